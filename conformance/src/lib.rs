@@ -1,0 +1,34 @@
+//! Proof that a backend keeps a port's promises, and tools for testing your own agent.
+//!
+//! A [`Kit`] is a list of named checks. Each kit's module has a trait that describes the thing under test, a `kit()`
+//! function for any runner, and a macro that makes each check a `#[test]`.
+//!
+//! [`ScriptedModel`] stands in for a model:
+//!
+//! ```
+//! use keelwork_conformance::{ScriptedModel, Step};
+//! use keelwork_core::message::Message;
+//! use keelwork_core::model::{Model, ModelRequest};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let model = ScriptedModel::new([Step::text("Hello")]);
+//! let reply = model.generate(ModelRequest::new([Message::user("Hi")]), &mut ()).await?;
+//! assert_eq!(reply.parts.text(), "Hello");
+//! # Ok(())
+//! # }
+//! ```
+
+#[macro_use]
+mod macros;
+
+mod kit;
+#[cfg(feature = "models")]
+pub mod models;
+mod scripted;
+pub mod store;
+#[cfg(feature = "workspace")]
+pub mod workspace;
+
+pub use kit::{Check, Checked, Failure, Kit, Report, Verdict};
+pub use scripted::{ScriptedModel, Step, check_history};

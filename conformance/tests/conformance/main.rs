@@ -1,0 +1,3 @@
+//! Each kit is held against implementations that are broken on purpose.
+
+mod store;

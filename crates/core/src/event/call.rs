@@ -1,0 +1,167 @@
+//! Events in the life of a tool call, between the request and the result.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::message::{ToolCall, ToolStatus};
+use crate::{ApprovalId, CallId, Timestamp, tool::Effect};
+
+/// The host called a tool itself. Neither the call nor its result is shown to a model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolRequested {
+    /// The call's id.
+    pub call: CallId,
+    /// The tool's name.
+    pub tool: Arc<str>,
+    /// The arguments.
+    pub arguments: Arc<Value>,
+}
+
+impl From<ToolCall> for ToolRequested {
+    fn from(call: ToolCall) -> Self {
+        Self { call: call.id, tool: call.name, arguments: call.arguments }
+    }
+}
+
+/// A call passed the gate. A tool with effects runs only once this is committed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolDispatched {
+    /// The call's id.
+    pub call: CallId,
+    /// The tool's name.
+    pub tool: Arc<str>,
+    /// The effect that the tool declared.
+    pub effect: Effect,
+    /// The idempotency key that the tool is given.
+    pub key: Arc<str>,
+    /// The arguments, if a hook changed them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Arc<Value>>,
+}
+
+impl ToolDispatched {
+    /// The dispatch of `call` with its own arguments.
+    pub fn new(call: &ToolCall, effect: Effect, key: Arc<str>) -> Self {
+        Self { call: call.id.clone(), tool: call.name.clone(), effect, key, arguments: None }
+    }
+}
+
+/// What became of a call whose outcome was unknown, and how that is known.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Settlement {
+    /// `Ok` if the effect happened, `Error` if it did not and no longer can.
+    pub status: ToolStatus,
+    /// How that is known. The model reads it.
+    pub evidence: String,
+}
+
+impl Settlement {
+    /// The effect happened.
+    pub fn happened(evidence: impl Into<String>) -> Self {
+        Self { status: ToolStatus::Ok, evidence: evidence.into() }
+    }
+
+    /// The effect did not happen, and no longer can. A request that may still be on its way is not this.
+    pub fn did_not_happen(evidence: impl Into<String>) -> Self {
+        Self { status: ToolStatus::Error, evidence: evidence.into() }
+    }
+}
+
+/// An unknown call was settled, by its tool's `reconcile` or by the host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolReconciled {
+    /// The call's id.
+    pub call: CallId,
+    /// What became of it.
+    #[serde(flatten)]
+    pub settlement: Settlement,
+}
+
+impl ToolReconciled {
+    /// A record that `call` is settled.
+    pub fn new(call: CallId, settlement: Settlement) -> Self {
+        Self { call, settlement }
+    }
+}
+
+/// A call waits for a decision, which holds for this call, these arguments and this workspace alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ApprovalRequested {
+    /// What a decision names.
+    pub approval: ApprovalId,
+    /// The call's id.
+    pub call: CallId,
+    /// The tool's name.
+    pub tool: Arc<str>,
+    /// Exactly what the tool will be given.
+    pub arguments: Arc<Value>,
+    /// Why a decision is needed.
+    pub reason: String,
+    /// The id of the turn's principal.
+    pub requester: Arc<str>,
+    /// Where the tool acts, if it says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Arc<str>>,
+    /// From this instant, on the store's clock, it can be neither decided nor used.
+    pub expires_at: Timestamp,
+}
+
+impl ApprovalRequested {
+    /// A request, under a new id, to run `call` with its own arguments.
+    pub fn new(call: &ToolCall, reason: impl Into<String>, requester: Arc<str>, expires_at: Timestamp) -> Self {
+        Self {
+            approval: ApprovalId::random(),
+            call: call.id.clone(),
+            tool: call.name.clone(),
+            arguments: call.arguments.clone(),
+            reason: reason.into(),
+            requester,
+            workspace: None,
+            expires_at,
+        }
+    }
+}
+
+/// A decision on an approval. The first one stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ApprovalDecided {
+    /// The approval.
+    pub approval: ApprovalId,
+    /// Whether the call may run.
+    pub approved: bool,
+    /// Who decided: a principal's id, or `reviewer` for the host's hook.
+    pub by: Arc<str>,
+    /// What the model is told of a denial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+impl ApprovalDecided {
+    /// A decision with no comment.
+    pub fn new(approval: ApprovalId, approved: bool, by: impl Into<Arc<str>>) -> Self {
+        Self { approval, approved, by: by.into(), comment: None }
+    }
+}
+
+/// An approval that was not used is void.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ApprovalCancelled {
+    /// The approval.
+    pub approval: ApprovalId,
+}
+
+impl ApprovalCancelled {
+    /// A record that `approval` is void.
+    pub fn new(approval: ApprovalId) -> Self {
+        Self { approval }
+    }
+}

@@ -1,0 +1,88 @@
+//! Events that this crate does not define.
+
+use serde::{Serialize, Serializer, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+use super::EventBody;
+use crate::{Blob, BlobId, Error, Result, log::Entry};
+
+/// The fields of an event's JSON form that are not its body's.
+const ENVELOPE: [&str; 5] = ["type", "session", "turn", "seq", "at"];
+
+/// A stored event of a plugin (under its own prefix), of the host (under `host.`) or of a later Keelwork.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Custom {
+    kind: String,
+    version: u16,
+    critical: bool,
+    data: Map<String, Value>,
+    references: Vec<BlobId>,
+    blobs: Vec<Blob>,
+}
+
+impl Custom {
+    /// An event of `kind`, such as `host.ticket_closed`, whose fields are those of `data`.
+    ///
+    /// It is `event.invalid` unless the kind is dotted lower-case words that Keelwork does not use, and `data` is an
+    /// object with no field called `type`, `session`, `turn`, `seq` or `at`.
+    pub fn new(kind: impl Into<String>, data: &impl Serialize) -> Result<Self> {
+        let kind = kind.into();
+        let refuse = |cause: &str| Error::new("event.invalid", format!("the event {kind:?} {cause}"));
+        let word = |word: &str| !word.is_empty() && word.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+        if kind.len() > 64 || !kind.contains('.') || !kind.split('.').all(word) || EventBody::is_built_in(&kind) {
+            return Err(refuse("needs a name of its own, of at most 64 bytes, such as `host.ticket_closed`"));
+        }
+        let Ok(Value::Object(data)) = serde_json::to_value(data) else {
+            return Err(refuse("needs data that is a JSON object; pass a struct or a map"));
+        };
+        if let Some(field) = ENVELOPE.iter().find(|field| data.contains_key(**field)) {
+            return Err(refuse(&format!("has a field `{field}`, which every event has already; rename it")));
+        }
+        Ok(Self { kind, version: 1, critical: false, data, references: Vec::new(), blobs: Vec::new() })
+    }
+
+    /// Stores `blob` with the event, for as long as a session holds the event.
+    #[must_use]
+    pub fn with_blob(mut self, blob: Blob) -> Self {
+        self.references.push(blob.id());
+        self.blobs.push(blob);
+        self
+    }
+
+    /// The event's `type`.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// Whether a reader that does not know this event must leave the session unchanged.
+    pub fn is_critical(&self) -> bool {
+        self.critical
+    }
+
+    /// The fields, as a `T`. If they do not fit, it is `event.invalid`.
+    pub fn data<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.data)
+            .map_err(|cause| Error::new("event.invalid", format!("the event `{}` does not fit: {cause}", self.kind)))
+    }
+
+    pub(super) fn stored(entry: &Entry, data: Map<String, Value>) -> Self {
+        let Entry { version, critical, .. } = *entry;
+        Self { kind: entry.kind.to_string(), version, critical, data, references: entry.blobs.clone(), blobs: vec![] }
+    }
+
+    pub(super) fn entry(&self, payload: Vec<u8>) -> (Entry, Vec<Blob>) {
+        let (version, critical, blobs) = (self.version, self.critical, self.references.clone());
+        (Entry { version, critical, blobs, ..Entry::new(self.kind.clone(), payload) }, self.blobs.clone())
+    }
+
+    /// The event as it is read back: it names its blobs but does not hold them in memory.
+    pub(crate) fn without_blobs(&self) -> Self {
+        Self { blobs: Vec::new(), ..self.clone() }
+    }
+}
+
+impl Serialize for Custom {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.data.serialize(serializer)
+    }
+}

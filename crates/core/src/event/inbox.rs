@@ -1,0 +1,46 @@
+//! Events of messages that arrive while a session may be busy.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Grants, Key, Principal, TurnNumber, message::Parts};
+
+/// A message waits to be added to the conversation. The `user.message` that names it consumes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InboxDelivered {
+    /// Its id. A session takes each id once.
+    pub entry: Key,
+    /// The message.
+    pub parts: Parts,
+    /// On whose behalf it is answered, if it gets a turn of its own.
+    pub principal: Principal,
+    /// What that turn's tools may do.
+    pub grants: Grants,
+    /// The turn that reads it at its next step. If that turn ends first, it gets a turn of its own like any other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steers: Option<TurnNumber>,
+}
+
+impl InboxDelivered {
+    /// An entry for a turn of its own, with no grants.
+    pub fn new(entry: Key, parts: impl Into<Parts>, principal: Principal) -> Self {
+        Self { entry, parts: parts.into(), principal, grants: Grants::new(), steers: None }
+    }
+}
+
+/// An entry will not be answered, because its turn failed twice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InboxDropped {
+    /// The entry's id.
+    pub entry: Key,
+    /// The last failure.
+    pub error: Option<Error>,
+}
+
+impl InboxDropped {
+    /// A record that `entry` is given up.
+    pub fn new(entry: Key, error: Option<Error>) -> Self {
+        Self { entry, error }
+    }
+}

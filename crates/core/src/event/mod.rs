@@ -1,0 +1,236 @@
+//! What happens in a session. Rust, `--json` and the network share this one vocabulary.
+//!
+//! Stored events make up the journal and have a `seq`. Live events only tell of progress.
+
+mod call;
+mod custom;
+mod inbox;
+mod live;
+mod turn;
+
+use std::sync::Arc;
+
+pub use call::{
+    ApprovalCancelled, ApprovalDecided, ApprovalRequested, Settlement, ToolDispatched, ToolReconciled, ToolRequested,
+};
+pub use custom::Custom;
+pub use inbox::{InboxDelivered, InboxDropped};
+pub use live::{Delta, Lagged, StepStarted, ToolProgress, ToolStarted};
+use serde::{Serialize, Serializer, de::DeserializeOwned};
+pub use turn::{
+    CancelRequested, ImagesOmitted, Limit, Origin, RequestConfigured, SessionForked, TurnEnded, TurnResumed,
+    TurnSettings, TurnStarted, TurnStatus,
+};
+
+use crate::log::{Entry, Record};
+use crate::message::{AssistantMessage, Parts, ToolResult, UserMessage};
+use crate::{Blob, Error, Result, Seq, SessionId, Timestamp, TurnNumber, json, model::ModelRetry};
+
+/// The version of every payload that this crate writes.
+const VERSION: u16 = 1;
+
+/// Something that happened, with where and when. Clones are cheap.
+///
+/// As JSON it is one flat object: `type`, `session`, and where they apply `turn`, `seq` and `at`, then the body's fields.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Event {
+    /// The session.
+    pub session: SessionId,
+    /// The turn, if it belongs to one.
+    pub turn: Option<TurnNumber>,
+    /// Its place in the journal. Such an event is announced only after its commit.
+    pub seq: Option<Seq>,
+    /// When it was stored, on the store's clock.
+    pub at: Option<Timestamp>,
+    /// What happened.
+    pub body: EventBody,
+}
+
+macro_rules! event_kinds {
+    (
+        stored { $($(#[$stored_doc:meta])* $stored_kind:literal => $stored:ident($stored_payload:ty),)* }
+        live { $($(#[$live_doc:meta])* $live_kind:literal => $live:ident($live_payload:ty),)* }
+    ) => {
+        /// What happened.
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        #[non_exhaustive]
+        pub enum EventBody {
+            $(#[doc = concat!("`", $stored_kind, "`, stored.")] $(#[$stored_doc])* $stored($stored_payload),)*
+            $(#[doc = concat!("`", $live_kind, "`, live only.")] $(#[$live_doc])* $live($live_payload),)*
+            /// A stored event of a plugin, of the host or of a later Keelwork.
+            Custom(Arc<Custom>),
+        }
+
+        impl EventBody {
+            /// The event's `type`, such as `user.message`.
+            pub fn kind(&self) -> &str {
+                match self {
+                    $(Self::$stored(_) => $stored_kind,)*
+                    $(Self::$live(_) => $live_kind,)*
+                    Self::Custom(custom) => custom.kind(),
+                }
+            }
+
+            fn stored_kind(&self) -> Option<&'static str> {
+                match self {
+                    $(Self::$stored(_) => Some($stored_kind),)*
+                    _ => None,
+                }
+            }
+
+            fn is_built_in(kind: &str) -> bool {
+                [$($stored_kind,)* $($live_kind,)*].contains(&kind)
+            }
+
+            fn decode(entry: &Entry) -> serde_json::Result<Self> {
+                match (&*entry.kind, entry.version) {
+                    $(($stored_kind, VERSION) => parse(entry).map(Self::$stored),)*
+                    _ => parse(entry).map(|data| Self::Custom(Arc::new(Custom::stored(entry, data)))),
+                }
+            }
+        }
+    };
+}
+
+event_kinds! {
+    stored {
+        "turn.started" => TurnStarted(Arc<TurnStarted>),
+        "turn.resumed" => TurnResumed(TurnResumed),
+        "turn.cancel_requested" => CancelRequested(CancelRequested),
+        "turn.ended" => TurnEnded(TurnEnded),
+        "request.configured" => RequestConfigured(RequestConfigured),
+        "request.images_omitted" => ImagesOmitted(ImagesOmitted),
+        "user.message" => UserMessage(UserMessage),
+        "assistant.message" => AssistantMessage(AssistantMessage),
+        "tool.requested" => ToolRequested(ToolRequested),
+        "tool.dispatched" => ToolDispatched(ToolDispatched),
+        "tool.result" => ToolResult(ToolResult),
+        "tool.reconciled" => ToolReconciled(ToolReconciled),
+        "approval.requested" => ApprovalRequested(Arc<ApprovalRequested>),
+        "approval.decided" => ApprovalDecided(ApprovalDecided),
+        "approval.cancelled" => ApprovalCancelled(ApprovalCancelled),
+        "inbox.delivered" => InboxDelivered(Arc<InboxDelivered>),
+        "inbox.dropped" => InboxDropped(InboxDropped),
+        "session.forked" => SessionForked(SessionForked),
+    }
+    live {
+        "step.started" => StepStarted(StepStarted),
+        "assistant.delta" => Delta(Delta),
+        "tool.started" => ToolStarted(ToolStarted),
+        "tool.progress" => ToolProgress(ToolProgress),
+        "model.retry" => ModelRetry(ModelRetry),
+        "lagged" => Lagged(Lagged),
+    }
+}
+
+fn parse<T: DeserializeOwned>(entry: &Entry) -> serde_json::Result<T> {
+    serde_json::from_slice(&entry.payload)
+}
+
+impl EventBody {
+    /// The largest payload that is stored: 16 MiB. Images do not count, since they are blobs.
+    pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
+
+    /// The form in which a store keeps this event, and the bytes of the blobs that it brings.
+    ///
+    /// It is `event.unstorable` if the event is live, too large, or could not be read back.
+    pub fn encode(&self, turn: Option<TurnNumber>) -> Result<(Entry, Vec<Blob>)> {
+        let refuse = |cause: String| Error::new("event.unstorable", format!("`{}` {cause}", self.kind()));
+        let payload = serde_json::to_vec(self).map_err(|cause| refuse(format!("is not JSON: {cause}")))?;
+        if payload.len() > Self::MAX_PAYLOAD_BYTES {
+            let (size, limit) = (payload.len(), Self::MAX_PAYLOAD_BYTES);
+            return Err(refuse(format!("has {size} bytes and the limit is {limit}; make it smaller")));
+        }
+        let (mut entry, blobs) = match (self, self.stored_kind()) {
+            (Self::Custom(custom), _) => custom.entry(payload),
+            (_, Some(kind)) => {
+                let images = || self.parts().into_iter().flat_map(Parts::images);
+                let blobs = images().map(|image| image.blob()).collect();
+                let entry = Entry { version: VERSION, critical: true, blobs, ..Entry::new(kind, payload) };
+                (entry, images().filter_map(|image| image.content().cloned()).collect())
+            }
+            (_, None) => return Err(refuse("is live only; emit it instead".into())),
+        };
+        entry.turn = turn;
+        // An event that cannot be read back would end its session for good. Few brackets mean shallow nesting.
+        if entry.payload.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() > json::MAX_DEPTH {
+            Self::decode(&entry).map_err(|cause| refuse(format!("could not be read back: {cause}")))?;
+        }
+        Ok((entry, blobs))
+    }
+
+    /// The content, if this is a message, a result or an inbox entry.
+    pub fn parts(&self) -> Option<&Parts> {
+        match self {
+            Self::UserMessage(message) => Some(&message.parts),
+            Self::AssistantMessage(message) => Some(&message.parts),
+            Self::ToolResult(result) => Some(&result.parts),
+            Self::InboxDelivered(entry) => Some(&entry.parts),
+            _ => None,
+        }
+    }
+}
+
+impl From<Custom> for EventBody {
+    fn from(custom: Custom) -> Self {
+        Self::Custom(Arc::new(custom))
+    }
+}
+
+impl Event {
+    /// An event that is not stored.
+    pub fn live(session: SessionId, turn: Option<TurnNumber>, body: EventBody) -> Self {
+        Self { session, turn, seq: None, at: None, body }
+    }
+
+    /// An event that was stored as `seq` at `at`.
+    pub fn stored(session: SessionId, turn: Option<TurnNumber>, seq: Seq, at: Timestamp, body: EventBody) -> Self {
+        Self { session, turn, seq: Some(seq), at: Some(at), body }
+    }
+
+    /// Reads a stored event. An unknown kind or version is [`Custom`]; a damaged payload is `store.corrupt`.
+    pub fn decode(session: &SessionId, record: &Record) -> Result<Self> {
+        let body = EventBody::decode(&record.entry).map_err(|cause| {
+            let (seq, kind) = (record.seq, &record.entry.kind);
+            let message =
+                format!("event {seq} ({kind}) of session `{session}` is damaged: {cause}; restore it from a backup");
+            Error::new("store.corrupt", message)
+        })?;
+        Ok(Self::stored(session.clone(), record.entry.turn, record.seq, record.at, body))
+    }
+
+    /// The event's `type`, such as `user.message`.
+    pub fn kind(&self) -> &str {
+        self.body.kind()
+    }
+
+    /// The text, if this is a delta of the visible reply.
+    pub fn text_delta(&self) -> Option<&str> {
+        match &self.body {
+            EventBody::Delta(delta) if delta.kind == crate::model::DeltaKind::Text => Some(&delta.text),
+            _ => None,
+        }
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Flat<'a> {
+            r#type: &'a str,
+            session: &'a SessionId,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            turn: Option<TurnNumber>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            seq: Option<Seq>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            at: Option<Timestamp>,
+            #[serde(flatten)]
+            body: &'a EventBody,
+        }
+        let Self { session, turn, seq, at, body } = self;
+        Flat { r#type: body.kind(), session, turn: *turn, seq: *seq, at: *at, body }.serialize(serializer)
+    }
+}

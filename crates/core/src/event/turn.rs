@@ -1,0 +1,208 @@
+//! Events in the life of a turn and of a session.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{BlobId, Digest, Error, Grants, Key, Principal, SessionId, Usage, Usd};
+use crate::{model::ModelSettings, tool::ToolDefinition};
+
+/// What began a turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Origin {
+    /// A user's message.
+    User,
+    /// An entry of the inbox.
+    Inbox,
+    /// The host's own call of a tool, with no model.
+    Host,
+}
+
+/// What a caller chose for one turn. It is stored, so that whoever resumes the turn does the same.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TurnSettings {
+    /// Which model answers, and how. A choice that forces a tool call holds for the first step only.
+    #[serde(flatten)]
+    pub model: ModelSettings,
+    /// The most model requests, in place of the loop's limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_steps: Option<u32>,
+    /// The only tools that are active. `None` means all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+    /// The JSON Schema that the reply must fit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Arc<Value>>,
+}
+
+impl TurnSettings {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A turn began.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnStarted {
+    /// The caller's idempotency key.
+    pub key: Option<Key>,
+    /// The digest of the input, stored with a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_hash: Option<Digest>,
+    /// What began it.
+    pub origin: Origin,
+    /// On whose behalf it runs.
+    pub principal: Principal,
+    /// What its tools may do.
+    pub grants: Grants,
+    /// What the caller chose.
+    #[serde(default, skip_serializing_if = "TurnSettings::is_default")]
+    pub settings: TurnSettings,
+}
+
+impl TurnStarted {
+    /// A user's turn with no key and no grants.
+    pub fn new(principal: Principal) -> Self {
+        let (key, input_hash, grants, settings) = Default::default();
+        Self { key, input_hash, origin: Origin::User, principal, grants, settings }
+    }
+}
+
+/// A turn that had ended goes on, under the same number.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnResumed {}
+
+/// Someone asked the turn's holder to stop.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CancelRequested {}
+
+/// How a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TurnStatus {
+    /// It finished.
+    Completed,
+    /// A [`Limit`] stopped it.
+    Partial,
+    /// It waits for an approval.
+    Suspended,
+    /// An error stopped it.
+    Failed,
+    /// Someone stopped it.
+    Cancelled,
+    /// Its process died or shut down.
+    Interrupted,
+}
+
+impl fmt::Display for TurnStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The limit that made a turn partial.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Limit {
+    /// The most model requests in a turn.
+    Steps,
+    /// The most tool calls in a turn.
+    Calls,
+    /// Too many replies in a row held only malformed calls.
+    InvalidCalls,
+    /// The same call kept giving the same result.
+    RepeatedCalls,
+    /// The reply was cut off by the model's output limit.
+    Output,
+    /// The turn's time ran out.
+    Deadline,
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A turn ended. If it is resumed it ends again, and the last ending counts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnEnded {
+    /// How.
+    pub outcome: TurnStatus,
+    /// The tokens of the whole turn so far. `None` if no reply reported any.
+    pub usage: Option<Usage>,
+    /// The cost of the whole turn so far. `None` if any reply's is unknown.
+    pub cost_usd: Option<Usd>,
+    /// Why it failed or was interrupted.
+    pub error: Option<Error>,
+    /// What made it partial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
+}
+
+impl TurnEnded {
+    /// An ending with no usage, error or limit.
+    pub fn new(outcome: TurnStatus) -> Self {
+        Self { outcome, usage: None, cost_usd: None, error: None, limit: None }
+    }
+}
+
+/// The system prompt and the tools changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RequestConfigured {
+    /// The system prompt.
+    pub system: Arc<str>,
+    /// The tools on offer.
+    pub tools: Arc<[ToolDefinition]>,
+}
+
+impl RequestConfigured {
+    /// A record of this prompt and these tools.
+    pub fn new(system: Arc<str>, tools: Arc<[ToolDefinition]>) -> Self {
+        Self { system, tools }
+    }
+}
+
+/// A provider rejected images, so those in the history so far are replaced by their labels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ImagesOmitted {
+    /// The images.
+    pub blobs: Vec<BlobId>,
+    /// What the provider said.
+    pub error: Error,
+}
+
+impl ImagesOmitted {
+    /// A record that `blobs` are omitted because of `error`.
+    pub fn new(blobs: Vec<BlobId>, error: Error) -> Self {
+        Self { blobs, error }
+    }
+}
+
+/// The events before this one are a copy. Their keys, inbox entries, approvals and charges belong to the original.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SessionForked {
+    /// The original.
+    pub from: SessionId,
+}
+
+impl SessionForked {
+    /// The mark of a fork of `from`.
+    pub fn new(from: SessionId) -> Self {
+        Self { from }
+    }
+}

@@ -1,0 +1,240 @@
+//! The hooks through which a host steers a turn. Nothing else can: subscribers only watch.
+//!
+//! Each hook is a trait with its own result type, and an async closure of the same shape implements it. All but
+//! [`Roles`] are lists, asked in the order in which they were added. A hook that fails or panics refuses what it was
+//! asked about, or fails the turn if there is nothing to refuse.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::message::Parts;
+use crate::model::ModelSettings;
+use crate::sessions::Input;
+use crate::turn::TurnInfo;
+use crate::{CallId, Principal, Result, Role, SessionKey, tool::Effect};
+
+/// A hook's error. Anything converts to it with `?`.
+pub type HookError = Box<dyn std::error::Error + Send + Sync>;
+
+macro_rules! hook {
+    ($(#[$doc:meta])* $port:literal, $name:ident::$method:ident($input:ty) -> $output:ty) => {
+        $(#[$doc])*
+        #[async_trait]
+        pub trait $name: Send + Sync + 'static {
+            /// Gives the hook's answer.
+            async fn $method(&self, request: $input) -> Result<$output, HookError>;
+        }
+
+        #[async_trait]
+        impl<H, F> $name for H
+        where
+            H: Fn($input) -> F + Send + Sync + 'static,
+            F: Future<Output = Result<$output, HookError>> + Send,
+        {
+            async fn $method(&self, request: $input) -> Result<$output, HookError> {
+                self(request).await
+            }
+        }
+
+        crate::port!(dyn $name, $port);
+    };
+}
+
+hook! {
+    /// Decides whether new input is taken: a turn, a steering message or an inbox entry. Nothing is stored before.
+    "admission", Admission::admit(AdmissionRequest) -> Admit
+}
+hook! {
+    /// Adds a section to the system prompt, each time a turn begins or resumes. Text that varies from turn to turn
+    /// defeats the provider's cache.
+    "prompt", PromptSection::section(TurnInfo) -> Option<String>
+}
+hook! {
+    /// Chooses the model and its settings for one step.
+    "step", PrepareStep::prepare(StepRequest) -> ModelSettings
+}
+hook! {
+    /// Looks up a principal's role for each call, in place of the role that the turn was started with.
+    "roles", Roles::role(TurnInfo) -> Role
+}
+hook! {
+    /// Changes a call's arguments, before policy and approval. What it returns is validated again.
+    "rewrite", Rewrite::rewrite(CallRequest) -> Rewritten
+}
+hook! {
+    /// Judges a call by its final arguments, and again when an approved or interrupted call is about to run. The
+    /// strictest verdict counts.
+    "policy", Policy::check(CallRequest) -> Verdict
+}
+hook! {
+    /// May decide an approval before a person is asked. The first that decides counts.
+    "reviewer", Reviewer::review(ReviewRequest) -> Review
+}
+hook! {
+    /// Judges a reply that would complete the turn.
+    "completion", Completion::check(CompletionRequest) -> Done
+}
+
+/// Input that is not yet taken.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AdmissionRequest {
+    /// The session.
+    pub session: SessionKey,
+    /// Who asks.
+    pub principal: Principal,
+    /// What they ask.
+    pub input: Input,
+}
+
+impl AdmissionRequest {
+    /// A request of these values.
+    pub fn new(session: SessionKey, principal: Principal, input: Input) -> Self {
+        Self { session, principal, input }
+    }
+}
+
+/// An [`Admission`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Admit {
+    /// No objection.
+    Allow,
+    /// The caller gets `turn.refused` with this reason.
+    Refuse(String),
+}
+
+/// A model request that is about to be made.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StepRequest {
+    /// The turn.
+    pub turn: TurnInfo,
+    /// The step's place in the turn, from 1.
+    pub step: u32,
+    /// What would be used. Return it, changed or not.
+    pub settings: ModelSettings,
+}
+
+impl StepRequest {
+    /// A request of these values.
+    pub fn new(turn: TurnInfo, step: u32, settings: ModelSettings) -> Self {
+        Self { turn, step, settings }
+    }
+}
+
+/// A call at the gate.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CallRequest {
+    /// The turn, with its principal and grants.
+    pub turn: TurnInfo,
+    /// The call's id.
+    pub call: CallId,
+    /// The tool's name.
+    pub tool: Arc<str>,
+    /// The tool's effect.
+    pub effect: Effect,
+    /// The arguments, which fit the tool's schema.
+    pub arguments: Arc<Value>,
+}
+
+impl CallRequest {
+    /// A request for `call` as it was asked for.
+    pub fn new(turn: TurnInfo, call: &crate::message::ToolCall, effect: Effect) -> Self {
+        Self { turn, call: call.id.clone(), tool: call.name.clone(), effect, arguments: call.arguments.clone() }
+    }
+}
+
+/// A [`Rewrite`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rewritten {
+    /// Leave the arguments.
+    Keep,
+    /// Use these instead.
+    Replace(Value),
+}
+
+/// A [`Policy`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// No objection. An approval that the call needs for another reason is still needed.
+    Allow,
+    /// The call needs approval, for this reason.
+    Ask(String),
+    /// The call is refused, and the model is told this.
+    Deny(String),
+}
+
+/// A call that needs approval.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReviewRequest {
+    /// The call, with its final arguments.
+    pub call: CallRequest,
+    /// Why it needs approval.
+    pub reason: String,
+    /// It may repeat a call whose outcome is unknown, so approving it may repeat an effect.
+    pub repeats_unknown: bool,
+}
+
+impl ReviewRequest {
+    /// A request for a call that repeats no unknown one.
+    pub fn new(call: CallRequest, reason: String) -> Self {
+        Self { call, reason, repeats_unknown: false }
+    }
+}
+
+/// A [`Reviewer`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Review {
+    /// The call may run.
+    Approve,
+    /// The call is refused, and the model is told this.
+    Deny(String),
+    /// Leave it to the next reviewer, and at last to a person.
+    Defer,
+}
+
+/// A reply that would complete a turn.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompletionRequest {
+    /// The turn.
+    pub turn: TurnInfo,
+    /// The reply.
+    pub reply: Parts,
+}
+
+impl CompletionRequest {
+    /// A request of these values.
+    pub fn new(turn: TurnInfo, reply: Parts) -> Self {
+        Self { turn, reply }
+    }
+}
+
+/// A [`Completion`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Done {
+    /// The turn may complete.
+    Accept,
+    /// The model is told this and goes on, within the turn's limit of steps.
+    Continue(String),
+}
+
+/// Awaits a hook, or other code of the host's, and turns its error or panic into `hook.failed`, naming `what` it was.
+pub async fn attempt<T>(what: &str, hook: impl Future<Output = Result<T, HookError>>) -> Result<T> {
+    match crate::unwind::catch(hook).await {
+        Some(Ok(answer)) => Ok(answer),
+        Some(Err(cause)) => {
+            Err(crate::Error::new("hook.failed", format!("the {what} hook failed: {cause}")).with_source(cause))
+        }
+        None => Err(crate::Error::panicked("hook.failed", format_args!("the {what} hook"))),
+    }
+}

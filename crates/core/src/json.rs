@@ -1,0 +1,54 @@
+//! What Keelwork needs of JSON beyond `serde_json`.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Digest;
+
+/// The deepest nesting accepted from outside. `serde_json` reads 128 levels, and an event adds some of its own.
+pub const MAX_DEPTH: usize = 64;
+
+/// Whether `value` nests deeper than [`MAX_DEPTH`].
+pub fn is_too_deep(value: &Value) -> bool {
+    fn exceeds(value: &Value, room: usize) -> bool {
+        match value {
+            Value::Array(items) => room == 0 || items.iter().any(|item| exceeds(item, room - 1)),
+            Value::Object(fields) => room == 0 || fields.values().any(|field| exceeds(field, room - 1)),
+            _ => false,
+        }
+    }
+    exceeds(value, MAX_DEPTH)
+}
+
+/// The SHA-256 of `value` as canonical JSON: keys sorted by their bytes, and no white space.
+pub fn digest(mut value: Value) -> Digest {
+    value.sort_all_objects();
+    Digest::of(value.to_string().as_bytes())
+}
+
+/// The JSON Schema of `T` as providers take it: subschemas inlined unless recursive, and no `$schema` or title.
+pub fn schema_for<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    schema.remove("title");
+    schema.to_value()
+}
+
+/// Reads a `T` from `value`. The error gives the path of the fault and its cause.
+pub fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
+}
+
+/// The JSON that a model's reply consists of: the whole text, or the content of its one code fence.
+pub fn find(reply: &str) -> Result<Value, String> {
+    serde_json::from_str(reply).or_else(|cause| {
+        let fenced = reply.split_once("```").and_then(|(_, rest)| rest.rsplit_once("```"));
+        let Some((inside, _)) = fenced else { return Err(format!("it is not JSON: {cause}")) };
+        let inside = inside.strip_prefix("json").or(inside.strip_prefix("JSON")).unwrap_or(inside);
+        serde_json::from_str(inside).map_err(|cause| format!("its code block is not JSON: {cause}"))
+    })
+}

@@ -1,0 +1,64 @@
+//! The contract between the crates of Keelwork: messages, events, errors, plugins and ports. It does no I/O.
+//!
+//! A plugin crate depends on this crate and on no other part of Keelwork.
+//!
+//! | To write | Implement | Start at |
+//! | --- | --- | --- |
+//! | a store | [`SessionLog`](log::SessionLog) | [`log`] |
+//! | a model provider | [`Model`](model::Model) | [`model`] |
+//! | a tool | an async function | [`tool`] |
+//! | a rule for turns | a hook | [`hook`] |
+//! | something that an agent can load | [`Plugin`](plugin::Plugin) | [`plugin`] |
+//!
+//! A session is a list of [events](event). Everything else about it is a [fold](state) of that list:
+//!
+//! ```
+//! use keelwork_core::event::{EventBody, TurnStarted};
+//! use keelwork_core::message::UserMessage;
+//! use keelwork_core::{Principal, TurnNumber, state::SessionState};
+//!
+//! let turn = Some(TurnNumber::FIRST);
+//! let mut state = SessionState::default();
+//! state.apply(turn, &EventBody::TurnStarted(TurnStarted::new(Principal::owner("user-1")).into()));
+//! state.apply(turn, &EventBody::UserMessage(UserMessage::new("Hello")));
+//! assert_eq!(state.history()[0].parts().text(), "Hello");
+//! ```
+
+mod access;
+mod blob;
+mod cancel;
+mod error;
+pub mod event;
+pub mod hook;
+mod id;
+pub mod json;
+pub mod log;
+pub mod message;
+pub mod model;
+pub mod plugin;
+#[cfg(feature = "validate")]
+pub mod schema;
+mod secret;
+pub mod sessions;
+pub mod state;
+mod time;
+pub mod tool;
+pub mod turn;
+mod unwind;
+mod usage;
+
+pub use access::{Grant, Grants, Principal, Role};
+pub use async_trait::async_trait;
+pub use blob::{Blob, BlobId, Digest};
+pub use bytes::Bytes;
+pub use cancel::{CancelReason, Cancellation};
+pub use error::{Error, Result};
+pub use id::{ApprovalId, CallId, Incarnation, Key, Owner, Revision, Seq, SessionId, SessionKey, TurnNumber, Unique};
+pub use secret::{Secret, SecretSource, redact};
+pub use time::Timestamp;
+pub use unwind::catch as catch_panic;
+pub use usage::{Usage, Usd};
+pub use {schemars, semver, serde, serde_json};
+
+/// A boxed future that can move between threads.
+pub type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -1,0 +1,124 @@
+//! The port for stores.
+//!
+//! A store keeps, for each session, a list of records, a small state document and a wake time. It understands none of
+//! them. Leases, keys, approvals and forks are built above it, on [`SessionLog::commit`].
+
+mod read;
+mod write;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+pub use read::{Due, Head, Header, List, Page, Read, SessionKind, Watch};
+pub use write::{Commit, CommitOutcome, Create, Entry, Receipt, Record, Remove, RemoveOutcome};
+
+use crate::{BlobId, Error, Owner, Result, SessionKey, Unique};
+
+/// Where journals are kept. `keelwork-conformance` checks each promise made here.
+///
+/// # What an implementer promises
+///
+/// - A write is atomic, and when it returns it is as durable as [`durability`](Self::durability) says.
+/// - A read sees every write that has returned, on any handle of the same store, and never part of one.
+/// - Reads write nothing.
+/// - Another owner's session or blob is indistinguishable from a missing one. Only [`due`](Self::due) crosses owners.
+/// - Names are compared and ordered by their bytes.
+/// - A caller may drop any future. A write that had begun then happens whole or not at all.
+/// - No method blocks the async runtime.
+///
+/// # Errors
+///
+/// Use `store.unavailable` (retryable), `store.full`, `store.corrupt`, `store.newer_format` or, for anything else,
+/// `store.failed`, with a message that names the cause and the remedy.
+#[async_trait]
+pub trait SessionLog: Send + Sync + 'static {
+    /// What a write that has returned survives.
+    fn durability(&self) -> Durability;
+
+    /// Creates a session at revision 0 with its first records, and returns its head.
+    ///
+    /// If the name is taken, nothing changes and the existing session's head is returned: the caller compares
+    /// incarnations. So a create whose answer was lost can be repeated.
+    async fn create(&self, create: Create) -> Result<Head>;
+
+    /// The session's head, or `None` if there is no such session.
+    async fn head(&self, session: &SessionKey) -> Result<Option<Head>>;
+
+    /// A page of one owner's sessions, in order of id.
+    async fn list(&self, list: List) -> Result<Page<Head>>;
+
+    /// Records in order of `seq`, exactly as they were written.
+    ///
+    /// It may return fewer than the limit, but returns none only if there are none. A missing session, or another
+    /// incarnation than the one named, is [`session_not_found`].
+    async fn read(&self, read: Read) -> Result<Vec<Record>>;
+
+    /// Appends records and sets the state document and the wake time, if the session is at the expected revision.
+    ///
+    /// The outcome is the first of these that applies:
+    ///
+    /// 1. The session is missing or is another incarnation: `Conflict`.
+    /// 2. The commit that moved the session on from the expected revision had this id: `Committed`, with that commit's
+    ///    receipt, and nothing changes. This holds however many commits have followed, and after the deadline.
+    /// 3. The session is at another revision: `Conflict`.
+    /// 4. The store's clock is at or past the deadline: `Expired`.
+    /// 5. An entry names a blob that is neither supplied nor stored for this owner: `Failed`, with [`blob_missing`].
+    ///
+    /// Where commits share a transaction, one's outcome does not affect another's.
+    async fn commit(&self, commit: Commit) -> CommitOutcome;
+
+    /// Removes a session, if it is at the expected revision, and with it each blob that no other session refers to.
+    async fn remove(&self, remove: Remove) -> Result<RemoveOutcome>;
+
+    /// The bytes of one of the owner's blobs.
+    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>>;
+
+    /// A page of the sessions whose wake time has come, across owners, in order of owner and then id.
+    async fn due(&self, due: Due) -> Result<Page<SessionKey>>;
+
+    /// Waits until the session is no longer at the revision named, or is gone, whichever handle changed it.
+    ///
+    /// It returns at once if that is already so. It may return early, but not in a busy loop, and it must notice a
+    /// change within a second or so even if a notification was lost. The caller applies its own timeout.
+    async fn changed(&self, watch: Watch) -> Result<()>;
+
+    /// A token for which [`is_gone`](Self::is_gone) turns true when this handle is dropped or its process dies.
+    ///
+    /// It lets another process take over a turn at once. Without one, the turn's lease must expire first.
+    async fn presence(&self) -> Result<Option<Presence>> {
+        Ok(None)
+    }
+
+    /// Whether the handle that gave out `presence` is proved to be gone. In doubt, `false`.
+    async fn is_gone(&self, presence: Presence) -> Result<bool> {
+        let _ = presence;
+        Ok(false)
+    }
+}
+
+crate::port!(dyn SessionLog, "session-log");
+
+/// What a write that has returned survives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Nothing: the store ends with the process.
+    Volatile,
+    /// The death of the process, but perhaps not a power cut. Once-only tools need the host's consent.
+    Buffered,
+    /// A power cut.
+    Synced,
+}
+
+/// Names one open handle of a store. See [`SessionLog::presence`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct Presence(pub Unique);
+
+/// `session.not_found`, worded alike for a missing session and for another owner's.
+pub fn session_not_found(session: &SessionKey) -> Error {
+    Error::new("session.not_found", format!("there is no session `{}`; check the id and the owner", session.id))
+}
+
+/// `store.blob_missing`.
+pub fn blob_missing(id: BlobId) -> Error {
+    Error::new("store.blob_missing", format!("the blob {id} is not stored for this owner; supply its bytes"))
+}

@@ -1,0 +1,139 @@
+//! Images, checked when they are made.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use imagesize::ImageType;
+use serde::{Deserialize, Serialize};
+
+use crate::{Blob, BlobId, Error, Result};
+
+/// The formats that every provider takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ImageFormat {
+    /// `image/png`
+    #[serde(rename = "image/png")]
+    Png,
+    /// `image/jpeg`
+    #[serde(rename = "image/jpeg")]
+    Jpeg,
+    /// `image/gif`
+    #[serde(rename = "image/gif")]
+    Gif,
+    /// `image/webp`
+    #[serde(rename = "image/webp")]
+    Webp,
+}
+
+impl ImageFormat {
+    /// The format that a file's first 12 bytes announce.
+    pub fn detect(bytes: &[u8]) -> Option<Self> {
+        match imagesize::image_type(bytes).ok()? {
+            ImageType::Png => Some(Self::Png),
+            ImageType::Jpeg => Some(Self::Jpeg),
+            ImageType::Gif => Some(Self::Gif),
+            ImageType::Webp => Some(Self::Webp),
+            _ => None,
+        }
+    }
+
+    /// The media type, such as `image/png`.
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Png => "image/png",
+            Self::Jpeg => "image/jpeg",
+            Self::Gif => "image/gif",
+            Self::Webp => "image/webp",
+        }
+    }
+}
+
+/// A picture. The journal stores its description in the event and its bytes as a blob.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Image {
+    blob: BlobId,
+    media_type: ImageFormat,
+    width: u32,
+    height: u32,
+    #[serde(skip)]
+    content: Arc<OnceLock<Blob>>,
+}
+
+impl Image {
+    /// The largest image: 3.75 MiB, which is 5 MiB in base64.
+    pub const MAX_BYTES: usize = 15 << 18;
+    /// The longest side, in pixels.
+    pub const MAX_SIDE: u32 = 8000;
+    /// The most images in a user's message.
+    pub const MAX_PER_MESSAGE: usize = 8;
+    /// The most images in a tool's result.
+    pub const MAX_PER_RESULT: usize = 4;
+
+    /// Recognises a PNG, JPEG, GIF or WebP by its bytes and checks the limits. Only the header is decoded.
+    ///
+    /// The errors are `image.too_large`, `image.unsupported`, `image.damaged` and `image.too_wide`.
+    pub fn new(bytes: impl Into<Bytes>) -> Result<Self> {
+        let bytes = bytes.into();
+        if bytes.len() > Self::MAX_BYTES {
+            let (size, limit) = (bytes.len(), Self::MAX_BYTES);
+            let message = format!("the image has {size} bytes and the limit is {limit} (3.75 MiB); compress it");
+            return Err(Error::new("image.too_large", message));
+        }
+        let media_type = ImageFormat::detect(&bytes).ok_or_else(|| {
+            Error::new("image.unsupported", "the image is not a PNG, JPEG, GIF or WebP; convert it to one of these")
+        })?;
+        let size = imagesize::blob_size(&bytes).ok().filter(|size| size.width > 0 && size.height > 0);
+        let size = size.ok_or_else(|| Error::new("image.damaged", "the image's header is damaged; save it again"))?;
+        if size.width.max(size.height) > Self::MAX_SIDE as usize {
+            let (width, height, limit) = (size.width, size.height, Self::MAX_SIDE);
+            let message =
+                format!("the image is {width}x{height} pixels and the limit is {limit} a side; scale it down");
+            return Err(Error::new("image.too_wide", message));
+        }
+        let (content, width, height) = (Blob::new(bytes), size.width as u32, size.height as u32);
+        Ok(Self { blob: content.id(), media_type, width, height, content: Arc::new(content.into()) })
+    }
+
+    /// The name of the bytes in the store.
+    pub fn blob(&self) -> BlobId {
+        self.blob
+    }
+
+    /// The format.
+    pub fn format(&self) -> ImageFormat {
+        self.media_type
+    }
+
+    /// Width and height, in pixels.
+    pub fn size(&self) -> (u32, u32) {
+        (self.width, self.height)
+    }
+
+    /// The bytes. An image read from a journal has none until they are [loaded](Image::load).
+    pub fn content(&self) -> Option<&Blob> {
+        self.content.get()
+    }
+
+    /// Gives this image and its clones their bytes. Other bytes than its own are `store.corrupt`.
+    pub fn load(&self, bytes: Bytes) -> Result<()> {
+        let content = Blob::new(bytes);
+        if content.id() != self.blob {
+            let message = format!("the stored image {} is damaged; restore the store from a backup", self.blob);
+            return Err(Error::new("store.corrupt", message));
+        }
+        self.content.get_or_init(|| content);
+        Ok(())
+    }
+
+    /// A line that stands for the image where it cannot be shown.
+    pub fn label(&self) -> String {
+        format!("[image omitted: {}, {}x{}]", self.media_type.media_type(), self.width, self.height)
+    }
+}
+
+impl PartialEq for Image {
+    fn eq(&self, other: &Self) -> bool {
+        self.blob == other.blob
+    }
+}

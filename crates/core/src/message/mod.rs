@@ -1,0 +1,244 @@
+//! What a user, a model and a tool say to each other.
+
+mod image;
+mod memo;
+mod part;
+
+use std::{ops::Deref, sync::Arc};
+
+pub use image::{Image, ImageFormat};
+pub use memo::Memo;
+pub use part::{Opaque, Part, Parts, Text, ToolCall};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{CallId, Key, Usage, Usd};
+
+/// Input for the model: from a person, or from the host or a plugin, whose parts then name their source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UserMessage {
+    /// Text and images.
+    pub parts: Parts,
+    /// The inbox entry that this message consumes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entry: Option<Key>,
+}
+
+impl UserMessage {
+    /// A message of `parts`, which may be plain text.
+    pub fn new(parts: impl Into<Parts>) -> Self {
+        Self { parts: parts.into(), entry: None }
+    }
+}
+
+/// Why a model stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Finish {
+    /// It had finished.
+    Stop,
+    /// It waits for the results of its calls.
+    ToolCalls,
+    /// It was stopped unfinished.
+    Length,
+    /// It, or a filter, declined.
+    Refusal,
+}
+
+/// A model's whole reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AssistantMessage {
+    /// Text, reasoning and calls, in the model's order.
+    pub parts: Parts,
+    /// Why it stopped.
+    pub finish: Finish,
+    /// `None` if the provider reported none.
+    pub usage: Option<Usage>,
+    /// `None` if the model has no price or no usage was reported.
+    pub cost_usd: Option<Usd>,
+    /// The model that answered, as `provider:id`.
+    pub model: Arc<str>,
+}
+
+impl AssistantMessage {
+    /// A finished reply of `model`, with no usage.
+    pub fn new(model: impl Into<Arc<str>>, parts: impl Into<Parts>) -> Self {
+        let parts = parts.into();
+        let finish = if parts.calls().next().is_some() { Finish::ToolCalls } else { Finish::Stop };
+        Self { parts, finish, usage: None, cost_usd: None, model: model.into() }
+    }
+}
+
+/// How a tool call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToolStatus {
+    /// It ran and succeeded.
+    Ok,
+    /// It failed, or the call was malformed.
+    Error,
+    /// The gate did not let it run.
+    Refused,
+    /// It was given up before it could have an effect.
+    Cancelled,
+    /// It was dispatched, and nobody knows whether its effect happened.
+    Unknown,
+}
+
+/// Why the gate refused a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The tool exists but is not enabled in this turn.
+    Inactive,
+    /// A grant or the role is missing.
+    Forbidden,
+    /// A hook or a person said no, a hook failed, or the approval expired.
+    Denied,
+    /// The turn has made as many calls as it may.
+    CallLimit,
+    /// The turn has called this tool as often as it may.
+    ToolCallLimit,
+}
+
+/// The one answer to a tool call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolResult {
+    /// The call answered.
+    pub call: CallId,
+    /// The name that was called.
+    pub tool: Arc<str>,
+    /// How it ended.
+    pub status: ToolStatus,
+    /// What the model reads. Unless the status is `Ok`, the text says what went wrong.
+    pub parts: Parts,
+    /// Set if the status is `Refused`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Refusal>,
+    /// The call named no known tool, or its arguments did not fit. Nothing ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub invalid: bool,
+    /// Data for the host, such as a diff. The model never sees it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Arc<Value>>,
+}
+
+impl ToolResult {
+    /// An answer to `call`.
+    pub fn new(call: &ToolCall, status: ToolStatus, parts: impl Into<Parts>) -> Self {
+        let (tool, parts) = (call.name.clone(), parts.into());
+        Self { call: call.id.clone(), tool, status, parts, reason: None, invalid: false, details: None }
+    }
+
+    /// The answer to a call that may or may not have had its effect, because of `cause`.
+    pub fn unknown(call: &ToolCall, cause: &str) -> Self {
+        let text = format!("Outcome unknown: {cause}. The action may have happened; do not assume that it did not.");
+        Self::new(call, ToolStatus::Unknown, text)
+    }
+
+    /// The answer to a call that the gate refused.
+    pub fn refused(call: &ToolCall, reason: Refusal, cause: &str) -> Self {
+        Self { reason: Some(reason), ..Self::new(call, ToolStatus::Refused, format!("Refused: {cause}")) }
+    }
+
+    /// The answer to a call that was given up before it had an effect.
+    pub fn cancelled(call: &ToolCall) -> Self {
+        Self::new(call, ToolStatus::Cancelled, "Cancelled: the call had no effect.")
+    }
+}
+
+/// The three kinds of message. Protocols know no other, so this can be matched exhaustively.
+#[derive(Clone, Debug, PartialEq)]
+pub enum MessageBody {
+    /// Input for the model.
+    User(UserMessage),
+    /// The model's reply.
+    Assistant(AssistantMessage),
+    /// The answer to one of the model's calls.
+    Tool(ToolResult),
+}
+
+/// One message of a conversation. It never changes, and clones share it and its [`Memo`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message(Arc<(MessageBody, Memo)>);
+
+impl Message {
+    /// A user's message of `parts`, which may be plain text.
+    pub fn user(parts: impl Into<Parts>) -> Self {
+        UserMessage::new(parts).into()
+    }
+
+    /// Who speaks, and what they say.
+    pub fn body(&self) -> &MessageBody {
+        &self.0.0
+    }
+
+    /// What is said.
+    pub fn parts(&self) -> &Parts {
+        match self.body() {
+            MessageBody::User(message) => &message.parts,
+            MessageBody::Assistant(message) => &message.parts,
+            MessageBody::Tool(result) => &result.parts,
+        }
+    }
+
+    /// Where a protocol keeps this message's encoding, so that history is encoded once.
+    pub fn memo(&self) -> &Memo {
+        &self.0.1
+    }
+}
+
+impl From<MessageBody> for Message {
+    fn from(body: MessageBody) -> Self {
+        Self(Arc::new((body, Memo::default())))
+    }
+}
+
+impl From<UserMessage> for Message {
+    fn from(message: UserMessage) -> Self {
+        MessageBody::User(message).into()
+    }
+}
+
+impl From<AssistantMessage> for Message {
+    fn from(message: AssistantMessage) -> Self {
+        MessageBody::Assistant(message).into()
+    }
+}
+
+impl From<ToolResult> for Message {
+    fn from(result: ToolResult) -> Self {
+        MessageBody::Tool(result).into()
+    }
+}
+
+/// Messages in order. A clone costs one reference count.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History(Arc<Vec<Message>>);
+
+impl History {
+    /// Adds a message. If a clone is alive, the list of references is copied first.
+    pub fn push(&mut self, message: impl Into<Message>) {
+        Arc::make_mut(&mut self.0).push(message.into());
+    }
+}
+
+impl Deref for History {
+    type Target = [Message];
+
+    fn deref(&self) -> &[Message] {
+        &self.0
+    }
+}
+
+impl FromIterator<Message> for History {
+    fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
+        Self(Arc::new(messages.into_iter().collect()))
+    }
+}

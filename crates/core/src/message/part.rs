@@ -1,0 +1,186 @@
+//! The pieces that messages are made of.
+
+use std::{borrow::Cow, ops::Deref, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Image;
+use crate::{CallId, json};
+
+/// One piece of a message.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// Visible text.
+    Text(Text),
+    /// A model's reasoning. Its text may be empty where only opaque data was given.
+    Reasoning(Text),
+    /// A model's call of a tool.
+    ToolCall(ToolCall),
+    /// A picture.
+    Image(Image),
+    /// Something that only its provider understands, such as a call of a server-side tool.
+    Opaque(Opaque),
+}
+
+impl Part {
+    /// Plain text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text(Text::new(text))
+    }
+
+    /// Text that `source`, such as a plugin, added to the conversation.
+    pub fn note(source: &str, text: impl Into<String>) -> Self {
+        Self::Text(Text { source: Some(source.into()), ..Text::new(text) })
+    }
+}
+
+/// Text, with where it came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Text {
+    /// The text.
+    pub text: String,
+    /// Who added it, if not the message's speaker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Arc<str>>,
+    /// What the provider wants back with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opaque: Option<Opaque>,
+}
+
+impl Text {
+    /// The speaker's own text.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), source: None, opaque: None }
+    }
+}
+
+/// Data, such as a signature, that goes back unchanged to its provider and to no other.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Opaque {
+    /// Whom it must go back to.
+    pub provider: Arc<str>,
+    /// In a shape that the provider's adapter chooses, nested at most [`json::MAX_DEPTH`] deep.
+    pub data: Value,
+}
+
+impl Opaque {
+    /// `data` for `provider`.
+    pub fn new(provider: impl Into<Arc<str>>, data: Value) -> Self {
+        Self { provider: provider.into(), data }
+    }
+}
+
+/// A request to run a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// Pairs the call with its result.
+    pub id: CallId,
+    /// The tool's name.
+    pub name: Arc<str>,
+    /// An object, unless the model wrote something else. Text that is not JSON is kept as a string.
+    pub arguments: Arc<Value>,
+    /// What the provider wants back with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opaque: Option<Opaque>,
+}
+
+impl ToolCall {
+    /// A call. Null arguments become `{}`, and those nested too deeply to store become a string.
+    pub fn new(id: impl Into<CallId>, name: impl Into<Arc<str>>, arguments: Value) -> Self {
+        let arguments = match arguments {
+            Value::Null => Value::Object(Default::default()),
+            deep if json::is_too_deep(&deep) => Value::String(deep.to_string()),
+            arguments => arguments,
+        };
+        Self { id: id.into(), name: name.into(), arguments: Arc::new(arguments), opaque: None }
+    }
+
+    /// A call whose arguments arrived as text. Empty text means `{}`; broken JSON is kept, never repaired.
+    pub fn parse(id: impl Into<CallId>, name: impl Into<Arc<str>>, arguments: &str) -> Self {
+        let parsed = match arguments.trim() {
+            "" => Value::Null,
+            text => serde_json::from_str(text).unwrap_or_else(|_| Value::String(text.into())),
+        };
+        Self::new(id, name, parsed)
+    }
+}
+
+/// The content of a message. Clones share it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Parts(Arc<[Part]>);
+
+impl Parts {
+    /// All visible text, joined with nothing between.
+    pub fn text(&self) -> Cow<'_, str> {
+        let mut texts =
+            self.iter().filter_map(|part| if let Part::Text(text) = part { Some(&*text.text) } else { None });
+        let first = Cow::Borrowed(texts.next().unwrap_or_default());
+        texts.fold(first, |all, text| all + text)
+    }
+
+    /// The tool calls, in order.
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
+    }
+
+    /// The images, in order.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+    }
+}
+
+impl Deref for Parts {
+    type Target = [Part];
+
+    fn deref(&self) -> &[Part] {
+        &self.0
+    }
+}
+
+impl FromIterator<Part> for Parts {
+    fn from_iter<I: IntoIterator<Item = Part>>(parts: I) -> Self {
+        Self(parts.into_iter().collect())
+    }
+}
+
+impl From<Vec<Part>> for Parts {
+    fn from(parts: Vec<Part>) -> Self {
+        Self(parts.into())
+    }
+}
+
+impl<const N: usize> From<[Part; N]> for Parts {
+    fn from(parts: [Part; N]) -> Self {
+        Self(parts.into())
+    }
+}
+
+impl From<Part> for Parts {
+    fn from(part: Part) -> Self {
+        [part].into()
+    }
+}
+
+impl From<String> for Parts {
+    fn from(text: String) -> Self {
+        Part::text(text).into()
+    }
+}
+
+impl From<&String> for Parts {
+    fn from(text: &String) -> Self {
+        Part::text(text).into()
+    }
+}
+
+impl From<&str> for Parts {
+    fn from(text: &str) -> Self {
+        Part::text(text).into()
+    }
+}

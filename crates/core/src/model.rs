@@ -1,0 +1,255 @@
+//! The port for language models.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::message::{AssistantMessage, History, Message};
+use crate::{Error, Result, tool::ToolDefinition};
+
+/// Answers a conversation with one reply.
+///
+/// # What an implementer promises
+///
+/// - Text is given to the observer as it arrives. The deltas since the last retry, joined, are the reply's text.
+/// - Each call in a reply is whole and has a distinct, non-empty id. A call cut off by a limit is left out.
+/// - A reply that fails anywhere is an error as a whole, with a code from [`ModelErrorKind`].
+/// - Opaque data goes back only to the provider that it names.
+/// - Dropping the future abandons the request.
+///
+/// # Encode history once
+///
+/// Each step of a turn sends the same messages again. Keep a message's encoding in [`Message::memo`], and a tool's in
+/// [`ToolDefinition::memo`].
+#[async_trait]
+pub trait Model: Send + Sync + 'static {
+    /// Asks for the next reply. Pass `&mut ()` to ignore progress.
+    async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage>;
+}
+
+crate::port!(dyn Model, "model");
+
+/// Hears of a reply while it is written. Its methods must not block.
+pub trait ModelObserver: Send {
+    /// More text or reasoning has arrived.
+    fn delta(&mut self, kind: DeltaKind, text: &str);
+
+    /// An attempt failed and another follows. The deltas so far are void.
+    fn retry(&mut self, retry: ModelRetry) {
+        let _ = retry;
+    }
+}
+
+impl ModelObserver for () {
+    fn delta(&mut self, _: DeltaKind, _: &str) {}
+}
+
+/// What a delta adds to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DeltaKind {
+    /// The visible text.
+    Text,
+    /// The reasoning.
+    Reasoning,
+}
+
+/// `model.retry`: an attempt failed and another follows, so clients discard the step's partial text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelRetry {
+    /// The attempt that failed, from 1.
+    pub attempt: u32,
+    /// Why it failed.
+    pub error: Error,
+    /// The pause before the next.
+    pub wait_ms: u64,
+    /// The model that is tried next, if it is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Arc<str>>,
+}
+
+impl ModelRetry {
+    /// A retry of the same model after `wait`.
+    pub fn new(attempt: u32, error: Error, wait: Duration) -> Self {
+        Self { attempt, error, wait_ms: wait.as_millis().try_into().unwrap_or(u64::MAX), fallback: None }
+    }
+}
+
+/// Everything that a model is given for one reply. Clones are cheap.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct ModelRequest {
+    /// The system prompt. Empty means none.
+    pub system: Arc<str>,
+    /// The tools on offer.
+    pub tools: Arc<[ToolDefinition]>,
+    /// The conversation. A message with calls is followed at once by their results, in call order.
+    pub messages: History,
+    /// Which model, and how it should answer.
+    pub settings: ModelSettings,
+    /// A JSON Schema to constrain the reply's text with, where the provider can. The caller still validates.
+    pub output_schema: Option<Arc<Value>>,
+}
+
+impl ModelRequest {
+    /// A request of `messages` alone.
+    pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
+        Self { messages: messages.into_iter().collect(), ..Self::default() }
+    }
+}
+
+/// Which model answers, and how. What is unset is left to the configuration, then to the provider.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ModelSettings {
+    /// A role or a named model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<ModelChoice>,
+    /// How hard to reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    /// The sampling temperature.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub temperature: Option<f64>,
+    /// The most tokens in the reply, reasoning included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u32>,
+    /// Whether the model may, must or must not call a tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_choice: Option<ToolChoice>,
+}
+
+/// A model, by its role or its name. As text it is `general`, `code`, `fast` or `provider:id`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+#[non_exhaustive]
+pub enum ModelChoice {
+    /// The default model.
+    General,
+    /// The model for code, else the default.
+    Code,
+    /// The model for small jobs, else the default.
+    Fast,
+    /// `provider:id`. The id may contain colons.
+    Named(Arc<str>),
+}
+
+impl From<&str> for ModelChoice {
+    fn from(text: &str) -> Self {
+        match text {
+            "general" => Self::General,
+            "code" => Self::Code,
+            "fast" => Self::Fast,
+            name => Self::Named(name.into()),
+        }
+    }
+}
+
+impl From<String> for ModelChoice {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<ModelChoice> for String {
+    fn from(choice: ModelChoice) -> Self {
+        choice.to_string()
+    }
+}
+
+impl fmt::Display for ModelChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::General => "general",
+            Self::Code => "code",
+            Self::Fast => "fast",
+            Self::Named(name) => name,
+        })
+    }
+}
+
+/// How hard a model reasons before it answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Effort {
+    /// As little as the model allows.
+    None,
+    /// A little.
+    Low,
+    /// A fair amount.
+    Medium,
+    /// A lot.
+    High,
+}
+
+/// Whether a model may, must or must not call a tool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// It decides.
+    Auto,
+    /// It must answer in text.
+    None,
+    /// It must call some tool.
+    Required,
+    /// It must call the tool of this name.
+    Tool(Arc<str>),
+}
+
+/// The ways in which a model call fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// A short-term limit.
+    RateLimited,
+    /// The provider has no capacity now.
+    Overloaded,
+    /// Any other fault on the far side, or on the way there.
+    Server,
+    /// The body ended with no sign of completion.
+    TruncatedStream,
+    /// The prompt does not fit.
+    ContextOverflow,
+    /// Credit or a long-term allowance is spent.
+    Quota,
+    /// The key is missing, wrong or not permitted.
+    Auth,
+    /// A content policy rejected the prompt before generation.
+    Blocked,
+    /// The provider rejected one of the request's images. The loop omits images and asks again.
+    ImageRejected,
+    /// Any other rejected request.
+    InvalidRequest,
+}
+
+impl ModelErrorKind {
+    /// The error code, such as `model.rate_limited`.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::RateLimited => "model.rate_limited",
+            Self::Overloaded => "model.overloaded",
+            Self::Server => "model.server",
+            Self::TruncatedStream => "model.truncated_stream",
+            Self::ContextOverflow => "model.context_overflow",
+            Self::Quota => "model.quota",
+            Self::Auth => "model.auth",
+            Self::Blocked => "model.blocked",
+            Self::ImageRejected => "model.image_rejected",
+            Self::InvalidRequest => "model.invalid_request",
+        }
+    }
+
+    /// An error of this kind, retryable if the kind is.
+    pub fn error(self, message: impl Into<String>) -> Error {
+        let retryable = matches!(self, Self::RateLimited | Self::Overloaded | Self::Server | Self::TruncatedStream);
+        Error::new(self.code(), message).with_retryable(retryable)
+    }
+}

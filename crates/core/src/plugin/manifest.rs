@@ -1,0 +1,128 @@
+//! What a plugin declares about itself.
+
+use std::borrow::Cow;
+
+use semver::{Comparator, Op, Prerelease, Version, VersionReq};
+
+use super::{Port, PortSpec};
+
+/// The version of the contract between plugins and the runtime.
+pub const API_VERSION: Version = Version::new(1, 0, 0);
+
+/// How long a plugin's services live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// From the build to the shutdown.
+    Agent,
+    /// For one turn. What it provides overrides the agent's for that turn.
+    Turn,
+}
+
+/// What a plugin does with a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Relation {
+    /// It needs one provider.
+    Requires,
+    /// It takes one provider if there is any.
+    Uses,
+    /// It takes every contribution, of which there may be none.
+    Collects,
+    /// It gives the port's one service.
+    Provides,
+    /// It adds any number of services to the port's list.
+    Contributes,
+}
+
+/// A plugin's identity, and its part in the graph. Start one with [`manifest!`](crate::manifest).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// Names it in configuration and errors. A host may add an instance under another id.
+    pub id: Cow<'static, str>,
+    /// Its own version.
+    pub version: Version,
+    /// The values of [`API_VERSION`] that it accepts.
+    pub api: VersionReq,
+    /// How long its services live.
+    pub scope: Scope,
+    /// The ports that it needs and gives.
+    pub ports: Vec<(Relation, PortSpec)>,
+}
+
+/// A [`Manifest`] with the given id and the version of the calling crate.
+#[macro_export]
+macro_rules! manifest {
+    ($id:expr) => {
+        $crate::plugin::Manifest::new(
+            $id,
+            $crate::semver::Version::parse(env!("CARGO_PKG_VERSION")).expect("cargo checks a package's version"),
+        )
+    };
+}
+
+impl Manifest {
+    /// An agent-scoped plugin with no ports, which accepts any plugin API compatible with this one.
+    pub fn new(id: impl Into<Cow<'static, str>>, version: Version) -> Self {
+        let (major, minor) = (API_VERSION.major, Some(API_VERSION.minor));
+        let compatible = Comparator { op: Op::Caret, major, minor, patch: None, pre: Prerelease::EMPTY };
+        Self { id: id.into(), version, api: [compatible].into_iter().collect(), scope: Scope::Agent, ports: Vec::new() }
+    }
+
+    /// Sets the plugin API versions that it accepts.
+    #[must_use]
+    pub fn api(mut self, versions: VersionReq) -> Self {
+        self.api = versions;
+        self
+    }
+
+    /// Sets how long its services live.
+    #[must_use]
+    pub fn scope(mut self, scope: Scope) -> Self {
+        self.scope = scope;
+        self
+    }
+
+    /// It needs one provider of `P`.
+    #[must_use]
+    pub fn requires<P: Port + ?Sized>(self) -> Self {
+        self.declare::<P>(Relation::Requires)
+    }
+
+    /// It takes one provider of `P` if there is any.
+    #[must_use]
+    pub fn uses<P: Port + ?Sized>(self) -> Self {
+        self.declare::<P>(Relation::Uses)
+    }
+
+    /// It takes every contribution to `P`.
+    #[must_use]
+    pub fn collects<P: Port + ?Sized>(self) -> Self {
+        self.declare::<P>(Relation::Collects)
+    }
+
+    /// It gives `P`. If it also requires `P`, it wraps another provider.
+    #[must_use]
+    pub fn provides<P: Port + ?Sized>(self) -> Self {
+        self.declare::<P>(Relation::Provides)
+    }
+
+    /// It adds to the list of `P`.
+    #[must_use]
+    pub fn contributes<P: Port + ?Sized>(self) -> Self {
+        self.declare::<P>(Relation::Contributes)
+    }
+
+    /// Whether it has declared `relation` to the port called `name`.
+    pub fn declares(&self, relation: Relation, name: &str) -> bool {
+        self.ports.iter().any(|(declared, port)| *declared == relation && port.name == name)
+    }
+
+    fn declare<P: Port + ?Sized>(mut self, relation: Relation) -> Self {
+        if !self.declares(relation, P::NAME) {
+            self.ports.push((relation, PortSpec::of::<P>()));
+        }
+        self
+    }
+}

@@ -1,0 +1,93 @@
+//! The port for conversations: who holds a turn, and what others may do meanwhile.
+
+mod request;
+
+use std::{pin::Pin, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_core::Stream;
+pub use request::{Begin, Begun, Fork, Input, NewTurn, Start, Subscribe};
+
+use crate::event::{ApprovalDecided, Custom, Event, InboxDelivered, ToolReconciled};
+use crate::log::{Due, Head, Header, List, Page, Read};
+use crate::state::{Approval, SessionState};
+use crate::{BlobId, Owner, Result, SessionKey, TurnNumber};
+
+/// A session's events as they happen. It ends after an error, which means that the journal could not be read.
+pub type Subscription = Pin<Box<dyn Stream<Item = Result<Event>> + Send>>;
+
+/// Sessions with leases, keys, an inbox and recovery. `keelwork-sessions` implements it over any store.
+///
+/// # What an implementer promises
+///
+/// - What a method has acknowledged is stored, and an event with a `seq` is announced only after its commit.
+/// - A session has at most one open turn, across processes, and a holder that lost its lease commits nothing.
+/// - Whoever takes over from a holder that vanished first repairs the history.
+/// - A missing session, and another owner's, is `session.not_found`.
+/// - A session with a critical event that is not understood can be read and removed; any other change is
+///   `session.read_only`.
+#[async_trait]
+pub trait Sessions: Send + Sync + 'static {
+    /// Returns the session that `header` names, creating it if it is missing.
+    async fn open(&self, header: Header) -> Result<Head>;
+
+    /// Where a session stands.
+    async fn head(&self, session: &SessionKey) -> Result<Head>;
+
+    /// A page of an owner's sessions.
+    async fn list(&self, list: List) -> Result<Page<Head>>;
+
+    /// Stored events, in order. It may return fewer than the limit, but returns none only if there are none.
+    async fn events(&self, read: Read) -> Result<Vec<Event>>;
+
+    /// The fold of all committed events.
+    async fn state(&self, session: &SessionKey) -> Result<Arc<SessionState>>;
+
+    /// The bytes of one of the owner's blobs.
+    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>>;
+
+    /// Takes the session's turn, or gives the outcome of a turn that needs no more work. See [`Start`].
+    async fn begin(&self, begin: Begin) -> Result<Begun>;
+
+    /// Stops the turn that is running, suspended or interrupted, wherever it runs, and returns its number.
+    ///
+    /// It returns once the request is stored. No tool with effects starts after that.
+    async fn cancel(&self, session: &SessionKey) -> Result<Option<TurnNumber>>;
+
+    /// Stores a decision and marks the session due. The same decision again changes nothing.
+    ///
+    /// The errors are `approval.not_found`, `approval.conflict`, `approval.expired` and `approval.cancelled`.
+    async fn decide(&self, session: &SessionKey, decision: ApprovalDecided) -> Result<Approval>;
+
+    /// Stores a message for a turn of its own. It returns `false` if the id was delivered before, and is `inbox.full`
+    /// if too many wait.
+    async fn deliver(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool>;
+
+    /// As [`deliver`](Self::deliver), but the unfinished turn reads the message at its next step. With no such turn
+    /// it is `turn.not_running`.
+    async fn steer(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool>;
+
+    /// Settles an unknown call. It is `turn.busy` while a turn runs, and `call.not_unknown` for any other call.
+    async fn settle(&self, session: &SessionKey, reconciled: ToolReconciled) -> Result<()>;
+
+    /// Stores an event of the host or of a plugin, outside any turn.
+    async fn record(&self, session: &SessionKey, event: Custom) -> Result<()>;
+
+    /// Copies a session up to a closed turn. The errors are `turn.not_closed` and `session.exists`.
+    async fn fork(&self, fork: Fork) -> Result<Head>;
+
+    /// Removes a session and its children. It is `turn.busy` while a turn of any of them runs.
+    async fn remove(&self, session: &SessionKey) -> Result<()>;
+
+    /// Sessions of any owner that may have work for [`Start::Due`]. For the host's workers only.
+    async fn due(&self, due: Due) -> Result<Page<SessionKey>>;
+
+    /// Follows what this process does to a session, from now on.
+    ///
+    /// Stored events come in order, once each and with no gap. The queue is bounded: a slow subscriber loses live
+    /// events and is told so, and never slows the turn.
+    fn subscribe(&self, subscribe: Subscribe) -> Subscription;
+}
+
+crate::port!(dyn Sessions, "sessions");

@@ -1,0 +1,135 @@
+//! What is asked of [`Sessions`](super::Sessions).
+
+use crate::event::TurnSettings;
+use crate::message::{Parts, ToolCall};
+use crate::turn::{Outcome, Turn};
+use crate::{Cancellation, Grants, Key, Principal, SessionId, SessionKey, TurnNumber};
+
+/// What a turn is asked to do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Input {
+    /// Answer a user's message of text and images.
+    Message(Parts),
+    /// Run one tool, with no model. The call's id is replaced.
+    Call(ToolCall),
+}
+
+/// A turn that has not begun.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewTurn {
+    /// What it is asked to do.
+    pub input: Input,
+    /// Makes a repeat [follow](Start::Follow) the first. The same key with other input is `turn.key_conflict`.
+    pub key: Option<Key>,
+    /// On whose behalf it runs. `None` means the session's owner.
+    pub principal: Option<Principal>,
+    /// What its tools may do.
+    pub grants: Grants,
+    /// What else the caller chose.
+    pub settings: TurnSettings,
+}
+
+impl NewTurn {
+    /// The owner's turn, with no key and no grants.
+    pub fn new(input: Input) -> Self {
+        Self { input, key: None, principal: None, grants: Grants::new(), settings: TurnSettings::default() }
+    }
+
+    /// A turn that answers `parts`, which may be plain text.
+    pub fn message(parts: impl Into<Parts>) -> Self {
+        Self::new(Input::Message(parts.into()))
+    }
+}
+
+/// Which turn to take.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Start {
+    /// A new one. It is `turn.busy` if another runs, unless that one is stopping. A message closes the last turn's
+    /// open calls and cancels their approvals.
+    New(Box<NewTurn>),
+    /// The last one, if it was interrupted, cancelled or failed; otherwise as `Follow`. With no turn of the session's
+    /// own it is `turn.nothing_to_resume`.
+    Resume,
+    /// This one: wait while it runs, resume it if it was interrupted or its approval is decided, and otherwise give
+    /// its outcome.
+    Follow(TurnNumber),
+    /// Whatever work is waiting, without waiting for it: an abandoned turn, a decided or expired approval, or the
+    /// inbox.
+    Due,
+}
+
+impl From<NewTurn> for Start {
+    fn from(turn: NewTurn) -> Self {
+        Self::New(Box::new(turn))
+    }
+}
+
+/// Asks for a session's turn.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Begin {
+    /// The session, which must exist.
+    pub session: SessionKey,
+    /// Which turn.
+    pub start: Start,
+    /// Stops the turn. If it fires before the turn is taken, the error is `turn.cancelled` and nothing is stored.
+    pub cancellation: Cancellation,
+}
+
+impl Begin {
+    /// A request with a signal of its own.
+    pub fn new(session: SessionKey, start: impl Into<Start>) -> Self {
+        Self { session, start: start.into(), cancellation: Cancellation::new() }
+    }
+}
+
+/// The answer to a [`Begin`]. A caller must handle each case, so this can be matched exhaustively.
+#[derive(Debug)]
+#[must_use]
+pub enum Begun {
+    /// The caller holds the turn, whose start is stored. Dropping it without an [end](Turn::end) cancels it.
+    Held(Turn),
+    /// The turn needs no more work now.
+    Ended(Box<Outcome>),
+    /// Nothing was due.
+    Idle,
+}
+
+/// Asks for a copy of a session.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fork {
+    /// The original.
+    pub session: SessionKey,
+    /// The copy's id, under the same owner.
+    pub id: SessionId,
+    /// The last turn to copy. `None` means the last one that is closed.
+    pub turn: Option<TurnNumber>,
+}
+
+impl Fork {
+    /// A copy of every closed turn, under a random id.
+    pub fn new(session: SessionKey) -> Self {
+        Self { session, id: SessionId::random(), turn: None }
+    }
+}
+
+/// Asks to follow a session.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Subscribe {
+    /// The session.
+    pub session: SessionKey,
+    /// When this fires, the stream gives what was announced until then and ends.
+    pub until: Cancellation,
+}
+
+impl Subscribe {
+    /// Follows `session` until the stream is dropped.
+    pub fn new(session: SessionKey) -> Self {
+        Self { session, until: Cancellation::new() }
+    }
+}

@@ -1,0 +1,245 @@
+//! A session as the fold of its events. Nothing here reads a clock or a store.
+//!
+//! A turn's holder applies its own events before they are committed, and others' control events (a cancel, a decision,
+//! an inbox entry) when it learns of them. So a control event must give the same state on either side of any event
+//! that a holder writes.
+
+mod call;
+mod turn;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+pub use call::{Approval, ApprovalStatus, OpenCall, UnknownCall};
+pub use turn::TurnState;
+
+use crate::event::{Custom, EventBody, InboxDelivered, RequestConfigured, ToolReconciled};
+use crate::message::{History, Message, MessageBody, Part, Parts, ToolCall, ToolResult, ToolStatus};
+use crate::{ApprovalId, BlobId, CallId, Key, TurnNumber};
+
+/// All that a session's events amount to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SessionState {
+    history: History,
+    /// A reply with calls, and whatever came after it, held back until each call has its result.
+    held: Vec<Message>,
+    calls: Vec<OpenCall>,
+    call_ids: HashSet<CallId>,
+    unknown: Vec<UnknownCall>,
+    approvals: HashMap<ApprovalId, Approval>,
+    turns: Vec<TurnState>,
+    keys: HashMap<Key, TurnNumber>,
+    inbox: Vec<Arc<InboxDelivered>>,
+    delivered: HashSet<Key>,
+    configured: RequestConfigured,
+    plugin_events: Vec<Arc<Custom>>,
+    unreadable: Option<String>,
+}
+
+impl SessionState {
+    /// The conversation, as a provider accepts it: a reply with calls appears only together with all their results,
+    /// in call order.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// The calls that have no result yet, in call order.
+    pub fn open_calls(&self) -> impl Iterator<Item = &OpenCall> {
+        self.calls.iter().filter(|call| call.result.is_none())
+    }
+
+    /// Whether a call of this session has had this id.
+    pub fn has_call(&self, id: &CallId) -> bool {
+        self.call_ids.contains(id)
+    }
+
+    /// The calls whose outcome is unknown and not settled, oldest first.
+    pub fn unknown_calls(&self) -> &[UnknownCall] {
+        &self.unknown
+    }
+
+    /// An approval of this session.
+    pub fn approval(&self, id: &ApprovalId) -> Option<&Approval> {
+        self.approvals.get(id)
+    }
+
+    /// The approval that `call` has asked for, unless it was cancelled.
+    pub fn approval_of(&self, call: &OpenCall) -> Option<&Approval> {
+        self.approval(call.approval.as_ref()?).filter(|approval| approval.status != ApprovalStatus::Cancelled)
+    }
+
+    /// The approvals that nobody has decided, in call order. Some may have expired.
+    pub fn pending_approvals(&self) -> impl Iterator<Item = &Approval> {
+        let approvals = self.open_calls().filter_map(|call| self.approval_of(call));
+        approvals.filter(|approval| approval.status == ApprovalStatus::Pending)
+    }
+
+    /// The latest turn.
+    pub fn last_turn(&self) -> Option<&TurnState> {
+        self.turns.last()
+    }
+
+    /// The turn of this number.
+    pub fn turn(&self, number: TurnNumber) -> Option<&TurnState> {
+        self.turns.binary_search_by_key(&number, |turn| turn.number).ok().map(|index| &self.turns[index])
+    }
+
+    /// The turn that was started with this key.
+    pub fn keyed_turn(&self, key: &Key) -> Option<&TurnState> {
+        self.turn(*self.keys.get(key)?)
+    }
+
+    /// The inbox and steering entries that wait, oldest first.
+    pub fn inbox(&self) -> &[Arc<InboxDelivered>] {
+        &self.inbox
+    }
+
+    /// Whether an entry of this id was ever delivered.
+    pub fn was_delivered(&self, entry: &Key) -> bool {
+        self.delivered.contains(entry)
+    }
+
+    /// The system prompt and tools last recorded.
+    pub fn configured(&self) -> &RequestConfigured {
+        &self.configured
+    }
+
+    /// The events of plugins, in order, for their own folds. The host's are left out.
+    pub fn plugin_events(&self) -> &[Arc<Custom>] {
+        &self.plugin_events
+    }
+
+    /// The kind of the first critical event that this version does not know. Such a session is read-only.
+    pub fn unreadable(&self) -> Option<&str> {
+        self.unreadable.as_deref()
+    }
+
+    /// Folds in the next event. One that makes no sense here, such as a second result for a call, changes nothing.
+    pub fn apply(&mut self, turn: Option<TurnNumber>, body: &EventBody) {
+        if let Some(last) = self.turns.last_mut().filter(|last| Some(last.number) == turn) {
+            last.apply(body);
+        }
+        match body {
+            EventBody::TurnStarted(started) => {
+                let Some(number) = turn else { return };
+                self.keys.extend(started.key.clone().map(|key| (key, number)));
+                self.turns.push(TurnState::new(number, started.clone(), self.history.len()));
+            }
+            EventBody::RequestConfigured(configured) => self.configured = configured.clone(),
+            EventBody::ImagesOmitted(omitted) => {
+                self.history = self.history.iter().map(|message| without_images(message, &omitted.blobs)).collect();
+            }
+            EventBody::UserMessage(message) => {
+                self.inbox.retain(|waiting| Some(&waiting.entry) != message.entry.as_ref());
+                self.add(message.clone().into());
+            }
+            EventBody::AssistantMessage(message) if self.calls.is_empty() => {
+                message.parts.calls().for_each(|call| self.open(call.clone(), true));
+                self.add(message.clone().into());
+            }
+            EventBody::ToolRequested(request) if self.calls.is_empty() => {
+                let (id, name, arguments) = (request.call.clone(), request.tool.clone(), request.arguments.clone());
+                self.open(ToolCall { id, name, arguments, opaque: None }, false);
+            }
+            EventBody::ToolDispatched(dispatch) => {
+                if let Some(call) = self.open_call(&dispatch.call) {
+                    call.dispatch = Some(dispatch.clone());
+                }
+            }
+            EventBody::ToolResult(result) => self.answer(result),
+            EventBody::ToolReconciled(reconciled) => self.settle(reconciled),
+            EventBody::ApprovalRequested(request) => {
+                let (Some(turn), Some(call)) = (turn, self.open_call(&request.call)) else { return };
+                call.approval = Some(request.approval.clone());
+                self.approvals.insert(request.approval.clone(), Approval::pending(turn, request.clone()));
+            }
+            EventBody::ApprovalDecided(decision) => {
+                if let Some(approval) = self.approvals.get_mut(&decision.approval) {
+                    approval.decide(decision);
+                }
+            }
+            EventBody::ApprovalCancelled(cancelled) => {
+                if let Some(approval) = self.approvals.get_mut(&cancelled.approval) {
+                    approval.cancel();
+                }
+            }
+            EventBody::InboxDelivered(entry) if self.delivered.insert(entry.entry.clone()) => {
+                self.inbox.push(entry.clone());
+            }
+            EventBody::SessionForked(_) => {
+                (self.keys, self.inbox, self.delivered, self.approvals) = Default::default();
+                self.turns.iter_mut().for_each(|turn| turn.inherited = true);
+            }
+            EventBody::Custom(custom) if custom.is_critical() => {
+                self.unreadable.get_or_insert_with(|| custom.kind().to_owned());
+            }
+            EventBody::Custom(custom) if !custom.kind().starts_with("host.") => {
+                self.plugin_events.push(Arc::new(custom.without_blobs()));
+            }
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, message: Message) {
+        if self.calls.is_empty() { self.history.push(message) } else { self.held.push(message) }
+    }
+
+    fn open(&mut self, call: ToolCall, by_model: bool) {
+        let Some(turn) = self.turns.last_mut() else { return };
+        self.call_ids.insert(call.id.clone());
+        self.calls.push(OpenCall::new(call, turn.number, turn.next_call(), by_model));
+    }
+
+    fn open_call(&mut self, id: &CallId) -> Option<&mut OpenCall> {
+        self.calls.iter_mut().find(|open| open.call.id == *id && open.result.is_none())
+    }
+
+    fn answer(&mut self, result: &ToolResult) {
+        let Some(call) = self.open_call(&result.call) else { return };
+        call.result = Some(result.clone());
+        let unknown = call.doubt().filter(|_| result.status == ToolStatus::Unknown);
+        self.unknown.extend(unknown);
+        if let Some(turn) = self.turns.last_mut() {
+            turn.count(result);
+        }
+        if self.calls.iter().rev().all(|call| call.result.is_some()) {
+            let mut held = self.held.drain(..);
+            let results: Vec<_> = self.calls.drain(..).filter(|call| call.by_model).flat_map(|c| c.result).collect();
+            let reply = if results.is_empty() { None } else { held.next() };
+            for message in reply.into_iter().chain(results.into_iter().map(Message::from)).chain(held) {
+                self.history.push(message);
+            }
+        }
+    }
+
+    /// The result stays as the model saw it, so that the prompt's prefix is stable, and a note follows.
+    fn settle(&mut self, ToolReconciled { call, settlement }: &ToolReconciled) {
+        let Some(index) = self.unknown.iter().position(|unknown| unknown.call == *call) else { return };
+        let unknown = self.unknown.remove(index);
+        if unknown.by_model {
+            let verdict = if settlement.status == ToolStatus::Ok { "did happen" } else { "did not happen" };
+            let (tool, evidence) = (&unknown.tool, &settlement.evidence);
+            let note =
+                format!("Update on the `{tool}` call {call}, whose outcome was unknown: it {verdict}. {evidence}");
+            self.add(Message::user(Part::note("reconcile", note)));
+        }
+    }
+}
+
+fn without_images(message: &Message, blobs: &[BlobId]) -> Message {
+    if !message.parts().images().any(|image| blobs.contains(&image.blob())) {
+        return message.clone();
+    }
+    let relabel = |part: &Part| match part {
+        Part::Image(image) if blobs.contains(&image.blob()) => Part::note("images", image.label()),
+        other => other.clone(),
+    };
+    let parts: Parts = message.parts().iter().map(relabel).collect();
+    let mut body = message.body().clone();
+    match &mut body {
+        MessageBody::User(message) => message.parts = parts,
+        MessageBody::Assistant(message) => message.parts = parts,
+        MessageBody::Tool(result) => result.parts = parts,
+    }
+    body.into()
+}

@@ -1,0 +1,119 @@
+//! Where a turn stands.
+
+use std::sync::Arc;
+
+use crate::event::{EventBody, TurnEnded, TurnStarted, TurnStatus};
+use crate::message::{Parts, ToolResult, ToolStatus};
+use crate::{Key, TurnNumber, Usage, Usd};
+
+/// One turn, over all its resumptions.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TurnState {
+    /// Its number.
+    pub number: TurnNumber,
+    /// How it began.
+    pub started: Arc<TurnStarted>,
+    /// How it ended. `None` while it is open.
+    pub ended: Option<TurnEnded>,
+    /// The index in the history of its first message.
+    pub first_message: usize,
+    /// The inbox entry that it answers.
+    pub entry: Option<Key>,
+    /// How many replies it has had.
+    pub steps: u32,
+    /// Their tokens. `None` if none reported any.
+    pub usage: Option<Usage>,
+    /// Their cost. `None` if there was no reply, or any reply's is unknown.
+    pub cost_usd: Option<Usd>,
+    /// The latest reply.
+    pub reply: Parts,
+    /// The latest tool result.
+    pub result: Option<ToolResult>,
+    /// Whether someone has asked it to stop since it last began or resumed.
+    pub cancel_requested: bool,
+    /// How often it has ended as failed.
+    pub failures: u32,
+    /// How often its holder has vanished since it last made progress.
+    pub crashes: u32,
+    /// It was copied by a fork, and cannot be resumed here.
+    pub inherited: bool,
+    calls_opened: u32,
+    calls_used: Vec<(Arc<str>, u32)>,
+}
+
+impl TurnState {
+    /// The error code of the ending that is written for a holder that vanished.
+    pub const ABANDONED: &str = "turn.abandoned";
+
+    /// How it ended, if it has.
+    pub fn status(&self) -> Option<TurnStatus> {
+        self.ended.as_ref().map(|ended| ended.outcome)
+    }
+
+    /// How many of its answered calls count against its limits: those of `tool`, or all. Refused, cancelled and
+    /// malformed calls do not count.
+    pub fn calls_used(&self, tool: Option<&str>) -> u32 {
+        self.calls_used.iter().filter(|(name, _)| tool.is_none_or(|tool| **name == *tool)).map(|(_, used)| used).sum()
+    }
+
+    pub(super) fn new(number: TurnNumber, started: Arc<TurnStarted>, first_message: usize) -> Self {
+        Self {
+            number,
+            started,
+            ended: None,
+            first_message,
+            entry: None,
+            steps: 0,
+            usage: None,
+            cost_usd: None,
+            reply: Parts::default(),
+            result: None,
+            cancel_requested: false,
+            failures: 0,
+            crashes: 0,
+            inherited: false,
+            calls_opened: 0,
+            calls_used: Vec::new(),
+        }
+    }
+
+    pub(super) fn apply(&mut self, body: &EventBody) {
+        match body {
+            EventBody::TurnResumed(_) => (self.ended, self.cancel_requested) = (None, false),
+            EventBody::CancelRequested(_) => self.cancel_requested = true,
+            EventBody::TurnEnded(ended) => {
+                let abandoned = ended.error.as_ref().is_some_and(|error| error.code() == Self::ABANDONED);
+                self.crashes = if abandoned { self.crashes + 1 } else { 0 };
+                self.failures += u32::from(ended.outcome == TurnStatus::Failed);
+                self.ended = Some(ended.clone());
+            }
+            EventBody::UserMessage(message) if self.started.origin == crate::event::Origin::Inbox => {
+                self.entry = self.entry.take().or_else(|| message.entry.clone());
+            }
+            EventBody::AssistantMessage(reply) => {
+                let cost_so_far = if self.steps == 0 { Some(Usd::default()) } else { self.cost_usd };
+                self.cost_usd = cost_so_far.zip(reply.cost_usd).map(|(sum, cost)| sum + cost);
+                self.usage = self.usage.into_iter().chain(reply.usage).reduce(|sum, usage| sum + usage);
+                (self.steps, self.crashes, self.reply) = (self.steps + 1, 0, reply.parts.clone());
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn next_call(&mut self) -> u32 {
+        self.calls_opened += 1;
+        self.calls_opened
+    }
+
+    pub(super) fn count(&mut self, result: &ToolResult) {
+        self.result = Some(result.clone());
+        if result.invalid || matches!(result.status, ToolStatus::Refused | ToolStatus::Cancelled) {
+            return;
+        }
+        match self.calls_used.iter_mut().find(|(tool, _)| *tool == result.tool) {
+            Some((_, used)) => *used += 1,
+            None => self.calls_used.push((result.tool.clone(), 1)),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What a tool is told about its call.
+
+use std::sync::Arc;
+
+use crate::event::{Custom, EventBody, ToolProgress};
+use crate::{CallId, Cancellation, Principal, Result, SecretSource, SessionKey, TurnNumber, turn::Turn};
+
+/// One call of a tool. It lets the tool report progress and keep records, and change no rule.
+#[derive(Clone)]
+pub struct ToolContext {
+    turn: Turn,
+    call: CallId,
+    key: Arc<str>,
+    cancellation: Cancellation,
+    secrets: Arc<[Arc<dyn SecretSource>]>,
+}
+
+impl ToolContext {
+    /// The context for a call of `turn`. A [`ToolRegistry`](super::ToolRegistry) makes one for each call, and fires
+    /// its signal when it gives the call up.
+    pub fn new(turn: Turn, call: CallId, key: Arc<str>, secrets: Arc<[Arc<dyn SecretSource>]>) -> Self {
+        Self { turn, call, key, cancellation: Cancellation::new(), secrets }
+    }
+
+    /// A key that is the same for every attempt at this call and for no other call. Give it to the service that acts.
+    pub fn idempotency_key(&self) -> &str {
+        &self.key
+    }
+
+    /// The call's id.
+    pub fn call(&self) -> &CallId {
+        &self.call
+    }
+
+    /// The session, with its owner.
+    pub fn session(&self) -> &SessionKey {
+        &self.turn.info().session
+    }
+
+    /// The turn's number.
+    pub fn turn(&self) -> TurnNumber {
+        self.turn.info().number
+    }
+
+    /// On whose behalf the tool runs.
+    pub fn principal(&self) -> &Principal {
+        &self.turn.info().started.principal
+    }
+
+    /// Fires when the call is cancelled or times out. The tool's future is dropped soon after, so this matters to work
+    /// on other threads, and to a `once` tool that can still say how it ended.
+    pub fn cancellation(&self) -> &Cancellation {
+        &self.cancellation
+    }
+
+    /// `text` without the secrets that the agent knows. The gate does this to every result; a tool that cuts its output
+    /// should do it first, so that no cut falls inside a secret.
+    pub fn redact(&self, text: String) -> String {
+        crate::secret::redact(&self.secrets, text)
+    }
+
+    /// Shows `text` to live subscribers, redacted. It is not stored.
+    pub fn progress(&self, text: impl Into<String>) {
+        self.turn.emit(EventBody::ToolProgress(ToolProgress::new(self.call.clone(), self.redact(text.into()))));
+    }
+
+    /// Stores an event in the turn and waits for its commit. It is not redacted.
+    pub async fn record(&self, event: Custom) -> Result<()> {
+        self.turn.append(event.into())?;
+        self.turn.flush().await
+    }
+}
+
+impl std::fmt::Debug for ToolContext {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ToolContext").field("turn", &self.turn).field("call", &self.call).finish_non_exhaustive()
+    }
+}
+
+/// The unknown call that a tool's `reconcile` is asked about.
+#[derive(Clone, Debug)]
+pub struct ReconcileContext {
+    session: SessionKey,
+    key: Arc<str>,
+}
+
+impl ReconcileContext {
+    /// The context for the call of `session` that was given `key`.
+    pub fn new(session: SessionKey, key: Arc<str>) -> Self {
+        Self { session, key }
+    }
+
+    /// The key that the call was given.
+    pub fn idempotency_key(&self) -> &str {
+        &self.key
+    }
+
+    /// The session, with its owner.
+    pub fn session(&self) -> &SessionKey {
+        &self.session
+    }
+}

@@ -1,0 +1,261 @@
+//! Tools, and the port that gates them.
+//!
+//! ```
+//! use keelwork_core::tool::{Tool, ToolContext, ToolError};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Sum {
+//!     terms: Vec<i64>,
+//! }
+//!
+//! async fn sum(args: Sum, _: ToolContext) -> Result<String, ToolError> {
+//!     let total = args.terms.into_iter().try_fold(0i64, i64::checked_add);
+//!     total.map(|total| total.to_string()).ok_or_else(|| ToolError::failed("the sum is too large"))
+//! }
+//!
+//! let tool = Tool::new("sum", "Add whole numbers", sum).read_only();
+//! assert_eq!(tool.definition().parameters()["required"][0], "terms");
+//! ```
+
+mod context;
+mod definition;
+mod output;
+mod registry;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub use context::{ReconcileContext, ToolContext};
+pub use definition::{Effect, ToolArguments, ToolDefinition};
+pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
+pub use registry::{Batch, ToolRegistry};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{BoxFuture, Grant, Role, event::Settlement, json};
+
+type Pending<T> = BoxFuture<'static, Result<T, ToolError>>;
+type Check<T> = Arc<dyn Fn(&Value) -> T + Send + Sync>;
+type Handler<C, T> = Arc<dyn Fn(&Value, C) -> Pending<T> + Send + Sync>;
+
+/// An async function that a model may call, with the rules for calling it. Clones are cheap.
+///
+/// Unless told otherwise, a tool has the effect [`Once`](Effect::Once), needs no grant and no approval, and is open to
+/// the role [`User`](Role::User) and above. As a port it is a list.
+#[derive(Clone)]
+pub struct Tool {
+    definition: ToolDefinition,
+    rules: ToolRules,
+    fits: Check<Result<(), String>>,
+    asks: Option<Check<Option<String>>>,
+    run: Handler<ToolContext, ToolOutput>,
+    reconcile: Option<Handler<ReconcileContext, Option<Settlement>>>,
+}
+
+crate::port!(Tool, "tool");
+
+/// What the gate enforces for one tool.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ToolRules {
+    /// What running it again would do.
+    pub effect: Effect,
+    /// What the turn must have been granted.
+    pub grant: Option<Grant>,
+    /// The least role that may call it.
+    pub least_role: Role,
+    /// How long one call may take, in place of the gate's limit.
+    pub timeout: Option<Duration>,
+    /// How often a turn may call it.
+    pub max_calls: Option<u32>,
+    /// While a call of it is unknown, any call of it needs approval, not only one with the same arguments.
+    pub doubt_blocks_all: bool,
+    /// Where it acts. An approval given for one workspace does not hold in another.
+    pub workspace: Option<Arc<str>>,
+}
+
+impl Tool {
+    /// A tool whose arguments are an `A`. The model is shown `A`'s JSON Schema, with its fields' doc comments.
+    ///
+    /// The name must match `[a-zA-Z_][a-zA-Z0-9_-]{0,63}`, which every provider accepts. The build checks it.
+    pub fn new<A, F, O>(
+        name: impl AsRef<str>,
+        description: impl AsRef<str>,
+        run: impl Fn(A, ToolContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: ToolArguments,
+        F: Future<Output = Result<O, ToolError>> + Send + 'static,
+        O: IntoToolOutput,
+    {
+        Self::from_definition(ToolDefinition::of::<A>(name.as_ref(), description.as_ref()), run)
+    }
+
+    /// A tool whose schema is known only at run time. `A` may be a [`Value`].
+    pub fn from_definition<A, F, O>(
+        definition: ToolDefinition,
+        run: impl Fn(A, ToolContext) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned,
+        F: Future<Output = Result<O, ToolError>> + Send + 'static,
+        O: IntoToolOutput,
+    {
+        let run = typed(move |arguments, context| {
+            let running = run(arguments, context);
+            async move { running.await?.into_tool_output() }
+        });
+        let rules = ToolRules {
+            effect: Effect::Once,
+            grant: None,
+            least_role: Role::User,
+            timeout: None,
+            max_calls: None,
+            doubt_blocks_all: false,
+            workspace: None,
+        };
+        let fits = Arc::new(|arguments: &Value| json::read::<A>(arguments).map(drop));
+        Self { definition, rules, fits, asks: None, run, reconcile: None }
+    }
+
+    /// It changes nothing, so it may run beside other such calls and again after a crash.
+    #[must_use]
+    pub fn read_only(mut self) -> Self {
+        self.rules.effect = Effect::ReadOnly;
+        self
+    }
+
+    /// Running it again with the same [idempotency key](ToolContext::idempotency_key) is harmless.
+    #[must_use]
+    pub fn idempotent(mut self) -> Self {
+        self.rules.effect = Effect::Idempotent;
+        self
+    }
+
+    /// It is offered and run only in turns that have `grant`.
+    #[must_use]
+    pub fn needs_grant(mut self, grant: impl Into<Grant>) -> Self {
+        self.rules.grant = Some(grant.into());
+        self
+    }
+
+    /// Every call needs approval.
+    #[must_use]
+    pub fn needs_approval(self) -> Self {
+        self.needs_approval_if(|_: serde::de::IgnoredAny| Some("this tool always needs approval".into()))
+    }
+
+    /// A call needs approval if `reason` gives one for its final arguments, or if an earlier such rule does.
+    #[must_use]
+    pub fn needs_approval_if<A: DeserializeOwned>(
+        mut self,
+        reason: impl Fn(A) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let earlier = self.asks.take();
+        self.asks = Some(Arc::new(move |arguments| {
+            let own = || match json::read(arguments) {
+                Ok(arguments) => reason(arguments),
+                Err(cause) => Some(format!("the approval rule could not read the arguments: {cause}")),
+            };
+            earlier.as_ref().and_then(|earlier| earlier(arguments)).or_else(own)
+        }));
+        self
+    }
+
+    /// Sets the least role that may call it.
+    #[must_use]
+    pub fn least_role(mut self, role: Role) -> Self {
+        self.rules.least_role = role;
+        self
+    }
+
+    /// Sets how long one call may take.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.rules.timeout = Some(timeout);
+        self
+    }
+
+    /// Sets how often a turn may call it.
+    #[must_use]
+    pub fn max_calls(mut self, calls: u32) -> Self {
+        self.rules.max_calls = Some(calls);
+        self
+    }
+
+    /// While a call of it is unknown, any call of it needs approval, not only one with the same arguments.
+    #[must_use]
+    pub fn doubt_blocks_all(mut self) -> Self {
+        self.rules.doubt_blocks_all = true;
+        self
+    }
+
+    /// Names where it acts, so that an approval given for one workspace does not hold in another.
+    #[must_use]
+    pub fn in_workspace(mut self, workspace: impl Into<Arc<str>>) -> Self {
+        self.rules.workspace = Some(workspace.into());
+        self
+    }
+
+    /// Gives it a way to settle an unknown call. `look_up` must only read evidence, never act, and returns `None`
+    /// while the evidence proves nothing.
+    #[must_use]
+    pub fn reconcile<A, F>(mut self, look_up: impl Fn(A, ReconcileContext) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned,
+        F: Future<Output = Result<Option<Settlement>, ToolError>> + Send + 'static,
+    {
+        self.reconcile = Some(typed(look_up));
+        self
+    }
+}
+
+/// What a [`ToolRegistry`] needs. These pass no gate: an application calls tools through its session instead.
+impl Tool {
+    /// What the model is shown.
+    pub fn definition(&self) -> &ToolDefinition {
+        &self.definition
+    }
+
+    /// What the gate enforces.
+    pub fn rules(&self) -> &ToolRules {
+        &self.rules
+    }
+
+    /// Whether `arguments` can be read as its argument type. The error gives the path and the cause.
+    pub fn accepts(&self, arguments: &Value) -> Result<(), String> {
+        (self.fits)(arguments)
+    }
+
+    /// Why, by its own rules, a call with `arguments` needs approval.
+    pub fn approval_reason(&self, arguments: &Value) -> Option<String> {
+        self.asks.as_ref()?(arguments)
+    }
+
+    /// Runs it.
+    pub fn invoke(&self, arguments: &Value, context: ToolContext) -> Pending<ToolOutput> {
+        (self.run)(arguments, context)
+    }
+
+    /// Runs its [`reconcile`](Self::reconcile), if it has one.
+    pub fn look_up(&self, arguments: &Value, context: ReconcileContext) -> Option<Pending<Option<Settlement>>> {
+        self.reconcile.as_ref().map(|look_up| look_up(arguments, context))
+    }
+}
+
+fn typed<A, C, T, F>(handler: impl Fn(A, C) -> F + Send + Sync + 'static) -> Handler<C, T>
+where
+    A: DeserializeOwned,
+    T: Send + 'static,
+    F: Future<Output = Result<T, ToolError>> + Send + 'static,
+{
+    Arc::new(move |arguments, context| match json::read(arguments) {
+        Ok(arguments) => Box::pin(handler(arguments, context)),
+        Err(cause) => Box::pin(std::future::ready(Err(ToolError::failed(cause)))),
+    })
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool").field("name", &self.definition.name()).field("rules", &self.rules).finish()
+    }
+}

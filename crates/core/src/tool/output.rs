@@ -1,0 +1,147 @@
+//! What a tool returns.
+
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::message::{Image, Part, Parts};
+
+/// A successful call's result.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct ToolOutput {
+    /// What the model reads: text, and at most [`Image::MAX_PER_RESULT`] images.
+    pub parts: Parts,
+    /// Data for the host, such as a diff. It is stored, and the model never sees it.
+    pub details: Option<Value>,
+}
+
+impl ToolOutput {
+    /// A result of `parts`, which may be plain text.
+    pub fn new(parts: impl Into<Parts>) -> Self {
+        Self { parts: parts.into(), details: None }
+    }
+
+    /// Adds data for the host.
+    #[must_use]
+    pub fn with_details(mut self, details: Value) -> Self {
+        self.details = Some(details);
+        self
+    }
+}
+
+/// Returns any serializable value to the model as JSON text.
+#[derive(Clone, Copy, Debug)]
+pub struct Json<T>(pub T);
+
+/// What a tool may return on success.
+#[diagnostic::on_unimplemented(
+    message = "a tool cannot return `{Self}`",
+    note = "return a `String`, `()`, an `Image` or a `ToolOutput`, or wrap a serializable value in `Json(..)`"
+)]
+pub trait IntoToolOutput {
+    /// Makes the result.
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError>;
+}
+
+impl IntoToolOutput for ToolOutput {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Ok(self)
+    }
+}
+
+impl IntoToolOutput for String {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Ok(ToolOutput::new(self))
+    }
+}
+
+impl IntoToolOutput for &str {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Ok(ToolOutput::new(self))
+    }
+}
+
+impl IntoToolOutput for () {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Ok(ToolOutput::new("Done."))
+    }
+}
+
+impl IntoToolOutput for Image {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Ok(ToolOutput::new(Part::Image(self)))
+    }
+}
+
+impl IntoToolOutput for Value {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Json(self).into_tool_output()
+    }
+}
+
+impl<T: Serialize> IntoToolOutput for Json<T> {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Ok(ToolOutput::new(serde_json::to_string(&self.0)?))
+    }
+}
+
+/// Why a call did not succeed. The model reads the message.
+///
+/// # `?` does not say that nothing happened
+///
+/// Any error converts with `?`, but a timeout from a bank does not mean that the bank did not pay. So for a
+/// [`Once`](super::Effect::Once) tool a converted error makes the call `unknown`. Only [`ToolError::failed`] says
+/// that the call had no effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolError {
+    message: String,
+    acted: Acted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Acted {
+    No,
+    Unsaid,
+    Perhaps,
+}
+
+impl ToolError {
+    /// The call failed, and it is known that nothing happened.
+    pub fn failed(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), acted: Acted::No }
+    }
+
+    /// The call may have had its effect. Unlike `?`, this also makes an idempotent tool's call `unknown`.
+    pub fn unknown(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), acted: Acted::Perhaps }
+    }
+
+    /// What the model reads.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Whether this leaves a call of a tool with `effect` unknown.
+    pub fn is_unknown_for(&self, effect: super::Effect) -> bool {
+        match effect {
+            super::Effect::ReadOnly => false,
+            super::Effect::Idempotent => self.acted == Acted::Perhaps,
+            super::Effect::Once => self.acted != Acted::No,
+        }
+    }
+}
+
+// This is why `ToolError` cannot itself be a `std::error::Error`.
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
+    fn from(error: E) -> Self {
+        Self { message: error.into().to_string(), acted: Acted::Unsaid }
+    }
+}
+
+impl fmt::Display for ToolError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,48 @@
+//! The port through which every call passes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::ToolDefinition;
+use crate::{CancelReason, Grants, Result, SessionKey, event::Settlement, state::UnknownCall, turn::Turn};
+
+/// Holds the tools, and is the one gate to them.
+///
+/// # What an implementer promises
+///
+/// - Whoever asked for a call, it is checked for its arguments, grant, role, limits, policy and approval. A check
+///   that fails or panics refuses.
+/// - A tool with effects runs only after its dispatch is committed, and a `once` call runs at most once.
+/// - A malformed, refused or failed call gets a result that says why. Only a journal's error is an `Err`.
+/// - Results are appended in call order.
+#[async_trait]
+pub trait ToolRegistry: Send + Sync + 'static {
+    /// The grants that the host's configuration gives every turn.
+    fn grants(&self) -> Grants {
+        Grants::new()
+    }
+
+    /// The tools that the model is shown in the next step, in a stable order.
+    async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>>;
+
+    /// Works through the turn's open calls.
+    async fn run(&self, turn: &Turn) -> Result<Batch>;
+
+    /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell.
+    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement>;
+}
+
+crate::port!(dyn ToolRegistry, "tools");
+
+/// How work on a batch of calls stopped. A loop must handle each case, so this can be matched exhaustively.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Batch {
+    /// Every call has its result.
+    Answered,
+    /// The next call waits for approval.
+    Suspended,
+    /// The turn's signal fired.
+    Cancelled(CancelReason),
+}

@@ -1,0 +1,152 @@
+//! A turn in progress, and the ports that work on one.
+
+mod outcome;
+
+use std::{fmt, ops::Deref, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+pub use outcome::{Ending, Outcome};
+
+use crate::event::{EventBody, TurnStarted};
+use crate::plugin::Ports;
+use crate::sessions::Begin;
+use crate::{BlobId, Cancellation, Incarnation, Result, SessionKey, Timestamp, TurnNumber};
+use crate::{log::Durability, model::DeltaKind, state::SessionState};
+
+/// A turn that this process holds: its [journal](TurnJournal), to which it dereferences, and the ports that it
+/// overrides or adds to. Clones are cheap.
+#[derive(Clone)]
+pub struct Turn {
+    journal: Arc<dyn TurnJournal>,
+    ports: Arc<Ports>,
+}
+
+impl Turn {
+    /// A turn with no ports of its own.
+    pub fn new(journal: Arc<dyn TurnJournal>) -> Self {
+        Self { journal, ports: Arc::default() }
+    }
+
+    /// This turn with more ports: a model in place of the agent's, or more tools and hooks.
+    #[must_use]
+    pub fn with_ports(mut self, ports: &Ports) -> Self {
+        Arc::make_mut(&mut self.ports).extend(ports);
+        self
+    }
+
+    /// The ports that belong to this turn alone.
+    pub fn ports(&self) -> &Ports {
+        &self.ports
+    }
+
+    /// Closes the turn as [`TurnJournal::end`] does.
+    pub async fn end(&self, ending: impl Into<Ending>) -> Result<Outcome> {
+        self.journal.end(ending.into()).await
+    }
+}
+
+impl Deref for Turn {
+    type Target = dyn TurnJournal;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.journal
+    }
+}
+
+impl fmt::Debug for Turn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let TurnInfo { session, number, .. } = self.info();
+        f.debug_struct("Turn").field("session", session).field("number", number).finish_non_exhaustive()
+    }
+}
+
+/// What does not change while a turn is held.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TurnInfo {
+    /// The session.
+    pub session: SessionKey,
+    /// The session's incarnation.
+    pub incarnation: Incarnation,
+    /// The turn's number.
+    pub number: TurnNumber,
+    /// Its principal, grants and settings.
+    pub started: Arc<TurnStarted>,
+    /// What its writes survive.
+    pub durability: Durability,
+    /// Fires when it should stop.
+    pub cancellation: Cancellation,
+}
+
+impl TurnInfo {
+    /// A turn on a volatile store, with a signal of its own.
+    pub fn new(session: SessionKey, incarnation: Incarnation, number: TurnNumber, started: Arc<TurnStarted>) -> Self {
+        let (durability, cancellation) = (Durability::Volatile, Cancellation::new());
+        Self { session, incarnation, number, started, durability, cancellation }
+    }
+}
+
+/// The right to write one turn, for as long as its lease lasts.
+///
+/// Writes start at once and are committed in order. If one fails for good, those behind it are void, the turn's
+/// signal fires, and every later call returns that error.
+#[async_trait]
+pub trait TurnJournal: Send + Sync + 'static {
+    /// What does not change.
+    fn info(&self) -> &TurnInfo;
+
+    /// The session with every event appended so far, committed or not.
+    ///
+    /// # Drop it before the next append
+    ///
+    /// An append while a snapshot is alive must copy the state, at a cost that grows with the session.
+    fn state(&self) -> Arc<SessionState>;
+
+    /// The store's clock, as last read and advanced by the time since.
+    fn now(&self) -> Timestamp;
+
+    /// Adds an event and starts to store it, without waiting.
+    fn append(&self, event: EventBody) -> Result<()>;
+
+    /// Waits until everything appended is committed.
+    async fn flush(&self) -> Result<()>;
+
+    /// Announces a live event, after the events appended before it.
+    fn emit(&self, event: EventBody);
+
+    /// Announces an `assistant.delta`, as [`emit`](Self::emit) would but with no allocation.
+    fn emit_delta(&self, kind: DeltaKind, text: &str);
+
+    /// The bytes of one of the owner's blobs.
+    async fn blob(&self, id: BlobId) -> Result<Option<Bytes>>;
+
+    /// Stores the ending and gives up the lease, in one commit.
+    ///
+    /// A dispatched `once` call with no result becomes unknown. Other open calls stay open if the turn can be resumed,
+    /// and are closed if not.
+    async fn end(&self, ending: Ending) -> Result<Outcome>;
+}
+
+/// Takes a turn from its input, or from wherever it was interrupted, to its ending.
+///
+/// # What an implementer promises
+///
+/// - It decides from the journal alone, so a resumed turn repeats no finished step.
+/// - Every call goes to the [`ToolRegistry`](crate::tool::ToolRegistry), and has a result before the next request.
+/// - It adds the turn's steering to the history at each step boundary.
+/// - It returns soon after the turn's signal fires, and it does not end the turn itself.
+#[async_trait]
+pub trait StepLoop: Send + Sync + 'static {
+    /// Works on `turn` until it has an ending. An error fails the turn.
+    async fn run(&self, turn: &Turn) -> Result<Ending>;
+}
+
+crate::port!(dyn StepLoop, "loop");
+
+/// Lets a plugin run whole turns. It does not keep the agent alive: once that is gone, the error is `agent.stopped`.
+#[async_trait]
+pub trait TurnRunner: Send + Sync + 'static {
+    /// Runs a turn to its ending. `None` if nothing was due.
+    async fn run(&self, begin: Begin) -> Result<Option<Outcome>>;
+}

@@ -1,0 +1,106 @@
+//! How a turn ends, and what its caller learns.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus};
+use crate::message::ToolResult;
+use crate::state::{SessionState, UnknownCall};
+use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd};
+
+/// Why work on a turn stops.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// It is finished.
+    Completed,
+    /// A limit stopped it.
+    Partial(Limit),
+    /// A call waits for approval.
+    Suspended,
+    /// An error stopped it.
+    Failed(Error),
+    /// Its signal fired.
+    Cancelled(CancelReason),
+}
+
+/// An error is a failed turn.
+impl From<Result<Ending>> for Ending {
+    fn from(result: Result<Ending>) -> Self {
+        result.unwrap_or_else(Self::Failed)
+    }
+}
+
+/// A turn's stored ending, with what a caller wants to know of it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The session.
+    pub session: SessionId,
+    /// The turn.
+    pub turn: TurnNumber,
+    /// How it ended.
+    pub status: TurnStatus,
+    /// The text of the model's last reply, or of the result if the host called a tool.
+    pub reply: String,
+    /// The tokens of the whole turn. `None` if no reply reported any.
+    pub usage: Option<Usage>,
+    /// The cost of the whole turn. `None` if any reply's is unknown.
+    pub cost_usd: Option<Usd>,
+    /// Why it failed or was interrupted.
+    pub error: Option<Error>,
+    /// What made it partial.
+    pub limit: Option<Limit>,
+    /// The decisions that it waits for.
+    pub approvals: Vec<Arc<ApprovalRequested>>,
+    /// The session's calls, of this turn or an earlier one, whose outcome is still unknown.
+    pub unknown: Vec<UnknownCall>,
+    /// The result, if the host called a tool.
+    pub result: Option<ToolResult>,
+}
+
+impl Outcome {
+    /// The outcome of a turn of `state`, if that turn has ended.
+    pub fn of(session: &SessionId, state: &SessionState, number: TurnNumber) -> Option<Self> {
+        let turn = state.turn(number)?;
+        let ended = turn.ended.as_ref()?;
+        let result = turn.result.clone().filter(|_| turn.started.origin == Origin::Host);
+        let pending = state.pending_approvals().filter(|approval| approval.turn == number);
+        Some(Self {
+            session: session.clone(),
+            turn: number,
+            status: ended.outcome,
+            reply: result.as_ref().map_or(&turn.reply, |result| &result.parts).text().into_owned(),
+            usage: ended.usage,
+            cost_usd: ended.cost_usd,
+            error: ended.error.clone(),
+            limit: ended.limit,
+            approvals: pending.map(|approval| approval.request.clone()).collect(),
+            unknown: state.unknown_calls().iter().filter(|call| call.turn <= number).cloned().collect(),
+            result,
+        })
+    }
+
+    /// The turn's error if it failed, and otherwise the outcome.
+    pub fn into_result(self) -> Result<Self> {
+        match (self.status, &self.error) {
+            (TurnStatus::Failed, Some(error)) => Err(error.clone()),
+            _ => Ok(self),
+        }
+    }
+
+    /// The reply of a turn that was given an output schema, as a `T`.
+    ///
+    /// It is `output.incomplete` unless the turn completed, and `output.invalid` if the reply does not fit.
+    pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
+        if self.status != TurnStatus::Completed {
+            let (turn, status) = (self.turn, self.status);
+            let message = format!("turn {turn} has no output, because it is {status}; see its outcome");
+            return Err(Error::new("output.incomplete", message));
+        }
+        crate::json::find(&self.reply)
+            .and_then(|value| crate::json::read(&value))
+            .map_err(|cause| Error::new("output.invalid", format!("the reply does not fit the output type: {cause}")))
+    }
+}

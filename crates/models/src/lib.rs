@@ -1,0 +1,1 @@
+//! Model providers for Keelwork: protocols, routing, retries, credentials and prices.

@@ -1,0 +1,1 @@
+//! Validates a Keelwork plugin graph, and starts and stops it.

@@ -1,0 +1,5 @@
+//! Sessions.
+
+mod memory;
+
+pub use memory::MemoryLog;

@@ -1,0 +1,5 @@
+//! The store that lives in memory.
+
+/// A store that lives in memory.
+#[derive(Debug)]
+pub struct MemoryLog;

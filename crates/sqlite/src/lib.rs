@@ -1,0 +1,1 @@
+//! A SQLite store for Keelwork sessions.

@@ -1,0 +1,1 @@
+//! File and shell tools for Keelwork agents, confined to a workspace.
