@@ -1,0 +1,5 @@
+//! The plugin graph, through its public API.
+
+mod lifecycle;
+mod probe;
+mod turn;
