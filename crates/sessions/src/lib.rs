@@ -1,5 +1,45 @@
-//! Sessions.
+//! Turn ownership, keys, inbox, forks and recovery, over any [`SessionLog`](keelwork_core::log::SessionLog); and
+//! [`MemoryLog`], the store that lives in memory.
+//!
+//! With a store and nothing else, it is a conversation database:
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use keelwork_core::event::EventBody;
+//! use keelwork_core::message::AssistantMessage;
+//! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
+//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::Ending};
+//! use keelwork_sessions::{MemoryLog, SessionManager};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
+//! let key = SessionKey::new("user-1", "ticket-42")?;
+//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//!
+//! if let Begun::Held(turn) = sessions.begin(Begin::new(key.clone(), NewTurn::message("Hello"))).await? {
+//!     turn.append(EventBody::AssistantMessage(AssistantMessage::new("my:model", "Hi")))?;
+//!     turn.end(Ending::Completed).await?;
+//! }
+//! assert_eq!(sessions.state(&key).await?.history().len(), 2);
+//! # Ok(())
+//! # }
+//! ```
 
+mod cache;
+mod change;
+mod holder;
+mod lease;
+mod local;
+mod manager;
 mod memory;
+mod plugin;
+mod rules;
+mod store;
+mod subscription;
+mod tree;
 
+pub use manager::SessionManager;
 pub use memory::MemoryLog;
+pub use plugin::{SessionsOptions, SessionsPlugin};

@@ -52,7 +52,7 @@ pub trait Sessions: Send + Sync + 'static {
 
     /// Stops the turn that is running, suspended or interrupted, wherever it runs, and returns its number.
     ///
-    /// It returns once the request is stored. No tool with effects starts after that.
+    /// It returns once the request is stored. Only a call that was dispatched before then can still have an effect.
     async fn cancel(&self, session: &SessionKey) -> Result<Option<TurnNumber>>;
 
     /// Stores a decision and marks the session due. The same decision again changes nothing.

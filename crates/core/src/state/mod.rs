@@ -21,6 +21,7 @@ use crate::{ApprovalId, BlobId, CallId, Key, TurnNumber};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SessionState {
     history: History,
+    has_images: bool,
     /// A reply with calls, and whatever came after it, held back until each call has its result.
     held: Vec<Message>,
     calls: Vec<OpenCall>,
@@ -41,6 +42,11 @@ impl SessionState {
     /// in call order.
     pub fn history(&self) -> &History {
         &self.history
+    }
+
+    /// Whether any event so far has held an image.
+    pub fn has_images(&self) -> bool {
+        self.has_images
     }
 
     /// The calls that have no result yet, in call order.
@@ -119,6 +125,7 @@ impl SessionState {
         if let Some(last) = self.turns.last_mut().filter(|last| Some(last.number) == turn) {
             last.apply(body);
         }
+        self.has_images |= body.parts().is_some_and(|parts| parts.images().next().is_some());
         match body {
             EventBody::TurnStarted(started) => {
                 let Some(number) = turn else { return };

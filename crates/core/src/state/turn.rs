@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::event::{EventBody, TurnEnded, TurnStarted, TurnStatus};
+use crate::event::{EventBody, Origin, TurnEnded, TurnStarted, TurnStatus};
 use crate::message::{Parts, ToolResult, ToolStatus};
 use crate::{Key, TurnNumber, Usage, Usd};
 
@@ -28,7 +28,7 @@ pub struct TurnState {
     pub cost_usd: Option<Usd>,
     /// The latest reply.
     pub reply: Parts,
-    /// The latest tool result.
+    /// The latest tool result, as it was settled if it was unknown.
     pub result: Option<ToolResult>,
     /// Whether someone has asked it to stop since it last began or resumed.
     pub cancel_requested: bool,
@@ -88,7 +88,7 @@ impl TurnState {
                 self.failures += u32::from(ended.outcome == TurnStatus::Failed);
                 self.ended = Some(ended.clone());
             }
-            EventBody::UserMessage(message) if self.started.origin == crate::event::Origin::Inbox => {
+            EventBody::UserMessage(message) if self.started.origin == Origin::Inbox => {
                 self.entry = self.entry.take().or_else(|| message.entry.clone());
             }
             EventBody::AssistantMessage(reply) => {
@@ -96,6 +96,12 @@ impl TurnState {
                 self.cost_usd = cost_so_far.zip(reply.cost_usd).map(|(sum, cost)| sum + cost);
                 self.usage = self.usage.into_iter().chain(reply.usage).reduce(|sum, usage| sum + usage);
                 (self.steps, self.crashes, self.reply) = (self.steps + 1, 0, reply.parts.clone());
+            }
+            EventBody::ToolReconciled(reconciled) => {
+                if let Some(result) = self.result.as_mut().filter(|result| result.call == reconciled.call) {
+                    result.status = reconciled.settlement.status;
+                    result.parts = reconciled.settlement.evidence.as_str().into();
+                }
             }
             _ => {}
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::ToolDefinition;
-use crate::{CancelReason, Grants, Result, SessionKey, event::Settlement, state::UnknownCall, turn::Turn};
+use crate::event::{EventBody, Settlement, ToolReconciled};
+use crate::{CancelReason, Grants, Result, SessionKey, state::UnknownCall, turn::Turn};
 
 /// Holds the tools, and is the one gate to them.
 ///
@@ -31,6 +32,17 @@ pub trait ToolRegistry: Send + Sync + 'static {
 
     /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell.
     async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement>;
+
+    /// [Reconciles](Self::reconcile) each of the session's unknown calls, and appends what is learnt to the turn.
+    async fn reconcile_all(&self, turn: &Turn) -> Result<()> {
+        let (info, unknown) = (turn.info(), turn.state().unknown_calls().to_vec());
+        for call in unknown {
+            if let Ok(Some(settlement)) = info.cancellation.guard(self.reconcile(&info.session, &call)).await {
+                turn.append(EventBody::ToolReconciled(ToolReconciled::new(call.call, settlement)))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 crate::port!(dyn ToolRegistry, "tools");

@@ -96,7 +96,7 @@ pub trait TurnJournal: Send + Sync + 'static {
     /// What does not change.
     fn info(&self) -> &TurnInfo;
 
-    /// The session with every event appended so far, committed or not.
+    /// The session with every event appended so far, committed or not. It is meaningful until the turn has ended.
     ///
     /// # Drop it before the next append
     ///
@@ -107,7 +107,12 @@ pub trait TurnJournal: Send + Sync + 'static {
     fn now(&self) -> Timestamp;
 
     /// Adds an event and starts to store it, without waiting.
-    fn append(&self, event: EventBody) -> Result<()>;
+    fn append(&self, event: EventBody) -> Result<()> {
+        self.append_all(vec![event])
+    }
+
+    /// As [`append`](Self::append), for events that must be stored in one commit.
+    fn append_all(&self, events: Vec<EventBody>) -> Result<()>;
 
     /// Waits until everything appended is committed.
     async fn flush(&self) -> Result<()>;

@@ -1,0 +1,38 @@
+//! The step loop: a model step, a batch of tools, again, until the model has answered or a limit is met.
+//!
+//! A whole turn with no graph:
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use keelwork_conformance::{ScriptedModel, Step};
+//! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
+//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::StepLoop};
+//! use keelwork_loop::Loop;
+//! use keelwork_sessions::{MemoryLog, SessionManager};
+//! use keelwork_tools::Gate;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let steps = Loop::new(Arc::new(ScriptedModel::new([Step::text("Hi")])), Arc::new(Gate::new([])?));
+//! let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
+//! let key = SessionKey::new("user-1", "session-1")?;
+//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//!
+//! let Begun::Held(turn) = sessions.begin(Begin::new(key, NewTurn::message("Hello"))).await? else { unreachable!() };
+//! let outcome = turn.end(steps.run(&turn).await).await?;
+//! assert_eq!(outcome.reply, "Hi");
+//! # Ok(())
+//! # }
+//! ```
+
+mod decide;
+mod images;
+mod output;
+mod plugin;
+mod run;
+mod step;
+mod tally;
+
+pub use plugin::{LoopOptions, LoopPlugin};
+pub use run::Loop;

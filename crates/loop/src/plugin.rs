@@ -1,0 +1,76 @@
+//! The plugin and its options.
+
+use std::sync::Arc;
+
+use keelwork_core::hook::{Completion, PrepareStep, PromptSection};
+use keelwork_core::plugin::{Manifest, Plugin, Ports, Wiring};
+use keelwork_core::{Result, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Loop;
+
+/// The options of the plugin `loop`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct LoopOptions {
+    /// The system prompt.
+    pub system: String,
+    /// The most model replies in a turn.
+    #[schemars(range(min = 1))]
+    pub max_steps: u32,
+    /// The turn ends after this many replies in a row whose calls were all malformed.
+    #[schemars(range(min = 1))]
+    pub max_invalid_steps: u32,
+    /// The model is told to try something else once a call has given the same result this often, with nothing new in
+    /// between.
+    #[schemars(range(min = 2))]
+    pub nudge_at_repeats: u32,
+    /// The turn ends once that has happened this often.
+    #[schemars(range(min = 2))]
+    pub stop_at_repeats: u32,
+    /// How often a reply that does not fit the output schema goes back to the model before the turn fails.
+    pub output_retries: u32,
+}
+
+impl Default for LoopOptions {
+    fn default() -> Self {
+        Self {
+            system: String::new(),
+            max_steps: 50,
+            max_invalid_steps: 3,
+            nudge_at_repeats: 3,
+            stop_at_repeats: 5,
+            output_retries: 2,
+        }
+    }
+}
+
+/// The plugin `loop`: provides [`StepLoop`] with the graph's model, tools and hooks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoopPlugin;
+
+#[async_trait]
+impl Plugin for LoopPlugin {
+    type Options = LoopOptions;
+
+    fn manifest(&self) -> Manifest {
+        keelwork_core::manifest!("loop")
+            .requires::<dyn Model>()
+            .requires::<dyn ToolRegistry>()
+            .collects::<dyn PromptSection>()
+            .collects::<dyn PrepareStep>()
+            .collects::<dyn Completion>()
+            .provides::<dyn StepLoop>()
+    }
+
+    async fn activate(&self, options: LoopOptions, wiring: &mut Wiring) -> Result<()> {
+        let mut hooks = Ports::new();
+        wiring.collect::<dyn PromptSection>()?.into_iter().for_each(|hook| hooks.insert(hook));
+        wiring.collect::<dyn PrepareStep>()?.into_iter().for_each(|hook| hooks.insert(hook));
+        wiring.collect::<dyn Completion>()?.into_iter().for_each(|hook| hooks.insert(hook));
+        let steps = Loop::with_options(wiring.require()?, wiring.require()?, options).with_hooks(&hooks);
+        wiring.provide::<dyn StepLoop>(Arc::new(steps))
+    }
+}

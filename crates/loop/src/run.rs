@@ -1,0 +1,140 @@
+//! The `StepLoop` port: does what [`decide`] says, until there is an ending.
+
+use std::{fmt, sync::Arc};
+
+use keelwork_core::event::EventBody;
+use keelwork_core::hook::{self, Completion, CompletionRequest, Done, PromptSection};
+use keelwork_core::message::{AssistantMessage, Finish};
+use keelwork_core::plugin::{Port, Ports};
+use keelwork_core::tool::{Batch, ToolRegistry};
+use keelwork_core::turn::{Ending, StepLoop, Turn};
+use keelwork_core::{Error, Result, async_trait, model::Model};
+
+use crate::decide::{self, Next, say};
+use crate::tally::{Tally, note};
+use crate::{LoopOptions, output};
+
+/// The standard [`StepLoop`]. A turn's own [`Model`] port, if it has one, is used in place of the loop's.
+#[derive(Clone)]
+pub struct Loop {
+    pub(crate) model: Arc<dyn Model>,
+    pub(crate) tools: Arc<dyn ToolRegistry>,
+    system: Arc<str>,
+    options: LoopOptions,
+    hooks: Ports,
+}
+
+impl Loop {
+    /// A loop with the default options and no hooks.
+    pub fn new(model: Arc<dyn Model>, tools: Arc<dyn ToolRegistry>) -> Self {
+        Self::with_options(model, tools, LoopOptions::default())
+    }
+
+    /// A loop with these options.
+    pub fn with_options(model: Arc<dyn Model>, tools: Arc<dyn ToolRegistry>, options: LoopOptions) -> Self {
+        Self { model, tools, system: options.system.as_str().into(), options, hooks: Ports::new() }
+    }
+
+    /// Adds the [prompt, step and completion hooks](keelwork_core::hook) in `hooks`.
+    #[must_use]
+    pub fn with_hooks(mut self, hooks: &Ports) -> Self {
+        self.hooks.extend(hooks);
+        self
+    }
+
+    /// The agent's hooks for `P`, then the turn's.
+    pub(crate) fn hooks<P: Port + ?Sized>(&self, turn: &Turn) -> Vec<Arc<P>> {
+        self.hooks.all::<P>().chain(turn.ports().all::<P>()).cloned().collect()
+    }
+
+    async fn system_prompt(&self, turn: &Turn) -> Result<Arc<str>> {
+        let mut prompt = self.system.clone();
+        for hook in self.hooks::<dyn PromptSection>(turn) {
+            if let Some(section) = hook::attempt("prompt", async { hook.section(turn.info().clone()).await }).await? {
+                prompt = if prompt.is_empty() { section } else { format!("{prompt}\n\n{section}") }.into();
+            }
+        }
+        Ok(prompt)
+    }
+
+    async fn run_tools(&self, turn: &Turn) -> Result<Option<Ending>> {
+        let doubts = || turn.state().unknown_calls().len();
+        let before = doubts();
+        let batch = self.tools.run(turn).await?;
+        if doubts() > before {
+            self.tools.reconcile_all(turn).await?;
+        }
+        Ok(match batch {
+            Batch::Answered => None,
+            Batch::Suspended => Some(Ending::Suspended),
+            Batch::Cancelled(reason) => Some(Ending::Cancelled(reason)),
+        })
+    }
+
+    /// Completes the turn with `reply`, or tells the model what is missing.
+    async fn judge(&self, turn: &Turn, reply: AssistantMessage, mismatches: u32) -> Result<Option<Ending>> {
+        if let Some(schema) = &turn.info().started.settings.output_schema
+            && let Some(mismatch) = output::mismatch(schema, &reply.parts.text())?
+        {
+            if reply.finish == Finish::Refusal {
+                return Err(Error::new("output.refused", "the model declined to answer; see its reply"));
+            }
+            if mismatches >= self.options.output_retries {
+                let message = format!(
+                    "the reply does not fit the output schema: {mismatch}; try a simpler schema or another model"
+                );
+                return Err(Error::new("output.invalid", message));
+            }
+            return turn.append(say(note::MISMATCH, output::correction(&mismatch))).map(|()| None);
+        }
+        for hook in self.hooks::<dyn Completion>(turn) {
+            let request = CompletionRequest::new(turn.info().clone(), reply.parts.clone());
+            if let Done::Continue(text) = hook::attempt("completion", async { hook.check(request).await }).await? {
+                let text = if text.trim().is_empty() { "Continue.".into() } else { text };
+                return turn.append(say(note::COMPLETION, text)).map(|()| None);
+            }
+        }
+        Ok(Some(Ending::Completed))
+    }
+}
+
+#[async_trait]
+impl StepLoop for Loop {
+    async fn run(&self, turn: &Turn) -> Result<Ending> {
+        let (cancellation, mut tally) = (&turn.info().cancellation, Tally::default());
+        let system = match cancellation.guard(self.system_prompt(turn)).await {
+            Ok(system) => system?,
+            Err(reason) => return Ok(Ending::Cancelled(reason)),
+        };
+        self.tools.reconcile_all(turn).await?;
+        loop {
+            let next = {
+                let state = turn.state();
+                let open = state.last_turn().ok_or_else(|| Error::new("turn.ended", "the turn has already ended"))?;
+                decide::next(&state, open, &mut tally, &self.options)
+            };
+            // The gate minds the signal itself, since a call with effects must be recorded however it ends.
+            let ending = match next {
+                Next::RunTools => Ok(self.run_tools(turn).await),
+                Next::Stop(limit) => Ok(Ok(Some(Ending::Partial(limit)))),
+                Next::Say(message) => {
+                    cancellation.guard(async { turn.append(EventBody::UserMessage(message)).map(|()| None) }).await
+                }
+                Next::AskModel { step } => {
+                    let asked = cancellation.guard(self.step(turn, step, &system, tally.mismatches > 0)).await;
+                    asked.map(|asked| asked.map(|()| None))
+                }
+                Next::Judge(reply) => cancellation.guard(self.judge(turn, reply, tally.mismatches)).await,
+            };
+            if let Some(ending) = ending.unwrap_or_else(|reason| Ok(Some(Ending::Cancelled(reason))))? {
+                return Ok(ending);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Loop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loop").field("options", &self.options).field("hooks", &self.hooks).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,253 @@
+//! Reading a session, applying a rule, and committing what it decided.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::event::Event;
+use keelwork_core::log::{Commit, Head, Presence, Receipt, SessionKind, Watch};
+use keelwork_core::sessions::{Begin, Begun, Start};
+use keelwork_core::turn::{Outcome, Turn};
+use keelwork_core::{CancelReason, Error, Result, Seq, SessionKey, Unique};
+use parking_lot::Mutex;
+use tokio::{sync::OnceCell, time::Instant};
+
+use crate::SessionsOptions;
+use crate::cache::{Cache, Folded};
+use crate::holder::{self, Taken};
+use crate::lease::{Document, Holding, Lease};
+use crate::local::{Slot, Slots};
+use crate::rules::begin::{self, Plan, Situation};
+use crate::rules::{self, Draft, Staged};
+use crate::store::{Settled, Store};
+
+/// How often a change is worked out again after losing a race.
+const MAX_CONFLICTS: usize = 200;
+/// How often someone who waits for a holder checks that it is still alive.
+const LIVENESS_POLL: Duration = Duration::from_millis(250);
+
+/// What a manager and its holders share.
+pub(crate) struct Shared {
+    pub(crate) store: Store,
+    pub(crate) options: SessionsOptions,
+    pub(crate) cache: Mutex<Cache>,
+    pub(crate) slots: Arc<Slots>,
+    id: Unique,
+    presence: OnceCell<Option<Presence>>,
+}
+
+/// A session at one revision.
+struct View {
+    head: Head,
+    folded: Folded,
+    document: Document,
+    holding: Holding,
+}
+
+impl Shared {
+    pub(crate) fn new(store: Store, options: SessionsOptions) -> Self {
+        let cache = Mutex::new(Cache::new(options.cache_sessions, options.cache_bytes));
+        Self { store, options, cache, slots: Arc::default(), id: Unique::random(), presence: OnceCell::new() }
+    }
+
+    pub(crate) fn give_up_at(&self) -> Instant {
+        Instant::now() + Duration::from_secs(self.options.retry_seconds.max(1).into())
+    }
+
+    /// The session's head, and the fold of exactly the events up to it.
+    pub(crate) async fn load(&self, slot: &Slot) -> Result<(Head, Folded)> {
+        let session = slot.session();
+        let known = slot.holder().and_then(|holder| holder.committed()).or_else(|| self.cache.lock().get(session));
+        let head = self.store.head(session).await?;
+        let usable = |known: &Folded| known.incarnation == head.header.incarnation && known.last_seq <= head.last_seq;
+        let mut folded = match known.filter(usable) {
+            Some(current) if current.last_seq == head.last_seq => return Ok((head, current)),
+            known => known.unwrap_or_else(|| Folded::empty(head.header.incarnation)),
+        };
+        self.cache.lock().take(session);
+        while folded.last_seq < head.last_seq {
+            let records = self.store.page(&head, folded.last_seq).await?;
+            let state = Arc::make_mut(&mut folded.state);
+            for record in &records {
+                let event = Event::decode(&session.id, record)?;
+                state.apply(event.turn, &event.body);
+                (folded.last_seq, folded.bytes) = (record.seq, folded.bytes + record.entry.payload.len());
+            }
+        }
+        self.cache.lock().put(session, folded.clone());
+        Ok((head, folded))
+    }
+
+    pub(crate) async fn holding(&self, slot: &Slot, head: &Head, document: &Document) -> Holding {
+        let Some(lease) = document.lease.filter(|lease| head.now < lease.expires_at) else { return Holding::Free };
+        let held = |stopping| Holding::Held { until: lease.expires_at, stopping };
+        if lease.manager == self.id {
+            return slot.claimant(lease.claim).map_or(Holding::Free, |local| held(local.cancellation.is_cancelled()));
+        }
+        match lease.presence {
+            Some(presence) if self.store.0.is_gone(presence).await.unwrap_or(false) => Holding::Free,
+            _ => held(false),
+        }
+    }
+
+    /// Applies `rule`, and commits its events beside whatever a holder is writing.
+    pub(crate) async fn control<T>(
+        &self,
+        session: &SessionKey,
+        rule: impl Fn(&mut Draft<'_>, &Situation<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let slot = self.slots.slot(session);
+        for _ in 0..MAX_CONFLICTS {
+            let mut view = self.view(&slot).await?;
+            let at = self.situation(session, &view);
+            let mut draft = Draft::new(&mut view.folded.state);
+            let answer = rule(&mut draft, &at)?;
+            let events = draft.events;
+            if events.is_empty() {
+                return Ok(answer);
+            }
+            let Some((receipt, events)) = self.commit(&slot, &mut view, events, None).await? else { continue };
+            let local = view.document.lease.filter(|lease| lease.manager == self.id && view.holding != Holding::Free);
+            if let Some(claimant) = local.and_then(|lease| slot.claimant(lease.claim)) {
+                if view.folded.state.last_turn().is_some_and(|turn| turn.cancel_requested) {
+                    claimant.cancellation.cancel(CancelReason::Requested);
+                }
+                if let Some(holder) = claimant.holder.upgrade() {
+                    holder.absorb(view.head.revision, receipt, &events);
+                }
+            }
+            self.cache.lock().put(session, view.folded);
+            return Ok(answer);
+        }
+        Err(contended(session))
+    }
+
+    pub(crate) async fn begin(self: &Arc<Self>, begin: Begin) -> Result<Begun> {
+        let Begin { session, mut start, cancellation, .. } = begin;
+        let (slot, mut conflicts, mut watched) = (self.slots.slot(&session), 0, None);
+        // The store may refuse a token, and then the lease's expiry has to serve.
+        let presence = self.presence.get_or_try_init(|| self.store.0.presence()).await.ok().copied().flatten();
+        while conflicts < MAX_CONFLICTS {
+            let mut view = cancellation.guard(self.view(&slot)).await.map_err(|_| not_begun())??;
+            let (incarnation, now) = (view.head.header.incarnation, view.head.now);
+            if let Some(seen) = watched {
+                slot.audience.elsewhere(incarnation, seen, view.head.last_seq);
+            }
+            let is_due = matches!(start, Start::Due);
+            if is_due && view.head.header.kind == SessionKind::Internal {
+                return Ok(Begun::Idle);
+            }
+            let at = self.situation(&session, &view);
+            // Out of the cache, the state is changed in place.
+            self.cache.lock().take(&session);
+            let mut draft = Draft::new(&mut view.folded.state);
+            let plan = begin::plan(&mut draft, &start, &at);
+            let events = draft.events;
+            if events.is_empty() {
+                self.cache.lock().put(&session, view.folded.clone());
+            }
+            let plan = plan?;
+
+            let claim = (plan == Plan::Take).then(|| slot.claim(cancellation.clone()));
+            let expires_at = now + self.options.lease();
+            let lease = claim.as_ref().map(|claim| Lease { manager: self.id, claim: claim.id, presence, expires_at });
+            let woke_for_nothing =
+                is_due && view.holding == Holding::Free && view.head.wake_at.is_some_and(|at| at <= now);
+            if !events.is_empty() || woke_for_nothing {
+                if cancellation.is_cancelled() {
+                    return Err(not_begun());
+                }
+                let Some((receipt, _)) = self.commit(&slot, &mut view, events, lease).await? else {
+                    conflicts += 1;
+                    continue;
+                };
+                if let Some(claim) = claim {
+                    let taken = Taken { folded: view.folded, document: view.document, receipt, claim, cancellation };
+                    return Ok(Begun::Held(Turn::new(holder::start(self.clone(), slot, taken)?)));
+                }
+                self.cache.lock().put(&session, view.folded.clone());
+            }
+            match plan {
+                Plan::Report(number) => {
+                    let outcome = Outcome::of(&session.id, &view.folded.state, number);
+                    return Ok(outcome.map_or(Begun::Idle, |outcome| Begun::Ended(Box::new(outcome))));
+                }
+                Plan::Attach(number) => (start, watched) = (Start::Follow(number), Some(view.head.last_seq)),
+                Plan::Wait => {}
+                Plan::Take | Plan::Idle => return Ok(Begun::Idle),
+            }
+            let changed = self.store.0.changed(Watch::new(session.clone(), incarnation, view.head.revision));
+            drop(view);
+            if let Ok(changed) = cancellation.guard(tokio::time::timeout(LIVENESS_POLL, changed)).await {
+                changed.unwrap_or(Ok(()))?;
+            }
+        }
+        Err(contended(&session))
+    }
+
+    async fn view(&self, slot: &Slot) -> Result<View> {
+        let (head, folded) = self.load(slot).await?;
+        if let Some(kind) = folded.state.unreadable() {
+            return Err(read_only(slot.session(), kind));
+        }
+        let document = Document::of(&head)?;
+        let holding = self.holding(slot, &head, &document).await;
+        Ok(View { head, folded, document, holding })
+    }
+
+    fn situation<'a>(&self, session: &'a SessionKey, view: &View) -> Situation<'a> {
+        Situation { session, holding: view.holding, now: view.head.now, max_crashes: self.options.max_crashes }
+    }
+
+    /// Commits and announces `events`, which `view`'s state already holds. A lease that nobody holds passes to `lease`.
+    /// `None` if the session has moved on.
+    async fn commit(
+        &self,
+        slot: &Slot,
+        view: &mut View,
+        events: Vec<Staged>,
+        lease: Option<Lease>,
+    ) -> Result<Option<(Receipt, Vec<Event>)>> {
+        let (session, incarnation) = (slot.session(), view.head.header.incarnation);
+        let mut commit = Commit::new(session.clone(), incarnation, view.head.revision);
+        if view.holding == Holding::Free && (lease.is_some() || view.document.lease.is_some()) {
+            view.document = view.document.succeeded_by(lease);
+            commit.state = Some(view.document.to_bytes());
+        }
+        commit.deadline = lease.map(|lease| lease.expires_at);
+        commit.wake_at = match view.document.lease {
+            Some(lease) => Some(lease.expires_at),
+            None => rules::wake_at(&view.folded.state, view.head.now),
+        };
+        let mut bodies = Vec::with_capacity(events.len());
+        for staged in events {
+            view.folded.bytes += staged.size();
+            bodies.push((staged.entry.turn, staged.body));
+            commit.entries.push(staged.entry);
+            commit.blobs.extend(staged.blobs);
+        }
+        let Settled::Committed(receipt) = self.store.commit(&commit, self.give_up_at()).await? else { return Ok(None) };
+        view.folded.last_seq = receipt.last_seq;
+        let numbered = bodies.into_iter().zip((view.head.last_seq.0 + 1..).map(Seq));
+        let events: Vec<_> = numbered
+            .map(|((turn, body), seq)| Event::stored(session.id.clone(), turn, seq, receipt.at, body))
+            .collect();
+        events.iter().for_each(|event| slot.audience.stored(incarnation, event));
+        Ok(Some((receipt, events)))
+    }
+}
+
+pub(crate) fn read_only(session: &SessionKey, kind: &str) -> Error {
+    let message = format!(
+        "session `{}` holds the event `{kind}`, which this version does not know; upgrade Keelwork to change it",
+        session.id
+    );
+    Error::new("session.read_only", message)
+}
+
+pub(crate) fn contended(session: &SessionKey) -> Error {
+    let message = format!("session `{}` is changed by too many writers at once; try again", session.id);
+    Error::new("session.contended", message).with_retryable(true)
+}
+
+fn not_begun() -> Error {
+    Error::new("turn.cancelled", "the request was cancelled before it took a turn")
+}

@@ -1,0 +1,260 @@
+//! The holder of a turn: the caller's handle, and the state that it shares with the turn's one writer.
+
+mod outbox;
+mod writer;
+
+use std::{pin::pin, sync::Arc};
+
+use keelwork_core::event::{Event, EventBody};
+use keelwork_core::log::Receipt;
+use keelwork_core::turn::{Ending, Outcome, TurnInfo, TurnJournal};
+use keelwork_core::{BlobId, Bytes, CancelReason, Cancellation, Error, Result, Revision, Timestamp};
+use keelwork_core::{async_trait, model::DeltaKind, state::SessionState};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::lease::{Document, lost};
+use crate::local::{Claim, Slot};
+use crate::rules::{Draft, Staged, close};
+use crate::{cache::Folded, change::Shared};
+use outbox::Outbox;
+
+/// A turn whose opening commit has just been made.
+pub(crate) struct Taken {
+    pub(crate) folded: Folded,
+    pub(crate) document: Document,
+    pub(crate) receipt: Receipt,
+    pub(crate) claim: Claim,
+    pub(crate) cancellation: Cancellation,
+}
+
+pub(crate) struct Holder {
+    shared: Arc<Shared>,
+    slot: Arc<Slot>,
+    info: TurnInfo,
+    inner: Mutex<Inner>,
+    /// Wakes the writer.
+    work: Notify,
+    /// Wakes those who wait for a commit.
+    progress: Notify,
+}
+
+struct Inner {
+    /// Its state also holds the events in `outbox`; its `last_seq` counts only committed ones.
+    folded: Folded,
+    revision: Revision,
+    document: Document,
+    /// A reading of the store's clock, and when it was taken.
+    clock: (Timestamp, Instant),
+    outbox: Outbox,
+    /// Someone else is known to have committed.
+    behind: bool,
+    phase: Phase,
+}
+
+enum Phase {
+    Open,
+    /// The ending is in the outbox.
+    Ending,
+    Ended(Box<Outcome>),
+    Failed(Error),
+}
+
+/// Starts the turn's writer, and returns the caller's handle.
+pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Result<Arc<dyn TurnJournal>> {
+    let Taken { folded, document, receipt, claim, cancellation } = taken;
+    let turn = folded.state.last_turn().ok_or_else(|| lost(slot.session()))?;
+    let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
+    (info.durability, info.cancellation) = (shared.store.0.durability(), cancellation);
+    let (revision, clock) = (receipt.revision, (receipt.at, Instant::now()));
+    let inner =
+        Inner { folded, revision, document, clock, outbox: Outbox::default(), behind: false, phase: Phase::Open };
+    let (work, progress) = Default::default();
+    let holder = Arc::new(Holder { shared, slot, info, inner: Mutex::new(inner), work, progress });
+    claim.held_by(&holder);
+    writer::spawn(holder.clone(), claim);
+    Ok(Arc::new(Handle(holder)))
+}
+
+impl Inner {
+    fn now(&self) -> Timestamp {
+        self.clock.0 + self.clock.1.elapsed()
+    }
+
+    /// When the lease ends, on this machine's clock.
+    fn lease_end(&self) -> Instant {
+        self.clock.1 + self.document.lease.map(|lease| lease.expires_at.since(self.clock.0)).unwrap_or_default()
+    }
+
+    fn stage<T>(&mut self, rule: impl FnOnce(&mut Draft<'_>) -> T) -> T {
+        let mut draft = Draft::new(&mut self.folded.state);
+        let result = rule(&mut draft);
+        for staged in draft.events {
+            self.folded.bytes += staged.size();
+            self.outbox.push(staged);
+        }
+        result
+    }
+}
+
+impl Holder {
+    /// The session's fold, if it holds committed events only.
+    pub(crate) fn committed(&self) -> Option<Folded> {
+        let inner = self.inner.lock();
+        (matches!(inner.phase, Phase::Open) && inner.outbox.is_idle()).then(|| inner.folded.clone())
+    }
+
+    /// Takes in the control events that this process has just committed on top of `base`.
+    pub(crate) fn absorb(&self, base: Revision, receipt: Receipt, events: &[Event]) {
+        let mut inner = self.inner.lock();
+        if inner.revision == base {
+            self.rebase(&mut inner, events);
+            inner.revision = receipt.revision;
+        } else {
+            inner.behind = true;
+            self.work.notify_one();
+        }
+    }
+
+    /// Folds in others' events, passing over those that it has.
+    fn rebase(&self, inner: &mut Inner, events: &[Event]) {
+        for event in events {
+            if event.seq == Some(inner.folded.last_seq.next()) {
+                Arc::make_mut(&mut inner.folded.state).apply(event.turn, &event.body);
+                inner.folded.last_seq = inner.folded.last_seq.next();
+                self.slot.audience.stored(self.info.incarnation, event);
+            }
+        }
+        if inner.folded.state.last_turn().is_some_and(|turn| turn.cancel_requested) {
+            self.info.cancellation.cancel(CancelReason::Requested);
+        }
+    }
+
+    fn start_ending(&self, ending: Ending) -> Result<()> {
+        let mut inner = self.inner.lock();
+        if matches!(inner.phase, Phase::Open) {
+            inner.stage(|draft| close::end(draft, ending))?;
+            inner.phase = Phase::Ending;
+            self.work.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn wait_for<T>(&self, answer: impl Fn(&Inner) -> Option<Result<T>>) -> Result<T> {
+        loop {
+            let progress = pin!(self.progress.notified());
+            let answer = match &*self.inner.lock() {
+                Inner { phase: Phase::Failed(error), .. } => Some(Err(error.clone())),
+                inner => answer(inner),
+            };
+            match answer {
+                Some(answer) => return answer,
+                None => progress.await,
+            }
+        }
+    }
+}
+
+/// The caller's hold on the turn. When the last clone goes, a turn that was not ended is cancelled.
+struct Handle(Arc<Holder>);
+
+#[async_trait]
+impl TurnJournal for Handle {
+    fn info(&self) -> &TurnInfo {
+        &self.0.info
+    }
+
+    fn state(&self) -> Arc<SessionState> {
+        self.0.inner.lock().folded.state.clone()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.0.inner.lock().now()
+    }
+
+    fn append_all(&self, events: Vec<EventBody>) -> Result<()> {
+        let (number, mut inner) = (self.0.info.number, self.0.inner.lock());
+        match &inner.phase {
+            Phase::Open => events.iter().try_for_each(check_own)?,
+            Phase::Failed(error) => return Err(error.clone()),
+            _ => {
+                return Err(Error::new(
+                    "turn.ended",
+                    format!("turn {number} has ended, so nothing can be added to it"),
+                ));
+            }
+        }
+        let staged: Result<Vec<_>> = events.into_iter().map(|event| Staged::new(Some(number), event)).collect();
+        let staged = staged?;
+        inner.stage(|draft| staged.into_iter().for_each(|event| draft.add(event)));
+        self.0.work.notify_one();
+        Ok(())
+    }
+
+    async fn flush(&self) -> Result<()> {
+        let appended = self.0.inner.lock().outbox.appended();
+        let confirmed = |inner: &Inner| {
+            // After a long pause the commit is good but another holder may have taken over, so nothing may follow it.
+            let lapsed = matches!(inner.phase, Phase::Open) && Instant::now() >= inner.lease_end();
+            (inner.outbox.committed() >= appended)
+                .then(|| if lapsed { Err(lost(&self.0.info.session)) } else { Ok(()) })
+        };
+        self.0.wait_for(confirmed).await
+    }
+
+    fn emit(&self, event: EventBody) {
+        let mut inner = self.0.inner.lock();
+        match inner.phase {
+            Phase::Open if inner.outbox.is_idle() => self.0.slot.audience.live(self.0.info.number, &event),
+            Phase::Open => inner.outbox.hold(event),
+            _ => {}
+        }
+    }
+
+    fn emit_delta(&self, kind: DeltaKind, text: &str) {
+        let mut inner = self.0.inner.lock();
+        match inner.phase {
+            Phase::Open if inner.outbox.is_idle() => self.0.slot.audience.delta(self.0.info.number, kind, text),
+            Phase::Open => inner.outbox.hold_delta(kind, text),
+            _ => {}
+        }
+    }
+
+    async fn blob(&self, id: BlobId) -> Result<Option<Bytes>> {
+        let bytes = self.0.shared.store.0.blob(&self.0.info.session.owner, id).await?;
+        // It is loaded to be kept with the history, so it counts against the cache.
+        self.0.inner.lock().folded.bytes += bytes.as_ref().map_or(0, Bytes::len);
+        Ok(bytes)
+    }
+
+    async fn end(&self, ending: Ending) -> Result<Outcome> {
+        self.0.start_ending(ending)?;
+        self.0
+            .wait_for(|inner| if let Phase::Ended(outcome) = &inner.phase { Some(Ok(*outcome.clone())) } else { None })
+            .await
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if matches!(self.0.inner.lock().phase, Phase::Open) {
+            let cancellation = &self.0.info.cancellation;
+            cancellation.cancel(CancelReason::Requested);
+            // If even this cannot be staged, the lease runs out and the next holder repairs the turn.
+            let _ = self.0.start_ending(Ending::Cancelled(cancellation.reason().unwrap_or(CancelReason::Requested)));
+        }
+    }
+}
+
+/// Refuses the events that only the rules of a session may write.
+fn check_own(event: &EventBody) -> Result<()> {
+    use EventBody::{CancelRequested, InboxDelivered, SessionForked, TurnEnded, TurnResumed, TurnStarted};
+    if matches!(
+        event,
+        TurnStarted(_) | TurnResumed(_) | TurnEnded(_) | CancelRequested(_) | InboxDelivered(_) | SessionForked(_)
+    ) {
+        let message = format!("`{}` cannot be appended to a turn; use the method that writes it", event.kind());
+        return Err(Error::new("event.unstorable", message));
+    }
+    Ok(())
+}

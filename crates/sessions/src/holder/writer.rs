@@ -1,0 +1,199 @@
+//! The one task that carries a turn's events and lease renewals to the store, in order.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::event::Event;
+use keelwork_core::log::{Commit, Receipt, Watch};
+use keelwork_core::turn::{Ending, Outcome};
+use keelwork_core::{CancelReason, Error, Result};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Holder, Inner, Phase, outbox::Item};
+use crate::lease::{Document, Lease, lost};
+use crate::rules::{self, close};
+use crate::store::{Settled, persist};
+use crate::{change::read_only, local::Claim};
+
+/// How long a turn is quiet before the store is watched for others' commits. A busy turn meets them as conflicts.
+const QUIET: Duration = Duration::from_millis(200);
+
+pub(super) fn spawn(holder: Arc<Holder>, claim: Claim) {
+    let deadline = Instant::now() + Duration::from_secs(holder.shared.options.turn_deadline_seconds.into());
+    let mut writer = Writer { holder, claim: Some(claim), deadline };
+    tokio::spawn(async move {
+        let result = writer.run().await;
+        writer.finish(result);
+    });
+}
+
+struct Writer {
+    holder: Arc<Holder>,
+    claim: Option<Claim>,
+    deadline: Instant,
+}
+
+/// A commit on its way, and what it changes if it lands.
+struct Attempt {
+    commit: Commit,
+    document: Option<Document>,
+    give_up: Instant,
+}
+
+enum Next {
+    Commit(Box<Attempt>),
+    CatchUp,
+    /// Nothing to do before this instant, unless someone appends or commits.
+    Idle(Instant),
+}
+
+impl Writer {
+    async fn run(&self) -> Result<Outcome> {
+        let holder = &*self.holder;
+        loop {
+            let next = self.next(&mut holder.inner.lock())?;
+            match next {
+                Next::Commit(attempt) => match holder.shared.store.commit(&attempt.commit, attempt.give_up).await? {
+                    Settled::Committed(receipt) => match self.confirm(*attempt, receipt) {
+                        Some(outcome) => return Ok(outcome),
+                        None => holder.progress.notify_waiters(),
+                    },
+                    Settled::Conflict => self.catch_up().await?,
+                    Settled::Expired => return Err(lost(&holder.info.session)),
+                },
+                Next::CatchUp => self.catch_up().await?,
+                Next::Idle(until) => self.idle(until).await,
+            }
+        }
+    }
+
+    fn next(&self, inner: &mut Inner) -> Result<Next> {
+        let (info, now, lease_time) = (&self.holder.info, Instant::now(), self.holder.shared.options.lease());
+        let lease = inner.document.lease.filter(|_| now < inner.lease_end()).ok_or_else(|| lost(&info.session))?;
+        if now >= self.deadline {
+            info.cancellation.cancel(CancelReason::Deadline);
+        }
+        if std::mem::take(&mut inner.behind) {
+            return Ok(Next::CatchUp);
+        }
+        // A turn that was told to stop renews nothing, so a hung one lets go when its lease ends.
+        let stopping = info.cancellation.is_cancelled();
+        let renew_at = inner.lease_end().checked_sub(lease_time * 2 / 3).unwrap_or(now);
+        let renews = !stopping && now >= renew_at;
+        if inner.outbox.is_idle() && !renews {
+            return Ok(Next::Idle(if stopping { inner.lease_end() } else { renew_at.min(self.deadline) }));
+        }
+
+        let ending = matches!(inner.phase, Phase::Ending);
+        // A cancel that was acknowledged just before the turn suspended must still end it.
+        if ending && rules::unfinished_turn(&inner.folded.state).is_some_and(|turn| turn.cancel_requested) {
+            inner.stage(|draft| close::end(draft, Ending::Cancelled(CancelReason::Requested)))?;
+        }
+        let held = match (ending, renews) {
+            (true, _) => None,
+            (false, true) => Some(Lease { expires_at: inner.now() + lease_time, ..lease }),
+            (false, false) => Some(lease),
+        };
+        let document = (ending || renews).then_some(Document { epoch: inner.document.epoch, lease: held });
+        let mut commit = Commit::new(info.session.clone(), info.incarnation, inner.revision);
+        for staged in inner.outbox.uncommitted() {
+            commit.entries.push(staged.entry.clone());
+            commit.blobs.extend_from_slice(&staged.blobs);
+        }
+        commit.state = document.as_ref().map(Document::to_bytes);
+        commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
+        (commit.deadline, commit.urgent) = (Some(lease.expires_at), renews);
+        Ok(Next::Commit(Box::new(Attempt { commit, document, give_up: inner.lease_end() })))
+    }
+
+    /// Announces what a commit stored. If that was the ending, it returns the outcome.
+    fn confirm(&self, attempt: Attempt, receipt: Receipt) -> Option<Outcome> {
+        let Holder { info, slot, shared, .. } = &*self.holder;
+        let inner = &mut *self.holder.inner.lock();
+        (inner.revision, inner.clock) = (receipt.revision, (receipt.at, Instant::now()));
+        for item in inner.outbox.release(attempt.commit.entries.len()) {
+            match item {
+                Item::Live(event) => slot.audience.live(info.number, &event),
+                Item::Stored(staged) => {
+                    inner.folded.last_seq = inner.folded.last_seq.next();
+                    let (id, seq) = (info.session.id.clone(), inner.folded.last_seq);
+                    let event = Event::stored(id, staged.entry.turn, seq, receipt.at, staged.body);
+                    slot.audience.stored(info.incarnation, &event);
+                }
+            }
+        }
+        inner.document = attempt.document?;
+        if inner.document.lease.is_some() {
+            return None;
+        }
+        let outcome = Outcome::of(&info.session.id, &inner.folded.state, info.number);
+        // The state moves to the cache, so that a handle which outlives the turn does not force the next to copy it.
+        let mut folded = inner.folded.clone();
+        folded.state = std::mem::take(&mut inner.folded.state);
+        shared.cache.lock().put(&info.session, folded);
+        outcome
+    }
+
+    /// Reads what others have committed, having checked that the lease is still ours.
+    async fn catch_up(&self) -> Result<()> {
+        let Holder { info, shared, inner, .. } = &*self.holder;
+        let (give_up, epoch, mut after) = {
+            let inner = inner.lock();
+            (inner.lease_end(), inner.document.epoch, inner.folded.last_seq)
+        };
+        let head = persist(give_up, || shared.store.0.head(&info.session)).await?;
+        let head =
+            head.filter(|head| head.header.incarnation == info.incarnation).ok_or_else(|| lost(&info.session))?;
+        if Document::of(&head)?.epoch != epoch || head.last_seq < after {
+            return Err(lost(&info.session));
+        }
+        while after < head.last_seq {
+            let records = persist(give_up, || shared.store.page(&head, after)).await?;
+            let events = records.iter().map(|record| Event::decode(&info.session.id, record));
+            self.holder.rebase(&mut inner.lock(), &events.collect::<Result<Vec<_>>>()?);
+            after = records.last().map_or(head.last_seq, |record| record.seq);
+        }
+        let mut inner = inner.lock();
+        inner.revision = inner.revision.max(head.revision);
+        inner.folded.state.unreadable().map_or(Ok(()), |kind| Err(read_only(&info.session, kind)))
+    }
+
+    async fn idle(&self, until: Instant) {
+        let Holder { info, shared, inner, work, .. } = &*self.holder;
+        let others = async {
+            sleep(QUIET).await;
+            let watch = Watch::new(info.session.clone(), info.incarnation, inner.lock().revision);
+            // An error is only a reason to look: the look retries, and reports what lasts.
+            let _ = shared.store.0.changed(watch).await;
+            inner.lock().behind = true;
+        };
+        let _ = timeout_at(until, async {
+            tokio::select! {
+                biased;
+                () = work.notified() => {}
+                () = others => {}
+            }
+        })
+        .await;
+    }
+
+    fn finish(&mut self, result: Result<Outcome>) {
+        // Before the caller hears, so that its next turn does not find the session busy.
+        let Some(claim) = self.claim.take() else { return };
+        drop(claim);
+        let failed = result.is_err();
+        self.holder.inner.lock().phase = result.map_or_else(Phase::Failed, |outcome| Phase::Ended(Box::new(outcome)));
+        if failed {
+            self.holder.info.cancellation.cancel(CancelReason::JournalLost);
+        }
+        self.holder.progress.notify_waiters();
+    }
+}
+
+/// A store that panics, or a runtime that shuts down, must not leave the turn waiting.
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if self.claim.is_some() {
+            self.finish(Err(Error::new("store.failed", "the turn's writer stopped before the turn ended; resume it")));
+        }
+    }
+}

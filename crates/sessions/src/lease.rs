@@ -1,0 +1,66 @@
+//! A session's state document, which says who may write its turn.
+
+use keelwork_core::log::{Head, Presence};
+use keelwork_core::{Bytes, Error, Result, SessionKey, Timestamp, Unique};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Document {
+    /// Rises whenever the lease is taken, or taken away.
+    pub(crate) epoch: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lease: Option<Lease>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    /// The `SessionManager` that took it, which knows for itself whether the holder is still there.
+    pub(crate) manager: Unique,
+    /// Which of that manager's holders took it.
+    pub(crate) claim: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) presence: Option<Presence>,
+    pub(crate) expires_at: Timestamp,
+}
+
+impl Document {
+    pub(crate) fn of(head: &Head) -> Result<Self> {
+        if head.state.is_empty() {
+            return Ok(Self::default());
+        }
+        serde_json::from_slice(&head.state).map_err(|cause| {
+            let id = &head.header.key.id;
+            Error::new("store.corrupt", format!("the lease of session `{id}` is damaged: {cause}; fork the session"))
+        })
+    }
+
+    /// The document after the lease has passed to `lease`.
+    pub(crate) fn succeeded_by(&self, lease: Option<Lease>) -> Self {
+        Self { epoch: self.epoch.wrapping_add(1), lease }
+    }
+
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        serde_json::to_vec(self).expect("numbers and strings serialize").into()
+    }
+}
+
+/// Whether someone holds a session's turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holding {
+    Free,
+    Held {
+        until: Timestamp,
+        /// The holder is known to have been told to stop.
+        stopping: bool,
+    },
+}
+
+pub(crate) fn busy(session: &SessionKey) -> Error {
+    let message = format!("session `{}` has a turn running; wait for it, steer it or cancel it", session.id);
+    Error::new("turn.busy", message).with_retryable(true)
+}
+
+pub(crate) fn lost(session: &SessionKey) -> Error {
+    let message = format!("this process lost its hold on session `{}`; resume the turn to continue it", session.id);
+    Error::new("turn.lease_lost", message).with_retryable(true)
+}

@@ -1,0 +1,111 @@
+//! The `Sessions` port.
+
+use std::{fmt, sync::Arc};
+
+use keelwork_core::event::{ApprovalDecided, Custom, Event, InboxDelivered, ToolReconciled};
+use keelwork_core::log::{Create, Due, Head, Header, List, Page, Read, SessionLog};
+use keelwork_core::sessions::{Begin, Begun, Fork, Sessions, Subscribe, Subscription};
+use keelwork_core::state::{Approval, SessionState};
+use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait};
+
+use crate::store::{Store, persist};
+use crate::{SessionsOptions, change::Shared, rules::control, subscription, tree};
+
+/// [`Sessions`] over a store. Any number of managers, in any number of processes, may share one store. Clones are one
+/// manager. It needs a Tokio runtime with the time driver.
+#[derive(Clone)]
+pub struct SessionManager(Arc<Shared>);
+
+impl SessionManager {
+    /// A manager with the default options.
+    pub fn new(log: Arc<dyn SessionLog>) -> Self {
+        Self::with_options(log, SessionsOptions::default())
+    }
+
+    /// A manager with these options.
+    pub fn with_options(log: Arc<dyn SessionLog>, options: SessionsOptions) -> Self {
+        Self(Arc::new(Shared::new(Store(log), options)))
+    }
+}
+
+#[async_trait]
+impl Sessions for SessionManager {
+    async fn open(&self, header: Header) -> Result<Head> {
+        let log = &self.0.store.0;
+        match log.head(&header.key).await? {
+            Some(head) => Ok(head),
+            None => persist(self.0.give_up_at(), || log.create(Create::new(header.clone()))).await,
+        }
+    }
+
+    async fn head(&self, session: &SessionKey) -> Result<Head> {
+        self.0.store.head(session).await
+    }
+
+    async fn list(&self, list: List) -> Result<Page<Head>> {
+        self.0.store.0.list(list).await
+    }
+
+    async fn events(&self, read: Read) -> Result<Vec<Event>> {
+        self.0.store.events(read).await
+    }
+
+    async fn state(&self, session: &SessionKey) -> Result<Arc<SessionState>> {
+        self.0.load(&self.0.slots.slot(session)).await.map(|(_, folded)| folded.state)
+    }
+
+    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
+        self.0.store.0.blob(owner, id).await
+    }
+
+    async fn begin(&self, begin: Begin) -> Result<Begun> {
+        self.0.begin(begin).await
+    }
+
+    async fn cancel(&self, session: &SessionKey) -> Result<Option<TurnNumber>> {
+        self.0.control(session, control::cancel).await
+    }
+
+    async fn decide(&self, session: &SessionKey, decision: ApprovalDecided) -> Result<Approval> {
+        self.0.control(session, |draft, at| control::decide(draft, &decision, at)).await
+    }
+
+    async fn deliver(&self, session: &SessionKey, mut entry: InboxDelivered) -> Result<bool> {
+        entry.steers = None;
+        self.0.control(session, |draft, _| control::deliver(draft, entry.clone(), self.0.options.max_waiting)).await
+    }
+
+    async fn steer(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool> {
+        self.0.control(session, |draft, _| control::steer(draft, entry.clone(), self.0.options.max_waiting)).await
+    }
+
+    async fn settle(&self, session: &SessionKey, reconciled: ToolReconciled) -> Result<()> {
+        self.0.control(session, |draft, at| control::settle(draft, &reconciled, at)).await
+    }
+
+    async fn record(&self, session: &SessionKey, event: Custom) -> Result<()> {
+        self.0.control(session, |draft, _| draft.push(None, event.clone().into())).await
+    }
+
+    async fn fork(&self, fork: Fork) -> Result<Head> {
+        tree::fork(&self.0, fork).await
+    }
+
+    async fn remove(&self, session: &SessionKey) -> Result<()> {
+        tree::remove(&self.0, session).await
+    }
+
+    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+        self.0.store.0.due(due).await
+    }
+
+    fn subscribe(&self, subscribe: Subscribe) -> Subscription {
+        subscription::subscribe(self.0.slots.slot(&subscribe.session), self.0.store.clone(), subscribe.until)
+    }
+}
+
+impl fmt::Debug for SessionManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SessionManager").field("options", &self.0.options).finish_non_exhaustive()
+    }
+}

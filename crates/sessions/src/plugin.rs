@@ -1,0 +1,72 @@
+//! The plugin and its options.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Result, async_trait, log::SessionLog, sessions::Sessions};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::SessionManager;
+
+/// The options of the plugin `sessions`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SessionsOptions {
+    /// How long a turn stays taken after its holder was last heard from. It is renewed after a third of this.
+    #[schemars(range(min = 1))]
+    pub lease_seconds: u32,
+    /// How long a turn may run, from its start or its latest resumption.
+    #[schemars(range(min = 1))]
+    pub turn_deadline_seconds: u32,
+    /// How long a write outside a turn is retried while the store is unavailable. A turn's own are retried until its
+    /// lease ends.
+    pub retry_seconds: u32,
+    /// How many inbox and steering entries may wait in a session.
+    pub max_waiting: usize,
+    /// How often a turn may lose its holder, with no reply in between, before only an explicit resume continues it.
+    #[schemars(range(min = 1))]
+    pub max_crashes: u32,
+    /// How many sessions are kept in memory between turns.
+    pub cache_sessions: usize,
+    /// How many bytes of events and images those may hold. The session used last is kept whatever its size.
+    pub cache_bytes: usize,
+}
+
+impl Default for SessionsOptions {
+    fn default() -> Self {
+        Self {
+            lease_seconds: 60,
+            turn_deadline_seconds: 3600,
+            retry_seconds: 10,
+            max_waiting: 20,
+            max_crashes: 3,
+            cache_sessions: 1024,
+            cache_bytes: 128 << 20,
+        }
+    }
+}
+
+impl SessionsOptions {
+    pub(crate) fn lease(&self) -> Duration {
+        Duration::from_secs(self.lease_seconds.into())
+    }
+}
+
+/// The plugin `sessions`: provides [`Sessions`] over the graph's store.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SessionsPlugin;
+
+#[async_trait]
+impl Plugin for SessionsPlugin {
+    type Options = SessionsOptions;
+
+    fn manifest(&self) -> Manifest {
+        keelwork_core::manifest!("sessions").requires::<dyn SessionLog>().provides::<dyn Sessions>()
+    }
+
+    async fn activate(&self, options: SessionsOptions, wiring: &mut Wiring) -> Result<()> {
+        wiring.provide::<dyn Sessions>(Arc::new(SessionManager::with_options(wiring.require()?, options)))
+    }
+}

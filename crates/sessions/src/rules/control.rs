@@ -1,0 +1,85 @@
+//! What others may do to a session, whether or not a turn is running.
+
+use std::sync::Arc;
+
+use keelwork_core::event::{ApprovalDecided, CancelRequested, EventBody, InboxDelivered, Origin, ToolReconciled};
+use keelwork_core::state::{Approval, ApprovalStatus, TurnState};
+use keelwork_core::{CancelReason, Error, Result, TurnNumber, turn::Ending};
+
+use super::{Draft, begin::Situation, check_message, close, unfinished_turn};
+use crate::lease::{Holding, busy};
+
+pub(crate) fn cancel(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Option<TurnNumber>> {
+    let Some(turn) = unfinished_turn(draft.state()) else { return Ok(None) };
+    let number = Some(turn.number);
+    if at.holding == Holding::Free {
+        close::end(draft, Ending::Cancelled(CancelReason::Requested))?;
+    } else if !turn.cancel_requested {
+        draft.push(number, EventBody::CancelRequested(CancelRequested::default()))?;
+    }
+    Ok(number)
+}
+
+pub(crate) fn decide(draft: &mut Draft<'_>, decision: &ApprovalDecided, at: &Situation<'_>) -> Result<Approval> {
+    let id = &decision.approval;
+    let find = |draft: &Draft<'_>| {
+        draft.state().approval(id).cloned().ok_or_else(|| {
+            let message = format!("session `{}` has no approval {:?}; check both ids", at.session.id, id.as_str());
+            Error::new("approval.not_found", message)
+        })
+    };
+    let approval = find(draft)?;
+    let stopping = draft.state().turn(approval.turn).is_some_and(|turn| turn.cancel_requested);
+    let refuse = |code, cause: &str| Err(Error::new(code, format!("the approval `{id}` {cause}")));
+    match &approval.decision {
+        _ if approval.status == ApprovalStatus::Cancelled || (stopping && approval.decision.is_none()) => {
+            refuse("approval.cancelled", "was cancelled with its turn; ask the agent again")
+        }
+        Some(first) if first.approved == decision.approved => Ok(approval),
+        Some(first) => {
+            let verb = if first.approved { "approved" } else { "denied" };
+            refuse("approval.conflict", &format!("was already {verb} by {}, and the first decision stands", first.by))
+        }
+        None if approval.is_expired(at.now) => {
+            refuse("approval.expired", &format!("expired at {}; ask the agent again", approval.request.expires_at))
+        }
+        None => {
+            draft.push(Some(approval.turn), EventBody::ApprovalDecided(decision.clone()))?;
+            find(draft)
+        }
+    }
+}
+
+pub(crate) fn deliver(draft: &mut Draft<'_>, entry: InboxDelivered, max_waiting: usize) -> Result<bool> {
+    if draft.state().was_delivered(&entry.entry) {
+        return Ok(false);
+    }
+    check_message(&entry.parts)?;
+    if draft.state().inbox().len() >= max_waiting {
+        let message = format!("{max_waiting} messages already wait in this session; send again once one is answered");
+        return Err(Error::new("inbox.full", message).with_retryable(true));
+    }
+    draft.push(None, EventBody::InboxDelivered(Arc::new(entry))).map(|()| true)
+}
+
+pub(crate) fn steer(draft: &mut Draft<'_>, mut entry: InboxDelivered, max_waiting: usize) -> Result<bool> {
+    let steerable = |turn: &&TurnState| turn.started.origin != Origin::Host;
+    entry.steers = unfinished_turn(draft.state()).filter(steerable).map(|turn| turn.number);
+    if entry.steers.is_none() && !draft.state().was_delivered(&entry.entry) {
+        return Err(Error::new("turn.not_running", "there is no turn to steer; send the message as a new turn"));
+    }
+    deliver(draft, entry, max_waiting)
+}
+
+/// It waits for a quiet session, because it adds a note to the history.
+pub(crate) fn settle(draft: &mut Draft<'_>, reconciled: &ToolReconciled, at: &Situation<'_>) -> Result<()> {
+    if at.holding != Holding::Free {
+        return Err(busy(at.session));
+    }
+    close::recover(draft)?;
+    let Some(unknown) = draft.state().unknown_calls().iter().find(|unknown| unknown.call == reconciled.call) else {
+        let message = format!("session `{}` has no unknown call {:?}", at.session.id, reconciled.call.as_str());
+        return Err(Error::new("call.not_unknown", format!("{message}; it may be settled already")));
+    };
+    draft.push(Some(unknown.turn), EventBody::ToolReconciled(reconciled.clone()))
+}

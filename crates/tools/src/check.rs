@@ -1,0 +1,217 @@
+//! Whether a call may run, and with which arguments.
+
+use std::sync::Arc;
+
+use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, Verdict};
+use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
+use keelwork_core::state::{Approval, OpenCall};
+use keelwork_core::tool::{Effect, Tool};
+use keelwork_core::{Result, Role, json, log::Durability, schema::closest};
+use serde_json::Value;
+
+use crate::{ToolsOptions, approval::Consent, catalog::Registered, gate::TurnGate};
+
+pub(crate) enum Decision<'a> {
+    Go(Job<'a>),
+    /// The call has asked for approval, and nobody has decided.
+    Wait,
+}
+
+pub(crate) enum Job<'a> {
+    Run {
+        call: &'a OpenCall,
+        tool: &'a Tool,
+        arguments: Arc<Value>,
+    },
+    /// Answer without running anything.
+    Decline {
+        call: &'a OpenCall,
+        why: Declined,
+    },
+}
+
+/// Why a call does not run.
+pub(crate) enum Declined {
+    Invalid(String),
+    Refused(Refusal, String),
+}
+
+/// A call that has passed every check but approval.
+pub(crate) struct Passed<'a> {
+    pub(crate) tool: &'a Tool,
+    pub(crate) request: CallRequest,
+    /// Why a policy wants it approved.
+    pub(crate) asks: Option<String>,
+}
+
+impl Declined {
+    pub(crate) fn denied(cause: impl Into<String>) -> Self {
+        Self::Refused(Refusal::Denied, cause.into())
+    }
+
+    pub(crate) fn into_result(self, open: &OpenCall) -> ToolResult {
+        match self {
+            Self::Invalid(cause) | Self::Refused(_, cause) if open.may_have_acted() => {
+                ToolResult::unknown(&open.call, &format!("it was interrupted and cannot be run again ({cause})"))
+            }
+            Self::Refused(reason, cause) => ToolResult::refused(&open.call, reason, &cause),
+            Self::Invalid(cause) => {
+                let mut result = ToolResult::new(&open.call, ToolStatus::Error, format!("Error: {cause}"));
+                result.invalid = true;
+                result
+            }
+        }
+    }
+}
+
+/// Why `tool` may not run on a store of this durability, if it may not.
+pub(crate) fn unsynced(tool: &Tool, durability: Durability, options: &ToolsOptions) -> Option<String> {
+    (tool.rules().effect == Effect::Once && durability == Durability::Buffered && !options.allow_unsynced).then(|| {
+        format!(
+            "`{}` must run at most once, but the store is not fully synced, so a power cut could make it run twice; \
+             sync the store fully or set `tools.allow_unsynced`",
+            tool.definition().name()
+        )
+    })
+}
+
+impl TurnGate<'_> {
+    /// Decides on `call`, given the jobs that are ahead of it and not yet done. It appends only approval events.
+    pub(crate) async fn check<'a>(&'a self, call: &'a OpenCall, ahead: &[Job<'_>]) -> Result<Decision<'a>> {
+        let approval = self.approval_of(call)?;
+        let why = match self.pass(call, approval.as_ref(), ahead).await {
+            Err(why) => why,
+            Ok(passed) => match self.consent(call, &passed, approval).await? {
+                Consent::Given => {
+                    return Ok(Decision::Go(Job::Run { call, tool: passed.tool, arguments: passed.request.arguments }));
+                }
+                Consent::Awaited => return Ok(Decision::Wait),
+                Consent::Withheld(why) => Declined::denied(why),
+            },
+        };
+        Ok(Decision::Go(Job::Decline { call, why }))
+    }
+
+    /// The principal's role now.
+    pub(crate) async fn role(&self) -> Result<Role> {
+        match self.hooks::<dyn Roles>().pop() {
+            Some(roles) => hook::attempt("roles", async { roles.role(self.turn.info().clone()).await }).await,
+            None => Ok(self.turn.info().started.principal.role),
+        }
+    }
+
+    pub(crate) fn offered(&self, role: Role) -> impl Iterator<Item = &Tool> {
+        self.catalog.iter().filter(move |tool| self.permit(tool, role).is_ok())
+    }
+
+    async fn pass(
+        &self,
+        open: &OpenCall,
+        approval: Option<&Approval>,
+        ahead: &[Job<'_>],
+    ) -> Result<Passed<'_>, Declined> {
+        let call = &open.call;
+        let role = self.role().await.map_err(|error| Declined::Refused(Refusal::Forbidden, error.message().into()))?;
+        let registered = self.catalog.get(&call.name).ok_or_else(|| self.no_such_tool(call, role))?;
+        let tool = &registered.tool;
+        if !open.may_run() || (open.may_have_acted() && tool.rules().effect == Effect::Once) {
+            return Err(Declined::denied("it must run at most once"));
+        }
+        self.permit(tool, role)?;
+        if let Some(cause) = unsynced(tool, self.turn.info().durability, &self.gate.options) {
+            return Err(Declined::Refused(Refusal::Forbidden, cause));
+        }
+        self.within_limits(tool, ahead)?;
+
+        // Arguments that were dispatched or put to a person are final.
+        let dispatched = open.dispatch.as_ref().map(|dispatch| dispatch.arguments.as_ref().unwrap_or(&call.arguments));
+        let settled = dispatched.or(approval.map(|approval| &approval.request.arguments));
+        let mut request = CallRequest::new(self.turn.info().clone(), call, tool.rules().effect);
+        request.arguments = settled.unwrap_or(&call.arguments).clone();
+        if let Some(fault) = registered.fault_in(&request.arguments) {
+            return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)));
+        }
+        if settled.is_none() {
+            self.rewrite(registered, &mut request).await?;
+        }
+        let asks = self.judge(&request).await?;
+        Ok(Passed { tool, request, asks })
+    }
+
+    fn permit(&self, tool: &Tool, role: Role) -> Result<(), Declined> {
+        let (name, rules, started) = (tool.definition().name(), tool.rules(), &self.turn.info().started);
+        let granted = |grant| started.grants.contains(grant) || self.gate.options.grants.contains(grant);
+        if started.settings.tools.as_ref().is_some_and(|active| !active.iter().any(|tool| tool == name)) {
+            Err(Declined::Refused(Refusal::Inactive, format!("`{name}` is not active in this turn.")))
+        } else if let Some(grant) = rules.grant.as_ref().filter(|grant| !granted(*grant)) {
+            Err(Declined::Refused(
+                Refusal::Forbidden,
+                format!("`{name}` needs the grant `{grant}`, which was not given."),
+            ))
+        } else if role < rules.least_role {
+            Err(Declined::Refused(Refusal::Forbidden, format!("the user's role does not allow `{name}`.")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn within_limits(&self, tool: &Tool, ahead: &[Job<'_>]) -> Result<(), Declined> {
+        let (name, state) = (tool.definition().name(), self.turn.state());
+        let used = |name: Option<&str>| {
+            let counts =
+                |job: &&Job<'_>| matches!(job, Job::Run { call, .. } if name.is_none_or(|n| *call.call.name == *n));
+            state.last_turn().map_or(0, |turn| turn.calls_used(name)) as usize + ahead.iter().filter(counts).count()
+        };
+        let limit = self.gate.options.max_calls;
+        if used(None) >= limit as usize {
+            let cause = format!("this turn has made its {limit} tool calls. Answer with what you have.");
+            return Err(Declined::Refused(Refusal::CallLimit, cause));
+        }
+        match tool.rules().max_calls.filter(|limit| used(Some(name)) >= *limit as usize) {
+            Some(limit) => Err(Declined::Refused(
+                Refusal::ToolCallLimit,
+                format!("this turn has made its {limit} calls of `{name}`."),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn rewrite(&self, registered: &Registered, request: &mut CallRequest) -> Result<(), Declined> {
+        for hook in self.hooks::<dyn Rewrite>() {
+            let answer = hook::attempt("rewrite", async { hook.rewrite(request.clone()).await }).await;
+            if let Rewritten::Replace(arguments) = answer.map_err(|error| Declined::denied(error.message()))? {
+                let too_deep = json::is_too_deep(&arguments).then(|| "they are nested too deeply".to_owned());
+                if let Some(fault) = too_deep.or_else(|| registered.fault_in(&arguments)) {
+                    return Err(Declined::denied(format!("the rewrite hook gave invalid arguments: {fault}")));
+                }
+                request.arguments = Arc::new(arguments);
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks every policy, and gives the first reason for approval.
+    async fn judge(&self, request: &CallRequest) -> Result<Option<String>, Declined> {
+        let mut asks = None;
+        for hook in self.hooks::<dyn Policy>() {
+            match hook::attempt("policy", async { hook.check(request.clone()).await }).await {
+                Ok(Verdict::Allow) => {}
+                Ok(Verdict::Ask(reason)) => asks = asks.or(Some(reason)),
+                Ok(Verdict::Deny(reason)) => return Err(Declined::denied(reason)),
+                Ok(_) => return Err(Declined::denied("the policy's verdict is not one that this gate knows")),
+                Err(error) => return Err(Declined::denied(error.message())),
+            }
+        }
+        Ok(asks)
+    }
+
+    fn no_such_tool(&self, call: &ToolCall, role: Role) -> Declined {
+        let names: Vec<_> = self.offered(role).map(|tool| tool.definition().name()).collect();
+        let remedy = match closest(&call.name, names.iter().copied()) {
+            Some(meant) => format!("Did you mean `{meant}`?"),
+            None if names.is_empty() => "No tools are available.".into(),
+            None => format!("The tools are: {}.", names.join(", ")),
+        };
+        Declined::Invalid(format!("there is no tool `{:.64}`. {remedy}", call.name))
+    }
+}

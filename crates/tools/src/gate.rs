@@ -1,0 +1,142 @@
+//! The `ToolRegistry` port: the order in which a batch is checked and run.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use keelwork_core::event::{EventBody, Settlement};
+use keelwork_core::plugin::{Port, Ports};
+use keelwork_core::state::UnknownCall;
+use keelwork_core::tool::{Batch, Effect, ReconcileContext, Tool, ToolDefinition, ToolRegistry};
+use keelwork_core::{
+    CancelReason, Grants, Result, Role, SecretSource, SessionKey, async_trait, catch_panic, turn::Turn,
+};
+
+use crate::check::{Decision, Job};
+use crate::{ToolsOptions, catalog::Catalog, output};
+
+/// The registry of tools, and the one way to run them.
+#[derive(Clone, Debug)]
+pub struct Gate {
+    catalog: Catalog,
+    pub(crate) options: ToolsOptions,
+    hooks: Ports,
+}
+
+/// The gate as one turn sees it, with that turn's own tools and hooks.
+pub(crate) struct TurnGate<'a> {
+    pub(crate) gate: &'a Gate,
+    pub(crate) turn: &'a Turn,
+    pub(crate) catalog: Cow<'a, Catalog>,
+}
+
+impl Gate {
+    /// A gate with the default options and no hooks. It is `tool.invalid` if a name or a schema is one that providers
+    /// refuse, or if a name is used twice.
+    pub fn new(tools: impl IntoIterator<Item = Tool>) -> Result<Self> {
+        Self::with_options(tools, ToolsOptions::default())
+    }
+
+    /// As [`Gate::new`], with these options.
+    pub fn with_options(tools: impl IntoIterator<Item = Tool>, options: ToolsOptions) -> Result<Self> {
+        Ok(Self { catalog: Catalog::default().with(tools, &options.ask)?, options, hooks: Ports::new() })
+    }
+
+    /// Adds the [rewrite, policy, reviewer and roles hooks](keelwork_core::hook) and the [`SecretSource`]s in `hooks`.
+    #[must_use]
+    pub fn with_hooks(mut self, hooks: &Ports) -> Self {
+        self.hooks.extend(hooks);
+        self
+    }
+
+    pub(crate) fn timeout_of(&self, tool: &Tool) -> Duration {
+        tool.rules().timeout.unwrap_or(Duration::from_secs(self.options.timeout_seconds.into()))
+    }
+
+    fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
+        let mut own = turn.ports().all::<Tool>().map(|tool| Tool::clone(tool)).peekable();
+        let catalog = match own.peek() {
+            None => Cow::Borrowed(&self.catalog),
+            Some(_) => Cow::Owned(self.catalog.clone().with(own, &[])?),
+        };
+        Ok(TurnGate { gate: self, turn, catalog })
+    }
+}
+
+#[async_trait]
+impl ToolRegistry for Gate {
+    fn grants(&self) -> Grants {
+        self.options.grants.clone()
+    }
+
+    async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>> {
+        let gate = self.for_turn(turn)?;
+        let role = gate.role().await.unwrap_or(Role::Guest);
+        Ok(gate.offered(role).map(|tool| tool.definition().clone()).collect())
+    }
+
+    async fn run(&self, turn: &Turn) -> Result<Batch> {
+        self.for_turn(turn)?.run().await
+    }
+
+    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement> {
+        let tool = &self.catalog.get(&call.tool)?.tool;
+        let context = ReconcileContext::new(session.clone(), call.key.clone());
+        let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
+        let Ok(Some(Some(found))) = tokio::time::timeout(self.timeout_of(tool), look_up).await else { return None };
+        let mut settlement = found.inspect_err(|_| tracing::warn!(tool = &*call.tool, "reconcile failed")).ok()??;
+        let secrets: Vec<_> = self.hooks.all::<dyn SecretSource>().cloned().collect();
+        settlement.evidence = output::clean_text(settlement.evidence, &secrets, self.options.max_result_bytes);
+        Some(settlement)
+    }
+}
+
+impl TurnGate<'_> {
+    /// The agent's services for `P`, then the turn's.
+    pub(crate) fn hooks<P: Port + ?Sized>(&self) -> Vec<Arc<P>> {
+        self.gate.hooks.all::<P>().chain(self.turn.ports().all::<P>()).cloned().collect()
+    }
+
+    /// Calls keep their order. A run of read-only ones goes together, and none goes past one that waits for approval.
+    async fn run(&self) -> Result<Batch> {
+        let calls: Vec<_> = self.turn.state().open_calls().cloned().collect();
+        let (cancellation, mut ready) = (&self.turn.info().cancellation, Vec::new());
+        let mut rest = calls.iter();
+        while let Some(call) = rest.next() {
+            let alone = self.catalog.get(&call.call.name).is_some_and(|it| it.tool.rules().effect != Effect::ReadOnly);
+            if alone && let Some(reason) = self.finish(&mut ready).await? {
+                return Ok(Batch::Cancelled(reason));
+            }
+            match cancellation.guard(self.check(call, &ready)).await {
+                Err(reason) => return Ok(Batch::Cancelled(reason)),
+                Ok(decision) => match decision? {
+                    Decision::Go(job) => ready.push(job),
+                    Decision::Wait => {
+                        self.finish(&mut ready).await?;
+                        // The later calls are checked now only so that a person sees all the batch's requests at once.
+                        for call in rest {
+                            let _ = cancellation.guard(self.check(call, &[])).await.ok().transpose()?;
+                        }
+                        return Ok(cancellation.reason().map_or(Batch::Suspended, Batch::Cancelled));
+                    }
+                },
+            }
+            if alone && let Some(reason) = self.finish(&mut ready).await? {
+                return Ok(Batch::Cancelled(reason));
+            }
+        }
+        Ok(self.finish(&mut ready).await?.map_or(Batch::Answered, Batch::Cancelled))
+    }
+
+    /// Does the jobs and appends their results in order, until the turn's signal leaves one without a result.
+    async fn finish(&self, jobs: &mut Vec<Job<'_>>) -> Result<Option<CancelReason>> {
+        let running: Vec<_> = jobs.drain(..).map(|job| self.perform(job)).collect();
+        let mut results = stream::iter(running).buffered(self.gate.options.concurrency.max(1));
+        while let Some(result) = results.next().await {
+            match result? {
+                Ok(result) => self.turn.append(EventBody::ToolResult(result))?,
+                Err(reason) => return Ok(Some(reason)),
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,41 @@
+//! The tool registry and its gate: grants, roles, limits, policy, approvals and dispatch records.
+//!
+//! Every call passes [`Gate`], whoever asks for it. With no graph and no model:
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use keelwork_core::message::ToolCall;
+//! use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions};
+//! use keelwork_core::tool::{Batch, Tool, ToolRegistry};
+//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::Ending};
+//! use keelwork_sessions::{MemoryLog, SessionManager};
+//! use keelwork_tools::Gate;
+//! use serde_json::{Value, json};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let gate = Gate::new([Tool::new("ping", "Answer pong", |_: Value, _| async { Ok("pong") })])?;
+//!
+//! let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
+//! let key = SessionKey::new("user-1", "session-1")?;
+//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//! let call = NewTurn::new(Input::Call(ToolCall::new("", "ping", json!({}))));
+//! let Begun::Held(turn) = sessions.begin(Begin::new(key, call)).await? else { unreachable!() };
+//!
+//! assert_eq!(gate.run(&turn).await?, Batch::Answered);
+//! assert_eq!(turn.end(Ending::Completed).await?.reply, "pong");
+//! # Ok(())
+//! # }
+//! ```
+
+mod approval;
+mod catalog;
+mod check;
+mod dispatch;
+mod gate;
+mod output;
+mod plugin;
+
+pub use gate::Gate;
+pub use plugin::{ToolsOptions, ToolsPlugin};

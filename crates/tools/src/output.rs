@@ -1,0 +1,64 @@
+//! Making a tool's output safe to store and to send: no secrets, bounded, and only parts that providers take.
+//!
+//! The tool has already run, so what does not fit is replaced by a line that says so, and the status stands.
+
+use std::sync::Arc;
+
+use keelwork_core::message::{Image, Part, ToolResult};
+use keelwork_core::{SecretSource, json, redact};
+use serde_json::Value;
+
+/// The most bytes of JSON kept as a result's details.
+const MAX_DETAILS_BYTES: usize = 2 << 20;
+
+pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> ToolResult {
+    let (mut parts, mut room, mut images) = (Vec::with_capacity(result.parts.len()), max_bytes, 0);
+    for part in result.parts.iter() {
+        match part {
+            Part::Text(text) if room > 0 && !text.text.is_empty() => {
+                let text = clean_text(text.text.clone(), secrets, room);
+                room = room.saturating_sub(text.len());
+                parts.push(Part::text(text));
+            }
+            Part::Image(image) if image.content().is_some() => {
+                images += 1;
+                parts.extend((images <= Image::MAX_PER_RESULT).then(|| part.clone()));
+            }
+            _ => {}
+        }
+    }
+    if images > Image::MAX_PER_RESULT {
+        let limit = Image::MAX_PER_RESULT;
+        parts.push(Part::text(format!("\n[{} images left out: a result holds at most {limit}]", images - limit)));
+    }
+    if parts.iter().all(|part| matches!(part, Part::Text(text) if text.text.trim().is_empty())) {
+        parts.push(Part::text("(no output)"));
+    }
+    result.parts = parts.into();
+    let fits = |details: &Arc<Value>| !json::is_too_deep(details) && details.to_string().len() <= MAX_DETAILS_BYTES;
+    result.details =
+        result.details.filter(fits).map(|details| Arc::new(clean_json(Arc::unwrap_or_clone(details), secrets)));
+    result
+}
+
+/// Redacts first, so that the cut cannot leave half a secret.
+pub(crate) fn clean_text(text: String, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> String {
+    let mut text = redact(secrets, text);
+    if text.len() > max_bytes {
+        let whole = text.len();
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text += &format!("\n[cut: {} of {whole} bytes are shown]", text.len());
+    }
+    text
+}
+
+fn clean_json(value: Value, secrets: &[Arc<dyn SecretSource>]) -> Value {
+    match value {
+        Value::String(text) => redact(secrets, text).into(),
+        Value::Array(items) => items.into_iter().map(|item| clean_json(item, secrets)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, field)| (redact(secrets, key), clean_json(field, secrets))).collect()
+        }
+        other => other,
+    }
+}

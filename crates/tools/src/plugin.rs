@@ -1,0 +1,95 @@
+//! The plugin and its options.
+
+use std::sync::Arc;
+
+use keelwork_core::hook::{Policy, Reviewer, Rewrite, Roles};
+use keelwork_core::log::SessionLog;
+use keelwork_core::plugin::{Manifest, Plugin, Ports, Wiring};
+use keelwork_core::tool::{Tool, ToolRegistry};
+use keelwork_core::{Error, Grants, Result, SecretSource, async_trait};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Gate, check::unsynced};
+
+/// The options of the plugin `tools`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ToolsOptions {
+    /// What every turn's tools may do, such as `fs.write`.
+    pub grants: Grants,
+    /// Tools that always need approval.
+    pub ask: Vec<String>,
+    /// The most tool calls in a turn. Refused and malformed calls do not count.
+    pub max_calls: u32,
+    /// How long one call may take, unless its tool sets a time of its own.
+    #[schemars(range(min = 1))]
+    pub timeout_seconds: u32,
+    /// How many read-only calls of a batch run at once.
+    #[schemars(range(min = 1))]
+    pub concurrency: usize,
+    /// How long an approval can be decided and used.
+    #[schemars(range(min = 1))]
+    pub approval_seconds: u32,
+    /// The most bytes of text kept of one result. The rest is cut, and the result says so.
+    #[schemars(range(min = 1, max = 2_097_152))]
+    pub max_result_bytes: usize,
+    /// Lets once-only tools run on a store that is not fully synced, where a power cut can make them run twice.
+    pub allow_unsynced: bool,
+}
+
+impl Default for ToolsOptions {
+    fn default() -> Self {
+        Self {
+            grants: Grants::new(),
+            ask: Vec::new(),
+            max_calls: 200,
+            timeout_seconds: 120,
+            concurrency: 16,
+            approval_seconds: 24 * 60 * 60,
+            max_result_bytes: 1 << 20,
+            allow_unsynced: false,
+        }
+    }
+}
+
+/// The plugin `tools`: provides [`ToolRegistry`] with the graph's tools and hooks.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ToolsPlugin;
+
+#[async_trait]
+impl Plugin for ToolsPlugin {
+    type Options = ToolsOptions;
+
+    fn manifest(&self) -> Manifest {
+        keelwork_core::manifest!("tools")
+            .collects::<Tool>()
+            .collects::<dyn Rewrite>()
+            .collects::<dyn Policy>()
+            .collects::<dyn Reviewer>()
+            .collects::<dyn SecretSource>()
+            .uses::<dyn Roles>()
+            .uses::<dyn SessionLog>()
+            .provides::<dyn ToolRegistry>()
+    }
+
+    async fn activate(&self, options: ToolsOptions, wiring: &mut Wiring) -> Result<()> {
+        let tools = wiring.collect::<Tool>()?;
+        if let Some(log) = wiring.optional::<dyn SessionLog>()? {
+            // A tool that needs a grant may never be given it, so that one is refused when it is called.
+            let mut ungated = tools.iter().filter(|tool| tool.rules().grant.is_none());
+            if let Some(cause) = ungated.find_map(|tool| unsynced(tool, log.durability(), &options)) {
+                return Err(Error::new("tool.unsynced_store", cause));
+            }
+        }
+        let mut hooks = Ports::new();
+        wiring.collect::<dyn Rewrite>()?.into_iter().for_each(|hook| hooks.insert(hook));
+        wiring.collect::<dyn Policy>()?.into_iter().for_each(|hook| hooks.insert(hook));
+        wiring.collect::<dyn Reviewer>()?.into_iter().for_each(|hook| hooks.insert(hook));
+        wiring.collect::<dyn SecretSource>()?.into_iter().for_each(|source| hooks.insert(source));
+        wiring.optional::<dyn Roles>()?.into_iter().for_each(|hook| hooks.insert(hook));
+        let gate = Gate::with_options(tools.iter().map(|tool| Tool::clone(tool)), options)?.with_hooks(&hooks);
+        wiring.provide::<dyn ToolRegistry>(Arc::new(gate))
+    }
+}
