@@ -1,8 +1,9 @@
 //! JSON Schema validation, with messages that a person or a model can act on.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
-use jsonschema::{ValidationError, error::ValidationErrorKind as Kind};
+use jsonschema::ValidationError;
+use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
 use serde_json::Value;
 
 use crate::{Error, Result};
@@ -56,17 +57,10 @@ impl Validator {
                 found.extend(unexpected.iter().take(MAX_VIOLATIONS).map(|key| unknown_key(&path, key, &known)));
             }
             Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
-                // An `Option` or an enum: speak of the one branch that has the value's type, or list the choices.
-                let here = |cause: &ValidationError<'_>| cause.instance_path() == error.instance_path();
-                let other_type = |cause: &ValidationError<'_>| matches!(cause.kind(), Kind::Type { .. }) && here(cause);
-                let near: Vec<_> = context.iter().filter(|branch| !branch.iter().any(other_type)).collect();
-                let choices: Vec<_> = context.iter().flatten().filter(|cause| here(cause)).flat_map(choices).collect();
-                match near[..] {
+                // An `Option` or an enum: speak of the one branch that the value was meant for, or list the choices.
+                match nearest(error, context)[..] {
                     [branch] => branch.iter().for_each(|cause| self.explain(cause, found)),
-                    _ if !choices.is_empty() => {
-                        found.push(Violation { path, message: format!("value is not one of {}", choices.join(", ")) });
-                    }
-                    _ => found.push(Violation { path, message: "value has none of the allowed forms".into() }),
+                    _ => found.push(no_branch_fits(error, context)),
                 }
             }
             _ => found.push(Violation { path, message: error.masked().to_string() }),
@@ -79,6 +73,64 @@ impl Validator {
         let properties = self.schema.pointer(parent).and_then(|schema| schema["properties"].as_object());
         properties.into_iter().flat_map(|properties| properties.keys()).map(String::as_str).collect()
     }
+}
+
+/// How many levels below the value of `error` the value of `cause` lies.
+fn depth(error: &ValidationError<'_>, cause: &ValidationError<'_>) -> usize {
+    let levels = |error: &ValidationError<'_>| error.instance_path().as_str().matches('/').count();
+    levels(cause).saturating_sub(levels(error))
+}
+
+type Branch<'a> = Vec<ValidationError<'a>>;
+
+/// The branches that the value's type and tag do not rule out. Of several, those that fail only inside the value.
+fn nearest<'a, 'e>(error: &ValidationError<'_>, branches: &'a [Branch<'e>]) -> Vec<&'a Branch<'e>> {
+    let rules_out = |cause: &ValidationError<'_>| match cause.kind() {
+        Kind::Type { .. } | Kind::Enum { .. } => depth(error, cause) == 0,
+        Kind::Constant { .. } => depth(error, cause) <= 1,
+        _ => false,
+    };
+    let mut near: Vec<_> = branches.iter().filter(|branch| !branch.iter().any(rules_out)).collect();
+    if near.len() > 1 {
+        near.retain(|branch| branch.iter().all(|cause| depth(error, cause) > 0));
+    }
+    near
+}
+
+/// Says what tells the branches apart: their tags, else their values and keys, else their types.
+fn no_branch_fits(error: &ValidationError<'_>, branches: &[Branch<'_>]) -> Violation {
+    let causes = |level| branches.iter().flatten().filter(move |cause| depth(error, cause) == level);
+    let at = |error: &ValidationError<'_>, message| Violation { path: dotted(error.instance_path().as_str()), message };
+    let tags = || causes(1).filter(|cause| matches!(cause.kind(), Kind::Constant { .. }));
+    let values: Vec<_> = causes(0).flat_map(choices).collect();
+    let keys: BTreeSet<_> = causes(0).filter_map(missing_key).collect();
+    if let Some(tag) = tags().next() {
+        let same_field = tags().filter(|other| other.instance_path() == tag.instance_path());
+        return at(tag, format!("value is not one of {}", same_field.flat_map(choices).collect::<Vec<_>>().join(", ")));
+    }
+    let mut forms = Vec::new();
+    if !values.is_empty() {
+        forms.push(format!("one of {}", values.join(", ")));
+    }
+    if !keys.is_empty() {
+        forms.push(format!("an object with the key `{}`", Vec::from_iter(keys).join("` or `")));
+    }
+    let types: Vec<_> = causes(0).filter_map(wanted_type).collect();
+    if forms.is_empty() && types.len() == branches.len() {
+        forms.push(format!("of type {}", Vec::from_iter(BTreeSet::from_iter(types)).join(" or ")));
+    }
+    match forms.is_empty() {
+        true => at(error, "value has none of the allowed forms".into()),
+        false => at(error, format!("value is not {}", forms.join(", or "))),
+    }
+}
+
+fn wanted_type(error: &ValidationError<'_>) -> Option<String> {
+    if let Kind::Type { kind: TypeKind::Single(name) } = error.kind() { Some(format!("\"{name}\"")) } else { None }
+}
+
+fn missing_key<'a>(error: &'a ValidationError<'_>) -> Option<&'a str> {
+    if let Kind::Required { property } = error.kind() { property.as_str() } else { None }
 }
 
 fn choices(error: &ValidationError<'_>) -> Vec<String> {

@@ -80,14 +80,17 @@ fn merge(base: &mut Value, layer: &Value, schema: &Value) {
     match (base, layer) {
         // The fields of two variants together are no variant at all.
         (Value::Object(base), Value::Object(layer)) if new.is_none() || new == old => {
-            let schema = old.unwrap_or(schema);
+            let schema = old.map_or(schema, |index| &schema["oneOf"][index]);
             for (key, value) in layer {
-                let field = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
-                merge(base.entry(key).or_insert(Value::Null), value, field);
+                merge(base.entry(key).or_insert(Value::Null), value, field(schema, key));
             }
         }
         (base, _) => *base = layer.clone(),
     }
+}
+
+fn field<'a>(schema: &'a Value, key: &str) -> &'a Value {
+    schema["properties"].get(key).unwrap_or(&schema["additionalProperties"])
 }
 
 /// The schema of `T`, given that of `Option<T>`.
@@ -98,9 +101,9 @@ fn without_null(schema: &Value) -> &Value {
     }
 }
 
-/// The variant that `value` names, by a tag field or by its one key, if `schema` is a tagged enum's.
-fn variant<'a>(schema: &'a Value, value: &Value) -> Option<&'a Value> {
-    schema["oneOf"].as_array()?.iter().find(|variant| {
+/// The index of the variant that `value` names, by a tag field or by its one key, if `schema` is a tagged enum's.
+fn variant(schema: &Value, value: &Value) -> Option<usize> {
+    schema["oneOf"].as_array()?.iter().position(|variant| {
         let Some(fields) = variant["properties"].as_object() else { return false };
         match fields.iter().find_map(|(key, field)| Some((key, field.get("const")?))) {
             Some((key, tag)) => value.get(key) == Some(tag),
@@ -156,11 +159,23 @@ pub(crate) fn schema_of_all(entries: &[Entry]) -> Value {
 
 /// Stops requiring the keys that `defaults` supply, since configuration is merged over them.
 fn relax(schema: &mut Value, defaults: &Value) {
+    let Some(supplied) = defaults.as_object() else { return };
     if let Some(Value::Array(required)) = schema.get_mut("required") {
-        required.retain(|key| key.as_str().is_none_or(|key| defaults.get(key).is_none()));
+        required.retain(|key| key.as_str().is_none_or(|key| !supplied.contains_key(key)));
     }
-    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
-        fields.iter_mut().for_each(|(key, field)| relax(field, &defaults[key]));
+    if let Some(index) = variant(schema, defaults) {
+        relax(&mut schema["oneOf"][index], defaults);
+    }
+    if let Some(Value::Array(forms)) = schema.get_mut("anyOf") {
+        forms.iter_mut().for_each(|form| relax(form, defaults));
+    }
+    for (key, value) in supplied.iter().filter(|(_, value)| value.is_object()) {
+        // An entry of a map gets a schema of its own, since the other entries have no defaults.
+        let mut field = field(schema, key).clone();
+        if field.is_object() {
+            relax(&mut field, value);
+            schema["properties"][key] = field;
+        }
     }
 }
 

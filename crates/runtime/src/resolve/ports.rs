@@ -17,7 +17,7 @@ pub(super) struct PortUse<'a> {
     declarations: Vec<Declaration<'a>>,
     /// The providers that `bind` chose: one for each scope at most.
     pub(super) bound: Vec<usize>,
-    /// The provider that `bind_for` chose for a consumer. `None` if that binding is faulty.
+    /// The provider that `bind_for` chose for a consumer. `None` if that binding, or the consumer, is in doubt.
     pub(super) bound_for: BTreeMap<usize, Option<usize>>,
     /// A problem has been reported that would make any more on this port a guess.
     pub(super) in_doubt: bool,
@@ -57,8 +57,12 @@ pub(super) fn survey<'a>(roster: &'a Roster, problems: &mut Vec<Problem>) -> Por
         let in_doubt = roster.is_in_doubt(entry.id());
         for (relation, spec) in &entry.manifest.ports {
             let port = table.entry(spec.name).or_default();
-            port.declarations.push(Declaration { plugin, id: entry.id(), relation: *relation, spec });
-            port.in_doubt |= in_doubt && *relation == Relation::Provides;
+            let declaration = Declaration { plugin, id: entry.id(), relation: *relation, spec };
+            if in_doubt {
+                port.in_doubt |= declaration.gives();
+                port.bound_for.insert(plugin, None);
+            }
+            port.declarations.push(declaration);
         }
     }
     for (name, port) in &mut table {

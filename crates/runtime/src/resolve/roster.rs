@@ -96,7 +96,7 @@ impl Roster {
         } else if self.removed.iter().any(|entry| entry.id() == id) {
             Absence { clause: "which `without` has removed".into(), meant: None, alternative: "keep the plugin".into() }
         } else {
-            let present = if self.entries.is_empty() { "none".into() } else { listed(ids()) };
+            let present = if self.entries.is_empty() { "none".into() } else { listed(ids().collect::<BTreeSet<_>>()) };
             let alternative = format!("add the plugin; the graph has {present}");
             Absence { clause: "which is not in the graph".into(), meant: closest(id, ids()), alternative }
         }

@@ -68,9 +68,7 @@ async fn panicking_activation_releases_what_started_and_is_not_quoted() {
     let trace = Trace::default();
     let error = start(chain(&trace, |middle| middle.ends(End::Panic))).await.unwrap_err();
     assert_eq!(trace.take(), RELEASED);
-    insta::assert_snapshot!(error, @"
-    plugin `middle`, while starting, panicked; see the process's panic output [plugin.panicked]
-    ");
+    insta::assert_snapshot!(error, @"plugin `middle`, while starting, panicked; see the process's panic output [plugin.panicked]");
 }
 
 #[tokio::test]
@@ -78,9 +76,7 @@ async fn undelivered_port_fails_the_start() {
     let trace = Trace::default();
     let error = start(chain(&trace, |middle| middle.ends(End::Withhold))).await.unwrap_err();
     assert_eq!(trace.take(), RELEASED);
-    insta::assert_snapshot!(error, @"
-    plugin `middle` declares that it provides `model`, but did not deliver it; call `Wiring::provide` in its `activate`, or drop the port from its manifest [plugin.undelivered_port]
-    ");
+    insta::assert_snapshot!(error, @"plugin `middle` declares that it provides `model`, but did not deliver it; call `Wiring::provide` in its `activate`, or drop the port from its manifest [plugin.undelivered_port]");
 }
 
 #[tokio::test]
@@ -113,9 +109,7 @@ async fn every_stop_hook_runs_though_some_fail() {
     let error = running.stop(DEADLINE).await.unwrap_err();
     assert_eq!(running.stop(DEADLINE).await, Err(error.clone()));
     assert_eq!(trace.take(), ["stop app", "stop middle", "stop store"]);
-    insta::assert_snapshot!(error, @"
-    plugin `middle` failed to stop: its stop hook panicked; see the process's panic output [plugin.panicked]; plugin `middle` failed to stop: the disk is full [store.unavailable] [plugin.stop_failed]
-    ");
+    insta::assert_snapshot!(error, @"plugin `middle` failed to stop: its stop hook panicked; see the process's panic output [plugin.panicked]; plugin `middle` failed to stop: the disk is full [store.unavailable] [plugin.stop_failed]");
 }
 
 fn slow_to_stop(trace: &Trace) -> Graph {
@@ -281,7 +275,5 @@ async fn run_hook_of_a_turn_scoped_plugin_is_refused() {
         Ok(())
     });
     let running = start(Graph::new().plugin(eager)).await.unwrap();
-    insta::assert_snapshot!(running.enter(&turn()).await.unwrap_err(), @"
-    plugin `eager` is turn-scoped, so its `on_run` would never run; make it agent-scoped [plugin.run_in_turn]
-    ");
+    insta::assert_snapshot!(running.enter(&turn()).await.unwrap_err(), @"plugin `eager` is turn-scoped, so its `on_run` would never run; make it agent-scoped [plugin.run_in_turn]");
 }
