@@ -261,7 +261,7 @@ async fn whole_life_can_be_spawned_and_shared() {
     let life = tokio::spawn(async {
         let plan: Plan = shared(Graph::new().plugin(probe("each").per_turn())).resolve()?;
         let running = shared(shared(plan).start().await?);
-        let scope: TurnScope = running.enter(&turn()).await?;
+        let scope: TurnScope = running.enter(&turn().await).await?;
         scope.stop().await?;
         running.stop(DEADLINE).await
     });
@@ -275,5 +275,5 @@ async fn run_hook_of_a_turn_scoped_plugin_is_refused() {
         Ok(())
     });
     let running = start(Graph::new().plugin(eager)).await.unwrap();
-    insta::assert_snapshot!(running.enter(&turn()).await.unwrap_err(), @"plugin `eager` is turn-scoped, so its `on_run` would never run; make it agent-scoped [plugin.run_in_turn]");
+    insta::assert_snapshot!(running.enter(&turn().await).await.unwrap_err(), @"plugin `eager` is turn-scoped, so its `on_run` would never run; make it agent-scoped [plugin.run_in_turn]");
 }

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap, time::Duration};
 
-use keelwork_core::plugin::Port;
+use keelwork_core::{plugin::Port, turn::Turn};
 use keelwork_runtime::{Graph, Plan};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use proptest::{collection::vec, prelude::*, sample::select};
@@ -230,9 +230,9 @@ impl<'a> Oracle<'a> {
     }
 }
 
-async fn live(plan: Plan, trace: &Trace) -> Life {
+async fn live(plan: Plan, turn: &Turn, trace: &Trace) -> Life {
     let running = plan.start().await.unwrap();
-    let scope = running.enter(&turn()).await.unwrap();
+    let scope = running.enter(turn).await.unwrap();
     let agent = [running.get::<Log>().map(|log| log.0.clone()), running.get::<Model>().map(|model| model.0.clone())];
     let ports = scope.ports();
     let turn = [ports.get::<Log>().map(|log| log.0.clone()), ports.get::<Model>().map(|model| model.0.clone())];
@@ -247,12 +247,13 @@ fn seeded(cases: u32) -> TestRunner {
 
 #[test]
 fn resolver_accepts_wires_and_orders_as_the_oracle_does() {
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let turn = runtime.block_on(turn());
     let tally = RefCell::new(HashMap::<_, u32>::new());
     let outcome = seeded(8000).run(&calls(), |calls| {
         let (trace, expected) = (Trace::default(), Oracle::new(&calls).and_then(|oracle| oracle.life()));
         *tally.borrow_mut().entry(*expected.as_ref().err().unwrap_or(&"valid")).or_default() += 1;
-        let actual = build(&calls, &trace).resolve().map(|plan| runtime.block_on(live(plan, &trace)));
+        let actual = build(&calls, &trace).resolve().map(|plan| runtime.block_on(live(plan, &turn, &trace)));
         prop_assert_eq!(actual.as_ref().ok(), expected.as_ref().ok(), "{:?} against {:?}", actual, expected);
         Ok(())
     });

@@ -1,16 +1,20 @@
-//! Stand-ins for a turn and its runner, which the runtime passes on and never calls.
+//! A turn and a runner, which the runtime only passes on.
 
 use std::sync::Arc;
 
-use keelwork_core::event::{EventBody, TurnStarted};
-use keelwork_core::turn::{Ending, Outcome, Turn, TurnInfo, TurnJournal, TurnRunner};
-use keelwork_core::{BlobId, Bytes, Incarnation, Principal, Result, SessionKey, Timestamp, TurnNumber, async_trait};
-use keelwork_core::{model::DeltaKind, sessions::Begin, state::SessionState};
+use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
+use keelwork_core::turn::{Outcome, Turn, TurnRunner};
+use keelwork_core::{Incarnation, Result, SessionKey, async_trait, log::Header};
+use keelwork_sessions::{MemoryLog, SessionManager};
 
-pub(crate) fn turn() -> Turn {
-    let started = Arc::new(TurnStarted::new(Principal::owner("user-1")));
-    let session = SessionKey::new("user-1", "chat").unwrap();
-    Turn::new(Arc::new(Inert(TurnInfo::new(session, Incarnation::random(), TurnNumber::FIRST, started))))
+pub(crate) async fn turn() -> Turn {
+    let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
+    let key = SessionKey::new("user-1", "chat").unwrap();
+    sessions.open(Header::new(key.clone(), Incarnation::random())).await.unwrap();
+    match sessions.begin(Begin::new(key, NewTurn::message("Hello"))).await.unwrap() {
+        Begun::Held(turn) => turn,
+        _ => panic!("a new session gives its turn"),
+    }
 }
 
 pub(crate) fn runner() -> Arc<dyn TurnRunner> {
@@ -23,46 +27,5 @@ struct NothingDue;
 impl TurnRunner for NothingDue {
     async fn run(&self, _: Begin) -> Result<Option<Outcome>> {
         Ok(None)
-    }
-}
-
-struct Inert(TurnInfo);
-
-#[async_trait]
-impl TurnJournal for Inert {
-    fn info(&self) -> &TurnInfo {
-        &self.0
-    }
-
-    fn state(&self) -> Arc<SessionState> {
-        unreachable!()
-    }
-
-    fn now(&self) -> Timestamp {
-        unreachable!()
-    }
-
-    fn append(&self, _: EventBody) -> Result<()> {
-        unreachable!()
-    }
-
-    async fn flush(&self) -> Result<()> {
-        unreachable!()
-    }
-
-    fn emit(&self, _: EventBody) {
-        unreachable!()
-    }
-
-    fn emit_delta(&self, _: DeltaKind, _: &str) {
-        unreachable!()
-    }
-
-    async fn blob(&self, _: BlobId) -> Result<Option<Bytes>> {
-        unreachable!()
-    }
-
-    async fn end(&self, _: Ending) -> Result<Outcome> {
-        unreachable!()
     }
 }

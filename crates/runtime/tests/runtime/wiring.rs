@@ -95,7 +95,7 @@ async fn turn_scope_overrides_and_adds_for_one_turn() {
     assert!(!running.provides_per_turn::<Log>() && !running.provides_per_turn::<Tool>());
 
     for _ in 0..2 {
-        let scope = running.enter(&turn()).await.unwrap();
+        let scope = running.enter(&turn().await).await.unwrap();
         assert_eq!(trace.take(), ["start meter model=router", "start audit log=router model=meter tool=router,meter"]);
         assert_eq!(format!("{:?}", scope.ports()), r#"["model", "tool"]"#);
         assert_eq!(scope.ports().get::<Model>().unwrap().0, "meter");
@@ -116,7 +116,7 @@ async fn only_a_turn_scoped_plugin_is_told_the_turn() {
         })
     };
     let running = start(Graph::new().plugin(curious("once")).plugin(curious("each").per_turn())).await;
-    running.enter(&turn()).await.unwrap();
+    running.enter(&turn().await).await.unwrap();
     assert_eq!(trace.take(), ["None", r#"Some("chat")"#]);
 }
 
@@ -136,7 +136,7 @@ async fn failed_entry_releases_the_turns_plugins_and_no_others() {
         .plugin(trace.probe("a").per_turn())
         .plugin(trace.probe("b").per_turn().ends(End::Fail));
     let running = start(graph).await;
-    assert_eq!(running.enter(&turn()).await.unwrap_err().code(), "store.unavailable");
+    assert_eq!(running.enter(&turn().await).await.unwrap_err().code(), "store.unavailable");
     assert_eq!(trace.take(), ["start store", "start a", "start b", "stop b", "stop a"]);
 }
 
@@ -144,7 +144,7 @@ async fn failed_entry_releases_the_turns_plugins_and_no_others() {
 async fn dropped_turn_scope_is_released() {
     let trace = Trace::default();
     let running = start(Graph::new().plugin(trace.probe("each").per_turn())).await;
-    drop(running.enter(&turn()).await.unwrap());
+    drop(running.enter(&turn().await).await.unwrap());
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!(trace.take(), ["start each", "stop each"]);
 }
@@ -154,7 +154,7 @@ async fn stopped_graph_refuses_a_turn() {
     let running = start(Graph::new()).await;
     assert!(!running.has_turn_plugins());
     running.stop(Duration::ZERO).await.unwrap();
-    assert_eq!(running.enter(&turn()).await.unwrap_err().code(), "agent.stopped");
+    assert_eq!(running.enter(&turn().await).await.unwrap_err().code(), "agent.stopped");
 }
 
 #[test]
