@@ -41,3 +41,8 @@ pub use graph::Graph;
 pub use plan::Plan;
 pub use problem::{GraphError, Problem, ProblemKind};
 pub use running::{Running, TurnScope};
+
+/// Has the manual's example compiled and run.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/plugins.md")]
+struct Manual;
