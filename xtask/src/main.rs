@@ -1,3 +1,42 @@
-//! Tasks for maintainers.
+//! The project's own commands, run as `cargo xtask COMMAND`.
 
-fn main() {}
+mod bench;
+mod check;
+mod layers;
+mod process;
+mod test;
+
+use std::{env, ffi::OsString, process::ExitCode};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  test [ARGS]    Run every test, with all features. ARGS go to the test runner, such as a name to filter by.
+  check          Check the crate layers, formatting, clippy and rustdoc.
+  bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.";
+
+fn main() -> ExitCode {
+    let args: Vec<OsString> = env::args_os().skip(1).collect();
+    let outcome = match args.split_first().map(|(command, rest)| (command.to_str(), rest)) {
+        Some((Some("test"), rest)) => test::run(rest),
+        Some((Some("check"), [])) => check::run(),
+        Some((Some("bench"), rest)) => bench::run(rest),
+        Some((Some("help" | "--help" | "-h"), [])) => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
