@@ -1,1 +1,20 @@
 //! File and shell tools for Keelwork agents, confined to a workspace.
+
+mod files;
+pub mod fs;
+mod host;
+mod options;
+mod plugin;
+mod redaction;
+mod text;
+mod tools;
+
+use keelwork_core::{Error, Result};
+pub use options::{Mount, SandboxOptions, WorkspaceOptions};
+pub use plugin::Workspace;
+
+/// Runs `work` where it may block.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let lost = |_| Error::panicked("workspace.panicked", "a file operation");
+    tokio::task::spawn_blocking(work).await.map_err(lost)?
+}

@@ -1,0 +1,124 @@
+//! From a path as a model wrote it to one that may be read or written.
+
+pub(crate) mod policy;
+pub(crate) mod walk;
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use keelwork_core::{Error, Result};
+use parking_lot::Mutex;
+use policy::Policy;
+
+use crate::fs::{Fault, FileSystem, Kind, WorkspacePath};
+
+/// The most links followed for one path, as on Linux.
+const MAX_LINKS: usize = 40;
+/// The longest path that a model may give.
+const MAX_PATH_BYTES: usize = 4096;
+
+/// A file system with the rules for using it.
+pub(crate) struct Files {
+    pub(crate) fs: Arc<dyn FileSystem>,
+    pub(crate) policy: Policy,
+    /// Held from the last look at a file to its replacement, so that one session cannot overwrite another's change.
+    pub(crate) writing: Mutex<()>,
+}
+
+/// Where a path leads.
+pub(crate) struct Resolved {
+    /// The path with no link in it.
+    pub(crate) path: WorkspacePath,
+    /// The links that were followed on the way.
+    pub(crate) links: Vec<WorkspacePath>,
+}
+
+impl Files {
+    pub(crate) fn new(fs: Arc<dyn FileSystem>, policy: Policy) -> Self {
+        Self { fs, policy, writing: Mutex::new(()) }
+    }
+
+    /// What `given` names, which must exist and be readable. It is never a link.
+    pub(crate) fn existing(&self, given: &str) -> Result<(WorkspacePath, Kind)> {
+        let Resolved { path, .. } = self.resolve(given.as_ref())?;
+        match self.fs.kind(&path)?.ok_or_else(|| Fault::NotFound.at(&path))? {
+            Kind::Folder => Ok((path, Kind::Folder)),
+            other => Fault::unless_file(other, &path).map(|()| (path, other)),
+        }
+    }
+
+    /// What `given` names, which need not exist, if it may be written.
+    pub(crate) fn writable(&self, given: &str) -> Result<WorkspacePath> {
+        let Resolved { path, links } = self.resolve(given.as_ref())?;
+        if given.ends_with('/') {
+            return Err(Fault::IsFolder.at(&path));
+        }
+        let guarded = self.guarded_targets();
+        let protected = links.iter().chain([&path]).any(policy::has_protected_name)
+            || guarded.iter().any(|guarded| policy::is_within(&path, guarded))
+            || path.folders().iter().any(|folder| self.is_git_folder(folder));
+        if protected {
+            let message = format!("`{path}` is protected and cannot be written; ask the user to change it");
+            return Err(Error::new("workspace.protected", message));
+        }
+        Ok(path)
+    }
+
+    /// Where the protected paths really are, since any of them, and each skill, may be a link.
+    pub(crate) fn guarded_targets(&self) -> Vec<WorkspacePath> {
+        let target = |path: &WorkspacePath| self.resolve(path.as_path()).ok().map(|resolved| resolved.path);
+        let skills = target(&WorkspacePath::default().child(policy::SKILLS));
+        let linked_skills = skills.iter().flat_map(|skills| {
+            let entries = self.fs.list(skills).unwrap_or_default().into_iter();
+            entries.filter(|entry| entry.kind == Kind::Link).map(|entry| skills.child(entry.name))
+        });
+        self.policy.protected.iter().cloned().chain(linked_skills).filter_map(|path| target(&path)).collect()
+    }
+
+    fn is_git_folder(&self, folder: &WorkspacePath) -> bool {
+        policy::is_git_folder(|name| matches!(self.fs.kind(&folder.child(name)), Ok(Some(_))))
+    }
+
+    /// Follows `given` as the kernel would, but looks at nothing outside the workspace or in a hidden place.
+    ///
+    /// The answer can be stale at once. That is safe: a backend follows no link, so it acts on the path that was
+    /// judged or fails.
+    pub(crate) fn resolve(&self, given: &Path) -> Result<Resolved> {
+        let refuse = |code, cause: &str| Error::new(code, format!("{given:?} {cause}"));
+        if given.as_os_str().len() > MAX_PATH_BYTES {
+            return Err(Error::new("fs.invalid_path", format!("the path is over {MAX_PATH_BYTES} bytes; shorten it")));
+        }
+        let root = self.fs.root();
+        let (mut here, mut rest, mut links) = (root.to_owned(), given.to_owned(), Vec::new());
+        loop {
+            let mut parts = rest.components();
+            let Some(part) = parts.next() else { break };
+            let mut after: PathBuf = parts.collect();
+            match part {
+                Component::ParentDir => drop(here.pop()),
+                Component::CurDir => {}
+                _ => here.push(part),
+            }
+            if self.policy.alias.as_ref() == Some(&here) {
+                here = root.to_owned();
+            }
+            if let Ok(inside) = here.strip_prefix(root) {
+                let path = WorkspacePath::new(inside)?;
+                if self.policy.hides(&path) {
+                    return Err(refuse("workspace.hidden", "is private to the host and cannot be read or written"));
+                }
+                if self.fs.kind(&path)? == Some(Kind::Link) {
+                    if links.len() == MAX_LINKS {
+                        return Err(refuse("fs.link", "leads through too many links; they may form a loop"));
+                    }
+                    after = self.fs.read_link(&path)?.join(after);
+                    here.pop();
+                    links.push(path);
+                }
+            }
+            rest = after;
+        }
+        let outside = |_| refuse("workspace.outside", "is outside the workspace; use a relative path, such as \".\"");
+        Ok(Resolved { path: WorkspacePath::new(here.strip_prefix(root).map_err(outside)?)?, links })
+    }
+}

@@ -1,0 +1,104 @@
+//! Which paths of a workspace cannot be written, and which cannot be seen.
+
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
+
+use keelwork_core::{Error, Result};
+
+use crate::fs::WorkspacePath;
+
+pub(crate) const GIT: &str = ".git";
+pub(crate) const CONFIG: &str = "keelwork.toml";
+pub(crate) const AGENTS: &str = ".agents";
+pub(crate) const SKILLS: &str = ".agents/skills";
+
+/// The rules of one workspace.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    /// Neither read nor written.
+    pub(crate) hidden: Vec<WorkspacePath>,
+    /// Read but not written.
+    pub(crate) protected: Vec<WorkspacePath>,
+    /// The root as the host spelt it, if that leads to the real one through a link.
+    pub(crate) alias: Option<PathBuf>,
+}
+
+impl Policy {
+    /// The rules for the workspace whose real path is `root`. Of the absolute paths `hidden` and `protected`, those
+    /// outside it need no rule.
+    pub(crate) fn new(root: &Path, spelt: PathBuf, hidden: &[PathBuf], protected: &[PathBuf]) -> Result<Self> {
+        let inside = |paths: &[PathBuf]| -> Vec<WorkspacePath> {
+            // Each link on the way is covered as well as the target, so that it cannot be pointed elsewhere.
+            let forms = paths.iter().flat_map(|path| path.ancestors().map(move |part| real_up_to(path, part)));
+            let mut found: Vec<_> =
+                forms.filter_map(|path| WorkspacePath::new(path.strip_prefix(root).ok()?).ok()).collect();
+            found.sort();
+            found.dedup();
+            found
+        };
+        let (hidden, mut protected) = (inside(hidden), inside(protected));
+        if hidden.iter().any(WorkspacePath::is_root) {
+            let root = root.display();
+            let message =
+                format!("the workspace `{root}` is the Keelwork home, or is hidden; give each its own folder");
+            return Err(Error::new("workspace.hidden", message));
+        }
+        protected.extend([GIT, CONFIG, SKILLS].map(|name| WorkspacePath::default().child(name)));
+        Ok(Self { hidden, protected, alias: (spelt != root && real(&spelt) == root).then_some(spelt) })
+    }
+
+    pub(crate) fn hides(&self, path: &WorkspacePath) -> bool {
+        self.hidden.iter().any(|hidden| is_within(path, hidden))
+    }
+}
+
+/// The absolute `path` with its links resolved, as far as it exists.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut here, part| {
+        if part == Component::ParentDir {
+            here.pop();
+            return here;
+        }
+        let next = here.join(part);
+        // A link to something that does not exist yet still says where that will be.
+        let dangling = || next.read_link().ok().map(|target| real(&here.join(target)));
+        match next.canonicalize() {
+            Ok(found) => found,
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => dangling().unwrap_or(next),
+            Err(_) => next,
+        }
+    })
+}
+
+fn real_up_to(path: &Path, ancestor: &Path) -> PathBuf {
+    real(ancestor).components().chain(path.components().skip(ancestor.components().count())).collect()
+}
+
+/// Whether `path` is or lies in a `.git`, a `keelwork.toml` or an `.agents/skills`, at any depth.
+pub(crate) fn has_protected_name(path: &WorkspacePath) -> bool {
+    let names: Vec<_> = path.as_path().iter().map(fold).collect();
+    names.iter().any(|name| name == GIT || name == CONFIG) || names.windows(2).any(|pair| pair.join("/") == SKILLS)
+}
+
+/// Whether `path` is `folder` or lies in it.
+pub(crate) fn is_within(path: &WorkspacePath, folder: &WorkspacePath) -> bool {
+    let mut names = path.as_path().iter();
+    folder.as_path().iter().all(|expected| names.next().is_some_and(|name| same_name(name, expected)))
+}
+
+/// Whether Git would take a folder with these entries for a repository's own, whatever it is called. That covers
+/// bare repositories and the targets of `gitdir:` pointers.
+pub(crate) fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
+    has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+}
+
+fn same_name(a: &OsStr, b: &OsStr) -> bool {
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { fold(a) == fold(b) }
+}
+
+/// A name as a file system that ignores case would compare it. HFS+ also ignores the zero-width characters.
+fn fold(name: &OsStr) -> String {
+    let ignored =
+        |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    name.to_string_lossy().replace(ignored, "").to_uppercase().to_lowercase()
+}

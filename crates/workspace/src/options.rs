@@ -1,0 +1,83 @@
+//! What configuration can set: the `[workspace]` table.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The options of the [`Workspace`](crate::Workspace) plugin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WorkspaceOptions {
+    /// The folder that the tools are confined to.
+    pub root: PathBuf,
+    /// The Keelwork home, which no tool may read or write. Else `KEELWORK_HOME`, else `~/.keelwork`.
+    pub home: Option<PathBuf>,
+    /// More paths that cannot be written. A relative one starts at the root.
+    pub protect: Vec<PathBuf>,
+    /// More paths that cannot be read or written. A relative one starts at the root.
+    pub hide: Vec<PathBuf>,
+    /// Environment variables that commands get, besides the built-in list. A name may end in `*`.
+    pub pass_env: Vec<String>,
+    /// What a command may reach.
+    pub sandbox: SandboxOptions,
+}
+
+impl Default for WorkspaceOptions {
+    fn default() -> Self {
+        let (protect, hide, pass_env, sandbox) = Default::default();
+        Self { root: ".".into(), home: None, protect, hide, pass_env, sandbox }
+    }
+}
+
+/// What a sandboxed command may reach.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SandboxOptions {
+    /// If false, commands run with all the rights of this process, and the other options here do nothing.
+    pub enabled: bool,
+    /// Shares this machine's network, its loopback included.
+    pub network: bool,
+    /// Lets commands write the workspace's own `.git`, but not its hooks or configuration.
+    pub writable_git: bool,
+    /// More files and folders that commands can see.
+    pub mounts: Vec<Mount>,
+    /// The most memory that a command's processes may use together, in MiB.
+    #[schemars(range(min = 16))]
+    pub memory_mib: u32,
+    /// The most processes and threads that a command may have at once.
+    #[schemars(range(min = 8))]
+    pub processes: u32,
+}
+
+impl Default for SandboxOptions {
+    fn default() -> Self {
+        Self { enabled: true, network: false, writable_git: false, mounts: vec![], memory_mib: 4096, processes: 1024 }
+    }
+}
+
+/// A file or folder outside the workspace that appears in the sandbox at the same path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Mount {
+    /// An absolute path, or one that starts with `~/`.
+    pub path: PathBuf,
+    /// Whether commands may change it.
+    #[serde(default)]
+    pub writable: bool,
+}
+
+impl Mount {
+    /// Commands may read `path`.
+    pub fn read_only(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), writable: false }
+    }
+
+    /// Commands may read and change `path`.
+    pub fn writable(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), writable: true }
+    }
+}

@@ -1,0 +1,162 @@
+//! The plugin, which is also the recipe for using the tools with no graph.
+
+use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc};
+
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Result, async_trait, tool::Tool};
+
+use crate::fs::{FileSystem, LocalFileSystem};
+use crate::{Mount, WorkspaceOptions, blocking, files::Files, host::Environment};
+
+/// The plugin `workspace`: file tools and a sandboxed shell for one folder.
+///
+/// It contributes the tools. If the graph has a [`FileSystem`] or a `Bash`, the tools use that one and not the local
+/// one. Activation creates nothing and starts no process.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Workspace {
+    pub(crate) options: WorkspaceOptions,
+    environment: Option<Environment>,
+    fs: Option<Arc<dyn FileSystem>>,
+}
+
+impl Workspace {
+    /// The workspace in the folder `root`.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        WorkspaceOptions { root: root.into(), ..WorkspaceOptions::default() }.into()
+    }
+
+    /// Names the Keelwork home, which no tool may read or write. It need not exist.
+    pub fn home(mut self, home: impl Into<PathBuf>) -> Self {
+        self.options.home = Some(home.into());
+        self
+    }
+
+    /// Keeps the tools from writing `path`. A relative one starts at the root.
+    pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.protect.push(path.into());
+        self
+    }
+
+    /// Keeps the tools from reading or writing `path`. A relative one starts at the root.
+    pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.hide.push(path.into());
+        self
+    }
+
+    /// Gives commands the environment variable `name`, which may end in `*`.
+    pub fn pass_env(mut self, name: impl Into<String>) -> Self {
+        self.options.pass_env.push(name.into());
+        self
+    }
+
+    /// With `false`, commands run with all the rights of this process.
+    pub fn sandbox(mut self, enabled: bool) -> Self {
+        self.options.sandbox.enabled = enabled;
+        self
+    }
+
+    /// Shares this machine's network with sandboxed commands, its loopback included.
+    pub fn network(mut self, shared: bool) -> Self {
+        self.options.sandbox.network = shared;
+        self
+    }
+
+    /// Lets sandboxed commands write the workspace's own `.git`, but not its hooks or configuration.
+    pub fn writable_git(mut self, writable: bool) -> Self {
+        self.options.sandbox.writable_git = writable;
+        self
+    }
+
+    /// Shows one more file or folder to sandboxed commands.
+    pub fn mount(mut self, mount: Mount) -> Self {
+        self.options.sandbox.mounts.push(mount);
+        self
+    }
+
+    /// Sets the most memory that a sandboxed command may use. The default is 4,096 MiB.
+    pub fn memory_mib(mut self, mib: u32) -> Self {
+        self.options.sandbox.memory_mib = mib;
+        self
+    }
+
+    /// Sets the most processes and threads that a sandboxed command may have. The default is 1,024.
+    pub fn processes(mut self, count: u32) -> Self {
+        self.options.sandbox.processes = count;
+        self
+    }
+
+    /// Takes `HOME`, `PATH` and the rest from `variables` and not from this process. The allowlist still applies.
+    pub fn host_environment<K, V>(mut self, variables: impl IntoIterator<Item = (K, V)>) -> Self
+    where
+        K: Into<OsString>,
+        V: Into<OsString>,
+    {
+        self.environment = Some(Environment::new(variables.into_iter().map(|(k, v)| (k.into(), v.into()))));
+        self
+    }
+
+    /// Gives the file tools `fs` in place of the local folder and of the graph's.
+    pub fn file_system(mut self, fs: Arc<dyn FileSystem>) -> Self {
+        self.fs = Some(fs);
+        self
+    }
+
+    /// The tools, for use with no graph. Their grants and approvals are enforced by whatever gate runs them.
+    pub async fn tools(&self) -> Result<Vec<Tool>> {
+        let workspace = self.clone();
+        blocking(move || {
+            let (options, environment) = (&workspace.options, workspace.environment());
+            let fs = match &workspace.fs {
+                Some(fs) => fs.clone(),
+                None => Arc::new(LocalFileSystem::new(environment.root(options))?),
+            };
+            let policy = environment.policy(options, fs.root())?;
+            Ok(crate::tools::all(&Arc::new(Files::new(fs, policy))))
+        })
+        .await
+    }
+
+    pub(crate) fn environment(&self) -> Environment {
+        self.environment.clone().unwrap_or_else(|| Environment::new(std::env::vars_os()))
+    }
+}
+
+impl From<WorkspaceOptions> for Workspace {
+    fn from(options: WorkspaceOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+}
+
+#[async_trait]
+impl Plugin for Workspace {
+    type Options = WorkspaceOptions;
+
+    fn manifest(&self) -> Manifest {
+        keelwork_core::manifest!("workspace").uses::<dyn FileSystem>().contributes::<Tool>()
+    }
+
+    fn defaults(&self) -> WorkspaceOptions {
+        self.options.clone()
+    }
+
+    fn check(&self, options: &WorkspaceOptions) -> Vec<String> {
+        let paths = options.sandbox.mounts.iter().map(|mount| &mount.path);
+        let relative = paths.filter(|path| !path.is_absolute() && !path.starts_with("~"));
+        let mounts = relative.map(|path| format!("the mount {path:?} is relative; start it with `/` or `~/`"));
+        let names = options.pass_env.iter().filter(|name| name.is_empty() || name.contains('='));
+        mounts.chain(names.map(|_| "an entry of `pass_env` is empty or has a `=`; give only the name".into())).collect()
+    }
+
+    async fn activate(&self, options: WorkspaceOptions, wiring: &mut Wiring) -> Result<()> {
+        let fs = self.fs.clone().or(wiring.optional()?);
+        let tools = Self { options, fs, ..self.clone() }.tools().await?;
+        tools.into_iter().try_for_each(|tool| wiring.contribute(Arc::new(tool)))
+    }
+}
+
+impl fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Workspace").field("options", &self.options).finish_non_exhaustive()
+    }
+}

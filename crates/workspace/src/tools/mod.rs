@@ -1,0 +1,113 @@
+//! The tools, and what they share: short schemas, bounded listings and a blocking thread.
+
+mod find;
+mod grep;
+mod ls;
+mod read;
+
+use std::{fmt::Write, io, sync::Arc};
+
+use keelwork_core::tool::{IntoToolOutput, Tool, ToolArguments, ToolContext, ToolDefinition, ToolError};
+use keelwork_core::{Cancellation, Error, Result, json};
+use serde_json::Value;
+
+use crate::files::Files;
+
+/// The most text in one result.
+const MAX_BYTES: usize = 50 << 10;
+
+/// Every tool, in the order in which a model is shown them.
+pub(crate) fn all(files: &Arc<Files>) -> Vec<Tool> {
+    vec![
+        reading(files, "read", "Read a file.", read::read),
+        reading(files, "ls", "List a folder.", ls::ls),
+        reading(files, "find", "Find files by name, with a glob such as *.md.", find::find),
+        reading(files, "grep", "Search inside files for a regex.", grep::grep),
+    ]
+}
+
+fn reading<A, O>(files: &Arc<Files>, name: &str, about: &str, run: fn(&Files, A, &ToolContext) -> Result<O>) -> Tool
+where
+    A: ToolArguments + Send + 'static,
+    O: IntoToolOutput + Send + 'static,
+{
+    let files = files.clone();
+    let run = move |arguments, call| on_thread(&files, move |files| run(files, arguments, &call));
+    Tool::from_definition(definition::<A>(name, about), run).read_only()
+}
+
+/// Runs `work` on a blocking thread. Its error must mean that nothing happened.
+fn on_thread<T, W>(files: &Arc<Files>, work: W) -> impl Future<Output = Result<T, ToolError>> + use<T, W>
+where
+    T: Send + 'static,
+    W: FnOnce(&Files) -> Result<T> + Send + 'static,
+{
+    let files = files.clone();
+    async move { crate::blocking(move || Ok(work(&files))).await?.map_err(failed) }
+}
+
+fn failed(error: Error) -> ToolError {
+    ToolError::failed(error.message())
+}
+
+/// The definition for arguments `A`, less the keywords that cost a model tokens and tell it nothing.
+fn definition<A: ToolArguments>(name: &str, about: &str) -> ToolDefinition {
+    let mut schema = json::schema_for::<A>();
+    let properties = schema["properties"].as_object_mut().into_iter().flat_map(|all| all.values_mut());
+    for property in properties.filter_map(Value::as_object_mut) {
+        property.retain(|keyword, _| keyword != "format" && keyword != "minimum");
+    }
+    ToolDefinition::new(name, about, schema)
+}
+
+/// Small models send 0, or -1, for a number that they mean to leave out.
+fn positive(number: Option<i64>) -> Option<usize> {
+    number.and_then(|number| usize::try_from(number).ok()).filter(|number| *number > 0)
+}
+
+/// At most `limit` of `items`, one to a line, and within [`MAX_BYTES`]. If any is left out, a note gives `advice`.
+fn bounded(items: impl IntoIterator<Item = String>, limit: usize, noun: &str, advice: &str) -> String {
+    let mut text = String::new();
+    for (shown, item) in items.into_iter().enumerate() {
+        if shown == limit || text.len() + item.len() >= MAX_BYTES {
+            note(&mut text, format_args!("Cut at {shown} {noun}; there are more. {advice}"));
+            break;
+        }
+        text.extend([if shown == 0 { "" } else { "\n" }, &item]);
+    }
+    text
+}
+
+/// Adds a line that is the tool's own, not the file's or the command's.
+fn note(text: &mut String, note: impl std::fmt::Display) {
+    let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    let _ = write!(text, "{gap}[{note}]");
+}
+
+/// Ends a search's result: it is never empty, and it says what could not be searched.
+fn conclude(mut text: String, nothing: &str, unreadable: usize, call: &ToolContext) -> Result<String> {
+    still_wanted(call)?;
+    if text.is_empty() {
+        text.push_str(nothing);
+    }
+    if unreadable > 0 {
+        note(&mut text, format_args!("{unreadable} files or folders could not be read."));
+    }
+    Ok(text)
+}
+
+fn still_wanted(call: &ToolContext) -> Result<()> {
+    match call.cancellation().reason() {
+        Some(_) => Err(Error::new("workspace.cancelled", "the call was stopped before it finished")),
+        None => Ok(()),
+    }
+}
+
+/// A file that ends when the call is given up, so that a huge one does not hold a thread.
+struct Stoppable<'a, R>(R, &'a Cancellation);
+
+impl<R: io::Read> io::Read for Stoppable<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.1.is_cancelled() { Ok(0) } else { self.0.read(buffer) }
+    }
+}

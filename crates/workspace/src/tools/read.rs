@@ -1,0 +1,116 @@
+//! The `read` tool: one page of a file, streamed, or an image.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use keelwork_core::message::{Image, ImageFormat, Part};
+use keelwork_core::tool::{ToolContext, ToolOutput};
+use keelwork_core::{Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{MAX_BYTES, Stoppable, note, positive, still_wanted};
+use crate::files::Files;
+use crate::fs::{Fault, WorkspacePath, io_error};
+use crate::redaction::{self, MARGIN, Redact};
+use crate::text::{self, SNIFF_BYTES};
+
+const MAX_LINES: usize = 2000;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Arguments {
+    path: String,
+    /// First line
+    offset: Option<i64>,
+    /// Line count
+    limit: Option<i64>,
+}
+
+pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> Result<ToolOutput> {
+    let (path, kind) = files.existing(&arguments.path)?;
+    Fault::unless_file(kind, &path)?;
+    let fail = |cause| io_error(&path, cause);
+    let (head, file) = peek(Stoppable(files.fs.open(&path)?, call.cancellation())).map_err(fail)?;
+    // Text may begin with `GIF8`, too.
+    let plain = !text::is_binary(&head) && str::from_utf8(&head).err().is_none_or(|cause| cause.error_len().is_none());
+    if !plain && ImageFormat::detect(&head).is_some() {
+        return image(&path, file);
+    }
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let (head, decoded) = peek(decoded).map_err(fail)?;
+    if text::is_binary(&head) {
+        return Ok(ToolOutput::new(format!("[`{path}` is a binary file and cannot be shown as text.]")));
+    }
+    let first = positive(arguments.offset).unwrap_or(1);
+    let limit = positive(arguments.limit).unwrap_or(MAX_LINES).min(MAX_LINES);
+    let mut lines = BufReader::with_capacity(64 << 10, decoded);
+    let skipped = skip_lines(&mut lines, first - 1).map_err(fail)?;
+    let mut page = page(&mut lines, first, limit, &|text| call.redact(text)).map_err(fail)?;
+    still_wanted(call)?;
+    match (page.is_empty(), skipped) {
+        (false, _) => {}
+        (true, 0) => note(&mut page, "The file is empty."),
+        (true, total) => {
+            let message = format!("`{path}` ends at line {total}; use an offset of at most that");
+            return Err(Error::new("workspace.past_the_end", message));
+        }
+    }
+    Ok(ToolOutput::new(page))
+}
+
+/// The start of `source`, and a reader of all of it.
+fn peek<R: Read>(mut source: R) -> io::Result<(Vec<u8>, impl Read + use<R>)> {
+    let mut head = Vec::with_capacity(SNIFF_BYTES);
+    source.by_ref().take(SNIFF_BYTES as u64).read_to_end(&mut head)?;
+    Ok((head.clone(), Cursor::new(head).chain(source)))
+}
+
+fn image(path: &WorkspacePath, file: impl Read) -> Result<ToolOutput> {
+    let mut bytes = Vec::new();
+    file.take(Image::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|cause| io_error(path, cause))?;
+    if bytes.len() > Image::MAX_BYTES {
+        return Err(Error::new("image.too_large", format!("`{path}` is an image of over 3.75 MiB; compress it")));
+    }
+    Ok(ToolOutput::new(Part::Image(Image::new(bytes)?)))
+}
+
+/// Passes over up to `count` lines, and says how many there were.
+fn skip_lines(lines: &mut impl BufRead, count: usize) -> io::Result<usize> {
+    for skipped in 0..count {
+        if lines.skip_until(b'\n')? == 0 {
+            return Ok(skipped);
+        }
+    }
+    Ok(count)
+}
+
+/// Whole lines from the one numbered `first`, then notes on what was left out. Only a line that fills a page alone is
+/// cut.
+fn page(lines: &mut impl BufRead, first: usize, limit: usize, redact: Redact<'_>) -> io::Result<String> {
+    let (mut raw, mut shown, mut overflow) = (Vec::new(), 0, None);
+    while shown < limit && overflow.is_none() {
+        let start = raw.len();
+        match lines.take((MAX_BYTES + MARGIN - start) as u64).read_until(b'\n', &mut raw)? {
+            0 => break,
+            _ if raw.len() > MAX_BYTES => overflow = Some(raw.split_off(start)),
+            _ => shown += 1,
+        }
+    }
+    let mut page = redact(text::lenient(&raw));
+    if let Some(line) = overflow.take_if(|_| shown == 0) {
+        let whole = line.ends_with(b"\n") || lines.skip_until(b'\n')? == 0;
+        let start = text::lenient(&line);
+        page = if whole { redact(start) } else { redaction::before_cut(start, redact) };
+        page.truncate(page.floor_char_boundary(MAX_BYTES));
+        note(&mut page, format_args!("Line {first} is cut at 50 KiB. Use grep to see other parts of it."));
+        shown = 1;
+    }
+    if str::from_utf8(&raw).is_err() {
+        note(&mut page, "The file is not UTF-8; other bytes are shown as Windows-1252.");
+    }
+    if overflow.is_some() || !lines.fill_buf()?.is_empty() {
+        let next = first + shown;
+        note(&mut page, format_args!("Lines {first}-{}. More follow: read again with offset={next}.", next - 1));
+    }
+    Ok(page)
+}
