@@ -1,5 +1,7 @@
 //! File and shell tools for Keelwork agents, confined to a workspace.
 
+mod diff;
+mod edit;
 mod files;
 pub mod fs;
 mod host;
@@ -8,10 +10,13 @@ mod plugin;
 mod redaction;
 mod text;
 mod tools;
+mod undo;
 
+pub use diff::FileDiff;
 use keelwork_core::{Error, Result};
 pub use options::{Mount, SandboxOptions, WorkspaceOptions};
 pub use plugin::Workspace;
+pub use undo::{UndoReport, Undone, UndoneFile, undo};
 
 /// Runs `work` where it may block.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -158,3 +158,16 @@ pub(crate) fn read_whole(fs: &dyn FileSystem, path: &WorkspacePath, limit: usize
     }
     Ok(content)
 }
+
+/// The largest file that is written, edited or restored.
+pub(crate) const MAX_CHANGED_BYTES: usize = 16 << 20;
+
+/// The content of a file that is about to be changed, or `None` if it does not exist.
+pub(crate) fn read_to_change(fs: &dyn FileSystem, path: &WorkspacePath) -> Result<Option<Vec<u8>>> {
+    // Even opening a device can have effects.
+    fs.kind(path)?.map_or(Ok(()), |kind| Fault::unless_file(kind, path))?;
+    match read_whole(fs, path, MAX_CHANGED_BYTES) {
+        Err(error) if error.code() == Fault::NotFound.code() => Ok(None),
+        content => content.map(Some),
+    }
+}

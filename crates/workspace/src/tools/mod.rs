@@ -4,6 +4,7 @@ mod find;
 mod grep;
 mod ls;
 mod read;
+mod write;
 
 use std::{fmt::Write, io, sync::Arc};
 
@@ -18,11 +19,14 @@ const MAX_BYTES: usize = 50 << 10;
 
 /// Every tool, in the order in which a model is shown them.
 pub(crate) fn all(files: &Arc<Files>) -> Vec<Tool> {
+    let acting = |tool: Tool, grant: &str| tool.needs_grant(grant).in_workspace(files.fs.root().to_string_lossy());
     vec![
         reading(files, "read", "Read a file.", read::read),
         reading(files, "ls", "List a folder.", ls::ls),
         reading(files, "find", "Find files by name, with a glob such as *.md.", find::find),
         reading(files, "grep", "Search inside files for a regex.", grep::grep),
+        acting(write::write(files), "fs.write"),
+        acting(write::edit(files), "fs.write"),
     ]
 }
 

@@ -1,0 +1,131 @@
+//! Applying a set of edits to a text. Nothing here does I/O.
+
+mod closest;
+mod reindent;
+mod view;
+
+use std::ops::Range;
+
+use keelwork_core::{Error, Result, Secret};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use view::View;
+
+use crate::redaction::Redact;
+
+/// The most edits in one call.
+const MAX_EDITS: usize = 100;
+/// The most places looked at for one edit. Past it, the text is taken not to be unique.
+const MAX_CANDIDATES: usize = 64;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Edit {
+    pub(crate) old: String,
+    pub(crate) new: String,
+}
+
+/// The text after the edits.
+pub(crate) struct Edited {
+    pub(crate) text: String,
+    /// How many matched only once white space and quotes were set aside.
+    pub(crate) near_misses: usize,
+}
+
+struct Replacement {
+    number: usize,
+    range: Range<usize>,
+    text: String,
+}
+
+/// Applies all of `edits`, each matched against `original`, or none.
+pub(crate) fn apply(original: &str, edits: &[Edit], redact: Redact<'_>) -> Result<Edited> {
+    if edits.is_empty() || edits.len() > MAX_EDITS {
+        return Err(Error::new("edit.invalid", format!("give between 1 and {MAX_EDITS} edits")));
+    }
+    let (exact, mut loose) = (View::exact(original), None);
+    let (mut replacements, mut near_misses) = (Vec::new(), 0);
+    for (edit, number) in edits.iter().zip(1..) {
+        let refuse = |code, cause: String| Error::new(code, format!("Nothing was changed. Edit {number}: {cause}"));
+        let (old, new) = (edit.old.replace("\r\n", "\n"), &edit.new);
+        if old.is_empty() && !original.is_empty() {
+            return Err(refuse("edit.invalid", "`old` is empty; quote the text to replace, or use write".into()));
+        }
+        let unique = |found: Vec<Range<usize>>| match &found[..] {
+            [] | [_] => Ok(found.into_iter().next()),
+            _ => Err(refuse("edit.ambiguous", ambiguity(original, &found))),
+        };
+        let mut found = unique(exact.find(&old).take(MAX_CANDIDATES).collect())?.map(|range| (range, new.clone()));
+        if found.is_none() {
+            let near = unique(near_matches(original, loose.get_or_insert_with(|| View::loose(original)), &old))?;
+            found = near.and_then(|range| reindent::adapt(original, range, &old, &new.replace("\r\n", "\n")));
+            near_misses += 1;
+        }
+        let (range, text) = found.ok_or_else(|| refuse("edit.not_found", absence(original, &old, redact)))?;
+        replacements.push(Replacement { number, text: with_endings_at(original, range.start, text), range });
+    }
+    Ok(Edited { text: splice(original, replacements)?, near_misses })
+}
+
+/// Where `old` is if white space and quotes are set aside. White space at an end of it must still meet a word's end.
+fn near_matches(original: &str, loose: &View, old: &str) -> Vec<Range<usize>> {
+    if old.trim().is_empty() {
+        return Vec::new();
+    }
+    let needle = View::loose(old);
+    let found: Vec<_> = loose.find(needle.text()).take(MAX_CANDIDATES).collect();
+    if found.len() == MAX_CANDIDATES {
+        return found;
+    }
+    let parted = |edge: Option<char>, beyond: Option<char>| {
+        !edge.is_some_and(view::is_blank) || beyond.is_none_or(char::is_whitespace)
+    };
+    let whole = |range: &Range<usize>| {
+        let (lead, trail) = (needle.text().starts_with('\n'), needle.text().ends_with('\n'));
+        (lead || parted(old.chars().next(), original[..range.start].chars().next_back()))
+            && (trail || parted(old.chars().next_back(), original[range.end..].chars().next()))
+    };
+    found.into_iter().filter(whole).collect()
+}
+
+/// `text` with CRLF endings, if that is how the line at `at` ends, or else the last one before it.
+fn with_endings_at(original: &str, at: usize, text: String) -> String {
+    let ending = original[at..].find('\n').map(|offset| at + offset).or_else(|| original[..at].rfind('\n'));
+    match ending {
+        Some(ending) if original[..ending].ends_with('\r') => text.replace("\r\n", "\n").replace('\n', "\r\n"),
+        _ => text,
+    }
+}
+
+fn splice(original: &str, mut replacements: Vec<Replacement>) -> Result<String> {
+    replacements.sort_by_key(|replacement| replacement.range.start);
+    let clash = |pair: &&[Replacement]| pair[0].range.end > pair[1].range.start || pair[0].range == pair[1].range;
+    if let Some([a, b]) = replacements.windows(2).find(clash) {
+        let message = format!("Nothing was changed. Edits {} and {} overlap; make them one edit", a.number, b.number);
+        return Err(Error::new("edit.overlap", message));
+    }
+    let (mut text, mut done) = (String::with_capacity(original.len()), 0);
+    for replacement in &replacements {
+        text.extend([&original[done..replacement.range.start], &replacement.text]);
+        done = replacement.range.end;
+    }
+    Ok(text + &original[done..])
+}
+
+fn ambiguity(original: &str, found: &[Range<usize>]) -> String {
+    let line = |range: &Range<usize>| memchr::memchr_iter(b'\n', &original.as_bytes()[..range.start]).count() + 1;
+    let lines: Vec<_> = found.iter().take(8).map(|range| line(range).to_string()).collect();
+    let more = if found.len() > lines.len() { " and more" } else { "" };
+    format!("`old` is not unique: it is at lines {}{more}. Include more of the text around it", lines.join(", "))
+}
+
+fn absence(original: &str, old: &str, redact: Redact<'_>) -> String {
+    let visible = redact(original.to_owned());
+    if old.contains(Secret::REDACTED) && visible != original {
+        return format!("{} stands for a secret and cannot be matched; edit the text beside it", Secret::REDACTED);
+    }
+    match closest::lines(&visible, old) {
+        Some((first, lines)) => format!("`old` is not in the file. The closest lines start at line {first}:\n{lines}"),
+        None => "`old` is not in the file, and nothing is like it; read the file again".to_owned(),
+    }
+}

@@ -1,0 +1,146 @@
+//! The `write` and `edit` tools: work out the new content, journal the old, then replace the file.
+
+use std::sync::Arc;
+
+use keelwork_core::event::{Custom, Settlement};
+use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolOutput};
+use keelwork_core::{Digest, Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{definition, failed, on_thread, still_wanted};
+use crate::FileDiff;
+use crate::edit::{self, Edit};
+use crate::files::Files;
+use crate::fs::{Fault, MAX_CHANGED_BYTES, WorkspacePath, read_to_change};
+use crate::redaction::Redact;
+use crate::text::{Document, Encoding};
+use crate::undo::change::{Change, PreImage};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WriteArguments {
+    path: String,
+    content: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EditArguments {
+    path: String,
+    edits: Vec<Edit>,
+}
+
+pub(super) fn write(files: &Arc<Files>) -> Tool {
+    let (writer, reader) = (files.clone(), files.clone());
+    let run = move |WriteArguments { path, content }, call| {
+        change(writer.clone(), call, path, |_, _, _| Ok(Draft { content: content.into_bytes(), near_misses: 0 }))
+    };
+    let look_up = move |WriteArguments { path, content }, _| {
+        on_thread(&reader, move |files| {
+            let found = read_to_change(&*files.fs, &files.writable(&path)?)?;
+            Ok((found == Some(content.into_bytes())).then(|| Settlement::happened("The file has that content.")))
+        })
+    };
+    let definition = definition::<WriteArguments>("write", "Create a file, or replace all of one.");
+    Tool::from_definition(definition, run).reconcile(look_up)
+}
+
+pub(super) fn edit(files: &Arc<Files>) -> Tool {
+    let files = files.clone();
+    let run = move |EditArguments { path, edits }, call| {
+        change(files.clone(), call, path, move |path, before, redact| edited(path, before, &edits, redact))
+    };
+    let about = "Replace text in a file. Each `old` must occur exactly once in the file as it is now.";
+    Tool::from_definition(definition::<EditArguments>("edit", about), run)
+}
+
+/// What a file is to become.
+struct Draft {
+    content: Vec<u8>,
+    near_misses: usize,
+}
+
+fn edited(path: &WorkspacePath, before: Option<&[u8]>, edits: &[Edit], redact: Redact<'_>) -> Result<Draft> {
+    let refuse = |cause: &str| Error::new("edit.encoding", format!("Nothing was changed. `{path}` {cause}"));
+    let before = before.ok_or_else(|| Fault::NotFound.at(path))?;
+    let document = Document::decode(before).ok_or_else(|| refuse("is a binary file, and cannot be edited"))?;
+    let edited = edit::apply(&document.text, edits, redact)?;
+    let fits = document.encoding != Encoding::Mixed || edits.iter().all(|edit| edit.new.is_ascii());
+    let body = document.encoding.encode(&edited.text).filter(|_| fits);
+    let body = body.ok_or_else(|| refuse("is not UTF-8 and cannot hold the new text; use ASCII, or write it anew"))?;
+    Ok(Draft { content: [document.bom, &body].concat(), near_misses: edited.near_misses })
+}
+
+/// A change that is worked out and not yet made.
+struct Plan {
+    change: Change,
+    content: Vec<u8>,
+}
+
+async fn change(
+    files: Arc<Files>,
+    call: ToolContext,
+    given: String,
+    draft: impl FnOnce(&WorkspacePath, Option<&[u8]>, Redact<'_>) -> Result<Draft> + Send + 'static,
+) -> Result<ToolOutput, ToolError> {
+    let context = call.clone();
+    let planning = on_thread(&files, move |files| {
+        let redact = |text| context.redact(text);
+        let path = files.writable(&given)?;
+        let before = read_to_change(&*files.fs, &path)?;
+        let draft = draft(&path, before.as_deref(), &redact)?;
+        plan(files, path, before.as_deref(), draft, &redact)
+    });
+    // Up to the write itself, any failure leaves the file as it was.
+    let planned = call.cancellation().guard(planning).await.map_err(|_| ToolError::failed("Nothing was changed."))?;
+    let (output, plan) = planned.map_err(ToolError::failed)?;
+    if let Some((plan, event)) = plan {
+        call.record(event).await.map_err(failed)?;
+        on_thread(&files, move |files| replace(files, &plan, &call)).await?;
+    }
+    Ok(output)
+}
+
+fn plan(
+    files: &Files,
+    path: WorkspacePath,
+    before: Option<&[u8]>,
+    Draft { content, near_misses }: Draft,
+    redact: Redact<'_>,
+) -> Result<(ToolOutput, Option<(Plan, Custom)>)> {
+    if content.len() > MAX_CHANGED_BYTES {
+        let message = format!("`{path}` would be over the limit of {} MiB; use the shell", MAX_CHANGED_BYTES >> 20);
+        return Err(Error::new("fs.too_large", message));
+    }
+    if before == Some(&content) {
+        return Ok((ToolOutput::new(format!("`{path}` has this content already; nothing was changed.")), None));
+    }
+    let (pre_image, blob) = before.map(|before| PreImage::new(before, &content, redact)).transpose()?.unzip();
+    let mut folders = path.folders();
+    folders.retain(|folder| files.fs.kind(folder) == Ok(None));
+    let (workspace, after) = (files.fs.root().into(), Digest::of(&content));
+    let change = Change { workspace, path, before: pre_image, after, folders };
+    // This fails for a path that is not UTF-8, which the diff's JSON below could not hold either.
+    let event = change.event(blob)?;
+
+    let diff = FileDiff::between(&change.path, before, &content, redact);
+    let verb = if diff.created { "Created" } else { "Changed" };
+    let mut summary = format!("{verb} `{}` (+{} -{} lines).", diff.path, diff.added, diff.removed);
+    if near_misses > 0 {
+        summary += &format!(" {near_misses} of the edits matched only with different white space or quotes.");
+    }
+    let output = ToolOutput::new(summary).with_details(serde_json::to_value(diff).unwrap_or_default());
+    Ok((output, Some((Plan { change, content }, event))))
+}
+
+fn replace(files: &Files, Plan { change, content }: &Plan, call: &ToolContext) -> Result<()> {
+    let _writing = files.writing.lock();
+    // The journal's commit took time, and what was stored must be what is replaced.
+    if read_to_change(&*files.fs, &change.path)?.as_deref().map(Digest::of) != change.digest_before() {
+        let message = format!("`{}` changed during the call and was left alone; read it again", change.path);
+        return Err(Error::new("workspace.changed", message));
+    }
+    still_wanted(call)?;
+    files.fs.write(&change.path, content)
+}

@@ -1,0 +1,146 @@
+//! The journal's record of a file as it was before a write.
+//!
+//! No secret may reach the journal. So the stored copy has a hole where each one was, and undo fills the holes from the
+//! file as the write left it. It follows that a write must keep every secret that the file has.
+
+use std::collections::BTreeSet;
+use std::{ops::Range, path::PathBuf};
+
+use keelwork_core::{Blob, BlobId, Digest, Error, Result, Secret, event::Custom};
+use memchr::memmem;
+use serde::{Deserialize, Serialize};
+
+use crate::fs::WorkspacePath;
+use crate::redaction::Redact;
+use crate::text::{self, Encoding};
+
+/// The most stretches with secrets that a changed file may have.
+const MAX_HOLES: usize = 256;
+
+/// A write that is about to be made. It may never be.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub(crate) workspace: PathBuf,
+    pub(crate) path: WorkspacePath,
+    /// `None` if there is no file yet.
+    pub(crate) before: Option<PreImage>,
+    pub(crate) after: Digest,
+    /// The folders that the write creates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) folders: Vec<WorkspacePath>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PreImage {
+    /// Of the whole file.
+    pub(crate) digest: Digest,
+    /// The file, less its holes.
+    pub(crate) blob: BlobId,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    holes: Vec<Hole>,
+}
+
+/// At the blob's offset `at` belong the bytes `from` of the new file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Hole {
+    at: usize,
+    from: Range<usize>,
+}
+
+impl Change {
+    pub(crate) const KIND: &str = "workspace.pre_image";
+
+    pub(crate) fn event(&self, blob: Option<Blob>) -> Result<Custom> {
+        Ok(blob.into_iter().fold(Custom::new(Self::KIND, self)?, Custom::with_blob))
+    }
+
+    pub(crate) fn digest_before(&self) -> Option<Digest> {
+        self.before.as_ref().map(|before| before.digest)
+    }
+}
+
+impl PreImage {
+    /// The record of `before`, and its blob. It is `workspace.secret` if `after` would damage a secret.
+    pub(crate) fn new(before: &[u8], after: &[u8], redact: Redact<'_>) -> Result<(Self, Blob)> {
+        let refuse = || {
+            let message = format!(
+                "Nothing was changed. The file holds a secret, shown to you as {}, which this would remove or alter; \
+                 use edit on the text beside it",
+                Secret::REDACTED
+            );
+            Error::new("workspace.secret", message)
+        };
+        let secrets = secret_stretches(before, redact);
+        let markers = |content| text::shown(content).matches(Secret::REDACTED).count();
+        if !secrets.is_empty() && markers(after) > markers(before) {
+            return Err(refuse());
+        }
+        let mut places = Vec::new();
+        for secret in &secrets {
+            let from = memmem::find(after, secret).ok_or_else(refuse)?;
+            places.extend(memmem::find_iter(before, secret).take(MAX_HOLES + 1).map(|at| (at, from, secret.len())));
+            if places.len() > MAX_HOLES {
+                let message = format!("the file has secrets in over {MAX_HOLES} places; use the shell to change it");
+                return Err(Error::new("workspace.secret", message));
+            }
+        }
+        places.sort_unstable();
+        let (mut kept, mut holes, mut done) = (Vec::with_capacity(before.len()), Vec::new(), 0);
+        for (at, from, length) in places {
+            if at + length > done {
+                kept.extend_from_slice(&before[done..at.max(done)]);
+                holes.push(Hole { at: kept.len(), from: from + done.saturating_sub(at)..from + length });
+                done = at + length;
+            }
+        }
+        kept.extend_from_slice(&before[done..]);
+        let blob = Blob::new(kept);
+        let digest = if holes.is_empty() { blob.id() } else { Digest::of(before) };
+        Ok((Self { digest, blob: blob.id(), holes }, blob))
+    }
+
+    /// The file as it was. `None` if the parts do not make it.
+    pub(crate) fn rebuild(&self, blob: &[u8], after: &[u8]) -> Option<Vec<u8>> {
+        let (mut content, mut done) = (Vec::new(), 0);
+        for hole in &self.holes {
+            content.extend_from_slice(blob.get(done..hole.at)?);
+            content.extend_from_slice(after.get(hole.from.clone())?);
+            done = hole.at;
+        }
+        content.extend_from_slice(blob.get(done..)?);
+        (Digest::of(&content) == self.digest).then_some(content)
+    }
+}
+
+/// Byte strings of `content` that together cover its secrets: for each line, from the first to the last.
+fn secret_stretches(content: &[u8], redact: Redact<'_>) -> BTreeSet<Vec<u8>> {
+    let wide = match content {
+        [0xff, 0xfe, ..] => Some(Encoding::Utf16Le),
+        [0xfe, 0xff, ..] => Some(Encoding::Utf16Be),
+        _ => None,
+    };
+    let text = if wide.is_some() { text::shown(content) } else { String::from_utf8_lossy(content).into_owned() };
+    let visible = redact(text.clone());
+    if visible == text {
+        return BTreeSet::new();
+    }
+    // What could not be decoded has no bytes to search for, so it ends a line too.
+    let ends = ['\n', char::REPLACEMENT_CHARACTER];
+    let stretches: BTreeSet<_> = if visible.matches(ends).count() == text.matches(ends).count() {
+        let lines = text.split(ends).zip(visible.split(ends));
+        lines.filter(|(line, shown)| line != shown).map(|(line, shown)| difference(line, shown)).collect()
+    } else {
+        [difference(&text, &visible)].into()
+    };
+    stretches.into_iter().filter_map(|text| Some(wide.unwrap_or(Encoding::Utf8).encode(text)?.into_owned())).collect()
+}
+
+/// `text` less the start and the end that it shares with `other`. If that is nothing, all of it.
+fn difference<'a>(text: &'a str, other: &str) -> &'a str {
+    let shared = |pairs: &mut dyn Iterator<Item = (char, char)>| -> usize {
+        pairs.take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
+    };
+    let start = shared(&mut text.chars().zip(other.chars()));
+    let end = shared(&mut text[start..].chars().rev().zip(other[start..].chars().rev()));
+    Some(&text[start..text.len() - end]).filter(|rest| !rest.is_empty()).unwrap_or(text)
+}
