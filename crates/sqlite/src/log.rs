@@ -1,0 +1,198 @@
+//! The store's handle: opening it, the port, and closing it.
+
+use std::{fmt, path::Path, sync::Arc};
+
+use keelwork_core::log::{
+    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Presence, Read, Record, Remove, RemoveOutcome,
+    SessionLog, Watch, session_not_found,
+};
+use keelwork_core::{BlobId, Bytes, Error, Owner, Result, SessionKey, async_trait};
+use rusqlite::Connection;
+
+use crate::connect::{self, Opened};
+use crate::fault::Faulty;
+use crate::threads::{Threads, Unwritten};
+use crate::watchers::Position;
+use crate::{SqliteOptions, tables};
+
+/// A [`SessionLog`] in a SQLite database. A clone is the same handle.
+///
+/// All I/O happens on the handle's own threads, so it needs no particular async runtime. Writes that arrive during a
+/// sync share the next one. Up to 1,024 writes, as many urgent commits and as many reads are queued; further callers
+/// wait.
+///
+/// Dropping the last clone closes the database in the background; [`close`](Self::close) waits for that. Nothing
+/// acknowledged depends on either.
+#[derive(Clone)]
+pub struct SqliteLog(Arc<Threads>);
+
+impl SqliteLog {
+    /// Opens the database at `path`, fully synced. A missing file is created with mode 0600, and its folders with 0700.
+    ///
+    /// # Errors
+    ///
+    /// `store.newer_format` if a later Keelwork wrote it, `store.failed` if it is another program's database, and
+    /// `store.corrupt` if it is not a database. In each case the file is left as it was.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(SqliteOptions::new(path.as_ref())).await
+    }
+
+    /// Like [`open`](Self::open), with other options.
+    pub async fn open_with(options: SqliteOptions) -> Result<Self> {
+        Self::start(name_of(&options)?, move || connect::open(&options)).await
+    }
+
+    /// Like [`open`](Self::open), but where there is no store it creates nothing and returns `None`.
+    pub async fn open_existing(path: impl AsRef<Path>) -> Result<Option<Self>> {
+        let options = SqliteOptions::new(path.as_ref());
+        let threads = Threads::start(name_of(&options)?, move || connect::open_existing(&options)).await?;
+        Ok(threads.map(|threads| Self(Arc::new(threads))))
+    }
+
+    /// Keeps sessions in a database that the host has opened: encrypted, in memory, or with tables of its own.
+    ///
+    /// The store adds tables whose names begin with `keelwork_` and changes nothing else: no pragma, application id or
+    /// `user_version`. [`durability`](SessionLog::durability) reports what the host's settings give, so set
+    /// `journal_mode = WAL` and `synchronous = FULL` first (and on Apple systems `fullfsync = ON`).
+    ///
+    /// ```
+    /// use keelwork_core::log::{Durability, SessionLog};
+    /// use keelwork_sqlite::{SqliteLog, rusqlite::Connection};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let log = SqliteLog::from_connection(Connection::open_in_memory()?).await?;
+    /// assert_eq!(log.durability(), Durability::Volatile);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `store.failed` if the connection is inside a transaction, is in UTF-16, or has a journal mode under which a
+    /// write is not atomic (`OFF`, or `MEMORY` for a file).
+    pub async fn from_connection(connection: Connection) -> Result<Self> {
+        let name = match connection.path() {
+            None | Some("") => "the host's database".to_owned(),
+            Some(path) => format!("the database {path:?}"),
+        };
+        Self::start(name, move || connect::adopt(connection)).await
+    }
+
+    /// Finishes the writes that are queued, closes the database and gives up this handle's presence.
+    ///
+    /// After it every clone fails with `store.failed`. Closing again does no harm.
+    pub async fn close(&self) -> Result<()> {
+        self.0.close().await
+    }
+
+    async fn start(name: String, open: impl FnOnce() -> Faulty<Opened> + Send + 'static) -> Result<Self> {
+        let threads = Threads::start(name, || open().map(Some)).await?;
+        Ok(Self(Arc::new(threads.expect("a database was opened"))))
+    }
+
+    async fn snapshot<T, F>(&self, read: F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Connection) -> Faulty<T> + Send + 'static,
+    {
+        self.0.query(|db, _| tables::snapshot(db, read)).await
+    }
+}
+
+/// What errors call the database, if `options` can work at all.
+fn name_of(options: &SqliteOptions) -> Result<String> {
+    match options.fault() {
+        Some(fault) => Err(Error::new("store.failed", fault)),
+        None => Ok(format!("the database {:?}", options.path)),
+    }
+}
+
+impl fmt::Debug for SqliteLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SqliteLog({})", self.0.shared.name)
+    }
+}
+
+#[async_trait]
+impl SessionLog for SqliteLog {
+    fn durability(&self) -> Durability {
+        self.0.shared.durability
+    }
+
+    async fn create(&self, create: Create) -> Result<Head> {
+        self.0.write(create, false).await?
+    }
+
+    async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
+        let session = session.clone();
+        self.snapshot(move |db| tables::read::head(db, &session)).await
+    }
+
+    async fn list(&self, list: List) -> Result<Page<Head>> {
+        self.snapshot(move |db| tables::read::list(db, &list)).await
+    }
+
+    async fn read(&self, read: Read) -> Result<Vec<Record>> {
+        let session = read.session.clone();
+        self.snapshot(move |db| tables::read::records(db, &read)).await?.ok_or_else(|| session_not_found(&session))
+    }
+
+    async fn commit(&self, commit: Commit) -> CommitOutcome {
+        let urgent = commit.urgent;
+        match self.0.write(commit, urgent).await {
+            Ok(outcome) => outcome,
+            Err(Unwritten::Certainly(error)) => CommitOutcome::Failed(error),
+            Err(Unwritten::Perhaps(error)) => CommitOutcome::Indeterminate(error),
+        }
+    }
+
+    async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
+        Ok(self.0.write(remove, false).await?)
+    }
+
+    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
+        let owner = owner.clone();
+        self.snapshot(move |db| tables::blob(db, &owner, id)).await
+    }
+
+    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+        self.snapshot(move |db| tables::read::due(db, &due)).await
+    }
+
+    async fn changed(&self, watch: Watch) -> Result<()> {
+        let seen = Position::At(watch.incarnation, watch.revision);
+        let mut position = self.0.shared.watchers.subscribe(&watch.session);
+        if *position.borrow() != seen {
+            let key = watch.session;
+            let now = self.0.query(move |db, shared| tables::snapshot(db, |db| shared.watchers.refresh(db, &key)));
+            if now.await? != seen {
+                return Ok(());
+            }
+        }
+        // An error is a dismissal, and returning early is allowed.
+        let _ = position.wait_for(|position| *position != seen).await;
+        Ok(())
+    }
+
+    async fn presence(&self) -> Result<Option<Presence>> {
+        let held = self.0.shared.seat.try_lock().and_then(|seat| seat.as_ref().map(|seat| seat.token));
+        if held.is_some() || self.0.shared.seats.is_none() {
+            return Ok(held);
+        }
+        let take = self.0.query(|_, shared| {
+            let mut seat = shared.seat.lock();
+            if let (None, Some(seats)) = (&*seat, &shared.seats) {
+                // The store works without: a dead holder's turn then waits for its lease to expire.
+                let taken = seats.take();
+                *seat = taken.inspect_err(|error| tracing::warn!(%error, "no presence lock for {}", shared.name)).ok();
+            }
+            Ok(seat.as_ref().map(|seat| seat.token))
+        });
+        take.await
+    }
+
+    async fn is_gone(&self, presence: Presence) -> Result<bool> {
+        self.0.query(move |_, shared| Ok(shared.seats.iter().any(|s| s.has_left(presence).unwrap_or(false)))).await
+    }
+}

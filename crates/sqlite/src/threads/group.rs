@@ -1,0 +1,114 @@
+//! Many writes under one sync.
+
+use keelwork_core::Error;
+use rusqlite::{Connection, ErrorCode};
+use tokio::sync::oneshot;
+
+use crate::fault::{Fault, Faulty};
+use crate::tables::write::{Change, Moves};
+use crate::tables::{Transaction, format};
+use crate::watchers::Watchers;
+
+/// Why a write has no outcome.
+#[derive(Clone)]
+pub(crate) enum Unwritten {
+    Certainly(Error),
+    Perhaps(Error),
+}
+
+impl From<Unwritten> for Error {
+    fn from(unwritten: Unwritten) -> Self {
+        let (Unwritten::Certainly(error) | Unwritten::Perhaps(error)) = unwritten;
+        error
+    }
+}
+
+/// A change and its caller, whatever the type of its outcome.
+pub(super) trait Member: Send {
+    fn weight(&self) -> usize;
+    /// Applies the change and keeps the outcome, which is not yet true.
+    fn apply(&mut self, db: &Connection, moves: &mut Moves) -> Faulty<()>;
+    fn answer(self: Box<Self>, committed: Result<(), Unwritten>);
+}
+
+pub(super) struct Pending<C: Change> {
+    pub(super) change: C,
+    pub(super) outcome: Option<C::Outcome>,
+    pub(super) caller: oneshot::Sender<Result<C::Outcome, Unwritten>>,
+}
+
+impl<C: Change> Member for Pending<C> {
+    fn weight(&self) -> usize {
+        self.change.weight()
+    }
+
+    fn apply(&mut self, db: &Connection, moves: &mut Moves) -> Faulty<()> {
+        self.outcome = Some(self.change.apply(db, moves)?);
+        Ok(())
+    }
+
+    fn answer(self: Box<Self>, committed: Result<(), Unwritten>) {
+        let Self { outcome, caller, .. } = *self;
+        if let Some(answer) = committed.map(|()| outcome).transpose() {
+            let _ = caller.send(answer);
+        }
+    }
+}
+
+/// Where a transaction failed.
+enum Stage {
+    Begin,
+    Apply,
+    Commit,
+}
+
+pub(super) struct Writer<'a> {
+    pub(super) db: &'a Connection,
+    pub(super) name: &'a str,
+    pub(super) watchers: &'a Watchers,
+    /// Whether we opened the connection, and so know its settings.
+    pub(super) is_ours: bool,
+}
+
+impl Writer<'_> {
+    /// Commits `group` and answers each member.
+    ///
+    /// A savepoint for each member would tax every commit. Instead a group that fails is undone and its members are
+    /// tried one by one, so that the fault stays with its cause.
+    pub(super) fn commit(&self, mut group: Vec<Box<dyn Member>>) {
+        let committed = match self.attempt(&mut group) {
+            Ok(moves) => {
+                self.watchers.announce(moves);
+                Ok(())
+            }
+            Err((Stage::Commit, fault)) if !self.left_nothing(&fault) => {
+                Err(Unwritten::Perhaps(fault.explain(self.name)))
+            }
+            // A lock is no member's fault, and each would wait for it again.
+            Err((Stage::Apply | Stage::Commit, fault)) if group.len() > 1 && !fault.is(ErrorCode::DatabaseBusy) => {
+                return group.into_iter().for_each(|member| self.commit(vec![member]));
+            }
+            Err((_, fault)) => Err(Unwritten::Certainly(fault.explain(self.name))),
+        };
+        group.into_iter().for_each(|member| member.answer(committed.clone()));
+    }
+
+    fn attempt(&self, group: &mut [Box<dyn Member>]) -> Result<Moves, (Stage, Fault)> {
+        let transaction = Transaction::writing(self.db).map_err(|fault| (Stage::Begin, fault))?;
+        format::version(self.db).map_err(|fault| (Stage::Begin, fault))?;
+        let mut moves = Moves::new();
+        for member in group {
+            member.apply(self.db, &mut moves).map_err(|fault| (Stage::Apply, fault))?;
+        }
+        transaction.commit().map_err(|fault| (Stage::Commit, fault))?;
+        Ok(moves)
+    }
+
+    /// Whether a `COMMIT` that failed so can never be found on the disk.
+    ///
+    /// The frame that commits is the last to be written, so a write that found no room left none. That is not so
+    /// under every setting that a host can choose, nor after any other I/O error, such as a failed sync.
+    fn left_nothing(&self, fault: &Fault) -> bool {
+        fault.is(ErrorCode::DatabaseBusy) || (self.is_ours && fault.is(ErrorCode::DiskFull))
+    }
+}

@@ -1,0 +1,3 @@
+//! The SQLite store on real files and in real processes.
+
+mod kits;
