@@ -1,0 +1,131 @@
+//! The writer: groups, lanes, locks, and how much a commit writes.
+
+use std::fs;
+
+use futures_util::future::join_all;
+use keelwork_core::log::{CommitOutcome, Create, Header, SessionLog, Watch};
+use keelwork_core::{Incarnation, Seq, Timestamp, log::Record};
+use keelwork_sqlite::{SqliteLog, SqliteOptions};
+
+use crate::fixture::{Site, apply, commit, count_notes, create, key, note, queue};
+
+/// The numbers of pages and of transactions in the write-ahead log.
+fn wal(site: &Site) -> (usize, usize) {
+    let bytes = fs::read(site.folder.path().join("sessions.db-wal")).unwrap();
+    let frames = bytes[32..].chunks(24 + 4096);
+    (frames.len(), frames.filter(|frame| frame[4..8] != [0; 4]).count())
+}
+
+#[tokio::test]
+async fn small_commit_writes_two_pages_unless_it_changes_the_session() {
+    let site = Site::new();
+    let log = site.open().await;
+    let head = create(&log, "s").await;
+    // The state, the wake time, and the pages that it takes to write them with a record.
+    let steps = [(Some("a"), 1, 4), (None, 1, 2), (Some("a"), 1, 2), (Some("b"), 1, 3), (None, 2, 4)];
+    for ((state, wake_at, pages), revision) in steps.into_iter().zip(0..) {
+        let (before, mut commit) = (wal(&site).0, commit(&head, revision, 100));
+        (commit.state, commit.wake_at) = (state.map(Into::into), Some(Timestamp::from_millis(wake_at)));
+        apply(&log, commit).await;
+        assert_eq!(wal(&site).0 - before, pages, "at revision {revision}");
+    }
+    let before = wal(&site);
+    assert_eq!(log.commit(commit(&head, 0, 100)).await, CommitOutcome::Conflict);
+    assert_eq!(wal(&site), before);
+}
+
+#[tokio::test]
+async fn waiting_commits_share_a_sync() {
+    let site = Site::new();
+    let log = site.open().await;
+    let ids: Vec<_> = (0..100).map(|n| format!("s{n}")).collect();
+    let heads = join_all(ids.iter().map(|id| create(&log, id))).await;
+    let (before, lock) = (wal(&site).1, site.sql());
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let mut writes: Vec<_> = heads.iter().map(|head| log.commit(commit(head, 0, 10))).collect();
+    queue(&mut writes).await;
+    drop(lock);
+
+    assert!(join_all(writes).await.iter().all(|outcome| matches!(outcome, CommitOutcome::Committed(_))));
+    // The writer may have taken some before the rest were queued.
+    assert!(matches!(wal(&site).1 - before, 1 | 2));
+}
+
+#[tokio::test]
+async fn urgent_commit_passes_a_full_queue() {
+    let site = Site::new();
+    let log = site.open().await;
+    let ids: Vec<_> = (0..2000).map(|n| format!("s{n}")).collect();
+    let heads = join_all(ids.iter().map(|id| create(&log, id))).await;
+    let lock = site.sql();
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    // The urgent commit is sent last, and is the rival of one that is far back in the queue.
+    let mut urgent = commit(&heads[600], 0, 10);
+    urgent.urgent = true;
+    let mut writes: Vec<_> =
+        heads.iter().map(|head| commit(head, 0, 10)).chain([urgent]).map(|c| log.commit(c)).collect();
+    queue(&mut writes).await;
+    drop(lock);
+
+    let outcomes = join_all(writes).await;
+    let losers: Vec<_> = (0..=2000).filter(|n| !matches!(outcomes[*n], CommitOutcome::Committed(_))).collect();
+    assert_eq!(losers, [600]);
+}
+
+#[tokio::test]
+async fn queue_is_bounded_and_callers_beyond_it_have_begun_nothing() {
+    let site = Site::new();
+    let log = site.open().await;
+    let (head, lock) = (create(&log, "s").await, site.sql());
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let mut writes: Vec<_> = (0..2000).map(|revision| log.commit(commit(&head, revision, 1))).collect();
+    queue(&mut writes).await;
+    drop((writes, lock));
+    log.close().await.unwrap();
+    // A full lane, and at most one group that the writer had taken.
+    assert!((1024..=1024 + 256).contains(&count_notes(&site.open().await, "s", 1).await));
+}
+
+#[tokio::test]
+async fn held_lock_fails_writes_as_retryable_and_lets_reads_through() {
+    let site = Site::new();
+    let mut options = SqliteOptions::new(&site.path);
+    options.busy_timeout_ms = 20;
+    let log = SqliteLog::open_with(options).await.unwrap();
+    let (head, lock) = (create(&log, "s").await, site.sql());
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+    let CommitOutcome::Failed(error) = log.commit(commit(&head, 0, 1)).await else { panic!("it should fail") };
+    assert!(error.code() == "store.unavailable" && error.is_retryable(), "{error}");
+    assert_eq!(count_notes(&log, "s", 1).await, 0);
+    drop(lock);
+    apply(&log, commit(&head, 0, 1)).await;
+}
+
+#[tokio::test]
+async fn one_poll_serves_many_watchers_and_wakes_only_those_concerned() {
+    let site = Site::new();
+    let (log, other) = (site.open().await, site.open().await);
+    let ids: Vec<_> = (0..1500).map(|n| format!("s{n}")).collect();
+    let heads = join_all(ids.iter().map(|id| create(&log, id))).await;
+    let mut watchers = tokio::task::JoinSet::new();
+    for head in &heads {
+        let (log, key) = (log.clone(), head.header.key.clone());
+        let watch = Watch::new(key.clone(), head.header.incarnation, head.revision);
+        watchers.spawn(async move { log.changed(watch).await.map(|()| key) });
+    }
+    for n in [1499, 700, 0] {
+        apply(&other, commit(&heads[n], 0, 1)).await;
+        assert_eq!(watchers.join_next().await.unwrap().unwrap(), Ok(key(&ids[n])));
+    }
+    assert!(watchers.try_join_next().is_none());
+}
+
+#[tokio::test]
+async fn misnumbered_first_records_are_refused() {
+    let site = Site::new();
+    let (log, mut create) = (site.open().await, Create::new(Header::new(key("s"), Incarnation::random())));
+    create.records.push(Record::new(Seq(2), Timestamp::now(), note(0, 1)));
+    assert!(log.create(create).await.unwrap_err().message().contains("number them from 1"));
+    assert_eq!(log.head(&key("s")).await, Ok(None));
+}
