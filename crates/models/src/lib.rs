@@ -1,1 +1,61 @@
-//! Model providers for Keelwork: protocols, routing, retries, credentials and prices.
+//! Language models over four protocols, with routing, retries, credentials and prices.
+//!
+//! [`Models`] is a plugin that gives an agent its [`Model`](keelwork_core::model::Model). It also builds a [`Client`],
+//! which needs no agent:
+//!
+//! ```
+//! use keelwork_models::{Endpoint, Message, ModelRequest, Models, StreamEvent};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! # let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+//! # let url = format!("http://{}/v1", listener.local_addr().unwrap());
+//! # std::thread::spawn(move || {
+//! #     use std::io::{Read, Write};
+//! #     let (mut socket, _) = listener.accept().unwrap();
+//! #     let event = r#"data: {"choices":[{"delta":{"content":"Hello"},"finish_reason":"stop"}]}"#;
+//! #     socket.read_exact(&mut [0]).unwrap();
+//! #     write!(socket, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{event}", event.len()).unwrap();
+//! #     socket.read_to_end(&mut Vec::new())
+//! # });
+//! let client = Models::new().endpoint("lab", Endpoint::new(url)).model("lab:llama3.1:8b").build().await?;
+//!
+//! let mut stream = client.stream(ModelRequest::new([Message::user("Say hello")]));
+//! while let Some(event) = stream.next().await {
+//!     match event? {
+//!         StreamEvent::Text(text) => print!("{text}"),
+//!         StreamEvent::Done(reply) => assert_eq!(reply.parts.text(), "Hello"),
+//!         _ => {}
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A model is named `provider:id`. The providers `anthropic`, `openai`, `google`, `openrouter`, `groq`, `deepseek`,
+//! `ollama` and `llamacpp` are built in, and any other is an [`Endpoint`]. Each [`Protocol`] is a cargo feature.
+
+// The protocols share their building blocks, and no single one uses them all.
+#![cfg_attr(
+    not(all(feature = "anthropic", feature = "gemini", feature = "openai-chat", feature = "openai-responses")),
+    allow(dead_code, unused_imports)
+)]
+
+mod client;
+mod config;
+mod credentials;
+mod plugin;
+mod store;
+mod transport;
+mod wire;
+
+pub use client::{Client, Discovery, Provider, ReplyStream, StreamEvent};
+pub use config::{Endpoint, Environment, MaxTokensField, ModelsOptions, Price, Protocol, SchemaSupport};
+pub use credentials::{CredentialHook, KeySource};
+pub use keelwork_core::message::Message;
+pub use keelwork_core::model::ModelRequest;
+pub use plugin::Models;
+pub use store::{
+    AuthStore, Credential, FileAuthStore, FileCatalog, FileSettingsStore, MemoryAuthStore, MemoryCatalog,
+    MemorySettingsStore, Modality, ModelCatalog, ModelInfo, OAuthToken, RefreshLock, Settings, SettingsStore,
+};

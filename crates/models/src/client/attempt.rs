@@ -1,0 +1,58 @@
+//! One try at one model. Whatever must surround each try, such as a span or a reservation, belongs around `attempt`.
+
+use keelwork_core::message::AssistantMessage;
+use keelwork_core::model::{ModelErrorKind, ModelObserver, ModelRequest};
+use keelwork_core::{Error, Result};
+
+use super::{Route, Shared, Upstream, upstream::Authorized};
+use crate::transport::{Response, Url};
+use crate::wire::{Encoded, Fault, Reader};
+
+impl Shared {
+    pub(super) async fn attempt(
+        &self,
+        route: &Route,
+        request: &ModelRequest,
+        encoded: &Encoded,
+        observer: &mut dyn ModelObserver,
+    ) -> Result<AssistantMessage> {
+        let name = &route.target.name;
+        let response = self.send(&route.upstream, name, &route.url, Some(encoded)).await?;
+        let mut reader = Reader::new(&route.target, observer, encoded.has_images);
+        let reading = response.read(|bytes| reader.feed(bytes)).await;
+        let mut reply = reader.finish(reading, &request.tools).map_err(|fault| self.error(name, fault))?;
+        reply.cost_usd = route.price.zip(reply.usage).map(|(price, usage)| price.cost(usage));
+        Ok(reply)
+    }
+
+    /// The successful response to a post of `body`, or to a get. Errors are about `subject`.
+    pub(super) async fn send<'a>(
+        &self,
+        upstream: &'a Upstream,
+        subject: &str,
+        url: &Url,
+        body: Option<&Encoded>,
+    ) -> Result<Response<'a>> {
+        let (origin, mut may_recover) = (upstream.origin()?, true);
+        loop {
+            let Authorized { headers, stored } = upstream.authorize(&self.keyring).await?;
+            let fault = match origin.send(url, &headers, body.map(|encoded| &encoded.body)).await {
+                Ok(response) => match response.success(body.is_some_and(|encoded| encoded.has_images)).await {
+                    Ok(response) => return Ok(response),
+                    Err(fault) => fault,
+                },
+                Err(fault) => fault,
+            };
+            // A stored credential may have been revoked early, or replaced by another process.
+            let refused = stored.filter(|_| fault.is(ModelErrorKind::Auth) && std::mem::take(&mut may_recover));
+            match refused {
+                Some(refused) if self.keyring.recover(&upstream.name, &refused).await? => {}
+                _ => return Err(self.error(subject, fault)),
+            }
+        }
+    }
+
+    pub(super) fn error(&self, subject: &str, fault: Fault) -> Error {
+        fault.into_error(subject, self.keyring.all_secrets())
+    }
+}

@@ -1,0 +1,191 @@
+//! A provider, resolved: its server, its headers and where its key comes from.
+
+use std::{borrow::Cow, sync::Arc};
+
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use keelwork_core::{Error, Result, Secret, model::ModelErrorKind};
+
+use crate::config::Row;
+use crate::credentials::{Keyring, Secrets};
+use crate::transport::{Origin, Transport, Url};
+use crate::{Credential, Endpoint, Environment, KeySource, Protocol};
+
+pub(super) struct Upstream {
+    pub name: String,
+    /// With its URL and protocol filled in.
+    pub endpoint: Endpoint,
+    pub row: Option<&'static Row>,
+    pub key_variables: Vec<String>,
+    /// The key from the options or the environment.
+    key: Option<(KeySource, Secret)>,
+    /// A fault in the environment is kept until this provider is used, since most never are.
+    link: Result<Link>,
+}
+
+struct Link {
+    origin: Origin,
+    /// All that is fixed, a fixed key included.
+    headers: HeaderMap,
+}
+
+/// The headers for one attempt.
+pub(super) struct Authorized<'a> {
+    pub headers: Cow<'a, HeaderMap>,
+    /// The stored credential that they carry.
+    pub stored: Option<Credential>,
+}
+
+impl Upstream {
+    /// Adds the secrets that it reads to `secrets`.
+    pub(super) fn new(
+        name: &str,
+        mut endpoint: Endpoint,
+        environment: &Environment,
+        transport: &Arc<Transport>,
+        secrets: &mut Vec<Secret>,
+    ) -> Self {
+        // An endpoint with an address of its own inherits nothing, so a provider's usual key cannot stray to it.
+        let row = Row::named(name).filter(|_| endpoint.url.is_none());
+        endpoint.url = endpoint.url.or(row.map(|row| row.url(environment)));
+        endpoint.protocol = Some(endpoint.protocol.or(row.map(|row| row.protocol)).unwrap_or_default());
+        let key_variables = match &endpoint.api_key_env {
+            Some(variable) => vec![variable.clone()],
+            None => row.iter().flat_map(|row| row.key_variables).map(|name| name.to_string()).collect(),
+        };
+        let given = endpoint.api_key.iter().map(|key| key.expose().trim()).filter(|key| !key.is_empty());
+        let variables = key_variables.iter().filter_map(|name| Some((name.clone(), environment.get(name)?)));
+        let keys = given.map(|key| (KeySource::Option, Secret::from(key)));
+        let keys: Vec<_> = keys.chain(variables.map(|(name, key)| (KeySource::Variable(name), key.into()))).collect();
+        secrets.extend(keys.iter().map(|(_, key)| key.clone()));
+        secrets.extend(endpoint.headers.iter().flat_map(|(name, value)| Secrets::in_header(name, value)));
+        let from_variables = endpoint.headers_env.values().filter_map(|variable| environment.get(variable));
+        secrets.extend(from_variables.flat_map(|value| Secrets::in_value(&value.into())));
+
+        let key = keys.into_iter().next();
+        let link = link(&endpoint, key.as_ref().map(|(_, key)| key), environment, transport);
+        let link = link.map_err(|fault| Error::new("config.invalid", format!("provider `{name}`: {fault}")));
+        Self { name: name.into(), endpoint, row, key_variables, key, link }
+    }
+
+    pub(super) fn protocol(&self) -> Protocol {
+        self.endpoint.protocol.unwrap_or_default()
+    }
+
+    pub(super) fn origin(&self) -> Result<&Origin> {
+        self.link.as_ref().map(|link| &link.origin).map_err(Error::clone)
+    }
+
+    /// The URL of `path` on this server.
+    pub(super) fn url(&self, path: &str) -> Result<Url> {
+        let invalid =
+            |fault| Error::new("config.invalid", format!("provider `{}`: the request's URL {fault}", self.name));
+        self.origin()?.url.join(path).map_err(invalid)
+    }
+
+    pub(super) fn needs_key(&self) -> bool {
+        self.endpoint.api_key_env.is_some() || self.row.is_some_and(|row| !row.is_local())
+    }
+
+    pub(super) async fn key_source(&self, keyring: &Keyring) -> Result<Option<KeySource>> {
+        Ok(match &self.key {
+            Some((source, _)) => Some(source.clone()),
+            None if keyring.host_key(&self.name).await?.is_some() => Some(KeySource::Host),
+            None => keyring.stored(&self.name).map(|_| KeySource::Stored),
+        })
+    }
+
+    pub(super) fn missing_key(&self) -> Error {
+        let (name, variables) = (&self.name, self.key_variables.join(" or "));
+        ModelErrorKind::Auth
+            .error(format!("there is no key for `{name}`; set {variables}, or run `keelwork login {name}`"))
+    }
+
+    pub(super) async fn authorize(&self, keyring: &Arc<Keyring>) -> Result<Authorized<'_>> {
+        let link = self.link.as_ref().map_err(Error::clone)?;
+        let mut authorized = Authorized { headers: Cow::Borrowed(&link.headers), stored: None };
+        let invalid = |fault| ModelErrorKind::Auth.error(format!("provider `{}`: {fault}", self.name));
+        if self.key.is_none() {
+            let mut credential = keyring.host_key(&self.name).await?.map(Credential::ApiKey);
+            if credential.is_none() {
+                // The user may have logged in since the store was read.
+                if self.needs_key() && keyring.stored(&self.name).is_none() {
+                    keyring.reload().await?;
+                }
+                authorized.stored = keyring.usable(&self.name).await?;
+                credential = authorized.stored.clone();
+            }
+            match credential {
+                Some(credential) => {
+                    present(&self.endpoint, &credential, authorized.headers.to_mut()).map_err(invalid)?
+                }
+                None if self.needs_key() => return Err(self.missing_key()),
+                None => {}
+            }
+        }
+        if keyring.has_hook() {
+            for (name, value) in keyring.host_headers(&self.name).await? {
+                insert(authorized.headers.to_mut(), &name, value.expose()).map_err(invalid)?;
+            }
+        }
+        Ok(authorized)
+    }
+}
+
+fn link(
+    endpoint: &Endpoint,
+    key: Option<&Secret>,
+    environment: &Environment,
+    transport: &Arc<Transport>,
+) -> Result<Link, String> {
+    let invalid = |fault| format!("its address {fault}");
+    let mut url = Url::parse(endpoint.url.as_deref().unwrap_or_default()).map_err(invalid)?;
+    let mut headers = HeaderMap::new();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if endpoint.protocol == Some(Protocol::Anthropic) {
+        headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        // Anthropic's own clients take a base URL without the version, so that is how services publish theirs.
+        if !url.uri().path().trim_end_matches('/').ends_with("/v1") {
+            url = url.join("/v1").map_err(invalid)?;
+        }
+    }
+    if let Some(key) = key {
+        present(endpoint, &Credential::ApiKey(key.clone()), &mut headers)?;
+    }
+    for (name, value) in &endpoint.headers {
+        insert(&mut headers, name, value.expose())?;
+    }
+    for (name, variable) in &endpoint.headers_env {
+        let value = environment.get(variable).ok_or_else(|| format!("the header `{name}` needs {variable}; set it"))?;
+        insert(&mut headers, name, &value)?;
+    }
+    Ok(Link { origin: transport.origin(url)?, headers })
+}
+
+/// Puts `credential` where the endpoint looks for it.
+fn present(endpoint: &Endpoint, credential: &Credential, headers: &mut HeaderMap) -> Result<(), String> {
+    let protocol = endpoint.protocol.unwrap_or_default();
+    let (name, secret) = match credential {
+        Credential::ApiKey(key) => match (&endpoint.api_key_header, protocol) {
+            (Some(name), _) => (name.as_str(), key),
+            (None, Protocol::Anthropic) => ("x-api-key", key),
+            (None, Protocol::Gemini) => ("x-goog-api-key", key),
+            (None, _) => (AUTHORIZATION.as_str(), key),
+        },
+        Credential::OAuth(token) => (AUTHORIZATION.as_str(), &token.access),
+    };
+    if protocol == Protocol::Anthropic && matches!(credential, Credential::OAuth(_)) {
+        let others = headers.get("anthropic-beta").and_then(|betas| betas.to_str().ok());
+        let betas = others.into_iter().chain(["oauth-2025-04-20"]).collect::<Vec<_>>().join(",");
+        insert(headers, "anthropic-beta", &betas)?;
+    }
+    let scheme = if AUTHORIZATION == name { "Bearer " } else { "" };
+    insert(headers, name, &format!("{scheme}{}", secret.expose().trim()))
+}
+
+fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {
+    let unfit =
+        || format!("the header {name:?} or its value holds a line break or another control character; remove it");
+    let mut value = HeaderValue::from_str(value).map_err(|_| unfit())?;
+    value.set_sensitive(true);
+    headers.try_insert(HeaderName::try_from(name).map_err(|_| unfit())?, value).map(drop).map_err(|_| unfit())
+}

@@ -1,0 +1,94 @@
+//! Faults in options that a schema cannot express.
+
+use hyper::header::{HeaderName, HeaderValue};
+
+use super::{Endpoint, ModelsOptions, Protocol, ROWS, Row};
+use crate::transport::{Url, check_proxy};
+use crate::{Settings, wire};
+
+/// Fields that the protocols write themselves.
+const RESERVED_FIELDS: [&str; 4] = ["messages", "input", "contents", "stream"];
+const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
+
+/// The provider and the id in `provider:id`, if that provider exists.
+pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(&'a str, &'a str), String> {
+    let Some((provider, id)) = name.split_once(':').filter(|(_, id)| !id.trim().is_empty()) else {
+        return Err(format!("{name:?} is not a model's name; write `provider:id`, such as `ollama:llama3.1:8b`"));
+    };
+    if options.endpoints.contains_key(provider) || Row::named(provider).is_some() {
+        return Ok((provider, id));
+    }
+    let own = options.endpoints.keys().map(String::as_str).filter(|name| Row::named(name).is_none());
+    let known = own.chain(ROWS.iter().map(|row| row.name)).collect::<Vec<_>>().join(", ");
+    let provider = provider.escape_debug();
+    Err(format!(
+        "{name:?} names the unknown provider `{provider}`; use one of {known}, or add `[models.endpoints.{provider}]` \
+         with a `url`"
+    ))
+}
+
+/// Everything that is wrong with `options`, one sentence each.
+pub(crate) fn faults(options: &ModelsOptions) -> Vec<String> {
+    let mut faults = Vec::new();
+    let settings = options.over(Settings::default());
+    for (key, name) in settings.models() {
+        let protocol = split_name(name, options).map(|(provider, _)| protocol_of(provider, options));
+        faults.extend(protocol.and_then(wire::of).err().map(|fault| format!("`{key}`: {fault}")));
+    }
+    let priced = options.prices.keys().map(|name| ("prices", name));
+    for (key, name) in priced.chain(options.catalog.keys().map(|name| ("catalog", name))) {
+        faults.extend(split_name(name, options).err().map(|fault| format!("`{key}`: {fault}")));
+    }
+    for (name, endpoint) in &options.endpoints {
+        faults.extend(endpoint_faults(name, endpoint).into_iter().map(|fault| format!("`endpoints.{name}`: {fault}")));
+    }
+    for (key, seconds) in [("connect", options.connect_timeout_seconds), ("idle", options.idle_timeout_seconds)] {
+        if !(seconds > 0.0 && seconds <= MAX_TIMEOUT_SECONDS) {
+            faults.push(format!("`{key}_timeout_seconds` is {seconds}; use more than 0 and at most 86400"));
+        }
+    }
+    if let Some(proxy) = options.proxy.as_ref().filter(|proxy| !proxy.expose().is_empty()) {
+        faults.extend(check_proxy(proxy.expose()).err().map(|fault| format!("`proxy` {fault}")));
+    }
+    faults
+}
+
+fn protocol_of(provider: &str, options: &ModelsOptions) -> Protocol {
+    let endpoint = options.endpoints.get(provider);
+    let row = Row::named(provider).filter(|_| endpoint.is_none_or(|endpoint| endpoint.url.is_none()));
+    endpoint.and_then(|endpoint| endpoint.protocol).or(row.map(|row| row.protocol)).unwrap_or_default()
+}
+
+fn endpoint_faults(name: &str, endpoint: &Endpoint) -> Vec<String> {
+    let mut faults = Vec::new();
+    if name.is_empty() || name.contains(':') {
+        faults.push("a provider's name cannot be empty or hold a colon; rename it".to_owned());
+    }
+    match &endpoint.url {
+        Some(url) => faults.extend(Url::parse(url).err().map(|fault| format!("`url` {fault}"))),
+        None if Row::named(name).is_none() => faults.push("it has no `url`; add one".to_owned()),
+        None => {}
+    }
+    // The value is not quoted: the usual mistake is to put the key itself here.
+    let is_variable = |name: &String| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !endpoint.api_key_env.iter().chain(endpoint.headers_env.values()).all(is_variable) {
+        faults.push("`api_key_env` and `headers_env` take a variable's name, such as `LAB_KEY`, not its value".into());
+    }
+    for header in endpoint.headers.keys().chain(endpoint.headers_env.keys()).chain(&endpoint.api_key_header) {
+        if HeaderName::try_from(header).is_err() {
+            faults.push(format!("{header:?} is not a header's name; use letters, digits and hyphens"));
+        }
+    }
+    for (header, value) in &endpoint.headers {
+        if HeaderValue::from_str(value.expose()).is_err() {
+            faults.push(format!("the value of the header {header:?} holds a control character; remove it"));
+        }
+    }
+    for field in RESERVED_FIELDS.into_iter().filter(|field| endpoint.body.contains_key(*field)) {
+        faults.push(format!("`body.{field}` is written by the protocol; remove it"));
+    }
+    if endpoint.body.get("tools").is_some_and(|tools| !tools.is_array()) {
+        faults.push("`body.tools` is not a list; make it one".to_owned());
+    }
+    faults
+}

@@ -1,0 +1,153 @@
+//! A server's address, protocol and habits.
+
+use std::{collections::BTreeMap, fmt};
+
+use keelwork_core::Secret;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// A way of talking to a model server. Each needs the cargo feature of the same name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// OpenAI Chat Completions.
+    #[default]
+    #[serde(rename = "openai-chat")]
+    OpenAiChat,
+    /// OpenAI Responses.
+    #[serde(rename = "openai-responses")]
+    OpenAiResponses,
+    /// Anthropic Messages.
+    #[serde(rename = "anthropic")]
+    Anthropic,
+    /// Gemini `generateContent`.
+    #[serde(rename = "gemini")]
+    Gemini,
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::OpenAiChat => "openai-chat",
+            Self::OpenAiResponses => "openai-responses",
+            Self::Anthropic => "anthropic",
+            Self::Gemini => "gemini",
+        })
+    }
+}
+
+/// What a Chat Completions server calls the output limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MaxTokensField {
+    /// `max_tokens`, which compatible servers know.
+    MaxTokens,
+    /// `max_completion_tokens`, which OpenAI's reasoning models insist on.
+    MaxCompletionTokens,
+}
+
+/// When a server is asked to enforce an output schema. When it is not, the system prompt states the schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SchemaSupport {
+    /// In every request.
+    Always,
+    /// Only when no tool can be called. Many servers refuse the two together, or then never call a tool.
+    WithoutTools,
+    /// In no request.
+    Never,
+}
+
+/// A model server. Without a `url`, it adjusts the built-in provider of the same name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Endpoint {
+    /// The base URL, up to and including the version, such as `http://127.0.0.1:11434/v1`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    /// What it speaks. The default is `openai-chat`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+    /// The key itself. In a file, prefer `api_key_env`.
+    #[serde(skip_serializing)]
+    pub api_key: Option<Secret>,
+    /// The environment variable that holds the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key_env: Option<String>,
+    /// The header that carries the key, if not the protocol's own. Azure's is `api-key`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key_header: Option<String>,
+    /// More headers for every request.
+    #[serde(skip_serializing)]
+    pub headers: BTreeMap<String, Secret>,
+    /// More headers, each with the name of the environment variable that holds its value.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers_env: BTreeMap<String, String>,
+    /// More fields for every request's body, merged recursively. `tools` adds to the agent's tools.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub body: Map<String, Value>,
+    /// Set to false to ask for whole replies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<bool>,
+    /// Set to false if its models take text alone. Each image is then sent as a line that names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<bool>,
+    /// When it is asked to enforce an output schema.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<SchemaSupport>,
+    /// `openai-chat`: what it calls the output limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens_field: Option<MaxTokensField>,
+    /// `openai-chat`: set to false if it refuses `stream_options`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream_usage: Option<bool>,
+    /// `openai-chat`: set to true if call ids must be nine letters or digits, as Mistral's must.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub short_call_ids: Option<bool>,
+    /// `anthropic`: set to false to place no cache markers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_markers: Option<bool>,
+}
+
+impl Endpoint {
+    /// A Chat Completions server at `url`, with no key.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..Self::default() }
+    }
+
+    /// Sets what it speaks.
+    #[must_use]
+    pub fn protocol(self, protocol: Protocol) -> Self {
+        Self { protocol: Some(protocol), ..self }
+    }
+
+    /// Sets its key.
+    #[must_use]
+    pub fn api_key(self, key: impl Into<Secret>) -> Self {
+        Self { api_key: Some(key.into()), ..self }
+    }
+
+    /// Names the environment variable that holds its key.
+    #[must_use]
+    pub fn api_key_env(self, variable: impl Into<String>) -> Self {
+        Self { api_key_env: Some(variable.into()), ..self }
+    }
+
+    /// Adds a header to every request.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Secret>) -> Self {
+        self.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds a field to every request's body.
+    #[must_use]
+    pub fn body_field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.body.insert(name.into(), value.into());
+        self
+    }
+}

@@ -1,0 +1,44 @@
+//! Where environment variables come from.
+
+use std::{collections::HashMap, fmt, sync::Arc};
+
+/// The variables that keys, proxies and local servers are found in. The default is the process's own.
+///
+/// ```
+/// let environment: keelwork_models::Environment = [("GROQ_API_KEY", "gsk-example")].into_iter().collect();
+/// ```
+#[derive(Clone, Default)]
+pub struct Environment(Option<Arc<HashMap<String, String>>>);
+
+impl Environment {
+    /// No variables at all.
+    pub fn empty() -> Self {
+        Self(Some(Arc::default()))
+    }
+
+    /// The value of `name`. A blank one counts as unset, and the line end that a pasted key drags along is dropped.
+    pub(crate) fn get(&self, name: &str) -> Option<String> {
+        let value = match &self.0 {
+            Some(variables) => variables.get(name).cloned(),
+            None => std::env::var(name).ok(),
+        };
+        value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    /// The value of `name` in upper case, else in lower case.
+    pub(crate) fn get_either_case(&self, name: &str) -> Option<String> {
+        self.get(name).or_else(|| self.get(&name.to_lowercase()))
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(variables: I) -> Self {
+        Self(Some(Arc::new(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect())))
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "Environment(given)" } else { "Environment(process)" })
+    }
+}

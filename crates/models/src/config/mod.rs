@@ -1,0 +1,120 @@
+//! What a host configures, and the checks on it.
+
+mod check;
+mod endpoint;
+mod environment;
+mod price;
+mod providers;
+
+use std::collections::BTreeMap;
+
+pub(crate) use check::{faults, split_name};
+pub use endpoint::{Endpoint, MaxTokensField, Protocol, SchemaSupport};
+pub use environment::Environment;
+use keelwork_core::{Secret, model::Effort};
+pub use price::Price;
+pub(crate) use providers::{ROWS, Row};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ModelInfo, Settings};
+
+/// The `[models]` table. Keys, header values and the proxy's URL are read but never written.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelsOptions {
+    /// The default model, as `provider:id`. It has the role `general`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// The model for the role `code`, if not the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code_model: Option<String>,
+    /// The model for the role `fast`, if not the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fast_model: Option<String>,
+    /// The model to ask when another is out of retries or out of quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallback_model: Option<String>,
+    /// How hard to reason, unless a request says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+    /// The sampling temperature, unless a request says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 2))]
+    pub temperature: Option<f64>,
+    /// The most tokens in a reply, unless a request says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_output_tokens: Option<u32>,
+    /// How often a failed request is sent again.
+    pub max_retries: u32,
+    /// The pause before the first retry. It doubles each time, up to 30 s, and is jittered.
+    pub retry_delay_ms: u64,
+    /// How long a connection may take to open, TLS and proxy included.
+    pub connect_timeout_seconds: f64,
+    /// How long a server may stay silent.
+    pub idle_timeout_seconds: f64,
+    /// An HTTP proxy's URL, in place of `HTTPS_PROXY` and `HTTP_PROXY`. Empty means none.
+    #[serde(skip_serializing)]
+    pub proxy: Option<Secret>,
+    /// Servers, by the provider name that models use.
+    pub endpoints: BTreeMap<String, Endpoint>,
+    /// Prices, by `provider:id`.
+    pub prices: BTreeMap<String, Price>,
+    /// Facts about models, by `provider:id`. They take precedence over the stored catalog.
+    pub catalog: BTreeMap<String, ModelInfo>,
+}
+
+impl Default for ModelsOptions {
+    fn default() -> Self {
+        Self {
+            model: None,
+            code_model: None,
+            fast_model: None,
+            fallback_model: None,
+            effort: None,
+            temperature: None,
+            max_output_tokens: None,
+            max_retries: 3,
+            retry_delay_ms: 500,
+            connect_timeout_seconds: 10.0,
+            idle_timeout_seconds: 300.0,
+            proxy: None,
+            endpoints: BTreeMap::new(),
+            prices: BTreeMap::new(),
+            catalog: BTreeMap::new(),
+        }
+    }
+}
+
+impl ModelsOptions {
+    /// These options' settings, with `stored` filling the gaps.
+    pub(crate) fn over(&self, stored: Settings) -> Settings {
+        Settings {
+            model: self.model.clone().or(stored.model),
+            code_model: self.code_model.clone().or(stored.code_model),
+            fast_model: self.fast_model.clone().or(stored.fast_model),
+            fallback_model: self.fallback_model.clone().or(stored.fallback_model),
+            effort: self.effort.or(stored.effort),
+            temperature: self.temperature.or(stored.temperature),
+            max_output_tokens: self.max_output_tokens.or(stored.max_output_tokens),
+        }
+    }
+
+    /// Takes back the secrets that `original` lost when it was merged as JSON. An endpoint that configuration has
+    /// pointed elsewhere gets none: they were meant for the first address.
+    pub(crate) fn with_secrets_of(mut self, original: &Self) -> Self {
+        self.proxy = self.proxy.or_else(|| original.proxy.clone());
+        for (name, endpoint) in &mut self.endpoints {
+            let Some(original) = original.endpoints.get(name).filter(|original| original.url == endpoint.url) else {
+                continue;
+            };
+            endpoint.api_key = endpoint.api_key.take().or_else(|| original.api_key.clone());
+            for (header, value) in &original.headers {
+                endpoint.headers.entry(header.clone()).or_insert_with(|| value.clone());
+            }
+        }
+        self
+    }
+}

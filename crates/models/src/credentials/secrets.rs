@@ -1,0 +1,49 @@
+//! The secrets that a client has seen.
+
+use std::collections::VecDeque;
+
+use keelwork_core::Secret;
+use parking_lot::Mutex;
+
+/// How many secrets that came after the build, such as rotated tokens, are remembered.
+const MAX_LATER: usize = 256;
+/// A header is secret if its name holds one of these. Redacting every header would garble ordinary words.
+const SECRET_HEADERS: [&str; 9] =
+    ["auth", "key", "token", "secret", "cookie", "pass", "signature", "credential", "jwt"];
+
+pub(crate) struct Secrets {
+    fixed: Vec<Secret>,
+    /// The one used longest ago comes first.
+    later: Mutex<VecDeque<Secret>>,
+}
+
+impl Secrets {
+    pub(crate) fn new(fixed: Vec<Secret>) -> Self {
+        Self { fixed, later: Mutex::default() }
+    }
+
+    /// The secrets in a header, judged by its name.
+    pub(crate) fn in_header(name: &str, value: &Secret) -> Vec<Secret> {
+        let name = name.to_lowercase();
+        if SECRET_HEADERS.iter().any(|word| name.contains(word)) { Self::in_value(value) } else { Vec::new() }
+    }
+
+    /// A secret header's value, and its token apart from a scheme such as `Bearer`.
+    pub(crate) fn in_value(value: &Secret) -> Vec<Secret> {
+        let token = value.expose().split_once(' ').map(|(_, token)| token.into());
+        [value.clone()].into_iter().chain(token).collect()
+    }
+
+    pub(super) fn remember(&self, secret: Secret) {
+        let mut later = self.later.lock();
+        later.retain(|known| *known != secret);
+        if later.len() == MAX_LATER {
+            later.pop_front();
+        }
+        later.push_back(secret);
+    }
+
+    pub(super) fn all(&self) -> Vec<Secret> {
+        self.fixed.iter().chain(self.later.lock().iter()).cloned().collect()
+    }
+}

@@ -1,0 +1,152 @@
+//! The recipe for a client, which is also the plugin.
+
+use std::{fmt, path::Path, sync::Arc};
+
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Result, SecretSource, async_trait, manifest, model::Model};
+
+use crate::{AuthStore, Client, CredentialHook, Endpoint, Environment, FileAuthStore, FileCatalog, FileSettingsStore};
+use crate::{ModelCatalog, ModelsOptions, Price, SettingsStore, config};
+
+/// The plugin `models`, and the builder of a [`Client`].
+///
+/// As a plugin it provides [`Model`] and [`Client`], and contributes its secrets. It uses an [`AuthStore`], a
+/// [`SettingsStore`], a [`ModelCatalog`] and a [`CredentialHook`] from the graph unless it was given its own. With none
+/// of them it touches no disk, except to read the system's root certificates.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Models {
+    pub(crate) options: ModelsOptions,
+    pub(crate) environment: Environment,
+    pub(crate) hook: Option<Arc<dyn CredentialHook>>,
+    pub(crate) auth: Option<Arc<dyn AuthStore>>,
+    pub(crate) settings: Option<Arc<dyn SettingsStore>>,
+    pub(crate) catalog: Option<Arc<dyn ModelCatalog>>,
+}
+
+impl Models {
+    /// The built-in providers, with keys from the process's environment.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts from `options`.
+    pub fn with_options(options: ModelsOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut ModelsOptions)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Sets the default model, as `provider:id`.
+    pub fn model(self, name: impl Into<String>) -> Self {
+        self.configure(|options| options.model = Some(name.into()))
+    }
+
+    /// Sets the model to ask when another is out of retries or out of quota.
+    pub fn fallback(self, name: impl Into<String>) -> Self {
+        self.configure(|options| options.fallback_model = Some(name.into()))
+    }
+
+    /// Adds a server, whose models are then named `provider:id`.
+    pub fn endpoint(mut self, provider: impl Into<String>, endpoint: Endpoint) -> Self {
+        self.options.endpoints.insert(provider.into(), endpoint);
+        self
+    }
+
+    /// Sets the price of the model `provider:id`.
+    pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
+        self.options.prices.insert(model.into(), price);
+        self
+    }
+
+    /// Reads variables from `environment` in place of the process's.
+    pub fn environment(self, environment: Environment) -> Self {
+        Self { environment, ..self }
+    }
+
+    /// Keeps credentials, settings and the catalog in files in the folder `home`.
+    pub fn home(self, home: impl AsRef<Path>) -> Self {
+        let home = home.as_ref();
+        self.auth_store(FileAuthStore::new(home))
+            .settings_store(FileSettingsStore::new(home))
+            .catalog(FileCatalog::new(home))
+    }
+
+    /// Looks for stored credentials in `store`.
+    pub fn auth_store(self, store: impl AuthStore) -> Self {
+        Self { auth: Some(Arc::new(store)), ..self }
+    }
+
+    /// Looks for stored settings in `store`.
+    pub fn settings_store(self, store: impl SettingsStore) -> Self {
+        Self { settings: Some(Arc::new(store)), ..self }
+    }
+
+    /// Looks for facts about models in `catalog`.
+    pub fn catalog(self, catalog: impl ModelCatalog) -> Self {
+        Self { catalog: Some(Arc::new(catalog)), ..self }
+    }
+
+    /// Asks `hook` for keys and headers.
+    pub fn credential_hook(self, hook: impl CredentialHook) -> Self {
+        Self { hook: Some(Arc::new(hook)), ..self }
+    }
+
+    /// Checks the options, reads the stores and makes a client. No server is asked.
+    ///
+    /// A missing model or key is an error only when it is needed, so this client can also list and discover models.
+    /// [`Client::verify`] checks for both, as the plugin does.
+    pub async fn build(self) -> Result<Client> {
+        Client::new(self).await
+    }
+}
+
+#[async_trait]
+impl Plugin for Models {
+    type Options = ModelsOptions;
+
+    fn manifest(&self) -> Manifest {
+        manifest!("models")
+            .provides::<dyn Model>()
+            .provides::<Client>()
+            .contributes::<dyn SecretSource>()
+            .uses::<dyn AuthStore>()
+            .uses::<dyn SettingsStore>()
+            .uses::<dyn ModelCatalog>()
+            .uses::<dyn CredentialHook>()
+    }
+
+    fn defaults(&self) -> ModelsOptions {
+        self.options.clone()
+    }
+
+    fn check(&self, options: &ModelsOptions) -> Vec<String> {
+        config::faults(&options.clone().with_secrets_of(&self.options))
+    }
+
+    async fn activate(&self, options: ModelsOptions, wiring: &mut Wiring) -> Result<()> {
+        let recipe = Self {
+            options: options.with_secrets_of(&self.options),
+            environment: self.environment.clone(),
+            hook: self.hook.clone().or(wiring.optional()?),
+            auth: self.auth.clone().or(wiring.optional()?),
+            settings: self.settings.clone().or(wiring.optional()?),
+            catalog: self.catalog.clone().or(wiring.optional()?),
+        };
+        let client = Arc::new(recipe.build().await?);
+        client.verify().await?;
+        wiring.contribute::<dyn SecretSource>(client.clone())?;
+        wiring.provide::<dyn Model>(client.clone())?;
+        wiring.provide(client)
+    }
+}
+
+impl fmt::Debug for Models {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Models").field("options", &self.options).finish_non_exhaustive()
+    }
+}

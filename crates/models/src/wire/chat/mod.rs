@@ -1,0 +1,154 @@
+//! OpenAI Chat Completions: writing requests.
+
+mod read;
+
+use keelwork_core::message::{AssistantMessage, Finish, Image, MessageBody, Part};
+use keelwork_core::model::{Effort, ToolChoice};
+use keelwork_core::tool::ToolDefinition;
+use serde_json::{Value, json};
+
+use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
+use super::request::{Speaker, effort_name};
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+use crate::MaxTokensField;
+
+pub(super) struct Chat;
+
+impl Wire for Chat {
+    fn path(&self, _: &Target) -> String {
+        "/chat/completions".into()
+    }
+
+    fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
+        let is_openai = target.endpoint.max_tokens_field == Some(MaxTokensField::MaxCompletionTokens);
+        let reasons = ask.effort.is_some_and(|effort| effort != Effort::None);
+        let wants_usage = target.streams() && target.endpoint.stream_usage != Some(false);
+        json!({
+            "model": target.id,
+            "stream": target.streams(),
+            "stream_options": wants_usage.then(|| json!({"include_usage": true})),
+            (if is_openai { "max_completion_tokens" } else { "max_tokens" }): ask.max_output_tokens,
+            "temperature": ask.temperature.filter(|_| !(is_openai && reasons)),
+            "reasoning_effort": ask.effort.map(effort_name),
+            "response_format": ask.format,
+            "tool_choice": ask.tool_choice.map(|choice| match choice {
+                ToolChoice::None => json!("none"),
+                ToolChoice::Required => json!("required"),
+                ToolChoice::Tool(name) => json!({"type": "function", "function": {"name": names::tool(name)}}),
+                _ => json!("auto"),
+            }),
+        })
+    }
+
+    fn format(&self, schema: &Value) -> Option<Value> {
+        schema::openai_format(schema).map(|format| json!({"type": "json_schema", "json_schema": format}))
+    }
+
+    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
+        out.raw(r#"{"type":"function","function":{"name":"#).value(&names::tool(tool.name()));
+        out.raw(r#","description":"#).value(tool.description());
+        out.raw(r#","parameters":"#).value(&schema::parameters(tool.parameters())).raw("}}");
+    }
+
+    fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json) {
+        match message {
+            // A plain string is the one form of content that every compatible server takes.
+            MessageBody::User(user) if dialect.images(&user.parts).next().is_none() => {
+                out.raw(r#"{"role":"user","content":"#).value(&lines(dialect.user_content(&user.parts))).raw("}");
+            }
+            MessageBody::User(user) => {
+                out.raw(r#"{"role":"user","content":["#);
+                for content in dialect.content(&user.parts) {
+                    match content {
+                        Content::Text(text) => write_text(&text, out),
+                        Content::Image(image) => write_image(image, out),
+                    }
+                }
+                out.raw("]}");
+            }
+            MessageBody::Assistant(reply) => write_reply(dialect, reply, out),
+            MessageBody::Tool(result) => {
+                let (id, mut text) = (dialect.call_id(&result.call), lines(dialect.content(&result.parts)));
+                if dialect.images(&result.parts).next().is_some() {
+                    write_text(&format!("Images in the result of call {id}:"), late);
+                    dialect.images(&result.parts).for_each(|image| write_image(image, late));
+                    if text.is_empty() {
+                        text = "The images follow.".into();
+                    }
+                }
+                out.raw(r#"{"role":"tool","tool_call_id":"#).value(&id).raw(r#","content":"#).value(&text).raw("}");
+            }
+        }
+    }
+
+    fn conversation<'a>(&self, _: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+        out.raw(r#""messages":["#);
+        if !system.is_empty() {
+            out.item(r#"{"role":"system","content":"#);
+            out.raw(system);
+            out.raw("}");
+        }
+        for batch in messages.chunk_by(|a, b| a.speaker == Speaker::Tool && b.speaker == Speaker::Tool) {
+            batch.iter().for_each(|message| out.item(&message.items));
+            if batch.iter().any(|message| !message.late.is_empty()) {
+                out.item(r#"{"role":"user","content":["#);
+                batch.iter().for_each(|message| out.item(&message.late));
+                out.raw("]}");
+            }
+        }
+        out.raw("]");
+    }
+
+    fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        read::event(json, draft)
+    }
+
+    fn done(&self, draft: &mut Draft<'_>) {
+        draft.finish.get_or_insert(Finish::Stop);
+        draft.ended = true;
+    }
+}
+
+fn write_text(text: &str, out: &mut Json) {
+    out.item(r#"{"type":"text","text":"#).value(text).raw("}");
+}
+
+fn write_image(image: &Image, out: &mut Json) {
+    out.item(r#"{"type":"image_url","image_url":{"url":"#).data_url(image).raw("}}");
+}
+
+fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
+    let (text, has_calls) = (reply.parts.text(), reply.parts.calls().next().is_some());
+    if text.is_empty() && !has_calls {
+        return;
+    }
+    out.raw(r#"{"role":"assistant","content":"#).value(&Some(&text).filter(|text| !text.is_empty()));
+    let own_reasoning = reply.parts.iter().find_map(|part| match part {
+        Part::Reasoning(text) => {
+            Some((&*text.text, dialect.own(text.opaque.as_ref()))).filter(|(_, own)| !own.is_null())
+        }
+        _ => None,
+    });
+    let (reasoning, own) = own_reasoning.unwrap_or(("", &Value::Null));
+    out.optional("reasoning_details", &own[read::DETAILS]);
+    if has_calls {
+        if own[read::AS_CONTENT] == true || dialect.needs_reasoning {
+            out.raw(r#","reasoning_content":"#).value(reasoning);
+        }
+        out.raw(r#","tool_calls":["#);
+        for (place, call) in reply.parts.calls().enumerate() {
+            out.item(r#"{"id":"#).value(&dialect.call_id(&call.id));
+            out.raw(r#","type":"function","function":{"name":"#).value(&names::tool(&call.name));
+            out.raw(r#","arguments":"#).quoted_arguments(call).raw("}");
+            match dialect.own(call.opaque.as_ref()) {
+                Value::Null if place == 0 && dialect.signs_calls => {
+                    out.optional("extra_content", &json!({"google": {"thought_signature": FOREIGN_SIGNATURE}}))
+                }
+                extra => out.optional("extra_content", extra),
+            };
+            out.raw("}");
+        }
+        out.raw("]");
+    }
+    out.raw("}");
+}

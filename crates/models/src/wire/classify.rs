@@ -1,0 +1,160 @@
+//! What a server's error means. Gateways mix the providers' shapes, so one reading serves all protocols.
+
+use std::time::{Duration, SystemTime};
+
+use hyper::HeaderMap;
+use keelwork_core::model::ModelErrorKind as Kind;
+use serde_json::Value;
+
+use super::Fault;
+
+const QUOTA: &[&str] = &[
+    "insufficient_quota",
+    "billing_error",
+    "billing_hard_limit",
+    "billing_not_active",
+    "credit balance is too low",
+    "insufficient balance",
+    "insufficient credits",
+    "usage_limit_reached",
+    "specified api usage limits",
+    "spending cap",
+];
+const DAILY: &[&str] = &["perday", "per-day", "per day"];
+const OVERFLOW: &[&str] = &[
+    "context_length_exceeded",
+    "exceed_context_size",
+    "context length",
+    "context window",
+    "context size",
+    "context limit",
+    "prompt is too long",
+    "prompt too long",
+    "input is too long",
+    "maximum prompt length",
+    "maximum model length",
+    "exceeds the maximum number of tokens",
+    "exceeded model token limit",
+    "reduce the length of the messages",
+    "request_too_large",
+];
+const AUTH: &[&str] = &[
+    "api_key_invalid",
+    "invalid_api_key",
+    "api key not valid",
+    "api key expired",
+    "incorrect api key",
+    "authentication_error",
+    "permission_error",
+    "unauthenticated",
+    "permission_denied",
+];
+const BLOCKED: &[&str] = &[
+    "content_filter",
+    "content_policy",
+    "content management policy",
+    "content exists risk",
+    "invalid_prompt",
+    "flagged",
+];
+const IMAGE: &[&str] = &["image", "multimodal", "multi-modal", " vision", "mime type"];
+const RATE: &[&str] = &["rate_limit", "rate limit", "resource_exhausted", "too_many_requests"];
+const OVERLOADED: &[&str] = &["overloaded", "unavailable", "slow_down"];
+const INVALID: &[&str] = &["invalid_", "not_found", "badrequest", "failed_precondition"];
+
+impl Fault {
+    /// The fault in a response whose status is not one of success.
+    pub(crate) fn from_response(status: u16, headers: &HeaderMap, body: &str, sent_images: bool) -> Self {
+        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).map(str::trim);
+        if (300..400).contains(&status) {
+            let place = header("location").and_then(|url| url.split(['?', '#']).next()).unwrap_or("nowhere");
+            return Self::new(Kind::InvalidRequest, format!("HTTP {status}: redirected to {place}"))
+                .remedy("redirects are not followed, so set the endpoint's `url` to the final address");
+        }
+        let date = || httpdate::parse_http_date(header("retry-after")?).ok();
+        let wait = header("retry-after-ms").and_then(|millis| seconds(millis, 1e-3));
+        let wait = wait.or_else(|| seconds(header("retry-after")?, 1.0));
+        let wait = wait.or_else(|| Some(date()?.duration_since(SystemTime::now()).unwrap_or_default()));
+        let fault = classify(Some(status), body, sent_images).wait(wait);
+        match header("x-should-retry") {
+            Some("false") => fault.retryable(false),
+            Some("true") if fault.is(Kind::InvalidRequest) => fault.retryable(true),
+            _ if status == 404 => fault.remedy("check the model's name, and the endpoint's `url` and `protocol`"),
+            _ => fault,
+        }
+    }
+
+    /// The fault in an error that arrived in the body of a successful response.
+    pub(crate) fn from_event(event: &str, sent_images: bool) -> Self {
+        classify(None, event, sent_images)
+    }
+}
+
+fn seconds(number: &str, unit: f64) -> Option<Duration> {
+    let amount = number.parse::<f64>().ok().filter(|amount| *amount >= 0.0)?;
+    Some(Duration::from_millis((amount * unit * 1e3).round() as u64))
+}
+
+fn classify(status: Option<u16>, body: &str, sent_images: bool) -> Fault {
+    let parsed: Value = serde_json::from_str(body).unwrap_or_default();
+    let outer = parsed.get(0).unwrap_or(&parsed);
+    let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
+    let message = [error, &error["message"], &error["detail"], &outer["message"]].into_iter().find_map(Value::as_str);
+    let mut message =
+        message.map_or_else(|| if parsed.is_null() { page_text(body) } else { error.to_string() }, Into::into);
+    // A router passes on what the provider behind it said.
+    if let Some(inner) = error["metadata"]["raw"].as_str() {
+        message = format!("{message}: {inner}");
+    }
+    let labels = ["type", "code", "status", "param", "details"].map(|field| error[field].to_string()).join(" ");
+    let labels = labels.to_lowercase();
+    let own_status = ["code", "status"].into_iter().find_map(|field| match &error[field] {
+        Value::String(digits) => digits.parse().ok(),
+        other => other.as_u64().and_then(|code| u16::try_from(code).ok()),
+    });
+    let own_status = own_status.filter(|code| (400..600).contains(code));
+    let details = error["details"].as_array().into_iter().flatten();
+    let wait = details.filter_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0)).next();
+    let kind = kind_of(status.or(own_status), &labels, &message.to_lowercase(), sent_images);
+    let text = match status {
+        Some(status) if message.trim().is_empty() => format!("HTTP {status}"),
+        Some(status) => format!("HTTP {status}: {message}"),
+        None => message,
+    };
+    Fault::new(kind, text).wait(wait)
+}
+
+/// `labels` are the error's machine-readable fields. Both they and `message` are in lower case.
+fn kind_of(status: Option<u16>, labels: &str, message: &str, sent_images: bool) -> Kind {
+    let labelled = |phrases: &[&str]| phrases.iter().any(|phrase| labels.contains(phrase));
+    let says = |phrases: &[&str]| labelled(phrases) || phrases.iter().any(|phrase| message.contains(phrase));
+    // Some servers give a 500 for a request that they can never take.
+    let rejected = matches!(status, None | Some(400 | 404 | 413 | 415 | 422 | 500));
+    match status {
+        _ if says(QUOTA) => Kind::Quota,
+        Some(402) => Kind::Quota,
+        Some(429) if says(DAILY) => Kind::Quota,
+        Some(429) if says(&["overloaded"]) => Kind::Overloaded,
+        Some(429) => Kind::RateLimited,
+        Some(413) if sent_images => Kind::ImageRejected,
+        _ if rejected && says(OVERFLOW) => Kind::ContextOverflow,
+        Some(413) => Kind::ContextOverflow,
+        _ if rejected && sent_images && says(IMAGE) => Kind::ImageRejected,
+        None | Some(400 | 403) if says(BLOCKED) => Kind::Blocked,
+        Some(401 | 403 | 407) => Kind::Auth,
+        None | Some(400) if says(AUTH) => Kind::Auth,
+        Some(503 | 529) => Kind::Overloaded,
+        Some(408 | 409 | 500..) => Kind::Server,
+        Some(_) => Kind::InvalidRequest,
+        None if says(RATE) => Kind::RateLimited,
+        None if says(OVERLOADED) => Kind::Overloaded,
+        None if labelled(INVALID) => Kind::InvalidRequest,
+        None => Kind::Server,
+    }
+}
+
+/// The title of an HTML page, or else all of `body`.
+pub(super) fn page_text(body: &str) -> String {
+    let title = body.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>"));
+    title.map_or(body, |(title, _)| title).to_owned()
+}

@@ -1,0 +1,93 @@
+//! All that a message's encoding depends on, beyond the message itself.
+
+use std::{borrow::Cow, sync::Arc};
+
+use keelwork_core::message::{Image, Opaque, Part, Parts};
+use serde_json::Value;
+
+use super::names::{self, IdRule};
+use crate::{Endpoint, Protocol};
+
+/// Gemini takes this in place of a signature on a call that another model made.
+pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
+
+#[derive(Hash)]
+pub(super) struct Dialect {
+    /// The tag on this route's opaque data. Data with any other tag is never sent.
+    pub provider: Arc<str>,
+    images: bool,
+    ids: IdRule,
+    /// Gemini 3 and later: the first call of each reply must carry a signature.
+    pub signs_calls: bool,
+    /// DeepSeek: a reply with calls must have `reasoning_content`, if only an empty one.
+    pub needs_reasoning: bool,
+}
+
+/// What a user or a tool says, as this route can take it.
+pub(super) enum Content<'a> {
+    Text(Cow<'a, str>),
+    Image(&'a Image),
+}
+
+impl Dialect {
+    pub(super) fn new(name: &str, id: &str, host: &str, endpoint: &Endpoint, images: bool) -> Self {
+        let protocol = endpoint.protocol.unwrap_or_default();
+        // Behind a router, the id's first segment says whose signatures these are.
+        let vendor = id.split_once('/').map(|(vendor, _)| format!("/{vendor}")).unwrap_or_default();
+        let is_old_gemini = id.starts_with("gemini-1") || id.starts_with("gemini-2");
+        Self {
+            provider: format!("{name}{vendor}#{protocol}").into(),
+            images,
+            ids: match protocol {
+                Protocol::OpenAiChat if endpoint.short_call_ids.unwrap_or(host.ends_with(".mistral.ai")) => {
+                    IdRule::Nine
+                }
+                Protocol::OpenAiChat => IdRule::AtMost(40),
+                Protocol::OpenAiResponses | Protocol::Gemini => IdRule::AtMost(64),
+                Protocol::Anthropic => IdRule::Plain,
+            },
+            signs_calls: !is_old_gemini && (protocol == Protocol::Gemini || id.starts_with("gemini-")),
+            needs_reasoning: host == "api.deepseek.com",
+        }
+    }
+
+    /// The data in `opaque` if it is this route's own, else null.
+    pub(super) fn own<'a>(&self, opaque: Option<&'a Opaque>) -> &'a Value {
+        opaque.filter(|opaque| opaque.provider == self.provider).map_or(&Value::Null, |opaque| &opaque.data)
+    }
+
+    pub(super) fn call_id<'a>(&self, id: &'a keelwork_core::CallId) -> Cow<'a, str> {
+        names::call_id(id.as_str(), self.ids)
+    }
+
+    fn shows(&self, image: &Image) -> bool {
+        self.images && image.content().is_some()
+    }
+
+    /// The images in `parts` that are sent as images.
+    pub(super) fn images<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = &'a Image> {
+        parts.images().filter(|image| self.shows(image))
+    }
+
+    /// The texts that are not blank and the images, with a label for each image that cannot be sent.
+    pub(super) fn content<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = Content<'a>> {
+        parts.iter().filter_map(|part| match part {
+            Part::Text(text) if !text.text.trim().is_empty() => Some(Content::Text(text.text.as_str().into())),
+            Part::Image(image) if self.shows(image) => Some(Content::Image(image)),
+            Part::Image(image) => Some(Content::Text(image.label().into())),
+            _ => None,
+        })
+    }
+
+    /// As [`Dialect::content`], but never nothing: providers refuse an empty message.
+    pub(super) fn user_content<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = Content<'a>> {
+        let filler = self.content(parts).next().is_none().then_some(Content::Text("(empty)".into()));
+        self.content(parts).chain(filler)
+    }
+}
+
+/// The texts in `content`, a line each.
+pub(super) fn lines<'a>(content: impl Iterator<Item = Content<'a>>) -> Cow<'a, str> {
+    let texts = content.filter_map(|piece| if let Content::Text(text) = piece { Some(text) } else { None });
+    texts.reduce(|all, text| all + "\n" + text).unwrap_or_default()
+}

@@ -1,0 +1,176 @@
+//! A reply while it is being received, in the same form for every protocol.
+
+use std::sync::Arc;
+
+use keelwork_core::message::{AssistantMessage, Finish, Opaque, Part, Text, ToolCall};
+use keelwork_core::model::{DeltaKind, ModelErrorKind, ModelObserver};
+use keelwork_core::{Usage, tool::ToolDefinition};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::{Fault, borrowed::Raw, names};
+
+/// The most calls, texts and other parts in a reply.
+pub(super) const MAX_BLOCKS: usize = 1024;
+const MAX_ARGUMENTS: usize = 4 << 20;
+const MAX_REPLY: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Text,
+    Reasoning,
+    Call,
+    /// Something that only the provider understands.
+    Other,
+}
+
+/// One part of the reply.
+pub(super) struct Block {
+    pub kind: Kind,
+    /// The number by which the server's events refer to it. It is only ever compared, so any value is harmless.
+    pub index: Option<u64>,
+    /// The text, or a call's arguments.
+    pub text: String,
+    pub id: String,
+    pub name: String,
+    /// What must go back to the provider. Null if nothing.
+    pub opaque: Value,
+    /// The server has shown that nothing more belongs to it.
+    pub whole: bool,
+    half: Option<u16>,
+}
+
+pub(super) struct Draft<'a> {
+    pub blocks: Vec<Block>,
+    /// Set by a sign of completion.
+    pub finish: Option<Finish>,
+    pub refused: bool,
+    /// The protocol's last event has arrived.
+    pub ended: bool,
+    pub usage: Option<Usage>,
+    size: usize,
+    sent_images: bool,
+    observer: &'a mut dyn ModelObserver,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(observer: &'a mut dyn ModelObserver, sent_images: bool) -> Self {
+        let blocks = Vec::new();
+        Self { blocks, finish: None, refused: false, ended: false, usage: None, size: 0, sent_images, observer }
+    }
+
+    /// The fault that the server reports in `error`.
+    pub(super) fn failure(&self, error: &str) -> Fault {
+        Fault::from_event(error, self.sent_images)
+    }
+
+    /// Starts a block, and returns its place.
+    pub(super) fn open(&mut self, kind: Kind, index: Option<u64>) -> Result<usize, Fault> {
+        if self.blocks.len() == MAX_BLOCKS {
+            return Err(Fault::beyond_limit(format!("the reply has more than {MAX_BLOCKS} calls and other parts")));
+        }
+        let (text, id, name) = Default::default();
+        self.blocks.push(Block { kind, index, text, id, name, opaque: Value::Null, whole: false, half: None });
+        Ok(self.blocks.len() - 1)
+    }
+
+    /// The place of the latest block of `kind` with `index`, which is started if there is none.
+    pub(super) fn find_or_open(&mut self, kind: Kind, index: Option<u64>) -> Result<usize, Fault> {
+        let found = self.blocks.iter().rposition(|block| block.kind == kind && block.index == index);
+        found.map_or_else(|| self.open(kind, index), Ok)
+    }
+
+    /// Adds a JSON string to a block's text. Arguments may also be given as the JSON that they are.
+    pub(super) fn append(&mut self, place: usize, piece: Raw<'_>) -> Result<(), Fault> {
+        let block = &mut self.blocks[place];
+        let before = block.text.len();
+        match block.kind {
+            Kind::Call if !piece.is_string() => block.text.push_str(piece.json()),
+            _ => piece.append_to(&mut block.text, &mut block.half),
+        }
+        let added = &block.text[before..];
+        match block.kind {
+            _ if added.is_empty() => {}
+            Kind::Text => self.observer.delta(DeltaKind::Text, added),
+            Kind::Reasoning => self.observer.delta(DeltaKind::Reasoning, added),
+            _ if block.text.len() > MAX_ARGUMENTS => return Err(Fault::too_large("a call's input", MAX_ARGUMENTS)),
+            _ => {}
+        }
+        let added = added.len();
+        self.charge(added)
+    }
+
+    /// Gives a call its id and its name, where they are given.
+    pub(super) fn identify(&mut self, place: usize, id: Raw<'_>, name: Raw<'_>) -> Result<(), Fault> {
+        let block = &mut self.blocks[place];
+        for (field, given) in [(&mut block.id, id), (&mut block.name, name)] {
+            if field.is_empty() {
+                given.append_to(field, &mut None);
+                self.size += field.len();
+            }
+        }
+        self.charge(0)
+    }
+
+    /// `data` as a value, counted towards the reply's size.
+    pub(super) fn keep(&mut self, data: Raw<'_>) -> Result<Value, Fault> {
+        self.charge(data.json().len())?;
+        data.value()
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.size += bytes;
+        if self.size > MAX_REPLY { Err(Fault::too_large("the reply", MAX_REPLY)) } else { Ok(()) }
+    }
+
+    /// The finished reply of `model`, whose opaque data is tagged with `provider`.
+    pub(super) fn into_message(
+        self,
+        model: &Arc<str>,
+        provider: &Arc<str>,
+        tools: &[ToolDefinition],
+    ) -> Result<AssistantMessage, Fault> {
+        let Some(finish) = self.finish else {
+            return Err(Fault::new(ModelErrorKind::TruncatedStream, "the reply ended before it was complete"));
+        };
+        let finish = if self.refused { Finish::Refusal } else { finish };
+        let mut parts = Vec::with_capacity(self.blocks.len());
+        for block in self.blocks {
+            let opaque = (!block.opaque.is_null()).then(|| Opaque::new(provider.clone(), block.opaque));
+            match block.kind {
+                Kind::Other => parts.extend(opaque.map(Part::Opaque)),
+                Kind::Text | Kind::Reasoning if block.text.is_empty() && opaque.is_none() => {}
+                Kind::Text | Kind::Reasoning => {
+                    let mut text = Text::new(block.text);
+                    text.opaque = opaque;
+                    parts.push(if block.kind == Kind::Text { Part::Text(text) } else { Part::Reasoning(text) });
+                }
+                Kind::Call if finish == Finish::Refusal || (block.name.is_empty() && block.text.is_empty()) => {}
+                Kind::Call if finish == Finish::Length && !block.whole && !is_whole_object(&block.text) => {}
+                Kind::Call => {
+                    let taken = |part: &Part| matches!(part, Part::ToolCall(call) if call.id.as_str() == block.id);
+                    let id =
+                        if block.id.is_empty() || parts.iter().any(taken) { names::new_call_id() } else { block.id };
+                    let mut call = ToolCall::parse(id, names::original_tool(&block.name, tools), &block.text);
+                    call.opaque = opaque;
+                    parts.push(Part::ToolCall(call));
+                }
+            }
+        }
+        let mut message = AssistantMessage::new(model.clone(), parts);
+        if finish != Finish::Stop {
+            message.finish = finish;
+        }
+        message.usage = self.usage;
+        Ok(message)
+    }
+}
+
+pub(super) fn is_whole_object(text: &str) -> bool {
+    text.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+/// Counts in a stream are running totals, so the last one reported stands.
+pub(super) fn update(count: &mut u64, reported: Raw<'_>) {
+    *count = reported.count().unwrap_or(*count);
+}

@@ -1,0 +1,77 @@
+//! The protocols: requests to bytes, and bytes to replies. Nothing here does I/O.
+
+//MODS
+mod borrowed;
+#[cfg(feature = "openai-chat")]
+mod chat;
+mod classify;
+mod dialect;
+mod draft;
+mod fault;
+mod json;
+mod names;
+mod reader;
+mod request;
+mod schema;
+mod sse;
+
+use dialect::Dialect;
+use draft::Draft;
+pub(crate) use fault::Fault;
+use json::Json;
+use keelwork_core::message::MessageBody;
+use keelwork_core::tool::ToolDefinition;
+pub(crate) use reader::Reader;
+use request::{Ask, Fragment, Pieces};
+pub(crate) use request::{Encoded, Target};
+use serde_json::Value;
+
+use crate::Protocol;
+
+/// A protocol's implementation.
+#[derive(Clone, Copy)]
+pub(crate) struct Codec(&'static dyn Wire);
+
+/// What sets one protocol apart from the others.
+trait Wire: Sync {
+    /// What is added to the base URL.
+    fn path(&self, target: &Target) -> String;
+
+    /// The body's fields other than the tools and the conversation.
+    fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value;
+
+    /// An output schema in the form that the provider takes, if it can carry this one.
+    fn format(&self, schema: &Value) -> Option<Value>;
+
+    fn tool(&self, tool: &ToolDefinition, out: &mut Json);
+
+    /// Writes a message to `out`, and to `late` whatever must wait until all results of its batch are given.
+    fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json);
+
+    /// Adds the items of the `tools` array.
+    fn tools<'a>(&self, _: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {
+        tools.iter().for_each(|&tool| out.item(tool));
+    }
+
+    /// Adds the conversation's field. `system` is the system prompt as a JSON string, or empty.
+    fn conversation<'a>(&self, target: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>);
+
+    /// Takes one event of a stream, or a whole reply.
+    fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault>;
+
+    /// Takes `[DONE]`.
+    fn done(&self, draft: &mut Draft<'_>) {
+        draft.ended = true;
+    }
+}
+
+/// The implementation of `protocol`, if this build has it.
+pub(crate) fn of(protocol: Protocol) -> Result<Codec, String> {
+    match protocol {
+        #[cfg(feature = "openai-chat")]
+        Protocol::OpenAiChat => Ok(Codec(&chat::Chat)),
+        //ARMS
+        #[allow(unreachable_patterns)]
+        _ => Err(format!("this build lacks the protocol `{protocol}`; turn on the cargo feature `{protocol}`")),
+    }
+}

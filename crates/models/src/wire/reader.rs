@@ -1,0 +1,79 @@
+//! From the bytes of a successful response to a reply.
+
+use std::ops::ControlFlow;
+
+use keelwork_core::message::AssistantMessage;
+use keelwork_core::model::{ModelErrorKind, ModelObserver};
+use keelwork_core::tool::ToolDefinition;
+use serde_json::value::RawValue;
+
+use super::sse::{Event, Parser};
+use super::{Draft, Fault, Target, borrowed::parse, classify::page_text};
+
+pub(crate) struct Reader<'a> {
+    target: &'a Target,
+    parser: Parser,
+    draft: Draft<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(target: &'a Target, observer: &'a mut dyn ModelObserver, sent_images: bool) -> Self {
+        Self { target, parser: Parser::default(), draft: Draft::new(observer, sent_images) }
+    }
+
+    /// Takes more of the body, and breaks once the protocol's last event has arrived.
+    pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<ControlFlow<()>, Fault> {
+        self.parser.feed(bytes, &mut |event| take(self.target, &mut self.draft, event))?;
+        Ok(if self.draft.ended { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+
+    /// Ends the reply. `reading` is how the body ended.
+    pub(crate) fn finish(
+        mut self,
+        reading: Result<(), Fault>,
+        tools: &[ToolDefinition],
+    ) -> Result<AssistantMessage, Fault> {
+        let was_cut = |fault: &Fault| fault.is(ModelErrorKind::TruncatedStream);
+        let cut = match reading {
+            Err(fault) if !was_cut(&fault) => return Err(fault),
+            reading => reading.err(),
+        };
+        match self.parser.finish(&mut |event| take(self.target, &mut self.draft, event)) {
+            Err(fault) if !was_cut(&fault) => Err(fault),
+            // A cut after the sign of completion loses at most the usage, and the reply has been paid for.
+            rest => match cut.or(rest.err()) {
+                Some(fault) if self.draft.finish.is_none() => Err(fault),
+                _ => self.draft.into_message(&self.target.name, &self.target.dialect.provider, tools),
+            },
+        }
+    }
+}
+
+fn take(target: &Target, draft: &mut Draft<'_>, event: Event<'_>) -> Result<(), Fault> {
+    let (Event::Data(bytes) | Event::Error(bytes) | Event::Stray(bytes)) = event;
+    let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+    match event {
+        _ if draft.ended => Ok(()),
+        Event::Error(_) => Err(draft.failure(&text)),
+        Event::Data(b"[DONE]") => {
+            target.wire.done(draft);
+            Ok(())
+        }
+        Event::Data([b'{', ..]) => target.wire.event(&text, draft),
+        // Gateways keep a connection alive with data such as `ping`.
+        Event::Data(_) => Ok(()),
+        Event::Stray([b'[', ..]) => {
+            parse::<Vec<&RawValue>>(&text)?.into_iter().try_for_each(|event| target.wire.event(event.get(), draft))
+        }
+        Event::Stray([b'{', ..]) => serde_json::Deserializer::from_str(&text)
+            .into_iter::<&RawValue>()
+            .try_for_each(|event| target.wire.event(event.map_err(Fault::unreadable)?.get(), draft)),
+        Event::Stray(_) if draft.finish.is_some() || !draft.blocks.is_empty() => Ok(()),
+        // The stream was cut within a field's name.
+        Event::Stray(_) if b"data:".starts_with(bytes) || b"event:".starts_with(bytes) => Ok(()),
+        Event::Stray(_) => {
+            let fault = Fault::new(ModelErrorKind::Server, format!("this is no model's reply: {}", page_text(&text)));
+            Err(fault.remedy("check the endpoint's `url` and `protocol`"))
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The cases in `tests/wire`: replies in the shapes that real servers send, and what must be made of each.
+
+use std::collections::{BTreeMap, HashSet};
+
+use keelwork_core::message::{AssistantMessage, Part};
+use keelwork_core::{Result, model::Model};
+use keelwork_models::{Client, Protocol};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::conversation::{Heard, with_tools};
+use crate::server::{Reply, Server};
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct Case {
+    #[serde(skip)]
+    pub name: String,
+    status: u16,
+    headers: BTreeMap<String, String>,
+    pub body: String,
+    pub expect: Value,
+}
+
+impl Case {
+    pub(crate) fn all(protocol: Protocol) -> Vec<Self> {
+        let files = std::fs::read_dir(format!("{}/tests/wire/{protocol}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let mut names: Vec<_> = files.map(|file| file.unwrap().path().file_stem().unwrap().to_owned()).collect();
+        names.sort();
+        names.iter().map(|name| Self::named(protocol, name.to_str().unwrap())).collect()
+    }
+
+    pub(crate) fn named(protocol: Protocol, name: &str) -> Self {
+        let text = std::fs::read_to_string(format!("{}/tests/wire/{protocol}/{name}.json", env!("CARGO_MANIFEST_DIR")));
+        Self { name: format!("{protocol}/{name}"), ..serde_json::from_str(&text.unwrap()).unwrap() }
+    }
+
+    pub(crate) fn whole(&self) -> Reply {
+        Reply { headers: self.headers.clone().into_iter().collect(), ..Reply::new(self.status, &self.body) }
+    }
+
+    /// What is expected of the reply itself.
+    pub(crate) fn expected(&self) -> Value {
+        let mut expect = self.expect.clone();
+        expect.as_object_mut().unwrap().remove("echo");
+        expect
+    }
+}
+
+/// Asks `client`, and describes the outcome as a case does.
+pub(crate) async fn outcome(client: &Client) -> Value {
+    let mut heard = Heard::default();
+    describe(client.generate(with_tools(), &mut heard).await, &heard)
+}
+
+fn describe(outcome: Result<AssistantMessage>, heard: &Heard) -> Value {
+    let mut described = match outcome {
+        Err(error) => json!({
+            "error": error.code().strip_prefix("model."),
+            "retryable": error.is_retryable(),
+            "retry_after_ms": error.retry_after().map(|wait| wait.as_millis() as u64),
+        }),
+        Ok(reply) => {
+            let reasoning =
+                reply.parts.iter().map(|part| if let Part::Reasoning(text) = part { &*text.text } else { "" });
+            assert_eq!((&*heard.text, &*heard.reasoning), (&*reply.parts.text(), &*reasoning.collect::<String>()));
+            let ids: HashSet<_> =
+                reply.parts.calls().map(|call| call.id.as_str()).filter(|id| !id.is_empty()).collect();
+            let calls: Vec<_> =
+                reply.parts.calls().map(|call| json!({"name": call.name, "arguments": call.arguments})).collect();
+            assert_eq!(ids.len(), calls.len(), "each call has an id of its own");
+            let reasoning = Some(&heard.reasoning).filter(|text| !text.is_empty());
+            json!({"text": heard.text, "reasoning": reasoning, "tool_calls": calls, "finish": reply.finish, "usage": reply.usage})
+        }
+    };
+    described.as_object_mut().unwrap().retain(|name, value| !value.is_null() || name == "usage");
+    described
+}
+
+/// Each case whole, a byte at a time, and in two pieces at every byte.
+async fn replay(protocol: Protocol, count: usize) {
+    let cases = Case::all(protocol);
+    assert_eq!(cases.len(), count);
+    for case in cases {
+        let (whole, body) = (case.whole(), case.body.clone().into_bytes());
+        let server = Server::new(move |split, _| match split {
+            0 => whole.clone(),
+            _ if split == body.len() => Reply { chunks: body.chunks(1).map(Vec::from).collect(), ..whole.clone() },
+            _ => Reply { chunks: vec![body[..split].into(), body[split..].into()], ..whole.clone() },
+        });
+        let server = server.await;
+        let (client, expected) = (server.client(protocol).await, case.expected());
+        for split in 0..=case.body.len() {
+            assert_eq!(outcome(&client).await, expected, "{}, split at {split}", case.name);
+        }
+    }
+}
+
+#[tokio::test]
+async fn chat_cases_pass_however_they_are_split() {
+    replay(Protocol::OpenAiChat, 22).await;
+}

@@ -1,0 +1,52 @@
+//! Requests for tests to send, and an observer that keeps what it hears.
+
+use keelwork_core::message::{AssistantMessage, Message, ToolResult, ToolStatus};
+use keelwork_core::model::{DeltaKind, ModelObserver, ModelRequest, ModelRetry};
+use keelwork_core::tool::ToolDefinition;
+use serde_json::json;
+
+pub(crate) fn hello() -> ModelRequest {
+    ModelRequest::new([Message::user("Hello")])
+}
+
+/// A request that offers the tools `read` and `ls`.
+pub(crate) fn with_tools() -> ModelRequest {
+    let mut request = hello();
+    let path = json!({"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]});
+    request.system = "Be brief.".into();
+    request.tools = [
+        ToolDefinition::new("read", "Read a file", path),
+        ToolDefinition::new("ls", "List", json!({"type": "object"})),
+    ]
+    .into();
+    request
+}
+
+/// Adds `reply` as it comes back from a journal, then a result for each call, or else a user's next message.
+pub(crate) fn continue_with(request: &mut ModelRequest, reply: &AssistantMessage) {
+    let stored = serde_json::to_string(reply).unwrap();
+    request.messages.push(serde_json::from_str::<AssistantMessage>(&stored).unwrap());
+    reply.parts.calls().for_each(|call| request.messages.push(ToolResult::new(call, ToolStatus::Ok, "done")));
+    if reply.parts.calls().next().is_none() {
+        request.messages.push(Message::user("Go on"));
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Heard {
+    pub text: String,
+    pub reasoning: String,
+    pub retries: Vec<ModelRetry>,
+}
+
+impl ModelObserver for Heard {
+    fn delta(&mut self, kind: DeltaKind, text: &str) {
+        if kind == DeltaKind::Text { &mut self.text } else { &mut self.reasoning }.push_str(text);
+    }
+
+    fn retry(&mut self, retry: ModelRetry) {
+        self.text.clear();
+        self.reasoning.clear();
+        self.retries.push(retry);
+    }
+}
