@@ -22,11 +22,13 @@
 #[macro_use]
 mod macros;
 
+pub mod explorer;
 mod kit;
 #[cfg(feature = "models")]
 pub mod models;
 mod scripted;
 pub mod store;
+pub mod turns;
 #[cfg(feature = "workspace")]
 pub mod workspace;
 

@@ -55,11 +55,13 @@ crate::port!(dyn SecretSource, "secrets");
 
 /// `text` with each secret of `sources` replaced by [`Secret::REDACTED`].
 ///
-/// Secrets under 8 bytes are passed over: placeholder keys such as `none` would garble ordinary text.
+/// Each line of a secret counts as a secret too, since output is often cut at line ends. What is under 8 bytes is
+/// passed over: placeholder keys such as `none` would garble ordinary text.
 pub fn redact(sources: &[Arc<dyn SecretSource>], text: String) -> String {
-    let mut secrets: Vec<_> = sources.iter().flat_map(|source| source.secrets()).collect();
-    secrets.retain(|secret| secret.0.len() >= 8 && text.contains(secret.expose()));
+    let secrets: Vec<_> = sources.iter().flat_map(|source| source.secrets()).collect();
+    let lines = secrets.iter().flat_map(|secret| secret.expose().lines().map(str::trim));
+    let mut found: Vec<_> = lines.filter(|line| line.len() >= 8 && text.contains(line)).collect();
     // Longest first, so that a secret which contains another leaves nothing behind.
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.0.len()));
-    secrets.iter().fold(text, |text, secret| text.replace(secret.expose(), Secret::REDACTED))
+    found.sort_by_key(|line| std::cmp::Reverse(line.len()));
+    found.iter().fold(text, |text, line| text.replace(line, Secret::REDACTED))
 }

@@ -14,11 +14,11 @@ use crate::decide::{self, Next, say};
 use crate::tally::{Tally, note};
 use crate::{LoopOptions, output};
 
-/// The standard [`StepLoop`]. A turn's own [`Model`] port, if it has one, is used in place of the loop's.
+/// The standard [`StepLoop`]. A turn's own [`Model`] or [`ToolRegistry`] is used in place of the loop's.
 #[derive(Clone)]
 pub struct Loop {
     pub(crate) model: Arc<dyn Model>,
-    pub(crate) tools: Arc<dyn ToolRegistry>,
+    tools: Arc<dyn ToolRegistry>,
     system: Arc<str>,
     options: LoopOptions,
     hooks: Ports,
@@ -47,6 +47,10 @@ impl Loop {
         self.hooks.all::<P>().chain(turn.ports().all::<P>()).cloned().collect()
     }
 
+    pub(crate) fn tools<'a>(&'a self, turn: &'a Turn) -> &'a dyn ToolRegistry {
+        &**turn.ports().get().unwrap_or(&self.tools)
+    }
+
     async fn system_prompt(&self, turn: &Turn) -> Result<Arc<str>> {
         let mut prompt = self.system.clone();
         for hook in self.hooks::<dyn PromptSection>(turn) {
@@ -55,20 +59,6 @@ impl Loop {
             }
         }
         Ok(prompt)
-    }
-
-    async fn run_tools(&self, turn: &Turn) -> Result<Option<Ending>> {
-        let doubts = || turn.state().unknown_calls().len();
-        let before = doubts();
-        let batch = self.tools.run(turn).await?;
-        if doubts() > before {
-            self.tools.reconcile_all(turn).await?;
-        }
-        Ok(match batch {
-            Batch::Answered => None,
-            Batch::Suspended => Some(Ending::Suspended),
-            Batch::Cancelled(reason) => Some(Ending::Cancelled(reason)),
-        })
     }
 
     /// Completes the turn with `reply`, or tells the model what is missing.
@@ -106,7 +96,7 @@ impl StepLoop for Loop {
             Ok(system) => system?,
             Err(reason) => return Ok(Ending::Cancelled(reason)),
         };
-        self.tools.reconcile_all(turn).await?;
+        self.tools(turn).reconcile_all(turn).await?;
         loop {
             let next = {
                 let state = turn.state();
@@ -115,7 +105,7 @@ impl StepLoop for Loop {
             };
             // The gate minds the signal itself, since a call with effects must be recorded however it ends.
             let ending = match next {
-                Next::RunTools => Ok(self.run_tools(turn).await),
+                Next::RunTools => Ok(self.tools(turn).run(turn).await.map(Batch::ending)),
                 Next::Stop(limit) => Ok(Ok(Some(Ending::Partial(limit)))),
                 Next::Say(message) => {
                     cancellation.guard(async { turn.append(EventBody::UserMessage(message)).map(|()| None) }).await

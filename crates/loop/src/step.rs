@@ -47,7 +47,7 @@ impl Loop {
     async fn request(&self, turn: &Turn, step: u32, system: &Arc<str>, correcting: bool) -> Result<ModelRequest> {
         let chosen = &turn.info().started.settings;
         let mut request = ModelRequest::default();
-        (request.system, request.tools) = (system.clone(), self.tools.offer(turn).await?);
+        (request.system, request.tools) = (system.clone(), self.tools(turn).offer(turn).await?);
         let configured = RequestConfigured::new(request.system.clone(), request.tools.clone());
         let changed = *turn.state().configured() != configured;
         if changed {

@@ -125,15 +125,15 @@ impl Shared {
         let (slot, mut conflicts, mut watched) = (self.slots.slot(&session), 0, None);
         // The store may refuse a token, and then the lease's expiry has to serve.
         let presence = self.presence.get_or_try_init(|| self.store.0.presence()).await.ok().copied().flatten();
+        let is_due = matches!(start, Start::Due);
+        if is_due && !self.may_be_due(&slot).await? {
+            return Ok(Begun::Idle);
+        }
         while conflicts < MAX_CONFLICTS {
             let mut view = cancellation.guard(self.view(&slot)).await.map_err(|_| not_begun())??;
             let (incarnation, now) = (view.head.header.incarnation, view.head.now);
             if let Some(seen) = watched {
                 slot.audience.elsewhere(incarnation, seen, view.head.last_seq);
-            }
-            let is_due = matches!(start, Start::Due);
-            if is_due && view.head.header.kind == SessionKind::Internal {
-                return Ok(Begun::Idle);
             }
             let at = self.situation(&session, &view);
             // Out of the cache, the state is changed in place.
@@ -181,6 +181,15 @@ impl Shared {
             }
         }
         Err(contended(&session))
+    }
+
+    /// Workers look at running turns too, and that must not cost them a read of the history. An internal session's
+    /// wake time is its plugin's business.
+    async fn may_be_due(&self, slot: &Slot) -> Result<bool> {
+        let head = self.store.head(slot.session()).await?;
+        Ok(head.header.kind == SessionKind::Conversation
+            && head.wake_at.is_some()
+            && self.holding(slot, &head, &Document::of(&head)?).await == Holding::Free)
     }
 
     async fn view(&self, slot: &Slot) -> Result<View> {

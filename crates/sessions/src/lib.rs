@@ -39,7 +39,9 @@ mod rules;
 mod store;
 mod subscription;
 mod tree;
+mod worker;
 
 pub use manager::SessionManager;
 pub use memory::MemoryLog;
 pub use plugin::{SessionsOptions, SessionsPlugin};
+pub use worker::{Worker, WorkerOptions, WorkerPlugin};

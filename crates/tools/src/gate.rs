@@ -75,7 +75,13 @@ impl ToolRegistry for Gate {
     }
 
     async fn run(&self, turn: &Turn) -> Result<Batch> {
-        self.for_turn(turn)?.run().await
+        let doubts = || turn.state().unknown_calls().len();
+        let before = doubts();
+        let batch = self.for_turn(turn)?.run().await?;
+        if doubts() > before {
+            self.reconcile_all(turn).await?;
+        }
+        Ok(batch)
     }
 
     async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement> {

@@ -65,7 +65,7 @@ pub trait Sessions: Send + Sync + 'static {
     async fn deliver(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool>;
 
     /// As [`deliver`](Self::deliver), but the unfinished turn reads the message at its next step. With no such turn
-    /// it is `turn.not_running`.
+    /// it is `turn.not_running`, and for a principal of a lesser role than the turn's it is `turn.forbidden`.
     async fn steer(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool>;
 
     /// Settles an unknown call. It is `turn.busy` while a turn runs, and `call.not_unknown` for any other call.

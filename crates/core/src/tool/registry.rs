@@ -6,7 +6,11 @@ use async_trait::async_trait;
 
 use super::ToolDefinition;
 use crate::event::{EventBody, Settlement, ToolReconciled};
-use crate::{CancelReason, Grants, Result, SessionKey, state::UnknownCall, turn::Turn};
+use crate::{
+    CancelReason, Grants, Result, SessionKey,
+    state::UnknownCall,
+    turn::{Ending, Turn},
+};
 
 /// Holds the tools, and is the one gate to them.
 ///
@@ -27,7 +31,7 @@ pub trait ToolRegistry: Send + Sync + 'static {
     /// The tools that the model is shown in the next step, in a stable order.
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>>;
 
-    /// Works through the turn's open calls.
+    /// Works through the turn's open calls, and tries to reconcile those that become unknown.
     async fn run(&self, turn: &Turn) -> Result<Batch>;
 
     /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell.
@@ -57,4 +61,15 @@ pub enum Batch {
     Suspended,
     /// The turn's signal fired.
     Cancelled(CancelReason),
+}
+
+impl Batch {
+    /// The turn's ending, unless it can go on.
+    pub fn ending(self) -> Option<Ending> {
+        match self {
+            Self::Answered => None,
+            Self::Suspended => Some(Ending::Suspended),
+            Self::Cancelled(reason) => Some(Ending::Cancelled(reason)),
+        }
+    }
 }

@@ -28,11 +28,13 @@ impl Turn {
         Self { journal, ports: Arc::default() }
     }
 
-    /// This turn with more ports: a model in place of the agent's, or more tools and hooks.
+    /// This turn with more ports: a model in place of the agent's, or more tools and hooks. Where one service counts,
+    /// one that the turn already has comes before these.
     #[must_use]
-    pub fn with_ports(mut self, ports: &Ports) -> Self {
-        Arc::make_mut(&mut self.ports).extend(ports);
-        self
+    pub fn with_ports(self, ports: &Ports) -> Self {
+        let mut all = ports.clone();
+        all.extend(&self.ports);
+        Self { ports: Arc::new(all), ..self }
     }
 
     /// The ports that belong to this turn alone.

@@ -58,6 +58,8 @@ pub struct Outcome {
     pub unknown: Vec<UnknownCall>,
     /// The result, if the host called a tool.
     pub result: Option<ToolResult>,
+    /// How many inbox entries wait for a turn of their own.
+    pub waiting: usize,
 }
 
 impl Outcome {
@@ -79,6 +81,7 @@ impl Outcome {
             approvals: pending.map(|approval| approval.request.clone()).collect(),
             unknown: state.unknown_calls().iter().filter(|call| call.turn <= number).cloned().collect(),
             result,
+            waiting: state.inbox().len(),
         })
     }
 

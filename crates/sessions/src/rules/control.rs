@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelwork_core::event::{ApprovalDecided, CancelRequested, EventBody, InboxDelivered, Origin, ToolReconciled};
-use keelwork_core::state::{Approval, ApprovalStatus, TurnState};
+use keelwork_core::state::{Approval, ApprovalStatus};
 use keelwork_core::{CancelReason, Error, Result, TurnNumber, turn::Ending};
 
 use super::{Draft, begin::Situation, check_message, close, unfinished_turn};
@@ -63,11 +63,18 @@ pub(crate) fn deliver(draft: &mut Draft<'_>, entry: InboxDelivered, max_waiting:
 }
 
 pub(crate) fn steer(draft: &mut Draft<'_>, mut entry: InboxDelivered, max_waiting: usize) -> Result<bool> {
-    let steerable = |turn: &&TurnState| turn.started.origin != Origin::Host;
-    entry.steers = unfinished_turn(draft.state()).filter(steerable).map(|turn| turn.number);
-    if entry.steers.is_none() && !draft.state().was_delivered(&entry.entry) {
-        return Err(Error::new("turn.not_running", "there is no turn to steer; send the message as a new turn"));
+    if draft.state().was_delivered(&entry.entry) {
+        return Ok(false);
     }
+    let Some(turn) = unfinished_turn(draft.state()).filter(|turn| turn.started.origin != Origin::Host) else {
+        return Err(Error::new("turn.not_running", "there is no turn to steer; send the message as a new turn"));
+    };
+    // What steers a turn speaks with that turn's authority.
+    if entry.principal.role < turn.started.principal.role {
+        let message = "the turn runs for a principal of a greater role; deliver the message to the inbox instead";
+        return Err(Error::new("turn.forbidden", message));
+    }
+    entry.steers = Some(turn.number);
     deliver(draft, entry, max_waiting)
 }
 

@@ -1,0 +1,100 @@
+//! A framework for LLM agents that can be killed at any instant without losing an acknowledged message, breaking a
+//! conversation or repeating an effect.
+//!
+//! This crate re-exports the others and holds the [`standard`] preset.
+//!
+//! ```
+//! use keelwork::{Tool, ToolContext, ToolError, TurnStatus};
+//! use keelwork_conformance::{ScriptedModel, Step};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Refund {
+//!     order: String,
+//! }
+//!
+//! async fn refund(args: Refund, _: ToolContext) -> Result<String, ToolError> {
+//!     Ok(format!("Refunded order {}", args.order))
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork::Result<()> {
+//! // In an application, `.model("anthropic:claude-sonnet-5")` takes the place of this plugin.
+//! let model = ScriptedModel::new([Step::call("refund", serde_json::json!({"order": "42"})), Step::text("Done")]);
+//! let agent = keelwork::standard()
+//!     .plugin(model)
+//!     .tool(Tool::new("refund", "Refund an order", refund).needs_approval())
+//!     .build()
+//!     .await?;
+//!
+//! let session = agent.session("user-1", "ticket-42").await?;
+//! let outcome = session.turn("Refund order 42").await?;
+//! assert_eq!(outcome.status, TurnStatus::Suspended);
+//! assert_eq!(session.approve(&outcome.approvals[0].approval).await?.reply, "Done");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Features
+//!
+//! All are on by default.
+//!
+//! | Feature | Gives |
+//! | --- | --- |
+//! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | That protocol, and the plugin `models` in the preset |
+//! | `sqlite` | `Sqlite`, a store in a file |
+//! | `workspace` | `Workspace`, the file and shell tools |
+
+pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
+pub use keelwork_core::message::Image;
+pub use keelwork_core::tool::{Json, Tool, ToolContext, ToolError};
+pub use keelwork_core::turn::Outcome;
+pub use keelwork_core::{
+    ApprovalId, Blob, BlobId, BoxFuture, Bytes, CallId, CancelReason, Cancellation, Digest, Error, Grant, Grants,
+    Incarnation, Key, Owner, Principal, Result, Revision, Role, Secret, SecretSource, Seq, SessionId, SessionKey,
+    Timestamp, TurnNumber, Usage, Usd,
+};
+pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state};
+pub use keelwork_core::{schemars, serde, serde_json};
+pub use keelwork_sdk::{
+    Activity, Agent, AgentBuilder, Continuation, Session, Steps, TurnHandle, TurnRequest, TurnStream,
+};
+#[cfg(feature = "sqlite")]
+pub use keelwork_sqlite::{self as sqlite, Sqlite};
+#[cfg(feature = "workspace")]
+pub use keelwork_workspace::{self as workspace, Workspace};
+
+/// Plugins, and the graph that they form.
+pub mod plugin {
+    pub use keelwork_core::plugin::*;
+    pub use keelwork_runtime::*;
+}
+
+/// Sessions: the port, its standard implementation, the store in memory and the worker.
+pub mod sessions {
+    pub use keelwork_core::sessions::*;
+    pub use keelwork_sessions::*;
+}
+
+/// Tools, and the gate to them.
+pub mod tool {
+    pub use keelwork_core::tool::*;
+    pub use keelwork_tools::*;
+}
+
+/// A turn in progress, and the loop that works on it.
+pub mod turn {
+    pub use keelwork_core::turn::*;
+    pub use keelwork_loop::*;
+}
+
+/// The usual agent: the plugins `memory-log`, `sessions`, `tools`, `loop` and `models`. Any of them can be replaced or
+/// removed. It has no tools and no grants.
+pub fn standard() -> AgentBuilder {
+    without_model().preset(turn::LoopPlugin)
+}
+
+/// [`standard`] without `loop` and `models`: for a host that only [calls tools](Session::call), or reads and manages
+/// sessions.
+pub fn without_model() -> AgentBuilder {
+    Agent::builder().preset(sessions::MemoryLog::new()).preset(sessions::SessionsPlugin).preset(tool::ToolsPlugin)
+}

@@ -1,0 +1,3 @@
+//! Whole agents, through the public API.
+
+mod crashes;

@@ -1,0 +1,206 @@
+//! A running agent: it owns the tasks that turns run on.
+
+use std::sync::{Arc, Weak};
+use std::{fmt, time::Duration};
+
+use keelwork_core::event::{ApprovalDecided, TurnStatus};
+use keelwork_core::log::{Head, Header, List, Page};
+use keelwork_core::plugin::{Port, Ports};
+use keelwork_core::sessions::{Begin, Start};
+use keelwork_core::turn::{Outcome, TurnRunner};
+use keelwork_core::{CancelReason, Cancellation, Error, Grants, Incarnation, Result, SessionKey, async_trait};
+use keelwork_runtime::Running;
+use tokio::{runtime::Handle, sync::oneshot, time::timeout};
+
+use crate::lifecycle::{Activity, Lifecycle, Ticket, stopped};
+use crate::steps::{STOP_GRACE, Steps};
+use crate::{AgentBuilder, Session, plugin::Wired};
+
+/// A built agent. Clones are cheap and are the same agent, and a process may have any number of agents.
+///
+/// End it with [`shutdown`](Self::shutdown). If it is only dropped, its plugins stop in the background once the last
+/// of its turns has ended.
+#[derive(Clone)]
+pub struct Agent(Arc<Inner>);
+
+struct Inner {
+    graph: Arc<Running>,
+    steps: Steps,
+    lifecycle: Arc<Lifecycle>,
+    runtime: Handle,
+}
+
+/// What a turn's task is to do.
+pub(crate) struct Job {
+    pub(crate) begin: Begin,
+    pub(crate) ports: Ports,
+    /// A decision to store first. The turn that asked for it is then followed.
+    pub(crate) decision: Option<ApprovalDecided>,
+    /// Fires when the task has announced all that it will.
+    pub(crate) done: Cancellation,
+}
+
+pub(crate) type Reply = oneshot::Receiver<Result<Option<Outcome>>>;
+
+impl Job {
+    pub(crate) fn new(begin: Begin) -> Self {
+        Self { begin, ports: Ports::new(), decision: None, done: Cancellation::new() }
+    }
+}
+
+/// Ends the turn's stream however its task ends.
+struct FireOnDrop(Cancellation);
+
+impl Drop for FireOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel(CancelReason::Requested);
+    }
+}
+
+impl Agent {
+    /// A builder with no plugins. Most programs start from `keelwork::standard()` instead.
+    pub fn builder() -> AgentBuilder {
+        AgentBuilder::new()
+    }
+
+    pub(crate) fn start(graph: Running, grants: Grants) -> Result<Self> {
+        let missing =
+            || Error::new("graph.invalid", "the plugin `agent` was removed or replaced; leave it in the graph");
+        let (wired, graph) = (graph.get::<Wired>().ok_or_else(missing)?, Arc::new(graph));
+        let mut steps = wired.steps.clone();
+        steps.grants.extend(grants);
+        steps.graph = Some(graph.clone());
+        let lifecycle = Lifecycle::new(wired.options.max_turns);
+        let inner = Arc::new(Inner { graph, steps, lifecycle, runtime: Handle::current() });
+        inner.graph.run(Arc::new(Runner(Arc::downgrade(&inner))));
+        Ok(Self(inner))
+    }
+
+    /// The owner's session of this id, which is created if it is missing.
+    pub async fn session(&self, owner: impl AsRef<str>, id: impl AsRef<str>) -> Result<Session> {
+        self.open(Header::new(SessionKey::new(owner, id)?, Incarnation::random())).await
+    }
+
+    /// As [`session`](Self::session), with the metadata or parent that a new session is to have.
+    pub async fn open(&self, header: Header) -> Result<Session> {
+        self.0.steps.sessions().open(header).await.map(|head| Session::new(self.clone(), head.header.key))
+    }
+
+    /// The owner's session of this id, or `session.not_found`. It writes nothing.
+    pub async fn existing_session(&self, owner: impl AsRef<str>, id: impl AsRef<str>) -> Result<Session> {
+        let head = self.0.steps.sessions().head(&SessionKey::new(owner, id)?).await?;
+        Ok(Session::new(self.clone(), head.header.key))
+    }
+
+    /// A page of one owner's sessions, in order of id.
+    pub async fn list(&self, list: List) -> Result<Page<Head>> {
+        self.0.steps.sessions().list(list).await
+    }
+
+    /// The graph's provider of `P`.
+    pub fn port<P: Port + ?Sized>(&self) -> Option<Arc<P>> {
+        self.0.graph.get()
+    }
+
+    /// The steps that this agent's turns are made of.
+    pub fn steps(&self) -> &Steps {
+        &self.0.steps
+    }
+
+    /// What it is doing now.
+    pub fn activity(&self) -> Activity {
+        self.0.lifecycle.activity()
+    }
+
+    /// Waits until no turn is in flight, those that answer the inbox included.
+    pub async fn await_idle(&self) {
+        self.0.lifecycle.idle().await;
+    }
+
+    /// Refuses new turns, gives those in flight until `deadline` to end, and stops the plugins, last first.
+    ///
+    /// A turn that outruns the deadline is stored as interrupted, so that another process can resume it. That may take
+    /// a few seconds more. Calling it again is harmless.
+    pub async fn shutdown(&self, deadline: Duration) -> Result<()> {
+        let lifecycle = &self.0.lifecycle;
+        lifecycle.close();
+        if timeout(deadline, lifecycle.idle()).await.is_err() {
+            lifecycle.interrupt_all();
+            if timeout(STOP_GRACE * 2, lifecycle.idle()).await.is_err() {
+                tracing::warn!("some turns could not store their ending; the next holder will repair them");
+            }
+        }
+        self.0.graph.stop(STOP_GRACE).await
+    }
+
+    /// Runs `job` on a task of its own.
+    pub(crate) fn spawn(&self, job: Job) -> Reply {
+        let (sender, reply) = oneshot::channel();
+        let done = FireOnDrop(job.done.clone());
+        match self.0.lifecycle.enter(job.begin.cancellation.clone()) {
+            Err(error) => _ = sender.send(Err(error)),
+            Ok(ticket) => {
+                let (agent, session) = (self.clone(), job.begin.session.clone());
+                self.0.runtime.spawn(async move {
+                    let result = agent.perform(job).await;
+                    drop(done);
+                    // The ticket goes first, so that a caller who has its outcome sees no turn in flight.
+                    agent.follow_up(session, &result, ticket);
+                    let _ = sender.send(result);
+                });
+            }
+        }
+        reply
+    }
+
+    async fn perform(&self, Job { mut begin, ports, decision, .. }: Job) -> Result<Option<Outcome>> {
+        if let Some(decision) = decision {
+            begin.start = Start::Follow(self.0.steps.sessions().decide(&begin.session, decision).await?.turn);
+        }
+        self.0.steps.run(begin, &ports).await
+    }
+
+    /// Goes on to the session's inbox, if `result` shows that something waits there.
+    fn follow_up(&self, session: SessionKey, result: &Result<Option<Outcome>>, ticket: Ticket) {
+        let Ok(Some(outcome)) = result else { return };
+        // A failed turn may be an entry's, which is owed a second attempt.
+        if outcome.waiting == 0 && outcome.status != TurnStatus::Failed {
+            return;
+        }
+        let begin = Begin::new(session.clone(), Start::Due);
+        let Some(ticket) = ticket.pass_on(begin.cancellation.clone()) else { return };
+        let agent = self.clone();
+        self.0.runtime.spawn(async move {
+            let result = agent.perform(Job::new(begin)).await;
+            if let Err(error) = &result {
+                tracing::warn!(session = %session.id, %error, "the inbox could not be answered; it stays due");
+            }
+            agent.follow_up(session, &result, ticket);
+        });
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("activity", &self.activity()).finish_non_exhaustive()
+    }
+}
+
+/// Runs turns on the agent's tasks. Dropping the future leaves the turn running; `begin`'s signal stops it.
+#[async_trait]
+impl TurnRunner for Agent {
+    async fn run(&self, begin: Begin) -> Result<Option<Outcome>> {
+        self.spawn(Job::new(begin)).await.map_err(|_| stopped())?
+    }
+}
+
+/// What plugins are given, so that they do not keep their agent alive.
+struct Runner(Weak<Inner>);
+
+#[async_trait]
+impl TurnRunner for Runner {
+    async fn run(&self, begin: Begin) -> Result<Option<Outcome>> {
+        let reply = Agent(self.0.upgrade().ok_or_else(stopped)?).spawn(Job::new(begin));
+        reply.await.map_err(|_| stopped())?
+    }
+}

@@ -1,0 +1,167 @@
+//! Choosing an agent's plugins, tools and hooks.
+
+use std::sync::Arc;
+
+use keelwork_core::hook::{
+    Admission, AdmissionRequest, Admit, CallRequest, Completion, CompletionRequest, Done, HookError, Policy,
+    PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, StepRequest, Verdict,
+};
+use keelwork_core::plugin::{Plugin, Port};
+use keelwork_core::{Grant, Grants, Result, Role, Secret, SecretSource};
+use keelwork_core::{model::ModelSettings, tool::Tool, turn::TurnInfo};
+use keelwork_runtime::Graph;
+use serde_json::{Value, json};
+
+use crate::{Agent, plugin::AgentPlugin};
+
+/// A plugin graph on its way to becoming an [`Agent`]. No call fails: [`build`](Self::build) reports every mistake,
+/// together.
+#[derive(Debug)]
+#[must_use]
+pub struct AgentBuilder {
+    graph: Graph,
+    grants: Grants,
+}
+
+macro_rules! hook_method {
+    ($(#[$doc:meta])* $method:ident: $hook:ident, $input:ty => $output:ty) => {
+        $(#[$doc])*
+        pub fn $method<F>(self, hook: impl Fn($input) -> F + Send + Sync + 'static) -> Self
+        where
+            F: Future<Output = Result<$output, HookError>> + Send,
+        {
+            self.contribute::<dyn $hook>(Arc::new(hook))
+        }
+    };
+}
+
+impl AgentBuilder {
+    pub(crate) fn new() -> Self {
+        Self { graph: Graph::new().preset(AgentPlugin), grants: Grants::new() }
+    }
+
+    /// Sets the default model, as `provider:id`. It is the option `models.model`.
+    pub fn model(self, model: impl Into<String>) -> Self {
+        self.configure("models", json!({ "model": model.into() }))
+    }
+
+    /// Sets the system prompt. It is the option `loop.system`.
+    pub fn system(self, prompt: impl Into<String>) -> Self {
+        self.configure("loop", json!({ "system": prompt.into() }))
+    }
+
+    /// Adds a tool.
+    pub fn tool(self, tool: Tool) -> Self {
+        self.contribute(Arc::new(tool))
+    }
+
+    /// Gives every turn `grant`, beside those of the option `tools.grants`.
+    pub fn grant(mut self, grant: impl Into<Grant>) -> Self {
+        self.grants.insert(grant.into());
+        self
+    }
+
+    /// Has `secret` redacted from all tool output. The model keys that the agent knows are redacted already.
+    pub fn secret(self, secret: impl Into<Secret>) -> Self {
+        self.contribute::<dyn SecretSource>(Arc::new(secret.into()))
+    }
+
+    hook_method! {
+        /// Adds an [`Admission`] hook.
+        admission: Admission, AdmissionRequest => Admit
+    }
+    hook_method! {
+        /// Adds a [`PromptSection`] hook.
+        prompt_section: PromptSection, TurnInfo => Option<String>
+    }
+    hook_method! {
+        /// Adds a [`PrepareStep`] hook.
+        prepare_step: PrepareStep, StepRequest => ModelSettings
+    }
+    hook_method! {
+        /// Adds a [`Rewrite`] hook.
+        rewrite: Rewrite, CallRequest => Rewritten
+    }
+    hook_method! {
+        /// Adds a [`Policy`] hook.
+        policy: Policy, CallRequest => Verdict
+    }
+    hook_method! {
+        /// Adds a [`Reviewer`] hook.
+        reviewer: Reviewer, ReviewRequest => Review
+    }
+    hook_method! {
+        /// Adds a [`Completion`] hook.
+        completion: Completion, CompletionRequest => Done
+    }
+
+    /// Sets the [`Roles`] hook.
+    pub fn roles<F>(self, hook: impl Fn(TurnInfo) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Role, HookError>> + Send,
+    {
+        self.provide::<dyn Roles>("roles", Arc::new(hook))
+    }
+
+    /// Adds a plugin. It replaces a preset one that has the same id or provides the same port.
+    pub fn plugin(self, plugin: impl Plugin) -> Self {
+        self.with_graph(|graph| graph.plugin(plugin))
+    }
+
+    /// Adds a plugin under another id than its own, so that there can be several instances of it.
+    pub fn plugin_as(self, id: impl Into<String>, plugin: impl Plugin) -> Self {
+        self.with_graph(|graph| graph.plugin_as(id, plugin))
+    }
+
+    /// Adds a plugin that gives way to any other that replaces it.
+    pub fn preset(self, plugin: impl Plugin) -> Self {
+        self.with_graph(|graph| graph.preset(plugin))
+    }
+
+    /// Leaves out the plugin of this id.
+    pub fn without(self, id: impl Into<String>) -> Self {
+        self.with_graph(|graph| graph.without(id))
+    }
+
+    /// Merges `options` over what the plugin of this id has so far.
+    pub fn configure(self, id: impl Into<String>, options: Value) -> Self {
+        self.with_graph(|graph| graph.configure(id, options))
+    }
+
+    /// Chooses among the providers of the port of this name.
+    pub fn bind(self, port: impl Into<String>, provider: impl Into<String>) -> Self {
+        self.with_graph(|graph| graph.bind(port, provider))
+    }
+
+    /// As [`bind`](Self::bind), for one consumer.
+    pub fn bind_for(self, consumer: impl Into<String>, port: impl Into<String>, provider: impl Into<String>) -> Self {
+        self.with_graph(|graph| graph.bind_for(consumer, port, provider))
+    }
+
+    /// Adds a ready-made service as a plugin called `id`.
+    pub fn provide<P: Port + ?Sized>(self, id: impl Into<String>, service: Arc<P>) -> Self {
+        self.with_graph(|graph| graph.provide(id, service))
+    }
+
+    /// Adds to a list port, such as a hook that is a type of its own.
+    pub fn contribute<P: Port + ?Sized>(self, service: Arc<P>) -> Self {
+        self.with_graph(|graph| graph.contribute(service))
+    }
+
+    /// The graph so far, to check or draw it without starting it.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// Checks the graph and activates its plugins. The agent's turns run on the current Tokio runtime.
+    ///
+    /// Wiring mistakes are one `graph.invalid` error, whose source is a [`GraphError`](keelwork_runtime::GraphError).
+    pub async fn build(self) -> Result<Agent> {
+        let plan = self.graph.resolve()?;
+        Agent::start(plan.start().await?, self.grants)
+    }
+
+    fn with_graph(self, change: impl FnOnce(Graph) -> Graph) -> Self {
+        Self { graph: change(self.graph), ..self }
+    }
+}

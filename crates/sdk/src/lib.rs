@@ -1,0 +1,41 @@
+//! [`Agent`]: turns composed over ports, their lifecycle and their events.
+//!
+//! It knows no particular plugin. `keelwork::standard()` is this builder with the usual ones already added.
+//!
+//! ```
+//! use keelwork_conformance::{ScriptedModel, Step};
+//! use keelwork_sdk::Agent;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let agent = Agent::builder()
+//!     .plugin(keelwork_sessions::MemoryLog::new())
+//!     .plugin(keelwork_sessions::SessionsPlugin)
+//!     .plugin(keelwork_tools::ToolsPlugin)
+//!     .plugin(keelwork_loop::LoopPlugin)
+//!     .plugin(ScriptedModel::new([Step::text("Hi")]))
+//!     .build()
+//!     .await?;
+//!
+//! let session = agent.session("user-1", "session-1").await?;
+//! assert_eq!(session.turn("Hello").await?.reply, "Hi");
+//! # Ok(())
+//! # }
+//! ```
+
+mod agent;
+mod builder;
+mod handle;
+mod lifecycle;
+mod plugin;
+mod request;
+mod session;
+mod steps;
+
+pub use agent::Agent;
+pub use builder::AgentBuilder;
+pub use handle::{TurnHandle, TurnStream};
+pub use lifecycle::Activity;
+pub use request::{Continuation, TurnRequest};
+pub use session::Session;
+pub use steps::Steps;

@@ -1,0 +1,208 @@
+//! A turn that is asked for and not yet running.
+
+use std::sync::Arc;
+
+use keelwork_core::event::ApprovalDecided;
+use keelwork_core::message::{Image, Part};
+use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
+use keelwork_core::plugin::{Port, Ports};
+use keelwork_core::sessions::{Begin, Input, NewTurn, Start};
+use keelwork_core::{BoxFuture, Error, Grant, Key, Result, json, turn::Outcome};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Session, TurnHandle, TurnStream, agent::Job};
+
+/// A new turn. Await it, or use [`stream`](Self::stream), [`spawn`](Self::spawn) or [`output`](Self::output).
+///
+/// Awaiting gives the [`Outcome`], or the error if the turn failed or could not begin. Dropping that future cancels
+/// the turn cleanly.
+#[derive(Debug)]
+#[must_use = "a turn does nothing until it is awaited, streamed or spawned"]
+pub struct TurnRequest {
+    session: Session,
+    turn: NewTurn,
+    ports: Ports,
+    fault: Option<Error>,
+}
+
+impl TurnRequest {
+    pub(crate) fn new(session: Session, turn: NewTurn) -> Self {
+        Self { session, turn, ports: Ports::new(), fault: None }
+    }
+
+    /// Makes a repeat harmless: it waits for the first, continues it, or gives its stored outcome. The same key with
+    /// other input is `turn.key_conflict`.
+    pub fn key(mut self, key: impl AsRef<str>) -> Self {
+        match Key::new(key) {
+            Ok(key) => self.turn.key = Some(key),
+            Err(error) => self.fault = Some(error),
+        }
+        self
+    }
+
+    /// Adds an image to the message.
+    pub fn image(mut self, image: Image) -> Self {
+        match &mut self.turn.input {
+            Input::Message(parts) => *parts = parts.iter().cloned().chain([Part::Image(image)]).collect(),
+            _ => self.fault = Some(Error::new("input.invalid_part", "a tool call takes no image; send a message")),
+        }
+        self
+    }
+
+    /// Gives this turn `grant`, beside the agent's.
+    pub fn grant(mut self, grant: impl Into<Grant>) -> Self {
+        self.turn.grants.insert(grant.into());
+        self
+    }
+
+    /// Makes only these tools active.
+    pub fn only_tools<T: Into<String>>(mut self, tools: impl IntoIterator<Item = T>) -> Self {
+        self.turn.settings.tools = Some(tools.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Chooses the model: `general`, `code`, `fast` or `provider:id`.
+    pub fn model(mut self, model: impl Into<ModelChoice>) -> Self {
+        self.turn.settings.model.model = Some(model.into());
+        self
+    }
+
+    /// Sets how hard the model reasons.
+    pub fn effort(mut self, effort: Effort) -> Self {
+        self.turn.settings.model.effort = Some(effort);
+        self
+    }
+
+    /// Sets the sampling temperature.
+    pub fn temperature(mut self, temperature: f64) -> Self {
+        if !(temperature.is_finite() && temperature >= 0.0) {
+            self.fault =
+                Some(Error::new("input.invalid_setting", format!("the temperature {temperature} is not 0 or more")));
+        }
+        self.turn.settings.model.temperature = Some(temperature);
+        self
+    }
+
+    /// Sets the most tokens in each reply.
+    pub fn max_output_tokens(mut self, tokens: u32) -> Self {
+        self.turn.settings.model.max_output_tokens = Some(tokens);
+        self
+    }
+
+    /// Forces or forbids tool calls. Forcing holds for the first step only.
+    pub fn tool_choice(mut self, choice: ToolChoice) -> Self {
+        self.turn.settings.model.tool_choice = Some(choice);
+        self
+    }
+
+    /// Sets the most model replies.
+    pub fn max_steps(mut self, steps: u32) -> Self {
+        self.turn.settings.max_steps = Some(steps);
+        self
+    }
+
+    /// Requires the reply to be JSON that fits `schema`. Read it with [`Outcome::output`].
+    pub fn output_schema(mut self, schema: Value) -> Self {
+        self.turn.settings.output_schema = Some(Arc::new(schema));
+        self
+    }
+
+    /// Gives this turn a service of its own: a model in place of the agent's, or one more tool or hook.
+    ///
+    /// Unlike the other choices it cannot be stored, so it must be [given again](Continuation::with) on resume, and a
+    /// worker resumes without it. A rule that must always hold belongs on the agent.
+    pub fn with<P: Port + ?Sized>(mut self, service: Arc<P>) -> Self {
+        self.ports.insert(service);
+        self
+    }
+
+    /// Runs the turn, tools and all, and returns its reply as a `T`.
+    ///
+    /// The reply is validated here, and a mismatch goes back to the model twice before the turn fails with
+    /// `output.invalid`. A turn that is suspended or partial is `output.incomplete`; to handle those, use
+    /// [`output_as`](Self::output_as).
+    pub async fn output<T: DeserializeOwned + JsonSchema>(self) -> Result<T> {
+        self.output_as::<T>().await?.output()
+    }
+
+    /// [`output_schema`](Self::output_schema) with the schema of `T`.
+    pub fn output_as<T: JsonSchema>(self) -> Self {
+        self.output_schema(json::schema_for::<T>())
+    }
+
+    /// Starts the turn.
+    pub fn spawn(self) -> TurnHandle {
+        self.into_continuation().spawn()
+    }
+
+    /// Starts the turn, and gives its events.
+    pub fn stream(self) -> TurnStream {
+        self.into_continuation().stream()
+    }
+
+    fn into_continuation(self) -> Continuation {
+        let Self { session, turn, ports, fault } = self;
+        Continuation { session, start: turn.into(), decision: fault.map_or(Ok(None), Err), ports }
+    }
+}
+
+impl IntoFuture for TurnRequest {
+    type Output = Result<Outcome>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.into_continuation().into_future()
+    }
+}
+
+/// More work on a turn that has begun, with the settings and grants that it began with. It is run as a
+/// [`TurnRequest`] is.
+#[derive(Debug)]
+#[must_use = "nothing is decided or resumed until this is awaited, streamed or spawned"]
+pub struct Continuation {
+    session: Session,
+    start: Start,
+    /// What to store first, or why nothing can be done.
+    decision: Result<Option<ApprovalDecided>>,
+    ports: Ports,
+}
+
+impl Continuation {
+    pub(crate) fn new(session: Session, start: Start, decision: Result<Option<ApprovalDecided>>) -> Self {
+        Self { session, start, decision, ports: Ports::new() }
+    }
+
+    /// See [`TurnRequest::with`].
+    pub fn with<P: Port + ?Sized>(mut self, service: Arc<P>) -> Self {
+        self.ports.insert(service);
+        self
+    }
+
+    /// Starts the work.
+    pub fn spawn(self) -> TurnHandle {
+        let (session, job) = self.into_job();
+        TurnHandle::start(&session, job)
+    }
+
+    /// Starts the work, and gives its events.
+    pub fn stream(self) -> TurnStream {
+        let (session, job) = self.into_job();
+        TurnStream::start(&session, job)
+    }
+
+    fn into_job(self) -> (Session, Result<Job>) {
+        let begin = Begin::new(self.session.key().clone(), self.start);
+        (self.session, self.decision.map(|decision| Job { decision, ports: self.ports, ..Job::new(begin) }))
+    }
+}
+
+impl IntoFuture for Continuation {
+    type Output = Result<Outcome>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.spawn().outcome().await?.into_result() })
+    }
+}

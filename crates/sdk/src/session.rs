@@ -1,0 +1,232 @@
+//! One conversation, as an application works with it.
+
+use std::sync::Arc;
+
+use keelwork_core::event::{
+    ApprovalDecided, ApprovalRequested, Custom, Event, InboxDelivered, Settlement, ToolReconciled,
+};
+use keelwork_core::message::{History, Parts, ToolCall};
+use keelwork_core::sessions::{Begin, Fork, Input, NewTurn, Sessions, Start, Subscribe, Subscription};
+use keelwork_core::state::{Approval, SessionState, UnknownCall};
+use keelwork_core::{ApprovalId, CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
+use keelwork_core::{hook::AdmissionRequest, log::Read};
+use serde_json::Value;
+
+use crate::{Agent, Continuation, TurnRequest, agent::Job};
+
+/// A handle to one session of one owner. It holds nothing, and clones are cheap.
+///
+/// It acts as the session's owner unless it is told [otherwise](Self::acting_as).
+#[derive(Clone, Debug)]
+pub struct Session {
+    pub(crate) agent: Agent,
+    key: SessionKey,
+    principal: Principal,
+}
+
+impl Session {
+    pub(crate) fn new(agent: Agent, key: SessionKey) -> Self {
+        Self { agent, principal: Principal::owner(&key.owner), key }
+    }
+
+    /// Its owner and id.
+    pub fn key(&self) -> &SessionKey {
+        &self.key
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &SessionId {
+        &self.key.id
+    }
+
+    /// A handle whose turns, messages and decisions are `principal`'s.
+    #[must_use]
+    pub fn acting_as(&self, principal: Principal) -> Self {
+        Self { principal, ..self.clone() }
+    }
+
+    /// A turn that answers `message`, which may be plain text. Await it, or choose more first.
+    pub fn turn(&self, message: impl Into<Parts>) -> TurnRequest {
+        self.request(Input::Message(message.into()))
+    }
+
+    /// A turn that runs one tool with no model, through the same gate and journal. Its outcome holds the
+    /// [result](keelwork_core::turn::Outcome::result). The model is never shown the call.
+    pub fn call(&self, tool: &str, arguments: Value) -> TurnRequest {
+        self.request(Input::Call(ToolCall::new("", tool, arguments)))
+    }
+
+    /// Continues the last turn if it was interrupted, cancelled or failed, or is suspended and can go on. If it is
+    /// running, this waits for it; if it is over, this gives its outcome.
+    pub fn resume(&self) -> Continuation {
+        Continuation::new(self.clone(), Start::Resume, Ok(None))
+    }
+
+    /// Gives a turn's outcome, having waited for it or continued it if need be. It leaves a cancelled or failed turn
+    /// as it is.
+    pub fn follow(&self, turn: TurnNumber) -> Continuation {
+        Continuation::new(self.clone(), Start::Follow(turn), Ok(None))
+    }
+
+    /// Stores an approval, then continues the turn.
+    pub fn approve(&self, approval: impl Into<ApprovalId>) -> Continuation {
+        Continuation::new(self.clone(), Start::Resume, self.decision(approval.into(), true).map(Some))
+    }
+
+    /// Stores a denial, then continues the turn.
+    pub fn deny(&self, approval: impl Into<ApprovalId>) -> Continuation {
+        Continuation::new(self.clone(), Start::Resume, self.decision(approval.into(), false).map(Some))
+    }
+
+    /// Only stores a decision, and leaves the turn to a worker or to [`follow`](Self::follow). The model is told the
+    /// `comment` of a denial. A guest's decision is `approval.forbidden`.
+    pub async fn decide(
+        &self,
+        approval: impl Into<ApprovalId>,
+        approved: bool,
+        comment: Option<String>,
+    ) -> Result<Approval> {
+        let mut decision = self.decision(approval.into(), approved)?;
+        decision.comment = comment;
+        self.sessions().decide(&self.key, decision).await
+    }
+
+    /// The approvals that nobody has decided, in call order. Some may have expired.
+    pub async fn approvals(&self) -> Result<Vec<Arc<ApprovalRequested>>> {
+        Ok(self.state().await?.pending_approvals().map(|approval| approval.request.clone()).collect())
+    }
+
+    /// Stops the turn that is running, suspended or interrupted, in whichever process, and returns its number.
+    pub async fn cancel(&self) -> Result<Option<TurnNumber>> {
+        self.sessions().cancel(&self.key).await
+    }
+
+    /// Gives the unfinished turn a message, which it reads before its next step. If it ends first, the message gets a
+    /// turn of its own.
+    pub async fn steer(&self, message: impl Into<Parts>) -> Result<()> {
+        self.steer_once(Key::random(), message).await.map(drop)
+    }
+
+    /// As [`steer`](Self::steer), but a repeat of `id` changes nothing and returns `false`.
+    pub async fn steer_once(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
+        self.sessions().steer(&self.key, self.entry(Key::new(id)?, message.into()).await?).await
+    }
+
+    /// Stores a message, which is answered in a turn of its own as soon as no other is in flight. A repeat of `id`
+    /// changes nothing and returns `false`.
+    pub async fn deliver(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
+        let is_new = self.sessions().deliver(&self.key, self.entry(Key::new(id)?, message.into()).await?).await?;
+        // If this agent cannot start it now, the session stays due for a worker.
+        drop(self.agent.spawn(Job::new(Begin::new(self.key.clone(), Start::Due))));
+        Ok(is_new)
+    }
+
+    /// The calls whose outcome is unknown. One that a crash interrupted is listed once the session has been resumed,
+    /// cancelled or given a new turn.
+    pub async fn unknown_calls(&self) -> Result<Vec<UnknownCall>> {
+        Ok(self.state().await?.unknown_calls().to_vec())
+    }
+
+    /// Asks each unknown call's tool what became of it, stores what is learnt, and returns the calls that are still
+    /// unknown. Every turn does this as it begins.
+    pub async fn reconcile(&self) -> Result<Vec<UnknownCall>> {
+        for call in self.unknown_calls().await? {
+            if let Some(settlement) = self.agent.steps().tools().reconcile(&self.key, &call).await {
+                self.settle(call.call, settlement).await?;
+            }
+        }
+        self.unknown_calls().await
+    }
+
+    /// Says what became of an unknown call. The model is told, and the call no longer makes its repeats need approval.
+    pub async fn settle(&self, call: impl Into<CallId>, settlement: Settlement) -> Result<()> {
+        self.sessions().settle(&self.key, ToolReconciled::new(call.into(), settlement)).await
+    }
+
+    /// Stores an event of the host's, whose kind must start with `host.`.
+    pub async fn record(&self, event: Custom) -> Result<()> {
+        if !event.kind().starts_with("host.") {
+            let message = format!("the event `{0}` is not the host's; call it `host.{0}`", event.kind());
+            return Err(Error::new("event.invalid", message));
+        }
+        self.sessions().record(&self.key, event).await
+    }
+
+    /// The conversation so far, as any provider accepts it.
+    pub async fn history(&self) -> Result<History> {
+        Ok(self.state().await?.history().clone())
+    }
+
+    /// The fold of all its events.
+    pub async fn state(&self) -> Result<Arc<SessionState>> {
+        self.sessions().state(&self.key).await
+    }
+
+    /// All its stored events.
+    pub async fn events(&self) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        loop {
+            let page = self.events_after(Seq(events.len() as u64)).await?;
+            if page.is_empty() {
+                return Ok(events);
+            }
+            events.extend(page);
+        }
+    }
+
+    /// Up to 1,000 stored events after `after`. It is empty only if there are none.
+    pub async fn events_after(&self, after: Seq) -> Result<Vec<Event>> {
+        self.sessions().events(Read::new(self.key.clone(), after)).await
+    }
+
+    /// Follows what this agent does to the session, from now on. See [`Sessions::subscribe`].
+    pub fn subscribe(&self) -> Subscription {
+        self.sessions().subscribe(Subscribe::new(self.key.clone()))
+    }
+
+    /// Copies every closed turn to a new session called `id`.
+    pub async fn fork(&self, id: impl AsRef<str>) -> Result<Self> {
+        self.copy(SessionId::new(id)?, None).await
+    }
+
+    /// Copies the turns up to and including `turn`, which must be closed, to a new session called `id`.
+    pub async fn fork_at(&self, turn: TurnNumber, id: impl AsRef<str>) -> Result<Self> {
+        self.copy(SessionId::new(id)?, Some(turn)).await
+    }
+
+    /// Removes it, with its children. It is `turn.busy` while a turn runs.
+    pub async fn remove(&self) -> Result<()> {
+        self.sessions().remove(&self.key).await
+    }
+
+    pub(crate) fn sessions(&self) -> &dyn Sessions {
+        &**self.agent.steps().sessions()
+    }
+
+    fn request(&self, input: Input) -> TurnRequest {
+        let mut turn = NewTurn::new(input);
+        turn.principal = Some(self.principal.clone());
+        TurnRequest::new(self.clone(), turn)
+    }
+
+    fn decision(&self, approval: ApprovalId, approved: bool) -> Result<ApprovalDecided> {
+        if self.principal.role < Role::User {
+            return Err(Error::new("approval.forbidden", "a guest cannot decide an approval; ask a user"));
+        }
+        Ok(ApprovalDecided::new(approval, approved, self.principal.id.clone()))
+    }
+
+    async fn entry(&self, id: Key, parts: Parts) -> Result<InboxDelivered> {
+        let (steps, input) = (self.agent.steps(), Input::Message(parts.clone()));
+        steps.admit(AdmissionRequest::new(self.key.clone(), self.principal.clone(), input)).await?;
+        let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
+        entry.grants = steps.grants.clone();
+        Ok(entry)
+    }
+
+    async fn copy(&self, id: SessionId, turn: Option<TurnNumber>) -> Result<Self> {
+        let mut fork = Fork::new(self.key.clone());
+        (fork.id, fork.turn) = (id, turn);
+        Ok(Self { key: self.sessions().fork(fork).await?.header.key, ..self.clone() })
+    }
+}

@@ -1,0 +1,162 @@
+//! The steps that a turn is made of.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use keelwork_core::event::Origin;
+use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit};
+use keelwork_core::sessions::{Begin, Begun, Input, Sessions, Start};
+use keelwork_core::tool::ToolRegistry;
+use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
+use keelwork_core::{Error, Grants, Principal, Result, catch_panic, plugin::Ports, schema::Validator};
+use keelwork_runtime::Running;
+
+/// How long work may go on after its turn was told to stop, before it is dropped.
+pub(crate) const STOP_GRACE: Duration = Duration::from_secs(2);
+
+/// The steps of a turn, for a host that composes its own. [`run`](Self::run) is the usual composition:
+///
+/// ```
+/// # use keelwork_core::{Result, sessions::{Begin, Begun}};
+/// # async fn compose(steps: &keelwork_sdk::Steps, mut begin: Begin) -> Result<()> {
+/// steps.prepare(&mut begin).await?;
+/// if let Begun::Held(turn) = steps.sessions().begin(begin).await? {
+///     let ending = steps.work(&turn).await;
+///     turn.end(ending).await?;
+/// }
+/// # Ok(())
+/// # }
+/// ```
+///
+/// They run on the caller's task, so an agent's activity and shutdown know nothing of them.
+#[derive(Clone)]
+pub struct Steps {
+    sessions: Arc<dyn Sessions>,
+    tools: Arc<dyn ToolRegistry>,
+    pub(crate) step_loop: Option<Arc<dyn StepLoop>>,
+    pub(crate) admissions: Vec<Arc<dyn Admission>>,
+    pub(crate) grants: Grants,
+    pub(crate) graph: Option<Arc<Running>>,
+}
+
+impl Steps {
+    /// Steps with no graph and no loop, which can run the host's own tool calls.
+    pub fn new(sessions: Arc<dyn Sessions>, tools: Arc<dyn ToolRegistry>) -> Self {
+        Self { sessions, grants: tools.grants(), tools, step_loop: None, admissions: Vec::new(), graph: None }
+    }
+
+    /// Sets the loop that answers messages.
+    #[must_use]
+    pub fn with_loop(mut self, step_loop: Arc<dyn StepLoop>) -> Self {
+        self.step_loop = Some(step_loop);
+        self
+    }
+
+    /// Adds an admission hook.
+    #[must_use]
+    pub fn with_admission(mut self, admission: Arc<dyn Admission>) -> Self {
+        self.admissions.push(admission);
+        self
+    }
+
+    /// The sessions.
+    pub fn sessions(&self) -> &Arc<dyn Sessions> {
+        &self.sessions
+    }
+
+    /// The gate.
+    pub fn tools(&self) -> &Arc<dyn ToolRegistry> {
+        &self.tools
+    }
+
+    /// All the steps. `ports` belong to this turn alone. `None` if nothing was due.
+    pub async fn run(&self, mut begin: Begin, ports: &Ports) -> Result<Option<Outcome>> {
+        self.prepare(&mut begin).await?;
+        match self.sessions.begin(begin).await? {
+            Begun::Held(turn) => {
+                let turn = turn.with_ports(ports);
+                turn.end(self.work(&turn).await).await.map(Some)
+            }
+            Begun::Ended(outcome) => Ok(Some(*outcome)),
+            Begun::Idle => Ok(None),
+        }
+    }
+
+    /// For a new turn: refuses what could not be run or is not [admitted](Self::admit), and adds the configured grants.
+    /// It stores nothing.
+    pub async fn prepare(&self, begin: &mut Begin) -> Result<()> {
+        let Start::New(turn) = &mut begin.start else { return Ok(()) };
+        if matches!(turn.input, Input::Message(_)) && self.step_loop.is_none() {
+            return Err(no_loop());
+        }
+        if let Some(schema) = &turn.settings.output_schema {
+            Validator::new(schema)?;
+        }
+        let principal = turn.principal.get_or_insert_with(|| Principal::owner(&begin.session.owner)).clone();
+        turn.grants.extend(self.grants.iter().cloned());
+        let admitted = self.admit(AdmissionRequest::new(begin.session.clone(), principal, turn.input.clone()));
+        // If the signal has fired, the next step says so.
+        begin.cancellation.guard(admitted).await.unwrap_or(Ok(()))
+    }
+
+    /// Asks each admission hook. A refusal is `turn.refused`, and a hook that fails is `hook.failed`.
+    pub async fn admit(&self, request: AdmissionRequest) -> Result<()> {
+        for admission in &self.admissions {
+            match hook::attempt("admission", async { admission.admit(request.clone()).await }).await? {
+                Admit::Allow => {}
+                Admit::Refuse(reason) => return Err(Error::new("turn.refused", reason)),
+                _ => return Err(Error::new("turn.refused", "the admission hook's answer is not one that is known")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Works on a held turn, with its turn-scoped plugins active, until it has an ending. A panic fails the turn.
+    pub async fn work(&self, turn: &Turn) -> Ending {
+        let overdue = async {
+            let reason = turn.info().cancellation.cancelled().await;
+            tokio::time::sleep(STOP_GRACE).await;
+            reason
+        };
+        tokio::select! {
+            biased;
+            ending = catch_panic(self.work_in_scope(turn)) => {
+                ending.unwrap_or_else(|| Err(Error::panicked("turn.panicked", "the model or another plugin"))).into()
+            }
+            reason = overdue => Ending::Cancelled(reason),
+        }
+    }
+
+    async fn work_in_scope(&self, turn: &Turn) -> Result<Ending> {
+        let Some(graph) = self.graph.as_ref().filter(|graph| graph.has_turn_plugins()) else {
+            return self.answer(turn).await;
+        };
+        let scope = Box::pin(graph.enter(turn)).await?;
+        let ending = self.answer(&turn.clone().with_ports(scope.ports())).await;
+        if let Err(error) = scope.stop().await {
+            tracing::warn!(%error, "a turn-scoped plugin did not stop cleanly");
+        }
+        ending
+    }
+
+    async fn answer(&self, turn: &Turn) -> Result<Ending> {
+        if turn.info().started.origin != Origin::Host {
+            return turn.ports().get::<dyn StepLoop>().or(self.step_loop.as_ref()).ok_or_else(no_loop)?.run(turn).await;
+        }
+        let tools = turn.ports().get::<dyn ToolRegistry>().unwrap_or(&self.tools);
+        tools.reconcile_all(turn).await?;
+        Ok(tools.run(turn).await?.ending().unwrap_or(Ending::Completed))
+    }
+}
+
+fn no_loop() -> Error {
+    Error::new(
+        "agent.no_model",
+        "this agent has no loop and model, so it can only call tools; add them to answer messages",
+    )
+}
+
+impl fmt::Debug for Steps {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Steps").field("grants", &self.grants).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,158 @@
+//! Finding the sessions that have work and nobody to do it.
+
+use std::collections::{HashSet, VecDeque};
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use hashlink::LruCache;
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::sessions::{Begin, Sessions, Start};
+use keelwork_core::turn::{Outcome, TurnRunner};
+use keelwork_core::{Cancellation, Result, SessionKey, async_trait, log::Due};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
+
+/// How long a session is left alone after an error, so that one which cannot be read is not tried at every poll.
+const REST: Duration = Duration::from_secs(30);
+/// The most sessions that are remembered as resting.
+const MAX_RESTING: usize = 4096;
+/// Every so many polls, turns whose lease is still good are looked at too, since their holder may be provably dead.
+const POLLS_PER_LOOK_AHEAD: u64 = 5;
+
+/// The options of the plugin `worker`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WorkerOptions {
+    /// The pause between two searches for due sessions.
+    #[schemars(range(min = 1))]
+    pub poll_ms: u32,
+    /// The most turns that it runs at once.
+    #[schemars(range(min = 1))]
+    pub concurrency: usize,
+    /// How far ahead it looks for leases whose holder is provably dead. Set it to the lease's length, or to 0 on a
+    /// store that can prove no such thing.
+    pub look_ahead_seconds: u32,
+}
+
+impl Default for WorkerOptions {
+    fn default() -> Self {
+        Self { poll_ms: 1000, concurrency: 16, look_ahead_seconds: 60 }
+    }
+}
+
+/// Resumes abandoned turns, continues those whose approval was decided or has expired, and answers inboxes, for every
+/// owner in the store. Any number of workers may share a store: they claim by commit.
+#[derive(Clone)]
+pub struct Worker {
+    sessions: Arc<dyn Sessions>,
+    options: WorkerOptions,
+}
+
+/// One pass over the due sessions.
+struct Pass {
+    due: Due,
+    found: VecDeque<SessionKey>,
+    has_more: bool,
+}
+
+impl Worker {
+    /// A worker with these options.
+    pub fn new(sessions: Arc<dyn Sessions>, options: WorkerOptions) -> Self {
+        Self { sessions, options }
+    }
+
+    /// Polls and works until `stop` fires. Turns in flight are left to the runner.
+    pub async fn run(&self, runner: &dyn TurnRunner, stop: &Cancellation) {
+        let _ = stop.guard(self.work(runner)).await;
+    }
+
+    async fn work(&self, runner: &dyn TurnRunner) {
+        let (mut running, mut busy) = (FuturesUnordered::new(), HashSet::new());
+        let mut resting = LruCache::<SessionKey, Instant>::new(MAX_RESTING);
+        let (mut polls, mut next_poll, mut pass) = (0, Instant::now(), None::<Pass>);
+        loop {
+            while running.len() < self.options.concurrency.max(1)
+                && let Some(current) = &mut pass
+            {
+                let Some(session) = self.next_due(current).await else {
+                    (pass, next_poll) = (None, Instant::now() + Duration::from_millis(self.options.poll_ms.into()));
+                    break;
+                };
+                let rests = resting.peek(&session).is_some_and(|until| Instant::now() < *until);
+                if !rests && busy.insert(session.clone()) {
+                    running.push(async move { (runner.run(Begin::new(session.clone(), Start::Due)).await, session) });
+                }
+            }
+            tokio::select! {
+                Some((result, session)) = running.next() => {
+                    busy.remove(&session);
+                    if report(&session, result).is_err() {
+                        resting.insert(session, Instant::now() + REST);
+                    }
+                }
+                () = sleep_until(next_poll), if pass.is_none() => {
+                    let mut due = Due::default();
+                    if polls % POLLS_PER_LOOK_AHEAD == 0 {
+                        due.within = Duration::from_secs(self.options.look_ahead_seconds.into());
+                    }
+                    (polls, pass) = (polls + 1, Some(Pass { due, found: VecDeque::new(), has_more: true }));
+                }
+            }
+        }
+    }
+
+    async fn next_due(&self, pass: &mut Pass) -> Option<SessionKey> {
+        if pass.found.is_empty() && pass.has_more {
+            let page = self.sessions.due(pass.due.clone()).await;
+            let page = page.inspect_err(|error| tracing::warn!(%error, "could not search for due sessions")).ok()?;
+            (pass.due.after, pass.has_more, pass.found) =
+                (page.items.last().cloned(), page.has_more, page.items.into());
+        }
+        pass.found.pop_front()
+    }
+}
+
+/// Logs what went wrong. It is an error only if trying again soon would not help.
+fn report(session: &SessionKey, result: Result<Option<Outcome>>) -> Result<()> {
+    match result {
+        Ok(Some(Outcome { error: Some(error), turn, .. })) => {
+            tracing::warn!(session = %session.id, %turn, %error, "a due turn did not finish");
+        }
+        Err(error) if !error.is_retryable() && !matches!(error.code(), "session.not_found" | "agent.stopped") => {
+            tracing::error!(session = %session.id, %error, "a due session could not be worked on");
+            return Err(error);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+/// The plugin `worker`: runs a [`Worker`] for as long as the agent does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkerPlugin;
+
+#[async_trait]
+impl Plugin for WorkerPlugin {
+    type Options = WorkerOptions;
+
+    fn manifest(&self) -> Manifest {
+        keelwork_core::manifest!("worker").requires::<dyn Sessions>()
+    }
+
+    async fn activate(&self, options: WorkerOptions, wiring: &mut Wiring) -> Result<()> {
+        let worker = Worker::new(wiring.require()?, options);
+        wiring.on_run(|runner, stop| async move {
+            worker.run(&*runner, &stop).await;
+            Ok(())
+        });
+        Ok(())
+    }
+}
