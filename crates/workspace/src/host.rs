@@ -24,6 +24,18 @@ impl Environment {
         self.0.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+    }
+
+    /// `options` with an absolute root and home, so that they do not move with the process's current folder.
+    pub(crate) fn settle(&self, mut options: WorkspaceOptions) -> WorkspaceOptions {
+        let home = options.home.or_else(|| self.get("KEELWORK_HOME").map(PathBuf::from));
+        options.home = home.map(|home| absolute(self.expand(&home)));
+        options.root = absolute(self.expand(&options.root));
+        options
+    }
+
     /// The user's home folder.
     pub(crate) fn user_home(&self) -> Option<PathBuf> {
         self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir).filter(|home| home.is_absolute())
@@ -32,11 +44,6 @@ impl Environment {
     /// `path` with a leading `~` replaced.
     pub(crate) fn expand(&self, path: &Path) -> PathBuf {
         path.strip_prefix("~").ok().zip(self.user_home()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
-    }
-
-    /// The workspace's root, as the host spelt it.
-    pub(crate) fn root(&self, options: &WorkspaceOptions) -> PathBuf {
-        absolute(self.expand(&options.root))
     }
 
     /// The absolute paths that nothing may read. The default homes are among them even when another is in use, since
@@ -50,7 +57,7 @@ impl Environment {
     /// The rules for the workspace whose real path is `root`.
     pub(crate) fn policy(&self, options: &WorkspaceOptions, root: &Path) -> Result<Policy> {
         let protected: Vec<_> = options.protect.iter().map(|path| root.join(self.expand(path))).collect();
-        Policy::new(root, self.root(options), &self.hidden(options, root), &protected)
+        Policy::new(root, options.root.clone(), &self.hidden(options, root), &protected)
     }
 }
 

@@ -1,5 +1,6 @@
 //! File and shell tools for Keelwork agents, confined to a workspace.
 
+mod destructive;
 mod diff;
 mod edit;
 mod files;
@@ -8,6 +9,8 @@ mod host;
 mod options;
 mod plugin;
 mod redaction;
+mod sandbox;
+pub mod shell;
 mod text;
 mod tools;
 mod undo;
@@ -16,6 +19,7 @@ pub use diff::FileDiff;
 use keelwork_core::{Error, Result};
 pub use options::{Mount, SandboxOptions, WorkspaceOptions};
 pub use plugin::Workspace;
+pub use tools::bash::CommandReport;
 pub use undo::{UndoReport, Undone, UndoneFile, undo};
 
 /// Runs `work` where it may block.

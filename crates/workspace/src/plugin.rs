@@ -6,18 +6,20 @@ use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Result, async_trait, tool::Tool};
 
 use crate::fs::{FileSystem, LocalFileSystem};
+use crate::shell::{Bash, LocalBash, SandboxedBash};
 use crate::{Mount, WorkspaceOptions, blocking, files::Files, host::Environment};
 
 /// The plugin `workspace`: file tools and a sandboxed shell for one folder.
 ///
-/// It contributes the tools. If the graph has a [`FileSystem`] or a `Bash`, the tools use that one and not the local
+/// It contributes the tools. If the graph has a [`FileSystem`] or a [`Bash`], the tools use that one and not the local
 /// one. Activation creates nothing and starts no process.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Workspace {
-    pub(crate) options: WorkspaceOptions,
+    options: WorkspaceOptions,
     environment: Option<Environment>,
     fs: Option<Arc<dyn FileSystem>>,
+    shell: Option<Arc<dyn Bash>>,
 }
 
 impl Workspace {
@@ -102,23 +104,34 @@ impl Workspace {
         self
     }
 
+    /// Gives the `bash` tool `shell` in place of this machine's and of the graph's.
+    pub fn shell(mut self, shell: Arc<dyn Bash>) -> Self {
+        self.shell = Some(shell);
+        self
+    }
+
     /// The tools, for use with no graph. Their grants and approvals are enforced by whatever gate runs them.
     pub async fn tools(&self) -> Result<Vec<Tool>> {
-        let workspace = self.clone();
+        let shell = self.shell.clone().unwrap_or_else(|| match self.options.sandbox.enabled {
+            true => Arc::new(SandboxedBash::new(self)),
+            false => Arc::new(LocalBash::new(self)),
+        });
+        let (fs, (options, host)) = (self.fs.clone(), self.settled());
         blocking(move || {
-            let (options, environment) = (&workspace.options, workspace.environment());
-            let fs = match &workspace.fs {
-                Some(fs) => fs.clone(),
-                None => Arc::new(LocalFileSystem::new(environment.root(options))?),
+            let fs = match fs {
+                Some(fs) => fs,
+                None => Arc::new(LocalFileSystem::new(&options.root)?),
             };
-            let policy = environment.policy(options, fs.root())?;
-            Ok(crate::tools::all(&Arc::new(Files::new(fs, policy))))
+            let policy = host.policy(&options, fs.root())?;
+            Ok(crate::tools::all(&Arc::new(Files::new(fs, policy)), shell))
         })
         .await
     }
 
-    pub(crate) fn environment(&self) -> Environment {
-        self.environment.clone().unwrap_or_else(|| Environment::new(std::env::vars_os()))
+    /// The options and the environment as they stand now.
+    pub(crate) fn settled(&self) -> (WorkspaceOptions, Environment) {
+        let host = self.environment.clone().unwrap_or_else(|| Environment::new(std::env::vars_os()));
+        (host.settle(self.options.clone()), host)
     }
 }
 
@@ -133,7 +146,7 @@ impl Plugin for Workspace {
     type Options = WorkspaceOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("workspace").uses::<dyn FileSystem>().contributes::<Tool>()
+        keelwork_core::manifest!("workspace").uses::<dyn FileSystem>().uses::<dyn Bash>().contributes::<Tool>()
     }
 
     fn defaults(&self) -> WorkspaceOptions {
@@ -149,8 +162,8 @@ impl Plugin for Workspace {
     }
 
     async fn activate(&self, options: WorkspaceOptions, wiring: &mut Wiring) -> Result<()> {
-        let fs = self.fs.clone().or(wiring.optional()?);
-        let tools = Self { options, fs, ..self.clone() }.tools().await?;
+        let (fs, shell) = (self.fs.clone().or(wiring.optional()?), self.shell.clone().or(wiring.optional()?));
+        let tools = Self { options, fs, shell, ..self.clone() }.tools().await?;
         tools.into_iter().try_for_each(|tool| wiring.contribute(Arc::new(tool)))
     }
 }

@@ -15,3 +15,9 @@ pub(crate) fn before_cut(start: String, redact: Redact<'_>) -> String {
     text.truncate(text.floor_char_boundary(text.len().saturating_sub(MARGIN)));
     text
 }
+
+/// The safe part of `end`, which is the end of a longer text.
+pub(crate) fn after_cut(end: String, redact: Redact<'_>) -> String {
+    let mut text = redact(end);
+    text.split_off(text.ceil_char_boundary(MARGIN))
+}

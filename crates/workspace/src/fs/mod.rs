@@ -1,6 +1,6 @@
 //! The port for a workspace's files, and its two backends.
 
-mod beneath;
+pub(crate) mod beneath;
 mod local;
 mod memory;
 mod path;

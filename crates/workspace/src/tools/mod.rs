@@ -1,5 +1,6 @@
 //! The tools, and what they share: short schemas, bounded listings and a blocking thread.
 
+pub(crate) mod bash;
 mod find;
 mod grep;
 mod ls;
@@ -12,13 +13,13 @@ use keelwork_core::tool::{IntoToolOutput, Tool, ToolArguments, ToolContext, Tool
 use keelwork_core::{Cancellation, Error, Result, json};
 use serde_json::Value;
 
-use crate::files::Files;
+use crate::{files::Files, shell::Bash};
 
 /// The most text in one result.
 const MAX_BYTES: usize = 50 << 10;
 
 /// Every tool, in the order in which a model is shown them.
-pub(crate) fn all(files: &Arc<Files>) -> Vec<Tool> {
+pub(crate) fn all(files: &Arc<Files>, shell: Arc<dyn Bash>) -> Vec<Tool> {
     let acting = |tool: Tool, grant: &str| tool.needs_grant(grant).in_workspace(files.fs.root().to_string_lossy());
     vec![
         reading(files, "read", "Read a file.", read::read),
@@ -27,6 +28,7 @@ pub(crate) fn all(files: &Arc<Files>) -> Vec<Tool> {
         reading(files, "grep", "Search inside files for a regex.", grep::grep),
         acting(write::write(files), "fs.write"),
         acting(write::edit(files), "fs.write"),
+        acting(bash::bash(shell), "shell.exec"),
     ]
 }
 

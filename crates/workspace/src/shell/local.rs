@@ -1,0 +1,41 @@
+//! Commands run directly on this machine.
+
+use keelwork_core::{Result, async_trait};
+
+use super::supervisor::{self, Job};
+use super::{Bash, Command, Exit, Output, environment};
+use crate::{Workspace, WorkspaceOptions, blocking, host::Environment};
+
+/// Runs commands with no sandbox. They can do whatever this process can, and so can read its secrets.
+///
+/// On macOS a process that leaves its process group outlives the call.
+#[derive(Clone, Debug)]
+pub struct LocalBash {
+    options: WorkspaceOptions,
+    host: Environment,
+}
+
+impl LocalBash {
+    /// A shell with the root and the environment allowlist of `workspace`.
+    pub fn new(workspace: &Workspace) -> Self {
+        let (options, host) = workspace.settled();
+        Self { options, host }
+    }
+}
+
+#[async_trait]
+impl Bash for LocalBash {
+    async fn run(&self, command: Command, output: &mut dyn Output) -> Result<Exit> {
+        supervisor::check(&command)?;
+        let host = self.host.clone();
+        let bash = blocking(move || environment::bash(&host, |_| true)).await?;
+        let job = Job {
+            program: vec![bash.clone().into(), "-c".into(), "--".into(), command.script.clone().into(), "bash".into()],
+            bash,
+            folder: self.options.root.clone(),
+            environment: environment::allowed(&self.host, &self.options.pass_env),
+            descriptors: Vec::new(),
+        };
+        supervisor::run(job, (), &command, output, |_| std::future::pending()).await
+    }
+}

@@ -1,0 +1,84 @@
+//! The port for running shell commands, and its two backends.
+
+pub(crate) mod capture;
+pub(crate) mod environment;
+mod local;
+pub(crate) mod supervisor;
+
+use std::time::Duration;
+
+use keelwork_core::{Bytes, Cancellation, Result, async_trait};
+pub use local::LocalBash;
+use serde::{Deserialize, Serialize};
+
+pub use crate::sandbox::SandboxedBash;
+
+/// Runs Bash scripts in a workspace.
+///
+/// # What an implementer promises
+///
+/// - Each command starts afresh in the workspace's root, with no terminal and an allowlisted environment.
+/// - Standard output and standard error go to `output` as they are written, in order, and are not gathered up.
+/// - **Nothing that a command started outlives the call**, whether it ends, times out, is cancelled or is dropped.
+/// - An error means that the command never started, unless its code is [`Command::LOST`].
+#[async_trait]
+pub trait Bash: Send + Sync + 'static {
+    /// Runs `command` to its end. `output` must not block.
+    async fn run(&self, command: Command, output: &mut dyn Output) -> Result<Exit>;
+}
+
+keelwork_core::port!(dyn Bash, "bash");
+
+/// Takes what a command prints. Any closure over `&[u8]` is one.
+pub trait Output: Send {
+    /// Takes the next bytes, which may end inside a character.
+    fn write(&mut self, bytes: &[u8]);
+}
+
+impl<F: FnMut(&[u8]) + Send> Output for F {
+    fn write(&mut self, bytes: &[u8]) {
+        self(bytes);
+    }
+}
+
+/// A script to run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Command {
+    /// What `bash -c` is given.
+    pub script: String,
+    /// Its standard input, which is then closed.
+    pub stdin: Bytes,
+    /// How long it may run.
+    pub timeout: Duration,
+    /// Ends it early.
+    pub cancellation: Cancellation,
+}
+
+impl Command {
+    /// The code of the error for a command that started and was then lost sight of.
+    pub const LOST: &str = "shell.lost";
+
+    /// `script` with no input, 120 seconds and a signal of its own.
+    pub fn new(script: impl Into<String>) -> Self {
+        let (stdin, cancellation) = Default::default();
+        Self { script: script.into(), stdin, timeout: Duration::from_secs(120), cancellation }
+    }
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Exit {
+    /// By itself, with this status. A signal gives 128 and its number.
+    Code(i32),
+    /// It was killed when its time ran out.
+    TimedOut,
+    /// It was killed, or not started, because its signal fired.
+    Cancelled,
+    /// It was killed for using more memory than the sandbox allows.
+    OutOfMemory,
+    /// It was killed for having more processes than the sandbox allows.
+    TooManyProcesses,
+}
