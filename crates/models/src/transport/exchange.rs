@@ -36,14 +36,11 @@ pub(super) enum Interruption {
 }
 
 impl Interruption {
-    /// The fault, which is of kind `broken` if the connection failed.
-    pub(super) fn into_fault(self, broken: ModelErrorKind) -> Fault {
+    pub(super) fn into_fault(self, kind: ModelErrorKind) -> Fault {
         match self {
-            Self::Silence(limit) => {
-                Fault::new(ModelErrorKind::Server, format!("the server sent nothing for {limit:?}"))
-                    .remedy("try again, or raise `idle_timeout_seconds`")
-            }
-            Self::Broken(cause) => Fault::new(broken, format!("the connection failed: {cause}")).source(cause),
+            Self::Silence(limit) => Fault::new(kind, format!("the server sent nothing for {limit:?}"))
+                .remedy("try again, or raise `idle_timeout_seconds`"),
+            Self::Broken(cause) => Fault::new(kind, format!("the connection failed: {cause}")).source(cause),
         }
     }
 }

@@ -57,12 +57,12 @@ impl<'a> Raw<'a> {
     /// The value, to be stored and sent back.
     pub(super) fn value(self) -> Result<Value, Fault> {
         let value = if self.0.is_empty() { Value::Null } else { parse(self.0)? };
-        // One level is left for the wrapper that it is stored in.
-        let mut wrapped = Value::Array(vec![value]);
+        // Some levels are left for what it is stored in.
+        let mut wrapped = Value::Array(vec![Value::Array(vec![value])]);
         if json::is_too_deep(&wrapped) {
             return Err(Fault::beyond_limit(format!("the reply nests data {} levels deep", json::MAX_DEPTH)));
         }
-        Ok(wrapped[0].take())
+        Ok(wrapped[0][0].take())
     }
 
     /// Appends a string's content to `text`. Some servers split a surrogate pair between two deltas, so a first half

@@ -35,8 +35,11 @@ pub(super) struct Block {
     pub name: String,
     /// What must go back to the provider. Null if nothing.
     pub opaque: Value,
-    /// The server has shown that nothing more belongs to it.
+    /// A call is known not to have been cut off, even if it has no arguments to show it.
     pub whole: bool,
+    /// Responses: the id of the item, and whether its finished form has been taken.
+    pub item: String,
+    pub finished: bool,
     half: Option<u16>,
 }
 
@@ -69,15 +72,19 @@ impl<'a> Draft<'a> {
         if self.blocks.len() == MAX_BLOCKS {
             return Err(Fault::beyond_limit(format!("the reply has more than {MAX_BLOCKS} calls and other parts")));
         }
-        let (text, id, name) = Default::default();
-        self.blocks.push(Block { kind, index, text, id, name, opaque: Value::Null, whole: false, half: None });
+        let (text, id, name, opaque, whole, item, finished, half) = Default::default();
+        self.blocks.push(Block { kind, index, text, id, name, opaque, whole, item, finished, half });
         Ok(self.blocks.len() - 1)
     }
 
-    /// The place of the latest block of `kind` with `index`, which is started if there is none.
+    /// The place of the latest block of `kind` with `index`.
+    pub(super) fn find(&self, kind: Kind, index: Option<u64>) -> Option<usize> {
+        self.blocks.iter().rposition(|block| block.kind == kind && block.index == index)
+    }
+
+    /// As [`Draft::find`], but the block is started if there is none.
     pub(super) fn find_or_open(&mut self, kind: Kind, index: Option<u64>) -> Result<usize, Fault> {
-        let found = self.blocks.iter().rposition(|block| block.kind == kind && block.index == index);
-        found.map_or_else(|| self.open(kind, index), Ok)
+        self.find(kind, index).map_or_else(|| self.open(kind, index), Ok)
     }
 
     /// Adds a JSON string to a block's text. Arguments may also be given as the JSON that they are.

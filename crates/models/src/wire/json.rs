@@ -17,10 +17,6 @@ impl Json {
         self.0.len()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub(super) fn truncate(&mut self, length: usize) {
         self.0.truncate(length);
     }

@@ -1,6 +1,7 @@
 //! The protocols: requests to bytes, and bytes to replies. Nothing here does I/O.
 
-//MODS
+#[cfg(feature = "anthropic")]
+mod anthropic;
 mod borrowed;
 #[cfg(feature = "openai-chat")]
 mod chat;
@@ -8,10 +9,14 @@ mod classify;
 mod dialect;
 mod draft;
 mod fault;
+#[cfg(feature = "gemini")]
+mod gemini;
 mod json;
 mod names;
 mod reader;
 mod request;
+#[cfg(feature = "openai-responses")]
+mod responses;
 mod schema;
 mod sse;
 
@@ -70,7 +75,12 @@ pub(crate) fn of(protocol: Protocol) -> Result<Codec, String> {
     match protocol {
         #[cfg(feature = "openai-chat")]
         Protocol::OpenAiChat => Ok(Codec(&chat::Chat)),
-        //ARMS
+        #[cfg(feature = "openai-responses")]
+        Protocol::OpenAiResponses => Ok(Codec(&responses::Responses)),
+        #[cfg(feature = "anthropic")]
+        Protocol::Anthropic => Ok(Codec(&anthropic::Anthropic)),
+        #[cfg(feature = "gemini")]
+        Protocol::Gemini => Ok(Codec(&gemini::Gemini)),
         #[allow(unreachable_patterns)]
         _ => Err(format!("this build lacks the protocol `{protocol}`; turn on the cargo feature `{protocol}`")),
     }

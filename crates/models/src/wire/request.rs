@@ -150,7 +150,10 @@ impl Target {
     /// The body for `request`. The conversation comes last, so that each step's body extends the one before.
     pub(crate) fn encode(&self, request: &ModelRequest) -> Encoded {
         let head = self.head(request);
-        let messages: Vec<_> = request.messages.iter().map(|message| self.fragment(message)).collect();
+        let mut messages = Vec::with_capacity(request.messages.len());
+        // A reply can be empty, or hold only what belongs to another provider.
+        messages
+            .extend(request.messages.iter().map(|message| self.fragment(message)).filter(|it| !it.items.is_empty()));
         let tools = request.tools.iter().map(|tool| {
             let encode = || {
                 let mut out = Json::default();

@@ -99,3 +99,18 @@ async fn replay(protocol: Protocol, count: usize) {
 async fn chat_cases_pass_however_they_are_split() {
     replay(Protocol::OpenAiChat, 22).await;
 }
+
+#[tokio::test]
+async fn responses_cases_pass_however_they_are_split() {
+    replay(Protocol::OpenAiResponses, 7).await;
+}
+
+#[tokio::test]
+async fn anthropic_cases_pass_however_they_are_split() {
+    replay(Protocol::Anthropic, 11).await;
+}
+
+#[tokio::test]
+async fn gemini_cases_pass_however_they_are_split() {
+    replay(Protocol::Gemini, 9).await;
+}

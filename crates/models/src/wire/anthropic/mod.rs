@@ -1,0 +1,197 @@
+//! Anthropic Messages: writing requests.
+
+mod read;
+
+use keelwork_core::message::{AssistantMessage, MessageBody, Part, ToolStatus};
+use keelwork_core::model::{Effort, ToolChoice};
+use keelwork_core::tool::ToolDefinition;
+use serde_json::{Value, json};
+
+use super::dialect::Content;
+use super::request::{Speaker, effort_name};
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+
+/// The protocol demands a limit. This one applies if neither the request nor the configuration sets any.
+const DEFAULT_MAX_TOKENS: u32 = 16_384;
+const MIN_THINKING_BUDGET: u32 = 1024;
+/// The most properties of an output schema that may have a union type.
+const MAX_UNIONS: usize = 16;
+/// Models that know a thinking budget and not adaptive thinking.
+const BUDGETED: [&str; 5] = ["claude-3", "-4-0", "-4-1", "-4-2025", "-4-5"];
+/// Takes the place of a block's closing brace.
+const MARKER: &str = r#","cache_control":{"type":"ephemeral"}}"#;
+
+pub(super) struct Anthropic;
+
+impl Wire for Anthropic {
+    fn path(&self, _: &Target) -> String {
+        "/messages".into()
+    }
+
+    fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
+        let most = target.info.max_output_tokens.unwrap_or(u32::MAX);
+        let max_tokens = ask.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS.min(most));
+        let is_budgeted = BUDGETED.iter().any(|name| target.id.contains(name));
+        let is_forced = matches!(ask.tool_choice, Some(ToolChoice::Required | ToolChoice::Tool(_)));
+        let thinking = match ask.effort {
+            None | Some(Effort::None) => None,
+            // Thinking cannot be combined with a forced call.
+            Some(_) if is_forced => None,
+            Some(_) if !is_budgeted => Some(json!({"type": "adaptive"})),
+            // With a budget, a tool round must have begun with a signed thinking block.
+            Some(_) if ask.unsigned_round => None,
+            Some(effort) => {
+                budget(effort, max_tokens).map(|budget| json!({"type": "enabled", "budget_tokens": budget}))
+            }
+        };
+        let mut output = Value::Null;
+        if let Some(effort) = ask.effort.filter(|_| !is_budgeted) {
+            output["effort"] = effort_name(if effort == Effort::None { Effort::Low } else { effort }).into();
+        }
+        if let Some(format) = &ask.format {
+            output["format"] = format.clone();
+        }
+        json!({
+            "model": target.id,
+            "stream": target.streams(),
+            "max_tokens": max_tokens,
+            "temperature": ask.temperature.filter(|_| thinking.is_none()).map(|temperature| temperature.min(1.0)),
+            "thinking": thinking,
+            "output_config": output,
+            "tool_choice": ask.tool_choice.map(|choice| match choice {
+                ToolChoice::None => json!({"type": "none"}),
+                ToolChoice::Required => json!({"type": "any"}),
+                ToolChoice::Tool(name) => json!({"type": "tool", "name": names::tool(name)}),
+                _ => json!({"type": "auto"}),
+            }),
+        })
+    }
+
+    fn format(&self, schema: &Value) -> Option<Value> {
+        let mut schema = schema::strict(schema)?;
+        // Derived schemas use references only for recursion, which is refused.
+        let references = schema::count(&mut schema, |schema| schema.contains_key("$ref"));
+        let unions = schema::count(&mut schema, |schema| {
+            schema.contains_key("anyOf") || schema.get("type").is_some_and(Value::is_array)
+        });
+        (references == 0 && unions <= MAX_UNIONS).then(|| json!({"type": "json_schema", "schema": schema}))
+    }
+
+    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
+        out.raw(r#"{"name":"#).value(&names::tool(tool.name())).raw(r#","description":"#).value(tool.description());
+        out.raw(r#","input_schema":"#).value(&schema::parameters(tool.parameters())).raw("}");
+    }
+
+    fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, _: &mut Json) {
+        match message {
+            MessageBody::User(user) => write_content(dialect.user_content(&user.parts), out),
+            MessageBody::Assistant(reply) => write_reply(dialect, reply, out),
+            MessageBody::Tool(result) => {
+                let failed = result.status != ToolStatus::Ok;
+                out.raw(r#"{"type":"tool_result","tool_use_id":"#).value(&dialect.call_id(&result.call));
+                out.raw(if failed { r#","is_error":true,"content":["# } else { r#","content":["# });
+                write_content(dialect.user_content(&result.parts), out);
+                out.raw("]}");
+            }
+        }
+    }
+
+    fn tools<'a>(&self, target: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {
+        write_blocks(tools.iter().copied(), places_markers(target), out);
+    }
+
+    /// Two markers move along the conversation: one at its end, to write the cache, and one where the previous
+    /// request ended, to read it however many blocks were added since. With those on the tools and the system prompt,
+    /// that makes the four that are allowed.
+    fn conversation<'a>(&self, target: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+        let marks = places_markers(target);
+        if !system.is_empty() {
+            out.raw(r#""system":[{"type":"text","text":"#);
+            out.raw(system);
+            out.raw(if marks { MARKER } else { "}" });
+            out.raw("],");
+        }
+        out.raw(r#""messages":["#);
+        let is_reply = |message: &Fragment| message.speaker == Speaker::Assistant;
+        let turns = || messages.chunk_by(|a, b| is_reply(a) == is_reply(b));
+        let mut user_turns_left = turns().filter(|turn| !is_reply(turn[0])).count();
+        for turn in turns() {
+            let is_user = !is_reply(turn[0]);
+            user_turns_left -= usize::from(is_user);
+            out.item(if is_user { r#"{"role":"user","content":["# } else { r#"{"role":"assistant","content":["# });
+            write_blocks(turn.iter().map(|&message| &*message.items), marks && is_user && user_turns_left < 2, out);
+            out.raw("]}");
+        }
+        out.raw("]");
+    }
+
+    fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        read::event(json, draft)
+    }
+}
+
+fn places_markers(target: &Target) -> bool {
+    target.endpoint.cache_markers != Some(false)
+}
+
+/// At most half of the reply, so that an answer has room. `None` if that is less than the provider takes.
+fn budget(effort: Effort, max_tokens: u32) -> Option<u32> {
+    let wanted = match effort {
+        Effort::Low => MIN_THINKING_BUDGET,
+        Effort::High => 16_384,
+        _ => 4096,
+    };
+    Some(wanted.min(max_tokens / 2)).filter(|budget| *budget >= MIN_THINKING_BUDGET)
+}
+
+/// Adds lists of objects as items, with a cache marker in the very last object if `marked`.
+fn write_blocks<'a>(mut lists: impl DoubleEndedIterator<Item = &'a [u8]>, marked: bool, out: &mut Pieces<'a>) {
+    let last = if marked { lists.next_back() } else { None };
+    lists.for_each(|list| out.item(list));
+    if let Some([unclosed @ .., _]) = last {
+        out.item(unclosed);
+        out.raw(MARKER);
+    }
+}
+
+fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json) {
+    for piece in content {
+        match piece {
+            Content::Text(text) => out.item(r#"{"type":"text","text":"#).value(&text).raw("}"),
+            Content::Image(image) => {
+                out.item(r#"{"type":"image","source":{"type":"base64","media_type":"#).value(&image.format());
+                out.raw(r#","data":"#).base64(image).raw("}}")
+            }
+        };
+    }
+}
+
+fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
+    // A message may not end in thinking, as one that was cut off by the output limit can.
+    let mut end = 0;
+    for part in reply.parts.iter() {
+        match part {
+            Part::Reasoning(thought) => {
+                let own = dialect.own(thought.opaque.as_ref());
+                if let Some(signature) = own.get(read::SIGNATURE) {
+                    out.item(r#"{"type":"thinking","thinking":"#).value(&thought.text);
+                    out.raw(r#","signature":"#).value(signature).raw("}");
+                } else if let Some(data) = own.get(read::REDACTED) {
+                    out.item(r#"{"type":"redacted_thinking","data":"#).value(data).raw("}");
+                }
+                continue;
+            }
+            Part::Text(text) if !text.text.trim().is_empty() => {
+                out.item(r#"{"type":"text","text":"#).value(&text.text).raw("}")
+            }
+            Part::ToolCall(call) => {
+                out.item(r#"{"type":"tool_use","id":"#).value(&dialect.call_id(&call.id));
+                out.raw(r#","name":"#).value(&names::tool(&call.name)).raw(r#","input":"#).arguments(call).raw("}")
+            }
+            Part::Opaque(block) if dialect.own(Some(block)).is_object() => out.item("").value(&block.data),
+            _ => continue,
+        };
+        end = out.len();
+    }
+    out.truncate(end);
+}

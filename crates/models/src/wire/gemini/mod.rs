@@ -1,0 +1,176 @@
+//! Gemini `generateContent`: writing requests.
+
+mod read;
+
+use keelwork_core::message::{AssistantMessage, Image, MessageBody, Part, ToolResult, ToolStatus};
+use keelwork_core::model::{Effort, ToolChoice};
+use keelwork_core::{CallId, tool::ToolDefinition};
+use serde_json::{Value, json};
+
+use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
+use super::request::{Speaker, effort_name};
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+use crate::transport::escape;
+
+pub(super) struct Gemini;
+
+impl Wire for Gemini {
+    fn path(&self, target: &Target) -> String {
+        let method = if target.streams() { "streamGenerateContent?alt=sse" } else { "generateContent" };
+        format!("/models/{}:{method}", escape(&target.id))
+    }
+
+    fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
+        let mut generation = json!({
+            "maxOutputTokens": ask.max_output_tokens,
+            "temperature": ask.temperature,
+            "thinkingConfig": ask.effort.map(|effort| thinking(target, effort)),
+            "responseMimeType": ask.format.as_ref().map(|_| "application/json"),
+            "responseJsonSchema": ask.format,
+        });
+        if let Some(fields) = generation.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        let calling = ask.tool_choice.map(|choice| match choice {
+            ToolChoice::None => json!({"mode": "NONE"}),
+            ToolChoice::Required => json!({"mode": "ANY"}),
+            ToolChoice::Tool(name) => json!({"mode": "ANY", "allowedFunctionNames": [names::tool(name)]}),
+            _ => json!({"mode": "AUTO"}),
+        });
+        json!({
+            "generationConfig": (generation != json!({})).then_some(generation),
+            "toolConfig": calling.map(|calling| json!({"functionCallingConfig": calling})),
+        })
+    }
+
+    fn format(&self, schema: &Value) -> Option<Value> {
+        Some(schema::for_gemini(schema))
+    }
+
+    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
+        out.raw(r#"{"name":"#).value(&names::tool(tool.name())).raw(r#","description":"#).value(tool.description());
+        out.raw(r#","parametersJsonSchema":"#)
+            .value(&schema::for_gemini(&schema::parameters(tool.parameters())))
+            .raw("}");
+    }
+
+    fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json) {
+        match message {
+            MessageBody::User(user) => {
+                for content in dialect.user_content(&user.parts) {
+                    match content {
+                        Content::Text(text) => drop(out.item(r#"{"text":"#).value(&text).raw("}")),
+                        Content::Image(image) => write_image(image, out),
+                    }
+                }
+            }
+            MessageBody::Assistant(reply) => write_reply(dialect, reply, out),
+            MessageBody::Tool(result) => write_result(dialect, result, out, late),
+        }
+    }
+
+    fn tools<'a>(&self, _: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {
+        if !tools.is_empty() {
+            out.item(r#"{"functionDeclarations":["#);
+            tools.iter().for_each(|&tool| out.item(tool));
+            out.raw("]}");
+        }
+    }
+
+    /// The results of a batch have a turn to themselves, because the provider counts its parts against the calls.
+    fn conversation<'a>(&self, _: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+        const USER: &str = r#"{"role":"user","parts":["#;
+        if !system.is_empty() {
+            out.raw(r#""systemInstruction":{"parts":[{"text":"#);
+            out.raw(system);
+            out.raw("}]},");
+        }
+        out.raw(r#""contents":["#);
+        for turn in messages.chunk_by(|a, b| a.speaker == b.speaker) {
+            out.item(if turn[0].speaker == Speaker::Assistant { r#"{"role":"model","parts":["# } else { USER });
+            turn.iter().for_each(|message| out.item(&message.items));
+            out.raw("]}");
+            if turn.iter().any(|message| !message.late.is_empty()) {
+                out.item(USER);
+                turn.iter().for_each(|message| out.item(&message.late));
+                out.raw("]}");
+            }
+        }
+        out.raw("]");
+    }
+
+    fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        read::event(json, draft)
+    }
+}
+
+/// Gemini 3 and later take a level, and older models a budget. Not every model can do without thinking.
+fn thinking(target: &Target, effort: Effort) -> Value {
+    let mut config = match effort {
+        Effort::None if target.dialect.signs_calls => json!({"thinkingLevel": "LOW"}),
+        _ if target.dialect.signs_calls => json!({"thinkingLevel": effort_name(effort).to_uppercase()}),
+        Effort::None => json!({"thinkingBudget": if target.id.contains("pro") { 128 } else { 0 }}),
+        Effort::Low => json!({"thinkingBudget": 1024}),
+        Effort::High => json!({"thinkingBudget": 24_576}),
+        _ => json!({"thinkingBudget": 8192}),
+    };
+    config["includeThoughts"] = (effort != Effort::None).into();
+    config
+}
+
+fn write_image(image: &Image, out: &mut Json) {
+    out.item(r#"{"inlineData":{"mimeType":"#).value(&image.format()).raw(r#","data":"#).base64(image).raw("}}");
+}
+
+/// A call that came without an id goes back without one, and so does its result.
+fn write_identity(dialect: &Dialect, id: &CallId, name: &str, out: &mut Json) {
+    out.raw(r#"{"name":"#).value(&names::tool(name));
+    if !names::is_own_call_id(id.as_str()) {
+        out.raw(r#","id":"#).value(&dialect.call_id(id));
+    }
+}
+
+fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
+    let mut is_first_call = true;
+    for part in reply.parts.iter() {
+        match part {
+            Part::Text(text) | Part::Reasoning(text) => {
+                let (signature, is_thought) = (dialect.own(text.opaque.as_ref()), matches!(part, Part::Reasoning(_)));
+                if !signature.is_null() || !(is_thought || text.text.is_empty()) {
+                    out.item(if is_thought { r#"{"thought":true,"text":"# } else { r#"{"text":"# }).value(&text.text);
+                    out.optional("thoughtSignature", signature).raw("}");
+                }
+            }
+            Part::ToolCall(call) => {
+                write_identity(dialect, &call.id, &call.name, out.item(r#"{"functionCall":"#));
+                out.raw(r#","args":"#).arguments(call).raw("}");
+                match dialect.own(call.opaque.as_ref()) {
+                    Value::Null if is_first_call && dialect.signs_calls => {
+                        out.optional("thoughtSignature", &FOREIGN_SIGNATURE.into())
+                    }
+                    signature => out.optional("thoughtSignature", signature),
+                };
+                out.raw("}");
+                is_first_call = false;
+            }
+            Part::Opaque(other) if dialect.own(Some(other)).is_object() => drop(out.item("").value(&other.data)),
+            _ => {}
+        }
+    }
+}
+
+fn write_result(dialect: &Dialect, result: &ToolResult, out: &mut Json, late: &mut Json) {
+    write_identity(dialect, &result.call, &result.tool, out.raw(r#"{"functionResponse":"#));
+    out.raw(if result.status == ToolStatus::Ok { r#","response":{"output":"# } else { r#","response":{"error":"# });
+    out.value(&lines(dialect.content(&result.parts))).raw("}");
+    let mut images = dialect.images(&result.parts).peekable();
+    if images.peek().is_some() && dialect.signs_calls {
+        out.raw(r#","parts":["#);
+        images.for_each(|image| write_image(image, out));
+        out.raw("]");
+    } else if images.peek().is_some() {
+        late.item(r#"{"text":"#).value(&format!("Images in the result of {}:", result.tool)).raw("}");
+        images.for_each(|image| write_image(image, late));
+    }
+    out.raw("}}");
+}

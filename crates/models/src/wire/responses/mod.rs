@@ -1,0 +1,143 @@
+//! OpenAI Responses: writing requests. Nothing is stored at the provider, so each request holds the whole conversation.
+
+mod read;
+
+use keelwork_core::message::{AssistantMessage, MessageBody, Part};
+use keelwork_core::model::{Effort, ToolChoice};
+use keelwork_core::tool::ToolDefinition;
+use serde_json::{Value, json};
+
+use super::dialect::{Content, lines};
+use super::request::effort_name;
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+
+const MIN_OUTPUT_TOKENS: u32 = 16;
+/// Models that do not reason, and refuse to be asked about it.
+const WITHOUT_REASONING: [&str; 3] = ["gpt-3", "gpt-4", "chatgpt-"];
+
+pub(super) struct Responses;
+
+impl Wire for Responses {
+    fn path(&self, _: &Target) -> String {
+        "/responses".into()
+    }
+
+    fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
+        let can_reason = !WITHOUT_REASONING.iter().any(|name| target.id.starts_with(name));
+        let effort = ask.effort.filter(|_| can_reason);
+        json!({
+            "model": target.id,
+            "stream": target.streams(),
+            "store": false,
+            "include": can_reason.then_some(["reasoning.encrypted_content"]),
+            "max_output_tokens": ask.max_output_tokens.map(|tokens| tokens.max(MIN_OUTPUT_TOKENS)),
+            "temperature": ask.temperature.filter(|_| effort.is_none_or(|effort| effort == Effort::None)),
+            "reasoning": effort.map(|effort| json!({"effort": effort_name(effort)})),
+            "text": ask.format.as_ref().map(|format| json!({"format": format})),
+            "tool_choice": ask.tool_choice.map(|choice| match choice {
+                ToolChoice::None => json!("none"),
+                ToolChoice::Required => json!("required"),
+                ToolChoice::Tool(name) => json!({"type": "function", "name": names::tool(name)}),
+                _ => json!("auto"),
+            }),
+        })
+    }
+
+    fn format(&self, schema: &Value) -> Option<Value> {
+        let mut format = schema::openai_format(schema)?;
+        format["type"] = "json_schema".into();
+        Some(format)
+    }
+
+    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
+        out.raw(r#"{"type":"function","strict":false,"name":"#).value(&names::tool(tool.name()));
+        out.raw(r#","description":"#).value(tool.description());
+        out.raw(r#","parameters":"#).value(&schema::parameters(tool.parameters())).raw("}");
+    }
+
+    fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, _: &mut Json) {
+        match message {
+            MessageBody::User(user) => {
+                out.raw(r#"{"type":"message","role":"user","content":"#);
+                write_content(dialect.user_content(&user.parts), out);
+                out.raw("}");
+            }
+            MessageBody::Assistant(reply) => write_reply(dialect, reply, out),
+            MessageBody::Tool(result) => {
+                out.raw(r#"{"type":"function_call_output","call_id":"#).value(&dialect.call_id(&result.call));
+                out.raw(r#","output":"#);
+                if dialect.images(&result.parts).next().is_some() {
+                    write_content(dialect.content(&result.parts), out);
+                } else {
+                    out.value(&lines(dialect.content(&result.parts)));
+                }
+                out.raw("}");
+            }
+        }
+    }
+
+    fn conversation<'a>(&self, _: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+        if !system.is_empty() {
+            out.raw(r#""instructions":"#);
+            out.raw(system);
+            out.raw(",");
+        }
+        out.raw(r#""input":["#);
+        messages.iter().for_each(|message| out.item(&message.items));
+        out.raw("]");
+    }
+
+    fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
+        read::event(json, draft)
+    }
+}
+
+fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json) {
+    out.raw("[");
+    for piece in content {
+        match piece {
+            Content::Text(text) => out.item(r#"{"type":"input_text","text":"#).value(&text).raw("}"),
+            Content::Image(image) => {
+                out.item(r#"{"type":"input_image","detail":"auto","image_url":"#).data_url(image).raw("}")
+            }
+        };
+    }
+    out.raw("]");
+}
+
+/// The provider pairs a reasoning item with the item after it by their ids, and refuses either without the other. So
+/// ids go back only after reasoning that goes back, and reasoning only if something follows it.
+fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
+    let (mut end, mut after_reasoning) = (0, false);
+    for part in reply.parts.iter() {
+        let own = match part {
+            Part::Reasoning(thought) => {
+                let item = dialect.own(thought.opaque.as_ref());
+                after_reasoning = item.is_object();
+                if after_reasoning {
+                    out.item("").value(item);
+                }
+                continue;
+            }
+            Part::Text(text) if !text.text.is_empty() => {
+                let own = dialect.own(text.opaque.as_ref());
+                out.item(r#"{"type":"message","role":"assistant","status":"completed","content":["#);
+                out.raw(r#"{"type":"output_text","annotations":[],"text":"#).value(&text.text).raw("}]");
+                out.optional("phase", &own["phase"]);
+                own
+            }
+            Part::ToolCall(call) => {
+                out.item(r#"{"type":"function_call","call_id":"#).value(&dialect.call_id(&call.id));
+                out.raw(r#","name":"#).value(&names::tool(&call.name)).raw(r#","arguments":"#).quoted_arguments(call);
+                dialect.own(call.opaque.as_ref())
+            }
+            Part::Opaque(item) if dialect.own(Some(item)).is_object() => {
+                end = out.item("").value(&item.data).len();
+                continue;
+            }
+            _ => continue,
+        };
+        end = out.optional("id", if after_reasoning { &own["id"] } else { &Value::Null }).raw("}").len();
+    }
+    out.truncate(end);
+}

@@ -1,0 +1,242 @@
+//! OpenAI Responses: reading replies.
+//!
+//! An item's content can come as deltas, in the finished item, in the final response, or in all three, and servers
+//! differ in which they leave out. The first to give it counts.
+
+use keelwork_core::message::Finish;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::wire::borrowed::{Few, Raw, parse};
+use crate::wire::draft::{Block, Kind, update};
+use crate::wire::{Draft, Fault};
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Event<'a> {
+    r#type: Raw<'a>,
+    item_id: Raw<'a>,
+    output_index: Raw<'a>,
+    delta: Raw<'a>,
+    arguments: Raw<'a>,
+    item: Raw<'a>,
+    response: Raw<'a>,
+    error: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Response<'a> {
+    status: Raw<'a>,
+    output: Few<Raw<'a>>,
+    incomplete_details: Option<Incomplete<'a>>,
+    usage: Option<Counts<'a>>,
+    error: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Incomplete<'a> {
+    reason: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Item<'a> {
+    r#type: Raw<'a>,
+    id: Raw<'a>,
+    phase: Raw<'a>,
+    call_id: Raw<'a>,
+    name: Raw<'a>,
+    arguments: Raw<'a>,
+    content: Raw<'a>,
+    summary: Raw<'a>,
+    encrypted_content: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Piece<'a> {
+    text: Raw<'a>,
+    refusal: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Counts<'a> {
+    input_tokens: Raw<'a>,
+    output_tokens: Raw<'a>,
+    input_tokens_details: Option<CountDetails<'a>>,
+    output_tokens_details: Option<CountDetails<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct CountDetails<'a> {
+    cached_tokens: Raw<'a>,
+    cache_write_tokens: Raw<'a>,
+    reasoning_tokens: Raw<'a>,
+}
+
+/// How far along an item is when it is seen.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Added,
+    Done,
+}
+
+pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    let event: Event<'_> = parse(json)?;
+    if event.error.is_given() || event.r#type.word() == "error" {
+        return Err(draft.failure(json));
+    }
+    let index = event.output_index.count();
+    let kind = match event.r#type.word().trim_start_matches("response.") {
+        "output_text.delta" => Kind::Text,
+        "refusal.delta" => {
+            draft.refused = true;
+            Kind::Text
+        }
+        "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta" => Kind::Reasoning,
+        "function_call_arguments.delta" => Kind::Call,
+        "function_call_arguments.done" => {
+            return replace_arguments(locate(Kind::Call, event.item_id, index, draft)?, event.arguments, draft);
+        }
+        "output_item.added" => return take_item(event.item, index, Stage::Added, draft),
+        "output_item.done" => return take_item(event.item, index, Stage::Done, draft),
+        end @ ("completed" | "done" | "incomplete" | "failed") => {
+            draft.ended = true;
+            return take_response(if event.response.is_given() { event.response.json() } else { "{}" }, end, draft);
+        }
+        "" => return take_response(json, "", draft),
+        _ => return Ok(()),
+    };
+    locate(kind, event.item_id, index, draft).and_then(|place| draft.append(place, event.delta))
+}
+
+/// Servers leave out the index, or leave out the id, or give each event a new one. So either may find the block.
+fn locate(kind: Kind, id: Raw<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> Result<usize, Fault> {
+    let of_kind = || draft.blocks.iter().enumerate().rev().filter(|(_, block)| block.kind == kind);
+    let by_id = of_kind().find(|(_, block)| id.is_given() && block.item == id.word());
+    let found =
+        by_id.or_else(|| of_kind().find(|(_, block)| index.is_none() || block.index.is_none() || block.index == index));
+    found.map(|(place, _)| place).map_or_else(|| draft.open(kind, index), Ok)
+}
+
+fn replace_arguments(place: usize, arguments: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    if arguments.is_given() {
+        draft.blocks[place].text.clear();
+        draft.append(place, arguments)?;
+    }
+    Ok(())
+}
+
+fn take_item(json: Raw<'_>, index: Option<u64>, stage: Stage, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    let item: Item<'_> = parse(json.json())?;
+    let kind = match item.r#type.word() {
+        "message" => Kind::Text,
+        "reasoning" => Kind::Reasoning,
+        "function_call" => Kind::Call,
+        _ => Kind::Other,
+    };
+    let of_kind = || draft.blocks.iter().enumerate().filter(|(_, block)| block.kind == kind);
+    let known = match kind {
+        Kind::Call if item.call_id.is_given() => {
+            let same = || of_kind().filter(|(_, block)| block.id == item.call_id.word() || block.id.is_empty());
+            same().find(|(_, block)| block.index == index).or_else(|| same().next().filter(|_| stage == Stage::Done))
+        }
+        _ => of_kind().find(|(_, block)| item.id.is_given() && block.item == item.id.word()),
+    };
+    // An item that is finished under another id than it began with is the one at its index, or the one still open.
+    let is_begun = |block: &Block| match (index, block.index) {
+        _ if stage == Stage::Added => false,
+        (Some(index), Some(begun)) => index == begun && (kind != Kind::Call || !block.finished),
+        _ => !block.finished,
+    };
+    let known = known.or_else(|| of_kind().find(|(_, block)| is_begun(block))).map(|(place, _)| place);
+    let place = known.map_or_else(|| draft.open(kind, index), Ok)?;
+    draft.blocks[place].item = item.id.word().chars().take(256).collect();
+    if kind == Kind::Call {
+        draft.identify(place, item.call_id, item.name)?;
+    }
+    if stage == Stage::Done && !std::mem::replace(&mut draft.blocks[place].finished, true) {
+        finish_item(place, &item, json, draft)?;
+    } else if kind == Kind::Reasoning && stage == Stage::Done && draft.blocks[place].opaque.is_null() {
+        keep_reasoning(place, &item, json, draft)?;
+    }
+    Ok(())
+}
+
+fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    let (kind, was_streamed) = (draft.blocks[place].kind, !draft.blocks[place].text.is_empty());
+    if kind == Kind::Other {
+        draft.blocks[place].opaque = draft.keep(json)?;
+        return Ok(());
+    }
+    let pieces = if item.summary.is_given() { item.summary } else { item.content };
+    if kind != Kind::Call && !was_streamed && pieces.is_given() {
+        for piece in parse::<Few<Piece<'_>>>(pieces.json())?.iter() {
+            draft.refused |= piece.refusal.is_given();
+            draft.append(place, if piece.refusal.is_given() { piece.refusal } else { piece.text })?;
+        }
+    }
+    if kind == Kind::Reasoning {
+        return keep_reasoning(place, item, json, draft);
+    }
+    replace_arguments(place, item.arguments, draft)?;
+    // An id matters only as the partner of reasoning that goes back.
+    let after_reasoning = draft.blocks[..place].iter().any(|block| block.kind == Kind::Reasoning);
+    for (name, value) in [("id", Some(item.id).filter(|_| after_reasoning)), ("phase", Some(item.phase))] {
+        if let Some(value) = value.filter(|value| value.is_given()) {
+            draft.blocks[place].opaque[name] = draft.keep(value)?;
+        }
+    }
+    Ok(())
+}
+
+/// Without its encrypted content, an item would refer to something that the provider has not stored.
+fn keep_reasoning(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    if item.encrypted_content.is_given()
+        && let Value::Object(mut kept) = draft.keep(json)?
+    {
+        kept.retain(|name, value| name != "status" && !value.is_null());
+        kept.entry("summary").or_insert_with(|| json!([]));
+        draft.blocks[place].opaque = kept.into();
+    }
+    Ok(())
+}
+
+/// `end` is the name of the event that carries the response, if any does.
+fn take_response(json: &str, end: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    let response: Response<'_> = parse(json)?;
+    let is = |status: &str| end == status || response.status.word() == status;
+    if response.error.is_given() {
+        return Err(draft.failure(response.error.json()));
+    }
+    if is("failed") || is("cancelled") {
+        return Err(draft.failure("the server gave up on the reply"));
+    }
+    // Items that were all finished in the stream are only repeated here, perhaps under new ids.
+    let is_repeat =
+        draft.blocks.len() >= response.output.iter().count() && draft.blocks.iter().all(|block| block.finished);
+    if !is_repeat || draft.blocks.iter().any(|block| block.kind == Kind::Reasoning && block.opaque.is_null()) {
+        for (index, item) in (0..).zip(response.output.iter()) {
+            take_item(*item, Some(index), Stage::Done, draft)?;
+        }
+    }
+    draft.finish = match response.incomplete_details.unwrap_or_default().reason.word() {
+        "content_filter" => Some(Finish::Refusal),
+        _ if is("incomplete") => Some(Finish::Length),
+        _ if is("completed") || is("done") => Some(Finish::Stop),
+        _ => draft.finish,
+    };
+    if let Some(counts) = response.usage {
+        let (input, usage) = (counts.input_tokens_details.unwrap_or_default(), draft.usage.get_or_insert_default());
+        update(&mut usage.input, counts.input_tokens);
+        update(&mut usage.cache_read, input.cached_tokens);
+        update(&mut usage.cache_write, input.cache_write_tokens);
+        update(&mut usage.output, counts.output_tokens);
+        update(&mut usage.reasoning, counts.output_tokens_details.unwrap_or_default().reasoning_tokens);
+    }
+    Ok(())
+}
