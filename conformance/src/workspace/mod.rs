@@ -1,1 +1,4 @@
-//! Kits.
+//! The kits for the ports of `keelwork-workspace`.
+
+pub mod bash;
+pub mod file_system;

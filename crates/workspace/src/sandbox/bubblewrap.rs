@@ -115,7 +115,8 @@ impl SandboxedBash {
         }
         // Last, since mount points are made in them. They have no size limit, so they must not stay writable.
         let sealed = layout.layers.iter().filter(|(_, layer)| matches!(layer, Layer::HiddenFolder | Layer::Devices));
-        for path in sealed.map(|(path, _)| path.as_path()).chain([Path::new("/")]) {
+        // A host that runs as root owns the kernel's settings in `/proc/sys`, which need no capability to be written.
+        for path in sealed.map(|(path, _)| path.as_path()).chain(["/", "/proc"].map(Path::new)) {
             all.words("--remount-ro").word(path);
         }
         all.words("--chdir").word(&layout.root);
