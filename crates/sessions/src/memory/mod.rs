@@ -187,3 +187,46 @@ impl Plugin for MemoryLog {
         wiring.provide::<dyn SessionLog>(Arc::new(self.clone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use keelwork_core::Incarnation;
+    use keelwork_core::log::Header;
+    use keelwork_core::plugin::Ports;
+
+    use super::*;
+
+    fn draft() -> Create {
+        Create::new(Header::new(SessionKey::new("ann", "s").unwrap(), Incarnation::random()))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn clock_is_paused_time_plus_what_was_advanced() {
+        let log = MemoryLog::new();
+        let head = log.create(draft()).await.unwrap();
+        tokio::time::advance(Duration::from_secs(60)).await;
+        log.handle().advance(Duration::from_secs(5));
+        assert_eq!(log.head(&head.header.key).await.unwrap().unwrap().now.since(head.now), Duration::from_secs(65));
+    }
+
+    #[tokio::test]
+    async fn handle_is_present_until_its_last_clone_is_dropped() {
+        let log = MemoryLog::new();
+        let handle = log.handle();
+        let (clone, token) = (handle.clone(), handle.presence().await.unwrap().unwrap());
+        drop(handle);
+        assert_eq!(log.is_gone(token).await, Ok(false));
+        drop(clone);
+        assert_eq!(log.is_gone(token).await, Ok(true));
+        assert_eq!(MemoryLog::new().is_gone(token).await, Ok(false), "another store cannot know");
+    }
+
+    #[tokio::test]
+    async fn plugin_provides_the_same_store() {
+        let log = MemoryLog::new();
+        let mut wiring = Wiring::new(Arc::new(log.manifest()), Ports::new(), None);
+        log.activate(NoOptions::default(), &mut wiring).await.unwrap();
+        let head = wiring.finish().ports.get::<dyn SessionLog>().unwrap().create(draft()).await.unwrap();
+        assert!(log.head(&head.header.key).await.unwrap().is_some());
+    }
+}
