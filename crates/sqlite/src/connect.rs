@@ -31,10 +31,13 @@ pub(crate) struct Opened {
 pub(crate) fn open(options: &SqliteOptions) -> Faulty<Opened> {
     files::create_database(&std::path::absolute(&options.path)?)?;
     let (path, writer, contents) = inspect(options)?;
+    if !matches!(contents, Contents::Store { tenancy: Tenancy::Guest, .. }) {
+        use_wal(&writer, patience(options))?;
+    }
     prepare(path, writer, contents, options)
 }
 
-/// Opens the database only if a store has been made in it.
+/// Opens the database only if a store has been made in it, and leaves its journal mode alone.
 pub(crate) fn open_existing(options: &SqliteOptions) -> Faulty<Option<Opened>> {
     if !options.path.try_exists()? {
         return Ok(None);
@@ -76,7 +79,7 @@ fn inspect(options: &SqliteOptions) -> Faulty<(PathBuf, Connection, Contents)> {
     let had_wal = files::beside(&path, "-wal").exists();
     let db = connect(&path, options)?;
     match format::inspect(&db, Tenancy::Owner) {
-        Ok(contents) => Ok((path, db, contents)),
+        Ok(contents) => configure(&db, options).map(|()| (path, db, contents)),
         Err(fault) => {
             // Closing would otherwise fold the log into a database that we have no right to change.
             db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_wal)?;
@@ -85,15 +88,15 @@ fn inspect(options: &SqliteOptions) -> Faulty<(PathBuf, Connection, Contents)> {
     }
 }
 
-fn prepare(path: PathBuf, writer: Connection, contents: Contents, options: &SqliteOptions) -> Faulty<Opened> {
+fn configure(db: &Connection, options: &SqliteOptions) -> Faulty<()> {
     // EXTRA is FULL with a write-ahead log, and is what a rollback journal needs to be as safe.
     let synchronous = if options.synchronous == Synchronous::Full { "EXTRA" } else { "NORMAL" };
-    writer.execute_batch(&format!(
+    Ok(db.execute_batch(&format!(
         "PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES}"
-    ))?;
-    if !matches!(contents, Contents::Store { tenancy: Tenancy::Guest, .. }) {
-        use_wal(&writer, patience(options))?;
-    }
+    ))?)
+}
+
+fn prepare(path: PathBuf, writer: Connection, contents: Contents, options: &SqliteOptions) -> Faulty<Opened> {
     if contents.is_behind() {
         format::migrate(&writer, Tenancy::Owner)?;
     }

@@ -63,6 +63,8 @@ fn classify_sql(error: &rusqlite::Error) -> (&'static str, String) {
     );
     match if misfit { Some(ErrorCode::DatabaseCorrupt) } else { error.sqlite_error_code() } {
         Some(ErrorCode::DiskFull) => full(),
+        // On a full disk, the first thing to fail is the growth of the -shm file.
+        _ if error.sqlite_extended_error_code() == Some(rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => full(),
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::ConstraintViolation) => {
             ("store.corrupt", format!("is damaged ({error}); {RESTORE}"))
         }

@@ -43,6 +43,8 @@ impl SqliteLog {
     }
 
     /// Like [`open`](Self::open), but where there is no store it creates nothing and returns `None`.
+    ///
+    /// Unless it has to migrate an older format, a handle that only reads changes no data.
     pub async fn open_existing(path: impl AsRef<Path>) -> Result<Option<Self>> {
         let options = SqliteOptions::new(path.as_ref());
         let threads = Threads::start(name_of(&options)?, move || connect::open_existing(&options)).await?;

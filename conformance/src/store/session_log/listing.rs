@@ -9,7 +9,8 @@ use crate::store::probe::{Log, Probe, draft, note, timeless};
 
 /// Names that a collation, a pattern, a number, a path or an unquoted statement would confuse.
 fn odd_names() -> Vec<String> {
-    let names = "a|A|a | a|ab|a%|%|a_|*|B|z|é|e\u{301}|É|ß|ss|\u{ff5e}|😀|'|\"|\\|'; --|a/b|a:b|..|1|01|1.0|10|9|null";
+    let names = "a|A|a | a|ab|a%|%|a_|*|B|z|é|e\u{301}|É|ß|ss|\u{ff5e}|😀|\
+                 '|\"|\\|'; --|a/b|a:b|..|1|01|1.0|10|9|null";
     names.split('|').map(str::to_owned).chain(["x".repeat(255), "x".repeat(256)]).collect()
 }
 

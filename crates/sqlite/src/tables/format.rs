@@ -64,6 +64,12 @@ pub(crate) fn version(db: &Connection) -> Faulty<usize> {
     }
 }
 
+/// Makes the open transaction write a page, and changes no meaning.
+pub(crate) fn touch(db: &Connection) -> Faulty<()> {
+    // SQLite skips an update that changes no byte, so the row is moved.
+    Ok(db.execute_batch("UPDATE keelwork_format SET rowid = -rowid")?)
+}
+
 fn contents(db: &Connection, coming_as: Tenancy) -> Faulty<Contents> {
     let census = "SELECT count(*), count(*) FILTER (WHERE name = 'keelwork_format') FROM sqlite_schema";
     let (objects, has_store): (i64, bool) = db.query_row(census, [], |row| Ok((row.get(0)?, row.get(1)?)))?;

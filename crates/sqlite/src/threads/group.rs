@@ -68,6 +68,8 @@ pub(super) struct Writer<'a> {
     pub(super) watchers: &'a Watchers,
     /// Whether we opened the connection, and so know its settings.
     pub(super) is_ours: bool,
+    /// Whether a failed `COMMIT` may have left its frames in the log, unseen now but found by recovery after a crash.
+    pub(super) in_doubt: bool,
 }
 
 impl Writer<'_> {
@@ -75,13 +77,15 @@ impl Writer<'_> {
     ///
     /// A savepoint for each member would tax every commit. Instead a group that fails is undone and its members are
     /// tried one by one, so that the fault stays with its cause.
-    pub(super) fn commit(&self, mut group: Vec<Box<dyn Member>>) {
+    pub(super) fn commit(&mut self, mut group: Vec<Box<dyn Member>>) {
         let committed = match self.attempt(&mut group) {
             Ok(moves) => {
+                self.in_doubt = false;
                 self.watchers.announce(moves);
                 Ok(())
             }
             Err((Stage::Commit, fault)) if !self.left_nothing(&fault) => {
+                self.in_doubt = true;
                 Err(Unwritten::Perhaps(fault.explain(self.name)))
             }
             // A lock is no member's fault, and each would wait for it again.
@@ -96,6 +100,10 @@ impl Writer<'_> {
     fn attempt(&self, group: &mut [Box<dyn Member>]) -> Result<Moves, (Stage, Fault)> {
         let transaction = Transaction::writing(self.db).map_err(|fault| (Stage::Begin, fault))?;
         format::version(self.db).map_err(|fault| (Stage::Begin, fault))?;
+        if self.in_doubt {
+            // A repeat that is refused writes nothing, but its answer is final only once those frames are overwritten.
+            format::touch(self.db).map_err(|fault| (Stage::Begin, fault))?;
+        }
         let mut moves = Moves::new();
         for member in group {
             member.apply(self.db, &mut moves).map_err(|fault| (Stage::Apply, fault))?;

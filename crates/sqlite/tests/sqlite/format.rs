@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use keelwork_core::log::{Commit, CommitOutcome, Due, Entry, Receipt, Record, SessionKind, SessionLog};
 use keelwork_core::{Blob, Incarnation, Revision, Seq, SessionId, Timestamp, TurnNumber, Unique};
+use keelwork_sqlite::SqliteLog;
 
 use crate::fixture::{Site, apply, commit, count_notes, create, key, read_all};
 
@@ -55,6 +56,11 @@ async fn backup_of_a_live_database_is_a_whole_store() {
     let head = create(&log, "s").await;
     apply(&log, commit(&head, 0, 1)).await;
     site.sql().execute("VACUUM INTO ?", [backup.path.to_str()]).unwrap();
+
+    let before = backup.files();
+    let looking = SqliteLog::open_existing(&backup.path).await.unwrap().unwrap();
+    assert_eq!(count_notes(&looking, "s", 1).await, 1);
+    assert!(backup.files() == before, "looking at a backup changed it");
 
     let restored = backup.open().await;
     apply(&restored, commit(&head, 1, 1)).await;

@@ -103,6 +103,30 @@ async fn held_lock_fails_writes_as_retryable_and_lets_reads_through() {
 }
 
 #[tokio::test]
+async fn refusal_after_an_indeterminate_commit_is_made_final_by_a_write() {
+    let site = Site::new();
+    site.open().await.close().await.unwrap();
+    // A deferred constraint makes the `COMMIT` itself fail.
+    let db = site.sql();
+    db.execute_batch(
+        "PRAGMA foreign_keys = ON;
+         CREATE TABLE trap (id INTEGER PRIMARY KEY, parent REFERENCES trap DEFERRABLE INITIALLY DEFERRED);
+         CREATE TRIGGER spring AFTER INSERT ON keelwork_records BEGIN INSERT INTO trap VALUES (1, 2); END",
+    )
+    .unwrap();
+    let log = SqliteLog::from_connection(db).await.unwrap();
+    let mut commit = commit(&create(&log, "s").await, 0, 1);
+    assert!(matches!(log.commit(commit.clone()).await, CommitOutcome::Indeterminate(_)));
+
+    commit.deadline = Some(Timestamp::from_millis(1));
+    for transactions in [1, 0] {
+        let before = wal(&site).1;
+        assert_eq!(log.commit(commit.clone()).await, CommitOutcome::Expired);
+        assert_eq!(wal(&site).1 - before, transactions);
+    }
+}
+
+#[tokio::test]
 async fn one_poll_serves_many_watchers_and_wakes_only_those_concerned() {
     let site = Site::new();
     let (log, other) = (site.open().await, site.open().await);
