@@ -1,0 +1,72 @@
+//! Messages that arrive while a session may be busy.
+
+use keelwork_core::event::{EventBody, InboxDelivered, Origin};
+use keelwork_core::message::AssistantMessage;
+use keelwork_core::sessions::{Begun, Start};
+use keelwork_core::{Error, Principal, TurnNumber, turn::Ending};
+
+use super::{Subject, two};
+use crate::Checked;
+use crate::turns::rig::{answer, code};
+
+pub(super) fn entry(id: &str) -> Checked<InboxDelivered> {
+    Ok(InboxDelivered::new(id.parse()?, format!("message {id}"), Principal::owner("ada")))
+}
+
+pub(super) async fn inbox_takes_each_id_once(subject: &dyn Subject) -> Checked {
+    let (here, there) = two(subject).await?;
+    let turn = here.ask("work").await?;
+    ensure!(there.sessions.deliver(&there.key, entry("a")?).await?, "a new entry was taken for a repeat");
+    ensure!(!here.sessions.deliver(&here.key, entry("a")?).await?, "a waiting entry was taken again");
+    ensure!(matches!(there.begin(Start::Due).await?, Begun::Idle), "an entry began a turn while one was in flight");
+    answer(turn, "done").await?;
+
+    ensure!(there.is_due().await?, "a session with a waiting entry is not due");
+    let turn = there.hold(Start::Due).await?;
+    ensure_eq!(turn.info().started.origin, Origin::Inbox, "the origin of the entry's turn");
+    answer(turn, "read").await?;
+    ensure!(!here.sessions.deliver(&here.key, entry("a")?).await?, "an answered entry was taken again");
+    ensure_eq!(here.transcript().await?, ["work", "done", "message a", "read"], "the history");
+    ensure!(!here.is_due().await?, "a session with nothing waiting is due");
+    Ok(())
+}
+
+pub(super) async fn inbox_is_bounded(subject: &dyn Subject) -> Checked {
+    let (here, _) = two(subject).await?;
+    for id in 0..20 {
+        here.sessions.deliver(&here.key, entry(&id.to_string())?).await?;
+    }
+    ensure_eq!(code(here.sessions.deliver(&here.key, entry("last")?).await), "inbox.full", "the 21st entry");
+    here.exchange(Start::Due, "read").await?;
+    ensure!(here.sessions.deliver(&here.key, entry("last")?).await?, "a refused entry counts as delivered");
+    Ok(())
+}
+
+pub(super) async fn inbox_entry_is_dropped_after_two_failures(subject: &dyn Subject) -> Checked {
+    let (here, _) = two(subject).await?;
+    here.sessions.deliver(&here.key, entry("a")?).await?;
+    for dropped in [0, 1] {
+        here.hold(Start::Due).await?.end(Ending::Failed(Error::new("model.server", "down"))).await?;
+        ensure_eq!(here.count("inbox.dropped").await?, dropped, "the number of dropped entries");
+    }
+    ensure!(!here.is_due().await?, "a session is due for a dropped entry");
+    ensure_eq!(here.transcript().await?, ["message a"], "the history after two attempts");
+    Ok(())
+}
+
+pub(super) async fn steering_reaches_the_holder(subject: &dyn Subject) -> Checked {
+    let (here, there) = two(subject).await?;
+    ensure_eq!(code(there.sessions.steer(&there.key, entry("a")?).await), "turn.not_running", "steering nothing");
+    let turn = here.ask("work").await?;
+    there.sessions.steer(&there.key, entry("a")?).await?;
+    turn.append(EventBody::AssistantMessage(AssistantMessage::new("kit:model", "done")))?;
+    turn.flush().await?;
+    let steers: Vec<_> = turn.state().inbox().iter().map(|entry| entry.steers).collect();
+    ensure_eq!(steers, [Some(TurnNumber::FIRST)], "the entries that the holder sees after its next commit");
+
+    turn.end(Ending::Completed).await?;
+    ensure!(there.is_due().await?, "a session with unread steering is not due");
+    there.exchange(Start::Due, "read").await?;
+    ensure_eq!(here.transcript().await?, ["work", "done", "message a", "read"], "the history");
+    Ok(())
+}

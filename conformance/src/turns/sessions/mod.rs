@@ -1,0 +1,68 @@
+//! What a [`Sessions`] promises.
+//!
+//! The capability `clock` means that [`Subject::pass_time`] works.
+
+mod approvals;
+mod inbox;
+mod leases;
+mod tree;
+mod turns;
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::{Result, async_trait, sessions::Sessions};
+
+use self::{approvals::*, inbox::*, leases::*, tree::*, turns::*};
+use super::rig::Talk;
+use crate::Checked;
+
+/// Sessions under test, on a store that starts empty. Leases must last less than an hour, and 20 inbox entries wait.
+#[async_trait]
+pub trait Subject: Send + Sync + 'static {
+    /// The sessions as one more process would see them.
+    async fn open(&self) -> Result<Arc<dyn Sessions>>;
+
+    /// Moves the store's clock forward, while every holder stands still.
+    async fn pass_time(&self, time: Duration) {
+        let _ = time;
+    }
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// One session, as two processes see it.
+async fn two(subject: &dyn Subject) -> Checked<(Talk, Talk)> {
+    Ok((Talk::new(subject.open().await?).await?, Talk::new(subject.open().await?).await?))
+}
+
+kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
+    acknowledged_events_are_stored: "What begin, flush and end have acknowledged, another process reads.",
+    subscribers_hear_stored_events_in_order: "A subscriber hears each stored event once, in order, after its commit.",
+    owners_are_isolated: "Another owner's session is indistinguishable from a missing one.",
+    reads_write_nothing: "No read changes a session, not even one that needs repair.",
+    key_replays_the_outcome: "A repeated key gives the stored outcome, and with other input is a conflict.",
+    key_attaches_to_the_running_turn: "A repeated key waits for the running turn and gives its outcome.",
+    dropped_turn_is_cancelled: "A turn that is dropped is stored as cancelled, and the next message works.",
+    resume_keeps_the_number: "Resuming keeps the turn's number and its open calls, and the last ending wins.",
+
+    one_turn_is_open_at_a_time: "Of rivals for a session one gets the turn, and the others are told that it is busy.",
+    cancel_reaches_another_process: "A stored cancel fires the holder's signal in any process.",
+    lost_lease_commits_nothing needs clock: "A holder that has been replaced can commit nothing.",
+    next_holder_repairs_the_history needs clock: "After a crash a dispatched once call is unknown, and others stay open.",
+    crash_loop_is_parked needs clock: "A turn that keeps losing its holder is parked, and an explicit resume works.",
+
+    first_decision_wins: "The first decision stands: the same again is harmless, and the opposite is a conflict.",
+    decision_makes_the_session_due: "A suspended session holds no lease, and is due once it is decided.",
+    approval_expires needs clock: "An expired approval cannot be decided, and its session is due.",
+    new_message_cancels_approvals: "A new message closes open calls and voids their approvals.",
+    unknown_call_can_be_settled: "An unknown call can be settled once, and the model is told.",
+
+    inbox_takes_each_id_once: "An entry is taken once for its id, and answered in a turn after the one in flight.",
+    inbox_is_bounded: "With 20 entries waiting, one more is refused.",
+    inbox_entry_is_dropped_after_two_failures: "An entry whose turn fails twice is dropped on record.",
+    steering_reaches_the_holder: "Steering reaches the holder, and what it leaves unread makes the session due.",
+
+    fork_copies_closed_turns: "A fork holds the turns up to a closed one, and then goes its own way.",
+    fork_inherits_no_claims: "A fork has no approval, key or inbox entry, and its open calls are closed.",
+    remove_refuses_a_live_turn: "A session is not removed while it or a child has a turn running; then both go.",
+}
