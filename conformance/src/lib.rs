@@ -24,8 +24,11 @@ mod macros;
 
 pub mod explorer;
 mod kit;
+pub mod memory;
 #[cfg(feature = "models")]
 pub mod models;
+#[cfg(feature = "render")]
+pub mod render;
 mod scripted;
 pub mod store;
 pub mod turns;

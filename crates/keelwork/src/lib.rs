@@ -55,6 +55,8 @@ pub use keelwork_core::{
 };
 pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state};
 pub use keelwork_core::{schemars, serde, serde_json};
+#[cfg(feature = "models")]
+pub use keelwork_models::{self as models, Models};
 pub use keelwork_sdk::{
     Activity, Agent, AgentBuilder, Continuation, Session, Steps, TurnHandle, TurnRequest, TurnStream,
 };
@@ -90,7 +92,10 @@ pub mod turn {
 /// The usual agent: the plugins `memory-log`, `sessions`, `tools`, `loop` and `models`. Any of them can be replaced or
 /// removed. It has no tools and no grants.
 pub fn standard() -> AgentBuilder {
-    without_model().preset(turn::LoopPlugin)
+    let builder = without_model().preset(turn::LoopPlugin);
+    #[cfg(feature = "models")]
+    let builder = builder.preset(Models::new());
+    builder
 }
 
 /// [`standard`] without `loop` and `models`: for a host that only [calls tools](Session::call), or reads and manages

@@ -9,7 +9,7 @@ use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{CancelReason, Cancellation, Error, Grants, Incarnation, Result, SessionKey, async_trait};
-use keelwork_runtime::Running;
+use keelwork_runtime::{Plan, Running};
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 
 use crate::lifecycle::{Activity, Lifecycle, Ticket, stopped};
@@ -24,6 +24,7 @@ use crate::{AgentBuilder, Session, plugin::Wired};
 pub struct Agent(Arc<Inner>);
 
 struct Inner {
+    plan: Plan,
     graph: Arc<Running>,
     steps: Steps,
     lifecycle: Arc<Lifecycle>,
@@ -63,7 +64,7 @@ impl Agent {
         AgentBuilder::new()
     }
 
-    pub(crate) fn start(graph: Running, grants: Grants) -> Result<Self> {
+    pub(crate) fn start(plan: Plan, graph: Running, grants: Grants) -> Result<Self> {
         let missing =
             || Error::new("graph.invalid", "the plugin `agent` was removed or replaced; leave it in the graph");
         let (wired, graph) = (graph.get::<Wired>().ok_or_else(missing)?, Arc::new(graph));
@@ -71,7 +72,7 @@ impl Agent {
         steps.grants.extend(grants);
         steps.graph = Some(graph.clone());
         let lifecycle = Lifecycle::new(wired.options.max_turns);
-        let inner = Arc::new(Inner { graph, steps, lifecycle, runtime: Handle::current() });
+        let inner = Arc::new(Inner { plan, graph, steps, lifecycle, runtime: Handle::current() });
         inner.graph.run(Arc::new(Runner(Arc::downgrade(&inner))));
         Ok(Self(inner))
     }
@@ -100,6 +101,11 @@ impl Agent {
     /// The graph's provider of `P`.
     pub fn port<P: Port + ?Sized>(&self) -> Option<Arc<P>> {
         self.0.graph.get()
+    }
+
+    /// Its plugins, in the order of their activation, to list or draw.
+    pub fn plan(&self) -> &Plan {
+        &self.0.plan
     }
 
     /// The steps that this agent's turns are made of.

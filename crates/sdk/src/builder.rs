@@ -158,7 +158,8 @@ impl AgentBuilder {
     /// Wiring mistakes are one `graph.invalid` error, whose source is a [`GraphError`](keelwork_runtime::GraphError).
     pub async fn build(self) -> Result<Agent> {
         let plan = self.graph.resolve()?;
-        Agent::start(plan.start().await?, self.grants)
+        let running = plan.start().await?;
+        Agent::start(plan, running, self.grants)
     }
 
     fn with_graph(self, change: impl FnOnce(Graph) -> Graph) -> Self {

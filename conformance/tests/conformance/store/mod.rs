@@ -46,17 +46,17 @@ async fn each_check_catches_its_bugs(kit: Kit<dyn Store>, cases: &[(Bug, &str)])
     assert!(missed.is_empty(), "{missed:#?}");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn session_log_kit_catches_broken_stores() {
     each_check_catches_its_bugs(session_log::kit(), SESSION_LOG).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn recovery_kit_catches_broken_stores() {
     each_check_catches_its_bugs(recovery::kit(), RECOVERY).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn store_without_presence_fails_until_it_says_so() {
     let fresh = || async { Arc::new(BrokenStore::with(Some(Bug::OffersNoPresence))) as _ };
     let needing = ["live_handle_is_not_gone", "dropped_handle_is_gone"];

@@ -67,6 +67,7 @@ pub trait SessionLog: Send + Sync + 'static {
     async fn commit(&self, commit: Commit) -> CommitOutcome;
 
     /// Removes a session, if it is at the expected revision, and with it each blob that no other session refers to.
+    /// Its children are the caller's to remove.
     async fn remove(&self, remove: Remove) -> Result<RemoveOutcome>;
 
     /// The bytes of one of the owner's blobs.

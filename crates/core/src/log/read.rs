@@ -28,7 +28,7 @@ pub struct Header {
     pub incarnation: Incarnation,
     /// What it is for.
     pub kind: SessionKind,
-    /// The session of the same owner that this one is part of, and is removed with. A fork has none.
+    /// The session of the same owner that this one is part of. A fork has none.
     pub parent: Option<SessionId>,
     /// The host's labels.
     pub metadata: BTreeMap<String, String>,

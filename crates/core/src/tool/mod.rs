@@ -21,15 +21,17 @@ mod context;
 mod definition;
 mod output;
 mod registry;
+mod skill;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use context::{ReconcileContext, ToolContext};
 pub use definition::{Effect, ToolArguments, ToolDefinition};
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
-pub use registry::{Batch, ToolRegistry};
+pub use registry::{Batch, ToolRegistry, ToolSource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use skill::{Skill, SkillReferences};
 
 use crate::{BoxFuture, Grant, Role, event::Settlement, json};
 
@@ -71,6 +73,12 @@ pub struct ToolRules {
     pub doubt_blocks_all: bool,
     /// Where it acts. An approval given for one workspace does not hold in another.
     pub workspace: Option<Arc<str>>,
+    /// Its results are written by someone whom the host does not trust.
+    pub untrusted: bool,
+    /// Its arguments leave the process, so even a read-only call can give data away.
+    pub sends_data: bool,
+    /// The skill that must be loaded before it is offered.
+    pub skill: Option<Arc<str>>,
 }
 
 impl Tool {
@@ -112,6 +120,9 @@ impl Tool {
             max_calls: None,
             doubt_blocks_all: false,
             workspace: None,
+            untrusted: false,
+            sends_data: false,
+            skill: None,
         };
         let fits = Arc::new(|arguments: &Value| json::read::<A>(arguments).map(drop));
         Self { definition, rules, fits, asks: None, run, reconcile: None }
@@ -193,6 +204,29 @@ impl Tool {
     #[must_use]
     pub fn in_workspace(mut self, workspace: impl Into<Arc<str>>) -> Self {
         self.rules.workspace = Some(workspace.into());
+        self
+    }
+
+    /// Its results, errors too, may hold an attacker's words. They are marked in the journal and fenced as data in the
+    /// prompt, and from then on the session's calls that have effects or send data out need approval.
+    #[must_use]
+    pub fn untrusted(mut self) -> Self {
+        self.rules.untrusted = true;
+        self
+    }
+
+    /// Its arguments leave the process. In a session that holds untrusted content it needs approval even if it is
+    /// read-only.
+    #[must_use]
+    pub fn sends_data(mut self) -> Self {
+        self.rules.sends_data = true;
+        self
+    }
+
+    /// It is offered and run only once the [`Skill`] of this name is loaded.
+    #[must_use]
+    pub fn in_skill(mut self, skill: impl Into<Arc<str>>) -> Self {
+        self.rules.skill = Some(skill.into());
         self
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::ToolDefinition;
+use super::{Tool, ToolDefinition};
 use crate::event::{EventBody, Settlement, ToolReconciled};
 use crate::{
     CancelReason, Grants, Result, SessionKey,
@@ -50,6 +50,17 @@ pub trait ToolRegistry: Send + Sync + 'static {
 }
 
 crate::port!(dyn ToolRegistry, "tools");
+
+/// A list port for tools that come and go while the agent runs, such as a remote server's.
+///
+/// A tool whose name is taken, or that providers would refuse, is passed over with a warning.
+pub trait ToolSource: Send + Sync + 'static {
+    /// The tools now. It is called at each step, so it must not block, and it must return the same `Arc` while nothing
+    /// has changed.
+    fn tools(&self) -> Arc<[Tool]>;
+}
+
+crate::port!(dyn ToolSource, "tool-source");
 
 /// How work on a batch of calls stopped. A loop must handle each case, so this can be matched exhaustively.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

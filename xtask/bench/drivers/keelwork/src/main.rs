@@ -1,0 +1,50 @@
+//! Keelwork as any user gets it: the standard preset, public API only, the default `once` effect and full sync.
+
+#[path = "../../common.rs"]
+#[allow(dead_code, unreachable_pub, reason = "it also holds the store of the drivers whose framework has none")]
+mod common;
+
+use std::time::Duration;
+
+use keelwork::serde_json::json;
+use keelwork::{Agent, Sqlite, Tool, TurnStatus};
+
+use common::{Args, DESCRIPTION, Result, lookup};
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Arguments {
+    key: String,
+}
+
+async fn worker(args: &Args, agent: Agent, sessions: Vec<usize>) -> Result<usize> {
+    let mut text_bytes = 0;
+    for id in sessions {
+        let session = agent.session("bench", id.to_string()).await?;
+        for turn in args.turns.clone() {
+            let mut events = session.turn(format!("session {id} turn {turn}")).stream();
+            while let Some(event) = events.next().await {
+                text_bytes += event.text_delta().map_or(0, str::len);
+            }
+            let outcome = events.outcome().await?;
+            if outcome.status != TurnStatus::Completed {
+                return Err(format!("the turn did not complete: {outcome:?}").into());
+            }
+        }
+    }
+    Ok(text_bytes)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let args = Args::parse()?;
+    let mut builder = keelwork::standard()
+        .model(format!("bench:{}", args.model))
+        .configure("models", json!({ "max_retries": 0, "endpoints": { "bench": { "url": args.url } } }))
+        .tool(Tool::new("lookup", DESCRIPTION, |args: Arguments, _| async move { Ok(lookup(&args.key)) }));
+    if let Some(path) = &args.database {
+        builder = builder.plugin(Sqlite::at(path));
+    }
+    let agent = builder.build().await?;
+    args.run(|sessions| worker(args, agent.clone(), sessions)).await?;
+    Ok(agent.shutdown(Duration::ZERO).await?)
+}
