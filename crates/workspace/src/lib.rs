@@ -1,4 +1,33 @@
 //! File and shell tools for Keelwork agents, confined to a workspace.
+//!
+//! The [`Workspace`] plugin gives an agent `read`, `ls`, `find` and `grep`; `write` and `edit` with the grant
+//! `fs.write`; and a sandboxed `bash` with the grant `shell.exec`. [`undo`] takes a turn's writes back. The tools work
+//! on two ports, [`fs::FileSystem`] and [`shell::Bash`]. The crate is for Linux and macOS, and the sandbox for Linux.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use keelwork_workspace::{Workspace, fs::LocalFileSystem, undo};
+//! use serde_json::json;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let folder = tempfile::tempdir()?;
+//! let agent = keelwork::without_model().plugin(Workspace::at(folder.path())).grant("fs.write").build().await?;
+//! let session = agent.session("user-1", "notes").await?;
+//!
+//! session.call("write", json!({"path": "todo.md", "content": "Buy milk\n"})).await?;
+//! assert!(folder.path().join("todo.md").exists());
+//!
+//! let files = Arc::new(LocalFileSystem::new(folder.path())?);
+//! let report = undo(&**agent.steps().sessions(), session.key(), files).await?;
+//! assert!(report.is_complete() && !folder.path().join("todo.md").exists());
+//! # Ok(())
+//! # }
+//! ```
+
+#[cfg(not(unix))]
+compile_error!("keelwork-workspace needs Linux or macOS; elsewhere, turn off the `workspace` feature of keelwork");
 
 mod destructive;
 mod diff;

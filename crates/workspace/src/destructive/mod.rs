@@ -211,9 +211,9 @@ fn git(mut arguments: &[String]) -> Option<Harm> {
     }
 }
 
-/// Whether a database client's `statements` drop or empty something. String literals are passed over.
+/// Whether a database client's `statements` drop or empty something.
 fn drops(statements: &str) -> bool {
-    let code = statements.split('\'').step_by(2).collect::<Vec<_>>().join(" ").to_lowercase();
+    let code = sql_code(statements).to_lowercase();
     let code = code.strip_prefix("-e").or(code.strip_prefix("-c")).unwrap_or(&code);
     let words: Vec<_> = code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|w| !w.is_empty()).collect();
     let drops_object = |pair: &[&str]| pair[0] == "drop" && among(DATABASE_OBJECTS, pair[1]);
@@ -221,4 +221,16 @@ fn drops(statements: &str) -> bool {
         || words.iter().any(|word| among("flushall flushdb dropdatabase", word))
         || code.split([';', '=', '\n']).any(|statement| statement.split_whitespace().next() == Some("truncate"))
         || code.contains(".drop(")
+}
+
+/// `statements` without their string literals and line comments.
+fn sql_code(mut statements: &str) -> String {
+    let mut code = String::new();
+    while let Some(c) = statements.chars().next() {
+        let end = if c == '\'' { Some('\'') } else { statements.starts_with("-- ").then_some('\n') };
+        let rest = &statements[c.len_utf8()..];
+        statements = end.map_or(rest, |end| rest.split_once(end).map_or("", |(_, after)| after));
+        code.push(end.unwrap_or(c));
+    }
+    code
 }

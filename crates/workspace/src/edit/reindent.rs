@@ -54,13 +54,15 @@ struct Levels<'a>(BTreeMap<usize, (&'a str, &'a str)>);
 
 impl<'a> Levels<'a> {
     fn new(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Option<Self> {
-        let mut levels = BTreeMap::new();
+        let columns = |indent: &str| depth(indent) + 7 * indent.matches('\t').count();
+        let (mut levels, mut nesting) = (BTreeMap::new(), BTreeMap::new());
         for (old, file) in pairs {
-            if levels.insert(depth(old), (old, file)).is_some_and(|(_, other)| other != file) {
+            levels.entry(depth(old)).or_insert((old, file));
+            if nesting.insert(columns(old), columns(file)).is_some_and(|other| other != columns(file)) {
                 return None;
             }
         }
-        levels.values().is_sorted_by(|a, b| depth(a.1) < depth(b.1)).then_some(Self(levels))
+        nesting.values().is_sorted_by(|a, b| a < b).then_some(Self(levels))
     }
 
     /// The file's indentation for the model's `given`: that of the nearest known level, moved by the difference.
@@ -79,7 +81,7 @@ impl<'a> Levels<'a> {
             (0, ..) if known > 0 && !file.is_empty() => (depth(file), known),
             (0, true, _) => (4, 1),
             (0, false, _) => (1, 4),
-            (span, ..) => (depth(file_bottom) - depth(file_top), span),
+            (span, ..) => (depth(file_bottom).abs_diff(depth(file_top)), span),
         };
         let step = (depth(given).abs_diff(known) * theirs).div_ceil(ours).min(MAX_STEP);
         let width = if depth(given) > known { depth(file) + step } else { depth(file).saturating_sub(step) };

@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use keelwork_core::{Error, Result};
 
+use super::MAX_LINKS;
 use crate::fs::WorkspacePath;
 
 pub(crate) const GIT: &str = ".git";
@@ -29,9 +30,9 @@ impl Policy {
     pub(crate) fn new(root: &Path, spelt: PathBuf, hidden: &[PathBuf], protected: &[PathBuf]) -> Result<Self> {
         let inside = |paths: &[PathBuf]| -> Vec<WorkspacePath> {
             // Each link on the way is covered as well as the target, so that it cannot be pointed elsewhere.
-            let forms = paths.iter().flat_map(|path| path.ancestors().map(move |part| real_up_to(path, part)));
+            let steps = paths.iter().flat_map(|path| route(path));
             let mut found: Vec<_> =
-                forms.filter_map(|path| WorkspacePath::new(path.strip_prefix(root).ok()?).ok()).collect();
+                steps.filter_map(|path| WorkspacePath::new(path.strip_prefix(root).ok()?).ok()).collect();
             found.sort();
             found.dedup();
             found
@@ -52,26 +53,30 @@ impl Policy {
     }
 }
 
-/// The absolute `path` with its links resolved, as far as it exists.
-pub(crate) fn real(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut here, part| {
-        if part == Component::ParentDir {
-            here.pop();
-            return here;
-        }
+/// Each link that the host's absolute `path` leads through, and last the real path that it has or would have.
+pub(crate) fn route(path: &Path) -> Vec<PathBuf> {
+    let (mut here, mut rest, mut steps) = (PathBuf::new(), path.to_owned(), Vec::new());
+    while let Some(part) = rest.components().next() {
+        let mut after: PathBuf = rest.components().skip(1).collect();
         let next = here.join(part);
-        // A link to something that does not exist yet still says where that will be.
-        let dangling = || next.read_link().ok().map(|target| real(&here.join(target)));
-        match next.canonicalize() {
-            Ok(found) => found,
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => dangling().unwrap_or(next),
-            Err(_) => next,
+        match next.read_link() {
+            _ if part == Component::ParentDir => drop(here.pop()),
+            Ok(target) if steps.len() < MAX_LINKS => {
+                after = target.join(after);
+                steps.push(next);
+            }
+            // Where case is ignored, this gives the spelling that the root has too.
+            _ => here = next.canonicalize().unwrap_or(next),
         }
-    })
+        rest = after;
+    }
+    steps.push(here);
+    steps
 }
 
-fn real_up_to(path: &Path, ancestor: &Path) -> PathBuf {
-    real(ancestor).components().chain(path.components().skip(ancestor.components().count())).collect()
+/// The host's absolute `path` with its links resolved, whether or not it exists.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    route(path).pop().unwrap_or_default()
 }
 
 /// Whether `path` is or lies in a `.git`, a `keelwork.toml` or an `.agents/skills`, at any depth.

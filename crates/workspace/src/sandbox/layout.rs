@@ -7,7 +7,7 @@ use keelwork_core::{Cancellation, Result};
 
 use super::placeholder::Placeholders;
 use super::{guards, toolchains, unavailable};
-use crate::files::{Files, policy::real};
+use crate::files::{Files, policy::real, policy::route};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::{WorkspaceOptions, host::Environment};
 
@@ -107,7 +107,7 @@ impl Layout {
     /// Whether a command could change what `path` leads to.
     pub(super) fn is_changeable(&self, path: &Path) -> bool {
         let open = |step: PathBuf| self.writable.iter().chain([&self.root]).any(|folder| step.starts_with(folder));
-        path.ancestors().map(real).any(open)
+        route(path).into_iter().any(open)
     }
 
     /// Whether a mount of the host's already has `path` in it.
@@ -133,7 +133,8 @@ impl Layout {
         if !path.is_absolute() || path.iter().any(|name| name == "..") || source.parent().is_none() {
             return Err(refuse("must be an absolute path below `/`, with no `..`"));
         }
-        if source.starts_with(&self.root) || path.parent().is_some_and(|parent| self.is_changeable(parent)) {
+        let exposed = |step: &PathBuf| step.parent().is_some_and(|folder| self.is_changeable(folder));
+        if source == self.root || route(&path).iter().any(exposed) {
             return Err(refuse("is in the workspace or in a writable mount, where a command could redirect it"));
         }
         if writable && self.root.starts_with(&source) {

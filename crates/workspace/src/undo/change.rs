@@ -70,15 +70,12 @@ impl PreImage {
             );
             Error::new("workspace.secret", message)
         };
-        let secrets = secret_stretches(before, redact);
-        let markers = |content| text::shown(content).matches(Secret::REDACTED).count();
-        if !secrets.is_empty() && markers(after) > markers(before) {
-            return Err(refuse());
-        }
         let mut places = Vec::new();
-        for secret in &secrets {
-            let from = memmem::find(after, secret).ok_or_else(refuse)?;
-            places.extend(memmem::find_iter(before, secret).take(MAX_HOLES + 1).map(|at| (at, from, secret.len())));
+        for secret in &secret_stretches(before, redact) {
+            let find = |content| memmem::find_iter(content, secret).take(MAX_HOLES + 1).collect::<Vec<_>>();
+            let (were, are) = (find(before), find(after));
+            let from = *are.first().filter(|_| are.len() >= were.len()).ok_or_else(refuse)?;
+            places.extend(were.into_iter().map(|at| (at, from, secret.len())));
             if places.len() > MAX_HOLES {
                 let message = format!("the file has secrets in over {MAX_HOLES} places; use the shell to change it");
                 return Err(Error::new("workspace.secret", message));

@@ -149,42 +149,40 @@ async fn restore(
 ) -> Result<Undone> {
     let Some(first) = chain.first() else { return Ok(Undone::Unchanged) };
     let (reader, file) = (fs.clone(), path.clone());
-    let mut content = blocking(move || current(&*reader, &file)).await?;
-    let found = content.as_deref().map(Digest::of);
+    let (mut content, found) = blocking(move || current(&*reader, &file)).await?;
     if found == first.digest_before() {
         return Ok(Undone::Unchanged);
     }
     let mut digest = found;
     for change in chain.iter().rev() {
         // A change that was recorded and never made is passed over.
-        let Some(after) = content.as_deref().filter(|_| digest == Some(change.after)) else { continue };
-        content = match &change.before {
-            None => None,
-            Some(before) => {
-                let blob = sessions.blob(&session.owner, before.blob).await?;
-                let lost = || Error::new("store.corrupt", format!("the stored copy of `{path}` is missing or damaged"));
-                Some(blob.and_then(|blob| before.rebuild(&blob, after)).ok_or_else(lost)?)
-            }
-        };
+        let Some(after) = content.take_if(|_| digest == Some(change.after)) else { continue };
         digest = change.digest_before();
+        let Some(before) = change.before.clone() else { continue };
+        let blob = sessions.blob(&session.owner, before.blob).await?;
+        let lost = Error::new("store.corrupt", format!("the stored copy of `{path}` is damaged; restore it by hand"));
+        content = Some(blocking(move || blob.and_then(|blob| before.rebuild(&blob, &after)).ok_or(lost)).await?);
     }
     if digest != first.digest_before() {
         return Err(changed(path));
     }
     let (fs, path) = (fs.clone(), path.clone());
     blocking(move || match content {
-        _ if current(&*fs, &path)?.as_deref().map(Digest::of) != found => Err(changed(&path)),
+        _ if current(&*fs, &path)?.1 != found => Err(changed(&path)),
         Some(content) => fs.write(&path, &content).map(|()| Undone::Restored),
         None => fs.remove(&path).map(|()| Undone::Removed),
     })
     .await
 }
 
-fn current(fs: &dyn FileSystem, path: &WorkspacePath) -> Result<Option<Vec<u8>>> {
+/// The file's content and its digest, if it exists.
+fn current(fs: &dyn FileSystem, path: &WorkspacePath) -> Result<(Option<Vec<u8>>, Option<Digest>)> {
     let replaced = [Fault::Link, Fault::IsFolder, Fault::NotFolder, Fault::Special].map(Fault::code);
-    fs::read_to_change(fs, path).map_err(|error| {
+    let content = fs::read_to_change(fs, path).map_err(|error| {
         if replaced.contains(&error.code()) || error.code() == "fs.too_large" { changed(path) } else { error }
-    })
+    })?;
+    let digest = content.as_deref().map(Digest::of);
+    Ok((content, digest))
 }
 
 fn changed(path: &WorkspacePath) -> Error {

@@ -2,6 +2,17 @@
 
 mod backends;
 mod broken;
+mod confinement;
+mod desk;
+mod destructive;
+mod editing;
+mod host_death;
+mod plugin;
+mod reading;
 #[cfg(target_os = "linux")]
 mod sandboxed;
+mod searching;
+mod secrets;
+mod shell;
 mod site;
+mod undoing;

@@ -147,6 +147,13 @@ async fn a_path_entry_in_the_workspace_brings_no_mount_and_no_bwrap() {
     let path = format!("{0}/bin:{0}/venv/bin:{SYSTEM_PATH}", site.root.display());
     fails(&site.workspace_with(&[("PATH", &path)]), "cat venv/bin/file", MISSING).await;
     assert!(!site.has("bin/bwrap.ran"));
+
+    // A home's `bin` is often a link into a checkout, where a command can put links of its own.
+    site.link(site.home.join("bin"), site.root.join("venv/bin"));
+    site.link("loop/bin", "missing/../bin");
+    let path = format!("{}/bin:{}/loop/bin:{SYSTEM_PATH}", site.home.display(), site.root.display());
+    fails(&site.workspace_with(&[("PATH", &path)]), "cat ~/bin/file", MISSING).await;
+    refuses(&site.workspace().mount(Mount::read_only("~/bin")), "could redirect it").await;
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! The sandbox. These fail without bubblewrap, Git and Python. They aim only at what they set up themselves.
 
+mod agent;
 mod isolation;
 mod protection;
 

@@ -1,0 +1,86 @@
+//! The plugin in a graph, and what a model is shown.
+
+use std::sync::Arc;
+
+use keelwork::{message::ToolStatus, turn::LoopPlugin};
+use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_workspace::Workspace;
+use keelwork_workspace::fs::{FileSystem, MemoryFileSystem};
+use serde_json::json;
+
+use crate::desk::{Desk, builder};
+use crate::site::{Site, WITHHELD, assert_has};
+
+#[tokio::test]
+async fn the_tools_have_the_contracts_names_arguments_and_grants() {
+    let site = Site::new();
+    let tools = site.workspace().tools().await.unwrap();
+    let describe = |tool: &keelwork::Tool| {
+        let schema = tool.definition().parameters();
+        let required = |name: &str| schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
+        let names = schema["properties"].as_object().unwrap().keys();
+        let mut names: Vec<_> = names.map(|name| format!("{name}{}", if required(name) { "" } else { "?" })).collect();
+        names.sort();
+        assert_eq!(tool.rules().workspace.as_deref(), tool.rules().grant.as_ref().and(site.root.to_str()));
+        format!("{}({}) {}", tool.definition().name(), names.join(" "), json!(tool.rules().grant))
+    };
+    assert_eq!(
+        tools.iter().map(describe).collect::<Vec<_>>(),
+        [
+            "read(limit? offset? path) null",
+            "ls(path?) null",
+            "find(path? pattern) null",
+            "grep(context? glob? ignore_case? literal? path? pattern) null",
+            "write(content path) \"fs.write\"",
+            "edit(edits path) \"fs.write\"",
+            "bash(command stdin? timeout_seconds?) \"shell.exec\"",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn with_no_grant_a_model_gets_four_short_tools_and_nothing_is_created() {
+    let model = ScriptedModel::new([Step::text("Hello")]);
+    let desk = Desk::on(Site::new(), |site| {
+        let workspace = site.workspace().home(site.root.join("state"));
+        keelwork::without_model().plugin(LoopPlugin).plugin(model.clone()).plugin(workspace)
+    })
+    .await;
+    desk.session.turn("Hi").await.unwrap();
+    let offered = &model.requests()[0].tools;
+    assert_eq!(offered.len(), 4);
+    assert!(json!(offered).to_string().len() < 1100);
+    assert_eq!(desk.call("write", json!({"path": "a", "content": ""})).await.status, ToolStatus::Refused);
+    assert_eq!(desk.call("bash", json!({"command": ": >a"})).await.status, ToolStatus::Refused);
+    assert!(desk.names("").is_empty() && desk.names(&desk.home).is_empty());
+}
+
+#[tokio::test]
+async fn the_graphs_file_system_is_used() {
+    let fs = Arc::new(MemoryFileSystem::new());
+    let desk = Desk::on(Site::new(), |site| builder(site.workspace()).provide::<dyn FileSystem>("memory", fs)).await;
+    desk.ok("write", json!({"path": "a/b", "content": "needle"})).await;
+    assert_eq!(desk.ok("grep", json!({"pattern": "needle"})).await, "a/b:1:needle");
+    assert!(desk.names("").is_empty());
+}
+
+#[tokio::test]
+async fn configuration_is_merged_over_the_code() {
+    let options = json!({"sandbox": {"enabled": false}, "pass_env": ["API_KEY"]});
+    let desk = Desk::on(Site::new(), |site| builder(site.workspace()).configure("workspace", options)).await;
+    assert_eq!(desk.ok("bash", json!({"command": "cd ../outside && printf $API_KEY"})).await, WITHHELD);
+    assert!(!format!("{:?}", desk.workspace()).contains(WITHHELD));
+}
+
+#[tokio::test]
+async fn mistakes_are_reported_by_the_build() {
+    let site = Site::new();
+    for (workspace, options, why) in [
+        (Workspace::at(site.root.join("none")), json!({}), "name a folder that exists"),
+        (site.workspace().home(&site.root), json!({}), "give each its own folder"),
+        (site.workspace(), json!({"sandbox": {"netwrk": true}}), "did you mean `network`"),
+        (site.workspace(), json!({"sandbox": {"mounts": [{"path": "data"}]}}), "is relative"),
+    ] {
+        assert_has(builder(workspace).configure("workspace", options).build().await.unwrap_err().message(), why);
+    }
+}

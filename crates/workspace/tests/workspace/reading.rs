@@ -1,0 +1,124 @@
+//! The `read` tool.
+
+use std::io::{Read, repeat};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use keelwork::Result;
+use keelwork_workspace::fs::{Entry, FileSystem, Kind, WorkspacePath};
+use serde_json::json;
+
+use crate::desk::{Desk, builder, utf16};
+use crate::site::{Site, assert_has};
+
+fn numbered(lines: std::ops::RangeInclusive<usize>) -> String {
+    lines.map(|number| format!("line {number}\n")).collect()
+}
+
+#[tokio::test]
+async fn a_small_file_comes_back_plain_however_a_small_model_asks() {
+    let desk = Desk::with(&[("docs/a.txt", "one\ntwo")]).await;
+    for arguments in [
+        json!({"path": "docs/a.txt"}),
+        json!({"path": "./docs//a.txt", "offset": null, "limit": null}),
+        json!({"path": "docs/../docs/a.txt", "offset": 0, "limit": 0}),
+        json!({"path": desk.root.join("docs/a.txt"), "offset": 1, "limit": -1, "encoding": "utf-8"}),
+    ] {
+        assert_eq!(desk.ok("read", arguments).await, "one\ntwo");
+    }
+}
+
+#[tokio::test]
+async fn pages_end_at_2000_lines_and_name_the_next_offset() {
+    let desk = Desk::with(&[("long", &numbered(1..=2500)), ("exact", &numbered(1..=2000))]).await;
+    let first = desk.ok("read", json!({"path": "long", "limit": 9999})).await;
+    assert_eq!(first, numbered(1..=2000) + "[Lines 1-2000. More follow: read again with offset=2001.]");
+    assert_eq!(desk.ok("read", json!({"path": "long", "offset": 2001})).await, numbered(2001..=2500));
+    assert_eq!(desk.ok("read", json!({"path": "exact"})).await, numbered(1..=2000));
+    let middle = desk.ok("read", json!({"path": "long", "offset": 7, "limit": 2})).await;
+    assert_eq!(middle, "line 7\nline 8\n[Lines 7-8. More follow: read again with offset=9.]");
+    desk.fails("read", json!({"path": "long", "offset": i64::MAX}), "ends at line 2500").await;
+}
+
+#[tokio::test]
+async fn pages_end_at_50_kib_on_a_whole_line_and_a_longer_line_is_cut() {
+    let line = "x".repeat(1023) + "\n";
+    let desk = Desk::with(&[("wide", &line.repeat(60)), ("minified", &("é".repeat(100_000) + "\nnext\n"))]).await;
+    let page = desk.ok("read", json!({"path": "wide"})).await;
+    assert_eq!(page, line.repeat(50) + "[Lines 1-50. More follow: read again with offset=51.]");
+    let page = desk.ok("read", json!({"path": "minified"})).await;
+    assert!(page.starts_with(&"é".repeat(25_000)) && page.len() < 52_000);
+    assert!(page.contains("Line 1 is cut") && page.ends_with("offset=2.]"));
+    assert_eq!(desk.ok("read", json!({"path": "minified", "offset": 2})).await, "next\n");
+}
+
+/// It has one file, of empty lines that never end.
+struct Endless;
+
+impl FileSystem for Endless {
+    fn root(&self) -> &Path {
+        Path::new("/endless")
+    }
+    fn kind(&self, path: &WorkspacePath) -> Result<Option<Kind>> {
+        Ok(if path.split().is_some() { (path.to_string() == "file").then_some(Kind::File) } else { Some(Kind::Folder) })
+    }
+    fn open(&self, _: &WorkspacePath) -> Result<Box<dyn Read + Send>> {
+        Ok(Box::new(repeat(b'\n')))
+    }
+    fn read_link(&self, _: &WorkspacePath) -> Result<PathBuf> {
+        unreachable!()
+    }
+    fn list(&self, _: &WorkspacePath) -> Result<Vec<Entry>> {
+        Ok(Vec::new())
+    }
+    fn write(&self, _: &WorkspacePath, _: &[u8]) -> Result<()> {
+        unreachable!()
+    }
+    fn remove(&self, _: &WorkspacePath) -> Result<()> {
+        unreachable!()
+    }
+}
+
+#[tokio::test]
+async fn a_file_is_never_loaded_whole() {
+    let desk = Desk::on(Site::new(), |site| builder(site.workspace().file_system(Arc::new(Endless)))).await;
+    assert_has(&desk.ok("read", json!({"path": "file", "offset": 100_001})).await, "offset=102001");
+    desk.fails("write", json!({"path": "file", "content": ""}), "over the limit of 16 MiB").await;
+}
+
+#[tokio::test]
+async fn text_is_decoded_as_people_save_it() {
+    let desk = Desk::with(&[("bom", "\u{feff}café\r\n"), ("empty", ""), ("gif", "GIF89a is a format\n")]).await;
+    desk.put("le", utf16("café\r\n", u16::to_le_bytes));
+    desk.put("be", utf16("café\r\n", u16::to_be_bytes));
+    desk.put("legacy", b"caf\xe9 \x80\n");
+    for path in ["bom", "le", "be"] {
+        assert_eq!(desk.ok("read", json!({"path": path})).await, "café\r\n", "{path}");
+    }
+    assert_has(&desk.ok("read", json!({"path": "legacy"})).await, "café €\n[The file is not UTF-8");
+    assert_eq!(desk.ok("read", json!({"path": "empty"})).await, "[The file is empty.]");
+    assert_eq!(desk.ok("read", json!({"path": "gif"})).await, "GIF89a is a format\n");
+    let found = desk.ok("grep", json!({"pattern": "^café$"})).await;
+    assert_eq!(found, "be:1:café\nbom:1:café\nle:1:café");
+}
+
+#[tokio::test]
+async fn binaries_are_named_and_images_are_images() {
+    let desk = Desk::with(&[("program", "\u{7f}ELF\0\0")]).await;
+    assert_has(&desk.ok("read", json!({"path": "program"})).await, "is a binary file");
+    let png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x02\0\0\0";
+    desk.put("picture.dat", png);
+    let result = desk.call("read", json!({"path": "picture.dat"})).await;
+    assert_eq!(result.parts.images().map(|image| image.size()).collect::<Vec<_>>(), [(3, 2)]);
+    desk.put("huge.png", [&png[..], &vec![0; 4 << 20]].concat());
+    desk.fails("read", json!({"path": "huge.png"}), "over 3.75 MiB").await;
+}
+
+#[tokio::test]
+async fn what_is_not_a_file_gets_a_next_step() {
+    let desk = Desk::with(&[("folder/file", "")]).await;
+    desk.fails("read", json!({"path": "none"}), "does not exist; use ls or find").await;
+    desk.fails("read", json!({"path": ""}), "is a folder").await;
+    desk.fails("read", json!({"path": "a\0b"}), "no NUL").await;
+    desk.fails("read", json!({"path": "a/".repeat(5000)}), "over 4096 bytes").await;
+}

@@ -1,0 +1,84 @@
+//! The `ls`, `find` and `grep` tools.
+
+use serde_json::json;
+
+use crate::desk::Desk;
+use crate::site::assert_has;
+
+async fn project() -> Desk {
+    let rules = [(".gitignore", "\u{feff}/target/\r\n*.log\r\n"), ("src/.gitignore", "!keep.log\n/made.rs\n")];
+    let files = "src/main.rs src/made.rs src/keep.log src/deep/made.rs src.txt run.log target/out.rs .github/ci.yml \
+        .git/config local.rs";
+    let files: Vec<_> = files.split(' ').map(|path| (path, "needle\n")).chain(rules).collect();
+    let desk = Desk::with(&files).await;
+    desk.put(".git/info/exclude", "local.rs");
+    desk
+}
+
+#[tokio::test]
+async fn all_three_are_sorted_and_respect_ignore_files() {
+    let desk = project().await;
+    let top = ".github/\n.gitignore\nsrc.txt\nsrc/\n[3 ignored entries are not shown.]";
+    for arguments in [json!({}), json!({"path": null}), json!({"path": ""}), json!({"path": desk.root})] {
+        assert_eq!(desk.ok("ls", arguments).await, top);
+    }
+    assert_eq!(desk.ok("find", json!({"pattern": "*.{rs,log}"})).await, "src/deep/made.rs\nsrc/keep.log\nsrc/main.rs");
+    let found = desk.ok("grep", json!({"pattern": "needle"})).await.replace(":1:needle", "");
+    assert_eq!(found, ".github/ci.yml\nsrc.txt\nsrc/deep/made.rs\nsrc/keep.log\nsrc/main.rs");
+}
+
+#[tokio::test]
+async fn rules_from_above_hold_in_a_folder_but_what_is_named_is_searched() {
+    let desk = project().await;
+    desk.put("src/deep/other.log", "needle");
+    assert_eq!(desk.ok("find", json!({"pattern": "", "path": "src/deep"})).await, "src/deep/made.rs");
+    assert_eq!(desk.ok("ls", json!({"path": "target"})).await, "out.rs");
+    assert_eq!(desk.ok("grep", json!({"pattern": "needle", "path": "run.log"})).await, "run.log:1:needle");
+}
+
+#[tokio::test]
+async fn globs_match_names_or_paths() {
+    let desk = project().await;
+    let absolute = format!("{}/src/*.rs", desk.root.display());
+    for (pattern, path) in [("src/*.rs", ""), ("./src/*.rs", "src"), ("./*.rs", "src"), ("MAIN", ""), (&absolute, "")] {
+        assert_eq!(desk.ok("find", json!({"pattern": pattern, "path": path})).await, "src/main.rs", "{pattern}");
+    }
+    let others = desk.ok("grep", json!({"pattern": "needle", "path": "src", "glob": "!*.rs"})).await;
+    assert_eq!(others, "src/keep.log:1:needle");
+    assert_has(&desk.ok("find", json!({"pattern": "*.py"})).await, "No file");
+    desk.fails("find", json!({"pattern": "{a"}), "the glob is invalid").await;
+}
+
+#[tokio::test]
+async fn grep_takes_case_literals_and_context() {
+    let desk = Desk::with(&[("a", "1\n2\nf(X\n4\nf(x\n6\n7\n"), ("binary", "f(x\0")]).await;
+    let nulls = json!({"pattern": "x", "path": null, "glob": "", "ignore_case": null, "literal": null, "context": 0});
+    assert_eq!(desk.ok("grep", nulls).await, "a:5:f(x");
+    let around = desk.ok("grep", json!({"pattern": "f(x", "literal": true, "ignore_case": true, "context": 1})).await;
+    assert_eq!(around, "a-2-2\na:3:f(X\na-4-4\na:5:f(x\na-6-6");
+    assert_eq!(desk.ok("grep", json!({"pattern": "absent"})).await, "No matches.");
+    desk.fails("grep", json!({"pattern": "f(x"}), "set literal to true").await;
+}
+
+#[tokio::test]
+async fn a_long_line_is_shown_around_its_match_and_a_name_cannot_forge_a_line() {
+    let desk = Desk::with(&[("x\ny", &format!("{0}needle{0}", "é".repeat(5000)))]).await;
+    let found = desk.ok("grep", json!({"pattern": "needle"})).await;
+    assert!(found.starts_with("x\\ny:1:[…]é") && found.contains("needle") && found.len() < 600, "{found}");
+}
+
+#[tokio::test]
+async fn each_is_cut_at_its_limit_and_says_so() {
+    let desk = Desk::with(&[]).await;
+    (0..1001).for_each(|number| desk.put(format!("{number:04}"), "needle"));
+    for (tool, pattern, limit, suffix) in
+        [("ls", "", 500, ""), ("find", "*", 1000, ""), ("grep", "e", 100, ":1:needle")]
+    {
+        let text = desk.ok(tool, json!({"pattern": pattern})).await;
+        let (shown, note) = text.rsplit_once('\n').unwrap();
+        assert_eq!(shown, (0..limit).map(|number| format!("{number:04}{suffix}")).collect::<Vec<_>>().join("\n"));
+        assert_has(note, &format!("[Cut at {limit} "));
+    }
+    let exactly = desk.ok("grep", json!({"pattern": "e", "glob": "00*"})).await;
+    assert!(exactly.lines().count() == 100 && !exactly.contains("Cut"));
+}

@@ -1,0 +1,178 @@
+//! Pre-images and undo.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{io::Read, sync::Arc};
+
+use keelwork::{Error, Result, message::ToolStatus, turn::LoopPlugin};
+use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_workspace::fs::{Entry, FileSystem, Kind, LocalFileSystem, WorkspacePath};
+use keelwork_workspace::{UndoReport, Undone, undo};
+use serde_json::json;
+
+use crate::desk::{Desk, builder, edits, write};
+use crate::site::Site;
+
+async fn after(files: &[(&str, &str)], steps: Vec<Step>) -> Desk {
+    let site = Site::with(files);
+    let workspace = site.workspace().sandbox(false);
+    Desk::after(site, workspace, steps).await
+}
+
+fn outcomes(report: &UndoReport) -> Vec<Undone> {
+    report.files.iter().map(|file| file.outcome).collect()
+}
+
+#[tokio::test]
+async fn a_turns_changes_are_taken_back_once() {
+    let again = Step::call("edit", edits("old", &[("second", "third")]));
+    let steps = vec![write("old", "second"), again, write("a/b/new", "1"), write("a/b/new", "2")];
+    let desk = after(&[("old", "\u{feff}first\r\n")], steps).await;
+    desk.host("chmod 755 old");
+    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Removed, Undone::Restored]);
+    assert_eq!((desk.names(""), desk.text("old")), (vec!["old".into()], "\u{feff}first\r\n".into()));
+    desk.host("test -x old");
+
+    desk.put("old", "third");
+    let events = desk.session.events().await.unwrap();
+    assert_eq!(events.last().unwrap().kind(), "workspace.undone");
+    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Unchanged; 2]);
+    assert_eq!((desk.text("old"), desk.session.events().await.unwrap()), ("third".into(), events));
+}
+
+#[tokio::test]
+async fn only_the_last_turn_is_undone() {
+    let desk = Desk::with(&[]).await;
+    assert_eq!(desk.undo().await.unwrap(), UndoReport::default());
+    for content in ["one", "two"] {
+        desk.ok("write", json!({"path": "file", "content": content})).await;
+    }
+    for _ in 0..2 {
+        desk.undo().await.unwrap();
+        assert_eq!(desk.text("file"), "one");
+    }
+    desk.ok("write", json!({"path": "file", "content": "three"})).await;
+    desk.ok("ls", json!({})).await;
+    assert!(desk.undo().await.unwrap().files.is_empty() && desk.text("file") == "three");
+}
+
+#[tokio::test]
+async fn files_that_something_else_changed_are_refused_and_the_rest_restored() {
+    let names = ["between", "deleted", "edited", "linked", "untouched"];
+    let mut steps: Vec<_> = names.map(|name| write(name, "new")).into();
+    steps.extend([Step::call("bash", json!({"command": "echo more >>between"})), write("between", "newer")]);
+    let desk = after(&names.map(|name| (name, "old")), steps).await;
+    desk.host("rm deleted; printf mine >edited; mv linked ../outside; ln -s ../outside/linked .");
+    let report = desk.undo().await.unwrap();
+    let codes: Vec<_> = report.files.iter().map(|file| file.error.as_ref().map(Error::code)).collect();
+    assert_eq!(codes, [&[Some("undo.changed"); 4][..], &[None]].concat());
+    assert!(!report.is_complete() && !desk.has("deleted"));
+    assert_eq!(
+        ["between", "edited", "linked", "untouched"].map(|name| desk.text(name)),
+        ["newer", "mine", "new", "old"]
+    );
+
+    desk.put("edited", "new");
+    assert_eq!(desk.undo().await.unwrap().files[2].outcome, Undone::Restored);
+}
+
+#[tokio::test]
+async fn another_workspace_is_refused() {
+    let desk = after(&[], vec![write("file", "new")]).await;
+    desk.put("../outside/file", "new");
+    let elsewhere = Arc::new(LocalFileSystem::new(&desk.outside).unwrap());
+    let error = undo(&**desk.agent.steps().sessions(), desk.session.key(), elsewhere).await.unwrap_err();
+    assert_eq!(error.code(), "undo.other_workspace");
+    assert!(desk.has("file") && desk.has("../outside/file"));
+}
+
+#[tokio::test]
+async fn a_running_turn_is_refused() {
+    let model = ScriptedModel::new([write("file", "new"), Step::hang()]);
+    let desk = Desk::on(Site::new(), |site| builder(site.workspace()).plugin(LoopPlugin).plugin(model.clone())).await;
+    let turn = desk.session.turn("Go").spawn();
+    model.wait_for_requests(2).await;
+    assert_eq!(desk.undo().await.unwrap_err().code(), "turn.busy");
+    assert!(desk.has("file"));
+    turn.cancel();
+    turn.outcome().await.unwrap();
+    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Removed]);
+}
+
+/// A local file system that runs a hook before each `open` and `write`.
+struct Hooked<F>(LocalFileSystem, F);
+
+fn hooked(site: &Site, hook: impl Fn(&str, &str) -> Result<()> + Send + Sync + 'static) -> Arc<dyn FileSystem> {
+    Arc::new(Hooked(LocalFileSystem::new(&site.root).unwrap(), hook))
+}
+
+impl<F: Fn(&str, &str) -> Result<()> + Send + Sync + 'static> FileSystem for Hooked<F> {
+    fn root(&self) -> &Path {
+        self.0.root()
+    }
+    fn kind(&self, path: &WorkspacePath) -> Result<Option<Kind>> {
+        self.0.kind(path)
+    }
+    fn read_link(&self, path: &WorkspacePath) -> Result<PathBuf> {
+        self.0.read_link(path)
+    }
+    fn list(&self, path: &WorkspacePath) -> Result<Vec<Entry>> {
+        self.0.list(path)
+    }
+    fn open(&self, path: &WorkspacePath) -> Result<Box<dyn Read + Send>> {
+        self.1("open", &path.to_string()).and_then(|()| self.0.open(path))
+    }
+    fn write(&self, path: &WorkspacePath, content: &[u8]) -> Result<()> {
+        self.1("write", &path.to_string()).and_then(|()| self.0.write(path, content))
+    }
+    fn remove(&self, path: &WorkspacePath) -> Result<()> {
+        self.0.remove(path)
+    }
+}
+
+#[tokio::test]
+async fn the_pre_image_is_stored_before_the_write_and_a_write_that_failed_is_passed_over() {
+    let site = Site::with(&[("file", "old")]);
+    let second = AtomicBool::new(false);
+    let fs = hooked(&site, move |action, _| match action == "write" && second.swap(true, Relaxed) {
+        true => Err(Error::new("fs.io", "the disk is full")),
+        false => Ok(()),
+    });
+    let workspace = site.workspace().file_system(fs);
+    let desk = Desk::after(site, workspace, vec![write("file", "new"), write("file", "newer")]).await;
+    assert_eq!(desk.results().await.iter().map(|r| r.status).collect::<Vec<_>>(), [ToolStatus::Ok, ToolStatus::Error]);
+    let events = desk.session.events().await.unwrap();
+    assert_eq!(events.iter().filter(|event| event.kind() == "workspace.pre_image").count(), 2);
+    assert!(desk.undo().await.unwrap().is_complete() && desk.text("file") == "old");
+}
+
+#[tokio::test]
+async fn a_file_that_changes_during_a_call_is_left_alone() {
+    let site = Site::with(&[("file", "old")]);
+    let (second, file) = (AtomicBool::new(false), site.root.join("file"));
+    let fs = hooked(&site, move |_, _| {
+        if second.swap(true, Relaxed) {
+            std::fs::write(&file, "mine").unwrap();
+        }
+        Ok(())
+    });
+    let desk = Desk::on(site, |site| builder(site.workspace().file_system(fs))).await;
+    desk.fails("edit", edits("file", &[("old", "new")]), "changed during the call").await;
+    assert_eq!(desk.text("file"), "mine");
+}
+
+#[tokio::test]
+async fn an_undo_that_is_cut_short_is_finished_by_the_next() {
+    let desk = after(&[("a", "old"), ("b", "old")], vec![write("a", "new"), write("b", "new")]).await;
+    let killed = keelwork::Cancellation::new();
+    let kill = killed.clone();
+    let fs = hooked(&desk, move |_, path| {
+        if path == "b" {
+            kill.cancel(keelwork::CancelReason::Shutdown);
+        }
+        Ok(())
+    });
+    assert!(killed.guard(undo(&**desk.agent.steps().sessions(), desk.session.key(), fs)).await.is_err());
+    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Unchanged, Undone::Restored]);
+    assert_eq!([desk.text("a"), desk.text("b")], ["old", "old"]);
+}
