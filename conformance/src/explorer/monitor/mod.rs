@@ -1,0 +1,207 @@
+//! Watching agents at work, and judging afterwards whether they kept their promises.
+
+mod effects;
+mod journal;
+mod log;
+mod seen;
+mod storage;
+mod violation;
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use futures_util::StreamExt;
+use keelwork_core::message::AssistantMessage;
+use keelwork_core::model::{Model, ModelObserver, ModelRequest};
+use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError, ToolOutput};
+use keelwork_core::{Result, SessionKey, async_trait, event::Event, log::SessionLog, sessions::Subscription};
+use parking_lot::Mutex;
+use serde_json::Value;
+pub use violation::{Promise, Violation};
+
+use self::journal::Journal;
+use self::seen::{Acted, Claim, Invocation, Seen};
+use self::violation::Violations;
+use crate::check_history;
+
+/// Watches the stores, tools and models of any number of agents, and checks each [`Promise`] from what it saw and from
+/// its own reading of the records. Clones are the same monitor.
+///
+/// Every write must go through a handle that it [watches](Self::log). It keeps all that it sees, so it is for tests of
+/// up to some thousands of events.
+#[derive(Clone, Default)]
+pub struct Monitor(Arc<Mutex<Seen>>);
+
+/// The violations, and what the explorer needs to tell whether a scenario is worth exploring.
+pub(super) struct Verdict {
+    pub(super) violations: Vec<Violation>,
+    pub(super) stored_events: bool,
+    /// The tools that were dispatched with effects and not watched.
+    pub(super) unwatched: BTreeSet<String>,
+}
+
+impl Monitor {
+    /// A monitor that has seen nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Watches one process's handle of the store.
+    pub fn log(&self, log: impl SessionLog) -> Arc<dyn SessionLog> {
+        let mut seen = self.0.lock();
+        seen.handles += 1;
+        Arc::new(log::WatchedLog { monitor: self.clone(), handle: seen.handles, log })
+    }
+
+    /// Watches the histories that `model` is sent.
+    pub fn model(&self, model: impl Model) -> Arc<dyn Model> {
+        Arc::new(WatchedModel { monitor: self.clone(), model })
+    }
+
+    /// Watches when `tool` runs. It is taken at its word: `Ok` means that it acted, and [`ToolError::failed`] that it
+    /// did not.
+    pub fn tool(&self, tool: Tool) -> Tool {
+        let monitor = self.clone();
+        self.0.lock().tools.insert(tool.definition().name().to_owned());
+        around(tool, move |tool, arguments, context| {
+            let monitor = monitor.clone();
+            async move {
+                let index = monitor.invoked(&tool, &arguments, &context);
+                let result = tool.invoke(&arguments, context).await;
+                monitor.0.lock().invocations[index].acted = match &result {
+                    Ok(_) => Acted::Yes,
+                    Err(error) if error.is_unknown_for(tool.rules().effect) => Acted::Perhaps,
+                    Err(_) => Acted::No,
+                };
+                result
+            }
+        })
+    }
+
+    /// Notes that a caller has just been told of `what`. An event of `session` for which `is_it` holds must be
+    /// committed by now, and must stay.
+    pub fn acknowledged(
+        &self,
+        session: &SessionKey,
+        what: impl Into<String>,
+        is_it: impl Fn(&Event) -> bool + Send + Sync + 'static,
+    ) {
+        let mut seen = self.0.lock();
+        let claim = Claim { at: seen.moment(), session: session.clone(), what: what.into(), is_it: Arc::new(is_it) };
+        seen.claims.push(claim);
+    }
+
+    /// Counts each stored event that `events` announces as [acknowledged](Self::acknowledged). It spawns a task on the
+    /// current Tokio runtime.
+    pub fn subscribe(&self, session: &SessionKey, mut events: Subscription) {
+        let (monitor, session) = (self.clone(), session.clone());
+        // As JSON, since an image that is read back has not got its bytes.
+        let content = |event: &Event| (event.seq, event.turn, serde_json::to_value(&event.body).ok());
+        tokio::spawn(async move {
+            while let Some(Ok(event)) = events.next().await {
+                let Some(seq) = event.seq else { continue };
+                let (what, told) = (format!("`{}` as event {seq}", event.kind()), content(&event));
+                monitor.acknowledged(&session, what, move |stored| stored.seq == told.0 && content(stored) == told);
+            }
+        });
+    }
+
+    /// Reads every session that it has seen from `log`, and returns the broken promises. Call it when all work should
+    /// be over.
+    pub async fn check(&self, log: &dyn SessionLog) -> Vec<Violation> {
+        self.verdict(log).await.violations
+    }
+
+    pub(super) async fn verdict(&self, log: &dyn SessionLog) -> Verdict {
+        let (seen, mut found, mut events) = (self.0.lock().clone(), Violations::default(), Vec::new());
+        for traffic in &seen.sessions {
+            events.push(storage::check(log, traffic, &mut found).await.unwrap_or_else(|error| {
+                found.add(Promise::GaplessJournal, format!("session `{}` cannot be read: {error}", traffic.key.id));
+                Vec::new()
+            }));
+        }
+        let sessions = seen.sessions.iter().zip(&events);
+        let journals: Vec<_> = sessions.map(|(traffic, events)| Journal::read(traffic, events, &mut found)).collect();
+        effects::check(&seen, &journals, &mut found);
+        for fault in &seen.refused {
+            found.add(Promise::ValidHistory, format!("in a request to the model, {fault}"));
+        }
+        if let Some(Claim { what, session, .. }) = seen.claims.iter().find(|claim| !was_stored(claim, &journals)) {
+            let seen = format!("a caller was told of {what} in session `{}`, which was not stored", session.id);
+            found.add(Promise::AcknowledgedIsStored, seen);
+        }
+
+        let dispatches = journals.iter().flat_map(|journal| &journal.calls).flat_map(|call| &call.dispatches);
+        let acting = dispatches.filter(|it| it.record.effect != Effect::ReadOnly).map(|it| it.record.tool.to_string());
+        let unwatched = acting.filter(|tool| !seen.tools.contains(tool)).collect();
+        Verdict { violations: found.0, stored_events: events.iter().any(|events| !events.is_empty()), unwatched }
+    }
+
+    fn invoked(&self, tool: &Tool, arguments: &Value, context: &ToolContext) -> usize {
+        let needs_approval = tool.approval_reason(arguments).is_some();
+        let mut seen = self.0.lock();
+        let invocation = Invocation {
+            at: seen.moment(),
+            session: context.session().clone(),
+            call: context.call().clone(),
+            key: context.idempotency_key().to_owned(),
+            tool: tool.definition().name().to_owned(),
+            effect: tool.rules().effect,
+            arguments: arguments.clone(),
+            needs_approval,
+            acted: Acted::Perhaps,
+        };
+        seen.invocations.push(invocation);
+        seen.invocations.len() - 1
+    }
+}
+
+fn was_stored(claim: &Claim, journals: &[Journal<'_>]) -> bool {
+    journals.iter().filter(|journal| journal.traffic.key == claim.session).any(|journal| {
+        let confirmed = Some(journal.traffic.confirmed_by(claim.at));
+        journal.events.iter().any(|event| event.seq <= confirmed && (claim.is_it)(event))
+    })
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").finish_non_exhaustive()
+    }
+}
+
+/// `inner` with the same definition and rules, and `run` in place of its code.
+pub(super) fn around<F>(inner: Tool, run: impl Fn(Tool, Value, ToolContext) -> F + Send + Sync + 'static) -> Tool
+where
+    F: Future<Output = Result<ToolOutput, ToolError>> + Send + 'static,
+{
+    let (rules, runs, asks) = (inner.rules().clone(), inner.clone(), inner.clone());
+    let mut tool = Tool::from_definition(inner.definition().clone(), move |args, call| run(runs.clone(), args, call))
+        .least_role(rules.least_role)
+        .needs_approval_if(move |arguments: Value| asks.approval_reason(&arguments))
+        .reconcile(move |arguments: Value, call| {
+            let look_up = inner.look_up(&arguments, call);
+            async move { if let Some(look_up) = look_up { look_up.await } else { Ok(None) } }
+        });
+    tool = match rules.effect {
+        Effect::ReadOnly => tool.read_only(),
+        Effect::Idempotent => tool.idempotent(),
+        _ => tool,
+    };
+    tool = rules.grant.into_iter().fold(tool, Tool::needs_grant);
+    tool = rules.timeout.into_iter().fold(tool, Tool::timeout);
+    tool = rules.max_calls.into_iter().fold(tool, Tool::max_calls);
+    tool = rules.workspace.into_iter().fold(tool, Tool::in_workspace);
+    if rules.doubt_blocks_all { tool.doubt_blocks_all() } else { tool }
+}
+
+struct WatchedModel<M> {
+    monitor: Monitor,
+    model: M,
+}
+
+#[async_trait]
+impl<M: Model> Model for WatchedModel<M> {
+    async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        self.monitor.0.lock().refused.extend(check_history(&request.messages).err());
+        self.model.generate(request, observer).await
+    }
+}
