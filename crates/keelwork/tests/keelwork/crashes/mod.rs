@@ -1,7 +1,13 @@
 //! Agents that are crashed, paused and killed.
 
+#[cfg(all(unix, feature = "sqlite"))]
+mod child;
 mod explored;
 mod explorer;
 mod forged;
 mod intercept;
+#[cfg(all(unix, feature = "sqlite"))]
+mod killed;
 mod planted;
+#[cfg(all(unix, feature = "sqlite"))]
+mod refund;
