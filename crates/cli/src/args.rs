@@ -1,0 +1,248 @@
+//! The command line as it was typed.
+
+use std::{ffi::OsString, path::PathBuf};
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
+use keelwork::{Key, SessionId};
+
+const EXAMPLES: &str = "\
+Examples:
+  keelwork run \"What does this project do?\"
+  keelwork chat --allow fs.write,shell.exec
+  git diff | keelwork run --model ollama:llama3.1:8b -
+  keelwork sessions list
+
+Exit status: 0 completed, 1 failed, 2 bad usage or configuration, 3 suspended for approval,
+4 stopped by a limit, 130 cancelled, 143 terminated.";
+
+const RUN_EXAMPLES: &str = "\
+Examples:
+  keelwork run \"Summarise README.md\"
+  keelwork run --session fix --allow fs.write,shell.exec \"Make the tests pass\"
+  keelwork run --image error.png \"What went wrong here?\"
+  keelwork run --output-schema person.json \"Who wrote this project?\" | jq .name
+  keelwork run --json --key report-2031-01 - < prompt.txt";
+
+const CHAT_EXAMPLES: &str = "\
+Examples:
+  keelwork chat
+  keelwork chat --session fix --allow fs.write,shell.exec";
+
+const LOGIN_EXAMPLES: &str = "\
+Examples:
+  keelwork login anthropic
+  pass show groq | keelwork login groq";
+
+/// An agent that loses nothing and repeats no effect when it is killed.
+#[derive(Debug, Parser)]
+#[command(name = "keelwork", version, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Common options", next_display_order = 100)]
+pub(crate) struct Common {
+    /// Where sessions, keys and settings are kept [default: $KEELWORK_HOME, else ~/.keelwork]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub(crate) home: Option<PathBuf>,
+    /// The configuration [default: keelwork.toml in the home]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// The folder that tools work in [default: the current one, or the one that a continued turn began in]
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    pub(crate) workspace: Option<PathBuf>,
+    /// Print one JSON object a line, and never prompt
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run one turn: the reply goes to stdout, progress to stderr
+    #[command(after_help = RUN_EXAMPLES)]
+    Run(Run),
+    /// Hold a conversation
+    #[command(after_help = CHAT_EXAMPLES)]
+    Chat(Chat),
+    /// Continue an interrupted, cancelled, failed or suspended turn
+    Resume(Resume),
+    /// Let a waiting tool call run, then continue the turn
+    Approve(Decide),
+    /// Refuse a waiting tool call, then continue the turn
+    Deny(Decide),
+    /// List, show, fork or remove sessions
+    #[command(subcommand)]
+    Sessions(Sessions),
+    /// Restore the files that the last turn's write and edit calls changed
+    Undo {
+        /// The session
+        session: SessionId,
+    },
+    /// Validate the configuration's plugin graph without starting it
+    Check {
+        /// Print the graph as a Mermaid flowchart
+        #[arg(long)]
+        graph: bool,
+    },
+    /// Print the JSON Schema of keelwork.toml
+    Schema,
+    /// List the models that providers offer
+    Models {
+        /// Ask only this provider [default: each that is configured, has a key or runs locally]
+        provider: Option<String>,
+        /// Keep the context windows and modalities in the home's catalog
+        #[arg(long)]
+        save: bool,
+    },
+    /// Store a provider's key, from a prompt or stdin
+    #[command(after_help = LOGIN_EXAMPLES)]
+    Login {
+        /// A built-in provider, such as anthropic, or a configured endpoint
+        provider: String,
+    },
+    /// Forget a provider's stored key
+    Logout {
+        /// The provider
+        provider: String,
+    },
+    /// Print a completion script
+    #[command(after_help = "Example:\n  source <(keelwork completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Run {
+    /// The message. With `-` or none, it is read from stdin
+    pub(crate) prompt: Option<String>,
+    /// Continue this session, or create it [default: a new one]
+    #[arg(long, value_name = "ID")]
+    pub(crate) session: Option<SessionId>,
+    /// Idempotency key: a repeat returns the stored outcome and calls no model
+    #[arg(long)]
+    pub(crate) key: Option<Key>,
+    /// Attach a PNG, JPEG, GIF or WebP; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub(crate) image: Vec<PathBuf>,
+    /// Print only a reply that fits this JSON Schema
+    #[arg(long, value_name = "FILE")]
+    pub(crate) output_schema: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) turn: TurnFlags,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Chat {
+    /// Continue this session, or create it [default: a new one]
+    #[arg(long, value_name = "ID")]
+    pub(crate) session: Option<SessionId>,
+    #[command(flatten)]
+    pub(crate) turn: TurnFlags,
+}
+
+/// A turn keeps the grants and the step limit that it began with. The flags are taken all the same, so that a script
+/// can pass one set of flags to every command.
+#[derive(Debug, Args)]
+#[command(mut_arg("allow", |arg| arg.hide(true)), mut_arg("max_steps", |arg| arg.hide(true)))]
+pub(crate) struct Resume {
+    /// The session
+    pub(crate) session: SessionId,
+    #[command(flatten)]
+    pub(crate) turn: TurnFlags,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Decide {
+    #[command(flatten)]
+    pub(crate) resume: Resume,
+    /// The approval's id, as `run` or `sessions show` printed it
+    pub(crate) approval: String,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct TurnFlags {
+    /// The model, such as ollama:llama3.1:8b
+    #[arg(long, value_name = "PROVIDER:ID")]
+    pub(crate) model: Option<String>,
+    /// What tools may do beyond reading: fs.write, shell.exec
+    #[arg(long, value_name = "GRANTS", value_delimiter = ',')]
+    pub(crate) allow: Vec<String>,
+    /// The most model replies in a turn [default: 50]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub(crate) max_steps: Option<u32>,
+    /// With `off`, shell commands run with all your rights [default: on]
+    #[arg(long, value_name = "on|off", hide_possible_values = true)]
+    pub(crate) sandbox: Option<Switch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Switch {
+    On,
+    Off,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Sessions {
+    /// List sessions, the latest first
+    List,
+    /// Print a session's journal
+    Show {
+        /// The session
+        id: SessionId,
+    },
+    /// Copy a session's closed turns to a new session, and print its id
+    Fork {
+        /// The session
+        id: SessionId,
+        /// The copy's id [default: a random one]
+        #[arg(long, value_name = "ID")]
+        session: Option<SessionId>,
+        /// The last turn to copy [default: the last that has ended]
+        #[arg(long, value_name = "N")]
+        turn: Option<u64>,
+    },
+    /// Remove a session for good
+    Remove {
+        /// The session
+        id: SessionId,
+    },
+}
+
+/// A command line that is not to be run, with what can still be told of it.
+pub(crate) struct Rejection {
+    pub(crate) error: clap::Error,
+    /// It is a mistake, and `--json` was asked for.
+    pub(crate) json: bool,
+    /// It names a command that ends with a `result` line.
+    pub(crate) is_turn: bool,
+}
+
+pub(crate) fn parse(mut words: Vec<OsString>) -> Result<Cli, Rejection> {
+    // With the subcommand first, its own flags may stand on either side of it.
+    if let Some(index) = subcommand_index(&words) {
+        words[1..=index].rotate_right(1);
+    }
+    Cli::try_parse_from(&words).map_err(|error| Rejection {
+        json: error.use_stderr() && words.iter().take_while(|word| *word != "--").any(|word| word == "--json"),
+        is_turn: matches!(words.get(1).and_then(|word| word.to_str()), Some("run" | "resume" | "approve" | "deny")),
+        error,
+    })
+}
+
+fn subcommand_index(words: &[OsString]) -> Option<usize> {
+    let cli = Cli::command();
+    let flags = || cli.get_subcommands().chain([&cli]).flat_map(clap::Command::get_arguments);
+    let mut index = 1;
+    loop {
+        let word = words.get(index)?.to_string_lossy();
+        let Some(name) = word.strip_prefix("--") else { return cli.find_subcommand(&*word).map(|_| index) };
+        let takes_value = flags().any(|flag| flag.get_long() == Some(name) && flag.get_action().takes_values());
+        index += 1 + usize::from(takes_value);
+    }
+}

@@ -1,0 +1,41 @@
+//! `keelwork check` and `keelwork schema`.
+
+use std::path::Path;
+
+use keelwork::Workspace;
+use keelwork::tool::{Gate, ToolsOptions};
+use serde_json::json;
+
+use crate::config::{self, Fault};
+use crate::failure::{Failure, Status};
+use crate::host::{self, Host};
+use crate::terminal::{Console, Tone};
+
+/// Loading `host` has checked the graph. This adds what needs the tools' names, and reports.
+pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Result<Status, Failure> {
+    let workspace = host.workspace(None)?;
+    host.mention_unread_config(&workspace, console);
+    let tools = Workspace::from(host.workspace_options(&workspace)?).tools().await.map_err(Failure::of_setup)?;
+    if let Err(error) = Gate::with_options(tools, host.config.options::<ToolsOptions>("tools")?) {
+        return Err(host.config.refuse(vec![Fault { path: "tools.ask".into(), message: error.message().into() }]));
+    }
+
+    let plugins: Vec<_> = host.plan.plugins().map(|manifest| &*manifest.id).collect();
+    if console.is_json() {
+        let mermaid = graph.then(|| host.plan.mermaid());
+        console.json(&json!({"type": "check", "config": host.config.file(), "plugins": plugins, "graph": mermaid}));
+    } else if graph {
+        console.print(Tone::Plain, host.plan.mermaid().trim_end());
+    } else {
+        let subject = host.config.file().map_or("The default configuration".into(), Path::to_string_lossy);
+        console.print(Tone::Plain, &format!("{subject} is valid. Plugins in order: {}", plugins.join(", ")));
+    }
+    Ok(Status::Completed)
+}
+
+/// It reads no configuration, so that it can help to mend one.
+pub(super) fn schema(console: &mut Console) -> Status {
+    let schema = config::schema(host::preset(Path::new("")).graph());
+    console.json_text(&if console.is_json() { schema.to_string() } else { format!("{schema:#}") });
+    Status::Completed
+}

@@ -1,0 +1,107 @@
+//! `keelwork run`.
+
+use std::io::IsTerminal;
+
+use keelwork::sessions::{Begin, Begun, NewTurn};
+use keelwork::{CancelReason, Digest, Key, SessionId, TurnRequest, TurnStatus};
+use keelwork::{message::Parts, state::TurnState, turn::Ending};
+use serde_json::Value;
+
+use crate::args::{Common, Run};
+use crate::failure::{Failure, Status};
+use crate::store::{Past, Store};
+use crate::turn::{Choices, Driver, Start, reopen};
+use crate::{host::Host, input};
+
+/// A turn to run, with every flag and file checked.
+struct Order {
+    session: SessionId,
+    key: Option<Key>,
+    message: Parts,
+    schema: Option<Value>,
+    choices: Choices,
+}
+
+/// The session that the flags name. A key alone names one too, so that a repeat finds the first.
+pub(super) fn named_session(args: &Run) -> Option<SessionId> {
+    let of_key =
+        |key: &Key| SessionId::new(format!("key-{:.24}", Digest::of(key.as_str().as_bytes()).to_string())).ok();
+    args.session.clone().or_else(|| of_key(args.key.as_ref()?))
+}
+
+pub(super) async fn run(args: Run, common: &Common, driver: &mut Driver<'_>) -> Result<Status, Failure> {
+    let host = Host::load(common)?;
+    let order = driver.signals.guard(Order::new(args)).await??;
+
+    let store = host.store().await?;
+    let past = store.past_of(&order.session).await?;
+    let first = past.as_ref().zip(order.key.as_ref()).and_then(|(past, key)| past.state.keyed_turn(key));
+    if let Some((first, past)) = first.zip(past.as_ref()) {
+        return repeat(order, first, past, store, &host, driver).await;
+    }
+    store.close().await;
+    let start = Start::prepare(&host, past.as_ref(), &order.choices, driver.console);
+    let Start { store, workspace, model } = driver.signals.guard(start).await??;
+    let begin = async |store: &Store| {
+        let (session, typed) = (store.enter(&order.session, &workspace).await?, order.schema.is_some());
+        let request = order.key.iter().fold(order.choices.request(&session, order.message, &model), TurnRequest::key);
+        let request = order.schema.into_iter().fold(request, TurnRequest::output_schema);
+        driver.drive(&session, typed, || request.stream()).await
+    };
+    store.close_after(begin).await
+}
+
+/// The order's key began the turn `first`. Its stored outcome needs no model, provider key or workspace; if it is
+/// unfinished, it goes on as it began.
+async fn repeat(
+    order: Order,
+    first: &TurnState,
+    past: &Past,
+    store: Store,
+    host: &Host,
+    driver: &mut Driver<'_>,
+) -> Result<Status, Failure> {
+    let typed = first.started.settings.output_schema.is_some();
+    if is_settled(first, past) {
+        let replay = async |store: &Store| {
+            let (session, mut turn) = (store.session(&order.session).await?, NewTurn::message(order.message));
+            turn.key = order.key;
+            // An agent with no model refuses any message, so the input is compared one level down.
+            let begin = store.agent().steps().sessions().begin(Begin::new(session.key().clone(), turn));
+            if let Begun::Held(turn) = driver.signals.guard(begin).await?? {
+                // Another process has just resumed it and died. It stays resumable.
+                turn.end(Ending::Cancelled(CancelReason::Shutdown)).await?;
+            }
+            driver.drive(&session, typed, || session.follow(first.number).stream()).await
+        };
+        return store.close_after(replay).await;
+    }
+    store.close().await;
+    let store = driver.signals.guard(reopen(host, past, &order.choices, driver.console)).await??;
+    let go_on = async |store: &Store| {
+        let session = store.session(&order.session).await?;
+        let request = order.key.iter().fold(session.turn(order.message), TurnRequest::key);
+        driver.drive(&session, typed, || request.stream()).await
+    };
+    store.close_after(go_on).await
+}
+
+/// Whether a repeat of the key of `turn` only reports it.
+fn is_settled(turn: &TurnState, past: &Past) -> bool {
+    let is_last = past.state.last_turn().is_some_and(|last| last.number == turn.number);
+    !is_last || !matches!(turn.status(), None | Some(TurnStatus::Interrupted | TurnStatus::Suspended))
+}
+
+impl Order {
+    async fn new(args: Run) -> Result<Self, Failure> {
+        let session = named_session(&args).unwrap_or_else(SessionId::random);
+        let (choices, images) = (Choices::new(args.turn)?, input::images(&args.image)?);
+        let schema = args.output_schema.as_deref().map(input::schema).transpose()?;
+        let text = match args.prompt {
+            Some(prompt) if prompt != "-" => prompt,
+            None if std::io::stdin().is_terminal() => String::new(),
+            _ => input::stdin(input::MAX_MESSAGE_BYTES).await?,
+        };
+        Ok(Self { session, key: args.key, message: input::message(text, images)?, schema, choices })
+    }
+}

@@ -1,0 +1,145 @@
+//! `keelwork sessions`.
+
+use std::cmp::Reverse;
+
+use keelwork::log::{Head, List, Read};
+use keelwork::{Event, EventBody, Owner, Result, Seq, SessionId, Timestamp, TurnNumber};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::args::Sessions;
+use crate::failure::{Failure, Status};
+use crate::store::{OWNER, Store, WORKSPACE};
+use crate::terminal::{Console, Tone, shield, table};
+use crate::{host::Host, shell_line::ShellLine};
+
+/// How many events are read from each end of a session to describe it, so that a list costs the same for long ones.
+const GLANCE: u64 = 16;
+
+#[derive(Serialize)]
+struct Summary {
+    id: SessionId,
+    created_at: Timestamp,
+    updated_at: Timestamp,
+    turns: u64,
+    /// The last turn's outcome, or `open`, `empty` or `damaged`.
+    status: String,
+    /// Where it began.
+    workspace: Option<String>,
+    /// The start of its first message.
+    title: String,
+}
+
+pub(super) async fn manage(
+    command: Sessions,
+    host: &Host,
+    shell: &ShellLine,
+    console: &mut Console,
+) -> Result<Status, Failure> {
+    let store = host.store().await?;
+    let result = match command {
+        Sessions::List => list(&store, console).await,
+        Sessions::Show { id } => super::journal::show(&store, &id, shell, console).await,
+        Sessions::Fork { id, session, turn } => fork(&store, &id, session, turn.map(TurnNumber), console).await,
+        Sessions::Remove { id } => remove(&store, &id, console).await,
+    };
+    store.close().await;
+    Ok(result.map(|()| Status::Completed)?)
+}
+
+async fn list(store: &Store, console: &mut Console) -> Result<()> {
+    let (mut list, mut summaries) = (List::new(Owner::new(OWNER)?), Vec::new());
+    loop {
+        let page = store.agent().list(list.clone()).await?;
+        for head in &page.items {
+            summaries.push(summarise(store, head).await?);
+        }
+        list.after = page.items.last().map(|head| head.header.key.id.clone());
+        if !page.has_more {
+            break;
+        }
+    }
+    summaries.sort_by_key(|summary| Reverse(summary.updated_at));
+    if console.is_json() {
+        summaries.iter().for_each(|summary| console.json(summary));
+    } else if summaries.is_empty() {
+        console.note(Tone::Plain, "There are no sessions yet. Start one with `keelwork run` or `keelwork chat`.");
+    } else {
+        let rows = summaries.into_iter().map(|Summary { id, updated_at, turns, status, title, .. }| {
+            [
+                id.to_string(),
+                format!("{:.16}", updated_at.to_string()).replace('T', " "),
+                turns.to_string(),
+                status,
+                title,
+            ]
+        });
+        let heading = ["ID", "UPDATED (UTC)", "TURNS", "STATUS", "FIRST MESSAGE"].map(String::from);
+        let rows: Vec<_> = [heading].into_iter().chain(rows).collect();
+        table(&rows).iter().for_each(|line| console.print(Tone::Plain, line));
+    }
+    Ok(())
+}
+
+async fn summarise(store: &Store, head: &Head) -> Result<Summary> {
+    let glance = async |after| {
+        let mut read = Read::new(head.header.key.clone(), Seq(after));
+        read.limit = GLANCE as usize;
+        match store.agent().steps().sessions().events(read).await {
+            // One session that is damaged, or was just removed, must not hide the others.
+            Err(error) if matches!(error.code(), "store.corrupt" | "session.not_found") => Ok(None),
+            events => events.map(Some),
+        }
+    };
+    let (first, last) = (glance(0).await?, glance(head.last_seq.0.saturating_sub(GLANCE)).await?);
+    let title =
+        first.iter().flatten().find_map(|event| event.body.parts()).map(|parts| shield::line(&parts.text(), 50));
+    Ok(Summary {
+        id: head.header.key.id.clone(),
+        created_at: head.created_at,
+        updated_at: head.updated_at,
+        turns: last.iter().flatten().filter_map(|event| event.turn).max().unwrap_or_default().0,
+        status: last.as_deref().map_or_else(|| "damaged".into(), status),
+        workspace: head.header.metadata.get(WORKSPACE).cloned(),
+        title: title.unwrap_or_default(),
+    })
+}
+
+fn status(last_events: &[Event]) -> String {
+    let latest = last_events.iter().rev().find_map(|event| match &event.body {
+        EventBody::TurnEnded(ended) => Some(ended.outcome.to_string()),
+        EventBody::TurnStarted(_) | EventBody::TurnResumed(_) | EventBody::AssistantMessage(_) => Some("open".into()),
+        _ => None,
+    });
+    latest.unwrap_or_else(|| if last_events.is_empty() { "empty" } else { "open" }.into())
+}
+
+async fn fork(
+    store: &Store,
+    id: &SessionId,
+    copy: Option<SessionId>,
+    turn: Option<TurnNumber>,
+    console: &mut Console,
+) -> Result<()> {
+    let (session, copy) = (store.session(id).await?, copy.unwrap_or_else(SessionId::random));
+    match turn {
+        Some(turn) => session.fork_at(turn, &copy).await?,
+        None => session.fork(&copy).await?,
+    };
+    if console.is_json() {
+        console.json(&json!({"id": copy, "from": id}));
+    } else {
+        console.print(Tone::Plain, copy.as_str());
+    }
+    Ok(())
+}
+
+async fn remove(store: &Store, id: &SessionId, console: &mut Console) -> Result<()> {
+    store.session(id).await?.remove().await?;
+    if console.is_json() {
+        console.json(&json!({"id": id, "removed": true}));
+    } else {
+        console.note(Tone::Plain, &format!("Removed session {id}."));
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! `keelwork.toml`: a table of options for each plugin, and `[bindings]`.
+
+mod document;
+
+use std::path::{Path, PathBuf};
+
+use keelwork::AgentBuilder;
+use keelwork::plugin::{Graph, Plan, Problem, ProblemKind};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use crate::{failure::Failure, input};
+
+pub(crate) const FILE_NAME: &str = "keelwork.toml";
+const BINDINGS: &str = "bindings";
+/// The most faults that one report lists.
+const MAX_FAULTS: usize = 50;
+
+/// A configuration that is TOML. Whether it fits the plugins is for [`Config::plan`] to say.
+#[derive(Default)]
+pub(crate) struct Config {
+    file: Option<PathBuf>,
+    text: String,
+    tables: Map<String, Value>,
+    bindings: Value,
+}
+
+/// Something wrong with the option at a dotted path.
+pub(crate) struct Fault {
+    pub(crate) path: String,
+    pub(crate) message: String,
+}
+
+impl Config {
+    /// Reads `file`, whose path is absolute.
+    pub(crate) fn read(file: PathBuf) -> Result<Self, Failure> {
+        let text = input::text_file(&file)?;
+        let mut tables = document::parse(&text).map_err(|(line, cause)| {
+            Failure::usage("config.invalid", format!("{}:{line}: {cause}; correct the TOML there", file.display()))
+        })?;
+        anchor_paths(&mut tables, file.parent().unwrap_or(&file));
+        let bindings = tables.remove(BINDINGS).unwrap_or_default();
+        Ok(Self { file: Some(file), text, tables, bindings })
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// The table of the plugin `id`, which must have passed [`Config::plan`].
+    pub(crate) fn options<T: DeserializeOwned + Default>(&self, id: &str) -> Result<T, Failure> {
+        let options = self.tables.get(id).map_or_else(|| Ok(T::default()), keelwork::json::read);
+        options.map_err(|_| self.refuse(vec![Fault { path: id.into(), message: format!("`[{id}]` is malformed.") }]))
+    }
+
+    /// Gives `builder` every table and binding.
+    pub(crate) fn apply(&self, builder: AgentBuilder) -> AgentBuilder {
+        let bindings = self.bindings.as_object().into_iter().flatten();
+        let bindings = bindings.filter_map(|(port, provider)| Some((port, provider.as_str()?)));
+        let builder = bindings.fold(builder, |builder, (port, provider)| builder.bind(port, provider));
+        self.tables.keys().fold(builder, |builder, id| self.apply_table(builder, id))
+    }
+
+    pub(crate) fn apply_table(&self, builder: AgentBuilder, id: &str) -> AgentBuilder {
+        self.tables.get(id).into_iter().fold(builder, |builder, table| builder.configure(id, table.clone()))
+    }
+
+    /// Resolves a graph that this was applied to, or reports all that is wrong, by line.
+    pub(crate) fn plan(&self, graph: &Graph) -> Result<Plan, Failure> {
+        let mut faults = self.own_faults();
+        match graph.resolve() {
+            Ok(plan) if faults.is_empty() => return Ok(plan),
+            Ok(_) => {}
+            Err(report) => faults.extend(report.problems().iter().map(fault_of)),
+        }
+        Err(self.refuse(faults))
+    }
+
+    /// A report with a line for each fault, as compilers write them.
+    pub(crate) fn refuse(&self, faults: Vec<Fault>) -> Failure {
+        let (count, file) = (faults.len(), self.file().unwrap_or(Path::new(FILE_NAME)).display());
+        let faults = &faults[..count.min(MAX_FAULTS)];
+        let lines = document::lines_of(&self.text, faults.iter().map(|fault| fault.path.as_str()));
+        let mut placed: Vec<_> = lines.into_iter().zip(faults).collect();
+        placed.sort_by_key(|(line, _)| *line);
+        let mut report = format!("the configuration has {count} problem{}:", if count == 1 { "" } else { "s" });
+        for (line, fault) in placed {
+            let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+            report += &format!("\n  {file}{line}: {}", fault.message);
+        }
+        Failure::usage("config.invalid", report)
+    }
+
+    /// What the graph cannot know to be wrong.
+    fn own_faults(&self) -> Vec<Fault> {
+        let mut malformed: Vec<_> = self.bindings.as_object().into_iter().flatten().collect();
+        malformed.retain(|(_, provider)| !provider.is_string());
+        let paths = malformed.into_iter().map(|(port, _)| format!("{BINDINGS}.{port}"));
+        let whole = (!self.bindings.is_null() && !self.bindings.is_object()).then(|| BINDINGS.to_owned());
+        let message = "`[bindings]` maps a port to a plugin's id. Write it as `session-log = \"sqlite\"`.";
+        let bindings = paths.chain(whole).map(|path| Fault { path, message: message.into() });
+
+        let grants = self.tables.get("tools").and_then(|tools| tools["grants"].as_array()).into_iter().flatten();
+        let grants = grants.enumerate().filter_map(|(index, grant)| {
+            let fault = input::grant_fault(grant.as_str()?)?;
+            Some(Fault { path: format!("tools.grants.{index}"), message: format!("In `tools.grants`, {fault}") })
+        });
+        bindings.chain(grants).collect()
+    }
+}
+
+/// The JSON Schema of the whole file, for the plugins of `graph`.
+pub(crate) fn schema(graph: &Graph) -> Value {
+    let mut schema = graph.options_schema();
+    schema["title"] = FILE_NAME.into();
+    schema["properties"][BINDINGS] = json!({
+        "description": "For a port that several plugins provide, the id of the one to use.",
+        "type": "object",
+        "additionalProperties": {"type": "string"},
+    });
+    schema
+}
+
+fn fault_of(problem: &Problem) -> Fault {
+    let plugin = problem.plugins().first().map_or("", String::as_str);
+    // A plugin's own refusal carries no path, but by custom it begins with the option's name in backticks.
+    let named = problem.cause().split_once(": `").and_then(|(_, rest)| Some(rest.split_once('`')?.0));
+    let path = match (problem.kind(), problem.port(), problem.option().or(named)) {
+        (ProblemKind::InvalidBinding, Some(port), _) => format!("{BINDINGS}.{port}"),
+        (_, _, Some(option)) => format!("{plugin}.{option}"),
+        _ => plugin.to_owned(),
+    };
+    Fault { path, message: problem.to_string() }
+}
+
+/// Makes the paths in `tables` mean the same from whichever folder the command is run.
+fn anchor_paths(tables: &mut Map<String, Value>, folder: &Path) {
+    let anchor = |value: Option<&mut Value>| {
+        let Some(Value::String(path)) = value.filter(|path| **path != "" && **path != ":memory:") else { return };
+        let written = Path::new(path);
+        let full = if written.starts_with("~") { crate::home::absolute(written).ok() } else { None };
+        *path = full.unwrap_or_else(|| folder.join(written)).to_string_lossy().into_owned();
+    };
+    anchor(tables.get_mut("sqlite").and_then(|sqlite| sqlite.get_mut("path")));
+    let Some(workspace) = tables.get_mut("workspace") else { return };
+    anchor(workspace.get_mut("root"));
+    anchor(workspace.get_mut("home"));
+    let mounts = workspace.pointer_mut("/sandbox/mounts").and_then(Value::as_array_mut);
+    mounts.into_iter().flatten().for_each(|mount| anchor(mount.get_mut("path")));
+}

@@ -1,0 +1,115 @@
+//! Reading what the user hands over: files as editors save them, and the parts of a message.
+
+use std::io::{self, Read};
+use std::{fs::File, path::Path};
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use keelwork::event::EventBody;
+use keelwork::message::{Part, Parts, UserMessage};
+use keelwork::{Grant, Grants, Image, json};
+use keelwork_core::schema::Validator;
+use serde_json::Value;
+
+use crate::failure::{Failure, suggestion};
+
+/// The most bytes of a configuration or a schema.
+pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
+/// The most bytes of a message on stdin.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 8 << 20;
+const GRANTS: [&str; 3] = ["fs.write", "shell.exec", "net.fetch"];
+
+fn unreadable(message: String) -> Failure {
+    Failure::usage("input.unreadable", message)
+}
+
+fn bytes(source: io::Result<impl Read>, limit: usize) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes));
+    read.map_err(|cause| unreadable(format!("cannot be read: {cause}; check the path")))?;
+    if bytes.len() > limit {
+        let message = format!("is over the limit of {} MiB; make it smaller", limit as f64 / f64::from(1 << 20));
+        return Err(Failure::usage("input.too_large", message));
+    }
+    Ok(bytes)
+}
+
+/// UTF-8 or UTF-16, with or without a byte order mark, as text whose lines end in LF.
+fn decode(bytes: &[u8]) -> Result<String, Failure> {
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [1..=127, 0, 1..=127, 0, ..] => (UTF_16LE, 0),
+        [0, 1..=127, 0, 1..=127, ..] => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    });
+    let (text, damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    match text.find(|character| character == '\0' || (damaged && character == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => {
+            let line = text[..at].matches('\n').count() + 1;
+            Err(unreadable(format!("line {line} is not UTF-8 or UTF-16 text; save it as UTF-8")))
+        }
+        None if text.contains('\n') => Ok(text.replace("\r\n", "\n")),
+        None => Ok(text.replace('\r', "\n")),
+    }
+}
+
+/// A text file of at most [`MAX_FILE_BYTES`].
+pub(crate) fn text_file(path: &Path) -> Result<String, Failure> {
+    let text = bytes(File::open(path), MAX_FILE_BYTES).and_then(|bytes| decode(&bytes));
+    text.map_err(|failure| failure.about(path.display()))
+}
+
+/// All of stdin, without the line ends after it.
+pub(crate) async fn stdin(limit: usize) -> Result<String, Failure> {
+    let read = tokio::task::spawn_blocking(move || decode(&bytes(Ok(io::stdin()), limit)?)).await;
+    let text =
+        read.map_err(|cause| Failure::system("read stdin", &cause))?.map_err(|failure| failure.about("stdin"))?;
+    Ok(text.trim_end_matches('\n').to_owned())
+}
+
+pub(crate) fn images(paths: &[impl AsRef<Path>]) -> Result<Vec<Image>, Failure> {
+    if paths.len() > Image::MAX_PER_MESSAGE {
+        let message =
+            format!("{} images were given and the limit is {}; send fewer", paths.len(), Image::MAX_PER_MESSAGE);
+        return Err(Failure::usage("image.too_many", message));
+    }
+    let image = |path: &Path| {
+        let image = bytes(File::open(path), Image::MAX_BYTES).and_then(|bytes| Ok(Image::new(bytes)?));
+        image.map_err(|failure| failure.about(format_args!("--image {}", path.display())))
+    };
+    paths.iter().map(|path| image(path.as_ref())).collect()
+}
+
+/// A message that a session is sure to take, so that none is created in vain.
+pub(crate) fn message(text: String, images: Vec<Image>) -> Result<Parts, Failure> {
+    let text = Some(text).filter(|text| !text.trim().is_empty()).map(Part::text);
+    let parts: Parts = text.into_iter().chain(images.into_iter().map(Part::Image)).collect();
+    if parts.is_empty() {
+        return Err(Failure::usage("input.empty", "the prompt is empty; give it as an argument or on stdin"));
+    }
+    let stored = EventBody::UserMessage(UserMessage::new(parts.clone())).encode(None);
+    stored.map(|_| parts).map_err(|error| Failure::usage("input.too_large", error.message()))
+}
+
+pub(crate) fn schema(path: &Path) -> Result<Value, Failure> {
+    let refuse = |cause: &str| {
+        Failure::usage("input.invalid_schema", format!("--output-schema {}: {cause}; correct the file", path.display()))
+    };
+    let schema: Value =
+        serde_json::from_str(&text_file(path)?).map_err(|cause| refuse(&format!("not JSON: {cause}")))?;
+    if json::is_too_deep(&schema) {
+        return Err(refuse(&format!("it nests deeper than {} levels", json::MAX_DEPTH)));
+    }
+    Validator::new(&schema).map(|_| schema).map_err(|error| refuse(error.message()))
+}
+
+/// Why `name` cannot be granted, if it cannot. A misspelt grant would leave the agent without its tool, in silence.
+pub(crate) fn grant_fault(name: &str) -> Option<String> {
+    (!GRANTS.contains(&name)).then(|| format!("there is no grant `{name}`; {}", suggestion(name, &GRANTS)))
+}
+
+pub(crate) fn grants(names: &[String]) -> Result<Grants, Failure> {
+    let grant = |name| match grant_fault(name) {
+        Some(fault) => Err(Failure::usage("input.unknown_grant", format!("--allow: {fault}"))),
+        None => Ok(Grant::from(name)),
+    };
+    names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).map(grant).collect()
+}

@@ -1,0 +1,54 @@
+//! The `keelwork` command.
+
+mod args;
+mod commands;
+mod config;
+mod failure;
+mod home;
+mod host;
+mod input;
+mod shell_line;
+mod signals;
+mod store;
+mod terminal;
+mod turn;
+
+use args::{Command, Rejection};
+use failure::{Failure, Status};
+use terminal::Console;
+
+fn main() {
+    let (mut console, result) = match args::parse(std::env::args_os().collect()) {
+        Ok(cli) => {
+            let mut console = Console::new(cli.common.json);
+            let result = run(cli.command, &cli.common, &mut console);
+            (console, result)
+        }
+        Err(Rejection { error, json: false, .. }) => error.exit(),
+        Err(Rejection { error, json: true, is_turn }) => {
+            let text = error.to_string();
+            let failure = Failure::usage("input.invalid_flag", text.trim_start_matches("error: ").trim_end());
+            let mut console = Console::new(true);
+            let result = if is_turn { Ok(turn::report_failure(&mut console, None, &failure)) } else { Err(failure) };
+            (console, result)
+        }
+    };
+    let status = result.unwrap_or_else(|failure| {
+        if console.is_json() {
+            console.json(&serde_json::json!({"type": "error", "error": failure.error}));
+        }
+        console.error(&failure.error);
+        failure.status
+    });
+    std::process::exit(console.finish(status) as i32)
+}
+
+/// The command runs on this thread, where it may wait for a slow terminal. Turns and signals run on the workers.
+fn run(command: Command, common: &args::Common, console: &mut Console) -> Result<Status, Failure> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = runtime.map_err(|cause| Failure::system("start threads", &cause))?;
+    let result = runtime.block_on(commands::dispatch(command, common, console));
+    // A thread may still wait for input that will never come.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,70 @@
+//! Ctrl-C and SIGTERM, turned into cancellation.
+
+use std::sync::Arc;
+
+use keelwork::{CancelReason, Cancellation};
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::{Failure, Status};
+
+/// Passes signals to the work in hand. A signal that comes while that work is already stopping ends the process.
+#[derive(Clone, Default)]
+pub(crate) struct Signals(Arc<Mutex<Target>>);
+
+#[derive(Default)]
+struct Target {
+    work: Cancellation,
+    received: Option<CancelReason>,
+}
+
+impl Signals {
+    pub(crate) fn listen() -> Result<Self, Failure> {
+        let listen = |kind| signal(kind).map_err(|cause| Failure::system("listen for signals", &cause));
+        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let signals = Self::default();
+        let target = signals.0.clone();
+        tokio::spawn(async move {
+            loop {
+                let reason = tokio::select! {
+                    Some(()) = interrupt.recv() => CancelReason::Requested,
+                    Some(()) = terminate.recv() => CancelReason::Shutdown,
+                    else => return,
+                };
+                let mut target = target.lock();
+                if target.received.replace(reason).is_some() {
+                    std::process::exit(Failure::from(reason).status as i32);
+                }
+                target.work.cancel(reason);
+            }
+        });
+        Ok(signals)
+    }
+
+    /// Has a signal fire `work`, at once if one has come already.
+    pub(crate) fn direct_to(&self, work: &Cancellation) {
+        let mut target = self.0.lock();
+        target.work = work.clone();
+        if let Some(reason) = target.received {
+            work.cancel(reason);
+        }
+    }
+
+    /// Runs `work` until it ends or a signal comes.
+    pub(crate) async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, CancelReason> {
+        let cancellation = Cancellation::new();
+        self.direct_to(&cancellation);
+        cancellation.guard(work).await
+    }
+
+    /// Forgets a Ctrl-C that has been dealt with.
+    pub(crate) fn forget_interrupt(&self) {
+        self.0.lock().received.take_if(|reason| *reason == CancelReason::Requested);
+    }
+
+    /// `status`, unless SIGTERM is what stopped the work.
+    pub(crate) fn blame(&self, status: Status) -> Status {
+        let terminated = self.0.lock().received == Some(CancelReason::Shutdown);
+        if terminated && matches!(status, Status::Failed | Status::Cancelled) { Status::Terminated } else { status }
+    }
+}

@@ -1,0 +1,131 @@
+//! How a turn ended, and how to go on from there.
+
+use std::sync::Arc;
+
+use keelwork::event::ApprovalRequested;
+use keelwork::state::UnknownCall;
+use keelwork::{ApprovalId, CallId, Error, Limit, Outcome, SessionId, TurnNumber, TurnStatus, Usage, Usd};
+use serde::Serialize;
+
+use super::approval;
+use crate::failure::{Failure, Status};
+use crate::shell_line::ShellLine;
+use crate::terminal::{Console, Tone};
+
+/// The line that ends a turn's `--json` output.
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "result")]
+struct ResultLine<'a> {
+    session: Option<&'a SessionId>,
+    turn: Option<TurnNumber>,
+    outcome: TurnStatus,
+    reply: &'a str,
+    usage: Option<Usage>,
+    cost_usd: Option<Usd>,
+    error: Option<&'a Error>,
+    approvals: Vec<&'a ApprovalId>,
+    limit: Option<Limit>,
+    unknown: Vec<&'a CallId>,
+}
+
+pub(super) fn outcome(console: &mut Console, outcome: &Outcome, shell: &ShellLine, in_chat: bool) {
+    if console.is_json() {
+        return console.json(&ResultLine {
+            session: Some(&outcome.session),
+            turn: Some(outcome.turn),
+            outcome: outcome.status,
+            reply: &outcome.reply,
+            usage: outcome.usage,
+            cost_usd: outcome.cost_usd,
+            error: outcome.error.as_ref(),
+            approvals: outcome.approvals.iter().map(|request| &request.approval).collect(),
+            limit: outcome.limit,
+            unknown: outcome.unknown.iter().map(|unknown| &unknown.call).collect(),
+        });
+    }
+    let mut summary = vec![format!("turn {} {}", outcome.turn, outcome.status)];
+    summary.extend(spending(outcome.usage, outcome.cost_usd));
+    summary.extend((!in_chat).then(|| format!("session {}", outcome.session)));
+    console.note(Tone::Quiet, &summary.join(" · "));
+
+    if let Some(error) = outcome.error.as_ref().filter(|_| outcome.status == TurnStatus::Failed) {
+        console.error(error);
+    }
+    if let Some(limit) = outcome.limit {
+        console.note(Tone::Warning, &format!("Stopped early: {}.", explain(limit)));
+    }
+    for (tone, line) in open_questions(&outcome.session, &outcome.approvals, &outcome.unknown, shell) {
+        console.note(tone, &line);
+    }
+    if matches!(outcome.status, TurnStatus::Failed | TurnStatus::Cancelled | TurnStatus::Interrupted) {
+        let command = if in_chat { "/resume".into() } else { shell.command("resume", &outcome.session, None) };
+        console.note_spans(&[(Tone::Quiet, "To continue the turn: "), (Tone::Strong, &command)]);
+    }
+}
+
+/// Reports a turn that has no outcome, most often because it could not begin.
+pub(crate) fn report_failure(console: &mut Console, session: Option<&SessionId>, failure: &Failure) -> Status {
+    console.error(&failure.error);
+    if console.is_json() {
+        let outcome = match failure.status {
+            Status::Cancelled => TurnStatus::Cancelled,
+            Status::Terminated => TurnStatus::Interrupted,
+            _ => TurnStatus::Failed,
+        };
+        let (turn, reply, usage, cost_usd, approvals, limit, unknown) = Default::default();
+        let error = Some(&failure.error);
+        console.json(&ResultLine { session, turn, outcome, reply, usage, cost_usd, error, approvals, limit, unknown });
+    }
+    failure.status
+}
+
+/// The lines on what only a person can settle.
+pub(crate) fn open_questions(
+    session: &SessionId,
+    approvals: &[Arc<ApprovalRequested>],
+    unknown: &[UnknownCall],
+    shell: &ShellLine,
+) -> Vec<(Tone, String)> {
+    let mut lines = Vec::new();
+    for UnknownCall { tool, call, turn, arguments, .. } in unknown {
+        lines.push((Tone::Warning, format!("Outcome unknown: {tool} (call {call} of turn {turn})")));
+        lines.push((Tone::Plain, approval::exact(arguments)));
+        lines.push((Tone::Plain, "  It may or may not have taken effect. A repeat will need your approval.".into()));
+    }
+    if !unknown.is_empty() {
+        lines.push((Tone::Strong, format!("  {}", shell.without_sandbox().command("sessions show", session, None))));
+    }
+    for request in approvals {
+        lines.extend(approval::describe(request));
+        let command =
+            |verb| (Tone::Strong, format!("  {}", shell.command(verb, session, Some(request.approval.as_str()))));
+        lines.extend(["approve", "deny"].map(command));
+    }
+    lines
+}
+
+/// Tokens and cost, as far as they are known.
+pub(crate) fn spending(usage: Option<Usage>, cost: Option<Usd>) -> Vec<String> {
+    let tokens = usage.map(|Usage { input, cache_read, output, .. }| match cache_read {
+        0 => format!("{input} tokens in, {output} out"),
+        cached => format!("{input} tokens in ({cached} cached), {output} out"),
+    });
+    let cost = cost.map(|cost| match f64::from(cost) {
+        dollars if dollars > 0.0 && dollars < 0.001 => format!("${dollars:.6}"),
+        dollars => format!("${dollars:.4}"),
+    });
+    tokens.into_iter().chain(cost).collect()
+}
+
+fn explain(limit: Limit) -> String {
+    match limit {
+        Limit::Steps => "the turn reached its limit of steps; send another message to go on, or raise --max-steps",
+        Limit::Calls => "the turn reached its limit of tool calls; send another message, or raise `tools.max_calls`",
+        Limit::InvalidCalls => "the model kept making malformed tool calls; try another model",
+        Limit::RepeatedCalls => "the model kept repeating one call; reword the request",
+        Limit::Output => "the reply reached the model's output limit; raise `models.max_output_tokens`",
+        Limit::Deadline => "the turn ran out of time; raise `sessions.turn_deadline_seconds`",
+        other => return format!("the turn reached the limit `{other}`"),
+    }
+    .into()
+}

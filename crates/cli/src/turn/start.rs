@@ -1,0 +1,84 @@
+//! Choosing the workspace and the model, for a new turn or for one that goes on.
+
+use std::path::PathBuf;
+
+use keelwork::{Grants, Session, TurnRequest, message::Parts};
+
+use crate::args::{Switch, TurnFlags};
+use crate::host::{Host, Setup};
+use crate::store::{Past, Store, model_of};
+use crate::terminal::{Console, Tone};
+use crate::{failure::Failure, input};
+
+/// The flags that all turn commands share, checked.
+pub(crate) struct Choices {
+    pub(crate) model: Option<String>,
+    pub(crate) grants: Grants,
+    pub(crate) max_steps: Option<u32>,
+    pub(crate) sandbox: Option<Switch>,
+}
+
+impl Choices {
+    pub(crate) fn new(TurnFlags { model, allow, max_steps, sandbox }: TurnFlags) -> Result<Self, Failure> {
+        Ok(Self { model, grants: input::grants(&allow)?, max_steps, sandbox })
+    }
+
+    /// A turn that stores these choices and its `model`, so that whoever continues it needs no flags.
+    pub(crate) fn request(&self, session: &Session, message: Parts, model: &str) -> TurnRequest {
+        let request = self.grants.iter().cloned().fold(session.turn(message).model(model), TurnRequest::grant);
+        self.max_steps.into_iter().fold(request, TurnRequest::max_steps)
+    }
+}
+
+/// An agent that is ready for new turns.
+pub(crate) struct Start {
+    pub(crate) store: Store,
+    pub(crate) workspace: PathBuf,
+    pub(crate) model: String,
+}
+
+impl Start {
+    pub(crate) async fn prepare(
+        host: &Host,
+        past: Option<&Past>,
+        choices: &Choices,
+        console: &mut Console,
+    ) -> Result<Self, Failure> {
+        let workspace = host.workspace(None)?;
+        let model = match &choices.model {
+            Some(model) => model.clone(),
+            None => host.choose_model(past.and_then(|past| model_of(past.state.last_turn()?)), console).await?,
+        };
+        let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: choices.sandbox };
+        let store = Store::new(host.agent(setup, console).await?);
+        if let Some(before) = past.and_then(|past| past.workspace.as_ref()).filter(|before| **before != workspace) {
+            let note =
+                format!("the session last worked in {}, and goes on in {}", before.display(), workspace.display());
+            console.note(Tone::Warning, &note);
+        }
+        Ok(Self { store, workspace, model })
+    }
+}
+
+/// An agent for the session's last turn, with the workspace and the model that it began with unless flags name others.
+pub(crate) async fn reopen(
+    host: &Host,
+    past: &Past,
+    choices: &Choices,
+    console: &mut Console,
+) -> Result<Store, Failure> {
+    let (workspace, turn) = (host.workspace(past.workspace.as_deref())?, past.state.last_turn());
+    let model = match choices.model.clone().or_else(|| model_of(turn?)) {
+        Some(model) => model,
+        None => host.choose_model(None, console).await?,
+    };
+    if let Some(started) = turn.map(|turn| &turn.started) {
+        let other_limit = choices.max_steps.is_some() && choices.max_steps != started.settings.max_steps;
+        if other_limit || !choices.grants.is_subset(&started.grants) {
+            console.note(Tone::Warning, "a turn keeps the grants and the step limit that it began with");
+        }
+    }
+    let replaces_stored = choices.model.is_some();
+    let setup = Setup { workspace: &workspace, model: &model, replaces_stored, sandbox: choices.sandbox };
+    host.agent(setup, console).await.map(Store::new)
+}

@@ -1,0 +1,13 @@
+//! The real binary as a child process, against model servers that the tests start on loopback.
+
+mod approvals;
+mod chat;
+mod configuration;
+mod models;
+mod process;
+mod run;
+mod server;
+mod sessions;
+mod signals;
+mod terminal;
+mod world;

@@ -1,0 +1,68 @@
+//! Ctrl-C, SIGTERM and SIGKILL, and going on afterwards.
+
+use std::io::Read;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::server::{call, held, text};
+use crate::world::World;
+
+#[test]
+fn a_signalled_turn_is_stored_as_such_and_resumes() {
+    for (signal, status, outcome) in [(Signal::INT, 130, "cancelled"), (Signal::TERM, 143, "interrupted")] {
+        let (reply, _release) = held("Once", "");
+        let world = World::new([reply, text("Whole")]);
+        let ended = world.start("run hi --session s --json").expect("Once").signal(signal).finish();
+        assert_eq!(ended.exits(status).result()["outcome"], outcome);
+        assert_eq!(world.run("resume s").exits(0).out, "Whole\n");
+        assert_eq!(world.stored("s", "turn.ended", "outcome"), [outcome, "completed"]);
+    }
+}
+
+#[test]
+fn a_second_ctrl_c_exits_though_stdout_is_stuck() {
+    let (reply, _release) = held("x".repeat(500_000).leak(), "");
+    let world = World::new([reply]);
+    let mut child = world.command("run hi --session s").stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let cancelled = (0..500).any(|_| world.stored("s", "turn.ended", "outcome") == ["cancelled"]);
+    let was_stuck = child.try_wait().unwrap().is_none();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_eq!((cancelled, was_stuck, child.wait().unwrap().code()), (true, true, Some(130)));
+}
+
+#[test]
+fn a_killed_turn_resumes_at_once_in_its_workspace_with_its_model_and_grants() {
+    let (reply, _release) = held("Once", "");
+    let world = World::new([reply, call("write", json!({"path": "a.txt", "content": "new"})), text("Done")]);
+    world.start("run hi --session s --model lab:zeta --allow fs.write").expect("Once").signal(Signal::KILL).finish();
+    assert_eq!(world.run_elsewhere("resume s").exits(0).out, "Done\n");
+    assert_eq!(world.read("work/a.txt").unwrap(), "new");
+    assert_eq!(world.server.last().body["model"], "zeta");
+}
+
+#[test]
+fn a_repeated_key_continues_the_killed_turn() {
+    let (reply, _release) = held("Once", "");
+    let world = World::new([reply, text("Whole")]);
+    world.start("run hi --key k").expect("Once").signal(Signal::KILL).finish();
+    let result = world.run("run hi --key k --json").exits(0).result();
+    assert_eq!((&result["turn"], &result["reply"]), (&json!(1), &json!("Whole")));
+}
+
+#[test]
+fn a_command_cut_off_by_a_kill_is_shown_as_unknown_and_not_run_again() {
+    let command = json!({"command": "echo ran >> log; echo started; sleep 30"});
+    let world = World::configured("[tools]\nask = ['bash']", [call("bash", command), text("I cannot tell")]);
+    let approval = &world.run("run go --session s --allow shell.exec --json").exits(3).result()["approvals"][0];
+    let approve = format!("approve s {approval} --sandbox off");
+    world.start(&format!("{approve} --json")).expect("tool.progress").signal(Signal::KILL).finish();
+
+    let ended = world.run(&approve).exits(0).says("Outcome unknown: bash").says("echo ran >> log");
+    assert_eq!(ended.out, "I cannot tell\n");
+    assert_eq!(world.read("work/log").unwrap(), "ran\n");
+    assert_eq!(world.run("resume s --json").exits(0).result()["unknown"], json!(["call_0"]));
+}
