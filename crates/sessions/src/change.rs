@@ -155,12 +155,14 @@ impl Shared {
                 if cancellation.is_cancelled() {
                     return Err(not_begun());
                 }
+                let sent = Instant::now();
                 let Some((receipt, _)) = self.commit(&slot, &mut view, events, lease).await? else {
                     conflicts += 1;
                     continue;
                 };
                 if let Some(claim) = claim {
-                    let taken = Taken { folded: view.folded, document: view.document, receipt, claim, cancellation };
+                    let taken =
+                        Taken { folded: view.folded, document: view.document, receipt, sent, claim, cancellation };
                     return Ok(Begun::Held(Turn::new(holder::start(self.clone(), slot, taken)?)));
                 }
                 self.cache.lock().put(&session, view.folded.clone());

@@ -8,7 +8,7 @@ use keelwork_core::sessions::{Begin, Begun, Fork, Sessions, Subscribe, Subscript
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait};
 
-use crate::store::{Store, persist};
+use crate::store::{Store, check_id, persist};
 use crate::{SessionsOptions, change::Shared, rules::control, subscription, tree};
 
 /// [`Sessions`] over a store. Any number of managers, in any number of processes, may share one store. Clones are one
@@ -31,6 +31,7 @@ impl SessionManager {
 #[async_trait]
 impl Sessions for SessionManager {
     async fn open(&self, header: Header) -> Result<Head> {
+        check_id(&header.key)?;
         let log = &self.0.store.0;
         match log.head(&header.key).await? {
             Some(head) => Ok(head),

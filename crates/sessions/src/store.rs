@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, CommitOutcome, Head, Read, Receipt, Record, SessionLog, session_not_found};
-use keelwork_core::{Error, Result, Seq, SessionKey};
+use keelwork_core::{Error, Result, Seq, SessionId, SessionKey};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How often a write is tried whose failure is not known to pass.
@@ -44,6 +44,7 @@ impl Store {
     }
 
     pub(crate) async fn head(&self, session: &SessionKey) -> Result<Head> {
+        check_id(session).map_err(|_| session_not_found(session))?;
         self.0.head(session).await?.ok_or_else(|| session_not_found(session))
     }
 
@@ -57,6 +58,7 @@ impl Store {
     }
 
     pub(crate) async fn events(&self, read: Read) -> Result<Vec<Event>> {
+        check_id(&read.session).map_err(|_| session_not_found(&read.session))?;
         let session = read.session.id.clone();
         self.records(read).await?.iter().map(|record| Event::decode(&session, record)).collect()
     }
@@ -72,6 +74,15 @@ impl Store {
         }
         Ok(records)
     }
+}
+
+/// Refuses the ids of plugins' own records, so that whoever can name a session cannot touch a ledger.
+pub(crate) fn check_id(session: &SessionKey) -> Result<()> {
+    if !session.id.as_str().starts_with(SessionId::RESERVED_PREFIX) {
+        return Ok(());
+    }
+    let message = format!("session ids that start with `{}` are reserved; choose another", SessionId::RESERVED_PREFIX);
+    Err(Error::new("input.invalid_id", message))
 }
 
 /// Repeats a call that is safe to repeat, as a commit is repeated.

@@ -9,10 +9,11 @@ use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, sessions::Fork,
 use crate::change::{Shared, contended, read_only};
 use crate::lease::{Document, Holding, busy};
 use crate::rules::{Draft, close};
-use crate::store::persist;
+use crate::store::{check_id, persist};
 
 pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
-    let source = &fork.session;
+    let (source, copy) = (&fork.session, fork.session.sibling(fork.id.clone()));
+    check_id(&copy)?;
     let (head, folded) = shared.load(&shared.slots.slot(source)).await?;
     if let Some(kind) = folded.state.unreadable() {
         return Err(read_only(source, kind));
@@ -45,7 +46,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
         records.push(Record::new(Seq(records.len() as u64 + 1), head.now, staged.entry));
     }
 
-    let mut create = Create::new(Header::new(source.sibling(fork.id.clone()), Incarnation::random()));
+    let mut create = Create::new(Header::new(copy, Incarnation::random()));
     (create.header.kind, create.header.metadata, create.records) = (head.header.kind, head.header.metadata, records);
     let created = persist(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
     if created.header.incarnation != create.header.incarnation {

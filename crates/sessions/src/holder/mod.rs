@@ -24,6 +24,8 @@ pub(crate) struct Taken {
     pub(crate) folded: Folded,
     pub(crate) document: Document,
     pub(crate) receipt: Receipt,
+    /// When that commit was first sent.
+    pub(crate) sent: Instant,
     pub(crate) claim: Claim,
     pub(crate) cancellation: Cancellation,
 }
@@ -44,7 +46,7 @@ struct Inner {
     folded: Folded,
     revision: Revision,
     document: Document,
-    /// A reading of the store's clock, and when it was taken.
+    /// An instant, and the latest that the store's clock can have shown at it.
     clock: (Timestamp, Instant),
     outbox: Outbox,
     /// Someone else is known to have committed.
@@ -62,11 +64,11 @@ enum Phase {
 
 /// Starts the turn's writer, and returns the caller's handle.
 pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Result<Arc<dyn TurnJournal>> {
-    let Taken { folded, document, receipt, claim, cancellation } = taken;
+    let Taken { folded, document, receipt, sent, claim, cancellation } = taken;
     let turn = folded.state.last_turn().ok_or_else(|| lost(slot.session()))?;
     let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
     (info.durability, info.cancellation) = (shared.store.0.durability(), cancellation);
-    let (revision, clock) = (receipt.revision, (receipt.at, Instant::now()));
+    let (revision, clock) = (receipt.revision, (receipt.at, sent));
     let inner =
         Inner { folded, revision, document, clock, outbox: Outbox::default(), behind: false, phase: Phase::Open };
     let (work, progress) = Default::default();
@@ -79,6 +81,12 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
 impl Inner {
     fn now(&self) -> Timestamp {
         self.clock.0 + self.clock.1.elapsed()
+    }
+
+    /// Takes in that the store's clock showed `at` at some instant since `sent`. The process may have stood still for
+    /// any time since then, so the moment when the answer was seen proves nothing.
+    fn read_clock(&mut self, at: Timestamp, sent: Instant) {
+        self.clock = (self.now().clamp(at, at + sent.elapsed()), Instant::now());
     }
 
     /// When the lease ends, on this machine's clock.

@@ -36,6 +36,7 @@ struct Writer {
 struct Attempt {
     commit: Commit,
     document: Option<Document>,
+    sent: Instant,
     give_up: Instant,
 }
 
@@ -102,14 +103,15 @@ impl Writer {
         commit.state = document.as_ref().map(Document::to_bytes);
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
         (commit.deadline, commit.urgent) = (Some(lease.expires_at), renews);
-        Ok(Next::Commit(Box::new(Attempt { commit, document, give_up: inner.lease_end() })))
+        Ok(Next::Commit(Box::new(Attempt { commit, document, sent: now, give_up: inner.lease_end() })))
     }
 
     /// Announces what a commit stored. If that was the ending, it returns the outcome.
     fn confirm(&self, attempt: Attempt, receipt: Receipt) -> Option<Outcome> {
         let Holder { info, slot, shared, .. } = &*self.holder;
         let inner = &mut *self.holder.inner.lock();
-        (inner.revision, inner.clock) = (receipt.revision, (receipt.at, Instant::now()));
+        inner.revision = receipt.revision;
+        inner.read_clock(receipt.at, attempt.sent);
         for item in inner.outbox.release(attempt.commit.entries.len()) {
             match item {
                 Item::Live(event) => slot.audience.live(info.number, &event),
