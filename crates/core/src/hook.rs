@@ -9,11 +9,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::message::Parts;
+use crate::event::TurnSettings;
+use crate::message::{Parts, ToolCall};
 use crate::model::ModelSettings;
 use crate::sessions::Input;
+use crate::tool::{Effect, Skill};
 use crate::turn::TurnInfo;
-use crate::{CallId, Principal, Result, Role, SessionKey, tool::Effect};
+use crate::{CallId, Principal, Result, Role, SessionKey};
 
 /// A hook's error. Anything converts to it with `?`.
 pub type HookError = Box<dyn std::error::Error + Send + Sync>;
@@ -56,6 +58,10 @@ hook! {
     "step", PrepareStep::prepare(StepRequest) -> ModelSettings
 }
 hook! {
+    /// Names the skills to load for a turn's message, before the model is asked. The choice is recorded.
+    "skill-matcher", SkillMatcher::choose(SkillRequest) -> Vec<String>
+}
+hook! {
     /// Looks up a principal's role for each call, in place of the role that the turn was started with.
     "roles", Roles::role(TurnInfo) -> Role
 }
@@ -87,12 +93,14 @@ pub struct AdmissionRequest {
     pub principal: Principal,
     /// What they ask.
     pub input: Input,
+    /// What they chose for the turn.
+    pub settings: TurnSettings,
 }
 
 impl AdmissionRequest {
-    /// A request of these values.
+    /// A request with the default settings.
     pub fn new(session: SessionKey, principal: Principal, input: Input) -> Self {
-        Self { session, principal, input }
+        Self { session, principal, input, settings: TurnSettings::default() }
     }
 }
 
@@ -125,6 +133,25 @@ impl StepRequest {
     }
 }
 
+/// A message that skills may be chosen for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SkillRequest {
+    /// The turn.
+    pub turn: TurnInfo,
+    /// The message that began it.
+    pub message: Parts,
+    /// The agent's skills.
+    pub skills: Arc<[Arc<Skill>]>,
+}
+
+impl SkillRequest {
+    /// A request of these values.
+    pub fn new(turn: TurnInfo, message: Parts, skills: Arc<[Arc<Skill>]>) -> Self {
+        Self { turn, message, skills }
+    }
+}
+
 /// A call at the gate.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -139,12 +166,21 @@ pub struct CallRequest {
     pub effect: Effect,
     /// The arguments, which fit the tool's schema.
     pub arguments: Arc<Value>,
+    /// The conversation holds untrusted content, so the model may be acting on an attacker's words.
+    pub after_untrusted: bool,
 }
 
 impl CallRequest {
     /// A request for `call` as it was asked for.
-    pub fn new(turn: TurnInfo, call: &crate::message::ToolCall, effect: Effect) -> Self {
-        Self { turn, call: call.id.clone(), tool: call.name.clone(), effect, arguments: call.arguments.clone() }
+    pub fn new(turn: TurnInfo, call: &ToolCall, effect: Effect) -> Self {
+        Self {
+            turn,
+            call: call.id.clone(),
+            tool: call.name.clone(),
+            effect,
+            arguments: call.arguments.clone(),
+            after_untrusted: false,
+        }
     }
 }
 
@@ -164,6 +200,8 @@ pub enum Rewritten {
 pub enum Verdict {
     /// No objection. An approval that the call needs for another reason is still needed.
     Allow,
+    /// As `Allow`, and the conversation's untrusted content is no reason to ask about this call.
+    AllowAfterUntrusted,
     /// The call needs approval, for this reason.
     Ask(String),
     /// The call is refused, and the model is told this.

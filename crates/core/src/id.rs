@@ -121,6 +121,10 @@ text_id! {
 }
 
 impl SessionId {
+    /// Ids that start with this are for plugins' own records, which they keep directly in the store. They cannot be
+    /// reached through [`Sessions`](crate::sessions::Sessions).
+    pub const RESERVED_PREFIX: &str = "keelwork:";
+
     /// A new id of 16 hex digits.
     pub fn random() -> Self {
         Self(Unique::random().short().into())

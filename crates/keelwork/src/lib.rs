@@ -46,7 +46,7 @@
 
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
 pub use keelwork_core::message::Image;
-pub use keelwork_core::tool::{Json, Tool, ToolContext, ToolError};
+pub use keelwork_core::tool::{Json, Skill, Tool, ToolContext, ToolError};
 pub use keelwork_core::turn::Outcome;
 pub use keelwork_core::{
     ApprovalId, Blob, BlobId, BoxFuture, Bytes, CallId, CancelReason, Cancellation, Digest, Error, Grant, Grants,

@@ -4,11 +4,16 @@ use std::sync::Arc;
 
 use keelwork_core::hook::{
     Admission, AdmissionRequest, Admit, CallRequest, Completion, CompletionRequest, Done, HookError, Policy,
-    PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, StepRequest, Verdict,
+    PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, SkillMatcher, SkillRequest,
+    StepRequest, Verdict,
 };
 use keelwork_core::plugin::{Plugin, Port};
 use keelwork_core::{Grant, Grants, Result, Role, Secret, SecretSource};
-use keelwork_core::{model::ModelSettings, tool::Tool, turn::TurnInfo};
+use keelwork_core::{
+    model::ModelSettings,
+    tool::{Skill, Tool},
+    turn::TurnInfo,
+};
 use keelwork_runtime::Graph;
 use serde_json::{Value, json};
 
@@ -55,6 +60,11 @@ impl AgentBuilder {
         self.contribute(Arc::new(tool))
     }
 
+    /// Adds a skill.
+    pub fn skill(self, skill: Skill) -> Self {
+        self.contribute(Arc::new(skill))
+    }
+
     /// Gives every turn `grant`, beside those of the option `tools.grants`.
     pub fn grant(mut self, grant: impl Into<Grant>) -> Self {
         self.grants.insert(grant.into());
@@ -77,6 +87,10 @@ impl AgentBuilder {
     hook_method! {
         /// Adds a [`PrepareStep`] hook.
         prepare_step: PrepareStep, StepRequest => ModelSettings
+    }
+    hook_method! {
+        /// Adds a [`SkillMatcher`] hook.
+        skill_matcher: SkillMatcher, SkillRequest => Vec<String>
     }
     hook_method! {
         /// Adds a [`Rewrite`] hook.

@@ -93,7 +93,9 @@ impl Steps {
         }
         let principal = turn.principal.get_or_insert_with(|| Principal::owner(&begin.session.owner)).clone();
         turn.grants.extend(self.grants.iter().cloned());
-        let admitted = self.admit(AdmissionRequest::new(begin.session.clone(), principal, turn.input.clone()));
+        let mut request = AdmissionRequest::new(begin.session.clone(), principal, turn.input.clone());
+        request.settings = turn.settings.clone();
+        let admitted = self.admit(request);
         // If the signal has fired, the next step says so.
         begin.cancellation.guard(admitted).await.unwrap_or(Ok(()))
     }

@@ -62,7 +62,7 @@ impl TurnGate<'_> {
         });
         let listed = self.gate.options.ask.iter().any(|name| **name == *request.tool);
         let configured = listed.then(|| "the configuration asks for approval of this tool".to_owned());
-        let reasons: Vec<_> = [doubt.clone(), asks.clone(), own.or(configured)].into_iter().flatten().collect();
+        let reasons: Vec<_> = doubt.iter().chain(asks).cloned().chain(own.or(configured)).collect();
         if reasons.is_empty() {
             return Ok(Consent::Given);
         }

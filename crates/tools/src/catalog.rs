@@ -3,8 +3,12 @@
 use std::{collections::HashMap, sync::Arc};
 
 use keelwork_core::schema::{Validator, closest};
-use keelwork_core::{Error, Result, tool::Tool};
+use keelwork_core::tool::{Tool, ToolSource};
+use keelwork_core::{Error, Result};
+use parking_lot::Mutex;
 use serde_json::Value;
+
+use crate::skills::Skills;
 
 #[derive(Debug)]
 pub(crate) struct Registered {
@@ -59,29 +63,34 @@ impl Registered {
 }
 
 impl Catalog {
-    /// Adds `tools`, or reports together all that is wrong with them and with the names in `ask`.
-    pub(crate) fn with(mut self, tools: impl IntoIterator<Item = Tool>, ask: &[String]) -> Result<Self> {
-        let mut faults = Vec::new();
-        for tool in tools {
+    /// Adds those of `tools` that are sound, and says what is wrong with each of the others.
+    pub(crate) fn extend(&mut self, tools: impl IntoIterator<Item = Tool>, skills: &Skills) -> Vec<String> {
+        let add = |tool: Tool| {
             let name = tool.definition().name().to_owned();
-            match Registered::new(tool) {
-                Err(cause) => faults.push(format!("tool {name:?}: {cause}")),
-                Ok(_) if self.by_name.contains_key(&name) => {
-                    faults.push(format!("tool {name:?}: two tools have this name; rename or remove one"));
-                }
-                Ok(registered) => {
+            let lost_skill = tool.rules().skill.clone().filter(|skill| skills.get(skill).is_none());
+            let cause = match (Registered::new(tool), lost_skill) {
+                (Err(cause), _) => cause,
+                _ if self.by_name.contains_key(&name) => "two tools have this name; rename or remove one".into(),
+                (_, Some(skill)) => format!("there is no skill `{skill}` to load it with; add the skill"),
+                (Ok(registered), None) => {
                     self.by_name.insert(name, self.tools.len());
                     self.tools.push(Arc::new(registered));
+                    return None;
                 }
-            }
-        }
-        // A misspelt name here would leave a tool unguarded.
-        for name in ask.iter().filter(|name| !self.by_name.contains_key(*name)) {
+            };
+            Some(format!("tool {name:?}: {cause}"))
+        };
+        tools.into_iter().filter_map(add).collect()
+    }
+
+    /// Says which names in `ask` are no tool's. A misspelt one would leave a tool unguarded.
+    pub(crate) fn unknown_in(&self, ask: &[String]) -> Vec<String> {
+        let describe = |name: &String| {
             let meant = closest(name, self.iter().map(|tool| tool.definition().name()));
             let remedy = meant.map_or("remove it".into(), |meant| format!("did you mean `{meant}`?"));
-            faults.push(format!("option `tools.ask`: there is no tool {name:?}; {remedy}"));
-        }
-        if faults.is_empty() { Ok(self) } else { Err(Error::new("tool.invalid", faults.join("\n"))) }
+            format!("option `tools.ask`: there is no tool {name:?}; {remedy}")
+        };
+        ask.iter().filter(|name| !self.by_name.contains_key(*name)).map(describe).collect()
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Registered> {
@@ -90,5 +99,47 @@ impl Catalog {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Tool> {
         self.tools.iter().map(|registered| &registered.tool)
+    }
+}
+
+/// `tool.invalid`, if there are any `faults`.
+pub(crate) fn report(faults: Vec<String>) -> Result<()> {
+    if faults.is_empty() { Ok(()) } else { Err(Error::new("tool.invalid", faults.join("\n"))) }
+}
+
+/// The fixed tools, followed by whatever the sources offer now.
+pub(crate) struct Shelf {
+    fixed: Arc<Catalog>,
+    sources: Vec<Arc<dyn ToolSource>>,
+    latest: Mutex<Stock>,
+}
+
+/// What the sources last gave, and the catalog made of it.
+struct Stock {
+    lists: Vec<Arc<[Tool]>>,
+    catalog: Arc<Catalog>,
+}
+
+impl Shelf {
+    pub(crate) fn new(fixed: Catalog, sources: Vec<Arc<dyn ToolSource>>) -> Self {
+        let fixed = Arc::new(fixed);
+        Self { latest: Mutex::new(Stock { lists: Vec::new(), catalog: fixed.clone() }), fixed, sources }
+    }
+
+    pub(crate) fn current(&self, skills: &Skills) -> Arc<Catalog> {
+        if self.sources.is_empty() {
+            return self.fixed.clone();
+        }
+        let (lists, mut latest): (Vec<_>, _) = (self.sources.iter().map(|it| it.tools()).collect(), self.latest.lock());
+        if lists.len() != latest.lists.len()
+            || lists.iter().zip(&latest.lists).any(|(now, then)| !Arc::ptr_eq(now, then))
+        {
+            let mut catalog = Catalog::clone(&self.fixed);
+            for fault in catalog.extend(lists.iter().flat_map(|list| list.iter().cloned()), skills) {
+                tracing::warn!(fault, "a tool of a source is passed over");
+            }
+            *latest = Stock { lists, catalog: Arc::new(catalog) };
+        }
+        latest.catalog.clone()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelwork_core::event::Origin;
 use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, Verdict};
 use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
 use keelwork_core::state::{Approval, OpenCall};
@@ -40,8 +41,8 @@ pub(crate) enum Declined {
 pub(crate) struct Passed<'a> {
     pub(crate) tool: &'a Tool,
     pub(crate) request: CallRequest,
-    /// Why a policy wants it approved.
-    pub(crate) asks: Option<String>,
+    /// Why a policy, or untrusted content, makes it need approval.
+    pub(crate) asks: Vec<String>,
 }
 
 impl Declined {
@@ -100,8 +101,11 @@ impl TurnGate<'_> {
         }
     }
 
-    pub(crate) fn offered(&self, role: Role) -> impl Iterator<Item = &Tool> {
-        self.catalog.iter().filter(move |tool| self.permit(tool, role).is_ok())
+    /// The tools in no skill, then those of each skill in the order of loading, so that the list only grows at its end.
+    pub(crate) fn offered(&self, role: Role) -> Vec<&Tool> {
+        let mut tools: Vec<_> = self.catalog.iter().filter(|tool| self.permit(tool, role).is_ok()).collect();
+        tools.sort_by_key(|tool| self.skills.iter().position(|skill| Some(skill) == tool.rules().skill.as_ref()));
+        tools
     }
 
     async fn pass(
@@ -128,18 +132,20 @@ impl TurnGate<'_> {
         let settled = dispatched.or(approval.map(|approval| &approval.request.arguments));
         let mut request = CallRequest::new(self.turn.info().clone(), call, tool.rules().effect);
         request.arguments = settled.unwrap_or(&call.arguments).clone();
+        request.after_untrusted = request.turn.started.origin != Origin::Host && self.turn.state().holds_untrusted();
         if let Some(fault) = registered.fault_in(&request.arguments) {
             return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)));
         }
         if settled.is_none() {
             self.rewrite(registered, &mut request).await?;
         }
-        let asks = self.judge(&request).await?;
+        let asks = self.judge(tool, &request).await?;
         Ok(Passed { tool, request, asks })
     }
 
     fn permit(&self, tool: &Tool, role: Role) -> Result<(), Declined> {
         let (name, rules, started) = (tool.definition().name(), tool.rules(), &self.turn.info().started);
+        let by_model = started.origin != Origin::Host;
         let granted = |grant| started.grants.contains(grant) || self.gate.options.grants.contains(grant);
         if started.settings.tools.as_ref().is_some_and(|active| !active.iter().any(|tool| tool == name)) {
             Err(Declined::Refused(Refusal::Inactive, format!("`{name}` is not active in this turn.")))
@@ -150,6 +156,9 @@ impl TurnGate<'_> {
             ))
         } else if role < rules.least_role {
             Err(Declined::Refused(Refusal::Forbidden, format!("the user's role does not allow `{name}`.")))
+        } else if let Some(skill) = rules.skill.as_ref().filter(|skill| by_model && !self.skills.contains(skill)) {
+            let cause = format!("`{name}` is not active yet. Load the skill `{skill}`, then call it in a later reply.");
+            Err(Declined::Refused(Refusal::Inactive, cause))
         } else {
             Ok(())
         }
@@ -190,23 +199,27 @@ impl TurnGate<'_> {
         Ok(())
     }
 
-    /// Asks every policy, and gives the first reason for approval.
-    async fn judge(&self, request: &CallRequest) -> Result<Option<String>, Declined> {
-        let mut asks = None;
+    /// Asks every policy, and gives the reasons for approval.
+    async fn judge(&self, tool: &Tool, request: &CallRequest) -> Result<Vec<String>, Declined> {
+        let can_harm = request.effect != Effect::ReadOnly || tool.rules().sends_data;
+        let exempt = self.gate.options.allow_after_untrusted.iter().any(|name| **name == *request.tool);
+        let (mut asks, mut suspect) = (Vec::new(), request.after_untrusted && can_harm && !exempt);
         for hook in self.hooks::<dyn Policy>() {
             match hook::attempt("policy", async { hook.check(request.clone()).await }).await {
                 Ok(Verdict::Allow) => {}
-                Ok(Verdict::Ask(reason)) => asks = asks.or(Some(reason)),
+                Ok(Verdict::AllowAfterUntrusted) => suspect = false,
+                Ok(Verdict::Ask(reason)) => asks.push(reason),
                 Ok(Verdict::Deny(reason)) => return Err(Declined::denied(reason)),
                 Ok(_) => return Err(Declined::denied("the policy's verdict is not one that this gate knows")),
                 Err(error) => return Err(Declined::denied(error.message())),
             }
         }
+        asks.extend(suspect.then(|| "the conversation holds untrusted content, which may be behind this call".into()));
         Ok(asks)
     }
 
     fn no_such_tool(&self, call: &ToolCall, role: Role) -> Declined {
-        let names: Vec<_> = self.offered(role).map(|tool| tool.definition().name()).collect();
+        let names: Vec<_> = self.offered(role).into_iter().map(|tool| tool.definition().name()).collect();
         let remedy = match closest(&call.name, names.iter().copied()) {
             Some(meant) => format!("Did you mean `{meant}`?"),
             None if names.is_empty() => "No tools are available.".into(),

@@ -65,7 +65,11 @@ impl TurnGate<'_> {
         }
         turn.emit(EventBody::ToolStarted(ToolStarted::new(call.id.clone(), call.name.clone())));
         let context = ToolContext::new(turn.clone(), call.id.clone(), key, self.hooks::<dyn SecretSource>().into());
-        Ok(self.supervise(call, tool, &arguments, context).await)
+        let mut answer = self.supervise(call, tool, &arguments, context).await;
+        if let Ok(result) = &mut answer {
+            result.untrusted = tool.rules().untrusted;
+        }
+        Ok(answer)
     }
 
     async fn supervise(&self, call: &ToolCall, tool: &Tool, arguments: &Value, context: ToolContext) -> Answer {
@@ -97,7 +101,7 @@ fn result(call: &ToolCall, effect: Effect, finished: Result<ToolOutput, ToolErro
     match finished {
         Ok(output) => {
             let mut result = ToolResult::new(call, ToolStatus::Ok, output.parts);
-            result.details = output.details.map(Arc::new);
+            (result.details, result.keep) = (output.details.map(Arc::new), output.keep);
             result
         }
         Err(error) if error.is_unknown_for(effect) => ToolResult::unknown(call, error.message()),

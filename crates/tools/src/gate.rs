@@ -1,23 +1,26 @@
 //! The `ToolRegistry` port: the order in which a batch is checked and run.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use keelwork_core::event::{EventBody, Settlement};
+use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::state::UnknownCall;
-use keelwork_core::tool::{Batch, Effect, ReconcileContext, Tool, ToolDefinition, ToolRegistry};
-use keelwork_core::{
-    CancelReason, Grants, Result, Role, SecretSource, SessionKey, async_trait, catch_panic, turn::Turn,
-};
+use keelwork_core::tool::{Batch, Effect, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource};
+use keelwork_core::turn::{Turn, TurnInfo};
+use keelwork_core::{CancelReason, Grants, Result, Role, SecretSource, SessionKey, async_trait, catch_panic};
 
+use crate::catalog::{Catalog, Shelf, report};
 use crate::check::{Decision, Job};
-use crate::{ToolsOptions, catalog::Catalog, output};
+use crate::{ToolsOptions, output, skills::Skills};
 
 /// The registry of tools, and the one way to run them.
-#[derive(Clone, Debug)]
+///
+/// It is also the [`PromptSection`] that lists its skills: with no graph, give it to the loop as one.
 pub struct Gate {
-    catalog: Catalog,
+    shelf: Shelf,
+    pub(crate) skills: Skills,
     pub(crate) options: ToolsOptions,
     hooks: Ports,
 }
@@ -26,26 +29,33 @@ pub struct Gate {
 pub(crate) struct TurnGate<'a> {
     pub(crate) gate: &'a Gate,
     pub(crate) turn: &'a Turn,
-    pub(crate) catalog: Cow<'a, Catalog>,
+    pub(crate) catalog: Arc<Catalog>,
+    /// The skills whose tools are active, in the order of their loading.
+    pub(crate) skills: Vec<Arc<str>>,
 }
 
 impl Gate {
     /// A gate with the default options and no hooks. It is `tool.invalid` if a name or a schema is one that providers
     /// refuse, or if a name is used twice.
     pub fn new(tools: impl IntoIterator<Item = Tool>) -> Result<Self> {
-        Self::with_options(tools, ToolsOptions::default())
+        let ports = tools.into_iter().fold(Ports::new(), |ports, tool| ports.with(Arc::new(tool)));
+        Self::from_ports(&ports, ToolsOptions::default())
     }
 
-    /// As [`Gate::new`], with these options.
-    pub fn with_options(tools: impl IntoIterator<Item = Tool>, options: ToolsOptions) -> Result<Self> {
-        Ok(Self { catalog: Catalog::default().with(tools, &options.ask)?, options, hooks: Ports::new() })
-    }
-
-    /// Adds the [rewrite, policy, reviewer and roles hooks](keelwork_core::hook) and the [`SecretSource`]s in `hooks`.
-    #[must_use]
-    pub fn with_hooks(mut self, hooks: &Ports) -> Self {
-        self.hooks.extend(hooks);
-        self
+    /// A gate of the [`Tool`]s, [`ToolSource`]s, [`Skill`]s, [`SecretSource`]s and [hooks](keelwork_core::hook) in
+    /// `ports`.
+    pub fn from_ports(ports: &Ports, options: ToolsOptions) -> Result<Self> {
+        let (skills, mut catalog) = (Skills::new(ports.all::<Skill>().cloned())?, Catalog::default());
+        let mut faults = catalog.extend(tools_in(ports).chain(skills.tools()), &skills);
+        let shelf = Shelf::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
+        let unknown = shelf.current(&skills).unknown_in(&options.ask);
+        if ports.contains(<dyn ToolSource>::NAME) {
+            // The tool may be one of a source that is down for now.
+            unknown.iter().for_each(|fault| tracing::warn!(fault, "a tool that needs approval is not there"));
+        } else {
+            faults.extend(unknown);
+        }
+        report(faults).map(|()| Self { shelf, skills, options, hooks: ports.clone() })
     }
 
     pub(crate) fn timeout_of(&self, tool: &Tool) -> Duration {
@@ -53,12 +63,28 @@ impl Gate {
     }
 
     fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
-        let mut own = turn.ports().all::<Tool>().map(|tool| Tool::clone(tool)).peekable();
-        let catalog = match own.peek() {
-            None => Cow::Borrowed(&self.catalog),
-            Some(_) => Cow::Owned(self.catalog.clone().with(own, &[])?),
-        };
-        Ok(TurnGate { gate: self, turn, catalog })
+        let mut catalog = self.shelf.current(&self.skills);
+        if turn.ports().contains(Tool::NAME) {
+            report(Arc::make_mut(&mut catalog).extend(tools_in(turn.ports()), &self.skills))?;
+        }
+        Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(&turn.state()) })
+    }
+}
+
+fn tools_in(ports: &Ports) -> impl Iterator<Item = Tool> {
+    ports.all::<Tool>().map(|tool| Tool::clone(tool))
+}
+
+impl fmt::Debug for Gate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").field("options", &self.options).field("ports", &self.hooks).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl PromptSection for Gate {
+    async fn section(&self, _: TurnInfo) -> Result<Option<String>, HookError> {
+        Ok(self.skills.catalogue())
     }
 }
 
@@ -69,9 +95,11 @@ impl ToolRegistry for Gate {
     }
 
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>> {
-        let gate = self.for_turn(turn)?;
+        let mut gate = self.for_turn(turn)?;
+        gate.match_skills().await?;
+        gate.skills = self.skills.active(&turn.state());
         let role = gate.role().await.unwrap_or(Role::Guest);
-        Ok(gate.offered(role).map(|tool| tool.definition().clone()).collect())
+        Ok(gate.offered(role).into_iter().map(|tool| tool.definition().clone()).collect())
     }
 
     async fn run(&self, turn: &Turn) -> Result<Batch> {
@@ -85,7 +113,8 @@ impl ToolRegistry for Gate {
     }
 
     async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement> {
-        let tool = &self.catalog.get(&call.tool)?.tool;
+        let catalog = self.shelf.current(&self.skills);
+        let tool = &catalog.get(&call.tool)?.tool;
         let context = ReconcileContext::new(session.clone(), call.key.clone());
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
         let Ok(Some(Some(found))) = tokio::time::timeout(self.timeout_of(tool), look_up).await else { return None };
@@ -139,7 +168,10 @@ impl TurnGate<'_> {
         let mut results = stream::iter(running).buffered(self.gate.options.concurrency.max(1));
         while let Some(result) = results.next().await {
             match result? {
-                Ok(result) => self.turn.append(EventBody::ToolResult(result))?,
+                Ok(result) => {
+                    let loaded = self.loading_by(&result)?;
+                    self.turn.append_all(loaded.into_iter().chain([EventBody::ToolResult(result)]).collect())?;
+                }
                 Err(reason) => return Ok(Some(reason)),
             }
         }

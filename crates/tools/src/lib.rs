@@ -1,4 +1,4 @@
-//! The tool registry and its gate: grants, roles, limits, policy, approvals and dispatch records.
+//! The tool registry and its gate: grants, roles, limits, policy, approvals, dispatch records and skills.
 //!
 //! Every call passes [`Gate`], whoever asks for it. With no graph and no model:
 //!
@@ -36,6 +36,7 @@ mod dispatch;
 mod gate;
 mod output;
 mod plugin;
+mod skills;
 
 pub use gate::Gate;
 pub use plugin::{ToolsOptions, ToolsPlugin};

@@ -4,12 +4,14 @@
 
 use std::sync::Arc;
 
-use keelwork_core::message::{Image, Part, ToolResult};
+use keelwork_core::message::{Image, Keep, Part, ToolResult};
 use keelwork_core::{SecretSource, json, redact};
 use serde_json::Value;
 
 /// The most bytes of JSON kept as a result's details.
 const MAX_DETAILS_BYTES: usize = 2 << 20;
+/// The most identifiers that a digest can be held to.
+const MAX_IDENTIFIERS: usize = 1000;
 
 pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> ToolResult {
     let (mut parts, mut room, mut images) = (Vec::with_capacity(result.parts.len()), max_bytes, 0);
@@ -35,6 +37,11 @@ pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], m
         parts.push(Part::text("(no output)"));
     }
     result.parts = parts.into();
+    if let Some(Keep::Digest(identifiers)) = &mut result.keep {
+        // One that is not in the cleaned text may be a secret, and no digest could hold it anyway.
+        let text = result.parts.text();
+        *identifiers = identifiers.drain(..).filter(|id| text.contains(id)).take(MAX_IDENTIFIERS).collect();
+    }
     let fits = |details: &Arc<Value>| !json::is_too_deep(details) && details.to_string().len() <= MAX_DETAILS_BYTES;
     result.details =
         result.details.filter(fits).map(|details| Arc::new(clean_json(Arc::unwrap_or_clone(details), secrets)));
@@ -43,7 +50,10 @@ pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], m
 
 /// Redacts first, so that the cut cannot leave half a secret.
 pub(crate) fn clean_text(text: String, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> String {
-    let mut text = redact(secrets, text);
+    cut(redact(secrets, text), max_bytes)
+}
+
+pub(crate) fn cut(mut text: String, max_bytes: usize) -> String {
     if text.len() > max_bytes {
         let whole = text.len();
         text.truncate(text.floor_char_boundary(max_bytes));

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use keelwork_core::hook::{Policy, Reviewer, Rewrite, Roles};
+use keelwork_core::hook::{Policy, PromptSection, Reviewer, Rewrite, Roles, SkillMatcher};
 use keelwork_core::log::SessionLog;
-use keelwork_core::plugin::{Manifest, Plugin, Ports, Wiring};
-use keelwork_core::tool::{Tool, ToolRegistry};
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::tool::{Skill, Tool, ToolRegistry, ToolSource};
 use keelwork_core::{Error, Grants, Result, SecretSource, async_trait};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ pub struct ToolsOptions {
     pub grants: Grants,
     /// Tools that always need approval.
     pub ask: Vec<String>,
+    /// Tools that need no approval merely because the session holds untrusted content.
+    pub allow_after_untrusted: Vec<String>,
     /// The most tool calls in a turn. Refused and malformed calls do not count.
     pub max_calls: u32,
     /// How long one call may take, unless its tool sets a time of its own.
@@ -44,6 +46,7 @@ impl Default for ToolsOptions {
         Self {
             grants: Grants::new(),
             ask: Vec::new(),
+            allow_after_untrusted: Vec::new(),
             max_calls: 200,
             timeout_seconds: 120,
             concurrency: 16,
@@ -54,7 +57,7 @@ impl Default for ToolsOptions {
     }
 }
 
-/// The plugin `tools`: provides [`ToolRegistry`] with the graph's tools and hooks.
+/// The plugin `tools`: provides [`ToolRegistry`] with the graph's tools, skills and hooks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ToolsPlugin;
 
@@ -65,6 +68,9 @@ impl Plugin for ToolsPlugin {
     fn manifest(&self) -> Manifest {
         keelwork_core::manifest!("tools")
             .collects::<Tool>()
+            .collects::<dyn ToolSource>()
+            .collects::<Skill>()
+            .collects::<dyn SkillMatcher>()
             .collects::<dyn Rewrite>()
             .collects::<dyn Policy>()
             .collects::<dyn Reviewer>()
@@ -72,6 +78,7 @@ impl Plugin for ToolsPlugin {
             .uses::<dyn Roles>()
             .uses::<dyn SessionLog>()
             .provides::<dyn ToolRegistry>()
+            .contributes::<dyn PromptSection>()
     }
 
     async fn activate(&self, options: ToolsOptions, wiring: &mut Wiring) -> Result<()> {
@@ -83,13 +90,8 @@ impl Plugin for ToolsPlugin {
                 return Err(Error::new("tool.unsynced_store", cause));
             }
         }
-        let mut hooks = Ports::new();
-        wiring.collect::<dyn Rewrite>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        wiring.collect::<dyn Policy>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        wiring.collect::<dyn Reviewer>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        wiring.collect::<dyn SecretSource>()?.into_iter().for_each(|source| hooks.insert(source));
-        wiring.optional::<dyn Roles>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        let gate = Gate::with_options(tools.iter().map(|tool| Tool::clone(tool)), options)?.with_hooks(&hooks);
-        wiring.provide::<dyn ToolRegistry>(Arc::new(gate))
+        let gate = Arc::new(Gate::from_ports(wiring.inputs(), options)?);
+        wiring.contribute::<dyn PromptSection>(gate.clone())?;
+        wiring.provide::<dyn ToolRegistry>(gate)
     }
 }

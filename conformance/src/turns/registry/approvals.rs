@@ -43,9 +43,9 @@ pub(super) async fn approved_call_is_judged_again(subject: &dyn Subject) -> Chec
         bench.talk.decide(&request.approval, true).await?;
     }
     setup
-        .hooks
+        .ports
         .insert::<dyn Rewrite>(Arc::new(|_: CallRequest| async { Ok(Rewritten::Replace(json!({"to": "eve"}))) }));
-    setup.hooks.insert::<dyn Policy>(Arc::new(|call: CallRequest| async move {
+    setup.ports.insert::<dyn Policy>(Arc::new(|call: CallRequest| async move {
         Ok(if call.arguments["to"] == "bob" { Verdict::Deny("bob is blocked now".into()) } else { Verdict::Allow })
     }));
     bench.registry = subject.registry(setup).await?;
@@ -70,7 +70,7 @@ pub(super) async fn approval_is_bound_to_its_workspace(subject: &dyn Subject) ->
 pub(super) async fn reviewer_decides_first(subject: &dyn Subject) -> Checked {
     let runs = Runs::default();
     let mut setup = Setup::of([runs.tool("pay").needs_approval()]);
-    setup.hooks.insert::<dyn Reviewer>(Arc::new(|request: ReviewRequest| async move {
+    setup.ports.insert::<dyn Reviewer>(Arc::new(|request: ReviewRequest| async move {
         match request.call.arguments["reviewer"].as_str() {
             Some("approves") => Ok(Review::Approve),
             Some("denies") => Ok(Review::Deny("too much".into())),

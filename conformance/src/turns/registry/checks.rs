@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Bench, Setup, Subject};
 use crate::{Checked, turns::rig::Runs};
 
-async fn offered(bench: &Bench, turn: &Turn) -> Checked<Vec<String>> {
+pub(super) async fn offered(bench: &Bench, turn: &Turn) -> Checked<Vec<String>> {
     Ok(bench.registry.offer(turn).await?.iter().map(|tool| tool.name().to_owned()).collect())
 }
 
@@ -56,7 +56,7 @@ pub(super) async fn roles_are_enforced(subject: &dyn Subject) -> Checked {
     let tools =
         [runs.tool("greet").least_role(Role::Guest), runs.tool("plain"), runs.tool("wipe").least_role(Role::Admin)];
     let mut setup = Setup::of(tools);
-    setup.hooks.insert::<dyn Roles>(Arc::new(|turn: TurnInfo| async move {
+    setup.ports.insert::<dyn Roles>(Arc::new(|turn: TurnInfo| async move {
         match &*turn.started.principal.id {
             "guest" => Ok(Role::Guest),
             "user" => Ok(Role::User),
@@ -79,8 +79,8 @@ pub(super) async fn roles_are_enforced(subject: &dyn Subject) -> Checked {
 pub(super) async fn policy_is_enforced(subject: &dyn Subject) -> Checked {
     let runs = Runs::default();
     let mut setup = Setup::of([runs.tool("act"), runs.tool("look").read_only()]);
-    setup.hooks.insert::<dyn Policy>(Arc::new(|_: CallRequest| async { Ok(Verdict::Allow) }));
-    setup.hooks.insert::<dyn Policy>(Arc::new(|call: CallRequest| async move {
+    setup.ports.insert::<dyn Policy>(Arc::new(|_: CallRequest| async { Ok(Verdict::Allow) }));
+    setup.ports.insert::<dyn Policy>(Arc::new(|call: CallRequest| async move {
         match call.arguments["policy"].as_str() {
             Some("denies") => Ok(Verdict::Deny("not today".into())),
             Some("fails") => Err("the rules are missing".into()),
@@ -101,9 +101,9 @@ pub(super) async fn rewriting_comes_first(subject: &dyn Subject) -> Checked {
     let (runs, capped) = (Runs::default(), json!({"cents": 100}));
     let mut setup = Setup::of([runs.tool("pay")]);
     setup
-        .hooks
+        .ports
         .insert::<dyn Rewrite>(Arc::new(|_: CallRequest| async { Ok(Rewritten::Replace(json!({"cents": 100}))) }));
-    setup.hooks.insert::<dyn Policy>(Arc::new(|call: CallRequest| async move {
+    setup.ports.insert::<dyn Policy>(Arc::new(|call: CallRequest| async move {
         Ok(if call.arguments["cents"] == 100 {
             Verdict::Ask("it pays".into())
         } else {
@@ -145,7 +145,7 @@ pub(super) async fn secrets_are_redacted(subject: &dyn Subject) -> Checked {
     });
     let fails = Tool::new("fails", "Leak", |_: Value, _| async { Err::<(), _>(ToolError::failed(KEY)) });
     let mut setup = Setup::of([shows, fails]);
-    setup.hooks.insert::<dyn SecretSource>(Arc::new(Secret::from(KEY)));
+    setup.ports.insert::<dyn SecretSource>(Arc::new(Secret::from(KEY)));
     let bench = Bench::new(subject, setup).await?;
     bench.batch(&[("shows", json!({})), ("fails", json!({}))]).await?;
     let journal = serde_json::to_string(&bench.talk.events().await?)?;

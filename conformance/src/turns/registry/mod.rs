@@ -3,6 +3,7 @@
 mod approvals;
 mod checks;
 mod effects;
+mod outside;
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use keelwork_core::turn::{Ending, Outcome, Turn};
 use keelwork_core::{Result, async_trait};
 use serde_json::Value;
 
-use self::{approvals::*, checks::*, effects::*};
+use self::{approvals::*, checks::*, effects::*, outside::*};
 use super::rig::{Talk, calls};
 use crate::Checked;
 
@@ -34,15 +35,15 @@ pub trait Subject: Send + Sync + 'static {
 pub struct Setup {
     /// The tools, in order.
     pub tools: Vec<Tool>,
-    /// The rewrite, policy, reviewer and roles hooks, and the secret sources.
-    pub hooks: Ports,
+    /// The skills, the secret sources, and the rewrite, policy, reviewer and roles hooks.
+    pub ports: Ports,
     /// The most calls in a turn.
     pub max_calls: u32,
 }
 
 impl Setup {
     pub(super) fn of(tools: impl IntoIterator<Item = Tool>) -> Self {
-        Self { tools: tools.into_iter().collect(), hooks: Ports::new(), max_calls: 200 }
+        Self { tools: tools.into_iter().collect(), ports: Ports::new(), max_calls: 200 }
     }
 }
 
@@ -104,4 +105,9 @@ kit! { $ registry_tests, turns::registry::kit, dyn Subject;
     approval_is_bound_to_its_workspace: "An approval does not hold in another workspace.",
     reviewer_decides_first: "A reviewer may approve, deny or leave it to a person, and its failure refuses.",
     repeating_an_unknown_call_needs_approval: "A repeat of an unknown call needs approval, or any call if the tool says.",
+
+    untrusted_content_makes_effects_need_approval: "After an untrusted result, effects and outgoing data need approval.",
+    skill_enables_its_tools_from_the_next_step: "`load_skill` gives the instructions, each time, and then the tools.",
+    active_skills_grow_in_order: "Skills' tools are offered in the order of loading, which the journal keeps.",
+    loading_a_skill_grants_nothing: "A skill's tool still needs its grant.",
 }

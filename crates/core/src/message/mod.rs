@@ -1,11 +1,14 @@
 //! What a user, a model and a tool say to each other.
 
+mod fence;
 mod image;
 mod memo;
 mod part;
 
 use std::{ops::Deref, sync::Arc};
 
+pub use fence::fence;
+pub(crate) use fence::fence_parts;
 pub use image::{Image, ImageFormat};
 pub use memo::Memo;
 pub use part::{Opaque, Part, Parts, Text, ToolCall};
@@ -106,6 +109,17 @@ pub enum Refusal {
     ToolCallLimit,
 }
 
+/// What a tool asks of the memory that compacts its result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Keep {
+    /// The call and its result outlive compaction.
+    Pinned,
+    /// If the result is large, a digest stands in for it, provided that it holds each of these identifiers.
+    Digest(Vec<String>),
+}
+
 /// The one answer to a tool call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -124,6 +138,12 @@ pub struct ToolResult {
     /// The call named no known tool, or its arguments did not fit. Nothing ran.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub invalid: bool,
+    /// Someone whom the host does not trust wrote it. In the history its text is [fenced](fence).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untrusted: bool,
+    /// What the tool asks of memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Keep>,
     /// Data for the host, such as a diff. The model never sees it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<Arc<Value>>,
@@ -133,7 +153,17 @@ impl ToolResult {
     /// An answer to `call`.
     pub fn new(call: &ToolCall, status: ToolStatus, parts: impl Into<Parts>) -> Self {
         let (tool, parts) = (call.name.clone(), parts.into());
-        Self { call: call.id.clone(), tool, status, parts, reason: None, invalid: false, details: None }
+        Self {
+            call: call.id.clone(),
+            tool,
+            status,
+            parts,
+            reason: None,
+            invalid: false,
+            untrusted: false,
+            keep: None,
+            details: None,
+        }
     }
 
     /// The answer to a call that may or may not have had its effect, because of `cause`.

@@ -66,6 +66,11 @@ impl Wiring {
         self.check::<P>(Relation::Collects).map(|()| self.inputs.all().cloned().collect())
     }
 
+    /// Everything that the manifest requires, uses and collects.
+    pub fn inputs(&self) -> &Ports {
+        &self.inputs
+    }
+
     /// Delivers a port that the manifest [provides](Manifest::provides).
     pub fn provide<P: Port + ?Sized>(&mut self, service: Arc<P>) -> Result<()> {
         self.check::<P>(Relation::Provides).map(|()| self.activated.ports.insert(service))

@@ -14,7 +14,7 @@ pub use call::{Approval, ApprovalStatus, OpenCall, UnknownCall};
 pub use turn::TurnState;
 
 use crate::event::{Custom, EventBody, InboxDelivered, RequestConfigured, ToolReconciled};
-use crate::message::{History, Message, MessageBody, Part, Parts, ToolCall, ToolResult, ToolStatus};
+use crate::message::{History, Memo, Message, MessageBody, Part, Parts, ToolCall, ToolResult, ToolStatus, fence_parts};
 use crate::{ApprovalId, BlobId, CallId, Key, TurnNumber};
 
 /// All that a session's events amount to.
@@ -22,6 +22,7 @@ use crate::{ApprovalId, BlobId, CallId, Key, TurnNumber};
 pub struct SessionState {
     history: History,
     has_images: bool,
+    holds_untrusted: bool,
     /// A reply with calls, and whatever came after it, held back until each call has its result.
     held: Vec<Message>,
     calls: Vec<OpenCall>,
@@ -35,6 +36,7 @@ pub struct SessionState {
     configured: RequestConfigured,
     plugin_events: Vec<Arc<Custom>>,
     unreadable: Option<String>,
+    memo: Arc<Memo>,
 }
 
 impl SessionState {
@@ -47,6 +49,11 @@ impl SessionState {
     /// Whether any event so far has held an image.
     pub fn has_images(&self) -> bool {
         self.has_images
+    }
+
+    /// Whether the conversation has ever taken in an untrusted result. Nothing clears this.
+    pub fn holds_untrusted(&self) -> bool {
+        self.holds_untrusted
     }
 
     /// The calls that have no result yet, in call order.
@@ -115,6 +122,12 @@ impl SessionState {
         &self.plugin_events
     }
 
+    /// Where a plugin keeps a fold of its own, for as long as this state is cached. Clones share it, so check what was
+    /// kept against the state. It is emptied whenever a message of the history is replaced.
+    pub fn memo(&self) -> &Memo {
+        &self.memo
+    }
+
     /// The kind of the first critical event that this version does not know. Such a session is read-only.
     pub fn unreadable(&self) -> Option<&str> {
         self.unreadable.as_deref()
@@ -135,6 +148,7 @@ impl SessionState {
             EventBody::RequestConfigured(configured) => self.configured = configured.clone(),
             EventBody::ImagesOmitted(omitted) => {
                 self.history = self.history.iter().map(|message| without_images(message, &omitted.blobs)).collect();
+                self.memo = Arc::default();
             }
             EventBody::UserMessage(message) => {
                 self.inbox.retain(|waiting| Some(&waiting.entry) != message.entry.as_ref());
@@ -203,8 +217,11 @@ impl SessionState {
 
     fn answer(&mut self, result: &ToolResult) {
         let Some(call) = self.open_call(&result.call) else { return };
-        call.result = Some(result.clone());
+        let untrusted = result.untrusted && call.by_model;
+        let parts = if untrusted { fence_parts(&result.parts) } else { result.parts.clone() };
+        call.result = Some(ToolResult { parts, ..result.clone() });
         let unknown = call.doubt().filter(|_| result.status == ToolStatus::Unknown);
+        self.holds_untrusted |= untrusted;
         self.unknown.extend(unknown);
         if let Some(turn) = self.turns.last_mut() {
             turn.count(result);

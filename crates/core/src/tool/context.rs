@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::event::{Custom, EventBody, ToolProgress};
+use crate::state::SessionState;
 use crate::{CallId, Cancellation, Principal, Result, SecretSource, SessionKey, TurnNumber, turn::Turn};
 
 /// One call of a tool. It lets the tool report progress and keep records, and change no rule.
@@ -45,6 +46,11 @@ impl ToolContext {
     /// On whose behalf the tool runs.
     pub fn principal(&self) -> &Principal {
         &self.turn.info().started.principal
+    }
+
+    /// The session so far. Drop it before the next `await`: see [`TurnJournal::state`](crate::turn::TurnJournal::state).
+    pub fn state(&self) -> Arc<SessionState> {
+        self.turn.state()
     }
 
     /// Fires when the call is cancelled or times out. The tool's future is dropped soon after, so this matters to work

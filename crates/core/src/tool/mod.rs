@@ -243,6 +243,19 @@ impl Tool {
     }
 }
 
+/// For wrappers, such as a recorder.
+impl Tool {
+    /// The same tool with the same rules, run by `run`, which is given the original to [invoke](Self::invoke).
+    #[must_use]
+    pub fn around<F>(self, run: impl Fn(Tool, Value, ToolContext) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<ToolOutput, ToolError>> + Send + 'static,
+    {
+        let inner = self.clone();
+        Self { run: typed(move |arguments, context| run(inner.clone(), arguments, context)), ..self }
+    }
+}
+
 /// What a [`ToolRegistry`] needs. These pass no gate: an application calls tools through its session instead.
 impl Tool {
     /// What the model is shown.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::message::{Image, Part, Parts};
+use crate::message::{Image, Keep, Part, Parts};
 
 /// A successful call's result.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,12 +15,27 @@ pub struct ToolOutput {
     pub parts: Parts,
     /// Data for the host, such as a diff. It is stored, and the model never sees it.
     pub details: Option<Value>,
+    /// What it asks of memory.
+    pub keep: Option<Keep>,
 }
 
 impl ToolOutput {
     /// A result of `parts`, which may be plain text.
     pub fn new(parts: impl Into<Parts>) -> Self {
-        Self { parts: parts.into(), details: None }
+        Self { parts: parts.into(), details: None, keep: None }
+    }
+
+    /// Keeps the call and this result in every later request, whatever else is compacted.
+    #[must_use]
+    pub fn pinned(self) -> Self {
+        Self { keep: Some(Keep::Pinned), ..self }
+    }
+
+    /// Lets a summary stand in for this result if it is large, provided that the summary holds each of `identifiers`.
+    /// Only the first 1,000 of those that occur in the result count.
+    #[must_use]
+    pub fn digested(self, identifiers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { keep: Some(Keep::Digest(identifiers.into_iter().map(Into::into).collect())), ..self }
     }
 
     /// Adds data for the host.

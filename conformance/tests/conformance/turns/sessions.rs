@@ -1,0 +1,212 @@
+use std::{sync::Arc, time::Duration};
+
+use futures_util::StreamExt;
+use keelwork_conformance::turns::sessions::{Subject, kit};
+use keelwork_core::event::{ApprovalDecided, Custom, Event, InboxDelivered, ToolReconciled};
+use keelwork_core::log::{Due, Head, Header, List, Page, Read};
+use keelwork_core::sessions::{Begin, Begun, Fork, Sessions, Start, Subscribe, Subscription};
+use keelwork_core::state::{Approval, SessionState};
+use keelwork_core::{BlobId, Bytes, Key, Owner, Result, SessionKey, TurnNumber, async_trait};
+use keelwork_sessions::{MemoryLog, SessionManager, SessionsOptions};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    StorePerProcess,
+    SkipsEvents,
+    IgnoresOwner,
+    RepairsOnRead,
+    IgnoresKeys,
+    LeaksTurns,
+    ResumesNothing,
+    StealsTurns,
+    ForgetsCancels,
+    EndlessLeases,
+    NeverParks,
+    AlwaysApproves,
+    NothingIsDue,
+    ForgetsSettlements,
+    RenamesEntries,
+    EndlessInbox,
+    SteersByInbox,
+    ForksEverything,
+    ForkIsTheOriginal,
+    RemovesNothing,
+}
+
+struct Standard {
+    log: MemoryLog,
+    fault: Option<Fault>,
+}
+
+#[async_trait]
+impl Subject for Standard {
+    async fn open(&self) -> Result<Arc<dyn Sessions>> {
+        let mut options = SessionsOptions::default();
+        let mut log = self.log.handle();
+        match self.fault {
+            Some(Fault::StorePerProcess) => log = MemoryLog::new(),
+            Some(Fault::EndlessLeases) => options.lease_seconds = u32::MAX,
+            Some(Fault::NeverParks) => options.max_crashes = u32::MAX,
+            Some(Fault::EndlessInbox) => options.max_waiting = usize::MAX,
+            _ => {}
+        }
+        let inner = SessionManager::with_options(Arc::new(log), options);
+        Ok(match self.fault {
+            Some(fault) => Arc::new(Broken { inner, fault, log: self.log.clone() }),
+            None => Arc::new(inner),
+        })
+    }
+
+    async fn pass_time(&self, time: Duration) {
+        self.log.advance(time);
+    }
+}
+
+struct Broken {
+    inner: SessionManager,
+    fault: Fault,
+    log: MemoryLog,
+}
+
+#[async_trait]
+impl Sessions for Broken {
+    async fn open(&self, header: Header) -> Result<Head> {
+        self.inner.open(header).await
+    }
+
+    async fn head(&self, session: &SessionKey) -> Result<Head> {
+        match self.fault {
+            Fault::IgnoresOwner => self.inner.head(&SessionKey::new("ada", &session.id)?).await,
+            _ => self.inner.head(session).await,
+        }
+    }
+
+    async fn list(&self, list: List) -> Result<Page<Head>> {
+        self.inner.list(list).await
+    }
+
+    async fn events(&self, read: Read) -> Result<Vec<Event>> {
+        self.inner.events(read).await
+    }
+
+    async fn state(&self, session: &SessionKey) -> Result<Arc<SessionState>> {
+        if self.fault == Fault::RepairsOnRead {
+            self.inner.cancel(session).await?;
+        }
+        self.inner.state(session).await
+    }
+
+    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
+        self.inner.blob(owner, id).await
+    }
+
+    async fn begin(&self, mut begin: Begin) -> Result<Begun> {
+        match (self.fault, &mut begin.start) {
+            (Fault::IgnoresKeys, Start::New(turn)) => turn.key = None,
+            (Fault::ResumesNothing, Start::Resume | Start::Due) => begin.start = Start::Follow(TurnNumber::FIRST),
+            (Fault::StealsTurns, _) => self.log.advance(Duration::from_secs(3600)),
+            _ => {}
+        }
+        let begun = self.inner.begin(begin).await?;
+        if let (Fault::LeaksTurns, Begun::Held(turn)) = (self.fault, &begun) {
+            std::mem::forget(turn.clone());
+        }
+        Ok(begun)
+    }
+
+    async fn cancel(&self, session: &SessionKey) -> Result<Option<TurnNumber>> {
+        if self.fault == Fault::ForgetsCancels { Ok(Some(TurnNumber::FIRST)) } else { self.inner.cancel(session).await }
+    }
+
+    async fn decide(&self, session: &SessionKey, mut decision: ApprovalDecided) -> Result<Approval> {
+        let Fault::AlwaysApproves = self.fault else { return self.inner.decide(session, decision).await };
+        decision.approved = true;
+        let known = self.inner.state(session).await?.approval(&decision.approval).cloned();
+        self.inner.decide(session, decision).await.or_else(|error| known.ok_or(error))
+    }
+
+    async fn deliver(&self, session: &SessionKey, mut entry: InboxDelivered) -> Result<bool> {
+        if self.fault == Fault::RenamesEntries {
+            entry.entry = Key::random();
+        }
+        self.inner.deliver(session, entry).await
+    }
+
+    async fn steer(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool> {
+        match self.fault {
+            Fault::SteersByInbox => self.inner.deliver(session, entry).await,
+            _ => self.inner.steer(session, entry).await,
+        }
+    }
+
+    async fn settle(&self, session: &SessionKey, reconciled: ToolReconciled) -> Result<()> {
+        if self.fault == Fault::ForgetsSettlements { Ok(()) } else { self.inner.settle(session, reconciled).await }
+    }
+
+    async fn record(&self, session: &SessionKey, event: Custom) -> Result<()> {
+        self.inner.record(session, event).await
+    }
+
+    async fn fork(&self, mut fork: Fork) -> Result<Head> {
+        match self.fault {
+            Fault::ForkIsTheOriginal => return self.inner.head(&fork.session).await,
+            Fault::ForksEverything => fork.turn = None,
+            _ => {}
+        }
+        self.inner.fork(fork).await
+    }
+
+    async fn remove(&self, session: &SessionKey) -> Result<()> {
+        if self.fault == Fault::RemovesNothing { Ok(()) } else { self.inner.remove(session).await }
+    }
+
+    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+        if self.fault == Fault::NothingIsDue { Ok(Page::take([], 1)) } else { self.inner.due(due).await }
+    }
+
+    fn subscribe(&self, subscribe: Subscribe) -> Subscription {
+        Box::pin(self.inner.subscribe(subscribe).skip(usize::from(self.fault == Fault::SkipsEvents)))
+    }
+}
+
+keelwork_conformance::sessions_tests!(Standard { log: MemoryLog::new(), fault: None });
+
+#[tokio::test(start_paused = true)]
+async fn every_check_catches_a_fault() {
+    let cases = [
+        (Fault::StorePerProcess, "acknowledged_events_are_stored"),
+        (Fault::SkipsEvents, "subscribers_hear_stored_events_in_order"),
+        (Fault::IgnoresOwner, "owners_are_isolated"),
+        (Fault::RepairsOnRead, "reads_write_nothing"),
+        (Fault::IgnoresKeys, "key_replays_the_outcome"),
+        (Fault::IgnoresKeys, "key_attaches_to_the_running_turn"),
+        (Fault::LeaksTurns, "dropped_turn_is_cancelled"),
+        (Fault::ResumesNothing, "resume_keeps_the_number"),
+        (Fault::StealsTurns, "one_turn_is_open_at_a_time"),
+        (Fault::ForgetsCancels, "cancel_reaches_another_process"),
+        (Fault::EndlessLeases, "lost_lease_commits_nothing"),
+        (Fault::NothingIsDue, "next_holder_repairs_the_history"),
+        (Fault::NeverParks, "crash_loop_is_parked"),
+        (Fault::AlwaysApproves, "first_decision_wins"),
+        (Fault::NothingIsDue, "decision_makes_the_session_due"),
+        (Fault::AlwaysApproves, "approval_expires"),
+        (Fault::AlwaysApproves, "new_message_cancels_approvals"),
+        (Fault::ForgetsSettlements, "unknown_call_can_be_settled"),
+        (Fault::RenamesEntries, "inbox_takes_each_id_once"),
+        (Fault::EndlessInbox, "inbox_is_bounded"),
+        (Fault::ResumesNothing, "inbox_entry_is_dropped_after_two_failures"),
+        (Fault::SteersByInbox, "steering_reaches_the_holder"),
+        (Fault::ForksEverything, "fork_copies_closed_turns"),
+        (Fault::ForkIsTheOriginal, "fork_inherits_no_claims"),
+        (Fault::RemovesNothing, "remove_refuses_a_live_turn"),
+    ];
+    super::catches(kit(), |fault| Arc::new(Standard { log: MemoryLog::new(), fault: Some(fault) }), &cases).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn checks_that_need_a_missing_capability_are_reported_as_skipped() {
+    let fresh = || async { Arc::new(Standard { log: MemoryLog::new(), fault: None }) as _ };
+    let report = kit().without("clock").run(fresh).await.to_string();
+    assert!(report.contains("skipped crash_loop_is_parked: needs `clock`"), "{report}");
+    assert!(report.contains("passed  first_decision_wins") && !report.contains("FAILED"), "{report}");
+}

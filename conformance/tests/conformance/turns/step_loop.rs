@@ -1,0 +1,93 @@
+use std::sync::Arc;
+
+use keelwork_conformance::turns::registry::{self, Setup};
+use keelwork_conformance::turns::step_loop::{Subject, kit};
+use keelwork_core::event::{EventBody, Limit, RequestConfigured};
+use keelwork_core::model::{Model, ModelRequest};
+use keelwork_core::turn::{Ending, StepLoop, Turn};
+use keelwork_core::{Result, async_trait, sessions::Sessions, tool::ToolRegistry};
+use keelwork_loop::Loop;
+
+use super::registry::Standard;
+
+/// The loop that one writes first, with one more mistake if asked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Naive,
+    StopsAfterOneStep,
+    SwallowsErrors,
+}
+
+struct Loops(Option<Fault>);
+
+#[async_trait]
+impl registry::Subject for Loops {
+    async fn sessions(&self) -> Result<Arc<dyn Sessions>> {
+        Standard(None).sessions().await
+    }
+
+    async fn registry(&self, setup: Setup) -> Result<Arc<dyn ToolRegistry>> {
+        Standard(None).registry(setup).await
+    }
+}
+
+#[async_trait]
+impl Subject for Loops {
+    async fn step_loop(&self, model: Arc<dyn Model>, tools: Arc<dyn ToolRegistry>) -> Result<Arc<dyn StepLoop>> {
+        Ok(match self.0 {
+            Some(fault) => Arc::new(Naive { model, tools, fault }),
+            None => Arc::new(Loop::new(model, tools)),
+        })
+    }
+}
+
+struct Naive {
+    model: Arc<dyn Model>,
+    tools: Arc<dyn ToolRegistry>,
+    fault: Fault,
+}
+
+#[async_trait]
+impl StepLoop for Naive {
+    async fn run(&self, turn: &Turn) -> Result<Ending> {
+        loop {
+            turn.append(EventBody::RequestConfigured(RequestConfigured::new(
+                "".into(),
+                self.tools.offer(turn).await?,
+            )))?;
+            let request = ModelRequest::new(turn.state().history().to_vec());
+            let reply = match self.model.generate(request, &mut ()).await {
+                Err(_) if self.fault == Fault::SwallowsErrors => return Ok(Ending::Completed),
+                reply => reply?,
+            };
+            let is_answer = reply.parts.calls().next().is_none();
+            turn.append(EventBody::AssistantMessage(reply))?;
+            if is_answer {
+                return Ok(Ending::Completed);
+            }
+            let _ = self.tools.run(turn).await?;
+            if self.fault == Fault::StopsAfterOneStep {
+                return Ok(Ending::Partial(Limit::Steps));
+            }
+        }
+    }
+}
+
+keelwork_conformance::step_loop_tests!(Loops(None));
+
+#[tokio::test(start_paused = true)]
+async fn every_check_catches_a_fault() {
+    let cases = [
+        (Fault::StopsAfterOneStep, "results_go_back_to_the_model"),
+        (Fault::Naive, "requests_only_grow"),
+        (Fault::Naive, "repeated_call_ids_are_made_distinct"),
+        (Fault::Naive, "step_limit_gives_partial"),
+        (Fault::StopsAfterOneStep, "resume_repeats_no_finished_step"),
+        (Fault::Naive, "approval_suspends_the_turn"),
+        (Fault::Naive, "steering_is_read_before_the_end"),
+        (Fault::Naive, "cancel_stops_a_silent_model"),
+        (Fault::SwallowsErrors, "model_error_fails_the_turn"),
+        (Fault::Naive, "turn_overrides_the_model"),
+    ];
+    super::catches(kit(), |fault| Arc::new(Loops(Some(fault))), &cases).await;
+}
