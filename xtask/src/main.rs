@@ -8,7 +8,7 @@ mod test;
 
 use std::{env, ffi::OsString, process::ExitCode};
 
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use xtask::Result;
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND

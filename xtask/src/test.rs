@@ -2,18 +2,26 @@
 
 use std::{env, ffi::OsString, process::Stdio};
 
+use xtask::Cluster;
+
 use crate::{Result, process};
 
 /// Names the programs that the tests must do without, separated by commas.
 const WITHOUT: &str = "KEELWORK_TEST_WITHOUT";
 
+/// Gives tests the URL of a server that they may fill with schemas.
+const POSTGRES_URL: &str = "KEELWORK_TEST_POSTGRES_URL";
+const POSTGRES: &str = "postgresql";
+
 /// A program that some tests need.
 struct Program {
     name: &'static str,
-    /// A command that succeeds if the program works here.
-    probe: &'static [&'static str],
+    /// Whether the program works here.
+    works: fn() -> bool,
     /// What those tests have in their path.
-    filter: &'static str,
+    filters: &'static [&'static str],
+    /// A package whose every test needs it.
+    package: Option<&'static str>,
     install: &'static str,
 }
 
@@ -21,25 +29,40 @@ const PROGRAMS: &[Program] = &[
     Program {
         name: "bubblewrap",
         // Being installed is not enough: some systems forbid the namespaces that it needs.
-        probe: &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"],
-        filter: "sandboxed::",
+        works: || succeeds(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]),
+        filters: &["sandboxed::"],
+        package: None,
         install: "`apt-get install bubblewrap`, on Linux with user namespaces allowed",
     },
     Program {
+        name: POSTGRES,
+        // The tests of TLS make their certificates with OpenSSL.
+        works: || Cluster::is_possible() && succeeds(&["openssl", "version"]),
+        filters: &["postgres::"],
+        package: Some("keelwork-postgres"),
+        install: "release 15 or later: `apt-get install postgresql openssl` or `brew install postgresql`",
+    },
+    Program {
         name: "tinyproxy",
-        probe: &["tinyproxy", "-v"],
-        filter: "tinyproxy::",
+        works: || succeeds(&["tinyproxy", "-v"]),
+        filters: &["tinyproxy::"],
+        package: None,
         install: "`apt-get install tinyproxy-bin` or `brew install tinyproxy`",
     },
 ];
 
 pub(crate) fn run(args: &[OsString]) -> Result {
     let in_ci = env::var("CI").is_ok_and(|value| value == "true");
-    let missing = left_out(&env::var(WITHOUT).unwrap_or_default(), works, in_ci)?;
+    let missing = left_out(&env::var(WITHOUT).unwrap_or_default(), |program| (program.works)(), in_ci)?;
+    let cluster = missing.iter().all(|program| program.name != POSTGRES).then(Cluster::new).transpose()?;
 
     // With no target named, cargo runs unit, integration and documentation tests, and builds the examples.
-    let mut cargo = process::cargo("test --workspace --all-features --no-fail-fast --");
-    cargo.args(missing.iter().flat_map(|program| ["--skip", program.filter])).args(args);
+    let mut cargo = process::cargo("test --workspace --all-features --no-fail-fast");
+    cargo.args(skipping(&missing)).args(args);
+    match &cluster {
+        Some(cluster) => cargo.env(POSTGRES_URL, cluster.url()),
+        None => cargo.env_remove(POSTGRES_URL),
+    };
     if missing.is_empty() {
         cargo.env_remove(WITHOUT);
     } else {
@@ -52,9 +75,16 @@ pub(crate) fn run(args: &[OsString]) -> Result {
     outcome
 }
 
-fn works(program: &Program) -> bool {
-    let mut probe = process::command(program.probe[0]);
-    probe.args(&program.probe[1..]).stdin(Stdio::null()).output().is_ok_and(|output| output.status.success())
+/// Cargo's last arguments, and the test runner's first.
+fn skipping(missing: &[&Program]) -> Vec<&'static str> {
+    let packages = missing.iter().filter_map(|program| program.package).flat_map(|package| ["--exclude", package]);
+    let filters = missing.iter().flat_map(|program| program.filters).flat_map(|filter| ["--skip", filter]);
+    packages.chain(["--"]).chain(filters).collect()
+}
+
+fn succeeds(words: &[&str]) -> bool {
+    let mut probe = process::command(words[0]);
+    probe.args(&words[1..]).stdin(Stdio::null()).output().is_ok_and(|output| output.status.success())
 }
 
 /// The programs whose tests are skipped: those that do not work, and those named in `unwanted`.
@@ -68,8 +98,12 @@ fn left_out(unwanted: &str, works: impl Fn(&Program) -> bool, in_ci: bool) -> Re
 }
 
 fn describe(missing: &[&Program]) -> String {
-    let line = |Program { name, filter, install, .. }: &Program| {
-        format!("\n  - those with `{filter}` in their path, which need {name} ({install})")
+    let line = |Program { name, filters, package, install, .. }: &Program| {
+        let (filters, package) = (filters.join("` or `"), package.map(|package| format!("of `{package}` and those ")));
+        format!(
+            "\n  - those {}with `{filters}` in their path, which need {name} ({install})",
+            package.unwrap_or_default()
+        )
     };
     missing.iter().copied().map(line).collect()
 }
@@ -80,14 +114,18 @@ mod tests {
 
     fn filters(unwanted: &str, absent: &str, in_ci: bool) -> Result<Vec<&'static str>> {
         let missing = left_out(unwanted, |program| program.name != absent, in_ci)?;
-        Ok(missing.iter().map(|program| program.filter).collect())
+        Ok(skipping(&missing))
     }
 
     #[test]
     fn only_the_tests_of_a_missing_or_unwanted_program_are_left_out() {
-        assert_eq!(filters("", "bubblewrap", false).unwrap(), ["sandboxed::"]);
-        assert_eq!(filters("other, tinyproxy", "", false).unwrap(), ["tinyproxy::"]);
-        assert!(filters("", "", true).unwrap().is_empty());
+        assert_eq!(filters("", "bubblewrap", false).unwrap(), ["--", "--skip", "sandboxed::"]);
+        assert_eq!(
+            filters("", POSTGRES, false).unwrap(),
+            ["--exclude", "keelwork-postgres", "--", "--skip", "postgres::"]
+        );
+        assert_eq!(filters("other, tinyproxy", "", false).unwrap(), ["--", "--skip", "tinyproxy::"]);
+        assert_eq!(filters("", "", true).unwrap(), ["--"]);
     }
 
     #[test]
@@ -98,9 +136,8 @@ mod tests {
 
     #[test]
     fn program_that_is_absent_or_fails_does_not_work() {
-        let probed = |probe| works(&Program { probe, ..PROGRAMS[0] });
-        assert!(probed(&[env!("CARGO"), "--version"]));
-        assert!(!probed(&[env!("CARGO"), "--no-such-flag"]));
-        assert!(!probed(&["no-such-program-anywhere"]));
+        assert!(succeeds(&[env!("CARGO"), "--version"]));
+        assert!(!succeeds(&[env!("CARGO"), "--no-such-flag"]));
+        assert!(!succeeds(&["no-such-program-anywhere"]));
     }
 }

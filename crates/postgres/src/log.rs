@@ -1,0 +1,175 @@
+//! The store's handle: connecting it, the port, and closing it.
+
+use std::{fmt, sync::Arc};
+
+use keelwork_core::log::{
+    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Read, Record, Remove, RemoveOutcome, SessionLog,
+    Watch, session_not_found,
+};
+use keelwork_core::{BlobId, Bytes, Error, Owner, Result, Secret, SessionKey, async_trait};
+use tokio::task::AbortHandle;
+
+use crate::PostgresOptions;
+use crate::connect::{Database, Pool};
+use crate::fault::{Fault, Faulty};
+use crate::tables::format::{self, Schema};
+use crate::tables::{read, write};
+use crate::watch::{self, REMOVED, Watchers};
+
+/// Two, so that one renewal that waits for a lock does not hold up the rest.
+const URGENT_CONNECTIONS: usize = 2;
+
+/// A [`SessionLog`] in a PostgreSQL database. A clone is the same handle.
+///
+/// Each call is one statement and one round trip. Urgent commits have connections of their own. Connections are made
+/// when they are needed, so the handle outlasts a restart of the server; calls meanwhile give `store.unavailable`.
+///
+/// It offers no [`presence`](SessionLog::presence), since a lost connection does not prove that a process is dead. A
+/// dead holder's turn is taken over when its lease expires.
+///
+/// Use it within the Tokio runtime that it was connected in.
+#[derive(Clone)]
+pub struct PostgresLog(Arc<Handle>);
+
+struct Handle {
+    database: Arc<Database>,
+    data: Pool,
+    urgent: Pool,
+    watchers: Arc<Watchers>,
+    relay: AbortHandle,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.relay.abort();
+    }
+}
+
+impl PostgresLog {
+    /// Connects to `postgres://user:password@host:port/database`, and creates or upgrades the schema `keelwork`.
+    ///
+    /// With several hosts, separated by commas, it uses the first that accepts writes. The parameters `sslmode` and
+    /// `sslrootcert` choose the security:
+    ///
+    /// | `sslmode` | Encrypts | Checks the certificate |
+    /// | --- | --- | --- |
+    /// | `disable` | never | no |
+    /// | `prefer`, the default | if the server can | no |
+    /// | `require` | always | no |
+    /// | `verify-ca` | always | against the file `sslrootcert` |
+    /// | `verify-full` | always | against that file or else the system's roots, and for the host's name |
+    ///
+    /// `sslrootcert` turns `prefer` and `require` into `verify-ca`. With no `sslmode` it means `verify-full`.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` for a bad URL or root certificate, `store.unavailable` if no server answers, `store.failed`
+    /// if the login or the server's certificate is refused, and `store.newer_format` if a later Keelwork wrote the
+    /// schema, which is then left as it was. No error holds the password.
+    pub async fn connect(url: impl Into<Secret>) -> Result<Self> {
+        Self::connect_with(url, PostgresOptions::default()).await
+    }
+
+    /// Like [`connect`](Self::connect), with other options. `url_env` plays no part.
+    pub async fn connect_with(url: impl Into<Secret>, options: PostgresOptions) -> Result<Self> {
+        if let Some(fault) = options.faults().into_iter().next() {
+            return Err(Error::new("config.invalid", fault));
+        }
+        let database = Arc::new(Database::new(&url.into(), &options).await?);
+        let migration = async { format::migrate(&database.connect(|_| {}).await?, &database.schema).await };
+        migration.await.map_err(|fault| fault.explain(&database.name))?;
+
+        let watchers = Arc::<Watchers>::default();
+        let relay = tokio::spawn(watch::relay::run(database.clone(), watchers.clone())).abort_handle();
+        let data = Pool::new(database.clone(), options.max_connections as usize);
+        let urgent = Pool::new(database.clone(), URGENT_CONNECTIONS);
+        Ok(Self(Arc::new(Handle { database, data, urgent, watchers, relay })))
+    }
+
+    /// Gives up the connections, as dropping the last clone does. Statements already sent finish.
+    ///
+    /// After it every clone fails with `store.failed`. Closing again does no harm.
+    pub fn close(&self) {
+        self.0.data.close();
+        self.0.urgent.close();
+        self.0.relay.abort();
+        self.0.watchers.close(Fault::closed().explain(&self.0.database.name));
+    }
+
+    pub(crate) fn password(&self) -> Option<Secret> {
+        self.0.database.password()
+    }
+
+    fn schema(&self) -> &Schema {
+        &self.0.database.schema
+    }
+
+    fn explained<T>(&self, result: Faulty<T>) -> Result<T> {
+        result.map_err(|fault| fault.explain(&self.0.database.name))
+    }
+}
+
+impl fmt::Debug for PostgresLog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PostgresLog(schema {:?} of {})", self.schema().name(), self.0.database.name)
+    }
+}
+
+#[async_trait]
+impl SessionLog for PostgresLog {
+    /// `Synced` if `fsync`, `full_page_writes` and `synchronous_commit` were on at the last commit or new connection.
+    fn durability(&self) -> Durability {
+        if self.0.database.is_synced() { Durability::Synced } else { Durability::Buffered }
+    }
+
+    async fn create(&self, create: Create) -> Result<Head> {
+        self.explained(write::create(&self.0.data, self.schema(), &create).await)
+    }
+
+    async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
+        self.explained(read::head(&self.0.data, self.schema(), session).await)
+    }
+
+    async fn list(&self, list: List) -> Result<Page<Head>> {
+        self.explained(read::list(&self.0.data, self.schema(), &list).await)
+    }
+
+    async fn read(&self, read: Read) -> Result<Vec<Record>> {
+        let records = self.explained(read::records(&self.0.data, self.schema(), &read).await)?;
+        records.ok_or_else(|| session_not_found(&read.session))
+    }
+
+    async fn commit(&self, commit: Commit) -> CommitOutcome {
+        let Handle { database, data, urgent, watchers, .. } = &*self.0;
+        match write::commit(if commit.urgent { urgent } else { data }, database, &commit).await {
+            Ok(outcome) => {
+                if let CommitOutcome::Committed(receipt) = &outcome {
+                    watchers.announce(commit.incarnation, receipt.revision);
+                }
+                outcome
+            }
+            Err(fault) if fault.leaves_doubt() => CommitOutcome::Indeterminate(fault.explain(&database.name)),
+            Err(fault) => CommitOutcome::Failed(fault.explain(&database.name)),
+        }
+    }
+
+    async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
+        let outcome = self.explained(write::remove(&self.0.data, self.schema(), &remove).await)?;
+        if outcome == RemoveOutcome::Removed {
+            self.0.watchers.announce(remove.incarnation, REMOVED);
+        }
+        Ok(outcome)
+    }
+
+    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
+        self.explained(read::blob(&self.0.data, self.schema(), owner, id).await)
+    }
+
+    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+        self.explained(read::due(&self.0.data, self.schema(), &due).await)
+    }
+
+    async fn changed(&self, watch: Watch) -> Result<()> {
+        self.0.watchers.changed(&watch).await
+    }
+}

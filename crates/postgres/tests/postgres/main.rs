@@ -1,0 +1,16 @@
+//! The PostgreSQL store on real servers.
+//!
+//! Most tests make a schema in the database that `KEELWORK_TEST_POSTGRES_URL` names. Those that reconfigure or restart
+//! a server start their own.
+
+mod connecting;
+mod crashes;
+mod fixture;
+mod format;
+mod kits;
+mod plugin;
+mod races;
+mod tap;
+mod tls;
+mod watching;
+mod writing;

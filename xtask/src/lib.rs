@@ -1,0 +1,8 @@
+//! What the project's commands share with its tests and its soak.
+
+mod cluster;
+
+pub use cluster::{Cluster, Halt};
+
+/// A result whose error is only shown to a person.
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
