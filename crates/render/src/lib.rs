@@ -1,1 +1,39 @@
-//! Feeds and surfaces.
+//! A journal as a client sees it.
+//!
+//! A [feed](Feeds) replays a session after a cursor and then follows it, whichever process writes. A
+//! [surface](Surfaces) is a named JSON snapshot that a tool or the host publishes for a user interface.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use futures_util::StreamExt;
+//! use keelwork_core::{Incarnation, Key, Seq, SessionKey, log::Header, sessions::Sessions};
+//! use keelwork_render::{Feeds, Follow, Frame, JournalFeeds, JournalSurfaces, Publish, Surfaces};
+//! use keelwork_sessions::{MemoryLog, SessionManager};
+//! use serde_json::json;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let log = Arc::new(MemoryLog::new());
+//! let sessions = Arc::new(SessionManager::new(log.clone()));
+//! let key = SessionKey::new("user-1", "order-7")?;
+//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//!
+//! let mut feed = JournalFeeds::new(sessions.clone(), log).follow(Follow::new(key.clone(), Seq(0))).await?;
+//! assert_eq!(feed.next().await.transpose()?, Some(Frame::Ready(Seq(0))));
+//!
+//! let cart = Publish::new("cart", Key::new("add-tea")?, json!({ "items": ["tea"] }));
+//! assert_eq!(JournalSurfaces::new(sessions).publish(&key, cart).await?, 1);
+//! let Some(Frame::Event(event)) = feed.next().await.transpose()? else { unreachable!() };
+//! assert_eq!(event.kind(), "surface.published");
+//! # Ok(())
+//! # }
+//! ```
+
+mod feed;
+mod plugin;
+mod surface;
+
+pub use feed::{Feed, FeedPage, Feeds, Follow, Frame, JournalFeeds, Projection};
+pub use plugin::RenderPlugin;
+pub use surface::{JournalSurfaces, Publish, Surface, Surfaces};

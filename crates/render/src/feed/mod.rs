@@ -1,0 +1,109 @@
+//! The port for reading a session from a cursor.
+
+mod journal;
+
+use std::{fmt, pin::Pin, sync::Arc};
+
+use futures_core::Stream;
+pub use journal::JournalFeeds;
+use keelwork_core::event::{Event, EventBody};
+use keelwork_core::{Result, Seq, SessionKey, async_trait};
+
+/// A session's backlog, then [`Frame::Ready`], then what happens next. It ends only after an error; follow again from
+/// the last `seq` to go on.
+pub type Feed = Pin<Box<dyn Stream<Item = Result<Frame>> + Send>>;
+
+/// One item of a [`Feed`]. A reader must handle each case, so this can be matched exhaustively.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Frame {
+    /// A stored or a live event.
+    Event(Event),
+    /// The backlog, up to this cursor, has been given.
+    Ready(Seq),
+}
+
+/// What a host lets a client see of each event. The default shows everything.
+#[derive(Clone, Default)]
+pub struct Projection(Option<Arc<Project>>);
+
+type Project = dyn Fn(&Event) -> Option<EventBody> + Send + Sync;
+
+impl Projection {
+    /// Shows the body that `project` returns in place of the event's, and hides the event if it returns `None`.
+    pub fn new(project: impl Fn(&Event) -> Option<EventBody> + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(project)))
+    }
+
+    /// The event as the client sees it. Its place in the journal never changes.
+    pub fn apply(&self, mut event: Event) -> Option<Event> {
+        if let Some(project) = &self.0 {
+            event.body = project(&event)?;
+        }
+        Some(event)
+    }
+}
+
+impl fmt::Debug for Projection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Projection").finish_non_exhaustive()
+    }
+}
+
+/// Asks for a session's events after a cursor.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Follow {
+    /// The session.
+    pub session: SessionKey,
+    /// The last `seq` that the client has, or `Seq(0)`.
+    pub after: Seq,
+    /// What the client may see.
+    pub projection: Projection,
+}
+
+impl Follow {
+    /// Every event of `session` after `after`.
+    pub fn new(session: SessionKey, after: Seq) -> Self {
+        Self { session, after, projection: Projection::default() }
+    }
+}
+
+/// Some stored events, and where to go on.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct FeedPage {
+    /// In order. A projection may leave a page empty although more follow.
+    pub events: Vec<Event>,
+    /// The last event that was looked at, shown or not.
+    pub cursor: Seq,
+    /// Whether the journal goes on after the cursor.
+    pub has_more: bool,
+}
+
+impl FeedPage {
+    /// A page that ends at `cursor`.
+    pub fn new(events: Vec<Event>, cursor: Seq, has_more: bool) -> Self {
+        Self { events, cursor, has_more }
+    }
+}
+
+/// Sessions as clients read them. `keelwork-conformance` checks each promise made here.
+///
+/// # What an implementer promises
+///
+/// - Each stored event after the cursor comes once and in order, whichever process wrote it.
+/// - Live events come only from this process's turns, and never after the stored event that replaces them.
+/// - Every event passes the projection.
+/// - A reader that stops reading slows no writer.
+/// - A session that is missing, another owner's or removed meanwhile is `session.not_found`, and a cursor past the end
+///   of the journal is `feed.cursor_ahead`.
+#[async_trait]
+pub trait Feeds: Send + Sync + 'static {
+    /// Replays the session and then follows it.
+    async fn follow(&self, follow: Follow) -> Result<Feed>;
+
+    /// Looks at up to `limit` stored events, and at one at least if there is one.
+    async fn page(&self, follow: Follow, limit: usize) -> Result<FeedPage>;
+}
+
+keelwork_core::port!(dyn Feeds, "feeds");

@@ -1,0 +1,31 @@
+//! Feeds and surfaces in a plugin graph.
+
+use std::sync::Arc;
+
+use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Wiring};
+use keelwork_core::{Result, async_trait, log::SessionLog, sessions::Sessions};
+
+use crate::{Feeds, JournalFeeds, JournalSurfaces, Surfaces};
+
+/// The plugin `render`, which provides [`Feeds`] and [`Surfaces`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RenderPlugin;
+
+#[async_trait]
+impl Plugin for RenderPlugin {
+    type Options = NoOptions;
+
+    fn manifest(&self) -> Manifest {
+        keelwork_core::manifest!("render")
+            .requires::<dyn Sessions>()
+            .requires::<dyn SessionLog>()
+            .provides::<dyn Feeds>()
+            .provides::<dyn Surfaces>()
+    }
+
+    async fn activate(&self, _: NoOptions, wiring: &mut Wiring) -> Result<()> {
+        let (sessions, log) = (wiring.require::<dyn Sessions>()?, wiring.require::<dyn SessionLog>()?);
+        wiring.provide::<dyn Feeds>(Arc::new(JournalFeeds::new(sessions.clone(), log)))?;
+        wiring.provide::<dyn Surfaces>(Arc::new(JournalSurfaces::new(sessions)))
+    }
+}

@@ -1,0 +1,100 @@
+//! What the handlers of one router share.
+
+use std::{ops::Deref, sync::Arc};
+
+use keelwork_core::log::{Head, Header, SessionKind, session_not_found};
+use keelwork_core::{Error, Incarnation, Result, SessionId, SessionKey, sessions::Sessions};
+use keelwork_render::Projection;
+use keelwork_sdk::Session;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::{Caller, Server};
+
+/// One of a limited number of places. Dropping it frees the place.
+pub(crate) type Place = OwnedSemaphorePermit;
+
+pub(crate) fn places(count: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
+}
+
+pub(crate) struct App {
+    server: Server,
+    turn_places: Arc<Semaphore>,
+    feed_places: Arc<Semaphore>,
+}
+
+impl Deref for App {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+impl App {
+    pub(crate) fn new(server: Server) -> Self {
+        Self { turn_places: places(server.limits.turns), feed_places: places(server.limits.feeds), server }
+    }
+
+    pub(crate) fn sessions(&self) -> &dyn Sessions {
+        &**self.agent.steps().sessions()
+    }
+
+    pub(crate) fn place_for_turn(&self) -> Result<Place> {
+        if self.agent.activity().stopping {
+            return Err(Error::new("agent.stopped", "this server is shutting down; try again").with_retryable(true));
+        }
+        self.turn_places.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("{} turns are running, which is the limit; try again", self.limits.turns);
+            Error::new("server.too_many_turns", message).with_retryable(true)
+        })
+    }
+
+    pub(crate) fn place_for_feed(&self) -> Result<Place> {
+        self.feed_places.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("{} feeds are open, which is the limit; try again", self.limits.feeds);
+            Error::new("server.too_many_feeds", message).with_retryable(true)
+        })
+    }
+
+    pub(crate) fn open_feeds(&self) -> usize {
+        self.limits.feeds.min(Semaphore::MAX_PERMITS) - self.feed_places.available_permits()
+    }
+
+    pub(crate) fn projection_for(&self, caller: &Caller) -> Projection {
+        let Some(project) = self.project.clone() else { return Projection::default() };
+        let caller = caller.clone();
+        Projection::new(move |event| project(&caller, event))
+    }
+
+    /// The head of one of the caller's conversations. A plugin's own records are not a client's to see.
+    pub(crate) async fn head(&self, caller: &Caller, id: &str) -> Result<Head> {
+        let head = self.sessions().head(&SessionKey::new(&caller.owner, id)?).await?;
+        if head.header.kind == SessionKind::Conversation { Ok(head) } else { Err(session_not_found(&head.header.key)) }
+    }
+
+    pub(crate) async fn session(&self, caller: &Caller, id: &str) -> Result<Session> {
+        self.head(caller, id).await?;
+        Ok(self.agent.existing_session(&caller.owner, id).await?.acting_as(caller.principal.clone()))
+    }
+
+    /// Creates the caller's conversation of this id, unless it exists.
+    pub(crate) async fn create(&self, caller: &Caller, id: &SessionId) -> Result<()> {
+        let header = Header::new(SessionKey::new(&caller.owner, id)?, Incarnation::random());
+        if self.sessions().open(header).await?.header.kind != SessionKind::Conversation {
+            return Err(Error::new("session.exists", format!("the id `{id}` is taken; choose another")));
+        }
+        Ok(())
+    }
+}
+
+/// The id for a new session: the client's choice, or a random one.
+pub(crate) fn new_id(chosen: Option<String>) -> Result<SessionId> {
+    match chosen.as_deref() {
+        None => Ok(SessionId::random()),
+        Some("." | "..") => {
+            Err(Error::new("input.invalid_id", "`.` and `..` cannot be part of a URL; choose another id"))
+        }
+        Some(id) => SessionId::new(id),
+    }
+}

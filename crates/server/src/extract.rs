@@ -1,0 +1,112 @@
+//! Reading requests, with every refusal in the API's own form.
+
+use std::sync::Arc;
+
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::{HeaderMap, header, request::Parts};
+use futures_util::StreamExt;
+use keelwork_core::{Bytes, Error, Key, Result, Role};
+use serde::de::DeserializeOwned;
+
+use crate::failure::{Failure, Reply};
+use crate::{Caller, app::App};
+
+pub(crate) type State = extract::State<Arc<App>>;
+
+pub(crate) fn invalid(message: impl Into<String>) -> Error {
+    Error::new("request.invalid", message)
+}
+
+/// The authenticated caller. It comes first among a handler's arguments, so that no stranger's body is read.
+pub(crate) struct Who(pub(crate) Caller);
+
+impl FromRequestParts<Arc<App>> for Who {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Reply<Self> {
+        let refusal =
+            || Error::new("auth.required", "the credentials are missing or wrong; send `Authorization: Bearer`");
+        Ok(Self(app.auth.authenticate(request).await?.ok_or_else(refusal)?))
+    }
+}
+
+pub(crate) fn require(caller: &Caller, role: Role, action: &str) -> Result<()> {
+    if caller.principal.role < role {
+        return Err(Error::new(
+            "auth.forbidden",
+            format!("your role may not {action}; ask someone with a greater one"),
+        ));
+    }
+    Ok(())
+}
+
+/// The path's parameters. They are read by name, so a host may nest the router under parameters of its own.
+pub(crate) struct Path<T>(pub(crate) T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, state: &S) -> Reply<Self> {
+        let path = extract::Path::from_request_parts(request, state).await;
+        Ok(Self(path.map_err(|cause| invalid(cause.body_text()))?.0))
+    }
+}
+
+#[derive(serde::Deserialize)]
+pub(crate) struct InSession {
+    pub(crate) id: String,
+}
+
+pub(crate) struct Query<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Reply<Self> {
+        Ok(Self(extract::Query::try_from_uri(&request.uri).map_err(|cause| invalid(cause.body_text()))?.0))
+    }
+}
+
+/// A JSON body. No body is `{}`.
+pub(crate) struct Body<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Reply<Self> {
+        let late =
+            |_| Error::new("request.timeout", "the body took too long to arrive; try again").with_retryable(true);
+        let bytes =
+            tokio::time::timeout(app.limits.stall, read(request, app.limits.body_bytes)).await.map_err(late)??;
+        let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes).trim_ascii();
+        let body = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
+        Ok(Self(body.map_err(|cause| invalid(format!("the body does not fit: {cause}; see /openapi.json")))?))
+    }
+}
+
+async fn read(request: Request, limit: usize) -> Result<Bytes> {
+    let too_large =
+        || Error::new("request.too_large", format!("the body is over the limit of {limit} bytes; send less"));
+    if axum::body::HttpBody::size_hint(request.body()).lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|cause| invalid(format!("the body was cut off: {cause}; send it again")))?;
+        if bytes.len() + chunk.len() > limit {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.into())
+}
+
+pub(crate) fn wants_stream(headers: &HeaderMap) -> bool {
+    let mut types = headers.get_all(header::ACCEPT).iter().flat_map(|accept| accept.to_str().unwrap_or("").split(','));
+    types.any(|one| one.split(';').next().is_some_and(|name| name.trim().eq_ignore_ascii_case("text/event-stream")))
+}
+
+pub(crate) fn idempotency_key(headers: &HeaderMap) -> Result<Option<Key>> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    Key::new(str::from_utf8(key.as_bytes()).map_err(|_| invalid("`Idempotency-Key` is not UTF-8"))?).map(Some)
+}

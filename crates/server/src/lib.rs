@@ -1,0 +1,46 @@
+//! An agent over HTTP: sessions, turns and approvals as JSON, and live feeds as SSE and WebSocket.
+//!
+//! [`Server::serve`] runs it on a listener. [`Server::router`] is the same routes, to mount in an axum application.
+//!
+//! ```
+//! use keelwork_conformance::{ScriptedModel, Step};
+//! use keelwork_sdk::Agent;
+//! use keelwork_server::{Server, Token};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let agent = Agent::builder()
+//!     .plugin(keelwork_sessions::MemoryLog::new())
+//!     .plugin(keelwork_sessions::SessionsPlugin)
+//!     .plugin(keelwork_tools::ToolsPlugin)
+//!     .plugin(keelwork_loop::LoopPlugin)
+//!     .plugin(ScriptedModel::new([Step::text("Hi")]))
+//!     .build()
+//!     .await?;
+//!
+//! let server = Server::new(agent, Token::new("a-long-random-token", "user-1")?)?;
+//! let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+//! # let stop = async {};
+//! server.serve(listener, stop).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod app;
+mod auth;
+mod extract;
+mod failure;
+mod guard;
+mod limits;
+mod listen;
+mod openapi;
+mod outlet;
+mod routes;
+mod run;
+mod server;
+
+pub use auth::{Authenticate, Caller, Token};
+/// The version of axum that [`Server::router`] is made with.
+pub use axum;
+pub use limits::Limits;
+pub use server::Server;

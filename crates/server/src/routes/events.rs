@@ -1,0 +1,93 @@
+//! A session's events: a page, or a feed as SSE or over a WebSocket.
+
+use axum::extract::ws::{WebSocketUpgrade, rejection::WebSocketUpgradeRejection};
+use axum::{Json, http::HeaderMap, response::IntoResponse};
+use futures_util::StreamExt;
+use keelwork_core::{Error, Result, Seq, SessionId, event::Event};
+use keelwork_render::{Follow, Frame};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::extract::{InSession, Path, Query, State, Who, invalid, wants_stream};
+use crate::failure::Reply;
+use crate::outlet::{Message, Outlet};
+
+const MAX_PAGE: usize = 1000;
+/// A client has nothing to say on a feed's socket, so it gets room for control frames and little more.
+const MAX_INCOMING: usize = 1024;
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct EventQuery {
+    /// The last `seq` that the client has. The default is 0.
+    after: Option<u64>,
+    /// The most events in a page: from 1 to 1,000, which is the default.
+    limit: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct EventPage {
+    #[schemars(with = "Vec<EventShape>")]
+    events: Vec<Event>,
+    cursor: u64,
+    has_more: bool,
+}
+
+/// A stored event. Its other fields depend on its type.
+#[derive(JsonSchema)]
+#[schemars(rename = "Event")]
+#[expect(dead_code, reason = "it only describes core's `Event`")]
+struct EventShape {
+    r#type: String,
+    session: String,
+    turn: Option<u64>,
+    seq: u64,
+    at: String,
+}
+
+/// The frames of a feed that are not events.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Notice<'a> {
+    Ready { session: &'a SessionId, cursor: Seq },
+    Error { session: &'a SessionId, error: Error },
+}
+
+fn last_event_id(headers: &HeaderMap) -> Result<Option<u64>> {
+    let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) else { return Ok(None) };
+    let seq = id.to_str().ok().and_then(|id| id.parse().ok());
+    seq.map(Some).ok_or_else(|| invalid("`Last-Event-ID` is not a number; send the last event's `seq`"))
+}
+
+pub(super) async fn read(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    Query(query): Query<EventQuery>,
+    headers: HeaderMap,
+    socket: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Reply {
+    // A browser that reconnects sends its first URL again, so the header is the later of the two.
+    let after = Seq(last_event_id(&headers)?.or(query.after).unwrap_or(0));
+    let place = (socket.is_ok() || wants_stream(&headers)).then(|| app.place_for_feed()).transpose()?;
+    let mut follow = Follow::new(app.head(&caller, &path.id).await?.header.key, after);
+    follow.projection = app.projection_for(&caller);
+    let Some(place) = place else {
+        let page = app.feeds.page(follow, query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE)).await?;
+        return Ok(
+            Json(EventPage { events: page.events, cursor: page.cursor.0, has_more: page.has_more }).into_response()
+        );
+    };
+    let session = follow.session.id.clone();
+    let messages = app.feeds.follow(follow).await?.map(move |frame| {
+        let (session, _kept) = (&session, &place);
+        match frame {
+            Ok(Frame::Event(event)) => Message::event(&event),
+            Ok(Frame::Ready(cursor)) => Message::new(Some(cursor), &Notice::Ready { session, cursor }),
+            Err(error) => Message::new(None, &Notice::Error { session, error }),
+        }
+    });
+    let outlet = Outlet::new(&app, messages.boxed());
+    let Ok(socket) = socket else { return Ok(outlet.into_sse()) };
+    let socket = socket.read_buffer_size(MAX_INCOMING).max_message_size(MAX_INCOMING).max_frame_size(MAX_INCOMING);
+    Ok(socket.on_upgrade(|socket| outlet.into_socket(socket)))
+}

@@ -1,0 +1,66 @@
+//! What a client may say: text and images, and nothing that speaks for a model, a tool or the host.
+
+use axum::{http::header, response::IntoResponse};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use keelwork_core::message::{Image, ImageFormat, Part, Parts};
+use keelwork_core::{BlobId, Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::extract::{Path, State, Who, invalid};
+use crate::failure::Reply;
+
+/// A user's message: either `text` or `parts`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewMessage {
+    text: Option<String>,
+    parts: Option<Vec<NewPart>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+enum NewPart {
+    Text {
+        text: String,
+    },
+    Image {
+        /// A PNG, JPEG, GIF or WebP, in base64.
+        data: String,
+        /// Ignored: the format is read from the bytes.
+        #[serde(default, rename = "media_type")]
+        _media_type: Option<String>,
+    },
+}
+
+impl NewMessage {
+    pub(super) fn into_parts(self) -> Result<Parts> {
+        let part = |part| match part {
+            NewPart::Text { text } => Ok(Part::text(text)),
+            NewPart::Image { data, .. } => decode_image(&data),
+        };
+        match (self.text, self.parts) {
+            (Some(text), None) => Ok(text.into()),
+            (None, Some(parts)) => parts.into_iter().map(part).collect(),
+            _ => Err(invalid("a message has either `text` or `parts`; send one of them")),
+        }
+    }
+}
+
+pub(super) fn decode_image(base64: &str) -> Result<Part> {
+    let bytes = BASE64_STANDARD.decode(base64).map_err(|cause| invalid(format!("an image is not base64: {cause}")))?;
+    Image::new(bytes).map(Part::Image)
+}
+
+#[derive(Deserialize)]
+pub(super) struct OfImage {
+    blob: BlobId,
+}
+
+/// Other blobs, such as the earlier content of an edited file, are never served.
+pub(super) async fn image(app: State, Who(caller): Who, Path(OfImage { blob }): Path<OfImage>) -> Reply {
+    let bytes = app.sessions().blob(&caller.owner, blob).await?.unwrap_or_default();
+    let missing = || Error::new("image.not_found", format!("there is no image {blob}; check the id and the owner"));
+    let format = ImageFormat::detect(&bytes).ok_or_else(missing)?;
+    Ok(([(header::CONTENT_TYPE, format.media_type())], bytes).into_response())
+}

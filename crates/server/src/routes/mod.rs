@@ -1,0 +1,94 @@
+//! Every route.
+
+mod about;
+mod events;
+mod message;
+mod sessions;
+mod turns;
+
+use std::sync::Arc;
+
+use axum::{Router, http::Method, middleware};
+use keelwork_core::Error;
+
+use crate::openapi::{self, Operation};
+use crate::{app::App, failure::Failure, guard::guard};
+
+const KEY: &str = "Makes a repeat harmless.";
+
+fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new("ping", Method::GET, "/ping", about::ping)
+            .summary("Health, with the work in flight. It is 503 while the server drains.")
+            .public()
+            .json::<about::Health>(),
+        Operation::new("listPlugins", Method::GET, "/plugins", about::plugins)
+            .summary("The agent's plugin graph. For admins and owners.")
+            .json::<about::Graph>(),
+        Operation::new("createSession", Method::POST, "/sessions", sessions::create)
+            .summary("Creates a session, unless it exists.")
+            .body::<sessions::NewSession>()
+            .status(201)
+            .json::<sessions::Created>(),
+        Operation::new("listSessions", Method::GET, "/sessions", sessions::list)
+            .summary("A page of the caller's sessions, in order of id.")
+            .query::<sessions::ListQuery>()
+            .json::<sessions::SessionPage>(),
+        Operation::new("getSession", Method::GET, "/sessions/{id}", sessions::show)
+            .summary("Where a session stands.")
+            .json::<sessions::Standing>(),
+        Operation::new("removeSession", Method::DELETE, "/sessions/{id}", sessions::remove)
+            .summary("Removes a session. It is 409 while a turn runs.")
+            .status(204),
+        Operation::new("forkSession", Method::POST, "/sessions/{id}/fork", sessions::fork)
+            .summary("Copies a session up to a closed turn.")
+            .body::<sessions::NewFork>()
+            .status(201)
+            .json::<sessions::Created>(),
+        Operation::new("runTurn", Method::POST, "/sessions/{id}/turns", turns::start)
+            .summary("Runs a turn, which goes on if the client leaves. It is 409 if another runs.")
+            .header("Idempotency-Key", KEY)
+            .body::<message::NewMessage>()
+            .json::<turns::TurnResult>()
+            .sse(),
+        Operation::new("steerTurn", Method::POST, "/sessions/{id}/steer", turns::steer)
+            .summary("Gives the unfinished turn a message, which it reads before its next step.")
+            .header("Idempotency-Key", KEY)
+            .body::<message::NewMessage>()
+            .status(202)
+            .json::<turns::Steered>(),
+        Operation::new("cancelTurn", Method::POST, "/sessions/{id}/cancel", turns::cancel)
+            .summary("Stops the unfinished turn, in whichever process it runs.")
+            .json::<turns::Cancelled>(),
+        Operation::new("resumeTurn", Method::POST, "/sessions/{id}/resume", turns::resume)
+            .summary("Continues the last turn, or waits for it, or gives its result.")
+            .json::<turns::TurnResult>()
+            .sse(),
+        Operation::new("decideApproval", Method::POST, "/sessions/{id}/approvals/{approval}", turns::decide)
+            .summary("Stores a decision, then continues the turn.")
+            .body::<turns::Decision>()
+            .json::<turns::TurnResult>()
+            .sse(),
+        Operation::new("readEvents", Method::GET, "/sessions/{id}/events", events::read)
+            .summary("The events after a cursor: a page, or a feed as SSE or over a WebSocket.")
+            .header("Last-Event-ID", "The cursor of a feed, in place of `after`.")
+            .query::<events::EventQuery>()
+            .json::<events::EventPage>()
+            .sse(),
+        Operation::new("listSurfaces", Method::GET, "/sessions/{id}/surfaces", sessions::surfaces)
+            .summary("The latest snapshot of each surface.")
+            .json::<sessions::SurfaceList>(),
+        Operation::new("getImage", Method::GET, "/images/{blob}", message::image)
+            .summary("The bytes of an image in one of the caller's sessions.")
+            .reply::<String>("image/*"),
+    ]
+}
+
+pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
+    let refuse = |code, message| move || std::future::ready(Failure::from(Error::new(code, message)));
+    openapi::router(operations())
+        .fallback(refuse("route.not_found", "there is no such route; see /openapi.json"))
+        .method_not_allowed_fallback(refuse("request.method", "this route has no such method; see /openapi.json"))
+        .layer(middleware::from_fn_with_state(app.clone(), guard))
+        .with_state(app)
+}

@@ -1,0 +1,152 @@
+//! Starting, steering, stopping and continuing turns.
+
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Json, response::IntoResponse};
+use futures_util::StreamExt;
+use keelwork_core::{Error, Key, Result, SessionId, Usage, Usd, turn::Outcome};
+use keelwork_sdk::Session;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::message::NewMessage;
+use crate::Caller;
+use crate::app::{App, Place};
+use crate::extract::{Body, InSession, Path, State, Who, idempotency_key, require, wants_stream};
+use crate::failure::{ErrorShape, Reply};
+use crate::outlet::{Message, Outlet};
+use crate::run::{Progress, Work};
+
+/// How a turn ended.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct TurnResult {
+    /// Always `result`.
+    r#type: &'static str,
+    session: String,
+    turn: Option<u64>,
+    /// `completed`, `partial`, `suspended`, `failed`, `cancelled` or `interrupted`.
+    outcome: String,
+    reply: String,
+    #[schemars(with = "Option<std::collections::BTreeMap<String, u64>>")]
+    usage: Option<Usage>,
+    cost_usd: Option<Usd>,
+    #[schemars(with = "Option<ErrorShape>")]
+    error: Option<Error>,
+    /// The approvals that the turn waits for.
+    approvals: Vec<String>,
+    /// The session's calls whose outcome is unknown.
+    unknown: Vec<String>,
+}
+
+impl TurnResult {
+    fn new(session: &SessionId, ending: Result<Outcome>) -> Self {
+        let (turn, reply, usage, cost_usd, error, approvals, unknown) = Default::default();
+        let (r#type, session, outcome) = ("result", session.to_string(), "failed".to_owned());
+        let blank = Self { r#type, session, turn, outcome, reply, usage, cost_usd, error, approvals, unknown };
+        match ending {
+            Err(error) => Self { error: Some(error), ..blank },
+            Ok(outcome) => Self {
+                turn: Some(outcome.turn.0),
+                outcome: outcome.status.to_string(),
+                reply: outcome.reply,
+                usage: outcome.usage,
+                cost_usd: outcome.cost_usd,
+                error: outcome.error,
+                approvals: outcome.approvals.iter().map(|request| request.approval.to_string()).collect(),
+                unknown: outcome.unknown.iter().map(|unknown| unknown.call.to_string()).collect(),
+                ..blank
+            },
+        }
+    }
+}
+
+/// The result, or a stream that ends in it.
+async fn answer(app: &App, caller: &Caller, session: &Session, headers: &HeaderMap, place: Place, work: Work) -> Reply {
+    let id = session.id().clone();
+    if !wants_stream(headers) {
+        return Ok(Json(TurnResult::new(&id, Ok(work.outcome(session, place).await?))).into_response());
+    }
+    let messages =
+        work.stream(app, session, place, app.projection_for(caller)).await?.map(move |progress| match progress {
+            Progress::Event(event) => Message::event(&event),
+            Progress::Ended(ending) => Message::new(None, &TurnResult::new(&id, *ending)),
+        });
+    Ok(Outlet::new(app, messages.boxed()).into_sse())
+}
+
+pub(super) async fn start(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    headers: HeaderMap,
+    Body(message): Body<NewMessage>,
+) -> Reply {
+    let place = app.place_for_turn()?;
+    let work = Work::New(message.into_parts()?, idempotency_key(&headers)?);
+    answer(&app, &caller, &app.session(&caller, &path.id).await?, &headers, place, work).await
+}
+
+pub(super) async fn resume(app: State, Who(caller): Who, Path(path): Path<InSession>, headers: HeaderMap) -> Reply {
+    let place = app.place_for_turn()?;
+    let session = app.session(&caller, &path.id).await?;
+    // A turn goes on with the authority that it began with.
+    if let Some(turn) = session.state().await?.last_turn() {
+        require(&caller, turn.started.principal.role, "resume this turn")?;
+    }
+    answer(&app, &caller, &session, &headers, place, Work::Continue(session.resume())).await
+}
+
+#[derive(Deserialize)]
+pub(super) struct OfApproval {
+    id: String,
+    approval: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Decision {
+    approved: bool,
+    /// What the model is told of a denial.
+    comment: Option<String>,
+}
+
+pub(super) async fn decide(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<OfApproval>,
+    headers: HeaderMap,
+    Body(decision): Body<Decision>,
+) -> Reply {
+    let place = app.place_for_turn()?;
+    let session = app.session(&caller, &path.id).await?;
+    let turn = session.decide(path.approval, decision.approved, decision.comment).await?.turn;
+    answer(&app, &caller, &session, &headers, place, Work::Continue(session.follow(turn))).await
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Steered {
+    /// The message's id in the inbox.
+    entry: String,
+}
+
+pub(super) async fn steer(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    headers: HeaderMap,
+    Body(message): Body<NewMessage>,
+) -> Reply<(StatusCode, Json<Steered>)> {
+    let entry = idempotency_key(&headers)?.unwrap_or_else(Key::random);
+    app.session(&caller, &path.id).await?.steer_once(&entry, message.into_parts()?).await?;
+    Ok((StatusCode::ACCEPTED, Json(Steered { entry: entry.to_string() })))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Cancelled {
+    /// The turn that was asked to stop. Null if none was unfinished.
+    turn: Option<u64>,
+}
+
+pub(super) async fn cancel(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<Json<Cancelled>> {
+    let head = app.head(&caller, &path.id).await?;
+    Ok(Json(Cancelled { turn: app.sessions().cancel(&head.header.key).await?.map(|turn| turn.0) }))
+}

@@ -1,0 +1,108 @@
+//! A turn that a request began, and that goes on if its client leaves.
+
+use std::time::Duration;
+
+use futures_util::future::{self, BoxFuture, FutureExt, Shared};
+use futures_util::stream::{self, BoxStream, Fuse, StreamExt};
+use keelwork_core::event::{Event, EventBody};
+use keelwork_core::sessions::{Subscribe, Subscription};
+use keelwork_core::{CancelReason, Cancellation, Error, Key, Result, message::Parts, turn::Outcome};
+use keelwork_render::Projection;
+use keelwork_sdk::{Continuation, Session, TurnHandle};
+use tokio::time::{Instant, timeout_at};
+
+use crate::app::{App, Place};
+
+/// Joining a turn stores nothing, so a refusal is awaited this long before the stream is taken to have begun.
+const JOIN: Duration = Duration::from_millis(250);
+
+/// What a request asks of a session.
+pub(crate) enum Work {
+    New(Parts, Option<Key>),
+    Continue(Continuation),
+}
+
+/// What a client of a running turn is told.
+pub(crate) enum Progress {
+    Event(Event),
+    Ended(Box<Result<Outcome>>),
+}
+
+type Ending = Shared<BoxFuture<'static, Result<Outcome>>>;
+
+impl Work {
+    fn spawn(self, session: &Session) -> TurnHandle {
+        match self {
+            Self::New(parts, Some(key)) => session.turn(parts).key(key).spawn(),
+            Self::New(parts, None) => session.turn(parts).spawn(),
+            Self::Continue(continuation) => continuation.spawn(),
+        }
+    }
+
+    /// Runs the turn to its ending. Dropping the future leaves it running.
+    pub(crate) async fn outcome(self, session: &Session, place: Place) -> Result<Outcome> {
+        hold(self.spawn(session), place, Cancellation::new()).await
+    }
+
+    /// Starts the turn, and returns once it has begun, so that a refusal can still be an HTTP status.
+    pub(crate) async fn stream(
+        mut self,
+        app: &App,
+        session: &Session,
+        place: Place,
+        projection: Projection,
+    ) -> Result<BoxStream<'static, Progress>> {
+        // The key tells this turn's start from that of a rival request.
+        let new_key = match &mut self {
+            Self::New(_, Some(key)) if session.state().await?.keyed_turn(key).is_some() => None,
+            Self::New(_, key) => Some(key.get_or_insert_with(Key::random).clone()),
+            Self::Continue(_) => None,
+        };
+        let subscribe = Subscribe::new(session.key().clone());
+        let done = subscribe.until.clone();
+        let mut events = app.sessions().subscribe(subscribe).fuse();
+        let ending = hold(self.spawn(session), place, done);
+        let first = match new_key {
+            Some(key) => started(&mut events, &ending, &key).await?,
+            None => joined(&mut events, &ending).await?,
+        };
+        // A message that waited in the inbox may start its turn before the subscription ends.
+        let own = |event: &Event| future::ready(!matches!(event.body, EventBody::TurnStarted(_)));
+        let rest = events.filter_map(|event| future::ready(event.ok())).take_while(own);
+        let shown = stream::iter(first).chain(rest).filter_map(move |event| future::ready(projection.apply(event)));
+        Ok(shown.map(Progress::Event).chain(ending.map(Box::new).map(Progress::Ended).into_stream()).boxed())
+    }
+}
+
+/// Waits for the turn on a task of its own, which keeps its place for exactly as long as it runs.
+fn hold(handle: TurnHandle, place: Place, done: Cancellation) -> Ending {
+    let task = tokio::spawn(async move {
+        let outcome = handle.outcome().await;
+        drop(place);
+        done.cancel(CancelReason::Requested);
+        outcome
+    });
+    let lost = |_| Err(Error::new("turn.abandoned", "the server stopped before the turn ended; resume the turn"));
+    task.map(move |joined| joined.unwrap_or_else(lost)).boxed().shared()
+}
+
+/// The start of the turn with this key, or why there is none.
+async fn started(events: &mut Fuse<Subscription>, ending: &Ending, key: &Key) -> Result<Option<Event>> {
+    while let Some(Ok(event)) = events.next().await {
+        if matches!(&event.body, EventBody::TurnStarted(started) if started.key.as_ref() == Some(key)) {
+            return Ok(Some(event));
+        }
+    }
+    ending.clone().await.map(|_| None)
+}
+
+/// The first event of a turn that is resumed or joined, if it comes soon, or why the request was refused.
+async fn joined(events: &mut Fuse<Subscription>, ending: &Ending) -> Result<Option<Event>> {
+    let deadline = Instant::now() + JOIN;
+    let first = timeout_at(deadline, events.next()).await.ok().flatten().transpose()?;
+    let has_resumed = first.as_ref().is_some_and(|event| matches!(event.body, EventBody::TurnResumed(_)));
+    if !has_resumed && let Ok(outcome) = timeout_at(deadline, ending.clone()).await {
+        outcome?;
+    }
+    Ok(first)
+}

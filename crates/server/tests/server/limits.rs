@@ -1,0 +1,116 @@
+//! Too much, too slow, and time to stop.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::body::Body;
+use futures_util::{StreamExt, stream};
+use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::{Cancellation, event::Custom};
+use keelwork_sessions::WorkerPlugin;
+use keelwork_sqlite::Sqlite;
+use serde_json::json;
+use tokio::{io::AsyncReadExt, net::TcpStream};
+
+use crate::site::{Site, agent, fire, limited};
+
+/// A body that never ends.
+fn endless(start: String) -> Body {
+    Body::from_stream(stream::iter([Ok::<_, Infallible>(start)]).chain(stream::pending()))
+}
+
+#[tokio::test]
+async fn large_body_is_refused_without_waiting_for_its_end() {
+    let site = Site::start(agent(&ScriptedModel::new([])), limited(|limits| limits.body_bytes = 100)).await;
+    let turn = || site.call("POST", "/sessions/s/turns");
+    turn().header("content-length", "1000000000").body(endless("{".into())).refused(413, "request.too_large").await;
+    turn().body(endless(" ".repeat(101))).refused(413, "request.too_large").await;
+}
+
+#[tokio::test]
+async fn slow_requests_are_dropped() {
+    let impatient = limited(|limits| limits.stall = Duration::from_millis(500));
+    let site = Site::start(agent(&ScriptedModel::new([])), impatient).await;
+    let mut silent = TcpStream::connect(site.address).await.unwrap();
+    site.call("POST", "/sessions/s/turns").body(endless("{".into())).refused(408, "request.timeout").await;
+    assert_eq!(silent.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn turn_past_the_limit_is_refused_even_if_the_first_ones_client_has_left() {
+    let model = ScriptedModel::new([Step::hang(), Step::text("Hi")]);
+    let site = Site::start(agent(&model), limited(|limits| limits.turns = 1)).await;
+    site.post("/sessions", json!({ "id": "t" })).expect(201).await;
+    drop(site.post("/sessions/t/turns", json!({ "text": "Hello" })).stream().await);
+    model.wait_for_requests(1).await;
+    site.say("Hello").refused(429, "server.too_many_turns").await;
+    assert_eq!(site.last_seq().await, 0);
+    site.call("POST", "/sessions/t/cancel").expect(200).await;
+    site.agent.await_idle().await;
+    site.say("Hello").expect(200).await;
+}
+
+#[tokio::test]
+async fn feed_past_the_limit_is_refused_until_one_closes() {
+    let site = Site::start(agent(&ScriptedModel::new([])), limited(|limits| limits.feeds = 1)).await;
+    let first = site.get("/sessions/s/events").stream().await;
+    site.get("/sessions/s/events").header("accept", "text/event-stream").refused(503, "server.too_many_feeds").await;
+    drop(first);
+    site.until_feeds(0).await;
+    site.get("/sessions/s/events").stream().await;
+}
+
+#[tokio::test]
+async fn connection_past_the_limit_is_refused() {
+    let site = Site::start(agent(&ScriptedModel::new([])), limited(|limits| limits.connections = 1)).await;
+    let _first = site.get("/sessions/s/events").stream().await;
+    site.say("Hello").refused(503, "server.too_many_connections").await;
+}
+
+#[tokio::test]
+async fn stalled_client_is_dropped_and_holds_up_no_turn() {
+    let impatient = limited(|limits| limits.stall = Duration::from_secs(1));
+    let site = Site::start(agent(&ScriptedModel::new([Step::text("Hi")])), impatient).await;
+    let session = site.agent.session("ada", "s").await.unwrap();
+    let _stalled = site.get("/sessions/s/events").stream().await;
+    site.until_feeds(1).await;
+    // More than the sockets on both sides can buffer.
+    let filler = Custom::new("host.filler", &json!({ "text": "x".repeat(1 << 18) })).unwrap();
+    for _ in 0..80 {
+        session.record(filler.clone()).await.unwrap();
+    }
+    assert_eq!(session.turn("Hello").await.unwrap().reply, "Hi");
+    site.until_feeds(0).await;
+}
+
+#[tokio::test]
+async fn drain_finishes_turns_refuses_new_ones_and_ends_feeds() {
+    let go = Cancellation::new();
+    let site = Site::scripted([Step::text("Done").after(go.clone())]).await;
+    let mut feed = site.get("/sessions/s/events").stream().await;
+    let mut turn = site.say("Hello").stream().await;
+    fire(&site.stop);
+    site.get("/ping").refused(503, "agent.stopped").await;
+    site.say("More").refused(503, "agent.stopped").await;
+    fire(&go);
+    assert_eq!(turn.until("result").await.pop().unwrap()["reply"], "Done");
+    feed.until("turn.ended").await;
+    assert_eq!(feed.frame().await, None);
+    site.served.await.unwrap().unwrap();
+    assert!(TcpStream::connect(site.address).await.is_err());
+}
+
+#[tokio::test]
+async fn turn_that_outlasts_the_drain_is_finished_by_the_next_servers_worker() {
+    let (folder, model) = (tempfile::tempdir().unwrap(), ScriptedModel::new([Step::hang(), Step::text("Done")]));
+    let on_disk = || agent(&model).plugin(Sqlite::at(folder.path().join("sessions.db")));
+    let first = Site::start(on_disk(), limited(|limits| limits.drain = Duration::ZERO)).await;
+    let mut turn = first.say("Hello").stream().await;
+    model.wait_for_requests(1).await;
+    fire(&first.stop);
+    assert_eq!(turn.until("result").await.pop().unwrap()["outcome"], "interrupted");
+    first.served.await.unwrap().unwrap();
+
+    let second = Site::start(on_disk().plugin(WorkerPlugin), |server| server).await;
+    let frames = second.get("/sessions/s/events").stream().await.until("assistant.message").await;
+    assert_eq!(frames.last().unwrap()["parts"][0]["text"], "Done");
+}

@@ -1,0 +1,97 @@
+//! The description, held against what the routes do.
+
+use std::collections::BTreeSet;
+
+use keelwork_conformance::{ScriptedModel, Step};
+use serde_json::{Value, json};
+
+use crate::site::{Site, agent};
+
+fn operations(document: &Value) -> impl Iterator<Item = (String, &String, &Value)> {
+    let paths = document["paths"].as_object().unwrap();
+    paths.iter().flat_map(|(path, item)| {
+        item.as_object().unwrap().iter().map(move |(method, operation)| (method.to_uppercase(), path, operation))
+    })
+}
+
+fn assert_fits(document: &Value, content: &Value, value: &Value) {
+    let mut schema = content["application/json"]["schema"].clone();
+    assert!(!schema.is_null(), "no schema for {value}");
+    schema = json!({ "allOf": [schema], "components": document["components"] });
+    jsonschema::validate(&schema, value).unwrap_or_else(|fault| panic!("{fault} in {value}"));
+}
+
+#[tokio::test]
+async fn each_path_has_exactly_the_described_methods_and_all_but_ping_need_a_token() {
+    let site = Site::scripted([]).await;
+    let document = site.get("/openapi.json").expect(200).await;
+    for (path, item) in document["paths"].as_object().unwrap() {
+        for method in ["GET", "POST", "PUT", "PATCH", "DELETE"] {
+            let call = site.call(method, &path.replace(['{', '}'], "")).anonymous();
+            match item.get(method.to_lowercase()) {
+                None => call.refused(405, "request.method").await,
+                Some(operation) if path == "/ping" => {
+                    assert_eq!((call.send().await.status, &operation["security"]), (200, &json!([])))
+                }
+                Some(_) => call.refused(401, "auth.required").await,
+            }
+        }
+    }
+    site.get("/nowhere").refused(404, "route.not_found").await;
+}
+
+#[tokio::test]
+async fn requests_and_answers_fit_their_schemas() {
+    let site = Site::scripted([Step::call("pay", json!({})), Step::text("Done")]).await;
+    let document = site.get("/openapi.json").expect(200).await;
+    let (mut approval, mut tried) = (String::new(), BTreeSet::new());
+    for (id, body) in [
+        ("ping", None),
+        ("describe", None),
+        ("listPlugins", None),
+        ("createSession", Some(json!({ "id": "t" }))),
+        ("runTurn", Some(json!({ "parts": [{ "type": "text", "text": "Pay" }] }))),
+        ("getSession", None),
+        ("steerTurn", Some(json!({ "text": "Quickly" }))),
+        ("decideApproval", Some(json!({ "approved": true }))),
+        ("resumeTurn", None),
+        ("cancelTurn", None),
+        ("forkSession", Some(json!({ "turn": 1 }))),
+        ("listSessions", None),
+        ("readEvents", None),
+        ("listSurfaces", None),
+        ("removeSession", None),
+    ] {
+        let (method, path, operation) = operations(&document).find(|(.., one)| one["operationId"] == id).unwrap();
+        let mut call = site.call(&method, &path.replace("{id}", "s").replace("{approval}", &approval));
+        if let Some(body) = body {
+            assert_fits(&document, &operation["requestBody"]["content"], &body);
+            call = call.body(body.to_string());
+        }
+        let responses = operation["responses"].as_object().unwrap();
+        let (status, response) = responses.iter().find(|(status, _)| *status != "default").unwrap();
+        let answer = call.expect(status.parse().unwrap()).await;
+        if status != "204" {
+            assert_fits(&document, &response["content"], &answer);
+        }
+        approval = answer["approvals"][0].as_str().map_or(approval, str::to_owned);
+        tried.insert(id);
+        assert_fits(&document, &responses["default"]["content"], &site.get("/nowhere").expect(404).await);
+    }
+    let has_json = |operation: &Value| operation["responses"]["200"]["content"].get("application/json").is_some();
+    for (.., operation) in operations(&document).filter(|(.., operation)| has_json(operation)) {
+        assert!(tried.contains(operation["operationId"].as_str().unwrap()), "{operation} was not tried");
+    }
+}
+
+#[tokio::test]
+async fn plugin_graph_names_each_wires_ends() {
+    let site = Site::start(agent(&ScriptedModel::new([])), |server| server).await;
+    let graph = site.get("/plugins").expect(200).await;
+    let name = |place: &Value| graph["plugins"][place.as_u64().unwrap() as usize]["id"].as_str().unwrap();
+    let wires = graph["wires"].as_array().unwrap().iter();
+    let wires: Vec<_> =
+        wires.map(|wire| (name(&wire["from"]), wire["port"].as_str().unwrap(), name(&wire["to"]))).collect();
+    assert!(wires.contains(&("memory-log", "session-log", "sessions")), "{wires:?}");
+    assert!(wires.contains(&("scripted-model", "model", "loop")), "{wires:?}");
+}
