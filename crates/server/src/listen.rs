@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Sleep, sleep, timeout};
 
 use crate::app::{Place, places};
-use crate::{Server, failure::Failure};
+use crate::{Server, failure::Failure, routes::no_route};
 
 /// The most that is buffered for a connection in each direction, and so the largest request head.
 const BUFFER: usize = 64 << 10;
@@ -34,7 +34,7 @@ pub(crate) async fn serve(
     let listener = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)).map_err(|cause| {
         Error::new("server.listen", format!("the listener cannot be used: {cause}; bind another")).with_source(cause)
     })?;
-    let (router, limits) = (server.router(), &server.limits);
+    let (router, limits) = (server.router().fallback(no_route), &server.limits);
     let (connections, refusals, mut tasks) = (places(limits.connections), places(MAX_REFUSALS), JoinSet::new());
     // Connections are accepted while turns drain, so that clients can still cancel, and learn why they are refused.
     let mut drained = pin!(async {

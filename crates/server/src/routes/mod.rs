@@ -84,11 +84,18 @@ fn operations() -> Vec<Operation> {
     ]
 }
 
+/// It has no fallback, since that would clash with the host's.
 pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
-    let refuse = |code, message| move || std::future::ready(Failure::from(Error::new(code, message)));
     openapi::router(operations())
-        .fallback(refuse("route.not_found", "there is no such route; see /openapi.json"))
-        .method_not_allowed_fallback(refuse("request.method", "this route has no such method; see /openapi.json"))
-        .layer(middleware::from_fn_with_state(app.clone(), guard))
+        .method_not_allowed_fallback(no_method)
+        .route_layer(middleware::from_fn_with_state(app.clone(), guard))
         .with_state(app)
+}
+
+async fn no_method() -> Failure {
+    Error::new("request.method", "this route has no such method; see /openapi.json").into()
+}
+
+pub(crate) async fn no_route() -> Failure {
+    Error::new("route.not_found", "there is no such route; see /openapi.json").into()
 }

@@ -1,0 +1,173 @@
+//! Feeds and surfaces with one bug each, and the check that must catch it.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, future::ready, stream};
+use keelwork_conformance::Verdict;
+use keelwork_conformance::render::{Process, Subject, feeds, surfaces};
+use keelwork_core::event::{Delta, Event, EventBody};
+use keelwork_core::sessions::{Sessions, Subscribe};
+use keelwork_core::{Error, Key, Result, Seq, SessionKey, async_trait, model::DeltaKind, tool::ToolContext};
+use keelwork_render::*;
+use keelwork_sessions::{MemoryLog, SessionManager};
+use tokio::sync::Mutex;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Bug {
+    ReadyFirst,
+    OnlyThisProcess,
+    RepeatsAnEvent,
+    NoLiveEvents,
+    LateDeltas,
+    FeedSkipsProjection,
+    NeverMore,
+    LosesEventsWhenLagging,
+    AheadMeansStart,
+    EndsSilently,
+    ListsBackwards,
+    ListsOnlyItsOwnWrites,
+    ForgetsOperations,
+    IgnoresVersions,
+    ChecksThenWrites,
+    ToolWritesAsHost,
+    CutsLargeContent,
+}
+
+struct Store(MemoryLog, Bug);
+
+struct Broken {
+    bug: Bug,
+    sessions: Arc<dyn Sessions>,
+    feeds: JournalFeeds,
+    surfaces: JournalSurfaces,
+    has_written: Mutex<bool>,
+}
+
+#[async_trait]
+impl Subject for Store {
+    async fn open(&self) -> Result<Process> {
+        let log = Arc::new(self.0.clone());
+        let sessions = Arc::new(SessionManager::new(log.clone()));
+        let (feeds, surfaces) = (JournalFeeds::new(sessions.clone(), log), JournalSurfaces::new(sessions.clone()));
+        let broken =
+            Arc::new(Broken { bug: self.1, sessions: sessions.clone(), feeds, surfaces, has_written: false.into() });
+        Ok(Process::new(sessions, broken.clone(), broken))
+    }
+}
+
+fn garble(bug: Bug, frame: Result<Frame>) -> Vec<Result<Frame>> {
+    let Ok(Frame::Event(event)) = &frame else { return vec![frame] };
+    match bug {
+        Bug::RepeatsAnEvent if event.seq == Some(Seq(11)) => vec![frame.clone(), frame],
+        Bug::NoLiveEvents if event.seq.is_none() => vec![],
+        Bug::LosesEventsWhenLagging if event.seq == Some(Seq(1100)) => vec![],
+        Bug::LateDeltas if event.kind() == "assistant.message" => {
+            let late =
+                Event::live(event.session.clone(), event.turn, EventBody::Delta(Delta::new(DeltaKind::Text, "Hi")));
+            vec![frame, Ok(Frame::Event(late))]
+        }
+        _ => vec![frame],
+    }
+}
+
+#[async_trait]
+impl Feeds for Broken {
+    async fn follow(&self, mut follow: Follow) -> Result<Feed> {
+        let bug = self.bug;
+        match bug {
+            Bug::FeedSkipsProjection => follow.projection = Projection::default(),
+            Bug::AheadMeansStart => follow.after = Seq(0),
+            _ => {}
+        }
+        let feed = self.feeds.follow(follow.clone()).await?;
+        Ok(match bug {
+            Bug::ReadyFirst => stream::iter([Ok(Frame::Ready(follow.after))]).chain(feed).boxed(),
+            Bug::OnlyThisProcess => {
+                self.sessions.subscribe(Subscribe::new(follow.session)).map(|event| event.map(Frame::Event)).boxed()
+            }
+            Bug::EndsSilently => feed.take_while(|frame| ready(frame.is_ok())).boxed(),
+            _ => feed.flat_map(move |frame| stream::iter(garble(bug, frame))).boxed(),
+        })
+    }
+
+    async fn page(&self, follow: Follow, limit: usize) -> Result<FeedPage> {
+        let mut page = self.feeds.page(follow, limit).await?;
+        page.has_more &= self.bug != Bug::NeverMore;
+        Ok(page)
+    }
+}
+
+#[async_trait]
+impl Surfaces for Broken {
+    async fn publish(&self, session: &SessionKey, mut publish: Publish) -> Result<u64> {
+        *self.has_written.lock().await = true;
+        match self.bug {
+            Bug::ForgetsOperations => publish.operation = Key::random(),
+            Bug::IgnoresVersions => publish.replaces = None,
+            Bug::CutsLargeContent if publish.content.to_string().len() > Surface::MAX_BYTES => {
+                publish.content = "".into()
+            }
+            Bug::ChecksThenWrites => {
+                let current = self.surfaces.list(session).await?.first().map_or(0, |surface| surface.version);
+                if publish.replaces.take().is_some_and(|seen| seen != current) {
+                    return Err(Error::new("surface.stale", "stale"));
+                }
+                tokio::task::yield_now().await;
+            }
+            _ => {}
+        }
+        self.surfaces.publish(session, publish).await
+    }
+
+    async fn publish_from(&self, call: &ToolContext, publish: Publish) -> Result<u64> {
+        match self.bug {
+            Bug::ToolWritesAsHost => self.surfaces.publish(call.session(), publish).await,
+            _ => self.surfaces.publish_from(call, publish).await,
+        }
+    }
+
+    async fn list(&self, session: &SessionKey) -> Result<Vec<Surface>> {
+        let mut surfaces = self.surfaces.list(session).await?;
+        match self.bug {
+            Bug::ListsBackwards => surfaces.reverse(),
+            Bug::ListsOnlyItsOwnWrites if !*self.has_written.lock().await => surfaces.clear(),
+            _ => {}
+        }
+        Ok(surfaces)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_check_catches_its_bug_and_passes_another_kits() {
+    let feed_bugs = [
+        (Bug::ReadyFirst, "backlog_precedes_ready"),
+        (Bug::OnlyThisProcess, "other_processes_are_followed"),
+        (Bug::RepeatsAnEvent, "racing_writers_leave_no_gap_or_repeat"),
+        (Bug::NoLiveEvents, "live_events_come_in_place"),
+        (Bug::LateDeltas, "replayed_message_is_not_followed_by_its_deltas"),
+        (Bug::FeedSkipsProjection, "projection_sees_every_event"),
+        (Bug::NeverMore, "pages_cover_the_journal"),
+        (Bug::LosesEventsWhenLagging, "idle_reader_loses_nothing_stored"),
+        (Bug::AheadMeansStart, "bad_requests_are_refused"),
+        (Bug::EndsSilently, "removal_ends_the_feed"),
+    ];
+    let surface_bugs = [
+        (Bug::ListsBackwards, "versions_count_snapshots"),
+        (Bug::ListsOnlyItsOwnWrites, "journal_holds_the_surfaces"),
+        (Bug::ForgetsOperations, "repeated_operation_changes_nothing"),
+        (Bug::IgnoresVersions, "stale_writer_is_refused"),
+        (Bug::ChecksThenWrites, "one_racing_writer_wins"),
+        (Bug::ToolWritesAsHost, "tool_publishes_only_while_its_turn_is_held"),
+        (Bug::CutsLargeContent, "limits_are_kept"),
+    ];
+    let kits = [(feeds::kit(), &feed_bugs[..], Bug::ListsBackwards), (surfaces::kit(), &surface_bugs, Bug::NeverMore)];
+    for (kit, bugs, harmless) in kits {
+        let names: Vec<_> = kit.checks().iter().map(|check| check.name()).collect();
+        assert_eq!(names, bugs.iter().map(|(_, check)| *check).collect::<Vec<_>>());
+        for &(bug, check) in bugs {
+            let verdict = async |bug| kit.check(check, Arc::new(Store(MemoryLog::new(), bug))).await;
+            assert!(matches!(verdict(bug).await, Verdict::Failed(_)), "`{check}` missed {bug:?}");
+            assert_eq!(verdict(harmless).await, Verdict::Passed);
+        }
+    }
+}
