@@ -1,3 +1,17 @@
 //! Whole agents, through the public API.
 
+mod approvals;
 mod crashes;
+mod events;
+mod failures;
+mod format;
+mod hooks;
+mod images;
+mod inbox;
+mod lifecycle;
+mod limits;
+mod output;
+mod rig;
+mod skills;
+mod untrusted;
+mod wiring;

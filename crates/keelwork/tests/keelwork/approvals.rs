@@ -1,0 +1,181 @@
+use std::time::Duration;
+
+use keelwork::message::{Refusal, ToolStatus};
+use keelwork::sessions::{MemoryLog, WorkerPlugin};
+use keelwork::{EventBody, Principal, Role, Session, Sqlite, Tool, TurnStatus};
+use keelwork_conformance::{ScriptedModel, Step};
+use serde_json::json;
+
+use crate::rig::{Runs, call, code, results, scripted, session, statuses};
+
+fn two_payments() -> [Step; 2] {
+    [Step::call("pay", json!({"n": 1})).and_call("pay", json!({"n": 2})), Step::text("done")]
+}
+
+async fn paying(runs: &Runs, steps: impl IntoIterator<Item = Step>) -> Session {
+    session(scripted(steps).0.tool(runs.tool("plain")).tool(runs.tool("pay").needs_approval())).await
+}
+
+#[tokio::test]
+async fn plain_tool_beside_an_approved_one_runs_once() {
+    for order in [["plain", "pay"], ["pay", "plain"]] {
+        let runs = Runs::default();
+        let session = paying(&runs, [call(order[0]).and_call(order[1], json!({})), Step::text("done")]).await;
+        let suspended = session.turn("go").await.unwrap();
+        assert_eq!(suspended.status, TurnStatus::Suspended);
+        assert_eq!(session.approve(&suspended.approvals[0].approval).await.unwrap().reply, "done");
+        assert_eq!(runs.all(), order);
+    }
+}
+
+#[tokio::test]
+async fn two_approvals_can_be_answered_differently_in_either_order() {
+    for (first, approved) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        let runs = Runs::default();
+        let session = paying(&runs, two_payments()).await;
+        let asked = session.turn("go").await.unwrap().approvals;
+        let answer = |index: usize| match index == approved {
+            true => session.approve(&asked[index].approval),
+            false => session.deny(&asked[index].approval),
+        };
+        assert_eq!(answer(first).await.unwrap().approvals, [asked[1 - first].clone()]);
+        assert_eq!(answer(1 - first).await.unwrap().status, TurnStatus::Completed);
+        assert_eq!(runs.all(), [format!("pay{}", approved + 1)]);
+        assert_eq!(results(&session).await[1 - approved].reason, Some(Refusal::Denied));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn racing_agents_answer_two_approvals_and_each_call_runs_at_most_once() {
+    let (folder, runs) = (tempfile::tempdir().unwrap(), Runs::default());
+    let agent = || {
+        let builder = keelwork::standard().plugin(ScriptedModel::by_history(two_payments()));
+        builder.plugin(Sqlite::at(folder.path().join("s.db"))).tool(runs.tool("pay").needs_approval()).build()
+    };
+    let (one, other) = (agent().await.unwrap(), agent().await.unwrap());
+    for round in 0..20 {
+        let id = round.to_string();
+        let (here, there) = (one.session("ada", &id).await.unwrap(), other.session("ada", &id).await.unwrap());
+        let asked = here.turn("go").await.unwrap().approvals;
+        let rivals =
+            [here.approve(&asked[0].approval), there.deny(&asked[1].approval), there.approve(&asked[0].approval)];
+        let mut endings = Vec::new();
+        for rival in rivals.map(|rival| rival.spawn()) {
+            endings.push(rival.outcome().await.unwrap().status);
+        }
+        assert!(endings.contains(&TurnStatus::Completed), "{endings:?}");
+        assert_eq!(statuses(&there).await, [ToolStatus::Ok, ToolStatus::Refused]);
+    }
+    assert_eq!(runs.all(), ["pay1"; 20]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn approving_the_instant_the_request_is_seen_works() {
+    for _ in 0..50 {
+        let runs = Runs::default();
+        let session = paying(&runs, [call("pay"), Step::text("done")]).await;
+        let mut stream = session.turn("go").stream();
+        let request = loop {
+            if let EventBody::ApprovalRequested(request) = stream.next().await.unwrap().body {
+                break request;
+            }
+        };
+        assert_eq!(session.approve(&request.approval).await.unwrap().reply, "done");
+        assert_eq!(runs.all(), ["pay"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn invented_expired_and_foreign_approvals_run_nothing() {
+    let runs = Runs::default();
+    let builder = scripted([call("pay"), Step::text("too late")]).0.tool(runs.tool("pay").needs_approval());
+    let agent = builder.build().await.unwrap();
+    let session = agent.session("ada", "talk").await.unwrap();
+    let id = session.turn("go").await.unwrap().approvals[0].approval.clone();
+
+    assert_eq!(code(session.approve("ap_0000000000000000").await), "approval.not_found");
+    assert_eq!(code(agent.session("bob", "talk").await.unwrap().approve(&id).await), "approval.not_found");
+    assert_eq!(code(session.acting_as(Principal::new("eve", Role::Guest)).approve(&id).await), "approval.forbidden");
+    tokio::time::advance(Duration::from_secs(24 * 3600)).await;
+    assert_eq!(code(session.approve(&id).await), "approval.expired");
+
+    assert_eq!(session.resume().await.unwrap().reply, "too late");
+    assert_eq!((statuses(&session).await, runs.all().len()), (vec![ToolStatus::Refused], 0));
+}
+
+#[tokio::test]
+async fn fork_made_while_an_approval_is_pending_cannot_run_that_call() {
+    let runs = Runs::default();
+    let session = paying(&runs, [call("pay"), Step::text("in the fork"), Step::text("done")]).await;
+    let id = session.turn("go").await.unwrap().approvals[0].approval.clone();
+    let fork = session.fork("copy").await.unwrap();
+
+    assert_eq!(code(fork.approve(&id).await), "approval.not_found");
+    assert_eq!(code(fork.resume().await), "turn.nothing_to_resume");
+    assert_eq!(fork.turn("and now?").await.unwrap().reply, "in the fork");
+    assert!(runs.all().is_empty());
+    session.approve(&id).await.unwrap();
+    assert_eq!(runs.all(), ["pay"]);
+}
+
+#[tokio::test]
+async fn cancelling_a_suspended_turn_voids_its_approval_and_resume_asks_anew() {
+    let runs = Runs::default();
+    let session = paying(&runs, [call("pay"), Step::text("done")]).await;
+    let first = session.turn("go").await.unwrap().approvals[0].approval.clone();
+    assert_eq!(code(session.call("plain", json!({})).await), "turn.suspended");
+    session.cancel().await.unwrap();
+    assert_eq!(code(session.approve(&first).await), "approval.cancelled");
+
+    let second = session.resume().await.unwrap().approvals[0].approval.clone();
+    assert_ne!(first, second);
+    session.decide(&second, false, Some("Ask Bob first.".into())).await.unwrap();
+    session.resume().await.unwrap();
+    assert_eq!(results(&session).await[0].parts.text(), "Refused: the call was denied. Ask Bob first.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn worker_continues_a_turn_that_was_decided_elsewhere() {
+    let (log, runs, model) = (MemoryLog::new(), Runs::default(), ScriptedModel::new([call("pay"), Step::text("done")]));
+    let agent =
+        || keelwork::standard().plugin(log.handle()).plugin(model.clone()).tool(runs.tool("pay").needs_approval());
+    let (session, worker) = (session(agent()).await, agent().plugin(WorkerPlugin).build().await.unwrap());
+    let id = session.turn("go").await.unwrap().approvals[0].approval.clone();
+
+    session.decide(id, true, None).await.unwrap();
+    model.wait_for_requests(2).await;
+    worker.await_idle().await;
+    assert_eq!((session.resume().await.unwrap().reply, runs.all()), ("done".into(), vec!["pay".into()]));
+}
+
+#[tokio::test]
+async fn respelling_an_unknown_call_does_not_escape_approval() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    #[allow(dead_code)]
+    struct Payment {
+        dollars: f64,
+        memo: Option<String>,
+        #[serde(default)]
+        urgent: bool,
+    }
+    let pay = Tool::new("pay", "Pay", |_: Payment, _| async { Err::<(), _>("timed out".into()) });
+    let session = session(keelwork::without_model().tool(pay)).await;
+    session.call("pay", json!({"dollars": 5})).await.unwrap();
+    for again in
+        [json!({"dollars": 5.0}), json!({"dollars": 5, "memo": null, "urgent": false}), json!({"dollars": 5, "try": 2})]
+    {
+        assert_eq!(session.call("pay", again.clone()).await.unwrap().status, TurnStatus::Suspended, "{again}");
+        session.cancel().await.unwrap();
+    }
+    assert_eq!(session.call("pay", json!({"dollars": 6})).await.unwrap().status, TurnStatus::Completed);
+}
+
+#[tokio::test]
+async fn configuration_can_ask_for_any_tool() {
+    let runs = Runs::default();
+    let session =
+        session(keelwork::without_model().tool(runs.tool("write")).configure("tools", json!({"ask": ["write"]}))).await;
+    let asked = session.call("write", json!({"n": 1})).await.unwrap().approvals;
+    assert_eq!((&*asked[0].arguments, runs.all().len()), (&json!({"n": 1}), 0));
+    assert_eq!(session.approve(&asked[0].approval).await.unwrap().result.unwrap().status, ToolStatus::Ok);
+}

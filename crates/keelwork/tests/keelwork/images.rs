@@ -1,0 +1,95 @@
+//! Images in messages and results.
+
+use keelwork::message::{ImageFormat, Part};
+use keelwork::model::{ModelErrorKind, ModelRequest};
+use keelwork::{Image, Sqlite, Tool, tool::ToolOutput};
+use keelwork_conformance::Step;
+use serde_json::{Value, json};
+
+use crate::rig::{code, kinds, scripted, session, transcript};
+
+/// The header of a GIF, which is all that is decoded.
+fn gif(width: u16, height: u16) -> Vec<u8> {
+    [b"GIF89a".as_slice(), &width.to_le_bytes(), &height.to_le_bytes(), &[0; 8]].concat()
+}
+
+fn image(width: u16) -> Image {
+    Image::new(gif(width, 1)).unwrap()
+}
+
+fn widths(request: &ModelRequest) -> Vec<u32> {
+    request.messages.iter().flat_map(|message| message.parts().images()).map(|image| image.size().0).collect()
+}
+
+#[test]
+fn four_formats_are_recognised_by_their_bytes() {
+    let png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x02\0\0\0".to_vec();
+    let jpeg = b"\xff\xd8\xff\xe0\0\x04\0\0\xff\xc0\0\x0b\x08\0\x02\0\x03\x01\x01\x11\0".to_vec();
+    let webp = b"RIFF\x16\0\0\0WEBPVP8X\x0a\0\0\0\0\0\0\0\x02\0\0\x01\0\0".to_vec();
+    for (bytes, format) in
+        [(png, ImageFormat::Png), (jpeg, ImageFormat::Jpeg), (gif(3, 2), ImageFormat::Gif), (webp, ImageFormat::Webp)]
+    {
+        let image = Image::new(bytes).unwrap();
+        assert_eq!((image.format(), image.size()), (format, (3, 2)));
+    }
+}
+
+#[tokio::test]
+async fn each_refusal_names_its_cause() {
+    let padded = |size: usize| [gif(8000, 8000), vec![0; size - 18]].concat();
+    assert_eq!(code(Image::new(padded(3_932_160))), "ok");
+    assert_eq!(code(Image::new(padded(3_932_161))), "image.too_large");
+    assert_eq!(code(Image::new(gif(1, 8001))), "image.too_wide");
+    assert_eq!(code(Image::new(b"BM is a bitmap, not a PNG".to_vec())), "image.unsupported");
+    assert_eq!(code(Image::new(b"\x89PNG\r\n\x1a\n\0\0\0\rIH".to_vec())), "image.damaged");
+
+    let session = session(scripted([Step::text("nice")]).0).await;
+    let with = |count| (1..=count).fold(session.turn("look"), |turn, width| turn.image(image(width)));
+    assert_eq!((code(with(9).await), code(with(8).await)), ("image.too_many".into(), "ok".into()));
+}
+
+#[tokio::test]
+async fn result_keeps_four_images_and_says_what_it_left_out() {
+    let shots = Tool::new("shots", "Show", |_: Value, _| async {
+        Ok(ToolOutput::new((1..=6).map(|width| Part::Image(image(width))).collect::<Vec<_>>()))
+    });
+    let result =
+        session(keelwork::without_model().tool(shots)).await.call("shots", json!({})).await.unwrap().result.unwrap();
+    assert_eq!(
+        (result.parts.images().count(), result.parts.text().trim()),
+        (4, "[2 images left out: a result holds at most 4]")
+    );
+}
+
+#[tokio::test]
+async fn image_is_a_blob_that_a_fork_in_another_process_still_sends() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = || Sqlite::at(folder.path().join("s.db"));
+    let original = session(scripted([Step::text("nice")]).0.plugin(store())).await;
+    original.turn("look").image(image(7)).await.unwrap();
+    original.fork("copy").await.unwrap();
+    original.remove().await.unwrap();
+
+    let (builder, model) = scripted([Step::text("still nice")]);
+    let agent = builder.plugin(store()).build().await.unwrap();
+    agent.existing_session("ada", "copy").await.unwrap().turn("again").await.unwrap();
+    let sent = model.requests()[0].messages[0].parts().images().next().unwrap().clone();
+    assert_eq!(sent.content().unwrap().bytes()[..], gif(7, 1));
+}
+
+#[tokio::test]
+async fn rejected_image_is_omitted_on_record_and_the_step_resent() {
+    let rejected = || Step::fail(ModelErrorKind::ImageRejected.error("bad image"));
+    let (builder, model) = scripted([Step::text("1"), rejected(), Step::text("2"), rejected(), rejected()]);
+    let session = session(builder).await;
+    session.turn("good").image(image(1)).await.unwrap();
+    assert_eq!(session.turn("bad ").image(image(2)).await.unwrap().reply, "2");
+    assert_eq!(transcript(&session).await[2], "bad [image omitted: image/gif, 2x1]");
+    assert!(kinds(&session).await.contains(&"request.images_omitted".into()));
+
+    assert_eq!(code(session.turn("with no image left to blame").await), "model.image_rejected");
+    assert_eq!(
+        model.requests().iter().map(widths).collect::<Vec<_>>(),
+        [vec![1], vec![1, 2], vec![1], vec![1], vec![]]
+    );
+}

@@ -1,0 +1,100 @@
+//! Activity, shutdown, and the worker that picks up what was left.
+
+use std::time::Duration;
+
+use keelwork::log::List;
+use keelwork::sessions::{MemoryLog, WorkerPlugin};
+use keelwork::{Agent, CancelReason, Cancellation, Sqlite, TurnStatus};
+use keelwork_conformance::{ScriptedModel, Step};
+use serde_json::json;
+
+use crate::rig::{code, kinds, scripted, transcript};
+
+#[tokio::test]
+async fn agents_in_one_process_share_nothing() {
+    fn is_shareable<T: Clone + Send + Sync + 'static>() {}
+    is_shareable::<Agent>();
+    let (one, other) = (scripted([]).0.build().await.unwrap(), scripted([Step::text("hi")]).0.build().await.unwrap());
+    one.session("ada", "talk").await.unwrap();
+    one.shutdown(Duration::ZERO).await.unwrap();
+    assert_eq!(code(other.existing_session("ada", "talk").await), "session.not_found");
+    assert_eq!(other.session("ada", "talk").await.unwrap().turn("go").await.unwrap().reply, "hi");
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_refuses_new_turns_and_lets_those_in_flight_finish() {
+    let go_on = Cancellation::new();
+    let (builder, model) = scripted([Step::text("hi").after(go_on.clone())]);
+    let agent = builder.build().await.unwrap();
+    let session = agent.session("ada", "talk").await.unwrap();
+    session.turn("go").spawn().detach();
+    model.wait_for_requests(1).await;
+    assert_eq!((agent.activity().turns, agent.activity().stopping), (1, false));
+
+    let meanwhile = async {
+        assert!(agent.activity().stopping);
+        assert_eq!(code(session.turn("more").await), "agent.stopped");
+        go_on.cancel(CancelReason::Requested);
+        agent.await_idle().await;
+    };
+    tokio::join!(biased; agent.shutdown(Duration::from_secs(60)), meanwhile).0.unwrap();
+    assert_eq!((transcript(&session).await, agent.activity().turns), (vec!["go".into(), "hi".into()], 0));
+}
+
+#[tokio::test]
+async fn turn_that_outruns_the_shutdown_is_resumed_by_the_next_worker() {
+    let folder = tempfile::tempdir().unwrap();
+    let model = ScriptedModel::new([Step::hang(), Step::text("hi")]);
+    let builder = || keelwork::standard().plugin(model.clone()).plugin(Sqlite::at(folder.path().join("s.db")));
+    let old = builder().build().await.unwrap();
+    let handle = old.session("ada", "talk").await.unwrap().turn("go").spawn();
+    model.wait_for_requests(1).await;
+    old.shutdown(Duration::ZERO).await.unwrap();
+    assert_eq!(handle.outcome().await.unwrap().status, TurnStatus::Interrupted);
+    assert!(old.existing_session("ada", "talk").await.is_err(), "the store was not stopped");
+
+    let new = builder().plugin(WorkerPlugin).build().await.unwrap();
+    model.wait_for_requests(2).await;
+    new.await_idle().await;
+    assert_eq!(transcript(&new.session("ada", "talk").await.unwrap()).await, ["go", "hi"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn worker_pages_through_more_sessions_than_it_runs_at_once() {
+    let log = MemoryLog::new();
+    let stopped = scripted([]).0.plugin(log.handle()).build().await.unwrap();
+    stopped.shutdown(Duration::ZERO).await.unwrap();
+    for owner in 0..250 {
+        stopped.session(owner.to_string(), "talk").await.unwrap().deliver("a", "hello").await.unwrap();
+    }
+    let model = ScriptedModel::from_fn(|_| Step::text("hi"));
+    let worker = || keelwork::standard().plugin(model.clone()).plugin(log.handle()).plugin(WorkerPlugin).build();
+    let _workers = (worker().await.unwrap(), worker().await.unwrap());
+    tokio::time::sleep(Duration::from_millis(900)).await;
+    assert_eq!(model.requests().len(), 250);
+}
+
+#[tokio::test]
+async fn overload_is_refused_before_anything_is_stored() {
+    let agent = scripted([Step::hang()]).0.configure("agent", json!({"max_turns": 1})).build().await.unwrap();
+    let _running = agent.session("ada", "one").await.unwrap().turn("go").spawn();
+    let other = agent.session("ada", "two").await.unwrap();
+    assert_eq!((code(other.turn("go").await), kinds(&other).await.len()), ("agent.overloaded".into(), 0));
+}
+
+#[tokio::test]
+async fn sessions_are_listed_by_owner_in_pages() {
+    let agent = keelwork::without_model().build().await.unwrap();
+    for (owner, id) in [("ada", "c"), ("bob", "b"), ("ada", "a"), ("ada", "b")] {
+        agent.session(owner, id).await.unwrap();
+    }
+    let (mut list, mut pages) = (List::new("ada".parse().unwrap()), Vec::new());
+    list.limit = 2;
+    for _ in 0..2 {
+        let page = agent.list(list.clone()).await.unwrap();
+        list.after = page.items.last().map(|head| head.header.key.id.clone());
+        pages.push((page.items.iter().map(|head| head.header.key.id.as_str()).collect::<String>(), page.has_more));
+    }
+    assert_eq!(pages, [("ab".into(), true), ("c".into(), false)]);
+    assert_eq!(code(agent.session("ada", "keelwork:spend").await), "input.invalid_id");
+}
