@@ -1,0 +1,123 @@
+//! The plugin and its options.
+
+use std::{fmt, sync::Arc};
+
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Error, Result, async_trait, manifest, tool::Tool};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Resolver, fetch::Fetcher, guard::AllowedHost, resolver, tool};
+
+/// The options of the plugin `web`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct WebOptions {
+    /// Hosts that may be fetched although their addresses are not public, as `name` or `name:port`.
+    pub allow_hosts: Vec<String>,
+    /// The most bytes read of a page, both before and after decompression. The rest is cut, and the result says so.
+    pub max_bytes: usize,
+    /// How many bytes of text one result holds. The model asks for the rest by offset.
+    pub page_bytes: usize,
+    /// The most redirects followed.
+    pub max_redirects: u32,
+    /// How long a fetch may take, from the first look-up to the last byte.
+    pub timeout_seconds: u32,
+}
+
+impl Default for WebOptions {
+    fn default() -> Self {
+        Self {
+            allow_hosts: Vec::new(),
+            max_bytes: 4 << 20,
+            page_bytes: 32 << 10,
+            max_redirects: 5,
+            timeout_seconds: 30,
+        }
+    }
+}
+
+/// The plugin `web`, which contributes the tool `web_fetch`.
+#[derive(Clone)]
+pub struct Web {
+    options: WebOptions,
+    resolver: Arc<dyn Resolver>,
+}
+
+impl Web {
+    /// Fetches from public addresses only.
+    pub fn new() -> Self {
+        Self::with_options(WebOptions::default())
+    }
+
+    /// Fetches as `options` say.
+    pub fn with_options(options: WebOptions) -> Self {
+        Self { options, resolver: Arc::new(resolver::system) }
+    }
+
+    /// Lets `host`, a `name` or `name:port`, be fetched whatever its address.
+    #[must_use]
+    pub fn allow_host(mut self, host: impl Into<String>) -> Self {
+        self.options.allow_hosts.push(host.into());
+        self
+    }
+
+    /// Looks names up with `resolver` in place of the system's.
+    #[must_use]
+    pub fn resolver(mut self, resolver: impl Resolver) -> Self {
+        self.resolver = Arc::new(resolver);
+        self
+    }
+
+    /// The tool, with no graph: to add rules to it, say. Faulty options are `config.invalid`.
+    pub fn tool(self) -> Result<Tool> {
+        match self.check(&self.options).as_slice() {
+            [] => Ok(tool::web_fetch(Fetcher::new(self.options, self.resolver))),
+            faults => Err(Error::new("config.invalid", faults.join("\n"))),
+        }
+    }
+}
+
+impl Default for Web {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Web {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Web").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Plugin for Web {
+    type Options = WebOptions;
+
+    fn manifest(&self) -> Manifest {
+        manifest!("web").contributes::<Tool>()
+    }
+
+    fn defaults(&self) -> WebOptions {
+        self.options.clone()
+    }
+
+    fn check(&self, options: &WebOptions) -> Vec<String> {
+        let hosts = options.allow_hosts.iter().enumerate().filter(|(_, entry)| AllowedHost::parse(entry).is_none());
+        let hosts = hosts.map(|(index, _)| {
+            format!("`allow_hosts.{index}` is not a host; write `name` or `name:port`, with no scheme, path or `*`")
+        });
+        let sizes = [
+            ("max_bytes", options.max_bytes, 64 << 20),
+            ("page_bytes", options.page_bytes, 1 << 20),
+            ("timeout_seconds", options.timeout_seconds as usize, 3600),
+        ];
+        let sizes = sizes.into_iter().filter(|(_, value, most)| !(1..=*most).contains(value));
+        hosts.chain(sizes.map(|(name, _, most)| format!("`{name}` must be from 1 to {most}"))).collect()
+    }
+
+    async fn activate(&self, options: WebOptions, wiring: &mut Wiring) -> Result<()> {
+        wiring.contribute(Arc::new(Self { options, resolver: self.resolver.clone() }.tool()?))
+    }
+}
