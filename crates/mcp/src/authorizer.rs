@@ -1,0 +1,36 @@
+//! The hook that decides on servers which trusted configuration does not name.
+
+use keelwork_core::{async_trait, hook::HookError};
+
+use crate::Server;
+
+/// Decides whether a [proposed](crate::Mcp::propose) server may be started or connected to. An async closure of the
+/// same shape is one.
+///
+/// It is asked before each connection. `false` is final; an error or a panic refuses this attempt only.
+#[async_trait]
+pub trait Authorizer: Send + Sync + 'static {
+    /// Whether the server may be used.
+    async fn authorize(&self, proposal: Proposal) -> Result<bool, HookError>;
+}
+
+#[async_trait]
+impl<H, F> Authorizer for H
+where
+    H: Fn(Proposal) -> F + Send + Sync + 'static,
+    F: Future<Output = Result<bool, HookError>> + Send,
+{
+    async fn authorize(&self, proposal: Proposal) -> Result<bool, HookError> {
+        self(proposal).await
+    }
+}
+
+/// A server that an [`Authorizer`] is asked about.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Proposal {
+    /// The prefix of its tools' names.
+    pub name: String,
+    /// Exactly what would be run or connected to: no variable in it is expanded.
+    pub server: Server,
+}

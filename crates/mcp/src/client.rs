@@ -1,0 +1,169 @@
+//! The running servers, as a source of tools and as a host sees them.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use keelwork_core::tool::{Skill, Tool, ToolSource};
+use keelwork_core::{CancelReason, Cancellation, Digest, Secret, SecretSource};
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::{sync::watch, task::JoinHandle};
+
+use crate::Server;
+use crate::config::{Launch, Variables};
+use crate::link::{Link, Phase, Warrant};
+use crate::tools::{Catalog, alias};
+use crate::wire::Stderr;
+
+/// The connections to a set of servers. The plugin provides it as the port `mcp`, and [`Mcp::start`](crate::Mcp::start)
+/// makes one with no graph. Dropping it ends them.
+///
+/// It is a [`ToolSource`], and the [`SecretSource`] of all that the servers were given.
+pub struct McpClient {
+    links: Vec<Arc<Link>>,
+    /// The last answer of `tools`, and the catalogs that it was made from.
+    offered: Mutex<Offered>,
+    news: watch::Sender<()>,
+    stop: Cancellation,
+    supervisors: tokio::sync::Mutex<Vec<JoinHandle<()>>>,
+}
+
+keelwork_core::port!(McpClient, "mcp");
+
+#[derive(Default)]
+struct Offered {
+    catalogs: Vec<Arc<Catalog>>,
+    tools: Arc<[Tool]>,
+}
+
+/// How one server stands.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ServerStatus {
+    /// Its name in the options.
+    pub name: String,
+    /// Whether its tools can be called now.
+    pub connected: bool,
+    /// Why it is not connected, with the last that it printed. `None` while its first attempt goes on.
+    pub problem: Option<String>,
+    /// What it last listed, by name.
+    pub tools: Vec<ToolStatus>,
+}
+
+/// One tool that a server lists.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ToolStatus {
+    /// The server's name for it, which a pin goes under. It may hold any character.
+    pub name: String,
+    /// The name that the model, the journal and the gate's options have for it.
+    pub alias: String,
+    /// What the model is told of it.
+    pub description: String,
+    /// What to [pin](Server::pin): the hash of its name, description, input schema and read-only hint.
+    pub hash: Digest,
+    /// Why it is not offered.
+    pub withheld: Option<String>,
+}
+
+impl McpClient {
+    /// Starts every server at once, and waits for their first attempts for at most `patience`.
+    pub(crate) async fn start(
+        entries: Vec<(String, Result<Server, String>, Warrant)>,
+        host: &Variables,
+        patience: Duration,
+    ) -> Self {
+        let (news, stop) = (watch::Sender::default(), Cancellation::new());
+        let (mut links, mut supervisors) = (Vec::new(), Vec::new());
+        for (name, entry, warrant) in entries {
+            let is_proposed = matches!(warrant, Warrant::Proposed(_));
+            let launch = entry.as_ref().map_err(String::clone).and_then(|server| Launch::of(server, host, is_proposed));
+            let secrets = launch.as_ref().map(|(_, secrets)| secrets.clone()).unwrap_or_default();
+            let link = Link::new(name, entry.unwrap_or_default(), secrets, news.clone());
+            match launch {
+                Ok((launch, _)) => {
+                    supervisors.push(tokio::spawn(link.clone().supervise(launch, warrant, stop.clone())))
+                }
+                Err(cause) => link.fail(cause, &Stderr::default()),
+            }
+            links.push(link);
+        }
+        let client = Self { links, offered: Mutex::default(), news, stop, supervisors: supervisors.into() };
+        let is_starting = |server: &ServerStatus| !server.connected && server.problem.is_none();
+        let _ = tokio::time::timeout(patience, client.wait_for(|servers| !servers.iter().any(is_starting))).await;
+        for ServerStatus { name, .. } in client.servers().into_iter().filter(is_starting) {
+            tracing::warn!("the MCP server {name:?} is not ready after {patience:?}; its tools come when it is");
+        }
+        client
+    }
+
+    /// How each server stands now. Disabled ones are left out.
+    pub fn servers(&self) -> Vec<ServerStatus> {
+        let status = |link: &Arc<Link>| {
+            let state = link.state.borrow().clone();
+            let connected = matches!(state.phase, Phase::Up(..));
+            let problem = if let Phase::Down(problem) = state.phase { Some(problem) } else { None };
+            let tools = state.catalog.statuses.values().cloned().collect();
+            ServerStatus { name: link.name.clone(), connected, problem, tools }
+        };
+        self.links.iter().map(status).collect()
+    }
+
+    /// Waits until the servers stand as `condition` wants, and returns how they stand.
+    pub async fn wait_for(&self, mut condition: impl FnMut(&[ServerStatus]) -> bool) -> Vec<ServerStatus> {
+        let mut news = self.news.subscribe();
+        loop {
+            let servers = self.servers();
+            if condition(&servers) || news.changed().await.is_err() {
+                return servers;
+            }
+        }
+    }
+
+    /// The skills that servers' tools are behind.
+    pub fn skills(&self) -> Vec<Skill> {
+        let skill = |link: &Arc<Link>| {
+            let instructions = format!("You can now call the tools of the MCP server {:?}.", link.name);
+            Some(Skill::new(alias::of_skill(&link.name), link.server.skill.as_deref()?, instructions))
+        };
+        self.links.iter().filter_map(skill).collect()
+    }
+
+    /// Ends every session and process. A server that ignores it is killed, with its process group, within 4 seconds.
+    pub async fn shutdown(&self) {
+        self.stop.cancel(CancelReason::Shutdown);
+        for supervisor in self.supervisors.lock().await.drain(..) {
+            let _ = supervisor.await;
+        }
+    }
+}
+
+impl ToolSource for McpClient {
+    fn tools(&self) -> Arc<[Tool]> {
+        let mut offered = self.offered.lock();
+        let catalogs: Vec<_> = self.links.iter().map(|link| link.state.borrow().catalog.clone()).collect();
+        if !catalogs.iter().map(Arc::as_ptr).eq(offered.catalogs.iter().map(Arc::as_ptr)) {
+            let tools = catalogs.iter().flat_map(|catalog| &catalog.tools).cloned().collect();
+            *offered = Offered { catalogs, tools };
+        }
+        offered.tools.clone()
+    }
+}
+
+impl SecretSource for McpClient {
+    fn secrets(&self) -> Vec<Secret> {
+        self.links.iter().flat_map(|link| &link.secrets).flat_map(|secret| secret.secrets()).collect()
+    }
+}
+
+impl Drop for McpClient {
+    fn drop(&mut self) {
+        self.stop.cancel(CancelReason::Shutdown);
+    }
+}
+
+impl fmt::Debug for McpClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.links.iter().map(|link| &link.name).collect();
+        f.debug_struct("McpClient").field("servers", &names).finish_non_exhaustive()
+    }
+}

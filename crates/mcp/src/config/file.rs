@@ -1,0 +1,204 @@
+//! The `mcpServers` JSON file, as the programs that share it write it.
+
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+
+use keelwork_core::{Error, Result};
+use serde_json::{Map, Value};
+
+use super::{McpOptions, Server};
+
+const MAX_BYTES: usize = 1 << 20;
+
+/// Each server, or what is wrong with its entry.
+pub(crate) type Entries = BTreeMap<String, Result<Server, String>>;
+
+/// The servers of the files, the later over the earlier, with those of `options` over all. It blocks.
+pub(crate) fn with_files(options: &McpOptions) -> Result<Entries> {
+    let mut entries = Entries::new();
+    for path in &options.files {
+        entries.extend(read(path).and_then(|bytes| parse(&bytes)).map_err(|cause| {
+            Error::new("config.invalid", format!("the MCP servers in `{}` cannot be read: {cause}", path.display()))
+        })?);
+    }
+    for (name, own) in &options.servers {
+        let entry = match entries.remove(name).filter(|_| !own.has_target() && !own.disabled) {
+            Some(filed) => filed.map(|filed| laid_over(own.clone(), filed)),
+            None => Ok(own.clone()),
+        };
+        entries.insert(name.clone(), entry);
+    }
+    Ok(entries)
+}
+
+fn laid_over(own: Server, filed: Server) -> Server {
+    Server {
+        command: filed.command,
+        url: filed.url,
+        cwd: own.cwd.or(filed.cwd),
+        env: filed.env.into_iter().chain(own.env).collect(),
+        headers: filed.headers.into_iter().chain(own.headers).collect(),
+        disabled: filed.disabled,
+        ..own
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    // Opening a pipe would wait for ever.
+    if !path.metadata().map_err(|cause| cause.to_string())?.is_file() {
+        return Err("it is not a file".into());
+    }
+    let mut bytes = Vec::new();
+    let reading = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    reading.map_err(|cause| cause.to_string())?;
+    if bytes.len() > MAX_BYTES { Err("it is larger than 1 MiB".into()) } else { Ok(bytes) }
+}
+
+fn parse(bytes: &[u8]) -> Result<Entries, String> {
+    let root: Value = serde_json::from_slice(&strict(decode(bytes)?)).map_err(|cause| cause.to_string())?;
+    let servers = ["/mcpServers", "/servers", "/mcp/servers"].iter().find_map(|at| root.pointer(at)?.as_object());
+    let servers = servers.ok_or("it has no `mcpServers` object")?;
+    Ok(servers.iter().map(|(name, entry)| (name.clone(), server(entry))).collect())
+}
+
+/// UTF-8, or the UTF-16 that Windows PowerShell writes.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8(bytes.into()).ok(),
+    };
+    let text = text.ok_or("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// Blanks comments and trailing commas, which editors allow, so that an error's line and column stay true.
+fn strict(text: String) -> Vec<u8> {
+    let (mut bytes, mut at, mut comma) = (text.into_bytes(), 0, None);
+    while at < bytes.len() {
+        let rest = &bytes[at..];
+        let comment = match rest {
+            [b'/', b'/', ..] => Some(rest.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(rest.len())),
+            [b'/', b'*', body @ ..] => match body.windows(2).position(|pair| pair == b"*/") {
+                Some(length) => Some(length + 4),
+                None => break,
+            },
+            _ => None,
+        };
+        if let Some(length) = comment {
+            bytes[at..at + length].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+            at += length;
+            continue;
+        }
+        match (bytes[at], comma) {
+            (b'"', _) => {
+                at += 1;
+                while bytes.get(at).is_some_and(|&byte| byte != b'"') {
+                    at += if bytes[at] == b'\\' { 2 } else { 1 };
+                }
+                comma = None;
+            }
+            (b',', _) => comma = Some(at),
+            (b'}' | b']', Some(trailing)) => bytes[trailing] = b' ',
+            (byte, _) if byte.is_ascii_whitespace() => {}
+            _ => comma = None,
+        }
+        at += 1;
+    }
+    bytes
+}
+
+/// Keys that other programs have for themselves, such as `autoApprove`, are passed over.
+fn server(entry: &Value) -> Result<Server, String> {
+    let entry = entry.as_object().ok_or("its entry is not an object")?;
+    if text(entry, "type")?.or(text(entry, "transport").unwrap_or_default()).is_some_and(|kind| kind == "sse") {
+        return Err("the older `sse` transport is not supported; give its streamable HTTP endpoint".into());
+    }
+    let arguments = words(entry, "args")?;
+    let mut command = words(entry, "command")?;
+    // Some programs take a whole command line here. A path with a space in it is one word, though.
+    if let [line] = command.as_slice()
+        && arguments.is_empty()
+        && !line.contains(['"', '\''])
+        && line.split_whitespace().next().is_some_and(|program| !program.contains('/'))
+    {
+        command = line.split_whitespace().map(Into::into).collect();
+    }
+    if !command.is_empty() {
+        command.extend(arguments);
+    }
+    let is = |key, truth: bool| text(entry, key).map(|value| value == Some(truth.to_string()));
+    let disabled = is("disabled", true)? || is("enabled", false)?;
+    let server = match text(entry, "url")?.or(text(entry, "serverUrl")?).or(text(entry, "httpUrl")?) {
+        Some(url) => Server { command, headers: table(entry, "headers")?, ..Server::url(url) },
+        None => Server { command, cwd: text(entry, "cwd")?, env: table(entry, "env")?, ..Server::default() },
+    };
+    Ok(Server { disabled, ..server })
+}
+
+fn scalar(value: &Value, key: &str) -> Result<String, String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
+        _ => Err(format!("`{key}` has a value that is not text")),
+    }
+}
+
+fn text(entry: &Map<String, Value>, key: &str) -> Result<Option<String>, String> {
+    entry.get(key).filter(|value| !value.is_null() && *value != "").map(|value| scalar(value, key)).transpose()
+}
+
+fn words(entry: &Map<String, Value>, key: &str) -> Result<Vec<String>, String> {
+    match entry.get(key) {
+        Some(Value::Array(words)) => words.iter().map(|word| scalar(word, key)).collect(),
+        _ => Ok(text(entry, key)?.into_iter().collect()),
+    }
+}
+
+fn table(entry: &Map<String, Value>, key: &str) -> Result<BTreeMap<String, String>, String> {
+    match entry.get(key) {
+        None | Some(Value::Null) => Ok(BTreeMap::new()),
+        Some(Value::Object(table)) => {
+            let set = table.iter().filter(|(_, value)| !value.is_null());
+            set.map(|(name, value)| Ok((name.clone(), scalar(value, key)?))).collect()
+        }
+        Some(_) => Err(format!("`{key}` is not an object")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FILE: &str = r#"{
+        // Shared with the editor.
+        "inputs": [[],],
+        "servers": { /* three */
+            "local": {"type": "stdio", "command": "tool", "args": ["é //,]\"", 3,], "env": {"N": 1, "U": null}},
+            "line": {"command": "npx -y server", "autoApprove": [], "disabled": true},
+            "remote": {"serverUrl": "https://a.test/mcp", "headers": {"X-Key": "k"}, "env": {"N": "1"}},
+        },
+    }"#;
+
+    #[test]
+    fn file_reads_the_same_however_it_was_saved() {
+        let expected = Entries::from([
+            ("local".into(), Ok(Server::command(["tool", "é //,]\"", "3"]).env("N", "1"))),
+            ("line".into(), Ok(Server { disabled: true, ..Server::command(["npx", "-y", "server"]) })),
+            ("remote".into(), Ok(Server::url("https://a.test/mcp").header("X-Key", "k"))),
+        ]);
+        let windows = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));
+        let wide = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        for bytes in [FILE.into(), windows.clone().into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+            assert_eq!(parse(&bytes).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn syntax_error_names_its_line_and_no_prefix_of_a_file_passes() {
+        assert!(parse(b"{ /* a\nb */\n\"mcpServers\": {]}").unwrap_err().contains("line 3"));
+        assert!((0..FILE.len()).all(|length| parse(&FILE.as_bytes()[..length]).is_err()));
+    }
+}

@@ -1,0 +1,163 @@
+//! From a server's options and the host's variables to exactly what is run or sent, and the secrets in that.
+
+use std::collections::{BTreeMap, HashMap};
+
+use keelwork_core::Secret;
+use reqwest::Url;
+use reqwest::header::{self, HeaderName, HeaderValue};
+
+use super::Server;
+
+pub(crate) type Variables = BTreeMap<String, String>;
+
+/// What every program gets of the host's variables: places and the locale. Proxy settings can hold passwords.
+const INHERITED: [&str; 11] =
+    ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+const SECRET_WORDS: [&str; 10] =
+    ["KEY", "TOKEN", "SECRET", "PASS", "PWD", "CREDENTIAL", "AUTH", "COOKIE", "WEBHOOK", "CONNECTION_STRING"];
+
+pub(crate) enum Launch {
+    Program(Program),
+    Remote(Remote),
+}
+
+pub(crate) struct Program {
+    pub(crate) command: Vec<String>,
+    pub(crate) cwd: Option<String>,
+    pub(crate) env: Variables,
+}
+
+pub(crate) struct Remote {
+    pub(crate) url: Url,
+    pub(crate) headers: HashMap<HeaderName, HeaderValue>,
+}
+
+impl Launch {
+    /// A server that `is_proposed` is taken to the letter: it can ask for none of the host's variables.
+    pub(crate) fn of(server: &Server, host: &Variables, is_proposed: bool) -> Result<(Self, Vec<Secret>), String> {
+        if let Some(fault) = server.faults().into_iter().next() {
+            return Err(fault);
+        }
+        if is_proposed && (server.token_env.is_some() || !server.secret_env.is_empty()) {
+            return Err("a proposed server cannot have `token_env` or `secret_env`".into());
+        }
+        let mut reader = Reader { host, expands: !is_proposed, secrets: Vec::new() };
+        let launch = match &server.url {
+            Some(url) => Self::Remote(reader.remote(url, server)?),
+            None if server.has_target() => Self::Program(reader.program(server)?),
+            None => return Err("it has neither a `command` nor a `url`".into()),
+        };
+        Ok((launch, reader.secrets))
+    }
+}
+
+struct Reader<'a> {
+    host: &'a Variables,
+    expands: bool,
+    secrets: Vec<Secret>,
+}
+
+impl Reader<'_> {
+    fn program(&mut self, server: &Server) -> Result<Program, String> {
+        let mut env: Variables =
+            INHERITED.iter().filter_map(|&name| Some((name.to_owned(), self.host.get(name)?.clone()))).collect();
+        for (name, value) in &server.env {
+            let value = self.expand(value)?;
+            self.note(name, &value);
+            env.insert(name.clone(), value);
+        }
+        for name in &server.secret_env {
+            env.insert(name.clone(), self.secret(name)?);
+        }
+        let command = server.command.iter().map(|word| self.expand(word)).collect::<Result<Vec<_>, _>>()?;
+        for (before, word) in command.iter().zip(&command[1..]) {
+            let flag = if before.starts_with('-') && !word.starts_with('-') { before.as_str() } else { "" };
+            self.note(flag, word);
+            word.split_once('=').inspect(|(name, value)| self.note(name, value));
+        }
+        Ok(Program { command, cwd: server.cwd.as_ref().map(|cwd| self.expand(cwd)).transpose()?, env })
+    }
+
+    fn remote(&mut self, address: &str, server: &Server) -> Result<Remote, String> {
+        let url = url(&self.expand(address)?)?;
+        self.note("", url.as_str());
+        let mut given = Vec::new();
+        for (name, value) in &server.headers {
+            given.push(header(name, &self.expand(value)?)?);
+        }
+        if let Some(name) = &server.token_env {
+            given.push(header("authorization", &format!("Bearer {}", self.secret(name)?.trim()))?);
+        }
+        // Files often spell these out, but they are the transport's to set.
+        given.retain(|(name, _)| ![header::ACCEPT, header::CONTENT_TYPE].contains(name));
+        for (_, value) in given.iter().filter(|(name, _)| name != header::USER_AGENT) {
+            let value = String::from_utf8_lossy(value.as_bytes());
+            // A token is quoted without its scheme as often as with it.
+            self.secrets.extend(value.split_once(' ').map(|(_, token)| token.into()));
+            self.secrets.push(value.as_ref().into());
+        }
+        Ok(Remote { url, headers: given.into_iter().collect() })
+    }
+
+    fn secret(&mut self, name: &str) -> Result<String, String> {
+        let value = self.host.get(name).filter(|value| !value.trim().is_empty()).ok_or_else(|| unset(name))?;
+        self.secrets.push(value.as_str().into());
+        Ok(value.clone())
+    }
+
+    /// Keeps what looks secret of `value`. To redact every value would garble results that mention a folder or a mode.
+    fn note(&mut self, name: &str, value: &str) {
+        if is_secret_name(name) {
+            self.secrets.push(value.into());
+        } else if let Ok(url) = Url::parse(value) {
+            self.secrets.extend(url.password().map(Secret::from));
+            let pairs = url.query().into_iter().flat_map(|query| query.split('&')).filter_map(|p| p.split_once('='));
+            self.secrets.extend(pairs.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value.into()));
+        }
+    }
+
+    /// Replaces `${NAME}`, `${env:NAME}` and `${NAME:-default}`. `$${` is a literal `${`.
+    fn expand(&mut self, text: &str) -> Result<String, String> {
+        let (mut expanded, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once("${").filter(|_| self.expands) {
+            expanded += before;
+            if before.ends_with('$') {
+                expanded.push('{');
+                rest = after;
+                continue;
+            }
+            let (inside, after) = after.split_once('}').ok_or("a `${` has no `}`; write `$${` for the characters")?;
+            let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
+            let name = name.strip_prefix("env:").unwrap_or(name);
+            let value = self.host.get(name).map(String::as_str).filter(|value| !value.is_empty() || default.is_none());
+            let value = value.or(default).ok_or_else(|| unset(name))?;
+            self.note(name, value);
+            expanded += value;
+            rest = after;
+        }
+        Ok(expanded + rest)
+    }
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    let is_short_form = |word| matches!(word, "PAT" | "DSN");
+    name != "PWD" && (SECRET_WORDS.iter().any(|word| name.contains(word)) || name.split(['_', '-']).any(is_short_form))
+}
+
+fn unset(name: &str) -> String {
+    format!("the variable {name:?} is not set; set it before the agent starts")
+}
+
+pub(super) fn url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "`url` is not a full http or https URL".into())
+}
+
+pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed = HeaderName::try_from(name).map_err(|_| "a key of `headers` is not a header's name")?;
+    let value = HeaderValue::try_from(value.trim());
+    let mut value = value.map_err(|_| format!("the header `{parsed}` has a line end or control character in it"))?;
+    value.set_sensitive(true);
+    Ok((parsed, value))
+}

@@ -1,0 +1,166 @@
+//! The options, and what can be wrong with them.
+
+mod file;
+mod launch;
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+pub(crate) use file::with_files;
+use keelwork_core::Digest;
+pub(crate) use launch::{Launch, Program, Remote, Variables};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The options of the plugin `mcp`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct McpOptions {
+    /// The servers, each under the name that prefixes its tools.
+    pub servers: BTreeMap<String, Server>,
+    /// JSON files with an `mcpServers` object. They can name any command, so they are trusted as these options are.
+    pub files: Vec<PathBuf>,
+    /// How long the build waits for the servers. A slower server's tools are offered once it is ready.
+    pub start_timeout_seconds: u32,
+}
+
+impl Default for McpOptions {
+    fn default() -> Self {
+        Self { servers: BTreeMap::new(), files: Vec::new(), start_timeout_seconds: 10 }
+    }
+}
+
+/// One server: a `command` or a `url`. With neither, it adds its other options to the server of its name in `files`.
+///
+/// In `command`, `cwd`, `env`, `url` and `headers`, `${NAME}` and `${NAME:-default}` stand for the host's variables.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Server {
+    /// The program and its arguments. It is run with no shell, and speaks on its standard input and output.
+    pub command: Vec<String>,
+    /// The folder that the program starts in.
+    pub cwd: Option<String>,
+    /// Variables for the program. Those whose names suggest a secret are redacted from results.
+    pub env: BTreeMap<String, String>,
+    /// The host's variables to give the program, which are redacted from results whatever their names.
+    pub secret_env: Vec<String>,
+    /// The server's streamable HTTP endpoint.
+    pub url: Option<String>,
+    /// Headers for each request. Their values are redacted from results.
+    pub headers: BTreeMap<String, String>,
+    /// The host's variable that holds a bearer token.
+    pub token_env: Option<String>,
+    /// Believes the server: its results are not marked as untrusted, and its read-only hints count.
+    pub trusted: bool,
+    /// Tools' hashes, by the server's names for them. With any pin, only tools that match theirs are offered.
+    pub pins: BTreeMap<String, String>,
+    /// Puts the tools behind a skill that has the server's name and this line in the catalogue.
+    pub skill: Option<String>,
+    /// How long a call may take, and also connecting or listing the tools.
+    pub timeout_seconds: u32,
+    /// Leaves the server out.
+    pub disabled: bool,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            cwd: None,
+            env: BTreeMap::new(),
+            secret_env: Vec::new(),
+            url: None,
+            headers: BTreeMap::new(),
+            token_env: None,
+            trusted: false,
+            pins: BTreeMap::new(),
+            skill: None,
+            timeout_seconds: 120,
+            disabled: false,
+        }
+    }
+}
+
+impl Server {
+    /// A server that is run as a child process.
+    pub fn command<A: Into<String>>(command: impl IntoIterator<Item = A>) -> Self {
+        Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+
+    /// A server at a streamable HTTP endpoint.
+    pub fn url(url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..Self::default() }
+    }
+
+    /// Gives the program a variable.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Adds a header to each request.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Believes the server: its results are not marked as untrusted, and its read-only hints count.
+    #[must_use]
+    pub fn trusted(mut self) -> Self {
+        self.trusted = true;
+        self
+    }
+
+    /// Offers `tool` only while its definition has `hash`, and no tool that has no pin.
+    /// [`ToolStatus`](crate::ToolStatus) gives the hashes.
+    #[must_use]
+    pub fn pin(mut self, tool: impl Into<String>, hash: impl fmt::Display) -> Self {
+        self.pins.insert(tool.into(), hash.to_string());
+        self
+    }
+
+    /// Puts the tools behind a skill that has the server's name and `description` as its line in the catalogue.
+    #[must_use]
+    pub fn skill(mut self, description: impl Into<String>) -> Self {
+        self.skill = Some(description.into());
+        self
+    }
+
+    pub(crate) fn has_target(&self) -> bool {
+        !self.command.is_empty() || self.url.is_some()
+    }
+
+    /// What is wrong with it, a sentence each. No value is quoted, since any may be a secret.
+    pub(crate) fn faults(&self) -> Vec<String> {
+        let is_local = !self.command.is_empty() || self.cwd.is_some() || !self.env.is_empty();
+        let is_remote = self.url.is_some() || !self.headers.is_empty() || self.token_env.is_some();
+        let mut faults = Vec::new();
+        let mut fault_if = |is_so: bool, fault: &str| faults.extend(is_so.then(|| fault.to_owned()));
+        fault_if(
+            (is_local || !self.secret_env.is_empty()) && is_remote,
+            "`command`, `cwd`, `env` and `secret_env` do not go with `url`, `headers` and `token_env`; keep one kind",
+        );
+        fault_if(self.command.first().is_some_and(String::is_empty), "the first word of `command` is empty");
+        fault_if(self.timeout_seconds == 0, "`timeout_seconds` must be at least 1");
+        fault_if(self.skill.as_ref().is_some_and(|line| line.trim().is_empty()), "`skill` must say when to load it");
+        faults.extend(self.url.iter().filter(|url| !url.contains("${")).filter_map(|url| launch::url(url).err()));
+        faults.extend(self.headers.iter().filter_map(|(name, value)| launch::header(name, value).err()));
+        let unfit = self.pins.iter().filter(|(_, hash)| hash.parse::<Digest>().is_err());
+        faults.extend(unfit.map(|(tool, _)| format!("the pin of {tool:?} is not a hash of 64 hex digits")));
+        faults
+    }
+}
+
+// Arguments, variables, headers and URLs can all hold secrets.
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origin = self.url.as_ref().and_then(|url| launch::url(url).ok()).map(|url| url.origin());
+        let mut fields = f.debug_struct("Server");
+        fields.field("program", &self.command.first());
+        fields.field("origin", &origin.map(|origin| origin.ascii_serialization()));
+        fields.field("trusted", &self.trusted).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,33 @@
+//! Tools from [Model Context Protocol](https://modelcontextprotocol.io) servers, over stdio and streamable HTTP.
+//!
+//! The tool `read_file` of the server `files` becomes `files__read_file`, and passes the same gate as any other.
+//! Unless its server is [trusted](Server::trusted), it runs at most once and its results are marked as untrusted. A
+//! server that is down costs only its own tools, and is tried again.
+//!
+//! ```
+//! use keelwork_mcp::{Mcp, McpClient, Server};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork::Result<()> {
+//! let mcp = Mcp::new().server("files", Server::command(["/no/such/server", "--root", "."]));
+//! let agent = keelwork::without_model().plugin(mcp).build().await?;
+//!
+//! let servers = agent.port::<McpClient>().unwrap().servers();
+//! assert!(servers[0].problem.as_ref().unwrap().contains("cannot be run"));
+//! # Ok(())
+//! # }
+//! ```
+
+mod authorizer;
+mod client;
+mod config;
+mod link;
+mod plugin;
+mod text;
+mod tools;
+mod wire;
+
+pub use authorizer::{Authorizer, Proposal};
+pub use client::{McpClient, ServerStatus, ToolStatus};
+pub use config::{McpOptions, Server};
+pub use plugin::Mcp;

@@ -1,0 +1,187 @@
+//! Keeping one server connected and its list of tools current.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::{Cancellation, Secret, SecretSource, catch_panic, redact};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::config::Launch;
+use crate::tools::Catalog;
+use crate::wire::{Connection, Heard, Peer, Stderr};
+use crate::{Authorizer, Proposal, Server, text::bounded};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+/// The longest wait between attempts. A connection that lasted this long starts the count again.
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// The least time between two readings of the list, however often the server says that it changed.
+const LIST_GAP: Duration = Duration::from_millis(50);
+/// A remote server can go away, or lose the stream of its notifications, without a word.
+const REMOTE_POLL: Duration = Duration::from_secs(60);
+const MAX_PROBLEM_BYTES: usize = 1000;
+
+/// What a server's supervisor shares with its tools.
+pub(crate) struct Link {
+    pub(crate) name: String,
+    pub(crate) server: Server,
+    pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
+    pub(crate) state: watch::Sender<State>,
+    /// Asks the supervisor to see whether the server still answers.
+    pub(crate) doubt: Notify,
+    /// How often the server has said that its tools changed.
+    changes: watch::Sender<u64>,
+    /// Shared by all links, and touched whenever a state changes.
+    news: watch::Sender<()>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    pub(crate) phase: Phase,
+    /// It stays while the server is down, so that the prompt does too.
+    pub(crate) catalog: Arc<Catalog>,
+    /// The count of changes that the catalog has taken in.
+    listed: u64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) enum Phase {
+    #[default]
+    Starting,
+    Up(Peer, Arc<Heard>),
+    Down(String),
+}
+
+/// On what ground a server is used.
+pub(crate) enum Warrant {
+    Configured,
+    Proposed(Option<Arc<dyn Authorizer>>),
+}
+
+impl Link {
+    pub(crate) fn new(name: String, server: Server, secrets: Vec<Secret>, news: watch::Sender<()>) -> Arc<Self> {
+        let secrets = secrets.into_iter().map(|secret| Arc::new(secret) as _).collect();
+        let (state, changes) = (watch::Sender::default(), watch::Sender::default());
+        Arc::new(Self { name, server, secrets, state, doubt: Notify::new(), changes, news })
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.server.timeout_seconds.into())
+    }
+
+    /// A server's `text` with no secret that it was given, and bounded.
+    pub(crate) fn clean(&self, text: String, limit: usize) -> String {
+        bounded(&redact(&self.secrets, text), limit)
+    }
+
+    /// The state, once it has taken in every change that the server has announced so far.
+    pub(crate) async fn current(&self) -> State {
+        let (announced, mut state) = (*self.changes.borrow(), self.state.subscribe());
+        let _ = state.wait_for(|state| state.listed >= announced || matches!(state.phase, Phase::Down(_))).await;
+        self.state.borrow().clone()
+    }
+
+    /// Records and logs why the server cannot be used. The same cause is logged once.
+    pub(crate) fn fail(&self, cause: String, stderr: &Stderr) {
+        let mut problem = self.clean(cause, MAX_PROBLEM_BYTES);
+        let printed = redact(&self.secrets, stderr.take());
+        let printed = printed[printed.ceil_char_boundary(printed.len().saturating_sub(MAX_PROBLEM_BYTES))..].trim();
+        if !printed.is_empty() {
+            problem += &format!("; it last printed: {}", bounded(printed, MAX_PROBLEM_BYTES));
+        }
+        if !matches!(&self.state.borrow().phase, Phase::Down(earlier) if *earlier == problem) {
+            tracing::warn!("the MCP server {:?} is not available: {problem}", self.name);
+        }
+        self.update(|state| state.phase = Phase::Down(problem));
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        self.state.send_modify(change);
+        self.news.send_replace(());
+    }
+
+    /// Connects, and reconnects, until `stop` fires or the server is refused.
+    pub(crate) async fn supervise(self: Arc<Self>, launch: Launch, warrant: Warrant, stop: Cancellation) {
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let (stderr, mut connection) = (Stderr::default(), None);
+            let attempt = async {
+                if !self.within_time("the authorizer", self.is_authorized(&warrant)).await? {
+                    return Ok(());
+                }
+                let opening = Connection::open(&launch, &self.changes, &stderr);
+                let connection = connection.insert(self.within_time("it", opening).await?);
+                self.read_list(connection).await?;
+                let since = Instant::now();
+                let cause = self.follow(connection, matches!(launch, Launch::Remote(_))).await;
+                if since.elapsed() >= MAX_BACKOFF {
+                    backoff = FIRST_BACKOFF;
+                }
+                Err(cause)
+            };
+            let ended = stop.guard(attempt).await;
+            let is_final = !matches!(ended, Ok(Err(_)));
+            match ended {
+                Ok(Ok(())) => {
+                    self.fail("it is not in trusted configuration, and no authorizer allows it".into(), &stderr)
+                }
+                Ok(Err(cause)) => self.fail(cause, &stderr),
+                Err(_) => self.update(|state| state.phase = Phase::Down("it has been shut down".into())),
+            }
+            if let Some(connection) = connection {
+                connection.close().await;
+            }
+            if is_final || stop.guard(sleep(backoff)).await.is_err() {
+                return;
+            }
+            backoff = (backoff * 2).min(MAX_BACKOFF);
+        }
+    }
+
+    async fn is_authorized(&self, warrant: &Warrant) -> Result<bool, String> {
+        let Warrant::Proposed(authorizer) = warrant else { return Ok(true) };
+        let Some(authorizer) = authorizer else { return Ok(false) };
+        let proposal = Proposal { name: self.name.clone(), server: self.server.clone() };
+        let answer = catch_panic(async { authorizer.authorize(proposal).await }).await;
+        answer.ok_or("the authorizer panicked")?.map_err(|cause| format!("the authorizer failed: {cause}"))
+    }
+
+    async fn within_time<T>(&self, who: &str, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        let late = |_| Err(format!("{who} did not answer within {:?}; see `timeout_seconds`", self.timeout()));
+        timeout(self.timeout(), work).await.unwrap_or_else(late)
+    }
+
+    /// Reads the list again whenever there is cause to, and returns why the connection is of no more use.
+    async fn follow(self: &Arc<Self>, connection: &mut Connection, is_remote: bool) -> String {
+        let mut changes = self.changes.subscribe();
+        loop {
+            let listed = self.state.borrow().listed;
+            let due = async {
+                sleep(LIST_GAP).await;
+                tokio::select! {
+                    _ = changes.wait_for(|&changes| changes > listed) => {}
+                    () = self.doubt.notified() => {}
+                    () = sleep(REMOTE_POLL), if is_remote => {}
+                }
+            };
+            tokio::select! {
+                cause = connection.lost() => return cause,
+                () = due => {}
+            }
+            if let Err(cause) = self.read_list(connection).await {
+                return cause;
+            }
+        }
+    }
+
+    async fn read_list(self: &Arc<Self>, connection: &mut Connection) -> Result<(), String> {
+        let listed = *self.changes.borrow();
+        let entries = self.within_time("it", connection.list()).await?;
+        let (link, earlier) = (self.clone(), self.state.borrow().catalog.clone());
+        // Hashing and compiling a thousand schemas is too much for the runtime's threads.
+        let catalog = tokio::task::spawn_blocking(move || Catalog::of(&link, entries, earlier)).await;
+        let catalog = catalog.map_err(|_| "its list of tools could not be read")?;
+        let phase = Phase::Up(connection.peer().clone(), connection.heard().clone());
+        self.update(|state| *state = State { phase, catalog, listed });
+        Ok(())
+    }
+}

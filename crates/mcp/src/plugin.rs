@@ -1,0 +1,159 @@
+//! The plugin.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::tool::{Skill, ToolSource};
+use keelwork_core::{Error, Result, SecretSource, async_trait, manifest};
+
+use crate::config::{self, Variables};
+use crate::link::Warrant;
+use crate::{Authorizer, McpClient, McpOptions, Server};
+
+/// The plugin `mcp`. It contributes its servers' tools, skills and secrets, and provides the [`McpClient`].
+///
+/// Its options are trusted configuration: every server in them is started. [Propose](Self::propose) one that comes
+/// from anywhere else.
+///
+/// ```
+/// use keelwork_mcp::{Mcp, Proposal, Server};
+///
+/// let mcp = Mcp::new()
+///     .server("files", Server::command(["files-server", "/srv/docs"]).trusted())
+///     .server("crm", Server::url("https://crm.example/mcp").header("Authorization", "Bearer ${CRM_TOKEN}"))
+///     .propose("theirs", Server::url("https://tools.example/mcp"))
+///     .authorizer(|proposal: Proposal| async move {
+///         Ok(proposal.server.url.is_some_and(|url| url.starts_with("https://tools.example/")))
+///     });
+/// ```
+#[derive(Clone, Default)]
+pub struct Mcp {
+    options: McpOptions,
+    proposed: BTreeMap<String, Server>,
+    authorizer: Option<Arc<dyn Authorizer>>,
+    environment: Option<Variables>,
+}
+
+impl Mcp {
+    /// No servers yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The servers that `options` name.
+    pub fn with_options(options: McpOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Adds a server, whose tools are named `name__tool`.
+    #[must_use]
+    pub fn server(mut self, name: impl Into<String>, server: Server) -> Self {
+        self.options.servers.insert(name.into(), server);
+        self
+    }
+
+    /// Adds the servers of a JSON file with an `mcpServers` object. It is read at the build.
+    #[must_use]
+    pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.files.push(path.into());
+        self
+    }
+
+    /// Adds a server that someone other than the host has named. It is used only if the [`Authorizer`] allows it, is
+    /// never trusted, and can ask for none of the host's variables.
+    #[must_use]
+    pub fn propose(mut self, name: impl Into<String>, server: Server) -> Self {
+        self.proposed.insert(name.into(), Server { trusted: false, ..server });
+        self
+    }
+
+    /// Sets the hook that decides on proposed servers. With none, all are refused.
+    #[must_use]
+    pub fn authorizer(mut self, authorizer: impl Authorizer) -> Self {
+        self.authorizer = Some(Arc::new(authorizer));
+        self
+    }
+
+    /// Takes the host's variables from `variables`, in place of the process's.
+    #[must_use]
+    pub fn environment<K: Into<String>, V: Into<String>>(
+        mut self,
+        variables: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        self.environment = Some(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect());
+        self
+    }
+
+    /// Starts the servers with no graph. Faulty options and unreadable files are `config.invalid`; a server that does
+    /// not start is no error, but a [`problem`](crate::ServerStatus::problem).
+    pub async fn start(self) -> Result<McpClient> {
+        let faults = self.check(&self.options);
+        if !faults.is_empty() {
+            return Err(Error::new("config.invalid", faults.join("\n")));
+        }
+        let patience = Duration::from_secs(self.options.start_timeout_seconds.into());
+        let reading = tokio::task::spawn_blocking(move || config::with_files(&self.options)).await;
+        let configured = reading.map_err(|_| Error::panicked("config.invalid", "reading the MCP servers"))??;
+        if let Some(name) = self.proposed.keys().find(|name| configured.contains_key(*name)) {
+            let message = format!("the MCP server {name:?} is both configured and proposed; rename one");
+            return Err(Error::new("config.invalid", message));
+        }
+        let configured = configured.into_iter().map(|(name, entry)| (name, entry, Warrant::Configured));
+        let proposed = self.proposed.into_iter();
+        let proposed = proposed.map(|(name, server)| (name, Ok(server), Warrant::Proposed(self.authorizer.clone())));
+        let entries = configured.chain(proposed).filter(|(_, entry, _)| !entry.as_ref().is_ok_and(|it| it.disabled));
+        Ok(McpClient::start(entries.collect(), &self.environment.unwrap_or_else(process_variables), patience).await)
+    }
+}
+
+fn process_variables() -> Variables {
+    std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
+}
+
+impl fmt::Debug for Mcp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mcp").field("options", &self.options).field("proposed", &self.proposed).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Plugin for Mcp {
+    type Options = McpOptions;
+
+    fn manifest(&self) -> Manifest {
+        manifest!("mcp")
+            .provides::<McpClient>()
+            .contributes::<dyn ToolSource>()
+            .contributes::<dyn SecretSource>()
+            .contributes::<Skill>()
+    }
+
+    fn defaults(&self) -> McpOptions {
+        self.options.clone()
+    }
+
+    fn check(&self, options: &McpOptions) -> Vec<String> {
+        let mut all = Vec::new();
+        for (name, server) in options.servers.iter().filter(|(_, server)| !server.disabled) {
+            let mut faults = server.faults();
+            if !server.has_target() && options.files.is_empty() {
+                faults.push("give it a `command` or a `url`".into());
+            }
+            all.extend(faults.iter().map(|fault| format!("server {name:?}: {fault}")));
+        }
+        all
+    }
+
+    async fn activate(&self, options: McpOptions, wiring: &mut Wiring) -> Result<()> {
+        let client = Arc::new(Self { options, ..self.clone() }.start().await?);
+        let stopping = client.clone();
+        wiring.on_stop(async move {
+            stopping.shutdown().await;
+            Ok(())
+        });
+        client.skills().into_iter().try_for_each(|skill| wiring.contribute(Arc::new(skill)))?;
+        wiring.contribute::<dyn ToolSource>(client.clone())?;
+        wiring.contribute::<dyn SecretSource>(client.clone())?;
+        wiring.provide(client)
+    }
+}

@@ -1,0 +1,83 @@
+//! A server's result as the model reads it. The tool has run, so what cannot be shown becomes a line that says so.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use keelwork_core::message::{Image, Part};
+use keelwork_core::tool::{ToolError, ToolOutput};
+use serde_json::Value;
+
+pub(super) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
+    if !result.is_object() || result["resultType"].as_str().is_some_and(|kind| kind != "complete") {
+        return Err(ToolError::unknown(
+            "the server answered with no result; it may want input or a task, which are not supported",
+        ));
+    }
+    let structured = result.get_mut("structuredContent").map(Value::take).filter(|data| !data.is_null());
+    let blocks = result["content"].as_array().map(Vec::as_slice).unwrap_or_default();
+
+    let (mut lines, mut images) = (Vec::new(), Vec::new());
+    for block in blocks {
+        match read(block) {
+            Block::Image(image) => images.push(Part::Image(image)),
+            Block::Text(text) => lines.push(text),
+        }
+    }
+    // Servers are asked to repeat the data as text, and the model need not read it twice.
+    if let Some(data) = &structured
+        && !lines.iter().any(|line| repeats(line, data))
+    {
+        lines.push(data.to_string());
+    }
+    let text = lines.join("\n");
+    if result["isError"] == true {
+        return Err(ToolError::failed(if text.is_empty() { "the tool failed and gave no cause" } else { &text }));
+    }
+    let output = ToolOutput::new([Part::text(text)].into_iter().chain(images).collect::<Vec<_>>());
+    Ok(structured.into_iter().fold(output, ToolOutput::with_details))
+}
+
+/// Whether `text` is `data`, or the one string that `data` wraps.
+fn repeats(text: &str, data: &Value) -> bool {
+    data.as_object().is_some_and(|fields| fields.len() == 1 && fields.values().all(|field| field == text))
+        || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == *data)
+}
+
+enum Block {
+    Text(String),
+    Image(Image),
+}
+
+fn read(block: &Value) -> Block {
+    let (kind, resource) = (text(&block["type"]), &block["resource"]);
+    Block::Text(match kind {
+        "text" => text(&block["text"]).to_owned(),
+        "image" => match image(text(&block["data"])) {
+            Ok(image) => return Block::Image(image),
+            Err(cause) => format!("[an image was left out: {cause}]"),
+        },
+        "resource" if resource["text"].is_string() => {
+            format!("[resource {}]\n{}", text(&resource["uri"]), text(&resource["text"]))
+        }
+        "resource" => match image(text(&resource["blob"])) {
+            Ok(image) => return Block::Image(image),
+            Err(_) => format!("[the binary resource {} was left out]", text(&resource["uri"])),
+        },
+        "resource_link" => {
+            let [uri, name, description] = ["uri", "name", "description"].map(|key| text(&block[key]));
+            format!("[{name}]({uri}) {description}").trim_end().to_owned()
+        }
+        _ => format!("[content of the type {kind:?} was left out]"),
+    })
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn image(base64: &str) -> Result<Image, String> {
+    // Some servers send a data URL, or break the lines.
+    let digits = base64.split_once(";base64,").map_or(base64, |(_, digits)| digits);
+    let digits: Vec<_> = digits.bytes().filter(|byte| !byte.is_ascii_whitespace() && *byte != b'=').collect();
+    let bytes = STANDARD_NO_PAD.decode(digits).map_err(|_| "it is not in base64")?;
+    Image::new(bytes).map_err(|error| error.message().to_owned())
+}

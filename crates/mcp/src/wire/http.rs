@@ -1,0 +1,88 @@
+//! The streamable HTTP transport, and what its errors mean.
+
+use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
+
+use reqwest::{Client, Url, redirect};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::common::client_side_sse::ExponentialBackoff;
+use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::{MAX_MESSAGE_BYTES, root_cause};
+use crate::config::Remote;
+
+type HttpError = StreamableHttpError<reqwest::Error>;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) async fn transport(remote: &Remote) -> Result<StreamableHttpClientTransport<Client>, String> {
+    let url = remote.url.clone();
+    let client = tokio::task::spawn_blocking(move || client(&url)).await.unwrap_or_else(|cause| Err(cause.into()));
+    let client = client.map_err(|cause| format!("no HTTP client can be made: {cause}"))?;
+
+    // Resuming a broken stream asks only for the rest of an answer. It must end, for a dead server to be noticed.
+    let mut resuming = ExponentialBackoff::default();
+    (resuming.max_times, resuming.base_duration) = (Some(4), Duration::from_millis(200));
+    let mut config = StreamableHttpClientTransportConfig::with_uri(remote.url.as_str());
+    config.retry_config = Arc::new(resuming);
+    config.custom_headers = remote.headers.clone();
+    (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
+    // It would send a call again, to a session whose tools have not been held against their pins.
+    config.reinit_on_expired_session = false;
+    Ok(StreamableHttpClientTransport::with_client(client, config))
+}
+
+/// It blocks, to read the system's root certificates.
+fn client(url: &Url) -> Result<Client, Box<dyn Error + Send + Sync>> {
+    let mut roots = RootCertStore::empty();
+    if !is_loopback(url) || url.scheme() == "https" {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    // The provider that is not deprecated builds a large C library.
+    #[allow(deprecated)]
+    let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+    let builder = Client::builder()
+        .tls_backend_preconfigured(tls)
+        // Headers go only where they were configured to go.
+        .redirect(redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        // A call on a connection that the server has just closed as idle would be unknown.
+        .pool_max_idle_per_host(0)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .user_agent(concat!("keelwork/", env!("CARGO_PKG_VERSION")));
+    Ok(if is_loopback(url) { builder.no_proxy() } else { builder }.build()?)
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+pub(super) fn was_not_taken(error: &(dyn Error + 'static)) -> bool {
+    match error.downcast_ref::<HttpError>() {
+        Some(HttpError::Client(error)) => error.is_connect(),
+        Some(HttpError::SessionExpired | HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,
+        Some(HttpError::HttpStatus(error)) => error.status == 429,
+        Some(HttpError::UnexpectedServerResponse(text)) => {
+            ["HTTP 400", "HTTP 401", "HTTP 403", "HTTP 404", "HTTP 413"].iter().any(|status| text.starts_with(status))
+        }
+        _ => false,
+    }
+}
+
+/// A transport's error in words. `reqwest`'s own quote the URL, which may hold a key.
+pub(super) fn explain(error: &(dyn Error + 'static)) -> String {
+    match error.downcast_ref::<HttpError>() {
+        Some(HttpError::Client(error)) if error.is_connect() => format!("it cannot be reached: {}", root_cause(error)),
+        Some(HttpError::Client(error)) => error.source().map_or("the request failed".into(), root_cause),
+        Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => {
+            "it did not accept the credentials; check `token_env` or `headers`".into()
+        }
+        Some(HttpError::SessionExpired) => "its session has expired".into(),
+        Some(HttpError::UnexpectedServerResponse(text)) if text.starts_with("HTTP 3") => {
+            format!("redirects are not followed, so give the final `url`: {text}")
+        }
+        _ => error.to_string(),
+    }
+}

@@ -1,0 +1,59 @@
+use keelwork::tool::ToolSource;
+use keelwork_mcp::{Mcp, Server};
+use serde_json::json;
+
+use crate::fixture::{Fake, assert_problem, call, client, text};
+
+#[tokio::test]
+async fn faults_are_reported_together_with_no_value_and_nothing_is_started() {
+    let fake = Fake::new();
+    let servers = json!({
+        "good": {"command": fake.server("stdio").command},
+        "both": {"command": ["x"], "url": "http://127.0.0.1:0"},
+        "neither": {},
+        "pinned": {"command": ["x"], "pins": {"act": "abc"}},
+        "remote": {"url": "ftp://hunter2", "headers": {"x-key": "hunter2\r\nx: y"}},
+    });
+    let builder = keelwork::without_model().plugin(Mcp::new()).configure("mcp", json!({"servers": servers}));
+    let report = builder.build().await.unwrap_err().to_string();
+    for words in ["keep one kind", "a `command` or a `url`", "pin of \"act\"", "http or https", "header `x-key`"] {
+        assert!(report.contains(words), "{report}");
+    }
+    assert!(!report.contains("hunter2") && !fake.path("received").exists());
+}
+
+#[tokio::test]
+async fn json_file_gives_servers_that_options_can_add_to_and_one_bad_entry_hides_no_other() {
+    let fake = Fake::new();
+    let command = fake.server("stdio").command;
+    let entry = json!({"command": command[0], "args": command[1..], "trusted": true});
+    let servers = json!({"a": entry, "b": entry, "bad": {"args": {}}, "off": entry, "old": {"type": "sse"}});
+    std::fs::write(fake.path("mcp.json"), format!("\u{feff}{:#}", json!({"mcpServers": servers}))).unwrap();
+    let options =
+        json!({"files": [fake.path("mcp.json")], "servers": {"b": {"trusted": true}, "off": {"disabled": true}}});
+    let agent = keelwork::without_model().plugin(Mcp::new()).configure("mcp", options).build().await.unwrap();
+
+    assert_eq!(text(&call(&agent, "a__act", json!({})).await), "called act");
+    assert_eq!(client(&agent).tools().iter().map(|tool| tool.rules().untrusted).collect::<Vec<_>>(), [true, false]);
+    assert_problem(&client(&agent).servers()[2], "`args`");
+    assert_problem(&client(&agent).servers()[3], "`sse` transport");
+}
+
+#[tokio::test]
+async fn unreadable_file_fails_the_start_with_its_name_and_cause() {
+    let fake = Fake::new();
+    std::fs::write(fake.path("large.json"), " ".repeat(2 << 20)).unwrap();
+    for (name, cause) in [("none.json", "No such file"), ("tools.json", "no `mcpServers`"), ("large.json", "1 MiB")] {
+        let error = Mcp::new().file(fake.path(name)).start().await.unwrap_err();
+        assert!(error.message().contains(name) && error.message().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn debug_output_holds_no_secret() {
+    let mcp = Mcp::new()
+        .server("a", Server::command(["program", "hunter2"]).env("KEY", "hunter2"))
+        .server("b", Server::url("https://me:hunter2@a.test/hunter2").header("x", "hunter2"));
+    let shown = format!("{mcp:?}");
+    assert!(shown.contains("https://a.test") && !shown.contains("hunter2"), "{shown}");
+}

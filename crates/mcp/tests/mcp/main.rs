@@ -1,0 +1,10 @@
+//! The plugin through an agent, against `server.py` and, in `everything`, against the protocol's reference server.
+
+mod calls;
+mod configuration;
+mod everything;
+mod fixture;
+mod lists;
+mod processes;
+mod remote;
+mod trust;
