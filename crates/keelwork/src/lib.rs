@@ -36,12 +36,13 @@
 //!
 //! # Features
 //!
-//! All are on by default.
+//! The protocols, `sqlite` and `workspace` are on by default.
 //!
 //! | Feature | Gives |
 //! | --- | --- |
 //! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | That protocol, and the plugin `models` in the preset |
 //! | `sqlite` | `Sqlite`, a store in a file |
+//! | `postgres` | `Postgres`, a store that many machines share |
 //! | `workspace` | `Workspace`, the file and shell tools |
 
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
@@ -57,6 +58,8 @@ pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, 
 pub use keelwork_core::{schemars, serde, serde_json};
 #[cfg(feature = "models")]
 pub use keelwork_models::{self as models, Models};
+#[cfg(feature = "postgres")]
+pub use keelwork_postgres::{self as postgres, Postgres};
 pub use keelwork_sdk::{
     Activity, Agent, AgentBuilder, Continuation, Session, Steps, TurnHandle, TurnRequest, TurnStream,
 };
@@ -102,4 +105,19 @@ pub fn standard() -> AgentBuilder {
 /// sessions.
 pub fn without_model() -> AgentBuilder {
     Agent::builder().preset(sessions::MemoryLog::new()).preset(sessions::SessionsPlugin).preset(tool::ToolsPlugin)
+}
+
+/// The manual's examples are compiled, and run where they can be.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/durability.md")]
+    struct Durability;
+    #[doc = include_str!("../../../docs/testing.md")]
+    struct Testing;
+    #[doc = include_str!("../../../docs/tools.md")]
+    struct Tools;
+    #[doc = include_str!("../../../docs/turns.md")]
+    struct Turns;
 }

@@ -4,10 +4,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::event::Origin;
 use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit};
-use keelwork_core::sessions::{Begin, Begun, Input, Sessions, Start};
+use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
 use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
-use keelwork_core::{Error, Grants, Principal, Result, catch_panic, plugin::Ports, schema::Validator};
+use keelwork_core::{Error, Grants, Principal, Result, SessionKey, catch_panic, plugin::Ports, schema::Validator};
 use keelwork_runtime::Running;
 
 /// How long work may go on after its turn was told to stop, before it is dropped.
@@ -81,23 +81,31 @@ impl Steps {
         }
     }
 
-    /// For a new turn: refuses what could not be run or is not [admitted](Self::admit), and adds the configured grants.
-    /// It stores nothing.
+    /// For a new turn: adds the configured grants, and refuses what could not be run or is not [admitted](Self::admit),
+    /// unless it repeats a key. It stores nothing.
     pub async fn prepare(&self, begin: &mut Begin) -> Result<()> {
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
+        turn.grants.extend(self.grants.iter().cloned());
+        let vetted = async {
+            let Err(refusal) = self.vet(&begin.session, turn).await else { return Ok(()) };
+            let Some(key) = &turn.key else { return Err(refusal) };
+            self.sessions.state(&begin.session).await?.keyed_turn(key).map(drop).ok_or(refusal)
+        };
+        // If the signal has fired, the next step says so.
+        begin.cancellation.guard(vetted).await.unwrap_or(Ok(()))
+    }
+
+    async fn vet(&self, session: &SessionKey, turn: &NewTurn) -> Result<()> {
         if matches!(turn.input, Input::Message(_)) && self.step_loop.is_none() {
             return Err(no_loop());
         }
         if let Some(schema) = &turn.settings.output_schema {
             Validator::new(schema)?;
         }
-        let principal = turn.principal.get_or_insert_with(|| Principal::owner(&begin.session.owner)).clone();
-        turn.grants.extend(self.grants.iter().cloned());
-        let mut request = AdmissionRequest::new(begin.session.clone(), principal, turn.input.clone());
+        let principal = turn.principal.clone().unwrap_or_else(|| Principal::owner(&session.owner));
+        let mut request = AdmissionRequest::new(session.clone(), principal, turn.input.clone());
         request.settings = turn.settings.clone();
-        let admitted = self.admit(request);
-        // If the signal has fired, the next step says so.
-        begin.cancellation.guard(admitted).await.unwrap_or(Ok(()))
+        self.admit(request).await
     }
 
     /// Asks each admission hook. A refusal is `turn.refused`, and a hook that fails is `hook.failed`.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::Event;
-use keelwork_core::log::{Commit, Head, Presence, Receipt, SessionKind, Watch};
+use keelwork_core::log::{Commit, Head, Presence, Receipt, SessionKind, Watch, session_not_found};
 use keelwork_core::sessions::{Begin, Begun, Start};
 use keelwork_core::turn::{Outcome, Turn};
 use keelwork_core::{CancelReason, Error, Result, Seq, SessionKey, Unique};
@@ -132,7 +132,10 @@ impl Shared {
         while conflicts < MAX_CONFLICTS {
             let mut view = cancellation.guard(self.view(&slot)).await.map_err(|_| not_begun())??;
             let (incarnation, now) = (view.head.header.incarnation, view.head.now);
-            if let Some(seen) = watched {
+            if let Some((attached_to, seen)) = watched {
+                if attached_to != incarnation {
+                    return Err(session_not_found(&session));
+                }
                 slot.audience.elsewhere(incarnation, seen, view.head.last_seq);
             }
             let at = self.situation(&session, &view);
@@ -172,7 +175,9 @@ impl Shared {
                     let outcome = Outcome::of(&session.id, &view.folded.state, number);
                     return Ok(outcome.map_or(Begun::Idle, |outcome| Begun::Ended(Box::new(outcome))));
                 }
-                Plan::Attach(number) => (start, watched) = (Start::Follow(number), Some(view.head.last_seq)),
+                Plan::Attach(number) => {
+                    (start, watched) = (Start::Follow(number), Some((incarnation, view.head.last_seq)))
+                }
                 Plan::Wait => {}
                 Plan::Take | Plan::Idle => return Ok(Begun::Idle),
             }

@@ -146,10 +146,9 @@ impl TurnGate<'_> {
     fn permit(&self, tool: &Tool, role: Role) -> Result<(), Declined> {
         let (name, rules, started) = (tool.definition().name(), tool.rules(), &self.turn.info().started);
         let by_model = started.origin != Origin::Host;
-        let granted = |grant| started.grants.contains(grant) || self.gate.options.grants.contains(grant);
         if started.settings.tools.as_ref().is_some_and(|active| !active.iter().any(|tool| tool == name)) {
             Err(Declined::Refused(Refusal::Inactive, format!("`{name}` is not active in this turn.")))
-        } else if let Some(grant) = rules.grant.as_ref().filter(|grant| !granted(*grant)) {
+        } else if let Some(grant) = rules.grant.as_ref().filter(|grant| !started.grants.contains(*grant)) {
             Err(Declined::Refused(
                 Refusal::Forbidden,
                 format!("`{name}` needs the grant `{grant}`, which was not given."),

@@ -51,6 +51,12 @@ pub(super) async fn inbox_entry_is_dropped_after_two_failures(subject: &dyn Subj
     }
     ensure!(!here.is_due().await?, "a session is due for a dropped entry");
     ensure_eq!(here.transcript().await?, ["message a"], "the history after two attempts");
+
+    here.sessions.deliver(&here.key, entry("b")?).await?;
+    let turn = here.hold(Start::Due).await?;
+    here.sessions.cancel(&here.key).await?;
+    turn.end(Ending::Failed(Error::new("model.server", "down"))).await?;
+    ensure!(!here.is_due().await?, "a turn that was cancelled as it failed would be tried again");
     Ok(())
 }
 

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
     IgnoresSchemas,
-    GrantsEverything,
     IgnoresHooks,
     NoLimit,
     TreatsAllAsReadOnly,
@@ -22,7 +21,6 @@ pub(super) enum Fault {
     ApprovesEverything,
     OneWorkspace,
     SwallowsCancels,
-    IgnoresSkills,
     TrustsEverything,
 }
 
@@ -38,7 +36,6 @@ impl Subject for Standard {
         let (mut ports, mut options) = (setup.ports, ToolsOptions::default());
         options.max_calls = setup.max_calls;
         match self.0 {
-            Some(Fault::GrantsEverything) => options.grants = ["fs.write".into(), "shell.exec".into()].into(),
             Some(Fault::IgnoresHooks) => ports = Ports::new(),
             Some(Fault::NoLimit) => options.max_calls = u32::MAX,
             Some(Fault::OneAtATime) => options.concurrency = 1,
@@ -62,7 +59,7 @@ fn spoil(tool: Tool, fault: Fault) -> Tool {
         Fault::IgnoresSchemas => {
             bare(ToolDefinition::new(tool.definition().name(), "", json!({"type": "object"})), tool)
         }
-        Fault::ForgetsToolRules | Fault::IgnoresSkills => bare(tool.definition().clone(), tool),
+        Fault::ForgetsToolRules => bare(tool.definition().clone(), tool),
         Fault::TreatsAllAsReadOnly => tool.read_only(),
         Fault::OneWorkspace => tool.in_workspace("anywhere"),
         Fault::DoubtsNothing => {
@@ -79,7 +76,7 @@ keelwork_conformance::registry_tests!(Standard(None));
 async fn every_check_catches_a_fault() {
     let cases = [
         (Fault::IgnoresSchemas, "malformed_calls_are_correctable"),
-        (Fault::GrantsEverything, "grants_are_enforced"),
+        (Fault::ForgetsToolRules, "grants_are_enforced"),
         (Fault::IgnoresHooks, "roles_are_enforced"),
         (Fault::IgnoresHooks, "policy_is_enforced"),
         (Fault::IgnoresHooks, "rewriting_comes_first"),
@@ -99,9 +96,9 @@ async fn every_check_catches_a_fault() {
         (Fault::IgnoresHooks, "reviewer_decides_first"),
         (Fault::ApprovesEverything, "repeating_an_unknown_call_needs_approval"),
         (Fault::TrustsEverything, "untrusted_content_makes_effects_need_approval"),
-        (Fault::IgnoresSkills, "skill_enables_its_tools_from_the_next_step"),
-        (Fault::IgnoresSkills, "active_skills_grow_in_order"),
-        (Fault::GrantsEverything, "loading_a_skill_grants_nothing"),
+        (Fault::ForgetsToolRules, "skill_enables_its_tools_from_the_next_step"),
+        (Fault::ForgetsToolRules, "active_skills_grow_in_order"),
+        (Fault::ForgetsToolRules, "loading_a_skill_grants_nothing"),
     ];
     super::catches(kit(), |fault| Arc::new(Standard(Some(fault))), &cases).await;
 }

@@ -23,7 +23,8 @@ use crate::{
 /// - Results are appended in call order.
 #[async_trait]
 pub trait ToolRegistry: Send + Sync + 'static {
-    /// The grants that the host's configuration gives every turn.
+    /// The grants that the host's configuration gives every new turn. Whoever begins a turn adds them to it: only the
+    /// grants in its `turn.started` count, also when it is resumed.
     fn grants(&self) -> Grants {
         Grants::new()
     }

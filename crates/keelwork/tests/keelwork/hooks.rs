@@ -3,9 +3,9 @@
 use keelwork::hook::{Admit, Done};
 use keelwork::message::{Refusal, ToolStatus};
 use keelwork::model::{Effort, ModelChoice, ToolChoice};
-use keelwork::sessions::Input;
+use keelwork::sessions::{Input, MemoryLog};
 use keelwork::{EventBody, Principal, Role, TurnStatus};
-use keelwork_conformance::Step;
+use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::json;
 
 use crate::rig::{Runs, call, code, kinds, results, scripted, session, statuses, transcript};
@@ -107,4 +107,29 @@ async fn principals_own_role_counts_when_no_hook_looks_it_up() {
         session.acting_as(Principal::new("someone", role)).call("wipe", json!({})).await.unwrap();
     }
     assert_eq!(statuses(&session).await, [ToolStatus::Refused, ToolStatus::Refused, ToolStatus::Ok, ToolStatus::Ok]);
+}
+
+#[tokio::test]
+async fn repeat_of_a_key_is_no_new_input() {
+    let log = MemoryLog::new();
+    let first = session(scripted([Step::text("hi")]).0.plugin(log.handle())).await.turn("go").key("k").await.unwrap();
+    let closed =
+        keelwork::without_model().plugin(log.handle()).admission(|_| async { Ok(Admit::Refuse("closed".into())) });
+    let session = session(closed).await;
+    assert_eq!(session.turn("go").key("k").await.unwrap(), first);
+    assert_eq!(code(session.call("any", json!({})).key("new").await), "turn.refused");
+}
+
+#[tokio::test]
+async fn resumed_turn_has_the_grants_that_it_began_with() {
+    let (log, runs) = (MemoryLog::new(), Runs::default());
+    let model = ScriptedModel::new([call("pay").and_call("write", json!({})), Step::text("done")]);
+    let builder = || {
+        let builder = keelwork::standard().plugin(log.handle()).plugin(model.clone());
+        builder.tool(runs.tool("pay").needs_approval()).tool(runs.tool("write").needs_grant("fs.write"))
+    };
+    let asked = session(builder()).await.turn("go").await.unwrap().approvals;
+    let generous = session(builder().configure("tools", json!({"grants": ["fs.write"]}))).await;
+    generous.approve(&asked[0].approval).await.unwrap();
+    assert_eq!(runs.all(), ["pay"]);
 }

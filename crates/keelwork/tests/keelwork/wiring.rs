@@ -108,3 +108,11 @@ async fn turn_scoped_plugin_overrides_the_model_and_adds_a_tool_for_one_turn_at_
     assert_eq!(session.turn("go").with(callers).await.unwrap().reply, "the caller's");
     assert_eq!((life.lock().join(", "), runs.all().len()), ("start 1, stop 1, start 2, stop 2".into(), 1));
 }
+
+#[tokio::test]
+async fn model_is_never_guessed() {
+    let with_a_key =
+        keelwork::Models::new().environment([("OPENAI_API_KEY", "sk-not-a-real-key")].into_iter().collect());
+    let error = keelwork::standard().plugin(with_a_key).build().await.unwrap_err();
+    assert!(error.message().contains("no model"), "{error}");
+}

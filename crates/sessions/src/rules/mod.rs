@@ -59,9 +59,11 @@ pub(crate) fn own_turn(state: &SessionState) -> Option<&TurnState> {
     state.last_turn().filter(|turn| !turn.inherited)
 }
 
-/// The last turn, if it is open, suspended or interrupted.
+/// The last turn, if it is open, suspended or interrupted, or will be tried again.
 pub(crate) fn unfinished_turn(state: &SessionState) -> Option<&TurnState> {
-    own_turn(state).filter(|turn| matches!(turn.status(), None | Some(TurnStatus::Suspended | TurnStatus::Interrupted)))
+    own_turn(state).filter(|turn| {
+        matches!(turn.status(), None | Some(TurnStatus::Suspended | TurnStatus::Interrupted)) || is_owed_a_retry(turn)
+    })
 }
 
 /// The error code of a turn that is no longer resumed unasked.
