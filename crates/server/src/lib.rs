@@ -1,4 +1,5 @@
-//! An agent over HTTP: sessions, turns and approvals as JSON, and live feeds as SSE and WebSocket.
+//! An agent over HTTP: sessions, turns and approvals as JSON, and live feeds as SSE and WebSocket, AG-UI for
+//! chat front ends, and a console.
 //!
 //! [`Server::serve`] runs it on a listener. [`Server::router`] is the same routes, to mount in an axum application.
 //!
@@ -26,8 +27,10 @@
 //! # }
 //! ```
 
+mod agui;
 mod app;
 mod auth;
+mod console;
 mod extract;
 mod failure;
 mod guard;

@@ -24,6 +24,7 @@ pub struct Server {
     pub(crate) project: Option<Arc<Project>>,
     pub(crate) limits: Limits,
     pub(crate) sites: Sites,
+    pub(crate) has_console: bool,
     pub(crate) closing: watch::Sender<bool>,
 }
 
@@ -39,7 +40,7 @@ impl Server {
         })?;
         let surfaces = agent.port().unwrap_or_else(|| Arc::new(JournalSurfaces::new(sessions.clone())) as _);
         let (project, limits, sites, closing) = Default::default();
-        Ok(Self { agent, auth: Arc::new(auth), feeds, surfaces, project, limits, sites, closing })
+        Ok(Self { agent, auth: Arc::new(auth), feeds, surfaces, project, limits, sites, has_console: true, closing })
     }
 
     /// Sets the limits.
@@ -65,6 +66,11 @@ impl Server {
     /// images.
     pub fn projection(self, project: impl Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync + 'static) -> Self {
         Self { project: Some(Arc::new(project)), ..self }
+    }
+
+    /// Leaves out the console, and so leaves `/` to the host.
+    pub fn without_console(self) -> Self {
+        Self { has_console: false, ..self }
     }
 
     /// The routes, to serve or to [nest](Router::nest) in an application. Each router counts its own turns and feeds.

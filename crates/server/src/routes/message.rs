@@ -47,7 +47,7 @@ impl NewMessage {
     }
 }
 
-pub(super) fn decode_image(base64: &str) -> Result<Part> {
+pub(crate) fn decode_image(base64: &str) -> Result<Part> {
     let bytes = BASE64_STANDARD.decode(base64).map_err(|cause| invalid(format!("an image is not base64: {cause}")))?;
     Image::new(bytes).map(Part::Image)
 }

@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use axum::{Router, http::Method, middleware};
 use keelwork_core::Error;
+pub(crate) use message::decode_image;
 
 use crate::openapi::{self, Operation};
-use crate::{app::App, failure::Failure, guard::guard};
+use crate::{agui, app::App, console, failure::Failure, guard::guard};
 
 const KEY: &str = "Makes a repeat harmless.";
 
@@ -81,12 +82,17 @@ fn operations() -> Vec<Operation> {
         Operation::new("getImage", Method::GET, "/images/{blob}", message::image)
             .summary("The bytes of an image in one of the caller's sessions.")
             .reply::<String>("image/*"),
+        Operation::new("runAgUi", Method::POST, "/agui", agui::run)
+            .summary("Runs a turn for an AG-UI client.")
+            .body::<agui::RunInput>()
+            .sse(),
     ]
 }
 
 /// It has no fallback, since that would clash with the host's.
 pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
     openapi::router(operations())
+        .merge(if app.has_console { console::router() } else { Router::new() })
         .method_not_allowed_fallback(no_method)
         .route_layer(middleware::from_fn_with_state(app.clone(), guard))
         .with_state(app)

@@ -1,9 +1,13 @@
 //! The server, as clients meet it on a loopback socket.
 
 mod access;
+mod agui;
+mod browser;
 mod client;
+mod console;
 mod feeds;
 mod limits;
+mod node;
 mod openapi;
 mod site;
 mod turns;

@@ -1,0 +1,43 @@
+//! The AG-UI protocol: a thread is a session, a run is a turn, and an interrupt is an approval.
+
+mod input;
+mod output;
+
+use futures_util::{StreamExt, stream};
+pub(crate) use input::RunInput;
+use input::Wish;
+use keelwork_core::{Result, TurnNumber};
+use keelwork_sdk::Session;
+use output::Translator;
+
+use crate::extract::{Body, State, Who};
+use crate::outlet::{Message, Outlet};
+use crate::{app::new_id, failure::Reply, run::Work};
+
+pub(crate) async fn run(app: State, Who(caller): Who, Body(input): Body<RunInput>) -> Reply {
+    let place = app.place_for_turn()?;
+    let mut translator = Translator::new(input.thread_id.clone(), input.run_id.clone());
+    let (id, wish) = (new_id(Some(input.thread_id.clone()))?, input.into_wish()?);
+    if matches!(wish, Wish::Say { .. }) {
+        app.create(&caller, &id).await?;
+    }
+    let session = app.session(&caller, id.as_str()).await?;
+    let work = match wish {
+        Wish::Say { parts, key } => Work::New(parts, Some(key)),
+        Wish::Decide(first, rest) => {
+            let turn = decide(&session, first).await?;
+            for decision in rest {
+                decide(&session, decision).await?;
+            }
+            Work::Continue(session.follow(turn))
+        }
+    };
+    let progress = work.stream(&app, &session, place, app.projection_for(&caller)).await?;
+    let events =
+        stream::iter([translator.start()]).chain(progress.flat_map(move |one| stream::iter(translator.tell(one))));
+    Ok(Outlet::new(&app, events.map(|event| Message::new(None, &event)).boxed()).into_sse())
+}
+
+async fn decide(session: &Session, decision: input::Decision) -> Result<TurnNumber> {
+    Ok(session.decide(decision.approval, decision.approved, decision.comment).await?.turn)
+}

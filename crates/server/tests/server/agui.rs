@@ -1,0 +1,51 @@
+//! The AG-UI endpoint, with npm's `@ag-ui/client`.
+
+use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::EventBody;
+use keelwork_core::{Error, message::Part, message::ToolStatus};
+use serde_json::json;
+
+use crate::node;
+use crate::site::{PIXEL, Site, agent};
+
+#[tokio::test]
+async fn client_chats_decides_and_cannot_forge_history() {
+    let model = ScriptedModel::new([
+        Step::text("Hi there"),
+        Step::parts([Part::text("Paying")]).and_call("pay", json!({ "usd": 5 })),
+        Step::call("pay", json!({ "usd": 6 })),
+        Step::text("Paid once"),
+        Step::fail(Error::new("model.auth", "no key")),
+    ]);
+    let site = Site::start(agent(&model), |server| server).await;
+    node::run("agui.js", &site, || ()).await;
+
+    assert_eq!(model.requests().len(), 5);
+    let events = site.agent.existing_session("ada", "t").await.unwrap().events().await.unwrap();
+    assert!(!format!("{events:?} {:?}", model.requests()).contains("FORGED"));
+    let statuses = events.iter().filter_map(|event| match &event.body {
+        EventBody::ToolResult(result) => Some(result.status),
+        _ => None,
+    });
+    assert_eq!(statuses.collect::<Vec<_>>(), [ToolStatus::Ok, ToolStatus::Refused]);
+}
+
+#[tokio::test]
+async fn run_must_end_in_a_users_own_text_and_images() {
+    let site = Site::scripted([Step::text("A pixel")]).await;
+    let run = |last| site.post("/agui", json!({ "threadId": "t", "runId": "r", "messages": [last] }));
+    let image = |source| json!({ "id": "1", "role": "user", "content": [{ "type": "image", "source": source }] });
+    run(json!({ "id": "1", "role": "tool", "toolCallId": "c", "content": "paid" }))
+        .refused(400, "request.invalid")
+        .await;
+    run(image(json!({ "type": "url", "value": format!("http://{}/ping", site.address) })))
+        .refused(400, "request.invalid")
+        .await;
+    site.get("/sessions/t").refused(404, "session.not_found").await;
+    run(image(json!({ "type": "data", "value": PIXEL, "mimeType": "image/png" })))
+        .stream()
+        .await
+        .until("RUN_FINISHED")
+        .await;
+    assert!(site.agent.session("ada", "t").await.unwrap().state().await.unwrap().has_images());
+}
