@@ -26,6 +26,7 @@
 
 mod access;
 mod blob;
+pub mod budget;
 mod cancel;
 mod error;
 pub mod event;
@@ -33,6 +34,7 @@ pub mod hook;
 mod id;
 pub mod json;
 pub mod log;
+pub mod memory;
 pub mod message;
 pub mod model;
 pub mod plugin;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::message::{AssistantMessage, History, Message};
-use crate::{Error, Result, tool::ToolDefinition};
+use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
 
 /// Answers a conversation with one reply.
 ///
@@ -19,6 +19,8 @@ use crate::{Error, Result, tool::ToolDefinition};
 /// - A reply that fails anywhere is an error as a whole, with a code from [`ModelErrorKind`].
 /// - Opaque data goes back only to the provider that it names.
 /// - Dropping the future abandons the request.
+/// - Before each attempt but the first it tells the observer, and then yields to the runtime, as any sleep does. That
+///   is where a [budget](crate::budget) pays for the attempt, or drops the future.
 ///
 /// # Encode history once
 ///
@@ -28,9 +30,57 @@ use crate::{Error, Result, tool::ToolDefinition};
 pub trait Model: Send + Sync + 'static {
     /// Asks for the next reply. Pass `&mut ()` to ignore progress.
     async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage>;
+
+    /// What is known of the model that `choice` names. It is called at each step, so it asks no server. A wrapper
+    /// passes on the answer of the model that it wraps.
+    fn profile(&self, choice: &ModelChoice) -> ModelProfile {
+        let _ = choice;
+        ModelProfile::default()
+    }
 }
 
 crate::port!(dyn Model, "model");
+
+/// What memory and budgets need to know of a model. Anything may be unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ModelProfile {
+    /// Its name, as its replies give it.
+    pub name: Option<Arc<str>>,
+    /// How many tokens it can attend to, the reply included.
+    pub context_window: Option<u32>,
+    /// The most tokens that it can write in one reply.
+    pub max_output_tokens: Option<u32>,
+    /// The limit that its configuration puts on a reply whose request sets none.
+    pub default_output_tokens: Option<u32>,
+    /// The most that its tokens cost.
+    pub rates: Option<Rates>,
+}
+
+/// US dollars for a million tokens, at the dearest price that applies to each side of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rates {
+    /// Prompt tokens.
+    pub input: Usd,
+    /// Reply tokens.
+    pub output: Usd,
+}
+
+impl Rates {
+    /// These prices for a million tokens.
+    pub fn new(input: Usd, output: Usd) -> Self {
+        Self { input, output }
+    }
+
+    /// The most that `usage` costs, rounded up to a billionth of a dollar.
+    pub fn cost(&self, usage: Usage) -> Usd {
+        let side = |tokens: u64, price: Usd| u128::from(tokens) * u128::from(price.as_nanos());
+        let millionths = side(usage.input, self.input).saturating_add(side(usage.output, self.output));
+        Usd::from_nanos(millionths.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
+    }
+}
 
 /// Hears of a reply while it is written. Its methods must not block.
 pub trait ModelObserver: Send {

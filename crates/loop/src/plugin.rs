@@ -5,6 +5,7 @@ use std::sync::Arc;
 use keelwork_core::hook::{Completion, PrepareStep, PromptSection};
 use keelwork_core::plugin::{Manifest, Plugin, Ports, Wiring};
 use keelwork_core::{Result, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
+use keelwork_core::{budget::Budget, memory::Memory};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +48,7 @@ impl Default for LoopOptions {
     }
 }
 
-/// The plugin `loop`: provides [`StepLoop`] with the graph's model, tools and hooks.
+/// The plugin `loop`: provides [`StepLoop`] with the graph's model, tools, memory, budget and hooks.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LoopPlugin;
 
@@ -59,6 +60,8 @@ impl Plugin for LoopPlugin {
         keelwork_core::manifest!("loop")
             .requires::<dyn Model>()
             .requires::<dyn ToolRegistry>()
+            .uses::<dyn Memory>()
+            .uses::<dyn Budget>()
             .collects::<dyn PromptSection>()
             .collects::<dyn PrepareStep>()
             .collects::<dyn Completion>()
@@ -70,7 +73,8 @@ impl Plugin for LoopPlugin {
         wiring.collect::<dyn PromptSection>()?.into_iter().for_each(|hook| hooks.insert(hook));
         wiring.collect::<dyn PrepareStep>()?.into_iter().for_each(|hook| hooks.insert(hook));
         wiring.collect::<dyn Completion>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        let steps = Loop::with_options(wiring.require()?, wiring.require()?, options).with_hooks(&hooks);
+        let mut steps = Loop::with_options(wiring.require()?, wiring.require()?, options).with_hooks(&hooks);
+        (steps.memory, steps.budget) = (wiring.optional()?, wiring.optional()?);
         wiring.provide::<dyn StepLoop>(Arc::new(steps))
     }
 }

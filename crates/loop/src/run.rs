@@ -2,23 +2,27 @@
 
 use std::{fmt, sync::Arc};
 
+use keelwork_core::budget::{Budget, Meter, Unmetered};
 use keelwork_core::event::EventBody;
 use keelwork_core::hook::{self, Completion, CompletionRequest, Done, PromptSection};
 use keelwork_core::message::{AssistantMessage, Finish};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::tool::{Batch, ToolRegistry};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
-use keelwork_core::{Error, Result, async_trait, model::Model};
+use keelwork_core::{Error, Result, async_trait, memory::Memory, model::Model};
 
 use crate::decide::{self, Next, say};
 use crate::tally::{Tally, note};
 use crate::{LoopOptions, output};
 
-/// The standard [`StepLoop`]. A turn's own [`Model`] or [`ToolRegistry`] is used in place of the loop's.
+/// The standard [`StepLoop`]. A turn's own [`Model`], [`ToolRegistry`], [`Memory`] or [`Budget`] is used in place of
+/// the loop's.
 #[derive(Clone)]
 pub struct Loop {
     pub(crate) model: Arc<dyn Model>,
     tools: Arc<dyn ToolRegistry>,
+    pub(crate) memory: Option<Arc<dyn Memory>>,
+    pub(crate) budget: Option<Arc<dyn Budget>>,
     system: Arc<str>,
     options: LoopOptions,
     hooks: Ports,
@@ -32,7 +36,20 @@ impl Loop {
 
     /// A loop with these options.
     pub fn with_options(model: Arc<dyn Model>, tools: Arc<dyn ToolRegistry>, options: LoopOptions) -> Self {
-        Self { model, tools, system: options.system.as_str().into(), options, hooks: Ports::new() }
+        let system = options.system.as_str().into();
+        Self { model, tools, memory: None, budget: None, system, options, hooks: Ports::new() }
+    }
+
+    /// Has `memory` fit each request. Without one, the whole history is sent.
+    #[must_use]
+    pub fn with_memory(self, memory: Arc<dyn Memory>) -> Self {
+        Self { memory: Some(memory), ..self }
+    }
+
+    /// Holds turns to `budget`. Without one, a turn that asks for a cap fails with `budget.missing`.
+    #[must_use]
+    pub fn with_budget(self, budget: Arc<dyn Budget>) -> Self {
+        Self { budget: Some(budget), ..self }
     }
 
     /// Adds the [prompt, step and completion hooks](keelwork_core::hook) in `hooks`.
@@ -86,11 +103,8 @@ impl Loop {
         }
         Ok(Some(Ending::Completed))
     }
-}
 
-#[async_trait]
-impl StepLoop for Loop {
-    async fn run(&self, turn: &Turn) -> Result<Ending> {
+    async fn work(&self, turn: &Turn, meter: &dyn Meter) -> Result<Ending> {
         let (cancellation, mut tally) = (&turn.info().cancellation, Tally::default());
         let system = match cancellation.guard(self.system_prompt(turn)).await {
             Ok(system) => system?,
@@ -111,8 +125,7 @@ impl StepLoop for Loop {
                     cancellation.guard(async { turn.append(EventBody::UserMessage(message)).map(|()| None) }).await
                 }
                 Next::AskModel { step } => {
-                    let asked = cancellation.guard(self.step(turn, step, &system, tally.mismatches > 0)).await;
-                    asked.map(|asked| asked.map(|()| None))
+                    cancellation.guard(self.step(turn, meter, step, &system, tally.mismatches > 0)).await
                 }
                 Next::Judge(reply) => cancellation.guard(self.judge(turn, reply, tally.mismatches)).await,
             };
@@ -120,6 +133,17 @@ impl StepLoop for Loop {
                 return Ok(ending);
             }
         }
+    }
+}
+
+#[async_trait]
+impl StepLoop for Loop {
+    async fn run(&self, turn: &Turn) -> Result<Ending> {
+        let meter = match turn.ports().get::<dyn Budget>().or(self.budget.as_ref()) {
+            Some(budget) => budget.meter(turn),
+            None => Box::new(Unmetered::new(turn)),
+        };
+        meter.run(Box::pin(self.work(turn, &*meter))).await
     }
 }
 

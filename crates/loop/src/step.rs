@@ -1,12 +1,15 @@
 //! One model step: build the request, send it, and record the reply.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use keelwork_core::event::{EventBody, ImagesOmitted, RequestConfigured, StepStarted};
+use keelwork_core::budget::{Meter, Metered, ModelCall};
+use keelwork_core::event::{EventBody, ImagesOmitted, Purpose, RequestConfigured, StepStarted};
 use keelwork_core::hook::{self, PrepareStep, StepRequest};
+use keelwork_core::memory::{Fit, Memory};
 use keelwork_core::message::{AssistantMessage, Part};
 use keelwork_core::model::{DeltaKind, Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry, ToolChoice};
-use keelwork_core::{CallId, Result, state::SessionState, turn::Turn};
+use keelwork_core::turn::{Ending, Turn};
+use keelwork_core::{CallId, Error, Result, state::SessionState};
 
 use crate::{Loop, images};
 
@@ -25,60 +28,110 @@ impl ModelObserver for Relay<'_> {
 }
 
 impl Loop {
-    /// `correcting` says that the model has already answered, in the wrong form.
-    pub(crate) async fn step(&self, turn: &Turn, step: u32, system: &Arc<str>, correcting: bool) -> Result<()> {
-        let request = self.request(turn, step, system, correcting).await?;
+    /// Gives an ending if a cap was met. `correcting` says that the model has already answered, in the wrong form.
+    pub(crate) async fn step(
+        &self,
+        turn: &Turn,
+        meter: &dyn Meter,
+        step: u32,
+        system: &Arc<str>,
+        correcting: bool,
+    ) -> Result<Option<Ending>> {
+        let model = &**turn.ports().get::<dyn Model>().unwrap_or(&self.model);
+        let (outline, fit) = (self.outline(turn, step, system, correcting).await?, Fit::new(turn, model, meter));
+        let call = self.call(fit, outline.clone()).await?;
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
-        let model = turn.ports().get::<dyn Model>().unwrap_or(&self.model);
-        let event = match model.generate(request, &mut Relay(turn)).await {
-            Ok(reply) => EventBody::AssistantMessage(with_distinct_ids(reply, &turn.state())),
-            Err(error) if error.code() == ModelErrorKind::ImageRejected.code() => {
+        let answer = match meter.generate(call, &mut Relay(turn)).await {
+            Err(error) if is(&error, ModelErrorKind::ContextOverflow) && self.memory(turn).is_some() => {
+                Box::pin(self.ask_with_less(fit, outline, error)).await
+            }
+            answer => answer,
+        };
+        let (reply, limit) = match answer {
+            Ok(Metered::Reply(reply)) => (reply, None),
+            Ok(Metered::Cut(reply, limit)) => (reply, Some(limit)),
+            Ok(Metered::Stopped(limit)) => return Ok(Some(Ending::Partial(limit))),
+            Err(error) if is(&error, ModelErrorKind::ImageRejected) => {
                 let suspects = images::suspects(turn.state().history());
                 if suspects.is_empty() {
                     return Err(error);
                 }
-                EventBody::ImagesOmitted(ImagesOmitted::new(suspects, error))
+                return turn.append(EventBody::ImagesOmitted(ImagesOmitted::new(suspects, error))).map(|()| None);
             }
             Err(error) => return Err(error),
         };
-        turn.append(event)
+        let reply = with_distinct_ids(reply, &turn.state());
+        turn.append(EventBody::AssistantMessage(reply)).map(|()| limit.map(Ending::Partial))
     }
 
-    async fn request(&self, turn: &Turn, step: u32, system: &Arc<str>, correcting: bool) -> Result<ModelRequest> {
-        let chosen = &turn.info().started.settings;
+    /// The one further try after the provider's `overflow`, which stands if the request cannot be made smaller.
+    async fn ask_with_less(&self, mut fit: Fit<'_>, outline: ModelRequest, overflow: Error) -> Result<Metered> {
+        fit.overflowed = true;
+        let call = match self.call(fit, outline).await {
+            Err(error) if is(&error, ModelErrorKind::ContextOverflow) => return Err(overflow),
+            call => call?,
+        };
+        fit.turn.emit(EventBody::ModelRetry(ModelRetry::new(1, overflow, Duration::ZERO)));
+        fit.meter.generate(call, &mut Relay(fit.turn)).await
+    }
+
+    fn memory<'a>(&'a self, turn: &'a Turn) -> Option<&'a Arc<dyn Memory>> {
+        turn.ports().get().or(self.memory.as_ref())
+    }
+
+    /// The request without its messages.
+    async fn outline(&self, turn: &Turn, step: u32, system: &Arc<str>, correcting: bool) -> Result<ModelRequest> {
         let mut request = ModelRequest::default();
         (request.system, request.tools) = (system.clone(), self.tools(turn).offer(turn).await?);
-        let configured = RequestConfigured::new(request.system.clone(), request.tools.clone());
-        let changed = *turn.state().configured() != configured;
-        if changed {
-            turn.append(EventBody::RequestConfigured(configured))?;
-        }
 
         // Forced at every step, the model could never answer.
-        request.settings = chosen.model.clone();
+        request.settings = turn.info().started.settings.model.clone();
         request.settings.tool_choice.take_if(|choice| step > 1 && *choice != ToolChoice::None);
         for hook in self.hooks::<dyn PrepareStep>(turn) {
             let asked = StepRequest::new(turn.info().clone(), step, request.settings);
             request.settings = hook::attempt("step", async { hook.prepare(asked).await }).await?;
         }
-        // Many servers cannot call a tool under a schema, so it is imposed only once tools are out of the question.
         if correcting {
             request.settings.tool_choice = Some(ToolChoice::None);
         }
+        Ok(request)
+    }
+
+    /// Gives `request` its messages, and records its prompt and tools if they have changed.
+    async fn call<'a>(&self, fit: Fit<'a>, mut request: ModelRequest) -> Result<ModelCall<'a>> {
+        let turn = fit.turn;
+        let size = match self.memory(turn) {
+            Some(memory) => Some(memory.fit(fit, &mut request).await?),
+            None => {
+                request.messages = turn.state().history().clone();
+                None
+            }
+        };
+        // Many servers cannot call a tool under a schema, so it is imposed only once tools are out of the question.
         if request.tools.is_empty() || request.settings.tool_choice == Some(ToolChoice::None) {
-            request.output_schema = chosen.output_schema.clone().filter(|schema| schema["type"] == "object");
+            let schema = turn.info().started.settings.output_schema.clone();
+            request.output_schema = schema.filter(|schema| schema["type"] == "object");
         }
 
-        let has_images;
-        (request.messages, has_images) = {
+        let configured = RequestConfigured::new(request.system.clone(), request.tools.clone());
+        let (changed, has_images) = {
             let state = turn.state();
-            (state.history().clone(), state.has_images())
+            (*state.configured() != configured, state.has_images())
         };
+        if changed {
+            turn.append(EventBody::RequestConfigured(configured))?;
+        }
         if has_images {
             images::load(turn, &request.messages).await?;
         }
-        Ok(request)
+        let mut call = ModelCall::new(fit.model, request, Purpose::Reply);
+        call.size = size;
+        Ok(call)
     }
+}
+
+fn is(error: &Error, kind: ModelErrorKind) -> bool {
+    error.code() == kind.code()
 }
 
 /// Some servers give every call one id, or none. In the journal an id names one call of the session.

@@ -1,13 +1,13 @@
 //! A turn that is asked for and not yet running.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::ApprovalDecided;
 use keelwork_core::message::{Image, Part};
 use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Input, NewTurn, Start};
-use keelwork_core::{BoxFuture, Error, Grant, Key, Result, json, turn::Outcome};
+use keelwork_core::{BoxFuture, Error, Grant, Key, Result, Usd, json, turn::Outcome};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -100,6 +100,25 @@ impl TurnRequest {
     /// Sets the most model replies.
     pub fn max_steps(mut self, steps: u32) -> Self {
         self.turn.settings.max_steps = Some(steps);
+        self
+    }
+
+    /// Caps what the turn's model calls may cost. A call that could pass the cap is not made, and the turn is partial.
+    /// A model with no price fails the turn with `budget.unpriced`.
+    pub fn max_cost(mut self, cost: Usd) -> Self {
+        self.turn.settings.max_cost_usd = Some(cost);
+        self
+    }
+
+    /// Caps the prompt tokens of all the turn's model calls together.
+    pub fn max_prompt_tokens(mut self, tokens: u64) -> Self {
+        self.turn.settings.max_prompt_tokens = Some(tokens);
+        self
+    }
+
+    /// Caps how long the turn works. Time spent waiting for an approval does not count.
+    pub fn max_time(mut self, time: Duration) -> Self {
+        self.turn.settings.max_time_ms = Some(time.as_millis().try_into().unwrap_or(u64::MAX));
         self
     }
 

@@ -18,8 +18,8 @@ pub use inbox::{InboxDelivered, InboxDropped};
 pub use live::{Delta, Lagged, StepStarted, ToolProgress, ToolStarted};
 use serde::{Serialize, Serializer, de::DeserializeOwned};
 pub use turn::{
-    CancelRequested, ImagesOmitted, Limit, Origin, RequestConfigured, SessionForked, TurnEnded, TurnResumed,
-    TurnSettings, TurnStarted, TurnStatus,
+    CancelRequested, ImagesOmitted, Limit, ModelCharged, Origin, Purpose, RequestConfigured, SessionForked, TurnEnded,
+    TurnResumed, TurnSettings, TurnStarted, TurnStatus,
 };
 
 use crate::log::{Entry, Record};
@@ -104,6 +104,7 @@ event_kinds! {
         "request.images_omitted" => ImagesOmitted(ImagesOmitted),
         "user.message" => UserMessage(UserMessage),
         "assistant.message" => AssistantMessage(AssistantMessage),
+        "model.charged" => ModelCharged(ModelCharged),
         "tool.requested" => ToolRequested(ToolRequested),
         "tool.dispatched" => ToolDispatched(ToolDispatched),
         "tool.result" => ToolResult(ToolResult),

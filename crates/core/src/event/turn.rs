@@ -38,6 +38,15 @@ pub struct TurnSettings {
     /// The JSON Schema that the reply must fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Arc<Value>>,
+    /// The most prompt tokens of all its model calls together, in place of the budget's cap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_prompt_tokens: Option<u64>,
+    /// The most that its model calls may cost, in place of the budget's cap for a turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost_usd: Option<Usd>,
+    /// The most milliseconds that it may work for, in place of the budget's cap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_time_ms: Option<u64>,
 }
 
 impl TurnSettings {
@@ -126,6 +135,12 @@ pub enum Limit {
     Output,
     /// The turn's time ran out.
     Deadline,
+    /// The next model call could have passed the turn's cap on prompt tokens.
+    Tokens,
+    /// The next model call could have passed the turn's cap on money.
+    Cost,
+    /// The next model call could have passed the owner's cap on money for this period.
+    OwnerCost,
 }
 
 impl fmt::Display for Limit {
@@ -155,6 +170,43 @@ impl TurnEnded {
     /// An ending with no usage, error or limit.
     pub fn new(outcome: TurnStatus) -> Self {
         Self { outcome, usage: None, cost_usd: None, error: None, limit: None }
+    }
+}
+
+/// What a model call was for, or that it came to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Purpose {
+    /// The next reply in the conversation.
+    Reply,
+    /// A summary of old turns.
+    Summary,
+    /// A digest of a tool's result.
+    Digest,
+    /// An attempt that failed or was given up.
+    Failed,
+}
+
+/// A model call took something that no `assistant.message` shows.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ModelCharged {
+    /// What it was for.
+    pub purpose: Purpose,
+    /// Its tokens, if they are known.
+    pub usage: Option<Usage>,
+    /// Its cost, if that is known.
+    pub cost_usd: Option<Usd>,
+    /// The provider reported nothing, so the figures are what was set aside for the call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
+}
+
+impl ModelCharged {
+    /// A charge as the provider reported it.
+    pub fn new(purpose: Purpose, usage: Option<Usage>, cost_usd: Option<Usd>) -> Self {
+        Self { purpose, usage, cost_usd, estimated: false }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::event::{EventBody, Origin, TurnEnded, TurnStarted, TurnStatus};
+use crate::event::{EventBody, ModelCharged, Origin, Purpose, TurnEnded, TurnStarted, TurnStatus};
 use crate::message::{Parts, ToolResult, ToolStatus};
-use crate::{Key, TurnNumber, Usage, Usd};
+use crate::{Key, TurnNumber, Usage, Usd, budget::Spend};
 
 /// One turn, over all its resumptions.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,10 +22,16 @@ pub struct TurnState {
     pub entry: Option<Key>,
     /// How many replies it has had.
     pub steps: u32,
-    /// Their tokens. `None` if none reported any.
+    /// The tokens that providers reported for its replies and summaries. `None` if they reported none.
     pub usage: Option<Usage>,
     /// Their cost. `None` if there was no reply, or any reply's is unknown.
     pub cost_usd: Option<Usd>,
+    /// All its model calls, failed attempts included.
+    pub spend: Spend,
+    /// How many of its replies came with no usage.
+    pub unreported: u32,
+    /// How often its holder has vanished, perhaps with a model call under way.
+    pub abandonments: u32,
     /// The latest reply.
     pub reply: Parts,
     /// The latest tool result, as it was settled if it was unknown.
@@ -67,6 +73,9 @@ impl TurnState {
             steps: 0,
             usage: None,
             cost_usd: None,
+            spend: Spend::default(),
+            unreported: 0,
+            abandonments: 0,
             reply: Parts::default(),
             result: None,
             cancel_requested: false,
@@ -85,6 +94,7 @@ impl TurnState {
             EventBody::TurnEnded(ended) => {
                 let abandoned = ended.error.as_ref().is_some_and(|error| error.code() == Self::ABANDONED);
                 self.crashes = if abandoned { self.crashes + 1 } else { 0 };
+                self.abandonments += u32::from(abandoned);
                 self.failures += u32::from(ended.outcome == TurnStatus::Failed);
                 self.ended = Some(ended.clone());
             }
@@ -92,11 +102,12 @@ impl TurnState {
                 self.entry = self.entry.take().or_else(|| message.entry.clone());
             }
             EventBody::AssistantMessage(reply) => {
-                let cost_so_far = if self.steps == 0 { Some(Usd::default()) } else { self.cost_usd };
-                self.cost_usd = cost_so_far.zip(reply.cost_usd).map(|(sum, cost)| sum + cost);
-                self.usage = self.usage.into_iter().chain(reply.usage).reduce(|sum, usage| sum + usage);
+                self.report(reply.usage, reply.cost_usd);
+                self.spend.replies.add(1, reply.usage, reply.cost_usd);
+                self.unreported += u32::from(reply.usage.is_none());
                 (self.steps, self.crashes, self.reply) = (self.steps + 1, 0, reply.parts.clone());
             }
+            EventBody::ModelCharged(charge) => self.charge(charge),
             EventBody::ToolReconciled(reconciled) => {
                 if let Some(result) = self.result.as_mut().filter(|result| result.call == reconciled.call) {
                     result.status = reconciled.settlement.status;
@@ -104,6 +115,26 @@ impl TurnState {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Adds to the totals. It comes before the call is counted in `spend`.
+    fn report(&mut self, usage: Option<Usage>, cost: Option<Usd>) {
+        let is_first = self.spend.replies.count == 0 && self.spend.summaries.count == 0;
+        let cost_so_far = if is_first { Some(Usd::default()) } else { self.cost_usd };
+        self.cost_usd = cost_so_far.zip(cost).map(|(sum, cost)| sum + cost);
+        self.usage = self.usage.into_iter().chain(usage).reduce(|sum, usage| sum + usage);
+    }
+
+    fn charge(&mut self, &ModelCharged { purpose, usage, cost_usd, estimated }: &ModelCharged) {
+        match purpose {
+            // The reply's own event counts the call.
+            Purpose::Reply => self.spend.replies.add(0, usage, cost_usd),
+            Purpose::Failed => self.spend.failed.add(1, usage, cost_usd),
+            Purpose::Summary | Purpose::Digest => {
+                self.report(usage.filter(|_| !estimated), cost_usd.filter(|_| !estimated));
+                self.spend.summaries.add(1, usage, cost_usd);
+            }
         }
     }
 

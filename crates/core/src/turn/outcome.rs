@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus};
 use crate::message::ToolResult;
 use crate::state::{SessionState, UnknownCall};
-use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd};
+use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd, budget::Spend};
 
 /// Why work on a turn stops.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +48,8 @@ pub struct Outcome {
     pub usage: Option<Usage>,
     /// The cost of the whole turn. `None` if any reply's is unknown.
     pub cost_usd: Option<Usd>,
+    /// Its replies, summaries and failed attempts, apart. `usage` and `cost_usd` hold only what providers reported.
+    pub spend: Spend,
     /// Why it failed or was interrupted.
     pub error: Option<Error>,
     /// What made it partial.
@@ -76,6 +78,7 @@ impl Outcome {
             reply: result.as_ref().map_or(&turn.reply, |result| &result.parts).text().into_owned(),
             usage: ended.usage,
             cost_usd: ended.cost_usd,
+            spend: turn.spend,
             error: ended.error.clone(),
             limit: ended.limit,
             approvals: pending.map(|approval| approval.request.clone()).collect(),
