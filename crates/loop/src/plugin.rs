@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelwork_core::hook::{Completion, PrepareStep, PromptSection};
-use keelwork_core::plugin::{Manifest, Plugin, Ports, Wiring};
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Result, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
 use keelwork_core::{budget::Budget, memory::Memory};
 use schemars::JsonSchema;
@@ -69,11 +69,7 @@ impl Plugin for LoopPlugin {
     }
 
     async fn activate(&self, options: LoopOptions, wiring: &mut Wiring) -> Result<()> {
-        let mut hooks = Ports::new();
-        wiring.collect::<dyn PromptSection>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        wiring.collect::<dyn PrepareStep>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        wiring.collect::<dyn Completion>()?.into_iter().for_each(|hook| hooks.insert(hook));
-        let mut steps = Loop::with_options(wiring.require()?, wiring.require()?, options).with_hooks(&hooks);
+        let mut steps = Loop::with_options(wiring.require()?, wiring.require()?, options).with_hooks(wiring.inputs());
         (steps.memory, steps.budget) = (wiring.optional()?, wiring.optional()?);
         wiring.provide::<dyn StepLoop>(Arc::new(steps))
     }

@@ -1,0 +1,151 @@
+//! What one turn has left: each attempt is admitted against its worst case, and then charged.
+
+use keelwork_core::event::{EventBody, Limit, ModelCharged, Purpose};
+use keelwork_core::message::AssistantMessage;
+use keelwork_core::{Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, model::Rates, turn::Turn};
+
+use super::Caps;
+
+/// The most that one attempt can take.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct WorstCase {
+    pub(super) prompt: PromptSize,
+    pub(super) output: u64,
+    /// Set if money is capped.
+    pub(super) rates: Option<Rates>,
+}
+
+impl WorstCase {
+    fn cost(&self) -> Option<Usd> {
+        self.rates.map(|rates| rates.cost(Usage::new(self.prompt.most, self.output)))
+    }
+
+    fn charge(&self, purpose: Purpose) -> ModelCharged {
+        // The journal's fold counts a reply that reported nothing, and `Account::spent` gives it its tokens.
+        let usage = (purpose != Purpose::Reply).then(|| Usage::new(self.prompt.estimate, 0));
+        let mut charge = ModelCharged::new(purpose, usage, self.cost());
+        charge.estimated = true;
+        charge
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Account {
+    pub(super) caps: Caps,
+    pub(super) turn: Turn,
+    reservation: Option<Reservation>,
+}
+
+/// What the owner's ledger has set aside for this turn.
+#[derive(Debug)]
+struct Reservation {
+    session: SessionKey,
+    id: Unique,
+    amount: Usd,
+    used: Usd,
+}
+
+impl Account {
+    pub(super) fn new(caps: Caps, turn: Turn) -> Self {
+        Self { caps, turn, reservation: None }
+    }
+
+    pub(super) fn caps_money(&self) -> bool {
+        self.cost_cap().is_some() || self.caps.owner.is_some()
+    }
+
+    /// The most reply tokens that the turn's cap can still pay for, after the prompt of `next`.
+    pub(super) fn affordable_output(&self, next: WorstCase) -> Option<u64> {
+        let (cap, rates) = self.cost_cap().zip(next.rates)?;
+        let committed = self.spent(next).1 + WorstCase { output: 0, ..next }.cost()?;
+        let left = u128::from(cap.as_nanos().saturating_sub(committed.as_nanos()));
+        (left * 1_000_000).checked_div(rates.output.as_nanos().into())?.try_into().ok()
+    }
+
+    /// The cap that `next` could pass. If there is none, the attempt is paid for.
+    pub(super) async fn admit(&mut self, next: WorstCase) -> Result<Option<Limit>> {
+        let chosen = self.turn.info().started.settings.max_prompt_tokens;
+        let (tokens, money) = self.spent(next);
+        if tokens.saturating_add(next.prompt.most) > chosen.unwrap_or(self.caps.options.max_prompt_tokens) {
+            return Ok(Some(Limit::Tokens));
+        }
+        let Some(cost) = next.cost() else { return Ok(None) };
+        if self.cost_cap().is_some_and(|cap| money + cost > cap) {
+            return Ok(Some(Limit::Cost));
+        }
+        Ok((!Box::pin(self.reserve(cost)).await?).then_some(Limit::OwnerCost))
+    }
+
+    /// Charges an attempt that gave `reply`, and prices the reply if its model did not.
+    pub(super) fn answered(&mut self, worst: WorstCase, purpose: Purpose, reply: &mut AssistantMessage) -> Result<()> {
+        let rates = worst.rates.or(self.caps.options.price);
+        reply.cost_usd = reply.cost_usd.or_else(|| Some(rates?.cost(reply.usage?)));
+        let is_unknown = reply.cost_usd.is_none() && worst.rates.is_some();
+        match purpose {
+            Purpose::Reply if !is_unknown => {
+                self.draw(reply.cost_usd);
+                Ok(())
+            }
+            _ if reply.usage.is_none() && reply.cost_usd.is_none() => self.record(worst.charge(purpose)),
+            _ => self.record(ModelCharged::new(purpose, reply.usage, reply.cost_usd)),
+        }
+    }
+
+    /// Charges an attempt that gave nothing: its worst case, if the provider may have `billed` it.
+    pub(super) fn failed(&mut self, worst: WorstCase, billed: bool) -> Result<()> {
+        self.record(if billed { worst.charge(Purpose::Failed) } else { ModelCharged::new(Purpose::Failed, None, None) })
+    }
+
+    /// Gives back what is left of the reservation. If that fails, all of it stays counted.
+    pub(super) async fn settle(&mut self) -> Result<()> {
+        if let (Some((ledger, _)), Some(Reservation { session, id, used, .. })) = (&self.caps.owner, &self.reservation)
+        {
+            ledger.settle(session, *id, *used).await?;
+        }
+        self.reservation = None;
+        Ok(())
+    }
+
+    async fn reserve(&mut self, needed: Usd) -> Result<bool> {
+        let Some((ledger, cap)) = self.caps.owner.clone().filter(|_| needed > Usd::default()) else { return Ok(true) };
+        let session = ledger.session(&self.turn.info().session.owner, self.turn.now())?;
+        if self.reservation.as_ref().is_some_and(|held| held.session == session && held.used + needed <= held.amount) {
+            return Ok(true);
+        }
+        self.settle().await?;
+        // Noted first, so that it is settled even if this future is dropped while the commit is under way.
+        let (id, nothing) = (Unique::random(), Usd::default());
+        let held = self.reservation.insert(Reservation { session, id, amount: nothing, used: nothing });
+        match ledger.reserve(&held.session, id, needed, cap).await? {
+            Some(amount) => held.amount = amount,
+            None => self.reservation = None,
+        }
+        Ok(self.reservation.is_some())
+    }
+
+    fn record(&mut self, charge: ModelCharged) -> Result<()> {
+        self.draw(charge.cost_usd);
+        self.turn.append(EventBody::ModelCharged(charge))
+    }
+
+    fn draw(&mut self, cost: Option<Usd>) {
+        if let Some((held, cost)) = self.reservation.as_mut().zip(cost) {
+            held.used = held.used + cost;
+        }
+    }
+
+    fn cost_cap(&self) -> Option<Usd> {
+        self.turn.info().started.settings.max_cost_usd.or(self.caps.options.max_cost_usd)
+    }
+
+    /// The turn's prompt tokens and cost, from its journal. A call of which that has no figures, because its provider
+    /// gave none or its process died, counts as `next` does.
+    fn spent(&self, next: WorstCase) -> (u64, Usd) {
+        let state = self.turn.state();
+        let Some(turn) = state.last_turn() else { return Default::default() };
+        let (total, lost) = (turn.spend.total(), u64::from(turn.abandonments));
+        let tokens = next.prompt.estimate.saturating_mul(lost + u64::from(turn.unreported));
+        let cost = Usd::from_nanos(next.cost().unwrap_or_default().as_nanos().saturating_mul(lost));
+        (total.usage.input.saturating_add(tokens), total.cost_usd + cost)
+    }
+}

@@ -1,0 +1,95 @@
+//! One owner's spend in one period, and the rules by which it changes. It is the ledger's state document.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use keelwork_core::{Timestamp, Unique, Usd};
+use serde::{Deserialize, Serialize};
+
+/// After this long a reservation that nobody has settled is spent for good.
+const EXPIRY: Duration = Duration::from_secs(2 * 60 * 60);
+/// A reservation covers up to this many worst cases, so that most calls do not wait for the store,
+const CHUNK_CALLS: u64 = 4;
+/// but beyond the first it takes no more than this part of what is left, so that it does not starve other turns.
+const CHUNK_SHARE: u64 = 64;
+
+/// Amounts are billionths of a dollar.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Book {
+    spent: u64,
+    reservations: BTreeMap<Unique, Reservation>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Reservation {
+    amount: u64,
+    expires_at: Timestamp,
+}
+
+/// What an owner has used of one period. Both amounts count against the cap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Balance {
+    /// What is settled, and the reservations that have expired.
+    pub spent: Usd,
+    /// What is set aside for turns under way.
+    pub reserved: Usd,
+}
+
+impl Book {
+    /// Sets aside at least `needed` and returns how much, unless that would pass `cap`.
+    pub(super) fn reserve(&mut self, id: Unique, needed: Usd, cap: Usd, now: Timestamp) -> Option<Usd> {
+        let Balance { spent, reserved } = self.expire(now);
+        let (left, needed) = (cap.as_nanos().checked_sub((spent + reserved).as_nanos())?, needed.as_nanos());
+        let amount = needed.saturating_mul(CHUNK_CALLS).min(left / CHUNK_SHARE).max(needed);
+        (amount <= left).then(|| {
+            self.reservations.insert(id, Reservation { amount, expires_at: now + EXPIRY });
+            Usd::from_nanos(amount)
+        })
+    }
+
+    /// Replaces a reservation by what was `used` of it. `None` if it is settled already, has expired or was never made.
+    pub(super) fn settle(&mut self, id: Unique, used: Usd) -> Option<Usd> {
+        self.reservations.remove(&id)?;
+        self.spent = self.spent.saturating_add(used.as_nanos());
+        Some(used)
+    }
+
+    pub(super) fn expire(&mut self, now: Timestamp) -> Balance {
+        let expired = self.reservations.extract_if(.., |_, reservation| reservation.expires_at <= now);
+        self.spent = expired.map(|(_, reservation)| reservation.amount).fold(self.spent, u64::saturating_add);
+        let reserved = self.reservations.values().map(|reservation| reservation.amount).fold(0, u64::saturating_add);
+        Balance { spent: Usd::from_nanos(self.spent), reserved: Usd::from_nanos(reserved) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CAP: u64 = 100;
+
+    fn reserve(book: &mut Book, needed: u64, now: Timestamp) -> Option<Unique> {
+        let id = Unique::random();
+        book.reserve(id, Usd::from_nanos(needed), Usd::from_nanos(CAP), now).map(|_| id)
+    }
+
+    #[test]
+    fn settling_twice_charges_once() {
+        let (mut book, now) = (Book::default(), Timestamp::default());
+        let id = reserve(&mut book, 60, now).unwrap();
+        assert_eq!(reserve(&mut book, 60, now), None);
+        assert!(book.settle(id, Usd::from_nanos(10)).is_some());
+        assert!(book.settle(id, Usd::from_nanos(10)).is_none());
+        assert_eq!(book.expire(now), Balance { spent: Usd::from_nanos(10), reserved: Usd::default() });
+        assert!(reserve(&mut book, 90, now).is_some());
+    }
+
+    #[test]
+    fn an_expired_reservation_is_spent() {
+        let (mut book, now) = (Book::default(), Timestamp::default());
+        let id = reserve(&mut book, 60, now).unwrap();
+        assert_eq!(reserve(&mut book, 60, now + EXPIRY), None);
+        assert!(book.settle(id, Usd::from_nanos(10)).is_none());
+        assert_eq!(book.expire(now + EXPIRY), Balance { spent: Usd::from_nanos(60), reserved: Usd::default() });
+    }
+}

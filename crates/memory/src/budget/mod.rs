@@ -1,0 +1,100 @@
+//! Caps on what a turn and an owner may spend: the options, the `Budget` port and the plugin.
+
+mod account;
+mod book;
+mod ledger;
+mod meter;
+
+use std::sync::Arc;
+
+pub use book::Balance;
+use keelwork_core::budget::{Budget, Meter};
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Error, Result, Usd, async_trait, log::SessionLog, model::Rates, turn::Turn};
+pub use ledger::{Ledger, Period};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The options of the plugin `budget`. A turn's own settings take the place of the first three.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct BudgetOptions {
+    /// The most prompt tokens of all a turn's model calls together.
+    #[schemars(range(min = 1))]
+    pub max_prompt_tokens: u64,
+    /// The most US dollars that a turn's model calls may cost.
+    pub max_cost_usd: Option<Usd>,
+    /// The most seconds that a turn may work for.
+    #[schemars(range(min = 1))]
+    pub max_seconds: Option<u32>,
+    /// The most US dollars that all of one owner's turns may cost in a period, across sessions and processes.
+    pub owner_max_cost_usd: Option<Usd>,
+    /// The period of the owner's cap.
+    pub owner_period: Period,
+    /// Under a cap on money, the limit that is put on a reply which has none, so that it has a worst case.
+    #[schemars(range(min = 1))]
+    pub max_output_tokens: u32,
+    /// The prices of a model that states none, in US dollars for a million tokens.
+    pub price: Option<Rates>,
+}
+
+impl Default for BudgetOptions {
+    fn default() -> Self {
+        Self {
+            max_prompt_tokens: 1_500_000,
+            max_cost_usd: None,
+            max_seconds: None,
+            owner_max_cost_usd: None,
+            owner_period: Period::Month,
+            max_output_tokens: 8192,
+            price: None,
+        }
+    }
+}
+
+/// The standard [`Budget`]. It needs a Tokio runtime with the time driver.
+#[derive(Clone, Debug)]
+pub struct Caps {
+    options: BudgetOptions,
+    /// The ledger and the cap, if owners have one.
+    owner: Option<(Ledger, Usd)>,
+}
+
+impl Caps {
+    /// A budget of these options. `log` holds the owners' ledgers, and is not touched unless owners have a cap.
+    pub fn new(options: BudgetOptions, log: Arc<dyn SessionLog>) -> Self {
+        Self { options, owner: options.owner_max_cost_usd.map(|cap| (Ledger::new(log, options.owner_period), cap)) }
+    }
+}
+
+impl Budget for Caps {
+    fn meter(&self, turn: &Turn) -> Box<dyn Meter> {
+        Box::new(meter::TurnMeter::new(self.clone(), turn.clone()))
+    }
+}
+
+/// The plugin `budget`: provides [`Budget`] with [`Caps`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BudgetPlugin;
+
+#[async_trait]
+impl Plugin for BudgetPlugin {
+    type Options = BudgetOptions;
+
+    fn manifest(&self) -> Manifest {
+        keelwork_core::manifest!("budget").uses::<dyn SessionLog>().provides::<dyn Budget>()
+    }
+
+    async fn activate(&self, options: BudgetOptions, wiring: &mut Wiring) -> Result<()> {
+        let caps = match wiring.optional()? {
+            Some(log) => Caps::new(options, log),
+            None if options.owner_max_cost_usd.is_none() => Caps { options, owner: None },
+            None => {
+                let message = "`budget.owner_max_cost_usd` needs a store for its ledger; add a `session-log` plugin";
+                return Err(Error::new("config.invalid", message));
+            }
+        };
+        wiring.provide::<dyn Budget>(Arc::new(caps))
+    }
+}

@@ -1,0 +1,233 @@
+//! The `Memory` port: measures the view, and records what must change for it to fit.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{ops::Range, sync::Arc};
+
+use keelwork_core::memory::{Fit, Memory, PromptSize};
+use keelwork_core::message::{Keep, Message, MessageBody, Parts};
+use keelwork_core::model::{Model, ModelErrorKind, ModelRequest, ModelSettings};
+use keelwork_core::{Error, Result, TurnNumber, async_trait, state::SessionState, tool::Tool};
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::estimate::{Size, head, tokens};
+use crate::plan::{Item, Plan, Role, Situation};
+use crate::record::{Compacted, Form, Past, Shortened};
+use crate::stand_in::{self, FRAME};
+use crate::view::{Reading, View};
+use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recall};
+
+/// The standard [`Memory`]: previews and digests for long results, and a window or a summary for old turns.
+#[derive(Clone, Debug)]
+pub struct Compactor {
+    options: MemoryOptions,
+    recall: Tool,
+    views: Views,
+}
+
+/// Finds a session's view. Pointers name the recall tool, so each name has a view of its own.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Views(u64);
+
+impl Views {
+    pub(crate) fn of(self, state: &SessionState) -> MutexGuard<'_, View> {
+        state.memo().get_or_insert_with(self.0, Mutex::<View>::default).lock()
+    }
+}
+
+/// The size of a request as it stands.
+struct Measured {
+    fixed: Size,
+    messages: Reading,
+}
+
+impl Measured {
+    fn tokens(&self) -> u64 {
+        self.messages.gauge.count(self.fixed.tokens + self.messages.size.tokens)
+    }
+}
+
+impl Compactor {
+    /// A memory with these options.
+    pub fn new(options: MemoryOptions) -> Self {
+        let mut hasher = DefaultHasher::new();
+        options.recall_tool.hash(&mut hasher);
+        let views = Views(hasher.finish());
+        Self { recall: recall::tool(&options.recall_tool, views), options, views }
+    }
+
+    /// The tool that reads and searches what was left out. Give it to the registry. A model is offered it only once
+    /// something is left out, and only beside other tools.
+    pub fn recall(&self) -> Tool {
+        self.recall.clone()
+    }
+
+    /// Whether a message of `parts` is small enough to be taken: a quarter of the prompt is left for the system prompt,
+    /// the tools and the work. If not, it is `input.too_large`. The plugin asks this before anything is stored.
+    pub fn admit(&self, parts: &Parts, model: Option<&dyn Model>, settings: &ModelSettings) -> Result<()> {
+        let (size, limit) = (Size::of_parts(parts).tokens, self.options.limits(model, settings).prompt / 4 * 3);
+        if size <= limit {
+            return Ok(());
+        }
+        let message = format!(
+            "the message has about {size} tokens and the limit is {limit}; shorten it, or use a model with a larger \
+             context window and set `memory.budget_tokens` to match"
+        );
+        Err(Error::new("input.too_large", message))
+    }
+
+    /// Records a preview or a digest for each result that is too large and that no request has held.
+    async fn shorten(&self, fit: Fit<'_>, limits: &Limits) -> Result<()> {
+        let large: Vec<_> = {
+            let state = fit.turn.state();
+            let (mut view, history) = (self.views.of(&state), state.history());
+            let unread = (view.follow(&state)..history.len()).rev();
+            let unsent = unread.take_while(|place| !matches!(history[*place].body(), MessageBody::Assistant(_)));
+            let large = unsent.filter(|place| is_large(&history[*place], limits) && !view.is_shortened(*place));
+            large.map(|place| (place, history[place].clone())).collect()
+        };
+        for (place, message) in large.into_iter().rev() {
+            let size = limits.result / 3;
+            let digest = match stand_in::result_of(&message).and_then(|result| result.keep.as_ref()) {
+                Some(Keep::Digest(identifiers)) => {
+                    Box::pin(Condenser::new(fit, &self.options, size).digest(&message, identifiers)).await
+                }
+                _ => None,
+            };
+            let form = digest.map_or_else(|| stand_in::preview(&message, size, true), Form::Digest);
+            fit.turn.append(Shortened { message: place, form }.event()?)?;
+        }
+        Ok(())
+    }
+
+    /// Gives `request` the view's messages, and of the tools on `offer` those that are of use.
+    fn fill(&self, fit: Fit<'_>, offer: &ModelRequest, limits: &Limits, request: &mut ModelRequest) -> Measured {
+        let state = fit.turn.state();
+        let mut view = self.views.of(&state);
+        view.read(&state, &self.options.recall_tool);
+        view.result_tokens = limits.result;
+        request.messages = view.messages().unwrap_or(state.history()).clone();
+        // A model that is given no other tool may be unable to call one.
+        request.tools = match view.messages() {
+            Some(_) if offer.tools.len() > 1 => offer.tools.clone(),
+            _ => offer.tools.iter().filter(|tool| *tool != self.recall.definition()).cloned().collect::<Arc<_>>(),
+        };
+        let messages = view.reading(&state, limits.profile.name.as_deref());
+        Measured { fixed: view.measure(&request.system, &request.tools), messages }
+    }
+
+    /// Records a compaction, unless it could wait and would save little.
+    async fn compact(&self, fit: Fit<'_>, offer: &ModelRequest, limits: &Limits, now: &Measured) -> Result<()> {
+        let (gauge, required) = (now.messages.gauge, fit.overflowed || now.tokens() > limits.prompt);
+        let state = fit.turn.state();
+        let (situation, mut past, fixed) = {
+            let mut view = self.views.of(&state);
+            let fixed = if offer.tools.len() > 1 { view.measure(&offer.system, &offer.tools) } else { now.fixed };
+            let limit = gauge.capacity(limits.prompt).saturating_sub(fixed.tokens);
+            (self.situation(&state, &view, limit, fit.overflowed), view.compacted().past.clone(), fixed.tokens)
+        };
+        let plan = match situation.plan() {
+            Ok(plan) if fit.overflowed && plan.saved == 0 => return Err(overflow(now.tokens(), limits)),
+            Ok(plan) if required || plan.saved >= situation.limit / 4 => plan,
+            Err(least) if required => return Err(overflow(gauge.count(fixed + least), limits)),
+            _ => return Ok(()),
+        };
+
+        let history = state.history();
+        let mut events = previews(history, &plan).map(|preview| preview.event()).collect::<Result<Vec<_>>>()?;
+        let dropped = situation.turns.iter().filter(|turn| turn.end <= plan.cut);
+        let lines: Vec<_> = dropped.map(|turn| stand_in::ledger_line(turn.start, &history[turn.clone()])).collect();
+        let (leaving, messages) = (history[situation.cut..plan.cut].to_vec(), history.len());
+        drop(state);
+
+        let summary_tokens = plan.past / 4 * 3;
+        let summary = match self.options.strategy == Strategy::Summary && !leaving.is_empty() {
+            true => Condenser::new(fit, &self.options, summary_tokens).summary(&past, &leaving).await,
+            false => None,
+        };
+        if summary.is_some() {
+            past = Past { summary, ledger: Vec::new() };
+        } else {
+            past.summary = past.summary.map(|summary| head(&summary, summary_tokens).to_owned());
+            past.ledger.extend(lines);
+            stand_in::keep_latest(&mut past.ledger, plan.past - past.summary.as_deref().map_or(0, tokens));
+        }
+        let Plan { cut, kept, pointers, bare, .. } = plan;
+        events.push(Compacted { messages, cut, kept, pointers, past, bare, gauge }.event()?);
+        fit.turn.append_all(events)
+    }
+
+    fn situation(&self, state: &SessionState, view: &View, limit: u64, overflowed: bool) -> Situation {
+        let (history, compacted, recall) = (state.history(), view.compacted(), &*self.options.recall_tool);
+        let mut pin = None;
+        let items = compacted.places(history.len()).map(|place| {
+            let role = match history[place].body() {
+                MessageBody::User(_) => Role::User,
+                MessageBody::Assistant(_) => Role::Reply,
+                MessageBody::Tool(_) => Role::Result,
+            };
+            if role != Role::Result {
+                let mut results = history[place + 1..].iter().take(history[place].parts().calls().count());
+                pin = results.any(stand_in::is_pinned).then_some(place);
+            }
+            let tokens = Size::of_message(&view.shown(history, place, recall)).tokens;
+            let least = View::pointer(&history[place], place, recall).map_or(tokens, |it| Size::of_message(&it).tokens);
+            Item { place, role, tokens: tokens.max(least), least, pin }
+        });
+        let Compacted { cut, pointers, .. } = *compacted;
+        Situation { items: items.collect(), turns: turns_after(state, cut), cut, pointers, limit, overflowed }
+    }
+}
+
+#[async_trait]
+impl Memory for Compactor {
+    async fn fit(&self, fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize> {
+        let (limits, offer) = (self.options.limits(Some(fit.model), &request.settings), request.clone());
+        self.shorten(fit, &limits).await?;
+        let mut measured = self.fill(fit, &offer, &limits, request);
+        let trigger = if self.options.strategy == Strategy::Summary { limits.prompt / 5 * 4 } else { limits.prompt };
+        if fit.overflowed || measured.tokens() > trigger {
+            Box::pin(self.compact(fit, &offer, &limits, &measured)).await?;
+            measured = self.fill(fit, &offer, &limits, request);
+            if measured.tokens() > limits.prompt {
+                return Err(overflow(measured.tokens(), &limits));
+            }
+        }
+        // A provider bills no prompt that its window cannot hold.
+        let window = limits.profile.context_window.map_or(u64::MAX, u64::from);
+        Ok(PromptSize::new(measured.tokens(), (measured.fixed.most + measured.messages.size.most).min(window)))
+    }
+}
+
+fn is_large(message: &Message, limits: &Limits) -> bool {
+    stand_in::result_of(message).is_some()
+        && Size::of_message(message).tokens > limits.result
+        && !stand_in::is_pinned(message)
+        // A preview keeps the images, so only text counts.
+        && tokens(&message.parts().text()) > limits.result
+}
+
+fn previews<'a>(history: &'a [Message], plan: &'a Plan) -> impl Iterator<Item = Shortened> + 'a {
+    let (places, size) = &plan.previews;
+    places.iter().map(move |&place| Shortened {
+        message: place,
+        form: stand_in::preview(&history[place], size.saturating_sub(FRAME), false),
+    })
+}
+
+/// The places of each turn that has a message at or after `cut`, oldest first.
+fn turns_after(state: &SessionState, cut: usize) -> Vec<Range<usize>> {
+    let last = state.last_turn().map_or(0, |turn| turn.number.0);
+    let starts = (1..=last).rev().filter_map(|number| state.turn(TurnNumber(number))).map(|turn| turn.first_message);
+    let turns = starts.scan(state.history().len(), |end, start| Some(start..std::mem::replace(end, start)));
+    let mut turns: Vec<_> = turns.take_while(|turn| turn.end > cut).filter(|turn| !turn.is_empty()).collect();
+    turns.reverse();
+    turns
+}
+
+fn overflow(size: u64, limits: &Limits) -> Error {
+    ModelErrorKind::ContextOverflow.error(format!(
+        "with all else left out, the system prompt, the tools and the current request have about {size} tokens and the \
+         limit is {}; shorten them, or use a model with a larger context window and set `memory.budget_tokens` to match",
+        limits.prompt
+    ))
+}

@@ -1,0 +1,123 @@
+//! Sizes in tokens, without a tokenizer.
+
+use std::{iter::Sum, ops::Add};
+
+use keelwork_core::message::{Message, Part, Parts};
+use keelwork_core::tool::ToolDefinition;
+
+/// What a protocol and a chat template put around a message, a call or a tool.
+const FRAME: u64 = 8;
+/// Weights are in these parts of a token.
+const UNIT: u64 = 32;
+
+/// Prose merges into long tokens. Digits, capitals, punctuation and other scripts do not.
+const WEIGHTS: [u8; 256] = {
+    let (mut weights, mut byte) = ([0; 256], 0);
+    while byte < 256 {
+        weights[byte] = match byte as u8 {
+            b'a'..=b'z' | b' ' => 8,
+            b'A'..=b'Z' => 18,
+            b'0'..=b'9' => 26,
+            0x80.. => 14,
+            _ => 22,
+        };
+        byte += 1;
+    }
+    weights
+};
+
+/// A guess at some content's tokens, and a bound on them: no tokenizer makes more tokens than there are bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Size {
+    pub(crate) tokens: u64,
+    pub(crate) most: u64,
+}
+
+impl Add for Size {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { tokens: self.tokens + other.tokens, most: self.most + other.most }
+    }
+}
+
+impl Sum for Size {
+    fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
+        sizes.fold(Self::default(), Add::add)
+    }
+}
+
+impl Size {
+    const FRAME: Self = Self { tokens: FRAME, most: 4 * FRAME };
+
+    pub(crate) fn of_text(text: &str) -> Self {
+        Self { tokens: tokens(text), most: text.len() as u64 }
+    }
+
+    pub(crate) fn of_message(message: &Message) -> Self {
+        *message.memo().get_or_insert_with(0, || Self::of_parts(message.parts()))
+    }
+
+    pub(crate) fn of_parts(parts: &Parts) -> Self {
+        Self::FRAME + parts.iter().map(Self::of_part).sum()
+    }
+
+    pub(crate) fn of_tools(tools: &[ToolDefinition]) -> Self {
+        let measure = |tool: &ToolDefinition| {
+            let texts = [tool.name(), tool.description(), &tool.parameters().to_string()];
+            Self::FRAME + Self::FRAME + texts.into_iter().map(Self::of_text).sum()
+        };
+        // Providers add instructions of their own to a request that has tools.
+        let preamble = if tools.is_empty() { Self::default() } else { Self { tokens: 64, most: 640 } };
+        preamble + tools.iter().map(|tool| *tool.memo().get_or_insert_with(0, || measure(tool))).sum()
+    }
+
+    fn of_part(part: &Part) -> Self {
+        match part {
+            Part::Text(text) | Part::Reasoning(text) => Self::of_text(&text.text),
+            Part::ToolCall(call) => {
+                Self::FRAME + Self::of_text(&call.name) + Self::of_text(&call.arguments.to_string())
+            }
+            Part::Image(image) => {
+                // Providers scale large images down.
+                let pixels = u64::from(image.size().0) * u64::from(image.size().1);
+                let tokens = (pixels / 750).clamp(256, 1600);
+                Self { tokens, most: 4 * tokens }
+            }
+            other => Self::of_text(&serde_json::to_string(other).unwrap_or_default()),
+        }
+    }
+}
+
+pub(crate) fn tokens(text: &str) -> u64 {
+    text.bytes().map(|byte| u64::from(WEIGHTS[usize::from(byte)])).sum::<u64>().div_ceil(UNIT)
+}
+
+/// The longest start of `text` that is within `tokens`.
+pub(crate) fn head(text: &str, tokens: u64) -> &str {
+    &text[..text.floor_char_boundary(fitting(text.bytes(), tokens))]
+}
+
+/// The longest end of `text` that is within `tokens`.
+pub(crate) fn tail(text: &str, tokens: u64) -> &str {
+    &text[text.ceil_char_boundary(text.len() - fitting(text.bytes().rev(), tokens))..]
+}
+
+fn fitting(bytes: impl Iterator<Item = u8>, tokens: u64) -> usize {
+    let room = tokens.saturating_mul(UNIT);
+    bytes.scan(room, |room, byte| room.checked_sub(WEIGHTS[usize::from(byte)].into()).map(|left| *room = left)).count()
+}
+
+/// The greatest cap under which `sizes` sum to no more than `room`, so that only the largest are cut.
+pub(crate) fn fair_share(sizes: &[u64], mut room: u64) -> u64 {
+    let mut sizes = sizes.to_vec();
+    sizes.sort_unstable();
+    for (index, size) in sizes.iter().enumerate() {
+        let share = room / (sizes.len() - index) as u64;
+        if *size > share {
+            return share;
+        }
+        room -= size;
+    }
+    u64::MAX
+}

@@ -1,0 +1,53 @@
+//! Sessions that never overflow and never overspend: [`Compactor`] decides what of the journal a request holds, and
+//! [`Caps`] stops a turn before it passes a limit on tokens, money or time.
+//!
+//! Both are in the standard preset, as the plugins `memory` and `budget`. With no graph:
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use keelwork_conformance::{ScriptedModel, Step};
+//! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
+//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::StepLoop};
+//! use keelwork_memory::{BudgetOptions, Caps, Compactor, MemoryOptions};
+//! use keelwork_sessions::{MemoryLog, SessionManager};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let mut options = MemoryOptions::default();
+//! options.budget_tokens = Some(2000);
+//! let (memory, log) = (Compactor::new(options), Arc::new(MemoryLog::new()));
+//! let model = ScriptedModel::from_fn(|_| Step::text("Noted."));
+//! let steps = keelwork_loop::Loop::new(Arc::new(model.clone()), Arc::new(keelwork_tools::Gate::new([memory.recall()])?))
+//!     .with_memory(Arc::new(memory))
+//!     .with_budget(Arc::new(Caps::new(BudgetOptions::default(), log.clone())));
+//!
+//! let (sessions, key) = (SessionManager::new(log), SessionKey::new("user-1", "session-1")?);
+//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//! for _ in 0..50 {
+//!     let begin = Begin::new(key.clone(), NewTurn::message("A long story. ".repeat(50)));
+//!     let Begun::Held(turn) = sessions.begin(begin).await? else { unreachable!() };
+//!     turn.end(steps.run(&turn).await).await?;
+//! }
+//! assert!(model.requests()[49].messages.len() < 20);
+//! # Ok(())
+//! # }
+//! ```
+
+mod budget;
+mod compactor;
+mod condense;
+mod estimate;
+mod gauge;
+mod options;
+mod plan;
+mod plugin;
+mod recall;
+mod record;
+mod stand_in;
+mod view;
+
+pub use budget::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
+pub use compactor::Compactor;
+pub use options::{MemoryOptions, Strategy};
+pub use plugin::MemoryPlugin;

@@ -1,0 +1,73 @@
+//! Memory's options, and the limits that follow from them for a model.
+
+use keelwork_core::model::{Model, ModelChoice, ModelProfile, ModelSettings};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The budget for a model whose context window is unknown.
+const UNKNOWN_WINDOW: u64 = 64_000;
+/// The most that is kept free for a reply that has no limit of its own.
+const REPLY_TOKENS: u64 = 16_384;
+
+/// The options of the plugin `memory`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct MemoryOptions {
+    /// The most tokens of a request and its reply together. It is never more than the model's context window, which
+    /// is also the default; if that is unknown, the default is 64,000.
+    #[schemars(range(min = 512))]
+    pub budget_tokens: Option<u64>,
+    /// What becomes of old turns.
+    pub strategy: Strategy,
+    /// A larger result is shown as a preview or a digest. So is one that takes over a quarter of the request.
+    #[schemars(range(min = 128))]
+    pub max_result_tokens: u64,
+    /// The name of the tool that reads what was left out.
+    pub recall_tool: String,
+}
+
+impl Default for MemoryOptions {
+    fn default() -> Self {
+        let recall_tool = "recall".into();
+        Self { budget_tokens: None, strategy: Strategy::Window, max_result_tokens: 12_000, recall_tool }
+    }
+}
+
+/// What becomes of old turns when a request would be too large.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Each becomes one line. No model is called.
+    Window,
+    /// The `fast` model folds them into a summary. If it fails, the window takes over.
+    Summary,
+}
+
+/// How one request's budget is divided.
+#[derive(Debug)]
+pub(crate) struct Limits {
+    pub(crate) profile: ModelProfile,
+    /// What is kept free for the reply.
+    pub(crate) reply: u64,
+    /// The rest: for the system prompt, the tools and the messages.
+    pub(crate) prompt: u64,
+    /// The most for one result.
+    pub(crate) result: u64,
+}
+
+impl MemoryOptions {
+    pub(crate) fn limits(&self, model: Option<&dyn Model>, settings: &ModelSettings) -> Limits {
+        let choice = settings.model.as_ref().unwrap_or(&ModelChoice::General);
+        let profile = model.map(|model| model.profile(choice)).unwrap_or_default();
+        let known = [self.budget_tokens, profile.context_window.map(u64::from)];
+        let budget = known.into_iter().flatten().min().unwrap_or(UNKNOWN_WINDOW);
+        let reply = match settings.max_output_tokens.or(profile.default_output_tokens) {
+            Some(chosen) => u64::from(chosen).min(budget / 2),
+            None => profile.max_output_tokens.map_or(REPLY_TOKENS, u64::from).min(REPLY_TOKENS).min(budget / 4),
+        };
+        let prompt = budget - reply;
+        Limits { profile, reply, prompt, result: self.max_result_tokens.min(prompt / 4) }
+    }
+}

@@ -1,0 +1,95 @@
+//! The tool that pages and searches the session's messages as they were stored.
+
+use keelwork_core::message::Message;
+use keelwork_core::tool::{Tool, ToolContext, ToolError};
+use keelwork_core::{Role, state::SessionState};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::compactor::Views;
+use crate::estimate::{head, tail, tokens};
+use crate::stand_in::{FRAME, guard, readable, result_of, speaker};
+
+/// The tokens of a page before any request has shown what fits.
+const LEAST_PAGE: u64 = 100;
+/// The tokens shown on either side of a match.
+const CONTEXT: u64 = 30;
+const MAX_QUERY_BYTES: usize = 200;
+
+#[derive(Deserialize, JsonSchema)]
+struct Recall {
+    /// The message. Omit it to search all.
+    id: Option<usize>,
+    /// The byte to start at.
+    offset: Option<usize>,
+    /// Text to find.
+    query: Option<String>,
+}
+
+pub(crate) fn tool(name: &str, views: Views) -> Tool {
+    let description = "Read or search earlier messages and results that were shortened or left out.";
+    let own = name.to_owned();
+    let run = move |asked: Recall, call: ToolContext| std::future::ready(recall(&call.state(), views, &own, asked));
+    // It shows only messages of the conversation, which any turn's request may hold.
+    Tool::new(name, description, run).read_only().least_role(Role::Guest)
+}
+
+fn recall(state: &SessionState, views: Views, tool: &str, asked: Recall) -> Result<String, ToolError> {
+    // A page that passed the limit for a result would itself be shortened.
+    let room = views.of(state).result_tokens.saturating_sub(FRAME).max(LEAST_PAGE);
+    let (history, offset) = (state.history(), asked.offset.unwrap_or(0));
+    let missing = |id| ToolError::failed(format!("there is no message {id}; ids are below {}", history.len()));
+    let named =
+        asked.id.map(|id| history.get(id).map(|message| (id, message)).ok_or_else(|| missing(id))).transpose()?;
+    // Models fill an optional field with an empty string.
+    match (named, asked.query.filter(|query| !query.is_empty())) {
+        (_, Some(query)) if query.len() > MAX_QUERY_BYTES => {
+            Err(ToolError::failed(format!("the query is over {MAX_QUERY_BYTES} bytes; search for a part of it")))
+        }
+        (Some((id, message)), None) => page(id, message, offset, room),
+        (Some(named), Some(query)) => Ok(search([named].into_iter(), &query, offset, room)),
+        (None, Some(query)) => {
+            let others = history.iter().enumerate().rev().filter(|(_, message)| !is_echo(message, tool));
+            Ok(search(others, &query, 0, room))
+        }
+        (None, None) => Err(ToolError::failed("give an `id` to read, a `query` to search for, or both")),
+    }
+}
+
+/// Earlier searches hold the query too, and would crowd out what they found.
+fn is_echo(message: &Message, tool: &str) -> bool {
+    result_of(message).is_some_and(|result| *result.tool == *tool)
+        || message.parts().calls().any(|call| *call.name == *tool)
+}
+
+fn page(id: usize, message: &Message, offset: usize, room: u64) -> Result<String, ToolError> {
+    let text = readable(message);
+    if offset > text.len() {
+        return Err(ToolError::failed(format!("message {id} has {} bytes; use a smaller offset", text.len())));
+    }
+    let start = text.floor_char_boundary(offset);
+    let shown = head(&text[start..], room);
+    let (end, length) = (start + shown.len(), text.len());
+    let next = if end < length { format!("Go on with offset {end}.") } else { "That is the end.".into() };
+    Ok(format!("{}\n[{}: bytes {start} to {end} of {length}. {next}]", guard(message, shown), speaker(message)))
+}
+
+/// The matches of `query`, whatever their ASCII case, until `room` is used.
+fn search<'a>(messages: impl Iterator<Item = (usize, &'a Message)>, query: &str, offset: usize, room: u64) -> String {
+    let (query, mut found, mut used) = (query.to_ascii_lowercase(), Vec::new(), 0);
+    for (id, message) in messages {
+        let text = readable(message);
+        let (folded, mut from) = (text.to_ascii_lowercase(), text.ceil_char_boundary(offset));
+        while let Some(at) = folded[from..].find(&query).map(|at| from + at) {
+            let start = at - tail(&text[..at], CONTEXT).len();
+            from = at + query.len() + head(&text[at + query.len()..], CONTEXT).len();
+            let hit = format!("id {id} ({}) at {at}:\n{}", speaker(message), guard(message, &text[start..from]));
+            used += tokens(&hit) + 1;
+            if used > room && !found.is_empty() {
+                return format!("{}\n[More match, from id {id} at offset {at}.]", found.join("\n"));
+            }
+            found.push(hit);
+        }
+    }
+    if found.is_empty() { "Nothing matches.".into() } else { found.join("\n") }
+}
