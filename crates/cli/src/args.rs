@@ -35,7 +35,7 @@ Examples:
 
 /// An agent that loses nothing and repeats no effect when it is killed.
 #[derive(Debug, Parser)]
-#[command(name = "keelwork", version, after_help = EXAMPLES)]
+#[command(name = "keelwork", bin_name = "keelwork", version, after_help = EXAMPLES)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,

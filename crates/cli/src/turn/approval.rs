@@ -1,9 +1,9 @@
 //! Putting a tool call before the user.
 
 use keelwork::event::ApprovalRequested;
-use serde_json::Value;
 
-use crate::terminal::{Console, Tone, keyboard, shield};
+use super::arguments::exact;
+use crate::terminal::{Console, Tone, keyboard};
 
 pub(super) enum Answer {
     Yes,
@@ -19,21 +19,6 @@ pub(super) fn describe(request: &ApprovalRequested) -> Vec<(Tone, String)> {
     let heading = format!("Approval needed: {}{place}", request.tool);
     let lines = [(Tone::Warning, heading), (Tone::Quiet, format!("  because {}", request.reason.replace('\n', " ")))];
     lines.into_iter().chain([(Tone::Plain, exact(&request.arguments))]).collect()
-}
-
-/// All of `arguments` as indented JSON. A string goes on in a new line after each `\n`, so that a file can be read.
-pub(super) fn exact(arguments: &Value) -> String {
-    let (mut shown, mut escaped) = (String::from("  "), false);
-    for character in shield::json(&format!("{arguments:#}")).chars() {
-        shown.push(character);
-        match character {
-            '\n' => shown += "  ",
-            'n' if escaped => shown += "\n      ",
-            _ => {}
-        }
-        escaped = character == '\\' && !escaped;
-    }
-    shown
 }
 
 pub(super) async fn ask(request: &ApprovalRequested, console: &mut Console) -> Answer {

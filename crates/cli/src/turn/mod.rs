@@ -1,6 +1,7 @@
 //! Seeing a turn through: showing its events, asking for its approvals and reporting its outcome.
 
 mod approval;
+mod arguments;
 pub(crate) mod calls;
 mod reply;
 mod report;
@@ -35,15 +36,16 @@ impl Driver<'_> {
         typed: bool,
         start: impl FnOnce() -> TurnStream,
     ) -> Result<Status, Failure> {
-        let mut view = View::new(&*session.state().await?, typed);
+        let before = session.state().await?;
+        let (mut view, told) = (View::new(&before, typed), before.unknown_calls().to_vec());
+        // While it is held, the turn would have to copy the state to change it.
+        drop(before);
         let mut outcome = self.watch(start(), &mut view).await?;
         while outcome.status == TurnStatus::Suspended && self.console.can_ask() && self.ask(session, &outcome).await? {
-            // The answers are stored, and a cancel among them must still be reported.
-            self.signals.forget_interrupt();
             outcome = self.watch(session.follow(outcome.turn).stream(), &mut view).await?;
         }
         view.conclude(&outcome, self.console);
-        report::outcome(self.console, &outcome, &self.shell, self.in_chat);
+        report::outcome(self.console, &outcome, &told, &self.shell, self.in_chat);
         Ok(self.signals.blame(outcome.status.into()))
     }
 
@@ -66,6 +68,7 @@ impl Driver<'_> {
             Ok(Answer::No(comment)) => session.decide(&request.approval, false, comment).await,
             Err(CancelReason::Requested) => {
                 self.console.note(Tone::Plain, "");
+                self.signals.forget_interrupt();
                 // Another process may have moved on while the question stood, and its turn is not ours to cancel.
                 if session.state().await?.last_turn().is_some_and(|last| last.number == outcome.turn) {
                     session.cancel().await?;

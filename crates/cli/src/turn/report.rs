@@ -7,7 +7,7 @@ use keelwork::state::UnknownCall;
 use keelwork::{ApprovalId, CallId, Error, Limit, Outcome, SessionId, TurnNumber, TurnStatus, Usage, Usd};
 use serde::Serialize;
 
-use super::approval;
+use super::{approval, arguments, calls};
 use crate::failure::{Failure, Status};
 use crate::shell_line::ShellLine;
 use crate::terminal::{Console, Tone};
@@ -28,7 +28,14 @@ struct ResultLine<'a> {
     unknown: Vec<&'a CallId>,
 }
 
-pub(super) fn outcome(console: &mut Console, outcome: &Outcome, shell: &ShellLine, in_chat: bool) {
+/// The calls in `told` were unknown before this work began. Those of earlier turns get only a reminder.
+pub(super) fn outcome(
+    console: &mut Console,
+    outcome: &Outcome,
+    told: &[UnknownCall],
+    shell: &ShellLine,
+    in_chat: bool,
+) {
     if console.is_json() {
         return console.json(&ResultLine {
             session: Some(&outcome.session),
@@ -54,7 +61,12 @@ pub(super) fn outcome(console: &mut Console, outcome: &Outcome, shell: &ShellLin
     if let Some(limit) = outcome.limit {
         console.note(Tone::Warning, &format!("Stopped early: {}.", explain(limit)));
     }
-    for (tone, line) in open_questions(&outcome.session, &outcome.approvals, &outcome.unknown, shell) {
+    let is_old = |call: &UnknownCall| call.turn < outcome.turn && told.contains(call);
+    let (old, new): (Vec<_>, Vec<_>) = outcome.unknown.iter().cloned().partition(is_old);
+    for UnknownCall { tool, arguments, turn, .. } in &old {
+        console.note(Tone::Warning, &format!("Outcome unknown since turn {turn}: {}", calls::title(tool, arguments)));
+    }
+    for (tone, line) in open_questions(&outcome.session, &outcome.approvals, &new, shell) {
         console.note(tone, &line);
     }
     if matches!(outcome.status, TurnStatus::Failed | TurnStatus::Cancelled | TurnStatus::Interrupted) {
@@ -89,7 +101,7 @@ pub(crate) fn open_questions(
     let mut lines = Vec::new();
     for UnknownCall { tool, call, turn, arguments, .. } in unknown {
         lines.push((Tone::Warning, format!("Outcome unknown: {tool} (call {call} of turn {turn})")));
-        lines.push((Tone::Plain, approval::exact(arguments)));
+        lines.push((Tone::Plain, arguments::exact(arguments)));
         lines.push((Tone::Plain, "  It may or may not have taken effect. A repeat will need your approval.".into()));
     }
     if !unknown.is_empty() {

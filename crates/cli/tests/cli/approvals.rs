@@ -28,7 +28,7 @@ fn the_printed_command_continues_the_turn_from_anywhere() {
         world.server.script([write(), text("Written")]);
         let line = "run go --home 'my home' --config 'my agent.toml' --model lab:zeta --allow fs.write";
         let ended = world.run_with(line, |command| command.arg(format!("--session={session}")));
-        let ended = ended.exits(3).says("\"content\": \"new\"").says("keelwork deny");
+        let ended = ended.exits(3).says("content: \"new\"").says("keelwork deny");
         assert_eq!(world.read("work/a.txt"), None);
 
         let mut shell = world.shell(ended.err.lines().find(|line| line.contains("keelwork approve")).unwrap());
@@ -88,11 +88,30 @@ fn a_terminal_is_shown_the_whole_arguments_and_asked_in_place() {
     let content = format!("{}\u{202e}\x1b[2J\nlast line", "long ".repeat(2000));
     let world = World::configured(ASK, [call("write", json!({"path": "a.txt", "content": content})), text("Written")]);
     let mut terminal = world.terminal(RUN);
-    terminal.expect(&format!("{}\\u202e\\u001b[2J\\n\r\n", "long ".repeat(2000))).expect("last line").expect(PROMPT);
+    terminal
+        .expect(&format!("{}\\u202e\\u001b[2J\\n\"\r\n", "long ".repeat(2000)))
+        .expect("│ last line")
+        .expect(PROMPT);
     terminal.send("yes but only half\n").expect("Answer y, n or l").expect(PROMPT);
     assert_eq!(world.read("work/a.txt"), None);
     terminal.send("y\n").finish().exits(0).prints("Written");
     assert_eq!(world.read("work/a.txt").unwrap(), content);
+}
+
+#[test]
+fn text_cannot_pass_for_another_argument() {
+    let edit = json!({"old": "a \"b\"\r\n", "new": "x\n  path: \"other\"\n\u{200b}"});
+    let world = World::configured("[tools]\nask = ['edit']", [call("edit", json!({"path": "a.txt", "edits": [edit]}))]);
+    let shown = r#"
+  path: "a.txt"
+  edits[0].old:
+    ┆ "a \"b\"\r\n"
+  edits[0].new:
+    │ x↵
+    │   path: "other"↵
+    ┆ "\u200b"
+"#;
+    world.run(RUN).exits(3).says(shown);
 }
 
 #[test]

@@ -164,6 +164,26 @@ fn a_repeated_key_needs_no_model_and_no_workspace() {
 }
 
 #[test]
+fn processes_that_race_with_one_key_share_one_turn() {
+    let world = World::new([text("Paid")]);
+    let racers: Vec<_> = (0..4).map(|_| world.start("run pay --key k")).collect();
+    racers.into_iter().for_each(|mut racer| assert_eq!(racer.finish().exits(0).out, "Paid\n"));
+    assert_eq!(world.server.requests().len(), 1);
+}
+
+/// A machine may lack the means for a sandbox, and the command is then refused. Either way it stays inside.
+#[test]
+fn a_command_leaves_the_workspace_only_with_the_sandbox_off() {
+    let world = World::new([]);
+    for (flag, written) in [("", None), ("--sandbox on", None), ("--sandbox off", Some("out\n"))] {
+        world.server.script([call("bash", json!({"command": "echo out > ../elsewhere/a; exit 7"})), text("Done")]);
+        let ended = world.run(&format!("run go --allow shell.exec {flag}")).exits(0);
+        assert_eq!(world.read("elsewhere/a").as_deref(), written);
+        assert!(written.is_none() || ended.err.contains("exit 7  exit 7"), "{ended:?}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_no_panic_and_the_turn_is_stored() {
     let world = World::new([text("Hi")]);
     for line in ["run hi --session s", "sessions show s", "schema", "completions bash", "--help"] {

@@ -65,4 +65,16 @@ fn a_command_cut_off_by_a_kill_is_shown_as_unknown_and_not_run_again() {
     assert_eq!(ended.out, "I cannot tell\n");
     assert_eq!(world.read("work/log").unwrap(), "ran\n");
     assert_eq!(world.run("resume s --json").exits(0).result()["unknown"], json!(["call_0"]));
+    world.server.script([text("Next")]);
+    world.run("run next --session s").exits(0).says("Outcome unknown since turn 1: bash echo ran");
+}
+
+#[test]
+fn ctrl_c_while_the_prompt_is_read_stores_nothing() {
+    let world = World::new([]);
+    let mut process = world.start("run --json");
+    // More than a pipe holds, so the process has begun to read when this returns.
+    process.send("x".repeat(1 << 20)).signal(Signal::INT).expect("result");
+    assert_eq!(process.finish().exits(130).result()["outcome"], "cancelled");
+    assert_eq!(world.names("home"), ["keelwork.toml"]);
 }
