@@ -1,9 +1,9 @@
 //! `keelwork check` and `keelwork schema`.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
-use keelwork::Workspace;
 use keelwork::tool::{Gate, ToolsOptions};
+use keelwork::{Workspace, plugin::Ports};
 use serde_json::json;
 
 use crate::config::{self, Fault};
@@ -16,7 +16,8 @@ pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Re
     let workspace = host.workspace(None)?;
     host.mention_unread_config(&workspace, console);
     let tools = Workspace::from(host.workspace_options(&workspace)?).tools().await.map_err(Failure::of_setup)?;
-    if let Err(error) = Gate::with_options(tools, host.config.options::<ToolsOptions>("tools")?) {
+    let ports = tools.into_iter().fold(Ports::new(), |ports, tool| ports.with(Arc::new(tool)));
+    if let Err(error) = Gate::from_ports(&ports, host.config.options::<ToolsOptions>("tools")?) {
         return Err(host.config.refuse(vec![Fault { path: "tools.ask".into(), message: error.message().into() }]));
     }
 
