@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep};
 
 use super::clock::Clocked;
 use super::faulty::{FaultyLog, Outage};
-use super::monitor::around;
 use super::point::{Step, StepKind};
 use super::run::{End, Run};
 use super::{Fault, Monitor};
@@ -59,7 +58,7 @@ impl Process {
     /// `tool`, with each call a step and checked against the journal.
     pub fn tool(&self, tool: Tool) -> Tool {
         let process = self.clone();
-        around(self.monitor().tool(tool), move |tool, arguments, context| {
+        self.monitor().tool(tool).around(move |tool, arguments, context| {
             let process = process.clone();
             async move {
                 let what = format!("the tool `{}`", tool.definition().name());

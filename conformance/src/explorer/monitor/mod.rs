@@ -12,7 +12,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use futures_util::StreamExt;
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{Model, ModelObserver, ModelRequest};
-use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError, ToolOutput};
+use keelwork_core::tool::{Effect, Tool, ToolContext};
 use keelwork_core::{Result, SessionKey, async_trait, event::Event, log::SessionLog, sessions::Subscription};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -57,12 +57,12 @@ impl Monitor {
         Arc::new(WatchedModel { monitor: self.clone(), model })
     }
 
-    /// Watches when `tool` runs. It is taken at its word: `Ok` means that it acted, and [`ToolError::failed`] that it
+    /// Watches when `tool` runs. It is taken at its word: `Ok` means that it acted, and `ToolError::failed` that it
     /// did not.
     pub fn tool(&self, tool: Tool) -> Tool {
         let monitor = self.clone();
         self.0.lock().tools.insert(tool.definition().name().to_owned());
-        around(tool, move |tool, arguments, context| {
+        tool.around(move |tool, arguments, context| {
             let monitor = monitor.clone();
             async move {
                 let index = monitor.invoked(&tool, &arguments, &context);
@@ -166,31 +166,6 @@ impl fmt::Debug for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Monitor").finish_non_exhaustive()
     }
-}
-
-/// `inner` with the same definition and rules, and `run` in place of its code.
-pub(super) fn around<F>(inner: Tool, run: impl Fn(Tool, Value, ToolContext) -> F + Send + Sync + 'static) -> Tool
-where
-    F: Future<Output = Result<ToolOutput, ToolError>> + Send + 'static,
-{
-    let (rules, runs, asks) = (inner.rules().clone(), inner.clone(), inner.clone());
-    let mut tool = Tool::from_definition(inner.definition().clone(), move |args, call| run(runs.clone(), args, call))
-        .least_role(rules.least_role)
-        .needs_approval_if(move |arguments: Value| asks.approval_reason(&arguments))
-        .reconcile(move |arguments: Value, call| {
-            let look_up = inner.look_up(&arguments, call);
-            async move { if let Some(look_up) = look_up { look_up.await } else { Ok(None) } }
-        });
-    tool = match rules.effect {
-        Effect::ReadOnly => tool.read_only(),
-        Effect::Idempotent => tool.idempotent(),
-        _ => tool,
-    };
-    tool = rules.grant.into_iter().fold(tool, Tool::needs_grant);
-    tool = rules.timeout.into_iter().fold(tool, Tool::timeout);
-    tool = rules.max_calls.into_iter().fold(tool, Tool::max_calls);
-    tool = rules.workspace.into_iter().fold(tool, Tool::in_workspace);
-    if rules.doubt_blocks_all { tool.doubt_blocks_all() } else { tool }
 }
 
 struct WatchedModel<M> {
