@@ -11,3 +11,4 @@ mod killed;
 mod planted;
 #[cfg(all(unix, feature = "sqlite"))]
 mod refund;
+mod two_workers;
