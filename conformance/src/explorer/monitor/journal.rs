@@ -1,6 +1,6 @@
 //! Reading one session's events for the rules that they must keep.
 //!
-//! It does not use `SessionState`: that fold is under test, and it passes over the very events that are looked for here.
+//! It does not use `SessionState`: that fold is under test, and passes over the very events that are looked for here.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -161,7 +161,8 @@ impl<'a> Journal<'a> {
                 self.open_call(&request.call)?.approvals.push(Approval { request, approved: None, cancelled: false });
             }
             EventBody::ApprovalDecided(decision) => {
-                if *self.approval(&decision.approval)?.approved.get_or_insert(decision.approved) != decision.approved {
+                let first = *self.approval(&decision.approval)?.approved.get_or_insert(decision.approved);
+                if first != decision.approved {
                     return Err((Promise::ApprovalFirst, "reverses the first decision".into()));
                 }
             }

@@ -211,7 +211,8 @@ fn agent(
         // Sound here, where a node is paused only while it waits: a holder that wakes must see that its lease is gone.
         Tool::new(name, "Acts", act).reconcile(move |_: Value, call: ReconcileContext| {
             let acted = reads.lock().contains(call.idempotency_key());
-            async move { Ok(Some(if acted { Settlement::happened("seen") } else { Settlement::did_not_happen("unseen") })) }
+            let settle = if acted { Settlement::happened } else { Settlement::did_not_happen };
+            std::future::ready(Ok(Some(settle("the ledger says so"))))
         })
     };
     let tools =
