@@ -35,7 +35,7 @@ impl Shared {
     ) -> Result<Response<'a>> {
         let (origin, mut may_recover) = (upstream.origin()?, true);
         loop {
-            let Authorized { headers, stored } = upstream.authorize(&self.keyring).await?;
+            let Authorized { headers, stored, is_keyless } = upstream.authorize(&self.keyring).await?;
             let fault = match origin.send(url, &headers, body.map(|encoded| &encoded.body)).await {
                 Ok(response) => match response.success(body.is_some_and(|encoded| encoded.has_images)).await {
                     Ok(response) => return Ok(response),
@@ -43,12 +43,20 @@ impl Shared {
                 },
                 Err(fault) => fault,
             };
-            // A stored credential may have been revoked early, or replaced by another process.
-            let refused = stored.filter(|_| fault.is(ModelErrorKind::Auth) && std::mem::take(&mut may_recover));
-            match refused {
-                Some(refused) if self.keyring.recover(&upstream.name, &refused).await? => {}
-                _ => return Err(self.error(subject, fault)),
+            if !fault.is(ModelErrorKind::Auth) {
+                return Err(self.error(subject, fault));
             }
+            // A token may have been revoked early, or the user may have logged in since the store was read.
+            let is_up_to_store = is_keyless || stored.is_some();
+            if is_up_to_store
+                && std::mem::take(&mut may_recover)
+                && self.keyring.recover(&upstream.name, stored).await?
+            {
+                continue;
+            }
+            let is_unexplained = is_keyless && !fault.has_remedy();
+            let remedy = || format!("no key was sent; {}", upstream.how_to_give_a_key());
+            return Err(self.error(subject, if is_unexplained { fault.remedy(remedy()) } else { fault }));
         }
     }
 

@@ -33,6 +33,7 @@ pub(super) struct Authorized<'a> {
     pub headers: Cow<'a, HeaderMap>,
     /// The stored credential that they carry.
     pub stored: Option<Credential>,
+    pub is_keyless: bool,
 }
 
 impl Upstream {
@@ -94,15 +95,19 @@ impl Upstream {
         })
     }
 
+    pub(super) fn how_to_give_a_key(&self) -> String {
+        let variables =
+            if self.key_variables.is_empty() { "`api_key_env`".into() } else { self.key_variables.join(" or ") };
+        format!("set {variables}, or run `keelwork login {}`", self.name)
+    }
+
     pub(super) fn missing_key(&self) -> Error {
-        let (name, variables) = (&self.name, self.key_variables.join(" or "));
-        ModelErrorKind::Auth
-            .error(format!("there is no key for `{name}`; set {variables}, or run `keelwork login {name}`"))
+        ModelErrorKind::Auth.error(format!("there is no key for `{}`; {}", self.name, self.how_to_give_a_key()))
     }
 
     pub(super) async fn authorize(&self, keyring: &Arc<Keyring>) -> Result<Authorized<'_>> {
         let link = self.link.as_ref().map_err(Error::clone)?;
-        let mut authorized = Authorized { headers: Cow::Borrowed(&link.headers), stored: None };
+        let mut authorized = Authorized { headers: Cow::Borrowed(&link.headers), stored: None, is_keyless: false };
         let invalid = |fault| ModelErrorKind::Auth.error(format!("provider `{}`: {fault}", self.name));
         if self.key.is_none() {
             let mut credential = keyring.host_key(&self.name).await?.map(Credential::ApiKey);
@@ -119,7 +124,7 @@ impl Upstream {
                     present(&self.endpoint, &credential, authorized.headers.to_mut()).map_err(invalid)?
                 }
                 None if self.needs_key() => return Err(self.missing_key()),
-                None => {}
+                None => authorized.is_keyless = true,
             }
         }
         if keyring.has_hook() {

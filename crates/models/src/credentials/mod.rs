@@ -133,13 +133,13 @@ impl Keyring {
         }
     }
 
-    /// Looks for a successor to a stored credential that the provider has refused, and says whether there is one.
-    pub(crate) async fn recover(self: &Arc<Self>, provider: &str, refused: &Credential) -> Result<bool> {
-        let successor = match refused {
-            Credential::OAuth(token) => self.renew(provider, token.clone()).await?,
-            Credential::ApiKey(_) => self.reload().await.map(|()| self.stored(provider))?,
+    /// The provider has refused the stored credential, or the lack of one. Looks for another, and says if there is one.
+    pub(crate) async fn recover(self: &Arc<Self>, provider: &str, refused: Option<Credential>) -> Result<bool> {
+        let successor = match &refused {
+            Some(Credential::OAuth(token)) => self.renew(provider, token.clone()).await?,
+            _ => self.reload().await.map(|()| self.stored(provider))?,
         };
-        Ok(successor.is_some_and(|successor| successor != *refused))
+        Ok(successor.is_some() && successor != refused)
     }
 
     fn keep(&self, provider: &str, credential: Option<&Credential>, replaced: OAuthToken) {

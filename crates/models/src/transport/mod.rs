@@ -129,6 +129,10 @@ impl Origin {
     }
 
     fn checkin(&self, connection: Box<Connection>) {
+        // After one plain request, tinyproxy only relays bytes, so a second would show its password to the server.
+        if !self.url.is_https() && self.proxy.as_ref().is_some_and(|proxy| proxy.authorization.is_some()) {
+            return;
+        }
         let now = Instant::now();
         let mut idle = self.idle.lock();
         while idle.len() >= MAX_IDLE || idle.front().is_some_and(|(since, _)| now - *since >= MAX_IDLE_TIME) {

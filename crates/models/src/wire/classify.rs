@@ -57,7 +57,7 @@ const BLOCKED: &[&str] = &[
     "invalid_prompt",
     "flagged",
 ];
-const IMAGE: &[&str] = &["image", "multimodal", "multi-modal", " vision", "mime type"];
+const IMAGE: &[&str] = &["image", "multimodal", "multi-modal", " vision", "mime type", "payload size"];
 const RATE: &[&str] = &["rate_limit", "rate limit", "resource_exhausted", "too_many_requests"];
 const OVERLOADED: &[&str] = &["overloaded", "unavailable", "slow_down"];
 const INVALID: &[&str] = &["invalid_", "not_found", "badrequest", "failed_precondition"];

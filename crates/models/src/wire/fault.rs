@@ -12,7 +12,7 @@ pub(crate) struct Fault(Box<Details>);
 struct Details {
     kind: Kind,
     text: String,
-    remedy: Option<&'static str>,
+    remedy: Option<String>,
     retryable: Option<bool>,
     wait: Option<Duration>,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
@@ -48,9 +48,13 @@ impl Fault {
         self.0.kind == kind
     }
 
-    pub(crate) fn remedy(mut self, remedy: &'static str) -> Self {
-        self.0.remedy = Some(remedy);
+    pub(crate) fn remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = Some(remedy.into());
         self
+    }
+
+    pub(crate) fn has_remedy(&self) -> bool {
+        self.0.remedy.is_some()
     }
 
     /// Overrides what the kind implies.
@@ -81,7 +85,7 @@ impl Fault {
         let mut characters = words.flat_map(|word| " ".chars().chain(word.chars())).skip(1);
         let line: String = characters.by_ref().take(MAX_TEXT).collect();
         let cut = if characters.next().is_some() { "…" } else { "" };
-        let remedy = remedy.unwrap_or(usual_remedy(kind));
+        let remedy = remedy.as_deref().unwrap_or(usual_remedy(kind));
         let mut error =
             kind.error(format!("{}: {}{cut}; {remedy}", subject.escape_debug(), line.trim_end_matches('.')));
         if let Some(retryable) = retryable {

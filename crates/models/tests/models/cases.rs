@@ -76,21 +76,31 @@ fn describe(outcome: Result<AssistantMessage>, heard: &Heard) -> Value {
     described
 }
 
-/// Each case whole, a byte at a time, and in two pieces at every byte.
+/// The length of the long pieces that a body is cut into, from each possible offset.
+const STRIDE: usize = 200;
+
+/// Each case whole, a byte at a time, and in long pieces such that every byte begins a piece in some run.
 async fn replay(protocol: Protocol, count: usize) {
     let cases = Case::all(protocol);
     assert_eq!(cases.len(), count);
     for case in cases {
-        let (whole, body) = (case.whole(), case.body.clone().into_bytes());
-        let server = Server::new(move |split, _| match split {
-            0 => whole.clone(),
-            _ if split == body.len() => Reply { chunks: body.chunks(1).map(Vec::from).collect(), ..whole.clone() },
-            _ => Reply { chunks: vec![body[..split].into(), body[split..].into()], ..whole.clone() },
-        });
-        let server = server.await;
+        let body = case.body.as_bytes();
+        let shifted =
+            (0..STRIDE.min(body.len())).map(|at| [&body[..at]].into_iter().chain(body[at..].chunks(STRIDE)).collect());
+        let runs: Vec<Vec<&[u8]>> = [vec![body], body.chunks(1).collect()].into_iter().chain(shifted).collect();
+        let replies = runs
+            .iter()
+            .map(|pieces| Reply { chunks: pieces.iter().map(|piece| piece.to_vec()).collect(), ..case.whole() });
+        let server = Server::replying(replies).await;
         let (client, expected) = (server.client(protocol).await, case.expected());
-        for split in 0..=case.body.len() {
-            assert_eq!(outcome(&client).await, expected, "{}, split at {split}", case.name);
+        for pieces in runs {
+            assert_eq!(
+                outcome(&client).await,
+                expected,
+                "{}, with a first piece of {} bytes",
+                case.name,
+                pieces[0].len()
+            );
         }
     }
 }

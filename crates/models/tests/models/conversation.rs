@@ -1,6 +1,6 @@
 //! Requests for tests to send, and an observer that keeps what it hears.
 
-use keelwork_core::message::{AssistantMessage, Message, ToolResult, ToolStatus};
+use keelwork_core::message::{AssistantMessage, Image, Message, Part, ToolResult, ToolStatus};
 use keelwork_core::model::{DeltaKind, ModelObserver, ModelRequest, ModelRetry};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::json;
@@ -49,4 +49,12 @@ impl ModelObserver for Heard {
         self.reasoning.clear();
         self.retries.push(retry);
     }
+}
+
+/// The header of a PNG of 3 by 2 pixels, which is all that is ever decoded.
+pub(crate) const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x06\0\0\0";
+pub(crate) const PNG_BASE64: &str = "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAYAAAA=";
+
+pub(crate) fn picture() -> Part {
+    Part::Image(Image::new(PNG).unwrap())
 }

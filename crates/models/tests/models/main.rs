@@ -1,6 +1,27 @@
 //! The client and the plugin, against servers on loopback.
-#![allow(dead_code)]
 
+mod allocations;
 mod cases;
+mod catalog;
 mod conversation;
+mod files;
+mod histories;
+mod keys;
+mod kits;
+mod oauth;
+mod parameters;
+mod plugin;
+mod proxy;
+mod quirks;
+mod routing;
+mod rules;
 mod server;
+mod tinyproxy;
+mod tls;
+
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+/// A runner that tries the same `cases` inputs every time.
+fn seeded(cases: u32) -> TestRunner {
+    TestRunner::new(Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })
+}

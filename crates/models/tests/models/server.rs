@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use keelwork_models::{Client, Endpoint, Environment, Models, Protocol};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
@@ -91,7 +90,7 @@ type Handler = dyn Fn(usize, &Seen) -> Reply + Send + Sync;
 
 struct State {
     handler: Box<Handler>,
-    seen: Mutex<Vec<Seen>>,
+    seen: watch::Sender<Vec<Seen>>,
     accepted: AtomicUsize,
     closed: watch::Sender<usize>,
 }
@@ -118,7 +117,8 @@ impl Server {
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let listener: TcpListener = socket.listen(2048).unwrap();
-        let state = Arc::new(State { handler, seen: Mutex::default(), accepted: 0.into(), closed: Default::default() });
+        let state =
+            Arc::new(State { handler, seen: Default::default(), accepted: 0.into(), closed: Default::default() });
         let (address, shared, mut tasks) = (listener.local_addr().unwrap(), state.clone(), JoinSet::new());
         tasks.spawn(async move {
             let mut connections = JoinSet::new();
@@ -151,15 +151,19 @@ impl Server {
     }
 
     pub(crate) fn seen(&self) -> Vec<Seen> {
-        self.state.seen.lock().clone()
+        self.state.seen.borrow().clone()
     }
 
     pub(crate) fn last(&self) -> Seen {
-        self.state.seen.lock().last().unwrap().clone()
+        self.state.seen.borrow().last().unwrap().clone()
     }
 
     pub(crate) fn connections(&self) -> usize {
         self.state.accepted.load(Ordering::SeqCst)
+    }
+
+    pub(crate) async fn wait_for_requests(&self, count: usize) {
+        self.state.seen.subscribe().wait_for(|seen| seen.len() >= count).await.unwrap();
     }
 
     pub(crate) async fn wait_for_closed(&self, count: usize) {
@@ -197,11 +201,11 @@ async fn serve(socket: impl AsyncRead + AsyncWrite + Unpin, state: &State) -> io
     let mut socket = BufReader::new(socket);
     loop {
         let request = read_request(&mut socket).await?;
-        let place = {
-            let mut seen = state.seen.lock();
+        let mut place = 0;
+        state.seen.send_modify(|seen| {
+            place = seen.len();
             seen.push(request.clone());
-            seen.len() - 1
-        };
+        });
         let reply = (state.handler)(place, &request);
         if !matches!(reply.end, End::Vanish | End::Mute) {
             let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();

@@ -81,6 +81,7 @@ struct Piece<'a> {
 struct Counts<'a> {
     prompt_tokens: Raw<'a>,
     completion_tokens: Raw<'a>,
+    total_tokens: Raw<'a>,
     prompt_cache_hit_tokens: Raw<'a>,
     prompt_tokens_details: Option<CountDetails<'a>>,
     completion_tokens_details: Option<CountDetails<'a>>,
@@ -237,6 +238,10 @@ fn take_usage(counts: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
         update(&mut usage.cache_read, input.cached_tokens);
         update(&mut usage.cache_write, input.cache_write_tokens);
         update(&mut usage.output, counts.completion_tokens);
+        // Some servers leave reasoning out of `completion_tokens`, but bill it and count it in the total.
+        if let Some((total, input)) = counts.total_tokens.count().zip(counts.prompt_tokens.count()) {
+            usage.output = usage.output.max(total.saturating_sub(input));
+        }
         update(&mut usage.reasoning, output.unwrap_or_default().reasoning_tokens);
     }
     Ok(())

@@ -11,6 +11,9 @@ use crate::wire::borrowed::{Few, Raw, parse};
 use crate::wire::draft::{Block, Kind, update};
 use crate::wire::{Draft, Fault};
 
+/// How much of an item's id is kept for finding it again.
+const MAX_ID: usize = 256;
+
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Event<'a> {
@@ -78,13 +81,6 @@ struct CountDetails<'a> {
     reasoning_tokens: Raw<'a>,
 }
 
-/// How far along an item is when it is seen.
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    Added,
-    Done,
-}
-
 pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
     let event: Event<'_> = parse(json)?;
     if event.error.is_given() || event.r#type.word() == "error" {
@@ -102,8 +98,8 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
         "function_call_arguments.done" => {
             return replace_arguments(locate(Kind::Call, event.item_id, index, draft)?, event.arguments, draft);
         }
-        "output_item.added" => return take_item(event.item, index, Stage::Added, draft),
-        "output_item.done" => return take_item(event.item, index, Stage::Done, draft),
+        "output_item.added" => return take_item(event.item, index, false, draft),
+        "output_item.done" => return take_item(event.item, index, true, draft),
         end @ ("completed" | "done" | "incomplete" | "failed") => {
             draft.ended = true;
             return take_response(if event.response.is_given() { event.response.json() } else { "{}" }, end, draft);
@@ -131,44 +127,53 @@ fn replace_arguments(place: usize, arguments: Raw<'_>, draft: &mut Draft<'_>) ->
     Ok(())
 }
 
-fn take_item(json: Raw<'_>, index: Option<u64>, stage: Stage, draft: &mut Draft<'_>) -> Result<(), Fault> {
-    let item: Item<'_> = parse(json.json())?;
-    let kind = match item.r#type.word() {
+fn kind_of(item: &Item<'_>) -> Kind {
+    match item.r#type.word() {
         "message" => Kind::Text,
         "reasoning" => Kind::Reasoning,
         "function_call" => Kind::Call,
         _ => Kind::Other,
-    };
-    let of_kind = || draft.blocks.iter().enumerate().filter(|(_, block)| block.kind == kind);
-    let known = match kind {
-        Kind::Call if item.call_id.is_given() => {
-            let same = || of_kind().filter(|(_, block)| block.id == item.call_id.word() || block.id.is_empty());
-            same().find(|(_, block)| block.index == index).or_else(|| same().next().filter(|_| stage == Stage::Done))
-        }
-        _ => of_kind().find(|(_, block)| item.id.is_given() && block.item == item.id.word()),
-    };
-    // An item that is finished under another id than it began with is the one at its index, or the one still open.
-    let is_begun = |block: &Block| match (index, block.index) {
-        _ if stage == Stage::Added => false,
-        (Some(index), Some(begun)) => index == begun && (kind != Kind::Call || !block.finished),
-        _ => !block.finished,
-    };
-    let known = known.or_else(|| of_kind().find(|(_, block)| is_begun(block))).map(|(place, _)| place);
-    let place = known.map_or_else(|| draft.open(kind, index), Ok)?;
-    draft.blocks[place].item = item.id.word().chars().take(256).collect();
-    if kind == Kind::Call {
-        draft.identify(place, item.call_id, item.name)?;
     }
-    if stage == Stage::Done && !std::mem::replace(&mut draft.blocks[place].finished, true) {
-        finish_item(place, &item, json, draft)?;
-    } else if kind == Kind::Reasoning && stage == Stage::Done && draft.blocks[place].opaque.is_null() {
-        keep_reasoning(place, &item, json, draft)?;
+}
+
+/// Takes an item that has begun or, if `is_done`, ended.
+fn take_item(json: Raw<'_>, index: Option<u64>, is_done: bool, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    let item: Item<'_> = parse(json.json())?;
+    let kind = kind_of(&item);
+    let find = |test: &dyn Fn(&Block) -> bool| draft.blocks.iter().position(|block| block.kind == kind && test(block));
+    let same = find(&|block| match kind {
+        Kind::Call => item.call_id.is_given() && block.id == item.call_id.word() && block.index == index,
+        _ => item.id.is_given() && block.item == item.id.word(),
+    });
+    let is_begun =
+        |block: &Block| !block.finished && (index.is_none() || block.index.is_none() || block.index == index);
+    let known = same.or_else(|| find(&is_begun).filter(|_| is_done));
+    let place = known.map_or_else(|| draft.open(kind, index), Ok)?;
+    draft.blocks[place].item = item.id.word().chars().take(MAX_ID).collect();
+    if is_done { finish_item(place, &item, json, draft) } else { draft.identify(place, item.call_id, item.name) }
+}
+
+/// The final response lists the items again, perhaps under new ids. Its second call is the stream's second call.
+fn take_output(output: &Few<Raw<'_>>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    let mut unlisted: Vec<_> = (0..draft.blocks.len()).collect();
+    for json in output.iter() {
+        let item: Item<'_> = parse(json.json())?;
+        let place = match unlisted.iter().position(|place| draft.blocks[*place].kind == kind_of(&item)) {
+            Some(found) => unlisted.remove(found),
+            None => draft.open(kind_of(&item), None)?,
+        };
+        finish_item(place, &item, *json, draft)?;
     }
     Ok(())
 }
 
 fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
     let (kind, was_streamed) = (draft.blocks[place].kind, !draft.blocks[place].text.is_empty());
+    if std::mem::replace(&mut draft.blocks[place].finished, true) {
+        // Some servers give the encrypted reasoning only in the final response.
+        let lacks_reasoning = kind == Kind::Reasoning && draft.blocks[place].opaque.is_null();
+        return if lacks_reasoning { keep_reasoning(place, item, json, draft) } else { Ok(()) };
+    }
     if kind == Kind::Other {
         draft.blocks[place].opaque = draft.keep(json)?;
         return Ok(());
@@ -183,7 +188,10 @@ fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'
     if kind == Kind::Reasoning {
         return keep_reasoning(place, item, json, draft);
     }
-    replace_arguments(place, item.arguments, draft)?;
+    if kind == Kind::Call {
+        draft.identify(place, item.call_id, item.name)?;
+        replace_arguments(place, item.arguments, draft)?;
+    }
     // An id matters only as the partner of reasoning that goes back.
     let after_reasoning = draft.blocks[..place].iter().any(|block| block.kind == Kind::Reasoning);
     for (name, value) in [("id", Some(item.id).filter(|_| after_reasoning)), ("phase", Some(item.phase))] {
@@ -216,14 +224,7 @@ fn take_response(json: &str, end: &str, draft: &mut Draft<'_>) -> Result<(), Fau
     if is("failed") || is("cancelled") {
         return Err(draft.failure("the server gave up on the reply"));
     }
-    // Items that were all finished in the stream are only repeated here, perhaps under new ids.
-    let is_repeat =
-        draft.blocks.len() >= response.output.iter().count() && draft.blocks.iter().all(|block| block.finished);
-    if !is_repeat || draft.blocks.iter().any(|block| block.kind == Kind::Reasoning && block.opaque.is_null()) {
-        for (index, item) in (0..).zip(response.output.iter()) {
-            take_item(*item, Some(index), Stage::Done, draft)?;
-        }
-    }
+    take_output(&response.output, draft)?;
     draft.finish = match response.incomplete_details.unwrap_or_default().reason.word() {
         "content_filter" => Some(Finish::Refusal),
         _ if is("incomplete") => Some(Finish::Length),
