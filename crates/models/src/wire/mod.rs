@@ -13,6 +13,7 @@ mod fault;
 mod gemini;
 mod json;
 mod names;
+mod openai_usage;
 mod reader;
 mod request;
 #[cfg(feature = "openai-responses")]

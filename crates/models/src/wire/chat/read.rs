@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::wire::borrowed::{Few, Raw, parse};
-use crate::wire::draft::{Kind, is_whole_object, update};
-use crate::wire::{Draft, Fault};
+use crate::wire::draft::{Kind, is_whole_object};
+use crate::wire::{Draft, Fault, openai_usage::take_usage};
 
 /// In a reasoning part's opaque data: the text came as `reasoning_content`, and goes back as that.
 pub(super) const AS_CONTENT: &str = "reasoning_content";
@@ -74,25 +74,6 @@ struct Function<'a> {
 struct Piece<'a> {
     text: Raw<'a>,
     thinking: Raw<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Counts<'a> {
-    prompt_tokens: Raw<'a>,
-    completion_tokens: Raw<'a>,
-    total_tokens: Raw<'a>,
-    prompt_cache_hit_tokens: Raw<'a>,
-    prompt_tokens_details: Option<CountDetails<'a>>,
-    completion_tokens_details: Option<CountDetails<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct CountDetails<'a> {
-    cached_tokens: Raw<'a>,
-    cache_write_tokens: Raw<'a>,
-    reasoning_tokens: Raw<'a>,
 }
 
 pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
@@ -226,23 +207,4 @@ fn take_call(call: &Call<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Result<(
         draft.blocks[place].text.clear();
     }
     draft.append(place, function.arguments)
-}
-
-fn take_usage(counts: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
-    if counts.is_given() {
-        let counts: Counts<'_> = parse(counts.json())?;
-        let (input, output) = (counts.prompt_tokens_details, counts.completion_tokens_details);
-        let (input, usage) = (input.unwrap_or_default(), draft.usage.get_or_insert_default());
-        update(&mut usage.input, counts.prompt_tokens);
-        update(&mut usage.cache_read, counts.prompt_cache_hit_tokens);
-        update(&mut usage.cache_read, input.cached_tokens);
-        update(&mut usage.cache_write, input.cache_write_tokens);
-        update(&mut usage.output, counts.completion_tokens);
-        // Some servers leave reasoning out of `completion_tokens`, but bill it and count it in the total.
-        if let Some((total, input)) = counts.total_tokens.count().zip(counts.prompt_tokens.count()) {
-            usage.output = usage.output.max(total.saturating_sub(input));
-        }
-        update(&mut usage.reasoning, output.unwrap_or_default().reasoning_tokens);
-    }
-    Ok(())
 }

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::wire::borrowed::{Few, Raw, parse};
-use crate::wire::draft::{Block, Kind, update};
-use crate::wire::{Draft, Fault};
+use crate::wire::draft::{Block, Kind};
+use crate::wire::{Draft, Fault, openai_usage::take_usage};
 
 /// How much of an item's id is kept for finding it again.
 const MAX_ID: usize = 256;
@@ -33,7 +33,7 @@ struct Response<'a> {
     status: Raw<'a>,
     output: Few<Raw<'a>>,
     incomplete_details: Option<Incomplete<'a>>,
-    usage: Option<Counts<'a>>,
+    usage: Raw<'a>,
     error: Raw<'a>,
 }
 
@@ -62,23 +62,6 @@ struct Item<'a> {
 struct Piece<'a> {
     text: Raw<'a>,
     refusal: Raw<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Counts<'a> {
-    input_tokens: Raw<'a>,
-    output_tokens: Raw<'a>,
-    input_tokens_details: Option<CountDetails<'a>>,
-    output_tokens_details: Option<CountDetails<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct CountDetails<'a> {
-    cached_tokens: Raw<'a>,
-    cache_write_tokens: Raw<'a>,
-    reasoning_tokens: Raw<'a>,
 }
 
 pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
@@ -231,13 +214,5 @@ fn take_response(json: &str, end: &str, draft: &mut Draft<'_>) -> Result<(), Fau
         _ if is("completed") || is("done") => Some(Finish::Stop),
         _ => draft.finish,
     };
-    if let Some(counts) = response.usage {
-        let (input, usage) = (counts.input_tokens_details.unwrap_or_default(), draft.usage.get_or_insert_default());
-        update(&mut usage.input, counts.input_tokens);
-        update(&mut usage.cache_read, input.cached_tokens);
-        update(&mut usage.cache_write, input.cache_write_tokens);
-        update(&mut usage.output, counts.output_tokens);
-        update(&mut usage.reasoning, counts.output_tokens_details.unwrap_or_default().reasoning_tokens);
-    }
-    Ok(())
+    take_usage(response.usage, draft)
 }
