@@ -77,6 +77,8 @@ pub(crate) enum Command {
     /// List, show, fork or remove sessions
     #[command(subcommand)]
     Sessions(Sessions),
+    /// Serve the HTTP API and the console
+    Serve(crate::commands::Serve),
     /// Restore the files that the last turn's write and edit calls changed
     Undo {
         /// The session

@@ -115,8 +115,13 @@ impl Host {
         Ok(options)
     }
 
-    /// An agent that can run turns. The home is created only once the model is known to have its key.
+    /// An agent that can run turns.
     pub(crate) async fn agent(&self, setup: Setup<'_>, console: &mut Console) -> Result<Agent, Failure> {
+        self.builder(setup, console).await?.build().await.map_err(Failure::of_setup)
+    }
+
+    /// That agent, not yet built. The home is created only once the model is known to have its key.
+    pub(crate) async fn builder(&self, setup: Setup<'_>, console: &mut Console) -> Result<AgentBuilder, Failure> {
         self.client(Some(setup.model)).await?.verify().await.map_err(Failure::of_setup)?;
         let mut workspace = self.workspace_options(setup.workspace)?;
         workspace.sandbox.enabled = setup.sandbox.map_or(workspace.sandbox.enabled, |switch| switch == Switch::On);
@@ -135,7 +140,7 @@ impl Host {
                 async { Ok(settings) }
             });
         }
-        builder.build().await.map_err(Failure::of_setup)
+        Ok(builder)
     }
 
     /// What the configuration grants to every new turn.

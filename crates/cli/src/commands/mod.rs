@@ -7,11 +7,13 @@ mod lines;
 mod models;
 mod resume;
 mod run;
+mod serve;
 mod sessions;
 mod undo;
 
 use clap::CommandFactory;
 use keelwork::SessionId;
+pub(crate) use serve::Serve;
 
 use crate::args::{Cli, Command, Common, Decide, Resume, Switch};
 use crate::failure::{Failure, Status};
@@ -39,6 +41,7 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
             chat::chat(args, &host()?, driver).await
         }
         Command::Sessions(command) => sessions::manage(command, &host()?, &ShellLine::new(common, None), console).await,
+        Command::Serve(args) => serve::serve(args, &host()?, console).await,
         Command::Undo { session } => undo::undo(&session, &host()?, console).await,
         Command::Check { graph } => check::check(graph, &host()?, console).await,
         Command::Schema => Ok(check::schema(console)),

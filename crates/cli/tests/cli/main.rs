@@ -6,6 +6,7 @@ mod configuration;
 mod models;
 mod process;
 mod run;
+mod serve;
 mod server;
 mod sessions;
 mod signals;

@@ -90,6 +90,10 @@ impl Process {
         }
     }
 
+    pub(crate) fn first_line(&mut self) -> String {
+        self.expect("\n").texts()[0].lines().next().unwrap().to_owned()
+    }
+
     pub(crate) fn signal(&mut self, signal: Signal) -> &mut Self {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
         self

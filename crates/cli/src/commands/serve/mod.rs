@@ -1,0 +1,97 @@
+//! `keelwork serve`.
+
+mod folder;
+mod token;
+
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use clap::Args;
+use keelwork::sessions::WorkerPlugin;
+use keelwork::{AgentBuilder, Cancellation};
+use keelwork_server::{Limits, Server};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use serde_json::json;
+
+use crate::args::Switch;
+use crate::failure::{Failure, Status};
+use crate::host::{Host, Setup};
+use crate::terminal::{Console, Tone};
+use crate::{input, signals::Signals};
+
+#[derive(Debug, Args)]
+pub(crate) struct Serve {
+    /// Where to listen. Any address but a loopback one lets other machines in, over plain HTTP
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8787")]
+    listen: SocketAddr,
+    /// A host name to answer to, beside localhost and IP addresses; may be repeated
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+    /// The origin of other web pages that may call, such as https://app.example.com; may be repeated
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+    /// How long running turns have to end after SIGTERM or Ctrl-C [default: 20]
+    #[arg(long, value_name = "N")]
+    drain_seconds: Option<u32>,
+    /// The model, such as ollama:llama3.1:8b
+    #[arg(long, value_name = "PROVIDER:ID")]
+    model: Option<String>,
+    /// What tools may do beyond reading, in every turn: fs.write, shell.exec
+    #[arg(long, value_name = "GRANTS", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// With `off`, shell commands run with all your rights [default: on]
+    #[arg(long, value_name = "on|off", hide_possible_values = true)]
+    sandbox: Option<Switch>,
+}
+
+pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Result<Status, Failure> {
+    let (grants, workspace) = (input::grants(&args.allow)?, host.workspace(None)?);
+    let (listener, address) = listen(args.listen)?;
+    let model = match args.model {
+        Some(model) => model,
+        None => host.choose_model(None, console).await?,
+    };
+    let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: args.sandbox };
+    let builder = grants.into_iter().fold(host.builder(setup, console).await?, AgentBuilder::grant);
+    let (token, source) = token::find(&host.home)?;
+    let stop = Cancellation::new();
+    Signals::listen()?.direct_to(&stop);
+    let agent = folder::build_in(builder.plugin(WorkerPlugin), &workspace).await.map_err(Failure::of_setup)?;
+
+    let mut limits = Limits::default();
+    limits.drain = args.drain_seconds.map_or(limits.drain, |seconds| Duration::from_secs(seconds.into()));
+    make_room_for(limits.connections);
+    let server = args.allow_host.into_iter().fold(Server::new(agent, token)?.limits(limits), Server::allow_host);
+    let server = args.allow_origin.into_iter().fold(server, Server::allow_origin);
+
+    if console.is_json() {
+        console.json(&json!({"type": "listening", "url": format!("http://{address}")}));
+    } else {
+        console.note(Tone::Plain, &format!("serving on http://{address}, with the token in {source}"));
+    }
+    if !address.ip().is_loopback() {
+        console.note(Tone::Warning, "other machines can connect, and nothing is encrypted; put a TLS proxy in front");
+    }
+    server.serve(listener, async { _ = stop.cancelled().await }).await?;
+    Ok(Status::Completed)
+}
+
+fn listen(wanted: SocketAddr) -> Result<(TcpListener, SocketAddr), Failure> {
+    TcpListener::bind(wanted).and_then(|listener| listener.local_addr().map(|bound| (listener, bound))).map_err(
+        |cause| {
+            Failure::usage(
+                "input.invalid_flag",
+                format!("cannot listen on {wanted}: {cause}; name another with --listen"),
+            )
+        },
+    )
+}
+
+/// The usual soft limit of 1,024 open files would be met long before the server's own. If it cannot be raised, clients
+/// past it wait to be accepted.
+fn make_room_for(connections: usize) {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = (connections as u64 + 2048).min(limit.maximum.unwrap_or(u64::MAX));
+    limit.current = limit.current.map(|current| current.max(wanted));
+    let _ = setrlimit(Resource::Nofile, limit);
+}

@@ -1,0 +1,44 @@
+//! The token that clients must send.
+
+use std::io::{ErrorKind, Write};
+use std::{env, fs, path::Path};
+
+use keelwork_core::Unique;
+use keelwork_server::Token;
+
+use crate::{failure::Failure, store::OWNER};
+
+const VARIABLE: &str = "KEELWORK_TOKEN";
+const FILE_NAME: &str = "token";
+
+/// The token, and where the user can find it. It is never printed.
+pub(super) fn find(home: &Path) -> Result<(Token, String), Failure> {
+    let (text, source) = match env::var_os(VARIABLE).filter(|value| !value.is_empty()) {
+        Some(value) => (value.to_string_lossy().into_owned(), VARIABLE.to_owned()),
+        None => {
+            let file = home.join(FILE_NAME);
+            let source = file.display().to_string();
+            (
+                stored(home, &file).map_err(|cause| Failure::system(&format!("keep a token in {source}"), &cause))?,
+                source,
+            )
+        }
+    };
+    let token = Token::new(text.trim_start_matches('\u{feff}').trim(), OWNER);
+    Ok((token.map_err(|error| Failure::from(error).about(&source))?, source))
+}
+
+/// The file appears whole and with mode 0600, so servers that start at once all read the same token.
+fn stored(home: &Path, file: &Path) -> std::io::Result<String> {
+    if !file.try_exists()? {
+        let mut draft = tempfile::NamedTempFile::new_in(home)?;
+        writeln!(draft, "{}{}", Unique::random(), Unique::random())?;
+        draft.as_file().sync_all()?;
+        if let Err(refusal) = draft.persist_noclobber(file)
+            && refusal.error.kind() != ErrorKind::AlreadyExists
+        {
+            return Err(refusal.error);
+        }
+    }
+    Ok(String::from_utf8_lossy(&fs::read(file)?).into_owned())
+}

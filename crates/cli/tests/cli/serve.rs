@@ -1,0 +1,126 @@
+//! `keelwork serve`.
+
+use std::io::{Read, Write};
+use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::process::Process;
+use crate::server::{call, held, text};
+use crate::world::World;
+
+const SERVE: &str = "serve --listen 127.0.0.1:0 --json";
+
+struct Served {
+    process: Process,
+    address: String,
+    token: String,
+}
+
+impl Served {
+    fn new(world: &World, mut process: Process) -> Self {
+        let listening: Value = serde_json::from_str(&process.first_line()).unwrap();
+        let address = listening["url"].as_str().unwrap().trim_start_matches("http://").to_owned();
+        Self { process, address, token: world.read("home/token").unwrap_or_default().trim().to_owned() }
+    }
+
+    /// HTTP/1.0, so that no body is in chunks.
+    fn send(&self, request: &str, accept: &str, body: Value) -> TcpStream {
+        let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
+        let headers = format!("host: {}\r\nauthorization: Bearer {}\r\naccept: {accept}", self.address, self.token);
+        write!(socket, "{request} HTTP/1.0\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+        socket.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+        socket
+    }
+
+    fn post(&self, path: &str, body: Value) -> Value {
+        let answer = std::io::read_to_string(self.send(&format!("POST {path}"), "*/*", body)).unwrap();
+        serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
+    }
+
+    fn stream(&self, request: &str, body: Value, wanted: &str) -> TcpStream {
+        let mut socket = self.send(request, "text/event-stream", body);
+        read_until(&mut socket, wanted);
+        socket
+    }
+
+    /// Begins a turn of the new session `s`, and waits for the model's first word.
+    fn begin(&self) -> TcpStream {
+        self.post("/sessions", json!({"id": "s"}));
+        self.stream("POST /sessions/s/turns", json!({"text": "hi"}), "Once")
+    }
+}
+
+fn read_until(socket: &mut TcpStream, wanted: &str) {
+    let (mut seen, mut byte) = (Vec::new(), [0]);
+    while !seen.ends_with(wanted.as_bytes()) {
+        socket.read_exact(&mut byte).unwrap_or_else(|_| panic!("no {wanted} in {}", String::from_utf8_lossy(&seen)));
+        seen.extend(byte);
+    }
+}
+
+#[test]
+fn a_private_token_is_made_once_and_never_printed() {
+    let world = World::new([]);
+    let mut first = Served::new(&world, world.start(SERVE));
+    assert_eq!(fs::metadata(world.path("home/token")).unwrap().permissions().mode() & 0o777, 0o600);
+    let ended = first.process.signal(Signal::TERM).finish().exits(0);
+    assert!(first.token.len() == 64 && !format!("{ended:?}").contains(&first.token));
+
+    world.write("home/token", format!("\u{feff}{}\r\n", first.token));
+    let second = Served { token: first.token, ..Served::new(&world, world.start(SERVE)) };
+    assert_eq!(second.post("/sessions", json!({"id": "s"})), json!({"id": "s"}));
+    world.run(&format!("serve --listen {}", second.address)).exits(2).says("cannot listen");
+}
+
+#[test]
+fn the_token_of_the_environment_is_used_and_not_stored() {
+    let world = World::new([]);
+    let mut command = world.command(SERVE);
+    command.env("KEELWORK_TOKEN", "given");
+    let mut served = Served::new(&world, Process::piped(command));
+    assert_eq!(served.post("/sessions", json!({}))["error"]["code"], "auth.required");
+    served.token = "given".into();
+    assert_eq!(served.post("/sessions", json!({"id": "s"}))["id"], "s");
+    assert_eq!(world.read("home/token"), None);
+}
+
+#[test]
+fn sigterm_lets_the_running_turn_end() {
+    let (reply, release) = held("Once", " more");
+    let world = World::new([reply]);
+    let mut served = Served::new(&world, world.start(SERVE));
+    let mut turn = served.begin();
+    served.process.signal(Signal::TERM);
+    let refusal = || served.post("/sessions/s/turns", json!({"text": "more"}))["error"]["code"].clone();
+    assert_eq!(std::iter::repeat_with(refusal).take(5000).find(|code| code != "turn.busy").unwrap(), "agent.stopped");
+    drop(release);
+    read_until(&mut turn, r#""reply":"Once more""#);
+    served.process.finish().exits(0);
+    assert_eq!(world.stored("s", "turn.ended", "outcome"), ["completed"]);
+}
+
+#[test]
+fn a_killed_servers_turn_is_finished_by_the_next_with_its_grants() {
+    let (reply, _release) = held("Once", "");
+    let world = World::new([reply, call("write", json!({"path": "a.txt", "content": "new"})), text("Done")]);
+    let mut first = Served::new(&world, world.start(&format!("{SERVE} --allow fs.write")));
+    first.begin();
+    first.process.signal(Signal::KILL).finish();
+    Served::new(&world, world.start(SERVE)).stream("GET /sessions/s/events", Value::Null, "completed");
+    assert_eq!(world.read("work/a.txt").unwrap(), "new");
+}
+
+#[test]
+fn a_turn_never_goes_on_in_another_workspace() {
+    let (reply, _release) = held("Once", "");
+    let world = World::new([reply, call("write", json!({"path": "a.txt", "content": "new"})), text("Done")]);
+    let mut first = Served::new(&world, world.start(&format!("{SERVE} --allow fs.write")));
+    first.begin();
+    first.process.signal(Signal::KILL).finish();
+    let second = Served::new(&world, world.start(&format!("{SERVE} --workspace ../elsewhere")));
+    second.stream("GET /sessions/s/events", Value::Null, "turn.other_workspace");
+    world.run_elsewhere("resume s").exits(0);
+    assert_eq!((world.read("work/a.txt").as_deref(), world.read("elsewhere/a.txt")), (Some("new"), None));
+}
