@@ -2,8 +2,6 @@
 
 use std::{ffi::OsString, fs};
 
-use serde_json::Value;
-
 use crate::{Result, process};
 
 /// What the peers are built with.
@@ -22,14 +20,9 @@ pub(crate) fn run(args: &[OsString]) -> Result {
 /// Gives the path of the executable.
 fn build_driver() -> Result<String> {
     // The one package alone, so that it gets no other package's features.
-    let mut build = process::cargo("build --release --package keelwork-bench --message-format json-render-diagnostics");
+    let mut build = process::cargo("build --release --package keelwork-bench");
     if fs::read_to_string(process::root().join("Cargo.toml"))?.contains("[profile.release") {
         build.args(STOCK_PROFILE.map(|setting| format!("--config=profile.release.{setting}")));
     }
-    let messages = process::read(&mut build)?;
-    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let driver =
-        messages.find(|message| message["target"]["name"] == "keelwork-bench" && message["executable"].is_string());
-    let path = driver.as_ref().and_then(|message| message["executable"].as_str());
-    Ok(path.ok_or("the package `keelwork-bench` has no binary of that name")?.to_owned())
+    process::executable(&mut build, "keelwork-bench")
 }

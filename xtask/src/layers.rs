@@ -14,6 +14,7 @@ enum Layer {
     Cli,
     Conformance,
     Bench,
+    Soak,
     Xtask,
 }
 
@@ -47,6 +48,7 @@ impl Layer {
                 "cli" => Self::Cli,
                 "conformance" => Self::Conformance,
                 "bench" => Self::Bench,
+                "soak" => Self::Soak,
                 name => PLUGINS.contains(&name).then_some(Self::Plugin)?,
             },
         })
@@ -63,6 +65,7 @@ impl Layer {
             Facade => (&[Core, Runtime, Sdk, Plugin, Host], "core, runtime, sdk, plugin crates, server and evals"),
             Host | Bench => (&[Core, Runtime, Sdk, Plugin, Facade], "core, runtime, sdk, plugin crates and the facade"),
             Cli => (&[Core, Runtime, Sdk, Plugin, Facade, Host], "any library but conformance"),
+            Soak => (&[Core, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
         }
     }
 }

@@ -3,7 +3,9 @@
 mod bench;
 mod check;
 mod layers;
+mod npm;
 mod process;
+mod soak;
 mod test;
 
 use std::{env, ffi::OsString, process::ExitCode};
@@ -15,6 +17,7 @@ Usage: cargo xtask COMMAND
 
   test [ARGS]    Run every test, with all features. ARGS go to the test runner, such as a name to filter by.
   check          Check the crate layers, formatting, clippy and rustdoc.
+  soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.";
 
 fn main() -> ExitCode {
@@ -22,6 +25,7 @@ fn main() -> ExitCode {
     let outcome = match args.split_first().map(|(command, rest)| (command.to_str(), rest)) {
         Some((Some("test"), rest)) => test::run(rest),
         Some((Some("check"), [])) => check::run(),
+        Some((Some("soak"), rest)) => soak::run(rest),
         Some((Some("bench"), rest)) => bench::run(rest),
         Some((Some("help" | "--help" | "-h"), [])) => {
             println!("{USAGE}");

@@ -3,6 +3,8 @@
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, ffi::OsStr, path::Path};
 
+use serde_json::Value;
+
 use crate::Result;
 
 /// The root of the repository.
@@ -39,6 +41,15 @@ pub(crate) fn read(command: &mut Command) -> Result<String> {
     let (status, text) = output.map_or_else(|error| (Err(error), Vec::new()), |done| (Ok(done.status), done.stdout));
     succeeded(command, status)?;
     Ok(String::from_utf8(text)?)
+}
+
+/// Runs `build`, a `cargo build`, and gives the path of the binary called `name`.
+pub(crate) fn executable(build: &mut Command, name: &str) -> Result<String> {
+    let messages = read(build.arg("--message-format=json-render-diagnostics"))?;
+    let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let built = messages.filter(|message| message["target"]["name"] == name && message["profile"]["test"] == false);
+    let path = built.filter_map(|message| message["executable"].as_str().map(str::to_owned)).next_back();
+    Ok(path.ok_or(format!("cargo built no binary called `{name}`"))?)
 }
 
 fn succeeded(command: &Command, status: std::io::Result<ExitStatus>) -> Result {

@@ -4,7 +4,7 @@ use std::{env, ffi::OsString, process::Stdio};
 
 use xtask::Cluster;
 
-use crate::{Result, process};
+use crate::{Result, npm, process};
 
 /// Names the programs that the tests must do without, separated by commas.
 const WITHOUT: &str = "KEELWORK_TEST_WITHOUT";
@@ -12,6 +12,10 @@ const WITHOUT: &str = "KEELWORK_TEST_WITHOUT";
 /// Gives tests the URL of a server that they may fill with schemas.
 const POSTGRES_URL: &str = "KEELWORK_TEST_POSTGRES_URL";
 const POSTGRES: &str = "postgresql";
+
+/// Gives tests the folder whose `node_modules` holds the pinned packages.
+const NPM_FOLDER: &str = "KEELWORK_TEST_NPM";
+const NODE: &str = "node";
 
 /// A program that some tests need.
 struct Program {
@@ -30,9 +34,23 @@ const PROGRAMS: &[Program] = &[
         name: "bubblewrap",
         // Being installed is not enough: some systems forbid the namespaces that it needs.
         works: || succeeds(&["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]),
-        filters: &["sandboxed::"],
+        filters: &["sandboxed::", "everything::over_http"],
         package: None,
         install: "`apt-get install bubblewrap`, on Linux with user namespaces allowed",
+    },
+    Program {
+        name: "chromium",
+        works: || succeeds(&[&env::var("KEELWORK_CHROMIUM").unwrap_or("chromium".into()), "--version"]),
+        filters: &["browser::"],
+        package: None,
+        install: "`apt-get install chromium`, or name its binary in KEELWORK_CHROMIUM",
+    },
+    Program {
+        name: NODE,
+        works: || succeeds(&["node", "--version"]) && npm::install().inspect_err(|error| eprintln!("{error}")).is_ok(),
+        filters: &["agui::", "browser::", "everything::"],
+        package: None,
+        install: "Node 20.19 or later with npm, which must reach its registry once",
     },
     Program {
         name: POSTGRES,
@@ -41,6 +59,16 @@ const PROGRAMS: &[Program] = &[
         filters: &["postgres::"],
         package: Some("keelwork-postgres"),
         install: "release 15 or later: `apt-get install postgresql openssl` or `brew install postgresql`",
+    },
+    Program {
+        name: "python",
+        // The same tests look for leftover processes with `ps`.
+        works: || {
+            succeeds(&["python3", "-c", "import sys; assert sys.version_info >= (3, 10)"]) && succeeds(&["ps", "-A"])
+        },
+        filters: &[],
+        package: Some("keelwork-mcp"),
+        install: "3.10 or later, and `ps`: `apt-get install python3 procps`",
     },
     Program {
         name: "tinyproxy",
@@ -63,6 +91,7 @@ pub(crate) fn run(args: &[OsString]) -> Result {
         Some(cluster) => cargo.env(POSTGRES_URL, cluster.url()),
         None => cargo.env_remove(POSTGRES_URL),
     };
+    cargo.env(NPM_FOLDER, npm::folder());
     if missing.is_empty() {
         cargo.env_remove(WITHOUT);
     } else {
@@ -99,11 +128,9 @@ fn left_out(unwanted: &str, works: impl Fn(&Program) -> bool, in_ci: bool) -> Re
 
 fn describe(missing: &[&Program]) -> String {
     let line = |Program { name, filters, package, install, .. }: &Program| {
-        let (filters, package) = (filters.join("` or `"), package.map(|package| format!("of `{package}` and those ")));
-        format!(
-            "\n  - those {}with `{filters}` in their path, which need {name} ({install})",
-            package.unwrap_or_default()
-        )
+        let by_path = (!filters.is_empty()).then(|| format!("those with `{}` in their path", filters.join("` or `")));
+        let tests: Vec<_> = package.map(|package| format!("those of `{package}`")).into_iter().chain(by_path).collect();
+        format!("\n  - {}, which need {name} ({install})", tests.join(" and "))
     };
     missing.iter().copied().map(line).collect()
 }
@@ -119,7 +146,10 @@ mod tests {
 
     #[test]
     fn only_the_tests_of_a_missing_or_unwanted_program_are_left_out() {
-        assert_eq!(filters("", "bubblewrap", false).unwrap(), ["--", "--skip", "sandboxed::"]);
+        assert_eq!(
+            filters("", "bubblewrap", false).unwrap(),
+            ["--", "--skip", "sandboxed::", "--skip", "everything::over_http"]
+        );
         assert_eq!(
             filters("", POSTGRES, false).unwrap(),
             ["--exclude", "keelwork-postgres", "--", "--skip", "postgres::"]

@@ -1,0 +1,33 @@
+//! The npm packages that tests run against, installed once outside the tree.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{env, fs, path::PathBuf};
+
+use crate::{Result, process};
+
+const PINS: &str = include_str!("../../.ci/test-packages/package.json");
+
+/// Where they go. Other pins get another folder.
+pub(crate) fn folder() -> PathBuf {
+    let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty()).map(PathBuf::from);
+    let cache =
+        cache.or_else(|| Some(env::home_dir()?.join(".cache"))).unwrap_or_else(|| process::root().join("target"));
+    let mut hasher = DefaultHasher::new();
+    PINS.hash(&mut hasher);
+    cache.join(format!("keelwork/test-packages-{:016x}", hasher.finish()))
+}
+
+pub(crate) fn install() -> Result {
+    let folder = folder();
+    fs::create_dir_all(&folder)?;
+    // Two checkouts may be tested at once.
+    let lock = fs::File::create(folder.join("lock"))?;
+    lock.lock()?;
+    if !folder.join("complete").exists() {
+        fs::write(folder.join("package.json"), PINS)?;
+        let mut npm = process::command("npm");
+        process::run(npm.current_dir(&folder).args(["install", "--ignore-scripts", "--no-audit", "--no-fund"]))?;
+        fs::write(folder.join("complete"), "")?;
+    }
+    Ok(())
+}
