@@ -10,6 +10,7 @@ use crate::fs::WorkspacePath;
 
 pub(crate) const GIT: &str = ".git";
 pub(crate) const CONFIG: &str = "keelwork.toml";
+#[cfg(target_os = "linux")]
 pub(crate) const AGENTS: &str = ".agents";
 pub(crate) const SKILLS: &str = ".agents/skills";
 

@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Runs "$@", then kills all that it started. It must work in Bash 3.2, which macOS has.
 #
 # Descriptor 2 arrives as the lifeline: a pipe whose other end only the host holds. When the host closes it, or dies,
