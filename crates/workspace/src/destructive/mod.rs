@@ -1,6 +1,7 @@
 //! Recognising commands that destroy things, so that a person is asked first.
 //!
-//! This catches mistakes. It cannot see into a script file, a variable or another language: the sandbox is the boundary.
+//! This catches mistakes. It cannot see into a script file, a variable or another language: the sandbox is the
+//! boundary.
 
 mod syntax;
 

@@ -19,7 +19,8 @@ use crate::shell::{Command, Exit, Output, environment};
 const MAX_COMPLAINT_BYTES: usize = 2048;
 
 /// The first thing to run inside. A limit fails to be set only if a lower one holds already. The NUL tells the host
-/// that the sandbox stands, so every command is its own probe, and a failure to start is never taken for an exit status.
+/// that the sandbox stands, so every command is its own probe, and a failure to start is never taken for an exit
+/// status.
 const PRELUDE: &str = r#"ulimit -c 0; ulimit -d "$1"; ulimit -u "$2"; printf '\0'; exec "$0" -c -- "$3" bash"#;
 
 impl SandboxedBash {

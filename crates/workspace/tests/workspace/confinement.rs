@@ -81,9 +81,9 @@ async fn git_configuration_and_skills_cannot_be_written_under_any_name() {
     site.link(".agents/skills/a", "../../shared/a");
     site.link("innocent", ".git");
     let desk = Desk::on(site, |site| builder(site.workspace().protect("ci"))).await;
-    let paths = ".git/config .git/hooks/pre-commit .GIT/config .g\u{200c}it/config sub/.git innocent/config store/config \
-        keelwork.toml \u{212a}eelwork.toml conf/real.toml sub/keelwork.toml .agents/skills/new/SKILL.md \
-        sub/.agents/skills/x shared/a/SKILL.md ci/deploy";
+    let paths = ".git/config .git/hooks/pre-commit .GIT/config .g\u{200c}it/config sub/.git innocent/config \
+        store/config keelwork.toml \u{212a}eelwork.toml conf/real.toml sub/keelwork.toml \
+        .agents/skills/new/SKILL.md sub/.agents/skills/x shared/a/SKILL.md ci/deploy";
     for path in paths.split(' ') {
         cannot_write(&desk, path, "is protected").await;
     }

@@ -135,7 +135,9 @@ fn what_is_too_deep_to_read_needs_approval() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
     fn no_syntax_after_a_delete_hides_it(rest in r#"([ \n;&|()<>'"`$\\#é{}=-]|sh |<<|\$\(|eval |git ){0,20}"#) {

@@ -151,11 +151,14 @@ fn edited(before: &str, old: &str, new: &str) -> (ToolStatus, String) {
 const NOISE: &str = "([ab\t\n\r é“'\u{a0}]|\r\n){0,12}";
 
 proptest! {
-    #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
     fn bytes_outside_the_match_are_kept(before in NOISE, inside in NOISE, after in NOISE, loosely: bool) {
-        let old = if loosely { inside.replace('“', "\"").replace("\r\n", " \n") } else { inside.replace("\r\n", "\n") };
+        let (quote, ending) = if loosely { ("\"", " \n") } else { ("“", "\n") };
+        let old = inside.replace('“', quote).replace("\r\n", ending);
         prop_assume!(!inside.contains("\r\r"));
         let result = edited(&format!("{before}|<{inside}>{after}"), &format!("<{old}>"), "new");
         prop_assert_eq!(result, (ToolStatus::Ok, format!("{before}|new{after}")));
