@@ -21,7 +21,7 @@
 //!     Ok(())
 //! })?;
 //! report.assert_clean();
-//! # keelwork_core::Result::Ok(())
+//! # Ok::<(), keelwork_core::Error>(())
 //! ```
 //!
 //! [`Fault`] lists what is done to a scenario, and [`Promise`] what is checked. [`Monitor`] does the checking alone,
