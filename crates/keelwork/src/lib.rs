@@ -68,6 +68,18 @@ pub use keelwork_sqlite::{self as sqlite, Sqlite};
 #[cfg(feature = "workspace")]
 pub use keelwork_workspace::{self as workspace, Workspace};
 
+/// Caps on tokens, money and time, and what a turn has spent.
+pub mod budget {
+    pub use keelwork_core::budget::*;
+    pub use keelwork_memory::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
+}
+
+/// What of a session a request holds.
+pub mod memory {
+    pub use keelwork_core::memory::*;
+    pub use keelwork_memory::{Compactor, MemoryOptions, MemoryPlugin, Strategy};
+}
+
 /// Plugins, and the graph that they form.
 pub mod plugin {
     pub use keelwork_core::plugin::*;
@@ -92,17 +104,17 @@ pub mod turn {
     pub use keelwork_loop::*;
 }
 
-/// The usual agent: the plugins `memory-log`, `sessions`, `tools`, `loop` and `models`. Any of them can be replaced or
-/// removed. It has no tools and no grants.
+/// The usual agent: the plugins `memory-log`, `sessions`, `tools`, `memory`, `budget`, `loop` and `models`. Any of them
+/// can be replaced or removed. It has no grants, and no tool but memory's `recall`.
 pub fn standard() -> AgentBuilder {
-    let builder = without_model().preset(turn::LoopPlugin);
+    let builder = without_model().preset(memory::MemoryPlugin).preset(budget::BudgetPlugin).preset(turn::LoopPlugin);
     #[cfg(feature = "models")]
     let builder = builder.preset(Models::new());
     builder
 }
 
-/// [`standard`] without `loop` and `models`: for a host that only [calls tools](Session::call), or reads and manages
-/// sessions.
+/// [`standard`] without the plugins that need a model: for a host that only [calls tools](Session::call), or reads and
+/// manages sessions.
 pub fn without_model() -> AgentBuilder {
     Agent::builder().preset(sessions::MemoryLog::new()).preset(sessions::SessionsPlugin).preset(tool::ToolsPlugin)
 }

@@ -40,6 +40,7 @@ async fn main() -> Result<()> {
     let mut builder = keelwork::standard()
         .model(format!("bench:{}", args.model))
         .configure("models", json!({ "max_retries": 0, "endpoints": { "bench": { "url": args.url } } }))
+        .configure("memory", json!({ "budget_tokens": 1_000_000_000 }))
         .tool(Tool::new("lookup", DESCRIPTION, |args: Arguments, _| async move { Ok(lookup(&args.key)) }));
     if let Some(path) = &args.database {
         builder = builder.plugin(Sqlite::at(path));
