@@ -5,5 +5,6 @@ mod compaction;
 mod growth;
 mod kit;
 mod owners;
+mod providers;
 mod results;
 mod rig;

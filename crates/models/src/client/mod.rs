@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use discovery::{Discovery, Provider};
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelRequest};
+use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
 use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, port};
 use parking_lot::RwLock;
 use routes::{Route, Routes};
@@ -151,6 +151,18 @@ impl Client {
 impl Model for Client {
     async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
         self.0.generate(request, observer).await
+    }
+
+    fn profile(&self, choice: &ModelChoice) -> ModelProfile {
+        let (routes, mut profile) = (self.0.routes.read().clone(), ModelProfile::default());
+        // A name that leads nowhere is reported when the model is asked.
+        if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, &self.0)) {
+            let ModelInfo { context_window, max_output_tokens, .. } = route.target.info;
+            (profile.context_window, profile.max_output_tokens) = (context_window, max_output_tokens);
+            (profile.name, profile.rates) = (Some(route.target.name.clone()), route.price.map(|price| price.dearest()));
+            profile.default_output_tokens = routes.settings.max_output_tokens;
+        }
+        profile
     }
 }
 

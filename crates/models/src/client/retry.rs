@@ -39,6 +39,12 @@ fn with_wait_explained(error: Error) -> Error {
     Error::new(error.code().to_owned(), message).with_retryable(true).with_retry_after(wait)
 }
 
+/// Yields even if no wait follows, since that is where a budget pays for the next attempt or drops this future.
+async fn announce(retry: ModelRetry, observer: &mut dyn ModelObserver) {
+    observer.retry(retry);
+    tokio::task::yield_now().await;
+}
+
 impl Shared {
     pub(super) async fn generate(
         &self,
@@ -62,7 +68,7 @@ impl Shared {
                 let route = routes.named(fallback, self)?;
                 let mut retry = ModelRetry::new(attempts, error, Duration::ZERO);
                 retry.fallback = Some(Arc::clone(&route.target.name));
-                observer.retry(retry);
+                announce(retry, observer).await;
                 self.persist(&route, &request, &mut attempts, observer).await
             }
         }
@@ -86,7 +92,7 @@ impl Shared {
             let Some(wait) = pause(&error, retries, &self.options, fastrand::f64()) else {
                 return Err(with_wait_explained(error));
             };
-            observer.retry(ModelRetry::new(*attempts, error, wait));
+            announce(ModelRetry::new(*attempts, error, wait), observer).await;
             tokio::time::sleep(wait).await;
             retries += 1;
         }

@@ -1,6 +1,6 @@
 //! What tokens cost.
 
-use keelwork_core::{Usage, Usd};
+use keelwork_core::{Usage, Usd, model::Rates};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,11 @@ impl Price {
     pub fn new(input: f64, output: f64) -> keelwork_core::Result<Self> {
         let (input, output) = (input.try_into()?, output.try_into()?);
         Ok(Self { input, output, cache_read: None, cache_write: None, reasoning: None })
+    }
+
+    pub(crate) fn dearest(&self) -> Rates {
+        let input = self.input.max(self.cache_read.max(self.cache_write).unwrap_or_default());
+        Rates::new(input, self.output.max(self.reasoning.unwrap_or_default()))
     }
 
     /// What `usage` costs, rounded up to a billionth of a dollar.
