@@ -218,7 +218,12 @@ impl TurnGate<'_> {
     }
 
     fn no_such_tool(&self, call: &ToolCall, role: Role) -> Declined {
-        let names: Vec<_> = self.offered(role).into_iter().map(|tool| tool.definition().name()).collect();
+        let mut names: Vec<_> = self.offered(role).into_iter().map(|tool| tool.definition().name()).collect();
+        // Memory withdraws a tool that is of no use yet, so a model is told only of those that its request held.
+        let state = self.turn.state();
+        if state.last_turn().is_some_and(|turn| turn.steps > 0) && *state.configured() != Default::default() {
+            names.retain(|name| state.configured().tools.iter().any(|tool| tool.name() == *name));
+        }
         let remedy = match closest(&call.name, names.iter().copied()) {
             Some(meant) => format!("Did you mean `{meant}`?"),
             None if names.is_empty() => "No tools are available.".into(),

@@ -193,5 +193,5 @@ async fn long_turn_keeps_its_lease_until_its_deadline() {
 
     let outcome = handle.outcome().await.unwrap();
     assert_eq!((outcome.status, outcome.limit), (TurnStatus::Partial, Some(Limit::Deadline)));
-    assert_eq!(kinds(&there).await, ["turn.started", "user.message", "turn.ended"]);
+    assert_eq!(kinds(&there).await, ["turn.started", "user.message", "model.charged", "turn.ended"]);
 }
