@@ -14,6 +14,7 @@ use crate::plan::{Item, Plan, Role, Situation};
 use crate::record::{Compacted, Form, Past, Shortened};
 use crate::stand_in::{self, FRAME};
 use crate::view::{Reading, View};
+use crate::withheld::{LOAD_SKILL, Load, Withheld};
 use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recall};
 
 /// The standard [`Memory`]: previews and digests for long results, and a window or a summary for old turns.
@@ -99,6 +100,41 @@ impl Compactor {
         Ok(())
     }
 
+    /// Takes from `offer` the tools of loaded skills that have no room. Returns whether it has just cut them further.
+    fn withhold(&self, fit: Fit<'_>, offer: &mut ModelRequest, limits: &Limits) -> Result<bool> {
+        let (recorded, withheld) = {
+            let state = fit.turn.state();
+            let mut view = self.views.of(&state);
+            view.follow(&state);
+            if !view.has_loaded_a_skill {
+                return Ok(false);
+            }
+            // The loop records a request's tools after the fit, so these are still the last request's.
+            let unrecorded = || Arc::new(Withheld::keeping(&state.configured().tools, &self.options.recall_tool));
+            (view.withheld.is_some(), view.withheld.clone().unwrap_or_else(unrecorded))
+        };
+        let (so_far, mut request) = (withheld.apply(offer.clone(), limits.prompt), offer.clone());
+        let Measured { fixed, messages } = self.fill(fit, &so_far, limits, &mut request);
+        let tightened = withheld.tightened(&Load {
+            tools: &so_far.tools,
+            fixed: fixed.tokens,
+            messages: messages.size.tokens,
+            gauge: messages.gauge,
+            prompt: limits.prompt,
+            overflowed: fit.overflowed,
+        });
+        let Some(tightened) = tightened else {
+            if !recorded && withheld.matters(&offer.tools) {
+                fit.turn.append(withheld.event()?)?;
+            }
+            *offer = so_far;
+            return Ok(false);
+        };
+        fit.turn.append(tightened.event()?)?;
+        *offer = tightened.apply(offer.clone(), limits.prompt);
+        Ok(true)
+    }
+
     /// Gives `request` the view's messages, and of the tools on `offer` those that are of use.
     fn fill(&self, fit: Fit<'_>, offer: &ModelRequest, limits: &Limits, request: &mut ModelRequest) -> Measured {
         let state = fit.turn.state();
@@ -106,6 +142,7 @@ impl Compactor {
         view.read(&state, &self.options.recall_tool);
         view.result_tokens = limits.result;
         request.messages = view.messages().unwrap_or(state.history()).clone();
+        request.system = offer.system.clone();
         // A model that is given no other tool may be unable to call one.
         request.tools = match view.messages() {
             Some(_) if offer.tools.len() > 1 => offer.tools.clone(),
@@ -180,9 +217,13 @@ impl Compactor {
 
 #[async_trait]
 impl Memory for Compactor {
-    async fn fit(&self, fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize> {
-        let (limits, offer) = (self.options.limits(Some(fit.model), &request.settings), request.clone());
+    async fn fit(&self, mut fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize> {
+        let (limits, mut offer) = (self.options.limits(Some(fit.model), &request.settings), request.clone());
         self.shorten(fit, &limits).await?;
+        if self.withhold(fit, &mut offer, &limits)? {
+            // The request is smaller already, even if no message can go.
+            fit.overflowed = false;
+        }
         let mut measured = self.fill(fit, &offer, &limits, request);
         let trigger = if self.options.strategy == Strategy::Summary { limits.prompt / 5 * 4 } else { limits.prompt };
         if fit.overflowed || measured.tokens() > trigger {
@@ -199,7 +240,8 @@ impl Memory for Compactor {
 }
 
 fn is_large(message: &Message, limits: &Limits) -> bool {
-    stand_in::result_of(message).is_some()
+    // Part of a skill's instructions is of little use, so they are cut only if the request cannot hold them.
+    stand_in::result_of(message).is_some_and(|result| *result.tool != *LOAD_SKILL)
         && Size::of_message(message).tokens > limits.result
         && !stand_in::is_pinned(message)
         // A preview keeps the images, so only text counts.

@@ -49,7 +49,7 @@ impl<'a> Condenser<'a> {
             earlier => format!("The summary so far:\n{}\n\n", fence(earlier)),
         };
         let room = self.input.saturating_sub(tokens(&text));
-        let sizes: Vec<_> = messages.iter().map(|message| Size::of_message(message).tokens).collect();
+        let sizes: Vec<_> = messages.iter().map(|message| Size::of_parts(message.parts()).tokens).collect();
         let frames = messages.iter().map(|message| tokens(&speaker(message)) + tokens(&guard(message, "")) + 8).sum();
         let share = fair_share(&sizes, room.saturating_sub(frames)).max(LEAST_QUOTE);
         let quote = |message| format!("{}: {}", speaker(message), guard(message, &excerpt(&readable(message), share)));

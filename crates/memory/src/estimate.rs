@@ -2,7 +2,7 @@
 
 use std::{iter::Sum, ops::Add};
 
-use keelwork_core::message::{Message, Part, Parts};
+use keelwork_core::message::{AssistantMessage, Message, MessageBody, Opaque, Part, Parts};
 use keelwork_core::tool::ToolDefinition;
 
 /// What a protocol and a chat template put around a message, a call or a tool.
@@ -55,7 +55,14 @@ impl Size {
     }
 
     pub(crate) fn of_message(message: &Message) -> Self {
-        *message.memo().get_or_insert_with(0, || Self::of_parts(message.parts()))
+        *message.memo().get_or_insert_with(0, || {
+            let beside_parts = match message.body() {
+                MessageBody::User(_) => Self::default(),
+                MessageBody::Assistant(reply) => Self::of_hidden_reasoning(reply),
+                MessageBody::Tool(result) => Self::at_worst(result.call.as_str()),
+            };
+            Self::of_parts(message.parts()) + beside_parts
+        })
     }
 
     pub(crate) fn of_parts(parts: &Parts) -> Self {
@@ -63,20 +70,49 @@ impl Size {
     }
 
     pub(crate) fn of_tools(tools: &[ToolDefinition]) -> Self {
-        let measure = |tool: &ToolDefinition| {
-            let texts = [tool.name(), tool.description(), &tool.parameters().to_string()];
-            Self::FRAME + Self::FRAME + texts.into_iter().map(Self::of_text).sum()
-        };
         // Providers add instructions of their own to a request that has tools.
         let preamble = if tools.is_empty() { Self::default() } else { Self { tokens: 64, most: 640 } };
-        preamble + tools.iter().map(|tool| *tool.memo().get_or_insert_with(0, || measure(tool))).sum()
+        preamble + tools.iter().map(Self::of_tool).sum()
+    }
+
+    pub(crate) fn of_tool(tool: &ToolDefinition) -> Self {
+        *tool.memo().get_or_insert_with(0, || {
+            let texts = [tool.name(), tool.description(), &tool.parameters().to_string()];
+            Self::FRAME + Self::FRAME + texts.into_iter().map(Self::of_text).sum()
+        })
+    }
+
+    /// Text that is sent, and that a provider may or may not count.
+    fn at_worst(text: &str) -> Self {
+        Self { tokens: 0, most: text.len() as u64 }
+    }
+
+    fn of_opaque(opaque: Option<&Opaque>) -> Self {
+        opaque.map(|opaque| Self::at_worst(&opaque.data.to_string())).unwrap_or_default()
+    }
+
+    /// From opaque data, however short, a provider may restore all the reasoning that the parts do not show.
+    fn of_hidden_reasoning(reply: &AssistantMessage) -> Self {
+        let carries_opaque = reply.parts.iter().any(|part| match part {
+            Part::Text(text) | Part::Reasoning(text) => text.opaque.is_some(),
+            Part::ToolCall(call) => call.opaque.is_some(),
+            other => matches!(other, Part::Opaque(_)),
+        });
+        let Some(usage) = reply.usage.filter(|_| carries_opaque) else { return Self::default() };
+        let shown = reply.parts.iter().filter(|part| matches!(part, Part::Reasoning(_) | Part::Opaque(_)));
+        // A wild report must not overflow a sum.
+        let (reasoning, shown) = (usage.reasoning.min(u32::MAX.into()), shown.map(Self::of_part).sum::<Self>());
+        Self { tokens: reasoning.saturating_sub(shown.tokens), most: reasoning }
     }
 
     fn of_part(part: &Part) -> Self {
         match part {
-            Part::Text(text) | Part::Reasoning(text) => Self::of_text(&text.text),
+            Part::Text(text) | Part::Reasoning(text) => {
+                Self::of_text(&text.text) + Self::of_opaque(text.opaque.as_ref())
+            }
             Part::ToolCall(call) => {
-                Self::FRAME + Self::of_text(&call.name) + Self::of_text(&call.arguments.to_string())
+                let unread = Self::at_worst(call.id.as_str()) + Self::of_opaque(call.opaque.as_ref());
+                Self::FRAME + Self::of_text(&call.name) + Self::of_text(&call.arguments.to_string()) + unread
             }
             Part::Image(image) => {
                 // Providers scale large images down.

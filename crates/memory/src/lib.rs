@@ -46,6 +46,7 @@ mod recall;
 mod record;
 mod stand_in;
 mod view;
+mod withheld;
 
 pub use budget::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
 pub use compactor::Compactor;

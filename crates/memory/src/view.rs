@@ -9,6 +9,7 @@ use keelwork_core::message::{History, Message, MessageBody};
 use keelwork_core::{event::Custom, state::SessionState, tool::ToolDefinition};
 
 use crate::record::{Compacted, Form, Shortened};
+use crate::withheld::{SKILL_LOADED, Withheld};
 use crate::{estimate::Size, gauge::Gauge, stand_in};
 
 #[derive(Debug, Default)]
@@ -27,6 +28,8 @@ pub(crate) struct View {
     system: (Arc<str>, Size),
     /// The most that one result may take, as of the last request.
     pub(crate) result_tokens: u64,
+    pub(crate) has_loaded_a_skill: bool,
+    pub(crate) withheld: Option<Arc<Withheld>>,
 }
 
 /// The latest request that the view extends and that a provider has counted.
@@ -56,6 +59,10 @@ impl View {
             return self.read.0;
         }
         let of_kind = |kind: &'static str| new.iter().filter(move |event| event.kind() == kind);
+        self.has_loaded_a_skill |= of_kind(SKILL_LOADED).next().is_some();
+        if let Some(withheld) = of_kind(Withheld::KIND).rev().find_map(|event| event.data().ok()) {
+            self.withheld = Some(Arc::new(withheld));
+        }
         let mut stale = false;
         for Shortened { message, form } in of_kind(Shortened::KIND).filter_map(|event| event.data().ok()) {
             stale |= message < self.read.0;

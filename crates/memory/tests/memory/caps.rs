@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::{Limit, TurnStatus};
-use keelwork_core::message::{AssistantMessage, Finish};
+use keelwork_core::message::{AssistantMessage, Finish, Opaque, Part, Text, ToolCall};
 use keelwork_core::model::{
     Model, ModelChoice, ModelErrorKind, ModelObserver, ModelProfile, ModelRequest, ModelRetry, Rates,
 };
 use keelwork_core::{Result, Usage, async_trait, tool::Tool};
 use keelwork_sdk::AgentBuilder;
+use keelwork_sessions::MemoryLog;
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -157,4 +158,35 @@ async fn time_is_summed_over_resumptions_without_the_wait_between() {
     let resumed = tokio::time::Instant::now();
     let outcome = session.approve(&suspended.approvals[0].approval).await.unwrap();
     assert_eq!((outcome.limit, resumed.elapsed().as_secs_f64().round()), (Some(Limit::Deadline), 6.0));
+}
+
+#[tokio::test]
+async fn opaque_data_counts_towards_the_worst_case() {
+    for (bytes, limit) in [(10, None), (20_000, Some(Limit::Cost))] {
+        let opaque = Opaque::new("lab", json!("x".repeat(bytes)));
+        let (mut text, mut signed) = (Text::new("Hm"), ToolCall::new("", "look", json!({})));
+        (text.opaque, signed.opaque) = (Some(opaque.clone()), Some(opaque.clone()));
+        for part in [Part::Text(text.clone()), Part::Reasoning(text), Part::ToolCall(signed), Part::Opaque(opaque)] {
+            let first = Step::parts([part]).and_call("look", json!({})).usage(Usage::new(150, 1));
+            let model = ScriptedModel::new([first, Step::text("Done")]);
+            // A dollar buys 10,000 prompt tokens.
+            let price = json!({ "price": { "input": 100, "output": 0 } });
+            let (_agent, session) = open(agent(model).tool(look(100)).configure("budget", price)).await;
+            assert_eq!(session.turn("Go").max_cost(usd(1.0)).await.unwrap().limit, limit);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_was_lost_with_its_process_counts_as_one_more() {
+    let (log, stuck) = (MemoryLog::new(), ScriptedModel::new([Step::hang()]));
+    let (_dead, session) = open(priced(&stuck).plugin(log.handle())).await;
+    let _running = session.turn("Go").max_cost(usd(1.0)).max_output_tokens(400).spawn();
+    stuck.wait_for_requests(1).await;
+    log.advance(Duration::from_secs(3600));
+
+    let model = ScriptedModel::from_fn(|_| call("look").usage(Usage::new(10, 300)));
+    let outcome = open(priced(&model).plugin(log.handle())).await.1.resume().await.unwrap();
+    // Without the 40 cents for the lost call, there would be room for three.
+    assert_eq!((outcome.limit, model.requests().len()), (Some(Limit::Cost), 1));
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::TurnStatus;
-use keelwork_core::message::fence;
-use keelwork_core::model::{ModelErrorKind, ModelProfile};
+use keelwork_core::message::{Image, Opaque, Part, Text, fence};
+use keelwork_core::model::{ModelErrorKind, ModelProfile, ModelRequest};
 use keelwork_core::tool::{Tool, ToolOutput};
 use keelwork_core::{Usage, event::Custom};
 use keelwork_sdk::{AgentBuilder, Session};
@@ -168,4 +168,50 @@ async fn a_record_that_makes_no_sense_is_passed_over() {
     }
     chat(&session, 2, 100).await;
     assert_eq!(model.requests()[1].messages.len(), 3);
+}
+
+#[tokio::test]
+async fn reasoning_that_goes_back_to_the_provider_takes_room() {
+    for (opaque, compactions) in [(None, 0), (Some(Opaque::new("lab", json!("signature"))), 1)] {
+        let (mut text, mut usage) = (Text::new("Noted."), Usage::new(0, 2002));
+        (text.opaque, usage.reasoning) = (opaque, 2000);
+        let model = ScriptedModel::from_fn(move |_| Step::parts([Part::Text(text.clone())]).usage(usage));
+        let (agent, session) = open(within(&model, 8000)).await;
+        chat(&session, 4, 100).await;
+        assert_eq!(count(&agent, &session, "memory.compacted").await, compactions);
+    }
+}
+
+#[tokio::test]
+async fn a_fork_of_a_compacted_session_builds_the_same_request() {
+    for strategy in ["window", "summary"] {
+        let model = noting();
+        let (_agent, session) = open(within(&model, 4000).configure("memory", json!({ "strategy": strategy }))).await;
+        chat(&session, 7, 2000).await;
+        let mut sent = Vec::new();
+        for session in [session.fork("copy").await.unwrap(), session] {
+            session.turn("And now?").await.unwrap();
+            sent.push(wire(&model.requests().pop().unwrap()));
+        }
+        assert!(sent[0].contains("are left out"));
+        assert_eq!(sent[0], sent[1]);
+    }
+}
+
+#[tokio::test]
+async fn old_images_are_left_out_and_the_newest_is_sent() {
+    // The header of a GIF of 2048 by 2048 pixels, which counts as 1,600 tokens.
+    let image = Image::new([b"GIF89a".as_slice(), &[0, 8, 0, 8], &[0; 8]].concat()).unwrap();
+    let output = ToolOutput::new(Part::Image(image));
+    let snap = Tool::new("snap", "Snap", move |_: Value, _| std::future::ready(Ok(output.clone()))).read_only();
+    let model = ScriptedModel::new(
+        (0..10).map(|frame| Step::call("snap", json!({ "frame": frame }))).chain([Step::text("Done")]),
+    );
+    let (_agent, session) = open(within(&model, 8000).tool(snap)).await;
+    assert_eq!(session.turn("Watch").await.unwrap().reply, "Done");
+    let images = |request: &ModelRequest| request.messages.iter().flat_map(|it| it.parts().images()).count();
+    assert_eq!(model.requests().iter().map(images).max(), Some(3));
+    for request in &model.requests()[1..] {
+        assert!(request.messages.last().unwrap().parts().images().any(|image| image.content().is_some()));
+    }
 }

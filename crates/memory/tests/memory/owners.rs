@@ -18,17 +18,17 @@ use crate::rig::*;
 const CALL_NANOS: u64 = 10_000_000;
 const DATABASE: &str = "KEELWORK_TEST_SPENDER_DATABASE";
 
-fn capped(model: &ScriptedModel, dollars: f64) -> AgentBuilder {
+pub(crate) fn capped(model: &ScriptedModel, dollars: f64) -> AgentBuilder {
     let price = json!({ "input": 0, "output": 100 });
     let options = json!({ "owner_max_cost_usd": dollars, "max_output_tokens": 200, "price": price });
     agent(model.clone()).tool(look(50)).configure("budget", options)
 }
 
-fn costing_a_cent(step: Step) -> Step {
+pub(crate) fn costing_a_cent(step: Step) -> Step {
     step.usage(Usage::new(10, 100))
 }
 
-async fn balance(agent: &Agent) -> Balance {
+pub(crate) async fn balance(agent: &Agent) -> Balance {
     let ledger = Ledger::new(agent.port::<dyn SessionLog>().unwrap(), Period::Month);
     ledger.balance(&Owner::new("ada").unwrap(), Timestamp::now()).await.unwrap()
 }
