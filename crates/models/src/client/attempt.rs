@@ -47,7 +47,7 @@ impl Shared {
                 return Err(self.error(subject, fault));
             }
             // A token may have been revoked early, or the user may have logged in since the store was read.
-            let is_up_to_store = is_keyless || stored.is_some();
+            let is_up_to_store = (is_keyless && !upstream.is_namesake) || stored.is_some();
             if is_up_to_store
                 && std::mem::take(&mut may_recover)
                 && self.keyring.recover(&upstream.name, stored).await?

@@ -7,7 +7,7 @@ use keelwork_core::model::{ModelChoice, ModelErrorKind, ModelObserver, ModelRequ
 use keelwork_core::{Error, Result};
 
 use super::{Route, Shared};
-use crate::ModelsOptions;
+use crate::{ModelsOptions, wire};
 
 /// A server that asks for a longer wait gets no retry.
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -66,10 +66,13 @@ impl Shared {
             None => Err(error),
             Some(fallback) => {
                 let route = routes.named(fallback, self)?;
-                let mut retry = ModelRetry::new(attempts, error, Duration::ZERO);
+                let mut retry = ModelRetry::new(attempts, error.clone(), Duration::ZERO);
                 retry.fallback = Some(Arc::clone(&route.target.name));
                 announce(retry, observer).await;
-                self.persist(&route, &request, &mut attempts, observer).await
+                // An agent gives up rejected images for good, though the first model may take them again soon.
+                let outcome = self.persist(&route, &request, &mut attempts, observer).await;
+                outcome
+                    .map_err(|other| if other.code() == ModelErrorKind::ImageRejected.code() { error } else { other })
             }
         }
     }
@@ -82,13 +85,22 @@ impl Shared {
         attempts: &mut u32,
         observer: &mut dyn ModelObserver,
     ) -> Result<AssistantMessage> {
-        let (encoded, mut retries) = (route.target.encode(request), 0);
+        let (mut encoded, mut retries) = (route.target.encode(request), 0);
         loop {
             *attempts = attempts.saturating_add(1);
             let error = match self.attempt(route, request, &encoded, observer).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
+            // Signatures go stale when the key, the account or the model behind a router changes.
+            if wire::refuses_opaque(&error) {
+                let bare = route.target.encode(&wire::without_opaque(request));
+                if bare.body != encoded.body {
+                    encoded = bare;
+                    announce(ModelRetry::new(*attempts, error, Duration::ZERO), observer).await;
+                    continue;
+                }
+            }
             let Some(wait) = pause(&error, retries, &self.options, fastrand::f64()) else {
                 return Err(with_wait_explained(error));
             };

@@ -15,7 +15,10 @@ pub(super) struct Upstream {
     /// With its URL and protocol filled in.
     pub endpoint: Endpoint,
     pub row: Option<&'static Row>,
+    /// Without any that may be a key in the place of a name, since these are shown.
     pub key_variables: Vec<String>,
+    /// It has a built-in provider's name and another address, so what is kept under that name is not meant for it.
+    pub is_namesake: bool,
     /// The key from the options or the environment.
     key: Option<(KeySource, Secret)>,
     /// A fault in the environment is kept until this provider is used, since most never are.
@@ -47,9 +50,12 @@ impl Upstream {
     ) -> Self {
         // An endpoint with an address of its own inherits nothing, so a provider's usual key cannot stray to it.
         let row = Row::named(name).filter(|_| endpoint.url.is_none());
+        let is_namesake = Row::named(name)
+            .zip(endpoint.url.as_deref())
+            .is_some_and(|(row, url)| url.trim_end_matches('/') != row.url(environment));
         endpoint.url = endpoint.url.or(row.map(|row| row.url(environment)));
         endpoint.protocol = Some(endpoint.protocol.or(row.map(|row| row.protocol)).unwrap_or_default());
-        let key_variables = match &endpoint.api_key_env {
+        let mut key_variables = match &endpoint.api_key_env {
             Some(variable) => vec![variable.clone()],
             None => row.iter().flat_map(|row| row.key_variables).map(|name| name.to_string()).collect(),
         };
@@ -62,10 +68,11 @@ impl Upstream {
         let from_variables = endpoint.headers_env.values().filter_map(|variable| environment.get(variable));
         secrets.extend(from_variables.flat_map(|value| Secrets::in_value(&value.into())));
 
+        key_variables.retain(|name| !may_be_a_key(name));
         let key = keys.into_iter().next();
         let link = link(&endpoint, key.as_ref().map(|(_, key)| key), environment, transport);
         let link = link.map_err(|fault| Error::new("config.invalid", format!("provider `{name}`: {fault}")));
-        Self { name: name.into(), endpoint, row, key_variables, key, link }
+        Self { name: name.into(), endpoint, row, key_variables, is_namesake, key, link }
     }
 
     pub(super) fn protocol(&self) -> Protocol {
@@ -90,15 +97,24 @@ impl Upstream {
     pub(super) async fn key_source(&self, keyring: &Keyring) -> Result<Option<KeySource>> {
         Ok(match &self.key {
             Some((source, _)) => Some(source.clone()),
+            None if self.is_namesake => None,
             None if keyring.host_key(&self.name).await?.is_some() => Some(KeySource::Host),
             None => keyring.stored(&self.name).map(|_| KeySource::Stored),
         })
     }
 
     pub(super) fn how_to_give_a_key(&self) -> String {
-        let variables =
-            if self.key_variables.is_empty() { "`api_key_env`".into() } else { self.key_variables.join(" or ") };
-        format!("set {variables}, or run `keelwork login {}`", self.name)
+        let name = &self.name;
+        let variables = match &self.endpoint.api_key_env {
+            _ if !self.key_variables.is_empty() => self.key_variables.join(" or "),
+            Some(_) => "the variable that `api_key_env` names (it takes a name, not the key)".into(),
+            None => "`api_key_env`".into(),
+        };
+        if self.is_namesake {
+            format!("set {variables}, or give the endpoint another name: a login for `{name}` goes to no other `url`")
+        } else {
+            format!("set {variables}, or run `keelwork login {name}`")
+        }
     }
 
     pub(super) fn missing_key(&self) -> Error {
@@ -109,9 +125,11 @@ impl Upstream {
         let link = self.link.as_ref().map_err(Error::clone)?;
         let mut authorized = Authorized { headers: Cow::Borrowed(&link.headers), stored: None, is_keyless: false };
         let invalid = |fault| ModelErrorKind::Auth.error(format!("provider `{}`: {fault}", self.name));
+        let has_hook = keyring.has_hook() && !self.is_namesake;
         if self.key.is_none() {
-            let mut credential = keyring.host_key(&self.name).await?.map(Credential::ApiKey);
-            if credential.is_none() {
+            let mut credential =
+                if has_hook { keyring.host_key(&self.name).await?.map(Credential::ApiKey) } else { None };
+            if credential.is_none() && !self.is_namesake {
                 // The user may have logged in since the store was read.
                 if self.needs_key() && keyring.stored(&self.name).is_none() {
                     keyring.reload().await?;
@@ -127,13 +145,20 @@ impl Upstream {
                 None => authorized.is_keyless = true,
             }
         }
-        if keyring.has_hook() {
+        if has_hook {
             for (name, value) in keyring.host_headers(&self.name).await? {
                 insert(authorized.headers.to_mut(), &name, value.expose()).map_err(invalid)?;
             }
         }
         Ok(authorized)
     }
+}
+
+/// Whether a variable's supposed name is as long and as mixed as a key that was pasted in its place.
+fn may_be_a_key(name: &str) -> bool {
+    name.len() >= 20
+        && name.contains(|c: char| c.is_ascii_lowercase())
+        && name.contains(|c: char| c.is_ascii_uppercase() || c.is_ascii_digit())
 }
 
 fn link(
@@ -160,7 +185,8 @@ fn link(
         insert(&mut headers, name, value.expose())?;
     }
     for (name, variable) in &endpoint.headers_env {
-        let value = environment.get(variable).ok_or_else(|| format!("the header `{name}` needs {variable}; set it"))?;
+        let shown = if may_be_a_key(variable) { "the variable that `headers_env` names" } else { variable.as_str() };
+        let value = environment.get(variable).ok_or_else(|| format!("the header `{name}` needs {shown}; set it"))?;
         insert(&mut headers, name, &value)?;
     }
     Ok(Link { origin: transport.origin(url)?, headers })

@@ -36,7 +36,6 @@ const OVERFLOW: &[&str] = &[
     "exceeds the maximum number of tokens",
     "exceeded model token limit",
     "reduce the length of the messages",
-    "request_too_large",
 ];
 const AUTH: &[&str] = &[
     "api_key_invalid",
@@ -57,7 +56,23 @@ const BLOCKED: &[&str] = &[
     "invalid_prompt",
     "flagged",
 ];
-const IMAGE: &[&str] = &["image", "multimodal", "multi-modal", " vision", "mime type", "payload size"];
+/// These count only as whole words, so that the name of a tool or a model does not.
+const IMAGE_WORDS: &[&str] =
+    &["image", "images", "image_url", "input_image", "inline_data", "multimodal", "multi-modal", "vision"];
+/// The last is how a text-only model on Groq refuses the list that an image comes in.
+const IMAGE: &[&str] = &[
+    "invalid_image",
+    "unsupported_image",
+    "image_parse_error",
+    "image_too_large",
+    "mime type",
+    "payload size",
+    "content must be a string",
+];
+/// The fault is in a schema, whose tools and properties may have any name.
+const SCHEMA: &[&str] = &["invalid schema", "input_schema", "tools[", "function_declarations", "response_format"];
+/// The model wrote something that its server could not use. Sampling again often mends that.
+const BAD_SAMPLE: &[&str] = &["tool_use_failed", "output_parse_failed", "json_validate_failed"];
 const RATE: &[&str] = &["rate_limit", "rate limit", "resource_exhausted", "too_many_requests"];
 const OVERLOADED: &[&str] = &["overloaded", "unavailable", "slow_down"];
 const INVALID: &[&str] = &["invalid_", "not_found", "badrequest", "failed_precondition"];
@@ -108,6 +123,10 @@ fn classify(status: Option<u16>, body: &str, sent_images: bool) -> Fault {
     }
     let labels = ["type", "code", "status", "param", "details"].map(|field| error[field].to_string()).join(" ");
     let labels = labels.to_lowercase();
+    // Whether to send the request again without opaque data is decided from the text.
+    if labels.contains("invalid_encrypted_content") {
+        message = format!("invalid encrypted content: {message}");
+    }
     let own_status = ["code", "status"].into_iter().find_map(|field| match &error[field] {
         Value::String(digits) => digits.parse().ok(),
         other => other.as_u64().and_then(|code| u16::try_from(code).ok()),
@@ -130,16 +149,23 @@ fn kind_of(status: Option<u16>, labels: &str, message: &str, sent_images: bool) 
     let says = |phrases: &[&str]| labelled(phrases) || phrases.iter().any(|phrase| message.contains(phrase));
     // Some servers give a 500 for a request that they can never take.
     let rejected = matches!(status, None | Some(400 | 404 | 413 | 415 | 422 | 500));
+    // An agent gives up rejected images for good, so any other explanation comes first.
+    let may_be_images = rejected && sent_images && !says(RATE) && !says(&["overloaded"]) && !says(SCHEMA);
+    let is_gap = |c: char| !c.is_alphanumeric() && c != '_' && c != '-';
+    let names_images = || labels.split(is_gap).chain(message.split(is_gap)).any(|word| IMAGE_WORDS.contains(&word));
     match status {
+        _ if labelled(BAD_SAMPLE) => Kind::Server,
         _ if says(QUOTA) => Kind::Quota,
         Some(402) => Kind::Quota,
         Some(429) if says(DAILY) => Kind::Quota,
         Some(429) if says(&["overloaded"]) => Kind::Overloaded,
         Some(429) => Kind::RateLimited,
-        Some(413) if sent_images => Kind::ImageRejected,
         _ if rejected && says(OVERFLOW) => Kind::ContextOverflow,
+        Some(413) if may_be_images && !says(&["token"]) => Kind::ImageRejected,
+        // A request that is larger than a minute's allowance of tokens is not helped by waiting.
         Some(413) => Kind::ContextOverflow,
-        _ if rejected && sent_images && says(IMAGE) => Kind::ImageRejected,
+        _ if rejected && says(&["request_too_large"]) => Kind::ContextOverflow,
+        _ if may_be_images && (says(IMAGE) || names_images()) => Kind::ImageRejected,
         None | Some(400 | 403) if says(BLOCKED) => Kind::Blocked,
         Some(401 | 403 | 407) => Kind::Auth,
         None | Some(400) if says(AUTH) => Kind::Auth,

@@ -19,7 +19,7 @@ pub(super) struct Dialect {
     ids: IdRule,
     /// Gemini 3 and later: the first call of each reply must carry a signature.
     pub signs_calls: bool,
-    /// DeepSeek: a reply with calls must have `reasoning_content`, if only an empty one.
+    /// DeepSeek: every reply must have `reasoning_content`, if only an empty one.
     pub needs_reasoning: bool,
 }
 
@@ -58,6 +58,11 @@ impl Dialect {
 
     pub(super) fn call_id<'a>(&self, id: &'a keelwork_core::CallId) -> Cow<'a, str> {
         names::call_id(id.as_str(), self.ids)
+    }
+
+    /// Mistral, which is known by its ids, refuses a user's message straight after a result.
+    pub(super) fn needs_reply_to_results(&self) -> bool {
+        self.ids == IdRule::Nine
     }
 
     fn shows(&self, image: &Image) -> bool {

@@ -142,7 +142,13 @@ impl<'a> Draft<'a> {
         };
         let finish = if self.refused { Finish::Refusal } else { finish };
         let mut parts = Vec::with_capacity(self.blocks.len());
-        for block in self.blocks {
+        // The limit fell in the last block, and what is left of a call there may well parse.
+        let last = self.blocks.iter().rposition(|block| block.kind != Kind::Text || !block.text.trim().is_empty());
+        for (place, block) in self.blocks.into_iter().enumerate() {
+            let is_cut = finish == Finish::Length
+                && block.kind == Kind::Call
+                && !block.whole
+                && (last == Some(place) || !is_whole_object(&block.text));
             let opaque = (!block.opaque.is_null()).then(|| Opaque::new(provider.clone(), block.opaque));
             match block.kind {
                 Kind::Other => parts.extend(opaque.map(Part::Opaque)),
@@ -153,7 +159,7 @@ impl<'a> Draft<'a> {
                     parts.push(if block.kind == Kind::Text { Part::Text(text) } else { Part::Reasoning(text) });
                 }
                 Kind::Call if finish == Finish::Refusal || (block.name.is_empty() && block.text.is_empty()) => {}
-                Kind::Call if finish == Finish::Length && !block.whole && !is_whole_object(&block.text) => {}
+                Kind::Call if is_cut => {}
                 Kind::Call => {
                     let taken = |part: &Part| matches!(part, Part::ToolCall(call) if call.id.as_str() == block.id);
                     let id =

@@ -20,17 +20,19 @@ mod request;
 mod responses;
 mod schema;
 mod sse;
+mod stale;
 
 use dialect::Dialect;
 use draft::Draft;
 pub(crate) use fault::Fault;
 use json::Json;
-use keelwork_core::message::MessageBody;
+use keelwork_core::message::{AssistantMessage, MessageBody};
 use keelwork_core::tool::ToolDefinition;
 pub(crate) use reader::Reader;
 use request::{Ask, Fragment, Pieces};
 pub(crate) use request::{Encoded, Target};
 use serde_json::Value;
+pub(crate) use stale::{refuses_opaque, without_opaque};
 
 use crate::Protocol;
 
@@ -53,6 +55,11 @@ trait Wire: Sync {
 
     /// Writes a message to `out`, and to `late` whatever must wait until all results of its batch are given.
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json);
+
+    /// The items of a reply after which the user speaks before the model does, if they differ from the usual ones.
+    fn interrupted(&self, _: &Dialect, _: &AssistantMessage) -> Option<Box<[u8]>> {
+        None
+    }
 
     /// Adds the items of the `tools` array.
     fn tools<'a>(&self, _: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {

@@ -73,6 +73,8 @@ pub(super) struct Fragment {
     pub items: Box<[u8]>,
     /// Items that must wait until all results of the batch are given.
     pub late: Box<[u8]>,
+    /// Takes its place if the user speaks before the model does again.
+    interrupted: Option<Box<Fragment>>,
     has_images: bool,
     /// It was made while an image's bytes were not loaded.
     provisional: bool,
@@ -151,9 +153,19 @@ impl Target {
     pub(crate) fn encode(&self, request: &ModelRequest) -> Encoded {
         let head = self.head(request);
         let mut messages = Vec::with_capacity(request.messages.len());
+        messages.extend(request.messages.iter().map(|message| self.fragment(message)));
+        let mut user_is_next = false;
+        for message in messages.iter_mut().rev() {
+            let fragment = *message;
+            if let Some(interrupted) = fragment.interrupted.as_deref().filter(|_| user_is_next) {
+                *message = interrupted;
+            }
+            if fragment.speaker != Speaker::Tool && !message.items.is_empty() {
+                user_is_next = fragment.speaker == Speaker::User;
+            }
+        }
         // A reply can be empty, or hold only what belongs to another provider.
-        messages
-            .extend(request.messages.iter().map(|message| self.fragment(message)).filter(|it| !it.items.is_empty()));
+        messages.retain(|message| !message.items.is_empty());
         let tools = request.tools.iter().map(|tool| {
             let encode = || {
                 let mut out = Json::default();
@@ -192,7 +204,14 @@ impl Target {
                 MessageBody::Tool(_) => Speaker::Tool,
             };
             let has_images = self.dialect.images(message.parts()).next().is_some();
-            Fragment { speaker, items: items.finish(), late: late.finish(), has_images, provisional }
+            let interrupted = match message.body() {
+                MessageBody::Assistant(reply) => self.wire.interrupted(&self.dialect, reply),
+                _ => None,
+            };
+            let interrupted = interrupted.map(|items| {
+                Box::new(Fragment { speaker, items, late: Box::default(), interrupted: None, has_images, provisional })
+            });
+            Fragment { speaker, items: items.finish(), late: late.finish(), interrupted, has_images, provisional }
         };
         match message.memo().get_or_insert_with(self.key, encode) {
             fragment if fragment.provisional && unloaded() == 0 => message.memo().get_or_insert_with(!self.key, encode),

@@ -74,7 +74,8 @@ pub(super) fn is_plain_object(schema: &Value) -> bool {
 }
 
 /// `schema` for strict decoding: objects closed, every property required, and bounds and formats left out. `None` if
-/// that would shut out answers that matter, as it would for a map, a tuple or a value of any type.
+/// that would shut out answers that matter, as it would for a map, a tuple, a value of any type, or a property that may
+/// be absent but not null.
 pub(super) fn strict(schema: &Value) -> Option<Value> {
     fn close(schema: &mut Value) -> bool {
         let Some(schema) = schema.as_object_mut() else { return false };
@@ -88,6 +89,7 @@ pub(super) fn strict(schema: &Value) -> Option<Value> {
         };
         let has = |keywords: &[&str]| keywords.iter().any(|keyword| schema.contains_key(*keyword));
         if is_open
+            || has_property_that_needs_absence(schema)
             || has(&["allOf", "prefixItems", "patternProperties", "definitions"])
             || !has(&["type", "enum", "const", "anyOf", "$ref"])
             || (is_object && has(&["anyOf"]))
@@ -109,6 +111,22 @@ pub(super) fn strict(schema: &Value) -> Option<Value> {
     }
     let mut schema = tidy(schema);
     (is_plain_object(&schema) && close(&mut schema)).then_some(schema)
+}
+
+fn has_property_that_needs_absence(schema: &Object) -> bool {
+    let required = schema.get("required").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+    let required: std::collections::HashSet<_> = required.iter().filter_map(Value::as_str).collect();
+    let mut properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    properties.any(|(name, property)| !required.contains(name.as_str()) && !is_nullable(property))
+}
+
+fn is_nullable(schema: &Value) -> bool {
+    let Some(fields) = schema.as_object() else { return false };
+    let mut branches = ["anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
+    match schema["enum"].as_array() {
+        Some(values) => values.contains(&Value::Null),
+        None => has_type(fields, "null") || branches.any(is_nullable),
+    }
 }
 
 /// The `name`, `schema` and `strict` of OpenAI's `json_schema` format, if it can carry `schema` at all.

@@ -37,7 +37,11 @@ async fn every_reply_goes_back_to_its_provider_with_its_echo_and_to_others_witho
             let (own, mut request) = (strict(protocol, Some(case.whole())).await, with_tools());
             let client = own.client(protocol).await;
             let reply = client.reply(request.clone()).await.unwrap();
-            continue_with(&mut request, &reply);
+            if case.name == "anthropic/pause-turn" {
+                request.messages.push(reply);
+            } else {
+                continue_with(&mut request, &reply);
+            }
             client.reply(request.clone()).await.unwrap_or_else(|error| panic!("{}: {error}", case.name));
             let (sent, echoes) = (own.last().json(), list(&case.expect["echo"]));
             let found: Vec<_> =

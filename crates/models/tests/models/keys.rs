@@ -15,7 +15,7 @@ struct Vault(Option<&'static str>);
 impl CredentialHook for Vault {
     async fn api_key(&self, provider: &str) -> Result<Option<Secret>> {
         assert_ne!(self.0, Some("panic"));
-        Ok(self.0.filter(|_| provider == "lab").map(Secret::from))
+        Ok(self.0.filter(|_| ["lab", "openai"].contains(&provider)).map(Secret::from))
     }
 
     async fn headers(&self, _: &str) -> Result<Vec<(String, Secret)>> {
@@ -77,6 +77,34 @@ async fn an_endpoint_that_takes_a_providers_name_does_not_get_its_usual_key() {
         .await
         .unwrap();
     assert_eq!(server.last().header("authorization"), None);
+}
+
+#[tokio::test]
+async fn an_endpoint_that_takes_a_providers_name_gets_nothing_from_its_login_or_the_hook() {
+    let server = Server::replying([Reply::new(401, "")]).await;
+    for host_key in [None, Some("from-the-hook")] {
+        let models = models(server.endpoint()).endpoint("openai", server.endpoint()).model("openai:m");
+        let models = models.auth_store(store_with("openai", "from-the-store").await).credential_hook(Vault(host_key));
+        let error = models.build().await.unwrap().reply(hello()).await.unwrap_err();
+        assert!(error.message().contains("set `api_key_env`, or give the endpoint another name"), "{error}");
+    }
+    let seen = server.seen();
+    assert!(seen.len() == 2 && !format!("{seen:?}").contains("from-the"), "{seen:?}");
+}
+
+#[tokio::test]
+async fn a_key_in_the_place_of_a_variables_name_is_not_quoted() {
+    let server = Server::replying([Reply::text("Hi")]).await;
+    for key in ["gsk_Example0Example0Example0", "0123456789abcdef0123456789abcdef"] {
+        let mut in_header = server.endpoint();
+        in_header.headers_env.insert("x-token".into(), key.into());
+        for (endpoint, option) in [(server.endpoint().api_key_env(key), "`api_key_env`"), (in_header, "`headers_env`")]
+        {
+            let client = models(endpoint).build().await.unwrap();
+            let shown = format!("{} {:?}", client.reply(hello()).await.unwrap_err(), client.providers().await);
+            assert!(shown.contains(option) && !shown.contains(key), "{shown}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ mod parameters;
 mod plugin;
 mod proxy;
 mod quirks;
+mod recovery;
 mod routing;
 mod rules;
 mod server;

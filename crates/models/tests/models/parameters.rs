@@ -216,6 +216,14 @@ async fn a_strict_schema_keeps_properties_that_are_named_like_keywords() {
 }
 
 #[tokio::test]
+async fn a_property_that_may_be_absent_but_not_null_is_not_made_compulsory() {
+    let mut request = hello();
+    request.output_schema = Some(Arc::new(json!({"type": "object", "properties": {"note": {"type": "string"}}})));
+    let format = sent(OpenAiResponses, "m", &request, |_| ()).await["text"]["format"].take();
+    assert_eq!((&format["strict"], format["schema"].get("required")), (&json!(false), None));
+}
+
+#[tokio::test]
 async fn a_compatible_server_gets_no_schema_while_it_may_call_tools() {
     let mut request = with_tools();
     request.output_schema = Some(Arc::new(schema_for::<Line>()));

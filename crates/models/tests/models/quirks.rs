@@ -47,6 +47,15 @@ async fn chat_calls_are_told_apart_however_their_pieces_are_labelled() {
             "a new id with each piece",
             vec![piece(zero(), "x", "read", &a[..4]), piece(zero(), "z", "", &a[4..]), piece(one(), "y", "read", b)],
         ),
+        (
+            "each call twice",
+            vec![
+                piece(zero(), "x", "read", a),
+                piece(one(), "y", "read", b),
+                piece(zero(), "x", "read", a),
+                piece(one(), "y", "", b),
+            ],
+        ),
         ("one id for all", vec![piece(zero(), "x", "read", a), piece(one(), "x", "read", b)]),
         (
             "no index and no id",
@@ -82,6 +91,27 @@ async fn a_limit_drops_only_the_call_that_it_cut_and_a_filter_drops_all() {
         let reply = Reply::new(200, json!({"choices": [{"message": {"tool_calls": calls}, "finish_reason": reason}]}));
         assert_eq!(read(OpenAiChat, reply).await["tool_calls"], kept);
     }
+}
+
+#[tokio::test]
+async fn a_call_at_the_limit_is_dropped_even_if_its_remains_parse() {
+    let block = |path| json!({"type": "tool_use", "id": path, "name": "read", "input": {"path": path}});
+    let whole = json!({"type": "message", "stop_reason": "max_tokens", "content": [block("a"), block("b")]});
+    assert_eq!(read(Anthropic, Reply::new(200, whole)).await["tool_calls"], json!([read_call("a")]));
+    let delta = json!({"tool_calls": [{"id": "x", "function": {"name": "ls", "arguments": "{}"}}]});
+    let end = json!({"choices": [{"delta": {"content": "\n"}, "finish_reason": "length"}]});
+    let placeholder = Reply::events([json!({"choices": [{"delta": delta}]}), end]);
+    assert_eq!(read(OpenAiChat, placeholder).await["tool_calls"], json!([]));
+}
+
+#[tokio::test]
+async fn a_message_beside_a_delta_counts_only_if_the_delta_is_empty() {
+    let choice = |delta: Value| json!({"choices": [{"message": {"content": "Hi"}, "delta": delta}]});
+    for delta in [json!({}), json!({"role": "assistant", "content": ""})] {
+        assert_eq!(read(OpenAiChat, Reply::new(200, choice(delta))).await["text"], "Hi");
+    }
+    let unfinished = Reply::events([choice(json!({"content": "Hi"}))]);
+    assert_eq!(read(OpenAiChat, unfinished).await["error"], "truncated_stream");
 }
 
 #[tokio::test]
@@ -240,6 +270,8 @@ async fn errors_are_classed_by_what_they_say_in_any_shape() {
         (Reply::error(400, "Invalid image"), "invalid_request"),
         (Reply::new(403, json!([{"error": {"message": "No."}}])), "auth"),
         (Reply::new(408, ""), "server"),
+        (Reply::new(400, json!({"error": {"code": "tool_use_failed", "message": "No."}})), "server"),
+        (Reply::events([json!({"error": {"type": "invalid_request_error", "code": "output_parse_failed"}})]), "server"),
         (Reply::new(529, ""), "overloaded"),
         (Reply::new(200, json!({"error": {"code": "429", "message": "Later."}})), "rate_limited"),
         (Reply::new(200, json!({"object": "error", "code": 400, "message": "No."})), "invalid_request"),
@@ -263,6 +295,8 @@ async fn a_complaint_about_an_image_that_was_sent_is_image_rejected() {
         (500, "image input is not supported - hint: if this is unexpected, you may need to provide the mmproj"),
         (404, "No endpoints found that support image input"),
         (413, "Too large"),
+        (400, "messages[1].content must be a string"),
+        (400, "unknown variant `image_url`, expected `text`"),
     ];
     for (status, message) in complaints {
         let server = Server::replying([Reply::error(status, message)]).await;

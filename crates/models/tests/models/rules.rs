@@ -139,6 +139,11 @@ fn chat(body: &Value) -> Verdict {
     openai_format(&body["response_format"]["json_schema"])?;
     demand!(body["stream"] == true || body.get("stream_options").is_none(), "stream options need a stream");
     let mut open: Vec<&Value> = Vec::new();
+    let follows_result = |pair: &[Value]| pair[0]["role"] == "tool" && pair[1]["role"] == "user";
+    demand!(
+        !text(&body["model"]).starts_with("mistral") || !list(&body["messages"]).windows(2).any(follows_result),
+        "no user straight after a result"
+    );
     for message in list(&body["messages"]) {
         if message["role"] == "tool" {
             demand!(!open.is_empty() && *open.remove(0) == message["tool_call_id"], "a result follows its call");
@@ -223,7 +228,7 @@ fn anthropic(body: &Value) -> Verdict {
         blocks.iter().all(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty()),
         "no blank text"
     );
-    let (mut open, mut ids) = (Vec::new(), HashSet::new());
+    let (mut open, mut ids, mut searches) = (Vec::new(), HashSet::new(), HashSet::new());
     for (place, message) in list(&body["messages"]).iter().enumerate() {
         let blocks = list(&message["content"]);
         demand!(message["role"] == ["user", "assistant"][place % 2], "roles alternate");
@@ -237,6 +242,7 @@ fn anthropic(body: &Value) -> Verdict {
             "results come first, one for each call"
         );
         for block in &blocks[results.len()..] {
+            demand!(message["role"] != "user" || searches.is_empty(), "each server-side call has its result");
             match text(&block["type"]) {
                 "tool_use" => {
                     demand!(is_plain(text(&block["id"])) && ids.insert(text(&block["id"])), "ids are plain and unique");
@@ -250,7 +256,13 @@ fn anthropic(body: &Value) -> Verdict {
                         "thinking is signed"
                     );
                 }
-                "text" | "image" | "redacted_thinking" | "server_tool_use" => {}
+                "server_tool_use" => {
+                    demand!(searches.insert(text(&block["id"])), "server-side ids are unique");
+                }
+                "web_search_tool_result" => {
+                    demand!(searches.remove(text(&block["tool_use_id"])), "a server-side result follows its call");
+                }
+                "text" | "image" | "redacted_thinking" => {}
                 other => return Err(format!("no block {other} here")),
             }
         }

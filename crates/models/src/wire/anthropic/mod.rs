@@ -85,7 +85,7 @@ impl Wire for Anthropic {
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, _: &mut Json) {
         match message {
             MessageBody::User(user) => write_content(dialect.user_content(&user.parts), out),
-            MessageBody::Assistant(reply) => write_reply(dialect, reply, out),
+            MessageBody::Assistant(reply) => write_reply(dialect, reply.parts.iter(), out),
             MessageBody::Tool(result) => {
                 let failed = result.status != ToolStatus::Ok;
                 out.raw(r#"{"type":"tool_result","tool_use_id":"#).value(&dialect.call_id(&result.call));
@@ -94,6 +94,21 @@ impl Wire for Anthropic {
                 out.raw("]}");
             }
         }
+    }
+
+    /// A server-side call that still waits for its result can be resumed, but no user's text may follow it.
+    fn interrupted(&self, dialect: &Dialect, reply: &AssistantMessage) -> Option<Box<[u8]>> {
+        let is_answered =
+            |id: &Value| reply.parts.iter().any(|part| own_block(dialect, part).get("tool_use_id") == Some(id));
+        let is_waiting = |part: &Part| {
+            let block = own_block(dialect, part);
+            matches!(block["type"].as_str(), Some("server_tool_use" | "mcp_tool_use")) && !is_answered(&block["id"])
+        };
+        reply.parts.iter().any(is_waiting).then(|| {
+            let mut out = Json::default();
+            write_reply(dialect, reply.parts.iter().filter(|part| !is_waiting(part)), &mut out);
+            out.finish()
+        })
     }
 
     fn tools<'a>(&self, target: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {
@@ -166,10 +181,15 @@ fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json)
     }
 }
 
-fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
+/// The block that `part` keeps for this route, else null.
+fn own_block<'a>(dialect: &Dialect, part: &'a Part) -> &'a Value {
+    if let Part::Opaque(block) = part { dialect.own(Some(block)) } else { &Value::Null }
+}
+
+fn write_reply<'a>(dialect: &Dialect, parts: impl Iterator<Item = &'a Part>, out: &mut Json) {
     // A message may not end in thinking, as one that was cut off by the output limit can.
     let mut end = 0;
-    for part in reply.parts.iter() {
+    for part in parts {
         match part {
             Part::Reasoning(thought) => {
                 let own = dialect.own(thought.opaque.as_ref());

@@ -12,6 +12,9 @@ use super::request::{Speaker, effort_name};
 use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
 use crate::MaxTokensField;
 
+/// Stands between results and a user's message, for a server that takes nothing else there.
+const ACKNOWLEDGEMENT: &str = r#"{"role":"assistant","content":"I have the results."}"#;
+
 pub(super) struct Chat;
 
 impl Wire for Chat {
@@ -81,16 +84,22 @@ impl Wire for Chat {
         }
     }
 
-    fn conversation<'a>(&self, _: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+    fn conversation<'a>(&self, target: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
         out.raw(r#""messages":["#);
         if !system.is_empty() {
             out.item(r#"{"role":"system","content":"#);
             out.raw(system);
             out.raw("}");
         }
-        for batch in messages.chunk_by(|a, b| a.speaker == Speaker::Tool && b.speaker == Speaker::Tool) {
+        let mut batches = messages.chunk_by(|a, b| a.speaker == Speaker::Tool && b.speaker == Speaker::Tool).peekable();
+        while let Some(batch) = batches.next() {
             batch.iter().for_each(|message| out.item(&message.items));
-            if batch.iter().any(|message| !message.late.is_empty()) {
+            let has_late = batch.iter().any(|message| !message.late.is_empty());
+            let user_is_next = has_late || batches.peek().is_some_and(|next| next[0].speaker == Speaker::User);
+            if batch[0].speaker == Speaker::Tool && user_is_next && target.dialect.needs_reply_to_results() {
+                out.item(ACKNOWLEDGEMENT);
+            }
+            if has_late {
                 out.item(r#"{"role":"user","content":["#);
                 batch.iter().for_each(|message| out.item(&message.late));
                 out.raw("]}");
@@ -131,10 +140,10 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
     });
     let (reasoning, own) = own_reasoning.unwrap_or(("", &Value::Null));
     out.optional("reasoning_details", &own[read::DETAILS]);
+    if dialect.needs_reasoning || (has_calls && own[read::AS_CONTENT] == true) {
+        out.raw(r#","reasoning_content":"#).value(reasoning);
+    }
     if has_calls {
-        if own[read::AS_CONTENT] == true || dialect.needs_reasoning {
-            out.raw(r#","reasoning_content":"#).value(reasoning);
-        }
         out.raw(r#","tool_calls":["#);
         for (place, call) in reply.parts.calls().enumerate() {
             out.item(r#"{"id":"#).value(&dialect.call_id(&call.id));
@@ -151,4 +160,19 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
         out.raw("]");
     }
     out.raw("}");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The rule goes by the host's name, which no server on loopback has.
+    #[test]
+    fn deepseek_alone_gets_reasoning_content_on_a_plain_reply() {
+        for (host, expected) in [("api.deepseek.com", json!("")), ("localhost", Value::Null)] {
+            let (dialect, mut out) = (Dialect::new("lab", "m", host, &Default::default(), true), Json::default());
+            write_reply(&dialect, &AssistantMessage::new("lab:m", "Hi"), &mut out);
+            assert_eq!(serde_json::from_slice::<Value>(&out.finish()).unwrap()["reasoning_content"], expected);
+        }
+    }
 }

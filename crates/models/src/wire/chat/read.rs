@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::wire::borrowed::{Few, Raw, parse};
-use crate::wire::draft::{Kind, is_whole_object};
+use crate::wire::draft::{Block, Kind, is_whole_object};
 use crate::wire::{Draft, Fault, openai_usage::take_usage};
 
 /// In a reasoning part's opaque data: the text came as `reasoning_content`, and goes back as that.
@@ -99,12 +99,17 @@ fn take_choice(choice: &Choice<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> 
     }
     if let Some(delta) = &choice.delta {
         take_delta(delta, false, draft)?;
-    } else if choice.message.is_given() {
+    }
+    if choice.message.is_given() {
         // After deltas, a whole message only repeats them.
-        if draft.blocks.is_empty() {
+        let is_first = draft.blocks.is_empty();
+        if is_first {
             take_delta(&parse(choice.message.json())?, true, draft)?;
         }
-        draft.finish.get_or_insert(Finish::Stop);
+        // Some servers put the message so far beside each delta, and some an empty delta beside a whole reply.
+        if choice.delta.is_none() || (is_first && !draft.blocks.is_empty()) {
+            draft.finish.get_or_insert(Finish::Stop);
+        }
     }
     match choice.finish_reason.word() {
         "" | "null" => {}
@@ -194,7 +199,9 @@ fn take_call(call: &Call<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Result<(
         let repeats_empty = opens_object && !has_id && block.text == "{}";
         !(is_other || starts_again || repeats_empty || block.name != function.name.word())
     });
-    let place = match continued.map(|(place, _)| place) {
+    // Some servers send a finished call once more, whole.
+    let is_repeat = !is_whole && same_id.is_some_and(|(_, block)| repeats(function, block));
+    let place = match (if is_repeat { same_id } else { continued }).map(|(place, _)| place) {
         Some(place) => place,
         None => draft.open(Kind::Call, index)?,
     };
@@ -202,9 +209,22 @@ fn take_call(call: &Call<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Result<(
     if call.extra_content.is_given() {
         draft.blocks[place].opaque = draft.keep(call.extra_content)?;
     }
+    if is_repeat {
+        return Ok(());
+    }
     // Some servers open a call with `{}` as a placeholder, and then stream its real arguments.
     if draft.blocks[place].text == "{}" && function.arguments.json().trim_start_matches('"').starts_with('{') {
         draft.blocks[place].text.clear();
     }
     draft.append(place, function.arguments)
+}
+
+fn repeats(function: Function<'_>, block: &Block) -> bool {
+    let Function { name, arguments } = function;
+    let is_same_text =
+        || if arguments.is_string() { arguments.string() == block.text } else { arguments.json() == block.text };
+    (!name.is_given() || name.word() == block.name)
+        && arguments.json().len() >= block.text.len()
+        && is_whole_object(&block.text)
+        && is_same_text()
 }
