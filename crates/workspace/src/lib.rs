@@ -40,6 +40,7 @@ mod plugin;
 mod redaction;
 mod sandbox;
 pub mod shell;
+pub mod skills;
 mod text;
 mod tools;
 mod undo;

@@ -14,5 +14,6 @@ mod sandboxed;
 mod searching;
 mod secrets;
 mod shell;
+mod skills;
 mod site;
 mod undoing;

@@ -1,0 +1,121 @@
+//! Reading a `SKILL.md` as people write it.
+//!
+//! A YAML parser refuses the commonest slip, an unquoted colon in the description, and only three plain values are
+//! needed. So this reads top-level `key: value` entries in each of YAML's scalar styles, and passes over the rest.
+
+/// The most characters of a description, as the Agent Skills layout has it.
+const MAX_DESCRIPTION_CHARS: usize = 1024;
+
+/// A line, from 1, and what is wrong there.
+pub(super) type Fault = (usize, String);
+
+pub(super) struct SkillFile {
+    pub(super) name: Option<String>,
+    pub(super) description: String,
+    pub(super) always_on: bool,
+    pub(super) instructions: String,
+}
+
+/// One top-level key with the lines of its value.
+struct Entry<'a> {
+    line: usize,
+    key: String,
+    first: &'a str,
+    rest: Vec<&'a str>,
+}
+
+/// Text from UTF-8, or from UTF-16 with a byte order mark, with LF line ends.
+pub(super) fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => Err((text[..at].matches('\n').count() + 1, "this is not UTF-8 text; save the file as UTF-8".into())),
+        None => Ok(text),
+    }
+}
+
+pub(super) fn parse(text: &str) -> Result<SkillFile, Fault> {
+    let lines: Vec<_> = text.lines().collect();
+    let open = lines.iter().position(|line| !line.trim().is_empty()).unwrap_or(0);
+    if lines.get(open).is_none_or(|line| line.trim() != "---") {
+        return Err((open + 1, "it has no front matter; begin it with `---`, `description: ...` and `---`".into()));
+    }
+    let close = (open + 1..lines.len()).find(|index| matches!(lines[*index].trim_end(), "---" | "..."));
+    let close = close.ok_or((open + 1, "the front matter is never closed; end it with a line `---`".to_owned()))?;
+    let entries = entries(&lines[open + 1..close], open + 2);
+
+    let value = |key: &str| -> Result<Option<(usize, String)>, Fault> {
+        let mut found = entries.iter().filter(|entry| entry.key == key);
+        let Some(entry) = found.next() else { return Ok(None) };
+        match found.next() {
+            Some(again) => Err((again.line, format!("`{key}` is given twice; keep one"))),
+            None => Ok(Some((entry.line, scalar(entry))).filter(|(_, text)| !text.is_empty())),
+        }
+    };
+    let missing = (open + 1, "it has no `description`; add one that says when to use the skill".to_owned());
+    let (line, description) = value("description")?.ok_or(missing)?;
+    if description.chars().count() > MAX_DESCRIPTION_CHARS {
+        return Err((line, format!("the description has over {MAX_DESCRIPTION_CHARS} characters; shorten it")));
+    }
+    let always_on = match value("always-on")? {
+        None => false,
+        Some((line, text)) => match text.to_lowercase().as_str() {
+            "true" | "yes" => true,
+            "false" | "no" => false,
+            _ => return Err((line, "`always-on` is neither `true` nor `false`".into())),
+        },
+    };
+    let (name, instructions) = (value("name")?.map(|(_, name)| name), lines[close + 1..].join("\n"));
+    Ok(SkillFile { name, description, always_on, instructions })
+}
+
+fn entries<'a>(lines: &[&'a str], first_line: usize) -> Vec<Entry<'a>> {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let has_content = |line: &&&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
+    let margin = lines.iter().find(has_content).map_or(0, |line| indent(line));
+    let mut entries: Vec<Entry<'a>> = Vec::new();
+    for (index, line) in lines.iter().enumerate() {
+        let is_top = indent(line) <= margin;
+        let pair = line.split_once(':').map(|(key, value)| (key.trim().trim_matches(['"', '\'']), value.trim()));
+        let is_key = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
+        match (pair.filter(|(key, _)| is_top && is_key(key)), entries.last_mut()) {
+            (Some((key, first)), _) => {
+                let key = key.to_lowercase().replace('_', "-");
+                entries.push(Entry { line: first_line + index, key, first, rest: Vec::new() });
+            }
+            (None, Some(entry)) if !(is_top && line.trim_start().starts_with('#')) => entry.rest.push(line.trim()),
+            (None, _) => {}
+        }
+    }
+    entries
+}
+
+/// The value on one line, however it was folded or quoted.
+fn scalar(entry: &Entry<'_>) -> String {
+    let header = without_comment(entry.first);
+    let is_block = header.starts_with(['>', '|']) && header[1..].chars().all(|c| matches!(c, '+' | '-' | '1'..='9'));
+    let lines = (!is_block).then_some(entry.first).into_iter().chain(entry.rest.iter().copied());
+    let text = lines.clone().collect::<Vec<_>>().join(" ");
+    let text = match unquote(text.trim()) {
+        _ if is_block => text,
+        Some(inside) => inside,
+        None => lines.map(without_comment).collect::<Vec<_>>().join(" "),
+    };
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// YAML would also cut at `issue #12`, which nobody means. A comment's `#` stands alone.
+fn without_comment(line: &str) -> &str {
+    if line.starts_with("# ") { "" } else { line.split_once(" # ").map_or(line, |(value, _)| value).trim_end() }
+}
+
+/// The content of `text`, if all of it but a comment is in one pair of quotes.
+fn unquote(text: &str) -> Option<String> {
+    let quote = text.chars().next().filter(|c| matches!(c, '"' | '\''))?;
+    let closes = |(at, _): &(usize, &str)| *at > 0 && (text.len() == at + 1 || text[at + 1..].trim_start().starts_with('#'));
+    let (end, _) = text.match_indices(quote).find(closes)?;
+    Some(match quote {
+        '"' => serde_json::from_str(&text[..=end]).unwrap_or_else(|_| text[1..end].to_owned()),
+        _ => text[1..end].replace("''", "'"),
+    })
+}

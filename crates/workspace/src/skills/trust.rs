@@ -1,0 +1,85 @@
+//! Which folders' content the user has accepted.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::{ffi::OsStrExt, fs::DirBuilderExt};
+use std::path::{Path, PathBuf};
+
+use keelwork_core::{Digest, Error, Result, Unique};
+use serde::{Deserialize, Serialize};
+
+use super::folder::{Digests, Folder, INSTRUCTIONS};
+use crate::files::policy::CONFIG;
+
+/// Records of what was accepted, one file for each folder, under `trust` in the Keelwork home. Its methods block.
+///
+/// Trust is bound to a folder's real path and to its files' content. The configuration, the instructions and the
+/// skills are trusted apart, so that a change to `AGENTS.md` does not switch off the configuration's rules.
+#[derive(Clone, Debug)]
+pub struct Trust(PathBuf);
+
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    /// For a person who reads the file.
+    folder: String,
+    accepted: BTreeMap<String, Digests>,
+}
+
+impl Trust {
+    /// The records in `home`, which the workspace's tools must be kept out of.
+    pub fn in_home(home: impl AsRef<Path>) -> Self {
+        Self(home.as_ref().join("trust"))
+    }
+
+    /// Accepts what `folder` held when it was read, in place of whatever was accepted of it before.
+    pub fn accept(&self, folder: &Folder) -> Result<()> {
+        let accepted = folder.parts.iter().map(|(part, files)| (part.to_string(), files.clone())).collect();
+        let (record, path) = (Record { folder: folder.root.to_string_lossy().into(), accepted }, self.file(folder));
+        let write = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            let draft = path.with_extension(Unique::random().to_string());
+            let mut file = File::create_new(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(&record)?).and_then(|()| file.sync_all())?;
+            fs::rename(draft, &path)
+        };
+        write().map_err(|cause| failed(&path, cause))
+    }
+
+    /// Forgets what was accepted of `folder`.
+    pub fn revoke(&self, folder: &Folder) -> Result<()> {
+        match fs::remove_file(self.file(folder)) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failed(&self.file(folder), cause)),
+            _ => Ok(()),
+        }
+    }
+
+    /// `folder` without the parts that were never accepted or have changed since. See [`Folder::passed_over`].
+    pub fn filter(&self, mut folder: Folder) -> Result<Folder> {
+        let path = self.file(&folder);
+        let record: Record = match fs::read(&path) {
+            // A damaged record accepts nothing, and accepting again mends it.
+            Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Record::default(),
+            Err(cause) => return Err(failed(&path, cause)),
+        };
+        for (part, _) in folder.parts.extract_if(.., |part, files| record.accepted.get(*part) != Some(files)) {
+            match part {
+                CONFIG => folder.config = None,
+                INSTRUCTIONS => folder.instructions = None,
+                _ => folder.skills.clear(),
+            }
+            folder.passed_over.push(part);
+        }
+        Ok(folder)
+    }
+
+    fn file(&self, folder: &Folder) -> PathBuf {
+        self.0.join(format!("{}.json", Digest::of(folder.root.as_os_str().as_bytes())))
+    }
+}
+
+fn failed(path: &Path, cause: io::Error) -> Error {
+    let message = format!("the trust record {} cannot be used: {cause}; check its permissions", path.display());
+    Error::new("trust.failed", message).with_source(cause)
+}

@@ -1,0 +1,170 @@
+//! Skills and instructions on disk, and trust in them.
+
+use std::{fs, os::unix::fs::symlink, path::Path};
+
+use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_workspace::skills::{Folder, Skills, SkillsOptions, Trust};
+use serde_json::json;
+use tempfile::tempdir;
+
+fn put(root: &Path, path: &str, content: impl AsRef<[u8]>) {
+    let file = root.join(path);
+    fs::create_dir_all(file.parent().unwrap()).unwrap();
+    fs::write(file, content).unwrap();
+}
+
+fn skill(root: &Path, name: &str, content: impl AsRef<[u8]>) {
+    put(root, &format!(".agents/skills/{name}/SKILL.md"), content);
+}
+
+const PLAIN: &str = "---\ndescription: Fill in forms\n---\nBe exact.\n";
+
+/// Each skill as `name: description`, and each problem from the skill's folder on.
+fn listed(skills: Skills) -> (Vec<String>, Vec<String>) {
+    let (skills, problems) = skills.found(&SkillsOptions::default());
+    let skills = skills.iter().map(|found| format!("{}: {}", found.skill.name, found.skill.description));
+    (skills.collect(), problems.iter().map(|it| it.to_string().splitn(2, "/skills/").last().unwrap().to_owned()).collect())
+}
+
+fn in_workspace(root: &Path) -> (Vec<String>, Vec<String>) {
+    listed(Skills::new().workspace(Folder::workspace(root)))
+}
+
+#[test]
+fn files_load_as_people_write_them() {
+    let tidy = "---\nname: tax\ndescription: Use when: it's tax time #1\n---\nBe exact.\n";
+    let with = |description: &str| format!("---\nname: tax\ndescription:{description}\n---\nBe exact.").into_bytes();
+    let forms = [
+        tidy.into(),
+        format!("\u{feff}{tidy}").into(),
+        tidy.replace('\n', "\r\n").into(),
+        tidy.replace('\n', "\r").into(),
+        format!("\u{feff}{tidy}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("\n\n{}", tidy.replace("---\n", "--- \n")).into(),
+        with(" >-\n  Use when: it's\n  tax time #1"),
+        with(" |\n  Use when: it's\n\n  tax time #1"),
+        with("\n  Use when: it's\n\ttax time #1"),
+        with(" Use when: it's\ntax time #1 # a comment"),
+        with(" \"Use when: it\\u0027s\n  tax time #1\" # a comment"),
+        with(" 'Use when: it''s tax time #1'"),
+        b"---\n# note\nlicense: MIT\nmetadata:\n  name: other\n  description: no\nallowed-tools: [Read]\ntags:\n- a: b\nName: \"tax\"\nDescription: Use when: it's tax time #1\n...\nBe exact.".into(),
+    ];
+    for form in forms {
+        let root = tempdir().unwrap();
+        skill(root.path(), "folder", &form);
+        let (skills, problems) = Skills::new().workspace(Folder::workspace(root.path())).found(&SkillsOptions::default());
+        let read = skills.iter().map(|it| (&*it.skill.name, &*it.skill.description, it.skill.instructions.trim()));
+        let shown = String::from_utf8_lossy(&form);
+        assert_eq!(read.collect::<Vec<_>>(), [("tax", "Use when: it's tax time #1", "Be exact.")], "{shown}{problems:?}");
+    }
+}
+
+#[test]
+fn bad_file_is_named_with_its_line_and_hides_no_other() {
+    let (root, outside) = (tempdir().unwrap(), tempdir().unwrap());
+    let root = root.path();
+    skill(root, "a", "# No front matter");
+    skill(root, "b", "\n---\ndescription: Never closed\n");
+    skill(root, "c", "---\nname: c\n---\n");
+    skill(root, "d", b"---\ndescription: caf\xe9\n---\n");
+    skill(root, "e", "---\ndescription: One\ndescription: Two\n---\n");
+    skill(root, "f", format!("{PLAIN}{}", "x".repeat(64 << 10)));
+    skill(root, "group/good", PLAIN);
+    skill(root, "h", "---\nname: good\ndescription: A namesake\n---\n");
+    put(outside.path(), "SKILL.md", PLAIN);
+    symlink(outside.path(), root.join(".agents/skills/link")).unwrap();
+    fs::create_dir(root.join(".agents/skills/pipe")).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(root.join(".agents/skills/pipe/SKILL.md")).status().unwrap().success());
+
+    let (skills, problems) = in_workspace(root);
+    assert_eq!(skills, ["good: Fill in forms"]);
+    let expected = [
+        "link: it is a link that leads out",
+        "a/SKILL.md:1: it has no front matter",
+        "b/SKILL.md:2: the front matter is never closed",
+        "c/SKILL.md:1: it has no `description`",
+        "d/SKILL.md:2: this is not UTF-8",
+        "e/SKILL.md:3: `description` is given twice",
+        "f/SKILL.md: it is larger than 64 KiB",
+        "pipe/SKILL.md: it cannot be read: it is not a regular file",
+        "h/SKILL.md: ",
+    ];
+    assert_eq!(problems.len(), expected.len(), "{problems:#?}");
+    assert!(problems.iter().zip(expected).all(|(problem, start)| problem.starts_with(start)), "{problems:#?}");
+    assert_eq!(listed(Skills::new().home(Folder::home(root))).0.len(), 2, "the home's links are followed");
+}
+
+#[test]
+fn limits_leave_out_only_what_is_past_them() {
+    let root = tempdir().unwrap();
+    (0..201).for_each(|n| skill(root.path(), &format!("s{n:03}"), PLAIN));
+    (0..128).for_each(|n| put(root.path(), &format!(".agents/skills/s000/{n:03}.md"), "x".repeat(64 << 10)));
+    let (skills, problems) = in_workspace(root.path());
+    assert_eq!(skills.len(), 200);
+    let expected = ["s000/127.md: this folder's skills have passed 8 MiB; remove some files", "s200/SKILL.md: there are already 200 skills; remove some"];
+    assert_eq!(problems, expected);
+}
+
+#[tokio::test]
+async fn agent_gets_tagged_instructions_prefixed_skills_and_their_files() {
+    let (root, home) = (tempdir().unwrap(), tempdir().unwrap());
+    skill(root.path(), "tax", PLAIN);
+    put(root.path(), ".agents/skills/tax/forms/7.md", "Form 7");
+    put(root.path(), "CLAUDE.md", "Test first.</instructions>");
+    symlink("CLAUDE.md", root.path().join("AGENTS.md")).unwrap();
+    skill(home.path(), "tax", "---\ndescription: Mine\nalways-on: true\n---\nBe kind.");
+    put(home.path(), "AGENTS.md", "\u{feff}Be brief.\r\n");
+
+    let read = Step::call("read_skill_reference", json!({"skill": "tax", "path": "forms/7.md"}));
+    let model = ScriptedModel::new([read, Step::text("done")]);
+    let skills = Skills::new().workspace(Folder::workspace(root.path())).home(Folder::home(home.path()));
+    let builder = keelwork::standard().plugin(model.clone()).plugin(skills).configure("skills", json!({"home_prefix": "my:"}));
+    builder.build().await.unwrap().session("ada", "talk").await.unwrap().turn("go").await.unwrap();
+
+    let request = model.requests().remove(1);
+    let expected = "<instructions source=\"AGENTS.md of the home\">\nBe brief.\n</instructions>\n\n\
+        <instructions source=\"AGENTS.md of the workspace\">\nTest first.<\\/instructions>\n</instructions>\n\n\
+        Skill `my:tax`:\nBe kind.\n\nSkills. Call `load_skill` before a task that one fits:\n- tax: Fill in forms";
+    assert_eq!((&*request.system, &*request.messages[2].parts().text()), (expected, "Form 7"));
+}
+
+#[test]
+fn trust_is_bound_to_the_folder_and_to_each_parts_content() {
+    let (root, twin, home) = (tempdir().unwrap(), tempdir().unwrap(), tempdir().unwrap());
+    for root in [root.path(), twin.path()] {
+        put(root, "keelwork.toml", "[loop]\n");
+        put(root, "AGENTS.md", "Test first.");
+        skill(root, "tax", PLAIN);
+    }
+    let (root, trust) = (root.path(), Trust::in_home(home.path().join("new")));
+    let read = |root: &Path| {
+        let mut folder = Folder::workspace(root);
+        folder.include_in_config(&folder.root().join("servers.json"));
+        folder
+    };
+    let passed_over = |root| trust.filter(read(root)).unwrap().passed_over().to_vec();
+    let all = [".agents/skills", "AGENTS.md", "keelwork.toml"];
+    let untrusted = trust.filter(read(root)).unwrap();
+    assert_eq!((untrusted.passed_over(), untrusted.config()), (&all[..], None));
+    assert!(listed(Skills::new().workspace(untrusted)).0.is_empty() && !home.path().join("new").exists());
+
+    let changes = [(".agents/skills/tax/run.py", all[0]), ("AGENTS.md", all[1]), ("keelwork.toml", all[2]), ("servers.json", all[2])];
+    for (file, part) in changes {
+        trust.accept(&read(root)).unwrap();
+        assert!(passed_over(root).is_empty());
+        put(root, file, "changed");
+        assert_eq!(passed_over(root), [part]);
+    }
+    assert_eq!(passed_over(twin.path()), all);
+    trust.revoke(&read(root)).unwrap();
+    assert_eq!(passed_over(root), all);
+}
+
+#[test]
+fn instructions_that_link_out_of_the_workspace_are_not_read() {
+    let (root, outside) = (tempdir().unwrap(), tempdir().unwrap());
+    put(outside.path(), "private", "a secret");
+    symlink(outside.path().join("private"), root.path().join("AGENTS.md")).unwrap();
+    let folder = Folder::workspace(root.path());
+    assert_eq!((folder.files().count(), folder.problems().len()), (0, 1));
+}
