@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
-use keelwork::{Key, SessionId};
+use keelwork::{Key, SessionId, Usd};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,13 +43,13 @@ pub(crate) struct Cli {
     pub(crate) common: Common,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Common options", next_display_order = 100)]
 pub(crate) struct Common {
     /// Where sessions, keys and settings are kept [default: $KEELWORK_HOME, else ~/.keelwork]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) home: Option<PathBuf>,
-    /// The configuration [default: keelwork.toml in the home]
+    /// The configuration [default: keelwork.toml in the home, overlaid by a trusted workspace's]
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// The folder that tools work in [default: the current one, or the one that a continued turn began in]
@@ -92,6 +92,16 @@ pub(crate) enum Command {
     },
     /// Print the JSON Schema of keelwork.toml
     Schema,
+    /// List the skills found, and each problem with its file and line
+    Skills,
+    /// Accept the workspace's keelwork.toml, AGENTS.md and skills as they are now, and list them
+    Trust {
+        /// Forget what was accepted instead
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Start the configured MCP servers, and list their tools with the hashes to pin them by
+    Mcp,
     /// List the models that providers offer
     Models {
         /// Ask only this provider [default: each that is configured, has a key or runs locally]
@@ -148,10 +158,11 @@ pub(crate) struct Chat {
     pub(crate) turn: TurnFlags,
 }
 
-/// A turn keeps the grants and the step limit that it began with. The flags are taken all the same, so that a script
+/// A turn keeps the grants and the limits that it began with. The flags are taken all the same, so that a script
 /// can pass one set of flags to every command.
 #[derive(Debug, Args)]
 #[command(mut_arg("allow", |arg| arg.hide(true)), mut_arg("max_steps", |arg| arg.hide(true)))]
+#[command(mut_arg("max_cost", |arg| arg.hide(true)))]
 pub(crate) struct Resume {
     /// The session
     pub(crate) session: SessionId,
@@ -172,15 +183,23 @@ pub(crate) struct TurnFlags {
     /// The model, such as ollama:llama3.1:8b
     #[arg(long, value_name = "PROVIDER:ID")]
     pub(crate) model: Option<String>,
-    /// What tools may do beyond reading: fs.write, shell.exec
+    /// What tools may do beyond reading: fs.write, shell.exec, net.fetch
     #[arg(long, value_name = "GRANTS", value_delimiter = ',')]
     pub(crate) allow: Vec<String>,
     /// The most model replies in a turn [default: 50]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_steps: Option<u32>,
+    /// The most that a turn may cost. The model needs a price
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    pub(crate) max_cost: Option<Usd>,
     /// With `off`, shell commands run with all your rights [default: on]
     #[arg(long, value_name = "on|off", hide_possible_values = true)]
     pub(crate) sandbox: Option<Switch>,
+}
+
+fn dollars(text: &str) -> Result<Usd, &'static str> {
+    let amount = text.strip_prefix('$').unwrap_or(text).parse::<f64>().ok();
+    amount.and_then(|amount| amount.try_into().ok()).ok_or("write an amount of US dollars, such as 0.25")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -6,13 +6,16 @@ use keelwork::models::{Client, Models, ModelsOptions};
 use keelwork::plugin::Plan;
 use keelwork::sqlite::SqliteOptions;
 use keelwork::workspace::WorkspaceOptions;
-use keelwork::{Agent, AgentBuilder, Grants, Sqlite, Workspace, model::ModelChoice, tool::ToolsOptions};
+use keelwork::workspace::skills::{Folder, Skills};
+use keelwork::{
+    Agent, AgentBuilder, Grants, Mcp, Postgres, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
+};
 use serde_json::json;
 
 use crate::args::{Common, Switch};
 use crate::config::{self, Config};
 use crate::terminal::{Console, Tone};
-use crate::{failure::Failure, home, store::Store};
+use crate::{failure::Failure, home, store::Store, trust};
 
 /// It must leave room in a context of 4,096 tokens, and be plain enough for a small model.
 const SYSTEM_PROMPT: &str = "You are a helpful assistant in the user's project folder. Use the tools to look at its \
@@ -23,7 +26,13 @@ pub(crate) struct Host {
     pub(crate) home: PathBuf,
     pub(crate) config: Config,
     pub(crate) plan: Plan,
-    workspace_flag: Option<PathBuf>,
+    /// The skills and instructions of the home, and those of the workspace that are trusted.
+    pub(crate) skills: Skills,
+    /// The parts of the workspace that are not.
+    passed_over: Vec<&'static str>,
+    /// The folder to work in, unless a session remembers another.
+    root: PathBuf,
+    common: Common,
 }
 
 /// What one agent has beyond the configuration.
@@ -35,50 +44,81 @@ pub(crate) struct Setup<'a> {
     pub(crate) sandbox: Option<Switch>,
 }
 
-/// Every plugin that the command has, before configuration.
-pub(crate) fn preset(home: &Path) -> AgentBuilder {
-    keelwork::standard()
-        .plugin(Sqlite::at(home.join(DATABASE)))
-        .plugin(Models::new().home(home))
-        .plugin(Workspace::default())
-        .system(SYSTEM_PROMPT)
+/// The command's plugins, before configuration. `wants` says which of `postgres` and `mcp` to add.
+pub(crate) fn preset(home: &Path, skills: Skills, wants: impl Fn(&str) -> bool) -> AgentBuilder {
+    let builder = keelwork::standard().plugin(Models::new().home(home)).system(SYSTEM_PROMPT);
+    let builder = builder.plugin(Workspace::default()).plugin(Web::new()).plugin(skills);
+    let builder = if wants("mcp") { builder.plugin(Mcp::new()) } else { builder };
+    if wants("postgres") { builder.plugin(Postgres::new()) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }
 }
 
 impl Host {
     /// Reads and checks the configuration. Nothing is created or started.
     pub(crate) fn load(common: &Common) -> Result<Self, Failure> {
+        Self::load_with(common, trust::accepted)
+    }
+
+    /// As [`Host::load`], with what `choose` keeps of the workspace's files, given the home.
+    pub(crate) fn load_with(
+        common: &Common,
+        choose: impl FnOnce(&Path, &Path) -> Result<Option<Folder>, Failure>,
+    ) -> Result<Self, Failure> {
         let home = home::locate(common.home.as_deref())?;
         let file = match &common.config {
             Some(file) => Some(home::absolute(file)?),
             None => Some(home.join(config::FILE_NAME)).filter(|file| file.symlink_metadata().is_ok()),
         };
-        let config = file.map(Config::read).transpose()?.unwrap_or_default();
-        let plan = config.plan(config.apply(preset(&home)).graph())?;
-        let workspace_flag = common.workspace.as_deref().map(folder).transpose()?;
-        Ok(Self { home, config, plan, workspace_flag })
+        let check =
+            |config: &Config| config.plan(config.apply(preset(&home, Skills::new(), |id| config.has(id))).graph());
+        let mut config = file.map(Config::read).transpose()?.unwrap_or_default();
+        let mut plan = check(&config)?;
+        let root = match &common.workspace {
+            Some(flag) => folder(flag)?,
+            None => config.options::<WorkspaceOptions>("workspace")?.root,
+        };
+
+        let (mut skills, mut passed_over) = (Skills::new().home(Folder::home(&home)), Vec::new());
+        // Most commands can do without a workspace, so a missing one is reported only when it is needed.
+        let own = folder(&root).ok().filter(|root| home.canonicalize().ok().as_ref() != Some(root));
+        if let Some(own) = own.map(|root| choose(&root, &home)).transpose()?.flatten() {
+            passed_over
+                .extend(own.passed_over().iter().filter(|part| common.config.is_none() || **part != config::FILE_NAME));
+            if let Some(text) = own.config().filter(|_| common.config.is_none()) {
+                config = config.overlaid(own.root().join(config::FILE_NAME), text.to_owned())?;
+                plan = check(&config)?;
+            }
+            skills = skills.workspace(own);
+        }
+        Ok(Self { home, config, plan, skills, passed_over, root, common: common.clone() })
+    }
+
+    /// The host of a turn that began in `workspace`, with that folder's configuration, instructions and skills.
+    pub(crate) fn moved_to(&self, workspace: &Path) -> Result<Self, Failure> {
+        Self::load(&Common { workspace: Some(workspace.to_owned()), ..self.common.clone() })
     }
 
     /// The real path of the folder to work in: the flag's, else `remembered`, else the configured or current one.
     pub(crate) fn workspace(&self, remembered: Option<&Path>) -> Result<PathBuf, Failure> {
-        match self.workspace_flag.as_deref().or(remembered) {
-            Some(chosen) => folder(chosen),
-            None => folder(&self.config.options::<WorkspaceOptions>("workspace")?.root),
+        folder(remembered.filter(|_| self.common.workspace.is_none()).unwrap_or(&self.root))
+    }
+
+    /// Says what of the workspace is not used. Whoever wrote the folder must not choose our grants or our prompt.
+    pub(crate) fn mention_passed_over(&self, console: &mut Console) {
+        if !self.passed_over.is_empty() {
+            let parts = self.passed_over.join(", ");
+            let note =
+                format!("passed over, as new or changed: the workspace's {parts}; `keelwork trust` accepts them");
+            console.note(Tone::Warning, &note);
         }
     }
 
-    /// Says so if `workspace` has a configuration of its own. Whoever wrote the folder must not choose our grants.
-    pub(crate) fn mention_unread_config(&self, workspace: &Path, console: &mut Console) {
-        let file = workspace.join(config::FILE_NAME);
-        if file.is_file() && file.canonicalize().ok() != self.config.file().and_then(|read| read.canonicalize().ok()) {
-            console.note(Tone::Warning, &format!("{} is not read; to use it, pass it as --config", file.display()));
-        }
-    }
-
-    /// The sessions, with no model and no tools. If there is no database yet, none is created.
+    /// The sessions, with no model and no tools. If there is no database file yet, none is created.
     pub(crate) async fn store(&self) -> Result<Store, Failure> {
         let (mut builder, database) =
             (self.config.apply_table(keelwork::without_model(), "sessions"), self.database()?);
-        if database.try_exists().unwrap_or(true) {
+        if self.config.has("postgres") {
+            builder = self.config.apply_table(builder.plugin(Postgres::new()), "postgres");
+        } else if database.try_exists().unwrap_or(true) {
             builder = self.config.apply_table(builder.plugin(Sqlite::at(database)), "sqlite");
         }
         builder.build().await.map(Store::new).map_err(Failure::of_setup)
@@ -107,7 +147,7 @@ impl Host {
         let mut options: WorkspaceOptions = self.config.options("workspace")?;
         options.root = root.to_owned();
         options.hide.extend(options.home.replace(self.home.clone()));
-        options.protect.extend(self.config.file().filter(|file| file.is_file()).map(Path::to_owned));
+        options.protect.extend(self.config.sources().filter(|file| file.is_file()).map(Path::to_owned));
         let database = self.database()?;
         if !database.starts_with(&self.home) {
             options.hide.extend(["", "-wal", "-shm"].map(|suffix| format!("{}{suffix}", database.display()).into()));
@@ -117,7 +157,9 @@ impl Host {
 
     /// An agent that can run turns.
     pub(crate) async fn agent(&self, setup: Setup<'_>, console: &mut Console) -> Result<Agent, Failure> {
-        self.builder(setup, console).await?.build().await.map_err(Failure::of_setup)
+        let agent = self.builder(setup, console).await?.build().await.map_err(Failure::of_setup)?;
+        crate::commands::mention_mcp_problems(&agent, console);
+        Ok(agent)
     }
 
     /// That agent, not yet built. The home is created only once the model is known to have its key.
@@ -125,13 +167,18 @@ impl Host {
         self.client(Some(setup.model)).await?.verify().await.map_err(Failure::of_setup)?;
         let mut workspace = self.workspace_options(setup.workspace)?;
         workspace.sandbox.enabled = setup.sandbox.map_or(workspace.sandbox.enabled, |switch| switch == Switch::On);
-        self.mention_unread_config(setup.workspace, console);
+        self.mention_passed_over(console);
+        let problems = self.skills.found(&self.config.options("skills")?).1.len();
+        if problems > 0 {
+            console.note(
+                Tone::Warning,
+                &format!("{problems} of the skills' and instructions' files cannot be used; see `keelwork skills`"),
+            );
+        }
         home::create(&self.home)?;
 
-        let builder = self.config.apply(preset(&self.home)).model(setup.model);
-        // The gate would lend its own grants to a turn that began without them. The agent's go to new turns only.
-        let builder = builder.configure("workspace", json!(workspace)).configure("tools", json!({"grants": []}));
-        let mut builder = self.grants()?.into_iter().fold(builder, AgentBuilder::grant);
+        let builder = self.config.apply(preset(&self.home, self.skills.clone(), |id| self.config.has(id)));
+        let mut builder = builder.model(setup.model).configure("workspace", json!(workspace));
         if setup.replaces_stored {
             let model = ModelChoice::from(setup.model);
             builder = builder.prepare_step(move |step| {

@@ -11,6 +11,7 @@ mod shell_line;
 mod signals;
 mod store;
 mod terminal;
+mod trust;
 mod turn;
 
 use args::{Command, Rejection};

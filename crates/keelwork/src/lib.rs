@@ -43,7 +43,9 @@
 //! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | That protocol, and the plugin `models` in the preset |
 //! | `sqlite` | `Sqlite`, a store in a file |
 //! | `postgres` | `Postgres`, a store that many machines share |
-//! | `workspace` | `Workspace`, the file and shell tools |
+//! | `workspace` | `Workspace`, the file and shell tools; skills from folders |
+//! | `mcp` | `Mcp`, tools from MCP servers |
+//! | `web` | `Web`, the tool `web_fetch` |
 
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
 pub use keelwork_core::message::Image;
@@ -56,6 +58,8 @@ pub use keelwork_core::{
 };
 pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state};
 pub use keelwork_core::{schemars, serde, serde_json};
+#[cfg(feature = "mcp")]
+pub use keelwork_mcp::{self as mcp, Mcp};
 #[cfg(feature = "models")]
 pub use keelwork_models::{self as models, Models};
 #[cfg(feature = "postgres")]
@@ -65,6 +69,8 @@ pub use keelwork_sdk::{
 };
 #[cfg(feature = "sqlite")]
 pub use keelwork_sqlite::{self as sqlite, Sqlite};
+#[cfg(feature = "web")]
+pub use keelwork_web::{self as web, Web};
 #[cfg(feature = "workspace")]
 pub use keelwork_workspace::{self as workspace, Workspace};
 

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use keelwork::tool::{Gate, ToolsOptions};
-use keelwork::{Workspace, plugin::Ports};
+use keelwork::{Postgres, Workspace, plugin::Ports, workspace::skills::Skills};
 use serde_json::json;
 
 use crate::config::{self, Fault};
@@ -11,13 +11,18 @@ use crate::failure::{Failure, Status};
 use crate::host::{self, Host};
 use crate::terminal::{Console, Tone};
 
+const OTHER_TOOLS: [&str; 4] = ["web_fetch", "recall", "load_skill", "read_skill_reference"];
+
 /// Loading `host` has checked the graph. This adds what needs the tools' names, and reports.
 pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let workspace = host.workspace(None)?;
-    host.mention_unread_config(&workspace, console);
+    host.mention_passed_over(console);
     let tools = Workspace::from(host.workspace_options(&workspace)?).tools().await.map_err(Failure::of_setup)?;
     let ports = tools.into_iter().fold(Ports::new(), |ports, tool| ports.with(Arc::new(tool)));
-    if let Err(error) = Gate::from_ports(&ports, host.config.options::<ToolsOptions>("tools")?) {
+    let mut options: ToolsOptions = host.config.options("tools")?;
+    // A server's tools are not known until it is started.
+    options.ask.retain(|name| !host.config.has("mcp") && !OTHER_TOOLS.contains(&name.as_str()));
+    if let Err(error) = Gate::from_ports(&ports, options) {
         return Err(host.config.refuse(vec![Fault { path: "tools.ask".into(), message: error.message().into() }]));
     }
 
@@ -36,7 +41,8 @@ pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Re
 
 /// It reads no configuration, so that it can help to mend one.
 pub(super) fn schema(console: &mut Console) -> Status {
-    let schema = config::schema(host::preset(Path::new("")).graph());
+    let schema =
+        config::schema(host::preset(Path::new(""), Skills::new(), |id| id == "mcp").plugin(Postgres::new()).graph());
     console.json_text(&if console.is_json() { schema.to_string() } else { format!("{schema:#}") });
     Status::Completed
 }

@@ -4,15 +4,18 @@ mod chat;
 mod check;
 mod journal;
 mod lines;
+mod mcp;
 mod models;
 mod resume;
 mod run;
 mod serve;
 mod sessions;
+mod skills;
 mod undo;
 
 use clap::CommandFactory;
 use keelwork::SessionId;
+pub(crate) use mcp::mention_mcp_problems;
 pub(crate) use serve::Serve;
 
 use crate::args::{Cli, Command, Common, Decide, Resume, Switch};
@@ -45,6 +48,9 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Undo { session } => undo::undo(&session, &host()?, console).await,
         Command::Check { graph } => check::check(graph, &host()?, console).await,
         Command::Schema => Ok(check::schema(console)),
+        Command::Skills => skills::list(&host()?, console),
+        Command::Trust { revoke } => skills::trust(revoke, common, console),
+        Command::Mcp => mcp::list(&host()?, console).await,
         Command::Models { provider, save } => models::list(provider, save, &host()?, console).await,
         Command::Login { provider } => models::login(&provider, &host()?, console).await,
         Command::Logout { provider } => models::logout(&provider, common, console).await,

@@ -2,9 +2,8 @@
 
 use std::io::IsTerminal;
 
-use keelwork::sessions::{Begin, Begun, NewTurn};
-use keelwork::{CancelReason, Digest, Key, SessionId, TurnRequest, TurnStatus};
-use keelwork::{message::Parts, state::TurnState, turn::Ending};
+use keelwork::{Digest, Key, SessionId, TurnRequest, TurnStatus};
+use keelwork::{message::Parts, state::TurnState};
 use serde_json::Value;
 
 use crate::args::{Common, Run};
@@ -57,27 +56,15 @@ async fn repeat(
     order: Order,
     first: &TurnState,
     past: &Past,
-    store: Store,
+    mut store: Store,
     host: &Host,
     driver: &mut Driver<'_>,
 ) -> Result<Status, Failure> {
     let typed = first.started.settings.output_schema.is_some();
-    if is_settled(first, past) {
-        let replay = async |store: &Store| {
-            let (session, mut turn) = (store.session(&order.session).await?, NewTurn::message(order.message));
-            turn.key = order.key;
-            // An agent with no model refuses any message, so the input is compared one level down.
-            let begin = store.agent().steps().sessions().begin(Begin::new(session.key().clone(), turn));
-            if let Begun::Held(turn) = driver.signals.guard(begin).await?? {
-                // Another process has just resumed it and died. It stays resumable.
-                turn.end(Ending::Cancelled(CancelReason::Shutdown)).await?;
-            }
-            driver.drive(&session, typed, || session.follow(first.number).stream()).await
-        };
-        return store.close_after(replay).await;
+    if !is_settled(first, past) {
+        store.close().await;
+        store = driver.signals.guard(reopen(host, past, &order.choices, driver.console)).await??;
     }
-    store.close().await;
-    let store = driver.signals.guard(reopen(host, past, &order.choices, driver.console)).await??;
     let go_on = async |store: &Store| {
         let session = store.session(&order.session).await?;
         let request = order.key.iter().fold(session.turn(order.message), TurnRequest::key);

@@ -19,7 +19,8 @@ const MAX_FAULTS: usize = 50;
 /// A configuration that is TOML. Whether it fits the plugins is for [`Config::plan`] to say.
 #[derive(Default)]
 pub(crate) struct Config {
-    file: Option<PathBuf>,
+    /// The files that it was read from. Faults are placed in the last, whose `text` this is.
+    files: Vec<PathBuf>,
     text: String,
     tables: Map<String, Value>,
     bindings: Value,
@@ -35,16 +36,36 @@ impl Config {
     /// Reads `file`, whose path is absolute.
     pub(crate) fn read(file: PathBuf) -> Result<Self, Failure> {
         let text = input::text_file(&file)?;
+        Self::default().overlaid(file, text)
+    }
+
+    /// This with `text`, from `file`, merged over it. Tables merge, and any other value replaces.
+    pub(crate) fn overlaid(mut self, file: PathBuf, text: String) -> Result<Self, Failure> {
         let mut tables = document::parse(&text).map_err(|(line, cause)| {
             Failure::usage("config.invalid", format!("{}:{line}: {cause}; correct the TOML there", file.display()))
         })?;
         anchor_paths(&mut tables, file.parent().unwrap_or(&file));
-        let bindings = tables.remove(BINDINGS).unwrap_or_default();
-        Ok(Self { file: Some(file), text, tables, bindings })
+        tables.remove(BINDINGS).into_iter().for_each(|bindings| merge(&mut self.bindings, bindings));
+        tables.into_iter().for_each(|(id, table)| merge(self.tables.entry(id).or_insert(Value::Null), table));
+        if self.has("postgres") {
+            self.tables.remove("sqlite");
+        }
+        self.files.push(file);
+        Ok(Self { text, ..self })
     }
 
     pub(crate) fn file(&self) -> Option<&Path> {
-        self.file.as_deref()
+        self.files.last().map(PathBuf::as_path)
+    }
+
+    pub(crate) fn has(&self, id: &str) -> bool {
+        self.tables.contains_key(id)
+    }
+
+    /// Its own files, and those that it names and that can start programs.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Path> {
+        let named = self.tables.get("mcp").and_then(|mcp| mcp["files"].as_array()).into_iter().flatten();
+        self.files.iter().map(PathBuf::as_path).chain(named.filter_map(Value::as_str).map(Path::new))
     }
 
     /// The table of the plugin `id`, which must have passed [`Config::plan`].
@@ -121,6 +142,15 @@ pub(crate) fn schema(graph: &Graph) -> Value {
     schema
 }
 
+fn merge(under: &mut Value, over: Value) {
+    match (under, over) {
+        (Value::Object(under), Value::Object(over)) => {
+            over.into_iter().for_each(|(key, value)| merge(under.entry(key).or_insert(Value::Null), value));
+        }
+        (under, over) => *under = over,
+    }
+}
+
 fn fault_of(problem: &Problem) -> Fault {
     let plugin = problem.plugins().first().map_or("", String::as_str);
     // A plugin's own refusal carries no path, but by custom it begins with the option's name in backticks.
@@ -142,6 +172,11 @@ fn anchor_paths(tables: &mut Map<String, Value>, folder: &Path) {
         *path = full.unwrap_or_else(|| folder.join(written)).to_string_lossy().into_owned();
     };
     anchor(tables.get_mut("sqlite").and_then(|sqlite| sqlite.get_mut("path")));
+    if let Some(mcp) = tables.get_mut("mcp") {
+        mcp.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten().for_each(|file| anchor(Some(file)));
+        let servers = mcp.get_mut("servers").and_then(Value::as_object_mut).into_iter().flatten();
+        servers.for_each(|(_, server)| anchor(server.get_mut("cwd")));
+    }
     let Some(workspace) = tables.get_mut("workspace") else { return };
     anchor(workspace.get_mut("root"));
     anchor(workspace.get_mut("home"));

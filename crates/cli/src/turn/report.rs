@@ -137,6 +137,11 @@ fn explain(limit: Limit) -> String {
         Limit::RepeatedCalls => "the model kept repeating one call; reword the request",
         Limit::Output => "the reply reached the model's output limit; raise `models.max_output_tokens`",
         Limit::Deadline => "the turn ran out of time; raise `sessions.turn_deadline_seconds`",
+        Limit::Cost => "the next model call could have passed the turn's cap on cost; raise --max-cost",
+        Limit::OwnerCost => "the next model call could have passed the period's cap on cost; raise it under `[budget]`",
+        Limit::Tokens => {
+            "the turn reached its cap on prompt tokens; send another message, or raise it under `[budget]`"
+        }
         other => return format!("the turn reached the limit `{other}`"),
     }
     .into()

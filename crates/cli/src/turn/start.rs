@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use keelwork::{Grants, Session, TurnRequest, message::Parts};
+use keelwork::{Grants, Session, TurnRequest, Usd, message::Parts};
 
 use crate::args::{Switch, TurnFlags};
 use crate::host::{Host, Setup};
@@ -15,17 +15,19 @@ pub(crate) struct Choices {
     pub(crate) model: Option<String>,
     pub(crate) grants: Grants,
     pub(crate) max_steps: Option<u32>,
+    pub(crate) max_cost: Option<Usd>,
     pub(crate) sandbox: Option<Switch>,
 }
 
 impl Choices {
-    pub(crate) fn new(TurnFlags { model, allow, max_steps, sandbox }: TurnFlags) -> Result<Self, Failure> {
-        Ok(Self { model, grants: input::grants(&allow)?, max_steps, sandbox })
+    pub(crate) fn new(TurnFlags { model, allow, max_steps, max_cost, sandbox }: TurnFlags) -> Result<Self, Failure> {
+        Ok(Self { model, grants: input::grants(&allow)?, max_steps, max_cost, sandbox })
     }
 
     /// A turn that stores these choices and its `model`, so that whoever continues it needs no flags.
     pub(crate) fn request(&self, session: &Session, message: Parts, model: &str) -> TurnRequest {
         let request = self.grants.iter().cloned().fold(session.turn(message).model(model), TurnRequest::grant);
+        let request = self.max_cost.into_iter().fold(request, TurnRequest::max_cost);
         self.max_steps.into_iter().fold(request, TurnRequest::max_steps)
     }
 }
@@ -68,14 +70,16 @@ pub(crate) async fn reopen(
     console: &mut Console,
 ) -> Result<Store, Failure> {
     let (workspace, turn) = (host.workspace(past.workspace.as_deref())?, past.state.last_turn());
+    let host = &host.moved_to(&workspace)?;
     let model = match choices.model.clone().or_else(|| model_of(turn?)) {
         Some(model) => model,
         None => host.choose_model(None, console).await?,
     };
     if let Some(started) = turn.map(|turn| &turn.started) {
         let other_limit = choices.max_steps.is_some() && choices.max_steps != started.settings.max_steps;
-        if other_limit || !choices.grants.is_subset(&started.grants) {
-            console.note(Tone::Warning, "a turn keeps the grants and the step limit that it began with");
+        let other_cap = choices.max_cost.is_some() && choices.max_cost != started.settings.max_cost_usd;
+        if other_limit || other_cap || !choices.grants.is_subset(&started.grants) {
+            console.note(Tone::Warning, "a turn keeps the grants and the limits that it began with");
         }
     }
     let replaces_stored = choices.model.is_some();

@@ -4,6 +4,7 @@ mod approvals;
 mod chat;
 mod configuration;
 mod models;
+mod outside;
 mod process;
 mod run;
 mod serve;

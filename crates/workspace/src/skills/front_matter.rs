@@ -29,7 +29,9 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Fault> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => Err((text[..at].matches('\n').count() + 1, "this is not UTF-8 text; save the file as UTF-8".into())),
+        Some(at) => {
+            Err((text[..at].matches('\n').count() + 1, "this is not UTF-8 text; save the file as UTF-8".into()))
+        }
         None => Ok(text),
     }
 }
@@ -77,7 +79,8 @@ fn entries<'a>(lines: &[&'a str], first_line: usize) -> Vec<Entry<'a>> {
     for (index, line) in lines.iter().enumerate() {
         let is_top = indent(line) <= margin;
         let pair = line.split_once(':').map(|(key, value)| (key.trim().trim_matches(['"', '\'']), value.trim()));
-        let is_key = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
+        let is_key =
+            |key: &str| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
         match (pair.filter(|(key, _)| is_top && is_key(key)), entries.last_mut()) {
             (Some((key, first)), _) => {
                 let key = key.to_lowercase().replace('_', "-");
@@ -112,7 +115,8 @@ fn without_comment(line: &str) -> &str {
 /// The content of `text`, if all of it but a comment is in one pair of quotes.
 fn unquote(text: &str) -> Option<String> {
     let quote = text.chars().next().filter(|c| matches!(c, '"' | '\''))?;
-    let closes = |(at, _): &(usize, &str)| *at > 0 && (text.len() == at + 1 || text[at + 1..].trim_start().starts_with('#'));
+    let closes =
+        |(at, _): &(usize, &str)| *at > 0 && (text.len() == at + 1 || text[at + 1..].trim_start().starts_with('#'));
     let (end, _) = text.match_indices(quote).find(closes)?;
     Some(match quote {
         '"' => serde_json::from_str(&text[..=end]).unwrap_or_else(|_| text[1..end].to_owned()),

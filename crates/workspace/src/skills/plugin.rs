@@ -59,7 +59,9 @@ impl Skills {
             for mut found in folder.iter().flat_map(|folder| &folder.skills).cloned() {
                 found.skill.name = format!("{prefix}{}", found.skill.name).into();
                 let cause = match skills.iter().find(|earlier| earlier.skill.name == found.skill.name) {
-                    Some(first) => format!("{} has the name `{}` too; rename one", first.file.display(), first.skill.name),
+                    Some(first) => {
+                        format!("{} has the name `{}` too; rename one", first.file.display(), first.skill.name)
+                    }
                     None if skills.len() == MAX_SKILLS => format!("there are already {MAX_SKILLS} skills; remove some"),
                     None => {
                         skills.push(found);
@@ -73,12 +75,13 @@ impl Skills {
     }
 
     fn instructions(&self) -> Option<String> {
-        let tagged = [("home", &self.home), ("workspace", &self.workspace)].into_iter().filter_map(|(place, folder)| {
-            let text = Some(folder.as_ref()?.instructions.as_ref()?.trim()).filter(|text| !text.is_empty())?;
-            // The text must not be able to close its own tag and speak as another source.
-            let text = text.replace("</instructions", "<\\/instructions");
-            Some(format!("<instructions source=\"{INSTRUCTIONS} of the {place}\">\n{text}\n</instructions>"))
-        });
+        let tagged =
+            [("home", &self.home), ("workspace", &self.workspace)].into_iter().filter_map(|(place, folder)| {
+                let text = Some(folder.as_ref()?.instructions.as_ref()?.trim()).filter(|text| !text.is_empty())?;
+                // The text must not be able to close its own tag and speak as another source.
+                let text = text.replace("</instructions", "<\\/instructions");
+                Some(format!("<instructions source=\"{INSTRUCTIONS} of the {place}\">\n{text}\n</instructions>"))
+            });
         tagged.reduce(|all, next| all + "\n\n" + &next)
     }
 }

@@ -60,7 +60,9 @@ impl Trust {
         let record: Record = match fs::read(&path) {
             // A damaged record accepts nothing, and accepting again mends it.
             Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
-            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Record::default(),
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                Record::default()
+            }
             Err(cause) => return Err(failed(&path, cause)),
         };
         for (part, _) in folder.parts.extract_if(.., |part, files| record.accepted.get(*part) != Some(files)) {

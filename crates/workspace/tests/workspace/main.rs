@@ -14,6 +14,6 @@ mod sandboxed;
 mod searching;
 mod secrets;
 mod shell;
-mod skills;
 mod site;
+mod skills;
 mod undoing;

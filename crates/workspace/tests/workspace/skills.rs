@@ -23,7 +23,10 @@ const PLAIN: &str = "---\ndescription: Fill in forms\n---\nBe exact.\n";
 fn listed(skills: Skills) -> (Vec<String>, Vec<String>) {
     let (skills, problems) = skills.found(&SkillsOptions::default());
     let skills = skills.iter().map(|found| format!("{}: {}", found.skill.name, found.skill.description));
-    (skills.collect(), problems.iter().map(|it| it.to_string().splitn(2, "/skills/").last().unwrap().to_owned()).collect())
+    (
+        skills.collect(),
+        problems.iter().map(|it| it.to_string().splitn(2, "/skills/").last().unwrap().to_owned()).collect(),
+    )
 }
 
 fn in_workspace(root: &Path) -> (Vec<String>, Vec<String>) {
@@ -52,10 +55,15 @@ fn files_load_as_people_write_them() {
     for form in forms {
         let root = tempdir().unwrap();
         skill(root.path(), "folder", &form);
-        let (skills, problems) = Skills::new().workspace(Folder::workspace(root.path())).found(&SkillsOptions::default());
+        let (skills, problems) =
+            Skills::new().workspace(Folder::workspace(root.path())).found(&SkillsOptions::default());
         let read = skills.iter().map(|it| (&*it.skill.name, &*it.skill.description, it.skill.instructions.trim()));
         let shown = String::from_utf8_lossy(&form);
-        assert_eq!(read.collect::<Vec<_>>(), [("tax", "Use when: it's tax time #1", "Be exact.")], "{shown}{problems:?}");
+        assert_eq!(
+            read.collect::<Vec<_>>(),
+            [("tax", "Use when: it's tax time #1", "Be exact.")],
+            "{shown}{problems:?}"
+        );
     }
 }
 
@@ -74,7 +82,9 @@ fn bad_file_is_named_with_its_line_and_hides_no_other() {
     put(outside.path(), "SKILL.md", PLAIN);
     symlink(outside.path(), root.join(".agents/skills/link")).unwrap();
     fs::create_dir(root.join(".agents/skills/pipe")).unwrap();
-    assert!(std::process::Command::new("mkfifo").arg(root.join(".agents/skills/pipe/SKILL.md")).status().unwrap().success());
+    assert!(
+        std::process::Command::new("mkfifo").arg(root.join(".agents/skills/pipe/SKILL.md")).status().unwrap().success()
+    );
 
     let (skills, problems) = in_workspace(root);
     assert_eq!(skills, ["good: Fill in forms"]);
@@ -101,7 +111,10 @@ fn limits_leave_out_only_what_is_past_them() {
     (0..128).for_each(|n| put(root.path(), &format!(".agents/skills/s000/{n:03}.md"), "x".repeat(64 << 10)));
     let (skills, problems) = in_workspace(root.path());
     assert_eq!(skills.len(), 200);
-    let expected = ["s000/127.md: this folder's skills have passed 8 MiB; remove some files", "s200/SKILL.md: there are already 200 skills; remove some"];
+    let expected = [
+        "s000/127.md: this folder's skills have passed 8 MiB; remove some files",
+        "s200/SKILL.md: there are already 200 skills; remove some",
+    ];
     assert_eq!(problems, expected);
 }
 
@@ -118,7 +131,8 @@ async fn agent_gets_tagged_instructions_prefixed_skills_and_their_files() {
     let read = Step::call("read_skill_reference", json!({"skill": "tax", "path": "forms/7.md"}));
     let model = ScriptedModel::new([read, Step::text("done")]);
     let skills = Skills::new().workspace(Folder::workspace(root.path())).home(Folder::home(home.path()));
-    let builder = keelwork::standard().plugin(model.clone()).plugin(skills).configure("skills", json!({"home_prefix": "my:"}));
+    let builder =
+        keelwork::standard().plugin(model.clone()).plugin(skills).configure("skills", json!({"home_prefix": "my:"}));
     builder.build().await.unwrap().session("ada", "talk").await.unwrap().turn("go").await.unwrap();
 
     let request = model.requests().remove(1);
@@ -148,7 +162,12 @@ fn trust_is_bound_to_the_folder_and_to_each_parts_content() {
     assert_eq!((untrusted.passed_over(), untrusted.config()), (&all[..], None));
     assert!(listed(Skills::new().workspace(untrusted)).0.is_empty() && !home.path().join("new").exists());
 
-    let changes = [(".agents/skills/tax/run.py", all[0]), ("AGENTS.md", all[1]), ("keelwork.toml", all[2]), ("servers.json", all[2])];
+    let changes = [
+        (".agents/skills/tax/run.py", all[0]),
+        ("AGENTS.md", all[1]),
+        ("keelwork.toml", all[2]),
+        ("servers.json", all[2]),
+    ];
     for (file, part) in changes {
         trust.accept(&read(root)).unwrap();
         assert!(passed_over(root).is_empty());
