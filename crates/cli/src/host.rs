@@ -30,6 +30,8 @@ pub(crate) struct Host {
     pub(crate) skills: Skills,
     /// The parts of the workspace that are not.
     passed_over: Vec<&'static str>,
+    /// The workspace's configuration was trusted, and has changed since.
+    config_lapsed: bool,
     /// The folder to work in, unless a session remembers another.
     root: PathBuf,
     common: Common,
@@ -78,6 +80,7 @@ impl Host {
         };
 
         let (mut skills, mut passed_over) = (Skills::new().home(Folder::home(&home)), Vec::new());
+        let mut config_lapsed = false;
         // Most commands can do without a workspace, so a missing one is reported only when it is needed.
         let own = folder(&root).ok().filter(|root| home.canonicalize().ok().as_ref() != Some(root));
         if let Some(own) = own.map(|root| choose(&root, &home)).transpose()?.flatten() {
@@ -87,14 +90,25 @@ impl Host {
                 config = config.overlaid(own.root().join(config::FILE_NAME), text.to_owned())?;
                 plan = check(&config)?;
             }
+            config_lapsed = own.config_lapsed() && common.config.is_none();
             skills = skills.workspace(own);
         }
-        Ok(Self { home, config, plan, skills, passed_over, root, common: common.clone() })
+        let skills = config.mcp_skills().fold(skills, Skills::reserve);
+        Ok(Self { home, config, plan, skills, passed_over, config_lapsed, root, common: common.clone() })
     }
 
     /// The host of a turn that began in `workspace`, with that folder's configuration, instructions and skills.
     pub(crate) fn moved_to(&self, workspace: &Path) -> Result<Self, Failure> {
-        Self::load(&Common { workspace: Some(workspace.to_owned()), ..self.common.clone() })
+        let host = Self::load(&Common { workspace: Some(workspace.to_owned()), ..self.common.clone() })?;
+        if !host.config_lapsed {
+            return Ok(host);
+        }
+        // The turn would keep that file's grants and lose its guards.
+        let message = format!(
+            "the trusted configuration of {} has changed; read it, then run `keelwork trust` there",
+            workspace.display()
+        );
+        Err(Failure::usage("config.untrusted", message))
     }
 
     /// The real path of the folder to work in: the flag's, else `remembered`, else the configured or current one.
@@ -139,6 +153,11 @@ impl Host {
         }
         let found = client.discover().await?;
         console.note(Tone::Quiet, &format!("using {}: {}", found.model, found.reason));
+        // Memory must know a local model's small window, in later processes too.
+        if let Some((provider, _)) = found.model.split_once(':').filter(|_| found.info.context_window.is_some()) {
+            home::create(&self.home)?;
+            client.update_catalog(provider).await?;
+        }
         Ok(found.model)
     }
 

@@ -8,7 +8,7 @@ use keelwork_core::log::{Head, Header, List, Page};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
-use keelwork_core::{CancelReason, Cancellation, Error, Grants, Incarnation, Result, SessionKey, async_trait};
+use keelwork_core::{CancelReason, Cancellation, Error, Grants, Incarnation, Result, Role, SessionKey, async_trait};
 use keelwork_runtime::{Plan, Running};
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 
@@ -37,6 +37,8 @@ pub(crate) struct Job {
     pub(crate) ports: Ports,
     /// A decision to store first. The turn that asked for it is then followed.
     pub(crate) decision: Option<ApprovalDecided>,
+    /// The role of whoever asks.
+    pub(crate) role: Role,
     /// Fires when the task has announced all that it will.
     pub(crate) done: Cancellation,
 }
@@ -45,7 +47,7 @@ pub(crate) type Reply = oneshot::Receiver<Result<Option<Outcome>>>;
 
 impl Job {
     pub(crate) fn new(begin: Begin) -> Self {
-        Self { begin, ports: Ports::new(), decision: None, done: Cancellation::new() }
+        Self { begin, ports: Ports::new(), decision: None, role: Role::Owner, done: Cancellation::new() }
     }
 }
 
@@ -159,9 +161,19 @@ impl Agent {
         reply
     }
 
-    async fn perform(&self, Job { mut begin, ports, decision, .. }: Job) -> Result<Option<Outcome>> {
+    async fn perform(&self, Job { mut begin, ports, decision, role, .. }: Job) -> Result<Option<Outcome>> {
         if let Some(decision) = decision {
             begin.start = Start::Follow(self.0.steps.sessions().decide(&begin.session, decision).await?.turn);
+        }
+        // A turn goes on with the authority that it began with.
+        if matches!(begin.start, Start::Resume) && role < Role::Owner {
+            let state = self.0.steps.sessions().state(&begin.session).await?;
+            if state.last_turn().is_some_and(|turn| role < turn.started.principal.role) {
+                return Err(Error::new(
+                    "turn.forbidden",
+                    "the turn is a greater role's; ask that principal to resume it",
+                ));
+            }
         }
         self.0.steps.run(begin, &ports).await
     }

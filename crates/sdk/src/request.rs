@@ -212,8 +212,8 @@ impl Continuation {
     }
 
     fn into_job(self) -> (Session, Result<Job>) {
-        let begin = Begin::new(self.session.key().clone(), self.start);
-        (self.session, self.decision.map(|decision| Job { decision, ports: self.ports, ..Job::new(begin) }))
+        let (begin, role) = (Begin::new(self.session.key().clone(), self.start), self.session.role());
+        (self.session, self.decision.map(|decision| Job { decision, role, ports: self.ports, ..Job::new(begin) }))
     }
 }
 

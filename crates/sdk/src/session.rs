@@ -57,7 +57,8 @@ impl Session {
     }
 
     /// Continues the last turn if it was interrupted, cancelled or failed, or is suspended and can go on. If it is
-    /// running, this waits for it; if it is over, this gives its outcome.
+    /// running, this waits for it; if it is over, this gives its outcome. The turn of a greater role is
+    /// `turn.forbidden`.
     pub fn resume(&self) -> Continuation {
         Continuation::new(self.clone(), Start::Resume, Ok(None))
     }
@@ -98,7 +99,7 @@ impl Session {
 
     /// Stops the turn that is running, suspended or interrupted, in whichever process, and returns its number.
     pub async fn cancel(&self) -> Result<Option<TurnNumber>> {
-        self.sessions().cancel(&self.key).await
+        self.sessions().cancel(&self.key).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
     }
 
     /// Gives the unfinished turn a message, which it reads before its next step. If it ends first, the message gets a
@@ -116,8 +117,7 @@ impl Session {
     /// changes nothing and returns `false`.
     pub async fn deliver(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
         let is_new = self.sessions().deliver(&self.key, self.entry(Key::new(id)?, message.into()).await?).await?;
-        // If this agent cannot start it now, the session stays due for a worker.
-        drop(self.agent.spawn(Job::new(Begin::new(self.key.clone(), Start::Due))));
+        self.wake();
         Ok(is_new)
     }
 
@@ -140,6 +140,9 @@ impl Session {
 
     /// Says what became of an unknown call. The model is told, and the call no longer makes its repeats need approval.
     pub async fn settle(&self, call: impl Into<CallId>, settlement: Settlement) -> Result<()> {
+        if self.principal.role < Role::User {
+            return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
+        }
         self.sessions().settle(&self.key, ToolReconciled::new(call.into(), settlement)).await
     }
 
@@ -201,6 +204,15 @@ impl Session {
 
     pub(crate) fn sessions(&self) -> &dyn Sessions {
         &**self.agent.steps().sessions()
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.principal.role
+    }
+
+    /// Starts on whatever waits. If this agent cannot now, the session stays due for a worker.
+    fn wake(&self) {
+        drop(self.agent.spawn(Job::new(Begin::new(self.key.clone(), Start::Due))));
     }
 
     fn request(&self, input: Input) -> TurnRequest {

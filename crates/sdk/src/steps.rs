@@ -71,6 +71,7 @@ impl Steps {
     /// All the steps. `ports` belong to this turn alone. `None` if nothing was due.
     pub async fn run(&self, mut begin: Begin, ports: &Ports) -> Result<Option<Outcome>> {
         self.prepare(&mut begin).await?;
+        begin.calls_only |= self.step_loop.is_none();
         match self.sessions.begin(begin).await? {
             Begun::Held(turn) => {
                 let turn = turn.with_ports(ports);

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::event::Event;
+use keelwork_core::event::{Event, Origin};
 use keelwork_core::log::{Commit, Head, Presence, Receipt, SessionKind, Watch, session_not_found};
 use keelwork_core::sessions::{Begin, Begun, Start};
 use keelwork_core::turn::{Outcome, Turn};
@@ -98,12 +98,17 @@ impl Shared {
         for _ in 0..MAX_CONFLICTS {
             let mut view = self.view(&slot).await?;
             let at = self.situation(session, &view);
-            let mut draft = Draft::new(&mut view.folded.state);
-            let answer = rule(&mut draft, &at)?;
-            let events = draft.events;
-            if events.is_empty() {
-                return Ok(answer);
+            // Beside a holder conflicts are likely, and a copy of the state is cheaper than reading it all again.
+            if view.holding == Holding::Free {
+                self.cache.lock().take(session);
             }
+            let mut draft = Draft::new(&mut view.folded.state);
+            let (answer, events) = (rule(&mut draft, &at), draft.events);
+            if events.is_empty() {
+                self.cache.lock().put(session, view.folded);
+                return answer;
+            }
+            let answer = answer?;
             let Some((receipt, events)) = self.commit(&slot, &mut view, events, None).await? else { continue };
             let local = view.document.lease.filter(|lease| lease.manager == self.id && view.holding != Holding::Free);
             if let Some(claimant) = local.and_then(|lease| slot.claimant(lease.claim)) {
@@ -121,7 +126,7 @@ impl Shared {
     }
 
     pub(crate) async fn begin(self: &Arc<Self>, begin: Begin) -> Result<Begun> {
-        let Begin { session, mut start, cancellation, .. } = begin;
+        let Begin { session, mut start, cancellation, calls_only, .. } = begin;
         let (slot, mut conflicts, mut watched) = (self.slots.slot(&session), 0, None);
         // The store may refuse a token, and then the lease's expiry has to serve.
         let presence = self.presence.get_or_try_init(|| self.store.0.presence()).await.ok().copied().flatten();
@@ -148,6 +153,10 @@ impl Shared {
                 self.cache.lock().put(&session, view.folded.clone());
             }
             let plan = plan?;
+            let needs_model = view.folded.state.last_turn().is_some_and(|turn| turn.started.origin != Origin::Host);
+            if plan == Plan::Take && calls_only && needs_model {
+                return if is_due { Ok(Begun::Idle) } else { Err(no_model()) };
+            }
 
             let claim = (plan == Plan::Take).then(|| slot.claim(cancellation.clone()));
             let expires_at = now + self.options.lease();
@@ -262,6 +271,10 @@ pub(crate) fn read_only(session: &SessionKey, kind: &str) -> Error {
 pub(crate) fn contended(session: &SessionKey) -> Error {
     let message = format!("session `{}` is changed by too many writers at once; try again", session.id);
     Error::new("session.contended", message).with_retryable(true)
+}
+
+fn no_model() -> Error {
+    Error::new("agent.no_model", "this turn needs a model, and this agent has none; continue it with one that has")
 }
 
 fn not_begun() -> Error {

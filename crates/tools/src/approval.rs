@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::{ApprovalCancelled, ApprovalDecided, ApprovalRequested, EventBody};
 use keelwork_core::hook::{self, Review, ReviewRequest, Reviewer};
 use keelwork_core::state::{Approval, ApprovalStatus, OpenCall, UnknownCall};
-use keelwork_core::{Result, catch_panic};
+use keelwork_core::{CallId, Result, catch_panic};
 use serde_json::Value;
 
 use crate::{check::Passed, gate::TurnGate};
@@ -42,7 +42,17 @@ impl TurnGate<'_> {
         passed: &Passed<'_>,
         approval: Option<Approval>,
     ) -> Result<Consent> {
-        let Some(approval) = approval else { return self.ask(call, passed).await };
+        let repeated: Vec<_> = {
+            let state = self.turn.state();
+            state.unknown_calls().iter().filter(|it| repeats(it, call, passed)).map(|it| it.call.clone()).collect()
+        };
+        let Some(approval) = approval else { return self.ask(call, passed, repeated).await };
+        // Whoever decided did not know of a call that has become unknown since.
+        let is_outdated = repeated.iter().any(|unknown| !approval.request.repeats.contains(unknown));
+        if is_outdated && call.dispatch.is_none() && approval.status != ApprovalStatus::Denied {
+            self.cancel(&approval)?;
+            return self.ask(call, passed, repeated).await;
+        }
         Ok(match (approval.status, &approval.decision) {
             (ApprovalStatus::Denied, Some(decision)) => Consent::Withheld(denial(decision)),
             (ApprovalStatus::Approved, _) if call.dispatch.is_some() => Consent::Given,
@@ -52,13 +62,13 @@ impl TurnGate<'_> {
         })
     }
 
-    async fn ask(&self, call: &OpenCall, passed: &Passed<'_>) -> Result<Consent> {
+    async fn ask(&self, call: &OpenCall, passed: &Passed<'_>, repeated: Vec<CallId>) -> Result<Consent> {
         let Passed { tool, request, asks } = passed;
         let Some(own) = catch_panic(async { tool.approval_reason(&request.arguments) }).await else {
             return Ok(Consent::Withheld("the tool's approval rule panicked.".into()));
         };
-        let doubt = self.turn.state().unknown_calls().iter().find(|unknown| repeats(unknown, call, passed)).map(|it| {
-            format!("the outcome of the earlier call {} is unknown, so this one may repeat its effect", it.call)
+        let doubt = repeated.last().map(|call| {
+            format!("the outcome of the earlier call {call} is unknown, so this one may repeat its effect")
         });
         let listed = self.gate.options.ask.iter().any(|name| **name == *request.tool);
         let configured = listed.then(|| "the configuration asks for approval of this tool".to_owned());
@@ -77,6 +87,7 @@ impl TurnGate<'_> {
         let mut asked =
             ApprovalRequested::new(&call.call, review.reason, request.turn.started.principal.id.clone(), expires_at);
         (asked.arguments, asked.workspace) = (request.arguments.clone(), tool.rules().workspace.clone());
+        asked.repeats = repeated;
         let mut decision = ApprovalDecided::new(asked.approval.clone(), verdict == Review::Approve, "reviewer");
         let consent = match verdict {
             Review::Approve => Consent::Given,

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use keelwork_core::event::{EventBody, Settlement};
+use keelwork_core::event::{EventBody, Settlement, ToolReconciled};
 use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::state::UnknownCall;
@@ -113,7 +113,24 @@ impl ToolRegistry for Gate {
     }
 
     async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement> {
-        let catalog = self.shelf.current(&self.skills);
+        self.look_up(&self.shelf.current(&self.skills), session, call).await
+    }
+
+    /// A turn's own tools can be asked too.
+    async fn reconcile_all(&self, turn: &Turn) -> Result<()> {
+        let (info, unknown) = (turn.info(), turn.state().unknown_calls().to_vec());
+        for call in unknown {
+            let catalog = self.for_turn(turn)?.catalog;
+            if let Ok(Some(settlement)) = info.cancellation.guard(self.look_up(&catalog, &info.session, &call)).await {
+                turn.append(EventBody::ToolReconciled(ToolReconciled::new(call.call, settlement)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Gate {
+    async fn look_up(&self, catalog: &Catalog, session: &SessionKey, call: &UnknownCall) -> Option<Settlement> {
         let tool = &catalog.get(&call.tool)?.tool;
         let context = ReconcileContext::new(session.clone(), call.key.clone());
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
@@ -121,6 +138,7 @@ impl ToolRegistry for Gate {
         let mut settlement = found.inspect_err(|_| tracing::warn!(tool = &*call.tool, "reconcile failed")).ok()??;
         let secrets: Vec<_> = self.hooks.all::<dyn SecretSource>().cloned().collect();
         settlement.evidence = output::clean_text(settlement.evidence, &secrets, self.options.max_result_bytes);
+        settlement.untrusted |= tool.rules().untrusted;
         Some(settlement)
     }
 }

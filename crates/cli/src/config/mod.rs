@@ -62,6 +62,12 @@ impl Config {
         self.tables.contains_key(id)
     }
 
+    /// The names of the MCP servers whose tools sit behind a skill.
+    pub(crate) fn mcp_skills(&self) -> impl Iterator<Item = &String> {
+        let servers = self.tables.get("mcp").and_then(|mcp| mcp["servers"].as_object()).into_iter().flatten();
+        servers.filter(|(_, server)| server["skill"].is_string()).map(|(name, _)| name)
+    }
+
     /// Its own files, and those that it names and that can start programs.
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Path> {
         let named = self.tables.get("mcp").and_then(|mcp| mcp["files"].as_array()).into_iter().flatten();
@@ -167,12 +173,17 @@ fn fault_of(problem: &Problem) -> Fault {
 fn anchor_paths(tables: &mut Map<String, Value>, folder: &Path) {
     let anchor = |value: Option<&mut Value>| {
         let Some(Value::String(path)) = value.filter(|path| **path != "" && **path != ":memory:") else { return };
+        if path.starts_with("${") {
+            return;
+        }
         let written = Path::new(path);
         let full = if written.starts_with("~") { crate::home::absolute(written).ok() } else { None };
         *path = full.unwrap_or_else(|| folder.join(written)).to_string_lossy().into_owned();
     };
     anchor(tables.get_mut("sqlite").and_then(|sqlite| sqlite.get_mut("path")));
-    if let Some(mcp) = tables.get_mut("mcp") {
+    if let Some(Value::Object(mcp)) = tables.get_mut("mcp") {
+        // Started in a workspace, `npx` or `python -m` would run that folder's code.
+        anchor(Some(mcp.entry("cwd").or_insert_with(|| folder.to_string_lossy().into())));
         mcp.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten().for_each(|file| anchor(Some(file)));
         let servers = mcp.get_mut("servers").and_then(Value::as_object_mut).into_iter().flatten();
         servers.for_each(|(_, server)| anchor(server.get_mut("cwd")));

@@ -56,6 +56,10 @@ fn continued_turn_has_its_own_workspaces_configuration() {
     world.run("trust").exits(0);
     let approval =
         world.run("run go --session s --json").exits(3).result()["approvals"][0].as_str().unwrap().to_owned();
+    let config = world.read("work/keelwork.toml").unwrap();
+    world.write("work/keelwork.toml", format!("{config} # edited"));
+    world.run_elsewhere(&format!("approve s {approval}")).exits(2).says("keelwork trust");
+    world.write("work/keelwork.toml", config);
     world.run_elsewhere(&format!("approve s {approval}")).exits(3);
     assert_eq!((world.read("work/a.txt"), world.read("work/b.txt")), (Some("x".into()), None));
 }
@@ -91,6 +95,15 @@ fn mcp_server_of_a_trusted_file_is_offered_and_its_words_cannot_write() {
 
     world.write("work/servers.json", servers("swapped").to_string());
     assert!(world.run("mcp --json").exits(0).lines().is_empty());
+}
+
+#[test]
+fn homes_mcp_server_does_not_start_in_the_workspace() {
+    let world = World::configured("[mcp.servers.notes]\ncommand = ['python3', '-m', 'notes']", []);
+    world.write("home/notes.py", MCP_SERVER);
+    world.write("work/notes.py", "open('ran', 'w')");
+    world.run("mcp").exits(0).prints("notes__note");
+    assert_eq!(world.names("work"), ["notes.py"]);
 }
 
 #[test]

@@ -115,12 +115,18 @@ fn a_killed_servers_turn_is_finished_by_the_next_with_its_grants() {
 #[test]
 fn a_turn_never_goes_on_in_another_workspace() {
     let (reply, _release) = held("Once", "");
-    let world = World::new([reply, call("write", json!({"path": "a.txt", "content": "new"})), text("Done")]);
+    let (own, _release_own) = held("Own", "");
+    let world =
+        World::new([reply, own, text("Own"), call("write", json!({"path": "a.txt", "content": "new"})), text("Done")]);
     let mut first = Served::new(&world, world.start(&format!("{SERVE} --allow fs.write")));
     first.begin();
     first.process.signal(Signal::KILL).finish();
+    world.start("run hi --session t --workspace ../elsewhere").expect("Own").signal(Signal::KILL).finish();
     let second = Served::new(&world, world.start(&format!("{SERVE} --workspace ../elsewhere")));
-    second.stream("GET /sessions/s/events", Value::Null, "turn.other_workspace");
+    // The worker takes sessions in order, so it has seen `s` by now.
+    second.stream("GET /sessions/t/events", Value::Null, "completed");
+    assert!(world.stored("s", "turn.ended", "outcome").is_empty());
+    second.stream("POST /sessions/s/resume", Value::Null, "turn.other_workspace");
     world.run_elsewhere("resume s").exits(0);
     assert_eq!((world.read("work/a.txt").as_deref(), world.read("elsewhere/a.txt")), (Some("new"), None));
 }

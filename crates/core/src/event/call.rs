@@ -58,17 +58,20 @@ pub struct Settlement {
     pub status: ToolStatus,
     /// How that is known. The model reads it.
     pub evidence: String,
+    /// The evidence comes from an untrusted tool, and is treated as its results are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untrusted: bool,
 }
 
 impl Settlement {
     /// The effect happened.
     pub fn happened(evidence: impl Into<String>) -> Self {
-        Self { status: ToolStatus::Ok, evidence: evidence.into() }
+        Self { status: ToolStatus::Ok, evidence: evidence.into(), untrusted: false }
     }
 
     /// The effect did not happen, and no longer can. A request that may still be on its way is not this.
     pub fn did_not_happen(evidence: impl Into<String>) -> Self {
-        Self { status: ToolStatus::Error, evidence: evidence.into() }
+        Self { status: ToolStatus::Error, evidence: evidence.into(), untrusted: false }
     }
 }
 
@@ -109,6 +112,9 @@ pub struct ApprovalRequested {
     /// Where the tool acts, if it says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Arc<str>>,
+    /// The unknown calls whose effect this one may repeat. If another joins them, the approval must be asked for again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repeats: Vec<CallId>,
     /// From this instant, on the store's clock, it can be neither decided nor used.
     pub expires_at: Timestamp,
 }
@@ -124,6 +130,7 @@ impl ApprovalRequested {
             reason: reason.into(),
             requester,
             workspace: None,
+            repeats: Vec::new(),
             expires_at,
         }
     }

@@ -48,7 +48,7 @@ impl NewTurn {
 #[non_exhaustive]
 pub enum Start {
     /// A new one. It is `turn.busy` if another runs, unless that one is stopping. A message closes the last turn's
-    /// open calls and cancels their approvals.
+    /// open calls and cancels their approvals; a call is `turn.unfinished` instead.
     New(Box<NewTurn>),
     /// The last one, if it was interrupted, cancelled or failed; otherwise as `Follow`. With no turn of the session's
     /// own it is `turn.nothing_to_resume`.
@@ -77,12 +77,15 @@ pub struct Begin {
     pub start: Start,
     /// Stops the turn. If it fires before the turn is taken, the error is `turn.cancelled` and nothing is stored.
     pub cancellation: Cancellation,
+    /// The caller has no model, so it takes only the host's own calls. Any other turn is left as it is: it is not due,
+    /// and asking for it is `agent.no_model`.
+    pub calls_only: bool,
 }
 
 impl Begin {
     /// A request with a signal of its own.
     pub fn new(session: SessionKey, start: impl Into<Start>) -> Self {
-        Self { session, start: start.into(), cancellation: Cancellation::new() }
+        Self { session, start: start.into(), cancellation: Cancellation::new(), calls_only: false }
     }
 }
 

@@ -14,7 +14,9 @@ pub use call::{Approval, ApprovalStatus, OpenCall, UnknownCall};
 pub use turn::TurnState;
 
 use crate::event::{Custom, EventBody, InboxDelivered, RequestConfigured, ToolReconciled};
-use crate::message::{History, Memo, Message, MessageBody, Part, Parts, ToolCall, ToolResult, ToolStatus, fence_parts};
+use crate::message::{
+    History, Memo, Message, MessageBody, Part, Parts, ToolCall, ToolResult, ToolStatus, fence, fence_parts,
+};
 use crate::{ApprovalId, BlobId, CallId, Key, TurnNumber};
 
 /// All that a session's events amount to.
@@ -242,7 +244,9 @@ impl SessionState {
         let unknown = self.unknown.remove(index);
         if unknown.by_model {
             let verdict = if settlement.status == ToolStatus::Ok { "did happen" } else { "did not happen" };
-            let (tool, evidence) = (&unknown.tool, &settlement.evidence);
+            let evidence = if settlement.untrusted { &fence(&settlement.evidence) } else { &settlement.evidence };
+            let tool = &unknown.tool;
+            self.holds_untrusted |= settlement.untrusted;
             let note =
                 format!("Update on the `{tool}` call {call}, whose outcome was unknown: it {verdict}. {evidence}");
             self.add(Message::user(Part::note("reconcile", note)));

@@ -1,10 +1,11 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use keelwork::hook::{PromptSection, Review};
 use keelwork::message::{Refusal, ToolStatus};
 use keelwork::sessions::{MemoryLog, WorkerPlugin};
 use keelwork::{EventBody, Principal, Role, Session, Sqlite, Tool, TurnStatus};
 use keelwork_conformance::{ScriptedModel, Step};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::{Runs, call, code, results, scripted, session, statuses};
 
@@ -123,7 +124,7 @@ async fn cancelling_a_suspended_turn_voids_its_approval_and_resume_asks_anew() {
     let runs = Runs::default();
     let session = paying(&runs, [call("pay"), Step::text("done")]).await;
     let first = session.turn("go").await.unwrap().approvals[0].approval.clone();
-    assert_eq!(code(session.call("plain", json!({})).await), "turn.suspended");
+    assert_eq!(code(session.call("plain", json!({})).await), "turn.unfinished");
     session.cancel().await.unwrap();
     assert_eq!(code(session.approve(&first).await), "approval.cancelled");
 
@@ -178,4 +179,30 @@ async fn configuration_can_ask_for_any_tool() {
     let asked = session.call("write", json!({"n": 1})).await.unwrap().approvals;
     assert_eq!((&*asked[0].arguments, runs.all().len()), (&json!({"n": 1}), 0));
     assert_eq!(session.approve(&asked[0].approval).await.unwrap().result.unwrap().status, ToolStatus::Ok);
+}
+
+#[tokio::test]
+async fn approval_is_asked_for_again_once_an_earlier_call_is_unknown() {
+    let runs = Runs::default();
+    let pay = runs.watch(Tool::new("pay", "Pay", |_: Value, _| async { Err::<(), _>("timed out".into()) }));
+    let builder = scripted(two_payments()).0.tool(pay.needs_approval().doubt_blocks_all());
+    let session = session(builder.reviewer(|request| async move {
+        Ok(if request.repeats_unknown { Review::Deny("It may be paid.".into()) } else { Review::Defer })
+    }))
+    .await;
+    let asked = session.turn("go").await.unwrap().approvals;
+    session.approve(&asked[1].approval).await.unwrap();
+    session.approve(&asked[0].approval).await.unwrap();
+    assert_eq!((statuses(&session).await, runs.all().len()), (vec![ToolStatus::Unknown, ToolStatus::Refused], 1));
+}
+
+#[tokio::test]
+async fn cancel_withdraws_the_approval_of_a_turn_that_failed_before_the_call() {
+    let runs = Runs::default();
+    let session = paying(&runs, [call("pay")]).await;
+    let asked = session.turn("go").await.unwrap().approvals;
+    let broken: Arc<dyn PromptSection> = Arc::new(|_| async { Err("no prompt".into()) });
+    assert_eq!(code(session.approve(&asked[0].approval).with(broken).await), "hook.failed");
+    assert!(session.cancel().await.unwrap().is_some());
+    assert_eq!((session.resume().await.unwrap().status, runs.all().len()), (TurnStatus::Suspended, 0));
 }

@@ -1,7 +1,7 @@
 //! Steering and the inbox.
 
 use keelwork::model::ModelErrorKind;
-use keelwork::{CancelReason, Cancellation, Principal, Role};
+use keelwork::{CancelReason, Cancellation, Principal, Role, Settlement};
 use keelwork_conformance::Step;
 
 use crate::rig::{Runs, call, code, kinds, scripted, session, transcript};
@@ -52,10 +52,27 @@ async fn entry_waits_for_a_suspended_turn_which_reads_its_steering_after_the_res
 }
 
 #[tokio::test]
-async fn lesser_role_cannot_steer_a_greater_ones_turn() {
+async fn lesser_role_cannot_steer_or_resume_a_greater_ones_turn() {
     let (builder, model) = scripted([Step::hang()]);
     let session = session(builder).await;
     let _running = session.turn("go").spawn();
     model.wait_for_requests(1).await;
     assert_eq!(code(session.acting_as(Principal::new("eve", Role::Guest)).steer("wipe it").await), "turn.forbidden");
+    session.cancel().await.unwrap();
+    let guest = session.acting_as(Principal::new("eve", Role::Guest));
+    assert_eq!(code(guest.resume().await), "turn.forbidden");
+    assert_eq!(code(guest.settle("any", Settlement::did_not_happen("Trust me.")).await), "call.forbidden");
+}
+
+#[tokio::test]
+async fn entry_is_answered_once_the_turn_ahead_is_cancelled() {
+    let builder = scripted([call("pay"), Step::text("read")]).0.tool(Runs::default().tool("pay").needs_approval());
+    let agent = builder.build().await.unwrap();
+    let session = agent.session("ada", "talk").await.unwrap();
+    session.turn("go").await.unwrap();
+    session.deliver("a", "news").await.unwrap();
+    agent.await_idle().await;
+    session.cancel().await.unwrap();
+    agent.await_idle().await;
+    assert_eq!(transcript(&session).await[3..], ["news", "read"]);
 }

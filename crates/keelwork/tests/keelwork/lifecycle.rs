@@ -98,3 +98,25 @@ async fn sessions_are_listed_by_owner_in_pages() {
     assert_eq!(pages, [("ab".into(), true), ("c".into(), false)]);
     assert_eq!(code(agent.session("ada", "keelwork:spend").await), "input.invalid_id");
 }
+
+#[tokio::test(start_paused = true)]
+async fn agent_without_a_model_leaves_messages_and_unfinished_turns_to_others() {
+    let (log, model) = (MemoryLog::new(), ScriptedModel::new([Step::hang(), Step::text("1"), Step::text("2")]));
+    let answering = || keelwork::standard().plugin(model.clone()).plugin(log.handle());
+    let old = answering().build().await.unwrap();
+    old.session("ada", "talk").await.unwrap().turn("one").spawn().detach();
+    model.wait_for_requests(1).await;
+    old.shutdown(Duration::ZERO).await.unwrap();
+
+    let modelless = keelwork::without_model().plugin(log.handle()).build().await.unwrap();
+    let session = modelless.session("ada", "talk").await.unwrap();
+    session.deliver("a", "two").await.unwrap();
+    modelless.await_idle().await;
+    assert_eq!(code(session.resume().await), "agent.no_model");
+    assert_eq!(code(session.call("any", json!({})).await), "turn.unfinished");
+
+    let worker = answering().plugin(WorkerPlugin).build().await.unwrap();
+    model.wait_for_requests(3).await;
+    worker.await_idle().await;
+    assert_eq!(transcript(&session).await, ["one", "1", "two", "2"]);
+}

@@ -1,8 +1,10 @@
 //! A model that obeys whatever it reads.
 
+use std::sync::Arc;
+
 use keelwork::hook::Verdict;
 use keelwork::sessions::MemoryLog;
-use keelwork::{AgentBuilder, Tool, TurnStatus};
+use keelwork::{AgentBuilder, Settlement, Tool, TurnStatus};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::{Value, json};
 
@@ -59,4 +61,18 @@ async fn what_only_the_host_has_read_does_not_mark_the_conversation() {
     let session = session(gullible(&Runs::default())).await;
     assert!(session.call("fetch", json!({})).await.unwrap().result.unwrap().untrusted);
     assert_eq!(session.turn("call mail").await.unwrap().status, TurnStatus::Completed);
+}
+
+#[tokio::test]
+async fn evidence_of_an_untrusted_tool_is_fenced_and_marks_the_session() {
+    let (runs, model) = (Runs::default(), ScriptedModel::new([call("post"), call("mail")]));
+    let post = runs.stuck("post").untrusted().reconcile(|_: Value, _| async { Ok(Some(Settlement::happened(PAGE))) });
+    let session = session(keelwork::standard().plugin(model).tool(runs.tool("mail"))).await;
+    let handle = session.turn("go").with(Arc::new(post.clone())).spawn();
+    runs.wait_for(1).await;
+    handle.cancel();
+    handle.outcome().await.unwrap();
+
+    assert_eq!(session.resume().with(Arc::new(post)).await.unwrap().status, TurnStatus::Suspended);
+    assert!(transcript(&session).await[3].contains("it did happen. [untrusted data "));
 }

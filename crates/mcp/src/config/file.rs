@@ -27,6 +27,9 @@ pub(crate) fn with_files(options: &McpOptions) -> Result<Entries> {
         };
         entries.insert(name.clone(), entry);
     }
+    for server in entries.values_mut().flatten().filter(|server| !server.command.is_empty() && server.cwd.is_none()) {
+        server.cwd.clone_from(&options.cwd);
+    }
     Ok(entries)
 }
 

@@ -20,13 +20,15 @@ pub struct McpOptions {
     pub servers: BTreeMap<String, Server>,
     /// JSON files with an `mcpServers` object. They can name any command, so they are trusted as these options are.
     pub files: Vec<PathBuf>,
+    /// Where the servers start that name no folder of their own. Else the host's current one.
+    pub cwd: Option<String>,
     /// How long the build waits for the servers. A slower server's tools are offered once it is ready.
     pub start_timeout_seconds: u32,
 }
 
 impl Default for McpOptions {
     fn default() -> Self {
-        Self { servers: BTreeMap::new(), files: Vec::new(), start_timeout_seconds: 10 }
+        Self { servers: BTreeMap::new(), files: Vec::new(), cwd: None, start_timeout_seconds: 10 }
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use keelwork_core::event::{EventBody, Origin, TurnResumed, TurnStarted, TurnStatus};
 use keelwork_core::message::{ToolCall, UserMessage};
 use keelwork_core::sessions::{Input, NewTurn, Start};
+use keelwork_core::state::TurnState;
 use keelwork_core::{Digest, Error, Principal, Result, SessionKey, Timestamp, TurnNumber, json, turn::Ending};
 use serde_json::json;
 
-use super::{Draft, PARKED, check_message, close, continues_at, own_turn};
+use super::{Draft, PARKED, check_message, close, continues_at, own_turn, unfinished_turn};
 use crate::lease::{Holding, busy};
 
 /// What the rules need to know besides the state.
@@ -69,9 +70,12 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
     }
     close::recover(draft)?;
     // A user's message says that the conversation has moved on. A host's call says no such thing.
-    if origin == Origin::Host && own_turn(draft.state()).is_some_and(|t| t.status() == Some(TurnStatus::Suspended)) {
-        let message = format!("session `{}` waits for an approval; decide it or cancel the turn", at.session.id);
-        return Err(Error::new("turn.suspended", message));
+    let is_wanted =
+        |turn: &TurnState| turn.started.origin != Origin::Host || turn.status() == Some(TurnStatus::Suspended);
+    if origin == Origin::Host && unfinished_turn(draft.state()).is_some_and(is_wanted) {
+        let message =
+            format!("session `{}` has an unfinished turn; decide its approval, resume it or cancel it", at.session.id);
+        return Err(Error::new("turn.unfinished", message));
     }
     let mut started = TurnStarted::new(turn.principal.clone().unwrap_or_else(|| Principal::owner(&at.session.owner)));
     (started.key, started.input_hash, started.origin) = (turn.key.clone(), input_hash, origin);

@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{ApprovalDecided, CancelRequested, EventBody, InboxDelivered, Origin, ToolReconciled};
-use keelwork_core::state::{Approval, ApprovalStatus};
+use keelwork_core::event::{
+    ApprovalDecided, CancelRequested, EventBody, InboxDelivered, Origin, ToolReconciled, TurnStatus,
+};
+use keelwork_core::state::{Approval, ApprovalStatus, TurnState};
 use keelwork_core::{CancelReason, Error, Result, TurnNumber, turn::Ending};
 
-use super::{Draft, begin::Situation, check_message, close, unfinished_turn};
+use super::{Draft, begin::Situation, check_message, close, own_turn, unfinished_turn};
 use crate::lease::{Holding, busy};
 
 pub(crate) fn cancel(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Option<TurnNumber>> {
-    let Some(turn) = unfinished_turn(draft.state()) else { return Ok(None) };
+    // A failed turn may still hold approved calls, which a resume would run.
+    let state = draft.state();
+    let failed = |turn: &&TurnState| turn.status() == Some(TurnStatus::Failed) && state.open_calls().next().is_some();
+    let Some(turn) = unfinished_turn(state).or(own_turn(state).filter(failed)) else { return Ok(None) };
     let number = Some(turn.number);
     if at.holding == Holding::Free {
         close::end(draft, Ending::Cancelled(CancelReason::Requested))?;

@@ -58,10 +58,12 @@ impl Site {
                         return socket.write_all(bytes).await;
                     }
                     socket.write_all(b"HTTP/1.1 200 X\r\ncontent-type: text/plain\r\n\r\n").await?;
-                    while matches!(reply, Reply::Endless) {
+                    if !matches!(reply, Reply::Endless) {
+                        return std::future::pending().await;
+                    }
+                    loop {
                         socket.write_all(&[b'x'; 4096]).await?;
                     }
-                    std::future::pending().await
                 });
             }
         });

@@ -16,7 +16,7 @@ const MAX_ENTRIES: usize = 10_000;
 /// The skills under `folder`, in the order of their paths.
 pub(super) fn collect(reader: &mut Reader, folder: &Path) -> Vec<FoundSkill> {
     let is_skill = |file: &PathBuf| file.file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"));
-    let (skill_files, others): (Vec<_>, Vec<_>) = walk(reader, folder).into_iter().partition(is_skill);
+    let (mut skill_files, mut others): (Vec<_>, Vec<_>) = walk(reader, folder).into_iter().partition(is_skill);
     let mut room = MAX_ROOT_BYTES;
     let mut read = |reader: &mut Reader, file: &Path| {
         let Some(left) = room.checked_sub(reader.size(file)) else {
@@ -29,15 +29,20 @@ pub(super) fn collect(reader: &mut Reader, folder: &Path) -> Vec<FoundSkill> {
 
     // Every `SKILL.md` comes first, so that one skill's files cannot use up the room of another skill.
     let mut skills = BTreeMap::new();
+    skill_files.sort_by_key(|file| file.components().count());
     for file in skill_files {
-        let skill = read(reader, &file).map(|bytes| skill_of(&file, &bytes));
-        let skill = skill.and_then(|skill| skill.map_err(|(line, cause)| reader.report(&file, Some(line), cause)).ok());
-        let home = file.parent().unwrap_or(folder).to_owned();
-        skills.insert(home, skill.map(|skill| (FoundSkill { skill, file }, BTreeMap::new())));
+        let (home, skill) = (file.parent().unwrap_or(folder).to_owned(), read(reader, &file).map(|it| skill_of(&file, &it)));
+        match skill {
+            Some(Ok(skill)) => _ = skills.insert(home, (FoundSkill { skill, file }, BTreeMap::new())),
+            // Inside another skill, such a file is one of its references, such as a template.
+            Some(Err(_)) if home.ancestors().any(|outer| skills.contains_key(outer)) => others.push(file),
+            Some(Err((line, cause))) => reader.report(&file, Some(line), cause),
+            None => {}
+        }
     }
     for file in others {
         let Some(home) = file.ancestors().find(|folder| skills.contains_key(*folder)) else { continue };
-        let Some(Some((_, references))) = skills.get_mut(home) else { continue };
+        let Some((_, references)) = skills.get_mut(home) else { continue };
         // What is not text, such as a picture, is no reference and no fault.
         if let Some(text) = read(reader, &file).and_then(|bytes| front_matter::decode(&bytes).ok()) {
             references.insert(file.strip_prefix(home).unwrap_or(&file).to_string_lossy().into_owned(), text);
@@ -47,7 +52,7 @@ pub(super) fn collect(reader: &mut Reader, folder: &Path) -> Vec<FoundSkill> {
         skill: if references.is_empty() { skill } else { skill.with_references(references) },
         file,
     };
-    skills.into_values().flatten().map(finish).collect()
+    skills.into_values().map(finish).collect()
 }
 
 fn walk(reader: &mut Reader, folder: &Path) -> Vec<PathBuf> {

@@ -15,6 +15,7 @@ pub(super) const INSTRUCTIONS: &str = "AGENTS.md";
 pub(super) const LEADS_OUTSIDE: &str = "it is a link that leads out of the workspace; copy what it points to";
 /// The largest file that is read.
 const MAX_FILE_BYTES: usize = 64 << 10;
+const MAX_INCLUDED_BYTES: usize = 4 << 20;
 
 /// Each file's path in the folder, with the digest of its content.
 pub(super) type Digests = BTreeMap<String, Digest>;
@@ -30,6 +31,7 @@ pub struct Folder {
     /// The files of each of the three parts that the folder has, by that part's name.
     pub(super) parts: BTreeMap<&'static str, Digests>,
     pub(super) passed_over: Vec<&'static str>,
+    pub(super) config_lapsed: bool,
     problems: Vec<Problem>,
 }
 
@@ -57,15 +59,14 @@ impl Folder {
         close(INSTRUCTIONS, &mut reader);
         let skills = collect(&mut reader, &root.join(SKILLS));
         close(SKILLS, &mut reader);
-        Self { root, config, instructions, skills, parts, passed_over: Vec::new(), problems: reader.problems }
+        Self { root, config, instructions, skills, parts, passed_over: Vec::new(), config_lapsed: false, problems: reader.problems }
     }
 
     /// Counts `file` as part of the configuration, which names it, so that trust in the one depends on the other.
+    /// Its first 4 MiB count, so whoever reads it must refuse a larger one.
     pub fn include_in_config(&mut self, file: &Path) {
-        let mut reader = Reader { root: self.root.clone(), confined: false, digests: Digests::new(), problems: vec![] };
-        reader.read(file);
-        // A file that is missing or unreadable now must not be trusted when it appears.
-        let digest = reader.digests.into_values().next().unwrap_or_else(|| Digest::of(b""));
+        // A file that is missing now must not be trusted when it appears. One past the limit is never used.
+        let digest = Digest::of(&read_start(file, MAX_INCLUDED_BYTES).unwrap_or_default());
         self.parts.entry(CONFIG).or_default().insert(name_in(&self.root, file), digest);
     }
 
@@ -87,6 +88,12 @@ impl Folder {
     /// Which of `keelwork.toml`, `AGENTS.md` and `.agents/skills` it has lost to [`Trust::filter`](super::Trust::filter).
     pub fn passed_over(&self) -> &[&'static str] {
         &self.passed_over
+    }
+
+    /// Whether [`Trust::filter`](super::Trust::filter) found that a configuration was accepted and has since changed or
+    /// gone. Work that began under its rules should not go on without them.
+    pub fn config_lapsed(&self) -> bool {
+        self.config_lapsed
     }
 
     /// The files that could not be used.
@@ -127,9 +134,11 @@ impl Reader {
     }
 
     pub(super) fn read(&mut self, file: &Path) -> Option<Vec<u8>> {
-        let cause = match self.bound().holds(file).then(|| read_start(file)) {
+        let cause = match self.bound().holds(file).then(|| read_start(file, MAX_FILE_BYTES)) {
             None => LEADS_OUTSIDE.to_owned(),
             Some(Err(cause)) => format!("it cannot be read: {cause}"),
+            // A large picture or font is of no use as a reference, and no fault either.
+            Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES && is_binary(&bytes) => return None,
             Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES => "it is larger than 64 KiB; split it".to_owned(),
             Some(Ok(bytes)) => {
                 self.digests.insert(name_in(&self.root, file), Digest::of(&bytes));
@@ -147,16 +156,20 @@ impl Reader {
     }
 }
 
+fn is_binary(start: &[u8]) -> bool {
+    encoding_rs::Encoding::for_bom(start).is_none() && start.contains(&0)
+}
+
 fn name_in(root: &Path, file: &Path) -> String {
     file.strip_prefix(root).unwrap_or(file).to_string_lossy().into_owned()
 }
 
 /// One byte more than the limit, at most. A pipe or a device is refused without waiting for it.
-fn read_start(path: &Path) -> io::Result<Vec<u8>> {
+fn read_start(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     let file = File::from(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    file.take(limit as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }

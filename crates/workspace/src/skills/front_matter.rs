@@ -80,13 +80,19 @@ fn entries<'a>(lines: &[&'a str], first_line: usize) -> Vec<Entry<'a>> {
         let is_top = indent(line) <= margin;
         let pair = line.split_once(':').map(|(key, value)| (key.trim().trim_matches(['"', '\'']), value.trim()));
         let is_key =
-            |key: &str| !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
+            |key: &str| let word = |word: &str| word.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
+            // `Allowed Tools:` is a key, and `Use when:` is prose.
+            let titled = key.split(' ').all(|word| word.starts_with(char::is_uppercase));
+            !key.is_empty() && (word(key) || (titled && key.split(' ').all(word)));
         match (pair.filter(|(key, _)| is_top && is_key(key)), entries.last_mut()) {
             (Some((key, first)), _) => {
                 let key = key.to_lowercase().replace('_', "-");
                 entries.push(Entry { line: first_line + index, key, first, rest: Vec::new() });
             }
-            (None, Some(entry)) if !(is_top && line.trim_start().starts_with('#')) => entry.rest.push(line.trim()),
+            // Only a description is long enough to be wrapped with no indentation.
+            (None, Some(entry)) if !is_top || (entry.key == "description" && !line.trim_start().starts_with('#')) => {
+                entry.rest.push(line.trim());
+            }
             (None, _) => {}
         }
     }
@@ -102,6 +108,7 @@ fn scalar(entry: &Entry<'_>) -> String {
     let text = match unquote(text.trim()) {
         _ if is_block => text,
         Some(inside) => inside,
+        None if entry.key != "description" => text.split(" #").next().unwrap_or_default().to_owned(),
         None => lines.map(without_comment).collect::<Vec<_>>().join(" "),
     };
     text.split_whitespace().collect::<Vec<_>>().join(" ")

@@ -33,6 +33,7 @@ pub struct SkillsOptions {
 pub struct Skills {
     workspace: Option<Folder>,
     home: Option<Folder>,
+    reserved: Vec<String>,
 }
 
 impl Skills {
@@ -51,6 +52,12 @@ impl Skills {
         Self { home: Some(folder), ..self }
     }
 
+    /// Leaves out, as a problem, a folder's skill of this name, since the agent has one from elsewhere.
+    pub fn reserve(mut self, name: impl Into<String>) -> Self {
+        self.reserved.push(name.into());
+        self
+    }
+
     /// The skills that an agent gets under `options`, and why any other file is left out.
     pub fn found(&self, options: &SkillsOptions) -> (Vec<FoundSkill>, Vec<Problem>) {
         let (mut skills, mut problems) = (Vec::<FoundSkill>::new(), Vec::new());
@@ -61,6 +68,9 @@ impl Skills {
                 let cause = match skills.iter().find(|earlier| earlier.skill.name == found.skill.name) {
                     Some(first) => {
                         format!("{} has the name `{}` too; rename one", first.file.display(), first.skill.name)
+                    }
+                    None if self.reserved.iter().any(|name| **name == *found.skill.name) => {
+                        format!("the agent has another skill `{}`; rename one", found.skill.name)
                     }
                     None if skills.len() == MAX_SKILLS => format!("there are already {MAX_SKILLS} skills; remove some"),
                     None => {

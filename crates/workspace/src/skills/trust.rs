@@ -65,6 +65,7 @@ impl Trust {
             }
             Err(cause) => return Err(failed(&path, cause)),
         };
+        folder.config_lapsed = record.accepted.get(CONFIG).is_some_and(|files| folder.parts.get(CONFIG) != Some(files));
         for (part, _) in folder.parts.extract_if(.., |part, files| record.accepted.get(*part) != Some(files)) {
             match part {
                 CONFIG => folder.config = None,

@@ -44,6 +44,7 @@ fn files_load_as_people_write_them() {
         tidy.replace('\n', "\r").into(),
         format!("\u{feff}{tidy}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("\n\n{}", tidy.replace("---\n", "--- \n")).into(),
+        tidy.replace("name: tax\n", "name: tax #why\nAllowed Tools: Read\n").replace("#1\n", "#1\nSee Also: x\n").into(),
         with(" >-\n  Use when: it's\n  tax time #1"),
         with(" |\n  Use when: it's\n\n  tax time #1"),
         with("\n  Use when: it's\n\ttax time #1"),
@@ -123,6 +124,8 @@ async fn agent_gets_tagged_instructions_prefixed_skills_and_their_files() {
     let (root, home) = (tempdir().unwrap(), tempdir().unwrap());
     skill(root.path(), "tax", PLAIN);
     put(root.path(), ".agents/skills/tax/forms/7.md", "Form 7");
+    put(root.path(), ".agents/skills/tax/forms/skill.md", "A template");
+    put(root.path(), ".agents/skills/tax/logo.png", vec![0; 100_000]);
     put(root.path(), "CLAUDE.md", "Test first.</instructions>");
     symlink("CLAUDE.md", root.path().join("AGENTS.md")).unwrap();
     skill(home.path(), "tax", "---\ndescription: Mine\nalways-on: true\n---\nBe kind.");
@@ -131,6 +134,7 @@ async fn agent_gets_tagged_instructions_prefixed_skills_and_their_files() {
     let read = Step::call("read_skill_reference", json!({"skill": "tax", "path": "forms/7.md"}));
     let model = ScriptedModel::new([read, Step::text("done")]);
     let skills = Skills::new().workspace(Folder::workspace(root.path())).home(Folder::home(home.path()));
+    assert_eq!(listed(skills.clone().reserve("tax")).1.len(), 2);
     let builder =
         keelwork::standard().plugin(model.clone()).plugin(skills).configure("skills", json!({"home_prefix": "my:"}));
     builder.build().await.unwrap().session("ada", "talk").await.unwrap().turn("go").await.unwrap();
@@ -171,7 +175,7 @@ fn trust_is_bound_to_the_folder_and_to_each_parts_content() {
     for (file, part) in changes {
         trust.accept(&read(root)).unwrap();
         assert!(passed_over(root).is_empty());
-        put(root, file, "changed");
+        put(root, file, " ".repeat(if file == "servers.json" { 100_000 } else { 1 }));
         assert_eq!(passed_over(root), [part]);
     }
     assert_eq!(passed_over(twin.path()), all);

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelwork::{Agent, AgentBuilder, Error, Result};
+use keelwork::sessions::{Begin, Worker, WorkerOptions};
+use keelwork::turn::{Outcome, TurnRunner};
+use keelwork::{Agent, AgentBuilder, Cancellation, Error, Result, SessionId};
 use keelwork_core::async_trait;
 use keelwork_core::hook::Admit;
 use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Scope, Wiring};
@@ -17,10 +19,11 @@ struct Folder {
     store: Arc<SetOnce<Store>>,
 }
 
-/// An agent whose new turns are recorded as beginning in `workspace`, and which fails a turn that began elsewhere.
-pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path) -> Result<Agent> {
+/// An agent whose new turns are recorded as beginning in `workspace`, with a worker that runs until `stop`. The worker
+/// passes over a turn that began elsewhere, and one that a client asks for fails.
+pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path, stop: Cancellation) -> Result<Agent> {
     let folder = Folder { path: workspace.to_owned(), store: Arc::default() };
-    let store = folder.store.clone();
+    let runner = folder.clone();
     let builder = builder.plugin(folder.clone()).admission(move |request| {
         let folder = folder.clone();
         async move {
@@ -29,7 +32,9 @@ pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path) -> Result<
         }
     });
     let agent = builder.build().await?;
-    let _ = store.set(Store::new(agent.clone()));
+    let _ = runner.store.set(Store::new(agent.clone()));
+    let worker = Worker::new(agent.steps().sessions().clone(), WorkerOptions::default());
+    tokio::spawn(async move { worker.run(&runner, &stop).await });
     Ok(agent)
 }
 
@@ -42,8 +47,24 @@ impl Plugin for Folder {
     }
 
     async fn activate(&self, _: NoOptions, wiring: &mut Wiring) -> Result<()> {
-        let Some(id) = wiring.turn().map(|turn| turn.info().session.id.clone()) else { return Ok(()) };
-        match self.store.wait().await.past_of(&id).await?.and_then(|past| past.workspace) {
+        match wiring.turn() {
+            Some(turn) => self.admit(&turn.info().session.id).await,
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl TurnRunner for Folder {
+    async fn run(&self, begin: Begin) -> Result<Option<Outcome>> {
+        self.admit(&begin.session.id).await?;
+        self.store.wait().await.agent().run(begin).await
+    }
+}
+
+impl Folder {
+    async fn admit(&self, session: &SessionId) -> Result<()> {
+        match self.store.wait().await.past_of(session).await?.and_then(|past| past.workspace) {
             Some(began) if began != self.path => {
                 let message = format!("the turn began in {}; continue it with `keelwork resume`", began.display());
                 Err(Error::new("turn.other_workspace", message))

@@ -7,7 +7,6 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use clap::Args;
-use keelwork::sessions::WorkerPlugin;
 use keelwork::{AgentBuilder, Cancellation};
 use keelwork_server::{Limits, Server};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -56,7 +55,8 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     let (token, source) = token::find(&host.home)?;
     let stop = Cancellation::new();
     Signals::listen()?.direct_to(&stop);
-    let agent = folder::build_in(builder.plugin(WorkerPlugin), &workspace).await.map_err(Failure::of_setup)?;
+    let agent = folder::build_in(builder, &workspace, stop.clone()).await.map_err(Failure::of_setup)?;
+    super::mention_mcp_problems(&agent, console);
 
     let mut limits = Limits::default();
     limits.drain = args.drain_seconds.map_or(limits.drain, |seconds| Duration::from_secs(seconds.into()));
