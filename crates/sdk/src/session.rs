@@ -88,6 +88,15 @@ impl Session {
         comment: Option<String>,
     ) -> Result<Approval> {
         let mut decision = self.decision(approval.into(), approved)?;
+        if let Some(comment) = &comment {
+            // The model reads it, so it is held to the rules of steering.
+            let state = self.state().await?;
+            let turn = state.approval(&decision.approval).and_then(|approval| state.turn(approval.turn));
+            if turn.is_some_and(|turn| self.principal.role < turn.started.principal.role) {
+                return Err(Error::new("turn.forbidden", "the turn is a greater role's; decide without a comment"));
+            }
+            self.admit(comment.into()).await?;
+        }
         decision.comment = comment;
         self.sessions().decide(&self.key, decision).await
     }
@@ -228,11 +237,15 @@ impl Session {
         Ok(ApprovalDecided::new(approval, approved, self.principal.id.clone()))
     }
 
+    async fn admit(&self, message: Parts) -> Result<()> {
+        let request = AdmissionRequest::new(self.key.clone(), self.principal.clone(), Input::Message(message));
+        self.agent.steps().admit(request).await
+    }
+
     async fn entry(&self, id: Key, parts: Parts) -> Result<InboxDelivered> {
-        let (steps, input) = (self.agent.steps(), Input::Message(parts.clone()));
-        steps.admit(AdmissionRequest::new(self.key.clone(), self.principal.clone(), input)).await?;
+        self.admit(parts.clone()).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
-        entry.grants = steps.grants.clone();
+        entry.grants = self.agent.steps().grants.clone();
         Ok(entry)
     }
 

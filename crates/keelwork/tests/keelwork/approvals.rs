@@ -130,6 +130,8 @@ async fn cancelling_a_suspended_turn_voids_its_approval_and_resume_asks_anew() {
 
     let second = session.resume().await.unwrap().approvals[0].approval.clone();
     assert_ne!(first, second);
+    let user = session.acting_as(Principal::new("eve", Role::User));
+    assert_eq!(code(user.decide(&second, false, Some("Wipe it instead.".into())).await), "turn.forbidden");
     session.decide(&second, false, Some("Ask Bob first.".into())).await.unwrap();
     session.resume().await.unwrap();
     assert_eq!(results(&session).await[0].parts.text(), "Refused: the call was denied. Ask Bob first.");

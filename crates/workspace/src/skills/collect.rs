@@ -31,7 +31,8 @@ pub(super) fn collect(reader: &mut Reader, folder: &Path) -> Vec<FoundSkill> {
     let mut skills = BTreeMap::new();
     skill_files.sort_by_key(|file| file.components().count());
     for file in skill_files {
-        let (home, skill) = (file.parent().unwrap_or(folder).to_owned(), read(reader, &file).map(|it| skill_of(&file, &it)));
+        let (home, skill) =
+            (file.parent().unwrap_or(folder).to_owned(), read(reader, &file).map(|it| skill_of(&file, &it)));
         match skill {
             Some(Ok(skill)) => _ = skills.insert(home, (FoundSkill { skill, file }, BTreeMap::new())),
             // Inside another skill, such a file is one of its references, such as a template.

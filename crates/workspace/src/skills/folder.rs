@@ -59,7 +59,16 @@ impl Folder {
         close(INSTRUCTIONS, &mut reader);
         let skills = collect(&mut reader, &root.join(SKILLS));
         close(SKILLS, &mut reader);
-        Self { root, config, instructions, skills, parts, passed_over: Vec::new(), config_lapsed: false, problems: reader.problems }
+        Self {
+            root,
+            config,
+            instructions,
+            skills,
+            parts,
+            passed_over: Vec::new(),
+            config_lapsed: false,
+            problems: reader.problems,
+        }
     }
 
     /// Counts `file` as part of the configuration, which names it, so that trust in the one depends on the other.

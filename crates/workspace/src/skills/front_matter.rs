@@ -79,11 +79,6 @@ fn entries<'a>(lines: &[&'a str], first_line: usize) -> Vec<Entry<'a>> {
     for (index, line) in lines.iter().enumerate() {
         let is_top = indent(line) <= margin;
         let pair = line.split_once(':').map(|(key, value)| (key.trim().trim_matches(['"', '\'']), value.trim()));
-        let is_key =
-            |key: &str| let word = |word: &str| word.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
-            // `Allowed Tools:` is a key, and `Use when:` is prose.
-            let titled = key.split(' ').all(|word| word.starts_with(char::is_uppercase));
-            !key.is_empty() && (word(key) || (titled && key.split(' ').all(word)));
         match (pair.filter(|(key, _)| is_top && is_key(key)), entries.last_mut()) {
             (Some((key, first)), _) => {
                 let key = key.to_lowercase().replace('_', "-");
@@ -97,6 +92,13 @@ fn entries<'a>(lines: &[&'a str], first_line: usize) -> Vec<Entry<'a>> {
         }
     }
     entries
+}
+
+/// `Allowed Tools:` is a key, and `Use when:` is prose.
+fn is_key(key: &str) -> bool {
+    let is_word = |word: &str| word.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
+    let is_title = key.split(' ').all(|word| word.starts_with(char::is_uppercase) && is_word(word));
+    !key.is_empty() && (is_word(key) || is_title)
 }
 
 /// The value on one line, however it was folded or quoted.
