@@ -67,7 +67,8 @@ pub(crate) fn apply(original: &str, edits: &[Edit], redact: Redact<'_>) -> Resul
     Ok(Edited { text: splice(original, replacements)?, near_misses })
 }
 
-/// Where `old` is if white space and quotes are set aside. White space at an end of it must still meet a word's end.
+/// Where `old` is if white space and quotes are set aside. Indentation at its start must still begin a line, and white
+/// space at its end must still end a word.
 fn near_matches(original: &str, loose: &View, old: &str) -> Vec<Range<usize>> {
     if old.trim().is_empty() {
         return Vec::new();
@@ -77,23 +78,23 @@ fn near_matches(original: &str, loose: &View, old: &str) -> Vec<Range<usize>> {
     if found.len() == MAX_CANDIDATES {
         return found;
     }
-    let parted = |edge: Option<char>, beyond: Option<char>| {
-        !edge.is_some_and(view::is_blank) || beyond.is_none_or(char::is_whitespace)
-    };
+    let indented = old.starts_with(view::is_blank) && !needle.text().starts_with('\n');
+    let spaced = old.ends_with(view::is_blank) && !needle.text().ends_with('\n');
     let whole = |range: &Range<usize>| {
-        let (lead, trail) = (needle.text().starts_with('\n'), needle.text().ends_with('\n'));
-        (lead || parted(old.chars().next(), original[..range.start].chars().next_back()))
-            && (trail || parted(old.chars().next_back(), original[range.end..].chars().next()))
+        let before = original[..range.start].trim_end_matches(view::is_blank).chars().next_back();
+        (!indented || before.is_none_or(|c| c == '\n'))
+            && (!spaced || original[range.end..].chars().next().is_none_or(char::is_whitespace))
     };
     found.into_iter().filter(whole).collect()
 }
 
-/// `text` with CRLF endings, if that is how the line at `at` ends, or else the last one before it.
+/// `text` with the ending of the line at `at`, or else of the last one before it. A file with none leaves it as it is.
 fn with_endings_at(original: &str, at: usize, text: String) -> String {
     let ending = original[at..].find('\n').map(|offset| at + offset).or_else(|| original[..at].rfind('\n'));
     match ending {
         Some(ending) if original[..ending].ends_with('\r') => text.replace("\r\n", "\n").replace('\n', "\r\n"),
-        _ => text,
+        Some(_) => text.replace("\r\n", "\n"),
+        None => text,
     }
 }
 

@@ -56,7 +56,7 @@ impl Files {
         let guarded = self.guarded_targets();
         let protected = links.iter().chain([&path]).any(policy::has_protected_name)
             || guarded.iter().any(|guarded| policy::is_within(&path, guarded))
-            || path.folders().iter().any(|folder| self.is_git_folder(folder));
+            || path.folders().iter().any(|folder| self.would_be_git_folder(folder, &path));
         if protected {
             let message = format!("`{path}` is protected and cannot be written; ask the user to change it");
             return Err(Error::new("workspace.protected", message));
@@ -75,8 +75,12 @@ impl Files {
         self.policy.protected.iter().cloned().chain(linked_skills).filter_map(|path| target(&path)).collect()
     }
 
-    fn is_git_folder(&self, folder: &WorkspacePath) -> bool {
-        policy::is_git_folder(|name| matches!(self.fs.kind(&folder.child(name)), Ok(Some(_))))
+    /// Whether Git would take `folder` for a repository once `written` exists.
+    fn would_be_git_folder(&self, folder: &WorkspacePath, written: &WorkspacePath) -> bool {
+        policy::is_git_folder(|name| {
+            let part = folder.child(name);
+            policy::is_within(written, &part) || matches!(self.fs.kind(&part), Ok(Some(_)))
+        })
     }
 
     /// Follows `given` as the kernel would, but looks at nothing outside the workspace or in a hidden place.

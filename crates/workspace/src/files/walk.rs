@@ -44,6 +44,12 @@ impl Rules {
         });
         verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
     }
+
+    /// Whether they ignore whatever is put in `folder`, as `*` and `build/**` do.
+    fn ignore_all_in(&self, folder: &WorkspacePath) -> bool {
+        let unnamed = folder.child("\0\0\0\0");
+        self.ignore(&unnamed, Kind::File) && self.ignore(&unnamed, Kind::Folder)
+    }
 }
 
 /// One folder's entries.
@@ -55,21 +61,34 @@ pub(crate) struct Listing {
 }
 
 impl Listing {
-    /// Lists `folder`. Having been named, it is listed even if it is ignored itself.
+    /// Lists `folder`. Being named frees it from rules that ignore it, a folder above it or all that it holds.
     pub(crate) fn of(files: &Files, folder: &WorkspacePath) -> Result<Self> {
-        let above = folder.folders().iter().fold(Rules::default(), |rules, up| rules.entering(files, up, |_| true));
-        Self::under(files, folder, above)
+        let reaching = |rules: Rules, step| if rules.ignore(step, Kind::Folder) { Rules::default() } else { rules };
+        let folders = folder.folders();
+        let above =
+            folders.iter().fold(Rules::default(), |rules, up| reaching(rules, up).entering(files, up, |_| true));
+        let listing = Self::under(files, folder, reaching(above, folder))?;
+        // At the root, `*` with exceptions is a list of the project's files.
+        let lists_project = folder.is_root() && !listing.entries.as_slice().is_empty();
+        if listing.rules.ignore_all_in(folder) && !lists_project {
+            return Ok(Self::new(files, folder, files.fs.list(folder)?, Rules::default()));
+        }
+        Ok(listing)
     }
 
     fn under(files: &Files, folder: &WorkspacePath, above: Rules) -> Result<Self> {
-        let mut found = files.fs.list(folder)?;
+        let found = files.fs.list(folder)?;
         let rules = above.entering(files, folder, |name| found.iter().any(|entry| entry.name == name));
+        Ok(Self::new(files, folder, found, rules))
+    }
+
+    fn new(files: &Files, folder: &WorkspacePath, mut found: Vec<Entry>, rules: Rules) -> Self {
         found.sort_unstable_by(|a, b| sort_key(a).cmp(sort_key(b)));
         let visible = found.into_iter().filter(|entry| entry.name != GIT).map(|e| (folder.child(e.name), e.kind));
         let mut entries: Vec<_> = visible.filter(|(path, _)| !files.policy.hides(path)).collect();
         let all = entries.len();
         entries.retain(|(path, kind)| !rules.ignore(path, *kind));
-        Ok(Self { ignored: all - entries.len(), entries: entries.into_iter(), rules })
+        Self { ignored: all - entries.len(), entries: entries.into_iter(), rules }
     }
 }
 

@@ -151,3 +151,20 @@ async fn a_link_swapped_in_during_a_call_reaches_neither_outside_nor_the_home() 
         assert_eq!((desk.names(target), desk.text(format!("{target}/file"))), (vec!["file".into()], "private".into()));
     }
 }
+
+#[tokio::test]
+async fn no_write_completes_a_repository() {
+    let desk = Desk::with(&[]).await;
+    for (present, last) in [
+        (["a/objects/x", "a/refs/x"], "a/HEAD"),
+        (["b/HEAD", "b/refs/x"], "b/objects/deep/x"),
+        (["c/HEAD", "c/config"], "c/commondir"),
+        (["HEAD", "objects/x"], "refs/x"),
+    ] {
+        for path in present {
+            desk.ok("write", json!({"path": path, "content": ""})).await;
+        }
+        cannot_write(&desk, last, "is protected").await;
+        assert!(!desk.has(last));
+    }
+}

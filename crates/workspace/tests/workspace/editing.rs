@@ -76,6 +76,9 @@ async fn line_endings_and_marks_outside_the_match_are_kept() {
         ("a\r\nb\r\n", "\nb\n", "\n", "a\r\n"),
         ("a\r\nb", "b", "b\nc", "a\r\nb\r\nc"),
         ("a\r\nb\r\n", "a\r\nb", "b\r\na", "b\r\na\r\n"),
+        ("a\nb\n", "a", "x\r\ny", "x\ny\nb\n"),
+        ("a\nb", "b", "b\r\nc", "a\nb\nc"),
+        ("", "", "first\r\n", "first\r\n"),
         ("", "", "first\n", "first\n"),
     ])
     .await;
@@ -109,6 +112,15 @@ async fn a_near_miss_must_be_unique_whole_and_nested_alike() {
     desk.fails("edit", edits("file", &[("f( \"a\" )", "")]), "is not unique").await;
     desk.fails("edit", edits("file", &[("  fix", "")]), "is not in the file").await;
     desk.fails("edit", edits("file", &[("if x:\n    y\n    z", "")]), "is not in the file").await;
+}
+
+#[tokio::test]
+async fn an_indented_near_miss_is_not_the_tail_of_another_line() {
+    let commented = "    # debug(x)\n    save()\n";
+    let desk = Desk::with(&[("file", commented)]).await;
+    desk.fails("edit", edits("file", &[("    debug(x)\n", "")]), "is not in the file").await;
+    assert_eq!(desk.text("file"), commented);
+    check(&[("\t# debug(x)\n\tdebug(x)\n", "    debug(x)\n", "", "\t# debug(x)\n")]).await;
 }
 
 #[tokio::test]

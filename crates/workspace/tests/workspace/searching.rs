@@ -82,3 +82,29 @@ async fn each_is_cut_at_its_limit_and_says_so() {
     let exactly = desk.ok("grep", json!({"pattern": "e", "glob": "00*"})).await;
     assert!(exactly.lines().count() == 100 && !exactly.contains("Cut"));
 }
+
+#[tokio::test]
+async fn a_named_folder_is_searched_however_it_is_ignored() {
+    for rules in [
+        (".gitignore", "*"),
+        (".gitignore", "build/**"),
+        (".gitignore", "build/*"),
+        (".gitignore", "build/\n*.o"),
+        ("build/.gitignore", "*"),
+    ] {
+        let desk = Desk::with(&[rules, ("build/deep/a.o", "needle")]).await;
+        for path in ["build", "build/deep"] {
+            let found = desk.ok("grep", json!({"pattern": "needle", "path": path})).await;
+            assert_eq!(found, "build/deep/a.o:1:needle", "{rules:?} in {path}");
+            assert_eq!(desk.ok("find", json!({"pattern": "*.o", "path": path})).await, "build/deep/a.o");
+        }
+    }
+}
+
+#[tokio::test]
+async fn rules_that_list_a_projects_files_still_hold() {
+    for (rules, path) in [("/*\n!/src\n*.o", ""), ("*\n!*/\n!*.rs", ""), ("*\n!*/\n!*.rs", "src")] {
+        let desk = Desk::with(&[(".gitignore", rules), ("src/a.rs", ""), ("src/a.o", ""), ("out/b", "")]).await;
+        assert_eq!(desk.ok("find", json!({"pattern": "*", "path": path})).await, "src/a.rs", "{rules:?}");
+    }
+}
