@@ -3,11 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::{collections::BTreeMap, fs::File, path::Path};
+use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
 
 use keelwork_core::Result;
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::anchors::Anchors;
 use super::layout::{Layer, Layout};
 use super::placeholder::Placeholders;
 use super::{SandboxedBash, limits, seccomp, unavailable};
@@ -23,10 +24,17 @@ const MAX_COMPLAINT_BYTES: usize = 2048;
 /// status.
 const PRELUDE: &str = r#"ulimit -c 0; ulimit -d "$1"; ulimit -u "$2"; printf '\0'; exec "$0" -c -- "$3" bash"#;
 
+/// What a command holds until its processes are gone. Fields are dropped in order, so the removal of a placeholder is
+/// not taken for a lost mount.
+struct Held {
+    _running: Arc<()>,
+    _placeholders: Placeholders,
+}
+
 impl SandboxedBash {
     pub(super) async fn confine(&self, command: Command, output: &mut dyn Output) -> Result<Exit> {
         let (sandbox, script, stop) = (self.clone(), command.script.clone(), command.cancellation.clone());
-        let (job, placeholders) = match blocking(move || sandbox.prepare(script, &stop)).await {
+        let (job, held, anchors) = match blocking(move || sandbox.prepare(script, &stop)).await {
             Err(_) if command.cancellation.is_cancelled() => return Ok(Exit::Cancelled),
             prepared => prepared?,
         };
@@ -42,8 +50,8 @@ impl SandboxedBash {
                 output.write(bytes);
             }
         };
-        let watch = |supervisor| limits::watch(supervisor, &self.options.sandbox);
-        match (supervisor::run(job, placeholders, &command, &mut after_prelude, watch).await?, complaint) {
+        let watch = |supervisor| limits::watch(supervisor, &self.options.sandbox, anchors);
+        match (supervisor::run(job, held, &command, &mut after_prelude, watch).await?, complaint) {
             (Exit::Code(_), Some(said)) => Err(unavailable(
                 format_args!("bubblewrap said {:?}", String::from_utf8_lossy(&said).trim()),
                 "Install bubblewrap 0.12 or later and allow it user namespaces (on Ubuntu, in AppArmor; in a \
@@ -53,7 +61,7 @@ impl SandboxedBash {
         }
     }
 
-    fn prepare(&self, script: String, stop: &keelwork_core::Cancellation) -> Result<(Job, Placeholders)> {
+    fn prepare(&self, script: String, stop: &keelwork_core::Cancellation) -> Result<(Job, Held, Anchors)> {
         let (options, host) = (&*self.options, &self.host);
         let mut layout = Layout::outside(options, host)?;
         let trusted = |program: &Path| !layout.is_changeable(program);
@@ -81,7 +89,10 @@ impl SandboxedBash {
         let (kib, processes) = (u64::from(options.sandbox.memory_mib) << 10, options.sandbox.processes);
         program.extend([kib.to_string(), processes.to_string(), script].map(OsString::from));
         // What runs outside the sandbox gets no environment: it could be read from inside, or name code to load.
-        Ok((Job { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors }, placeholders))
+        let job = Job { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors };
+        let running = Arc::new(());
+        let anchors = Anchors::of(&layout, &running);
+        Ok((job, Held { _running: running, _placeholders: placeholders }, anchors))
     }
 
     /// The descriptors that `bwrap` needs. The last holds its options, which `ps` would show if they were arguments.
@@ -109,6 +120,7 @@ impl SandboxedBash {
                 Layer::Scratch => all.words(&size).words("--tmpfs"),
                 Layer::HiddenFolder => all.words("--tmpfs"),
                 Layer::HiddenFile => all.words("--ro-bind /dev/null"),
+                Layer::EmptyFile => all.words("--ro-bind-data").descriptor(in_memory(&[])?)?,
                 Layer::Processes => all.words("--proc"),
                 Layer::Devices => all.words("--dev"),
             }

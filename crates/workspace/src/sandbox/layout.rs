@@ -27,6 +27,8 @@ pub(super) enum Layer {
     Scratch,
     HiddenFolder,
     HiddenFile,
+    /// Hides a file from a program that would stop if it could not read it.
+    EmptyFile,
     Processes,
     Devices,
 }
@@ -75,6 +77,7 @@ impl Layout {
         for (path, writable) in mounts {
             layout.add_mount(path, writable)?;
         }
+        layout.blank(&toolchains::credentials(host, &layout.home));
         layout.hide(&hidden);
         Ok(layout)
     }
@@ -142,6 +145,20 @@ impl Layout {
         }
         self.layers.insert(path, Layer::Host { source, writable });
         Ok(())
+    }
+
+    /// Empties each of `files` wherever a mounted folder would show it. A host that mounts the file means to show it.
+    fn blank(&mut self, files: &[PathBuf]) {
+        let mut covers = Vec::new();
+        for file in files.iter().map(|file| real(file)).filter(|file| file.is_file()) {
+            for (path, layer) in &self.layers {
+                let Layer::Host { source, .. } = layer else { continue };
+                covers.extend(file.strip_prefix(source).map(|rest| path.iter().chain(rest).collect::<PathBuf>()));
+            }
+        }
+        for place in covers.into_iter().filter(|place| !place.starts_with(&self.root)) {
+            self.layers.entry(place).or_insert(Layer::EmptyFile);
+        }
     }
 
     /// Covers each of the real paths `hidden`, and the home, wherever a mount of the host's would show it.

@@ -3,11 +3,11 @@
 //! Resource limits are set too, but the one on memory holds for each process alone, and root is exempt from the one
 //! on processes. A cgroup would be exact, but an ordinary process is rarely allowed to make one.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use keelwork_core::Result;
 
-use super::unavailable;
+use super::{anchors::Anchors, unavailable};
 use crate::{SandboxOptions, shell::Exit};
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -25,12 +25,15 @@ pub(super) fn check() -> Result<()> {
     ))
 }
 
-/// Waits until the descendants of `supervisor` go over a limit, and says which.
-pub(super) async fn watch(supervisor: u32, options: &SandboxOptions) -> Exit {
+/// Waits until the descendants of `supervisor` go over a limit or `anchors` give way, and says which.
+pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, anchors: Anchors) -> Exit {
+    let anchors = Arc::new(anchors);
     let (kib, tasks) = (u64::from(options.memory_mib) << 10, u64::from(options.processes) + OVERHEAD);
     loop {
         tokio::time::sleep(INTERVAL).await;
-        if let Ok(Some(breach)) = tokio::task::spawn_blocking(move || breach(supervisor, kib, tasks)).await {
+        let anchors = anchors.clone();
+        let look = move || if anchors.hold() { breach(supervisor, kib, tasks) } else { Some(Exit::Unprotected) };
+        if let Ok(Some(breach)) = tokio::task::spawn_blocking(look).await {
             return breach;
         }
     }

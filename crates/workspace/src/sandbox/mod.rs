@@ -1,6 +1,8 @@
 //! Commands run under bubblewrap, with a seccomp filter.
 
 #[cfg(target_os = "linux")]
+mod anchors;
+#[cfg(target_os = "linux")]
 mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod guards;

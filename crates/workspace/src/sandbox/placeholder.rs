@@ -48,7 +48,8 @@ impl Placeholders {
         for _ in 0..ATTEMPTS {
             let folder = fs.handle(&parent, FOLDER)?;
             let created = match sys::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
-                Ok(found) if found.st_mode & 0o7777 == MARK => false,
+                // A folder inherits the setgid bit.
+                Ok(found) if found.st_mode & 0o1777 == MARK => false,
                 Ok(_) => return fs.kind(path),
                 Err(_) => match create(&folder, name.into(), shape) {
                     Ok(()) => true,

@@ -16,16 +16,21 @@ const ETC: &str = "alternatives ca-certificates crypto-policies fonts group host
 const ETC_PREFIXES: [&str; 3] = ["java", "perl", "python"];
 
 /// A version manager's variable, its default place in the home, and the parts to show (all, if none is named).
-const MANAGERS: [(&str, &str, &[&str]); 13] = [
+const MANAGERS: [(&str, &str, &[&str]); 17] = [
     ("RUSTUP_HOME", ".rustup", &[]),
     ("CARGO_HOME", ".cargo", &["bin", "registry", "git"]),
     ("PYENV_ROOT", ".pyenv", &[]),
     ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", &[]),
+    ("UV_TOOL_DIR", ".local/share/uv/tools", &[]),
+    ("PIPX_HOME", ".local/share/pipx", &["venvs", "shared"]),
+    ("PIPX_HOME", ".local/pipx", &["venvs", "shared"]),
     ("NVM_DIR", ".nvm", &["versions"]),
     ("VOLTA_HOME", ".volta", &[]),
     ("RBENV_ROOT", ".rbenv", &[]),
     ("ASDF_DATA_DIR", ".asdf", &[]),
     ("MISE_DATA_DIR", ".local/share/mise", &["installs", "shims"]),
+    // The versions that the shims of asdf and mise run by default.
+    ("", ".tool-versions", &[]),
     ("SDKMAN_DIR", ".sdkman", &["candidates"]),
     ("GOPATH", "go", &["bin", "pkg/mod"]),
     ("GOROOT", "", &[]),
@@ -68,6 +73,14 @@ pub(super) fn of(host: &Environment, home: &Path) -> Vec<PathBuf> {
     paths.retain(|path| !path.iter().any(|name| name == ".."));
     paths.sort();
     paths
+}
+
+/// The files in which Cargo keeps tokens. They can lie in a folder that is shown, as `/usr/local/cargo` does.
+pub(super) fn credentials(host: &Environment, home: &Path) -> Vec<PathBuf> {
+    let named = host.get("CARGO_HOME").map(PathBuf::from).filter(|base| base.is_absolute());
+    let files =
+        |base: PathBuf| ["credentials", "credentials.toml", "config", "config.toml"].map(|name| base.join(name));
+    named.into_iter().chain([home.join(".cargo")]).flat_map(files).collect()
 }
 
 /// If `root` is a linked worktree, the repository's own folder, without which Git cannot read it.

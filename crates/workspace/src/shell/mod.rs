@@ -81,4 +81,6 @@ pub enum Exit {
     OutOfMemory,
     /// It was killed for having more processes than the sandbox allows.
     TooManyProcesses,
+    /// It was killed because a protected or hidden path was replaced or removed from outside the sandbox.
+    Unprotected,
 }

@@ -82,6 +82,10 @@ async fn run(shell: Arc<dyn Bash>, arguments: Arguments, call: ToolContext) -> R
         Exit::Cancelled => note(&mut text, "Cancelled and killed before it finished."),
         Exit::OutOfMemory => note(&mut text, "Killed: it went over the sandbox's memory limit."),
         Exit::TooManyProcesses => note(&mut text, "Killed: it went over the sandbox's limit on processes."),
+        Exit::Unprotected => note(
+            &mut text,
+            "Killed: a protected path was replaced from outside the sandbox. Check what it did, then run it again.",
+        ),
     }
     Ok(ToolOutput::new(text).with_details(serde_json::to_value(CommandReport { exit, output_bytes, cut })?))
 }

@@ -7,7 +7,7 @@ use keelwork_workspace::shell::{Exit, SandboxedBash};
 use keelwork_workspace::{Mount, Workspace};
 
 use super::{fails, refuses, works};
-use crate::site::{SYSTEM_PATH, Site, WITHHELD, run};
+use crate::site::{SYSTEM_PATH, Site, WITHHELD, assert_has, run};
 
 const MISSING: &str = "No such file";
 
@@ -40,17 +40,31 @@ async fn the_home_and_other_folders_do_not_exist() {
 }
 
 #[tokio::test]
-async fn a_command_has_no_privilege_no_terminal_and_no_descriptor_of_the_hosts() {
+async fn a_command_has_no_privilege_and_no_descriptor_of_the_hosts() {
     let site = Site::with(&[(".git/config", "")]);
     // A descriptor that the host forgot to mark close-on-exec.
     let _leaked = rustix::io::dup(std::fs::File::open(&site.outside).unwrap()).unwrap();
     let status = works(&site.workspace(), "grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status").await;
     assert_eq!(status, "CapEff:\t0000000000000000\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1\n");
     assert_eq!(works(&site.workspace(), "ls /proc/$$/fd; true").await, "0\n1\n2\n");
-    let held = works(&site.workspace(), "readlink /proc/1/fd/*; true").await;
+    let held = works(&site.workspace(), "readlink -v /proc/1/fd/*; true").await;
+    assert_has(&held, "pipe:");
     assert!(held.lines().all(|target| !target.starts_with('/')), "{held}");
-    fails(&site.workspace(), ": </dev/tty", "No such device").await;
     fails(&site.workspace(), "unshare --user true", "unshare failed").await;
+}
+
+#[tokio::test]
+async fn a_command_cannot_open_the_hosts_terminal() {
+    let site = Site::new();
+    if std::env::var_os("ON_OWN_TERMINAL").is_some() {
+        std::fs::File::open("/dev/tty").unwrap();
+        return fails(&site.workspace(), ": </dev/tty", "No such device").await;
+    }
+    // The test runs itself again, as a host that has a terminal.
+    let name = "sandboxed::isolation::a_command_cannot_open_the_hosts_terminal";
+    let spawn = "python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])'";
+    let program = std::env::current_exe().unwrap();
+    assert_has(&site.host(&format!("ON_OWN_TERMINAL=1 {spawn} '{}' --exact {name}", program.display())), " 1 passed");
 }
 
 #[tokio::test]
@@ -95,10 +109,20 @@ async fn a_socket_in_the_workspace_cannot_be_reached_even_with_the_network_on() 
 
 #[tokio::test]
 async fn the_filter_refuses_its_calls() {
+    // With these arguments the calls do nothing, and the kernel's own answer is not `EPERM`.
     let calls = [
         [libc::SYS_io_uring_setup, 0, 0],
         [libc::SYS_ptrace, libc::PTRACE_PEEKDATA as _, 0],
         [libc::SYS_process_vm_readv, 0, 0],
+        [libc::SYS_process_vm_writev, 0, 0],
+        [libc::SYS_pidfd_getfd, -1, 0],
+        [libc::SYS_io_uring_enter, -1, 0],
+        [libc::SYS_io_uring_register, -1, 0],
+        [libc::SYS_bpf, -1, 0],
+        [libc::SYS_perf_event_open, 0, 0],
+        [libc::SYS_userfaultfd, -1, 0],
+        [libc::SYS_add_key, 0, 0],
+        [libc::SYS_request_key, 0, 0],
         [libc::SYS_keyctl, -1, 0],
         [libc::SYS_socket, libc::AF_VSOCK.into(), libc::SOCK_STREAM.into()],
         [libc::SYS_getpid | 0x4000_0000, 0, 0],
@@ -136,6 +160,41 @@ async fn toolchains_in_the_home_work_and_their_credentials_stay_hidden() {
     fails(&workspace, "cat ~/.cargo/credentials.toml", MISSING).await;
     fails(&workspace, "cat ~/.local/share/keyrings/login", MISSING).await;
     fails(&workspace, "echo >~/.cargo/bin/tool", "Read-only").await;
+}
+
+#[tokio::test]
+async fn cargos_tokens_are_blank_in_a_folder_that_is_shown_unless_the_file_is_mounted() {
+    let site = Site::new();
+    let cargo = site.outside.join("cargo");
+    for name in ["credentials", "credentials.toml", "config", "config.toml", "env"] {
+        site.put(cargo.join(name), name);
+    }
+    let workspace = site.workspace_with(&[("CARGO_HOME", cargo.to_str().unwrap())]);
+    let workspace = workspace.mount(Mount::read_only(&site.outside));
+    assert_eq!(works(&workspace, "cat $CARGO_HOME/*").await, "env");
+    let workspace = workspace.mount(Mount::read_only(cargo.join("config.toml")));
+    assert_eq!(works(&workspace, "cat $CARGO_HOME/*").await, "config.tomlenv");
+}
+
+#[tokio::test]
+async fn programs_of_pipx_and_uv_run_and_version_managers_find_their_files() {
+    let site = Site::new();
+    site.put(site.home.join(".tool-versions"), "nodejs 22\n");
+    for (name, folder) in [("a", "share/pipx/venvs"), ("b", "pipx/venvs"), ("c", "share/uv/tools")] {
+        let program = site.home.join(format!(".local/{folder}/{name}/bin/{name}"));
+        site.put(&program, format!("#!/bin/sh\nprintf {name}\n"));
+        site.link(site.home.join(".local/bin").join(name), program);
+    }
+    site.host("chmod +x ~/.local/bin/*");
+    let path = format!("{}/.local/bin:{SYSTEM_PATH}", site.home.display());
+    let workspace = site.workspace_with(&[("PATH", &path)]);
+    assert_eq!(works(&workspace, "a; b; c; cat ~/.tool-versions").await, "abcnodejs 22\n");
+
+    site.put(site.outside.join("shims/tool"), "found");
+    for variable in ["VOLTA_HOME", "RBENV_ROOT", "ASDF_DATA_DIR", "MISE_DATA_DIR"] {
+        let workspace = site.workspace_with(&[(variable, site.outside.to_str().unwrap())]);
+        assert_eq!(works(&workspace, &format!("cat ${variable}/shims/tool")).await, "found");
+    }
 }
 
 #[tokio::test]

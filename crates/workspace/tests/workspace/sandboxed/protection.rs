@@ -1,8 +1,8 @@
 //! What a command cannot do inside the workspace.
 
 use keelwork_core::{CancelReason, Cancellation};
-use keelwork_workspace::Workspace;
-use keelwork_workspace::shell::{Bash, Command, SandboxedBash};
+use keelwork_workspace::shell::{Bash, Command, Exit, SandboxedBash};
+use keelwork_workspace::{Mount, Workspace};
 
 use super::{fails, refuses, works};
 use crate::site::Site;
@@ -135,4 +135,43 @@ async fn a_protected_link_that_a_command_could_replace_is_refused() {
     site.link("keelwork.toml", "real.toml");
     refuses(&site.workspace(), "`keelwork.toml` is protected but is a link").await;
     assert_eq!(site.names(""), ["keelwork.toml", "real.toml"]);
+}
+
+#[tokio::test]
+async fn a_global_git_identity_is_used_once_it_is_mounted() {
+    let site = repository();
+    site.put(site.home.join(".gitconfig"), "[user]\nname = Global\nemail = global@example.invalid\n");
+    let (workspace, commit) = (site.workspace().writable_git(true), "git commit -q --allow-empty -m more");
+    fails(&workspace, commit, "identity unknown").await;
+    works(&workspace.mount(Mount::read_only("~/.gitconfig")), commit).await;
+    assert_eq!(site.host("git log -1 --format=%an"), "Global\n");
+}
+
+#[tokio::test]
+async fn nested_configuration_that_a_command_made_is_read_only_to_the_next() {
+    let site = Site::new();
+    works(&site.workspace(), "mkdir -p sub/.agents; echo >sub/keelwork.toml").await;
+    for script in ["echo >sub/keelwork.toml", "mkdir sub/.agents/skills"] {
+        fails(&site.workspace(), script, READ_ONLY).await;
+    }
+}
+
+#[tokio::test]
+async fn a_placeholder_is_recognised_in_a_setgid_folder() {
+    let site = Site::new();
+    site.host("chmod g+s .; mkdir .agents; chmod 3700 .agents");
+    works(&site.workspace(), "true").await;
+    assert!(site.names("").is_empty(), "{:?}", site.names(""));
+}
+
+#[tokio::test]
+async fn a_command_is_killed_when_the_host_replaces_a_guarded_file() {
+    for path in [".env", "keelwork.toml"] {
+        let site = Site::with(&[(path, "old"), ("saved", "new")]);
+        let mut save = Some(|| std::fs::rename(site.root.join("saved"), site.root.join(path)).unwrap());
+        let mut output = |_: &[u8]| save.take().into_iter().for_each(|save| save());
+        let bash = SandboxedBash::new(&site.workspace().hide(".env"));
+        let exit = bash.run(Command::new("echo started; sleep 20"), &mut output).await.unwrap();
+        assert_eq!(exit, Exit::Unprotected, "{path}");
+    }
 }
