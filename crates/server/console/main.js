@@ -18,6 +18,8 @@ let leaving = new AbortController();
 let status = '';
 /** Whether the transcript is at its end, and so should stay there as it grows. */
 let isPinned = true;
+/** The last try at sending. Each route has keys of its own, so a repeat on the other would be a second message. */
+let tried = { path: '', key: '', route: '' };
 
 const here = () => sessionPath(chosen() ?? '');
 
@@ -50,13 +52,22 @@ async function send(parts, key) {
     await new Promise((resolve) => openSession(() => resolve(undefined)));
   }
   const [path, headers] = [here(), { 'idempotency-key': key }];
+  const isRepeat = tried.path === path && tried.key === key;
+  if (!isRepeat) tried = { path, key, route: status === 'running' ? 'steer' : 'turns' };
   isPinned = true;
   try {
-    if (status === 'running') return void (await request('POST', `${path}/steer`, { body: { parts }, headers }));
+    if (tried.route === 'steer') return void (await request('POST', `${path}/steer`, { body: { parts }, headers }));
   } catch (error) {
     if (!(error instanceof Refusal && error.code === 'turn.not_running')) throw error;
   }
-  await begin(`${path}/turns`, { parts }, headers);
+  tried.route = 'turns';
+  try {
+    await begin(`${path}/turns`, { parts }, headers);
+  } catch (error) {
+    // A first try that met another turn stored nothing, so the next may steer that turn.
+    if (!isRepeat && error instanceof Refusal && error.code === 'turn.busy') tried.key = '';
+    throw error;
+  }
 }
 
 /** @param {Transcript} transcript @param {boolean} isConnected */

@@ -21,6 +21,8 @@ pub(crate) struct App {
     server: Server,
     turn_places: Arc<Semaphore>,
     feed_places: Arc<Semaphore>,
+    /// A place for each byte of the bodies that are being read.
+    upload_room: Arc<Semaphore>,
 }
 
 impl Deref for App {
@@ -33,7 +35,8 @@ impl Deref for App {
 
 impl App {
     pub(crate) fn new(server: Server) -> Self {
-        Self { turn_places: places(server.limits.turns), feed_places: places(server.limits.feeds), server }
+        let upload_room = places(server.limits.upload_bytes.max(server.limits.body_bytes));
+        Self { turn_places: places(server.limits.turns), feed_places: places(server.limits.feeds), upload_room, server }
     }
 
     pub(crate) fn sessions(&self) -> &dyn Sessions {
@@ -54,6 +57,15 @@ impl App {
         self.feed_places.clone().try_acquire_owned().map_err(|_| {
             let message = format!("{} feeds are open, which is the limit; try again", self.limits.feeds);
             Error::new("server.too_many_feeds", message).with_retryable(true)
+        })
+    }
+
+    pub(crate) fn room_for_upload(&self, bytes: usize) -> Result<Place> {
+        let room =
+            u32::try_from(bytes).ok().and_then(|bytes| self.upload_room.clone().try_acquire_many_owned(bytes).ok());
+        room.ok_or_else(|| {
+            Error::new("server.too_many_uploads", "other requests' bodies fill the room for uploads; try again")
+                .with_retryable(true)
         })
     }
 

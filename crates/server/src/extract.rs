@@ -8,8 +8,9 @@ use futures_util::StreamExt;
 use keelwork_core::{Bytes, Error, Key, Result, Role};
 use serde::de::DeserializeOwned;
 
+use crate::Caller;
+use crate::app::{App, Place};
 use crate::failure::{Failure, Reply};
-use crate::{Caller, app::App};
 
 pub(crate) type State = extract::State<Arc<App>>;
 
@@ -38,6 +39,17 @@ pub(crate) fn require(caller: &Caller, role: Role, action: &str) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// A place for the request's turn. It is taken before the body is read, so that a full server reads none.
+pub(crate) struct TurnPlace(pub(crate) Place);
+
+impl FromRequestParts<Arc<App>> for TurnPlace {
+    type Rejection = Failure;
+
+    async fn from_request_parts(_: &mut Parts, app: &Arc<App>) -> Reply<Self> {
+        Ok(Self(app.place_for_turn()?))
+    }
 }
 
 /// The path's parameters. They are read by name, so a host may nest the router under parameters of its own.
@@ -76,26 +88,28 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
     async fn from_request(request: Request, app: &Arc<App>) -> Reply<Self> {
         let late =
             |_| Error::new("request.timeout", "the body took too long to arrive; try again").with_retryable(true);
-        let bytes =
-            tokio::time::timeout(app.limits.stall, read(request, app.limits.body_bytes)).await.map_err(late)??;
+        let bytes = tokio::time::timeout(app.limits.stall, read(request, app)).await.map_err(late)??;
         let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes).trim_ascii();
         let body = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
         Ok(Self(body.map_err(|cause| invalid(format!("the body does not fit: {cause}; see /openapi.json")))?))
     }
 }
 
-async fn read(request: Request, limit: usize) -> Result<Bytes> {
+async fn read(request: Request, app: &App) -> Result<Bytes> {
+    let limit = app.limits.body_bytes;
     let too_large =
         || Error::new("request.too_large", format!("the body is over the limit of {limit} bytes; send less"));
     if axum::body::HttpBody::size_hint(request.body()).lower() > limit as u64 {
         return Err(too_large());
     }
     let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    let mut room = app.room_for_upload(0)?;
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|cause| invalid(format!("the body was cut off: {cause}; send it again")))?;
         if bytes.len() + chunk.len() > limit {
             return Err(too_large());
         }
+        room.merge(app.room_for_upload(chunk.len())?);
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes.into())

@@ -8,7 +8,9 @@ use std::time::Duration;
 pub struct Limits {
     /// The largest request body: 8 MiB. Past it, 413.
     pub body_bytes: usize,
-    /// The most turns that requests run or wait for: 256. Past it, 429.
+    /// The most bytes of all the bodies that are being read: 256 MiB, and never less than `body_bytes`. Past it, 503.
+    pub upload_bytes: usize,
+    /// The most turns that requests upload, run or wait for: 256. Past it, 429.
     pub turns: usize,
     /// The most open feeds: 8,192. Past it, 503.
     pub feeds: usize,
@@ -26,6 +28,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             body_bytes: 8 << 20,
+            upload_bytes: 256 << 20,
             turns: 256,
             feeds: 8192,
             connections: 10_000,

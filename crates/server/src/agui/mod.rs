@@ -10,12 +10,16 @@ use keelwork_core::{Result, TurnNumber};
 use keelwork_sdk::Session;
 use output::Translator;
 
-use crate::extract::{Body, State, Who};
+use crate::extract::{Body, State, TurnPlace, Who};
 use crate::outlet::{Message, Outlet};
 use crate::{app::new_id, failure::Reply, run::Work};
 
-pub(crate) async fn run(app: State, Who(caller): Who, Body(input): Body<RunInput>) -> Reply {
-    let place = app.place_for_turn()?;
+pub(crate) async fn run(
+    app: State,
+    Who(caller): Who,
+    TurnPlace(place): TurnPlace,
+    Body(input): Body<RunInput>,
+) -> Reply {
     let mut translator = Translator::new(input.thread_id.clone(), input.run_id.clone());
     let (id, wish) = (new_id(Some(input.thread_id.clone()))?, input.into_wish()?);
     if matches!(wish, Wish::Say { .. }) {

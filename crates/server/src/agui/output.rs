@@ -68,7 +68,8 @@ pub(super) struct Translator {
     run_id: String,
     /// The message that is being streamed, and its text so far.
     open: Option<(Unique, String)>,
-    /// Whether deltas were lost, so that the rest must come from the stored message.
+    /// Whether deltas were lost, so that the rest must come from the stored message. A run may join its turn in
+    /// mid-reply, so they count as lost until it sees a turn or a step begin.
     has_lagged: bool,
     has_replied: bool,
     told: Vec<AgUi>,
@@ -76,7 +77,7 @@ pub(super) struct Translator {
 
 impl Translator {
     pub(super) fn new(thread_id: String, run_id: String) -> Self {
-        Self { thread_id, run_id, open: None, has_lagged: false, has_replied: false, told: Vec::new() }
+        Self { thread_id, run_id, open: None, has_lagged: true, has_replied: false, told: Vec::new() }
     }
 
     pub(super) fn start(&self) -> AgUi {
@@ -94,6 +95,7 @@ impl Translator {
     fn event(&mut self, event: &Event) {
         match &event.body {
             EventBody::Delta(_) if !self.has_lagged => self.write(event.text_delta().unwrap_or_default()),
+            EventBody::TurnStarted(_) | EventBody::StepStarted(_) => self.has_lagged = false,
             EventBody::Lagged(_) => self.has_lagged = true,
             // AG-UI cannot take text back, so the next attempt is a message of its own.
             EventBody::ModelRetry(_) => _ = self.close(),

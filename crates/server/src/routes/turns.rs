@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::message::NewMessage;
 use crate::Caller;
 use crate::app::{App, Place};
-use crate::extract::{Body, InSession, Path, State, Who, idempotency_key, require, wants_stream};
+use crate::extract::{Body, InSession, Path, State, TurnPlace, Who, idempotency_key, require, wants_stream};
 use crate::failure::{ErrorShape, Reply};
 use crate::outlet::{Message, Outlet};
 use crate::run::{Progress, Work};
@@ -77,21 +77,23 @@ pub(super) async fn start(
     app: State,
     Who(caller): Who,
     Path(path): Path<InSession>,
+    TurnPlace(place): TurnPlace,
     headers: HeaderMap,
     Body(message): Body<NewMessage>,
 ) -> Reply {
-    let place = app.place_for_turn()?;
     let work = Work::New(message.into_parts()?, idempotency_key(&headers)?);
     answer(&app, &caller, &app.session(&caller, &path.id).await?, &headers, place, work).await
+}
+
+/// A turn runs with the authority that it began with, so a lesser role does not control it.
+async fn require_turns_role(caller: &Caller, session: &Session, action: &str) -> Result<()> {
+    session.state().await?.last_turn().map_or(Ok(()), |turn| require(caller, turn.started.principal.role, action))
 }
 
 pub(super) async fn resume(app: State, Who(caller): Who, Path(path): Path<InSession>, headers: HeaderMap) -> Reply {
     let place = app.place_for_turn()?;
     let session = app.session(&caller, &path.id).await?;
-    // A turn goes on with the authority that it began with.
-    if let Some(turn) = session.state().await?.last_turn() {
-        require(&caller, turn.started.principal.role, "resume this turn")?;
-    }
+    require_turns_role(&caller, &session, "resume this turn").await?;
     answer(&app, &caller, &session, &headers, place, Work::Continue(session.resume())).await
 }
 
@@ -113,10 +115,10 @@ pub(super) async fn decide(
     app: State,
     Who(caller): Who,
     Path(path): Path<OfApproval>,
+    TurnPlace(place): TurnPlace,
     headers: HeaderMap,
     Body(decision): Body<Decision>,
 ) -> Reply {
-    let place = app.place_for_turn()?;
     let session = app.session(&caller, &path.id).await?;
     let turn = session.decide(path.approval, decision.approved, decision.comment).await?.turn;
     answer(&app, &caller, &session, &headers, place, Work::Continue(session.follow(turn))).await
@@ -147,6 +149,7 @@ pub(super) struct Cancelled {
 }
 
 pub(super) async fn cancel(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<Json<Cancelled>> {
-    let head = app.head(&caller, &path.id).await?;
-    Ok(Json(Cancelled { turn: app.sessions().cancel(&head.header.key).await?.map(|turn| turn.0) }))
+    let session = app.session(&caller, &path.id).await?;
+    require_turns_role(&caller, &session, "cancel this turn").await?;
+    Ok(Json(Cancelled { turn: session.cancel().await?.map(|turn| turn.0) }))
 }

@@ -91,6 +91,17 @@ async function hostileTextStaysText() {
   await shoot('hostile', 'dark');
 }
 
+/** @param {{fetch(): Promise<unknown>, abort(): Promise<void>}} route */
+const loseAnswer = (route) => route.fetch().then(() => route.abort());
+
+/** @param {string} text */
+async function steerAndLoseTheAnswer(text) {
+  await page.route('**/steer', loseAnswer, { times: 1 });
+  await page.getByLabel('Message').fill(text);
+  await page.keyboard.press('Enter');
+  await see('#problem', 'cannot be reached');
+}
+
 async function reloadInMidStream() {
   await say('Tell me a story');
   await see('.draft', 'Once upon');
@@ -98,7 +109,7 @@ async function reloadInMidStream() {
   await see('#status', 'running');
   letModelGoOn();
   await see('.draft.joined', 'a time');
-  await say('Keep it short');
+  await steerAndLoseTheAnswer('Keep it short');
   await see('.waiting', 'Keep it short');
   await shoot('streaming');
   // The turn ends while the feed is cut, and the page must catch up by itself.
@@ -107,6 +118,11 @@ async function reloadInMidStream() {
   letModelGoOn();
   await see('.assistant', 'Noted');
   await see('#status', 'completed');
+  // No turn is running now, but the repeat must go where its key is known.
+  const repeat = page.waitForRequest(/\/(steer|turns)$/);
+  await page.getByLabel('Message').press('Enter');
+  assert.match((await repeat).url(), /steer$/);
+  await page.waitForFunction(() => document.querySelector('textarea')?.value === '');
   const said = await page.locator('.user, .assistant, .draft').allTextContents();
   assert.deepEqual(said, ['Tell me a story', 'Once upon a time.', 'Keep it short', 'Noted.']);
 }

@@ -8,7 +8,7 @@ use keelwork_server::{Caller, Server, Token};
 use serde_json::json;
 
 use crate::client::Call;
-use crate::site::{Site, agent};
+use crate::site::{PIXEL, Site, agent};
 
 #[tokio::test]
 async fn only_the_right_token_is_let_in() {
@@ -50,7 +50,7 @@ async fn internal_sessions_are_not_served() {
 
 #[tokio::test]
 async fn mounted_router_keeps_owners_apart_and_guests_in_their_place() {
-    let agent = agent(&ScriptedModel::new([Step::call("pay", json!({}))])).build().await.unwrap();
+    let agent = agent(&ScriptedModel::new([Step::call("pay", json!({})), Step::hang()])).build().await.unwrap();
     let auth = |request: &Parts| match request.headers.get("x-user")?.to_str().ok()? {
         "guest" => Some(Caller::new(Owner::new("ada").ok()?, Principal::new("guest", Role::Guest))),
         name => Caller::owner(name).ok(),
@@ -62,13 +62,25 @@ async fn mounted_router_keeps_owners_apart_and_guests_in_their_place() {
     let call = |user, method, path: &str| Call::new(address, method, &format!("/t/agent{path}")).header("x-user", user);
 
     call("ada", "POST", "/sessions").body(r#"{"id":"s"}"#).expect(201).await;
-    let result = call("ada", "POST", "/sessions/s/turns").body(r#"{"text":"Pay"}"#).expect(200).await;
+    let message = json!({ "parts": [{ "type": "text", "text": "Pay" }, { "type": "image", "data": PIXEL }] });
+    let result = call("ada", "POST", "/sessions/s/turns").body(message.to_string()).expect(200).await;
+    let page = call("ada", "GET", "/sessions/s/events").expect(200).await;
+    let image = format!("/images/{}", page["events"][1]["parts"][1]["blob"].as_str().unwrap());
+    assert_eq!(call("ada", "GET", &image).send().await.status, 200);
+    call("bob", "GET", &image).refused(404, "image.not_found").await;
     let approval = format!("/sessions/s/approvals/{}", result["approvals"][0].as_str().unwrap());
     call("bob", "GET", "/sessions/s/events").refused(404, "session.not_found").await;
     call("bob", "POST", &approval).body(r#"{"approved":true}"#).refused(404, "session.not_found").await;
     assert_eq!(call("bob", "GET", "/sessions").expect(200).await["sessions"], json!([]));
     call("guest", "POST", &approval).body(r#"{"approved":true}"#).refused(403, "approval.forbidden").await;
-    for (method, path) in [("DELETE", "/sessions/s"), ("POST", "/sessions/s/resume"), ("GET", "/plugins")] {
+    for (method, path) in
+        [("DELETE", "/sessions/s"), ("POST", "/sessions/s/resume"), ("POST", "/sessions/s/cancel"), ("GET", "/plugins")]
+    {
         call("guest", method, path).refused(403, "auth.forbidden").await;
     }
+    call("guest", "POST", "/sessions/s/steer").body(r#"{"text":"Pay more"}"#).refused(403, "turn.forbidden").await;
+    assert_eq!(call("ada", "POST", "/sessions/s/cancel").expect(200).await["turn"], 1);
+
+    call("guest", "POST", "/sessions/s/turns").body(r#"{"text":"Wait"}"#).stream().await;
+    assert_eq!(call("guest", "POST", "/sessions/s/cancel").expect(200).await["turn"], 2);
 }

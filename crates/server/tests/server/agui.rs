@@ -1,12 +1,16 @@
 //! The AG-UI endpoint, with npm's `@ag-ui/client`.
 
+use std::sync::Arc;
+
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::EventBody;
-use keelwork_core::{Error, message::Part, message::ToolStatus};
-use serde_json::json;
+use keelwork_core::message::{AssistantMessage, Part, ToolStatus};
+use keelwork_core::model::{DeltaKind, Model, ModelObserver, ModelRequest};
+use keelwork_core::{Cancellation, Error, Result, async_trait};
+use serde_json::{Value, json};
 
 use crate::node;
-use crate::site::{PIXEL, Site, agent};
+use crate::site::{PIXEL, Site, agent, fire};
 
 #[tokio::test]
 async fn client_chats_decides_and_cannot_forge_history() {
@@ -48,4 +52,38 @@ async fn run_must_end_in_a_users_own_text_and_images() {
         .until("RUN_FINISHED")
         .await;
     assert!(site.agent.session("ada", "t").await.unwrap().state().await.unwrap().has_images());
+}
+
+/// A model that stops in mid-reply until it is told to go on.
+struct Hesitant(Cancellation);
+
+#[async_trait]
+impl Model for Hesitant {
+    async fn generate(&self, _: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        observer.delta(DeltaKind::Text, "Once upon ");
+        _ = self.0.cancelled().await;
+        observer.delta(DeltaKind::Text, "a time.");
+        Ok(AssistantMessage::new("scripted:model", "Once upon a time."))
+    }
+}
+
+fn text(frames: &[Value]) -> String {
+    frames.iter().filter_map(|frame| frame["delta"].as_str()).collect()
+}
+
+#[tokio::test]
+async fn repeat_that_joins_in_mid_reply_gets_the_text_once() {
+    let go = Cancellation::new();
+    let builder = agent(&ScriptedModel::new([]))
+        .without("scripted-model")
+        .provide::<dyn Model>("model", Arc::new(Hesitant(go.clone())));
+    let site = Site::start(builder, |server| server).await;
+    let input =
+        json!({ "threadId": "t", "runId": "r", "messages": [{ "id": "1", "role": "user", "content": "Tell" }] });
+    let mut first = site.post("/agui", input.clone()).stream().await;
+    assert_eq!(text(&first.until("TEXT_MESSAGE_CONTENT").await), "Once upon ");
+    let mut repeat = site.post("/agui", input).stream().await;
+    fire(&go);
+    assert_eq!(text(&repeat.until("RUN_FINISHED").await), "Once upon a time.");
+    assert_eq!(text(&first.until("RUN_FINISHED").await), "a time.");
 }

@@ -27,6 +27,22 @@ async fn large_body_is_refused_without_waiting_for_its_end() {
 }
 
 #[tokio::test]
+async fn bodies_share_the_room_for_uploads_and_give_it_back() {
+    let small = limited(|limits| (limits.body_bytes, limits.upload_bytes) = (100, 100));
+    let site = Site::start(agent(&ScriptedModel::new([])), small).await;
+    for _ in 0..2 {
+        site.call("POST", "/sessions").body(" ".repeat(100)).expect(201).await;
+    }
+    let upload =
+        || site.call("POST", "/sessions").body(endless(" ".repeat(60))).refused(503, "server.too_many_uploads");
+    // Whichever comes second is refused.
+    tokio::select! {
+        () = upload() => {}
+        () = upload() => {}
+    }
+}
+
+#[tokio::test]
 async fn slow_requests_are_dropped() {
     let impatient = limited(|limits| limits.stall = Duration::from_millis(500));
     let site = Site::start(agent(&ScriptedModel::new([])), impatient).await;
@@ -42,6 +58,9 @@ async fn turn_past_the_limit_is_refused_even_if_the_first_ones_client_has_left()
     site.post("/sessions", json!({ "id": "t" })).expect(201).await;
     drop(site.post("/sessions/t/turns", json!({ "text": "Hello" })).stream().await);
     model.wait_for_requests(1).await;
+    for path in ["/sessions/s/turns", "/sessions/s/approvals/a", "/agui"] {
+        site.call("POST", path).body(endless("{".into())).refused(429, "server.too_many_turns").await;
+    }
     site.say("Hello").refused(429, "server.too_many_turns").await;
     assert_eq!(site.last_seq().await, 0);
     site.call("POST", "/sessions/t/cancel").expect(200).await;
@@ -66,20 +85,37 @@ async fn connection_past_the_limit_is_refused() {
     site.say("Hello").refused(503, "server.too_many_connections").await;
 }
 
-#[tokio::test]
-async fn stalled_client_is_dropped_and_holds_up_no_turn() {
-    let impatient = limited(|limits| limits.stall = Duration::from_secs(1));
-    let site = Site::start(agent(&ScriptedModel::new([Step::text("Hi")])), impatient).await;
+/// Stores more than the sockets on both sides of a feed can buffer.
+async fn flood(site: &Site) {
     let session = site.agent.session("ada", "s").await.unwrap();
-    let _stalled = site.get("/sessions/s/events").stream().await;
-    site.until_feeds(1).await;
-    // More than the sockets on both sides can buffer.
     let filler = Custom::new("host.filler", &json!({ "text": "x".repeat(1 << 18) })).unwrap();
     for _ in 0..80 {
         session.record(filler.clone()).await.unwrap();
     }
-    assert_eq!(session.turn("Hello").await.unwrap().reply, "Hi");
+}
+
+#[tokio::test]
+async fn stalled_client_is_dropped() {
+    let impatient = limited(|limits| limits.stall = Duration::from_secs(1));
+    let site = Site::start(agent(&ScriptedModel::new([])), impatient).await;
+    let _stalled = site.get("/sessions/s/events").stream().await;
+    site.until_feeds(1).await;
+    flood(&site).await;
     site.until_feeds(0).await;
+}
+
+#[tokio::test]
+async fn stalled_client_holds_up_no_turn() {
+    let patient = limited(|limits| limits.stall = Duration::from_secs(3600));
+    let site = Site::start(agent(&ScriptedModel::new([Step::text("Hi")])), patient).await;
+    let _stalled = site.get("/sessions/s/events").stream().await;
+    let writing = async {
+        flood(&site).await;
+        site.say("Hello").expect(200).await
+    };
+    let result = tokio::time::timeout(Duration::from_secs(120), writing).await.expect("no writer waits for the feed");
+    assert_eq!(result["reply"], "Hi");
+    assert_eq!(site.get("/ping").expect(200).await["feeds"], 1);
 }
 
 #[tokio::test]
