@@ -17,7 +17,8 @@ use crate::{Result, budget::Meter, turn::Turn};
 /// - It reaches a model only through the meter.
 #[async_trait]
 pub trait Memory: Send + Sync + 'static {
-    /// Gives `request`, which has its prompt, tools and settings, its messages. It may withdraw tools of its own.
+    /// Gives `request`, which has its prompt, tools and settings, its messages. It may add a line to the
+    /// prompt, and withdraw its own tools or those of loaded skills.
     ///
     /// It is `model.context_overflow` if they cannot be made to fit, or after an overflow cannot be made smaller.
     async fn fit(&self, fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize>;

@@ -116,7 +116,7 @@ fn scalar(entry: &Entry<'_>) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// YAML would also cut at `issue #12`, which nobody means. A comment's `#` stands alone.
+/// YAML would also cut at `form #12`, which nobody means. A comment's `#` stands alone.
 fn without_comment(line: &str) -> &str {
     if line.starts_with("# ") { "" } else { line.split_once(" # ").map_or(line, |(value, _)| value).trim_end() }
 }
