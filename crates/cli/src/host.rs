@@ -153,11 +153,6 @@ impl Host {
         }
         let found = client.discover().await?;
         console.note(Tone::Quiet, &format!("using {}: {}", found.model, found.reason));
-        // Memory must know a local model's small window, in later processes too.
-        if let Some((provider, _)) = found.model.split_once(':').filter(|_| found.info.context_window.is_some()) {
-            home::create(&self.home)?;
-            client.update_catalog(provider).await?;
-        }
         Ok(found.model)
     }
 
@@ -183,7 +178,8 @@ impl Host {
 
     /// That agent, not yet built. The home is created only once the model is known to have its key.
     pub(crate) async fn builder(&self, setup: Setup<'_>, console: &mut Console) -> Result<AgentBuilder, Failure> {
-        self.client(Some(setup.model)).await?.verify().await.map_err(Failure::of_setup)?;
+        let client = self.client(Some(setup.model)).await?;
+        client.verify().await.map_err(Failure::of_setup)?;
         let mut workspace = self.workspace_options(setup.workspace)?;
         workspace.sandbox.enabled = setup.sandbox.map_or(workspace.sandbox.enabled, |switch| switch == Switch::On);
         self.mention_passed_over(console);
@@ -198,6 +194,14 @@ impl Host {
 
         let builder = self.config.apply(preset(&self.home, self.skills.clone(), |id| self.config.has(id)));
         let mut builder = builder.model(setup.model).configure("workspace", json!(workspace));
+        // Memory must know how small a window llama.cpp was started with.
+        if setup.model.starts_with("llamacpp:")
+            && client.info(setup.model)?.context_window.is_none()
+            && let Ok(listed) = client.list_models("llamacpp").await
+            && let Some(window) = listed.get(setup.model).and_then(|info| info.context_window)
+        {
+            builder = builder.configure("models", json!({"catalog": {(setup.model): {"context_window": window}}}));
+        }
         if setup.replaces_stored {
             let model = ModelChoice::from(setup.model);
             builder = builder.prepare_step(move |step| {

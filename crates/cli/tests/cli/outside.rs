@@ -31,7 +31,7 @@ fn workspaces_files_are_used_only_while_they_are_trusted() {
     world.write("work/.agents/skills/tax/SKILL.md", "---\ndescription: Use for: tax\n---\nBe exact.");
     let in_force = || {
         let request = world.server.last();
-        let said = request.said().concat();
+        let said = request.body["messages"].to_string();
         [request.tools().contains(&"write"), said.contains("like a pirate"), said.contains("Be exact.")]
     };
 

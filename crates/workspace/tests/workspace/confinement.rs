@@ -75,15 +75,15 @@ async fn pipes_and_sockets_are_refused_and_do_not_stall_a_search() {
 #[tokio::test]
 async fn git_configuration_and_skills_cannot_be_written_under_any_name() {
     let site =
-        Site::with(&[(".git/config", "private"), ("conf/real.toml", "private"), ("shared/a/SKILL.md", "private")]);
+        Site::with(&[(".git/config", "private"), ("conf/real.toml", "private"), ("library/a/SKILL.md", "private")]);
     site.host("git init -q --bare store");
     site.link("keelwork.toml", "conf/real.toml");
-    site.link(".agents/skills/a", "../../shared/a");
+    site.link(".agents/skills/a", "../../library/a");
     site.link("innocent", ".git");
     let desk = Desk::on(site, |site| builder(site.workspace().protect("ci"))).await;
     let paths = ".git/config .git/hooks/pre-commit .GIT/config .g\u{200c}it/config sub/.git innocent/config \
         store/config keelwork.toml \u{212a}eelwork.toml conf/real.toml sub/keelwork.toml \
-        .agents/skills/new/SKILL.md sub/.agents/skills/x shared/a/SKILL.md ci/deploy";
+        .agents/skills/new/SKILL.md sub/.agents/skills/x library/a/SKILL.md ci/deploy";
     for path in paths.split(' ') {
         cannot_write(&desk, path, "is protected").await;
     }

@@ -44,6 +44,7 @@ pub(crate) async fn leaves_nothing_running_and_can_be_undone(name: &str, sandbox
     assert_eq!(while_alive.unwrap_err().code(), "turn.busy");
     assert!(desk.undo().await.unwrap().is_complete() && desk.text("file") == "old");
 
+    desk.session.cancel().await.unwrap();
     // The next command clears away the sandbox's placeholders, once the dead host's supervisor has let go of them.
     for _ in 0..50 {
         if desk.names("") != ["alive", "file"] {

@@ -66,9 +66,9 @@ async fn a_linked_worktree_can_be_read_but_a_forged_pointer_shows_nothing() {
 
 #[tokio::test]
 async fn configuration_skills_and_named_paths_are_protected() {
-    let paths = ["keelwork.toml", "sub/keelwork.toml", ".agents/skills/a/SKILL.md", "shared/b/SKILL.md", "ci/deploy"];
+    let paths = ["keelwork.toml", "sub/keelwork.toml", ".agents/skills/a/SKILL.md", "library/b/SKILL.md", "ci/deploy"];
     let site = Site::with(&paths.map(|path| (path, "kept")));
-    site.link(".agents/skills/b", "../../shared/b");
+    site.link(".agents/skills/b", "../../library/b");
     for path in paths {
         fails(&site.workspace().protect("ci"), &format!("cat {path} && echo >{path}"), READ_ONLY).await;
         assert_eq!(site.text(path), "kept");
