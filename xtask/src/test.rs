@@ -66,7 +66,7 @@ const PROGRAMS: &[Program] = &[
         works: || {
             succeeds(&["python3", "-c", "import sys; assert sys.version_info >= (3, 10)"]) && succeeds(&["ps", "-A"])
         },
-        filters: &[],
+        filters: &["mcp_servers::"],
         package: Some("keelwork-mcp"),
         install: "3.10 or later, and `ps`: `apt-get install python3 procps`",
     },
