@@ -9,7 +9,7 @@ use keelwork_core::message::{History, Parts, ToolCall};
 use keelwork_core::sessions::{Begin, Fork, Input, NewTurn, Sessions, Start, Subscribe, Subscription};
 use keelwork_core::state::{Approval, SessionState, UnknownCall};
 use keelwork_core::{ApprovalId, CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
-use keelwork_core::{hook::AdmissionRequest, log::Read};
+use keelwork_core::{hook::AdmissionRequest, log::Read, plugin::Ports};
 use serde_json::Value;
 
 use crate::{Agent, Continuation, TurnRequest, agent::Job};
@@ -140,7 +140,7 @@ impl Session {
     /// unknown. Every turn does this as it begins.
     pub async fn reconcile(&self) -> Result<Vec<UnknownCall>> {
         for call in self.unknown_calls().await? {
-            if let Some(settlement) = self.agent.steps().tools().reconcile(&self.key, &call).await {
+            if let Some(settlement) = self.agent.steps().tools().reconcile(&self.key, &call, &Ports::new()).await {
                 self.settle(call.call, settlement).await?;
             }
         }

@@ -51,13 +51,6 @@ impl Steps {
         self
     }
 
-    /// Adds an admission hook.
-    #[must_use]
-    pub fn with_admission(mut self, admission: Arc<dyn Admission>) -> Self {
-        self.admissions.push(admission);
-        self
-    }
-
     /// The sessions.
     pub fn sessions(&self) -> &Arc<dyn Sessions> {
         &self.sessions

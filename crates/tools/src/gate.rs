@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use keelwork_core::event::{EventBody, Settlement, ToolReconciled};
+use keelwork_core::event::{EventBody, Settlement};
 use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::state::UnknownCall;
@@ -62,11 +62,17 @@ impl Gate {
         tool.rules().timeout.unwrap_or(Duration::from_secs(self.options.timeout_seconds.into()))
     }
 
-    fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
+    /// The agent's tools as they are now, and those in a turn's `ports`.
+    fn catalog_with(&self, ports: &Ports) -> Result<Arc<Catalog>> {
         let mut catalog = self.shelf.current(&self.skills);
-        if turn.ports().contains(Tool::NAME) {
-            report(Arc::make_mut(&mut catalog).extend(tools_in(turn.ports()), &self.skills))?;
+        if ports.contains(Tool::NAME) {
+            report(Arc::make_mut(&mut catalog).extend(tools_in(ports), &self.skills))?;
         }
+        Ok(catalog)
+    }
+
+    fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
+        let catalog = self.catalog_with(turn.ports())?;
         Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(&turn.state()) })
     }
 }
@@ -112,25 +118,8 @@ impl ToolRegistry for Gate {
         Ok(batch)
     }
 
-    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement> {
-        self.look_up(&self.shelf.current(&self.skills), session, call).await
-    }
-
-    /// A turn's own tools can be asked too.
-    async fn reconcile_all(&self, turn: &Turn) -> Result<()> {
-        let (info, unknown) = (turn.info(), turn.state().unknown_calls().to_vec());
-        for call in unknown {
-            let catalog = self.for_turn(turn)?.catalog;
-            if let Ok(Some(settlement)) = info.cancellation.guard(self.look_up(&catalog, &info.session, &call)).await {
-                turn.append(EventBody::ToolReconciled(ToolReconciled::new(call.call, settlement)))?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Gate {
-    async fn look_up(&self, catalog: &Catalog, session: &SessionKey, call: &UnknownCall) -> Option<Settlement> {
+    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall, ports: &Ports) -> Option<Settlement> {
+        let catalog = self.catalog_with(ports).ok()?;
         let tool = &catalog.get(&call.tool)?.tool;
         let context = ReconcileContext::new(session.clone(), call.key.clone());
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });

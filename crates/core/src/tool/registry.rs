@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::{Tool, ToolDefinition};
 use crate::event::{EventBody, Settlement, ToolReconciled};
+use crate::plugin::Ports;
 use crate::{
     CancelReason, Grants, Result, SessionKey,
     state::UnknownCall,
@@ -35,14 +36,16 @@ pub trait ToolRegistry: Send + Sync + 'static {
     /// Works through the turn's open calls, and tries to reconcile those that become unknown.
     async fn run(&self, turn: &Turn) -> Result<Batch>;
 
-    /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell.
-    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall) -> Option<Settlement>;
+    /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell. `ports` are those of
+    /// the turn that asks, if one does, since the tool may be that turn's own.
+    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall, ports: &Ports) -> Option<Settlement>;
 
     /// [Reconciles](Self::reconcile) each of the session's unknown calls, and appends what is learnt to the turn.
     async fn reconcile_all(&self, turn: &Turn) -> Result<()> {
         let (info, unknown) = (turn.info(), turn.state().unknown_calls().to_vec());
         for call in unknown {
-            if let Ok(Some(settlement)) = info.cancellation.guard(self.reconcile(&info.session, &call)).await {
+            let asked = self.reconcile(&info.session, &call, turn.ports());
+            if let Ok(Some(settlement)) = info.cancellation.guard(asked).await {
                 turn.append(EventBody::ToolReconciled(ToolReconciled::new(call.call, settlement)))?;
             }
         }

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use keelwork::event::{EventBody, ToolDispatched};
 use keelwork::log::{Commit, CommitOutcome, Head, Read, Receipt, Record, SessionLog};
 use keelwork::message::{ToolResult, ToolStatus};
+use keelwork::plugin::Ports;
 use keelwork::sessions::MemoryLog;
 use keelwork::state::UnknownCall;
 use keelwork::tool::{Batch, Effect, ToolDefinition, ToolRegistry};
@@ -61,7 +62,7 @@ impl ToolRegistry for SmallGate {
         Ok(Batch::Answered)
     }
 
-    async fn reconcile(&self, _: &SessionKey, _: &UnknownCall) -> Option<Settlement> {
+    async fn reconcile(&self, _: &SessionKey, _: &UnknownCall, _: &Ports) -> Option<Settlement> {
         (self.1 == Flaw::ReconcilesByGuessing).then(|| Settlement::did_not_happen("it probably did not"))
     }
 }
