@@ -19,6 +19,7 @@ enum Layer {
 }
 
 const PLUGINS: &[&str] = &[
+    "local",
     "loop",
     "mcp",
     "memory",

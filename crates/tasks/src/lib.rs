@@ -1,0 +1,4 @@
+//! Background, scheduled and guided tasks.
+
+#[cfg(feature = "guided")]
+pub mod guided;

@@ -1,0 +1,4 @@
+//! Tasks, through the public API.
+
+#[cfg(feature = "guided")]
+mod guided;
