@@ -48,7 +48,7 @@ impl Layer {
                 "server" | "evals" => Self::Host,
                 "cli" => Self::Cli,
                 "conformance" => Self::Conformance,
-                "bench" => Self::Bench,
+                "bench" | "minimal" => Self::Bench,
                 "soak" => Self::Soak,
                 name => PLUGINS.contains(&name).then_some(Self::Plugin)?,
             },
