@@ -6,21 +6,72 @@ use crate::event::{EventBody, Limit, ModelCharged, Purpose};
 use crate::message::AssistantMessage;
 use crate::model::{Model, ModelObserver, ModelRequest};
 use crate::turn::{Ending, Turn};
-use crate::{BoxFuture, Error, Result, Usage, Usd, memory::PromptSize};
+use crate::{BoxFuture, CallId, Error, Result, Usage, Usd, memory::PromptSize};
 
 /// Holds turns to caps on tokens, money and time.
 pub trait Budget: Send + Sync + 'static {
     /// The meter for `turn`, from now until it ends or is suspended.
     fn meter(&self, turn: &Turn) -> Box<dyn Meter>;
+
+    /// The caps of a turn that has chosen none of its own.
+    fn allowance(&self) -> Allowance {
+        Allowance::default()
+    }
 }
 
 crate::port!(dyn Budget, "budget");
+
+/// What model calls may take. `None` is no cap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Allowance {
+    /// The prompt tokens of all of them together.
+    pub prompt_tokens: Option<u64>,
+    /// Their cost.
+    pub cost_usd: Option<Usd>,
+}
+
+impl Allowance {
+    /// An allowance of these caps.
+    pub fn new(prompt_tokens: Option<u64>, cost_usd: Option<Usd>) -> Self {
+        Self { prompt_tokens, cost_usd }
+    }
+
+    /// What is left once `prompt_tokens` and `cost` are taken.
+    #[must_use]
+    pub fn less(self, prompt_tokens: u64, cost: Usd) -> Self {
+        let cost_usd = self.cost_usd.map(|cap| Usd::from_nanos(cap.as_nanos().saturating_sub(cost.as_nanos())));
+        Self { prompt_tokens: self.prompt_tokens.map(|cap| cap.saturating_sub(prompt_tokens)), cost_usd }
+    }
+}
+
+/// `budget.shared`: a call gave part of its turn's allowance to work outside the turn. A [`Meter`] counts it as spent.
+/// A later share of the same call takes the place of the earlier.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Share {
+    /// The call.
+    pub call: CallId,
+    /// What it gave.
+    #[serde(flatten)]
+    pub allowance: Allowance,
+}
+
+impl Share {
+    /// The event's `type`.
+    pub const KIND: &str = "budget.shared";
+
+    /// The record that `call` gave `allowance` away.
+    pub fn new(call: CallId, allowance: Allowance) -> Self {
+        Self { call, allowance }
+    }
+}
 
 /// The way by which one turn reaches any model.
 ///
 /// # What an implementer promises
 ///
-/// - No attempt is made whose worst case would pass a cap, the turn's own settings included.
+/// - No attempt is made whose worst case would pass a cap, the turn's own settings and [shares](Share) included.
 /// - Each attempt that gives the conversation no reply is appended to the turn as [`ModelCharged`].
 #[async_trait]
 pub trait Meter: Send + Sync {

@@ -79,7 +79,9 @@ impl Steps {
     /// unless it repeats a key. It stores nothing.
     pub async fn prepare(&self, begin: &mut Begin) -> Result<()> {
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
-        turn.grants.extend(self.grants.iter().cloned());
+        if !turn.only_own_grants {
+            turn.grants.extend(self.grants.iter().cloned());
+        }
         let vetted = async {
             let Err(refusal) = self.vet(&begin.session, turn).await else { return Ok(()) };
             let Some(key) = &turn.key else { return Err(refusal) };

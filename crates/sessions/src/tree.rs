@@ -48,6 +48,8 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
 
     let mut create = Create::new(Header::new(copy, Incarnation::random()));
     (create.header.kind, create.header.metadata, create.records) = (head.header.kind, head.header.metadata, records);
+    create.header.parent = fork.parent;
+    create.header.metadata.extend(fork.metadata);
     let created = persist(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
     if created.header.incarnation != create.header.incarnation {
         return Err(Error::new(

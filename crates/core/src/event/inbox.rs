@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::TurnSettings;
 use crate::{Error, Grants, Key, Principal, TurnNumber, message::Parts};
 
 /// A message waits to be added to the conversation. The `user.message` that names it consumes it.
@@ -16,6 +17,12 @@ pub struct InboxDelivered {
     pub principal: Principal,
     /// What that turn's tools may do.
     pub grants: Grants,
+    /// That turn's settings.
+    #[serde(default, skip_serializing_if = "TurnSettings::is_default")]
+    pub settings: TurnSettings,
+    /// It may hold an attacker's words. The session holds untrusted content from its delivery on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untrusted: bool,
     /// The turn that reads it at its next step. If that turn ends first, it gets a turn of its own like any other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steers: Option<TurnNumber>,
@@ -24,7 +31,8 @@ pub struct InboxDelivered {
 impl InboxDelivered {
     /// An entry for a turn of its own, with no grants.
     pub fn new(entry: Key, parts: impl Into<Parts>, principal: Principal) -> Self {
-        Self { entry, parts: parts.into(), principal, grants: Grants::new(), steers: None }
+        let (grants, settings, untrusted, steers) = Default::default();
+        Self { entry, parts: parts.into(), principal, grants, settings, untrusted, steers }
     }
 }
 

@@ -50,7 +50,7 @@ pub struct TurnSettings {
 }
 
 impl TurnSettings {
-    fn is_default(&self) -> bool {
+    pub(super) fn is_default(&self) -> bool {
         *self == Self::default()
     }
 }

@@ -26,12 +26,15 @@ pub struct UserMessage {
     /// The inbox entry that this message consumes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub entry: Option<Key>,
+    /// It was written under the influence of untrusted content, so the session now holds some too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untrusted: bool,
 }
 
 impl UserMessage {
     /// A message of `parts`, which may be plain text.
     pub fn new(parts: impl Into<Parts>) -> Self {
-        Self { parts: parts.into(), entry: None }
+        Self { parts: parts.into(), entry: None, untrusted: false }
     }
 }
 

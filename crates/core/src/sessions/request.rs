@@ -1,5 +1,7 @@
 //! What is asked of [`Sessions`](super::Sessions).
 
+use std::collections::BTreeMap;
+
 use crate::event::TurnSettings;
 use crate::message::{Parts, ToolCall};
 use crate::turn::{Outcome, Turn};
@@ -27,6 +29,10 @@ pub struct NewTurn {
     pub principal: Option<Principal>,
     /// What its tools may do.
     pub grants: Grants,
+    /// It gets no grants but those, whatever the agent that runs it gives to other turns.
+    pub only_own_grants: bool,
+    /// Its message was written under the influence of untrusted content, and marks the session as holding some.
+    pub untrusted: bool,
     /// What else the caller chose.
     pub settings: TurnSettings,
 }
@@ -34,7 +40,8 @@ pub struct NewTurn {
 impl NewTurn {
     /// The owner's turn, with no key and no grants.
     pub fn new(input: Input) -> Self {
-        Self { input, key: None, principal: None, grants: Grants::new(), settings: TurnSettings::default() }
+        let (key, principal, grants, only_own_grants, untrusted, settings) = Default::default();
+        Self { input, key, principal, grants, only_own_grants, untrusted, settings }
     }
 
     /// A turn that answers `parts`, which may be plain text.
@@ -111,12 +118,16 @@ pub struct Fork {
     pub id: SessionId,
     /// The last turn to copy. `None` means the last one that is closed.
     pub turn: Option<TurnNumber>,
+    /// The session that the copy is part of, and is removed with.
+    pub parent: Option<SessionId>,
+    /// Labels for the copy, over those of the original.
+    pub metadata: BTreeMap<String, String>,
 }
 
 impl Fork {
     /// A copy of every closed turn, under a random id.
     pub fn new(session: SessionKey) -> Self {
-        Self { session, id: SessionId::random(), turn: None }
+        Self { session, id: SessionId::random(), turn: None, parent: None, metadata: BTreeMap::new() }
     }
 }
 

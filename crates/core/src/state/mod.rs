@@ -53,7 +53,7 @@ impl SessionState {
         self.has_images
     }
 
-    /// Whether the conversation has ever taken in an untrusted result. Nothing clears this.
+    /// Whether the conversation has ever taken in an untrusted result or message. Nothing clears this.
     pub fn holds_untrusted(&self) -> bool {
         self.holds_untrusted
     }
@@ -154,6 +154,7 @@ impl SessionState {
             }
             EventBody::UserMessage(message) => {
                 self.inbox.retain(|waiting| Some(&waiting.entry) != message.entry.as_ref());
+                self.holds_untrusted |= message.untrusted;
                 self.add(message.clone().into());
             }
             EventBody::AssistantMessage(message) if self.calls.is_empty() => {
@@ -187,6 +188,7 @@ impl SessionState {
                 }
             }
             EventBody::InboxDelivered(entry) if self.delivered.insert(entry.entry.clone()) => {
+                self.holds_untrusted |= entry.untrusted;
                 self.inbox.push(entry.clone());
             }
             EventBody::SessionForked(_) => {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::budget::{Share, Spend};
 use crate::event::{EventBody, ModelCharged, Origin, Purpose, TurnEnded, TurnStarted, TurnStatus};
 use crate::message::{Parts, ToolResult, ToolStatus};
-use crate::{Key, TurnNumber, Usage, Usd, budget::Spend};
+use crate::{Key, TurnNumber, Usage, Usd};
 
 /// One turn, over all its resumptions.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +29,8 @@ pub struct TurnState {
     pub cost_usd: Option<Usd>,
     /// All its model calls, failed attempts included.
     pub spend: Spend,
+    /// What its calls have given away of its allowance.
+    pub shares: Vec<Share>,
     /// How many of its replies came with no usage.
     pub unreported: u32,
     /// How often its holder has vanished, perhaps with a model call under way.
@@ -63,6 +66,14 @@ impl TurnState {
         self.calls_used.iter().filter(|(name, _)| tool.is_none_or(|tool| **name == *tool)).map(|(_, used)| used).sum()
     }
 
+    /// The prompt tokens and the money that count against its caps: its `spend` and its `shares`.
+    pub fn taken(&self) -> (u64, Usd) {
+        let total = self.spend.total();
+        self.shares.iter().fold((total.usage.input, total.cost_usd), |(tokens, cost), Share { allowance, .. }| {
+            (tokens.saturating_add(allowance.prompt_tokens.unwrap_or(0)), cost + allowance.cost_usd.unwrap_or_default())
+        })
+    }
+
     pub(super) fn new(number: TurnNumber, started: Arc<TurnStarted>, first_message: usize) -> Self {
         Self {
             number,
@@ -74,6 +85,7 @@ impl TurnState {
             usage: None,
             cost_usd: None,
             spend: Spend::default(),
+            shares: Vec::new(),
             unreported: 0,
             abandonments: 0,
             reply: Parts::default(),
@@ -108,6 +120,12 @@ impl TurnState {
                 (self.steps, self.crashes, self.reply) = (self.steps + 1, 0, reply.parts.clone());
             }
             EventBody::ModelCharged(charge) => self.charge(charge),
+            EventBody::Custom(custom) if custom.kind() == Share::KIND => {
+                if let Ok(share) = custom.data::<Share>() {
+                    self.shares.retain(|earlier| earlier.call != share.call);
+                    self.shares.push(share);
+                }
+            }
             EventBody::ToolReconciled(reconciled) => {
                 if let Some(result) = self.result.as_mut().filter(|result| result.call == reconciled.call) {
                     result.status = reconciled.settlement.status;

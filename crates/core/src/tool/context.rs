@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::budget::{Allowance, Budget};
 use crate::event::{Custom, EventBody, ToolProgress};
 use crate::state::SessionState;
 use crate::{CallId, Cancellation, Principal, Result, SecretSource, SessionKey, TurnNumber, turn::Turn};
@@ -51,6 +52,16 @@ impl ToolContext {
     /// The session so far. Drop it before the next `await`: see [`TurnJournal::state`](crate::turn::TurnJournal::state).
     pub fn state(&self) -> Arc<SessionState> {
         self.turn.state()
+    }
+
+    /// What the turn may still spend: under its own caps, else those of its own [`Budget`], else those of the agent's
+    /// `budget`. To give some of it to other work, [record](Self::record) a [`Share`](crate::budget::Share).
+    pub fn allowance(&self, budget: Option<&Arc<dyn Budget>>) -> Allowance {
+        let usual = self.turn.ports().get::<dyn Budget>().or(budget).map(|it| it.allowance()).unwrap_or_default();
+        let chosen = &self.turn.info().started.settings;
+        let (tokens, cost) = self.state().last_turn().map(|turn| turn.taken()).unwrap_or_default();
+        Allowance::new(chosen.max_prompt_tokens.or(usual.prompt_tokens), chosen.max_cost_usd.or(usual.cost_usd))
+            .less(tokens, cost)
     }
 
     /// Fires when the call is cancelled or times out. The tool's future is dropped soon after, so this matters to work

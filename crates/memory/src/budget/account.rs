@@ -143,9 +143,9 @@ impl Account {
     fn spent(&self, next: WorstCase) -> (u64, Usd) {
         let state = self.turn.state();
         let Some(turn) = state.last_turn() else { return Default::default() };
-        let (total, lost) = (turn.spend.total(), u64::from(turn.abandonments));
+        let ((taken_tokens, taken_cost), lost) = (turn.taken(), u64::from(turn.abandonments));
         let tokens = next.prompt.estimate.saturating_mul(lost + u64::from(turn.unreported));
         let cost = Usd::from_nanos(next.cost().unwrap_or_default().as_nanos().saturating_mul(lost));
-        (total.usage.input.saturating_add(tokens), total.cost_usd + cost)
+        (taken_tokens.saturating_add(tokens), taken_cost + cost)
     }
 }

@@ -8,7 +8,7 @@ mod meter;
 use std::sync::Arc;
 
 pub use book::Balance;
-use keelwork_core::budget::{Budget, Meter};
+use keelwork_core::budget::{Allowance, Budget, Meter};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Error, Result, Usd, async_trait, log::SessionLog, model::Rates, turn::Turn};
 pub use ledger::{Ledger, Period};
@@ -71,6 +71,10 @@ impl Caps {
 impl Budget for Caps {
     fn meter(&self, turn: &Turn) -> Box<dyn Meter> {
         Box::new(meter::TurnMeter::new(self.clone(), turn.clone()))
+    }
+
+    fn allowance(&self) -> Allowance {
+        Allowance::new(Some(self.options.max_prompt_tokens), self.options.max_cost_usd)
     }
 }
 

@@ -55,7 +55,9 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
     let (origin, input) = match &turn.input {
         Input::Message(parts) => {
             check_message(parts)?;
-            (Origin::User, EventBody::UserMessage(UserMessage::new(parts.clone())))
+            let mut message = UserMessage::new(parts.clone());
+            message.untrusted = turn.untrusted;
+            (Origin::User, EventBody::UserMessage(message))
         }
         Input::Call(call) => {
             let id = format!("host_{}", next_number(draft)).into();
@@ -121,7 +123,7 @@ fn due(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Plan> {
     let suspended = continues_at(draft.state(), at.now).is_some();
     let Some(entry) = draft.state().inbox().first().filter(|_| !suspended) else { return Ok(Plan::Idle) };
     let mut started = TurnStarted::new(entry.principal.clone());
-    (started.origin, started.grants) = (Origin::Inbox, entry.grants.clone());
+    (started.origin, started.grants, started.settings) = (Origin::Inbox, entry.grants.clone(), entry.settings.clone());
     let mut message = UserMessage::new(entry.parts.clone());
     message.entry = Some(entry.entry.clone());
     open(draft, started, EventBody::UserMessage(message))
