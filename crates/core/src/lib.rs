@@ -45,6 +45,7 @@ pub mod sessions;
 pub mod state;
 mod time;
 pub mod tool;
+pub mod trace;
 pub mod turn;
 mod unwind;
 mod usage;

@@ -33,6 +33,7 @@ mod plugin;
 mod run;
 mod step;
 mod tally;
+mod traced;
 
 pub use plugin::{LoopOptions, LoopPlugin};
 pub use run::Loop;

@@ -10,6 +10,7 @@ use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::tool::{Batch, ToolRegistry};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
 use keelwork_core::{Error, Result, async_trait, memory::Memory, model::Model};
+use tracing::{Instrument, Span};
 
 use crate::decide::{self, Next, say};
 use crate::tally::{Tally, note};
@@ -111,6 +112,8 @@ impl Loop {
             Err(reason) => return Ok(Ending::Cancelled(reason)),
         };
         self.tools(turn).reconcile_all(turn).await?;
+        // A step is a reply and the calls that it makes.
+        let mut span = Span::none();
         loop {
             let next = {
                 let state = turn.state();
@@ -119,13 +122,15 @@ impl Loop {
             };
             // The gate minds the signal itself, since a call with effects must be recorded however it ends.
             let ending = match next {
-                Next::RunTools => Ok(self.tools(turn).run(turn).await.map(Batch::ending)),
+                Next::RunTools => Ok(self.tools(turn).run(turn).instrument(span.clone()).await.map(Batch::ending)),
                 Next::Stop(limit) => Ok(Ok(Some(Ending::Partial(limit)))),
                 Next::Say(message) => {
                     cancellation.guard(async { turn.append(EventBody::UserMessage(message)).map(|()| None) }).await
                 }
                 Next::AskModel { step } => {
-                    cancellation.guard(self.step(turn, meter, step, &system, tally.mismatches > 0)).await
+                    span = tracing::info_span!("step", keelwork.step = i64::from(step));
+                    let correcting = tally.mismatches > 0;
+                    cancellation.guard(self.step(turn, meter, step, &system, correcting).instrument(span.clone())).await
                 }
                 Next::Judge(reply) => cancellation.guard(self.judge(turn, reply, tally.mismatches)).await,
             };

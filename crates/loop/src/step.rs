@@ -10,8 +10,9 @@ use keelwork_core::message::{AssistantMessage, Part};
 use keelwork_core::model::{DeltaKind, Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry, ToolChoice};
 use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{CallId, Error, Result, state::SessionState};
+use tracing::{Instrument, field::Empty};
 
-use crate::{Loop, images};
+use crate::{Loop, images, traced::Traced};
 
 struct Relay<'a>(&'a Turn);
 
@@ -37,7 +38,9 @@ impl Loop {
         system: &Arc<str>,
         correcting: bool,
     ) -> Result<Option<Ending>> {
-        let model = &**turn.ports().get::<dyn Model>().unwrap_or(&self.model);
+        let model = turn.ports().get::<dyn Model>().unwrap_or(&self.model);
+        let traced = Traced::of(model, turn);
+        let model = traced.as_deref().unwrap_or(&**model);
         let (outline, fit) = (self.outline(turn, step, system, correcting).await?, Fit::new(turn, model, meter));
         let call = self.call(fit, outline.clone()).await?;
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
@@ -101,7 +104,14 @@ impl Loop {
     async fn call<'a>(&self, fit: Fit<'a>, mut request: ModelRequest) -> Result<ModelCall<'a>> {
         let turn = fit.turn;
         let size = match self.memory(turn) {
-            Some(memory) => Some(memory.fit(fit, &mut request).await?),
+            Some(memory) => {
+                let span = tracing::info_span!("memory", keelwork.memory.prompt_tokens = Empty);
+                let size = memory.fit(fit, &mut request).instrument(span.clone()).await?;
+                if !span.is_disabled() {
+                    span.record("keelwork.memory.prompt_tokens", i64::try_from(size.estimate).ok());
+                }
+                Some(size)
+            }
             None => {
                 request.messages = turn.state().history().clone();
                 None

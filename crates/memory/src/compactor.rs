@@ -8,6 +8,7 @@ use keelwork_core::message::{Keep, Message, MessageBody, Parts};
 use keelwork_core::model::{Model, ModelErrorKind, ModelRequest, ModelSettings};
 use keelwork_core::{Error, Result, TurnNumber, async_trait, state::SessionState, tool::Tool};
 use parking_lot::{Mutex, MutexGuard};
+use tracing::Instrument;
 
 use crate::estimate::{Size, head, tokens};
 use crate::plan::{Item, Plan, Role, Situation};
@@ -176,9 +177,10 @@ impl Compactor {
         let (leaving, messages) = (history[situation.cut..plan.cut].to_vec(), history.len());
         drop(state);
 
+        let span = tracing::info_span!("compact", keelwork.memory.dropped_messages = i64::try_from(leaving.len()).ok());
         let summary_tokens = plan.past / 4 * 3;
         let summary = match self.options.strategy == Strategy::Summary && !leaving.is_empty() {
-            true => Condenser::new(fit, &self.options, summary_tokens).summary(&past, &leaving).await,
+            true => Condenser::new(fit, &self.options, summary_tokens).summary(&past, &leaving).instrument(span).await,
             false => None,
         };
         if summary.is_some() {

@@ -4,6 +4,7 @@ use keelwork_core::budget::{Metered, ModelCall};
 use keelwork_core::message::{Finish, Message, fence};
 use keelwork_core::model::{ModelChoice, ModelRequest};
 use keelwork_core::{event::Purpose, memory::Fit};
+use tracing::Instrument;
 
 use crate::estimate::{Size, fair_share, head, tail, tokens};
 use crate::stand_in::{FRAME, content, guard, keep_latest, readable, speaker};
@@ -76,7 +77,8 @@ impl<'a> Condenser<'a> {
         let Self { fit, mut request, output, .. } = self;
         request.system = system.into();
         request.messages.push(Message::user(format!("{text}\n\nNow condense it into at most {} words.", output / 2)));
-        match fit.meter.generate(ModelCall::new(fit.model, request, purpose), &mut ()).await {
+        let span = tracing::info_span!("condense", keelwork.purpose = %purpose);
+        match fit.meter.generate(ModelCall::new(fit.model, request, purpose), &mut ()).instrument(span).await {
             Ok(Metered::Reply(reply)) if reply.finish != Finish::Refusal => {
                 Some(head(reply.parts.text().trim(), output).to_owned()).filter(|text| !text.is_empty())
             }

@@ -255,6 +255,7 @@ impl Shared {
         let events: Vec<_> = numbered
             .map(|((turn, body), seq)| Event::stored(session.id.clone(), turn, seq, receipt.at, body))
             .collect();
+        events.iter().for_each(crate::facts::committed);
         events.iter().for_each(|event| slot.audience.stored(incarnation, event));
         Ok(Some((receipt, events)))
     }

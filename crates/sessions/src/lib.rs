@@ -29,6 +29,7 @@
 
 mod cache;
 mod change;
+mod facts;
 mod holder;
 mod lease;
 mod local;

@@ -8,6 +8,7 @@ use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError, ToolOutput};
 use keelwork_core::{CancelReason, Cancellation, Result, SecretSource, catch_panic, state::OpenCall};
 use serde_json::Value;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use crate::{check::Job, gate::TurnGate, output};
 
@@ -28,15 +29,15 @@ impl Drop for StopOnDrop {
 
 impl TurnGate<'_> {
     pub(crate) async fn perform(&self, job: Job<'_>) -> Result<Answer> {
+        let span = self.open_span(&job);
         let answer = match job {
-            Job::Run { call, tool, arguments } => self.dispatch(call, tool, arguments).await?,
-            Job::Decline { call, why } => {
-                self.withdraw_approval(call)?;
-                Ok(why.into_result(call))
-            }
+            Job::Run { call, tool, arguments } => self.dispatch(call, tool, arguments).instrument(span.clone()).await,
+            Job::Decline { call, why } => self.withdraw_approval(call).map(|()| Ok(why.into_result(call))),
         };
         let (secrets, limit) = (self.hooks::<dyn SecretSource>(), self.gate.options.max_result_bytes);
-        Ok(answer.map(|result| output::clean(result, &secrets, limit)))
+        let answer = answer.map(|answer| answer.map(|result| output::clean(result, &secrets, limit)));
+        self.close_span(span, &answer);
+        answer
     }
 
     /// `text` as it may be stored.

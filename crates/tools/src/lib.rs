@@ -37,6 +37,7 @@ mod gate;
 mod output;
 mod plugin;
 mod skills;
+mod span;
 
 pub use gate::Gate;
 pub use plugin::{ToolsOptions, ToolsPlugin};

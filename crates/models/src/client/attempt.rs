@@ -1,12 +1,21 @@
-//! One try at one model. Whatever must surround each try, such as a span or a reservation, belongs around `attempt`.
+//! One try at one model.
 
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelErrorKind, ModelObserver, ModelRequest};
-use keelwork_core::{Error, Result};
+use keelwork_core::{Error, Result, trace};
 
 use super::{Route, Shared, Upstream, upstream::Authorized};
 use crate::transport::{Response, Url};
 use crate::wire::{Encoded, Fault, Reader};
+
+/// Adds what only the client knows to the attempt's span, which [`trace::generate`] has opened.
+fn describe(url: &Url) {
+    let span = tracing::Span::current();
+    if span.metadata().is_some_and(|span| span.name() == "chat") {
+        span.record("server.address", url.host()).record("server.port", i64::from(url.port()));
+        span.record("gen_ai.request.stream", true);
+    }
+}
 
 impl Shared {
     pub(super) async fn attempt(
@@ -17,6 +26,9 @@ impl Shared {
         observer: &mut dyn ModelObserver,
     ) -> Result<AssistantMessage> {
         let name = &route.target.name;
+        if trace::is_on() {
+            describe(&route.url);
+        }
         let response = self.send(&route.upstream, name, &route.url, Some(encoded)).await?;
         let mut reader = Reader::new(&route.target, observer, encoded.has_images);
         let reading = response.read(|bytes| reader.feed(bytes)).await;

@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 pub use discovery::{Discovery, Provider};
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
-use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, port};
+use keelwork_core::{BoxFuture, Error, Result, Secret, SecretSource, async_trait, port, trace};
 use parking_lot::RwLock;
 use routes::{Route, Routes};
 pub use stream::{ReplyStream, StreamEvent};
@@ -147,16 +147,31 @@ impl Client {
     }
 }
 
-#[async_trait]
 impl Model for Client {
-    async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
-        self.0.generate(request, observer).await
+    // Written out, since `async_trait` would put the boxed future in a second box.
+    fn generate<'client: 'call, 'observer: 'call, 'call>(
+        &'client self,
+        request: ModelRequest,
+        observer: &'observer mut dyn ModelObserver,
+    ) -> BoxFuture<'call, Result<AssistantMessage>> {
+        trace::generate(&*self.0, request, observer, None)
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
-        let (routes, mut profile) = (self.0.routes.read().clone(), ModelProfile::default());
+        self.0.profile(choice)
+    }
+}
+
+#[async_trait]
+impl Model for Shared {
+    async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        self.answer(request, observer).await
+    }
+
+    fn profile(&self, choice: &ModelChoice) -> ModelProfile {
+        let (routes, mut profile) = (self.routes.read().clone(), ModelProfile::default());
         // A name that leads nowhere is reported when the model is asked.
-        if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, &self.0)) {
+        if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, self)) {
             let ModelInfo { context_window, max_output_tokens, .. } = route.target.info;
             (profile.context_window, profile.max_output_tokens) = (context_window, max_output_tokens);
             (profile.name, profile.rates) = (Some(route.target.name.clone()), route.price.map(|price| price.dearest()));

@@ -46,7 +46,7 @@ async fn announce(retry: ModelRetry, observer: &mut dyn ModelObserver) {
 }
 
 impl Shared {
-    pub(super) async fn generate(
+    pub(super) async fn answer(
         &self,
         mut request: ModelRequest,
         observer: &mut dyn ModelObserver,

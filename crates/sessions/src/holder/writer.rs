@@ -5,14 +5,15 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
 use keelwork_core::turn::{Ending, Outcome};
-use keelwork_core::{CancelReason, Error, Result};
+use keelwork_core::{BoxFuture, CancelReason, Error, Result, trace};
 use tokio::time::{Instant, sleep, timeout_at};
+use tracing::instrument::WithSubscriber;
 
 use super::{Holder, Inner, Phase, outbox::Item};
 use crate::lease::{Document, Lease, lost};
 use crate::rules::{self, close};
 use crate::store::{Settled, persist};
-use crate::{change::read_only, local::Claim};
+use crate::{change::read_only, facts, local::Claim};
 
 /// How long a turn is quiet before the store is watched for others' commits. A busy turn meets them as conflicts.
 const QUIET: Duration = Duration::from_millis(200);
@@ -20,10 +21,16 @@ const QUIET: Duration = Duration::from_millis(200);
 pub(super) fn spawn(holder: Arc<Holder>, claim: Claim) {
     let deadline = Instant::now() + Duration::from_secs(holder.shared.options.turn_deadline_seconds.into());
     let mut writer = Writer { holder, claim: Some(claim), deadline };
-    tokio::spawn(async move {
+    let work = async move {
         let result = writer.run().await;
         writer.finish(result);
-    });
+    };
+    // The turn's subscriber need not be the global one.
+    if trace::is_on() {
+        tokio::spawn((Box::pin(work) as BoxFuture<'static, ()>).with_current_subscriber());
+    } else {
+        tokio::spawn(work);
+    }
 }
 
 struct Writer {
@@ -119,6 +126,7 @@ impl Writer {
                     inner.folded.last_seq = inner.folded.last_seq.next();
                     let (id, seq) = (info.session.id.clone(), inner.folded.last_seq);
                     let event = Event::stored(id, staged.entry.turn, seq, receipt.at, staged.body);
+                    facts::committed(&event);
                     slot.audience.stored(info.incarnation, &event);
                 }
             }
