@@ -45,6 +45,7 @@
 //! | `postgres` | `Postgres`, a store that many machines share |
 //! | `workspace` | `Workspace`, the file and shell tools; skills from folders |
 //! | `mcp` | `Mcp`, tools from MCP servers |
+//! | `tasks` | The module `tasks`: background tasks and schedules |
 //! | `web` | `Web`, the tool `web_fetch` |
 
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
@@ -69,6 +70,8 @@ pub use keelwork_sdk::{
 };
 #[cfg(feature = "sqlite")]
 pub use keelwork_sqlite::{self as sqlite, Sqlite};
+#[cfg(feature = "tasks")]
+pub use keelwork_tasks as tasks;
 #[cfg(feature = "web")]
 pub use keelwork_web::{self as web, Web};
 #[cfg(feature = "workspace")]
