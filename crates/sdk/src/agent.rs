@@ -7,14 +7,16 @@ use keelwork_core::event::{ApprovalDecided, TurnStatus};
 use keelwork_core::log::{Head, Header, List, Page};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Start};
+use keelwork_core::trace;
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{CancelReason, Cancellation, Error, Grants, Incarnation, Result, Role, SessionKey, async_trait};
 use keelwork_runtime::{Plan, Running};
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
+use tracing::{Instrument, Span};
 
 use crate::lifecycle::{Activity, Lifecycle, Ticket, stopped};
 use crate::steps::{STOP_GRACE, Steps};
-use crate::{AgentBuilder, Session, plugin::Wired};
+use crate::{AgentBuilder, Session, plugin::Wired, span};
 
 /// A built agent. Clones are cheap and are the same agent, and a process may have any number of agents.
 ///
@@ -39,6 +41,8 @@ pub(crate) struct Job {
     pub(crate) decision: Option<ApprovalDecided>,
     /// The role of whoever asks.
     pub(crate) role: Role,
+    /// The trace that the turn's span belongs to, in place of the caller's.
+    pub(crate) traceparent: Option<Box<str>>,
     /// Fires when the task has announced all that it will.
     pub(crate) done: Cancellation,
 }
@@ -47,7 +51,14 @@ pub(crate) type Reply = oneshot::Receiver<Result<Option<Outcome>>>;
 
 impl Job {
     pub(crate) fn new(begin: Begin) -> Self {
-        Self { begin, ports: Ports::new(), decision: None, role: Role::Owner, done: Cancellation::new() }
+        Self {
+            begin,
+            ports: Ports::new(),
+            decision: None,
+            role: Role::Owner,
+            traceparent: None,
+            done: Cancellation::new(),
+        }
     }
 }
 
@@ -149,8 +160,9 @@ impl Agent {
             Err(error) => _ = sender.send(Err(error)),
             Ok(ticket) => {
                 let (agent, session) = (self.clone(), job.begin.session.clone());
-                self.0.runtime.spawn(async move {
-                    let result = agent.perform(job).await;
+                let caller = if trace::is_on() { Span::current() } else { Span::none() };
+                span::spawn(&self.0.runtime, async move {
+                    let result = agent.perform(job).instrument(caller).await;
                     drop(done);
                     // The ticket goes first, so that a caller who has its outcome sees no turn in flight.
                     agent.follow_up(session, &result, ticket);
@@ -161,7 +173,7 @@ impl Agent {
         reply
     }
 
-    async fn perform(&self, Job { mut begin, ports, decision, role, .. }: Job) -> Result<Option<Outcome>> {
+    async fn perform(&self, Job { mut begin, ports, decision, role, traceparent, .. }: Job) -> Result<Option<Outcome>> {
         if let Some(decision) = decision {
             begin.start = Start::Follow(self.0.steps.sessions().decide(&begin.session, decision).await?.turn);
         }
@@ -175,7 +187,7 @@ impl Agent {
                 ));
             }
         }
-        self.0.steps.run(begin, &ports).await
+        self.0.steps.run_under(begin, &ports, traceparent.as_deref()).await
     }
 
     /// Goes on to the session's inbox, if `result` shows that something waits there.
@@ -188,7 +200,7 @@ impl Agent {
         let begin = Begin::new(session.clone(), Start::Due);
         let Some(ticket) = ticket.pass_on(begin.cancellation.clone()) else { return };
         let agent = self.clone();
-        self.0.runtime.spawn(async move {
+        span::spawn(&self.0.runtime, async move {
             let result = agent.perform(Job::new(begin)).await;
             if let Err(error) = &result {
                 tracing::warn!(session = %session.id, %error, "the inbox could not be answered; it stays due");

@@ -45,6 +45,11 @@ impl AgentBuilder {
         Self { graph: Graph::new().preset(AgentPlugin), grants: Grants::new() }
     }
 
+    /// Sets what telemetry calls the agent. It is the option `agent.name`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        self.configure("agent", json!({ "name": name.into() }))
+    }
+
     /// Sets the default model, as `provider:id`. It is the option `models.model`.
     pub fn model(self, model: impl Into<String>) -> Self {
         self.configure("models", json!({ "model": model.into() }))

@@ -30,6 +30,7 @@ mod lifecycle;
 mod plugin;
 mod request;
 mod session;
+mod span;
 mod steps;
 
 pub use agent::Agent;

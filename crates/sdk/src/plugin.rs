@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::trace::Capture;
 use keelwork_core::{Result, async_trait, hook::Admission, sessions::Sessions, tool::ToolRegistry, turn::StepLoop};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use crate::Steps;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentOptions {
+    /// What telemetry calls the agent.
+    name: Option<String>,
     /// The most turns that run at once. One more is refused before anything is stored.
     #[schemars(range(min = 1))]
     pub(crate) max_turns: usize,
@@ -20,7 +23,7 @@ pub(crate) struct AgentOptions {
 
 impl Default for AgentOptions {
     fn default() -> Self {
-        Self { max_turns: 10_000 }
+        Self { name: None, max_turns: 10_000 }
     }
 }
 
@@ -43,6 +46,7 @@ impl Plugin for AgentPlugin {
             .requires::<dyn Sessions>()
             .requires::<dyn ToolRegistry>()
             .uses::<dyn StepLoop>()
+            .uses::<dyn Capture>()
             .collects::<dyn Admission>()
             .provides::<Wired>()
     }
@@ -50,6 +54,7 @@ impl Plugin for AgentPlugin {
     async fn activate(&self, options: AgentOptions, wiring: &mut Wiring) -> Result<()> {
         let mut steps = Steps::new(wiring.require()?, wiring.require()?);
         (steps.step_loop, steps.admissions) = (wiring.optional()?, wiring.collect()?);
+        (steps.name, steps.capture) = (options.name.as_deref().map(Arc::from), wiring.optional()?);
         wiring.provide(Arc::new(Wired { steps, options }))
     }
 }

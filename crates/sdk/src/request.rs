@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Session, TurnHandle, TurnStream, agent::Job};
+use crate::{Session, TurnHandle, TurnStream, agent::Job, span};
 
 /// A new turn. Await it, or use [`stream`](Self::stream), [`spawn`](Self::spawn) or [`output`](Self::output).
 ///
@@ -24,12 +24,13 @@ pub struct TurnRequest {
     session: Session,
     turn: NewTurn,
     ports: Ports,
+    traceparent: Option<Box<str>>,
     fault: Option<Error>,
 }
 
 impl TurnRequest {
     pub(crate) fn new(session: Session, turn: NewTurn) -> Self {
-        Self { session, turn, ports: Ports::new(), fault: None }
+        Self { session, turn, ports: Ports::new(), traceparent: None, fault: None }
     }
 
     /// Makes a repeat harmless: it waits for the first, continues it, or gives its stored outcome. The same key with
@@ -137,6 +138,13 @@ impl TurnRequest {
         self
     }
 
+    /// Exports the turn's span under this W3C `traceparent` header, in place of the caller's span. A header that is
+    /// not valid is ignored.
+    pub fn traceparent(mut self, header: impl AsRef<str>) -> Self {
+        self.traceparent = span::traceparent(header.as_ref());
+        self
+    }
+
     /// Runs the turn, tools and all, and returns its reply as a `T`.
     ///
     /// The reply is validated here, and a mismatch goes back to the model twice before the turn fails with
@@ -162,8 +170,8 @@ impl TurnRequest {
     }
 
     fn into_continuation(self) -> Continuation {
-        let Self { session, turn, ports, fault } = self;
-        Continuation { session, start: turn.into(), decision: fault.map_or(Ok(None), Err), ports }
+        let Self { session, turn, ports, traceparent, fault } = self;
+        Continuation { session, start: turn.into(), decision: fault.map_or(Ok(None), Err), ports, traceparent }
     }
 }
 
@@ -186,16 +194,23 @@ pub struct Continuation {
     /// What to store first, or why nothing can be done.
     decision: Result<Option<ApprovalDecided>>,
     ports: Ports,
+    traceparent: Option<Box<str>>,
 }
 
 impl Continuation {
     pub(crate) fn new(session: Session, start: Start, decision: Result<Option<ApprovalDecided>>) -> Self {
-        Self { session, start, decision, ports: Ports::new() }
+        Self { session, start, decision, ports: Ports::new(), traceparent: None }
     }
 
     /// See [`TurnRequest::with`].
     pub fn with<P: Port + ?Sized>(mut self, service: Arc<P>) -> Self {
         self.ports.insert(service);
+        self
+    }
+
+    /// See [`TurnRequest::traceparent`].
+    pub fn traceparent(mut self, header: impl AsRef<str>) -> Self {
+        self.traceparent = span::traceparent(header.as_ref());
         self
     }
 
@@ -213,7 +228,8 @@ impl Continuation {
 
     fn into_job(self) -> (Session, Result<Job>) {
         let (begin, role) = (Begin::new(self.session.key().clone(), self.start), self.session.role());
-        (self.session, self.decision.map(|decision| Job { decision, role, ports: self.ports, ..Job::new(begin) }))
+        let (ports, traceparent) = (self.ports, self.traceparent);
+        (self.session, self.decision.map(|decision| Job { decision, role, ports, traceparent, ..Job::new(begin) }))
     }
 }
 

@@ -6,9 +6,13 @@ use keelwork_core::event::Origin;
 use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit};
 use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
+use keelwork_core::trace::Capture;
 use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
 use keelwork_core::{Error, Grants, Principal, Result, SessionKey, catch_panic, plugin::Ports, schema::Validator};
 use keelwork_runtime::Running;
+use tracing::Instrument;
+
+use crate::span::{self, TurnSpan};
 
 /// How long work may go on after its turn was told to stop, before it is dropped.
 pub(crate) const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -36,12 +40,15 @@ pub struct Steps {
     pub(crate) admissions: Vec<Arc<dyn Admission>>,
     pub(crate) grants: Grants,
     pub(crate) graph: Option<Arc<Running>>,
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) capture: Option<Arc<dyn Capture>>,
 }
 
 impl Steps {
     /// Steps with no graph and no loop, which can run the host's own tool calls.
     pub fn new(sessions: Arc<dyn Sessions>, tools: Arc<dyn ToolRegistry>) -> Self {
-        Self { sessions, grants: tools.grants(), tools, step_loop: None, admissions: Vec::new(), graph: None }
+        let (step_loop, admissions, graph, name, capture) = Default::default();
+        Self { sessions, grants: tools.grants(), tools, step_loop, admissions, graph, name, capture }
     }
 
     /// Sets the loop that answers messages.
@@ -61,18 +68,39 @@ impl Steps {
         &self.tools
     }
 
-    /// All the steps. `ports` belong to this turn alone. `None` if nothing was due.
-    pub async fn run(&self, mut begin: Begin, ports: &Ports) -> Result<Option<Outcome>> {
-        self.prepare(&mut begin).await?;
+    /// All the steps, in an `invoke_agent` span. `ports` belong to this turn alone. `None` if nothing was due.
+    pub async fn run(&self, begin: Begin, ports: &Ports) -> Result<Option<Outcome>> {
+        self.run_under(begin, ports, None).await
+    }
+
+    pub(crate) async fn run_under(
+        &self,
+        mut begin: Begin,
+        ports: &Ports,
+        traceparent: Option<&str>,
+    ) -> Result<Option<Outcome>> {
+        let mut span = TurnSpan::new(&begin, self.name.as_deref(), traceparent);
         begin.calls_only |= self.step_loop.is_none();
-        match self.sessions.begin(begin).await? {
-            Begun::Held(turn) => {
-                let turn = turn.with_ports(ports);
-                turn.end(self.work(&turn).await).await.map(Some)
+        let prepared = self.prepare(&mut begin).instrument(span.span()).await;
+        let begun = match prepared {
+            Ok(()) => self.sessions.begin(begin).instrument(span.span()).await,
+            Err(error) => Err(error),
+        };
+        let result = match begun {
+            Ok(Begun::Held(turn)) => {
+                let mut turn = turn.with_ports(ports);
+                if let Some(capture) = &self.capture {
+                    turn = turn.with_ports(&Ports::new().with(capture.clone()));
+                }
+                span.hold(&turn);
+                async { turn.end(self.work(&turn).await).await.map(Some) }.instrument(span.span()).await
             }
-            Begun::Ended(outcome) => Ok(Some(*outcome)),
-            Begun::Idle => Ok(None),
-        }
+            Ok(Begun::Ended(outcome)) => Ok(Some(*outcome)),
+            Ok(Begun::Idle) => Ok(None),
+            Err(error) => Err(error),
+        };
+        span.end(&result);
+        result
     }
 
     /// For a new turn: adds the configured grants, and refuses what could not be run or is not [admitted](Self::admit),
@@ -146,7 +174,10 @@ impl Steps {
 
     async fn answer(&self, turn: &Turn) -> Result<Ending> {
         if turn.info().started.origin != Origin::Host {
-            return turn.ports().get::<dyn StepLoop>().or(self.step_loop.as_ref()).ok_or_else(no_loop)?.run(turn).await;
+            let step_loop = turn.ports().get::<dyn StepLoop>().or(self.step_loop.as_ref()).ok_or_else(no_loop)?;
+            let ending = step_loop.run(turn).await;
+            span::record_exchange(turn, &ending);
+            return ending;
         }
         let tools = turn.ports().get::<dyn ToolRegistry>().unwrap_or(&self.tools);
         tools.reconcile_all(turn).await?;
