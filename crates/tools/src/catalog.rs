@@ -25,13 +25,13 @@ pub(crate) struct Catalog {
 impl Registered {
     fn new(tool: Tool) -> Result<Self, String> {
         let (name, schema) = (tool.definition().name(), tool.definition().parameters());
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
         if name.len() > 64
             || !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
             || !name.bytes().all(allowed)
         {
             return Err(
-                "providers refuse this name; use 1 to 64 letters, digits, `_` or `-`, from a letter or `_`".into()
+                "providers refuse this name; use 1 to 64 letters, digits, `_`, `-` or `.`, from a letter or `_`".into(),
             );
         }
         if schema["type"] != "object" || ["anyOf", "oneOf", "allOf"].iter().any(|key| schema.get(key).is_some()) {

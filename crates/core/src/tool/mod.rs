@@ -84,7 +84,8 @@ pub struct ToolRules {
 impl Tool {
     /// A tool whose arguments are an `A`. The model is shown `A`'s JSON Schema, with its fields' doc comments.
     ///
-    /// The name must match `[a-zA-Z_][a-zA-Z0-9_-]{0,63}`, which every provider accepts. The build checks it.
+    /// The name must match `[a-zA-Z_][a-zA-Z0-9_.-]{0,63}`, which the build checks. Some providers refuse a dot, so
+    /// `keelwork-models` sends such a name in another spelling, and gives calls their own name back.
     pub fn new<A, F, O>(
         name: impl AsRef<str>,
         description: impl AsRef<str>,

@@ -59,13 +59,13 @@ async fn build_reports_every_mistake_in_the_tools_together() {
     let tools = [
         runs.tool("write"),
         runs.tool("write"),
-        runs.tool("files.read"),
+        runs.tool("files/read"),
         runs.tool("knead").in_skill("bake"),
         Tool::new("echo", "Echo", |text: String, _| async { Ok(text) }),
     ];
     let builder = tools.into_iter().fold(keelwork::without_model(), |builder, tool| builder.tool(tool));
     let report = builder.configure("tools", json!({"ask": ["wirte"]})).build().await.unwrap_err().to_string();
-    for named in ["two tools have this name", "files.read", "no skill `bake`", "only an object", "did you mean `write`"]
+    for named in ["two tools have this name", "files/read", "no skill `bake`", "only an object", "did you mean `write`"]
     {
         assert!(report.contains(named), "{named} is not in:\n{report}");
     }
