@@ -1,0 +1,57 @@
+//! Stellar payments for an agent, approved by a person and never sent twice.
+//!
+//! `wallet.prepare_payment` checks a payment and builds its unsigned envelope. `wallet.submit_payment` needs the grant
+//! `wallet.pay` and an approval, which shows the payment as decoded from that envelope. An account has one payment in
+//! flight, across sessions, owners and processes, and only the ledger decides one whose reply was lost.
+//!
+//! The default network is the test network. This crate is tested against a local stand-in for Horizon, and has not
+//! been run against a Stellar network.
+//!
+//! ```
+//! use keelwork_stellar::{Limit, Stellar, Wallet};
+//! use serde_json::json;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork::Result<()> {
+//! let wallet = Wallet::new("GAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3QZ6Q")
+//!     .owner("ada")
+//!     .limit("XLM", Limit::new("50", "200"));
+//! let agent = keelwork::without_model().plugin(Stellar::new().wallet("expenses", wallet)).build().await?;
+//!
+//! let destination = "GCRDYQ3FLXUOZXDK5MSA6ZFBSZNK2UWR3GYMJAN4HF2UKBWYTZSCT27H";
+//! let order = json!({"wallet": "expenses", "destination": destination, "amount": "50.01"});
+//! let outcome = agent.session("ada", "rent").await?.call("wallet.prepare_payment", order).await?;
+//! assert!(outcome.result.unwrap().parts.text().contains("limit of 50 for one payment"));
+//! # Ok(())
+//! # }
+//! ```
+
+mod address;
+mod amount;
+mod asset;
+mod book;
+mod desk;
+mod horizon;
+mod memo;
+mod network;
+mod options;
+mod payment;
+mod plugin;
+mod proof;
+mod shelf;
+mod signer;
+mod tools;
+#[cfg(test)]
+mod vectors;
+mod wallets;
+
+pub use horizon::Horizon;
+pub use network::{Account, Applied, Network, NetworkStatus};
+pub use options::{Limit, StellarOptions, Wallet};
+pub use plugin::Stellar;
+pub use signer::{KeySigner, SignRequest, Signer};
+pub use wallets::{WalletStatus, Wallets};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/stellar.md")]
+struct Manual;

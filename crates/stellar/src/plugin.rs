@@ -1,0 +1,127 @@
+//! The plugin, which is also the builder of [`Wallets`].
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use keelwork_core::log::{Durability, SessionLog};
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, hook::Policy, manifest, tool::Tool};
+
+use crate::{Network, Signer, StellarOptions, Wallet, Wallets, desk::Desk, options, shelf::Shelf, tools::Screening};
+
+/// The plugin `stellar`. It contributes the tools `wallet.prepare_payment` and `wallet.submit_payment`, provides
+/// [`Wallets`], and keeps its records in the agent's store.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Stellar {
+    options: StellarOptions,
+    signers: BTreeMap<String, Arc<dyn Signer>>,
+    network: Option<Arc<dyn Network>>,
+}
+
+impl Stellar {
+    /// No wallets, on the test network.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts from `options`.
+    pub fn with_options(options: StellarOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut StellarOptions)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Adds a wallet.
+    pub fn wallet(mut self, id: impl Into<String>, wallet: Wallet) -> Self {
+        self.options.wallets.insert(id.into(), wallet);
+        self
+    }
+
+    /// Signs the payments of `wallet` with `signer`. A wallet with none can only prepare payments.
+    pub fn signer(mut self, wallet: impl Into<String>, signer: impl Signer) -> Self {
+        self.signers.insert(wallet.into(), Arc::new(signer));
+        self
+    }
+
+    /// Reaches the ledger through `network`, in place of the Horizon server of the options.
+    pub fn network(self, network: impl Network) -> Self {
+        Self { network: Some(Arc::new(network)), ..self }
+    }
+
+    /// The wallets with no graph, keeping their records in `log`. It asks no server. Faulty options are
+    /// `config.invalid`, and so is the public network on a store that ends with the process.
+    pub fn build(self, log: Arc<dyn SessionLog>) -> Result<Wallets> {
+        let mut faults = self.check(&self.options);
+        if self.options.passphrase() == options::PUBLIC && log.durability() == Durability::Volatile {
+            faults.push(
+                "on the public network a restart must not forget a payment in doubt or the day's spending; \
+                 use a store on disk, such as SQLite"
+                    .into(),
+            );
+        }
+        if !faults.is_empty() {
+            return Err(Error::new("config.invalid", faults.join("\n")));
+        }
+        let Self { options, signers, network } = self;
+        let network = match network {
+            Some(network) => network,
+            None => Arc::new(options.horizon()?),
+        };
+        let (mandates, shelf) = (options.mandates().0, Shelf::new(log, options.passphrase()));
+        Ok(Wallets(Arc::new(Desk { options, mandates, signers, network, shelf })))
+    }
+}
+
+#[async_trait]
+impl Plugin for Stellar {
+    type Options = StellarOptions;
+
+    fn manifest(&self) -> Manifest {
+        manifest!("stellar")
+            .requires::<dyn SessionLog>()
+            .provides::<Wallets>()
+            .contributes::<Tool>()
+            .contributes::<dyn Policy>()
+            .contributes::<dyn SecretSource>()
+    }
+
+    fn defaults(&self) -> StellarOptions {
+        self.options.clone()
+    }
+
+    fn check(&self, options: &StellarOptions) -> Vec<String> {
+        let mut faults = options.mandates().1;
+        if self.network.is_none() {
+            faults.extend(options.horizon().err().map(|error| error.message().to_owned()));
+        }
+        let strays = self.signers.keys().filter(|id| !options.wallets.contains_key(*id));
+        faults
+            .extend(strays.map(|id| format!("there is a signer for `{id}`, which is not in `wallets`; add it there")));
+        faults
+    }
+
+    async fn activate(&self, options: StellarOptions, wiring: &mut Wiring) -> Result<()> {
+        let wallets = Self { options, ..self.clone() }.build(wiring.require()?)?;
+        wallets.tools().into_iter().try_for_each(|tool| wiring.contribute(Arc::new(tool)))?;
+        wiring.contribute::<dyn Policy>(Arc::new(Screening(wallets.0.clone())))?;
+        wiring.contribute::<dyn SecretSource>(wallets.0.clone())?;
+        wiring.provide(Arc::new(wallets))
+    }
+}
+
+impl SecretSource for Desk {
+    fn secrets(&self) -> Vec<Secret> {
+        self.signers.values().flat_map(|signer| signer.secrets()).collect()
+    }
+}
+
+impl fmt::Debug for Stellar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let StellarOptions { network, wallets, .. } = &self.options;
+        f.debug_struct("Stellar").field("network", network).field("wallets", &wallets.keys()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,10 @@
+//! Payments through an agent, against a stand-in for Horizon.
+
+mod approving;
+mod configuring;
+mod doubting;
+mod explored;
+mod limiting;
+mod paying;
+mod rig;
+mod stand_in;
