@@ -1,0 +1,179 @@
+//! One reading of an owner's session, and the commit that is built on it.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::log::{
+    Commit, CommitOutcome, Create, Entry, Head, Header, Read, Record, SessionKind, SessionLog, Watch,
+};
+use keelwork_core::{Error, Incarnation, Owner, Result, Seq, SessionKey, Timestamp};
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::book::{Book, Dossier, Line, SESSION};
+use super::refusal::{corrupt, not_found};
+use super::{GuidedEvent, GuidedRef, GuidedStatus, Transition};
+
+/// How often a call of the store is made that keeps failing.
+const ATTEMPTS: u32 = 4;
+const MAX_CONFLICTS: u64 = 200;
+
+pub(super) struct Draft {
+    log: Arc<dyn SessionLog>,
+    head: Head,
+    entries: Vec<Entry>,
+    pub(super) book: Book,
+}
+
+/// How often one change has lost to another writer.
+#[derive(Default)]
+pub(super) struct Conflicts(u64);
+
+/// Makes a harmless call again while its failure may pass.
+pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    for attempt in 1..ATTEMPTS {
+        match call().await {
+            Err(error) if error.is_retryable() => {}
+            answer => return answer,
+        }
+        back_off(attempt).await;
+    }
+    call().await
+}
+
+async fn back_off(attempt: u32) {
+    sleep(Duration::from_millis(10 << attempt)).await;
+}
+
+impl Draft {
+    /// It writes nothing, and gives `None` if the owner has never had a task.
+    pub(super) async fn open(log: &Arc<dyn SessionLog>, owner: &Owner) -> Result<Option<Self>> {
+        let session = SessionKey::new(owner, SESSION)?;
+        patiently(|| log.head(&session)).await?.map(|head| Self::on(log, head)).transpose()
+    }
+
+    pub(super) async fn create(log: &Arc<dyn SessionLog>, owner: &Owner) -> Result<Self> {
+        let mut header = Header::new(SessionKey::new(owner, SESSION)?, Incarnation::random());
+        header.kind = SessionKind::Internal;
+        Self::on(log, patiently(|| log.create(Create::new(header.clone()))).await?)
+    }
+
+    fn on(log: &Arc<dyn SessionLog>, head: Head) -> Result<Self> {
+        Ok(Self { log: log.clone(), book: Book::of(&head)?, head, entries: Vec::new() })
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.head.now
+    }
+
+    pub(super) fn last_seq(&self) -> Seq {
+        self.head.last_seq
+    }
+
+    pub(super) fn owner(&self) -> &Owner {
+        &self.head.header.key.owner
+    }
+
+    /// Waits until this reading may be out of date.
+    pub(super) async fn changed(&self) -> Result<()> {
+        let Head { header, revision, .. } = &self.head;
+        self.log.changed(Watch::new(header.key.clone(), header.incarnation, *revision)).await
+    }
+
+    /// From 1 to `limit` records after `after`, with no gap, and none that is newer than this reading.
+    pub(super) async fn records(&self, after: Seq, limit: u64) -> Result<Vec<Record>> {
+        let mut read = Read::new(self.head.header.key.clone(), after);
+        read.incarnation = Some(self.head.header.incarnation);
+        read.limit = limit.min(self.head.last_seq.0.saturating_sub(after.0)) as usize;
+        let records = if read.limit == 0 { Vec::new() } else { patiently(|| self.log.read(read.clone())).await? };
+        if records.is_empty() || !records.iter().zip(after.0 + 1..).all(|(record, seq)| record.seq.0 == seq) {
+            return Err(corrupt(format_args!("a record after {after} is missing")));
+        }
+        Ok(records)
+    }
+
+    pub(super) async fn line(&self, seq: Seq) -> Result<Line> {
+        Line::of(&self.records(Seq(seq.0.saturating_sub(1)), 1).await?[0])
+    }
+
+    pub(super) fn newest(&self) -> Result<Option<Dossier>> {
+        let number = self.book.tasks.saturating_sub(1);
+        self.book.newest.as_ref().map(|stored| Dossier::read(stored, self.owner(), number)).transpose()
+    }
+
+    /// The task that `target` names, if it is at the revision named.
+    pub(super) async fn find(&self, target: &GuidedRef) -> Result<Dossier> {
+        let found = match target.id {
+            None => self.newest()?.filter(|dossier| dossier.task.is_unfinished()),
+            Some(id) if self.book.is_newest(id.number()) => self.newest()?,
+            Some(id) => self.filed(id.number()).await?,
+        };
+        let dossier = found.filter(|found| target.id.is_none_or(|id| id == found.task.id)).ok_or_else(not_found)?;
+        match (target.revision, dossier.task.revision) {
+            (Some(expected), revision) if expected != revision => {
+                let message = format!("the task is at revision {revision}, not {expected}; read it again");
+                Err(Error::new("task.conflict", message))
+            }
+            _ => Ok(dossier),
+        }
+    }
+
+    pub(super) fn append(&mut self, line: &Line) -> Seq {
+        self.entries.push(line.entry());
+        Seq(self.head.last_seq.0 + self.entries.len() as u64)
+    }
+
+    /// Applies `transition` to the task, and appends its event.
+    pub(super) fn step(&mut self, dossier: &mut Dossier, transition: Transition) -> Result<()> {
+        let event;
+        (dossier.task, event) = dossier.task.apply(transition, self.now())?;
+        let has_stopped = event.status == GuidedStatus::Paused || event.status.is_terminal();
+        if has_stopped && self.book.is_newest(event.task.number()) {
+            self.book.holder = None;
+        }
+        self.announce(dossier, event);
+        Ok(())
+    }
+
+    pub(super) fn announce(&mut self, dossier: &mut Dossier, event: GuidedEvent) {
+        let operation = event.operation.as_ref().and_then(|_| dossier.task.operation.clone().map(Box::new));
+        dossier.mark(self.append(&Line::Transition { event, operation }));
+    }
+
+    /// As [`save`](Self::save), with `dossier` in the place of its former self.
+    pub(super) async fn save_with(mut self, dossier: &Dossier, conflicts: &mut Conflicts) -> Result<bool> {
+        match dossier.task.id.number() {
+            number if self.book.is_newest(number) => self.book.newest = Some(json!(dossier)),
+            number => self.file(number, json!(dossier)).await?,
+        }
+        self.save(conflicts).await
+    }
+
+    /// Commits the book and the records as one. `false` means that another writer came first: read and decide again.
+    pub(super) async fn save(self, conflicts: &mut Conflicts) -> Result<bool> {
+        let Self { log, head, entries, book } = self;
+        let mut commit = Commit::new(head.header.key, head.header.incarnation, head.revision);
+        commit.wake_at = if book.cleanups.is_empty() { book.holder.map(|it| it.expires_at) } else { Some(head.now) };
+        commit.urgent = entries.is_empty();
+        (commit.entries, commit.state) = (entries, Some(json!(book).to_string().into()));
+        let mut attempt = 1;
+        loop {
+            match log.commit(commit.clone()).await {
+                CommitOutcome::Committed(_) => return Ok(true),
+                CommitOutcome::Conflict | CommitOutcome::Expired => break,
+                CommitOutcome::Failed(error) if !error.is_retryable() => return Err(error),
+                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) if attempt == ATTEMPTS => {
+                    return Err(error);
+                }
+                CommitOutcome::Failed(_) | CommitOutcome::Indeterminate(_) => back_off(attempt).await,
+            }
+            attempt += 1;
+        }
+        conflicts.0 += 1;
+        if conflicts.0 > MAX_CONFLICTS {
+            let message = "other writers kept changing the owner's guided tasks; try again";
+            return Err(Error::new("store.unavailable", message).with_retryable(true));
+        }
+        sleep(Duration::from_millis(conflicts.0.min(10))).await;
+        Ok(false)
+    }
+}

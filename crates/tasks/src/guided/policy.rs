@@ -1,0 +1,58 @@
+//! What the host decides about guided tasks.
+
+use keelwork_core::{Error, Grant, Grants, Key, Owner, Result, Timestamp, async_trait};
+use serde::{Deserialize, Serialize};
+
+use super::{Evidence, GuidedTask};
+
+/// The host's consent to one task.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Authorization {
+    /// The host's name for it. Each proposal must give it.
+    pub id: Key,
+    /// What the task may do.
+    pub capabilities: Grants,
+    /// When it ends by itself, on the store's clock.
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Authorization {
+    /// An authorization that lasts until it is revoked.
+    pub fn new(id: Key, capabilities: impl IntoIterator<Item = impl Into<Grant>>) -> Self {
+        Self { id, capabilities: capabilities.into_iter().map(Into::into).collect(), expires_at: None }
+    }
+
+    /// Makes it end at `expires_at`.
+    #[must_use]
+    pub fn until(self, expires_at: Timestamp) -> Self {
+        Self { expires_at: Some(expires_at), ..self }
+    }
+}
+
+/// The host's say over guided tasks. A plain function of the owner and the goal is one. A check that errors refuses.
+#[async_trait]
+pub trait GuidedPolicy: Send + Sync + 'static {
+    /// What a new task with this goal may do, or `None` for `task.denied`. The goal is the caller's own text.
+    async fn authorize(&self, owner: &Owner, goal: &str) -> Result<Option<Authorization>>;
+
+    /// Whether the task's authorization still stands. It is asked before work, and again after each wait. No stop
+    /// depends on it.
+    async fn is_authorized(&self, task: &GuidedTask) -> Result<bool> {
+        let _ = task;
+        Ok(true)
+    }
+
+    /// Accepts an entry for the task's evidence log. The default accepts none.
+    fn check_evidence(&self, task: &GuidedTask, evidence: &Evidence) -> Result<()> {
+        let _ = (task, evidence);
+        Err(Error::new("task.denied", "the policy accepts no evidence; implement `GuidedPolicy::check_evidence`"))
+    }
+}
+
+#[async_trait]
+impl<F: Fn(&Owner, &str) -> Option<Authorization> + Send + Sync + 'static> GuidedPolicy for F {
+    async fn authorize(&self, owner: &Owner, goal: &str) -> Result<Option<Authorization>> {
+        Ok(self(owner, goal))
+    }
+}
