@@ -46,6 +46,7 @@
 //! | `workspace` | `Workspace`, the file and shell tools; skills from folders |
 //! | `mcp` | `Mcp`, tools from MCP servers |
 //! | `tasks` | The module `tasks`: background tasks and schedules |
+//! | `guided` | The module `guided`: work that a person can pause, cancel or resume |
 //! | `web` | `Web`, the tool `web_fetch` |
 
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
@@ -72,6 +73,8 @@ pub use keelwork_sdk::{
 pub use keelwork_sqlite::{self as sqlite, Sqlite};
 #[cfg(feature = "tasks")]
 pub use keelwork_tasks as tasks;
+#[cfg(feature = "guided")]
+pub use keelwork_tasks::guided;
 #[cfg(feature = "web")]
 pub use keelwork_web::{self as web, Web};
 #[cfg(feature = "workspace")]

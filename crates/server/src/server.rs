@@ -26,6 +26,8 @@ pub struct Server {
     pub(crate) sites: Sites,
     pub(crate) has_console: bool,
     pub(crate) closing: watch::Sender<bool>,
+    #[cfg(feature = "guided")]
+    pub(crate) guided: Option<keelwork_tasks::guided::GuidedTasks>,
 }
 
 impl Server {
@@ -40,7 +42,19 @@ impl Server {
         })?;
         let surfaces = agent.port().unwrap_or_else(|| Arc::new(JournalSurfaces::new(sessions.clone())) as _);
         let (project, limits, sites, closing) = Default::default();
-        Ok(Self { agent, auth: Arc::new(auth), feeds, surfaces, project, limits, sites, has_console: true, closing })
+        Ok(Self {
+            agent,
+            auth: Arc::new(auth),
+            feeds,
+            surfaces,
+            project,
+            limits,
+            sites,
+            has_console: true,
+            closing,
+            #[cfg(feature = "guided")]
+            guided: None,
+        })
     }
 
     /// Sets the limits.
@@ -66,6 +80,13 @@ impl Server {
     /// (in AG-UI, its interrupts and last reply), the list of surfaces, and images.
     pub fn projection(self, project: impl Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync + 'static) -> Self {
         Self { project: Some(Arc::new(project)), ..self }
+    }
+
+    /// Serves each caller's guided tasks under `/tasks`. The host [runs](keelwork_tasks::guided::GuidedTasks::run) and
+    /// [closes](keelwork_tasks::guided::GuidedTasks::close_all) the runtime.
+    #[cfg(feature = "guided")]
+    pub fn guided(self, tasks: keelwork_tasks::guided::GuidedTasks) -> Self {
+        Self { guided: Some(tasks), ..self }
     }
 
     /// Leaves out the console, and so leaves `/` to the host.

@@ -2,6 +2,8 @@
 
 mod about;
 mod events;
+#[cfg(feature = "guided")]
+mod guided;
 mod message;
 mod sessions;
 mod turns;
@@ -91,7 +93,10 @@ fn operations() -> Vec<Operation> {
 
 /// It has no fallback, since that would clash with the host's.
 pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
-    openapi::router(operations())
+    let operations = operations().into_iter();
+    #[cfg(feature = "guided")]
+    let operations = operations.chain(app.guided.iter().flat_map(|_| guided::operations()));
+    openapi::router(operations.collect())
         .merge(if app.has_console { console::router() } else { Router::new() })
         .method_not_allowed_fallback(no_method)
         .route_layer(middleware::from_fn_with_state(app.clone(), guard))

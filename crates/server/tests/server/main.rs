@@ -6,6 +6,8 @@ mod browser;
 mod client;
 mod console;
 mod feeds;
+#[cfg(feature = "guided")]
+mod guided;
 mod limits;
 mod node;
 mod openapi;

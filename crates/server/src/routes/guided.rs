@@ -1,0 +1,243 @@
+//! The caller's guided tasks.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::{Method, StatusCode, header, request::Parts};
+use axum::{Json, response::IntoResponse, response::Response};
+use keelwork_core::{Error, Result, Role};
+use keelwork_tasks::guided::{GuidedPage, GuidedRef, GuidedTask, GuidedTasks, GuidedView};
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::extract::{InSession, Path, Query, invalid, require};
+use crate::{Caller, app::App, failure::Failure, openapi::Operation};
+
+const MAX_BODY_BYTES: usize = 2048;
+
+pub(super) fn operations() -> Vec<Operation> {
+    let control = |operation: Operation, summary| operation.summary(summary).body::<Expected>().json::<GuidedView>();
+    vec![
+        Operation::new("createGuidedTask", Method::POST, "/tasks", create)
+            .summary("Starts a guided task. It is 409 if the caller has an unfinished one.")
+            .body::<NewGuidedTask>()
+            .status(201)
+            .json::<GuidedView>(),
+        Operation::new("getCurrentGuidedTask", Method::GET, "/tasks/current", current)
+            .summary("The caller's unfinished guided task. It is 404 if there is none.")
+            .json::<GuidedView>(),
+        Operation::new("stopCurrentGuidedTask", Method::POST, "/tasks/current/pause", stop)
+            .summary("Pauses the caller's unfinished guided task at any revision, and waits for no cleanup.")
+            .json::<GuidedView>(),
+        Operation::new("getGuidedTask", Method::GET, "/tasks/{id}", show)
+            .summary("Where a guided task stands.")
+            .json::<GuidedView>(),
+        Operation::new("readGuidedEvents", Method::GET, "/tasks/{id}/events", events)
+            .summary("Up to 128 of a guided task's events, one for each revision.")
+            .query::<After>()
+            .json::<GuidedPage>(),
+        control(
+            Operation::new("pauseGuidedTask", Method::POST, "/tasks/{id}/pause", pause),
+            "Pauses a guided task, and waits for its cleanup.",
+        ),
+        control(
+            Operation::new("cancelGuidedTask", Method::POST, "/tasks/{id}/cancel", cancel),
+            "Cancels a guided task, and waits for its cleanup.",
+        ),
+        control(
+            Operation::new("resumeGuidedTask", Method::POST, "/tasks/{id}/resume", resume),
+            "Makes a paused guided task active, on a new observation.",
+        ),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewGuidedTask {
+    /// What is to be done. The host decides what that allows.
+    goal: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "ExpectedRevision")]
+struct Expected {
+    /// The revision that the client has seen. Another is 409.
+    expected_revision: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Nothing {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct After {
+    /// The last revision that the client has. Without it the page begins at revision 0, the task's creation.
+    after: Option<u64>,
+}
+
+type Answer<T = Json<GuidedView>> = Result<T, Refusal>;
+
+async fn create(visit: Visit, Small(body): Small<NewGuidedTask>) -> Answer<(StatusCode, Json<GuidedView>)> {
+    visit.admit("start a guided task").await?;
+    let created = visit.tasks.create(visit.rechecked((&visit.caller.owner).into()), body.goal).await;
+    Ok((StatusCode::CREATED, visit.show(created).await?))
+}
+
+async fn current(visit: Visit) -> Answer {
+    visit.show(visit.tasks.get(&visit.caller.owner).await).await
+}
+
+async fn show(visit: Visit, Path(path): Path<InSession>) -> Answer {
+    visit.show(visit.tasks.get(visit.task(&path)?).await).await
+}
+
+async fn events(visit: Visit, Path(path): Path<InSession>, Query(query): Query<After>) -> Answer<Json<GuidedPage>> {
+    let page = visit.tasks.events(visit.task(&path)?, query.after).await;
+    visit.confirm().await?;
+    Ok(Json(page?))
+}
+
+/// Whoever may see the task may stop it.
+async fn stop(visit: Visit, Small(Nothing {}): Small<Nothing>) -> Answer {
+    visit.confirm().await?;
+    visit.show(visit.tasks.pause(&visit.caller.owner).await).await
+}
+
+async fn pause(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
+    visit.confirm().await?;
+    visit.show_settled(visit.tasks.pause(visit.task(&path)?.at(body.expected_revision)).await).await
+}
+
+async fn cancel(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
+    visit.admit("cancel a guided task").await?;
+    visit.show_settled(visit.tasks.cancel(visit.task(&path)?.at(body.expected_revision)).await).await
+}
+
+async fn resume(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
+    visit.admit("resume a guided task").await?;
+    let target = visit.rechecked(visit.task(&path)?.at(body.expected_revision));
+    visit.show(visit.tasks.resume(target).await).await
+}
+
+/// An authenticated request, with what it takes to authenticate it again after a wait.
+#[derive(Clone)]
+struct Visit {
+    app: Arc<App>,
+    tasks: GuidedTasks,
+    request: Arc<Parts>,
+    caller: Caller,
+}
+
+fn unauthenticated() -> Error {
+    Error::new("auth.required", "the credentials are missing, wrong or no longer good; send `Authorization: Bearer`")
+}
+
+impl FromRequestParts<Arc<App>> for Visit {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Answer<Self> {
+        let caller = app.auth.authenticate(request).await?.ok_or_else(unauthenticated)?;
+        let tasks = app.guided.clone().expect("these routes are mounted only with a runtime");
+        Ok(Self { app: app.clone(), tasks, request: Arc::new(request.clone()), caller })
+    }
+}
+
+impl Visit {
+    /// Refuses unless the request still stands for the same caller.
+    async fn confirm(&self) -> Result<()> {
+        match self.app.auth.authenticate(&self.request).await? {
+            Some(now) if (&now.owner, &now.principal) == (&self.caller.owner, &self.caller.principal) => Ok(()),
+            _ => Err(unauthenticated()),
+        }
+    }
+
+    async fn admit(&self, action: &str) -> Result<()> {
+        self.confirm().await?;
+        require(&self.caller, Role::User, action)
+    }
+
+    fn task(&self, path: &InSession) -> Result<GuidedRef> {
+        Ok(GuidedRef::new(self.caller.owner.clone(), path.id.parse()?))
+    }
+
+    fn rechecked(&self, target: GuidedRef) -> GuidedRef {
+        let visit = self.clone();
+        target.rechecking(move || {
+            let visit = visit.clone();
+            async move { visit.confirm().await }
+        })
+    }
+
+    async fn show(&self, task: Result<GuidedTask>) -> Answer {
+        self.confirm().await?;
+        Ok(Json((&task?).into()))
+    }
+
+    async fn show_settled(&self, task: Result<GuidedTask>) -> Answer {
+        match task {
+            Ok(task) => self.show(self.tasks.settle(&self.caller.owner).await.map(|()| task)).await,
+            refused => self.show(refused).await,
+        }
+    }
+}
+
+/// A JSON object of at most 2,048 bytes. No body is `{}`.
+struct Small<T>(T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<App>> for Small<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, app: &Arc<App>) -> Answer<Self> {
+        let bytes = tokio::time::timeout(app.limits.stall, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES));
+        let Ok(Ok(bytes)) = bytes.await else {
+            return Err(invalid(format!("the body is late, cut off or over {MAX_BODY_BYTES} bytes; send less")).into());
+        };
+        let text = match bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes).trim_ascii() {
+            [] => b"{}",
+            text @ [b'{', ..] => text,
+            _ => return Err(invalid("the body is not a JSON object; see /openapi.json").into()),
+        };
+        let body = serde_json::from_slice(text);
+        Ok(Self(body.map_err(|cause| invalid(format!("the body does not fit: {cause}; see /openapi.json")))?))
+    }
+}
+
+/// A failure, with the statuses of these routes.
+struct Refusal(Error);
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let Self(mut error) = self;
+        let status = match error.code().split_once('.').unwrap_or_default() {
+            ("auth", "required") => StatusCode::UNAUTHORIZED,
+            ("request" | "task", "invalid") => StatusCode::BAD_REQUEST,
+            ("auth", "forbidden") | ("task", "denied" | "action_denied") => StatusCode::FORBIDDEN,
+            ("task", "not_found") => StatusCode::NOT_FOUND,
+            ("task", "storage_uncertain" | "cleanup_unconfirmed" | "unexpected") | ("store", _) => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            ("task", _) => StatusCode::CONFLICT,
+            _ => {
+                // An actuator's or a policy's own words may quote what it saw.
+                tracing::error!(%error, "a request about a guided task failed");
+                error = Error::new("task.unexpected", "the host could not do it; see the server's log");
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        };
+        let mut response = (status, Json(Failure::from(error))).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+        } else if status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+        }
+        response
+    }
+}
