@@ -1,1 +1,12 @@
 //! Guided tasks.
+
+mod choices;
+mod crashes;
+mod device;
+mod feed;
+mod processes;
+mod records;
+mod reducer;
+mod stops;
+mod store;
+mod work;
