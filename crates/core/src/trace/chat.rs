@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{cell::Cell, future::poll_fn, time::Duration, time::Instant};
 
-use tracing::{Span, field::Empty, field::display};
+use tracing::{Span, field::Empty};
 
 use super::{Content, provider_and_model};
 use crate::message::{AssistantMessage, Finish};
@@ -145,7 +145,6 @@ impl Attempts<'_> {
             Ok(reply) => {
                 if self.name.is_none() {
                     let (provider, id) = provider_and_model(&reply.model);
-                    span.record("otel.name", display(format_args!("chat {id}")));
                     span.record("gen_ai.provider.name", provider).record("gen_ai.request.model", id);
                 }
                 record_reply(&span, reply);

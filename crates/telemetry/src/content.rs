@@ -1,0 +1,149 @@
+//! Content as the value of one attribute, in the JSON of the GenAI conventions.
+
+use std::sync::Arc;
+
+use keelwork_core::message::{Finish, Message, MessageBody, Part, Parts};
+use keelwork_core::{SecretSource, redact, trace::Content};
+use serde::Serialize;
+use serde_json::Value;
+
+/// What a message or a part costs beyond its text, so that many empty ones are bounded too.
+const FRAME_BYTES: usize = 48;
+const CUT: &str = "[cut]";
+
+#[derive(Serialize)]
+struct Said {
+    role: &'static str,
+    parts: Vec<Piece>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    finish_reason: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Piece {
+    Text { content: String },
+    Reasoning { content: String },
+    ToolCall { id: String, name: String, arguments: Value },
+    ToolCallResponse { id: String, response: String },
+}
+
+pub(crate) struct Writer {
+    pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
+    /// The bytes of text that may still be written.
+    pub(crate) room: usize,
+}
+
+impl Writer {
+    pub(crate) fn write(mut self, content: Content<'_>) -> Option<String> {
+        match content {
+            Content::Instructions("") | Content::Input([]) => None,
+            Content::Instructions(prompt) => json(&[Piece::Text { content: self.text(prompt) }]),
+            Content::Input(messages) => {
+                let mut latest: Vec<_> = messages.iter().rev().map_while(|message| self.message(message)).collect();
+                latest.reverse();
+                json(&latest)
+            }
+            Content::Output(reply) => {
+                let finish = match reply.finish {
+                    Finish::ToolCalls => "tool_call",
+                    Finish::Length => "length",
+                    Finish::Refusal => "content_filter",
+                    _ => "stop",
+                };
+                json(&[Said { role: "assistant", parts: self.pieces(&reply.parts), finish_reason: Some(finish) }])
+            }
+            Content::Arguments(arguments) => json(&self.arguments(arguments)),
+            Content::Result(parts) => Some(self.result(parts)),
+            Content::Failure(message) => Some(self.text(message)),
+            _ => None,
+        }
+    }
+
+    fn message(&mut self, message: &Message) -> Option<Said> {
+        self.frame()?;
+        let (role, parts) = match message.body() {
+            MessageBody::User(message) => ("user", self.pieces(&message.parts)),
+            MessageBody::Assistant(reply) => ("assistant", self.pieces(&reply.parts)),
+            MessageBody::Tool(result) => {
+                let id = self.text(result.call.as_str());
+                ("tool", vec![Piece::ToolCallResponse { id, response: self.result(&result.parts) }])
+            }
+        };
+        Some(Said { role, parts, finish_reason: None })
+    }
+
+    /// What only a provider understands is left out.
+    fn pieces(&mut self, parts: &Parts) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        for part in parts.iter() {
+            if self.frame().is_none() {
+                break;
+            }
+            pieces.push(match part {
+                Part::Text(text) => Piece::Text { content: self.text(&text.text) },
+                Part::Reasoning(text) if !text.text.is_empty() => Piece::Reasoning { content: self.text(&text.text) },
+                Part::Image(image) => Piece::Text { content: image.label() },
+                Part::ToolCall(call) => Piece::ToolCall {
+                    id: self.text(call.id.as_str()),
+                    name: self.text(&call.name),
+                    arguments: self.arguments(&call.arguments),
+                },
+                _ => continue,
+            });
+        }
+        pieces
+    }
+
+    fn result(&mut self, parts: &Parts) -> String {
+        self.text(&parts.images().fold(parts.text().into_owned(), |text, image| text + "\n" + &image.label()))
+    }
+
+    /// Arguments that no longer are JSON once they are cut become one string.
+    fn arguments(&mut self, arguments: &Value) -> Value {
+        // A secret with a quote or a backslash in it could not be found in the JSON text.
+        let mut arguments = arguments.clone();
+        let mut unvisited = vec![&mut arguments];
+        while let Some(value) = unvisited.pop() {
+            match value {
+                Value::String(text) => *text = self.clean(text),
+                Value::Array(items) => unvisited.extend(items),
+                Value::Object(fields) => unvisited.extend(fields.values_mut()),
+                _ => {}
+            }
+        }
+        let text = self.text(&arguments.to_string());
+        serde_json::from_str(&text).unwrap_or(Value::String(text))
+    }
+
+    /// Cleans first, so that the cut cannot leave half a secret.
+    fn text(&mut self, text: &str) -> String {
+        let mut text = self.clean(text);
+        if text.len() > self.room {
+            text.truncate(text.floor_char_boundary(self.room));
+            text += CUT;
+        }
+        self.room = self.room.saturating_sub(text.len());
+        text
+    }
+
+    fn clean(&self, text: &str) -> String {
+        without_inline_images(&redact(&self.secrets, text.to_owned()))
+    }
+
+    fn frame(&mut self) -> Option<()> {
+        self.room.checked_sub(FRAME_BYTES).map(|room| self.room = room)
+    }
+}
+
+fn json(value: &impl Serialize) -> Option<String> {
+    serde_json::to_string(value).ok()
+}
+
+/// `text` with a note in place of each `data:` URL of an image.
+fn without_inline_images(text: &str) -> String {
+    let is_in_url = |c: char| c.is_ascii_alphanumeric() || "+/=;,.-_%".contains(c);
+    let mut stretches = text.split("data:image/");
+    let first = stretches.next().unwrap_or_default().to_owned();
+    stretches.fold(first, |text, rest| text + "[image omitted]" + rest.trim_start_matches(is_in_url))
+}

@@ -1,0 +1,130 @@
+//! Carries an exporter's requests to the collector, on that exporter's own thread.
+
+use std::sync::{Arc, OnceLock};
+use std::{error::Error, fmt, net::IpAddr};
+
+use keelwork_core::async_trait;
+use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
+use parking_lot::Mutex;
+use reqwest::{Client, StatusCode, header, redirect};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::runtime::{self, Runtime};
+
+use crate::destination::Destination;
+
+pub(crate) struct Courier {
+    pub(crate) destination: Destination,
+    /// Made at the first export, since reading certificates blocks.
+    link: OnceLock<Result<Link, String>>,
+    /// Why the last request failed, if it did. The exporter keeps that to itself.
+    failure: Mutex<Option<String>>,
+}
+
+/// A runtime of its own, so that exports neither need the host's nor wait for it.
+struct Link {
+    runtime: Runtime,
+    client: Client,
+}
+
+impl Courier {
+    pub(crate) fn new(destination: Destination) -> Arc<Self> {
+        Arc::new(Self { destination, link: OnceLock::new(), failure: Mutex::default() })
+    }
+
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
+    }
+
+    fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
+        let link = self.link.get_or_init(|| Link::new(&self.destination).map_err(|cause| cause.to_string()));
+        let Link { runtime, client } = link.as_ref().map_err(String::clone)?;
+        let (head, body) = request.into_parts();
+        let post = client.post(self.destination.url.clone()).headers(head.headers);
+        let post = post.headers(self.destination.headers.clone()).body(body);
+        let answer = runtime.block_on(async { post.send().await }).map_err(|cause| {
+            format!("it did not answer ({}); check that it is running", root_cause(&cause.without_url()))
+        })?;
+        // The body only tells of a partial success, about which nothing can be done.
+        let mut response = Response::new(Bytes::new());
+        *response.status_mut() = answer.status();
+        if let Some(wait) = answer.headers().get(header::RETRY_AFTER) {
+            response.headers_mut().insert(header::RETRY_AFTER, wait.clone());
+        }
+        Ok(response)
+    }
+
+    fn refusal(&self, status: StatusCode) -> Option<String> {
+        let signal = self.destination.signal.name();
+        let remedy = match status.as_u16() {
+            200..=299 => return None,
+            401 | 403 => "check the headers".to_owned(),
+            404 | 405 => format!(
+                "check the endpoint, or if it takes no {signal}, set `{signal} = false` or OTEL_{}_EXPORTER=none",
+                signal.to_uppercase()
+            ),
+            _ => "see its log".to_owned(),
+        };
+        Some(format!("it answered {status}; {remedy}"))
+    }
+}
+
+#[async_trait]
+impl HttpClient for Courier {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let result = self.send(request);
+        let failure = result.as_ref().map_or_else(|cause| Some(cause.clone()), |answer| self.refusal(answer.status()));
+        let earlier = std::mem::replace(&mut *self.failure.lock(), failure.clone());
+        if let (None, Some(cause)) = (earlier, failure) {
+            let (signal, origin) = (self.destination.signal.name(), self.destination.origin());
+            tracing::warn!("{signal} could not be sent to {origin}: {cause}");
+        }
+        Ok(result?)
+    }
+}
+
+impl Drop for Courier {
+    fn drop(&mut self) {
+        // A plain drop waits for a name lookup, and panics on another runtime's thread.
+        if let Some(Ok(link)) = self.link.take() {
+            link.runtime.shutdown_background();
+        }
+    }
+}
+
+impl fmt::Debug for Courier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Courier").field(&self.destination.origin()).finish()
+    }
+}
+
+impl Link {
+    fn new(Destination { url, timeout, certificate, .. }: &Destination) -> Result<Self, Box<dyn Error>> {
+        let mut roots = RootCertStore::empty();
+        let host = url.host_str().unwrap_or_default();
+        let is_local =
+            host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        if url.scheme() == "https" || !is_local {
+            let found = match certificate {
+                Some(file) => rustls_native_certs::load_certs_from_paths(Some(file), None),
+                None => rustls_native_certs::load_native_certs(),
+            };
+            if roots.add_parsable_certificates(found.certs).0 == 0 && certificate.is_some() {
+                return Err(
+                    "OTEL_EXPORTER_OTLP_CERTIFICATE names no readable file of PEM certificates; correct it".into()
+                );
+            }
+        }
+        // The provider that is not deprecated builds a large C library.
+        #[allow(deprecated)]
+        let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+        // A redirect would take the headers to a server that the host did not name.
+        let client = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none());
+        let client = if is_local { client.no_proxy() } else { client }.timeout(*timeout).build()?;
+        Ok(Self { runtime: runtime::Builder::new_current_thread().enable_all().build()?, client })
+    }
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}

@@ -1,0 +1,171 @@
+//! From options and variables to where each signal goes, if anywhere.
+
+use std::{path::PathBuf, time::Duration};
+
+use keelwork_core::{Error, Result};
+use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::TelemetryOptions;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Signal {
+    Traces,
+    Metrics,
+}
+
+impl Signal {
+    /// As paths and options spell it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Traces => "traces",
+            Self::Metrics => "metrics",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Destination {
+    pub(crate) signal: Signal,
+    pub(crate) url: Url,
+    /// The options' own. The exporter reads `OTEL_EXPORTER_OTLP_HEADERS` itself.
+    pub(crate) headers: HeaderMap,
+    pub(crate) timeout: Duration,
+    /// The authorities to trust in place of the system's.
+    pub(crate) certificate: Option<PathBuf>,
+}
+
+/// The value of an environment variable. A blank one counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+impl Destination {
+    /// `None` if `signal` is turned off or has no endpoint. No endpoint is ever assumed.
+    pub(crate) fn of(
+        signal: Signal,
+        options: &TelemetryOptions,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>> {
+        let upper = signal.name().to_uppercase();
+        let is_wanted = if signal == Signal::Traces { options.traces } else { options.metrics };
+        let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let names_otlp = |list: String| list.split(',').any(|name| name.trim().eq_ignore_ascii_case("otlp"));
+        if !is_wanted || is_disabled || !variable(&format!("OTEL_{upper}_EXPORTER")).is_none_or(names_otlp) {
+            return Ok(None);
+        }
+
+        let named = |name: String| variable(&name).map(|value| (name, value));
+        let own = |setting: &str| named(format!("OTEL_EXPORTER_OTLP_{upper}_{setting}"));
+        let shared = |setting: &str| named(format!("OTEL_EXPORTER_OTLP_{setting}"));
+        let setting = |setting: &str| own(setting).or_else(|| shared(setting));
+        let url = match (&options.endpoint, own("ENDPOINT"), shared("ENDPOINT")) {
+            (Some(base), ..) => beneath(parse("`endpoint`", base).map_err(invalid)?, signal),
+            (None, Some((name, whole)), _) => parse(&name, &whole).map_err(invalid)?,
+            (None, None, Some((name, base))) => beneath(parse(&name, &base).map_err(invalid)?, signal),
+            (None, None, None) => return Ok(None),
+        };
+        if options.endpoint.is_none()
+            && let Some((name, _)) = setting("PROTOCOL").filter(|(_, protocol)| protocol.eq_ignore_ascii_case("grpc"))
+        {
+            return Err(invalid(format!(
+                "{name} asks for gRPC, and telemetry is sent over HTTP; set it to `http/protobuf`, and name the \
+                 collector's HTTP port, which is usually 4318"
+            )));
+        }
+        let milliseconds = setting("TIMEOUT").and_then(|(_, value)| value.parse::<u32>().ok()).filter(|ms| *ms > 0);
+        Ok(Some(Self {
+            signal,
+            url,
+            headers: headers(options, &variable)?,
+            timeout: milliseconds.map_or(DEFAULT_TIMEOUT, |ms| Duration::from_millis(ms.into())),
+            certificate: setting("CERTIFICATE").map(|(_, path)| path.into()),
+        }))
+    }
+
+    /// The collector, without the path and the query, either of which may hold a key.
+    pub(crate) fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+}
+
+/// The errors do not quote `text`, which may hold a password.
+pub(crate) fn parse(source: &str, text: &str) -> Result<Url, String> {
+    match Url::parse(text.trim()) {
+        Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+            Err(format!("{source} holds a user name or a password; give them in an `Authorization` header"))
+        }
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
+        _ => Err(format!("{source} is not an http or https URL; write it as `http://127.0.0.1:4318`")),
+    }
+}
+
+/// Viewers often publish their address with `/v1/traces` already on it.
+fn beneath(mut base: Url, signal: Signal) -> Url {
+    let path = base.path().trim_end_matches('/');
+    let path = format!("{}/v1/{}", path.strip_suffix("/v1/traces").unwrap_or(path), signal.name());
+    base.set_path(&path);
+    base
+}
+
+fn headers(options: &TelemetryOptions, variable: impl Fn(&str) -> Option<String>) -> Result<HeaderMap> {
+    let given = options.headers.iter().map(|(name, value)| (name, Some(value.expose().trim().to_owned())));
+    let mut headers = HeaderMap::new();
+    for (name, value) in given.chain(options.headers_env.iter().map(|(name, source)| (name, variable(source)))) {
+        let unset = || invalid(format!("the variable that `headers_env` names for {name:?} is not set; set it"));
+        let unfit =
+            || invalid(format!("the header {name:?} or its value has a character that HTTP forbids; remove it"));
+        let mut value = HeaderValue::try_from(value.ok_or_else(unset)?).map_err(|_| unfit())?;
+        value.set_sensitive(true);
+        headers.try_insert(HeaderName::try_from(name).map_err(|_| unfit())?, value).map_err(|_| unfit())?;
+    }
+    Ok(headers)
+}
+
+pub(crate) fn invalid(cause: String) -> Error {
+    Error::new("config.invalid", format!("telemetry: {cause}"))
+}
+
+/// A test cannot safely set the process's variables, so these give their own.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BASE: (&str, &str) = ("OTEL_EXPORTER_OTLP_ENDPOINT", "https://base.test/otlp/");
+
+    fn urls(options: &TelemetryOptions, variables: &[(&str, &str)]) -> Result<Vec<String>> {
+        let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
+        let found = [Signal::Traces, Signal::Metrics].map(|signal| Destination::of(signal, options, variable));
+        found.into_iter().filter_map(Result::transpose).map(|found| Ok(found?.url.into())).collect()
+    }
+
+    #[test]
+    fn option_comes_before_a_signals_variable_which_comes_before_the_shared_one() {
+        let (unset, own) = (TelemetryOptions::default(), ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://own.test/in"));
+        assert_eq!(urls(&unset, &[own]).unwrap(), ["http://own.test/in"]);
+        assert_eq!(urls(&unset, &[BASE, own]).unwrap(), ["http://own.test/in", "https://base.test/otlp/v1/metrics"]);
+        let given = TelemetryOptions::with_endpoint("http://given.test/v1/traces?key=1");
+        let expected = ["http://given.test/v1/traces?key=1", "http://given.test/v1/metrics?key=1"];
+        assert_eq!(urls(&given, &[BASE, own]).unwrap(), expected);
+    }
+
+    #[test]
+    fn nothing_is_exported_with_no_endpoint_or_when_turned_off() {
+        let unset = TelemetryOptions::default();
+        assert!(urls(&unset, &[]).unwrap().is_empty());
+        assert!(urls(&unset, &[BASE, ("OTEL_SDK_DISABLED", "TRUE")]).unwrap().is_empty());
+        let variables = [BASE, ("OTEL_METRICS_EXPORTER", "none"), ("OTEL_TRACES_EXPORTER", "console, otlp")];
+        assert_eq!(urls(&unset, &variables).unwrap(), ["https://base.test/otlp/v1/traces"]);
+    }
+
+    #[test]
+    fn fault_names_its_source_and_quotes_no_password() {
+        let fault = |variables: &[_]| urls(&TelemetryOptions::default(), variables).unwrap_err().to_string();
+        assert!(fault(&[BASE, ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")]).contains("OTLP_PROTOCOL asks for gRPC"));
+        assert!(fault(&[(BASE.0, "localhost:4318")]).contains("OTLP_ENDPOINT is not an http or https URL"));
+        let with_password = fault(&[(BASE.0, "https://me:hunter2@base.test")]);
+        assert!(with_password.contains("`Authorization` header") && !with_password.contains("hunter2"));
+    }
+}

@@ -1,0 +1,109 @@
+//! The layer that turns Keelwork's spans and journal events into measurements. It sees every one, whatever share of
+//! traces is sampled.
+
+use std::{sync::Arc, time::Instant};
+
+use keelwork_core::Result;
+use opentelemetry_otlp::MetricExporter;
+use opentelemetry_sdk::{Resource, error::OTelSdkResult, metrics::SdkMeterProvider};
+use tracing::span::{Attributes, Id, Record};
+use tracing::{Event, Metadata, Subscriber};
+use tracing_subscriber::{Layer, layer::Context, registry::LookupSpan};
+
+use crate::instruments::{Instruments, PURPOSE};
+use crate::pipeline::{self, Provider};
+use crate::{courier::Courier, fields::Fields};
+
+pub(crate) fn provider(courier: &Arc<Courier>, resource: Resource) -> Result<SdkMeterProvider> {
+    let exporter = pipeline::direct(MetricExporter::builder().with_http(), courier).build();
+    let exporter = exporter.map_err(pipeline::unbuildable)?;
+    Ok(SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).build())
+}
+
+impl Provider for SdkMeterProvider {
+    fn flush(&self) -> OTelSdkResult {
+        self.force_flush()
+    }
+
+    fn stop(&self) -> OTelSdkResult {
+        self.shutdown()
+    }
+}
+
+pub(crate) fn is_measured(site: &Metadata<'_>) -> bool {
+    if site.is_event() {
+        return site.target() == "keelwork::journal";
+    }
+    site.target().starts_with("keelwork_")
+        && matches!(site.name(), "invoke_agent" | "step" | "memory" | "condense" | "chat" | "execute_tool" | "task")
+}
+
+pub(crate) struct MetricsLayer(pub(crate) Arc<Instruments>);
+
+/// What is kept with an open span.
+struct Reading {
+    fields: Fields,
+    opened: Instant,
+    /// A span stays open for as long as any child does, but its own work ends when it is last left.
+    left: Option<Instant>,
+}
+
+impl MetricsLayer {
+    fn update<S>(id: &Id, context: &Context<'_, S>, change: impl FnOnce(&mut Reading))
+    where
+        S: Subscriber + for<'span> LookupSpan<'span>,
+    {
+        if let Some(span) = context.span(id)
+            && let Some(reading) = span.extensions_mut().get_mut()
+        {
+            change(reading);
+        }
+    }
+}
+
+impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for MetricsLayer {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let Some(span) = context.span(id) else { return };
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        match span.name() {
+            "step" => fields.set(PURPOSE, "reply"),
+            "chat" => {
+                // A call that names no conversation is a hook's or a tool's own, wherever it is made.
+                let parent = span.parent().filter(|_| fields.get("gen_ai.conversation.id").is_some());
+                let purpose =
+                    parent.and_then(|parent| parent.extensions().get::<Reading>()?.fields.get(PURPOSE).cloned());
+                fields.set(PURPOSE, purpose.unwrap_or_else(|| "other".into()));
+            }
+            _ => {}
+        }
+        span.extensions_mut().replace(Reading { fields, opened: Instant::now(), left: None });
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
+        Self::update(id, &context, |reading| values.record(&mut reading.fields));
+    }
+
+    fn on_exit(&self, id: &Id, context: Context<'_, S>) {
+        Self::update(id, &context, |reading| reading.left = Some(Instant::now()));
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        self.0.committed(&fields);
+    }
+
+    fn on_close(&self, id: Id, context: Context<'_, S>) {
+        let Some(span) = context.span(&id) else { return };
+        let Some(Reading { fields, opened, left }) = span.extensions_mut().remove() else { return };
+        let seconds = left.unwrap_or_else(Instant::now).duration_since(opened).as_secs_f64();
+        match span.name() {
+            "invoke_agent" => self.0.turn(&fields, seconds),
+            "chat" => self.0.attempt(&fields, seconds),
+            "execute_tool" => self.0.call(&fields, seconds),
+            "task" => self.0.task(&fields, seconds),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The exporter, as a host holds it.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use keelwork_core::Result;
+use opentelemetry::{InstrumentationScope, Key, metrics::MeterProvider, trace::TracerProvider};
+use opentelemetry_sdk::Resource;
+use tokio::time::{Instant, timeout_at};
+use tracing::{Level, Subscriber, level_filters::LevelFilter};
+use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
+
+use crate::destination::{Destination, Signal, variable};
+use crate::metrics::{self, MetricsLayer};
+use crate::traces::{self, Adopter};
+use crate::{TelemetryOptions, courier::Courier, instruments::Instruments, pipeline::Pipeline};
+
+/// Sends traces and metrics to a collector, from threads of its own. Clones are cheap and are the same exporter.
+///
+/// Nothing waits for the collector but [`flush`](Self::flush). Once the last clone and the last layer are dropped, what
+/// is left is sent in the background.
+#[derive(Clone)]
+pub struct Telemetry {
+    tracer: Option<Adopter>,
+    instruments: Option<Arc<Instruments>>,
+    flush_timeout: Duration,
+}
+
+impl Telemetry {
+    /// An exporter that the standard `OTEL_*` variables configure. With no endpoint it does nothing.
+    pub fn from_env() -> Result<Self> {
+        Self::new(TelemetryOptions::default())
+    }
+
+    /// An exporter with these options, and the variables for the rest. It contacts nobody yet, so the only error that
+    /// a host can mend is `config.invalid`.
+    pub fn new(options: TelemetryOptions) -> Result<Self> {
+        let courier = |signal| Destination::of(signal, &options, variable).map(|found| found.map(Courier::new));
+        let (for_traces, for_metrics) = (courier(Signal::Traces)?, courier(Signal::Metrics)?);
+        let scope = || InstrumentationScope::builder("keelwork").with_version(env!("CARGO_PKG_VERSION")).build();
+        let flush_timeout = Duration::from_millis(options.flush_timeout_ms.into());
+        let mut telemetry = Self { tracer: None, instruments: None, flush_timeout };
+        if let Some(courier) = for_traces {
+            let provider = traces::provider(&courier, resource(&options))?;
+            let tracer = provider.tracer_with_scope(scope());
+            telemetry.tracer = Some(Adopter::new(tracer, Pipeline::start(provider, courier)?));
+        }
+        if let Some(courier) = for_metrics {
+            let provider = metrics::provider(&courier, resource(&options))?;
+            let meter = provider.meter_with_scope(scope());
+            telemetry.instruments = Some(Arc::new(Instruments::new(&meter, Pipeline::start(provider, courier)?)));
+        }
+        Ok(telemetry)
+    }
+
+    /// Whether it has anywhere to send to.
+    pub fn is_exporting(&self) -> bool {
+        self.pipelines().next().is_some()
+    }
+
+    /// The layer to add, once, to the host's subscriber. It exports every span of level `INFO` or above, the host's
+    /// too, and no event. It hides nothing from other layers.
+    pub fn layer<S>(&self) -> impl Layer<S> + Send + Sync + use<S>
+    where
+        S: Subscriber + Send + Sync + for<'span> LookupSpan<'span>,
+    {
+        let traces = self.tracer.clone().map(|tracer| {
+            let layer = tracing_opentelemetry::layer().with_tracer(tracer).with_tracked_inactivity(false);
+            let spans = filter_fn(|span| span.is_span() && *span.level() <= Level::INFO);
+            let layer = layer.with_location(false).with_threads(false).with_target(false);
+            layer.with_filter(spans.with_max_level_hint(LevelFilter::INFO))
+        });
+        let metrics = self.instruments.clone().map(|instruments| {
+            MetricsLayer(instruments)
+                .with_filter(filter_fn(metrics::is_measured).with_max_level_hint(LevelFilter::INFO))
+        });
+        // An empty list would claim an interest in nothing on behalf of the whole subscriber, and `None` does not.
+        let layers: Vec<_> = traces.map(Layer::boxed).into_iter().chain(metrics.map(Layer::boxed)).collect();
+        (!layers.is_empty()).then_some(layers)
+    }
+
+    /// Sends the spans that have closed and the metrics so far. Call it before a process exits or is frozen.
+    ///
+    /// It waits for no longer than `flush_timeout_ms`. If the collector has not taken everything by then, the error is
+    /// `telemetry.unavailable`.
+    pub async fn flush(&self) -> Result<()> {
+        let deadline = Instant::now() + self.flush_timeout;
+        let started: Vec<_> = self.pipelines().map(|pipeline| (pipeline, pipeline.flush())).collect();
+        let mut result = Ok(());
+        for (pipeline, answer) in started {
+            if !matches!(timeout_at(deadline, answer).await, Ok(Ok(true))) {
+                result = result.and(Err(pipeline.failure()));
+            }
+        }
+        result
+    }
+
+    fn pipelines(&self) -> impl Iterator<Item = &Pipeline> {
+        let traces = self.tracer.as_ref().map(Adopter::pipeline);
+        traces.into_iter().chain(self.instruments.as_ref().map(|instruments| &instruments.pipeline))
+    }
+}
+
+fn resource(options: &TelemetryOptions) -> Resource {
+    let detected = Resource::builder().build().get(&Key::new("service.name")).map(|name| name.to_string());
+    let name = options.service_name.clone().or(detected.filter(|name| !name.starts_with("unknown_service")));
+    Resource::builder().with_service_name(name.unwrap_or_else(|| "keelwork".into())).build()
+}
+
+impl fmt::Debug for Telemetry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Telemetry").field(&self.pipelines().collect::<Vec<_>>()).finish()
+    }
+}

@@ -1,0 +1,108 @@
+//! What a `tracing` span cannot say for itself: a parent that is elsewhere, a late name, and a list.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use keelwork_core::Result;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanBuilder, TraceContextExt, Tracer};
+use opentelemetry::{Array, Context, Value};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span, SpanData, SpanExporter};
+use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator};
+
+use crate::courier::Courier;
+use crate::pipeline::{self, Pipeline, Provider};
+
+const TRACEPARENT: &str = "traceparent";
+
+pub(crate) fn provider(courier: &Arc<Courier>, resource: Resource) -> Result<SdkTracerProvider> {
+    let exporter = pipeline::direct(opentelemetry_otlp::SpanExporter::builder().with_http(), courier);
+    let exporter = Finisher(exporter.build().map_err(pipeline::unbuildable)?);
+    Ok(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build())
+}
+
+impl Provider for SdkTracerProvider {
+    fn flush(&self) -> OTelSdkResult {
+        self.force_flush()
+    }
+
+    fn stop(&self) -> OTelSdkResult {
+        self.shutdown()
+    }
+}
+
+/// Starts a span under the parent that its `traceparent` field names, and a task under the span that it follows from.
+#[derive(Clone)]
+pub(crate) struct Adopter {
+    tracer: SdkTracer,
+    pipeline: Arc<Pipeline>,
+}
+
+impl Adopter {
+    pub(crate) fn new(tracer: SdkTracer, pipeline: Pipeline) -> Self {
+        Self { tracer, pipeline: Arc::new(pipeline) }
+    }
+
+    pub(crate) fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
+    }
+}
+
+impl Tracer for Adopter {
+    type Span = Span;
+
+    fn build_with_context(&self, mut builder: SpanBuilder, parent: &Context) -> Span {
+        let header = builder.attributes.as_mut().and_then(|attributes| {
+            let place = attributes.iter().position(|attribute| attribute.key.as_str() == TRACEPARENT)?;
+            Some(attributes.remove(place).value.to_string())
+        });
+        let remote = header.filter(|header| is_whole(header)).map(|header| {
+            let carrier = HashMap::from([(TRACEPARENT.to_owned(), header)]);
+            TraceContextPropagator::new().extract_with_context(parent, &carrier)
+        });
+        // As a child in `tracing`, a task would keep the turn that began it open, and so unexported, until it ends.
+        let is_task = builder.name == "task" && !parent.has_active_span();
+        let origin = builder.links.as_mut().filter(|_| is_task).and_then(Vec::pop);
+        let adopted = remote.or(origin.map(|link| parent.with_remote_span_context(link.span_context)));
+        self.tracer.build_with_context(builder, adopted.as_ref().unwrap_or(parent))
+    }
+}
+
+/// The propagator checks all but the lengths, and would pad an id that was cut short.
+fn is_whole(header: &str) -> bool {
+    header.split('-').map(str::len).take(4).eq([2, 32, 16, 2])
+}
+
+/// Gives each `chat` span its last touches on the way out.
+#[derive(Debug)]
+struct Finisher(opentelemetry_otlp::SpanExporter);
+
+fn finish(span: &mut SpanData) {
+    for attribute in &mut span.attributes {
+        match (attribute.key.as_str(), &attribute.value) {
+            ("gen_ai.response.finish_reasons", Value::String(reason)) => {
+                attribute.value = Value::Array(Array::String(vec![reason.clone()]));
+            }
+            // A model with no profile says its name only as it answers.
+            ("gen_ai.request.model", Value::String(model)) if span.name == "chat" => {
+                span.name = format!("chat {model}").into();
+            }
+            _ => {}
+        }
+    }
+}
+
+impl SpanExporter for Finisher {
+    async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
+        batch.iter_mut().for_each(finish);
+        self.0.export(batch).await
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}

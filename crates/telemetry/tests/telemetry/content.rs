@@ -1,0 +1,96 @@
+//! What spans show of a conversation.
+
+use std::sync::Arc;
+
+use keelwork::model::ModelErrorKind;
+use keelwork::{AgentBuilder, Image, Secret, SecretSource};
+use keelwork_conformance::Step;
+use keelwork_telemetry::CapturePlugin;
+use serde_json::{Value, json};
+
+use crate::received::Received;
+use crate::rig::{Rig, agent, session};
+
+/// Two turns in which every piece of content has the word `private`.
+async fn converse(change: impl FnOnce(AgentBuilder) -> AgentBuilder) {
+    let steps = [
+        Step::call("look", json!({"at": "private argument"})),
+        Step::text("private reply"),
+        Step::call("private_name", json!({})),
+        Step::fail(ModelErrorKind::InvalidRequest.error("private error")),
+    ];
+    let session = session(change(agent(steps).system("private prompt"))).await;
+    session.turn("private message").await.unwrap();
+    session.turn("private again").await.unwrap_err();
+}
+
+fn parsed(received: &Received, name: &str, attribute: &str, place: usize) -> Value {
+    serde_json::from_str(received.each(name, attribute)[place].as_str().unwrap()).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_the_plugin_no_subscriber_sees_content() {
+    let rig = Rig::new();
+    converse(|agent| agent).await;
+    for seen in [format!("{:?}", rig.received().await), rig.log()] {
+        assert!(seen.contains("execute_tool look") && seen.contains("model.invalid_request"), "{seen}");
+        assert!(!seen.contains("private"), "{seen}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_the_plugin_content_has_the_conventions_form() {
+    let rig = Rig::new();
+    converse(|agent| agent.plugin(CapturePlugin)).await;
+    let received = rig.received().await;
+    let text = |content: &str| json!([{"type": "text", "content": content}]);
+    let (arguments, result) = (json!({"at": "private argument"}), r#"saw {"at":"private argument"}"#);
+    let input = json!([
+        {"role": "user", "parts": text("private message")},
+        {"role": "assistant", "parts": [{"type": "tool_call", "id": "call_1_1", "name": "look", "arguments": arguments}]},
+        {"role": "tool", "parts": [{"type": "tool_call_response", "id": "call_1_1", "response": result}]},
+    ]);
+    let output = json!([{"role": "assistant", "parts": text("private reply"), "finish_reason": "stop"}]);
+    assert_eq!(parsed(&received, "chat", "gen_ai.system_instructions", 1), text("private prompt"));
+    assert_eq!(parsed(&received, "chat", "gen_ai.input.messages", 1), input);
+    assert_eq!(parsed(&received, "chat", "gen_ai.output.messages", 1), output);
+    assert_eq!(parsed(&received, "invoke_agent", "gen_ai.input.messages", 0), json!([input[0]]));
+    assert_eq!(parsed(&received, "invoke_agent", "gen_ai.output.messages", 0), output);
+    assert_eq!(parsed(&received, "execute_tool", "gen_ai.tool.call.arguments", 0), arguments);
+    assert_eq!(received.each("execute_tool", "gen_ai.tool.call.result")[0], result);
+    assert_eq!(received.named("chat")[3].status.as_ref().unwrap().message, "private error");
+    assert!(!format!("{:?}", received.metrics).contains("private"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn captured_content_holds_no_secret_and_no_image() {
+    let rig = Rig::new();
+    let (agents, turns) = ("sk-HIDDEN-of-the-agent", "pass\"HIDDEN\\of-the-turn");
+    let arguments = json!({agents: [turns], "picture": "![](data:image/png;base64,HIDDEN+/==) after"});
+    let steps = [Step::call("send", arguments), Step::text(format!("It is {agents}"))];
+    let session = session(agent(steps).plugin(CapturePlugin).secret(agents).system(format!("Use {agents}"))).await;
+    let png = Image::new(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x02\0\0\0HIDDEN".to_vec()).unwrap();
+    let turn = session.turn(format!("Mine is {turns}")).image(png);
+    turn.with::<dyn SecretSource>(Arc::new(Secret::from(turns))).await.unwrap();
+
+    let received = rig.received().await;
+    let parts = json!([{"type": "text", "content": "Mine is [redacted]"}, {"type": "text", "content": "[image omitted: image/png, 3x2]"}]);
+    assert_eq!(parsed(&received, "chat", "gen_ai.input.messages", 0)[0]["parts"], parts);
+    let arguments = json!({"[redacted]": ["[redacted]"], "picture": "![]([image omitted]) after"});
+    assert_eq!(parsed(&received, "execute_tool", "gen_ai.tool.call.arguments", 0), arguments);
+    assert!(!format!("{received:?}{}", rig.log()).contains("HIDDEN"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_conversation_keeps_its_latest_text_and_stays_json() {
+    let rig = Rig::new();
+    let agent = agent([Step::text("é".repeat(5000)), Step::text("Bye")]).plugin(CapturePlugin);
+    let session = session(agent.configure("capture", json!({"max_bytes": 301}))).await;
+    session.turn("First").await.unwrap();
+    session.turn("Latest").await.unwrap();
+
+    let input = parsed(&rig.received().await, "chat", "gen_ai.input.messages", 1);
+    let [cut, latest] = &input.as_array().unwrap()[..] else { panic!("{input}") };
+    assert!(cut["parts"][0]["content"].as_str().unwrap().ends_with("é[cut]") && input.to_string().len() < 301);
+    assert_eq!(latest["parts"][0]["content"], "Latest");
+}
