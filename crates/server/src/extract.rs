@@ -120,6 +120,12 @@ pub(crate) fn wants_stream(headers: &HeaderMap) -> bool {
     types.any(|one| one.split(';').next().is_some_and(|name| name.trim().eq_ignore_ascii_case("text/event-stream")))
 }
 
+/// A request with more than one names no trace.
+pub(crate) fn traceparent(headers: &HeaderMap) -> Option<&str> {
+    let mut values = headers.get_all("traceparent").iter();
+    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+}
+
 pub(crate) fn idempotency_key(headers: &HeaderMap) -> Result<Option<Key>> {
     let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
     Key::new(str::from_utf8(key.as_bytes()).map_err(|_| invalid("`Idempotency-Key` is not UTF-8"))?).map(Some)

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use axum::http::HeaderMap;
 use futures_util::future::{self, BoxFuture, FutureExt, Shared};
 use futures_util::stream::{self, BoxStream, Fuse, StreamExt};
 use keelwork_core::event::{Event, EventBody};
 use keelwork_core::sessions::{Subscribe, Subscription};
 use keelwork_core::{CancelReason, Cancellation, Error, Key, Result, message::Parts, turn::Outcome};
 use keelwork_render::Projection;
-use keelwork_sdk::{Continuation, Session, TurnHandle};
+use keelwork_sdk::{Continuation, Session, TurnHandle, TurnRequest};
 use tokio::time::{Instant, timeout_at};
 
 use crate::app::{App, Place};
+use crate::extract::traceparent;
 
 /// Joining a turn stores nothing, so a refusal is awaited this long before the stream is taken to have begun.
 const JOIN: Duration = Duration::from_millis(250);
@@ -31,17 +33,20 @@ pub(crate) enum Progress {
 type Ending = Shared<BoxFuture<'static, Result<Outcome>>>;
 
 impl Work {
-    fn spawn(self, session: &Session) -> TurnHandle {
+    fn spawn(self, session: &Session, headers: &HeaderMap) -> TurnHandle {
+        let trace = traceparent(headers).into_iter();
         match self {
-            Self::New(parts, Some(key)) => session.turn(parts).key(key).spawn(),
-            Self::New(parts, None) => session.turn(parts).spawn(),
-            Self::Continue(continuation) => continuation.spawn(),
+            Self::New(parts, key) => {
+                let request = key.into_iter().fold(session.turn(parts), TurnRequest::key);
+                trace.fold(request, TurnRequest::traceparent).spawn()
+            }
+            Self::Continue(continuation) => trace.fold(continuation, Continuation::traceparent).spawn(),
         }
     }
 
     /// Runs the turn to its ending. Dropping the future leaves it running.
-    pub(crate) async fn outcome(self, session: &Session, place: Place) -> Result<Outcome> {
-        hold(self.spawn(session), place, Cancellation::new()).await
+    pub(crate) async fn outcome(self, session: &Session, headers: &HeaderMap, place: Place) -> Result<Outcome> {
+        hold(self.spawn(session, headers), place, Cancellation::new()).await
     }
 
     /// Starts the turn, and returns once it has begun, so that a refusal can still be an HTTP status.
@@ -49,6 +54,7 @@ impl Work {
         mut self,
         app: &App,
         session: &Session,
+        headers: &HeaderMap,
         place: Place,
         projection: Projection,
     ) -> Result<BoxStream<'static, Progress>> {
@@ -61,7 +67,7 @@ impl Work {
         let subscribe = Subscribe::new(session.key().clone());
         let done = subscribe.until.clone();
         let mut events = app.sessions().subscribe(subscribe).fuse();
-        let ending = hold(self.spawn(session), place, done);
+        let ending = hold(self.spawn(session, headers), place, done);
         let first = match new_key {
             Some(key) => started(&mut events, &ending, &key).await?,
             None => joined(&mut events, &ending).await?,

@@ -3,6 +3,7 @@
 mod input;
 mod output;
 
+use axum::http::HeaderMap;
 use futures_util::{StreamExt, stream};
 pub(crate) use input::RunInput;
 use input::Wish;
@@ -18,6 +19,7 @@ pub(crate) async fn run(
     app: State,
     Who(caller): Who,
     TurnPlace(place): TurnPlace,
+    headers: HeaderMap,
     Body(input): Body<RunInput>,
 ) -> Reply {
     let mut translator = Translator::new(input.thread_id.clone(), input.run_id.clone());
@@ -36,7 +38,7 @@ pub(crate) async fn run(
             Work::Continue(session.follow(turn))
         }
     };
-    let progress = work.stream(&app, &session, place, app.projection_for(&caller)).await?;
+    let progress = work.stream(&app, &session, &headers, place, app.projection_for(&caller)).await?;
     let events =
         stream::iter([translator.start()]).chain(progress.flat_map(move |one| stream::iter(translator.tell(one))));
     Ok(Outlet::new(&app, events.map(|event| Message::new(None, &event)).boxed()).into_sse())

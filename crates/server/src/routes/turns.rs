@@ -63,13 +63,15 @@ impl TurnResult {
 async fn answer(app: &App, caller: &Caller, session: &Session, headers: &HeaderMap, place: Place, work: Work) -> Reply {
     let id = session.id().clone();
     if !wants_stream(headers) {
-        return Ok(Json(TurnResult::new(&id, Ok(work.outcome(session, place).await?))).into_response());
+        return Ok(Json(TurnResult::new(&id, Ok(work.outcome(session, headers, place).await?))).into_response());
     }
     let messages =
-        work.stream(app, session, place, app.projection_for(caller)).await?.map(move |progress| match progress {
-            Progress::Event(event) => Message::event(&event),
-            Progress::Ended(ending) => Message::new(None, &TurnResult::new(&id, *ending)),
-        });
+        work.stream(app, session, headers, place, app.projection_for(caller)).await?.map(
+            move |progress| match progress {
+                Progress::Event(event) => Message::event(&event),
+                Progress::Ended(ending) => Message::new(None, &TurnResult::new(&id, *ending)),
+            },
+        );
     Ok(Outlet::new(app, messages.boxed()).into_sse())
 }
 
