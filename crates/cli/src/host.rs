@@ -46,10 +46,11 @@ pub(crate) struct Setup<'a> {
     pub(crate) sandbox: Option<Switch>,
 }
 
-/// The command's plugins, before configuration. `wants` says which of `postgres` and `mcp` to add.
+/// The command's plugins, before configuration. `wants` says which of the optional ones to add.
 pub(crate) fn preset(home: &Path, skills: Skills, wants: impl Fn(&str) -> bool) -> AgentBuilder {
     let builder = keelwork::standard().plugin(Models::new().home(home)).system(SYSTEM_PROMPT);
     let builder = builder.plugin(Workspace::default()).plugin(Web::new()).plugin(skills);
+    let builder = crate::telemetry::plugins(builder, &wants);
     let builder = if wants("mcp") { builder.plugin(Mcp::new()) } else { builder };
     if wants("postgres") { builder.plugin(Postgres::new()) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }
 }
@@ -191,6 +192,7 @@ impl Host {
             );
         }
         home::create(&self.home)?;
+        crate::telemetry::start(self.config.options("telemetry")?, console);
 
         let builder = self.config.apply(preset(&self.home, self.skills.clone(), |id| self.config.has(id)));
         let mut builder = builder.model(setup.model).configure("workspace", json!(workspace));

@@ -10,6 +10,7 @@ mod input;
 mod shell_line;
 mod signals;
 mod store;
+mod telemetry;
 mod terminal;
 mod trust;
 mod turn;
@@ -49,6 +50,7 @@ fn run(command: Command, common: &args::Common, console: &mut Console) -> Result
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(|cause| Failure::system("start threads", &cause))?;
     let result = runtime.block_on(commands::dispatch(command, common, console));
+    runtime.block_on(telemetry::finish(console));
     // A thread may still wait for input that will never come.
     runtime.shutdown_background();
     result

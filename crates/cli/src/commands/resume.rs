@@ -36,6 +36,8 @@ pub(super) async fn resume(
             None => session.resume(),
         },
     };
+    let continuation =
+        crate::telemetry::traceparent().into_iter().fold(continuation, keelwork::Continuation::traceparent);
     let typed = turn.is_some_and(|turn| turn.started.settings.output_schema.is_some());
     let result = driver.drive(&session, typed, || continuation.stream()).await;
     store.close().await;

@@ -28,6 +28,7 @@ impl Choices {
     pub(crate) fn request(&self, session: &Session, message: Parts, model: &str) -> TurnRequest {
         let request = self.grants.iter().cloned().fold(session.turn(message).model(model), TurnRequest::grant);
         let request = self.max_cost.into_iter().fold(request, TurnRequest::max_cost);
+        let request = crate::telemetry::traceparent().into_iter().fold(request, TurnRequest::traceparent);
         self.max_steps.into_iter().fold(request, TurnRequest::max_steps)
     }
 }

@@ -12,5 +12,6 @@ mod serve;
 mod server;
 mod sessions;
 mod signals;
+mod telemetry;
 mod terminal;
 mod world;
