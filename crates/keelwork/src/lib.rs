@@ -47,6 +47,7 @@
 //! | `mcp` | `Mcp`, tools from MCP servers |
 //! | `tasks` | The module `tasks`: background tasks and schedules |
 //! | `guided` | The module `guided`: work that a person can pause, cancel or resume |
+//! | `telemetry` | `Telemetry`, traces and metrics over OTLP |
 //! | `web` | `Web`, the tool `web_fetch` |
 
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
@@ -58,7 +59,7 @@ pub use keelwork_core::{
     Incarnation, Key, Owner, Principal, Result, Revision, Role, Secret, SecretSource, Seq, SessionId, SessionKey,
     Timestamp, TurnNumber, Usage, Usd,
 };
-pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state};
+pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state, trace};
 pub use keelwork_core::{schemars, serde, serde_json};
 #[cfg(feature = "mcp")]
 pub use keelwork_mcp::{self as mcp, Mcp};
@@ -75,6 +76,8 @@ pub use keelwork_sqlite::{self as sqlite, Sqlite};
 pub use keelwork_tasks as tasks;
 #[cfg(feature = "guided")]
 pub use keelwork_tasks::guided;
+#[cfg(feature = "telemetry")]
+pub use keelwork_telemetry::{self as telemetry, Telemetry};
 #[cfg(feature = "web")]
 pub use keelwork_web::{self as web, Web};
 #[cfg(feature = "workspace")]
