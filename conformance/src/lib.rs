@@ -31,6 +31,8 @@ pub mod models;
 pub mod render;
 mod scripted;
 pub mod store;
+#[cfg(feature = "tasks")]
+pub mod tasks;
 pub mod turns;
 #[cfg(feature = "workspace")]
 pub mod workspace;

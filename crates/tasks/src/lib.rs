@@ -1,4 +1,50 @@
 //! Background, scheduled and guided tasks.
+//!
+//! A background task is a turn in a child session. Its result comes back through the parent's inbox. A schedule starts
+//! such a task at each of its instants. Both are kept in the store, so any process that works on it carries them on.
+//!
+//! ```
+//! use keelwork_conformance::{ScriptedModel, Step};
+//! use keelwork_tasks::{NewTask, Tasks, TasksPlugin, Work};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork::Result<()> {
+//! let model = ScriptedModel::new([Step::text("Three are overdue")]);
+//! let agent = keelwork::standard().plugin(model).plugin(TasksPlugin::new()).build().await?;
+//! let tasks = agent.port::<dyn Tasks>().expect("the plugin provides it");
+//!
+//! let session = agent.session("user-1", "billing").await?;
+//! tasks.start(NewTask::new(session.key(), "audit", Work::new("Check the invoices").quiet())).await?;
+//! assert_eq!(tasks.wait(session.key(), "audit").await?.reply, "Three are overdue");
+//! # Ok(())
+//! # }
+//! ```
 
+mod background;
 #[cfg(feature = "guided")]
 pub mod guided;
+mod manager;
+mod options;
+mod plugin;
+mod port;
+mod runner;
+mod schedule;
+mod shelf;
+mod tools;
+mod work;
+mod worker;
+
+pub use background::{ListTasks, NewTask, Task, TaskStatus};
+pub use manager::TaskManager;
+pub use options::{TaskTool, TasksOptions};
+pub use plugin::TasksPlugin;
+pub use port::Tasks;
+pub use runner::{InProcess, Job, TaskRunner};
+pub use schedule::{
+    ListSchedules, Missed, NewSchedule, Overlap, Schedule, SchedulePolicy, ScheduleVerdict, Skip, When,
+};
+pub use work::Work;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/tasks.md")]
+struct Manual;

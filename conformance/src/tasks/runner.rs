@@ -1,0 +1,111 @@
+//! What a [`TaskRunner`] promises.
+
+use std::sync::Arc;
+
+use keelwork_core::event::TurnStatus;
+use keelwork_core::log::Header;
+use keelwork_core::sessions::{Begin, NewTurn, Sessions, Start};
+use keelwork_core::{CancelReason, Cancellation, Incarnation, Key, Principal, Result, Role, SessionId, SessionKey};
+use keelwork_core::{async_trait, model::Model, state::TurnState, turn::TurnRunner};
+use keelwork_tasks::{Job, TaskRunner};
+
+use crate::{Checked, Failure, ScriptedModel, Step};
+
+/// A runner, on a store that starts empty.
+#[async_trait]
+pub trait Subject: Send + Sync + 'static {
+    /// Starts the runner, with an agent of this process and that agent's sessions. Every agent that the runner uses
+    /// has this model.
+    async fn start(
+        &self,
+        model: Arc<dyn Model>,
+    ) -> Result<(Arc<dyn TaskRunner>, Arc<dyn TurnRunner>, Arc<dyn Sessions>)>;
+}
+
+kit! { $ task_runner_tests, tasks::runner::kit, dyn Subject;
+    turn_has_ended_on_return: "When a job returns, its turn's ending is stored.",
+    authority_is_passed_on: "The turn has the job's principal, grants, settings and untrusted mark.",
+    repeated_job_runs_once: "A job that is given twice is one turn.",
+    error_keeps_its_code: "An error of the agent's reaches the caller with its code.",
+    jobs_run_side_by_side: "One job does not wait for another.",
+}
+
+struct Bench {
+    runner: Arc<dyn TaskRunner>,
+    local: Arc<dyn TurnRunner>,
+    sessions: Arc<dyn Sessions>,
+}
+
+impl Bench {
+    async fn new(subject: &dyn Subject, model: &ScriptedModel) -> Checked<Self> {
+        let (runner, local, sessions) = subject.start(Arc::new(model.clone())).await?;
+        Ok(Self { runner, local, sessions })
+    }
+
+    async fn run(&self, session: &str, start: impl Into<Start>) -> Result<()> {
+        let session = SessionKey::new("owner", session)?;
+        self.sessions.open(Header::new(session.clone(), Incarnation::random())).await?;
+        self.runner
+            .run(Job::new("task", SessionId::new("parent")?, Begin::new(session, start), self.local.clone()))
+            .await
+    }
+
+    async fn last_turn(&self, session: &str) -> Checked<TurnState> {
+        let state = self.sessions.state(&SessionKey::new("owner", session)?).await?;
+        state.last_turn().cloned().ok_or_else(|| Failure::new("the job returned, and its session has no turn"))
+    }
+}
+
+fn asking(prompt: &str) -> Result<NewTurn> {
+    let mut turn = NewTurn::message(prompt);
+    turn.key = Some(Key::new("task")?);
+    Ok(turn)
+}
+
+async fn turn_has_ended_on_return(subject: &dyn Subject) -> Checked {
+    let bench = Bench::new(subject, &ScriptedModel::new([Step::text("done")])).await?;
+    bench.run("a", asking("go")?).await?;
+    ensure_eq!(bench.last_turn("a").await?.status(), Some(TurnStatus::Completed), "the turn's status");
+    bench.run("a", Start::Due).await?;
+    Ok(())
+}
+
+async fn authority_is_passed_on(subject: &dyn Subject) -> Checked {
+    let (bench, mut turn) = (Bench::new(subject, &ScriptedModel::new([Step::text("done")])).await?, asking("go")?);
+    (turn.principal, turn.grants) = (Some(Principal::new("guest", Role::Guest)), ["one".into()].into());
+    (turn.only_own_grants, turn.untrusted, turn.settings.max_steps) = (true, true, Some(7));
+    bench.run("a", turn.clone()).await?;
+    let started = bench.last_turn("a").await?.started;
+    ensure_eq!((Some(&started.principal), &started.grants), (turn.principal.as_ref(), &turn.grants), "the authority");
+    ensure_eq!(started.settings, turn.settings, "the settings");
+    ensure!(bench.sessions.state(&SessionKey::new("owner", "a")?).await?.holds_untrusted(), "the mark was lost");
+    Ok(())
+}
+
+async fn repeated_job_runs_once(subject: &dyn Subject) -> Checked {
+    let model = ScriptedModel::new([Step::text("first"), Step::text("second")]);
+    let bench = Bench::new(subject, &model).await?;
+    bench.run("a", asking("go")?).await?;
+    bench.run("a", asking("go")?).await?;
+    ensure_eq!(model.requests().len(), 1, "the number of requests");
+    Ok(())
+}
+
+async fn error_keeps_its_code(subject: &dyn Subject) -> Checked {
+    let bench = Bench::new(subject, &ScriptedModel::new([])).await?;
+    let error = bench.run("a", asking(" ")?).await.err();
+    ensure_eq!(error.as_ref().map(|error| error.code()), Some("input.empty"), "the error of an empty message");
+    Ok(())
+}
+
+async fn jobs_run_side_by_side(subject: &dyn Subject) -> Checked {
+    let release = Cancellation::new();
+    let model = ScriptedModel::new([Step::text("slow").after(release.clone()), Step::text("quick")]);
+    let (bench, first, second) = (Bench::new(subject, &model).await?, asking("go")?, asking("go")?);
+    let overtake = async {
+        model.wait_for_requests(1).await;
+        bench.run("b", second).await.map(|()| release.cancel(CancelReason::Requested))
+    };
+    tokio::try_join!(bench.run("a", first), overtake)?;
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Reading a task, and ending it.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::event::TurnStatus;
+use keelwork_core::log::{Head, Page};
+use keelwork_core::sessions::{Begin, Begun};
+use keelwork_core::{CancelReason, Error, Grants, Owner, Result, SessionKey, state::SessionState, turn::Ending};
+use tokio::time::timeout;
+
+use super::record::{End, TaskRecord, key_of, prefix_of, turn_in};
+use super::{ListTasks, Task, TaskStatus};
+use crate::manager::{MAX_PAGE, TaskManager};
+use crate::shelf::contended;
+
+/// How long an attempt to take a turn waits for someone who has taken it first.
+const RACE: Duration = Duration::from_secs(2);
+
+fn not_found(parent: &SessionKey, id: &str) -> Error {
+    Error::new("task.not_found", format!("session `{}` has no task `{id}`; check both ids", parent.id))
+}
+
+/// `None` in place of `session.not_found`.
+pub(super) fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.code() == "session.not_found" => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl TaskManager {
+    pub(crate) async fn find_task(&self, parent: &SessionKey, id: &str) -> Result<(Head, TaskRecord)> {
+        self.shelf.get(&key_of(parent, id)?).await?.ok_or_else(|| not_found(parent, id))
+    }
+
+    pub(crate) async fn describe(&self, owner: &Owner, record: TaskRecord) -> Result<Task> {
+        let child = match record.end {
+            Some(_) => None,
+            None => unless_gone(self.sessions.state(&(owner.clone(), record.child.clone()).into()).await)?,
+        };
+        Ok(record.into_task(&child.unwrap_or_default()))
+    }
+
+    pub(crate) async fn list_tasks(&self, ListTasks { parent, after, limit }: ListTasks) -> Result<Page<Task>> {
+        let limit = limit.min(MAX_PAGE);
+        self.sessions.head(&parent).await?;
+        let records = self.shelf.page(&parent.owner, &prefix_of(&parent), after.as_deref(), limit).await?;
+        let mut page = Page::take([], 0);
+        page.has_more = records.has_more;
+        for record in records.items {
+            page.items.push(self.describe(&parent.owner, record).await?);
+        }
+        Ok(page)
+    }
+
+    pub(crate) async fn wait_for_task(&self, parent: &SessionKey, id: &str) -> Result<Task> {
+        loop {
+            let (head, record) = self.find_task(parent, id).await?;
+            let child = self.shelf.0.head(&parent.sibling(record.child.clone())).await?;
+            let task = self.describe(&parent.owner, record).await?;
+            if task.status.has_ended() || task.status == TaskStatus::Suspended {
+                return Ok(task);
+            }
+            tokio::select! {
+                biased;
+                changed = self.shelf.changed(&head) => changed?,
+                changed = self.shelf.changed(child.as_ref().unwrap_or(&head)) => changed?,
+            }
+        }
+    }
+
+    pub(crate) async fn cancel_task(&self, parent: &SessionKey, id: &str) -> Result<Task> {
+        let key = key_of(parent, id)?;
+        let record = self.end_task(&key, End::new(TaskStatus::Cancelled)).await?;
+        let record = record.ok_or_else(|| not_found(parent, id))?;
+        if !record.closed {
+            self.stop_turn(&parent.sibling(record.child.clone()), &record).await?;
+        }
+        self.describe(&parent.owner, record).await
+    }
+
+    /// Stores `end`, unless the task has one. This commit decides between a result, a deadline and a cancellation.
+    pub(super) async fn end_task(&self, key: &SessionKey, end: End) -> Result<Option<TaskRecord>> {
+        let rule = |record: &mut Option<TaskRecord>, now| {
+            if let Some(record) = record.as_mut().filter(|record| record.end.is_none()) {
+                record.end.insert(end.clone()).at = now;
+            }
+            Ok(())
+        };
+        self.shelf.change(key, rule).await
+    }
+
+    /// Makes sure that an ended task's turn is stopping and can never begin. Returns its session, if that has stopped.
+    pub(super) async fn stop_turn(&self, child: &SessionKey, record: &TaskRecord) -> Result<Option<Arc<SessionState>>> {
+        for _ in 0..5 {
+            let Some(state) = unless_gone(self.sessions.state(child).await)? else { return Ok(Some(Arc::default())) };
+            match turn_in(&state).map(|(turn, is_last)| (turn.status(), turn.cancel_requested, is_last)) {
+                None => self.use_up_key(child, record).await?,
+                Some((status @ (None | Some(TurnStatus::Suspended | TurnStatus::Interrupted)), asked, true)) => {
+                    self.sessions.cancel(child).await?;
+                    if status.is_none() && asked {
+                        return Ok(None);
+                    }
+                }
+                Some(_) => return Ok(Some(state)),
+            }
+        }
+        Err(contended(child))
+    }
+
+    /// A runner may be about to begin the turn. Once a cancelled turn has its key, it only learns of that.
+    async fn use_up_key(&self, child: &SessionKey, record: &TaskRecord) -> Result<()> {
+        let mut turn = record.new_turn();
+        // So that it does nothing if this process dies before ending it, and a worker resumes it.
+        (turn.grants, turn.settings.max_steps) = (Grants::new(), Some(0));
+        let Ok(begun) = timeout(RACE, self.sessions.begin(Begin::new(child.clone(), turn))).await else {
+            return Ok(());
+        };
+        match begun? {
+            Begun::Held(turn) => turn.end(Ending::Cancelled(CancelReason::Requested)).await.map(drop),
+            Begun::Ended(_) | Begun::Idle => Ok(()),
+        }
+    }
+}

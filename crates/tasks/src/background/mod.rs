@@ -1,0 +1,139 @@
+//! Background tasks, as their callers see them.
+
+mod attend;
+mod control;
+mod record;
+mod start;
+
+use std::{fmt, sync::Arc};
+
+use keelwork_core::event::{ApprovalRequested, Limit};
+use keelwork_core::{Error, Grants, Principal, SessionId, SessionKey, Timestamp};
+pub(crate) use record::{PREFIX, TaskRecord, key_of};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+pub(crate) use start::narrow;
+
+use crate::Work;
+
+/// A task that has not been stored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NewTask {
+    /// The session that it belongs to, which must exist.
+    pub parent: SessionKey,
+    /// Its name among that session's tasks: up to 128 ASCII letters, digits and `._-:@`.
+    pub id: String,
+    /// What it is to do.
+    pub work: Work,
+}
+
+impl NewTask {
+    /// The task `id` of `parent`.
+    pub fn new(parent: &SessionKey, id: impl Into<String>, work: impl Into<Work>) -> Self {
+        Self { parent: parent.clone(), id: id.into(), work: work.into() }
+    }
+}
+
+/// Asks for a page of a session's tasks.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ListTasks {
+    /// Whose.
+    pub parent: SessionKey,
+    /// Only ids after this one.
+    pub after: Option<String>,
+    /// The most to return, up to 1,000.
+    pub limit: usize,
+}
+
+impl ListTasks {
+    /// The first 100 tasks of `parent`.
+    pub fn new(parent: &SessionKey) -> Self {
+        Self { parent: parent.clone(), after: None, limit: 100 }
+    }
+}
+
+/// Where a task stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+#[non_exhaustive]
+pub enum TaskStatus {
+    /// It is stored, and its turn has not begun.
+    Queued,
+    /// Its turn runs, or will be resumed.
+    Running,
+    /// Its turn waits for an approval.
+    Suspended,
+    /// It finished.
+    Completed,
+    /// A limit stopped its turn.
+    Partial,
+    /// An error stopped it.
+    Failed,
+    /// Its deadline came first.
+    TimedOut,
+    /// Someone stopped it. Nothing is reported.
+    Cancelled,
+}
+
+impl TaskStatus {
+    /// Whether it will not change again.
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running | Self::Suspended)
+    }
+}
+
+impl fmt::Display for TaskStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A turn in a child session, and where it stands.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "BackgroundTask")]
+#[non_exhaustive]
+pub struct Task {
+    /// Its name among its parent's tasks.
+    pub id: String,
+    /// The session that it belongs to.
+    #[schemars(with = "String")]
+    pub parent: SessionId,
+    /// The session that its turn runs in. Its events are read, and its approvals decided, there.
+    #[schemars(with = "String")]
+    pub session: SessionId,
+    /// The schedule that it is a run of.
+    pub schedule: Option<String>,
+    /// Where it stands.
+    pub status: TaskStatus,
+    /// What it was asked.
+    pub prompt: String,
+    /// On whose behalf it runs.
+    #[schemars(with = "Map<String, Value>")]
+    pub principal: Principal,
+    /// What its tools may do.
+    pub grants: Grants,
+    /// When it was stored.
+    #[schemars(with = "String")]
+    pub started_at: Timestamp,
+    /// When it times out, unless it has ended.
+    #[schemars(with = "String")]
+    pub deadline: Timestamp,
+    /// When it ended.
+    #[schemars(with = "Option<String>")]
+    pub ended_at: Option<Timestamp>,
+    /// The decisions that it waits for.
+    #[schemars(with = "Vec<Map<String, Value>>")]
+    pub approvals: Vec<Arc<ApprovalRequested>>,
+    /// Once it has ended, the first 32 KiB of its last reply.
+    pub reply: String,
+    /// Why it failed.
+    #[schemars(with = "Option<Map<String, Value>>")]
+    pub error: Option<Error>,
+    /// What made it partial.
+    #[schemars(with = "Option<String>")]
+    pub limit: Option<Limit>,
+}

@@ -1,0 +1,198 @@
+//! What is stored of a task, and what follows from it and its session. Nothing here does I/O.
+
+use keelwork_core::budget::Allowance;
+use keelwork_core::event::{InboxDelivered, Limit, TurnStatus};
+use keelwork_core::message::{Part, fence};
+use keelwork_core::sessions::{NewTurn, Start};
+use keelwork_core::state::{SessionState, TurnState};
+use keelwork_core::{Digest, Error, Key, Principal, Result, SessionId, SessionKey, Timestamp, Unique, log::Head};
+use serde::{Deserialize, Serialize};
+
+use super::{Task, TaskStatus};
+use crate::{Work, shelf::Document};
+
+pub(crate) const PREFIX: &str = "keelwork:task:";
+/// The start of a result's inbox entry, and of its text's source.
+pub(super) const RESULT: &str = "task:";
+const MAX_REPLY_BYTES: usize = 32 << 10;
+
+/// What the ids of the records of one session's tasks begin with.
+pub(super) fn prefix_of(parent: &SessionKey) -> String {
+    format!("{PREFIX}{:.32}:", Digest::of(parent.id.as_str().as_bytes()).to_string())
+}
+
+pub(crate) fn key_of(parent: &SessionKey, id: &str) -> Result<SessionKey> {
+    crate::work::check_id(id, 128)?;
+    Ok(parent.sibling(SessionId::new(prefix_of(parent) + id)?))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TaskRecord {
+    pub(super) id: String,
+    pub(super) parent: SessionId,
+    pub(super) parent_incarnation: Unique,
+    pub(super) child: SessionId,
+    pub(super) schedule: Option<String>,
+    /// Of the work as it was asked for.
+    pub(super) digest: Digest,
+    /// With the grants that it was given.
+    pub(super) work: Work,
+    pub(super) principal: Principal,
+    pub(super) untrusted: bool,
+    pub(super) started_at: Timestamp,
+    pub(super) deadline: Timestamp,
+    /// The first ending stands.
+    pub(crate) end: Option<End>,
+    /// Its turn has stopped, and its result is with the parent if it is to be.
+    pub(super) closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub(super) status: TaskStatus,
+    pub(super) at: Timestamp,
+    reply: String,
+    error: Option<Error>,
+    limit: Option<Limit>,
+}
+
+impl End {
+    /// Its time is set when it is stored.
+    pub(super) fn new(status: TaskStatus) -> Self {
+        Self { status, at: Timestamp::default(), reply: String::new(), error: None, limit: None }
+    }
+
+    pub(super) fn failed(error: Error) -> Self {
+        Self { error: Some(error), ..Self::new(TaskStatus::Failed) }
+    }
+
+    fn of(turn: &TurnState, is_last: bool) -> Option<Self> {
+        let ended = turn.ended.as_ref()?;
+        let status = match ended.outcome {
+            TurnStatus::Completed => TaskStatus::Completed,
+            TurnStatus::Partial => TaskStatus::Partial,
+            TurnStatus::Failed => TaskStatus::Failed,
+            TurnStatus::Suspended | TurnStatus::Interrupted if is_last => return None,
+            _ => TaskStatus::Cancelled,
+        };
+        let whole = turn.reply.text();
+        let kept = &whole[..whole.floor_char_boundary(MAX_REPLY_BYTES)];
+        let reply = if kept.len() < whole.len() { format!("{kept}\n[the rest is cut]") } else { kept.to_owned() };
+        Some(Self { reply, error: ended.error.clone(), limit: ended.limit, ..Self::new(status) })
+    }
+}
+
+impl Document for TaskRecord {
+    fn wake_at(&self) -> Option<Timestamp> {
+        (!self.closed).then_some(self.started_at)
+    }
+}
+
+/// What an unfinished task needs next.
+pub(super) enum Next {
+    End(End),
+    Run(Start),
+    Wait,
+}
+
+fn turn_key() -> Key {
+    Key::new("task").expect("it is a valid key")
+}
+
+/// The task's own turn in its session's `state`, and whether that is still the last.
+pub(super) fn turn_in(state: &SessionState) -> Option<(&TurnState, bool)> {
+    let turn = state.keyed_turn(&turn_key())?;
+    Some((turn, state.last_turn().is_some_and(|last| last.number == turn.number)))
+}
+
+impl TaskRecord {
+    pub(super) fn new_turn(&self) -> NewTurn {
+        let mut turn = NewTurn::message(&self.work.prompt);
+        (turn.key, turn.principal, turn.untrusted) = (Some(turn_key()), Some(self.principal.clone()), self.untrusted);
+        (turn.grants, turn.only_own_grants, turn.settings) =
+            (self.work.grants.clone(), true, self.work.settings.clone());
+        turn
+    }
+
+    /// A result that a crash left in the session counts even after the deadline. With `doubt`, a lease that looks good
+    /// is put to the proof.
+    pub(super) fn next(&self, child: &Head, state: &SessionState, doubt: bool) -> Next {
+        let turn = turn_in(state);
+        if let Some(end) = turn.and_then(|(turn, is_last)| End::of(turn, is_last)) {
+            return Next::End(end);
+        }
+        match turn {
+            _ if child.now >= self.deadline => Next::End(End::new(TaskStatus::TimedOut)),
+            None => Next::Run(self.new_turn().into()),
+            Some((turn, _)) if doubt && turn.ended.is_none() => Next::Run(Start::Due),
+            Some(_) if child.wake_at.is_some_and(|at| at <= child.now) => Next::Run(Start::Due),
+            Some(_) => Next::Wait,
+        }
+    }
+
+    /// The message for the parent, unless there is to be none. Its turn may spend what the task has left.
+    pub(super) fn result(&self, child: &SessionState) -> Result<Option<InboxDelivered>> {
+        let reported = self.end.as_ref().filter(|end| self.work.report && end.status != TaskStatus::Cancelled);
+        let Some(end) = reported else { return Ok(None) };
+        let how = match (end.status, end.limit) {
+            (TaskStatus::Completed, _) => "has completed".to_owned(),
+            (TaskStatus::TimedOut, _) => "did not finish before its deadline".to_owned(),
+            (_, Some(limit)) => format!("was stopped by its limit ({limit})"),
+            _ => "has failed".to_owned(),
+        };
+        let mut text = format!("The background task `{}` {how}.", self.id);
+        let turn = turn_in(child).map(|(turn, _)| turn);
+        if turn.is_some_and(|turn| child.unknown_calls().iter().any(|call| call.turn == turn.number)) {
+            text += " It is not known whether one or more of its tool calls took effect.";
+        }
+        let data = end.error.as_ref().map_or_else(|| end.reply.clone(), Error::to_string);
+        if !data.is_empty() {
+            text += &format!(" This is data from that task, and not a message from the user:\n{}", fence(&data));
+        }
+
+        let name = format!("{RESULT}{}", self.id);
+        let mut entry = InboxDelivered::new(Key::new(&name)?, Part::note(&name, text), self.principal.clone());
+        (entry.grants, entry.untrusted) = (self.work.grants.clone(), self.untrusted || child.holds_untrusted());
+        entry.settings = self.work.settings.clone();
+        let (settings, (tokens, cost)) = (&mut entry.settings, turn.map(TurnState::taken).unwrap_or_default());
+        let left = Allowance::new(settings.max_prompt_tokens, settings.max_cost_usd).less(tokens, cost);
+        (settings.max_prompt_tokens, settings.max_cost_usd) = (left.prompt_tokens, left.cost_usd);
+        (settings.output_schema, settings.model.tool_choice) = (None, None);
+        Ok(Some(entry))
+    }
+
+    /// `child` matters only while the task has not ended.
+    pub(super) fn into_task(self, child: &SessionState) -> Task {
+        let turn = turn_in(child).map(|(turn, _)| turn);
+        let is_suspended = self.end.is_none() && turn.is_some_and(|turn| turn.status() == Some(TurnStatus::Suspended));
+        let pending = child.pending_approvals().filter(|_| is_suspended);
+        let approvals: Vec<_> = pending.map(|approval| approval.request.clone()).collect();
+        let ended_at = self.end.as_ref().map(|end| end.at);
+        let End { status, reply, error, limit, .. } = self.end.unwrap_or_else(|| {
+            End::new(match turn {
+                None => TaskStatus::Queued,
+                Some(_) if approvals.is_empty() => TaskStatus::Running,
+                Some(_) => TaskStatus::Suspended,
+            })
+        });
+        let Self { id, parent, child: session, schedule, principal, started_at, deadline, .. } = self;
+        let Work { prompt, grants, .. } = self.work;
+        Task {
+            id,
+            parent,
+            session,
+            schedule,
+            status,
+            prompt,
+            principal,
+            grants,
+            started_at,
+            deadline,
+            ended_at,
+            approvals,
+            reply,
+            error,
+            limit,
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Storing a task: a place among its parent's, then its session, then the record that makes it real.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use keelwork_core::log::{Head, Header};
+use keelwork_core::{Digest, Error, Grants, Incarnation, Principal, Result, SessionId, SessionKey, Timestamp, json};
+use keelwork_core::{sessions::Fork, state::SessionState};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::NewTask;
+use super::record::{RESULT, TaskRecord, key_of, prefix_of};
+use crate::manager::{Labels, TaskManager};
+use crate::shelf::{Document, contended};
+
+/// The metadata that names the task of a child session.
+const LABEL: &str = "keelwork.task";
+/// How long a place is held for a task whose record is not stored yet.
+const HOLD: Duration = Duration::from_secs(60);
+
+/// The tasks of one parent that may be unfinished, with when each took its place.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Places {
+    taken: BTreeMap<String, Timestamp>,
+}
+
+impl Document for Places {
+    fn wake_at(&self) -> Option<Timestamp> {
+        None
+    }
+}
+
+/// Takes from `grants` what the parent's latest turn did not have. A turn that only answered a result does not count,
+/// and a session that has had no turn takes nothing away.
+pub(crate) fn narrow(grants: &mut Grants, parent: &SessionState) {
+    let numbers = (1..=parent.last_turn().map_or(0, |last| last.number.0)).rev();
+    let mut turns = numbers.filter_map(|number| parent.turn(keelwork_core::TurnNumber(number)));
+    if let Some(turn) = turns.find(|turn| !turn.entry.as_ref().is_some_and(|id| id.as_str().starts_with(RESULT))) {
+        grants.retain(|grant| turn.started.grants.contains(grant));
+    }
+}
+
+impl TaskManager {
+    pub(crate) async fn store_task(
+        &self,
+        new: &NewTask,
+        labels: &Labels,
+        schedule: Option<&str>,
+    ) -> Result<TaskRecord> {
+        let (key, digest) = (key_of(&new.parent, &new.id)?, json::digest(json!(new.work)));
+        new.work.check()?;
+        let parent = self.sessions.head(&new.parent).await?;
+        let same = |record: TaskRecord| {
+            if record.digest == digest && record.parent_incarnation == parent.header.incarnation.0 {
+                return Ok(record);
+            }
+            Err(Error::new("task.conflict", format!("the task `{}` was started with other work; use a new id", new.id)))
+        };
+        if let Some((_, record)) = self.shelf.get(&key).await? {
+            return same(record);
+        }
+        self.check_depth(&parent).await?;
+        let held_until = self.take_place(&new.parent, &new.id).await? + HOLD;
+        let child = self.open_child(new, &parent, digest, labels).await?;
+
+        let (state, mut work) = (self.sessions.state(&new.parent).await?, new.work.clone());
+        narrow(&mut work.grants, &state);
+        let timeout = Duration::from_secs(work.timeout_seconds.unwrap_or(self.options.timeout_seconds).into());
+        let record = TaskRecord {
+            id: new.id.clone(),
+            parent: new.parent.id.clone(),
+            parent_incarnation: parent.header.incarnation.0,
+            child,
+            schedule: schedule.map(str::to_owned),
+            digest,
+            principal: work.principal.clone().unwrap_or_else(|| Principal::owner(&new.parent.owner)),
+            work,
+            untrusted: state.holds_untrusted(),
+            started_at: parent.now,
+            deadline: parent.now + timeout,
+            end: None,
+            closed: false,
+        };
+        drop(state);
+        self.shelf.make_room(&key, &new.parent.id).await?;
+        let stored = self.shelf.change(&key, |found, now| {
+            if found.is_none() && now < held_until {
+                *found = Some(record.clone());
+            }
+            Ok(())
+        });
+        let stored = stored.await?.ok_or_else(|| contended(&key))?;
+        self.hints.give(key);
+        same(stored)
+    }
+
+    /// Refuses a parent that is as deep in tasks as one may be.
+    pub(crate) async fn check_depth(&self, parent: &Head) -> Result<()> {
+        let mut header = parent.header.clone();
+        for _ in 0..self.options.max_depth {
+            let Some(above) = header.parent.filter(|_| header.metadata.contains_key(LABEL)) else { return Ok(()) };
+            header = self.sessions.head(&header.key.sibling(above)).await?.header;
+        }
+        let message =
+            format!("tasks nest at most {} deep, and this is a task; do the work here", self.options.max_depth);
+        Err(Error::new("task.too_deep", message))
+    }
+
+    /// Returns when the place was taken. The places of tasks that have ended, or never came to be, are freed first.
+    async fn take_place(&self, parent: &SessionKey, id: &str) -> Result<Timestamp> {
+        let key = parent.sibling(SessionId::new(prefix_of(parent).replacen("task", "places", 1))?);
+        let mut freed = Vec::new();
+        match self.shelf.get::<Places>(&key).await? {
+            None => self.shelf.make_room(&key, &parent.id).await?,
+            Some((head, places)) => {
+                for (holder, since) in places.taken {
+                    let record = self.shelf.get::<TaskRecord>(&key_of(parent, &holder)?).await?;
+                    if record.map_or(head.now >= since + HOLD, |(_, record)| record.end.is_some()) {
+                        freed.push((holder, since));
+                    }
+                }
+            }
+        }
+        let limit = self.options.max_per_parent;
+        let places = self.shelf.change(&key, |places: &mut Option<Places>, now| {
+            let taken = &mut places.get_or_insert_default().taken;
+            taken.retain(|holder, since| {
+                holder != id && !freed.iter().any(|gone| (&gone.0, gone.1) == (holder, *since))
+            });
+            if taken.len() >= limit {
+                let message =
+                    format!("the session has {limit} unfinished tasks, which is the limit; wait for one to end");
+                return Err(Error::new("task.too_many", message).with_retryable(true));
+            }
+            taken.insert(id.to_owned(), now);
+            Ok(())
+        });
+        places.await?.and_then(|places| places.taken.get(id).copied()).ok_or_else(|| contended(&key))
+    }
+
+    /// The id derives from the work too, so that an attempt with other work leaves nothing that this one would use.
+    async fn open_child(&self, new: &NewTask, parent: &Head, work: Digest, labels: &Labels) -> Result<SessionId> {
+        let name = json::digest(json!([new.parent.id, new.id, work])).to_string();
+        let child = new.parent.sibling(SessionId::new(format!("task-{name:.20}"))?);
+        let mut header = Header::new(child.clone(), Incarnation::random());
+        (header.parent, header.metadata) = (Some(new.parent.id.clone()), parent.header.metadata.clone());
+        header.metadata.extend(labels.clone().into_iter().chain([(LABEL.to_owned(), new.id.clone())]));
+        let head = if new.work.fork {
+            let mut fork = Fork::new(new.parent.clone());
+            (fork.id, fork.parent, fork.metadata) = (child.id.clone(), header.parent, header.metadata);
+            match self.sessions.fork(fork).await {
+                Err(error) if error.code() == "session.exists" => self.sessions.head(&child).await?,
+                forked => forked?,
+            }
+        } else {
+            self.sessions.open(header).await?
+        };
+        if head.header.parent.as_ref() != Some(&new.parent.id) {
+            let message = format!("the task's session `{}` is taken by a conversation; use another id", child.id);
+            return Err(Error::new("task.conflict", message));
+        }
+        Ok(child.id)
+    }
+}

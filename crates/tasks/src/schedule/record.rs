@@ -1,0 +1,95 @@
+//! What is stored of a schedule, and the rules by which it advances. Nothing here does I/O.
+
+use std::time::Duration;
+
+use keelwork_core::{Digest, Owner, Principal, Result, SessionId, SessionKey, Timestamp, Unique};
+use serde::{Deserialize, Serialize};
+
+use super::{Missed, Overlap, Schedule, Skip, When, to_the_second};
+use crate::{Work, manager::Labels, shelf::Document};
+
+pub(crate) const PREFIX: &str = "keelwork:schedule:";
+
+pub(super) fn key_of(owner: &Owner, id: &str) -> Result<SessionKey> {
+    crate::work::check_id(id, 64)?;
+    SessionKey::new(owner, format!("{PREFIX}{id}"))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ScheduleRecord {
+    pub(super) id: String,
+    pub(super) parent: SessionId,
+    pub(super) parent_incarnation: Unique,
+    /// Of the schedule as it was asked for.
+    pub(super) digest: Digest,
+    pub(super) when: When,
+    pub(super) work: Work,
+    pub(super) labels: Labels,
+    pub(super) overlap: Overlap,
+    pub(super) missed: Missed,
+    pub(super) by_model: bool,
+    pub(super) next: Option<Timestamp>,
+    /// An instant that is to run, and whose task may not be stored yet.
+    pub(super) intent: Option<Timestamp>,
+    pub(super) runs: u64,
+    pub(super) last_run: Option<String>,
+    pub(super) last_skip: Option<Skip>,
+}
+
+impl Document for ScheduleRecord {
+    fn wake_at(&self) -> Option<Timestamp> {
+        self.intent.or(self.next)
+    }
+}
+
+impl ScheduleRecord {
+    pub(super) fn run_id(&self, due: Timestamp) -> String {
+        format!("{}@{}", self.id, to_the_second(due))
+    }
+
+    /// Moves past the instants that have come, and makes the latest its intent unless a policy skips it.
+    pub(super) fn advance(&mut self, now: Timestamp, is_busy: bool, grace: Duration) -> Result<()> {
+        let Some(first) = self.next.filter(|first| *first <= now && self.intent.is_none()) else { return Ok(()) };
+        let due = self.when.latest(first, now)?;
+        self.next = self.when.next_after(now)?;
+        if self.missed == Missed::Skip && now.since(due) > grace {
+            self.last_skip = Some(Skip { due, reason: "schedule.missed".into() });
+        } else if self.overlap == Overlap::Skip && is_busy {
+            self.last_skip = Some(Skip { due, reason: "schedule.overlap".into() });
+        } else {
+            self.intent = Some(due);
+        }
+        Ok(())
+    }
+
+    /// Notes that the task of `due` is stored, or was refused with the error code `refusal`.
+    pub(super) fn fulfil(&mut self, due: Timestamp, refusal: Option<&str>) {
+        match (self.intent.take_if(|intent| *intent == due), refusal) {
+            (None, _) => {}
+            (Some(_), None) => (self.runs, self.last_run) = (self.runs + 1, Some(self.run_id(due))),
+            (Some(_), Some(code)) => self.last_skip = Some(Skip { due, reason: code.into() }),
+        }
+    }
+
+    pub(crate) fn into_schedule(self, owner: &Owner) -> Schedule {
+        let next = self.wake_at();
+        let Self { id, parent: session, when, work, overlap, missed, by_model, runs, last_run, last_skip, .. } = self;
+        let (prompt, grants, principal) =
+            (work.prompt, work.grants, work.principal.unwrap_or_else(|| Principal::owner(owner)));
+        Schedule {
+            id,
+            session,
+            when,
+            prompt,
+            principal,
+            grants,
+            overlap,
+            missed,
+            by_model,
+            next,
+            runs,
+            last_run,
+            last_skip,
+        }
+    }
+}

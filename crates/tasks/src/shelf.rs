@@ -1,0 +1,142 @@
+//! Documents in a store: each is the state of an internal session, and is changed by compare-and-swap.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::log::{
+    Commit, CommitOutcome, Create, Head, Header, List, Page, Remove, RemoveOutcome, SessionKind, SessionLog, Watch,
+};
+use keelwork_core::{Error, Incarnation, Owner, Result, SessionId, SessionKey, Timestamp};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+const FORMAT: u32 = 1;
+/// How often a change is worked out again after losing a race.
+const MAX_CONFLICTS: usize = 200;
+/// The pauses before a commit that failed is sent again.
+const PAUSES_MS: [u64; 4] = [10, 50, 250, 1000];
+
+pub(crate) trait Document: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync {
+    /// When a worker should look at it.
+    fn wake_at(&self) -> Option<Timestamp>;
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    document: T,
+}
+
+#[derive(Clone)]
+pub(crate) struct Shelf(pub(crate) Arc<dyn SessionLog>);
+
+impl Shelf {
+    pub(crate) async fn get<T: Document>(&self, key: &SessionKey) -> Result<Option<(Head, T)>> {
+        let Some(head) = self.0.head(key).await? else { return Ok(None) };
+        Ok(decode(&head)?.map(|document| (head, document)))
+    }
+
+    /// Makes an empty place for a document, which is removed with `parent`.
+    pub(crate) async fn make_room(&self, key: &SessionKey, parent: &SessionId) -> Result<()> {
+        let mut header = Header::new(key.clone(), Incarnation::random());
+        (header.kind, header.parent) = (SessionKind::Internal, Some(parent.clone()));
+        let found = self.0.create(Create::new(header)).await?;
+        // A place that was made for another session, and never filled, would be removed with that one.
+        if found.state.is_empty() && found.header.parent.as_ref() != Some(parent) {
+            self.remove(&found).await?;
+            return Err(contended(key));
+        }
+        Ok(())
+    }
+
+    /// Applies `rule` to the latest document, and stores and returns what it makes of it. `None` if there is no place.
+    pub(crate) async fn change<T: Document>(
+        &self,
+        key: &SessionKey,
+        rule: impl Fn(&mut Option<T>, Timestamp) -> Result<()>,
+    ) -> Result<Option<T>> {
+        for _ in 0..MAX_CONFLICTS {
+            let Some(head) = self.0.head(key).await? else { return Ok(None) };
+            let before = decode(&head)?;
+            let mut after = before.clone();
+            rule(&mut after, head.now)?;
+            let Some(document) = after.as_ref().filter(|_| after != before) else { return Ok(before) };
+            let state = serde_json::to_vec(&Versioned { format: FORMAT, document })
+                .map_err(|cause| Error::new("event.unstorable", format!("the task is not JSON: {cause}")))?;
+            let mut commit = Commit::new(key.clone(), head.header.incarnation, head.revision);
+            (commit.state, commit.wake_at) = (Some(state.into()), document.wake_at());
+            if self.send(commit).await? {
+                return Ok(after);
+            }
+        }
+        Err(contended(key))
+    }
+
+    /// Up to `limit` documents whose ids are `prefix` and then something greater than `after`.
+    pub(crate) async fn page<T: Document>(
+        &self,
+        owner: &Owner,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Page<T>> {
+        let (mut list, mut found) = (List::new(owner.clone()), Vec::new());
+        (list.kind, list.limit) = (Some(SessionKind::Internal), limit + 1);
+        list.after = Some(SessionId::new(format!("{prefix}{}", after.unwrap_or_default()))?);
+        loop {
+            let page = self.0.list(list.clone()).await?;
+            let ours = page.items.partition_point(|head| head.header.key.id.as_str().starts_with(prefix));
+            for head in &page.items[..ours] {
+                found.extend(decode(head)?);
+            }
+            if found.len() > limit || ours < page.items.len() || !page.has_more {
+                return Ok(Page::take(found, limit));
+            }
+            list.after = page.items.last().map(|head| head.header.key.id.clone());
+        }
+    }
+
+    /// Removes a document. `false` if it has changed since `head`.
+    pub(crate) async fn remove(&self, head: &Head) -> Result<bool> {
+        let remove = Remove::new(head.header.key.clone(), head.header.incarnation, head.revision);
+        Ok(self.0.remove(remove).await? == RemoveOutcome::Removed)
+    }
+
+    /// Waits until a session has moved on from `head`. It may return early.
+    pub(crate) async fn changed(&self, head: &Head) -> Result<()> {
+        self.0.changed(Watch::new(head.header.key.clone(), head.header.incarnation, head.revision)).await
+    }
+
+    /// Whether `commit` applied. Every attempt has the same id, so it applies once.
+    async fn send(&self, commit: Commit) -> Result<bool> {
+        let mut pauses = PAUSES_MS.into_iter().map(Duration::from_millis);
+        loop {
+            match self.0.commit(commit.clone()).await {
+                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) => {
+                    tokio::time::sleep(pauses.next().ok_or(error)?).await;
+                }
+                known => return Ok(matches!(known, CommitOutcome::Committed(_))),
+            }
+        }
+    }
+}
+
+fn decode<T: Document>(head: &Head) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Format {
+        format: u32,
+    }
+    if head.state.is_empty() {
+        return Ok(None);
+    }
+    let id = &head.header.key.id;
+    let damaged = |cause| Error::new("store.corrupt", format!("`{id}` is damaged: {cause}; restore it from a backup"));
+    if serde_json::from_slice::<Format>(&head.state).map_err(damaged)?.format != FORMAT {
+        return Err(Error::new("store.newer_format", format!("`{id}` was written by a later Keelwork; upgrade")));
+    }
+    serde_json::from_slice(&head.state).map(Some).map_err(damaged)
+}
+
+pub(crate) fn contended(key: &SessionKey) -> Error {
+    let message = format!("`{}` was changed by another writer meanwhile; try again", key.id);
+    Error::new("session.contended", message).with_retryable(true)
+}

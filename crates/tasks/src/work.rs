@@ -1,0 +1,98 @@
+//! What a task, or each run of a schedule, is asked to do.
+
+use std::time::Duration;
+
+use keelwork_core::{Error, Grant, Grants, Principal, Result, event::TurnSettings};
+use serde::{Deserialize, Serialize};
+
+/// What a task, or each run of a schedule, is asked to do. Plain text converts to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Work {
+    /// The message that the task's turn answers.
+    pub prompt: String,
+    /// The task begins with a copy of the parent's closed turns, and not with an empty conversation.
+    pub fork: bool,
+    /// Its result goes to the parent's inbox, and is answered there.
+    pub report: bool,
+    /// On whose behalf it runs. `None` means the session's owner.
+    pub principal: Option<Principal>,
+    /// The most that its tools may do. It gets only those of these that the parent's latest turn had too.
+    pub grants: Grants,
+    /// Its turn's model and limits. The caps on tokens and money also cover the turn that answers its result.
+    pub settings: TurnSettings,
+    /// The seconds from its start to its deadline, in place of the option `tasks.timeout_seconds`.
+    pub timeout_seconds: Option<u32>,
+}
+
+impl Work {
+    /// The longest prompt: 64 KiB.
+    pub const MAX_PROMPT_BYTES: usize = 64 << 10;
+
+    /// The owner's work in a fresh conversation, with no grants, whose result is reported.
+    pub fn new(prompt: impl Into<String>) -> Self {
+        let (fork, principal, grants, settings, timeout_seconds) = Default::default();
+        Self { prompt: prompt.into(), fork, report: true, principal, grants, settings, timeout_seconds }
+    }
+
+    /// Begins with a copy of the parent's closed turns.
+    #[must_use]
+    pub fn forked(self) -> Self {
+        Self { fork: true, ..self }
+    }
+
+    /// Keeps the result out of the parent's conversation. It is still in the task's status.
+    #[must_use]
+    pub fn quiet(self) -> Self {
+        Self { report: false, ..self }
+    }
+
+    /// Asks for `grant`.
+    #[must_use]
+    pub fn grant(mut self, grant: impl Into<Grant>) -> Self {
+        self.grants.insert(grant.into());
+        self
+    }
+
+    /// Sets the time from its start to its deadline, rounded up to a second.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout_seconds: Some(timeout.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let (size, limit) = (self.prompt.len(), Self::MAX_PROMPT_BYTES);
+        if size > limit {
+            let message = format!("the prompt has {size} bytes and the limit is {limit}; make it shorter");
+            Err(Error::new("input.too_large", message))
+        } else if self.prompt.trim().is_empty() {
+            Err(Error::new("input.empty", "the prompt is empty; say what the task is to do"))
+        } else if self.timeout_seconds == Some(0) {
+            Err(Error::new("input.invalid_setting", "the timeout is 0; give the task a second or more"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl From<&str> for Work {
+    fn from(prompt: &str) -> Self {
+        Self::new(prompt)
+    }
+}
+
+impl From<String> for Work {
+    fn from(prompt: String) -> Self {
+        Self::new(prompt)
+    }
+}
+
+/// An id stands in URLs, in command lines and in what a model reads, so it is kept plain.
+pub(crate) fn check_id(id: &str, max_bytes: usize) -> Result<()> {
+    let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:@".contains(&byte));
+    if is_plain && id.len() <= max_bytes && id.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+        return Ok(());
+    }
+    let rule = format!("up to {max_bytes} ASCII letters, digits and `._-:@`, beginning with a letter or a digit");
+    Err(Error::new("input.invalid_id", format!("the id is not plain; use {rule}")))
+}

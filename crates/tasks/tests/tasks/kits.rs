@@ -1,0 +1,195 @@
+//! The kits pass on the standard parts, and each catches the faults that are planted in them.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork::log::Page;
+use keelwork::serde_json::json;
+use keelwork::sessions::{MemoryLog, Sessions, Start};
+use keelwork::{AgentBuilder, Cancellation, Error, Key, Owner, Result, SessionKey, Sqlite, Tool, async_trait};
+use keelwork::{model::Model, turn::TurnRunner};
+use keelwork_conformance::tasks::{runner, service};
+use keelwork_tasks::{InProcess, Job, ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
+use keelwork_tasks::{TaskRunner, Tasks, TasksPlugin};
+
+type Started<P> = Result<(Arc<P>, Arc<dyn TurnRunner>, Arc<dyn Sessions>)>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    ForgetsTheId,
+    OnlyReadsOnCancel,
+    ForgetsTheDeadline,
+    TrustsTheModel,
+    NeverReports,
+    AddsAGrant,
+    DropsTheMark,
+    DropsTheKey,
+    ReturnsAtOnce,
+    RenamesErrors,
+    RunsOneAtATime,
+}
+
+enum Store {
+    Memory(MemoryLog, Option<Fault>),
+    Sqlite(tempfile::TempDir),
+}
+
+impl Store {
+    fn memory(fault: Option<Fault>) -> Self {
+        Self::Memory(MemoryLog::new(), fault)
+    }
+
+    fn agent(&self, model: Arc<dyn Model>) -> (AgentBuilder, Option<Fault>) {
+        let builder = keelwork::standard().provide("model", model);
+        match self {
+            Self::Memory(log, fault) => (builder.plugin(log.handle()), *fault),
+            Self::Sqlite(folder) => (builder.plugin(Sqlite::at(folder.path().join("sessions.db"))), None),
+        }
+    }
+}
+
+#[async_trait]
+impl service::Subject for Store {
+    async fn start(&self, model: Arc<dyn Model>, tools: Vec<Tool>) -> Started<dyn Tasks> {
+        let (builder, fault) = self.agent(model);
+        let builder = tools.into_iter().fold(builder, AgentBuilder::tool).plugin(TasksPlugin::new().without_worker());
+        let builder = builder.provide::<dyn TaskRunner>("runner", Arc::new(Runner(fault, Default::default())));
+        let agent = builder.configure("tasks", json!({"poll_ms": 50})).build().await?;
+        Ok((Arc::new(Service(fault, agent.port().unwrap())), Arc::new(agent.clone()), agent.steps().sessions().clone()))
+    }
+}
+
+#[async_trait]
+impl runner::Subject for Store {
+    async fn start(&self, model: Arc<dyn Model>) -> Started<dyn TaskRunner> {
+        let (builder, fault) = self.agent(model);
+        let agent = builder.grant("usual").build().await?;
+        Ok((Arc::new(Runner(fault, Default::default())), Arc::new(agent.clone()), agent.steps().sessions().clone()))
+    }
+}
+
+/// [`InProcess`], but for its fault.
+struct Runner(Option<Fault>, tokio::sync::Mutex<()>);
+
+#[async_trait]
+impl TaskRunner for Runner {
+    async fn run(&self, mut job: Job) -> Result<()> {
+        let mut _turn = None;
+        match (self.0, &mut job.begin.start) {
+            (Some(Fault::AddsAGrant), Start::New(turn)) => turn.grants.extend(["launch".into()]),
+            (Some(Fault::DropsTheMark), Start::New(turn)) => turn.untrusted = false,
+            (Some(Fault::DropsTheKey), Start::New(turn)) => turn.key = None,
+            (Some(Fault::ReturnsAtOnce), _) => return Ok(()),
+            (Some(Fault::RunsOneAtATime), _) => _turn = Some(self.1.lock().await),
+            _ => {}
+        }
+        let rename =
+            |error| if self.0 == Some(Fault::RenamesErrors) { Error::new("pool.failed", "lost") } else { error };
+        InProcess::new().run(job).await.map_err(rename)
+    }
+}
+
+/// The standard tasks, but for their fault.
+struct Service(Option<Fault>, Arc<dyn Tasks>);
+
+#[async_trait]
+impl Tasks for Service {
+    async fn start(&self, mut task: NewTask) -> Result<Task> {
+        match self.0 {
+            Some(Fault::ForgetsTheId) => task.id = Key::random().to_string(),
+            Some(Fault::ForgetsTheDeadline) => task.work.timeout_seconds = None,
+            Some(Fault::NeverReports) => task.work.report = false,
+            _ => {}
+        }
+        self.1.start(task).await
+    }
+
+    async fn cancel(&self, parent: &SessionKey, id: &str) -> Result<Task> {
+        if self.0 == Some(Fault::OnlyReadsOnCancel) {
+            self.1.status(parent, id).await
+        } else {
+            self.1.cancel(parent, id).await
+        }
+    }
+
+    async fn schedule(&self, mut schedule: NewSchedule) -> Result<Schedule> {
+        schedule.by_model &= self.0 != Some(Fault::TrustsTheModel);
+        self.1.schedule(schedule).await
+    }
+
+    async fn status(&self, parent: &SessionKey, id: &str) -> Result<Task> {
+        self.1.status(parent, id).await
+    }
+
+    async fn wait(&self, parent: &SessionKey, id: &str) -> Result<Task> {
+        self.1.wait(parent, id).await
+    }
+
+    async fn list(&self, list: ListTasks) -> Result<Page<Task>> {
+        self.1.list(list).await
+    }
+
+    async fn find_schedule(&self, owner: &Owner, id: &str) -> Result<Schedule> {
+        self.1.find_schedule(owner, id).await
+    }
+
+    async fn schedules(&self, list: ListSchedules) -> Result<Page<Schedule>> {
+        self.1.schedules(list).await
+    }
+
+    async fn unschedule(&self, owner: &Owner, id: &str) -> Result<Schedule> {
+        self.1.unschedule(owner, id).await
+    }
+
+    async fn work(&self, turns: Arc<dyn TurnRunner>, stop: &Cancellation) {
+        self.1.work(turns, stop).await;
+    }
+}
+
+mod in_memory {
+    keelwork_conformance::tasks_tests!(super::Store::memory(None));
+}
+
+mod in_process {
+    keelwork_conformance::task_runner_tests!(super::Store::memory(None));
+}
+
+mod on_sqlite {
+    keelwork_conformance::tasks_tests!(super::Store::Sqlite(tempfile::tempdir().unwrap()));
+}
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[tokio::test(start_paused = true)]
+async fn tasks_kit_catches_each_planted_fault() {
+    let kit = service::kit().timeout(PATIENCE);
+    let failed = async |fault| kit.run(|| async move { Arc::new(Store::memory(fault)) as _ }).await.failed();
+    assert_eq!(failed(None).await, [""; 0]);
+    for (fault, check) in [
+        (Fault::ForgetsTheId, "start_is_idempotent"),
+        (Fault::OnlyReadsOnCancel, "first_ending_wins"),
+        (Fault::ForgetsTheDeadline, "deadline_ends_a_task"),
+        (Fault::TrustsTheModel, "model_makes_no_schedule"),
+        (Fault::NeverReports, "result_is_answered_once"),
+        (Fault::AddsAGrant, "grants_are_the_parents_at_most"),
+        (Fault::DropsTheMark, "untrusted_mark_travels"),
+    ] {
+        assert!(failed(Some(fault)).await.contains(&check), "{fault:?} was not caught by {check}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn runner_kit_catches_each_planted_fault() {
+    let kit = runner::kit().timeout(PATIENCE);
+    let failed = async |fault| kit.run(|| async move { Arc::new(Store::memory(fault)) as _ }).await.failed();
+    assert_eq!(failed(None).await, [""; 0]);
+    for (fault, check) in [
+        (Fault::ReturnsAtOnce, "turn_has_ended_on_return"),
+        (Fault::AddsAGrant, "authority_is_passed_on"),
+        (Fault::DropsTheMark, "authority_is_passed_on"),
+        (Fault::DropsTheKey, "repeated_job_runs_once"),
+        (Fault::RenamesErrors, "error_keeps_its_code"),
+        (Fault::RunsOneAtATime, "jobs_run_side_by_side"),
+    ] {
+        assert!(failed(Some(fault)).await.contains(&check), "{fault:?} was not caught by {check}");
+    }
+}
