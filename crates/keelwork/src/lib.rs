@@ -49,6 +49,7 @@
 //! | `guided` | The module `guided`: work that a person can pause, cancel or resume |
 //! | `telemetry` | `Telemetry`, traces and metrics over OTLP |
 //! | `web` | `Web`, the tool `web_fetch` |
+//! | `stellar` | `Stellar`, tools for payments |
 
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
 pub use keelwork_core::message::Image;
@@ -72,6 +73,8 @@ pub use keelwork_sdk::{
 };
 #[cfg(feature = "sqlite")]
 pub use keelwork_sqlite::{self as sqlite, Sqlite};
+#[cfg(feature = "stellar")]
+pub use keelwork_stellar::{self as stellar, Stellar};
 #[cfg(feature = "tasks")]
 pub use keelwork_tasks as tasks;
 #[cfg(feature = "guided")]

@@ -14,8 +14,8 @@ mod example;
 
 #[test]
 fn the_example_pays_once_although_its_reply_is_lost() {
-    example::run(|_| Ok(true)).map(|payments| assert_eq!(payments, 1)).unwrap();
-    example::run(|_| Ok(false)).map(|payments| assert_eq!(payments, 0)).unwrap();
+    assert_eq!(example::run(|_| Ok(true)).unwrap(), 1);
+    assert_eq!(example::run(|_| Ok(false)).unwrap(), 0);
 }
 
 #[tokio::test]
