@@ -287,6 +287,43 @@ async fn a_tool_whose_name_providers_refuse_is_offered_under_another_and_called_
 }
 
 #[tokio::test]
+async fn a_name_with_a_dot_survives_every_protocol() {
+    const NAME: &str = "wallet.submit_payment";
+    for protocol in PROTOCOLS {
+        let server = Server::new(move |_, seen| {
+            if let Err(rule) = check(protocol, seen) {
+                return Reply::error(400, &rule);
+            }
+            let spellings: std::collections::HashSet<_> =
+                seen.text.split('"').filter(|text| text.contains("submit_payment")).collect();
+            let [name] = Vec::from_iter(spellings)[..] else { return Reply::error(400, "one tool has two names") };
+            let reply = match protocol {
+                OpenAiChat => return Reply::deltas([json!({"tool_calls": [{"function": {"name": name}}]})]),
+                OpenAiResponses => {
+                    json!({"status": "completed", "output": [{"type": "function_call", "call_id": "c1", "name": name, "arguments": "{}"}]})
+                }
+                Anthropic => {
+                    json!({"type": "message", "stop_reason": "tool_use", "content": [{"type": "tool_use", "id": "c1", "name": name, "input": {}}]})
+                }
+                _ => {
+                    json!({"candidates": [{"content": {"parts": [{"functionCall": {"name": name, "args": {}}}]}, "finishReason": "STOP"}]})
+                }
+            };
+            Reply::new(200, reply)
+        });
+        let (server, mut request) = (server.await, with_tools());
+        request.tools = [ToolDefinition::new(NAME, "Pay", json!({"type": "object"}))].into();
+        request.settings.tool_choice = Some(keelwork_core::model::ToolChoice::Tool(NAME.into()));
+        let client = server.client(protocol).await;
+        for _ in 0..2 {
+            let reply = client.reply(request.clone()).await.unwrap();
+            assert_eq!(&*reply.parts.calls().next().unwrap().name, NAME, "{protocol:?}");
+            continue_with(&mut request, &reply);
+        }
+    }
+}
+
+#[tokio::test]
 async fn reasoning_that_nothing_followed_is_not_sent_back() {
     let thinking = json!({"type": "message", "stop_reason": "max_tokens", "content": [{"type": "thinking", "thinking": "Hm", "signature": "SIG"}]});
     let reasoning =
