@@ -23,6 +23,8 @@
 mod macros;
 
 pub mod explorer;
+#[cfg(feature = "guided")]
+pub mod guided;
 mod kit;
 pub mod memory;
 #[cfg(feature = "models")]

@@ -4,6 +4,7 @@ mod choices;
 mod crashes;
 mod device;
 mod feed;
+mod kit;
 mod processes;
 mod records;
 mod reducer;
