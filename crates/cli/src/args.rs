@@ -79,6 +79,9 @@ pub(crate) enum Command {
     Sessions(Sessions),
     /// Serve the HTTP API and the console
     Serve(crate::commands::Serve),
+    /// Measure agents on a suite of tasks
+    #[command(subcommand, after_help = crate::commands::eval::EXAMPLES)]
+    Eval(crate::commands::eval::Eval),
     /// Restore the files that the last turn's write and edit calls changed
     Undo {
         /// The session

@@ -21,7 +21,7 @@ use crate::{Agent, plugin::AgentPlugin};
 
 /// A plugin graph on its way to becoming an [`Agent`]. No call fails: [`build`](Self::build) reports every mistake,
 /// together.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct AgentBuilder {
     graph: Graph,

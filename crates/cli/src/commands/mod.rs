@@ -2,6 +2,7 @@
 
 mod chat;
 mod check;
+pub(crate) mod eval;
 mod journal;
 mod lines;
 mod mcp;
@@ -45,6 +46,7 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         }
         Command::Sessions(command) => sessions::manage(command, &host()?, &ShellLine::new(common, None), console).await,
         Command::Serve(args) => serve::serve(args, &host()?, console).await,
+        Command::Eval(command) => eval::dispatch(command, common, console).await,
         Command::Undo { session } => undo::undo(&session, &host()?, console).await,
         Command::Check { graph } => check::check(graph, &host()?, console).await,
         Command::Schema => Ok(check::schema(console)),

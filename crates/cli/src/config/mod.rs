@@ -54,6 +54,14 @@ impl Config {
         Ok(Self { text, ..self })
     }
 
+    /// Forgets where sessions are stored, for an agent that must not touch the user's.
+    pub(crate) fn drop_stores(&mut self) {
+        self.tables.retain(|id, _| id != "sqlite" && id != "postgres");
+        if let Value::Object(bindings) = &mut self.bindings {
+            bindings.retain(|_, provider| *provider != "sqlite" && *provider != "postgres");
+        }
+    }
+
     pub(crate) fn file(&self) -> Option<&Path> {
         self.files.last().map(PathBuf::as_path)
     }

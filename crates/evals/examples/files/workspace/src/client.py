@@ -1,0 +1,3 @@
+TIMEOUT_SECONDS: int = 90
+MAX_RETRIES: int = 23
+POOL_SIZE: int = 12

@@ -1,0 +1,4 @@
+cache:
+  region: lisbon
+database:
+  region: oslo

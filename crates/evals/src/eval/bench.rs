@@ -1,0 +1,157 @@
+//! Taking a run's folder, and laying out what its trials work on.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::{Cancellation, Digest, Error, Result, Timestamp, Unique, json};
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::plan::{Plan, Planned};
+use crate::files::invalid;
+use crate::run::folder::{self, FORMAT, Writer, failed};
+use crate::run::shelf::{Shelf, Tree};
+use crate::run::{CandidateRecord, Manifest, TaskRecord};
+use crate::{Run, Suite, Trial};
+
+/// What all trials of a run share.
+#[derive(Debug)]
+pub(crate) struct Bench {
+    pub(crate) writer: Writer,
+    pub(crate) shelf: Shelf,
+    /// Holds the workspaces that are in use. It is away from the run and the suite, so `..` leads to neither.
+    scratch: PathBuf,
+    pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) has_one_candidate: bool,
+    pub(super) timeout: Duration,
+    pub(super) stop: Cancellation,
+}
+
+/// A task that is ready for trials.
+pub(super) struct Laid {
+    pub(super) planned: Planned,
+    pub(super) record: TaskRecord,
+    /// Its workspace, but for the task's own files.
+    pub(super) seed: Arc<Tree>,
+}
+
+impl Bench {
+    /// Takes `folder`, and stores the plan in it. With no `candidates`, the run must exist and is only to be graded.
+    pub(super) fn open(
+        folder: &Path,
+        suite: &Suite,
+        plan: Plan,
+        candidates: Vec<CandidateRecord>,
+        stop: Cancellation,
+    ) -> Result<(Self, Vec<Laid>, Run)> {
+        if candidates.is_empty() && folder::manifest(folder)?.is_none() {
+            return Err(folder::no_run(folder));
+        }
+        let absolute = std::path::absolute(folder).map_err(|cause| failed(folder, cause))?;
+        let real = absolute.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+        if let Some(seed) = plan.tasks.iter().filter_map(|task| task.seed.as_ref()).find(|seed| real.starts_with(seed))
+        {
+            let seed = seed.display();
+            return Err(invalid(format!(
+                "the run would be in the workspace {seed}, for trials to see; put it elsewhere"
+            )));
+        }
+        let (writer, stored, trials) = Writer::open(folder)?;
+        let mut manifest = match stored {
+            Some(manifest) => manifest,
+            None => begin(suite, &writer)?,
+        };
+        let shelf = Shelf::of(&writer.folder);
+        let tasks = lay(plan.tasks, &shelf)?;
+
+        if !candidates.is_empty() {
+            manifest.repetitions = suite.repetitions;
+        }
+        manifest.tasks = tasks.iter().map(|task| task.record.clone()).collect();
+        manifest.suite_file = suite.file.as_ref().map(|file| file.to_string_lossy().into_owned());
+        (manifest.suite, manifest.gates) = (suite.name.clone(), suite.gates.clone());
+        admit(&mut manifest, candidates, &trials, folder)?;
+        writer.plan(&manifest)?;
+
+        // Named after the run, so that a resumed run clears what a killed one left.
+        let name = Digest::of(format!("{} {}", manifest.id, writer.folder.display()).as_bytes()).to_string();
+        let scratch = std::env::temp_dir().join(format!("keelwork-eval-{name:.24}"));
+        let _ = fs::remove_dir_all(&scratch);
+        let created = DirBuilder::new().mode(0o700).create(&scratch).and_then(|()| scratch.canonicalize());
+        let scratch = created.map_err(|cause| failed(&scratch, cause))?;
+        let hidden = plan.sources.into_iter().chain([writer.folder.clone(), scratch.clone()]).collect();
+
+        let has_one_candidate = manifest.candidates.len() == 1;
+        let bench = Self { writer, shelf, scratch, hidden, has_one_candidate, timeout: suite.timeout, stop };
+        Ok((bench, tasks, Run::new(folder.to_owned(), manifest, trials)))
+    }
+
+    /// A new folder with the files of `tree`.
+    pub(crate) fn unpack(&self, tree: &Tree) -> Result<TempDir> {
+        let folder = tempfile::Builder::new().prefix("work-").tempdir_in(&self.scratch);
+        let folder = folder.map_err(|cause| failed(&self.scratch, cause))?;
+        self.shelf.unpack(tree, folder.path()).map(|()| folder)
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.scratch);
+    }
+}
+
+/// Marks the folder as a run's before anything else is put in it.
+fn begin(suite: &Suite, writer: &Writer) -> Result<Manifest> {
+    let (suite_file, candidates, gates, tasks) = Default::default();
+    let (id, created, suite) = (Unique::random().to_string(), Timestamp::now(), suite.name.clone());
+    let manifest =
+        Manifest { format: FORMAT, id, created, suite, suite_file, repetitions: 1, candidates, gates, tasks };
+    writer.plan(&manifest).map(|()| manifest)
+}
+
+/// Copies each workspace once, so that an edit in mid-run reaches no trial.
+fn lay(tasks: Vec<Planned>, shelf: &Shelf) -> Result<Vec<Laid>> {
+    let (mut seeds, mut laid) = (BTreeMap::new(), Vec::new());
+    for planned in tasks {
+        if !seeds.contains_key(&planned.seed) {
+            let tree = planned.seed.as_ref().map(|seed| shelf.pack(seed)).transpose()?.unwrap_or_default();
+            seeds.insert(planned.seed.clone(), (tree.digest(), Arc::new(tree)));
+        }
+        let ((digest, seed), task) = (seeds[&planned.seed].clone(), &planned.task);
+        let record = TaskRecord {
+            id: task.id.clone(),
+            input: task.input.clone(),
+            reference: task.reference.clone(),
+            setup: json::digest(json!([task.input, digest, task.files])),
+            graders: planned.graders.iter().map(|(record, _)| record.clone()).collect(),
+        };
+        laid.push(Laid { planned, record, seed });
+    }
+    Ok(laid)
+}
+
+/// Adds `candidates` to the plan, unless a stored output would then stand for something that did not produce it.
+fn admit(manifest: &mut Manifest, candidates: Vec<CandidateRecord>, trials: &[Trial], folder: &Path) -> Result<()> {
+    let changed = |what: String| {
+        let remedy = "undo the change, or run the suite in a new folder and compare the two";
+        Error::new("input.run_changed", format!("{what} changed since its trials in {}; {remedy}", folder.display()))
+    };
+    let done = || trials.iter().filter(|trial| trial.output.is_some());
+    let setups: HashMap<_, _> = manifest.tasks.iter().map(|task| (&task.id, task.setup)).collect();
+    if let Some(trial) = done().find(|trial| setups.get(&trial.task).is_some_and(|setup| *setup != trial.setup)) {
+        return Err(changed(format!("the input or the workspace of the task `{}` has", trial.task)));
+    }
+    for candidate in candidates {
+        match manifest.candidates.iter_mut().find(|stored| stored.name == candidate.name) {
+            Some(stored) if stored.settings != candidate.settings && done().any(|it| it.candidate == stored.name) => {
+                return Err(changed(format!("the settings of the candidate `{}` have", stored.name)));
+            }
+            Some(stored) => *stored = candidate,
+            None => manifest.candidates.push(candidate),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Measures whether an agent is any good: suites of tasks, graders, statistics and reports.
+//!
+//! An [`Eval`] runs each candidate on each [`Task`] of a [`Suite`], in a fresh workspace, and stores each [`Trial`] as
+//! it ends. The [`Run`] that results can be resumed, graded again, summed up, compared and exported. The crate is for
+//! Linux and macOS, and the sandbox of its commands for Linux.
+//!
+//! ```
+//! use keelwork_evals::{Assignment, Eval, Gate, GraderSpec, Suite, Task};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let suite = Suite::new("shouting")
+//!     .task(Task::new("plain", "hello").reference("HELLO"))
+//!     .task(Task::new("german", "straße").reference("STRASSE"))
+//!     .grader(GraderSpec::new("exact"))
+//!     .gate(Gate::at_least("pass_rate", 0.9));
+//!
+//! let run = Eval::new(suite)
+//!     .candidate("ascii", |it: Assignment| async move { Ok(it.input.to_ascii_uppercase()) })
+//!     .run(folder.path())
+//!     .await?;
+//!
+//! let summary = run.summary();
+//! assert_eq!(summary.candidates[0].trials.passed, 1);
+//! assert!(summary.complete && !summary.passed);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The features `langfuse` and `langsmith` each add an exporter.
+
+mod adapter;
+mod calibrate;
+mod compare;
+mod eval;
+#[cfg(any(feature = "langfuse", feature = "langsmith"))]
+mod export;
+mod files;
+mod grader;
+mod output;
+mod report;
+mod retrieval;
+mod run;
+mod shell;
+mod stats;
+mod suite;
+mod summary;
+
+pub use adapter::{Adapter, AgentAdapter, Assignment, CommandAdapter};
+pub use calibrate::Calibration;
+pub use compare::{Comparison, Conclusion, Mismatch, Pair, Unpaired};
+pub use eval::{Eval, Progress};
+#[cfg(any(feature = "langfuse", feature = "langsmith"))]
+pub use export::Exported;
+#[cfg(feature = "langsmith")]
+pub use export::LangSmith;
+#[cfg(feature = "langfuse")]
+pub use export::Langfuse;
+pub use grader::{Case, Grade, Grader, GraderSpec};
+use keelwork_core::{Error, Result};
+pub use output::{ModelStep, Output, Step, ToolStep};
+pub use retrieval::RetrievalMetrics;
+pub use run::{Change, Grading, Run, Trial};
+pub use shell::CommandSpec;
+pub use stats::{Estimate, Tally};
+pub use suite::{AgentSpec, CandidateKind, CandidateSpec, Gate, GateResult, Suite, Task};
+pub use summary::{CandidateSummary, Counts, GraderSummary, Summary, Tries};
+
+/// Does file work off the async runtime.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::panicked("eval.panicked", "file work")))
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/evals.md")]
+struct Manual;

@@ -1,0 +1,64 @@
+//! Reading a suite's file.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use keelwork_core::{Error, Result, json};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{CandidateSpec, Gate, Suite, Task, advice, task::COLUMNS};
+use crate::GraderSpec;
+use crate::files::document::{self, Entry};
+use crate::files::{Place, Source};
+
+const KEYS: [&str; 9] =
+    ["name", "tasks", "candidates", "graders", "gates", "repetitions", "concurrency", "timeout_seconds", "workspace"];
+
+pub(super) fn suite(path: &Path) -> Result<Suite> {
+    let entries = document::parse(&Source::read(path)?)?;
+    let file = std::path::absolute(path)
+        .map_err(|cause| Error::new("input.unreadable", format!("{} cannot be found: {cause}", path.display())))?;
+    let mut suite = Suite::new(path.file_stem().unwrap_or_default().to_string_lossy());
+    suite.folder = file.parent().unwrap_or(&file).to_owned();
+    suite.file = Some(file);
+    for (key, entry) in entries {
+        match key.as_str() {
+            "name" => suite.name = value(&key, &entry)?,
+            "repetitions" => suite.repetitions = value(&key, &entry)?,
+            "concurrency" => suite.concurrency = value(&key, &entry)?,
+            "workspace" => suite.workspace = Some(value::<PathBuf>(&key, &entry)?),
+            "timeout_seconds" => {
+                let timeout = Duration::try_from_secs_f64(value(&key, &entry)?);
+                suite.timeout = timeout.map_err(|_| entry.place.refuse("`timeout_seconds` must be more than 0"))?;
+            }
+            "graders" => suite.graders = each(entry, GraderSpec::read)?,
+            "gates" => suite.gates = each(entry, |place, table| Gate::read(&place, &table))?,
+            "candidates" => suite.candidates = each(entry, |place, table| CandidateSpec::read(&place, table))?,
+            "tasks" => {
+                for (place, item) in entry.items() {
+                    let rows = match item {
+                        Value::String(name) => {
+                            suite.task_files.push(suite.folder.join(&name));
+                            COLUMNS.read(&path.with_file_name("").join(name))?
+                        }
+                        table => vec![COLUMNS.row(place, table)?],
+                    };
+                    suite.tasks.extend(rows.into_iter().map(Task::from_row).collect::<Result<Vec<_>>>()?);
+                }
+            }
+            _ => {
+                return Err(entry.place.refuse(format_args!("`{key}` is not a key of a suite; {}", advice(&key, KEYS))));
+            }
+        }
+    }
+    Ok(suite)
+}
+
+fn value<T: DeserializeOwned>(key: &str, entry: &Entry) -> Result<T> {
+    json::read(&entry.value).map_err(|cause| entry.place.refuse(format_args!("`{key}`: {cause}")))
+}
+
+fn each<T>(entry: Entry, read: impl Fn(Place, Value) -> Result<T>) -> Result<Vec<T>> {
+    entry.items().into_iter().map(|(place, item)| read(place, item)).collect()
+}

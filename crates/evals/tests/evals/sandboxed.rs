@@ -1,0 +1,82 @@
+//! Commands, as candidates and as graders, in the real sandbox.
+
+use keelwork_evals::{CandidateKind, CommandAdapter, Eval, Run, Suite};
+
+use crate::lab::{Lab, assert_has, verdicts};
+
+async fn run(lab: &Lab, suite: Suite) -> Run {
+    let CandidateKind::Command(spec) = suite.candidates[0].kind.clone() else { panic!("it is no command") };
+    let adapter = CommandAdapter::new(spec, &suite.folder).unwrap();
+    lab.run(suite, adapter).await
+}
+
+#[tokio::test]
+async fn command_gets_the_input_as_text_and_its_status_decides_the_turn() {
+    let lab = Lab::new();
+    lab.write("agent.sh", "cat; echo noise >&2; exit ${TASK##* }");
+    let toml = r#"
+        graders = ['exact']
+        candidates = [{name = 'sh', command = 'bash "$SUITE/agent.sh"', mounts = ['agent.sh']}]
+        tasks = [
+            {id = "it's $(exit 9) 0", input = '$(date) `id`', reference = '$(date) `id`'},
+            {id = '3', input = 'x', reference = 'x'},
+            {id = '127', input = 'x', reference = 'x'},
+        ]"#;
+    let run = run(&lab, lab.load(toml).await.unwrap()).await;
+    assert_eq!(verdicts(&run), ["pass", "pass", "error"]);
+    let failed = run.trials()[1].output.as_ref().unwrap();
+    assert_eq!(failed.detail.as_deref(), Some("the command exited with status 3: noise"));
+    assert_eq!(run.summary().candidates[0].trials.passed_but_not_completed, 1);
+}
+
+#[tokio::test]
+async fn command_cannot_read_the_references_the_run_or_other_trials_even_with_their_folder_mounted() {
+    let lab = Lab::new();
+    lab.write("tasks.csv", "input,reference\nlook,HIDDEN-ANSWER");
+    lab.write("open.txt", "OPEN-TEXT");
+    let toml = r#"
+        tasks = 'tasks.csv'
+        graders = ['contains']
+        repetitions = 2
+        concurrency = 2
+        [[candidates]]
+        name = 'nosy'
+        command = 'cat "$SUITE"/*.* "$SUITE"/run/*.*; ls .. | wc -l'
+        mounts = ['.']"#;
+    let run = run(&lab, lab.load(toml).await.unwrap()).await;
+    let replies: Vec<_> = run.trials().iter().map(|trial| trial.output.as_ref().unwrap().reply.as_str()).collect();
+    assert_eq!(replies, ["OPEN-TEXT1"; 2]);
+}
+
+#[tokio::test]
+async fn command_grader_runs_what_the_trial_wrote_confined_and_on_a_copy() {
+    let lab = Lab::new();
+    let toml = r#"
+        candidates = [{name = 'sh', command = 'cat > answer.sh; chmod +x answer.sh'}]
+        graders = [{type = 'command', command = 'grep -q "\"reference\":7" && ./answer.sh; status=$?; rm answer.sh; exit $status'}]
+        tasks = [
+            {input = 'touch "$SUITE/escaped"; echo all good', reference = 7},
+            {input = 'exit 1', reference = 7},
+            {input = 'exit 101', reference = 7},
+        ]"#;
+    let first = run(&lab, lab.load(toml).await.unwrap()).await;
+    assert_eq!(verdicts(&first), ["pass", "fail", "ungraded"]);
+    assert_has(first.trials()[0].gradings[0].reason(), "all good");
+    assert_has(first.trials()[2].gradings[0].reason(), "add it to `fail_status`");
+    assert!(!lab.path("escaped").exists());
+
+    let suite =
+        lab.load(&toml.replace("type = 'command',", "type = 'command', fail_status = [1, 101],")).await.unwrap();
+    assert_eq!(verdicts(&Eval::new(suite).grade(lab.path("run")).await.unwrap()), ["pass", "fail", "fail"]);
+}
+
+#[tokio::test]
+async fn endless_output_is_cut() {
+    let lab = Lab::new();
+    let toml = "graders = ['contains']\ntasks = [{input = 'go', reference = 'y'}]\n\
+                candidates = [{name = 'sh', command = 'yes | head -c 3000000; echo why >&2; exit 2'}]";
+    let run = run(&lab, lab.load(toml).await.unwrap()).await;
+    let output = run.trials()[0].output.as_ref().unwrap();
+    assert!(output.reply.len() < 1_050_000 && output.reply.ends_with("[cut]"));
+    assert!(output.detail.as_ref().unwrap().ends_with(": why"));
+}
