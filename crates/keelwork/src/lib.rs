@@ -48,6 +48,7 @@
 //! | `tasks` | The module `tasks`: background tasks and schedules |
 //! | `guided` | The module `guided`: work that a person can pause, cancel or resume |
 //! | `telemetry` | `Telemetry`, traces and metrics over OTLP |
+//! | `evals`, `langfuse`, `langsmith` | The module `evals`: suites, graders and reports; its exporters |
 //! | `web` | `Web`, the tool `web_fetch` |
 //! | `stellar` | `Stellar`, tools for payments |
 
@@ -62,6 +63,8 @@ pub use keelwork_core::{
 };
 pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state, trace};
 pub use keelwork_core::{schemars, serde, serde_json};
+#[cfg(feature = "evals")]
+pub use keelwork_evals as evals;
 #[cfg(feature = "mcp")]
 pub use keelwork_mcp::{self as mcp, Mcp};
 #[cfg(feature = "models")]
