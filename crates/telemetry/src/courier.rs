@@ -42,7 +42,10 @@ impl Courier {
         let post = client.post(self.destination.url.clone()).headers(head.headers);
         let post = post.headers(self.destination.headers.clone()).body(body);
         let answer = runtime.block_on(async { post.send().await }).map_err(|cause| {
-            format!("it did not answer ({}); check that it is running", root_cause(&cause.without_url()))
+            format!(
+                "it did not answer ({}); check its address and certificate, and that it runs",
+                root_cause(&cause.without_url())
+            )
         })?;
         // The body only tells of a partial success, about which nothing can be done.
         let mut response = Response::new(Bytes::new());

@@ -7,4 +7,5 @@ mod metrics;
 mod models;
 mod received;
 mod rig;
+mod tasks;
 mod traces;

@@ -164,17 +164,3 @@ async fn look_for_due_work_has_a_span_only_if_it_finds_some() {
     assert_eq!(agent.run(Begin::new(session.key().clone(), Start::Due)).await.unwrap(), None);
     assert_eq!(rig.received().await.each("invoke_agent", "keelwork.turn.origin"), json!(["inbox"]));
 }
-
-#[tokio::test]
-async fn task_is_exported_under_its_origin_without_keeping_that_open() {
-    let rig = Rig::new();
-    let origin = info_span!("origin");
-    let task = info_span!(target: "keelwork_tasks", parent: None, "task", keelwork.task.kind = "background");
-    task.follows_from(&origin);
-    drop(origin);
-    assert_eq!(rig.received().await.tree(), ["origin"]);
-    session(agent([Step::text("Hi")])).await.turn("Hello").into_future().instrument(task).await.unwrap();
-    let received = rig.received().await;
-    assert_eq!(received.tree()[..3], ["origin", "  task", "    invoke_agent"]);
-    assert_eq!(received.by("keelwork.task.duration", "keelwork.task.kind"), json!({"background": 1}));
-}

@@ -1,0 +1,77 @@
+//! Work that outlives the turn that began it. These run on one thread, so that workers have the test's subscriber.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork::guided::{
+    ActError, Actuator, Authorization, Finding, GuidedTasks, Observation, ObserveCall, OperationCall,
+};
+use keelwork::tasks::TasksPlugin;
+use keelwork::{CancelReason, Cancellation, Error, Grants, Key, Owner, Result, async_trait, sessions::MemoryLog};
+use keelwork_conformance::{ScriptedModel, Step};
+use serde_json::json;
+
+use crate::rig::Rig;
+
+#[tokio::test]
+async fn background_task_is_exported_under_its_call_without_holding_that_turn_back() {
+    let (rig, release) = (Rig::new(), Cancellation::new());
+    let released = release.clone();
+    let model = ScriptedModel::from_fn(move |request| match &request.messages[..] {
+        [first] if first.parts().text() == "Delegate" => Step::call("start_task", json!({"prompt": "Audit"})),
+        [_] => Step::text("Audited").after(released.clone()),
+        _ => Step::text("Noted"),
+    });
+    let agent =
+        keelwork::standard().plugin(model.clone()).plugin(TasksPlugin::new().with_tools()).build().await.unwrap();
+    agent.session("owner", "parent").await.unwrap().turn("Delegate").await.unwrap();
+    model.wait_for_requests(3).await;
+    assert_eq!(rig.received().await.each("invoke_agent", "gen_ai.conversation.id"), json!(["parent"]));
+
+    release.cancel(CancelReason::Requested);
+    // The parent answers the task's report.
+    model.wait_for_requests(4).await;
+    agent.shutdown(Duration::from_secs(60)).await.unwrap();
+    let received = rig.received().await;
+    let branch = ["    execute_tool start_task", "      task", "        invoke_agent"];
+    assert!(received.tree().windows(3).any(|lines| lines == branch), "{:#?}", received.tree());
+    assert_eq!(received.by("keelwork.task.duration", "keelwork.task.kind"), json!({"background": 1}));
+}
+
+struct Unplugged;
+
+#[async_trait]
+impl Actuator for Unplugged {
+    fn capabilities(&self) -> Grants {
+        ["click".into()].into()
+    }
+
+    async fn observe(&self, _: ObserveCall) -> Result<Observation> {
+        Err(Error::new("device.unplugged", "plug it in"))
+    }
+
+    async fn act(&self, _: OperationCall) -> Result<Finding, ActError> {
+        Ok(Finding::Unknown)
+    }
+}
+
+#[tokio::test]
+async fn guided_tasks_driver_has_a_span_that_says_how_it_ended() {
+    let (rig, (ended, mut endings)) = (Rig::new(), tokio::sync::mpsc::unbounded_channel());
+    let policy = |_: &Owner, _: &str| Some(Authorization::new(Key::random(), ["click"]));
+    let tasks =
+        GuidedTasks::builder(Arc::new(MemoryLog::new()), Unplugged, policy).allow_volatile().driver(move |_, _| {
+            let ended = ended.clone();
+            async move {
+                tracing::info_span!("plan").in_scope(|| ended.send(()).unwrap());
+                Err(Error::new("plan.none", "there is no plan"))
+            }
+        });
+    let tasks = tasks.build().unwrap();
+    tasks.create(&Owner::new("ada").unwrap(), "Book a table").await.unwrap();
+    endings.recv().await.unwrap();
+
+    let received = rig.received().await;
+    assert_eq!(received.tree(), ["task", "  plan"]);
+    let labels = json!({"keelwork.task.kind": "guided", "error.type": "plan.none"});
+    assert_eq!(received.series("keelwork.task.duration"), [(labels, 1.0)]);
+}
