@@ -6,6 +6,7 @@ import { chip, find } from './dom.js';
 import { drawGraph } from './graph.js';
 import { chosen, drawSessions, link, refreshSessions } from './sessions.js';
 import { Surfaces } from './surfaces.js';
+import { refreshTasks } from './tasks.js';
 import { Timeline } from './timeline.js';
 import { Transcript } from './transcript.js';
 
@@ -36,8 +37,8 @@ function attempt(action) {
   return action().catch(complain);
 }
 
-/** The list is read again every few seconds, and the open session's status shows a lost connection. */
-const refreshQuietly = () => refreshSessions().catch(() => {});
+/** The lists are read again every few seconds, and the open session's status shows a lost connection. */
+const refreshQuietly = () => Promise.allSettled([refreshSessions(), refreshTasks(attempt)]);
 
 /** @param {number} [turn] */
 async function fork(turn) {
@@ -113,7 +114,7 @@ function openSession(settled) {
     settled?.();
     timeline.flush();
     drawControls(transcript, true);
-    if (frame.type === 'ready' || frame.type === 'user.message') refreshQuietly();
+    if (['ready', 'user.message', 'task.waiting'].includes(frame.type)) refreshQuietly();
   };
   const lost = () => {
     isReady = false;

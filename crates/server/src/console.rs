@@ -24,7 +24,7 @@ const FILES: &[(&str, &str, &str)] = files! {
     "text/css": "console.css",
     "image/svg+xml": "icon.svg",
     "text/javascript": "api.js" "call.js" "composer.js" "dom.js" "graph.js" "main.js" "parts.js",
-    "text/javascript": "sessions.js" "surfaces.js" "timeline.js" "transcript.js",
+    "text/javascript": "sessions.js" "surfaces.js" "tasks.js" "timeline.js" "transcript.js",
 };
 
 fn file(media_type: &str, content: impl IntoResponse) -> Response {

@@ -40,12 +40,16 @@ fn status(error: &Error) -> StatusCode {
         ("request", "method") => StatusCode::METHOD_NOT_ALLOWED,
         ("request", "timeout") => StatusCode::REQUEST_TIMEOUT,
         (_, "too_large") | ("event", "unstorable") => StatusCode::PAYLOAD_TOO_LARGE,
-        ("server", "too_many_turns") | ("agent", "overloaded") | ("inbox", "full") => StatusCode::TOO_MANY_REQUESTS,
+        ("server", "too_many_turns") | ("agent", "overloaded") | ("inbox", "full") | ("task", "too_many") => {
+            StatusCode::TOO_MANY_REQUESTS
+        }
         ("input" | "image" | "request", _) => StatusCode::BAD_REQUEST,
         ("agent", "stopped") | ("session", "contended") | ("turn", "lease_lost" | "abandoned") => {
             StatusCode::SERVICE_UNAVAILABLE
         }
-        ("turn" | "approval" | "session" | "feed", _) => StatusCode::CONFLICT,
+        ("turn" | "approval" | "session" | "feed" | "schedule", _) | ("task", "conflict" | "too_deep") => {
+            StatusCode::CONFLICT
+        }
         _ if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     }

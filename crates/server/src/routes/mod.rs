@@ -1,6 +1,7 @@
 //! Every route.
 
 mod about;
+mod background;
 mod events;
 #[cfg(feature = "guided")]
 mod guided;
@@ -93,7 +94,7 @@ fn operations() -> Vec<Operation> {
 
 /// It has no fallback, since that would clash with the host's.
 pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
-    let operations = operations().into_iter();
+    let operations = operations().into_iter().chain(background::operations());
     #[cfg(feature = "guided")]
     let operations = operations.chain(app.guided.iter().flat_map(|_| guided::operations()));
     openapi::router(operations.collect())

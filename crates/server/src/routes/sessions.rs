@@ -40,9 +40,9 @@ pub(super) async fn create(
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ListQuery {
     /// The cursor of the page before.
-    after: Option<String>,
+    pub(super) after: Option<String>,
     /// From 1 to 1,000. The default is 100.
-    limit: Option<usize>,
+    pub(super) limit: Option<usize>,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -1,23 +1,11 @@
 // The console in headless Chromium. With KEELWORK_SCREENSHOTS set to a folder, it also saves what it sees there.
 
 import assert from 'node:assert/strict';
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 
-import { letModelGoOn, load, token, url } from './harness.js';
+import { launch, letModelGoOn, token, url } from './harness.js';
 
-const folders = (process.env.PATH ?? '').split(delimiter);
-const executablePath =
-  process.env.KEELWORK_CHROMIUM ?? folders.map((folder) => join(folder, 'chromium')).find(existsSync);
-assert(executablePath, 'Chromium was not found; install it, or set KEELWORK_CHROMIUM');
-const args = [
-  '--disable-gpu',
-  '--disable-quic',
-  '--disable-background-networking',
-  '--disable-component-update',
-  '--disable-sync',
-];
-const browser = await load('playwright-core').chromium.launch({ executablePath, args });
+const browser = await launch();
 const page = await browser.newPage({ viewport: { width: 1360, height: 860 }, locale: 'en-US' });
 
 /** @type {string[]} */

@@ -2,6 +2,7 @@
 
 mod access;
 mod agui;
+mod background;
 mod browser;
 mod client;
 mod console;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_tasks::TasksPlugin;
 use serde_json::{Value, json};
 
 use crate::site::{Site, agent};
@@ -42,7 +43,8 @@ async fn each_path_has_exactly_the_described_methods_and_all_but_ping_need_a_tok
 
 #[tokio::test]
 async fn requests_and_answers_fit_their_schemas() {
-    let site = Site::scripted([Step::call("pay", json!({})), Step::text("Done")]).await;
+    let model = ScriptedModel::new([Step::call("pay", json!({})), Step::text("Done")]);
+    let site = Site::start(agent(&model).plugin(TasksPlugin::new().without_worker()), |server| server).await;
     let document = site.get("/openapi.json").expect(200).await;
     let (mut approval, mut tried) = (String::new(), BTreeSet::new());
     for (id, body) in [
@@ -60,9 +62,17 @@ async fn requests_and_answers_fit_their_schemas() {
         ("listSessions", None),
         ("readEvents", None),
         ("listSurfaces", None),
+        ("startBackgroundTask", Some(json!({ "id": "a", "prompt": "Count" }))),
+        ("getBackgroundTask", None),
+        ("cancelBackgroundTask", None),
+        ("listBackgroundTasks", None),
+        ("createSchedule", Some(json!({ "session": "s", "cron": "@daily", "task": { "id": "a", "prompt": "Count" } }))),
+        ("listSchedules", None),
+        ("removeSchedule", None),
         ("removeSession", None),
     ] {
         let (method, path, operation) = operations(&document).find(|(.., one)| one["operationId"] == id).unwrap();
+        let path = path.replace("{task}", "a").replace("{schedule}", "a");
         let mut call = site.call(&method, &path.replace("{id}", "s").replace("{approval}", &approval));
         if let Some(body) = body {
             assert_fits(&document, &operation["requestBody"]["content"], &body);

@@ -1,0 +1,196 @@
+//! A session's background tasks, and an owner's schedules.
+
+use std::sync::Arc;
+
+use axum::{Json, http::Method, http::StatusCode};
+use keelwork_core::sessions::{Begin, NewTurn, Start};
+use keelwork_core::{Error, Principal, Result, Role, SessionId, SessionKey};
+use keelwork_tasks::{
+    ListSchedules, ListTasks, Missed, NewSchedule, NewTask, Overlap, Schedule, Task, Tasks, When, Work,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::sessions::ListQuery;
+use crate::extract::{Body, InSession, Path, Query, State, Who, require};
+use crate::{Caller, app::App, failure::Reply, openapi::Operation};
+
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::new("startBackgroundTask", Method::POST, "/sessions/{id}/tasks", start)
+            .summary("Stores a background task. A repeat of its id gives the task, or 409 if the work differs.")
+            .body::<NewBackgroundTask>()
+            .status(202)
+            .json::<Task>(),
+        Operation::new("listBackgroundTasks", Method::GET, "/sessions/{id}/tasks", list)
+            .summary("A page of the session's background tasks, in order of id.")
+            .query::<ListQuery>()
+            .json::<BackgroundTaskPage>(),
+        Operation::new("getBackgroundTask", Method::GET, "/sessions/{id}/tasks/{task}", show)
+            .summary("Where a background task stands, with the approvals that it waits for.")
+            .json::<Task>(),
+        Operation::new("cancelBackgroundTask", Method::POST, "/sessions/{id}/tasks/{task}/cancel", cancel)
+            .summary("Stops a background task, unless it has ended. Its status says which came first.")
+            .json::<Task>(),
+        Operation::new("createSchedule", Method::POST, "/schedules", schedule)
+            .summary("Stores a schedule. A repeat of its id gives the schedule, or 409 if it differs.")
+            .body::<ScheduleOrder>()
+            .status(201)
+            .json::<Schedule>(),
+        Operation::new("listSchedules", Method::GET, "/schedules", schedules)
+            .summary("A page of the caller's schedules, in order of id.")
+            .query::<ListQuery>()
+            .json::<SchedulePage>(),
+        Operation::new("removeSchedule", Method::DELETE, "/schedules/{schedule}", unschedule)
+            .summary("Removes a schedule. Its runs stay.")
+            .status(204),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NewBackgroundTask {
+    /// Random if it is left out.
+    id: Option<String>,
+    prompt: String,
+    /// Begin with a copy of the session's closed turns.
+    #[serde(default)]
+    fork: bool,
+    /// Whether the result is answered in the session. The default is true.
+    report: Option<bool>,
+    timeout_seconds: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ScheduleOrder {
+    /// The session that each run is a task of.
+    session: String,
+    /// What each run is. Its id is the schedule's.
+    task: NewBackgroundTask,
+    /// Five cron fields. Give this or `at`.
+    cron: Option<String>,
+    /// The IANA time zone of `cron`. The default is UTC.
+    zone: Option<String>,
+    /// One instant, in RFC 3339.
+    at: Option<String>,
+    #[serde(default)]
+    overlap: Overlap,
+    #[serde(default)]
+    missed: Missed,
+}
+
+#[derive(Deserialize)]
+struct InTask {
+    id: String,
+    task: String,
+}
+
+#[derive(Deserialize)]
+struct InSchedule {
+    schedule: String,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+struct BackgroundTaskPage {
+    tasks: Vec<Task>,
+    cursor: Option<String>,
+    has_more: bool,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+struct SchedulePage {
+    schedules: Vec<Schedule>,
+    cursor: Option<String>,
+    has_more: bool,
+}
+
+fn port(app: &App) -> Result<Arc<dyn Tasks>> {
+    app.agent.port().ok_or_else(|| Error::new("route.not_found", "this agent has no tasks; add the plugin `tasks`"))
+}
+
+/// Whoever stops work must stand at least as high as the principal that it is done for.
+fn may_stop(caller: &Caller, principal: &Principal) -> Result<()> {
+    require(caller, principal.role.max(Role::User), "stop this work")
+}
+
+impl NewBackgroundTask {
+    /// Its id and work. It is admitted as the caller's own turn would be, and asks for the grants that one would have.
+    async fn admit(self, app: &App, caller: &Caller, parent: &SessionKey) -> Result<(String, Work)> {
+        require(caller, Role::User, "start work in the background")?;
+        let (mut turn, mut work) = (NewTurn::message(&self.prompt), Work::new(self.prompt));
+        (turn.principal, work.principal) = (Some(caller.principal.clone()), Some(caller.principal.clone()));
+        let mut begin = Begin::new(parent.clone(), turn);
+        app.agent.steps().prepare(&mut begin).await?;
+        if let Start::New(turn) = begin.start {
+            work.grants = turn.grants;
+        }
+        (work.fork, work.report, work.timeout_seconds) = (self.fork, self.report.unwrap_or(true), self.timeout_seconds);
+        Ok((self.id.unwrap_or_else(|| SessionId::random().to_string()), work))
+    }
+}
+
+async fn start(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    Body(new): Body<NewBackgroundTask>,
+) -> Reply<(StatusCode, Json<Task>)> {
+    let (tasks, parent) = (port(&app)?, app.head(&caller, &path.id).await?.header.key);
+    let (id, work) = new.admit(&app, &caller, &parent).await?;
+    Ok((StatusCode::ACCEPTED, Json(tasks.start(NewTask::new(&parent, id, work)).await?)))
+}
+
+async fn list(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    Query(query): Query<ListQuery>,
+) -> Reply<Json<BackgroundTaskPage>> {
+    let mut list = ListTasks::new(&app.head(&caller, &path.id).await?.header.key);
+    let Ok(tasks) = port(&app) else { return Ok(Json(BackgroundTaskPage::default())) };
+    (list.after, list.limit) = (query.after, query.limit.unwrap_or(list.limit).max(1));
+    let page = tasks.list(list).await?;
+    let cursor = page.items.last().map(|last| last.id.clone());
+    Ok(Json(BackgroundTaskPage { tasks: page.items, cursor, has_more: page.has_more }))
+}
+
+async fn show(app: State, Who(caller): Who, Path(path): Path<InTask>) -> Reply<Json<Task>> {
+    let parent = app.head(&caller, &path.id).await?.header.key;
+    Ok(Json(port(&app)?.status(&parent, &path.task).await?))
+}
+
+async fn cancel(app: State, Who(caller): Who, Path(path): Path<InTask>) -> Reply<Json<Task>> {
+    let (tasks, parent) = (port(&app)?, app.head(&caller, &path.id).await?.header.key);
+    may_stop(&caller, &tasks.status(&parent, &path.task).await?.principal)?;
+    Ok(Json(tasks.cancel(&parent, &path.task).await?))
+}
+
+async fn schedule(
+    app: State,
+    Who(caller): Who,
+    Body(order): Body<ScheduleOrder>,
+) -> Reply<(StatusCode, Json<Schedule>)> {
+    let (tasks, session) = (port(&app)?, app.head(&caller, &order.session).await?.header.key);
+    let when = When::read(order.cron.as_deref(), order.zone.as_deref(), order.at.as_deref())?;
+    let (id, work) = order.task.admit(&app, &caller, &session).await?;
+    let mut schedule = NewSchedule::new(&session, id, when, work);
+    (schedule.overlap, schedule.missed) = (order.overlap, order.missed);
+    Ok((StatusCode::CREATED, Json(tasks.schedule(schedule).await?)))
+}
+
+async fn schedules(app: State, Who(caller): Who, Query(query): Query<ListQuery>) -> Reply<Json<SchedulePage>> {
+    let Ok(tasks) = port(&app) else { return Ok(Json(SchedulePage::default())) };
+    let mut list = ListSchedules::new(caller.owner);
+    (list.after, list.limit) = (query.after, query.limit.unwrap_or(list.limit).max(1));
+    let page = tasks.schedules(list).await?;
+    let cursor = page.items.last().map(|last| last.id.clone());
+    Ok(Json(SchedulePage { schedules: page.items, cursor, has_more: page.has_more }))
+}
+
+async fn unschedule(app: State, Who(caller): Who, Path(path): Path<InSchedule>) -> Reply<StatusCode> {
+    let tasks = port(&app)?;
+    may_stop(&caller, &tasks.find_schedule(&caller.owner, &path.schedule).await?.principal)?;
+    tasks.unschedule(&caller.owner, &path.schedule).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
