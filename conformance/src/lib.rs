@@ -3,7 +3,7 @@
 //! A [`Kit`] is a list of named checks. Each kit's module has a trait that describes the thing under test, a `kit()`
 //! function for any runner, and a macro that makes each check a `#[test]`.
 //!
-//! [`ScriptedModel`] stands in for a model:
+//! With the feature `recording`, `Recording` replays a live model's run. [`ScriptedModel`] stands in for a model:
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};
@@ -29,6 +29,8 @@ mod kit;
 pub mod memory;
 #[cfg(feature = "models")]
 pub mod models;
+#[cfg(feature = "recording")]
+mod recording;
 #[cfg(feature = "render")]
 pub mod render;
 mod scripted;
@@ -40,4 +42,6 @@ pub mod turns;
 pub mod workspace;
 
 pub use kit::{Check, Checked, Failure, Kit, Report, Verdict};
+#[cfg(feature = "recording")]
+pub use recording::Recording;
 pub use scripted::{ScriptedModel, Step, check_history};

@@ -2,6 +2,7 @@
 
 mod broken_models;
 mod broken_stores;
+mod recorded;
 mod stage;
 
 use std::sync::Arc;
