@@ -77,7 +77,9 @@ pub(crate) enum Command {
     /// List, show, fork or remove sessions
     #[command(subcommand)]
     Sessions(Sessions),
-    /// Serve the HTTP API and the console
+    /// List, add or cancel background tasks and schedules
+    Tasks(crate::commands::TasksArgs),
+    /// Serve the HTTP API and the console, and run tasks and schedules
     Serve(crate::commands::Serve),
     /// Measure agents on a suite of tasks
     #[command(subcommand, after_help = crate::commands::eval::EXAMPLES)]

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use keelwork::models::{Client, Models, ModelsOptions};
 use keelwork::plugin::Plan;
 use keelwork::sqlite::SqliteOptions;
+use keelwork::tasks::TasksPlugin;
 use keelwork::workspace::WorkspaceOptions;
 use keelwork::workspace::skills::{Folder, Skills};
 use keelwork::{
@@ -51,6 +52,7 @@ pub(crate) fn preset(home: &Path, skills: Skills, wants: impl Fn(&str) -> bool) 
     let builder = keelwork::standard().plugin(Models::new().home(home)).system(SYSTEM_PROMPT);
     let builder = builder.plugin(Workspace::default()).plugin(Web::new()).plugin(skills);
     let builder = crate::telemetry::plugins(builder, &wants);
+    let builder = builder.preset(TasksPlugin::new().without_worker());
     let builder = if wants("mcp") { builder.plugin(Mcp::new()) } else { builder };
     if wants("postgres") { builder.plugin(Postgres::new()) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }
 }
@@ -129,11 +131,21 @@ impl Host {
 
     /// The sessions, with no model and no tools. If there is no database file yet, none is created.
     pub(crate) async fn store(&self) -> Result<Store, Failure> {
+        self.open_store(false).await
+    }
+
+    /// As [`Host::store`], for a command that may be the first to store something.
+    pub(crate) async fn lasting_store(&self) -> Result<Store, Failure> {
+        home::create(&self.home)?;
+        self.open_store(true).await
+    }
+
+    async fn open_store(&self, creates: bool) -> Result<Store, Failure> {
         let (mut builder, database) =
             (self.config.apply_table(keelwork::without_model(), "sessions"), self.database()?);
         if self.config.has("postgres") {
             builder = self.config.apply_table(builder.plugin(Postgres::new()), "postgres");
-        } else if database.try_exists().unwrap_or(true) {
+        } else if creates || database.try_exists().unwrap_or(true) {
             builder = self.config.apply_table(builder.plugin(Sqlite::at(database)), "sqlite");
         }
         builder.build().await.map(Store::new).map_err(Failure::of_setup)
@@ -196,6 +208,10 @@ impl Host {
 
         let builder = self.config.apply(preset(&self.home, self.skills.clone(), |id| self.config.has(id)));
         let mut builder = builder.model(setup.model).configure("workspace", json!(workspace));
+        // Only `serve` runs tasks, and only those of its own workspace.
+        builder = builder.plugin(
+            TasksPlugin::new().without_worker().with_label(crate::store::WORKSPACE, setup.workspace.to_string_lossy()),
+        );
         // Memory must know how small a window llama.cpp was started with.
         if setup.model.starts_with("llamacpp:")
             && client.info(setup.model)?.context_window.is_none()

@@ -75,12 +75,16 @@ impl Store {
     pub(crate) async fn past(&self, session: &Session) -> Result<Past> {
         let head = self.0.steps().sessions().head(session.key()).await?;
         let first = head.header.metadata.get(WORKSPACE).map(PathBuf::from);
-        let (mut workspace, mut next_workspace) = (first.clone(), first);
+        let (mut workspace, mut next_workspace) = (first.clone(), first.clone());
         each_event(session, |event| match &event.body {
             EventBody::Custom(custom) if custom.kind() == MOVED => {
                 next_workspace = custom.data().ok().map(|moved: Moved| moved.path);
             }
             EventBody::TurnStarted(_) => workspace.clone_from(&next_workspace),
+            // A task works where it was made, wherever the conversation that it copies has been.
+            EventBody::SessionForked(_) if head.header.parent.is_some() => {
+                (workspace, next_workspace) = (first.clone(), first.clone());
+            }
             _ => {}
         })
         .await?;

@@ -11,7 +11,8 @@ use crate::failure::{Failure, Status};
 use crate::host::{self, Host};
 use crate::terminal::{Console, Tone};
 
-const OTHER_TOOLS: [&str; 4] = ["web_fetch", "recall", "load_skill", "read_skill_reference"];
+const OTHER_TOOLS: [&str; 7] =
+    ["start_task", "task_status", "schedule_task", "web_fetch", "recall", "load_skill", "read_skill_reference"];
 
 /// Loading `host` has checked the graph. This adds what needs the tools' names, and reports.
 pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Result<Status, Failure> {

@@ -12,12 +12,14 @@ mod run;
 mod serve;
 mod sessions;
 mod skills;
+mod tasks;
 mod undo;
 
 use clap::CommandFactory;
 use keelwork::SessionId;
 pub(crate) use mcp::mention_mcp_problems;
 pub(crate) use serve::Serve;
+pub(crate) use tasks::TasksArgs;
 
 use crate::args::{Cli, Command, Common, Decide, Resume, Switch};
 use crate::failure::{Failure, Status};
@@ -45,6 +47,7 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
             chat::chat(args, &host()?, driver).await
         }
         Command::Sessions(command) => sessions::manage(command, &host()?, &ShellLine::new(common, None), console).await,
+        Command::Tasks(args) => tasks::manage(args, &host()?, &ShellLine::new(common, None), console).await,
         Command::Serve(args) => serve::serve(args, &host()?, console).await,
         Command::Eval(command) => eval::dispatch(command, common, console).await,
         Command::Undo { session } => undo::undo(&session, &host()?, console).await,

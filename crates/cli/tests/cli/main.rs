@@ -12,6 +12,7 @@ mod serve;
 mod server;
 mod sessions;
 mod signals;
+mod tasks;
 mod telemetry;
 mod terminal;
 mod world;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use keelwork::sessions::{Begin, Worker, WorkerOptions};
+use keelwork::tasks::Tasks;
 use keelwork::turn::{Outcome, TurnRunner};
 use keelwork::{Agent, AgentBuilder, Cancellation, Error, Result, SessionId};
 use keelwork_core::async_trait;
@@ -19,8 +20,8 @@ struct Folder {
     store: Arc<SetOnce<Store>>,
 }
 
-/// An agent whose new turns are recorded as beginning in `workspace`, with a worker that runs until `stop`. The worker
-/// passes over a turn that began elsewhere, and one that a client asks for fails.
+/// An agent whose new turns are recorded as beginning in `workspace`, with workers that run until `stop`. They pass over
+/// a turn that began elsewhere or a task that was made elsewhere, and one that a client asks for fails.
 pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path, stop: Cancellation) -> Result<Agent> {
     let folder = Folder { path: workspace.to_owned(), store: Arc::default() };
     let runner = folder.clone();
@@ -33,6 +34,10 @@ pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path, stop: Canc
     });
     let agent = builder.build().await?;
     let _ = runner.store.set(Store::new(agent.clone()));
+    if let Some(tasks) = agent.port::<dyn Tasks>() {
+        let (runner, stop) = (Arc::new(runner.clone()), stop.clone());
+        tokio::spawn(async move { tasks.work(runner, &stop).await });
+    }
     let worker = Worker::new(agent.steps().sessions().clone(), WorkerOptions::default());
     tokio::spawn(async move { worker.run(&runner, &stop).await });
     Ok(agent)
