@@ -3,6 +3,7 @@
 mod approvals;
 mod chat;
 mod configuration;
+mod evals;
 mod mcp_servers;
 mod models;
 mod outside;

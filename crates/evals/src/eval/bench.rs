@@ -1,6 +1,6 @@
 //! Taking a run's folder, and laying out what its trials work on.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, btree_map::Entry};
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -116,9 +116,9 @@ fn begin(suite: &Suite, writer: &Writer) -> Result<Manifest> {
 fn lay(tasks: Vec<Planned>, shelf: &Shelf) -> Result<Vec<Laid>> {
     let (mut seeds, mut laid) = (BTreeMap::new(), Vec::new());
     for planned in tasks {
-        if !seeds.contains_key(&planned.seed) {
+        if let Entry::Vacant(slot) = seeds.entry(planned.seed.clone()) {
             let tree = planned.seed.as_ref().map(|seed| shelf.pack(seed)).transpose()?.unwrap_or_default();
-            seeds.insert(planned.seed.clone(), (tree.digest(), Arc::new(tree)));
+            slot.insert((tree.digest(), Arc::new(tree)));
         }
         let ((digest, seed), task) = (seeds[&planned.seed].clone(), &planned.task);
         let record = TaskRecord {

@@ -99,6 +99,9 @@ impl<'a> Maker<'a> {
     /// The grader `spec` of `task`, or why there can be none.
     pub(crate) fn make(&mut self, spec: &GraderSpec, task: &Task) -> Result<(Made, GraderRecord), String> {
         let (kind, mut options) = (spec.kind.as_str(), spec.options.clone());
+        if !TYPES.contains(&kind) {
+            return Err(format!("there is no type `{kind}`; {}", advice(&kind.to_lowercase(), TYPES)));
+        }
         if options.remove("name").is_some_and(|name| !name.is_string()) || spec.name().contains('.') {
             return Err("`name` must be text with no dot in it".into());
         }
@@ -117,11 +120,8 @@ impl<'a> Maker<'a> {
         }
         let options = Value::Object(options);
         let key = json::digest(json!([kind, options]));
-        if !self.made.contains_key(&key) {
-            let made = self.build(kind, options);
-            self.made.insert(key, made);
-        }
-        let (made, read) = self.made[&key].clone()?;
+        let made = self.made.remove(&key).unwrap_or_else(|| self.build(kind, options));
+        let (made, read) = self.made.entry(key).or_insert(made).clone()?;
         // All that the verdict rests on, but for the trial.
         let shown = match kind {
             "judge" => json!(task.reference),
@@ -154,8 +154,7 @@ impl<'a> Maker<'a> {
                 ready(label::Labelled::new(file, &self.task_ids).map_err(|error| error.message().to_owned())?)
             }
             "judge" => (Made::Judge(parse::<judge::Options>(&options)?.checked()?), Value::Null),
-            "custom" => (Made::Custom, Value::Null),
-            _ => return Err(format!("there is no type `{kind}`; {}", advice(kind, TYPES))),
+            _ => (Made::Custom, Value::Null),
         })
     }
 }

@@ -45,22 +45,24 @@ pub(super) fn all(run: &Run, summary: &Summary) -> Markup {
     let each = |draw: &dyn Fn(&CandidateSummary) -> Markup| summary.candidates.iter().map(draw).collect::<Markup>();
     let passed = each(&|it| estimate(&it.name, it.pass_rate));
     let completed = each(&|it| estimate(&it.name, it.completion_rate));
-    let tries = each(&|candidate| {
-        let tries = candidate.tries.iter().map(|it| {
-            let figure = format!("{} all, {} any", percent(it.pass_all_k), percent(it.pass_at_k));
-            let bars = markup!("{}{}", bar("bar faint", it.pass_at_k), bar("bar", it.pass_all_k));
-            row(&format!("{}, k = {}", candidate.name, it.k), &figure, bars)
-        });
-        tries.collect()
+    let tries = each(&|it| if summary.repetitions > 1 { tries(it) } else { Markup::default() });
+    markup!(
+        r#"<div class="charts">{}{}{}</div><div class="charts">{}</div>"#,
+        chart("Request fulfilled", "The pass rate, with its 95% interval.", passed, shares()),
+        chart("Turn completed", "It ended with no error, limit or timeout.", completed, shares()),
+        latency(run, summary),
+        tries,
+    )
+}
+
+fn tries(candidate: &CandidateSummary) -> Markup {
+    let rows = candidate.tries.iter().map(|it| {
+        let figure = format!("{} all, {} any", percent(it.pass_all_k), percent(it.pass_at_k));
+        let bars = markup!("{}{}", bar("bar faint", it.pass_at_k), bar("bar", it.pass_all_k));
+        row(&format!("k = {}", it.k), &figure, bars)
     });
-    let charts = [
-        Some(chart("Request fulfilled", "The pass rate, with its 95% interval.", passed, shares())),
-        Some(chart("Turn completed", "It ended with no error, limit or timeout.", completed, shares())),
-        Some(latency(run, summary)),
-        (summary.repetitions > 1)
-            .then(|| chart("Over k tries", "All pass (pass^k, solid); any passes (pass@k, faint).", tries, shares())),
-    ];
-    markup!(r#"<div class="charts">{}</div>"#, charts.into_iter().flatten().collect::<Markup>())
+    let note = "All pass (pass^k, solid), or any does (pass@k, faint).";
+    chart(&format!("{} over k tries", candidate.name), note, rows.collect(), shares())
 }
 
 fn latency(run: &Run, summary: &Summary) -> Markup {

@@ -1,6 +1,8 @@
 //! A run as one web page.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
 
 use super::markup::{Markup, markup};
 use super::transcript::{self, badge};
@@ -19,10 +21,11 @@ impl Run {
         let tasks = tasks.map(|(index, (task, trials))| transcript::task(index, task, trials, summary.repetitions));
         let body = [
             heading(&summary),
-            charts::all(self, &summary),
             self.differences(),
-            figures(&summary),
+            charts::all(self, &summary),
             self.grid(),
+            figures(&summary),
+            settings(&summary),
             markup!("<h2>Transcripts</h2>{}", tasks.collect::<Markup>()),
         ];
         markup!(
@@ -100,7 +103,8 @@ fn heading(summary: &Summary) -> Markup {
         format!("{:.16} UTC", summary.created.to_string().replace('T', " ")),
     ];
     let gaps = summary.candidates.iter().filter_map(|it| Some((&it.name, it.trials.gaps()?)));
-    let gaps = gaps.map(|(name, gaps)| markup!("<li>{} {}: {}</li>", badge("ungraded"), name, gaps));
+    let gaps =
+        gaps.map(|(name, gaps)| markup!(r#"<li><span class="badge ungraded">open</span> {}: {}</li>"#, name, gaps));
     let gates =
         summary.gates.iter().map(|it| markup!("<li>{} {}</li>", badge(if it.passed { "pass" } else { "fail" }), it));
     let checks: Markup = gaps.chain(gates).collect();
@@ -125,7 +129,7 @@ fn figures(summary: &Summary) -> Markup {
         row(&format!("{name}: errors"), &|it| Some(it.graders[index].errors).filter(|n| *n > 0).map(|n| n.to_string()));
         row(&format!("{name}: cost"), &|it| it.graders[index].cost_usd.map(|cost| cost.to_string()));
         let metrics = summary.candidates.iter().flat_map(|it| it.graders[index].metrics.keys());
-        for metric in std::collections::BTreeSet::from_iter(metrics) {
+        for metric in BTreeSet::from_iter(metrics) {
             row(&format!("{name}: {metric}"), &|it| it.graders[index].metrics.get(metric).map(|it| format!("{it:.3}")));
         }
     }
@@ -133,11 +137,24 @@ fn figures(summary: &Summary) -> Markup {
     row("Latency, 95th percentile", &|it| it.latency_p95_ms.map(duration));
     row("Tokens in, out", &|it| it.usage.map(|usage| format!("{}, {}", usage.input, usage.output)));
     row("Cost", &|it| Some(it.cost_usd.map_or("not known".into(), |cost| cost.to_string())));
-    let settings = summary.candidates.iter().filter_map(|it| it.settings.as_object()).flat_map(|it| it.keys());
-    for key in std::collections::BTreeSet::from_iter(settings) {
-        row(key, &|it| it.settings.get(key).map(plain));
-    }
-    row("Settings", &|it| Some(&it.settings).filter(|it| !matches!(it, Value::Null | Value::Object(_))).map(plain));
-    let names: Vec<_> = summary.candidates.iter().map(|it| it.name.as_str()).collect();
-    table("Candidates", &names, rows.into_iter().collect())
+    table("Figures", &names(summary), rows.into_iter().collect())
+}
+
+fn names(summary: &Summary) -> Vec<&str> {
+    summary.candidates.iter().map(|it| it.name.as_str()).collect()
+}
+
+fn settings(summary: &Summary) -> Markup {
+    let of = |it: &CandidateSummary| match it.settings.clone() {
+        Value::Null => Map::new(),
+        Value::Object(settings) => settings,
+        other => Map::from_iter([("settings".to_owned(), other)]),
+    };
+    let all: Vec<_> = summary.candidates.iter().map(of).collect();
+    let keys: BTreeSet<_> = all.iter().flat_map(Map::keys).collect();
+    let rows = keys.iter().map(|key| {
+        let cells = all.iter().map(|it| markup!("<td>{}</td>", it.get(*key).map_or(UNKNOWN.into(), plain)));
+        markup!("<tr><th>{}</th>{}</tr>", key, cells.collect::<Markup>())
+    });
+    if keys.is_empty() { Markup::default() } else { table("Settings", &names(summary), rows.collect()) }
 }

@@ -190,7 +190,10 @@ impl Run {
             trial.settle(&manifest.tasks[task]);
             Some(((task, candidate, trial.repetition), trial))
         });
-        let trials = BTreeMap::from_iter(placed).into_values().collect();
+        // A later trial replaces an earlier one that could not be run.
+        let mut latest = BTreeMap::new();
+        latest.extend(placed);
+        let trials = latest.into_values().collect();
         Self { folder, manifest, trials }
     }
 

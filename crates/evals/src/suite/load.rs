@@ -48,7 +48,9 @@ pub(super) fn suite(path: &Path) -> Result<Suite> {
                 }
             }
             _ => {
-                return Err(entry.place.refuse(format_args!("`{key}` is not a key of a suite; {}", advice(&key, KEYS))));
+                return Err(entry
+                    .place
+                    .refuse(format_args!("`{key}` is not a key of a suite; {}", advice(&key, KEYS))));
             }
         }
     }

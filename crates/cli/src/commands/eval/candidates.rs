@@ -1,7 +1,9 @@
 //! Making adapters of the candidates that a suite describes.
 
+use std::time::Duration;
+
 use keelwork::workspace::shell::{Bash, Command, SandboxedBash};
-use keelwork::{Workspace, workspace::WorkspaceOptions};
+use keelwork::{Agent, Workspace, workspace::WorkspaceOptions};
 use keelwork_evals::{AgentAdapter, AgentSpec, CandidateKind, CandidateSpec, CommandAdapter, Eval, Suite};
 use serde_json::json;
 
@@ -10,6 +12,8 @@ use crate::failure::{Failure, suggestion};
 use crate::host::{Host, Setup};
 use crate::input;
 use crate::terminal::{Console, Tone};
+
+const SHELL: &str = "shell.exec";
 
 /// The suite's candidates, or else one agent, with a copy of each agent that names no model for each of `models`.
 pub(super) fn with_models(suite: &Suite, models: &[String]) -> Result<Vec<CandidateSpec>, Failure> {
@@ -107,14 +111,10 @@ impl Stable {
         // What would spoil every trial is found before the first, and is not scored.
         let agent = builder.clone().build().await.map_err(Failure::of_setup)?;
         crate::commands::mention_mcp_problems(&agent, console);
-        agent.shutdown(std::time::Duration::from_secs(2)).await?;
-        let grants = self.host.grants()?;
-        if grants
-            .iter()
-            .map(|it| it.as_str())
-            .chain(spec.grants.iter().map(String::as_str))
-            .any(|it| it == "shell.exec")
-        {
+        let checked = check_tools(&agent, spec.tools.as_deref().unwrap_or_default()).await;
+        agent.shutdown(Duration::from_secs(2)).await?;
+        checked?;
+        if self.host.grants()?.contains(&SHELL.into()) || spec.grants.iter().any(|grant| grant == SHELL) {
             let mut options = self.workspace.clone();
             options.root = empty.path().to_owned();
             if self.sandbox == Switch::On {
@@ -134,4 +134,17 @@ impl Stable {
         });
         Ok(adapter.with_spec(spec))
     }
+}
+
+/// A misspelt tool would leave the agent without it, in silence. With no tool active, the gate refuses a call of one
+/// that it knows and calls any other invalid, so nothing runs.
+async fn check_tools(agent: &Agent, tools: &[String]) -> Result<(), Failure> {
+    for tool in tools {
+        let session = agent.session("eval", "check").await?;
+        let outcome = session.call(tool, json!({})).only_tools([""; 0]).spawn().outcome().await?;
+        if outcome.result.is_some_and(|result| result.invalid) {
+            return Err(Failure::usage("input.unknown_tool", format!("there is no tool `{tool}`; correct `tools`")));
+        }
+    }
+    Ok(())
 }

@@ -34,7 +34,9 @@ pub(super) async fn inspect(args: Inspect, console: &mut Console) -> Result<Stat
             && args.candidate.as_ref().is_none_or(|name| *name == trial.candidate)
             && !(args.failed && trial.passed == Some(true))
     });
-    if chosen.map(|trial| view::transcript(&tasks[&trial.task], trial, console)).count() == 0 {
+    let chosen: Vec<_> = chosen.collect();
+    chosen.iter().for_each(|trial| view::transcript(&tasks[&trial.task], trial, console));
+    if chosen.is_empty() {
         console.note(Tone::Quiet, "no trial fits");
     }
     Ok(Status::Completed)

@@ -110,6 +110,10 @@ pub(super) fn results(run: &Run, console: &mut Console) -> bool {
         if !figures.is_empty() {
             console.print(Tone::Plain, &format!("{}: {}", candidate.name, figures.join(", ")));
         }
+        for grader in candidate.graders.iter().filter(|grader| grader.errors > 0) {
+            let (name, trials) = (&grader.name, count(grader.errors, "trial"));
+            console.print(Tone::Warning, &format!("{}: the grader {name} has no verdict on {trials}", candidate.name));
+        }
     }
     for (name, gaps) in summary.candidates.iter().filter_map(|it| Some((&it.name, it.trials.gaps()?))) {
         console.print_spans(&[(Tone::Warning, "incomplete: "), (Tone::Plain, &format!("{name}: {gaps}"))]);
