@@ -115,8 +115,13 @@ impl TurnGate<'_> {
         ahead: &[Job<'_>],
     ) -> Result<Passed<'_>, Declined> {
         let call = &open.call;
-        let role = self.role().await.map_err(|error| Declined::Refused(Refusal::Forbidden, error.message().into()))?;
-        let registered = self.catalog.get(&call.name).ok_or_else(|| self.no_such_tool(call, role))?;
+        // Only a tool that exists is refused, since a refusal's name becomes a metric's label.
+        let (registered, role) = match (self.catalog.get(&call.name), self.role().await) {
+            (Some(registered), Ok(role)) => (registered, role),
+            (Some(_), Err(error)) => return Err(Declined::Refused(Refusal::Forbidden, error.message().into())),
+            (None, Ok(role)) => return Err(self.no_such_tool(call, role)),
+            (None, Err(_)) => return Err(Declined::Invalid(format!("there is no tool `{:.64}`.", call.name))),
+        };
         let tool = &registered.tool;
         if !open.may_run() || (open.may_have_acted() && tool.rules().effect == Effect::Once) {
             return Err(Declined::denied("it must run at most once"));
