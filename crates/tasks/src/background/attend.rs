@@ -89,10 +89,11 @@ impl TaskManager {
             otel.status_code = Empty,
         );
         span.follows_from(shift.origin.lock().take().as_ref().and_then(tracing::Span::id));
+        let fail = |code: &str| _ = span.record("error.type", code).record("otel.status_code", "error");
         let run = async {
             let _seat = shift.seats.acquire().await;
             let ran = self.runner.run(job).instrument(span.clone()).await;
-            ran.inspect_err(|error| _ = span.record("error.type", error.code()).record("otel.status_code", "error"))
+            ran.inspect_err(|error| fail(error.code()))
         };
         // Until it is closed, the one change to a record is its ending.
         let ended = async {
@@ -106,8 +107,11 @@ impl TaskManager {
         tokio::select! {
             biased;
             ran = run => ran,
-            ended = ended => ended,
-            () = tokio::time::sleep(record.deadline.since(now)) => Ok(()),
+            ended = ended => Result::inspect(ended, |()| fail("cancelled")),
+            () = tokio::time::sleep(record.deadline.since(now)) => {
+                fail("task.timed_out");
+                Ok(())
+            }
         }
     }
 
