@@ -10,6 +10,7 @@ use prost::Message;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::process::Process;
 use crate::server::{call, text};
 use crate::world::World;
 
@@ -110,22 +111,27 @@ fn a_bad_endpoint_in_the_configuration_has_its_line() {
     world.run("check").exits(2).says("keelwork.toml:2").says("not an http or https URL");
 }
 
-#[test]
-fn a_served_turn_joins_the_trace_of_its_request() {
-    let collector = Collector::start();
-    let world = World::configured(&format!("{PATIENT}endpoint = '{}'", collector.url), ["A", "B", "C"].map(text));
-    let mut server = world.start("serve --listen 127.0.0.1:0 --json");
+/// What posts to `server`, given a path, the type to accept and a body. Each request is within [`PARENT`].
+fn poster(world: &World, server: &mut Process) -> impl Fn(&str, &str, Value) + use<> {
     let listening: Value = serde_json::from_str(&server.first_line()).unwrap();
-    let (address, token) = (listening["url"].as_str().unwrap().trim_start_matches("http://"), world.read("home/token"));
-    let post = |path: &str, accept: &str, body: Value| {
-        let (mut socket, body, token) =
-            (TcpStream::connect(address).unwrap(), body.to_string(), token.as_ref().unwrap());
+    let address = listening["url"].as_str().unwrap().trim_start_matches("http://").to_owned();
+    let token = world.read("home/token").unwrap();
+    move |path: &str, accept: &str, body: Value| {
+        let (mut socket, body) = (TcpStream::connect(&address).unwrap(), body.to_string());
         let headers = format!("host: {address}\r\nauthorization: Bearer {}\r\naccept: {accept}", token.trim());
         let headers = format!("{headers}\r\ntraceparent: {PARENT}\r\ncontent-length: {}", body.len());
         write!(socket, "POST {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").unwrap();
         let answer = std::io::read_to_string(socket).unwrap();
         assert!(answer.starts_with("HTTP/1.0 20"), "{answer}");
-    };
+    }
+}
+
+#[test]
+fn a_served_turn_joins_the_trace_of_its_request() {
+    let collector = Collector::start();
+    let world = World::configured(&format!("{PATIENT}endpoint = '{}'", collector.url), ["A", "B", "C"].map(text));
+    let mut server = world.start("serve --listen 127.0.0.1:0 --json");
+    let post = poster(&world, &mut server);
     post("/sessions", "*/*", json!({"id": "s"}));
     post("/sessions/s/turns", "*/*", json!({"text": "hi"}));
     post("/sessions/s/turns", "text/event-stream", json!({"text": "hi"}));
@@ -133,4 +139,20 @@ fn a_served_turn_joins_the_trace_of_its_request() {
     post("/agui", "text/event-stream", run);
     server.signal(Signal::TERM).finish().exits(0);
     assert_eq!(turns(&collector.take().2), [(&[0xab; 16][..], &[0xcd; 8][..]); 3]);
+}
+
+#[test]
+fn a_server_warns_of_its_collector_while_it_runs() {
+    let rude = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", rude.local_addr().unwrap());
+    let world = World::configured(&format!("[telemetry]\nendpoint = '{url}'\nmetrics = false"), [text("A")]);
+    let mut command = world.command("serve --listen 127.0.0.1:0 --json");
+    command.env("OTEL_BSP_SCHEDULE_DELAY", "10");
+    let mut server = Process::piped(command);
+    let post = poster(&world, &mut server);
+    post("/sessions", "*/*", json!({"id": "s"}));
+    post("/sessions/s/turns", "*/*", json!({"text": "hi"}));
+    // It hangs up twice. By the second try, the first has been reported.
+    rude.incoming().take(2).for_each(drop);
+    server.signal(Signal::KILL).finish().says(&format!("traces could not be sent to {url}: it did not answer"));
 }

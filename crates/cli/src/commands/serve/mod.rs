@@ -52,6 +52,7 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     };
     let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: args.sandbox };
     let builder = grants.into_iter().fold(host.builder(setup, console).await?, AgentBuilder::grant);
+    crate::telemetry::warn_at_once();
     let (token, source) = token::find(&host.home)?;
     let stop = Cancellation::new();
     Signals::listen()?.direct_to(&stop);
