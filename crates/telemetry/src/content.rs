@@ -7,6 +7,8 @@ use keelwork_core::{SecretSource, redact, trace::Content};
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::images;
+
 /// What a message or a part costs beyond its text, so that many empty ones are bounded too.
 const FRAME_BYTES: usize = 48;
 const CUT: &str = "[cut]";
@@ -51,7 +53,10 @@ impl Writer {
                     Finish::Refusal => "content_filter",
                     _ => "stop",
                 };
-                json(&[Said { role: "assistant", parts: self.pieces(&reply.parts), finish_reason: Some(finish) }])
+                // Reasoning is often the longest part, so it gets only the room that the answer leaves.
+                let answer = self.pieces(&reply.parts);
+                let parts = self.reasoning(&reply.parts).into_iter().chain(answer).collect();
+                json(&[Said { role: "assistant", parts, finish_reason: Some(finish) }])
             }
             Content::Arguments(arguments) => json(&self.arguments(arguments)),
             Content::Result(parts) => Some(self.result(parts)),
@@ -73,16 +78,16 @@ impl Writer {
         Some(Said { role, parts, finish_reason: None })
     }
 
-    /// What only a provider understands is left out.
+    /// All but reasoning, and what only a provider understands.
     fn pieces(&mut self, parts: &Parts) -> Vec<Piece> {
         let mut pieces = Vec::new();
-        for part in parts.iter() {
+        for part in parts.iter().filter(|part| !matches!(part, Part::Reasoning(_) | Part::Opaque(_))) {
             if self.frame().is_none() {
+                pieces.push(Piece::Text { content: CUT.into() });
                 break;
             }
             pieces.push(match part {
                 Part::Text(text) => Piece::Text { content: self.text(&text.text) },
-                Part::Reasoning(text) if !text.text.is_empty() => Piece::Reasoning { content: self.text(&text.text) },
                 Part::Image(image) => Piece::Text { content: image.label() },
                 Part::ToolCall(call) => Piece::ToolCall {
                     id: self.text(call.id.as_str()),
@@ -93,6 +98,15 @@ impl Writer {
             });
         }
         pieces
+    }
+
+    fn reasoning(&mut self, parts: &Parts) -> Option<Piece> {
+        let texts = parts.iter().filter_map(|part| match part {
+            Part::Reasoning(reasoning) if !reasoning.text.is_empty() => Some(reasoning.text.as_str()),
+            _ => None,
+        });
+        let text = texts.collect::<Vec<_>>().join("\n");
+        (!text.is_empty()).then(|| Piece::Reasoning { content: self.text(&text) })
     }
 
     fn result(&mut self, parts: &Parts) -> String {
@@ -128,7 +142,7 @@ impl Writer {
     }
 
     fn clean(&self, text: &str) -> String {
-        without_inline_images(&redact(&self.secrets, text.to_owned()))
+        images::omit(&redact(&self.secrets, text.to_owned()))
     }
 
     fn frame(&mut self) -> Option<()> {
@@ -138,12 +152,4 @@ impl Writer {
 
 fn json(value: &impl Serialize) -> Option<String> {
     serde_json::to_string(value).ok()
-}
-
-/// `text` with a note in place of each `data:` URL of an image.
-fn without_inline_images(text: &str) -> String {
-    let is_in_url = |c: char| c.is_ascii_alphanumeric() || "+/=;,.-_%".contains(c);
-    let mut stretches = text.split("data:image/");
-    let first = stretches.next().unwrap_or_default().to_owned();
-    stretches.fold(first, |text, rest| text + "[image omitted]" + rest.trim_start_matches(is_in_url))
 }

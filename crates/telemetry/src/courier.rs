@@ -7,7 +7,6 @@ use keelwork_core::async_trait;
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use parking_lot::Mutex;
 use reqwest::{Client, StatusCode, header, redirect};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::runtime::{self, Runtime};
 
 use crate::destination::Destination;
@@ -18,6 +17,8 @@ pub(crate) struct Courier {
     link: OnceLock<Result<Link, String>>,
     /// Why the last request failed, if it did. The exporter keeps that to itself.
     failure: Mutex<Option<String>>,
+    /// Why something was given up, if it was since the last flush.
+    loss: Mutex<Option<String>>,
 }
 
 /// A runtime of its own, so that exports neither need the host's nor wait for it.
@@ -28,14 +29,30 @@ struct Link {
 
 impl Courier {
     pub(crate) fn new(destination: Destination) -> Arc<Self> {
-        Arc::new(Self { destination, link: OnceLock::new(), failure: Mutex::default() })
+        Arc::new(Self { destination, link: OnceLock::new(), failure: Mutex::default(), loss: Mutex::default() })
     }
 
-    pub(crate) fn failure(&self) -> Option<String> {
-        self.failure.lock().clone()
+    /// Why an export has not succeeded.
+    pub(crate) fn failure(&self) -> String {
+        let slow = || "it did not answer in time; check it, or raise `flush_timeout_ms`".to_owned();
+        self.failure.lock().clone().unwrap_or_else(slow)
     }
 
-    fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
+    pub(crate) fn note_loss(&self) {
+        let unsent = || "a batch could not be encoded; lower OTEL_BSP_MAX_EXPORT_BATCH_SIZE".to_owned();
+        let cause = self.failure.lock().clone().unwrap_or_else(unsent);
+        *self.loss.lock() = Some(cause);
+    }
+
+    pub(crate) fn take_loss(&self) -> Option<String> {
+        self.loss.lock().take()
+    }
+
+    pub(crate) fn complaint(&self, cause: &str) -> String {
+        format!("{} could not be sent to {}: {cause}", self.destination.signal.name(), self.destination.origin())
+    }
+
+    pub(crate) fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
         let link = self.link.get_or_init(|| Link::new(&self.destination).map_err(|cause| cause.to_string()));
         let Link { runtime, client } = link.as_ref().map_err(String::clone)?;
         let (head, body) = request.into_parts();
@@ -78,8 +95,7 @@ impl HttpClient for Courier {
         let failure = result.as_ref().map_or_else(|cause| Some(cause.clone()), |answer| self.refusal(answer.status()));
         let earlier = std::mem::replace(&mut *self.failure.lock(), failure.clone());
         if let (None, Some(cause)) = (earlier, failure) {
-            let (signal, origin) = (self.destination.signal.name(), self.destination.origin());
-            tracing::warn!("{signal} could not be sent to {origin}: {cause}");
+            tracing::warn!("{}", self.complaint(&cause));
         }
         Ok(result?)
     }
@@ -101,26 +117,12 @@ impl fmt::Debug for Courier {
 }
 
 impl Link {
-    fn new(Destination { url, timeout, certificate, .. }: &Destination) -> Result<Self, Box<dyn Error>> {
-        let mut roots = RootCertStore::empty();
+    fn new(Destination { url, timeout, tls, .. }: &Destination) -> Result<Self, Box<dyn Error>> {
         let host = url.host_str().unwrap_or_default();
         let is_local =
             host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        if url.scheme() == "https" || !is_local {
-            let found = match certificate {
-                Some(file) => rustls_native_certs::load_certs_from_paths(Some(file), None),
-                None => rustls_native_certs::load_native_certs(),
-            };
-            if roots.add_parsable_certificates(found.certs).0 == 0 && certificate.is_some() {
-                return Err(
-                    "OTEL_EXPORTER_OTLP_CERTIFICATE names no readable file of PEM certificates; correct it".into()
-                );
-            }
-        }
-        // The provider that is not deprecated builds a large C library.
-        #[allow(deprecated)]
-        let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
+        // A proxy may speak TLS where the collector does not.
+        let tls = tls.config(url.scheme() == "https" || !is_local)?;
         // A redirect would take the headers to a server that the host did not name.
         let client = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none());
         let client = if is_local { client.no_proxy() } else { client }.timeout(*timeout).build()?;

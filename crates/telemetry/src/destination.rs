@@ -3,10 +3,11 @@
 use std::{path::PathBuf, time::Duration};
 
 use keelwork_core::{Error, Result};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::TelemetryOptions;
+use crate::{TelemetryOptions, tls::Tls};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -30,11 +31,9 @@ impl Signal {
 pub(crate) struct Destination {
     pub(crate) signal: Signal,
     pub(crate) url: Url,
-    /// The options' own. The exporter reads `OTEL_EXPORTER_OTLP_HEADERS` itself.
     pub(crate) headers: HeaderMap,
     pub(crate) timeout: Duration,
-    /// The authorities to trust in place of the system's.
-    pub(crate) certificate: Option<PathBuf>,
+    pub(crate) tls: Tls,
 }
 
 /// The value of an environment variable. A blank one counts as unset.
@@ -76,12 +75,22 @@ impl Destination {
             )));
         }
         let milliseconds = setting("TIMEOUT").and_then(|(_, value)| value.parse::<u32>().ok()).filter(|ms| *ms > 0);
+        let file = |name: &str| setting(name).map(|(name, path)| (name, PathBuf::from(path)));
+        let identity = match (file("CLIENT_CERTIFICATE"), file("CLIENT_KEY")) {
+            (Some((name, _)), None) | (None, Some((name, _))) => {
+                return Err(invalid(format!("{name} is set alone; name both a client's certificate and its key")));
+            }
+            (chain, key) => chain.zip(key),
+        };
+        let mut headers =
+            setting("HEADERS").map(|(name, list)| listed_headers(&name, &list)).transpose()?.unwrap_or_default();
+        headers.extend(given_headers(options, &variable)?);
         Ok(Some(Self {
             signal,
             url,
-            headers: headers(options, &variable)?,
+            headers,
             timeout: milliseconds.map_or(DEFAULT_TIMEOUT, |ms| Duration::from_millis(ms.into())),
-            certificate: setting("CERTIFICATE").map(|(_, path)| path.into()),
+            tls: Tls { authorities: file("CERTIFICATE"), identity },
         }))
     }
 
@@ -110,18 +119,36 @@ fn beneath(mut base: Url, signal: Signal) -> Url {
     base
 }
 
-fn headers(options: &TelemetryOptions, variable: impl Fn(&str) -> Option<String>) -> Result<HeaderMap> {
+/// The exporter reads these too, but it passes over a malformed one in silence, and lets a blank variable hide another.
+fn listed_headers(source: &str, list: &str) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (place, entry) in list.split(',').enumerate().filter(|(_, entry)| !entry.trim().is_empty()) {
+        let added = entry.split_once('=').and_then(|(name, value)| {
+            insert(&mut headers, name.trim(), &percent_decode_str(value.trim()).collect::<Vec<_>>())
+        });
+        added.ok_or_else(|| {
+            invalid(format!("entry {} of {source} is not a header; write them as `name=value,name=value`", place + 1))
+        })?;
+    }
+    Ok(headers)
+}
+
+fn given_headers(options: &TelemetryOptions, variable: impl Fn(&str) -> Option<String>) -> Result<HeaderMap> {
     let given = options.headers.iter().map(|(name, value)| (name, Some(value.expose().trim().to_owned())));
     let mut headers = HeaderMap::new();
     for (name, value) in given.chain(options.headers_env.iter().map(|(name, source)| (name, variable(source)))) {
         let unset = || invalid(format!("the variable that `headers_env` names for {name:?} is not set; set it"));
         let unfit =
             || invalid(format!("the header {name:?} or its value has a character that HTTP forbids; remove it"));
-        let mut value = HeaderValue::try_from(value.ok_or_else(unset)?).map_err(|_| unfit())?;
-        value.set_sensitive(true);
-        headers.try_insert(HeaderName::try_from(name).map_err(|_| unfit())?, value).map_err(|_| unfit())?;
+        insert(&mut headers, name, value.ok_or_else(unset)?.as_bytes()).ok_or_else(unfit)?;
     }
     Ok(headers)
+}
+
+fn insert(headers: &mut HeaderMap, name: &str, value: &[u8]) -> Option<()> {
+    let mut value = HeaderValue::from_bytes(value).ok()?;
+    value.set_sensitive(true);
+    headers.try_insert(HeaderName::try_from(name).ok()?, value).ok().map(drop)
 }
 
 pub(crate) fn invalid(cause: String) -> Error {
@@ -135,10 +162,25 @@ mod tests {
 
     const BASE: (&str, &str) = ("OTEL_EXPORTER_OTLP_ENDPOINT", "https://base.test/otlp/");
 
-    fn urls(options: &TelemetryOptions, variables: &[(&str, &str)]) -> Result<Vec<String>> {
+    fn destinations(options: &TelemetryOptions, variables: &[(&str, &str)]) -> Result<Vec<Destination>> {
         let variable = |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
         let found = [Signal::Traces, Signal::Metrics].map(|signal| Destination::of(signal, options, variable));
-        found.into_iter().filter_map(Result::transpose).map(|found| Ok(found?.url.into())).collect()
+        found.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    fn urls(options: &TelemetryOptions, variables: &[(&str, &str)]) -> Result<Vec<String>> {
+        Ok(destinations(options, variables)?.into_iter().map(|found| found.url.into()).collect())
+    }
+
+    #[test]
+    fn signals_headers_replace_the_shared_ones_and_an_option_comes_before_both() {
+        let mut options = TelemetryOptions::default();
+        options.headers.insert("Team".into(), "given".into());
+        let shared = ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20YQ==, team = listed,");
+        let found = destinations(&options, &[BASE, shared, ("OTEL_EXPORTER_OTLP_METRICS_HEADERS", "own=1")]).unwrap();
+        let (traces, metrics) = (&found[0].headers, &found[1].headers);
+        assert_eq!([&traces["authorization"], &traces["team"], &metrics["own"]], ["Basic YQ==", "given", "1"]);
+        assert_eq!((traces.len(), metrics.len()), (2, 2));
     }
 
     #[test]
@@ -167,5 +209,9 @@ mod tests {
         assert!(fault(&[(BASE.0, "localhost:4318")]).contains("OTLP_ENDPOINT is not an http or https URL"));
         let with_password = fault(&[(BASE.0, "https://me:hunter2@base.test")]);
         assert!(with_password.contains("`Authorization` header") && !with_password.contains("hunter2"));
+        for list in ["a=1,Authorization: Bearer hunter2", "a=1,Authorization: Basic hunter2==", "a=1,b=hunter2%0A"] {
+            let fault = fault(&[BASE, ("OTEL_EXPORTER_OTLP_HEADERS", list)]);
+            assert!(fault.contains("entry 2 of OTEL_EXPORTER_OTLP_HEADERS") && !fault.contains("hunter2"), "{fault}");
+        }
     }
 }

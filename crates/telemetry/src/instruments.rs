@@ -11,6 +11,7 @@ const PROVIDER: &str = "gen_ai.provider.name";
 const MODEL: &str = "gen_ai.request.model";
 const TOOL: &str = "gen_ai.tool.name";
 const STATUS: &str = "keelwork.tool.status";
+const BILLED: [&str; 3] = [PROVIDER, MODEL, PURPOSE];
 
 pub(crate) struct Instruments {
     pub(crate) pipeline: Pipeline,
@@ -85,10 +86,7 @@ impl Instruments {
         if span.text("gen_ai.response.finish_reasons") == Some("content_filter") {
             self.refusal("model", span.labels(&[PROVIDER, MODEL]));
         }
-        let billed = span.labels(&[PROVIDER, MODEL, PURPOSE]);
-        if let Some(cost) = span.amount("keelwork.cost_usd") {
-            self.cost.add(cost, &billed);
-        }
+        self.spent(span);
 
         let usage = |name: &str| span.count(&format!("gen_ai.usage.{name}_tokens"));
         let Some((input, output)) = usage("input").zip(usage("output")) else { return };
@@ -106,7 +104,14 @@ impl Instruments {
             ("reasoning", reasoning),
         ];
         for (kind, tokens) in kinds.into_iter().filter(|(_, tokens)| *tokens > 0) {
-            self.tokens.add(tokens, &with(billed.clone(), "keelwork.token.kind", kind));
+            self.tokens.add(tokens, &with(span.labels(&BILLED), "keelwork.token.kind", kind));
+        }
+    }
+
+    /// A reply has been priced: by its model, or else by a budget.
+    pub(crate) fn spent(&self, reply: &Fields) {
+        if let Some(cost) = reply.amount("keelwork.cost_usd") {
+            self.cost.add(cost, &reply.labels(&BILLED));
         }
     }
 

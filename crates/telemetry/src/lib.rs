@@ -26,16 +26,19 @@ mod content;
 mod courier;
 mod destination;
 mod fields;
+mod images;
 mod instruments;
 mod metrics;
 mod options;
 mod pipeline;
 mod telemetry;
+mod tls;
 mod traces;
 
 pub use capture::{CaptureOptions, CapturePlugin, Redactor};
 pub use options::TelemetryOptions;
 pub use telemetry::Telemetry;
+pub use traces::traceparent;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/telemetry.md")]

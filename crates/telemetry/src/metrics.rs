@@ -14,6 +14,10 @@ use crate::instruments::{Instruments, PURPOSE};
 use crate::pipeline::{self, Provider};
 use crate::{courier::Courier, fields::Fields};
 
+/// The targets of the events that are counted.
+const JOURNAL: &str = "keelwork::journal";
+const BUDGET: &str = "keelwork::budget";
+
 pub(crate) fn provider(courier: &Arc<Courier>, resource: Resource) -> Result<SdkMeterProvider> {
     let exporter = pipeline::direct(MetricExporter::builder().with_http(), courier).build();
     let exporter = exporter.map_err(pipeline::unbuildable)?;
@@ -21,8 +25,8 @@ pub(crate) fn provider(courier: &Arc<Courier>, resource: Resource) -> Result<Sdk
 }
 
 impl Provider for SdkMeterProvider {
-    fn flush(&self) -> OTelSdkResult {
-        self.force_flush()
+    fn flush(&self, _: &dyn Fn() -> bool) -> bool {
+        self.force_flush().is_ok()
     }
 
     fn stop(&self) -> OTelSdkResult {
@@ -32,7 +36,7 @@ impl Provider for SdkMeterProvider {
 
 pub(crate) fn is_measured(site: &Metadata<'_>) -> bool {
     if site.is_event() {
-        return site.target() == "keelwork::journal";
+        return matches!(site.target(), JOURNAL | BUDGET);
     }
     site.target().starts_with("keelwork_")
         && matches!(site.name(), "invoke_agent" | "step" | "memory" | "condense" | "chat" | "execute_tool" | "task")
@@ -91,7 +95,10 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for MetricsLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
-        self.0.committed(&fields);
+        match event.metadata().target() {
+            BUDGET => self.0.spent(&fields),
+            _ => self.0.committed(&fields),
+        }
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {

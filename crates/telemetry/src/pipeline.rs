@@ -7,13 +7,15 @@ use keelwork_core::{Error, Result};
 use opentelemetry_otlp::{ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::error::OTelSdkResult;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
 
 use crate::courier::Courier;
 use crate::destination::invalid;
 
 /// A provider of traces or of metrics.
 pub(crate) trait Provider: Send + 'static {
-    fn flush(&self) -> OTelSdkResult;
+    /// Exports what waits, and says whether it got to the end. It may give up once it is no longer awaited.
+    fn flush(&self, is_awaited: &dyn Fn() -> bool) -> bool;
 
     /// Exports what is left, and turns every clone off.
     fn stop(&self) -> OTelSdkResult;
@@ -29,22 +31,27 @@ pub(crate) fn unbuildable(cause: ExporterBuildError) -> Error {
     invalid(format!("{cause}; correct the `OTEL_*` variables"))
 }
 
+/// How a flush ended. The error is the cause.
+type Sent = Result<(), String>;
+
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     courier: Arc<Courier>,
-    flushes: mpsc::Sender<oneshot::Sender<bool>>,
+    flushes: mpsc::Sender<oneshot::Sender<Sent>>,
 }
 
 impl Pipeline {
     /// The thread stops `provider` once this is dropped.
     pub(crate) fn start(provider: impl Provider, courier: Arc<Courier>) -> Result<Self> {
-        let (flushes, requests) = mpsc::channel::<oneshot::Sender<bool>>();
+        let (flushes, requests) = mpsc::channel::<oneshot::Sender<Sent>>();
+        let witness = courier.clone();
         let serve = move || {
             while let Ok(first) = requests.recv() {
                 // One export answers all who wait, so a hanging collector builds up no backlog.
                 let waiting: Vec<_> = requests.try_iter().chain([first]).collect();
-                let is_sent = provider.flush().is_ok();
-                waiting.into_iter().for_each(|waiter| _ = waiter.send(is_sent));
+                let is_done = provider.flush(&|| waiting.iter().any(|waiter| !waiter.is_closed()));
+                let sent = witness.take_loss().or_else(|| (!is_done).then(|| witness.failure())).map_or(Ok(()), Err);
+                waiting.into_iter().for_each(|waiter| _ = waiter.send(sent.clone()));
             }
             let _ = provider.stop();
         };
@@ -54,19 +61,15 @@ impl Pipeline {
         Ok(Self { courier, flushes })
     }
 
-    /// Starts a flush. The receiver learns whether it succeeded.
-    pub(crate) fn flush(&self) -> oneshot::Receiver<bool> {
+    /// Starts a flush at once. The future waits for it, until `deadline`.
+    pub(crate) fn flush(&self, deadline: Instant) -> impl Future<Output = Result<()>> {
         let (waiter, answer) = oneshot::channel();
         let _ = self.flushes.send(waiter);
-        answer
-    }
-
-    /// The error for a flush that failed, or that was given up.
-    pub(crate) fn failure(&self) -> Error {
-        let (signal, origin) = (self.courier.destination.signal.name(), self.courier.destination.origin());
-        let slow = || "it did not answer in time; check it, or raise `flush_timeout_ms`".to_owned();
-        let cause = self.courier.failure().unwrap_or_else(slow);
-        let message = format!("{signal} could not be sent to {origin}: {cause}");
-        Error::new("telemetry.unavailable", message).with_retryable(true)
+        async move {
+            let answer = timeout_at(deadline, answer).await.ok().and_then(Result::ok);
+            answer.unwrap_or_else(|| Err(self.courier.failure())).map_err(|cause| {
+                Error::new("telemetry.unavailable", self.courier.complaint(&cause)).with_retryable(true)
+            })
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use keelwork_core::Result;
 use opentelemetry::{InstrumentationScope, Key, metrics::MeterProvider, trace::TracerProvider};
 use opentelemetry_sdk::Resource;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::{Level, Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
@@ -81,15 +81,14 @@ impl Telemetry {
     /// Sends the spans that have closed and the metrics so far. Call it before a process exits or is frozen.
     ///
     /// It waits for no longer than `flush_timeout_ms`. If the collector has not taken everything by then, the error is
-    /// `telemetry.unavailable`.
+    /// `telemetry.unavailable`. So it is if an export of spans has failed since the last flush. It needs a Tokio runtime
+    /// with the time driver.
     pub async fn flush(&self) -> Result<()> {
         let deadline = Instant::now() + self.flush_timeout;
-        let started: Vec<_> = self.pipelines().map(|pipeline| (pipeline, pipeline.flush())).collect();
+        let started: Vec<_> = self.pipelines().map(|pipeline| pipeline.flush(deadline)).collect();
         let mut result = Ok(());
-        for (pipeline, answer) in started {
-            if !matches!(timeout_at(deadline, answer).await, Ok(Ok(true))) {
-                result = result.and(Err(pipeline.failure()));
-            }
+        for flush in started {
+            result = result.and(flush.await);
         }
         result
     }

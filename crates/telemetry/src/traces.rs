@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use keelwork_core::Result;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanBuilder, TraceContextExt, Tracer};
-use opentelemetry::{Array, Context, Value};
+use opentelemetry::{Array, Context, KeyValue, Value};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span, SpanData, SpanExporter};
 use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator};
@@ -17,13 +17,20 @@ const TRACEPARENT: &str = "traceparent";
 
 pub(crate) fn provider(courier: &Arc<Courier>, resource: Resource) -> Result<SdkTracerProvider> {
     let exporter = pipeline::direct(opentelemetry_otlp::SpanExporter::builder().with_http(), courier);
-    let exporter = Finisher(exporter.build().map_err(pipeline::unbuildable)?);
+    let exporter = Finisher(exporter.build().map_err(pipeline::unbuildable)?, courier.clone());
     Ok(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build())
 }
 
 impl Provider for SdkTracerProvider {
-    fn flush(&self) -> OTelSdkResult {
-        self.force_flush()
+    /// The SDK waits for 5 s and cannot be told otherwise, so it is asked again. The courier knows what was lost.
+    fn flush(&self, is_awaited: &dyn Fn() -> bool) -> bool {
+        while self.force_flush().is_err() {
+            if !is_awaited() {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        true
     }
 
     fn stop(&self) -> OTelSdkResult {
@@ -31,7 +38,19 @@ impl Provider for SdkTracerProvider {
     }
 }
 
-/// Starts a span under the parent that its `traceparent` field names, and a task under the span that it follows from.
+/// The W3C `traceparent` header of the current span, for a request whose server should join the trace. It is `None`
+/// outside a span, and unless traces are exported.
+pub fn traceparent() -> Option<String> {
+    let span = Context::current().span().span_context().clone();
+    span.is_valid().then(|| format!("00-{}-{}-{:02x}", span.trace_id(), span.span_id(), u8::from(span.is_sampled())))
+}
+
+/// A host's spans may have the names of Keelwork's, and are told from them by their attributes.
+fn has(attributes: &[KeyValue], key: &str) -> bool {
+    attributes.iter().any(|attribute| attribute.key.as_str() == key)
+}
+
+/// Starts a turn under the parent that its `traceparent` field names, and a task under the span that it follows from.
 #[derive(Clone)]
 pub(crate) struct Adopter {
     tracer: SdkTracer,
@@ -52,7 +71,9 @@ impl Tracer for Adopter {
     type Span = Span;
 
     fn build_with_context(&self, mut builder: SpanBuilder, parent: &Context) -> Span {
-        let header = builder.attributes.as_mut().and_then(|attributes| {
+        let [is_turn, is_task] = ["gen_ai.conversation.id", "keelwork.task.kind"]
+            .map(|key| builder.attributes.as_ref().is_some_and(|attributes| has(attributes, key)));
+        let header = builder.attributes.as_mut().filter(|_| is_turn).and_then(|attributes| {
             let place = attributes.iter().position(|attribute| attribute.key.as_str() == TRACEPARENT)?;
             Some(attributes.remove(place).value.to_string())
         });
@@ -61,8 +82,7 @@ impl Tracer for Adopter {
             TraceContextPropagator::new().extract_with_context(parent, &carrier)
         });
         // As a child in `tracing`, a task would keep the turn that began it open, and so unexported, until it ends.
-        let is_task = builder.name == "task" && !parent.has_active_span();
-        let origin = builder.links.as_mut().filter(|_| is_task).and_then(Vec::pop);
+        let origin = builder.links.as_mut().filter(|_| is_task && !parent.has_active_span()).and_then(Vec::pop);
         let adopted = remote.or(origin.map(|link| parent.with_remote_span_context(link.span_context)));
         self.tracer.build_with_context(builder, adopted.as_ref().unwrap_or(parent))
     }
@@ -73,9 +93,9 @@ fn is_whole(header: &str) -> bool {
     header.split('-').map(str::len).take(4).eq([2, 32, 16, 2])
 }
 
-/// Gives each `chat` span its last touches on the way out.
+/// Gives each `chat` span its last touches on the way out, and tells the courier of a batch that is given up.
 #[derive(Debug)]
-struct Finisher(opentelemetry_otlp::SpanExporter);
+struct Finisher(opentelemetry_otlp::SpanExporter, Arc<Courier>);
 
 fn finish(span: &mut SpanData) {
     for attribute in &mut span.attributes {
@@ -94,8 +114,8 @@ fn finish(span: &mut SpanData) {
 
 impl SpanExporter for Finisher {
     async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
-        batch.iter_mut().for_each(finish);
-        self.0.export(batch).await
+        batch.iter_mut().filter(|span| has(&span.attributes, "keelwork.attempt")).for_each(finish);
+        self.0.export(batch).await.inspect_err(|_| self.1.note_loss())
     }
 
     fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {

@@ -1,8 +1,8 @@
 //! What one turn has left: each attempt is admitted against its worst case, and then charged.
 
 use keelwork_core::event::{EventBody, Limit, ModelCharged, Purpose};
-use keelwork_core::message::AssistantMessage;
 use keelwork_core::{Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, model::Rates, turn::Turn};
+use keelwork_core::{message::AssistantMessage, trace::provider_and_model};
 
 use super::Caps;
 
@@ -79,7 +79,18 @@ impl Account {
     /// Charges an attempt that gave `reply`, and prices the reply if its model did not.
     pub(super) fn answered(&mut self, worst: WorstCase, purpose: Purpose, reply: &mut AssistantMessage) -> Result<()> {
         let rates = worst.rates.or(self.caps.options.price);
-        reply.cost_usd = reply.cost_usd.or_else(|| Some(rates?.cost(reply.usage?)));
+        if let (None, Some(rates), Some(usage)) = (reply.cost_usd, rates, reply.usage) {
+            let cost = *reply.cost_usd.insert(rates.cost(usage));
+            // The attempt's span has closed with no cost, so exporters count this, which they find by its target.
+            tracing::info!(
+                target: "keelwork::budget",
+                message = "reply.priced",
+                gen_ai.provider.name = provider_and_model(&reply.model).0,
+                gen_ai.request.model = provider_and_model(&reply.model).1,
+                keelwork.purpose = %purpose,
+                keelwork.cost_usd = f64::from(cost),
+            );
+        }
         let is_unknown = reply.cost_usd.is_none() && worst.rates.is_some();
         match purpose {
             Purpose::Reply if !is_unknown => {

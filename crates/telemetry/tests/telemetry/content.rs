@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use keelwork::model::ModelErrorKind;
-use keelwork::{AgentBuilder, Image, Secret, SecretSource};
+use keelwork::message::{AssistantMessage, Part, Text};
+use keelwork::model::{Model, ModelErrorKind, ModelObserver, ModelRequest};
+use keelwork::{AgentBuilder, Image, Result, Secret, SecretSource, async_trait};
 use keelwork_conformance::Step;
 use keelwork_telemetry::CapturePlugin;
 use serde_json::{Value, json};
@@ -93,4 +94,29 @@ async fn long_conversation_keeps_its_latest_text_and_stays_json() {
     let [cut, latest] = &input.as_array().unwrap()[..] else { panic!("{input}") };
     assert!(cut["parts"][0]["content"].as_str().unwrap().ends_with("é[cut]") && input.to_string().len() < 301);
     assert_eq!(latest["parts"][0]["content"], "Latest");
+}
+
+struct Thinker;
+
+#[async_trait]
+impl Model for Thinker {
+    async fn generate(&self, _: ModelRequest, _: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        Ok(AssistantMessage::new("own:thinker", [Part::Reasoning(Text::new("hm ".repeat(10_000))), Part::text("42")]))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_reasoning_hides_neither_the_answer_nor_the_conversation() {
+    let rig = Rig::new();
+    let agent = keelwork::standard().provide::<dyn Model>("own", Arc::new(Thinker));
+    let session = session(agent.plugin(CapturePlugin)).await;
+    session.turn("First").await.unwrap();
+    session.turn("Second").await.unwrap();
+
+    let received = rig.received().await;
+    let parts = &parsed(&received, "chat", "gen_ai.output.messages", 0)[0]["parts"];
+    assert!(parts[0]["type"] == "reasoning" && parts[0]["content"].as_str().unwrap().ends_with("[cut]"));
+    assert_eq!(parts[1], json!({"type": "text", "content": "42"}));
+    let input = parsed(&received, "chat", "gen_ai.input.messages", 1);
+    assert_eq!([0, 1, 2].map(|place| &input[place]["parts"][0]["content"]), ["First", "42", "Second"]);
 }

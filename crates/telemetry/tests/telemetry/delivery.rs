@@ -105,3 +105,31 @@ async fn exporter_with_nothing_to_send_leaves_the_hosts_subscriber_as_it_is() {
         std::thread::spawn(|| tracing::dispatcher::get_default(|it| it.is::<tracing::subscriber::NoSubscriber>()));
     assert!(elsewhere.join().unwrap(), "nothing global was installed");
 }
+
+#[tokio::test]
+async fn flush_tells_once_of_spans_that_were_lost_before_it() {
+    let (arrive, arrived) = mpsc::channel();
+    let collector = Server::answering(move |_, before| {
+        let _ = arrive.send(());
+        (if before == 0 { "401 Who" } else { "200 OK" }.into(), String::new())
+    });
+    let rig = Rig::with(collector, |options| options.metrics = false);
+    // A full batch goes at once.
+    (0..512).for_each(|_| drop(tracing::info_span!("lost")));
+    arrived.recv().unwrap();
+    drop(tracing::info_span!("kept"));
+    let error = rig.telemetry.flush().await.unwrap_err();
+    assert!(error.message().ends_with("it answered 401 Unauthorized; check the headers"), "{error}");
+    assert_eq!(rig.received().await.named("kept").len(), 1);
+}
+
+#[tokio::test]
+async fn flush_may_wait_for_longer_than_the_sdks_own_five_seconds() {
+    let slow = Server::answering(|_, _| {
+        std::thread::sleep(Duration::from_millis(5_200));
+        ("200 OK".into(), String::new())
+    });
+    let rig = Rig::with(slow, |options| options.metrics = false);
+    drop(tracing::info_span!("late"));
+    assert_eq!(rig.received().await.named("late").len(), 1);
+}

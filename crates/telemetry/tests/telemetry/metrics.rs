@@ -6,7 +6,7 @@ use keelwork::event::{ToolDispatched, TurnStarted};
 use keelwork::log::{Commit, CommitOutcome, SessionLog};
 use keelwork::message::{AssistantMessage, Finish, Part, ToolCall, UserMessage};
 use keelwork::model::{ModelChoice, ModelErrorKind};
-use keelwork::{EventBody, Principal, Settlement, TurnNumber, Usage};
+use keelwork::{EventBody, Principal, Role, Settlement, TurnNumber, Usage};
 use keelwork::{hook::Admit, sessions::MemoryLog, tool::Effect};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::json;
@@ -165,4 +165,32 @@ async fn what_a_recovery_writes_is_counted() {
     let received = rig.received().await;
     assert_eq!(received.by("keelwork.turns", "keelwork.turn.outcome"), json!({"interrupted": 1, "completed": 1}));
     assert_eq!(received.by("keelwork.tool.unknown_outcomes", "gen_ai.tool.name"), json!({"send": 1}));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn cost_is_counted_once_whether_the_model_or_the_budget_has_the_price() {
+    let rig = Rig::new();
+    let steps = [billed(Step::call("look", json!({}))), Step::text("Done").usage(Usage::new(1000, 100))];
+    let agent = agent(steps).configure("budget", json!({"price": {"input": 1000, "output": 10000}}));
+    let outcome = session(agent).await.turn("Hello").await.unwrap();
+    assert_eq!(outcome.cost_usd.map(f64::from), Some(2.25));
+    let labels =
+        json!({"gen_ai.provider.name": "scripted", "gen_ai.request.model": "model", "keelwork.purpose": "reply"});
+    assert_eq!(rig.received().await.series("keelwork.cost"), [(labels, 2.25)]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn made_up_name_is_no_label_even_if_the_roles_hook_fails() {
+    let rig = Rig::new();
+    let model = ScriptedModel::new([Step::call("made_up", json!({})), Step::text("Sorry")]);
+    // The hook answers until the model has made its call.
+    let asked = model.clone();
+    let agent = keelwork::standard().plugin(model).roles(move |_| {
+        let fails = !asked.requests().is_empty();
+        async move { if fails { Err("the directory is down".into()) } else { Ok(Role::Owner) } }
+    });
+    let _ = session(agent).await.turn("Hello").await;
+    let received = rig.received().await;
+    assert_eq!(received.by("keelwork.tool.calls", "keelwork.tool.status"), json!({"error": 1}));
+    assert!(!format!("{received:?}").contains("made_up"));
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork::guided::{
     ActError, Actuator, Authorization, Finding, GuidedTasks, Observation, ObserveCall, OperationCall,
 };
-use keelwork::tasks::TasksPlugin;
+use keelwork::tasks::{NewTask, Tasks, TasksPlugin, Work};
 use keelwork::{CancelReason, Cancellation, Error, Grants, Key, Owner, Result, async_trait, sessions::MemoryLog};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::json;
@@ -35,6 +35,26 @@ async fn background_task_is_exported_under_its_call_without_holding_that_turn_ba
     let branch = ["    execute_tool start_task", "      task", "        invoke_agent"];
     assert!(received.tree().windows(3).any(|lines| lines == branch), "{:#?}", received.tree());
     assert_eq!(received.by("keelwork.task.duration", "keelwork.task.kind"), json!({"background": 1}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_that_is_cancelled_or_runs_out_of_time_says_so() {
+    let (rig, model) = (Rig::new(), ScriptedModel::from_fn(|_| Step::hang()));
+    let agent = keelwork::standard().plugin(model.clone()).plugin(TasksPlugin::new()).build().await.unwrap();
+    let (tasks, parent) = (agent.port::<dyn Tasks>().unwrap(), agent.session("owner", "parent").await.unwrap());
+    for id in ["stopped", "slow"] {
+        tasks
+            .start(NewTask::new(parent.key(), id, Work::new("Audit").quiet().timeout(Duration::from_secs(5))))
+            .await
+            .unwrap();
+    }
+    model.wait_for_requests(2).await;
+    tasks.cancel(parent.key(), "stopped").await.unwrap();
+    tasks.wait(parent.key(), "slow").await.unwrap();
+    agent.shutdown(Duration::from_secs(60)).await.unwrap();
+    tokio::time::resume();
+    let ended = rig.received().await.by("keelwork.task.duration", "error.type");
+    assert_eq!(ended, json!({"cancelled": 1, "task.timed_out": 1}));
 }
 
 struct Unplugged;

@@ -1,6 +1,6 @@
 //! The shape of a turn.
 
-use keelwork::{Tool, ToolContext, ToolError, TurnStatus, model::ModelErrorKind};
+use keelwork::{Tool, ToolContext, ToolError, TurnStatus, model::ModelErrorKind, telemetry::traceparent};
 use keelwork_conformance::{ScriptedModel, Step};
 use opentelemetry_proto::tonic::trace::v1::{span::SpanKind, status::StatusCode};
 use serde_json::{Value, json};
@@ -163,4 +163,34 @@ async fn look_for_due_work_has_a_span_only_if_it_finds_some() {
     agent.await_idle().await;
     assert_eq!(agent.run(Begin::new(session.key().clone(), Start::Due)).await.unwrap(), None);
     assert_eq!(rig.received().await.each("invoke_agent", "keelwork.turn.origin"), json!(["inbox"]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tool_can_pass_its_trace_on() {
+    let rig = Rig::new();
+    let fetch = |_: Value, _: ToolContext| async { Ok::<_, ToolError>(traceparent().unwrap_or_default()) };
+    let model = ScriptedModel::new([Step::call("fetch", json!({})), Step::text("Done")]);
+    let agent = keelwork::standard().plugin(model.clone()).tool(Tool::new("fetch", "Fetches", fetch));
+    session(agent).await.turn("Hello").await.unwrap();
+
+    let received = rig.received().await;
+    let call = received.named("execute_tool")[0];
+    let hex = |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat();
+    let header = format!("00-{}-{}-01", hex(&call.trace_id), hex(&call.span_id));
+    assert_eq!(model.requests()[1].messages.last().unwrap().parts().text(), header);
+    assert_eq!(traceparent(), None);
+}
+
+#[tokio::test]
+async fn hosts_spans_are_exported_as_they_are_whatever_their_names() {
+    let (rig, header) = (Rig::new(), format!("00-{}-{}-01", "ab".repeat(16), "cd".repeat(8)));
+    let request = info_span!("request", traceparent = header);
+    info_span!("task").follows_from(&request);
+    drop(request);
+    drop(info_span!("chat", gen_ai.request.model = "theirs"));
+
+    let received = rig.received().await;
+    assert_eq!(received.tree(), ["request", "task", "chat"]);
+    assert_eq!(received.each("request", "traceparent"), json!([header]));
+    assert_eq!(received.named("task")[0].links.len(), 1);
 }

@@ -1,0 +1,120 @@
+//! Whom the exporter trusts, and how it proves who it is.
+
+use std::{error::Error, path::PathBuf};
+
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use rustls::{ClientConfig, RootCertStore};
+
+/// A file, with the variable that named it.
+pub(crate) type Named = (String, PathBuf);
+
+#[derive(Debug)]
+pub(crate) struct Tls {
+    /// The authorities to trust in place of the system's.
+    pub(crate) authorities: Option<Named>,
+    /// A client's chain of certificates, and its key.
+    pub(crate) identity: Option<(Named, Named)>,
+}
+
+impl Tls {
+    /// It blocks. No file is read unless TLS `may_be_used`.
+    pub(crate) fn config(&self, may_be_used: bool) -> Result<ClientConfig, Box<dyn Error>> {
+        let mut roots = RootCertStore::empty();
+        if may_be_used {
+            let system = || Ok(rustls_native_certs::load_native_certs().certs);
+            roots.add_parsable_certificates(self.authorities.as_ref().map_or_else(system, certificates)?);
+        }
+        // The provider that is not deprecated builds a large C library.
+        #[allow(deprecated)]
+        let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+        let Some((chain, (name, file))) = self.identity.as_ref().filter(|_| may_be_used) else {
+            return Ok(config.with_no_client_auth());
+        };
+        // The parser's errors may quote the key.
+        let key = PrivateKeyDer::from_pem_file(file)
+            .map_err(|_| format!("{name} names no readable file with an unencrypted PEM key; correct it"))?;
+        let unfit = |cause: rustls::Error| format!("{name} and {} do not go together ({cause}); correct them", chain.0);
+        Ok(config.with_client_auth_cert(certificates(chain)?, key).map_err(unfit)?)
+    }
+}
+
+fn certificates((name, file): &Named) -> Result<Vec<CertificateDer<'static>>, String> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(file).into_iter().flatten().map_while(Result::ok).collect();
+    if found.is_empty() {
+        return Err(format!("{name} names no readable file of PEM certificates; correct it"));
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::{net::TcpListener, sync::Arc};
+
+    use opentelemetry_http::{Bytes, Request};
+    use rustls::server::WebPkiClientVerifier;
+    use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+    use super::*;
+    use crate::destination::{Destination, Signal};
+    use crate::{TelemetryOptions, courier::Courier};
+
+    /// The URL of a collector that serves only the client whose certificate it wrote to `folder`.
+    fn collector(folder: &std::path::Path) -> String {
+        let [server, client] = ["server", "client"].map(|name| {
+            let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+            std::fs::write(folder.join(format!("{name}.pem")), made.cert.pem()).unwrap();
+            std::fs::write(folder.join(format!("{name}.key")), made.signing_key.serialize_pem()).unwrap();
+            made
+        });
+        #[allow(deprecated)]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut clients = RootCertStore::empty();
+        clients.add(client.cert.der().clone()).unwrap();
+        let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone()).build().unwrap();
+        let key = PrivateKeyDer::Pkcs8(server.signing_key.serialize_der().into());
+        let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let config = config.with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key);
+        let (config, listener) = (Arc::new(config.unwrap()), TcpListener::bind("127.0.0.1:0").unwrap());
+        let url = format!("https://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let mut stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket);
+                if BufReader::new(&mut stream).lines().map_while(Result::ok).any(|line| line.is_empty()) {
+                    let _ = stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n");
+                    let _ = stream.flush();
+                }
+            }
+        });
+        url
+    }
+
+    #[test]
+    fn each_side_checks_the_others_certificate() {
+        let folder = tempfile::tempdir().unwrap();
+        let options = TelemetryOptions::with_endpoint(collector(folder.path()));
+        let send = |files: &[&str]| {
+            let variable = |name: &str| {
+                let mut settings = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"].into_iter().zip(files);
+                let set = settings.find(|(setting, _)| name == format!("OTEL_EXPORTER_OTLP_{setting}"));
+                set.map(|(_, file)| folder.path().join(file).display().to_string())
+            };
+            let destination = Destination::of(Signal::Traces, &options, variable).map_err(|error| error.to_string())?;
+            let answer = Courier::new(destination.unwrap()).send(Request::new(Bytes::new()));
+            answer.map(|answer| answer.status().as_u16())
+        };
+        assert_eq!(send(&["server.pem", "client.pem", "client.key"]), Ok(200));
+        for (files, fault) in [
+            (&["server.pem"][..], "it did not answer"),
+            (&["client.pem", "client.pem", "client.key"], "invalid peer certificate"),
+            (&["server.key"], "OTLP_CERTIFICATE names no readable file"),
+            (&["server.pem", "client.pem"], "OTLP_CLIENT_CERTIFICATE is set alone"),
+            (&["server.pem", "client.pem", "client.pem"], "OTLP_CLIENT_KEY names no readable file"),
+            (&["server.pem", "client.pem", "server.key"], "do not go together"),
+        ] {
+            let error = send(files).unwrap_err();
+            assert!(error.contains(fault), "{files:?}: {error}");
+        }
+    }
+}
