@@ -104,6 +104,15 @@ pub enum ActError {
     Unknown(Box<dyn std::error::Error + Send + Sync>),
 }
 
+impl fmt::Display for ActError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotDispatched => f.write_str("the operation was not dispatched"),
+            Self::Unknown(cause) => write!(f, "the operation's outcome is unknown: {cause}"),
+        }
+    }
+}
+
 impl<E: std::error::Error + Send + Sync + 'static> From<E> for ActError {
     fn from(error: E) -> Self {
         Self::Unknown(error.into())

@@ -109,15 +109,15 @@ impl Book {
         self.newest.is_some() && self.tasks.checked_sub(1) == Some(number)
     }
 
-    /// Queues a cleanup, unless a like one is queued and has not begun. So a task has at most six, and a stop is never
-    /// refused for lack of room.
+    /// Queues a cleanup last, and drops an earlier like one that has not begun. So a task has at most six, and a stop is
+    /// never refused for lack of room.
     pub(super) fn queue(&mut self, pending: Pending) {
-        let Cleanup { task, reason, epoch, .. } = pending.cleanup;
-        let mut waiting = self.cleanups.iter_mut().filter(|queued| queued.cleanup.task == task).skip(1);
-        match waiting.find(|queued| queued.cleanup.reason == reason) {
-            Some(queued) => queued.cleanup.epoch = epoch,
-            None => self.cleanups.push(pending),
+        let Cleanup { task, reason, .. } = pending.cleanup;
+        let mut waiting = self.cleanups.iter().enumerate().filter(|(_, queued)| queued.cleanup.task == task).skip(1);
+        if let Some(place) = waiting.find(|(_, queued)| queued.cleanup.reason == reason).map(|(place, _)| place) {
+            self.cleanups.remove(place);
         }
+        self.cleanups.push(pending);
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr, time::Duration};
 
-use keelwork_core::{Digest, Error, Key, Result, Timestamp, Unique, json};
+use keelwork_core::{Digest, Error, Grant, Key, Result, Timestamp, Unique, json};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::GuidedTask;
 use super::refusal::{check_size, invalid};
+use super::task::PROPOSAL_LIFE;
+use super::{GuidedTask, Proposal};
 
 const OFFER_LIFE: Duration = Duration::from_secs(600);
 const CLAIM_LIFE: Duration = Duration::from_secs(30);
@@ -133,6 +134,16 @@ pub struct Chosen {
     pub value: String,
     /// The id for its operation, which derives from the choice's.
     pub operation: Key,
+    pub(super) offered_until: Timestamp,
+}
+
+impl Chosen {
+    /// A proposal with the choice's operation id, which expires five minutes after the offer does. One from
+    /// [`GuidedTask::propose`] could have expired while the person was deciding.
+    pub fn propose(&self, capability: impl Into<Grant>, arguments: Value) -> Proposal {
+        let proposal = self.task.propose(self.operation.clone(), capability, arguments);
+        Proposal { expires_at: self.offered_until + PROPOSAL_LIFE, ..proposal }
+    }
 }
 
 pub(super) fn no_such_choice() -> Error {

@@ -17,7 +17,7 @@ impl GuidedTasks {
     }
 
     /// As [`offer`](Self::offer), and makes it the task's one presented choice. The one that was presented before can no
-    /// longer be answered.
+    /// longer be answered, unless it is presented again.
     pub async fn present(&self, target: impl Into<GuidedRef>, offer: Offer) -> Result<Choice> {
         self.publish(target.into(), offer, true).await
     }
@@ -81,7 +81,8 @@ impl GuidedTasks {
             if !committed {
                 return Ok(choice);
             }
-            let receipt = execute(Chosen { task, value, operation: id.operation() }).await?;
+            let chosen = Chosen { task, value, operation: id.operation(), offered_until: choice.expires_at };
+            let receipt = execute(chosen).await?;
             tasks.reconcile_choice(target, id, receipt).await
         })
         .await

@@ -1,6 +1,7 @@
 //! Stopping a task. A control commits, aborts running work and queues a cleanup. It does not wait for the cleanup.
 
-use std::{sync::atomic::Ordering, time::Duration};
+use std::sync::{Arc, atomic::Ordering};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use keelwork_core::{CancelReason, Owner, Result};
@@ -68,8 +69,12 @@ impl GuidedTasks {
         let held: Vec<_> = self.0.holds.lock().iter().map(|(claim, hold)| (*claim, hold.owner.clone())).collect();
         let closing = held.into_iter().map(|(claim, owner)| async move {
             let Some(draft) = self.open(&owner).await? else { return Ok(()) };
-            if draft.book.holder.is_some_and(|holder| holder.claim == claim) {
-                self.close(&owner).await?;
+            if draft.book.holder.is_some_and(|holder| holder.claim == claim)
+                && let Err(error) = self.close(&owner).await
+                // The task may have ended meanwhile.
+                && !matches!(error.code(), "task.not_found" | "task.ended")
+            {
+                return Err(error);
             }
             self.settle(&owner).await
         });
@@ -79,16 +84,18 @@ impl GuidedTasks {
     async fn control(&self, target: GuidedRef, transition: Transition, reason: CleanupReason) -> Result<GuidedTask> {
         self.detach(|tasks| async move {
             let commit = tasks.edit(&target, |draft, dossier| stop(draft, dossier, transition.clone(), reason));
-            let error = match timeout(PATIENCE, commit).await {
+            let error = match tasks.in_turn(&target.owner, async { timeout(PATIENCE, commit).await }).await {
                 Ok(Ok(task)) => {
                     tasks.abort(task.id, task.epoch);
                     tasks.release(task.id, task.epoch);
                     tasks.start_cleanups(&task.owner);
                     return Ok(task);
                 }
-                // A refusal, or one owner's damaged journal, leaves no doubt about what is stored.
+                // A refusal, or one owner's damaged or crowded journal, leaves no doubt about what is stored.
                 Ok(Err(error)) if error.code().starts_with("task.") => return Err(error),
-                Ok(Err(error)) if matches!(error.code(), "store.corrupt" | "store.newer_format") => {
+                Ok(Err(error))
+                    if matches!(error.code(), "store.corrupt" | "store.newer_format" | "store.contended") =>
+                {
                     let held: Vec<_> = tasks.0.holds.lock().extract_if(|_, hold| hold.owner == target.owner).collect();
                     for (id, _) in held.iter().filter_map(|(_, hold)| hold.task) {
                         tasks.abort(id, u64::MAX);
@@ -102,6 +109,19 @@ impl GuidedTasks {
             Err(error)
         })
         .await
+    }
+
+    /// Runs one owner's stops one after another. A crowd of them would otherwise undo each other's commits.
+    async fn in_turn<T>(&self, owner: &Owner, stop: impl Future<Output = T>) -> T {
+        let queue = self.0.stops.lock().entry(owner.clone()).or_default().clone();
+        let turn = queue.lock_owned().await;
+        let outcome = stop.await;
+        drop(turn);
+        let mut stops = self.0.stops.lock();
+        if stops.get(owner).is_some_and(|queue| Arc::strong_count(queue) == 1) {
+            stops.remove(owner);
+        }
+        outcome
     }
 
     /// Someone asked for a stop that may not be stored, so nothing here may go on. The leases are left to expire.

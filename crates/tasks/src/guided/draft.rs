@@ -171,7 +171,7 @@ impl Draft {
         conflicts.0 += 1;
         if conflicts.0 > MAX_CONFLICTS {
             let message = "other writers kept changing the owner's guided tasks; try again";
-            return Err(Error::new("store.unavailable", message).with_retryable(true));
+            return Err(Error::new("store.contended", message).with_retryable(true));
         }
         sleep(Duration::from_millis(conflicts.0.min(10))).await;
         Ok(false)

@@ -6,7 +6,6 @@ use std::{convert::Infallible, time::Duration};
 use keelwork_core::log::Due;
 use keelwork_core::{CancelReason, Cancellation, Owner, Result, Timestamp, Unique};
 use tokio::time::sleep;
-use tracing::{Instrument, field::Empty};
 
 use super::book::{Holder, SESSION};
 use super::draft::{Conflicts, Draft, patiently};
@@ -124,24 +123,7 @@ impl GuidedTasks {
             hold.task = Some((task.id, task.epoch));
         }
         tokio::spawn(keep(Arc::downgrade(&self.0), owner.clone(), claim, self.0.parts.lease / 3, released));
-        if let Some(driver) = &self.0.parts.driver {
-            let (id, drive) = (task.id, driver(self.clone(), task.clone()));
-            let span = tracing::info_span!(
-                parent: None,
-                "task",
-                keelwork.task.kind = "guided",
-                keelwork.task.id = %id,
-                "error.type" = Empty,
-                otel.status_code = Empty,
-            );
-            span.follows_from(tracing::Span::current().id());
-            tokio::spawn(async move {
-                if let Err(error) = drive.instrument(span.clone()).await {
-                    span.record("error.type", error.code()).record("otel.status_code", "error");
-                    tracing::info!(task = %id, %error, "a guided task's driver stopped");
-                }
-            });
-        }
+        self.start_driver(&task);
         Ok(task)
     }
 

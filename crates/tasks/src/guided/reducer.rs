@@ -175,6 +175,7 @@ impl GuidedTask {
             return Err(wrong_state("the task is paused; resume it first"));
         }
         check_size("the proposal", &proposal.arguments, MAX_CONTENT_BYTES)?;
+        self.require_room()?;
         if self.used.len() >= MAX_OPERATIONS {
             return Err(limit(format!("the task has had {MAX_OPERATIONS} operations; end it and start another")));
         }
@@ -249,6 +250,13 @@ impl GuidedTask {
         Ok(())
     }
 
+    fn require_room(&self) -> Result<()> {
+        if self.revision > MAX_REVISION {
+            return Err(limit(format!("the task has had {MAX_REVISION} transitions; end it and start another")));
+        }
+        Ok(())
+    }
+
     fn require_resolved(&self) -> Result<()> {
         match self.operation_status() {
             Some(OperationStatus::Prepared) => Err(busy("an operation is prepared")),
@@ -271,9 +279,7 @@ impl GuidedTask {
         if !self.is_authorized(self.updated_at) {
             return Err(denied());
         }
-        if self.revision > MAX_REVISION {
-            return Err(limit(format!("the task has had {MAX_REVISION} transitions; end it and start another")));
-        }
+        self.require_room()?;
         self.require_known()
     }
 

@@ -4,18 +4,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use keelwork_core::log::{Durability, SessionLog};
-use keelwork_core::{BoxFuture, Error, Owner, Result, Timestamp, Unique, catch_panic};
+use keelwork_core::{Error, Owner, Result, Timestamp, Unique, catch_panic};
 use parking_lot::Mutex;
 
 use super::book::Dossier;
 use super::draft::{Conflicts, Draft};
+use super::driver::Driver;
 use super::hold::Hold;
 use super::refusal::{denied, not_found, storage_uncertain};
 use super::running::Running;
 use super::settle::Drain;
 use super::{Actuator, GuidedId, GuidedPolicy, GuidedRef, GuidedTask};
-
-type Driver = dyn Fn(GuidedTasks, GuidedTask) -> BoxFuture<'static, Result<()>> + Send + Sync;
 
 /// The settings of a [`GuidedTasks`].
 #[must_use]
@@ -23,7 +22,7 @@ pub struct GuidedBuilder {
     pub(super) log: Arc<dyn SessionLog>,
     pub(super) actuator: Arc<dyn Actuator>,
     pub(super) policy: Arc<dyn GuidedPolicy>,
-    pub(super) driver: Option<Box<Driver>>,
+    pub(super) driver: Option<Driver>,
     pub(super) lease: Duration,
     pub(super) call_timeout: Duration,
     pub(super) cleanup_timeout: Duration,
@@ -33,13 +32,13 @@ pub struct GuidedBuilder {
 impl GuidedBuilder {
     /// Spawns `drive` whenever this runtime has created or resumed a task, to observe, plan and act.
     ///
-    /// After a stop its next call with that task fails, which should end it. Its error is logged, and the task stays as
-    /// it is.
+    /// After a stop its next call with that task fails, which should end it. If it fails or panics while the task
+    /// runs, the task is paused. If it returns `Ok`, as it may after presenting a choice, the task stays as it is.
     pub fn driver<F>(self, drive: impl Fn(GuidedTasks, GuidedTask) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        Self { driver: Some(Box::new(move |tasks, task| Box::pin(drive(tasks, task)))), ..self }
+        Self { driver: Some(Arc::new(move |tasks, task| Box::pin(drive(tasks, task)))), ..self }
     }
 
     /// Sets how long a silent process keeps its tasks: at least a second. The default is 60 s, renewed every 20 s.
@@ -71,8 +70,8 @@ impl GuidedBuilder {
             );
             return Err(Error::new("task.store_not_durable", message));
         }
-        let (poisoned, holds, running, drains) = Default::default();
-        Ok(GuidedTasks(Arc::new(Inner { parts: self, id: Unique::random(), poisoned, holds, running, drains })))
+        let (poisoned, holds, running, drains, stops) = Default::default();
+        Ok(GuidedTasks(Arc::new(Inner { parts: self, id: Unique::random(), poisoned, holds, running, drains, stops })))
     }
 }
 
@@ -90,6 +89,8 @@ pub(super) struct Inner {
     pub(super) holds: Mutex<HashMap<Unique, Hold>>,
     pub(super) running: Mutex<HashMap<GuidedId, Running>>,
     pub(super) drains: Mutex<HashMap<Owner, (Unique, Drain)>>,
+    /// The queue of each owner for whom a stop is under way.
+    pub(super) stops: Mutex<HashMap<Owner, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl GuidedTasks {

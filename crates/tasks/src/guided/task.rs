@@ -11,7 +11,7 @@ use super::refusal::{invalid, not_found};
 use super::{Authorization, Observation, Operation, OperationStatus, Proposal};
 
 const MAX_GOAL_BYTES: usize = 2048;
-const PROPOSAL_LIFE: Duration = Duration::from_secs(300);
+pub(super) const PROPOSAL_LIFE: Duration = Duration::from_secs(300);
 
 /// A guided task's id: 32 hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]

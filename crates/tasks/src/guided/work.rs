@@ -87,6 +87,7 @@ impl GuidedTasks {
             let (tasks, paused, seen) = (&tasks, &GuidedRef::from(&task), &seen);
             let commit = |holder| {
                 tasks.edit(paused, move |draft, dossier| {
+                    tasks.require_healthy()?;
                     require_settled(draft)?;
                     draft.step(dossier, Transition::Resume(seen.clone()))?;
                     tasks.extend_lease(draft, holder);

@@ -63,6 +63,19 @@ async fn answer_runs_once_and_its_repeat_gives_the_receipt_or_its_progress() {
 }
 
 #[tokio::test]
+async fn answer_in_the_offers_last_minute_is_carried_out() {
+    let (tasks, device, log) = rig();
+    let task = observed(&tasks).await;
+    let (id, executor) = (tasks.present(&task, offer("menu")).await.unwrap().id, tasks.clone());
+    log.advance(Duration::from_secs(540));
+    let execute = async move |chosen: Chosen| {
+        executor.act(&chosen.task, chosen.propose("click", json!("plain"))).await.map(|_| key("booked"))
+    };
+    assert_eq!(tasks.answer(&task, id, "in", execute).await.unwrap().status, Completed);
+    assert_eq!(*device.effects.lock(), [id.operation()]);
+}
+
+#[tokio::test]
 async fn expired_claim_is_retaken_only_with_the_same_answer() {
     let (tasks, device, log) = rig();
     let task = observed(&tasks).await;

@@ -15,6 +15,7 @@ pub(super) struct World {
     pub(super) effects: Mutex<Vec<Key>>,
     pub(super) cleanups: Mutex<Vec<CleanupReason>>,
     pub(super) cleanup_fails: AtomicBool,
+    pub(super) cleanup_hangs: AtomicBool,
     pub(super) cannot_tell: AtomicBool,
     pub(super) signed_out: AtomicBool,
     /// Fires when a call has come to where it waits.
@@ -114,6 +115,9 @@ impl Actuator for Device {
     }
 
     async fn clean_up(&self, cleanup: Cleanup) -> Result<()> {
+        if self.cleanup_hangs.load(SeqCst) {
+            std::future::pending::<()>().await;
+        }
         if self.cleanup_fails.load(SeqCst) {
             return Err(Error::new("device.stuck", "the device is stuck"));
         }

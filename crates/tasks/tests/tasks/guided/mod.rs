@@ -4,6 +4,7 @@ mod choices;
 mod crashes;
 mod device;
 mod feed;
+mod hosting;
 mod kit;
 mod processes;
 mod records;

@@ -100,6 +100,17 @@ async fn history_past_its_limit_is_refused_unread() {
 }
 
 #[tokio::test]
+async fn history_of_too_many_bytes_is_refused() {
+    let (tasks, _, log) = rig();
+    observed(&tasks).await;
+    let head = head(&log).await;
+    let mut commit = Commit::new(session(), head.header.incarnation, head.revision);
+    commit.entries = vec![Entry::new("guided.index", r#"{"index":[]}"#.to_owned() + &" ".repeat(8 << 20)); 8];
+    assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
+    refused(tasks.history(&ada()).await, "task.limit");
+}
+
+#[tokio::test]
 async fn invalid_record_is_quarantined_and_holds_the_slot_until_acknowledged() {
     for (field, value) in [("status", "waiting"), ("status", "failed"), ("owner", "bob")] {
         let (tasks, _, log) = rig();

@@ -214,3 +214,15 @@ fn task_takes_a_thousand_operations_and_can_then_still_be_ended() {
     refused(task.apply(Transition::Prepare(plan(&task, "more", "")), at(1000)), "task.limit");
     assert_eq!(after(task, [Transition::Complete]).status, Completed);
 }
+
+#[test]
+fn task_takes_no_work_past_its_last_revision_and_can_then_still_be_stopped() {
+    let mut task = new_task();
+    task.revision = 99_999;
+    let task = after(task, [Transition::Observe(see(1))]);
+    refused(task.apply(Transition::Observe(see(2)), at(1000)), "task.limit");
+    refused(task.apply(Transition::Prepare(plan(&task, "one", "")), at(1000)), "task.limit");
+    let paused = after(task, [Transition::Pause]);
+    refused(paused.apply(Transition::Resume(see(2)), at(1000)), "task.limit");
+    assert_eq!(after(paused, [Transition::Cancel]).status, Cancelled);
+}

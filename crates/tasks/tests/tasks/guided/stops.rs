@@ -2,10 +2,11 @@
 
 use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
+use futures_util::future::join_all;
 use keelwork::sessions::MemoryLog;
 use keelwork_core::Owner;
 use keelwork_tasks::guided::{CleanupReason::*, GuidedStatus::*};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::device::{Device, ada, fire, observed, plan, refused, rig};
 use super::store::{Probe, head};
@@ -77,7 +78,7 @@ async fn any_number_of_stops_queue_few_cleanups() {
     refused(tasks.settle(&ada()).await, "task.cleanup_unconfirmed");
     device.cleanup_fails.store(false, SeqCst);
     tasks.settle(&ada()).await.unwrap();
-    assert_eq!(*device.cleanups.lock(), [Pause, Close, Pause]);
+    assert_eq!(*device.cleanups.lock(), [Pause, Pause, Close], "the last stop is cleaned up last");
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,4 +141,69 @@ async fn closing_all_closes_only_this_runtimes_tasks() {
     tasks.close_all().await.unwrap();
     assert_eq!((tasks.get(&ada()).await.unwrap().status, tasks.get(&bob).await.unwrap().status), (Paused, Active));
     assert_eq!(*device.cleanups.lock(), [Close]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn crowd_of_stops_are_all_stored() {
+    let (tasks, owner) = (Device::default().on(Probe::on(&MemoryLog::new())), ada());
+    observed(&tasks).await;
+    let stops = join_all((0..300).map(|_| tasks.pause(&owner))).await;
+    assert_eq!(stops.into_iter().map(|task| task.unwrap().epoch).max(), Some(300));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stop_that_loses_to_other_writers_aborts_its_owners_work_and_poisons_nothing() {
+    let (device, probe, bob) = (Device::default(), Probe::on(&MemoryLog::new()), Owner::new("bob").unwrap());
+    let tasks = device.on(probe.clone());
+    tasks.create(&bob, "Book").await.unwrap();
+    let acting = device.begin(&tasks, "wait before").await;
+    probe.is_crowded.store(true, SeqCst);
+    refused(tasks.pause(&ada()).await, "store.contended");
+    probe.is_crowded.store(false, SeqCst);
+    fire(&device.go);
+    acting.await.unwrap().unwrap();
+    assert!(device.effects.lock().is_empty());
+    assert_eq!((tasks.sweep().await.unwrap(), tasks.get(&ada()).await.unwrap().status), (1, Paused));
+    assert_eq!(tasks.observe(&bob).await.unwrap().status, Active);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stop_waits_thirty_seconds_for_a_silent_store_and_then_aborts() {
+    let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
+    let tasks = device.on(probe.clone());
+    let acting = device.begin(&tasks, "wait for abort").await;
+    probe.is_hung.store(true, SeqCst);
+    let began = Instant::now();
+    refused(tasks.pause(&ada()).await, "task.storage_uncertain");
+    assert_eq!(began.elapsed().as_secs(), 30);
+    refused(acting.await.unwrap(), "task.storage_uncertain");
+    assert!(device.aborted.is_cancelled());
+}
+
+#[tokio::test(start_paused = true)]
+async fn hung_cleanup_is_unconfirmed_after_thirty_seconds_and_is_kept() {
+    let (tasks, device, _) = rig();
+    device.cleanup_hangs.store(true, SeqCst);
+    tasks.cancel(&observed(&tasks).await).await.unwrap();
+    let began = Instant::now();
+    refused(tasks.settle(&ada()).await, "task.cleanup_unconfirmed");
+    assert_eq!(began.elapsed().as_secs(), 30);
+    device.cleanup_hangs.store(false, SeqCst);
+    tasks.settle(&ada()).await.unwrap();
+    assert_eq!(*device.cleanups.lock(), [Cancel]);
+}
+
+#[tokio::test]
+async fn pending_cleanups_are_bounded_but_the_newest_task_can_always_be_stopped() {
+    let ((tasks, device, _), mut older) = (rig(), Vec::new());
+    for _ in 0..257 {
+        older.push(tasks.complete(&tasks.create(&ada(), "Book").await.unwrap()).await.unwrap());
+    }
+    let newest = observed(&tasks).await;
+    device.cleanup_hangs.store(true, SeqCst);
+    for task in &older[..256] {
+        tasks.revoke(task).await.unwrap();
+    }
+    refused(tasks.revoke(&older[256]).await, "task.limit");
+    assert_eq!(tasks.cancel(&newest).await.unwrap().status, Cancelled);
 }

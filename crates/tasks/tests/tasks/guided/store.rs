@@ -12,6 +12,9 @@ use serde_json::Value;
 pub(super) struct Probe {
     log: MemoryLog,
     pub(super) is_full: Arc<AtomicBool>,
+    pub(super) is_hung: Arc<AtomicBool>,
+    /// Another writer wins every commit.
+    pub(super) is_crowded: Arc<AtomicBool>,
     pub(super) records_read: Arc<AtomicUsize>,
     /// Leaves out the records that hold this text.
     pub(super) hidden: Option<&'static str>,
@@ -20,7 +23,8 @@ pub(super) struct Probe {
 impl Probe {
     /// It has no presence, so only an expired lease shows that its process is gone.
     pub(super) fn on(log: &MemoryLog) -> Self {
-        Self { log: log.handle(), is_full: Arc::default(), records_read: Arc::default(), hidden: None }
+        let (is_full, is_hung, is_crowded, records_read) = Default::default();
+        Self { log: log.handle(), is_full, is_hung, is_crowded, records_read, hidden: None }
     }
 }
 
@@ -54,6 +58,14 @@ impl SessionLog for Probe {
     }
 
     async fn commit(&self, commit: Commit) -> CommitOutcome {
+        // Lets a writer in between a reading and its commit.
+        tokio::task::yield_now().await;
+        if self.is_hung.load(SeqCst) {
+            std::future::pending::<()>().await;
+        }
+        if self.is_crowded.load(SeqCst) {
+            return CommitOutcome::Conflict;
+        }
         if self.is_full.load(SeqCst) {
             return CommitOutcome::Failed(Error::new("store.full", "the disk is full"));
         }
