@@ -7,6 +7,7 @@ mod connecting;
 mod crashes;
 mod fixture;
 mod format;
+mod guided;
 mod kits;
 mod plugin;
 mod races;
