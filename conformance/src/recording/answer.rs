@@ -98,7 +98,7 @@ impl<'a> Take<'a> {
             outcome: scrubber.answer(json!(outcome)),
             images: images.into_iter().map(|blob| (blob.id(), BASE64_STANDARD.encode(blob.bytes()))).collect(),
         };
-        self.recorder.add(Request::of(&request, scrubber), answer);
+        self.recorder.add(Request::of(&request, scrubber), answer, matches!(outcome, Outcome::Reply(_)));
     }
 }
 

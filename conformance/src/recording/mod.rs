@@ -68,19 +68,23 @@ impl Recording {
     ///
     /// If the variable `CI` is set, a missing file is `recording.missing`. If `KEELWORK_RECORD` is set, it records
     /// whatever else holds.
+    ///
+    /// It writes nothing until the model has replied once, so a run with a wrong key or no network neither leaves its
+    /// error to be replayed nor replaces a good file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let record = || Self::new(Mode::Record(Arc::new(Recorder::new(path.as_ref().into(), true))));
         if is_set("KEELWORK_RECORD") {
-            return Ok(Self::record(path));
+            return Ok(record());
         }
         match Self::replay(&path) {
-            Err(error) if error.code() == file::MISSING && !is_set("CI") => Ok(Self::record(path)),
+            Err(error) if error.code() == file::MISSING && !is_set("CI") => Ok(record()),
             opened => opened,
         }
     }
 
-    /// Records. The file is replaced when the first request ends, and again after each.
+    /// Records. The file is replaced when the first request ends, even in an error, and again after each.
     pub fn record(path: impl AsRef<Path>) -> Self {
-        Self::new(Mode::Record(Arc::new(Recorder::new(path.as_ref().into()))))
+        Self::new(Mode::Record(Arc::new(Recorder::new(path.as_ref().into(), false))))
     }
 
     /// Replays, and never asks a model. It reads the file now, which may have 256 MiB.

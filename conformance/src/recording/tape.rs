@@ -12,6 +12,8 @@ use super::{answer::Answer, diff, request::Request, scrub::Scrubber};
 
 pub(super) struct Recorder {
     path: PathBuf,
+    /// Nothing is written until the model has replied once.
+    needs_reply: bool,
     taken: Mutex<Taken>,
     /// Held while the file is written, so that an older content never replaces a newer one.
     writing: Mutex<()>,
@@ -21,16 +23,18 @@ pub(super) struct Recorder {
 struct Taken {
     profiles: BTreeMap<String, Profile>,
     answers: BTreeMap<Request, Vec<Answer>>,
+    has_reply: bool,
     is_saved: bool,
 }
 
 impl Recorder {
-    pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, taken: Mutex::default(), writing: Mutex::default() }
+    pub(super) fn new(path: PathBuf, needs_reply: bool) -> Self {
+        Self { path, needs_reply, taken: Mutex::default(), writing: Mutex::default() }
     }
 
-    pub(super) fn add(&self, request: Request, answer: Answer) {
+    pub(super) fn add(&self, request: Request, answer: Answer, is_reply: bool) {
         let mut taken = self.taken.lock();
+        taken.has_reply |= is_reply;
         taken.answers.entry(request).or_default().push(answer);
         taken.is_saved = false;
     }
@@ -51,6 +55,9 @@ impl Recorder {
         let _writing = self.writing.lock();
         let file = {
             let mut taken = self.taken.lock();
+            if self.needs_reply && !taken.has_reply {
+                return Ok(());
+            }
             taken.is_saved = true;
             File::new(taken.profiles.clone(), &taken.answers)
         };

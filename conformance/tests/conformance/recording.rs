@@ -283,3 +283,28 @@ fn open_records_a_missing_file_but_never_under_ci() {
         assert!(output.unwrap().contains(&format!("opened: {expected};")), "{path:?}, CI={ci}, record={record}");
     }
 }
+
+#[tokio::test]
+async fn open_writes_nothing_until_the_model_has_replied() {
+    if std::env::var_os("RECORDING_IS_FORCED").is_none() {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.arg("open_writes_nothing_until_the_model_has_replied");
+        let output = child.envs([("RECORDING_IS_FORCED", "1"), ("KEELWORK_RECORD", "1")]).output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    }
+    let (_folder, path) = place();
+    let open = || {
+        let model = ScriptedModel::new([Step::fail(ModelErrorKind::Auth.error("Wrong key")), Step::text("Hello")]);
+        Recording::open(&path).unwrap().wrap(Arc::new(model))
+    };
+    reply(&open(), ask("Hi")).await.unwrap_err();
+    assert!(!path.exists());
+
+    let recording = open();
+    reply(&recording, ask("Hi")).await.unwrap_err();
+    reply(&recording, ask("Hi")).await.unwrap();
+    reply(&open(), ask("Hi")).await.unwrap_err();
+    let replay = Recording::replay(&path).unwrap();
+    assert_eq!(reply(&replay, ask("Hi")).await.unwrap_err().code(), "model.auth");
+    assert_eq!(reply(&replay, ask("Hi")).await.unwrap(), "Hello");
+}
