@@ -178,6 +178,11 @@ impl Book {
         unseen.map_or(shown, |consumed| consumed.sequence.max(shown)).saturating_add(1)
     }
 
+    /// Whether the last payment on record that reached a ledger had this sequence number.
+    pub(crate) fn has_consumed(&self, sequence: i64) -> bool {
+        self.consumed.is_some_and(|consumed| consumed.sequence == sequence)
+    }
+
     pub(crate) fn is_withdrawn(&self, call: &str) -> bool {
         self.withdrawn.iter().any(|withdrawn| withdrawn == call)
     }

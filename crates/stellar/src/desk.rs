@@ -11,12 +11,10 @@ use crate::options::Mandate;
 use crate::payment::{Envelope, Payment, instant};
 use crate::shelf::{Reading, Shelf};
 use crate::{Network, NetworkStatus, SignRequest, Signer, StellarOptions};
-use crate::{address, amount::Stroops, asset::Asset, memo, proof};
+use crate::{address, amount::Stroops, asset::Asset, memo, proof, stale};
 
 /// How often a book is read again because another process changed it first.
 const ROUNDS: usize = 16;
-/// How far, in seconds, the server that checks a payment may be behind the one that prepared it.
-const SKEW: u64 = 60;
 
 pub(crate) struct Desk {
     pub(crate) options: StellarOptions,
@@ -132,8 +130,14 @@ impl Desk {
                 return Err(Error::new("stellar.withdrawn", "this call was given up for lost while it stood still"));
             }
             let (status, shown) = self.look_at(wallet).await?;
-            if let Some(cause) = self.staleness(payment, reading.book.next_sequence(shown, &status), &status) {
-                return Err(self.refuse_stale(&reading, envelope.hash(), cause).await?);
+            let next = reading.book.next_sequence(shown, &status);
+            if let Some(cause) = stale::cause(payment, next, &status, self.options.valid_seconds) {
+                let refusal = stale::refusal(self, &reading, envelope, cause).await?;
+                // Another call may have sent this very envelope since the book was read.
+                if self.shelf.is_current(&reading).await? {
+                    return Err(refusal);
+                }
+                continue;
             }
             wallet.allow(&payment.asset, payment.amount, reading.book.spent(&payment.asset, reading.now))?;
             self.check_destination(payment).await?;
@@ -233,7 +237,7 @@ impl Desk {
         Err(contended())
     }
 
-    async fn prove(&self, account: &str, sent: &Sent) -> Result<Option<Settled>> {
+    pub(crate) async fn prove(&self, account: &str, sent: &Sent) -> Result<Option<Settled>> {
         proof::prove(&*self.network, self.options.passphrase(), account, sent).await
     }
 
@@ -261,36 +265,12 @@ impl Desk {
         }
         Ok(())
     }
-
-    /// Why `payment` cannot be the account's next, if it cannot.
-    fn staleness(&self, payment: &Payment, next: i64, status: &NetworkStatus) -> Option<&'static str> {
-        let now = status.seconds();
-        if payment.sequence != next {
-            Some("does not have the wallet's next sequence number, as when another payment went first")
-        } else if payment.max_time <= now {
-            Some("has expired")
-        } else if payment.min_time > now || payment.max_time > now + u64::from(self.options.valid_seconds) + SKEW {
-            Some("has time bounds that reach further than this host allows")
-        } else {
-            None
-        }
-    }
-
-    /// An envelope is also stale once it has been paid, and then the advice to prepare it again would pay twice.
-    async fn refuse_stale(&self, reading: &Reading, hash: Digest, cause: &str) -> Result<Error> {
-        let on_record = self.shelf.find(reading, |settled| settled.hash == hash && settled.fate == Fate::Paid).await?;
-        if on_record.is_some() || self.network.transaction(hash).await?.is_some_and(|applied| applied.successful) {
-            let message = format!("transaction {hash} has been paid already; do not pay it again");
-            return Ok(Error::new("stellar.already_paid", message));
-        }
-        Ok(Error::new("stellar.stale", format!("the envelope {cause}; prepare the payment again")))
-    }
 }
 
 fn blocked(sent: &Sent) -> Error {
     let message = format!(
         "this wallet is blocked while the outcome of transaction {} is unknown; it may be paid until {}, so wait, \
-         and do not make that payment another way",
+         and do not make that payment another way. If the block lasts well past that time, the host must settle it",
         sent.hash,
         instant(sent.max_time)
     );

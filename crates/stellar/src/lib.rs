@@ -40,6 +40,7 @@ mod plugin;
 mod proof;
 mod shelf;
 mod signer;
+mod stale;
 mod tools;
 #[cfg(test)]
 mod vectors;

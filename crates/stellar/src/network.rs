@@ -9,6 +9,8 @@ use keelwork_core::{Digest, Result, Timestamp, async_trait};
 /// - `None` means that the server looked and found nothing. Any other failure is an error.
 /// - An [`Applied`] is a transaction in a closed ledger, never one that is merely accepted or queued.
 /// - Nothing is cached: the proof of non-payment depends on the order of its reads.
+/// - An [`Account`] has its [`as_of`](Account::as_of), or else is no older than any status that was read before it.
+///   Otherwise a replica that lags can make a payment look unpaid.
 ///
 /// A view may lag behind the network, and may have forgotten old ledgers. [`status`](Self::status) says by how much.
 #[async_trait]

@@ -44,6 +44,12 @@ impl Shelf {
         Ok(Reading { now: head.as_ref().map(|head| head.now).unwrap_or_default(), session, head, book })
     }
 
+    /// Whether the book is still as in `reading`.
+    pub(crate) async fn is_current(&self, reading: &Reading) -> Result<bool> {
+        let version = |head: &Head| (head.header.incarnation, head.revision);
+        Ok(self.log.head(&reading.session).await?.as_ref().map(version) == reading.head.as_ref().map(version))
+    }
+
     /// Stores `change`, unless the book has moved on since `reading`. After an error it may be stored or not.
     pub(crate) async fn write(&self, reading: Reading, change: Change) -> Result<bool> {
         let Reading { session, head, mut book, now } = reading;

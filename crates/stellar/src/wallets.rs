@@ -47,19 +47,30 @@ impl Wallets {
         self.0.catch_up(self.account(wallet)?).await.map(WalletStatus::of)
     }
 
-    /// Settles the pending payment `hash` on the host's word, where the network can prove nothing: after it was reset,
-    /// say. A wrong [`did_not_happen`](Settlement::did_not_happen) can pay twice.
+    /// Settles the pending payment `hash` on the host's word, where the network can prove nothing: its server has
+    /// dropped that part of history, say. A wrong [`did_not_happen`](Settlement::did_not_happen) can pay twice.
     ///
-    /// It is `stellar.not_pending` unless that payment is the one that blocks the wallet.
+    /// It is `stellar.not_pending` unless that payment is the one that blocks the wallet. The ledger is asked first. If
+    /// it proves the opposite, that is stored, and the error is `stellar.contradicted`.
     pub async fn settle(&self, wallet: &str, hash: Digest, settlement: Settlement) -> Result<()> {
         let account = self.account(wallet)?;
-        let fate = if settlement.status == ToolStatus::Ok { Fate::Paid } else { Fate::Void };
-        if let Some(sent) = self.0.shelf.read(account).await?.book.pending.filter(|sent| sent.hash == hash)
-            && self.0.close(account, &sent.settled(fate, settlement.evidence)).await?
-        {
-            return Ok(());
+        let not_pending = || {
+            Error::new("stellar.not_pending", format!("transaction {hash} is not pending; read the wallet's status"))
+        };
+        let pending = self.0.shelf.read(account).await?.book.pending;
+        let sent = pending.filter(|sent| sent.hash == hash).ok_or_else(not_pending)?;
+        let happened = settlement.status == ToolStatus::Ok;
+        let word = sent.settled(if happened { Fate::Paid } else { Fate::Void }, settlement.evidence);
+        // A server that is gone for good is one reason to be here.
+        let settled = self.0.prove(account, &sent).await.ok().flatten().unwrap_or(word);
+        if !self.0.close(account, &settled).await? {
+            return Err(not_pending());
         }
-        Err(Error::new("stellar.not_pending", format!("transaction {hash} is not pending; read the wallet's status")))
+        if happened != (settled.fate == Fate::Paid) {
+            let message = format!("the ledger proves the opposite, which is now on record. {}", settled.evidence);
+            return Err(Error::new("stellar.contradicted", message));
+        }
+        Ok(())
     }
 
     /// Puts a prepared `envelope` on record as sent, and returns its SEP-7 URI. Call it before you give that URI to

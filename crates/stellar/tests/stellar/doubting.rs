@@ -1,8 +1,11 @@
 //! Lost replies, and the proof that settles them.
 
+use std::sync::Arc;
+
 use keelwork::message::ToolStatus;
 use keelwork::{Digest, Owner, Session, Settlement};
 use serde_json::{Value, json};
+use tokio::sync::Barrier;
 
 use crate::rig::*;
 use crate::stand_in::{Mishap, chain::Included};
@@ -151,6 +154,70 @@ async fn only_the_host_can_lift_a_block_without_proof() {
 }
 
 #[tokio::test]
+async fn the_hosts_word_does_not_overrule_the_ledger_and_needs_no_server() {
+    let hash_of = |arguments: Value| arguments["hash"].as_str().unwrap().parse::<Digest>().unwrap();
+    let rig = Rig::new().await;
+    let paid = hash_of(rig.doubt(Mishap::ReplyLost).await);
+    let error = rig.wallets.settle("main", paid, Settlement::did_not_happen("I saw nothing.")).await.unwrap_err();
+    assert_eq!(error.code(), "stellar.contradicted");
+    assert_eq!(verdict(&rig.ada).await.unwrap().0, "ok");
+
+    let unseen = hash_of(rig.doubt(Mishap::ReplyLost).await);
+    rig.horizon.world().misrouted = Some("/");
+    rig.wallets.settle("main", unseen, Settlement::happened("The payee has it.")).await.unwrap();
+    let status = rig.wallets.status("main").await.unwrap();
+    assert_eq!((status.pending, &*status.spent["XLM"]), (None, "20"));
+}
+
+#[tokio::test]
+async fn an_envelope_that_another_call_pays_during_the_checks_is_not_called_stale() {
+    let (rig, hold) = (Rig::new().await, Arc::new(Barrier::new(2)));
+    let prepared = prepare(&rig.ada, "10").await;
+    rig.horizon.world().hold = Some(hold.clone());
+    let overtake = async {
+        hold.wait().await;
+        assert_eq!(submit(&rig.ada, &prepared).await.status, ToolStatus::Ok);
+        rig.horizon.world().chain.history.clear();
+        hold.wait().await;
+    };
+    let (overtaken, ()) = tokio::join!(submit(&rig.bob, &prepared), overtake);
+    assert_refused(&overtaken, "already_paid");
+}
+
+#[tokio::test]
+async fn an_envelope_whose_sequence_number_is_used_is_stale_only_once_another_transaction_is_seen_to_have_it() {
+    let rig = Rig::new().await;
+    let (prepared, rival) = (prepare(&rig.ada, "10").await, prepare(&rig.ada, "2").await);
+    // The key's holder signs the prepared URI in a wallet of their own, and the server's history is behind.
+    let theirs = agent(stellar(&rig.horizon), Arc::new(keelwork::sessions::MemoryLog::new())).await;
+    submit(&theirs.session("ada", "phone").await.unwrap(), &prepared).await;
+    let history = std::mem::take(&mut rig.horizon.world().chain.history);
+    assert_refused(&submit(&rig.ada, &prepared).await, "maybe_paid");
+    assert_refused(&submit(&rig.ada, &rival).await, "maybe_paid");
+
+    rig.horizon.world().chain.history = history;
+    assert_refused(&submit(&rig.ada, &prepared).await, "already_paid");
+    assert_refused(&submit(&rig.ada, &rival).await, "stale");
+    assert_eq!(rig.horizon.world().received.len(), 1);
+}
+
+#[tokio::test]
+async fn a_refusal_that_reached_no_ledger_blocks_only_until_the_expiry() {
+    let rig = Rig::new().await;
+    let prepared = prepare(&rig.ada, "10").await;
+    let before = rig.horizon.world().chain.clone();
+    rig.horizon.world().view = Some(before);
+    spend_elsewhere(&rig, PAYER, 1);
+    let result = submit(&rig.ada, &prepared).await;
+    assert!(result.status == ToolStatus::Unknown && result.parts.text().contains("tx_bad_seq"), "{result:?}");
+
+    rig.horizon.world().view = None;
+    rig.horizon.world().chain.advance(EXPIRY);
+    assert_eq!(verdict(&rig.ada).await.unwrap().0, "error");
+    pay(&rig.ada, "10").await;
+}
+
+#[tokio::test]
 async fn a_hand_off_counts_as_sent() {
     let rig = Rig::new().await;
     let result = try_prepare(&rig.ada, order("10")).await;
@@ -160,7 +227,7 @@ async fn a_hand_off_counts_as_sent() {
     assert_refused(&submit(&rig.ada, &submission(&result)).await, "blocked");
 
     // The key's holder pays, with a wallet of their own.
-    let theirs = agent(stellar(&rig.horizon), std::sync::Arc::new(keelwork::sessions::MemoryLog::new())).await;
+    let theirs = agent(stellar(&rig.horizon), Arc::new(keelwork::sessions::MemoryLog::new())).await;
     submit(&theirs.session("ada", "phone").await.unwrap(), &submission(&result)).await;
     let status = rig.wallets.reconcile("main").await.unwrap();
     assert_eq!((status.pending, &*status.spent["XLM"]), (None, "10"));

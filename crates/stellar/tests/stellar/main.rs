@@ -8,3 +8,4 @@ mod limiting;
 mod paying;
 mod rig;
 mod stand_in;
+mod tls;

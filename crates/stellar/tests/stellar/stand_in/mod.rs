@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Barrier;
 use url::form_urlencoded;
 
 /// What goes wrong with one submission.
@@ -36,6 +37,8 @@ pub(crate) struct World {
     pub(crate) received: Vec<String>,
     /// Requests whose path starts with this get a proxy's 404 page.
     pub(crate) misrouted: Option<&'static str>,
+    /// The next request meets here twice before it is looked at: once to say that it has come, and once to go on.
+    pub(crate) hold: Option<Arc<Barrier>>,
 }
 
 pub(crate) struct StandIn {
@@ -82,6 +85,12 @@ async fn serve(socket: TcpStream, world: Arc<Mutex<World>>) -> io::Result<()> {
     let header = |name: &str| head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
     let mut body = vec![0; header("content-length").and_then(|length| length.parse().ok()).unwrap_or(0)];
     socket.read_exact(&mut body).await?;
+
+    let hold = world.lock().hold.take();
+    if let Some(hold) = hold {
+        hold.wait().await;
+        hold.wait().await;
+    }
 
     let is_form = header("content-type") == Some("application/x-www-form-urlencoded");
     let answer = match head.split(' ').collect::<Vec<_>>()[..] {
