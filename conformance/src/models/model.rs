@@ -52,8 +52,8 @@ type Subject = dyn ModelSubject;
 kit! { $ model_tests, models::model::kit, dyn ModelSubject;
     deltas_add_up_to_the_text: "The deltas, joined, are the reply's text.",
     text_is_given_as_it_arrives: "The observer hears of text before the reply ends.",
-    usage_is_normalised: "Input includes the cached tokens, and output the reasoning.",
-    unreported_usage_is_none: "A reply with no counts has no usage and no cost.",
+    usage_is_normalised needs reported_usage: "Input includes the cached tokens, and output the reasoning.",
+    unreported_usage_is_none needs reported_usage: "A reply with no counts has no usage and no cost.",
     calls_are_whole_with_distinct_ids: "Calls come in order, with their arguments and distinct, non-empty ids.",
     a_cut_call_is_left_out: "A call that the output limit cut off is not in the reply, which ends with `length`.",
     a_truncated_reply_is_an_error: "A body that ends early is `model.truncated_stream`, and is retryable.",

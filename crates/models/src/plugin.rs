@@ -57,6 +57,13 @@ impl Models {
         self
     }
 
+    /// Adds a provider that is no server. `model` is given each request for a `provider:id`, with that name and the
+    /// configured settings. It is not retried. An endpoint of the same name takes its place.
+    pub fn backend(mut self, provider: impl Into<String>, model: impl Model) -> Self {
+        self.options.backends.0.insert(provider.into(), Arc::new(model));
+        self
+    }
+
     /// Sets the price of the model `provider:id`.
     pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
         self.options.prices.insert(model.into(), price);

@@ -1,6 +1,7 @@
 //! The client: every configured model behind one handle.
 
 mod attempt;
+mod backend;
 mod discovery;
 mod listing;
 mod retry;
@@ -87,7 +88,7 @@ impl Client {
     pub async fn verify(&self) -> Result<()> {
         let routes = self.0.routes.read().clone();
         routes.name_of(&ModelChoice::General)?;
-        for (_, name) in routes.settings.models() {
+        for (_, name) in routes.settings.models().filter(|(_, name)| self.0.options.backend_of(name).is_none()) {
             let upstream = &routes.named(name, &self.0)?.upstream;
             if upstream.needs_key() && upstream.key_source(&self.0.keyring).await?.is_none() {
                 return Err(upstream.missing_key());
@@ -126,7 +127,11 @@ impl Client {
     /// The context window and modalities of a role or of `provider:id`, as far as they are known. No server is asked.
     pub fn info(&self, model: impl Into<ModelChoice>) -> Result<ModelInfo> {
         let routes = self.0.routes.read().clone();
-        Ok(routes.named(routes.name_of(&model.into())?, &self.0)?.target.info.clone())
+        let choice = model.into();
+        if let Some(ModelProfile { context_window, max_output_tokens, .. }) = self.0.backend_profile(&routes, &choice) {
+            return Ok(ModelInfo { context_window, max_output_tokens, ..ModelInfo::default() });
+        }
+        Ok(routes.named(routes.name_of(&choice)?, &self.0)?.target.info.clone())
     }
 
     /// Asks `provider` for its models, and gives them by `provider:id`.
@@ -170,6 +175,9 @@ impl Model for Shared {
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
         let (routes, mut profile) = (self.routes.read().clone(), ModelProfile::default());
+        if let Some(profile) = self.backend_profile(&routes, choice) {
+            return profile;
+        }
         // A name that leads nowhere is reported when the model is asked.
         if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, self)) {
             let ModelInfo { context_window, max_output_tokens, .. } = route.target.info;

@@ -1,12 +1,12 @@
 //! What follows a failed attempt.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelChoice, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry};
 use keelwork_core::{Error, Result};
 
-use super::{Route, Shared};
+use super::{Routes, Shared};
 use crate::{ModelsOptions, wire};
 
 /// A server that asks for a longer wait gets no retry.
@@ -58,19 +58,18 @@ impl Shared {
         routes.complete(&mut request.settings);
         let name = routes.name_of(request.settings.model.as_ref().unwrap_or(&ModelChoice::General))?;
         let mut attempts = 0;
-        let error = match self.persist(&*routes.named(name, self)?, &request, &mut attempts, observer).await {
+        let error = match self.ask(&routes, name, &request, &mut attempts, observer).await {
             Ok(reply) => return Ok(reply),
             Err(error) => error,
         };
         match routes.settings.fallback_model.as_deref().filter(|other| *other != name && calls_for_fallback(&error)) {
             None => Err(error),
             Some(fallback) => {
-                let route = routes.named(fallback, self)?;
                 let mut retry = ModelRetry::new(attempts, error.clone(), Duration::ZERO);
-                retry.fallback = Some(Arc::clone(&route.target.name));
+                retry.fallback = Some(fallback.into());
                 announce(retry, observer).await;
                 // An agent gives up rejected images for good, though the first model may take them again soon.
-                let outcome = self.persist(&route, &request, &mut attempts, observer).await;
+                let outcome = self.ask(&routes, fallback, &request, &mut attempts, observer).await;
                 outcome
                     .map_err(|other| if other.code() == ModelErrorKind::ImageRejected.code() { error } else { other })
             }
@@ -78,13 +77,19 @@ impl Shared {
     }
 
     /// Asks one model until it answers or its retries are spent.
-    async fn persist(
+    async fn ask(
         &self,
-        route: &Route,
+        routes: &Routes,
+        name: &str,
         request: &ModelRequest,
         attempts: &mut u32,
         observer: &mut dyn ModelObserver,
     ) -> Result<AssistantMessage> {
+        if let Some(backend) = self.options.backend_of(name) {
+            *attempts = attempts.saturating_add(1);
+            return Box::pin(self.ask_backend(backend, name, request.clone(), observer)).await;
+        }
+        let route = &*routes.named(name, self)?;
         let (mut encoded, mut retries) = (route.target.encode(request), 0);
         loop {
             *attempts = attempts.saturating_add(1);

@@ -15,10 +15,18 @@ pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(
     let Some((provider, id)) = name.split_once(':').filter(|(_, id)| !id.trim().is_empty()) else {
         return Err(format!("{name:?} is not a model's name; write `provider:id`, such as `ollama:llama3.1:8b`"));
     };
-    if options.endpoints.contains_key(provider) || Row::named(provider).is_some() {
+    if options.endpoints.contains_key(provider) || Row::named(provider).is_some() || options.backend_of(name).is_some()
+    {
         return Ok((provider, id));
     }
-    let own = options.endpoints.keys().map(String::as_str).filter(|name| Row::named(name).is_none());
+    if provider == "local" {
+        return Err(format!(
+            "{name:?} runs inside the process, which this program was not built for; build `keelwork-cli` with \
+             `--features local`, or in your own program give `Models::backend` a `keelwork_local::LocalModel`"
+        ));
+    }
+    let own = options.endpoints.keys().chain(options.backends.0.keys()).map(String::as_str);
+    let own = own.filter(|name| Row::named(name).is_none());
     let known = own.chain(ROWS.iter().map(|row| row.name)).collect::<Vec<_>>().join(", ");
     let provider = provider.escape_debug();
     Err(format!(
@@ -31,7 +39,7 @@ pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(
 pub(crate) fn faults(options: &ModelsOptions) -> Vec<String> {
     let mut faults = Vec::new();
     let settings = options.over(Settings::default());
-    for (key, name) in settings.models() {
+    for (key, name) in settings.models().filter(|(_, name)| options.backend_of(name).is_none()) {
         let protocol = split_name(name, options).map(|(provider, _)| protocol_of(provider, options));
         faults.extend(protocol.and_then(wire::of).err().map(|fault| format!("`{key}`: {fault}")));
     }

@@ -1,5 +1,6 @@
 //! What a host configures, and the checks on it.
 
+mod backends;
 mod check;
 mod endpoint;
 mod environment;
@@ -8,6 +9,7 @@ mod providers;
 
 use std::collections::BTreeMap;
 
+use backends::Backends;
 pub(crate) use check::{faults, split_name};
 pub use endpoint::{Endpoint, MaxTokensField, Protocol, SchemaSupport};
 pub use environment::Environment;
@@ -64,6 +66,8 @@ pub struct ModelsOptions {
     pub prices: BTreeMap<String, Price>,
     /// Facts about models, by `provider:id`. They take precedence over the stored catalog.
     pub catalog: BTreeMap<String, ModelInfo>,
+    #[serde(skip)]
+    pub(crate) backends: Backends,
 }
 
 impl Default for ModelsOptions {
@@ -84,6 +88,7 @@ impl Default for ModelsOptions {
             endpoints: BTreeMap::new(),
             prices: BTreeMap::new(),
             catalog: BTreeMap::new(),
+            backends: Backends::default(),
         }
     }
 }
@@ -102,9 +107,10 @@ impl ModelsOptions {
         }
     }
 
-    /// Takes back the secrets that `original` lost when it was merged as JSON. An endpoint that configuration has
-    /// pointed elsewhere gets none: they were meant for the first address.
+    /// Takes back the backends and secrets that `original` lost when it was merged as JSON. An endpoint that
+    /// configuration has pointed elsewhere gets no secret: they were meant for the first address.
     pub(crate) fn with_secrets_of(mut self, original: &Self) -> Self {
+        self.backends = original.backends.clone();
         self.proxy = self.proxy.or_else(|| original.proxy.clone());
         for (name, endpoint) in &mut self.endpoints {
             let Some(original) = original.endpoints.get(name).filter(|original| original.url == endpoint.url) else {

@@ -1,6 +1,7 @@
 //! The client and the plugin, against servers on loopback.
 
 mod allocations;
+mod backends;
 mod cases;
 mod catalog;
 mod conversation;
