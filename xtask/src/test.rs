@@ -71,6 +71,13 @@ const PROGRAMS: &[Program] = &[
         install: "3.10 or later, and `ps`: `apt-get install python3 procps`",
     },
     Program {
+        name: "smollm2",
+        works: model_is_at_hand,
+        filters: &["smollm2::"],
+        package: None,
+        install: "a model of 270 MB, which the tests download once: be online, with `curl`, and unset HF_HUB_OFFLINE",
+    },
+    Program {
         name: "tinyproxy",
         works: || succeeds(&["tinyproxy", "-v"]),
         filters: &["tinyproxy::"],
@@ -109,6 +116,24 @@ fn skipping(missing: &[&Program]) -> Vec<&'static str> {
     let packages = missing.iter().filter_map(|program| program.package).flat_map(|package| ["--exclude", package]);
     let filters = missing.iter().flat_map(|program| program.filters).flat_map(|filter| ["--skip", filter]);
     packages.chain(["--"]).chain(filters).collect()
+}
+
+/// Whether the model of the tests of `keelwork-local` is in the Hugging Face cache, or can be downloaded.
+fn model_is_at_hand() -> bool {
+    const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+    let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+    let caches = [
+        ("HF_HUB_CACHE", ""),
+        ("HF_HOME", "hub"),
+        ("XDG_CACHE_HOME", "huggingface/hub"),
+        ("HOME", ".cache/huggingface/hub"),
+    ];
+    let cache = caches.into_iter().find_map(|(name, rest)| Some(format!("{}/{rest}", variable(name)?)));
+    let reference = format!("{}/models--{}/refs/main", cache.unwrap_or_default(), MODEL.replace('/', "--"));
+    let hub = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+    let config = format!("{}/{MODEL}/resolve/main/config.json", hub.trim_end_matches('/'));
+    let may_download = variable("HF_HUB_OFFLINE").is_none_or(|value| value == "0");
+    std::path::Path::new(&reference).exists() || may_download && succeeds(&["curl", "-fsILm", "60", &config])
 }
 
 fn succeeds(words: &[&str]) -> bool {

@@ -44,6 +44,7 @@
 //! | `sqlite` | `Sqlite`, a store in a file |
 //! | `postgres` | `Postgres`, a store that many machines share |
 //! | `workspace` | `Workspace`, the file and shell tools; skills from folders |
+//! | `local` | `Local`, a model inside the process |
 //! | `mcp` | `Mcp`, tools from MCP servers |
 //! | `tasks` | The module `tasks`: background tasks and schedules |
 //! | `guided` | The module `guided`: work that a person can pause, cancel or resume |
@@ -65,6 +66,8 @@ pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, 
 pub use keelwork_core::{schemars, serde, serde_json};
 #[cfg(feature = "evals")]
 pub use keelwork_evals as evals;
+#[cfg(feature = "local")]
+pub use keelwork_local::{self as local, Local};
 #[cfg(feature = "mcp")]
 pub use keelwork_mcp::{self as mcp, Mcp};
 #[cfg(feature = "models")]

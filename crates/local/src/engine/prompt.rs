@@ -1,0 +1,152 @@
+//! A request as plain turns of text, which any chat template can take.
+//!
+//! Calls are written in the form that SmolLM2 was trained on. A small model's success swings with this wording, so run
+//! `evals/files.toml` after any change.
+
+use keelwork_core::message::{MessageBody, Part, Parts, ToolCall};
+use keelwork_core::model::{ModelRequest, ToolChoice};
+use keelwork_core::tool::ToolDefinition;
+use serde_json::{Value, json};
+
+use crate::LocalOptions;
+
+pub(super) const OPEN_CALLS: &str = "<tool_call>";
+pub(super) const CLOSE_CALLS: &str = "</tool_call>";
+
+/// A longer question is not repeated after a result.
+const MAX_REPEATED_BYTES: usize = 400;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    System,
+    User,
+    Assistant,
+}
+
+impl Role {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Turn {
+    pub(super) role: Role,
+    pub(super) text: String,
+}
+
+/// The tools that the model is told of. It is not tempted with those that it may not call.
+pub(super) fn offered(request: &ModelRequest) -> &[ToolDefinition] {
+    if request.settings.tool_choice == Some(ToolChoice::None) { &[] } else { &request.tools }
+}
+
+/// Speakers alternate, since many templates insist on it. Results are the user's.
+pub(super) fn turns(request: &ModelRequest, takes_system: bool, options: &LocalOptions) -> Vec<Turn> {
+    let mut turns: Vec<Turn> = Vec::new();
+    let mut say = |role, text: String| match turns.last_mut() {
+        Some(last) if last.role == role => last.text.extend(["\n\n", &text]),
+        _ => turns.push(Turn { role, text }),
+    };
+    let system = system(&request.system, offered(request), options);
+    if !system.is_empty() {
+        say(if takes_system { Role::System } else { Role::User }, system);
+    }
+    let mut question = String::new();
+    for (place, message) in request.messages.iter().enumerate() {
+        let text = readable(message.parts());
+        match message.body() {
+            MessageBody::User(_) => {
+                question.clone_from(&text);
+                say(Role::User, text);
+            }
+            MessageBody::Assistant(reply) => say(Role::Assistant, text + &calls(&reply.parts)),
+            MessageBody::Tool(_) => {
+                say(Role::User, format!("Result:\n{text}"));
+                if !request.messages.get(place + 1).is_some_and(|next| matches!(next.body(), MessageBody::Tool(_))) {
+                    say(Role::User, reminder(&question));
+                }
+            }
+        }
+    }
+    turns
+}
+
+/// After a long result, a small model has forgotten what it was asked.
+fn reminder(question: &str) -> String {
+    let repeated = if question.len() <= MAX_REPEATED_BYTES { question } else { "" };
+    format!("From this result, answer in one sentence. {repeated}").trim_end().to_owned()
+}
+
+fn system(own: &str, tools: &[ToolDefinition], options: &LocalOptions) -> String {
+    if tools.is_empty() {
+        return own.to_owned();
+    }
+    let own = if own.is_empty() { "You are a helpful assistant." } else { own };
+    let describe = |tool: &ToolDefinition| {
+        let (name, description) = (json!(tool.name()), json!(tool.description()));
+        let mut parameters = tool.parameters().clone();
+        if !options.describe_optional_parameters {
+            keep_required(&mut parameters);
+        }
+        format!(r#"{{"name": {name}, "description": {description}, "parameters": {}}}"#, spaced(&parameters))
+    };
+    let tools = list(tools.iter().map(describe));
+    let example = call(&ToolCall::new("", "function_name", json!({"parameter": "value"})));
+    format!(
+        "{own}\n\nYou can call these functions:\n<tools>[{tools}]</tools>\n\n\
+         Copy argument values exactly as the user wrote them.\n\
+         To call a function, reply in exactly this format, with no other text:\n{OPEN_CALLS}[{example}]{CLOSE_CALLS}"
+    )
+}
+
+/// Drops the optional properties of `schema`, unless it has no others.
+fn keep_required(schema: &mut Value) {
+    let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    if let Some(Value::Object(properties)) = schema.get_mut("properties").filter(|_| !required.is_empty()) {
+        properties.retain(|name, _| required.iter().any(|it| it == name));
+    }
+}
+
+fn readable(parts: &Parts) -> String {
+    let each = parts.iter().map(|part| match part {
+        Part::Text(text) => text.text.as_str(),
+        Part::Image(_) => "[An image, which you cannot see.]",
+        _ => "",
+    });
+    each.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn calls(parts: &Parts) -> String {
+    match list(parts.calls().map(call)) {
+        none if none.is_empty() => none,
+        calls => format!("{OPEN_CALLS}[{calls}]{CLOSE_CALLS}"),
+    }
+}
+
+/// All of a call of the tool `name` that comes before its arguments.
+pub(super) fn call_start(name: &str) -> String {
+    format!(r#"{{"name": {}, "arguments": "#, json!(name))
+}
+
+fn call(call: &ToolCall) -> String {
+    format!("{}{}}}", call_start(&call.name), spaced(&call.arguments))
+}
+
+/// JSON with the spaces that models have mostly seen, and that the grammar makes them write.
+fn spaced(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", list(items.iter().map(spaced))),
+        Value::Object(fields) => {
+            format!("{{{}}}", list(fields.iter().map(|(key, value)| format!("{}: {}", json!(key), spaced(value)))))
+        }
+        plain => plain.to_string(),
+    }
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}

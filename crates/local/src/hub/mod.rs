@@ -1,0 +1,182 @@
+//! Models from the Hugging Face hub, by way of its standard cache.
+//!
+//! The `hf-hub` crate would bring a second TLS stack, which builds a C library, and a client of another protocol.
+
+mod cache;
+mod remote;
+mod settings;
+mod transfer;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use cache::Cache;
+use keelwork_core::{Error, Result, Secret};
+use remote::{Listed, Remote};
+pub(crate) use settings::Settings;
+use transfer::Transfer;
+
+use crate::folder::{self, CONFIG, ChatConfig, INDEX, TEMPLATE, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS};
+use crate::{fault::unsupported, llama::Config};
+
+/// How far a download has come. The first report comes before any of its bytes, and the last has them all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Download {
+    /// The model's id on the hub.
+    pub id: String,
+    /// Its folder in the cache.
+    pub folder: PathBuf,
+    /// The size of the files that the cache lacks.
+    pub total_bytes: u64,
+    /// How much of that is there, with what an interrupted download left.
+    pub done_bytes: u64,
+    /// The cached file whose damage is the reason for the download, if one is.
+    pub damaged: Option<PathBuf>,
+}
+
+pub(crate) type Watcher = Arc<dyn Fn(&Download) + Send + Sync>;
+
+pub(crate) struct Hub {
+    settings: Settings,
+    watcher: Option<Watcher>,
+    /// The token of `hf auth login`, once a download has needed it.
+    stored_token: OnceLock<Secret>,
+}
+
+/// Why a snapshot cannot be used.
+enum Lack {
+    Missing,
+    Damaged(PathBuf),
+}
+
+impl Hub {
+    pub(crate) fn new(settings: Settings, watcher: Option<Watcher>) -> Self {
+        Self { settings, watcher, stored_token: OnceLock::new() }
+    }
+
+    pub(crate) fn tokens(&self) -> Vec<Secret> {
+        self.settings.token.iter().chain(self.stored_token.get()).cloned().collect()
+    }
+
+    /// The folder of the model `id`, with every file checked. The hub is asked only if one is missing or damaged.
+    pub(crate) async fn fetch(&self, id: &str) -> Result<PathBuf> {
+        let homeless = || Error::new("local.cache", "there is no folder to keep models in; set HF_HOME or HOME");
+        let cache = Cache::new(self.settings.cache.as_ref().ok_or_else(homeless)?, id);
+        let own = cache.clone();
+        let damaged = match blocking(move || inspect(&own.snapshot(&own.current().ok_or(Lack::Missing)?))).await? {
+            Ok(snapshot) => return Ok(snapshot),
+            Err(Lack::Missing) => None,
+            Err(Lack::Damaged(path)) => Some(path),
+        };
+        if self.settings.offline {
+            let (code, cause) = match damaged {
+                Some(path) => ("local.damaged", format!("{} is damaged", path.display())),
+                None => ("local.offline", format!("{id} is not in {}", cache.folder.display())),
+            };
+            return Err(Error::new(
+                code,
+                format!("{cause}, and HF_HUB_OFFLINE is set; unset it to download the model"),
+            ));
+        }
+        let remote = Remote::new(&self.settings, id, self.token().await).await?;
+        let download = Download { id: id.into(), folder: cache.folder.clone(), total_bytes: 0, done_bytes: 0, damaged };
+        self.download(&Transfer { id, remote, cache }, download).await
+    }
+
+    async fn token(&self) -> Option<Secret> {
+        if self.settings.token.is_some() {
+            return self.settings.token.clone();
+        }
+        let stored = tokio::fs::read_to_string(self.settings.token_file.as_ref()?).await.ok()?;
+        let stored = Some(stored.trim().to_owned()).filter(|token| !token.is_empty())?;
+        Some(self.stored_token.get_or_init(|| stored.into()).clone())
+    }
+
+    async fn download(&self, transfer: &Transfer<'_>, mut download: Download) -> Result<PathBuf> {
+        let (commit, files) = plan(transfer).await?;
+        let mut missing = Vec::new();
+        for file in files {
+            if transfer.has(&file).await? { transfer.link(&file).await? } else { missing.push(file) }
+        }
+        download.total_bytes = missing.iter().map(|file| file.size).fold(0, u64::saturating_add);
+        let mut report = |done: u64| {
+            download.done_bytes = done;
+            self.watcher.iter().for_each(|watcher| watcher(&download));
+        };
+        // The last byte is counted once the file has passed its check, so that only the last report is complete.
+        let mut before = 0u64;
+        for file in &missing {
+            report(before);
+            let almost = file.size.saturating_sub(1);
+            transfer.bring(file, &mut |done| report(before.saturating_add(done.min(almost)))).await?;
+            before = before.saturating_add(file.size);
+        }
+        if !missing.is_empty() {
+            report(before);
+        }
+        let cache = transfer.cache.clone();
+        blocking(move || cache.set_current(&commit).map(|()| cache.snapshot(&commit))).await?
+    }
+}
+
+/// The latest commit, and its large files. The small ones that describe the model are fetched here, so that one that
+/// cannot be run is refused before its weights are downloaded.
+async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<Listed>)> {
+    let config = transfer.remote.describe("main", CONFIG).await?.ok_or_else(|| remote::not_found(transfer.id))?;
+    let (commit, snapshot) = (config.commit.clone(), transfer.cache.snapshot(&config.commit));
+    let find = |name| transfer.remote.describe(commit.as_str(), name);
+    let lacks = |name: &str| unsupported(format!("{} has no {name}", transfer.id));
+
+    bring_small(transfer, config).await?;
+    within(&snapshot, Config::read).await?;
+    bring_small(transfer, find(TOKENIZER_CONFIG).await?.ok_or_else(|| lacks(TOKENIZER_CONFIG))?).await?;
+    if within(&snapshot, ChatConfig::read).await?.own_template().is_none() {
+        bring_small(transfer, find(TEMPLATE).await?.ok_or_else(folder::no_template)?).await?;
+    }
+    let mut files = vec![find(TOKENIZER).await?.ok_or_else(|| lacks(TOKENIZER))?];
+    if let Some(weights) = find(WEIGHTS).await? {
+        files.push(weights);
+    } else {
+        bring_small(transfer, find(INDEX).await?.ok_or_else(|| lacks(WEIGHTS))?).await?;
+        for name in within(&snapshot, folder::weight_files).await? {
+            files.push(transfer.remote.describe(commit.as_str(), &name).await?.ok_or_else(|| lacks(&name))?);
+        }
+    }
+    Ok((commit, files))
+}
+
+async fn bring_small(transfer: &Transfer<'_>, file: Listed) -> Result<()> {
+    if file.size > folder::MAX_TEXT_BYTES {
+        return Err(unsupported(format!("its {} is over 64 MiB", file.name)));
+    }
+    transfer.bring(&file, &mut |_| {}).await
+}
+
+/// `snapshot`, if it has all that a model needs.
+fn inspect(snapshot: &Path) -> Result<PathBuf, Lack> {
+    let check = |name: &str| match snapshot.join(name) {
+        path if !path.exists() => Err(Lack::Missing),
+        path if !cache::is_sound(&path) => Err(Lack::Damaged(path)),
+        _ => Ok(()),
+    };
+    [CONFIG, TOKENIZER_CONFIG, TOKENIZER].into_iter().try_for_each(check)?;
+    // A file that is whole and still cannot be read is for the loader to report: fetching it again would not help.
+    if ChatConfig::read(snapshot).is_ok_and(|chat| chat.own_template().is_none()) {
+        check(TEMPLATE)?;
+    }
+    if !snapshot.join(WEIGHTS).exists() {
+        check(INDEX)?;
+    }
+    folder::weight_files(snapshot).iter().flatten().try_for_each(|name| check(name))?;
+    Ok(snapshot.to_owned())
+}
+
+async fn within<T: Send + 'static>(folder: &Path, read: fn(&Path) -> Result<T>) -> Result<T> {
+    let folder = folder.to_owned();
+    blocking(move || read(&folder)).await?
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| Error::panicked("local.cache", "reading the cache"))
+}

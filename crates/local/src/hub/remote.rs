@@ -1,0 +1,164 @@
+//! Asking the hub for the files of one repository.
+
+use std::{sync::Arc, time::Duration};
+
+use keelwork_core::{Error, Result, Secret};
+use reqwest::header::{ACCEPT_ENCODING, HeaderMap, LOCATION, RANGE};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect::Policy};
+use rustls::{ClientConfig, RootCertStore};
+
+use super::{Settings, blocking, cache::Hash};
+
+const MAX_REDIRECTS: usize = 10;
+
+pub(super) struct Remote<'a> {
+    settings: &'a Settings,
+    id: &'a str,
+    endpoint: Url,
+    token: Option<Secret>,
+    client: Client,
+}
+
+/// What the hub says of a file.
+#[derive(Clone)]
+pub(super) struct Listed {
+    pub(super) name: String,
+    pub(super) commit: Hash,
+    pub(super) hash: Hash,
+    pub(super) size: u64,
+}
+
+impl<'a> Remote<'a> {
+    pub(super) async fn new(settings: &'a Settings, id: &'a str, token: Option<Secret>) -> Result<Self> {
+        let endpoint = Url::parse(&format!("{}/", settings.endpoint.trim_end_matches('/'))).ok();
+        let endpoint = endpoint.filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
+            Error::new("config.invalid", "HF_ENDPOINT is not a web address; write one such as https://huggingface.co")
+        })?;
+        let unready = |cause: &dyn std::error::Error| interrupted(id, &root_cause(cause));
+        let builder = Client::builder().redirect(Policy::none()).connect_timeout(settings.read_timeout);
+        let builder = builder.user_agent(concat!("keelwork/", env!("CARGO_PKG_VERSION")));
+        let builder = builder.use_preconfigured_tls(blocking(tls).await?.map_err(|cause| unready(&cause))?);
+        Ok(Self { settings, id, endpoint, token, client: builder.build().map_err(|cause| unready(&cause))? })
+    }
+
+    /// The file `name` at `revision`, if there is one.
+    pub(super) async fn describe(&self, revision: &str, name: &str) -> Result<Option<Listed>> {
+        let (mut url, mut headers) = (self.url(revision, name)?, HeaderMap::new());
+        // The hub itself describes a large file, in its redirect to the store that holds it.
+        for _ in 0..MAX_REDIRECTS {
+            let response = self.send(self.request(Method::HEAD, &url), self.settings.describe_timeout).await?;
+            let (status, next) = (response.status(), location(&response));
+            if status == StatusCode::NOT_FOUND {
+                return Ok(None);
+            } else if !status.is_success() && next.is_none() {
+                return Err(self.refusal(status));
+            }
+            let is_about_file = |name: &str| status.is_success() || name.starts_with("x-");
+            let facts = response.headers().iter().filter(|(name, _)| is_about_file(name.as_str()));
+            facts.for_each(|(name, value)| drop(headers.insert(name, value.clone())));
+            match next {
+                Some(next) if !headers.contains_key("x-linked-size") => url = next,
+                _ => break,
+            }
+        }
+        let unlisted = || interrupted(self.id, &format!("the server gave no commit, hash and size for {name}"));
+        listed(name, &headers).map(Some).ok_or_else(unlisted)
+    }
+
+    /// The content of `file` from the byte `from` on, unless the server sends all of it, and where it does begin.
+    pub(super) async fn open(&self, file: &Listed, from: u64) -> Result<(Response, u64)> {
+        let mut url = self.url(file.commit.as_str(), &file.name)?;
+        for _ in 0..MAX_REDIRECTS {
+            let request = self.request(Method::GET, &url);
+            let request = if from > 0 { request.header(RANGE, format!("bytes={from}-")) } else { request };
+            let response = self.send(request, self.settings.read_timeout).await?;
+            match (response.status(), location(&response)) {
+                (StatusCode::OK, _) => return Ok((response, 0)),
+                (StatusCode::PARTIAL_CONTENT, _) => return Ok((response, from)),
+                (_, Some(next)) => url = next,
+                (status, None) => return Err(self.refusal(status)),
+            }
+        }
+        Err(interrupted(self.id, "the server redirects without end"))
+    }
+
+    /// The next bytes of `response`, if there are more.
+    pub(super) async fn read(&self, response: &mut Response) -> Result<Option<keelwork_core::Bytes>> {
+        self.within(self.settings.read_timeout, response.chunk()).await
+    }
+
+    fn url(&self, revision: &str, name: &str) -> Result<Url> {
+        let url = self.endpoint.join(&format!("{}/resolve/{revision}/{name}", self.id));
+        url.map_err(|cause| interrupted(self.id, &cause.to_string()))
+    }
+
+    fn request(&self, method: Method, url: &Url) -> RequestBuilder {
+        let request = self.client.request(method, url.clone()).header(ACCEPT_ENCODING, "identity");
+        match &self.token {
+            Some(token) if url.origin() == self.endpoint.origin() => request.bearer_auth(token.expose()),
+            _ => request,
+        }
+    }
+
+    async fn send(&self, request: RequestBuilder, patience: Duration) -> Result<Response> {
+        self.within(patience, request.send()).await
+    }
+
+    async fn within<T>(&self, patience: Duration, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
+        let host = self.endpoint.host_str().unwrap_or_default();
+        match tokio::time::timeout(patience, work).await {
+            // The address is left out, since a redirect's holds a signature.
+            Ok(done) => done.map_err(|cause| format!("{host}: {}", root_cause(&cause.without_url()))),
+            Err(_) => Err(format!("{host} was silent for {} s", patience.as_secs_f64())),
+        }
+        .map_err(|cause| interrupted(self.id, &cause))
+    }
+
+    fn refusal(&self, status: StatusCode) -> Error {
+        match status {
+            // The hub does not tell a stranger whether a repository is private or missing.
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => not_found(self.id),
+            _ => interrupted(self.id, &format!("the server answered {status}")),
+        }
+    }
+}
+
+pub(super) fn not_found(id: &str) -> Error {
+    let message = format!(
+        "the hub has no model {id} that you may read; check the id, or accept the model's licence and set HF_TOKEN, or \
+         for a folder write `local:./{id}`"
+    );
+    Error::new("local.not_found", message)
+}
+
+pub(super) fn interrupted(id: &str, cause: &str) -> Error {
+    let message =
+        format!("cannot download {id} ({cause}); check the connection and try again, which goes on from here");
+    Error::new("local.download", message).with_retryable(true)
+}
+
+fn listed(name: &str, headers: &HeaderMap) -> Option<Listed> {
+    let first = |names: &[&str]| names.iter().find_map(|name| headers.get(*name)?.to_str().ok());
+    let hash = first(&["x-linked-etag", "etag"])?.trim_start_matches("W/").trim_matches('"');
+    let (commit, size) = (first(&["x-repo-commit"])?, first(&["x-linked-size", "content-length"])?);
+    Some(Listed { name: name.into(), commit: Hash::parse(commit)?, hash: Hash::parse(hash)?, size: size.parse().ok()? })
+}
+
+fn location(response: &Response) -> Option<Url> {
+    let target = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    response.url().join(target.to_str().ok()?).ok()
+}
+
+fn tls() -> Result<ClientConfig, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    // The provider that is not deprecated builds a large C library.
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let versions = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(versions.with_root_certificates(roots).with_no_client_auth())
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,49 @@
+//! A language model inside the process: no key, no server and no C++ toolchain.
+//!
+//! It runs Llama-family instruct models on the processor, with [candle](https://docs.rs/candle-core). A model is named
+//! `local:OWNER/NAME`, which is downloaded once into the Hugging Face cache, or `local:./FOLDER`. Tool calls and typed
+//! output are held to their schemas while they are written.
+//!
+//! ```
+//! use keelwork_core::model::{Model, ModelChoice};
+//! use keelwork_local::Local;
+//!
+//! // Nothing is downloaded or loaded until the first request.
+//! let model = Local::new().model("local:HuggingFaceTB/SmolLM2-360M-Instruct").build()?;
+//! assert_eq!(model.profile(&ModelChoice::General).context_window, Some(4096));
+//! # Ok::<(), keelwork_core::Error>(())
+//! ```
+//!
+//! [`Local`] is also a plugin, which takes the place of an agent's other models:
+//!
+//! ```no_run
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork::Result<()> {
+//! let agent = keelwork::standard().plugin(keelwork_local::Local::new()).build().await?;
+//! let session = agent.session("user-1", "first").await?;
+//! println!("{}", session.turn("Name three rivers.").await?.reply);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Build with `--release`. This crate turns on `preserve_order` in `serde_json`, by way of `llguidance`.
+
+mod engine;
+mod fault;
+mod folder;
+mod hub;
+mod llama;
+mod model;
+mod options;
+mod plugin;
+mod source;
+
+pub use hub::Download;
+pub use model::LocalModel;
+pub use options::LocalOptions;
+pub use plugin::Local;
+
+/// Has the manual's example compiled.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/local.md")]
+struct Manual;

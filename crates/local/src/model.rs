@@ -1,0 +1,175 @@
+//! The service: it finds and loads models, and runs them on threads of its own.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, num::NonZero, thread};
+
+use keelwork_core::message::AssistantMessage;
+use keelwork_core::model::{
+    DeltaKind, Model, ModelChoice, ModelErrorKind, ModelObserver, ModelProfile, ModelRequest, Rates,
+};
+use keelwork_core::{Error, Result, Secret, SecretSource, Usd, async_trait};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+
+use crate::engine::{Engine, Listener};
+use crate::{LocalOptions, hub::Hub, source::Source};
+
+/// Enough for a default model and a `fast` one.
+const MAX_LOADED: usize = 2;
+
+/// Runs models inside the process. Build one with [`Local::build`](crate::Local::build). Clones share its models.
+///
+/// It writes one reply at a time, on all cores, and other requests wait in order. It keeps the two models that were
+/// used last, each with the cache of its last conversation.
+#[derive(Clone)]
+pub struct LocalModel(Arc<Shared>);
+
+struct Shared {
+    options: LocalOptions,
+    hub: Hub,
+    threads: OnceLock<ThreadPool>,
+    /// The one used last is last. Whoever holds the lock has the threads.
+    engines: Arc<Mutex<Vec<Engine>>>,
+    /// The context window of each of them, for those who cannot wait for that lock.
+    windows: parking_lot::Mutex<Vec<(Arc<str>, u32)>>,
+}
+
+type Engines = OwnedMutexGuard<Vec<Engine>>;
+
+/// The queue is bounded by the reply's limit.
+impl Listener for mpsc::UnboundedSender<String> {
+    fn hear(&self, text: String) {
+        if !text.is_empty() {
+            // If nobody listens, the engine learns of it before its next token.
+            let _ = self.send(text);
+        }
+    }
+
+    fn has_left(&self) -> bool {
+        self.is_closed()
+    }
+}
+
+impl LocalModel {
+    pub(crate) fn new(options: LocalOptions, hub: Hub) -> Self {
+        let (threads, engines, windows) = Default::default();
+        Self(Arc::new(Shared { options, hub, threads, engines, windows }))
+    }
+
+    /// Downloads the model `name`, which is `local:ID` or `local:FOLDER`, if that is needed, and loads it. A request
+    /// does the same, so this only moves the wait and any error to a better time.
+    pub async fn load(&self, name: &str) -> Result<()> {
+        self.loaded(name).await.map(drop)
+    }
+
+    #[cfg(test)]
+    pub(crate) async fn engines(&self) -> Engines {
+        self.0.engines.clone().lock_owned().await
+    }
+
+    /// The engines, of which the last is `name`.
+    async fn loaded(&self, name: &str) -> Result<Engines> {
+        let source = Source::of(name)?;
+        let mut engines = self.0.engines.clone().lock_owned().await;
+        if let Some(place) = engines.iter().position(|engine| &*engine.name == name) {
+            engines[place..].rotate_left(1);
+            return Ok(engines);
+        }
+        let folder = match source {
+            Source::Hub(id) => self.0.hub.fetch(id).await?,
+            Source::Folder(folder) => folder,
+        };
+        let (shared, own_name) = (self.0.clone(), Arc::from(name));
+        let loading = self.spawn(move || {
+            if !folder.is_dir() {
+                let message = format!("{} is not a folder; name one that holds config.json", folder.display());
+                return Err(Error::new("local.not_found", message));
+            }
+            if engines.len() == MAX_LOADED {
+                engines.remove(0);
+            }
+            engines.push(Engine::load(own_name, &folder, &shared.options)?);
+            *shared.windows.lock() = engines.iter().map(|engine| (engine.name.clone(), engine.window)).collect();
+            Ok(engines)
+        })?;
+        loading.await.unwrap_or_else(|_| Err(Error::panicked("local.damaged", format!("loading {name}"))))
+    }
+
+    /// Starts `work` on the model's threads. If it panics, the receiver gets nothing.
+    fn spawn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<oneshot::Receiver<T>> {
+        let threads = match self.0.threads.get() {
+            Some(threads) => threads,
+            None => {
+                let count = self.0.options.threads.or(thread::available_parallelism().ok().map(NonZero::get));
+                let builder = ThreadPoolBuilder::new().num_threads(count.unwrap_or(1));
+                let threads =
+                    builder.thread_name(|place| format!("keelwork-local-{place}")).build().map_err(|cause| {
+                        ModelErrorKind::Overloaded
+                            .error(format!("cannot start threads: {cause}; lower `local.threads`"))
+                    })?;
+                self.0.threads.get_or_init(|| threads)
+            }
+        };
+        let (sender, receiver) = oneshot::channel();
+        threads.spawn(move || {
+            if let Ok(outcome) = catch_unwind(AssertUnwindSafe(work)) {
+                let _ = sender.send(outcome);
+            }
+        });
+        Ok(receiver)
+    }
+
+    fn name_of<'a>(&'a self, choice: Option<&'a ModelChoice>) -> &'a str {
+        if let Some(ModelChoice::Named(name)) = choice { name } else { &self.0.options.model }
+    }
+}
+
+#[async_trait]
+impl Model for LocalModel {
+    async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        if request.messages.is_empty() {
+            return Err(ModelErrorKind::InvalidRequest.error("the request has no message; add one"));
+        }
+        let name = self.name_of(request.settings.model.as_ref()).to_owned();
+        let mut engines = self.loaded(&name).await?;
+        let (listener, mut heard) = mpsc::unbounded_channel();
+        let reply = self.spawn(move || {
+            // It is taken out while it works, so that after a panic it is loaded afresh.
+            let mut engine = engines.pop()?;
+            let reply = engine.reply(&request, &listener);
+            engines.push(engine);
+            Some(reply)
+        })?;
+        while let Some(text) = heard.recv().await {
+            observer.delta(DeltaKind::Text, &text);
+        }
+        reply
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| Err(Error::panicked(ModelErrorKind::TruncatedStream.code(), name).with_retryable(true)))
+    }
+
+    fn profile(&self, choice: &ModelChoice) -> ModelProfile {
+        let (name, options, mut profile) = (self.name_of(Some(choice)), &self.0.options, ModelProfile::default());
+        let known = self.0.windows.lock().iter().find(|(loaded, _)| &**loaded == name).map(|(_, window)| *window);
+        profile.name = Some(name.into());
+        profile.context_window = Some(known.unwrap_or(options.context_tokens));
+        profile.default_output_tokens = Some(options.max_output_tokens);
+        profile.rates = Some(Rates::new(Usd::default(), Usd::default()));
+        profile
+    }
+}
+
+impl SecretSource for LocalModel {
+    fn secrets(&self) -> Vec<Secret> {
+        self.0.hub.tokens()
+    }
+}
+
+impl fmt::Debug for LocalModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalModel").field("options", &self.0.options).finish_non_exhaustive()
+    }
+}

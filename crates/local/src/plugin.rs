@@ -1,0 +1,96 @@
+//! The recipe for a [`LocalModel`], which is also the plugin.
+
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Result, SecretSource, async_trait, manifest, model::Model};
+
+use crate::hub::{Hub, Settings, Watcher};
+use crate::{Download, LocalModel, LocalOptions, source::Source};
+
+/// The plugin `local`, and the builder of a [`LocalModel`].
+///
+/// As a plugin it provides [`Model`], in place of a preset's, and contributes the hub's token as a secret. It loads its
+/// model when the agent is built.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Local {
+    options: LocalOptions,
+    environment: Option<HashMap<String, String>>,
+    watcher: Option<Watcher>,
+}
+
+impl Local {
+    /// The default model, through the Hugging Face cache that the process's environment names.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts from `options`.
+    pub fn with_options(options: LocalOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut LocalOptions)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Sets the model for requests that name none, as `local:ID` or `local:FOLDER`.
+    pub fn model(self, name: impl Into<String>) -> Self {
+        self.configure(|options| options.model = name.into())
+    }
+
+    /// Reads `HF_HOME` and the hub's other variables from `variables` in place of the process's.
+    pub fn environment(self, variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Self { environment: Some(variables.collect()), ..self }
+    }
+
+    /// Tells `watcher` of each download: its size before it begins, then its progress. The watcher must not block.
+    pub fn on_download(self, watcher: impl Fn(&Download) + Send + Sync + 'static) -> Self {
+        Self { watcher: Some(Arc::new(watcher)), ..self }
+    }
+
+    /// Checks the options and makes the service. Nothing is downloaded or loaded until it is needed.
+    pub fn build(self) -> Result<LocalModel> {
+        Source::of(&self.options.model)?;
+        let settings = Settings::read(|name| match &self.environment {
+            Some(variables) => variables.get(name).cloned(),
+            None => std::env::var(name).ok(),
+        });
+        Ok(LocalModel::new(self.options, Hub::new(settings, self.watcher)))
+    }
+}
+
+#[async_trait]
+impl Plugin for Local {
+    type Options = LocalOptions;
+
+    fn manifest(&self) -> Manifest {
+        manifest!("local").provides::<dyn Model>().contributes::<dyn SecretSource>()
+    }
+
+    fn defaults(&self) -> LocalOptions {
+        self.options.clone()
+    }
+
+    fn check(&self, options: &LocalOptions) -> Vec<String> {
+        Source::of(&options.model).err().map(|fault| format!("`model`: {}", fault.message())).into_iter().collect()
+    }
+
+    async fn activate(&self, options: LocalOptions, wiring: &mut Wiring) -> Result<()> {
+        let name = options.model.clone();
+        let model = Arc::new(Self { options, ..self.clone() }.build()?);
+        model.load(&name).await?;
+        wiring.contribute::<dyn SecretSource>(model.clone())?;
+        wiring.provide::<dyn Model>(model)
+    }
+}
+
+impl fmt::Debug for Local {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Local").field("options", &self.options).finish_non_exhaustive()
+    }
+}
