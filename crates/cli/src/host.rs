@@ -16,11 +16,12 @@ use serde_json::json;
 use crate::args::{Common, Switch};
 use crate::config::{self, Config};
 use crate::terminal::{Console, Tone};
-use crate::{failure::Failure, home, store::Store, trust};
+use crate::{failure::Failure, home, local::InProcess, store::Store, trust};
 
 /// It must leave room in a context of 4,096 tokens, and be plain enough for a small model.
 const SYSTEM_PROMPT: &str = "You are a helpful assistant in the user's project folder. Use the tools to look at its \
-                             files; never guess what they hold. Paths are relative to that folder. Be brief.";
+                             files; never guess what they hold. Paths are relative: for the file todo.md, write \
+                             \"todo.md\", and for lib/app.py, write \"lib/app.py\". Be brief.";
 const DATABASE: &str = "sessions.db";
 
 pub(crate) struct Host {
@@ -36,6 +37,7 @@ pub(crate) struct Host {
     /// The folder to work in, unless a session remembers another.
     root: PathBuf,
     common: Common,
+    local: InProcess,
 }
 
 /// What one agent has beyond the configuration.
@@ -48,8 +50,9 @@ pub(crate) struct Setup<'a> {
 }
 
 /// The command's plugins, before configuration. `wants` says which of the optional ones to add.
-pub(crate) fn preset(home: &Path, skills: Skills, wants: impl Fn(&str) -> bool) -> AgentBuilder {
-    let builder = keelwork::standard().plugin(Models::new().home(home)).system(SYSTEM_PROMPT);
+pub(crate) fn preset(home: &Path, skills: Skills, local: &InProcess, wants: impl Fn(&str) -> bool) -> AgentBuilder {
+    let builder =
+        local.with_table(keelwork::standard()).plugin(local.beside(Models::new().home(home))).system(SYSTEM_PROMPT);
     let builder = builder.plugin(Workspace::default()).plugin(Web::new()).plugin(skills);
     let builder = crate::telemetry::plugins(builder, &wants);
     let builder = builder.preset(TasksPlugin::new().without_worker());
@@ -73,8 +76,9 @@ impl Host {
             Some(file) => Some(home::absolute(file)?),
             None => Some(home.join(config::FILE_NAME)).filter(|file| file.symlink_metadata().is_ok()),
         };
-        let check =
-            |config: &Config| config.plan(config.apply(preset(&home, Skills::new(), |id| config.has(id))).graph());
+        let check = |config: &Config| {
+            config.plan(config.apply(preset(&home, Skills::new(), &InProcess::default(), |id| config.has(id))).graph())
+        };
         let mut config = file.map(Config::read).transpose()?.unwrap_or_default();
         let mut plan = check(&config)?;
         let root = match &common.workspace {
@@ -97,7 +101,8 @@ impl Host {
             skills = skills.workspace(own);
         }
         let skills = config.mcp_skills().fold(skills, Skills::reserve);
-        Ok(Self { home, config, plan, skills, passed_over, config_lapsed, root, common: common.clone() })
+        let local = InProcess::new(&config)?;
+        Ok(Self { home, config, plan, skills, passed_over, config_lapsed, root, common: common.clone(), local })
     }
 
     /// The host of a turn that began in `workspace`, with that folder's configuration, instructions and skills.
@@ -155,7 +160,7 @@ impl Host {
     pub(crate) async fn client(&self, model: Option<&str>) -> Result<Client, Failure> {
         let mut options: ModelsOptions = self.config.options("models")?;
         options.model = model.map(str::to_owned).or(options.model);
-        Models::with_options(options).home(&self.home).build().await.map_err(Failure::of_setup)
+        self.local.beside(Models::with_options(options).home(&self.home)).build().await.map_err(Failure::of_setup)
     }
 
     /// The model for a new turn: the configured one, else the session's `last`, else one that can be found.
@@ -164,7 +169,10 @@ impl Host {
         if let Some(model) = client.settings().model.or(last) {
             return Ok(model);
         }
-        let found = client.discover().await?;
+        let found = match client.discover().await {
+            Ok(found) => found,
+            Err(none_found) => return self.local.stand_in(none_found, console).await,
+        };
         console.note(Tone::Quiet, &format!("using {}: {}", found.model, found.reason));
         Ok(found.model)
     }
@@ -193,6 +201,7 @@ impl Host {
     pub(crate) async fn builder(&self, setup: Setup<'_>, console: &mut Console) -> Result<AgentBuilder, Failure> {
         let client = self.client(Some(setup.model)).await?;
         client.verify().await.map_err(Failure::of_setup)?;
+        self.local.load(setup.model).await?;
         let mut workspace = self.workspace_options(setup.workspace)?;
         workspace.sandbox.enabled = setup.sandbox.map_or(workspace.sandbox.enabled, |switch| switch == Switch::On);
         self.mention_passed_over(console);
@@ -206,7 +215,7 @@ impl Host {
         home::create(&self.home)?;
         crate::telemetry::start(self.config.options("telemetry")?, console);
 
-        let builder = self.config.apply(preset(&self.home, self.skills.clone(), |id| self.config.has(id)));
+        let builder = self.config.apply(preset(&self.home, self.skills.clone(), &self.local, |id| self.config.has(id)));
         let mut builder = builder.model(setup.model).configure("workspace", json!(workspace));
         // Only `serve` runs tasks, and only those of its own workspace.
         builder = builder.plugin(

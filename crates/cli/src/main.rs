@@ -7,6 +7,7 @@ mod failure;
 mod home;
 mod host;
 mod input;
+mod local;
 mod shell_line;
 mod signals;
 mod store;

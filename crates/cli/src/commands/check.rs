@@ -43,7 +43,9 @@ pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Re
 /// It reads no configuration, so that it can help to mend one.
 pub(super) fn schema(console: &mut Console) -> Status {
     let schema = config::schema(
-        host::preset(Path::new(""), Skills::new(), |id| id != "postgres").plugin(Postgres::new()).graph(),
+        host::preset(Path::new(""), Skills::new(), &Default::default(), |id| id != "postgres")
+            .plugin(Postgres::new())
+            .graph(),
     );
     console.json_text(&if console.is_json() { schema.to_string() } else { format!("{schema:#}") });
     Status::Completed

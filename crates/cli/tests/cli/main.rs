@@ -4,6 +4,7 @@ mod approvals;
 mod chat;
 mod configuration;
 mod evals;
+mod local;
 mod mcp_servers;
 mod models;
 mod outside;

@@ -91,6 +91,8 @@ impl World {
         command.current_dir(self.path("work")).env_clear().env("PATH", path);
         command.env("HOME", self.path("user")).env("KEELWORK_HOME", self.path("home"));
         command.env("OLLAMA_HOST", closed.to_string()).env("LLAMA_ARG_PORT", closed.port().to_string());
+        // A build with `local` would otherwise download a model when it finds none.
+        command.env("HF_HUB_OFFLINE", "1");
         command
     }
 
