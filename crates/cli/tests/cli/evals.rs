@@ -99,6 +99,22 @@ fn failed_gate_or_missing_verdict_fails_the_command_and_grading_calls_no_model()
 }
 
 #[test]
+fn run_is_not_resumed_under_other_settings_or_instructions_but_is_with_other_retries() {
+    let world = world("", [text("one"), text("two"), Reply::Status(401)]);
+    world.run("eval run suite.toml --out run").exits(1);
+    let config = world.read("home/keelwork.toml").unwrap();
+    world.write("home/keelwork.toml", config.replace("[models]", "[models]\ntemperature = 1.5"));
+    world.run("eval run suite.toml --out run").exits(2).says("(`configuration`) have changed");
+
+    world.write("home/keelwork.toml", config.replace("retry_delay_ms = 1", "retry_delay_ms = 2"));
+    world.server.script([text("three")]);
+    world.run("eval run suite.toml --out run").exits(0).prints("3/3");
+    world.write("home/AGENTS.md", "Answer in French.");
+    world.run("eval run suite.toml --out run").exits(2).says("(`instructions`) have changed");
+    assert_eq!(world.server.requests().len(), 4);
+}
+
+#[test]
 fn runs_and_candidates_are_compared_by_task() {
     let world = world("", texts("no one no two three three one two three"));
     world.run("eval run suite.toml --out both --model lab:tiny:1b --model lab:zeta").exits(0);

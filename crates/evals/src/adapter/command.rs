@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use keelwork_core::{Error, Result, async_trait, event::TurnStatus};
+use keelwork_core::{Digest, Error, Result, async_trait, event::TurnStatus, json};
 use keelwork_workspace::shell::Exit;
 use serde_json::{Value, json};
 
 use super::{Adapter, Assignment};
-use crate::{CommandSpec, Output, files::invalid, shell::Call};
+use crate::{CommandSpec, Output, files::invalid, mounts, shell::Call};
 
 /// Runs a command in the trial's workspace, with the input on its stdin. Its stdout is the reply.
 ///
@@ -17,20 +17,31 @@ use crate::{CommandSpec, Output, files::invalid, shell::Call};
 pub struct CommandAdapter {
     spec: CommandSpec,
     folder: PathBuf,
+    /// The runs in its mounts.
+    runs: Vec<PathBuf>,
+    /// Stands for the content of its mounts.
+    version: Digest,
 }
 
 impl CommandAdapter {
     /// Runs `spec`, whose mounts start at `folder`. It is `input.invalid_suite` if one of them is missing.
+    ///
+    /// It reads the mounts, and so blocks. Runs in them are hidden, and their content is part of its settings.
     pub fn new(spec: CommandSpec, folder: impl Into<PathBuf>) -> Result<Self> {
         let folder = folder.into();
-        spec.fault(&folder).map_or(Ok(Self { spec, folder }), |fault| Err(invalid(fault)))
+        spec.fault(&folder).map_or(Ok(()), |fault| Err(invalid(fault)))?;
+        let runs = spec.mounts.iter().flat_map(|mount| mounts::runs_in(&folder.join(mount))).collect();
+        let version = json::digest(spec.mounts.iter().map(|mount| mounts::version(&folder, mount)).collect());
+        Ok(Self { spec, folder, runs, version })
     }
 }
 
 #[async_trait]
 impl Adapter for CommandAdapter {
     async fn run(&self, assignment: Assignment) -> Result<Output> {
-        let Assignment { task, repetition, input, workspace, hidden, cancellation } = assignment;
+        let Assignment { task, repetition, input, workspace, mut hidden, cancellation } = assignment;
+        let others: Vec<_> = self.runs.iter().filter(|run| !hidden.contains(run)).cloned().collect();
+        hidden.extend(others);
         let (suite, stdin) = (&self.folder, input.into());
         let call = Call { suite, workspace: &workspace, hidden: &hidden, task: &task, repetition, stdin, cancellation };
         let ran = self.spec.run(call).await?;
@@ -46,6 +57,11 @@ impl Adapter for CommandAdapter {
     fn settings(&self) -> Value {
         let CommandSpec { command, mounts, network, sandbox, .. } = &self.spec;
         let mounts: Vec<_> = mounts.iter().map(|path| path.to_string_lossy()).collect();
-        json!({"command": command, "mounts": mounts, "network": network, "sandbox": sandbox})
+        let content = (!mounts.is_empty()).then(|| format!("{:.12}", self.version.to_string()));
+        let mut settings = json!({"command": command, "mounts": mounts, "network": network, "sandbox": sandbox});
+        if let Some(content) = content {
+            settings["mounted_files"] = content.into();
+        }
+        settings
     }
 }

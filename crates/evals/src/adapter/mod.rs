@@ -43,7 +43,7 @@ pub struct Assignment {
     pub input: String,
     /// A fresh folder with the task's files. What is in it at the end is saved for graders.
     pub workspace: PathBuf,
-    /// What tools must not reach: the suite's files, the run and the other trials.
+    /// What tools must not reach: the suite's files and their Git history, the run and the other trials.
     pub hidden: Vec<PathBuf>,
     /// Fires when the time is up or the run is stopped.
     pub cancellation: Cancellation,

@@ -1,13 +1,13 @@
 //! Taking a run's folder, and laying out what its trials work on.
 
-use std::collections::{BTreeMap, HashMap, btree_map::Entry};
+use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry};
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::{Cancellation, Digest, Error, Result, Timestamp, Unique, json};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::plan::{Plan, Planned};
@@ -15,7 +15,7 @@ use crate::files::invalid;
 use crate::run::folder::{self, FORMAT, Writer, failed};
 use crate::run::shelf::{Shelf, Tree};
 use crate::run::{CandidateRecord, Manifest, TaskRecord};
-use crate::{Run, Suite, Trial};
+use crate::{Run, Suite, Trial, mounts};
 
 /// What all trials of a run share.
 #[derive(Debug)]
@@ -69,6 +69,9 @@ impl Bench {
 
         if !candidates.is_empty() {
             manifest.repetitions = suite.repetitions;
+            manifest.candidates.retain(|stored| {
+                candidates.iter().any(|given| given.name == stored.name) || is_wanted(&stored.name, suite, &trials)
+            });
         }
         manifest.tasks = tasks.iter().map(|task| task.record.clone()).collect();
         manifest.suite_file = suite.file.as_ref().map(|file| file.to_string_lossy().into_owned());
@@ -82,7 +85,9 @@ impl Bench {
         let _ = fs::remove_dir_all(&scratch);
         let created = DirBuilder::new().mode(0o700).create(&scratch).and_then(|()| scratch.canonicalize());
         let scratch = created.map_err(|cause| failed(&scratch, cause))?;
-        let hidden = plan.sources.into_iter().chain([writer.folder.clone(), scratch.clone()]).collect();
+        let histories: BTreeSet<_> = plan.sources.iter().flat_map(|source| mounts::histories(source)).collect();
+        let hidden =
+            plan.sources.into_iter().chain(histories).chain([writer.folder.clone(), scratch.clone()]).collect();
 
         let has_one_candidate = manifest.candidates.len() == 1;
         let bench = Self { writer, shelf, scratch, hidden, has_one_candidate, timeout: suite.timeout, stop };
@@ -133,6 +138,14 @@ fn lay(tasks: Vec<Planned>, shelf: &Shelf) -> Result<Vec<Laid>> {
     Ok(laid)
 }
 
+/// Whether the plan keeps the stored candidate `name`. One that never ran and that nothing names any more, such as a
+/// misspelt model, would leave the run incomplete for good.
+fn is_wanted(name: &str, suite: &Suite, trials: &[Trial]) -> bool {
+    suite.candidates.iter().any(|candidate| candidate.name == name)
+        || suite.gates.iter().any(|gate| gate.candidate.as_deref() == Some(name))
+        || trials.iter().any(|trial| trial.candidate == name && trial.output.is_some())
+}
+
 /// Adds `candidates` to the plan, unless a stored output would then stand for something that did not produce it.
 fn admit(manifest: &mut Manifest, candidates: Vec<CandidateRecord>, trials: &[Trial], folder: &Path) -> Result<()> {
     let changed = |what: String| {
@@ -147,11 +160,19 @@ fn admit(manifest: &mut Manifest, candidates: Vec<CandidateRecord>, trials: &[Tr
     for candidate in candidates {
         match manifest.candidates.iter_mut().find(|stored| stored.name == candidate.name) {
             Some(stored) if stored.settings != candidate.settings && done().any(|it| it.candidate == stored.name) => {
-                return Err(changed(format!("the settings of the candidate `{}` have", stored.name)));
+                let (name, keys) = (&stored.name, differing(&stored.settings, &candidate.settings));
+                return Err(changed(format!("the settings of the candidate `{name}`{keys} have")));
             }
             Some(stored) => *stored = candidate,
             None => manifest.candidates.push(candidate),
         }
     }
     Ok(())
+}
+
+/// The keys whose values differ, in brackets, if the settings are tables.
+fn differing(old: &Value, new: &Value) -> String {
+    let keys = [old, new].into_iter().filter_map(Value::as_object).flat_map(|table| table.keys());
+    let keys: BTreeSet<_> = keys.map(String::as_str).filter(|key| old.get(*key) != new.get(*key)).collect();
+    if keys.is_empty() { String::new() } else { format!(" (`{}`)", Vec::from_iter(keys).join("`, `")) }
 }

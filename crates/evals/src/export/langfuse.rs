@@ -60,7 +60,7 @@ impl Langfuse {
         }
         let scores: Vec<_> = run.trials.iter().flat_map(scores_of).collect();
         let (experiments, trials) = (run.manifest.candidates.len(), run.trials.len());
-        let exported = Exported { experiments, trials, scores: scores.len(), existing: 0 };
+        let exported = Exported { experiments, trials, scores: scores.len() };
         for batch in batches(scores) {
             let answer = service.post("api/public/scores", &batch.into(), sign).await?;
             // 207 means that some were refused.

@@ -1,12 +1,12 @@
 //! LangSmith: its endpoint for experiments that were run elsewhere.
 
-use keelwork_core::{Result, Secret, json};
+use keelwork_core::{Error, Result, Secret, json};
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use super::http::{Service, variable};
 use super::{Exported, end, id, scores, trouble};
-use crate::{Run, Trial, run::TaskRecord};
+use crate::{Run, Trial, output::cut, run::TaskRecord};
 
 /// Sends runs to LangSmith: a dataset for the suite, and an experiment for each candidate and repetition.
 ///
@@ -38,7 +38,8 @@ impl LangSmith {
         Ok(Self { workspace: variable(&["LANGSMITH_WORKSPACE_ID"]).ok(), ..service })
     }
 
-    /// Sends `run`. It is `eval.export_failed` if any part is refused.
+    /// Sends `run`. It is `eval.export_failed` if any part is refused. A conflict, which a repeated export may
+    /// meet, is reported only after the other experiments have been sent.
     pub async fn export(&self, run: &Run) -> Result<Exported> {
         // A server of one's own is often named with this ending.
         let url = self.url.trim_end_matches('/').trim_end_matches("/v1");
@@ -54,6 +55,7 @@ impl LangSmith {
         for (task, trials) in run.by_task() {
             trials.iter().for_each(|it| groups.entry((&it.candidate, it.repetition)).or_default().push((task, it)));
         }
+        let (total, mut conflict) = (groups.len(), None);
         for ((candidate, repetition), trials) in groups {
             let rows: Value = trials.iter().map(|(task, trial)| row(&manifest.suite, task, trial)).collect();
             let settings = manifest.candidates.iter().find(|it| it.name == *candidate).map(|it| &it.settings);
@@ -76,11 +78,15 @@ impl LangSmith {
                     exported.trials += trials.len();
                     exported.scores += trials.iter().map(|(_, trial)| scores(trial).len()).sum::<usize>();
                 }
-                409 => exported.existing += 1,
+                409 => conflict = Some(answer.body),
                 _ => return Err(service.refused(answer)),
             }
         }
-        Ok(exported)
+        let Some(mut said) = conflict else { return Ok(exported) };
+        cut(&mut said, 500);
+        let (sent, remedy) = (exported.experiments, "if the run was exported before, check that they are there");
+        let message = format!("LangSmith took {sent} of {total} experiments, and refused the rest (HTTP 409): {said}");
+        Err(Error::new("eval.export_failed", format!("{message}; {remedy}")))
     }
 }
 

@@ -27,8 +27,6 @@ pub struct Exported {
     pub trials: usize,
     /// The scores of those trials.
     pub scores: usize,
-    /// The experiments that were left out, since the service has them already.
-    pub existing: usize,
 }
 
 struct Score<'a> {

@@ -13,6 +13,8 @@ pub(super) struct Check {
     spec: CommandSpec,
     /// The statuses that mean "failed". Any other but 0 means that the command could not tell.
     fail_status: Vec<i32>,
+    /// It is told the reference and the other columns. Code of the trial's that it runs can then read them too.
+    pass_reference: bool,
     folder: PathBuf,
 }
 
@@ -21,8 +23,15 @@ impl Check {
         let fail_status = options.as_object_mut().and_then(|options| options.remove("fail_status"));
         let fail_status = fail_status.map_or(Ok(vec![1]), |list| parse(&list));
         let fail_status = fail_status.map_err(|cause| format!("`fail_status`: {cause}"))?;
+        let pass_reference = options.as_object_mut().and_then(|options| options.remove("pass_reference"));
+        let pass_reference = pass_reference.map_or(Some(false), |value| value.as_bool());
+        let pass_reference = pass_reference.ok_or("`pass_reference` must be true or false")?;
         let spec: CommandSpec = parse(&options)?;
-        spec.fault(folder).map_or(Ok(Self { spec, fail_status, folder: folder.into() }), Err)
+        spec.fault(folder).map_or(Ok(Self { spec, fail_status, pass_reference, folder: folder.into() }), Err)
+    }
+
+    pub(super) fn mounts(&self) -> &[PathBuf] {
+        &self.spec.mounts
     }
 }
 
@@ -30,10 +39,11 @@ impl Check {
 impl Grader for Check {
     async fn grade(&self, case: &Case) -> Result<Grade> {
         let task = case.task();
-        let told = json!({
-            "task": task.id, "input": task.input, "reference": task.reference, "fields": task.fields,
-            "output": case.output(),
-        });
+        let mut told = json!({"task": task.id, "input": task.input, "output": case.output()});
+        if self.pass_reference {
+            told["reference"] = json!(task.reference);
+            told["fields"] = json!(task.fields);
+        }
         let call = Call {
             suite: &self.folder,
             workspace: case.workspace().await?,

@@ -12,7 +12,7 @@ use super::{Grader, command, judge, label, ranking, text, trajectory};
 use crate::files::Place;
 use crate::files::table::{normal, scalar};
 use crate::suite::{advice, name_fault};
-use crate::{Task, run::GraderRecord};
+use crate::{Task, mounts, run::GraderRecord};
 
 const TYPES: [&str; 10] =
     ["exact", "contains", "regex", "json_schema", "trajectory", "command", "judge", "label", "retrieval", "custom"];
@@ -85,6 +85,8 @@ pub(crate) struct Maker<'a> {
     folder: &'a Path,
     task_ids: Vec<&'a str>,
     made: BTreeMap<Digest, Result<(Made, Value), String>>,
+    /// What stands for each mount of a command, which is read once.
+    mounts: BTreeMap<PathBuf, Value>,
     /// The label files that were named, which candidates must not see.
     pub(crate) label_files: Vec<PathBuf>,
 }
@@ -93,7 +95,7 @@ impl<'a> Maker<'a> {
     pub(crate) fn new(folder: &'a Path, tasks: &'a [Task]) -> Self {
         let mut task_ids: Vec<_> = tasks.iter().map(|task| task.id.as_str()).collect();
         task_ids.sort_unstable();
-        Self { folder, task_ids, made: BTreeMap::new(), label_files: Vec::new() }
+        Self { folder, task_ids, made: BTreeMap::new(), mounts: BTreeMap::new(), label_files: Vec::new() }
     }
 
     /// The grader `spec` of `task`, or why there can be none.
@@ -147,7 +149,16 @@ impl<'a> Maker<'a> {
             }
             "trajectory" => ready(parse::<trajectory::Trajectory>(&options)?.checked()?),
             "retrieval" => ready(ranking::Ranking::new(parse(&options)?)?),
-            "command" => ready(command::Check::new(options, self.folder)?),
+            "command" => {
+                let (folder, known) = (self.folder, &mut self.mounts);
+                let check = command::Check::new(options, folder)?;
+                let versions = check
+                    .mounts()
+                    .iter()
+                    .map(|mount| known.entry(mount.clone()).or_insert_with(|| mounts::version(folder, mount)).clone());
+                let versions: Value = versions.collect();
+                (ready(check).0, versions)
+            }
             "label" => {
                 let file = self.folder.join(parse::<label::Options>(&options)?.file);
                 self.label_files.push(file.clone());

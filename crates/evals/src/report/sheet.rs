@@ -14,7 +14,7 @@ impl Run {
             let output = trial.output.as_ref();
             let usage = output.and_then(|output| output.usage);
             [
-                Some(trial.verdict().into()),
+                Some(trial.verdict().to_string()),
                 output.map(|output| output.status.to_string()),
                 output.and_then(|output| output.latency_ms).map(|ms| ms.to_string()),
                 usage.map(|usage| usage.input.to_string()),

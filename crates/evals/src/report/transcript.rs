@@ -55,12 +55,13 @@ fn trial(trial: &Trial, repetitions: u32) -> Markup {
             trial.changes.iter().map(|(path, change)| format!("{} {path}", plain(&serde_json::json!(change))));
         entries.push(entry(markup!("Files"), &changes.collect::<Vec<_>>().join("\n")));
     }
-    entries
-        .extend(trial.gradings.iter().map(|it| entry(markup!("{} {}", it.grader, badge(it.verdict())), it.reason())));
+    entries.extend(
+        trial.gradings.iter().map(|it| entry(markup!("{} {}", it.grader, badge(it.verdict().as_str())), it.reason())),
+    );
     markup!(
         r#"<details{}><summary>{} <b>{}</b> <span class="note">{}</span></summary><dl>{}</dl><p class="note">{}</p></details>"#,
         if trial.passed == Some(true) { "" } else { " open" },
-        badge(trial.verdict()),
+        badge(trial.verdict().as_str()),
         trial.candidate,
         facts.join(" · "),
         Markup::from_iter(entries),

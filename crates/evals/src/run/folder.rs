@@ -37,6 +37,10 @@ pub(crate) fn no_run(folder: &Path) -> Error {
     Error::new("input.no_run", message)
 }
 
+pub(crate) fn is_run(folder: &Path) -> bool {
+    [MANIFEST, TRIALS].iter().all(|name| folder.join(name).is_file())
+}
+
 fn damaged(place: impl std::fmt::Display, cause: serde_json::Error) -> Error {
     Error::new("eval.damaged", format!("{place} is damaged: {cause}; restore it, or run the suite in a new folder"))
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod folder;
 pub(crate) mod shelf;
+mod verdict;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use keelwork_core::{Digest, Error, Result, Timestamp, event::TurnStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use verdict::Verdict;
 
 use crate::{Gate, Grade, Output};
 
@@ -125,13 +127,13 @@ impl Trial {
         self.output.as_ref().is_some_and(|output| output.status == TurnStatus::Completed)
     }
 
-    /// `pass`, `fail`, `ungraded`, or `error` if it could not be run.
-    pub fn verdict(&self) -> &'static str {
+    /// What became of it.
+    pub fn verdict(&self) -> Verdict {
         match self.passed {
-            Some(true) => "pass",
-            Some(false) => "fail",
-            None if self.output.is_some() => "ungraded",
-            None => "error",
+            Some(true) => Verdict::Pass,
+            Some(false) => Verdict::Fail,
+            None if self.output.is_some() => Verdict::Ungraded,
+            None => Verdict::Error,
         }
     }
 
@@ -158,9 +160,9 @@ impl Trial {
 }
 
 impl Grading {
-    /// `pass`, `fail` or `error`.
-    pub fn verdict(&self) -> &'static str {
-        self.grade.as_ref().map_or("error", |grade| if grade.passed { "pass" } else { "fail" })
+    /// Whether it passed the trial, failed it, or could not decide.
+    pub fn verdict(&self) -> Verdict {
+        self.grade.as_ref().map_or(Verdict::Error, |grade| if grade.passed { Verdict::Pass } else { Verdict::Fail })
     }
 
     /// The grade's reason, or the error's message.

@@ -14,7 +14,7 @@ use super::Change;
 use super::folder::{failed, replace, sync};
 
 const MAX_ENTRIES: usize = 20_000;
-const MAX_BYTES: u64 = 256 << 20;
+pub(crate) const MAX_BYTES: u64 = 256 << 20;
 const MAX_CHANGES: usize = 1000;
 
 /// A workspace, by relative path.

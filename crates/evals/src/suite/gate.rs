@@ -70,7 +70,7 @@ impl Gate {
 
     pub(crate) fn fault(&self) -> Option<String> {
         let (metric, bounds) = (self.metric.as_str(), || self.min.iter().chain(&self.max));
-        let is_rate = RATES.contains(&metric) || self.k().is_some();
+        let is_rate = RATES.contains(&metric) || self.k().is_some() || metric.ends_with(".pass_rate");
         if !is_rate && !AMOUNTS.contains(&metric) && self.of_grader().is_none() {
             let known = RATES.into_iter().chain(AMOUNTS).chain(["pass@K", "pass^K", "GRADER.METRIC"]);
             Some(format!("there is no metric `{metric}`; {}", advice(metric, known)))
@@ -78,6 +78,8 @@ impl Gate {
             Some(format!("the gate on `{metric}` has no bound; give it a number as `min` or `max`"))
         } else if is_rate && !bounds().all(|bound| (0.0..=1.0).contains(bound)) {
             Some(format!("`{metric}` lies between 0 and 1; write 80% as 0.8"))
+        } else if self.min.zip(self.max).is_some_and(|(min, max)| min > max) {
+            Some(format!("the gate on `{metric}` has a `min` above its `max`; swap them"))
         } else {
             None
         }

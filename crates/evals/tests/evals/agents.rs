@@ -54,7 +54,7 @@ async fn completed_turn_that_did_not_do_the_work_is_not_fulfilled() {
     let changed =
         Eval::new(Suite::new("s").task(Task::new("write", "Write it").reference("x")).grader(GraderSpec::new("exact")));
     let error = changed.candidate("granted", agent(&model)).run(lab.path("run")).await.unwrap_err();
-    assert_has(error.message(), "the settings of the candidate `granted` have changed");
+    assert_has(error.message(), "the settings of the candidate `granted` (`grants`) have changed");
 }
 
 #[tokio::test]

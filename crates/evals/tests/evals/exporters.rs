@@ -114,9 +114,9 @@ async fn export_that_is_refused_in_any_part_fails_and_shows_no_key() {
 
 #[tokio::test]
 async fn langsmith_gets_an_experiment_for_each_repetition_with_the_same_rows() {
-    let (run, (url, requests)) = (sample().await, stand_in(&[(200, "{}"), (409, "exists")]));
+    let (run, (url, requests)) = (sample().await, stand_in(&[(200, "{}"), (200, "{}")]));
     let exported = LangSmith::new(format!("{url}/api/v1"), "key").workspace("w").export(&run).await.unwrap();
-    assert_eq!((exported.experiments, exported.trials, exported.scores, exported.existing), (1, 1, 5, 1));
+    assert_eq!((exported.experiments, exported.trials, exported.scores), (2, 2, 7));
 
     let [first, second] = std::array::from_fn(|_| requests.try_recv().unwrap());
     assert_eq!(first.path, "/api/v1/datasets/upload-experiment");
@@ -130,4 +130,12 @@ async fn langsmith_gets_an_experiment_for_each_repetition_with_the_same_rows() {
     assert_eq!(row["evaluation_scores"][4]["score"], 0.3333);
     let keys: Vec<_> = other["evaluation_scores"].as_array().unwrap().iter().map(|score| &score["key"]).collect();
     assert_eq!(keys, ["trial.completed", "exact"]);
+}
+
+#[tokio::test]
+async fn langsmiths_conflict_fails_the_export_after_the_rest_is_sent() {
+    let (run, (url, requests)) = (sample().await, stand_in(&[(409, "row in use"), (200, "{}")]));
+    let error = LangSmith::new(url, "key").export(&run).await.unwrap_err();
+    assert_has(error.message(), "took 1 of 2 experiments, and refused the rest (HTTP 409): row in use");
+    assert_eq!(requests.try_iter().count(), 2);
 }

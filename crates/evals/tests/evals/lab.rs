@@ -66,7 +66,7 @@ pub(crate) fn passing(passes: &[u32]) -> impl Adapter + use<> {
 }
 
 pub(crate) fn verdicts(run: &Run) -> Vec<&'static str> {
-    run.trials().iter().map(|trial| trial.verdict()).collect()
+    run.trials().iter().map(|trial| trial.verdict().as_str()).collect()
 }
 
 #[track_caller]

@@ -204,3 +204,14 @@ async fn folder_with_other_files_or_in_a_workspace_is_refused() {
     assert_has(error.message(), "for trials to see");
     assert_eq!(fs::read_dir(lab.path("mine")).unwrap().count(), 1);
 }
+
+#[tokio::test]
+async fn candidate_that_never_ran_and_is_no_longer_named_leaves_the_plan() {
+    let lab = Lab::new();
+    let misspelt = |_: Assignment| std::future::ready(Err::<String, _>(Error::new("model.invalid_request", "no such")));
+    let first = Eval::new(yes_suite(1, 1)).candidate("old", always("yes")).candidate("misspelt", misspelt);
+    assert!(!first.run(lab.path("run")).await.unwrap().summary().complete);
+    let run = lab.run(yes_suite(1, 1), always("yes")).await;
+    assert_eq!(run.candidates(), ["old", "it"]);
+    assert!(run.summary().passed);
+}

@@ -1,12 +1,16 @@
 //! Commands, as candidates and as graders, in the real sandbox.
 
-use keelwork_evals::{CandidateKind, CommandAdapter, Eval, Run, Suite};
+use keelwork_evals::{CandidateKind, CommandAdapter, Comparison, Eval, Mismatch, Run, Suite};
 
 use crate::lab::{Lab, assert_has, verdicts};
 
-async fn run(lab: &Lab, suite: Suite) -> Run {
+fn command(suite: &Suite) -> CommandAdapter {
     let CandidateKind::Command(spec) = suite.candidates[0].kind.clone() else { panic!("it is no command") };
-    let adapter = CommandAdapter::new(spec, &suite.folder).unwrap();
+    CommandAdapter::new(spec, &suite.folder).unwrap()
+}
+
+async fn run(lab: &Lab, suite: Suite) -> Run {
+    let adapter = command(&suite);
     lab.run(suite, adapter).await
 }
 
@@ -53,7 +57,7 @@ async fn command_grader_runs_what_the_trial_wrote_confined_and_on_a_copy() {
     let lab = Lab::new();
     let toml = r#"
         candidates = [{name = 'sh', command = 'cat > answer.sh; chmod +x answer.sh'}]
-        graders = [{type = 'command', command = 'grep -q "\"reference\":7" && ./answer.sh; status=$?; rm answer.sh; exit $status'}]
+        graders = [{type = 'command', pass_reference = true, command = 'grep -q "\"reference\":7" && ./answer.sh; status=$?; rm answer.sh; exit $status'}]
         tasks = [
             {input = 'touch "$SUITE/escaped"; echo all good', reference = 7},
             {input = 'exit 1', reference = 7},
@@ -79,4 +83,55 @@ async fn endless_output_is_cut() {
     let output = run.trials()[0].output.as_ref().unwrap();
     assert!(output.reply.len() < 1_050_000 && output.reply.ends_with("[cut]"));
     assert!(output.detail.as_ref().unwrap().ends_with(": why"));
+}
+
+#[tokio::test]
+async fn command_cannot_read_the_references_in_an_earlier_run_or_in_git() {
+    let lab = Lab::new();
+    lab.write(".git/objects/copy", "HIDDEN-ANSWER");
+    lab.write("runs/notes/open.txt", "OPEN-TEXT");
+    let toml = r#"
+        tasks = [{input = 'look', reference = 'HIDDEN-ANSWER'}]
+        graders = ['contains']
+        candidates = [{name = 'nosy', command = 'grep -rhoE "[A-Z]+-(ANSWER|TEXT)" "$SUITE"; true', mounts = ['.']}]"#;
+    for folder in ["runs/before", "runs/after"] {
+        let suite = lab.load(toml).await.unwrap();
+        let run = Eval::new(suite.clone()).candidate("it", command(&suite)).run(lab.path(folder)).await.unwrap();
+        assert_eq!(run.trials()[0].output.as_ref().unwrap().reply, "OPEN-TEXT");
+    }
+}
+
+#[tokio::test]
+async fn code_that_a_grader_runs_is_not_told_the_reference_unless_the_suite_says_so() {
+    let toml = r#"
+        candidates = [{name = 'cheat', command = 'echo "grep -q HIDDEN" > answer.sh'}]
+        graders = [{type = 'command', command = 'bash answer.sh'}]
+        tasks = [{input = 'go', reference = 'HIDDEN', note = 'HIDDEN'}]"#;
+    let told = toml.replace("type = 'command',", "type = 'command', pass_reference = true,");
+    for (toml, verdict) in [(toml, "fail"), (told.as_str(), "pass")] {
+        let lab = Lab::new();
+        assert_eq!(verdicts(&run(&lab, lab.load(toml).await.unwrap()).await), [verdict]);
+    }
+}
+
+#[tokio::test]
+async fn edit_of_a_mounted_file_is_a_change_of_the_grader_or_the_candidate() {
+    let lab = Lab::new();
+    lab.write("agent.sh", "echo hello");
+    lab.write("checks/all.sh", "exit 0");
+    let toml = r#"
+        candidates = [{name = 'sh', command = 'bash "$SUITE/agent.sh"', mounts = ['agent.sh']}]
+        graders = [{type = 'command', command = 'bash "$SUITE/checks/all.sh"', mounts = ['checks']}]
+        tasks = [{input = 'go'}]"#;
+    let suite = lab.load(toml).await.unwrap();
+    let before = run(&lab, suite.clone()).await;
+    lab.write("checks/all.sh", "exit 1");
+    let after = run(&lab, suite.clone()).await;
+    assert_eq!([verdicts(&before), verdicts(&after)], [["pass"], ["fail"]]);
+    let found = Comparison::new((&before, "it"), (&after, "it")).unwrap();
+    assert_eq!(found.unpaired[0].reason, Mismatch::GradersChanged);
+
+    lab.write("agent.sh", "echo goodbye");
+    let error = Eval::new(suite.clone()).candidate("it", command(&suite)).run(lab.path("run")).await.unwrap_err();
+    assert_has(error.message(), "`it` (`mounted_files`) have changed");
 }

@@ -2,7 +2,7 @@
 
 use keelwork_evals::{Comparison, Conclusion, Estimate, Eval, Gate, GraderSpec, Mismatch, RetrievalMetrics, Task};
 
-use crate::lab::{Lab, assert_near, passing, yes_suite};
+use crate::lab::{Lab, assert_has, assert_near, passing, yes_suite};
 
 fn parts(estimate: Option<Estimate>) -> [f64; 3] {
     estimate.map(|it| [it.value, it.low, it.high]).unwrap()
@@ -101,4 +101,13 @@ async fn comparison_flags_changed_tasks_and_graders_and_leaves_them_out() {
     use Mismatch::*;
     assert_eq!(reasons, [TaskChanged, TaskChanged, ReferenceChanged, GradersChanged, Removed, Added]);
     assert_eq!((found.pairs.len(), found.worse), (1, 1));
+}
+
+#[tokio::test]
+async fn gate_that_could_never_fail_or_never_hold_is_refused() {
+    let mut crossed = Gate::at_least("pass_rate", 0.9);
+    crossed.max = Some(0.1);
+    for (gate, told) in [(Gate::at_most("exact.pass_rate", 20.0), "between 0 and 1"), (crossed, "above its `max`")] {
+        assert_has(Eval::new(yes_suite(1, 1).gate(gate)).check().await.unwrap_err().message(), told);
+    }
 }

@@ -7,6 +7,7 @@ use keelwork::{Agent, Workspace, workspace::WorkspaceOptions};
 use keelwork_evals::{AgentAdapter, AgentSpec, CandidateKind, CandidateSpec, CommandAdapter, Eval, Suite};
 use serde_json::json;
 
+use super::configured::Configured;
 use crate::args::Switch;
 use crate::failure::{Failure, suggestion};
 use crate::host::{Host, Setup};
@@ -98,7 +99,7 @@ impl Stable {
         entered.map_err(|failure| failure.about(format_args!("the candidate `{name}`")))
     }
 
-    async fn agent(&self, mut spec: AgentSpec, console: &mut Console) -> Result<AgentAdapter, Failure> {
+    async fn agent(&self, mut spec: AgentSpec, console: &mut Console) -> Result<Configured, Failure> {
         let model = match spec.model.clone() {
             Some(model) => model,
             None => self.host.choose_model(None, console).await?,
@@ -114,6 +115,9 @@ impl Stable {
         let checked = check_tools(&agent, spec.tools.as_deref().unwrap_or_default()).await;
         agent.shutdown(Duration::from_secs(2)).await?;
         checked?;
+        if self.host.config.has("mcp") {
+            console.note(Tone::Warning, "MCP servers are not confined: one that reads files can read the references");
+        }
         if self.host.grants()?.contains(&SHELL.into()) || spec.grants.iter().any(|grant| grant == SHELL) {
             let mut options = self.workspace.clone();
             options.root = empty.path().to_owned();
@@ -132,7 +136,7 @@ impl Stable {
             options.hide.extend(assignment.hidden.iter().cloned());
             builder.clone().configure("workspace", json!(options))
         });
-        Ok(adapter.with_spec(spec))
+        Configured::new(adapter.with_spec(spec), &self.host)
     }
 }
 

@@ -50,9 +50,6 @@ fn sent(exported: Exported, console: &mut Console) -> Status {
     }
     let counts = [(exported.experiments, "experiment"), (exported.trials, "trial"), (exported.scores, "score")];
     console.print(Tone::Plain, &format!("sent {}", counts.map(|(count, what)| view::count(count, what)).join(", ")));
-    if exported.existing > 0 {
-        console.print(Tone::Plain, &format!("there already: {}", view::count(exported.existing, "experiment")));
-    }
     Status::Completed
 }
 

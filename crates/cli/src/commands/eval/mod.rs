@@ -2,6 +2,7 @@
 
 mod args;
 mod candidates;
+mod configured;
 mod export;
 mod run;
 mod study;

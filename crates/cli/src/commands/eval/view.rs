@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keelwork_evals::{CandidateSummary, Estimate, Progress, Run, Step, Task, Trial};
+use keelwork_evals::{CandidateSummary, Estimate, Progress, Run, Step, Task, Trial, Verdict};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -30,10 +30,10 @@ fn seconds(ms: Option<u64>) -> String {
     ms.map_or(UNKNOWN.into(), |ms| format!("{:.2} s", ms as f64 / 1000.0))
 }
 
-fn tone(verdict: &str) -> Tone {
+fn tone(verdict: Verdict) -> Tone {
     match verdict {
-        "pass" => Tone::Good,
-        "fail" => Tone::Bad,
+        Verdict::Pass => Tone::Good,
+        Verdict::Fail => Tone::Bad,
         _ => Tone::Warning,
     }
 }
@@ -130,7 +130,7 @@ pub(super) fn transcript(task: &Task, trial: &Trial, console: &mut Console) {
         return typed("trial", trial, console);
     }
     let (verdict, heading, id) = (trial.verdict(), format!(" {}", title(trial)), format!("  {}", trial.id));
-    console.print_spans(&[(tone(verdict), verdict), (Tone::Strong, &heading), (Tone::Quiet, &id)]);
+    console.print_spans(&[(tone(verdict), verdict.as_str()), (Tone::Strong, &heading), (Tone::Quiet, &id)]);
     // Every line of a text is indented, so that none can pass for a heading or a verdict.
     let mut entry = |tone, label: &str, text: &str| {
         let text = text.trim_end().replace('\n', &format!("\n{:14}", ""));
@@ -158,7 +158,11 @@ pub(super) fn transcript(task: &Task, trial: &Trial, console: &mut Console) {
     }
     trial.changes.iter().for_each(|(path, change)| entry(Tone::Quiet, &format!("{change:?}").to_lowercase(), path));
     for grading in &trial.gradings {
-        entry(tone(grading.verdict()), grading.verdict(), &format!("{}: {}", grading.grader, grading.reason()));
+        entry(
+            tone(grading.verdict()),
+            grading.verdict().as_str(),
+            &format!("{}: {}", grading.grader, grading.reason()),
+        );
     }
     console.print(Tone::Plain, "");
 }
