@@ -5,10 +5,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use hashlink::LruCache;
+use keelwork_core::log::{Due, Head};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::sessions::{Begin, Sessions, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
-use keelwork_core::{Cancellation, Result, SessionKey, async_trait, log::Due};
+use keelwork_core::{Cancellation, Owner, Result, SessionId, SessionKey, async_trait};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
@@ -19,6 +20,8 @@ const REST: Duration = Duration::from_secs(30);
 const MAX_RESTING: usize = 4096;
 /// Every so many polls, turns whose lease is still good are looked at too, since their holder may be provably dead.
 const POLLS_PER_LOOK_AHEAD: u64 = 5;
+/// The metadata of a child session that names the record of whoever else runs its turns.
+const ATTENDED_BY: &str = "keelwork.attended_by";
 
 /// The options of the plugin `worker`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +47,9 @@ impl Default for WorkerOptions {
 
 /// Resumes abandoned turns, continues those whose approval was decided or has expired, and answers inboxes, for every
 /// owner in the store. Any number of workers may share a store: they claim by commit.
+///
+/// A task's session is left to the task's own runner, deadline and cancellation. The worker knows it by its metadata
+/// `keelwork.attended_by`, which names a plugin's record that is due too and comes before it in order of id.
 #[derive(Clone)]
 pub struct Worker {
     sessions: Arc<dyn Sessions>,
@@ -55,6 +61,9 @@ struct Pass {
     due: Due,
     found: VecDeque<SessionKey>,
     has_more: bool,
+    /// The plugins' due records so far, of the owner that the pass has reached.
+    records: HashSet<String>,
+    owner: Option<Owner>,
 }
 
 impl Worker {
@@ -81,7 +90,8 @@ impl Worker {
                     break;
                 };
                 let rests = resting.peek(&session).is_some_and(|until| Instant::now() < *until);
-                if !rests && busy.insert(session.clone()) {
+                if !rests && !busy.contains(&session) && self.is_ours(&session, current).await {
+                    busy.insert(session.clone());
                     running.push(async move { (runner.run(Begin::new(session.clone(), Start::Due)).await, session) });
                 }
             }
@@ -97,9 +107,32 @@ impl Worker {
                     if polls % POLLS_PER_LOOK_AHEAD == 0 {
                         due.within = Duration::from_secs(self.options.look_ahead_seconds.into());
                     }
-                    (polls, pass) = (polls + 1, Some(Pass { due, found: VecDeque::new(), has_more: true }));
+                    let (found, records, owner) = Default::default();
+                    (polls, pass) = (polls + 1, Some(Pass { due, found, has_more: true, records, owner }));
                 }
             }
+        }
+    }
+
+    /// Not if it is a plugin's record, or a session that such a record attends to.
+    async fn is_ours(&self, session: &SessionKey, pass: &mut Pass) -> bool {
+        if pass.owner.as_ref() != Some(&session.owner) {
+            (pass.owner, pass.records) = (Some(session.owner.clone()), HashSet::new());
+        }
+        if session.id.as_str().starts_with(SessionId::RESERVED_PREFIX) {
+            pass.records.insert(session.id.to_string());
+            return false;
+        }
+        if pass.records.is_empty() {
+            return true;
+        }
+        match self.sessions.head(session).await {
+            // A fork has the metadata of its original, and no parent.
+            Ok(Head { header, .. }) => {
+                header.parent.is_none() || header.metadata.get(ATTENDED_BY).is_none_or(|id| !pass.records.contains(id))
+            }
+            // A lasting fault is for the runner to meet and report.
+            Err(error) => !error.is_retryable(),
         }
     }
 

@@ -29,7 +29,7 @@ pub trait Tasks: Send + Sync + 'static {
     /// Waits until a task has ended or needs an approval.
     async fn wait(&self, parent: &SessionKey, id: &str) -> Result<Task>;
 
-    /// A page of a session's tasks, in order of id.
+    /// A page of a session's tasks in order of id, or its [recent](ListTasks::recent()) ones.
     async fn list(&self, list: ListTasks) -> Result<Page<Task>>;
 
     /// Stops a task, wherever it runs. One that has ended is left as it is: the status says which came first.

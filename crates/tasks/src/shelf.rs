@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 const FORMAT: u32 = 1;
 /// How often a change is worked out again after losing a race.
 const MAX_CONFLICTS: usize = 200;
+/// How long a claim stands if whoever made it does not finish.
+pub(crate) const HOLD: Duration = Duration::from_secs(60);
+/// How many sessions the first read of a page asks for.
+const FIRST_READ: usize = 16;
 /// The pauses before a commit that failed is sent again.
 const PAUSES_MS: [u64; 4] = [10, 50, 250, 1000];
 
@@ -36,12 +40,12 @@ impl Shelf {
     }
 
     /// Makes an empty place for a document, which is removed with `parent`.
-    pub(crate) async fn make_room(&self, key: &SessionKey, parent: &SessionId) -> Result<()> {
+    pub(crate) async fn make_room(&self, key: &SessionKey, parent: Option<&SessionId>) -> Result<()> {
         let mut header = Header::new(key.clone(), Incarnation::random());
-        (header.kind, header.parent) = (SessionKind::Internal, Some(parent.clone()));
+        (header.kind, header.parent) = (SessionKind::Internal, parent.cloned());
         let found = self.0.create(Create::new(header)).await?;
         // A place that was made for another session, and never filled, would be removed with that one.
-        if found.state.is_empty() && found.header.parent.as_ref() != Some(parent) {
+        if found.state.is_empty() && found.header.parent.as_ref() != parent {
             self.remove(&found).await?;
             return Err(contended(key));
         }
@@ -80,7 +84,9 @@ impl Shelf {
         limit: usize,
     ) -> Result<Page<T>> {
         let (mut list, mut found) = (List::new(owner.clone()), Vec::new());
-        (list.kind, list.limit) = (Some(SessionKind::Internal), limit + 1);
+        // The store knows no prefixes. So the reads start small, and name no kind: to fill a page with one kind it would
+        // pass over all the owner's later conversations.
+        (list.kind, list.limit) = (None, FIRST_READ.min(limit + 1));
         list.after = Some(SessionId::new(format!("{prefix}{}", after.unwrap_or_default()))?);
         loop {
             let page = self.0.list(list.clone()).await?;
@@ -92,6 +98,7 @@ impl Shelf {
                 return Ok(Page::take(found, limit));
             }
             list.after = page.items.last().map(|head| head.header.key.id.clone());
+            list.limit = (2 * list.limit).min(limit + 1 - found.len());
         }
     }
 

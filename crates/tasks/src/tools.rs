@@ -1,6 +1,6 @@
 //! The tools through which a model starts tasks, asks after them and makes schedules.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::sync::Arc;
 
 use keelwork_core::budget::{Allowance, Budget, Share};
 use keelwork_core::tool::{Json, Tool, ToolContext, ToolError};
@@ -12,8 +12,6 @@ use crate::{ListTasks, NewSchedule, NewTask, Task, TaskStatus, TaskTool, Tasks, 
 
 /// A task is given this part of what its turn has left, so that two tasks leave the turn the largest share.
 const SHARE: u64 = 3;
-/// The most tasks that `task_status` lists: the unfinished, then the latest.
-const MAX_LISTED: usize = 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -146,23 +144,9 @@ async fn start(
 async fn status(tasks: Arc<dyn Tasks>, args: Status, call: ToolContext) -> Result<Json<Vec<Standing>>, ToolError> {
     let found = match args.id {
         Some(id) => vec![tasks.status(call.session(), &id).await?],
-        None => latest(&*tasks, ListTasks::new(call.session())).await?,
+        None => tasks.list(ListTasks::recent(call.session())).await?.items,
     };
     Ok(Json(found.into_iter().map(Standing::from).collect()))
-}
-
-async fn latest(tasks: &dyn Tasks, mut list: ListTasks) -> Result<Vec<Task>, Error> {
-    let mut found = Vec::new();
-    loop {
-        let page = tasks.list(list.clone()).await?;
-        list.after = page.items.last().map(|last| last.id.clone());
-        found.extend(page.items);
-        found.sort_by_key(|task| Reverse((!task.status.has_ended(), task.started_at)));
-        found.truncate(MAX_LISTED);
-        if !page.has_more {
-            return Ok(found);
-        }
-    }
 }
 
 async fn plan(tasks: Arc<dyn Tasks>, args: Plan, call: ToolContext) -> Result<String, ToolError> {

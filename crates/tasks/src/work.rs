@@ -19,7 +19,8 @@ pub struct Work {
     pub principal: Option<Principal>,
     /// The most that its tools may do. It gets only those of these that the parent's latest turn had too.
     pub grants: Grants,
-    /// Its turn's model and limits. The caps on tokens and money also cover the turn that answers its result.
+    /// The model and limits of its turn, and of the turn that answers its result. The two share the caps on tokens and
+    /// money.
     pub settings: TurnSettings,
     /// The seconds from its start to its deadline, in place of the option `tasks.timeout_seconds`.
     pub timeout_seconds: Option<u32>,

@@ -2,7 +2,7 @@
 
 use keelwork_core::event::Custom;
 use keelwork_core::sessions::{Begin, Start};
-use keelwork_core::{ApprovalId, Error, Result, SessionId, SessionKey, Timestamp, log::Head, state::SessionState};
+use keelwork_core::{ApprovalId, Error, Result, SessionId, SessionKey, log::Head, state::SessionState};
 use serde::{Deserialize, Serialize};
 use tracing::{Instrument, field::Empty};
 
@@ -12,7 +12,7 @@ use super::record::{End, Next, TaskRecord};
 use crate::{Job, TaskManager, worker::Shift};
 
 /// `task.waiting`, in the parent's journal: a task needs an approval, which is decided in the session `child`.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Waiting {
     task: String,
     child: SessionId,
@@ -22,6 +22,11 @@ struct Waiting {
 
 impl Waiting {
     const KIND: &str = "task.waiting";
+
+    fn is_in(&self, parent: &SessionState) -> bool {
+        let mut told = parent.plugin_events().iter().rev().filter(|event| event.kind() == Self::KIND);
+        told.any(|event| event.data().is_ok_and(|told: Self| told == *self))
+    }
 }
 
 /// Whether a turn that could not begin would be refused by every process, every time.
@@ -67,7 +72,7 @@ impl TaskManager {
                 Next::End(end) => return Ok(Some(end)),
                 Next::Run(start) if !has_run => {
                     drop(state);
-                    match self.run(head, record, Begin::new(child.clone(), start), session.now, shift).await {
+                    match self.run(head, record, Begin::new(child.clone(), start), &session, shift).await {
                         Err(error) if is_final(&error) => return Ok(Some(End::failed(error))),
                         ran => has_run = ran.map(|()| true)?,
                     }
@@ -78,7 +83,7 @@ impl TaskManager {
     }
 
     /// Waits for the runner, but not past the task's deadline or its cancellation.
-    async fn run(&self, head: &Head, record: &TaskRecord, begin: Begin, now: Timestamp, shift: &Shift) -> Result<()> {
+    async fn run(&self, head: &Head, record: &TaskRecord, begin: Begin, child: &Head, shift: &Shift) -> Result<()> {
         let job = Job::new(&record.id, record.parent.clone(), begin, shift.turns.clone());
         let span = tracing::info_span!(
             parent: None,
@@ -91,7 +96,17 @@ impl TaskManager {
         span.follows_from(shift.origin.lock().take().as_ref().and_then(tracing::Span::id));
         let fail = |code: &str| _ = span.record("error.type", code).record("otel.status_code", "error");
         let run = async {
-            let _seat = shift.seats.acquire().await;
+            let _seat = match shift.seats.try_acquire() {
+                Ok(seat) => Some(seat),
+                Err(_) => {
+                    let seat = shift.seats.acquire().await.ok();
+                    // If another process has taken the turn meanwhile, the runner would spend the seat on watching it.
+                    if self.shelf.0.head(&child.header.key).await?.is_none_or(|now| now.revision != child.revision) {
+                        return Ok(());
+                    }
+                    seat
+                }
+            };
             let ran = self.runner.run(job).instrument(span.clone()).await;
             ran.inspect_err(|error| fail(error.code()))
         };
@@ -108,7 +123,7 @@ impl TaskManager {
             biased;
             ran = run => ran,
             ended = ended => Result::inspect(ended, |()| fail("cancelled")),
-            () = tokio::time::sleep(record.deadline.since(now)) => {
+            () = tokio::time::sleep(record.deadline.since(child.now)) => {
                 fail("task.timed_out");
                 Ok(())
             }
@@ -119,13 +134,12 @@ impl TaskManager {
     async fn announce(&self, parent: &SessionKey, record: &TaskRecord, child: &SessionState) -> Result<()> {
         for approval in child.pending_approvals() {
             let (approval, tool) = (approval.request.approval.clone(), approval.request.tool.to_string());
-            let is_told = |event: &Custom| {
-                event.kind() == Waiting::KIND && event.data().is_ok_and(|told: Waiting| told.approval == approval)
-            };
-            if !self.sessions.state(parent).await?.plugin_events().iter().rev().any(|event| is_told(event)) {
-                let waiting = Waiting { task: record.id.clone(), child: record.child.clone(), approval, tool };
-                self.sessions.record(parent, Custom::new(Waiting::KIND, &waiting)?).await?;
+            let waiting = Waiting { task: record.id.clone(), child: record.child.clone(), approval, tool };
+            if waiting.is_in(&*self.sessions.state(parent).await?) {
+                continue;
             }
+            self.claim_announcement(parent, &format!("{} {}", record.id, waiting.approval)).await?;
+            self.sessions.record(parent, Custom::new(Waiting::KIND, &waiting)?).await?;
         }
         Ok(())
     }

@@ -41,10 +41,14 @@ impl TaskManager {
         Ok(record.into_task(&child.unwrap_or_default()))
     }
 
-    pub(crate) async fn list_tasks(&self, ListTasks { parent, after, limit }: ListTasks) -> Result<Page<Task>> {
-        let limit = limit.min(MAX_PAGE);
+    pub(crate) async fn list_tasks(&self, list: ListTasks) -> Result<Page<Task>> {
+        let (parent, limit) = (list.parent, list.limit.min(MAX_PAGE));
         self.sessions.head(&parent).await?;
-        let records = self.shelf.page(&parent.owner, &prefix_of(&parent), after.as_deref(), limit).await?;
+        let records = if list.recent {
+            Page::take(self.recent_tasks(&parent).await?.into_iter().take(limit), limit)
+        } else {
+            self.shelf.page(&parent.owner, &prefix_of(&parent), list.after.as_deref(), limit).await?
+        };
         let mut page = Page::take([], 0);
         page.has_more = records.has_more;
         for record in records.items {

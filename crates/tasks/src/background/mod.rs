@@ -2,6 +2,7 @@
 
 mod attend;
 mod control;
+mod places;
 mod record;
 mod start;
 
@@ -46,12 +47,23 @@ pub struct ListTasks {
     pub after: Option<String>,
     /// The most to return, up to 1,000.
     pub limit: usize,
+    /// In place of all in order of id: the unfinished tasks and then the rest of the last [`RECENT`](Self::RECENT), each
+    /// the latest first. This costs the same however many there have been. It has one page, and ignores `after`.
+    pub recent: bool,
 }
 
 impl ListTasks {
+    /// How many of a session's latest tasks count as recent.
+    pub const RECENT: usize = 20;
+
     /// The first 100 tasks of `parent`.
     pub fn new(parent: &SessionKey) -> Self {
-        Self { parent: parent.clone(), after: None, limit: 100 }
+        Self { parent: parent.clone(), after: None, limit: 100, recent: false }
+    }
+
+    /// The unfinished and the latest tasks of `parent`.
+    pub fn recent(parent: &SessionKey) -> Self {
+        Self { recent: true, ..Self::new(parent) }
     }
 }
 

@@ -1,41 +1,29 @@
 //! Storing a task: a place among its parent's, then its session, then the record that makes it real.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use keelwork_core::log::{Head, Header};
-use keelwork_core::{Digest, Error, Grants, Incarnation, Principal, Result, SessionId, SessionKey, Timestamp, json};
+use keelwork_core::{Digest, Error, Grants, Incarnation, Principal, Result, SessionId, json};
 use keelwork_core::{sessions::Fork, state::SessionState};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::NewTask;
-use super::record::{RESULT, TaskRecord, key_of, prefix_of};
+use super::record::{PREFIX, TaskRecord, key_of};
 use crate::manager::{Labels, TaskManager};
-use crate::shelf::{Document, contended};
+use crate::shelf::{HOLD, contended};
 
 /// The metadata that names the task of a child session.
 const LABEL: &str = "keelwork.task";
-/// How long a place is held for a task whose record is not stored yet.
-const HOLD: Duration = Duration::from_secs(60);
-
-/// The tasks of one parent that may be unfinished, with when each took its place.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Places {
-    taken: BTreeMap<String, Timestamp>,
-}
-
-impl Document for Places {
-    fn wake_at(&self) -> Option<Timestamp> {
-        None
-    }
-}
+/// The metadata by which the plugin `worker` leaves a session to us, for as long as the record that it names is due.
+/// The record's id must sort before the session's.
+const ATTENDED_BY: &str = "keelwork.attended_by";
 
 /// Takes from `grants` what the parent's latest turn did not have. A turn that only answered a result does not count,
 /// and a session that has had no turn takes nothing away.
 pub(crate) fn narrow(grants: &mut Grants, parent: &SessionState) {
     let numbers = (1..=parent.last_turn().map_or(0, |last| last.number.0)).rev();
     let mut turns = numbers.filter_map(|number| parent.turn(keelwork_core::TurnNumber(number)));
-    if let Some(turn) = turns.find(|turn| !turn.entry.as_ref().is_some_and(|id| id.as_str().starts_with(RESULT))) {
+    if let Some(turn) = turns.find(|turn| !turn.entry.as_ref().is_some_and(|id| id.as_str().starts_with(PREFIX))) {
         grants.retain(|grant| turn.started.grants.contains(grant));
     }
 }
@@ -82,7 +70,7 @@ impl TaskManager {
             closed: false,
         };
         drop(state);
-        self.shelf.make_room(&key, &new.parent.id).await?;
+        self.shelf.make_room(&key, Some(&new.parent.id)).await?;
         let stored = self.shelf.change(&key, |found, now| {
             if found.is_none() && now < held_until {
                 *found = Some(record.clone());
@@ -106,38 +94,6 @@ impl TaskManager {
         Err(Error::new("task.too_deep", message))
     }
 
-    /// Returns when the place was taken. The places of tasks that have ended, or never came to be, are freed first.
-    async fn take_place(&self, parent: &SessionKey, id: &str) -> Result<Timestamp> {
-        let key = parent.sibling(SessionId::new(prefix_of(parent).replacen("task", "places", 1))?);
-        let mut freed = Vec::new();
-        match self.shelf.get::<Places>(&key).await? {
-            None => self.shelf.make_room(&key, &parent.id).await?,
-            Some((head, places)) => {
-                for (holder, since) in places.taken {
-                    let record = self.shelf.get::<TaskRecord>(&key_of(parent, &holder)?).await?;
-                    if record.map_or(head.now >= since + HOLD, |(_, record)| record.end.is_some()) {
-                        freed.push((holder, since));
-                    }
-                }
-            }
-        }
-        let limit = self.options.max_per_parent;
-        let places = self.shelf.change(&key, |places: &mut Option<Places>, now| {
-            let taken = &mut places.get_or_insert_default().taken;
-            taken.retain(|holder, since| {
-                holder != id && !freed.iter().any(|gone| (&gone.0, gone.1) == (holder, *since))
-            });
-            if taken.len() >= limit {
-                let message =
-                    format!("the session has {limit} unfinished tasks, which is the limit; wait for one to end");
-                return Err(Error::new("task.too_many", message).with_retryable(true));
-            }
-            taken.insert(id.to_owned(), now);
-            Ok(())
-        });
-        places.await?.and_then(|places| places.taken.get(id).copied()).ok_or_else(|| contended(&key))
-    }
-
     /// The id derives from the work too, so that an attempt with other work leaves nothing that this one would use.
     async fn open_child(&self, new: &NewTask, parent: &Head, work: Digest, labels: &Labels) -> Result<SessionId> {
         let name = json::digest(json!([new.parent.id, new.id, work])).to_string();
@@ -145,6 +101,7 @@ impl TaskManager {
         let mut header = Header::new(child.clone(), Incarnation::random());
         (header.parent, header.metadata) = (Some(new.parent.id.clone()), parent.header.metadata.clone());
         header.metadata.extend(labels.clone().into_iter().chain([(LABEL.to_owned(), new.id.clone())]));
+        header.metadata.insert(ATTENDED_BY.to_owned(), key_of(&new.parent, &new.id)?.id.to_string());
         let head = if new.work.fork {
             let mut fork = Fork::new(new.parent.clone());
             (fork.id, fork.parent, fork.metadata) = (child.id.clone(), header.parent, header.metadata);

@@ -32,11 +32,6 @@ impl TaskManager {
         let next = Some(self.first_instant(&new.when, parent.now)?);
         self.check_depth(&parent).await?;
         policy::decide(&self.policies, &new).await?;
-        let limit = self.options.max_schedules.into();
-        if self.shelf.page::<ScheduleRecord>(owner, PREFIX, None, limit).await?.items.len() >= limit {
-            let message = format!("there are {limit} schedules, which is the limit; cancel one, even if it is over");
-            return Err(Error::new("schedule.too_many", message));
-        }
 
         let mut work = new.work.clone();
         narrow(&mut work.grants, &*self.sessions.state(&new.session).await?);
@@ -57,12 +52,24 @@ impl TaskManager {
             last_run: None,
             last_skip: None,
         };
-        self.shelf.make_room(&key, &new.session.id).await?;
-        let stored = self.shelf.change(&key, |found: &mut Option<ScheduleRecord>, _| {
-            found.get_or_insert_with(|| record.clone());
+        same(self.within_quota(owner, id, |until| self.put_schedule(&key, &record, until)).await?)
+    }
+
+    /// Gives the schedule that has the key afterwards.
+    async fn put_schedule(
+        &self,
+        key: &SessionKey,
+        record: &ScheduleRecord,
+        until: Timestamp,
+    ) -> Result<ScheduleRecord> {
+        self.shelf.make_room(key, Some(&record.parent)).await?;
+        let stored = self.shelf.change(key, |found: &mut Option<ScheduleRecord>, now| {
+            if found.is_none() && now < until {
+                *found = Some(record.clone());
+            }
             Ok(())
         });
-        same(stored.await?.ok_or_else(|| contended(&key))?)
+        stored.await?.ok_or_else(|| contended(key))
     }
 
     fn first_instant(&self, when: &When, now: Timestamp) -> Result<Timestamp> {

@@ -2,6 +2,7 @@
 
 mod keep;
 mod policy;
+mod quota;
 mod record;
 mod when;
 

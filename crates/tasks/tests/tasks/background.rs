@@ -106,11 +106,15 @@ async fn result_waits_for_room_in_a_full_inbox() {
     let (_agent, tasks, session) = open(builder).await;
     let _in_flight = session.turn("hang").spawn();
     model.wait_for_requests(1).await;
-    session.deliver("first", "hello").await.unwrap();
+    // A key of the host's that looks like the task's does not stand in for its result.
+    session.deliver("task:a", "hello").await.unwrap();
     tasks.start(NewTask::new(session.key(), "a", "go")).await.unwrap();
     sleep(Duration::from_secs(10)).await;
     session.cancel().await.unwrap();
-    assert_eq!(after_turn(&session, 3).await.unwrap().last_turn().unwrap().entry.as_ref().unwrap().as_str(), "task:a");
+    assert_eq!(
+        after_turn(&session, 3).await.unwrap().last_turn().unwrap().entry.as_ref().unwrap().as_str(),
+        "keelwork:task:a"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,7 +151,12 @@ async fn stored_format_is_pinned_and_a_later_one_is_refused() {
     let parent = "043a718774c572bd8a25adbeb1bfcd5c";
     assert_eq!(
         ids,
-        [format!("keelwork:places:{parent}:"), "keelwork:schedule:b".into(), format!("keelwork:task:{parent}:a")]
+        [
+            format!("keelwork:places:{parent}:"),
+            "keelwork:places:schedules".into(),
+            "keelwork:schedule:b".into(),
+            format!("keelwork:task:{parent}:a")
+        ]
     );
     let stored: Vec<Value> = heads.iter().map(|head| serde_json::from_slice(&head.state).unwrap()).collect();
     let fields = |value: &Value| {
@@ -156,17 +165,18 @@ async fn stored_format_is_pinned_and_a_later_one_is_refused() {
         names.join(" ")
     };
     let expected = [
-        "format taken",
+        "announcing format recent taken",
+        "arriving format",
         "by_model digest format id intent labels last_run last_skip missed next overlap parent parent_incarnation runs when work",
         "child closed deadline digest end format id parent parent_incarnation principal schedule started_at untrusted work",
         "at error limit reply status",
     ];
-    assert_eq!([&stored[0], &stored[1], &stored[2], &stored[2]["end"]].map(fields), expected);
+    assert_eq!([&stored[0], &stored[1], &stored[2], &stored[3], &stored[3]["end"]].map(fields), expected);
     let work = json!({"prompt": "go", "fork": false, "report": true, "principal": null, "grants": [], "settings": {}, "timeout_seconds": null});
-    assert_eq!((&stored[2]["work"], &stored[2]["format"]), (&work, &json!(1)));
-    assert_eq!(stored[1]["when"], json!({"cron": "@daily", "zone": "UTC"}));
+    assert_eq!((&stored[3]["work"], &stored[3]["format"]), (&work, &json!(1)));
+    assert_eq!(stored[2]["when"], json!({"cron": "@daily", "zone": "UTC"}));
 
-    let mut commit = Commit::new(heads[2].header.key.clone(), heads[2].header.incarnation, heads[2].revision);
+    let mut commit = Commit::new(heads[3].header.key.clone(), heads[3].header.incarnation, heads[3].revision);
     commit.state = Some(r#"{"format": 2}"#.into());
     assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
     assert_eq!(tasks.cancel(session.key(), "a").await.unwrap_err().code(), "store.newer_format");

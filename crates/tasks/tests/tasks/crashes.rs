@@ -14,6 +14,8 @@ use tokio::time::sleep;
 use crate::rig::{after_turn, replying};
 
 const POLL: Duration = Duration::from_secs(50);
+/// The explorer's outage, a lease, and a poll each to fire a schedule, to find the lease run out and to end the task.
+const LATEST: Duration = Duration::from_secs(120 + 60 + 3 * POLL.as_secs());
 
 async fn boot(process: &Process) -> Result<(Agent, Arc<dyn Tasks>, Session)> {
     let payments = process.world::<AtomicU32>();
@@ -43,9 +45,10 @@ async fn settle(agent: &Agent) -> Result<()> {
     Ok(())
 }
 
-fn explore<F: Future<Output = Checked> + 'static>(scenario: fn(Process) -> F) {
+/// The scenario may take as long as any other, and the time that it `waits` for the calendar.
+fn explore<F: Future<Output = Checked> + 'static>(waits: Duration, scenario: fn(Process) -> F) {
     let explorer = Explorer::new(|_| async { Ok(MemoryLog::new()) }).unwatched("start_task");
-    let exploration = explorer.patience(Duration::from_secs(1200)).run(scenario).unwrap();
+    let exploration = explorer.patience(waits + Duration::from_secs(600)).run(scenario).unwrap();
     println!("{} points", exploration.points().len());
     exploration.assert_clean();
 }
@@ -56,7 +59,7 @@ async fn deliveries(session: &Session) -> Result<usize> {
 
 #[test]
 fn models_task_acts_at_most_once_and_its_result_is_answered_once() {
-    explore(|process| async move {
+    explore(Duration::ZERO, |process| async move {
         let (agent, tasks, session) = boot(&process).await?;
         session.turn("delegate").key("first").await?;
         settle(&agent).await?;
@@ -74,7 +77,7 @@ fn models_task_acts_at_most_once_and_its_result_is_answered_once() {
 
 #[test]
 fn result_is_delivered_if_and_only_if_it_beat_the_cancellation() {
-    explore(|process| async move {
+    explore(Duration::ZERO, |process| async move {
         let (agent, tasks, session) = boot(&process).await?;
         tasks.start(NewTask::new(session.key(), "a", "settle")).await?;
         sleep(Duration::from_millis(15)).await;
@@ -89,7 +92,7 @@ fn result_is_delivered_if_and_only_if_it_beat_the_cancellation() {
 
 #[test]
 fn each_instant_of_a_schedule_runs_once() {
-    explore(|process| async move {
+    explore(Duration::from_secs(360), |process| async move {
         let (agent, tasks, session) = boot(&process).await?;
         // The clock starts at midnight on 1 January. The second instant comes after any outage has ended.
         let when = When::cron("1,6 0 1 1 *", "UTC")?;
@@ -106,6 +109,11 @@ fn each_instant_of_a_schedule_runs_once() {
             ran,
             ["bill@2030-01-01T00:01:00Z", "bill@2030-01-01T00:06:00Z"].map(|id| (id, TaskStatus::Completed))
         );
+        for (run, minute) in runs.iter().zip([1, 6]) {
+            let due = keelwork::Timestamp::try_from(format!("2030-01-01T00:0{minute}:00.000Z")).unwrap();
+            let late = run.ended_at.unwrap().since(due);
+            assert!(late <= LATEST, "{} ended {late:?} after its instant", run.id);
+        }
         assert_eq!((stored.runs, deliveries(&session).await?), (2, 2));
         assert!(process.world::<AtomicU32>().load(SeqCst) <= 2);
         Ok(())

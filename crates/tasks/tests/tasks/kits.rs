@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork::log::Page;
+use keelwork::postgres::{Postgres, PostgresOptions};
 use keelwork::serde_json::json;
 use keelwork::sessions::{MemoryLog, Sessions, Start};
 use keelwork::{AgentBuilder, Cancellation, Error, Key, Owner, Result, SessionKey, Sqlite, Tool, async_trait};
@@ -31,6 +32,7 @@ enum Fault {
 enum Store {
     Memory(MemoryLog, Option<Fault>),
     Sqlite(tempfile::TempDir),
+    Postgres(Postgres),
 }
 
 impl Store {
@@ -38,11 +40,21 @@ impl Store {
         Self::Memory(MemoryLog::new(), fault)
     }
 
+    /// A schema of its own.
+    fn postgres() -> Self {
+        let url = std::env::var("KEELWORK_TEST_POSTGRES_URL");
+        let url = url.expect("KEELWORK_TEST_POSTGRES_URL names a throwaway server; `cargo xtask test` starts one");
+        let mut options = PostgresOptions::default();
+        options.schema = format!("test_{}", keelwork::SessionId::random());
+        Self::Postgres(Postgres::at(url).options(options))
+    }
+
     fn agent(&self, model: Arc<dyn Model>) -> (AgentBuilder, Option<Fault>) {
         let builder = keelwork::standard().provide("model", model);
         match self {
             Self::Memory(log, fault) => (builder.plugin(log.handle()), *fault),
             Self::Sqlite(folder) => (builder.plugin(Sqlite::at(folder.path().join("sessions.db"))), None),
+            Self::Postgres(store) => (builder.plugin(store.clone()), None),
         }
     }
 }
@@ -155,6 +167,10 @@ mod in_process {
 
 mod on_sqlite {
     keelwork_conformance::tasks_tests!(super::Store::Sqlite(tempfile::tempdir().unwrap()));
+}
+
+mod postgres {
+    keelwork_conformance::tasks_tests!(super::Store::postgres());
 }
 
 const PATIENCE: Duration = Duration::from_secs(5);

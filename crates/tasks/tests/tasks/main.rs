@@ -6,6 +6,7 @@ mod crashes;
 #[cfg(feature = "guided")]
 mod guided;
 mod kits;
+mod processes;
 mod rig;
 mod schedules;
 mod tools;
