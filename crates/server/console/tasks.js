@@ -13,24 +13,22 @@ import { chosen, link } from './sessions.js';
  * @typedef {(action: () => Promise<unknown>) => unknown} Act
  */
 
-/** The server lists in order of id, so the latest may be on any page. This many pages are read. */
-const MAX_PAGES = 5;
-const MAX_SHOWN = 20;
-
 const panel = find('background', HTMLElement);
 let drawn = '';
 
-/** @param {string} path @param {'tasks' | 'schedules'} name */
-async function readAll(path, name) {
-  const items = [];
-  for (let pages = 0, after = ''; pages < MAX_PAGES; pages++) {
-    const page = await get(`${path}?limit=1000${after}`);
-    items.push(...page[name]);
-    if (!page.has_more) break;
+/** @returns {Promise<Schedule[]>} */
+async function readSchedules() {
+  const schedules = [];
+  for (let after = ''; ; ) {
+    const page = await get(`schedules?limit=1000${after}`);
+    schedules.push(...page.schedules);
+    if (!page.has_more) return schedules;
     after = `&after=${encodeURIComponent(page.cursor)}`;
   }
-  return items;
 }
+
+/** @param {string} session @returns {Promise<Task[]>} */
+const readTasks = async (session) => (await get(`${sessionPath(session)}/tasks?recent=true`)).tasks;
 
 /** @param {string} at */
 const local = (at) => new Date(at).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short' });
@@ -86,14 +84,7 @@ function drawSchedule({ id, session, prompt, cron, zone, next, runs, last_skip }
 /** @param {Act} attempt Runs an action, and shows its failure. */
 export async function refreshTasks(attempt) {
   const id = chosen();
-  /** @type {[Task[], Schedule[]]} */
-  const [tasks, schedules] = await Promise.all([
-    id === null ? [] : readAll(`${sessionPath(id)}/tasks`, 'tasks').catch(() => []),
-    readAll('schedules', 'schedules'),
-  ]);
-  const shown = tasks
-    .toSorted((a, b) => Number(!b.ended_at) - Number(!a.ended_at) || b.started_at.localeCompare(a.started_at))
-    .slice(0, MAX_SHOWN);
+  const [shown, schedules] = await Promise.all([id === null ? [] : readTasks(id).catch(() => []), readSchedules()]);
   if (id !== chosen() || drawn === JSON.stringify([shown, schedules])) return;
   drawn = JSON.stringify([shown, schedules]);
   /** @type {Act} */

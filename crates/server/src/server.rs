@@ -76,8 +76,8 @@ impl Server {
 
     /// Decides what each caller sees of each event: the body that `project` returns, or nothing.
     ///
-    /// It applies to pages, feeds and the streams of turns. It does not apply to what is not an event: a turn's result
-    /// (in AG-UI, its interrupts and last reply), the list of surfaces, and images.
+    /// It applies to pages, feeds, the streams of turns, and the texts of background tasks and schedules. It does not
+    /// apply to a turn's result (in AG-UI, its interrupts and last reply), the list of surfaces, or images.
     pub fn projection(self, project: impl Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync + 'static) -> Self {
         Self { project: Some(Arc::new(project)), ..self }
     }

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use axum::{Json, http::Method, http::StatusCode};
+use keelwork_core::event::{Event, EventBody, TurnEnded, TurnStatus};
+use keelwork_core::message::{AssistantMessage, UserMessage};
 use keelwork_core::sessions::{Begin, NewTurn, Start};
 use keelwork_core::{Error, Principal, Result, Role, SessionId, SessionKey};
+use keelwork_render::Projection;
 use keelwork_tasks::{
     ListSchedules, ListTasks, Missed, NewSchedule, NewTask, Overlap, Schedule, Task, Tasks, When, Work,
 };
@@ -23,8 +26,8 @@ pub(super) fn operations() -> Vec<Operation> {
             .status(202)
             .json::<Task>(),
         Operation::new("listBackgroundTasks", Method::GET, "/sessions/{id}/tasks", list)
-            .summary("A page of the session's background tasks, in order of id.")
-            .query::<ListQuery>()
+            .summary("A page of the session's background tasks, in order of id, or its recent ones.")
+            .query::<TaskQuery>()
             .json::<BackgroundTaskPage>(),
         Operation::new("getBackgroundTask", Method::GET, "/sessions/{id}/tasks/{task}", show)
             .summary("Where a background task stands, with the approvals that it waits for.")
@@ -80,6 +83,16 @@ struct ScheduleOrder {
     missed: Missed,
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct TaskQuery {
+    /// The cursor of the page before.
+    after: Option<String>,
+    /// From 1 to 1,000. The default is 100.
+    limit: Option<usize>,
+    /// One page: the unfinished tasks and then the rest of the last 20, each the latest first.
+    recent: Option<bool>,
+}
+
 #[derive(Deserialize)]
 struct InTask {
     id: String,
@@ -114,6 +127,59 @@ fn may_stop(caller: &Caller, principal: &Principal) -> Result<()> {
     require(caller, principal.role.max(Role::User), "stop this work")
 }
 
+/// What one caller sees of tasks and schedules. Each text is put to the projection as the event that holds it.
+struct Sight(Projection);
+
+impl Sight {
+    fn of(app: &App, caller: &Caller) -> Self {
+        Self(app.projection_for(caller))
+    }
+
+    fn body(&self, session: &SessionId, body: EventBody) -> Option<EventBody> {
+        self.0.apply(Event::live(session.clone(), None, body)).map(|event| event.body)
+    }
+
+    fn prompt(&self, session: &SessionId, prompt: &str) -> String {
+        match self.body(session, EventBody::UserMessage(UserMessage::new(prompt))) {
+            Some(EventBody::UserMessage(message)) => message.parts.text().into_owned(),
+            _ => String::new(),
+        }
+    }
+
+    fn task(&self, mut task: Task) -> Task {
+        let session = &task.session;
+        task.prompt = self.prompt(session, &task.prompt);
+        if !task.reply.is_empty() {
+            task.reply = match self.body(session, EventBody::AssistantMessage(AssistantMessage::new("", &*task.reply)))
+            {
+                Some(EventBody::AssistantMessage(message)) => message.parts.text().into_owned(),
+                _ => String::new(),
+            };
+        }
+        task.error = task.error.and_then(|error| {
+            let mut ended = TurnEnded::new(TurnStatus::Failed);
+            ended.error = Some(error);
+            match self.body(session, EventBody::TurnEnded(ended)) {
+                Some(EventBody::TurnEnded(ended)) => ended.error,
+                _ => None,
+            }
+        });
+        let shown = task.approvals.into_iter().filter_map(|request| {
+            match self.body(session, EventBody::ApprovalRequested(request)) {
+                Some(EventBody::ApprovalRequested(request)) => Some(request),
+                _ => None,
+            }
+        });
+        task.approvals = shown.collect();
+        task
+    }
+
+    fn schedule(&self, mut schedule: Schedule) -> Schedule {
+        schedule.prompt = self.prompt(&schedule.session, &schedule.prompt);
+        schedule
+    }
+}
+
 impl NewBackgroundTask {
     /// Its id and work. It is admitted as the caller's own turn would be, and asks for the grants that one would have.
     async fn admit(self, app: &App, caller: &Caller, parent: &SessionKey) -> Result<(String, Work)> {
@@ -138,32 +204,35 @@ async fn start(
 ) -> Reply<(StatusCode, Json<Task>)> {
     let (tasks, parent) = (port(&app)?, app.head(&caller, &path.id).await?.header.key);
     let (id, work) = new.admit(&app, &caller, &parent).await?;
-    Ok((StatusCode::ACCEPTED, Json(tasks.start(NewTask::new(&parent, id, work)).await?)))
+    let task = tasks.start(NewTask::new(&parent, id, work)).await?;
+    Ok((StatusCode::ACCEPTED, Json(Sight::of(&app, &caller).task(task))))
 }
 
 async fn list(
     app: State,
     Who(caller): Who,
     Path(path): Path<InSession>,
-    Query(query): Query<ListQuery>,
+    Query(query): Query<TaskQuery>,
 ) -> Reply<Json<BackgroundTaskPage>> {
     let mut list = ListTasks::new(&app.head(&caller, &path.id).await?.header.key);
     let Ok(tasks) = port(&app) else { return Ok(Json(BackgroundTaskPage::default())) };
     (list.after, list.limit) = (query.after, query.limit.unwrap_or(list.limit).max(1));
-    let page = tasks.list(list).await?;
+    list.recent = query.recent.unwrap_or_default();
+    let (page, sight) = (tasks.list(list).await?, Sight::of(&app, &caller));
     let cursor = page.items.last().map(|last| last.id.clone());
-    Ok(Json(BackgroundTaskPage { tasks: page.items, cursor, has_more: page.has_more }))
+    let tasks = page.items.into_iter().map(|task| sight.task(task)).collect();
+    Ok(Json(BackgroundTaskPage { tasks, cursor, has_more: page.has_more }))
 }
 
 async fn show(app: State, Who(caller): Who, Path(path): Path<InTask>) -> Reply<Json<Task>> {
     let parent = app.head(&caller, &path.id).await?.header.key;
-    Ok(Json(port(&app)?.status(&parent, &path.task).await?))
+    Ok(Json(Sight::of(&app, &caller).task(port(&app)?.status(&parent, &path.task).await?)))
 }
 
 async fn cancel(app: State, Who(caller): Who, Path(path): Path<InTask>) -> Reply<Json<Task>> {
     let (tasks, parent) = (port(&app)?, app.head(&caller, &path.id).await?.header.key);
     may_stop(&caller, &tasks.status(&parent, &path.task).await?.principal)?;
-    Ok(Json(tasks.cancel(&parent, &path.task).await?))
+    Ok(Json(Sight::of(&app, &caller).task(tasks.cancel(&parent, &path.task).await?)))
 }
 
 async fn schedule(
@@ -176,16 +245,17 @@ async fn schedule(
     let (id, work) = order.task.admit(&app, &caller, &session).await?;
     let mut schedule = NewSchedule::new(&session, id, when, work);
     (schedule.overlap, schedule.missed) = (order.overlap, order.missed);
-    Ok((StatusCode::CREATED, Json(tasks.schedule(schedule).await?)))
+    Ok((StatusCode::CREATED, Json(Sight::of(&app, &caller).schedule(tasks.schedule(schedule).await?))))
 }
 
 async fn schedules(app: State, Who(caller): Who, Query(query): Query<ListQuery>) -> Reply<Json<SchedulePage>> {
     let Ok(tasks) = port(&app) else { return Ok(Json(SchedulePage::default())) };
-    let mut list = ListSchedules::new(caller.owner);
+    let (sight, mut list) = (Sight::of(&app, &caller), ListSchedules::new(caller.owner));
     (list.after, list.limit) = (query.after, query.limit.unwrap_or(list.limit).max(1));
     let page = tasks.schedules(list).await?;
     let cursor = page.items.last().map(|last| last.id.clone());
-    Ok(Json(SchedulePage { schedules: page.items, cursor, has_more: page.has_more }))
+    let schedules = page.items.into_iter().map(|schedule| sight.schedule(schedule)).collect();
+    Ok(Json(SchedulePage { schedules, cursor, has_more: page.has_more }))
 }
 
 async fn unschedule(app: State, Who(caller): Who, Path(path): Path<InSchedule>) -> Reply<StatusCode> {

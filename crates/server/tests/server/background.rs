@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use axum::http::request::Parts;
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::{Event, EventBody};
+use keelwork_core::message::UserMessage;
 use keelwork_core::{Owner, Principal, Role, SessionKey};
 use keelwork_sdk::AgentBuilder;
 use keelwork_server::{Caller, Server};
@@ -16,6 +18,7 @@ fn builder() -> AgentBuilder {
     let model = ScriptedModel::from_fn(|request| match &*request.messages.last().unwrap().parts().text() {
         "Check every invoice" => Step::text("Three invoices are overdue."),
         "Refund the double charge" => Step::call("pay", json!({"charge": "ch_82"})),
+        "Fail" => Step::fail(keelwork_core::Error::new("model.refused", "no")),
         text if text.starts_with("Read") => Step::hang(),
         _ => Step::text("Noted."),
     });
@@ -71,6 +74,29 @@ async fn lesser_role_stops_no_greater_ones_work_and_a_guest_starts_none() {
         site.call(method, path).header("role", "user").refused(403, "auth.forbidden").await;
         site.call(method, path).header("role", "admin").expect(status).await;
     }
+}
+
+#[tokio::test]
+async fn projection_decides_what_is_seen_of_tasks_and_schedules() {
+    let project = |_: &Caller, event: &Event| {
+        matches!(event.body, EventBody::UserMessage(_)).then(|| EventBody::UserMessage(UserMessage::new("masked")))
+    };
+    let site = Site::start(builder(), |server| server.projection(project)).await;
+    let mut seen = Vec::new();
+    for (id, prompt) in [("a", "Check every invoice"), ("b", "Fail"), ("c", "Refund the double charge")] {
+        seen.push(run(&site, id, prompt).await);
+    }
+    assert_eq!(seen.iter().map(|task| &task["status"]).collect::<Vec<_>>(), ["completed", "failed", "suspended"]);
+    seen.push(site.post("/sessions/s/tasks", json!({"id": "a", "prompt": "Check every invoice"})).expect(202).await);
+    seen.push(site.call("POST", "/sessions/s/tasks/a/cancel").expect(200).await);
+    let recent = site.get("/sessions/s/tasks?recent=true").expect(200).await["tasks"].as_array().unwrap().clone();
+    assert_eq!(recent.iter().map(|task| &task["id"]).collect::<Vec<_>>(), ["c", "b", "a"]);
+    for task in seen.iter().chain(&recent) {
+        let texts = json!([task["prompt"], task["reply"], task["error"], task["approvals"]]);
+        assert_eq!(texts, json!(["masked", "", null, []]));
+    }
+    assert_eq!(site.post("/schedules", nightly()).expect(201).await["prompt"], "masked");
+    assert_eq!(site.get("/schedules").expect(200).await["schedules"][0]["prompt"], "masked");
 }
 
 #[tokio::test]
