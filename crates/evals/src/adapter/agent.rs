@@ -2,8 +2,9 @@
 
 use std::{fmt, time::Duration};
 
-use keelwork_core::{Error, Result, SessionId, async_trait, model::ModelErrorKind};
-use keelwork_sdk::{Agent, AgentBuilder, TurnRequest};
+use keelwork_core::event::{EventBody, TurnStatus};
+use keelwork_core::{Error, Result, SessionId, async_trait, model::ModelErrorKind, turn::Outcome};
+use keelwork_sdk::{Agent, AgentBuilder, TurnRequest, TurnStream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -42,23 +43,38 @@ impl AgentAdapter {
         let request = spec.max_output_tokens.into_iter().fold(request, TurnRequest::max_output_tokens);
         let request = spec.max_cost_usd.into_iter().fold(request, TurnRequest::max_cost);
 
-        let (started, handle) = (Instant::now(), request.spawn());
-        let stop = handle.cancellation().clone();
+        let (started, stream) = (Instant::now(), request.stream());
+        let stop = stream.cancellation().clone();
         let relay = async {
             assignment.cancellation.cancelled().await;
             stop.cancel(keelwork_core::CancelReason::Requested);
             std::future::pending().await
         };
-        let outcome = tokio::select! {
-            outcome = handle.outcome() => outcome?,
+        let (outcome, retried) = tokio::select! {
+            ended = follow(stream) => ended?,
             never = relay => never,
         };
         let latency_ms = started.elapsed().as_millis().try_into().ok();
-        match outcome.error.as_ref().filter(|error| is_outage(error)) {
+        // A turn that was stopped while it waited for its provider says nothing of the agent either.
+        let retried = retried.filter(|_| outcome.status == TurnStatus::Cancelled);
+        match retried.as_ref().or(outcome.error.as_ref()).filter(|error| is_outage(error)) {
             Some(error) => Err(error.clone()),
             None => Ok(Output { latency_ms, ..Output::of_turn(&outcome, &session.events().await?) }),
         }
     }
+}
+
+/// The turn's outcome, and the error of the last attempt if no model has spoken since.
+async fn follow(mut stream: TurnStream) -> Result<(Outcome, Option<Error>)> {
+    let mut retried = None;
+    while let Some(event) = stream.next().await {
+        match &event.body {
+            EventBody::ModelRetry(retry) => retried = Some(retry.error.clone()),
+            EventBody::Delta(_) | EventBody::AssistantMessage(_) => retried = None,
+            _ => {}
+        }
+    }
+    Ok((stream.outcome().await?, retried))
 }
 
 /// Whether `error` tells of the provider, the store or the configuration, and not of how well the agent did.

@@ -19,7 +19,8 @@ use crate::Output;
 /// - Nothing is carried from one call to the next.
 /// - An error means that the trial says nothing of the candidate, as when a provider is down. It gets no score, and
 ///   is tried again when the run is resumed. The candidate's own failure is an [`Output`] with that status.
-/// - When the signal fires it returns what it has. Five seconds later its future is dropped.
+/// - When the signal fires it returns what it has. Five seconds later its future is dropped. A trial whose time ran
+///   out is graded, unless it then returns a `model.*` error to say that the time went on an outage.
 #[async_trait]
 pub trait Adapter: Send + Sync + 'static {
     /// Runs one trial.

@@ -64,6 +64,7 @@ impl Job {
         let result = self.limited("the candidate", &signal, async { adapter.run(assignment).await }).await;
         let result = match (signal.reason(), result) {
             (None, Some(result)) => result,
+            (Some(CancelReason::Deadline), Some(Err(error))) if error.code().starts_with("model.") => Err(error),
             (Some(CancelReason::Deadline), result) => {
                 let (status, detail) = (TurnStatus::Partial, format!("it timed out after {:?}", self.bench.timeout));
                 let so_far = result.and_then(Result::ok).unwrap_or_else(|| Output::new(""));

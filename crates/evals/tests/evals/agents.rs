@@ -1,8 +1,10 @@
 //! A Keelwork agent as the candidate.
 
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::{Usage, Usd, message::ToolStatus, model::ModelErrorKind};
-use keelwork_evals::{AgentAdapter, AgentSpec, Eval, GraderSpec, Suite, Task};
+use keelwork_core::message::{AssistantMessage, ToolStatus};
+use keelwork_core::model::{Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry};
+use keelwork_core::{CancelReason, Cancellation, Result, Usage, Usd, async_trait};
+use keelwork_evals::{Adapter, AgentAdapter, AgentSpec, Assignment, Eval, GraderSpec, Output, Suite, Task};
 use keelwork_workspace::Workspace;
 use serde_json::json;
 
@@ -72,4 +74,40 @@ async fn agent_that_hangs_is_timed_out() {
     let run = Lab::new().run(suite, agent(&ScriptedModel::new([Step::hang()]))).await;
     assert_eq!(verdicts(&run), ["fail"]);
     assert!(!run.trials()[0].is_completed());
+}
+
+/// As a model, it announces a retry, fires its signal and never answers. As an adapter, it runs an agent on that model
+/// until the signal, and gives the result once the trial's time is up.
+#[derive(Clone, Default)]
+struct Outage(Cancellation);
+
+#[async_trait]
+impl Model for Outage {
+    async fn generate(&self, _: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        observer.retry(ModelRetry::new(1, ModelErrorKind::Overloaded.error("busy"), std::time::Duration::ZERO));
+        self.0.cancel(CancelReason::Deadline);
+        std::future::pending().await
+    }
+}
+
+#[async_trait]
+impl Adapter for Outage {
+    async fn run(&self, mut assignment: Assignment) -> Result<Output> {
+        let (time_up, model) = (std::mem::replace(&mut assignment.cancellation, self.0.clone()), self.clone());
+        let agent = AgentAdapter::new(move |_| {
+            keelwork::standard().provide::<dyn Model>("outage", std::sync::Arc::new(model.clone()))
+        });
+        let result = agent.run(assignment).await;
+        time_up.cancelled().await;
+        result
+    }
+}
+
+#[tokio::test]
+async fn time_that_runs_out_on_a_providers_outage_is_no_score() {
+    let mut suite = yes_suite(1, 1);
+    suite.timeout = std::time::Duration::from_millis(50);
+    let run = Lab::new().run(suite, Outage::default()).await;
+    assert_eq!(verdicts(&run), ["error"]);
+    assert_eq!(run.trials()[0].error.as_ref().unwrap().code(), "model.overloaded");
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::{failure::Failure, host::Host};
 
 /// The tables that shape what an agent does.
-const TABLES: [&str; 8] = ["agent", "budget", "loop", "memory", "skills", "tools", "web", "workspace"];
+const TABLES: [&str; 9] = ["agent", "budget", "local", "loop", "memory", "skills", "tools", "web", "workspace"];
 /// Of `[models]`, the same. Keys, addresses and retries are left out, since an outage is mended by changing them.
 const MODEL_KEYS: [&str; 7] =
     ["code_model", "fast_model", "fallback_model", "effort", "temperature", "max_output_tokens", "catalog"];
