@@ -19,6 +19,11 @@ const MAX_OUTLINE_DESCRIPTION_BYTES: usize = 200;
 const REFUSED: [&str; 11] = ["anyOf", "oneOf", "allOf", "$ref", "not", "enum", "const", "if", "then", "else", "$id"];
 
 pub(super) fn acceptable(given: &Value) -> Value {
+    let mut given = given.clone();
+    if is_small(&given) {
+        drop_unusable_patterns(&mut given);
+    }
+    let given = &given;
     let mut schema = given.as_object().cloned().unwrap_or_default();
     // A schema that is too large to be kept is not worth copying many times.
     let fields = Fields::of(given, given, &mut if is_small(given) { MAX_MERGED } else { 2 });
@@ -45,6 +50,20 @@ pub(super) fn acceptable(given: &Value) -> Value {
     };
     let mended = is_small(&schema).then(|| mend(&is_usable)).flatten();
     mended.or_else(|| mend(&|_| false)).unwrap_or_else(|| json!({"type": "object"}))
+}
+
+/// Schemas made from JavaScript often have look-ahead in the patterns of addresses and dates.
+fn drop_unusable_patterns(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => fields.retain(|key, field| {
+            if !["const", "enum", "default", "examples"].contains(&key.as_str()) {
+                drop_unusable_patterns(field);
+            }
+            key != "pattern" || !field.is_string() || is_usable(&json!({"pattern": field}))
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_unusable_patterns),
+        _ => {}
+    }
 }
 
 fn is_small(schema: &Value) -> bool {
@@ -160,6 +179,13 @@ mod tests {
         }}));
         let expected = json!({"good": {"enum": ["x"]}, "old": {"type": "string"}, "odd": {"description": "A file"}});
         assert_eq!(schema["properties"], expected);
+    }
+
+    #[test]
+    fn pattern_that_cannot_be_checked_is_all_that_is_lost() {
+        let to = |address| json!({"to": {"items": address}, "pattern": {"pattern": "^a"}});
+        let schema = acceptable(&json!({"properties": to(json!({"type": "string", "pattern": "^(?!-).+@"}))}));
+        assert_eq!(schema["properties"], to(json!({"type": "string"})));
     }
 
     #[test]

@@ -1,0 +1,3 @@
+//! The contract crate, through its public API.
+
+mod schema;
