@@ -2,7 +2,7 @@
 
 use std::{any::Any, fmt, sync::OnceLock};
 
-/// Keeps what was computed from an immutable value, such as a message's bytes in one protocol, for as long as that
+/// Keeps what was computed from an immutable value, such as a tool's definition in one protocol, for as long as that
 /// value lives.
 ///
 /// Entries are told apart by their type and a key. Nothing is evicted, so take keys from configuration (one for each
@@ -10,10 +10,10 @@ use std::{any::Any, fmt, sync::OnceLock};
 #[derive(Default)]
 pub struct Memo(OnceLock<Box<Entry>>);
 
-struct Entry {
+struct Entry<T: ?Sized = dyn Any + Send + Sync> {
     key: u64,
-    value: Box<dyn Any + Send + Sync>,
     rest: Memo,
+    value: T,
 }
 
 impl Memo {
@@ -21,7 +21,7 @@ impl Memo {
     pub fn get_or_insert_with<T: Any + Send + Sync>(&self, key: u64, make: impl Fn() -> T) -> &T {
         let mut memo = self;
         loop {
-            let entry = memo.0.get_or_init(|| Box::new(Entry { key, value: Box::new(make()), rest: Memo::default() }));
+            let entry = memo.0.get_or_init(|| Box::new(Entry { key, value: make(), rest: Memo::default() }));
             match entry.value.downcast_ref() {
                 Some(value) if entry.key == key => return value,
                 _ => memo = &entry.rest,

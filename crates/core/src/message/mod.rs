@@ -5,7 +5,8 @@ mod image;
 mod memo;
 mod part;
 
-use std::{ops::Deref, sync::Arc};
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
 
 pub use fence::fence;
 pub(crate) use fence::fence_parts;
@@ -221,7 +222,7 @@ impl Message {
         }
     }
 
-    /// Where a protocol keeps this message's encoding, so that history is encoded once.
+    /// Where to keep what is worked out from this message, such as its size in tokens.
     pub fn memo(&self) -> &Memo {
         &self.0.1
     }
@@ -252,13 +253,33 @@ impl From<ToolResult> for Message {
 }
 
 /// Messages in order. A clone costs one reference count.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct History(Arc<Vec<Message>>);
+#[derive(Clone, Default)]
+pub struct History(Arc<(Vec<Message>, OnceLock<Arc<Memo>>)>);
 
 impl History {
     /// Adds a message. If a clone is alive, the list of references is copied first.
     pub fn push(&mut self, message: impl Into<Message>) {
-        Arc::make_mut(&mut self.0).push(message.into());
+        Arc::make_mut(&mut self.0).0.push(message.into());
+    }
+
+    /// Where a protocol keeps its encoding of these messages, so that each is encoded once.
+    ///
+    /// It outlasts [`push`](Self::push), and clones that have gone different ways share it, so check what was kept
+    /// against the messages.
+    pub fn memo(&self) -> &Memo {
+        self.0.1.get_or_init(Arc::default)
+    }
+}
+
+impl PartialEq for History {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl std::fmt::Debug for History {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (**self).fmt(f)
     }
 }
 
@@ -266,12 +287,12 @@ impl Deref for History {
     type Target = [Message];
 
     fn deref(&self) -> &[Message] {
-        &self.0
+        &self.0.0
     }
 }
 
 impl FromIterator<Message> for History {
     fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
-        Self(Arc::new(messages.into_iter().collect()))
+        Self(Arc::new((messages.into_iter().collect(), OnceLock::new())))
     }
 }

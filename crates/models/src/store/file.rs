@@ -82,8 +82,11 @@ impl JsonFile {
     }
 
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
-        let file = self.clone();
-        tokio::task::spawn_blocking(move || work(&file)).await.map_err(|cause| self.failed("use", cause.into()))?
+        let (file, (sender, result)) = (self.clone(), tokio::sync::oneshot::channel());
+        // Boxed, so that Tokio's task machinery is compiled once and not for each kind of work.
+        let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(sender.send(work(&file))));
+        tokio::task::spawn_blocking(work);
+        result.await.map_err(|_| self.failed("use", io::Error::other("the thread that used it stopped")))?
     }
 
     /// The file itself, if the path is a link to it. Renaming over a link would cut it.

@@ -72,7 +72,8 @@ impl<'a> Draft<'a> {
         if self.blocks.len() == MAX_BLOCKS {
             return Err(Fault::beyond_limit(format!("the reply has more than {MAX_BLOCKS} calls and other parts")));
         }
-        let (text, id, name, opaque, whole, item, finished, half) = Default::default();
+        let (id, name, opaque, whole, item, finished, half) = Default::default();
+        let text = String::with_capacity(if kind == Kind::Call { 128 } else { 0 });
         self.blocks.push(Block { kind, index, text, id, name, opaque, whole, item, finished, half });
         Ok(self.blocks.len() - 1)
     }

@@ -21,6 +21,7 @@ mod responses;
 mod schema;
 mod sse;
 mod stale;
+mod transcript;
 
 use dialect::Dialect;
 use draft::Draft;
@@ -29,10 +30,11 @@ use json::Json;
 use keelwork_core::message::{AssistantMessage, MessageBody};
 use keelwork_core::tool::ToolDefinition;
 pub(crate) use reader::Reader;
-use request::{Ask, Fragment, Pieces};
+use request::{Ask, Pieces};
 pub(crate) use request::{Encoded, Target};
 use serde_json::Value;
 pub(crate) use stale::{refuses_opaque, without_opaque};
+use transcript::{Fragment, Speaker, Transcript};
 
 use crate::Protocol;
 
@@ -62,12 +64,12 @@ trait Wire: Sync {
     }
 
     /// Adds the items of the `tools` array.
-    fn tools<'a>(&self, _: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {
+    fn tools(&self, _: &Target, tools: &[&[u8]], out: &mut Pieces) {
         tools.iter().for_each(|&tool| out.item(tool));
     }
 
     /// Adds the conversation's field. `system` is the system prompt as a JSON string, or empty.
-    fn conversation<'a>(&self, target: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>);
+    fn conversation(&self, target: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces);
 
     /// Takes one event of a stream, or a whole reply.
     fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault>;

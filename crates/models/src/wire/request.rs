@@ -1,7 +1,7 @@
 //! A request's body, put together from pieces that were each encoded once.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::{borrow::Cow, collections::VecDeque, sync::Arc};
+use std::{borrow::Cow, collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use keelwork_core::message::{Message, MessageBody, Part};
@@ -9,11 +9,13 @@ use keelwork_core::model::{Effort, ModelRequest, ModelSettings, ToolChoice};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Codec, Dialect, Json, Wire};
+use super::{Codec, Dialect, Json, Transcript, Wire};
 use crate::{Endpoint, MaxTokensField, Modality, ModelInfo, Protocol, SchemaSupport};
 
 /// How many combinations of system prompt, settings and output schema a model keeps encoded.
 const MAX_HEADS: usize = 16;
+/// An allocator gives a buffer of this size back to the system, and a new one costs a fault for each page.
+const SPARE_BYTES: Range<usize> = 64 << 10..8 << 20;
 
 /// One model on one endpoint, as its protocol sees it.
 pub(crate) struct Target {
@@ -29,6 +31,8 @@ pub(crate) struct Target {
     /// The items of `body.tools`.
     server_tools: Box<[u8]>,
     heads: Mutex<VecDeque<Arc<Head>>>,
+    /// The last large body, whose buffer serves again once it has been sent.
+    spare: Mutex<Bytes>,
 }
 
 /// A body, ready to be sent as often as need be.
@@ -60,45 +64,21 @@ struct Head {
     system: Box<[u8]>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Speaker {
-    User,
-    Assistant,
-    Tool,
-}
-
-/// One message in one dialect: items of a JSON array, with commas between them.
-pub(super) struct Fragment {
-    pub speaker: Speaker,
-    pub items: Box<[u8]>,
-    /// Items that must wait until all results of the batch are given.
-    pub late: Box<[u8]>,
-    /// Takes its place if the user speaks before the model does again.
-    interrupted: Option<Box<Fragment>>,
-    has_images: bool,
-    /// It was made while an image's bytes were not loaded.
-    provisional: bool,
-}
-
 struct EncodedTool(Box<[u8]>);
 
-/// A body as a list of slices, so that it can be copied once into a buffer of the right size.
-pub(super) struct Pieces<'a> {
-    slices: Vec<&'a [u8]>,
-    at_first_item: bool,
-}
+/// A body under construction.
+pub(super) struct Pieces(Vec<u8>);
 
-impl<'a> Pieces<'a> {
-    pub(super) fn raw(&mut self, json: &'a (impl AsRef<[u8]> + ?Sized)) {
-        self.slices.push(json.as_ref());
-        self.at_first_item = json.as_ref().ends_with(b"[");
+impl Pieces {
+    pub(super) fn raw(&mut self, json: &(impl AsRef<[u8]> + ?Sized)) {
+        self.0.extend_from_slice(json.as_ref());
     }
 
     /// Adds an item of an array, after a comma unless it is the first. Nothing is no item.
-    pub(super) fn item(&mut self, json: &'a (impl AsRef<[u8]> + ?Sized)) {
+    pub(super) fn item(&mut self, json: &(impl AsRef<[u8]> + ?Sized)) {
         if !json.as_ref().is_empty() {
-            if !self.at_first_item {
-                self.slices.push(b",");
+            if self.0.last() != Some(&b'[') {
+                self.0.push(b',');
             }
             self.raw(json);
         }
@@ -137,7 +117,8 @@ impl Target {
         }
         let (key, server_tools) =
             (BuildHasherDefault::<DefaultHasher>::new().hash_one(&dialect), server_tools.finish());
-        Self { name, info, id: id.into(), endpoint, wire: codec.0, dialect, key, server_tools, heads: Mutex::default() }
+        let (heads, spare) = Default::default();
+        Self { name, info, id: id.into(), endpoint, wire: codec.0, dialect, key, server_tools, heads, spare }
     }
 
     /// What is added to the base URL.
@@ -152,20 +133,8 @@ impl Target {
     /// The body for `request`. The conversation comes last, so that each step's body extends the one before.
     pub(crate) fn encode(&self, request: &ModelRequest) -> Encoded {
         let head = self.head(request);
-        let mut messages = Vec::with_capacity(request.messages.len());
-        messages.extend(request.messages.iter().map(|message| self.fragment(message)));
-        let mut user_is_next = false;
-        for message in messages.iter_mut().rev() {
-            let fragment = *message;
-            if let Some(interrupted) = fragment.interrupted.as_deref().filter(|_| user_is_next) {
-                *message = interrupted;
-            }
-            if fragment.speaker != Speaker::Tool && !message.items.is_empty() {
-                user_is_next = fragment.speaker == Speaker::User;
-            }
-        }
-        // A reply can be empty, or hold only what belongs to another provider.
-        messages.retain(|message| !message.items.is_empty());
+        let mut transcript = request.messages.memo().get_or_insert_with(self.key, Mutex::<Transcript>::default).lock();
+        transcript.follow(&request.messages, self.wire, &self.dialect);
         let tools = request.tools.iter().map(|tool| {
             let encode = || {
                 let mut out = Json::default();
@@ -176,8 +145,8 @@ impl Target {
         });
         let tools: Vec<_> = tools.collect();
 
-        let slices = Vec::with_capacity(4 * messages.len() + 2 * tools.len() + 24);
-        let mut out = Pieces { slices, at_first_item: false };
+        let fixed = [&*head.parameters, &head.system, &self.server_tools].into_iter().chain(tools.iter().copied());
+        let mut out = Pieces(self.buffer(fixed.map(|piece| piece.len() + 80).sum::<usize>() + transcript.size()));
         out.raw(&head.parameters);
         if !tools.is_empty() || !self.server_tools.is_empty() {
             out.raw(r#""tools":["#);
@@ -185,38 +154,22 @@ impl Target {
             self.wire.tools(self, &tools, &mut out);
             out.raw("],");
         }
-        self.wire.conversation(self, &head.system, &messages, &mut out);
+        self.wire.conversation(self, &head.system, &transcript.fragments(), &mut out);
         out.raw("}");
-        Encoded { body: out.slices.concat().into(), has_images: messages.iter().any(|message| message.has_images) }
+        let body = Bytes::from(out.0);
+        if SPARE_BYTES.contains(&body.len()) {
+            *self.spare.lock() = body.clone();
+        }
+        Encoded { body, has_images: transcript.has_images() }
     }
 
-    fn fragment<'a>(&self, message: &'a Message) -> &'a Fragment {
-        let unloaded = || message.parts().images().filter(|image| image.content().is_none()).count();
-        let encode = || {
-            let text =
-                message.parts().iter().map(|part| if let Part::Text(text) = part { text.text.len() } else { 128 });
-            let (mut items, mut late) = (Json::with_capacity(text.sum::<usize>() + 128), Json::default());
-            let provisional = unloaded() > 0;
-            self.wire.message(&self.dialect, message.body(), &mut items, &mut late);
-            let speaker = match message.body() {
-                MessageBody::User(_) => Speaker::User,
-                MessageBody::Assistant(_) => Speaker::Assistant,
-                MessageBody::Tool(_) => Speaker::Tool,
-            };
-            let has_images = self.dialect.images(message.parts()).next().is_some();
-            let interrupted = match message.body() {
-                MessageBody::Assistant(reply) => self.wire.interrupted(&self.dialect, reply),
-                _ => None,
-            };
-            let interrupted = interrupted.map(|items| {
-                Box::new(Fragment { speaker, items, late: Box::default(), interrupted: None, has_images, provisional })
-            });
-            Fragment { speaker, items: items.finish(), late: late.finish(), interrupted, has_images, provisional }
-        };
-        match message.memo().get_or_insert_with(self.key, encode) {
-            fragment if fragment.provisional && unloaded() == 0 => message.memo().get_or_insert_with(!self.key, encode),
-            fragment => fragment,
-        }
+    /// An empty buffer with room for `size` bytes.
+    fn buffer(&self, size: usize) -> Vec<u8> {
+        let spare = SPARE_BYTES.contains(&size).then(|| std::mem::take(&mut *self.spare.lock()));
+        let mut buffer = spare.and_then(|spare| spare.try_into_mut().ok()).map(Vec::from).unwrap_or_default();
+        buffer.clear();
+        buffer.reserve(size);
+        buffer
     }
 
     fn head(&self, request: &ModelRequest) -> Arc<Head> {
@@ -256,7 +209,7 @@ impl Target {
             parameters.value(name).raw(":").value(value).raw(",");
         }
         if !ask.system.trim().is_empty() {
-            prompt.value(&ask.system);
+            prompt.text(&ask.system);
         }
         let source = (system.clone(), settings.clone(), output_schema.clone(), flags);
         let head = Arc::new(Head { source, parameters: parameters.finish(), system: prompt.finish() });

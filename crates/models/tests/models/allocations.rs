@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
+use keelwork::{Tool, TurnStatus};
 use keelwork_core::message::AssistantMessage;
 use keelwork_models::{Client, ModelRequest, Protocol};
 use tokio::runtime::{Builder, Runtime};
@@ -10,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::cases::Case;
 use crate::conversation::{continue_with, with_tools};
 use crate::rules::PROTOCOLS;
-use crate::server::{Reply, Server};
+use crate::server::{Reply, Server, models};
 
 thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
 
@@ -72,6 +73,33 @@ fn deltas_cost_no_allocations() {
             Rig::new(protocol, Reply { chunks: chunks.collect(), ..case.whole() }).count(&with_tools());
         assert_eq!(reply.parts.text().matches('\n').count(), 2000);
         assert!(count < 200, "{protocol}: {count} allocations for 2,000 deltas");
+    }
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Anything {}
+
+#[test]
+fn turn_of_the_standard_agent_has_one_budget_in_every_protocol_at_any_age() {
+    for protocol in PROTOCOLS {
+        let replies = ["plain-tool-calls", "plain-text"].map(|case| Case::named(protocol, case).whole());
+        let there = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let server = there.block_on(Server::new(move |place, _| replies[place % 2].clone()));
+        let tool = |name| Tool::new(name, "Look", |_: Anything, _| async { Ok("x".repeat(100)) });
+        let agent = keelwork::standard().plugin(models(server.endpoint().protocol(protocol))).tool(tool("read"));
+        let mut counts = Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let session = agent.tool(tool("ls")).build().await.unwrap().session("ann", "s").await.unwrap();
+            let mut counts = Vec::new();
+            for _ in 0..60 {
+                let before = COUNT.get();
+                assert_eq!(session.turn("Look").await.unwrap().status, TurnStatus::Completed);
+                counts.push(COUNT.get() - before);
+            }
+            counts
+        });
+        let [early, late] = [1..11, 50..60].map(|turns| *counts[turns].select_nth_unstable(5).1);
+        println!("{protocol}: {early} and {late}");
+        assert!(early <= 300 && late <= early + 5, "{protocol}: {early} allocations early and {late} late");
     }
 }
 

@@ -239,6 +239,27 @@ async fn cache_markers_move_with_the_conversation() {
 }
 
 #[tokio::test]
+async fn histories_that_part_ways_are_each_sent_as_their_own() {
+    for protocol in PROTOCOLS {
+        let mut trunk = with_tools();
+        sent(protocol, "lab:test", &trunk).await;
+        round(&mut trunk, &two_calls(), &[Part::text("shared")]);
+        let last = Message::user("Thanks");
+        let branches = ["left", "right"].map(|word| {
+            let mut branch = trunk.clone();
+            branch.messages.push(AssistantMessage::new("lab:test", word));
+            branch.messages.push(last.clone());
+            branch
+        });
+        for request in [&branches[0], &branches[1], &trunk, &branches[0]] {
+            let mut afresh = request.clone();
+            afresh.messages = request.messages.iter().cloned().collect();
+            assert_eq!(sent(protocol, "lab:test", request).await, sent(protocol, "lab:test", &afresh).await);
+        }
+    }
+}
+
+#[tokio::test]
 async fn each_request_extends_the_one_before_byte_for_byte() {
     for protocol in PROTOCOLS {
         let (server, mut request) =

@@ -8,8 +8,8 @@ use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
 use super::dialect::Content;
-use super::request::{Speaker, effort_name};
-use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+use super::request::effort_name;
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Speaker, Target, Wire, names, schema};
 
 /// The protocol demands a limit. This one applies if neither the request nor the configuration sets any.
 const DEFAULT_MAX_TOKENS: u32 = 16_384;
@@ -111,14 +111,14 @@ impl Wire for Anthropic {
         })
     }
 
-    fn tools<'a>(&self, target: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {
+    fn tools(&self, target: &Target, tools: &[&[u8]], out: &mut Pieces) {
         write_blocks(tools.iter().copied(), places_markers(target), out);
     }
 
     /// Two markers move along the conversation: one at its end, to write the cache, and one where the previous
     /// request ended, to read it however many blocks were added since. With those on the tools and the system prompt,
     /// that makes the four that are allowed.
-    fn conversation<'a>(&self, target: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+    fn conversation(&self, target: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
         let marks = places_markers(target);
         if !system.is_empty() {
             out.raw(r#""system":[{"type":"text","text":"#);
@@ -127,14 +127,14 @@ impl Wire for Anthropic {
             out.raw("],");
         }
         out.raw(r#""messages":["#);
-        let is_reply = |message: &Fragment| message.speaker == Speaker::Assistant;
+        let is_reply = |message: &Fragment<'_>| message.speaker == Speaker::Assistant;
         let turns = || messages.chunk_by(|a, b| is_reply(a) == is_reply(b));
-        let mut user_turns_left = turns().filter(|turn| !is_reply(turn[0])).count();
+        let mut user_turns_left = turns().filter(|turn| !is_reply(&turn[0])).count();
         for turn in turns() {
-            let is_user = !is_reply(turn[0]);
+            let is_user = !is_reply(&turn[0]);
             user_turns_left -= usize::from(is_user);
             out.item(if is_user { r#"{"role":"user","content":["# } else { r#"{"role":"assistant","content":["# });
-            write_blocks(turn.iter().map(|&message| &*message.items), marks && is_user && user_turns_left < 2, out);
+            write_blocks(turn.iter().map(|message| message.items), marks && is_user && user_turns_left < 2, out);
             out.raw("]}");
         }
         out.raw("]");
@@ -160,7 +160,7 @@ fn budget(effort: Effort, max_tokens: u32) -> Option<u32> {
 }
 
 /// Adds lists of objects as items, with a cache marker in the very last object if `marked`.
-fn write_blocks<'a>(mut lists: impl DoubleEndedIterator<Item = &'a [u8]>, marked: bool, out: &mut Pieces<'a>) {
+fn write_blocks<'a>(mut lists: impl DoubleEndedIterator<Item = &'a [u8]>, marked: bool, out: &mut Pieces) {
     let last = if marked { lists.next_back() } else { None };
     lists.for_each(|list| out.item(list));
     if let Some([unclosed @ .., _]) = last {
@@ -172,7 +172,7 @@ fn write_blocks<'a>(mut lists: impl DoubleEndedIterator<Item = &'a [u8]>, marked
 fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json) {
     for piece in content {
         match piece {
-            Content::Text(text) => out.item(r#"{"type":"text","text":"#).value(&text).raw("}"),
+            Content::Text(text) => out.item(r#"{"type":"text","text":"#).text(&text).raw("}"),
             Content::Image(image) => {
                 out.item(r#"{"type":"image","source":{"type":"base64","media_type":"#).value(&image.format());
                 out.raw(r#","data":"#).base64(image).raw("}}")
@@ -194,7 +194,7 @@ fn write_reply<'a>(dialect: &Dialect, parts: impl Iterator<Item = &'a Part>, out
             Part::Reasoning(thought) => {
                 let own = dialect.own(thought.opaque.as_ref());
                 if let Some(signature) = own.get(read::SIGNATURE) {
-                    out.item(r#"{"type":"thinking","thinking":"#).value(&thought.text);
+                    out.item(r#"{"type":"thinking","thinking":"#).text(&thought.text);
                     out.raw(r#","signature":"#).value(signature).raw("}");
                 } else if let Some(data) = own.get(read::REDACTED) {
                     out.item(r#"{"type":"redacted_thinking","data":"#).value(data).raw("}");
@@ -202,7 +202,7 @@ fn write_reply<'a>(dialect: &Dialect, parts: impl Iterator<Item = &'a Part>, out
                 continue;
             }
             Part::Text(text) if !text.text.trim().is_empty() => {
-                out.item(r#"{"type":"text","text":"#).value(&text.text).raw("}")
+                out.item(r#"{"type":"text","text":"#).text(&text.text).raw("}")
             }
             Part::ToolCall(call) => {
                 out.item(r#"{"type":"tool_use","id":"#).value(&dialect.call_id(&call.id));

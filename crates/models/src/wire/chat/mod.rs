@@ -8,8 +8,8 @@ use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
 use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
-use super::request::{Speaker, effort_name};
-use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+use super::request::effort_name;
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Speaker, Target, Wire, names, schema};
 use crate::MaxTokensField;
 
 /// Stands between results and a user's message, for a server that takes nothing else there.
@@ -57,7 +57,7 @@ impl Wire for Chat {
         match message {
             // A plain string is the one form of content that every compatible server takes.
             MessageBody::User(user) if dialect.images(&user.parts).next().is_none() => {
-                out.raw(r#"{"role":"user","content":"#).value(&lines(dialect.user_content(&user.parts))).raw("}");
+                out.raw(r#"{"role":"user","content":"#).text(&lines(dialect.user_content(&user.parts))).raw("}");
             }
             MessageBody::User(user) => {
                 out.raw(r#"{"role":"user","content":["#);
@@ -79,12 +79,12 @@ impl Wire for Chat {
                         text = "The images follow.".into();
                     }
                 }
-                out.raw(r#"{"role":"tool","tool_call_id":"#).value(&id).raw(r#","content":"#).value(&text).raw("}");
+                out.raw(r#"{"role":"tool","tool_call_id":"#).value(&id).raw(r#","content":"#).text(&text).raw("}");
             }
         }
     }
 
-    fn conversation<'a>(&self, target: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+    fn conversation(&self, target: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
         out.raw(r#""messages":["#);
         if !system.is_empty() {
             out.item(r#"{"role":"system","content":"#);
@@ -93,7 +93,7 @@ impl Wire for Chat {
         }
         let mut batches = messages.chunk_by(|a, b| a.speaker == Speaker::Tool && b.speaker == Speaker::Tool).peekable();
         while let Some(batch) = batches.next() {
-            batch.iter().for_each(|message| out.item(&message.items));
+            batch.iter().for_each(|message| out.item(message.items));
             let has_late = batch.iter().any(|message| !message.late.is_empty());
             let user_is_next = has_late || batches.peek().is_some_and(|next| next[0].speaker == Speaker::User);
             if batch[0].speaker == Speaker::Tool && user_is_next && target.dialect.needs_reply_to_results() {
@@ -101,7 +101,7 @@ impl Wire for Chat {
             }
             if has_late {
                 out.item(r#"{"role":"user","content":["#);
-                batch.iter().for_each(|message| out.item(&message.late));
+                batch.iter().for_each(|message| out.item(message.late));
                 out.raw("]}");
             }
         }
@@ -119,7 +119,7 @@ impl Wire for Chat {
 }
 
 fn write_text(text: &str, out: &mut Json) {
-    out.item(r#"{"type":"text","text":"#).value(text).raw("}");
+    out.item(r#"{"type":"text","text":"#).text(text).raw("}");
 }
 
 fn write_image(image: &Image, out: &mut Json) {

@@ -8,8 +8,8 @@ use keelwork_core::{CallId, tool::ToolDefinition};
 use serde_json::{Value, json};
 
 use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
-use super::request::{Speaker, effort_name};
-use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+use super::request::effort_name;
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Speaker, Target, Wire, names, schema};
 use crate::transport::escape;
 
 pub(super) struct Gemini;
@@ -59,7 +59,7 @@ impl Wire for Gemini {
             MessageBody::User(user) => {
                 for content in dialect.user_content(&user.parts) {
                     match content {
-                        Content::Text(text) => drop(out.item(r#"{"text":"#).value(&text).raw("}")),
+                        Content::Text(text) => drop(out.item(r#"{"text":"#).text(&text).raw("}")),
                         Content::Image(image) => write_image(image, out),
                     }
                 }
@@ -69,7 +69,7 @@ impl Wire for Gemini {
         }
     }
 
-    fn tools<'a>(&self, _: &Target, tools: &[&'a [u8]], out: &mut Pieces<'a>) {
+    fn tools(&self, _: &Target, tools: &[&[u8]], out: &mut Pieces) {
         if !tools.is_empty() {
             out.item(r#"{"functionDeclarations":["#);
             tools.iter().for_each(|&tool| out.item(tool));
@@ -78,7 +78,7 @@ impl Wire for Gemini {
     }
 
     /// The results of a batch have a turn to themselves, because the provider counts its parts against the calls.
-    fn conversation<'a>(&self, _: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+    fn conversation(&self, _: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
         const USER: &str = r#"{"role":"user","parts":["#;
         if !system.is_empty() {
             out.raw(r#""systemInstruction":{"parts":[{"text":"#);
@@ -88,11 +88,11 @@ impl Wire for Gemini {
         out.raw(r#""contents":["#);
         for turn in messages.chunk_by(|a, b| a.speaker == b.speaker) {
             out.item(if turn[0].speaker == Speaker::Assistant { r#"{"role":"model","parts":["# } else { USER });
-            turn.iter().for_each(|message| out.item(&message.items));
+            turn.iter().for_each(|message| out.item(message.items));
             out.raw("]}");
             if turn.iter().any(|message| !message.late.is_empty()) {
                 out.item(USER);
-                turn.iter().for_each(|message| out.item(&message.late));
+                turn.iter().for_each(|message| out.item(message.late));
                 out.raw("]}");
             }
         }
@@ -137,7 +137,7 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
             Part::Text(text) | Part::Reasoning(text) => {
                 let (signature, is_thought) = (dialect.own(text.opaque.as_ref()), matches!(part, Part::Reasoning(_)));
                 if !signature.is_null() || !(is_thought || text.text.is_empty()) {
-                    out.item(if is_thought { r#"{"thought":true,"text":"# } else { r#"{"text":"# }).value(&text.text);
+                    out.item(if is_thought { r#"{"thought":true,"text":"# } else { r#"{"text":"# }).text(&text.text);
                     out.optional("thoughtSignature", signature).raw("}");
                 }
             }
@@ -162,7 +162,7 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
 fn write_result(dialect: &Dialect, result: &ToolResult, out: &mut Json, late: &mut Json) {
     write_identity(dialect, &result.call, &result.tool, out.raw(r#"{"functionResponse":"#));
     out.raw(if result.status == ToolStatus::Ok { r#","response":{"output":"# } else { r#","response":{"error":"# });
-    out.value(&lines(dialect.content(&result.parts))).raw("}");
+    out.text(&lines(dialect.content(&result.parts))).raw("}");
     let mut images = dialect.images(&result.parts).peekable();
     if images.peek().is_some() && dialect.signs_calls {
         out.raw(r#","parts":["#);

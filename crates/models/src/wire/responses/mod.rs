@@ -69,21 +69,21 @@ impl Wire for Responses {
                 if dialect.images(&result.parts).next().is_some() {
                     write_content(dialect.content(&result.parts), out);
                 } else {
-                    out.value(&lines(dialect.content(&result.parts)));
+                    out.text(&lines(dialect.content(&result.parts)));
                 }
                 out.raw("}");
             }
         }
     }
 
-    fn conversation<'a>(&self, _: &Target, system: &'a [u8], messages: &[&'a Fragment], out: &mut Pieces<'a>) {
+    fn conversation(&self, _: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
         if !system.is_empty() {
             out.raw(r#""instructions":"#);
             out.raw(system);
             out.raw(",");
         }
         out.raw(r#""input":["#);
-        messages.iter().for_each(|message| out.item(&message.items));
+        messages.iter().for_each(|message| out.item(message.items));
         out.raw("]");
     }
 
@@ -96,7 +96,7 @@ fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json)
     out.raw("[");
     for piece in content {
         match piece {
-            Content::Text(text) => out.item(r#"{"type":"input_text","text":"#).value(&text).raw("}"),
+            Content::Text(text) => out.item(r#"{"type":"input_text","text":"#).text(&text).raw("}"),
             Content::Image(image) => {
                 out.item(r#"{"type":"input_image","detail":"auto","image_url":"#).data_url(image).raw("}")
             }
@@ -122,7 +122,7 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
             Part::Text(text) if !text.text.is_empty() => {
                 let own = dialect.own(text.opaque.as_ref());
                 out.item(r#"{"type":"message","role":"assistant","status":"completed","content":["#);
-                out.raw(r#"{"type":"output_text","annotations":[],"text":"#).value(&text.text).raw("}]");
+                out.raw(r#"{"type":"output_text","annotations":[],"text":"#).text(&text.text).raw("}]");
                 out.optional("phase", &own["phase"]);
                 own
             }

@@ -1,0 +1,107 @@
+//! A conversation's messages in one dialect, each encoded once.
+//!
+//! They lie end to end in one buffer that is kept with the history, so that the next request reads memory in order and
+//! visits no earlier message.
+
+use std::{ops::Range, ptr};
+
+use keelwork_core::message::{Message, MessageBody};
+
+use super::{Dialect, Json, Wire};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Speaker {
+    User,
+    Assistant,
+    Tool,
+}
+
+/// One message in one dialect: items of a JSON array, with commas between them.
+pub(super) struct Fragment<'a> {
+    pub speaker: Speaker,
+    pub items: &'a [u8],
+    /// Items that must wait until all results of the batch are given.
+    pub late: &'a [u8],
+}
+
+#[derive(Default)]
+pub(super) struct Transcript {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    message: Message,
+    speaker: Speaker,
+    items: Range<usize>,
+    late: Range<usize>,
+    /// Takes the place of `items` if the user speaks before the model does again.
+    interrupted: Option<Range<usize>>,
+    has_images: bool,
+    /// How many of its images had no bytes loaded when it was encoded.
+    unloaded: usize,
+}
+
+fn unloaded(message: &Message) -> usize {
+    message.parts().images().filter(|image| image.content().is_none()).count()
+}
+
+impl Transcript {
+    /// Makes it hold `messages`, keeping what it has of their start.
+    pub(super) fn follow(&mut self, messages: &[Message], wire: &dyn Wire, dialect: &Dialect) {
+        let holds = |(entry, message): &(&Entry, &Message)| {
+            ptr::eq(entry.message.body(), message.body())
+                && (entry.unloaded == 0 || entry.unloaded == unloaded(message))
+        };
+        let kept = self.entries.iter().zip(messages).take_while(holds).count();
+        if let Some(first_dropped) = self.entries.get(kept) {
+            self.bytes.truncate(first_dropped.items.start);
+            self.entries.truncate(kept);
+        }
+        messages[kept..].iter().for_each(|message| self.push(message, wire, dialect));
+    }
+
+    fn push(&mut self, message: &Message, wire: &dyn Wire, dialect: &Dialect) {
+        let (start, unloaded) = (self.bytes.len(), unloaded(message));
+        let (mut items, mut late) = (Json::after(std::mem::take(&mut self.bytes)), Json::default());
+        wire.message(dialect, message.body(), &mut items, &mut late);
+        self.bytes = items.into_buffer();
+        let (items, late) = (start..self.bytes.len(), self.add(&late.finish()));
+        let (speaker, interrupted) = match message.body() {
+            MessageBody::User(_) => (Speaker::User, None),
+            MessageBody::Assistant(reply) => (Speaker::Assistant, wire.interrupted(dialect, reply)),
+            MessageBody::Tool(_) => (Speaker::Tool, None),
+        };
+        let interrupted = interrupted.map(|items| self.add(&items));
+        let has_images = dialect.images(message.parts()).next().is_some();
+        self.entries.push(Entry { message: message.clone(), speaker, items, late, interrupted, has_images, unloaded });
+    }
+
+    fn add(&mut self, bytes: &[u8]) -> Range<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.len() - bytes.len()..self.bytes.len()
+    }
+
+    /// The messages that have something to send. A reply can be empty, or hold only what belongs to another provider.
+    pub(super) fn fragments(&self) -> Vec<Fragment<'_>> {
+        let (mut fragments, mut user_is_next) = (Vec::with_capacity(self.entries.len()), false);
+        for Entry { speaker, items, late, interrupted, .. } in self.entries.iter().rev() {
+            let items = &self.bytes[interrupted.as_ref().filter(|_| user_is_next).unwrap_or(items).clone()];
+            if !items.is_empty() {
+                fragments.push(Fragment { speaker: *speaker, items, late: &self.bytes[late.clone()] });
+                user_is_next = if *speaker == Speaker::Tool { user_is_next } else { *speaker == Speaker::User };
+            }
+        }
+        fragments.reverse();
+        fragments
+    }
+
+    pub(super) fn has_images(&self) -> bool {
+        self.entries.iter().any(|entry| entry.has_images)
+    }
+
+    /// The bytes of the messages, and of what the protocols put around each.
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len() + 40 * self.entries.len()
+    }
+}
