@@ -29,12 +29,22 @@ pub(crate) struct Opened {
 
 /// Opens the database, creating it if need be.
 pub(crate) fn open(options: &SqliteOptions) -> Faulty<Opened> {
-    files::create_database(&std::path::absolute(&options.path)?)?;
+    files::create_database(&std::path::absolute(&options.path)?, |draft| make_store(draft, options))?;
     let (path, writer, contents) = inspect(options)?;
     if !matches!(contents, Contents::Store { tenancy: Tenancy::Guest, .. }) {
         use_wal(&writer, patience(options))?;
     }
     prepare(path, writer, contents, options)
+}
+
+/// Makes a store of an empty file that nobody else knows of. That needs no journal, and one sync in place of six.
+fn make_store(draft: &Path, options: &SqliteOptions) -> Faulty<()> {
+    let db = connect(draft, options)?;
+    db.execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")?;
+    format::migrate(&db, Tenancy::Owner)?;
+    db.execute_batch("PRAGMA journal_mode = WAL")?;
+    db.close().map_err(|(_, error)| error)?;
+    Ok(files::private().open(draft)?.sync_all()?)
 }
 
 /// Opens the database only if a store has been made in it, and leaves its journal mode alone.

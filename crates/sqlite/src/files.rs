@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use keelwork_core::Unique;
 
+use crate::fault::Faulty;
+
 /// `path` with `suffix` added to its name, as SQLite names a database's side files.
 pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
@@ -30,8 +32,10 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
     builder.recursive(true).create(folder)
 }
 
-/// Creates an empty private file at the absolute `path`, unless one is there. SQLite gives side files the same mode.
-pub(crate) fn create_database(path: &Path) -> io::Result<()> {
+/// Creates a private file at the absolute `path`, unless one is there. SQLite gives side files the same mode.
+///
+/// The file appears with all that `fill` wrote to it, or empty.
+pub(crate) fn create_database(path: &Path, fill: impl FnOnce(&Path) -> Faulty<()>) -> Faulty<()> {
     let Some(folder) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
     let missing = folder.ancestors().take_while(|folder| !folder.exists()).count();
     create_folder(folder)?;
@@ -44,11 +48,11 @@ pub(crate) fn create_database(path: &Path) -> io::Result<()> {
     // connection that another thread has just opened. So the file is closed before it gets its name.
     let draft = folder.join(format!(".keelwork-{}", Unique::random()));
     private().create_new(true).open(&draft)?;
-    let linked = fs::hard_link(&draft, path);
+    let linked = fill(&draft).map(|()| fs::hard_link(&draft, path));
     fs::remove_file(&draft)?;
     // Not every file system has hard links.
-    match linked.or_else(|_| private().create_new(true).open(path).map(drop)) {
+    match linked?.or_else(|_| private().create_new(true).open(path).map(drop)) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        created => created,
+        created => Ok(created?),
     }
 }

@@ -106,7 +106,7 @@ impl Poll {
     }
 
     fn look(&mut self, db: &Connection, watchers: &Watchers) -> Faulty<()> {
-        let version = db.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
+        let version = tables::heads::data_version(db)?;
         let mut registry = watchers.0.lock();
         registry.sessions.retain(|_, sender| !sender.is_closed());
         let announced = std::mem::take(&mut registry.announced);

@@ -2,6 +2,7 @@
 
 mod blobs;
 pub(crate) mod format;
+pub(crate) mod heads;
 pub(crate) mod read;
 mod rows;
 pub(crate) mod write;

@@ -77,7 +77,19 @@ pub(super) struct Session<'a> {
     pub(super) state: Bytes,
 }
 
+/// A [`Session`] without its key.
+#[derive(Clone)]
+pub(super) struct Standing(Number, Incarnation, Option<Timestamp>, Bytes);
+
 impl<'a> Session<'a> {
+    pub(super) fn standing(key: &'a SessionKey, Standing(number, incarnation, wake_at, state): Standing) -> Self {
+        Self { key, number, incarnation, wake_at, state }
+    }
+
+    pub(super) fn into_standing(self) -> Standing {
+        Standing(self.number, self.incarnation, self.wake_at, self.state)
+    }
+
     pub(super) fn find(db: &Connection, key: &'a SessionKey) -> Faulty<Option<Self>> {
         let mut select = db.prepare_cached(
             "SELECT number, incarnation, wake_at, state, state_sum FROM keelwork_sessions WHERE owner = ? AND id = ?",
@@ -127,14 +139,14 @@ impl<'a> Session<'a> {
     }
 
     /// Sets the state and the wake time, touching neither the row nor its index needlessly.
-    pub(super) fn update(mut self, db: &Connection, state: Option<&Bytes>, wake_at: Option<Timestamp>) -> Faulty<()> {
+    pub(super) fn update(&mut self, db: &Connection, state: Option<&Bytes>, wake_at: Option<Timestamp>) -> Faulty<()> {
         let state = state.filter(|state| **state != self.state);
         let sql = match (state, wake_at == self.wake_at) {
             (None, true) => return Ok(()),
             (_, true) => "UPDATE keelwork_sessions SET state = ?2, state_sum = ?3 WHERE number = ?4",
             (_, false) => "UPDATE keelwork_sessions SET wake_at = ?1, state = ?2, state_sum = ?3 WHERE number = ?4",
         };
-        (self.state, self.wake_at) = (state.cloned().unwrap_or(self.state), wake_at);
+        (self.state, self.wake_at) = (state.unwrap_or(&self.state).clone(), wake_at);
         db.prepare_cached(sql)?.execute((wake_at.map(millis), &*self.state, self.state_sum(), self.number.0))?;
         Ok(())
     }

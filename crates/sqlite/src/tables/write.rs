@@ -5,7 +5,7 @@ use keelwork_core::{Blob, Result, Revision, Seq, SessionKey, Timestamp};
 use rusqlite::Connection;
 
 use super::rows::{MAX_COUNT, Session};
-use super::{blobs, read};
+use super::{blobs, heads::Heads, read};
 use crate::fault::{Fault, Faulty};
 use crate::watchers::Position;
 
@@ -20,7 +20,7 @@ pub(crate) trait Change: Send + 'static {
     fn weight(&self) -> usize;
 
     /// An outcome that refuses the change has written nothing. After a fault, the transaction must be rolled back.
-    fn apply(&self, db: &Connection, moves: &mut Moves) -> Faulty<Self::Outcome>;
+    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<Self::Outcome>;
 }
 
 fn weigh<'a>(entries: impl Iterator<Item = &'a Entry>, blobs: &[Blob]) -> usize {
@@ -34,7 +34,7 @@ impl Change for Create {
         weigh(self.records.iter().map(|record| &record.entry), &self.blobs)
     }
 
-    fn apply(&self, db: &Connection, _: &mut Moves) -> Faulty<Result<Head>> {
+    fn apply(&self, db: &Connection, heads: &mut Heads, _: &mut Moves) -> Faulty<Result<Head>> {
         let key = &self.header.key;
         if let Some(existing) = read::head(db, key)? {
             return Ok(Ok(existing));
@@ -51,9 +51,11 @@ impl Change for Create {
         let mut head = Head::new(self.header.clone(), Timestamp::now());
         (head.last_seq, head.wake_at) = (Seq(self.records.len() as u64), self.wake_at);
         let session = Session::insert(db, &head)?;
-        session.insert_commit(db, session.incarnation.0, Receipt::new(Revision(0), head.last_seq, head.now))?;
+        let receipt = Receipt::new(Revision(0), head.last_seq, head.now);
+        session.insert_commit(db, session.incarnation.0, receipt)?;
         self.records.iter().try_for_each(|record| session.insert_record(db, record.seq, record.at, &record.entry))?;
         named.keep(db, &session)?;
+        heads.keep(session, receipt);
         Ok(Ok(head))
     }
 }
@@ -65,17 +67,24 @@ impl Change for Commit {
         weigh(self.entries.iter(), &self.blobs) + self.state.as_ref().map_or(0, |state| state.len())
     }
 
-    fn apply(&self, db: &Connection, moves: &mut Moves) -> Faulty<CommitOutcome> {
-        let session = Session::find(db, &self.session)?;
-        let Some(session) = session.filter(|session| session.incarnation == self.incarnation) else {
-            return Ok(CommitOutcome::Conflict);
+    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<CommitOutcome> {
+        let is_ours = |session: &Session<'_>| session.incarnation == self.incarnation;
+        let (mut session, found) = match heads.at(&self.session, self.expected).filter(|(session, _)| is_ours(session))
+        {
+            Some(known) => known,
+            None => {
+                let Some(session) = Session::find(db, &self.session)?.filter(is_ours) else {
+                    return Ok(CommitOutcome::Conflict);
+                };
+                // One look-up finds either the head, or the commit that moved the session on from the expected revision.
+                let (id, found) = session.commit_up_to(db, self.expected.next())?;
+                if found.revision != self.expected {
+                    let is_repeat = id == self.id && found.revision == self.expected.next();
+                    return Ok(if is_repeat { CommitOutcome::Committed(found) } else { CommitOutcome::Conflict });
+                }
+                (session, found)
+            }
         };
-        // One look-up finds either the head, or the commit that moved the session on from the expected revision.
-        let (id, found) = session.commit_up_to(db, self.expected.next())?;
-        if found.revision != self.expected {
-            let is_repeat = id == self.id && found.revision == self.expected.next();
-            return Ok(if is_repeat { CommitOutcome::Committed(found) } else { CommitOutcome::Conflict });
-        }
         let now = Timestamp::now();
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             return Ok(CommitOutcome::Expired);
@@ -95,6 +104,7 @@ impl Change for Commit {
         }
         named.keep(db, &session)?;
         session.update(db, self.state.as_ref(), self.wake_at)?;
+        heads.keep(session, receipt);
         moves.push((self.session.clone(), Position::At(self.incarnation, receipt.revision)));
         Ok(CommitOutcome::Committed(receipt))
     }
@@ -107,7 +117,7 @@ impl Change for Remove {
         0
     }
 
-    fn apply(&self, db: &Connection, moves: &mut Moves) -> Faulty<RemoveOutcome> {
+    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<RemoveOutcome> {
         let session = Session::find(db, &self.session)?;
         let Some(session) = session.filter(|session| session.incarnation == self.incarnation) else {
             return Ok(RemoveOutcome::Removed);
@@ -116,6 +126,7 @@ impl Change for Remove {
             return Ok(RemoveOutcome::Conflict);
         }
         let number = session.number;
+        heads.forget(&self.session);
         blobs::release(db, number)?;
         db.prepare_cached("DELETE FROM keelwork_records WHERE place BETWEEN ? AND ?")?.execute(number.places())?;
         db.prepare_cached("DELETE FROM keelwork_commits WHERE place BETWEEN ? AND ?")?.execute(number.places())?;

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use crate::fault::{Fault, Faulty};
 use crate::tables::write::{Change, Moves};
-use crate::tables::{Transaction, format};
+use crate::tables::{Transaction, format, heads::Heads};
 use crate::watchers::Watchers;
 
 /// Why a write has no outcome.
@@ -27,7 +27,7 @@ impl From<Unwritten> for Error {
 pub(super) trait Member: Send {
     fn weight(&self) -> usize;
     /// Applies the change and keeps the outcome, which is not yet true.
-    fn apply(&mut self, db: &Connection, moves: &mut Moves) -> Faulty<()>;
+    fn apply(&mut self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<()>;
     fn answer(self: Box<Self>, committed: Result<(), Unwritten>);
 }
 
@@ -42,8 +42,8 @@ impl<C: Change> Member for Pending<C> {
         self.change.weight()
     }
 
-    fn apply(&mut self, db: &Connection, moves: &mut Moves) -> Faulty<()> {
-        self.outcome = Some(self.change.apply(db, moves)?);
+    fn apply(&mut self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<()> {
+        self.outcome = Some(self.change.apply(db, heads, moves)?);
         Ok(())
     }
 
@@ -70,6 +70,7 @@ pub(super) struct Writer<'a> {
     pub(super) is_ours: bool,
     /// Whether a failed `COMMIT` may have left its frames in the log, unseen now but found by recovery after a crash.
     pub(super) in_doubt: bool,
+    pub(super) heads: Heads,
 }
 
 impl Writer<'_> {
@@ -78,7 +79,7 @@ impl Writer<'_> {
     /// A savepoint for each member would tax every commit. Instead a group that fails is undone and its members are
     /// tried one by one, so that the fault stays with its cause.
     pub(super) fn commit(&mut self, mut group: Vec<Box<dyn Member>>) {
-        let committed = match self.attempt(&mut group) {
+        let committed = match self.attempt(&mut group).inspect_err(|_| self.heads.forget_all()) {
             Ok(moves) => {
                 self.in_doubt = false;
                 self.watchers.announce(moves);
@@ -97,16 +98,16 @@ impl Writer<'_> {
         group.into_iter().for_each(|member| member.answer(committed.clone()));
     }
 
-    fn attempt(&self, group: &mut [Box<dyn Member>]) -> Result<Moves, (Stage, Fault)> {
+    fn attempt(&mut self, group: &mut [Box<dyn Member>]) -> Result<Moves, (Stage, Fault)> {
         let transaction = Transaction::writing(self.db).map_err(|fault| (Stage::Begin, fault))?;
-        format::version(self.db).map_err(|fault| (Stage::Begin, fault))?;
+        self.heads.verify(self.db).map_err(|fault| (Stage::Begin, fault))?;
         if self.in_doubt {
             // A repeat that is refused writes nothing, but its answer is final only once those frames are overwritten.
             format::touch(self.db).map_err(|fault| (Stage::Begin, fault))?;
         }
         let mut moves = Moves::new();
         for member in group {
-            member.apply(self.db, &mut moves).map_err(|fault| (Stage::Apply, fault))?;
+            member.apply(self.db, &mut self.heads, &mut moves).map_err(|fault| (Stage::Apply, fault))?;
         }
         transaction.commit().map_err(|fault| (Stage::Commit, fault))?;
         Ok(moves)

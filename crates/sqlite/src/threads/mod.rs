@@ -155,7 +155,14 @@ fn serve(db: &Connection, queue: &Arc<Queue>, shared: &Shared) {
 
     db.set_prepared_statement_cache_capacity(STATEMENTS);
     let is_ours = !Arc::ptr_eq(&shared.writes, &shared.queries);
-    let mut writer = Writer { db, name: &shared.name, watchers: &shared.watchers, is_ours, in_doubt: false };
+    let mut writer = Writer {
+        db,
+        name: &shared.name,
+        watchers: &shared.watchers,
+        is_ours,
+        in_doubt: false,
+        heads: Default::default(),
+    };
     let mut poll = Arc::ptr_eq(queue, &shared.queries).then(Poll::default);
     while let Some(Round { group, query }) = queue.next(poll.as_mut().and_then(|poll| poll.tick(db, &shared.watchers)))
     {
