@@ -13,7 +13,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// without the source and must hold no secret.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Error(Box<Details>);
+// An `Arc` is dropped by one call, where a `Box` would put the drop of each field at every `?` of every crate.
+pub struct Error(Arc<Details>);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Details {
@@ -29,8 +30,12 @@ struct Details {
 impl Error {
     /// An error that a repeat of the same request would meet again.
     pub fn new(code: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
-        let (code, message) = (code.into(), message.into());
-        Self(Box::new(Details { code, message, retryable: false, retry_after: None, source: None }))
+        Self::of(code.into(), message.into())
+    }
+
+    #[cold]
+    fn of(code: Cow<'static, str>, message: String) -> Self {
+        Self(Arc::new(Details { code, message, retryable: false, retry_after: None, source: None }))
     }
 
     /// The error for a caught panic of `what`. The panic's text is left out, since it may quote a secret.
@@ -41,21 +46,21 @@ impl Error {
     /// Says whether the same request may succeed soon.
     #[must_use]
     pub fn with_retryable(mut self, retryable: bool) -> Self {
-        self.0.retryable = retryable;
+        Arc::make_mut(&mut self.0).retryable = retryable;
         self
     }
 
     /// Records how long the far side asked us to wait.
     #[must_use]
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
-        self.0.retry_after = Some(wait);
+        Arc::make_mut(&mut self.0).retry_after = Some(wait);
         self
     }
 
     /// Records the underlying error. It is never stored.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        self.0.source = Some(source.into().into());
+        Arc::make_mut(&mut self.0).source = Some(source.into().into());
         self
     }
 

@@ -3,7 +3,7 @@
 //! It is a fold of the history, so a resumed turn counts on from where it was.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use keelwork_core::message::{Message, MessageBody, Part, Refusal, ToolCall, ToolResult};
 
@@ -91,7 +91,7 @@ impl Tally {
 }
 
 fn fingerprint(call: &ToolCall, result: &ToolResult) -> u64 {
-    let mut hasher = DefaultHasher::new();
+    let mut hasher = foldhash::quality::FixedState::default().build_hasher();
     (&call.name, &call.arguments, result.status, result.parts.text()).hash(&mut hasher);
     result.parts.images().for_each(|image| image.blob().hash(&mut hasher));
     hasher.finish()

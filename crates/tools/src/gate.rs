@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures_util::{StreamExt, stream};
 use keelwork_core::event::{EventBody, Settlement};
 use keelwork_core::hook::{HookError, PromptSection};
+use keelwork_core::message::ToolResult;
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::state::UnknownCall;
 use keelwork_core::tool::{Batch, Effect, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource};
@@ -171,17 +172,25 @@ impl TurnGate<'_> {
 
     /// Does the jobs and appends their results in order, until the turn's signal leaves one without a result.
     async fn finish(&self, jobs: &mut Vec<Job<'_>>) -> Result<Option<CancelReason>> {
+        // The usual batch needs none of the machinery for running several calls at once.
+        if jobs.len() <= 1 {
+            let Some(job) = jobs.pop() else { return Ok(None) };
+            return self.record(self.perform(job).await?);
+        }
         let running: Vec<_> = jobs.drain(..).map(|job| self.perform(job)).collect();
         let mut results = stream::iter(running).buffered(self.gate.options.concurrency.max(1));
-        while let Some(result) = results.next().await {
-            match result? {
-                Ok(result) => {
-                    let loaded = self.loading_by(&result)?;
-                    self.turn.append_all(loaded.into_iter().chain([EventBody::ToolResult(result)]).collect())?;
-                }
-                Err(reason) => return Ok(Some(reason)),
+        while let Some(answer) = results.next().await {
+            if let Some(reason) = self.record(answer?)? {
+                return Ok(Some(reason));
             }
         }
         Ok(None)
+    }
+
+    /// Appends a call's result, or gives the reason why it has none.
+    fn record(&self, answer: Result<ToolResult, CancelReason>) -> Result<Option<CancelReason>> {
+        let Ok(result) = answer else { return Ok(answer.err()) };
+        let loaded = self.loading_by(&result)?;
+        self.turn.append_all(loaded.into_iter().chain([EventBody::ToolResult(result)]).collect()).map(|()| None)
     }
 }

@@ -23,7 +23,7 @@ pub use turn::{
 };
 
 use crate::log::{Entry, Record};
-use crate::message::{AssistantMessage, Parts, ToolResult, UserMessage};
+use crate::message::{AssistantMessage, Part, Parts, ToolResult, UserMessage};
 use crate::{Blob, Error, Result, Seq, SessionId, Timestamp, TurnNumber, json, model::ModelRetry};
 
 /// The version of every payload that this crate writes.
@@ -130,6 +130,12 @@ fn parse<T: DeserializeOwned>(entry: &Entry) -> serde_json::Result<T> {
     serde_json::from_slice(&entry.payload)
 }
 
+/// Counted in runs whose sum fits a byte, which the compiler does many bytes at a time.
+fn brackets(json: &[u8]) -> usize {
+    let in_run = |run: &[u8]| run.iter().fold(0_u8, |count, byte| count + u8::from(matches!(byte, b'[' | b'{')));
+    json.chunks(128).map(|run| usize::from(in_run(run))).sum()
+}
+
 impl EventBody {
     /// The largest payload that is stored: 16 MiB. Images do not count, since they are blobs.
     pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
@@ -139,7 +145,12 @@ impl EventBody {
     /// It is `event.unstorable` if the event is live, too large, or could not be read back.
     pub fn encode(&self, turn: Option<TurnNumber>) -> Result<(Entry, Vec<Blob>)> {
         let refuse = |cause: String| Error::new("event.unstorable", format!("`{}` {cause}", self.kind()));
-        let payload = serde_json::to_vec(self).map_err(|cause| refuse(format!("is not JSON: {cause}")))?;
+        let text = self.parts().into_iter().flat_map(|parts| parts.iter()).map(|part| match part {
+            Part::Text(text) | Part::Reasoning(text) => text.text.len(),
+            _ => 64,
+        });
+        let mut payload = Vec::with_capacity(text.sum::<usize>() + 256);
+        serde_json::to_writer(&mut payload, self).map_err(|cause| refuse(format!("is not JSON: {cause}")))?;
         if payload.len() > Self::MAX_PAYLOAD_BYTES {
             let (size, limit) = (payload.len(), Self::MAX_PAYLOAD_BYTES);
             return Err(refuse(format!("has {size} bytes and the limit is {limit}; make it smaller")));
@@ -156,7 +167,7 @@ impl EventBody {
         };
         entry.turn = turn;
         // An event that cannot be read back would end its session for good. Few brackets mean shallow nesting.
-        if entry.payload.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() > json::MAX_DEPTH {
+        if brackets(&entry.payload) > json::MAX_DEPTH {
             Self::decode(&entry).map_err(|cause| refuse(format!("could not be read back: {cause}")))?;
         }
         Ok((entry, blobs))

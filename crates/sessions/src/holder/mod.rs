@@ -49,6 +49,8 @@ struct Inner {
     /// An instant, and the latest that the store's clock can have shown at it.
     clock: (Timestamp, Instant),
     outbox: Outbox,
+    /// How many commits the writer has made up.
+    commits: u64,
     /// Someone else is known to have committed.
     behind: bool,
     phase: Phase,
@@ -69,8 +71,16 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
     let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
     (info.durability, info.cancellation) = (shared.store.0.durability(), cancellation);
     let (revision, clock) = (receipt.revision, (receipt.at, sent));
-    let inner =
-        Inner { folded, revision, document, clock, outbox: Outbox::default(), behind: false, phase: Phase::Open };
+    let inner = Inner {
+        folded,
+        revision,
+        document,
+        clock,
+        outbox: Outbox::default(),
+        commits: 0,
+        behind: false,
+        phase: Phase::Open,
+    };
     let (work, progress) = Default::default();
     let holder = Arc::new(Holder { shared, slot, info, inner: Mutex::new(inner), work, progress });
     claim.held_by(&holder);
@@ -97,11 +107,14 @@ impl Inner {
     fn stage<T>(&mut self, rule: impl FnOnce(&mut Draft<'_>) -> T) -> T {
         let mut draft = Draft::new(&mut self.folded.state);
         let result = rule(&mut draft);
-        for staged in draft.events {
-            self.folded.bytes += staged.size();
-            self.outbox.push(staged);
-        }
+        draft.events.into_iter().for_each(|staged| self.queue(staged));
         result
+    }
+
+    /// Takes an event that the state already holds.
+    fn queue(&mut self, staged: Staged) {
+        self.folded.bytes += staged.size();
+        self.outbox.push(staged);
     }
 }
 
@@ -194,7 +207,10 @@ impl TurnJournal for Handle {
         }
         let staged: Result<Vec<_>> = events.into_iter().map(|event| Staged::new(Some(number), event)).collect();
         let staged = staged?;
-        inner.stage(|draft| staged.into_iter().for_each(|event| draft.add(event)));
+        for event in staged {
+            Arc::make_mut(&mut inner.folded.state).apply(Some(number), &event.body);
+            inner.queue(event);
+        }
         self.0.work.notify_one();
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
 use keelwork_core::turn::{Ending, Outcome};
-use keelwork_core::{BoxFuture, CancelReason, Error, Result, trace};
+use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, Unique, trace};
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::instrument::WithSubscriber;
 
@@ -20,7 +20,8 @@ const QUIET: Duration = Duration::from_millis(200);
 
 pub(super) fn spawn(holder: Arc<Holder>, claim: Claim) {
     let deadline = Instant::now() + Duration::from_secs(holder.shared.options.turn_deadline_seconds.into());
-    let mut writer = Writer { holder, claim: Some(claim), deadline };
+    let blank = Commit::new(holder.info.session.clone(), holder.info.incarnation, Revision(0));
+    let mut writer = Writer { holder, claim: Some(claim), deadline, blank };
     let work = async move {
         let result = writer.run().await;
         writer.finish(result);
@@ -37,6 +38,8 @@ struct Writer {
     holder: Arc<Holder>,
     claim: Option<Claim>,
     deadline: Instant,
+    /// What each commit starts from. Their ids count up from its random one, which spares each a system call.
+    blank: Commit,
 }
 
 /// A commit on its way, and what it changes if it lands.
@@ -102,7 +105,10 @@ impl Writer {
             (false, false) => Some(lease),
         };
         let document = (ending || renews).then_some(Document { epoch: inner.document.epoch, lease: held });
-        let mut commit = Commit::new(info.session.clone(), info.incarnation, inner.revision);
+        inner.commits += 1;
+        let id = u128::from_be_bytes(self.blank.id.to_bytes()).wrapping_add(inner.commits.into());
+        let mut commit = self.blank.clone();
+        (commit.id, commit.expected) = (Unique::from_bytes(id.to_be_bytes()), inner.revision);
         for staged in inner.outbox.uncommitted() {
             commit.entries.push(staged.entry.clone());
             commit.blobs.extend_from_slice(&staged.blobs);
