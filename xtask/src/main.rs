@@ -18,7 +18,9 @@ Usage: cargo xtask COMMAND
   test [ARGS]    Run every test, with all features. ARGS go to the test runner, such as a name to filter by.
   check          Check the crate layers, formatting, clippy and rustdoc.
   soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
-  bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.";
+  bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
+  bench build    Time a clean release build of the smallest agent, beside rig's.
+  bench postgres Measure turns a second on PostgreSQL, with one worker and with two.";
 
 fn main() -> ExitCode {
     let args: Vec<OsString> = env::args_os().skip(1).collect();

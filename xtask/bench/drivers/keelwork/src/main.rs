@@ -7,7 +7,7 @@ mod common;
 use std::time::Duration;
 
 use keelwork::serde_json::json;
-use keelwork::{Agent, Sqlite, Tool, TurnStatus};
+use keelwork::{Agent, AgentBuilder, Sqlite, Tool, TurnStatus};
 
 use common::{Args, DESCRIPTION, Result, lookup};
 
@@ -16,10 +16,10 @@ struct Arguments {
     key: String,
 }
 
-async fn worker(args: &Args, agent: Agent, sessions: Vec<usize>) -> Result<usize> {
+async fn worker(args: &Args, agent: Agent, owner: &str, sessions: Vec<usize>) -> Result<usize> {
     let mut text_bytes = 0;
     for id in sessions {
-        let session = agent.session("bench", id.to_string()).await?;
+        let session = agent.session(owner, id.to_string()).await?;
         for turn in args.turns.clone() {
             let mut events = session.turn(format!("session {id} turn {turn}")).stream();
             while let Some(event) = events.next().await {
@@ -34,6 +34,16 @@ async fn worker(args: &Args, agent: Agent, sessions: Vec<usize>) -> Result<usize
     Ok(text_bytes)
 }
 
+#[cfg(feature = "postgres")]
+fn with_postgres(builder: AgentBuilder) -> Result<AgentBuilder> {
+    Ok(builder.plugin(keelwork::Postgres::new()))
+}
+
+#[cfg(not(feature = "postgres"))]
+fn with_postgres(_: AgentBuilder) -> Result<AgentBuilder> {
+    Err("build the driver with its feature `postgres`".into())
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse()?;
@@ -41,11 +51,18 @@ async fn main() -> Result<()> {
         .model(format!("bench:{}", args.model))
         .configure("models", json!({ "max_retries": 0, "endpoints": { "bench": { "url": args.url } } }))
         .configure("memory", json!({ "budget_tokens": 1_000_000_000 }))
+        .configure("budget", json!({ "max_prompt_tokens": 1_000_000_000 }))
         .tool(Tool::new("lookup", DESCRIPTION, |args: Arguments, _| async move { Ok(lookup(&args.key)) }));
     if let Some(path) = &args.database {
         builder = builder.plugin(Sqlite::at(path));
     }
-    let agent = builder.build().await?;
-    args.run(|sessions| worker(args, agent.clone(), sessions)).await?;
+    let mut owner = String::from("bench");
+    if std::env::args().any(|arg| arg == "postgres") {
+        // Workers share the database, and number their sessions alike.
+        owner += &std::process::id().to_string();
+        builder = with_postgres(builder)?;
+    }
+    let (agent, owner) = (builder.build().await?, &*owner.leak());
+    args.run(|sessions| worker(args, agent.clone(), owner, sessions)).await?;
     Ok(agent.shutdown(Duration::ZERO).await?)
 }

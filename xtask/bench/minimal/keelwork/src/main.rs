@@ -4,9 +4,9 @@ use keelwork::serde_json::json;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let url = std::env::args().nth(1).ok_or("give the server's URL")?;
-    let models = json!({ "model": "bench:stream-3", "endpoints": { "bench": { "url": url } } });
+    let (url, model) = std::env::args().nth(1).zip(std::env::args().nth(2)).ok_or("give a server's URL and a model")?;
+    let models = json!({ "model": format!("lab:{model}"), "endpoints": { "lab": { "url": url } } });
     let agent = keelwork::standard().configure("models", models).build().await?;
-    println!("{}", agent.session("bench", "0").await?.turn("session 0 turn 0").await?.reply);
+    println!("{}", agent.session("me", "chat").await?.turn("Hello").await?.reply);
     Ok(())
 }

@@ -1,6 +1,9 @@
 //! `cargo xtask bench`: builds Keelwork's driver and hands it to the benchmark's runner.
 
-use std::{ffi::OsString, fs};
+mod build;
+mod postgres;
+
+use std::{ffi::OsString, fs, process::Command};
 
 use crate::{Result, process};
 
@@ -8,21 +11,27 @@ use crate::{Result, process};
 const STOCK_PROFILE: [&str; 4] = ["opt-level=3", "lto=false", "codegen-units=16", "panic='unwind'"];
 
 pub(crate) fn run(args: &[OsString]) -> Result {
+    match args {
+        [only] if only == "build" => return build::run(),
+        [only] if only == "postgres" => return postgres::run(),
+        _ => {}
+    }
     // The runner keeps the caller's directory, so that relative paths in `args` mean what they seem to.
     let mut runner = process::command("python3");
     runner.arg(process::root().join("xtask/bench/run"));
     if !args.iter().any(|arg| arg == "--help" || arg == "-h") {
-        runner.arg("--driver").arg(format!("keelwork={}", build_driver()?));
+        let driver = process::executable(&mut release_build("keelwork-bench")?, "keelwork-bench")?;
+        runner.arg("--driver").arg(format!("keelwork={driver}"));
     }
     process::run(runner.args(args))
 }
 
-/// Gives the path of the executable.
-fn build_driver() -> Result<String> {
-    // The one package alone, so that it gets no other package's features.
-    let mut build = process::cargo("build --release --package keelwork-bench");
+/// Builds the one package alone, so that it gets no other package's features.
+fn release_build(package: &str) -> Result<Command> {
+    let mut build = process::cargo("build --release --locked --package");
+    build.arg(package);
     if fs::read_to_string(process::root().join("Cargo.toml"))?.contains("[profile.release") {
         build.args(STOCK_PROFILE.map(|setting| format!("--config=profile.release.{setting}")));
     }
-    process::executable(&mut build, "keelwork-bench")
+    Ok(build)
 }
