@@ -31,9 +31,9 @@ pub(crate) fn run() -> Result {
     step("clippy", &|| {
         process::run(&mut cargo("clippy --workspace --all-targets --all-features --keep-going -- -D warnings"))
     });
-    // rig's driver is left out, because checking it means compiling rig.
+    // rig's programs are left out, because checking them means compiling rig.
     step("clippy (benchmark)", &|| {
-        let mut clippy = cargo(&format!("clippy {BENCH} --locked --workspace --exclude rig-driver --all-targets"));
+        let mut clippy = cargo(&format!("clippy {BENCH} --locked --workspace --exclude rig-* --all-targets"));
         process::run(clippy.arg("--target-dir").arg(target.join("bench")).args(["--", "-D", "warnings"]))
     });
     // Libraries only: the `keelwork` binary's pages would overwrite those of the `keelwork` library.
