@@ -21,7 +21,8 @@ pub(super) struct Trajectory {
 enum Order {
     /// In this order, with any others between.
     #[default]
-    InOrder,
+    #[serde(rename = "in_order")]
+    Sequence,
     /// These and no others, in this order.
     Exact,
     /// In any order, with any others between.
