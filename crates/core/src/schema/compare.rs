@@ -21,8 +21,10 @@ pub(super) fn order(a: &Number, b: &Number) -> Ordering {
 
 /// `factor` is positive.
 pub(super) fn is_multiple(number: &Number, factor: &Number) -> bool {
-    if let Some((number, factor)) = whole(number).zip(whole(factor)) {
-        return number % factor == 0;
+    match (whole(number), whole(factor)) {
+        (Some(number), Some(factor)) => return number % factor == 0,
+        (None, Some(_)) => return float(number) % float(factor) == 0.0,
+        _ => {}
     }
     // 19.99 is a multiple of 0.01 as it was written, though not once both are rounded to binary.
     let quotient = float(number) / float(factor);

@@ -2,12 +2,11 @@
 
 use std::{cmp::Ordering, collections::HashMap, ptr, rc::Rc};
 
-use regex_lite::Regex;
 use serde_json::{Number, Value};
 
 use super::links::{self, Names};
 use super::rule::{Id, Node, Properties, Rule, TYPES, Unit};
-use super::{Violation, compare, join};
+use super::{Violation, compare, join, pattern::Pattern};
 
 type Compiled<T> = Result<T, Fault>;
 
@@ -41,6 +40,7 @@ struct Compiler<'a> {
     names: Names<'a>,
     /// The nodes whose first rule is to be a reference. They wait until every name is known.
     referring: Vec<(Id, Place<'a>)>,
+    large_patterns: usize,
 }
 
 pub(super) fn compile(schema: &Value) -> Result<Vec<Node>, Violation> {
@@ -63,7 +63,7 @@ fn path_to(target: *const Value, schema: &Value) -> String {
 fn nodes_of(schema: &Value) -> Compiled<Vec<Node>> {
     let root = Place { value: schema, base: "".into(), nesting: 0 };
     let (nodes, compiled, names, referring) = Default::default();
-    let mut compiler = Compiler { draft: draft_of(&root)?, nodes, compiled, names, referring };
+    let mut compiler = Compiler { draft: draft_of(&root)?, nodes, compiled, names, referring, large_patterns: 0 };
     compiler.names.0.insert(String::new(), schema);
     compiler.node(root.clone())?;
     let has_references = !compiler.referring.is_empty();
@@ -126,7 +126,7 @@ impl<'a> Compiler<'a> {
         }
         let mut rules = Vec::new();
         if !is_only_a_reference {
-            own_rules(&at, self.draft, &mut rules)?;
+            own_rules(&at, self.draft, &mut self.large_patterns, &mut rules)?;
             self.object_rules(&at, &mut rules)?;
             self.array_rules(&at, &mut rules)?;
             self.combining_rules(&at, &mut rules)?;
@@ -177,7 +177,7 @@ impl<'a> Compiler<'a> {
             properties.named.insert(key.into(), self.node(schema)?);
         }
         for (pattern, schema) in at.fields_of("patternProperties")? {
-            properties.patterns.push((schema.regex(pattern)?, self.node(schema)?));
+            properties.patterns.push((schema.pattern(pattern, &mut self.large_patterns)?, self.node(schema)?));
         }
         if properties.others.is_some() || properties.named.len() + properties.patterns.len() > 0 {
             rules.push(Rule::Properties(properties));
@@ -189,14 +189,15 @@ impl<'a> Compiler<'a> {
     fn array_rules(&mut self, at: &Place<'a>, rules: &mut Node) -> Compiled<()> {
         let (first, rest) = match at.get("items").filter(|items| self.draft < Draft::Of2020 && items.value.is_array()) {
             Some(tuple) => (Some(tuple), "additionalItems"),
-            None => (at.get("prefixItems"), "items"),
+            None => (at.get("prefixItems").filter(|_| self.draft == Draft::Of2020), "items"),
         };
         let (first, rest) = (first.map(|list| self.list(&list)).transpose()?, self.optional(at, rest)?);
         if first.is_some() || rest.is_some() {
             rules.push(Rule::Items { first: first.unwrap_or_default(), rest });
         }
         if let Some(each) = self.optional(at, "contains")? {
-            let count = |keyword, usual| at.get(keyword).map_or(Ok(usual), |count| count.count());
+            let given = |keyword| at.get(keyword).filter(|_| self.draft >= Draft::Of2019);
+            let count = |keyword, usual| given(keyword).map_or(Ok(usual), |count| count.count());
             rules.push(Rule::Contains { each, least: count("minContains", 1)?, most: count("maxContains", u64::MAX)? });
         }
         Ok(())
@@ -221,7 +222,7 @@ impl<'a> Compiler<'a> {
 }
 
 /// The rules that have no subschema.
-fn own_rules(at: &Place<'_>, draft: Draft, rules: &mut Node) -> Compiled<()> {
+fn own_rules(at: &Place<'_>, draft: Draft, large_patterns: &mut usize, rules: &mut Node) -> Compiled<()> {
     for (keyword, given) in at.fields()? {
         let size = |unit| {
             let beyond = if keyword.starts_with("min") { Ordering::Less } else { Ordering::Greater };
@@ -246,7 +247,7 @@ fn own_rules(at: &Place<'_>, draft: Draft, rules: &mut Node) -> Compiled<()> {
             "minLength" | "maxLength" => size(Unit::Characters)?,
             "minItems" | "maxItems" => size(Unit::Items)?,
             "minProperties" | "maxProperties" => size(Unit::Properties)?,
-            "pattern" => Rule::Pattern(given.regex(given.text()?)?),
+            "pattern" => Rule::Pattern(given.pattern(given.text()?, large_patterns)?),
             "uniqueItems" if given.value.as_bool().ok_or_else(|| given.fault("it must be a boolean"))? => Rule::Unique,
             // Providers refuse a schema in which these are malformed.
             "title" | "description" | "format" if given.text().map(|_| true)? => continue,
@@ -313,7 +314,7 @@ impl<'a> Place<'a> {
         Ok(known)
     }
 
-    fn regex(&self, pattern: &str) -> Compiled<Regex> {
-        Regex::new(pattern).map_err(|cause| self.fault(&format!("the pattern cannot be used: {cause}")))
+    fn pattern(&self, text: &str, large: &mut usize) -> Compiled<Pattern> {
+        Pattern::new(text, large).map_err(|cause| self.fault(&format!("the pattern cannot be used: {cause}")))
     }
 }

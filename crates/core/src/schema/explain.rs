@@ -204,7 +204,7 @@ fn describe(rule: &Rule) -> String {
             let side = if *beyond == Ordering::Less { "fewer" } else { "more" };
             format!("value has {side} than {limit} {}", if *limit == 1 { one } else { many })
         }
-        Rule::Pattern(pattern) => format!("value does not match {}", Value::from(pattern.as_str())),
+        Rule::Pattern(pattern) => format!("value does not match {}", Value::from(pattern.text.as_str())),
         Rule::Unique => "value has an item twice".into(),
         Rule::Contains { least, most: u64::MAX, .. } => format!("fewer than {least} of the items fit `contains`"),
         Rule::Contains { least, most, .. } => format!("from {least} to {most} of the items must fit `contains`"),

@@ -5,7 +5,8 @@
 //!
 //! - a reference to another document, which is never fetched;
 //! - `$dynamicRef` and `$recursiveRef`;
-//! - a `pattern` with look-around, a back-reference or a Unicode class. Patterns run in linear time.
+//! - a `pattern` with look-around, a back-reference or a Unicode class. Patterns run in linear time;
+//! - a pattern that compiles to more than 1 MiB, or more than 16 of over 16 KiB.
 //!
 //! `format` is an annotation and is not checked.
 //!
@@ -23,6 +24,7 @@ mod compare;
 mod compile;
 mod explain;
 mod links;
+mod pattern;
 mod rule;
 
 use std::fmt;
@@ -54,7 +56,7 @@ impl Validator {
 
     /// The ways in which `value` fails, 20 at most, by path. Empty if it is valid.
     ///
-    /// The time that it takes is at most in proportion to the size of the schema times that of the value.
+    /// The time that it takes is at most in proportion to the size of the compiled schema times that of the value.
     pub fn violations(&self, value: &Value) -> Vec<Violation> {
         explain::violations(&self.0, value)
     }

@@ -2,8 +2,9 @@
 
 use std::{cmp::Ordering, collections::BTreeMap};
 
-use regex_lite::Regex;
 use serde_json::{Number, Value};
+
+use super::pattern::Pattern;
 
 /// A subschema's place in the list of nodes. The root is first.
 pub(super) type Id = usize;
@@ -33,7 +34,7 @@ pub(super) enum Rule {
         beyond: Ordering,
         limit: u64,
     },
-    Pattern(Regex),
+    Pattern(Pattern),
     Unique,
     /// These keys must be there, always or if the one named is.
     Required {
@@ -81,7 +82,7 @@ pub(super) enum Unit {
 #[derive(Debug, Default)]
 pub(super) struct Properties {
     pub(super) named: BTreeMap<String, Id>,
-    pub(super) patterns: Vec<(Regex, Id)>,
+    pub(super) patterns: Vec<(Pattern, Id)>,
     pub(super) others: Option<Id>,
 }
 

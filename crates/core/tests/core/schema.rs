@@ -101,6 +101,40 @@ fn older_drafts_are_read_by_their_own_rules() {
 }
 
 #[test]
+fn keywords_of_later_drafts_loosen_nothing_in_earlier_ones() {
+    let old = |mut schema: Value| {
+        schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+        schema
+    };
+    assert_eq!(violations(old(json!({"contains": true, "minContains": 0})), json!([])).len(), 1);
+    assert_eq!(violations(old(json!({"prefixItems": [true], "items": false})), json!([1])).len(), 1);
+}
+
+#[test]
+fn patterns_are_read_as_javascript_reads_them() {
+    for (pattern, fitting, other) in [
+        (r"^\S+$", "é", "a\u{a0}"),
+        (r"^[\s-]+$", "\u{3000}-", "a"),
+        (r"^[\S]$", "😀", "\u{feff}"),
+        (r"^[^][\s\S]$", "\n\r", "a"),
+        (r"^.+$", "a b", "a\rb"),
+        (r"^(?<word>[[.(&&])(\.|\()$", "[.", "a."),
+    ] {
+        assert_eq!(violations(json!({"pattern": pattern}), json!(fitting)), [""; 0]);
+        assert_eq!(violations(json!({"pattern": pattern}), json!(other)).len(), 1, "{pattern}");
+    }
+}
+
+#[test]
+fn patterns_take_bounded_memory() {
+    assert_eq!(violations(json!({"pattern": "(a)".repeat(10_000)}), json!("b")).len(), 1);
+    let all = |pattern: &str, count| json!({"allOf": vec![json!({"pattern": pattern}); count]});
+    assert!(Validator::new(&all("^.{1,5000}$", 16)).is_ok());
+    assert!(Validator::new(&all("^.{1,5000}$", 17)).is_err());
+    assert!(Validator::new(&all("(?:a{500}){500}", 1)).is_err());
+}
+
+#[test]
 fn reference_finds_an_id_or_an_anchor() {
     let schema = json!({
         "$id": "https://example.com/a/root.json",
@@ -115,6 +149,7 @@ fn reference_finds_an_id_or_an_anchor() {
 fn numbers_are_compared_as_they_were_written() {
     assert_eq!(violations(json!({"multipleOf": 0.01}), json!(19.99)), [""; 0]);
     assert_eq!(violations(json!({"multipleOf": 0.01}), json!(19.995)), ["value is not a multiple of 0.01"]);
+    assert_eq!(violations(json!({"multipleOf": 2}), json!(1_000_000_000_000_000.5)).len(), 1);
     assert_eq!(violations(json!({"maximum": u64::MAX - 1}), json!(u64::MAX)).len(), 1);
 }
 
