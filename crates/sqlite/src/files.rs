@@ -48,7 +48,9 @@ pub(crate) fn create_database(path: &Path, fill: impl FnOnce(&Path) -> Faulty<()
     // connection that another thread has just opened. So the file is closed before it gets its name.
     let draft = folder.join(format!(".keelwork-{}", Unique::random()));
     private().create_new(true).open(&draft)?;
-    let linked = fill(&draft).map(|()| fs::hard_link(&draft, path));
+    // SQLite discards the log of a deleted database only if the new one is empty, and would otherwise replay it.
+    let has_orphan = ["-wal", "-journal"].iter().any(|suffix| beside(path, suffix).exists());
+    let linked = if has_orphan { Ok(()) } else { fill(&draft) }.map(|()| fs::hard_link(&draft, path));
     fs::remove_file(&draft)?;
     // Not every file system has hard links.
     match linked?.or_else(|_| private().create_new(true).open(path).map(drop)) {

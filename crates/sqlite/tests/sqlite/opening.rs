@@ -35,6 +35,19 @@ async fn durability_follows_the_option() {
 }
 
 #[tokio::test]
+async fn log_of_a_deleted_database_is_not_replayed_onto_a_new_one() {
+    let (killed, site) = (Site::new(), Site::new());
+    let log = killed.open().await;
+    create(&log, "old").await;
+    fs::copy(killed.path.with_extension("db-wal"), site.path.with_extension("db-wal")).unwrap();
+
+    let log = site.open().await;
+    assert!(log.head(&key("old")).await.unwrap().is_none());
+    apply(&log, commit(&create(&log, "new").await, 0, 10)).await;
+    assert_eq!(site.sql().pragma_query_value(None, "integrity_check", |row| row.get(0)), Ok("ok".to_owned()));
+}
+
+#[tokio::test]
 async fn handles_that_create_the_file_at_once_share_it() {
     for _ in 0..5 {
         let site = Site::new();
