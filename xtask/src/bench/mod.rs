@@ -2,6 +2,8 @@
 
 mod build;
 mod postgres;
+mod server;
+mod syncs;
 
 use std::{ffi::OsString, fs, process::Command};
 
@@ -14,16 +16,21 @@ pub(crate) fn run(args: &[OsString]) -> Result {
     match args {
         [only] if only == "build" => return build::run(),
         [only] if only == "postgres" => return postgres::run(),
+        [only] if only == "syncs" => return syncs::run(),
         _ => {}
     }
     // The runner keeps the caller's directory, so that relative paths in `args` mean what they seem to.
     let mut runner = process::command("python3");
     runner.arg(process::root().join("xtask/bench/run"));
     if !args.iter().any(|arg| arg == "--help" || arg == "-h") {
-        let driver = process::executable(&mut release_build("keelwork-bench")?, "keelwork-bench")?;
-        runner.arg("--driver").arg(format!("keelwork={driver}"));
+        runner.arg("--driver").arg(format!("keelwork={}", driver()?));
     }
     process::run(runner.args(args))
+}
+
+/// Builds Keelwork's driver, and gives its path.
+fn driver() -> Result<String> {
+    process::executable(&mut release_build("keelwork-bench")?, "keelwork-bench")
 }
 
 /// Builds the one package alone, so that it gets no other package's features.

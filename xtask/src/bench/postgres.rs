@@ -1,10 +1,10 @@
 //! `cargo xtask bench postgres`: turns a second on a throwaway PostgreSQL, with one worker and with two.
 
-use std::io::{BufRead, BufReader};
-use std::{process::Stdio, thread, time::Instant};
+use std::{thread, time::Instant};
 
 use xtask::Cluster;
 
+use super::server::ModelServer;
 use crate::{Result, process};
 
 /// In each run, shared among its workers.
@@ -18,20 +18,17 @@ const TEXT_BYTES: usize = 20 * "word ".len();
 pub(super) fn run() -> Result {
     let driver =
         process::executable(super::release_build("keelwork-bench")?.arg("--features=postgres"), "keelwork-bench")?;
-    let mut build = process::cargo("build --release --locked --package model-server --target-dir ../../target/peers");
-    let server = process::executable(build.current_dir(process::root().join("xtask/bench")), "model-server")?;
-    // It ends when its input does, however this process ends.
-    let mut server = process::command(server).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let url =
-        BufReader::new(server.stdout.take().ok_or("no output")?).lines().next().ok_or("the server gave no URL")??;
-    let cluster = Cluster::new()?;
+    let (server, cluster) = (ModelServer::start()?, Cluster::new()?);
 
     let work = |workers: usize| -> Result {
         let (sessions, at_once) = (SESSIONS / workers, AT_ONCE / workers);
         let flags =
             format!("--model steps-3 --sessions {sessions} --concurrency {at_once} --turns {TURNS} --first-turn 0");
         let mut worker = process::command(&driver);
-        worker.args(["--url", &url, "--store", "postgres"]).args(flags.split(' ')).env("DATABASE_URL", cluster.url());
+        worker
+            .args(["--url", &server.url, "--store", "postgres"])
+            .args(flags.split(' '))
+            .env("DATABASE_URL", cluster.url());
         let (report, expected) = (process::read(&mut worker)?, sessions * TURNS * TEXT_BYTES);
         match report.trim() == format!(r#"{{"text_bytes":{expected}}}"#) {
             true => Ok(()),
@@ -54,6 +51,5 @@ pub(super) fn run() -> Result {
         rates.sort_by(f64::total_cmp);
         println!("| {workers} | {:.0} | {:.0} to {:.0} |", rates[REPEATS / 2], rates[0], rates[REPEATS - 1]);
     }
-    server.wait()?;
     Ok(())
 }

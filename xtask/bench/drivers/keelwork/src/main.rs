@@ -7,7 +7,7 @@ mod common;
 use std::time::Duration;
 
 use keelwork::serde_json::json;
-use keelwork::{Agent, AgentBuilder, Sqlite, Tool, TurnStatus};
+use keelwork::{Agent, AgentBuilder, Sqlite, Tool, ToolContext, TurnStatus};
 
 use common::{Args, DESCRIPTION, Result, lookup};
 
@@ -47,17 +47,27 @@ fn with_postgres(_: AgentBuilder) -> Result<AgentBuilder> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse()?;
+    let has = |word: &str| std::env::args().any(|arg| arg == word);
+    let is_traced = has("syncs");
     let mut builder = keelwork::standard()
         .model(format!("bench:{}", args.model))
         .configure("models", json!({ "max_retries": 0, "endpoints": { "bench": { "url": args.url } } }))
         .configure("memory", json!({ "budget_tokens": 1_000_000_000 }))
-        .configure("budget", json!({ "max_prompt_tokens": 1_000_000_000 }))
-        .tool(Tool::new("lookup", DESCRIPTION, |args: Arguments, _| async move { Ok(lookup(&args.key)) }));
+        .tool(Tool::new("lookup", DESCRIPTION, move |args: Arguments, call: ToolContext| async move {
+            if is_traced {
+                let _ = std::fs::metadata(format!("keelwork-tool-runs-{}", call.idempotency_key()));
+            }
+            Ok(lookup(&args.key))
+        }));
+    // In `long-x10`, one request outgrows the usual cap on a whole turn's tokens.
+    if args.turns.len() > 200 {
+        builder = builder.configure("budget", json!({ "max_prompt_tokens": 1_000_000_000 }));
+    }
     if let Some(path) = &args.database {
         builder = builder.plugin(Sqlite::at(path));
     }
     let mut owner = String::from("bench");
-    if std::env::args().any(|arg| arg == "postgres") {
+    if has("postgres") {
         // Workers share the database, and number their sessions alike.
         owner += &std::process::id().to_string();
         builder = with_postgres(builder)?;
