@@ -13,7 +13,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 
 use crate::engine::{Engine, Listener};
-use crate::{LocalOptions, hub::Hub, source::Source};
+use crate::{LocalOptions, hub::Hub, llama::Config, source::Source};
 
 /// Enough for a default model and a `fast` one.
 const MAX_LOADED: usize = 2;
@@ -72,14 +72,19 @@ impl LocalModel {
     async fn loaded(&self, name: &str) -> Result<Engines> {
         let source = Source::of(name)?;
         let mut engines = self.0.engines.clone().lock_owned().await;
-        if let Some(place) = engines.iter().position(|engine| &*engine.name == name) {
-            engines[place..].rotate_left(1);
+        if put_last(&mut engines, name) {
             return Ok(engines);
         }
+        // The loaded models go on answering during a download.
+        drop(engines);
         let folder = match source {
             Source::Hub(id) => self.0.hub.fetch(id).await?,
             Source::Folder(folder) => folder,
         };
+        let mut engines = self.0.engines.clone().lock_owned().await;
+        if put_last(&mut engines, name) {
+            return Ok(engines);
+        }
         let (shared, own_name) = (self.0.clone(), Arc::from(name));
         let loading = self.spawn(move || {
             if !folder.is_dir() {
@@ -87,6 +92,8 @@ impl LocalModel {
                 return Err(Error::new("local.not_found", message));
             }
             if engines.len() == MAX_LOADED {
+                // A model that works does not make room for one that plainly will not.
+                Config::read(&folder)?;
                 engines.remove(0);
             }
             engines.push(Engine::load(own_name, &folder, &shared.options)?);
@@ -123,6 +130,13 @@ impl LocalModel {
     fn name_of<'a>(&'a self, choice: Option<&'a ModelChoice>) -> &'a str {
         if let Some(ModelChoice::Named(name)) = choice { name } else { &self.0.options.model }
     }
+}
+
+/// Moves the engine `name` to the end, and says whether there is one.
+fn put_last(engines: &mut [Engine], name: &str) -> bool {
+    let Some(place) = engines.iter().position(|engine| &*engine.name == name) else { return false };
+    engines[place..].rotate_left(1);
+    true
 }
 
 #[async_trait]

@@ -1,5 +1,6 @@
 //! What configuration can set.
 
+use keelwork_core::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,9 @@ pub struct LocalOptions {
     /// Whether the model is told of the optional parameters of a tool that has required ones. A small model fills in
     /// all that it is told of, mostly wrongly.
     pub describe_optional_parameters: bool,
+    /// Whether a tool's result is followed by the question again, and a request to answer it in one sentence. That keeps
+    /// a small model to the point, and works against tasks of several steps.
+    pub ask_for_short_answer: bool,
     /// The threads that multiply matrices. The default is one for each core.
     #[schemars(range(min = 1, max = 1024))]
     pub threads: Option<usize>,
@@ -27,6 +31,29 @@ pub struct LocalOptions {
 impl Default for LocalOptions {
     fn default() -> Self {
         let model = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct".into();
-        Self { model, context_tokens: 4096, max_output_tokens: 512, describe_optional_parameters: false, threads: None }
+        Self {
+            model,
+            context_tokens: 4096,
+            max_output_tokens: 512,
+            describe_optional_parameters: false,
+            ask_for_short_answer: true,
+            threads: None,
+        }
+    }
+}
+
+impl LocalOptions {
+    /// Holds options that were set in code to the ranges that the schema holds configuration to.
+    pub(crate) fn check_ranges(&self) -> keelwork_core::Result<()> {
+        let rule = if self.context_tokens < 512 {
+            "`local.context_tokens` must be at least 512"
+        } else if self.max_output_tokens == 0 {
+            "`local.max_output_tokens` must be at least 1"
+        } else if self.threads.is_some_and(|count| !(1..=1024).contains(&count)) {
+            "`local.threads` must be from 1 to 1024"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new("config.invalid", rule))
     }
 }

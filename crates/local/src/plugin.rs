@@ -56,6 +56,7 @@ impl Local {
     /// Checks the options and makes the service. Nothing is downloaded or loaded until it is needed.
     pub fn build(self) -> Result<LocalModel> {
         Source::of(&self.options.model)?;
+        self.options.check_ranges()?;
         let settings = Settings::read(|name| match &self.environment {
             Some(variables) => variables.get(name).cloned(),
             None => std::env::var(name).ok(),

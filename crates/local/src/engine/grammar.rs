@@ -37,13 +37,15 @@ impl Grammars {
             tools.retain(|tool| tool.name() == &**name);
         }
         let must_call = matches!(choice, Some(ToolChoice::Tool(_) | ToolChoice::Required));
+        let has_called = request.messages.iter().any(|message| message.parts().calls().next().is_some());
         let (start, calls) = match (tools.is_empty(), must_call, request.output_schema.is_some()) {
             (true, true, _) => {
                 let message = "`tool_choice` asks for a tool that the request does not offer; offer it";
                 return Err(ModelErrorKind::InvalidRequest.error(message));
             }
-            (true, false, false) if request.tools.is_empty() => return Ok((None, Calls::Nowhere)),
+            (true, false, false) if request.tools.is_empty() || !has_called => return Ok((None, Calls::Nowhere)),
             // Its tools are withheld, but it would copy an earlier call, which would be taken for its answer.
+            // Denied only the whole tag, it would be left to go on from a part of it.
             (true, false, false) => (r"/[^<\s](?s:.*)/", Calls::Nowhere),
             (true, false, true) => ("answer", Calls::Nowhere),
             (false, true, _) => ("OPEN calls", Calls::AtTheStart),
@@ -55,11 +57,13 @@ impl Grammars {
             format!("start: {start}\n{}{}", answer.collect::<String>(), call_rules(&tools, fit))
         };
         // One schema that cannot be compiled must not take the others with it. Whoever asked still validates.
-        let or_any_object = |schema: Value| match self.compile(format!("start: %json {schema}")) {
-            Ok(_) => schema,
-            Err(_) => guided(&json!({"type": "object"})),
+        let or_its_type = |schema: Value| {
+            let its_type = schema.get("type").map(|kind| guided(&json!({"type": kind})));
+            let compiles = |schema: &Value| self.compile(format!("start: %json {schema}")).is_ok();
+            let found = [Some(schema), its_type].into_iter().flatten().find(compiles);
+            found.unwrap_or_else(|| guided(&json!({"type": "object"})))
         };
-        let matcher = self.compile(grammar(&|schema| schema)).or_else(|_| self.compile(grammar(&or_any_object)))?;
+        let matcher = self.compile(grammar(&|schema| schema)).or_else(|_| self.compile(grammar(&or_its_type)))?;
         Ok((Some(matcher), calls))
     }
 

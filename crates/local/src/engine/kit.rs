@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
 use keelwork_conformance::models::model::{ModelSubject, Scene};
-use keelwork_core::model::Model;
-use keelwork_core::{Result, async_trait};
+use keelwork_core::model::{Model, ModelRequest};
+use keelwork_core::{Result, async_trait, message::Message, tool::ToolDefinition};
 use llguidance::toktrie::TokEnv;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
 use super::Network;
 use super::prompt::{CLOSE_CALLS, OPEN_CALLS, call_start};
@@ -111,3 +112,58 @@ impl ModelSubject for Subject {
 
 // There is no server, so none signs, fails in passing or reports usage. The counts have tests of their own.
 keelwork_conformance::model_tests!(Subject::default(), without: [signatures, retries, reported_usage]);
+
+/// It wants one token after another, whatever it was let write.
+struct Stubborn {
+    tokens: TokEnv,
+    prompt: Vec<u8>,
+    wishes: std::vec::IntoIter<u32>,
+}
+
+impl Network for Stubborn {
+    fn read(&mut self, _: usize, tokens: &[u32]) -> Result<Vec<f32>> {
+        let (trie, is_whole) = (self.tokens.tok_trie(), |prompt: &[u8]| prompt.ends_with(b"<|start|>assistant:"));
+        if !is_whole(&self.prompt) {
+            self.prompt.extend(trie.decode(tokens));
+        }
+        let wish = if is_whole(&self.prompt) { self.wishes.next() } else { None };
+        let next = wish.unwrap_or(trie.eos_token());
+        Ok((0..trie.vocab_size() as u32).map(|token| f32::from(token == next)).collect())
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_was_not_forced_is_held_to_the_offered_tools() {
+    const STRADDLING: u32 = 259;
+    let mut tokenizer: Value = serde_json::from_slice(&tiny::files()["tokenizer.json"]).unwrap();
+    let mut added = tokenizer["added_tokens"].take();
+    let mut token = added[2].clone();
+    (token["id"], token["content"]) = (json!(STRADDLING), json!(">["));
+    added.as_array_mut().unwrap().push(token);
+    let straddling = tiny::with(tiny::files(), "tokenizer.json", "added_tokens", added);
+
+    let cases = [(false, "Sure ", false), (true, "Sure ", false), (false, "", true)];
+    for (straddles, remark, is_typed) in cases {
+        let (_folder, name) = tiny::saved(&if straddles { straddling.clone() } else { tiny::files() });
+        let model = Local::new().model(&name).build().unwrap();
+        model.load(&name).await.unwrap();
+        let mut engines = model.engines().await;
+        let tokens = engines[0].vocabulary.tokens.clone();
+        let wish = format!("{remark}{OPEN_CALLS}[{}7}}]{CLOSE_CALLS}", call_start("nope"));
+        let wishes = tokens.tok_trie().greedy_tokenize(wish.as_bytes());
+        assert_eq!(wishes.contains(&STRADDLING), straddles);
+        engines[0].network = Box::new(Stubborn { tokens, prompt: Vec::new(), wishes: wishes.into_iter() });
+        drop(engines);
+
+        let schema = json!({"type": "object", "required": ["path"], "properties": {"path": {"enum": ["a"]}}});
+        let mut request = ModelRequest::new([Message::user("Go")]);
+        request.tools = [ToolDefinition::new("read", "", schema)].into();
+        request.output_schema = is_typed.then(|| Arc::new(json!({"type": "boolean"})));
+        let reply = model.generate(request, &mut ()).await.unwrap();
+        assert!(reply.parts.text() == remark && reply.parts.calls().count() > 0, "{reply:?}");
+        for call in reply.parts.calls() {
+            let arguments: &Value = &call.arguments;
+            assert_eq!((&*call.name, arguments), ("read", &json!({"path": "a"})));
+        }
+    }
+}

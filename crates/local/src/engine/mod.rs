@@ -20,9 +20,9 @@ use llguidance::Matcher;
 use template::Template;
 use vocabulary::Vocabulary;
 
+use crate::LocalOptions;
 use crate::folder::{self, ChatConfig};
 use crate::llama::{Config, Llama};
-use crate::{LocalOptions, fault::damaged};
 
 /// The tokens of a prompt that are read at once. A cancelled request stops between two such runs.
 const RUN: usize = 128;
@@ -59,13 +59,10 @@ impl Engine {
         let template = Template::new(chat.template(folder)?, chat.delimiters())?;
         let (path, [_, end]) = (folder.join(folder::TOKENIZER), chat.delimiters());
         let (vocabulary, network) = rayon::join(
-            || Vocabulary::new(&path, &folder::text(&path)?, end, config.stops()),
+            || Vocabulary::new(&path, &folder::text(&path)?, config.vocab_size, end, config.stops()),
             || Llama::load(folder, &config),
         );
         let (vocabulary, network) = (vocabulary?, Box::new(network?));
-        if vocabulary.trie().vocab_size() > config.vocab_size {
-            return Err(damaged(&path, "it has more tokens than the model"));
-        }
         let window = options.context_tokens.min(config.max_position_embeddings as u32);
         let (grammars, options) = (Grammars::new(&vocabulary.tokens)?, options.clone());
         Ok(Self { name, window, options, network, read: Vec::new(), template, vocabulary, grammars })

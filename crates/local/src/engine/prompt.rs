@@ -3,7 +3,7 @@
 //! Calls are written in the form that SmolLM2 was trained on. A small model's success swings with this wording, so run
 //! `evals/files.toml` after any change.
 
-use keelwork_core::message::{MessageBody, Part, Parts, ToolCall};
+use keelwork_core::message::{MessageBody, Part, Parts, ToolCall, ToolStatus};
 use keelwork_core::model::{ModelRequest, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
@@ -55,7 +55,9 @@ pub(super) fn turns(request: &ModelRequest, takes_system: bool, options: &LocalO
     if !system.is_empty() {
         say(if takes_system { Role::System } else { Role::User }, system);
     }
-    let mut question = String::new();
+    let must_call = matches!(request.settings.tool_choice, Some(ToolChoice::Tool(_) | ToolChoice::Required));
+    let asks_for_answer = options.ask_for_short_answer && !must_call && request.output_schema.is_none();
+    let (mut question, mut any_failed) = (String::new(), false);
     for (place, message) in request.messages.iter().enumerate() {
         let text = readable(message.parts());
         match message.body() {
@@ -64,10 +66,16 @@ pub(super) fn turns(request: &ModelRequest, takes_system: bool, options: &LocalO
                 say(Role::User, text);
             }
             MessageBody::Assistant(reply) => say(Role::Assistant, text + &calls(&reply.parts)),
-            MessageBody::Tool(_) => {
-                say(Role::User, format!("Result:\n{text}"));
+            MessageBody::Tool(result) => {
+                let failed = result.status != ToolStatus::Ok;
+                any_failed |= failed;
+                say(Role::User, format!("{}:\n{text}", if failed { "Error" } else { "Result" }));
                 if !request.messages.get(place + 1).is_some_and(|next| matches!(next.body(), MessageBody::Tool(_))) {
-                    say(Role::User, reminder(&question));
+                    // Told to answer from an error, it makes an answer up.
+                    if asks_for_answer && !any_failed {
+                        say(Role::User, reminder(&question));
+                    }
+                    any_failed = false;
                 }
             }
         }
@@ -149,4 +157,47 @@ fn spaced(value: &Value) -> String {
 
 fn list(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use keelwork_core::message::{AssistantMessage, Message, ToolResult};
+
+    use super::*;
+
+    const ASKED: &str = "Result:\nx\n\nFrom this result, answer in one sentence. Why?";
+
+    /// A question, and for each of `steps` a reply whose calls ended so.
+    fn after(steps: &[&[ToolStatus]]) -> ModelRequest {
+        let (call, mut messages) = (ToolCall::new("id", "read", json!({})), vec![Message::user("Why?")]);
+        for statuses in steps {
+            let parts: Parts = statuses.iter().map(|_| Part::ToolCall(call.clone())).collect();
+            messages.push(AssistantMessage::new("model", parts).into());
+            messages.extend(statuses.iter().map(|status| Message::from(ToolResult::new(&call, *status, "x"))));
+        }
+        ModelRequest::new(messages)
+    }
+
+    fn last_turn(request: &ModelRequest, options: &LocalOptions) -> String {
+        turns(request, true, options).pop().unwrap().text
+    }
+
+    #[test]
+    fn an_answer_is_not_asked_from_an_error() {
+        let last = |steps: &[&[ToolStatus]]| last_turn(&after(steps), &LocalOptions::default());
+        assert_eq!(last(&[&[ToolStatus::Ok]]), ASKED);
+        assert_eq!(last(&[&[ToolStatus::Error, ToolStatus::Ok]]), "Error:\nx\n\nResult:\nx");
+        assert_eq!(last(&[&[ToolStatus::Refused], &[ToolStatus::Ok]]), ASKED);
+    }
+
+    #[test]
+    fn an_answer_is_not_asked_for_under_a_forced_call_or_a_schema_or_against_the_option() {
+        let [mut forced, mut typed, plain] = [(); 3].map(|()| after(&[&[ToolStatus::Ok]]));
+        forced.settings.tool_choice = Some(ToolChoice::Required);
+        typed.output_schema = Some(json!({"type": "object"}).into());
+        for (request, ask_for_short_answer) in [(forced, true), (typed, true), (plain, false)] {
+            let options = LocalOptions { ask_for_short_answer, ..LocalOptions::default() };
+            assert_eq!(last_turn(&request, &options), "Result:\nx");
+        }
+    }
 }

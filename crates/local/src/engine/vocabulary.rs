@@ -4,6 +4,7 @@ use std::{cmp::Reverse, path::Path, sync::Arc};
 
 use keelwork_core::{Result, model::ModelErrorKind};
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
+use serde_json::Value;
 use tokenizers::{AddedVocabulary, Tokenizer};
 
 use super::template::Piece;
@@ -20,9 +21,14 @@ pub(super) struct Vocabulary {
 
 impl Vocabulary {
     /// Reads `json`, the text of the tokenizer at `path`. A reply ends with the token `end` or one of `stops`.
-    pub(super) fn new(path: &Path, json: &str, end: &str, stops: &[u32]) -> Result<Self> {
+    /// The model has `size` tokens.
+    pub(super) fn new(path: &Path, json: &str, size: usize, end: &str, stops: &[u32]) -> Result<Self> {
+        let value: Value = serde_json::from_str(json).map_err(|cause| damaged(path, cause))?;
+        // A table as long as the highest id is allocated below.
+        if let Some(id) = highest_id(&value).filter(|id| *id >= size as u64) {
+            return Err(damaged(path, format!("it has a token {id}, and the model has only {size} tokens")));
+        }
         let mut plain: Tokenizer = json.parse().map_err(|cause| damaged(path, cause))?;
-        let value = serde_json::from_str(json).map_err(|cause| damaged(path, cause))?;
         let bytes = llguidance::token_bytes_from_tokenizer_json(&value)
             .map_err(|cause| unsupported(format!("its tokenizer is of an unknown kind ({cause})")))?;
         let mut stops: Vec<_> = plain.token_to_id(end).into_iter().chain(stops.iter().copied()).collect();
@@ -93,4 +99,12 @@ impl Vocabulary {
         }
         Ok(())
     }
+}
+
+fn highest_id(tokenizer: &Value) -> Option<u64> {
+    let learnt = tokenizer["model"]["vocab"].as_object().into_iter().flat_map(|vocab| vocab.values());
+    // An added token is read from an object, or from a list that begins with its id.
+    let added = tokenizer["added_tokens"].as_array().into_iter().flatten();
+    let added = added.filter_map(|token| token.get("id").or_else(|| token.get(0)));
+    learnt.chain(added).filter_map(Value::as_u64).max()
 }

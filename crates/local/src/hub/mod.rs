@@ -120,10 +120,22 @@ impl Hub {
     }
 }
 
-/// The latest commit, and its large files. The small ones that describe the model are fetched here, so that one that
-/// cannot be run is refused before its weights are downloaded.
+/// The cached commit, else the latest, and its large files. The small ones that describe the model are fetched here, so
+/// that one that cannot be run is refused before its weights are downloaded.
 async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<Listed>)> {
-    let config = transfer.remote.describe("main", CONFIG).await?.ok_or_else(|| remote::not_found(transfer.id))?;
+    let cache = transfer.cache.clone();
+    let cached = blocking(move || cache.current()).await?;
+    let revision = cached.as_ref().map_or("main", |commit| commit.as_str());
+    let Some(config) = transfer.remote.describe(revision, CONFIG).await? else {
+        if cached.is_none() {
+            return Err(remote::not_found(transfer.id));
+        }
+        let message = format!(
+            "{} is not whole, and the hub no longer has its commit {revision}; delete that folder to get the latest",
+            transfer.cache.folder.display()
+        );
+        return Err(Error::new("local.damaged", message));
+    };
     let (commit, snapshot) = (config.commit.clone(), transfer.cache.snapshot(&config.commit));
     let find = |name| transfer.remote.describe(commit.as_str(), name);
     let lacks = |name: &str| unsupported(format!("{} has no {name}", transfer.id));

@@ -51,7 +51,7 @@ impl<'a> Remote<'a> {
             if status == StatusCode::NOT_FOUND {
                 return Ok(None);
             } else if !status.is_success() && next.is_none() {
-                return Err(self.refusal(status));
+                return Err(self.refusal(&url, status));
             }
             let is_about_file = |name: &str| status.is_success() || name.starts_with("x-");
             let facts = response.headers().iter().filter(|(name, _)| is_about_file(name.as_str()));
@@ -76,7 +76,7 @@ impl<'a> Remote<'a> {
                 (StatusCode::OK, _) => return Ok((response, 0)),
                 (StatusCode::PARTIAL_CONTENT, _) => return Ok((response, from)),
                 (_, Some(next)) => url = next,
-                (status, None) => return Err(self.refusal(status)),
+                (status, None) => return Err(self.refusal(&url, status)),
             }
         }
         Err(interrupted(self.id, "the server redirects without end"))
@@ -114,10 +114,12 @@ impl<'a> Remote<'a> {
         .map_err(|cause| interrupted(self.id, &cause))
     }
 
-    fn refusal(&self, status: StatusCode) -> Error {
+    fn refusal(&self, url: &Url, status: StatusCode) -> Error {
+        // The store that holds the weights refuses for reasons of its own, such as a signature that has expired.
+        let is_hub = url.origin() == self.endpoint.origin();
         match status {
             // The hub does not tell a stranger whether a repository is private or missing.
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => not_found(self.id),
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND if is_hub => not_found(self.id),
             _ => interrupted(self.id, &format!("the server answered {status}")),
         }
     }

@@ -9,6 +9,7 @@ use tokio::io::{AsyncSeekExt, AsyncWriteExt, BufWriter};
 use super::remote::{Listed, Remote, interrupted};
 use super::{blocking, cache::Cache};
 
+/// They are counted from the last one that got further than any before it.
 const ATTEMPTS: u32 = 4;
 /// The wait before another attempt, and between two looks at another process's download.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -46,8 +47,12 @@ impl Transfer<'_> {
             tokio::time::sleep(PAUSE).await;
         };
         if !self.has(file).await? {
-            let mut attempt = 1;
+            let (mut attempt, mut furthest) = (1, self.partial_size(file).await);
             while let Err(error) = self.attempt(file, progress).await {
+                let reached = self.partial_size(file).await;
+                if reached > furthest {
+                    (attempt, furthest) = (1, reached);
+                }
                 if !error.is_retryable() || attempt == ATTEMPTS {
                     return Err(error);
                 }

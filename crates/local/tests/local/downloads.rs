@@ -2,12 +2,13 @@
 
 use std::{fs, path::PathBuf, sync::Arc};
 
-use keelwork_core::{CancelReason, Cancellation, Result, SecretSource};
+use keelwork_core::{CancelReason, Cancellation, Result, SecretSource, model::Model};
 use keelwork_local::{Download, Local};
 use parking_lot::Mutex;
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::ask;
 use crate::hub::{COMMIT, Fault, Hub, hash};
 use crate::tiny::{self, Files};
 
@@ -85,14 +86,51 @@ async fn the_variables_choose_the_cache() {
 
 #[tokio::test]
 async fn a_cut_download_goes_on_from_where_it_was() {
-    let user = User::of(tiny::files(), vec![Fault::Cut(1000); 5]).await;
+    let user = User::of(tiny::files(), [1000, 0, 0, 0, 1000, 1000, 1000, 1000].map(Fault::Cut)).await;
     let error = user.load(&[]).await.unwrap_err();
     assert!(error.code() == "local.download" && error.is_retryable(), "{error}");
     assert!(!user.blob(WEIGHTS).exists());
     assert_eq!(user.load(&[("HF_HUB_OFFLINE", "true")]).await.unwrap_err().code(), "local.offline");
 
+    // Breaks do not end a download that is getting further.
     user.load(&[]).await.unwrap();
-    assert_eq!(user.hub.weights_asked_from(), [0, 1000, 2000, 3000, 4000, 5000]);
+    assert_eq!(user.hub.weights_asked_from(), [0, 1000, 1000, 1000, 1000, 2000, 3000, 4000, 5000]);
+}
+
+#[tokio::test]
+async fn a_store_that_refuses_is_asked_again() {
+    let user = User::of(tiny::files(), [Fault::Refuse]).await;
+    user.load(&[]).await.unwrap();
+    assert_eq!(user.hub.weights_asked_from(), [0, 0]);
+}
+
+#[tokio::test]
+async fn a_repair_stays_on_the_cached_commit() {
+    let user = User::of(tiny::files(), []).await;
+    let asked_for = |revision: &str| user.hub.seen.lock().iter().any(|seen| seen.path.contains(revision));
+    user.load(&[]).await.unwrap();
+    assert!(asked_for("/main/"));
+
+    user.hub.seen.lock().clear();
+    fs::write(user.blob("config.json"), "{}").unwrap();
+    user.load(&[]).await.unwrap();
+    assert!(asked_for(COMMIT) && !asked_for("/main/"));
+}
+
+#[tokio::test]
+async fn a_loaded_model_answers_while_another_is_downloaded() {
+    let release = Cancellation::new();
+    let user = User::of(tiny::files(), [Fault::Hold(release.clone())]).await;
+    let (_folder, name) = tiny::saved(&tiny::files());
+    let model = user.local(&[]).model(&name).build().unwrap();
+    model.load(&name).await.unwrap();
+    let meanwhile = async {
+        user.hub.holding.cancelled().await;
+        model.generate(ask("Hello", 1), &mut ()).await.unwrap();
+        assert!(!user.blob(WEIGHTS).exists(), "the reply waited for the download");
+        release.cancel(CancelReason::Requested);
+    };
+    tokio::join!(model.load(NAME), meanwhile).0.unwrap();
 }
 
 #[tokio::test]

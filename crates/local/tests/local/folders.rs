@@ -46,7 +46,10 @@ async fn a_damaged_folder_is_refused_with_the_cause() {
     let weights = &tiny::files()["model.safetensors"];
     let config = |key, value| tiny::with(tiny::files(), "config.json", key, value);
     let escaping = json!({"a": "../model.safetensors"});
+    let tokenizer = |key, value| tiny::with(tiny::files(), "tokenizer.json", key, value);
     let cases = [
+        (tokenizer("added_tokens", json!([{"id": 4_000_000_000u32, "content": "a", "special": true}])), "only 272"),
+        (tokenizer("model", json!({"type": "BPE", "vocab": {"a": 272}, "merges": []})), "only 272"),
         (replaced("model.safetensors", &weights[..weights.len() - 1]), "its header says"),
         (replaced("model.safetensors", ""), "model.safetensors"),
         (replaced("model.safetensors", "version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer"),
@@ -105,4 +108,20 @@ async fn requests_name_their_model_and_the_two_last_used_stay_loaded() {
     }
     assert_eq!(were_kept, [false, false, true, false, true, false]);
     assert_eq!(model.profile(&ModelChoice::Fast).context_window, Some(2048));
+
+    let (_folder, broken) = tiny::saved(&replaced("config.json", "{"));
+    model.load(&broken).await.unwrap_err();
+    assert!(answer(&first.1).await, "it made room for a model that cannot be loaded");
+}
+
+#[test]
+fn options_out_of_range_are_refused() {
+    let cases = [
+        (Local::new().configure(|options| options.context_tokens = 511), "context_tokens"),
+        (Local::new().configure(|options| options.max_output_tokens = 0), "max_output_tokens"),
+        (Local::new().configure(|options| options.threads = Some(0)), "threads"),
+    ];
+    for (local, option) in cases {
+        assert_says(&local.build().unwrap_err(), "config.invalid", option);
+    }
 }

@@ -21,12 +21,15 @@ pub(crate) enum Fault {
     Flip,
     /// All of the file is sent, whatever range was asked for.
     NoRange,
+    /// The answer is 403.
+    Refuse,
     /// Half is sent, and the rest once the signal fires.
     Hold(Cancellation),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Seen {
+    pub(crate) path: String,
     pub(crate) for_weights: bool,
     pub(crate) from: usize,
     pub(crate) authorization: Option<String>,
@@ -82,12 +85,13 @@ impl Hub {
         }
         let header = |start: &str| head.iter().find_map(|line| line.strip_prefix(start));
         let from = header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap());
-        self.seen.lock().push(Seen { for_weights, from, authorization: header("authorization: ").map(Into::into) });
+        let (path, authorization) = (head[0].split(' ').nth(1).unwrap(), header("authorization: ").map(String::from));
+        self.seen.lock().push(Seen { path: path.into(), for_weights, from, authorization });
 
-        let path = head[0].split(' ').nth(1).unwrap();
         let name = path.rsplit('/').next().unwrap();
         let (status, headers, mut body) = self.content(path, name, for_weights);
         let fault = self.faults.lock().pop_front_if(|_| for_weights);
+        let status = if matches!(fault, Some(Fault::Refuse)) { 403 } else { status };
         let from = if status != 200 || matches!(fault, Some(Fault::NoRange)) { 0 } else { from };
         let (status, body) = (if from > 0 { 206 } else { status }, &mut body[from..]);
         let start =
@@ -106,7 +110,7 @@ impl Hub {
                 signal.cancelled().await;
                 socket.write_all(&body[body.len() / 2..]).await
             }
-            Some(Fault::NoRange) | None => socket.write_all(body).await,
+            Some(Fault::NoRange | Fault::Refuse) | None => socket.write_all(body).await,
         }
     }
 
