@@ -9,7 +9,7 @@ use keelwork::tasks::TasksPlugin;
 use keelwork::workspace::WorkspaceOptions;
 use keelwork::workspace::skills::{Folder, Skills};
 use keelwork::{
-    Agent, AgentBuilder, Grants, Mcp, Postgres, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
+    Agent, AgentBuilder, Error, Grants, Mcp, Postgres, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
 };
 use serde_json::json;
 
@@ -163,18 +163,28 @@ impl Host {
         self.local.beside(Models::with_options(options).home(&self.home)).build().await.map_err(Failure::of_setup)
     }
 
-    /// The model for a new turn: the configured one, else the session's `last`, else one that can be found.
+    /// The model for a new turn: the configured one, else the session's `last`, else one that can be found, else the
+    /// stand-in. A session does not stay with the stand-in once there is a better model.
     pub(crate) async fn choose_model(&self, last: Option<String>, console: &mut Console) -> Result<String, Failure> {
-        let client = self.client(None).await?;
-        if let Some(model) = client.settings().model.or(last) {
-            return Ok(model);
+        let last = last.filter(|last| self.local.stand_in_name().as_ref() != Some(last));
+        match find(&self.client(None).await?, last, console).await {
+            Ok(model) => Ok(model),
+            Err(none_found) => self.local.stand_in(none_found, console).await,
         }
-        let found = match client.discover().await {
-            Ok(found) => found,
-            Err(none_found) => return self.local.stand_in(none_found, console).await,
+    }
+
+    /// The configured model, else one that can be found. Work that nobody watches must not go to the stand-in unasked.
+    pub(crate) async fn require_model(&self, console: &mut Console) -> Result<String, Failure> {
+        find(&self.client(None).await?, None, console).await.map_err(|error| self.offer_stand_in(error))
+    }
+
+    /// Discovery's `error`, with the stand-in among its remedies if this build has one.
+    pub(crate) fn offer_stand_in(&self, error: Error) -> Failure {
+        let Some(model) = self.local.stand_in_name().filter(|_| error.code() == "config.no_model") else {
+            return error.into();
         };
-        console.note(Tone::Quiet, &format!("using {}: {}", found.model, found.reason));
-        Ok(found.model)
+        let message = format!("{}; or run a small one inside the process with `--model {model}`", error.message());
+        Failure::usage("config.no_model", message)
     }
 
     /// The workspace plugin's options, with our own files put out of the tools' reach.
@@ -249,6 +259,16 @@ impl Host {
         let path = self.config.options::<SqliteOptions>("sqlite")?.path;
         Ok(if path.as_os_str().is_empty() { self.home.join(DATABASE) } else { path })
     }
+}
+
+/// The configured model, else `last`, else the one that discovery finds.
+async fn find(client: &Client, last: Option<String>, console: &mut Console) -> Result<String, Error> {
+    if let Some(model) = client.settings().model.or(last) {
+        return Ok(model);
+    }
+    let found = client.discover().await?;
+    console.note(Tone::Quiet, &format!("using {}: {}", found.model, found.reason));
+    Ok(found.model)
 }
 
 fn folder(path: &Path) -> Result<PathBuf, Failure> {

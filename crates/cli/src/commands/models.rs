@@ -58,7 +58,7 @@ pub(super) async fn list(
     }
     if models.is_empty() && only.is_none() && status == Status::Completed {
         // It fails with the ways to get a model, unless one is configured.
-        client.discover().await?;
+        client.discover().await.map_err(|error| host.offer_stand_in(error))?;
     }
     print(&models, &client, console);
     Ok(status)

@@ -36,6 +36,10 @@ mod absent {
             Ok(())
         }
 
+        pub(crate) fn stand_in_name(&self) -> Option<String> {
+            None
+        }
+
         pub(crate) async fn stand_in(&self, none_found: Error, _: &mut Console) -> Result<String, Failure> {
             Err(none_found.into())
         }

@@ -53,22 +53,26 @@ impl InProcess {
         })
     }
 
+    /// The model of last resort.
+    pub(crate) fn stand_in_name(&self) -> Option<String> {
+        self.0.as_ref()?.profile(&ModelChoice::General).name.as_deref().map(str::to_owned)
+    }
+
     /// The model that answers when discovery has failed with `none_found`.
     pub(crate) async fn stand_in(&self, none_found: Error, console: &mut Console) -> Result<String, Failure> {
-        let local = self.0.as_ref().filter(|_| none_found.code() == "config.no_model");
-        let Some(model) = local.and_then(|local| local.profile(&ModelChoice::General).name) else {
+        let Some(model) = self.stand_in_name().filter(|_| none_found.code() == "config.no_model") else {
             return Err(none_found.into());
         };
         let note = format!(
             "using {model}, a small model that makes mistakes; for a better one, set a key such as ANTHROPIC_API_KEY, \
-             start Ollama or pass --model"
+             start Ollama or pass --model (`keelwork models` shows what was found)"
         );
         console.note(Tone::Warning, &note);
         match self.load(&model).await {
             Err(Failure { error, .. }) if error.code() == "local.offline" => {
                 Err(Failure::usage("config.no_model", format!("{}. Also, {}", none_found.message(), error.message())))
             }
-            loaded => loaded.map(|()| model.to_string()),
+            loaded => loaded.map(|()| model),
         }
     }
 }

@@ -74,7 +74,7 @@ pub(crate) async fn reopen(
     let host = &host.moved_to(&workspace)?;
     let model = match choices.model.clone().or_else(|| model_of(turn?)) {
         Some(model) => model,
-        None => host.choose_model(None, console).await?,
+        None => host.require_model(console).await?,
     };
     if let Some(started) = turn.map(|turn| &turn.started) {
         let other_limit = choices.max_steps.is_some() && choices.max_steps != started.settings.max_steps;

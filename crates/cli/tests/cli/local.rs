@@ -30,6 +30,15 @@ mod present {
     }
 
     #[test]
+    fn other_commands_offer_the_small_model_and_do_not_take_it() {
+        let world = World::bare();
+        for line in ["serve --listen 127.0.0.1:0", "models"] {
+            let ended = world.run(line).exits(2).says("ollama does not answer").says("--model local:HuggingFaceTB/");
+            assert!(!ended.err.contains("HF_HUB_OFFLINE"), "{}", ended.err);
+        }
+    }
+
+    #[test]
     fn its_table_is_checked() {
         let world = World::configured("[local]\nmodel = 'smol'", []);
         world.run("check").exits(2).says("not a local model's name");
@@ -61,9 +70,14 @@ mod present {
             assert_eq!(first.err.matches("a small model").count(), 1, "{}", first.err);
             assert!(first.result()["usage"]["output"].as_u64() > Some(0), "{}", first.out);
 
+            let address = format!("127.0.0.1:{}", world.server.port);
+            world.server.script([crate::server::text("Found")]);
+            let found = world.run_with("run again --session s", |command| command.env("OLLAMA_HOST", address));
+            found.exits(0).says("using ollama:tiny:1b");
+
             world.server.script([crate::server::text("Better")]);
             world.run("run again --session s --model lab:big").exits(0);
-            assert_eq!(world.stored("s", "assistant.message", "model"), [NAME, "lab:big"]);
+            assert_eq!(world.stored("s", "assistant.message", "model"), [NAME, "ollama:tiny:1b", "lab:big"]);
         }
     }
 }

@@ -102,7 +102,7 @@ impl Stable {
     async fn agent(&self, mut spec: AgentSpec, console: &mut Console) -> Result<Configured, Failure> {
         let model = match spec.model.clone() {
             Some(model) => model,
-            None => self.host.choose_model(None, console).await?,
+            None => self.host.require_model(console).await?,
         };
         let empty = tempfile::tempdir().map_err(|cause| Failure::system("create a temporary folder", &cause))?;
         let setup =

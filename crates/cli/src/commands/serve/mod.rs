@@ -48,7 +48,7 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     let (listener, address) = listen(args.listen)?;
     let model = match args.model {
         Some(model) => model,
-        None => host.choose_model(None, console).await?,
+        None => host.require_model(console).await?,
     };
     let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: args.sandbox };
     let builder = grants.into_iter().fold(host.builder(setup, console).await?, AgentBuilder::grant);
