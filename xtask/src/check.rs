@@ -31,6 +31,8 @@ pub(crate) fn run() -> Result {
     step("clippy", &|| {
         process::run(&mut cargo("clippy --workspace --all-targets --all-features --keep-going -- -D warnings"))
     });
+    // With all features, the command's code for a build without `local` is never seen.
+    step("clippy (default command)", &|| process::run(&mut cargo("clippy --package keelwork-cli -- -D warnings")));
     // rig's programs are left out, because checking them means compiling rig.
     step("clippy (benchmark)", &|| {
         let mut clippy = cargo(&format!("clippy {BENCH} --locked --workspace --exclude rig-* --all-targets"));
