@@ -26,7 +26,7 @@ pub(super) fn run() -> Result {
             format!("--model steps-3 --sessions {sessions} --concurrency {at_once} --turns {TURNS} --first-turn 0");
         let mut worker = process::command(&driver);
         worker
-            .args(["--url", &server.url, "--store", "postgres"])
+            .args(["--url", &server.url, "--store", "postgres", "--dir", "."])
             .args(flags.split(' '))
             .env("DATABASE_URL", cluster.url());
         let (report, expected) = (process::read(&mut worker)?, sessions * TURNS * TEXT_BYTES);
