@@ -2,6 +2,10 @@
 //!
 //! A background task is a turn in a child session. Its result comes back through the parent's inbox. A schedule starts
 //! such a task at each of its instants. Both are kept in the store, so any process that works on it carries them on.
+//! Add [`TasksPlugin`] to an agent and use its [`Tasks`], or make a [`TaskManager`] over a store with no plugin graph.
+//!
+//! The feature `guided` adds the module of that name: long work on the outside world that a person can pause, cancel or
+//! resume.
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};
@@ -39,12 +43,8 @@ pub use manager::TaskManager;
 pub use options::{TaskTool, TasksOptions};
 pub use plugin::TasksPlugin;
 pub use port::Tasks;
-pub use runner::{InProcess, Job, TaskRunner};
+pub use runner::{Job, TaskRunner};
 pub use schedule::{
     ListSchedules, Missed, NewSchedule, Overlap, Schedule, SchedulePolicy, ScheduleVerdict, Skip, When,
 };
 pub use work::Work;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/tasks.md")]
-struct Manual;

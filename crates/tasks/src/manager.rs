@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use keelwork_core::log::{Page, SessionLog};
 use keelwork_core::{Cancellation, Owner, Result, SessionKey, async_trait, sessions::Sessions, turn::TurnRunner};
 
-use crate::{InProcess, SchedulePolicy, TaskRunner, Tasks, TasksOptions};
 use crate::{ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
-use crate::{shelf::Shelf, worker::Hints};
+use crate::{SchedulePolicy, TaskRunner, Tasks, TasksOptions};
+use crate::{runner::InProcess, shelf::Shelf, worker::Hints};
 
 /// The most items in a page.
 pub(crate) const MAX_PAGE: usize = 1000;
@@ -30,7 +30,13 @@ pub struct TaskManager {
 impl TaskManager {
     /// A manager that keeps its records in `log`, which must be the store of `sessions`. It runs nothing until it is
     /// told to [work](Tasks::work).
-    pub fn new(log: Arc<dyn SessionLog>, sessions: Arc<dyn Sessions>, options: TasksOptions) -> Self {
+    pub fn new(log: Arc<dyn SessionLog>, sessions: Arc<dyn Sessions>) -> Self {
+        Self::with_options(log, sessions, TasksOptions::default())
+    }
+
+    /// As [`new`](Self::new), with `options` in place of the defaults. It gives no model a tool; see
+    /// [`TaskTool::build`](crate::TaskTool::build).
+    pub fn with_options(log: Arc<dyn SessionLog>, sessions: Arc<dyn Sessions>, options: TasksOptions) -> Self {
         let (policies, labels, hints) = Default::default();
         Self {
             shelf: Shelf(log),
@@ -51,7 +57,7 @@ impl TaskManager {
 
     /// Adds a [`SchedulePolicy`].
     #[must_use]
-    pub fn with_policy(mut self, policy: Arc<dyn SchedulePolicy>) -> Self {
+    pub fn with_schedule_policy(mut self, policy: Arc<dyn SchedulePolicy>) -> Self {
         self.policies.push(policy);
         self
     }

@@ -23,6 +23,11 @@ impl TasksPlugin {
         Self::default()
     }
 
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: TasksOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+
     /// Gives the model `start_task` and `task_status`.
     #[must_use]
     pub fn with_tools(mut self) -> Self {
@@ -40,7 +45,7 @@ impl TasksPlugin {
         self
     }
 
-    /// See [`TaskManager::with_label`].
+    /// Labels the session of each task that is made here. See [`TaskManager::with_label`].
     #[must_use]
     pub fn with_label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.insert(name.into(), value.into());
@@ -74,7 +79,7 @@ impl Plugin for TasksPlugin {
     }
 
     async fn activate(&self, options: TasksOptions, wiring: &mut Wiring) -> Result<()> {
-        let mut manager = TaskManager::new(wiring.require()?, wiring.require()?, options.clone());
+        let mut manager = TaskManager::with_options(wiring.require()?, wiring.require()?, options.clone());
         manager.runner = wiring.optional()?.unwrap_or(manager.runner);
         manager.policies = self.policies.iter().cloned().chain(wiring.collect()?).collect();
         manager.labels = self.labels.clone();

@@ -20,7 +20,9 @@ use crate::{ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
 pub trait Tasks: Send + Sync + 'static {
     /// Stores a task, and returns without waiting for it. A repeat gives the task as it stands.
     ///
-    /// The same id with other work is `task.conflict`. The limits are `task.too_deep` and `task.too_many`.
+    /// # Errors
+    ///
+    /// `task.conflict` for the same id with other work. The limits are `task.too_deep` and `task.too_many`.
     async fn start(&self, task: NewTask) -> Result<Task>;
 
     /// Where a task stands, or `task.not_found`.
@@ -37,8 +39,10 @@ pub trait Tasks: Send + Sync + 'static {
 
     /// Stores a schedule. A repeat gives the schedule as it stands.
     ///
-    /// The errors are `schedule.conflict` for the same id with other content, `schedule.refused`, `schedule.too_many`
-    /// and `input.invalid_schedule`.
+    /// # Errors
+    ///
+    /// `schedule.conflict` for the same id with other content, `schedule.refused`, `schedule.too_many` and
+    /// `input.invalid_schedule`.
     async fn schedule(&self, schedule: NewSchedule) -> Result<Schedule>;
 
     /// One of an owner's schedules, or `schedule.not_found`.

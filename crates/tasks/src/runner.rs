@@ -6,7 +6,8 @@ use keelwork_core::{Result, SessionId, async_trait, sessions::Begin, turn::TurnR
 
 /// Runs a task's turn: in this process, on a pool, or on another machine that has the same store.
 ///
-/// It keeps no records. The journal says how the turn ended, and a job that was lost is asked for again.
+/// Without one, each job is given to its [`local`](Job::local) agent. A runner keeps no records.
+/// The journal says how the turn ended, and a job that was lost is asked for again.
 ///
 /// # What an implementer promises
 ///
@@ -50,16 +51,7 @@ impl fmt::Debug for Job {
 }
 
 /// The standard [`TaskRunner`]: the agent of this process runs the turn.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct InProcess;
-
-impl InProcess {
-    /// The runner.
-    pub fn new() -> Self {
-        Self
-    }
-}
+pub(crate) struct InProcess;
 
 #[async_trait]
 impl TaskRunner for InProcess {

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Head, Header, List, Page, Remove, RemoveOutcome, SessionKind, SessionLog, Watch,
-};
-use keelwork_core::{Error, Incarnation, Owner, Result, SessionId, SessionKey, Timestamp};
+use keelwork_core::log::{Commit, Create, Head, List, Page, Remove, RemoveOutcome, SessionLog, Watch};
+use keelwork_core::{Error, Owner, Result, SessionId, SessionKey, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+/// A reader drops the fields that it does not know when it writes a document back. So a field that must be kept needs a
+/// higher format, which an earlier reader refuses.
 const FORMAT: u32 = 1;
 /// How often a change is worked out again after losing a race.
 const MAX_CONFLICTS: usize = 200;
@@ -15,8 +15,6 @@ const MAX_CONFLICTS: usize = 200;
 pub(crate) const HOLD: Duration = Duration::from_secs(60);
 /// How many sessions the first read of a page asks for.
 const FIRST_READ: usize = 16;
-/// The pauses before a commit that failed is sent again.
-const PAUSES_MS: [u64; 4] = [10, 50, 250, 1000];
 
 pub(crate) trait Document: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync {
     /// When a worker should look at it.
@@ -41,9 +39,9 @@ impl Shelf {
 
     /// Makes an empty place for a document, which is removed with `parent`.
     pub(crate) async fn make_room(&self, key: &SessionKey, parent: Option<&SessionId>) -> Result<()> {
-        let mut header = Header::new(key.clone(), Incarnation::random());
-        (header.kind, header.parent) = (SessionKind::Internal, parent.cloned());
-        let found = self.0.create(Create::new(header)).await?;
+        let mut create = Create::internal(key.clone());
+        create.header.parent = parent.cloned();
+        let found = self.0.create(create).await?;
         // A place that was made for another session, and never filled, would be removed with that one.
         if found.state.is_empty() && found.header.parent.as_ref() != parent {
             self.remove(&found).await?;
@@ -66,9 +64,9 @@ impl Shelf {
             let Some(document) = after.as_ref().filter(|_| after != before) else { return Ok(before) };
             let state = serde_json::to_vec(&Versioned { format: FORMAT, document })
                 .map_err(|cause| Error::new("event.unstorable", format!("the task is not JSON: {cause}")))?;
-            let mut commit = Commit::new(key.clone(), head.header.incarnation, head.revision);
+            let mut commit = Commit::on(&head);
             (commit.state, commit.wake_at) = (Some(state.into()), document.wake_at());
-            if self.send(commit).await? {
+            if commit.send(&*self.0, tokio::time::sleep).await?.is_some() {
                 return Ok(after);
             }
         }
@@ -111,19 +109,6 @@ impl Shelf {
     /// Waits until a session has moved on from `head`. It may return early.
     pub(crate) async fn changed(&self, head: &Head) -> Result<()> {
         self.0.changed(Watch::new(head.header.key.clone(), head.header.incarnation, head.revision)).await
-    }
-
-    /// Whether `commit` applied. Every attempt has the same id, so it applies once.
-    async fn send(&self, commit: Commit) -> Result<bool> {
-        let mut pauses = PAUSES_MS.into_iter().map(Duration::from_millis);
-        loop {
-            match self.0.commit(commit.clone()).await {
-                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) => {
-                    tokio::time::sleep(pauses.next().ok_or(error)?).await;
-                }
-                known => return Ok(matches!(known, CommitOutcome::Committed(_))),
-            }
-        }
     }
 }
 

@@ -5,11 +5,15 @@ use std::time::Duration;
 use keelwork_core::{Error, Grant, Grants, Principal, Result, event::TurnSettings};
 use serde::{Deserialize, Serialize};
 
+const MAX_PROMPT_BYTES: usize = 64 << 10;
+
 /// What a task, or each run of a schedule, is asked to do. Plain text converts to it.
+// Its JSON is stored, and the digest of that tells a repeat from a conflict. So a later field needs a default, and must
+// be left out while it has it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Work {
-    /// The message that the task's turn answers.
+    /// The message that the task's turn answers, of up to 64 KiB.
     pub prompt: String,
     /// The task begins with a copy of the parent's closed turns, and not with an empty conversation.
     pub fork: bool,
@@ -27,9 +31,6 @@ pub struct Work {
 }
 
 impl Work {
-    /// The longest prompt: 64 KiB.
-    pub const MAX_PROMPT_BYTES: usize = 64 << 10;
-
     /// The owner's work in a fresh conversation, with no grants, whose result is reported.
     pub fn new(prompt: impl Into<String>) -> Self {
         let (fork, principal, grants, settings, timeout_seconds) = Default::default();
@@ -62,7 +63,7 @@ impl Work {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let (size, limit) = (self.prompt.len(), Self::MAX_PROMPT_BYTES);
+        let (size, limit) = (self.prompt.len(), MAX_PROMPT_BYTES);
         if size > limit {
             let message = format!("the prompt has {size} bytes and the limit is {limit}; make it shorter");
             Err(Error::new("input.too_large", message))

@@ -38,7 +38,7 @@ impl TaskManager {
             Some(_) => None,
             None => unless_gone(self.sessions.state(&(owner.clone(), record.child.clone()).into()).await)?,
         };
-        Ok(record.into_task(&child.unwrap_or_default()))
+        Ok(record.into_task(owner, &child.unwrap_or_default()))
     }
 
     pub(crate) async fn list_tasks(&self, list: ListTasks) -> Result<Page<Task>> {

@@ -47,15 +47,12 @@ pub struct ListTasks {
     pub after: Option<String>,
     /// The most to return, up to 1,000.
     pub limit: usize,
-    /// In place of all in order of id: the unfinished tasks and then the rest of the last [`RECENT`](Self::RECENT), each
-    /// the latest first. This costs the same however many there have been. It has one page, and ignores `after`.
+    /// In place of all in order of id: the unfinished tasks and then the rest of the last 20, each the latest first.
+    /// This costs the same however many there have been. It has one page, and ignores `after`.
     pub recent: bool,
 }
 
 impl ListTasks {
-    /// How many of a session's latest tasks count as recent.
-    pub const RECENT: usize = 20;
-
     /// The first 100 tasks of `parent`.
     pub fn new(parent: &SessionKey) -> Self {
         Self { parent: parent.clone(), after: None, limit: 100, recent: false }
@@ -148,4 +145,28 @@ pub struct Task {
     /// What made it partial.
     #[schemars(with = "Option<String>")]
     pub limit: Option<Limit>,
+}
+
+impl Task {
+    /// `new` as it is when it has just been stored, for an implementer of [`Tasks`](crate::Tasks) to fill in further.
+    pub fn queued(new: NewTask, session: SessionId, started_at: Timestamp, deadline: Timestamp) -> Self {
+        let NewTask { parent, id, work } = new;
+        Self {
+            id,
+            session,
+            schedule: None,
+            status: TaskStatus::Queued,
+            prompt: work.prompt,
+            principal: work.principal.unwrap_or_else(|| Principal::owner(&parent.owner)),
+            parent: parent.id,
+            grants: work.grants,
+            started_at,
+            deadline,
+            ended_at: None,
+            approvals: Vec::new(),
+            reply: String::new(),
+            error: None,
+            limit: None,
+        }
+    }
 }

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use keelwork_core::{Error, Result, SessionId, SessionKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::ListTasks;
 use super::record::{TaskRecord, key_of, prefix_of};
 use crate::TaskManager;
 use crate::shelf::{Document, HOLD, contended};
+
+/// How many of a session's latest tasks count as recent.
+const RECENT: usize = 20;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Places {
@@ -59,7 +61,7 @@ impl TaskManager {
             taken.insert(id.to_owned(), now);
             recent.retain(|earlier| earlier != id);
             recent.push_front(id.to_owned());
-            recent.truncate(ListTasks::RECENT);
+            recent.truncate(RECENT);
             Ok(())
         });
         places.await?.and_then(|places| places.taken.get(id).copied()).ok_or_else(|| contended(&key))

@@ -5,10 +5,12 @@ use keelwork_core::event::{InboxDelivered, Limit, TurnStatus};
 use keelwork_core::message::{Part, fence};
 use keelwork_core::sessions::{NewTurn, Start};
 use keelwork_core::state::{SessionState, TurnState};
-use keelwork_core::{Digest, Error, Key, Principal, Result, SessionId, SessionKey, Timestamp, Unique, log::Head};
+use keelwork_core::{
+    Digest, Error, Key, Owner, Principal, Result, SessionId, SessionKey, Timestamp, Unique, log::Head,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{Task, TaskStatus};
+use super::{NewTask, Task, TaskStatus};
 use crate::{Work, shelf::Document};
 
 /// The start of a record's id, and of a result's inbox entry, which no key of a host's should be taken for.
@@ -161,7 +163,7 @@ impl TaskRecord {
     }
 
     /// `child` matters only while the task has not ended.
-    pub(super) fn into_task(self, child: &SessionState) -> Task {
+    pub(super) fn into_task(self, owner: &Owner, child: &SessionState) -> Task {
         let turn = turn_in(child).map(|(turn, _)| turn);
         let is_suspended = self.end.is_none() && turn.is_some_and(|turn| turn.status() == Some(TurnStatus::Suspended));
         let pending = child.pending_approvals().filter(|_| is_suspended);
@@ -174,24 +176,9 @@ impl TaskRecord {
                 Some(_) => TaskStatus::Suspended,
             })
         });
-        let Self { id, parent, child: session, schedule, principal, started_at, deadline, .. } = self;
-        let Work { prompt, grants, .. } = self.work;
-        Task {
-            id,
-            parent,
-            session,
-            schedule,
-            status,
-            prompt,
-            principal,
-            grants,
-            started_at,
-            deadline,
-            ended_at,
-            approvals,
-            reply,
-            error,
-            limit,
-        }
+        let Self { id, parent, child: session, schedule, work, principal, started_at, deadline, .. } = self;
+        let queued =
+            Task::queued(NewTask::new(&(owner.clone(), parent).into(), id, work), session, started_at, deadline);
+        Task { schedule, status, principal, ended_at, approvals, reply, error, limit, ..queued }
     }
 }

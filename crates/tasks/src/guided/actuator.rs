@@ -137,7 +137,7 @@ pub enum CleanupReason {
 }
 
 /// Asks an actuator to let go of what a task holds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cleanup {
     /// Whose task.

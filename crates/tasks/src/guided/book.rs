@@ -43,7 +43,7 @@ pub(super) struct Holder {
     pub(super) expires_at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pending {
     pub(super) cleanup: Cleanup,
     /// Whose operation was cut short. Only that runtime knows when it has stopped.

@@ -37,12 +37,12 @@ impl FromStr for ChoiceId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Unique::try_from(text.to_owned()).map(Self).map_err(|_| no_such_choice())
+        text.parse().map(Self).map_err(|_| no_such_choice())
     }
 }
 
 /// One answer that a person can give.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChoiceOption {
     /// What an answer names.
@@ -52,7 +52,7 @@ pub struct ChoiceOption {
 }
 
 /// A question with 1 to 32 options of different values, in at most 8 KiB.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Offer {
     /// A digest of whatever the question rests on, such as the page with its prices.
@@ -103,7 +103,7 @@ pub enum ChoiceStatus {
 }
 
 /// A choice session.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choice {
     /// Its id.

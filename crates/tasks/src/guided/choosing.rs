@@ -12,6 +12,10 @@ const MAX_CHOICES: usize = 256;
 
 impl GuidedTasks {
     /// Opens a choice session on an active task. An identical offer gives the same session, and does not renew it.
+    ///
+    /// # Errors
+    ///
+    /// `task.choice_stale` unless the task is active, and `task.invalid` for an offer that breaks its limits.
     pub async fn offer(&self, target: impl Into<GuidedRef>, offer: Offer) -> Result<Choice> {
         self.publish(target.into(), offer, false).await
     }
@@ -41,6 +45,11 @@ impl GuidedTasks {
     ///
     /// The same answer again runs nothing and gives the session: completed with its receipt, or else in progress. If
     /// `execute` fails or its process dies, the session stays committed until [`reconcile_choice`](Self::reconcile_choice).
+    ///
+    /// # Errors
+    ///
+    /// `task.invalid` for a value that was not offered, `task.choice_conflict` if there is another answer,
+    /// `task.choice_stale` if the task has been stopped since the offer, `task.choice_expired`, or that of `execute`.
     pub async fn answer<F>(
         &self,
         target: impl Into<GuidedRef>,

@@ -94,7 +94,7 @@ impl GuidedTasks {
                 // A refusal, or one owner's damaged or crowded journal, leaves no doubt about what is stored.
                 Ok(Err(error)) if error.code().starts_with("task.") => return Err(error),
                 Ok(Err(error))
-                    if matches!(error.code(), "store.corrupt" | "store.newer_format" | "store.contended") =>
+                    if matches!(error.code(), "store.corrupt" | "store.newer_format" | "session.contended") =>
                 {
                     let held: Vec<_> = tasks.0.holds.lock().extract_if(|_, hold| hold.owner == target.owner).collect();
                     for (id, _) in held.iter().filter_map(|(_, hold)| hold.task) {

@@ -2,10 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Entry, Head, Header, Read, Record, SessionKind, SessionLog, Watch,
-};
-use keelwork_core::{Error, Incarnation, Owner, Result, Seq, SessionKey, Timestamp};
+use keelwork_core::log::{Commit, Create, Entry, Head, Read, Record, SessionLog, Watch};
+use keelwork_core::{Error, Owner, Result, Seq, SessionKey, Timestamp};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -35,13 +33,9 @@ pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(call: impl Fn() 
             Err(error) if error.is_retryable() => {}
             answer => return answer,
         }
-        back_off(attempt).await;
+        sleep(Duration::from_millis(10 << attempt)).await;
     }
     call().await
-}
-
-async fn back_off(attempt: u32) {
-    sleep(Duration::from_millis(10 << attempt)).await;
 }
 
 impl Draft {
@@ -52,9 +46,8 @@ impl Draft {
     }
 
     pub(super) async fn create(log: &Arc<dyn SessionLog>, owner: &Owner) -> Result<Self> {
-        let mut header = Header::new(SessionKey::new(owner, SESSION)?, Incarnation::random());
-        header.kind = SessionKind::Internal;
-        Self::on(log, patiently(|| log.create(Create::new(header.clone()))).await?)
+        let create = Create::internal(SessionKey::new(owner, SESSION)?);
+        Self::on(log, patiently(|| log.create(create.clone())).await?)
     }
 
     fn on(log: &Arc<dyn SessionLog>, head: Head) -> Result<Self> {
@@ -126,7 +119,7 @@ impl Draft {
     pub(super) fn step(&mut self, dossier: &mut Dossier, transition: Transition) -> Result<()> {
         let event;
         (dossier.task, event) = dossier.task.apply(transition, self.now())?;
-        let has_stopped = event.status == GuidedStatus::Paused || event.status.is_terminal();
+        let has_stopped = event.status == GuidedStatus::Paused || event.status.has_ended();
         if has_stopped && self.book.is_newest(event.task.number()) {
             self.book.holder = None;
         }
@@ -151,27 +144,17 @@ impl Draft {
     /// Commits the book and the records as one. `false` means that another writer came first: read and decide again.
     pub(super) async fn save(self, conflicts: &mut Conflicts) -> Result<bool> {
         let Self { log, head, entries, book } = self;
-        let mut commit = Commit::new(head.header.key, head.header.incarnation, head.revision);
+        let mut commit = Commit::on(&head);
         commit.wake_at = if book.cleanups.is_empty() { book.holder.map(|it| it.expires_at) } else { Some(head.now) };
         commit.urgent = entries.is_empty();
         (commit.entries, commit.state) = (entries, Some(json!(book).to_string().into()));
-        let mut attempt = 1;
-        loop {
-            match log.commit(commit.clone()).await {
-                CommitOutcome::Committed(_) => return Ok(true),
-                CommitOutcome::Conflict | CommitOutcome::Expired => break,
-                CommitOutcome::Failed(error) if !error.is_retryable() => return Err(error),
-                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) if attempt == ATTEMPTS => {
-                    return Err(error);
-                }
-                CommitOutcome::Failed(_) | CommitOutcome::Indeterminate(_) => back_off(attempt).await,
-            }
-            attempt += 1;
+        if commit.send(&*log, sleep).await?.is_some() {
+            return Ok(true);
         }
         conflicts.0 += 1;
         if conflicts.0 > MAX_CONFLICTS {
             let message = "other writers kept changing the owner's guided tasks; try again";
-            return Err(Error::new("store.contended", message).with_retryable(true));
+            return Err(Error::new("session.contended", message).with_retryable(true));
         }
         sleep(Duration::from_millis(conflicts.0.min(10))).await;
         Ok(false)

@@ -13,7 +13,7 @@ const MAX_ENTRIES: usize = 128;
 const MAX_BYTES: usize = 8192;
 
 /// Something worth keeping about a task, such as a receipt. It is never a reason for a transition.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evidence {
     /// Names it within the task, and makes a repeat harmless. An operation's evidence reference can be this.
@@ -30,7 +30,7 @@ impl Evidence {
 }
 
 /// Evidence, and where the task stood when it was added.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EvidenceRecord {
     /// What was added.
@@ -46,7 +46,11 @@ pub struct EvidenceRecord {
 impl GuidedTasks {
     /// Adds to the task's evidence log, if the policy accepts it. The task itself stays as it is, at any revision.
     ///
-    /// A repeat gives the first record. Other content under the same id is `task.replay`, and a 129th entry `task.limit`.
+    /// A repeat gives the first record.
+    ///
+    /// # Errors
+    ///
+    /// The policy's refusal, `task.replay` for other content under the same id, and `task.limit` for a 129th entry.
     pub async fn add_evidence(&self, target: impl Into<GuidedRef>, evidence: Evidence) -> Result<EvidenceRecord> {
         check_size("the evidence", &evidence.content, MAX_BYTES)?;
         let (target, mut conflicts) = (target.into().at_any_revision(), Conflicts::default());
@@ -61,7 +65,7 @@ impl GuidedTasks {
                 return Err(limit(format!("the task has {MAX_ENTRIES} entries of evidence; keep more elsewhere")));
             }
             let task = &dossier.task;
-            self.ask_policy(async { self.0.parts.policy.check_evidence(task, &evidence) }).await?;
+            self.ask_policy(self.0.parts.policy.check_evidence(task, &evidence)).await?;
             let at = draft.now().max(task.updated_at);
             let record = EvidenceRecord { evidence: evidence.clone(), revision: task.revision, epoch: task.epoch, at };
             let seq = draft.append(&Line::Evidence { task: task.id, record: record.clone() });

@@ -10,7 +10,7 @@ const SCHEMA_VERSION: u32 = 1;
 pub(super) const PAGE_EVENTS: usize = 128;
 
 /// All that a client is shown of a guided task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct GuidedView {
     /// Always 1.
@@ -36,7 +36,7 @@ impl From<&GuidedTask> for GuidedView {
 }
 
 /// One revision of a guided task. It carries no content.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct GuidedEvent {
     /// The task's id.
@@ -58,7 +58,7 @@ pub struct GuidedEvent {
 }
 
 /// All that an event tells of an operation.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct OperationView {
     /// Its id.
@@ -78,7 +78,7 @@ impl GuidedEvent {
 }
 
 /// Up to 128 events of a guided task, and the task as it was when they were read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct GuidedPage {
     /// In order of revision, with no gap.
@@ -98,7 +98,7 @@ fn require(holds: bool, fault: &str) -> Result<()> {
 
 impl GuidedPage {
     /// Checks that the page agrees with itself. If not, it is `task.invalid_page`.
-    pub fn validate(&self) -> Result<()> {
+    pub(super) fn validate(&self) -> Result<()> {
         let Self { events, cursor, has_more, task } = self;
         require(task.schema_version == SCHEMA_VERSION, "has an unknown schema version")?;
         require(events.len() <= PAGE_EVENTS, "has too many events")?;
@@ -117,7 +117,7 @@ impl GuidedPage {
 }
 
 /// A client's copy of one task's events. Pages may be repeated, may overlap, and may come late.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GuidedFeed {
     id: GuidedId,
     events: Vec<GuidedEvent>,
@@ -132,7 +132,10 @@ impl GuidedFeed {
 
     /// Takes in a page, and returns the events that are new.
     ///
-    /// A differing repeat, a gap, a falling epoch or another task's page is `task.invalid_page` and changes nothing.
+    /// # Errors
+    ///
+    /// `task.invalid_page` for a differing repeat, a gap, a falling epoch, another task's page or one that disagrees with
+    /// itself. The feed is then unchanged.
     pub fn merge(&mut self, page: &GuidedPage) -> Result<&[GuidedEvent]> {
         page.validate()?;
         require(page.task.id == self.id, "is of another task")?;

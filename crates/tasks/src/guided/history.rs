@@ -15,7 +15,7 @@ const MAX_RECORDS: u64 = 100_000;
 const MAX_BYTES: usize = 64 << 20;
 
 /// All of an owner's guided tasks, as they were at one instant.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct OwnerHistory {
     /// Oldest first.
@@ -25,7 +25,7 @@ pub struct OwnerHistory {
 }
 
 /// One guided task, and all that it has done.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct GuidedHistory {
     /// The task.
@@ -54,7 +54,9 @@ struct Told {
 impl GuidedTasks {
     /// Up to 128 of the task's events after the revision `after`, or from its creation.
     ///
-    /// A cursor beyond the task's revision is `task.invalid`, and a gap in what is stored is `store.corrupt`.
+    /// # Errors
+    ///
+    /// `task.invalid` for a cursor beyond the task's revision, and `store.corrupt` for a gap in what is stored.
     pub async fn events(&self, target: impl Into<GuidedRef>, after: Option<u64>) -> Result<GuidedPage> {
         let (draft, Dossier { task, marks, .. }) = self.load(&target.into().at_any_revision()).await?;
         if after.is_some_and(|after| after > task.revision) {
@@ -90,7 +92,9 @@ impl GuidedTasks {
 
     /// The owner's whole history as of one instant, whatever is written meanwhile.
     ///
-    /// Past 100,000 records or 64 MiB it is `task.limit`, never a part. [`events`](Self::events) has no such limit.
+    /// # Errors
+    ///
+    /// `task.limit` past 100,000 records or 64 MiB, and never a part. [`events`](Self::events) has no such limit.
     pub async fn history(&self, owner: &Owner) -> Result<OwnerHistory> {
         let Some(mut draft) = self.open(owner).await? else { return Ok(OwnerHistory::default()) };
         let too_long = || limit("the history is over 100,000 records or 64 MiB; read each task's events instead");

@@ -102,7 +102,7 @@ impl GuidedTasks {
 
     pub(super) fn require_not_held_elsewhere(&self, draft: &Draft, task: &GuidedTask) -> Result<()> {
         let elsewhere = draft.book.holder.is_some_and(|holder| holder.runtime != self.0.id);
-        if elsewhere && !task.status.is_terminal() {
+        if elsewhere && !task.status.has_ended() {
             return Err(busy("another process runs the task"));
         }
         Ok(())

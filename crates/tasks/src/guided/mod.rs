@@ -52,13 +52,8 @@ pub use feed::{GuidedEvent, GuidedFeed, GuidedPage, GuidedView, OperationView};
 pub use history::{GuidedHistory, OwnerHistory};
 pub use operation::{Finding, Observation, Operation, OperationStatus, Proposal};
 pub use plugin::GuidedPlugin;
-pub use policy::{Authorization, GuidedPolicy};
+pub use policy::{Authorization, AuthorizationRequest, GuidedPolicy};
 pub use reducer::{Transition, TransitionKind};
 pub use runtime::{GuidedBuilder, GuidedTasks};
 pub use target::GuidedRef;
 pub use task::{GuidedId, GuidedStatus, GuidedTask};
-
-/// The manual's examples are compiled and run.
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/guided-tasks.md")]
-struct Manual;

@@ -9,7 +9,7 @@ use serde_json::Value;
 pub(super) const MAX_CONTENT_BYTES: usize = 8192;
 
 /// What the actuator saw.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Observation {
     /// Names it. It is greater than that of every earlier observation of the task.
@@ -34,7 +34,7 @@ impl Observation {
 }
 
 /// An action, with all that it was planned on. [`GuidedTask::propose`](super::GuidedTask::propose) makes one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Proposal {
     /// The operation's id, which a task takes only once.
@@ -82,7 +82,7 @@ impl OperationStatus {
 }
 
 /// A proposal that was accepted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Operation {
     /// What was to be done.
@@ -96,7 +96,7 @@ pub struct Operation {
 /// What an actuator says of an operation.
 ///
 /// The text refers to evidence, such as a receipt's number: 1 to 256 bytes with no control character.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Finding {
     /// It had its effect.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Evidence, GuidedTask};
 
 /// The host's consent to one task.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Authorization {
     /// The host's name for it. Each proposal must give it.
@@ -30,11 +30,28 @@ impl Authorization {
     }
 }
 
+/// Asks a [`GuidedPolicy`] what a new task may do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AuthorizationRequest {
+    /// Whose task it would be.
+    pub owner: Owner,
+    /// What is to be done, in the caller's own words.
+    pub goal: String,
+}
+
+impl AuthorizationRequest {
+    /// The request of `owner` for `goal`.
+    pub fn new(owner: Owner, goal: impl Into<String>) -> Self {
+        Self { owner, goal: goal.into() }
+    }
+}
+
 /// The host's say over guided tasks. A plain function of the owner and the goal is one. A check that errors refuses.
 #[async_trait]
 pub trait GuidedPolicy: Send + Sync + 'static {
-    /// What a new task with this goal may do, or `None` for `task.denied`. The goal is the caller's own text.
-    async fn authorize(&self, owner: &Owner, goal: &str) -> Result<Option<Authorization>>;
+    /// What the new task may do, or `None` for `task.denied`.
+    async fn authorize(&self, request: AuthorizationRequest) -> Result<Option<Authorization>>;
 
     /// Whether the task's authorization still stands. It is asked before work, and again after each wait. No stop
     /// depends on it.
@@ -44,7 +61,7 @@ pub trait GuidedPolicy: Send + Sync + 'static {
     }
 
     /// Accepts an entry for the task's evidence log. The default accepts none.
-    fn check_evidence(&self, task: &GuidedTask, evidence: &Evidence) -> Result<()> {
+    async fn check_evidence(&self, task: &GuidedTask, evidence: &Evidence) -> Result<()> {
         let _ = (task, evidence);
         Err(Error::new("task.denied", "the policy accepts no evidence; implement `GuidedPolicy::check_evidence`"))
     }
@@ -52,7 +69,7 @@ pub trait GuidedPolicy: Send + Sync + 'static {
 
 #[async_trait]
 impl<F: Fn(&Owner, &str) -> Option<Authorization> + Send + Sync + 'static> GuidedPolicy for F {
-    async fn authorize(&self, owner: &Owner, goal: &str) -> Result<Option<Authorization>> {
-        Ok(self(owner, goal))
+    async fn authorize(&self, request: AuthorizationRequest) -> Result<Option<Authorization>> {
+        Ok(self(&request.owner, &request.goal))
     }
 }

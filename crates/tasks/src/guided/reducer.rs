@@ -14,7 +14,7 @@ const MAX_OPERATIONS: usize = 1000;
 const MAX_REVISION: u64 = 100_000;
 
 /// Something that happens to a guided task.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Transition {
     /// Stores a newer observation, and cancels a prepared operation.
@@ -29,7 +29,7 @@ pub enum Transition {
     Result(Key, Finding),
     /// Stops the task until it is resumed.
     Pause,
-    /// As `Pause`, for a task whose process is gone. A terminal task stays so.
+    /// As `Pause`, for a task whose process is gone. One that has ended stays so.
     Recover,
     /// Gives the task up.
     Cancel,
@@ -47,20 +47,32 @@ pub enum Transition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "`Transition` describes each")]
 pub enum TransitionKind {
+    /// The task was created.
     Create,
+    /// A newer observation was stored.
     Observe,
+    /// The task was made active again.
     Resume,
+    /// A proposal was accepted.
     Prepare,
+    /// The operation was handed to the actuator.
     Dispatch,
+    /// The actuator answered.
     Result,
+    /// The task was paused.
     Pause,
+    /// The task was fenced, because its process was gone or before a reading back.
     Recover,
+    /// The task was given up.
     Cancel,
+    /// The authorization was ended for good.
     Revoke,
+    /// An unknown operation was read back.
     Reconcile,
+    /// The owner accepted that the operation stays unknown.
     Acknowledge,
+    /// The task reached its goal.
     Complete,
 }
 
@@ -85,6 +97,13 @@ impl Transition {
 
 impl GuidedTask {
     /// The task at its next revision, and that revision's event. A `now` before the last update counts as that update.
+    ///
+    /// # Errors
+    ///
+    /// `task.ended`, `task.wrong_state` or `task.busy` if the task does not take it now, and `task.denied` once its
+    /// authorization has ended. For a proposal, `task.stale_action`, `task.action_denied` or `task.replay`; for an
+    /// observation, `task.stale_observation`. `task.invalid` for content that is too large, `task.limit` past the most
+    /// operations or revisions, and `task.quarantined` if the task breaks an invariant.
     pub fn apply(&self, transition: Transition, now: Timestamp) -> Result<(Self, GuidedEvent)> {
         use TransitionKind::{Acknowledge, Reconcile, Recover, Revoke};
         self.check()?;
@@ -202,7 +221,7 @@ impl GuidedTask {
         self.move_operation(OperationStatus::Prepared, OperationStatus::Cancelled);
         self.move_operation(OperationStatus::Dispatched, OperationStatus::Unknown);
         self.epoch += 1;
-        if !self.status.is_terminal() {
+        if !self.status.has_ended() {
             self.status = Paused;
         }
     }
@@ -244,7 +263,7 @@ impl GuidedTask {
     }
 
     fn require_open(&self) -> Result<()> {
-        if self.status.is_terminal() {
+        if self.status.has_ended() {
             return Err(Error::new("task.ended", "the task has ended; start another"));
         }
         Ok(())

@@ -61,7 +61,11 @@ impl GuidedBuilder {
         Self { allow_volatile: true, ..self }
     }
 
-    /// The runtime. A store whose commits do not survive a power cut is `task.store_not_durable`.
+    /// The runtime.
+    ///
+    /// # Errors
+    ///
+    /// `task.store_not_durable` if the store's commits do not survive a power cut.
     pub fn build(self) -> Result<GuidedTasks> {
         let durability = self.log.durability();
         if durability != Durability::Synced && !(durability == Durability::Volatile && self.allow_volatile) {
@@ -78,6 +82,12 @@ impl GuidedBuilder {
 /// Runs guided tasks on a store that other processes may share. Clones are the same runtime.
 ///
 /// It needs Tokio. A call that changes a task goes on to its end even if its future is dropped.
+///
+/// # Errors
+///
+/// A call about a task may give `task.not_found`, which another owner's is too, `task.conflict` if its
+/// [target](GuidedRef) names another revision, or an error of the store. One that changes the task may also give those of
+/// [`GuidedTask::apply`], and `task.storage_uncertain` if a stop [could not be stored](Self::is_poisoned).
 #[derive(Clone)]
 pub struct GuidedTasks(pub(super) Arc<Inner>);
 

@@ -20,7 +20,9 @@ pub(super) type Drain = Shared<BoxFuture<'static, Result<()>>>;
 impl GuidedTasks {
     /// Waits until the owner's tasks have no pending cleanup.
     ///
-    /// If one fails or takes too long it is `task.cleanup_unconfirmed`. That cleanup stays stored, and the next settle
+    /// # Errors
+    ///
+    /// `task.cleanup_unconfirmed` if one fails or takes too long. That cleanup stays stored, and the next settle
     /// tries it again with the same reason.
     pub async fn settle(&self, owner: &Owner) -> Result<()> {
         self.drain(owner).await

@@ -43,7 +43,7 @@ impl FromStr for GuidedId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Unique::try_from(text.to_owned()).ok().filter(|id| id.to_string() == text).map(Self).ok_or_else(not_found)
+        text.parse::<Unique>().ok().filter(|id| id.to_string() == text).map(Self).ok_or_else(not_found)
     }
 }
 
@@ -68,13 +68,13 @@ pub enum GuidedStatus {
 
 impl GuidedStatus {
     /// Whether it is completed or cancelled.
-    pub fn is_terminal(self) -> bool {
+    pub fn has_ended(self) -> bool {
         matches!(self, Self::Completed | Self::Cancelled)
     }
 }
 
 /// A guided task at one revision.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GuidedTask {
     /// Its id.
@@ -112,6 +112,10 @@ pub struct GuidedTask {
 impl GuidedTask {
     /// An active task at revision 0 and epoch 0, for use with [`apply`](Self::apply) alone.
     /// [`GuidedTasks::create`](super::GuidedTasks::create) makes one that is stored.
+    ///
+    /// # Errors
+    ///
+    /// `task.invalid` if the goal is blank or has over 2,048 bytes.
     pub fn new(owner: Owner, goal: impl Into<String>, authorization: Authorization, now: Timestamp) -> Result<Self> {
         let goal = goal.into();
         check_goal(&goal)?;
@@ -162,7 +166,7 @@ impl GuidedTask {
     /// Whether it keeps its owner from starting another: it has not ended, or has an unknown operation that is not
     /// acknowledged.
     pub fn is_unfinished(&self) -> bool {
-        !self.status.is_terminal() || (self.has_unknown_outcome() && !self.acknowledged)
+        !self.status.has_ended() || (self.has_unknown_outcome() && !self.acknowledged)
     }
 
     pub(super) fn is_authorized(&self, now: Timestamp) -> bool {
@@ -170,7 +174,7 @@ impl GuidedTask {
     }
 
     /// Checks the invariants. The error, `task.quarantined`, names the first that is broken.
-    pub fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         use GuidedStatus::{Active, Blocked, Cancelled, Paused, Waiting};
         use OperationStatus::{Dispatched, Failed, Prepared, Succeeded};
         let (status, operation, unknown) = (self.status, self.operation_status(), self.has_unknown_outcome());

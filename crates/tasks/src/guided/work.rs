@@ -10,13 +10,17 @@ use super::refusal::{denied, fenced, limit, not_found, wrong_state};
 use super::running::Permit;
 use super::task::check_goal;
 use super::{
-    ActError, Authorization, Finding, GuidedEvent, GuidedId, GuidedRef, GuidedTask, GuidedTasks, Observation,
-    ObserveCall, OperationCall, OperationStatus, Proposal, Transition, TransitionKind,
+    ActError, Authorization, AuthorizationRequest, Finding, GuidedEvent, GuidedId, GuidedRef, GuidedTask, GuidedTasks,
+    Observation, ObserveCall, OperationCall, OperationStatus, Proposal, Transition, TransitionKind,
 };
 
 impl GuidedTasks {
-    /// Starts a task for an owner, once their pending cleanups are done. It is `task.busy` if they have an unfinished
-    /// one.
+    /// Starts a task for an owner, once their pending cleanups are done.
+    ///
+    /// # Errors
+    ///
+    /// `task.busy` if they have an unfinished one, `task.denied` if the policy refuses the goal, and `task.invalid` if
+    /// it is blank or has over 2,048 bytes.
     pub async fn create(&self, owner: impl Into<GuidedRef>, goal: impl Into<String>) -> Result<GuidedTask> {
         let (target, goal) = (owner.into(), goal.into());
         check_goal(&goal)?;
@@ -26,7 +30,8 @@ impl GuidedTasks {
             tasks.settle(owner).await?;
             target.recheck().await?;
             let refused = || Error::new("task.denied", "the host does not allow this goal; ask for another");
-            let mut allowed = tasks.ask_policy(parts.policy.authorize(owner, &goal)).await?.ok_or_else(refused)?;
+            let request = AuthorizationRequest::new(owner.clone(), &goal);
+            let mut allowed = tasks.ask_policy(parts.policy.authorize(request)).await?.ok_or_else(refused)?;
             allowed.capabilities = &allowed.capabilities & &parts.actuator.capabilities();
             target.recheck().await?;
             tasks.activate(owner, |holder| tasks.insert(&target, &goal, &allowed, holder)).await
@@ -117,8 +122,11 @@ impl GuidedTasks {
 
     /// Commits the proposal as prepared and then as dispatched, has the actuator carry it out, and commits the result.
     ///
-    /// The task that it returns is active, or blocked if the outcome is unknown. If the task was stopped meanwhile, the
-    /// result is thrown away and the error is `task.fenced`.
+    /// The task that it returns is active, or blocked if the outcome is unknown.
+    ///
+    /// # Errors
+    ///
+    /// `task.fenced` if the task was stopped meanwhile: the result is then thrown away, even a success.
     pub async fn act(&self, target: impl Into<GuidedRef>, proposal: Proposal) -> Result<GuidedTask> {
         let target = target.into();
         self.detach(|tasks| async move {
@@ -168,6 +176,10 @@ impl GuidedTasks {
     /// resumes the task.
     ///
     /// It commits a recover first, so it adds two revisions, and two epochs if the operation is resolved or else one.
+    ///
+    /// # Errors
+    ///
+    /// `task.wrong_state` with no unknown operation, and `task.denied` once the authorization has ended.
     pub async fn reconcile(&self, target: impl Into<GuidedRef>) -> Result<GuidedTask> {
         let target = target.into();
         self.detach(|tasks| async move {

@@ -122,8 +122,30 @@ pub struct Schedule {
     pub last_skip: Option<Skip>,
 }
 
+impl Schedule {
+    /// `new` before its first run, for an implementer of [`Tasks`](crate::Tasks) to fill in further.
+    pub fn new(new: NewSchedule, next: Option<Timestamp>) -> Self {
+        let NewSchedule { session, id, when, work, overlap, missed, by_model } = new;
+        Self {
+            id,
+            when,
+            prompt: work.prompt,
+            principal: work.principal.unwrap_or_else(|| Principal::owner(&session.owner)),
+            session: session.id,
+            grants: work.grants,
+            overlap,
+            missed,
+            by_model,
+            next,
+            runs: 0,
+            last_run: None,
+            last_skip: None,
+        }
+    }
+}
+
 /// An instant at which a schedule did not run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Skip {
     /// The instant.
@@ -131,6 +153,13 @@ pub struct Skip {
     pub due: Timestamp,
     /// `schedule.overlap`, `schedule.missed`, or the code of the error with which its task was refused.
     pub reason: String,
+}
+
+impl Skip {
+    /// The instant `due` was passed over, for the reason with this code.
+    pub fn new(due: Timestamp, reason: impl Into<String>) -> Self {
+        Self { due, reason: reason.into() }
+    }
 }
 
 fn to_the_second(at: Timestamp) -> String {

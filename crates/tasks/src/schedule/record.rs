@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use keelwork_core::{Digest, Owner, Principal, Result, SessionId, SessionKey, Timestamp, Unique};
+use keelwork_core::{Digest, Owner, Result, SessionId, SessionKey, Timestamp, Unique};
 use serde::{Deserialize, Serialize};
 
-use super::{Missed, Overlap, Schedule, Skip, When, to_the_second};
+use super::{Missed, NewSchedule, Overlap, Schedule, Skip, When, to_the_second};
 use crate::{Work, manager::Labels, shelf::Document};
 
 pub(crate) const PREFIX: &str = "keelwork:schedule:";
@@ -53,9 +53,9 @@ impl ScheduleRecord {
         let due = self.when.latest(first, now)?;
         self.next = self.when.next_after(now)?;
         if self.missed == Missed::Skip && now.since(due) > grace {
-            self.last_skip = Some(Skip { due, reason: "schedule.missed".into() });
+            self.last_skip = Some(Skip::new(due, "schedule.missed"));
         } else if self.overlap == Overlap::Skip && is_busy {
-            self.last_skip = Some(Skip { due, reason: "schedule.overlap".into() });
+            self.last_skip = Some(Skip::new(due, "schedule.overlap"));
         } else {
             self.intent = Some(due);
         }
@@ -67,29 +67,14 @@ impl ScheduleRecord {
         match (self.intent.take_if(|intent| *intent == due), refusal) {
             (None, _) => {}
             (Some(_), None) => (self.runs, self.last_run) = (self.runs + 1, Some(self.run_id(due))),
-            (Some(_), Some(code)) => self.last_skip = Some(Skip { due, reason: code.into() }),
+            (Some(_), Some(code)) => self.last_skip = Some(Skip::new(due, code)),
         }
     }
 
     pub(crate) fn into_schedule(self, owner: &Owner) -> Schedule {
         let next = self.wake_at();
-        let Self { id, parent: session, when, work, overlap, missed, by_model, runs, last_run, last_skip, .. } = self;
-        let (prompt, grants, principal) =
-            (work.prompt, work.grants, work.principal.unwrap_or_else(|| Principal::owner(owner)));
-        Schedule {
-            id,
-            session,
-            when,
-            prompt,
-            principal,
-            grants,
-            overlap,
-            missed,
-            by_model,
-            next,
-            runs,
-            last_run,
-            last_skip,
-        }
+        let Self { id, parent, when, work, overlap, missed, by_model, runs, last_run, last_skip, .. } = self;
+        let new = NewSchedule { session: (owner.clone(), parent).into(), id, when, work, overlap, missed, by_model };
+        Schedule { runs, last_run, last_skip, ..Schedule::new(new, next) }
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 const MAX_TEXT_BYTES: usize = 256;
 
 /// When a schedule is due. As JSON it is `{"cron", "zone"}` or `{"at"}`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum When {
@@ -43,6 +43,10 @@ impl When {
     /// A pattern whose minute and hour have no `*` or `/` names fixed times of day. If the clocks skip such a time it
     /// is due at the end of the gap, and if they repeat it, the first time only. Any other pattern follows the clocks:
     /// it is not due in a gap, and is due in both passes of a repeated hour.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_schedule` for a bad pattern or an unknown zone.
     pub fn cron(pattern: &str, zone: &str) -> Result<Self> {
         let zone = parse(pattern, zone)?.1.iana_name().unwrap_or(zone).to_owned();
         Ok(Self::Cron { cron: pattern.split_whitespace().collect::<Vec<_>>().join(" "), zone })
@@ -54,6 +58,10 @@ impl When {
     }
 
     /// What a person or a model wrote: a pattern with its zone (UTC if there is none), or else an RFC 3339 time.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_schedule` if it is both or neither, or cannot be read.
     pub fn read(cron: Option<&str>, zone: Option<&str>, at: Option<&str>) -> Result<Self> {
         match (cron, zone, at) {
             (Some(cron), zone, None) => Self::cron(cron, zone.unwrap_or("UTC")),
@@ -68,6 +76,10 @@ impl When {
     }
 
     /// The first instant after `after` at which it is due.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_schedule` if it was deserialized or changed, and its pattern or zone is not valid.
     pub fn next_after(&self, after: Timestamp) -> Result<Option<Timestamp>> {
         Ok(self.instants()?(after))
     }

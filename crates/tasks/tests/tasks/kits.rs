@@ -3,16 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork::log::Page;
-use keelwork::postgres::{Postgres, PostgresOptions};
+use keelwork::postgres::Postgres;
 use keelwork::serde_json::json;
-use keelwork::sessions::{MemoryLog, Sessions, Start};
-use keelwork::{AgentBuilder, Cancellation, Error, Key, Owner, Result, SessionKey, Sqlite, Tool, async_trait};
+use keelwork::sessions::{MemoryLog, Start};
+use keelwork::{AgentBuilder, Cancellation, Error, Key, Owner, Result, SessionKey, Sqlite, async_trait};
 use keelwork::{model::Model, turn::TurnRunner};
-use keelwork_conformance::tasks::{runner, service};
-use keelwork_tasks::{InProcess, Job, ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
+use keelwork_conformance::tasks::{Subject, runner, service};
+use keelwork_conformance::turns::whole_turn::{Setup, Started};
+use keelwork_tasks::{Job, ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
 use keelwork_tasks::{TaskRunner, Tasks, TasksPlugin};
-
-type Started<P> = Result<(Arc<P>, Arc<dyn TurnRunner>, Arc<dyn Sessions>)>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -44,9 +43,8 @@ impl Store {
     fn postgres() -> Self {
         let url = std::env::var("KEELWORK_TEST_POSTGRES_URL");
         let url = url.expect("KEELWORK_TEST_POSTGRES_URL names a throwaway server; `cargo xtask test` starts one");
-        let mut options = PostgresOptions::default();
-        options.schema = format!("test_{}", keelwork::SessionId::random());
-        Self::Postgres(Postgres::at(url).options(options))
+        let schema = format!("test_{}", keelwork::SessionId::random());
+        Self::Postgres(Postgres::at(url).configure(|options| options.schema = schema))
     }
 
     fn agent(&self, model: Arc<dyn Model>) -> (AgentBuilder, Option<Fault>) {
@@ -59,27 +57,31 @@ impl Store {
     }
 }
 
+fn started(agent: &keelwork::Agent) -> Started {
+    Started::new(Arc::new(agent.clone()), agent.steps().sessions().clone())
+}
+
 #[async_trait]
-impl service::Subject for Store {
-    async fn start(&self, model: Arc<dyn Model>, tools: Vec<Tool>) -> Started<dyn Tasks> {
+impl Subject<dyn Tasks> for Store {
+    async fn start(&self, Setup { model, tools, .. }: Setup) -> Result<(Arc<dyn Tasks>, Started)> {
         let (builder, fault) = self.agent(model);
         let builder = tools.into_iter().fold(builder, AgentBuilder::tool).plugin(TasksPlugin::new().without_worker());
         let builder = builder.provide::<dyn TaskRunner>("runner", Arc::new(Runner(fault, Default::default())));
         let agent = builder.configure("tasks", json!({"poll_ms": 50})).build().await?;
-        Ok((Arc::new(Service(fault, agent.port().unwrap())), Arc::new(agent.clone()), agent.steps().sessions().clone()))
+        Ok((Arc::new(Service(fault, agent.port().unwrap())), started(&agent)))
     }
 }
 
 #[async_trait]
-impl runner::Subject for Store {
-    async fn start(&self, model: Arc<dyn Model>) -> Started<dyn TaskRunner> {
+impl Subject<dyn TaskRunner> for Store {
+    async fn start(&self, Setup { model, tools, .. }: Setup) -> Result<(Arc<dyn TaskRunner>, Started)> {
         let (builder, fault) = self.agent(model);
-        let agent = builder.grant("usual").build().await?;
-        Ok((Arc::new(Runner(fault, Default::default())), Arc::new(agent.clone()), agent.steps().sessions().clone()))
+        let agent = tools.into_iter().fold(builder, AgentBuilder::tool).grant("usual").build().await?;
+        Ok((Arc::new(Runner(fault, Default::default())), started(&agent)))
     }
 }
 
-/// [`InProcess`], but for its fault.
+/// The standard runner, but for its fault.
 struct Runner(Option<Fault>, tokio::sync::Mutex<()>);
 
 #[async_trait]
@@ -96,7 +98,7 @@ impl TaskRunner for Runner {
         }
         let rename =
             |error| if self.0 == Some(Fault::RenamesErrors) { Error::new("pool.failed", "lost") } else { error };
-        InProcess::new().run(job).await.map_err(rename)
+        job.local.run(job.begin).await.map(drop).map_err(rename)
     }
 }
 

@@ -4,13 +4,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use keelwork::log::{Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Read, Record};
-use keelwork::log::{Remove, RemoveOutcome, SessionLog, Watch};
+use keelwork::log::{Commit, CommitOutcome, Head, List, Page, SessionLog};
 use keelwork::serde_json::{Value, json};
 use keelwork::sessions::{MemoryLog, WorkerPlugin};
-use keelwork::{AgentBuilder, Owner, Result, SessionKey, Tool, TurnStatus, async_trait};
+use keelwork::{AgentBuilder, Result, SessionKey, Tool, TurnStatus, async_trait};
+use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::{BlobId, Bytes};
 use keelwork_tasks::{ListSchedules, ListTasks, NewSchedule, NewTask, TaskStatus, TasksPlugin, When, Work};
 use tokio::time::sleep;
 
@@ -19,75 +18,45 @@ use crate::rig::{after_turn, agent, open, replying};
 const A_WHILE: Duration = Duration::from_secs(5);
 
 /// A store whose commits take time, and which counts the sessions that it looks at.
+#[derive(Default)]
 struct Distant {
-    log: MemoryLog,
     looked_at: AtomicUsize,
 }
 
-impl Distant {
-    fn new() -> Arc<Self> {
-        Arc::new(Self { log: MemoryLog::new(), looked_at: AtomicUsize::new(0) })
-    }
+fn distant() -> Arc<Intercepted<Distant>> {
+    Arc::new(Intercepted::new(Arc::new(MemoryLog::new()), Distant::default()).without_presence())
+}
 
-    fn agent(self: &Arc<Self>, model: &ScriptedModel, plugin: TasksPlugin) -> AgentBuilder {
-        keelwork::standard().provide::<dyn SessionLog>("store", self.clone()).plugin(model.clone()).plugin(plugin)
-    }
+fn agent_on(store: &Arc<Intercepted<Distant>>, model: &ScriptedModel, plugin: TasksPlugin) -> AgentBuilder {
+    keelwork::standard().provide::<dyn SessionLog>("store", store.clone()).plugin(model.clone()).plugin(plugin)
 }
 
 #[async_trait]
-impl SessionLog for Distant {
-    fn durability(&self) -> Durability {
-        self.log.durability()
-    }
-
-    async fn create(&self, create: Create) -> Result<Head> {
-        self.log.create(create).await
-    }
-
-    async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
+impl Intercept for Distant {
+    async fn head(&self, log: &dyn SessionLog, session: &SessionKey) -> Result<Option<Head>> {
         self.looked_at.fetch_add(1, SeqCst);
-        self.log.head(session).await
+        log.head(session).await
     }
 
-    async fn list(&self, list: List) -> Result<Page<Head>> {
-        let (page, mut any_kind) = (self.log.list(list.clone()).await?, list);
+    async fn list(&self, log: &dyn SessionLog, list: List) -> Result<Page<Head>> {
+        let (page, mut any_kind) = (log.list(list.clone()).await?, list);
         // No store has an index of kinds, so it passes over the others until the page is full.
         (any_kind.kind, any_kind.limit) = (None, 1000);
         let last = page.items.last().filter(|_| page.has_more).map(|head| &head.header.key);
-        let all = self.log.list(any_kind).await?.items;
+        let all = log.list(any_kind).await?.items;
         self.looked_at.fetch_add(all.iter().take_while(|head| Some(&head.header.key) != last).count(), SeqCst);
         Ok(page)
     }
 
-    async fn read(&self, read: Read) -> Result<Vec<Record>> {
-        self.log.read(read).await
-    }
-
-    async fn commit(&self, commit: Commit) -> CommitOutcome {
+    async fn commit(&self, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
         sleep(Duration::from_millis(10)).await;
-        self.log.commit(commit).await
-    }
-
-    async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
-        self.log.remove(remove).await
-    }
-
-    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
-        self.log.blob(owner, id).await
-    }
-
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
-        self.log.due(due).await
-    }
-
-    async fn changed(&self, watch: Watch) -> Result<()> {
-        self.log.changed(watch).await
+        log.commit(commit).await
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn simultaneous_schedules_stay_within_the_limit() {
-    let builder = Distant::new().agent(&replying(|_| Step::hang()), TasksPlugin::new().without_worker());
+    let builder = agent_on(&distant(), &replying(|_| Step::hang()), TasksPlugin::new().without_worker());
     let (_agent, tasks, session) = open(builder.configure("tasks", json!({"max_schedules": 2}))).await;
     let daily = |id: &str| NewSchedule::new(session.key(), id, When::cron("@daily", "UTC").unwrap(), "go");
     let answers = join_all(["a", "b", "c", "d"].map(|id| tasks.schedule(daily(id)))).await;
@@ -103,13 +72,13 @@ async fn simultaneous_schedules_stay_within_the_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn each_approval_is_announced_once_among_processes() {
-    let (store, model) = (Distant::new(), replying(|_| Step::call("pay", json!({}))));
+    let (store, model) = (distant(), replying(|_| Step::call("pay", json!({}))));
     let pay = || Tool::new("pay", "Pay", |_: Value, _| async { Ok("paid") }).needs_approval();
-    let (_idle, tasks, session) = open(store.agent(&model, TasksPlugin::new().without_worker())).await;
+    let (_idle, tasks, session) = open(agent_on(&store, &model, TasksPlugin::new().without_worker())).await;
     for id in ["a", "b"] {
         tasks.start(NewTask::new(session.key(), id, "go")).await.unwrap();
     }
-    let _working = join_all([(); 3].map(|()| open(store.agent(&model, TasksPlugin::new()).tool(pay())))).await;
+    let _working = join_all([(); 3].map(|()| open(agent_on(&store, &model, TasksPlugin::new()).tool(pay())))).await;
     sleep(20 * A_WHILE).await;
     let state = session.state().await.unwrap();
     let mut told: Vec<_> = state.plugin_events().iter().map(|event| event.data::<Value>().unwrap()).collect();
@@ -159,9 +128,9 @@ async fn worker_leaves_a_tasks_turn_to_its_runner_and_takes_the_sessions_later_o
 
 #[tokio::test(start_paused = true)]
 async fn starting_polling_and_listing_cost_no_more_after_many_runs() {
-    let store = Distant::new();
+    let store = distant();
     let model = replying(|text| if text == "hang" { Step::hang() } else { Step::text("done") });
-    let (agent, tasks, session) = open(store.agent(&model, TasksPlugin::new())).await;
+    let (agent, tasks, session) = open(agent_on(&store, &model, TasksPlugin::new())).await;
     let empty = agent.session("ada", "empty").await.unwrap();
     tasks.start(NewTask::new(session.key(), "first", "hang")).await.unwrap();
     let mut costs = Vec::new();
@@ -172,18 +141,18 @@ async fn starting_polling_and_listing_cost_no_more_after_many_runs() {
             tasks.wait(session.key(), &id).await.unwrap();
         }
         sleep(A_WHILE).await;
-        store.looked_at.store(0, SeqCst);
+        store.intercept().looked_at.store(0, SeqCst);
         let last = format!("last-{round}");
         tasks.start(NewTask::new(session.key(), &last, Work::new("go").quiet())).await.unwrap();
         sleep(A_WHILE).await;
         let recent = tasks.list(ListTasks::recent(session.key())).await.unwrap().items;
         assert_eq!(tasks.list(ListTasks::new(empty.key())).await.unwrap().items, []);
         assert_eq!(tasks.schedules(ListSchedules::new(session.key().owner.clone())).await.unwrap().items, []);
-        costs.push(store.looked_at.load(SeqCst));
+        costs.push(store.intercept().looked_at.load(SeqCst));
 
         let standing: Vec<_> = recent.iter().map(|task| (task.id.as_str(), task.status)).collect();
         assert_eq!(standing[..2], [("first", TaskStatus::Running), (last.as_str(), TaskStatus::Completed)]);
-        assert_eq!(recent.len(), 1 + ListTasks::RECENT);
+        assert_eq!(recent.len(), 1 + 20);
     }
     assert_eq!(costs[0], costs[1]);
     assert_eq!(tasks.list(ListTasks::new(session.key())).await.unwrap().items.len(), 53);

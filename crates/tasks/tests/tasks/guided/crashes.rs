@@ -104,7 +104,7 @@ async fn scenario(process: Process, lies: bool) -> Checked {
     let (outside, owner) = (process.world::<Outside>(), ada());
     let browser = Browser { process: process.clone(), is_slow: Cancellation::new(), lies };
     let tasks = GuidedTasks::builder(process.log(), browser.clone(), Device::default()).allow_volatile().build()?;
-    let is_running = |task: &GuidedTask| !task.status.is_terminal() && task.status != GuidedStatus::Paused;
+    let is_running = |task: &GuidedTask| !task.status.has_ended() && task.status != GuidedStatus::Paused;
     while !tasks.recover(&owner).await? && tasks.current(&owner).await?.as_ref().is_some_and(is_running) {
         tokio::time::sleep(Duration::from_secs(30)).await;
     }
@@ -113,7 +113,7 @@ async fn scenario(process: Process, lies: bool) -> Checked {
         rounds.next().ok_or_else(|| Failure::new("the task does not end"))?;
         let task = match tasks.history(&owner).await?.tasks.pop() {
             None => tasks.create(&owner, "Buy a ticket").await?,
-            Some(whole) if whole.task.status.is_terminal() => break whole,
+            Some(whole) if whole.task.status.has_ended() => break whole,
             Some(so_far) => advance(&tasks, &browser, so_far).await?,
         };
         outside.told.lock().push((task.revision, task.status));

@@ -128,7 +128,7 @@ impl Actuator for Device {
 
 #[async_trait]
 impl GuidedPolicy for Device {
-    async fn authorize(&self, _: &Owner, _: &str) -> Result<Option<Authorization>> {
+    async fn authorize(&self, _: AuthorizationRequest) -> Result<Option<Authorization>> {
         Ok(Some(Authorization::new(key("consent"), ["click", "pay"])))
     }
 
@@ -136,7 +136,7 @@ impl GuidedPolicy for Device {
         Ok(!self.signed_out.load(SeqCst))
     }
 
-    fn check_evidence(&self, _: &GuidedTask, evidence: &Evidence) -> Result<()> {
+    async fn check_evidence(&self, _: &GuidedTask, evidence: &Evidence) -> Result<()> {
         if evidence.content.is_string() { Ok(()) } else { Err(Error::new("host.bad_evidence", "give text")) }
     }
 }

@@ -28,9 +28,7 @@ async fn every_cursor_gives_the_events_after_it() {
 async fn stored_gap_is_corruption() {
     let (tasks, device, log) = rig();
     let task = tasks.pause(&observed(&tasks).await).await.unwrap();
-    let mut probe = Probe::on(&log);
-    probe.hidden = Some(r#""kind":"observe""#);
-    let damaged = device.on(probe);
+    let damaged = device.on(Probe::hiding(&log, Some(r#""kind":"observe""#)));
     refused(damaged.events(&task, None).await, "store.corrupt");
     refused(damaged.history(&ada()).await, "store.corrupt");
 }

@@ -81,7 +81,7 @@ async fn driver_of_an_earlier_epoch_does_not_stop_the_resumed_task() {
 #[tokio::test(start_paused = true)]
 async fn driver_that_meets_a_full_disk_poisons_nothing_and_its_task_is_recovered() {
     let probe = Probe::on(&MemoryLog::new());
-    let is_full = probe.is_full.clone();
+    let is_full = probe.intercept().is_full.clone();
     let builder = Device::default().builder(probe.clone()).driver(move |tasks, task| {
         is_full.store(true, SeqCst);
         async move { tasks.observe(&task).await.map(drop) }
@@ -89,6 +89,6 @@ async fn driver_that_meets_a_full_disk_poisons_nothing_and_its_task_is_recovered
     let tasks = builder.build().unwrap();
     tasks.create(&ada(), "Book").await.unwrap();
     sleep(MOMENT).await;
-    probe.is_full.store(false, SeqCst);
+    probe.intercept().is_full.store(false, SeqCst);
     assert_eq!((tasks.is_poisoned(), tasks.sweep().await.unwrap()), (false, 1));
 }

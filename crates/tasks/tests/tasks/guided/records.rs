@@ -19,19 +19,19 @@ async fn older_tasks_stay_within_reach_and_cost_newer_ones_nothing() {
     for _ in 0..70 {
         let task = observed(&tasks).await;
         sizes.push(head(&log).await.state.len());
-        probe.records_read.store(0, SeqCst);
+        probe.intercept().records_read.store(0, SeqCst);
         let task = tasks.act(&task, plan(&task, "first", "plain")).await.unwrap();
         done.push(tasks.complete(&task).await.unwrap());
-        assert_eq!(probe.records_read.load(SeqCst), 0);
+        assert_eq!(probe.intercept().records_read.load(SeqCst), 0);
     }
     assert!(sizes[69] < sizes[0] + 10, "{sizes:?}");
 
     let running = observed(&tasks).await;
     done[1] = tasks.revoke(&done[1]).await.unwrap();
     for task in &done {
-        probe.records_read.store(0, SeqCst);
+        probe.intercept().records_read.store(0, SeqCst);
         assert_eq!(tasks.get(task).await.unwrap(), *task);
-        assert_eq!(probe.records_read.load(SeqCst), 5);
+        assert_eq!(probe.intercept().records_read.load(SeqCst), 5);
     }
     let events = tasks.events(&done[1], None).await.unwrap().events;
     assert_eq!((events.len(), events[6].kind), (7, TransitionKind::Revoke));
@@ -96,7 +96,7 @@ async fn history_past_its_limit_is_refused_unread() {
     commit.entries = vec![Entry::new("guided.index", r#"{"index":[]}"#); 99_999];
     assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
     refused(device.on(probe.clone()).history(&ada()).await, "task.limit");
-    assert_eq!(probe.records_read.load(SeqCst), 0);
+    assert_eq!(probe.intercept().records_read.load(SeqCst), 0);
 }
 
 #[tokio::test]

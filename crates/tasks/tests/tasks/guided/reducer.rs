@@ -65,7 +65,7 @@ fn pick(task: &GuidedTask, which: u8, twist: u8) -> Transition {
 type Row = Option<(GuidedStatus, Option<Op>, u64)>;
 
 fn table(task: &GuidedTask, transition: &Transition, now: Timestamp, used: &HashSet<String>) -> Row {
-    let (status, op, open) = (task.status, task.operation_status(), !task.status.is_terminal());
+    let (status, op, open) = (task.status, task.operation_status(), !task.status.has_ended());
     let authorized = !task.revoked && now < at(5000);
     let is = |id, status| task.operation.as_ref().is_some_and(|it| (&it.proposal.id, it.status) == (id, status));
     let resolved = !matches!(op, Some(Op::Prepared | Op::Dispatched | Op::Unknown));

@@ -87,9 +87,9 @@ async fn stop_that_cannot_be_stored_aborts_anyway_and_poisons_the_runtime() {
     let probe = Probe::on(&log);
     let tasks = device.on(probe.clone());
     let acting = device.begin(&tasks, "wait for abort").await;
-    probe.is_full.store(true, SeqCst);
+    probe.intercept().is_full.store(true, SeqCst);
     refused(tasks.pause(&ada()).await, "task.storage_uncertain");
-    probe.is_full.store(false, SeqCst);
+    probe.intercept().is_full.store(false, SeqCst);
     sleep(Duration::from_secs(1)).await;
     assert!(device.aborted.is_cancelled() && tasks.is_poisoned());
     fire(&device.go);
@@ -157,9 +157,9 @@ async fn stop_that_loses_to_other_writers_aborts_its_owners_work_and_poisons_not
     let tasks = device.on(probe.clone());
     tasks.create(&bob, "Book").await.unwrap();
     let acting = device.begin(&tasks, "wait before").await;
-    probe.is_crowded.store(true, SeqCst);
-    refused(tasks.pause(&ada()).await, "store.contended");
-    probe.is_crowded.store(false, SeqCst);
+    probe.intercept().is_crowded.store(true, SeqCst);
+    refused(tasks.pause(&ada()).await, "session.contended");
+    probe.intercept().is_crowded.store(false, SeqCst);
     fire(&device.go);
     acting.await.unwrap().unwrap();
     assert!(device.effects.lock().is_empty());
@@ -172,7 +172,7 @@ async fn stop_waits_thirty_seconds_for_a_silent_store_and_then_aborts() {
     let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
     let tasks = device.on(probe.clone());
     let acting = device.begin(&tasks, "wait for abort").await;
-    probe.is_hung.store(true, SeqCst);
+    probe.intercept().is_hung.store(true, SeqCst);
     let began = Instant::now();
     refused(tasks.pause(&ada()).await, "task.storage_uncertain");
     assert_eq!(began.elapsed().as_secs(), 30);

@@ -161,10 +161,10 @@ async fn operation_whose_result_could_not_be_stored_is_recovered_as_unknown() {
     let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
     let tasks = device.on(probe.clone());
     let acting = device.begin(&tasks, "wait after").await;
-    probe.is_full.store(true, SeqCst);
+    probe.intercept().is_full.store(true, SeqCst);
     fire(&device.go);
     refused(acting.await.unwrap(), "store.full");
-    probe.is_full.store(false, SeqCst);
+    probe.intercept().is_full.store(false, SeqCst);
     assert_eq!(tasks.reconcile(&ada()).await.unwrap().operation_status(), Some(Op::Succeeded));
 }
 
