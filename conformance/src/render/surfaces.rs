@@ -100,10 +100,10 @@ async fn limits_are_kept(subject: &dyn Subject) -> Checked {
         // Two of the bytes are the string's quotes.
         refusal(here.surfaces.publish(&key, Publish::new(name, Key::random(), json!("x".repeat(bytes - 2)))).await)
     };
-    ensure_eq!(put("0", Surface::MAX_BYTES).await, None::<String>, "the error at the limit");
-    ensure_eq!(put("0", Surface::MAX_BYTES + 1).await.as_deref(), Some("surface.too_large"), "the error past it");
+    ensure_eq!(put("0", 32 << 10).await, None::<String>, "the error at the limit");
+    ensure_eq!(put("0", (32 << 10) + 1).await.as_deref(), Some("surface.too_large"), "the error past it");
     ensure_eq!(put("a b", 2).await.as_deref(), Some("surface.invalid"), "the error for a bad name");
-    for name in 1..Surface::MAX_NAMES {
+    for name in 1..64 {
         ensure_eq!(put(&name.to_string(), 2).await, None::<String>, "the error for name {name}");
     }
     ensure_eq!(put("more", 2).await.as_deref(), Some("surface.too_many"), "the error for one name too many");

@@ -1,7 +1,8 @@
 //! A journal as a client sees it.
 //!
 //! A [feed](Feeds) replays a session after a cursor and then follows it, whichever process writes. A
-//! [surface](Surfaces) is a named JSON snapshot that a tool or the host publishes for a user interface.
+//! [surface](Surfaces) is a named JSON snapshot that a tool or the host publishes for a user interface. Pick this
+//! crate to serve either over a transport of your own; `keelwork-server` serves both over HTTP.
 //!
 //! ```
 //! use std::sync::Arc;

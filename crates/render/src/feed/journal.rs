@@ -29,8 +29,11 @@ impl JournalFeeds {
         Self { sessions, log }
     }
 
-    async fn head(&self, Follow { session, after, .. }: &Follow) -> Result<Head> {
-        let head = self.sessions.head(session).await?;
+    async fn head(&self, Follow { session, after, incarnation, .. }: &Follow) -> Result<Head> {
+        let head = match incarnation {
+            Some(incarnation) => self.same_head(session, *incarnation).await?,
+            None => self.sessions.head(session).await?,
+        };
         if *after > head.last_seq {
             let (id, last) = (&session.id, head.last_seq);
             let message = format!("session `{id}` ends at event {last}, before the cursor {after}; read it from 0");

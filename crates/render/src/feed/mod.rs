@@ -7,14 +7,15 @@ use std::{fmt, pin::Pin, sync::Arc};
 use futures_core::Stream;
 pub use journal::JournalFeeds;
 use keelwork_core::event::{Event, EventBody};
-use keelwork_core::{Result, Seq, SessionKey, async_trait};
+use keelwork_core::{Incarnation, Result, Seq, SessionKey, async_trait};
 
 /// A session's backlog, then [`Frame::Ready`], then what happens next. It ends only after an error; follow again from
 /// the last `seq` to go on.
 pub type Feed = Pin<Box<dyn Stream<Item = Result<Frame>> + Send>>;
 
-/// One item of a [`Feed`]. A reader must handle each case, so this can be matched exhaustively.
+/// One item of a [`Feed`]. A reader passes over any kind that it does not know.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Frame {
     /// A stored or a live event.
     Event(Event),
@@ -57,6 +58,9 @@ pub struct Follow {
     pub session: SessionKey,
     /// The last `seq` that the client has, or `Seq(0)`.
     pub after: Seq,
+    /// The session that `after` was read from, as its header names it. Without this, the cursor of a removed session is
+    /// taken for one into a later session of the same name.
+    pub incarnation: Option<Incarnation>,
     /// What the client may see.
     pub projection: Projection,
 }
@@ -64,7 +68,7 @@ pub struct Follow {
 impl Follow {
     /// Every event of `session` after `after`.
     pub fn new(session: SessionKey, after: Seq) -> Self {
-        Self { session, after, projection: Projection::default() }
+        Self { session, after, incarnation: None, projection: Projection::default() }
     }
 }
 
@@ -95,8 +99,8 @@ impl FeedPage {
 /// - Live events come only from this process's turns, and never after the stored event that replaces them.
 /// - Every event passes the projection.
 /// - A reader that stops reading slows no writer.
-/// - A session that is missing, another owner's or removed meanwhile is `session.not_found`, and a cursor past the end
-///   of the journal is `feed.cursor_ahead`.
+/// - A session that is missing, another owner's, removed meanwhile or not the [incarnation](Follow::incarnation) asked
+///   for is `session.not_found`, and a cursor past the end of the journal is `feed.cursor_ahead`.
 #[async_trait]
 pub trait Feeds: Send + Sync + 'static {
     /// Replays the session and then follows it.

@@ -10,6 +10,12 @@ use serde_json::json;
 use super::{Publish, Surface};
 
 const PUBLISHED: &str = "surface.published";
+/// The largest content, as compact JSON.
+const MAX_BYTES: usize = 32 << 10;
+/// The most names in a session.
+const MAX_NAMES: usize = 64;
+/// The most snapshots in a session, under all names.
+const MAX_SNAPSHOTS: usize = 4096;
 
 /// A snapshot's event without its content.
 #[derive(Deserialize)]
@@ -65,9 +71,9 @@ impl<'a> Ledger<'a> {
             let message = format!("the surface `{name}` is at version {current}, not {seen}; read it again");
             return Err(Error::new("surface.stale", message));
         }
-        let (names, snapshots) = (Surface::MAX_NAMES, Surface::MAX_SNAPSHOTS);
-        if (current == 0 && self.latest.len() >= names) || self.operations.len() >= snapshots {
-            let message = format!("a session holds {names} surfaces and {snapshots} snapshots; start a new session");
+        if (current == 0 && self.latest.len() >= MAX_NAMES) || self.operations.len() >= MAX_SNAPSHOTS {
+            let message =
+                format!("a session holds {MAX_NAMES} surfaces and {MAX_SNAPSHOTS} snapshots; start a new session");
             return Err(Error::new("surface.too_many", message));
         }
         let data = json!({ "name": name, "version": current + 1, "operation": operation, "content": content });
@@ -90,7 +96,7 @@ pub(super) fn check(Publish { name, content, .. }: &Publish) -> Result<()> {
         return Err(Error::new("surface.too_large", message));
     }
     // Writing stops at the end of the buffer, so huge content is refused as quickly as any other.
-    if serde_json::to_writer(&mut vec![0; Surface::MAX_BYTES][..], content).is_err() {
+    if serde_json::to_writer(&mut vec![0; MAX_BYTES][..], content).is_err() {
         let message = format!("the surface `{name}` is over the limit of 32 KiB; publish less, or a link to it");
         return Err(Error::new("surface.too_large", message));
     }

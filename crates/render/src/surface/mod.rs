@@ -24,13 +24,6 @@ pub struct Surface {
 }
 
 impl Surface {
-    /// The largest content, as compact JSON: 32 KiB.
-    pub const MAX_BYTES: usize = 32 << 10;
-    /// The most names in a session.
-    pub const MAX_NAMES: usize = 64;
-    /// The most snapshots in a session, under all names.
-    pub const MAX_SNAPSHOTS: usize = 4096;
-
     /// A snapshot.
     pub fn new(name: impl Into<String>, version: u64, content: Value) -> Self {
         Self { name: name.into(), version, content }
@@ -73,8 +66,8 @@ impl Publish {
 ///   `surface.operation_conflict`.
 /// - Of the writers that replace one version, one succeeds. The others get `surface.stale`.
 /// - A tool whose turn has ended or lost its lease publishes nothing.
-/// - A bad name is `surface.invalid`, content past the limit `surface.too_large`, and one name or snapshot too many
-///   `surface.too_many`.
+/// - A bad name is `surface.invalid`, content of more than 32 KiB as compact JSON `surface.too_large`, and a session's
+///   65th name or 4,097th snapshot `surface.too_many`.
 #[async_trait]
 pub trait Surfaces: Send + Sync + 'static {
     /// Publishes for the host, and returns the snapshot's version.

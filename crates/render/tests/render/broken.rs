@@ -24,6 +24,7 @@ enum Bug {
     LosesEventsWhenLagging,
     AheadMeansStart,
     EndsSilently,
+    IgnoresIncarnation,
     ListsBackwards,
     ListsOnlyItsOwnWrites,
     ForgetsOperations,
@@ -76,6 +77,7 @@ impl Feeds for Broken {
         let bug = self.bug;
         match bug {
             Bug::FeedSkipsProjection => follow.projection = Projection::default(),
+            Bug::IgnoresIncarnation => follow.incarnation = None,
             Bug::AheadMeansStart => follow.after = Seq(0),
             _ => {}
         }
@@ -104,9 +106,7 @@ impl Surfaces for Broken {
         match self.bug {
             Bug::ForgetsOperations => publish.operation = Key::random(),
             Bug::IgnoresVersions => publish.replaces = None,
-            Bug::CutsLargeContent if publish.content.to_string().len() > Surface::MAX_BYTES => {
-                publish.content = "".into()
-            }
+            Bug::CutsLargeContent if publish.content.to_string().len() > 32 << 10 => publish.content = "".into(),
             Bug::ChecksThenWrites => {
                 let current = self.surfaces.list(session).await?.first().map_or(0, |surface| surface.version);
                 if publish.replaces.take().is_some_and(|seen| seen != current) {
@@ -150,6 +150,7 @@ async fn each_check_catches_its_bug_and_passes_another_kits() {
         (Bug::LosesEventsWhenLagging, "idle_reader_loses_nothing_stored"),
         (Bug::AheadMeansStart, "bad_requests_are_refused"),
         (Bug::EndsSilently, "removal_ends_the_feed"),
+        (Bug::IgnoresIncarnation, "removal_ends_the_feed"),
     ];
     let surface_bugs = [
         (Bug::ListsBackwards, "versions_count_snapshots"),
@@ -162,8 +163,10 @@ async fn each_check_catches_its_bug_and_passes_another_kits() {
     ];
     let kits = [(feeds::kit(), &feed_bugs[..], Bug::ListsBackwards), (surfaces::kit(), &surface_bugs, Bug::NeverMore)];
     for (kit, bugs, harmless) in kits {
-        let names: Vec<_> = kit.checks().iter().map(|check| check.name()).collect();
-        assert_eq!(names, bugs.iter().map(|(_, check)| *check).collect::<Vec<_>>());
+        let names: Vec<_> = kit.names().collect();
+        let mut tried: Vec<_> = bugs.iter().map(|(_, check)| *check).collect();
+        tried.dedup();
+        assert_eq!(names, tried);
         for &(bug, check) in bugs {
             let verdict = async |bug| kit.check(check, Arc::new(Store(MemoryLog::new(), bug))).await;
             assert!(matches!(verdict(bug).await, Verdict::Failed(_)), "`{check}` missed {bug:?}");
