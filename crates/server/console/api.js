@@ -25,7 +25,7 @@
  *   | {type: 'approval.cancelled', approval: string}
  *   | {type: 'session.forked', from: string}
  *   | {type: 'surface.published', name: string, version: number, content: unknown}
- *   | {type: 'ready'} | {type: 'error', error: Fault})} Frame
+ *   | {type: 'ready', incarnation: string} | {type: 'error', error: Fault})} Frame
  */
 
 const ROOT = new URL('..', import.meta.url);
@@ -90,12 +90,14 @@ async function* frames({ body }) {
  */
 export async function follow(id, signal, take, lost) {
   let cursor = 0;
+  let pin = '';
   while (!signal.aborted) {
     try {
-      const path = `${sessionPath(id)}/events?after=${cursor}`;
+      const path = `${sessionPath(id)}/events?after=${cursor}${pin}`;
       for await (const frame of frames(await request('GET', path, { headers: STREAM, signal }))) {
         if (signal.aborted) return;
         if (frame.type === 'error') throw new Refusal(frame.error);
+        if (frame.type === 'ready') pin = `&incarnation=${frame.incarnation}`;
         cursor = frame.seq ?? cursor;
         take(frame);
       }

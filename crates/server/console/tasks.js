@@ -84,7 +84,11 @@ function drawSchedule({ id, session, prompt, cron, zone, next, runs, last_skip }
 /** @param {Act} attempt Runs an action, and shows its failure. */
 export async function refreshTasks(attempt) {
   const id = chosen();
-  const [shown, schedules] = await Promise.all([id === null ? [] : readTasks(id).catch(() => []), readSchedules()]);
+  // A server that is built without tasks has neither route.
+  const [shown, schedules] = await Promise.all([
+    id === null ? [] : readTasks(id).catch(() => []),
+    readSchedules().catch(() => []),
+  ]);
   if (id !== chosen() || drawn === JSON.stringify([shown, schedules])) return;
   drawn = JSON.stringify([shown, schedules]);
   /** @type {Act} */

@@ -22,6 +22,10 @@ impl Caller {
     }
 
     /// Someone at work in their own sessions.
+    ///
+    /// # Errors
+    ///
+    /// As [`Owner::new`].
     pub fn owner(owner: impl AsRef<str>) -> Result<Self> {
         Ok(Self::new(Owner::new(&owner)?, Principal::owner(owner)))
     }
@@ -50,8 +54,11 @@ pub struct Token {
 }
 
 impl Token {
-    /// Lets in whoever sends `Authorization: Bearer TOKEN`, as `owner`. A token that is empty or could not be sent in a
-    /// header is `config.invalid_token`.
+    /// Lets in whoever sends `Authorization: Bearer TOKEN`, as `owner`.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid_token` if the token is empty or could not be sent in a header, or as [`Owner::new`].
     pub fn new(token: &str, owner: impl AsRef<str>) -> Result<Self> {
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             let message = "the token is empty or holds a space or a character outside ASCII; choose another";

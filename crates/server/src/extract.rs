@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Caller;
 use crate::app::{App, Place};
-use crate::failure::{Failure, Reply};
+use crate::failure::{HttpError, Reply};
 
 pub(crate) type State = extract::State<Arc<App>>;
 
@@ -18,16 +18,18 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error::new("request.invalid", message)
 }
 
+pub(crate) fn unauthenticated() -> Error {
+    Error::new("auth.required", "the credentials are missing, wrong or no longer good; send `Authorization: Bearer`")
+}
+
 /// The authenticated caller. It comes first among a handler's arguments, so that no stranger's body is read.
 pub(crate) struct Who(pub(crate) Caller);
 
 impl FromRequestParts<Arc<App>> for Who {
-    type Rejection = Failure;
+    type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Reply<Self> {
-        let refusal =
-            || Error::new("auth.required", "the credentials are missing or wrong; send `Authorization: Bearer`");
-        Ok(Self(app.auth.authenticate(request).await?.ok_or_else(refusal)?))
+        Ok(Self(app.auth.authenticate(request).await?.ok_or_else(unauthenticated)?))
     }
 }
 
@@ -45,7 +47,7 @@ pub(crate) fn require(caller: &Caller, role: Role, action: &str) -> Result<()> {
 pub(crate) struct TurnPlace(pub(crate) Place);
 
 impl FromRequestParts<Arc<App>> for TurnPlace {
-    type Rejection = Failure;
+    type Rejection = HttpError;
 
     async fn from_request_parts(_: &mut Parts, app: &Arc<App>) -> Reply<Self> {
         Ok(Self(app.place_for_turn()?))
@@ -56,7 +58,7 @@ impl FromRequestParts<Arc<App>> for TurnPlace {
 pub(crate) struct Path<T>(pub(crate) T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
-    type Rejection = Failure;
+    type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, state: &S) -> Reply<Self> {
         let path = extract::Path::from_request_parts(request, state).await;
@@ -72,27 +74,35 @@ pub(crate) struct InSession {
 pub(crate) struct Query<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Failure;
+    type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Reply<Self> {
         Ok(Self(extract::Query::try_from_uri(&request.uri).map_err(|cause| invalid(cause.body_text()))?.0))
     }
 }
 
-/// A JSON body. No body is `{}`.
+/// A JSON object. No body is `{}`.
 pub(crate) struct Body<T>(pub(crate) T);
 
 impl<T: DeserializeOwned> FromRequest<Arc<App>> for Body<T> {
-    type Rejection = Failure;
+    type Rejection = HttpError;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Reply<Self> {
         let late =
             |_| Error::new("request.timeout", "the body took too long to arrive; try again").with_retryable(true);
         let bytes = tokio::time::timeout(app.limits.stall, read(request, app)).await.map_err(late)??;
-        let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes).trim_ascii();
-        let body = serde_json::from_slice(if text.is_empty() { b"{}" } else { text });
-        Ok(Self(body.map_err(|cause| invalid(format!("the body does not fit: {cause}; see /openapi.json")))?))
+        Ok(Self(parse(&bytes)?))
     }
+}
+
+/// Only an object is taken: serde would read an array too, and make the order of a struct's fields part of the API.
+pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    let text = match body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body).trim_ascii() {
+        [] => b"{}",
+        text @ [b'{', ..] => text,
+        _ => return Err(invalid("the body is not a JSON object; see /openapi.json")),
+    };
+    serde_json::from_slice(text).map_err(|cause| invalid(format!("the body does not fit: {cause}; see /openapi.json")))
 }
 
 async fn read(request: Request, app: &App) -> Result<Bytes> {

@@ -6,13 +6,33 @@ use keelwork_core::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub(crate) type Reply<T = Response> = Result<T, Failure>;
+pub(crate) type Reply<T = Response> = Result<T, HttpError>;
+
+/// An [`Error`] as the server answers it: the status that its code calls for, and `{"error":{code,message,retryable}}`.
+///
+/// An application's own handlers can return it too. A code that the server does not know is 503 if it is retryable, and
+/// otherwise 500.
+///
+/// ```
+/// use keelwork_core::SessionKey;
+/// use keelwork_server::{HttpError, axum::response::IntoResponse};
+///
+/// fn handler(id: &str) -> Result<String, HttpError> {
+///     Ok(SessionKey::new("user-1", id)?.id.to_string())
+/// }
+///
+/// assert_eq!(handler("").into_response().status(), 400);
+/// ```
+#[derive(Clone, Debug)]
+pub struct HttpError {
+    error: Error,
+}
 
 /// The body of every response that is not a success.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Failure {
     #[schemars(with = "ErrorShape")]
-    error: Error,
+    pub(crate) error: Error,
 }
 
 /// A failure. Match on the code; the message names the cause and the remedy.
@@ -25,7 +45,7 @@ pub(crate) struct ErrorShape {
     retryable: bool,
 }
 
-impl From<Error> for Failure {
+impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
         Self { error }
     }
@@ -47,7 +67,7 @@ fn status(error: &Error) -> StatusCode {
         ("agent", "stopped") | ("session", "contended") | ("turn", "lease_lost" | "abandoned") => {
             StatusCode::SERVICE_UNAVAILABLE
         }
-        ("turn" | "approval" | "session" | "feed" | "schedule", _) | ("task", "conflict" | "too_deep") => {
+        ("turn" | "approval" | "call" | "session" | "feed" | "schedule", _) | ("task", "conflict" | "too_deep") => {
             StatusCode::CONFLICT
         }
         _ if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,
@@ -55,19 +75,26 @@ fn status(error: &Error) -> StatusCode {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let status = status(&self.error);
+        self.respond(status)
+    }
+}
+
+impl HttpError {
+    /// The response with `status`, and the headers that go with that.
+    pub(crate) fn respond(self, status: StatusCode) -> Response {
         if status == StatusCode::INTERNAL_SERVER_ERROR {
             tracing::error!(error = %self.error, "a request failed");
         }
-        let mut response = (status, Json(&self)).into_response();
+        let wait = self.error.retry_after().map_or(1, |wait| wait.as_secs().max(1));
+        let mut response = (status, Json(Failure { error: self.error })).into_response();
         let headers = response.headers_mut();
         if status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         } else if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-            headers
-                .insert(header::RETRY_AFTER, self.error.retry_after().map_or(1, |wait| wait.as_secs().max(1)).into());
+            headers.insert(header::RETRY_AFTER, wait.into());
         }
         response
     }

@@ -7,7 +7,7 @@ use axum::http::{HeaderValue, Method, StatusCode, header, uri::Authority};
 use axum::{middleware::Next, response::IntoResponse, response::Response};
 use keelwork_core::{Error, Result};
 
-use crate::{app::App, failure::Failure};
+use crate::{app::App, failure::HttpError};
 
 /// The names that the server goes by, and the other origins that may call it.
 #[derive(Clone, Debug, Default)]
@@ -46,7 +46,7 @@ impl Sites {
 pub(crate) async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
     let origin = match app.sites.check(&request) {
         Ok(origin) => origin,
-        Err(error) => return Failure::from(error).into_response(),
+        Err(error) => return HttpError::from(error).into_response(),
     };
     let mut response = if origin.is_some() && request.method() == Method::OPTIONS {
         let allowed = [

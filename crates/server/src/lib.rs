@@ -1,7 +1,10 @@
-//! An agent over HTTP: sessions, turns and approvals as JSON, and live feeds as SSE and WebSocket, AG-UI for
-//! chat front ends, and a console.
+//! An agent over HTTP: sessions, turns and approvals as JSON, live feeds as SSE and WebSocket, AG-UI for chat front
+//! ends, and a console.
 //!
 //! [`Server::serve`] runs it on a listener. [`Server::router`] is the same routes, to mount in an axum application.
+//! Once served, `/openapi.json` describes them.
+//!
+//! The feature `tasks` adds the routes of background tasks and schedules, and `guided` those of guided tasks.
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};
@@ -45,5 +48,6 @@ mod server;
 pub use auth::{Authenticate, Caller, Token};
 /// The version of axum that [`Server::router`] is made with.
 pub use axum;
+pub use failure::HttpError;
 pub use limits::Limits;
 pub use server::Server;

@@ -85,7 +85,7 @@ async fn converse(socket: Socket, router: Router, mut closing: watch::Receiver<b
 
 async fn refuse(mut stream: TcpStream, _place: Place) {
     let error = Error::new("server.too_many_connections", "this server has too many connections; try again");
-    let body = serde_json::to_string(&Failure::from(error.with_retryable(true))).unwrap_or_default();
+    let body = serde_json::to_string(&Failure { error: error.with_retryable(true) }).unwrap_or_default();
     let head =
         "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1\r\ncontent-type: application/json";
     let reply = async {

@@ -34,6 +34,10 @@ impl Server {
     /// Serves `agent` to the callers that `auth` lets in.
     ///
     /// It uses the agent's [`Feeds`] and [`Surfaces`] if it has them, and otherwise makes them over the agent's store.
+    ///
+    /// # Errors
+    ///
+    /// `plugin.missing_port` if it has neither feeds nor a store.
     pub fn new(agent: Agent, auth: impl Authenticate) -> Result<Self> {
         let sessions = agent.steps().sessions();
         let over_store = || Some(Arc::new(JournalFeeds::new(sessions.clone(), agent.port::<dyn SessionLog>()?)) as _);
@@ -110,6 +114,10 @@ impl Server {
     ///
     /// While it drains, new turns and `/ping` get 503. A turn that outlasts [`Limits::drain`] is stored as interrupted,
     /// for a worker to resume.
+    ///
+    /// # Errors
+    ///
+    /// `server.listen` if the listener cannot be used, or whatever [`Agent::shutdown`] gives.
     pub async fn serve(self, listener: std::net::TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
         listen::serve(self, listener, stop).await
     }

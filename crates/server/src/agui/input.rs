@@ -11,6 +11,7 @@ use crate::{extract::invalid, routes::decode_image};
 /// AG-UI's `RunAgentInput`. Its `tools`, `state`, `context` and `forwardedProps` are ignored.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "AgUiRunInput")]
 pub(crate) struct RunInput {
     /// The session, which is created if it is missing.
     pub(super) thread_id: String,
@@ -24,6 +25,7 @@ pub(crate) struct RunInput {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "AgUiResume")]
 struct Resume {
     interrupt_id: String,
     status: ResumeStatus,
@@ -32,6 +34,7 @@ struct Resume {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "AgUiResumeStatus")]
 enum ResumeStatus {
     Resolved,
     /// A denial.
@@ -39,6 +42,7 @@ enum ResumeStatus {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "AgUiAnswer")]
 struct Answer {
     approved: bool,
     comment: Option<String>,

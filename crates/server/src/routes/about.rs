@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use axum::Json;
-use keelwork_core::{Error, Role, plugin::Scope};
+use keelwork_core::plugin::{Relation, Scope};
+use keelwork_core::{Error, Role};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -30,6 +31,7 @@ pub(super) async fn ping(app: State) -> Reply<Json<Health>> {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "PluginGraph")]
 pub(super) struct Graph {
     /// In the order of activation.
     plugins: Vec<Plugin>,
@@ -46,6 +48,7 @@ struct Plugin {
 
 /// A port that one plugin takes from another. Both are given by their place in `plugins`.
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "PluginWire")]
 struct Wire {
     from: usize,
     to: usize,
@@ -62,28 +65,12 @@ pub(super) async fn plugins(app: State, Who(caller): Who) -> Reply<Json<Graph>> 
         version: manifest.version.to_string(),
         per_turn: manifest.scope == Scope::Turn,
     });
-    Ok(Json(Graph { plugins: plugins.collect(), wires: wires(&plan.mermaid()) }))
-}
-
-/// Manifests do not say which provider a port was bound to. The flowchart does, and lists plugins in the same order.
-fn wires(flowchart: &str) -> Vec<Wire> {
-    let lines = || flowchart.lines().map(str::trim).filter(|line| line.starts_with('p'));
-    let places: HashMap<_, _> = lines().filter_map(|line| Some(line.split_once('[')?.0)).zip(0..).collect();
-    let wire = |line: &str| {
-        let (from, rest) = line.split_once(' ')?;
-        let (arrow, rest) = rest.split_once("|\"")?;
-        let (port, to) = rest.split_once("\"| ")?;
-        Some(Wire { from: *places.get(from)?, to: *places.get(to)?, port: unescape(port), optional: arrow != "-->" })
-    };
-    lines().filter_map(wire).collect()
-}
-
-/// Reads the flowchart's entities, such as `#95;`.
-fn unescape(label: &str) -> String {
-    let mut pieces = label.split('#');
-    let mut text = pieces.next().unwrap_or_default().to_owned();
-    for (code, rest) in pieces.filter_map(|piece| piece.split_once(';')) {
-        text.extend(code.parse().ok().and_then(char::from_u32).into_iter().chain(rest.chars()));
-    }
-    text
+    let places: HashMap<_, _> = plan.plugins().map(|manifest| &*manifest.id).zip(0..).collect();
+    let wires = plan.wires().map(|wire| Wire {
+        from: places[wire.from],
+        to: places[wire.to],
+        port: wire.port.to_owned(),
+        optional: wire.relation != Relation::Requires,
+    });
+    Ok(Json(Graph { plugins: plugins.collect(), wires: wires.collect() }))
 }

@@ -66,6 +66,7 @@ struct NewBackgroundTask {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "NewSchedule")]
 struct ScheduleOrder {
     /// The session that each run is a task of.
     session: String,

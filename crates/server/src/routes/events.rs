@@ -1,9 +1,11 @@
 //! A session's events: a page, or a feed as SSE or over a WebSocket.
 
+use std::future::ready;
+
 use axum::extract::ws::{WebSocketUpgrade, rejection::WebSocketUpgradeRejection};
 use axum::{Json, http::HeaderMap, response::IntoResponse};
 use futures_util::StreamExt;
-use keelwork_core::{Error, Result, Seq, SessionId, event::Event};
+use keelwork_core::{Error, Incarnation, Result, Seq, SessionId, Unique, event::Event};
 use keelwork_render::{Follow, Frame};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,9 @@ const MAX_INCOMING: usize = 1024;
 pub(super) struct EventQuery {
     /// The last `seq` that the client has. The default is 0.
     after: Option<u64>,
+    /// The `incarnation` of the session that the cursor is from. If the id now names a later session, the answer is 404.
+    #[schemars(with = "Option<String>")]
+    incarnation: Option<Unique>,
     /// The most events in a page: from 1 to 1,000, which is the default.
     limit: Option<usize>,
 }
@@ -29,6 +34,8 @@ pub(super) struct EventPage {
     #[schemars(with = "Vec<EventShape>")]
     events: Vec<Event>,
     cursor: u64,
+    /// Tells the session from any other that has had its id, or will.
+    incarnation: String,
     has_more: bool,
 }
 
@@ -48,7 +55,7 @@ struct EventShape {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Notice<'a> {
-    Ready { session: &'a SessionId, cursor: Seq },
+    Ready { session: &'a SessionId, cursor: Seq, incarnation: Unique },
     Error { session: &'a SessionId, error: Error },
 }
 
@@ -69,22 +76,28 @@ pub(super) async fn read(
     // A browser that reconnects sends its first URL again, so the header is the later of the two.
     let after = Seq(last_event_id(&headers)?.or(query.after).unwrap_or(0));
     let place = (socket.is_ok() || wants_stream(&headers)).then(|| app.place_for_feed()).transpose()?;
-    let mut follow = Follow::new(app.head(&caller, &path.id).await?.header.key, after);
-    follow.projection = app.projection_for(&caller);
+    let header = app.head(&caller, &path.id).await?.header;
+    let incarnation = query.incarnation.unwrap_or(header.incarnation.0);
+    let mut follow = Follow::new(header.key, after);
+    (follow.incarnation, follow.projection) = (Some(Incarnation(incarnation)), app.projection_for(&caller));
     let Some(place) = place else {
         let page = app.feeds.page(follow, query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE)).await?;
+        let (cursor, incarnation) = (page.cursor.0, incarnation.to_string());
         return Ok(
-            Json(EventPage { events: page.events, cursor: page.cursor.0, has_more: page.has_more }).into_response()
+            Json(EventPage { events: page.events, cursor, incarnation, has_more: page.has_more }).into_response()
         );
     };
     let session = follow.session.id.clone();
-    let messages = app.feeds.follow(follow).await?.map(move |frame| {
+    let messages = app.feeds.follow(follow).await?.filter_map(move |frame| {
         let (session, _kept) = (&session, &place);
-        match frame {
-            Ok(Frame::Event(event)) => Message::event(&event),
-            Ok(Frame::Ready(cursor)) => Message::new(Some(cursor), &Notice::Ready { session, cursor }),
-            Err(error) => Message::new(None, &Notice::Error { session, error }),
-        }
+        ready(match frame {
+            Ok(Frame::Event(event)) => Some(Message::event(&event)),
+            Ok(Frame::Ready(cursor)) => {
+                Some(Message::new(Some(cursor), &Notice::Ready { session, cursor, incarnation }))
+            }
+            Ok(_) => None,
+            Err(error) => Some(Message::new(None, &Notice::Error { session, error })),
+        })
     });
     let outlet = Outlet::new(&app, messages.boxed());
     let Ok(socket) = socket else { return Ok(outlet.into_sse()) };

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
-use axum::http::{Method, StatusCode, header, request::Parts};
+use axum::http::{Method, StatusCode, request::Parts};
 use axum::{Json, response::IntoResponse, response::Response};
 use keelwork_core::{Error, Result, Role};
 use keelwork_tasks::guided::{GuidedPage, GuidedRef, GuidedTask, GuidedTasks, GuidedView};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::extract::{InSession, Path, Query, invalid, require};
-use crate::{Caller, app::App, failure::Failure, openapi::Operation};
+use crate::extract::{InSession, Path, Query, invalid, parse, require, unauthenticated};
+use crate::{Caller, app::App, failure::HttpError, openapi::Operation};
 
 const MAX_BODY_BYTES: usize = 2048;
 
@@ -130,10 +130,6 @@ struct Visit {
     caller: Caller,
 }
 
-fn unauthenticated() -> Error {
-    Error::new("auth.required", "the credentials are missing, wrong or no longer good; send `Authorization: Bearer`")
-}
-
 impl FromRequestParts<Arc<App>> for Visit {
     type Rejection = Refusal;
 
@@ -194,13 +190,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Small<T> {
         let Ok(Ok(bytes)) = bytes.await else {
             return Err(invalid(format!("the body is late, cut off or over {MAX_BODY_BYTES} bytes; send less")).into());
         };
-        let text = match bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes).trim_ascii() {
-            [] => b"{}",
-            text @ [b'{', ..] => text,
-            _ => return Err(invalid("the body is not a JSON object; see /openapi.json").into()),
-        };
-        let body = serde_json::from_slice(text);
-        Ok(Self(body.map_err(|cause| invalid(format!("the body does not fit: {cause}; see /openapi.json")))?))
+        Ok(Self(parse(&bytes)?))
     }
 }
 
@@ -221,9 +211,9 @@ impl IntoResponse for Refusal {
             ("request" | "task", "invalid") => StatusCode::BAD_REQUEST,
             ("auth", "forbidden") | ("task", "denied" | "action_denied") => StatusCode::FORBIDDEN,
             ("task", "not_found") => StatusCode::NOT_FOUND,
-            ("task", "storage_uncertain" | "cleanup_unconfirmed" | "unexpected") | ("store", _) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            ("task", "storage_uncertain" | "cleanup_unconfirmed" | "unexpected")
+            | ("store", _)
+            | ("session", "contended") => StatusCode::SERVICE_UNAVAILABLE,
             ("task", _) => StatusCode::CONFLICT,
             _ => {
                 // An actuator's or a policy's own words may quote what it saw.
@@ -232,12 +222,6 @@ impl IntoResponse for Refusal {
                 StatusCode::SERVICE_UNAVAILABLE
             }
         };
-        let mut response = (status, Json(Failure::from(error))).into_response();
-        if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
-        } else if status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(header::RETRY_AFTER, 1.into());
-        }
-        response
+        HttpError::from(error).respond(status)
     }
 }

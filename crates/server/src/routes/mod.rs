@@ -1,7 +1,9 @@
 //! Every route.
 
 mod about;
+#[cfg(feature = "tasks")]
 mod background;
+mod calls;
 mod events;
 #[cfg(feature = "guided")]
 mod guided;
@@ -16,7 +18,7 @@ use keelwork_core::Error;
 pub(crate) use message::decode_image;
 
 use crate::openapi::{self, Operation};
-use crate::{agui, app::App, console, failure::Failure, guard::guard};
+use crate::{agui, app::App, console, failure::HttpError, guard::guard};
 
 const KEY: &str = "Makes a repeat harmless.";
 
@@ -73,6 +75,12 @@ fn operations() -> Vec<Operation> {
             .body::<turns::Decision>()
             .json::<turns::TurnResult>()
             .sse(),
+        Operation::new("settleCall", Method::POST, "/sessions/{id}/calls/{call}/settle", calls::settle)
+            .summary(
+                "Says what became of a call whose outcome is unknown. It is 409 for any other, or while a turn runs.",
+            )
+            .body::<calls::NewSettlement>()
+            .json::<calls::Settled>(),
         Operation::new("readEvents", Method::GET, "/sessions/{id}/events", events::read)
             .summary("The events after a cursor: a page, or a feed as SSE or over a WebSocket.")
             .header("Last-Event-ID", "The cursor of a feed, in place of `after`.")
@@ -94,7 +102,9 @@ fn operations() -> Vec<Operation> {
 
 /// It has no fallback, since that would clash with the host's.
 pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
-    let operations = operations().into_iter().chain(background::operations());
+    let operations = operations().into_iter();
+    #[cfg(feature = "tasks")]
+    let operations = operations.chain(background::operations());
     #[cfg(feature = "guided")]
     let operations = operations.chain(app.guided.iter().flat_map(|_| guided::operations()));
     openapi::router(operations.collect())
@@ -104,10 +114,10 @@ pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
         .with_state(app)
 }
 
-async fn no_method() -> Failure {
+async fn no_method() -> HttpError {
     Error::new("request.method", "this route has no such method; see /openapi.json").into()
 }
 
-pub(crate) async fn no_route() -> Failure {
+pub(crate) async fn no_route() -> HttpError {
     Error::new("route.not_found", "there is no such route; see /openapi.json").into()
 }

@@ -19,6 +19,7 @@ pub(super) struct NewSession {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "CreatedSession")]
 pub(super) struct Created {
     id: String,
 }
@@ -53,8 +54,11 @@ pub(super) struct SessionPage {
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "SessionSummary")]
 struct Summary {
     id: String,
+    /// Tells the session from any other that has had its id, or will.
+    incarnation: String,
     created_at: String,
     updated_at: String,
     last_seq: u64,
@@ -63,7 +67,8 @@ struct Summary {
 impl From<&Head> for Summary {
     fn from(head: &Head) -> Self {
         let (created_at, updated_at) = (head.created_at.to_string(), head.updated_at.to_string());
-        Self { id: head.header.key.id.to_string(), created_at, updated_at, last_seq: head.last_seq.0 }
+        let (id, incarnation) = (head.header.key.id.to_string(), head.header.incarnation.0.to_string());
+        Self { id, incarnation, created_at, updated_at, last_seq: head.last_seq.0 }
     }
 }
 
@@ -77,6 +82,7 @@ pub(super) async fn list(app: State, Who(caller): Who, Query(query): Query<ListQ
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Session")]
 pub(super) struct Standing {
     #[serde(flatten)]
     summary: Summary,

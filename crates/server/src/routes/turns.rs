@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::message::NewMessage;
 use crate::Caller;
 use crate::app::{App, Place};
-use crate::extract::{Body, InSession, Path, State, TurnPlace, Who, idempotency_key, require, wants_stream};
+use crate::extract::{Body, InSession, Path, State, TurnPlace, Who, idempotency_key, wants_stream};
 use crate::failure::{ErrorShape, Reply};
 use crate::outlet::{Message, Outlet};
 use crate::run::{Progress, Work};
@@ -33,15 +33,17 @@ pub(super) struct TurnResult {
     error: Option<Error>,
     /// The approvals that the turn waits for.
     approvals: Vec<String>,
+    /// What made it partial.
+    limit: Option<String>,
     /// The session's calls whose outcome is unknown.
     unknown: Vec<String>,
 }
 
 impl TurnResult {
     fn new(session: &SessionId, ending: Result<Outcome>) -> Self {
-        let (turn, reply, usage, cost_usd, error, approvals, unknown) = Default::default();
+        let (turn, reply, usage, cost_usd, error, approvals, limit, unknown) = Default::default();
         let (r#type, session, outcome) = ("result", session.to_string(), "failed".to_owned());
-        let blank = Self { r#type, session, turn, outcome, reply, usage, cost_usd, error, approvals, unknown };
+        let blank = Self { r#type, session, turn, outcome, reply, usage, cost_usd, error, approvals, limit, unknown };
         match ending {
             Err(error) => Self { error: Some(error), ..blank },
             Ok(outcome) => Self {
@@ -52,6 +54,7 @@ impl TurnResult {
                 cost_usd: outcome.cost_usd,
                 error: outcome.error,
                 approvals: outcome.approvals.iter().map(|request| request.approval.to_string()).collect(),
+                limit: outcome.limit.map(|limit| limit.to_string()),
                 unknown: outcome.unknown.iter().map(|unknown| unknown.call.to_string()).collect(),
                 ..blank
             },
@@ -87,15 +90,9 @@ pub(super) async fn start(
     answer(&app, &caller, &app.session(&caller, &path.id).await?, &headers, place, work).await
 }
 
-/// A turn runs with the authority that it began with, so a lesser role does not control it.
-async fn require_turns_role(caller: &Caller, session: &Session, action: &str) -> Result<()> {
-    session.state().await?.last_turn().map_or(Ok(()), |turn| require(caller, turn.started.principal.role, action))
-}
-
 pub(super) async fn resume(app: State, Who(caller): Who, Path(path): Path<InSession>, headers: HeaderMap) -> Reply {
     let place = app.place_for_turn()?;
     let session = app.session(&caller, &path.id).await?;
-    require_turns_role(&caller, &session, "resume this turn").await?;
     answer(&app, &caller, &session, &headers, place, Work::Continue(session.resume())).await
 }
 
@@ -107,6 +104,7 @@ pub(super) struct OfApproval {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "ApprovalDecision")]
 pub(super) struct Decision {
     approved: bool,
     /// What the model is told of a denial.
@@ -127,6 +125,7 @@ pub(super) async fn decide(
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "SteeredTurn")]
 pub(super) struct Steered {
     /// The message's id in the inbox.
     entry: String,
@@ -145,6 +144,7 @@ pub(super) async fn steer(
 }
 
 #[derive(Serialize, JsonSchema)]
+#[schemars(rename = "CancelledTurn")]
 pub(super) struct Cancelled {
     /// The turn that was asked to stop. Null if none was unfinished.
     turn: Option<u64>,
@@ -152,6 +152,5 @@ pub(super) struct Cancelled {
 
 pub(super) async fn cancel(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<Json<Cancelled>> {
     let session = app.session(&caller, &path.id).await?;
-    require_turns_role(&caller, &session, "cancel this turn").await?;
     Ok(Json(Cancelled { turn: session.cancel().await?.map(|turn| turn.0) }))
 }

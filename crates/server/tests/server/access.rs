@@ -73,11 +73,15 @@ async fn mounted_router_keeps_owners_apart_and_guests_in_their_place() {
     call("bob", "POST", &approval).body(r#"{"approved":true}"#).refused(404, "session.not_found").await;
     assert_eq!(call("bob", "GET", "/sessions").expect(200).await["sessions"], json!([]));
     call("guest", "POST", &approval).body(r#"{"approved":true}"#).refused(403, "approval.forbidden").await;
-    for (method, path) in
-        [("DELETE", "/sessions/s"), ("POST", "/sessions/s/resume"), ("POST", "/sessions/s/cancel"), ("GET", "/plugins")]
-    {
+    for (method, path) in [("DELETE", "/sessions/s"), ("GET", "/plugins")] {
         call("guest", method, path).refused(403, "auth.forbidden").await;
     }
+    for path in ["/sessions/s/resume", "/sessions/s/cancel"] {
+        call("guest", "POST", path).refused(403, "turn.forbidden").await;
+    }
+    let settle = |user| call(user, "POST", "/sessions/s/calls/c/settle").body(r#"{"happened":true,"evidence":"Seen"}"#);
+    settle("guest").refused(403, "call.forbidden").await;
+    settle("bob").refused(404, "session.not_found").await;
     call("guest", "POST", "/sessions/s/steer").body(r#"{"text":"Pay more"}"#).refused(403, "turn.forbidden").await;
     assert_eq!(call("ada", "POST", "/sessions/s/cancel").expect(200).await["turn"], 1);
 

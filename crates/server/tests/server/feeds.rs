@@ -27,6 +27,24 @@ async fn pages_follow_their_cursor() {
 }
 
 #[tokio::test]
+async fn cursor_with_its_incarnation_does_not_lead_into_a_later_session_of_the_same_id() {
+    let site = Site::scripted([Step::text("Hi"), Step::text("Anew")]).await;
+    site.say("Hello").expect(200).await;
+    let incarnation = site.get("/sessions/s").expect(200).await["incarnation"].clone();
+    let path = format!("/sessions/s/events?after=2&incarnation={}", incarnation.as_str().unwrap());
+    assert_eq!(site.get(&path).expect(200).await["incarnation"], incarnation);
+    assert_eq!(site.get(&path).stream().await.until("ready").await.last().unwrap()["incarnation"], incarnation);
+
+    site.call("DELETE", "/sessions/s").expect(204).await;
+    site.post("/sessions", json!({ "id": "s" })).expect(201).await;
+    site.say("Hello").expect(200).await;
+    site.get(&path).refused(404, "session.not_found").await;
+    site.get(&path).header("accept", "text/event-stream").refused(404, "session.not_found").await;
+    assert_ne!(site.get("/sessions/s/events?after=2").expect(200).await["incarnation"], incarnation);
+    site.get("/sessions/s/events?incarnation=x").refused(400, "request.invalid").await;
+}
+
+#[tokio::test]
 async fn sse_has_retry_backlog_ready_and_heartbeats_and_honours_last_event_id() {
     let beating = limited(|limits| limits.heartbeat = Duration::from_millis(20));
     let site = Site::start(agent(&ScriptedModel::from_fn(|_| Step::text("Hi"))), beating).await;

@@ -2,8 +2,10 @@
 
 mod access;
 mod agui;
+#[cfg(feature = "tasks")]
 mod background;
 mod browser;
+mod calls;
 mod client;
 mod console;
 mod feeds;

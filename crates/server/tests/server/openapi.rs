@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_tasks::TasksPlugin;
 use serde_json::{Value, json};
 
-use crate::site::{Site, agent};
+use crate::site::{Site, agent, mail};
 
 fn operations(document: &Value) -> impl Iterator<Item = (String, &String, &Value)> {
     let paths = document["paths"].as_object().unwrap();
@@ -43,11 +42,14 @@ async fn each_path_has_exactly_the_described_methods_and_all_but_ping_need_a_tok
 
 #[tokio::test]
 async fn requests_and_answers_fit_their_schemas() {
-    let model = ScriptedModel::new([Step::call("pay", json!({})), Step::text("Done")]);
-    let site = Site::start(agent(&model).plugin(TasksPlugin::new().without_worker()), |server| server).await;
+    let model = ScriptedModel::new([Step::call("mail", json!({})), Step::call("pay", json!({})), Step::text("Done")]);
+    let builder = agent(&model).tool(mail());
+    #[cfg(feature = "tasks")]
+    let builder = builder.plugin(keelwork_tasks::TasksPlugin::new().without_worker());
+    let site = Site::start(builder, |server| server).await;
     let document = site.get("/openapi.json").expect(200).await;
-    let (mut approval, mut tried) = (String::new(), BTreeSet::new());
-    for (id, body) in [
+    let (mut approval, mut unknown, mut tried) = (String::new(), String::new(), BTreeSet::new());
+    let of_sessions = [
         ("ping", None),
         ("describe", None),
         ("listPlugins", None),
@@ -58,10 +60,13 @@ async fn requests_and_answers_fit_their_schemas() {
         ("decideApproval", Some(json!({ "approved": true }))),
         ("resumeTurn", None),
         ("cancelTurn", None),
+        ("settleCall", Some(json!({ "happened": true, "evidence": "It arrived" }))),
         ("forkSession", Some(json!({ "turn": 1 }))),
         ("listSessions", None),
         ("readEvents", None),
         ("listSurfaces", None),
+    ];
+    let of_tasks = [
         ("startBackgroundTask", Some(json!({ "id": "a", "prompt": "Count" }))),
         ("getBackgroundTask", None),
         ("cancelBackgroundTask", None),
@@ -69,10 +74,11 @@ async fn requests_and_answers_fit_their_schemas() {
         ("createSchedule", Some(json!({ "session": "s", "cron": "@daily", "task": { "id": "a", "prompt": "Count" } }))),
         ("listSchedules", None),
         ("removeSchedule", None),
-        ("removeSession", None),
-    ] {
+    ];
+    let of_tasks = of_tasks.into_iter().filter(|_| cfg!(feature = "tasks"));
+    for (id, body) in of_sessions.into_iter().chain(of_tasks).chain([("removeSession", None)]) {
         let (method, path, operation) = operations(&document).find(|(.., one)| one["operationId"] == id).unwrap();
-        let path = path.replace("{task}", "a").replace("{schedule}", "a");
+        let path = path.replace("{task}", "a").replace("{schedule}", "a").replace("{call}", &unknown);
         let mut call = site.call(&method, &path.replace("{id}", "s").replace("{approval}", &approval));
         if let Some(body) = body {
             assert_fits(&document, &operation["requestBody"]["content"], &body);
@@ -85,6 +91,7 @@ async fn requests_and_answers_fit_their_schemas() {
             assert_fits(&document, &response["content"], &answer);
         }
         approval = answer["approvals"][0].as_str().map_or(approval, str::to_owned);
+        unknown = answer["unknown"][0].as_str().map_or(unknown, str::to_owned);
         tried.insert(id);
         assert_fits(&document, &responses["default"]["content"], &site.get("/nowhere").expect(404).await);
     }

@@ -4,7 +4,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::{CancelReason, Cancellation, Result, tool::Tool};
+use keelwork_core::tool::{Tool, ToolError};
+use keelwork_core::{CancelReason, Cancellation, Result};
 use keelwork_sdk::{Agent, AgentBuilder};
 use keelwork_server::{Limits, Server, Token};
 use serde_json::{Value, json};
@@ -32,6 +33,11 @@ pub(crate) fn agent(model: &ScriptedModel) -> AgentBuilder {
         .plugin(keelwork_loop::LoopPlugin)
         .plugin(model.clone())
         .tool(Tool::new("pay", "Pay", |_: Value, _| async { Ok("paid") }).idempotent().needs_approval())
+}
+
+/// A tool whose outcome is always unknown.
+pub(crate) fn mail() -> Tool {
+    Tool::new("mail", "Mail", |_: Value, _| async { Err::<String, _>(ToolError::unknown("the line went dead")) })
 }
 
 pub(crate) fn fire(signal: &Cancellation) {

@@ -47,6 +47,14 @@ async fn repeated_key_gives_the_stored_result_and_calls_no_model() {
 }
 
 #[tokio::test]
+async fn partial_result_names_its_limit() {
+    let model = ScriptedModel::new([Step::call("absent", json!({}))]);
+    let site = Site::start(agent(&model).configure("loop", json!({ "max_steps": 1 })), |server| server).await;
+    let result = site.say("Hello").expect(200).await;
+    assert_eq!((&result["outcome"], &result["limit"]), (&json!("partial"), &json!("steps")));
+}
+
+#[tokio::test]
 async fn streamed_turn_has_deltas_and_ends_in_its_result() {
     let site = Site::scripted([Step::text("one\n\ndata: two")]).await;
     let mut stream = site.say("Hello").stream().await;
