@@ -2,40 +2,14 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint, value_parser};
 use keelwork::{Key, SessionId, Usd};
 
-const EXAMPLES: &str = "\
-Examples:
-  keelwork run \"What does this project do?\"
-  keelwork chat --allow fs.write,shell.exec
-  git diff | keelwork run --model ollama:llama3.1:8b -
-  keelwork sessions list
-
-Exit status: 0 completed, 1 failed, 2 bad usage or configuration, 3 suspended for approval,
-4 stopped by a limit, 130 cancelled, 143 terminated.";
-
-const RUN_EXAMPLES: &str = "\
-Examples:
-  keelwork run \"Summarise README.md\"
-  keelwork run --session fix --allow fs.write,shell.exec \"Make the tests pass\"
-  keelwork run --image error.png \"What went wrong here?\"
-  keelwork run --output-schema person.json \"Who wrote this project?\" | jq .name
-  keelwork run --json --key report-2031-01 - < prompt.txt";
-
-const CHAT_EXAMPLES: &str = "\
-Examples:
-  keelwork chat
-  keelwork chat --session fix --allow fs.write,shell.exec";
-
-const LOGIN_EXAMPLES: &str = "\
-Examples:
-  keelwork login anthropic
-  pass show groq | keelwork login groq";
+use crate::help;
 
 /// An agent that loses nothing and repeats no effect when it is killed.
 #[derive(Debug, Parser)]
-#[command(name = "keelwork", bin_name = "keelwork", version, after_help = EXAMPLES)]
+#[command(name = "keelwork", bin_name = "keelwork", version, after_help = help::TOP)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -63,51 +37,65 @@ pub(crate) struct Common {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Run one turn: the reply goes to stdout, progress to stderr
-    #[command(after_help = RUN_EXAMPLES)]
+    #[command(after_help = help::RUN)]
     Run(Run),
     /// Hold a conversation
-    #[command(after_help = CHAT_EXAMPLES)]
+    #[command(after_help = help::CHAT)]
     Chat(Chat),
     /// Continue an interrupted, cancelled, failed or suspended turn
+    #[command(after_help = help::RESUME)]
     Resume(Resume),
     /// Let a waiting tool call run, then continue the turn
+    #[command(after_help = help::APPROVE)]
     Approve(Decide),
     /// Refuse a waiting tool call, then continue the turn
+    #[command(after_help = help::DENY)]
     Deny(Decide),
+    /// Say what became of a tool call whose outcome is unknown
+    #[command(after_help = help::SETTLE)]
+    Settle(Settle),
     /// List, show, fork or remove sessions
-    #[command(subcommand)]
+    #[command(subcommand, after_help = help::SESSIONS)]
     Sessions(Sessions),
     /// List, add or cancel background tasks and schedules
     Tasks(crate::commands::TasksArgs),
     /// Serve the HTTP API and the console, and run tasks and schedules
+    #[command(after_help = help::SERVE)]
     Serve(crate::commands::Serve),
     /// Measure agents on a suite of tasks
     #[command(subcommand, after_help = crate::commands::eval::EXAMPLES)]
     Eval(crate::commands::eval::Eval),
     /// Restore the files that the last turn's write and edit calls changed
+    #[command(after_help = help::UNDO)]
     Undo {
         /// The session
         session: SessionId,
     },
     /// Validate the configuration's plugin graph without starting it
+    #[command(after_help = help::CHECK)]
     Check {
         /// Print the graph as a Mermaid flowchart
         #[arg(long)]
         graph: bool,
     },
     /// Print the JSON Schema of keelwork.toml
+    #[command(after_help = help::SCHEMA)]
     Schema,
     /// List the skills found, and each problem with its file and line
+    #[command(after_help = help::SKILLS)]
     Skills,
     /// Accept the workspace's keelwork.toml, AGENTS.md and skills as they are now, and list them
+    #[command(after_help = help::TRUST)]
     Trust {
         /// Forget what was accepted instead
         #[arg(long)]
         revoke: bool,
     },
     /// Start the configured MCP servers, and list their tools with the hashes to pin them by
+    #[command(after_help = help::MCP)]
     Mcp,
     /// List the models that providers offer
+    #[command(after_help = help::MODELS)]
     Models {
         /// Ask only this provider [default: each that is configured, has a key or runs locally]
         provider: Option<String>,
@@ -116,18 +104,19 @@ pub(crate) enum Command {
         save: bool,
     },
     /// Store a provider's key, from a prompt or stdin
-    #[command(after_help = LOGIN_EXAMPLES)]
+    #[command(after_help = help::LOGIN)]
     Login {
         /// A built-in provider, such as anthropic, or a configured endpoint
         provider: String,
     },
     /// Forget a provider's stored key
+    #[command(after_help = help::LOGOUT)]
     Logout {
         /// The provider
         provider: String,
     },
-    /// Print a completion script
-    #[command(after_help = "Example:\n  source <(keelwork completions bash)")]
+    /// Print a script that makes a shell complete commands and flags
+    #[command(after_help = help::COMPLETIONS)]
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -184,6 +173,25 @@ pub(crate) struct Decide {
 }
 
 #[derive(Debug, Args)]
+#[command(group = ArgGroup::new("finding").required(true))]
+pub(crate) struct Settle {
+    /// The session
+    pub(crate) session: SessionId,
+    /// The call's id, as `resume` or `sessions show` printed it
+    pub(crate) call: String,
+    /// It took effect. Say how you know: the model reads it
+    #[arg(long, value_name = "EVIDENCE", group = "finding", value_parser = evidence)]
+    pub(crate) happened: Option<String>,
+    /// It did not take effect, and no longer can
+    #[arg(long, value_name = "EVIDENCE", group = "finding", value_parser = evidence)]
+    pub(crate) did_not_happen: Option<String>,
+}
+
+fn evidence(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("say how you know") } else { Ok(text.to_owned()) }
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct TurnFlags {
     /// The model, such as ollama:llama3.1:8b
     #[arg(long, value_name = "PROVIDER:ID")]
@@ -216,13 +224,16 @@ pub(crate) enum Switch {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Sessions {
     /// List sessions, the latest first
+    #[command(after_help = help::LIST)]
     List,
     /// Print a session's journal
+    #[command(after_help = help::SHOW)]
     Show {
         /// The session
         id: SessionId,
     },
     /// Copy a session's closed turns to a new session, and print its id
+    #[command(after_help = help::FORK)]
     Fork {
         /// The session
         id: SessionId,
@@ -234,6 +245,7 @@ pub(crate) enum Sessions {
         turn: Option<u64>,
     },
     /// Remove a session for good
+    #[command(after_help = help::REMOVE)]
     Remove {
         /// The session
         id: SessionId,

@@ -65,8 +65,9 @@ impl From<Error> for Failure {
             ("config" | "graph" | "image" | "input", _)
             | ("session", "not_found" | "exists")
             | ("approval", "not_found")
+            | ("call", "not_unknown")
             | ("task" | "schedule", "not_found" | "conflict")
-            | ("undo", "other_workspace")
+            | ("turn" | "undo", "other_workspace")
             | ("turn", "key_conflict" | "nothing_to_resume" | "not_closed") => Status::Usage,
             ("turn", "cancelled") => Status::Cancelled,
             _ => Status::Failed,

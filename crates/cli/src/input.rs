@@ -66,13 +66,13 @@ pub(crate) async fn stdin(limit: usize) -> Result<String, Failure> {
 }
 
 pub(crate) fn images(paths: &[impl AsRef<Path>]) -> Result<Vec<Image>, Failure> {
-    if paths.len() > Image::MAX_PER_MESSAGE {
+    if paths.len() > Image::max_per_message() {
         let message =
-            format!("{} images were given and the limit is {}; send fewer", paths.len(), Image::MAX_PER_MESSAGE);
+            format!("{} images were given and the limit is {}; send fewer", paths.len(), Image::max_per_message());
         return Err(Failure::usage("image.too_many", message));
     }
     let image = |path: &Path| {
-        let image = bytes(File::open(path), Image::MAX_BYTES).and_then(|bytes| Ok(Image::new(bytes)?));
+        let image = bytes(File::open(path), Image::max_bytes()).and_then(|bytes| Ok(Image::new(bytes)?));
         image.map_err(|failure| failure.about(format_args!("--image {}", path.display())))
     };
     paths.iter().map(|path| image(path.as_ref())).collect()

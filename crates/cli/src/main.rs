@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod config;
 mod failure;
+mod help;
 mod home;
 mod host;
 mod input;
@@ -38,7 +39,7 @@ fn main() {
     };
     let status = result.unwrap_or_else(|failure| {
         if console.is_json() {
-            console.json(&serde_json::json!({"type": "error", "error": failure.error}));
+            console.record("error", &serde_json::json!({"error": failure.error}));
         }
         console.error(&failure.error);
         failure.status

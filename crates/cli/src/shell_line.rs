@@ -25,10 +25,10 @@ impl ShellLine {
         Self { paths: self.paths.clone(), sandbox: None }
     }
 
-    /// `keelwork VERB SESSION [APPROVAL]`.
-    pub(crate) fn command(&self, verb: &str, session: &SessionId, approval: Option<&str>) -> String {
-        let (operands, flags) = ([session.as_str()].into_iter().chain(approval), self.flags());
-        if session.as_str().starts_with('-') {
+    /// `keelwork VERB SESSION [APPROVAL | CALL]`.
+    pub(crate) fn command(&self, verb: &str, session: &SessionId, subject: Option<&str>) -> String {
+        let (operands, flags) = ([session.as_str()].into_iter().chain(subject), self.flags());
+        if operands.clone().any(|operand| operand.starts_with('-')) {
             line(verb, flags.chain(["--"]).chain(operands))
         } else {
             line(verb, operands.chain(flags))

@@ -69,7 +69,7 @@ pub(crate) fn start(options: TelemetryOptions, console: &mut Console) {
     if with_installed(|_| ()).is_some() {
         return;
     }
-    match Telemetry::new(options) {
+    match Telemetry::with_options(options) {
         Ok(telemetry) if telemetry.is_exporting() => {
             // Nobody has checked what other libraries put in their spans.
             let ours = telemetry.layer().with_filter(Targets::new().with_target("keelwork", Level::INFO));

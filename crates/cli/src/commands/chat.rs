@@ -124,7 +124,7 @@ impl Conversation<'_> {
         let session = self.start.store.session(&self.id).await?;
         if let Some(there) = self.start.store.past(&session).await?.workspace.filter(|it| *it != self.start.workspace) {
             let message = format!("the turn began in {}; continue it with `keelwork resume`", there.display());
-            return Err(Error::new("input.other_workspace", message).into());
+            return Err(Error::new("turn.other_workspace", message).into());
         }
         self.driver.drive(&session, false, || session.resume().stream()).await
     }

@@ -18,7 +18,8 @@ const OTHER_TOOLS: [&str; 7] =
 pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let workspace = host.workspace(None)?;
     host.mention_passed_over(console);
-    let tools = Workspace::from(host.workspace_options(&workspace)?).tools().await.map_err(Failure::of_setup)?;
+    let tools =
+        Workspace::with_options(host.workspace_options(&workspace)?).tools().await.map_err(Failure::of_setup)?;
     let ports = tools.into_iter().fold(Ports::new(), |ports, tool| ports.with(Arc::new(tool)));
     let mut options: ToolsOptions = host.config.options("tools")?;
     // A server's tools are not known until it is started.
@@ -30,7 +31,7 @@ pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Re
     let plugins: Vec<_> = host.plan.plugins().map(|manifest| &*manifest.id).collect();
     if console.is_json() {
         let mermaid = graph.then(|| host.plan.mermaid());
-        console.json(&json!({"type": "check", "config": host.config.file(), "plugins": plugins, "graph": mermaid}));
+        console.record("check", &json!({"config": host.config.file(), "plugins": plugins, "graph": mermaid}));
     } else if graph {
         console.print(Tone::Plain, host.plan.mermaid().trim_end());
     } else {

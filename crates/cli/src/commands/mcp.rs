@@ -31,7 +31,7 @@ pub(super) async fn list(host: &Host, console: &mut Console) -> Result<Status, F
     Store::new(agent).close().await;
 
     if console.is_json() {
-        servers.iter().for_each(|server| console.json(server));
+        servers.iter().for_each(|server| console.record("server", server));
     } else if servers.is_empty() {
         console.note(Tone::Plain, "No MCP servers. Add one under [mcp.servers.NAME] in keelwork.toml.");
     } else {

@@ -11,6 +11,7 @@ mod resume;
 mod run;
 mod serve;
 mod sessions;
+mod settle;
 mod skills;
 mod tasks;
 mod undo;
@@ -46,6 +47,7 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
             let driver = Driver { in_chat: console.can_ask(), ..driver(common, args.turn.sandbox, console)? };
             chat::chat(args, &host()?, driver).await
         }
+        Command::Settle(args) => settle::settle(args, &host()?, console).await,
         Command::Sessions(command) => sessions::manage(command, &host()?, &ShellLine::new(common, None), console).await,
         Command::Tasks(args) => tasks::manage(args, &host()?, &ShellLine::new(common, None), console).await,
         Command::Serve(args) => serve::serve(args, &host()?, console).await,
@@ -88,7 +90,7 @@ fn completions(shell: clap_complete::Shell, console: &mut Console) -> Status {
     clap_complete::generate(shell, &mut Cli::command(), "keelwork", &mut script);
     let script = String::from_utf8_lossy(&script);
     if console.is_json() {
-        console.json(&serde_json::json!({"shell": shell.to_string(), "script": script}));
+        console.record("completions", &serde_json::json!({"shell": shell.to_string(), "script": script}));
     } else {
         console.print(Tone::Plain, script.trim_end());
     }

@@ -77,7 +77,7 @@ fn print(models: &BTreeMap<String, ModelInfo>, client: &Client, console: &mut Co
     let default = client.settings().model;
     let rows = models.iter().map(|(model, info)| Row { model, default: default.as_ref() == Some(model), info });
     if console.is_json() {
-        return rows.for_each(|row| console.json(&row));
+        return rows.for_each(|row| console.record("model", &row));
     }
     let cells = rows.map(|Row { model, default, info }| {
         let takes_images = info.modalities.as_ref().is_some_and(|all| all.contains(&Modality::Image));
@@ -115,7 +115,7 @@ pub(super) async fn login(name: &str, host: &Host, console: &mut Console) -> Res
     home::create(&host.home)?;
     FileAuthStore::new(&host.home).set(name, Credential::api_key(key)).await?;
     if console.is_json() {
-        console.json(&json!({"provider": name, "stored": true}));
+        console.record("login", &json!({"provider": name, "stored": true}));
     } else {
         console.note(Tone::Plain, &format!("Stored the key for {name} in {}.", host.home.display()));
     }
@@ -142,7 +142,7 @@ pub(super) async fn logout(name: &str, common: &Common, console: &mut Console) -
     let store = FileAuthStore::new(home::locate(common.home.as_deref())?);
     let removed = store.get(name).await?.is_some() && store.remove(name).await?;
     if console.is_json() {
-        console.json(&json!({"provider": name, "removed": removed}));
+        console.record("logout", &json!({"provider": name, "removed": removed}));
     } else {
         console.note(
             Tone::Plain,

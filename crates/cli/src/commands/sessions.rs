@@ -61,7 +61,7 @@ async fn list(store: &Store, console: &mut Console) -> Result<()> {
     }
     summaries.sort_by_key(|summary| Reverse(summary.updated_at));
     if console.is_json() {
-        summaries.iter().for_each(|summary| console.json(summary));
+        summaries.iter().for_each(|summary| console.record("session", summary));
     } else if summaries.is_empty() {
         console.note(Tone::Plain, "There are no sessions yet. Start one with `keelwork run` or `keelwork chat`.");
     } else {
@@ -127,7 +127,7 @@ async fn fork(
         None => session.fork(&copy).await?,
     };
     if console.is_json() {
-        console.json(&json!({"id": copy, "from": id}));
+        console.record("forked", &json!({"id": copy, "from": id}));
     } else {
         console.print(Tone::Plain, copy.as_str());
     }
@@ -137,7 +137,7 @@ async fn fork(
 async fn remove(store: &Store, id: &SessionId, console: &mut Console) -> Result<()> {
     store.session(id).await?.remove().await?;
     if console.is_json() {
-        console.json(&json!({"id": id, "removed": true}));
+        console.record("removed", &json!({"id": id}));
     } else {
         console.note(Tone::Plain, &format!("Removed session {id}."));
     }

@@ -14,7 +14,10 @@ pub(super) fn list(host: &Host, console: &mut Console) -> Result<Status, Failure
         for found in &skills {
             let (skill, file) = (&found.skill, found.file.to_string_lossy());
             let (name, description) = (&skill.name, &skill.description);
-            console.json(&json!({"type": "skill", "name": name, "description": description, "always_on": skill.always_on, "file": file}));
+            console.record(
+                "skill",
+                &json!({"name": name, "description": description, "always_on": skill.always_on, "file": file}),
+            );
         }
     } else if skills.is_empty() {
         console.note(
@@ -37,7 +40,11 @@ pub(super) fn trust(revoke: bool, common: &Common, console: &mut Console) -> Res
     let root = folder.root().display();
     if revoke {
         trust.revoke(&folder)?;
-        console.note(Tone::Plain, &format!("Nothing in {root} is trusted now."));
+        if console.is_json() {
+            console.record("revoked", &json!({"workspace": folder.root()}));
+        } else {
+            console.note(Tone::Plain, &format!("Nothing in {root} is trusted now."));
+        }
         return Ok(Status::Completed);
     }
     // A configuration that would stop every command is not accepted.
@@ -50,7 +57,7 @@ pub(super) fn trust(revoke: bool, common: &Common, console: &mut Console) -> Res
     }
     for file in folder.files() {
         if console.is_json() {
-            console.json(&json!({"type": "trusted", "file": file}))
+            console.record("trusted", &json!({"file": file}))
         } else {
             console.print(Tone::Plain, file)
         }
@@ -62,7 +69,7 @@ pub(super) fn trust(revoke: bool, common: &Common, console: &mut Console) -> Res
 fn report(problem: &Problem, console: &mut Console) {
     if console.is_json() {
         let file = problem.file.to_string_lossy();
-        console.json(&json!({"type": "problem", "file": file, "line": problem.line, "cause": problem.cause}));
+        console.record("problem", &json!({"file": file, "line": problem.line, "cause": problem.cause}));
     } else {
         console.print(Tone::Bad, &problem.to_string());
     }

@@ -30,7 +30,7 @@ pub(super) async fn restore(
     }
     for file in &report.files {
         match (file.outcome, &file.error) {
-            _ if console.is_json() => console.json(file),
+            _ if console.is_json() => console.record("file", file),
             (_, Some(error)) => console.print(Tone::Bad, &format!("refused   {}", error.message())),
             (Undone::Restored, _) => console.print(Tone::Plain, &format!("restored  {}", file.path)),
             (Undone::Removed, _) => console.print(Tone::Plain, &format!("removed   {}", file.path)),

@@ -94,6 +94,18 @@ impl Console {
         }
     }
 
+    /// Writes the object `fields` to stdout as a line whose `type` is `kind`. Each line of `--json` has a type, so that
+    /// a command can gain other kinds of line.
+    pub(crate) fn record(&mut self, kind: &str, fields: &impl Serialize) {
+        match serde_json::to_value(fields) {
+            Ok(mut line) => {
+                line["type"] = kind.into();
+                self.json(&line);
+            }
+            Err(cause) => self.closed = Some(cause.into()),
+        }
+    }
+
     /// Writes text that is JSON already to stdout.
     pub(crate) fn json_text(&mut self, json: &str) {
         self.write_out(&(shield::json(json) + "\n"));

@@ -103,9 +103,10 @@ pub(crate) fn open_questions(
         lines.push((Tone::Warning, format!("Outcome unknown: {tool} (call {call} of turn {turn})")));
         lines.push((Tone::Plain, arguments::exact(arguments)));
         lines.push((Tone::Plain, "  It may or may not have taken effect. A repeat will need your approval.".into()));
-    }
-    if !unknown.is_empty() {
-        lines.push((Tone::Strong, format!("  {}", shell.without_sandbox().command("sessions show", session, None))));
+        lines.push((Tone::Plain, "  Once you know which, say so and how you know:".into()));
+        let command = |verb| format!("  {}", shell.without_sandbox().command(verb, session, Some(call.as_str())));
+        let verbs = ["settle --happened EVIDENCE", "settle --did-not-happen EVIDENCE"];
+        lines.extend(verbs.map(|verb| (Tone::Strong, command(verb))));
     }
     for request in approvals {
         lines.extend(approval::describe(request));

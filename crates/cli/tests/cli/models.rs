@@ -39,7 +39,10 @@ fn a_provider_is_chosen_by_its_key_in_the_environment_or_a_login() {
         .says("in GROQ_API_KEY");
     world.start("login groq").send("gsk-stored").finish().exits(0);
     world.run("chat").exits(0).says("using groq:").says("stored login");
-    assert_eq!(world.run("logout groq --json").exits(0).lines(), [json!({"provider": "groq", "removed": true})]);
+    assert_eq!(
+        world.run("logout groq --json").exits(0).lines(),
+        [json!({"type": "logout", "provider": "groq", "removed": true})]
+    );
     world.run("chat").exits(2);
 }
 
@@ -78,7 +81,7 @@ fn a_mistaken_login_stores_nothing() {
 fn models_lists_what_the_endpoints_offer() {
     let world = World::new([]);
     assert_eq!(world.run("models").exits(0).out, "lab:tiny:1b  4096 tokens  default\nlab:zeta\n");
-    let first = json!({"model": "lab:tiny:1b", "default": true, "context_window": 4096});
+    let first = json!({"type": "model", "model": "lab:tiny:1b", "default": true, "context_window": 4096});
     assert_eq!(world.run("models lab --json").exits(0).lines()[0], first);
     world.run("models ollama").exits(1).says("ollama");
     assert_eq!(world.names("home"), ["keelwork.toml"]);

@@ -229,3 +229,14 @@ fn help_has_examples_and_completions_know_the_commands() {
     world.run("completions zsh").exits(0).prints("#compdef keelwork").prints("approve");
     world.run("").exits(2).says("Usage:");
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let world = World::bare();
+    let script = r#"eval "$(keelwork completions bash)"
+        offer() { COMP_WORDS=(keelwork "$@"); COMP_CWORD=$#; _keelwork keelwork "${!#}" "${COMP_WORDS[$#-1]}"; echo "${COMPREPLY[@]}"; }
+        offer set; offer settle --did; offer sessions fo"#;
+    world.write("work/complete.bash", script);
+    let ended = Process::piped(world.shell("bash complete.bash")).finish().exits(0);
+    assert_eq!(ended.out, "settle\n--did-not-happen\nfork\n");
+}

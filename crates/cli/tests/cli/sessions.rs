@@ -23,6 +23,7 @@ fn a_running_session_can_be_read_but_not_taken() {
     let mut running = world.start("run 'First question' --session s");
     running.expect("Once");
     let listed = world.run("--json sessions list").exits(0).lines().remove(0);
+    assert_eq!(listed["type"], "session");
     assert_eq!((&listed["id"], &listed["status"]), (&json!("s"), &json!("open")));
     world.run("sessions show s").exits(0).prints("user.message").prints("First question");
     assert_eq!(world.run("run more --session s --json").exits(1).result()["error"]["code"], "turn.busy");
@@ -43,10 +44,13 @@ fn a_fork_goes_its_own_way_and_outlives_the_original() {
     world.run("run one --session s").exits(0);
     world.run("run two --session s").exits(0);
     let copy = world.run("sessions fork s --turn 1").exits(0).out.trim().to_owned();
-    assert_eq!(world.run("sessions fork s --session named --json").lines(), [json!({"id": "named", "from": "s"})]);
+    assert_eq!(
+        world.run("sessions fork s --session named --json").lines(),
+        [json!({"type": "forked", "id": "named", "from": "s"})]
+    );
     world.run("sessions fork s --session named").exits(2).says("already");
     world.run("resume named").exits(2).says("turn.nothing_to_resume");
-    world.run("sessions remove s").exits(0);
+    assert_eq!(world.run("sessions remove s --json").exits(0).lines(), [json!({"type": "removed", "id": "s"})]);
     world.run(&format!("run three --session {copy}")).exits(0);
     assert_eq!(world.server.last().said(), ["one", "A", "three"]);
     let ids: Vec<_> = world.run("sessions list --json").lines().iter().map(|line| line["id"].clone()).collect();
@@ -86,5 +90,8 @@ fn a_session_that_moved_is_continued_where_its_last_turn_began() {
     let moved = world.run_elsewhere("run go --session s --allow fs.write --json").exits(3).says("last worked in");
     world.run(&format!("approve s {}", moved.result()["approvals"][0])).exits(0);
     assert_eq!((world.names("elsewhere"), world.names("work")), (vec!["a.txt".to_owned()], vec![]));
-    assert_eq!(world.run("undo s --json").exits(0).lines(), [json!({"path": "a.txt", "outcome": "removed"})]);
+    assert_eq!(
+        world.run("undo s --json").exits(0).lines(),
+        [json!({"type": "file", "path": "a.txt", "outcome": "removed"})]
+    );
 }

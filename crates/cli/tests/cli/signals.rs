@@ -70,6 +70,33 @@ fn a_command_cut_off_by_a_kill_is_shown_as_unknown_and_not_run_again() {
 }
 
 #[test]
+fn a_person_settles_an_unknown_call_once_and_the_model_is_told() {
+    for (flag, status) in [("--happened", "ok"), ("--did-not-happen", "error")] {
+        let world = World::new([call("bash", json!({"command": "echo started; sleep 30"})), text("I cannot tell")]);
+        let mut running = world.start("run go --session s --allow shell.exec --sandbox off --json");
+        running.expect("tool.progress");
+        world.run(&format!("settle s call_0 {flag} Early")).exits(1).says("turn.busy");
+        running.signal(Signal::KILL).finish();
+        let ended = world.run("resume s --sandbox off").exits(0);
+        for flags in ["", "--happened ' '", "--happened yes --did-not-happen no"] {
+            world.run(&format!("settle s call_0 {flags}")).exits(2).says("--happened");
+        }
+
+        let printed = ended.err.lines().find(|line| line.contains(flag)).unwrap();
+        let line = printed.replace("keelwork", "--json").replace("EVIDENCE", "'I looked'");
+        let settled =
+            json!({"type": "settled", "session": "s", "call": "call_0", "happened": status == "ok", "unknown": []});
+        assert_eq!(world.run(&line).exits(0).lines(), [settled]);
+        assert_eq!(world.stored("s", "tool.reconciled", "status"), [status]);
+        world.run(&line).exits(2).says("call.not_unknown");
+
+        world.server.script([text("Good")]);
+        world.run("run next --session s").exits(0);
+        assert!(world.server.last().body.to_string().contains("I looked"));
+    }
+}
+
+#[test]
 fn ctrl_c_while_the_prompt_is_read_stores_nothing() {
     let world = World::new([]);
     let mut process = world.start("run --json");

@@ -122,7 +122,9 @@ impl Stable {
             let mut options = self.workspace.clone();
             options.root = empty.path().to_owned();
             if self.sandbox == Switch::On {
-                SandboxedBash::new(&Workspace::from(options)).run(Command::new("true"), &mut |_: &[u8]| ()).await?;
+                SandboxedBash::new(&Workspace::with_options(options))
+                    .run(Command::new("true"), &mut |_: &[u8]| ())
+                    .await?;
             } else {
                 console.note(Tone::Warning, "with the sandbox off, a shell command can read the references");
             }

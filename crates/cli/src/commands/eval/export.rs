@@ -33,10 +33,10 @@ pub(super) async fn export(
         Some(file) => {
             create(&file, &text, matches!(format, Format::Labels))?;
             if console.is_json() {
-                console.json(&json!({"type": "export", "file": file.to_string_lossy()}));
+                console.record("export", &json!({"file": file.to_string_lossy()}));
             }
         }
-        None if console.is_json() => console.json(&json!({"type": "export", "content": text})),
+        None if console.is_json() => console.record("export", &json!({"content": text})),
         None if matches!(format, Format::Json) => console.json_text(text.trim_end()),
         None => console.print(Tone::Plain, text.trim_end()),
     }
@@ -45,7 +45,7 @@ pub(super) async fn export(
 
 fn sent(exported: Exported, console: &mut Console) -> Status {
     if console.is_json() {
-        view::typed("export", &exported, console);
+        console.record("export", &exported);
         return Status::Completed;
     }
     let counts = [(exported.experiments, "experiment"), (exported.trials, "trial"), (exported.scores, "score")];

@@ -47,14 +47,20 @@ pub(super) async fn validate(file: &Path, common: &Common, console: &mut Console
     let trials = suite.tasks.len() * names.len() * suite.repetitions as usize;
     if console.is_json() {
         for task in &suite.tasks {
-            console.json(&json!({
-                "type": "task", "id": task.id, "input": task.input, "reference": task.reference, "fields": task.fields,
-            }));
+            console.record(
+                "task",
+                &json!({
+                    "id": task.id, "input": task.input, "reference": task.reference, "fields": task.fields,
+                }),
+            );
         }
-        console.json(&json!({
-            "type": "suite", "name": suite.name, "tasks": suite.tasks.len(), "candidates": names, "graders": graders,
-            "repetitions": suite.repetitions, "trials": trials,
-        }));
+        console.record(
+            "suite",
+            &json!({
+                "name": suite.name, "tasks": suite.tasks.len(), "candidates": names, "graders": graders,
+                "repetitions": suite.repetitions, "trials": trials,
+            }),
+        );
         return Ok(Status::Completed);
     }
     let columns = suite.tasks.iter().flat_map(|task| task.fields.keys().map(String::as_str)).collect::<BTreeSet<_>>();

@@ -76,7 +76,7 @@ pub(super) async fn compare(args: Compare, console: &mut Console) -> Result<Stat
             status = Status::Failed;
         }
         if console.is_json() {
-            view::typed("comparison", &comparison, console);
+            console.record("comparison", &comparison);
             continue;
         }
         if index > 0 {
@@ -139,7 +139,7 @@ pub(super) async fn calibrate(
             status = Status::Failed;
         }
         if console.is_json() {
-            view::typed("calibration", &calibration, console);
+            console.record("calibration", &calibration);
         } else {
             show_calibration(&calibration, console);
         }

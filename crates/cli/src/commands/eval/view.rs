@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use keelwork_evals::{CandidateSummary, Estimate, Progress, Run, Step, Task, Trial, Verdict};
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::terminal::{Console, Tone, columns, shield, table};
@@ -13,13 +12,6 @@ const UNKNOWN: &str = "-";
 
 pub(super) fn count(count: usize, what: &str) -> String {
     format!("{count} {what}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Prints `value` as a line of JSON whose `type` is `kind`.
-pub(super) fn typed(kind: &str, value: &impl Serialize, console: &mut Console) {
-    let mut line = json!(value);
-    line["type"] = kind.into();
-    console.json(&line);
 }
 
 pub(super) fn rate(rate: Option<Estimate>) -> String {
@@ -57,7 +49,7 @@ pub(super) fn progress(
     console: &mut Console,
 ) {
     if console.is_json() {
-        trial.into_iter().for_each(|trial| typed("trial", trial, console));
+        trial.into_iter().for_each(|trial| console.record("trial", trial));
         return;
     }
     if let Some(trial) = trial {
@@ -81,7 +73,7 @@ pub(super) fn results(run: &Run, console: &mut Console) -> bool {
     if console.is_json() {
         let mut line = json!(summary);
         line["folder"] = run.folder().to_string_lossy().into();
-        typed("summary", &line, console);
+        console.record("summary", &line);
         return summary.passed;
     }
     let head = ["candidate", "passed", "fulfilled (95% interval)", "completed", "p50", "p95", "cost"].map(String::from);
@@ -127,7 +119,7 @@ pub(super) fn results(run: &Run, console: &mut Console) -> bool {
 
 pub(super) fn transcript(task: &Task, trial: &Trial, console: &mut Console) {
     if console.is_json() {
-        return typed("trial", trial, console);
+        return console.record("trial", trial);
     }
     let (verdict, heading, id) = (trial.verdict(), format!(" {}", title(trial)), format!("  {}", trial.id));
     console.print_spans(&[(tone(verdict), verdict.as_str()), (Tone::Strong, &heading), (Tone::Quiet, &id)]);

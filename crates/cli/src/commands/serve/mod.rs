@@ -35,7 +35,7 @@ pub(crate) struct Serve {
     /// The model, such as ollama:llama3.1:8b
     #[arg(long, value_name = "PROVIDER:ID")]
     model: Option<String>,
-    /// What tools may do beyond reading, in every turn: fs.write, shell.exec
+    /// What tools may do beyond reading, in every turn: fs.write, shell.exec, net.fetch
     #[arg(long, value_name = "GRANTS", value_delimiter = ',')]
     allow: Vec<String>,
     /// With `off`, shell commands run with all your rights [default: on]
@@ -66,7 +66,7 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     let server = args.allow_origin.into_iter().fold(server, Server::allow_origin);
 
     if console.is_json() {
-        console.json(&json!({"type": "listening", "url": format!("http://{address}")}));
+        console.record("listening", &json!({"url": format!("http://{address}")}));
     } else {
         console.note(Tone::Plain, &format!("serving on http://{address}, with the token in {source}"));
     }

@@ -15,6 +15,16 @@ Examples:
 
 `keelwork serve`, in the same folder, runs them.";
 
+const LIST_EXAMPLES: &str = "\
+Examples:
+  keelwork tasks list
+  keelwork tasks list --session fix --json";
+
+const CANCEL_EXAMPLES: &str = "\
+Examples:
+  keelwork tasks cancel digest
+  keelwork tasks cancel audit --session fix";
+
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct TasksArgs {
@@ -26,6 +36,7 @@ pub(crate) struct TasksArgs {
 #[derive(Debug, Subcommand)]
 pub(super) enum Verb {
     /// List schedules, then tasks, the latest first
+    #[command(after_help = LIST_EXAMPLES)]
     List {
         /// Only those of this session
         #[arg(long, value_name = "ID")]
@@ -35,6 +46,7 @@ pub(super) enum Verb {
     #[command(after_help = EXAMPLES)]
     Add(Box<Add>),
     /// Remove a schedule, or stop a task
+    #[command(after_help = CANCEL_EXAMPLES)]
     Cancel {
         /// The schedule or the task
         id: String,

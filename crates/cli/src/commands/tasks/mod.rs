@@ -54,7 +54,7 @@ fn manager(store: &Store, host: &Host) -> Result<TaskManager, Failure> {
         .agent()
         .port()
         .ok_or_else(|| Failure::usage("config.invalid", "there is no store; run `keelwork check`"))?;
-    Ok(TaskManager::new(log, store.agent().steps().sessions().clone(), host.config.options("tasks")?))
+    Ok(TaskManager::with_options(log, store.agent().steps().sessions().clone(), host.config.options("tasks")?))
 }
 
 async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failure> {

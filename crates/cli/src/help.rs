@@ -1,0 +1,169 @@
+//! The examples that end each command's `--help`.
+
+pub(crate) const TOP: &str = "\
+Examples:
+  keelwork run \"What does this project do?\"
+  keelwork chat --allow fs.write,shell.exec
+  git diff | keelwork run --model ollama:llama3.1:8b -
+  keelwork sessions list
+
+`keelwork COMMAND --help` has more.
+
+Exit status: 0 completed, 1 failed, 2 bad usage or configuration, 3 suspended for approval,
+4 stopped by a limit, 130 cancelled, 143 terminated.";
+
+pub(crate) const RUN: &str = "\
+Examples:
+  keelwork run \"Summarise README.md\"
+  keelwork run --session fix --allow fs.write,shell.exec \"Make the tests pass\"
+  keelwork run --image error.png \"What went wrong here?\"
+  keelwork run --output-schema person.json \"Who wrote this project?\" | jq .name
+  keelwork run --json --key report-2031-01 - < prompt.txt";
+
+pub(crate) const CHAT: &str = "\
+Examples:
+  keelwork chat
+  keelwork chat --session fix --allow fs.write,shell.exec";
+
+pub(crate) const RESUME: &str = "\
+Examples:
+  keelwork resume fix
+  keelwork resume fix --model ollama:llama3.1:8b     # go on with another model";
+
+pub(crate) const APPROVE: &str = "\
+Example:
+  keelwork approve fix ap_5d41402a
+
+`keelwork sessions show SESSION` lists the approvals that wait.";
+
+pub(crate) const DENY: &str = "\
+Example:
+  keelwork deny fix ap_5d41402a
+
+`keelwork sessions show SESSION` lists the approvals that wait.";
+
+pub(crate) const SETTLE: &str = "\
+Examples:
+  keelwork settle fix call_3 --happened \"The tag v1.2 is on the remote\"
+  keelwork settle fix call_3 --did-not-happen \"The remote has no such tag\"
+
+The model is told in its next request, and a repeat of the call no longer needs approval for being one.";
+
+pub(crate) const SESSIONS: &str = "\
+Examples:
+  keelwork sessions list
+  keelwork sessions show fix
+  keelwork sessions show fix --json | jq -r .type
+  keelwork sessions fork fix --session fix-2
+  keelwork sessions remove fix";
+
+pub(crate) const LIST: &str = "\
+Examples:
+  keelwork sessions list
+  keelwork sessions list --json | jq -r .id";
+
+pub(crate) const SHOW: &str = "\
+Examples:
+  keelwork sessions show fix
+  keelwork sessions show fix --json > journal.jsonl";
+
+pub(crate) const REMOVE: &str = "\
+Example:
+  keelwork sessions remove fix
+
+Its tasks and schedules go with it, and its forks stay.";
+
+pub(crate) const FORK: &str = "\
+Examples:
+  keelwork sessions fork fix
+  keelwork sessions fork fix --turn 2 --session fix-2     # try turn 3 another way";
+
+pub(crate) const SERVE: &str = "\
+Examples:
+  keelwork serve --allow fs.write
+  keelwork serve --listen 127.0.0.1:9000 --allow-origin https://app.example.com
+
+Clients send `Authorization: Bearer` with $KEELWORK_TOKEN, else with the file `token` in the home.";
+
+pub(crate) const UNDO: &str = "\
+Example:
+  keelwork undo fix
+
+Shell commands are not undone, and a file that has changed since is left alone.";
+
+pub(crate) const CHECK: &str = "\
+Examples:
+  keelwork check --config agent.toml
+  keelwork check --graph > plugins.mmd";
+
+pub(crate) const SCHEMA: &str = "\
+Example:
+  keelwork schema > keelwork.schema.json";
+
+pub(crate) const SKILLS: &str = "\
+Example:
+  keelwork skills --workspace ../other-project";
+
+pub(crate) const TRUST: &str = "\
+Examples:
+  keelwork trust
+  keelwork trust --revoke";
+
+pub(crate) const MCP: &str = "\
+Example:
+  keelwork mcp --json | jq .tools";
+
+pub(crate) const MODELS: &str = "\
+Examples:
+  keelwork models
+  keelwork models ollama --save";
+
+pub(crate) const LOGIN: &str = "\
+Examples:
+  keelwork login anthropic
+  pass show groq | keelwork login groq";
+
+pub(crate) const LOGOUT: &str = "\
+Example:
+  keelwork logout anthropic";
+
+pub(crate) const COMPLETIONS: &str = "\
+Examples:
+  keelwork completions bash > ~/.local/share/bash-completion/completions/keelwork
+  keelwork completions zsh > ~/.zfunc/_keelwork     # a folder on $fpath
+  keelwork completions fish > ~/.config/fish/completions/keelwork.fish";
+
+/// The binary cannot be asked to parse a line without running it, so this is a unit test.
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use crate::args::{self, Cli};
+
+    /// The words of each `keelwork` command among the examples of `command`.
+    fn examples(command: &clap::Command) -> Vec<Vec<String>> {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let words = |line: &str| {
+            let from_name = shlex::split(line).unwrap().into_iter().skip_while(|word| word != "keelwork");
+            from_name.take_while(|word| !["|", "<", ">"].contains(&word.as_str())).collect()
+        };
+        help.lines().filter(|line| line.starts_with("  ")).map(words).collect()
+    }
+
+    #[test]
+    fn every_command_has_an_example_and_every_example_parses() {
+        let cli = Cli::command();
+        let mut commands = vec![(vec![cli.get_name()], &cli)];
+        while let Some((path, command)) = commands.pop() {
+            let examples = examples(command);
+            let is_own = |words: &Vec<String>| words.iter().take(path.len()).eq(&path);
+            assert!(examples.iter().any(is_own), "`{}` has no example", path.join(" "));
+            for words in examples {
+                if let Err(rejection) = args::parse(words.iter().map(Into::into).collect()) {
+                    panic!("{words:?}: {}", rejection.error);
+                }
+            }
+            commands.extend(command.get_subcommands().map(|sub| ([&path[..], &[sub.get_name()]].concat(), sub)));
+        }
+    }
+}
