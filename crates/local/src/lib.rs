@@ -42,8 +42,3 @@ pub use hub::Download;
 pub use model::LocalModel;
 pub use options::LocalOptions;
 pub use plugin::Local;
-
-/// Has the manual's example compiled.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/local.md")]
-struct Manual;

@@ -57,8 +57,13 @@ impl LocalModel {
         Self(Arc::new(Shared { options, hub, threads, engines, windows }))
     }
 
-    /// Downloads the model `name`, which is `local:ID` or `local:FOLDER`, if that is needed, and loads it. A request
-    /// does the same, so this only moves the wait and any error to a better time.
+    /// Downloads the model `name`, which is `local:OWNER/NAME` or `local:./FOLDER`, if that is needed, and loads it.
+    /// A request does the same, so this only moves the wait and any error to a better time.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` for a name that is not a local one. `local.not_found`, `local.offline`, `local.download` or
+    /// `local.cache` if the files cannot be had, and `local.unsupported` or `local.damaged` if they cannot be used.
     pub async fn load(&self, name: &str) -> Result<()> {
         self.loaded(name).await.map(drop)
     }

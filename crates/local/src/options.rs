@@ -4,12 +4,17 @@ use keelwork_core::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
+/// The command runs the default model unasked, so a later push to its repository must not change what that is.
+pub(crate) const DEFAULT_COMMIT: &str = "31b70e2e869a7173562077fd711b654946d38674";
+
 /// The options of the plugin `local`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LocalOptions {
-    /// The model for requests that name none, as `local:ID` or `local:FOLDER`.
+    /// The model for requests that name none: `local:OWNER/NAME` on Hugging Face, or `local:./FOLDER`. The default is
+    /// pinned to one commit; any other is as its `main` branch was at the first download.
     pub model: String,
     /// The most tokens of a request and its reply together. It is never more than the model was trained for.
     #[schemars(range(min = 512))]
@@ -30,9 +35,8 @@ pub struct LocalOptions {
 
 impl Default for LocalOptions {
     fn default() -> Self {
-        let model = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct".into();
         Self {
-            model,
+            model: format!("local:{DEFAULT_MODEL}"),
             context_tokens: 4096,
             max_output_tokens: 512,
             describe_optional_parameters: false,

@@ -37,7 +37,7 @@ impl Local {
         self
     }
 
-    /// Sets the model for requests that name none, as `local:ID` or `local:FOLDER`.
+    /// Sets the model for requests that name none, as `local:OWNER/NAME` or `local:./FOLDER`.
     pub fn model(self, name: impl Into<String>) -> Self {
         self.configure(|options| options.model = name.into())
     }
@@ -54,6 +54,10 @@ impl Local {
     }
 
     /// Checks the options and makes the service. Nothing is downloaded or loaded until it is needed.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` if the model's name is not a local one, or an option is out of its range.
     pub fn build(self) -> Result<LocalModel> {
         Source::of(&self.options.model)?;
         self.options.check_ranges()?;

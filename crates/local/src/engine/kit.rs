@@ -7,7 +7,7 @@ mod tiny;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
-use keelwork_conformance::models::model::{ModelSubject, Scene};
+use keelwork_conformance::models::model::{Scene, Subject};
 use keelwork_core::model::{Model, ModelRequest};
 use keelwork_core::{Result, async_trait, message::Message, tool::ToolDefinition};
 use llguidance::toktrie::TokEnv;
@@ -73,14 +73,14 @@ impl Network for Script {
 }
 
 #[derive(Default)]
-struct Subject {
+struct Stand {
     prompt: Arc<Mutex<Vec<u8>>>,
     staged: Mutex<Option<(LocalModel, mpsc::Sender<()>)>>,
     reads_after_stall: Arc<AtomicUsize>,
 }
 
 #[async_trait]
-impl ModelSubject for Subject {
+impl Subject for Stand {
     async fn stage(&self, mut scenes: Vec<Scene>) -> Result<Arc<dyn Model>> {
         let (_folder, name) = tiny::saved(&tiny::files());
         let model = Local::new().model(&name).build()?;
@@ -111,7 +111,7 @@ impl ModelSubject for Subject {
 }
 
 // There is no server, so none signs, fails in passing or reports usage. The counts have tests of their own.
-keelwork_conformance::model_tests!(Subject::default(), without: [signatures, retries, reported_usage]);
+keelwork_conformance::model_tests!(Stand::default(), without: [signatures, retries, reported_usage]);
 
 /// It wants one token after another, whatever it was let write.
 struct Stubborn {

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use keelwork_core::{Error, Result, Unique};
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
+use crate::options::{DEFAULT_COMMIT, DEFAULT_MODEL};
+
 /// A commit's id or a file's hash: SHA-256 for a large file, and Git's SHA-1 for the rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Hash(String);
@@ -51,12 +53,16 @@ pub(super) fn is_sound(path: &Path) -> bool {
 pub(super) struct Cache {
     pub(super) folder: PathBuf,
     locks: PathBuf,
+    /// The only commit that may be used. `refs/main` is then left to other programs.
+    pub(super) pinned: Option<Hash>,
 }
 
 impl Cache {
     pub(super) fn new(root: &Path, id: &str) -> Self {
         let name = format!("models--{}", id.replace('/', "--"));
-        Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
+        // The hub takes an id in any case.
+        let pinned = id.eq_ignore_ascii_case(DEFAULT_MODEL).then(|| Hash(DEFAULT_COMMIT.into()));
+        Self { folder: root.join(&name), locks: root.join(".locks").join(name), pinned }
     }
 
     pub(super) fn snapshot(&self, commit: &Hash) -> PathBuf {
@@ -71,12 +77,15 @@ impl Cache {
         self.blob(hash).with_extension("incomplete")
     }
 
-    /// The commit that was last downloaded.
+    /// The pinned commit, else the one that was last downloaded.
     pub(super) fn current(&self) -> Option<Hash> {
-        Hash::parse(fs::read_to_string(self.folder.join("refs/main")).ok()?.trim())
+        self.pinned.clone().or_else(|| Hash::parse(fs::read_to_string(self.folder.join("refs/main")).ok()?.trim()))
     }
 
     pub(super) fn set_current(&self, commit: &Hash) -> Result<()> {
+        if self.pinned.is_some() {
+            return Ok(());
+        }
         self.replace(&self.folder.join("refs/main"), |new| fs::write(new, &commit.0))
     }
 

@@ -20,7 +20,7 @@ use crate::folder::{self, CONFIG, ChatConfig, INDEX, TEMPLATE, TOKENIZER, TOKENI
 use crate::{fault::unsupported, llama::Config};
 
 /// How far a download has come. The first report comes before any of its bytes, and the last has them all.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Download {
     /// The model's id on the hub.
@@ -120,13 +120,20 @@ impl Hub {
     }
 }
 
-/// The cached commit, else the latest, and its large files. The small ones that describe the model are fetched here, so
-/// that one that cannot be run is refused before its weights are downloaded.
+/// The pinned or cached commit, else the latest, and its large files. The small ones that describe the model are
+/// fetched here, so that one that cannot be run is refused before its weights are downloaded.
 async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<Listed>)> {
     let cache = transfer.cache.clone();
     let cached = blocking(move || cache.current()).await?;
     let revision = cached.as_ref().map_or("main", |commit| commit.as_str());
-    let Some(config) = transfer.remote.describe(revision, CONFIG).await? else {
+    let config = transfer.remote.describe(revision, CONFIG).await?;
+    let pinned = transfer.cache.pinned.as_ref();
+    if pinned.is_some() && pinned != config.as_ref().map(|config| &config.commit) {
+        let remedy = "check HF_ENDPOINT, or save the model to a folder and name that";
+        let message = format!("the hub lacks the commit {revision}, to which {} is pinned; {remedy}", transfer.id);
+        return Err(Error::new("local.not_found", message));
+    }
+    let Some(config) = config else {
         if cached.is_none() {
             return Err(remote::not_found(transfer.id));
         }

@@ -37,7 +37,7 @@ impl<'a> Remote<'a> {
         let unready = |cause: &dyn std::error::Error| interrupted(id, &root_cause(cause));
         let builder = Client::builder().redirect(Policy::none()).connect_timeout(settings.read_timeout);
         let builder = builder.user_agent(concat!("keelwork/", env!("CARGO_PKG_VERSION")));
-        let builder = builder.use_preconfigured_tls(blocking(tls).await?.map_err(|cause| unready(&cause))?);
+        let builder = builder.tls_backend_preconfigured(blocking(tls).await?.map_err(|cause| unready(&cause))?);
         Ok(Self { settings, id, endpoint, token, client: builder.build().map_err(|cause| unready(&cause))? })
     }
 

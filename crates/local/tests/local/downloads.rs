@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, sync::Arc};
 
 use keelwork_core::{CancelReason, Cancellation, Result, SecretSource, model::Model};
-use keelwork_local::{Download, Local};
+use keelwork_local::{Download, Local, LocalOptions};
 use parking_lot::Mutex;
 use serde_json::json;
 use tempfile::TempDir;
@@ -115,6 +115,28 @@ async fn a_repair_stays_on_the_cached_commit() {
     fs::write(user.blob("config.json"), "{}").unwrap();
     user.load(&[]).await.unwrap();
     assert!(asked_for(COMMIT) && !asked_for("/main/"));
+}
+
+#[tokio::test]
+async fn the_default_model_is_taken_at_its_pinned_commit_and_no_other() {
+    let (id, pinned) = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674");
+    let user = User::of(tiny::files(), []).await;
+    let load = async |more: &[(&str, &str)]| user.local(more).build()?.load(&LocalOptions::default().model).await;
+    // Another program has cached a later `main`.
+    let main = user.cached("").with_file_name(format!("models--{}", id.replace('/', "--"))).join("refs/main");
+    fs::create_dir_all(main.parent().unwrap()).unwrap();
+    fs::write(&main, COMMIT).unwrap();
+
+    *user.hub.serving.lock() = (id, COMMIT);
+    let error = load(&[]).await.unwrap_err();
+    assert!(error.code() == "local.not_found" && error.message().contains(pinned), "{error}");
+    assert!(user.hub.weights_asked_from().is_empty());
+
+    *user.hub.serving.lock() = (id, pinned);
+    load(&[]).await.unwrap();
+    load(&[("HF_HUB_OFFLINE", "1")]).await.unwrap();
+    assert!(user.hub.seen.lock().iter().all(|seen| seen.path.contains(pinned) == seen.path.contains("/resolve/")));
+    assert_eq!(fs::read_to_string(main).unwrap(), COMMIT);
 }
 
 #[tokio::test]

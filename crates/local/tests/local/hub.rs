@@ -39,6 +39,8 @@ pub(crate) struct Hub {
     pub(crate) address: SocketAddr,
     store: SocketAddr,
     pub(crate) files: Files,
+    /// The one repository that it has, and the commit that it answers with, whichever is asked for.
+    pub(crate) serving: Mutex<(&'static str, &'static str)>,
     pub(crate) faults: Mutex<VecDeque<Fault>>,
     pub(crate) seen: Mutex<Vec<Seen>>,
     /// Fires when a request is held.
@@ -60,7 +62,8 @@ impl Hub {
         let listeners = [bind().await, bind().await];
         let [address, store] = listeners.each_ref().map(|listener| listener.local_addr().unwrap());
         let (faults, seen, holding) = (Mutex::new(faults.into_iter().collect()), Mutex::default(), Cancellation::new());
-        let hub = Arc::new(Self { address, store, files, faults, seen, holding });
+        let serving = Mutex::new(("maker/tiny", COMMIT));
+        let hub = Arc::new(Self { address, store, files, serving, faults, seen, holding });
         for listener in listeners {
             let hub = hub.clone();
             tokio::spawn(async move {
@@ -116,10 +119,11 @@ impl Hub {
 
     fn content(&self, path: &str, name: &str, for_weights: bool) -> (u16, String, Vec<u8>) {
         let Some(bytes) = self.files.get(name) else { return (404, String::new(), Vec::new()) };
-        let (hash, size, commit) = (hash(name, bytes), bytes.len(), format!("x-repo-commit: {COMMIT}\r\n"));
+        let (id, commit) = *self.serving.lock();
+        let (hash, size, commit) = (hash(name, bytes), bytes.len(), format!("x-repo-commit: {commit}\r\n"));
         if for_weights || path.starts_with("/moved/") {
             (200, format!("etag: W/\"{hash}\"\r\n"), bytes.clone())
-        } else if !path.starts_with("/maker/tiny/resolve/") {
+        } else if !path.starts_with(&format!("/{id}/resolve/")) {
             (401, String::new(), Vec::new())
         } else if name.ends_with(".safetensors") {
             let facts = format!("x-linked-etag: \"{hash}\"\r\nx-linked-size: {size}\r\n");
