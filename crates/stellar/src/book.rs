@@ -6,16 +6,17 @@ use keelwork_core::event::Settlement;
 use keelwork_core::{Digest, Owner, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Applied, NetworkStatus, amount::Stroops, asset::Asset};
+use crate::network::{Applied, NetworkStatus};
+use crate::{amount::Stroops, asset::Asset};
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const FORMAT: u32 = 1;
 const HOUR_MILLIS: u64 = 3_600_000;
 const DAY: Duration = Duration::from_secs(86_400);
 const MAX_WITHDRAWN: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Book {
-    version: u32,
+    format: u32,
     /// While there is one, no other payment is sent.
     pub(crate) pending: Option<Sent>,
     /// One entry for each asset and hour, so that the book stays small.
@@ -121,7 +122,7 @@ impl From<Settled> for Settlement {
 
 impl Default for Book {
     fn default() -> Self {
-        Self { version: VERSION, pending: None, spent: Vec::new(), consumed: None, withdrawn: Vec::new() }
+        Self { format: FORMAT, pending: None, spent: Vec::new(), consumed: None, withdrawn: Vec::new() }
     }
 }
 

@@ -7,10 +7,11 @@ use keelwork_core::{Digest, Error, Owner, Result};
 use stellar_xdr::{Memo, MuxedAccount};
 
 use crate::book::{Change, Fate, Sent, Settled};
+use crate::network::{Network, NetworkStatus};
 use crate::options::Mandate;
 use crate::payment::{Envelope, Payment, instant};
 use crate::shelf::{Reading, Shelf};
-use crate::{Network, NetworkStatus, SignRequest, Signer, StellarOptions};
+use crate::{SignRequest, Signer, StellarOptions};
 use crate::{address, amount::Stroops, asset::Asset, memo, proof, stale};
 
 /// How often a book is read again because another process changed it first.

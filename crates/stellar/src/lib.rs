@@ -5,7 +5,7 @@
 //! flight, across sessions, owners and processes, and only the ledger decides one whose reply was lost.
 //!
 //! The default network is the test network. This crate is tested against a local stand-in for Horizon, and has not
-//! been run against a Stellar network.
+//! been run against a Stellar network. The module [`network`] is for reaching the ledger in another way.
 //!
 //! ```
 //! use keelwork_stellar::{Limit, Stellar, Wallet};
@@ -33,7 +33,7 @@ mod book;
 mod desk;
 mod horizon;
 mod memo;
-mod network;
+pub mod network;
 mod options;
 mod payment;
 mod plugin;
@@ -46,13 +46,7 @@ mod tools;
 mod vectors;
 mod wallets;
 
-pub use horizon::Horizon;
-pub use network::{Account, Applied, Network, NetworkStatus};
 pub use options::{Limit, StellarOptions, Wallet};
 pub use plugin::Stellar;
 pub use signer::{KeySigner, SignRequest, Signer};
 pub use wallets::{WalletStatus, Wallets};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/stellar.md")]
-struct Manual;

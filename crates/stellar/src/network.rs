@@ -1,8 +1,13 @@
 //! What payments need of a Stellar network.
+//!
+//! The options alone reach a Horizon server. To use anything else, or to wrap [`Horizon`] for the crash explorer,
+//! implement [`Network`] and give it to [`Stellar::backend`](crate::Stellar::backend).
 
 use keelwork_core::{Digest, Result, Timestamp, async_trait};
 
-/// A view of the ledger, and a way to submit to it. [`Horizon`](crate::Horizon) is one.
+pub use crate::horizon::Horizon;
+
+/// A view of the ledger, and a way to submit to it. [`Horizon`] is one.
 ///
 /// # What an implementer promises
 ///
@@ -60,7 +65,7 @@ impl NetworkStatus {
 }
 
 /// What payments need to know of an account.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Account {
     /// The sequence number of its last transaction.
@@ -79,7 +84,7 @@ impl Account {
 }
 
 /// A transaction in a closed ledger. It has consumed its sequence number and its fee.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Applied {
     /// Its hash. Of a fee bump, the inner transaction's.

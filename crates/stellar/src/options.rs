@@ -7,25 +7,25 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::payment::MIN_FEE;
-use crate::{address, amount::Stroops, asset::Asset};
+use crate::{address, amount::Stroops, asset::Asset, network::Horizon};
 
 pub(crate) const TEST: &str = "Test SDF Network ; September 2015";
 pub(crate) const PUBLIC: &str = "Public Global Stellar Network ; September 2015";
 const TEST_HORIZON: &str = "https://horizon-testnet.stellar.org";
 
 /// The options of the plugin `stellar`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct StellarOptions {
     /// `test`, `public`, or the passphrase of another network.
     pub network: String,
-    /// The Horizon server. Only the test network has a default.
+    /// The Horizon server, which must be `https` unless it is on loopback. Only the test network has a default.
     pub horizon_url: Option<String>,
-    /// The fee that a payment bids, and the most that an envelope may bid.
+    /// The fee that a payment bids, and the most that an envelope may bid. At least 100.
     pub fee_stroops: u32,
-    /// How long a payment is valid once it is prepared. It must be approved within this time, and a lost submission
-    /// blocks its wallet for what is left of it.
+    /// How long a payment is valid once it is prepared, from 30 to 86,400. It must be approved within this time, and a
+    /// lost submission blocks its wallet for what is left of it.
     pub valid_seconds: u32,
     /// The wallets, by the id that tools are given.
     pub wallets: BTreeMap<String, Wallet>,
@@ -39,7 +39,7 @@ impl Default for StellarOptions {
 }
 
 /// An account, who may pay from it, and how much.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Wallet {
@@ -54,13 +54,13 @@ pub struct Wallet {
 }
 
 /// How much of one asset a wallet may pay, as decimals in strings. Fees are not counted.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Limit {
-    /// The most in one payment.
+    /// The most in one payment, as a decimal in a string, such as `"12.5"`.
     pub per_payment: String,
-    /// The most in any 24 hours, by all owners together.
+    /// The most in any 24 hours, by all owners together, as a decimal in a string.
     pub per_day: String,
 }
 
@@ -107,9 +107,9 @@ impl StellarOptions {
         }
     }
 
-    pub(crate) fn horizon(&self) -> Result<crate::Horizon> {
+    pub(crate) fn horizon(&self) -> Result<Horizon> {
         let url = self.horizon_url.as_deref().or((self.passphrase() == TEST).then_some(TEST_HORIZON));
-        crate::Horizon::new(url.ok_or_else(|| {
+        Horizon::new(url.ok_or_else(|| {
             Error::new("config.invalid", "`network` is not `test`, so `horizon_url` must name a server for it")
         })?)
     }

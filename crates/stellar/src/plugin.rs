@@ -6,7 +6,8 @@ use keelwork_core::log::{Durability, SessionLog};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, hook::Policy, manifest, tool::Tool};
 
-use crate::{Network, Signer, StellarOptions, Wallet, Wallets, desk::Desk, options, shelf::Shelf, tools::Screening};
+use crate::network::Network;
+use crate::{Signer, StellarOptions, Wallet, Wallets, desk::Desk, options, shelf::Shelf, tools::Screening};
 
 /// The plugin `stellar`. It contributes the tools `wallet.prepare_payment` and `wallet.submit_payment`, provides
 /// [`Wallets`], and keeps its records in the agent's store.
@@ -48,12 +49,15 @@ impl Stellar {
     }
 
     /// Reaches the ledger through `network`, in place of the Horizon server of the options.
-    pub fn network(self, network: impl Network) -> Self {
+    pub fn backend(self, network: impl Network) -> Self {
         Self { network: Some(Arc::new(network)), ..self }
     }
 
-    /// The wallets with no graph, keeping their records in `log`. It asks no server. Faulty options are
-    /// `config.invalid`, and so is the public network on a store that ends with the process.
+    /// The wallets with no graph, keeping their records in `log`. It asks no server.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` for faulty options, and for the public network on a store that ends with the process.
     pub fn build(self, log: Arc<dyn SessionLog>) -> Result<Wallets> {
         let mut faults = self.check(&self.options);
         if self.options.passphrase() == options::PUBLIC && log.durability() == Durability::Volatile {

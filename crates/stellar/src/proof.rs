@@ -3,7 +3,8 @@
 use keelwork_core::{Error, Result};
 
 use crate::book::{Fate, Sent, Settled};
-use crate::{Network, NetworkStatus, payment::instant};
+use crate::network::{Network, NetworkStatus};
+use crate::payment::instant;
 
 /// The status of `network`, provided that it is the one with `passphrase`.
 pub(crate) async fn status_of(network: &dyn Network, passphrase: &str) -> Result<NetworkStatus> {

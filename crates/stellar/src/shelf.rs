@@ -1,9 +1,9 @@
 //! Books in a store: an internal session for each network and account, changed by compare-and-swap.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Header, Read, SessionKind, SessionLog};
-use keelwork_core::{Digest, Error, Incarnation, Result, Revision, Seq, SessionId, SessionKey, Timestamp};
+use keelwork_core::log::{Commit, Create, Entry, Head, Read, SessionKind, SessionLog};
+use keelwork_core::{Digest, Error, Result, Revision, Seq, SessionId, SessionKey, Timestamp};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -11,8 +11,6 @@ use crate::book::{self, Book, Change, Settled};
 
 /// A book is shared by every owner who may use the account, so it belongs to none of them.
 const OWNER: &str = "keelwork";
-/// The pauses between the attempts at one commit, in milliseconds.
-const PAUSES: [u64; 6] = [5, 20, 100, 500, 2000, 5000];
 const PAGE: u64 = 500;
 
 pub(crate) struct Shelf {
@@ -53,29 +51,19 @@ impl Shelf {
     /// Stores `change`, unless the book has moved on since `reading`. After an error it may be stored or not.
     pub(crate) async fn write(&self, reading: Reading, change: Change) -> Result<bool> {
         let Reading { session, head, mut book, now } = reading;
-        let (incarnation, revision) = match head {
-            Some(head) => (head.header.incarnation, head.revision),
+        let mut commit = match head {
+            Some(head) => Commit::on(&head),
             None => {
-                let mut header = Header::new(session.clone(), Incarnation::random());
-                header.kind = SessionKind::Internal;
-                (self.log.create(Create::new(header)).await?.header.incarnation, Revision(0))
+                let mut first = Commit::on(&self.log.create(Create::internal(session)).await?);
+                // Another writer may have made the book since `reading`, and written in it.
+                first.expected = Revision(0);
+                first
             }
         };
         book.apply(&change, now);
-        let mut commit = Commit::new(session, incarnation, revision);
         commit.entries.push(Entry::new(change.kind(), json!(change).to_string()));
         commit.state = Some(json!(book).to_string().into());
-
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            match self.log.commit(commit.clone()).await {
-                CommitOutcome::Committed(_) => return Ok(true),
-                CommitOutcome::Conflict | CommitOutcome::Expired => return Ok(false),
-                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) => {
-                    tokio::time::sleep(Duration::from_millis(pauses.next().ok_or(error)?)).await;
-                }
-            }
-        }
+        Ok(commit.send(&*self.log, tokio::time::sleep).await?.is_some())
     }
 
     /// The latest settlement up to `reading` that is `wanted`.
@@ -108,15 +96,15 @@ impl Shelf {
 fn book_of(head: &Head) -> Result<Book> {
     #[derive(Deserialize)]
     struct Versioned {
-        version: u32,
+        format: u32,
     }
     if head.revision == Revision(0) && head.header.kind == SessionKind::Internal {
         return Ok(Book::default());
     }
     match serde_json::from_slice(&head.state) {
-        Ok(Versioned { version }) if version > book::VERSION => Err(Error::new(
+        Ok(Versioned { format }) if format > book::FORMAT => Err(Error::new(
             "store.newer_format",
-            format!("the wallet's book has format {version}, which is newer than this Keelwork; upgrade it"),
+            format!("the wallet's book has format {format}, which is newer than this Keelwork; upgrade it"),
         )),
         _ => serde_json::from_slice(&head.state).map_err(|_| corrupt(head)),
     }

@@ -48,7 +48,11 @@ pub struct KeySigner {
 }
 
 impl KeySigner {
-    /// The signer for a key of 56 characters that starts with S. Anything else is `stellar.invalid_key`.
+    /// The signer for a key of 56 characters that starts with S.
+    ///
+    /// # Errors
+    ///
+    /// `stellar.invalid_key` for anything else.
     pub fn new(secret: impl Into<Secret>) -> Result<Self> {
         let secret: Secret = secret.into();
         let seed = PrivateKey::from_string(secret.expose().trim()).map_err(|_| {

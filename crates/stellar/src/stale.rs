@@ -5,7 +5,7 @@
 use keelwork_core::{Error, Result};
 
 use crate::payment::{Envelope, Payment};
-use crate::{NetworkStatus, book::Fate, desk::Desk, shelf::Reading};
+use crate::{book::Fate, desk::Desk, network::NetworkStatus, shelf::Reading};
 
 /// How far, in seconds, the server that checks a payment may be behind the one that prepared it.
 const SKEW: u64 = 60;

@@ -9,6 +9,8 @@ use crate::{book::Fate, payment::Envelope, shelf::Reading, tools};
 
 /// The wallets of a [`Stellar`](crate::Stellar) plugin, which provides it as the port `stellar-wallets`. Clones are
 /// cheap. No model can reach these methods.
+///
+/// A `wallet` that the options do not name is the error `stellar.unknown_wallet`.
 #[derive(Clone)]
 pub struct Wallets(pub(crate) Arc<Desk>);
 
@@ -33,8 +35,8 @@ impl WalletStatus {
 
 impl Wallets {
     /// `wallet.prepare_payment` and `wallet.submit_payment`, for use with no plugin.
-    pub fn tools(&self) -> [Tool; 2] {
-        [tools::prepare_payment(self.0.clone()), tools::submit_payment(self.0.clone())]
+    pub fn tools(&self) -> Vec<Tool> {
+        vec![tools::prepare_payment(self.0.clone()), tools::submit_payment(self.0.clone())]
     }
 
     /// Reads the store, and asks no network.
@@ -50,7 +52,9 @@ impl Wallets {
     /// Settles the pending payment `hash` on the host's word, where the network can prove nothing: its server has
     /// dropped that part of history, say. A wrong [`did_not_happen`](Settlement::did_not_happen) can pay twice.
     ///
-    /// It is `stellar.not_pending` unless that payment is the one that blocks the wallet. The ledger is asked first. If
+    /// # Errors
+    ///
+    /// `stellar.not_pending` unless that payment is the one that blocks the wallet. The ledger is asked first. If
     /// it proves the opposite, that is stored, and the error is `stellar.contradicted`.
     pub async fn settle(&self, wallet: &str, hash: Digest, settlement: Settlement) -> Result<()> {
         let account = self.account(wallet)?;

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use url::{Host, Url, form_urlencoded};
 
-use crate::{Account, Applied, Network, NetworkStatus};
+use crate::network::{Account, Applied, Network, NetworkStatus};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
 /// Horizon itself gives up on a submission after about 30 s.
@@ -37,9 +37,11 @@ struct Reply {
 }
 
 impl Horizon {
-    /// The server at `url`, which must be `https` unless it is on loopback. Anything else is `config.invalid`.
+    /// The server at `url`, which must be `https` unless it is on loopback.
     ///
-    /// No error quotes the URL, since some providers put a key in it.
+    /// # Errors
+    ///
+    /// `config.invalid` for any other URL. No error quotes the URL, since some providers put a key in it.
     pub fn new(url: &str) -> Result<Self> {
         let is_loopback = |url: &Url| match url.host() {
             Some(Host::Domain(name)) => name == "localhost",

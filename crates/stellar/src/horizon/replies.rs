@@ -3,7 +3,7 @@
 use keelwork_core::{Digest, Timestamp};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::{Applied, NetworkStatus};
+use crate::network::{Applied, NetworkStatus};
 
 #[derive(Deserialize)]
 pub(super) struct Root {

@@ -6,7 +6,7 @@ use keelwork::message::{MessageBody, ToolStatus};
 use keelwork::{Digest, Result, Session, async_trait, model::ModelRequest, sessions::MemoryLog};
 use keelwork_conformance::explorer::{Explorer, Process};
 use keelwork_conformance::{Checked, ScriptedModel, Step};
-use keelwork_stellar::{Account, Applied, Horizon, Network, NetworkStatus};
+use keelwork_stellar::network::{Account, Applied, Horizon, Network, NetworkStatus};
 use serde_json::json;
 
 use crate::rig::*;
@@ -75,8 +75,8 @@ async fn pay_until_it_is_paid(process: Process, mishap: Option<Mishap>) -> Check
         horizon
     });
     let network = Outside(process.clone(), Arc::new(Horizon::new(&horizon.url)?));
-    let wallets = stellar(horizon).network(network).build(process.log())?;
-    let [prepares, submits] = wallets.tools().map(|tool| process.tool(tool));
+    let wallets = stellar(horizon).backend(network).build(process.log())?;
+    let [prepares, submits] = <[_; 2]>::try_from(wallets.tools()).unwrap().map(|tool| process.tool(tool));
     let agent = keelwork::standard()
         .provide("store", process.log())
         .provide("model", process.model(ScriptedModel::from_fn(decide)))

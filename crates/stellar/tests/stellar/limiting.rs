@@ -152,7 +152,7 @@ async fn the_stored_format_is_pinned_and_a_book_that_cannot_be_read_stops_paymen
     assert_eq!(settled, json!({"call": call, "hash": hash, "fate": "paid", "evidence": settled["evidence"]}));
 
     let stored = json!({
-        "version": 1, "pending": pinned, "withdrawn": ["a-call"],
+        "format": 1, "pending": pinned, "withdrawn": ["a-call"],
         "spent": [{"asset": "XLM", "stroops": 20_000_000, "until": "9000-01-01T00:00:00.000Z"}],
         "consumed": {"sequence": 1, "max_time": 2},
     });
@@ -165,7 +165,7 @@ async fn the_stored_format_is_pinned_and_a_book_that_cannot_be_read_stops_paymen
     };
     let status = status_with(stored.to_string()).await.unwrap();
     assert_eq!(json!([status.pending, status.spent]), json!([hash, {"XLM": "2"}]));
-    for (state, code) in [(r#"{"version": 2}"#, "store.newer_format"), ("{}", "store.corrupt"), ("", "store.corrupt")] {
+    for (state, code) in [(r#"{"format": 2}"#, "store.newer_format"), ("{}", "store.corrupt"), ("", "store.corrupt")] {
         assert_eq!(status_with(state.into()).await.unwrap_err().code(), code);
         assert!(try_prepare(&rig.ada, order("1")).await.parts.text().contains(code));
     }

@@ -156,7 +156,8 @@ async fn the_signers_key_is_redacted_from_other_tools() {
 #[tokio::test]
 async fn the_tools_make_every_check_without_the_plugin() {
     let rig = Rig::new().await;
-    let [prepares, submits] = stellar(&rig.horizon).build(std::sync::Arc::new(MemoryLog::new())).unwrap().tools();
+    let wallets = stellar(&rig.horizon).build(std::sync::Arc::new(MemoryLog::new())).unwrap();
+    let [prepares, submits] = <[_; 2]>::try_from(wallets.tools()).unwrap();
     let agent = keelwork::without_model().tool(prepares).tool(submits).grant("wallet.pay").build().await.unwrap();
     let (ada, eve) = (agent.session("ada", "a").await.unwrap(), agent.session("eve", "e").await.unwrap());
     let prepared = prepare(&ada, "1").await;
