@@ -4,6 +4,8 @@
 //! `fs.write`; and a sandboxed `bash` with the grant `shell.exec`. [`undo`] takes a turn's writes back. The tools work
 //! on two ports, [`fs::FileSystem`] and [`shell::Bash`]. The crate is for Linux and macOS, and the sandbox for Linux.
 //!
+//! The module [`skills`] reads what a folder says to an agent: its skills, its `AGENTS.md` and its configuration.
+//!
 //! ```
 //! use std::sync::Arc;
 //!

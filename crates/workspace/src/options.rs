@@ -5,20 +5,24 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+const MIN_MEMORY_MIB: u32 = 16;
+const MIN_PROCESSES: u32 = 8;
+
 /// The options of the [`Workspace`](crate::Workspace) plugin.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WorkspaceOptions {
-    /// The folder that the tools are confined to.
+    /// The folder that the tools are confined to. A relative one starts at the current folder.
     pub root: PathBuf,
     /// The Keelwork home, which no tool may read or write. Else `KEELWORK_HOME`, else `~/.keelwork`.
     pub home: Option<PathBuf>,
-    /// More paths that cannot be written. A relative one starts at the root.
+    /// Paths that cannot be written, besides the built-in ones such as `.git`. A relative one starts at the root.
     pub protect: Vec<PathBuf>,
-    /// More paths that cannot be read or written. A relative one starts at the root.
+    /// Paths that cannot be read or written, besides the Keelwork home. A relative one starts at the root.
     pub hide: Vec<PathBuf>,
-    /// Environment variables that commands get, besides the built-in list. A name may end in `*`.
+    /// Environment variables that commands get, besides `PATH`, `HOME`, and those of the locale and of toolchains. A
+    /// name may end in `*`.
     pub pass_env: Vec<String>,
     /// What a command may reach.
     pub sandbox: SandboxOptions,
@@ -31,8 +35,28 @@ impl Default for WorkspaceOptions {
     }
 }
 
+impl WorkspaceOptions {
+    /// Why these options cannot work, as far as that can be told without I/O.
+    pub(crate) fn faults(&self) -> Vec<String> {
+        let paths = self.sandbox.mounts.iter().map(|mount| &mount.path);
+        let relative = paths.filter(|path| !path.is_absolute() && !path.starts_with("~"));
+        let mut faults: Vec<_> =
+            relative.map(|path| format!("the mount {path:?} is relative; start it with `/` or `~/`")).collect();
+        if self.pass_env.iter().any(|name| name.is_empty() || name.contains('=')) {
+            faults.push("an entry of `pass_env` is empty or has a `=`; give only the name".into());
+        }
+        if self.sandbox.max_memory_mib < MIN_MEMORY_MIB {
+            faults.push(format!("`sandbox.max_memory_mib` must be at least {MIN_MEMORY_MIB}"));
+        }
+        if self.sandbox.max_processes < MIN_PROCESSES {
+            faults.push(format!("`sandbox.max_processes` must be at least {MIN_PROCESSES}"));
+        }
+        faults
+    }
+}
+
 /// What a sandboxed command may reach.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SandboxOptions {
@@ -45,21 +69,28 @@ pub struct SandboxOptions {
     /// More files and folders that commands can see.
     pub mounts: Vec<Mount>,
     /// The most memory that a command's processes may use together, in MiB.
-    #[schemars(range(min = 16))]
-    pub memory_mib: u32,
+    #[schemars(range(min = MIN_MEMORY_MIB))]
+    pub max_memory_mib: u32,
     /// The most processes and threads that a command may have at once.
-    #[schemars(range(min = 8))]
-    pub processes: u32,
+    #[schemars(range(min = MIN_PROCESSES))]
+    pub max_processes: u32,
 }
 
 impl Default for SandboxOptions {
     fn default() -> Self {
-        Self { enabled: true, network: false, writable_git: false, mounts: vec![], memory_mib: 4096, processes: 1024 }
+        Self {
+            enabled: true,
+            network: false,
+            writable_git: false,
+            mounts: vec![],
+            max_memory_mib: 4096,
+            max_processes: 1024,
+        }
     }
 }
 
 /// A file or folder outside the workspace that appears in the sandbox at the same path.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Mount {

@@ -3,7 +3,7 @@
 use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc};
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, async_trait, tool::Tool};
+use keelwork_core::{Error, Result, async_trait, tool::Tool};
 
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::shell::{Bash, LocalBash, SandboxedBash};
@@ -25,7 +25,18 @@ pub struct Workspace {
 impl Workspace {
     /// The workspace in the folder `root`.
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        WorkspaceOptions { root: root.into(), ..WorkspaceOptions::default() }.into()
+        Self::with_options(WorkspaceOptions { root: root.into(), ..WorkspaceOptions::default() })
+    }
+
+    /// Starts from `options`.
+    pub fn with_options(options: WorkspaceOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut WorkspaceOptions)) -> Self {
+        change(&mut self.options);
+        self
     }
 
     /// Names the Keelwork home, which no tool may read or write. It need not exist.
@@ -77,19 +88,19 @@ impl Workspace {
     }
 
     /// Sets the most memory that a sandboxed command may use. The default is 4,096 MiB.
-    pub fn memory_mib(mut self, mib: u32) -> Self {
-        self.options.sandbox.memory_mib = mib;
+    pub fn max_memory_mib(mut self, mib: u32) -> Self {
+        self.options.sandbox.max_memory_mib = mib;
         self
     }
 
     /// Sets the most processes and threads that a sandboxed command may have. The default is 1,024.
-    pub fn processes(mut self, count: u32) -> Self {
-        self.options.sandbox.processes = count;
+    pub fn max_processes(mut self, count: u32) -> Self {
+        self.options.sandbox.max_processes = count;
         self
     }
 
     /// Takes `HOME`, `PATH` and the rest from `variables` and not from this process. The allowlist still applies.
-    pub fn host_environment<K, V>(mut self, variables: impl IntoIterator<Item = (K, V)>) -> Self
+    pub fn environment<K, V>(mut self, variables: impl IntoIterator<Item = (K, V)>) -> Self
     where
         K: Into<OsString>,
         V: Into<OsString>,
@@ -111,7 +122,16 @@ impl Workspace {
     }
 
     /// The tools, for use with no graph. Their grants and approvals are enforced by whatever gate runs them.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` for faulty options, `workspace.unavailable` if the root cannot be opened, and `workspace.hidden`
+    /// if it is the Keelwork home or a hidden path.
     pub async fn tools(&self) -> Result<Vec<Tool>> {
+        let faults = self.options.faults();
+        if !faults.is_empty() {
+            return Err(Error::new("config.invalid", faults.join("\n")));
+        }
         let shell = self.shell.clone().unwrap_or_else(|| match self.options.sandbox.enabled {
             true => Arc::new(SandboxedBash::new(self)),
             false => Arc::new(LocalBash::new(self)),
@@ -135,12 +155,6 @@ impl Workspace {
     }
 }
 
-impl From<WorkspaceOptions> for Workspace {
-    fn from(options: WorkspaceOptions) -> Self {
-        Self { options, ..Self::default() }
-    }
-}
-
 #[async_trait]
 impl Plugin for Workspace {
     type Options = WorkspaceOptions;
@@ -154,11 +168,7 @@ impl Plugin for Workspace {
     }
 
     fn check(&self, options: &WorkspaceOptions) -> Vec<String> {
-        let paths = options.sandbox.mounts.iter().map(|mount| &mount.path);
-        let relative = paths.filter(|path| !path.is_absolute() && !path.starts_with("~"));
-        let mounts = relative.map(|path| format!("the mount {path:?} is relative; start it with `/` or `~/`"));
-        let names = options.pass_env.iter().filter(|name| name.is_empty() || name.contains('='));
-        mounts.chain(names.map(|_| "an entry of `pass_env` is empty or has a `=`; give only the name".into())).collect()
+        options.faults()
     }
 
     async fn activate(&self, options: WorkspaceOptions, wiring: &mut Wiring) -> Result<()> {

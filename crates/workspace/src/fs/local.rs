@@ -25,7 +25,11 @@ pub struct LocalFileSystem {
 }
 
 impl LocalFileSystem {
-    /// Opens the folder `root`, or fails with `workspace.unavailable`.
+    /// Opens the folder `root`.
+    ///
+    /// # Errors
+    ///
+    /// `workspace.unavailable` if it is no folder, or cannot be opened.
     pub fn new(root: impl AsRef<Path>) -> Result<Self> {
         let open = |given: &Path| -> std::io::Result<Self> {
             let root = given.canonicalize()?;

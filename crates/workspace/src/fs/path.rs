@@ -14,7 +14,11 @@ use serde::{Deserialize, Serialize};
 pub struct WorkspacePath(PathBuf);
 
 impl WorkspacePath {
-    /// Drops each `.` from `path`. An absolute path, a `..` or a NUL is `fs.invalid_path`.
+    /// Drops each `.` from `path`.
+    ///
+    /// # Errors
+    ///
+    /// `fs.invalid_path` for an absolute path, a `..` or a NUL.
     pub fn new(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let names = path.components().filter(|part| *part != Component::CurDir).map(|part| match part {

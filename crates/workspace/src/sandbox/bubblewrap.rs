@@ -86,7 +86,7 @@ impl SandboxedBash {
             PRELUDE.into(),
             bash.clone().into(),
         ]);
-        let (kib, processes) = (u64::from(options.sandbox.memory_mib) << 10, options.sandbox.processes);
+        let (kib, processes) = (u64::from(options.sandbox.max_memory_mib) << 10, options.sandbox.max_processes);
         program.extend([kib.to_string(), processes.to_string(), script].map(OsString::from));
         // What runs outside the sandbox gets no environment: it could be read from inside, or name code to load.
         let job = Job { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors };
@@ -109,7 +109,7 @@ impl SandboxedBash {
         for (name, value) in variables {
             all.words("--setenv").word(name).word(value);
         }
-        let size = format!("--size {}", u64::from(self.options.sandbox.memory_mib) << 20);
+        let size = format!("--size {}", u64::from(self.options.sandbox.max_memory_mib) << 20);
         for (path, layer) in &layout.layers {
             match layer {
                 Layer::Host { source, writable: true } => all.words("--bind").word(source),

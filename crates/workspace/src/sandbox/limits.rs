@@ -28,7 +28,7 @@ pub(super) fn check() -> Result<()> {
 /// Waits until the descendants of `supervisor` go over a limit or `anchors` give way, and says which.
 pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, anchors: Anchors) -> Exit {
     let anchors = Arc::new(anchors);
-    let (kib, tasks) = (u64::from(options.memory_mib) << 10, u64::from(options.processes) + OVERHEAD);
+    let (kib, tasks) = (u64::from(options.max_memory_mib) << 10, u64::from(options.max_processes) + OVERHEAD);
     loop {
         tokio::time::sleep(INTERVAL).await;
         let anchors = anchors.clone();

@@ -100,7 +100,7 @@ impl Folder {
     }
 
     /// Whether [`Trust::filter`](super::Trust::filter) found that a configuration was accepted and has since changed or
-    /// gone. Work that began under its rules should not go on without them.
+    /// gone, or found a record that it cannot read. Work that began under the rules should not go on without them.
     pub fn config_lapsed(&self) -> bool {
         self.config_lapsed
     }

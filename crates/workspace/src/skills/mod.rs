@@ -30,7 +30,6 @@ use std::{fmt, path::PathBuf};
 pub use folder::Folder;
 use keelwork_core::tool::Skill;
 pub use plugin::{Skills, SkillsOptions};
-use serde::Serialize;
 pub use trust::Trust;
 
 /// A skill, and the `SKILL.md` that it came from.
@@ -44,7 +43,7 @@ pub struct FoundSkill {
 }
 
 /// Why a file was left out. It never keeps another from being used.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
     /// The file.

@@ -15,7 +15,7 @@ use super::{FoundSkill, Problem};
 const MAX_SKILLS: usize = 200;
 
 /// The options of the plugin `skills`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SkillsOptions {

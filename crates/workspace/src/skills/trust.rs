@@ -12,15 +12,20 @@ use serde::{Deserialize, Serialize};
 use super::folder::{Digests, Folder, INSTRUCTIONS};
 use crate::files::policy::CONFIG;
 
+const FORMAT: u32 = 1;
+
 /// Records of what was accepted, one file for each folder, under `trust` in the Keelwork home. Its methods block.
 ///
 /// Trust is bound to a folder's real path and to its files' content. The configuration, the instructions and the
 /// skills are trusted apart, so that a change to `AGENTS.md` does not switch off the configuration's rules.
+///
+/// A record that cannot be read or written is the error `trust.failed`.
 #[derive(Clone, Debug)]
 pub struct Trust(PathBuf);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
+    format: u32,
     /// For a person who reads the file.
     folder: String,
     accepted: BTreeMap<String, Digests>,
@@ -35,7 +40,8 @@ impl Trust {
     /// Accepts what `folder` held when it was read, in place of whatever was accepted of it before.
     pub fn accept(&self, folder: &Folder) -> Result<()> {
         let accepted = folder.parts.iter().map(|(part, files)| (part.to_string(), files.clone())).collect();
-        let (record, path) = (Record { folder: folder.root.to_string_lossy().into(), accepted }, self.file(folder));
+        let record = Record { format: FORMAT, folder: folder.root.to_string_lossy().into(), accepted };
+        let path = self.file(folder);
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
             let draft = path.with_extension(Unique::random().to_string());
@@ -57,15 +63,19 @@ impl Trust {
     /// `folder` without the parts that were never accepted or have changed since. See [`Folder::passed_over`].
     pub fn filter(&self, mut folder: Folder) -> Result<Folder> {
         let path = self.file(&folder);
-        let record: Record = match fs::read(&path) {
-            // A damaged record accepts nothing, and accepting again mends it.
-            Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
+        let record = match fs::read(&path) {
+            Ok(bytes) => serde_json::from_slice::<Record>(&bytes).ok().filter(|record| record.format == FORMAT),
             Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                Record::default()
+                Some(Record::default())
             }
             Err(cause) => return Err(failed(&path, cause)),
         };
-        folder.config_lapsed = record.accepted.get(CONFIG).is_some_and(|files| folder.parts.get(CONFIG) != Some(files));
+        // A record that is damaged or of a later format accepts nothing, though it may once have accepted a
+        // configuration. Accepting again mends it.
+        folder.config_lapsed = record.as_ref().is_none_or(|record| {
+            record.accepted.get(CONFIG).is_some_and(|files| folder.parts.get(CONFIG) != Some(files))
+        });
+        let record = record.unwrap_or_default();
         for (part, _) in folder.parts.extract_if(.., |part, files| record.accepted.get(*part) != Some(files)) {
             match part {
                 CONFIG => folder.config = None,

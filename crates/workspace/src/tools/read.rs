@@ -67,8 +67,8 @@ fn peek<R: Read>(mut source: R) -> io::Result<(Vec<u8>, impl Read + use<R>)> {
 
 fn image(path: &WorkspacePath, file: impl Read) -> Result<ToolOutput> {
     let mut bytes = Vec::new();
-    file.take(Image::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|cause| io_error(path, cause))?;
-    if bytes.len() > Image::MAX_BYTES {
+    file.take(Image::max_bytes() as u64 + 1).read_to_end(&mut bytes).map_err(|cause| io_error(path, cause))?;
+    if bytes.len() > Image::max_bytes() {
         return Err(Error::new("image.too_large", format!("`{path}` is an image of over 3.75 MiB; compress it")));
     }
     Ok(ToolOutput::new(Part::Image(Image::new(bytes)?)))

@@ -68,6 +68,8 @@ impl UndoReport {
 /// A file that anything else has changed since is refused, and the others are still restored. Each file is replaced
 /// atomically, so an undo that is killed can be run again. A repeat does not go back another turn.
 ///
+/// # Errors
+///
 /// With nothing touched, it is `turn.busy` while a turn runs and `undo.other_workspace` if the turn worked elsewhere.
 pub async fn undo(sessions: &dyn Sessions, session: &SessionKey, fs: Arc<dyn FileSystem>) -> Result<UndoReport> {
     let Some(last) = sessions.state(session).await?.last_turn().cloned() else { return Ok(UndoReport::default()) };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc};
 
 use keelwork_conformance::Checked;
-use keelwork_conformance::workspace::{bash::BashSubject, file_system::FileSystemSubject};
+use keelwork_conformance::workspace::{bash, file_system};
 use keelwork_workspace::Workspace;
 use keelwork_workspace::fs::{FileSystem, LocalFileSystem, MemoryFileSystem, WorkspacePath};
 use keelwork_workspace::shell::{Bash, LocalBash};
@@ -27,7 +27,7 @@ impl OnDisk {
     }
 }
 
-impl FileSystemSubject for OnDisk {
+impl file_system::Subject for OnDisk {
     fn fs(&self) -> Arc<dyn FileSystem> {
         self.1.clone()
     }
@@ -55,7 +55,7 @@ impl FileSystemSubject for OnDisk {
 #[derive(Default)]
 struct InMemory(Arc<MemoryFileSystem>);
 
-impl FileSystemSubject for InMemory {
+impl file_system::Subject for InMemory {
     fn fs(&self) -> Arc<dyn FileSystem> {
         self.0.clone()
     }
@@ -75,7 +75,7 @@ impl Shell {
     }
 }
 
-impl BashSubject for Shell {
+impl bash::Subject for Shell {
     fn bash(&self) -> Arc<dyn Bash> {
         self.1.clone()
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use keelwork::{message::ToolStatus, turn::LoopPlugin};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_workspace::Workspace;
 use keelwork_workspace::fs::{FileSystem, MemoryFileSystem};
+use keelwork_workspace::{Mount, Workspace};
 use serde_json::json;
 
 use crate::desk::{Desk, builder};
@@ -82,5 +82,16 @@ async fn mistakes_are_reported_by_the_build() {
         (site.workspace(), json!({"sandbox": {"mounts": [{"path": "data"}]}}), "is relative"),
     ] {
         assert_has(builder(workspace).configure("workspace", options).build().await.unwrap_err().message(), why);
+    }
+}
+
+#[tokio::test]
+async fn faulty_options_are_refused_with_no_graph_too() {
+    let site = Site::new();
+    let workspace = site.workspace().mount(Mount::read_only("data")).pass_env("A=b").max_memory_mib(0).max_processes(0);
+    let error = workspace.tools().await.unwrap_err();
+    assert_eq!(error.code(), "config.invalid");
+    for why in ["is relative", "`pass_env`", "max_memory_mib", "max_processes"] {
+        assert_has(error.message(), why);
     }
 }

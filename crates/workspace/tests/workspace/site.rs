@@ -41,7 +41,7 @@ impl Site {
     /// The workspace of a host that also has `variables`.
     pub(crate) fn workspace_with(&self, variables: &[(&str, &str)]) -> Workspace {
         let usual = [("HOME", self.home.to_str().unwrap()), ("PATH", SYSTEM_PATH), ("API_KEY", WITHHELD)];
-        Workspace::at(&self.root).host_environment(usual.into_iter().chain(variables.iter().copied()))
+        Workspace::at(&self.root).environment(usual.into_iter().chain(variables.iter().copied()))
     }
 
     /// Writes a file. A relative path starts at the workspace's root.

@@ -3,6 +3,7 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::Digest;
 use keelwork_workspace::skills::{Folder, Skills, SkillsOptions, Trust};
 use serde_json::json;
 use tempfile::tempdir;
@@ -181,6 +182,21 @@ fn trust_is_bound_to_the_folder_and_to_each_parts_content() {
     assert_eq!(passed_over(twin.path()), all);
     trust.revoke(&read(root)).unwrap();
     assert_eq!(passed_over(root), all);
+}
+
+#[test]
+fn trust_record_of_format_one_is_read_and_a_later_or_damaged_one_lets_trust_lapse() {
+    let (root, home) = (tempdir().unwrap(), tempdir().unwrap());
+    put(root.path(), "AGENTS.md", "Test first.");
+    let (folder, trust) = (Folder::workspace(root.path()), Trust::in_home(home.path()));
+    let name = format!("trust/{}.json", Digest::of(folder.root().as_os_str().as_encoded_bytes()));
+    let accepted = json!({"AGENTS.md": {"AGENTS.md": Digest::of(b"Test first.")}});
+    let record = |format| json!({"format": format, "folder": "", "accepted": accepted}).to_string();
+    for (record, is_usable) in [(record(1), true), (record(2), false), ("{".into(), false)] {
+        put(home.path(), &name, record);
+        let filtered = trust.filter(folder.clone()).unwrap();
+        assert_eq!((filtered.passed_over().is_empty(), filtered.config_lapsed()), (is_usable, !is_usable));
+    }
 }
 
 #[test]

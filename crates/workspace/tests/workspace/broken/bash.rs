@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_conformance::workspace::bash::{BashSubject, kit};
+use keelwork_conformance::workspace::bash::{Subject, kit};
 use keelwork_core::{CancelReason, Cancellation, Result, async_trait};
 use keelwork_workspace::shell::{Bash, Command, Exit, LocalBash, Output};
 
@@ -97,7 +97,7 @@ async fn each_check_catches_its_flaw() {
         ("ends_on_drop", "still alive", Flaw::KillsNothing),
         ("ends_other_sessions", "still alive", Flaw::KillsNothing),
     ];
-    let subject = |flaw| -> Arc<dyn BashSubject> {
+    let subject = |flaw| -> Arc<dyn Subject> {
         Arc::new(Shell::new(|workspace| {
             let workspace = workspace.clone().pass_env(if flaw == Flaw::PassesEverything { "*" } else { "UNSET" });
             Broken { sound: LocalBash::new(&workspace), flaw, over: Cancellation::new() }

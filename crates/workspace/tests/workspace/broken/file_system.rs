@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io::Read, sync::Arc, thread::sleep, time::Duration};
 
-use keelwork_conformance::workspace::file_system::{FileSystemSubject, kit};
+use keelwork_conformance::workspace::file_system::{Subject, kit};
 use keelwork_core::{Error, Result};
 use keelwork_workspace::fs::{Entry, FileSystem, Kind, LocalFileSystem, WorkspacePath};
 
@@ -104,6 +104,6 @@ async fn each_check_catches_its_flaw() {
         ("refuses_pipes", "waited on the pipe", Flaw::OpensByPath),
         ("keeps_the_mode", "the mode is", Flaw::ForgetsTheMode),
     ];
-    let subject = |flaw| Arc::new(OnDisk::new(|fs| Broken(fs, flaw))) as Arc<dyn FileSystemSubject>;
+    let subject = |flaw| Arc::new(OnDisk::new(|fs| Broken(fs, flaw))) as Arc<dyn Subject>;
     super::assert_caught(kit(), cases.map(|(check, reason, flaw)| (check, reason, subject(flaw))).into()).await;
 }

@@ -10,8 +10,8 @@ use keelwork_conformance::{Kit, Verdict};
 /// Asserts that each named check fails its subject for the reason given, and that no check goes untried.
 async fn assert_caught<S: ?Sized + Send + Sync + 'static>(kit: Kit<S>, cases: Vec<(&'static str, &str, Arc<S>)>) {
     let kit = Arc::new(kit);
-    for check in kit.checks() {
-        assert!(cases.iter().any(|(name, ..)| *name == check.name()), "nothing broken for `{}`", check.name());
+    for check in kit.names() {
+        assert!(cases.iter().any(|(name, ..)| *name == check), "nothing broken for `{}`", check);
     }
     let start = |(name, reason, subject)| {
         let kit = kit.clone();

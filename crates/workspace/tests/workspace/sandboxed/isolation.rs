@@ -251,14 +251,14 @@ async fn a_workspace_named_through_a_link_has_both_names() {
     let site = Site::with(&[("file", "here")]);
     let alias = site.outside.join("alias");
     site.link(&alias, &site.root);
-    let workspace = Workspace::at(&alias).host_environment([("HOME", &site.home)]);
+    let workspace = Workspace::at(&alias).environment([("HOME", &site.home)]);
     assert_eq!(works(&workspace, &format!("cat file {}/file", alias.display())).await, "herehere");
 }
 
 #[tokio::test]
 async fn memory_is_limited_for_one_process_for_all_and_for_scratch_files() {
     let site = Site::new();
-    let workspace = site.workspace().memory_mib(64);
+    let workspace = site.workspace().max_memory_mib(64);
     fails(&workspace, &python("bytearray(100 << 20)"), "MemoryError").await;
     fails(&workspace, "head -c 80M /dev/zero >/tmp/big", "No space left").await;
     let each = "python3 -c 'import time; held = b\"x\" * (30 << 20); time.sleep(20)'";
@@ -270,7 +270,7 @@ async fn memory_is_limited_for_one_process_for_all_and_for_scratch_files() {
 async fn processes_are_limited() {
     let site = Site::new();
     let code = "import os, time\nfor _ in range(40):\n    if os.fork() == 0: break\ntime.sleep(20)";
-    let (exit, printed) = run(&SandboxedBash::new(&site.workspace().processes(16)), &python(code)).await.unwrap();
+    let (exit, printed) = run(&SandboxedBash::new(&site.workspace().max_processes(16)), &python(code)).await.unwrap();
     // The kernel refuses an ordinary user's fork. It exempts root, whose command is killed instead.
     if rustix::process::geteuid().is_root() {
         assert_eq!(exit, Exit::TooManyProcesses);

@@ -58,7 +58,7 @@ async fn a_writable_git_takes_commits_but_no_hook_or_configuration() {
 async fn a_linked_worktree_can_be_read_but_a_forged_pointer_shows_nothing() {
     let site = repository();
     site.host("git worktree add -q ../outside/linked; mkdir ../outside/forged; cp ../outside/{linked,forged}/.git");
-    let at = |name| Workspace::at(site.outside.join(name)).host_environment([("HOME", &site.home)]);
+    let at = |name| Workspace::at(site.outside.join(name)).environment([("HOME", &site.home)]);
     assert_eq!(works(&at("linked"), "git log --format=%s").await, "change\n");
     fails(&at("linked"), "cat ../../project/file", "No such file").await;
     fails(&at("forged"), "git log", "not a git repository").await;
