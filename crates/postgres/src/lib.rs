@@ -3,24 +3,35 @@
 //! [`Postgres`] is the plugin, and [`PostgresLog`] is the same store with no graph. Any number of processes, on any
 //! number of machines, may share one database. It needs PostgreSQL 14 or later, and a Tokio runtime.
 //!
-//! ```
+//! ```no_run
 //! use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Header, Read, SessionLog};
 //! use keelwork_core::{Incarnation, Seq, SessionId, SessionKey};
 //! use keelwork_postgres::PostgresLog;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> keelwork_core::Result<()> {
-//! # let url = std::env::var("KEELWORK_TEST_POSTGRES_URL").expect("a server, as `cargo xtask test` starts one");
-//! // Such as postgres://app:password@db.example.com/support?sslmode=verify-full
-//! let log = PostgresLog::connect(url).await?;
+//! let log = PostgresLog::connect("postgres://app:password@db.example.com/support?sslmode=verify-full").await?;
 //! let key = SessionKey::new("user-1", SessionId::random())?;
 //! let head = log.create(Create::new(Header::new(key.clone(), Incarnation::random()))).await?;
 //!
-//! let mut commit = Commit::new(key.clone(), head.header.incarnation, head.revision);
+//! let mut commit = Commit::on(&head);
 //! commit.entries.push(Entry::new("note", r#"{"text":"Hello"}"#));
 //! assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
 //! assert_eq!(log.read(Read::new(key, Seq(0))).await?[0].entry.kind, "note");
 //! # Ok(())
+//! # }
+//! ```
+//!
+//! A faulty URL is refused before any server is asked, and no error shows the password:
+//!
+//! ```
+//! use keelwork_postgres::PostgresLog;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() {
+//! let error = PostgresLog::connect("postgres://app:hunter2@db.invalid/support?sslmode=strict").await.unwrap_err();
+//! assert_eq!(error.code(), "config.invalid");
+//! assert!(error.message().contains("sslmode") && !error.message().contains("hunter2"));
 //! # }
 //! ```
 

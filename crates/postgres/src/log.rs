@@ -71,6 +71,10 @@ impl PostgresLog {
     }
 
     /// Like [`connect`](Self::connect), with other options. `url_env` plays no part.
+    ///
+    /// # Errors
+    ///
+    /// As for `connect`, and `config.invalid` for faulty options.
     pub async fn connect_with(url: impl Into<Secret>, options: PostgresOptions) -> Result<Self> {
         if let Some(fault) = options.faults().into_iter().next() {
             return Err(Error::new("config.invalid", fault));

@@ -10,13 +10,14 @@ const MAX_CONNECTIONS: u32 = 1000;
 const MAX_TIMEOUT_SECONDS: u32 = 3600;
 
 /// Where the database is, and how it is used. The URL is no option, since it may hold a password.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PostgresOptions {
     /// The environment variable that holds the URL. A URL given in code takes its place.
     pub url_env: String,
-    /// The schema that holds the store's tables. It is created if it is missing.
+    /// The schema that holds the store's tables: 1 to 63 ASCII letters, digits and underscores. It is created if it is
+    /// missing.
     pub schema: String,
     /// The most connections for reads and writes. Up to three more serve lease renewals and notifications.
     #[schemars(range(min = 1, max = MAX_CONNECTIONS))]

@@ -12,15 +12,14 @@ use crate::{PostgresLog, PostgresOptions};
 /// has the password redacted from tools' output.
 ///
 /// ```
-/// use keelwork_postgres::{Postgres, PostgresOptions};
+/// use keelwork_postgres::Postgres;
 ///
 /// let from_database_url = Postgres::new();
-///
-/// let mut options = PostgresOptions::default();
-/// options.max_connections = 32;
-/// let in_code = Postgres::at("postgres://app@db.example.com/support?sslmode=verify-full").options(options);
+/// let in_code = Postgres::at("postgres://app@db.example.com/support?sslmode=verify-full")
+///     .configure(|options| options.max_connections = 32);
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Postgres {
     url: Option<Secret>,
     options: PostgresOptions,
@@ -37,10 +36,15 @@ impl Postgres {
         Self { url: Some(url.into()), ..Self::default() }
     }
 
-    /// Starts from these options.
-    #[must_use]
-    pub fn options(self, options: PostgresOptions) -> Self {
-        Self { options, ..self }
+    /// Starts from `options`, with the URL in the variable that they name.
+    pub fn with_options(options: PostgresOptions) -> Self {
+        Self { url: None, options }
+    }
+
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut PostgresOptions)) -> Self {
+        change(&mut self.options);
+        self
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{content::Writer, destination::variable};
 
 /// The options of the plugin `capture`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CaptureOptions {

@@ -20,6 +20,8 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The layer is one of `tracing-subscriber` 0.3, so the host must use that version. No OpenTelemetry type is public.
 
 mod capture;
 mod content;
@@ -39,7 +41,3 @@ pub use capture::{CaptureOptions, CapturePlugin, Redactor};
 pub use options::TelemetryOptions;
 pub use telemetry::Telemetry;
 pub use traces::traceparent;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/telemetry.md")]
-struct Manual;

@@ -9,20 +9,20 @@ use serde::{Deserialize, Serialize};
 use crate::destination;
 
 /// Where telemetry goes. What is unset is left to the standard `OTEL_*` variables.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TelemetryOptions {
     /// The base URL of an OTLP/HTTP collector, such as `http://127.0.0.1:4318`. `/v1/traces` and `/v1/metrics` are
-    /// added to it.
+    /// added to it. Else `OTEL_EXPORTER_OTLP_ENDPOINT`; with no endpoint, nothing is sent.
     pub endpoint: Option<String>,
     /// Whether to export traces.
     pub traces: bool,
     /// Whether to export metrics. Some viewers of traces take none.
     pub metrics: bool,
-    /// The name under which viewers list this program. If nothing sets it, it is `keelwork`.
+    /// The name under which viewers list this program. Else `OTEL_SERVICE_NAME`, else `keelwork`.
     pub service_name: Option<String>,
-    /// Headers for each request to the collector.
+    /// Headers for each request to the collector. Prefer `headers_env` for a key, which keeps it out of the file.
     #[serde(skip_serializing)]
     pub headers: BTreeMap<String, Secret>,
     /// More headers, each with the name of the environment variable that holds its value.

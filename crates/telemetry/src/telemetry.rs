@@ -27,13 +27,20 @@ pub struct Telemetry {
 
 impl Telemetry {
     /// An exporter that the standard `OTEL_*` variables configure. With no endpoint it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`with_options`](Self::with_options).
     pub fn from_env() -> Result<Self> {
-        Self::new(TelemetryOptions::default())
+        Self::with_options(TelemetryOptions::default())
     }
 
-    /// An exporter with these options, and the variables for the rest. It contacts nobody yet, so the only error that
-    /// a host can mend is `config.invalid`.
-    pub fn new(options: TelemetryOptions) -> Result<Self> {
+    /// An exporter with these options, and the variables for the rest. It contacts nobody yet.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` for a faulty option or variable.
+    pub fn with_options(options: TelemetryOptions) -> Result<Self> {
         let courier = |signal| Destination::of(signal, &options, variable).map(|found| found.map(Courier::new));
         let (for_traces, for_metrics) = (courier(Signal::Traces)?, courier(Signal::Metrics)?);
         let scope = || InstrumentationScope::builder("keelwork").with_version(env!("CARGO_PKG_VERSION")).build();
@@ -80,9 +87,12 @@ impl Telemetry {
 
     /// Sends the spans that have closed and the metrics so far. Call it before a process exits or is frozen.
     ///
-    /// It waits for no longer than `flush_timeout_ms`. If the collector has not taken everything by then, the error is
-    /// `telemetry.unavailable`. So it is if an export of spans has failed since the last flush. It needs a Tokio runtime
-    /// with the time driver.
+    /// It waits for no longer than `flush_timeout_ms`, and needs a Tokio runtime with the time driver.
+    ///
+    /// # Errors
+    ///
+    /// `telemetry.unavailable` if the collector has not taken everything by then, or if an export of spans has failed
+    /// since the last flush.
     pub async fn flush(&self) -> Result<()> {
         let deadline = Instant::now() + self.flush_timeout;
         let started: Vec<_> = self.pipelines().map(|pipeline| pipeline.flush(deadline)).collect();

@@ -10,19 +10,20 @@ use serde::{Deserialize, Serialize};
 use crate::{Resolver, fetch::Fetcher, guard::AllowedHost, resolver, tool};
 
 /// The options of the plugin `web`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WebOptions {
     /// Hosts that may be fetched although their addresses are not public, as `name` or `name:port`.
     pub allow_hosts: Vec<String>,
-    /// The most bytes read of a page, both before and after decompression. The rest is cut, and the result says so.
+    /// The most bytes read of a page, both before and after decompression, from 1 to 64 MiB. The rest is cut, and the
+    /// result says so.
     pub max_bytes: usize,
-    /// How many bytes of text one result holds. The model asks for the rest by offset.
+    /// How many bytes of text one result holds, from 1 to 1 MiB. The model asks for the rest by offset.
     pub page_bytes: usize,
-    /// The most redirects followed.
+    /// The most redirects followed in one fetch.
     pub max_redirects: u32,
-    /// How long a fetch may take, from the first look-up to the last byte.
+    /// How long a fetch may take, from the first look-up to the last byte. From 1 to 3,600.
     pub timeout_seconds: u32,
 }
 
@@ -40,6 +41,7 @@ impl Default for WebOptions {
 
 /// The plugin `web`, which contributes the tool `web_fetch`.
 #[derive(Clone)]
+#[must_use]
 pub struct Web {
     options: WebOptions,
     resolver: Arc<dyn Resolver>,
@@ -56,21 +58,29 @@ impl Web {
         Self { options, resolver: Arc::new(resolver::system) }
     }
 
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut WebOptions)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
     /// Lets `host`, a `name` or `name:port`, be fetched whatever its address.
-    #[must_use]
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.options.allow_hosts.push(host.into());
         self
     }
 
     /// Looks names up with `resolver` in place of the system's.
-    #[must_use]
     pub fn resolver(mut self, resolver: impl Resolver) -> Self {
         self.resolver = Arc::new(resolver);
         self
     }
 
-    /// The tool, with no graph: to add rules to it, say. Faulty options are `config.invalid`.
+    /// The tool, with no graph: to add rules to it, say.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` for faulty options.
     pub fn tool(self) -> Result<Tool> {
         match self.check(&self.options).as_slice() {
             [] => Ok(tool::web_fetch(Fetcher::new(self.options, self.resolver))),

@@ -86,7 +86,8 @@ async fn dropping_everything_waits_for_nothing_and_still_sends_what_is_left() {
     let mut options = TelemetryOptions::with_endpoint(collector.url());
     options.metrics = false;
     // The layer outlives the handle that made it.
-    let subscriber = tracing_subscriber::registry().with(Telemetry::new(options).unwrap().layer()).set_default();
+    let subscriber =
+        tracing_subscriber::registry().with(Telemetry::with_options(options).unwrap().layer()).set_default();
     tracing::info_span!("last words").in_scope(|| {});
     drop(subscriber);
     assert!(collector.requests().is_empty());

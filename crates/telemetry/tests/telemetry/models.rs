@@ -64,6 +64,17 @@ async fn client_with_no_agent_has_its_span() {
     assert_eq!(received.by("keelwork.tokens", "keelwork.purpose"), json!({"other": 1100}));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn span_says_whether_a_stream_was_asked_for() {
+    let (rig, provider) = (Rig::new(), provider(0));
+    for stream in [true, false] {
+        let options = json!({"model": "lab:m", "endpoints": {"lab": {"url": provider.url(), "stream": stream}}});
+        let models = Models::with_options(serde_json::from_value(options).unwrap()).environment(Environment::empty());
+        models.build().await.unwrap().reply(ModelRequest::new([Message::user("Hello")])).await.unwrap();
+    }
+    assert_eq!(rig.received().await.each("chat", "gen_ai.request.stream"), json!([true, false]));
+}
+
 /// It has a span of its own, and hides both the observer and the profile.
 struct Wrapper(Client);
 

@@ -42,7 +42,7 @@ impl Rig {
         let mut options = TelemetryOptions::with_endpoint(collector.url());
         options.flush_timeout_ms = 60_000;
         change(&mut options);
-        let (telemetry, log) = (Telemetry::new(options).unwrap(), Log::default());
+        let (telemetry, log) = (Telemetry::with_options(options).unwrap(), Log::default());
         let writer = log.clone();
         let printer =
             tracing_subscriber::fmt::layer().with_span_events(FmtSpan::CLOSE).with_writer(move || writer.clone());
