@@ -44,8 +44,10 @@ impl Run {
 
     /// Measures the stored verdicts of `grader` against the file `labels`. It calls no model.
     ///
-    /// It is `input.invalid_labels` if a row names a trial that this run could not have, or if none names one that
-    /// it has.
+    /// # Errors
+    ///
+    /// `input.unknown_grader` if the run has no such grader. `input.invalid_labels` if a row names a trial that this
+    /// run could not have, or if none names one that it has.
     pub async fn calibrate(&self, grader: &str, labels: impl AsRef<Path>) -> Result<Calibration> {
         let names: BTreeSet<_> = self.manifest.tasks.iter().flat_map(|it| &it.graders).map(|it| &*it.name).collect();
         if !names.contains(grader) {

@@ -52,7 +52,7 @@ pub enum Conclusion {
 }
 
 /// One task's results on both sides.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Pair {
     /// The task's id.
@@ -115,7 +115,9 @@ impl Pair {
 impl Comparison {
     /// Compares two candidates, each given as its run and its name. The runs may be the same.
     ///
-    /// It is `input.unknown_candidate` if a run has none of that name.
+    /// # Errors
+    ///
+    /// `input.unknown_candidate` if a run has none of that name.
     pub fn new(baseline: (&Run, &str), candidate: (&Run, &str)) -> Result<Self> {
         let (before, after) = (side(baseline)?, side(candidate)?);
         let mut others: HashMap<_, _> = after.iter().map(|(task, tally)| (&task.id, (*task, *tally))).collect();

@@ -28,7 +28,13 @@
 //! # }
 //! ```
 //!
-//! The features `langfuse` and `langsmith` each add an exporter.
+//! A candidate is an [`Adapter`]: an async function as above, an [`AgentAdapter`] or a [`CommandAdapter`]. A grader is
+//! a built-in one, named by a [`GraderSpec`], or your own [`Grader`]. [`Suite::load`] reads a suite from TOML, and
+//! [`Comparison`] tells whether one candidate beat another.
+//!
+//! # Features
+//!
+//! `langfuse` and `langsmith` each add an exporter to that service. Neither is on by default.
 
 mod adapter;
 mod calibrate;
@@ -61,7 +67,6 @@ pub use export::Langfuse;
 pub use grader::{Case, Grade, Grader, GraderSpec};
 use keelwork_core::{Error, Result};
 pub use output::{ModelStep, Output, Step, ToolStep};
-pub use retrieval::RetrievalMetrics;
 pub use run::{Change, Grading, Run, Trial, Verdict};
 pub use shell::CommandSpec;
 pub use stats::{Estimate, Tally};
@@ -72,7 +77,3 @@ pub use summary::{CandidateSummary, Counts, GraderSummary, Summary, Tries};
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::panicked("eval.panicked", "file work")))
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/evals.md")]
-struct Manual;

@@ -2,30 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
-
 /// The metrics of one query at one cut-off, as `trec_eval` defines them. Each lies between 0 and 1.
-///
-/// ```
-/// use keelwork_evals::RetrievalMetrics;
-///
-/// let relevance = [("b".to_owned(), 1.0), ("z".to_owned(), 1.0)].into();
-/// let metrics = RetrievalMetrics::at(3, &["a", "b", "c"], &relevance);
-/// assert_eq!((metrics.recall, metrics.mrr), (0.5, 0.5));
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct RetrievalMetrics {
+#[derive(Default)]
+pub(crate) struct RetrievalMetrics {
     /// 1 if any of the first `k` is relevant.
-    pub hit_rate: f64,
+    hit_rate: f64,
     /// The relevant among the first `k`, over `k`, even if fewer were retrieved.
-    pub precision: f64,
+    precision: f64,
     /// The relevant among the first `k`, over all that are relevant.
-    pub recall: f64,
+    recall: f64,
     /// One over the rank of the first that is relevant, or 0 if it is not among the first `k`.
-    pub mrr: f64,
+    mrr: f64,
     /// Discounted gain over the best possible, with the relevance as the gain and `log2(rank + 1)` as the discount.
-    pub ndcg: f64,
+    ndcg: f64,
 }
 
 impl RetrievalMetrics {
@@ -33,10 +22,10 @@ impl RetrievalMetrics {
 
     /// Measures the first `k` of `ranked`. A document is relevant if its `relevance` is above 0. One that is listed
     /// again takes a place and earns nothing. If none is relevant, every metric is 0.
-    pub fn at(k: usize, ranked: &[impl AsRef<str>], relevance: &BTreeMap<String, f64>) -> Self {
+    pub(crate) fn at(k: usize, ranked: &[String], relevance: &BTreeMap<String, f64>) -> Self {
         let mut seen = BTreeSet::new();
         let gain = |id: &str| relevance.get(id).map_or(0.0, |grade| grade.max(0.0));
-        let ids = ranked.iter().take(k).map(AsRef::as_ref);
+        let ids = ranked.iter().take(k).map(String::as_str);
         let gains: Vec<_> = ids.map(|id: &str| if seen.insert(id) { gain(id) } else { 0.0 }).collect();
         let Some(first) = gains.iter().position(|gain| *gain > 0.0) else { return Self::default() };
 

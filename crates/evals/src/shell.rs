@@ -14,7 +14,7 @@ use crate::output::MAX_REPLY_BYTES;
 const STDERR_BYTES: usize = 4096;
 
 /// A Bash command, and what it may reach. By default it runs in the sandbox of the `bash` tool.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CommandSpec {
@@ -26,7 +26,8 @@ pub struct CommandSpec {
     /// Shares this machine's network with it.
     #[serde(default)]
     pub network: bool,
-    /// The environment variables that it gets, beside the harmless ones. Their values are redacted from its output.
+    /// The environment variables that it gets, beside the harmless ones. A name may end in `*`. Their values are
+    /// redacted from its output.
     #[serde(default)]
     pub pass_env: Vec<String>,
     /// With `false` it has all the rights of this process, and can read the references.

@@ -65,7 +65,7 @@ pub struct CandidateSummary {
 }
 
 /// What became of a candidate's trials.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// Tasks times repetitions. It is the sum of the next five.

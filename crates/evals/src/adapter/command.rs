@@ -24,9 +24,13 @@ pub struct CommandAdapter {
 }
 
 impl CommandAdapter {
-    /// Runs `spec`, whose mounts start at `folder`. It is `input.invalid_suite` if one of them is missing.
+    /// Runs `spec`, whose mounts start at `folder`.
     ///
     /// It reads the mounts, and so blocks. Runs in them are hidden, and their content is part of its settings.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_suite` if a mount is missing or the command is empty.
     pub fn new(spec: CommandSpec, folder: impl Into<PathBuf>) -> Result<Self> {
         let folder = folder.into();
         spec.fault(&folder).map_or(Ok(()), |fault| Err(invalid(fault)))?;

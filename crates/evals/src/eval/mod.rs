@@ -83,7 +83,11 @@ impl Eval<'_> {
         Eval { suite, candidates, supplies, stop, observer: Box::new(observer) }
     }
 
-    /// Finds what is wrong with the suite, as `input.invalid_suite`. It runs nothing and writes nothing.
+    /// Finds what is wrong with the suite. It runs nothing and writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_suite`, which lists up to 20 mistakes.
     pub fn check(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let plan = self.plan(Vec::new());
         async { plan.await.map(drop) }
@@ -98,8 +102,11 @@ impl Eval<'_> {
 
     /// Runs and grades every trial that `folder` lacks, storing each as it ends. So the same call resumes a run.
     ///
-    /// A failed trial, grader or gate is no error: see [`Run::summary`]. It is `input.run_changed` if a task or a
-    /// candidate that has trials there has changed, and `eval.busy` if another process has the folder.
+    /// # Errors
+    ///
+    /// A failed trial, grader or gate is no error: see [`Run::summary`]. The errors are those of [`check`](Self::check)
+    /// and [`Run::open`]; `input.run_changed` if a task or a candidate that has trials there has changed; and
+    /// `eval.busy` if another process has the folder.
     pub async fn run(self, folder: impl AsRef<Path>) -> Result<Run> {
         if self.candidates.is_empty() {
             return Err(invalid("there is no candidate; add one"));
@@ -109,6 +116,10 @@ impl Eval<'_> {
 
     /// Grades the trials in `folder` by the suite as it is now, and runs no candidate. A judge is asked only where it
     /// has no verdict on the same rubric, reference and model.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run).
     pub async fn grade(mut self, folder: impl AsRef<Path>) -> Result<Run> {
         self.candidates.clear();
         self.work(folder.as_ref(), &["judge"]).await

@@ -28,7 +28,7 @@ pub(super) struct Answer {
 pub(super) fn variable(names: &[&str]) -> Result<String> {
     let values = names.iter().filter_map(|name| std::env::var(name).ok());
     let value = values.map(|value| value.trim().to_owned()).find(|value| !value.is_empty());
-    value.ok_or_else(|| Error::new("config.missing", format!("{} is not set; set it", names[0])))
+    value.ok_or_else(|| Error::new("config.invalid", format!("{} is not set; set it", names[0])))
 }
 
 impl Service {

@@ -29,12 +29,20 @@ impl Langfuse {
 
     /// From `LANGFUSE_BASE_URL` (or `LANGFUSE_HOST`), `LANGFUSE_PUBLIC_KEY` and `LANGFUSE_SECRET_KEY`. No server is
     /// assumed, so data never goes to a region that was not named.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` if a variable that it needs is not set.
     pub fn from_env() -> Result<Self> {
         let url = variable(&["LANGFUSE_BASE_URL", "LANGFUSE_HOST"])?;
         Ok(Self::new(url, variable(&["LANGFUSE_PUBLIC_KEY"])?, variable(&["LANGFUSE_SECRET_KEY"])?))
     }
 
-    /// Sends `run`. It is `eval.export_failed` if any part is refused.
+    /// Sends `run`.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` if the address is no URL, and `eval.export_failed` if any part is refused or gets no answer.
     pub async fn export(&self, run: &Run) -> Result<Exported> {
         let service = Service::new("Langfuse", &self.url, &self.secret_key).await?;
         let sign = |request: RequestBuilder| {

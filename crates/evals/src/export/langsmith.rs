@@ -33,13 +33,21 @@ impl LangSmith {
 
     /// From `LANGSMITH_ENDPOINT`, `LANGSMITH_API_KEY` and, if it is set, `LANGSMITH_WORKSPACE_ID`. No server is
     /// assumed, so data never goes to a region that was not named.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` if a variable that it needs is not set.
     pub fn from_env() -> Result<Self> {
         let service = Self::new(variable(&["LANGSMITH_ENDPOINT"])?, variable(&["LANGSMITH_API_KEY"])?);
         Ok(Self { workspace: variable(&["LANGSMITH_WORKSPACE_ID"]).ok(), ..service })
     }
 
-    /// Sends `run`. It is `eval.export_failed` if any part is refused. A conflict, which a repeated export may
-    /// meet, is reported only after the other experiments have been sent.
+    /// Sends `run`.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` if the address is no URL, and `eval.export_failed` if any part is refused or gets no answer. A
+    /// conflict, which a repeated export may meet, is reported only after the other experiments have been sent.
     pub async fn export(&self, run: &Run) -> Result<Exported> {
         // A server of one's own is often named with this ending.
         let url = self.url.trim_end_matches('/').trim_end_matches("/v1");

@@ -18,7 +18,7 @@ use serde::Serialize;
 use crate::Trial;
 
 /// What a service accepted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Exported {
     /// The experiments.

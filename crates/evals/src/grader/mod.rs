@@ -72,6 +72,10 @@ impl Case {
     }
 
     /// This grader's own copy of the final workspace. A model wrote it, so its links may lead anywhere.
+    ///
+    /// # Errors
+    ///
+    /// `eval.no_workspace` if the workspace was not kept, as when it was past its limits.
     pub async fn workspace(&self) -> Result<&Path> {
         if let Some(copy) = self.copy.get() {
             return Ok(copy.path());

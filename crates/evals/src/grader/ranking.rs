@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Case, Grade, Grader};
-use crate::{RetrievalMetrics, files::table::scalar, suite::advice};
+use crate::{files::table::scalar, retrieval::RetrievalMetrics, suite::advice};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use keelwork_core::{Digest, Result, json};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::{Grader, command, judge, label, ranking, text, trajectory};
@@ -23,7 +23,24 @@ const TEMPLATES: [&str; 4] = ["value", "pattern", "rubric", "calls"];
 ///
 /// ```
 /// let grader = keelwork_evals::GraderSpec::new("contains").option("ignore_case", true);
+/// assert_eq!(grader.name(), "contains");
 /// ```
+///
+/// | Type | Passes if | Options |
+/// | --- | --- | --- |
+/// | `exact` | The trimmed reply is the reference | `value`, `ignore_case` |
+/// | `contains` | The reply holds the reference | `value`, `ignore_case`, `whole_words`, `all`, `absent` |
+/// | `regex` | `pattern` matches in the reply | `ignore_case`, `absent` |
+/// | `json_schema` | The reply fits `schema` | |
+/// | `trajectory` | The `calls` were made and succeeded | `order`, `forbid`, `max_calls` |
+/// | `command` | `command` exits with 0 | `fail_status`, `pass_reference`, and those of a command |
+/// | `judge` | A model says that the trial meets `rubric` | `model`, `temperature` |
+/// | `label` | Its label in `file` is `pass` | |
+/// | `retrieval` | `metric` at `k` is at least `min` | |
+/// | `custom` | The [`Grader`] of that `name` says so | `version` |
+///
+/// A command's options are the fields of [`CommandSpec`](crate::CommandSpec). [`Eval::check`](crate::Eval::check)
+/// refuses any other type or option.
 #[derive(Clone, Debug)]
 pub struct GraderSpec {
     kind: String,
@@ -32,8 +49,7 @@ pub struct GraderSpec {
 }
 
 impl GraderSpec {
-    /// A grader of the type `exact`, `contains`, `regex`, `json_schema`, `trajectory`, `command`, `judge`, `label`,
-    /// `retrieval` or `custom`.
+    /// A grader of the type `kind`, with no options.
     pub fn new(kind: impl Into<String>) -> Self {
         Self { kind: kind.into(), options: Map::new(), place: None }
     }
@@ -78,6 +94,15 @@ pub(crate) enum Made {
     Ready(Arc<dyn Grader>),
     Judge(judge::Options),
     Custom,
+}
+
+/// A custom grader's code is given no options, so any other is a mistake.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CustomOptions {
+    /// It does its work as part of the digest of the options.
+    #[serde(rename = "version")]
+    _version: Option<IgnoredAny>,
 }
 
 /// Makes the graders of one suite. Tasks that share a grader's options share the grader.
@@ -165,7 +190,7 @@ impl<'a> Maker<'a> {
                 ready(label::Labelled::new(file, &self.task_ids).map_err(|error| error.message().to_owned())?)
             }
             "judge" => (Made::Judge(parse::<judge::Options>(&options)?.checked()?), Value::Null),
-            _ => (Made::Custom, Value::Null),
+            _ => parse(&options).map(|CustomOptions { .. }| (Made::Custom, Value::Null))?,
         })
     }
 }

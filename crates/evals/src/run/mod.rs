@@ -174,6 +174,11 @@ impl Grading {
 
 impl Run {
     /// Reads the run in `folder` as it stands, even while it is written. It writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// `input.no_run` if the folder holds no run, `eval.newer_format` if a later version wrote it, `eval.damaged` if a
+    /// file does not parse, and `eval.storage` if the disk fails.
     pub async fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref().to_owned();
         crate::blocking(move || {

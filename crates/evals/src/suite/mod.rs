@@ -64,7 +64,10 @@ impl Suite {
 
     /// Reads a suite's TOML file, and the task files that it names.
     ///
-    /// A mistake is `input.invalid_suite`, with its file and line. [`Eval::check`](crate::Eval::check) finds the rest.
+    /// # Errors
+    ///
+    /// `input.unreadable` or `input.too_large` for a file that cannot be read, and `input.invalid_suite`, with its file
+    /// and line, for a mistake in one. [`Eval::check`](crate::Eval::check) finds the other mistakes.
     pub async fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         crate::blocking(move || load::suite(&path)).await

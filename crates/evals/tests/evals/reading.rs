@@ -98,6 +98,8 @@ async fn mistake_in_a_suite_is_named_before_anything_runs() {
         ("graders = ['exact', 'exact']", "another grader has that name"),
         ("graders = ['trajectory']", "it would pass every trial"),
         ("graders = ['custom']", "its code is missing"),
+        ("graders = [{type = 'custom', version = 2}]", "its code is missing"),
+        ("graders = [{type = 'custom', requird = false}]", "unknown field `requird`"),
         ("graders = [{type = 'regex', pattern = '(a'}]", "`pattern` is no regular expression: unclosed group"),
         ("graders = [{type = 'exact', value = '{{city}}'}]", "the task has no text for `{{city}}`"),
         ("gates = [{metric = 'pass_rate', min = 80}]", "suite.toml:2: `pass_rate` lies between 0 and 1"),

@@ -1,8 +1,9 @@
 //! The figures, against those of other programs.
 
-use keelwork_evals::{Comparison, Conclusion, Estimate, Eval, Gate, GraderSpec, Mismatch, RetrievalMetrics, Task};
+use keelwork_evals::{Comparison, Conclusion, Estimate, Eval, Gate, GraderSpec, Mismatch, Output, Suite, Task};
+use serde_json::{Value, json};
 
-use crate::lab::{Lab, assert_has, assert_near, passing, yes_suite};
+use crate::lab::{Lab, always, assert_has, assert_near, passing, yes_suite};
 
 fn parts(estimate: Option<Estimate>) -> [f64; 3] {
     estimate.map(|it| [it.value, it.low, it.high]).unwrap()
@@ -12,9 +13,20 @@ async fn rate(passes: &[u32], repetitions: u32) -> [f64; 3] {
     parts(Lab::new().run(yes_suite(passes.len(), repetitions), passing(passes)).await.summary().candidates[0].pass_rate)
 }
 
+/// What the `retrieval` grader reports of the ids `ranked`, against ids that are each a letter and its relevance.
+async fn retrieval(k: u32, ranked: &str, graded: &str) -> [f64; 5] {
+    let relevance: Value = graded.split(' ').map(|it| (&it[..1], json!(it[1..].parse::<u32>().unwrap()))).collect();
+    let suite = Suite::new("search").task(Task::new("query", "find").reference(relevance));
+    let mut found = Output::new("");
+    found.retrieved = Some(ranked.split(' ').map(Into::into).collect());
+    let run = Lab::new().run(suite.grader(GraderSpec::new("retrieval").option("k", k)), always(found)).await;
+    let metrics = &run.trials()[0].grade("retrieval").unwrap().metrics;
+    ["hit_rate", "precision", "recall", "mrr", "ndcg"].map(|name| metrics[&format!("{name}@{k}")])
+}
+
 /// The figures are those of `pytrec_eval` 0.5: `success`, `P`, `recall`, `recip_rank` on the first k, and `ndcg_cut`.
-#[test]
-fn retrieval_metrics_match_trec_eval() {
+#[tokio::test]
+async fn retrieval_metrics_match_trec_eval() {
     let cases = [
         (5, "a b c d e f", "b1 e1 f1 z1", [1.0, 0.4, 0.5, 0.5, 0.397322007]),
         (3, "c a x b", "a3 b2 c1 d2 x0", [1.0, 0.666666667, 0.5, 1.0, 0.549765583]),
@@ -24,16 +36,14 @@ fn retrieval_metrics_match_trec_eval() {
         (4, "a b c d", "a4 b3 c2 d1 e1", [1.0, 1.0, 0.8, 1.0, 1.0]),
     ];
     for (k, ranked, graded, expected) in cases {
-        let relevance = graded.split(' ').map(|it| (it[..1].to_owned(), it[1..].parse().unwrap())).collect();
-        let found = RetrievalMetrics::at(k, &ranked.split(' ').collect::<Vec<_>>(), &relevance);
-        assert_near([found.hit_rate, found.precision, found.recall, found.mrr, found.ndcg], expected);
+        assert_near(retrieval(k, ranked, graded).await, expected);
     }
 }
 
-#[test]
-fn repeated_document_earns_once() {
-    let found = RetrievalMetrics::at(2, &["a", "a"], &[("a".into(), 1.0), ("b".into(), 1.0)].into());
-    assert_near([found.precision, found.recall], [0.5, 0.5]);
+#[tokio::test]
+async fn repeated_document_earns_once() {
+    let [_, precision, recall, ..] = retrieval(2, "a a", "a1 b1").await;
+    assert_near([precision, recall], [0.5, 0.5]);
 }
 
 /// The figures are those of `proportion_confint(method="wilson")` in statsmodels.
