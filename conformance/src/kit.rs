@@ -1,7 +1,8 @@
 //! Named checks, and running them.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{any::Any, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use keelwork_core::BoxFuture;
 
 /// What a check returns.
@@ -15,6 +16,20 @@ impl Failure {
     /// A failure that is described by `seen`.
     pub fn new(seen: impl Into<String>) -> Self {
         Self(seen.into())
+    }
+
+    /// Long values, such as whole sessions, are quoted only around their first difference.
+    pub(crate) fn unequal(what: &str, seen: &dyn fmt::Debug, expected: &dyn fmt::Debug) -> Self {
+        const QUOTED: usize = 240;
+        let (seen, expected) = (format!("{seen:?}"), format!("{expected:?}"));
+        let alike = seen.chars().zip(expected.chars()).take_while(|(seen, expected)| seen == expected).count();
+        let start = if alike < QUOTED * 3 / 4 { 0 } else { alike - QUOTED / 2 };
+        let quote = |text: &str| {
+            let mut rest = text.chars().skip(start);
+            let part: String = rest.by_ref().take(QUOTED).collect();
+            format!("{}{part}{}", if start > 0 { "…" } else { "" }, if rest.next().is_some() { "…" } else { "" })
+        };
+        Self(format!("{what} is {}, not {}", quote(&seen), quote(&expected)))
     }
 }
 
@@ -32,44 +47,17 @@ impl fmt::Display for Failure {
 }
 
 /// One promise of a port, and the code that tries it on a subject `S`.
-pub struct Check<S: ?Sized> {
-    name: &'static str,
-    promise: &'static str,
-    needs: Option<&'static str>,
-    run: fn(Arc<S>) -> BoxFuture<'static, Checked>,
-}
-
-impl<S: ?Sized> Check<S> {
-    /// A check of `promise`, which applies only to subjects with the capability that it `needs`, if any.
-    pub fn new(
-        name: &'static str,
-        promise: &'static str,
-        needs: Option<&'static str>,
-        run: fn(Arc<S>) -> BoxFuture<'static, Checked>,
-    ) -> Self {
-        Self { name, promise, needs, run }
-    }
-
-    /// Its name, which is also its test's.
-    pub fn name(&self) -> &'static str {
-        self.name
-    }
-
-    /// What it holds the subject to.
-    pub fn promise(&self) -> &'static str {
-        self.promise
-    }
-
+pub(crate) struct Check<S: ?Sized> {
+    pub(crate) name: &'static str,
+    pub(crate) promise: &'static str,
     /// The capability without which it is skipped.
-    pub fn needs(&self) -> Option<&'static str> {
-        self.needs
-    }
+    pub(crate) needs: Option<&'static str>,
+    pub(crate) run: fn(Arc<S>) -> BoxFuture<'static, Checked>,
 }
 
-impl<S: ?Sized> fmt::Debug for Check<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Check").field("name", &self.name).field("needs", &self.needs).finish_non_exhaustive()
-    }
+/// What a subject's optional method gives if it is not implemented.
+pub(crate) fn lacks<T>(capability: &str) -> Checked<T> {
+    Err(Failure(format!("the subject has no `{capability}`; implement it, or declare it under `without`")))
 }
 
 /// How one check ended.
@@ -85,7 +73,6 @@ pub enum Verdict {
 }
 
 /// The checks of one port. They run on Tokio, each on a fresh subject.
-#[derive(Debug)]
 pub struct Kit<S: ?Sized> {
     checks: Vec<Check<S>>,
     lacking: Vec<&'static str>,
@@ -94,7 +81,7 @@ pub struct Kit<S: ?Sized> {
 
 impl<S: ?Sized> Kit<S> {
     /// A kit of `checks`, none of which is skipped.
-    pub fn new(checks: Vec<Check<S>>) -> Self {
+    pub(crate) fn new(checks: Vec<Check<S>>) -> Self {
         Self { checks, lacking: Vec::new(), timeout: Duration::from_secs(120) }
     }
 
@@ -105,7 +92,7 @@ impl<S: ?Sized> Kit<S> {
     /// If no check needs it, so that a misspelling is noticed.
     #[must_use]
     pub fn without(mut self, capability: &'static str) -> Self {
-        let known: std::collections::BTreeSet<_> = self.checks.iter().filter_map(Check::needs).collect();
+        let known: std::collections::BTreeSet<_> = self.checks.iter().filter_map(|check| check.needs).collect();
         assert!(known.contains(capability), "this kit has no capability `{capability}`; it has {known:?}");
         self.lacking.push(capability);
         self
@@ -118,9 +105,9 @@ impl<S: ?Sized> Kit<S> {
         self
     }
 
-    /// The checks, in order.
-    pub fn checks(&self) -> &[Check<S>] {
-        &self.checks
+    /// The names of the checks, in order. Each is also the name of its test.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.checks.iter().map(|check| check.name)
     }
 
     /// Runs the check called `name`. A panic or a hang is a failure, and so is an unknown name.
@@ -131,10 +118,11 @@ impl<S: ?Sized> Kit<S> {
         if let Some(capability) = check.needs.filter(|needed| self.lacking.contains(needed)) {
             return Verdict::Skipped(capability);
         }
-        let seen = match tokio::time::timeout(self.timeout, keelwork_core::catch_panic((check.run)(subject))).await {
-            Ok(Some(Ok(()))) => return Verdict::Passed,
-            Ok(Some(Err(failure))) => failure.0,
-            Ok(None) => "a panic".to_owned(),
+        let run = AssertUnwindSafe((check.run)(subject)).catch_unwind();
+        let seen = match tokio::time::timeout(self.timeout, run).await {
+            Ok(Ok(Ok(()))) => return Verdict::Passed,
+            Ok(Ok(Err(failure))) => failure.0,
+            Ok(Err(panic)) => describe_panic(&*panic),
             Err(_) => format!("no answer within {:?}", self.timeout),
         };
         Verdict::Failed(Failure(format!("broken promise: {}\nseen: {seen}", check.promise)))
@@ -149,7 +137,7 @@ impl<S: ?Sized> Kit<S> {
         Report { verdicts }
     }
 
-    /// The body of a test that a kit's macro makes.
+    /// The body of a test that a kit's macro makes. It is public only so that the macro can reach it.
     #[doc(hidden)]
     #[track_caller]
     pub fn test(&self, name: &str, subject: impl Future<Output = Arc<S>>) {
@@ -160,6 +148,18 @@ impl<S: ?Sized> Kit<S> {
             Verdict::Skipped(capability) => panic!("this check needs `{capability}`, which the subject lacks"),
         }
     }
+}
+
+impl<S: ?Sized> fmt::Debug for Kit<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.names().collect();
+        f.debug_struct("Kit").field("checks", &names).field("lacking", &self.lacking).finish_non_exhaustive()
+    }
+}
+
+fn describe_panic(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+    text.map_or_else(|| "a panic".to_owned(), |text| format!("{text:?}, in a panic"))
 }
 
 /// The verdicts of a whole kit. It prints one line for each check.
@@ -179,6 +179,16 @@ impl Report {
     pub fn failed(&self) -> Vec<&'static str> {
         let failed = self.verdicts.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Failed(_)));
         failed.map(|(name, _)| *name).collect()
+    }
+
+    /// Ends a test.
+    ///
+    /// # Panics
+    ///
+    /// With the report, if a check failed.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert!(self.failed().is_empty(), "{self}");
     }
 }
 

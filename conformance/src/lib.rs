@@ -1,9 +1,17 @@
 //! Proof that a backend keeps a port's promises, and tools for testing your own agent.
 //!
-//! A [`Kit`] is a list of named checks. Each kit's module has a trait that describes the thing under test, a `kit()`
-//! function for any runner, and a macro that makes each check a `#[test]`.
+//! Add it to `[dev-dependencies]`.
 //!
-//! With the feature `recording`, `Recording` replays a live model's run. [`ScriptedModel`] stands in for a model:
+//! | To test | Use | Feature |
+//! | --- | --- | --- |
+//! | An agent, with no key and no network | [`ScriptedModel`] | |
+//! | The same, on a live model's recorded run | `Recording` | `recording` |
+//! | What a crash does to an agent | [`explorer`] | |
+//! | An agent on a store that misbehaves | [`store::Intercepted`] | |
+//! | A plugin, with no agent | [`Activation`] | |
+//! | A store | The kits in [`store`] | |
+//! | Sessions, a tool registry, a loop, a whole turn, a memory | The kits in [`turns`] and [`memory`] | |
+//! | The ports of another crate | The kits in `models`, `workspace`, `tasks`, `guided`, `render` | the same |
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};
@@ -18,10 +26,27 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Kits
+//!
+//! A [`Kit`] is a list of named checks, which it runs on a subject: the thing under test. You implement its `Subject`
+//! trait, or [`Store`](store::Store) for a store. Its module has a `kit()` function for any runner, and a macro such as
+//! [`session_log_tests!`] makes each check a `#[test]`. A failure names the promise and what was seen:
+//!
+//! ```text
+//! broken promise: A repeated commit gets its first receipt, however many have followed.
+//! seen: the outcome of a repeat of the last commit is Conflict, not Committed(..)
+//! ```
+//!
+//! A later version may add checks, and so find a fault that was missed. It will not stop your tests from compiling: a
+//! method that is added to a subject's trait has a default, and the structs that a subject is given are
+//! `#[non_exhaustive]`. A check that needs such a method has a capability, which you can [declare](Kit::without) that
+//! you lack.
 
 #[macro_use]
 mod macros;
 
+mod activation;
 pub mod explorer;
 #[cfg(feature = "guided")]
 pub mod guided;
@@ -41,7 +66,8 @@ pub mod turns;
 #[cfg(feature = "workspace")]
 pub mod workspace;
 
-pub use kit::{Check, Checked, Failure, Kit, Report, Verdict};
+pub use activation::Activation;
+pub use kit::{Checked, Failure, Kit, Report, Verdict};
 #[cfg(feature = "recording")]
 pub use recording::Recording;
 pub use scripted::{ScriptedModel, Step, check_history};

@@ -15,7 +15,10 @@ macro_rules! ensure_eq {
     ($seen:expr, $expected:expr, $($what:tt)+) => {
         match (&$seen, &$expected) {
             (seen, expected) => {
-                ensure!(seen == expected, "{} is {seen:?}, not {expected:?}", format!($($what)+));
+                let is_equal = seen == expected;
+                if !is_equal {
+                    return Err($crate::Failure::unequal(&format!($($what)+), &seen, &expected));
+                }
             }
         }
     };
@@ -24,7 +27,7 @@ macro_rules! ensure_eq {
 /// Declares a module's `kit()` and its exported test macro. Each check is an `async fn(&Subject) -> Checked` in scope.
 ///
 /// ```text
-/// kit! { $ session_log_tests, session_log::kit, dyn LogSubject;
+/// kit! { $ session_log_tests, store::session_log::kit, dyn Store;
 ///     commit_appends: "A commit's records follow the last, with no gap.",
 ///     survives_reopening needs reopen: "What was committed is there after a restart.",
 /// }
@@ -41,12 +44,12 @@ macro_rules! kit {
         $(#[doc = concat!("| `", stringify!($check), "` | ", $(stringify!($capability),)? " | ", $promise, " |")])+
         pub fn kit() -> $crate::Kit<$subject> {
             $crate::Kit::new(vec![$(
-                $crate::Check::new(
-                    stringify!($check),
-                    $promise,
-                    None$(.or(Some(stringify!($capability))))?,
-                    |subject: std::sync::Arc<$subject>| Box::pin(async move { $check(&*subject).await }),
-                ),
+                $crate::kit::Check {
+                    name: stringify!($check),
+                    promise: $promise,
+                    needs: None$(.or(Some(stringify!($capability))))?,
+                    run: |subject: std::sync::Arc<$subject>| Box::pin(async move { $check(&*subject).await }),
+                },
             )+])
         }
 
@@ -54,11 +57,13 @@ macro_rules! kit {
         ///
         /// It takes an expression that makes a fresh subject and may use `.await`, then optionally
         /// `without: [capability, ..]`. The checks that need those capabilities are listed as ignored.
+        ///
+        /// The tests are in a module named like the macro, so a later check cannot clash with a name of yours.
         #[macro_export]
         macro_rules! $tests {
             ($d subject:expr $d(, without: [$d($d lacking:ident),* $d(,)?])? $d(,)?) => {
                 $crate::__tests! {
-                    ($d) $crate$(::$path)+(), $d subject, [$d($d($d lacking)*)?], $($check $($capability)?,)+
+                    ($d) $tests, $crate$(::$path)+(), $d subject, [$d($d($d lacking)*)?], $($check $($capability)?,)+
                 }
             };
         }
@@ -69,21 +74,28 @@ macro_rules! kit {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __tests {
-    (($d:tt) $kit:expr, $subject:expr, [$($lacking:ident)*], $($check:ident $($capability:ident)?,)+) => {
-        macro_rules! __keelwork_test {
-            $(($d check:ident $lacking) => {
-                __keelwork_test!(@ $d check #[ignore = "needs a capability that is declared as lacking"]);
-            };)*
-            ($d check:ident $d($d capability:ident)?) => { __keelwork_test!(@ $d check); };
-            (@ $d check:ident $d(#[$d skip:meta])?) => {
-                #[test]
-                $d(#[$d skip])?
-                fn $d check() {
-                    $kit$(.without(stringify!($lacking)))*
-                        .test(stringify!($d check), async { ::std::sync::Arc::new($subject) as _ });
-                }
-            };
+    (($d:tt) $name:ident, $kit:expr, $subject:expr, [$($lacking:ident)*], $($check:ident $($capability:ident)?,)+) => {
+        #[cfg(test)]
+        fn $name(check: &str) {
+            $kit$(.without(stringify!($lacking)))*.test(check, async { ::std::sync::Arc::new($subject) as _ });
         }
-        $(__keelwork_test!($check $($capability)?);)+
+
+        #[cfg(test)]
+        mod $name {
+            macro_rules! __keelwork_test {
+                $(($d check:ident $lacking) => {
+                    __keelwork_test!(@ $d check #[ignore = "needs a capability that is declared as lacking"]);
+                };)*
+                ($d check:ident $d($d capability:ident)?) => { __keelwork_test!(@ $d check); };
+                (@ $d check:ident $d(#[$d skip:meta])?) => {
+                    #[test]
+                    $d(#[$d skip])?
+                    fn $d check() {
+                        super::$name(stringify!($d check));
+                    }
+                };
+            }
+            $(__keelwork_test!($check $($capability)?);)+
+        }
     };
 }

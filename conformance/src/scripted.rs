@@ -3,11 +3,15 @@
 use std::{collections::HashSet, fmt, sync::Arc};
 
 use keelwork_core::message::{AssistantMessage, Finish, Message, MessageBody, Part, ToolCall};
-use keelwork_core::model::{DeltaKind, Model, ModelErrorKind, ModelObserver, ModelRequest};
+use keelwork_core::model::{
+    DeltaKind, Model, ModelChoice, ModelErrorKind, ModelObserver, ModelProfile, ModelRequest, Rates,
+};
 use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Wiring};
 use keelwork_core::{Cancellation, Error, Result, Usage, Usd, async_trait};
 use serde_json::Value;
 use tokio::sync::watch;
+
+use crate::{Checked, Failure};
 
 /// What a [`ScriptedModel`] does with one request.
 #[derive(Clone, Debug, Default)]
@@ -83,6 +87,7 @@ type Script = dyn Fn(usize, &ModelRequest) -> Option<Step> + Send + Sync;
 pub struct ScriptedModel {
     script: Arc<Script>,
     requests: Arc<watch::Sender<Vec<ModelRequest>>>,
+    profile: ModelProfile,
 }
 
 impl ScriptedModel {
@@ -104,6 +109,14 @@ impl ScriptedModel {
         Self::with_script(Arc::new(move |_, request| Some(decide(request))))
     }
 
+    /// Gives it a price for a million tokens, which a cap on money needs. A reply costs what its [step](Step::cost)
+    /// says, and otherwise counts as its worst case.
+    #[must_use]
+    pub fn priced(mut self, rates: Rates) -> Self {
+        self.profile.rates = Some(rates);
+        self
+    }
+
     /// The requests so far, in order.
     pub fn requests(&self) -> Vec<ModelRequest> {
         self.requests.borrow().clone()
@@ -116,7 +129,7 @@ impl ScriptedModel {
     }
 
     fn with_script(script: Arc<Script>) -> Self {
-        Self { script, requests: Arc::default() }
+        Self { script, requests: Arc::default(), profile: ModelProfile::default() }
     }
 }
 
@@ -132,7 +145,7 @@ impl Model for ScriptedModel {
             index = requests.len();
             requests.push(request.clone());
         });
-        check_history(&request.messages).map_err(|cause| ModelErrorKind::InvalidRequest.error(cause))?;
+        check_history(&request.messages).map_err(|cause| ModelErrorKind::InvalidRequest.error(cause.to_string()))?;
         let mut step = (self.script)(index, &request).ok_or_else(|| {
             ModelErrorKind::InvalidRequest.error(format!("the script has no step for request {}; add one", index + 1))
         })?;
@@ -160,6 +173,10 @@ impl Model for ScriptedModel {
             (step.finish.unwrap_or(message.finish), step.usage, step.cost);
         Ok(message)
     }
+
+    fn profile(&self, _: &ModelChoice) -> ModelProfile {
+        self.profile.clone()
+    }
 }
 
 #[async_trait]
@@ -182,22 +199,26 @@ impl fmt::Debug for ScriptedModel {
 }
 
 /// Whether every provider would take `messages`: they start with a user's, call ids are distinct and not empty, and
-/// each reply's calls are followed at once by their results, in order. The error says what is wrong.
-pub fn check_history(messages: &[Message]) -> Result<(), String> {
+/// each reply's calls are followed at once by their results, in order.
+///
+/// # Errors
+///
+/// The first of these rules that is broken.
+pub fn check_history(messages: &[Message]) -> Checked {
     if messages.first().is_some_and(|first| !matches!(first.body(), MessageBody::User(_))) {
-        return Err("the history does not start with a user's message".into());
+        return Err(Failure::new("the history does not start with a user's message"));
     }
     let (mut seen, mut rest) = (HashSet::new(), messages.iter());
     while let Some(message) = rest.next() {
         if let MessageBody::Tool(result) = message.body() {
-            return Err(format!("the result for `{}` follows no call", result.call));
+            return Err(Failure::new(format!("the result for `{}` follows no call", result.call)));
         }
         for call in message.parts().calls() {
             if call.id.as_str().is_empty() || !seen.insert(&call.id) {
-                return Err(format!("the call id `{}` is empty or used twice", call.id));
+                return Err(Failure::new(format!("the call id `{}` is empty or used twice", call.id)));
             }
             if !matches!(rest.next().map(Message::body), Some(MessageBody::Tool(result)) if result.call == call.id) {
-                return Err(format!("the call `{}` is not followed by its result", call.id));
+                return Err(Failure::new(format!("the call `{}` is not followed by its result", call.id)));
             }
         }
     }

@@ -2,12 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Read, Record, Remove, RemoveOutcome, SessionLog,
-    Watch,
-};
-use keelwork_core::{BlobId, Bytes, Incarnation, Owner, Result, Revision, Seq, SessionKey, Timestamp, async_trait};
+use keelwork_core::log::{Commit, CommitOutcome, Create, Due, Head, List, Page, Read, Record, SessionLog};
+use keelwork_core::{Incarnation, Result, Revision, Seq, SessionKey, Timestamp, async_trait};
 use parking_lot::Mutex;
+
+use crate::store::Intercept;
 
 /// 2030-01-01T00:00:00Z.
 const START: Duration = Duration::from_secs(1_893_456_000);
@@ -44,36 +43,31 @@ impl Clock {
 }
 
 pub(super) struct Clocked {
-    pub(super) store: Arc<dyn SessionLog>,
     pub(super) clock: Arc<Clock>,
 }
 
 #[async_trait]
-impl SessionLog for Clocked {
-    fn durability(&self) -> Durability {
-        self.store.durability()
-    }
-
-    async fn create(&self, create: Create) -> Result<Head> {
-        let (incarnation, head) = (create.header.incarnation, self.store.create(create).await?);
+impl Intercept for Clocked {
+    async fn create(&self, log: &dyn SessionLog, create: Create) -> Result<Head> {
+        let (incarnation, head) = (create.header.incarnation, log.create(create).await?);
         if (head.header.incarnation, head.revision) == (incarnation, Revision(0)) {
             self.clock.records.lock().retain(|(session, _), _| *session != head.header.key);
         }
         Ok(self.clock.restamp(head))
     }
 
-    async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
-        Ok(self.store.head(session).await?.map(|head| self.clock.restamp(head)))
+    async fn head(&self, log: &dyn SessionLog, session: &SessionKey) -> Result<Option<Head>> {
+        Ok(log.head(session).await?.map(|head| self.clock.restamp(head)))
     }
 
-    async fn list(&self, list: List) -> Result<Page<Head>> {
-        let mut page = self.store.list(list).await?;
+    async fn list(&self, log: &dyn SessionLog, list: List) -> Result<Page<Head>> {
+        let mut page = log.list(list).await?;
         page.items = page.items.into_iter().map(|head| self.clock.restamp(head)).collect();
         Ok(page)
     }
 
-    async fn read(&self, read: Read) -> Result<Vec<Record>> {
-        let (session, mut records) = (read.session.clone(), self.store.read(read).await?);
+    async fn read(&self, log: &dyn SessionLog, read: Read) -> Result<Vec<Record>> {
+        let (session, mut records) = (read.session.clone(), log.read(read).await?);
         let times = self.clock.records.lock();
         for record in &mut records {
             record.at = times.get(&(session.clone(), record.seq)).copied().unwrap_or(record.at);
@@ -81,11 +75,11 @@ impl SessionLog for Clocked {
         Ok(records)
     }
 
-    async fn commit(&self, mut commit: Commit) -> CommitOutcome {
+    async fn commit(&self, log: &dyn SessionLog, mut commit: Commit) -> CommitOutcome {
         // The store still decides between an expiry, a conflict and a repeat.
         commit.deadline = commit.deadline.filter(|at| *at <= self.clock.now()).map(|_| Timestamp::default());
         let (session, incarnation, count) = (commit.session.clone(), commit.incarnation, commit.entries.len());
-        let mut outcome = self.store.commit(commit).await;
+        let mut outcome = log.commit(commit).await;
         if let CommitOutcome::Committed(receipt) = &mut outcome {
             receipt.at = self.clock.time_of(incarnation, receipt.revision);
             let written = (1..=receipt.last_seq.0).rev().take(count);
@@ -94,31 +88,19 @@ impl SessionLog for Clocked {
         outcome
     }
 
-    async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
-        self.store.remove(remove).await
-    }
-
-    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
-        self.store.blob(owner, id).await
-    }
-
-    async fn due(&self, mut due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, log: &dyn SessionLog, mut due: Due) -> Result<Page<SessionKey>> {
         let (horizon, limit, mut found) = (self.clock.now() + due.within, due.limit, Vec::new());
         due.within = CENTURY;
         loop {
-            let page = self.store.due(due.clone()).await?;
+            let page = log.due(due.clone()).await?;
             due.after = page.items.last().cloned();
             for session in page.items {
-                let wake_at = self.store.head(&session).await?.and_then(|head| head.wake_at);
+                let wake_at = log.head(&session).await?.and_then(|head| head.wake_at);
                 found.extend(wake_at.filter(|at| *at <= horizon).map(|_| session));
             }
             if !page.has_more || due.after.is_none() || found.len() > limit {
                 return Ok(Page::take(found, limit));
             }
         }
-    }
-
-    async fn changed(&self, watch: Watch) -> Result<()> {
-        self.store.changed(watch).await
     }
 }

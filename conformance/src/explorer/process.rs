@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::{fmt, future::pending, time::Duration};
 
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{Model, ModelObserver, ModelRequest};
+use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
 use keelwork_core::{Result, Timestamp, async_trait, log::SessionLog, tool::Tool};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -16,6 +16,7 @@ use super::faulty::{FaultyLog, Outage};
 use super::point::{Step, StepKind};
 use super::run::{End, Run};
 use super::{Fault, Monitor};
+use crate::store::Intercepted;
 
 /// How long a model or a tool takes, so that the writes which overlap it are commits of their own.
 const WORK: Duration = Duration::from_millis(10);
@@ -103,7 +104,8 @@ impl Process {
     }
 
     pub(super) fn new(run: Arc<Run>, restarts: u8, ended: mpsc::Sender<End>, released: mpsc::Receiver<()>) -> Self {
-        let log = run.monitor.log(Clocked { store: run.store.clone(), clock: run.clock.clone() });
+        let clocked = Intercepted::new(run.store.clone(), Clocked { clock: run.clock.clone() });
+        let log = run.monitor.log(clocked.without_presence());
         let (born, released) = ((run.clock.now(), Instant::now()), Mutex::new(released));
         let (written, outage) = Default::default();
         Self(Arc::new(Life { run, restarts, log, written, outage, born, ended, released }))
@@ -172,5 +174,9 @@ impl Model for SteppedModel {
             reply
         };
         self.process.act(what, reply).await
+    }
+
+    fn profile(&self, choice: &ModelChoice) -> ModelProfile {
+        self.model.profile(choice)
     }
 }

@@ -11,7 +11,7 @@ use keelwork_core::message::{Keep, Message, MessageBody, fence};
 use keelwork_core::model::{ModelErrorKind, ModelRequest};
 use talk::{BUDGET, Sent, Talk, UNTRUSTED, text};
 
-use crate::{Checked, Failure, check_history};
+use crate::{Checked, check_history};
 
 /// A memory under test.
 pub trait Subject: Send + Sync + 'static {
@@ -55,7 +55,7 @@ async fn requests_stay_within_the_budget(subject: &dyn Subject) -> Checked {
 
 async fn calls_keep_their_results(subject: &dyn Subject) -> Checked {
     let talk = Talk::new(subject).at_length().await?;
-    talk.sent.iter().try_for_each(|sent| check_history(&sent.request.messages).map_err(Failure::new))
+    talk.sent.iter().try_for_each(|sent| check_history(&sent.request.messages))
 }
 
 async fn the_current_request_survives(subject: &dyn Subject) -> Checked {

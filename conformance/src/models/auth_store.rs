@@ -7,12 +7,12 @@ use keelwork_core::Timestamp;
 use keelwork_models::{AuthStore, Credential, OAuthToken};
 use tokio::time::timeout;
 
-use super::Backend;
 use crate::Checked;
+use crate::store::Store;
 
-type Subject = dyn Backend<dyn AuthStore>;
+type Subject = dyn Store<dyn AuthStore>;
 
-kit! { $ auth_store_tests, models::auth_store::kit, dyn Backend<dyn AuthStore>;
+kit! { $ auth_store_tests, models::auth_store::kit, dyn Store<dyn AuthStore>;
     starts_empty: "A new store has no credential, and removing one finds none.",
     keeps_credentials_exactly: "Keys and tokens come back as they were given, under any provider's name.",
     handles_see_each_others_writes: "A write is seen at once through a handle that has already read.",

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 use keelwork_models::{Modality, ModelCatalog, ModelInfo};
 
-use super::Backend;
 use crate::Checked;
+use crate::store::Store;
 
-type Subject = dyn Backend<dyn ModelCatalog>;
+type Subject = dyn Store<dyn ModelCatalog>;
 
-kit! { $ model_catalog_tests, models::catalog::kit, dyn Backend<dyn ModelCatalog>;
+kit! { $ model_catalog_tests, models::catalog::kit, dyn Store<dyn ModelCatalog>;
     starts_empty: "A new catalog has no entry.",
     keeps_every_fact: "Facts come back as they were put, and what is unknown stays unknown.",
     a_put_replaces_only_what_it_names: "A put replaces the entries of its names, and leaves the others.",

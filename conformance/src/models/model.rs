@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 use crate::{Checked, Failure};
 
 /// What the server does with one request.
+///
+/// A scene that is added later comes with a capability, so a subject that fails on scenes it does not know can declare
+/// that it lacks that.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Scene {
@@ -36,7 +39,7 @@ pub enum Scene {
 
 /// An adapter under test, with a stand-in for its provider.
 #[async_trait]
-pub trait ModelSubject: Send + Sync + 'static {
+pub trait Subject: Send + Sync + 'static {
     /// A model whose server plays one scene for each request, and the last for ever. Any retries should be quick.
     async fn stage(&self, scenes: Vec<Scene>) -> Result<Arc<dyn Model>>;
 
@@ -47,9 +50,7 @@ pub trait ModelSubject: Send + Sync + 'static {
     async fn abandoned(&self);
 }
 
-type Subject = dyn ModelSubject;
-
-kit! { $ model_tests, models::model::kit, dyn ModelSubject;
+kit! { $ model_tests, models::model::kit, dyn Subject;
     deltas_add_up_to_the_text: "The deltas, joined, are the reply's text.",
     text_is_given_as_it_arrives: "The observer hears of text before the reply ends.",
     usage_is_normalised needs reported_usage: "Input includes the cached tokens, and output the reasoning.",
@@ -100,7 +101,7 @@ fn after(reply: AssistantMessage) -> ModelRequest {
     request
 }
 
-async fn ask(subject: &Subject, scene: Scene) -> Result<AssistantMessage> {
+async fn ask(subject: &dyn Subject, scene: Scene) -> Result<AssistantMessage> {
     subject.stage(vec![scene]).await?.generate(request(), &mut ()).await
 }
 
@@ -116,7 +117,7 @@ async fn ask_until_text(model: &dyn Model) -> Checked<String> {
     Ok(heard.text)
 }
 
-async fn deltas_add_up_to_the_text(subject: &Subject) -> Checked {
+async fn deltas_add_up_to_the_text(subject: &dyn Subject) -> Checked {
     let (pieces, mut heard) = (vec!["Two ", " lines:\n", "\"café\" ", "🙂"], Heard::default());
     let reply = subject.stage(vec![Scene::Text(pieces.clone())]).await?.generate(request(), &mut heard).await?;
     ensure_eq!(reply.parts.text(), pieces.concat(), "the reply's text");
@@ -125,26 +126,26 @@ async fn deltas_add_up_to_the_text(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn text_is_given_as_it_arrives(subject: &Subject) -> Checked {
+async fn text_is_given_as_it_arrives(subject: &dyn Subject) -> Checked {
     let model = subject.stage(vec![Scene::Stall("So far")]).await?;
     ensure_eq!(ask_until_text(&*model).await?, "So far", "the text heard");
     Ok(())
 }
 
-async fn usage_is_normalised(subject: &Subject) -> Checked {
+async fn usage_is_normalised(subject: &dyn Subject) -> Checked {
     let mut usage = Usage::new(1000, 70);
     (usage.cache_read, usage.reasoning) = (600, 30);
     ensure_eq!(ask(subject, Scene::Usage(usage)).await?.usage, Some(usage), "the usage");
     Ok(())
 }
 
-async fn unreported_usage_is_none(subject: &Subject) -> Checked {
+async fn unreported_usage_is_none(subject: &dyn Subject) -> Checked {
     let reply = ask(subject, Scene::Text(vec!["Hello"])).await?;
     ensure_eq!((reply.usage, reply.cost_usd), (None, None), "the usage and the cost");
     Ok(())
 }
 
-async fn calls_are_whole_with_distinct_ids(subject: &Subject) -> Checked {
+async fn calls_are_whole_with_distinct_ids(subject: &dyn Subject) -> Checked {
     let arguments = vec![json!({"path": "a.txt"}), json!({}), json!({"path": "a.txt"})];
     let reply = ask(subject, Scene::Calls(arguments.clone())).await?;
     ensure_eq!(
@@ -159,7 +160,7 @@ async fn calls_are_whole_with_distinct_ids(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn a_cut_call_is_left_out(subject: &Subject) -> Checked {
+async fn a_cut_call_is_left_out(subject: &dyn Subject) -> Checked {
     for so_far in ["", r#"{"path":"a.t"#] {
         let reply = ask(subject, Scene::CutCall(so_far)).await?;
         ensure_eq!(reply.parts.calls().next(), None, "the call that was cut after {so_far:?}");
@@ -168,17 +169,17 @@ async fn a_cut_call_is_left_out(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn fails_as(subject: &Subject, scene: Scene, kind: ModelErrorKind) -> Checked {
+async fn fails_as(subject: &dyn Subject, scene: Scene, kind: ModelErrorKind) -> Checked {
     let seen = ask(subject, scene).await.map_err(|error| (error.code().to_owned(), error.is_retryable()));
     ensure_eq!(seen, Err((kind.code().to_owned(), kind.error("").is_retryable())), "the outcome");
     Ok(())
 }
 
-async fn a_truncated_reply_is_an_error(subject: &Subject) -> Checked {
+async fn a_truncated_reply_is_an_error(subject: &dyn Subject) -> Checked {
     fails_as(subject, Scene::Truncated("So far"), ModelErrorKind::TruncatedStream).await
 }
 
-async fn errors_have_their_kind(subject: &Subject) -> Checked {
+async fn errors_have_their_kind(subject: &dyn Subject) -> Checked {
     use ModelErrorKind::{Auth, ContextOverflow, InvalidRequest, Overloaded, Quota, RateLimited, Server};
     for kind in [RateLimited, Overloaded, Server, ContextOverflow, Quota, Auth, InvalidRequest] {
         fails_as(subject, Scene::Fail(kind), kind).await?;
@@ -186,7 +187,7 @@ async fn errors_have_their_kind(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn the_whole_request_is_sent(subject: &Subject) -> Checked {
+async fn the_whole_request_is_sent(subject: &dyn Subject) -> Checked {
     let call = ToolCall::new("call_1", "read", json!({"path": "the argument"}));
     let request = after(AssistantMessage::new("other:model", [Part::text("the remark"), Part::ToolCall(call)]));
     subject.stage(vec![Scene::Text(vec!["Hello"])]).await?.generate(request, &mut ()).await?;
@@ -199,7 +200,7 @@ async fn the_whole_request_is_sent(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn signatures_go_back(subject: &Subject) -> Checked {
+async fn signatures_go_back(subject: &dyn Subject) -> Checked {
     const SIGNATURE: &str = "c2lnbmVkIGJ5IHRoZSBraXQ=";
     let model = subject.stage(vec![Scene::Signed(SIGNATURE), Scene::Text(vec!["Hello"])]).await?;
     let stored = serde_json::to_string(&model.generate(request(), &mut ()).await?)?;
@@ -208,7 +209,7 @@ async fn signatures_go_back(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn foreign_data_is_withheld(subject: &Subject) -> Checked {
+async fn foreign_data_is_withheld(subject: &dyn Subject) -> Checked {
     let foreign = Opaque::new("someone-else", json!({"signature": "FOREIGN", "id": "FOREIGN"}));
     let (mut thought, mut call) = (Text::new("a thought"), ToolCall::new("call_1", "read", json!({})));
     (thought.opaque, call.opaque) = (Some(foreign.clone()), Some(foreign.clone()));
@@ -219,7 +220,7 @@ async fn foreign_data_is_withheld(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn a_retry_voids_earlier_deltas(subject: &Subject) -> Checked {
+async fn a_retry_voids_earlier_deltas(subject: &dyn Subject) -> Checked {
     let (model, mut heard) =
         (subject.stage(vec![Scene::Truncated("Void"), Scene::Text(vec!["Kept"])]).await?, Heard::default());
     ensure_eq!(model.generate(request(), &mut heard).await?.parts.text(), "Kept", "the reply's text");
@@ -227,7 +228,7 @@ async fn a_retry_voids_earlier_deltas(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn dropping_abandons_the_request(subject: &Subject) -> Checked {
+async fn dropping_abandons_the_request(subject: &dyn Subject) -> Checked {
     let model = subject.stage(vec![Scene::Stall("So far")]).await?;
     ask_until_text(&*model).await?;
     subject.abandoned().await;

@@ -4,12 +4,12 @@ use futures_util::future::try_join_all;
 use keelwork_core::model::Effort;
 use keelwork_models::{Settings, SettingsStore};
 
-use super::Backend;
 use crate::Checked;
+use crate::store::Store;
 
-type Subject = dyn Backend<dyn SettingsStore>;
+type Subject = dyn Store<dyn SettingsStore>;
 
-kit! { $ settings_store_tests, models::settings_store::kit, dyn Backend<dyn SettingsStore>;
+kit! { $ settings_store_tests, models::settings_store::kit, dyn Store<dyn SettingsStore>;
     starts_unset: "Before the first save, nothing is set.",
     keeps_every_setting: "Each setting comes back as it was saved.",
     a_save_replaces_all: "What a save leaves unset is unset afterwards.",

@@ -71,6 +71,10 @@ impl Recording {
     ///
     /// It writes nothing until the model has replied once, so a run with a wrong key or no network neither leaves its
     /// error to be replayed nor replaces a good file.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`replay`](Self::replay).
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let record = || Self::new(Mode::Record(Arc::new(Recorder::new(path.as_ref().into(), true))));
         if is_set("KEELWORK_RECORD") {
@@ -89,7 +93,9 @@ impl Recording {
 
     /// Replays, and never asks a model. It reads the file now, which may have 256 MiB.
     ///
-    /// The errors are `recording.missing`, `recording.unreadable` and `recording.newer_format`.
+    /// # Errors
+    ///
+    /// `recording.missing`, `recording.unreadable` and `recording.newer_format`.
     pub fn replay(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Ok(Self::new(Mode::Replay(Arc::new(Player::new(path.into(), file::read(path)?)))))
@@ -114,7 +120,11 @@ impl Recording {
     /// Treats whatever the regular expression `pattern` matches in a request's texts as `<<name>>`: a time, say, or a
     /// random id. It also applies to a file that was recorded without it. Replies are left as they are.
     ///
-    /// A name is letters, digits, `_` and `-`. A faulty name or pattern is `recording.invalid_mask`.
+    /// A name is letters, digits, `_` and `-`.
+    ///
+    /// # Errors
+    ///
+    /// `recording.invalid_mask` for a faulty name or pattern.
     pub fn mask(mut self, name: &str, pattern: &str) -> Result<Self> {
         self.scrubber.mask(name, pattern).map(|()| self)
     }
@@ -122,7 +132,9 @@ impl Recording {
     /// Stores `value` as `<<name>>` in requests and replies, and puts this run's value into the replies that it replays.
     /// Use it for what a model repeats, such as a temporary folder in a call's arguments.
     ///
-    /// A faulty name or an empty value is `recording.invalid_mask`.
+    /// # Errors
+    ///
+    /// `recording.invalid_mask` for a faulty name or an empty value.
     pub fn variable(mut self, name: &str, value: impl Into<String>) -> Result<Self> {
         self.scrubber.variable(name, value.into()).map(|()| self)
     }

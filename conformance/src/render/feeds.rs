@@ -175,9 +175,15 @@ async fn removal_ends_the_feed(subject: &dyn Subject) -> Checked {
     note(&here, &key, 1).await?;
     let mut feed = follow(&here, &key, 1).await?;
     next(&mut feed).await?;
+    let mut stale = Follow::new(key.clone(), Seq(1));
+    stale.incarnation = Some(here.sessions.head(&key).await?.header.incarnation);
     here.sessions.remove(&key).await?;
     here.sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
     note(&here, &key, 3).await?;
     ensure_eq!(feed.next().await.and_then(refusal).as_deref(), Some("session.not_found"), "the feed's error");
+    let page = refusal(here.feeds.page(stale.clone(), 10).await);
+    ensure_eq!(page.as_deref(), Some("session.not_found"), "the error of a page of the removed incarnation");
+    let feed = refusal(here.feeds.follow(stale).await);
+    ensure_eq!(feed.as_deref(), Some("session.not_found"), "the error of a new feed of the removed incarnation");
     Ok(())
 }

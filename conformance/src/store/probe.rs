@@ -1,6 +1,6 @@
 //! The terms in which the store checks are written: a session under test, races and waits.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::log::{
     Commit, CommitOutcome, Create, Entry, Head, Header, Read, Receipt, Record, Remove, RemoveOutcome, SessionLog, Watch,
@@ -23,6 +23,12 @@ pub(super) struct Probe {
     pub(super) log: Log,
     pub(super) key: SessionKey,
     pub(super) incarnation: Incarnation,
+}
+
+impl fmt::Display for Probe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the session `{}` of `{}`", self.key.id, self.key.owner)
+    }
 }
 
 /// An empty session, yet to be created.
@@ -67,7 +73,7 @@ impl Probe {
     pub(super) async fn create(log: &Log, create: Create) -> Checked<Self> {
         let probe = Self::of(log, &create.header);
         let found = log.create(create).await?.header.incarnation;
-        ensure!(found == probe.incarnation, "creating {:?} met a session that should not be there", probe.key);
+        ensure!(found == probe.incarnation, "creating {probe} met one that should not be there");
         Ok(probe)
     }
 
@@ -126,7 +132,7 @@ impl Probe {
     }
 
     pub(super) async fn head(&self) -> Checked<Head> {
-        self.log.head(&self.key).await?.ok_or_else(|| Failure::new(format!("{:?} is missing", self.key)))
+        self.log.head(&self.key).await?.ok_or_else(|| Failure::new(format!("{self} is missing")))
     }
 
     pub(super) async fn records(&self) -> Checked<Vec<Record>> {

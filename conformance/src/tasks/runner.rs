@@ -6,23 +6,15 @@ use keelwork_core::event::TurnStatus;
 use keelwork_core::log::Header;
 use keelwork_core::sessions::{Begin, NewTurn, Sessions, Start};
 use keelwork_core::{CancelReason, Cancellation, Incarnation, Key, Principal, Result, Role, SessionId, SessionKey};
-use keelwork_core::{async_trait, model::Model, state::TurnState, turn::TurnRunner};
+use keelwork_core::{state::TurnState, turn::TurnRunner};
 use keelwork_tasks::{Job, TaskRunner};
 
+use crate::turns::whole_turn::{Setup, Started};
 use crate::{Checked, Failure, ScriptedModel, Step};
 
-/// A runner, on a store that starts empty.
-#[async_trait]
-pub trait Subject: Send + Sync + 'static {
-    /// Starts the runner, with an agent of this process and that agent's sessions. Every agent that the runner uses
-    /// has this model.
-    async fn start(
-        &self,
-        model: Arc<dyn Model>,
-    ) -> Result<(Arc<dyn TaskRunner>, Arc<dyn TurnRunner>, Arc<dyn Sessions>)>;
-}
+type Subject = dyn super::Subject<dyn TaskRunner>;
 
-kit! { $ task_runner_tests, tasks::runner::kit, dyn Subject;
+kit! { $ task_runner_tests, tasks::runner::kit, dyn super::Subject<dyn TaskRunner>;
     turn_has_ended_on_return: "When a job returns, its turn's ending is stored.",
     authority_is_passed_on: "The turn has the job's principal, grants, settings and untrusted mark.",
     repeated_job_runs_once: "A job that is given twice is one turn.",
@@ -37,8 +29,8 @@ struct Bench {
 }
 
 impl Bench {
-    async fn new(subject: &dyn Subject, model: &ScriptedModel) -> Checked<Self> {
-        let (runner, local, sessions) = subject.start(Arc::new(model.clone())).await?;
+    async fn new(subject: &Subject, model: &ScriptedModel) -> Checked<Self> {
+        let (runner, Started { turns: local, sessions }) = subject.start(Setup::new(model, Vec::new())).await?;
         Ok(Self { runner, local, sessions })
     }
 
@@ -62,7 +54,7 @@ fn asking(prompt: &str) -> Result<NewTurn> {
     Ok(turn)
 }
 
-async fn turn_has_ended_on_return(subject: &dyn Subject) -> Checked {
+async fn turn_has_ended_on_return(subject: &Subject) -> Checked {
     let bench = Bench::new(subject, &ScriptedModel::new([Step::text("done")])).await?;
     bench.run("a", asking("go")?).await?;
     ensure_eq!(bench.last_turn("a").await?.status(), Some(TurnStatus::Completed), "the turn's status");
@@ -70,7 +62,7 @@ async fn turn_has_ended_on_return(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn authority_is_passed_on(subject: &dyn Subject) -> Checked {
+async fn authority_is_passed_on(subject: &Subject) -> Checked {
     let (bench, mut turn) = (Bench::new(subject, &ScriptedModel::new([Step::text("done")])).await?, asking("go")?);
     (turn.principal, turn.grants) = (Some(Principal::new("guest", Role::Guest)), ["one".into()].into());
     (turn.only_own_grants, turn.untrusted, turn.settings.max_steps) = (true, true, Some(7));
@@ -82,7 +74,7 @@ async fn authority_is_passed_on(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn repeated_job_runs_once(subject: &dyn Subject) -> Checked {
+async fn repeated_job_runs_once(subject: &Subject) -> Checked {
     let model = ScriptedModel::new([Step::text("first"), Step::text("second")]);
     let bench = Bench::new(subject, &model).await?;
     bench.run("a", asking("go")?).await?;
@@ -91,14 +83,14 @@ async fn repeated_job_runs_once(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn error_keeps_its_code(subject: &dyn Subject) -> Checked {
+async fn error_keeps_its_code(subject: &Subject) -> Checked {
     let bench = Bench::new(subject, &ScriptedModel::new([])).await?;
     let error = bench.run("a", asking(" ")?).await.err();
     ensure_eq!(error.as_ref().map(|error| error.code()), Some("input.empty"), "the error of an empty message");
     Ok(())
 }
 
-async fn jobs_run_side_by_side(subject: &dyn Subject) -> Checked {
+async fn jobs_run_side_by_side(subject: &Subject) -> Checked {
     let release = Cancellation::new();
     let model = ScriptedModel::new([Step::text("slow").after(release.clone()), Step::text("quick")]);
     let (bench, first, second) = (Bench::new(subject, &model).await?, asking("go")?, asking("go")?);

@@ -1,4 +1,7 @@
 //! What [`Tasks`] promises.
+//!
+//! The [subject](super::Subject) has the default limits and no schedule policy, and does not [work](Tasks::work) until
+//! the kit tells it to.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,26 +10,17 @@ use keelwork_core::log::Header;
 use keelwork_core::message::{MessageBody, Part};
 use keelwork_core::sessions::{Begin, NewTurn, Sessions};
 use keelwork_core::state::SessionState;
-use keelwork_core::{CancelReason, Cancellation, Grants, Incarnation, Result, SessionKey, async_trait};
-use keelwork_core::{model::Model, tool::Tool, turn::TurnRunner};
+use keelwork_core::{CancelReason, Cancellation, Grants, Incarnation, Result, SessionKey};
+use keelwork_core::{tool::Tool, turn::TurnRunner};
 use keelwork_tasks::{ListSchedules, ListTasks, NewSchedule, NewTask, Task, TaskStatus, Tasks, When, Work};
 use serde_json::{Value, json};
 
+use crate::turns::whole_turn::{Setup, Started};
 use crate::{Checked, ScriptedModel, Step};
 
-/// Tasks with the default limits and no schedule policy, on a store that starts empty.
-#[async_trait]
-pub trait Subject: Send + Sync + 'static {
-    /// Starts one more process on the store, with this model and these tools. It must not [work](Tasks::work) until the
-    /// kit tells it to.
-    async fn start(
-        &self,
-        model: Arc<dyn Model>,
-        tools: Vec<Tool>,
-    ) -> Result<(Arc<dyn Tasks>, Arc<dyn TurnRunner>, Arc<dyn Sessions>)>;
-}
+type Subject = dyn super::Subject<dyn Tasks>;
 
-kit! { $ tasks_tests, tasks::service::kit, dyn Subject;
+kit! { $ tasks_tests, tasks::service::kit, dyn super::Subject<dyn Tasks>;
     start_is_idempotent: "A repeat of an id gives the same task, and other work under it is a conflict.",
     result_is_answered_once: "Other processes run a stored task, and its result is answered once, after the turn in flight.",
     first_ending_wins: "A cancelled task stops and reports nothing, and an ended one cannot be cancelled.",
@@ -69,17 +63,17 @@ struct Process {
 }
 
 impl Process {
-    async fn idle(subject: &dyn Subject) -> Checked<Self> {
+    async fn idle(subject: &Subject) -> Checked<Self> {
         let (release, parent) = (Cancellation::new(), SessionKey::new("owner", "parent")?);
         let tool = |name| Tool::new(name, "A tool", |_: Value, _| async { Ok("fine") });
         let (model, tools) =
             (model(&release), vec![tool("browse").read_only().untrusted(), tool("pay").needs_approval()]);
-        let (tasks, turns, sessions) = subject.start(Arc::new(model.clone()), tools).await?;
+        let (tasks, Started { turns, sessions }) = subject.start(Setup::new(&model, tools)).await?;
         sessions.open(Header::new(parent.clone(), Incarnation::random())).await?;
         Ok(Self { tasks, turns, sessions, parent, model, release, stop: Cancellation::new() })
     }
 
-    async fn working(subject: &dyn Subject) -> Checked<Self> {
+    async fn working(subject: &Subject) -> Checked<Self> {
         let process = Self::idle(subject).await?;
         let (tasks, turns, stop) = (process.tasks.clone(), process.turns.clone(), process.stop.clone());
         tokio::spawn(async move { tasks.work(turns, &stop).await });
@@ -141,7 +135,7 @@ fn code<T>(result: Result<T>) -> String {
     result.err().map_or("no error".into(), |error| error.code().to_owned())
 }
 
-async fn start_is_idempotent(subject: &dyn Subject) -> Checked {
+async fn start_is_idempotent(subject: &Subject) -> Checked {
     let (here, there) = (Process::idle(subject).await?, Process::idle(subject).await?);
     let (first, second) = tokio::try_join!(here.start("a", "count"), there.start("a", "count"))?;
     ensure_eq!(second, first, "the repeat");
@@ -150,7 +144,7 @@ async fn start_is_idempotent(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn result_is_answered_once(subject: &dyn Subject) -> Checked {
+async fn result_is_answered_once(subject: &Subject) -> Checked {
     let here = Process::idle(subject).await?;
     here.start("a", "count").await?;
     let in_flight = here.turns.run(Begin::new(here.parent.clone(), NewTurn::message("hold")));
@@ -176,7 +170,7 @@ async fn result_is_answered_once(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn first_ending_wins(subject: &dyn Subject) -> Checked {
+async fn first_ending_wins(subject: &Subject) -> Checked {
     let (there, here) = (Process::working(subject).await?, Process::idle(subject).await?);
     let child = here.parent.sibling(here.start("a", "hang").await?.session);
     there.model.wait_for_requests(1).await;
@@ -193,7 +187,7 @@ async fn first_ending_wins(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn grants_are_the_parents_at_most(subject: &dyn Subject) -> Checked {
+async fn grants_are_the_parents_at_most(subject: &Subject) -> Checked {
     let (here, mut turn) = (Process::working(subject).await?, NewTurn::message("hello"));
     turn.grants = ["read".into(), "write".into()].into();
     here.turns.run(Begin::new(here.parent.clone(), turn)).await?;
@@ -203,7 +197,7 @@ async fn grants_are_the_parents_at_most(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn untrusted_mark_travels(subject: &dyn Subject) -> Checked {
+async fn untrusted_mark_travels(subject: &Subject) -> Checked {
     let here = Process::working(subject).await?;
     for (id, prompt, is_marked) in [("a", "count", false), ("b", "browse", true), ("c", "count", true)] {
         let task = here.finish(id, prompt).await?;
@@ -218,7 +212,7 @@ async fn untrusted_mark_travels(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn limits_hold(subject: &dyn Subject) -> Checked {
+async fn limits_hold(subject: &Subject) -> Checked {
     let (here, there) = (Process::idle(subject).await?, Process::idle(subject).await?);
     let child = here.parent.sibling(here.start("a", "count").await?.session);
     ensure_eq!(code(here.tasks.start(NewTask::new(&child, "x", "count")).await), "task.too_deep", "a task's own start");
@@ -231,7 +225,7 @@ async fn limits_hold(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn approval_is_visible(subject: &dyn Subject) -> Checked {
+async fn approval_is_visible(subject: &Subject) -> Checked {
     let here = Process::working(subject).await?;
     let task = here.finish("a", "pay").await?;
     ensure_eq!((task.status, task.approvals.len()), (TaskStatus::Suspended, 1), "the status and its approvals");
@@ -241,7 +235,7 @@ async fn approval_is_visible(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn deadline_ends_a_task(subject: &dyn Subject) -> Checked {
+async fn deadline_ends_a_task(subject: &Subject) -> Checked {
     let here = Process::working(subject).await?;
     let task = here.start("a", Work::new("hang").timeout(Duration::from_secs(1))).await?;
     ensure_eq!(task.deadline.since(task.started_at), Duration::from_secs(1), "the time to the deadline");
@@ -251,7 +245,7 @@ async fn deadline_ends_a_task(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn owners_are_isolated(subject: &dyn Subject) -> Checked {
+async fn owners_are_isolated(subject: &Subject) -> Checked {
     let (here, stranger) = (Process::idle(subject).await?, SessionKey::new("stranger", "parent")?);
     here.sessions.open(Header::new(stranger.clone(), Incarnation::random())).await?;
     here.start("a", "count").await?;
@@ -268,7 +262,7 @@ async fn owners_are_isolated(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn instant_runs_once(subject: &dyn Subject) -> Checked {
+async fn instant_runs_once(subject: &Subject) -> Checked {
     let here = Process::idle(subject).await?;
     let now = here.sessions.head(&here.parent).await?.now;
     let schedule = NewSchedule::new(&here.parent, "s", When::once(now), "count");
@@ -284,7 +278,7 @@ async fn instant_runs_once(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-async fn model_makes_no_schedule(subject: &dyn Subject) -> Checked {
+async fn model_makes_no_schedule(subject: &Subject) -> Checked {
     let here = Process::idle(subject).await?;
     let mut schedule = NewSchedule::new(&here.parent, "s", When::cron("@daily", "UTC")?, "count");
     schedule.by_model = true;

@@ -103,7 +103,7 @@ impl Talk {
     /// The text of each message of the history, which must be one that providers accept.
     pub(super) async fn transcript(&self) -> Checked<Vec<String>> {
         let state = self.sessions.state(&self.key).await?;
-        crate::check_history(state.history()).map_err(Failure::new)?;
+        crate::check_history(state.history())?;
         Ok(state.history().iter().map(|message| message.parts().text().into_owned()).collect())
     }
 

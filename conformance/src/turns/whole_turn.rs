@@ -1,6 +1,6 @@
 //! What a [`TurnRunner`] promises: an agent, or a turn that a host has composed itself.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use keelwork_core::event::TurnStatus;
 use keelwork_core::message::{ToolCall, ToolStatus};
@@ -16,8 +16,50 @@ use crate::{Checked, Failure, ScriptedModel, Step};
 /// A way of running turns, on a store that starts empty.
 #[async_trait]
 pub trait Subject: Send + Sync + 'static {
-    /// Starts one more process on the store, with this model and these tools and no grants.
-    async fn start(&self, model: Arc<dyn Model>, tools: Vec<Tool>) -> Result<(Arc<dyn TurnRunner>, Arc<dyn Sessions>)>;
+    /// Starts one more process on the store, with what `setup` holds and no grants.
+    async fn start(&self, setup: Setup) -> Result<Started>;
+}
+
+/// What a process is to have.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Setup {
+    /// The model of every turn.
+    pub model: Arc<dyn Model>,
+    /// The tools, in order.
+    pub tools: Vec<Tool>,
+}
+
+impl Setup {
+    pub(crate) fn new(model: &ScriptedModel, tools: Vec<Tool>) -> Self {
+        Self { model: Arc::new(model.clone()), tools }
+    }
+}
+
+impl fmt::Debug for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Setup").field("tools", &self.tools).finish_non_exhaustive()
+    }
+}
+
+/// A process that has started.
+#[derive(Clone)]
+pub struct Started {
+    pub(crate) turns: Arc<dyn TurnRunner>,
+    pub(crate) sessions: Arc<dyn Sessions>,
+}
+
+impl Started {
+    /// What runs its turns, and the sessions that they run in.
+    pub fn new(turns: Arc<dyn TurnRunner>, sessions: Arc<dyn Sessions>) -> Self {
+        Self { turns, sessions }
+    }
+}
+
+impl fmt::Debug for Started {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Started").finish_non_exhaustive()
+    }
 }
 
 kit! { $ whole_turn_tests, turns::whole_turn::kit, dyn Subject;
@@ -36,7 +78,7 @@ struct Process {
 
 impl Process {
     async fn new(subject: &dyn Subject, model: &ScriptedModel, tools: &[Tool]) -> Checked<Self> {
-        let (runner, sessions) = subject.start(Arc::new(model.clone()), tools.to_vec()).await?;
+        let Started { turns: runner, sessions } = subject.start(Setup::new(model, tools.to_vec())).await?;
         Ok(Self { talk: Talk::new(sessions).await?, runner })
     }
 

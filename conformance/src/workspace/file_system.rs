@@ -1,6 +1,6 @@
 //! The promises of a [`FileSystem`].
 //!
-//! Implement [`FileSystemSubject`], then call [`file_system_tests!`](crate::file_system_tests) in a test module.
+//! Implement [`Subject`], then call [`file_system_tests!`](crate::file_system_tests) in a test module.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io::Read, path::Path, sync::Arc, thread, time::Duration};
@@ -8,10 +8,10 @@ use std::{io::Read, path::Path, sync::Arc, thread, time::Duration};
 use keelwork_core::Result;
 use keelwork_workspace::fs::{Fault, FileSystem, Kind, WorkspacePath};
 
-use crate::{Checked, Failure};
+use crate::{Checked, Failure, kit::lacks};
 
 /// An empty file system, and ways to put into it what its port cannot. Each of those belongs to a capability.
-pub trait FileSystemSubject: Send + Sync + 'static {
+pub trait Subject: Send + Sync + 'static {
     /// The file system under test.
     fn fs(&self) -> Arc<dyn FileSystem>;
 
@@ -40,11 +40,7 @@ pub trait FileSystemSubject: Send + Sync + 'static {
     }
 }
 
-fn lacks<T>(capability: &str) -> Checked<T> {
-    Err(Failure::new(format!("the subject has no `{capability}`; implement it, or declare it under `without`")))
-}
-
-kit! { $ file_system_tests, workspace::file_system::kit, dyn FileSystemSubject;
+kit! { $ file_system_tests, workspace::file_system::kit, dyn Subject;
     starts_as_an_empty_folder: "The root is a folder with an absolute path.",
     keeps_every_byte: "A file reads back as it was last written.",
     creates_missing_folders: "A write makes the folders above its file.",
@@ -58,8 +54,6 @@ kit! { $ file_system_tests, workspace::file_system::kit, dyn FileSystemSubject;
     refuses_pipes needs pipes: "A pipe is not opened, replaced or removed, and nothing waits on it.",
     keeps_the_mode needs modes: "A file that is replaced keeps its permissions.",
 }
-
-type Subject = dyn FileSystemSubject;
 
 fn at(path: &str) -> WorkspacePath {
     WorkspacePath::new(path).expect("the kit's paths are relative")
@@ -101,7 +95,7 @@ fn while_repeating(disturb: impl Fn() -> Checked + Sync, check: impl FnOnce() ->
     })
 }
 
-async fn starts_as_an_empty_folder(subject: &Subject) -> Checked {
+async fn starts_as_an_empty_folder(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     ensure!(fs.root().is_absolute(), "the root {:?} is relative", fs.root());
     ensure_eq!(fs.kind(&at(""))?, Some(Kind::Folder), "the root's kind");
@@ -109,7 +103,7 @@ async fn starts_as_an_empty_folder(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn keeps_every_byte(subject: &Subject) -> Checked {
+async fn keeps_every_byte(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     let every_byte: Vec<u8> = (0..=255).cycle().take(300_000).collect();
     for bytes in [&every_byte[..], b"\xef\xbb\xbfshorter\r\n", b""] {
@@ -119,7 +113,7 @@ async fn keeps_every_byte(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn creates_missing_folders(subject: &Subject) -> Checked {
+async fn creates_missing_folders(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     fs.write(&at("a/b/c/file"), b"deep")?;
     ensure_eq!(fs.kind(&at("a/b"))?, Some(Kind::Folder), "the kind of `a/b`");
@@ -127,7 +121,7 @@ async fn creates_missing_folders(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn lists_one_level(subject: &Subject) -> Checked {
+async fn lists_one_level(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     ["a/.dot", "a/file", "a/file", "a/sub/deep", "a.txt", "ab/other"].iter().try_for_each(|p| fs.write(&at(p), b""))?;
     let expected = [(".dot", Kind::File), ("file", Kind::File), ("sub", Kind::Folder)];
@@ -135,7 +129,7 @@ async fn lists_one_level(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn names_its_faults(subject: &Subject) -> Checked {
+async fn names_its_faults(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     fs.write(&at("folder/file"), b"kept")?;
     for path in ["none", "none/below", "folder/file/below"] {
@@ -154,7 +148,7 @@ async fn names_its_faults(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn removes_only_what_is_named(subject: &Subject) -> Checked {
+async fn removes_only_what_is_named(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     fs.write(&at("folder/file"), b"")?;
     fails(fs.remove(&at("folder")), Fault::NotEmpty, "removing a folder with a file")?;
@@ -166,7 +160,7 @@ async fn removes_only_what_is_named(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn writes_are_atomic(subject: &Subject) -> Checked {
+async fn writes_are_atomic(subject: &dyn Subject) -> Checked {
     let (fs, versions) = (subject.fs(), [vec![b'a'; 200_000], vec![b'b'; 300_000]]);
     fs.write(&at("file"), &versions[0])?;
     let read = || {
@@ -177,7 +171,7 @@ async fn writes_are_atomic(subject: &Subject) -> Checked {
     while_repeating(read, || versions.iter().cycle().take(40).try_for_each(|bytes| Ok(fs.write(&at("file"), bytes)?)))
 }
 
-async fn reports_links(subject: &Subject) -> Checked {
+async fn reports_links(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     subject.link(&at("link"), Path::new("../nowhere/./file"))?;
     ensure_eq!(fs.kind(&at("link"))?, Some(Kind::Link), "a dangling link's kind");
@@ -186,7 +180,7 @@ async fn reports_links(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn follows_no_link(subject: &Subject) -> Checked {
+async fn follows_no_link(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     fs.write(&at("target/sub/file"), b"kept")?;
     subject.link(&at("to-folder"), Path::new("target"))?;
@@ -205,7 +199,7 @@ async fn follows_no_link(subject: &Subject) -> Checked {
     Ok(())
 }
 
-async fn follows_no_swapped_link(subject: &Subject) -> Checked {
+async fn follows_no_swapped_link(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     ["private/file", "private/only-here"].iter().try_for_each(|path| fs.write(&at(path), b"private"))?;
     fs.write(&at("folder/file"), b"public")?;
@@ -233,7 +227,7 @@ async fn follows_no_swapped_link(subject: &Subject) -> Checked {
     while_repeating(|| subject.swap(&at("folder"), &at("spare")), race)
 }
 
-async fn refuses_pipes(subject: &Subject) -> Checked {
+async fn refuses_pipes(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     subject.pipe(&at("pipe"))?;
     let (answer, answered) = tokio::sync::oneshot::channel();
@@ -253,7 +247,7 @@ async fn refuses_pipes(subject: &Subject) -> Checked {
         .map_err(|_| Failure::new("it waited on the pipe"))??
 }
 
-async fn keeps_the_mode(subject: &Subject) -> Checked {
+async fn keeps_the_mode(subject: &dyn Subject) -> Checked {
     let fs = subject.fs();
     fs.write(&at("file"), b"")?;
     for mode in [0o755, 0o600, 0o666] {

@@ -1,29 +1,22 @@
 //! A store that is listened to.
 
-use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Presence, Read, Record, Remove, RemoveOutcome,
-    SessionLog, Watch,
-};
-use keelwork_core::{BlobId, Bytes, Owner, Result, Revision, Seq, SessionKey, async_trait};
+use keelwork_core::log::{Commit, CommitOutcome, Create, Head, List, Page, Remove, RemoveOutcome, SessionLog};
+use keelwork_core::{Result, Revision, Seq, SessionKey, async_trait};
 
 use super::seen::Ack;
 use super::{Monitor, storage};
+use crate::store::Intercept;
 
-pub(super) struct WatchedLog<L> {
+pub(super) struct Listener {
     pub(super) monitor: Monitor,
     pub(super) handle: usize,
-    pub(super) log: L,
 }
 
 #[async_trait]
-impl<L: SessionLog> SessionLog for WatchedLog<L> {
-    fn durability(&self) -> Durability {
-        self.log.durability()
-    }
-
-    async fn create(&self, create: Create) -> Result<Head> {
+impl Intercept for Listener {
+    async fn create(&self, log: &dyn SessionLog, create: Create) -> Result<Head> {
         let entries: Vec<_> = create.records.iter().map(|record| record.entry.clone()).collect();
-        let (incarnation, head) = (create.header.incarnation, self.log.create(create).await?);
+        let (incarnation, head) = (create.header.incarnation, log.create(create).await?);
         let mut seen = self.monitor.0.lock();
         seen.head(&head);
         // If the name was taken, nothing of this incarnation is known and the acknowledgement is passed over.
@@ -34,26 +27,22 @@ impl<L: SessionLog> SessionLog for WatchedLog<L> {
         Ok(head)
     }
 
-    async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
-        Ok(self.log.head(session).await?.inspect(|head| self.monitor.0.lock().head(head)))
+    async fn head(&self, log: &dyn SessionLog, session: &SessionKey) -> Result<Option<Head>> {
+        Ok(log.head(session).await?.inspect(|head| self.monitor.0.lock().head(head)))
     }
 
-    async fn list(&self, list: List) -> Result<Page<Head>> {
-        let page = self.log.list(list).await?;
+    async fn list(&self, log: &dyn SessionLog, list: List) -> Result<Page<Head>> {
+        let page = log.list(list).await?;
         page.items.iter().for_each(|head| self.monitor.0.lock().head(head));
         Ok(page)
     }
 
-    async fn read(&self, read: Read) -> Result<Vec<Record>> {
-        self.log.read(read).await
-    }
-
-    async fn commit(&self, commit: Commit) -> CommitOutcome {
+    async fn commit(&self, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
         let (incarnation, entries) = (commit.incarnation, commit.entries.clone());
         if let Some(traffic) = self.monitor.0.lock().traffic(incarnation) {
             traffic.reachable = traffic.reachable.max(commit.expected.next());
         }
-        let outcome = self.log.commit(commit).await;
+        let outcome = log.commit(commit).await;
         if let CommitOutcome::Committed(receipt) = &outcome {
             let (handle, revision, last_seq) = (Some(self.handle), receipt.revision, receipt.last_seq);
             self.monitor.0.lock().ack(incarnation, Ack { handle, revision, last_seq, entries });
@@ -62,14 +51,14 @@ impl<L: SessionLog> SessionLog for WatchedLog<L> {
     }
 
     /// The records are read first, so that a session which is removed can still be checked.
-    async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
+    async fn remove(&self, log: &dyn SessionLog, remove: Remove) -> Result<RemoveOutcome> {
         let (incarnation, expected) = (remove.incarnation, remove.expected);
-        let remains = storage::read(&self.log, &remove.session, incarnation).await?;
+        let remains = storage::read(log, &remove.session, incarnation).await?;
         let remains = remains.filter(|stored| stored.head.revision == expected);
         if let (Some(traffic), Some(remains)) = (self.monitor.0.lock().traffic(incarnation), remains) {
             traffic.remains = Some(remains);
         }
-        let outcome = self.log.remove(remove).await?;
+        let outcome = log.remove(remove).await?;
         if let Some(traffic) = self.monitor.0.lock().traffic(incarnation) {
             match outcome {
                 RemoveOutcome::Removed => traffic.removed = true,
@@ -77,25 +66,5 @@ impl<L: SessionLog> SessionLog for WatchedLog<L> {
             }
         }
         Ok(outcome)
-    }
-
-    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
-        self.log.blob(owner, id).await
-    }
-
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
-        self.log.due(due).await
-    }
-
-    async fn changed(&self, watch: Watch) -> Result<()> {
-        self.log.changed(watch).await
-    }
-
-    async fn presence(&self) -> Result<Option<Presence>> {
-        self.log.presence().await
-    }
-
-    async fn is_gone(&self, presence: Presence) -> Result<bool> {
-        self.log.is_gone(presence).await
     }
 }

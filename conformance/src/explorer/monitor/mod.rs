@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use futures_util::StreamExt;
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{Model, ModelObserver, ModelRequest};
+use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
 use keelwork_core::tool::{Effect, Tool, ToolContext};
 use keelwork_core::{Result, SessionKey, async_trait, event::Event, log::SessionLog, sessions::Subscription};
 use parking_lot::Mutex;
@@ -21,7 +21,7 @@ pub use violation::{Promise, Violation};
 use self::journal::Journal;
 use self::seen::{Acted, Claim, Invocation, Seen};
 use self::violation::Violations;
-use crate::check_history;
+use crate::{check_history, store::Intercepted};
 
 /// Watches the stores, tools and models of any number of agents, and checks each [`Promise`] from what it saw and from
 /// its own reading of the records. Clones are the same monitor.
@@ -49,7 +49,7 @@ impl Monitor {
     pub fn log(&self, log: impl SessionLog) -> Arc<dyn SessionLog> {
         let mut seen = self.0.lock();
         seen.handles += 1;
-        Arc::new(log::WatchedLog { monitor: self.clone(), handle: seen.handles, log })
+        Arc::new(Intercepted::new(Arc::new(log), log::Listener { monitor: self.clone(), handle: seen.handles }))
     }
 
     /// Watches the histories that `model` is sent.
@@ -176,7 +176,11 @@ struct WatchedModel<M> {
 #[async_trait]
 impl<M: Model> Model for WatchedModel<M> {
     async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
-        self.monitor.0.lock().refused.extend(check_history(&request.messages).err());
+        self.monitor.0.lock().refused.extend(check_history(&request.messages).err().map(|why| why.to_string()));
         self.model.generate(request, observer).await
+    }
+
+    fn profile(&self, choice: &ModelChoice) -> ModelProfile {
+        self.model.profile(choice)
     }
 }

@@ -38,7 +38,7 @@ pub(super) async fn decision_makes_the_session_due(subject: &dyn Subject) -> Che
 pub(super) async fn approval_expires(subject: &dyn Subject) -> Checked {
     let (here, there) = two(subject).await?;
     let approval = here.suspend(HOUR).await?;
-    subject.pass_time(HOUR * 2).await;
+    subject.pass_time(HOUR * 2).await?;
     ensure_eq!(code(there.decide(&approval, true).await), "approval.expired", "a late decision");
     ensure!(there.is_due().await?, "a session whose approval has expired is not due");
     ensure!(matches!(there.begin(Start::Due).await?, Begun::Held(_)), "the worker was not given the turn");

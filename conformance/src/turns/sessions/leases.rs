@@ -36,7 +36,7 @@ pub(super) async fn cancel_reaches_another_process(subject: &dyn Subject) -> Che
 pub(super) async fn lost_lease_commits_nothing(subject: &dyn Subject) -> Checked {
     let (here, there) = two(subject).await?;
     let old = here.ask("pay").await?;
-    subject.pass_time(HOUR).await;
+    subject.pass_time(HOUR).await?;
     let new = there.hold(Start::Due).await?;
     let wrote = async {
         dispatch(&old, &calls(&old, &[("pay", json!({}))])?[0], Effect::Once)?;
@@ -58,7 +58,7 @@ pub(super) async fn next_holder_repairs_the_history(subject: &dyn Subject) -> Ch
     dispatch(&old, &made[1], Effect::Idempotent)?;
     old.flush().await?;
     ensure!(!there.is_due().await?, "a session is due while its lease is good");
-    subject.pass_time(HOUR).await;
+    subject.pass_time(HOUR).await?;
     ensure!(there.is_due().await?, "a session is not due once its lease has expired");
 
     let new = there.hold(keyed("k", "go")?).await?;
@@ -74,7 +74,7 @@ pub(super) async fn crash_loop_is_parked(subject: &dyn Subject) -> Checked {
     let mut crashed = vec![here.ask("crash").await?];
     let parked = loop {
         ensure!(crashed.len() < 20, "the turn was resumed after 20 crashes in a row");
-        subject.pass_time(HOUR).await;
+        subject.pass_time(HOUR).await?;
         match there.begin(Start::Due).await? {
             Begun::Held(turn) => crashed.push(turn),
             _ => break there.outcome(Start::Follow(TurnNumber::FIRST)).await?,

@@ -14,7 +14,7 @@ use keelwork_core::{Result, async_trait, sessions::Sessions};
 
 use self::{approvals::*, inbox::*, leases::*, tree::*, turns::*};
 use super::rig::Talk;
-use crate::Checked;
+use crate::{Checked, kit::lacks};
 
 /// Sessions under test, on a store that starts empty. Leases must last less than an hour, and 20 inbox entries wait.
 #[async_trait]
@@ -23,8 +23,9 @@ pub trait Subject: Send + Sync + 'static {
     async fn open(&self) -> Result<Arc<dyn Sessions>>;
 
     /// Moves the store's clock forward, while every holder stands still.
-    async fn pass_time(&self, time: Duration) {
+    async fn pass_time(&self, time: Duration) -> Checked {
         let _ = time;
+        lacks("clock")
     }
 }
 

@@ -73,7 +73,7 @@ pub(super) async fn reads_write_nothing(subject: &dyn Subject) -> Checked {
     let turn = here.ask("pay").await?;
     dispatch(&turn, &calls(&turn, &[("pay", json!({}))])?[0], Effect::Once)?;
     turn.flush().await?;
-    subject.pass_time(super::HOUR).await;
+    subject.pass_time(super::HOUR).await?;
     let before = there.sessions.head(&there.key).await?.revision;
     there.transcript().await?;
     there.events().await?;

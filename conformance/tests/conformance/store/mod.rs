@@ -35,7 +35,7 @@ async fn each_check_catches_its_bugs(kit: Kit<dyn Store>, cases: &[(Bug, &str)])
     let sound = kit.run(|| async { Arc::new(BrokenStore::with(None)) as _ }).await;
     assert!(sound.failed().is_empty(), "the wrapper is at fault even with no bug:\n{sound}");
 
-    let checks: BTreeSet<_> = kit.checks().iter().map(|check| check.name()).collect();
+    let checks: BTreeSet<_> = kit.names().collect();
     assert_eq!(checks, cases.iter().map(|(_, check)| *check).collect(), "each check needs a bug to catch");
 
     // Together, because a bug that hangs is caught only when the kit's patience runs out.

@@ -16,5 +16,5 @@ async fn catches<S: ?Sized, F: Copy + Debug>(kit: Kit<S>, broken: impl Fn(F) -> 
         assert!(matches!(verdict, Verdict::Failed(_)), "{check} did not catch {fault:?}: {verdict:?}");
     }
     let named: BTreeSet<_> = cases.iter().map(|(_, check)| *check).collect();
-    assert_eq!(named, kit.checks().iter().map(|check| check.name()).collect());
+    assert_eq!(named, kit.names().collect());
 }

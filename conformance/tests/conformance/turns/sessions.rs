@@ -57,8 +57,9 @@ impl Subject for Standard {
         })
     }
 
-    async fn pass_time(&self, time: Duration) {
+    async fn pass_time(&self, time: Duration) -> keelwork_conformance::Checked {
         self.log.advance(time);
+        Ok(())
     }
 }
 
@@ -209,4 +210,22 @@ async fn checks_that_need_a_missing_capability_are_reported_as_skipped() {
     let report = kit().without("clock").run(fresh).await.to_string();
     assert!(report.contains("skipped crash_loop_is_parked: needs `clock`"), "{report}");
     assert!(report.contains("passed  first_decision_wins") && !report.contains("FAILED"), "{report}");
+}
+
+/// As a subject that was written before the kit had a clock would be.
+struct Clockless(Standard);
+
+#[async_trait]
+impl Subject for Clockless {
+    async fn open(&self) -> Result<Arc<dyn Sessions>> {
+        self.0.open().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn missing_method_is_named_until_its_capability_is_declared() {
+    let fresh = || async { Arc::new(Clockless(Standard { log: MemoryLog::new(), fault: None })) as _ };
+    let report = kit().run(fresh).await.to_string();
+    assert!(report.contains("the subject has no `clock`; implement it, or declare it under `without`"), "{report}");
+    kit().without("clock").run(fresh).await.assert_clean();
 }

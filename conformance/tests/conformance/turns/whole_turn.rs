@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use keelwork_conformance::turns::whole_turn::{Subject, kit};
-use keelwork_core::sessions::{Begin, Begun, Sessions, Start};
+use keelwork_conformance::turns::whole_turn::{Setup, Started, Subject, kit};
+use keelwork_core::sessions::{Begin, Begun, Start};
 use keelwork_core::turn::{Outcome, StepLoop, TurnRunner};
-use keelwork_core::{Cancellation, Result, async_trait, model::Model, plugin::Ports, tool::Tool};
+use keelwork_core::{Cancellation, Result, async_trait, plugin::Ports};
 use keelwork_loop::{Loop, LoopPlugin};
 use keelwork_sdk::{Agent, Steps};
 use keelwork_sessions::{MemoryLog, SessionManager, SessionsPlugin};
@@ -13,11 +13,11 @@ struct Agents(MemoryLog);
 
 #[async_trait]
 impl Subject for Agents {
-    async fn start(&self, model: Arc<dyn Model>, tools: Vec<Tool>) -> Result<(Arc<dyn TurnRunner>, Arc<dyn Sessions>)> {
+    async fn start(&self, Setup { model, tools, .. }: Setup) -> Result<Started> {
         let builder = Agent::builder().plugin(self.0.handle()).plugin(SessionsPlugin).plugin(ToolsPlugin);
         let builder = builder.plugin(LoopPlugin).provide("model", model);
         let agent = tools.into_iter().fold(builder, |builder, tool| builder.tool(tool)).build().await?;
-        Ok((Arc::new(agent.clone()), agent.steps().sessions().clone()))
+        Ok(Started::new(Arc::new(agent.clone()), agent.steps().sessions().clone()))
     }
 }
 
@@ -41,12 +41,12 @@ struct Composed {
 
 #[async_trait]
 impl Subject for ByHand {
-    async fn start(&self, model: Arc<dyn Model>, tools: Vec<Tool>) -> Result<(Arc<dyn TurnRunner>, Arc<dyn Sessions>)> {
+    async fn start(&self, Setup { model, tools, .. }: Setup) -> Result<Started> {
         let log = if self.1 == Some(Fault::StorePerProcess) { MemoryLog::new() } else { self.0.handle() };
         let (sessions, gate) = (Arc::new(SessionManager::new(Arc::new(log))), Arc::new(Gate::new(tools)?));
         let step_loop = Arc::new(Loop::new(model, gate.clone()));
         let steps = Steps::new(sessions.clone(), gate).with_loop(step_loop.clone());
-        Ok((Arc::new(Composed { steps, step_loop, fault: self.1 }), sessions))
+        Ok(Started::new(Arc::new(Composed { steps, step_loop, fault: self.1 }), sessions))
     }
 }
 

@@ -3,15 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use keelwork::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Read, Record, Remove, RemoveOutcome, SessionLog,
-    Watch,
-};
+use keelwork::log::{Commit, CommitOutcome, Durability, Read, Record, SessionLog};
 use keelwork::message::{ToolResult, ToolStatus};
 use keelwork::sessions::MemoryLog;
-use keelwork::{
-    AgentBuilder, BlobId, BoxFuture, Bytes, EventBody, Owner, Result, Session, SessionKey, Tool, async_trait,
-};
+use keelwork::{AgentBuilder, BoxFuture, EventBody, Result, Session, Tool, async_trait};
+use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -84,14 +80,14 @@ impl Runs {
     }
 }
 
-type Intercept = dyn Fn(MemoryLog, Commit) -> BoxFuture<'static, CommitOutcome> + Send + Sync;
+type Tap = dyn Fn(MemoryLog, Commit) -> BoxFuture<'static, CommitOutcome> + Send + Sync;
 
 /// A store whose commits pass through a function, and which counts the records that are read.
 #[derive(Clone)]
 pub(crate) struct Tapped {
     pub(crate) log: MemoryLog,
     durability: Durability,
-    intercept: Arc<Mutex<Option<Arc<Intercept>>>>,
+    intercept: Arc<Mutex<Option<Arc<Tap>>>>,
     read: Arc<AtomicUsize>,
 }
 
@@ -110,7 +106,8 @@ impl Tapped {
     }
 
     pub(crate) fn under(&self, builder: AgentBuilder) -> AgentBuilder {
-        builder.provide::<dyn SessionLog>("tapped", Arc::new(self.clone()))
+        let log = Intercepted::new(Arc::new(self.log.clone()), self.clone()).without_presence();
+        builder.provide::<dyn SessionLog>("tapped", Arc::new(log))
     }
 
     /// Hands each commit that holds an event of `kind` to `instead`, with the number of such commits before it.
@@ -139,48 +136,20 @@ impl Tapped {
 }
 
 #[async_trait]
-impl SessionLog for Tapped {
-    fn durability(&self) -> Durability {
+impl Intercept for Tapped {
+    fn durability(&self, _: &dyn SessionLog) -> Durability {
         self.durability
     }
 
-    async fn create(&self, create: Create) -> Result<Head> {
-        self.log.create(create).await
+    async fn read(&self, log: &dyn SessionLog, read: Read) -> Result<Vec<Record>> {
+        log.read(read).await.inspect(|records| _ = self.read.fetch_add(records.len(), Ordering::SeqCst))
     }
 
-    async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
-        self.log.head(session).await
-    }
-
-    async fn list(&self, list: List) -> Result<Page<Head>> {
-        self.log.list(list).await
-    }
-
-    async fn read(&self, read: Read) -> Result<Vec<Record>> {
-        self.log.read(read).await.inspect(|records| _ = self.read.fetch_add(records.len(), Ordering::SeqCst))
-    }
-
-    async fn commit(&self, commit: Commit) -> CommitOutcome {
+    async fn commit(&self, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
         let intercept = self.intercept.lock().clone();
         match intercept {
             Some(intercept) => intercept(self.log.clone(), commit).await,
-            None => self.log.commit(commit).await,
+            None => log.commit(commit).await,
         }
-    }
-
-    async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
-        self.log.remove(remove).await
-    }
-
-    async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
-        self.log.blob(owner, id).await
-    }
-
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
-        self.log.due(due).await
-    }
-
-    async fn changed(&self, watch: Watch) -> Result<()> {
-        self.log.changed(watch).await
     }
 }

@@ -97,7 +97,7 @@ async fn the_kit_catches_each_broken_memory() {
         (Bug::AvoidsTheMeter, "models_are_reached_through_the_meter"),
     ];
     let kit = keelwork_conformance::memory::kit();
-    assert_eq!(catches.map(|(_, check)| check)[..], kit.checks().iter().map(|it| it.name()).collect::<Vec<_>>());
+    assert_eq!(catches.map(|(_, check)| check)[..], kit.names().collect::<Vec<_>>());
     for (bug, check) in catches {
         let broken =
             move |budget| Arc::new(Broken(bug, compactor(Strategy::Window, budget), 0.into())) as Arc<dyn Memory>;

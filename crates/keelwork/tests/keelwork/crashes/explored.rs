@@ -8,12 +8,11 @@ use keelwork::sessions::{MemoryLog, WorkerPlugin};
 use keelwork::tool::ReconcileContext;
 use keelwork::{AgentBuilder, Outcome, Session, Settlement, Tool, ToolContext, TurnStatus};
 use keelwork_conformance::explorer::{Explorer, Fault, Process};
+use keelwork_conformance::store::Intercepted;
 use keelwork_conformance::{Checked, ScriptedModel, Step};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::sleep;
-
-use super::intercept::Intercepted;
 
 /// What the tools act on.
 #[derive(Default)]
@@ -140,7 +139,10 @@ fn no_fault_breaks_a_promise_on_sqlite_and_the_points_are_the_same() {
 
 #[test]
 fn no_fault_breaks_a_promise_when_leases_must_expire() {
-    Explorer::new(|_| async { Ok(Intercepted((), MemoryLog::new())) }).run(one_attempt).unwrap().assert_clean();
+    Explorer::new(|_| async { Ok(Intercepted::new(std::sync::Arc::new(MemoryLog::new()), ()).without_presence()) })
+        .run(one_attempt)
+        .unwrap()
+        .assert_clean();
 }
 
 #[test]

@@ -5,7 +5,6 @@ mod child;
 mod explored;
 mod explorer;
 mod forged;
-mod intercept;
 #[cfg(all(unix, feature = "sqlite"))]
 mod killed;
 mod planted;

@@ -12,10 +12,9 @@ use keelwork::tool::{Batch, Effect, ToolDefinition, ToolRegistry};
 use keelwork::turn::Turn;
 use keelwork::{Key, Result, Seq, SessionKey, Settlement, Tool, ToolContext, async_trait};
 use keelwork_conformance::explorer::{Exploration, Explorer, Fault, Process, Promise};
+use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{Checked, ScriptedModel, Step};
 use serde_json::{Value, json};
-
-use super::intercept::{Intercept, Intercepted};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Flaw {
@@ -161,7 +160,7 @@ enum BadStore {
 
 #[async_trait]
 impl Intercept for BadStore {
-    async fn head(&self, log: &MemoryLog, session: &SessionKey) -> Result<Option<Head>> {
+    async fn head(&self, log: &dyn SessionLog, session: &SessionKey) -> Result<Option<Head>> {
         let session = if *self == Self::IgnoresOwners { &SessionKey::new("user-1", &session.id)? } else { session };
         if let Some(head) = log.head(session).await?.filter(|_| *self == Self::WritesWhenRead) {
             let _ = log.commit(Commit::new(session.clone(), head.header.incarnation, head.revision)).await;
@@ -169,13 +168,13 @@ impl Intercept for BadStore {
         log.head(session).await
     }
 
-    async fn read(&self, log: &MemoryLog, read: Read) -> Result<Vec<Record>> {
+    async fn read(&self, log: &dyn SessionLog, read: Read) -> Result<Vec<Record>> {
         let mut records = log.read(read).await?;
         records.retain(|record| *self != Self::SkipsARecord || record.seq != Seq(2));
         Ok(records)
     }
 
-    async fn commit(&self, log: &MemoryLog, commit: Commit) -> CommitOutcome {
+    async fn commit(&self, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
         if *self == Self::DropsEndings && commit.entries.iter().any(|entry| entry.kind == "turn.ended") {
             let head = log.head(&commit.session).await.unwrap().unwrap();
             let last_seq = Seq(head.last_seq.0 + commit.entries.len() as u64);
@@ -187,7 +186,10 @@ impl Intercept for BadStore {
 
 #[track_caller]
 fn store_breaks(store: BadStore, promise: Promise) {
-    let explorer = Explorer::new(move |_| async move { Ok(Intercepted(store, MemoryLog::new())) });
+    let explorer =
+        Explorer::new(
+            move |_| async move { Ok(Intercepted::new(Arc::new(MemoryLog::new()), store).without_presence()) },
+        );
     let report = explorer.only("1:fail-once").run(|process| pay(process, Flaw::None)).unwrap();
     assert_eq!(report.findings()[0].violations[0].promise, promise, "{report}");
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_conformance::Verdict;
-use keelwork_conformance::models::model::{ModelSubject, Scene, kit};
+use keelwork_conformance::models::model::{Scene, Subject, kit};
 use keelwork_core::message::{AssistantMessage, Finish, Message, Part, ToolCall};
 use keelwork_core::model::{DeltaKind, Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry};
 use keelwork_core::{Result, async_trait};
@@ -32,7 +32,7 @@ enum Flaw {
 struct Flawed<T>(Flaw, T);
 
 #[async_trait]
-impl ModelSubject for Flawed<Stage> {
+impl Subject for Flawed<Stage> {
     async fn stage(&self, scenes: Vec<Scene>) -> Result<Arc<dyn Model>> {
         Ok(Arc::new(Flawed(self.0, self.1.stage(scenes).await?)))
     }
@@ -129,7 +129,7 @@ async fn each_check_catches_its_flaw() {
         (Flaw::RetriesSilently, "a_retry_voids_earlier_deltas", "VoidKept"),
         (Flaw::NeverHangsUp, "dropping_abandons_the_request", "no answer within"),
     ];
-    assert!(kit().checks().iter().map(|check| check.name()).eq(caught_by.map(|(_, check, _)| check)));
+    assert!(kit().names().eq(caught_by.map(|(_, check, _)| check)));
     for (flaw, check, seen) in caught_by {
         let kit = if seen == "no answer within" { kit().timeout(Duration::from_millis(300)) } else { kit() };
         let verdict = kit.check(check, Arc::new(Flawed(flaw, Stage::new(Protocol::OpenAiChat)))).await;

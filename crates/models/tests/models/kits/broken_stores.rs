@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use keelwork_conformance::Kit;
-use keelwork_conformance::models::{Backend, auth_store, catalog, settings_store};
+use keelwork_conformance::models::{auth_store, catalog, settings_store};
+use keelwork_conformance::store::Store;
 use keelwork_core::{Result, async_trait};
 use keelwork_models::{
     AuthStore, Credential, MemoryAuthStore, ModelCatalog, ModelInfo, RefreshLock, Settings, SettingsStore,
@@ -124,13 +125,13 @@ impl ModelCatalog for Handle<BTreeMap<String, ModelInfo>> {
 
 /// Asserts that each check of `kit`, in order, fails for its flaw. Time is paused, so a hang costs nothing.
 async fn catches<T: Clone + Default + Send + 'static, P: ?Sized + 'static>(
-    kit: Kit<dyn Backend<P>>,
+    kit: Kit<dyn Store<P>>,
     ghost: T,
     as_port: fn(Arc<Handle<T>>) -> Arc<P>,
     caught_by: &[(Flaw, &str)],
 ) {
     let kit = kit.timeout(Duration::from_secs(5));
-    assert!(kit.checks().iter().map(|check| check.name()).eq(caught_by.iter().map(|(_, check)| *check)));
+    assert!(kit.names().eq(caught_by.iter().map(|(_, check)| *check)));
     let failures = async |flaw| {
         let fresh = || {
             let shared = Arc::new(Mutex::new(if flaw == Flaw::Haunted { ghost.clone() } else { T::default() }));
@@ -143,7 +144,7 @@ async fn catches<T: Clone + Default + Send + 'static, P: ?Sized + 'static>(
                     locks: locks.clone(),
                 }))
             };
-            std::future::ready(Arc::new(open) as Arc<dyn Backend<P>>)
+            std::future::ready(Arc::new(open) as Arc<dyn Store<P>>)
         };
         kit.run(fresh).await.failed()
     };

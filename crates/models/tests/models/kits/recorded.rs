@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use keelwork::Tool;
-use keelwork_conformance::models::model::{ModelSubject, Scene};
+use keelwork_conformance::models::model::{Scene, Subject};
 use keelwork_conformance::{Recording, model_tests};
 use keelwork_core::message::{AssistantMessage, Message};
 use keelwork_core::model::{DeltaKind, Model, ModelObserver, ModelRequest};
@@ -30,7 +30,7 @@ impl Recorded {
 }
 
 #[async_trait]
-impl ModelSubject for Recorded {
+impl Subject for Recorded {
     async fn stage(&self, scenes: Vec<Scene>) -> Result<Arc<dyn Model>> {
         let (path, stalls) = (self.folder.path().join("kit.json"), matches!(scenes[0], Scene::Stall(_)));
         let live = self.stage.stage(scenes).await?;

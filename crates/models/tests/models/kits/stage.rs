@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_conformance::models::model::{ModelSubject, Scene};
+use keelwork_conformance::models::model::{Scene, Subject};
 use keelwork_core::model::{Model, ModelErrorKind as Kind};
 use keelwork_core::{Result, Usage, async_trait};
 use keelwork_models::Protocol::{self, Anthropic, OpenAiChat, OpenAiResponses};
@@ -28,7 +28,7 @@ impl Stage {
 }
 
 #[async_trait]
-impl ModelSubject for Stage {
+impl Subject for Stage {
     async fn stage(&self, scenes: Vec<Scene>) -> Result<Arc<dyn Model>> {
         let protocol = self.protocol;
         let server = Server::new(move |place, seen| match check(protocol, seen) {

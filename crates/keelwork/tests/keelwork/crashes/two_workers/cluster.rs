@@ -8,19 +8,18 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use keelwork::log::{Commit, CommitOutcome};
+use keelwork::log::{Commit, CommitOutcome, SessionLog};
 use keelwork::message::MessageBody;
 use keelwork::model::ModelErrorKind;
 use keelwork::sessions::{MemoryLog, WorkerPlugin};
 use keelwork::tool::ReconcileContext;
 use keelwork::{Agent, AgentBuilder, Error, Settlement, Tool, ToolContext, async_trait};
+use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step, explorer::Monitor};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::{Instant, advance, sleep, sleep_until};
-
-use crate::crashes::intercept::{Intercept, Intercepted};
 
 const LEASE: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_millis(1600);
@@ -98,8 +97,8 @@ impl Intercept for Wire {
         answer
     }
 
-    async fn commit(&self, log: &MemoryLog, commit: Commit) -> CommitOutcome {
-        let call = keelwork::log::SessionLog::commit(log, commit.clone()).inspect(|outcome| match outcome {
+    async fn commit(&self, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
+        let call = log.commit(commit.clone()).inspect(|outcome| match outcome {
             CommitOutcome::Committed(_) => self.applied(&commit),
             _ => self.tally.count("a commit lost its race"),
         });
@@ -135,7 +134,8 @@ impl Cluster {
         let nodes = [0, 1].map(|node| {
             let (clock, commits) = (clock.handle().clone(), AtomicU32::new(0));
             let wire = Wire { node, clock, commits, pause: Arc::clone(&pause), tally: tally.clone() };
-            let (runtime, log) = (paused(), monitor.log(Intercepted(wire, store.handle())));
+            let (runtime, log) =
+                (paused(), monitor.log(Intercepted::new(Arc::new(store.handle()), wire).without_presence()));
             let (pause, tally): (Arc<Mutex<Pause>>, _) = (Arc::clone(&pause), tally.clone());
             let acted = move || {
                 if let pause @ Pause::Armed(EFFECT) = &mut *pause.lock() {
