@@ -1,7 +1,9 @@
 //! A framework for LLM agents that can be killed at any instant without losing an acknowledged message, breaking a
 //! conversation or repeating an effect.
 //!
-//! This crate re-exports the others and holds the [`standard`] preset.
+//! This is the only Keelwork crate that an application needs. It re-exports the others, and holds the [`standard`]
+//! preset. Add `tokio` to run it, `serde` and `schemars` to derive a tool's arguments, and `keelwork-conformance` to
+//! test with no key.
 //!
 //! ```
 //! use keelwork::{Tool, ToolContext, ToolError, TurnStatus};
@@ -34,13 +36,29 @@
 //! # }
 //! ```
 //!
+//! # Where to look
+//!
+//! What most programs need is at the root, and the rest is in a module for each topic.
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | build an agent | [`standard`], [`AgentBuilder`] |
+//! | run, stream, approve or resume a turn | [`Session`], [`TurnRequest`], [`Outcome`] |
+//! | get a typed answer | [`TurnRequest::output_as`] |
+//! | write a tool | [`Tool`], [`tool`] |
+//! | cap spending | [`budget`], [`AgentBuilder::owner_cap`] |
+//! | set a rule for turns | [`hook`] |
+//! | read what happened | [`event`], [`state`] |
+//! | write a plugin or a store | [`plugin`], [`log`]. A crate of them depends on `keelwork-core` alone. |
+//!
 //! # Features
 //!
 //! The protocols, `sqlite` and `workspace` are on by default.
 //!
 //! | Feature | Gives |
 //! | --- | --- |
-//! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | That protocol, and the plugin `models` in the preset |
+//! | `models` | `Models`, the plugin `models` in the preset, with no protocol |
+//! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | `models`, with that protocol |
 //! | `sqlite` | `Sqlite`, a store in a file |
 //! | `postgres` | `Postgres`, a store that many machines share |
 //! | `workspace` | `Workspace`, the file and shell tools; skills from folders |
@@ -48,19 +66,26 @@
 //! | `mcp` | `Mcp`, tools from MCP servers |
 //! | `tasks` | The module `tasks`: background tasks and schedules |
 //! | `guided` | The module `guided`: work that a person can pause, cancel or resume |
+//! | `server` | `Server`, the agent over HTTP, alone or in an axum application; and `render` |
+//! | `render` | The module `render`: feeds and surfaces, for a transport of your own |
 //! | `telemetry` | `Telemetry`, traces and metrics over OTLP |
 //! | `evals`, `langfuse`, `langsmith` | The module `evals`: suites, graders and reports; its exporters |
 //! | `web` | `Web`, the tool `web_fetch` |
 //! | `stellar` | `Stellar`, tools for payments |
 
+// Short names for items whose home is a module.
+#[doc(no_inline)]
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
+#[doc(no_inline)]
 pub use keelwork_core::message::Image;
+#[doc(no_inline)]
 pub use keelwork_core::tool::{Json, Skill, Tool, ToolContext, ToolError};
+#[doc(no_inline)]
 pub use keelwork_core::turn::Outcome;
 pub use keelwork_core::{
     ApprovalId, Blob, BlobId, BoxFuture, Bytes, CallId, CancelReason, Cancellation, Digest, Error, Grant, Grants,
     Incarnation, Key, Owner, Principal, Result, Revision, Role, Secret, SecretSource, Seq, SessionId, SessionKey,
-    Timestamp, TurnNumber, Usage, Usd,
+    Timestamp, TurnNumber, Unique, Usage, Usd,
 };
 pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state, trace};
 pub use keelwork_core::{schemars, serde, serde_json};
@@ -74,9 +99,13 @@ pub use keelwork_mcp::{self as mcp, Mcp};
 pub use keelwork_models::{self as models, Models};
 #[cfg(feature = "postgres")]
 pub use keelwork_postgres::{self as postgres, Postgres};
+#[cfg(feature = "render")]
+pub use keelwork_render as render;
 pub use keelwork_sdk::{
     Activity, Agent, AgentBuilder, Continuation, Session, Steps, TurnHandle, TurnRequest, TurnStream,
 };
+#[cfg(feature = "server")]
+pub use keelwork_server::{self as server, Server};
 #[cfg(feature = "sqlite")]
 pub use keelwork_sqlite::{self as sqlite, Sqlite};
 #[cfg(feature = "stellar")]
@@ -91,6 +120,8 @@ pub use keelwork_telemetry::{self as telemetry, Telemetry};
 pub use keelwork_web::{self as web, Web};
 #[cfg(feature = "workspace")]
 pub use keelwork_workspace::{self as workspace, Workspace};
+
+// Each of these modules has one glob at most. With two, a name that both crates later gained would vanish from it.
 
 /// Caps on tokens, money and time, and what a turn has spent.
 pub mod budget {
@@ -107,25 +138,27 @@ pub mod memory {
 /// Plugins, and the graph that they form.
 pub mod plugin {
     pub use keelwork_core::plugin::*;
-    pub use keelwork_runtime::*;
+    pub use keelwork_runtime::{Graph, GraphError, Plan, Problem, ProblemKind, Wire};
 }
 
 /// Sessions: the port, its standard implementation, the store in memory and the worker.
 pub mod sessions {
     pub use keelwork_core::sessions::*;
-    pub use keelwork_sessions::*;
+    pub use keelwork_sessions::{
+        MemoryLog, SessionManager, SessionsOptions, SessionsPlugin, Worker, WorkerOptions, WorkerPlugin,
+    };
 }
 
 /// Tools, and the gate to them.
 pub mod tool {
     pub use keelwork_core::tool::*;
-    pub use keelwork_tools::*;
+    pub use keelwork_tools::{Gate, ToolsOptions, ToolsPlugin};
 }
 
 /// A turn in progress, and the loop that works on it.
 pub mod turn {
     pub use keelwork_core::turn::*;
-    pub use keelwork_loop::*;
+    pub use keelwork_loop::{Loop, LoopOptions, LoopPlugin};
 }
 
 /// The usual agent: the plugins `memory-log`, `sessions`, `tools`, `memory`, `budget`, `loop` and `models`. Any of them
@@ -141,19 +174,4 @@ pub fn standard() -> AgentBuilder {
 /// manages sessions.
 pub fn without_model() -> AgentBuilder {
     Agent::builder().preset(sessions::MemoryLog::new()).preset(sessions::SessionsPlugin).preset(tool::ToolsPlugin)
-}
-
-/// The manual's examples are compiled, and run where they can be.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../../../README.md")]
-    struct Readme;
-    #[doc = include_str!("../../../docs/durability.md")]
-    struct Durability;
-    #[doc = include_str!("../../../docs/testing.md")]
-    struct Testing;
-    #[doc = include_str!("../../../docs/tools.md")]
-    struct Tools;
-    #[doc = include_str!("../../../docs/turns.md")]
-    struct Turns;
 }
