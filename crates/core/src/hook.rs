@@ -1,8 +1,8 @@
 //! The hooks through which a host steers a turn. Nothing else can: subscribers only watch.
 //!
 //! Each hook is a trait with its own result type, and an async closure of the same shape implements it. All but
-//! [`Roles`] are lists, asked in the order in which they were added. A hook that fails or panics refuses what it was
-//! asked about, or fails the turn if there is nothing to refuse.
+//! [`Roles`] and [`OwnerCap`] are lists, asked in the order in which they were added. A hook that fails or panics
+//! refuses what it was asked about, or fails the turn if there is nothing to refuse.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::model::ModelSettings;
 use crate::sessions::Input;
 use crate::tool::{Effect, Skill};
 use crate::turn::TurnInfo;
-use crate::{CallId, Principal, Result, Role, SessionKey};
+use crate::{CallId, Error, Principal, Result, Role, SessionKey, Usd};
 
 /// A hook's error. Anything converts to it with `?`.
 pub type HookError = Box<dyn std::error::Error + Send + Sync>;
@@ -64,6 +64,11 @@ hook! {
 hook! {
     /// Looks up a principal's role for each call, in place of the role that the turn was started with.
     "roles", Roles::role(TurnInfo) -> Role
+}
+hook! {
+    /// Looks up what a turn's owner may spend in the budget's period, across sessions and processes. It is asked before
+    /// the first model call, each time a turn begins or resumes.
+    "owner-cap", OwnerCap::cap(TurnInfo) -> Cap
 }
 hook! {
     /// Changes a call's arguments, before policy and approval. What it returns is validated again.
@@ -150,6 +155,18 @@ impl SkillRequest {
     pub fn new(turn: TurnInfo, message: Parts, skills: Arc<[Arc<Skill>]>) -> Self {
         Self { turn, message, skills }
     }
+}
+
+/// An [`OwnerCap`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cap {
+    /// Whatever the budget's options give every owner.
+    Configured,
+    /// This much in a period.
+    AtMost(Usd),
+    /// No cap. What the owner spends meanwhile is not counted against a later one.
+    Unlimited,
 }
 
 /// A call at the gate.
@@ -266,13 +283,23 @@ pub enum Done {
     Continue(String),
 }
 
-/// Awaits a hook, or other code of the host's, and turns its error or panic into `hook.failed`, naming `what` it was.
+/// Awaits a hook, or other code of the host's.
+///
+/// # Errors
+///
+/// `hook.failed`, naming `what` it was, if it fails or panics.
 pub async fn attempt<T>(what: &str, hook: impl Future<Output = Result<T, HookError>>) -> Result<T> {
     match crate::unwind::catch(hook).await {
         Some(Ok(answer)) => Ok(answer),
-        Some(Err(cause)) => {
-            Err(crate::Error::new("hook.failed", format!("the {what} hook failed: {cause}")).with_source(cause))
-        }
-        None => Err(crate::Error::panicked("hook.failed", format_args!("the {what} hook"))),
+        Some(Err(cause)) => Err(failure(what, Some(cause))),
+        None => Err(failure(what, None)),
+    }
+}
+
+/// With no `cause`, the hook panicked.
+fn failure(what: &str, cause: Option<HookError>) -> Error {
+    match cause {
+        Some(cause) => Error::new("hook.failed", format!("the {what} hook failed: {cause}")).with_source(cause),
+        None => Error::panicked("hook.failed", format_args!("the {what} hook")),
     }
 }

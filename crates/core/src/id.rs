@@ -54,7 +54,11 @@ macro_rules! text_id {
         }
 
         impl $name {
-            /// Accepts 1 to 256 bytes with no control character; anything else is `input.invalid_id`.
+            /// Checks `text`.
+            ///
+            /// # Errors
+            ///
+            /// `input.invalid_id` unless it is 1 to 256 bytes with no control character.
             pub fn new(text: impl AsRef<str>) -> Result<Self> {
                 check_name($what, text.as_ref()).map(|()| Self(text.as_ref().into()))
             }
@@ -224,11 +228,21 @@ impl From<Unique> for String {
     }
 }
 
-impl TryFrom<String> for Unique {
-    type Error = std::num::ParseIntError;
+impl FromStr for Unique {
+    type Err = Error;
 
-    fn try_from(hex: String) -> Result<Self, Self::Error> {
-        u128::from_str_radix(&hex, 16).map(Self)
+    fn from_str(hex: &str) -> Result<Self> {
+        let is_whole = hex.len() == 32 && hex.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let value = u128::from_str_radix(hex, 16).ok().filter(|_| is_whole);
+        value.map(Self).ok_or_else(|| Error::new("input.invalid_id", "the id is not 32 hex digits"))
+    }
+}
+
+impl TryFrom<String> for Unique {
+    type Error = Error;
+
+    fn try_from(hex: String) -> Result<Self> {
+        hex.parse()
     }
 }
 

@@ -1,12 +1,13 @@
 //! What Keelwork needs of JSON beyond `serde_json`.
 
-use schemars::{JsonSchema, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Digest;
 
 /// The deepest nesting accepted from outside. `serde_json` reads 128 levels, and an event adds some of its own.
+/// It is part of the stored format, and does not change.
 pub const MAX_DEPTH: usize = 64;
 
 /// Whether `value` nests deeper than [`MAX_DEPTH`].
@@ -29,21 +30,33 @@ pub fn digest(mut value: Value) -> Digest {
 
 /// The JSON Schema of `T` as providers take it: subschemas inlined unless recursive, and no `$schema` or title.
 pub fn schema_for<T: JsonSchema>() -> Value {
+    schema_by(SchemaGenerator::into_root_schema_for::<T>)
+}
+
+fn schema_by(generate: fn(SchemaGenerator) -> Schema) -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    let mut schema = generate(settings.into_generator());
     schema.remove("title");
     schema.to_value()
 }
 
-/// Reads a `T` from `value`. The error gives the path of the fault and its cause.
+/// Reads a `T` from `value`.
+///
+/// # Errors
+///
+/// The path of the fault and its cause, in words that a model can be given.
 pub fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
 }
 
 /// The JSON that a model's reply consists of: the whole text, or the content of its one code fence.
+///
+/// # Errors
+///
+/// Why it has none, in words that a model can be given.
 pub fn find(reply: &str) -> Result<Value, String> {
     serde_json::from_str(reply).or_else(|cause| {
         let fenced = reply.split_once("```").and_then(|(_, rest)| rest.rsplit_once("```"));

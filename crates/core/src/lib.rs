@@ -10,6 +10,8 @@
 //! | a rule for turns | a hook | [`hook`] |
 //! | something that an agent can load | [`Plugin`](plugin::Plugin) | [`plugin`] |
 //!
+//! The feature `validate` adds the module `schema`, a JSON Schema validator.
+//!
 //! A session is a list of [events](event). Everything else about it is a [fold](state) of that list:
 //!
 //! ```
@@ -30,6 +32,7 @@ pub mod budget;
 mod cancel;
 mod error;
 pub mod event;
+mod flat;
 pub mod hook;
 mod id;
 pub mod json;

@@ -42,7 +42,7 @@ pub trait Model: Send + Sync + 'static {
 crate::port!(dyn Model, "model");
 
 /// What memory and budgets need to know of a model. Anything may be unknown.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ModelProfile {
     /// Its name, as its replies give it.

@@ -1,6 +1,6 @@
 //! Text that must not be shown or stored.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BinaryHeap, fmt, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -60,8 +60,8 @@ crate::port!(dyn SecretSource, "secrets");
 pub fn redact(sources: &[Arc<dyn SecretSource>], text: String) -> String {
     let secrets: Vec<_> = sources.iter().flat_map(|source| source.secrets()).collect();
     let lines = secrets.iter().flat_map(|secret| secret.expose().lines().map(str::trim));
-    let mut found: Vec<_> = lines.filter(|line| line.len() >= 8 && text.contains(line)).collect();
+    let found = lines.filter(|line| line.len() >= 8 && text.contains(line));
     // Longest first, so that a secret which contains another leaves nothing behind.
-    found.sort_by_key(|line| std::cmp::Reverse(line.len()));
-    found.iter().fold(text, |text, line| text.replace(line, Secret::REDACTED))
+    let mut found: BinaryHeap<_> = found.map(|line| (line.len(), line)).collect();
+    std::iter::from_fn(|| found.pop()).fold(text, |text, (_, line)| text.replace(line, Secret::REDACTED))
 }

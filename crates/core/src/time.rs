@@ -1,7 +1,7 @@
 //! Instants on a wall clock.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{fmt, ops::Add};
+use std::{fmt, ops::Add, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +71,15 @@ impl TryFrom<String> for Timestamp {
     type Error = crate::Error;
 
     fn try_from(text: String) -> crate::Result<Self> {
-        let at = humantime::parse_rfc3339(&text).map_err(|cause| {
+        text.parse()
+    }
+}
+
+impl FromStr for Timestamp {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> crate::Result<Self> {
+        let at = humantime::parse_rfc3339(text).map_err(|cause| {
             crate::Error::new("input.invalid_time", format!("{text:?} is not an RFC 3339 time in UTC: {cause}"))
         })?;
         Ok(Self::default() + at.duration_since(UNIX_EPOCH).unwrap_or_default())

@@ -43,19 +43,24 @@ impl Add for Usage {
 }
 
 /// US dollars, counted in billionths so that sums are exact. As JSON it is a number of dollars.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
 #[schemars(inline)]
 pub struct Usd(u64);
 
 impl Usd {
+    /// That many cents. For a number of dollars with a fraction, use [`try_from`](Self::try_from).
+    pub const fn from_cents(cents: u64) -> Self {
+        Self(cents.saturating_mul(10_000_000))
+    }
+
     /// That many billionths of a dollar.
-    pub fn from_nanos(nanos: u64) -> Self {
+    pub const fn from_nanos(nanos: u64) -> Self {
         Self(nanos)
     }
 
     /// The amount in billionths of a dollar.
-    pub fn as_nanos(self) -> u64 {
+    pub const fn as_nanos(self) -> u64 {
         self.0
     }
 }

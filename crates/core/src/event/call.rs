@@ -77,6 +77,7 @@ impl Settlement {
 
 /// An unknown call was settled, by its tool's `reconcile` or by the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "crate::flat::Reconciled")]
 #[non_exhaustive]
 pub struct ToolReconciled {
     /// The call's id.

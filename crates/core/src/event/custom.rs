@@ -23,16 +23,24 @@ pub struct Custom {
 impl Custom {
     /// An event of `kind`, such as `host.ticket_closed`, whose fields are those of `data`.
     ///
-    /// It is `event.invalid` unless the kind is dotted lower-case words that Keelwork does not use, and `data` is an
-    /// object with no field called `type`, `session`, `turn`, `seq` or `at`.
+    /// Readers pass over fields that they do not know, so give data that changes its meaning a new kind.
+    ///
+    /// # Errors
+    ///
+    /// `event.invalid` unless the kind is dotted lower-case words, and `data` is an object with no field called `type`,
+    /// `session`, `turn`, `seq` or `at`. Also if the kind's first word is that of an event in [`EventBody`], such as
+    /// `tool` or `turn`: those are kept for later versions.
     pub fn new(kind: impl Into<String>, data: &impl Serialize) -> Result<Self> {
-        let kind = kind.into();
+        Self::checked(kind.into(), serde_json::to_value(data))
+    }
+
+    fn checked(kind: String, data: serde_json::Result<Value>) -> Result<Self> {
         let refuse = |cause: &str| Error::new("event.invalid", format!("the event {kind:?} {cause}"));
         let word = |word: &str| !word.is_empty() && word.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'));
-        if kind.len() > 64 || !kind.contains('.') || !kind.split('.').all(word) || EventBody::is_built_in(&kind) {
-            return Err(refuse("needs a name of its own, of at most 64 bytes, such as `host.ticket_closed`"));
+        if kind.len() > 64 || !kind.contains('.') || !kind.split('.').all(word) || EventBody::is_reserved(&kind) {
+            return Err(refuse("needs a prefix of its own and at most 64 bytes, as in `host.ticket_closed`"));
         }
-        let Ok(Value::Object(data)) = serde_json::to_value(data) else {
+        let Ok(Value::Object(data)) = data else {
             return Err(refuse("needs data that is a JSON object; pass a struct or a map"));
         };
         if let Some(field) = ENVELOPE.iter().find(|field| data.contains_key(**field)) {
@@ -59,10 +67,17 @@ impl Custom {
         self.critical
     }
 
-    /// The fields, as a `T`. If they do not fit, it is `event.invalid`.
+    /// The fields, as a `T`.
+    ///
+    /// # Errors
+    ///
+    /// `event.invalid` if they do not fit.
     pub fn data<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.data)
-            .map_err(|cause| Error::new("event.invalid", format!("the event `{}` does not fit: {cause}", self.kind)))
+        T::deserialize(&self.data).map_err(|cause| self.misfit(cause))
+    }
+
+    fn misfit(&self, cause: serde_json::Error) -> Error {
+        Error::new("event.invalid", format!("the event `{}` does not fit: {cause}", self.kind))
     }
 
     pub(super) fn stored(entry: &Entry, data: Map<String, Value>) -> Self {

@@ -1,11 +1,19 @@
 //! What happens in a session. Rust, `--json` and the network share this one vocabulary.
 //!
 //! Stored events make up the journal and have a `seq`. Live events only tell of progress.
+//!
+//! # How stored events grow
+//!
+//! A reader passes over a field that it does not know, so a later Keelwork adds one under the same version only if it
+//! is safe to ignore. Anything else, such as a new kind of part or a new value of an enum, is stored under a new kind
+//! or a higher version. An earlier reader gets that event as [`Custom`], and if it is critical leaves the session
+//! unchanged.
 
 mod call;
 mod custom;
 mod inbox;
 mod live;
+mod payload;
 mod turn;
 
 use std::sync::Arc;
@@ -16,7 +24,8 @@ pub use call::{
 pub use custom::Custom;
 pub use inbox::{InboxDelivered, InboxDropped};
 pub use live::{Delta, Lagged, StepStarted, ToolProgress, ToolStarted};
-use serde::{Serialize, Serializer, de::DeserializeOwned};
+use payload::Payload;
+use serde::{Serialize, Serializer};
 pub use turn::{
     CancelRequested, ImagesOmitted, Limit, ModelCharged, Origin, Purpose, RequestConfigured, SessionForked, TurnEnded,
     TurnResumed, TurnSettings, TurnStarted, TurnStatus,
@@ -28,6 +37,8 @@ use crate::{Blob, Error, Result, Seq, SessionId, Timestamp, TurnNumber, json, mo
 
 /// The version of every payload that this crate writes.
 const VERSION: u16 = 1;
+/// The largest payload that is stored. Images do not count, since they are blobs.
+const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
 /// Something that happened, with where and when. Clones are cheap.
 ///
@@ -80,15 +91,18 @@ macro_rules! event_kinds {
                 }
             }
 
-            fn is_built_in(kind: &str) -> bool {
-                [$($stored_kind,)* $($live_kind,)*].contains(&kind)
+            /// Whether `kind` has the first word of a kind defined here.
+            fn is_reserved(kind: &str) -> bool {
+                [$($stored_kind,)* $($live_kind,)*].iter().any(|own| own.split('.').next() == kind.split('.').next())
             }
 
             fn decode(entry: &Entry) -> serde_json::Result<Self> {
-                match (&*entry.kind, entry.version) {
-                    $(($stored_kind, VERSION) => parse(entry).map(Self::$stored),)*
-                    _ => parse(entry).map(|data| Self::Custom(Arc::new(Custom::stored(entry, data)))),
-                }
+                let mut payload = Payload::new(&entry.payload);
+                let body = match (&*entry.kind, entry.version) {
+                    $(($stored_kind, VERSION) => payload.read().map(Self::$stored),)*
+                    _ => payload.read().map(|data| Self::Custom(Arc::new(Custom::stored(entry, data)))),
+                }?;
+                payload.end().map(|()| body)
             }
         }
     };
@@ -126,8 +140,11 @@ event_kinds! {
     }
 }
 
-fn parse<T: DeserializeOwned>(entry: &Entry) -> serde_json::Result<T> {
-    serde_json::from_slice(&entry.payload)
+/// Whether `json` might not parse: it may nest deeply, or have an object that `serde_json` takes for one of its own
+/// markers.
+fn may_be_unreadable(json: &[u8]) -> bool {
+    const MARKER: &[u8] = br#"{"$serde_json::private::"#;
+    brackets(json) > json::MAX_DEPTH || (json.contains(&b'$') && json.windows(MARKER.len()).any(|it| it == MARKER))
 }
 
 /// Counted in runs whose sum fits a byte, which the compiler does many bytes at a time.
@@ -137,12 +154,11 @@ fn brackets(json: &[u8]) -> usize {
 }
 
 impl EventBody {
-    /// The largest payload that is stored: 16 MiB. Images do not count, since they are blobs.
-    pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
-
     /// The form in which a store keeps this event, and the bytes of the blobs that it brings.
     ///
-    /// It is `event.unstorable` if the event is live, too large, or could not be read back.
+    /// # Errors
+    ///
+    /// `event.unstorable` if the event is live, has over 16 MiB besides its images, or could not be read back.
     pub fn encode(&self, turn: Option<TurnNumber>) -> Result<(Entry, Vec<Blob>)> {
         let refuse = |cause: String| Error::new("event.unstorable", format!("`{}` {cause}", self.kind()));
         let text = self.parts().into_iter().flat_map(|parts| parts.iter()).map(|part| match part {
@@ -151,8 +167,8 @@ impl EventBody {
         });
         let mut payload = Vec::with_capacity(text.sum::<usize>() + 256);
         serde_json::to_writer(&mut payload, self).map_err(|cause| refuse(format!("is not JSON: {cause}")))?;
-        if payload.len() > Self::MAX_PAYLOAD_BYTES {
-            let (size, limit) = (payload.len(), Self::MAX_PAYLOAD_BYTES);
+        if payload.len() > MAX_PAYLOAD_BYTES {
+            let (size, limit) = (payload.len(), MAX_PAYLOAD_BYTES);
             return Err(refuse(format!("has {size} bytes and the limit is {limit}; make it smaller")));
         }
         let (mut entry, blobs) = match (self, self.stored_kind()) {
@@ -166,8 +182,8 @@ impl EventBody {
             (_, None) => return Err(refuse("is live only; emit it instead".into())),
         };
         entry.turn = turn;
-        // An event that cannot be read back would end its session for good. Few brackets mean shallow nesting.
-        if brackets(&entry.payload) > json::MAX_DEPTH {
+        // An event that cannot be read back would end its session for good.
+        if may_be_unreadable(&entry.payload) {
             Self::decode(&entry).map_err(|cause| refuse(format!("could not be read back: {cause}")))?;
         }
         Ok((entry, blobs))
@@ -202,7 +218,11 @@ impl Event {
         Self { session, turn, seq: Some(seq), at: Some(at), body }
     }
 
-    /// Reads a stored event. An unknown kind or version is [`Custom`]; a damaged payload is `store.corrupt`.
+    /// Reads a stored event. An unknown kind or version is [`Custom`].
+    ///
+    /// # Errors
+    ///
+    /// `store.corrupt` if the payload is damaged.
     pub fn decode(session: &SessionId, record: &Record) -> Result<Self> {
         let body = EventBody::decode(&record.entry).map_err(|cause| {
             let (seq, kind) = (record.seq, &record.entry.kind);

@@ -1,6 +1,6 @@
 //! Events in the life of a turn and of a session.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,7 +23,7 @@ pub enum Origin {
 
 /// What a caller chose for one turn. It is stored, so that whoever resumes the turn does the same.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(from = "crate::flat::Settings")]
 #[non_exhaustive]
 pub struct TurnSettings {
     /// Which model answers, and how. A choice that forces a tool call holds for the first step only.
@@ -112,12 +112,6 @@ pub enum TurnStatus {
     Interrupted,
 }
 
-impl fmt::Display for TurnStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 /// The limit that made a turn partial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -141,12 +135,6 @@ pub enum Limit {
     Cost,
     /// The next model call could have passed the owner's cap on money for this period.
     OwnerCost,
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 /// A turn ended. If it is resumed it ends again, and the last ending counts.

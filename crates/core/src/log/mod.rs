@@ -2,6 +2,16 @@
 //!
 //! A store keeps, for each session, a list of records, a small state document and a wake time. It understands none of
 //! them. Leases, keys, approvals and forks are built above it, on [`SessionLog::commit`].
+//!
+//! # How the port grows
+//!
+//! A store written today keeps working. A method that is added has a default. A field that is added to a request is
+//! either a hint, or is set only for a store that says, through such a method, that it honours it.
+//!
+//! # A plugin's own records
+//!
+//! Keep them in an [internal](Create::internal) session. Read its head, decide, and [send](Commit::send) a commit
+//! [on](Commit::on) that head; if another writer came first, read and decide again.
 
 mod read;
 mod write;

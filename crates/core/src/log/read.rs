@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Incarnation, Owner, Revision, Seq, SessionId, SessionKey, Timestamp};
 
-/// What a session is for.
+/// What a session is for. A store must keep each case, so this can be matched exhaustively.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionKind {
@@ -38,6 +38,13 @@ impl Header {
     /// A conversation with no parent and no metadata.
     pub fn new(key: SessionKey, incarnation: Incarnation) -> Self {
         Self { key, incarnation, kind: SessionKind::Conversation, parent: None, metadata: BTreeMap::new() }
+    }
+}
+
+/// A new conversation of this name, with an incarnation of its own.
+impl From<SessionKey> for Header {
+    fn from(key: SessionKey) -> Self {
+        Self::new(key, Incarnation::random())
     }
 }
 

@@ -1,11 +1,16 @@
 //! What is written to a store, and how a write ends.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 use bytes::Bytes;
 
-use super::Header;
-use crate::{Blob, BlobId, Error, Incarnation, Revision, Seq, SessionKey, Timestamp, TurnNumber, Unique};
+use super::{Head, Header, SessionKind, SessionLog};
+use crate::{Blob, BlobId, Error, Incarnation, Result, Revision, Seq, SessionKey, Timestamp, TurnNumber, Unique};
+
+/// The pauses between the attempts at one commit.
+const PAUSES_MS: [u64; 6] = [5, 20, 100, 500, 2000, 5000];
+/// How many of them are spent on an error that is not known to pass.
+const PAUSES_IF_LASTING: usize = 2;
 
 /// An event as it is handed to a store, which keeps every field verbatim.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +76,12 @@ impl Create {
     pub fn new(header: Header) -> Self {
         Self { header, records: Vec::new(), blobs: Vec::new(), wake_at: None }
     }
+
+    /// An empty session for a plugin's own records. Start its id with
+    /// [`RESERVED_PREFIX`](crate::SessionId::RESERVED_PREFIX), so that no application can open it.
+    pub fn internal(session: SessionKey) -> Self {
+        Self::new(Header { kind: SessionKind::Internal, ..session.into() })
+    }
 }
 
 /// One atomic change to a session. It raises the revision by one, even if it has no entries.
@@ -104,6 +115,40 @@ impl Commit {
     pub fn new(session: SessionKey, incarnation: Incarnation, expected: Revision) -> Self {
         let (entries, blobs, state, wake_at, deadline, urgent) = Default::default();
         Self { id: Unique::random(), session, incarnation, expected, entries, blobs, state, wake_at, deadline, urgent }
+    }
+
+    /// An empty commit that applies only while its session is still at `head`. As any commit does, it clears the wake
+    /// time unless it is given [one](Self::wake_at).
+    pub fn on(head: &Head) -> Self {
+        Self::new(head.header.key.clone(), head.header.incarnation, head.revision)
+    }
+
+    /// Sends it to `log`, under the same id each time, until its outcome is known. `None` means that it did not apply,
+    /// because the session had moved on or the deadline had passed.
+    ///
+    /// `sleep` is the async runtime's, such as `tokio::time::sleep`.
+    ///
+    /// # Errors
+    ///
+    /// The store's last error: after some seconds if it is retryable, and otherwise after three attempts. The commit
+    /// may have applied even so.
+    pub async fn send<F>(self, log: &dyn SessionLog, sleep: impl Fn(Duration) -> F) -> Result<Option<Receipt>>
+    where
+        F: Future<Output = ()>,
+    {
+        let mut paused = 0;
+        loop {
+            let error = match log.commit(self.clone()).await {
+                CommitOutcome::Committed(receipt) => return Ok(Some(receipt)),
+                CommitOutcome::Conflict | CommitOutcome::Expired => return Ok(None),
+                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) => error,
+            };
+            if paused >= if error.is_retryable() { PAUSES_MS.len() } else { PAUSES_IF_LASTING } {
+                return Err(error);
+            }
+            sleep(Duration::from_millis(PAUSES_MS[paused])).await;
+            paused += 1;
+        }
     }
 }
 
@@ -161,7 +206,7 @@ impl Remove {
     }
 }
 
-/// How a removal ended.
+/// How a removal ended. A caller must handle each case, so this can be matched exhaustively.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum RemoveOutcome {

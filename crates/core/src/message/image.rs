@@ -50,6 +50,8 @@ impl ImageFormat {
 }
 
 /// A picture. The journal stores its description in the event and its bytes as a blob.
+///
+/// The limits follow what providers take, so a later version may raise them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Image {
     blob: BlobId,
@@ -61,22 +63,33 @@ pub struct Image {
 }
 
 impl Image {
-    /// The largest image: 3.75 MiB, which is 5 MiB in base64.
-    pub const MAX_BYTES: usize = 15 << 18;
     /// The longest side, in pixels.
-    pub const MAX_SIDE: u32 = 8000;
-    /// The most images in a user's message.
-    pub const MAX_PER_MESSAGE: usize = 8;
-    /// The most images in a tool's result.
-    pub const MAX_PER_RESULT: usize = 4;
+    const MAX_SIDE: u32 = 8000;
+
+    /// The largest image: 3.75 MiB, which is 5 MiB in base64.
+    pub fn max_bytes() -> usize {
+        15 << 18
+    }
+
+    /// The most images in a user's message: 8.
+    pub fn max_per_message() -> usize {
+        8
+    }
+
+    /// The most images in a tool's result: 4.
+    pub fn max_per_result() -> usize {
+        4
+    }
 
     /// Recognises a PNG, JPEG, GIF or WebP by its bytes and checks the limits. Only the header is decoded.
     ///
-    /// The errors are `image.too_large`, `image.unsupported`, `image.damaged` and `image.too_wide`.
+    /// # Errors
+    ///
+    /// `image.too_large`, `image.unsupported`, `image.damaged`, or `image.too_wide` for a side of over 8,000 pixels.
     pub fn new(bytes: impl Into<Bytes>) -> Result<Self> {
         let bytes = bytes.into();
-        if bytes.len() > Self::MAX_BYTES {
-            let (size, limit) = (bytes.len(), Self::MAX_BYTES);
+        if bytes.len() > Self::max_bytes() {
+            let (size, limit) = (bytes.len(), Self::max_bytes());
             let message = format!("the image has {size} bytes and the limit is {limit} (3.75 MiB); compress it");
             return Err(Error::new("image.too_large", message));
         }
@@ -93,6 +106,11 @@ impl Image {
         }
         let (content, width, height) = (Blob::new(bytes), size.width as u32, size.height as u32);
         Ok(Self { blob: content.id(), media_type, width, height, content: Arc::new(content.into()) })
+    }
+
+    /// An image as the journal describes it.
+    pub(crate) fn stored(blob: BlobId, media_type: ImageFormat, width: u32, height: u32) -> Self {
+        Self { blob, media_type, width, height, content: Arc::default() }
     }
 
     /// The name of the bytes in the store.
@@ -115,7 +133,11 @@ impl Image {
         self.content.get()
     }
 
-    /// Gives this image and its clones their bytes. Other bytes than its own are `store.corrupt`.
+    /// Gives this image and its clones their bytes.
+    ///
+    /// # Errors
+    ///
+    /// `store.corrupt` for other bytes than its own.
     pub fn load(&self, bytes: Bytes) -> Result<()> {
         let content = Blob::new(bytes);
         if content.id() != self.blob {

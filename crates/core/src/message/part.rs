@@ -10,7 +10,7 @@ use crate::{CallId, json};
 
 /// One piece of a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
+#[serde(tag = "type", rename_all = "snake_case", try_from = "crate::flat::AnyPart")]
 #[non_exhaustive]
 pub enum Part {
     /// Visible text.
@@ -132,6 +132,11 @@ impl Parts {
     /// The images, in order.
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         self.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+    }
+
+    /// The parts, to change in place. They are copied first if a clone shares them.
+    pub fn make_mut(&mut self) -> &mut [Part] {
+        Arc::make_mut(&mut self.0)
     }
 }
 

@@ -119,9 +119,14 @@ impl Manifest {
         self.ports.iter().any(|(declared, port)| *declared == relation && port.name == name)
     }
 
-    fn declare<P: Port + ?Sized>(mut self, relation: Relation) -> Self {
-        if !self.declares(relation, P::NAME) {
-            self.ports.push((relation, PortSpec::of::<P>()));
+    fn declare<P: Port + ?Sized>(self, relation: Relation) -> Self {
+        self.with((relation, PortSpec::of::<P>()))
+    }
+
+    /// A second type under one name is kept, so that the runtime can report it.
+    fn with(mut self, declaration: (Relation, PortSpec)) -> Self {
+        if !self.ports.contains(&declaration) {
+            self.ports.push(declaration);
         }
         self
     }

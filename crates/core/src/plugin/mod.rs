@@ -60,6 +60,9 @@ pub trait Plugin: Send + Sync + 'static {
     fn manifest(&self) -> Manifest;
 
     /// The options that configuration is merged over.
+    ///
+    /// The merge passes them through JSON, so a field that is not serialized, such as a [`Secret`](crate::Secret), is
+    /// lost once the plugin is configured. Keep what code gave it of that kind in the plugin itself.
     fn defaults(&self) -> Self::Options {
         Self::Options::default()
     }

@@ -48,22 +48,23 @@ impl Wiring {
     }
 
     /// The provider of a port that the manifest [requires](Manifest::requires).
+    ///
+    /// # Errors
+    ///
+    /// `plugin.undeclared_port`, or `plugin.missing_port` if the plugin was activated by hand without it.
     pub fn require<P: Port + ?Sized>(&self) -> Result<Arc<P>> {
-        self.check::<P>(Relation::Requires)?;
-        self.inputs.get().cloned().ok_or_else(|| {
-            let message = format!("plugin `{}` was activated without `{}`; add a provider", self.id(), P::NAME);
-            Error::new("plugin.missing_port", message)
-        })
+        self.check(Relation::Requires, P::NAME)?;
+        self.inputs.get().cloned().ok_or_else(|| self.missing(P::NAME))
     }
 
     /// The provider, if any, of a port that the manifest [uses](Manifest::uses).
     pub fn optional<P: Port + ?Sized>(&self) -> Result<Option<Arc<P>>> {
-        self.check::<P>(Relation::Uses).map(|()| self.inputs.get().cloned())
+        self.check(Relation::Uses, P::NAME).map(|()| self.inputs.get().cloned())
     }
 
     /// The contributions to a port that the manifest [collects](Manifest::collects).
     pub fn collect<P: Port + ?Sized>(&self) -> Result<Vec<Arc<P>>> {
-        self.check::<P>(Relation::Collects).map(|()| self.inputs.all().cloned().collect())
+        self.check(Relation::Collects, P::NAME).map(|()| self.inputs.all().cloned().collect())
     }
 
     /// Everything that the manifest requires, uses and collects.
@@ -73,12 +74,12 @@ impl Wiring {
 
     /// Delivers a port that the manifest [provides](Manifest::provides).
     pub fn provide<P: Port + ?Sized>(&mut self, service: Arc<P>) -> Result<()> {
-        self.check::<P>(Relation::Provides).map(|()| self.activated.ports.insert(service))
+        self.check(Relation::Provides, P::NAME).map(|()| self.activated.ports.insert(service))
     }
 
     /// Adds to a list that the manifest [contributes](Manifest::contributes) to.
     pub fn contribute<P: Port + ?Sized>(&mut self, service: Arc<P>) -> Result<()> {
-        self.check::<P>(Relation::Contributes).map(|()| self.activated.ports.insert(service))
+        self.check(Relation::Contributes, P::NAME).map(|()| self.activated.ports.insert(service))
     }
 
     /// Registers work for an agent-scoped plugin to start once the agent is built. It is given a way to run turns and
@@ -100,11 +101,16 @@ impl Wiring {
         self.activated
     }
 
-    fn check<P: Port + ?Sized>(&self, relation: Relation) -> Result<()> {
-        if self.manifest.declares(relation, P::NAME) {
+    fn missing(&self, port: &str) -> Error {
+        let message = format!("plugin `{}` was activated without `{port}`; add a provider", self.id());
+        Error::new("plugin.missing_port", message)
+    }
+
+    fn check(&self, relation: Relation, port: &str) -> Result<()> {
+        if self.manifest.declares(relation, port) {
             return Ok(());
         }
-        let (id, port, verb) = (self.id(), P::NAME, format!("{relation:?}").to_lowercase());
+        let (id, verb) = (self.id(), format!("{relation:?}").to_lowercase());
         let message = format!("plugin `{id}` did not declare that it {verb} `{port}`; add `.{verb}` to its manifest");
         Err(Error::new("plugin.undeclared_port", message))
     }

@@ -1,6 +1,6 @@
 //! Comparing JSON values as JSON Schema does, where `1` and `1.0` are one number.
 
-use std::{cmp::Ordering, collections::HashSet};
+use std::{cmp::Ordering, collections::BinaryHeap};
 
 use serde_json::{Number, Value};
 
@@ -54,8 +54,12 @@ pub(super) fn same(a: &Value, b: &Value) -> bool {
 }
 
 pub(super) fn are_distinct(items: &[Value]) -> bool {
-    let mut seen = HashSet::new();
-    items.iter().all(|item| seen.insert(canonical(item)))
+    sorted(items.iter().map(canonical).collect()).windows(2).all(|pair| pair[0] != pair[1])
+}
+
+/// A heap sort, which compiles to a small part of what `sort` does.
+fn sorted(texts: Vec<String>) -> Vec<String> {
+    BinaryHeap::from(texts).into_sorted_vec()
 }
 
 /// A text that two values share only if they are the [`same`].
@@ -64,10 +68,8 @@ fn canonical(value: &Value) -> String {
         Value::Number(number) => whole(number).map_or_else(|| float(number).to_string(), |whole| whole.to_string()),
         Value::Array(items) => format!("[{}]", items.iter().map(canonical).collect::<Vec<_>>().join(",")),
         Value::Object(fields) => {
-            let mut fields: Vec<_> =
-                fields.iter().map(|(key, field)| format!("{key:?}:{}", canonical(field))).collect();
-            fields.sort_unstable();
-            format!("{{{}}}", fields.join(","))
+            let fields = fields.iter().map(|(key, field)| format!("{key:?}:{}", canonical(field)));
+            format!("{{{}}}", sorted(fields.collect()).join(","))
         }
         other => other.to_string(),
     }

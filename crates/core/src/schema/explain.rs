@@ -1,6 +1,6 @@
 //! Saying why a value fails, in words.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::{cmp::Ordering, ops::ControlFlow, ptr};
 
 use serde_json::Value;
@@ -23,12 +23,12 @@ pub(super) fn violations(nodes: &[Node], value: &Value) -> Vec<Violation> {
     if fits {
         return Vec::new();
     }
-    let mut explainer = Explainer { nodes, checker, explained: HashSet::new(), open: 0, found: BTreeSet::new() };
+    let mut explainer = Explainer { nodes, checker, explained: HashSet::new(), open: 0, found: Vec::new() };
     explainer.explain(0, value, "");
     if explainer.found.is_empty() {
         explainer.add("", "value is not allowed".into());
     }
-    explainer.found.into_iter().collect()
+    explainer.found
 }
 
 struct Explainer<'a> {
@@ -36,7 +36,7 @@ struct Explainer<'a> {
     checker: Checker<'a>,
     explained: HashSet<(Id, *const Value)>,
     open: usize,
-    found: BTreeSet<Violation>,
+    found: Vec<Violation>,
 }
 
 /// A branch of a choice that the value does not fit, and why.
@@ -50,7 +50,7 @@ struct Branch<'a> {
 impl<'a> Explainer<'a> {
     fn add(&mut self, path: &str, message: String) {
         if self.found.len() < MAX_VIOLATIONS {
-            self.found.insert(Violation { path: path.into(), message });
+            insert_once(&mut self.found, Violation { path: path.into(), message });
         }
     }
 
@@ -139,13 +139,17 @@ impl<'a> Explainer<'a> {
 
 /// Says what tells untagged branches apart: their values and keys, else their types.
 fn forms(branches: &[Branch<'_>]) -> String {
-    let (mut values, mut keys, mut types) = (Vec::new(), BTreeSet::new(), Vec::new());
+    let (mut values, mut keys, mut types) = (Vec::new(), Vec::new(), Vec::new());
+    let mut typed_branches = 0;
     for cause in branches.iter().flat_map(|branch| &branch.causes) {
         match cause {
             Failure::Broken(Rule::Const(only)) => values.push(only),
             Failure::Broken(Rule::Enum(choices)) => values.extend(choices),
-            Failure::Broken(Rule::Type(names)) if names.len() == 1 => types.push(format!("\"{}\"", names[0])),
-            Failure::Missing(key) => _ = keys.insert(*key),
+            Failure::Broken(Rule::Type(names)) if names.len() == 1 => {
+                typed_branches += 1;
+                insert_once(&mut types, names[0]);
+            }
+            Failure::Missing(key) if keys.len() < MAX_CAUSES => insert_once(&mut keys, *key),
             _ => {}
         }
     }
@@ -154,14 +158,21 @@ fn forms(branches: &[Branch<'_>]) -> String {
         forms.push(format!("one of {}", list(values)));
     }
     if !keys.is_empty() {
-        forms.push(format!("an object with the key `{}`", Vec::from_iter(keys).join("` or `")));
+        forms.push(format!("an object with the key `{}`", keys.join("` or `")));
     }
-    if forms.is_empty() && types.len() == branches.len() {
-        forms.push(format!("of type {}", Vec::from_iter(BTreeSet::from_iter(types)).join(" or ")));
+    if forms.is_empty() && typed_branches == branches.len() {
+        forms.push(format!("of type \"{}\"", types.join("\" or \"")));
     }
     match forms.is_empty() {
         true => "value has none of the allowed forms".into(),
         false => format!("value is not {}", forms.join(", or ")),
+    }
+}
+
+/// Keeps a short list in order and free of repeats.
+fn insert_once<T: Ord>(list: &mut Vec<T>, item: T) {
+    if let Err(place) = list.binary_search(&item) {
+        list.insert(place, item);
     }
 }
 

@@ -48,7 +48,11 @@ pub struct Violation {
 }
 
 impl Validator {
-    /// Compiles `schema`, or fails with `input.invalid_schema`.
+    /// Compiles `schema`.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_schema` if it is malformed or cannot be checked.
     pub fn new(schema: &Value) -> Result<Self> {
         let invalid = |fault| Error::new("input.invalid_schema", format!("not a valid JSON Schema: {fault}"));
         compile::compile(schema).map(Self).map_err(invalid)

@@ -104,7 +104,7 @@ pub enum Begun {
     Held(Turn),
     /// The turn needs no more work now.
     Ended(Box<Outcome>),
-    /// Nothing was due.
+    /// Nothing was due. Only [`Start::Due`] gives this.
     Idle,
 }
 

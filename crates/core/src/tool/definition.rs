@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use crate::{json, message::Memo};
+use crate::message::Memo;
 
 /// What running a tool again would do, which decides what happens after a crash in mid-call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,8 +54,8 @@ impl ToolDefinition {
         Self(Arc::new(Fields { name: name.into(), description: description.into(), parameters, memo: Memo::default() }))
     }
 
-    pub(super) fn of<A: JsonSchema>(name: &str, description: &str) -> Self {
-        let mut parameters = json::schema_for::<A>();
+    /// As [`new`](Self::new), for `parameters` that were derived from a Rust type.
+    pub(super) fn of_type(name: &str, description: &str, mut parameters: Value) -> Self {
         if let Some(schema) = parameters.as_object_mut() {
             // The type's own doc comment is for programmers; the model has the tool's description.
             schema.remove("description");

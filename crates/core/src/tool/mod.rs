@@ -96,7 +96,10 @@ impl Tool {
         F: Future<Output = Result<O, ToolError>> + Send + 'static,
         O: IntoToolOutput,
     {
-        Self::from_definition(ToolDefinition::of::<A>(name.as_ref(), description.as_ref()), run)
+        Self::from_definition(
+            ToolDefinition::of_type(name.as_ref(), description.as_ref(), json::schema_for::<A>()),
+            run,
+        )
     }
 
     /// A tool whose schema is known only at run time. `A` may be a [`Value`].
@@ -113,6 +116,14 @@ impl Tool {
             let running = run(arguments, context);
             async move { running.await?.into_tool_output() }
         });
+        Self::assemble(definition, Arc::new(|arguments: &Value| json::read::<A>(arguments).map(drop)), run)
+    }
+
+    fn assemble(
+        definition: ToolDefinition,
+        fits: Check<Result<(), String>>,
+        run: Handler<ToolContext, ToolOutput>,
+    ) -> Self {
         let rules = ToolRules {
             effect: Effect::Once,
             grant: None,
@@ -125,7 +136,6 @@ impl Tool {
             sends_data: false,
             skill: None,
         };
-        let fits = Arc::new(|arguments: &Value| json::read::<A>(arguments).map(drop));
         Self { definition, rules, fits, asks: None, run, reconcile: None }
     }
 
@@ -153,23 +163,26 @@ impl Tool {
     /// Every call needs approval.
     #[must_use]
     pub fn needs_approval(self) -> Self {
-        self.needs_approval_if(|_: serde::de::IgnoredAny| Some("this tool always needs approval".into()))
+        self.asking(Arc::new(|_| Some("this tool always needs approval".into())))
     }
 
     /// A call needs approval if `reason` gives one for its final arguments, or if an earlier such rule does.
     #[must_use]
     pub fn needs_approval_if<A: DeserializeOwned>(
-        mut self,
+        self,
         reason: impl Fn(A) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        let earlier = self.asks.take();
-        self.asks = Some(Arc::new(move |arguments| {
-            let own = || match json::read(arguments) {
-                Ok(arguments) => reason(arguments),
-                Err(cause) => Some(format!("the approval rule could not read the arguments: {cause}")),
-            };
-            earlier.as_ref().and_then(|earlier| earlier(arguments)).or_else(own)
-        }));
+        self.asking(Arc::new(move |arguments| match json::read(arguments) {
+            Ok(arguments) => reason(arguments),
+            Err(cause) => Some(format!("the approval rule could not read the arguments: {cause}")),
+        }))
+    }
+
+    fn asking(mut self, rule: Check<Option<String>>) -> Self {
+        self.asks = Some(match self.asks.take() {
+            Some(earlier) => Arc::new(move |arguments| earlier(arguments).or_else(|| rule(arguments))),
+            None => rule,
+        });
         self
     }
 

@@ -11,7 +11,7 @@ use crate::message::{Image, Keep, Part, Parts};
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ToolOutput {
-    /// What the model reads: text, and at most [`Image::MAX_PER_RESULT`] images.
+    /// What the model reads: text, and at most [`Image::max_per_result`] images.
     pub parts: Parts,
     /// Data for the host, such as a diff. It is stored, and the model never sees it.
     pub details: Option<Value>,

@@ -62,13 +62,22 @@ pub trait ToolSource: Send + Sync + 'static {
     /// The tools now. It is called at each step, so it must not block, and it must return the same `Arc` while nothing
     /// has changed.
     fn tools(&self) -> Arc<[Tool]>;
+
+    /// Whether it could ever have a tool called `name`. In doubt, `true`.
+    ///
+    /// A rule that names a tool which is not there, and which no source could offer, is a mistake and fails the build.
+    fn may_offer(&self, name: &str) -> bool {
+        let _ = name;
+        true
+    }
 }
 
 crate::port!(dyn ToolSource, "tool-source");
 
-/// How work on a batch of calls stopped. A loop must handle each case, so this can be matched exhaustively.
+/// How work on a batch of calls stopped. A loop acts on its [`ending`](Self::ending).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Batch {
     /// Every call has its result.
     Answered,

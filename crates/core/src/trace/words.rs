@@ -1,10 +1,10 @@
-//! Spans name a state by the word that the journal stores for it.
+//! Spans and messages name a state by the word that the journal stores for it.
 
 use std::fmt;
 
 use serde::Serialize;
 
-use crate::event::{Origin, Purpose};
+use crate::event::{Limit, Origin, Purpose, TurnStatus};
 use crate::message::{Refusal, ToolStatus};
 use crate::tool::Effect;
 
@@ -18,4 +18,4 @@ macro_rules! display_as_stored {
     )*};
 }
 
-display_as_stored!(Effect, Origin, Purpose, Refusal, ToolStatus);
+display_as_stored!(Effect, Limit, Origin, Purpose, Refusal, ToolStatus, TurnStatus);

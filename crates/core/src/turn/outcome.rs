@@ -98,7 +98,9 @@ impl Outcome {
 
     /// The reply of a turn that was given an output schema, as a `T`.
     ///
-    /// It is `output.incomplete` unless the turn completed, and `output.invalid` if the reply does not fit.
+    /// # Errors
+    ///
+    /// `output.incomplete` unless the turn completed, and `output.invalid` if the reply does not fit.
     pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
         if self.status != TurnStatus::Completed {
             let (turn, status) = (self.turn, self.status);

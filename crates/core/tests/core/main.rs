@@ -1,3 +1,4 @@
 //! The contract crate, through its public API.
 
 mod schema;
+mod stored_forms;
