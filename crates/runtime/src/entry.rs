@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Port, PortSpec, Relation, Scope, Wiring};
+use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Port, Relation, Scope, Wiring};
 use keelwork_core::{BoxFuture, Error, Result, async_trait};
 use schemars::{Schema, SchemaGenerator};
 use semver::Version;
@@ -28,11 +28,14 @@ pub(crate) enum Origin {
 
 impl Entry {
     pub(crate) fn new(plugin: impl Plugin, id: Option<String>, origin: Origin) -> Self {
-        let mut manifest = plugin.manifest();
+        Self::erased(plugin.manifest(), Arc::new(plugin), id, origin)
+    }
+
+    fn erased(mut manifest: Manifest, plugin: Arc<dyn AnyPlugin>, id: Option<String>, origin: Origin) -> Self {
         if let Some(id) = id {
             manifest.id = id.into();
         }
-        Self { manifest: Arc::new(manifest), plugin: Arc::new(plugin), origin }
+        Self { manifest: Arc::new(manifest), plugin, origin }
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -113,21 +116,13 @@ impl ReadyMade {
     }
 
     pub(crate) fn provide<P: Port + ?Sized>(&mut self, service: Arc<P>) {
-        self.declare(Relation::Provides, PortSpec::of::<P>());
+        self.manifest = self.manifest.clone().provides::<P>();
         self.deliveries.push(Arc::new(move |wiring| wiring.provide(service.clone())));
     }
 
     pub(crate) fn contribute<P: Port + ?Sized>(&mut self, service: Arc<P>) {
-        self.declare(Relation::Contributes, PortSpec::of::<P>());
+        self.manifest = self.manifest.clone().contributes::<P>();
         self.deliveries.push(Arc::new(move |wiring| wiring.contribute(service.clone())));
-    }
-
-    // The manifest's own methods go by name, and would hide a second type under one name from the resolver.
-    fn declare(&mut self, relation: Relation, port: PortSpec) {
-        let declaration = (relation, port);
-        if !self.manifest.ports.contains(&declaration) {
-            self.manifest.ports.push(declaration);
-        }
     }
 }
 

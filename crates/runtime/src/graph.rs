@@ -1,14 +1,13 @@
 //! The builder that gathers plugins, options and bindings.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use keelwork_core::plugin::{Plugin, Port};
 use serde_json::Value;
 
 use crate::entry::{Entry, Origin, ReadyMade};
 use crate::resolve::{self, Binding, Roster};
-use crate::{GraphError, Plan, options};
+use crate::{GraphError, Plan, options, sorted::distinct};
 
 /// Plugins, their options, and the bindings between them.
 ///
@@ -20,9 +19,9 @@ use crate::{GraphError, Plan, options};
 pub struct Graph {
     entries: Vec<Entry>,
     host: Option<ReadyMade>,
-    removed: BTreeSet<String>,
+    removed: Vec<String>,
     options: BTreeMap<String, Vec<Value>>,
-    bindings: BTreeSet<Binding>,
+    bindings: Vec<Binding>,
 }
 
 impl Graph {
@@ -66,7 +65,7 @@ impl Graph {
 
     /// Removes every plugin called `id`, preset or not. To replace a preset, just add its replacement.
     pub fn without(mut self, id: impl Into<String>) -> Self {
-        self.removed.insert(id.into());
+        self.removed.push(id.into());
         self
     }
 
@@ -81,7 +80,7 @@ impl Graph {
 
     /// Chooses among the providers of `port`. A port takes one binding for each scope.
     pub fn bind(mut self, port: impl Into<String>, provider: impl Into<String>) -> Self {
-        self.bindings.insert(Binding { consumer: None, port: port.into(), provider: provider.into() });
+        self.bindings.push(Binding { consumer: None, port: port.into(), provider: provider.into() });
         self
     }
 
@@ -92,7 +91,7 @@ impl Graph {
         port: impl Into<String>,
         provider: impl Into<String>,
     ) -> Self {
-        self.bindings.insert(Binding { consumer: Some(consumer.into()), port: port.into(), provider: provider.into() });
+        self.bindings.push(Binding { consumer: Some(consumer.into()), port: port.into(), provider: provider.into() });
         self
     }
 
@@ -102,8 +101,12 @@ impl Graph {
     }
 
     /// Checks the graph and puts it in order. Nothing is activated.
+    ///
+    /// # Errors
+    ///
+    /// Every problem that the graph has.
     pub fn resolve(&self) -> Result<Plan, GraphError> {
-        resolve::plan(self.roster(), &self.options, &self.bindings)
+        resolve::plan(self.roster(), &self.options, &distinct(self.bindings.clone()))
     }
 
     fn with(mut self, entry: Entry) -> Self {

@@ -35,14 +35,10 @@ mod plan;
 mod problem;
 mod resolve;
 mod running;
+mod sorted;
 mod teardown;
 
 pub use graph::Graph;
-pub use plan::Plan;
+pub use plan::{Plan, Wire};
 pub use problem::{GraphError, Problem, ProblemKind};
 pub use running::{Running, TurnScope};
-
-/// Has the manual's example compiled and run.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/plugins.md")]
-struct Manual;

@@ -112,21 +112,23 @@ fn variant(schema: &Value, value: &Value) -> Option<usize> {
     })
 }
 
-/// Reads typed options. Serde's messages quote the value, so only the parts known not to are passed on.
 pub(crate) fn read<T: DeserializeOwned>(options: &Value) -> Result<T, Fault> {
-    serde_path_to_error::deserialize(options).map_err(|error| {
-        let text = error.inner().to_string();
-        let standard = ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant `", "unknown field `"];
-        let message = match text.rsplit_once(", expected ") {
-            Some((found, expected)) if standard.iter().any(|start| found.starts_with(start)) => {
-                format!("expected {expected}")
-            }
-            _ if text.starts_with("missing field `") => text,
-            _ => "value has the right type, but not a form that the plugin can read".to_owned(),
-        };
-        let path: Vec<_> = error.path().iter().map(segment).collect();
-        Fault { path: path.join("."), message }
-    })
+    serde_path_to_error::deserialize(options).map_err(unreadable)
+}
+
+/// Serde's messages quote the value, so only the parts known not to are passed on.
+fn unreadable(error: serde_path_to_error::Error<serde_json::Error>) -> Fault {
+    let text = error.inner().to_string();
+    let standard = ["invalid type: ", "invalid value: ", "invalid length ", "unknown variant `", "unknown field `"];
+    let message = match text.rsplit_once(", expected ") {
+        Some((found, expected)) if standard.iter().any(|start| found.starts_with(start)) => {
+            format!("expected {expected}")
+        }
+        _ if text.starts_with("missing field `") => text,
+        _ => "value has the right type, but not a form that the plugin can read".to_owned(),
+    };
+    let path: Vec<_> = error.path().iter().map(segment).collect();
+    Fault { path: path.join("."), message }
 }
 
 fn segment(segment: &serde_path_to_error::Segment) -> String {

@@ -12,6 +12,20 @@ use crate::{Running, activate, entry::Entry, mermaid};
 #[derive(Clone)]
 pub struct Plan(Arc<Layout>);
 
+/// A port that one plugin takes from another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wire<'a> {
+    /// The id of the plugin that gives it.
+    pub from: &'a str,
+    /// The id of the plugin that takes it.
+    pub to: &'a str,
+    /// The port's name.
+    pub port: &'a str,
+    /// How it is taken: required, used or collected.
+    pub relation: Relation,
+}
+
 /// The plugins and their wires. Everything else here refers to a plugin by its position in `nodes`.
 pub(crate) struct Layout {
     pub(crate) nodes: Vec<Node>,
@@ -58,6 +72,20 @@ impl Plan {
         self.0.order().map(|plugin| &*self.0.nodes[plugin].entry.manifest)
     }
 
+    /// Which plugin each port is taken from, in the takers' order of activation.
+    pub fn wires(&self) -> impl Iterator<Item = Wire<'_>> {
+        let nodes = &self.0.nodes;
+        self.0.order().flat_map(move |taker| {
+            let Node { entry, inputs, .. } = &nodes[taker];
+            inputs.iter().map(move |&Link { port, source, relation }| Wire {
+                from: nodes[source].entry.id(),
+                to: entry.id(),
+                port,
+                relation,
+            })
+        })
+    }
+
     /// The graph as a Mermaid flowchart, with an arrow from each plugin to those that take a port from it.
     pub fn mermaid(&self) -> String {
         mermaid::flowchart(&self.0)
@@ -65,9 +93,12 @@ impl Plan {
 
     /// Activates the agent-scoped plugins, one at a time.
     ///
-    /// If one fails, all clean-up registered so far runs, last first, before the error is returned. The error keeps the
-    /// plugin's code, or is `plugin.panicked` or `plugin.undelivered_port`. If this future is dropped, the clean-up runs
-    /// on a task of the current tokio runtime.
+    /// If one fails, all clean-up registered so far runs, last first, before the error is returned. If this future is
+    /// dropped, the clean-up runs on a task of the current tokio runtime.
+    ///
+    /// # Errors
+    ///
+    /// The plugin's own, under its code, or `plugin.panicked` or `plugin.undelivered_port`.
     pub async fn start(&self) -> Result<Running> {
         let started = activate::scope(&self.0, None).await?;
         Ok(Running::new(self.0.clone(), started))

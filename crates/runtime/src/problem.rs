@@ -4,6 +4,8 @@ use std::fmt;
 
 use keelwork_core::Error;
 
+use crate::sorted::distinct;
+
 /// Every problem of a graph. As an [`Error`] its code is `graph.invalid`, and it is that error's source.
 #[derive(Clone, PartialEq, Eq)]
 pub struct GraphError(Vec<Problem>);
@@ -52,10 +54,8 @@ pub enum ProblemKind {
 }
 
 impl GraphError {
-    pub(crate) fn new(mut problems: Vec<Problem>) -> Self {
-        problems.sort();
-        problems.dedup();
-        Self(problems)
+    pub(crate) fn new(problems: Vec<Problem>) -> Self {
+        Self(distinct(problems))
     }
 
     /// The problems, of which there is at least one, by kind and then by plugin.

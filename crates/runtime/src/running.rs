@@ -83,7 +83,11 @@ impl Running {
         }
     }
 
-    /// Activates the turn-scoped plugins for `turn`. It fails as [`Plan::start`](crate::Plan::start) does, or with
+    /// Activates the turn-scoped plugins for `turn`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Plan::start`](crate::Plan::start), `plugin.run_in_turn` if one registers a run hook, and
     /// `agent.stopped` once [`stop`](Self::stop) has been called.
     pub async fn enter(&self, turn: &Turn) -> Result<TurnScope> {
         if self.signal.is_cancelled() {
@@ -96,8 +100,11 @@ impl Running {
     /// Signals the run hooks, waits for them up to `deadline`, aborts those that remain, and then runs every stop hook,
     /// last first. Stop hooks have no deadline.
     ///
-    /// The error, `plugin.stop_failed`, names each plugin whose hook failed. Further calls wait for the first and give
-    /// the same result; if the first was dropped, they finish its work.
+    /// Further calls wait for the first and give the same result; if the first was dropped, they finish its work.
+    ///
+    /// # Errors
+    ///
+    /// `plugin.stop_failed`, which names each plugin whose hook failed.
     pub async fn stop(&self, deadline: Duration) -> Result<()> {
         self.signal.cancel(CancelReason::Shutdown);
         let mut ending = self.ending.lock().await;

@@ -1,7 +1,5 @@
 //! Checking a host's bindings, and recording the sound ones on their ports.
 
-use std::collections::BTreeSet;
-
 use keelwork_core::{plugin::Relation, schema::closest};
 
 use super::{Roster, ports::PortTable};
@@ -16,12 +14,7 @@ pub(crate) struct Binding {
     pub(crate) provider: String,
 }
 
-pub(super) fn apply(
-    bindings: &BTreeSet<Binding>,
-    roster: &Roster,
-    ports: &mut PortTable<'_>,
-    problems: &mut Vec<Problem>,
-) {
+pub(super) fn apply(bindings: &[Binding], roster: &Roster, ports: &mut PortTable<'_>, problems: &mut Vec<Problem>) {
     // Judged before any is applied, so that one faulty binding does not hide another on the same port.
     let judged: Vec<_> = bindings.iter().map(|binding| binding.judge(roster, ports)).collect();
     for (binding, judged) in bindings.iter().zip(judged) {

@@ -9,7 +9,7 @@ mod ports;
 mod roster;
 mod wire;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 pub(crate) use bindings::Binding;
 use keelwork_core::plugin::API_VERSION;
@@ -22,7 +22,7 @@ use crate::{GraphError, Plan, Problem, ProblemKind, options};
 pub(crate) fn plan(
     roster: Roster,
     configured: &BTreeMap<String, Vec<Value>>,
-    bindings: &BTreeSet<Binding>,
+    bindings: &[Binding],
 ) -> Result<Plan, GraphError> {
     let mut problems = roster.problems();
     problems.extend(incompatible_apis(&roster));

@@ -1,6 +1,6 @@
 //! The order of activation, or the cycles that prevent one.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BinaryHeap};
 
 use petgraph::algo::{astar, kosaraju_scc};
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -25,16 +25,16 @@ pub(super) fn sort(entries: &[Entry], inputs: &[Vec<Link>], problems: &mut Vec<P
         needs.extend_with_edges(links.iter().map(|link| (*taker, nodes[link.source], link.port)));
     }
 
-    let rank = |plugin: usize| (entries[plugin].per_turn(), plugin);
+    let rank = |plugin: usize| Reverse((entries[plugin].per_turn(), plugin));
     let mut waits_for: Vec<_> = inputs.iter().map(Vec::len).collect();
-    let mut ready: BTreeSet<_> = (0..entries.len()).filter(|&plugin| waits_for[plugin] == 0).map(rank).collect();
+    let mut ready: BinaryHeap<_> = (0..entries.len()).filter(|&plugin| waits_for[plugin] == 0).map(rank).collect();
     let mut order = Order { agent: Vec::new(), turn: Vec::new() };
-    while let Some((per_turn, plugin)) = ready.pop_first() {
+    while let Some(Reverse((per_turn, plugin))) = ready.pop() {
         if per_turn { &mut order.turn } else { &mut order.agent }.push(plugin);
         for taker in needs.neighbors_directed(nodes[plugin], Incoming).map(NodeIndex::index) {
             waits_for[taker] -= 1;
             if waits_for[taker] == 0 {
-                ready.insert(rank(taker));
+                ready.push(rank(taker));
             }
         }
     }

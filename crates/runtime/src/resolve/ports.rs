@@ -1,12 +1,13 @@
 //! Who gives and takes each port, and whether they agree on what it is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use keelwork_core::plugin::{PortSpec, Relation};
 use semver::Version;
 
 use super::Roster;
 use crate::problem::listed;
+use crate::sorted::{distinct, sorted};
 use crate::{Problem, ProblemKind};
 
 pub(super) type PortTable<'a> = BTreeMap<&'static str, PortUse<'a>>;
@@ -46,8 +47,8 @@ impl<'a> PortUse<'a> {
         self.declarations.iter().filter(move |declared| declared.relation == relation).map(|declared| declared.plugin)
     }
 
-    fn ids(&self, wanted: impl Fn(&Declaration<'_>) -> bool) -> BTreeSet<&'a str> {
-        self.declarations.iter().filter(|declared| wanted(declared)).map(|declared| declared.id).collect()
+    fn ids(&self, wanted: impl Fn(&Declaration<'_>) -> bool) -> Vec<&'a str> {
+        distinct(self.declarations.iter().filter(|declared| wanted(declared)).map(|declared| declared.id))
     }
 }
 
@@ -75,15 +76,15 @@ pub(super) fn survey<'a>(roster: &'a Roster, problems: &mut Vec<Problem>) -> Por
 }
 
 fn incompatible(name: &str, port: &PortUse<'_>) -> Option<Problem> {
-    let versions = |gives: bool| -> BTreeSet<&Version> {
+    let versions = |gives: bool| -> Vec<&Version> {
         let side = port.declarations.iter().filter(|declared| declared.gives() == gives);
-        side.map(|declared| &declared.spec.version).collect()
+        distinct(side.map(|declared| &declared.spec.version))
     };
     let (given, taken) = (versions(true), versions(false));
     if given.iter().all(|given| taken.iter().all(|taken| satisfies(given, taken))) {
         return None;
     }
-    let describe = |versions: &BTreeSet<&Version>, gives: bool| {
+    let describe = |versions: &[&Version], gives: bool| {
         let holders =
             |version: &Version| port.ids(|declared| declared.gives() == gives && declared.spec.version == *version);
         let parts: Vec<_> =
@@ -107,12 +108,11 @@ fn satisfies(given: &Version, taken: &Version) -> bool {
 }
 
 fn clashing(name: &str, port: &PortUse<'_>) -> Option<Problem> {
-    let types: BTreeSet<_> = port.declarations.iter().map(|declared| declared.spec.type_id).collect();
+    let types = distinct(port.declarations.iter().map(|declared| declared.spec.type_id));
     if types.len() < 2 {
         return None;
     }
-    let mut camps: Vec<_> = types.iter().map(|id| listed(port.ids(|declared| declared.spec.type_id == *id))).collect();
-    camps.sort();
+    let camps = sorted(types.iter().map(|id| listed(port.ids(|declared| declared.spec.type_id == *id))));
     let cause = format!("port `{name}` is one Rust type in {}", camps.join(", and another in "));
     let remedy = "Rename one of the ports or, if two copies of a crate define it, keep one (see `cargo tree -d`)";
     Some(Problem::new(ProblemKind::PortTypeClash, port.ids(|_| true), cause, remedy))
@@ -131,5 +131,5 @@ fn mixed(name: &str, port: &PortUse<'_>) -> Option<Problem> {
     let (single, list) = (side(false, "provided", "taken")?, side(true, "contributed to", "collected")?);
     let cause = format!("port `{name}` is {} as one service, but {} as a list", single.0, list.0);
     let remedy = "Choose one: provide and require it, or contribute to it and collect it";
-    Some(Problem::new(ProblemKind::MixedPort, &single.1 | &list.1, cause, remedy))
+    Some(Problem::new(ProblemKind::MixedPort, distinct([single.1, list.1].concat()), cause, remedy))
 }

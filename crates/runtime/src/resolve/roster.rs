@@ -1,12 +1,10 @@
 //! Which plugins take part, after removals and after presets have given way.
 
-use std::collections::BTreeSet;
-
 use keelwork_core::{plugin::Relation, schema::closest};
 
 use crate::entry::{Entry, Origin};
 use crate::problem::listed;
-use crate::{Problem, ProblemKind};
+use crate::{Problem, ProblemKind, sorted::distinct};
 
 pub(crate) struct Roster {
     /// Sorted by id, so that no later stage can depend on the order of the builder's calls.
@@ -38,10 +36,13 @@ impl Absence<'_> {
 }
 
 impl Roster {
-    pub(crate) fn select(mut all: Vec<Entry>, removals: &BTreeSet<String>) -> Self {
-        all.sort_by(|a, b| a.id().cmp(b.id()));
+    pub(crate) fn select(all: Vec<Entry>, removals: &[String]) -> Self {
         let strays = removals.iter().filter(|id| all.iter().all(|entry| entry.id() != *id)).cloned().collect();
-        let (removed, kept): (Vec<_>, Vec<_>) = all.into_iter().partition(|entry| removals.contains(entry.id()));
+        let (mut removed, mut kept) = (Vec::<Entry>::new(), Vec::new());
+        for entry in all {
+            let list = if removals.iter().any(|id| id == entry.id()) { &mut removed } else { &mut kept };
+            list.insert(list.partition_point(|earlier| earlier.id() <= entry.id()), entry);
+        }
         let (mut entries, mut replaced) = (Vec::new(), Vec::new());
         for entry in &kept {
             let rival = || kept.iter().find(|other| displaces(other, entry));
@@ -96,7 +97,7 @@ impl Roster {
         } else if self.removed.iter().any(|entry| entry.id() == id) {
             Absence { clause: "which `without` has removed".into(), meant: None, alternative: "keep the plugin".into() }
         } else {
-            let present = if self.entries.is_empty() { "none".into() } else { listed(ids().collect::<BTreeSet<_>>()) };
+            let present = if self.entries.is_empty() { "none".into() } else { listed(distinct(ids())) };
             let alternative = format!("add the plugin; the graph has {present}");
             Absence { clause: "which is not in the graph".into(), meant: closest(id, ids()), alternative }
         }

@@ -7,7 +7,7 @@ use super::ports::{PortTable, PortUse};
 use crate::entry::{Entry, Origin};
 use crate::plan::Link;
 use crate::problem::listed;
-use crate::{Problem, ProblemKind};
+use crate::{Problem, ProblemKind, sorted::sorted};
 
 pub(super) struct Wires {
     /// What each plugin of the roster is given.
@@ -44,8 +44,10 @@ struct Junction<'a> {
 
 impl Junction<'_> {
     fn connect_list(&self, wires: &mut Wires) {
-        let mut sources: Vec<_> = self.port.plugins(Relation::Contributes).collect();
-        sources.sort_by_key(|&source| (self.entries[source].origin == Origin::Host, self.entries[source].per_turn()));
+        let rank =
+            |source: usize| (self.entries[source].origin == Origin::Host, self.entries[source].per_turn(), source);
+        let ranked = sorted(self.port.plugins(Relation::Contributes).map(rank));
+        let sources: Vec<_> = ranked.into_iter().map(|(_, _, source)| source).collect();
         let link = |&source: &usize| Link { port: self.name, source, relation: Relation::Collects };
         for collector in self.port.plugins(Relation::Collects) {
             let visible = sources.iter().filter(|&&source| source != collector && self.outlives(source, collector));

@@ -177,3 +177,19 @@ fn mermaid_shows_wires_and_scopes_and_keeps_ids_as_text() {
       p2 -.->|"log"| p1
     "#);
 }
+
+#[test]
+fn one_plugins_two_types_under_one_port_name_are_reported() {
+    struct OtherLog;
+    keelwork_core::port!(OtherLog, "log");
+    let graph = Graph::new().plugin(probe("store").provides::<Log>().provides::<OtherLog>());
+    assert_eq!(kinds(&graph), [ProblemKind::PortTypeClash]);
+}
+
+#[test]
+fn wires_name_the_provider_that_was_bound() {
+    let stores = Graph::new().plugin(probe("disk").provides::<Log>()).plugin(probe("ram").provides::<Log>());
+    let plan = stores.plugin(probe("reader").requires::<Log>()).bind("log", "ram").resolve().unwrap();
+    let wires: Vec<_> = plan.wires().map(|wire| (wire.from, wire.to, wire.port, wire.relation)).collect();
+    assert_eq!(wires, [("ram", "reader", "log", keelwork_core::plugin::Relation::Requires)]);
+}
