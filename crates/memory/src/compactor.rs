@@ -64,7 +64,11 @@ impl Compactor {
     }
 
     /// Whether a message of `parts` is small enough to be taken: a quarter of the prompt is left for the system prompt,
-    /// the tools and the work. If not, it is `input.too_large`. The plugin asks this before anything is stored.
+    /// the tools and the work. The plugin asks this before anything is stored.
+    ///
+    /// # Errors
+    ///
+    /// `input.too_large` if it is not.
     pub fn admit(&self, parts: &Parts, model: Option<&dyn Model>, settings: &ModelSettings) -> Result<()> {
         let (size, limit) = (Size::of_parts(parts).tokens, self.options.limits(model, settings).prompt / 4 * 3);
         if size <= limit {
@@ -96,7 +100,7 @@ impl Compactor {
                 _ => None,
             };
             let form = digest.map_or_else(|| stand_in::preview(&message, size, true), Form::Digest);
-            fit.turn.append(Shortened { message: place, form }.event()?)?;
+            fit.turn.append(Shortened::new(place, form).event()?)?;
         }
         Ok(())
     }
@@ -161,7 +165,7 @@ impl Compactor {
             let mut view = self.views.of(&state);
             let fixed = if offer.tools.len() > 1 { view.measure(&offer.system, &offer.tools) } else { now.fixed };
             let limit = gauge.capacity(limits.prompt).saturating_sub(fixed.tokens);
-            (self.situation(&state, &view, limit, fit.overflowed), view.compacted().past.clone(), fixed.tokens)
+            (self.situation(&state, &view, limit, fit.overflowed), view.compacted().past(), fixed.tokens)
         };
         let plan = match situation.plan() {
             Ok(plan) if fit.overflowed && plan.saved == 0 => return Err(overflow(now.tokens(), limits)),
@@ -191,7 +195,8 @@ impl Compactor {
             stand_in::keep_latest(&mut past.ledger, plan.past - past.summary.as_deref().map_or(0, tokens));
         }
         let Plan { cut, kept, pointers, bare, .. } = plan;
-        events.push(Compacted { messages, cut, kept, pointers, past, bare, gauge }.event()?);
+        let Past { summary, ledger } = past;
+        events.push(Compacted { messages, cut, kept, pointers, summary, ledger, bare, gauge }.event()?);
         fit.turn.append_all(events)
     }
 
@@ -252,10 +257,8 @@ fn is_large(message: &Message, limits: &Limits) -> bool {
 
 fn previews<'a>(history: &'a [Message], plan: &'a Plan) -> impl Iterator<Item = Shortened> + 'a {
     let (places, size) = &plan.previews;
-    places.iter().map(move |&place| Shortened {
-        message: place,
-        form: stand_in::preview(&history[place], size.saturating_sub(FRAME), false),
-    })
+    let preview = move |place: usize| stand_in::preview(&history[place], size.saturating_sub(FRAME), false);
+    places.iter().map(move |&place| Shortened::new(place, preview(place)))
 }
 
 /// The places of each turn that has a message at or after `cut`, oldest first.

@@ -1,6 +1,6 @@
 //! Sizes in tokens, without a tokenizer.
 
-use std::{iter::Sum, ops::Add};
+use std::{collections::BinaryHeap, iter::Sum, ops::Add};
 
 use keelwork_core::message::{AssistantMessage, Message, MessageBody, Opaque, Part, Parts};
 use keelwork_core::tool::ToolDefinition;
@@ -146,8 +146,7 @@ fn fitting(bytes: impl Iterator<Item = u8>, tokens: u64) -> usize {
 
 /// The greatest cap under which `sizes` sum to no more than `room`, so that only the largest are cut.
 pub(crate) fn fair_share(sizes: &[u64], mut room: u64) -> u64 {
-    let mut sizes = sizes.to_vec();
-    sizes.sort_unstable();
+    let sizes = BinaryHeap::from(sizes.to_vec()).into_sorted_vec();
     for (index, size) in sizes.iter().enumerate() {
         let share = room / (sizes.len() - index) as u64;
         if *size > share {

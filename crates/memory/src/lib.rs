@@ -8,7 +8,7 @@
 //!
 //! use keelwork_conformance::{ScriptedModel, Step};
 //! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
-//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::StepLoop};
+//! use keelwork_core::{SessionKey, turn::StepLoop};
 //! use keelwork_memory::{BudgetOptions, Caps, Compactor, MemoryOptions};
 //! use keelwork_sessions::{MemoryLog, SessionManager};
 //!
@@ -20,10 +20,10 @@
 //! let model = ScriptedModel::from_fn(|_| Step::text("Noted."));
 //! let steps = keelwork_loop::Loop::new(Arc::new(model.clone()), Arc::new(keelwork_tools::Gate::new([memory.recall()])?))
 //!     .with_memory(Arc::new(memory))
-//!     .with_budget(Arc::new(Caps::new(BudgetOptions::default(), log.clone())));
+//!     .with_budget(Arc::new(Caps::new(log.clone(), BudgetOptions::default())));
 //!
 //! let (sessions, key) = (SessionManager::new(log), SessionKey::new("user-1", "session-1")?);
-//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//! sessions.open(key.clone().into()).await?;
 //! for _ in 0..50 {
 //!     let begin = Begin::new(key.clone(), NewTurn::message("A long story. ".repeat(50)));
 //!     let Begun::Held(turn) = sessions.begin(begin).await? else { unreachable!() };

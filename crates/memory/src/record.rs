@@ -17,40 +17,45 @@ pub(crate) struct Compacted {
     pub(crate) kept: Vec<usize>,
     /// The results before this one are pointers, unless they are pinned.
     pub(crate) pointers: usize,
-    /// What stands for the turns that are left out.
-    #[serde(flatten)]
-    pub(crate) past: Past,
-    /// There is no room to show `past` for now.
+    /// What stands for the turns that are left out,
+    pub(crate) summary: Option<String>,
+    /// with a line for each of the latest that is not in it.
+    pub(crate) ledger: Vec<String>,
+    /// There is no room to show those two for now.
     pub(crate) bare: bool,
     /// The correction of estimates, until a provider reports on a request of this shape.
     pub(crate) gauge: Gauge,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The summary and the ledger of a [`Compacted`].
+#[derive(Debug)]
 pub(crate) struct Past {
     pub(crate) summary: Option<String>,
-    /// A line for each of the latest turns that are left out and not in the summary.
     pub(crate) ledger: Vec<String>,
 }
 
-/// A result is too large to be shown whole.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A result is too large to be shown whole. It has one of the two forms.
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Shortened {
-    pub(crate) message: usize,
-    #[serde(flatten)]
-    pub(crate) form: Form,
+    message: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    preview: Option<Preview>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    digest: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug)]
 pub(crate) enum Form {
-    /// In bytes, so that a better estimator leaves stored sessions as they are.
-    Preview {
-        head: usize,
-        tail: usize,
-        images: bool,
-    },
+    Preview(Preview),
     Digest(String),
+}
+
+/// In bytes, so that a better estimator leaves stored sessions as they are.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Preview {
+    pub(crate) head: usize,
+    pub(crate) tail: usize,
+    pub(crate) images: bool,
 }
 
 impl Compacted {
@@ -58,6 +63,10 @@ impl Compacted {
 
     pub(crate) fn event(&self) -> Result<EventBody> {
         Custom::new(Self::KIND, self).map(EventBody::from)
+    }
+
+    pub(crate) fn past(&self) -> Past {
+        Past { summary: self.summary.clone(), ledger: self.ledger.clone() }
     }
 
     /// Whether it can be about `history`. Anyone who may record events could have written it.
@@ -73,6 +82,18 @@ impl Compacted {
 
 impl Shortened {
     pub(crate) const KIND: &str = "memory.shortened";
+
+    pub(crate) fn new(message: usize, form: Form) -> Self {
+        match form {
+            Form::Preview(preview) => Self { message, preview: Some(preview), digest: None },
+            Form::Digest(digest) => Self { message, preview: None, digest: Some(digest) },
+        }
+    }
+
+    /// The message's place and its form, unless that is one which this version does not know.
+    pub(crate) fn into_form(self) -> Option<(usize, Form)> {
+        Some((self.message, self.preview.map(Form::Preview).or(self.digest.map(Form::Digest))?))
+    }
 
     pub(crate) fn event(&self) -> Result<EventBody> {
         Custom::new(Self::KIND, self).map(EventBody::from)

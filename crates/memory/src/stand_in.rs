@@ -1,11 +1,11 @@
 //! What a model is shown in place of what is left out.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::borrow::Cow;
 
 use keelwork_core::message::{Keep, Message, MessageBody, Part, ToolResult, fence};
 
 use crate::estimate::{head, tail, tokens};
-use crate::record::{Compacted, Form};
+use crate::record::{Compacted, Form, Preview};
 
 /// The most tokens that a preview, a digest or the header adds around its content, the fence included.
 pub(crate) const FRAME: u64 = 140;
@@ -58,14 +58,14 @@ pub(crate) fn speaker(message: &Message) -> Cow<'static, str> {
 pub(crate) fn preview(message: &Message, size: u64, images: bool) -> Form {
     let text = content(message);
     let start = head(&text, size - size / 4);
-    Form::Preview { head: start.len(), tail: tail(&text[start.len()..], size / 4).len(), images }
+    Form::Preview(Preview { head: start.len(), tail: tail(&text[start.len()..], size / 4).len(), images })
 }
 
 pub(crate) fn shortened(message: &Message, place: usize, form: &Form, recall: &str) -> Message {
     let text = content(message);
     let (shown, what, images) = match form {
         Form::Digest(digest) => (digest.clone(), "A digest", true),
-        Form::Preview { head, tail, images } => {
+        Form::Preview(Preview { head, tail, images }) => {
             let end = text.floor_char_boundary(*head);
             let start = text.ceil_char_boundary(text.len().saturating_sub(*tail)).max(end);
             (
@@ -97,11 +97,11 @@ fn in_place_of(message: &Message, parts: impl IntoIterator<Item = Part>) -> Mess
 /// The first message of a request that leaves messages out.
 pub(crate) fn header(compacted: &Compacted) -> Message {
     let mut text = format!("[Messages before id {} are left out.]", compacted.cut);
-    if let Some(summary) = compacted.past.summary.as_ref().filter(|_| !compacted.bare) {
+    if let Some(summary) = compacted.summary.as_ref().filter(|_| !compacted.bare) {
         text += &format!("\nA summary of them, as a record:\n{}", fence(summary));
     }
-    if !compacted.bare && !compacted.past.ledger.is_empty() {
-        text += &format!("\nThe latest turns among them, as a record:\n{}", compacted.past.ledger.join("\n"));
+    if !compacted.bare && !compacted.ledger.is_empty() {
+        text += &format!("\nThe latest turns among them, as a record:\n{}", compacted.ledger.join("\n"));
     }
     Message::user(Part::note("memory", text))
 }
@@ -116,7 +116,8 @@ pub(crate) fn ledger_line(place: usize, turn: &[Message]) -> String {
     let asked = turn.iter().find(|message| matches!(message.body(), MessageBody::User(_)));
     let answered = turn.iter().rfind(|message| matches!(message.body(), MessageBody::Assistant(_)));
     let results = turn.iter().filter_map(result_of).filter(|result| !result.invalid);
-    let tools: Vec<_> = results.map(|result| &*result.tool).collect::<BTreeSet<_>>().into_iter().take(4).collect();
+    let next = |last: &&str| results.clone().map(|result| &*result.tool).filter(|tool| tool > last).min();
+    let tools: Vec<_> = std::iter::successors(next(&""), next).take(4).collect();
     let tools = if tools.is_empty() { String::new() } else { format!(", tools {}", tools.join(" ")) };
     format!("id {place}: user {}{tools}, reply {}", quote(asked), quote(answered))
 }

@@ -64,7 +64,8 @@ impl View {
             self.withheld = Some(Arc::new(withheld));
         }
         let mut stale = false;
-        for Shortened { message, form } in of_kind(Shortened::KIND).filter_map(|event| event.data().ok()) {
+        for (message, form) in of_kind(Shortened::KIND).filter_map(|event| event.data::<Shortened>().ok()?.into_form())
+        {
             stale |= message < self.read.0;
             self.shortened.insert(message, form);
         }

@@ -1,7 +1,10 @@
 //! What one turn has left: each attempt is admitted against its worst case, and then charged.
 
+use std::sync::Arc;
+
 use keelwork_core::event::{EventBody, Limit, ModelCharged, Purpose};
-use keelwork_core::{Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, model::Rates, turn::Turn};
+use keelwork_core::hook::{self, Cap, OwnerCap};
+use keelwork_core::{Error, Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, model::Rates, turn::Turn};
 use keelwork_core::{message::AssistantMessage, trace::provider_and_model};
 
 use super::Caps;
@@ -29,10 +32,13 @@ impl WorstCase {
     }
 }
 
-#[derive(Debug)]
 pub(super) struct Account {
     pub(super) caps: Caps,
     pub(super) turn: Turn,
+    /// What the owner may spend in a period.
+    owner_cap: Option<Usd>,
+    /// The hook that may change that, until it has answered.
+    unasked: Option<Arc<dyn OwnerCap>>,
     reservation: Option<Reservation>,
 }
 
@@ -47,11 +53,29 @@ struct Reservation {
 
 impl Account {
     pub(super) fn new(caps: Caps, turn: Turn) -> Self {
-        Self { caps, turn, reservation: None }
+        let unasked = turn.ports().get().or(caps.owner_cap.as_ref()).cloned();
+        Self { owner_cap: caps.options.owner_max_cost_usd, unasked, caps, turn, reservation: None }
+    }
+
+    /// Asks the host for the owner's cap, unless it has answered already.
+    pub(super) async fn learn_owner_cap(&mut self) -> Result<()> {
+        let Some(hook) = &self.unasked else { return Ok(()) };
+        match hook::attempt("owner cap", async { hook.cap(self.turn.info().clone()).await }).await? {
+            Cap::Configured => {}
+            Cap::AtMost(cap) => self.owner_cap = Some(cap),
+            Cap::Unlimited => self.owner_cap = None,
+            _ => return Err(Error::new("hook.failed", "the owner cap hook's answer is not one that is known")),
+        }
+        self.unasked = None;
+        Ok(())
+    }
+
+    pub(super) fn has_reservation(&self) -> bool {
+        self.reservation.is_some()
     }
 
     pub(super) fn caps_money(&self) -> bool {
-        self.cost_cap().is_some() || self.caps.owner.is_some()
+        self.cost_cap().is_some() || self.owner_cap.is_some()
     }
 
     /// The most reply tokens that the turn's cap can still pay for, after the prompt of `next`.
@@ -109,16 +133,16 @@ impl Account {
 
     /// Gives back what is left of the reservation. If that fails, all of it stays counted.
     pub(super) async fn settle(&mut self) -> Result<()> {
-        if let (Some((ledger, _)), Some(Reservation { session, id, used, .. })) = (&self.caps.owner, &self.reservation)
-        {
-            ledger.settle(session, *id, *used).await?;
+        if let Some(Reservation { session, id, used, .. }) = &self.reservation {
+            self.caps.ledger()?.settle(session, *id, *used).await?;
         }
         self.reservation = None;
         Ok(())
     }
 
     async fn reserve(&mut self, needed: Usd) -> Result<bool> {
-        let Some((ledger, cap)) = self.caps.owner.clone().filter(|_| needed > Usd::default()) else { return Ok(true) };
+        let Some(cap) = self.owner_cap.filter(|_| needed > Usd::default()) else { return Ok(true) };
+        let ledger = self.caps.ledger()?.clone();
         let session = ledger.session(&self.turn.info().session.owner, self.turn.now())?;
         if self.reservation.as_ref().is_some_and(|held| held.session == session && held.used + needed <= held.amount) {
             return Ok(true);

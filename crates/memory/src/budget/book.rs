@@ -1,6 +1,6 @@
 //! One owner's spend in one period, and the rules by which it changes. It is the ledger's state document.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use keelwork_core::{Timestamp, Unique, Usd};
 use serde::{Deserialize, Serialize};
@@ -13,14 +13,22 @@ const CHUNK_CALLS: u64 = 4;
 const CHUNK_SHARE: u64 = 64;
 
 /// Amounts are billionths of a dollar.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Book {
+    format: u32,
     spent: u64,
-    reservations: BTreeMap<Unique, Reservation>,
+    reservations: Vec<Reservation>,
+}
+
+impl Default for Book {
+    fn default() -> Self {
+        Self { format: Self::FORMAT, spent: 0, reservations: Vec::new() }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Reservation {
+    id: Unique,
     amount: u64,
     expires_at: Timestamp,
 }
@@ -36,28 +44,31 @@ pub struct Balance {
 }
 
 impl Book {
+    /// A book is rewritten whole, so one of a later format must be left alone.
+    pub(super) const FORMAT: u32 = 1;
+
     /// Sets aside at least `needed` and returns how much, unless that would pass `cap`.
     pub(super) fn reserve(&mut self, id: Unique, needed: Usd, cap: Usd, now: Timestamp) -> Option<Usd> {
         let Balance { spent, reserved } = self.expire(now);
         let (left, needed) = (cap.as_nanos().checked_sub((spent + reserved).as_nanos())?, needed.as_nanos());
         let amount = needed.saturating_mul(CHUNK_CALLS).min(left / CHUNK_SHARE).max(needed);
         (amount <= left).then(|| {
-            self.reservations.insert(id, Reservation { amount, expires_at: now + EXPIRY });
+            self.reservations.push(Reservation { id, amount, expires_at: now + EXPIRY });
             Usd::from_nanos(amount)
         })
     }
 
     /// Replaces a reservation by what was `used` of it. `None` if it is settled already, has expired or was never made.
     pub(super) fn settle(&mut self, id: Unique, used: Usd) -> Option<Usd> {
-        self.reservations.remove(&id)?;
+        self.reservations.remove(self.reservations.iter().position(|reservation| reservation.id == id)?);
         self.spent = self.spent.saturating_add(used.as_nanos());
         Some(used)
     }
 
     pub(super) fn expire(&mut self, now: Timestamp) -> Balance {
-        let expired = self.reservations.extract_if(.., |_, reservation| reservation.expires_at <= now);
-        self.spent = expired.map(|(_, reservation)| reservation.amount).fold(self.spent, u64::saturating_add);
-        let reserved = self.reservations.values().map(|reservation| reservation.amount).fold(0, u64::saturating_add);
+        let expired = self.reservations.extract_if(.., |reservation| reservation.expires_at <= now);
+        self.spent = expired.map(|reservation| reservation.amount).fold(self.spent, u64::saturating_add);
+        let reserved = self.reservations.iter().map(|reservation| reservation.amount).fold(0, u64::saturating_add);
         Balance { spent: Usd::from_nanos(self.spent), reserved: Usd::from_nanos(reserved) }
     }
 }

@@ -4,11 +4,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::event::{Custom, EventBody};
-use keelwork_core::log::{Commit, CommitOutcome, Create, Head, Header, SessionKind, SessionLog};
-use keelwork_core::{Error, Incarnation, Owner, Result, SessionId, SessionKey, Timestamp, Unique, Usd};
+use keelwork_core::log::{Commit, Create, Head, SessionKind, SessionLog};
+use keelwork_core::{Error, Owner, Result, SessionId, SessionKey, Timestamp, Unique, Usd};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -16,8 +16,6 @@ use super::book::{Balance, Book};
 
 /// How long one change may take, its conflicts and retries included.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// How often a commit is sent whose failure is not known to pass.
-const ATTEMPTS: u32 = 3;
 
 /// A calendar period, in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +50,10 @@ impl Ledger {
     }
 
     /// What `owner` has used of the period that holds `at`. It writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// The store's, or `store.corrupt` or `store.newer_format` if the ledger cannot be read.
     pub async fn balance(&self, owner: &Owner, at: Timestamp) -> Result<Balance> {
         match self.0.log.head(&self.session(owner, at)?).await? {
             Some(head) => Ok(book_of(&head)?.expire(head.now)),
@@ -66,15 +68,15 @@ impl Ledger {
             Period::Day => "2000-01-01".len(),
             Period::Month => "2000-01".len(),
         };
-        Ok((owner.clone(), SessionId::new(format!("keelwork:spend:{}", &at.to_string()[..length]))?).into())
+        SessionKey::new(owner, format!("{}spend:{}", SessionId::RESERVED_PREFIX, &at.to_string()[..length]))
     }
 
     pub(super) async fn reserve(&self, session: &SessionKey, id: Unique, needed: Usd, cap: Usd) -> Result<Option<Usd>> {
-        self.change(session, "budget.reserved", id, |book, now| book.reserve(id, needed, cap, now)).await
+        self.change(session, "budget.reserved", id, &|book, now| book.reserve(id, needed, cap, now)).await
     }
 
     pub(super) async fn settle(&self, session: &SessionKey, id: Unique, used: Usd) -> Result<()> {
-        self.change(session, "budget.settled", id, |book, _| book.settle(id, used)).await.map(drop)
+        self.change(session, "budget.settled", id, &|book, _| book.settle(id, used)).await.map(drop)
     }
 
     /// Applies `rule` to the latest book. If it gives an amount, the book is stored with an event of `kind`.
@@ -83,7 +85,7 @@ impl Ledger {
         session: &SessionKey,
         kind: &str,
         reservation: Unique,
-        rule: impl Fn(&mut Book, Timestamp) -> Option<Usd>,
+        rule: &(dyn Fn(&mut Book, Timestamp) -> Option<Usd> + Sync),
     ) -> Result<Option<Usd>> {
         let Inner { queues, hasher, .. } = &*self.0;
         let change = async {
@@ -93,9 +95,9 @@ impl Ledger {
                 let mut book = book_of(&head)?;
                 let Some(amount) = rule(&mut book, head.now) else { return Ok(None) };
                 let event = EventBody::from(Custom::new(kind, &json!({ "reservation": reservation, "usd": amount }))?);
-                let mut commit = Commit::new(session.clone(), head.header.incarnation, head.revision);
+                let mut commit = Commit::on(&head);
                 (commit.entries, commit.state) = (vec![event.encode(None)?.0], Some(json!(book).to_string().into()));
-                if self.commit(commit).await? {
+                if commit.send(&*self.0.log, sleep).await?.is_some() {
                     return Ok(Some(amount));
                 }
                 sleep(Duration::from_millis(fastrand::u64(1..8))).await;
@@ -108,39 +110,24 @@ impl Ledger {
     }
 
     async fn open(&self, session: &SessionKey) -> Result<Head> {
-        if let Some(head) = self.0.log.head(session).await? {
-            return Ok(head);
-        }
-        let mut header = Header::new(session.clone(), Incarnation::random());
-        header.kind = SessionKind::Internal;
-        self.0.log.create(Create::new(header)).await
-    }
-
-    /// Sends `commit`, under the same id each time, until it is known whether it applied.
-    async fn commit(&self, commit: Commit) -> Result<bool> {
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            match self.0.log.commit(commit.clone()).await {
-                CommitOutcome::Committed(_) => return Ok(true),
-                CommitOutcome::Conflict | CommitOutcome::Expired => return Ok(false),
-                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) => {
-                    if attempts >= ATTEMPTS && !error.is_retryable() {
-                        return Err(error);
-                    }
-                    sleep(Duration::from_millis(5 << attempts.min(7))).await;
-                }
-            }
+        match self.0.log.head(session).await? {
+            Some(head) => Ok(head),
+            None => self.0.log.create(Create::internal(session.clone())).await,
         }
     }
 }
 
 /// A book that cannot be read is never taken for an empty one.
 fn book_of(head: &Head) -> Result<Book> {
-    let book = if head.state.is_empty() { Some(Book::default()) } else { serde_json::from_slice(&head.state).ok() };
+    let id = &head.header.key.id;
+    let stored: Value = serde_json::from_slice(&head.state).unwrap_or_default();
+    if stored["format"].as_u64().is_some_and(|format| format > Book::FORMAT.into()) {
+        let message = format!("the spend ledger `{id}` was written by a later Keelwork; upgrade this one");
+        return Err(Error::new("store.newer_format", message));
+    }
+    let book = if head.state.is_empty() { Some(Book::default()) } else { Book::deserialize(&stored).ok() };
     book.filter(|_| head.header.kind == SessionKind::Internal).ok_or_else(|| {
-        let message = format!("session `{}` is not a spend ledger; restore it from a backup", head.header.key.id);
-        Error::new("store.corrupt", message)
+        Error::new("store.corrupt", format!("session `{id}` is not a spend ledger; restore it from a backup"))
     })
 }
 

@@ -77,7 +77,7 @@ impl Meter for TurnMeter {
             None => work.await,
         };
         let mut account = self.account.lock().await;
-        if account.caps.owner.is_some()
+        if account.has_reservation()
             && let Err(error) = Box::pin(account.settle()).await
         {
             tracing::warn!(%error, "a reservation could not be settled, so all of it counts as spent");
@@ -88,6 +88,7 @@ impl Meter for TurnMeter {
     async fn generate(&self, call: ModelCall<'_>, observer: &mut dyn ModelObserver) -> Result<Metered> {
         let ModelCall { model, mut request, purpose, size, .. } = call;
         let mut account = self.account.lock().await;
+        account.learn_owner_cap().await?;
         let mut worst = WorstCase { prompt: size.unwrap_or_else(|| measure(&request)), output: 0, rates: None };
         let rationed = account.caps_money() && price(&account, model, &mut request, &mut worst)?;
         if let Some(limit) = account.admit(worst).await? {

@@ -5,18 +5,18 @@ mod book;
 mod ledger;
 mod meter;
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 pub use book::Balance;
 use keelwork_core::budget::{Allowance, Budget, Meter};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Error, Result, Usd, async_trait, log::SessionLog, model::Rates, turn::Turn};
+use keelwork_core::{Error, Result, Usd, async_trait, hook::OwnerCap, log::SessionLog, model::Rates, turn::Turn};
 pub use ledger::{Ledger, Period};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The options of the plugin `budget`. A turn's own settings take the place of the first three.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct BudgetOptions {
@@ -29,6 +29,7 @@ pub struct BudgetOptions {
     #[schemars(range(min = 1))]
     pub max_seconds: Option<u32>,
     /// The most US dollars that all of one owner's turns may cost in a period, across sessions and processes.
+    /// The host's `owner-cap` hook may give an owner another cap.
     pub owner_max_cost_usd: Option<Usd>,
     /// The period of the owner's cap.
     pub owner_period: Period,
@@ -54,17 +55,35 @@ impl Default for BudgetOptions {
 }
 
 /// The standard [`Budget`]. It needs a Tokio runtime with the time driver.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Caps {
-    options: BudgetOptions,
-    /// The ledger and the cap, if owners have one.
-    owner: Option<(Ledger, Usd)>,
+    options: Arc<BudgetOptions>,
+    /// `None` in a graph that has no store.
+    ledger: Option<Ledger>,
+    owner_cap: Option<Arc<dyn OwnerCap>>,
 }
 
 impl Caps {
-    /// A budget of these options. `log` holds the owners' ledgers, and is not touched unless owners have a cap.
-    pub fn new(options: BudgetOptions, log: Arc<dyn SessionLog>) -> Self {
-        Self { options, owner: options.owner_max_cost_usd.map(|cap| (Ledger::new(log, options.owner_period), cap)) }
+    /// A budget of these options. `log` holds the owners' ledgers, and is not touched unless an owner has a cap.
+    pub fn new(log: Arc<dyn SessionLog>, options: BudgetOptions) -> Self {
+        Self { ledger: Some(Ledger::new(log, options.owner_period)), options: Arc::new(options), owner_cap: None }
+    }
+
+    /// Has `hook` say what each owner may spend. A turn's own [`OwnerCap`] is used in its place.
+    #[must_use]
+    pub fn with_owner_cap(self, hook: Arc<dyn OwnerCap>) -> Self {
+        Self { owner_cap: Some(hook), ..self }
+    }
+
+    fn ledger(&self) -> Result<&Ledger> {
+        let message = "an owner's cap on money needs a store for its ledger; add a `session-log` plugin";
+        self.ledger.as_ref().ok_or_else(|| Error::new("config.invalid", message))
+    }
+}
+
+impl fmt::Debug for Caps {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Caps").field("options", &self.options).finish_non_exhaustive()
     }
 }
 
@@ -87,18 +106,15 @@ impl Plugin for BudgetPlugin {
     type Options = BudgetOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("budget").uses::<dyn SessionLog>().provides::<dyn Budget>()
+        keelwork_core::manifest!("budget").uses::<dyn SessionLog>().uses::<dyn OwnerCap>().provides::<dyn Budget>()
     }
 
     async fn activate(&self, options: BudgetOptions, wiring: &mut Wiring) -> Result<()> {
-        let caps = match wiring.optional()? {
-            Some(log) => Caps::new(options, log),
-            None if options.owner_max_cost_usd.is_none() => Caps { options, owner: None },
-            None => {
-                let message = "`budget.owner_max_cost_usd` needs a store for its ledger; add a `session-log` plugin";
-                return Err(Error::new("config.invalid", message));
-            }
-        };
+        let ledger = wiring.optional()?.map(|log| Ledger::new(log, options.owner_period));
+        let caps = Caps { options: Arc::new(options), ledger, owner_cap: wiring.optional()? };
+        if caps.options.owner_max_cost_usd.is_some() || caps.owner_cap.is_some() {
+            caps.ledger()?;
+        }
         wiring.provide::<dyn Budget>(Arc::new(caps))
     }
 }

@@ -4,7 +4,8 @@ use std::process::Stdio;
 
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::Limit;
-use keelwork_core::log::{List, SessionLog};
+use keelwork_core::hook::Cap;
+use keelwork_core::log::{Commit, List, SessionLog};
 use keelwork_core::{CancelReason, Cancellation, Owner, Timestamp, Usage, Usd};
 use keelwork_memory::{Balance, Ledger, Period};
 use keelwork_sdk::{Agent, AgentBuilder};
@@ -45,6 +46,56 @@ async fn the_cap_spans_an_owners_sessions_and_outlives_them() {
     assert_eq!(limits, [None, None, None, None, Some(Limit::OwnerCost), None]);
     let Balance { spent, reserved, .. } = balance(&agent).await;
     assert_eq!((spent, reserved), (usd(0.04), usd(0.0)));
+}
+
+#[tokio::test]
+async fn the_hosts_hook_gives_each_owner_a_cap() {
+    let model = ScriptedModel::from_fn(|_| costing_a_cent(Step::text("Hi")));
+    let builder = capped(&model, 0.03).owner_cap(|turn| async move {
+        match turn.session.owner.as_str() {
+            "ada" => Ok(Cap::AtMost(Usd::from_cents(5))),
+            "bob" => Ok(Cap::Configured),
+            "staff" => Ok(Cap::Unlimited),
+            "unpaid" => Ok(Cap::AtMost(Usd::from_cents(0))),
+            _ => Err("no such tenant".into()),
+        }
+    });
+    let agent = builder.build().await.unwrap();
+    for (owner, answered) in [("ada", 4), ("bob", 2), ("staff", 6), ("unpaid", 0)] {
+        let session = agent.session(owner, "talk").await.unwrap();
+        for turn in 0..6 {
+            let limit = session.turn("Hi").await.unwrap().limit;
+            assert_eq!(limit, (turn >= answered).then_some(Limit::OwnerCost), "{owner}, turn {turn}");
+        }
+    }
+    assert_eq!(balance(&agent).await.spent, usd(0.04));
+
+    let stranger = agent.session("eve", "talk").await.unwrap();
+    assert_eq!(stranger.turn("Hi").await.unwrap_err().code(), "hook.failed");
+    assert_eq!(model.requests().len(), 12);
+}
+
+#[tokio::test]
+async fn the_hook_needs_no_configured_cap_but_does_need_a_budget() {
+    let hooked = || agent(ScriptedModel::new([])).owner_cap(|_| async { Ok(Cap::AtMost(Usd::from_cents(0))) });
+    let (_agent, session) = open(hooked().configure("budget", json!({ "price": { "input": 1, "output": 1 } }))).await;
+    assert_eq!(session.turn("Hi").await.unwrap().limit, Some(Limit::OwnerCost));
+    assert_eq!(hooked().without("budget").build().await.unwrap_err().code(), "graph.invalid");
+}
+
+#[tokio::test]
+async fn a_ledger_of_a_later_format_is_left_alone() {
+    let (agent, session) = open(capped(&ScriptedModel::new([costing_a_cent(Step::text("Hi"))]), 1.0)).await;
+    session.turn("Hi").await.unwrap();
+    let (log, mut all) = (agent.port::<dyn SessionLog>().unwrap(), List::new(Owner::new("ada").unwrap()));
+    all.kind = None;
+    let head = log.list(all).await.unwrap().items.remove(0);
+    let mut commit = Commit::on(&head);
+    commit.state = Some(r#"{"format":2,"spent":0,"reservations":[]}"#.into());
+    let receipt = commit.send(&*log, tokio::time::sleep).await.unwrap().unwrap();
+
+    assert_eq!(session.turn("Hi").await.unwrap_err().code(), "store.newer_format");
+    assert_eq!(log.head(&head.header.key).await.unwrap().unwrap().revision, receipt.revision);
 }
 
 #[tokio::test]
