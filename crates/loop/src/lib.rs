@@ -7,7 +7,7 @@
 //!
 //! use keelwork_conformance::{ScriptedModel, Step};
 //! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
-//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::StepLoop};
+//! use keelwork_core::{SessionKey, turn::StepLoop};
 //! use keelwork_loop::Loop;
 //! use keelwork_sessions::{MemoryLog, SessionManager};
 //! use keelwork_tools::Gate;
@@ -17,7 +17,7 @@
 //! let steps = Loop::new(Arc::new(ScriptedModel::new([Step::text("Hi")])), Arc::new(Gate::new([])?));
 //! let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
 //! let key = SessionKey::new("user-1", "session-1")?;
-//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//! sessions.open(key.clone().into()).await?;
 //!
 //! let Begun::Held(turn) = sessions.begin(Begin::new(key, NewTurn::message("Hello"))).await? else { unreachable!() };
 //! let outcome = turn.end(steps.run(&turn).await).await?;

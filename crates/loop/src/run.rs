@@ -1,6 +1,6 @@
 //! The `StepLoop` port: does what [`decide`] says, until there is an ending.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, pin::pin, sync::Arc};
 
 use keelwork_core::budget::{Budget, Meter, Unmetered};
 use keelwork_core::event::EventBody;
@@ -130,7 +130,9 @@ impl Loop {
                 Next::AskModel { step } => {
                     span = tracing::info_span!("step", keelwork.step = i64::from(step));
                     let correcting = tally.mismatches > 0;
-                    cancellation.guard(self.step(turn, meter, step, &system, correcting).instrument(span.clone())).await
+                    // The future is large. Pinned here, it is not moved into each of its wrappers.
+                    let asking = pin!(self.step(turn, meter, step, &system, correcting));
+                    cancellation.guard(asking.instrument(span.clone())).await
                 }
                 Next::Judge(reply) => cancellation.guard(self.judge(turn, reply, tally.mismatches)).await,
             };

@@ -151,14 +151,12 @@ fn with_distinct_ids(mut reply: AssistantMessage, state: &SessionState) -> Assis
     let taken: Vec<_> =
         reply.parts.iter().map(|part| matches!(part, Part::ToolCall(call) if !is_free(&call.id))).collect();
     if taken.contains(&true) {
-        let mut parts = reply.parts.to_vec();
         let mut fresh = (1..).map(|n| CallId::from(format!("call_{}x{n}", state.history().len()))).filter(is_free);
-        for (part, _) in parts.iter_mut().zip(taken).filter(|(_, taken)| *taken) {
+        for (part, _) in reply.parts.make_mut().iter_mut().zip(taken).filter(|(_, taken)| *taken) {
             if let (Part::ToolCall(call), Some(id)) = (part, fresh.next()) {
                 call.id = id;
             }
         }
-        reply.parts = parts.into();
     }
     reply
 }

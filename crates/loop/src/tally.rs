@@ -2,7 +2,7 @@
 //!
 //! It is a fold of the history, so a resumed turn counts on from where it was.
 
-use std::collections::HashSet;
+use std::collections::{BinaryHeap, HashSet};
 use std::hash::{BuildHasher, Hash, Hasher};
 
 use keelwork_core::message::{Message, MessageBody, Part, Refusal, ToolCall, ToolResult};
@@ -74,8 +74,8 @@ impl Tally {
         self.steps_over_call_limit +=
             u32::from(batch.iter().any(|(_, result)| result.reason == Some(Refusal::CallLimit)));
 
-        let mut marks: Vec<_> = batch.iter().map(|(call, result)| fingerprint(call, result)).collect();
-        marks.sort_unstable();
+        let marks: BinaryHeap<_> = batch.iter().map(|(call, result)| fingerprint(call, result)).collect();
+        let mut marks = marks.into_sorted_vec();
         marks.dedup();
         if marks.iter().any(|mark| !self.seen.contains(mark)) {
             (self.recent, self.nudged) = Default::default();

@@ -25,11 +25,7 @@ pub(crate) struct Catalog {
 impl Registered {
     fn new(tool: Tool) -> Result<Self, String> {
         let (name, schema) = (tool.definition().name(), tool.definition().parameters());
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
-        if name.len() > 64
-            || !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-            || !name.bytes().all(allowed)
-        {
+        if !is_acceptable(name) {
             return Err(
                 "providers refuse this name; use 1 to 64 letters, digits, `_`, `-` or `.`, from a letter or `_`".into(),
             );
@@ -62,9 +58,15 @@ impl Registered {
     }
 }
 
+/// Whether providers take a tool of this name.
+fn is_acceptable(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
+    name.len() <= 64 && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') && name.bytes().all(allowed)
+}
+
 impl Catalog {
     /// Adds those of `tools` that are sound, and says what is wrong with each of the others.
-    pub(crate) fn extend(&mut self, tools: impl IntoIterator<Item = Tool>, skills: &Skills) -> Vec<String> {
+    pub(crate) fn extend(&mut self, tools: Vec<Tool>, skills: &Skills) -> Vec<String> {
         let add = |tool: Tool| {
             let name = tool.definition().name().to_owned();
             let lost_skill = tool.rules().skill.clone().filter(|skill| skills.get(skill).is_none());
@@ -83,14 +85,11 @@ impl Catalog {
         tools.into_iter().filter_map(add).collect()
     }
 
-    /// Says which names in `ask` are no tool's. A misspelt one would leave a tool unguarded.
-    pub(crate) fn unknown_in(&self, ask: &[String]) -> Vec<String> {
-        let describe = |name: &String| {
-            let meant = closest(name, self.iter().map(|tool| tool.definition().name()));
-            let remedy = meant.map_or("remove it".into(), |meant| format!("did you mean `{meant}`?"));
-            format!("option `tools.ask`: there is no tool {name:?}; {remedy}")
-        };
-        ask.iter().filter(|name| !self.by_name.contains_key(*name)).map(describe).collect()
+    /// Adds what `lists` of sources hold. Those are not the host's to mend, so a fault is only logged.
+    pub(crate) fn extend_from_sources(&mut self, lists: &[Arc<[Tool]>], skills: &Skills) {
+        for fault in self.extend(lists.iter().flat_map(|list| list.iter().cloned()).collect(), skills) {
+            tracing::warn!(fault, "a tool of a source is passed over");
+        }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Registered> {
@@ -126,6 +125,23 @@ impl Shelf {
         Self { latest: Mutex::new(Stock { lists: Vec::new(), catalog: fixed.clone() }), fixed, sources }
     }
 
+    /// Says which names in `ask` can be no tool's. A misspelt one would leave a tool unguarded.
+    pub(crate) fn faults_in(&self, ask: &[String], skills: &Skills) -> Vec<String> {
+        let (catalog, mut faults) = (self.current(skills), Vec::new());
+        for name in ask.iter().filter(|name| catalog.get(name).is_none()) {
+            let meant = closest(name, catalog.iter().map(|tool| tool.definition().name()));
+            let remedy = meant.map_or("remove it".into(), |meant| format!("did you mean `{meant}`?"));
+            let fault = format!("option `tools.ask`: there is no tool {name:?}; {remedy}");
+            if is_acceptable(name) && self.sources.iter().any(|source| source.may_offer(name)) {
+                // Its source may be down for now.
+                tracing::warn!(fault, "a tool that needs approval is not there");
+            } else {
+                faults.push(fault);
+            }
+        }
+        faults
+    }
+
     pub(crate) fn current(&self, skills: &Skills) -> Arc<Catalog> {
         if self.sources.is_empty() {
             return self.fixed.clone();
@@ -135,9 +151,7 @@ impl Shelf {
             || lists.iter().zip(&latest.lists).any(|(now, then)| !Arc::ptr_eq(now, then))
         {
             let mut catalog = Catalog::clone(&self.fixed);
-            for fault in catalog.extend(lists.iter().flat_map(|list| list.iter().cloned()), skills) {
-                tracing::warn!(fault, "a tool of a source is passed over");
-            }
+            catalog.extend_from_sources(&lists, skills);
             *latest = Stock { lists, catalog: Arc::new(catalog) };
         }
         latest.catalog.clone()

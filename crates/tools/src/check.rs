@@ -103,8 +103,11 @@ impl TurnGate<'_> {
 
     /// The tools in no skill, then those of each skill in the order of loading, so that the list only grows at its end.
     pub(crate) fn offered(&self, role: Role) -> Vec<&Tool> {
-        let mut tools: Vec<_> = self.catalog.iter().filter(|tool| self.permit(tool, role).is_ok()).collect();
-        tools.sort_by_key(|tool| self.skills.iter().position(|skill| Some(skill) == tool.rules().skill.as_ref()));
+        let rank = |tool: &Tool| self.skills.iter().position(|skill| Some(skill) == tool.rules().skill.as_ref());
+        let mut tools = Vec::new();
+        for next in [None].into_iter().chain((0..self.skills.len()).map(Some)) {
+            tools.extend(self.catalog.iter().filter(|tool| rank(tool) == next && self.permit(tool, role).is_ok()));
+        }
         tools
     }
 

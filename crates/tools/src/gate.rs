@@ -36,8 +36,11 @@ pub(crate) struct TurnGate<'a> {
 }
 
 impl Gate {
-    /// A gate with the default options and no hooks. It is `tool.invalid` if a name or a schema is one that providers
-    /// refuse, or if a name is used twice.
+    /// A gate with the default options and no hooks.
+    ///
+    /// # Errors
+    ///
+    /// `tool.invalid` if a name or a schema is one that providers refuse, or if a name is used twice.
     pub fn new(tools: impl IntoIterator<Item = Tool>) -> Result<Self> {
         let ports = tools.into_iter().fold(Ports::new(), |ports, tool| ports.with(Arc::new(tool)));
         Self::from_ports(&ports, ToolsOptions::default())
@@ -45,17 +48,16 @@ impl Gate {
 
     /// A gate of the [`Tool`]s, [`ToolSource`]s, [`Skill`]s, [`SecretSource`]s and [hooks](keelwork_core::hook) in
     /// `ports`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`new`](Self::new). Also `skill.invalid`, and `tool.invalid` if [`ask`](ToolsOptions::ask) names a tool
+    /// that is not there and that no source [may offer](ToolSource::may_offer).
     pub fn from_ports(ports: &Ports, options: ToolsOptions) -> Result<Self> {
         let (skills, mut catalog) = (Skills::new(ports.all::<Skill>().cloned())?, Catalog::default());
-        let mut faults = catalog.extend(tools_in(ports).chain(skills.tools()), &skills);
+        let mut faults = catalog.extend(tools_in(ports).chain(skills.tools()).collect(), &skills);
         let shelf = Shelf::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
-        let unknown = shelf.current(&skills).unknown_in(&options.ask);
-        if ports.contains(<dyn ToolSource>::NAME) {
-            // The tool may be one of a source that is down for now.
-            unknown.iter().for_each(|fault| tracing::warn!(fault, "a tool that needs approval is not there"));
-        } else {
-            faults.extend(unknown);
-        }
+        faults.extend(shelf.faults_in(&options.ask, &skills));
         report(faults).map(|()| Self { shelf, skills, options, hooks: ports.clone() })
     }
 
@@ -67,7 +69,11 @@ impl Gate {
     fn catalog_with(&self, ports: &Ports) -> Result<Arc<Catalog>> {
         let mut catalog = self.shelf.current(&self.skills);
         if ports.contains(Tool::NAME) {
-            report(Arc::make_mut(&mut catalog).extend(tools_in(ports), &self.skills))?;
+            report(Arc::make_mut(&mut catalog).extend(tools_in(ports).collect(), &self.skills))?;
+        }
+        if ports.contains(<dyn ToolSource>::NAME) {
+            let lists: Vec<_> = ports.all::<dyn ToolSource>().map(|source| source.tools()).collect();
+            Arc::make_mut(&mut catalog).extend_from_sources(&lists, &self.skills);
         }
         Ok(catalog)
     }
@@ -126,7 +132,7 @@ impl ToolRegistry for Gate {
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
         let Ok(Some(Some(found))) = tokio::time::timeout(self.timeout_of(tool), look_up).await else { return None };
         let mut settlement = found.inspect_err(|_| tracing::warn!(tool = &*call.tool, "reconcile failed")).ok()??;
-        let secrets: Vec<_> = self.hooks.all::<dyn SecretSource>().cloned().collect();
+        let secrets: Vec<_> = self.hooks.all::<dyn SecretSource>().chain(ports.all()).cloned().collect();
         settlement.evidence = output::clean_text(settlement.evidence, &secrets, self.options.max_result_bytes);
         settlement.untrusted |= tool.rules().untrusted;
         Some(settlement)

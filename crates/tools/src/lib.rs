@@ -8,7 +8,7 @@
 //! use keelwork_core::message::ToolCall;
 //! use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions};
 //! use keelwork_core::tool::{Batch, Tool, ToolRegistry};
-//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::Ending};
+//! use keelwork_core::{SessionKey, turn::Ending};
 //! use keelwork_sessions::{MemoryLog, SessionManager};
 //! use keelwork_tools::Gate;
 //! use serde_json::{Value, json};
@@ -19,7 +19,7 @@
 //!
 //! let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
 //! let key = SessionKey::new("user-1", "session-1")?;
-//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//! sessions.open(key.clone().into()).await?;
 //! let call = NewTurn::new(Input::Call(ToolCall::new("", "ping", json!({}))));
 //! let Begun::Held(turn) = sessions.begin(Begin::new(key, call)).await? else { unreachable!() };
 //!

@@ -2,11 +2,11 @@
 //!
 //! The tool has already run, so what does not fit is replaced by a line that says so, and the status stands.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use keelwork_core::message::{Image, Keep, Part, ToolResult};
 use keelwork_core::{SecretSource, json, redact};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// The most bytes of JSON kept as a result's details.
 const MAX_DETAILS_BYTES: usize = 2 << 20;
@@ -15,22 +15,22 @@ const MAX_IDENTIFIERS: usize = 1000;
 
 pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> ToolResult {
     let (mut parts, mut room, mut images) = (Vec::with_capacity(result.parts.len()), max_bytes, 0);
-    for part in result.parts.iter() {
+    for part in result.parts.make_mut() {
         match part {
             Part::Text(text) if room > 0 && !text.text.is_empty() => {
-                let text = clean_text(text.text.clone(), secrets, room);
+                let text = clean_text(mem::take(&mut text.text), secrets, room);
                 room = room.saturating_sub(text.len());
                 parts.push(Part::text(text));
             }
             Part::Image(image) if image.content().is_some() => {
                 images += 1;
-                parts.extend((images <= Image::MAX_PER_RESULT).then(|| part.clone()));
+                parts.extend((images <= Image::max_per_result()).then(|| Part::Image(image.clone())));
             }
             _ => {}
         }
     }
-    if images > Image::MAX_PER_RESULT {
-        let limit = Image::MAX_PER_RESULT;
+    if images > Image::max_per_result() {
+        let limit = Image::max_per_result();
         parts.push(Part::text(format!("\n[{} images left out: a result holds at most {limit}]", images - limit)));
     }
     if parts.iter().all(|part| matches!(part, Part::Text(text) if text.text.trim().is_empty())) {
@@ -42,10 +42,15 @@ pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], m
         let text = result.parts.text();
         *identifiers = identifiers.drain(..).filter(|id| text.contains(id)).take(MAX_IDENTIFIERS).collect();
     }
-    let fits = |details: &Arc<Value>| !json::is_too_deep(details) && details.to_string().len() <= MAX_DETAILS_BYTES;
     result.details =
-        result.details.filter(fits).map(|details| Arc::new(clean_json(Arc::unwrap_or_clone(details), secrets)));
+        result.details.filter(|it| is_storable(it)).map(|it| Arc::new(clean_json(Arc::unwrap_or_clone(it), secrets)));
     result
+}
+
+/// `serde_json` cannot read back an object that begins with one of its own markers.
+fn is_storable(details: &Value) -> bool {
+    let fits = |json: String| json.len() <= MAX_DETAILS_BYTES && !json.contains(r#"{"$serde_json::private::"#);
+    !json::is_too_deep(details) && fits(details.to_string())
 }
 
 /// Redacts first, so that the cut cannot leave half a secret.
@@ -59,6 +64,8 @@ pub(crate) fn cut(mut text: String, max_bytes: usize) -> String {
         text.truncate(text.floor_char_boundary(max_bytes));
         text += &format!("\n[cut: {} of {whole} bytes are shown]", text.len());
     }
+    // The session's history keeps this buffer.
+    text.shrink_to_fit();
     text
 }
 
@@ -67,7 +74,9 @@ fn clean_json(value: Value, secrets: &[Arc<dyn SecretSource>]) -> Value {
         Value::String(text) => redact(secrets, text).into(),
         Value::Array(items) => items.into_iter().map(|item| clean_json(item, secrets)).collect(),
         Value::Object(fields) => {
-            fields.into_iter().map(|(key, field)| (redact(secrets, key), clean_json(field, secrets))).collect()
+            let mut cleaned = Map::new();
+            cleaned.extend(fields.into_iter().map(|(key, field)| (redact(secrets, key), clean_json(field, secrets))));
+            cleaned.into()
         }
         other => other,
     }

@@ -19,7 +19,7 @@ use crate::{Gate, check::unsynced};
 pub struct ToolsOptions {
     /// What every turn's tools may do, such as `fs.write`.
     pub grants: Grants,
-    /// Tools that always need approval.
+    /// Tools that always need approval. A name that can be none of the agent's tools fails the build.
     pub ask: Vec<String>,
     /// Tools that need no approval merely because the session holds untrusted content.
     pub allow_after_untrusted: Vec<String>,
