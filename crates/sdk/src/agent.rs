@@ -7,16 +7,16 @@ use keelwork_core::event::{ApprovalDecided, TurnStatus};
 use keelwork_core::log::{Head, Header, List, Page};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Start};
-use keelwork_core::trace;
 use keelwork_core::turn::{Outcome, TurnRunner};
-use keelwork_core::{CancelReason, Cancellation, Error, Grants, Incarnation, Result, Role, SessionKey, async_trait};
+use keelwork_core::{BoxFuture, trace};
+use keelwork_core::{CancelReason, Cancellation, Error, Grants, Result, Role, SessionKey, async_trait};
 use keelwork_runtime::{Plan, Running};
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
-use tracing::{Instrument, Span};
+use tracing::{Instrument, Span, instrument::WithSubscriber};
 
 use crate::lifecycle::{Activity, Lifecycle, Ticket, stopped};
 use crate::steps::{STOP_GRACE, Steps};
-use crate::{AgentBuilder, Session, plugin::Wired, span};
+use crate::{AgentBuilder, Session, plugin::Wired, standing};
 
 /// A built agent. Clones are cheap and are the same agent, and a process may have any number of agents.
 ///
@@ -48,6 +48,7 @@ pub(crate) struct Job {
 }
 
 pub(crate) type Reply = oneshot::Receiver<Result<Option<Outcome>>>;
+type Caller = oneshot::Sender<Result<Option<Outcome>>>;
 
 impl Job {
     pub(crate) fn new(begin: Begin) -> Self {
@@ -91,8 +92,12 @@ impl Agent {
     }
 
     /// The owner's session of this id, which is created if it is missing.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_id` unless each name is 1 to 256 bytes of plain text, or if the id is reserved; or the store's.
     pub async fn session(&self, owner: impl AsRef<str>, id: impl AsRef<str>) -> Result<Session> {
-        self.open(Header::new(SessionKey::new(owner, id)?, Incarnation::random())).await
+        self.open(SessionKey::new(owner, id)?.into()).await
     }
 
     /// As [`session`](Self::session), with the metadata or parent that a new session is to have.
@@ -100,7 +105,11 @@ impl Agent {
         self.0.steps.sessions().open(header).await.map(|head| Session::new(self.clone(), head.header.key))
     }
 
-    /// The owner's session of this id, or `session.not_found`. It writes nothing.
+    /// The owner's session of this id. It writes nothing.
+    ///
+    /// # Errors
+    ///
+    /// `session.not_found`, `input.invalid_id`, or the store's.
     pub async fn existing_session(&self, owner: impl AsRef<str>, id: impl AsRef<str>) -> Result<Session> {
         let head = self.0.steps.sessions().head(&SessionKey::new(owner, id)?).await?;
         Ok(Session::new(self.clone(), head.header.key))
@@ -140,6 +149,10 @@ impl Agent {
     ///
     /// A turn that outruns the deadline is stored as interrupted, so that another process can resume it. That may take
     /// a few seconds more. Calling it again is harmless.
+    ///
+    /// # Errors
+    ///
+    /// `plugin.stop_failed` if a plugin's clean-up failed. The others' has still run.
     pub async fn shutdown(&self, deadline: Duration) -> Result<()> {
         let lifecycle = &self.0.lifecycle;
         lifecycle.close();
@@ -154,38 +167,47 @@ impl Agent {
 
     /// Runs `job` on a task of its own.
     pub(crate) fn spawn(&self, job: Job) -> Reply {
-        let (sender, reply) = oneshot::channel();
-        let done = FireOnDrop(job.done.clone());
+        let (caller, reply) = oneshot::channel();
         match self.0.lifecycle.enter(job.begin.cancellation.clone()) {
-            Err(error) => _ = sender.send(Err(error)),
-            Ok(ticket) => {
-                let (agent, session) = (self.clone(), job.begin.session.clone());
-                let caller = if trace::is_on() { Span::current() } else { Span::none() };
-                span::spawn(&self.0.runtime, async move {
-                    let result = agent.perform(job).instrument(caller).await;
-                    drop(done);
-                    // The ticket goes first, so that a caller who has its outcome sees no turn in flight.
-                    agent.follow_up(session, &result, ticket);
-                    let _ = sender.send(result);
-                });
+            Ok(ticket) => self.launch(job, ticket, Some(caller)),
+            Err(error) => {
+                job.done.cancel(CancelReason::Requested);
+                let _ = caller.send(Err(error));
             }
         }
         reply
+    }
+
+    /// A job with no `caller` answers the inbox.
+    fn launch(&self, job: Job, ticket: Ticket, caller: Option<Caller>) {
+        let (agent, session, done) = (self.clone(), job.begin.session.clone(), FireOnDrop(job.done.clone()));
+        let span = if caller.is_some() && trace::is_on() { Span::current() } else { Span::none() };
+        let mut work: BoxFuture<'static, ()> = Box::pin(async move {
+            let result = agent.perform(job).instrument(span).await;
+            drop(done);
+            if let (None, Err(error)) = (&caller, &result) {
+                tracing::warn!(session = %session.id, %error, "the inbox could not be answered; it stays due");
+            }
+            // The ticket goes first, so that a caller who has its outcome sees no turn in flight.
+            agent.follow_up(session, &result, ticket);
+            if let Some(caller) = caller {
+                let _ = caller.send(result);
+            }
+        });
+        if trace::is_on() {
+            // The caller's subscriber need not be the global one.
+            work = Box::pin(work.with_current_subscriber());
+        }
+        self.0.runtime.spawn(work);
     }
 
     async fn perform(&self, Job { mut begin, ports, decision, role, traceparent, .. }: Job) -> Result<Option<Outcome>> {
         if let Some(decision) = decision {
             begin.start = Start::Follow(self.0.steps.sessions().decide(&begin.session, decision).await?.turn);
         }
-        // A turn goes on with the authority that it began with.
         if matches!(begin.start, Start::Resume) && role < Role::Owner {
             let state = self.0.steps.sessions().state(&begin.session).await?;
-            if state.last_turn().is_some_and(|turn| role < turn.started.principal.role) {
-                return Err(Error::new(
-                    "turn.forbidden",
-                    "the turn is a greater role's; ask that principal to resume it",
-                ));
-            }
+            standing::check(role, state.last_turn(), "ask that principal to resume it")?;
         }
         self.0.steps.run_under(begin, &ports, traceparent.as_deref()).await
     }
@@ -197,16 +219,10 @@ impl Agent {
         if outcome.waiting == 0 && outcome.status != TurnStatus::Failed {
             return;
         }
-        let begin = Begin::new(session.clone(), Start::Due);
-        let Some(ticket) = ticket.pass_on(begin.cancellation.clone()) else { return };
-        let agent = self.clone();
-        span::spawn(&self.0.runtime, async move {
-            let result = agent.perform(Job::new(begin)).await;
-            if let Err(error) = &result {
-                tracing::warn!(session = %session.id, %error, "the inbox could not be answered; it stays due");
-            }
-            agent.follow_up(session, &result, ticket);
-        });
+        let begin = Begin::new(session, Start::Due);
+        if let Some(ticket) = ticket.pass_on(begin.cancellation.clone()) {
+            self.launch(Job::new(begin), ticket, None);
+        }
     }
 }
 

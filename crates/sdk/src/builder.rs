@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use keelwork_core::hook::{
-    Admission, AdmissionRequest, Admit, CallRequest, Completion, CompletionRequest, Done, HookError, Policy,
-    PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, SkillMatcher, SkillRequest,
-    StepRequest, Verdict,
+    Admission, AdmissionRequest, Admit, CallRequest, Cap, Completion, CompletionRequest, Done, HookError, OwnerCap,
+    Policy, PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, SkillMatcher,
+    SkillRequest, StepRequest, Verdict,
 };
-use keelwork_core::plugin::{Plugin, Port};
-use keelwork_core::{Grant, Grants, Result, Role, Secret, SecretSource};
+use keelwork_core::plugin::{Plugin, Port, Relation, Scope};
+use keelwork_core::{Error, Grant, Grants, Result, Role, Secret, SecretSource};
 use keelwork_core::{
     model::ModelSettings,
     tool::{Skill, Tool},
     turn::TurnInfo,
 };
-use keelwork_runtime::Graph;
+use keelwork_runtime::{Graph, Plan};
 use serde_json::{Value, json};
 
 use crate::{Agent, plugin::AgentPlugin};
@@ -122,6 +122,15 @@ impl AgentBuilder {
         self.provide::<dyn Roles>("roles", Arc::new(hook))
     }
 
+    /// Sets the [`OwnerCap`] hook, which gives each owner a cap on money. The plugin `budget` enforces it, and the
+    /// build fails without that.
+    pub fn owner_cap<F>(self, hook: impl Fn(TurnInfo) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Cap, HookError>> + Send,
+    {
+        self.provide::<dyn OwnerCap>("owner-cap", Arc::new(hook)).configure("budget", json!({}))
+    }
+
     /// Adds a plugin. It replaces a preset one that has the same id or provides the same port.
     pub fn plugin(self, plugin: impl Plugin) -> Self {
         self.with_graph(|graph| graph.plugin(plugin))
@@ -174,9 +183,17 @@ impl AgentBuilder {
 
     /// Checks the graph and activates its plugins. The agent's turns run on the current Tokio runtime.
     ///
+    /// # Errors
+    ///
     /// Wiring mistakes are one `graph.invalid` error, whose source is a [`GraphError`](keelwork_runtime::GraphError).
+    /// A plugin that fails to start gives its own.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
     pub async fn build(self) -> Result<Agent> {
         let plan = self.graph.resolve()?;
+        check_scopes(&plan)?;
         let running = plan.start().await?;
         Agent::start(plan, running, self.grants)
     }
@@ -184,4 +201,20 @@ impl AgentBuilder {
     fn with_graph(self, change: impl FnOnce(Graph) -> Graph) -> Self {
         Self { graph: change(self.graph), ..self }
     }
+}
+
+/// Input is admitted before its turn exists, and skills outlast a turn, so a turn-scoped plugin's would never be used.
+fn check_scopes(plan: &Plan) -> Result<()> {
+    for plugin in plan.plugins().filter(|plugin| plugin.scope == Scope::Turn) {
+        for (port, loss) in [
+            (<dyn Admission>::NAME, "its admission hook would never run"),
+            (Skill::NAME, "its skills would never load"),
+        ] {
+            if plugin.declares(Relation::Contributes, port) {
+                let message = format!("plugin `{}` is turn-scoped, so {loss}; make it agent-scoped", plugin.id);
+                return Err(Error::new("graph.invalid", message));
+            }
+        }
+    }
+    Ok(())
 }

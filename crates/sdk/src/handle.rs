@@ -29,7 +29,9 @@ impl TurnHandle {
 
     /// Waits for the turn's stored ending, whatever it is: a failed turn is an `Ok` with its error and usage.
     ///
-    /// It is an `Err` only if the turn could not begin, or its ending could not be stored.
+    /// # Errors
+    ///
+    /// Only if the turn could not begin, or its ending could not be stored.
     pub async fn outcome(mut self) -> Result<Outcome> {
         let reply = self.reply.as_mut().map_err(|error| error.clone())?.await;
         self.cancel_on_drop = false;

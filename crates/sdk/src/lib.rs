@@ -31,6 +31,7 @@ mod plugin;
 mod request;
 mod session;
 mod span;
+mod standing;
 mod steps;
 
 pub use agent::Agent;

@@ -129,7 +129,8 @@ impl TurnRequest {
         self
     }
 
-    /// Gives this turn a service of its own: a model in place of the agent's, or one more tool or hook.
+    /// Gives this turn a service of its own: a model in place of the agent's, or one more tool, tool source
+    /// or hook. Skills belong to the agent alone.
     ///
     /// Unlike the other choices it cannot be stored, so it must be [given again](Continuation::with) on resume, and a
     /// worker resumes without it. A rule that must always hold belongs on the agent.
@@ -146,6 +147,8 @@ impl TurnRequest {
     }
 
     /// Runs the turn, tools and all, and returns its reply as a `T`.
+    ///
+    /// # Errors
     ///
     /// The reply is validated here, and a mismatch goes back to the model twice before the turn fails with
     /// `output.invalid`. A turn that is suspended or partial is `output.incomplete`; to handle those, use

@@ -12,7 +12,7 @@ use keelwork_core::{ApprovalId, CallId, Error, Key, Principal, Result, Role, Seq
 use keelwork_core::{hook::AdmissionRequest, log::Read, plugin::Ports};
 use serde_json::Value;
 
-use crate::{Agent, Continuation, TurnRequest, agent::Job};
+use crate::{Agent, Continuation, TurnRequest, agent::Job, standing};
 
 /// A handle to one session of one owner. It holds nothing, and clones are cheap.
 ///
@@ -80,7 +80,12 @@ impl Session {
     }
 
     /// Only stores a decision, and leaves the turn to a worker or to [`follow`](Self::follow). The model is told the
-    /// `comment` of a denial. A guest's decision is `approval.forbidden`.
+    /// `comment` of a denial.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Sessions::decide`], and `approval.forbidden` for a guest. With a comment, also `turn.forbidden` if
+    /// the turn is a greater role's, and `turn.refused` from an admission hook.
     pub async fn decide(
         &self,
         approval: impl Into<ApprovalId>,
@@ -92,9 +97,7 @@ impl Session {
             // The model reads it, so it is held to the rules of steering.
             let state = self.state().await?;
             let turn = state.approval(&decision.approval).and_then(|approval| state.turn(approval.turn));
-            if turn.is_some_and(|turn| self.principal.role < turn.started.principal.role) {
-                return Err(Error::new("turn.forbidden", "the turn is a greater role's; decide without a comment"));
-            }
+            standing::check(self.role(), turn, "decide without a comment")?;
             self.admit(comment.into()).await?;
         }
         decision.comment = comment;
@@ -107,12 +110,22 @@ impl Session {
     }
 
     /// Stops the turn that is running, suspended or interrupted, in whichever process, and returns its number.
+    ///
+    /// # Errors
+    ///
+    /// `turn.forbidden` if a greater role's turn is running or can go on.
     pub async fn cancel(&self) -> Result<Option<TurnNumber>> {
+        self.check_standing("ask that principal to cancel it").await?;
         self.sessions().cancel(&self.key).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
     }
 
     /// Gives the unfinished turn a message, which it reads before its next step. If it ends first, the message gets a
     /// turn of its own.
+    ///
+    /// # Errors
+    ///
+    /// `turn.not_running` with no unfinished turn, `turn.forbidden` if it is a greater role's, `turn.refused` from an
+    /// admission hook, and `inbox.full`.
     pub async fn steer(&self, message: impl Into<Parts>) -> Result<()> {
         self.steer_once(Key::random(), message).await.map(drop)
     }
@@ -124,6 +137,10 @@ impl Session {
 
     /// Stores a message, which is answered in a turn of its own as soon as no other is in flight. A repeat of `id`
     /// changes nothing and returns `false`.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_id`, `turn.refused` from an admission hook, and `inbox.full`.
     pub async fn deliver(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
         let is_new = self.sessions().deliver(&self.key, self.entry(Key::new(id)?, message.into()).await?).await?;
         self.wake();
@@ -141,21 +158,33 @@ impl Session {
     pub async fn reconcile(&self) -> Result<Vec<UnknownCall>> {
         for call in self.unknown_calls().await? {
             if let Some(settlement) = self.agent.steps().tools().reconcile(&self.key, &call, &Ports::new()).await {
-                self.settle(call.call, settlement).await?;
+                self.sessions().settle(&self.key, ToolReconciled::new(call.call, settlement)).await?;
             }
         }
         self.unknown_calls().await
     }
 
     /// Says what became of an unknown call. The model is told, and the call no longer makes its repeats need approval.
+    ///
+    /// # Errors
+    ///
+    /// `turn.busy` while a turn runs, `call.not_unknown` for any other call, and `call.forbidden` for a guest. The
+    /// model reads the evidence, so also `turn.forbidden` while a greater role's turn can go on, and `turn.refused`
+    /// from an admission hook.
     pub async fn settle(&self, call: impl Into<CallId>, settlement: Settlement) -> Result<()> {
         if self.principal.role < Role::User {
             return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
         }
+        self.check_standing("ask that principal to settle the call").await?;
+        self.admit(settlement.evidence.as_str().into()).await?;
         self.sessions().settle(&self.key, ToolReconciled::new(call.into(), settlement)).await
     }
 
     /// Stores an event of the host's, whose kind must start with `host.`.
+    ///
+    /// # Errors
+    ///
+    /// `event.invalid` for another kind, and `event.unstorable` for data that is too large or too deep.
     pub async fn record(&self, event: Custom) -> Result<()> {
         if !event.kind().starts_with("host.") {
             let message = format!("the event `{0}` is not the host's; call it `host.{0}`", event.kind());
@@ -197,16 +226,28 @@ impl Session {
     }
 
     /// Copies every closed turn to a new session called `id`.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_id`, or `session.exists` if the id is taken.
     pub async fn fork(&self, id: impl AsRef<str>) -> Result<Self> {
         self.copy(SessionId::new(id)?, None).await
     }
 
     /// Copies the turns up to and including `turn`, which must be closed, to a new session called `id`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`fork`](Self::fork), and `turn.not_closed`.
     pub async fn fork_at(&self, turn: TurnNumber, id: impl AsRef<str>) -> Result<Self> {
         self.copy(SessionId::new(id)?, Some(turn)).await
     }
 
-    /// Removes it, with its children. It is `turn.busy` while a turn runs.
+    /// Removes it, with its children.
+    ///
+    /// # Errors
+    ///
+    /// `turn.busy` while a turn runs.
     pub async fn remove(&self) -> Result<()> {
         self.sessions().remove(&self.key).await
     }
@@ -235,6 +276,13 @@ impl Session {
             return Err(Error::new("approval.forbidden", "a guest cannot decide an approval; ask a user"));
         }
         Ok(ApprovalDecided::new(approval, approved, self.principal.id.clone()))
+    }
+
+    async fn check_standing(&self, remedy: &str) -> Result<()> {
+        match self.role() {
+            Role::Owner => Ok(()),
+            role => standing::check(role, standing::resumable(&*self.state().await?), remedy),
+        }
     }
 
     async fn admit(&self, message: Parts) -> Result<()> {

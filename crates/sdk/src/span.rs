@@ -5,9 +5,8 @@ use keelwork_core::sessions::{Begin, Start};
 use keelwork_core::trace::{self, Content};
 use keelwork_core::turn::{Ending, Outcome, Turn};
 use keelwork_core::{Result, SessionKey, event::TurnStatus};
-use tokio::runtime::Handle;
+use tracing::Span;
 use tracing::field::{Empty, display};
-use tracing::{Span, instrument::WithSubscriber};
 
 /// A later version of the header may be longer than the 55 bytes of the first.
 const MAX_TRACEPARENT_BYTES: usize = 256;
@@ -16,16 +15,6 @@ const MAX_TRACEPARENT_BYTES: usize = 256;
 pub(crate) fn traceparent(header: &str) -> Option<Box<str>> {
     let is_plain = |header: &str| header.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     Some(header.trim()).filter(|header| header.len() <= MAX_TRACEPARENT_BYTES && is_plain(header)).map(Box::from)
-}
-
-/// Runs `work` on a task of its own, under the caller's subscriber, which need not be the global one.
-pub(crate) fn spawn(runtime: &Handle, work: impl Future<Output = ()> + Send + 'static) {
-    if trace::is_on() {
-        let work: keelwork_core::BoxFuture<'static, ()> = Box::pin(work);
-        runtime.spawn(work.with_current_subscriber());
-    } else {
-        runtime.spawn(work);
-    }
 }
 
 pub(crate) struct TurnSpan<'a> {

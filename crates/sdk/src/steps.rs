@@ -80,8 +80,8 @@ impl Steps {
         traceparent: Option<&str>,
     ) -> Result<Option<Outcome>> {
         let mut span = TurnSpan::new(&begin, self.name.as_deref(), traceparent);
-        begin.calls_only |= self.step_loop.is_none();
-        let prepared = self.prepare(&mut begin).instrument(span.span()).await;
+        begin.calls_only |= !self.has_loop(ports);
+        let prepared = self.prepare_with(&mut begin, ports).instrument(span.span()).await;
         let begun = match prepared {
             Ok(()) => self.sessions.begin(begin).instrument(span.span()).await,
             Err(error) => Err(error),
@@ -105,13 +105,21 @@ impl Steps {
 
     /// For a new turn: adds the configured grants, and refuses what could not be run or is not [admitted](Self::admit),
     /// unless it repeats a key. It stores nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`admit`](Self::admit), `input.invalid_schema`, and `agent.no_model` for a message with no loop.
     pub async fn prepare(&self, begin: &mut Begin) -> Result<()> {
+        self.prepare_with(begin, &Ports::new()).await
+    }
+
+    async fn prepare_with(&self, begin: &mut Begin, ports: &Ports) -> Result<()> {
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
         if !turn.only_own_grants {
             turn.grants.extend(self.grants.iter().cloned());
         }
         let vetted = async {
-            let Err(refusal) = self.vet(&begin.session, turn).await else { return Ok(()) };
+            let Err(refusal) = self.vet(&begin.session, turn, ports).await else { return Ok(()) };
             let Some(key) = &turn.key else { return Err(refusal) };
             self.sessions.state(&begin.session).await?.keyed_turn(key).map(drop).ok_or(refusal)
         };
@@ -119,8 +127,15 @@ impl Steps {
         begin.cancellation.guard(vetted).await.unwrap_or(Ok(()))
     }
 
-    async fn vet(&self, session: &SessionKey, turn: &NewTurn) -> Result<()> {
-        if matches!(turn.input, Input::Message(_)) && self.step_loop.is_none() {
+    /// Whether a turn with its own `ports` will have a loop.
+    fn has_loop(&self, ports: &Ports) -> bool {
+        self.step_loop.is_some()
+            || ports.get::<dyn StepLoop>().is_some()
+            || self.graph.as_ref().is_some_and(|graph| graph.provides_per_turn::<dyn StepLoop>())
+    }
+
+    async fn vet(&self, session: &SessionKey, turn: &NewTurn, ports: &Ports) -> Result<()> {
+        if matches!(turn.input, Input::Message(_)) && !self.has_loop(ports) {
             return Err(no_loop());
         }
         if let Some(schema) = &turn.settings.output_schema {
@@ -129,12 +144,21 @@ impl Steps {
         let principal = turn.principal.clone().unwrap_or_else(|| Principal::owner(&session.owner));
         let mut request = AdmissionRequest::new(session.clone(), principal, turn.input.clone());
         request.settings = turn.settings.clone();
-        self.admit(request).await
+        self.admit_with(request, ports).await
     }
 
-    /// Asks each admission hook. A refusal is `turn.refused`, and a hook that fails is `hook.failed`.
+    /// Asks each admission hook.
+    ///
+    /// # Errors
+    ///
+    /// `turn.refused` if one refuses, and `hook.failed` if one fails.
     pub async fn admit(&self, request: AdmissionRequest) -> Result<()> {
-        for admission in &self.admissions {
+        self.admit_with(request, &Ports::new()).await
+    }
+
+    async fn admit_with(&self, request: AdmissionRequest, ports: &Ports) -> Result<()> {
+        let own: Vec<_> = ports.all::<dyn Admission>().collect();
+        for admission in self.admissions.iter().chain(own) {
             match hook::attempt("admission", async { admission.admit(request.clone()).await }).await? {
                 Admit::Allow => {}
                 Admit::Refuse(reason) => return Err(Error::new("turn.refused", reason)),

@@ -146,3 +146,26 @@ async fn history_is_neither_read_again_nor_copied_from_step_to_step() {
     let shared = |(a, b): (&keelwork::message::Message, &keelwork::message::Message)| std::ptr::eq(a.memo(), b.memo());
     assert!(requests.windows(2).all(|pair| pair[0].messages.iter().zip(pair[1].messages.iter()).all(shared)));
 }
+
+#[tokio::test]
+async fn tools_text_reaches_the_next_request_without_a_copy() {
+    let text = "A line of the file. ".repeat(200);
+    let (address, text) = (text.as_ptr().addr(), parking_lot::Mutex::new(text));
+    let read = Tool::new("read", "Read", move |_: Value, _| std::future::ready(Ok(std::mem::take(&mut *text.lock()))));
+    let (builder, model) = scripted([call("read"), Step::text("done")]);
+    session(builder.tool(read).secret("a secret that is not in it")).await.turn("go").await.unwrap();
+    let request = model.requests().remove(1);
+    let sent = request.messages[2].parts().text();
+    assert_eq!((sent.len(), sent.as_ptr().addr()), (4000, address));
+}
+
+#[tokio::test]
+async fn details_that_could_not_be_read_back_are_left_out_and_the_result_stands() {
+    let odd = Tool::new("odd", "Odd", |_: Value, _| async {
+        Ok(keelwork::tool::ToolOutput::new("done").with_details(json!({"$serde_json::private::RawValue": 1})))
+    });
+    let session = session(keelwork::without_model().tool(odd)).await;
+    session.call("odd", json!({})).await.unwrap();
+    let result = results(&session).await.remove(0);
+    assert_eq!((result.status, result.details), (ToolStatus::Ok, None));
+}

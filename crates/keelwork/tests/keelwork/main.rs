@@ -1,6 +1,7 @@
 //! Whole agents, through the public API.
 
 mod approvals;
+mod commits;
 mod crashes;
 mod events;
 mod failures;
@@ -13,5 +14,6 @@ mod limits;
 mod output;
 mod rig;
 mod skills;
+mod standing;
 mod untrusted;
 mod wiring;

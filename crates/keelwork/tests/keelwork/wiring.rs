@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keelwork::model::Model;
 use keelwork::plugin::{Manifest, NoOptions, Plugin, Scope, Wiring};
+use keelwork::tool::ToolSource;
 use keelwork::{Result, Sqlite, Tool, ToolContext, ToolError, async_trait};
 use keelwork_conformance::{ScriptedModel, Step};
 use parking_lot::Mutex;
@@ -115,4 +116,63 @@ async fn model_is_never_guessed() {
         keelwork::Models::new().environment([("OPENAI_API_KEY", "sk-not-a-real-key")].into_iter().collect());
     let error = keelwork::standard().plugin(with_a_key).build().await.unwrap_err();
     assert!(error.message().contains("no model"), "{error}");
+}
+
+/// A source that has some tools now, and may later have any whose name starts with `remote_`.
+struct Remote(Arc<[Tool]>);
+
+impl ToolSource for Remote {
+    fn tools(&self) -> Arc<[Tool]> {
+        self.0.clone()
+    }
+
+    fn may_offer(&self, name: &str) -> bool {
+        name.starts_with("remote_")
+    }
+}
+
+#[tokio::test]
+async fn misspelt_name_in_ask_fails_the_build_even_beside_a_source() {
+    for (name, expected) in
+        [("write", "ok"), ("remote_later", "ok"), ("wirte", "tool.invalid"), ("remote_ later", "tool.invalid")]
+    {
+        let builder = keelwork::without_model().tool(Runs::default().tool("write"));
+        let builder = builder.contribute::<dyn ToolSource>(Arc::new(Remote([].into())));
+        assert_eq!(code(builder.configure("tools", json!({ "ask": [name] })).build().await), expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn turns_own_source_offers_its_tools_to_that_turn_alone() {
+    let (runs, session) = (Runs::default(), session(keelwork::without_model()).await);
+    let source: Arc<dyn ToolSource> = Arc::new(Remote([runs.tool("remote_read")].into()));
+    session.call("remote_read", json!({})).with(source).await.unwrap();
+    assert!(session.call("remote_read", json!({})).await.unwrap().result.unwrap().invalid);
+    assert_eq!(runs.all(), ["remote_read"]);
+}
+
+#[tokio::test]
+async fn turn_scoped_plugin_cannot_give_what_belongs_to_the_agent() {
+    struct Late(fn(Manifest) -> Manifest);
+
+    #[async_trait]
+    impl Plugin for Late {
+        type Options = NoOptions;
+
+        fn manifest(&self) -> Manifest {
+            self.0(keelwork::manifest!("late").scope(Scope::Turn))
+        }
+
+        async fn activate(&self, _: NoOptions, _: &mut Wiring) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    for (plugin, named) in [
+        (Late(Manifest::contributes::<keelwork::Skill>), "its skills"),
+        (Late(Manifest::contributes::<dyn keelwork::hook::Admission>), "its admission hook"),
+    ] {
+        let error = keelwork::without_model().plugin(plugin).build().await.unwrap_err();
+        assert!(error.code() == "graph.invalid" && error.message().contains(named), "{error}");
+    }
 }
