@@ -40,7 +40,7 @@ kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
     acknowledged_events_are_stored: "What begin, flush and end have acknowledged, another process reads.",
     subscribers_hear_stored_events_in_order: "A subscriber hears each stored event once, in order, after its commit.",
     owners_are_isolated: "Another owner's session is indistinguishable from a missing one.",
-    reads_write_nothing: "No read changes a session, not even one that needs repair.",
+    reads_write_nothing needs clock: "No read changes a session, not even one that needs repair.",
     key_replays_the_outcome: "A repeated key gives the stored outcome, and with other input is a conflict.",
     key_attaches_to_the_running_turn: "A repeated key waits for the running turn and gives its outcome.",
     dropped_turn_is_cancelled: "A turn that is dropped is stored as cancelled, and the next message works.",
