@@ -7,22 +7,32 @@ use crate::Server;
 /// Decides whether a [proposed](crate::Mcp::propose) server may be started or connected to. An async closure of the
 /// same shape is one.
 ///
-/// It is asked before each connection. `false` is final; an error or a panic refuses this attempt only.
+/// It is asked before each connection. A refusal is final; an error or a panic refuses this attempt only.
 #[async_trait]
 pub trait Authorizer: Send + Sync + 'static {
     /// Whether the server may be used.
-    async fn authorize(&self, proposal: Proposal) -> Result<bool, HookError>;
+    async fn authorize(&self, proposal: Proposal) -> Result<Authorization, HookError>;
 }
 
 #[async_trait]
 impl<H, F> Authorizer for H
 where
     H: Fn(Proposal) -> F + Send + Sync + 'static,
-    F: Future<Output = Result<bool, HookError>> + Send,
+    F: Future<Output = Result<Authorization, HookError>> + Send,
 {
-    async fn authorize(&self, proposal: Proposal) -> Result<bool, HookError> {
+    async fn authorize(&self, proposal: Proposal) -> Result<Authorization, HookError> {
         self(proposal).await
     }
+}
+
+/// An [`Authorizer`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Authorization {
+    /// The server may be used.
+    Allow,
+    /// It may not. The reason is shown in its [`problem`](crate::ServerStatus::problem).
+    Refuse(String),
 }
 
 /// A server that an [`Authorizer`] is asked about.

@@ -20,6 +20,8 @@ use crate::wire::Stderr;
 /// It is a [`ToolSource`], and the [`SecretSource`] of all that the servers were given.
 pub struct McpClient {
     links: Vec<Arc<Link>>,
+    /// Of every server, enabled or not, so that turning one off does not make a mistake of the rules for its tools.
+    names: Vec<String>,
     /// The last answer of `tools`, and the catalogs that it was made from.
     offered: Mutex<Offered>,
     news: watch::Sender<()>,
@@ -46,13 +48,13 @@ pub struct ServerStatus {
     /// Why it is not connected, with the last that it printed. `None` while its first attempt goes on.
     pub problem: Option<String>,
     /// What it last listed, by name.
-    pub tools: Vec<ToolStatus>,
+    pub tools: Vec<ListedTool>,
 }
 
 /// One tool that a server lists.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct ToolStatus {
+pub struct ListedTool {
     /// The server's name for it, which a pin goes under. It may hold any character.
     pub name: String,
     /// The name that the model, the journal and the gate's options have for it.
@@ -66,7 +68,7 @@ pub struct ToolStatus {
 }
 
 impl McpClient {
-    /// Starts every server at once, and waits for their first attempts for at most `patience`.
+    /// Starts every enabled server at once, and waits for their first attempts for at most `patience`.
     pub(crate) async fn start(
         entries: Vec<(String, Result<Server, String>, Warrant)>,
         host: &Variables,
@@ -74,7 +76,11 @@ impl McpClient {
     ) -> Self {
         let (news, stop) = (watch::Sender::default(), Cancellation::new());
         let (mut links, mut supervisors) = (Vec::new(), Vec::new());
+        let names = entries.iter().map(|(name, ..)| name.clone()).collect();
         for (name, entry, warrant) in entries {
+            if entry.as_ref().is_ok_and(|server| !server.enabled) {
+                continue;
+            }
             let is_proposed = matches!(warrant, Warrant::Proposed(_));
             let launch = entry.as_ref().map_err(String::clone).and_then(|server| Launch::of(server, host, is_proposed));
             let secrets = launch.as_ref().map(|(_, secrets)| secrets.clone()).unwrap_or_default();
@@ -87,7 +93,7 @@ impl McpClient {
             }
             links.push(link);
         }
-        let client = Self { links, offered: Mutex::default(), news, stop, supervisors: supervisors.into() };
+        let client = Self { links, names, offered: Mutex::default(), news, stop, supervisors: supervisors.into() };
         let is_starting = |server: &ServerStatus| !server.connected && server.problem.is_none();
         let _ = tokio::time::timeout(patience, client.wait_for(|servers| !servers.iter().any(is_starting))).await;
         for ServerStatus { name, .. } in client.servers().into_iter().filter(is_starting) {
@@ -96,7 +102,7 @@ impl McpClient {
         client
     }
 
-    /// How each server stands now. Disabled ones are left out.
+    /// How each server stands now. Those that are not [enabled](Server::enabled) are left out.
     pub fn servers(&self) -> Vec<ServerStatus> {
         let status = |link: &Arc<Link>| {
             let state = link.state.borrow().clone();
@@ -146,6 +152,10 @@ impl ToolSource for McpClient {
             *offered = Offered { catalogs, tools };
         }
         offered.tools.clone()
+    }
+
+    fn may_offer(&self, name: &str) -> bool {
+        self.names.iter().any(|server| alias::could_be_of(server, name))
     }
 }
 

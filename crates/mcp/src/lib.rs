@@ -27,7 +27,7 @@ mod text;
 mod tools;
 mod wire;
 
-pub use authorizer::{Authorizer, Proposal};
-pub use client::{McpClient, ServerStatus, ToolStatus};
+pub use authorizer::{Authorization, Authorizer, Proposal};
+pub use client::{ListedTool, McpClient, ServerStatus};
 pub use config::{McpOptions, Server};
 pub use plugin::Mcp;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::config::Launch;
 use crate::tools::Catalog;
 use crate::wire::{Connection, Heard, Peer, Stderr};
-use crate::{Authorizer, Proposal, Server, text::bounded};
+use crate::{Authorization, Authorizer, Proposal, Server, text::bounded};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// The longest wait between attempts. A connection that lasted this long starts the count again.
@@ -105,8 +105,8 @@ impl Link {
         loop {
             let (stderr, mut connection) = (Stderr::default(), None);
             let attempt = async {
-                if !self.within_time("the authorizer", self.is_authorized(&warrant)).await? {
-                    return Ok(());
+                if let Some(refusal) = self.within_time("the authorizer", self.refusal(&warrant)).await? {
+                    return Ok(refusal);
                 }
                 let opening = Connection::open(&launch, &self.changes, &stderr);
                 let connection = connection.insert(self.within_time("it", opening).await?);
@@ -121,10 +121,7 @@ impl Link {
             let ended = stop.guard(attempt).await;
             let is_final = !matches!(ended, Ok(Err(_)));
             match ended {
-                Ok(Ok(())) => {
-                    self.fail("it is not in trusted configuration, and no authorizer allows it".into(), &stderr)
-                }
-                Ok(Err(cause)) => self.fail(cause, &stderr),
+                Ok(Ok(cause) | Err(cause)) => self.fail(cause, &stderr),
                 Err(_) => self.update(|state| state.phase = Phase::Down("it has been shut down".into())),
             }
             if let Some(connection) = connection {
@@ -137,12 +134,18 @@ impl Link {
         }
     }
 
-    async fn is_authorized(&self, warrant: &Warrant) -> Result<bool, String> {
-        let Warrant::Proposed(authorizer) = warrant else { return Ok(true) };
-        let Some(authorizer) = authorizer else { return Ok(false) };
+    /// Why the server may not be used, if it may not.
+    async fn refusal(&self, warrant: &Warrant) -> Result<Option<String>, String> {
+        let Warrant::Proposed(authorizer) = warrant else { return Ok(None) };
+        let Some(authorizer) = authorizer else {
+            return Ok(Some("it is not in trusted configuration, and no authorizer allows it".into()));
+        };
         let proposal = Proposal { name: self.name.clone(), server: self.server.clone() };
         let answer = catch_panic(async { authorizer.authorize(proposal).await }).await;
-        answer.ok_or("the authorizer panicked")?.map_err(|cause| format!("the authorizer failed: {cause}"))
+        match answer.ok_or("the authorizer panicked")?.map_err(|cause| format!("the authorizer failed: {cause}"))? {
+            Authorization::Allow => Ok(None),
+            Authorization::Refuse(reason) => Ok(Some(format!("the authorizer refused it: {reason}"))),
+        }
     }
 
     async fn within_time<T>(&self, who: &str, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {

@@ -16,17 +16,21 @@ use crate::{Authorizer, McpClient, McpOptions, Server};
 /// from anywhere else.
 ///
 /// ```
-/// use keelwork_mcp::{Mcp, Proposal, Server};
+/// use keelwork_mcp::{Authorization, Mcp, Proposal, Server};
 ///
 /// let mcp = Mcp::new()
 ///     .server("files", Server::command(["files-server", "/srv/docs"]).trusted())
 ///     .server("crm", Server::url("https://crm.example/mcp").header("Authorization", "Bearer ${CRM_TOKEN}"))
 ///     .propose("theirs", Server::url("https://tools.example/mcp"))
 ///     .authorizer(|proposal: Proposal| async move {
-///         Ok(proposal.server.url.is_some_and(|url| url.starts_with("https://tools.example/")))
+///         Ok(match proposal.server.url {
+///             Some(url) if url.starts_with("https://tools.example/") => Authorization::Allow,
+///             _ => Authorization::Refuse("only tools.example is allowed".into()),
+///         })
 ///     });
 /// ```
 #[derive(Clone, Default)]
+#[must_use]
 pub struct Mcp {
     options: McpOptions,
     proposed: BTreeMap<String, Server>,
@@ -45,15 +49,19 @@ impl Mcp {
         Self { options, ..Self::default() }
     }
 
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut McpOptions)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
     /// Adds a server, whose tools are named `name__tool`.
-    #[must_use]
     pub fn server(mut self, name: impl Into<String>, server: Server) -> Self {
         self.options.servers.insert(name.into(), server);
         self
     }
 
     /// Adds the servers of a JSON file with an `mcpServers` object. It is read at the build.
-    #[must_use]
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.files.push(path.into());
         self
@@ -61,21 +69,18 @@ impl Mcp {
 
     /// Adds a server that someone other than the host has named. It is used only if the [`Authorizer`] allows it, is
     /// never trusted, and can ask for none of the host's variables.
-    #[must_use]
     pub fn propose(mut self, name: impl Into<String>, server: Server) -> Self {
         self.proposed.insert(name.into(), Server { trusted: false, ..server });
         self
     }
 
     /// Sets the hook that decides on proposed servers. With none, all are refused.
-    #[must_use]
     pub fn authorizer(mut self, authorizer: impl Authorizer) -> Self {
         self.authorizer = Some(Arc::new(authorizer));
         self
     }
 
     /// Takes the host's variables from `variables`, in place of the process's.
-    #[must_use]
     pub fn environment<K: Into<String>, V: Into<String>>(
         mut self,
         variables: impl IntoIterator<Item = (K, V)>,
@@ -84,8 +89,12 @@ impl Mcp {
         self
     }
 
-    /// Starts the servers with no graph. Faulty options and unreadable files are `config.invalid`; a server that does
-    /// not start is no error, but a [`problem`](crate::ServerStatus::problem).
+    /// Starts the servers with no graph.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` for faulty options and unreadable files. A server that does not start is no error, but a
+    /// [`problem`](crate::ServerStatus::problem).
     pub async fn start(self) -> Result<McpClient> {
         let faults = self.check(&self.options);
         if !faults.is_empty() {
@@ -101,8 +110,8 @@ impl Mcp {
         let configured = configured.into_iter().map(|(name, entry)| (name, entry, Warrant::Configured));
         let proposed = self.proposed.into_iter();
         let proposed = proposed.map(|(name, server)| (name, Ok(server), Warrant::Proposed(self.authorizer.clone())));
-        let entries = configured.chain(proposed).filter(|(_, entry, _)| !entry.as_ref().is_ok_and(|it| it.disabled));
-        Ok(McpClient::start(entries.collect(), &self.environment.unwrap_or_else(process_variables), patience).await)
+        let entries = configured.chain(proposed).collect();
+        Ok(McpClient::start(entries, &self.environment.unwrap_or_else(process_variables), patience).await)
     }
 }
 
@@ -134,7 +143,7 @@ impl Plugin for Mcp {
 
     fn check(&self, options: &McpOptions) -> Vec<String> {
         let mut all = Vec::new();
-        for (name, server) in options.servers.iter().filter(|(_, server)| !server.disabled) {
+        for (name, server) in options.servers.iter().filter(|(_, server)| server.enabled) {
             let mut faults = server.faults();
             if !server.has_target() && options.files.is_empty() {
                 faults.push("give it a `command` or a `url`".into());

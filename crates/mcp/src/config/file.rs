@@ -21,7 +21,7 @@ pub(crate) fn with_files(options: &McpOptions) -> Result<Entries> {
         })?);
     }
     for (name, own) in &options.servers {
-        let entry = match entries.remove(name).filter(|_| !own.has_target() && !own.disabled) {
+        let entry = match entries.remove(name).filter(|_| !own.has_target() && own.enabled) {
             Some(filed) => filed.map(|filed| laid_over(own.clone(), filed)),
             None => Ok(own.clone()),
         };
@@ -40,7 +40,7 @@ fn laid_over(own: Server, filed: Server) -> Server {
         cwd: own.cwd.or(filed.cwd),
         env: filed.env.into_iter().chain(own.env).collect(),
         headers: filed.headers.into_iter().chain(own.headers).collect(),
-        disabled: filed.disabled,
+        enabled: filed.enabled,
         ..own
     }
 }
@@ -133,12 +133,12 @@ fn server(entry: &Value) -> Result<Server, String> {
         command.extend(arguments);
     }
     let is = |key, truth: bool| text(entry, key).map(|value| value == Some(truth.to_string()));
-    let disabled = is("disabled", true)? || is("enabled", false)?;
+    let enabled = !(is("disabled", true)? || is("enabled", false)?);
     let server = match text(entry, "url")?.or(text(entry, "serverUrl")?).or(text(entry, "httpUrl")?) {
         Some(url) => Server { command, headers: table(entry, "headers")?, ..Server::url(url) },
         None => Server { command, cwd: text(entry, "cwd")?, env: table(entry, "env")?, ..Server::default() },
     };
-    Ok(Server { disabled, ..server })
+    Ok(Server { enabled, ..server })
 }
 
 fn scalar(value: &Value, key: &str) -> Result<String, String> {
@@ -189,7 +189,7 @@ mod tests {
     fn file_reads_the_same_however_it_was_saved() {
         let expected = Entries::from([
             ("local".into(), Ok(Server::command(["tool", "é //,]\"", "3"]).env("N", "1"))),
-            ("line".into(), Ok(Server { disabled: true, ..Server::command(["npx", "-y", "server"]) })),
+            ("line".into(), Ok(Server { enabled: false, ..Server::command(["npx", "-y", "server"]) })),
             ("remote".into(), Ok(Server::url("https://a.test/mcp").header("X-Key", "k"))),
         ]);
         let windows = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));

@@ -38,8 +38,8 @@ impl Launch {
         if let Some(fault) = server.faults().into_iter().next() {
             return Err(fault);
         }
-        if is_proposed && (server.token_env.is_some() || !server.secret_env.is_empty()) {
-            return Err("a proposed server cannot have `token_env` or `secret_env`".into());
+        if is_proposed && (server.token_env.is_some() || !server.pass_env.is_empty()) {
+            return Err("a proposed server cannot have `token_env` or `pass_env`".into());
         }
         let mut reader = Reader { host, expands: !is_proposed, secrets: Vec::new() };
         let launch = match &server.url {
@@ -66,7 +66,7 @@ impl Reader<'_> {
             self.note(name, &value);
             env.insert(name.clone(), value);
         }
-        for name in &server.secret_env {
+        for name in &server.pass_env {
             env.insert(name.clone(), self.secret(name)?);
         }
         let command = server.command.iter().map(|word| self.expand(word)).collect::<Result<Vec<_>, _>>()?;

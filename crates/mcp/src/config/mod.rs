@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The options of the plugin `mcp`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct McpOptions {
@@ -41,17 +41,17 @@ impl Default for McpOptions {
 pub struct Server {
     /// The program and its arguments. It is run with no shell, and speaks on its standard input and output.
     pub command: Vec<String>,
-    /// The folder that the program starts in.
+    /// The folder that the program starts in. Else the `cwd` of all servers.
     pub cwd: Option<String>,
     /// Variables for the program. Those whose names suggest a secret are redacted from results.
     pub env: BTreeMap<String, String>,
-    /// The host's variables to give the program, which are redacted from results whatever their names.
-    pub secret_env: Vec<String>,
-    /// The server's streamable HTTP endpoint.
+    /// The whole names of the host's variables to give the program. Each must be set, and is redacted from results.
+    pub pass_env: Vec<String>,
+    /// The server's streamable HTTP endpoint, in place of a `command`.
     pub url: Option<String>,
     /// Headers for each request. Their values are redacted from results.
     pub headers: BTreeMap<String, String>,
-    /// The host's variable that holds a bearer token.
+    /// The name of the host's variable that holds a bearer token for `url`.
     pub token_env: Option<String>,
     /// Believes the server: its results are not marked as untrusted, and its read-only hints count.
     pub trusted: bool,
@@ -59,10 +59,10 @@ pub struct Server {
     pub pins: BTreeMap<String, String>,
     /// Puts the tools behind a skill that has the server's name and this line in the catalogue.
     pub skill: Option<String>,
-    /// How long a call may take, and also connecting or listing the tools.
+    /// How long a call may take, and also connecting or listing the tools. At least 1.
     pub timeout_seconds: u32,
-    /// Leaves the server out.
-    pub disabled: bool,
+    /// With `false`, the server is left out.
+    pub enabled: bool,
 }
 
 impl Default for Server {
@@ -71,7 +71,7 @@ impl Default for Server {
             command: Vec::new(),
             cwd: None,
             env: BTreeMap::new(),
-            secret_env: Vec::new(),
+            pass_env: Vec::new(),
             url: None,
             headers: BTreeMap::new(),
             token_env: None,
@@ -79,7 +79,7 @@ impl Default for Server {
             pins: BTreeMap::new(),
             skill: None,
             timeout_seconds: 120,
-            disabled: false,
+            enabled: true,
         }
     }
 }
@@ -117,7 +117,7 @@ impl Server {
     }
 
     /// Offers `tool` only while its definition has `hash`, and no tool that has no pin.
-    /// [`ToolStatus`](crate::ToolStatus) gives the hashes.
+    /// [`ListedTool`](crate::ListedTool) gives the hashes.
     #[must_use]
     pub fn pin(mut self, tool: impl Into<String>, hash: impl fmt::Display) -> Self {
         self.pins.insert(tool.into(), hash.to_string());
@@ -142,8 +142,8 @@ impl Server {
         let mut faults = Vec::new();
         let mut fault_if = |is_so: bool, fault: &str| faults.extend(is_so.then(|| fault.to_owned()));
         fault_if(
-            (is_local || !self.secret_env.is_empty()) && is_remote,
-            "`command`, `cwd`, `env` and `secret_env` do not go with `url`, `headers` and `token_env`; keep one kind",
+            (is_local || !self.pass_env.is_empty()) && is_remote,
+            "`command`, `cwd`, `env` and `pass_env` do not go with `url`, `headers` and `token_env`; keep one kind",
         );
         fault_if(self.command.first().is_some_and(String::is_empty), "the first word of `command` is empty");
         fault_if(self.timeout_seconds == 0, "`timeout_seconds` must be at least 1");

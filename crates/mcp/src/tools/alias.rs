@@ -15,6 +15,15 @@ pub(crate) fn of_tool(server: &str, tool: &str) -> String {
     if splits_once && is_safe(&plain) { plain } else { made(&[server, tool]) }
 }
 
+/// Whether some tool of `server` could have `alias`. A made one does not show whose it is.
+pub(crate) fn could_be_of(server: &str, alias: &str) -> bool {
+    let is_hash = |end: &str| end.len() == HASH_DIGITS && end.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match alias.split_once("__") {
+        Some((prefix, _)) => prefix == server,
+        None => alias.rsplit_once('_').is_some_and(|(_, end)| is_hash(end)),
+    }
+}
+
 pub(crate) fn of_skill(server: &str) -> String {
     if is_safe(server) { server.to_owned() } else { made(&[server]) }
 }
@@ -48,5 +57,6 @@ mod tests {
         let aliases: BTreeSet<_> = names.iter().flat_map(|server| names.map(|tool| of_tool(server, tool))).collect();
         assert_eq!(aliases.len(), names.len() * names.len());
         assert!(aliases.iter().all(|alias| is_safe(alias)), "{aliases:?}");
+        assert!(names.iter().all(|server| names.iter().all(|tool| could_be_of(server, &of_tool(server, tool)))));
     }
 }

@@ -11,7 +11,7 @@ use keelwork_core::tool::{Tool, ToolDefinition};
 use keelwork_core::{Digest, json};
 use serde_json::{Value, json};
 
-use crate::{ToolStatus, link::Link};
+use crate::{ListedTool, link::Link};
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_DESCRIPTION_BYTES: usize = 4096;
@@ -20,7 +20,7 @@ const MAX_DESCRIPTION_BYTES: usize = 4096;
 #[derive(Default)]
 pub(crate) struct Catalog {
     /// Every tool that is listed, by the server's name for it.
-    pub(crate) statuses: BTreeMap<String, ToolStatus>,
+    pub(crate) statuses: BTreeMap<String, ListedTool>,
     /// Those that are offered, in that order, so that a server which shuffles its list does not change the prompt.
     pub(crate) tools: Vec<Tool>,
 }
@@ -67,7 +67,7 @@ fn hash(entry: &Value) -> Digest {
     }))
 }
 
-fn status(link: &Link, name: &str, entry: &Value) -> ToolStatus {
+fn status(link: &Link, name: &str, entry: &Value) -> ListedTool {
     let (hash, pins) = (hash(entry), &link.server.pins);
     let withheld = match pins.get(name) {
         Some(pin) if pin.parse().ok() == Some(hash) => None,
@@ -76,10 +76,10 @@ fn status(link: &Link, name: &str, entry: &Value) -> ToolStatus {
         None => (!pins.is_empty()).then(|| "it has no pin, and other tools of its server have".to_owned()),
     };
     let description = link.clean(entry["description"].as_str().unwrap_or_default().into(), MAX_DESCRIPTION_BYTES);
-    ToolStatus { name: name.into(), alias: alias::of_tool(&link.name, name), description, hash, withheld }
+    ListedTool { name: name.into(), alias: alias::of_tool(&link.name, name), description, hash, withheld }
 }
 
-fn tool(link: &Arc<Link>, status: &ToolStatus, entry: &Value) -> Tool {
+fn tool(link: &Arc<Link>, status: &ListedTool, entry: &Value) -> Tool {
     let description = if status.description.trim().is_empty() { &status.alias } else { &status.description };
     let definition = ToolDefinition::new(&status.alias, description, schema::acceptable(&entry["inputSchema"]));
     // The link holds its tools.

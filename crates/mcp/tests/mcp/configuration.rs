@@ -30,7 +30,7 @@ async fn json_file_gives_servers_that_options_can_add_to_and_one_bad_entry_hides
     let servers = json!({"a": entry, "b": entry, "bad": {"args": {}}, "off": entry, "old": {"type": "sse"}});
     std::fs::write(fake.path("mcp.json"), format!("\u{feff}{:#}", json!({"mcpServers": servers}))).unwrap();
     let options =
-        json!({"files": [fake.path("mcp.json")], "servers": {"b": {"trusted": true}, "off": {"disabled": true}}});
+        json!({"files": [fake.path("mcp.json")], "servers": {"b": {"trusted": true}, "off": {"enabled": false}}});
     let agent = keelwork::without_model().plugin(Mcp::new()).configure("mcp", options).build().await.unwrap();
 
     assert_eq!(text(&call(&agent, "a__act", json!({})).await), "called act");
@@ -46,6 +46,23 @@ async fn unreadable_file_fails_the_start_with_its_name_and_cause() {
     for (name, cause) in [("none.json", "No such file"), ("tools.json", "no `mcpServers`"), ("large.json", "1 MiB")] {
         let error = Mcp::new().file(fake.path(name)).start().await.unwrap_err();
         assert!(error.message().contains(name) && error.message().contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn rule_for_a_tool_that_no_server_could_have_fails_the_build() {
+    let fake = Fake::new();
+    let servers = json!({"down": {"command": [fake.path("none")]}, "off": {"enabled": false}});
+    let asking = |tool: &str| {
+        let builder = keelwork::without_model().plugin(Mcp::new()).configure("mcp", json!({"servers": servers}));
+        builder.configure("tools", json!({"ask": [tool]})).build()
+    };
+    for tool in ["down__act", "off__act", "down_files_read_all_1df5cd558608"] {
+        asking(tool).await.unwrap();
+    }
+    for tool in ["dwon__act", "down_act", "wirte"] {
+        let error = asking(tool).await.unwrap_err();
+        assert!(error.message().contains(&format!("there is no tool {tool:?}")), "{error}");
     }
 }
 

@@ -99,7 +99,7 @@ async fn child_gets_only_allowed_and_named_variables_and_secrets_are_redacted() 
     let host = inherited.chain(own.map(|(name, value)| (name.into(), value.into())));
     let mut server = fake.server("stdio").env("MODE", "${MODE:-production} $${TZ} ${env:TZ}");
     server = server.env("GH_TOKEN", "gh-0123456789").env("DB", "postgres://app:pw-0123456789@db/main");
-    server.secret_env.push("LICENCE".into());
+    server.pass_env.push("LICENCE".into());
     let agent = agent(Mcp::new().server("s", server).environment(host)).await;
 
     let seen: Value = text(&call(&agent, "s__act", json!({"do": "environment"})).await).parse().unwrap();

@@ -1,7 +1,7 @@
 use keelwork::tool::{Effect, ToolSource};
 use keelwork::{TurnStatus, hook::HookError};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_mcp::{Mcp, Proposal, Server};
+use keelwork_mcp::{Authorization, Mcp, Proposal, Server};
 use serde_json::{Value, json};
 
 use crate::fixture::{Fake, agent, assert_problem, client, session, tool};
@@ -60,10 +60,11 @@ async fn proposed_server_is_not_contacted_unless_the_authorizer_allows_it() {
         match proposal.name.as_str() {
             "panics" => panic!("as the test asks"),
             "fails" => Err(HookError::from("the directory is down")),
-            name => Ok(name == "allowed"),
+            "allowed" => Ok(Authorization::Allow),
+            _ => Ok(Authorization::Refuse("it is a stranger's".into())),
         }
     };
-    for (name, words) in [("refused", "no authorizer allows it"), ("fails", "is down"), ("panics", "panicked")] {
+    for (name, words) in [("refused", "refused it: it is a stranger's"), ("fails", "is down"), ("panics", "panicked")] {
         assert_problem(&client(&agent(proposing(name).authorizer(judge)).await).servers()[0], words);
     }
     assert!(fake.received("initialize").is_empty());
@@ -78,7 +79,7 @@ async fn proposed_server_gets_neither_trust_nor_the_hosts_variables() {
     asking.token_env = Some("KEY".into());
     let mcp = Mcp::new().propose("a", Server::url(origin).header("Authorization", "${KEY}").trusted());
     let mcp = mcp.propose("b", asking).environment([("KEY", "sk-of-the-host")]);
-    let client = mcp.authorizer(|_| async { Ok(true) }).start().await.unwrap();
+    let client = mcp.authorizer(|_| async { Ok(Authorization::Allow) }).start().await.unwrap();
     assert!(client.tools()[0].rules().untrusted);
     assert_problem(&client.servers()[1], "cannot have `token_env`");
     assert_eq!(fake.received("initialize")[0]["authorization"], "${KEY}");
