@@ -16,6 +16,8 @@ use super::book::{Balance, Book};
 
 /// How long one change may take, its conflicts and retries included.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The pauses between the attempts at opening a ledger.
+const PAUSES_MS: [u64; 5] = [20, 100, 500, 2000, 5000];
 
 /// A calendar period, in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -109,7 +111,18 @@ impl Ledger {
         })
     }
 
+    /// An error here would fail the turn, so one that may pass is waited out.
     async fn open(&self, session: &SessionKey) -> Result<Head> {
+        let mut pauses = PAUSES_MS.into_iter().map(Duration::from_millis);
+        loop {
+            match self.try_open(session).await {
+                Err(error) if error.is_retryable() => sleep(pauses.next().ok_or(error)?).await,
+                opened => return opened,
+            }
+        }
+    }
+
+    async fn try_open(&self, session: &SessionKey) -> Result<Head> {
         match self.0.log.head(session).await? {
             Some(head) => Ok(head),
             None => self.0.log.create(Create::internal(session.clone())).await,

@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::Limit;
-use keelwork_core::log::{Commit, CommitOutcome, SessionLog};
-use keelwork_core::{Error, async_trait};
+use keelwork_core::log::{Commit, CommitOutcome, Create, Head, SessionLog};
+use keelwork_core::{Error, Result, SessionId, SessionKey, async_trait};
 use keelwork_memory::Balance;
 use keelwork_sessions::MemoryLog;
 
@@ -48,6 +48,35 @@ impl Intercept for Flaky {
     }
 }
 
+/// A store that is unavailable for one of the calls that read or create a ledger: that with the number `at`.
+struct Absent {
+    at: usize,
+    seen: AtomicUsize,
+}
+
+impl Absent {
+    fn check(&self, session: &SessionKey) -> Result<()> {
+        let is_ledger = session.id.as_str().starts_with(SessionId::RESERVED_PREFIX);
+        if is_ledger && self.seen.fetch_add(1, Ordering::Relaxed) == self.at {
+            return Err(Error::new("store.unavailable", "the line dropped").with_retryable(true));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Intercept for Absent {
+    async fn head(&self, log: &dyn SessionLog, session: &SessionKey) -> Result<Option<Head>> {
+        self.check(session)?;
+        log.head(session).await
+    }
+
+    async fn create(&self, log: &dyn SessionLog, create: Create) -> Result<Head> {
+        self.check(&create.header.key)?;
+        log.create(create).await
+    }
+}
+
 fn greeting() -> ScriptedModel {
     ScriptedModel::from_fn(|_| costing_a_cent(Step::text("Hi")))
 }
@@ -64,6 +93,18 @@ async fn a_reservation_or_a_settlement_that_is_sent_again_counts_once() {
             let sent = log.intercept().seen.load(Ordering::Relaxed);
             assert_eq!((spent, reserved, sent), (usd(0.01), usd(0.0), 3), "{fault:?} {at}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_passing_error_in_opening_the_ledger_neither_fails_the_turn_nor_loses_the_settlement() {
+    for at in 0..3 {
+        let log = Arc::new(Intercepted::new(Arc::new(MemoryLog::new()), Absent { at, seen: AtomicUsize::new(0) }));
+        let (agent, session) = open(capped(&greeting(), 1.0).provide::<dyn SessionLog>("absent", log.clone())).await;
+        assert_eq!(session.turn("Hi").await.unwrap().reply, "Hi");
+        assert!(log.intercept().seen.load(Ordering::Relaxed) > at);
+        let Balance { spent, reserved, .. } = balance(&agent).await;
+        assert_eq!((spent, reserved), (usd(0.01), usd(0.0)), "{at}");
     }
 }
 
