@@ -9,7 +9,7 @@ use keelwork_core::{Result, Secret, SecretSource, async_trait, manifest};
 use crate::{PostgresLog, PostgresOptions};
 
 /// The plugin `postgres`, which provides a [`SessionLog`]. It connects at the build and disconnects at shutdown, and
-/// has the password redacted from tools' output.
+/// has the password redacted from tools' output if it has at least 8 bytes.
 ///
 /// ```
 /// use keelwork_postgres::Postgres;
