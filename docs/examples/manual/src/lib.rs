@@ -1,0 +1,56 @@
+//! Compiles and runs the Rust snippets of the README and the manual.
+//!
+//! A forge shows every line of a snippet, so each is a whole program or a set of whole items, with no hidden lines. Tag
+//! a block `rust,no_run` if its `main` needs a key or the network, and `rust,test_harness` if it holds tests.
+
+/// Makes each page the documentation of an empty module, so that its snippets are doctests.
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        /// The pages whose snippets are compiled, relative to the repository's root.
+        pub const PAGES: &[&str] = &[$($path),*];
+
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../../../", $path))]
+            mod $name {}
+        )*
+    };
+}
+
+pages! {
+    readme: "README.md",
+    changelog: "CHANGELOG.md",
+    architecture: "docs/architecture.md",
+    backends: "docs/backends.md",
+    cli: "docs/cli.md",
+    contributing: "docs/contributing.md",
+    credentials: "docs/credentials.md",
+    deployment: "docs/deployment.md",
+    durability: "docs/durability.md",
+    eval_results: "docs/eval-results.md",
+    evals: "docs/evals.md",
+    examples: "docs/examples/README.md",
+    getting_started: "docs/getting-started.md",
+    guided_tasks: "docs/guided-tasks.md",
+    local: "docs/local.md",
+    mcp: "docs/mcp.md",
+    memory: "docs/memory.md",
+    models: "docs/models.md",
+    performance: "docs/performance.md",
+    plugins: "docs/plugins.md",
+    postgres: "docs/postgres.md",
+    reference_errors: "docs/reference/errors.md",
+    reference_events: "docs/reference/events.md",
+    reference_options: "docs/reference/options.md",
+    security: "docs/security.md",
+    serving: "docs/serving.md",
+    stellar: "docs/stellar.md",
+    storage: "docs/storage.md",
+    tasks: "docs/tasks.md",
+    telemetry: "docs/telemetry.md",
+    testing: "docs/testing.md",
+    tools: "docs/tools.md",
+    turns: "docs/turns.md",
+    web: "docs/web.md",
+    workspace: "docs/workspace.md",
+}
