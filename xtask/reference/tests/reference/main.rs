@@ -1,0 +1,4 @@
+//! The fixtures still open and go on, and the reference pages can leave nothing out.
+
+mod fixtures;
+mod pages;
