@@ -1,18 +1,15 @@
 //! `cargo xtask check`: all that can be said of the Rust code without running it.
 
-use std::path::Path;
-
-use serde_json::Value;
-
 use crate::process::{self, cargo};
-use crate::{Result, layers};
+use crate::workspace::{self, Workspace};
+use crate::{Result, generate, layers};
 
 const BENCH: &str = "--manifest-path xtask/bench/Cargo.toml";
 
 /// Runs every step, quickest first, so that one run shows all there is to mend.
 pub(crate) fn run() -> Result {
-    let metadata: Value = serde_json::from_str(&process::read(&mut cargo("metadata --no-deps --format-version 1"))?)?;
-    let target = Path::new(metadata["target_directory"].as_str().ok_or("cargo metadata names no target directory")?);
+    let workspace = Workspace::read()?;
+    let target = &workspace.target_directory;
 
     let mut failed = Vec::new();
     let mut step = |name: &'static str, check: &dyn Fn() -> Result| {
@@ -22,10 +19,7 @@ pub(crate) fn run() -> Result {
             failed.push(name);
         }
     };
-    step("layers", &|| {
-        let breaches = layers::breaches(&layers::packages(&metadata).ok_or("cargo metadata has an unknown form")?);
-        if breaches.is_empty() { Ok(()) } else { Err(breaches.join("\nerror: ").into()) }
-    });
+    step("layers", &|| graph(&workspace));
     step("rustfmt", &|| process::run(&mut cargo("fmt --all --check")));
     step("rustfmt (benchmark)", &|| process::run(&mut cargo(&format!("fmt {BENCH} --all --check"))));
     step("clippy", &|| {
@@ -42,5 +36,13 @@ pub(crate) fn run() -> Result {
     step("rustdoc", &|| {
         process::run(cargo("doc --workspace --all-features --no-deps --lib").env("RUSTDOCFLAGS", "-D warnings"))
     });
+    step("reference pages", &generate::check_docs);
     if failed.is_empty() { Ok(()) } else { Err(format!("these checks failed: {}", failed.join(", ")).into()) }
+}
+
+/// The crates keep to their layers, and can be published in some order.
+pub(crate) fn graph(workspace: &Workspace) -> Result {
+    let mut faults = layers::breaches(&workspace.packages);
+    faults.extend(workspace::publishing_order(&workspace.packages).err().map(|error| error.to_string()));
+    crate::none_of(faults)
 }

@@ -1,6 +1,6 @@
 //! Which of the workspace's crates may depend on which.
 
-use serde_json::Value;
+use crate::workspace::Package;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Layer {
@@ -14,7 +14,10 @@ enum Layer {
     Cli,
     Conformance,
     Bench,
-    Soak,
+    /// The soak, and the writer of the reference pages.
+    Tool,
+    /// An unpublished package under docs/examples.
+    Example,
     Xtask,
 }
 
@@ -41,6 +44,7 @@ impl Layer {
         Some(match package {
             "keelwork" => Self::Facade,
             "xtask" => Self::Xtask,
+            _ if package.starts_with("example-") => Self::Example,
             _ => match package.strip_prefix("keelwork-")? {
                 "core" => Self::Core,
                 "runtime" => Self::Runtime,
@@ -49,7 +53,7 @@ impl Layer {
                 "cli" => Self::Cli,
                 "conformance" => Self::Conformance,
                 "bench" | "minimal" => Self::Bench,
-                "soak" => Self::Soak,
+                "soak" | "reference" => Self::Tool,
                 name => PLUGINS.contains(&name).then_some(Self::Plugin)?,
             },
         })
@@ -66,36 +70,24 @@ impl Layer {
             Facade => (&[Core, Runtime, Sdk, Plugin, Host], "core, runtime, sdk, plugin crates, server and evals"),
             Host | Bench => (&[Core, Runtime, Sdk, Plugin, Facade], "core, runtime, sdk, plugin crates and the facade"),
             Cli => (&[Core, Runtime, Sdk, Plugin, Facade, Host], "any library but conformance"),
-            Soak => (&[Core, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
+            Example => (&[Core, Runtime, Sdk, Plugin, Facade, Host, Conformance], "any library"),
+            Tool => (&[Core, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
         }
     }
 }
 
-/// A member of the workspace, with the packages that its users get along with it.
-pub(crate) struct Package<'a> {
-    name: &'a str,
-    dependencies: Vec<&'a str>,
-}
-
-/// Reads the output of `cargo metadata --no-deps`. Optional, build and per-platform dependencies all count.
-pub(crate) fn packages(metadata: &Value) -> Option<Vec<Package<'_>>> {
-    let packages = metadata["packages"].as_array()?.iter().map(|package| {
-        let shipped = package["dependencies"].as_array()?.iter().filter(|dependency| dependency["kind"] != "dev");
-        let dependencies = shipped.map(|dependency| dependency["name"].as_str()).collect::<Option<_>>()?;
-        Some(Package { name: package["name"].as_str()?, dependencies })
-    });
-    packages.collect()
-}
-
-/// A sentence for each breach of the rule.
-pub(crate) fn breaches(packages: &[Package<'_>]) -> Vec<String> {
+/// A sentence for each breach of the rule. Optional, build and per-platform dependencies all count.
+pub(crate) fn breaches(packages: &[Package]) -> Vec<String> {
     let mut found = Vec::new();
-    for Package { name, dependencies } in packages {
+    for package @ Package { name, dependencies, .. } in packages {
         let Some((allowed, words)) = Layer::of(name).map(Layer::rule) else {
             found.push(format!("`{name}` is in no layer; give it one in xtask/src/layers.rs"));
             continue;
         };
-        for dependency in dependencies {
+        if Layer::of(name) == Some(Layer::Example) && package.is_published() {
+            found.push(format!("`{name}` is an example; give it `publish = false`"));
+        }
+        for dependency in dependencies.iter().filter(|it| !it.is_dev()).map(|it| &it.name) {
             let fits = match Layer::of(dependency) {
                 Some(layer) => allowed.contains(&layer),
                 None => !dependency.starts_with("keelwork-"),
@@ -110,12 +102,12 @@ pub(crate) fn breaches(packages: &[Package<'_>]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::workspace::tests::package;
 
     fn allows(name: &str, dependency: &str) -> bool {
-        breaches(&[Package { name, dependencies: vec!["serde", dependency] }]).is_empty()
+        let package = package(name, &["serde ^1", &format!("{dependency} *")]);
+        breaches(&[Package { publish: Some(Vec::new()), ..package }]).is_empty()
     }
 
     #[test]
@@ -129,6 +121,7 @@ mod tests {
             ("keelwork-cli", "keelwork-server"),
             ("keelwork-conformance", "keelwork-models"),
             ("keelwork-bench", "keelwork"),
+            ("example-support", "keelwork-conformance"),
         ] {
             assert!(allows(name, dependency), "{name} on {dependency}");
         }
@@ -148,27 +141,27 @@ mod tests {
             ("keelwork-conformance", "keelwork"),
             ("keelwork-cli", "keelwork-bench"),
             ("xtask", "keelwork-core"),
+            ("keelwork-cli", "example-support"),
+            ("example-support", "xtask"),
+            ("keelwork", "keelwork-reference"),
         ] {
             assert!(!allows(name, dependency), "{name} on {dependency}");
         }
     }
 
     #[test]
-    fn metadata_is_judged_without_dev_dependencies_and_with_no_crate_unclassified() {
-        let metadata = json!({"packages": [
-            {"name": "keelwork-sqlite", "dependencies": [
-                {"name": "keelwork-conformance", "kind": "dev"},
-                {"name": "keelwork-sessions", "kind": null, "optional": true, "rename": "leases"},
-                {"name": "keelwork-sdk", "kind": "build"},
-            ]},
-            {"name": "keelwork-new", "dependencies": []},
-        ]});
+    fn packages_are_judged_without_dev_dependencies_and_with_no_crate_unclassified() {
+        let packages = [
+            package("keelwork-sqlite", &["keelwork-conformance * dev", "keelwork-sessions *", "keelwork-sdk * build"]),
+            package("keelwork-new", &[]),
+            package("example-new", &[]),
+        ];
         let expected = [
             "`keelwork-sqlite` depends on `keelwork-sessions`, but may depend on core alone",
             "`keelwork-sqlite` depends on `keelwork-sdk`, but may depend on core alone",
             "`keelwork-new` is in no layer; give it one in xtask/src/layers.rs",
+            "`example-new` is an example; give it `publish = false`",
         ];
-        assert_eq!(breaches(&packages(&metadata).unwrap()), expected);
-        assert!(packages(&json!({"packages": [{"name": "keelwork-core"}]})).is_none());
+        assert_eq!(breaches(&packages), expected);
     }
 }

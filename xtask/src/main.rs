@@ -2,11 +2,14 @@
 
 mod bench;
 mod check;
+mod generate;
 mod layers;
 mod npm;
 mod process;
+mod release;
 mod soak;
 mod test;
+mod workspace;
 
 use std::{env, ffi::OsString, process::ExitCode};
 
@@ -16,18 +19,30 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   test [ARGS]    Run every test, with all features. ARGS go to the test runner, such as a name to filter by.
-  check          Check the crate layers, formatting, clippy and rustdoc.
+  check          Check the crate layers, formatting, clippy, rustdoc and the reference pages.
+  docs [--check] Generate the reference pages in docs/reference, or only see that they match the code.
+  fixture NAME   Write a database with every kind of event, for later versions to open.
+  release [ARGS] Check that this commit can be released. `cargo xtask release --help` lists ARGS.
   soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
   bench build    Time a clean release build of the smallest agent, beside rig's.
   bench postgres Measure turns a second on PostgreSQL, with one worker and with two.
   bench syncs    See with strace that each dispatch is synced before its tool runs.";
 
+/// Fails with every one of `faults`, if there is any.
+fn none_of(faults: Vec<String>) -> Result {
+    if faults.is_empty() { Ok(()) } else { Err(faults.join("\nerror: ").into()) }
+}
+
 fn main() -> ExitCode {
     let args: Vec<OsString> = env::args_os().skip(1).collect();
     let outcome = match args.split_first().map(|(command, rest)| (command.to_str(), rest)) {
         Some((Some("test"), rest)) => test::run(rest),
         Some((Some("check"), [])) => check::run(),
+        Some((Some("docs"), [])) => generate::docs(),
+        Some((Some("docs"), [flag])) if flag == "--check" => generate::check_docs(),
+        Some((Some("fixture"), [name])) => generate::fixture(name),
+        Some((Some("release"), rest)) => release::run(rest),
         Some((Some("soak"), rest)) => soak::run(rest),
         Some((Some("bench"), rest)) => bench::run(rest),
         Some((Some("help" | "--help" | "-h"), [])) => {
