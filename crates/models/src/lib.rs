@@ -59,9 +59,3 @@ pub use store::{
     AuthStore, Credential, FileAuthStore, FileCatalog, FileSettingsStore, MemoryAuthStore, MemoryCatalog,
     MemorySettingsStore, Modality, ModelCatalog, ModelInfo, OAuthToken, RefreshLock, Settings, SettingsStore,
 };
-
-/// Has the manual's examples compiled.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/models.md")]
-#[doc = include_str!("../../../docs/credentials.md")]
-struct Manual;

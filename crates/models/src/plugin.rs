@@ -132,12 +132,12 @@ impl Plugin for Models {
     }
 
     fn check(&self, options: &ModelsOptions) -> Vec<String> {
-        config::faults(&options.clone().with_secrets_of(&self.options))
+        config::faults(&options.clone().restored_from(&self.options))
     }
 
     async fn activate(&self, options: ModelsOptions, wiring: &mut Wiring) -> Result<()> {
         let recipe = Self {
-            options: options.with_secrets_of(&self.options),
+            options: options.restored_from(&self.options),
             environment: self.environment.clone(),
             hook: self.hook.clone().or(wiring.optional()?),
             auth: self.auth.clone().or(wiring.optional()?),

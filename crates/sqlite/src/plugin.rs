@@ -17,7 +17,7 @@ use crate::{SqliteLog, SqliteOptions};
 ///
 /// let mut options = SqliteOptions::new("support.db");
 /// options.busy_timeout_ms = 30_000;
-/// let patient = Sqlite::new(options);
+/// let patient = Sqlite::with_options(options);
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Sqlite(SqliteOptions);
@@ -29,7 +29,7 @@ impl Sqlite {
     }
 
     /// Keeps sessions as `options` say.
-    pub fn new(options: SqliteOptions) -> Self {
+    pub fn with_options(options: SqliteOptions) -> Self {
         Self(options)
     }
 }

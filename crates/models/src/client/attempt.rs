@@ -9,11 +9,11 @@ use crate::transport::{Response, Url};
 use crate::wire::{Encoded, Fault, Reader};
 
 /// Adds what only the client knows to the attempt's span, which [`trace::generate`] has opened.
-fn describe(url: &Url) {
+fn describe(Route { url, target, .. }: &Route) {
     let span = tracing::Span::current();
     if span.metadata().is_some_and(|span| span.name() == "chat") {
         span.record("server.address", url.host()).record("server.port", i64::from(url.port()));
-        span.record("gen_ai.request.stream", true);
+        span.record("gen_ai.request.stream", target.streams());
     }
 }
 
@@ -27,13 +27,13 @@ impl Shared {
     ) -> Result<AssistantMessage> {
         let name = &route.target.name;
         if trace::is_on() {
-            describe(&route.url);
+            describe(route);
         }
         let response = self.send(&route.upstream, name, &route.url, Some(encoded)).await?;
         let mut reader = Reader::new(&route.target, observer, encoded.has_images);
         let reading = response.read(|bytes| reader.feed(bytes)).await;
         let mut reply = reader.finish(reading, &request.tools).map_err(|fault| self.error(name, fault))?;
-        reply.cost_usd = route.price.zip(reply.usage).map(|(price, usage)| price.cost(usage));
+        reply.cost_usd = route.price.as_ref().zip(reply.usage).map(|(price, usage)| price.cost(usage));
         Ok(reply)
     }
 

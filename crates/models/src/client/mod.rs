@@ -23,7 +23,7 @@ use upstream::Upstream;
 use crate::config::{self, ROWS, Row};
 use crate::credentials::{Keyring, Secrets};
 use crate::transport::Transport;
-use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Settings, SettingsStore};
+use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Settings, SettingsStore};
 
 /// Talks to every configured model. Build one with [`Models::build`]. Clones share its connections.
 ///
@@ -182,7 +182,7 @@ impl Model for Shared {
         if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, self)) {
             let ModelInfo { context_window, max_output_tokens, .. } = route.target.info;
             (profile.context_window, profile.max_output_tokens) = (context_window, max_output_tokens);
-            (profile.name, profile.rates) = (Some(route.target.name.clone()), route.price.map(|price| price.dearest()));
+            (profile.name, profile.rates) = (Some(route.target.name.clone()), route.price.as_ref().map(Price::dearest));
             profile.default_output_tokens = routes.settings.max_output_tokens;
         }
         profile

@@ -18,7 +18,7 @@ fn pause(error: &Error, retries: u32, options: &ModelsOptions, chance: f64) -> O
     if !error.is_retryable() || retries >= options.max_retries {
         return None;
     }
-    let backoff = Duration::from_millis(options.retry_delay_ms.saturating_mul(1 << retries.min(32))).min(MAX_BACKOFF);
+    let backoff = Duration::from_millis(u64::from(options.retry_delay_ms) << retries.min(32)).min(MAX_BACKOFF);
     match error.retry_after() {
         // Never sooner than asked, and spread out so that all who were refused together do not return together.
         Some(wait) => (wait <= MAX_WAIT).then(|| wait + wait.min(backoff).mul_f64(chance / 4.0)),

@@ -69,7 +69,7 @@ impl Routes {
         let codec = wire::of(upstream.protocol()).map_err(invalid)?;
         let (host, info) = (upstream.origin()?.url.host(), self.info(name, &upstream, shared));
         let target = Target::new(codec, provider, id, host, &upstream.endpoint, info);
-        let (url, price) = (upstream.url(&target.path())?, shared.options.prices.get(name).copied());
+        let (url, price) = (upstream.url(&target.path())?, shared.options.prices.get(name).cloned());
         let route = Arc::new(Route { upstream, target, url, price });
         let mut resolved = self.resolved.write();
         if resolved.len() == MAX_ROUTES {

@@ -51,8 +51,8 @@ pub struct ModelsOptions {
     pub max_output_tokens: Option<u32>,
     /// How often a failed request is sent again.
     pub max_retries: u32,
-    /// The pause before the first retry. It doubles each time, up to 30 s, and is jittered.
-    pub retry_delay_ms: u64,
+    /// The pause before the first retry, in milliseconds. It doubles each time, up to 30 s, and is jittered.
+    pub retry_delay_ms: u32,
     /// How long a connection may take to open, TLS and proxy included.
     pub connect_timeout_seconds: f64,
     /// How long a server may stay silent.
@@ -109,7 +109,7 @@ impl ModelsOptions {
 
     /// Takes back the backends and secrets that `original` lost when it was merged as JSON. An endpoint that
     /// configuration has pointed elsewhere gets no secret: they were meant for the first address.
-    pub(crate) fn with_secrets_of(mut self, original: &Self) -> Self {
+    pub(crate) fn restored_from(mut self, original: &Self) -> Self {
         self.backends = original.backends.clone();
         self.proxy = self.proxy.or_else(|| original.proxy.clone());
         for (name, endpoint) in &mut self.endpoints {

@@ -126,7 +126,7 @@ impl Target {
         self.wire.path(self)
     }
 
-    pub(super) fn streams(&self) -> bool {
+    pub(crate) fn streams(&self) -> bool {
         self.endpoint.stream != Some(false)
     }
 

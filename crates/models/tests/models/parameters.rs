@@ -128,7 +128,9 @@ async fn extra_body_fields_are_merged_and_extra_tools_added() {
     let mut request = with_tools();
     request.settings.temperature = Some(0.5);
     let extra = json!({"generationConfig": {"topK": 3}, "tools": [{"googleSearch": {}}]});
-    let body = sent(Gemini, "m", &request, |endpoint| endpoint.body = extra.as_object().unwrap().clone()).await;
+    let add = |endpoint: Endpoint, name: &str| endpoint.body_field(name, extra[name].clone());
+    let adjust = |endpoint: &mut Endpoint| *endpoint = add(add(endpoint.clone(), "generationConfig"), "tools");
+    let body = sent(Gemini, "m", &request, adjust).await;
     assert_eq!(body["generationConfig"], json!({"temperature": 0.5, "topK": 3}));
     assert_eq!(
         (&body["tools"][0], &body["tools"][1]["functionDeclarations"][0]["name"]),
