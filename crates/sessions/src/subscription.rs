@@ -176,7 +176,9 @@ impl Reader {
             let item = self.rest.take().or_else(|| self.subscriber.queue.lock().pop());
             match item {
                 Some(Item::Event(event)) => return Ok(Some(event)),
-                Some(Item::Missed { incarnation, after, last }) => self.catch_up(incarnation, after, last).await?,
+                Some(Item::Missed { incarnation, after, last }) => {
+                    Box::pin(self.catch_up(incarnation, after, last)).await?
+                }
                 None if closed => return Ok(None),
                 None => _ = self.subscriber.until.guard(self.subscriber.ready.notified()).await,
             }
@@ -202,7 +204,8 @@ pub(crate) fn subscribe(slot: Arc<Slot>, store: Store, until: Cancellation) -> S
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         subscribers.push(Arc::downgrade(&subscriber));
     }
-    let reader = Reader { subscriber, slot, store, page: Default::default(), rest: None };
+    // The reader and its future are moved for every event, so both are kept small by boxes.
+    let reader = Box::new(Reader { subscriber, slot, store, page: Default::default(), rest: None });
     let events = futures_util::stream::try_unfold(reader, |mut reader| async move {
         Ok(reader.next().await?.map(|event| (event, reader)))
     });

@@ -98,9 +98,9 @@ pub(crate) fn wake_at(state: &SessionState, now: Timestamp) -> Option<Timestamp>
 /// Refuses a message that a provider would refuse, since once stored it would be sent with every later request.
 fn check_message(parts: &Parts) -> Result<()> {
     let images = parts.images().count();
-    if images > Image::MAX_PER_MESSAGE {
+    if images > Image::max_per_message() {
         let message =
-            format!("the message has {images} images and the limit is {}; send fewer", Image::MAX_PER_MESSAGE);
+            format!("the message has {images} images and the limit is {}; send fewer", Image::max_per_message());
         return Err(Error::new("image.too_many", message));
     }
     if parts.iter().any(|part| !matches!(part, Part::Text(_) | Part::Image(_))) {
