@@ -73,6 +73,9 @@ pub enum Verdict {
 }
 
 /// The checks of one port. They run on Tokio, each on a fresh subject.
+///
+/// A check fails after two minutes (`kit.timeout` changes that), and allows ten seconds for what the port promises at
+/// once or within a second.
 pub struct Kit<S: ?Sized> {
     checks: Vec<Check<S>>,
     lacking: Vec<&'static str>,

@@ -1,4 +1,7 @@
 //! A throwaway PostgreSQL, made from the installed binaries.
+//!
+//! It listens on a loopback port. It takes the binaries from `PATH` or `/usr/lib/postgresql`, and under root runs them
+//! as the user `postgres`. The server is stopped and deleted however the command ends.
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};

@@ -1,4 +1,7 @@
 //! The npm packages that tests run against, installed once outside the tree.
+//!
+//! `cargo xtask test` installs the npm packages pinned in `.ci/test-packages/package.json`, once and with no install
+//! scripts, under `~/.cache/keelwork`, and names that folder in `KEELWORK_TEST_NPM`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::{env, fs, path::PathBuf};

@@ -24,6 +24,21 @@ type Stores = dyn Fn(usize) -> BoxFuture<'static, Result<Arc<dyn SessionLog>>> +
 ///   used only [`outside`](Process::outside). If two runs differ before their fault, the explorer refuses to go on.
 ///
 /// Each run has one fault, so recovery itself is not broken a second time.
+///
+/// # What it does
+///
+/// A write to the store meets every fault. A read meets a crash and one failure. A tool call, a model request and a
+/// `process.effect` meet a crash before and one after. To test a process that carries on after an error, retry inside
+/// the scenario.
+///
+/// A crash blocks the process's one thread in mid-poll, so none of its tasks, timers or destructors runs before the run
+/// has been judged. Time is paused on every store, and starts at 2030-01-01T00:00:00Z. The scenario must return `Ok`
+/// within its `patience`, which is ten minutes of that time.
+///
+/// The records are read without the fold that agents use. What the scenario reports with
+/// `process.monitor().subscribe(..)` or `.acknowledged(..)` must have been stored by then. A dispatch must hold the
+/// arguments that the tool ran with, and `reconcile` must not contradict what the tool returned. A scenario that stores
+/// no event is `explorer.nothing_to_explore`.
 #[must_use]
 pub struct Explorer {
     stores: Box<Stores>,

@@ -24,6 +24,16 @@ use tape::{Player, Recorder};
 /// A request is answered by the recorded one with the same content, so sessions may run in any order. Requests that are
 /// alike get their answers in the order of recording, each once. Any other request is `recording.mismatch`, with a diff.
 ///
+/// With no agent, it is a plain model: `recording.wrap(client.clone()).secrets(client)`.
+///
+/// A replay gives the same deltas, retries, usage, cost, errors, images, providers' opaque data and `Model::profile`,
+/// with no delays. A request that was dropped while it was recorded gives its deltas, and then waits to be dropped
+/// again. One identical request too many is `recording.exhausted`.
+///
+/// The file is indented JSON with a format version. Each request says only how it differs from the one before, and
+/// their order does not depend on timing. A request's images are stored as digests. It holds no headers or times, but
+/// an error's message may name its server.
+///
 /// ```
 /// use std::sync::Arc;
 ///

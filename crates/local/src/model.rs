@@ -22,6 +22,27 @@ const MAX_LOADED: usize = 2;
 ///
 /// It writes one reply at a time, on all cores, and other requests wait in order. It keeps the two models that were
 /// used last, each with the cache of its last conversation.
+///
+/// # Requests
+///
+/// - **The prompt** is laid out by the model's own chat template. Text from users, tools and the model is never read as
+///   a control token. Tools are described in the system prompt, in the form that SmolLM2 was trained on. After a result
+///   the model is asked for a short answer, unless a call failed, a call is forced or there is an output schema. A
+///   failed call's result is headed `Error:`. An image is replaced by a note.
+/// - **Tool calls** are held by a grammar to an offered name and its schema, at most eight to a reply. `tool_choice`
+///   and an output schema are enforced in the same way. An object gets only the properties that its schema names,
+///   unless it sets `additionalProperties` or `patternProperties`, or uses or lies under `$ref`, `allOf`, `anyOf` or
+///   `oneOf`. A keyword that [llguidance](https://github.com/guidance-ai/llguidance) lacks is passed over, and a schema
+///   that it cannot compile is reduced to its `type`, or to "any object"; the gate still validates every call. Under
+///   `tool_choice: None`, a reply that follows an earlier call cannot begin with `<` or white space, which keeps the
+///   model from copying that call.
+/// - **A prompt that leaves no room for a reply** is `model.context_overflow`, and the message gives both sizes.
+/// - **Decoding** takes the likeliest token unless the request sets a `temperature`.
+/// - **Usage** is counted in the model's own tokens, and costs nothing. `cache_read` is the prefix that was the same as
+///   in the model's last request, and so was not read again.
+/// - **One reply is written at a time**, on threads apart from the async runtime. Others wait in order. A cancelled
+///   request stops within one token of its reply, or 128 of its prompt. The loaded models go on answering while another
+///   is downloaded.
 #[derive(Clone)]
 pub struct LocalModel(Arc<Shared>);
 

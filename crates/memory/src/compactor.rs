@@ -19,6 +19,63 @@ use crate::withheld::{LOAD_SKILL, Load, Withheld};
 use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recall};
 
 /// The standard [`Memory`]: previews and digests for long results, and a window or a summary for old turns.
+///
+/// # Sizes
+///
+/// A request and its reply share `budget_tokens`: by default the model's context window, or 64,000 if that is unknown.
+/// The reply gets its `max_output_tokens`, up to half the budget. If it has no such limit, it gets a quarter of the
+/// budget, up to 16,384 tokens. The rest is for the prompt, in which the system prompt and the tools come first.
+///
+/// The fit is checked before every model call. Sizes are estimated from the text and corrected by the usage that the
+/// provider reports. A reply that carries opaque data, such as encrypted reasoning or a signature, also counts the
+/// reasoning tokens reported for it.
+///
+/// A session that fits gets no extra tool, and no event unless it loads a skill whose tools take over 1,000 tokens.
+///
+/// # What is left out
+///
+/// A result of over `max_result_tokens` (12,000), or over a quarter of the prompt, becomes a preview of its start and
+/// end, a third of that limit in size. When the prompt is full, memory frees space in this order, until the messages
+/// take 40% of their room:
+///
+/// 1. Old turns, but for the last one.
+/// 2. Results that the model has answered become pointers.
+/// 3. The last old turn.
+/// 4. The current turn's oldest steps. What the user said stays.
+///
+/// A call and its result stay or go together. If the request still does not fit, the newest results get shorter
+/// previews.
+///
+/// The lines and the summary together take at most 3,000 tokens; the oldest lines go first. A summary is always fenced
+/// as data. An untrusted result stays fenced in previews, in digests and in what `recall` returns.
+///
+/// # Skills
+///
+/// A result of `load_skill` is exempt from `max_result_tokens`: it is cut only if the request cannot hold it. Later it
+/// is left out like any other result, and the model can load the skill again.
+///
+/// A skill cannot be unloaded, so memory bounds its tools. When the system prompt and the tools take over three
+/// quarters of the prompt, tools of loaded skills are left out, from the end of the list, until the two take two
+/// thirds. When the provider reports an overflow and those tools outweigh the messages, they are cut to a third. A line
+/// in the system prompt says how many are missing, and `request.configured` has those that were sent. A new budget
+/// starts from the whole list.
+///
+/// Tools that were offered before a skill was loaded always stay, and so do those of earlier skills of under 1,000
+/// tokens. If a matcher loads a skill before a session's first request, only the tools up to `load_skill` and `recall`
+/// are sure to.
+///
+/// # The tool `recall`
+///
+/// | Arguments | Gives |
+/// | --- | --- |
+/// | `id`, `offset?` | A page of that message as it was stored. Previews, pointers and lines name the id. |
+/// | `id`, `query`, `offset?` | The places in it that hold the text, whatever its ASCII case. |
+/// | `query` | The same over the whole session, newest first. |
+///
+/// # Pins
+///
+/// Pins give way, oldest first, only when a request cannot otherwise fit and they take over half its room or leave none
+/// for the newest results.
 #[derive(Clone, Debug)]
 pub struct Compactor {
     options: MemoryOptions,

@@ -14,6 +14,24 @@ use crate::{GraphError, Plan, options, sorted::distinct};
 /// No call fails: mistakes are reported together by [`resolve`](Self::resolve). The order of calls does not matter,
 /// except among the [`configure`](Self::configure) calls for one plugin and among the
 /// [`contribute`](Self::contribute) calls.
+///
+/// # Scopes
+///
+/// | Scope | Activated | Takes a port from | Collects from |
+/// | --- | --- | --- | --- |
+/// | `Scope::Agent` (the default) | once, at the start | an agent-scoped provider | agent-scoped plugins |
+/// | `Scope::Turn` | for each turn; `wiring.turn()` tells which | another turn-scoped provider, else the agent's | both scopes |
+///
+/// A turn-scoped provider does not conflict with an agent-scoped one: it overrides it for the turn. Agent-scoped
+/// services find that override, and the turn's contributions, in `Turn::ports`. Each scope takes its own `bind`.
+///
+/// An agent-scoped plugin that *requires* a port is in error if the only provider, or the only one bound, is
+/// turn-scoped. One that *uses* the port gets the agent's provider or none.
+///
+/// # Lists
+///
+/// A list is ordered by the ids of its contributors, agent-scoped ones first. What the host adds with
+/// `Graph::contribute` comes last, in the order added, and appears in the graph as the plugin `host`.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Graph {

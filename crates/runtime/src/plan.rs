@@ -87,6 +87,8 @@ impl Plan {
     }
 
     /// The graph as a Mermaid flowchart, with an arrow from each plugin to those that take a port from it.
+    ///
+    /// An arrow is solid if the port is required, dotted if it is optional, and ends in a circle if it is collected.
     pub fn mermaid(&self) -> String {
         mermaid::flowchart(&self.0)
     }

@@ -14,6 +14,19 @@ use crate::{Authenticate, Caller, Limits, app::App, guard::Sites, listen, routes
 pub(crate) type Project = dyn Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync;
 
 /// An agent's HTTP interface.
+///
+/// # AG-UI
+///
+/// A failed turn is `RUN_ERROR`. Surfaces and other plugins' events are `CUSTOM` events. Reasoning is not sent. If the
+/// model is retried in mid-reply, the new attempt is a new message. Aborting a run only disconnects: to stop the turn,
+/// use `/cancel`. A repeat that joins a turn in mid-reply gets that reply whole, once it is stored.
+///
+/// # The console
+///
+/// It lists the 60 latest of an owner's first 5,000 sessions, and a filter finds others by id.
+///
+/// All text is shown as text: only code and bold are set apart, no link is made, and invisible characters in a call's
+/// arguments are spelt out. The content security policy allows no inline script and no other origin.
 #[derive(Clone)]
 #[must_use]
 pub struct Server {
@@ -82,12 +95,26 @@ impl Server {
     ///
     /// It applies to pages, feeds, the streams of turns, and the texts of background tasks and schedules. It does not
     /// apply to a turn's result (in AG-UI, its interrupts and last reply), the list of surfaces, or images.
+    ///
+    /// For tasks, it is given a prompt as a `user.message`, a reply as an `assistant.message`, an error as a
+    /// `turn.ended` and an approval as its `approval.requested`, each with no `seq` or `turn`. What it hides is left
+    /// empty.
     pub fn projection(self, project: impl Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync + 'static) -> Self {
         Self { project: Some(Arc::new(project)), ..self }
     }
 
     /// Serves each caller's guided tasks under `/tasks`. The host [runs](keelwork_tasks::guided::GuidedTasks::run) and
     /// [closes](keelwork_tasks::guided::GuidedTasks::close_all) the runtime.
+    ///
+    /// A task is shown as `{schema_version, id, revision, epoch, status, has_unknown_outcome}`, never cached. Bodies
+    /// are at most 2,048 bytes, and unknown keys are refused. The caller is authenticated again after each wait. A
+    /// guest can read and pause. The statuses are 400 invalid, 401 unauthenticated, 403 denied, 404 missing or another
+    /// owner's, 405 wrong method, 503 storage, cleanup or unexpected, and otherwise 409.
+    ///
+    /// There is one event for each revision: `{task, revision, epoch, kind, at, status}`, and `operation: {id, status}`
+    /// where it concerns one. It has no content. `after` is exclusive; without it a page begins at revision 0, the
+    /// creation. A cursor beyond the revision is 400. A Rust client gives each `GuidedPage` to `GuidedFeed::merge`,
+    /// which ignores identical repeats and refuses differing ones, gaps, a falling epoch and another task's events.
     #[cfg(feature = "guided")]
     pub fn guided(self, tasks: keelwork_tasks::guided::GuidedTasks) -> Self {
         Self { guided: Some(tasks), ..self }

@@ -23,6 +23,34 @@ use crate::{SqliteOptions, tables};
 ///
 /// Dropping the last clone closes the database in the background; [`close`](Self::close) waits for that. Nothing
 /// acknowledged depends on either.
+///
+/// # Errors
+///
+/// `store.unavailable` is a lock that outlasted the busy timeout or a failure of I/O, and `store.full` also covers
+/// `max_page_count`; neither loses anything acknowledged. Another program's database is `store.failed`, and is left
+/// untouched. After `store.corrupt`, keep a copy of the file with its `-wal` file, and restore a backup.
+/// `store.newer_format` can also come while the file is open, if a later Keelwork upgrades it.
+///
+/// A commit is `Indeterminate` if SQLite's `COMMIT` itself meets an I/O error, since its data may have reached the
+/// disk. After any earlier error it is `Failed`.
+///
+/// A new database is made under the name `.keelwork-` and 32 hex digits, and then given its own. A kill at that moment
+/// leaves the draft behind; it holds no session and can be deleted.
+///
+/// # Limits
+///
+/// | What | Limit | Past it |
+/// | --- | --- | --- |
+/// | One record, state document or blob | 1 GB | `store.failed` |
+/// | Records, or commits, in a session | 2³² − 1 | `store.failed` |
+/// | Sessions ever created in a database | 2³¹ − 1 | `store.failed` |
+/// | Queued writes, urgent commits and reads | 1,024 of each | The caller waits. |
+/// | Writes under one sync | Every urgent commit, then others until there are 256 or 1 MiB | The rest take the next sync. |
+/// | One page of records | Ends once it has 4 MiB | Read on. |
+/// | Handles with a presence lock | 1,024 | Takeover waits for the lease. |
+///
+/// Changes by other processes are noticed by one poll for all watchers, every 50 ms. With thousands of watched sessions
+/// it slows to at most 750 ms, to keep its CPU small.
 #[derive(Clone)]
 pub struct SqliteLog(Arc<Threads>);
 
@@ -56,6 +84,16 @@ impl SqliteLog {
     /// The store adds tables whose names begin with `keelwork_` and changes nothing else: no pragma, application id or
     /// `user_version`. [`durability`](SessionLog::durability) reports what the host's settings give, so set
     /// `journal_mode = WAL` and `synchronous = FULL` first (and on Apple systems `fullfsync = ON`).
+    ///
+    /// Reads and writes share the one connection. It needs SQLite 3.37 or later.
+    ///
+    /// | Database | `journal_mode` | `synchronous` | Durability |
+    /// | --- | --- | --- | --- |
+    /// | in memory or temporary | any but `OFF` | any | `Volatile` |
+    /// | a file | `WAL`, `TRUNCATE`, `PERSIST` | `FULL` or `EXTRA` | `Synced` |
+    /// | a file | `DELETE` (SQLite's default) | `EXTRA` | `Synced` |
+    /// | a file | those four | lower, or on macOS without `fullfsync` | `Buffered` |
+    /// | a file | `OFF`, `MEMORY` | any | refused, as a write would not be atomic |
     ///
     /// ```
     /// use keelwork_core::log::{Durability, SessionLog};

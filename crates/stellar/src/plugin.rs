@@ -11,6 +11,15 @@ use crate::{Signer, StellarOptions, Wallet, Wallets, desk::Desk, options, shelf:
 
 /// The plugin `stellar`. It contributes the tools `wallet.prepare_payment` and `wallet.submit_payment`, provides
 /// [`Wallets`], and keeps its records in the agent's store.
+///
+/// # The arguments of a payment
+///
+/// | Argument | Rule |
+/// | --- | --- |
+/// | `destination` | A G or M address of an account that exists. A G account that requires a memo (SEP-29) is not paid without one |
+/// | `amount` | A plain decimal in a string, with at most 7 decimals. It is never rounded, and never a float |
+/// | `asset` | `XLM`, the default, or `CODE:ISSUER` |
+/// | `memo` | By `memo_type`: `text` (the default) of up to 28 bytes, a 64-bit `id`, or a `hash` or `return` of 64 hex digits |
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Stellar {

@@ -1,4 +1,8 @@
 //! Payments that Python's `stellar-sdk` encoded and signed, and inputs that must be refused.
+//!
+//! `cargo test -p keelwork-stellar stellar_vectors` checks every vector in `crates/stellar/tests/vectors.json`, or in
+//! the file that `KEELWORK_STELLAR_VECTORS` names. They were made offline with `stellar-sdk` 17.0.1. Every key in them
+//! is public: never fund one.
 
 use keelwork_core::{Digest, Result};
 use serde_json::Value;

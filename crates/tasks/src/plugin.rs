@@ -9,6 +9,39 @@ use keelwork_core::{Result, async_trait, budget::Budget, log::SessionLog, sessio
 use crate::{NewSchedule, SchedulePolicy, ScheduleVerdict, TaskManager, TaskRunner, TaskTool, Tasks, TasksOptions};
 
 /// The plugin `tasks`: provides [`Tasks`], and works on them for as long as the agent runs.
+///
+/// # Results
+///
+/// The result enters the parent's inbox once, as the entry `keelwork:task:ID`. Its text has the source `task:ID`, names
+/// the task, and holds the reply in a fence as data. The parent answers it in a turn of its own, after any turn in
+/// flight. That turn may spend what the task left of its caps. If that is too little it ends `partial`, and the
+/// parent's next turn reads the result.
+///
+/// The result of a task that completed or met a limit is the first 32 KiB of its last reply. That of one that failed,
+/// as it does if an admission hook refuses it, is the error. A suspension is `task.waiting` in the parent's journal.
+///
+/// # Authority
+///
+/// - **Grants.** A task gets those of its `grants` that the parent's latest turn had too. A turn that only answered a
+///   result does not count, and if the parent has had no turn the host's word stands. The process that runs the task
+///   adds none of its own. The turn that answers the result has the task's grants, narrowed again in the same way.
+/// - **Untrusted content.** A task of a session that holds some starts with that mark. A task that reads some marks its
+///   parent when its result is delivered.
+/// - **Hooks.** The task's turn passes the admission hooks, and its calls the gate, of the agent that runs it. A
+///   service that was given to one turn with `with` does not reach its tasks.
+/// - **Spend.** Every model call is charged to the owner's ledger. A task that a model starts takes a third of the
+///   tokens and money that its turn has left, recorded as `budget.shared`. The task and the turn that answers it share
+///   that third. So a turn, its tasks and whatever their results lead to stay within that one turn's caps. A task of
+///   the host's has the caps in its `settings`, else the agent's.
+///
+/// # Limits
+///
+/// - If tasks may nest, each reports to its own parent only. `task_status` shows the model none of a task's text.
+/// - `max_schedules` counts the schedules that are over, too.
+/// - A schedule's run waits while its session has its limit of unfinished tasks. Instants that pass meanwhile count as
+///   missed.
+/// - If a process dies just before it writes `task.waiting`, another writes it a minute later. One that only stalls for
+///   that long may write it again.
 #[derive(Clone, Default)]
 pub struct TasksPlugin {
     options: TasksOptions,

@@ -9,6 +9,9 @@ use keelwork_core::{Result, SessionId, async_trait, sessions::Begin, turn::TurnR
 /// Without one, each job is given to its [`local`](Job::local) agent. A runner keeps no records.
 /// The journal says how the turn ended, and a job that was lost is asked for again.
 ///
+/// The plugin `worker` leaves a task's session alone until the task has ended. An approval that is decided through an
+/// agent continues the turn in that agent; to leave it to the runner, store the decision with `Sessions::decide`.
+///
 /// # What an implementer promises
 ///
 /// - An agent on the same store is given the job's [`Begin`] as it is: key, principal, grants, settings and mark.

@@ -22,6 +22,60 @@
 //! ```
 //!
 //! The layer is one of `tracing-subscriber` 0.3, so the host must use that version. No OpenTelemetry type is public.
+//!
+//! # Spans
+//!
+//! Names are those of OpenTelemetry's schema 1.42. The conventions have since moved to a repository of their own, whose
+//! release 0.1.0 gives the durations of agents and tools their names here. Its new `gen_ai.client.inference` metrics
+//! are not exported.
+//!
+//! | Span | One for each | Attributes |
+//! | --- | --- | --- |
+//! | `invoke_agent NAME` | Request for a turn. Each resume or approval has its own | `gen_ai.agent.name` (from `.name(..)` or `agent.name`), `gen_ai.conversation.id` (the session), the provider and model of the last reply, `keelwork.turn.{number, origin, outcome, limit, replayed}` |
+//! | `step` | Reply, with its calls. Calls left open before a resume are directly under the turn | `keelwork.step` |
+//! | `memory` | Request that memory fits | `keelwork.memory.prompt_tokens`, an estimate |
+//! | `compact`, `condense` | Compaction; summary or digest | `keelwork.memory.dropped_messages`; `keelwork.purpose` |
+//! | `chat MODEL` | Attempt of any model, without the pause before it. Its kind is client | `gen_ai.provider.name`, `gen_ai.request.{model, max_tokens, temperature, stream}`, `gen_ai.output.type`, `gen_ai.response.{model, finish_reasons, time_to_first_chunk}`, `gen_ai.usage.{input_tokens, output_tokens, cache_read.input_tokens, cache_creation.input_tokens, reasoning.output_tokens}`, `server.{address, port}`, `keelwork.{attempt, cost_usd}` |
+//! | `execute_tool NAME` | Call that the gate runs or declines | `gen_ai.tool.{name, type, call.id}`, `keelwork.tool.{effect, declined, status, refusal}` |
+//! | `task` | Run of a task, or of a guided task's driver. A background task follows from the call that began it, and is exported as that call's child | `keelwork.task.{kind, id}` |
+//!
+//! A span that failed has the status error and an `error.type`: a Keelwork error code, `cancelled`, or for a call
+//! `tool.error`, `tool.refused`, `tool.cancelled`, `tool.unknown` or `tool.invalid_call`. A tool that does not exist is
+//! named `_OTHER`. A task that is cut short has `cancelled` or `task.timed_out`; how its turn ended is on that turn's
+//! span.
+//!
+//! The loop gives every model its `chat` spans, and a `keelwork-models` client has them with no agent too. A loop of
+//! your own gets them from `keelwork::trace::generate`. A tool's own spans are children of its call; if it spawns a
+//! task, pass the span on with `in_current_span`.
+//!
+//! # Metrics
+//!
+//! | Metric | Unit | Labels |
+//! | --- | --- | --- |
+//! | `gen_ai.client.token.usage` | `{token}` | operation, provider, models, server, `gen_ai.token.type` |
+//! | `gen_ai.client.operation.duration` | `s` | operation, provider, models, server, `error.type` |
+//! | `gen_ai.client.operation.time_to_first_chunk` | `s` | operation, provider, models, server. It is the time to the first text or reasoning |
+//! | `gen_ai.invoke_agent.duration` | `s` | `gen_ai.agent.name`, `error.type` |
+//! | `gen_ai.execute_tool.duration` | `s` | tool, `gen_ai.tool.type`, `error.type` |
+//! | `keelwork.task.duration` | `s` | `keelwork.task.kind`, `error.type` |
+//! | `keelwork.tokens` | `{token}` | provider, model, `keelwork.purpose`, `keelwork.token.kind` |
+//! | `keelwork.cost` | `{USD}` | provider, model, `keelwork.purpose`. At the model's price, or else `budget.price`, which no span shows |
+//! | `keelwork.turns` | `{turn}` | `keelwork.turn.outcome`, `keelwork.turn.limit`, `error.type` |
+//! | `keelwork.tool.calls` | `{call}` | tool, `keelwork.tool.status` |
+//! | `keelwork.refusals` | `{refusal}` | `keelwork.refusal.by`: `gate` (with tool and `keelwork.tool.refusal`), `model` (with provider and model) or `admission` |
+//! | `keelwork.approvals` | `{approval}` | `keelwork.approval.state`: `requested`, `approved`, `denied` or `cancelled` |
+//! | `keelwork.tool.unknown_outcomes` | `{call}` | tool |
+//! | `keelwork.tool.reconciled` | `{call}` | `keelwork.tool.status` |
+//!
+//! The first six are histograms, the `gen_ai` ones with the conventions' buckets; the rest are counters. No label holds
+//! an owner, a session or a call. Sampling does not thin them.
+//!
+//! - The kinds of token are `input`, `cache_read`, `cache_write`, `output` and `reasoning`. They do not overlap: here
+//!   `input` is what was not cached, and `output` is without reasoning. The purposes are `reply`, `summary`, `digest`
+//!   and `other`.
+//! - Turns, calls, approvals and the gate's refusals are counted by the process that commits the event, once. That
+//!   includes what recovery writes after a crash. A turn that is suspended and then completes has two endings, and
+//!   counts under both.
 
 mod capture;
 mod content;

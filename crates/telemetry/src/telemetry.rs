@@ -18,6 +18,24 @@ use crate::{TelemetryOptions, courier::Courier, instruments::Instruments, pipeli
 ///
 /// Nothing waits for the collector but [`flush`](Self::flush). Once the last clone and the last layer are dropped, what
 /// is left is sent in the background.
+///
+/// # Variables
+///
+/// | Variable | Meaning |
+/// | --- | --- |
+/// | `OTEL_EXPORTER_OTLP_ENDPOINT` | The base URL, to which `/v1/traces` and `/v1/metrics` are added. A `/v1/traces` at its end is first removed |
+/// | `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`, `…_METRICS_ENDPOINT` | The whole URL for one signal |
+/// | `OTEL_TRACES_EXPORTER`, `OTEL_METRICS_EXPORTER` | `none` turns that signal off. `OTEL_SDK_DISABLED=true` turns off both |
+/// | `OTEL_SERVICE_NAME` | Default: `keelwork` |
+/// | `OTEL_EXPORTER_OTLP_HEADERS` | `name=value,name=value`, percent-encoded. These are sent beside the options' headers |
+/// | `OTEL_EXPORTER_OTLP_TIMEOUT` | Milliseconds for one export. Default, also for 0: 10,000 |
+/// | `OTEL_EXPORTER_OTLP_CERTIFICATE` | A PEM file of authorities to trust in place of the system's |
+/// | `OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE`, `…_CLIENT_KEY` | PEM files for mutual TLS, read at the first export |
+/// | `OTEL_EXPORTER_OTLP_COMPRESSION` | `gzip` |
+///
+/// Each `OTEL_EXPORTER_OTLP_` variable has a form for one signal, such as `…_TRACES_HEADERS`, which takes its place.
+/// OpenTelemetry's SDK also reads `OTEL_RESOURCE_ATTRIBUTES`, `OTEL_TRACES_SAMPLER`, `OTEL_BSP_*`,
+/// `OTEL_METRIC_EXPORT_INTERVAL` and `OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE`.
 #[derive(Clone)]
 pub struct Telemetry {
     tracer: Option<Adopter>,

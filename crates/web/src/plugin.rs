@@ -40,6 +40,36 @@ impl Default for WebOptions {
 }
 
 /// The plugin `web`, which contributes the tool `web_fetch`.
+///
+/// # Where it may go
+///
+/// For the first URL, and again for each redirect:
+///
+/// 1. The URL must be `http` or `https`, have no user name or password, and fit in 4096 bytes. It is read as a browser
+///    reads it, so `0x7f.1` and `2130706433` are both `127.0.0.1`.
+/// 2. The name is resolved once. `Web::resolver` replaces the system's resolver.
+/// 3. Every address must be public, unless the host is in `allow_hosts`.
+/// 4. The connection goes to those addresses and no others.
+///
+/// | Family | Not public |
+/// | --- | --- |
+/// | IPv4 | Loopback, `0.0.0.0/8`, private, carrier-grade NAT, link-local, protocol, documentation, benchmarking, 6to4 relay, multicast and reserved blocks; Azure's platform address |
+/// | IPv6 | All outside `2000::/3`; Teredo and the other protocol assignments; documentation |
+/// | IPv4 inside IPv6 (mapped, NAT64 at `64:ff9b::/96`, 6to4, ISATAP) | As the IPv4 address |
+///
+/// # What the model reads
+///
+/// | Content | Result |
+/// | --- | --- |
+/// | HTML | The title and text, with headings, lists, table rows, code blocks, images' `alt` and absolute links in the manner of Markdown. Scripts, styles, `nav` and most `hidden` elements are left out. No script is run and no CSS is applied. |
+/// | Other text, JSON, XML | The text as it is. |
+/// | PNG, JPEG, GIF, WebP | An image. |
+/// | Anything else, PDF too | An error that names the type. |
+/// | A status that is not 2xx | An error with the start of the page. |
+///
+/// The charset comes from the byte-order mark, else the `Content-Type` header, else an XML declaration or `meta`
+/// element in the first 16 KiB. With none, it is UTF-8 if the bytes are valid as that, and otherwise Windows-1252.
+/// Bodies may be compressed with gzip or deflate.
 #[derive(Clone)]
 #[must_use]
 pub struct Web {

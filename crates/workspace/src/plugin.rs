@@ -13,6 +13,73 @@ use crate::{Mount, WorkspaceOptions, blocking, files::Files, host::Environment};
 ///
 /// It contributes the tools. If the graph has a [`FileSystem`] or a [`Bash`], the tools use that one and not the local
 /// one. Activation creates nothing and starts no process.
+///
+/// # Destructive commands
+///
+/// A command line is split into commands and words as Bash would split it. These need approval:
+///
+/// | Kind | Examples |
+/// | --- | --- |
+/// | Recursive delete | `rm -r`, `find -delete`, `rsync --delete`, `git clean -f` |
+/// | Disk wipe | `mkfs`, `wipefs`, `shred`, `dd of=/dev/sda`, `> /dev/sda` |
+/// | Force push, and discarded work | `git push --force`, `+ref`, `:ref`, `--delete`, `--mirror`; `git reset --hard` |
+/// | Dropping database objects | `DROP` or `TRUNCATE` given to a database client, `dropdb`, `FLUSHALL` |
+///
+/// They are found in pipelines, substitutions, here-documents and `stdin`, and behind `sudo`, `xargs`, `sh -c`, `eval`
+/// and the like. A mere mention, as in `echo rm -rf`, is not one. A command line that nests too deeply to check needs
+/// approval too.
+///
+/// # Secrets
+///
+/// The journal's copy of a file that holds a known secret has holes where the secrets were, which undo fills from the
+/// file itself. Output is redacted before it is cut, so no cut leaves part of a secret of up to 8 KiB.
+///
+/// # Paths
+///
+/// A path is relative to the root, or absolute and inside it. An empty path is the root. `null`, 0 and negative numbers
+/// mean that an optional argument is left out. A line in square brackets is the tool's own, and says when a result is
+/// cut.
+///
+/// # Reading and searching
+///
+/// `read` returns plain text from line `offset`, which counts from 1, and streams the file. It decodes UTF-8, and
+/// UTF-16 with a byte order mark. Other bytes are shown as Windows-1252, with a note. PNG, JPEG, GIF and WebP files
+/// come back as images, and other binary files are named as such. A line over 50 KiB is cut.
+///
+/// `ls`, `find` and `grep` are sorted by path and stop at 50 KiB. They include dot files, leave out `.git`, and do not
+/// follow the links that they meet. They heed `.gitignore`, `.ignore` and `.git/info/exclude` within the workspace,
+/// even if it is not a repository. A path that is named is searched even if it is ignored. When a named folder, a
+/// folder above it or all that it holds (`*`, `build/**`) is ignored, the rules that led there are set aside; ignore
+/// files further down still hold.
+///
+/// A glob with no slash matches a name at any depth (`*.rs`), one with a slash matches a path (`src/**/*.rs`), and a
+/// leading `!` inverts it. If a plain word is no file's name, `find` looks for names that contain it.
+///
+/// `grep` takes ripgrep's regex syntax, within one line, and prints `path:line:text`. It shows 500 bytes of a long line
+/// and up to 20 lines of context. It passes over binary files, and counts a file with a line over 16 MiB as unreadable.
+/// A non-ASCII pattern does not match text in a legacy encoding.
+///
+/// # Writing and editing
+///
+/// Both replace the file atomically and keep its permissions, but not its extended attributes or other hard links. They
+/// refuse a file that is read-only, over 16 MiB, or changed by something else during the call. A kill in mid-write can
+/// leave a `.keelwork-*.tmp` file beside it. `write` stores exactly the content given, as UTF-8.
+///
+/// `edit` takes up to 100 edits. Each `old` is matched against the original and must occur once. Edits may not overlap,
+/// and either all apply or none does. Every byte outside a match is kept, as is the file's encoding. LF in `old`
+/// matches CRLF, and `new` takes the file's line ending.
+///
+/// If `old` is not there exactly, a unique match that differs only in quotes, indentation, trailing white space or the
+/// length of a run of spaces is accepted, and `new` is indented to fit the file. An `old` that starts indented must
+/// then match from the start of a line. Otherwise the error shows the closest lines.
+///
+/// # The shell
+///
+/// A command that ran has the status `ok` however it ended. The text ends with its exit status unless that is 0, and
+/// `CommandReport::of(&result)` gives the ending to the host. The status `error` means that nothing ran.
+///
+/// Output arrives live as `tool.progress`, in whole lines and at most 128 KiB a second; what is over that is left out
+/// of the progress only.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Workspace {

@@ -1,6 +1,6 @@
 //! The soak: three servers on one PostgreSQL run keyed turns while they and the database are broken.
 //!
-//! `docs/deployment.md` describes the method. The same program is the driver and, given `serve`, each server.
+//! `xtask/soak/README.md` describes the method. The same program is the driver and, given `serve`, each server.
 
 mod client;
 mod faults;

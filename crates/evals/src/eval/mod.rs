@@ -32,6 +32,27 @@ pub struct Progress<'a> {
 type Observer<'a> = Box<dyn FnMut(Progress<'_>) + Send + 'a>;
 
 /// A suite with the code that it needs: candidates, custom graders and a judge's model.
+///
+/// # Resuming
+///
+/// A candidate that never gave an output is dropped once nothing names it. A run is refused with `input.run_changed` if
+/// one of these has changed under its stored trials:
+///
+/// | Of | What counts |
+/// | --- | --- |
+/// | A task | Its input and workspace |
+/// | An agent | Its options; `AGENTS.md` and the text of skills; in `keelwork.toml`, the tables `agent`, `budget`, `local`, `loop`, `memory`, `skills`, `tools`, `web` and `workspace`, the model settings and catalog, and the names under `mcp.servers`. Keys, endpoints and retries may change |
+/// | A command | Its options and the files in its mounts, but for a mount that holds the suite or a run, or is past a workspace's limits |
+/// | Your `Adapter` | Its `settings`. A change in code is not noticed |
+///
+/// A command grader's mounts count in the same way: after an edit there, a resume grades again and `compare` flags the
+/// task.
+///
+/// # What is hidden from a trial
+///
+/// The suite, its task and label files, any `.git` above them, the run and the other trials stay hidden even inside a
+/// mount. A command candidate also cannot see other runs, down to four folders deep in its mounts. A `workspace` that
+/// holds one of the suite's files or the run is refused.
 #[must_use]
 pub struct Eval<'a> {
     suite: Arc<Suite>,

@@ -14,6 +14,8 @@ const MAX_BATCH_BYTES: usize = 2 << 20;
 /// Sends runs to Langfuse: an experiment for each candidate, with a trace and scores for each trial.
 ///
 /// Inputs, references and transcripts leave the machine. Ids come from the run, so a repeat names the same objects.
+///
+/// Traces go to `/api/public/otel/v1/traces` and scores to `/api/public/scores`, as in Langfuse's Python client 5.3.
 #[derive(Clone, Debug)]
 pub struct Langfuse {
     url: String,

@@ -11,6 +11,9 @@ use crate::{Run, Trial, output::cut, run::TaskRecord};
 /// Sends runs to LangSmith: a dataset for the suite, and an experiment for each candidate and repetition.
 ///
 /// Inputs, references and transcripts leave the machine.
+///
+/// It follows LangSmith's guide to uploading experiments, and posts to `/api/v1/datasets/upload-experiment`. A repeated
+/// export may meet a 409. That fails the export, after the other experiments have been sent.
 #[derive(Clone, Debug)]
 pub struct LangSmith {
     url: String,

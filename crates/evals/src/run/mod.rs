@@ -15,6 +15,12 @@ pub use verdict::Verdict;
 use crate::{Gate, Grade, Output};
 
 /// The trials of one suite, with their grades. It needs neither the suite nor a model to be read.
+///
+/// # Limits
+///
+/// There may be 100,000 trials in a run, all held in memory; 64 MiB in a suite, task or label file; 20,000 entries and
+/// 256 MiB in a workspace. A reply is cut at 1 MiB and a tool's result at 64 KiB. A final workspace past its limit is
+/// not kept, so graders that need it give errors.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub(crate) folder: PathBuf,

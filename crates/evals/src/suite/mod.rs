@@ -16,6 +16,24 @@ pub use task::Task;
 use crate::GraderSpec;
 
 /// Tasks, and how their trials are run and judged. Read one from TOML with [`Suite::load`], or build one.
+///
+/// # Task files
+///
+/// CSV may have commas, semicolons, tabs, `|` or a `sep=` line; up to 50 title rows; blank rows; and line breaks in
+/// quoted cells. Case and spacing in column names do not matter. Cells are trimmed and stay text, so `007` stays `007`.
+/// A stray quote, a row with too many cells, a repeated id or a missing input is refused with its line.
+///
+/// The column `input` may also be named `prompt` or `question`; `id` may be `task_id`; `graders` may be `grader`; and
+/// `reference` may be `references`, `expected`, `expected_output`, `expected_answer`, `answer` or `target`.
+///
+/// # What some graders read
+///
+/// A judge gets the rubric as its instructions. The request, the reference, the tool calls with their results (4 KiB
+/// each, 128 KiB in all) and the reply are fenced as data, and the candidate's name is left out.
+///
+/// `retrieval` takes the ranking from `Output::retrieved`, else from a reply that is a JSON list or ids between commas
+/// or lines. The reference lists the relevant ids, or maps ids to graded relevance. It reports `hit_rate`, `precision`,
+/// `recall`, `mrr` and `ndcg` at k, as `trec_eval` defines them; the tests hold figures from `pytrec_eval`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Suite {

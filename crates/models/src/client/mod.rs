@@ -28,6 +28,65 @@ use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Set
 /// Talks to every configured model. Build one with [`Models::build`]. Clones share its connections.
 ///
 /// It is a [`Model`], a [`SecretSource`], and the port `model-client`, through which a host reaches an agent's client.
+///
+/// A request under way keeps its settings through a [`reload`](Self::reload), and a failed reload changes none.
+///
+/// # Endpoints
+///
+/// - A `url` goes up to and including `/v1`, or `/v1beta` for `gemini`. A query is kept, and credentials are refused.
+/// - Naming `api_key_env` makes a key required. With no key, no auth header is sent.
+/// - The host in the URL gives the defaults for a server's quirks. OpenAI and Azure get `max_completion_tokens`.
+///   Mistral gets `short_call_ids`, which also puts a short reply between results and a user's message.
+/// - Images are sent unless `images` or the catalog says that the model takes none.
+/// - For `anthropic`, the tools, the system prompt and the last two user turns are marked for caching.
+///
+/// # Requests
+///
+/// Where a provider refuses a combination, one side gives way: the temperature to reasoning, and Anthropic's thinking
+/// to a forced tool call.
+///
+/// - **Changing provider.** Reasoning and signatures go back unchanged to the endpoint that made them. Behind a router,
+///   the id must also have the same first segment; an id such as `openrouter/auto` can still lead to another vendor.
+///   Call ids and tool names that a provider would refuse are rewritten on the way out.
+/// - **Refused signatures.** If a provider refuses a signature or encrypted reasoning, the request is sent once more
+///   without any. The history is not changed, so each later request that holds the refused data costs that extra
+///   attempt too.
+/// - **Paused replies.** An Anthropic server-side call that has no result yet goes back if the request continues the
+///   reply, and is left out if a user's message follows.
+/// - **Output schemas** are sent in each protocol's own field, in strict form where the schema allows it: not with a
+///   map, a tuple, a value of any type, or an optional property that cannot be null. Compatible Chat servers and Gemini
+///   2 get one only while no tool can be called, and DeepSeek never. When the schema is not sent, the system prompt
+///   states it. Servers can ignore a schema silently, so the caller validates; an agent does.
+/// - **Images** in tool results go inside the result, except for Chat and Gemini 2, where they follow the batch.
+/// - **Encoding.** Each message and tool is encoded once for each way of encoding, and a request is one copy of those
+///   pieces.
+///
+/// # Failures
+///
+/// These cases may not have the code that you expect:
+///
+/// | Case | Code |
+/// | --- | --- |
+/// | Output that the server itself could not parse | `model.server` |
+/// | A bad certificate, or a reply past a limit below | `model.server`, not retried |
+/// | A reply that stalls before its sign of completion | `model.truncated_stream` |
+/// | A prompt larger than a whole minute's allowance of tokens | `model.context_overflow` |
+/// | A spent daily allowance | `model.quota` |
+/// | A redirect | `model.invalid_request` |
+///
+/// A reused connection that dies before any reply is replaced without counting as a retry. If the fallback model
+/// rejects an image, the first model's error is given, so that an agent keeps its images.
+///
+/// An error anywhere in a reply fails all of it. A call that the output limit cut off is left out, and so is one that
+/// ends such a reply, even if its arguments parse (except on Gemini, whose calls come whole). A refusal has no calls.
+///
+/// | Limit | |
+/// | --- | --- |
+/// | A line, an event, a reply's content, a list of models | 16 MiB each |
+/// | A call's arguments | 4 MiB |
+/// | Calls and other parts in a reply | 1,024 |
+/// | A server's text in an error | 600 characters |
+/// | Idle connections to one endpoint | 1,024; one that is 60 s old is closed at the next request |
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 

@@ -152,6 +152,11 @@ impl AuthStore for MemoryAuthStore {
 }
 
 /// Credentials in `auth.json`, which only its owner can read. It is also the plugin `file-auth`.
+///
+/// A write takes a lock that all processes share, and replaces the file atomically.
+///
+/// A file that cannot be understood is left as it is, and every write to it fails with `config.damaged` until it is
+/// mended. A write waits a minute for the lock, and then fails with `config.locked`.
 #[derive(Clone, Debug)]
 pub struct FileAuthStore(JsonFile);
 

@@ -1,4 +1,16 @@
 //! The stored format, and the port's operations as blocking functions of a connection.
+//!
+//! | Table | A row is |
+//! | --- | --- |
+//! | `keelwork_format` | The format's version. |
+//! | `keelwork_sessions` | A session's number, header, state document and wake time. |
+//! | `keelwork_commits` | A commit's id and receipt, at `place = number << 32 \| revision`. A session's last is its head. |
+//! | `keelwork_records` | An event, at `place = number << 32 \| seq`. |
+//! | `keelwork_blobs` | One owner's blob. |
+//! | `keelwork_references` | A session's use of a blob. |
+//!
+//! Times are milliseconds since 1970. A commit that leaves the state and the wake time as they were only appends to two
+//! tables, and touches no index. A file of the store's own has the application id `0x4B45454C` (`KEEL`).
 
 mod blobs;
 pub(crate) mod format;

@@ -1,6 +1,16 @@
 //! The rows of sessions, commits and records: their keys, their checksums and their types in Rust.
 //!
 //! SQLite notices damage to its own structure but not to a value, so each row carries a CRC-32.
+//!
+//! A checksum is the CRC-32 (as in zlib, stored signed) of some integers and then some strings, each string after its
+//! length. Integers and lengths are 8 bytes, big-endian. A null is −1 or the empty string.
+//!
+//! | Checksum | Integers | Strings |
+//! | --- | --- | --- |
+//! | session `state_sum` | `number`, `wake_at` | `owner`, `id`, `incarnation`, `state` |
+//! | session `header_sum` | `number`, `created_at` | `kind`, `parent`, `metadata` |
+//! | commit `sum` | `place`, `at`, `last_seq` | `id` |
+//! | record `sum` | `place`, `at`, `turn`, `version`, `critical` | `kind`, `blobs`, `payload` |
 
 use keelwork_core::log::{Entry, Head, Header, Receipt, Record, SessionKind};
 use keelwork_core::{BlobId, Bytes, Incarnation, Revision, Seq, SessionId, SessionKey, Timestamp, TurnNumber, Unique};

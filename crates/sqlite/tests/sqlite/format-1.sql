@@ -1,4 +1,4 @@
--- A database of format 1. Never edit it. Its checksums were worked out with zlib, from docs/storage.md's rules.
+-- A database of format 1. Never edit it. Its checksums were worked out with zlib, from the rules in src/tables/rows.rs.
 PRAGMA application_id = 1262830924;
 CREATE TABLE keelwork_format (version INTEGER NOT NULL) STRICT;
 INSERT INTO keelwork_format VALUES (0);

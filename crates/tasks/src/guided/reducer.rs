@@ -98,6 +98,20 @@ impl Transition {
 impl GuidedTask {
     /// The task at its next revision, and that revision's event. A `now` before the last update counts as that update.
     ///
+    /// | Transition | Requires | Result | Epoch |
+    /// | --- | --- | --- | --- |
+    /// | observe | authorized; nothing dispatched or unknown; a newer observation | stores it; cancels a prepared operation | |
+    /// | resume | as observe, and paused | active | |
+    /// | prepare | active; a current, permitted, unexpired proposal; an unused id; nothing unresolved | prepared | |
+    /// | dispatch | that prepared operation, checked again | dispatched; task waiting | |
+    /// | result | that dispatched operation | task active, or blocked if unknown | |
+    /// | pause, recover | pause: not terminal | prepared becomes cancelled, dispatched unknown; paused unless terminal | +1 |
+    /// | cancel | not terminal | as pause; task cancelled | +1 |
+    /// | revoke | | as recover; the authorization ends for good | +1 |
+    /// | reconcile | an unknown operation; not revoked | if resolved: observation cleared, blocked becomes paused | +1 if resolved |
+    /// | acknowledge | an unknown operation; revoked | task cancelled; the slot is free | +1 |
+    /// | complete | nothing unresolved | completed | +1 |
+    ///
     /// # Errors
     ///
     /// `task.ended`, `task.wrong_state` or `task.busy` if the task does not take it now, and `task.denied` once its

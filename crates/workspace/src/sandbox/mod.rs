@@ -27,6 +27,27 @@ use crate::{Workspace, WorkspaceOptions, host::Environment};
 /// Runs commands where they can change only the workspace, and see little else. It needs Linux and bubblewrap.
 ///
 /// If any part of the policy cannot be enforced, the command does not run, and the error is `sandbox.unavailable`.
+///
+/// # What a command sees
+///
+/// `/usr`, the library folders and a list of harmless files in `/etc` are read-only. So are the program folders on
+/// `PATH` and the toolchains of rustup, Cargo, pyenv, uv, pipx, nvm, Volta, rbenv, asdf, mise, SDKMAN, Go and Java,
+/// with `~/.tool-versions`. A linked worktree's repository is shown read-only.
+///
+/// A seccomp filter refuses Unix and vsock sockets, datagram socket pairs, io_uring, `ptrace`, other processes' memory,
+/// keyrings, BPF, performance counters and `userfaultfd`.
+///
+/// # Refusals
+///
+/// The causes of a refusal are:
+///
+/// | Cause | Remedy |
+/// | --- | --- |
+/// | No `bwrap` on `PATH` outside the workspace | Install bubblewrap. |
+/// | User namespaces are forbidden, as by Ubuntu's AppArmor or a container | Allow them for `bwrap`. |
+/// | A protected path at the root, such as `keelwork.toml`, is a link | Put the file itself there. |
+/// | A mount is missing, leads through the workspace, or is writable and holds it | Correct `sandbox.mounts`. |
+/// | The workspace is the home folder, has over 500,000 folders, or needs over 400 mounts | Choose a smaller workspace. |
 #[derive(Clone, Debug)]
 pub struct SandboxedBash {
     options: Arc<WorkspaceOptions>,

@@ -22,6 +22,21 @@ pub(super) type Digests = BTreeMap<String, Digest>;
 
 /// A folder's configuration, instructions and skills, as they were when it was read. Reading blocks, and never fails:
 /// a file that cannot be used becomes a [`Problem`].
+///
+/// # Formats and limits
+///
+/// A `SKILL.md` may be UTF-8 or UTF-16, with a byte order mark, any line ends, an unquoted colon, and quoted or folded
+/// text.
+///
+/// | Limit | |
+/// | --- | --- |
+/// | Skills | 200, the workspace's first |
+/// | A `SKILL.md`, a reference, an `AGENTS.md` or a workspace's `keelwork.toml` | 64 KiB |
+/// | One folder's skills | 8 MiB and 10,000 entries |
+///
+/// A file that is faulty or past a limit is left out, and never hides another. `keelwork skills` names its file, line
+/// and cause. Of two skills with one name the first is used, and an MCP server's before either; prefixes keep the two
+/// folders' names apart. A link in the workspace is followed only if it stays inside.
 #[derive(Clone, Debug)]
 pub struct Folder {
     pub(super) root: PathBuf,

@@ -20,6 +20,9 @@ const FORMAT: u32 = 1;
 /// skills are trusted apart, so that a change to `AGENTS.md` does not switch off the configuration's rules.
 ///
 /// A record that cannot be read or written is the error `trust.failed`.
+///
+/// A record of trust that is damaged, or that a later version wrote, accepts nothing, and no turn in that folder is
+/// continued until `keelwork trust` is run again.
 #[derive(Clone, Debug)]
 pub struct Trust(PathBuf);
 
