@@ -36,7 +36,7 @@ impl Trace {
 
     /// A probe that writes `start ID`, followed by `PORT=SOURCES` for each port that it takes, and `stop ID` here.
     pub(crate) fn probe(&self, id: &str) -> Probe {
-        let manifest = keelwork_core::manifest!(id.to_owned());
+        let manifest = Manifest::new(id.to_owned(), keelwork_core::semver::Version::new(2, 3, 4));
         Probe { manifest, trace: self.clone(), act: Box::new(|_| Ok(())), end: End::Deliver }
     }
 }

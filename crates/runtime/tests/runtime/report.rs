@@ -54,7 +54,7 @@ fn one_report_holds_every_problem() {
         Keep one, or give each an id of its own with `plugin_as`.
       - Options are given for `sesions`, which is not in the graph.
         Did you mean `sessions`?
-      - Plugin `old` 0.1.0 accepts plugin API ^0.3, but this runtime has 1.0.0.
+      - Plugin `old` 2.3.4 accepts plugin API ^0.3, but this runtime has 1.0.0.
         Use releases of the plugin and of Keelwork that match.
       - Plugin `sqlite` has an invalid option `path`: unknown key.
         Correct or remove the option.
