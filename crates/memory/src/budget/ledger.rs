@@ -16,8 +16,9 @@ use super::book::{Balance, Book};
 
 /// How long one change may take, its conflicts and retries included.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// The pauses between the attempts at opening a ledger.
-const PAUSES_MS: [u64; 5] = [20, 100, 500, 2000, 5000];
+/// The first pauses between the attempts at opening a ledger.
+const PAUSES_MS: [u64; 4] = [20, 100, 500, 2000];
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// A calendar period, in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +34,12 @@ pub enum Period {
 }
 
 /// What owners have spent while they had a cap. It outlives their conversations.
+///
+/// Each owner has an internal session for each period, such as `keelwork:spend:2026-12`. Applications cannot open an id
+/// with that prefix, and removing conversations leaves it alone. A turn reserves up to four worst cases at a time and
+/// settles when it stops; these are the only waits for the disk that a budget adds. A turn stops if others'
+/// reservations leave too little, even if they would later give some back. What a dead process had reserved stays
+/// counted, and after two hours it is spent. If the ledger cannot be written, no call is made.
 #[derive(Clone)]
 pub struct Ledger(Arc<Inner>);
 
@@ -99,7 +106,7 @@ impl Ledger {
                 let event = EventBody::from(Custom::new(kind, &json!({ "reservation": reservation, "usd": amount }))?);
                 let mut commit = Commit::on(&head);
                 (commit.entries, commit.state) = (vec![event.encode(None)?.0], Some(json!(book).to_string().into()));
-                if commit.send(&*self.0.log, sleep).await?.is_some() {
+                if self.send(commit).await? {
                     return Ok(Some(amount));
                 }
                 sleep(Duration::from_millis(fastrand::u64(1..8))).await;
@@ -111,12 +118,22 @@ impl Ledger {
         })
     }
 
+    /// Whether `commit` applied. An attempt that failed may have applied it, so only the very same one is sent again.
+    async fn send(&self, commit: Commit) -> Result<bool> {
+        loop {
+            match commit.clone().send(&*self.0.log, sleep).await {
+                Err(error) if error.is_retryable() => {}
+                sent => return sent.map(|receipt| receipt.is_some()),
+            }
+        }
+    }
+
     /// An error here would fail the turn, so one that may pass is waited out.
     async fn open(&self, session: &SessionKey) -> Result<Head> {
         let mut pauses = PAUSES_MS.into_iter().map(Duration::from_millis);
         loop {
             match self.try_open(session).await {
-                Err(error) if error.is_retryable() => sleep(pauses.next().ok_or(error)?).await,
+                Err(error) if error.is_retryable() => sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await,
                 opened => return opened,
             }
         }
