@@ -115,7 +115,7 @@ async fn stale_action_has_no_effect(subject: &dyn Subject) -> Checked {
 async fn aborted_action_has_no_effect(subject: &dyn Subject) -> Checked {
     let it = Dispatched::new(subject).await?;
     let call = it.call(true);
-    call.abort.cancel(CancelReason::Requested);
+    call.cancellation.cancel(CancelReason::Requested);
     let answer = it.actuator.act(call).await;
     ensure_eq!(subject.effects().await?, 0, "the count of effects");
     ensure!(!matches!(answer, Ok(Finding::Succeeded(_))), "the answer is {answer:?}");

@@ -11,8 +11,8 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use keelwork::sqlite::SqliteLog;
 use keelwork::{Error, Grants, Key, Owner, Result, async_trait, serde_json::json};
 use keelwork_tasks::guided::{
-    ActError, Actuator, Authorization, Cleanup, Finding, GuidedStatus, GuidedTask, GuidedTasks, Observation,
-    ObserveCall, OperationCall,
+    ActError, Actuator, Authorization, AuthorizationRequest, Cleanup, Finding, GuidedStatus, GuidedTask, GuidedTasks,
+    Observation, ObserveCall, OperationCall,
 };
 use tokio::{fs, io::AsyncWriteExt, time::sleep};
 
@@ -47,13 +47,13 @@ impl Actuator for PostOffice {
 
     async fn act(&self, call: OperationCall) -> Result<Finding, ActError> {
         println!("Queueing with parcel {}", call.proposal.arguments);
-        let _ = call.abort.guard(sleep(Duration::from_secs(1))).await;
+        let _ = call.cancellation.guard(sleep(Duration::from_secs(1))).await;
         call.ensure_current().await?;
         let mut register = fs::OpenOptions::new().create(true).append(true).open(&self.0).await?;
         register.write_all(format!("{}\n", line(&call)).as_bytes()).await?;
         register.sync_all().await?;
         println!("Posted it; waiting for the receipt");
-        let _ = call.abort.guard(sleep(Duration::from_secs(1))).await;
+        let _ = call.cancellation.guard(sleep(Duration::from_secs(1))).await;
         Ok(Finding::Succeeded(line(&call)))
     }
 
@@ -84,7 +84,7 @@ async fn drive(tasks: &GuidedTasks, mut task: GuidedTask) -> Result<GuidedTask> 
 async fn main() -> Result<()> {
     let folder = std::env::args_os().nth(1).map_or_else(|| std::env::temp_dir().join("parcels"), PathBuf::from);
     let log = Arc::new(SqliteLog::open(folder.join("tasks.db")).await?);
-    let policy = |_: &Owner, _: &str| Some(Authorization::new(Key::random(), ["post"]));
+    let policy = |_: &AuthorizationRequest| Some(Authorization::new(Key::random(), ["post"]));
     let tasks = GuidedTasks::builder(log, PostOffice(folder.join("register.txt")), policy).build()?;
     let owner = Owner::new("ada")?;
 
@@ -109,7 +109,7 @@ async fn main() -> Result<()> {
         done = drive(&tasks, task) => done?,
         Ok(()) = enter => tasks.pause(&owner).await?,
     };
-    tasks.settle(&owner).await?;
+    tasks.finish_cleanups(&owner).await?;
     match task.status {
         GuidedStatus::Completed => println!("Done: see {}", folder.join("register.txt").display()),
         _ => println!("Paused: run this again to go on"),

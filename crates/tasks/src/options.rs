@@ -23,7 +23,7 @@ pub struct TasksOptions {
     pub timeout_seconds: u32,
     /// How many tasks this process runs at once. Others wait, in order of arrival.
     #[schemars(range(min = 1, max = 512))]
-    pub concurrency: u16,
+    pub concurrency: usize,
     /// The pause between two searches of the store for work.
     #[schemars(range(min = 1))]
     pub poll_ms: u32,
@@ -32,7 +32,7 @@ pub struct TasksOptions {
     pub grace_seconds: u32,
     /// How many schedules an owner may have.
     #[schemars(range(max = 10_000))]
-    pub max_schedules: u16,
+    pub max_schedules: usize,
 }
 
 impl Default for TasksOptions {

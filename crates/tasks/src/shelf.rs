@@ -84,7 +84,7 @@ impl Shelf {
         let (mut list, mut found) = (List::new(owner.clone()), Vec::new());
         // The store knows no prefixes. So the reads start small, and name no kind: to fill a page with one kind it would
         // pass over all the owner's later conversations.
-        (list.kind, list.limit) = (None, FIRST_READ.min(limit + 1));
+        (list.kind, list.limit) = (None, FIRST_READ.min(limit.saturating_add(1)));
         list.after = Some(SessionId::new(format!("{prefix}{}", after.unwrap_or_default()))?);
         loop {
             let page = self.0.list(list.clone()).await?;
@@ -96,7 +96,7 @@ impl Shelf {
                 return Ok(Page::take(found, limit));
             }
             list.after = page.items.last().map(|head| head.header.key.id.clone());
-            list.limit = (2 * list.limit).min(limit + 1 - found.len());
+            list.limit = (2 * list.limit).min(limit.saturating_add(1) - found.len());
         }
     }
 

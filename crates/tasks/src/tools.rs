@@ -150,7 +150,11 @@ async fn status(tasks: Arc<dyn Tasks>, args: Status, call: ToolContext) -> Resul
 }
 
 async fn plan(tasks: Arc<dyn Tasks>, args: Plan, call: ToolContext) -> Result<String, ToolError> {
-    let when = When::read(args.cron.as_deref(), args.zone.as_deref(), args.at.as_deref()).map_err(ToolError::failed)?;
+    let when = match (&args.cron, args.zone.as_deref(), &args.at) {
+        (Some(cron), zone, None) => When::cron(cron, zone.unwrap_or("UTC")).map_err(ToolError::failed)?,
+        (None, None, Some(at)) => When::parse_once(at).map_err(ToolError::failed)?,
+        _ => return Err(ToolError::failed("give either `cron`, with a `zone` if it is not UTC, or `at`")),
+    };
     let mut schedule = NewSchedule::new(call.session(), id_of(&call), when, work_of(&call, args.prompt));
     schedule.by_model = true;
     let schedule = tasks.schedule(schedule).await.map_err(|error| explain(&error))?;

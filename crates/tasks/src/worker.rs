@@ -59,7 +59,7 @@ struct Worker {
 
 pub(crate) async fn work(manager: TaskManager, turns: Arc<dyn TurnRunner>) {
     let (hints, pause) = (manager.hints.clone(), Duration::from_millis(manager.options.poll_ms.into()));
-    let seats = Arc::new(Semaphore::new(manager.options.concurrency.max(1).into()));
+    let seats = Arc::new(Semaphore::new(manager.options.concurrency.clamp(1, Semaphore::MAX_PERMITS)));
     let (running, in_hand, resting) = Default::default();
     let mut worker = Worker { manager, turns, seats, running, in_hand, resting, is_first: true };
     let mut next_poll = Instant::now();

@@ -32,6 +32,7 @@ fn schedule_is_added_once_listed_and_cancelled() {
     }
     world.run(&format!("{add} Other")).exits(2).says("schedule.conflict");
     world.run("tasks add --cron '0 0 30 2 *' Never").exits(2).says("never comes");
+    world.run("tasks add --at 2999-01-01T00:00:00Z --zone Europe/Oslo Soon").exits(2).says("--zone");
     world.run("tasks add --at tomorrow Soon").exits(2).says("such as 2031");
     assert_eq!(world.run("sessions list --json").exits(0).lines().len(), 1, "a refusal leaves no session behind");
 

@@ -30,7 +30,7 @@ impl Actuator for Lamp {
     async fn act(&self, call: OperationCall) -> Result<Finding, ActError> {
         call.ensure_current().await?;
         self.lit.cancel(CancelReason::Requested);
-        call.abort.cancelled().await;
+        call.cancellation.cancelled().await;
         Ok(Finding::Succeeded("late".into()))
     }
 
@@ -45,7 +45,7 @@ impl Actuator for Lamp {
 }
 
 async fn builder(site: &Site, lamp: &Lamp) -> GuidedBuilder {
-    let policy = |_: &Owner, _: &str| Some(Authorization::new(Key::random(), ["switch"]));
+    let policy = |_: &AuthorizationRequest| Some(Authorization::new(Key::random(), ["switch"]));
     GuidedTasks::builder(Arc::new(site.open().await), lamp.clone(), policy)
 }
 

@@ -84,6 +84,18 @@ struct ScheduleOrder {
     missed: Missed,
 }
 
+impl ScheduleOrder {
+    fn when(&self) -> Result<When> {
+        match (&self.cron, self.zone.as_deref(), &self.at) {
+            (Some(cron), zone, None) => When::cron(cron, zone.unwrap_or("UTC")),
+            (None, None, Some(at)) => When::parse_once(at),
+            _ => {
+                Err(Error::new("input.invalid_schedule", "give either `cron`, with a `zone` if it is not UTC, or `at`"))
+            }
+        }
+    }
+}
+
 #[derive(Deserialize, JsonSchema)]
 struct TaskQuery {
     /// The cursor of the page before.
@@ -242,7 +254,7 @@ async fn schedule(
     Body(order): Body<ScheduleOrder>,
 ) -> Reply<(StatusCode, Json<Schedule>)> {
     let (tasks, session) = (port(&app)?, app.head(&caller, &order.session).await?.header.key);
-    let when = When::read(order.cron.as_deref(), order.zone.as_deref(), order.at.as_deref())?;
+    let when = order.when()?;
     let (id, work) = order.task.admit(&app, &caller, &session).await?;
     let mut schedule = NewSchedule::new(&session, id, when, work);
     (schedule.overlap, schedule.missed) = (order.overlap, order.missed);

@@ -107,12 +107,12 @@ async fn stop(visit: Visit, Small(Nothing {}): Small<Nothing>) -> Answer {
 
 async fn pause(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
     visit.confirm().await?;
-    visit.show_settled(visit.tasks.pause(visit.task(&path)?.at(body.expected_revision)).await).await
+    visit.show_cleaned_up(visit.tasks.pause(visit.task(&path)?.at(body.expected_revision)).await).await
 }
 
 async fn cancel(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
     visit.admit("cancel a guided task").await?;
-    visit.show_settled(visit.tasks.cancel(visit.task(&path)?.at(body.expected_revision)).await).await
+    visit.show_cleaned_up(visit.tasks.cancel(visit.task(&path)?.at(body.expected_revision)).await).await
 }
 
 async fn resume(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
@@ -171,9 +171,9 @@ impl Visit {
         Ok(Json((&task?).into()))
     }
 
-    async fn show_settled(&self, task: Result<GuidedTask>) -> Answer {
+    async fn show_cleaned_up(&self, task: Result<GuidedTask>) -> Answer {
         match task {
-            Ok(task) => self.show(self.tasks.settle(&self.caller.owner).await.map(|()| task)).await,
+            Ok(task) => self.show(self.tasks.finish_cleanups(&self.caller.owner).await.map(|()| task)).await,
             refused => self.show(refused).await,
         }
     }
@@ -205,23 +205,18 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let Self(mut error) = self;
-        let status = match error.code().split_once('.').unwrap_or_default() {
-            ("auth", "required") => StatusCode::UNAUTHORIZED,
-            ("request" | "task", "invalid") => StatusCode::BAD_REQUEST,
-            ("auth", "forbidden") | ("task", "denied" | "action_denied") => StatusCode::FORBIDDEN,
-            ("task", "not_found") => StatusCode::NOT_FOUND,
-            ("task", "storage_uncertain" | "cleanup_unconfirmed" | "unexpected")
-            | ("store", _)
-            | ("session", "contended") => StatusCode::SERVICE_UNAVAILABLE,
-            ("task", _) => StatusCode::CONFLICT,
+        let Self(error) = self;
+        match error.code().split_once('.').unwrap_or_default() {
+            ("task", _) | ("auth", "required" | "forbidden") | ("request", "invalid") | ("session", "contended") => {
+                HttpError::from(error).into_response()
+            }
+            ("store", _) => HttpError::from(error).respond(StatusCode::SERVICE_UNAVAILABLE),
             _ => {
                 // An actuator's or a policy's own words may quote what it saw.
                 tracing::error!(%error, "a request about a guided task failed");
-                error = Error::new("task.unexpected", "the host could not do it; see the server's log");
-                StatusCode::SERVICE_UNAVAILABLE
+                HttpError::from(Error::new("task.unexpected", "the host could not do it; see the server's log"))
+                    .into_response()
             }
-        };
-        HttpError::from(error).respond(status)
+        }
     }
 }

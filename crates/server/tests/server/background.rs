@@ -38,6 +38,14 @@ fn nightly() -> Value {
 }
 
 #[tokio::test]
+async fn schedule_has_a_pattern_or_an_instant_and_not_both() {
+    let site = Site::start(builder(), |server| server).await;
+    let mut both = nightly();
+    both["at"] = json!("2999-01-01T00:00:00Z");
+    site.post("/schedules", both).refused(400, "input.invalid_schedule").await;
+}
+
+#[tokio::test]
 async fn task_runs_with_the_servers_grants_and_refusals_have_their_statuses() {
     let site = Site::start(builder(), |server| server).await;
     let task = run(&site, "a", "Check every invoice").await;

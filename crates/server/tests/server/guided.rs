@@ -9,8 +9,8 @@ use keelwork_core::{Cancellation, Error, Grants, Key, Owner, Principal, Result, 
 use keelwork_server::{Caller, Server};
 use keelwork_sessions::MemoryLog;
 use keelwork_tasks::guided::{
-    ActError, Actuator, Authorization, Cleanup, Finding, GuidedFeed, GuidedPage, GuidedTasks, Observation, ObserveCall,
-    OperationCall,
+    ActError, Actuator, Authorization, AuthorizationRequest, Cleanup, Finding, GuidedFeed, GuidedPage, GuidedTasks,
+    Observation, ObserveCall, OperationCall,
 };
 use serde_json::{Value, json};
 
@@ -73,7 +73,9 @@ fn ada() -> Owner {
 
 async fn start() -> (Site, GuidedTasks, Arc<Desk>) {
     let desk = Arc::new(Desk::default());
-    let policy = |_: &Owner, goal: &str| (goal != "Forbidden").then(|| Authorization::new(Key::random(), ["click"]));
+    let policy = |request: &AuthorizationRequest| {
+        (request.goal != "Forbidden").then(|| Authorization::new(Key::random(), ["click"]))
+    };
     let builder = GuidedTasks::builder(Arc::new(MemoryLog::new()), Device(desk.clone()), policy);
     let (tasks, door) = (builder.allow_volatile().build().unwrap(), desk.clone());
     let served = agent(&ScriptedModel::new([])).build().await.unwrap();
@@ -220,7 +222,7 @@ async fn broken_device_is_503_and_its_words_are_kept_back() {
     site.post(&format!("{task}/pause"), at(0)).refused(503, "task.cleanup_unconfirmed").await;
     assert_eq!(site.get(&task).expect(200).await["status"], "paused");
     desk.broken.store(false, SeqCst);
-    tasks.settle(&ada()).await.unwrap();
+    tasks.finish_cleanups(&ada()).await.unwrap();
 
     desk.broken.store(true, SeqCst);
     let failure = site.post(&format!("{task}/resume"), at(1)).expect(503).await;

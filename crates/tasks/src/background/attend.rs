@@ -1,7 +1,7 @@
 //! Taking a task one step on. Every step can be repeated, by any process, at any time.
 
 use keelwork_core::event::Custom;
-use keelwork_core::sessions::{Begin, Start};
+use keelwork_core::sessions::{Begin, Deliver, RecordEvent, RemoveSession, Start};
 use keelwork_core::{ApprovalId, Error, Result, SessionId, SessionKey, log::Head, state::SessionState};
 use serde::{Deserialize, Serialize};
 use tracing::{Instrument, field::Empty};
@@ -41,7 +41,7 @@ impl TaskManager {
         let parent = self.shelf.0.head(&key.sibling(record.parent.clone())).await?;
         if parent.is_none_or(|parent| parent.header.incarnation.0 != record.parent_incarnation) {
             // It was started while its parent was being removed.
-            unless_gone(self.sessions.remove(&key.sibling(record.child)).await)?;
+            unless_gone(self.sessions.remove(RemoveSession::new(key.sibling(record.child))).await)?;
             return self.shelf.remove(&head).await.map(drop);
         }
         let record = match record.end {
@@ -139,7 +139,7 @@ impl TaskManager {
                 continue;
             }
             self.claim_announcement(parent, &format!("{} {}", record.id, waiting.approval)).await?;
-            self.sessions.record(parent, Custom::new(Waiting::KIND, &waiting)?).await?;
+            self.sessions.record(RecordEvent::new(parent.clone(), Custom::new(Waiting::KIND, &waiting)?)).await?;
         }
         Ok(())
     }
@@ -150,7 +150,7 @@ impl TaskManager {
         if let Some(mut entry) = record.result(&child)? {
             let parent = key.sibling(record.parent.clone());
             narrow(&mut entry.grants, &*self.sessions.state(&parent).await?);
-            self.sessions.deliver(&parent, entry).await?;
+            self.sessions.deliver(Deliver::new(parent.clone(), entry)).await?;
             // If a turn is in flight this finds nothing to do, and whoever runs that turn goes on to the inbox.
             match shift.turns.run(Begin::new(parent, Start::Due)).await {
                 Err(error) if error.is_retryable() || error.code() == "agent.stopped" => return Err(error),

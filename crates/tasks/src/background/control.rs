@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::TurnStatus;
 use keelwork_core::log::{Head, Page};
-use keelwork_core::sessions::{Begin, Begun};
+use keelwork_core::sessions::{Begin, Begun, Cancel};
 use keelwork_core::{CancelReason, Error, Grants, Owner, Result, SessionKey, state::SessionState, turn::Ending};
 use tokio::time::timeout;
 
@@ -101,7 +101,9 @@ impl TaskManager {
             match turn_in(&state).map(|(turn, is_last)| (turn.status(), turn.cancel_requested, is_last)) {
                 None => self.use_up_key(child, record).await?,
                 Some((status @ (None | Some(TurnStatus::Suspended | TurnStatus::Interrupted)), asked, true)) => {
-                    self.sessions.cancel(child).await?;
+                    let mut cancel = Cancel::new(child.clone());
+                    cancel.turn = state.last_turn().map(|turn| turn.number);
+                    self.sessions.cancel(cancel).await?;
                     if status.is_none() && asked {
                         return Ok(None);
                     }

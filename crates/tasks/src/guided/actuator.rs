@@ -9,7 +9,7 @@ use super::{Finding, GuidedId, GuidedTask, Observation, Proposal};
 
 /// A browser, a device or a wallet. `keelwork-conformance` checks each promise made here.
 ///
-/// A call should return soon after its `abort` fires. One that has not after five seconds is dropped.
+/// A call should return soon after its `cancellation` fires. One that has not after five seconds is dropped.
 #[async_trait]
 pub trait Actuator: Send + Sync + 'static {
     /// What it can do.
@@ -46,13 +46,13 @@ pub struct ObserveCall {
     /// The task.
     pub task: GuidedTask,
     /// Fires when the task is stopped, or the call has taken too long.
-    pub abort: Cancellation,
+    pub cancellation: Cancellation,
 }
 
 impl ObserveCall {
     /// A call that has not been aborted.
     pub fn new(task: GuidedTask) -> Self {
-        Self { task, abort: Cancellation::new() }
+        Self { task, cancellation: Cancellation::new() }
     }
 }
 
@@ -65,7 +65,7 @@ pub struct OperationCall {
     /// The operation. Its id is unique only together with the task's.
     pub proposal: Proposal,
     /// Fires when the task is stopped, or the call has taken too long.
-    pub abort: Cancellation,
+    pub cancellation: Cancellation,
     is_current: Arc<dyn Fn() -> BoxFuture<'static, bool> + Send + Sync>,
 }
 
@@ -75,14 +75,14 @@ impl OperationCall {
     where
         F: Future<Output = bool> + Send + 'static,
     {
-        Self { task, proposal, abort: Cancellation::new(), is_current: Arc::new(move || Box::pin(is_current())) }
+        Self { task, proposal, cancellation: Cancellation::new(), is_current: Arc::new(move || Box::pin(is_current())) }
     }
 
     /// Asks the store and the policy whether the effect is still wanted. If not, or in doubt, it gives
     /// [`ActError::NotDispatched`], so pass that on with `?` only while no part of the effect has happened.
     pub async fn ensure_current(&self) -> Result<(), ActError> {
-        match self.abort.guard((self.is_current)()).await {
-            Ok(true) if !self.abort.is_cancelled() => Ok(()),
+        match self.cancellation.guard((self.is_current)()).await {
+            Ok(true) if !self.cancellation.is_cancelled() => Ok(()),
             _ => Err(ActError::NotDispatched),
         }
     }

@@ -76,39 +76,51 @@ impl GuidedTasks {
             {
                 return Err(error);
             }
-            self.settle(&owner).await
+            self.finish_cleanups(&owner).await
         });
         join_all(closing).await.into_iter().collect()
     }
 
     async fn control(&self, target: GuidedRef, transition: Transition, reason: CleanupReason) -> Result<GuidedTask> {
-        self.detach(|tasks| async move {
-            let commit = tasks.edit(&target, |draft, dossier| stop(draft, dossier, transition.clone(), reason));
-            let error = match tasks.in_turn(&target.owner, async { timeout(PATIENCE, commit).await }).await {
-                Ok(Ok(task)) => {
-                    tasks.abort(task.id, task.epoch);
-                    tasks.release(task.id, task.epoch);
-                    tasks.start_cleanups(&task.owner);
-                    return Ok(task);
+        self.detach(|tasks| async move { tasks.in_turn(&target.owner, tasks.stop(&target, transition, reason)).await })
+            .await
+    }
+
+    async fn stop(&self, target: &GuidedRef, transition: Transition, reason: CleanupReason) -> Result<GuidedTask> {
+        let commit = self.edit(target, |draft, dossier| {
+            draft_stop(draft, dossier, transition.clone(), reason)?;
+            // A store that fails is tried for seconds, and the actuator must not go on for that long.
+            let (tasks, id, epoch) = (self.clone(), dossier.task.id, dossier.task.epoch);
+            draft.on_failure = Some(Box::new(move || drop(tasks.abort(id, epoch))));
+            Ok(())
+        });
+        let error = match timeout(PATIENCE, commit).await {
+            Ok(Ok(task)) => {
+                self.abort(task.id, task.epoch);
+                self.release(task.id, task.epoch);
+                self.start_cleanups(&task.owner);
+                return Ok(task);
+            }
+            // A refusal, or one owner's damaged or crowded journal, leaves no doubt about what is stored.
+            Ok(Err(error)) if error.code().starts_with("task.") => return Err(error),
+            Ok(Err(error)) if matches!(error.code(), "store.corrupt" | "store.newer_format" | "session.contended") => {
+                let held: Vec<_> = self.0.holds.lock().extract_if(|_, hold| hold.owner == target.owner).collect();
+                for (id, _) in held.iter().filter_map(|(_, hold)| hold.task) {
+                    self.abort(id, u64::MAX);
                 }
-                // A refusal, or one owner's damaged or crowded journal, leaves no doubt about what is stored.
-                Ok(Err(error)) if error.code().starts_with("task.") => return Err(error),
-                Ok(Err(error))
-                    if matches!(error.code(), "store.corrupt" | "store.newer_format" | "session.contended") =>
-                {
-                    let held: Vec<_> = tasks.0.holds.lock().extract_if(|_, hold| hold.owner == target.owner).collect();
-                    for (id, _) in held.iter().filter_map(|(_, hold)| hold.task) {
-                        tasks.abort(id, u64::MAX);
-                    }
-                    return Err(error);
-                }
-                Ok(Err(error)) => storage_uncertain().with_source(error),
-                Err(_) => storage_uncertain(),
-            };
-            tasks.poison();
-            Err(error)
-        })
-        .await
+                return Err(error);
+            }
+            Ok(Err(error)) => storage_uncertain().with_source(error),
+            Err(_) => storage_uncertain(),
+        };
+        self.poison();
+        Err(error)
+    }
+
+    /// Waits for the owner's stops that are under way here, and refuses if one could not be stored. Work would otherwise
+    /// overtake a stop that is pausing between two attempts, and make it fail with `task.conflict`.
+    pub(super) async fn yield_to_stops(&self, owner: &Owner) -> Result<()> {
+        self.in_turn(owner, async { self.require_healthy() }).await
     }
 
     /// Runs one owner's stops one after another. A crowd of them would otherwise undo each other's commits.
@@ -134,9 +146,9 @@ impl GuidedTasks {
     }
 }
 
-fn stop(draft: &mut Draft, dossier: &mut Dossier, transition: Transition, reason: CleanupReason) -> Result<()> {
+fn draft_stop(draft: &mut Draft, dossier: &mut Dossier, transition: Transition, reason: CleanupReason) -> Result<()> {
     if !draft.book.is_newest(dossier.task.id.number()) && draft.book.cleanups.len() >= MAX_CLEANUPS {
-        return Err(limit(format!("{MAX_CLEANUPS} cleanups are pending; settle them first")));
+        return Err(limit(format!("{MAX_CLEANUPS} cleanups are pending; finish them first")));
     }
     let acting = draft.book.holder.filter(|_| dossier.task.status == GuidedStatus::Waiting);
     draft.step(dossier, transition)?;

@@ -20,6 +20,8 @@ pub(super) struct Draft {
     head: Head,
     entries: Vec<Entry>,
     pub(super) book: Book,
+    /// Called whenever an attempt at the commit has failed and another is to follow.
+    pub(super) on_failure: Option<Box<dyn Fn() + Send + Sync>>,
 }
 
 /// How often one change has lost to another writer.
@@ -51,7 +53,7 @@ impl Draft {
     }
 
     fn on(log: &Arc<dyn SessionLog>, head: Head) -> Result<Self> {
-        Ok(Self { log: log.clone(), book: Book::of(&head)?, head, entries: Vec::new() })
+        Ok(Self { log: log.clone(), book: Book::of(&head)?, head, entries: Vec::new(), on_failure: None })
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -143,12 +145,18 @@ impl Draft {
 
     /// Commits the book and the records as one. `false` means that another writer came first: read and decide again.
     pub(super) async fn save(self, conflicts: &mut Conflicts) -> Result<bool> {
-        let Self { log, head, entries, book } = self;
+        let Self { log, head, entries, book, on_failure } = self;
         let mut commit = Commit::on(&head);
         commit.wake_at = if book.cleanups.is_empty() { book.holder.map(|it| it.expires_at) } else { Some(head.now) };
         commit.urgent = entries.is_empty();
         (commit.entries, commit.state) = (entries, Some(json!(book).to_string().into()));
-        if commit.send(&*log, sleep).await?.is_some() {
+        let pause = |pause| {
+            if let Some(on_failure) = &on_failure {
+                on_failure();
+            }
+            sleep(pause)
+        };
+        if commit.send(&*log, pause).await?.is_some() {
             return Ok(true);
         }
         conflicts.0 += 1;

@@ -74,13 +74,6 @@ pub enum OperationStatus {
     Cancelled,
 }
 
-impl OperationStatus {
-    /// Whether it is prepared, dispatched or unknown.
-    pub fn is_unresolved(self) -> bool {
-        matches!(self, Self::Prepared | Self::Dispatched | Self::Unknown)
-    }
-}
-
 /// A proposal that was accepted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -47,7 +47,17 @@ impl AuthorizationRequest {
     }
 }
 
-/// The host's say over guided tasks. A plain function of the owner and the goal is one. A check that errors refuses.
+/// A [`GuidedPolicy`]'s answer on a task that it has authorized.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GuidedVerdict {
+    /// The work may go on.
+    Allow,
+    /// It may not. The caller is given `task.denied` with this reason, also over HTTP.
+    Refuse(String),
+}
+
+/// The host's say over guided tasks. A plain function of an [`AuthorizationRequest`] is one. A check that errors refuses.
 #[async_trait]
 pub trait GuidedPolicy: Send + Sync + 'static {
     /// What the new task may do, or `None` for `task.denied`.
@@ -55,9 +65,9 @@ pub trait GuidedPolicy: Send + Sync + 'static {
 
     /// Whether the task's authorization still stands. It is asked before work, and again after each wait. No stop
     /// depends on it.
-    async fn is_authorized(&self, task: &GuidedTask) -> Result<bool> {
+    async fn check_authorization(&self, task: &GuidedTask) -> Result<GuidedVerdict> {
         let _ = task;
-        Ok(true)
+        Ok(GuidedVerdict::Allow)
     }
 
     /// Accepts an entry for the task's evidence log. The default accepts none.
@@ -68,8 +78,8 @@ pub trait GuidedPolicy: Send + Sync + 'static {
 }
 
 #[async_trait]
-impl<F: Fn(&Owner, &str) -> Option<Authorization> + Send + Sync + 'static> GuidedPolicy for F {
+impl<F: Fn(&AuthorizationRequest) -> Option<Authorization> + Send + Sync + 'static> GuidedPolicy for F {
     async fn authorize(&self, request: AuthorizationRequest) -> Result<Option<Authorization>> {
-        Ok(self(&request.owner, &request.goal))
+        Ok(self(&request))
     }
 }

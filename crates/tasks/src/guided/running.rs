@@ -96,7 +96,7 @@ impl Permit {
     /// As [`supervise`](Self::supervise), for a call that changes nothing and whose answer a stop makes worthless.
     pub(super) async fn read<T>(&self, task: &GuidedTask, call: impl Future<Output = Result<T>>) -> Result<T> {
         let answer = self.supervise(task, call).await;
-        self.tasks.require_healthy()?;
+        self.tasks.yield_to_stops(&task.owner).await?;
         if self.abort.reason() == Some(CancelReason::Requested) { Err(fenced()) } else { answer? }
     }
 }

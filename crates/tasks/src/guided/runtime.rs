@@ -8,13 +8,13 @@ use keelwork_core::{Error, Owner, Result, Timestamp, Unique, catch_panic};
 use parking_lot::Mutex;
 
 use super::book::Dossier;
+use super::cleanups::Drain;
 use super::draft::{Conflicts, Draft};
 use super::driver::Driver;
 use super::hold::Hold;
 use super::refusal::{denied, not_found, storage_uncertain};
 use super::running::Running;
-use super::settle::Drain;
-use super::{Actuator, GuidedId, GuidedPolicy, GuidedRef, GuidedTask};
+use super::{Actuator, GuidedId, GuidedPolicy, GuidedRef, GuidedTask, GuidedVerdict};
 
 /// The settings of a [`GuidedTasks`].
 #[must_use]
@@ -88,6 +88,74 @@ impl GuidedBuilder {
 /// A call about a task may give `task.not_found`, which another owner's is too, `task.conflict` if its
 /// [target](GuidedRef) names another revision, or an error of the store. One that changes the task may also give those of
 /// [`GuidedTask::apply`], and `task.storage_uncertain` if a stop [could not be stored](Self::is_poisoned).
+///
+/// # Time
+///
+/// Time is the store's, and never earlier than the task's last update: a clock that steps back cannot block a stop, but
+/// after a jump forward new proposals may look expired. `propose` gives five minutes from the last transition.
+///
+/// A proposal that has expired, or names another epoch, observation or input revision, is `task.stale_action`. If the
+/// task was stopped while the actuator worked, its answer is thrown away, even a success, and the error is
+/// `task.fenced`.
+///
+/// # Cleanups
+///
+/// Cleanups are stored, and they run in order once this runtime's aborted work has stopped. If the stop cut short an
+/// operation of another live process, that process cleans up. Otherwise any process on the store may do it, so every
+/// process's actuator must be able to reach the device. A cleanup can run twice, and one that has not begun gives way
+/// to a later one with the same reason.
+///
+/// `create`, `resume` and `reconcile` call [`finish_cleanups`](Self::finish_cleanups) first. A recovery queues no
+/// cleanup; the next stop does.
+///
+/// A stop that meets `store.corrupt`, `store.newer_format` or `session.contended` aborts only its owner's work.
+///
+/// # Recovery
+///
+/// [`reconcile`](Self::reconcile) commits a recover, calls the actuator's `read_back`, checks authorization, revision
+/// and epoch again, and commits the answer. It never resumes. Reads recover nothing.
+///
+/// # Choices
+///
+/// A choice puts a question with fixed answers to the person. `offer` opens one on an active task, for ten minutes. Its
+/// id is a 128-bit digest of the task, owner, epoch, authorization, context and whole prompt, so an identical offer
+/// gives the same choice, and does not renew it. `present` also makes it the task's one presented choice, after which
+/// the one before cannot be answered unless it is presented again. No route and no tool can offer or present a choice.
+///
+/// `answer` takes one of the offered values, and the choice goes from pending to claimed, committed and completed. Your
+/// executor runs after the commit, and returns a receipt. It should act with `chosen.propose(..)`, whose operation id
+/// derives from the choice's and whose expiry allows for the time that the person took. In any runtime but the one that
+/// holds the task, an open choice is `task.busy`.
+///
+/// | Case | Result |
+/// | --- | --- |
+/// | The same answer again | The choice: completed with its receipt, or in progress. A claim older than 30 s is taken again. |
+/// | Another answer | `task.choice_conflict` |
+/// | An open choice after a pause, a restart or a newer presented one, or on an inactive task | `task.choice_stale` |
+/// | After ten minutes | `task.choice_expired` |
+/// | The executor fails or its process dies | It stays committed and never runs again. `reconcile_choice` gives it its receipt. |
+///
+/// # Storage
+///
+/// An owner's tasks share the internal session `keelwork:guided`. Its state document holds the newest task, and an
+/// older one is found in five reads, so no transition costs more for a long history.
+///
+/// # Limits
+///
+/// | What | Limit |
+/// | --- | --- |
+/// | A goal | 2,048 bytes |
+/// | An observation, a proposal's arguments, an offer, an entry of evidence | 8 KiB of JSON each |
+/// | A task | 1,000 operations, 128 entries of evidence, 256 choices in an epoch; no work past revision 100,000 |
+/// | An offer | 32 options |
+/// | A page | 128 events |
+/// | `history` | 100,000 records and 64 MiB; more is refused, never cut |
+/// | An owner | 1,048,576 tasks, none of which is ever removed |
+/// | The lease (`lease`) | 60 s, renewed every 20 s |
+/// | A call of the actuator (`call_timeout`) | 5 minutes, and 5 s more after its abort |
+/// | A stop's wait for the store | 30 s, after the owner's earlier stops |
+/// | A cleanup (`cleanup_timeout`) | 30 s |
+/// | Pending cleanups | 256 for an owner; past that only the newest task can be stopped |
 #[derive(Clone)]
 pub struct GuidedTasks(pub(super) Arc<Inner>);
 
@@ -166,10 +234,15 @@ impl GuidedTasks {
 
     /// Refuses unless the stored authorization stands at `now`, and the policy agrees.
     pub(super) async fn require_authorized(&self, task: &GuidedTask, now: Timestamp) -> Result<()> {
-        if !task.is_authorized(now) || !self.ask_policy(self.0.parts.policy.is_authorized(task)).await? {
+        if !task.is_authorized(now) {
             return Err(denied());
         }
-        self.require_healthy()
+        match self.ask_policy(self.0.parts.policy.check_authorization(task)).await? {
+            GuidedVerdict::Allow => self.require_healthy(),
+            GuidedVerdict::Refuse(reason) => {
+                Err(Error::new("task.denied", format!("the host does not allow the task to go on: {reason}")))
+            }
+        }
     }
 
     pub(super) async fn ask_policy<T>(&self, question: impl Future<Output = Result<T>>) -> Result<T> {

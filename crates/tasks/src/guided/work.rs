@@ -27,7 +27,7 @@ impl GuidedTasks {
         self.require_healthy()?;
         self.detach(|tasks| async move {
             let (owner, parts) = (&target.owner, &tasks.0.parts);
-            tasks.settle(owner).await?;
+            tasks.finish_cleanups(owner).await?;
             target.recheck().await?;
             let refused = || Error::new("task.denied", "the host does not allow this goal; ask for another");
             let request = AuthorizationRequest::new(owner.clone(), &goal);
@@ -49,7 +49,7 @@ impl GuidedTasks {
             if draft.newest()?.is_some_and(|newest| newest.task.is_unfinished()) {
                 return Err(Error::new("task.busy", "the owner has an unfinished task; finish or cancel it first"));
             }
-            require_settled(&draft)?;
+            require_cleaned_up(&draft)?;
             if draft.book.tasks >= MAX_TASKS {
                 return Err(limit(format!("the owner has had {MAX_TASKS} guided tasks; use another owner")));
             }
@@ -84,7 +84,7 @@ impl GuidedTasks {
     pub async fn resume(&self, target: impl Into<GuidedRef>) -> Result<GuidedTask> {
         let target = target.into();
         self.detach(|tasks| async move {
-            tasks.settle(&target.owner).await?;
+            tasks.finish_cleanups(&target.owner).await?;
             target.recheck().await?;
             let (task, seen, permit) = tasks.look(&target, GuidedTask::require_resumable).await?;
             // The driver may begin at once.
@@ -93,7 +93,7 @@ impl GuidedTasks {
             let commit = |holder| {
                 tasks.edit(paused, move |draft, dossier| {
                     tasks.require_healthy()?;
-                    require_settled(draft)?;
+                    require_cleaned_up(draft)?;
                     draft.step(dossier, Transition::Resume(seen.clone()))?;
                     tasks.extend_lease(draft, holder);
                     Ok(())
@@ -113,7 +113,7 @@ impl GuidedTasks {
         require(&task)?;
         let permit = self.permit(task.id, task.epoch)?;
         self.require_authorized(&task, now).await?;
-        let call = ObserveCall { task: task.clone(), abort: permit.abort.clone() };
+        let call = ObserveCall { task: task.clone(), cancellation: permit.abort.clone() };
         let seen = permit.read(&task, self.0.parts.actuator.observe(call)).await?;
         self.require_authorized(&task, now).await?;
         target.recheck().await?;
@@ -168,7 +168,6 @@ impl GuidedTasks {
                 Finding::Unknown
             }
         };
-        self.require_healthy()?;
         self.step(&task, Transition::Result(id, finding)).await.map_err(fenced_if_moved)
     }
 
@@ -184,7 +183,7 @@ impl GuidedTasks {
         let target = target.into();
         self.detach(|tasks| async move {
             tasks.require_healthy()?;
-            tasks.settle(&target.owner).await?;
+            tasks.finish_cleanups(&target.owner).await?;
             let (draft, _) = tasks.open_recovered(&target.owner).await?.ok_or_else(not_found)?;
             let task = draft.find(&target).await?.task;
             let unknown = task.operation.clone().filter(|operation| operation.status == OperationStatus::Unknown);
@@ -219,7 +218,7 @@ impl GuidedTasks {
                 now.is_ok_and(|now| dispatched.is_none_or(|it| task.check_proposal(&it.proposal, now).is_ok()))
             }
         });
-        call.abort = permit.abort.clone();
+        call.cancellation = permit.abort.clone();
         call
     }
 
@@ -233,12 +232,13 @@ impl GuidedTasks {
     }
 
     async fn step(&self, task: &GuidedTask, transition: Transition) -> Result<GuidedTask> {
+        self.yield_to_stops(&task.owner).await?;
         self.edit(&task.into(), |draft, dossier| draft.step(dossier, transition.clone())).await
     }
 }
 
 /// A control may have come between the wait for cleanups and the commit.
-fn require_settled(draft: &Draft) -> Result<()> {
+fn require_cleaned_up(draft: &Draft) -> Result<()> {
     if draft.book.cleanups.is_empty() {
         return Ok(());
     }

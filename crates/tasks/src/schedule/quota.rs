@@ -62,7 +62,7 @@ impl TaskManager {
     }
 
     async fn check_quota(&self, owner: &Owner, id: &str, arriving: Vec<Arrival>) -> Result<()> {
-        let limit = self.options.max_schedules.into();
+        let limit = self.options.max_schedules;
         let stored = self.shelf.page::<ScheduleRecord>(owner, PREFIX, None, limit).await?.items;
         let mut others: BTreeSet<_> = stored.into_iter().map(|record| record.id).collect();
         others.extend(arriving.into_iter().map(|arrival| arrival.schedule));

@@ -57,22 +57,15 @@ impl When {
         Self::Once { at }
     }
 
-    /// What a person or a model wrote: a pattern with its zone (UTC if there is none), or else an RFC 3339 time.
+    /// Once, at an RFC 3339 time with any offset, such as `2031-05-17T09:00:00+02:00`.
     ///
     /// # Errors
     ///
-    /// `input.invalid_schedule` if it is both or neither, or cannot be read.
-    pub fn read(cron: Option<&str>, zone: Option<&str>, at: Option<&str>) -> Result<Self> {
-        match (cron, zone, at) {
-            (Some(cron), zone, None) => Self::cron(cron, zone.unwrap_or("UTC")),
-            (None, None, Some(at)) => {
-                let millis =
-                    at.trim().parse::<jiff::Timestamp>().ok().and_then(|at| at.as_millisecond().try_into().ok());
-                let fault = "`at` is not a time with an offset; write one such as 2031-05-17T09:00:00+02:00";
-                millis.map(|millis| Self::once(Timestamp::from_millis(millis))).ok_or_else(|| invalid(fault))
-            }
-            _ => Err(invalid("give either `cron`, with a `zone` if it is not UTC, or `at`")),
-        }
+    /// `input.invalid_schedule` if it is no such time.
+    pub fn parse_once(at: &str) -> Result<Self> {
+        let millis = at.trim().parse::<jiff::Timestamp>().ok().and_then(|at| at.as_millisecond().try_into().ok());
+        let fault = "`at` is not a time with an offset; write one such as 2031-05-17T09:00:00+02:00";
+        millis.map(|millis| Self::once(Timestamp::from_millis(millis))).ok_or_else(|| invalid(fault))
     }
 
     /// The first instant after `after` at which it is due.

@@ -50,23 +50,19 @@ fn days_of_the_month_and_of_the_week_are_alternatives() {
 
 #[test]
 fn text_is_read_or_refused_with_its_cause() {
-    let once = When::read(None, None, Some("2031-05-17T09:00:00+02:00")).unwrap();
+    let once = When::parse_once("2031-05-17T09:00:00+02:00").unwrap();
     assert_eq!(once.to_string(), "once at 2031-05-17T07:00:00Z");
-    assert_eq!(
-        When::read(Some(" 0  9 * * * "), Some("europe/oslo"), None).unwrap().to_string(),
-        "0 9 * * * (Europe/Oslo)"
-    );
-    for (cron, zone, at, cause) in [
-        (Some("* * * * * *"), None, None, "five fields"),
-        (Some("61 * * * *"), None, None, "not a cron pattern"),
-        (Some("*/0 * * * *"), None, None, "not a cron pattern"),
-        (Some(""), None, None, "not a cron pattern"),
-        (Some("0 9 * * é"), None, None, "ASCII"),
-        (Some("@daily"), Some("Mars/Olympus"), None, "no time zone"),
-        (None, None, Some("2031-05-17T09:00:00"), "offset"),
-        (Some("@daily"), None, Some("2031-05-17T09:00:00Z"), "either"),
+    assert_eq!(When::cron(" 0  9 * * * ", "europe/oslo").unwrap().to_string(), "0 9 * * * (Europe/Oslo)");
+    for (read, cause) in [
+        (When::cron("* * * * * *", "UTC"), "five fields"),
+        (When::cron("61 * * * *", "UTC"), "not a cron pattern"),
+        (When::cron("*/0 * * * *", "UTC"), "not a cron pattern"),
+        (When::cron("", "UTC"), "not a cron pattern"),
+        (When::cron("0 9 * * é", "UTC"), "ASCII"),
+        (When::cron("@daily", "Mars/Olympus"), "no time zone"),
+        (When::parse_once("2031-05-17T09:00:00"), "offset"),
     ] {
-        let error = When::read(cron, zone, at).unwrap_err();
+        let error = read.unwrap_err();
         assert!(error.code() == "input.invalid_schedule" && error.message().contains(cause), "{error}");
     }
 }

@@ -29,7 +29,7 @@ async fn boot(process: &Process) -> Result<(Agent, Arc<dyn Tasks>, Session)> {
         _ => Step::text("done"),
     });
     let builder = keelwork::standard().provide("store", process.log()).provide("model", process.model(model));
-    let builder = builder.tool(process.tool(pay)).plugin(TasksPlugin::new().with_tools()).plugin(WorkerPlugin);
+    let builder = builder.tool(process.tool(pay)).plugin(TasksPlugin::new().with_tools()).plugin(WorkerPlugin::new());
     let poll = json!({"poll_ms": POLL.as_millis() as u64});
     let agent = builder.configure("tasks", poll.clone()).configure("worker", poll).build().await?;
     Ok((agent.clone(), agent.port().unwrap(), agent.session("ada", "s").await?))

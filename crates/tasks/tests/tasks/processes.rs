@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use keelwork::log::{Commit, CommitOutcome, Head, List, Page, SessionLog};
 use keelwork::serde_json::{Value, json};
-use keelwork::sessions::{MemoryLog, WorkerPlugin};
+use keelwork::sessions::{Deliver, MemoryLog, WorkerPlugin};
 use keelwork::{AgentBuilder, Result, SessionKey, Tool, TurnStatus, async_trait};
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
@@ -113,7 +113,7 @@ async fn worker_leaves_a_tasks_turn_to_its_runner_and_takes_the_sessions_later_o
     first.shutdown(Duration::ZERO).await.unwrap();
 
     let (other, tasks, session) =
-        open(agent(&log, &model, TasksPlugin::new().without_worker()).plugin(WorkerPlugin)).await;
+        open(agent(&log, &model, TasksPlugin::new().without_worker()).plugin(WorkerPlugin::new())).await;
     sleep(30 * A_WHILE).await;
     assert_eq!(model.requests().len(), 1);
     let _runner = open(agent(&log, &model, TasksPlugin::new())).await;
@@ -122,7 +122,7 @@ async fn worker_leaves_a_tasks_turn_to_its_runner_and_takes_the_sessions_later_o
     sleep(A_WHILE).await;
     let child = other.session("ada", &task.session).await.unwrap();
     let entry = keelwork::event::InboxDelivered::new(keelwork::Key::random(), "again", task.principal);
-    other.steps().sessions().deliver(child.key(), entry).await.unwrap();
+    other.steps().sessions().deliver(Deliver::new(child.key().clone(), entry)).await.unwrap();
     assert_eq!(after_turn(&child, 2).await.unwrap().last_turn().unwrap().status(), Some(TurnStatus::Completed));
 }
 

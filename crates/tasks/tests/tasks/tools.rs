@@ -101,6 +101,16 @@ async fn model_that_starts_tasks_without_end_stays_within_one_turns_cap_and_the_
 }
 
 #[tokio::test(start_paused = true)]
+async fn models_schedule_has_a_pattern_or_an_instant_and_not_both() {
+    let plan = json!({"prompt": "tick", "cron": "@daily", "at": "2999-01-01T00:00:00Z"});
+    let model = ScriptedModel::new([Step::call("schedule_task", plan), Step::text("done")]);
+    let builder = agent(&MemoryLog::new(), &model, TasksPlugin::new());
+    let (_agent, _, session) = open(builder.configure("tasks", json!({"tools": ["schedule_task"]}))).await;
+    session.turn("hello").await.unwrap();
+    assert!(results(&session).await[0].contains("give either `cron`"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn models_schedule_is_stored_only_if_a_policy_allows_it() {
     let allowing = TasksPlugin::new().schedule_policy(|_| async { Ok(ScheduleVerdict::Allow) });
     for (plugin, said, stored) in [(TasksPlugin::new(), "schedule.refused", 0), (allowing, "@daily (Asia/Tokyo)", 1)] {

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork::guided::{
-    ActError, Actuator, Authorization, Finding, GuidedTasks, Observation, ObserveCall, OperationCall,
+    ActError, Actuator, Authorization, AuthorizationRequest, Finding, GuidedTasks, Observation, ObserveCall,
+    OperationCall,
 };
 use keelwork::tasks::{NewTask, Tasks, TasksPlugin, Work};
 use keelwork::{CancelReason, Cancellation, Error, Grants, Key, Owner, Result, async_trait, sessions::MemoryLog};
@@ -77,7 +78,7 @@ impl Actuator for Unplugged {
 #[tokio::test]
 async fn guided_tasks_driver_has_a_span_that_says_how_it_ended() {
     let (rig, (ended, mut endings)) = (Rig::new(), tokio::sync::mpsc::unbounded_channel());
-    let policy = |_: &Owner, _: &str| Some(Authorization::new(Key::random(), ["click"]));
+    let policy = |_: &AuthorizationRequest| Some(Authorization::new(Key::random(), ["click"]));
     let tasks =
         GuidedTasks::builder(Arc::new(MemoryLog::new()), Unplugged, policy).allow_volatile().driver(move |_, _| {
             let ended = ended.clone();

@@ -68,7 +68,7 @@ pub(super) struct Add {
     #[arg(long, value_name = "PATTERN", group = "when")]
     pub(super) cron: Option<String>,
     /// The IANA time zone of --cron [default: UTC]
-    #[arg(long, requires = "cron")]
+    #[arg(long, requires = "cron", conflicts_with = "at")]
     pub(super) zone: Option<String>,
     /// Run once, at this RFC 3339 time
     #[arg(long, value_name = "TIME", group = "when")]

@@ -58,9 +58,10 @@ fn manager(store: &Store, host: &Host) -> Result<TaskManager, Failure> {
 }
 
 async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failure> {
-    let is_timed = args.cron.is_some() || args.at.is_some();
-    let when =
-        is_timed.then(|| When::read(args.cron.as_deref(), args.zone.as_deref(), args.at.as_deref())).transpose()?;
+    let when = match &args.cron {
+        Some(cron) => Some(When::cron(cron, args.zone.as_deref().unwrap_or("UTC"))?),
+        None => args.at.as_deref().map(When::parse_once).transpose()?,
+    };
     let (choices, workspace) = (Choices::new(args.turn)?, host.workspace(None)?);
     if choices.sandbox.is_some() {
         return Err(Failure::usage(

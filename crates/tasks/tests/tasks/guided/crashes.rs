@@ -48,7 +48,7 @@ impl Actuator for Browser {
         self.process.effect("click", async { outside.effects.lock().push(effect) }).await;
         if is_slow {
             fire(&self.is_slow);
-            call.abort.cancelled().await;
+            call.cancellation.cancelled().await;
         }
         Ok(Finding::Succeeded("receipt".into()))
     }
@@ -118,7 +118,7 @@ async fn scenario(process: Process, lies: bool) -> Checked {
         };
         outside.told.lock().push((task.revision, task.status));
     };
-    tasks.settle(&owner).await?;
+    tasks.finish_cleanups(&owner).await?;
 
     let effects = outside.effects.lock().clone();
     assert_eq!(effects.iter().map(|(_, what)| what).collect::<Vec<_>>(), ["fill", "upload", "pay"]);

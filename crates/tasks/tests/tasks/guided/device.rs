@@ -94,7 +94,7 @@ impl Actuator for Device {
             "wait after" => self.wait().await,
             "wait for abort" => {
                 fire(&self.reached);
-                call.abort.cancelled().await;
+                call.cancellation.cancelled().await;
                 fire(&self.aborted);
                 self.go.cancelled().await;
             }
@@ -132,8 +132,12 @@ impl GuidedPolicy for Device {
         Ok(Some(Authorization::new(key("consent"), ["click", "pay"])))
     }
 
-    async fn is_authorized(&self, _: &GuidedTask) -> Result<bool> {
-        Ok(!self.signed_out.load(SeqCst))
+    async fn check_authorization(&self, _: &GuidedTask) -> Result<GuidedVerdict> {
+        Ok(if self.signed_out.load(SeqCst) {
+            GuidedVerdict::Refuse("Ada has signed out".into())
+        } else {
+            GuidedVerdict::Allow
+        })
     }
 
     async fn check_evidence(&self, _: &GuidedTask, evidence: &Evidence) -> Result<()> {

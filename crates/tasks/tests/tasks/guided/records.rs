@@ -163,6 +163,6 @@ async fn first_stored_format_is_read() {
     assert_eq!(tasks.choice(&old.task, old.choices[0].id).await.unwrap().receipt, Some(key("noted")));
     assert_eq!(tasks.events(&new.task, None).await.unwrap().events, new.events);
     assert!(new.task.has_unknown_outcome());
-    tasks.settle(&ada()).await.unwrap();
+    tasks.finish_cleanups(&ada()).await.unwrap();
     assert_eq!(*device.cleanups.lock(), [CleanupReason::Pause]);
 }

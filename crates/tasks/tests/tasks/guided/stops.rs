@@ -25,7 +25,7 @@ async fn pause_aborts_the_work_throws_its_success_away_and_cleans_up_after_it() 
         assert!(device.aborted.is_cancelled() && device.cleanups.lock().is_empty());
         fire(&device.go);
         refused(acting.await.unwrap(), "task.fenced");
-        stopper.settle(&ada()).await.unwrap();
+        stopper.finish_cleanups(&ada()).await.unwrap();
         assert_eq!((&device.cleanups.lock()[..], &other_device.cleanups.lock()[..]), (&[Pause][..], &[][..]));
         assert_eq!(tasks.get(&ada()).await.unwrap(), paused);
     }
@@ -54,14 +54,14 @@ async fn failed_cleanups_survive_a_restart_and_are_retried_in_order_with_their_r
     let task = tasks.pause(&tasks.close(&task).await.unwrap()).await.unwrap();
     refused(tasks.resume(&task).await, "task.cleanup_unconfirmed");
     let task = tasks.revoke(&tasks.complete(&task).await.unwrap()).await.unwrap();
-    refused(tasks.settle(&ada()).await, "task.cleanup_unconfirmed");
+    refused(tasks.finish_cleanups(&ada()).await, "task.cleanup_unconfirmed");
     refused(tasks.create(&ada(), "Another").await, "task.cleanup_unconfirmed");
     drop(tasks);
 
     let device = Device::default();
     let tasks = device.on(log.handle());
-    tasks.settle(&ada()).await.unwrap();
-    tasks.settle(&ada()).await.unwrap();
+    tasks.finish_cleanups(&ada()).await.unwrap();
+    tasks.finish_cleanups(&ada()).await.unwrap();
     assert_eq!(*device.cleanups.lock(), [Close, Pause, Complete, Revoke]);
     assert_eq!((tasks.get(&task).await.unwrap(), head(&log).await.wake_at), (task, None));
 }
@@ -75,9 +75,9 @@ async fn any_number_of_stops_queue_few_cleanups() {
         tasks.pause(&ada()).await.unwrap();
         tasks.close(&ada()).await.unwrap();
     }
-    refused(tasks.settle(&ada()).await, "task.cleanup_unconfirmed");
+    refused(tasks.finish_cleanups(&ada()).await, "task.cleanup_unconfirmed");
     device.cleanup_fails.store(false, SeqCst);
-    tasks.settle(&ada()).await.unwrap();
+    tasks.finish_cleanups(&ada()).await.unwrap();
     assert_eq!(*device.cleanups.lock(), [Pause, Pause, Close], "the last stop is cleaned up last");
 }
 
@@ -167,6 +167,45 @@ async fn stop_that_loses_to_other_writers_aborts_its_owners_work_and_poisons_not
     assert_eq!(tasks.observe(&bob).await.unwrap().status, Active);
 }
 
+#[tokio::test]
+async fn policys_refusal_gives_its_reason_and_holds_up_no_stop() {
+    let (tasks, device, _) = rig();
+    let task = observed(&tasks).await;
+    device.signed_out.store(true, SeqCst);
+    let error = tasks.observe(&task).await.unwrap_err();
+    assert!(error.code() == "task.denied" && error.message().ends_with("Ada has signed out"), "{error}");
+    assert_eq!(tasks.cancel(&task).await.unwrap().status, Cancelled);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stop_aborts_at_its_first_failed_attempt_and_the_work_does_not_overtake_it() {
+    for store_returns in [true, false] {
+        let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
+        let tasks = device.on(probe.clone());
+        let acting = device.begin(&tasks, "wait for abort").await;
+        let (stopper, task) = (tasks.clone(), tasks.get(&ada()).await.unwrap());
+        probe.intercept().is_away.store(true, SeqCst);
+        let began = Instant::now();
+        let pausing = tokio::spawn(async move { stopper.pause(&task).await });
+        device.aborted.cancelled().await;
+        assert_eq!(began.elapsed(), Duration::ZERO);
+
+        // The actuator reports a success while the stop pauses between two attempts.
+        sleep(Duration::from_secs(1)).await;
+        probe.intercept().is_away.store(!store_returns, SeqCst);
+        fire(&device.go);
+        let (paused, acted) = (pausing.await.unwrap(), acting.await.unwrap());
+        if store_returns {
+            assert!(paused.is_ok_and(|task| task.status == Paused && task.has_unknown_outcome()));
+            refused(acted, "task.fenced");
+        } else {
+            refused(paused, "task.storage_uncertain");
+            refused(acted, "task.storage_uncertain");
+        }
+        assert_eq!(tasks.is_poisoned(), !store_returns);
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn stop_waits_thirty_seconds_for_a_silent_store_and_then_aborts() {
     let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
@@ -186,10 +225,10 @@ async fn hung_cleanup_is_unconfirmed_after_thirty_seconds_and_is_kept() {
     device.cleanup_hangs.store(true, SeqCst);
     tasks.cancel(&observed(&tasks).await).await.unwrap();
     let began = Instant::now();
-    refused(tasks.settle(&ada()).await, "task.cleanup_unconfirmed");
+    refused(tasks.finish_cleanups(&ada()).await, "task.cleanup_unconfirmed");
     assert_eq!(began.elapsed().as_secs(), 30);
     device.cleanup_hangs.store(false, SeqCst);
-    tasks.settle(&ada()).await.unwrap();
+    tasks.finish_cleanups(&ada()).await.unwrap();
     assert_eq!(*device.cleanups.lock(), [Cancel]);
 }
 

@@ -12,6 +12,8 @@ use serde_json::Value;
 #[derive(Clone, Default)]
 pub(super) struct Probe {
     pub(super) is_full: Arc<AtomicBool>,
+    /// Every commit fails in a way that may pass.
+    pub(super) is_away: Arc<AtomicBool>,
     pub(super) is_hung: Arc<AtomicBool>,
     /// Another writer wins every commit.
     pub(super) is_crowded: Arc<AtomicBool>,
@@ -56,6 +58,9 @@ impl Intercept for Probe {
         }
         if self.is_crowded.load(SeqCst) {
             return CommitOutcome::Conflict;
+        }
+        if self.is_away.load(SeqCst) {
+            return CommitOutcome::Failed(Error::new("store.unavailable", "the store is away").with_retryable(true));
         }
         if self.is_full.load(SeqCst) {
             return CommitOutcome::Failed(Error::new("store.full", "the disk is full"));

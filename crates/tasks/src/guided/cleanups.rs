@@ -22,9 +22,9 @@ impl GuidedTasks {
     ///
     /// # Errors
     ///
-    /// `task.cleanup_unconfirmed` if one fails or takes too long. That cleanup stays stored, and the next settle
+    /// `task.cleanup_unconfirmed` if one fails or takes too long. That cleanup stays stored, and the next call
     /// tries it again with the same reason.
-    pub async fn settle(&self, owner: &Owner) -> Result<()> {
+    pub async fn finish_cleanups(&self, owner: &Owner) -> Result<()> {
         self.drain(owner).await
     }
 
@@ -75,7 +75,7 @@ impl GuidedTasks {
                 Err(_) => Error::new("task.unexpected", "the cleanup, or the work before it, did not end in time"),
             };
             tracing::warn!(task = %pending.cleanup.task, %cause, "a guided task's cleanup is unconfirmed");
-            let message = "the stop is stored, but its cleanup is not confirmed; check the device and settle again";
+            let message = "the stop is stored, but its cleanup is not confirmed; check the device and try again";
             return Err(Error::new("task.cleanup_unconfirmed", message).with_retryable(true).with_source(cause));
         }
         Ok(())
