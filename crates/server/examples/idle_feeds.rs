@@ -35,10 +35,10 @@ async fn main() -> Result {
 async fn serve(file: &Path) -> Result {
     let builder = keelwork_sdk::Agent::builder()
         .plugin(keelwork_sqlite::Sqlite::at(file))
-        .plugin(keelwork_sessions::SessionsPlugin)
-        .plugin(keelwork_sessions::WorkerPlugin)
-        .plugin(keelwork_tools::ToolsPlugin)
-        .plugin(keelwork_loop::LoopPlugin)
+        .plugin(keelwork_sessions::SessionsPlugin::new())
+        .plugin(keelwork_sessions::WorkerPlugin::new())
+        .plugin(keelwork_tools::ToolsPlugin::new())
+        .plugin(keelwork_loop::LoopPlugin::new())
         .plugin(ScriptedModel::from_fn(|_| Step::text("Hello to you too")));
     let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
     println!("{}", listener.local_addr()?);

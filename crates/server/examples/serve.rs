@@ -14,8 +14,12 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let parrot = ScriptedModel::from_fn(|request| {
         Step::text(request.messages.last().map(|last| format!("You said: {}", last.parts().text())).unwrap_or_default())
     });
-    let sessions = keelwork_sdk::Agent::builder().plugin(MemoryLog::new()).plugin(SessionsPlugin).plugin(WorkerPlugin);
-    let agent = sessions.plugin(keelwork_tools::ToolsPlugin).plugin(keelwork_loop::LoopPlugin).plugin(parrot);
+    let sessions = keelwork_sdk::Agent::builder()
+        .plugin(MemoryLog::new())
+        .plugin(SessionsPlugin::new())
+        .plugin(WorkerPlugin::new());
+    let agent =
+        sessions.plugin(keelwork_tools::ToolsPlugin::new()).plugin(keelwork_loop::LoopPlugin::new()).plugin(parrot);
 
     let (listener, token) = (std::net::TcpListener::bind("127.0.0.1:0")?, Unique::random().to_string());
     let server = Server::new(agent.build().await?, Token::new(&token, "you")?)?;

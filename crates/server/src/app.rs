@@ -5,7 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use keelwork_core::log::{Head, Header, SessionKind, session_not_found};
 use keelwork_core::{Error, Incarnation, Result, SessionId, SessionKey, sessions::Sessions};
 use keelwork_render::Projection;
-use keelwork_sdk::Session;
+use keelwork_sdk::{Decision, Session};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{Caller, Server};
@@ -98,6 +98,11 @@ impl App {
         }
         Ok(())
     }
+}
+
+/// A decision as clients send it.
+pub(crate) fn decision_of(approved: bool, comment: Option<String>) -> Decision {
+    comment.into_iter().fold(if approved { Decision::approve() } else { Decision::deny() }, Decision::with_comment)
 }
 
 /// The id for a new session: the client's choice, or a random one.

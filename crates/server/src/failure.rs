@@ -10,8 +10,22 @@ pub(crate) type Reply<T = Response> = Result<T, HttpError>;
 
 /// An [`Error`] as the server answers it: the status that its code calls for, and `{"error":{code,message,retryable}}`.
 ///
-/// An application's own handlers can return it too. A code that the server does not know is 503 if it is retryable, and
-/// otherwise 500.
+/// An application's own handlers can return it too. A code of its own is 403, 404 or 413 if it ends in `.forbidden`,
+/// `.not_found` or `.too_large`. Any other is 503 if it is retryable, and otherwise 500.
+///
+/// | Status | Codes |
+/// | --- | --- |
+/// | 400 | `request.invalid`, `task.invalid`, `surface.invalid`, and any other of `input.*` and `image.*` |
+/// | 401 | `auth.required` |
+/// | 403 | `*.forbidden`, `request.host`, `request.origin`, `turn.refused`, `schedule.refused`, `task.denied`, `task.action_denied` |
+/// | 404 | `*.not_found`, except `local.not_found` |
+/// | 405 | `request.method` |
+/// | 408 | `request.timeout` |
+/// | 409 | Any other of `turn.*`, `approval.*`, `call.*`, `session.*`, `feed.*`, `schedule.*`, `surface.*` and `task.*` |
+/// | 413 | `*.too_large`, `event.unstorable` |
+/// | 429 | `server.too_many_turns`, `agent.overloaded`, `inbox.full`, `task.too_many`, `schedule.too_many`, `surface.too_many` |
+/// | 503 | `agent.stopped`, `server.too_many_feeds`, `server.too_many_connections`, `server.too_many_uploads`, `*.contended` of a session or a surface, `turn.lease_lost`, `turn.abandoned`, `turn.shut_down`, `task.storage_uncertain`, `task.cleanup_unconfirmed`, `task.unexpected`, and any other that is retryable, such as `store.unavailable` |
+/// | 500 | `turn.panicked`, `task.store_not_durable`, `local.not_found`, and any other, such as `model.auth` or `output.refused` |
 ///
 /// ```
 /// use keelwork_core::SessionKey;
@@ -54,20 +68,30 @@ impl From<Error> for HttpError {
 fn status(error: &Error) -> StatusCode {
     let (family, name) = error.code().split_once('.').unwrap_or_default();
     match (family, name) {
+        // The rules below would blame the request for these, which are faults of the host.
+        ("local", "not_found") | ("turn", "panicked") | ("task", "store_not_durable") => {
+            StatusCode::INTERNAL_SERVER_ERROR
+        }
         ("auth", "required") => StatusCode::UNAUTHORIZED,
-        (_, "forbidden" | "refused") | ("request", "host" | "origin") => StatusCode::FORBIDDEN,
+        (_, "forbidden")
+        | ("turn" | "schedule", "refused")
+        | ("task", "denied" | "action_denied")
+        | ("request", "host" | "origin") => StatusCode::FORBIDDEN,
         (_, "not_found") => StatusCode::NOT_FOUND,
         ("request", "method") => StatusCode::METHOD_NOT_ALLOWED,
         ("request", "timeout") => StatusCode::REQUEST_TIMEOUT,
         (_, "too_large") | ("event", "unstorable") => StatusCode::PAYLOAD_TOO_LARGE,
-        ("server", "too_many_turns") | ("agent", "overloaded") | ("inbox", "full") | ("task", "too_many") => {
-            StatusCode::TOO_MANY_REQUESTS
-        }
-        ("input" | "image" | "request", _) => StatusCode::BAD_REQUEST,
-        ("agent", "stopped") | ("session", "contended") | ("turn", "lease_lost" | "abandoned") => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-        ("turn" | "approval" | "call" | "session" | "feed" | "schedule", _) | ("task", "conflict" | "too_deep") => {
+        ("server", "too_many_turns")
+        | ("agent", "overloaded")
+        | ("inbox", "full")
+        | ("task" | "schedule" | "surface", "too_many") => StatusCode::TOO_MANY_REQUESTS,
+        ("input" | "image" | "request", _) | ("task" | "surface", "invalid") => StatusCode::BAD_REQUEST,
+        ("agent", "stopped")
+        | ("server", "too_many_connections" | "too_many_feeds" | "too_many_uploads")
+        | ("session" | "surface", "contended")
+        | ("turn", "lease_lost" | "abandoned" | "shut_down")
+        | ("task", "storage_uncertain" | "cleanup_unconfirmed" | "unexpected") => StatusCode::SERVICE_UNAVAILABLE,
+        ("turn" | "approval" | "call" | "session" | "feed" | "schedule" | "surface" | "task", _) => {
             StatusCode::CONFLICT
         }
         _ if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,

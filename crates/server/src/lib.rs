@@ -15,9 +15,9 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let agent = Agent::builder()
 //!     .plugin(keelwork_sessions::MemoryLog::new())
-//!     .plugin(keelwork_sessions::SessionsPlugin)
-//!     .plugin(keelwork_tools::ToolsPlugin)
-//!     .plugin(keelwork_loop::LoopPlugin)
+//!     .plugin(keelwork_sessions::SessionsPlugin::new())
+//!     .plugin(keelwork_tools::ToolsPlugin::new())
+//!     .plugin(keelwork_loop::LoopPlugin::new())
 //!     .plugin(ScriptedModel::new([Step::text("Hi")]))
 //!     .build()
 //!     .await?;

@@ -11,9 +11,10 @@ use keelwork_core::{Result, TurnNumber};
 use keelwork_sdk::Session;
 use output::Translator;
 
+use crate::app::{decision_of, new_id};
 use crate::extract::{Body, State, TurnPlace, Who};
 use crate::outlet::{Message, Outlet};
-use crate::{app::new_id, failure::Reply, run::Work};
+use crate::{failure::Reply, run::Work};
 
 pub(crate) async fn run(
     app: State,
@@ -45,5 +46,5 @@ pub(crate) async fn run(
 }
 
 async fn decide(session: &Session, decision: input::Decision) -> Result<TurnNumber> {
-    Ok(session.decide(decision.approval, decision.approved, decision.comment).await?.turn)
+    Ok(session.decide(decision.approval, decision_of(decision.approved, decision.comment)).await?.turn)
 }

@@ -44,7 +44,9 @@ fn operations() -> Vec<Operation> {
             .summary("Where a session stands.")
             .json::<sessions::Standing>(),
         Operation::new("removeSession", Method::DELETE, "/sessions/{id}", sessions::remove)
-            .summary("Removes a session. It is 409 while a turn runs.")
+            .summary(
+                "Removes a session. It is 409 while a turn runs, and 403 while a greater role's waits on an approval.",
+            )
             .status(204),
         Operation::new("forkSession", Method::POST, "/sessions/{id}/fork", sessions::fork)
             .summary("Copies a session up to a closed turn.")

@@ -110,7 +110,7 @@ pub(super) async fn show(app: State, Who(caller): Who, Path(path): Path<InSessio
 
 pub(super) async fn remove(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<StatusCode> {
     require(&caller, Role::User, "remove a session")?;
-    app.sessions().remove(&app.head(&caller, &path.id).await?.header.key).await?;
+    app.session(&caller, &path.id).await?.remove().await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::message::NewMessage;
 use crate::Caller;
-use crate::app::{App, Place};
+use crate::app::{App, Place, decision_of};
 use crate::extract::{Body, InSession, Path, State, TurnPlace, Who, idempotency_key, wants_stream};
 use crate::failure::{ErrorShape, Reply};
 use crate::outlet::{Message, Outlet};
@@ -120,7 +120,7 @@ pub(super) async fn decide(
     Body(decision): Body<Decision>,
 ) -> Reply {
     let session = app.session(&caller, &path.id).await?;
-    let turn = session.decide(path.approval, decision.approved, decision.comment).await?.turn;
+    let turn = session.decide(path.approval, decision_of(decision.approved, decision.comment)).await?.turn;
     answer(&app, &caller, &session, &headers, place, Work::Continue(session.follow(turn))).await
 }
 

@@ -53,6 +53,7 @@ async fn mounted_router_keeps_owners_apart_and_guests_in_their_place() {
     let agent = agent(&ScriptedModel::new([Step::call("pay", json!({})), Step::hang()])).build().await.unwrap();
     let auth = |request: &Parts| match request.headers.get("x-user")?.to_str().ok()? {
         "guest" => Some(Caller::new(Owner::new("ada").ok()?, Principal::new("guest", Role::Guest))),
+        "user" => Some(Caller::new(Owner::new("ada").ok()?, Principal::new("user", Role::User))),
         name => Caller::owner(name).ok(),
     };
     let host: Router = Router::new().nest("/{tenant}/agent", Server::new(agent, auth).unwrap().router());
@@ -79,6 +80,8 @@ async fn mounted_router_keeps_owners_apart_and_guests_in_their_place() {
     for path in ["/sessions/s/resume", "/sessions/s/cancel"] {
         call("guest", "POST", path).refused(403, "turn.forbidden").await;
     }
+    call("user", "DELETE", "/sessions/s").refused(403, "turn.forbidden").await;
+    call("user", "POST", "/sessions/s/turns").body(r#"{"text":"Never mind"}"#).refused(403, "turn.forbidden").await;
     let settle = |user| call(user, "POST", "/sessions/s/calls/c/settle").body(r#"{"happened":true,"evidence":"Seen"}"#);
     settle("guest").refused(403, "call.forbidden").await;
     settle("bob").refused(404, "session.not_found").await;

@@ -92,7 +92,7 @@ async fn console_is_driven_by_keyboard_through_a_reload_and_hostile_text() {
     let builder = agent(&script)
         .without("scripted-model")
         .provide::<dyn Model>("model", Arc::new(Narrator(script.clone(), go_on.clone())))
-        .plugin(RenderPlugin)
+        .plugin(RenderPlugin::new())
         .plugin(Workspace::at(folder.path()))
         .plugin(Sqlite::at(home.path().join("sessions.db")))
         .grant("fs.write")

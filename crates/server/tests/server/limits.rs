@@ -146,7 +146,7 @@ async fn turn_that_outlasts_the_drain_is_finished_by_the_next_servers_worker() {
     assert_eq!(turn.until("result").await.pop().unwrap()["outcome"], "interrupted");
     first.served.await.unwrap().unwrap();
 
-    let second = Site::start(on_disk().plugin(WorkerPlugin), |server| server).await;
+    let second = Site::start(on_disk().plugin(WorkerPlugin::new()), |server| server).await;
     let frames = second.get("/sessions/s/events").stream().await.until("assistant.message").await;
     assert_eq!(frames.last().unwrap()["parts"][0]["text"], "Done");
 }

@@ -15,4 +15,5 @@ mod limits;
 mod node;
 mod openapi;
 mod site;
+mod statuses;
 mod turns;

@@ -28,9 +28,9 @@ pub(crate) struct Site {
 pub(crate) fn agent(model: &ScriptedModel) -> AgentBuilder {
     Agent::builder()
         .preset(keelwork_sessions::MemoryLog::new())
-        .plugin(keelwork_sessions::SessionsPlugin)
-        .plugin(keelwork_tools::ToolsPlugin)
-        .plugin(keelwork_loop::LoopPlugin)
+        .plugin(keelwork_sessions::SessionsPlugin::new())
+        .plugin(keelwork_tools::ToolsPlugin::new())
+        .plugin(keelwork_loop::LoopPlugin::new())
         .plugin(model.clone())
         .tool(Tool::new("pay", "Pay", |_: Value, _| async { Ok("paid") }).idempotent().needs_approval())
 }
