@@ -12,6 +12,25 @@ use crate::{Download, LocalModel, LocalOptions, source::Source};
 ///
 /// As a plugin it provides [`Model`], in place of a preset's, and contributes the hub's token as a secret. It loads its
 /// model when the agent is built.
+///
+/// # Downloads
+///
+/// Every file is checked against its hash when it arrives, and at each load by the hash in its symbolic link. A damaged
+/// one is fetched again from the same commit, and an interrupted download goes on from where it stopped. Where the
+/// cache holds copies or hard links in place of symbolic ones, files are not checked at a load: if one is damaged,
+/// delete the model's folder.
+///
+/// | Variable | Meaning |
+/// | --- | --- |
+/// | `HF_HUB_CACHE`, else `HF_HOME`, else `XDG_CACHE_HOME` | Where the cache is. The default is `~/.cache/huggingface/hub`. |
+/// | `HF_HUB_OFFLINE=1` | Download nothing. |
+/// | `HF_ENDPOINT` | A mirror. |
+/// | `HF_TOKEN`, else the file `token` in `HF_HOME` or at `HF_TOKEN_PATH` | For gated models. It is sent to the endpoint alone. |
+/// | `HF_HUB_ETAG_TIMEOUT`, `HF_HUB_DOWNLOAD_TIMEOUT` | How many seconds the hub may be silent: 30. |
+/// | `HTTPS_PROXY`, `NO_PROXY`, `SSL_CERT_FILE` | As usual. The system's root certificates are trusted. |
+///
+/// A model of another kind is refused from its configuration, before its weights are fetched. A download is given up,
+/// with a retryable `local.download`, once four attempts at a file have broken off at the same place.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Local {
@@ -43,7 +62,7 @@ impl Local {
     }
 
     /// Reads `HF_HOME` and the hub's other variables from `variables` in place of the process's.
-    pub fn environment(self, variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+    pub fn environment<K: Into<String>, V: Into<String>>(self, variables: impl IntoIterator<Item = (K, V)>) -> Self {
         let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into()));
         Self { environment: Some(variables.collect()), ..self }
     }

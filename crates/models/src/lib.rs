@@ -4,10 +4,10 @@
 //! which needs no agent:
 //!
 //! ```
-//! use keelwork_models::{Endpoint, Message, ModelRequest, Models, StreamEvent};
+//! use keelwork_models::{Endpoint, Message, ModelRequest, Models, Result, StreamEvent};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> keelwork_core::Result<()> {
+//! # async fn main() -> Result<()> {
 //! # let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
 //! # let url = format!("http://{}/v1", listener.local_addr().unwrap());
 //! # std::thread::spawn(move || {
@@ -50,10 +50,12 @@ mod transport;
 mod wire;
 
 pub use client::{Client, Discovery, Provider, ReplyStream, StreamEvent};
-pub use config::{Endpoint, Environment, MaxTokensField, ModelsOptions, Price, Protocol, SchemaSupport};
-pub use credentials::{CredentialHook, KeySource};
-pub use keelwork_core::message::Message;
+use config::Environment;
+pub use config::{Endpoint, MaxTokensField, ModelsOptions, Price, Protocol, SchemaSupport};
+pub use credentials::{CredentialHook, CredentialRequest, KeySource};
+pub use keelwork_core::message::{AssistantMessage, Message};
 pub use keelwork_core::model::ModelRequest;
+pub use keelwork_core::{Error, Result};
 pub use plugin::Models;
 pub use store::{
     AuthStore, Credential, FileAuthStore, FileCatalog, FileSettingsStore, MemoryAuthStore, MemoryCatalog,

@@ -13,6 +13,17 @@ use crate::{ModelCatalog, ModelsOptions, Price, SettingsStore, config};
 /// As a plugin it provides [`Model`] and [`Client`], and contributes its secrets. It uses an [`AuthStore`], a
 /// [`SettingsStore`], a [`ModelCatalog`] and a [`CredentialHook`] from the graph unless it was given its own. With none
 /// of them it touches no disk, except to read the system's root certificates.
+///
+/// # Secrets
+///
+/// The plugin tells the gate of every provider's key in the environment, every stored key and token, the proxy's
+/// password, each `headers_env` value, and the last 256 secrets that a hook gave or a renewal replaced.
+///
+/// Other headers count as secret if their name holds `auth`, `key`, `token`, `secret`, `cookie`, `pass`, `signature`,
+/// `credential` or `jwt`.
+///
+/// Errors do not quote an `api_key_env` or `headers_env` name that may be a pasted key: 20 characters or more, with
+/// lower case and also upper case or digits.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Models {
@@ -70,9 +81,9 @@ impl Models {
         self
     }
 
-    /// Reads variables from `environment` in place of the process's.
-    pub fn environment(self, environment: Environment) -> Self {
-        Self { environment, ..self }
+    /// Finds keys, proxies and local servers in `variables`, in place of the process's.
+    pub fn environment<K: Into<String>, V: Into<String>>(self, variables: impl IntoIterator<Item = (K, V)>) -> Self {
+        Self { environment: variables.into_iter().collect(), ..self }
     }
 
     /// Keeps credentials, settings and the catalog in files in the folder `home`.

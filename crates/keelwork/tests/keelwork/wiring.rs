@@ -5,7 +5,8 @@ use std::sync::Arc;
 use keelwork::model::Model;
 use keelwork::plugin::{Manifest, NoOptions, Plugin, Scope, Wiring};
 use keelwork::tool::ToolSource;
-use keelwork::{Result, Sqlite, Tool, ToolContext, ToolError, async_trait};
+use keelwork::turn::{LoopOptions, LoopPlugin};
+use keelwork::{Limit, Result, Sqlite, Tool, ToolContext, ToolError, async_trait};
 use keelwork_conformance::{ScriptedModel, Step};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -112,8 +113,7 @@ async fn turn_scoped_plugin_overrides_the_model_and_adds_a_tool_for_one_turn_at_
 
 #[tokio::test]
 async fn model_is_never_guessed() {
-    let with_a_key =
-        keelwork::Models::new().environment([("OPENAI_API_KEY", "sk-not-a-real-key")].into_iter().collect());
+    let with_a_key = keelwork::Models::new().environment([("OPENAI_API_KEY", "sk-not-a-real-key")]);
     let error = keelwork::standard().plugin(with_a_key).build().await.unwrap_err();
     assert!(error.message().contains("no model"), "{error}");
 }
@@ -175,4 +175,15 @@ async fn turn_scoped_plugin_cannot_give_what_belongs_to_the_agent() {
         let error = keelwork::without_model().plugin(plugin).build().await.unwrap_err();
         assert!(error.code() == "graph.invalid" && error.message().contains(named), "{error}");
     }
+}
+
+#[tokio::test]
+async fn options_given_to_a_plugin_lie_under_its_configuration() {
+    let mut options = LoopOptions::default();
+    (options.system, options.max_steps) = ("Be brief.".into(), 5);
+    let (builder, model) = scripted([call("look")]);
+    let builder = builder.plugin(LoopPlugin::with_options(options)).configure("loop", json!({"max_steps": 1}));
+    let session = session(builder.tool(Runs::default().tool("look"))).await;
+    assert_eq!(session.turn("go").await.unwrap().limit, Some(Limit::Steps));
+    assert!(model.requests()[0].system.starts_with("Be brief."));
 }

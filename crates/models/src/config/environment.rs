@@ -3,19 +3,10 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
 /// The variables that keys, proxies and local servers are found in. The default is the process's own.
-///
-/// ```
-/// let environment: keelwork_models::Environment = [("GROQ_API_KEY", "gsk-example")].into_iter().collect();
-/// ```
 #[derive(Clone, Default)]
-pub struct Environment(Option<Arc<HashMap<String, String>>>);
+pub(crate) struct Environment(Option<Arc<HashMap<String, String>>>);
 
 impl Environment {
-    /// No variables at all.
-    pub fn empty() -> Self {
-        Self(Some(Arc::default()))
-    }
-
     /// The value of `name`. A blank one counts as unset, and the line end that a pasted key drags along is dropped.
     pub(crate) fn get(&self, name: &str) -> Option<String> {
         let value = match &self.0 {

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use backends::Backends;
 pub(crate) use check::{faults, split_name};
 pub use endpoint::{Endpoint, MaxTokensField, Protocol, SchemaSupport};
-pub use environment::Environment;
+pub(crate) use environment::Environment;
 use keelwork_core::{Secret, model::Effort};
 pub use price::Price;
 pub(crate) use providers::{ROWS, Row};

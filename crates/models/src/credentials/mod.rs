@@ -18,20 +18,35 @@ use crate::{AuthStore, Credential, OAuthToken};
 /// It is asked before every attempt, so it should cache what is slow to get. An error fails the request.
 #[async_trait]
 pub trait CredentialHook: Send + Sync + 'static {
-    /// The key for `provider`. It is asked only if neither the options nor the environment give one.
-    async fn api_key(&self, provider: &str) -> Result<Option<Secret>> {
-        let _ = provider;
+    /// The provider's key. It is asked only if neither the options nor the environment give one.
+    async fn api_key(&self, request: CredentialRequest) -> Result<Option<Secret>> {
+        let _ = request;
         Ok(None)
     }
 
-    /// More headers for `provider`, as names and values. They replace configured ones of the same name.
-    async fn headers(&self, provider: &str) -> Result<Vec<(String, Secret)>> {
-        let _ = provider;
+    /// More headers for the provider, as names and values. They replace configured ones of the same name.
+    async fn headers(&self, request: CredentialRequest) -> Result<Vec<(String, Secret)>> {
+        let _ = request;
         Ok(Vec::new())
     }
 }
 
 port!(dyn CredentialHook, "credential-hook");
+
+/// What a [`CredentialHook`] is asked about.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CredentialRequest {
+    /// The provider's name, such as `openai`.
+    pub provider: String,
+}
+
+impl CredentialRequest {
+    /// The request for `provider`.
+    pub fn new(provider: impl Into<String>) -> Self {
+        Self { provider: provider.into() }
+    }
+}
 
 /// Where a provider's key comes from. The variants are in the order in which they are tried.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,12 +120,13 @@ impl Keyring {
 
     pub(crate) async fn host_key(&self, provider: &str) -> Result<Option<Secret>> {
         let Some(hook) = &self.hook else { return Ok(None) };
-        Ok(guarded(hook.api_key(provider)).await?.inspect(|key| self.secrets.remember(key.clone())))
+        let key = guarded(hook.api_key(CredentialRequest::new(provider))).await?;
+        Ok(key.inspect(|key| self.secrets.remember(key.clone())))
     }
 
     pub(crate) async fn host_headers(&self, provider: &str) -> Result<Vec<(String, Secret)>> {
         let Some(hook) = &self.hook else { return Ok(Vec::new()) };
-        let headers = guarded(hook.headers(provider)).await?;
+        let headers = guarded(hook.headers(CredentialRequest::new(provider))).await?;
         let secrets = headers.iter().flat_map(|(name, value)| Secrets::in_header(name, value));
         secrets.for_each(|secret| self.secrets.remember(secret));
         Ok(headers)

@@ -3,15 +3,15 @@
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::model::{Model, ModelChoice};
 use keelwork_core::{Usage, Usd};
-use keelwork_models::{Environment, Models, Price};
+use keelwork_models::{Models, Price};
 
 use crate::conversation::hello;
-use crate::server::{Reply, Server, models};
+use crate::server::{NO_VARIABLES, Reply, Server, models};
 
 #[tokio::test]
 async fn a_backend_takes_roles_settings_and_prices_like_any_provider() {
     let own = ScriptedModel::new([Step::text("Mine").usage(Usage::new(1_000_000, 0))]);
-    let models = Models::new().environment(Environment::empty()).backend("own", own.clone()).model("own:large");
+    let models = Models::new().environment(NO_VARIABLES).backend("own", own.clone()).model("own:large");
     let models = models.price("own:small", Price::new(2.0, 4.0).unwrap()).configure(|options| {
         (options.fast_model, options.max_output_tokens) = (Some("own:small".into()), Some(77));
     });

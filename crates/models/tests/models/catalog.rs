@@ -73,7 +73,7 @@ fn on(ollama: &Server, llama: &Server, keys: &[(&str, &str)]) -> Models {
         ("LLAMA_ARG_HOST", "127.0.0.1".into()),
         ("LLAMA_ARG_PORT", llama.address.port().to_string()),
     ];
-    Models::new().environment(keys.iter().map(|(name, key)| (*name, key.to_string())).chain(local).collect())
+    Models::new().environment(keys.iter().map(|(name, key)| (*name, key.to_string())).chain(local))
 }
 
 async fn discovered(models: Models) -> (String, String) {
@@ -141,11 +141,7 @@ async fn ollama_host_is_read_in_each_form_that_ollama_takes() {
         ("http://box:5/v1", "http://box:5/v1"),
     ];
     for (host, url) in forms {
-        let client = Models::new()
-            .environment([("OLLAMA_HOST", host), ("GROQ_API_KEY", "key")].into_iter().collect())
-            .build()
-            .await
-            .unwrap();
+        let client = Models::new().environment([("OLLAMA_HOST", host), ("GROQ_API_KEY", "key")]).build().await.unwrap();
         let providers = client.providers().await.unwrap();
         let named = |name: &str| providers.iter().find(|provider| provider.name == name).unwrap();
         assert_eq!((&*named("ollama").url, named("ollama").needs_key), (url, false));

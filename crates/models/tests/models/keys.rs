@@ -4,7 +4,7 @@ use std::error::Error as _;
 
 use keelwork_core::{Result, Secret, SecretSource, async_trait};
 use keelwork_models::Protocol::{Anthropic, Gemini, OpenAiChat, OpenAiResponses};
-use keelwork_models::{AuthStore, Credential, CredentialHook, Environment, MemoryAuthStore};
+use keelwork_models::{AuthStore, Credential, CredentialHook, CredentialRequest, MemoryAuthStore};
 
 use crate::conversation::hello;
 use crate::server::{Reply, Server, models};
@@ -13,12 +13,12 @@ struct Vault(Option<&'static str>);
 
 #[async_trait]
 impl CredentialHook for Vault {
-    async fn api_key(&self, provider: &str) -> Result<Option<Secret>> {
+    async fn api_key(&self, request: CredentialRequest) -> Result<Option<Secret>> {
         assert_ne!(self.0, Some("panic"));
-        Ok(self.0.filter(|_| ["lab", "openai"].contains(&provider)).map(Secret::from))
+        Ok(self.0.filter(|_| ["lab", "openai"].contains(&request.provider.as_str())).map(Secret::from))
     }
 
-    async fn headers(&self, _: &str) -> Result<Vec<(String, Secret)>> {
+    async fn headers(&self, _: CredentialRequest) -> Result<Vec<(String, Secret)>> {
         Ok(vec![("X-Gateway-Token".into(), "from-the-vault".into()), ("X-Tenant".into(), "from-the-host".into())])
     }
 }
@@ -57,7 +57,7 @@ async fn the_order_is_option_variable_host_stored() {
     for (first, expected) in ["option", "variable", "host", "stored"].into_iter().enumerate() {
         let mut endpoint = server.endpoint().api_key_env("LAB_KEY");
         endpoint.api_key = (first == 0).then(|| "option".into());
-        let environment = [("LAB_KEY", if first <= 1 { "variable\r\n" } else { " " })].into_iter().collect();
+        let environment = [("LAB_KEY", if first <= 1 { "variable\r\n" } else { " " })];
         let models = models(endpoint).environment(environment).credential_hook(Vault((first <= 2).then_some("host")));
         models.auth_store(store_with("lab", "stored").await).build().await.unwrap().reply(hello()).await.unwrap();
         assert_eq!(server.last().header("authorization"), Some(&*format!("Bearer {expected}")));
@@ -68,14 +68,7 @@ async fn the_order_is_option_variable_host_stored() {
 async fn an_endpoint_that_takes_a_providers_name_does_not_get_its_usual_key() {
     let server = Server::replying([Reply::text("Hi")]).await;
     let models = models(server.endpoint()).endpoint("groq", server.endpoint()).model("groq:m");
-    models
-        .environment([("GROQ_API_KEY", "gsk-secret")].into_iter().collect())
-        .build()
-        .await
-        .unwrap()
-        .reply(hello())
-        .await
-        .unwrap();
+    models.environment([("GROQ_API_KEY", "gsk-secret")]).build().await.unwrap().reply(hello()).await.unwrap();
     assert_eq!(server.last().header("authorization"), None);
 }
 
@@ -138,9 +131,8 @@ async fn every_secret_is_named_for_redaction_and_none_is_shown() {
         .header("X-Auth", "Bearer from-a-header")
         .header("X-Title", "My agent");
     endpoint.headers_env.insert("X-Other".into(), "OTHER".into());
-    let environment: Environment =
-        [("OTHER", "from-a-variable"), ("GOOGLE_API_KEY", "from-an-unused-provider")].into_iter().collect();
-    let models = models(endpoint).environment(environment.clone()).credential_hook(Vault(None));
+    let environment = [("OTHER", "from-a-variable"), ("GOOGLE_API_KEY", "from-an-unused-provider")];
+    let models = models(endpoint).environment(environment).credential_hook(Vault(None));
     let models = models.auth_store(store_with("groq", "from-the-store").await);
     let client = models.clone().build().await.unwrap();
     let error = client.reply(hello()).await.unwrap_err();
@@ -149,8 +141,7 @@ async fn every_secret_is_named_for_redaction_and_none_is_shown() {
     let expected = ["a-header", "a-variable", "an-unused-provider", "the-option", "the-store", "the-vault"]
         .map(|place| format!("from-{place}"));
     assert_eq!(secrets, [&["Bearer from-a-header".to_owned()][..], &expected].concat());
-    let shown =
-        format!("{error:?} {:?} {models:?} {client:?} {environment:?} {:?}", error.source(), client.providers().await);
+    let shown = format!("{error:?} {:?} {models:?} {client:?} {:?}", error.source(), client.providers().await);
     assert!(shown.contains("My agent") && shown.contains("from-the-host"), "the server's text is shown: {shown}");
     assert!(!secrets.iter().any(|secret| shown.contains(secret)), "{shown}");
 }

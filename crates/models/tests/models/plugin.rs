@@ -2,17 +2,16 @@
 
 use keelwork_core::{SecretSource, model::Model};
 use keelwork_models::{
-    AuthStore, Client, Credential, Environment, MemoryAuthStore, MemorySettingsStore, Models, ModelsOptions, Settings,
-    SettingsStore,
+    AuthStore, Client, Credential, MemoryAuthStore, MemorySettingsStore, Models, ModelsOptions, Settings, SettingsStore,
 };
 use keelwork_runtime::{Graph, Running};
 use serde_json::{Value, json};
 
 use crate::conversation::hello;
-use crate::server::{Reply, Server, models};
+use crate::server::{NO_VARIABLES, Reply, Server, models};
 
 fn configured(options: Value) -> Graph {
-    Graph::new().plugin(Models::new().environment(Environment::empty())).configure("models", options)
+    Graph::new().plugin(Models::new().environment(NO_VARIABLES)).configure("models", options)
 }
 
 async fn start(graph: Graph) -> Running {

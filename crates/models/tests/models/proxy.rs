@@ -3,14 +3,14 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use keelwork_core::SecretSource;
-use keelwork_models::{Endpoint, Environment, Models};
+use keelwork_models::{Endpoint, Models};
 use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use crate::conversation::hello;
-use crate::server::{Reply, Seen, Server, models, read_request};
+use crate::server::{NO_VARIABLES, Reply, Seen, Server, models, read_request};
 use crate::tls::{Authority, INVENTED_HOST};
 
 /// `ann:s3cret@word`, in a URL and in a header.
@@ -66,7 +66,7 @@ async fn https_goes_through_a_tunnel_that_sees_no_key() {
 async fn the_option_comes_before_the_variable_and_http_is_sent_to_it_whole() {
     let (chosen, other) = (Server::replying([Reply::text("Hi")]).await, Server::replying([Reply::text("Hi")]).await);
     let environment = [("HTTP_PROXY", other.address.to_string()), ("NO_PROXY", "other.invalid,10.0.0.0/8".into())];
-    let models = invented("http").environment(environment.into_iter().collect());
+    let models = invented("http").environment(environment);
     models.clone().build().await.unwrap().reply(hello()).await.unwrap();
     let models = models.configure(|options| options.proxy = Some(format!("http://{}", chosen.address).into()));
     models.build().await.unwrap().reply(hello()).await.unwrap();
@@ -91,8 +91,7 @@ async fn no_proxy_exempts_hosts_and_an_unusable_proxy_is_never_bypassed() {
         [("", false), ("*", true), (" a.example, keelwork.invalid", true), (".invalid", true), ("work.invalid", false)];
     for (exceptions, exempt) in exceptions {
         let environment = [("HTTPS_PROXY", "socks5://ann:s3cret-word@127.0.0.1:1"), ("no_proxy", exceptions)];
-        let verdict =
-            invented("https").environment(environment.into_iter().collect()).build().await.unwrap().verify().await;
+        let verdict = invented("https").environment(environment).build().await.unwrap().verify().await;
         assert_eq!(verdict.is_ok(), exempt, "{exceptions}");
         assert!(
             verdict
@@ -107,9 +106,8 @@ async fn a_proxys_credentials_are_redacted_in_every_form() {
     let proxy = Server::new(|_, seen| Reply::error(407, &format!("s3cret@word {:?}", seen.headers))).await;
     let url = format!("http://{}@{}", CREDENTIALS.0, proxy.address);
     for scheme in ["http", "https"] {
-        let models = invented(scheme)
-            .environment(Environment::empty())
-            .configure(|options| options.proxy = Some(url.as_str().into()));
+        let models =
+            invented(scheme).environment(NO_VARIABLES).configure(|options| options.proxy = Some(url.as_str().into()));
         let client = models.clone().build().await.unwrap();
         let error = client.reply(hello()).await.unwrap_err();
         let shown = format!("{error} {models:?} {client:?}");

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use keelwork_models::{Client, Endpoint, Environment, Models, Protocol};
+use keelwork_models::{Client, Endpoint, Models, Protocol};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+
+pub(crate) const NO_VARIABLES: [(&str, &str); 0] = [];
 
 /// A request as it arrived.
 #[derive(Clone, Debug)]
@@ -173,7 +175,7 @@ impl Server {
 
 /// The model `lab:test` on `endpoint`, with no retries and no variables.
 pub(crate) fn models(endpoint: Endpoint) -> Models {
-    let models = Models::new().environment(Environment::empty()).endpoint("lab", endpoint).model("lab:test");
+    let models = Models::new().environment(NO_VARIABLES).endpoint("lab", endpoint).model("lab:test");
     models.configure(|options| (options.max_retries, options.retry_delay_ms) = (0, 1))
 }
 

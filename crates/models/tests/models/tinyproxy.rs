@@ -47,11 +47,7 @@ impl Tinyproxy {
 async fn http_passes_through_it_and_its_password_does_not() {
     let server = Server::replying([Reply::text("Hi")]).await;
     let proxy = Tinyproxy::start(server.address).await;
-    let client = invented("http")
-        .environment([("HTTP_PROXY", proxy.url("s3cretword"))].into_iter().collect())
-        .build()
-        .await
-        .unwrap();
+    let client = invented("http").environment([("HTTP_PROXY", proxy.url("s3cretword"))]).build().await.unwrap();
     for _ in 0..2 {
         assert_eq!(client.reply(hello()).await.unwrap().parts.text(), "Hi");
         let seen = server.last();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_models::{Endpoint, Environment};
+use keelwork_models::Endpoint;
 use tokio_rustls::rustls::{ServerConfig, pki_types::PrivateKeyDer};
 
 use crate::conversation::hello;
@@ -35,9 +35,10 @@ impl Authority {
     }
 
     /// An environment that trusts this certificate alone, and has `more` variables.
-    pub(crate) fn trusted<const N: usize>(&self, more: [(&str, &str); N]) -> Environment {
+    pub(crate) fn trusted<const N: usize>(&self, more: [(&str, &str); N]) -> Vec<(String, String)> {
         let file = self.folder.path().join("ca.pem");
-        more.into_iter().chain([("SSL_CERT_FILE", file.to_str().unwrap())]).collect()
+        let variables = more.into_iter().chain([("SSL_CERT_FILE", file.to_str().unwrap())]);
+        variables.map(|(name, value)| (name.into(), value.into())).collect()
     }
 
     pub(crate) async fn server(&self) -> Server {

@@ -4,13 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork::message::{AssistantMessage, Message};
 use keelwork::model::{Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry};
-use keelwork::models::{Client, Environment, Models};
+use keelwork::models::{Client, Models};
 use keelwork::{Result, Usage, async_trait};
 use serde_json::{Value, json};
 use tracing::{Instrument, info_span};
 
 use crate::collector::Server;
 use crate::rig::{Rig, session};
+
+const NO_VARIABLES: [(&str, &str); 0] = [];
 
 /// A Chat Completions server that is busy for its first `failures` requests, and asks for a wait of a second.
 fn provider(failures: usize) -> Server {
@@ -33,7 +35,7 @@ fn options(provider: &Server) -> Value {
 
 async fn client(provider: &Server) -> Client {
     let models = Models::with_options(serde_json::from_value(options(provider)).unwrap());
-    models.environment(Environment::empty()).build().await.unwrap()
+    models.environment(NO_VARIABLES).build().await.unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -69,7 +71,7 @@ async fn span_says_whether_a_stream_was_asked_for() {
     let (rig, provider) = (Rig::new(), provider(0));
     for stream in [true, false] {
         let options = json!({"model": "lab:m", "endpoints": {"lab": {"url": provider.url(), "stream": stream}}});
-        let models = Models::with_options(serde_json::from_value(options).unwrap()).environment(Environment::empty());
+        let models = Models::with_options(serde_json::from_value(options).unwrap()).environment(NO_VARIABLES);
         models.build().await.unwrap().reply(ModelRequest::new([Message::user("Hello")])).await.unwrap();
     }
     assert_eq!(rig.received().await.each("chat", "gen_ai.request.stream"), json!([true, false]));
