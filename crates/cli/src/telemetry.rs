@@ -56,7 +56,7 @@ impl<S: Subscriber> Layer<S> for Installed {
 /// `builder` with the plugins of the tables that the configuration `has`.
 pub(crate) fn plugins(builder: AgentBuilder, has: impl Fn(&str) -> bool) -> AgentBuilder {
     let builder = if has(TABLE) { builder.plugin(Table) } else { builder };
-    if has("capture") || CapturePlugin::is_requested() { builder.plugin(CapturePlugin) } else { builder }
+    if has("capture") || CapturePlugin::is_requested() { builder.plugin(CapturePlugin::new()) } else { builder }
 }
 
 /// The trace that whoever started the command is in.

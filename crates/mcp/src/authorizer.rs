@@ -2,7 +2,7 @@
 
 use keelwork_core::{async_trait, hook::HookError};
 
-use crate::Server;
+use crate::ServerOptions;
 
 /// Decides whether a [proposed](crate::Mcp::propose) server may be started or connected to. An async closure of the
 /// same shape is one.
@@ -11,24 +11,24 @@ use crate::Server;
 #[async_trait]
 pub trait Authorizer: Send + Sync + 'static {
     /// Whether the server may be used.
-    async fn authorize(&self, proposal: Proposal) -> Result<Authorization, HookError>;
+    async fn authorize(&self, proposed: ProposedServer) -> Result<ServerVerdict, HookError>;
 }
 
 #[async_trait]
 impl<H, F> Authorizer for H
 where
-    H: Fn(Proposal) -> F + Send + Sync + 'static,
-    F: Future<Output = Result<Authorization, HookError>> + Send,
+    H: Fn(ProposedServer) -> F + Send + Sync + 'static,
+    F: Future<Output = Result<ServerVerdict, HookError>> + Send,
 {
-    async fn authorize(&self, proposal: Proposal) -> Result<Authorization, HookError> {
-        self(proposal).await
+    async fn authorize(&self, proposed: ProposedServer) -> Result<ServerVerdict, HookError> {
+        self(proposed).await
     }
 }
 
 /// An [`Authorizer`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Authorization {
+pub enum ServerVerdict {
     /// The server may be used.
     Allow,
     /// It may not. The reason is shown in its [`problem`](crate::ServerStatus::problem).
@@ -38,9 +38,9 @@ pub enum Authorization {
 /// A server that an [`Authorizer`] is asked about.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Proposal {
+pub struct ProposedServer {
     /// The prefix of its tools' names.
     pub name: String,
     /// Exactly what would be run or connected to: no variable in it is expanded.
-    pub server: Server,
+    pub server: ServerOptions,
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::Server;
+use crate::ServerOptions;
 use crate::config::{Launch, Variables};
 use crate::link::{Link, Phase, Warrant};
 use crate::tools::{Catalog, alias};
@@ -18,6 +18,54 @@ use crate::wire::Stderr;
 /// makes one with no graph. Dropping it ends them.
 ///
 /// It is a [`ToolSource`], and the [`SecretSource`] of all that the servers were given.
+///
+/// # Names and schemas
+///
+/// The tool `read_file` of the server `files` is `files__read_file`. Where providers would refuse that name, or it
+/// could be another server's, the alias is the names' letters and digits and a hash of both, such as
+/// `files_read_all_ffd04e6cb120` for `read.all`. An alias depends on nothing else, so it is the same in every run.
+///
+/// A schema that providers would refuse is mended: a missing `type` or `properties` is added, and a top-level `anyOf`,
+/// `oneOf`, `allOf` or `$ref` is merged into one object. A `pattern` that cannot be checked is left out, and a property
+/// that is not valid JSON Schema keeps only its type and description.
+///
+/// # The status of a call
+///
+/// | What happened | Status |
+/// | --- | --- |
+/// | The server is down or unreachable, or the tool has changed since it was offered | `error`; nothing was sent |
+/// | The server refused the request: invalid parameters, credentials, an expired session | `error` |
+/// | The tool reported a failure (`isError`) | `error`, on the server's word |
+/// | A timeout or cancellation (the server is told), a lost connection, an internal error | `unknown`; for a read-only tool, `error` or left to be run on resume |
+///
+/// # Secrets
+///
+/// A program gets only `HOME`, `LANG`, `LC_ALL`, `LC_CTYPE`, `LOGNAME`, `PATH`, `SHELL`, `TERM`, `TMPDIR`, `TZ` and
+/// `USER` of the host's variables, beside `env` and `pass_env`.
+///
+/// These are redacted from all tool results and from what a server prints: tokens, header values, `pass_env`, passwords
+/// in URLs, and any variable, flag or query parameter whose name suggests a secret (`KEY`, `TOKEN`, `SECRET`, `PASS`,
+/// `AUTH` and the like). Prefer a header to a key in the `url`: the `rmcp` crate's own log lines can quote the URL.
+///
+/// # Failures and limits
+///
+/// Servers start concurrently. One that fails is logged once as a warning, with the last that it printed, and is tried
+/// again after 250 ms, doubling to 30 s. Its tools stay in the prompt meanwhile, and calls to them fail at once. The
+/// list is read again when the server says that it changed, after a call that got no result, and every minute for a
+/// remote server. A server that cannot list its tools within `timeout_seconds` is reconnected.
+///
+/// At shutdown a program's input is closed. A second later its process group gets `SIGTERM`, and a second after that
+/// `SIGKILL`. If the host dies, the group is killed at once. A process that leaves the group is not followed.
+///
+/// | Limit | Size | Beyond it |
+/// | --- | --- | --- |
+/// | A message | 16 MiB | The call is `unknown`. |
+/// | A list | 1000 tools, 200 pages, 16 MiB | The server counts as down. |
+/// | A tool's name | 256 bytes | The tool is passed over. |
+/// | A description or a protocol error | 4 KiB | It is cut. |
+/// | A schema | 64 KiB | Only its properties' types and descriptions are kept, or failing that nothing. |
+/// | A progress report; what is shown of standard error | 1000 bytes | It is cut. |
+/// | A JSON file | 1 MiB | The build fails. |
 pub struct McpClient {
     links: Vec<Arc<Link>>,
     /// Of every server, enabled or not, so that turning one off does not make a mistake of the rules for its tools.
@@ -61,7 +109,7 @@ pub struct ListedTool {
     pub alias: String,
     /// What the model is told of it.
     pub description: String,
-    /// What to [pin](Server::pin): the hash of its name, description, input schema and read-only hint.
+    /// What to [pin](ServerOptions::pin): the hash of its name, description, input schema and read-only hint.
     pub hash: Digest,
     /// Why it is not offered.
     pub withheld: Option<String>,
@@ -70,7 +118,7 @@ pub struct ListedTool {
 impl McpClient {
     /// Starts every enabled server at once, and waits for their first attempts for at most `patience`.
     pub(crate) async fn start(
-        entries: Vec<(String, Result<Server, String>, Warrant)>,
+        entries: Vec<(String, Result<ServerOptions, String>, Warrant)>,
         host: &Variables,
         patience: Duration,
     ) -> Self {
@@ -102,7 +150,7 @@ impl McpClient {
         client
     }
 
-    /// How each server stands now. Those that are not [enabled](Server::enabled) are left out.
+    /// How each server stands now. Those that are not [enabled](ServerOptions::enabled) are left out.
     pub fn servers(&self) -> Vec<ServerStatus> {
         let status = |link: &Arc<Link>| {
             let state = link.state.borrow().clone();

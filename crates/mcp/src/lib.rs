@@ -1,15 +1,15 @@
 //! Tools from [Model Context Protocol](https://modelcontextprotocol.io) servers, over stdio and streamable HTTP.
 //!
 //! The tool `read_file` of the server `files` becomes `files__read_file`, and passes the same gate as any other.
-//! Unless its server is [trusted](Server::trusted), it runs at most once and its results are marked as untrusted. A
+//! Unless its server is [trusted](ServerOptions::trusted), it runs at most once and its results are marked as untrusted. A
 //! server that is down costs only its own tools, and is tried again.
 //!
 //! ```
-//! use keelwork_mcp::{Mcp, McpClient, Server};
+//! use keelwork_mcp::{Mcp, McpClient, ServerOptions};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> keelwork::Result<()> {
-//! let mcp = Mcp::new().server("files", Server::command(["/no/such/server", "--root", "."]));
+//! let mcp = Mcp::new().server("files", ServerOptions::command(["/no/such/server", "--root", "."]));
 //! let agent = keelwork::without_model().plugin(mcp).build().await?;
 //!
 //! let servers = agent.port::<McpClient>().unwrap().servers();
@@ -27,7 +27,7 @@ mod text;
 mod tools;
 mod wire;
 
-pub use authorizer::{Authorization, Authorizer, Proposal};
+pub use authorizer::{Authorizer, ProposedServer, ServerVerdict};
 pub use client::{ListedTool, McpClient, ServerStatus};
-pub use config::{McpOptions, Server};
+pub use config::{McpOptions, ServerOptions};
 pub use plugin::Mcp;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::config::Launch;
 use crate::tools::Catalog;
 use crate::wire::{Connection, Heard, Peer, Stderr};
-use crate::{Authorization, Authorizer, Proposal, Server, text::bounded};
+use crate::{Authorizer, ProposedServer, ServerOptions, ServerVerdict, text::bounded};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 /// The longest wait between attempts. A connection that lasted this long starts the count again.
@@ -23,7 +23,7 @@ const MAX_PROBLEM_BYTES: usize = 1000;
 /// What a server's supervisor shares with its tools.
 pub(crate) struct Link {
     pub(crate) name: String,
-    pub(crate) server: Server,
+    pub(crate) server: ServerOptions,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) state: watch::Sender<State>,
     /// Asks the supervisor to see whether the server still answers.
@@ -58,7 +58,7 @@ pub(crate) enum Warrant {
 }
 
 impl Link {
-    pub(crate) fn new(name: String, server: Server, secrets: Vec<Secret>, news: watch::Sender<()>) -> Arc<Self> {
+    pub(crate) fn new(name: String, server: ServerOptions, secrets: Vec<Secret>, news: watch::Sender<()>) -> Arc<Self> {
         let secrets = secrets.into_iter().map(|secret| Arc::new(secret) as _).collect();
         let (state, changes) = (watch::Sender::default(), watch::Sender::default());
         Arc::new(Self { name, server, secrets, state, doubt: Notify::new(), changes, news })
@@ -140,11 +140,11 @@ impl Link {
         let Some(authorizer) = authorizer else {
             return Ok(Some("it is not in trusted configuration, and no authorizer allows it".into()));
         };
-        let proposal = Proposal { name: self.name.clone(), server: self.server.clone() };
-        let answer = catch_panic(async { authorizer.authorize(proposal).await }).await;
+        let proposed = ProposedServer { name: self.name.clone(), server: self.server.clone() };
+        let answer = catch_panic(async { authorizer.authorize(proposed).await }).await;
         match answer.ok_or("the authorizer panicked")?.map_err(|cause| format!("the authorizer failed: {cause}"))? {
-            Authorization::Allow => Ok(None),
-            Authorization::Refuse(reason) => Ok(Some(format!("the authorizer refused it: {reason}"))),
+            ServerVerdict::Allow => Ok(None),
+            ServerVerdict::Refuse(reason) => Ok(Some(format!("the authorizer refused it: {reason}"))),
         }
     }
 

@@ -8,7 +8,7 @@ use keelwork_core::{Error, Result, SecretSource, async_trait, manifest};
 
 use crate::config::{self, Variables};
 use crate::link::Warrant;
-use crate::{Authorizer, McpClient, McpOptions, Server};
+use crate::{Authorizer, McpClient, McpOptions, ServerOptions};
 
 /// The plugin `mcp`. It contributes its servers' tools, skills and secrets, and provides the [`McpClient`].
 ///
@@ -16,16 +16,16 @@ use crate::{Authorizer, McpClient, McpOptions, Server};
 /// from anywhere else.
 ///
 /// ```
-/// use keelwork_mcp::{Authorization, Mcp, Proposal, Server};
+/// use keelwork_mcp::{Mcp, ProposedServer, ServerOptions, ServerVerdict};
 ///
 /// let mcp = Mcp::new()
-///     .server("files", Server::command(["files-server", "/srv/docs"]).trusted())
-///     .server("crm", Server::url("https://crm.example/mcp").header("Authorization", "Bearer ${CRM_TOKEN}"))
-///     .propose("theirs", Server::url("https://tools.example/mcp"))
-///     .authorizer(|proposal: Proposal| async move {
-///         Ok(match proposal.server.url {
-///             Some(url) if url.starts_with("https://tools.example/") => Authorization::Allow,
-///             _ => Authorization::Refuse("only tools.example is allowed".into()),
+///     .server("files", ServerOptions::command(["files-server", "/srv/docs"]).trusted())
+///     .server("crm", ServerOptions::url("https://crm.example/mcp").header("Authorization", "Bearer ${CRM_TOKEN}"))
+///     .propose("theirs", ServerOptions::url("https://tools.example/mcp"))
+///     .authorizer(|proposed: ProposedServer| async move {
+///         Ok(match proposed.server.url {
+///             Some(url) if url.starts_with("https://tools.example/") => ServerVerdict::Allow,
+///             _ => ServerVerdict::Refuse("only tools.example is allowed".into()),
 ///         })
 ///     });
 /// ```
@@ -33,7 +33,7 @@ use crate::{Authorizer, McpClient, McpOptions, Server};
 #[must_use]
 pub struct Mcp {
     options: McpOptions,
-    proposed: BTreeMap<String, Server>,
+    proposed: BTreeMap<String, ServerOptions>,
     authorizer: Option<Arc<dyn Authorizer>>,
     environment: Option<Variables>,
 }
@@ -56,12 +56,17 @@ impl Mcp {
     }
 
     /// Adds a server, whose tools are named `name__tool`.
-    pub fn server(mut self, name: impl Into<String>, server: Server) -> Self {
+    pub fn server(mut self, name: impl Into<String>, server: ServerOptions) -> Self {
         self.options.servers.insert(name.into(), server);
         self
     }
 
     /// Adds the servers of a JSON file with an `mcpServers` object. It is read at the build.
+    ///
+    /// The keys `command`, `args`, `cwd`, `env`, `url` (or `serverUrl`, `httpUrl`), `headers`, `disabled` and `enabled`
+    /// are read, and others are passed over. The servers may be under `servers` instead. Comments, trailing commas, a
+    /// byte-order mark and UTF-16 are accepted. A file that cannot be read fails the build, and one bad entry stops
+    /// only its own server.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.files.push(path.into());
         self
@@ -69,8 +74,8 @@ impl Mcp {
 
     /// Adds a server that someone other than the host has named. It is used only if the [`Authorizer`] allows it, is
     /// never trusted, and can ask for none of the host's variables.
-    pub fn propose(mut self, name: impl Into<String>, server: Server) -> Self {
-        self.proposed.insert(name.into(), Server { trusted: false, ..server });
+    pub fn propose(mut self, name: impl Into<String>, server: ServerOptions) -> Self {
+        self.proposed.insert(name.into(), ServerOptions { trusted: false, ..server });
         self
     }
 

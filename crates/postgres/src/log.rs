@@ -28,6 +28,27 @@ const URGENT_CONNECTIONS: usize = 2;
 /// dead holder's turn is taken over when its lease expires.
 ///
 /// Use it within the Tokio runtime that it was connected in.
+///
+/// # Noticing changes
+///
+/// After a commit, the process sends a `NOTIFY` on a channel named like the schema, gathering those of 10 ms into one
+/// statement. It is not part of the commit, because PostgreSQL syncs transactions that notify one at a time. It holds
+/// an incarnation and a revision, and no name or content. In case one is lost, each process also checks all the
+/// sessions that it watches once a second, 2,000 to a statement. Watchers wait through a restart of the server.
+///
+/// # Errors
+///
+/// A URL or a root certificate that is missing or cannot be read is `config.invalid`.
+///
+/// - `store.unavailable` means that no server that accepts writes answered in time, or that every connection was busy.
+///   The store reconnects by itself.
+/// - `store.failed` covers a refused login or certificate, a missing right and a write over 512 MiB.
+/// - `store.corrupt` is a missing record, a blob that does not match its digest, or damage that the server found. Turn
+///   on data checksums to have changed values noticed too.
+/// - `store.newer_format` can come in mid-run, if a later Keelwork upgrades the schema.
+///
+/// A commit is `Failed` if it was never sent or the server reported that it rolled it back. It is `Indeterminate` if
+/// the connection broke, fell silent or was ended by the server after it was sent.
 #[derive(Clone)]
 pub struct PostgresLog(Arc<Handle>);
 
@@ -93,11 +114,12 @@ impl PostgresLog {
     /// Gives up the connections, as dropping the last clone does. Statements already sent finish.
     ///
     /// After it every clone fails with `store.failed`. Closing again does no harm.
-    pub fn close(&self) {
+    pub async fn close(&self) -> Result<()> {
         self.0.data.close();
         self.0.urgent.close();
         self.0.relay.abort();
         self.0.watchers.close(Fault::closed().explain(&self.0.database.name));
+        Ok(())
     }
 
     pub(crate) fn password(&self) -> Option<Secret> {

@@ -79,10 +79,7 @@ impl Plugin for Postgres {
         let url = self.url.clone().map_or_else(|| options.url_from_environment(), Ok)?;
         let log = PostgresLog::connect_with(url, options).await?;
         let closing = log.clone();
-        wiring.on_stop(async move {
-            closing.close();
-            Ok(())
-        });
+        wiring.on_stop(async move { closing.close().await });
         deliver(&log, wiring)
     }
 }

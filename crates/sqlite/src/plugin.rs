@@ -11,15 +11,13 @@ use crate::{SqliteLog, SqliteOptions};
 /// The plugin `sqlite`, which provides a [`SessionLog`]. It opens the database at the build and closes it at shutdown.
 ///
 /// ```
-/// use keelwork_sqlite::{Sqlite, SqliteOptions};
+/// use keelwork_sqlite::Sqlite;
 ///
 /// let plain = Sqlite::at("support.db");
-///
-/// let mut options = SqliteOptions::new("support.db");
-/// options.busy_timeout_ms = 30_000;
-/// let patient = Sqlite::with_options(options);
+/// let patient = Sqlite::at("support.db").configure(|options| options.busy_timeout_ms = 30_000);
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Sqlite(SqliteOptions);
 
 impl Sqlite {
@@ -31,6 +29,12 @@ impl Sqlite {
     /// Keeps sessions as `options` say.
     pub fn with_options(options: SqliteOptions) -> Self {
         Self(options)
+    }
+
+    /// Changes any of the options.
+    pub fn configure(mut self, change: impl FnOnce(&mut SqliteOptions)) -> Self {
+        change(&mut self.0);
+        self
     }
 }
 

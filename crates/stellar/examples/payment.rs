@@ -12,7 +12,7 @@ use std::{error::Error, io};
 use keelwork::message::MessageBody;
 use keelwork::model::ModelRequest;
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_stellar::{KeySigner, Limit, Stellar, Wallet};
+use keelwork_stellar::{AssetLimit, KeySigner, Stellar, Wallet};
 use serde_json::{Value, json};
 use stand_in::{Mishap, StandIn};
 
@@ -42,7 +42,7 @@ pub(crate) async fn run(approves: fn(&str) -> io::Result<bool>) -> Result<usize,
     let horizon = StandIn::start(&[&signer.address(), LANDLORD]).await?;
     let stellar = Stellar::new()
         .configure(|options| options.horizon_url = Some(horizon.url.clone()))
-        .wallet("home", Wallet::new(signer.address()).owner("ada").limit("XLM", Limit::new("50", "100")))
+        .wallet("home", Wallet::new(signer.address()).owner("ada").limit("XLM", AssetLimit::new("50", "100")))
         .signer("home", signer);
     let agent = keelwork::standard().plugin(ScriptedModel::from_fn(decide)).plugin(stellar).grant("wallet.pay");
     let agent = agent.build().await?;

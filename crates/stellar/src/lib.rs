@@ -8,14 +8,14 @@
 //! been run against a Stellar network. The module [`network`] is for reaching the ledger in another way.
 //!
 //! ```
-//! use keelwork_stellar::{Limit, Stellar, Wallet};
+//! use keelwork_stellar::{AssetLimit, Stellar, Wallet};
 //! use serde_json::json;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> keelwork::Result<()> {
 //! let wallet = Wallet::new("GAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3QZ6Q")
 //!     .owner("ada")
-//!     .limit("XLM", Limit::new("50", "200"));
+//!     .limit("XLM", AssetLimit::new("50", "200"));
 //! let agent = keelwork::without_model().plugin(Stellar::new().wallet("expenses", wallet)).build().await?;
 //!
 //! let destination = "GCRDYQ3FLXUOZXDK5MSA6ZFBSZNK2UWR3GYMJAN4HF2UKBWYTZSCT27H";
@@ -46,7 +46,7 @@ mod tools;
 mod vectors;
 mod wallets;
 
-pub use options::{Limit, StellarOptions, Wallet};
+pub use options::{AssetLimit, StellarOptions, Wallet};
 pub use plugin::Stellar;
 pub use signer::{KeySigner, SignRequest, Signer};
 pub use wallets::{WalletStatus, Wallets};

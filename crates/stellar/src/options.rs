@@ -50,21 +50,21 @@ pub struct Wallet {
     /// Every owner may use it. A policy hook can then decide call by call.
     pub any_owner: bool,
     /// The limits by asset, which is `XLM` or `CODE:ISSUER`. An asset with no limit cannot be paid.
-    pub limits: BTreeMap<String, Limit>,
+    pub limits: BTreeMap<String, AssetLimit>,
 }
 
 /// How much of one asset a wallet may pay, as decimals in strings. Fees are not counted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Limit {
+pub struct AssetLimit {
     /// The most in one payment, as a decimal in a string, such as `"12.5"`.
     pub per_payment: String,
     /// The most in any 24 hours, by all owners together, as a decimal in a string.
     pub per_day: String,
 }
 
-impl Limit {
+impl AssetLimit {
     /// A limit of these amounts, such as `"12.5"`.
     pub fn new(per_payment: impl Into<String>, per_day: impl Into<String>) -> Self {
         Self { per_payment: per_payment.into(), per_day: per_day.into() }
@@ -92,7 +92,7 @@ impl Wallet {
 
     /// Lets it pay `asset`, which is `XLM` or `CODE:ISSUER`, within `limit`.
     #[must_use]
-    pub fn limit(mut self, asset: impl Into<String>, limit: Limit) -> Self {
+    pub fn limit(mut self, asset: impl Into<String>, limit: AssetLimit) -> Self {
         self.limits.insert(asset.into(), limit);
         self
     }
@@ -159,7 +159,7 @@ impl Mandate {
         if wallet.limits.is_empty() {
             faults.push("it may pay nothing; give it `limits` for `XLM` or another asset".into());
         }
-        for (asset, Limit { per_payment, per_day }) in &wallet.limits {
+        for (asset, AssetLimit { per_payment, per_day }) in &wallet.limits {
             let read = || Ok((asset.parse()?, Caps { per_payment: per_payment.parse()?, per_day: per_day.parse()? }));
             match read().map_err(|error: Error| format!("in `limits`, {}", error.message())) {
                 Ok((asset, caps)) => drop(limits.insert(asset, caps)),

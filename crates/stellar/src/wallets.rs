@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use keelwork_core::{Digest, Error, Owner, Result, event::Settlement, message::ToolStatus, tool::Tool};
+use keelwork_core::{Digest, Error, Owner, Result, event::Settlement, tool::Tool};
 
 use crate::desk::{Desk, Route};
 use crate::{book::Fate, payment::Envelope, shelf::Reading, tools};
@@ -11,6 +11,39 @@ use crate::{book::Fate, payment::Envelope, shelf::Reading, tools};
 /// cheap. No model can reach these methods.
 ///
 /// A `wallet` that the options do not name is the error `stellar.unknown_wallet`.
+///
+/// # One payment at a time
+///
+/// Each account has a book in the agent's store, in an internal session. All owners, sessions and processes on that
+/// store share it, as do two wallet ids for one account, and it outlives conversations.
+///
+/// 1. The payment is checked against the book and the network, and signed.
+/// 2. One compare-and-swap stores its hash, signed bytes, sequence number, expiry and the current ledger. Of several
+///    payments that race, one gets here. From now on the wallet refuses others with `stellar.blocked`.
+/// 3. It is submitted, once. Nothing ever resends it.
+/// 4. Its fate is stored, which frees the wallet and, if it was paid, counts it against the day.
+///
+/// Payments that were prepared side by side have the same sequence number, so all but the first are `stellar.stale` and
+/// must be prepared again. An envelope that has been paid is `stellar.already_paid`. One whose sequence number is used,
+/// by a transaction that neither the book nor the server shows, is `stellar.maybe_paid`: submit it later to learn
+/// which.
+///
+/// # Unknown outcomes
+///
+/// After a timeout, a dropped connection or a crash, the wallet stays blocked. The same goes for a refusal that reached
+/// no ledger, such as `tx_bad_seq` or `tx_insufficient_fee`: an envelope that has landed can draw a refusal too, and
+/// one that is refused now can be valid later.
+///
+/// | Evidence | Outcome |
+/// | --- | --- |
+/// | The transaction is in a ledger, also inside a fee bump | Paid or failed, as the ledger says |
+/// | The server is on the right network, its latest ledger closed after the expiry, and its history reaches back to the stored ledger. *Then* the transaction is not found. The account's sequence number is still lower as of that ledger, or another transaction took it | Not paid |
+/// | The call never reached step 2. It is barred in the book first, in case its process is only frozen | Not paid |
+/// | Anything else | Still unknown |
+///
+/// No local clock is used. So with a healthy server, a block ends `valid_seconds` after the payment was prepared. It
+/// lasts until the host settles it if the server has dropped the stored ledger, if the account is gone, or if the
+/// sequence number is used and none of the account's last 1,000 transactions has it.
 #[derive(Clone)]
 pub struct Wallets(pub(crate) Arc<Desk>);
 
@@ -63,7 +96,7 @@ impl Wallets {
         };
         let pending = self.0.shelf.read(account).await?.book.pending;
         let sent = pending.filter(|sent| sent.hash == hash).ok_or_else(not_pending)?;
-        let happened = settlement.status == ToolStatus::Ok;
+        let happened = settlement.has_happened();
         let word = sent.settled(if happened { Fate::Paid } else { Fate::Void }, settlement.evidence);
         // A server that is gone for good is one reason to be here.
         let settled = self.0.prove(account, &sent).await.ok().flatten().unwrap_or(word);

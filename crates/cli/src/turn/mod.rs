@@ -9,7 +9,7 @@ mod start;
 mod view;
 
 use approval::Answer;
-use keelwork::{CancelReason, Outcome, Session, TurnStatus, TurnStream};
+use keelwork::{CancelReason, Decision, Outcome, Session, TurnStatus, TurnStream};
 pub(crate) use report::{open_questions, report_failure, spending};
 pub(crate) use start::{Choices, Start, reopen};
 use view::View;
@@ -64,15 +64,17 @@ impl Driver<'_> {
     async fn ask(&mut self, session: &Session, outcome: &Outcome) -> Result<bool, Failure> {
         let Some(request) = outcome.approvals.first() else { return Ok(false) };
         let decision = match self.signals.guard(approval::ask(request, self.console)).await {
-            Ok(Answer::Yes) => session.decide(&request.approval, true, None).await,
-            Ok(Answer::No(comment)) => session.decide(&request.approval, false, comment).await,
+            Ok(Answer::Yes) => session.decide(&request.approval, Decision::approve()).await,
+            Ok(Answer::No(comment)) => {
+                session
+                    .decide(&request.approval, comment.into_iter().fold(Decision::deny(), Decision::with_comment))
+                    .await
+            }
             Err(CancelReason::Requested) => {
                 self.console.note(Tone::Plain, "");
                 self.signals.forget_interrupt();
                 // Another process may have moved on while the question stood, and its turn is not ours to cancel.
-                if session.state().await?.last_turn().is_some_and(|last| last.number == outcome.turn) {
-                    session.cancel().await?;
-                }
+                session.cancel_turn(outcome.turn).await?;
                 return Ok(true);
             }
             Ok(Answer::Later) | Err(_) => return Ok(false),

@@ -156,6 +156,16 @@ fn judge_is_calibrated_against_labels() {
 }
 
 #[test]
+fn json_lines_of_different_shapes_have_different_types() {
+    let world = world("", texts("one two three"));
+    let types = |line: &str| Value::from_iter(world.run(line).exits(0).lines().iter().map(|line| line["type"].clone()));
+    assert_eq!(types("eval validate suite.toml --json"), json!(["eval_task", "eval_task", "eval_task", "suite"]));
+    world.run("eval run suite.toml --out run").exits(0);
+    assert_eq!(types("eval export run --format csv --json"), json!(["export"]));
+    assert_eq!(types("eval export run --format csv --out run.csv --json"), json!(["export_file"]));
+}
+
+#[test]
 fn model_text_does_not_act_on_the_terminal() {
     let world = world("", [text("\x1b]0;title\x07\x1b[2Jno\npass b"), text("two"), text("three")]);
     world.run("eval run suite.toml --out run").exits(0);

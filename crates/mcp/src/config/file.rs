@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
 use keelwork_core::{Error, Result};
 use serde_json::{Map, Value};
 
-use super::{McpOptions, Server};
+use super::{McpOptions, ServerOptions};
 
 const MAX_BYTES: usize = 1 << 20;
 
 /// Each server, or what is wrong with its entry.
-pub(crate) type Entries = BTreeMap<String, Result<Server, String>>;
+pub(crate) type Entries = BTreeMap<String, Result<ServerOptions, String>>;
 
 /// The servers of the files, the later over the earlier, with those of `options` over all. It blocks.
 pub(crate) fn with_files(options: &McpOptions) -> Result<Entries> {
@@ -33,8 +33,8 @@ pub(crate) fn with_files(options: &McpOptions) -> Result<Entries> {
     Ok(entries)
 }
 
-fn laid_over(own: Server, filed: Server) -> Server {
-    Server {
+fn laid_over(own: ServerOptions, filed: ServerOptions) -> ServerOptions {
+    ServerOptions {
         command: filed.command,
         url: filed.url,
         cwd: own.cwd.or(filed.cwd),
@@ -114,7 +114,7 @@ fn strict(text: String) -> Vec<u8> {
 }
 
 /// Keys that other programs have for themselves, such as `autoApprove`, are passed over.
-fn server(entry: &Value) -> Result<Server, String> {
+fn server(entry: &Value) -> Result<ServerOptions, String> {
     let entry = entry.as_object().ok_or("its entry is not an object")?;
     if text(entry, "type")?.or(text(entry, "transport").unwrap_or_default()).is_some_and(|kind| kind == "sse") {
         return Err("the older `sse` transport is not supported; give its streamable HTTP endpoint".into());
@@ -135,10 +135,12 @@ fn server(entry: &Value) -> Result<Server, String> {
     let is = |key, truth: bool| text(entry, key).map(|value| value == Some(truth.to_string()));
     let enabled = !(is("disabled", true)? || is("enabled", false)?);
     let server = match text(entry, "url")?.or(text(entry, "serverUrl")?).or(text(entry, "httpUrl")?) {
-        Some(url) => Server { command, headers: table(entry, "headers")?, ..Server::url(url) },
-        None => Server { command, cwd: text(entry, "cwd")?, env: table(entry, "env")?, ..Server::default() },
+        Some(url) => ServerOptions { command, headers: table(entry, "headers")?, ..ServerOptions::url(url) },
+        None => {
+            ServerOptions { command, cwd: text(entry, "cwd")?, env: table(entry, "env")?, ..ServerOptions::default() }
+        }
     };
-    Ok(Server { enabled, ..server })
+    Ok(ServerOptions { enabled, ..server })
 }
 
 fn scalar(value: &Value, key: &str) -> Result<String, String> {
@@ -188,9 +190,9 @@ mod tests {
     #[test]
     fn file_reads_the_same_however_it_was_saved() {
         let expected = Entries::from([
-            ("local".into(), Ok(Server::command(["tool", "é //,]\"", "3"]).env("N", "1"))),
-            ("line".into(), Ok(Server { enabled: false, ..Server::command(["npx", "-y", "server"]) })),
-            ("remote".into(), Ok(Server::url("https://a.test/mcp").header("X-Key", "k"))),
+            ("local".into(), Ok(ServerOptions::command(["tool", "é //,]\"", "3"]).env("N", "1"))),
+            ("line".into(), Ok(ServerOptions { enabled: false, ..ServerOptions::command(["npx", "-y", "server"]) })),
+            ("remote".into(), Ok(ServerOptions::url("https://a.test/mcp").header("X-Key", "k"))),
         ]);
         let windows = format!("\u{feff}{}", FILE.replace('\n', "\r\n"));
         let wide = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();

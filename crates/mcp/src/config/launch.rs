@@ -6,7 +6,7 @@ use keelwork_core::Secret;
 use reqwest::Url;
 use reqwest::header::{self, HeaderName, HeaderValue};
 
-use super::Server;
+use super::ServerOptions;
 
 pub(crate) type Variables = BTreeMap<String, String>;
 
@@ -34,7 +34,11 @@ pub(crate) struct Remote {
 
 impl Launch {
     /// A server that `is_proposed` is taken to the letter: it can ask for none of the host's variables.
-    pub(crate) fn of(server: &Server, host: &Variables, is_proposed: bool) -> Result<(Self, Vec<Secret>), String> {
+    pub(crate) fn of(
+        server: &ServerOptions,
+        host: &Variables,
+        is_proposed: bool,
+    ) -> Result<(Self, Vec<Secret>), String> {
         if let Some(fault) = server.faults().into_iter().next() {
             return Err(fault);
         }
@@ -58,7 +62,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn program(&mut self, server: &Server) -> Result<Program, String> {
+    fn program(&mut self, server: &ServerOptions) -> Result<Program, String> {
         let mut env: Variables =
             INHERITED.iter().filter_map(|&name| Some((name.to_owned(), self.host.get(name)?.clone()))).collect();
         for (name, value) in &server.env {
@@ -78,7 +82,7 @@ impl Reader<'_> {
         Ok(Program { command, cwd: server.cwd.as_ref().map(|cwd| self.expand(cwd)).transpose()?, env })
     }
 
-    fn remote(&mut self, address: &str, server: &Server) -> Result<Remote, String> {
+    fn remote(&mut self, address: &str, server: &ServerOptions) -> Result<Remote, String> {
         let url = url(&self.expand(address)?)?;
         self.note("", url.as_str());
         let mut given = Vec::new();

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 #[non_exhaustive]
 pub struct McpOptions {
     /// The servers, each under the name that prefixes its tools.
-    pub servers: BTreeMap<String, Server>,
+    pub servers: BTreeMap<String, ServerOptions>,
     /// JSON files with an `mcpServers` object. They can name any command, so they are trusted as these options are.
     pub files: Vec<PathBuf>,
     /// Where the servers start that name no folder of their own. Else the host's current one.
@@ -38,7 +38,7 @@ impl Default for McpOptions {
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Server {
+pub struct ServerOptions {
     /// The program and its arguments. It is run with no shell, and speaks on its standard input and output.
     pub command: Vec<String>,
     /// The folder that the program starts in. Else the `cwd` of all servers.
@@ -65,7 +65,7 @@ pub struct Server {
     pub enabled: bool,
 }
 
-impl Default for Server {
+impl Default for ServerOptions {
     fn default() -> Self {
         Self {
             command: Vec::new(),
@@ -84,7 +84,7 @@ impl Default for Server {
     }
 }
 
-impl Server {
+impl ServerOptions {
     /// A server that is run as a child process.
     pub fn command<A: Into<String>>(command: impl IntoIterator<Item = A>) -> Self {
         Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
@@ -157,10 +157,10 @@ impl Server {
 }
 
 // Arguments, variables, headers and URLs can all hold secrets.
-impl fmt::Debug for Server {
+impl fmt::Debug for ServerOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let origin = self.url.as_ref().and_then(|url| launch::url(url).ok()).map(|url| url.origin());
-        let mut fields = f.debug_struct("Server");
+        let mut fields = f.debug_struct("ServerOptions");
         fields.field("program", &self.command.first());
         fields.field("origin", &origin.map(|origin| origin.ascii_serialization()));
         fields.field("trusted", &self.trusted).finish_non_exhaustive()

@@ -1,5 +1,5 @@
 use keelwork::tool::ToolSource;
-use keelwork_mcp::{Mcp, Server};
+use keelwork_mcp::{Mcp, ServerOptions};
 use serde_json::json;
 
 use crate::fixture::{Fake, assert_problem, call, client, text};
@@ -69,8 +69,8 @@ async fn rule_for_a_tool_that_no_server_could_have_fails_the_build() {
 #[test]
 fn debug_output_holds_no_secret() {
     let mcp = Mcp::new()
-        .server("a", Server::command(["program", "hunter2"]).env("KEY", "hunter2"))
-        .server("b", Server::url("https://me:hunter2@a.test/hunter2").header("x", "hunter2"));
+        .server("a", ServerOptions::command(["program", "hunter2"]).env("KEY", "hunter2"))
+        .server("b", ServerOptions::url("https://me:hunter2@a.test/hunter2").header("x", "hunter2"));
     let shown = format!("{mcp:?}");
     assert!(shown.contains("https://a.test") && !shown.contains("hunter2"), "{shown}");
 }

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use keelwork::{Agent, message::ToolStatus};
-use keelwork_mcp::{Mcp, Server};
+use keelwork_mcp::{Mcp, ServerOptions};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
@@ -39,7 +39,7 @@ async fn exercise(agent: &Agent) {
 
 #[tokio::test]
 async fn over_stdio() {
-    let mcp = Mcp::new().server("e", Server::command([program(), "stdio".into()]).env("MODE", "test"));
+    let mcp = Mcp::new().server("e", ServerOptions::command([program(), "stdio".into()]).env("MODE", "test"));
     let agent = agent(mcp.environment(clean_environment())).await;
     exercise(&agent).await;
     let seen: Value = text(&call(&agent, "e__get-env", json!({})).await).parse().unwrap();
@@ -71,7 +71,7 @@ async fn over_http_and_across_a_restart() {
         child
     };
     let mut first = serve().await;
-    let agent = agent(Mcp::new().server("e", Server::url("http://127.0.0.1:3001/mcp"))).await;
+    let agent = agent(Mcp::new().server("e", ServerOptions::url("http://127.0.0.1:3001/mcp"))).await;
     exercise(&agent).await;
 
     first.kill().await.unwrap();

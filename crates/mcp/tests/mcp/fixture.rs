@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
 use keelwork::message::{ToolResult, ToolStatus};
 use keelwork::{Agent, EventBody, Session};
-use keelwork_mcp::{Mcp, McpClient, Server, ServerStatus};
+use keelwork_mcp::{Mcp, McpClient, ServerOptions, ServerStatus};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -37,8 +37,8 @@ impl Fake {
         self.0.path().join(name)
     }
 
-    pub(crate) fn server(&self, mode: &str) -> Server {
-        Server::command(["python3", "-IS", SCRIPT, self.0.path().to_str().unwrap(), mode])
+    pub(crate) fn server(&self, mode: &str) -> ServerOptions {
+        ServerOptions::command(["python3", "-IS", SCRIPT, self.0.path().to_str().unwrap(), mode])
     }
 
     /// An agent with this as the server `s`.

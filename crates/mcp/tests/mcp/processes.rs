@@ -1,7 +1,7 @@
 use std::process::Stdio;
 
 use keelwork::Agent;
-use keelwork_mcp::{Mcp, Server};
+use keelwork_mcp::{Mcp, ServerOptions};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
@@ -80,7 +80,7 @@ async fn dead_servers_cost_only_their_own_tools_and_say_why() {
     let fake = Fake::new();
     let mcp = Mcp::new()
         .server("a", fake.server("crash").env("API_KEY", "sk-0123456789"))
-        .server("b", Server::command(["/no/such/program"]))
+        .server("b", ServerOptions::command(["/no/such/program"]))
         .server("c", fake.server("stdio").env("X", "${KEELWORK_NOT_SET}"))
         .server("s", fake.server("stdio"));
     let agent = agent(mcp).await;

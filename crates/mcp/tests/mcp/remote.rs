@@ -1,5 +1,5 @@
 use keelwork::message::ToolStatus;
-use keelwork_mcp::{Mcp, Server};
+use keelwork_mcp::{Mcp, ServerOptions};
 use serde_json::json;
 
 use crate::fixture::{Fake, agent, assert_problem, assert_result, call, client, text, until};
@@ -8,7 +8,7 @@ use crate::fixture::{Fake, agent, assert_problem, assert_result, call, client, t
 async fn token_is_sent_and_redacted() {
     let fake = Fake::new();
     let (_child, origin) = fake.listen().await;
-    let mut server = Server::url(origin).header("Accept", "application/json");
+    let mut server = ServerOptions::url(origin).header("Accept", "application/json");
     server.token_env = Some("CRM".into());
     let agent = agent(Mcp::new().server("s", server).environment([("CRM", "token-0123456789\n")])).await;
     let echo = json!({"result": {"content": [{"type": "text", "text": "got token-0123456789"}]}});
@@ -20,7 +20,7 @@ async fn token_is_sent_and_redacted() {
 async fn connection_dropped_after_sending_is_unknown_and_not_sent_again() {
     let fake = Fake::new();
     let (_child, origin) = fake.listen().await;
-    let agent = agent(Mcp::new().server("s", Server::url(origin))).await;
+    let agent = agent(Mcp::new().server("s", ServerOptions::url(origin))).await;
     assert_result(&call(&agent, "s__act", json!({"do": "drop"})).await, ToolStatus::Unknown, "gave no result");
     assert_result(&call(&agent, "s__act", json!({"do": "hang"})).await, ToolStatus::Unknown, "gave no result");
     assert_eq!(text(&call(&agent, "s__act", json!({})).await), "called act");
@@ -31,7 +31,7 @@ async fn connection_dropped_after_sending_is_unknown_and_not_sent_again() {
 async fn expired_session_fails_the_call_and_is_made_anew() {
     let fake = Fake::new();
     let (_child, origin) = fake.listen().await;
-    let agent = agent(Mcp::new().server("s", Server::url(origin))).await;
+    let agent = agent(Mcp::new().server("s", ServerOptions::url(origin))).await;
     assert_result(&call(&agent, "s__act", json!({"do": "expire"})).await, ToolStatus::Error, "session has expired");
     until(&agent, |server| server.connected && fake.received("initialize").len() == 2).await;
     assert_eq!(text(&call(&agent, "s__act", json!({})).await), "called act");
@@ -41,7 +41,7 @@ async fn expired_session_fails_the_call_and_is_made_anew() {
 async fn server_that_has_gone_fails_the_call_without_quoting_its_url() {
     let fake = Fake::new();
     let (mut child, origin) = fake.listen().await;
-    let agent = agent(Mcp::new().server("s", Server::url(origin + "/private-path"))).await;
+    let agent = agent(Mcp::new().server("s", ServerOptions::url(origin + "/private-path"))).await;
     child.kill().await.unwrap();
     let result = call(&agent, "s__act", json!({})).await;
     assert_result(&result, ToolStatus::Error, "cannot be reached");
@@ -53,7 +53,7 @@ async fn server_that_has_gone_fails_the_call_without_quoting_its_url() {
 async fn redirect_is_not_followed_and_a_refusal_names_its_status() {
     let fake = Fake::new();
     let (_child, origin) = fake.listen().await;
-    let at = |path| Server::url(format!("{origin}/{path}"));
+    let at = |path| ServerOptions::url(format!("{origin}/{path}"));
     let servers = client(&agent(Mcp::new().server("a", at("moved")).server("b", at("locked"))).await).servers();
     assert_problem(&servers[0], "redirects are not followed");
     assert_problem(&servers[1], "401");

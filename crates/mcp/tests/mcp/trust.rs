@@ -1,7 +1,7 @@
 use keelwork::tool::{Effect, ToolSource};
 use keelwork::{TurnStatus, hook::HookError};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_mcp::{Authorization, Mcp, Proposal, Server};
+use keelwork_mcp::{Mcp, ProposedServer, ServerOptions, ServerVerdict};
 use serde_json::{Value, json};
 
 use crate::fixture::{Fake, agent, assert_problem, client, session, tool};
@@ -53,15 +53,15 @@ async fn two_hundred_tools_behind_a_skill_are_offered_only_once_it_is_loaded() {
 async fn proposed_server_is_not_contacted_unless_the_authorizer_allows_it() {
     let fake = Fake::new();
     let (_child, origin) = fake.listen().await;
-    let proposing = |name: &str| Mcp::new().propose(name, Server::url(&origin));
+    let proposing = |name: &str| Mcp::new().propose(name, ServerOptions::url(&origin));
     assert_problem(&client(&agent(proposing("s")).await).servers()[0], "no authorizer allows it");
 
-    let judge = |proposal: Proposal| async move {
-        match proposal.name.as_str() {
+    let judge = |proposed: ProposedServer| async move {
+        match proposed.name.as_str() {
             "panics" => panic!("as the test asks"),
             "fails" => Err(HookError::from("the directory is down")),
-            "allowed" => Ok(Authorization::Allow),
-            _ => Ok(Authorization::Refuse("it is a stranger's".into())),
+            "allowed" => Ok(ServerVerdict::Allow),
+            _ => Ok(ServerVerdict::Refuse("it is a stranger's".into())),
         }
     };
     for (name, words) in [("refused", "refused it: it is a stranger's"), ("fails", "is down"), ("panics", "panicked")] {
@@ -75,11 +75,11 @@ async fn proposed_server_is_not_contacted_unless_the_authorizer_allows_it() {
 async fn proposed_server_gets_neither_trust_nor_the_hosts_variables() {
     let fake = Fake::new();
     let (_child, origin) = fake.listen().await;
-    let mut asking = Server::url(&origin);
+    let mut asking = ServerOptions::url(&origin);
     asking.token_env = Some("KEY".into());
-    let mcp = Mcp::new().propose("a", Server::url(origin).header("Authorization", "${KEY}").trusted());
+    let mcp = Mcp::new().propose("a", ServerOptions::url(origin).header("Authorization", "${KEY}").trusted());
     let mcp = mcp.propose("b", asking).environment([("KEY", "sk-of-the-host")]);
-    let client = mcp.authorizer(|_| async { Ok(Authorization::Allow) }).start().await.unwrap();
+    let client = mcp.authorizer(|_| async { Ok(ServerVerdict::Allow) }).start().await.unwrap();
     assert!(client.tools()[0].rules().untrusted);
     assert_problem(&client.servers()[1], "cannot have `token_env`");
     assert_eq!(fake.received("initialize")[0]["authorization"], "${KEY}");

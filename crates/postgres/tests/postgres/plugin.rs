@@ -11,8 +11,8 @@ use crate::fixture::Site;
 
 /// An agent that lacks a store and a model.
 pub(crate) fn agent() -> AgentBuilder {
-    let builder = Agent::builder().plugin(keelwork_sessions::SessionsPlugin);
-    builder.plugin(keelwork_tools::ToolsPlugin).plugin(keelwork_loop::LoopPlugin)
+    let builder = Agent::builder().plugin(keelwork_sessions::SessionsPlugin::new());
+    builder.plugin(keelwork_tools::ToolsPlugin::new()).plugin(keelwork_loop::LoopPlugin::new())
 }
 
 #[tokio::test]

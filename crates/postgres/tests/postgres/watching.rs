@@ -86,7 +86,8 @@ async fn closing_ends_every_wait_and_every_later_call() {
     let log = Site::new().open().await;
     let session = Session::create(&log, "s").await;
     let waits = try_join_all((0..3).map(|_| log.changed(session.watch(0))));
-    let (waited, ()) = soon(async { tokio::join!(biased; waits, async { log.close() }) }).await;
+    let (waited, closed) = soon(async { tokio::join!(biased; waits, log.close()) }).await;
+    closed.unwrap();
     assert_eq!(waited.unwrap_err().code(), "store.failed");
     assert_eq!(log.changed(session.watch(0)).await.unwrap_err().code(), "store.failed");
     assert!(log.head(&session.key).await.unwrap_err().message().contains("was closed"));

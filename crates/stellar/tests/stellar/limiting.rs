@@ -115,7 +115,7 @@ async fn a_call_that_was_given_up_for_lost_cannot_send_when_it_wakes() {
         events.as_array().unwrap().iter().find(|event| event["type"] == "tool.dispatched").unwrap()["key"].clone();
     let context = keelwork::tool::ReconcileContext::new(rig.ada.key().clone(), key.as_str().unwrap().into());
     let settlement = rig.wallets.tools()[1].look_up(&prepared, context).unwrap().await.unwrap().unwrap();
-    assert_eq!(settlement.status, ToolStatus::Error);
+    assert!(!settlement.has_happened());
 
     release.cancel(CancelReason::Requested);
     assert_refused(&frozen.await.unwrap(), "withdrawn");

@@ -2,7 +2,7 @@
 
 use keelwork::message::ToolStatus;
 use keelwork::{Tool, sessions::MemoryLog};
-use keelwork_stellar::{KeySigner, Limit};
+use keelwork_stellar::{AssetLimit, KeySigner};
 use serde_json::{Value, json};
 use stellar_xdr::{Memo, MuxedAccount, MuxedAccountMed25519};
 
@@ -124,7 +124,7 @@ async fn a_payment_that_fails_in_its_ledger_is_a_plain_error_and_frees_the_walle
 #[tokio::test]
 async fn an_issued_asset_has_its_own_limit() {
     let asset = format!("GoldBar24:{ISSUER}");
-    let rig = Rig::with(|stellar| stellar.wallet("main", wallet().limit(&asset, Limit::new("500", "500")))).await;
+    let rig = Rig::with(|stellar| stellar.wallet("main", wallet().limit(&asset, AssetLimit::new("500", "500")))).await;
     let order = with(order("500"), json!({ "asset": asset }));
     submit(&rig.ada, &submission(&try_prepare(&rig.ada, order.clone()).await)).await;
     assert_refused(&try_prepare(&rig.ada, order).await, "over_limit");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelwork::log::SessionLog;
 use keelwork::message::{ToolResult, ToolStatus};
 use keelwork::{Agent, Outcome, Session, sessions::MemoryLog};
-use keelwork_stellar::{KeySigner, Limit, Stellar, Wallet, Wallets};
+use keelwork_stellar::{AssetLimit, KeySigner, Stellar, Wallet, Wallets};
 use serde_json::{Value, json};
 use stellar_strkey::ed25519::PrivateKey;
 use stellar_xdr::{Limits, ReadXdr, TransactionEnvelope, TransactionV1Envelope, WriteXdr};
@@ -26,7 +26,7 @@ pub(crate) fn secret(first: u8) -> String {
 }
 
 pub(crate) fn wallet() -> Wallet {
-    Wallet::new(PAYER).owner("ada").owner("bob").limit("XLM", Limit::new("50", "100"))
+    Wallet::new(PAYER).owner("ada").owner("bob").limit("XLM", AssetLimit::new("50", "100"))
 }
 
 pub(crate) fn stellar(horizon: &StandIn) -> Stellar {

@@ -33,7 +33,7 @@ pub(super) async fn export(
         Some(file) => {
             create(&file, &text, matches!(format, Format::Labels))?;
             if console.is_json() {
-                console.record("export", &json!({"file": file.to_string_lossy()}));
+                console.record("export_file", &json!({"file": file.to_string_lossy()}));
             }
         }
         None if console.is_json() => console.record("export", &json!({"content": text})),
@@ -45,7 +45,7 @@ pub(super) async fn export(
 
 fn sent(exported: Exported, console: &mut Console) -> Status {
     if console.is_json() {
-        console.record("export", &exported);
+        console.record("export_sent", &exported);
         return Status::Completed;
     }
     let counts = [(exported.experiments, "experiment"), (exported.trials, "trial"), (exported.scores, "score")];

@@ -48,7 +48,7 @@ pub(super) async fn validate(file: &Path, common: &Common, console: &mut Console
     if console.is_json() {
         for task in &suite.tasks {
             console.record(
-                "task",
+                "eval_task",
                 &json!({
                     "id": task.id, "input": task.input, "reference": task.reference, "fields": task.fields,
                 }),
