@@ -1,4 +1,15 @@
 //! `cargo xtask test`: every test that this machine can run, and a list of those that it cannot.
+//!
+//! | Program | Its tests have in their path |
+//! | --- | --- |
+//! | `bubblewrap` | `sandboxed::`, `everything::over_http` |
+//! | `chromium`, or the binary that `KEELWORK_CHROMIUM` names | `browser::` |
+//! | `git` | `sandboxed::`, `confinement::git_`, `release::git::` |
+//! | `node`, with npm | `agui::`, `browser::`, `everything::` |
+//! | `postgresql` 15 or later, with OpenSSL | `postgres::`, and all of `keelwork-postgres` |
+//! | `python` 3.10 or later, with `ps` | `mcp_servers::`, `sandboxed::`, and all of `keelwork-mcp` |
+//! | `smollm2`: the model SmolLM2-135M-Instruct, in the Hugging Face cache or within reach of `curl`. The tests download its 270 MB once | `smollm2::` |
+//! | `tinyproxy` | `tinyproxy::` |
 
 use std::{env, ffi::OsString, process::Stdio};
 
@@ -46,6 +57,13 @@ const PROGRAMS: &[Program] = &[
         install: "`apt-get install chromium`, or name its binary in KEELWORK_CHROMIUM",
     },
     Program {
+        name: "git",
+        works: || succeeds(&["git", "--version"]),
+        filters: &["sandboxed::", "confinement::git_", "release::git::"],
+        package: None,
+        install: "`apt-get install git` or `brew install git`",
+    },
+    Program {
         name: NODE,
         works: || succeeds(&["node", "--version"]) && npm::install().inspect_err(|error| eprintln!("{error}")).is_ok(),
         filters: &["agui::", "browser::", "everything::"],
@@ -66,7 +84,7 @@ const PROGRAMS: &[Program] = &[
         works: || {
             succeeds(&["python3", "-c", "import sys; assert sys.version_info >= (3, 10)"]) && succeeds(&["ps", "-A"])
         },
-        filters: &["mcp_servers::"],
+        filters: &["mcp_servers::", "sandboxed::"],
         package: Some("keelwork-mcp"),
         install: "3.10 or later, and `ps`: `apt-get install python3 procps`",
     },
@@ -178,6 +196,14 @@ mod tests {
         assert_eq!(
             filters("", POSTGRES, false).unwrap(),
             ["--exclude", "keelwork-postgres", "--", "--skip", "postgres::"]
+        );
+        assert_eq!(
+            filters("", "python", false).unwrap(),
+            ["--exclude", "keelwork-mcp", "--", "--skip", "mcp_servers::", "--skip", "sandboxed::"]
+        );
+        assert_eq!(
+            filters("", "git", false).unwrap(),
+            ["--", "--skip", "sandboxed::", "--skip", "confinement::git_", "--skip", "release::git::"]
         );
         assert_eq!(filters("other, tinyproxy", "", false).unwrap(), ["--", "--skip", "tinyproxy::"]);
         assert_eq!(filters("", "", true).unwrap(), ["--"]);

@@ -27,11 +27,15 @@ pub(super) fn and_run(mut install: Command, cli: &Package, target: &Path) -> Res
     // Were the command to look for a model, it would find none of this machine's.
     let nobody = TcpListener::bind("127.0.0.1:0")?;
     let address = nobody.local_addr()?;
-    let says = |words: &str, expected: &str| -> Result {
+    let keelwork = |words: &str| {
         let mut keelwork = process::command(place.join("bin/keelwork"));
         keelwork.env_clear().env("HOME", &place).env("KEELWORK_HOME", &home).current_dir(&workspace);
         keelwork.env("OLLAMA_HOST", address.to_string()).env("LLAMA_ARG_PORT", address.port().to_string());
-        let said = process::read(keelwork.args(words.split(' ')))?;
+        keelwork.env("HF_HUB_OFFLINE", "1").args(words.split(' '));
+        keelwork
+    };
+    let says = |words: &str, expected: &str| -> Result {
+        let said = process::read(&mut keelwork(words))?;
         if !said.contains(expected) {
             return Err(format!("the installed `keelwork {words}` did not say `{expected}`, but:\n{said}").into());
         }
@@ -41,6 +45,12 @@ pub(super) fn and_run(mut install: Command, cli: &Package, target: &Path) -> Res
     says("--version", &format!("keelwork {}", cli.version))?;
     says("completions bash", "_keelwork")?;
     says("check --json", "\"sqlite\"")?;
+    // The tests are built with every feature, so only here is there a command without `local`.
+    let refusal = keelwork("run hi --model local:maker/tiny").output()?;
+    let (status, said) = (refusal.status, String::from_utf8_lossy(&refusal.stderr));
+    if status.code() != Some(2) || !said.contains("--features local") {
+        return Err(format!("the installed `keelwork` did not say how to get `local`, but ({status}):\n{said}").into());
+    }
     // These two make a database, write to it and read it back, and need no model.
     says("tasks add --json --id probe --at 2999-01-01T00:00:00Z Hello", "probe")?;
     says("tasks list --json", "probe")

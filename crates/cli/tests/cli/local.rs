@@ -2,12 +2,6 @@
 
 use crate::world::World;
 
-#[cfg(not(feature = "local"))]
-#[test]
-fn a_build_without_the_feature_says_how_to_get_it() {
-    World::bare().run("run hi --model local:maker/tiny").exits(2).says("--features local");
-}
-
 #[test]
 fn an_endpoint_may_have_the_name() {
     let world = World::bare();
