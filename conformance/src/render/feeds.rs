@@ -3,6 +3,7 @@
 use futures_util::{StreamExt, future::try_join3};
 use keelwork_core::event::{Custom, Event, EventBody};
 use keelwork_core::message::AssistantMessage;
+use keelwork_core::sessions::{RecordEvent, RemoveSession};
 use keelwork_core::{Incarnation, Seq, SessionKey, log::Header, model::DeltaKind, turn::Ending};
 use keelwork_render::{Feed, Follow, Frame, Projection};
 use serde_json::json;
@@ -25,7 +26,7 @@ kit! { $ feeds_tests, render::feeds::kit, dyn Subject;
 
 async fn note(process: &Process, key: &SessionKey, count: usize) -> Checked {
     for _ in 0..count {
-        process.sessions.record(key, Custom::new("host.note", &json!({}))?).await?;
+        process.sessions.record(RecordEvent::new(key.clone(), Custom::new("host.note", &json!({}))?)).await?;
     }
     Ok(())
 }
@@ -177,7 +178,7 @@ async fn removal_ends_the_feed(subject: &dyn Subject) -> Checked {
     next(&mut feed).await?;
     let mut stale = Follow::new(key.clone(), Seq(1));
     stale.incarnation = Some(here.sessions.head(&key).await?.header.incarnation);
-    here.sessions.remove(&key).await?;
+    here.sessions.remove(RemoveSession::new(key.clone())).await?;
     here.sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
     note(&here, &key, 3).await?;
     ensure_eq!(feed.next().await.and_then(refusal).as_deref(), Some("session.not_found"), "the feed's error");

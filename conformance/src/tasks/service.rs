@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::{ApprovalDecided, TurnStatus};
 use keelwork_core::log::Header;
 use keelwork_core::message::{MessageBody, Part};
-use keelwork_core::sessions::{Begin, NewTurn, Sessions};
+use keelwork_core::sessions::{Begin, Decide, NewTurn, Sessions};
 use keelwork_core::state::SessionState;
 use keelwork_core::{CancelReason, Cancellation, Grants, Incarnation, Result, SessionKey};
 use keelwork_core::{tool::Tool, turn::TurnRunner};
@@ -230,7 +230,7 @@ async fn approval_is_visible(subject: &Subject) -> Checked {
     let task = here.finish("a", "pay").await?;
     ensure_eq!((task.status, task.approvals.len()), (TaskStatus::Suspended, 1), "the status and its approvals");
     let decision = ApprovalDecided::new(task.approvals[0].approval.clone(), true, "owner");
-    here.sessions.decide(&here.parent.sibling(task.session), decision).await?;
+    here.sessions.decide(Decide::new(here.parent.sibling(task.session), decision)).await?;
     ensure_eq!(here.tasks.wait(&here.parent, "a").await?.reply, "done", "the reply after the decision");
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelwork_core::event::{ApprovalDecided, ApprovalRequested, Event, EventBody, ToolDispatched};
 use keelwork_core::log::{Header, Read};
 use keelwork_core::message::{AssistantMessage, Part, ToolCall, ToolResult, ToolStatus};
-use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions, Start};
+use keelwork_core::sessions::{Begin, Begun, Decide, NewTurn, Sessions, Start};
 use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError};
 use keelwork_core::turn::{Ending, Outcome, Turn};
 use keelwork_core::{ApprovalId, Incarnation, Result, Seq, SessionKey};
@@ -33,6 +33,15 @@ impl Talk {
 
     pub(super) fn named(&self, owner: &str, id: &str) -> Checked<Self> {
         Ok(Self { sessions: self.sessions.clone(), key: SessionKey::new(owner, id)? })
+    }
+
+    /// A new session that is part of this one.
+    pub(super) async fn child(&self) -> Checked<Self> {
+        let child = self.named("ada", "child")?;
+        let mut header = Header::new(child.key.clone(), Incarnation::random());
+        header.parent = Some(self.key.id.clone());
+        self.sessions.open(header).await?;
+        Ok(child)
     }
 
     pub(super) async fn begin(&self, start: impl Into<Start>) -> Result<Begun> {
@@ -74,7 +83,10 @@ impl Talk {
     }
 
     pub(super) async fn decide(&self, approval: &ApprovalId, approved: bool) -> Result<()> {
-        self.sessions.decide(&self.key, ApprovalDecided::new(approval.clone(), approved, "ada")).await.map(drop)
+        self.sessions
+            .decide(Decide::new(self.key.clone(), ApprovalDecided::new(approval.clone(), approved, "ada")))
+            .await
+            .map(drop)
     }
 
     pub(super) async fn events(&self) -> Result<Vec<Event>> {

@@ -6,7 +6,7 @@ use keelwork_core::event::{InboxDelivered, Limit, TurnStatus};
 use keelwork_core::message::{Part, ToolCall};
 use keelwork_core::model::{Model, ModelErrorKind};
 use keelwork_core::plugin::Ports;
-use keelwork_core::sessions::{NewTurn, Start};
+use keelwork_core::sessions::{Deliver, NewTurn, Start};
 use keelwork_core::tool::{Tool, ToolRegistry};
 use keelwork_core::turn::{Outcome, StepLoop, Turn};
 use keelwork_core::{CancelReason, Cancellation, Principal, Result, Usage, async_trait};
@@ -151,7 +151,7 @@ async fn steering_is_read_before_the_end(subject: &dyn Subject) -> Checked {
         bench.model.wait_for_requests(1).await;
         turn.flush().await?;
         let entry = InboxDelivered::new("s".parse()?, "not red", Principal::owner("ada"));
-        bench.talk.sessions.steer(&bench.talk.key, entry).await?;
+        bench.talk.sessions.steer(Deliver::new(bench.talk.key.clone(), entry)).await?;
         steered.cancel(CancelReason::Requested);
         Ok(())
     };

@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::budget::{Allowance, Share};
-use crate::event::{Settlement, ToolReconciled, TurnSettings};
-use crate::message::{Image, ImageFormat, Opaque, Part, Text, ToolCall, ToolStatus};
+use crate::event::{SettledStatus, Settlement, ToolReconciled, TurnSettings};
+use crate::message::{Image, ImageFormat, Opaque, Part, Text, ToolCall};
 use crate::model::{Effort, ModelChoice, ModelSettings, ToolChoice};
 use crate::{BlobId, CallId, Usd};
 
@@ -111,7 +111,7 @@ impl From<Settings> for TurnSettings {
 #[derive(Deserialize)]
 pub(crate) struct Reconciled {
     call: CallId,
-    status: ToolStatus,
+    status: SettledStatus,
     evidence: String,
     #[serde(default)]
     untrusted: bool,

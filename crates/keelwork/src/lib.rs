@@ -102,7 +102,7 @@ pub use keelwork_postgres::{self as postgres, Postgres};
 #[cfg(feature = "render")]
 pub use keelwork_render as render;
 pub use keelwork_sdk::{
-    Activity, Agent, AgentBuilder, Continuation, Session, Steps, TurnHandle, TurnRequest, TurnStream,
+    Activity, Agent, AgentBuilder, Continuation, Decision, Session, Steps, TurnHandle, TurnRequest, TurnStream,
 };
 #[cfg(feature = "server")]
 pub use keelwork_server::{self as server, Server};
@@ -164,7 +164,10 @@ pub mod turn {
 /// The usual agent: the plugins `memory-log`, `sessions`, `tools`, `memory`, `budget`, `loop` and `models`. Any of them
 /// can be replaced or removed. It has no grants, and no tool but memory's `recall`.
 pub fn standard() -> AgentBuilder {
-    let builder = without_model().preset(memory::MemoryPlugin).preset(budget::BudgetPlugin).preset(turn::LoopPlugin);
+    let builder = without_model()
+        .preset(memory::MemoryPlugin::new())
+        .preset(budget::BudgetPlugin::new())
+        .preset(turn::LoopPlugin::new());
     #[cfg(feature = "models")]
     let builder = builder.preset(Models::new());
     builder
@@ -173,5 +176,8 @@ pub fn standard() -> AgentBuilder {
 /// [`standard`] without the plugins that need a model: for a host that only [calls tools](Session::call), or reads and
 /// manages sessions.
 pub fn without_model() -> AgentBuilder {
-    Agent::builder().preset(sessions::MemoryLog::new()).preset(sessions::SessionsPlugin).preset(tool::ToolsPlugin)
+    Agent::builder()
+        .preset(sessions::MemoryLog::new())
+        .preset(sessions::SessionsPlugin::new())
+        .preset(tool::ToolsPlugin::new())
 }

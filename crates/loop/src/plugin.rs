@@ -49,8 +49,22 @@ impl Default for LoopOptions {
 }
 
 /// The plugin `loop`: provides [`StepLoop`] with the graph's model, tools, memory, budget and hooks.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LoopPlugin;
+#[derive(Clone, Debug, Default)]
+pub struct LoopPlugin {
+    options: LoopOptions,
+}
+
+impl LoopPlugin {
+    /// The plugin with its default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: LoopOptions) -> Self {
+        Self { options }
+    }
+}
 
 #[async_trait]
 impl Plugin for LoopPlugin {
@@ -66,6 +80,10 @@ impl Plugin for LoopPlugin {
             .collects::<dyn PrepareStep>()
             .collects::<dyn Completion>()
             .provides::<dyn StepLoop>()
+    }
+
+    fn defaults(&self) -> LoopOptions {
+        self.options.clone()
     }
 
     async fn activate(&self, options: LoopOptions, wiring: &mut Wiring) -> Result<()> {

@@ -10,8 +10,22 @@ use crate::{Compactor, MemoryOptions};
 
 /// The plugin `memory`: provides [`Memory`] with a [`Compactor`], adds its `recall` tool, and refuses a message that is
 /// too large before it is stored.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct MemoryPlugin;
+#[derive(Clone, Debug, Default)]
+pub struct MemoryPlugin {
+    options: MemoryOptions,
+}
+
+impl MemoryPlugin {
+    /// The plugin with its default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: MemoryOptions) -> Self {
+        Self { options }
+    }
+}
 
 #[async_trait]
 impl Plugin for MemoryPlugin {
@@ -23,6 +37,10 @@ impl Plugin for MemoryPlugin {
             .provides::<dyn Memory>()
             .contributes::<Tool>()
             .contributes::<dyn Admission>()
+    }
+
+    fn defaults(&self) -> MemoryOptions {
+        self.options.clone()
     }
 
     async fn activate(&self, options: MemoryOptions, wiring: &mut Wiring) -> Result<()> {

@@ -8,8 +8,16 @@ use keelwork_core::{Result, async_trait, log::SessionLog, sessions::Sessions};
 use crate::{Feeds, JournalFeeds, JournalSurfaces, Surfaces};
 
 /// The plugin `render`, which provides [`Feeds`] and [`Surfaces`].
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RenderPlugin;
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RenderPlugin {}
+
+impl RenderPlugin {
+    /// The plugin, which has no options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
 
 #[async_trait]
 impl Plugin for RenderPlugin {

@@ -6,17 +6,17 @@ use std::{fmt, time::Duration};
 use keelwork_core::event::{ApprovalDecided, TurnStatus};
 use keelwork_core::log::{Head, Header, List, Page};
 use keelwork_core::plugin::{Port, Ports};
-use keelwork_core::sessions::{Begin, Start};
+use keelwork_core::sessions::{Begin, Decide, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{BoxFuture, trace};
-use keelwork_core::{CancelReason, Cancellation, Error, Grants, Result, Role, SessionKey, async_trait};
+use keelwork_core::{CancelReason, Cancellation, Error, Grants, Result, SessionKey, async_trait};
 use keelwork_runtime::{Plan, Running};
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 use tracing::{Instrument, Span, instrument::WithSubscriber};
 
 use crate::lifecycle::{Activity, Lifecycle, Ticket, stopped};
 use crate::steps::{STOP_GRACE, Steps};
-use crate::{AgentBuilder, Session, plugin::Wired, standing};
+use crate::{AgentBuilder, Session, plugin::Wired};
 
 /// A built agent. Clones are cheap and are the same agent, and a process may have any number of agents.
 ///
@@ -39,8 +39,6 @@ pub(crate) struct Job {
     pub(crate) ports: Ports,
     /// A decision to store first. The turn that asked for it is then followed.
     pub(crate) decision: Option<ApprovalDecided>,
-    /// The role of whoever asks.
-    pub(crate) role: Role,
     /// The trace that the turn's span belongs to, in place of the caller's.
     pub(crate) traceparent: Option<Box<str>>,
     /// Fires when the task has announced all that it will.
@@ -52,14 +50,7 @@ type Caller = oneshot::Sender<Result<Option<Outcome>>>;
 
 impl Job {
     pub(crate) fn new(begin: Begin) -> Self {
-        Self {
-            begin,
-            ports: Ports::new(),
-            decision: None,
-            role: Role::Owner,
-            traceparent: None,
-            done: Cancellation::new(),
-        }
+        Self { begin, ports: Ports::new(), decision: None, traceparent: None, done: Cancellation::new() }
     }
 }
 
@@ -201,13 +192,10 @@ impl Agent {
         self.0.runtime.spawn(work);
     }
 
-    async fn perform(&self, Job { mut begin, ports, decision, role, traceparent, .. }: Job) -> Result<Option<Outcome>> {
+    async fn perform(&self, Job { mut begin, ports, decision, traceparent, .. }: Job) -> Result<Option<Outcome>> {
         if let Some(decision) = decision {
-            begin.start = Start::Follow(self.0.steps.sessions().decide(&begin.session, decision).await?.turn);
-        }
-        if matches!(begin.start, Start::Resume) && role < Role::Owner {
-            let state = self.0.steps.sessions().state(&begin.session).await?;
-            standing::check(role, state.last_turn(), "ask that principal to resume it")?;
+            let decide = Decide::new(begin.session.clone(), decision);
+            begin.start = Start::Follow(self.0.steps.sessions().decide(decide).await?.turn);
         }
         self.0.steps.run_under(begin, &ports, traceparent.as_deref()).await
     }

@@ -22,9 +22,9 @@ pub struct TurnHandle {
 }
 
 impl TurnHandle {
-    pub(crate) fn start(session: &Session, job: Result<Job>) -> Self {
+    pub(crate) fn start(session: &Session, job: Result<Job>, is_detached: bool) -> Self {
         let cancellation = job.as_ref().map(|job| job.begin.cancellation.clone()).unwrap_or_default();
-        Self { reply: job.map(|job| session.agent.spawn(job)), cancellation, cancel_on_drop: true }
+        Self { reply: job.map(|job| session.agent.spawn(job)), cancellation, cancel_on_drop: !is_detached }
     }
 
     /// Waits for the turn's stored ending, whatever it is: a failed turn is an `Ok` with its error and usage.
@@ -50,7 +50,8 @@ impl TurnHandle {
         &self.cancellation
     }
 
-    /// Lets the turn run on with nobody waiting for it.
+    /// Lets the turn run on with nobody waiting for it. To wait and yet not cancel by a drop, ask for a
+    /// [`detached`](crate::TurnRequest::detached) turn.
     pub fn detach(mut self) {
         self.cancel_on_drop = false;
     }
@@ -75,13 +76,13 @@ pub struct TurnStream {
 }
 
 impl TurnStream {
-    pub(crate) fn start(session: &Session, job: Result<Job>) -> Self {
+    pub(crate) fn start(session: &Session, job: Result<Job>, is_detached: bool) -> Self {
         let events = job.as_ref().ok().map(|job| {
             let mut subscribe = Subscribe::new(session.key().clone());
             subscribe.until = job.done.clone();
             session.sessions().subscribe(subscribe)
         });
-        Self { events, handle: TurnHandle::start(session, job) }
+        Self { events, handle: TurnHandle::start(session, job, is_detached) }
     }
 
     /// The next event, or `None` once the turn has ended. Dropping this future loses nothing.

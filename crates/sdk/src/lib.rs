@@ -10,9 +10,9 @@
 //! # async fn main() -> keelwork_core::Result<()> {
 //! let agent = Agent::builder()
 //!     .plugin(keelwork_sessions::MemoryLog::new())
-//!     .plugin(keelwork_sessions::SessionsPlugin)
-//!     .plugin(keelwork_tools::ToolsPlugin)
-//!     .plugin(keelwork_loop::LoopPlugin)
+//!     .plugin(keelwork_sessions::SessionsPlugin::new())
+//!     .plugin(keelwork_tools::ToolsPlugin::new())
+//!     .plugin(keelwork_loop::LoopPlugin::new())
 //!     .plugin(ScriptedModel::new([Step::text("Hi")]))
 //!     .build()
 //!     .await?;
@@ -25,17 +25,18 @@
 
 mod agent;
 mod builder;
+mod decision;
 mod handle;
 mod lifecycle;
 mod plugin;
 mod request;
 mod session;
 mod span;
-mod standing;
 mod steps;
 
 pub use agent::Agent;
 pub use builder::AgentBuilder;
+pub use decision::Decision;
 pub use handle::{TurnHandle, TurnStream};
 pub use lifecycle::Activity;
 pub use request::{Continuation, TurnRequest};

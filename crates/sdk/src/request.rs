@@ -17,7 +17,7 @@ use crate::{Session, TurnHandle, TurnStream, agent::Job, span};
 /// A new turn. Await it, or use [`stream`](Self::stream), [`spawn`](Self::spawn) or [`output`](Self::output).
 ///
 /// Awaiting gives the [`Outcome`], or the error if the turn failed or could not begin. Dropping that future cancels
-/// the turn cleanly.
+/// the turn cleanly, unless it is [detached](Self::detached).
 #[derive(Debug)]
 #[must_use = "a turn does nothing until it is awaited, streamed or spawned"]
 pub struct TurnRequest {
@@ -25,12 +25,13 @@ pub struct TurnRequest {
     turn: NewTurn,
     ports: Ports,
     traceparent: Option<Box<str>>,
+    is_detached: bool,
     fault: Option<Error>,
 }
 
 impl TurnRequest {
     pub(crate) fn new(session: Session, turn: NewTurn) -> Self {
-        Self { session, turn, ports: Ports::new(), traceparent: None, fault: None }
+        Self { session, turn, ports: Ports::new(), traceparent: None, is_detached: false, fault: None }
     }
 
     /// Makes a repeat harmless: it waits for the first, continues it, or gives its stored outcome. The same key with
@@ -146,6 +147,13 @@ impl TurnRequest {
         self
     }
 
+    /// Lets the turn, once started, run on if its future, stream or handle is dropped. Use it where the waiting can be
+    /// cut short, as an HTTP handler's is when its client disconnects.
+    pub fn detached(mut self) -> Self {
+        self.is_detached = true;
+        self
+    }
+
     /// Runs the turn, tools and all, and returns its reply as a `T`.
     ///
     /// # Errors
@@ -173,8 +181,15 @@ impl TurnRequest {
     }
 
     fn into_continuation(self) -> Continuation {
-        let Self { session, turn, ports, traceparent, fault } = self;
-        Continuation { session, start: turn.into(), decision: fault.map_or(Ok(None), Err), ports, traceparent }
+        let Self { session, turn, ports, traceparent, is_detached, fault } = self;
+        Continuation {
+            session,
+            start: turn.into(),
+            decision: fault.map_or(Ok(None), Err),
+            ports,
+            traceparent,
+            is_detached,
+        }
     }
 }
 
@@ -198,11 +213,12 @@ pub struct Continuation {
     decision: Result<Option<ApprovalDecided>>,
     ports: Ports,
     traceparent: Option<Box<str>>,
+    is_detached: bool,
 }
 
 impl Continuation {
     pub(crate) fn new(session: Session, start: Start, decision: Result<Option<ApprovalDecided>>) -> Self {
-        Self { session, start, decision, ports: Ports::new(), traceparent: None }
+        Self { session, start, decision, ports: Ports::new(), traceparent: None, is_detached: false }
     }
 
     /// See [`TurnRequest::with`].
@@ -217,22 +233,29 @@ impl Continuation {
         self
     }
 
+    /// See [`TurnRequest::detached`].
+    pub fn detached(mut self) -> Self {
+        self.is_detached = true;
+        self
+    }
+
     /// Starts the work.
     pub fn spawn(self) -> TurnHandle {
-        let (session, job) = self.into_job();
-        TurnHandle::start(&session, job)
+        let (is_detached, (session, job)) = (self.is_detached, self.into_job());
+        TurnHandle::start(&session, job, is_detached)
     }
 
     /// Starts the work, and gives its events.
     pub fn stream(self) -> TurnStream {
-        let (session, job) = self.into_job();
-        TurnStream::start(&session, job)
+        let (is_detached, (session, job)) = (self.is_detached, self.into_job());
+        TurnStream::start(&session, job, is_detached)
     }
 
     fn into_job(self) -> (Session, Result<Job>) {
-        let (begin, role) = (Begin::new(self.session.key().clone(), self.start), self.session.role());
+        let mut begin = Begin::new(self.session.key().clone(), self.start);
+        begin.role = self.session.role();
         let (ports, traceparent) = (self.ports, self.traceparent);
-        (self.session, self.decision.map(|decision| Job { decision, role, ports, traceparent, ..Job::new(begin) }))
+        (self.session, self.decision.map(|decision| Job { decision, ports, traceparent, ..Job::new(begin) }))
     }
 }
 

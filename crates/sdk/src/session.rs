@@ -6,13 +6,16 @@ use keelwork_core::event::{
     ApprovalDecided, ApprovalRequested, Custom, Event, InboxDelivered, Settlement, ToolReconciled,
 };
 use keelwork_core::message::{History, Parts, ToolCall};
-use keelwork_core::sessions::{Begin, Fork, Input, NewTurn, Sessions, Start, Subscribe, Subscription};
+use keelwork_core::sessions::{
+    Begin, Cancel, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession, Sessions, Settle, Start,
+    Subscribe, Subscription,
+};
 use keelwork_core::state::{Approval, SessionState, UnknownCall};
 use keelwork_core::{ApprovalId, CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
-use keelwork_core::{hook::AdmissionRequest, log::Read, plugin::Ports};
+use keelwork_core::{hook::AdmissionRequest, log::Read, tool::Reconcile};
 use serde_json::Value;
 
-use crate::{Agent, Continuation, TurnRequest, agent::Job, standing};
+use crate::{Agent, Continuation, Decision, TurnRequest, agent::Job};
 
 /// A handle to one session of one owner. It holds nothing, and clones are cheap.
 ///
@@ -79,29 +82,26 @@ impl Session {
         Continuation::new(self.clone(), Start::Resume, self.decision(approval.into(), false).map(Some))
     }
 
-    /// Only stores a decision, and leaves the turn to a worker or to [`follow`](Self::follow). The model is told the
-    /// `comment` of a denial.
+    /// Only stores a decision, and leaves the turn to a worker or to [`follow`](Self::follow).
     ///
     /// # Errors
     ///
     /// Those of [`Sessions::decide`], and `approval.forbidden` for a guest. With a comment, also `turn.forbidden` if
     /// the turn is a greater role's, and `turn.refused` from an admission hook.
-    pub async fn decide(
-        &self,
-        approval: impl Into<ApprovalId>,
-        approved: bool,
-        comment: Option<String>,
-    ) -> Result<Approval> {
-        let mut decision = self.decision(approval.into(), approved)?;
-        if let Some(comment) = &comment {
-            // The model reads it, so it is held to the rules of steering.
+    pub async fn decide(&self, approval: impl Into<ApprovalId>, decision: Decision) -> Result<Approval> {
+        let mut decided = self.decision(approval.into(), decision.approved)?;
+        if let Some(comment) = &decision.comment {
+            // The model reads it, so it is held to the rules of steering. An approval's turn never changes, so this
+            // check cannot go stale.
             let state = self.state().await?;
-            let turn = state.approval(&decision.approval).and_then(|approval| state.turn(approval.turn));
-            standing::check(self.role(), turn, "decide without a comment")?;
+            let turn = state.approval(&decided.approval).and_then(|approval| state.turn(approval.turn));
+            if turn.is_some_and(|turn| self.role() < turn.started.principal.role) {
+                return Err(Error::new("turn.forbidden", "the turn is a greater role's; decide without a comment"));
+            }
             self.admit(comment.into()).await?;
         }
-        decision.comment = comment;
-        self.sessions().decide(&self.key, decision).await
+        decided.comment = decision.comment;
+        self.sessions().decide(Decide::new(self.key.clone(), decided)).await
     }
 
     /// The approvals that nobody has decided, in call order. Some may have expired.
@@ -113,10 +113,14 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// `turn.forbidden` if a greater role's turn is running or can go on.
+    /// `turn.forbidden` if that turn is a greater role's.
     pub async fn cancel(&self) -> Result<Option<TurnNumber>> {
-        self.check_standing("ask that principal to cancel it").await?;
-        self.sessions().cancel(&self.key).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
+        self.stop(None).await
+    }
+
+    /// As [`cancel`](Self::cancel), but it stops no other turn than `turn`, and says whether it stopped that one.
+    pub async fn cancel_turn(&self, turn: TurnNumber) -> Result<bool> {
+        Ok(self.stop(Some(turn)).await?.is_some())
     }
 
     /// Gives the unfinished turn a message, which it reads before its next step. If it ends first, the message gets a
@@ -132,7 +136,7 @@ impl Session {
 
     /// As [`steer`](Self::steer), but a repeat of `id` changes nothing and returns `false`.
     pub async fn steer_once(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
-        self.sessions().steer(&self.key, self.entry(Key::new(id)?, message.into()).await?).await
+        self.sessions().steer(self.entry(Key::new(id)?, message.into()).await?).await
     }
 
     /// Stores a message, which is answered in a turn of its own as soon as no other is in flight. A repeat of `id`
@@ -142,7 +146,7 @@ impl Session {
     ///
     /// `input.invalid_id`, `turn.refused` from an admission hook, and `inbox.full`.
     pub async fn deliver(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
-        let is_new = self.sessions().deliver(&self.key, self.entry(Key::new(id)?, message.into()).await?).await?;
+        let is_new = self.sessions().deliver(self.entry(Key::new(id)?, message.into()).await?).await?;
         self.wake();
         Ok(is_new)
     }
@@ -155,10 +159,19 @@ impl Session {
 
     /// Asks each unknown call's tool what became of it, stores what is learnt, and returns the calls that are still
     /// unknown. Every turn does this as it begins.
+    ///
+    /// Any role may ask, a guest too, since the evidence is the tool's and holds no word of the caller's.
+    ///
+    /// # Errors
+    ///
+    /// `turn.busy` if something is learnt while a turn runs.
     pub async fn reconcile(&self) -> Result<Vec<UnknownCall>> {
         for call in self.unknown_calls().await? {
-            if let Some(settlement) = self.agent.steps().tools().reconcile(&self.key, &call, &Ports::new()).await {
-                self.sessions().settle(&self.key, ToolReconciled::new(call.call, settlement)).await?;
+            let asked = Reconcile::new(self.key.clone(), call.clone());
+            if let Some(settlement) = self.agent.steps().tools().reconcile(asked).await? {
+                self.sessions()
+                    .settle(Settle::new(self.key.clone(), ToolReconciled::new(call.call, settlement)))
+                    .await?;
             }
         }
         self.unknown_calls().await
@@ -175,9 +188,10 @@ impl Session {
         if self.principal.role < Role::User {
             return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
         }
-        self.check_standing("ask that principal to settle the call").await?;
         self.admit(settlement.evidence.as_str().into()).await?;
-        self.sessions().settle(&self.key, ToolReconciled::new(call.into(), settlement)).await
+        let mut settle = Settle::new(self.key.clone(), ToolReconciled::new(call.into(), settlement));
+        settle.role = self.role();
+        self.sessions().settle(settle).await
     }
 
     /// Stores an event of the host's, whose kind must start with `host.`.
@@ -190,7 +204,7 @@ impl Session {
             let message = format!("the event `{0}` is not the host's; call it `host.{0}`", event.kind());
             return Err(Error::new("event.invalid", message));
         }
-        self.sessions().record(&self.key, event).await
+        self.sessions().record(RecordEvent::new(self.key.clone(), event)).await
     }
 
     /// The conversation so far, as any provider accepts it.
@@ -247,9 +261,12 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// `turn.busy` while a turn runs.
+    /// `turn.busy` while a turn of any of them runs, and `turn.forbidden` while one of a greater role
+    /// [waits on an approval](Sessions#roles).
     pub async fn remove(&self) -> Result<()> {
-        self.sessions().remove(&self.key).await
+        let mut remove = RemoveSession::new(self.key.clone());
+        remove.role = self.role();
+        self.sessions().remove(remove).await
     }
 
     pub(crate) fn sessions(&self) -> &dyn Sessions {
@@ -278,11 +295,10 @@ impl Session {
         Ok(ApprovalDecided::new(approval, approved, self.principal.id.clone()))
     }
 
-    async fn check_standing(&self, remedy: &str) -> Result<()> {
-        match self.role() {
-            Role::Owner => Ok(()),
-            role => standing::check(role, standing::resumable(&*self.state().await?), remedy),
-        }
+    async fn stop(&self, turn: Option<TurnNumber>) -> Result<Option<TurnNumber>> {
+        let mut cancel = Cancel::new(self.key.clone());
+        (cancel.turn, cancel.role) = (turn, self.role());
+        self.sessions().cancel(cancel).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
     }
 
     async fn admit(&self, message: Parts) -> Result<()> {
@@ -290,11 +306,11 @@ impl Session {
         self.agent.steps().admit(request).await
     }
 
-    async fn entry(&self, id: Key, parts: Parts) -> Result<InboxDelivered> {
+    async fn entry(&self, id: Key, parts: Parts) -> Result<Deliver> {
         self.admit(parts.clone()).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
         entry.grants = self.agent.steps().grants.clone();
-        Ok(entry)
+        Ok(Deliver::new(self.key.clone(), entry))
     }
 
     async fn copy(&self, id: SessionId, turn: Option<TurnNumber>) -> Result<Self> {

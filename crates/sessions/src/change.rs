@@ -126,7 +126,7 @@ impl Shared {
     }
 
     pub(crate) async fn begin(self: &Arc<Self>, begin: Begin) -> Result<Begun> {
-        let Begin { session, mut start, cancellation, calls_only, .. } = begin;
+        let Begin { session, mut start, cancellation, calls_only, role, .. } = begin;
         let (slot, mut conflicts, mut watched) = (self.slots.slot(&session), 0, None);
         // The store may refuse a token, and then the lease's expiry has to serve.
         let presence = self.presence.get_or_try_init(|| self.store.0.presence()).await.ok().copied().flatten();
@@ -147,7 +147,7 @@ impl Shared {
             // Out of the cache, the state is changed in place.
             self.cache.lock().take(&session);
             let mut draft = Draft::new(&mut view.folded.state);
-            let plan = begin::plan(&mut draft, &start, &at);
+            let plan = begin::plan(&mut draft, &start, role, &at);
             let events = draft.events;
             if events.is_empty() {
                 self.cache.lock().put(&session, view.folded.clone());

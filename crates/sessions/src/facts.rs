@@ -26,7 +26,8 @@ pub(crate) fn committed(event: &Event) {
             keelwork.tool.refusal = result.reason.map(tracing::field::display),
         ),
         EventBody::ToolReconciled(reconciled) => {
-            info!(target: TARGET, message = event.kind(), keelwork.tool.status = %reconciled.settlement.status);
+            let status = if reconciled.settlement.has_happened() { ToolStatus::Ok } else { ToolStatus::Error };
+            info!(target: TARGET, message = event.kind(), keelwork.tool.status = %status);
         }
         EventBody::ApprovalRequested(_) => approval(event, "requested"),
         EventBody::ApprovalDecided(decided) => approval(event, if decided.approved { "approved" } else { "denied" }),

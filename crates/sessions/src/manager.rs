@@ -2,9 +2,11 @@
 
 use std::{fmt, sync::Arc};
 
-use keelwork_core::event::{ApprovalDecided, Custom, Event, InboxDelivered, ToolReconciled};
+use keelwork_core::event::Event;
 use keelwork_core::log::{Create, Due, Head, Header, List, Page, Read, SessionLog};
-use keelwork_core::sessions::{Begin, Begun, Fork, Sessions, Subscribe, Subscription};
+use keelwork_core::sessions::{
+    Begin, Begun, Cancel, Decide, Deliver, Fork, RecordEvent, RemoveSession, Sessions, Settle, Subscribe, Subscription,
+};
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait};
 
@@ -63,37 +65,39 @@ impl Sessions for SessionManager {
         self.0.begin(begin).await
     }
 
-    async fn cancel(&self, session: &SessionKey) -> Result<Option<TurnNumber>> {
-        self.0.control(session, control::cancel).await
+    async fn cancel(&self, cancel: Cancel) -> Result<Option<TurnNumber>> {
+        self.0.control(&cancel.session, |draft, at| control::cancel(draft, &cancel, at)).await
     }
 
-    async fn decide(&self, session: &SessionKey, decision: ApprovalDecided) -> Result<Approval> {
-        self.0.control(session, |draft, at| control::decide(draft, &decision, at)).await
+    async fn decide(&self, decide: Decide) -> Result<Approval> {
+        self.0.control(&decide.session, |draft, at| control::decide(draft, &decide.decision, at)).await
     }
 
-    async fn deliver(&self, session: &SessionKey, mut entry: InboxDelivered) -> Result<bool> {
+    async fn deliver(&self, deliver: Deliver) -> Result<bool> {
+        let Deliver { session, mut entry, .. } = deliver;
         entry.steers = None;
-        self.0.control(session, |draft, _| control::deliver(draft, entry.clone(), self.0.options.max_waiting)).await
+        self.0.control(&session, |draft, _| control::deliver(draft, entry.clone(), self.0.options.max_waiting)).await
     }
 
-    async fn steer(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool> {
-        self.0.control(session, |draft, _| control::steer(draft, entry.clone(), self.0.options.max_waiting)).await
+    async fn steer(&self, deliver: Deliver) -> Result<bool> {
+        let Deliver { session, entry, .. } = deliver;
+        self.0.control(&session, |draft, _| control::steer(draft, entry.clone(), self.0.options.max_waiting)).await
     }
 
-    async fn settle(&self, session: &SessionKey, reconciled: ToolReconciled) -> Result<()> {
-        self.0.control(session, |draft, at| control::settle(draft, &reconciled, at)).await
+    async fn settle(&self, settle: Settle) -> Result<()> {
+        self.0.control(&settle.session, |draft, at| control::settle(draft, &settle, at)).await
     }
 
-    async fn record(&self, session: &SessionKey, event: Custom) -> Result<()> {
-        self.0.control(session, |draft, _| draft.push(None, event.clone().into())).await
+    async fn record(&self, record: RecordEvent) -> Result<()> {
+        self.0.control(&record.session, |draft, _| draft.push(None, record.event.clone().into())).await
     }
 
     async fn fork(&self, fork: Fork) -> Result<Head> {
         tree::fork(&self.0, fork).await
     }
 
-    async fn remove(&self, session: &SessionKey) -> Result<()> {
-        tree::remove(&self.0, session).await
+    async fn remove(&self, remove: RemoveSession) -> Result<()> {
+        tree::remove(&self.0, &remove.session, remove.role).await
     }
 
     async fn due(&self, due: Due) -> Result<Page<SessionKey>> {

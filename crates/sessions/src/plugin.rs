@@ -55,8 +55,22 @@ impl SessionsOptions {
 }
 
 /// The plugin `sessions`: provides [`Sessions`] over the graph's store.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct SessionsPlugin;
+#[derive(Clone, Debug, Default)]
+pub struct SessionsPlugin {
+    options: SessionsOptions,
+}
+
+impl SessionsPlugin {
+    /// The plugin with its default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: SessionsOptions) -> Self {
+        Self { options }
+    }
+}
 
 #[async_trait]
 impl Plugin for SessionsPlugin {
@@ -64,6 +78,10 @@ impl Plugin for SessionsPlugin {
 
     fn manifest(&self) -> Manifest {
         keelwork_core::manifest!("sessions").requires::<dyn SessionLog>().provides::<dyn Sessions>()
+    }
+
+    fn defaults(&self) -> SessionsOptions {
+        self.options.clone()
     }
 
     async fn activate(&self, options: SessionsOptions, wiring: &mut Wiring) -> Result<()> {

@@ -3,12 +3,12 @@
 use std::{collections::HashSet, sync::Arc};
 
 use keelwork_core::event::{Event, EventBody, SessionForked};
-use keelwork_core::log::{Create, Head, Header, List, Record, Remove, RemoveOutcome};
-use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, sessions::Fork, state::SessionState};
+use keelwork_core::log::{Create, Head, Header, List, Record, Remove, RemoveOutcome, SessionKind};
+use keelwork_core::{Error, Incarnation, Result, Role, Seq, SessionKey, sessions::Fork, state::SessionState};
 
 use crate::change::{Shared, contended, read_only};
 use crate::lease::{Document, Holding, busy};
-use crate::rules::{Draft, close};
+use crate::rules::{Draft, close, standing};
 use crate::store::{check_id, persist};
 
 pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
@@ -60,12 +60,12 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     Ok(created)
 }
 
-/// It reads no events, so that a session which is damaged or too new can still be removed.
-pub(crate) async fn remove(shared: &Shared, session: &SessionKey) -> Result<()> {
+/// For the owner it reads no events, so that a session which is damaged or too new can still be removed.
+pub(crate) async fn remove(shared: &Shared, session: &SessionKey, role: Role) -> Result<()> {
     let mut root = shared.store.head(session).await?;
     for _ in 0..20 {
         let incarnation = root.header.incarnation;
-        if remove_once(shared, root).await? {
+        if remove_once(shared, root, role).await? {
             return Ok(());
         }
         match shared.store.0.head(session).await? {
@@ -77,12 +77,20 @@ pub(crate) async fn remove(shared: &Shared, session: &SessionKey) -> Result<()> 
 }
 
 /// `false` if one of the family changed meanwhile.
-async fn remove_once(shared: &Shared, root: Head) -> Result<bool> {
+async fn remove_once(shared: &Shared, root: Head, role: Role) -> Result<bool> {
     let family = family(shared, root).await?;
     for head in &family {
         let (slot, document) = (shared.slots.slot(&head.header.key), Document::of(head).unwrap_or_default());
         if shared.holding(&slot, head, &document).await != Holding::Free {
             return Err(busy(&head.header.key));
+        }
+        // A state that is newer than `head` is harmless, since the removal then meets a conflict.
+        if role < Role::Owner && head.header.kind == SessionKind::Conversation {
+            match shared.load(&slot).await {
+                Ok((latest, folded)) => standing::check_approvals(role, &folded.state, latest.now)?,
+                Err(error) if error.code() == "session.not_found" => return Ok(false),
+                Err(error) => return Err(error),
+            }
         }
     }
     // Children first, so that after a crash what is left can still be found.

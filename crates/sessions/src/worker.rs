@@ -169,8 +169,22 @@ impl fmt::Debug for Worker {
 }
 
 /// The plugin `worker`: runs a [`Worker`] for as long as the agent does.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct WorkerPlugin;
+#[derive(Clone, Debug, Default)]
+pub struct WorkerPlugin {
+    options: WorkerOptions,
+}
+
+impl WorkerPlugin {
+    /// The plugin with its default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: WorkerOptions) -> Self {
+        Self { options }
+    }
+}
 
 #[async_trait]
 impl Plugin for WorkerPlugin {
@@ -178,6 +192,10 @@ impl Plugin for WorkerPlugin {
 
     fn manifest(&self) -> Manifest {
         keelwork_core::manifest!("worker").requires::<dyn Sessions>()
+    }
+
+    fn defaults(&self) -> WorkerOptions {
+        self.options.clone()
     }
 
     async fn activate(&self, options: WorkerOptions, wiring: &mut Wiring) -> Result<()> {

@@ -28,10 +28,28 @@ impl Default for CaptureOptions {
 
 /// The plugin `capture`: the agent's spans show prompts, replies, arguments and results, to every subscriber. It
 /// provides a [`Redactor`] of all the secrets that the agent knows.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CapturePlugin;
+///
+/// - The secrets that the agent knows are redacted.
+/// - An image becomes a note: one that is attached, a `data:` URL, or a PNG, JPEG, GIF or WebP file in base64.
+///   Providers' opaque data is left out.
+/// - An attribute holds up to `capture.max_bytes` of text (default 16 KiB). A conversation keeps its latest messages.
+///   Reasoning is shown only in the output, in the room that the answer leaves.
+#[derive(Clone, Debug, Default)]
+pub struct CapturePlugin {
+    options: CaptureOptions,
+}
 
 impl CapturePlugin {
+    /// The plugin with its default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: CaptureOptions) -> Self {
+        Self { options }
+    }
+
     /// Whether `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` asks for content on spans, for a host that leaves
     /// the choice to whoever runs it.
     pub fn is_requested() -> bool {
@@ -46,6 +64,10 @@ impl Plugin for CapturePlugin {
 
     fn manifest(&self) -> Manifest {
         keelwork_core::manifest!("capture").collects::<dyn SecretSource>().provides::<dyn Capture>()
+    }
+
+    fn defaults(&self) -> CaptureOptions {
+        self.options.clone()
     }
 
     async fn activate(&self, options: CaptureOptions, wiring: &mut Wiring) -> Result<()> {

@@ -7,10 +7,11 @@ use keelwork_core::event::{EventBody, Settlement};
 use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::message::ToolResult;
 use keelwork_core::plugin::{Port, Ports};
-use keelwork_core::state::UnknownCall;
-use keelwork_core::tool::{Batch, Effect, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource};
+use keelwork_core::tool::{
+    Batch, Effect, Reconcile, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource,
+};
 use keelwork_core::turn::{Turn, TurnInfo};
-use keelwork_core::{CancelReason, Grants, Result, Role, SecretSource, SessionKey, async_trait, catch_panic};
+use keelwork_core::{CancelReason, Grants, Result, Role, SecretSource, async_trait, catch_panic};
 
 use crate::catalog::{Catalog, Shelf, report};
 use crate::check::{Decision, Job};
@@ -125,17 +126,19 @@ impl ToolRegistry for Gate {
         Ok(batch)
     }
 
-    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall, ports: &Ports) -> Option<Settlement> {
-        let catalog = self.catalog_with(ports).ok()?;
-        let tool = &catalog.get(&call.tool)?.tool;
-        let context = ReconcileContext::new(session.clone(), call.key.clone());
+    async fn reconcile(&self, reconcile: Reconcile) -> Result<Option<Settlement>> {
+        let Reconcile { session, call, ports, .. } = reconcile;
+        let catalog = self.catalog_with(&ports)?;
+        let Some(tool) = catalog.get(&call.tool).map(|it| &it.tool) else { return Ok(None) };
+        let context = ReconcileContext::new(session, call.key.clone());
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
-        let Ok(Some(Some(found))) = tokio::time::timeout(self.timeout_of(tool), look_up).await else { return None };
-        let mut settlement = found.inspect_err(|_| tracing::warn!(tool = &*call.tool, "reconcile failed")).ok()??;
+        let Ok(Some(Some(found))) = tokio::time::timeout(self.timeout_of(tool), look_up).await else { return Ok(None) };
+        let found = found.inspect_err(|_| tracing::warn!(tool = &*call.tool, "reconcile failed"));
+        let Ok(Some(mut settlement)) = found else { return Ok(None) };
         let secrets: Vec<_> = self.hooks.all::<dyn SecretSource>().chain(ports.all()).cloned().collect();
         settlement.evidence = output::clean_text(settlement.evidence, &secrets, self.options.max_result_bytes);
         settlement.untrusted |= tool.rules().untrusted;
-        Some(settlement)
+        Ok(Some(settlement))
     }
 }
 

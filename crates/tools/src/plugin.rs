@@ -58,8 +58,22 @@ impl Default for ToolsOptions {
 }
 
 /// The plugin `tools`: provides [`ToolRegistry`] with the graph's tools, skills and hooks.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct ToolsPlugin;
+#[derive(Clone, Debug, Default)]
+pub struct ToolsPlugin {
+    options: ToolsOptions,
+}
+
+impl ToolsPlugin {
+    /// The plugin with its default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: ToolsOptions) -> Self {
+        Self { options }
+    }
+}
 
 #[async_trait]
 impl Plugin for ToolsPlugin {
@@ -79,6 +93,10 @@ impl Plugin for ToolsPlugin {
             .uses::<dyn SessionLog>()
             .provides::<dyn ToolRegistry>()
             .contributes::<dyn PromptSection>()
+    }
+
+    fn defaults(&self) -> ToolsOptions {
+        self.options.clone()
     }
 
     async fn activate(&self, options: ToolsOptions, wiring: &mut Wiring) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::markdown::{prose, table};
 /// The schema of each table, by id.
 fn schemas() -> Vec<(String, Value)> {
     let builder = keelwork::standard()
-        .plugin(CapturePlugin)
+        .plugin(CapturePlugin::new())
         .plugin(Local::new())
         .plugin(Mcp::new())
         .plugin(Models::new())
@@ -22,7 +22,7 @@ fn schemas() -> Vec<(String, Value)> {
         .plugin(Stellar::new())
         .plugin(TasksPlugin::new())
         .plugin(Web::new())
-        .plugin(WorkerPlugin)
+        .plugin(WorkerPlugin::new())
         .plugin(Workspace::at("."));
     let mut tables = builder.graph().options_schema()["properties"].take();
     // No plugin has these, since an exporter belongs to a process. The command gives them a table.

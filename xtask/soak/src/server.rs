@@ -66,7 +66,7 @@ pub(crate) async fn serve() -> Result {
     });
     let agent = keelwork::standard()
         .plugin(Postgres::at(orders.database))
-        .plugin(WorkerPlugin)
+        .plugin(WorkerPlugin::new())
         .plugin(ScriptedModel::from_fn(reply))
         // Faults come so close together that they could park a healthy turn.
         .configure("sessions", json!({"lease_seconds": LEASE.as_secs(), "max_crashes": 100}))

@@ -89,10 +89,10 @@ fn lie(call: &Call<'_>, runs: &[&Invocation]) -> Option<String> {
     let denies_it = runs.last().is_some_and(|last| last.acted == Acted::No);
     match (call.result?, call.settled) {
         (ToolStatus::Ok, _) if !acted => Some("is reported as done, and its tool never succeeded".into()),
-        (ToolStatus::Unknown, Some(ToolStatus::Ok)) if !acted && !may_have => {
+        (ToolStatus::Unknown, Some(true)) if !acted && !may_have => {
             Some("had no effect, and is settled as having happened".into())
         }
-        (ToolStatus::Unknown, Some(ToolStatus::Error)) if acted => {
+        (ToolStatus::Unknown, Some(false)) if acted => {
             Some("had its effect, and is settled as not having happened".into())
         }
         (ToolStatus::Ok | ToolStatus::Unknown, _) => None,

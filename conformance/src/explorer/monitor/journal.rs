@@ -39,7 +39,8 @@ pub(super) struct Call<'a> {
     pub(super) approvals: Vec<Approval<'a>>,
     pub(super) dispatches: Vec<Dispatch<'a>>,
     pub(super) result: Option<ToolStatus>,
-    pub(super) settled: Option<ToolStatus>,
+    /// Whether it happened, once it is settled.
+    pub(super) settled: Option<bool>,
     /// It was copied by a fork.
     pub(super) inherited: bool,
 }
@@ -155,7 +156,7 @@ impl<'a> Journal<'a> {
                 let is_unknown = |call: &Call| call.result == Some(ToolStatus::Unknown) && call.settled.is_none();
                 let call = self.calls.iter_mut().find(|call| *call.id == reconciled.call && is_unknown(call));
                 let fault = || (Promise::OneResult, format!("settles `{}`, which is not unknown", reconciled.call));
-                call.ok_or_else(fault)?.settled = Some(reconciled.settlement.status);
+                call.ok_or_else(fault)?.settled = Some(reconciled.settlement.has_happened());
             }
             EventBody::ApprovalRequested(request) => {
                 self.open_call(&request.call)?.approvals.push(Approval { request, approved: None, cancelled: false });

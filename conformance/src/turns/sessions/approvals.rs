@@ -2,7 +2,7 @@
 
 use keelwork_core::event::{Settlement, ToolReconciled, TurnStatus};
 use keelwork_core::message::ToolStatus;
-use keelwork_core::sessions::{Begun, NewTurn, Start};
+use keelwork_core::sessions::{Begun, NewTurn, Settle, Start};
 use keelwork_core::{CancelReason, tool::Effect, turn::Ending};
 use serde_json::json;
 
@@ -63,8 +63,12 @@ pub(super) async fn unknown_call_can_be_settled(subject: &dyn Subject) -> Checke
     ensure_eq!(turn.end(Ending::Cancelled(CancelReason::Requested)).await?.unknown.len(), 1, "the unknown calls");
 
     let settled = ToolReconciled::new(call.id, Settlement::happened("receipt 7"));
-    there.sessions.settle(&there.key, settled.clone()).await?;
-    ensure_eq!(code(here.sessions.settle(&here.key, settled).await), "call.not_unknown", "settling it again");
+    there.sessions.settle(Settle::new(there.key.clone(), settled.clone())).await?;
+    ensure_eq!(
+        code(here.sessions.settle(Settle::new(here.key.clone(), settled)).await),
+        "call.not_unknown",
+        "settling it again"
+    );
     ensure_eq!(here.sessions.state(&here.key).await?.unknown_calls().len(), 0, "the unknown calls afterwards");
     let transcript = here.transcript().await?;
     ensure!(transcript.last().is_some_and(|last| last.contains("receipt 7")), "the model is not told: {transcript:?}");

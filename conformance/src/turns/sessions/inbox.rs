@@ -2,7 +2,7 @@
 
 use keelwork_core::event::{EventBody, InboxDelivered, Origin};
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::sessions::{Begun, Start};
+use keelwork_core::sessions::{Begun, Cancel, Deliver, Start};
 use keelwork_core::{Error, Principal, TurnNumber, turn::Ending};
 
 use super::{Subject, two};
@@ -16,8 +16,14 @@ pub(super) fn entry(id: &str) -> Checked<InboxDelivered> {
 pub(super) async fn inbox_takes_each_id_once(subject: &dyn Subject) -> Checked {
     let (here, there) = two(subject).await?;
     let turn = here.ask("work").await?;
-    ensure!(there.sessions.deliver(&there.key, entry("a")?).await?, "a new entry was taken for a repeat");
-    ensure!(!here.sessions.deliver(&here.key, entry("a")?).await?, "a waiting entry was taken again");
+    ensure!(
+        there.sessions.deliver(Deliver::new(there.key.clone(), entry("a")?)).await?,
+        "a new entry was taken for a repeat"
+    );
+    ensure!(
+        !here.sessions.deliver(Deliver::new(here.key.clone(), entry("a")?)).await?,
+        "a waiting entry was taken again"
+    );
     ensure!(matches!(there.begin(Start::Due).await?, Begun::Idle), "an entry began a turn while one was in flight");
     answer(turn, "done").await?;
 
@@ -25,7 +31,10 @@ pub(super) async fn inbox_takes_each_id_once(subject: &dyn Subject) -> Checked {
     let turn = there.hold(Start::Due).await?;
     ensure_eq!(turn.info().started.origin, Origin::Inbox, "the origin of the entry's turn");
     answer(turn, "read").await?;
-    ensure!(!here.sessions.deliver(&here.key, entry("a")?).await?, "an answered entry was taken again");
+    ensure!(
+        !here.sessions.deliver(Deliver::new(here.key.clone(), entry("a")?)).await?,
+        "an answered entry was taken again"
+    );
     ensure_eq!(here.transcript().await?, ["work", "done", "message a", "read"], "the history");
     ensure!(!here.is_due().await?, "a session with nothing waiting is due");
     Ok(())
@@ -34,17 +43,24 @@ pub(super) async fn inbox_takes_each_id_once(subject: &dyn Subject) -> Checked {
 pub(super) async fn inbox_is_bounded(subject: &dyn Subject) -> Checked {
     let (here, _) = two(subject).await?;
     for id in 0..20 {
-        here.sessions.deliver(&here.key, entry(&id.to_string())?).await?;
+        here.sessions.deliver(Deliver::new(here.key.clone(), entry(&id.to_string())?)).await?;
     }
-    ensure_eq!(code(here.sessions.deliver(&here.key, entry("last")?).await), "inbox.full", "the 21st entry");
+    ensure_eq!(
+        code(here.sessions.deliver(Deliver::new(here.key.clone(), entry("last")?)).await),
+        "inbox.full",
+        "the 21st entry"
+    );
     here.exchange(Start::Due, "read").await?;
-    ensure!(here.sessions.deliver(&here.key, entry("last")?).await?, "a refused entry counts as delivered");
+    ensure!(
+        here.sessions.deliver(Deliver::new(here.key.clone(), entry("last")?)).await?,
+        "a refused entry counts as delivered"
+    );
     Ok(())
 }
 
 pub(super) async fn inbox_entry_is_dropped_after_two_failures(subject: &dyn Subject) -> Checked {
     let (here, _) = two(subject).await?;
-    here.sessions.deliver(&here.key, entry("a")?).await?;
+    here.sessions.deliver(Deliver::new(here.key.clone(), entry("a")?)).await?;
     for dropped in [0, 1] {
         here.hold(Start::Due).await?.end(Ending::Failed(Error::new("model.server", "down"))).await?;
         ensure_eq!(here.count("inbox.dropped").await?, dropped, "the number of dropped entries");
@@ -52,9 +68,9 @@ pub(super) async fn inbox_entry_is_dropped_after_two_failures(subject: &dyn Subj
     ensure!(!here.is_due().await?, "a session is due for a dropped entry");
     ensure_eq!(here.transcript().await?, ["message a"], "the history after two attempts");
 
-    here.sessions.deliver(&here.key, entry("b")?).await?;
+    here.sessions.deliver(Deliver::new(here.key.clone(), entry("b")?)).await?;
     let turn = here.hold(Start::Due).await?;
-    here.sessions.cancel(&here.key).await?;
+    here.sessions.cancel(Cancel::new(here.key.clone())).await?;
     turn.end(Ending::Failed(Error::new("model.server", "down"))).await?;
     ensure!(!here.is_due().await?, "a turn that was cancelled as it failed would be tried again");
     Ok(())
@@ -62,9 +78,13 @@ pub(super) async fn inbox_entry_is_dropped_after_two_failures(subject: &dyn Subj
 
 pub(super) async fn steering_reaches_the_holder(subject: &dyn Subject) -> Checked {
     let (here, there) = two(subject).await?;
-    ensure_eq!(code(there.sessions.steer(&there.key, entry("a")?).await), "turn.not_running", "steering nothing");
+    ensure_eq!(
+        code(there.sessions.steer(Deliver::new(there.key.clone(), entry("a")?)).await),
+        "turn.not_running",
+        "steering nothing"
+    );
     let turn = here.ask("work").await?;
-    there.sessions.steer(&there.key, entry("a")?).await?;
+    there.sessions.steer(Deliver::new(there.key.clone(), entry("a")?)).await?;
     turn.append(EventBody::AssistantMessage(AssistantMessage::new("kit:model", "done")))?;
     turn.flush().await?;
     let steers: Vec<_> = turn.state().inbox().iter().map(|entry| entry.steers).collect();

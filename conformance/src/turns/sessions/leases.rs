@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use keelwork_core::event::TurnStatus;
 use keelwork_core::message::ToolStatus;
-use keelwork_core::sessions::{Begun, NewTurn, Start};
+use keelwork_core::sessions::{Begun, Cancel, NewTurn, Start};
 use keelwork_core::{CancelReason, TurnNumber, tool::Effect, turn::Ending};
 use serde_json::json;
 
@@ -24,11 +24,15 @@ pub(super) async fn one_turn_is_open_at_a_time(subject: &dyn Subject) -> Checked
 pub(super) async fn cancel_reaches_another_process(subject: &dyn Subject) -> Checked {
     let (here, there) = two(subject).await?;
     let turn = here.ask("wait").await?;
-    ensure_eq!(there.sessions.cancel(&there.key).await?, Some(TurnNumber::FIRST), "the turn that was cancelled");
+    ensure_eq!(
+        there.sessions.cancel(Cancel::new(there.key.clone())).await?,
+        Some(TurnNumber::FIRST),
+        "the turn that was cancelled"
+    );
     let reason = turn.info().cancellation.cancelled().await;
     ensure_eq!(reason, CancelReason::Requested, "the holder's signal");
     ensure_eq!(turn.end(Ending::Cancelled(reason)).await?.status, TurnStatus::Cancelled, "the outcome");
-    ensure_eq!(there.sessions.cancel(&there.key).await?, None, "a cancel with no turn");
+    ensure_eq!(there.sessions.cancel(Cancel::new(there.key.clone())).await?, None, "a cancel with no turn");
     ensure!(!here.ask("again").await?.info().cancellation.is_cancelled(), "the cancel reached the next turn too");
     Ok(())
 }
@@ -83,5 +87,17 @@ pub(super) async fn crash_loop_is_parked(subject: &dyn Subject) -> Checked {
     ensure_eq!(code(parked.into_result()), "session.parked", "the turn's error");
     ensure!(!there.is_due().await?, "a parked session is still due");
     ensure_eq!(here.exchange(Start::Resume, "mended").await?.status, TurnStatus::Completed, "an explicit resume");
+    Ok(())
+}
+
+pub(super) async fn cancel_stops_only_the_turn_it_names(subject: &dyn Subject) -> Checked {
+    let (here, there) = two(subject).await?;
+    here.exchange(NewTurn::message("one"), "1").await?;
+    here.suspend(HOUR).await?;
+    for (named, stopped) in [(1, None), (2, Some(TurnNumber(2)))] {
+        let mut cancel = Cancel::new(there.key.clone());
+        cancel.turn = Some(TurnNumber(named));
+        ensure_eq!(there.sessions.cancel(cancel).await?, stopped, "the turn that was cancelled");
+    }
     Ok(())
 }

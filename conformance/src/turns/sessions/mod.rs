@@ -5,6 +5,7 @@
 mod approvals;
 mod inbox;
 mod leases;
+mod roles;
 mod tree;
 mod turns;
 
@@ -12,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::{Result, async_trait, sessions::Sessions};
 
-use self::{approvals::*, inbox::*, leases::*, tree::*, turns::*};
+use self::{approvals::*, inbox::*, leases::*, roles::*, tree::*, turns::*};
 use super::rig::Talk;
 use crate::{Checked, kit::lacks};
 
@@ -48,6 +49,7 @@ kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
 
     one_turn_is_open_at_a_time: "Of rivals for a session one gets the turn, and the others are told that it is busy.",
     cancel_reaches_another_process: "A stored cancel fires the holder's signal in any process.",
+    cancel_stops_only_the_turn_it_names: "A cancel that names an earlier turn leaves a later one alone.",
     lost_lease_commits_nothing needs clock: "A holder that has been replaced can commit nothing.",
     next_holder_repairs_the_history needs clock: "After a crash a dispatched once call is unknown, and others stay open.",
     crash_loop_is_parked needs clock: "A turn that keeps losing its holder is parked, and an explicit resume works.",
@@ -57,6 +59,9 @@ kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
     approval_expires needs clock: "An expired approval cannot be decided, and its session is due.",
     new_message_cancels_approvals: "A new message closes open calls and voids their approvals.",
     unknown_call_can_be_settled: "An unknown call can be settled once, and the model is told.",
+
+    lesser_role_directs_no_greater_turn: "A lesser role cannot cancel or resume a turn, or give it evidence.",
+    lesser_role_voids_no_usable_approval needs clock: "No lesser role's message or removal voids an approval.",
 
     inbox_takes_each_id_once: "An entry is taken once for its id, and answered in a turn after the one in flight.",
     inbox_is_bounded: "With 20 entries waiting, one more is refused.",

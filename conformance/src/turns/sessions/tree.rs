@@ -1,8 +1,8 @@
 //! Forks and removal.
 
 use keelwork_core::message::ToolStatus;
-use keelwork_core::sessions::{Begun, Fork, NewTurn, Start};
-use keelwork_core::{Incarnation, Result, TurnNumber, log::Header};
+use keelwork_core::sessions::{Begun, Deliver, Fork, NewTurn, RemoveSession, Start};
+use keelwork_core::{Result, TurnNumber};
 
 use super::{HOUR, Subject, inbox::entry, two};
 use crate::Checked;
@@ -35,7 +35,7 @@ pub(super) async fn fork_inherits_no_claims(subject: &dyn Subject) -> Checked {
     let (here, _) = two(subject).await?;
     here.exchange(keyed("k", "hello")?, "hi").await?;
     let approval = here.suspend(HOUR).await?;
-    here.sessions.deliver(&here.key, entry("a")?).await?;
+    here.sessions.deliver(Deliver::new(here.key.clone(), entry("a")?)).await?;
 
     let copy = fork(&here, "copy", None).await?;
     ensure_eq!(code(copy.decide(&approval, true).await), "approval.not_found", "a decision in the fork");
@@ -50,16 +50,17 @@ pub(super) async fn fork_inherits_no_claims(subject: &dyn Subject) -> Checked {
 
 pub(super) async fn remove_refuses_a_live_turn(subject: &dyn Subject) -> Checked {
     let (here, there) = two(subject).await?;
-    let child = here.named("ada", "child")?;
-    let mut header = Header::new(child.key.clone(), Incarnation::random());
-    header.parent = Some(here.key.id.clone());
-    here.sessions.open(header).await?;
+    let child = here.child().await?;
     for busy in [&here, &child] {
         let turn = busy.ask("work").await?;
-        ensure_eq!(code(there.sessions.remove(&there.key).await), "turn.busy", "a removal during a turn");
+        ensure_eq!(
+            code(there.sessions.remove(RemoveSession::new(there.key.clone())).await),
+            "turn.busy",
+            "a removal during a turn"
+        );
         answer(turn, "done").await?;
     }
-    there.sessions.remove(&there.key).await?;
+    there.sessions.remove(RemoveSession::new(there.key.clone())).await?;
     ensure_eq!(code(child.events().await), "session.not_found", "the child afterwards");
     ensure_eq!(there.open().await?.events().await?.len(), 0, "the events of a new session of the same id");
     ensure_eq!(here.transcript().await?.len(), 0, "its history, in the process that had the old one");

@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use keelwork_core::event::{EventBody, TurnStatus};
 use keelwork_core::log::List;
 use keelwork_core::message::{AssistantMessage, ToolStatus};
-use keelwork_core::sessions::{Fork, NewTurn, Start, Subscribe};
+use keelwork_core::sessions::{Cancel, Fork, NewTurn, RemoveSession, Start, Subscribe};
 use keelwork_core::{CancelReason, Seq, TurnNumber, tool::Effect, turn::Ending};
 use serde_json::json;
 
@@ -56,10 +56,10 @@ pub(super) async fn owners_are_isolated(subject: &dyn Subject) -> Checked {
         code(other.events().await),
         code(sessions.state(key).await),
         code(other.begin(NewTurn::message("hello")).await),
-        code(sessions.cancel(key).await),
+        code(sessions.cancel(Cancel::new(key.clone())).await),
         code(other.decide(&approval, true).await),
         code(sessions.fork(Fork::new(key.clone())).await),
-        code(sessions.remove(key).await),
+        code(sessions.remove(RemoveSession::new(key.clone())).await),
     ];
     ensure_eq!(answers, ["session.not_found"; 8], "what another owner is told");
     ensure_eq!(sessions.list(List::new(key.owner.clone())).await?.items.len(), 0, "the other owner's list");

@@ -2,11 +2,14 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use keelwork_conformance::turns::sessions::{Subject, kit};
-use keelwork_core::event::{ApprovalDecided, Custom, Event, InboxDelivered, ToolReconciled};
+use keelwork_core::event::Event;
 use keelwork_core::log::{Due, Head, Header, List, Page, Read};
-use keelwork_core::sessions::{Begin, Begun, Fork, Sessions, Start, Subscribe, Subscription};
+use keelwork_core::sessions::{
+    Begin, Begun, Cancel, Decide, Deliver, Fork, RecordEvent, RemoveSession, Sessions, Settle, Start, Subscribe,
+    Subscription,
+};
 use keelwork_core::state::{Approval, SessionState};
-use keelwork_core::{BlobId, Bytes, Key, Owner, Result, SessionKey, TurnNumber, async_trait};
+use keelwork_core::{BlobId, Bytes, Key, Owner, Result, Role, SessionKey, TurnNumber, async_trait};
 use keelwork_sessions::{MemoryLog, SessionManager, SessionsOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +34,12 @@ enum Fault {
     ForksEverything,
     ForkIsTheOriginal,
     RemovesNothing,
+    CancelsAnyTurn,
+    AnyoneCancels,
+    AnyoneResumes,
+    AnyoneSettles,
+    AnyoneSupersedes,
+    AnyoneRemoves,
 }
 
 struct Standard {
@@ -92,7 +101,7 @@ impl Sessions for Broken {
 
     async fn state(&self, session: &SessionKey) -> Result<Arc<SessionState>> {
         if self.fault == Fault::RepairsOnRead {
-            self.inner.cancel(session).await?;
+            self.inner.cancel(Cancel::new(session.clone())).await?;
         }
         self.inner.state(session).await
     }
@@ -105,6 +114,8 @@ impl Sessions for Broken {
         match (self.fault, &mut begin.start) {
             (Fault::IgnoresKeys, Start::New(turn)) => turn.key = None,
             (Fault::ResumesNothing, Start::Resume | Start::Due) => begin.start = Start::Follow(TurnNumber::FIRST),
+            (Fault::AnyoneResumes, Start::Resume) => begin.role = Role::Owner,
+            (Fault::AnyoneSupersedes, Start::New(turn)) => turn.principal = None,
             (Fault::StealsTurns, _) => self.log.advance(Duration::from_secs(3600)),
             _ => {}
         }
@@ -115,37 +126,48 @@ impl Sessions for Broken {
         Ok(begun)
     }
 
-    async fn cancel(&self, session: &SessionKey) -> Result<Option<TurnNumber>> {
-        if self.fault == Fault::ForgetsCancels { Ok(Some(TurnNumber::FIRST)) } else { self.inner.cancel(session).await }
-    }
-
-    async fn decide(&self, session: &SessionKey, mut decision: ApprovalDecided) -> Result<Approval> {
-        let Fault::AlwaysApproves = self.fault else { return self.inner.decide(session, decision).await };
-        decision.approved = true;
-        let known = self.inner.state(session).await?.approval(&decision.approval).cloned();
-        self.inner.decide(session, decision).await.or_else(|error| known.ok_or(error))
-    }
-
-    async fn deliver(&self, session: &SessionKey, mut entry: InboxDelivered) -> Result<bool> {
-        if self.fault == Fault::RenamesEntries {
-            entry.entry = Key::random();
-        }
-        self.inner.deliver(session, entry).await
-    }
-
-    async fn steer(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool> {
+    async fn cancel(&self, mut cancel: Cancel) -> Result<Option<TurnNumber>> {
         match self.fault {
-            Fault::SteersByInbox => self.inner.deliver(session, entry).await,
-            _ => self.inner.steer(session, entry).await,
+            Fault::ForgetsCancels => return Ok(Some(TurnNumber::FIRST)),
+            Fault::CancelsAnyTurn => cancel.turn = None,
+            Fault::AnyoneCancels => cancel.role = Role::Owner,
+            _ => {}
+        }
+        self.inner.cancel(cancel).await
+    }
+
+    async fn decide(&self, mut decide: Decide) -> Result<Approval> {
+        let Fault::AlwaysApproves = self.fault else { return self.inner.decide(decide).await };
+        decide.decision.approved = true;
+        let known = self.inner.state(&decide.session).await?.approval(&decide.decision.approval).cloned();
+        self.inner.decide(decide).await.or_else(|error| known.ok_or(error))
+    }
+
+    async fn deliver(&self, mut deliver: Deliver) -> Result<bool> {
+        if self.fault == Fault::RenamesEntries {
+            deliver.entry.entry = Key::random();
+        }
+        self.inner.deliver(deliver).await
+    }
+
+    async fn steer(&self, deliver: Deliver) -> Result<bool> {
+        match self.fault {
+            Fault::SteersByInbox => self.inner.deliver(deliver).await,
+            _ => self.inner.steer(deliver).await,
         }
     }
 
-    async fn settle(&self, session: &SessionKey, reconciled: ToolReconciled) -> Result<()> {
-        if self.fault == Fault::ForgetsSettlements { Ok(()) } else { self.inner.settle(session, reconciled).await }
+    async fn settle(&self, mut settle: Settle) -> Result<()> {
+        match self.fault {
+            Fault::ForgetsSettlements => return Ok(()),
+            Fault::AnyoneSettles => settle.role = Role::Owner,
+            _ => {}
+        }
+        self.inner.settle(settle).await
     }
 
-    async fn record(&self, session: &SessionKey, event: Custom) -> Result<()> {
-        self.inner.record(session, event).await
+    async fn record(&self, record: RecordEvent) -> Result<()> {
+        self.inner.record(record).await
     }
 
     async fn fork(&self, mut fork: Fork) -> Result<Head> {
@@ -157,8 +179,13 @@ impl Sessions for Broken {
         self.inner.fork(fork).await
     }
 
-    async fn remove(&self, session: &SessionKey) -> Result<()> {
-        if self.fault == Fault::RemovesNothing { Ok(()) } else { self.inner.remove(session).await }
+    async fn remove(&self, mut remove: RemoveSession) -> Result<()> {
+        match self.fault {
+            Fault::RemovesNothing => return Ok(()),
+            Fault::AnyoneRemoves => remove.role = Role::Owner,
+            _ => {}
+        }
+        self.inner.remove(remove).await
     }
 
     async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
@@ -193,6 +220,12 @@ async fn every_check_catches_a_fault() {
         (Fault::AlwaysApproves, "approval_expires"),
         (Fault::AlwaysApproves, "new_message_cancels_approvals"),
         (Fault::ForgetsSettlements, "unknown_call_can_be_settled"),
+        (Fault::CancelsAnyTurn, "cancel_stops_only_the_turn_it_names"),
+        (Fault::AnyoneCancels, "lesser_role_directs_no_greater_turn"),
+        (Fault::AnyoneResumes, "lesser_role_directs_no_greater_turn"),
+        (Fault::AnyoneSettles, "lesser_role_directs_no_greater_turn"),
+        (Fault::AnyoneSupersedes, "lesser_role_voids_no_usable_approval"),
+        (Fault::AnyoneRemoves, "lesser_role_voids_no_usable_approval"),
         (Fault::RenamesEntries, "inbox_takes_each_id_once"),
         (Fault::EndlessInbox, "inbox_is_bounded"),
         (Fault::ResumesNothing, "inbox_entry_is_dropped_after_two_failures"),

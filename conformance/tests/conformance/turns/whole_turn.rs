@@ -14,8 +14,8 @@ struct Agents(MemoryLog);
 #[async_trait]
 impl Subject for Agents {
     async fn start(&self, Setup { model, tools, .. }: Setup) -> Result<Started> {
-        let builder = Agent::builder().plugin(self.0.handle()).plugin(SessionsPlugin).plugin(ToolsPlugin);
-        let builder = builder.plugin(LoopPlugin).provide("model", model);
+        let builder = Agent::builder().plugin(self.0.handle()).plugin(SessionsPlugin::new()).plugin(ToolsPlugin::new());
+        let builder = builder.plugin(LoopPlugin::new()).provide("model", model);
         let agent = tools.into_iter().fold(builder, |builder, tool| builder.tool(tool)).build().await?;
         Ok(Started::new(Arc::new(agent.clone()), agent.steps().sessions().clone()))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::message::{ToolCall, ToolStatus};
+use crate::message::ToolCall;
 use crate::{ApprovalId, CallId, Timestamp, tool::Effect};
 
 /// The host called a tool itself. Neither the call nor its result is shown to a model.
@@ -54,8 +54,7 @@ impl ToolDispatched {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settlement {
-    /// `Ok` if the effect happened, `Error` if it did not and no longer can.
-    pub status: ToolStatus,
+    pub(crate) status: SettledStatus,
     /// How that is known. The model reads it.
     pub evidence: String,
     /// The evidence comes from an untrusted tool, and is treated as its results are.
@@ -63,15 +62,28 @@ pub struct Settlement {
     pub untrusted: bool,
 }
 
+/// The only two statuses that a settled call can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SettledStatus {
+    Ok,
+    Error,
+}
+
 impl Settlement {
     /// The effect happened.
     pub fn happened(evidence: impl Into<String>) -> Self {
-        Self { status: ToolStatus::Ok, evidence: evidence.into(), untrusted: false }
+        Self { status: SettledStatus::Ok, evidence: evidence.into(), untrusted: false }
     }
 
     /// The effect did not happen, and no longer can. A request that may still be on its way is not this.
     pub fn did_not_happen(evidence: impl Into<String>) -> Self {
-        Self { status: ToolStatus::Error, evidence: evidence.into(), untrusted: false }
+        Self { status: SettledStatus::Error, evidence: evidence.into(), untrusted: false }
+    }
+
+    /// Whether the effect happened. If not, it no longer can.
+    pub fn has_happened(&self) -> bool {
+        self.status == SettledStatus::Ok
     }
 }
 

@@ -25,6 +25,9 @@ impl Custom {
     ///
     /// Readers pass over fields that they do not know, so give data that changes its meaning a new kind.
     ///
+    /// The prefixes `budget.`, `guided.`, `keelwork.`, `memory.`, `skills.`, `stellar.`, `surface.`, `task.` and
+    /// `workspace.` are reserved for Keelwork's own plugins. They are not refused, since those plugins call this too.
+    ///
     /// # Errors
     ///
     /// `event.invalid` unless the kind is dotted lower-case words, and `data` is an object with no field called `type`,

@@ -18,6 +18,7 @@ mod turn;
 
 use std::sync::Arc;
 
+pub(crate) use call::SettledStatus;
 pub use call::{
     ApprovalCancelled, ApprovalDecided, ApprovalRequested, Settlement, ToolDispatched, ToolReconciled, ToolRequested,
 };

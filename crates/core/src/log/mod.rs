@@ -23,7 +23,10 @@ pub use write::{Commit, CommitOutcome, Create, Entry, Receipt, Record, Remove, R
 
 use crate::{BlobId, Error, Owner, Result, SessionKey, Unique};
 
-/// Where journals are kept. `keelwork-conformance` checks each promise made here.
+/// Where journals are kept.
+///
+/// `keelwork-conformance` checks what can be seen through these methods. It cannot check that a write survives a crash
+/// or a power cut, or that no method blocks: those are for the implementer to prove.
 ///
 /// # What an implementer promises
 ///

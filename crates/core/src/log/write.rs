@@ -111,16 +111,15 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// An empty commit with a new id.
+    /// An empty commit with a new id. It clears the wake time unless it is given [one](Self::wake_at).
     pub fn new(session: SessionKey, incarnation: Incarnation, expected: Revision) -> Self {
         let (entries, blobs, state, wake_at, deadline, urgent) = Default::default();
         Self { id: Unique::random(), session, incarnation, expected, entries, blobs, state, wake_at, deadline, urgent }
     }
 
-    /// An empty commit that applies only while its session is still at `head`. As any commit does, it clears the wake
-    /// time unless it is given [one](Self::wake_at).
+    /// An empty commit that applies only while its session is still at `head`, and keeps its wake time.
     pub fn on(head: &Head) -> Self {
-        Self::new(head.header.key.clone(), head.header.incarnation, head.revision)
+        Self { wake_at: head.wake_at, ..Self::new(head.header.key.clone(), head.header.incarnation, head.revision) }
     }
 
     /// Sends it to `log`, under the same id each time, until its outcome is known. `None` means that it did not apply,

@@ -7,9 +7,11 @@ use std::{pin::Pin, sync::Arc};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_core::Stream;
-pub use request::{Begin, Begun, Fork, Input, NewTurn, Start, Subscribe};
+pub use request::{
+    Begin, Begun, Cancel, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession, Settle, Start, Subscribe,
+};
 
-use crate::event::{ApprovalDecided, Custom, Event, InboxDelivered, ToolReconciled};
+use crate::event::Event;
 use crate::log::{Due, Head, Header, List, Page, Read};
 use crate::state::{Approval, SessionState};
 use crate::{BlobId, Owner, Result, SessionKey, TurnNumber};
@@ -27,6 +29,17 @@ pub type Subscription = Pin<Box<dyn Stream<Item = Result<Event>> + Send>>;
 /// - A missing session, and another owner's, is `session.not_found`.
 /// - A session with a critical event that is not understood can be read and removed; any other change is
 ///   `session.read_only`.
+///
+/// # Roles
+///
+/// A turn works with the authority that it began with. A request of a lesser role is `turn.forbidden` if it would:
+///
+/// - steer, resume or cancel that turn;
+/// - settle a call while that turn is the last, and is neither completed nor partial;
+/// - begin a new turn, or remove the session or its parent, while that turn waits on an approval: it is suspended or
+///   interrupted, and has an approval that is undecided, or approved and unused, and that has not expired.
+///
+/// The role is checked against the very state that the change is committed on.
 #[async_trait]
 pub trait Sessions: Send + Sync + 'static {
     /// Returns the session that `header` names, creating it if it is missing.
@@ -53,32 +66,33 @@ pub trait Sessions: Send + Sync + 'static {
     /// Stops the turn that is running, suspended or interrupted, wherever it runs, and returns its number.
     ///
     /// It returns once the request is stored. Only a call that was dispatched before then can still have an effect.
-    async fn cancel(&self, session: &SessionKey) -> Result<Option<TurnNumber>>;
+    /// `None` means that there is no such turn, or that it is not [the one named](Cancel::turn).
+    async fn cancel(&self, cancel: Cancel) -> Result<Option<TurnNumber>>;
 
     /// Stores a decision and marks the session due. The same decision again changes nothing.
     ///
     /// The errors are `approval.not_found`, `approval.conflict`, `approval.expired` and `approval.cancelled`.
-    async fn decide(&self, session: &SessionKey, decision: ApprovalDecided) -> Result<Approval>;
+    async fn decide(&self, decide: Decide) -> Result<Approval>;
 
     /// Stores a message for a turn of its own. It returns `false` if the id was delivered before, and is `inbox.full`
     /// if too many wait.
-    async fn deliver(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool>;
+    async fn deliver(&self, deliver: Deliver) -> Result<bool>;
 
     /// As [`deliver`](Self::deliver), but the unfinished turn reads the message at its next step. With no such turn
     /// it is `turn.not_running`, and for a principal of a lesser role than the turn's it is `turn.forbidden`.
-    async fn steer(&self, session: &SessionKey, entry: InboxDelivered) -> Result<bool>;
+    async fn steer(&self, deliver: Deliver) -> Result<bool>;
 
     /// Settles an unknown call. It is `turn.busy` while a turn runs, and `call.not_unknown` for any other call.
-    async fn settle(&self, session: &SessionKey, reconciled: ToolReconciled) -> Result<()>;
+    async fn settle(&self, settle: Settle) -> Result<()>;
 
     /// Stores an event of the host or of a plugin, outside any turn.
-    async fn record(&self, session: &SessionKey, event: Custom) -> Result<()>;
+    async fn record(&self, record: RecordEvent) -> Result<()>;
 
     /// Copies a session up to a closed turn. The errors are `turn.not_closed` and `session.exists`.
     async fn fork(&self, fork: Fork) -> Result<Head>;
 
     /// Removes a session and its children. It is `turn.busy` while a turn of any of them runs.
-    async fn remove(&self, session: &SessionKey) -> Result<()>;
+    async fn remove(&self, remove: RemoveSession) -> Result<()>;
 
     /// Sessions of any owner that may have work for [`Start::Due`]. For the host's workers only.
     async fn due(&self, due: Due) -> Result<Page<SessionKey>>;

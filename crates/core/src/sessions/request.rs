@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::TurnSettings;
+use crate::event::{ApprovalDecided, Custom, InboxDelivered, ToolReconciled, TurnSettings};
 use crate::message::{Parts, ToolCall};
 use crate::turn::{Outcome, Turn};
-use crate::{Cancellation, Grants, Key, Principal, SessionId, SessionKey, TurnNumber};
+use crate::{Cancellation, Grants, Key, Principal, Role, SessionId, SessionKey, TurnNumber};
 
 /// What a turn is asked to do.
 #[derive(Clone, Debug)]
@@ -55,10 +55,11 @@ impl NewTurn {
 #[non_exhaustive]
 pub enum Start {
     /// A new one. It is `turn.busy` if another runs, unless that one is stopping. A message closes the last turn's
-    /// open calls and cancels their approvals; a call is `turn.unfinished` instead.
+    /// open calls and cancels their approvals; a call is `turn.unfinished` instead. It is `turn.forbidden` while a
+    /// greater role's turn [waits on an approval](super::Sessions#roles).
     New(Box<NewTurn>),
     /// The last one, if it was interrupted, cancelled or failed; otherwise as `Follow`. With no turn of the session's
-    /// own it is `turn.nothing_to_resume`.
+    /// own it is `turn.nothing_to_resume`, and for a lesser [role](Begin::role) than the turn's it is `turn.forbidden`.
     Resume,
     /// This one: wait while it runs, resume it if it was interrupted or its approval is decided, and otherwise give
     /// its outcome.
@@ -87,12 +88,14 @@ pub struct Begin {
     /// The caller has no model, so it takes only the host's own calls. Any other turn is left as it is: it is not due,
     /// and asking for it is `agent.no_model`.
     pub calls_only: bool,
+    /// The role of whoever asks to [resume](Start::Resume). A new turn has that of its own principal.
+    pub role: Role,
 }
 
 impl Begin {
-    /// A request with a signal of its own.
+    /// The owner's request, with a signal of its own.
     pub fn new(session: SessionKey, start: impl Into<Start>) -> Self {
-        Self { session, start: start.into(), cancellation: Cancellation::new(), calls_only: false }
+        Self { session, start: start.into(), cancellation: Cancellation::new(), calls_only: false, role: Role::Owner }
     }
 }
 
@@ -106,6 +109,112 @@ pub enum Begun {
     Ended(Box<Outcome>),
     /// Nothing was due. Only [`Start::Due`] gives this.
     Idle,
+}
+
+/// Asks to stop a session's unfinished turn.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Cancel {
+    /// The session.
+    pub session: SessionKey,
+    /// The only turn that may be stopped. `None` means whichever is unfinished.
+    pub turn: Option<TurnNumber>,
+    /// The role of whoever asks.
+    pub role: Role,
+}
+
+impl Cancel {
+    /// The owner's request to stop whichever turn is unfinished.
+    pub fn new(session: SessionKey) -> Self {
+        Self { session, turn: None, role: Role::Owner }
+    }
+}
+
+/// Asks to store a decision on an approval.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Decide {
+    /// The session.
+    pub session: SessionKey,
+    /// What to store.
+    pub decision: ApprovalDecided,
+}
+
+impl Decide {
+    /// A request to store `decision`.
+    pub fn new(session: SessionKey, decision: ApprovalDecided) -> Self {
+        Self { session, decision }
+    }
+}
+
+/// Asks to store a message, for the inbox or for the unfinished turn.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Deliver {
+    /// The session.
+    pub session: SessionKey,
+    /// The message, with its id and its sender.
+    pub entry: InboxDelivered,
+}
+
+impl Deliver {
+    /// A request to store `entry`.
+    pub fn new(session: SessionKey, entry: InboxDelivered) -> Self {
+        Self { session, entry }
+    }
+}
+
+/// Asks to settle an unknown call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settle {
+    /// The session.
+    pub session: SessionKey,
+    /// The call, and what became of it.
+    pub reconciled: ToolReconciled,
+    /// The role of whoever gives the evidence.
+    pub role: Role,
+}
+
+impl Settle {
+    /// The owner's request to store `reconciled`.
+    pub fn new(session: SessionKey, reconciled: ToolReconciled) -> Self {
+        Self { session, reconciled, role: Role::Owner }
+    }
+}
+
+/// Asks to store an event outside any turn.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RecordEvent {
+    /// The session.
+    pub session: SessionKey,
+    /// The event of the host or of a plugin.
+    pub event: Custom,
+}
+
+impl RecordEvent {
+    /// A request to store `event`.
+    pub fn new(session: SessionKey, event: Custom) -> Self {
+        Self { session, event }
+    }
+}
+
+/// Asks to remove a session and its children.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RemoveSession {
+    /// The session.
+    pub session: SessionKey,
+    /// The role of whoever asks.
+    pub role: Role,
+}
+
+impl RemoveSession {
+    /// The owner's request.
+    pub fn new(session: SessionKey) -> Self {
+        Self { session, role: Role::Owner }
+    }
 }
 
 /// Asks for a copy of a session.

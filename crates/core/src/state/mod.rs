@@ -245,7 +245,7 @@ impl SessionState {
         let Some(index) = self.unknown.iter().position(|unknown| unknown.call == *call) else { return };
         let unknown = self.unknown.remove(index);
         if unknown.by_model {
-            let verdict = if settlement.status == ToolStatus::Ok { "did happen" } else { "did not happen" };
+            let verdict = if settlement.has_happened() { "did happen" } else { "did not happen" };
             let evidence = if settlement.untrusted { &fence(&settlement.evidence) } else { &settlement.evidence };
             let tool = &unknown.tool;
             self.holds_untrusted |= settlement.untrusted;

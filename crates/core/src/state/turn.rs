@@ -128,7 +128,8 @@ impl TurnState {
             }
             EventBody::ToolReconciled(reconciled) => {
                 if let Some(result) = self.result.as_mut().filter(|result| result.call == reconciled.call) {
-                    result.status = reconciled.settlement.status;
+                    result.status =
+                        if reconciled.settlement.has_happened() { ToolStatus::Ok } else { ToolStatus::Error };
                     result.parts = reconciled.settlement.evidence.as_str().into();
                 }
             }

@@ -28,7 +28,7 @@ use std::{fmt, sync::Arc, time::Duration};
 pub use context::{ReconcileContext, ToolContext};
 pub use definition::{Effect, ToolArguments, ToolDefinition};
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
-pub use registry::{Batch, ToolRegistry, ToolSource};
+pub use registry::{Batch, Reconcile, ToolRegistry, ToolSource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use skill::{Skill, SkillReferences};

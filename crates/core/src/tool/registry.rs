@@ -36,16 +36,19 @@ pub trait ToolRegistry: Send + Sync + 'static {
     /// Works through the turn's open calls, and tries to reconcile those that become unknown.
     async fn run(&self, turn: &Turn) -> Result<Batch>;
 
-    /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell. `ports` are those of
-    /// the turn that asks, if one does, since the tool may be that turn's own.
-    async fn reconcile(&self, session: &SessionKey, call: &UnknownCall, ports: &Ports) -> Option<Settlement>;
+    /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell, is gone, fails or takes too long.
+    ///
+    /// # Errors
+    ///
+    /// Only a fault of the registry itself, such as tools that do not fit together. It fails the turn that asks.
+    async fn reconcile(&self, reconcile: Reconcile) -> Result<Option<Settlement>>;
 
     /// [Reconciles](Self::reconcile) each of the session's unknown calls, and appends what is learnt to the turn.
     async fn reconcile_all(&self, turn: &Turn) -> Result<()> {
         let (info, unknown) = (turn.info(), turn.state().unknown_calls().to_vec());
         for call in unknown {
-            let asked = self.reconcile(&info.session, &call, turn.ports());
-            if let Ok(Some(settlement)) = info.cancellation.guard(asked).await {
+            let asked = Reconcile { session: info.session.clone(), call: call.clone(), ports: turn.ports().clone() };
+            if let Some(settlement) = info.cancellation.guard(self.reconcile(asked)).await.unwrap_or(Ok(None))? {
                 turn.append(EventBody::ToolReconciled(ToolReconciled::new(call.call, settlement)))?;
             }
         }
@@ -54,6 +57,25 @@ pub trait ToolRegistry: Send + Sync + 'static {
 }
 
 crate::port!(dyn ToolRegistry, "tools");
+
+/// Asks what became of an unknown call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reconcile {
+    /// The call's session.
+    pub session: SessionKey,
+    /// The call.
+    pub call: UnknownCall,
+    /// Those of the turn that asks, if one does, since the tool or a secret may be that turn's own.
+    pub ports: Ports,
+}
+
+impl Reconcile {
+    /// A request from outside any turn.
+    pub fn new(session: SessionKey, call: UnknownCall) -> Self {
+        Self { session, call, ports: Ports::new() }
+    }
+}
 
 /// A list port for tools that come and go while the agent runs, such as a remote server's.
 ///

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork::hook::{PromptSection, Review};
 use keelwork::message::{Refusal, ToolStatus};
 use keelwork::sessions::{MemoryLog, WorkerPlugin};
-use keelwork::{EventBody, Principal, Role, Session, Sqlite, Tool, TurnStatus};
+use keelwork::{Decision, EventBody, Principal, Role, Session, Sqlite, Tool, TurnStatus};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::{Value, json};
 
@@ -131,8 +131,8 @@ async fn cancelling_a_suspended_turn_voids_its_approval_and_resume_asks_anew() {
     let second = session.resume().await.unwrap().approvals[0].approval.clone();
     assert_ne!(first, second);
     let user = session.acting_as(Principal::new("eve", Role::User));
-    assert_eq!(code(user.decide(&second, false, Some("Wipe it instead.".into())).await), "turn.forbidden");
-    session.decide(&second, false, Some("Ask Bob first.".into())).await.unwrap();
+    assert_eq!(code(user.decide(&second, Decision::deny().with_comment("Wipe it instead.")).await), "turn.forbidden");
+    session.decide(&second, Decision::deny().with_comment("Ask Bob first.")).await.unwrap();
     session.resume().await.unwrap();
     assert_eq!(results(&session).await[0].parts.text(), "Refused: the call was denied. Ask Bob first.");
 }
@@ -142,10 +142,10 @@ async fn worker_continues_a_turn_that_was_decided_elsewhere() {
     let (log, runs, model) = (MemoryLog::new(), Runs::default(), ScriptedModel::new([call("pay"), Step::text("done")]));
     let agent =
         || keelwork::standard().plugin(log.handle()).plugin(model.clone()).tool(runs.tool("pay").needs_approval());
-    let (session, worker) = (session(agent()).await, agent().plugin(WorkerPlugin).build().await.unwrap());
+    let (session, worker) = (session(agent()).await, agent().plugin(WorkerPlugin::new()).build().await.unwrap());
     let id = session.turn("go").await.unwrap().approvals[0].approval.clone();
 
-    session.decide(id, true, None).await.unwrap();
+    session.decide(id, Decision::approve()).await.unwrap();
     model.wait_for_requests(2).await;
     worker.await_idle().await;
     assert_eq!((session.resume().await.unwrap().reply, runs.all()), ("done".into(), vec!["pay".into()]));

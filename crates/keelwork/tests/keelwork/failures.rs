@@ -1,11 +1,11 @@
 //! Cancellation, and stores that fail.
 
-use std::{fs, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
 use keelwork::log::{CommitOutcome, SessionLog};
 use keelwork::message::ToolStatus;
 use keelwork::sqlite::{SqliteLog, rusqlite::Connection};
-use keelwork::{Error, Limit, Settlement, Sqlite, Tool, ToolContext, ToolError, TurnStatus};
+use keelwork::{Error, Limit, Secret, SecretSource, Settlement, Sqlite, Tool, ToolContext, ToolError, TurnStatus};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::{Value, json};
 
@@ -128,6 +128,27 @@ async fn result_that_cannot_be_stored_becomes_unknown_and_the_host_can_settle_it
     assert_eq!(session.reconcile().await.unwrap(), unknown);
     session.settle(&unknown[0].call, Settlement::happened("The statement shows it.")).await.unwrap();
     assert!(transcript(&session).await.last().unwrap().ends_with("it did happen. The statement shows it."));
+}
+
+#[tokio::test]
+async fn evidence_holds_neither_the_agents_secrets_nor_the_turns() {
+    let wire = Tool::new("wire", "Wire", |_: Value, _| async { Err::<(), _>(ToolError::unknown("no answer")) })
+        .reconcile(|_: Value, _| async { Ok(Some(Settlement::happened("Seen with agent-secret and turn-secret"))) });
+    let session = session(scripted([call("wire"), Step::text("sent")]).0.tool(wire).secret("agent-secret")).await;
+    session.turn("go").with::<dyn SecretSource>(Arc::new(Secret::from("turn-secret"))).await.unwrap();
+    let stored = json!(session.events().await.unwrap()).to_string();
+    assert!(stored.contains(&format!("Seen with {0} and {0}", Secret::REDACTED)), "{stored}");
+}
+
+#[test]
+fn settlement_either_happened_or_did_not() {
+    let stored = |status| json!({"status": status, "evidence": "seen"});
+    assert_eq!(
+        json!([Settlement::happened("seen"), Settlement::did_not_happen("seen")]),
+        json!([stored("ok"), stored("error")])
+    );
+    let read = |status| serde_json::from_value::<Settlement>(stored(status)).ok().map(|it| it.has_happened());
+    assert_eq!(["ok", "error", "unknown", "refused"].map(read), [Some(true), Some(false), None, None]);
 }
 
 #[tokio::test]

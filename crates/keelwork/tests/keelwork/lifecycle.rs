@@ -53,7 +53,7 @@ async fn turn_that_outruns_the_shutdown_is_resumed_by_the_next_worker() {
     assert_eq!(handle.outcome().await.unwrap().status, TurnStatus::Interrupted);
     assert!(old.existing_session("ada", "talk").await.is_err(), "the store was not stopped");
 
-    let new = builder().plugin(WorkerPlugin).build().await.unwrap();
+    let new = builder().plugin(WorkerPlugin::new()).build().await.unwrap();
     model.wait_for_requests(2).await;
     new.await_idle().await;
     assert_eq!(transcript(&new.session("ada", "talk").await.unwrap()).await, ["go", "hi"]);
@@ -68,7 +68,7 @@ async fn worker_pages_through_more_sessions_than_it_runs_at_once() {
         stopped.session(owner.to_string(), "talk").await.unwrap().deliver("a", "hello").await.unwrap();
     }
     let model = ScriptedModel::from_fn(|_| Step::text("hi"));
-    let worker = || keelwork::standard().plugin(model.clone()).plugin(log.handle()).plugin(WorkerPlugin).build();
+    let worker = || keelwork::standard().plugin(model.clone()).plugin(log.handle()).plugin(WorkerPlugin::new()).build();
     let _workers = (worker().await.unwrap(), worker().await.unwrap());
     tokio::time::sleep(Duration::from_millis(900)).await;
     assert_eq!(model.requests().len(), 250);
@@ -115,7 +115,7 @@ async fn agent_without_a_model_leaves_messages_and_unfinished_turns_to_others() 
     assert_eq!(code(session.resume().await), "agent.no_model");
     assert_eq!(code(session.call("any", json!({})).await), "turn.unfinished");
 
-    let worker = answering().plugin(WorkerPlugin).build().await.unwrap();
+    let worker = answering().plugin(WorkerPlugin::new()).build().await.unwrap();
     model.wait_for_requests(3).await;
     worker.await_idle().await;
     assert_eq!(transcript(&session).await, ["one", "1", "two", "2"]);

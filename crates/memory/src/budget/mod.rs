@@ -55,6 +55,28 @@ impl Default for BudgetOptions {
 }
 
 /// The standard [`Budget`]. It needs a Tokio runtime with the time driver.
+///
+/// # The worst case
+///
+/// Each attempt, retries and the fallback model included, is checked against its worst case before it is made:
+///
+/// - **The prompt** counts as the provider's last figure plus a token for each byte since then and for each byte of the
+///   system prompt and tools, at the dearest input price. Opaque data counts by its bytes, plus its reply's reasoning
+///   tokens. An image counts four times its estimate.
+/// - **The reply** counts at its `max_output_tokens`. Under a cap on money, a reply with no limit gets
+///   `budget.max_output_tokens` (8,192), or as much as the turn can still afford if that is at least 256.
+///
+/// # What a call counts as
+///
+/// A call that gives no `assistant.message` is stored as `model.charged`.
+///
+/// | Call | Counts as |
+/// | --- | --- |
+/// | Reported its usage | That usage |
+/// | Reported none | Its estimated prompt, and its worst-case cost |
+/// | Refused outright (rate limit, overload, quota, key, overflow, invalid request) | Nothing |
+/// | Server or network error, broken stream, cancelled | Its estimated prompt, and its worst-case cost |
+/// | Under way when its process died | One more call like the next |
 #[derive(Clone)]
 pub struct Caps {
     options: Arc<BudgetOptions>,
@@ -98,8 +120,22 @@ impl Budget for Caps {
 }
 
 /// The plugin `budget`: provides [`Budget`] with [`Caps`].
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BudgetPlugin;
+#[derive(Clone, Debug, Default)]
+pub struct BudgetPlugin {
+    options: BudgetOptions,
+}
+
+impl BudgetPlugin {
+    /// The plugin with its default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The plugin with these options, which the configuration may still change.
+    pub fn with_options(options: BudgetOptions) -> Self {
+        Self { options }
+    }
+}
 
 #[async_trait]
 impl Plugin for BudgetPlugin {
@@ -107,6 +143,10 @@ impl Plugin for BudgetPlugin {
 
     fn manifest(&self) -> Manifest {
         keelwork_core::manifest!("budget").uses::<dyn SessionLog>().uses::<dyn OwnerCap>().provides::<dyn Budget>()
+    }
+
+    fn defaults(&self) -> BudgetOptions {
+        self.options.clone()
     }
 
     async fn activate(&self, options: BudgetOptions, wiring: &mut Wiring) -> Result<()> {

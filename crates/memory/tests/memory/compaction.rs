@@ -6,6 +6,7 @@ use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::TurnStatus;
 use keelwork_core::message::{Image, Opaque, Part, Text, fence};
 use keelwork_core::model::{ModelErrorKind, ModelProfile, ModelRequest};
+use keelwork_core::sessions::RecordEvent;
 use keelwork_core::tool::{Tool, ToolOutput};
 use keelwork_core::{Usage, event::Custom};
 use keelwork_sdk::{AgentBuilder, Session};
@@ -164,7 +165,8 @@ async fn a_record_that_makes_no_sense_is_passed_over() {
         "gauge": { "estimated": 0, "reported": 0 },
     });
     for data in [wild, json!({ "cut": "here" })] {
-        agent.steps().sessions().record(session.key(), Custom::new("memory.compacted", &data).unwrap()).await.unwrap();
+        let record = RecordEvent::new(session.key().clone(), Custom::new("memory.compacted", &data).unwrap());
+        agent.steps().sessions().record(record).await.unwrap();
     }
     chat(&session, 2, 100).await;
     assert_eq!(model.requests()[1].messages.len(), 3);

@@ -6,6 +6,7 @@ use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::Limit;
 use keelwork_core::hook::Cap;
 use keelwork_core::log::{Commit, List, SessionLog};
+use keelwork_core::sessions::RemoveSession;
 use keelwork_core::{CancelReason, Cancellation, Owner, Timestamp, Usage, Usd};
 use keelwork_memory::{Balance, Ledger, Period};
 use keelwork_sdk::{Agent, AgentBuilder};
@@ -41,7 +42,7 @@ async fn the_cap_spans_an_owners_sessions_and_outlives_them() {
     for owner in ["ada", "ada", "ada", "ada", "ada", "bob"] {
         let session = agent.session(owner, "talk").await.unwrap();
         limits.push(session.turn("Hi").await.unwrap().limit);
-        agent.steps().sessions().remove(session.key()).await.unwrap();
+        agent.steps().sessions().remove(RemoveSession::new(session.key().clone())).await.unwrap();
     }
     assert_eq!(limits, [None, None, None, None, Some(Limit::OwnerCost), None]);
     let Balance { spent, reserved, .. } = balance(&agent).await;
@@ -111,7 +112,7 @@ async fn the_ledger_is_written_in_chunks_and_is_out_of_an_applications_reach() {
 
     assert!(agent.session("ada", &ledger.header.key.id).await.is_err());
     assert!(agent.session("bob", &ledger.header.key.id).await.is_err());
-    assert!(agent.steps().sessions().remove(&ledger.header.key).await.is_err());
+    assert!(agent.steps().sessions().remove(RemoveSession::new(ledger.header.key.clone())).await.is_err());
     assert_eq!(balance(&agent).await.spent, usd(0.04));
 }
 

@@ -14,8 +14,12 @@ use keelwork_sessions::{MemoryLog, SessionsPlugin};
 use serde_json::{Value, json};
 
 pub(crate) fn agent(model: impl Model) -> AgentBuilder {
-    let builder = Agent::builder().preset(MemoryLog::new()).preset(SessionsPlugin).preset(keelwork_tools::ToolsPlugin);
-    let builder = builder.preset(MemoryPlugin).preset(BudgetPlugin).preset(keelwork_loop::LoopPlugin);
+    let builder = Agent::builder()
+        .preset(MemoryLog::new())
+        .preset(SessionsPlugin::new())
+        .preset(keelwork_tools::ToolsPlugin::new());
+    let builder =
+        builder.preset(MemoryPlugin::new()).preset(BudgetPlugin::new()).preset(keelwork_loop::LoopPlugin::new());
     builder.provide::<dyn Model>("model", Arc::new(model))
 }
 

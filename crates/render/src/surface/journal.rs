@@ -2,7 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-use keelwork_core::{Error, Result, SessionKey, async_trait, sessions::Sessions, tool::ToolContext};
+use keelwork_core::sessions::{RecordEvent, Sessions};
+use keelwork_core::{Error, Result, SessionKey, async_trait, tool::ToolContext};
 
 use super::ledger::{self, Decision, Ledger};
 use super::{Publish, Surface, Surfaces};
@@ -28,7 +29,7 @@ impl JournalSurfaces {
                 (Decision::Done(version), _) => return Ok(version),
                 _ if races == MAX_RACES => break,
                 (Decision::Store(event), Some(call)) => call.record(event).await?,
-                (Decision::Store(event), None) => self.0.record(session, event).await?,
+                (Decision::Store(event), None) => self.0.record(RecordEvent::new(session.clone(), event)).await?,
             }
         }
         let message = format!("the surface `{}` has too many writers at once; try again", publish.name);

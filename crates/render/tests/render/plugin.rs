@@ -19,8 +19,14 @@ async fn tool_publishes_through_the_plugins_port() {
             Ok(surfaces.publish_from(&call, publish).await?.to_string())
         }
     });
-    let builder = keelwork_sdk::Agent::builder().plugin(MemoryLog::new()).plugin(SessionsPlugin);
-    let agent = builder.plugin(keelwork_tools::ToolsPlugin).plugin(RenderPlugin).tool(show).build().await.unwrap();
+    let builder = keelwork_sdk::Agent::builder().plugin(MemoryLog::new()).plugin(SessionsPlugin::new());
+    let agent = builder
+        .plugin(keelwork_tools::ToolsPlugin::new())
+        .plugin(RenderPlugin::new())
+        .tool(show)
+        .build()
+        .await
+        .unwrap();
     let surfaces = port.get_or_init(async || agent.port::<dyn Surfaces>().unwrap()).await;
 
     let session = agent.session("ada", "s").await.unwrap();

@@ -6,10 +6,10 @@ use keelwork_core::event::{EventBody, Origin, TurnResumed, TurnStarted, TurnStat
 use keelwork_core::message::{ToolCall, UserMessage};
 use keelwork_core::sessions::{Input, NewTurn, Start};
 use keelwork_core::state::TurnState;
-use keelwork_core::{Digest, Error, Principal, Result, SessionKey, Timestamp, TurnNumber, json, turn::Ending};
+use keelwork_core::{Digest, Error, Principal, Result, Role, SessionKey, Timestamp, TurnNumber, json, turn::Ending};
 use serde_json::json;
 
-use super::{Draft, PARKED, check_message, close, continues_at, own_turn, unfinished_turn};
+use super::{Draft, PARKED, check_message, close, continues_at, own_turn, standing, unfinished_turn};
 use crate::lease::{Holding, busy};
 
 /// What the rules need to know besides the state.
@@ -34,10 +34,10 @@ pub(crate) enum Plan {
     Idle,
 }
 
-pub(crate) fn plan(draft: &mut Draft<'_>, start: &Start, at: &Situation<'_>) -> Result<Plan> {
+pub(crate) fn plan(draft: &mut Draft<'_>, start: &Start, role: Role, at: &Situation<'_>) -> Result<Plan> {
     match start {
         Start::New(turn) => new_turn(draft, turn, at),
-        Start::Resume => resume(draft, at),
+        Start::Resume => resume(draft, role, at),
         Start::Follow(number) => follow(draft, *number, at),
         _ => due(draft, at),
     }
@@ -80,16 +80,19 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
         return Err(Error::new("turn.unfinished", message));
     }
     let mut started = TurnStarted::new(turn.principal.clone().unwrap_or_else(|| Principal::owner(&at.session.owner)));
+    standing::check_approvals(started.principal.role, draft.state(), at.now)?;
     (started.key, started.input_hash, started.origin) = (turn.key.clone(), input_hash, origin);
     (started.grants, started.settings) = (turn.grants.clone(), turn.settings.clone());
     open(draft, started, input)
 }
 
-fn resume(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Plan> {
-    let Some(number) = own_turn(draft.state()).map(|turn| turn.number) else {
+fn resume(draft: &mut Draft<'_>, role: Role, at: &Situation<'_>) -> Result<Plan> {
+    let Some(turn) = own_turn(draft.state()) else {
         let message = format!("session `{}` has no turn of its own to resume; send it a message", at.session.id);
         return Err(Error::new("turn.nothing_to_resume", message));
     };
+    standing::check(role, turn, "ask that principal to resume it")?;
+    let number = turn.number;
     if at.holding != Holding::Free {
         return Ok(if is_stopping(draft, at) { Plan::Wait } else { Plan::Attach(number) });
     }

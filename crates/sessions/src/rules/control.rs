@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{
-    ApprovalDecided, CancelRequested, EventBody, InboxDelivered, Origin, ToolReconciled, TurnStatus,
-};
+use keelwork_core::event::{ApprovalDecided, CancelRequested, EventBody, InboxDelivered, Origin, TurnStatus};
+use keelwork_core::sessions::{Cancel, Settle};
 use keelwork_core::state::{Approval, ApprovalStatus, TurnState};
 use keelwork_core::{CancelReason, Error, Result, TurnNumber, turn::Ending};
 
-use super::{Draft, begin::Situation, check_message, close, own_turn, unfinished_turn};
+use super::{Draft, begin::Situation, check_message, close, own_turn, standing, unfinished_turn};
 use crate::lease::{Holding, busy};
 
-pub(crate) fn cancel(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Option<TurnNumber>> {
+pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>) -> Result<Option<TurnNumber>> {
     // A failed turn may still hold approved calls, which a resume would run.
     let state = draft.state();
     let failed = |turn: &&TurnState| turn.status() == Some(TurnStatus::Failed) && state.open_calls().next().is_some();
-    let Some(turn) = unfinished_turn(state).or(own_turn(state).filter(failed)) else { return Ok(None) };
+    let is_meant = |turn: &&TurnState| cancel.turn.is_none_or(|meant| meant == turn.number);
+    let Some(turn) = unfinished_turn(state).or(own_turn(state).filter(failed)).filter(is_meant) else {
+        return Ok(None);
+    };
+    standing::check(cancel.role, turn, "ask that principal to cancel it")?;
     let number = Some(turn.number);
     if at.holding == Holding::Free {
         close::end(draft, Ending::Cancelled(CancelReason::Requested))?;
@@ -74,17 +77,19 @@ pub(crate) fn steer(draft: &mut Draft<'_>, mut entry: InboxDelivered, max_waitin
     let Some(turn) = unfinished_turn(draft.state()).filter(|turn| turn.started.origin != Origin::Host) else {
         return Err(Error::new("turn.not_running", "there is no turn to steer; send the message as a new turn"));
     };
-    // What steers a turn speaks with that turn's authority.
-    if entry.principal.role < turn.started.principal.role {
-        let message = "the turn runs for a principal of a greater role; deliver the message to the inbox instead";
-        return Err(Error::new("turn.forbidden", message));
-    }
+    standing::check(entry.principal.role, turn, "deliver the message to the inbox instead")?;
     entry.steers = Some(turn.number);
     deliver(draft, entry, max_waiting)
 }
 
 /// It waits for a quiet session, because it adds a note to the history.
-pub(crate) fn settle(draft: &mut Draft<'_>, reconciled: &ToolReconciled, at: &Situation<'_>) -> Result<()> {
+pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>) -> Result<()> {
+    let Settle { reconciled, role, .. } = settle;
+    // A turn that can go on would read the evidence.
+    let can_go_on = |turn: &&TurnState| !matches!(turn.status(), Some(TurnStatus::Completed | TurnStatus::Partial));
+    if let Some(turn) = own_turn(draft.state()).filter(can_go_on) {
+        standing::check(*role, turn, "ask that principal to settle the call")?;
+    }
     if at.holding != Holding::Free {
         return Err(busy(at.session));
     }

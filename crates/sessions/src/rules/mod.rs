@@ -3,6 +3,7 @@
 pub(crate) mod begin;
 pub(crate) mod close;
 pub(crate) mod control;
+pub(crate) mod standing;
 
 use std::sync::Arc;
 

@@ -42,7 +42,7 @@ async fn without_the_plugin_no_subscriber_sees_content() {
 #[tokio::test(flavor = "multi_thread")]
 async fn with_the_plugin_content_has_the_conventions_form() {
     let rig = Rig::new();
-    converse(|agent| agent.plugin(CapturePlugin)).await;
+    converse(|agent| agent.plugin(CapturePlugin::new())).await;
     let received = rig.received().await;
     let text = |content: &str| json!([{"type": "text", "content": content}]);
     let (arguments, result) = (json!({"at": "private argument"}), r#"saw {"at":"private argument"}"#);
@@ -69,7 +69,8 @@ async fn captured_content_holds_no_secret_and_no_image() {
     let (agents, turns) = ("sk-HIDDEN-of-the-agent", "pass\"HIDDEN\\of-the-turn");
     let arguments = json!({agents: [turns], "picture": "![](data:image/png;base64,HIDDEN+/==) after"});
     let steps = [Step::call("send", arguments), Step::text(format!("It is {agents}"))];
-    let session = session(agent(steps).plugin(CapturePlugin).secret(agents).system(format!("Use {agents}"))).await;
+    let session =
+        session(agent(steps).plugin(CapturePlugin::new()).secret(agents).system(format!("Use {agents}"))).await;
     let png = Image::new(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x02\0\0\0HIDDEN".to_vec()).unwrap();
     let turn = session.turn(format!("Mine is {turns}")).image(png);
     turn.with::<dyn SecretSource>(Arc::new(Secret::from(turns))).await.unwrap();
@@ -85,7 +86,7 @@ async fn captured_content_holds_no_secret_and_no_image() {
 #[tokio::test(flavor = "multi_thread")]
 async fn long_conversation_keeps_its_latest_text_and_stays_json() {
     let rig = Rig::new();
-    let agent = agent([Step::text("é".repeat(5000)), Step::text("Bye")]).plugin(CapturePlugin);
+    let agent = agent([Step::text("é".repeat(5000)), Step::text("Bye")]).plugin(CapturePlugin::new());
     let session = session(agent.configure("capture", json!({"max_bytes": 301}))).await;
     session.turn("First").await.unwrap();
     session.turn("Latest").await.unwrap();
@@ -109,7 +110,7 @@ impl Model for Thinker {
 async fn long_reasoning_hides_neither_the_answer_nor_the_conversation() {
     let rig = Rig::new();
     let agent = keelwork::standard().provide::<dyn Model>("own", Arc::new(Thinker));
-    let session = session(agent.plugin(CapturePlugin)).await;
+    let session = session(agent.plugin(CapturePlugin::new())).await;
     session.turn("First").await.unwrap();
     session.turn("Second").await.unwrap();
 

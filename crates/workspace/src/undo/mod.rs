@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use change::Change;
 use keelwork_core::event::{Custom, EventBody, Settlement, ToolReconciled};
+use keelwork_core::log::Read;
+use keelwork_core::sessions::{RecordEvent, Sessions, Settle};
 use keelwork_core::{CallId, Digest, Error, Result, Seq, SessionKey, TurnNumber, Unique};
-use keelwork_core::{log::Read, sessions::Sessions};
 use serde::{Deserialize, Serialize};
 
 use crate::blocking;
@@ -68,6 +69,10 @@ impl UndoReport {
 /// A file that anything else has changed since is refused, and the others are still restored. Each file is replaced
 /// atomically, so an undo that is killed can be run again. A repeat does not go back another turn.
 ///
+/// The turn's new folders are removed too, if they are empty. A refused file has the code `undo.changed`. A turn whose
+/// process was killed can be undone. Undo does not keep a new turn from starting. The report is stored as
+/// `workspace.undone`, and the model is not told.
+///
 /// # Errors
 ///
 /// With nothing touched, it is `turn.busy` while a turn runs and `undo.other_workspace` if the turn worked elsewhere.
@@ -100,7 +105,7 @@ pub async fn undo(sessions: &dyn Sessions, session: &SessionKey, fs: Arc<dyn Fil
     })
     .await?;
     if report.files.iter().any(|file| matches!(file.outcome, Undone::Restored | Undone::Removed)) {
-        sessions.record(session, Custom::new(UndoReport::KIND, &report)?).await?;
+        sessions.record(RecordEvent::new(session.clone(), Custom::new(UndoReport::KIND, &report)?)).await?;
     }
     Ok(report)
 }
@@ -109,7 +114,7 @@ pub async fn undo(sessions: &dyn Sessions, session: &SessionKey, fs: Arc<dyn Fil
 /// exist changes nothing, and is `turn.busy` only if the turn's holder is alive.
 async fn ensure_abandoned(sessions: &dyn Sessions, session: &SessionKey) -> Result<()> {
     let nothing = ToolReconciled::new(CallId::from(Unique::random().to_string()), Settlement::did_not_happen(""));
-    match sessions.settle(session, nothing).await {
+    match sessions.settle(Settle::new(session.clone(), nothing)).await {
         Err(error) if error.code() != "call.not_unknown" => Err(error),
         _ => Ok(()),
     }

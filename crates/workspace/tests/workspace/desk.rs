@@ -45,7 +45,7 @@ impl Desk {
     /// A desk on which a model has taken `steps`, in one turn.
     pub(crate) async fn after(site: Site, workspace: Workspace, steps: Vec<Step>) -> Self {
         let model = ScriptedModel::new(steps.into_iter().chain([Step::text("Done")]));
-        let desk = Self::on(site, |_| builder(workspace).plugin(keelwork::turn::LoopPlugin).plugin(model)).await;
+        let desk = Self::on(site, |_| builder(workspace).plugin(keelwork::turn::LoopPlugin::new()).plugin(model)).await;
         assert_eq!(desk.session.turn("Go").await.unwrap().status, TurnStatus::Completed);
         desk
     }

@@ -20,7 +20,7 @@ pub(crate) async fn leaves_nothing_running_and_can_be_undone(name: &str, sandbox
     if let Some(root) = std::env::var_os(ROOT) {
         let command = "exec 9>alive; trap '' TERM HUP; sleep 60 & echo started >&9; sleep 60";
         let model = ScriptedModel::new([write("file", "new"), Step::call("bash", json!({"command": command}))]);
-        let agent = builder(Workspace::at(&root).sandbox(sandbox)).plugin(LoopPlugin).plugin(model);
+        let agent = builder(Workspace::at(&root).sandbox(sandbox)).plugin(LoopPlugin::new()).plugin(model);
         let agent = agent.plugin(store(root.as_ref())).build().await.unwrap();
         let outcome = agent.session("user", "work").await.unwrap().turn("Go").await;
         panic!("the host was not killed: {outcome:?}");

@@ -43,7 +43,7 @@ async fn with_no_grant_a_model_gets_four_short_tools_and_nothing_is_created() {
     let model = ScriptedModel::new([Step::text("Hello")]);
     let desk = Desk::on(Site::new(), |site| {
         let workspace = site.workspace().home(site.root.join("state"));
-        keelwork::without_model().plugin(LoopPlugin).plugin(model.clone()).plugin(workspace)
+        keelwork::without_model().plugin(LoopPlugin::new()).plugin(model.clone()).plugin(workspace)
     })
     .await;
     desk.session.turn("Hi").await.unwrap();

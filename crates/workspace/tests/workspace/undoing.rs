@@ -89,7 +89,8 @@ async fn another_workspace_is_refused() {
 #[tokio::test]
 async fn a_running_turn_is_refused() {
     let model = ScriptedModel::new([write("file", "new"), Step::hang()]);
-    let desk = Desk::on(Site::new(), |site| builder(site.workspace()).plugin(LoopPlugin).plugin(model.clone())).await;
+    let desk =
+        Desk::on(Site::new(), |site| builder(site.workspace()).plugin(LoopPlugin::new()).plugin(model.clone())).await;
     let turn = desk.session.turn("Go").spawn();
     model.wait_for_requests(2).await;
     assert_eq!(desk.undo().await.unwrap_err().code(), "turn.busy");

@@ -63,15 +63,15 @@ async fn sign_in(State(tenants): State<Arc<Tenants>>, mut request: Request) -> R
     Ok(request)
 }
 
-/// Opens a ticket. The key makes a repeated request find the first one's turn.
+/// Opens a ticket. The key makes a repeated request find the first one's turn, which a disconnect leaves running.
 async fn open(agent: State<Agent>, caller: Extension<Caller>, Path(id): Path<String>, text: String) -> Answer {
     let ticket = agent.session(&caller.owner, id).await?;
-    Ok(report(ticket.turn(text).key("opened").output_as::<Resolution>().await?))
+    Ok(report(ticket.turn(text).key("opened").detached().output_as::<Resolution>().await?))
 }
 
 async fn look(agent: State<Agent>, caller: Extension<Caller>, Path(id): Path<String>) -> Answer {
     let ticket = agent.existing_session(&caller.owner, id).await?;
-    Ok(report(ticket.follow(TurnNumber::FIRST).await?))
+    Ok(report(ticket.follow(TurnNumber::FIRST).detached().await?))
 }
 
 fn report(turn: Outcome) -> Json<Value> {
@@ -85,7 +85,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     // A cap on money needs the model's prices, in dollars for a million tokens. Take them from the provider.
     let prices = json!({"prices": {"anthropic:claude-sonnet-5": {"input": 3, "output": 15}}});
     let agent = support(refund(Arc::default())).model("anthropic:claude-sonnet-5").configure("models", prices);
-    let agent = agent.plugin(Sqlite::at("support.db")).plugin(WorkerPlugin).build().await?;
+    let agent = agent.plugin(Sqlite::at("support.db")).plugin(WorkerPlugin::new()).build().await?;
     Ok(axum::serve(tokio::net::TcpListener::bind("127.0.0.1:8080").await?, app(agent, tenants)?).await?)
 }
 

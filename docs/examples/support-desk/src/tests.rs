@@ -2,7 +2,7 @@
 
 use axum::body::{Body, to_bytes};
 use keelwork::model::Rates;
-use keelwork::{Usage, sessions::MemoryLog};
+use keelwork::{CancelReason, Cancellation, Usage, sessions::MemoryLog};
 use keelwork_conformance::{ScriptedModel, Step, explorer::Explorer};
 use tower::ServiceExt;
 
@@ -90,6 +90,20 @@ async fn tenant_cannot_see_or_approve_anothers_ticket() {
     desk.open("zenith", "t1").await;
     assert_eq!(desk.approve("zenith", &ticket).await, 404);
     assert_eq!(desk.payments(), []);
+}
+
+#[tokio::test]
+async fn client_that_disconnects_finds_its_ticket_resolved() {
+    let go_on = Cancellation::new();
+    let model = model(0.01, [resolved(0).after(go_on.clone())]);
+    let desk = Desk::new(model.clone()).await;
+    // When its client disconnects, a handler's future is dropped.
+    tokio::select! {
+        ticket = desk.open("acme", "t1") => panic!("the model has not answered, and the ticket is {ticket}"),
+        () = model.wait_for_requests(1) => go_on.cancel(CancelReason::Requested),
+    }
+    assert_eq!(desk.open("acme", "t1").await["status"], "completed");
+    assert_eq!(model.requests().len(), 1);
 }
 
 #[tokio::test]

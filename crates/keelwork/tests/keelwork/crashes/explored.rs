@@ -6,7 +6,7 @@ use keelwork::event::EventBody;
 use keelwork::message::{MessageBody, ToolStatus};
 use keelwork::sessions::{MemoryLog, WorkerPlugin};
 use keelwork::tool::ReconcileContext;
-use keelwork::{AgentBuilder, Outcome, Session, Settlement, Tool, ToolContext, TurnStatus};
+use keelwork::{AgentBuilder, Decision, Outcome, Session, Settlement, Tool, ToolContext, TurnStatus};
 use keelwork_conformance::explorer::{Explorer, Fault, Process};
 use keelwork_conformance::store::Intercepted;
 use keelwork_conformance::{Checked, ScriptedModel, Step};
@@ -160,7 +160,7 @@ fn a_process_that_outlives_a_failing_store_recovers_by_itself() {
 #[test]
 fn a_worker_finishes_what_was_delivered_and_decided() {
     let scenario = |process: Process| async move {
-        let agent = shop_agent(&process).plugin(WorkerPlugin).build().await?;
+        let agent = shop_agent(&process).plugin(WorkerPlugin::new()).build().await?;
         let session = open(&process, &agent).await?;
         session.deliver("first", "Refund my order").await?;
         session.deliver("second", "Thank you").await?;
@@ -171,7 +171,7 @@ fn a_worker_finishes_what_was_delivered_and_decided() {
                 return Ok(());
             }
             for approval in state.pending_approvals() {
-                session.decide(&approval.request.approval, true, None).await?;
+                session.decide(&approval.request.approval, Decision::approve()).await?;
             }
         }
     };

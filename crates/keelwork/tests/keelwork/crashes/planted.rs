@@ -5,10 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use keelwork::event::{EventBody, ToolDispatched};
 use keelwork::log::{Commit, CommitOutcome, Head, Read, Receipt, Record, SessionLog};
 use keelwork::message::{ToolResult, ToolStatus};
-use keelwork::plugin::Ports;
 use keelwork::sessions::MemoryLog;
-use keelwork::state::UnknownCall;
-use keelwork::tool::{Batch, Effect, ToolDefinition, ToolRegistry};
+use keelwork::tool::{Batch, Effect, Reconcile, ToolDefinition, ToolRegistry};
 use keelwork::turn::Turn;
 use keelwork::{Key, Result, Seq, SessionKey, Settlement, Tool, ToolContext, async_trait};
 use keelwork_conformance::explorer::{Exploration, Explorer, Fault, Process, Promise};
@@ -61,8 +59,8 @@ impl ToolRegistry for SmallGate {
         Ok(Batch::Answered)
     }
 
-    async fn reconcile(&self, _: &SessionKey, _: &UnknownCall, _: &Ports) -> Option<Settlement> {
-        (self.1 == Flaw::ReconcilesByGuessing).then(|| Settlement::did_not_happen("it probably did not"))
+    async fn reconcile(&self, _: Reconcile) -> Result<Option<Settlement>> {
+        Ok((self.1 == Flaw::ReconcilesByGuessing).then(|| Settlement::did_not_happen("it probably did not")))
     }
 }
 

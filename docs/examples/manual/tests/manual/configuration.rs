@@ -11,12 +11,12 @@ use crate::page::Page;
 
 fn agent() -> AgentBuilder {
     keelwork::standard()
-        .plugin(CapturePlugin)
+        .plugin(CapturePlugin::new())
         .plugin(Mcp::new())
         .plugin(Postgres::new())
         .plugin(TasksPlugin::new())
         .plugin(Web::new())
-        .plugin(WorkerPlugin)
+        .plugin(WorkerPlugin::new())
         .plugin(Workspace::at("."))
 }
 

@@ -220,7 +220,7 @@ fn agent(
     let builder = keelwork::standard()
         .provide("model", monitor.model(model))
         .prepare_step(|step| sleep(Duration::from_millis(50)).map(|()| Ok(step.settings)))
-        .plugin(WorkerPlugin)
+        .plugin(WorkerPlugin::new())
         .configure("worker", json!({ "poll_ms": 200, "look_ahead_seconds": 0 }))
         .configure("sessions", json!({ "lease_seconds": LEASE.as_secs() }));
     tools.into_iter().fold(builder, |builder, tool| builder.tool(monitor.tool(tool)))

@@ -7,7 +7,7 @@ use std::time::Duration;
 use keelwork::event::EventBody;
 use keelwork::log::{Due, SessionLog};
 use keelwork::sessions::{Sessions, Subscribe};
-use keelwork::{Agent, Outcome, Result, SessionKey, TurnStatus};
+use keelwork::{Agent, Decision, Outcome, Result, SessionKey, TurnStatus};
 use keelwork_conformance::explorer::Monitor;
 use proptest::prelude::{Just, Strategy, prop_assert, prop_oneof};
 use proptest::test_runner::{Config, RngSeed, TestCaseResult, TestRunner};
@@ -93,7 +93,7 @@ async fn act(agent: Agent, monitor: Monitor, tally: &Tally, id: String, action: 
         }
         Action::Decide(approved) => {
             let Some(request) = session.approvals().await?.pop() else { return Ok(()) };
-            session.decide(&request.approval, approved, None).await?;
+            session.decide(&request.approval, if approved { Decision::approve() } else { Decision::deny() }).await?;
             monitor.acknowledged(&key(), "a decision", move |event| match &event.body {
                 EventBody::ApprovalDecided(it) => it.approval == request.approval && it.approved == approved,
                 _ => false,
