@@ -166,14 +166,18 @@ async fn a_file_that_changes_during_a_call_is_left_alone() {
 async fn an_undo_that_is_cut_short_is_finished_by_the_next() {
     let desk = after(&[("a", "old"), ("b", "old")], vec![write("a", "new"), write("b", "new")]).await;
     let killed = keelwork::Cancellation::new();
-    let kill = killed.clone();
+    let dropped = Arc::new(std::sync::Barrier::new(2));
+    let (kill, held) = (killed.clone(), dropped.clone());
     let fs = hooked(&desk, move |_, path| {
         if path == "b" {
             kill.cancel(keelwork::CancelReason::Shutdown);
+            // A read that ended at once would let the undo go on within the same poll.
+            held.wait();
         }
         Ok(())
     });
     assert!(killed.guard(undo(&**desk.agent.steps().sessions(), desk.session.key(), fs)).await.is_err());
+    dropped.wait();
     assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Unchanged, Undone::Restored]);
     assert_eq!([desk.text("a"), desk.text("b")], ["old", "old"]);
 }
