@@ -54,6 +54,7 @@ impl ToolDispatched {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settlement {
+    /// `Ok` if the effect happened, `Error` if it did not and no longer can.
     pub(crate) status: SettledStatus,
     /// How that is known. The model reads it.
     pub evidence: String,
