@@ -1,4 +1,10 @@
 //! `cargo xtask release`: checks that this commit can be released and, if asked, publishes it.
+//!
+//! To keep it short, packages get no verification build of their own, the installs are debug builds, and all but
+//! `generated` build in `target/release-check`, which is kept.
+//!
+//! `compatibility` sees that no fixture of the previous `vX.Y.Z` tag has changed, and that `cargo-semver-checks` finds
+//! no break since it, whatever the new version. With no such tag it says that nothing was compared.
 
 mod compatibility;
 mod features;
@@ -114,7 +120,7 @@ impl Release {
             Step::Consumer => self.outside()?.test_examples(),
             Step::InstallPackage => self.outside()?.install(self.workspace.package(CLI)?),
             Step::InstallGit => install::from_git(self.workspace.package(CLI)?, &self.target),
-            Step::Features => features::check(&self.crates()?, &self.target),
+            Step::Features => features::check(&self.crates()?, self.outside()?),
         }
     }
 
@@ -176,6 +182,7 @@ impl Release {
     }
 
     fn publish(&self) -> Result {
+        crate::none_of(publish::page_faults(&self.crates()?, &fs::read_to_string(root().join("README.md"))?))?;
         let (commit, tag) = (git::head()?, version::tag(&self.version));
         // A registry's limit on new crates can take many runs to get through.
         if fs::read_to_string(self.passed()).is_ok_and(|passed| passed == commit) {

@@ -76,7 +76,8 @@ impl Outside {
         crate::none_of(strays(&serde_json::from_str::<Workspace>(&metadata)?.packages, &self.folder))
     }
 
-    fn cargo(&self, folder: &str, words: &str) -> Command {
+    /// Cargo, in an unpacked crate or among the examples.
+    pub(super) fn cargo(&self, folder: &str, words: &str) -> Command {
         let mut cargo = cargo_into(&self.target, words);
         cargo.current_dir(self.folder.join(folder));
         cargo

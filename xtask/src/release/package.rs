@@ -10,7 +10,7 @@ use crate::workspace::Package;
 /// Far below the registry's 10 MB, so that a file which was not meant to be there is noticed.
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Packages `crates`, and gives their archives in the same order. The consumer's build is what verifies them.
+/// Packages `crates`, and gives their archives in the same order. Later steps compile them.
 pub(super) fn make(crates: &[&Package], target: &Path) -> Result<Vec<PathBuf>> {
     let mut command = cargo("package --locked --no-verify --quiet");
     command.arg("--target-dir").arg(target).args(crates.iter().flat_map(|it| ["--package", &it.name]));

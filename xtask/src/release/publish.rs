@@ -18,6 +18,23 @@ pub(super) trait Registry {
     fn upload(&self, package: &Package) -> Result;
 }
 
+/// What would be wrong for good on the crates' pages in a registry, each of which shows the `readme`.
+pub(super) fn page_faults(crates: &[&Package], readme: &str) -> Vec<String> {
+    let mut faults = Vec::new();
+    let unplaced: Vec<_> = crates.iter().filter(|it| it.repository.is_none()).map(|it| &*it.name).collect();
+    if !unplaced.is_empty() {
+        let names = unplaced.join(", ");
+        faults.push(format!(
+            "the README's links lead nowhere without a `repository`; set it in the manifests of {names}"
+        ));
+    }
+    if readme.contains("not published yet") {
+        faults
+            .push("README.md says that the crates are not published yet; reword it and docs/getting-started.md".into());
+    }
+    faults
+}
+
 /// Uploads those of `crates` that are missing, in order. Nothing is uploaded if any came from another commit.
 pub(super) fn upload_missing(registry: &impl Registry, crates: &[&Package], commit: &str) -> Result {
     let mut missing = Vec::new();
@@ -102,6 +119,14 @@ mod tests {
         registry.allowance.set(allowance);
         let outcome = upload_missing(registry, &["a", "b", "c"].map(|name| package(name, &[])).each_ref(), "here");
         (outcome, registry.held.borrow().iter().map(|(name, _)| &**name).collect())
+    }
+
+    #[test]
+    fn page_needs_a_repository_and_a_readme_that_holds_once_published() {
+        let placed = Package { repository: Some("https://example.org/a".into()), ..package("a", &[]) };
+        assert!(page_faults(&[&placed], "# Keelwork").is_empty());
+        let faults = page_faults(&[&placed, &package("b", &[])], "The crates are not published yet.");
+        assert!(faults[0].ends_with("the manifests of b") && faults[1].starts_with("README.md says"), "{faults:?}");
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub(super) const STEPS: [(Step, &str, &str); 11] = [
     (Step::Consumer, "consumer", "The consumer and the other examples build there, and pass their tests."),
     (Step::InstallPackage, "install-package", "The command installs from the packages, and runs."),
     (Step::InstallGit, "install-git", "The command installs from this repository's URL, and runs."),
-    (Step::Features, "features", "Each crate compiles with no feature, and with each on its own."),
+    (Step::Features, "features", "Each package compiles with no feature, and with each on its own."),
 ];
 
 #[derive(Debug, PartialEq)]
