@@ -104,10 +104,14 @@ impl TurnGate<'_> {
     /// The tools in no skill, then those of each skill in the order of loading, so that the list only grows at its end.
     pub(crate) fn offered(&self, role: Role) -> Vec<&Tool> {
         let rank = |tool: &Tool| self.skills.iter().position(|skill| Some(skill) == tool.rules().skill.as_ref());
-        let mut tools = Vec::new();
-        for next in [None].into_iter().chain((0..self.skills.len()).map(Some)) {
-            tools.extend(self.catalog.iter().filter(|tool| rank(tool) == next && self.permit(tool, role).is_ok()));
+        let (mut tools, mut by_skill) = (Vec::new(), vec![Vec::new(); self.skills.len()]);
+        for tool in self.catalog.iter().filter(|tool| self.permit(tool, role).is_ok()) {
+            match rank(tool) {
+                Some(skill) => by_skill[skill].push(tool),
+                None => tools.push(tool),
+            }
         }
+        tools.extend(by_skill.into_iter().flatten());
         tools
     }
 
