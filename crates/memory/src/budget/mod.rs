@@ -87,14 +87,10 @@ pub struct Caps {
 
 impl Caps {
     /// A budget of these options. `log` holds the owners' ledgers, and is not touched unless an owner has a cap.
+    ///
+    /// An [`OwnerCap`] among a turn's ports may give that turn's owner another cap.
     pub fn new(log: Arc<dyn SessionLog>, options: BudgetOptions) -> Self {
         Self { ledger: Some(Ledger::new(log, options.owner_period)), options: Arc::new(options), owner_cap: None }
-    }
-
-    /// Has `hook` say what each owner may spend. A turn's own [`OwnerCap`] is used in its place.
-    #[must_use]
-    pub fn with_owner_cap(self, hook: Arc<dyn OwnerCap>) -> Self {
-        Self { owner_cap: Some(hook), ..self }
     }
 
     fn ledger(&self) -> Result<&Ledger> {
