@@ -28,7 +28,7 @@ pub struct SessionsOptions {
     /// How often a turn may lose its holder, with no reply in between, before only an explicit resume continues it.
     #[schemars(range(min = 1))]
     pub max_crashes: u32,
-    /// How many sessions are kept in memory between turns.
+    /// How many sessions are kept in memory between turns. At most 16 are ones not used since their first turn.
     pub cache_sessions: usize,
     /// How many bytes of events and images those may hold. The session used last is kept whatever its size.
     pub cache_bytes: usize,

@@ -148,6 +148,32 @@ async fn history_is_neither_read_again_nor_copied_from_step_to_step() {
 }
 
 #[tokio::test]
+async fn sessions_of_one_turn_do_not_push_a_conversation_out_of_memory() {
+    let (builder, model) = scripted([call("act")].into_iter().chain((0..50).map(|_| Step::text("done"))));
+    let builder = builder.tool(Runs::default().tool("act").needs_approval());
+    let store = Tapped::new();
+    let agent = store.under(builder.configure("sessions", json!({ "cache_sessions": 20 }))).build().await.unwrap();
+    let open = async |id: &str| agent.session("ada", id).await.unwrap();
+    let turn_in = async |id: &str| open(id).await.turn("go").await.unwrap();
+    assert_eq!(turn_in("waiting").await.status, TurnStatus::Suspended);
+    turn_in("regular").await;
+    turn_in("regular").await;
+    turn_in("read").await;
+    open("read").await.state().await.unwrap();
+    for n in 0..40 {
+        turn_in(&format!("passing-{n}")).await;
+    }
+    for id in ["waiting", "regular", "read", "passing-24"] {
+        turn_in(id).await;
+    }
+    assert_eq!(store.records_read(), 0);
+
+    turn_in("passing-23").await;
+    assert!(store.records_read() > 0);
+    assert_eq!(model.requests().pop().unwrap().messages.len(), 3);
+}
+
+#[tokio::test]
 async fn tools_text_reaches_the_next_request_without_a_copy() {
     let text = "A line of the file. ".repeat(200);
     let (address, text) = (text.as_ptr().addr(), parking_lot::Mutex::new(text));

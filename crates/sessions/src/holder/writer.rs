@@ -1,12 +1,13 @@
 //! The one task that carries a turn's events and lease renewals to the store, in order.
 
+use std::pin::{Pin, pin};
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
 use keelwork_core::turn::{Ending, Outcome};
-use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, Unique, trace};
-use tokio::time::{Instant, sleep, timeout_at};
+use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, TurnNumber, Unique, trace};
+use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use tracing::instrument::WithSubscriber;
 
 use super::{Holder, Inner, Phase, outbox::Item};
@@ -59,9 +60,12 @@ enum Next {
 
 impl Writer {
     async fn run(&self) -> Result<Outcome> {
-        let holder = &*self.holder;
+        let (holder, mut alarm) = (&*self.holder, pin!(sleep(QUIET)));
         loop {
-            let next = self.next(&mut holder.inner.lock())?;
+            let (next, now) = {
+                let (mut inner, now) = (holder.inner.lock(), Instant::now());
+                (self.next(&mut inner, now)?, now)
+            };
             match next {
                 Next::Commit(attempt) => match holder.shared.store.commit(&attempt.commit, attempt.give_up).await? {
                     Settled::Committed(receipt) => match self.confirm(*attempt, receipt) {
@@ -72,14 +76,18 @@ impl Writer {
                     Settled::Expired => return Err(lost(&holder.info.session)),
                 },
                 Next::CatchUp => self.catch_up().await?,
-                Next::Idle(until) => self.idle(until).await,
+                Next::Idle(until) => {
+                    if self.is_quiet_until(until.min(now + QUIET), alarm.as_mut()).await && now + QUIET < until {
+                        self.watch(until).await;
+                    }
+                }
             }
         }
     }
 
-    fn next(&self, inner: &mut Inner) -> Result<Next> {
-        let (info, now, lease_time) = (&self.holder.info, Instant::now(), self.holder.shared.options.lease());
-        let lease = inner.document.lease.filter(|_| now < inner.lease_end()).ok_or_else(|| lost(&info.session))?;
+    fn next(&self, inner: &mut Inner, now: Instant) -> Result<Next> {
+        let (info, lease_end, lease_time) = (&self.holder.info, inner.lease_end(), self.holder.shared.options.lease());
+        let lease = inner.document.lease.filter(|_| now < lease_end).ok_or_else(|| lost(&info.session))?;
         if now >= self.deadline {
             info.cancellation.cancel(CancelReason::Deadline);
         }
@@ -88,10 +96,10 @@ impl Writer {
         }
         // A turn that was told to stop renews nothing, so a hung one lets go when its lease ends.
         let stopping = info.cancellation.is_cancelled();
-        let renew_at = inner.lease_end().checked_sub(lease_time * 2 / 3).unwrap_or(now);
+        let renew_at = lease_end.checked_sub(lease_time * 2 / 3).unwrap_or(now);
         let renews = !stopping && now >= renew_at;
         if inner.outbox.is_idle() && !renews {
-            return Ok(Next::Idle(if stopping { inner.lease_end() } else { renew_at.min(self.deadline) }));
+            return Ok(Next::Idle(if stopping { lease_end } else { renew_at.min(self.deadline) }));
         }
 
         let ending = matches!(inner.phase, Phase::Ending);
@@ -116,7 +124,7 @@ impl Writer {
         commit.state = document.as_ref().map(Document::to_bytes);
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
         (commit.deadline, commit.urgent) = (Some(lease.expires_at), renews);
-        Ok(Next::Commit(Box::new(Attempt { commit, document, sent: now, give_up: inner.lease_end() })))
+        Ok(Next::Commit(Box::new(Attempt { commit, document, sent: now, give_up: lease_end })))
     }
 
     /// Announces what a commit stored. If that was the ending, it returns the outcome.
@@ -145,7 +153,11 @@ impl Writer {
         // The state moves to the cache, so that a handle which outlives the turn does not force the next to copy it.
         let mut folded = inner.folded.clone();
         folded.state = std::mem::take(&mut inner.folded.state);
-        shared.cache.lock().put(&info.session, folded);
+        if info.number == TurnNumber(1) && rules::unfinished_turn(&folded.state).is_none() {
+            shared.cache.lock().put_newcomer(&info.session, folded);
+        } else {
+            shared.cache.lock().put(&info.session, folded);
+        }
         outcome
     }
 
@@ -173,10 +185,29 @@ impl Writer {
         inner.folded.state.unreadable().map_or(Ok(()), |kind| Err(read_only(&info.session, kind)))
     }
 
-    async fn idle(&self, until: Instant) {
+    /// Whether `until` comes before any work does. A busy turn waits so between all its commits, which is why `alarm`
+    /// is put off when it rings and not each time.
+    async fn is_quiet_until(&self, until: Instant, mut alarm: Pin<&mut Sleep>) -> bool {
+        if alarm.deadline() > until {
+            alarm.as_mut().reset(until);
+        }
+        loop {
+            tokio::select! {
+                biased;
+                () = self.holder.work.notified() => return false,
+                () = &mut alarm => {}
+            }
+            if alarm.deadline() >= until {
+                return true;
+            }
+            alarm.as_mut().reset(until);
+        }
+    }
+
+    /// Waits for work, for another's commit or for `until`.
+    async fn watch(&self, until: Instant) {
         let Holder { info, shared, inner, work, .. } = &*self.holder;
         let others = async {
-            sleep(QUIET).await;
             let watch = Watch::new(info.session.clone(), info.incarnation, inner.lock().revision);
             // An error is only a reason to look: the look retries, and reports what lasts.
             let _ = shared.store.0.changed(watch).await;
