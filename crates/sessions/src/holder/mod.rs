@@ -96,7 +96,8 @@ impl Inner {
     /// Takes in that the store's clock showed `at` at some instant since `sent`. The process may have stood still for
     /// any time since then, so the moment when the answer was seen proves nothing.
     fn read_clock(&mut self, at: Timestamp, sent: Instant) {
-        self.clock = (self.now().clamp(at, at + sent.elapsed()), Instant::now());
+        let now = Instant::now();
+        self.clock = ((self.clock.0 + (now - self.clock.1)).clamp(at, at + (now - sent)), now);
     }
 
     /// When the lease ends, on this machine's clock.
@@ -154,9 +155,10 @@ impl Holder {
     fn start_ending(&self, ending: Ending) -> Result<()> {
         let mut inner = self.inner.lock();
         if matches!(inner.phase, Phase::Open) {
+            // First, so that the writer also hears of what a rule staged before it failed.
+            self.work.notify_one();
             inner.stage(|draft| close::end(draft, ending))?;
             inner.phase = Phase::Ending;
-            self.work.notify_one();
         }
         Ok(())
     }
@@ -206,12 +208,15 @@ impl TurnJournal for Handle {
             }
         }
         let staged: Result<Vec<_>> = events.into_iter().map(|event| Staged::new(Some(number), event)).collect();
-        let staged = staged?;
+        // A writer that has events to store looks for more before it rests.
+        let (staged, may_rest) = (staged?, inner.outbox.is_idle());
         for event in staged {
             Arc::make_mut(&mut inner.folded.state).apply(Some(number), &event.body);
             inner.queue(event);
         }
-        self.0.work.notify_one();
+        if may_rest {
+            self.0.work.notify_one();
+        }
         Ok(())
     }
 
