@@ -145,7 +145,7 @@ impl Origin {
 /// A response whose body is still to be read. Dropping it closes the connection.
 pub(crate) struct Response<'a> {
     origin: &'a Origin,
-    pub head: Parts,
+    head: Parts,
     body: Incoming,
     connection: Box<Connection>,
     watchdog: Watchdog,
@@ -177,10 +177,12 @@ impl Response<'_> {
     /// This response if its status is one of success, else the fault that it reports.
     pub(crate) async fn success(mut self, sent_images: bool) -> Result<Self, Fault> {
         const MAX_ERROR_BODY: usize = 64 << 10;
+        // They share the connection's buffer, which is used again only once they are gone.
+        let headers = std::mem::take(&mut self.head.headers);
         if self.head.status.is_success() {
             return Ok(self);
         }
-        let (status, headers, mut body) = (self.head.status, std::mem::take(&mut self.head.headers), Vec::new());
+        let (status, mut body) = (self.head.status, Vec::new());
         let reading = self.read(|data| {
             body.extend_from_slice(data);
             Ok(if body.len() < MAX_ERROR_BODY { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })

@@ -50,7 +50,7 @@ impl<'a> Raw<'a> {
 
     /// A count, even if it is written as a fraction or a string.
     pub(super) fn count(self) -> Option<u64> {
-        let digits = if self.is_string() { self.word() } else { self.0 };
+        let digits = Some(if self.is_string() { self.word() } else { self.0 }).filter(|digits| !digits.is_empty())?;
         digits.parse().ok().or_else(|| digits.parse::<f64>().ok().filter(|n| *n >= 0.0).map(|n| n as u64))
     }
 

@@ -8,7 +8,7 @@ use keelwork_core::{Usage, tool::ToolDefinition};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Fault, borrowed::Raw, names};
+use super::{Fault, borrowed::Raw, names, preamble::Preamble};
 
 /// The most calls, texts and other parts in a reply.
 pub(super) const MAX_BLOCKS: usize = 1024;
@@ -51,6 +51,7 @@ pub(super) struct Draft<'a> {
     /// The protocol's last event has arrived.
     pub ended: bool,
     pub usage: Option<Usage>,
+    pub preamble: Preamble,
     size: usize,
     sent_images: bool,
     observer: &'a mut dyn ModelObserver,
@@ -58,8 +59,8 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(observer: &'a mut dyn ModelObserver, sent_images: bool) -> Self {
-        let blocks = Vec::new();
-        Self { blocks, finish: None, refused: false, ended: false, usage: None, size: 0, sent_images, observer }
+        let (blocks, finish, usage, preamble) = Default::default();
+        Self { blocks, finish, refused: false, ended: false, usage, preamble, size: 0, sent_images, observer }
     }
 
     /// The fault that the server reports in `error`.

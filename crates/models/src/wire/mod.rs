@@ -14,6 +14,7 @@ mod gemini;
 mod json;
 mod names;
 mod openai_usage;
+mod preamble;
 mod reader;
 mod request;
 #[cfg(feature = "openai-responses")]

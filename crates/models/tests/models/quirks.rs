@@ -139,6 +139,33 @@ async fn streams_are_read_whatever_their_framing() {
 }
 
 #[tokio::test]
+async fn nothing_is_lost_beside_fields_that_each_chunk_repeats() {
+    let stream = |chunks: &[(&str, &str, &str)]| {
+        let events = chunks.iter().map(|(before, text, after)| {
+            format!(r#"data: {{{before}"choices":[{{"delta":{{"content":"{text}"}}}}]{after}}}"#) + "\n\n"
+        });
+        Reply::new(200, events.collect::<String>() + "data: [DONE]\n\n")
+    };
+    let (one, longer, odd) = (r#""id":"é","#, r#""id":"é","created":2,"#, r#""id":"a,\"choices\":[","#);
+    let alike = r#""id":"é","more \"choices":[],"#;
+    let starts = [one, one, longer, longer, one, "", odd, odd, alike, alike, one];
+    let reply = read(OpenAiChat, stream(&starts.map(|before| (before, "a", "")))).await;
+    assert_eq!(reply["text"], "a".repeat(starts.len()));
+
+    let usage = |tokens: u8| format!(r#""usage":{{"completion_tokens":{tokens}}}"#);
+    let (before, after) = (format!("{one}{},", usage(7)), format!(",{}", usage(9)));
+    let reply = read(OpenAiChat, stream(&[(one, "a", ""), (one, "b", &after)])).await;
+    assert_eq!(reply["usage"]["output"], 9);
+    let reply = read(OpenAiChat, stream(&[(&before, "a", ""), ("", "b", &after), (&before, "c", "")])).await;
+    assert_eq!((&reply["text"], &reply["usage"]["output"]), (&json!("abc"), &json!(7)));
+
+    for (before, after) in [(r#""id":"é","error":"down","#, ""), (one, r#","error":"down""#), (one, ",")] {
+        let reply = read(OpenAiChat, stream(&[(one, "a", ""), (before, "b", after)])).await;
+        assert_eq!(reply["error"], "server", "{before} {after}");
+    }
+}
+
+#[tokio::test]
 async fn text_survives_odd_encodings_and_shapes() {
     let stream = |contents: &[&[u8]]| {
         let events = contents

@@ -77,7 +77,13 @@ struct Piece<'a> {
 }
 
 pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
-    let chunk: Chunk<'_> = parse(json)?;
+    let mut preamble = std::mem::take(&mut draft.preamble);
+    let taken = parse(preamble.strip(json)).and_then(|chunk| take_chunk(&chunk, json, draft));
+    draft.preamble = preamble;
+    taken
+}
+
+fn take_chunk(chunk: &Chunk<'_>, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
     if chunk.error.is_given() || chunk.object.word() == "error" {
         return Err(draft.failure(json));
     }
