@@ -67,9 +67,17 @@ impl Cancellation {
     /// Runs `work` until it ends or the signal fires. If the signal has already fired, `work` is never polled.
     pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, CancelReason> {
         let (mut work, mut cancelled) = (pin!(work), pin!(self.cancelled()));
-        poll_fn(|cx| match cancelled.as_mut().poll(cx) {
-            Poll::Ready(reason) => Poll::Ready(Err(reason)),
-            Poll::Pending => work.as_mut().poll(cx).map(Ok),
+        poll_fn(|cx| {
+            if let Some(reason) = self.reason() {
+                return Poll::Ready(Err(reason));
+            }
+            // Most work ends without waiting, and then never joins the signal's list of waiters.
+            let done = work.as_mut().poll(cx);
+            if done.is_pending() && cancelled.as_mut().poll(cx).is_ready() {
+                // The next poll reports it, so that a guard around this one sees it first.
+                cx.waker().wake_by_ref();
+            }
+            done.map(Ok)
         })
         .await
     }

@@ -55,7 +55,15 @@ impl PortSpec {
 
 /// Services by port, in the order in which they were added. Clones share the services.
 #[derive(Clone, Default)]
-pub struct Ports(Vec<(&'static str, Arc<dyn Any + Send + Sync>)>);
+pub struct Ports(Vec<Held>);
+
+#[derive(Clone)]
+struct Held {
+    name: &'static str,
+    /// The port's, so that a search calls into no service that it passes over.
+    type_id: TypeId,
+    service: Arc<dyn Any + Send + Sync>,
+}
 
 impl Ports {
     /// No services.
@@ -65,7 +73,7 @@ impl Ports {
 
     /// Adds a service for `P`.
     pub fn insert<P: Port + ?Sized>(&mut self, service: Arc<P>) {
-        self.0.push((P::NAME, Arc::new(service)));
+        self.0.push(Held { name: P::NAME, type_id: TypeId::of::<P>(), service: Arc::new(service) });
     }
 
     /// These services and one more.
@@ -82,12 +90,12 @@ impl Ports {
 
     /// Every service for `P`.
     pub fn all<P: Port + ?Sized>(&self) -> impl Iterator<Item = &Arc<P>> {
-        self.0.iter().filter_map(|(_, service)| service.downcast_ref())
+        self.0.iter().filter(|held| held.type_id == TypeId::of::<P>()).filter_map(|held| held.service.downcast_ref())
     }
 
     /// Whether there is a service for the port called `name`.
     pub fn contains(&self, name: &str) -> bool {
-        self.0.iter().any(|(port, _)| *port == name)
+        self.0.iter().any(|held| held.name == name)
     }
 
     /// Adds all of `other`'s services.
@@ -97,12 +105,12 @@ impl Ports {
 
     /// Adds `other`'s services for the port called `name`.
     pub fn extend_port(&mut self, other: &Self, name: &str) {
-        self.0.extend(other.0.iter().filter(|(port, _)| *port == name).cloned());
+        self.0.extend(other.0.iter().filter(|held| held.name == name).cloned());
     }
 }
 
 impl fmt::Debug for Ports {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+        f.debug_list().entries(self.0.iter().map(|held| held.name)).finish()
     }
 }

@@ -1,4 +1,5 @@
 //! The contract crate, through its public API.
 
+mod cancellation;
 mod schema;
 mod stored_forms;
