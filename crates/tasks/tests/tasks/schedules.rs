@@ -1,11 +1,12 @@
 //! Schedules, in paused time.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use keelwork::{Session, serde_json::json, sessions::MemoryLog};
+use keelwork::sessions::{MemoryLog, SessionManager, Sessions};
+use keelwork::{Session, SessionKey, serde_json::json};
 use keelwork_conformance::Step;
 use keelwork_tasks::{ListSchedules, ListTasks, Missed, NewSchedule, Overlap, Schedule, ScheduleVerdict};
-use keelwork_tasks::{Tasks, TasksPlugin, When, Work};
+use keelwork_tasks::{TaskManager, Tasks, TasksPlugin, When, Work};
 use tokio::time::sleep;
 
 use crate::rig::{agent, open, replying};
@@ -119,6 +120,20 @@ async fn policy_decides_and_one_that_defers_or_fails_lets_no_model_through() {
         schedule.by_model = by_model;
         assert_eq!(tasks.schedule(schedule).await.err().as_ref().map(|error| error.code()), expected, "{id}");
     }
+}
+
+#[tokio::test]
+async fn manager_with_no_graph_takes_a_models_schedule_only_with_a_policy() {
+    let log = Arc::new(MemoryLog::new());
+    let (sessions, key) = (Arc::new(SessionManager::new(log.clone())), SessionKey::new("ada", "s").unwrap());
+    sessions.open(key.clone().into()).await.unwrap();
+    let mut schedule = NewSchedule::new(&key, "daily", When::cron("@daily", "UTC").unwrap(), "tick");
+    schedule.by_model = true;
+
+    let tasks = TaskManager::new(log, sessions);
+    assert_eq!(tasks.schedule(schedule.clone()).await.unwrap_err().code(), "schedule.refused");
+    let tasks = tasks.with_schedule_policy(Arc::new(|_| async { Ok(ScheduleVerdict::Allow) }));
+    assert_eq!(tasks.schedule(schedule).await.unwrap().id, "daily");
 }
 
 #[tokio::test(start_paused = true)]
