@@ -6,12 +6,12 @@
 //! ```
 //! use keelwork_conformance::explorer::Explorer;
 //! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
-//! use keelwork_core::{Incarnation, Key, SessionKey, log::Header, turn::Ending};
+//! use keelwork_core::{Key, SessionKey, turn::Ending};
 //! use keelwork_sessions::{MemoryLog, SessionManager};
 //!
 //! let report = Explorer::new(|_| async { Ok(MemoryLog::new()) }).run(|process| async move {
 //!     let (sessions, key) = (SessionManager::new(process.log()), SessionKey::new("user-1", "chat")?);
-//!     sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//!     sessions.open(key.clone().into()).await?;
 //!     let mut hello = NewTurn::message("Hello");
 //!     hello.key = Some(Key::new("first")?);
 //!     if let Begun::Held(turn) = sessions.begin(Begin::new(key.clone(), hello)).await? {

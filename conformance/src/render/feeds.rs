@@ -4,7 +4,7 @@ use futures_util::{StreamExt, future::try_join3};
 use keelwork_core::event::{Custom, Event, EventBody};
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::sessions::{RecordEvent, RemoveSession};
-use keelwork_core::{Incarnation, Seq, SessionKey, log::Header, model::DeltaKind, turn::Ending};
+use keelwork_core::{Seq, SessionKey, model::DeltaKind, turn::Ending};
 use keelwork_render::{Feed, Follow, Frame, Projection};
 use serde_json::json;
 
@@ -179,7 +179,7 @@ async fn removal_ends_the_feed(subject: &dyn Subject) -> Checked {
     let mut stale = Follow::new(key.clone(), Seq(1));
     stale.incarnation = Some(here.sessions.head(&key).await?.header.incarnation);
     here.sessions.remove(RemoveSession::new(key.clone())).await?;
-    here.sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+    here.sessions.open(key.clone().into()).await?;
     note(&here, &key, 3).await?;
     ensure_eq!(feed.next().await.and_then(refusal).as_deref(), Some("session.not_found"), "the feed's error");
     let page = refusal(here.feeds.page(stale.clone(), 10).await);

@@ -5,9 +5,8 @@ pub mod surfaces;
 
 use std::sync::Arc;
 
-use keelwork_core::log::Header;
 use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
-use keelwork_core::{Incarnation, Result, SessionKey, async_trait, turn::Turn};
+use keelwork_core::{Result, SessionKey, async_trait, turn::Turn};
 use keelwork_render::{Feeds, Surfaces};
 
 use crate::{Checked, Failure};
@@ -50,7 +49,7 @@ impl std::fmt::Debug for Process {
 /// An empty session, and two processes that share it.
 async fn shared(subject: &dyn Subject) -> Checked<(SessionKey, Process, Process)> {
     let (key, here, there) = (SessionKey::new("ada", "shown")?, subject.open().await?, subject.open().await?);
-    here.sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+    here.sessions.open(key.clone().into()).await?;
     Ok((key, here, there))
 }
 

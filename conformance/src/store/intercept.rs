@@ -88,8 +88,8 @@ impl Intercept for () {}
 /// use std::sync::Arc;
 ///
 /// use keelwork_conformance::store::{Intercept, Intercepted};
-/// use keelwork_core::log::{Create, Head, Header, SessionLog};
-/// use keelwork_core::{Error, Incarnation, Result, SessionKey, async_trait};
+/// use keelwork_core::log::{Create, Head, SessionLog};
+/// use keelwork_core::{Error, Result, SessionKey, async_trait};
 /// use keelwork_sessions::MemoryLog;
 ///
 /// struct Full;
@@ -105,7 +105,7 @@ impl Intercept for () {}
 /// # async fn main() -> Result<()> {
 /// let log = Intercepted::new(Arc::new(MemoryLog::new()), Full);
 /// let key = SessionKey::new("user-1", "chat")?;
-/// let created = log.create(Create::new(Header::new(key.clone(), Incarnation::random()))).await;
+/// let created = log.create(Create::new(key.clone().into())).await;
 /// assert_eq!(created.unwrap_err().code(), "store.full");
 /// assert!(log.head(&key).await?.is_none());
 /// # Ok(())

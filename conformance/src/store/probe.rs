@@ -33,7 +33,7 @@ impl fmt::Display for Probe {
 
 /// An empty session, yet to be created.
 pub(super) fn draft(owner: &str, id: &str) -> Checked<Create> {
-    Ok(Create::new(Header::new(SessionKey::new(owner, id)?, Incarnation::random())))
+    Ok(Create::new(SessionKey::new(owner, id)?.into()))
 }
 
 pub(super) fn note(n: u64) -> Entry {

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use keelwork_core::event::TurnStatus;
-use keelwork_core::log::Header;
 use keelwork_core::sessions::{Begin, NewTurn, Sessions, Start};
-use keelwork_core::{CancelReason, Cancellation, Incarnation, Key, Principal, Result, Role, SessionId, SessionKey};
+use keelwork_core::{CancelReason, Cancellation, Key, Principal, Result, Role, SessionId, SessionKey};
 use keelwork_core::{state::TurnState, turn::TurnRunner};
 use keelwork_tasks::{Job, TaskRunner};
 
@@ -36,7 +35,7 @@ impl Bench {
 
     async fn run(&self, session: &str, start: impl Into<Start>) -> Result<()> {
         let session = SessionKey::new("owner", session)?;
-        self.sessions.open(Header::new(session.clone(), Incarnation::random())).await?;
+        self.sessions.open(session.clone().into()).await?;
         self.runner
             .run(Job::new("task", SessionId::new("parent")?, Begin::new(session, start), self.local.clone()))
             .await

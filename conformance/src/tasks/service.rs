@@ -6,11 +6,10 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{ApprovalDecided, TurnStatus};
-use keelwork_core::log::Header;
 use keelwork_core::message::{MessageBody, Part};
 use keelwork_core::sessions::{Begin, Decide, NewTurn, Sessions};
 use keelwork_core::state::SessionState;
-use keelwork_core::{CancelReason, Cancellation, Grants, Incarnation, Result, SessionKey};
+use keelwork_core::{CancelReason, Cancellation, Grants, Result, SessionKey};
 use keelwork_core::{tool::Tool, turn::TurnRunner};
 use keelwork_tasks::{ListSchedules, ListTasks, NewSchedule, NewTask, Task, TaskStatus, Tasks, When, Work};
 use serde_json::{Value, json};
@@ -69,7 +68,7 @@ impl Process {
         let (model, tools) =
             (model(&release), vec![tool("browse").read_only().untrusted(), tool("pay").needs_approval()]);
         let (tasks, Started { turns, sessions }) = subject.start(Setup::new(&model, tools)).await?;
-        sessions.open(Header::new(parent.clone(), Incarnation::random())).await?;
+        sessions.open(parent.clone().into()).await?;
         Ok(Self { tasks, turns, sessions, parent, model, release, stop: Cancellation::new() })
     }
 
@@ -247,7 +246,7 @@ async fn deadline_ends_a_task(subject: &Subject) -> Checked {
 
 async fn owners_are_isolated(subject: &Subject) -> Checked {
     let (here, stranger) = (Process::idle(subject).await?, SessionKey::new("stranger", "parent")?);
-    here.sessions.open(Header::new(stranger.clone(), Incarnation::random())).await?;
+    here.sessions.open(stranger.clone().into()).await?;
     here.start("a", "count").await?;
     here.tasks.schedule(NewSchedule::new(&here.parent, "s", When::cron("@daily", "UTC")?, "count")).await?;
     ensure_eq!(code(here.tasks.status(&stranger, "a").await), "task.not_found", "a stranger's status");

@@ -8,7 +8,7 @@ use keelwork_core::message::{AssistantMessage, Part, ToolCall, ToolResult, ToolS
 use keelwork_core::sessions::{Begin, Begun, Decide, NewTurn, Sessions, Start};
 use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError};
 use keelwork_core::turn::{Ending, Outcome, Turn};
-use keelwork_core::{ApprovalId, Incarnation, Result, Seq, SessionKey};
+use keelwork_core::{ApprovalId, Result, Seq, SessionKey};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -27,7 +27,7 @@ impl Talk {
     }
 
     pub(super) async fn open(self) -> Checked<Self> {
-        self.sessions.open(Header::new(self.key.clone(), Incarnation::random())).await?;
+        self.sessions.open(self.key.clone().into()).await?;
         Ok(self)
     }
 
@@ -38,7 +38,7 @@ impl Talk {
     /// A new session that is part of this one.
     pub(super) async fn child(&self) -> Checked<Self> {
         let child = self.named("ada", "child")?;
-        let mut header = Header::new(child.key.clone(), Incarnation::random());
+        let mut header = Header::from(child.key.clone());
         header.parent = Some(self.key.id.clone());
         self.sessions.open(header).await?;
         Ok(child)

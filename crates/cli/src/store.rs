@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork::event::{Custom, Event, EventBody};
 use keelwork::log::Header;
 use keelwork::state::{SessionState, TurnState};
-use keelwork::{Agent, Error, Incarnation, Result, Seq, Session, SessionId, SessionKey, model::ModelChoice};
+use keelwork::{Agent, Error, Result, Seq, Session, SessionId, SessionKey, model::ModelChoice};
 use serde::{Deserialize, Serialize};
 
 /// A home is one person's, so all its sessions have one owner.
@@ -57,7 +57,7 @@ impl Store {
 
     /// The session `id`, made ready for a new turn in `workspace`.
     pub(crate) async fn enter(&self, id: &SessionId, workspace: &Path) -> Result<Session> {
-        let mut header = Header::new(SessionKey::new(OWNER, id)?, Incarnation::random());
+        let mut header = Header::from(SessionKey::new(OWNER, id)?);
         header.metadata.insert(WORKSPACE.into(), workspace.to_string_lossy().into_owned());
         let session = self.0.open(header).await?;
         if self.past(&session).await?.next_workspace.as_deref() != Some(workspace) {

@@ -4,15 +4,15 @@
 //! number of machines, may share one database. It needs PostgreSQL 14 or later, and a Tokio runtime.
 //!
 //! ```no_run
-//! use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Header, Read, SessionLog};
-//! use keelwork_core::{Incarnation, Seq, SessionId, SessionKey};
+//! use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Read, SessionLog};
+//! use keelwork_core::{Seq, SessionId, SessionKey};
 //! use keelwork_postgres::PostgresLog;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> keelwork_core::Result<()> {
 //! let log = PostgresLog::connect("postgres://app:password@db.example.com/support?sslmode=verify-full").await?;
 //! let key = SessionKey::new("user-1", SessionId::random())?;
-//! let head = log.create(Create::new(Header::new(key.clone(), Incarnation::random()))).await?;
+//! let head = log.create(Create::new(key.clone().into())).await?;
 //!
 //! let mut commit = Commit::on(&head);
 //! commit.entries.push(Entry::new("note", r#"{"text":"Hello"}"#));

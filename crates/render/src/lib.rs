@@ -8,7 +8,7 @@
 //! use std::sync::Arc;
 //!
 //! use futures_util::StreamExt;
-//! use keelwork_core::{Incarnation, Key, Seq, SessionKey, log::Header, sessions::Sessions};
+//! use keelwork_core::{Key, Seq, SessionKey, sessions::Sessions};
 //! use keelwork_render::{Feeds, Follow, Frame, JournalFeeds, JournalSurfaces, Publish, Surfaces};
 //! use keelwork_sessions::{MemoryLog, SessionManager};
 //! use serde_json::json;
@@ -18,7 +18,7 @@
 //! let log = Arc::new(MemoryLog::new());
 //! let sessions = Arc::new(SessionManager::new(log.clone()));
 //! let key = SessionKey::new("user-1", "order-7")?;
-//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//! sessions.open(key.clone().into()).await?;
 //!
 //! let mut feed = JournalFeeds::new(sessions.clone(), log).follow(Follow::new(key.clone(), Seq(0))).await?;
 //! assert_eq!(feed.next().await.transpose()?, Some(Frame::Ready(Seq(0))));

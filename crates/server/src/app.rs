@@ -3,7 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use keelwork_core::log::{Head, Header, SessionKind, session_not_found};
-use keelwork_core::{Error, Incarnation, Result, SessionId, SessionKey, sessions::Sessions};
+use keelwork_core::{Error, Result, SessionId, SessionKey, sessions::Sessions};
 use keelwork_render::Projection;
 use keelwork_sdk::{Decision, Session};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -92,7 +92,7 @@ impl App {
 
     /// Creates the caller's conversation of this id, unless it exists.
     pub(crate) async fn create(&self, caller: &Caller, id: &SessionId) -> Result<()> {
-        let header = Header::new(SessionKey::new(&caller.owner, id)?, Incarnation::random());
+        let header = Header::from(SessionKey::new(&caller.owner, id)?);
         if self.sessions().open(header).await?.header.kind != SessionKind::Conversation {
             return Err(Error::new("session.exists", format!("the id `{id}` is taken; choose another")));
         }
@@ -102,7 +102,11 @@ impl App {
 
 /// A decision as clients send it.
 pub(crate) fn decision_of(approved: bool, comment: Option<String>) -> Decision {
-    comment.into_iter().fold(if approved { Decision::approve() } else { Decision::deny() }, Decision::with_comment)
+    let decision = if approved { Decision::approve() } else { Decision::deny() };
+    match comment {
+        Some(comment) => decision.with_comment(comment),
+        None => decision,
+    }
 }
 
 /// The id for a new session: the client's choice, or a random one.

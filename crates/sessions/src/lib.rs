@@ -9,14 +9,14 @@
 //! use keelwork_core::event::EventBody;
 //! use keelwork_core::message::AssistantMessage;
 //! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
-//! use keelwork_core::{Incarnation, SessionKey, log::Header, turn::Ending};
+//! use keelwork_core::{SessionKey, turn::Ending};
 //! use keelwork_sessions::{MemoryLog, SessionManager};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> keelwork_core::Result<()> {
 //! let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
 //! let key = SessionKey::new("user-1", "ticket-42")?;
-//! sessions.open(Header::new(key.clone(), Incarnation::random())).await?;
+//! sessions.open(key.clone().into()).await?;
 //!
 //! if let Begun::Held(turn) = sessions.begin(Begin::new(key.clone(), NewTurn::message("Hello"))).await? {
 //!     turn.append(EventBody::AssistantMessage(AssistantMessage::new("my:model", "Hi")))?;

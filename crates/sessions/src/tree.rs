@@ -3,8 +3,8 @@
 use std::{collections::HashSet, sync::Arc};
 
 use keelwork_core::event::{Event, EventBody, SessionForked};
-use keelwork_core::log::{Create, Head, Header, List, Record, Remove, RemoveOutcome, SessionKind};
-use keelwork_core::{Error, Incarnation, Result, Role, Seq, SessionKey, sessions::Fork, state::SessionState};
+use keelwork_core::log::{Create, Head, List, Record, Remove, RemoveOutcome, SessionKind};
+use keelwork_core::{Error, Result, Role, Seq, SessionKey, sessions::Fork, state::SessionState};
 
 use crate::change::{Shared, contended, read_only};
 use crate::lease::{Document, Holding, busy};
@@ -46,7 +46,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
         records.push(Record::new(Seq(records.len() as u64 + 1), head.now, staged.entry));
     }
 
-    let mut create = Create::new(Header::new(copy, Incarnation::random()));
+    let mut create = Create::new(copy.into());
     (create.header.kind, create.header.metadata, create.records) = (head.header.kind, head.header.metadata, records);
     create.header.parent = fork.parent;
     create.header.metadata.extend(fork.metadata);

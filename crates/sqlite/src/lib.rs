@@ -4,8 +4,8 @@
 //! power cut, and any number of processes on one machine may share the file.
 //!
 //! ```
-//! use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Header, Read, SessionLog};
-//! use keelwork_core::{Incarnation, Seq, SessionKey};
+//! use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Read, SessionLog};
+//! use keelwork_core::{Seq, SessionKey};
 //! use keelwork_sqlite::SqliteLog;
 //!
 //! # #[tokio::main(flavor = "current_thread")]
@@ -14,7 +14,7 @@
 //! # let path = folder.path().join("support.db");
 //! let log = SqliteLog::open(&path).await?;
 //! let key = SessionKey::new("user-1", "ticket-42")?;
-//! let head = log.create(Create::new(Header::new(key.clone(), Incarnation::random()))).await?;
+//! let head = log.create(Create::new(key.clone().into())).await?;
 //!
 //! let mut commit = Commit::new(key.clone(), head.header.incarnation, head.revision);
 //! commit.entries.push(Entry::new("note", r#"{"text":"Hello"}"#));

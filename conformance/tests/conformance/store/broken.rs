@@ -243,7 +243,7 @@ impl SessionLog for Broken {
                 return Err(Error::new("session.not_found", "that session is another owner's"));
             }
             Some(ReadCreates) => {
-                self.log.create(Create::new(Header::new(read.session.clone(), Incarnation::random()))).await?;
+                self.log.create(Create::new(read.session.clone().into())).await?;
             }
             _ => {}
         }

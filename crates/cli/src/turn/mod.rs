@@ -65,11 +65,8 @@ impl Driver<'_> {
         let Some(request) = outcome.approvals.first() else { return Ok(false) };
         let decision = match self.signals.guard(approval::ask(request, self.console)).await {
             Ok(Answer::Yes) => session.decide(&request.approval, Decision::approve()).await,
-            Ok(Answer::No(comment)) => {
-                session
-                    .decide(&request.approval, comment.into_iter().fold(Decision::deny(), Decision::with_comment))
-                    .await
-            }
+            Ok(Answer::No(None)) => session.decide(&request.approval, Decision::deny()).await,
+            Ok(Answer::No(Some(why))) => session.decide(&request.approval, Decision::deny().with_comment(why)).await,
             Err(CancelReason::Requested) => {
                 self.console.note(Tone::Plain, "");
                 self.signals.forget_interrupt();

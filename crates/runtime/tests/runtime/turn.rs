@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
 use keelwork_core::turn::{Outcome, Turn, TurnRunner};
-use keelwork_core::{Incarnation, Result, SessionKey, async_trait, log::Header};
+use keelwork_core::{Result, SessionKey, async_trait};
 use keelwork_sessions::{MemoryLog, SessionManager};
 
 pub(crate) async fn turn() -> Turn {
     let sessions = SessionManager::new(Arc::new(MemoryLog::new()));
     let key = SessionKey::new("user-1", "chat").unwrap();
-    sessions.open(Header::new(key.clone(), Incarnation::random())).await.unwrap();
+    sessions.open(key.clone().into()).await.unwrap();
     match sessions.begin(Begin::new(key, NewTurn::message("Hello"))).await.unwrap() {
         Begun::Held(turn) => turn,
         _ => panic!("a new session gives its turn"),

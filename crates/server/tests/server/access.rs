@@ -3,7 +3,7 @@
 use axum::{Router, http::request::Parts};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::log::{Header, SessionKind};
-use keelwork_core::{Incarnation, Owner, Principal, Role, SessionKey};
+use keelwork_core::{Owner, Principal, Role, SessionKey};
 use keelwork_server::{Caller, Server, Token};
 use serde_json::json;
 
@@ -41,7 +41,7 @@ async fn host_and_origin_must_be_known() {
 #[tokio::test]
 async fn internal_sessions_are_not_served() {
     let site = Site::scripted([]).await;
-    let mut header = Header::new(SessionKey::new("ada", "ledger").unwrap(), Incarnation::random());
+    let mut header = Header::from(SessionKey::new("ada", "ledger").unwrap());
     header.kind = SessionKind::Internal;
     site.agent.open(header).await.unwrap();
     site.get("/sessions/ledger/events").refused(404, "session.not_found").await;

@@ -21,14 +21,14 @@ use tokio::time::Instant;
 /// another.
 ///
 /// ```
-/// use keelwork_core::log::{Create, Header, SessionLog};
-/// use keelwork_core::{Incarnation, SessionKey};
+/// use keelwork_core::SessionKey;
+/// use keelwork_core::log::{Create, SessionLog};
 /// use keelwork_sessions::MemoryLog;
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> keelwork_core::Result<()> {
 /// let (log, key) = (MemoryLog::new(), SessionKey::new("user-1", "chat")?);
-/// log.create(Create::new(Header::new(key.clone(), Incarnation::random()))).await?;
+/// log.create(Create::new(key.clone().into())).await?;
 /// assert!(log.handle().head(&key).await?.is_some());
 /// # Ok(())
 /// # }
@@ -190,14 +190,12 @@ impl Plugin for MemoryLog {
 
 #[cfg(test)]
 mod tests {
-    use keelwork_core::Incarnation;
-    use keelwork_core::log::Header;
     use keelwork_core::plugin::Ports;
 
     use super::*;
 
     fn draft() -> Create {
-        Create::new(Header::new(SessionKey::new("ann", "s").unwrap(), Incarnation::random()))
+        Create::new(SessionKey::new("ann", "s").unwrap().into())
     }
 
     #[tokio::test(start_paused = true)]

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, future::poll_fn, pin::Pin, task::Poll};
 
-use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Header, Read, Record, SessionLog};
-use keelwork_core::{Incarnation, Result, Revision, Seq, SessionKey};
+use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Read, Record, SessionLog};
+use keelwork_core::{Result, Revision, Seq, SessionKey};
 use keelwork_sqlite::{SqliteLog, rusqlite::Connection};
 use tempfile::TempDir;
 
@@ -51,7 +51,7 @@ pub(crate) fn key(id: &str) -> SessionKey {
 }
 
 pub(crate) async fn create(log: &SqliteLog, id: &str) -> Head {
-    log.create(Create::new(Header::new(key(id), Incarnation::random()))).await.unwrap()
+    log.create(Create::new(key(id).into())).await.unwrap()
 }
 
 /// The note that a commit at `revision` writes.

@@ -3,8 +3,8 @@
 use std::fs;
 
 use futures_util::future::join_all;
-use keelwork_core::log::{CommitOutcome, Create, Header, SessionLog, Watch};
-use keelwork_core::{Incarnation, Seq, Timestamp, log::Record};
+use keelwork_core::log::{CommitOutcome, Create, SessionLog, Watch};
+use keelwork_core::{Seq, Timestamp, log::Record};
 use keelwork_sqlite::{SqliteLog, SqliteOptions};
 
 use crate::fixture::{Site, apply, commit, count_notes, create, key, note, queue};
@@ -148,7 +148,7 @@ async fn one_poll_serves_many_watchers_and_wakes_only_those_concerned() {
 #[tokio::test]
 async fn misnumbered_first_records_are_refused() {
     let site = Site::new();
-    let (log, mut create) = (site.open().await, Create::new(Header::new(key("s"), Incarnation::random())));
+    let (log, mut create) = (site.open().await, Create::new(key("s").into()));
     create.records.push(Record::new(Seq(2), Timestamp::now(), note(0, 1)));
     assert!(log.create(create).await.unwrap_err().message().contains("number them from 1"));
     assert_eq!(log.head(&key("s")).await, Ok(None));

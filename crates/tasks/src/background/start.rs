@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keelwork_core::log::{Head, Header};
-use keelwork_core::{Digest, Error, Grants, Incarnation, Principal, Result, SessionId, json};
+use keelwork_core::{Digest, Error, Grants, Principal, Result, SessionId, json};
 use keelwork_core::{sessions::Fork, state::SessionState};
 use serde_json::json;
 
@@ -98,7 +98,7 @@ impl TaskManager {
     async fn open_child(&self, new: &NewTask, parent: &Head, work: Digest, labels: &Labels) -> Result<SessionId> {
         let name = json::digest(json!([new.parent.id, new.id, work])).to_string();
         let child = new.parent.sibling(SessionId::new(format!("task-{name:.20}"))?);
-        let mut header = Header::new(child.clone(), Incarnation::random());
+        let mut header = Header::from(child.clone());
         (header.parent, header.metadata) = (Some(new.parent.id.clone()), parent.header.metadata.clone());
         header.metadata.extend(labels.clone().into_iter().chain([(LABEL.to_owned(), new.id.clone())]));
         header.metadata.insert(ATTENDED_BY.to_owned(), key_of(&new.parent, &new.id)?.id.to_string());

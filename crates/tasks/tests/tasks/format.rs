@@ -21,7 +21,7 @@ async fn stored(change: impl Fn(&mut Value)) -> MemoryLog {
     for (id, mut record) in records {
         change(&mut record);
         if let Some(child) = record["child"].as_str() {
-            log.create(Create::new(Header::new(key(child), Incarnation::random()))).await.unwrap();
+            log.create(Create::new(key(child).into())).await.unwrap();
         }
         let mut create = Create::internal(key(&id));
         create.header.parent = Some(SessionId::new("s").unwrap());

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use keelwork::event::{EventBody, InboxDelivered, TurnEnded, TurnStarted};
-use keelwork::log::{Commit, CommitOutcome, Create, Header, SessionLog};
+use keelwork::log::{Commit, CommitOutcome, Create, SessionLog};
 use keelwork::message::{AssistantMessage, Message, Part, ToolCall, UserMessage};
 use keelwork::model::ModelRequest;
 use keelwork::sessions::MemoryLog;
-use keelwork::{Incarnation, Key, Principal, SessionKey, TurnNumber, TurnStatus};
+use keelwork::{Key, Principal, SessionKey, TurnNumber, TurnStatus};
 use keelwork_conformance::explorer::{Monitor, Promise};
 use keelwork_conformance::{ScriptedModel, Step};
 
@@ -23,7 +23,7 @@ impl Forge {
     async fn new() -> Self {
         let (monitor, store, key) = (Monitor::new(), MemoryLog::new(), SessionKey::new("user-1", "chat").unwrap());
         let handles = [monitor.log(store.handle()), monitor.log(store.handle())];
-        handles[0].create(Create::new(Header::new(key.clone(), Incarnation::random()))).await.unwrap();
+        handles[0].create(Create::new(key.clone().into())).await.unwrap();
         let forge = Self { monitor, store, handles, key };
         forge.write(0, 1, [started()]).await;
         forge

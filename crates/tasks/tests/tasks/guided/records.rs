@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use keelwork::sessions::MemoryLog;
+use keelwork_core::Digest;
 use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Header, SessionKind, SessionLog};
-use keelwork_core::{Digest, Incarnation};
 use keelwork_tasks::guided::*;
 use serde_json::{Value, json};
 
@@ -147,7 +147,7 @@ async fn damaged_or_newer_journal_is_left_untouched_and_poisons_nothing() {
 async fn first_stored_format_is_read() {
     let stored: Value = serde_json::from_str(include_str!("format-1.json")).unwrap();
     let (tasks, device, log) = rig();
-    let mut header = Header::new(session(), Incarnation::random());
+    let mut header = Header::from(session());
     header.kind = SessionKind::Internal;
     let head = log.create(Create::new(header)).await.unwrap();
     let mut commit = Commit::new(session(), head.header.incarnation, head.revision);
