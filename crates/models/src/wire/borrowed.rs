@@ -50,7 +50,11 @@ impl<'a> Raw<'a> {
 
     /// A count, even if it is written as a fraction or a string.
     pub(super) fn count(self) -> Option<u64> {
-        let digits = Some(if self.is_string() { self.word() } else { self.0 }).filter(|digits| !digits.is_empty())?;
+        let digits = if self.is_string() { self.word() } else { self.0 };
+        // Most counts are absent, and failing to parse a fraction is not cheap.
+        if digits.is_empty() {
+            return None;
+        }
         digits.parse().ok().or_else(|| digits.parse::<f64>().ok().filter(|n| *n >= 0.0).map(|n| n as u64))
     }
 

@@ -77,7 +77,8 @@ impl Writer {
                 },
                 Next::CatchUp => self.catch_up().await?,
                 Next::Idle(until) => {
-                    if self.is_quiet_until(until.min(now + QUIET), alarm.as_mut()).await && now + QUIET < until {
+                    let watch_from = now + QUIET;
+                    if self.is_quiet_until(until.min(watch_from), alarm.as_mut()).await && watch_from < until {
                         self.watch(until).await;
                     }
                 }
@@ -153,7 +154,7 @@ impl Writer {
         // The state moves to the cache, so that a handle which outlives the turn does not force the next to copy it.
         let mut folded = inner.folded.clone();
         folded.state = std::mem::take(&mut inner.folded.state);
-        if info.number == TurnNumber(1) && rules::unfinished_turn(&folded.state).is_none() {
+        if info.number == TurnNumber::FIRST && rules::unfinished_turn(&folded.state).is_none() {
             shared.cache.lock().put_newcomer(&info.session, folded);
         } else {
             shared.cache.lock().put(&info.session, folded);
