@@ -40,8 +40,8 @@ fn check(code: &str) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// The page's names of the form `plugin.word` that are no option, event, error code or JSON file.
-fn unknown_options(page: &Page) -> Vec<String> {
+/// The pages' names of the form `plugin.word` that are no option, event, error code or JSON file.
+fn unknown_options(pages: impl IntoIterator<Item = Page>) -> Vec<String> {
     let schema = agent().graph().options_schema();
     let references = ["docs/reference/errors.md", "docs/reference/events.md"].map(|path| Page::read(path).code_spans());
     let is_unknown = |name: &String| {
@@ -50,19 +50,24 @@ fn unknown_options(page: &Page) -> Vec<String> {
         let lacks_it = schema["properties"].get(plugin).is_some_and(|table| table["properties"].get(word).is_none());
         is_word && lacks_it && !references.iter().any(|names| names.contains(name))
     };
-    page.code_spans().into_iter().filter(is_unknown).map(|name| format!("{}: {name}", page.path.display())).collect()
+    let mut unknown = Vec::new();
+    for page in pages {
+        let names = page.code_spans().into_iter().filter(is_unknown);
+        unknown.extend(names.map(|name| format!("{}: {name}", page.path.display())));
+    }
+    unknown
 }
 
 #[test]
 fn every_option_that_is_named_exists() {
-    let unknown: Vec<_> = Page::all().flat_map(|page| unknown_options(&page)).collect();
+    let unknown = unknown_options(Page::all());
     assert!(unknown.is_empty(), "{unknown:#?}");
 }
 
 #[test]
 fn misspelt_option_is_noticed() {
     let page = Page::parse("a.md", "`loop.max_steps`, `loop.max_stepz`, `budget.unpriced` and `agent.steps()`");
-    assert_eq!(unknown_options(&page), ["a.md: loop.max_stepz"]);
+    assert_eq!(unknown_options([page]), ["a.md: loop.max_stepz"]);
 }
 
 #[test]
