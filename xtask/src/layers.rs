@@ -5,6 +5,8 @@ use crate::workspace::Package;
 #[derive(Clone, Copy, PartialEq)]
 enum Layer {
     Core,
+    /// Plumbing that plugins share.
+    Support,
     Runtime,
     Sdk,
     Plugin,
@@ -47,6 +49,7 @@ impl Layer {
             _ if package.starts_with("example-") => Self::Example,
             _ => match package.strip_prefix("keelwork-")? {
                 "core" => Self::Core,
+                "support" => Self::Support,
                 "runtime" => Self::Runtime,
                 "sdk" => Self::Sdk,
                 "server" | "evals" => Self::Host,
@@ -64,14 +67,15 @@ impl Layer {
         use Layer::*;
         match self {
             Core | Xtask => (&[], "no Keelwork crate"),
-            Runtime | Plugin => (&[Core], "core alone"),
-            Sdk => (&[Core, Runtime], "core and runtime alone"),
-            Conformance => (&[Core, Runtime, Sdk, Plugin], "core, runtime, sdk and plugin crates"),
-            Facade => (&[Core, Runtime, Sdk, Plugin, Host], "core, runtime, sdk, plugin crates, server and evals"),
-            Host | Bench => (&[Core, Runtime, Sdk, Plugin, Facade], "core, runtime, sdk, plugin crates and the facade"),
-            Cli => (&[Core, Runtime, Sdk, Plugin, Facade, Host], "any library but conformance"),
-            Example => (&[Core, Runtime, Sdk, Plugin, Facade, Host, Conformance], "any library"),
-            Tool => (&[Core, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
+            Support | Runtime => (&[Core], "core alone"),
+            Plugin => (&[Core, Support], "core and support alone"),
+            Sdk => (&[Core, Support, Runtime], "core, support and runtime alone"),
+            Conformance => (&[Core, Support, Runtime, Sdk, Plugin], "core, support, runtime, sdk and plugin crates"),
+            Facade => (&[Core, Support, Runtime, Sdk, Plugin, Host], "any library but conformance"),
+            Host | Bench => (&[Core, Support, Runtime, Sdk, Plugin, Facade], "the facade and the crates below it"),
+            Cli => (&[Core, Support, Runtime, Sdk, Plugin, Facade, Host], "any library but conformance"),
+            Example => (&[Core, Support, Runtime, Sdk, Plugin, Facade, Host, Conformance], "any library"),
+            Tool => (&[Core, Support, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
         }
     }
 }

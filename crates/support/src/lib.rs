@@ -1,0 +1,3 @@
+//! Plumbing that Keelwork's plugins share. Each part is a feature, and a thin layer over a library.
+//!
+//! A plugin of your own may use it as ours do.
