@@ -161,8 +161,8 @@ mod tests {
             package("example-new", &[]),
         ];
         let expected = [
-            "`keelwork-sqlite` depends on `keelwork-sessions`, but may depend on core alone",
-            "`keelwork-sqlite` depends on `keelwork-sdk`, but may depend on core alone",
+            "`keelwork-sqlite` depends on `keelwork-sessions`, but may depend on core and support alone",
+            "`keelwork-sqlite` depends on `keelwork-sdk`, but may depend on core and support alone",
             "`keelwork-new` is in no layer; give it one in xtask/src/layers.rs",
             "`example-new` is an example; give it `publish = false`",
         ];
