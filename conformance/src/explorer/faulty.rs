@@ -148,6 +148,12 @@ impl SessionLog for FaultyLog {
         self.call(StepKind::Write, "the removal of a session", |log| async move { log.remove(remove).await }).await?
     }
 
+    async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
+        let session = session.clone();
+        let removal = |log: Arc<dyn SessionLog>| async move { log.remove_damaged(&session).await };
+        self.call(StepKind::Write, "the removal of a damaged session", removal).await?
+    }
+
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
         let owner = owner.clone();
         self.call(StepKind::Read, "a read of a blob", |log| async move { log.blob(&owner, id).await }).await?

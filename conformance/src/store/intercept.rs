@@ -166,6 +166,10 @@ impl<I: Intercept> SessionLog for Intercepted<I> {
         self.intercept.remove(&*self.log, remove).await
     }
 
+    async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
+        self.log.remove_damaged(session).await
+    }
+
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
         self.intercept.blob(&*self.log, owner, id).await
     }

@@ -14,11 +14,13 @@
 //! [on](Commit::on) that head; if another writer came first, read and decide again.
 
 mod read;
+mod reuse;
 mod write;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 pub use read::{Due, Head, Header, List, Page, Read, SessionKind, Watch};
+pub use reuse::{is_id_reused, retire_id};
 pub use write::{Commit, CommitOutcome, Create, Entry, Receipt, Record, Remove, RemoveOutcome};
 
 use crate::{BlobId, Error, Owner, Result, SessionKey, Unique};
@@ -56,7 +58,7 @@ pub trait SessionLog: Send + Sync + 'static {
     /// The session's head, or `None` if there is no such session.
     async fn head(&self, session: &SessionKey) -> Result<Option<Head>>;
 
-    /// A page of one owner's sessions, in order of id.
+    /// A page of one owner's sessions, in order of id. One whose head cannot be read goes in [`Page::damaged`].
     async fn list(&self, list: List) -> Result<Page<Head>>;
 
     /// Records in order of `seq`, exactly as they were written.
@@ -82,6 +84,15 @@ pub trait SessionLog: Send + Sync + 'static {
     /// Removes a session, if it is at the expected revision, and with it each blob that no other session refers to.
     /// Its children are the caller's to remove.
     async fn remove(&self, remove: Remove) -> Result<RemoveOutcome>;
+
+    /// Removes a session whose [head](Self::head) is `store.corrupt`, and whose revision therefore nobody can name.
+    ///
+    /// A session whose head can be read is kept, with `Conflict`. The default, for a store that cannot do this, is
+    /// `store.failed`.
+    async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
+        let message = format!("session `{}` is damaged, and this store cannot remove it; restore a backup", session.id);
+        Err(Error::new("store.failed", message))
+    }
 
     /// The bytes of one of the owner's blobs.
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>>;

@@ -86,13 +86,39 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// Whether more follow.
     pub has_more: bool,
+    /// In a list of sessions, those that belong on this page and cannot be read. They do not count towards the limit,
+    /// and each is on one page only.
+    pub damaged: Vec<SessionId>,
 }
 
 impl<T> Page<T> {
     /// The first `limit` of `items`. One item more is read, to tell whether more follow.
     pub fn take(items: impl IntoIterator<Item = T>, limit: usize) -> Self {
         let mut rest = items.into_iter();
-        Self { items: rest.by_ref().take(limit).collect(), has_more: rest.next().is_some() }
+        let items = rest.by_ref().take(limit).collect();
+        Self { items, has_more: rest.next().is_some(), damaged: Vec::new() }
+    }
+
+    /// As [`take`](Self::take), where a row may be the id of a damaged session in place of an item.
+    pub fn take_readable(rows: impl IntoIterator<Item = Result<T, SessionId>>, limit: usize) -> Self {
+        let mut page = Self { items: Vec::new(), has_more: false, damaged: Vec::new() };
+        let mut before_last_item = 0;
+        for row in rows {
+            match row {
+                Err(id) => page.damaged.push(id),
+                Ok(item) if page.items.len() < limit => {
+                    page.items.push(item);
+                    before_last_item = page.damaged.len();
+                }
+                Ok(_) => {
+                    // The next page begins after the last item, so it reports the rest.
+                    page.damaged.truncate(before_last_item);
+                    page.has_more = true;
+                    break;
+                }
+            }
+        }
+        page
     }
 }
 
