@@ -17,6 +17,9 @@ const LOCK_RETRY: Duration = Duration::from_millis(1);
 /// What the write-ahead log is cut back to after a large write.
 const WAL_BYTES: i64 = 16 << 20;
 
+/// It lasts only as long as the connection, and is not stored in the file.
+const ZERO_DELETED: &str = "PRAGMA secure_delete = ON";
+
 /// A database that is ready for use.
 pub(crate) struct Opened {
     pub(crate) writer: Connection,
@@ -25,6 +28,8 @@ pub(crate) struct Opened {
     /// With links resolved. `None` for a database in memory.
     pub(crate) path: Option<PathBuf>,
     pub(crate) durability: Durability,
+    /// Whether the file was made for the store, and is not a host's with tables of its own.
+    pub(crate) owns_file: bool,
 }
 
 /// Opens the database, creating it if need be.
@@ -58,7 +63,7 @@ pub(crate) fn open_existing(options: &SqliteOptions) -> Faulty<Option<Opened>> {
     }
 }
 
-/// Adds the store's tables to the host's database, and changes none of its settings.
+/// Adds the store's tables to the host's database, and changes none of its settings but `secure_delete`.
 pub(crate) fn adopt(writer: Connection) -> Faulty<Opened> {
     if !writer.is_autocommit() {
         return Err(Fault::Refused("is inside a transaction; end that before handing the connection over"));
@@ -71,7 +76,8 @@ pub(crate) fn adopt(writer: Connection) -> Faulty<Opened> {
     if format::inspect(&writer, Tenancy::Guest)?.is_behind() {
         format::migrate(&writer, Tenancy::Guest)?;
     }
-    Ok(Opened { writer, reader: None, path, durability })
+    writer.execute_batch(ZERO_DELETED)?;
+    Ok(Opened { writer, reader: None, path, durability, owns_file: false })
 }
 
 fn file_of(db: &Connection) -> Faulty<Option<PathBuf>> {
@@ -102,16 +108,18 @@ fn configure(db: &Connection, options: &SqliteOptions) -> Faulty<()> {
     // EXTRA is FULL with a write-ahead log, and is what a rollback journal needs to be as safe.
     let synchronous = if options.synchronous == Synchronous::Full { "EXTRA" } else { "NORMAL" };
     Ok(db.execute_batch(&format!(
-        "PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES}"
+        "PRAGMA synchronous = {synchronous}; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_BYTES};
+         {ZERO_DELETED}"
     ))?)
 }
 
 fn prepare(path: PathBuf, writer: Connection, contents: Contents, options: &SqliteOptions) -> Faulty<Opened> {
+    let owns_file = !matches!(contents, Contents::Store { tenancy: Tenancy::Guest, .. });
     if contents.is_behind() {
         format::migrate(&writer, Tenancy::Owner)?;
     }
     let (reader, durability) = (connect(&path, options)?, durability(&writer, true)?);
-    Ok(Opened { writer, reader: Some(reader), path: Some(path), durability })
+    Ok(Opened { writer, reader: Some(reader), path: Some(path), durability, owns_file })
 }
 
 fn connect(path: &Path, options: &SqliteOptions) -> Faulty<Connection> {

@@ -29,6 +29,15 @@ impl Fault {
         matches!(self, Self::Sql(error) if error.sqlite_error_code() == Some(code))
     }
 
+    /// Whether what was read is not what was written.
+    pub(crate) fn is_damage(&self) -> bool {
+        match self {
+            Self::Damaged(_) => true,
+            Self::Sql(error) => classify_sql(error).0 == "store.corrupt",
+            Self::Io(_) | Self::Newer(_) | Self::Refused(_) => false,
+        }
+    }
+
     /// The error for the caller. `name` is the database as a person would know it.
     pub(crate) fn explain(self, name: &str) -> Error {
         let (code, rest) = match &self {

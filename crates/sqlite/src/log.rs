@@ -37,6 +37,12 @@ use crate::{SqliteOptions, tables};
 /// A new database is made under the name `.keelwork-` and 32 hex digits, and then given its own. A kill at that moment
 /// leaves the draft behind; it holds no session and can be deleted.
 ///
+/// # Removal
+///
+/// A removal zeroes the session's rows, rewrites the file, and empties the write-ahead log. The rewrite drops the stray
+/// copies that SQLite leaves in pages. With over 8 MiB of data, a run of removals shares a few rewrites, the last of
+/// which follows within seconds or at the close. With over 128 MiB there is none, and fragments can stay until `VACUUM`.
+///
 /// # Limits
 ///
 /// | What | Limit | Past it |
@@ -81,8 +87,10 @@ impl SqliteLog {
 
     /// Keeps sessions in a database that the host has opened: encrypted, in memory, or with tables of its own.
     ///
-    /// The store adds tables whose names begin with `keelwork_` and changes nothing else: no pragma, application id or
-    /// `user_version`. [`durability`](SessionLog::durability) reports what the host's settings give, so set
+    /// The store adds tables whose names begin with `keelwork_` and turns on `secure_delete` for this connection. It
+    /// changes no other pragma, application id or `user_version`, and never runs `VACUUM`.
+    ///
+    /// [`durability`](SessionLog::durability) reports what the host's settings give, so set
     /// `journal_mode = WAL` and `synchronous = FULL` first (and on Apple systems `fullfsync = ON`).
     ///
     /// Reads and writes share the one connection. It needs SQLite 3.37 or later.
@@ -189,6 +197,10 @@ impl SessionLog for SqliteLog {
 
     async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
         Ok(self.0.write(remove, false).await?)
+    }
+
+    async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
+        Ok(self.0.write(tables::write::RemoveDamaged(session.clone()), false).await?)
     }
 
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {

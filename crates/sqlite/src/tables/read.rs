@@ -5,7 +5,7 @@ use keelwork_core::{Incarnation, Revision, SessionId, SessionKey, Timestamp};
 use rusqlite::Connection;
 
 use super::rows::{MAX_COUNT, Session, damaged, kind_name, millis};
-use crate::fault::{Fault, Faulty};
+use crate::fault::Faulty;
 
 /// A page of records ends once its payloads reach this size.
 const PAGE_BYTES: usize = 4 << 20;
@@ -19,18 +19,36 @@ pub(crate) fn revision(db: &Connection, key: &SessionKey) -> Faulty<Option<(Inca
 }
 
 pub(crate) fn list(db: &Connection, list: &List) -> Faulty<Page<Head>> {
+    // A kind that is not one of ours passes any filter, so that its session is reported.
     let mut select = db.prepare_cached(if list.parent.is_some() {
         "SELECT owner, id FROM keelwork_sessions INDEXED BY keelwork_children
-         WHERE owner = ?1 AND parent = ?2 AND id > ?3 AND (?4 IS NULL OR kind = ?4) ORDER BY id LIMIT ?5"
+         WHERE owner = ?1 AND parent = ?2 AND id > ?3
+             AND (?4 IS NULL OR kind = ?4 OR kind NOT IN ('conversation', 'internal')) ORDER BY id"
     } else {
         "SELECT owner, id FROM keelwork_sessions
-         WHERE owner = ?1 AND id > ?3 AND (?4 IS NULL OR kind = ?4) ORDER BY id LIMIT ?5"
+         WHERE owner = ?1 AND id > ?3
+             AND (?4 IS NULL OR kind = ?4 OR kind NOT IN ('conversation', 'internal')) ORDER BY id"
     })?;
-    let (parent, after) = (list.parent.as_ref().map(SessionId::as_str), list.after.as_ref().map(SessionId::as_str));
-    let (kind, limit) = (list.kind.map(kind_name), one_more(list.limit));
-    let keys = select.query_and_then((list.owner.as_str(), parent, after.unwrap_or_default(), kind, limit), key)?;
-    let heads = keys.map(|key| key.and_then(|key| head(db, &key)?.ok_or_else(|| damaged("the name", &key))));
-    Ok(Page::take(heads.collect::<Faulty<Vec<_>>>()?, list.limit))
+    let parent = list.parent.as_ref().map(SessionId::as_str);
+    let after = list.after.as_ref().map_or("", SessionId::as_str);
+    let mut rows = select.query((list.owner.as_str(), parent, after, list.kind.map(kind_name)))?;
+    let mut found = Vec::new();
+    let mut readable = 0;
+    // The head after a page tells whether more follow.
+    while readable <= list.limit
+        && let Some(row) = rows.next()?
+    {
+        let Some(key) = key(row) else { continue };
+        match head(db, &key) {
+            Ok(Some(head)) => {
+                readable += 1;
+                found.push(Ok(head));
+            }
+            Err(fault) if !fault.is_damage() => return Err(fault),
+            Ok(None) | Err(_) => found.push(Err(key.id)),
+        }
+    }
+    Ok(Page::take_readable(found, list.limit))
 }
 
 /// `None` if there is no such session.
@@ -62,13 +80,23 @@ pub(crate) fn due(db: &Connection, due: &Due) -> Faulty<Page<SessionKey>> {
          WHERE wake_at <= ? AND (owner, id) > (?, ?) ORDER BY owner, id LIMIT ?",
     )?;
     let (owner, id) = due.after.as_ref().map_or(("", ""), |key| (key.owner.as_str(), key.id.as_str()));
-    let keys = select.query_and_then((millis(Timestamp::now() + due.within), owner, id, one_more(due.limit)), key)?;
-    Ok(Page::take(keys.collect::<Faulty<Vec<_>>>()?, due.limit))
+    let until = millis(Timestamp::now() + due.within);
+    let keys = select.query_map((until, owner, id, one_more(due.limit)), |row| Ok(key(row)))?;
+    let keys = keys.collect::<rusqlite::Result<Vec<_>>>()?;
+    let has_more = keys.len() > due.limit;
+    let mut page = Page::take(keys.into_iter().flatten(), due.limit);
+    page.has_more = has_more && !page.items.is_empty();
+    Ok(page)
 }
 
-fn key(row: &rusqlite::Row<'_>) -> Faulty<SessionKey> {
-    let (owner, id) = (row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_str()?);
-    SessionKey::new(owner, id).map_err(|_| Fault::Damaged("a session's name".into()))
+/// `None` if the name itself is damaged. No request can name such a row, so only the log can report it.
+fn key(row: &rusqlite::Row<'_>) -> Option<SessionKey> {
+    let text = |column| row.get_ref(column).ok()?.as_str().ok();
+    let key = text(0).zip(text(1)).and_then(|(owner, id)| SessionKey::new(owner, id).ok());
+    if key.is_none() {
+        tracing::warn!("a row of keelwork_sessions has a damaged name, and is skipped");
+    }
+    key
 }
 
 /// The row after a page tells whether more follow.

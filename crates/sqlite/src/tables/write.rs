@@ -2,14 +2,14 @@
 
 use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Receipt, Remove, RemoveOutcome};
 use keelwork_core::{Blob, Result, Revision, Seq, SessionKey, Timestamp};
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
-use super::rows::{MAX_COUNT, Session};
+use super::rows::{MAX_COUNT, Number, Session};
 use super::{blobs, heads::Heads, read};
 use crate::fault::{Fault, Faulty};
 use crate::watchers::Position;
 
-/// The sessions that a transaction has changed, and where it left them.
+/// The sessions that a transaction has changed, and where it left them. A removed one is at [`Position::Unknown`].
 pub(crate) type Moves = Vec<(SessionKey, Position)>;
 
 /// A create, commit or remove.
@@ -125,13 +125,47 @@ impl Change for Remove {
         if session.latest(db)?.revision != self.expected {
             return Ok(RemoveOutcome::Conflict);
         }
-        let number = session.number;
-        heads.forget(&self.session);
-        blobs::release(db, number)?;
-        db.prepare_cached("DELETE FROM keelwork_records WHERE place BETWEEN ? AND ?")?.execute(number.places())?;
-        db.prepare_cached("DELETE FROM keelwork_commits WHERE place BETWEEN ? AND ?")?.execute(number.places())?;
-        db.prepare_cached("DELETE FROM keelwork_sessions WHERE number = ?")?.execute([number.0])?;
-        moves.push((self.session.clone(), Position::Unknown));
-        Ok(RemoveOutcome::Removed)
+        delete(db, &self.session, session.number, heads, moves)
     }
+}
+
+/// The removal of a session whose head cannot be read.
+pub(crate) struct RemoveDamaged(pub(crate) SessionKey);
+
+impl Change for RemoveDamaged {
+    type Outcome = RemoveOutcome;
+
+    fn weight(&self) -> usize {
+        0
+    }
+
+    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<RemoveOutcome> {
+        let Self(key) = self;
+        match read::head(db, key) {
+            Ok(Some(_)) => return Ok(RemoveOutcome::Conflict),
+            Err(fault) if !fault.is_damage() => return Err(fault),
+            Ok(None) | Err(_) => {}
+        }
+        let mut select = db.prepare_cached("SELECT number FROM keelwork_sessions WHERE owner = ? AND id = ?")?;
+        match select.query_row([key.owner.as_str(), key.id.as_str()], |row| row.get(0)).optional()? {
+            Some(number) => delete(db, key, Number(number), heads, moves),
+            None => Ok(RemoveOutcome::Removed),
+        }
+    }
+}
+
+fn delete(
+    db: &Connection,
+    key: &SessionKey,
+    number: Number,
+    heads: &mut Heads,
+    moves: &mut Moves,
+) -> Faulty<RemoveOutcome> {
+    heads.forget(key);
+    blobs::release(db, number)?;
+    db.prepare_cached("DELETE FROM keelwork_records WHERE place BETWEEN ? AND ?")?.execute(number.places())?;
+    db.prepare_cached("DELETE FROM keelwork_commits WHERE place BETWEEN ? AND ?")?.execute(number.places())?;
+    db.prepare_cached("DELETE FROM keelwork_sessions WHERE number = ?")?.execute([number.0])?;
+    moves.push((key.clone(), Position::Unknown));
+    Ok(RemoveOutcome::Removed)
 }

@@ -4,10 +4,11 @@ use keelwork_core::Error;
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
 
+use super::erase::Eraser;
 use crate::fault::{Fault, Faulty};
 use crate::tables::write::{Change, Moves};
 use crate::tables::{Transaction, format, heads::Heads};
-use crate::watchers::Watchers;
+use crate::watchers::{Position, Watchers};
 
 /// Why a write has no outcome.
 #[derive(Clone)]
@@ -71,6 +72,7 @@ pub(super) struct Writer<'a> {
     /// Whether a failed `COMMIT` may have left its frames in the log, unseen now but found by recovery after a crash.
     pub(super) in_doubt: bool,
     pub(super) heads: Heads,
+    pub(super) eraser: Eraser,
 }
 
 impl Writer<'_> {
@@ -82,7 +84,11 @@ impl Writer<'_> {
         let committed = match self.attempt(&mut group).inspect_err(|_| self.heads.forget_all()) {
             Ok(moves) => {
                 self.in_doubt = false;
+                let has_removed = moves.iter().any(|(_, position)| *position == Position::Unknown);
                 self.watchers.announce(moves);
+                if has_removed {
+                    self.eraser.erase(self.db);
+                }
                 Ok(())
             }
             Err((Stage::Commit, fault)) if !self.left_nothing(&fault) => {

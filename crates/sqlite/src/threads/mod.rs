@@ -2,6 +2,7 @@
 //!
 //! One thread opens the database, writes and closes it. A second reads, if there is a second connection.
 
+mod erase;
 mod group;
 mod queue;
 
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{oneshot, watch};
 
+use self::erase::Eraser;
 pub(crate) use self::group::Unwritten;
 use self::group::{Pending, Writer};
 use self::queue::{Job, Queue, Round};
@@ -33,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) watchers: Watchers,
     pub(crate) seats: Option<Seats>,
     pub(crate) seat: Mutex<Option<Seat>>,
+    owns_file: bool,
     writes: Arc<Queue>,
     queries: Arc<Queue>,
 }
@@ -114,11 +117,11 @@ fn panicked(name: &str) -> Error {
 
 /// The life of the writing thread, once the database is open.
 fn run(name: String, opened: Opened, started: oneshot::Sender<Faulty<Option<Threads>>>) {
-    let Opened { writer, reader, path, durability } = opened;
+    let Opened { writer, reader, path, durability, owns_file } = opened;
     let writes = Queue::new();
     let queries = if reader.is_some() { Queue::new() } else { writes.clone() };
     let (watchers, seats, seat) = (Watchers::default(), path.as_deref().map(Seats::of), Mutex::new(None));
-    let shared = Arc::new(Shared { name, durability, watchers, seats, seat, writes, queries });
+    let shared = Arc::new(Shared { name, durability, owns_file, watchers, seats, seat, writes, queries });
 
     let reading = reader.map(|db| {
         let shared = shared.clone();
@@ -162,10 +165,13 @@ fn serve(db: &Connection, queue: &Arc<Queue>, shared: &Shared) {
         is_ours,
         in_doubt: false,
         heads: Default::default(),
+        eraser: Eraser::new(shared.owns_file),
     };
     let mut poll = Arc::ptr_eq(queue, &shared.queries).then(Poll::default);
-    while let Some(Round { group, query }) = queue.next(poll.as_mut().and_then(|poll| poll.tick(db, &shared.watchers)))
-    {
+    loop {
+        let next_poll = poll.as_mut().and_then(|poll| poll.tick(db, &shared.watchers));
+        let until = next_poll.into_iter().chain(writer.eraser.tick(db)).min();
+        let Some(Round { group, query }) = queue.next(until) else { return writer.eraser.finish(db) };
         if !group.is_empty() {
             writer.commit(group);
         }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use futures_util::future::join_all;
-use keelwork_core::log::{CommitOutcome, Head, SessionLog};
+use keelwork_core::log::{CommitOutcome, Head, List, RemoveOutcome, SessionLog};
 use keelwork_core::{Blob, Error, Result};
 use keelwork_sqlite::SqliteLog;
 
@@ -172,4 +172,51 @@ async fn commit_to_a_damaged_session_certainly_fails() {
         let CommitOutcome::Failed(error) = outcome else { panic!("{edit}: {outcome:?}") };
         assert_corrupt(&error);
     }
+}
+
+#[tokio::test]
+async fn session_with_a_damaged_head_is_reported_by_the_list_and_can_be_removed() {
+    let edits = [
+        "UPDATE keelwork_sessions SET created_at = 1 WHERE id = 's'",
+        "UPDATE keelwork_sessions SET kind = 'other' WHERE id = 's'",
+        "UPDATE keelwork_sessions SET metadata = CAST(x'ff' AS TEXT) WHERE id = 's'",
+        "UPDATE keelwork_sessions SET incarnation = x'00' WHERE id = 's'",
+        "UPDATE keelwork_sessions SET state = x'00' WHERE id = 's'",
+        "UPDATE keelwork_commits SET at = 1 WHERE place >> 32 = 2",
+        "DELETE FROM keelwork_commits WHERE place >> 32 = 2",
+    ];
+    let (site, _) = populated().await;
+    for edit in edits {
+        let copy = Site::new();
+        fs::copy(&site.path, &copy.path).unwrap();
+        copy.sql().execute_batch(edit).unwrap();
+        let log = copy.open().await;
+        create(&log, "t").await;
+
+        let mut list = List::new(key("s").owner);
+        list.limit = 1;
+        let first = log.list(list.clone()).await.unwrap();
+        assert!(first.items[0].header.key == key("intact") && first.has_more && first.damaged.is_empty(), "{edit}");
+        list.after = Some(key("intact").id);
+        let second = log.list(list.clone()).await.unwrap();
+        assert!(second.items[0].header.key == key("t") && !second.has_more, "{edit}");
+        assert_eq!(second.damaged, [key("s").id], "{edit}");
+
+        assert_eq!(log.remove_damaged(&key("intact")).await, Ok(RemoveOutcome::Conflict));
+        for _ in 0..2 {
+            assert_eq!(log.remove_damaged(&key("s")).await, Ok(RemoveOutcome::Removed), "{edit}");
+        }
+        assert_eq!(log.list(list).await.unwrap().damaged, []);
+        assert_eq!(log.blob(&key("s").owner, blob().id()).await, Ok(None));
+        assert_eq!(count_notes(&log, "intact", 3).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn row_with_a_damaged_name_breaks_neither_the_list_nor_the_search_for_due_work() {
+    let (site, _) = populated().await;
+    site.sql().execute_batch("UPDATE keelwork_sessions SET id = char(10), wake_at = 1 WHERE id = 's'").unwrap();
+    let log = site.open().await;
+    assert_eq!(log.list(List::new(key("s").owner)).await.unwrap().items.len(), 1);
+    assert_eq!(log.due(Default::default()).await.unwrap().items, []);
 }

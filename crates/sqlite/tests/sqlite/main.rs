@@ -1,6 +1,7 @@
 //! The SQLite store on real files and in real processes.
 
 mod damage;
+mod erasure;
 mod fixture;
 mod format;
 mod host;
