@@ -1,7 +1,7 @@
 //! The hooks through which a host steers a turn. Nothing else can: subscribers only watch.
 //!
 //! Each hook is a trait with its own result type, and an async closure of the same shape implements it. All but
-//! [`Roles`] and [`OwnerCap`] are lists, asked in the order in which they were added. A hook that fails or panics
+//! [`Roles`], [`OwnerCap`] and [`Today`] are lists, asked in the order in which they were added. A hook that fails or panics
 //! refuses what it was asked about, or fails the turn if there is nothing to refuse.
 
 use std::sync::Arc;
@@ -54,6 +54,11 @@ hook! {
     "prompt", PromptSection::section(TurnInfo) -> Option<String>
 }
 hook! {
+    /// Gives today's date for a turn's user, as one line, each time a turn begins or resumes. The session's first date
+    /// goes in the system prompt and later ones in notes, so the provider's cache holds across midnight.
+    "today", Today::date(TurnInfo) -> String
+}
+hook! {
     /// Chooses the model and its settings for one step.
     "step", PrepareStep::prepare(StepRequest) -> ModelSettings
 }
@@ -82,6 +87,10 @@ hook! {
 hook! {
     /// May decide an approval before a person is asked. The first that decides counts.
     "reviewer", Reviewer::review(ReviewRequest) -> Review
+}
+hook! {
+    /// Judges typed output that fits its schema. What it rejects goes back to the model, as a mismatch does.
+    "output-check", OutputCheck::check(OutputRequest) -> Checked
 }
 hook! {
     /// Judges a reply that would complete the turn.
@@ -256,6 +265,32 @@ pub enum Review {
     Defer,
 }
 
+/// Typed output that is not yet accepted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OutputRequest {
+    /// The turn.
+    pub turn: TurnInfo,
+    /// The output, which fits the turn's schema.
+    pub output: Arc<Value>,
+}
+
+impl OutputRequest {
+    /// A request of these values.
+    pub fn new(turn: TurnInfo, output: Arc<Value>) -> Self {
+        Self { turn, output }
+    }
+}
+
+/// An [`OutputCheck`]'s answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Checked {
+    /// No objection.
+    Accept,
+    /// The model is told this and answers again, within `loop.output_retries`.
+    Reject(String),
+}
+
 /// A reply that would complete a turn.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -279,7 +314,7 @@ impl CompletionRequest {
 pub enum Done {
     /// The turn may complete.
     Accept,
-    /// The model is told this and goes on, within the turn's limit of steps.
+    /// The model is told this and goes on, within `loop.completion_retries`.
     Continue(String),
 }
 

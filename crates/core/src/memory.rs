@@ -1,9 +1,11 @@
 //! The port that decides what of the journal a request holds.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
-use crate::model::{Model, ModelRequest};
-use crate::{Result, budget::Meter, turn::Turn};
+use crate::model::{Model, ModelRequest, ModelSettings};
+use crate::{Result, budget::Meter, message::Parts, turn::Turn};
 
 /// Fits a session into a model's context. `keelwork-conformance` checks each promise made here.
 ///
@@ -22,6 +24,17 @@ pub trait Memory: Send + Sync + 'static {
     ///
     /// It is `model.context_overflow` if they cannot be made to fit, or after an overflow cannot be made smaller.
     async fn fit(&self, fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize>;
+
+    /// Refuses a new `message` that no request to `model` could hold. It is asked before anything is stored.
+    fn admit(&self, message: &Parts, model: &dyn Model, settings: &ModelSettings) -> Result<()> {
+        let _ = (message, model, settings);
+        Ok(())
+    }
+
+    /// The model that it wants as [`Fit::summary_model`], if that is not the loop's.
+    fn summary_model(&self) -> Option<&Arc<dyn Model>> {
+        None
+    }
 }
 
 crate::port!(dyn Memory, "memory");
@@ -34,6 +47,8 @@ pub struct Fit<'a> {
     pub turn: &'a Turn,
     /// The turn's model.
     pub model: &'a dyn Model,
+    /// The model for summaries: the turn's own if it was given one, else the memory's, else `model`.
+    pub summary_model: &'a dyn Model,
     /// The turn's meter.
     pub meter: &'a dyn Meter,
     /// The provider has just refused this step's request as too large.
@@ -43,7 +58,7 @@ pub struct Fit<'a> {
 impl<'a> Fit<'a> {
     /// A first try at a step of `turn`.
     pub fn new(turn: &'a Turn, model: &'a dyn Model, meter: &'a dyn Meter) -> Self {
-        Self { turn, model, meter, overflowed: false }
+        Self { turn, model, summary_model: model, meter, overflowed: false }
     }
 }
 

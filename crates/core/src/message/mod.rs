@@ -4,6 +4,7 @@ mod fence;
 mod image;
 mod memo;
 mod part;
+mod reasoning;
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -13,10 +14,14 @@ pub(crate) use fence::fence_parts;
 pub use image::{Image, ImageFormat};
 pub use memo::Memo;
 pub use part::{Opaque, Part, Parts, Text, ToolCall};
+pub use reasoning::without_reasoning;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CallId, Key, Usage, Usd};
+use crate::{CallId, Error, Key, Usage, Usd};
+
+/// The source of the note that stands in for an omitted message.
+pub(crate) const OMITTED: &str = "omitted";
 
 /// Input for the model: from a person, or from the host or a plugin, whose parts then name their source.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +41,11 @@ impl UserMessage {
     /// A message of `parts`, which may be plain text.
     pub fn new(parts: impl Into<Parts>) -> Self {
         Self { parts: parts.into(), entry: None, untrusted: false }
+    }
+
+    /// Whether the host or a plugin wrote all of it.
+    pub fn is_note(&self) -> bool {
+        self.parts.iter().all(|part| matches!(part, Part::Text(text) if text.source.is_some()))
     }
 }
 
@@ -62,12 +72,18 @@ pub struct AssistantMessage {
     pub parts: Parts,
     /// Why it stopped.
     pub finish: Finish,
+    /// The provider paused the reply, and goes on with it when the conversation is sent again. Its finish is `length`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// `None` if the provider reported none.
     pub usage: Option<Usage>,
     /// `None` if the model has no price or no usage was reported.
     pub cost_usd: Option<Usd>,
     /// The model that answered, as `provider:id`.
     pub model: Arc<str>,
+    /// What of the request the model was not given. The turn's outcome repeats these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Error>,
 }
 
 impl AssistantMessage {
@@ -75,7 +91,7 @@ impl AssistantMessage {
     pub fn new(model: impl Into<Arc<str>>, parts: impl Into<Parts>) -> Self {
         let parts = parts.into();
         let finish = if parts.calls().next().is_some() { Finish::ToolCalls } else { Finish::Stop };
-        Self { parts, finish, usage: None, cost_usd: None, model: model.into() }
+        Self { parts, finish, paused: false, usage: None, cost_usd: None, model: model.into(), warnings: Vec::new() }
     }
 }
 
@@ -220,6 +236,11 @@ impl Message {
             MessageBody::Assistant(message) => &message.parts,
             MessageBody::Tool(result) => &result.parts,
         }
+    }
+
+    /// Whether a note stands in for what was said, which was omitted after a provider refused it.
+    pub fn is_omitted(&self) -> bool {
+        matches!(self.parts().first(), Some(Part::Text(text)) if text.source.as_deref() == Some(OMITTED))
     }
 
     /// Where to keep what is worked out from this message, such as its size in tokens.
