@@ -67,8 +67,8 @@ impl Layer {
         use Layer::*;
         match self {
             Core | Xtask => (&[], "no Keelwork crate"),
-            Support | Runtime => (&[Core], "core alone"),
-            Plugin => (&[Core, Support], "core and support alone"),
+            Support => (&[Core], "core alone"),
+            Runtime | Plugin => (&[Core, Support], "core and support alone"),
             Sdk => (&[Core, Support, Runtime], "core, support and runtime alone"),
             Conformance => (&[Core, Support, Runtime, Sdk, Plugin], "core, support, runtime, sdk and plugin crates"),
             Facade => (&[Core, Support, Runtime, Sdk, Plugin, Host], "any library but conformance"),

@@ -86,7 +86,7 @@ impl From<CancelReason> for Failure {
 
 /// What to write in place of `word`, which is none of `known`.
 pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
-    match keelwork_core::schema::closest(word, known.iter().copied()) {
+    match keelwork_support::spelling::closest(word, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => format!("use one of {}", known.join(", ")),
     }

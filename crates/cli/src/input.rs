@@ -7,7 +7,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use keelwork::event::EventBody;
 use keelwork::message::{Part, Parts, UserMessage};
 use keelwork::{Grant, Grants, Image, json};
-use keelwork_core::schema::Validator;
+use keelwork_support::schema::Validator;
 use serde_json::Value;
 
 use crate::failure::{Failure, suggestion};

@@ -10,8 +10,6 @@
 //! | a rule for turns | a hook | [`hook`] |
 //! | something that an agent can load | [`Plugin`](plugin::Plugin) | [`plugin`] |
 //!
-//! The feature `validate` adds the module `schema`, a JSON Schema validator.
-//!
 //! A session is a list of [events](event). Everything else about it is a [fold](state) of that list:
 //!
 //! ```
@@ -41,8 +39,6 @@ pub mod memory;
 pub mod message;
 pub mod model;
 pub mod plugin;
-#[cfg(feature = "validate")]
-pub mod schema;
 mod secret;
 pub mod sessions;
 pub mod state;

@@ -1,6 +1,7 @@
 //! Typed output. Servers silently ignore schemas, so the model is told in words and its reply is validated here.
 
-use keelwork_core::{Result, json, schema::Validator};
+use keelwork_core::{Result, json};
+use keelwork_support::schema::Validator;
 use serde_json::Value;
 
 pub(crate) fn instruction(schema: &Value) -> String {
@@ -13,7 +14,7 @@ pub(crate) fn correction(mismatch: &str) -> String {
 
 /// Why `reply` does not fit `schema`, if it does not.
 pub(crate) fn mismatch(schema: &Value, reply: &str) -> Result<Option<String>> {
-    let validator = Validator::new(schema)?;
+    let validator = Validator::with_formats(schema)?;
     Ok(match json::find(reply) {
         Err(cause) => Some(cause),
         Ok(value) => {

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use keelwork_core::{json, schema::Validator};
+use keelwork_core::json;
+use keelwork_support::schema::Validator;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};

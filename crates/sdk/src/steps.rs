@@ -8,8 +8,9 @@ use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
 use keelwork_core::trace::Capture;
 use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
-use keelwork_core::{Error, Grants, Principal, Result, SessionKey, catch_panic, plugin::Ports, schema::Validator};
+use keelwork_core::{Error, Grants, Principal, Result, SessionKey, catch_panic, plugin::Ports};
 use keelwork_runtime::Running;
+use keelwork_support::schema::Validator;
 use tracing::Instrument;
 
 use crate::span::{self, TurnSpan};

@@ -1,3 +1,8 @@
 //! Plumbing that Keelwork's plugins share. Each part is a feature, and a thin layer over a library.
 //!
 //! A plugin of your own may use it as ours do.
+
+#[cfg(feature = "schema")]
+pub mod schema;
+#[cfg(feature = "spelling")]
+pub mod spelling;

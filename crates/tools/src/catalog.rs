@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use keelwork_core::schema::{Validator, closest};
 use keelwork_core::tool::{Tool, ToolSource};
 use keelwork_core::{Error, Result};
+use keelwork_support::{schema::Validator, spelling::closest};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -38,6 +38,11 @@ impl Registered {
         }
         let validator = Validator::new(schema).map_err(|error| error.message().to_owned())?;
         Ok(Self { tool, validator })
+    }
+
+    /// What a model meant by `arguments`, if they do not fit the schema but the meaning is certain.
+    pub(crate) fn repair(&self, arguments: &Value) -> Option<Arc<Value>> {
+        self.validator.repair(arguments).map(Arc::new)
     }
 
     /// What is wrong with `arguments`, in words for the model.

@@ -7,7 +7,8 @@ use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, 
 use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
 use keelwork_core::state::{Approval, OpenCall};
 use keelwork_core::tool::{Effect, Tool};
-use keelwork_core::{Result, Role, json, log::Durability, schema::closest};
+use keelwork_core::{Result, Role, json, log::Durability};
+use keelwork_support::spelling::closest;
 use serde_json::Value;
 
 use crate::{ToolsOptions, approval::Consent, catalog::Registered, gate::TurnGate};
@@ -143,7 +144,8 @@ impl TurnGate<'_> {
         let dispatched = open.dispatch.as_ref().map(|dispatch| dispatch.arguments.as_ref().unwrap_or(&call.arguments));
         let settled = dispatched.or(approval.map(|approval| &approval.request.arguments));
         let mut request = CallRequest::new(self.turn.info().clone(), call, tool.rules().effect);
-        request.arguments = settled.unwrap_or(&call.arguments).clone();
+        let repaired = || (request.turn.started.origin != Origin::Host).then(|| registered.repair(&call.arguments))?;
+        request.arguments = settled.cloned().or_else(repaired).unwrap_or_else(|| call.arguments.clone());
         request.after_untrusted = request.turn.started.origin != Origin::Host && self.turn.state().holds_untrusted();
         if let Some(fault) = registered.fault_in(&request.arguments) {
             return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)));

@@ -6,7 +6,8 @@ use keelwork_core::event::{Custom, EventBody, Origin};
 use keelwork_core::hook::{self, SkillMatcher, SkillRequest};
 use keelwork_core::message::{Part, ToolResult, ToolStatus, UserMessage};
 use keelwork_core::tool::{Skill, Tool, ToolError, ToolOutput};
-use keelwork_core::{Error, Result, Role, schema::closest, state::SessionState};
+use keelwork_core::{Error, Result, Role, state::SessionState};
+use keelwork_support::spelling::closest;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! `keelwork.toml`, `check` and `schema`.
 
-use keelwork_core::schema::Validator;
+use keelwork_support::schema::Validator;
 use serde_json::json;
 
 use crate::server::{call, text};

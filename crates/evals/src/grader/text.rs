@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use keelwork_core::{Result, async_trait, json, schema::Validator};
+use keelwork_core::{Result, async_trait, json};
+use keelwork_support::schema::Validator;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::Value;
@@ -175,7 +176,7 @@ impl Shape {
             }
             schema => schema,
         };
-        Ok((Self(Validator::new(&schema).map_err(|error| error.message().to_owned())?), schema))
+        Ok((Self(Validator::with_formats(&schema).map_err(|error| error.message().to_owned())?), schema))
     }
 }
 

@@ -122,6 +122,6 @@ pub(crate) fn name_fault(what: &str, name: &str) -> Option<String> {
 /// What to write in place of `word`, which is none of `known`.
 pub(crate) fn advice<'a>(word: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> String {
     let listed = || known.clone().into_iter().take(20).collect::<Vec<_>>().join("`, `");
-    keelwork_core::schema::closest(word, known.clone())
+    keelwork_support::spelling::closest(word, known.clone())
         .map_or_else(|| format!("use one of `{}`", listed()), |meant| format!("did you mean `{meant}`?"))
 }

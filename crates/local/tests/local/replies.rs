@@ -2,8 +2,9 @@
 
 use keelwork_core::message::{AssistantMessage, Finish, Message};
 use keelwork_core::model::{Model, ModelRequest, ToolChoice};
-use keelwork_core::{schema::Validator, tool::ToolDefinition};
+use keelwork_core::tool::ToolDefinition;
 use keelwork_local::{Local, LocalModel};
+use keelwork_support::schema::Validator;
 use serde_json::{Value, json};
 
 use crate::{Heard, ask, tiny};

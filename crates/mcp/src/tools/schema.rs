@@ -4,7 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use keelwork_core::{json, schema::Validator};
+use keelwork_core::json;
+use keelwork_support::schema::Validator;
 use serde_json::{Map, Value, json};
 
 use crate::text::bounded;
@@ -59,11 +60,17 @@ fn drop_unusable_patterns(schema: &mut Value) {
             if !["const", "enum", "default", "examples"].contains(&key.as_str()) {
                 drop_unusable_patterns(field);
             }
-            key != "pattern" || !field.is_string() || is_usable(&json!({"pattern": field}))
+            key != "pattern" || field.as_str().is_none_or(is_portable)
         }),
         Value::Array(items) => items.iter_mut().for_each(drop_unusable_patterns),
         _ => {}
     }
+}
+
+/// Whether providers take `pattern`. Some refuse look-around, back-references and Unicode classes.
+fn is_portable(pattern: &str) -> bool {
+    const REFUSED: [&str; 8] = ["(?=", "(?!", "(?<=", "(?<!", r"\1", r"\k<", r"\p{", r"\P{"];
+    !REFUSED.iter().any(|syntax| pattern.contains(syntax)) && is_usable(&json!({"pattern": pattern}))
 }
 
 fn is_small(schema: &Value) -> bool {

@@ -1,6 +1,7 @@
 //! Checking a host's bindings, and recording the sound ones on their ports.
 
-use keelwork_core::{plugin::Relation, schema::closest};
+use keelwork_core::plugin::Relation;
+use keelwork_support::spelling::closest;
 
 use super::{Roster, ports::PortTable};
 use crate::problem::listed;

@@ -1,6 +1,7 @@
 //! Which plugins take part, after removals and after presets have given way.
 
-use keelwork_core::{plugin::Relation, schema::closest};
+use keelwork_core::plugin::Relation;
+use keelwork_support::spelling::closest;
 
 use crate::entry::{Entry, Origin};
 use crate::problem::listed;

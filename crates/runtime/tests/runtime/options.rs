@@ -5,8 +5,9 @@ use std::{borrow::Cow, collections::BTreeMap, marker::PhantomData, net::IpAddr};
 
 use insta::assert_snapshot;
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, Secret, async_trait, manifest, port, schema::Validator};
+use keelwork_core::{Result, Secret, async_trait, manifest, port};
 use keelwork_runtime::{Graph, ProblemKind as Kind};
+use keelwork_support::schema::Validator;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};

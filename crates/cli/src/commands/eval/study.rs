@@ -25,7 +25,7 @@ pub(super) async fn inspect(args: Inspect, console: &mut Console) -> Result<Stat
         && !tasks.contains_key(id)
         && run.trials().iter().all(|trial| trial.id != *id)
     {
-        let meant = keelwork_core::schema::closest(id, tasks.keys().map(String::as_str));
+        let meant = keelwork_support::spelling::closest(id, tasks.keys().map(String::as_str));
         let advice = meant.map_or("see its report".into(), |meant| format!("did you mean `{meant}`?"));
         return Err(Failure::usage("input.unknown_task", format!("the run has no task or trial `{id}`; {advice}")));
     }

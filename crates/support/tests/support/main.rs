@@ -1,0 +1,4 @@
+//! The shared plumbing, through its public API.
+
+#[cfg(feature = "schema")]
+mod schema;
