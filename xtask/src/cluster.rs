@@ -159,12 +159,12 @@ impl Drop for Cluster {
     }
 }
 
-fn random() -> u64 {
+pub(crate) fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 
 /// Below the ports that the system gives to clients, so that none takes it while the server is stopped.
-fn free_port() -> Result<u16> {
+pub(crate) fn free_port() -> Result<u16> {
     let mut ports = (0..100).map(|_| 20_000 + (random() % 12_000) as u16);
     Ok(ports.find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok()).ok_or("no loopback port is free")?)
 }

@@ -6,6 +6,7 @@
 //! | `chromium`, or the binary that `KEELWORK_CHROMIUM` names | `browser::` |
 //! | `git` | `sandboxed::`, `confinement::git_`, `release::git::` |
 //! | `node`, with npm | `agui::`, `browser::`, `everything::` |
+//! | `pgbouncer` | `pgbouncer::` |
 //! | `postgresql` 15 or later, with OpenSSL | `postgres::`, and all of `keelwork-postgres` |
 //! | `python` 3.10 or later, with `ps` | `mcp_servers::`, `sandboxed::`, and all of `keelwork-mcp` |
 //! | `smollm2`: the model SmolLM2-135M-Instruct, in the Hugging Face cache or within reach of `curl`. The tests download its 270 MB once | `smollm2::` |
@@ -13,7 +14,7 @@
 
 use std::{env, ffi::OsString, process::Stdio};
 
-use xtask::Cluster;
+use xtask::{Cluster, Pooler};
 
 use crate::{Result, npm, process};
 
@@ -69,6 +70,13 @@ const PROGRAMS: &[Program] = &[
         filters: &["agui::", "browser::", "everything::"],
         package: None,
         install: "Node 20.19 or later with npm, which must reach its registry once",
+    },
+    Program {
+        name: "pgbouncer",
+        works: Pooler::is_possible,
+        filters: &["pgbouncer::"],
+        package: None,
+        install: "`apt-get install pgbouncer` or `brew install pgbouncer`",
     },
     Program {
         name: POSTGRES,
@@ -205,6 +213,7 @@ mod tests {
             filters("", "git", false).unwrap(),
             ["--", "--skip", "sandboxed::", "--skip", "confinement::git_", "--skip", "release::git::"]
         );
+        assert_eq!(filters("", "pgbouncer", false).unwrap(), ["--", "--skip", "pgbouncer::"]);
         assert_eq!(filters("other, tinyproxy", "", false).unwrap(), ["--", "--skip", "tinyproxy::"]);
         assert_eq!(filters("", "", true).unwrap(), ["--"]);
     }

@@ -3,7 +3,7 @@
 use std::{error::Error as _, io};
 
 use keelwork_core::{Error, log::blob_missing};
-use tokio_postgres::error::{DbError, Severity};
+use tokio_postgres::error::{DbError, Severity, SqlState};
 
 use crate::tables::format;
 
@@ -55,6 +55,11 @@ impl Fault {
 
     pub(crate) fn is_expiry(&self) -> bool {
         self.rollback().is_some_and(|report| report.code().code() == EXPIRED)
+    }
+
+    /// Whether the server, the database or the user has all the connections that it may.
+    pub(crate) fn is_connection_limit(&self) -> bool {
+        matches!(self, Self::Connect(error) if error.code() == Some(&SqlState::TOO_MANY_CONNECTIONS))
     }
 
     /// Whether a write that met this may have been applied.

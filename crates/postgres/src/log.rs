@@ -12,17 +12,16 @@ use tokio::task::AbortHandle;
 use crate::PostgresOptions;
 use crate::connect::{Database, Pool};
 use crate::fault::{Fault, Faulty};
-use crate::tables::format::{self, Schema};
+use crate::tables::format::Schema;
 use crate::tables::{read, write};
-use crate::watch::{self, REMOVED, Watchers};
-
-/// Two, so that one renewal that waits for a lock does not hold up the rest.
-const URGENT_CONNECTIONS: usize = 2;
+use crate::watch::{REMOVED, Watchers, relay::Relay};
 
 /// A [`SessionLog`] in a PostgreSQL database. A clone is the same handle.
 ///
-/// Each call is one statement and one round trip. Urgent commits have connections of their own. Connections are made
-/// when they are needed, so the handle outlasts a restart of the server; calls meanwhile give `store.unavailable`.
+/// Each call is one transaction and one round trip, and leaves nothing set on its connection, so it works through a
+/// pooler in transaction mode. Urgent commits do not queue behind other calls. Connections are made when they are
+/// needed, so the handle outlasts a restart of the server; calls meanwhile give `store.unavailable`. If the server
+/// allows no more connections, a call waits for one that is open.
 ///
 /// It offers no [`presence`](SessionLog::presence), since a lost connection does not prove that a process is dead. A
 /// dead holder's turn is taken over when its lease expires.
@@ -35,6 +34,9 @@ const URGENT_CONNECTIONS: usize = 2;
 /// statement. It is not part of the commit, because PostgreSQL syncs transactions that notify one at a time. It holds
 /// an incarnation and a revision, and no name or content. In case one is lost, each process also checks all the
 /// sessions that it watches once a second, 2,000 to a statement. Watchers wait through a restart of the server.
+///
+/// Behind a pooler, or with no connection to spare, the process does not listen. It then checks every 100 ms, or up to
+/// ten times less often if the checks are slow.
 ///
 /// # Errors
 ///
@@ -54,8 +56,7 @@ pub struct PostgresLog(Arc<Handle>);
 
 struct Handle {
     database: Arc<Database>,
-    data: Pool,
-    urgent: Pool,
+    pool: Arc<Pool>,
     watchers: Arc<Watchers>,
     relay: AbortHandle,
 }
@@ -101,22 +102,19 @@ impl PostgresLog {
             return Err(Error::new("config.invalid", fault));
         }
         let database = Arc::new(Database::new(&url.into(), &options).await?);
-        let migration = async { format::migrate(&database.connect(|_| {}).await?, &database.schema).await };
-        migration.await.map_err(|fault| fault.explain(&database.name))?;
-
+        let pool = Pool::open(database.clone(), options.max_connections as usize).await;
+        let pool = Arc::new(pool.map_err(|fault| fault.explain(&database.name))?);
         let watchers = Arc::<Watchers>::default();
-        let relay = tokio::spawn(watch::relay::run(database.clone(), watchers.clone())).abort_handle();
-        let data = Pool::new(database.clone(), options.max_connections as usize);
-        let urgent = Pool::new(database.clone(), URGENT_CONNECTIONS);
-        Ok(Self(Arc::new(Handle { database, data, urgent, watchers, relay })))
+        let relay = Relay { database: database.clone(), pool: pool.clone(), watchers: watchers.clone() };
+        let relay = tokio::spawn(relay.run()).abort_handle();
+        Ok(Self(Arc::new(Handle { database, pool, watchers, relay })))
     }
 
     /// Gives up the connections, as dropping the last clone does. Statements already sent finish.
     ///
     /// After it every clone fails with `store.failed`. Closing again does no harm.
     pub async fn close(&self) -> Result<()> {
-        self.0.data.close();
-        self.0.urgent.close();
+        self.0.pool.close();
         self.0.relay.abort();
         self.0.watchers.close(Fault::closed().explain(&self.0.database.name));
         Ok(())
@@ -149,25 +147,25 @@ impl SessionLog for PostgresLog {
     }
 
     async fn create(&self, create: Create) -> Result<Head> {
-        self.explained(write::create(&self.0.data, self.schema(), &create).await)
+        self.explained(write::create(&self.0.pool, self.schema(), &create).await)
     }
 
     async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
-        self.explained(read::head(&self.0.data, self.schema(), session).await)
+        self.explained(read::head(&self.0.pool, self.schema(), session).await)
     }
 
     async fn list(&self, list: List) -> Result<Page<Head>> {
-        self.explained(read::list(&self.0.data, self.schema(), &list).await)
+        self.explained(read::list(&self.0.pool, self.schema(), &list).await)
     }
 
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
-        let records = self.explained(read::records(&self.0.data, self.schema(), &read).await)?;
+        let records = self.explained(read::records(&self.0.pool, self.schema(), &read).await)?;
         records.ok_or_else(|| session_not_found(&read.session))
     }
 
     async fn commit(&self, commit: Commit) -> CommitOutcome {
-        let Handle { database, data, urgent, watchers, .. } = &*self.0;
-        match write::commit(if commit.urgent { urgent } else { data }, database, &commit).await {
+        let Handle { database, pool, watchers, .. } = &*self.0;
+        match write::commit(pool, database, &commit).await {
             Ok(outcome) => {
                 if let CommitOutcome::Committed(receipt) = &outcome {
                     watchers.announce(commit.incarnation, receipt.revision);
@@ -180,19 +178,23 @@ impl SessionLog for PostgresLog {
     }
 
     async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
-        let outcome = self.explained(write::remove(&self.0.data, self.schema(), &remove).await)?;
+        let outcome = self.explained(write::remove(&self.0.pool, self.schema(), &remove).await)?;
         if outcome == RemoveOutcome::Removed {
             self.0.watchers.announce(remove.incarnation, REMOVED);
         }
         Ok(outcome)
     }
 
+    async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
+        self.explained(write::remove_damaged(&self.0.pool, self.schema(), session).await)
+    }
+
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
-        self.explained(read::blob(&self.0.data, self.schema(), owner, id).await)
+        self.explained(read::blob(&self.0.pool, self.schema(), owner, id).await)
     }
 
     async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
-        self.explained(read::due(&self.0.data, self.schema(), &due).await)
+        self.explained(read::due(&self.0.pool, self.schema(), &due).await)
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {

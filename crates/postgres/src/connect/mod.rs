@@ -1,19 +1,24 @@
 //! Connections to the server.
+//!
+//! A pooler in transaction mode gives each transaction whichever server connection is free. So nothing here outlasts a
+//! transaction: no setting, lock or named statement. The exception is `LISTEN`, which is used only where there is no
+//! pooler.
 
 mod pool;
 mod tls;
 mod url;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{future::poll_fn, time::Duration};
+use std::{future::poll_fn, sync::Arc, time::Duration};
 
-use keelwork_core::{Error, Result, Secret};
+use keelwork_core::{Error, Result, Secret, Unique};
 use tokio::{task::AbortHandle, time::timeout};
 use tokio_postgres::config::TargetSessionAttrs;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-pub(crate) use self::pool::Pool;
+pub(crate) use self::pool::{Lane, Pool};
 use self::url::Url;
 use crate::PostgresOptions;
 use crate::fault::{Fault, Faulty};
@@ -33,6 +38,8 @@ pub(crate) struct Database {
     pub(crate) timeout: Duration,
     config: Config,
     tls: MakeRustlsConnect,
+    /// The statements that open a transaction, with the settings that it needs.
+    begin: Arc<str>,
     is_synced: AtomicBool,
 }
 
@@ -53,7 +60,13 @@ impl Database {
         let tls = tokio::task::spawn_blocking(move || tls::connector(&trust)).await;
         let tls = tls.map_err(|_| Error::panicked("store.failed", "reading the root certificates"))??;
         let (schema, timeout) = (Schema::new(&options.schema), options.timeout());
-        Ok(Self { name, schema, timeout, config, tls, is_synced: AtomicBool::new(false) })
+        // The schema's functions count on each statement seeing what was committed before it.
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {0}; \
+             SET LOCAL idle_in_transaction_session_timeout = {0}; SET LOCAL jit = off",
+            timeout.as_millis()
+        );
+        Ok(Self { name, schema, timeout, config, tls, begin: begin.into(), is_synced: AtomicBool::new(false) })
     }
 
     pub(crate) fn password(&self) -> Option<Secret> {
@@ -68,29 +81,40 @@ impl Database {
         self.is_synced.store(is_synced, Ordering::Relaxed);
     }
 
-    /// Opens a connection, which passes the payload of each notification to `notified`.
-    pub(crate) async fn connect(&self, notified: impl Fn(&str) + Send + 'static) -> Faulty<Connection> {
-        let opening = async {
-            let (client, mut socket) = self.config.connect(self.tls.clone()).await?;
-            let driver = tokio::spawn(async move {
-                while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
-                    if let AsyncMessage::Notification(notification) = message {
-                        notified(notification.payload());
-                    }
+    async fn connect(&self) -> Faulty<Connection> {
+        let connection = self.open(&self.config, |_| {}).await?;
+        self.set_synced(connection.value(&format!("SELECT {IS_SYNCED}")).await?);
+        Ok(connection)
+    }
+
+    /// Opens a connection that passes the payload of each of the store's notifications to `notified`.
+    ///
+    /// It is `None` behind a pooler, where `LISTEN` would stay on a server connection that other clients use.
+    pub(crate) async fn listen(&self, notified: impl Fn(&str) + Send + 'static) -> Faulty<Option<Connection>> {
+        // A setting's `reset_val` is from the message that started the server process. A pooler starts those processes
+        // with a message of its own, and passes a client's name on with `SET`, if at all.
+        let name = format!("keelwork listener {}", Unique::random());
+        let connection = self.open(self.config.clone().application_name(&name), notified).await?;
+        let is_direct = format!("SELECT reset_val = '{name}' FROM pg_settings WHERE name = 'application_name'");
+        if !connection.value(&is_direct).await? {
+            return Ok(None);
+        }
+        connection.execute(&format!("LISTEN \"{}\"", self.schema.name())).await?;
+        Ok(Some(connection))
+    }
+
+    async fn open(&self, config: &Config, notified: impl Fn(&str) + Send + 'static) -> Faulty<Connection> {
+        let opened = timeout(self.timeout, config.connect(self.tls.clone())).await;
+        let (client, mut socket) = opened.map_err(|_| Fault::NoConnection)?.map_err(Fault::Connect)?;
+        let driver = tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
+                if let AsyncMessage::Notification(notification) = message {
+                    notified(notification.payload());
                 }
-            });
-            let connection = Connection { client, driver: driver.abort_handle(), patience: self.timeout + GRACE };
-            // The schema's functions count on each statement seeing what was committed before it.
-            let settings = format!(
-                "SELECT {IS_SYNCED}, set_config('default_transaction_isolation', 'read committed', false),
-                     set_config('statement_timeout', '{0}', false),
-                     set_config('idle_in_transaction_session_timeout', '{0}', false), set_config('jit', 'off', false)",
-                self.timeout.as_millis()
-            );
-            self.set_synced(connection.client.query_typed_one(&settings, &[]).await?.try_get(0)?);
-            Ok(connection)
-        };
-        timeout(self.timeout, opening).await.map_err(|_| Fault::NoConnection)?.map_err(Fault::Connect)
+            }
+        });
+        let patience = self.timeout + GRACE;
+        Ok(Connection { client, driver: driver.abort_handle(), begin: self.begin.clone(), patience })
     }
 }
 
@@ -98,13 +122,45 @@ impl Database {
 pub(crate) struct Connection {
     client: Client,
     driver: AbortHandle,
+    begin: Arc<str>,
     patience: Duration,
 }
 
 impl Connection {
-    /// Runs `statement` in one round trip. Unless a transaction is open, it has committed when this returns.
+    /// Runs `statement` in a transaction of its own, in one round trip. It has committed when this returns.
     pub(crate) async fn query(&self, statement: &Statement<'_>) -> Faulty<Vec<Row>> {
+        let parameters = statement.parameters();
+        let transaction = async {
+            // The first poll queues all three in this order, so a caller that is dropped leaves no transaction open.
+            let (begun, rows, committed) = tokio::join!(
+                biased;
+                self.client.batch_execute(&self.begin),
+                self.client.query_typed(&statement.sql, &parameters),
+                self.client.batch_execute("COMMIT"),
+            );
+            match (begun, rows) {
+                (Err(cause), Err(effect)) if effect.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION) => Err(cause),
+                (_, Err(error)) => Err(error),
+                (_, Ok(rows)) => committed.map(|()| rows),
+            }
+        };
+        self.in_time(transaction).await
+    }
+
+    /// Opens a transaction of several round trips. After a fault the connection must be dropped, which rolls it back.
+    pub(crate) async fn begin(&self) -> Faulty<()> {
+        self.execute(&self.begin).await
+    }
+
+    /// Runs `statement` alone, in the transaction that is open, if there is one.
+    pub(crate) async fn query_within(&self, statement: &Statement<'_>) -> Faulty<Vec<Row>> {
         self.in_time(self.client.query_typed(&statement.sql, &statement.parameters())).await
+    }
+
+    /// Asks a new connection something about itself. A failure is one to connect, since no work has been sent.
+    async fn value(&self, sql: &str) -> Faulty<bool> {
+        let row = timeout(self.patience, self.client.query_typed_one(sql, &[])).await;
+        row.map_err(|_| Fault::NoConnection)?.and_then(|row| row.try_get(0)).map_err(Fault::Connect)
     }
 
     /// Runs statements that have no parameters and give no rows.

@@ -1,10 +1,23 @@
-//! Reading a database's URL. No error here quotes it, since any part of a mistyped one may be the password.
+//! Reading a database's URL. Any part of a mistyped one may be the password, so an error quotes no more of it than a
+//! parameter's name.
 
 use std::path::PathBuf;
 
 use keelwork_core::{Error, Result, Secret};
 use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Config, Host, SslMode};
+
+/// Parameters that hosted services add for other clients. They ask for nothing that this store does not already do.
+const HINTS: &[&str] = &["pgbouncer", "pool_mode", "supa", "workaround", "connection_limit", "pool_timeout"];
+/// Settings of libpq that the driver does not know, with the values that it behaves as.
+const ALREADY_SO: &[(&str, &str)] = &[
+    ("client_encoding", "utf8"),
+    ("client_encoding", "utf-8"),
+    ("gssencmode", "disable"),
+    ("gssencmode", "prefer"),
+    ("sslcompression", "0"),
+    ("sslsni", "1"),
+];
 
 /// What a server's certificate must show.
 #[derive(Debug, PartialEq)]
@@ -26,6 +39,20 @@ fn invalid(fault: &str) -> Error {
     Error::new("config.invalid", format!("the PostgreSQL URL {fault}"))
 }
 
+/// What follows a `password` parameter may be the rest of a password with an `&` in it, so that is not named.
+fn refused(name: &str, follows_password: bool) -> Error {
+    let is_word = name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+    let which = match (follows_password, is_word) {
+        (true, _) => "a parameter after `password` (in which & is written %26)".to_owned(),
+        (false, true) => format!("the parameter `{name}`"),
+        (false, false) => "a parameter".to_owned(),
+    };
+    invalid(&format!(
+        "has {which}, which is unknown or has a bad value; the usual ones are sslmode, sslrootcert, channel_binding, \
+         connect_timeout, application_name, options and host"
+    ))
+}
+
 impl Url {
     pub(super) fn parse(url: &Secret) -> Result<Self> {
         let url = url.expose().trim_start_matches('\u{feff}').trim();
@@ -38,21 +65,28 @@ impl Url {
 
         // The driver knows neither root certificates nor the modes that check them.
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut mode, mut roots, mut others) = (None, None, Vec::new());
+        base.parse::<Config>().map_err(|_| invalid("has a bad port, or a name that is not UTF-8"))?;
+        let mut mode = None;
+        let mut demands_tls = false;
+        let mut roots = None;
+        let mut others = Vec::new();
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            match parameter.split_once('=') {
-                Some(("sslmode", value)) => mode = Some(value),
-                Some(("sslrootcert", value)) => roots = Some(percent_decode_str(value).decode_utf8_lossy()),
-                _ => others.push(parameter),
+            let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
+            match name {
+                "sslmode" => mode = Some(value),
+                "ssl" if matches!(value, "true" | "1" | "require") => demands_tls = true,
+                "sslrootcert" => roots = Some(percent_decode_str(value).decode_utf8_lossy()),
+                _ if HINTS.contains(&name) || ALREADY_SO.contains(&(name, &value.to_ascii_lowercase())) => {}
+                _ if parameter.contains('=') && format!("postgres://?{parameter}").parse::<Config>().is_ok() => {
+                    others.push(parameter);
+                }
+                _ => return Err(refused(name, others.iter().any(|other| other.starts_with("password=")))),
             }
         }
         let (mode, trust) = security(mode, roots.as_deref())?;
-        let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|_| {
-            invalid(
-                "has a bad port, or a parameter that is unknown or has a bad value; the usual ones are sslmode, \
-                 sslrootcert, channel_binding, connect_timeout, application_name, options and host",
-            )
-        })?;
+        let mode = if demands_tls && mode == SslMode::Prefer { SslMode::Require } else { mode };
+        let config = format!("{base}?{}", others.join("&")).parse::<Config>();
+        let mut config = config.map_err(|_| invalid("has parameters that do not fit together"))?;
         if config.get_hosts().is_empty() {
             return Err(invalid("names no host; for a Unix socket, add ?host=/var/run/postgresql"));
         }
@@ -78,8 +112,8 @@ impl Url {
 fn security(mode: Option<&str>, roots: Option<&str>) -> Result<(SslMode, Trust)> {
     let trust = match (mode, roots) {
         (Some("disable"), _) => return Ok((SslMode::Disable, Trust::Anyone)),
-        (None | Some("prefer"), None) => return Ok((SslMode::Prefer, Trust::Anyone)),
-        (Some("require"), None) => Trust::Anyone,
+        (None | Some("prefer" | "allow"), None) => return Ok((SslMode::Prefer, Trust::Anyone)),
+        (Some("require" | "no-verify"), None) => Trust::Anyone,
         (Some("verify-full"), None | Some("system")) | (None, Some("system")) => Trust::Named(None),
         (None | Some("verify-full"), Some(file)) => Trust::Named(Some(file.into())),
         (Some("prefer" | "require" | "verify-ca"), Some(file)) if file != "system" => Trust::Signed(file.into()),

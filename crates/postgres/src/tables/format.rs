@@ -48,7 +48,8 @@ pub(crate) async fn migrate(db: &Connection, schema: &Schema) -> Faulty<()> {
     }
     // Of processes that start together one does the work, and the others find it done when they get the lock.
     let name = schema.name();
-    db.execute(&format!("BEGIN; SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext('{name}'))")).await?;
+    db.begin().await?;
+    db.execute(&format!("SELECT pg_advisory_xact_lock({LOCK_CLASS}, hashtext('{name}'))")).await?;
     let (mut script, done) = match look(db, schema).await? {
         Found::Format(LATEST) => return db.execute("ROLLBACK").await,
         Found::NoSchema => (format!("CREATE SCHEMA \"{name}\";"), 0),
@@ -67,7 +68,7 @@ async fn look(db: &Connection, schema: &Schema) -> Faulty<Found> {
              current_setting('server_encoding') AS encoding, current_setting('server_version_num')::integer AS release"
             .to_owned(),
     );
-    let rows = db.query(&survey.with(Type::TEXT, schema.name())).await?;
+    let rows = db.query_within(&survey.with(Type::TEXT, schema.name())).await?;
     let (row, refuse) = (only(&rows)?, |reason: &str| Err(Fault::Refused(reason.to_owned())));
     if column::<i32>(row, "release")? < 14_00_00 {
         return refuse("runs a release before 14; upgrade the server");
@@ -78,7 +79,7 @@ async fn look(db: &Connection, schema: &Schema) -> Faulty<Found> {
     if !column::<bool>(row, "has_format")? {
         return Ok(if column(row, "has_schema")? { Found::EmptySchema } else { Found::NoSchema });
     }
-    let rows = db.query(&schema.statement("SELECT max(version) AS version FROM keelwork.format")).await?;
+    let rows = db.query_within(&schema.statement("SELECT max(version) AS version FROM keelwork.format")).await?;
     match column(only(&rows)?, "version")? {
         Some(version @ 1..=LATEST) => Ok(Found::Format(version)),
         Some(version) if version > LATEST => Err(Fault::Newer(version)),

@@ -7,34 +7,57 @@ use keelwork_core::{
 use tokio_postgres::{Row, types::Type};
 
 use super::format::Schema;
-use super::{bytes_of, column, count, kind_name, timestamp};
-use crate::connect::{Connection, Pool};
+use super::{Statement, bytes_of, column, count, kind_name, timestamp};
+use crate::connect::Pool;
 use crate::fault::{Fault, Faulty};
 
 /// A page of records ends once its payloads reach this size.
 const PAGE_BYTES: i64 = 4 << 20;
 
 pub(crate) async fn head(db: &Pool, schema: &Schema, key: &SessionKey) -> Faulty<Option<Head>> {
+    session_row(db, schema, key).await?.as_ref().map(head_of).transpose()
+}
+
+pub(super) async fn session_row(db: &Pool, schema: &Schema, key: &SessionKey) -> Faulty<Option<Row>> {
     let select = schema.statement(
         "SELECT *, keelwork.clock() FROM keelwork.sessions WHERE keelwork.require_format(1) AND owner = $1 AND id = $2",
     );
-    db.query(&select.with_key(key)).await?.first().map(head_of).transpose()
+    Ok(db.query(&select.with_key(key)).await?.pop())
 }
 
 pub(crate) async fn list(db: &Pool, schema: &Schema, list: &List) -> Faulty<Page<Head>> {
-    let select = schema.statement(
-        "SELECT *, keelwork.clock() FROM keelwork.sessions
-         WHERE keelwork.require_format(1) AND owner = $1 AND id > $2
-             AND ($3 IS NULL OR parent = $3) AND ($4 IS NULL OR kind = $4)
-         ORDER BY id LIMIT $5",
-    );
-    let select = select
-        .with(Type::TEXT, list.owner.as_str())
-        .with(Type::TEXT, list.after.as_ref().map_or("", SessionId::as_str))
-        .with(Type::TEXT, list.parent.as_ref().map(SessionId::as_str))
-        .with(Type::TEXT, list.kind.map(kind_name))
-        .with(Type::INT8, one_more(list.limit));
-    page(&db.query(&select).await?, head_of, list.limit)
+    let mut after = list.after.as_ref().map_or("", SessionId::as_str).to_owned();
+    let mut found = Vec::new();
+    // The head after a page tells whether more follow. One statement finds them all, unless some rows are damaged.
+    let mut wanted = list.limit.saturating_add(1);
+    while wanted > 0 {
+        // A kind that is not one of ours passes any filter, so that its session is reported.
+        let select = schema.statement(
+            "SELECT *, keelwork.clock() FROM keelwork.sessions
+             WHERE keelwork.require_format(1) AND owner = $1 AND id > $2 AND ($3 IS NULL OR parent = $3)
+                 AND ($4 IS NULL OR kind = $4 OR kind NOT IN ('conversation', 'internal'))
+             ORDER BY id LIMIT $5",
+        );
+        let select = select
+            .with(Type::TEXT, list.owner.as_str())
+            .with(Type::TEXT, after)
+            .with(Type::TEXT, list.parent.as_ref().map(SessionId::as_str))
+            .with(Type::TEXT, list.kind.map(kind_name))
+            .with(Type::INT8, count(wanted));
+        let rows = db.query(&select).await?;
+        let is_end = rows.len() < wanted;
+        for row in &rows {
+            let Some(key) = listed_key(row) else { continue };
+            let head = head_of(row).map_err(|_| key.id);
+            wanted -= usize::from(head.is_ok());
+            found.push(head);
+        }
+        match rows.last() {
+            Some(last) if !is_end => after = column(last, "id")?,
+            _ => break,
+        }
+    }
+    Ok(Page::take_readable(found, list.limit))
 }
 
 /// `None` if there is no such session.
@@ -78,11 +101,14 @@ pub(crate) async fn due(db: &Pool, schema: &Schema, due: &Due) -> Faulty<Page<Se
         .with(Type::TEXT, owner)
         .with(Type::TEXT, id)
         .with(Type::INT8, one_more(due.limit));
-    page(&db.query(&select).await?, key_of, due.limit)
+    let rows = db.query(&select).await?;
+    let mut page = Page::take(rows.iter().filter_map(listed_key), due.limit);
+    page.has_more = rows.len() > due.limit && !page.items.is_empty();
+    Ok(page)
 }
 
-/// Those of `watches` whose sessions have moved on or are gone.
-pub(crate) async fn moved<'a>(db: &Connection, schema: &Schema, watches: &'a [Watch]) -> Faulty<Vec<&'a Watch>> {
+/// Asks which of `watches` are of sessions that have moved on or are gone. [`moved`] reads the answer.
+pub(crate) fn look<'a>(schema: &Schema, watches: &'a [Watch]) -> Statement<'a> {
     // A subquery that gives a value is never turned into a join, which might read every session.
     let select = schema.statement(
         "SELECT place FROM unnest($1, $2, $3, $4) WITH ORDINALITY AS seen (owner, id, incarnation, revision, place)
@@ -90,12 +116,15 @@ pub(crate) async fn moved<'a>(db: &Connection, schema: &Schema, watches: &'a [Wa
              SELECT revision FROM keelwork.sessions
              WHERE owner = seen.owner AND id = seen.id AND incarnation = seen.incarnation)",
     );
-    let select = select
+    select
         .with(Type::TEXT_ARRAY, Vec::from_iter(watches.iter().map(|watch| watch.session.owner.as_str())))
         .with(Type::TEXT_ARRAY, Vec::from_iter(watches.iter().map(|watch| watch.session.id.as_str())))
         .with(Type::BYTEA_ARRAY, Vec::from_iter(watches.iter().map(|watch| bytes_of(watch.incarnation))))
-        .with(Type::INT8_ARRAY, Vec::from_iter(watches.iter().map(|watch| count(watch.revision.0))));
-    let places = db.query(&select).await?.iter().map(|row| column(row, "place")).collect::<Faulty<Vec<i64>>>()?;
+        .with(Type::INT8_ARRAY, Vec::from_iter(watches.iter().map(|watch| count(watch.revision.0))))
+}
+
+pub(crate) fn moved<'a>(rows: &[Row], watches: &'a [Watch]) -> Faulty<Vec<&'a Watch>> {
+    let places = rows.iter().map(|row| column(row, "place")).collect::<Faulty<Vec<i64>>>()?;
     Ok(places.into_iter().filter_map(|place| watches.get(usize::try_from(place - 1).ok()?)).collect())
 }
 
@@ -104,8 +133,9 @@ fn one_more(limit: usize) -> i64 {
     count(limit.saturating_add(1))
 }
 
-fn page<T>(rows: &[Row], item_of: fn(&Row) -> Faulty<T>, limit: usize) -> Faulty<Page<T>> {
-    Ok(Page::take(rows.iter().map(item_of).collect::<Faulty<Vec<_>>>()?, limit))
+/// `None` if the name itself is damaged. No request can name such a row, so only the log can report it.
+fn listed_key(row: &Row) -> Option<SessionKey> {
+    key_of(row).inspect_err(|_| tracing::warn!("a row of the table `sessions` has a damaged name, and is skipped")).ok()
 }
 
 fn key_of(row: &Row) -> Faulty<SessionKey> {
@@ -126,8 +156,8 @@ pub(super) fn head_of(row: &Row) -> Faulty<Head> {
     header.metadata = serde_json::from_str(column(row, "metadata")?).map_err(|_| damage())?;
 
     let mut head = Head::new(header, timestamp(column(row, "clock")?));
-    head.revision = Revision(column::<i64>(row, "revision")?.cast_unsigned());
-    head.last_seq = Seq(column::<i64>(row, "last_seq")?.cast_unsigned());
+    head.revision = Revision(column::<i64>(row, "revision")?.try_into().map_err(|_| damage())?);
+    head.last_seq = Seq(column::<i64>(row, "last_seq")?.try_into().map_err(|_| damage())?);
     head.state = column::<Vec<u8>>(row, "state")?.into();
     head.wake_at = column::<Option<i64>>(row, "wake_at")?.map(timestamp);
     (head.created_at, head.updated_at) = (timestamp(column(row, "created_at")?), timestamp(column(row, "updated_at")?));

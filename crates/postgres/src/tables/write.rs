@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Receipt, Remove, RemoveOutcome};
-use keelwork_core::{Blob, Seq, SessionId};
+use keelwork_core::{Blob, Seq, SessionId, SessionKey};
 use tokio_postgres::types::Type;
 
 use super::format::Schema;
 use super::{Statement, bytes_of, column, count, kind_name, millis, only, read, timestamp};
-use crate::connect::{Database, IS_SYNCED, Pool};
+use crate::connect::{Database, IS_SYNCED, Lane, Pool};
 use crate::fault::{Fault, Faulty};
 
 /// The server hangs up on a message of 1 GiB, which would leave the write in doubt however often it was sent.
@@ -52,7 +52,8 @@ pub(crate) async fn commit(db: &Pool, database: &Database, commit: &Commit) -> F
         .with(Type::INT8, commit.wake_at.map(millis))
         .with(Type::INT8, commit.deadline.map(millis));
     let size = commit.state.as_ref().map_or(0, |state| state.len());
-    let rows = match db.query(&with_entries(call, size, commit.entries.iter(), &commit.blobs)?).await {
+    let lane = if commit.urgent { Lane::Urgent } else { Lane::Data };
+    let rows = match db.query_in(lane, &with_entries(call, size, commit.entries.iter(), &commit.blobs)?).await {
         Err(fault) if fault.is_expiry() => return Ok(CommitOutcome::Expired),
         rows => rows?,
     };
@@ -71,11 +72,31 @@ pub(crate) async fn commit(db: &Pool, database: &Database, commit: &Commit) -> F
 }
 
 pub(crate) async fn remove(db: &Pool, schema: &Schema, remove: &Remove) -> Faulty<RemoveOutcome> {
+    remove_row(db, schema, &remove.session, bytes_of(remove.incarnation), count(remove.expected.0)).await
+}
+
+pub(crate) async fn remove_damaged(db: &Pool, schema: &Schema, key: &SessionKey) -> Faulty<RemoveOutcome> {
+    let Some(row) = read::session_row(db, schema, key).await? else { return Ok(RemoveOutcome::Removed) };
+    if read::head_of(&row).is_ok() {
+        return Ok(RemoveOutcome::Conflict);
+    }
+    // The values go back as they are stored, however wrong, so that only this row in this state is removed.
+    let incarnation = column(&row, "incarnation")?;
+    remove_row(db, schema, key, incarnation, column(&row, "revision")?).await
+}
+
+async fn remove_row(
+    db: &Pool,
+    schema: &Schema,
+    key: &SessionKey,
+    incarnation: Vec<u8>,
+    revision: i64,
+) -> Faulty<RemoveOutcome> {
     let call = schema
         .statement("SELECT keelwork.remove_session($1, $2, $3, $4) AS is_gone")
-        .with_key(&remove.session)
-        .with(Type::BYTEA, bytes_of(remove.incarnation))
-        .with(Type::INT8, count(remove.expected.0));
+        .with_key(key)
+        .with(Type::BYTEA, incarnation)
+        .with(Type::INT8, revision);
     let is_gone = column(only(&db.query(&call).await?)?, "is_gone")?;
     Ok(if is_gone { RemoveOutcome::Removed } else { RemoveOutcome::Conflict })
 }
@@ -109,6 +130,11 @@ fn with_entries<'a>(
 
 /// Sends each of `payloads` to every handle of the store.
 pub(crate) fn notify(schema: &Schema, payloads: Vec<String>) -> Statement<'_> {
-    let call = Statement::new("SELECT count(pg_notify($1, payload)::text) FROM unnest($2) AS payload".to_owned());
+    // A notification need not outlive the server, so its transaction alone does not wait for a disk or a standby.
+    let call = Statement::new(
+        "SELECT set_config('synchronous_commit', 'off', true), count(pg_notify($1, payload)::text)
+         FROM unnest($2) AS payload"
+            .to_owned(),
+    );
     call.with(Type::TEXT, schema.name()).with(Type::TEXT_ARRAY, payloads)
 }

@@ -27,6 +27,10 @@ async fn bad_url_is_explained_without_its_password() {
         ("postgres://127.0.0.1/db?password=hunter2@x", "%40"),
         ("postgres://ann:hunter2", "bad port"),
         ("postgres://127.0.0.1/db?password=x&hunter2=y", "unknown"),
+        ("postgres://ann:hunter2@127.0.0.1/db?sslmode=require&sslcert=hunter2", "the parameter `sslcert`"),
+        ("postgres://ann:hunter2@127.0.0.1/db?connect_timeout=hunter2", "the parameter `connect_timeout`"),
+        ("postgres://ann:hunter2@127.0.0.1/db?gssencmode=require", "the parameter `gssencmode`"),
+        ("postgres://ann:hunter2@127.0.0.1/db?schema", "the parameter `schema`"),
         ("postgres://ann:hunter2@/db", "names no host"),
         ("postgres://ann:hunter2@127.0.0.1/db?sslmode=verify_full", "unknown sslmode"),
         ("postgres://ann:hunter2@127.0.0.1/db?sslmode=verify-ca", "verify-full"),
@@ -36,6 +40,27 @@ async fn bad_url_is_explained_without_its_password() {
         let error = PostgresLog::connect(url).await.unwrap_err();
         assert!(error.code() == "config.invalid" && error.message().contains(remedy), "{url}: {error}");
         assert!(!format!("{} {:?}", everything(&error), Postgres::at(url)).contains("hunter2"), "{url}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn parameters_that_hosted_services_hand_out_are_accepted() {
+    let site = Site::new();
+    for parameters in [
+        "pgbouncer=true&connection_limit=1",
+        "pgbouncer=true&connect_timeout=15&pool_timeout=15",
+        "supa=base-pooler.x",
+        "workaround=supabase-pooler.vercel&pool_mode=transaction",
+        "sslmode=allow&gssencmode=disable&client_encoding=UTF8",
+    ] {
+        site.with(parameters).open().await;
+    }
+    // The test server has no TLS, so these get as far as demanding it.
+    for parameters in
+        ["sslmode=require&channel_binding=require&options=endpoint%3Dep-a", "sslmode=no-verify", "ssl=true"]
+    {
+        let error = site.with(parameters).connect().await.unwrap_err();
+        assert!(error.message().contains("does not support TLS"), "{parameters}: {error}");
     }
 }
 

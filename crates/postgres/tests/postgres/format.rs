@@ -1,7 +1,7 @@
 //! Making the schema, and meeting one that is not as this version left it.
 
 use futures_util::future::join_all;
-use keelwork_core::log::{Create, Due, Header, List, Read, Remove, SessionLog};
+use keelwork_core::log::{Create, Due, Header, List, Read, Remove, RemoveOutcome, SessionLog};
 use keelwork_core::{Blob, Digest, Revision, Seq};
 
 use crate::fixture::{Session, Site, committed, soon, verdict};
@@ -97,4 +97,36 @@ async fn missing_record_and_changed_blob_are_reported_as_damage() {
         assert!(error.code() == "store.corrupt" && error.message().contains(missing), "{error}");
     }
     assert_eq!(log.blob(&session.key.owner, blobs[0].id()).await.unwrap_err().code(), "store.corrupt");
+}
+
+#[tokio::test]
+async fn session_with_a_damaged_head_is_reported_by_the_list_and_can_be_removed() {
+    let site = Site::new();
+    let (log, admin) = (site.open().await, site.admin().await);
+    let first = Session::create(&log, "a").await;
+    Session::create(&log, "z").await;
+    let edits = ["metadata = '{'", "kind = 'other'", "incarnation = 'x'", "revision = -1", "parent = ''"];
+    let mut damaged = Vec::new();
+    for (place, edit) in edits.iter().enumerate() {
+        let session = Session::create(&log, &format!("m{place}")).await;
+        committed(log.commit(session.commit(0, &[Blob::new("blob")])).await);
+        admin.run(&format!("UPDATE sessions SET {edit} WHERE id = 'm{place}'")).await;
+        damaged.push(session.key.id);
+    }
+
+    let mut list = List::new(first.key.owner.clone());
+    list.limit = 1;
+    let page = log.list(list.clone()).await.unwrap();
+    assert!(page.items[0].header.key == first.key && page.has_more && page.damaged.is_empty(), "{page:?}");
+    list.after = Some(first.key.id.clone());
+    let page = log.list(list).await.unwrap();
+    assert_eq!((page.items[0].header.key.id.as_str(), page.has_more, &page.damaged), ("z", false, &damaged));
+
+    assert_eq!(log.remove_damaged(&first.key).await, Ok(RemoveOutcome::Conflict));
+    for id in damaged {
+        assert_eq!(log.remove_damaged(&first.key.sibling(id)).await, Ok(RemoveOutcome::Removed));
+    }
+    let rows = "SELECT count(*) FROM (SELECT 1 FROM sessions UNION ALL SELECT 1 FROM records
+                UNION ALL SELECT 1 FROM blobs) AS rows";
+    assert_eq!(admin.value::<i64>(rows).await, 2);
 }

@@ -9,6 +9,8 @@ mod fixture;
 mod format;
 mod guided;
 mod kits;
+mod limit;
+mod pgbouncer;
 mod plugin;
 mod races;
 mod tap;

@@ -70,7 +70,8 @@ impl Tap {
                 read = server.read(&mut down) => {
                     let answer @ [_, ..] = &down[..read?] else { return Ok(()) };
                     answered = true;
-                    let fate = if is_commit { *self.answers.lock() } else { Answers::Pass };
+                    let has_committed = is_commit && answer.windows(7).any(|bytes| bytes == b"COMMIT\0");
+                    let fate = if has_committed { *self.answers.lock() } else { Answers::Pass };
                     match fate {
                         Answers::Pass => client.write_all(answer).await?,
                         Answers::HangUp => return Ok(()),
