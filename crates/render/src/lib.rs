@@ -35,6 +35,6 @@ mod feed;
 mod plugin;
 mod surface;
 
-pub use feed::{Feed, FeedPage, Feeds, Follow, Frame, JournalFeeds, Projection};
+pub use feed::{Feed, FeedPage, Feeds, Follow, Frame, JournalFeeds, Projection, stale_cursor};
 pub use plugin::RenderPlugin;
 pub use surface::{JournalSurfaces, Publish, Surface, Surfaces};

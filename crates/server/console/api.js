@@ -72,15 +72,21 @@ export async function begin(path, body, headers) {
   await (await request('POST', path, { body, headers: { ...headers, ...STREAM } })).body?.cancel();
 }
 
-/** `EventSource` cannot send a token, so the stream is read here. @param {Response} response */
-async function* frames({ body }) {
+/**
+ * Each frame, with the last id so far. `EventSource` cannot send a token, so the stream is read here.
+ * @param {Response} response @param {string} id
+ */
+async function* frames({ body }, id) {
   let unread = '';
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   for (let chunk = await reader?.read(); chunk?.value; chunk = await reader?.read()) {
     const lines = chunk.value.split('\n');
     lines[0] = unread + lines[0];
     unread = lines.pop() ?? '';
-    for (const line of lines) if (line.startsWith('data: ')) yield /** @type {Frame} */ (JSON.parse(line.slice(6)));
+    for (const line of lines) {
+      if (line.startsWith('id: ')) id = line.slice(4);
+      if (line.startsWith('data: ')) yield { id, frame: /** @type {Frame} */ (JSON.parse(line.slice(6))) };
+    }
   }
 }
 
@@ -89,16 +95,15 @@ async function* frames({ body }) {
  * @param {string} id @param {AbortSignal} signal @param {(frame: Frame) => void} take @param {() => void} lost
  */
 export async function follow(id, signal, take, lost) {
-  let cursor = 0;
-  let pin = '';
+  let cursor = '0';
   while (!signal.aborted) {
     try {
-      const path = `${sessionPath(id)}/events?after=${cursor}${pin}`;
-      for await (const frame of frames(await request('GET', path, { headers: STREAM, signal }))) {
+      const path = `${sessionPath(id)}/events?after=${cursor}`;
+      const response = await request('GET', path, { headers: STREAM, signal });
+      for await (const { id: reached, frame } of frames(response, cursor)) {
         if (signal.aborted) return;
         if (frame.type === 'error') throw new Refusal(frame.error);
-        if (frame.type === 'ready') pin = `&incarnation=${frame.incarnation}`;
-        cursor = frame.seq ?? cursor;
+        cursor = reached;
         take(frame);
       }
     } catch (error) {

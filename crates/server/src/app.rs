@@ -2,13 +2,13 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use keelwork_core::log::{Head, Header, SessionKind, session_not_found};
-use keelwork_core::{Error, Result, SessionId, SessionKey, sessions::Sessions};
+use keelwork_core::log::{Head, Header, SessionKind, SessionLog, is_id_reused, session_not_found};
+use keelwork_core::{Error, Result, SessionId, SessionKey, hook, sessions::Sessions};
 use keelwork_render::Projection;
 use keelwork_sdk::{Decision, Session};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Caller, Server};
+use crate::{Action, ActionKind, Caller, Server, cursor::Cursors, ready::Readiness};
 
 /// One of a limited number of places. Dropping it frees the place.
 pub(crate) type Place = OwnedSemaphorePermit;
@@ -23,6 +23,7 @@ pub(crate) struct App {
     feed_places: Arc<Semaphore>,
     /// A place for each byte of the bodies that are being read.
     upload_room: Arc<Semaphore>,
+    pub(crate) readiness: Readiness,
 }
 
 impl Deref for App {
@@ -36,7 +37,13 @@ impl Deref for App {
 impl App {
     pub(crate) fn new(server: Server) -> Self {
         let upload_room = places(server.limits.upload_bytes.max(server.limits.body_bytes));
-        Self { turn_places: places(server.limits.turns), feed_places: places(server.limits.feeds), upload_room, server }
+        Self {
+            turn_places: places(server.limits.turns),
+            feed_places: places(server.limits.feeds),
+            upload_room,
+            readiness: Readiness::default(),
+            server,
+        }
     }
 
     pub(crate) fn sessions(&self) -> &dyn Sessions {
@@ -77,6 +84,30 @@ impl App {
         let Some(project) = self.project.clone() else { return Projection::default() };
         let caller = caller.clone();
         Projection::new(move |event| project(&caller, event))
+    }
+
+    /// Refuses unless the host's hook, if there is one, allows the action.
+    pub(crate) async fn permit(&self, caller: &Caller, kind: ActionKind, session: Option<&str>) -> Result<()> {
+        let Some(hook) = &self.authorize else { return Ok(()) };
+        let action = Action::new(kind, session);
+        match hook::attempt("authorize", async { hook.authorize(caller, &action).await }).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Error::new("auth.forbidden", format!("this server does not let you do this ({kind:?})"))),
+            Err(error) => {
+                // The hook's own words are for the host, and not for a caller who may have no right to be here.
+                tracing::error!(%error, "the authorize hook failed, so the request is refused");
+                let message = "the server could not tell whether you may do this; see its log";
+                Err(Error::new("hook.failed", message).with_retryable(error.is_retryable()))
+            }
+        }
+    }
+
+    pub(crate) async fn cursors(&self, header: &Header) -> Result<Cursors> {
+        let is_reused = match self.agent.port::<dyn SessionLog>() {
+            Some(log) => is_id_reused(&*log, header).await?,
+            None => false,
+        };
+        Ok(Cursors::of(header, is_reused))
     }
 
     /// The head of one of the caller's conversations. A plugin's own records are not a client's to see.

@@ -8,9 +8,9 @@ use futures_util::StreamExt;
 use keelwork_core::{Bytes, Error, Key, Result, Role};
 use serde::de::DeserializeOwned;
 
-use crate::Caller;
 use crate::app::{App, Place};
 use crate::failure::{HttpError, Reply};
+use crate::{ActionKind, Caller};
 
 pub(crate) type State = extract::State<Arc<App>>;
 
@@ -22,14 +22,53 @@ pub(crate) fn unauthenticated() -> Error {
     Error::new("auth.required", "the credentials are missing, wrong or no longer good; send `Authorization: Bearer`")
 }
 
-/// The authenticated caller. It comes first among a handler's arguments, so that no stranger's body is read.
+/// What a route's path alone says that a request asks to do. The router puts it in the request's extensions.
+#[derive(Clone, Copy)]
+pub(crate) struct RouteAction {
+    pub(crate) kind: ActionKind,
+    pub(crate) is_in_session: bool,
+}
+
+/// The caller, authenticated and allowed the route's action. It comes first among a handler's arguments, so that no
+/// stranger's body is read.
 pub(crate) struct Who(pub(crate) Caller);
+
+impl Who {
+    pub(crate) async fn sent(request: &mut Parts, app: &App) -> Result<Caller> {
+        let unchecked = Unchecked::sent(request, app).await?;
+        let action = *request.extensions.get::<RouteAction>().expect("a route that takes `Who` names its action");
+        let session = if action.is_in_session { Some(path::<InSession>(request).await?.id) } else { None };
+        unchecked.permitted(app, action.kind, session.as_deref()).await
+    }
+}
 
 impl FromRequestParts<Arc<App>> for Who {
     type Rejection = HttpError;
 
     async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Reply<Self> {
-        Ok(Self(app.auth.authenticate(request).await?.ok_or_else(unauthenticated)?))
+        Ok(Self(Self::sent(request, app).await?))
+    }
+}
+
+/// The authenticated caller of a route whose action is in the body. The only way to the [`Caller`] is to name that
+/// action, so no handler can forget the host's hook.
+pub(crate) struct Unchecked(Caller);
+
+impl Unchecked {
+    async fn sent(request: &Parts, app: &App) -> Result<Self> {
+        app.auth.authenticate(request).await?.map(Self).ok_or_else(unauthenticated)
+    }
+
+    pub(crate) async fn permitted(self, app: &App, kind: ActionKind, session: Option<&str>) -> Result<Caller> {
+        app.permit(&self.0, kind, session).await.map(|()| self.0)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Unchecked {
+    type Rejection = HttpError;
+
+    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Reply<Self> {
+        Ok(Self::sent(request, app).await?)
     }
 }
 
@@ -60,10 +99,14 @@ pub(crate) struct Path<T>(pub(crate) T);
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
     type Rejection = HttpError;
 
-    async fn from_request_parts(request: &mut Parts, state: &S) -> Reply<Self> {
-        let path = extract::Path::from_request_parts(request, state).await;
-        Ok(Self(path.map_err(|cause| invalid(cause.body_text()))?.0))
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Reply<Self> {
+        Ok(Self(path(request).await?))
     }
+}
+
+async fn path<T: DeserializeOwned + Send>(request: &mut Parts) -> Result<T> {
+    let path = extract::Path::from_request_parts(request, &()).await;
+    Ok(path.map_err(|cause| invalid(cause.body_text()))?.0)
 }
 
 #[derive(serde::Deserialize)]

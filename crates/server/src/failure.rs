@@ -111,6 +111,11 @@ impl HttpError {
     pub(crate) fn respond(self, status: StatusCode) -> Response {
         if status == StatusCode::INTERNAL_SERVER_ERROR {
             tracing::error!(error = %self.error, "a request failed");
+        } else if self.error.code().starts_with("store.") {
+            tracing::warn!(error = %self.error, "a request failed");
+        } else {
+            // These messages may quote the request.
+            tracing::debug!(status = status.as_u16(), code = self.error.code(), "a request was refused");
         }
         let wait = self.error.retry_after().map_or(1, |wait| wait.as_secs().max(1));
         let mut response = (status, Json(Failure { error: self.error })).into_response();

@@ -33,7 +33,9 @@
 mod agui;
 mod app;
 mod auth;
+mod authorize;
 mod console;
+mod cursor;
 mod extract;
 mod failure;
 mod guard;
@@ -41,13 +43,16 @@ mod limits;
 mod listen;
 mod openapi;
 mod outlet;
+mod ready;
 mod routes;
 mod run;
 mod server;
+mod unread;
 
 pub use auth::{Authenticate, Caller, Token};
+pub use authorize::{Action, ActionKind, Authorize};
 /// The version of axum that [`Server::router`] is made with.
 pub use axum;
 pub use failure::HttpError;
-pub use limits::Limits;
+pub use limits::{LimitOptions, Limits};
 pub use server::Server;

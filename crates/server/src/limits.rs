@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 /// A server's limits. A request past one is refused at once, and nothing of it is stored.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -26,15 +29,65 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
+        LimitOptions::default().into()
+    }
+}
+
+/// [`Limits`] as a configuration file has them.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct LimitOptions {
+    /// The largest request body. Past it, 413.
+    #[schemars(range(min = 1))]
+    pub body_bytes: usize,
+    /// The most bytes of all the bodies that are being read, and never less than `body_bytes`. Past it, 503.
+    #[schemars(range(min = 1))]
+    pub upload_bytes: usize,
+    /// The most turns that requests upload, run or wait for. Past it, 429.
+    #[schemars(range(min = 1))]
+    pub turns: usize,
+    /// The most open feeds. Past it, 503.
+    pub feeds: usize,
+    /// The most connections. Past it, 503.
+    #[schemars(range(min = 1))]
+    pub connections: usize,
+    /// How long a client may take to send a request's head or its body, or to read more of a reply.
+    #[schemars(range(min = 1))]
+    pub stall_seconds: u32,
+    /// The longest silence on a stream.
+    #[schemars(range(min = 1))]
+    pub heartbeat_seconds: u32,
+    /// How long turns may run on once the server is told to stop.
+    pub drain_seconds: u32,
+}
+
+impl Default for LimitOptions {
+    fn default() -> Self {
         Self {
             body_bytes: 8 << 20,
             upload_bytes: 256 << 20,
             turns: 256,
             feeds: 8192,
             connections: 10_000,
-            stall: Duration::from_secs(30),
-            heartbeat: Duration::from_secs(15),
-            drain: Duration::from_secs(20),
+            stall_seconds: 30,
+            heartbeat_seconds: 15,
+            drain_seconds: 20,
+        }
+    }
+}
+
+impl From<LimitOptions> for Limits {
+    fn from(options: LimitOptions) -> Self {
+        Self {
+            body_bytes: options.body_bytes,
+            upload_bytes: options.upload_bytes,
+            turns: options.turns,
+            feeds: options.feeds,
+            connections: options.connections,
+            stall: Duration::from_secs(options.stall_seconds.into()),
+            heartbeat: Duration::from_secs(options.heartbeat_seconds.into()),
+            drain: Duration::from_secs(options.drain_seconds.into()),
         }
     }
 }

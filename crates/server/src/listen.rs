@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Router, handler::Handler, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Sleep, sleep, timeout};
 
 use crate::app::{Place, places};
-use crate::{Server, failure::Failure, routes::no_route};
+use crate::{Server, failure::Failure, routes::no_route, unread};
 
 /// The most that is buffered for a connection in each direction, and so the largest request head.
 const BUFFER: usize = 64 << 10;
@@ -34,11 +34,14 @@ pub(crate) async fn serve(
     let listener = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)).map_err(|cause| {
         Error::new("server.listen", format!("the listener cannot be used: {cause}; bind another")).with_source(cause)
     })?;
-    let (router, limits) = (server.router().fallback(no_route), &server.limits);
+    let limits = &server.limits;
+    let no_route = no_route.layer(middleware::map_request_with_state(limits.stall, unread::finish_reading));
+    let router = server.router().fallback(no_route);
     let (connections, refusals, mut tasks) = (places(limits.connections), places(MAX_REFUSALS), JoinSet::new());
     // Connections are accepted while turns drain, so that clients can still cancel, and learn why they are refused.
     let mut drained = pin!(async {
         stop.await;
+        tracing::info!(turns = server.agent.activity().turns, "draining");
         server.agent.shutdown(limits.drain).await
     });
     let result = loop {
@@ -53,6 +56,7 @@ pub(crate) async fn serve(
                     let socket = Socket { stream, stall: limits.stall, stalled: None, _place: place };
                     tasks.spawn(converse(socket, router.clone(), server.closing.subscribe()));
                 } else if let Ok(place) = refusals.clone().try_acquire_owned() {
+                    tracing::info!(limit = limits.connections, "a connection is refused, since there are too many");
                     tasks.spawn(refuse(stream, place));
                 }
             }

@@ -3,11 +3,12 @@
 use std::{future::ready, sync::Arc};
 
 use axum::routing::{MethodFilter, MethodRouter, on};
-use axum::{Json, Router, handler::Handler, http::Method, routing::get};
+use axum::{Extension, Json, Router, handler::Handler, http::Method};
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use crate::{app::App, extract::Who, failure::Failure};
+use crate::extract::{RouteAction, Who};
+use crate::{ActionKind, app::App, failure::Failure};
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -39,6 +40,12 @@ impl Operation {
 
     pub(crate) fn summary(self, summary: &'static str) -> Self {
         Self { summary, ..self }
+    }
+
+    /// What the host's hook is asked before a handler that takes [`Who`].
+    pub(crate) fn action(self, kind: ActionKind) -> Self {
+        let action = RouteAction { kind, is_in_session: self.path.starts_with("/sessions/{id}") };
+        Self { handler: self.handler.route_layer(Extension(action)), ..self }
     }
 
     pub(crate) fn public(self) -> Self {
@@ -139,6 +146,7 @@ pub(crate) fn router(mut operations: Vec<Operation>) -> Router<Arc<App>> {
     operations.push(itself.summary("This description.").json::<Value>());
     let document = Arc::new(document(&operations));
     operations.pop();
-    let router = Router::new().route("/openapi.json", get(move |_: Who| ready(Json(document))));
-    operations.into_iter().fold(router, |router, operation| router.route(operation.path, operation.handler))
+    let describe = move |_: Who| ready(Json(document));
+    operations.push(Operation::new("describe", Method::GET, "/openapi.json", describe).action(ActionKind::ReadApi));
+    operations.into_iter().fold(Router::new(), |router, operation| router.route(operation.path, operation.handler))
 }

@@ -6,12 +6,12 @@ use axum::extract::ws::{self, WebSocket};
 use axum::response::{IntoResponse, Response};
 use axum::{body::Body, http::header};
 use futures_util::stream::{self, BoxStream, StreamExt};
-use keelwork_core::{Bytes, Seq, event::Event};
+use keelwork_core::{Bytes, event::Event};
 use serde::Serialize;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Duration, sleep, timeout};
 
-use crate::app::App;
+use crate::{app::App, cursor::Cursors};
 
 /// Tells a client to wait a second before it reconnects.
 const OPENING: &[u8] = b"retry: 1000\n\n";
@@ -20,17 +20,17 @@ const HEARTBEAT: &[u8] = b": heartbeat\n\n";
 /// One JSON object for a client.
 pub(crate) struct Message {
     /// The cursor that it brings the client to.
-    id: Option<Seq>,
+    id: Option<u64>,
     json: String,
 }
 
 impl Message {
-    pub(crate) fn new(id: Option<Seq>, data: &impl Serialize) -> Self {
+    pub(crate) fn new(id: Option<u64>, data: &impl Serialize) -> Self {
         Self { id, json: serde_json::to_string(data).expect("frames have only string keys") }
     }
 
-    pub(crate) fn event(event: &Event) -> Self {
-        Self::new(event.seq, event)
+    pub(crate) fn event(event: &Event, cursors: Cursors) -> Self {
+        Self::new(event.seq.map(|seq| cursors.at(seq)), event)
     }
 
     /// Compact JSON has no line break, so no text can end the frame or start a field.

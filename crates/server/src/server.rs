@@ -9,7 +9,7 @@ use keelwork_render::{Feeds, JournalFeeds, JournalSurfaces, Surfaces};
 use keelwork_sdk::Agent;
 use tokio::sync::watch;
 
-use crate::{Authenticate, Caller, Limits, app::App, guard::Sites, listen, routes};
+use crate::{Authenticate, Authorize, Caller, Limits, app::App, guard::Sites, listen, routes};
 
 pub(crate) type Project = dyn Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync;
 
@@ -32,6 +32,7 @@ pub(crate) type Project = dyn Fn(&Caller, &Event) -> Option<EventBody> + Send + 
 pub struct Server {
     pub(crate) agent: Agent,
     pub(crate) auth: Arc<dyn Authenticate>,
+    pub(crate) authorize: Option<Arc<dyn Authorize>>,
     pub(crate) feeds: Arc<dyn Feeds>,
     pub(crate) surfaces: Arc<dyn Surfaces>,
     pub(crate) project: Option<Arc<Project>>,
@@ -62,6 +63,7 @@ impl Server {
         Ok(Self {
             agent,
             auth: Arc::new(auth),
+            authorize: None,
             feeds,
             surfaces,
             project,
@@ -72,6 +74,23 @@ impl Server {
             #[cfg(feature = "guided")]
             guided: None,
         })
+    }
+
+    /// Asks `hook` before each request that needs credentials. Without one, a caller may do all that its role allows.
+    ///
+    /// The hook only narrows: owners and roles still apply to what it allows.
+    ///
+    /// ```
+    /// use keelwork_server::{Action, ActionKind, Caller, Server};
+    ///
+    /// fn for_customers(server: Server) -> Server {
+    ///     server.authorize(|_: &Caller, action: &Action| {
+    ///         matches!(action.kind, ActionKind::CreateSession | ActionKind::RunTurn | ActionKind::ReadEvents)
+    ///     })
+    /// }
+    /// ```
+    pub fn authorize(self, hook: impl Authorize) -> Self {
+        Self { authorize: Some(Arc::new(hook)), ..self }
     }
 
     /// Sets the limits.
@@ -139,7 +158,7 @@ impl Server {
 
     /// Serves HTTP/1.1 on `listener` until `stop` completes, then drains and shuts the agent down.
     ///
-    /// While it drains, new turns and `/ping` get 503. A turn that outlasts [`Limits::drain`] is stored as interrupted,
+    /// While it drains, new turns, `/ping` and `/ready` get 503. A turn that outlasts [`Limits::drain`] is stored as interrupted,
     /// for a worker to resume.
     ///
     /// # Errors

@@ -4,11 +4,11 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use keelwork_core::event::{Event, EventBody};
-use keelwork_core::log::{Head, Read, SessionLog, Watch, session_not_found};
+use keelwork_core::log::{Head, Read, SessionLog, Watch, is_id_reused, session_not_found};
 use keelwork_core::sessions::{Sessions, Subscribe, Subscription};
 use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, async_trait};
 
-use super::{Feed, FeedPage, Feeds, Follow, Frame};
+use super::{Feed, FeedPage, Feeds, Follow, Frame, stale_cursor};
 
 /// The most stored events that a feed holds at once.
 const PAGE: usize = 256;
@@ -34,6 +34,9 @@ impl JournalFeeds {
             Some(incarnation) => self.same_head(session, *incarnation).await?,
             None => self.sessions.head(session).await?,
         };
+        if incarnation.is_none() && *after > Seq(0) && is_id_reused(&*self.log, &head.header).await? {
+            return Err(stale_cursor(session));
+        }
         if *after > head.last_seq {
             let (id, last) = (&session.id, head.last_seq);
             let message = format!("session `{id}` ends at event {last}, before the cursor {after}; read it from 0");

@@ -7,7 +7,7 @@ use std::{fmt, pin::Pin, sync::Arc};
 use futures_core::Stream;
 pub use journal::JournalFeeds;
 use keelwork_core::event::{Event, EventBody};
-use keelwork_core::{Incarnation, Result, Seq, SessionKey, async_trait};
+use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, async_trait};
 
 /// A session's backlog, then [`Frame::Ready`], then what happens next. It ends only after an error; follow again from
 /// the last `seq` to go on.
@@ -58,8 +58,8 @@ pub struct Follow {
     pub session: SessionKey,
     /// The last `seq` that the client has, or `Seq(0)`.
     pub after: Seq,
-    /// The session that `after` was read from, as its header names it. Without this, the cursor of a removed session is
-    /// taken for one into a later session of the same name.
+    /// The session that `after` was read from, as its header names it. It is needed if a removed session had the same id,
+    /// since `after` alone could then be from either.
     pub incarnation: Option<Incarnation>,
     /// What the client may see.
     pub projection: Projection,
@@ -70,6 +70,16 @@ impl Follow {
     pub fn new(session: SessionKey, after: Seq) -> Self {
         Self { session, after, incarnation: None, projection: Projection::default() }
     }
+}
+
+/// `feed.stale_cursor`: a cursor is, or may be, from a removed session that had this one's id.
+pub fn stale_cursor(session: &SessionKey) -> Error {
+    let message = format!(
+        "an earlier session `{}` was removed, and the cursor may be from that one; read the session from 0, or give the \
+         incarnation that the cursor is from",
+        session.id
+    );
+    Error::new("feed.stale_cursor", message)
 }
 
 /// Some stored events, and where to go on.
@@ -101,6 +111,7 @@ impl FeedPage {
 /// - A reader that stops reading slows no writer.
 /// - A session that is missing, another owner's, removed meanwhile or not the [incarnation](Follow::incarnation) asked
 ///   for is `session.not_found`, and a cursor past the end of the journal is `feed.cursor_ahead`.
+/// - If a removed session had the same id, a cursor other than 0 with no incarnation is `feed.stale_cursor`.
 #[async_trait]
 pub trait Feeds: Send + Sync + 'static {
     /// Replays the session and then follows it.

@@ -12,23 +12,32 @@ use keelwork_sdk::Session;
 use output::Translator;
 
 use crate::app::{decision_of, new_id};
-use crate::extract::{Body, State, TurnPlace, Who};
+use crate::extract::{Body, State, TurnPlace, Unchecked};
 use crate::outlet::{Message, Outlet};
-use crate::{failure::Reply, run::Work};
+use crate::{ActionKind, failure::Reply, run::Work};
 
 pub(crate) async fn run(
     app: State,
-    Who(caller): Who,
+    caller: Unchecked,
     TurnPlace(place): TurnPlace,
     headers: HeaderMap,
     Body(input): Body<RunInput>,
 ) -> Reply {
     let mut translator = Translator::new(input.thread_id.clone(), input.run_id.clone());
     let (id, wish) = (new_id(Some(input.thread_id.clone()))?, input.into_wish()?);
-    if matches!(wish, Wish::Say { .. }) {
-        app.create(&caller, &id).await?;
-    }
-    let session = app.session(&caller, id.as_str()).await?;
+    let kind = match wish {
+        Wish::Say { .. } => ActionKind::RunTurn,
+        Wish::Decide(..) => ActionKind::DecideApproval,
+    };
+    let caller = caller.permitted(&app, kind, Some(id.as_str())).await?;
+    let session = match app.session(&caller, id.as_str()).await {
+        Err(error) if error.code() == "session.not_found" && kind == ActionKind::RunTurn => {
+            app.permit(&caller, ActionKind::CreateSession, Some(id.as_str())).await?;
+            app.create(&caller, &id).await?;
+            app.session(&caller, id.as_str()).await?
+        }
+        found => found?,
+    };
     let work = match wish {
         Wish::Say { parts, key } => Work::New(parts, Some(key)),
         Wish::Decide(first, rest) => {

@@ -30,6 +30,16 @@ pub(super) async fn ping(app: State) -> Reply<Json<Health>> {
     Ok(Json(Health { status: "ok", turns: activity.turns, feeds: app.open_feeds() }))
 }
 
+pub(super) async fn ready(app: State) -> Reply<Json<Health>> {
+    let health = ping(app.clone()).await?;
+    if !app.readiness.check(app.sessions()).await {
+        // The store's own error names its host, which is not for a caller with no credentials.
+        let error = Error::new("store.unavailable", "the store does not answer; see the server's log");
+        return Err(error.with_retryable(true).into());
+    }
+    Ok(health)
+}
+
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "PluginGraph")]
 pub(super) struct Graph {

@@ -15,24 +15,28 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sessions::ListQuery;
-use crate::extract::{Body, InSession, Path, Query, State, Who, require};
-use crate::{Caller, app::App, failure::Reply, openapi::Operation};
+use crate::extract::{Body, InSession, Path, Query, State, Unchecked, Who, require};
+use crate::{ActionKind, Caller, app::App, failure::Reply, openapi::Operation};
 
 pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::new("startBackgroundTask", Method::POST, "/sessions/{id}/tasks", start)
+            .action(ActionKind::StartTask)
             .summary("Stores a background task. A repeat of its id gives the task, or 409 if the work differs.")
             .body::<NewBackgroundTask>()
             .status(202)
             .json::<Task>(),
         Operation::new("listBackgroundTasks", Method::GET, "/sessions/{id}/tasks", list)
+            .action(ActionKind::ReadTasks)
             .summary("A page of the session's background tasks, in order of id, or its recent ones.")
             .query::<TaskQuery>()
             .json::<BackgroundTaskPage>(),
         Operation::new("getBackgroundTask", Method::GET, "/sessions/{id}/tasks/{task}", show)
+            .action(ActionKind::ReadTasks)
             .summary("Where a background task stands, with the approvals that it waits for.")
             .json::<Task>(),
         Operation::new("cancelBackgroundTask", Method::POST, "/sessions/{id}/tasks/{task}/cancel", cancel)
+            .action(ActionKind::CancelTask)
             .summary("Stops a background task, unless it has ended. Its status says which came first.")
             .json::<Task>(),
         Operation::new("createSchedule", Method::POST, "/schedules", schedule)
@@ -41,10 +45,12 @@ pub(super) fn operations() -> Vec<Operation> {
             .status(201)
             .json::<Schedule>(),
         Operation::new("listSchedules", Method::GET, "/schedules", schedules)
+            .action(ActionKind::ListSchedules)
             .summary("A page of the caller's schedules, in order of id.")
             .query::<ListQuery>()
             .json::<SchedulePage>(),
         Operation::new("removeSchedule", Method::DELETE, "/schedules/{schedule}", unschedule)
+            .action(ActionKind::RemoveSchedule)
             .summary("Removes a schedule. Its runs stay.")
             .status(204),
     ]
@@ -250,9 +256,10 @@ async fn cancel(app: State, Who(caller): Who, Path(path): Path<InTask>) -> Reply
 
 async fn schedule(
     app: State,
-    Who(caller): Who,
+    caller: Unchecked,
     Body(order): Body<ScheduleOrder>,
 ) -> Reply<(StatusCode, Json<Schedule>)> {
+    let caller = caller.permitted(&app, ActionKind::CreateSchedule, Some(&order.session)).await?;
     let (tasks, session) = (port(&app)?, app.head(&caller, &order.session).await?.header.key);
     let when = order.when()?;
     let (id, work) = order.task.admit(&app, &caller, &session).await?;

@@ -5,7 +5,7 @@ use std::future::ready;
 use axum::extract::ws::{WebSocketUpgrade, rejection::WebSocketUpgradeRejection};
 use axum::{Json, http::HeaderMap, response::IntoResponse};
 use futures_util::StreamExt;
-use keelwork_core::{Error, Incarnation, Result, Seq, SessionId, Unique, event::Event};
+use keelwork_core::{Error, Result, SessionId, Unique, event::Event, log::session_not_found};
 use keelwork_render::{Follow, Frame};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,9 +20,10 @@ const MAX_INCOMING: usize = 1024;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct EventQuery {
-    /// The last `seq` that the client has. The default is 0.
+    /// The cursor that the client was last given, or else the last `seq` that it has. The default is 0.
     after: Option<u64>,
-    /// The `incarnation` of the session that the cursor is from. If the id now names a later session, the answer is 404.
+    /// The `incarnation` of the session that `after` is from. If the id now names a later session, the answer is 404. If a
+    /// removed session had the same id, a `seq` is refused without it.
     #[schemars(with = "Option<String>")]
     incarnation: Option<Unique>,
     /// The most events in a page: from 1 to 1,000, which is the default.
@@ -55,14 +56,14 @@ struct EventShape {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Notice<'a> {
-    Ready { session: &'a SessionId, cursor: Seq, incarnation: Unique },
+    Ready { session: &'a SessionId, cursor: u64, incarnation: Unique },
     Error { session: &'a SessionId, error: Error },
 }
 
 fn last_event_id(headers: &HeaderMap) -> Result<Option<u64>> {
     let Some(id) = headers.get("last-event-id").filter(|id| !id.is_empty()) else { return Ok(None) };
     let seq = id.to_str().ok().and_then(|id| id.parse().ok());
-    seq.map(Some).ok_or_else(|| invalid("`Last-Event-ID` is not a number; send the last event's `seq`"))
+    seq.map(Some).ok_or_else(|| invalid("`Last-Event-ID` is not a number; send the last event's `id`"))
 }
 
 pub(super) async fn read(
@@ -74,15 +75,21 @@ pub(super) async fn read(
     socket: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Reply {
     // A browser that reconnects sends its first URL again, so the header is the later of the two.
-    let after = Seq(last_event_id(&headers)?.or(query.after).unwrap_or(0));
+    let cursor = last_event_id(&headers)?.or(query.after).unwrap_or(0);
     let place = (socket.is_ok() || wants_stream(&headers)).then(|| app.place_for_feed()).transpose()?;
     let header = app.head(&caller, &path.id).await?.header;
-    let incarnation = query.incarnation.unwrap_or(header.incarnation.0);
+    let incarnation = header.incarnation.0;
+    if query.incarnation.is_some_and(|named| named != incarnation) {
+        return Err(session_not_found(&header.key).into());
+    }
+    let cursors = app.cursors(&header).await?;
+    let after = cursors.read(cursor, query.incarnation.is_some(), &header)?;
     let mut follow = Follow::new(header.key, after);
-    (follow.incarnation, follow.projection) = (Some(Incarnation(incarnation)), app.projection_for(&caller));
+    follow.incarnation = Some(header.incarnation);
+    follow.projection = app.projection_for(&caller);
     let Some(place) = place else {
         let page = app.feeds.page(follow, query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE)).await?;
-        let (cursor, incarnation) = (page.cursor.0, incarnation.to_string());
+        let (cursor, incarnation) = (cursors.at(page.cursor), incarnation.to_string());
         return Ok(
             Json(EventPage { events: page.events, cursor, incarnation, has_more: page.has_more }).into_response()
         );
@@ -91,8 +98,9 @@ pub(super) async fn read(
     let messages = app.feeds.follow(follow).await?.filter_map(move |frame| {
         let (session, _kept) = (&session, &place);
         ready(match frame {
-            Ok(Frame::Event(event)) => Some(Message::event(&event)),
-            Ok(Frame::Ready(cursor)) => {
+            Ok(Frame::Event(event)) => Some(Message::event(&event, cursors)),
+            Ok(Frame::Ready(seq)) => {
+                let cursor = cursors.at(seq);
                 Some(Message::new(Some(cursor), &Notice::Ready { session, cursor, incarnation }))
             }
             Ok(_) => None,

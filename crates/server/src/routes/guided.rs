@@ -10,8 +10,8 @@ use keelwork_tasks::guided::{GuidedPage, GuidedRef, GuidedTask, GuidedTasks, Gui
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::extract::{InSession, Path, Query, invalid, parse, require, unauthenticated};
-use crate::{Caller, app::App, failure::HttpError, openapi::Operation};
+use crate::extract::{InSession, Path, Query, Who, invalid, parse, require, unauthenticated};
+use crate::{ActionKind, Caller, app::App, failure::HttpError, openapi::Operation};
 
 const MAX_BODY_BYTES: usize = 2048;
 
@@ -19,33 +19,41 @@ pub(super) fn operations() -> Vec<Operation> {
     let control = |operation: Operation, summary| operation.summary(summary).body::<Expected>().json::<GuidedView>();
     vec![
         Operation::new("createGuidedTask", Method::POST, "/tasks", create)
+            .action(ActionKind::CreateGuidedTask)
             .summary("Starts a guided task. It is 409 if the caller has an unfinished one.")
             .body::<NewGuidedTask>()
             .status(201)
             .json::<GuidedView>(),
         Operation::new("getCurrentGuidedTask", Method::GET, "/tasks/current", current)
+            .action(ActionKind::ReadGuidedTask)
             .summary("The caller's unfinished guided task. It is 404 if there is none.")
             .json::<GuidedView>(),
         Operation::new("stopCurrentGuidedTask", Method::POST, "/tasks/current/pause", stop)
+            .action(ActionKind::PauseGuidedTask)
             .summary("Pauses the caller's unfinished guided task at any revision, and waits for no cleanup.")
             .json::<GuidedView>(),
         Operation::new("getGuidedTask", Method::GET, "/tasks/{id}", show)
+            .action(ActionKind::ReadGuidedTask)
             .summary("Where a guided task stands.")
             .json::<GuidedView>(),
         Operation::new("readGuidedEvents", Method::GET, "/tasks/{id}/events", events)
+            .action(ActionKind::ReadGuidedTask)
             .summary("Up to 128 of a guided task's events, one for each revision.")
             .query::<After>()
             .json::<GuidedPage>(),
         control(
-            Operation::new("pauseGuidedTask", Method::POST, "/tasks/{id}/pause", pause),
+            Operation::new("pauseGuidedTask", Method::POST, "/tasks/{id}/pause", pause)
+                .action(ActionKind::PauseGuidedTask),
             "Pauses a guided task, and waits for its cleanup.",
         ),
         control(
-            Operation::new("cancelGuidedTask", Method::POST, "/tasks/{id}/cancel", cancel),
+            Operation::new("cancelGuidedTask", Method::POST, "/tasks/{id}/cancel", cancel)
+                .action(ActionKind::CancelGuidedTask),
             "Cancels a guided task, and waits for its cleanup.",
         ),
         control(
-            Operation::new("resumeGuidedTask", Method::POST, "/tasks/{id}/resume", resume),
+            Operation::new("resumeGuidedTask", Method::POST, "/tasks/{id}/resume", resume)
+                .action(ActionKind::ResumeGuidedTask),
             "Makes a paused guided task active, on a new observation.",
         ),
     ]
@@ -134,7 +142,7 @@ impl FromRequestParts<Arc<App>> for Visit {
     type Rejection = Refusal;
 
     async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Answer<Self> {
-        let caller = app.auth.authenticate(request).await?.ok_or_else(unauthenticated)?;
+        let caller = Who::sent(request, app).await?;
         let tasks = app.guided.clone().expect("these routes are mounted only with a runtime");
         Ok(Self { app: app.clone(), tasks, request: Arc::new(request.clone()), caller })
     }

@@ -18,7 +18,7 @@ use keelwork_core::Error;
 pub(crate) use message::decode_image;
 
 use crate::openapi::{self, Operation};
-use crate::{agui, app::App, console, failure::HttpError, guard::guard};
+use crate::{ActionKind, agui, app::App, console, failure::HttpError, guard::guard, unread};
 
 const KEY: &str = "Makes a repeat harmless.";
 
@@ -28,7 +28,12 @@ fn operations() -> Vec<Operation> {
             .summary("Health, with the work in flight. It is 503 while the server drains.")
             .public()
             .json::<about::Health>(),
+        Operation::new("ready", Method::GET, "/ready", about::ready)
+            .summary("As `/ping`, but it is 503 also unless the store answers within two seconds.")
+            .public()
+            .json::<about::Health>(),
         Operation::new("listPlugins", Method::GET, "/plugins", about::plugins)
+            .action(ActionKind::ReadPlugins)
             .summary("The agent's plugin graph. For admins and owners.")
             .json::<about::Graph>(),
         Operation::new("createSession", Method::POST, "/sessions", sessions::create)
@@ -37,62 +42,75 @@ fn operations() -> Vec<Operation> {
             .status(201)
             .json::<sessions::Created>(),
         Operation::new("listSessions", Method::GET, "/sessions", sessions::list)
+            .action(ActionKind::ListSessions)
             .summary("A page of the caller's sessions, in order of id.")
             .query::<sessions::ListQuery>()
             .json::<sessions::SessionPage>(),
         Operation::new("getSession", Method::GET, "/sessions/{id}", sessions::show)
+            .action(ActionKind::ReadSession)
             .summary("Where a session stands.")
             .json::<sessions::Standing>(),
         Operation::new("removeSession", Method::DELETE, "/sessions/{id}", sessions::remove)
+            .action(ActionKind::RemoveSession)
             .summary(
                 "Removes a session. It is 409 while a turn runs, and 403 while a greater role's waits on an approval.",
             )
             .status(204),
         Operation::new("forkSession", Method::POST, "/sessions/{id}/fork", sessions::fork)
+            .action(ActionKind::ForkSession)
             .summary("Copies a session up to a closed turn.")
             .body::<sessions::NewFork>()
             .status(201)
             .json::<sessions::Created>(),
         Operation::new("runTurn", Method::POST, "/sessions/{id}/turns", turns::start)
+            .action(ActionKind::RunTurn)
             .summary("Runs a turn, which goes on if the client leaves. It is 409 if another runs.")
             .header("Idempotency-Key", KEY)
             .body::<message::NewMessage>()
             .json::<turns::TurnResult>()
             .sse(),
         Operation::new("steerTurn", Method::POST, "/sessions/{id}/steer", turns::steer)
+            .action(ActionKind::SteerTurn)
             .summary("Gives the unfinished turn a message, which it reads before its next step.")
             .header("Idempotency-Key", KEY)
             .body::<message::NewMessage>()
             .status(202)
             .json::<turns::Steered>(),
         Operation::new("cancelTurn", Method::POST, "/sessions/{id}/cancel", turns::cancel)
+            .action(ActionKind::CancelTurn)
             .summary("Stops the unfinished turn, in whichever process it runs.")
             .json::<turns::Cancelled>(),
         Operation::new("resumeTurn", Method::POST, "/sessions/{id}/resume", turns::resume)
+            .action(ActionKind::ResumeTurn)
             .summary("Continues the last turn, or waits for it, or gives its result.")
             .json::<turns::TurnResult>()
             .sse(),
         Operation::new("decideApproval", Method::POST, "/sessions/{id}/approvals/{approval}", turns::decide)
+            .action(ActionKind::DecideApproval)
             .summary("Stores a decision, then continues the turn.")
             .body::<turns::Decision>()
             .json::<turns::TurnResult>()
             .sse(),
         Operation::new("settleCall", Method::POST, "/sessions/{id}/calls/{call}/settle", calls::settle)
+            .action(ActionKind::SettleCall)
             .summary(
                 "Says what became of a call whose outcome is unknown. It is 409 for any other, or while a turn runs.",
             )
             .body::<calls::NewSettlement>()
             .json::<calls::Settled>(),
         Operation::new("readEvents", Method::GET, "/sessions/{id}/events", events::read)
+            .action(ActionKind::ReadEvents)
             .summary("The events after a cursor: a page, or a feed as SSE or over a WebSocket.")
             .header("Last-Event-ID", "The cursor of a feed, in place of `after`.")
             .query::<events::EventQuery>()
             .json::<events::EventPage>()
             .sse(),
         Operation::new("listSurfaces", Method::GET, "/sessions/{id}/surfaces", sessions::surfaces)
+            .action(ActionKind::ReadSurfaces)
             .summary("The latest snapshot of each surface.")
             .json::<sessions::SurfaceList>(),
         Operation::new("getImage", Method::GET, "/images/{blob}", message::image)
+            .action(ActionKind::ReadImage)
             .summary("The bytes of an image in one of the caller's sessions.")
             .reply::<String>("image/*"),
         Operation::new("runAgUi", Method::POST, "/agui", agui::run)
@@ -113,6 +131,7 @@ pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
         .merge(if app.has_console { console::router() } else { Router::new() })
         .method_not_allowed_fallback(no_method)
         .route_layer(middleware::from_fn_with_state(app.clone(), guard))
+        .route_layer(middleware::map_request_with_state(app.limits.stall, unread::finish_reading))
         .with_state(app)
 }
 

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::extract::{Body, InSession, Path, Query, State, Who, require};
-use crate::{app::new_id, failure::Reply};
+use crate::extract::{Body, InSession, Path, Query, State, Unchecked, Who, require};
+use crate::{ActionKind, app::new_id, failure::Reply};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,10 +30,11 @@ fn created(id: &SessionId) -> (StatusCode, Json<Created>) {
 
 pub(super) async fn create(
     app: State,
-    Who(caller): Who,
+    caller: Unchecked,
     Body(new): Body<NewSession>,
 ) -> Reply<(StatusCode, Json<Created>)> {
     let id = new_id(new.id)?;
+    let caller = caller.permitted(&app, ActionKind::CreateSession, Some(id.as_str())).await?;
     app.create(&caller, &id).await?;
     Ok(created(&id))
 }
@@ -49,6 +50,8 @@ pub(super) struct ListQuery {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct SessionPage {
     sessions: Vec<Summary>,
+    /// The ids of the sessions that belong on this page and cannot be read. They can be removed.
+    damaged: Vec<String>,
     cursor: Option<String>,
     has_more: bool,
 }
@@ -78,7 +81,13 @@ pub(super) async fn list(app: State, Who(caller): Who, Query(query): Query<ListQ
     list.limit = query.limit.unwrap_or(list.limit).clamp(1, 1000);
     let page = app.agent.list(list).await?;
     let sessions: Vec<_> = page.items.iter().map(Summary::from).collect();
-    Ok(Json(SessionPage { cursor: sessions.last().map(|last| last.id.clone()), sessions, has_more: page.has_more }))
+    let damaged = page.damaged.iter().map(SessionId::to_string).collect();
+    Ok(Json(SessionPage {
+        cursor: sessions.last().map(|last| last.id.clone()),
+        sessions,
+        damaged,
+        has_more: page.has_more,
+    }))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -131,6 +140,7 @@ pub(super) async fn fork(
 ) -> Reply<(StatusCode, Json<Created>)> {
     let mut fork = Fork::new(app.head(&caller, &path.id).await?.header.key);
     (fork.id, fork.turn) = (new_id(new.id)?, new.turn.map(TurnNumber));
+    app.permit(&caller, ActionKind::CreateSession, Some(fork.id.as_str())).await?;
     Ok(created(&app.sessions().fork(fork).await?.header.key.id))
 }
 

@@ -68,10 +68,11 @@ async fn answer(app: &App, caller: &Caller, session: &Session, headers: &HeaderM
     if !wants_stream(headers) {
         return Ok(Json(TurnResult::new(&id, Ok(work.outcome(session, headers, place).await?))).into_response());
     }
+    let cursors = app.cursors(&app.head(caller, id.as_str()).await?.header).await?;
     let messages =
         work.stream(app, session, headers, place, app.projection_for(caller)).await?.map(
             move |progress| match progress {
-                Progress::Event(event) => Message::event(&event),
+                Progress::Event(event) => Message::event(&event, cursors),
                 Progress::Ended(ending) => Message::new(None, &TurnResult::new(&id, *ending)),
             },
         );

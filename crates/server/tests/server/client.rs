@@ -40,7 +40,7 @@ impl Call {
         tokio::spawn(connection);
         let (head, body) = sender.send_request(self.1).await.unwrap().into_parts();
         let body = Body::new(body).into_data_stream();
-        Answer { status: head.status.as_u16(), headers: head.headers, body, unread: Vec::new() }
+        Answer { status: head.status.as_u16(), headers: head.headers, body, unread: Vec::new(), last_id: None }
     }
 
     pub(crate) async fn stream(self) -> Answer {
@@ -69,6 +69,8 @@ pub(crate) struct Answer {
     pub(crate) headers: HeaderMap,
     body: BodyDataStream,
     unread: Vec<u8>,
+    /// What a standard SSE client would send as `Last-Event-ID`.
+    pub(crate) last_id: Option<u64>,
 }
 
 impl Answer {
@@ -87,7 +89,7 @@ impl Answer {
         }
     }
 
-    /// The next frame with data. Its `id` must be its place in the journal.
+    /// The next frame with data. The low half of its `id` must be its place in the journal.
     pub(crate) async fn frame(&mut self) -> Option<Value> {
         loop {
             let block = self.block().await?;
@@ -95,7 +97,9 @@ impl Answer {
             let Some(data) = field("data: ") else { continue };
             let frame: Value = serde_json::from_str(data).unwrap();
             let place = frame["seq"].as_u64().or(frame["cursor"].as_u64());
-            assert_eq!(field("id: ").map(|id| id.parse().unwrap()), place, "{block}");
+            let id = field("id: ").map(|id| id.parse::<u64>().unwrap());
+            assert_eq!(id.map(|id| id as u32), place.map(|place| place as u32), "{block}");
+            self.last_id = id.or(self.last_id);
             return Some(frame);
         }
     }

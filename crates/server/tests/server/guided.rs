@@ -14,6 +14,7 @@ use keelwork_tasks::guided::{
 };
 use serde_json::{Value, json};
 
+use crate::authorize::{actions_of_refused_routes, refusing};
 use crate::site::{Site, agent, fire};
 
 #[derive(Default)]
@@ -91,6 +92,20 @@ async fn create(site: &Site) -> String {
 
 fn at(revision: u64) -> Value {
     json!({ "expected_revision": revision })
+}
+
+#[tokio::test]
+async fn no_route_of_guided_tasks_escapes_the_authorize_hook() {
+    let (_site, tasks, _) = start().await;
+    let asked = Arc::default();
+    let site =
+        Site::start(agent(&ScriptedModel::new([])), |server| server.guided(tasks).authorize(refusing(&asked))).await;
+    let mut actions = actions_of_refused_routes(&site, &asked).await;
+    actions.retain(|(route, _)| route.contains(" /tasks"));
+    assert_eq!(actions.len(), 8);
+    for (route, action) in actions {
+        assert!(format!("{:?}", action.kind).ends_with("GuidedTask") && action.session.is_none(), "{route}");
+    }
 }
 
 #[tokio::test]

@@ -6,11 +6,14 @@ use axum::body::Body;
 use futures_util::{StreamExt, stream};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::{Cancellation, event::Custom};
+use keelwork_server::{Server, Token};
 use keelwork_sessions::WorkerPlugin;
 use keelwork_sqlite::Sqlite;
 use serde_json::json;
-use tokio::{io::AsyncReadExt, net::TcpStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
+use crate::client::TOKEN;
 use crate::site::{Site, agent, fire, limited};
 
 /// A body that never ends.
@@ -24,6 +27,38 @@ async fn large_body_is_refused_without_waiting_for_its_end() {
     let turn = || site.call("POST", "/sessions/s/turns");
     turn().header("content-length", "1000000000").body(endless("{".into())).refused(413, "request.too_large").await;
     turn().body(endless(" ".repeat(101))).refused(413, "request.too_large").await;
+}
+
+#[tokio::test]
+async fn client_that_sends_its_whole_body_before_reading_gets_its_refusal() {
+    let site = Site::scripted([]).await;
+    let mounted = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let addresses = [site.address, mounted.local_addr().unwrap()];
+    let router = Server::new(site.agent.clone(), Token::new(TOKEN, "ada").unwrap()).unwrap().router::<()>();
+    tokio::spawn(axum::serve(mounted, router).into_future());
+
+    // It is more than the limit, and than the sockets can buffer.
+    let body = vec![b' '; 32 << 20];
+    let sized = format!("content-length: {}\r\n\r\n", body.len());
+    let chunked = format!("transfer-encoding: chunked\r\n\r\n{:x}\r\n", body.len());
+    let closing = format!("connection: close\r\n{sized}");
+    let turns = "/sessions/s/turns";
+    for (address, path, token, framing, status) in [
+        (addresses[0], turns, TOKEN, &sized, 413),
+        (addresses[0], turns, TOKEN, &chunked, 413),
+        (addresses[0], turns, TOKEN, &closing, 413),
+        (addresses[0], turns, "wrong", &sized, 401),
+        (addresses[0], "/nowhere", TOKEN, &sized, 404),
+        (addresses[1], turns, TOKEN, &sized, 413),
+    ] {
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        let head = format!("POST {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n{framing}");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        socket.write_all(&body).await.expect(&head);
+        let mut answer = [0; 12];
+        socket.read_exact(&mut answer).await.expect(&head);
+        assert_eq!(String::from_utf8_lossy(&answer), format!("HTTP/1.1 {status}"));
+    }
 }
 
 #[tokio::test]
@@ -126,6 +161,7 @@ async fn drain_finishes_turns_refuses_new_ones_and_ends_feeds() {
     let mut turn = site.say("Hello").stream().await;
     fire(&site.stop);
     site.get("/ping").refused(503, "agent.stopped").await;
+    site.get("/ready").refused(503, "agent.stopped").await;
     site.say("More").refused(503, "agent.stopped").await;
     fire(&go);
     assert_eq!(turn.until("result").await.pop().unwrap()["reply"], "Done");

@@ -2,6 +2,7 @@
 
 mod access;
 mod agui;
+mod authorize;
 #[cfg(feature = "tasks")]
 mod background;
 mod browser;

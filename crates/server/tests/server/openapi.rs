@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::site::{Site, agent, mail};
 
-fn operations(document: &Value) -> impl Iterator<Item = (String, &String, &Value)> {
+pub(crate) fn operations(document: &Value) -> impl Iterator<Item = (String, &String, &Value)> {
     let paths = document["paths"].as_object().unwrap();
     paths.iter().flat_map(|(path, item)| {
         item.as_object().unwrap().iter().map(move |(method, operation)| (method.to_uppercase(), path, operation))
@@ -22,7 +22,7 @@ fn assert_fits(document: &Value, content: &Value, value: &Value) {
 }
 
 #[tokio::test]
-async fn each_path_has_exactly_the_described_methods_and_all_but_ping_need_a_token() {
+async fn each_path_has_exactly_the_described_methods_and_all_but_the_probes_need_a_token() {
     let site = Site::scripted([]).await;
     let document = site.get("/openapi.json").expect(200).await;
     for (path, item) in document["paths"].as_object().unwrap() {
@@ -30,7 +30,7 @@ async fn each_path_has_exactly_the_described_methods_and_all_but_ping_need_a_tok
             let call = site.call(method, &path.replace(['{', '}'], "")).anonymous();
             match item.get(method.to_lowercase()) {
                 None => call.refused(405, "request.method").await,
-                Some(operation) if path == "/ping" => {
+                Some(operation) if path == "/ping" || path == "/ready" => {
                     assert_eq!((call.send().await.status, &operation["security"]), (200, &json!([])))
                 }
                 Some(_) => call.refused(401, "auth.required").await,
@@ -51,6 +51,7 @@ async fn requests_and_answers_fit_their_schemas() {
     let (mut approval, mut unknown, mut tried) = (String::new(), String::new(), BTreeSet::new());
     let of_sessions = [
         ("ping", None),
+        ("ready", None),
         ("describe", None),
         ("listPlugins", None),
         ("createSession", Some(json!({ "id": "t" }))),

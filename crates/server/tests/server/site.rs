@@ -10,6 +10,7 @@ use keelwork_sdk::{Agent, AgentBuilder};
 use keelwork_server::{Limits, Server, Token};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
+use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
 
 use crate::client::{Call, TOKEN};
 
@@ -81,6 +82,16 @@ impl Site {
 
     pub(crate) fn say(&self, text: &str) -> Call {
         self.post("/sessions/s/turns", json!({ "text": text }))
+    }
+
+    /// The status with which a WebSocket to `path` is refused.
+    pub(crate) async fn socket_refusal(&self, path: &str) -> u16 {
+        let mut request = format!("ws://{}{path}", self.address).into_client_request().unwrap();
+        request.headers_mut().insert("authorization", format!("Bearer {TOKEN}").parse().unwrap());
+        match tokio_tungstenite::connect_async(request).await {
+            Err(tungstenite::Error::Http(response)) => response.status().as_u16(),
+            other => panic!("{other:?}"),
+        }
     }
 
     pub(crate) async fn last_seq(&self) -> u64 {
