@@ -1,11 +1,11 @@
 //! The plugin and its options.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
-use keelwork_core::hook::{Completion, PrepareStep, PromptSection};
+use keelwork_core::hook::{Admission, AdmissionRequest, Admit, Completion, PrepareStep, PromptSection};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Result, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
-use keelwork_core::{budget::Budget, memory::Memory};
+use keelwork_core::{budget::Budget, memory::Memory, sessions::Input};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +48,8 @@ impl Default for LoopOptions {
     }
 }
 
-/// The plugin `loop`: provides [`StepLoop`] with the graph's model, tools, memory, budget and hooks.
+/// The plugin `loop`: provides [`StepLoop`] with the graph's model, tools, memory, budget and hooks. It refuses a
+/// message that the memory could not fit into a request, before that is stored.
 #[derive(Clone, Debug, Default)]
 pub struct LoopPlugin {
     options: LoopOptions,
@@ -80,6 +81,7 @@ impl Plugin for LoopPlugin {
             .collects::<dyn PrepareStep>()
             .collects::<dyn Completion>()
             .provides::<dyn StepLoop>()
+            .contributes::<dyn Admission>()
     }
 
     fn defaults(&self) -> LoopOptions {
@@ -89,6 +91,18 @@ impl Plugin for LoopPlugin {
     async fn activate(&self, options: LoopOptions, wiring: &mut Wiring) -> Result<()> {
         let mut steps = Loop::with_options(wiring.require()?, wiring.require()?, options).with_hooks(wiring.inputs());
         (steps.memory, steps.budget) = (wiring.optional()?, wiring.optional()?);
+        if let Some(memory) = &steps.memory {
+            wiring.contribute(admission(memory.clone(), steps.model.clone()))?;
+        }
         wiring.provide::<dyn StepLoop>(Arc::new(steps))
     }
+}
+
+/// Only the loop knows which model must read a message. The memory may be bound to a smaller one.
+fn admission(memory: Arc<dyn Memory>, model: Arc<dyn Model>) -> Arc<dyn Admission> {
+    Arc::new(move |asked: AdmissionRequest| {
+        let Input::Message(message) = &asked.input else { return ready(Ok(Admit::Allow)) };
+        let admitted = memory.admit(message, &*model, &asked.settings.model);
+        ready(Ok(admitted.map_or_else(|error| Admit::Refuse(error.message().into()), |()| Admit::Allow)))
+    })
 }

@@ -38,10 +38,13 @@ impl Loop {
         system: &Arc<str>,
         correcting: bool,
     ) -> Result<Option<Ending>> {
-        let model = turn.ports().get::<dyn Model>().unwrap_or(&self.model);
-        let traced = Traced::of(model, turn);
-        let model = traced.as_deref().unwrap_or(&**model);
-        let (outline, fit) = (self.outline(turn, step, system, correcting).await?, Fit::new(turn, model, meter));
+        let turns_own = turn.ports().get::<dyn Model>();
+        let model = turns_own.unwrap_or(&self.model);
+        let summary_model = turns_own.or_else(|| self.memory(turn)?.summary_model()).unwrap_or(model);
+        let (traced, traced_summary) = (Traced::of(model, turn), Traced::of(summary_model, turn));
+        let mut fit = Fit::new(turn, traced.as_deref().unwrap_or(&**model), meter);
+        fit.summary_model = traced_summary.as_deref().unwrap_or(&**summary_model);
+        let outline = self.outline(turn, step, system, correcting).await?;
         let call = self.call(fit, outline.clone()).await?;
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
         let answer = match meter.generate(call, &mut Relay(turn)).await {

@@ -1,7 +1,7 @@
 //! The `Memory` port: measures the view, and records what must change for it to fit.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::{ops::Range, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 use keelwork_core::memory::{Fit, Memory, PromptSize};
 use keelwork_core::message::{Keep, Message, MessageBody, Parts};
@@ -10,9 +10,10 @@ use keelwork_core::{Error, Result, TurnNumber, async_trait, state::SessionState,
 use parking_lot::{Mutex, MutexGuard};
 use tracing::Instrument;
 
-use crate::estimate::{Size, head, tokens};
+use crate::estimate::{Size, excerpt, tokens};
+use crate::lines::{self, Line};
 use crate::plan::{Item, Plan, Role, Situation};
-use crate::record::{Compacted, Form, Past, Shortened};
+use crate::record::{Compacted, Form, Shortened};
 use crate::stand_in::{self, FRAME};
 use crate::view::{Reading, View};
 use crate::withheld::{LOAD_SKILL, Load, Withheld};
@@ -38,15 +39,21 @@ use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recal
 /// end, a third of that limit in size. When the prompt is full, memory frees space in this order, until the messages
 /// take 40% of their room:
 ///
-/// 1. Old turns, but for the last one.
-/// 2. Results that the model has answered become pointers.
-/// 3. The last old turn.
-/// 4. The current turn's oldest steps. What the user said stays.
+/// 1. The results of old turns become pointers, but for the last turn's.
+/// 2. Those turns become lines, as far as the lines can hold all that the user said.
+/// 3. The other results that the model has answered become pointers.
+/// 4. The other old turns become lines. If that would cut the user's words, it is done only if the messages still take
+///    over two thirds of their room.
+/// 5. The current turn's oldest steps go. What the user said stays.
 ///
 /// A call and its result stay or go together. If the request still does not fit, the newest results get shorter
 /// previews.
 ///
-/// The lines and the summary together take at most 3,000 tokens; the oldest lines go first. A summary is always fenced
+/// A line quotes all that the user said in its turn, and the start of the reply. The lines and the summary together
+/// take up to a fifth of the messages' room. Beyond that the longest quotes lose their middle, down to 256
+/// tokens, and then the oldest lines go, but for the session's first.
+///
+/// A summary has at most 2,250 tokens. One that is longer, or that the model did not finish, is not used. It is fenced
 /// as data. An untrusted result stays fenced in previews, in digests and in what `recall` returns.
 ///
 /// # Skills
@@ -76,9 +83,10 @@ use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recal
 ///
 /// Pins give way, oldest first, only when a request cannot otherwise fit and they take over half its room or leave none
 /// for the newest results.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Compactor {
     options: MemoryOptions,
+    model: Option<Arc<dyn Model>>,
     recall: Tool,
     views: Views,
 }
@@ -111,7 +119,7 @@ impl Compactor {
         let mut hasher = DefaultHasher::new();
         options.recall_tool.hash(&mut hasher);
         let views = Views(hasher.finish());
-        Self { recall: recall::tool(&options.recall_tool, views), options, views }
+        Self { recall: recall::tool(&options.recall_tool, views), options, model: None, views }
     }
 
     /// The tool that reads and searches what was left out. Give it to the registry. A model is offered it only once
@@ -120,22 +128,11 @@ impl Compactor {
         self.recall.clone()
     }
 
-    /// Whether a message of `parts` is small enough to be taken: a quarter of the prompt is left for the system prompt,
-    /// the tools and the work. The plugin asks this before anything is stored.
-    ///
-    /// # Errors
-    ///
-    /// `input.too_large` if it is not.
-    pub fn admit(&self, parts: &Parts, model: Option<&dyn Model>, settings: &ModelSettings) -> Result<()> {
-        let (size, limit) = (Size::of_parts(parts).tokens, self.options.limits(model, settings).prompt / 4 * 3);
-        if size <= limit {
-            return Ok(());
-        }
-        let message = format!(
-            "the message has about {size} tokens and the limit is {limit}; shorten it, or use a model with a larger \
-             context window and set `memory.budget_tokens` to match"
-        );
-        Err(Error::new("input.too_large", message))
+    /// Has `model` write the summaries and digests, in place of the loop's model. A turn that was given a model of its
+    /// own uses that one for everything.
+    #[must_use]
+    pub fn with_model(self, model: Arc<dyn Model>) -> Self {
+        Self { model: Some(model), ..self }
     }
 
     /// Records a preview or a digest for each result that is too large and that no request has held.
@@ -218,7 +215,7 @@ impl Compactor {
     async fn compact(&self, fit: Fit<'_>, offer: &ModelRequest, limits: &Limits, now: &Measured) -> Result<()> {
         let (gauge, required) = (now.messages.gauge, fit.overflowed || now.tokens() > limits.prompt);
         let state = fit.turn.state();
-        let (situation, mut past, fixed) = {
+        let (situation, past, fixed) = {
             let mut view = self.views.of(&state);
             let fixed = if offer.tools.len() > 1 { view.measure(&offer.system, &offer.tools) } else { now.fixed };
             let limit = gauge.capacity(limits.prompt).saturating_sub(fixed.tokens);
@@ -233,26 +230,19 @@ impl Compactor {
 
         let history = state.history();
         let mut events = previews(history, &plan).map(|preview| preview.event()).collect::<Result<Vec<_>>>()?;
-        let dropped = situation.turns.iter().filter(|turn| turn.end <= plan.cut);
-        let lines: Vec<_> = dropped.map(|turn| stand_in::ledger_line(turn.start, &history[turn.clone()])).collect();
+        let dropped: Vec<_> = turns_after(&state, 0).into_iter().filter(|turn| turn.end <= plan.cut).collect();
         let (leaving, messages) = (history[situation.cut..plan.cut].to_vec(), history.len());
         drop(state);
 
         let span = tracing::info_span!("compact", keelwork.memory.dropped_messages = i64::try_from(leaving.len()).ok());
-        let summary_tokens = plan.past / 4 * 3;
         let summary = match self.options.strategy == Strategy::Summary && !leaving.is_empty() {
-            true => Condenser::new(fit, &self.options, summary_tokens).summary(&past, &leaving).instrument(span).await,
+            true => Condenser::new(fit, &self.options, plan.summary).summary(&past, &leaving).instrument(span).await,
             false => None,
         };
-        if summary.is_some() {
-            past = Past { summary, ledger: Vec::new() };
-        } else {
-            past.summary = past.summary.map(|summary| head(&summary, summary_tokens).to_owned());
-            past.ledger.extend(lines);
-            stand_in::keep_latest(&mut past.ledger, plan.past - past.summary.as_deref().map_or(0, tokens));
-        }
+        let summary = summary.or_else(|| past.summary.map(|earlier| excerpt(&earlier, plan.summary)));
+        let room = plan.past.saturating_sub(summary.as_deref().map_or(0, tokens));
+        let ledger = lines::within(fit.turn.state().history(), &dropped, room);
         let Plan { cut, kept, pointers, bare, .. } = plan;
-        let Past { summary, ledger } = past;
         events.push(Compacted { messages, cut, kept, pointers, summary, ledger, bare, gauge }.event()?);
         fit.turn.append_all(events)
     }
@@ -275,14 +265,23 @@ impl Compactor {
             Item { place, role, tokens: tokens.max(least), least, pin }
         });
         let Compacted { cut, pointers, .. } = *compacted;
-        Situation { items: items.collect(), turns: turns_after(state, cut), cut, pointers, limit, overflowed }
+        Situation {
+            items: items.collect(),
+            turns: turns_after(state, cut),
+            lines: line_sizes(state, limit / 5),
+            summarises: self.options.strategy == Strategy::Summary,
+            cut,
+            pointers,
+            limit,
+            overflowed,
+        }
     }
 }
 
 #[async_trait]
 impl Memory for Compactor {
     async fn fit(&self, mut fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize> {
-        let (limits, mut offer) = (self.options.limits(Some(fit.model), &request.settings), request.clone());
+        let (limits, mut offer) = (self.options.limits(fit.model, &request.settings), request.clone());
         self.shorten(fit, &limits).await?;
         if self.withhold(fit, &mut offer, &limits)? {
             // The request is smaller already, even if no message can go.
@@ -301,6 +300,29 @@ impl Memory for Compactor {
         let window = limits.profile.context_window.map_or(u64::MAX, u64::from);
         Ok(PromptSize::new(measured.tokens(), (measured.fixed.most + measured.messages.size.most).min(window)))
     }
+
+    /// A quarter of the prompt is left for the system prompt, the tools and the work.
+    fn admit(&self, message: &Parts, model: &dyn Model, settings: &ModelSettings) -> Result<()> {
+        let (size, limit) = (Size::of_parts(message).tokens, self.options.limits(model, settings).prompt / 4 * 3);
+        if size <= limit {
+            return Ok(());
+        }
+        let message = format!(
+            "the message has about {size} tokens and the limit is {limit}; shorten it, or use a model with a larger \
+             context window and set `memory.budget_tokens` to match"
+        );
+        Err(Error::new("input.too_large", message))
+    }
+
+    fn summary_model(&self) -> Option<&Arc<dyn Model>> {
+        self.model.as_ref()
+    }
+}
+
+impl fmt::Debug for Compactor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compactor").field("options", &self.options).finish_non_exhaustive()
+    }
 }
 
 fn is_large(message: &Message, limits: &Limits) -> bool {
@@ -316,6 +338,23 @@ fn previews<'a>(history: &'a [Message], plan: &'a Plan) -> impl Iterator<Item = 
     let (places, size) = &plan.previews;
     let preview = move |place: usize| stand_in::preview(&history[place], size.saturating_sub(FRAME), false);
     places.iter().map(move |&place| Shortened::new(place, preview(place)))
+}
+
+/// See [`Situation::lines`].
+fn line_sizes(state: &SessionState, limit: u64) -> Vec<(usize, u64)> {
+    let mut old_turns = turns_after(state, 0);
+    old_turns.pop();
+    let mut sizes = Vec::new();
+    let mut total = 0;
+    for turn in &old_turns {
+        if total > limit {
+            break;
+        }
+        let tokens = Line::of(state.history(), turn).tokens();
+        total += tokens;
+        sizes.push((turn.end, tokens));
+    }
+    sizes
 }
 
 /// The places of each turn that has a message at or after `cut`, oldest first.

@@ -1,12 +1,12 @@
 //! Summaries and digests, written by the `fast` model. Any failure is `None`, and the caller does without.
 
 use keelwork_core::budget::{Metered, ModelCall};
-use keelwork_core::message::{Finish, Message, fence};
+use keelwork_core::message::{Finish, Message, MessageBody, fence, without_reasoning};
 use keelwork_core::model::{ModelChoice, ModelRequest};
 use keelwork_core::{event::Purpose, memory::Fit};
 use tracing::Instrument;
 
-use crate::estimate::{Size, fair_share, head, tail, tokens};
+use crate::estimate::{Size, excerpt, fair_share, tokens};
 use crate::stand_in::{FRAME, content, guard, keep_latest, readable, speaker};
 use crate::{MemoryOptions, record::Past};
 
@@ -14,6 +14,8 @@ use crate::{MemoryOptions, record::Past};
 const MAX_INPUT: u64 = 32_000;
 /// The least of a message that is worth quoting.
 const LEAST_QUOTE: u64 = 48;
+/// The tokens that a model may spend on reasoning, which count towards its reply.
+const REASONING: u64 = 4096;
 
 const SUMMARY: &str = "You summarise the earlier part of a conversation, so that an assistant can carry on without it. \
     Keep the user's goals and constraints, decisions, facts learnt, exact names, paths and identifiers, what was done \
@@ -26,7 +28,7 @@ pub(crate) struct Condenser<'a> {
     request: ModelRequest,
     /// The tokens for what is to be condensed.
     input: u64,
-    /// The tokens that are kept of the answer.
+    /// The most tokens that the answer may have.
     output: u64,
 }
 
@@ -34,9 +36,8 @@ impl<'a> Condenser<'a> {
     pub(crate) fn new(fit: Fit<'a>, options: &MemoryOptions, output: u64) -> Self {
         let mut request = ModelRequest::default();
         request.settings.model = Some(ModelChoice::Fast);
-        let limits = options.limits(Some(fit.model), &request.settings);
-        // A model that reasons writes more than is kept.
-        request.settings.max_output_tokens = (output * 2).min(limits.reply).try_into().ok();
+        let limits = options.limits(fit.summary_model, &request.settings);
+        request.settings.max_output_tokens = (output + output.max(REASONING)).min(limits.reply).try_into().ok();
         // A fifth is left for the error of an estimate that no report has corrected.
         let input = (limits.prompt / 5 * 4).min(MAX_INPUT).saturating_sub(tokens(SUMMARY) + FRAME);
         Self { fit, request, input, output }
@@ -45,15 +46,17 @@ impl<'a> Condenser<'a> {
     /// A summary of the `past` and of the `messages` that followed it.
     pub(crate) async fn summary(self, past: &Past, messages: &[Message]) -> Option<String> {
         let earlier = past.summary.iter().chain(&past.ledger).map(String::as_str).collect::<Vec<_>>().join("\n");
-        let mut text = match head(&earlier, self.input / 2) {
+        let mut text = match &*excerpt(&earlier, self.input / 2) {
             "" => String::new(),
             earlier => format!("The summary so far:\n{}\n\n", fence(earlier)),
         };
         let room = self.input.saturating_sub(tokens(&text));
-        let sizes: Vec<_> = messages.iter().map(|message| Size::of_parts(message.parts()).tokens).collect();
         let frames = messages.iter().map(|message| tokens(&speaker(message)) + tokens(&guard(message, "")) + 8).sum();
-        let share = fair_share(&sizes, room.saturating_sub(frames)).max(LEAST_QUOTE);
-        let quote = |message| format!("{}: {}", speaker(message), guard(message, &excerpt(&readable(message), share)));
+        let (users_share, others_share) = shares(messages, room.saturating_sub(frames));
+        let quote = |message| {
+            let share = if is_the_users(message) { users_share } else { others_share };
+            format!("{}: {}", speaker(message), guard(message, &excerpt(&readable(message), share)))
+        };
         let mut lines: Vec<_> = messages.iter().map(quote).collect();
         keep_latest(&mut lines, room);
         if lines.is_empty() {
@@ -78,9 +81,11 @@ impl<'a> Condenser<'a> {
         request.system = system.into();
         request.messages.push(Message::user(format!("{text}\n\nNow condense it into at most {} words.", output / 2)));
         let span = tracing::info_span!("condense", keelwork.purpose = %purpose);
-        match fit.meter.generate(ModelCall::new(fit.model, request, purpose), &mut ()).instrument(span).await {
-            Ok(Metered::Reply(reply)) if reply.finish != Finish::Refusal => {
-                Some(head(reply.parts.text().trim(), output).to_owned()).filter(|text| !text.is_empty())
+        match fit.meter.generate(ModelCall::new(fit.summary_model, request, purpose), &mut ()).instrument(span).await {
+            // One that was cut off, or would have to be, lacks the latest facts and does not say so.
+            Ok(Metered::Reply(reply)) if reply.finish == Finish::Stop => {
+                let text = without_reasoning(&reply.parts.text()).into_owned();
+                (1..=output).contains(&tokens(&text)).then_some(text)
             }
             Ok(_) => None,
             Err(error) => {
@@ -91,12 +96,22 @@ impl<'a> Condenser<'a> {
     }
 }
 
-/// The start and the end of `text`, in about `size` tokens.
-fn excerpt(text: &str, size: u64) -> String {
-    if head(text, size).len() == text.len() {
-        return text.into();
-    }
-    format!("{} [...] {}", head(text, size - size / 4), tail(text, size / 4))
+/// The most tokens to quote of each of the user's `messages`, and of each other one. The user's take up to three
+/// quarters of the `room` first.
+fn shares(messages: &[Message], room: u64) -> (u64, u64) {
+    let sizes = |of_user: bool| -> Vec<_> {
+        let chosen = messages.iter().filter(|message| is_the_users(message) == of_user);
+        chosen.map(|message| Size::of_parts(message.parts()).tokens).collect()
+    };
+    let (users, others) = (sizes(true), sizes(false));
+    let others_at_first = others.iter().sum::<u64>().min(room / 4);
+    let users_share = fair_share(&users, room - others_at_first);
+    let taken: u64 = users.iter().map(|size| users_share.min(*size)).sum();
+    (users_share.max(LEAST_QUOTE), fair_share(&others, room - taken).max(LEAST_QUOTE))
+}
+
+fn is_the_users(message: &Message) -> bool {
+    matches!(message.body(), MessageBody::User(input) if !input.is_note())
 }
 
 /// Whether `identifier` is in `text` whole: `ORD-12` does not mention `ORD-1`.

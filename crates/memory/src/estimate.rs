@@ -1,6 +1,6 @@
 //! Sizes in tokens, without a tokenizer.
 
-use std::{collections::BinaryHeap, iter::Sum, ops::Add};
+use std::{iter::Sum, ops::Add};
 
 use keelwork_core::message::{AssistantMessage, Message, MessageBody, Opaque, Part, Parts};
 use keelwork_core::tool::ToolDefinition;
@@ -139,6 +139,14 @@ pub(crate) fn tail(text: &str, tokens: u64) -> &str {
     &text[text.ceil_char_boundary(text.len() - fitting(text.bytes().rev(), tokens))..]
 }
 
+/// The start and the end of `text`, in about `size` tokens.
+pub(crate) fn excerpt(text: &str, size: u64) -> String {
+    if head(text, size).len() == text.len() {
+        return text.into();
+    }
+    format!("{} [...] {}", head(text, size - size / 4), tail(text, size / 4))
+}
+
 fn fitting(bytes: impl Iterator<Item = u8>, tokens: u64) -> usize {
     let room = tokens.saturating_mul(UNIT);
     bytes.scan(room, |room, byte| room.checked_sub(WEIGHTS[usize::from(byte)].into()).map(|left| *room = left)).count()
@@ -146,7 +154,8 @@ fn fitting(bytes: impl Iterator<Item = u8>, tokens: u64) -> usize {
 
 /// The greatest cap under which `sizes` sum to no more than `room`, so that only the largest are cut.
 pub(crate) fn fair_share(sizes: &[u64], mut room: u64) -> u64 {
-    let sizes = BinaryHeap::from(sizes.to_vec()).into_sorted_vec();
+    let mut sizes = sizes.to_vec();
+    sizes.sort_unstable();
     for (index, size) in sizes.iter().enumerate() {
         let share = room / (sizes.len() - index) as u64;
         if *size > share {

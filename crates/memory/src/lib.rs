@@ -39,6 +39,7 @@ mod compactor;
 mod condense;
 mod estimate;
 mod gauge;
+mod lines;
 mod options;
 mod plan;
 mod plugin;

@@ -58,9 +58,9 @@ pub(crate) struct Limits {
 }
 
 impl MemoryOptions {
-    pub(crate) fn limits(&self, model: Option<&dyn Model>, settings: &ModelSettings) -> Limits {
+    pub(crate) fn limits(&self, model: &dyn Model, settings: &ModelSettings) -> Limits {
         let choice = settings.model.as_ref().unwrap_or(&ModelChoice::General);
-        let profile = model.map(|model| model.profile(choice)).unwrap_or_default();
+        let profile = model.profile(choice);
         let known = [self.budget_tokens, profile.context_window.map(u64::from)];
         let budget = known.into_iter().flatten().min().unwrap_or(UNKNOWN_WINDOW);
         let reply = match settings.max_output_tokens.or(profile.default_output_tokens) {

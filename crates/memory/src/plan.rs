@@ -8,6 +8,8 @@ use crate::{estimate::fair_share, stand_in::FRAME};
 const BARE_HEADER: u64 = 32;
 /// The least that a preview is given.
 const LEAST_PREVIEW: u64 = FRAME + 20;
+/// The most that a summary is given.
+const MAX_SUMMARY: u64 = 2250;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -33,6 +35,12 @@ pub(crate) struct Situation {
     pub(crate) items: Vec<Item>,
     /// The turns that are not wholly left out. The last is the current one.
     pub(crate) turns: Vec<Range<usize>>,
+    /// The tokens of the [line](crate::lines) of each turn before the current one, with the place where the turn ends.
+    /// They begin with the session's first turn, and may stop once they pass a fifth of `limit`, which is the most
+    /// that a header takes.
+    pub(crate) lines: Vec<(usize, u64)>,
+    /// Turns that are left out get a summary as well.
+    pub(crate) summarises: bool,
     pub(crate) cut: usize,
     pub(crate) pointers: usize,
     /// The most tokens that the messages may have.
@@ -48,6 +56,8 @@ pub(crate) struct Plan {
     pub(crate) pointers: usize,
     /// The tokens for the summary and the ledger.
     pub(crate) past: u64,
+    /// The part of those that a summary may take.
+    pub(crate) summary: u64,
     pub(crate) bare: bool,
     /// The latest results that must be cut down, and to how many tokens each.
     pub(crate) previews: (Vec<usize>, u64),
@@ -66,15 +76,43 @@ struct Shape {
 impl Situation {
     /// The error is the least size that can be reached, if that is still over the limit.
     pub(crate) fn plan(&self) -> Result<Plan, u64> {
-        let before: u64 = self.items.iter().map(|item| item.tokens).sum();
-        // Far below the limit, so that many requests extend this one before the next cut.
-        let target = if self.overflowed { before.min(self.limit) / 3 } else { self.limit / 5 * 2 };
-        let past = (target / 3).min(3000);
+        let (target, lines) = (self.target(), self.lines.iter().map(|(_, tokens)| tokens).sum::<u64>());
+        let summary = (target / 4).min(MAX_SUMMARY);
+        let usual = summary / 3 * 4;
+        let set_aside = if self.summarises { summary } else { 0 };
+        // The header grows to hold the user's words, unless the request then has no room for it at all.
+        let grown = (set_aside + lines).min(target / 2).max(usual);
+        match self.plan_with(grown, summary, grown - set_aside) {
+            Ok(plan) if !plan.bare => Ok(plan),
+            _ => self.plan_with(usual, summary, usual.saturating_sub(set_aside)),
+        }
+    }
+
+    /// Far below the limit, so that many requests extend this one before the next cut.
+    fn target(&self) -> u64 {
+        if self.overflowed { self.before().min(self.limit) / 3 } else { self.limit / 5 * 2 }
+    }
+
+    fn before(&self) -> u64 {
+        self.items.iter().map(|item| item.tokens).sum()
+    }
+
+    /// A plan whose header has `past` tokens, of which the lines are sure to get `for_lines`.
+    fn plan_with(&self, past: u64, summary: u64, for_lines: u64) -> Result<Plan, u64> {
+        let (before, target) = (self.before(), self.target());
         let header = |shape: Shape| if shape.cut > 0 { past + FRAME } else { 0 };
 
-        let shapes = self.shapes();
+        let whole_until = self.whole_until(for_lines);
+        let shapes = self.shapes(whole_until);
         let enough = shapes.partition_point(|shape| self.size(*shape) + past + FRAME > target);
         let mut shape = shapes[enough.min(shapes.len() - 1)];
+        // The user's words are not cut merely to reach the target.
+        let keeping_words = shapes.iter().rfind(|shape| shape.cut <= whole_until.max(self.cut));
+        if let Some(gentler) = keeping_words.filter(|it| it.cut < shape.cut && !self.overflowed)
+            && self.size(*gentler) + header(*gentler) <= self.limit / 3 * 2
+        {
+            shape = *gentler;
+        }
 
         // Pins may take half of the room from the latest results, and no more.
         self.release(&mut shape, |shape| {
@@ -104,15 +142,27 @@ impl Situation {
             kept: self.survivors(shape).map(|item| item.place).take_while(|place| *place < shape.cut).collect(),
             pointers: shape.pointers,
             past,
+            summary,
             bare,
             previews: (too_large.collect(), cap),
             saved: before.saturating_sub(rest(shape) + capped(cap)),
         })
     }
 
-    /// Each way to compact, from none to the most. The turn before the current one goes only after old results have,
-    /// since the current request often refers to it.
-    fn shapes(&self) -> Vec<Shape> {
+    /// The furthest cut at which lines of `room` tokens still hold all that the user said.
+    fn whole_until(&self, mut room: u64) -> usize {
+        let mut fitting = 0;
+        for (end, tokens) in &self.lines {
+            let Some(left) = room.checked_sub(*tokens) else { return fitting };
+            room = left;
+            fitting = *end;
+        }
+        usize::MAX
+    }
+
+    /// Each way to compact, from none to the most. A turn that ends after `whole_until` goes only once every answered
+    /// result has. So does the turn before the current one, since the current request often refers to it.
+    fn shapes(&self, whole_until: usize) -> Vec<Shape> {
         let mut shapes = vec![Shape { cut: self.cut, pointers: self.pointers, released: 0 }];
         let mut go_to = |cut: usize, pointers: usize| {
             let last = shapes[shapes.len() - 1];
@@ -120,9 +170,11 @@ impl Situation {
         };
         let (current, last_exchange) = (self.current(), self.last_exchange());
         let replies = self.items.iter().filter(|item| item.role == Role::Reply).map(|item| item.place);
-        self.turns.iter().filter(|turn| turn.start < current).for_each(|turn| go_to(turn.start, 0));
+        let old_turns = self.turns.iter().map(|turn| turn.start).filter(|start| *start < current);
+        old_turns.clone().for_each(|start| go_to(0, start));
+        old_turns.clone().filter(|start| *start <= whole_until).for_each(|start| go_to(start, 0));
         replies.clone().chain([last_exchange]).for_each(|reply| go_to(0, reply));
-        go_to(current, 0);
+        old_turns.chain([current]).for_each(|start| go_to(start, 0));
         // With no earlier exchange to drop, a cut here would only add a header.
         replies.filter(|reply| *reply > current).skip(1).for_each(|reply| go_to(reply, 0));
         shapes

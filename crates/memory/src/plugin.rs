@@ -1,15 +1,14 @@
 //! The plugin `memory`.
 
-use std::{future::ready, sync::Arc};
+use std::sync::Arc;
 
-use keelwork_core::hook::{Admission, AdmissionRequest, Admit};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, async_trait, memory::Memory, model::Model, sessions::Input, tool::Tool};
+use keelwork_core::{Result, async_trait, memory::Memory, model::Model, tool::Tool};
 
 use crate::{Compactor, MemoryOptions};
 
-/// The plugin `memory`: provides [`Memory`] with a [`Compactor`], adds its `recall` tool, and refuses a message that is
-/// too large before it is stored.
+/// The plugin `memory`: provides [`Memory`] with a [`Compactor`], and adds its `recall` tool. The model that
+/// it is bound to writes its summaries and digests.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryPlugin {
     options: MemoryOptions,
@@ -32,11 +31,7 @@ impl Plugin for MemoryPlugin {
     type Options = MemoryOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("memory")
-            .uses::<dyn Model>()
-            .provides::<dyn Memory>()
-            .contributes::<Tool>()
-            .contributes::<dyn Admission>()
+        keelwork_core::manifest!("memory").uses::<dyn Model>().provides::<dyn Memory>().contributes::<Tool>()
     }
 
     fn defaults(&self) -> MemoryOptions {
@@ -44,13 +39,11 @@ impl Plugin for MemoryPlugin {
     }
 
     async fn activate(&self, options: MemoryOptions, wiring: &mut Wiring) -> Result<()> {
-        let (memory, model) = (Arc::new(Compactor::new(options)), wiring.optional::<dyn Model>()?);
+        let mut memory = Compactor::new(options);
+        if let Some(model) = wiring.optional::<dyn Model>()? {
+            memory = memory.with_model(model);
+        }
         wiring.contribute(Arc::new(memory.recall()))?;
-        wiring.provide::<dyn Memory>(memory.clone())?;
-        wiring.contribute::<dyn Admission>(Arc::new(move |asked: AdmissionRequest| {
-            let Input::Message(parts) = &asked.input else { return ready(Ok(Admit::Allow)) };
-            let admitted = memory.admit(parts, model.as_deref(), &asked.settings.model);
-            ready(Ok(admitted.map_or_else(|error| Admit::Refuse(error.message().into()), |()| Admit::Allow)))
-        }))
+        wiring.provide::<dyn Memory>(Arc::new(memory))
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Compacted {
     pub(crate) pointers: usize,
     /// What stands for the turns that are left out,
     pub(crate) summary: Option<String>,
-    /// with a line for each of the latest that is not in it.
+    /// with a line for each that there is room for, which quotes the user.
     pub(crate) ledger: Vec<String>,
     /// There is no room to show those two for now.
     pub(crate) bare: bool,

@@ -101,25 +101,9 @@ pub(crate) fn header(compacted: &Compacted) -> Message {
         text += &format!("\nA summary of them, as a record:\n{}", fence(summary));
     }
     if !compacted.bare && !compacted.ledger.is_empty() {
-        text += &format!("\nThe latest turns among them, as a record:\n{}", compacted.ledger.join("\n"));
+        text += &format!("\nTurns among them, with what the user said:\n{}", compacted.ledger.join("\n"));
     }
     Message::user(Part::note("memory", text))
-}
-
-/// One line for a `turn` that begins at `place`. It quotes no result, so nothing in it needs a fence.
-pub(crate) fn ledger_line(place: usize, turn: &[Message]) -> String {
-    let quote = |message: Option<&Message>| {
-        let text = message.map(|message| message.parts().text()).unwrap_or_default();
-        let start = head(text.trim(), 20);
-        format!("{start:?}{}", if start.len() < text.trim().len() { "..." } else { "" })
-    };
-    let asked = turn.iter().find(|message| matches!(message.body(), MessageBody::User(_)));
-    let answered = turn.iter().rfind(|message| matches!(message.body(), MessageBody::Assistant(_)));
-    let results = turn.iter().filter_map(result_of).filter(|result| !result.invalid);
-    let next = |last: &&str| results.clone().map(|result| &*result.tool).filter(|tool| tool > last).min();
-    let tools: Vec<_> = std::iter::successors(next(&""), next).take(4).collect();
-    let tools = if tools.is_empty() { String::new() } else { format!(", tools {}", tools.join(" ")) };
-    format!("id {place}: user {}{tools}, reply {}", quote(asked), quote(answered))
 }
 
 /// Drops the oldest of `lines` until the rest are within `room` tokens.

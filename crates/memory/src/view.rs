@@ -70,7 +70,12 @@ impl View {
             self.shortened.insert(message, form);
         }
         let latest = of_kind(Compacted::KIND).rev().filter_map(|event| event.data::<Compacted>().ok());
-        if let Some(compacted) = latest.into_iter().find(|compacted| compacted.describes(history)) {
+        if let Some(mut compacted) = latest.into_iter().find(|compacted| compacted.describes(history)) {
+            // What a provider refused may be in the summary or the lines.
+            if history[..compacted.cut].iter().all(Message::is_omitted) {
+                compacted.summary = None;
+                compacted.ledger.clear();
+            }
             self.shortened.retain(|place, _| *place >= compacted.cut || compacted.kept.contains(place));
             (self.compacted, stale) = (compacted, true);
         }
@@ -108,7 +113,7 @@ impl View {
     /// The message at `place`, or what stands in for it.
     pub(crate) fn shown(&self, history: &[Message], place: usize, recall: &str) -> Message {
         let message = &history[place];
-        if self.messages.is_none() {
+        if self.messages.is_none() || message.is_omitted() {
             return message.clone();
         }
         let form = self.shortened.get(&place);
@@ -118,7 +123,7 @@ impl View {
 
     /// The pointer for a result that may become one, and is the smaller for it.
     pub(crate) fn pointer(message: &Message, place: usize, recall: &str) -> Option<Message> {
-        stand_in::result_of(message).filter(|_| !stand_in::is_pinned(message))?;
+        stand_in::result_of(message).filter(|_| !stand_in::is_pinned(message) && !message.is_omitted())?;
         let pointer = stand_in::pointer(message, place, recall);
         // Bytes and images, not the estimate: the choice must stay the same when the estimator improves.
         let is_large = message.parts().images().next().is_some() || message.parts().text().len() > 160;

@@ -10,3 +10,4 @@ mod providers;
 mod results;
 mod rig;
 mod skills;
+mod words;
