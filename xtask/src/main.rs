@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod generate;
 mod layers;
+mod models;
 mod npm;
 mod process;
 mod release;
@@ -22,6 +23,7 @@ Usage: cargo xtask COMMAND
   check          Check the crate layers, formatting, clippy, rustdoc and the reference pages.
   docs [--check] Generate the reference pages in docs/reference, or only see that they match the code.
   fixture NAME   Write a database with every kind of event, for later versions to open.
+  models         Write the built-in table of models from the newest data. It needs pip, npm and tar.
   release [ARGS] Check that this commit can be released. `cargo xtask release --help` lists ARGS.
   soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         Some((Some("docs"), [])) => generate::docs(),
         Some((Some("docs"), [flag])) if flag == "--check" => generate::check_docs(),
         Some((Some("fixture"), [name])) => generate::fixture(name),
+        Some((Some("models"), [])) => models::run(),
         Some((Some("release"), rest)) => release::run(rest),
         Some((Some("soak"), rest)) => soak::run(rest),
         Some((Some("bench"), rest)) => bench::run(rest),
