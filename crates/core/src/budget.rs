@@ -73,6 +73,7 @@ impl Share {
 /// # What an implementer promises
 ///
 /// - No attempt is made whose worst case would pass a cap, the turn's own settings and [shares](Share) included.
+///   [`Model::generate_wrapped`] shows it each attempt.
 /// - Each attempt that gives the conversation no reply is appended to the turn as [`ModelCharged`].
 #[async_trait]
 pub trait Meter: Send + Sync {

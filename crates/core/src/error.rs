@@ -24,6 +24,8 @@ struct Details {
     #[serde(skip)]
     retry_after: Option<Duration>,
     #[serde(skip)]
+    accepted: Option<bool>,
+    #[serde(skip)]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -35,7 +37,7 @@ impl Error {
 
     #[cold]
     fn of(code: Cow<'static, str>, message: String) -> Self {
-        Self(Arc::new(Details { code, message, retryable: false, retry_after: None, source: None }))
+        Self(Arc::new(Details { code, message, retryable: false, retry_after: None, accepted: None, source: None }))
     }
 
     /// The error for a caught panic of `what`. The panic's text is left out, since it may quote a secret.
@@ -54,6 +56,13 @@ impl Error {
     #[must_use]
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
         Arc::make_mut(&mut self.0).retry_after = Some(wait);
+        self
+    }
+
+    /// Records whether the far side began to work on the request, and so may bill it. It is never stored.
+    #[must_use]
+    pub fn with_accepted(mut self, accepted: bool) -> Self {
+        Arc::make_mut(&mut self.0).accepted = Some(accepted);
         self
     }
 
@@ -82,6 +91,11 @@ impl Error {
     /// How long the far side asked us to wait.
     pub fn retry_after(&self) -> Option<Duration> {
         self.0.retry_after
+    }
+
+    /// Whether the far side began to work on the request, if that is known.
+    pub fn accepted(&self) -> Option<bool> {
+        self.0.accepted
     }
 }
 

@@ -1,8 +1,11 @@
 //! The port for language models.
 
+mod attempt;
+
 use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+pub use attempt::{Attempt, AttemptWrapper, ReplyFuture, Server};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,8 +22,11 @@ use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
 /// - A reply that fails anywhere is an error as a whole, with a code from [`ModelErrorKind`].
 /// - Opaque data goes back only to the provider that it names.
 /// - Dropping the future abandons the request.
-/// - Before each attempt but the first it tells the observer, and then yields to the runtime, as any sleep does. That
-///   is where a [budget](crate::budget) pays for the attempt, or drops the future.
+/// - Before each attempt but the first it tells the observer. Unless it implements
+///   [`generate_wrapped`](Self::generate_wrapped), it then yields to the runtime, as any sleep does, so that a
+///   [budget](crate::budget) can pay for the attempt or drop the future.
+/// - An error for a request that the provider never began to work on says so with [`Error::with_accepted`], and a
+///   budget then charges nothing for it.
 ///
 /// # Encode history once
 ///
@@ -30,6 +36,20 @@ use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
 pub trait Model: Send + Sync + 'static {
     /// Asks for the next reply. Pass `&mut ()` to ignore progress.
     async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage>;
+
+    /// Asks for the next reply, with `wrapper` around each attempt. This is how an agent's budget and tracing see every
+    /// attempt.
+    ///
+    /// The default calls [`generate`](Self::generate), and takes each retry that it announces as the start of another
+    /// attempt. Implement it in a model that retries or queues, so that its pauses belong to no attempt.
+    fn generate_wrapped<'a>(
+        &'a self,
+        request: ModelRequest,
+        observer: &'a mut dyn ModelObserver,
+        wrapper: &'a dyn AttemptWrapper,
+    ) -> ReplyFuture<'a> {
+        Box::pin(attempt::wrap_announced(self, request, observer, wrapper))
+    }
 
     /// What is known of the model that `choice` names. It is called at each step, so it asks no server. A wrapper
     /// passes on the answer of the model that it wraps.

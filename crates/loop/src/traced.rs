@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
+use keelwork_core::model::{
+    AttemptWrapper, Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest, ReplyFuture,
+};
 use keelwork_core::{Result, async_trait, trace, turn::Turn};
 
 pub(crate) struct Traced {
@@ -22,6 +24,15 @@ impl Traced {
 impl Model for Traced {
     async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
         trace::generate(&*self.model, request, observer, Some(&self.turn)).await
+    }
+
+    fn generate_wrapped<'a>(
+        &'a self,
+        request: ModelRequest,
+        observer: &'a mut dyn ModelObserver,
+        wrapper: &'a dyn AttemptWrapper,
+    ) -> ReplyFuture<'a> {
+        trace::generate_wrapped(&*self.model, request, observer, wrapper, Some(&self.turn))
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {

@@ -1,149 +1,90 @@
-//! A `chat` span for each attempt of any model. A model tells its observer of each retry, and that is where one span
-//! ends and the next begins.
+//! The wrapper that gives each attempt of any model a `chat` span.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{cell::Cell, future::poll_fn, time::Duration, time::Instant};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{cell::Cell, future::poll_fn, time::Instant};
 
 use tracing::{Span, field::Empty};
 
 use super::{Content, provider_and_model};
 use crate::message::{AssistantMessage, Finish};
-use crate::model::{DeltaKind, Model, ModelChoice, ModelObserver, ModelRequest, ModelRetry};
-use crate::{Error, Result, turn::Turn};
+use crate::model::{Attempt, AttemptWrapper, Model, ModelChoice, ModelRequest, ReplyFuture};
+use crate::{Result, turn::Turn};
 
 thread_local! {
-    /// Whether the code that runs now was called by [`within`]. A wrapper may have entered a span of its own since.
-    static IS_WITHIN: Cell<bool> = const { Cell::new(false) };
+    /// The attempt that is being polled. A model may have entered a span of its own since.
+    static POLLED: Cell<Option<Enclosing>> = const { Cell::new(None) };
 }
 
-pub(super) fn is_open() -> bool {
-    IS_WITHIN.get() || Span::current().metadata().is_some_and(|span| span.target() == module_path!())
-}
-
-fn within<T>(span: Span, work: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_WITHIN.set(self.0);
-        }
-    }
-    let _restore = Restore(IS_WITHIN.replace(true));
-    span.in_scope(work)
-}
-
-pub(super) async fn generate(
-    model: &dyn Model,
-    request: ModelRequest,
-    observer: &mut dyn ModelObserver,
-    turn: Option<&Turn>,
-) -> Result<AssistantMessage> {
-    let choice = request.settings.model.as_ref().unwrap_or(&ModelChoice::General);
-    let named = || if let ModelChoice::Named(name) = choice { Some(name.clone()) } else { None };
-    let name = model.profile(choice).name.or_else(named);
-    let attempts = Mutex::new(Attempts {
-        parent: Span::current(),
-        request: request.clone(),
-        turn,
-        name,
-        number: 0,
-        open: None,
-        pause: None,
-    });
-    let mut tap = Tap { observer, attempts: &attempts, streamed: false };
-    // A model may do work before it gives its future.
-    let first = lock(&attempts).current().span.clone();
-    let mut answer = within(first, || model.generate(request, &mut tap));
-    let result = poll_fn(|context| {
-        let span = lock(&attempts).unless_paused();
-        within(span, || answer.as_mut().poll(context))
-    });
-    let result = result.await;
-    lock(&attempts).end(result.as_ref());
-    result
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-struct Attempts<'a> {
-    parent: Span,
-    request: ModelRequest,
-    turn: Option<&'a Turn>,
-    /// The model that is being asked, if it has said.
-    name: Option<Arc<str>>,
-    number: u32,
-    open: Option<Attempt>,
-    /// Since when and for how long the model waits to try again. That time belongs to no attempt.
-    pause: Option<(Instant, Duration)>,
-}
-
-struct Attempt {
+/// The `chat` span that the running code is inside.
+#[derive(Clone)]
+struct Enclosing {
     span: Span,
-    started: Instant,
+    /// Whether the caller that opened it knew where the request goes.
+    has_server: bool,
 }
 
-impl Attempts<'_> {
-    fn unless_paused(&mut self) -> Span {
-        if self.open.is_none() && self.pause.is_some_and(|(since, length)| since.elapsed() < length) {
-            return Span::none();
+impl Enclosing {
+    fn current() -> Option<Self> {
+        let polled = POLLED.take();
+        POLLED.set(polled.clone());
+        polled.or_else(|| {
+            let span = Span::current();
+            let is_chat = span.metadata().is_some_and(|metadata| metadata.target() == module_path!());
+            is_chat.then_some(Self { span, has_server: false })
+        })
+    }
+
+    fn run<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Enclosing>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                POLLED.set(self.0.take());
+            }
         }
-        self.current().span.clone()
+        let _restore = Restore(POLLED.replace(Some(self.clone())));
+        self.span.in_scope(work)
+    }
+}
+
+/// The spans of one call.
+pub(super) struct ChatSpans<'a> {
+    model: &'a dyn Model,
+    turn: Option<&'a Turn>,
+    attempts: AtomicU32,
+}
+
+impl AttemptWrapper for ChatSpans<'_> {
+    fn wrap<'a>(&'a self, attempt: &'a Attempt<'a>, send: ReplyFuture<'a>) -> ReplyFuture<'a> {
+        Box::pin(async move {
+            let Some(enclosing) = Enclosing::current() else { return self.trace(attempt, send).await };
+            if !enclosing.has_server {
+                record_server(&enclosing.span, attempt);
+            }
+            send.await
+        })
+    }
+}
+
+impl<'a> ChatSpans<'a> {
+    pub(super) fn new(model: &'a dyn Model, turn: Option<&'a Turn>) -> Self {
+        Self { model, turn, attempts: AtomicU32::new(0) }
     }
 
-    fn current(&mut self) -> &Attempt {
-        let attempt = self.open.take().unwrap_or_else(|| self.begin());
-        self.open.insert(attempt)
-    }
+    async fn trace(&self, attempt: &Attempt<'_>, mut send: ReplyFuture<'_>) -> Result<AssistantMessage> {
+        let asked_for = if let ModelChoice::Named(name) = &attempt.model { Some(name.clone()) } else { None };
+        let name = self.model.profile(&attempt.model).name.or(asked_for);
+        let span = self.open(attempt.request, name.as_deref());
+        record_server(&span, attempt);
+        self.capture(&span, Content::Instructions(&attempt.request.system));
+        self.capture(&span, Content::Input(&attempt.request.messages));
 
-    fn begin(&mut self) -> Attempt {
-        self.number += 1;
-        let (request, named) = (&self.request, self.name.as_deref().map(provider_and_model));
-        let span = self.parent.in_scope(|| {
-            tracing::info_span!(
-                "chat",
-                otel.name = named.map(|(_, id)| format!("chat {id}")),
-                otel.kind = "client",
-                otel.status_code = Empty,
-                otel.status_description = Empty,
-                "error.type" = Empty,
-                gen_ai.operation.name = "chat",
-                gen_ai.provider.name = named.map(|(provider, _)| provider),
-                gen_ai.request.model = named.map(|(_, id)| id),
-                gen_ai.conversation.id = self.turn.map(|turn| turn.info().session.id.as_str()),
-                gen_ai.request.max_tokens = request.settings.max_output_tokens.map(i64::from),
-                gen_ai.request.temperature = request.settings.temperature,
-                gen_ai.request.stream = Empty,
-                "gen_ai.output.type" = request.output_schema.as_ref().map(|_| "json"),
-                server.address = Empty,
-                server.port = Empty,
-                gen_ai.response.model = Empty,
-                gen_ai.response.finish_reasons = Empty,
-                gen_ai.response.time_to_first_chunk = Empty,
-                gen_ai.usage.input_tokens = Empty,
-                gen_ai.usage.output_tokens = Empty,
-                gen_ai.usage.cache_read.input_tokens = Empty,
-                gen_ai.usage.cache_creation.input_tokens = Empty,
-                gen_ai.usage.reasoning.output_tokens = Empty,
-                gen_ai.system_instructions = Empty,
-                gen_ai.input.messages = Empty,
-                gen_ai.output.messages = Empty,
-                keelwork.attempt = i64::from(self.number),
-                keelwork.cost_usd = Empty,
-            )
-        });
-        self.capture(&span, Content::Instructions(&request.system));
-        self.capture(&span, Content::Input(&request.messages));
-        Attempt { span, started: Instant::now() }
-    }
-
-    fn end(&mut self, result: Result<&AssistantMessage, &Error>) {
-        let Attempt { span, .. } = self.open.take().unwrap_or_else(|| self.begin());
-        // Some subscribers take a span to have ended when it was last left.
-        let _entered = span.enter();
-        match result {
+        let mut ending =
+            Ending { span: &span, attempt, started: Instant::now(), is_named: name.is_some(), is_finished: false };
+        let enclosing = Enclosing { span: span.clone(), has_server: attempt.server.is_some() };
+        let result = poll_fn(|context| enclosing.run(|| send.as_mut().poll(context))).await;
+        match &result {
             Ok(reply) => {
-                if self.name.is_none() {
+                if name.is_none() {
                     let (provider, id) = provider_and_model(&reply.model);
                     span.record("gen_ai.provider.name", provider).record("gen_ai.request.model", id);
                 }
@@ -151,17 +92,48 @@ impl Attempts<'_> {
                 self.capture(&span, Content::Output(reply));
             }
             Err(error) => {
-                self.record_failure(&span, error.code());
+                ending.record_failure(error.code());
                 self.capture(&span, Content::Failure(error.message()));
             }
         }
+        ending.is_finished = true;
+        result
     }
 
-    fn record_failure(&self, span: &Span, code: &str) {
-        span.record("error.type", code).record("otel.status_code", "error");
-        if self.name.is_none() {
-            span.record("gen_ai.provider.name", "unknown");
-        }
+    fn open(&self, request: &ModelRequest, name: Option<&str>) -> Span {
+        let number = self.attempts.fetch_add(1, Ordering::Relaxed) + 1;
+        let named = name.map(provider_and_model);
+        tracing::info_span!(
+            "chat",
+            otel.name = named.map(|(_, id)| format!("chat {id}")),
+            otel.kind = "client",
+            otel.status_code = Empty,
+            otel.status_description = Empty,
+            "error.type" = Empty,
+            gen_ai.operation.name = "chat",
+            gen_ai.provider.name = named.map(|(provider, _)| provider),
+            gen_ai.request.model = named.map(|(_, id)| id),
+            gen_ai.conversation.id = self.turn.map(|turn| turn.info().session.id.as_str()),
+            gen_ai.request.max_tokens = request.settings.max_output_tokens.map(i64::from),
+            gen_ai.request.temperature = request.settings.temperature,
+            gen_ai.request.stream = Empty,
+            "gen_ai.output.type" = request.output_schema.as_ref().map(|_| "json"),
+            server.address = Empty,
+            server.port = Empty,
+            gen_ai.response.model = Empty,
+            gen_ai.response.finish_reasons = Empty,
+            gen_ai.response.time_to_first_chunk = Empty,
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            gen_ai.usage.cache_read.input_tokens = Empty,
+            gen_ai.usage.cache_creation.input_tokens = Empty,
+            gen_ai.usage.reasoning.output_tokens = Empty,
+            gen_ai.system_instructions = Empty,
+            gen_ai.input.messages = Empty,
+            gen_ai.output.messages = Empty,
+            keelwork.attempt = i64::from(number),
+            keelwork.cost_usd = Empty,
+        )
     }
 
     fn capture(&self, span: &Span, content: Content<'_>) {
@@ -171,11 +143,41 @@ impl Attempts<'_> {
     }
 }
 
-impl Drop for Attempts<'_> {
-    fn drop(&mut self) {
-        if let Some(Attempt { span, .. }) = self.open.take() {
-            span.in_scope(|| self.record_failure(&span, "cancelled"));
+/// Completes a span however its attempt ends, also by being dropped.
+struct Ending<'a> {
+    span: &'a Span,
+    attempt: &'a Attempt<'a>,
+    started: Instant,
+    is_named: bool,
+    is_finished: bool,
+}
+
+impl Ending<'_> {
+    fn record_failure(&self, code: &str) {
+        self.span.record("error.type", code).record("otel.status_code", "error");
+        if !self.is_named {
+            self.span.record("gen_ai.provider.name", "unknown");
         }
+    }
+}
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        // Some subscribers take a span to have ended when it was last left.
+        let _entered = self.span.enter();
+        if let Some(at) = self.attempt.first_output() {
+            self.span.record("gen_ai.response.time_to_first_chunk", (at - self.started).as_secs_f64());
+        }
+        if !self.is_finished {
+            self.record_failure("cancelled");
+        }
+    }
+}
+
+fn record_server(span: &Span, attempt: &Attempt<'_>) {
+    if let Some(server) = attempt.server {
+        span.record("server.address", server.host).record("server.port", i64::from(server.port));
+        span.record("gen_ai.request.stream", server.streams);
     }
 }
 
@@ -198,32 +200,5 @@ fn record_reply(span: &Span, reply: &AssistantMessage) {
     ] {
         // OpenTelemetry's integers are signed.
         span.record(field, i64::try_from(tokens).unwrap_or(i64::MAX));
-    }
-}
-
-struct Tap<'a, 'b> {
-    observer: &'a mut dyn ModelObserver,
-    attempts: &'a Mutex<Attempts<'b>>,
-    streamed: bool,
-}
-
-impl ModelObserver for Tap<'_, '_> {
-    fn delta(&mut self, kind: DeltaKind, text: &str) {
-        if !std::mem::replace(&mut self.streamed, true) {
-            let mut attempts = lock(self.attempts);
-            let Attempt { span, started } = attempts.current();
-            span.record("gen_ai.response.time_to_first_chunk", started.elapsed().as_secs_f64());
-        }
-        self.observer.delta(kind, text);
-    }
-
-    fn retry(&mut self, retry: ModelRetry) {
-        let mut attempts = lock(self.attempts);
-        attempts.end(Err(&retry.error));
-        attempts.name = retry.fallback.clone().or(attempts.name.take());
-        attempts.pause = Some((Instant::now(), Duration::from_millis(retry.wait_ms)));
-        drop(attempts);
-        self.streamed = false;
-        self.observer.retry(retry);
     }
 }

@@ -6,32 +6,44 @@
 mod chat;
 mod words;
 
+use chat::ChatSpans;
 use serde_json::Value;
 use tracing::level_filters::LevelFilter;
 
 use crate::message::{AssistantMessage, Message, Parts};
-use crate::model::{Model, ModelObserver, ModelRequest};
-use crate::{BoxFuture, Result, turn::Turn};
+use crate::model::{AttemptWrapper, Model, ModelObserver, ModelRequest, ReplyFuture};
+use crate::turn::Turn;
 
 /// Whether any subscriber may want Keelwork's spans. It costs one atomic load.
 pub fn is_on() -> bool {
     LevelFilter::current() >= LevelFilter::INFO
 }
 
-/// Asks `model` for a reply, with a `chat` span around each attempt. Content is recorded only if `turn` has a
-/// [`Capture`].
+/// Asks `model` for a reply, with `wrapper` around each attempt and a `chat` span inside that. Pass `&()` for no
+/// wrapper. Content is recorded only if `turn` has a [`Capture`].
 ///
-/// Within such an attempt it opens no other, so a loop and the model that it calls may both use this.
+/// Within such a span it opens no other, so a loop and the model that it calls may both use this.
+pub fn generate_wrapped<'a>(
+    model: &'a dyn Model,
+    request: ModelRequest,
+    observer: &'a mut dyn ModelObserver,
+    wrapper: &'a dyn AttemptWrapper,
+    turn: Option<&'a Turn>,
+) -> ReplyFuture<'a> {
+    if !is_on() {
+        return model.generate_wrapped(request, observer, wrapper);
+    }
+    Box::pin(async move { model.generate_wrapped(request, observer, &(wrapper, ChatSpans::new(model, turn))).await })
+}
+
+/// As [`generate_wrapped`], with only the spans around each attempt.
 pub fn generate<'a>(
     model: &'a dyn Model,
     request: ModelRequest,
     observer: &'a mut dyn ModelObserver,
     turn: Option<&'a Turn>,
-) -> BoxFuture<'a, Result<AssistantMessage>> {
-    if is_on() && !chat::is_open() {
-        return Box::pin(chat::generate(model, request, observer, turn));
-    }
-    model.generate(request, observer)
+) -> ReplyFuture<'a> {
+    generate_wrapped(model, request, observer, &(), turn)
 }
 
 /// The provider, as the conventions spell it, and the id of a model named `provider:id`.

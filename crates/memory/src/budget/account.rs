@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use keelwork_core::event::{EventBody, Limit, ModelCharged, Purpose};
 use keelwork_core::hook::{self, Cap, OwnerCap};
-use keelwork_core::{Error, Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, model::Rates, turn::Turn};
+use keelwork_core::model::{ModelChoice, ModelProfile, Rates};
+use keelwork_core::{Error, Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, turn::Turn};
 use keelwork_core::{message::AssistantMessage, trace::provider_and_model};
 
 use super::Caps;
@@ -76,6 +77,18 @@ impl Account {
 
     pub(super) fn caps_money(&self) -> bool {
         self.cost_cap().is_some() || self.owner_cap.is_some()
+    }
+
+    /// The prices of the model `choice`, which has this `profile`.
+    pub(super) fn rates(&self, profile: &ModelProfile, choice: &ModelChoice) -> Result<Rates> {
+        profile.rates.or(self.caps.options.price).ok_or_else(|| {
+            let model = profile.name.clone().map_or_else(|| choice.clone(), ModelChoice::Named);
+            let message = format!(
+                "the model `{model}` has no price, so a cap on money cannot be kept; give it one in `models.prices`, or \
+                 set `budget.price`"
+            );
+            Error::new("budget.unpriced", message)
+        })
     }
 
     /// The most reply tokens that the turn's cap can still pay for, after the prompt of `next`.

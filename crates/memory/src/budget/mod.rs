@@ -4,6 +4,7 @@ mod account;
 mod book;
 mod ledger;
 mod meter;
+mod payer;
 
 use std::{fmt, sync::Arc};
 
@@ -74,8 +75,8 @@ impl Default for BudgetOptions {
 /// | --- | --- |
 /// | Reported its usage | That usage |
 /// | Reported none | Its estimated prompt, and its worst-case cost |
-/// | Refused outright (rate limit, overload, quota, key, overflow, invalid request) | Nothing |
-/// | Server or network error, broken stream, cancelled | Its estimated prompt, and its worst-case cost |
+/// | Never accepted: no connection, any HTTP error status, or an error in place of the reply | Nothing |
+/// | Accepted, or perhaps accepted: a broken stream, a silent server, a cancelled call | Its estimated prompt, and its worst-case cost |
 /// | Under way when its process died | One more call like the next |
 #[derive(Clone)]
 pub struct Caps {

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 
 use crate::rig::{agent, open, usd};
 
-/// A server that fails every request, and how many it has had.
+/// A server that accepts every request and then gives no reply, and how many it has had.
 async fn failing_server() -> (String, Arc<AtomicU32>) {
     let (listener, requests) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<AtomicU32>::default());
     let (url, count) = (format!("http://{}/v1", listener.local_addr().unwrap()), requests.clone());
@@ -19,7 +19,7 @@ async fn failing_server() -> (String, Arc<AtomicU32>) {
         while let Ok((mut socket, _)) = listener.accept().await {
             count.fetch_add(1, Ordering::Relaxed);
             let _ = socket.read(&mut [0; 4096]).await;
-            let _ = socket.write_all(b"HTTP/1.1 500 Oops\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").await;
+            let _ = socket.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").await;
             let _ = socket.read_to_end(&mut Vec::new()).await;
         }
     });

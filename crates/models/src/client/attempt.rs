@@ -1,34 +1,43 @@
-//! One try at one model.
+//! One try at one model: a request is sent, and its reply is read.
 
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{ModelErrorKind, ModelObserver, ModelRequest};
-use keelwork_core::{Error, Result, trace};
+use keelwork_core::model::{Attempt, DeltaKind, ModelChoice, ModelErrorKind, ModelObserver, Server};
+use keelwork_core::{Error, Result};
 
-use super::{Route, Shared, Upstream, upstream::Authorized};
+use super::call::{Call, Outgoing};
+use super::{Shared, Upstream, upstream::Authorized};
 use crate::transport::{Response, Url};
 use crate::wire::{Encoded, Fault, Reader};
 
-/// Adds what only the client knows to the attempt's span, which [`trace::generate`] has opened.
-fn describe(Route { url, target, .. }: &Route) {
-    let span = tracing::Span::current();
-    if span.metadata().is_some_and(|span| span.name() == "chat") {
-        span.record("server.address", url.host()).record("server.port", i64::from(url.port()));
-        span.record("gen_ai.request.stream", target.streams());
+/// Passes deltas on, and tells the attempt's wrappers that there are some.
+struct Output<'a> {
+    attempt: &'a Attempt<'a>,
+    observer: &'a mut dyn ModelObserver,
+}
+
+impl ModelObserver for Output<'_> {
+    fn delta(&mut self, kind: DeltaKind, text: &str) {
+        self.attempt.note_output();
+        self.observer.delta(kind, text);
+    }
+}
+
+impl Call<'_> {
+    /// Makes one attempt, inside the caller's wrapper.
+    pub(super) async fn attempt(&mut self, outgoing: &Outgoing<'_>) -> Result<AssistantMessage> {
+        let route = outgoing.route;
+        let mut attempt = Attempt::new(ModelChoice::Named(route.target.name.clone()), &outgoing.request);
+        attempt.server =
+            Some(Server { host: route.url.host(), port: route.url.port(), streams: route.target.streams() });
+        let mut output = Output { attempt: &attempt, observer: self.observer };
+        self.wrapper.wrap(&attempt, Box::pin(self.shared.exchange(outgoing, &mut output))).await
     }
 }
 
 impl Shared {
-    pub(super) async fn attempt(
-        &self,
-        route: &Route,
-        request: &ModelRequest,
-        encoded: &Encoded,
-        observer: &mut dyn ModelObserver,
-    ) -> Result<AssistantMessage> {
+    async fn exchange(&self, outgoing: &Outgoing<'_>, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        let Outgoing { route, request, encoded, .. } = outgoing;
         let name = &route.target.name;
-        if trace::is_on() {
-            describe(route);
-        }
         let response = self.send(&route.upstream, name, &route.url, Some(encoded)).await?;
         let mut reader = Reader::new(&route.target, observer, encoded.has_images);
         let reading = response.read(|bytes| reader.feed(bytes)).await;
@@ -45,9 +54,11 @@ impl Shared {
         url: &Url,
         body: Option<&Encoded>,
     ) -> Result<Response<'a>> {
-        let (origin, mut may_recover) = (upstream.origin()?, true);
+        let origin = upstream.origin()?;
+        let mut may_recover = true;
+        let unsent = |error: Error| error.with_accepted(false);
         loop {
-            let Authorized { headers, stored, is_keyless } = upstream.authorize(&self.keyring).await?;
+            let Authorized { headers, stored, is_keyless } = upstream.authorize(&self.keyring).await.map_err(unsent)?;
             let fault = match origin.send(url, &headers, body.map(|encoded| &encoded.body)).await {
                 Ok(response) => match response.success(body.is_some_and(|encoded| encoded.has_images)).await {
                     Ok(response) => return Ok(response),
@@ -62,7 +73,7 @@ impl Shared {
             let is_up_to_store = (is_keyless && !upstream.is_namesake) || stored.is_some();
             if is_up_to_store
                 && std::mem::take(&mut may_recover)
-                && self.keyring.recover(&upstream.name, stored).await?
+                && self.keyring.recover(&upstream.name, stored).await.map_err(unsent)?
             {
                 continue;
             }

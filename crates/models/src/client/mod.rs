@@ -2,18 +2,24 @@
 
 mod attempt;
 mod backend;
+mod call;
 mod discovery;
+mod fallback;
 mod listing;
+mod repair;
 mod retry;
 mod routes;
 mod stream;
+mod throttle;
 mod upstream;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use discovery::{Discovery, Provider};
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
+use keelwork_core::model::{
+    AttemptWrapper, Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest, ReplyFuture,
+};
 use keelwork_core::{BoxFuture, Error, Result, Secret, SecretSource, async_trait, port, trace};
 use parking_lot::RwLock;
 use routes::{Route, Routes};
@@ -124,7 +130,7 @@ impl Client {
         let own = options.endpoints.keys().map(String::as_str).filter(|name| Row::named(name).is_none());
         let upstreams = own.chain(ROWS.iter().map(|row| row.name)).map(|name| {
             let endpoint = options.endpoints.get(name).map_or_else(Endpoint::default, Endpoint::clone);
-            Arc::new(Upstream::new(name, endpoint, &environment, &transport, &mut secrets))
+            Arc::new(Upstream::new(name, endpoint, &options, &environment, &transport, &mut secrets))
         });
         let upstreams = upstreams.collect();
         let keyring = Keyring::new(Secrets::new(secrets), hook, auth, transport);
@@ -218,7 +224,16 @@ impl Model for Client {
         request: ModelRequest,
         observer: &'observer mut dyn ModelObserver,
     ) -> BoxFuture<'call, Result<AssistantMessage>> {
-        trace::generate(&*self.0, request, observer, None)
+        self.generate_wrapped(request, observer, &())
+    }
+
+    fn generate_wrapped<'a>(
+        &'a self,
+        request: ModelRequest,
+        observer: &'a mut dyn ModelObserver,
+        wrapper: &'a dyn AttemptWrapper,
+    ) -> ReplyFuture<'a> {
+        trace::generate_wrapped(&*self.0, request, observer, wrapper, None)
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
@@ -229,7 +244,16 @@ impl Model for Client {
 #[async_trait]
 impl Model for Shared {
     async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
-        self.answer(request, observer).await
+        self.call(request, observer, &()).await
+    }
+
+    fn generate_wrapped<'a>(
+        &'a self,
+        request: ModelRequest,
+        observer: &'a mut dyn ModelObserver,
+        wrapper: &'a dyn AttemptWrapper,
+    ) -> ReplyFuture<'a> {
+        Box::pin(self.call(request, observer, wrapper))
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {

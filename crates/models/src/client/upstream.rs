@@ -5,10 +5,11 @@ use std::{borrow::Cow, sync::Arc};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use keelwork_core::{Error, Result, Secret, model::ModelErrorKind};
 
+use super::throttle::Throttle;
 use crate::config::Row;
 use crate::credentials::{Keyring, Secrets};
 use crate::transport::{Origin, Transport, Url};
-use crate::{Credential, Endpoint, Environment, KeySource, Protocol};
+use crate::{Credential, Endpoint, Environment, KeySource, ModelsOptions, Protocol};
 
 pub(super) struct Upstream {
     pub name: String,
@@ -19,6 +20,7 @@ pub(super) struct Upstream {
     pub key_variables: Vec<String>,
     /// It has a built-in provider's name and another address, so what is kept under that name is not meant for it.
     pub is_namesake: bool,
+    pub throttle: Throttle,
     /// The key from the options or the environment.
     key: Option<(KeySource, Secret)>,
     /// A fault in the environment is kept until this provider is used, since most never are.
@@ -44,6 +46,7 @@ impl Upstream {
     pub(super) fn new(
         name: &str,
         mut endpoint: Endpoint,
+        options: &ModelsOptions,
         environment: &Environment,
         transport: &Arc<Transport>,
         secrets: &mut Vec<Secret>,
@@ -72,7 +75,8 @@ impl Upstream {
         let key = keys.into_iter().next();
         let link = link(&endpoint, key.as_ref().map(|(_, key)| key), environment, transport);
         let link = link.map_err(|fault| Error::new("config.invalid", format!("provider `{name}`: {fault}")));
-        Self { name: name.into(), endpoint, row, key_variables, is_namesake, key, link }
+        let throttle = Throttle::new(options.max_concurrent_requests.get());
+        Self { name: name.into(), endpoint, row, key_variables, is_namesake, throttle, key, link }
     }
 
     pub(super) fn protocol(&self) -> Protocol {
@@ -81,6 +85,11 @@ impl Upstream {
 
     pub(super) fn origin(&self) -> Result<&Origin> {
         self.link.as_ref().map(|link| &link.origin).map_err(Error::clone)
+    }
+
+    /// Whether it is a server on this machine that has never been reached, and so has probably not been started.
+    pub(super) fn is_absent(&self) -> bool {
+        self.origin().is_ok_and(|origin| origin.url.is_loopback() && !origin.was_reached())
     }
 
     /// The URL of `path` on this server.

@@ -7,7 +7,7 @@ mod environment;
 mod price;
 mod providers;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroU32};
 
 use backends::Backends;
 pub(crate) use check::{faults, split_name};
@@ -49,17 +49,25 @@ pub struct ModelsOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_output_tokens: Option<u32>,
-    /// How often a failed request is sent again.
-    pub max_retries: u32,
+    /// How often a failed request is sent again. If it is not set, `retry_seconds` decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_retries: Option<u32>,
+    /// How long to keep sending a request that the provider does not accept. It has no effect if `max_retries` is set.
+    pub retry_seconds: u32,
     /// The pause before the first retry, in milliseconds. It doubles each time, up to 30 s, and is jittered.
     pub retry_delay_ms: u32,
+    /// The most requests that one endpoint is sent at once. Others wait their turn.
+    pub max_concurrent_requests: NonZeroU32,
     /// How long a connection may take to open, TLS and proxy included.
     pub connect_timeout_seconds: f64,
-    /// How long a server may stay silent.
+    /// How long a server may stay silent. One that sends only keep-alives has three times as long.
     pub idle_timeout_seconds: f64,
-    /// An HTTP proxy's URL, in place of `HTTPS_PROXY` and `HTTP_PROXY`. Empty means none.
+    /// An HTTP or SOCKS proxy's URL, in place of `HTTPS_PROXY`, `HTTP_PROXY` and `ALL_PROXY`. Empty means none.
     #[serde(skip_serializing)]
     pub proxy: Option<Secret>,
+    /// The domains, addresses and networks that are reached with no proxy, separated by commas, in place of `NO_PROXY`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_proxy: Option<String>,
     /// Servers, by the provider name that models use.
     pub endpoints: BTreeMap<String, Endpoint>,
     /// Prices, by `provider:id`.
@@ -80,11 +88,14 @@ impl Default for ModelsOptions {
             effort: None,
             temperature: None,
             max_output_tokens: None,
-            max_retries: 3,
+            max_retries: None,
+            retry_seconds: 60,
             retry_delay_ms: 500,
+            max_concurrent_requests: const { NonZeroU32::new(1024).unwrap() },
             connect_timeout_seconds: 10.0,
             idle_timeout_seconds: 300.0,
             proxy: None,
+            no_proxy: None,
             endpoints: BTreeMap::new(),
             prices: BTreeMap::new(),
             catalog: BTreeMap::new(),

@@ -5,6 +5,7 @@ mod exchange;
 mod proxy;
 mod url;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{collections::VecDeque, ops::ControlFlow, sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -40,7 +41,7 @@ impl Transport {
     pub(crate) fn new(options: &ModelsOptions, environment: &Environment) -> Arc<Self> {
         Arc::new(Self {
             connector: Connector::new(Duration::from_secs_f64(options.connect_timeout_seconds), environment.clone()),
-            proxies: Proxies::new(options.proxy.as_ref(), environment),
+            proxies: Proxies::new(options.proxy.as_ref(), options.no_proxy.as_deref(), environment),
             idle_timeout: Duration::from_secs_f64(options.idle_timeout_seconds),
         })
     }
@@ -53,7 +54,14 @@ impl Transport {
     pub(crate) fn origin(self: &Arc<Self>, url: Url) -> Result<Origin, String> {
         let proxy = self.proxies.to(&url)?;
         let host = HeaderValue::from_str(url.authority()).map_err(|cause| cause.to_string())?;
-        Ok(Origin { transport: self.clone(), url, host, proxy, idle: Mutex::default() })
+        Ok(Origin {
+            transport: self.clone(),
+            url,
+            host,
+            proxy,
+            idle: Mutex::default(),
+            was_reached: AtomicBool::new(false),
+        })
     }
 }
 
@@ -64,9 +72,14 @@ pub(crate) struct Origin {
     host: HeaderValue,
     proxy: Option<Proxy>,
     idle: Mutex<VecDeque<(Instant, Box<Connection>)>>,
+    was_reached: AtomicBool,
 }
 
 impl Origin {
+    pub(crate) fn was_reached(&self) -> bool {
+        self.was_reached.load(Ordering::Relaxed)
+    }
+
     /// Posts `body` to `url`, which is on this server, or gets `url` if there is no body.
     pub(crate) async fn send(
         &self,
@@ -82,7 +95,9 @@ impl Origin {
                 Some(connection) => connection,
                 // Boxed, because a TLS handshake would make every caller's future several times as large.
                 None => {
-                    let stream = Box::pin(self.transport.connector.open(&self.url, self.proxy.as_ref())).await?;
+                    let stream = Box::pin(self.transport.connector.open(&self.url, self.proxy.as_ref())).await;
+                    let stream = stream.map_err(|fault| fault.accepted(false))?;
+                    self.was_reached.store(true, Ordering::Relaxed);
                     Box::new(Box::pin(Connection::new(stream)).await.map_err(failed)?)
                 }
             };

@@ -22,7 +22,7 @@ pub(super) struct Proxies {
 }
 
 impl Proxies {
-    pub(super) fn new(option: Option<&Secret>, environment: &Environment) -> Self {
+    pub(super) fn new(option: Option<&Secret>, no_proxy: Option<&str>, environment: &Environment) -> Self {
         let variable = |name| environment.get_either_case(name).map(|url| (name, Secret::from(url)));
         let choose = |name| match option {
             Some(url) => Some(("proxy", url.clone())).filter(|_| !url.expose().is_empty()),
@@ -35,7 +35,10 @@ impl Proxies {
         Self {
             http,
             https: choose("HTTPS_PROXY"),
-            exceptions: environment.get_either_case("NO_PROXY").unwrap_or_default(),
+            exceptions: no_proxy
+                .map(Into::into)
+                .or_else(|| environment.get_either_case("NO_PROXY"))
+                .unwrap_or_default(),
             secrets: urls.flat_map(secrets_in).collect(),
         }
     }

@@ -56,6 +56,9 @@ const BLOCKED: &[&str] = &[
     "invalid_prompt",
     "flagged",
 ];
+/// The codes and types of a stop by a provider's safety checks. They hold whatever status comes with them.
+const SAFETY_STOP: &[&str] =
+    &["_policy", "policy_violation", "content_filter", "safety", "moderation", "prohibited_content"];
 /// These count only as whole words, so that the name of a tool or a model does not.
 const IMAGE_WORDS: &[&str] =
     &["image", "images", "image_url", "input_image", "inline_data", "multimodal", "multi-modal", "vision"];
@@ -84,7 +87,8 @@ impl Fault {
         if (300..400).contains(&status) {
             let place = header("location").and_then(|url| url.split(['?', '#']).next()).unwrap_or("nowhere");
             return Self::new(Kind::InvalidRequest, format!("HTTP {status}: redirected to {place}"))
-                .remedy("redirects are not followed, so set the endpoint's `url` to the final address");
+                .remedy("redirects are not followed, so set the endpoint's `url` to the final address")
+                .accepted(false);
         }
         let date = || httpdate::parse_http_date(header("retry-after")?).ok();
         let wait = header("retry-after-ms").and_then(|millis| seconds(millis, 1e-3));
@@ -134,13 +138,22 @@ fn classify(status: Option<u16>, body: &str, sent_images: bool) -> Fault {
     let own_status = own_status.filter(|code| (400..600).contains(code));
     let details = error["details"].as_array().into_iter().flatten();
     let wait = details.filter_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0)).next();
-    let kind = kind_of(status.or(own_status), &labels, &message.to_lowercase(), sent_images);
+    let codes = format!("{} {}", error["type"], error["code"]).to_lowercase();
+    let kind = match kind_of(status.or(own_status), &labels, &message.to_lowercase(), sent_images) {
+        // The conversation can go on without the image.
+        Kind::ImageRejected if codes.contains("image") => Kind::ImageRejected,
+        _ if SAFETY_STOP.iter().any(|word| codes.contains(word)) => Kind::Blocked,
+        kind => kind,
+    };
     let text = match status {
         Some(status) if message.trim().is_empty() => format!("HTTP {status}"),
         Some(status) => format!("HTTP {status}: {message}"),
         None => message,
     };
-    Fault::new(kind, text).wait(wait)
+    let fault = Fault::new(kind, text).wait(wait);
+    // An error status stands in place of the reply, unless it is about what the model wrote.
+    let was_sampled = BAD_SAMPLE.iter().any(|label| labels.contains(label));
+    if status.is_some() || was_sampled { fault.accepted(was_sampled) } else { fault }
 }
 
 /// `labels` are the error's machine-readable fields. Both they and `message` are in lower case.

@@ -15,12 +15,21 @@ struct Details {
     remedy: Option<String>,
     retryable: Option<bool>,
     wait: Option<Duration>,
+    accepted: Option<bool>,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Fault {
     pub(crate) fn new(kind: Kind, text: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, text: text.into(), remedy: None, retryable: None, wait: None, source: None }))
+        Self(Box::new(Details {
+            kind,
+            text: text.into(),
+            remedy: None,
+            retryable: None,
+            wait: None,
+            accepted: None,
+            source: None,
+        }))
     }
 
     /// `what` has passed its limit in bytes.
@@ -68,6 +77,12 @@ impl Fault {
         self
     }
 
+    /// Says whether the provider began to work on the request, and so may bill it.
+    pub(crate) fn accepted(mut self, accepted: bool) -> Self {
+        self.0.accepted = Some(accepted);
+        self
+    }
+
     /// `source` must not quote the server.
     pub(crate) fn source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         self.0.source = Some(Box::new(source));
@@ -76,7 +91,7 @@ impl Fault {
 
     /// The error of `subject`: one bounded line, with no control characters and none of `secrets`.
     pub(crate) fn into_error(self, subject: &str, mut secrets: Vec<Secret>) -> Error {
-        let Details { kind, text, remedy, retryable, wait, source } = *self.0;
+        let Details { kind, text, remedy, retryable, wait, accepted, source } = *self.0;
         secrets.retain(|secret| secret.expose().len() >= 4);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.expose().len()));
         // Redacted before it is cut, or the start of a key could remain.
@@ -93,6 +108,9 @@ impl Fault {
         }
         if let Some(wait) = wait.filter(|_| error.is_retryable()) {
             error = error.with_retry_after(wait);
+        }
+        if let Some(accepted) = accepted {
+            error = error.with_accepted(accepted);
         }
         match source {
             Some(source) => error.with_source(source),

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use keelwork_core::model::{Effort, Model, ModelRequest};
 use keelwork_core::{Usd, message::Finish};
 use keelwork_models::Protocol::OpenAiChat;
-use keelwork_models::{Client, Endpoint, Models, ModelsOptions, Price, StreamEvent};
+use keelwork_models::{Client, Endpoint, Models, Price, StreamEvent};
 use serde_json::json;
 
 use crate::cases::Case;
@@ -14,7 +14,7 @@ use crate::conversation::{Heard, hello};
 use crate::server::{End, Reply, Server, models};
 
 fn retrying(server: &Server) -> Models {
-    models(server.endpoint()).configure(|options| options.max_retries = ModelsOptions::default().max_retries)
+    models(server.endpoint()).configure(|options| options.max_retries = Some(3))
 }
 
 /// The pause that is announced after the first failure. It is not waited for.

@@ -176,7 +176,7 @@ impl Server {
 /// The model `lab:test` on `endpoint`, with no retries and no variables.
 pub(crate) fn models(endpoint: Endpoint) -> Models {
     let models = Models::new().environment(NO_VARIABLES).endpoint("lab", endpoint).model("lab:test");
-    models.configure(|options| (options.max_retries, options.retry_delay_ms) = (0, 1))
+    models.configure(|options| (options.max_retries, options.retry_delay_ms) = (Some(0), 1))
 }
 
 pub(crate) async fn read_request(socket: &mut BufReader<impl AsyncRead + Unpin>) -> io::Result<Seen> {

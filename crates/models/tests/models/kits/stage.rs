@@ -38,7 +38,10 @@ impl Subject for Stage {
         let server = Arc::new(server.await);
         *self.server.lock() = Some(server.clone());
         Ok(Arc::new(
-            models(server.endpoint().protocol(protocol)).configure(|options| options.max_retries = 1).build().await?,
+            models(server.endpoint().protocol(protocol))
+                .configure(|options| options.max_retries = Some(1))
+                .build()
+                .await?,
         ))
     }
 
