@@ -83,7 +83,9 @@ Examples:
   keelwork serve --allow fs.write
   keelwork serve --listen 127.0.0.1:9000 --allow-origin https://app.example.com
 
-Clients send `Authorization: Bearer` with $KEELWORK_TOKEN, else with the file `token` in the home.";
+Clients send `Authorization: Bearer` with $KEELWORK_TOKEN, else with the file `token` in the home.
+[server] and [worker] in keelwork.toml set the limits and the recovery of turns.
+Warnings and errors are logged to stderr. RUST_LOG=info logs more, and KEELWORK_LOG_FORMAT=json logs JSON.";
 
 pub(crate) const UNDO: &str = "\
 Example:

@@ -55,6 +55,7 @@ pub(crate) fn preset(home: &Path, skills: Skills, local: &InProcess, wants: impl
         local.with_table(keelwork::standard()).plugin(local.beside(Models::new().home(home))).system(SYSTEM_PROMPT);
     let builder = builder.plugin(Workspace::default()).plugin(Web::new()).plugin(skills);
     let builder = crate::telemetry::plugins(builder, &wants);
+    let builder = crate::commands::with_serve_tables(builder, &wants);
     let builder = builder.preset(TasksPlugin::new().without_worker());
     let builder = if wants("mcp") { builder.plugin(Mcp::new()) } else { builder };
     if wants("postgres") { builder.plugin(Postgres::new()) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }

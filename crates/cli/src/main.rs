@@ -5,13 +5,16 @@ mod commands;
 mod config;
 mod failure;
 mod help;
+mod history;
 mod home;
 mod host;
 mod input;
 mod local;
+mod logs;
 mod shell_line;
 mod signals;
 mod store;
+mod table;
 mod telemetry;
 mod terminal;
 mod trust;
@@ -53,6 +56,7 @@ fn run(command: Command, common: &args::Common, console: &mut Console) -> Result
     let runtime = runtime.map_err(|cause| Failure::system("start threads", &cause))?;
     let result = runtime.block_on(commands::dispatch(command, common, console));
     runtime.block_on(telemetry::finish(console));
+    logs::flush();
     // A thread may still wait for input that will never come.
     runtime.shutdown_background();
     result

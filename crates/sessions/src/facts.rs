@@ -1,18 +1,44 @@
-//! Tells `tracing` of what is worth counting. Only the process that commits an event does so, and only then, so a
+//! Tells `tracing` of what is worth counting, or an operator's attention. Only the process that commits an event does so, and only then, so a
 //! resumed or replayed turn counts nothing twice, and what a recovery writes is counted too.
 
-use keelwork_core::event::{Event, EventBody};
-use keelwork_core::message::ToolStatus;
-use tracing::info;
+use keelwork_core::event::{Event, EventBody, TurnStatus};
+use keelwork_core::{Error, message::ToolStatus};
+use tracing::{info, warn};
 
 /// Exporters find the events by this.
 const TARGET: &str = "keelwork::journal";
 
 pub(crate) fn committed(event: &Event) {
+    count(event);
+    match &event.body {
+        EventBody::TurnEnded(ended) if ended.outcome == TurnStatus::Failed => {
+            report(event, "a turn failed", ended.error.as_ref());
+        }
+        EventBody::InboxDropped(dropped) => {
+            report(event, "a message was dropped, because its turn failed", dropped.error.as_ref());
+        }
+        _ => {}
+    }
+}
+
+/// Any other error's message may be a provider's or a host's, and quote the conversation. It is in the journal.
+fn report(event: &Event, what: &str, error: Option<&Error>) {
+    let is_ours = |error: &&Error| error.code().starts_with("store.") || error.code().starts_with("session.");
+    warn!(
+        session = event.session.as_str(),
+        turn = event.turn.map(|turn| turn.0),
+        code = error.map(Error::code),
+        error = error.filter(is_ours).map(Error::message),
+        "{what}",
+    );
+}
+
+fn count(event: &Event) {
     match &event.body {
         EventBody::TurnEnded(ended) => info!(
             target: TARGET,
             message = event.kind(),
+            session = event.session.as_str(),
             keelwork.turn.outcome = %ended.outcome,
             keelwork.turn.limit = ended.limit.map(tracing::field::display),
             "error.type" = ended.error.as_ref().map(|error| error.code()),
@@ -20,6 +46,7 @@ pub(crate) fn committed(event: &Event) {
         EventBody::ToolResult(result) => info!(
             target: TARGET,
             message = event.kind(),
+            session = event.session.as_str(),
             // The name of a call that passed no check may be anything that a model wrote.
             gen_ai.tool.name = (!result.invalid && result.status != ToolStatus::Cancelled).then_some(&*result.tool),
             keelwork.tool.status = %result.status,

@@ -23,6 +23,13 @@ pub(crate) struct Store(pub(crate) Arc<dyn SessionLog>);
 impl Store {
     /// Sends `commit`, with the same id each time, until its outcome is known or it is time to `give_up`.
     pub(crate) async fn commit(&self, commit: &Commit, give_up: Instant) -> Result<Settled> {
+        self.send(commit, give_up).await.inspect_err(|error| {
+            let SessionKey { owner, id, .. } = &commit.session;
+            tracing::error!(%owner, session = %id, %error, "a write to the store failed");
+        })
+    }
+
+    async fn send(&self, commit: &Commit, give_up: Instant) -> Result<Settled> {
         let (mut attempt, mut in_doubt) = (0, false);
         loop {
             attempt += 1;

@@ -4,14 +4,11 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use rustyline::config::{Behavior, Config};
+use rustyline::config::Behavior;
 use rustyline::{DefaultEditor, error::ReadlineError};
 
 use crate::terminal::keyboard::SavedModes;
-use crate::{failure::Failure, input::MAX_MESSAGE_BYTES};
-
-const HISTORY_FILE: &str = "history";
-const HISTORY_LINES: usize = 1000;
+use crate::{failure::Failure, history, input::MAX_MESSAGE_BYTES};
 
 /// Lines that are not blank, read one at a time on a thread that may block.
 pub(super) struct Lines {
@@ -28,11 +25,10 @@ enum Source {
 impl Lines {
     /// From the terminal, with a history in `home`. The editor keeps that file at mode 0600.
     pub(super) fn edited(home: &Path) -> Result<Self, Failure> {
-        let config = Config::builder().behavior(Behavior::PreferTerm).history_ignore_space(true);
-        let editor =
-            config.max_history_size(HISTORY_LINES).and_then(|config| DefaultEditor::with_config(config.build()));
+        let config = history::editor_settings().map(|settings| settings.behavior(Behavior::PreferTerm).build());
+        let editor = config.and_then(DefaultEditor::with_config);
         let mut editor = editor.map_err(|cause| Failure::system("use the terminal", &cause))?;
-        let history = home.join(HISTORY_FILE);
+        let history = history::file(home);
         // There is none at first, and a chat is worth having without one.
         let _ = editor.load_history(&history);
         Ok(Self { source: Some(Source::Editor(Box::new(editor), history)), modes: SavedModes::save().ok() })

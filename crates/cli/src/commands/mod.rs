@@ -19,8 +19,9 @@ mod undo;
 use clap::CommandFactory;
 use keelwork::SessionId;
 pub(crate) use mcp::mention_mcp_problems;
-pub(crate) use serve::Serve;
+pub(crate) use serve::{Serve, with_serve_tables};
 pub(crate) use tasks::TasksArgs;
+use tracing::level_filters::LevelFilter;
 
 use crate::args::{Cli, Command, Common, Decide, Resume, Switch};
 use crate::failure::{Failure, Status};
@@ -29,6 +30,7 @@ use crate::turn::{Driver, report_failure};
 use crate::{host::Host, shell_line::ShellLine, signals::Signals};
 
 pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Console) -> Result<Status, Failure> {
+    prepare_log(&command, console);
     let host = || Host::load(common);
     match command {
         Command::Run(args) => {
@@ -62,6 +64,16 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Login { provider } => models::login(&provider, &host()?, console).await,
         Command::Logout { provider } => models::logout(&provider, common, console).await,
         Command::Completions { shell } => Ok(completions(shell, console)),
+    }
+}
+
+/// A server tells its operator what goes wrong. Any other command has a person or a script to tell, and does that itself.
+fn prepare_log(command: &Command, console: &mut Console) {
+    use Command::{Approve, Chat, Deny, Eval, Resume, Run, Serve};
+    crate::logs::configure(if matches!(command, Serve(_)) { LevelFilter::WARN } else { LevelFilter::OFF }, console);
+    // A command that runs turns starts its log with its exporter, once the configuration has been read.
+    if !matches!(command, Approve(_) | Chat(_) | Deny(_) | Eval(_) | Resume(_) | Run(_) | Serve(_)) {
+        crate::telemetry::start_log_alone();
     }
 }
 

@@ -11,16 +11,18 @@ use crate::args::Sessions;
 use crate::failure::{Failure, Status};
 use crate::store::{OWNER, Store, WORKSPACE};
 use crate::terminal::{Console, Tone, shield, table};
-use crate::{host::Host, shell_line::ShellLine};
+use crate::{history, host::Host, shell_line::ShellLine};
 
 /// How many events are read from each end of a session to describe it, so that a list costs the same for long ones.
 const GLANCE: u64 = 16;
+const DAMAGED: &str = "damaged";
 
 #[derive(Serialize)]
 struct Summary {
     id: SessionId,
-    created_at: Timestamp,
-    updated_at: Timestamp,
+    /// Both times are unknown if the session's head is damaged.
+    created_at: Option<Timestamp>,
+    updated_at: Option<Timestamp>,
     turns: u64,
     /// The last turn's outcome, or `open`, `empty` or `damaged`.
     status: String,
@@ -28,6 +30,20 @@ struct Summary {
     workspace: Option<String>,
     /// The start of its first message.
     title: String,
+}
+
+impl Summary {
+    fn of_damaged(id: SessionId) -> Self {
+        Self {
+            id,
+            created_at: None,
+            updated_at: None,
+            turns: 0,
+            status: DAMAGED.into(),
+            workspace: None,
+            title: String::new(),
+        }
+    }
 }
 
 pub(super) async fn manage(
@@ -41,7 +57,7 @@ pub(super) async fn manage(
         Sessions::List => list(&store, console).await,
         Sessions::Show { id } => super::journal::show(&store, &id, shell, console).await,
         Sessions::Fork { id, session, turn } => fork(&store, &id, session, turn.map(TurnNumber), console).await,
-        Sessions::Remove { id } => remove(&store, &id, console).await,
+        Sessions::Remove { id } => remove(&store, &id, host, console).await,
     };
     store.close().await;
     Ok(result.map(|()| Status::Completed)?)
@@ -54,6 +70,7 @@ async fn list(store: &Store, console: &mut Console) -> Result<()> {
         for head in &page.items {
             summaries.push(summarise(store, head).await?);
         }
+        summaries.extend(page.damaged.into_iter().map(Summary::of_damaged));
         list.after = page.items.last().map(|head| head.header.key.id.clone());
         if !page.has_more {
             break;
@@ -68,7 +85,7 @@ async fn list(store: &Store, console: &mut Console) -> Result<()> {
         let rows = summaries.into_iter().map(|Summary { id, updated_at, turns, status, title, .. }| {
             [
                 id.to_string(),
-                format!("{:.16}", updated_at.to_string()).replace('T', " "),
+                updated_at.map(|at| format!("{:.16}", at.to_string()).replace('T', " ")).unwrap_or_default(),
                 turns.to_string(),
                 status,
                 title,
@@ -96,10 +113,10 @@ async fn summarise(store: &Store, head: &Head) -> Result<Summary> {
         first.iter().flatten().find_map(|event| event.body.parts()).map(|parts| shield::line(&parts.text(), 50));
     Ok(Summary {
         id: head.header.key.id.clone(),
-        created_at: head.created_at,
-        updated_at: head.updated_at,
+        created_at: Some(head.created_at),
+        updated_at: Some(head.updated_at),
         turns: last.iter().flatten().filter_map(|event| event.turn).max().unwrap_or_default().0,
-        status: last.as_deref().map_or_else(|| "damaged".into(), status),
+        status: last.as_deref().map_or_else(|| DAMAGED.into(), status),
         workspace: head.header.metadata.get(WORKSPACE).cloned(),
         title: title.unwrap_or_default(),
     })
@@ -134,8 +151,10 @@ async fn fork(
     Ok(())
 }
 
-async fn remove(store: &Store, id: &SessionId, console: &mut Console) -> Result<()> {
-    store.session(id).await?.remove().await?;
+async fn remove(store: &Store, id: &SessionId, host: &Host, console: &mut Console) -> Result<()> {
+    let session = store.session(id).await?;
+    history::forget(&host.home, &session).await?;
+    session.remove().await?;
     if console.is_json() {
         console.record("removed", &json!({"id": id}));
     } else {

@@ -5,6 +5,7 @@ mod chat;
 mod configuration;
 mod evals;
 mod local;
+mod logs;
 mod mcp_servers;
 mod models;
 mod outside;

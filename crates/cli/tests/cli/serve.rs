@@ -10,16 +10,16 @@ use crate::process::Process;
 use crate::server::{call, held, text};
 use crate::world::World;
 
-const SERVE: &str = "serve --listen 127.0.0.1:0 --json";
+pub(crate) const SERVE: &str = "serve --listen 127.0.0.1:0 --json";
 
-struct Served {
-    process: Process,
+pub(crate) struct Served {
+    pub(crate) process: Process,
     address: String,
     token: String,
 }
 
 impl Served {
-    fn new(world: &World, mut process: Process) -> Self {
+    pub(crate) fn new(world: &World, mut process: Process) -> Self {
         let listening: Value = serde_json::from_str(&process.first_line()).unwrap();
         let address = listening["url"].as_str().unwrap().trim_start_matches("http://").to_owned();
         Self { process, address, token: world.read("home/token").unwrap_or_default().trim().to_owned() }
@@ -34,19 +34,19 @@ impl Served {
         socket
     }
 
-    fn post(&self, path: &str, body: Value) -> Value {
+    pub(crate) fn post(&self, path: &str, body: Value) -> Value {
         let answer = std::io::read_to_string(self.send(&format!("POST {path}"), "*/*", body)).unwrap();
         serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
     }
 
-    fn stream(&self, request: &str, body: Value, wanted: &str) -> TcpStream {
+    pub(crate) fn stream(&self, request: &str, body: Value, wanted: &str) -> TcpStream {
         let mut socket = self.send(request, "text/event-stream", body);
         read_until(&mut socket, wanted);
         socket
     }
 
     /// Begins a turn of the new session `s`, and waits for the model's first word.
-    fn begin(&self) -> TcpStream {
+    pub(crate) fn begin(&self) -> TcpStream {
         self.post("/sessions", json!({"id": "s"}));
         self.stream("POST /sessions/s/turns", json!({"text": "hi"}), "Once")
     }
@@ -129,4 +129,32 @@ fn a_turn_never_goes_on_in_another_workspace() {
     second.stream("POST /sessions/s/resume", Value::Null, "turn.other_workspace");
     world.run_elsewhere("resume s").exits(0);
     assert_eq!((world.read("work/a.txt").as_deref(), world.read("elsewhere/a.txt")), (Some("new"), None));
+}
+
+#[test]
+fn the_configuration_sets_the_servers_limits_and_is_checked() {
+    let world = World::configured("[server]\nbody_bytes = 20", [text("Hi")]);
+    let served = Served::new(&world, world.start(SERVE));
+    assert_eq!(served.post("/sessions", json!({"id": "s"}))["id"], "s");
+    assert_eq!(served.post("/sessions", json!({"id": "s".repeat(20)}))["error"]["code"], "request.too_large");
+    world.run("run hi").exits(0);
+
+    world.write("home/keelwork.toml", "[server]\nturns = 0\n[worker]\nconcurency = 2");
+    for line in ["check", SERVE] {
+        world.run(line).exits(2).says("keelwork.toml:2:").says("keelwork.toml:4:").says("concurrency");
+    }
+}
+
+#[test]
+fn the_configuration_sets_how_many_turns_the_worker_recovers_at_once() {
+    let (replies, mut releases): (Vec<_>, Vec<_>) = (0..3).map(|_| held("Once", "")).unzip();
+    let world = World::configured("[worker]\nconcurrency = 1\npoll_ms = 5", replies.into_iter().chain([text("Done")]));
+    for session in ["s", "t"] {
+        world.start(&format!("run hi --session {session}")).expect("Once").signal(Signal::KILL).finish();
+    }
+    let served = Served::new(&world, world.start(SERVE));
+    served.stream("GET /sessions/s/events", Value::Null, "turn.resumed");
+    assert!(world.stored("t", "turn.resumed", "turn").is_empty());
+    releases.clear();
+    served.stream("GET /sessions/t/events", Value::Null, "completed");
 }

@@ -15,14 +15,14 @@ use tokio::sync::SetOnce;
 use crate::store::Store;
 
 #[derive(Clone)]
-struct Folder {
+pub(super) struct Folder {
     path: PathBuf,
     store: Arc<SetOnce<Store>>,
 }
 
-/// An agent whose new turns are recorded as beginning in `workspace`, with workers that run until `stop`. They pass over
-/// a turn that began elsewhere or a task that was made elsewhere, and one that a client asks for fails.
-pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path, stop: Cancellation) -> Result<Agent> {
+/// An agent whose new turns are recorded as beginning in `workspace`. A client's request for a turn that began elsewhere
+/// fails.
+pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path) -> Result<(Agent, Folder)> {
     let folder = Folder { path: workspace.to_owned(), store: Arc::default() };
     let runner = folder.clone();
     let builder = builder.plugin(folder.clone()).admission(move |request| {
@@ -34,13 +34,7 @@ pub(super) async fn build_in(builder: AgentBuilder, workspace: &Path, stop: Canc
     });
     let agent = builder.build().await?;
     let _ = runner.store.set(Store::new(agent.clone()));
-    if let Some(tasks) = agent.port::<dyn Tasks>() {
-        let (runner, stop) = (Arc::new(runner.clone()), stop.clone());
-        tokio::spawn(async move { tasks.work(runner, &stop).await });
-    }
-    let worker = Worker::new(agent.steps().sessions().clone(), WorkerOptions::default());
-    tokio::spawn(async move { worker.run(&runner, &stop).await });
-    Ok(agent)
+    Ok((agent, runner))
 }
 
 #[async_trait]
@@ -68,6 +62,16 @@ impl TurnRunner for Folder {
 }
 
 impl Folder {
+    /// They run until `stop`, and pass over a turn that began elsewhere or a task that was made elsewhere.
+    pub(super) fn start_workers(self, agent: &Agent, options: WorkerOptions, stop: Cancellation) {
+        if let Some(tasks) = agent.port::<dyn Tasks>() {
+            let (runner, stop) = (Arc::new(self.clone()), stop.clone());
+            tokio::spawn(async move { tasks.work(runner, &stop).await });
+        }
+        let worker = Worker::new(agent.steps().sessions().clone(), options);
+        tokio::spawn(async move { worker.run(&self, &stop).await });
+    }
+
     async fn admit(&self, session: &SessionId) -> Result<()> {
         match self.store.wait().await.past_of(session).await?.and_then(|past| past.workspace) {
             Some(began) if began != self.path => {

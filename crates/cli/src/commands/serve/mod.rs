@@ -7,8 +7,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use clap::Args;
-use keelwork::{AgentBuilder, Cancellation};
-use keelwork_server::{Limits, Server};
+use keelwork::{AgentBuilder, Cancellation, sessions::WorkerOptions};
+use keelwork_server::{LimitOptions, Limits, Server};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 
@@ -16,7 +16,10 @@ use crate::args::Switch;
 use crate::failure::{Failure, Status};
 use crate::host::{Host, Setup};
 use crate::terminal::{Console, Tone};
-use crate::{input, signals::Signals};
+use crate::{history, input, signals::Signals, table::Table};
+
+const SERVER: &str = "server";
+const WORKER: &str = "worker";
 
 #[derive(Debug, Args)]
 pub(crate) struct Serve {
@@ -29,7 +32,7 @@ pub(crate) struct Serve {
     /// The origin of other web pages that may call, such as https://app.example.com; may be repeated
     #[arg(long, value_name = "ORIGIN")]
     allow_origin: Vec<String>,
-    /// How long running turns have to end after SIGTERM or Ctrl-C [default: 20]
+    /// How long running turns have to end after SIGTERM or Ctrl-C [default: server.drain_seconds, else 20]
     #[arg(long, value_name = "N")]
     drain_seconds: Option<u32>,
     /// The model, such as ollama:llama3.1:8b
@@ -43,6 +46,12 @@ pub(crate) struct Serve {
     sandbox: Option<Switch>,
 }
 
+/// `builder` with those of this command's own tables that the configuration `has`.
+pub(crate) fn with_serve_tables(builder: AgentBuilder, has: impl Fn(&str) -> bool) -> AgentBuilder {
+    let builder = if has(SERVER) { builder.plugin(Table::<LimitOptions>::new(SERVER)) } else { builder };
+    if has(WORKER) { builder.plugin(Table::<WorkerOptions>::new(WORKER)) } else { builder }
+}
+
 pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let (grants, workspace) = (input::grants(&args.allow)?, host.workspace(None)?);
     let (listener, address) = listen(args.listen)?;
@@ -52,17 +61,18 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     };
     let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: args.sandbox };
     let builder = grants.into_iter().fold(host.builder(setup, console).await?, AgentBuilder::grant);
-    crate::telemetry::warn_at_once();
     let (token, source) = token::find(&host.home)?;
     let stop = Cancellation::new();
     Signals::listen()?.direct_to(&stop);
-    let agent = folder::build_in(builder, &workspace, stop.clone()).await.map_err(Failure::of_setup)?;
+    let (agent, folder) = folder::build_in(builder, &workspace).await.map_err(Failure::of_setup)?;
     super::mention_mcp_problems(&agent, console);
 
-    let mut limits = Limits::default();
+    let mut limits = Limits::from(host.config.options::<LimitOptions>(SERVER)?);
     limits.drain = args.drain_seconds.map_or(limits.drain, |seconds| Duration::from_secs(seconds.into()));
     make_room_for(limits.connections);
-    let server = args.allow_host.into_iter().fold(Server::new(agent, token)?.limits(limits), Server::allow_host);
+    let server = Server::new(agent.clone(), token)?.limits(limits);
+    let server = server.authorize(history::BeforeRemoval::new(agent.clone(), &host.home));
+    let server = args.allow_host.into_iter().fold(server, Server::allow_host);
     let server = args.allow_origin.into_iter().fold(server, Server::allow_origin);
 
     if console.is_json() {
@@ -73,6 +83,8 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     if !address.ip().is_loopback() {
         console.note(Tone::Warning, "other machines can connect, and nothing is encrypted; put a TLS proxy in front");
     }
+    // Only now, so that the address comes before anything that recovery logs.
+    folder.start_workers(&agent, host.config.options(WORKER)?, stop.clone());
     server.serve(listener, async { _ = stop.cancelled().await }).await?;
     Ok(Status::Completed)
 }
@@ -92,7 +104,7 @@ fn listen(wanted: SocketAddr) -> Result<(TcpListener, SocketAddr), Failure> {
 /// past it wait to be accepted.
 fn make_room_for(connections: usize) {
     let mut limit = getrlimit(Resource::Nofile);
-    let wanted = (connections as u64 + 2048).min(limit.maximum.unwrap_or(u64::MAX));
+    let wanted = (connections as u64).saturating_add(2048).min(limit.maximum.unwrap_or(u64::MAX));
     limit.current = limit.current.map(|current| current.max(wanted));
     let _ = setrlimit(Resource::Nofile, limit);
 }
