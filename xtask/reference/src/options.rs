@@ -1,5 +1,6 @@
 //! The page of options, from the schemas that they are checked against.
 
+use keelwork::server::LimitOptions;
 use keelwork::telemetry::{CapturePlugin, TelemetryOptions};
 use keelwork::workspace::skills::Skills;
 use keelwork::{Local, Mcp, Models, Postgres, Sqlite, Stellar, Web, Workspace};
@@ -25,9 +26,11 @@ fn schemas() -> Vec<(String, Value)> {
         .plugin(WorkerPlugin::new())
         .plugin(Workspace::at("."));
     let mut tables = builder.graph().options_schema()["properties"].take();
-    // No plugin has these, since an exporter belongs to a process. The command gives them a table.
+    // No plugin has these, since an exporter and a server belong to a process. The command gives each a table.
     let inline = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    tables["telemetry"] = inline.into_generator().subschema_for::<TelemetryOptions>().to_value();
+    let mut generator = inline.into_generator();
+    tables["server"] = generator.subschema_for::<LimitOptions>().to_value();
+    tables["telemetry"] = generator.subschema_for::<TelemetryOptions>().to_value();
     let mut tables: Vec<_> = entries(&tables).map(|(id, schema)| (id.clone(), schema.clone())).collect();
     tables.retain(|(_, schema)| entries(&schema["properties"]).next().is_some());
     tables.sort_by(|a, b| a.0.cmp(&b.0));

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use keelwork::server::LimitOptions;
 use keelwork::telemetry::{CapturePlugin, TelemetryOptions};
 use keelwork::{AgentBuilder, Mcp, Postgres, Web, Workspace};
 use keelwork::{local::LocalOptions, sessions::WorkerPlugin, tasks::TasksPlugin};
@@ -29,9 +30,10 @@ fn check(code: &str) -> Result<(), Box<dyn Error>> {
     let mut builder = agent();
     for (id, table) in tables {
         match &*id {
-            // The command reads these three tables itself.
+            // The command reads these tables itself.
             "bindings" => drop(serde_json::from_value::<Map<String, Value>>(table)?),
             "local" => drop(serde_json::from_value::<LocalOptions>(table)?),
+            "server" => drop(serde_json::from_value::<LimitOptions>(table)?),
             "telemetry" => drop(serde_json::from_value::<TelemetryOptions>(table)?),
             _ => builder = builder.configure(id, table),
         }
