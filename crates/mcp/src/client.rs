@@ -111,6 +111,8 @@ pub struct ListedTool {
     pub description: String,
     /// What to [pin](ServerOptions::pin): the hash of its name, description, input schema and read-only hint.
     pub hash: Digest,
+    /// Whether the server says that it can destroy something.
+    pub destructive: bool,
     /// Why it is not offered.
     pub withheld: Option<String>,
 }

@@ -64,7 +64,8 @@ impl Mcp {
     /// Adds the servers of a JSON file with an `mcpServers` object. It is read at the build.
     ///
     /// The keys `command`, `args`, `cwd`, `env`, `url` (or `serverUrl`, `httpUrl`), `headers`, `disabled` and `enabled`
-    /// are read, and others are passed over. The servers may be under `servers` instead. Comments, trailing commas, a
+    /// are read, as are lists of tools such as `disabledTools` and `includeTools`. Others are passed over.
+    /// The servers may be under `servers` instead. Comments, trailing commas, a
     /// byte-order mark and UTF-16 are accepted. A file that cannot be read fails the build, and one bad entry stops
     /// only its own server.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {

@@ -4,5 +4,7 @@
 
 #[cfg(feature = "schema")]
 pub mod schema;
+#[cfg(feature = "secrets")]
+pub mod secrets;
 #[cfg(feature = "spelling")]
 pub mod spelling;

@@ -5,9 +5,14 @@ use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
 use keelwork_core::{Error, Result};
 use serde_json::{Map, Value};
 
-use super::{McpOptions, ServerOptions};
+use super::{McpOptions, ServerOptions, selection::narrowed};
 
 const MAX_BYTES: usize = 1 << 20;
+/// What various programs call the list of tools to leave out, and the list of the only tools to offer.
+const DENYLISTS: [&str; 6] =
+    ["disabledTools", "disabled_tools", "excludeTools", "excludedTools", "exclude_tools", "blockedTools"];
+const ALLOWLISTS: [&str; 7] =
+    ["enabledTools", "enabled_tools", "includeTools", "include_tools", "allowedTools", "allowed_tools", "tools"];
 
 /// Each server, or what is wrong with its entry.
 pub(crate) type Entries = BTreeMap<String, Result<ServerOptions, String>>;
@@ -41,6 +46,8 @@ fn laid_over(own: ServerOptions, filed: ServerOptions) -> ServerOptions {
         env: filed.env.into_iter().chain(own.env).collect(),
         headers: filed.headers.into_iter().chain(own.headers).collect(),
         enabled: filed.enabled,
+        enabled_tools: narrowed(filed.enabled_tools, own.enabled_tools),
+        disabled_tools: [filed.disabled_tools, own.disabled_tools].concat(),
         ..own
     }
 }
@@ -60,7 +67,19 @@ fn parse(bytes: &[u8]) -> Result<Entries, String> {
     let root: Value = serde_json::from_slice(&strict(decode(bytes)?)).map_err(|cause| cause.to_string())?;
     let servers = ["/mcpServers", "/servers", "/mcp/servers"].iter().find_map(|at| root.pointer(at)?.as_object());
     let servers = servers.ok_or("it has no `mcpServers` object")?;
-    Ok(servers.iter().map(|(name, entry)| (name.clone(), server(entry))).collect())
+    let read = |(name, entry): (&String, &Value)| {
+        let server = server(entry).map(|it| ServerOptions { enabled: it.enabled && is_wanted(&root, name), ..it });
+        (name.clone(), server)
+    };
+    Ok(servers.iter().map(read).collect())
+}
+
+/// Whether the lists of servers that some programs keep beside the entries leave the server `name` on.
+fn is_wanted(root: &Value, name: &str) -> bool {
+    let has = |list| Some(root.pointer(list)?.as_array()?.iter().any(|entry| entry == name));
+    let is_excluded =
+        ["/mcp/excluded", "/disabledMcpServers", "/disabledServers"].iter().any(|list| has(list) == Some(true));
+    !is_excluded && has("/mcp/allowed") != Some(false)
 }
 
 /// UTF-8, or the UTF-16 that Windows PowerShell writes.
@@ -113,7 +132,7 @@ fn strict(text: String) -> Vec<u8> {
     bytes
 }
 
-/// Keys that other programs have for themselves, such as `autoApprove`, are passed over.
+/// Keys that would loosen a rule, such as `autoApprove`, are passed over, like all unknown ones.
 fn server(entry: &Value) -> Result<ServerOptions, String> {
     let entry = entry.as_object().ok_or("its entry is not an object")?;
     if text(entry, "type")?.or(text(entry, "transport").unwrap_or_default()).is_some_and(|kind| kind == "sse") {
@@ -133,14 +152,28 @@ fn server(entry: &Value) -> Result<ServerOptions, String> {
         command.extend(arguments);
     }
     let is = |key, truth: bool| text(entry, key).map(|value| value == Some(truth.to_string()));
-    let enabled = !(is("disabled", true)? || is("enabled", false)?);
+    let enabled = !(is("disabled", true)? || is("enabled", false)? || is("isActive", false)?);
     let server = match text(entry, "url")?.or(text(entry, "serverUrl")?).or(text(entry, "httpUrl")?) {
         Some(url) => ServerOptions { command, headers: table(entry, "headers")?, ..ServerOptions::url(url) },
         None => {
             ServerOptions { command, cwd: text(entry, "cwd")?, env: table(entry, "env")?, ..ServerOptions::default() }
         }
     };
-    Ok(ServerOptions { enabled, ..server })
+    let mut server = ServerOptions { enabled, ..server };
+    for key in DENYLISTS {
+        server.disabled_tools.extend(tool_names(entry, key)?.unwrap_or_default());
+    }
+    for key in ALLOWLISTS {
+        server.enabled_tools = narrowed(server.enabled_tools, tool_names(entry, key)?);
+    }
+    Ok(server)
+}
+
+fn tool_names(entry: &Map<String, Value>, key: &str) -> Result<Option<Vec<String>>, String> {
+    match entry.get(key) {
+        None | Some(Value::Null) => Ok(None),
+        Some(_) => words(entry, key).map(Some).map_err(|_| format!("`{key}` is not a list of tools' names")),
+    }
 }
 
 fn scalar(value: &Value, key: &str) -> Result<String, String> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use keelwork_core::Secret;
+use keelwork_support::secrets;
 use reqwest::Url;
 use reqwest::header::{self, HeaderName, HeaderValue};
 
@@ -13,8 +14,6 @@ pub(crate) type Variables = BTreeMap<String, String>;
 /// What every program gets of the host's variables: places and the locale. Proxy settings can hold passwords.
 const INHERITED: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
-const SECRET_WORDS: [&str; 10] =
-    ["KEY", "TOKEN", "SECRET", "PASS", "PWD", "CREDENTIAL", "AUTH", "COOKIE", "WEBHOOK", "CONNECTION_STRING"];
 
 pub(crate) enum Launch {
     Program(Program),
@@ -71,7 +70,9 @@ impl Reader<'_> {
             env.insert(name.clone(), value);
         }
         for name in &server.pass_env {
-            env.insert(name.clone(), self.secret(name)?);
+            let value = self.required(name)?;
+            self.secrets.extend(secrets::presume(name, &value));
+            env.insert(name.clone(), value);
         }
         let command = server.command.iter().map(|word| self.expand(word)).collect::<Result<Vec<_>, _>>()?;
         for (before, word) in command.iter().zip(&command[1..]) {
@@ -90,34 +91,26 @@ impl Reader<'_> {
             given.push(header(name, &self.expand(value)?)?);
         }
         if let Some(name) = &server.token_env {
-            given.push(header("authorization", &format!("Bearer {}", self.secret(name)?.trim()))?);
+            given.push(header("authorization", &format!("Bearer {}", self.required(name)?.trim()))?);
         }
         // Files often spell these out, but they are the transport's to set.
         given.retain(|(name, _)| ![header::ACCEPT, header::CONTENT_TYPE].contains(name));
-        for (_, value) in given.iter().filter(|(name, _)| name != header::USER_AGENT) {
+        for (name, value) in &given {
             let value = String::from_utf8_lossy(value.as_bytes());
             // A token is quoted without its scheme as often as with it.
-            self.secrets.extend(value.split_once(' ').map(|(_, token)| token.into()));
-            self.secrets.push(value.as_ref().into());
+            let token = value.split_once(' ').filter(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
+            self.secrets.extend(secrets::presume(name.as_str(), token.map_or(&value, |(_, token)| token)));
         }
         Ok(Remote { url, headers: given.into_iter().collect() })
     }
 
-    fn secret(&mut self, name: &str) -> Result<String, String> {
-        let value = self.host.get(name).filter(|value| !value.trim().is_empty()).ok_or_else(|| unset(name))?;
-        self.secrets.push(value.as_str().into());
-        Ok(value.clone())
+    fn required(&self, name: &str) -> Result<String, String> {
+        self.host.get(name).filter(|value| !value.trim().is_empty()).cloned().ok_or_else(|| unset(name))
     }
 
     /// Keeps what looks secret of `value`. To redact every value would garble results that mention a folder or a mode.
     fn note(&mut self, name: &str, value: &str) {
-        if is_secret_name(name) {
-            self.secrets.push(value.into());
-        } else if let Ok(url) = Url::parse(value) {
-            self.secrets.extend(url.password().map(Secret::from));
-            let pairs = url.query().into_iter().flat_map(|query| query.split('&')).filter_map(|p| p.split_once('='));
-            self.secrets.extend(pairs.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value.into()));
-        }
+        self.secrets.extend(secrets::guess(name, value));
     }
 
     /// Replaces `${NAME}`, `${env:NAME}` and `${NAME:-default}`. `$${` is a literal `${`.
@@ -141,12 +134,6 @@ impl Reader<'_> {
         }
         Ok(expanded + rest)
     }
-}
-
-fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    let is_short_form = |word| matches!(word, "PAT" | "DSN");
-    name != "PWD" && (SECRET_WORDS.iter().any(|word| name.contains(word)) || name.split(['_', '-']).any(is_short_form))
 }
 
 fn unset(name: &str) -> String {

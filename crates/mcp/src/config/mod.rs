@@ -2,6 +2,7 @@
 
 mod file;
 mod launch;
+mod selection;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
@@ -45,16 +46,22 @@ pub struct ServerOptions {
     pub cwd: Option<String>,
     /// Variables for the program. Those whose names suggest a secret are redacted from results.
     pub env: BTreeMap<String, String>,
-    /// The whole names of the host's variables to give the program. Each must be set, and is redacted from results.
+    /// The whole names of the host's variables to give the program. Each must be set, and is redacted from results if
+    /// its name or value looks like a secret's.
     pub pass_env: Vec<String>,
     /// The server's streamable HTTP endpoint, in place of a `command`.
     pub url: Option<String>,
-    /// Headers for each request. Their values are redacted from results.
+    /// Headers for each request. Those whose names or values look like a secret's are redacted from results.
     pub headers: BTreeMap<String, String>,
     /// The name of the host's variable that holds a bearer token for `url`.
     pub token_env: Option<String>,
-    /// Believes the server: its results are not marked as untrusted, and its read-only hints count.
+    /// Believes the server: its results are not marked as untrusted, its read-only hints count, and its destructive
+    /// tools run unasked.
     pub trusted: bool,
+    /// The only tools that are offered, by the server's names for them. `*` stands for any characters.
+    pub enabled_tools: Option<Vec<String>>,
+    /// Tools that are never offered, named in the same way.
+    pub disabled_tools: Vec<String>,
     /// Tools' hashes, by the server's names for them. With any pin, only tools that match theirs are offered.
     pub pins: BTreeMap<String, String>,
     /// Puts the tools behind a skill that has the server's name and this line in the catalogue.
@@ -76,6 +83,8 @@ impl Default for ServerOptions {
             headers: BTreeMap::new(),
             token_env: None,
             trusted: false,
+            enabled_tools: None,
+            disabled_tools: Vec::new(),
             pins: BTreeMap::new(),
             skill: None,
             timeout_seconds: 120,
@@ -113,6 +122,13 @@ impl ServerOptions {
     #[must_use]
     pub fn trusted(mut self) -> Self {
         self.trusted = true;
+        self
+    }
+
+    /// Never offers the tool that the server calls `tool`. `*` stands for any characters.
+    #[must_use]
+    pub fn disable_tool(mut self, tool: impl Into<String>) -> Self {
+        self.disabled_tools.push(tool.into());
         self
     }
 

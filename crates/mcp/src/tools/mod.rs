@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use keelwork_core::tool::{Tool, ToolDefinition};
 use keelwork_core::{Digest, json};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::{ListedTool, link::Link};
@@ -19,7 +20,7 @@ const MAX_DESCRIPTION_BYTES: usize = 4096;
 /// One reading of a server's list.
 #[derive(Default)]
 pub(crate) struct Catalog {
-    /// Every tool that is listed, by the server's name for it.
+    /// Every tool that is listed and not disabled, by the server's name for it.
     pub(crate) statuses: BTreeMap<String, ListedTool>,
     /// Those that are offered, in that order, so that a server which shuffles its list does not change the prompt.
     pub(crate) tools: Vec<Tool>,
@@ -34,14 +35,18 @@ impl Catalog {
                 listed.entry(name.to_owned()).or_insert(entry);
             }
         }
+        let unusable = count - listed.len();
+        listed.retain(|name, _| link.server.selects(name));
         let statuses: BTreeMap<_, _> =
             listed.iter().map(|(name, entry)| (name.clone(), status(link, name, entry))).collect();
         if statuses == earlier.statuses {
             return earlier;
         }
-        if listed.len() < count {
-            let passed = count - listed.len();
-            tracing::warn!("the MCP server {:?} lists {passed} tools with a missing, long or repeated name", link.name);
+        if unusable > 0 {
+            tracing::warn!(
+                "the MCP server {:?} lists {unusable} tools with a missing, long or repeated name",
+                link.name
+            );
         }
         for status in statuses.values().filter(|status| link.server.pins.contains_key(&status.name)) {
             if let Some(reason) = &status.withheld {
@@ -76,7 +81,8 @@ fn status(link: &Link, name: &str, entry: &Value) -> ListedTool {
         None => (!pins.is_empty()).then(|| "it has no pin, and other tools of its server have".to_owned()),
     };
     let description = link.clean(entry["description"].as_str().unwrap_or_default().into(), MAX_DESCRIPTION_BYTES);
-    ListedTool { name: name.into(), alias: alias::of_tool(&link.name, name), description, hash, withheld }
+    let destructive = entry["annotations"]["destructiveHint"] == true;
+    ListedTool { name: name.into(), alias: alias::of_tool(&link.name, name), description, hash, destructive, withheld }
 }
 
 fn tool(link: &Arc<Link>, status: &ListedTool, entry: &Value) -> Tool {
@@ -89,6 +95,10 @@ fn tool(link: &Arc<Link>, status: &ListedTool, entry: &Value) -> Tool {
     let tool = match link.server.trusted {
         true if is_read_only(entry) => tool.read_only(),
         true => tool,
+        // A hint that only adds a question is safe to believe.
+        false if status.destructive => {
+            tool.untrusted().needs_approval_if(|_: IgnoredAny| Some("its server says that it is destructive".into()))
+        }
         false => tool.untrusted(),
     };
     if link.server.skill.is_some() { tool.in_skill(alias::of_skill(&link.name)) } else { tool }

@@ -1,8 +1,8 @@
 use keelwork::tool::ToolSource;
 use keelwork_mcp::{Mcp, ServerOptions};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::fixture::{Fake, assert_problem, call, client, text};
+use crate::fixture::{Fake, assert_problem, call, client, text, tool};
 
 #[tokio::test]
 async fn faults_are_reported_together_with_no_value_and_nothing_is_started() {
@@ -73,4 +73,30 @@ fn debug_output_holds_no_secret() {
         .server("b", ServerOptions::url("https://me:hunter2@a.test/hunter2").header("x", "hunter2"));
     let shown = format!("{mcp:?}");
     assert!(shown.contains("https://a.test") && !shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test]
+async fn lists_of_tools_that_other_programs_write_are_honoured() {
+    let fake = Fake::listing(json!([tool("get_a"), tool("get_b"), tool("wipe")]));
+    let command = fake.server("stdio").command;
+    let entry = |key: &str, names: Value| json!({"command": command[0], "args": command[1..], key: names});
+    let servers = json!({
+        "a": entry("disabledTools", json!(["wipe"])),
+        "b": entry("excludeTools", json!(["get_*"])),
+        "c": entry("includeTools", json!(["get_b"])),
+        "d": entry("tools", json!(["*"])),
+        "e": entry("enabled_tools", json!([])),
+        "f": entry("disabledTools", json!({"wipe": true})),
+        "g": entry("tools", json!(["*"])),
+    });
+    let file = json!({"mcpServers": servers, "mcp": {"excluded": ["g"]}});
+    std::fs::write(fake.path("mcp.json"), file.to_string()).unwrap();
+    let own = json!({"a": {"disabled_tools": ["get_a"]}, "d": {"enabled_tools": ["wipe"]}});
+    let options = json!({"files": [fake.path("mcp.json")], "servers": own});
+    let agent = keelwork::without_model().plugin(Mcp::new()).configure("mcp", options).build().await.unwrap();
+
+    let tools = client(&agent).tools();
+    let offered: Vec<_> = tools.iter().map(|tool| tool.definition().name()).collect();
+    assert_eq!(offered, ["a__get_b", "b__wipe", "c__get_b", "d__wipe"]);
+    assert_problem(&client(&agent).servers()[5], "`disabledTools` is not a list");
 }

@@ -99,6 +99,7 @@ async fn child_gets_only_allowed_and_named_variables_and_secrets_are_redacted() 
     let host = inherited.chain(own.map(|(name, value)| (name.into(), value.into())));
     let mut server = fake.server("stdio").env("MODE", "${MODE:-production} $${TZ} ${env:TZ}");
     server = server.env("GH_TOKEN", "gh-0123456789").env("DB", "postgres://app:pw-0123456789@db/main");
+    server = server.env("GIT_AUTHOR_NAME", "Ines Haldane").env("PGPASSWORD", "postgres");
     server.pass_env.push("LICENCE".into());
     let agent = agent(Mcp::new().server("s", server).environment(host)).await;
 
@@ -108,5 +109,6 @@ async fn child_gets_only_allowed_and_named_variables_and_secrets_are_redacted() 
         values,
         ["UTC", "production ${TZ} UTC", "[redacted]", "[redacted]", "postgres://app:[redacted]@db/main"]
     );
+    assert_eq!([&seen["GIT_AUTHOR_NAME"], &seen["PGPASSWORD"]], ["Ines Haldane", "postgres"]);
     assert_eq!((seen.get("OPENAI_API_KEY"), seen.get("CARGO_MANIFEST_DIR")), (None, None));
 }

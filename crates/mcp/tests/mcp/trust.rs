@@ -84,3 +84,18 @@ async fn proposed_server_gets_neither_trust_nor_the_hosts_variables() {
     assert_problem(&client.servers()[1], "cannot have `token_env`");
     assert_eq!(fake.received("initialize")[0]["authorization"], "${KEY}");
 }
+
+#[tokio::test]
+async fn destructive_tool_of_an_untrusted_server_asks_on_its_first_call() {
+    for (trusted, status, calls) in [(false, TurnStatus::Suspended, 0), (true, TurnStatus::Completed, 1)] {
+        let mut wipe = tool("wipe");
+        wipe["annotations"] = json!({"destructiveHint": true});
+        let fake = Fake::listing(json!([wipe]));
+        let mut server = fake.server("stdio");
+        server.trusted = trusted;
+        let model = ScriptedModel::new([Step::call("s__wipe", json!({})), Step::text("Done")]);
+        let agent = keelwork::standard().plugin(model).plugin(Mcp::new().server("s", server)).build().await.unwrap();
+        assert_eq!(session(&agent).await.turn("Tidy up").await.unwrap().status, status);
+        assert_eq!(fake.received("tools/call").len(), calls);
+    }
+}

@@ -2,3 +2,5 @@
 
 #[cfg(feature = "schema")]
 mod schema;
+#[cfg(feature = "secrets")]
+mod secrets;
