@@ -6,6 +6,7 @@ use keelwork_core::{BoxFuture, Error, Result, log::SessionLog};
 use tokio::runtime::{Builder, Runtime};
 
 use super::point::{Step, StepKind};
+use super::renames::Renames;
 use super::run::{self, Ran, Scenario};
 use super::{Exploration, Finding, Point, Process};
 use crate::Checked;
@@ -45,6 +46,7 @@ pub struct Explorer {
     only: Option<String>,
     patience: Duration,
     unwatched: BTreeSet<String>,
+    renames: Renames,
 }
 
 impl Explorer {
@@ -58,7 +60,8 @@ impl Explorer {
             let opening = fresh(run);
             Box::pin(async { Ok(Arc::new(opening.await?) as _) })
         });
-        Self { stores, only: None, patience: Duration::from_secs(600), unwatched: BTreeSet::new() }
+        let patience = Duration::from_secs(600);
+        Self { stores, only: None, patience, unwatched: BTreeSet::new(), renames: Renames::default() }
     }
 
     /// Tries only the point with this [id](Point::id), after the run with no fault.
@@ -80,6 +83,15 @@ impl Explorer {
         self
     }
 
+    /// Makes every restart a deploy that renames the tool `old` to `new`.
+    ///
+    /// After a restart, [`Process::tool`] gives the tool its new name, and [`Process::model`] calls it by that name. Give
+    /// the tool `.formerly(old)` to explore a careful rename, and leave that out to explore a careless one.
+    pub fn rename(mut self, old: impl Into<String>, new: impl Into<String>) -> Self {
+        self.renames.insert(old.into(), new.into());
+        self
+    }
+
     /// Explores `scenario`. It blocks, and brings its own runtimes, so call it from a plain `#[test]`.
     ///
     /// # Errors
@@ -89,6 +101,7 @@ impl Explorer {
     /// | `explorer.nothing_to_explore` | The scenario writes nothing to [`Process::log`]. |
     /// | `explorer.unwatched_tool` | A tool with effects ran that was not given to [`Process::tool`]. |
     /// | `explorer.not_deterministic` | Two runs took different steps before their fault. |
+    /// | `explorer.no_such_tool` | [`rename`](Self::rename) names no tool that was given to [`Process::tool`]. |
     /// | `explorer.no_such_point` | [`only`](Self::only) names no point of this scenario. |
     /// | `explorer.failed` | A thread or a runtime could not be started. |
     ///
@@ -125,7 +138,7 @@ impl Explorer {
 
     fn attempt(&self, outside: &Runtime, run: usize, scenario: &Arc<Scenario>, point: Option<&Point>) -> Result<Ran> {
         let store = outside.block_on(async { (self.stores)(run).await })?;
-        run::run(outside.handle(), store, scenario, point, self.patience)
+        run::run(outside.handle(), store, scenario, point, self.patience, &self.renames)
     }
 
     fn points(&self, first: &Ran) -> Result<Vec<Point>> {
@@ -139,6 +152,11 @@ impl Explorer {
                  that with `.unwatched({tool:?})`"
             );
             return Err(Error::new("explorer.unwatched_tool", message));
+        }
+        if let Some(old) = self.renames.old_names().find(|old| !first.watched.contains(*old)) {
+            let message =
+                format!("there is no tool `{old}` to rename; check the name, and add it as `process.tool(..)`");
+            return Err(Error::new("explorer.no_such_tool", message));
         }
         let chosen = |point: &Point| self.only.as_ref().is_none_or(|only| *only == point.id());
         let points: Vec<_> = Point::all(&first.steps).filter(chosen).collect();

@@ -33,6 +33,7 @@ mod faulty;
 mod monitor;
 mod point;
 mod process;
+mod renames;
 mod report;
 mod run;
 

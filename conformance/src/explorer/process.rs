@@ -56,8 +56,10 @@ impl Process {
         Arc::new(SteppedModel { process: self.clone(), model: self.monitor().model(model) })
     }
 
-    /// `tool`, with each call a step and checked against the journal.
+    /// `tool`, with each call a step and checked against the journal. After a restart it has its
+    /// [new name](super::Explorer::rename), if it was given one.
     pub fn tool(&self, tool: Tool) -> Tool {
+        let tool = if self.is_restart() { self.0.run.renames.rename_tool(tool) } else { tool };
         let process = self.clone();
         self.monitor().tool(tool).around(move |tool, arguments, context| {
             let process = process.clone();
@@ -173,7 +175,8 @@ impl Model for SteppedModel {
             sleep(WORK).await;
             reply
         };
-        self.process.act(what, reply).await
+        let reply = self.process.act(what, reply).await?;
+        Ok(if self.process.is_restart() { self.process.0.run.renames.rename_calls(reply) } else { reply })
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {

@@ -15,7 +15,9 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 
 use super::clock::Clock;
+use super::monitor::Verdict;
 use super::point::Step;
+use super::renames::Renames;
 use super::{Monitor, Point, Process, Promise, Violation};
 use crate::{Checked, Failure};
 
@@ -35,6 +37,7 @@ pub(super) struct Run {
     pub(super) monitor: Monitor,
     pub(super) outside: Handle,
     pub(super) point: Option<Point>,
+    pub(super) renames: Renames,
     /// The first process's steps, up to the fault.
     pub(super) steps: Mutex<Vec<Step>>,
     pub(super) worlds: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
@@ -58,6 +61,7 @@ pub(super) struct Ran {
     pub(super) finished: bool,
     pub(super) violations: Vec<Violation>,
     pub(super) stored_events: bool,
+    pub(super) watched: BTreeSet<String>,
     pub(super) unwatched: BTreeSet<String>,
 }
 
@@ -74,11 +78,21 @@ pub(super) fn run(
     scenario: &Arc<Scenario>,
     point: Option<&Point>,
     patience: Duration,
+    renames: &Renames,
 ) -> Result<Ran> {
     let has_presence = outside.block_on(store.presence())?.is_some();
-    let (clock, monitor, steps, worlds, over) = Default::default();
-    let (outside, point) = (outside.clone(), point.cloned());
-    let run = Arc::new(Run { store, has_presence, clock, monitor, outside, point, steps, worlds, over });
+    let run = Arc::new(Run {
+        store,
+        has_presence,
+        clock: Arc::default(),
+        monitor: Monitor::with_renames(renames.clone()),
+        outside: outside.clone(),
+        point: point.cloned(),
+        renames: renames.clone(),
+        steps: Mutex::default(),
+        worlds: Mutex::default(),
+        over: Cancellation::new(),
+    });
 
     let (mut end, first) = live(&run, 0, scenario, patience)?;
     let mut corpses = vec![first];
@@ -104,8 +118,8 @@ pub(super) fn run(
         // A destructor that panics now does so after the verdict.
         let _ = thread.map(thread::JoinHandle::join);
     }
-    let (violations, stored_events, unwatched) = (verdict.violations, verdict.stored_events, verdict.unwatched);
-    Ok(Ran { steps, finished, violations, stored_events, unwatched })
+    let Verdict { violations, stored_events, watched, unwatched } = verdict;
+    Ok(Ran { steps, finished, violations, stored_events, watched, unwatched })
 }
 
 /// Runs one process until it ends.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use keelwork_core::event::{ApprovalDecided, ApprovalRequested, Event, EventBody, ToolDispatched};
 use keelwork_core::log::{Header, Read};
 use keelwork_core::message::{AssistantMessage, Part, ToolCall, ToolResult, ToolStatus};
-use keelwork_core::sessions::{Begin, Begun, Decide, NewTurn, Sessions, Start};
+use keelwork_core::sessions::{Begin, Begun, Decide, Fork, NewTurn, Sessions, Start};
 use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError};
 use keelwork_core::turn::{Ending, Outcome, Turn};
-use keelwork_core::{ApprovalId, Result, Seq, SessionKey};
+use keelwork_core::{ApprovalId, Result, Seq, SessionKey, TurnNumber};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -37,11 +37,23 @@ impl Talk {
 
     /// A new session that is part of this one.
     pub(super) async fn child(&self) -> Checked<Self> {
-        let child = self.named("ada", "child")?;
+        self.child_named("child").await
+    }
+
+    pub(super) async fn child_named(&self, id: &str) -> Checked<Self> {
+        let child = self.named("ada", id)?;
         let mut header = Header::from(child.key.clone());
         header.parent = Some(self.key.id.clone());
         self.sessions.open(header).await?;
         Ok(child)
+    }
+
+    /// A copy up to `turn`, or of every closed turn.
+    pub(super) async fn fork(&self, id: &str, turn: Option<u64>) -> Result<Self> {
+        let mut fork = Fork::new(self.key.clone());
+        fork.id = id.parse()?;
+        fork.turn = turn.map(TurnNumber);
+        Ok(Self { sessions: self.sessions.clone(), key: self.sessions.fork(fork).await?.header.key })
     }
 
     pub(super) async fn begin(&self, start: impl Into<Start>) -> Result<Begun> {

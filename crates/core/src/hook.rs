@@ -2,7 +2,8 @@
 //!
 //! Each hook is a trait with its own result type, and an async closure of the same shape implements it. All but
 //! [`Roles`], [`OwnerCap`] and [`Today`] are lists, asked in the order in which they were added. A hook that fails or panics
-//! refuses what it was asked about, or fails the turn if there is nothing to refuse.
+//! refuses what it was asked about, or fails the turn if there is nothing to refuse. If its error is an
+//! [outage](Error::is_outage), nothing runs and nothing is refused for good: the turn is interrupted and tried again.
 
 use std::sync::Arc;
 
@@ -242,7 +243,7 @@ pub struct ReviewRequest {
     pub call: CallRequest,
     /// Why it needs approval.
     pub reason: String,
-    /// It may repeat a call whose outcome is unknown, so approving it may repeat an effect.
+    /// Approving it may repeat an effect: that of a call whose outcome is unknown, or of one that a fork left out.
     pub repeats_unknown: bool,
 }
 
@@ -322,7 +323,8 @@ pub enum Done {
 ///
 /// # Errors
 ///
-/// `hook.failed`, naming `what` it was, if it fails or panics.
+/// `hook.failed`, naming `what` it was, if it fails or panics. It is retryable if the cause is a retryable [`Error`] or a
+/// failed connection.
 pub async fn attempt<T>(what: &str, hook: impl Future<Output = Result<T, HookError>>) -> Result<T> {
     match crate::unwind::catch(hook).await {
         Some(Ok(answer)) => Ok(answer),
@@ -334,7 +336,9 @@ pub async fn attempt<T>(what: &str, hook: impl Future<Output = Result<T, HookErr
 /// With no `cause`, the hook panicked.
 fn failure(what: &str, cause: Option<HookError>) -> Error {
     match cause {
-        Some(cause) => Error::new("hook.failed", format!("the {what} hook failed: {cause}")).with_source(cause),
+        Some(cause) => Error::new("hook.failed", format!("the {what} hook failed: {cause}"))
+            .with_retryable(crate::outage::is_temporary(&*cause))
+            .with_source(cause),
         None => Error::panicked("hook.failed", format_args!("the {what} hook")),
     }
 }

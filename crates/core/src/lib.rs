@@ -38,6 +38,7 @@ pub mod log;
 pub mod memory;
 pub mod message;
 pub mod model;
+mod outage;
 pub mod plugin;
 mod secret;
 pub mod sessions;

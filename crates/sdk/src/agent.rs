@@ -194,7 +194,8 @@ impl Agent {
 
     async fn perform(&self, Job { mut begin, ports, decision, traceparent, .. }: Job) -> Result<Option<Outcome>> {
         if let Some(decision) = decision {
-            let decide = Decide::new(begin.session.clone(), decision);
+            let mut decide = Decide::new(begin.session.clone(), decision);
+            decide.role = begin.role;
             begin.start = Start::Follow(self.0.steps.sessions().decide(decide).await?.turn);
         }
         self.0.steps.run_under(begin, &ports, traceparent.as_deref()).await

@@ -31,7 +31,7 @@ impl TurnHandle {
     ///
     /// # Errors
     ///
-    /// Only if the turn could not begin, or its ending could not be stored.
+    /// Only if the turn could not begin, its ending could not be stored, or an [outage](Error::is_outage) interrupted it.
     pub async fn outcome(mut self) -> Result<Outcome> {
         let reply = self.reply.as_mut().map_err(|error| error.clone())?.await;
         self.cancel_on_drop = false;

@@ -54,7 +54,8 @@ impl Session {
     }
 
     /// A turn that runs one tool with no model, through the same gate and journal. Its outcome holds the
-    /// [result](keelwork_core::turn::Outcome::result). The model is never shown the call.
+    /// [result](keelwork_core::turn::Outcome::result), and is `completed` only if the call succeeded. If the call failed, was
+    /// refused or has an unknown outcome, it is `partial`. The model is never shown the call.
     pub fn call(&self, tool: &str, arguments: Value) -> TurnRequest {
         self.request(Input::Call(ToolCall::new("", tool, arguments)))
     }
@@ -86,22 +87,18 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// Those of [`Sessions::decide`], and `approval.forbidden` for a guest. With a comment, also `turn.forbidden` if
-    /// the turn is a greater role's, and `turn.refused` from an admission hook.
+    /// Those of [`Sessions::decide`], and `approval.forbidden` for a guest. With a comment, also `turn.refused` from
+    /// an admission hook.
     pub async fn decide(&self, approval: impl Into<ApprovalId>, decision: Decision) -> Result<Approval> {
         let mut decided = self.decision(approval.into(), decision.approved)?;
         if let Some(comment) = &decision.comment {
-            // The model reads it, so it is held to the rules of steering. An approval's turn never changes, so this
-            // check cannot go stale.
-            let state = self.state().await?;
-            let turn = state.approval(&decided.approval).and_then(|approval| state.turn(approval.turn));
-            if turn.is_some_and(|turn| self.role() < turn.started.principal.role) {
-                return Err(Error::new("turn.forbidden", "the turn is a greater role's; decide without a comment"));
-            }
+            // The model reads it, so it is held to the rules of a message.
             self.admit(comment.into()).await?;
         }
         decided.comment = decision.comment;
-        self.sessions().decide(Decide::new(self.key.clone(), decided)).await
+        let mut decide = Decide::new(self.key.clone(), decided);
+        decide.role = self.role();
+        self.sessions().decide(decide).await
     }
 
     /// The approvals that nobody has decided, in call order. Some may have expired.
@@ -181,8 +178,8 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// `turn.busy` while a turn runs, `call.not_unknown` for any other call, and `call.forbidden` for a guest. The
-    /// model reads the evidence, so also `turn.forbidden` while a greater role's turn can go on, and `turn.refused`
+    /// `turn.busy` while a turn runs, `call.not_unknown` for any other call, `call.forbidden` for a guest, and
+    /// `turn.forbidden` for a greater role's call. The model reads the evidence, so also `turn.forbidden` while a greater role's turn can go on, and `turn.refused`
     /// from an admission hook.
     pub async fn settle(&self, call: impl Into<CallId>, settlement: Settlement) -> Result<()> {
         if self.principal.role < Role::User {
@@ -250,6 +247,8 @@ impl Session {
 
     /// Copies the turns up to and including `turn`, which must be closed, to a new session called `id`.
     ///
+    /// The effects of the later turns are not undone. The copy's model is told of them, and repeating one needs approval.
+    ///
     /// # Errors
     ///
     /// Those of [`fork`](Self::fork), and `turn.not_closed`.
@@ -261,11 +260,22 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// `turn.busy` while a turn of any of them runs, and `turn.forbidden` while one of a greater role
-    /// [waits on an approval](Sessions#roles).
+    /// `turn.busy` while a turn of any of them runs, `session.unknown_calls` while any of them has an unknown call, and
+    /// `turn.forbidden` while a turn of a greater role [waits on an approval](Sessions#roles).
     pub async fn remove(&self) -> Result<()> {
+        self.remove_with(false).await
+    }
+
+    /// As [`remove`](Self::remove), even if that loses the only record of a call whose outcome is unknown. A greater
+    /// role's unknown call is `turn.forbidden`.
+    pub async fn force_remove(&self) -> Result<()> {
+        self.remove_with(true).await
+    }
+
+    async fn remove_with(&self, force: bool) -> Result<()> {
         let mut remove = RemoveSession::new(self.key.clone());
         remove.role = self.role();
+        remove.force = force;
         self.sessions().remove(remove).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use keelwork_core::event::Origin;
+use keelwork_core::event::{Origin, TurnStatus};
 use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit};
 use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
@@ -94,7 +94,8 @@ impl Steps {
                     turn = turn.with_ports(&Ports::new().with(capture.clone()));
                 }
                 span.hold(&turn);
-                async { turn.end(self.work(&turn).await).await.map(Some) }.instrument(span.span()).await
+                let ended = async { turn.end(self.work(&turn).await).await }.instrument(span.span()).await;
+                ended.and_then(unless_outage).map(Some)
             }
             Ok(Begun::Ended(outcome)) => Ok(Some(*outcome)),
             Ok(Begun::Idle) => Ok(None),
@@ -207,6 +208,14 @@ impl Steps {
         let tools = turn.ports().get::<dyn ToolRegistry>().unwrap_or(&self.tools);
         tools.reconcile_all(turn).await?;
         Ok(tools.run(turn).await?.ending().unwrap_or(Ending::Completed))
+    }
+}
+
+/// A turn that an outage interrupted is reported as a store's own outage is: by the retryable error.
+fn unless_outage(outcome: Outcome) -> Result<Outcome> {
+    match &outcome.error {
+        Some(error) if outcome.status == TurnStatus::Interrupted && error.is_outage() => Err(error.clone()),
+        _ => Ok(outcome),
     }
 }
 

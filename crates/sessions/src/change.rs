@@ -12,6 +12,7 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use crate::SessionsOptions;
 use crate::cache::{Cache, Folded};
+use crate::family::is_unknown_result;
 use crate::holder::{self, Taken};
 use crate::lease::{Document, Holding, Lease};
 use crate::local::{Slot, Slots};
@@ -173,8 +174,9 @@ impl Shared {
                     continue;
                 };
                 if let Some(claim) = claim {
-                    let taken =
-                        Taken { folded: view.folded, document: view.document, receipt, sent, claim, cancellation };
+                    let View { head, folded, document, .. } = view;
+                    let parent = head.header.parent;
+                    let taken = Taken { parent, folded, document, receipt, sent, claim, cancellation };
                     return Ok(Begun::Held(Turn::new(holder::start(self.clone(), slot, taken)?)));
                 }
                 self.cache.lock().put(&session, view.folded.clone());
@@ -219,7 +221,8 @@ impl Shared {
     }
 
     fn situation<'a>(&self, session: &'a SessionKey, view: &View) -> Situation<'a> {
-        Situation { session, holding: view.holding, now: view.head.now, max_crashes: self.options.max_crashes }
+        let Head { now, wake_at, .. } = view.head;
+        Situation { session, holding: view.holding, now, wake_at, max_crashes: self.options.max_crashes }
     }
 
     /// Commits and announces `events`, which `view`'s state already holds. A lease that nobody holds passes to `lease`.
@@ -232,6 +235,11 @@ impl Shared {
         lease: Option<Lease>,
     ) -> Result<Option<(Receipt, Vec<Event>)>> {
         let (session, incarnation) = (slot.session(), view.head.header.incarnation);
+        if let Some(parent) = &view.head.header.parent
+            && events.iter().any(|staged| is_unknown_result(&staged.body))
+        {
+            self.tell_root(session, parent).await?;
+        }
         let mut commit = Commit::new(session.clone(), incarnation, view.head.revision);
         if view.holding == Holding::Free && (lease.is_some() || view.document.lease.is_some()) {
             view.document = view.document.succeeded_by(lease);

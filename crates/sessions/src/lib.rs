@@ -30,6 +30,8 @@
 mod cache;
 mod change;
 mod facts;
+mod family;
+mod fork;
 mod holder;
 mod lease;
 mod local;

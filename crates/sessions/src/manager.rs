@@ -70,7 +70,7 @@ impl Sessions for SessionManager {
     }
 
     async fn decide(&self, decide: Decide) -> Result<Approval> {
-        self.0.control(&decide.session, |draft, at| control::decide(draft, &decide.decision, at)).await
+        self.0.control(&decide.session, |draft, at| control::decide(draft, &decide, at)).await
     }
 
     async fn deliver(&self, deliver: Deliver) -> Result<bool> {
@@ -93,11 +93,11 @@ impl Sessions for SessionManager {
     }
 
     async fn fork(&self, fork: Fork) -> Result<Head> {
-        tree::fork(&self.0, fork).await
+        crate::fork::fork(&self.0, fork).await
     }
 
     async fn remove(&self, remove: RemoveSession) -> Result<()> {
-        tree::remove(&self.0, &remove.session, remove.role).await
+        tree::remove(&self.0, &remove).await
     }
 
     async fn due(&self, due: Due) -> Result<Page<SessionKey>> {

@@ -1,71 +1,28 @@
-//! Forking a session, and removing one with its children.
+//! Removing a session with its children.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
-use keelwork_core::event::{Event, EventBody, SessionForked};
-use keelwork_core::log::{Create, Head, List, Record, Remove, RemoveOutcome, SessionKind};
-use keelwork_core::{Error, Result, Role, Seq, SessionKey, sessions::Fork, state::SessionState};
+use keelwork_core::log::{Head, List, Remove, RemoveOutcome, SessionKind};
+use keelwork_core::state::SessionState;
+use keelwork_core::{Error, Result, Role, SessionKey, sessions::RemoveSession};
 
-use crate::change::{Shared, contended, read_only};
+use crate::change::{Shared, contended};
+use crate::family::own_unknown_calls;
 use crate::lease::{Document, Holding, busy};
-use crate::rules::{Draft, close, standing};
-use crate::store::{check_id, persist};
+use crate::rules::standing;
+use crate::store::persist;
 
-pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
-    let (source, copy) = (&fork.session, fork.session.sibling(fork.id.clone()));
-    check_id(&copy)?;
-    let (head, folded) = shared.load(&shared.slots.slot(source)).await?;
-    if let Some(kind) = folded.state.unreadable() {
-        return Err(read_only(source, kind));
-    }
-    let first_left_out = match fork.turn {
-        Some(number) if folded.state.turn(number).is_some_and(|turn| turn.ended.is_some()) => Some(number.next()),
-        Some(number) => {
-            let message = format!("session `{}` has no closed turn {number}; choose one that has ended", source.id);
-            return Err(Error::new("turn.not_closed", message));
+pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<()> {
+    let session = &request.session;
+    let mut root = match shared.store.head(session).await {
+        Err(error) if error.code() == "store.corrupt" && request.role == Role::Owner => {
+            return remove_damaged(shared, request).await;
         }
-        None => folded.state.last_turn().filter(|turn| turn.ended.is_none()).map(|turn| turn.number),
+        head => head?,
     };
-
-    let (mut records, mut state) = (Vec::new(), SessionState::default());
-    'copy: while (records.len() as u64) < head.last_seq.0 {
-        for record in shared.store.page(&head, Seq(records.len() as u64)).await? {
-            if first_left_out.is_some() && record.entry.turn >= first_left_out {
-                break 'copy;
-            }
-            let event = Event::decode(&source.id, &record)?;
-            state.apply(event.turn, &event.body);
-            records.push(record);
-        }
-    }
-    let mut state = Arc::new(state);
-    let mut draft = Draft::new(&mut state);
-    close::supersede(&mut draft)?;
-    draft.push(None, EventBody::SessionForked(SessionForked::new(source.id.clone())))?;
-    for staged in draft.events {
-        records.push(Record::new(Seq(records.len() as u64 + 1), head.now, staged.entry));
-    }
-
-    let mut create = Create::new(copy.into());
-    (create.header.kind, create.header.metadata, create.records) = (head.header.kind, head.header.metadata, records);
-    create.header.parent = fork.parent;
-    create.header.metadata.extend(fork.metadata);
-    let created = persist(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
-    if created.header.incarnation != create.header.incarnation {
-        return Err(Error::new(
-            "session.exists",
-            format!("there is already a session `{}`; choose another id", fork.id),
-        ));
-    }
-    Ok(created)
-}
-
-/// For the owner it reads no events, so that a session which is damaged or too new can still be removed.
-pub(crate) async fn remove(shared: &Shared, session: &SessionKey, role: Role) -> Result<()> {
-    let mut root = shared.store.head(session).await?;
     for _ in 0..20 {
         let incarnation = root.header.incarnation;
-        if remove_once(shared, root, role).await? {
+        if remove_once(shared, root, request).await? {
             return Ok(());
         }
         match shared.store.0.head(session).await? {
@@ -76,48 +33,119 @@ pub(crate) async fn remove(shared: &Shared, session: &SessionKey, role: Role) ->
     Err(contended(session))
 }
 
+/// Removes a session whose own head cannot be read.
+async fn remove_damaged(shared: &Shared, request: &RemoveSession) -> Result<()> {
+    let family = Family::below(shared, &request.session).await?;
+    let removed = family.remove(shared, request).await?
+        && shared.store.0.remove_damaged(&request.session).await? != RemoveOutcome::Conflict;
+    if removed { Ok(()) } else { Err(contended(&request.session)) }
+}
+
 /// `false` if one of the family changed meanwhile.
-async fn remove_once(shared: &Shared, root: Head, role: Role) -> Result<bool> {
-    let family = family(shared, root).await?;
-    for head in &family {
-        let (slot, document) = (shared.slots.slot(&head.header.key), Document::of(head).unwrap_or_default());
-        if shared.holding(&slot, head, &document).await != Holding::Free {
-            return Err(busy(&head.header.key));
+async fn remove_once(shared: &Shared, root: Head, request: &RemoveSession) -> Result<bool> {
+    let mut family = Family::below(shared, &root.header.key).await?;
+    family.readable.insert(0, root);
+    family.remove(shared, request).await
+}
+
+/// Sessions that are removed together.
+#[derive(Default)]
+struct Family {
+    /// Each comes after its parent.
+    readable: Vec<Head>,
+    damaged: Vec<SessionKey>,
+}
+
+impl Family {
+    /// The descendants of `root`.
+    async fn below(shared: &Shared, root: &SessionKey) -> Result<Self> {
+        let mut family = Self::default();
+        let mut seen = HashSet::from([root.id.clone()]);
+        let mut parents = vec![root.id.clone()];
+        while let Some(parent) = parents.pop() {
+            let mut list = List::new(root.owner.clone());
+            list.kind = None;
+            list.parent = Some(parent);
+            loop {
+                let page = shared.store.0.list(list.clone()).await?;
+                list.after = page.items.last().map(|head| head.header.key.id.clone());
+                for head in page.items.into_iter().filter(|head| seen.insert(head.header.key.id.clone())) {
+                    parents.push(head.header.key.id.clone());
+                    family.readable.push(head);
+                }
+                for id in page.damaged.into_iter().filter(|id| seen.insert(id.clone())) {
+                    parents.push(id.clone());
+                    family.damaged.push(root.sibling(id));
+                }
+                if !page.has_more {
+                    break;
+                }
+            }
         }
-        // A state that is newer than `head` is harmless, since the removal then meets a conflict.
-        if role < Role::Owner && head.header.kind == SessionKind::Conversation {
+        Ok(family)
+    }
+
+    /// `false` if one of them changed meanwhile.
+    async fn remove(&self, shared: &Shared, request: &RemoveSession) -> Result<bool> {
+        for head in &self.readable {
+            let (slot, document) = (shared.slots.slot(&head.header.key), Document::of(head).unwrap_or_default());
+            if shared.holding(&slot, head, &document).await != Holding::Free {
+                return Err(busy(&head.header.key));
+            }
+            let is_owner = request.role == Role::Owner;
+            if head.header.kind != SessionKind::Conversation || (is_owner && request.force) {
+                continue;
+            }
+            // A state that is newer than `head` is harmless, since the removal then meets a conflict.
             match shared.load(&slot).await {
-                Ok((latest, folded)) => standing::check_approvals(role, &folded.state, latest.now)?,
+                Ok((latest, folded)) => check_removable(request, &latest, &folded.state)?,
                 Err(error) if error.code() == "session.not_found" => return Ok(false),
+                // Removal is the one thing that can still be done with a damaged session.
+                Err(error) if error.code() == "store.corrupt" && is_owner => {}
                 Err(error) => return Err(error),
             }
         }
-    }
-    // Children first, so that after a crash what is left can still be found.
-    for Head { header, revision, .. } in family.iter().rev() {
-        let remove = Remove::new(header.key.clone(), header.incarnation, *revision);
-        if persist(shared.give_up_at(), || shared.store.0.remove(remove.clone())).await? == RemoveOutcome::Conflict {
-            return Ok(false);
-        }
-        shared.cache.lock().take(&header.key);
-    }
-    Ok(true)
-}
-
-/// `root` and its descendants, each after its parent.
-async fn family(shared: &Shared, root: Head) -> Result<Vec<Head>> {
-    let (mut seen, mut family, mut next) = (HashSet::from([root.header.key.id.clone()]), vec![root], 0);
-    while let Some(parent) = family.get(next).map(|head| head.header.key.clone()) {
-        let mut list = List::new(parent.owner);
-        (list.kind, list.parent, next) = (None, Some(parent.id), next + 1);
-        loop {
-            let page = shared.store.0.list(list.clone()).await?;
-            list.after = page.items.last().map(|head| head.header.key.id.clone());
-            family.extend(page.items.into_iter().filter(|head| seen.insert(head.header.key.id.clone())));
-            if !page.has_more {
-                break;
+        for session in &self.damaged {
+            if persist(shared.give_up_at(), || shared.store.0.remove_damaged(session)).await? == RemoveOutcome::Conflict
+            {
+                return Ok(false);
             }
         }
+        // Children first, so that after a crash what is left can still be found.
+        for Head { header, revision, .. } in self.readable.iter().rev() {
+            let remove = Remove::new(header.key.clone(), header.incarnation, *revision);
+            if persist(shared.give_up_at(), || shared.store.0.remove(remove.clone())).await? == RemoveOutcome::Conflict
+            {
+                return Ok(false);
+            }
+            shared.cache.lock().take(&header.key);
+        }
+        Ok(true)
     }
-    Ok(family)
+}
+
+/// The journal is the only record of an unknown call, and the only guard against repeating it.
+fn check_removable(request: &RemoveSession, head: &Head, state: &SessionState) -> Result<()> {
+    standing::check_approvals(request.role, state, head.now)?;
+    let session = &head.header.key.id;
+    let unknown: Vec<_> = if *session == request.session.id {
+        state.unknown_calls().iter().collect()
+    } else {
+        own_unknown_calls(state).collect()
+    };
+    let mut calls: Vec<_> = unknown.into_iter().map(|call| (&call.tool, &call.call, call.role)).collect();
+    if let Some(turn) = state.last_turn() {
+        // Nobody holds the session, so these were cut off in mid-call.
+        let cut_off = state.open_calls().filter(|open| open.may_have_acted());
+        calls.extend(cut_off.map(|open| (&open.call.name, &open.call.id, turn.started.principal.role)));
+    }
+    let Some((tool, call, role)) = calls.into_iter().max_by_key(|(_, _, role)| *role) else { return Ok(()) };
+    if request.force {
+        return standing::check_role(request.role, role, "remove a session in which its call is unknown");
+    }
+    let message = format!(
+        "the outcome of the `{tool}` call {call} in session `{session}` is unknown, and removal would lose the only \
+         record of it; settle the call first, or force the removal"
+    );
+    Err(Error::new("session.unknown_calls", message))
 }

@@ -1,9 +1,10 @@
 //! Finding the sessions that have work and nobody to do it.
 
 use std::collections::{HashSet, VecDeque};
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::StreamExt;
+use futures_util::stream::{self, FuturesUnordered};
 use hashlink::LruCache;
 use keelwork_core::log::{Due, Head};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
@@ -12,7 +13,7 @@ use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{Cancellation, Owner, Result, SessionId, SessionKey, async_trait};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 /// How long a session is left alone after an error, so that one which cannot be read is not tried at every poll.
 const REST: Duration = Duration::from_secs(30);
@@ -20,6 +21,9 @@ const REST: Duration = Duration::from_secs(30);
 const MAX_RESTING: usize = 4096;
 /// Every so many polls, turns whose lease is still good are looked at too, since their holder may be provably dead.
 const POLLS_PER_LOOK_AHEAD: u64 = 5;
+/// After so many due sessions the search pauses, so that a backlog does not crowd other requests out of the store.
+const BURST: usize = 16;
+const BURST_PAUSE: Duration = Duration::from_millis(10);
 /// The metadata of a child session that names the record of whoever else runs its turns.
 const ATTENDED_BY: &str = "keelwork.attended_by";
 
@@ -31,7 +35,8 @@ pub struct WorkerOptions {
     /// The pause between two searches for due sessions.
     #[schemars(range(min = 1))]
     pub poll_ms: u32,
-    /// The most turns that it runs at once.
+    /// The most turns that it runs at once. Keep it above the number that your servers run at once, so that after a
+    /// crash no slow turn holds up the recovery of another.
     #[schemars(range(min = 1))]
     pub concurrency: usize,
     /// How far ahead it looks for leases whose holder is provably dead. Set it to the lease's length, or to 0 on a
@@ -41,7 +46,7 @@ pub struct WorkerOptions {
 
 impl Default for WorkerOptions {
     fn default() -> Self {
-        Self { poll_ms: 1000, concurrency: 16, look_ahead_seconds: 60 }
+        Self { poll_ms: 1000, concurrency: 4096, look_ahead_seconds: 60 }
     }
 }
 
@@ -56,11 +61,21 @@ pub struct Worker {
     options: WorkerOptions,
 }
 
+/// An endless search for due sessions, one pass after another.
+#[derive(Default)]
+struct Search {
+    passes: u64,
+    pass: Option<Pass>,
+}
+
 /// One pass over the due sessions.
+#[derive(Default)]
 struct Pass {
     due: Due,
     found: VecDeque<SessionKey>,
-    has_more: bool,
+    is_on_last_page: bool,
+    /// How many sessions it has given out.
+    given: usize,
     /// The plugins' due records so far, of the owner that the pass has reached.
     records: HashSet<String>,
     owner: Option<Owner>,
@@ -77,47 +92,71 @@ impl Worker {
         let _ = stop.guard(self.work(runner)).await;
     }
 
+    /// The loop awaits nothing but its `select!`, which polls every job. A job that was left unpolled while the search
+    /// waited for the store could hold the very connection that the search needs.
     async fn work(&self, runner: &dyn TurnRunner) {
-        let (mut running, mut busy) = (FuturesUnordered::new(), HashSet::new());
+        let search = stream::unfold(Search::default(), |mut search| async move {
+            let session = self.find_next(&mut search).await;
+            Some((session, search))
+        });
+        let mut search = pin!(search);
+        let mut running = FuturesUnordered::new();
+        let mut busy = HashSet::new();
         let mut resting = LruCache::<SessionKey, Instant>::new(MAX_RESTING);
-        let (mut polls, mut next_poll, mut pass) = (0, Instant::now(), None::<Pass>);
         loop {
-            while running.len() < self.options.concurrency.max(1)
-                && let Some(current) = &mut pass
-            {
-                let Some(session) = self.next_due(current).await else {
-                    (pass, next_poll) = (None, Instant::now() + Duration::from_millis(self.options.poll_ms.into()));
-                    break;
-                };
-                let rests = resting.peek(&session).is_some_and(|until| Instant::now() < *until);
-                if !rests && !busy.contains(&session) && self.is_ours(&session, current).await {
-                    busy.insert(session.clone());
-                    running.push(async move { (runner.run(Begin::new(session.clone(), Start::Due)).await, session) });
-                }
-            }
+            // Only a session that the search has just given out makes this false, so it never stops in mid-query.
+            let has_room = running.len() < self.options.concurrency.max(1);
             tokio::select! {
+                biased;
                 Some((result, session)) = running.next() => {
                     busy.remove(&session);
                     if report(&session, result).is_err() {
                         resting.insert(session, Instant::now() + REST);
                     }
                 }
-                () = sleep_until(next_poll), if pass.is_none() => {
-                    let mut due = Due::default();
-                    if polls % POLLS_PER_LOOK_AHEAD == 0 {
-                        due.within = Duration::from_secs(self.options.look_ahead_seconds.into());
+                Some(session) = search.next(), if has_room => {
+                    let rests = resting.peek(&session).is_some_and(|until| Instant::now() < *until);
+                    if !rests && busy.insert(session.clone()) {
+                        running.push(async move { (runner.run(Begin::new(session.clone(), Start::Due)).await, session) });
                     }
-                    let (found, records, owner) = Default::default();
-                    (polls, pass) = (polls + 1, Some(Pass { due, found, has_more: true, records, owner }));
                 }
             }
         }
     }
 
+    /// Waits for the next due session that is this worker's to run.
+    async fn find_next(&self, search: &mut Search) -> SessionKey {
+        loop {
+            let pass = search.pass.get_or_insert_with(|| self.new_pass(search.passes));
+            let Some(session) = self.next_due(pass).await else {
+                search.pass = None;
+                search.passes += 1;
+                sleep(Duration::from_millis(self.options.poll_ms.into())).await;
+                continue;
+            };
+            if self.is_ours(&session, pass).await {
+                pass.given += 1;
+                if pass.given.is_multiple_of(BURST) {
+                    sleep(BURST_PAUSE).await;
+                }
+                return session;
+            }
+        }
+    }
+
+    fn new_pass(&self, earlier_passes: u64) -> Pass {
+        let mut pass = Pass::default();
+        if earlier_passes.is_multiple_of(POLLS_PER_LOOK_AHEAD) {
+            pass.due.within = Duration::from_secs(self.options.look_ahead_seconds.into());
+        }
+        pass
+    }
+
     /// Not if it is a plugin's record, or a session that such a record attends to.
     async fn is_ours(&self, session: &SessionKey, pass: &mut Pass) -> bool {
         if pass.owner.as_ref() != Some(&session.owner) {
-            (pass.owner, pass.records) = (Some(session.owner.clone()), HashSet::new());
+            pass.owner = Some(session.owner.clone());
+            pass.records.clear();
         }
         if session.id.as_str().starts_with(SessionId::RESERVED_PREFIX) {
             pass.records.insert(session.id.to_string());
@@ -137,11 +176,12 @@ impl Worker {
     }
 
     async fn next_due(&self, pass: &mut Pass) -> Option<SessionKey> {
-        if pass.found.is_empty() && pass.has_more {
+        if pass.found.is_empty() && !pass.is_on_last_page {
             let page = self.sessions.due(pass.due.clone()).await;
             let page = page.inspect_err(|error| tracing::warn!(%error, "could not search for due sessions")).ok()?;
-            (pass.due.after, pass.has_more, pass.found) =
-                (page.items.last().cloned(), page.has_more, page.items.into());
+            pass.due.after = page.items.last().cloned();
+            pass.is_on_last_page = !page.has_more;
+            pass.found = page.items.into();
         }
         pass.found.pop_front()
     }

@@ -79,7 +79,6 @@ pub(crate) fn submit_payment(desk: Arc<Desk>) -> Tool {
     Tool::new(SUBMIT, description, run)
         .needs_grant("wallet.pay")
         .needs_approval_if(ask)
-        .doubt_blocks_all()
         .reconcile(look_up)
         .timeout(SUBMIT_TIMEOUT)
 }

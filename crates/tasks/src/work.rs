@@ -23,8 +23,8 @@ pub struct Work {
     pub principal: Option<Principal>,
     /// The most that its tools may do. It gets only those of these that the parent's latest turn had too.
     pub grants: Grants,
-    /// The model and limits of its turn, and of the turn that answers its result. The two share the caps on tokens and
-    /// money.
+    /// The model, tools and limits of its turn. The turn that answers its result has those of the parent's latest turn,
+    /// and what the task left of these caps on tokens and money.
     pub settings: TurnSettings,
     /// The seconds from its start to its deadline, in place of the option `tasks.timeout_seconds`.
     pub timeout_seconds: Option<u32>,

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{ApprovalCancelled, ApprovalDecided, ApprovalRequested, EventBody};
 use keelwork_core::hook::{self, Review, ReviewRequest, Reviewer};
-use keelwork_core::state::{Approval, ApprovalStatus, OpenCall, UnknownCall};
-use keelwork_core::{CallId, Result, catch_panic};
-use serde_json::Value;
+use keelwork_core::state::{Approval, ApprovalStatus, OpenCall};
+use keelwork_core::{Result, catch_panic};
 
+use crate::repeats::{self, Repeat};
 use crate::{check::Passed, gate::TurnGate};
 
 pub(crate) enum Consent {
@@ -42,13 +42,10 @@ impl TurnGate<'_> {
         passed: &Passed<'_>,
         approval: Option<Approval>,
     ) -> Result<Consent> {
-        let repeated: Vec<_> = {
-            let state = self.turn.state();
-            state.unknown_calls().iter().filter(|it| repeats(it, call, passed)).map(|it| it.call.clone()).collect()
-        };
+        let repeated = self.repeats(call, passed).await?;
         let Some(approval) = approval else { return self.ask(call, passed, repeated).await };
         // Whoever decided did not know of a call that has become unknown since.
-        let is_outdated = repeated.iter().any(|unknown| !approval.request.repeats.contains(unknown));
+        let is_outdated = repeated.iter().any(|repeat| !approval.request.repeats.contains(&repeat.id));
         if is_outdated && call.dispatch.is_none() && approval.status != ApprovalStatus::Denied {
             self.cancel(&approval)?;
             return self.ask(call, passed, repeated).await;
@@ -62,15 +59,13 @@ impl TurnGate<'_> {
         })
     }
 
-    async fn ask(&self, call: &OpenCall, passed: &Passed<'_>, repeated: Vec<CallId>) -> Result<Consent> {
+    async fn ask(&self, call: &OpenCall, passed: &Passed<'_>, repeated: Vec<Repeat>) -> Result<Consent> {
         let Passed { tool, request, asks } = passed;
         let Some(own) = catch_panic(async { tool.approval_reason(&request.arguments) }).await else {
             return Ok(Consent::Withheld("the tool's approval rule panicked.".into()));
         };
-        let doubt = repeated.last().map(|call| {
-            format!("the outcome of the earlier call {call} is unknown, so this one may repeat its effect")
-        });
-        let listed = self.gate.options.ask.iter().any(|name| **name == *request.tool);
+        let doubt = repeats::reason(&repeated);
+        let listed = self.gate.options.ask.iter().any(|name| tool.answers_to(name));
         let configured = listed.then(|| "the configuration asks for approval of this tool".to_owned());
         let reasons: Vec<_> = doubt.iter().chain(asks).cloned().chain(own.or(configured)).collect();
         if reasons.is_empty() {
@@ -81,13 +76,16 @@ impl TurnGate<'_> {
         review.repeats_unknown = doubt.is_some();
         let verdict = match self.review(&review).await {
             Ok(verdict) => verdict,
+            Err(error) if error.is_outage() => return Err(error),
             Err(error) => return Ok(Consent::Withheld(error.message().into())),
         };
         let expires_at = self.turn.now() + Duration::from_secs(self.gate.options.approval_seconds.into());
         let mut asked =
             ApprovalRequested::new(&call.call, review.reason, request.turn.started.principal.id.clone(), expires_at);
-        (asked.arguments, asked.workspace) = (request.arguments.clone(), tool.rules().workspace.clone());
-        asked.repeats = repeated;
+        asked.tool = request.tool.clone();
+        asked.arguments = request.arguments.clone();
+        asked.workspace = tool.rules().workspace.clone();
+        asked.repeats = repeated.into_iter().map(|repeat| repeat.id).collect();
         let mut decision = ApprovalDecided::new(asked.approval.clone(), verdict == Review::Approve, "reviewer");
         let consent = match verdict {
             Review::Approve => Consent::Given,
@@ -120,35 +118,4 @@ impl TurnGate<'_> {
 
 fn denial(decision: &ApprovalDecided) -> String {
     format!("the call was denied. {}", decision.comment.as_deref().unwrap_or("Do not repeat it unless asked to."))
-}
-
-/// Whether running `call` might repeat the effect of `unknown`.
-fn repeats(unknown: &UnknownCall, call: &OpenCall, Passed { tool, request, .. }: &Passed<'_>) -> bool {
-    let schema = tool.definition().parameters();
-    unknown.tool == request.tool
-        && (tool.rules().doubt_blocks_all
-            || alike(&unknown.arguments, &request.arguments, schema)
-            || alike(&unknown.requested, &call.call.arguments, schema))
-}
-
-/// Whether a tool with `schema` would read `a` and `b` alike. A model that retries often spells a call differently:
-/// `1.0` for `1`, a default or a null written out, or a field that the tool ignores.
-fn alike(a: &Value, b: &Value, schema: &Value) -> bool {
-    match (a, b) {
-        (Value::Object(a), Value::Object(b)) => {
-            let properties = schema["properties"].as_object().filter(|properties| !properties.is_empty());
-            let ignored = |key: &String| {
-                properties.is_some_and(|known| !known.contains_key(key)) && schema.get("additionalProperties").is_none()
-            };
-            a.keys().chain(b.keys()).filter(|key| !ignored(key)).all(|key| {
-                let schema = &schema["properties"][key];
-                alike(a.get(key).unwrap_or(&schema["default"]), b.get(key).unwrap_or(&schema["default"]), schema)
-            })
-        }
-        (Value::Array(a), Value::Array(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| alike(a, b, &schema["items"]))
-        }
-        (Value::Number(a), Value::Number(b)) => a.as_f64() == b.as_f64(),
-        _ => a == b,
-    }
 }

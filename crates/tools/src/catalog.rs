@@ -75,12 +75,16 @@ impl Catalog {
         let add = |tool: Tool| {
             let name = tool.definition().name().to_owned();
             let lost_skill = tool.rules().skill.clone().filter(|skill| skills.get(skill).is_none());
+            let taken = tool.names().find(|name| self.by_name.contains_key(*name)).map(str::to_owned);
             let cause = match (Registered::new(tool), lost_skill) {
                 (Err(cause), _) => cause,
-                _ if self.by_name.contains_key(&name) => "two tools have this name; rename or remove one".into(),
+                _ if self.by_name.contains_key(&name) => {
+                    "two tools have this name, now or formerly; rename or remove one".into()
+                }
+                _ if let Some(former) = taken => format!("its former name `{former}` belongs to another tool"),
                 (_, Some(skill)) => format!("there is no skill `{skill}` to load it with; add the skill"),
                 (Ok(registered), None) => {
-                    self.by_name.insert(name, self.tools.len());
+                    self.by_name.extend(registered.tool.names().map(|name| (name.to_owned(), self.tools.len())));
                     self.tools.push(Arc::new(registered));
                     return None;
                 }
@@ -97,6 +101,7 @@ impl Catalog {
         }
     }
 
+    /// The tool that has this name, or formerly had it.
     pub(crate) fn get(&self, name: &str) -> Option<&Registered> {
         self.by_name.get(name).map(|index| &*self.tools[*index])
     }

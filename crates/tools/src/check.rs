@@ -7,7 +7,7 @@ use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, 
 use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
 use keelwork_core::state::{Approval, OpenCall};
 use keelwork_core::tool::{Effect, Tool};
-use keelwork_core::{Result, Role, json, log::Durability};
+use keelwork_core::{Error, Result, Role, json, log::Durability};
 use keelwork_support::spelling::closest;
 use serde_json::Value;
 
@@ -36,6 +36,25 @@ pub(crate) enum Job<'a> {
 pub(crate) enum Declined {
     Invalid(String),
     Refused(Refusal, String),
+}
+
+/// Why a call gets no further than a check.
+enum Stop {
+    Declined(Declined),
+    /// A hook cannot answer for now, so the call stays open.
+    Outage(Error),
+}
+
+impl From<Declined> for Stop {
+    fn from(why: Declined) -> Self {
+        Self::Declined(why)
+    }
+}
+
+impl Stop {
+    fn after_failed_hook(refusal: Refusal, error: Error) -> Self {
+        if error.is_outage() { Self::Outage(error) } else { Declined::Refused(refusal, error.message().into()).into() }
+    }
 }
 
 /// A call that has passed every check but approval.
@@ -82,7 +101,8 @@ impl TurnGate<'_> {
     pub(crate) async fn check<'a>(&'a self, call: &'a OpenCall, ahead: &[Job<'_>]) -> Result<Decision<'a>> {
         let approval = self.approval_of(call)?;
         let why = match self.pass(call, approval.as_ref(), ahead).await {
-            Err(why) => why,
+            Err(Stop::Outage(error)) => return Err(error),
+            Err(Stop::Declined(why)) => why,
             Ok(passed) => match self.consent(call, &passed, approval).await? {
                 Consent::Given => {
                     return Ok(Decision::Go(Job::Run { call, tool: passed.tool, arguments: passed.request.arguments }));
@@ -116,27 +136,22 @@ impl TurnGate<'_> {
         tools
     }
 
-    async fn pass(
-        &self,
-        open: &OpenCall,
-        approval: Option<&Approval>,
-        ahead: &[Job<'_>],
-    ) -> Result<Passed<'_>, Declined> {
+    async fn pass(&self, open: &OpenCall, approval: Option<&Approval>, ahead: &[Job<'_>]) -> Result<Passed<'_>, Stop> {
         let call = &open.call;
         // Only a tool that exists is refused, since a refusal's name becomes a metric's label.
         let (registered, role) = match (self.catalog.get(&call.name), self.role().await) {
             (Some(registered), Ok(role)) => (registered, role),
-            (Some(_), Err(error)) => return Err(Declined::Refused(Refusal::Forbidden, error.message().into())),
-            (None, Ok(role)) => return Err(self.no_such_tool(call, role)),
-            (None, Err(_)) => return Err(Declined::Invalid(format!("there is no tool `{:.64}`.", call.name))),
+            (Some(_), Err(error)) => return Err(Stop::after_failed_hook(Refusal::Forbidden, error)),
+            (None, Ok(role)) => return Err(self.no_such_tool(call, role).into()),
+            (None, Err(_)) => return Err(Declined::Invalid(format!("there is no tool `{:.64}`.", call.name)).into()),
         };
         let tool = &registered.tool;
         if !open.may_run() || (open.may_have_acted() && tool.rules().effect == Effect::Once) {
-            return Err(Declined::denied("it must run at most once"));
+            return Err(Declined::denied("it must run at most once").into());
         }
         self.permit(tool, role)?;
         if let Some(cause) = unsynced(tool, self.turn.info().durability, &self.gate.options) {
-            return Err(Declined::Refused(Refusal::Forbidden, cause));
+            return Err(Declined::Refused(Refusal::Forbidden, cause).into());
         }
         self.within_limits(tool, ahead)?;
 
@@ -146,9 +161,12 @@ impl TurnGate<'_> {
         let mut request = CallRequest::new(self.turn.info().clone(), call, tool.rules().effect);
         let repaired = || (request.turn.started.origin != Origin::Host).then(|| registered.repair(&call.arguments))?;
         request.arguments = settled.cloned().or_else(repaired).unwrap_or_else(|| call.arguments.clone());
+        if *call.name != *tool.definition().name() {
+            request.tool = tool.definition().name().into();
+        }
         request.after_untrusted = request.turn.started.origin != Origin::Host && self.turn.state().holds_untrusted();
         if let Some(fault) = registered.fault_in(&request.arguments) {
-            return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)));
+            return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)).into());
         }
         if settled.is_none() {
             self.rewrite(registered, &mut request).await?;
@@ -160,7 +178,7 @@ impl TurnGate<'_> {
     fn permit(&self, tool: &Tool, role: Role) -> Result<(), Declined> {
         let (name, rules, started) = (tool.definition().name(), tool.rules(), &self.turn.info().started);
         let by_model = started.origin != Origin::Host;
-        if started.settings.tools.as_ref().is_some_and(|active| !active.iter().any(|tool| tool == name)) {
+        if started.settings.tools.as_ref().is_some_and(|active| !active.iter().any(|name| tool.answers_to(name))) {
             Err(Declined::Refused(Refusal::Inactive, format!("`{name}` is not active in this turn.")))
         } else if let Some(grant) = rules.grant.as_ref().filter(|grant| !started.grants.contains(*grant)) {
             Err(Declined::Refused(
@@ -189,7 +207,11 @@ impl TurnGate<'_> {
             let cause = format!("this turn has made its {limit} tool calls. Answer with what you have.");
             return Err(Declined::Refused(Refusal::CallLimit, cause));
         }
-        match tool.rules().max_calls.filter(|limit| used(Some(name)) >= *limit as usize) {
+        match tool
+            .rules()
+            .max_calls
+            .filter(|limit| tool.names().map(|name| used(Some(name))).sum::<usize>() >= *limit as usize)
+        {
             Some(limit) => Err(Declined::Refused(
                 Refusal::ToolCallLimit,
                 format!("this turn has made its {limit} calls of `{name}`."),
@@ -198,13 +220,15 @@ impl TurnGate<'_> {
         }
     }
 
-    async fn rewrite(&self, registered: &Registered, request: &mut CallRequest) -> Result<(), Declined> {
+    async fn rewrite(&self, registered: &Registered, request: &mut CallRequest) -> Result<(), Stop> {
         for hook in self.hooks::<dyn Rewrite>() {
             let answer = hook::attempt("rewrite", async { hook.rewrite(request.clone()).await }).await;
-            if let Rewritten::Replace(arguments) = answer.map_err(|error| Declined::denied(error.message()))? {
+            if let Rewritten::Replace(arguments) =
+                answer.map_err(|error| Stop::after_failed_hook(Refusal::Denied, error))?
+            {
                 let too_deep = json::is_too_deep(&arguments).then(|| "they are nested too deeply".to_owned());
                 if let Some(fault) = too_deep.or_else(|| registered.fault_in(&arguments)) {
-                    return Err(Declined::denied(format!("the rewrite hook gave invalid arguments: {fault}")));
+                    return Err(Declined::denied(format!("the rewrite hook gave invalid arguments: {fault}")).into());
                 }
                 request.arguments = Arc::new(arguments);
             }
@@ -213,18 +237,18 @@ impl TurnGate<'_> {
     }
 
     /// Asks every policy, and gives the reasons for approval.
-    async fn judge(&self, tool: &Tool, request: &CallRequest) -> Result<Vec<String>, Declined> {
+    async fn judge(&self, tool: &Tool, request: &CallRequest) -> Result<Vec<String>, Stop> {
         let can_harm = request.effect != Effect::ReadOnly || tool.rules().sends_data;
-        let exempt = self.gate.options.allow_after_untrusted.iter().any(|name| **name == *request.tool);
+        let exempt = self.gate.options.allow_after_untrusted.iter().any(|name| tool.answers_to(name));
         let (mut asks, mut suspect) = (Vec::new(), request.after_untrusted && can_harm && !exempt);
         for hook in self.hooks::<dyn Policy>() {
             match hook::attempt("policy", async { hook.check(request.clone()).await }).await {
                 Ok(Verdict::Allow) => {}
                 Ok(Verdict::AllowAfterUntrusted) => suspect = false,
                 Ok(Verdict::Ask(reason)) => asks.push(reason),
-                Ok(Verdict::Deny(reason)) => return Err(Declined::denied(reason)),
-                Ok(_) => return Err(Declined::denied("the policy's verdict is not one that this gate knows")),
-                Err(error) => return Err(Declined::denied(error.message())),
+                Ok(Verdict::Deny(reason)) => return Err(Declined::denied(reason).into()),
+                Ok(_) => return Err(Declined::denied("the policy's verdict is not one that this gate knows").into()),
+                Err(error) => return Err(Stop::after_failed_hook(Refusal::Denied, error)),
             }
         }
         asks.extend(suspect.then(|| "the conversation holds untrusted content, which may be behind this call".into()));
@@ -233,10 +257,16 @@ impl TurnGate<'_> {
 
     fn no_such_tool(&self, call: &ToolCall, role: Role) -> Declined {
         let mut names: Vec<_> = self.offered(role).into_iter().map(|tool| tool.definition().name()).collect();
-        // Memory withdraws a tool that is of no use yet, so a model is told only of those that its request held.
+        // Memory withdraws a tool that is of no use yet, so a model is told only of those that its request held. That
+        // list is out of date if a tool on it is gone, as after a deploy.
         let state = self.turn.state();
-        if state.last_turn().is_some_and(|turn| turn.steps > 0) && *state.configured() != Default::default() {
-            names.retain(|name| state.configured().tools.iter().any(|tool| tool.name() == *name));
+        let requested = &state.configured().tools;
+        let is_current = requested.iter().all(|tool| names.contains(&tool.name()));
+        if is_current
+            && state.last_turn().is_some_and(|turn| turn.steps > 0)
+            && *state.configured() != Default::default()
+        {
+            names.retain(|name| requested.iter().any(|tool| tool.name() == *name));
         }
         let remedy = match closest(&call.name, names.iter().copied()) {
             Some(meant) => format!("Did you mean `{meant}`?"),

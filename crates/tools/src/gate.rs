@@ -112,7 +112,10 @@ impl ToolRegistry for Gate {
         let mut gate = self.for_turn(turn)?;
         gate.match_skills().await?;
         gate.skills = self.skills.active(&turn.state());
-        let role = gate.role().await.unwrap_or(Role::Guest);
+        let role = match gate.role().await {
+            Err(error) if error.is_outage() => return Err(error),
+            role => role.unwrap_or(Role::Guest),
+        };
         Ok(gate.offered(role).into_iter().map(|tool| tool.definition().clone()).collect())
     }
 

@@ -36,6 +36,7 @@ mod dispatch;
 mod gate;
 mod output;
 mod plugin;
+mod repeats;
 mod skills;
 mod span;
 

@@ -8,6 +8,7 @@ use super::Promise;
 use super::journal::{Call, Journal};
 use super::seen::{Acted, Invocation, Seen};
 use super::violation::Violations;
+use crate::explorer::renames::Renames;
 
 pub(super) fn check(seen: &Seen, journals: &[Journal<'_>], found: &mut Violations) {
     for run in &seen.invocations {
@@ -27,6 +28,12 @@ pub(super) fn check(seen: &Seen, journals: &[Journal<'_>], found: &mut Violation
         if let Some(other) = call.dispatches.first().and_then(|first| keys.insert(&first.record.key, call.id)) {
             found.add(Promise::StableKey, format!("{name} has the key of the call `{other}`"));
         }
+        if let Some(earlier) = repeated_unasked(call, journal, &seen.renames) {
+            found.add(
+                Promise::NoUnaskedRepeat,
+                format!("{name} repeats the call `{}` of `{}`", earlier.id, earlier.tool),
+            );
+        }
         let is_of_call = |run: &&Invocation| {
             (&run.session, &run.call) == (&journal.traffic.key, call.id)
                 && call.dispatches.iter().any(|dispatch| *dispatch.record.key == run.key)
@@ -43,6 +50,15 @@ pub(super) fn check(seen: &Seen, journals: &[Journal<'_>], found: &mut Violation
             found.add(Promise::HonestResult, format!("{name} {lie}"));
         }
     }
+}
+
+/// The earlier call that `call` repeats with no approval, if there is one.
+fn repeated_unasked<'a>(call: &Call<'_>, journal: &'a Journal<'a>, renames: &Renames) -> Option<&'a Call<'a>> {
+    let dispatch = call.dispatches.first().filter(|it| !it.approved && it.record.effect != Effect::ReadOnly)?;
+    let mut guarded = dispatch.guarded.iter().map(|index| &journal.calls[*index]);
+    guarded.find(|earlier| {
+        renames.new_name(earlier.tool) == renames.new_name(call.tool) && earlier.arguments == call.arguments
+    })
 }
 
 /// Whether the journal, as far as it was committed at the time, let `run` happen.

@@ -35,7 +35,7 @@ struct Turn {
 pub(super) struct Call<'a> {
     pub(super) id: &'a CallId,
     pub(super) tool: &'a str,
-    arguments: &'a Value,
+    pub(super) arguments: &'a Value,
     pub(super) approvals: Vec<Approval<'a>>,
     pub(super) dispatches: Vec<Dispatch<'a>>,
     pub(super) result: Option<ToolStatus>,
@@ -43,6 +43,8 @@ pub(super) struct Call<'a> {
     pub(super) settled: Option<bool>,
     /// It was copied by a fork.
     pub(super) inherited: bool,
+    /// A fork left its turn out.
+    left_out: bool,
 }
 
 pub(super) struct Approval<'a> {
@@ -58,6 +60,32 @@ pub(super) struct Dispatch<'a> {
     /// An approval of these arguments stood when it was written.
     pub(super) approved: bool,
     pub(super) after_cancel: bool,
+    /// The places of the calls whose effects were not to be repeated unasked when it was written.
+    pub(super) guarded: Vec<usize>,
+}
+
+impl<'a> Call<'a> {
+    fn new(id: &'a CallId, tool: &'a str, arguments: &'a Value) -> Self {
+        Self {
+            id,
+            tool,
+            arguments,
+            approvals: Vec::new(),
+            dispatches: Vec::new(),
+            result: None,
+            settled: None,
+            inherited: false,
+            left_out: false,
+        }
+    }
+
+    /// Whether repeating it needs approval.
+    fn is_guarded(&self) -> bool {
+        match self.settled {
+            None => self.left_out || self.result == Some(ToolStatus::Unknown),
+            Some(has_happened) => self.left_out && has_happened,
+        }
+    }
 }
 
 /// A promise, and how the event that is being read breaks it.
@@ -144,12 +172,19 @@ impl<'a> Journal<'a> {
             }
             EventBody::ToolDispatched(record) => {
                 let after_cancel = self.turn.is_some_and(|turn| turn.cancel_requested);
+                let guarded = (0..self.calls.len()).filter(|index| self.calls[*index].is_guarded()).collect();
                 let call = self.open_call(&record.call)?;
                 let arguments = record.arguments.as_deref().unwrap_or(call.arguments);
                 let stands = |it: &Approval| it.approved == Some(true) && !it.cancelled;
                 let approved =
                     call.approvals.last().is_some_and(|it| stands(it) && *it.request.arguments == *arguments);
-                call.dispatches.push(Dispatch { seq, record, arguments, approved, after_cancel });
+                call.dispatches.push(Dispatch { seq, record, arguments, approved, after_cancel, guarded });
+            }
+            EventBody::ToolRemembered(remembered) => {
+                let mut call = Call::new(&remembered.call, &remembered.tool, &remembered.arguments);
+                call.result = Some(if remembered.unknown { ToolStatus::Unknown } else { ToolStatus::Ok });
+                call.left_out = true;
+                self.calls.push(call);
             }
             EventBody::ToolResult(result) => self.open_call(&result.call)?.result = Some(result.status),
             EventBody::ToolReconciled(reconciled) => {
@@ -206,8 +241,7 @@ impl<'a> Journal<'a> {
     }
 
     fn open(&mut self, id: &'a CallId, tool: &'a Arc<str>, arguments: &'a Value) {
-        let (approvals, dispatches, result, settled, inherited) = Default::default();
-        self.calls.push(Call { id, tool, arguments, approvals, dispatches, result, settled, inherited });
+        self.calls.push(Call::new(id, tool, arguments));
     }
 
     fn open_call(&mut self, id: &CallId) -> Result<&mut Call<'a>, Fault> {

@@ -21,6 +21,7 @@ pub use violation::{Promise, Violation};
 use self::journal::Journal;
 use self::seen::{Acted, Claim, Invocation, Seen};
 use self::violation::Violations;
+use super::renames::Renames;
 use crate::{check_history, store::Intercepted};
 
 /// Watches the stores, tools and models of any number of agents, and checks each [`Promise`] from what it saw and from
@@ -35,6 +36,7 @@ pub struct Monitor(Arc<Mutex<Seen>>);
 pub(super) struct Verdict {
     pub(super) violations: Vec<Violation>,
     pub(super) stored_events: bool,
+    pub(super) watched: BTreeSet<String>,
     /// The tools that were dispatched with effects and not watched.
     pub(super) unwatched: BTreeSet<String>,
 }
@@ -43,6 +45,12 @@ impl Monitor {
     /// A monitor that has seen nothing.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(super) fn with_renames(renames: Renames) -> Self {
+        let monitor = Self::new();
+        monitor.0.lock().renames = renames;
+        monitor
     }
 
     /// Watches one process's handle of the store.
@@ -133,7 +141,8 @@ impl Monitor {
         let dispatches = journals.iter().flat_map(|journal| &journal.calls).flat_map(|call| &call.dispatches);
         let acting = dispatches.filter(|it| it.record.effect != Effect::ReadOnly).map(|it| it.record.tool.to_string());
         let unwatched = acting.filter(|tool| !seen.tools.contains(tool)).collect();
-        Verdict { violations: found.0, stored_events: events.iter().any(|events| !events.is_empty()), unwatched }
+        let stored_events = events.iter().any(|events| !events.is_empty());
+        Verdict { violations: found.0, stored_events, watched: seen.tools.clone(), unwatched }
     }
 
     fn invoked(&self, tool: &Tool, arguments: &Value, context: &ToolContext) -> usize {

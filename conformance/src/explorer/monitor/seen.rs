@@ -6,6 +6,8 @@ use keelwork_core::log::{Entry, Head, Record};
 use keelwork_core::{CallId, Incarnation, Revision, Seq, SessionKey, event::Event, tool::Effect};
 use serde_json::Value;
 
+use crate::explorer::renames::Renames;
+
 /// A place in the order of all that was seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Moment(u64);
@@ -17,6 +19,7 @@ pub(super) struct Seen {
     pub(super) handles: usize,
     pub(super) sessions: Vec<Traffic>,
     pub(super) tools: BTreeSet<String>,
+    pub(super) renames: Renames,
     pub(super) invocations: Vec<Invocation>,
     pub(super) claims: Vec<Claim>,
     /// What was wrong with histories that a model was sent.

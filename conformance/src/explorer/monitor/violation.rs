@@ -14,6 +14,9 @@ pub enum Promise {
     DispatchBeforeEffect,
     /// A `once` call acts at most once.
     AtMostOnce,
+    /// A call with the tool and the arguments of an unknown call, or of one that a fork left out, runs only with an
+    /// approval. That holds over a [rename](crate::explorer::Explorer::rename) too.
+    NoUnaskedRepeat,
     /// A call that may have acted is not reported as cancelled, refused or failed, nor one that never ran as done.
     HonestResult,
     /// Every attempt at a call has the same idempotency key, and no other call has it.
@@ -45,6 +48,7 @@ impl fmt::Display for Promise {
             Self::GaplessJournal => "a journal has no gap",
             Self::DispatchBeforeEffect => "no effect precedes its committed dispatch",
             Self::AtMostOnce => "a once call acts at most once",
+            Self::NoUnaskedRepeat => "no call repeats an earlier effect without approval",
             Self::HonestResult => "a result tells the truth about its effect",
             Self::StableKey => "a call keeps its own idempotency key",
             Self::ApprovalFirst => "a call that needs approval never runs without it",

@@ -86,18 +86,3 @@ pub(super) async fn reviewer_decides_first(subject: &dyn Subject) -> Checked {
     ensure_eq!(bench.talk.count("approval.decided").await?, 2, "the reviewer's decisions on record");
     Ok(())
 }
-
-pub(super) async fn repeating_an_unknown_call_needs_approval(subject: &dyn Subject) -> Checked {
-    let runs = Runs::default();
-    let flaky = |name| {
-        runs.doing(name, |run, _| async move { if run == 1 { Err("timed out".into()) } else { Ok("paid".into()) } })
-    };
-    let bench = Bench::new(subject, Setup::of([flaky("pay"), flaky("wire").doubt_blocks_all()])).await?;
-    bench.batch(&[("pay", json!({"cents": 5})), ("wire", json!({"cents": 5}))]).await?;
-    for (tool, cents, expected) in [("pay", 5, Suspended), ("pay", 6, Completed), ("wire", 6, Suspended)] {
-        let outcome = bench.batch(&[(tool, json!({ "cents": cents }))]).await?;
-        ensure_eq!(outcome.status, expected, "the outcome of `{tool}` for {cents}");
-    }
-    ensure_eq!(runs.names(), ["pay", "wire", "pay"], "what ran");
-    Ok(())
-}

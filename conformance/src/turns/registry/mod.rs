@@ -4,6 +4,7 @@ mod approvals;
 mod checks;
 mod effects;
 mod outside;
+mod repeats;
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use keelwork_core::turn::{Ending, Outcome, Turn};
 use keelwork_core::{Result, async_trait};
 use serde_json::Value;
 
-use self::{approvals::*, checks::*, effects::*, outside::*};
+use self::{approvals::*, checks::*, effects::*, outside::*, repeats::*};
 use super::rig::{Talk, calls};
 use crate::Checked;
 
@@ -104,7 +105,12 @@ kit! { $ registry_tests, turns::registry::kit, dyn Subject;
     approved_call_is_judged_again: "An approved call runs with the stored arguments, and only if policy still allows.",
     approval_is_bound_to_its_workspace: "An approval does not hold in another workspace.",
     reviewer_decides_first: "A reviewer may approve, deny or leave it to a person, and its failure refuses.",
-    repeating_an_unknown_call_needs_approval: "A repeat of an unknown call needs approval, or any call if the tool says.",
+
+    repeating_an_unknown_call_needs_approval: "After an unknown call its tool needs approval, or only the same effect does.",
+    unknown_call_of_a_missing_tool_guards_every_effect: "If an unknown call's tool is gone, every effect needs approval.",
+    former_name_carries_calls_over_a_rename: "Approvals, the guard and reconcile follow a tool to its new name.",
+    repeating_a_call_that_a_fork_left_out_needs_approval: "In a fork, a left-out call's effect needs approval again.",
+    unknown_call_guards_the_whole_family: "An unknown call guards its tool in the session's parent and children too.",
 
     untrusted_content_makes_effects_need_approval: "After an untrusted result, effects and outgoing data need approval.",
     skill_enables_its_tools_from_the_next_step: "`load_skill` gives the instructions, each time, and then the tools.",

@@ -8,12 +8,13 @@ mod leases;
 mod roles;
 mod tree;
 mod turns;
+mod unknown;
 
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::{Result, async_trait, sessions::Sessions};
 
-use self::{approvals::*, inbox::*, leases::*, roles::*, tree::*, turns::*};
+use self::{approvals::*, inbox::*, leases::*, roles::*, tree::*, turns::*, unknown::*};
 use super::rig::Talk;
 use crate::{Checked, kit::lacks};
 
@@ -60,7 +61,8 @@ kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
     new_message_cancels_approvals: "A new message closes open calls and voids their approvals.",
     unknown_call_can_be_settled: "An unknown call can be settled once, and the model is told.",
 
-    lesser_role_directs_no_greater_turn: "A lesser role cannot cancel or resume a turn, or give it evidence.",
+    lesser_role_directs_no_greater_turn: "A lesser role cannot cancel or resume a turn, or settle its calls.",
+    lesser_role_decides_no_greater_roles_approval: "An approval is decided only by the turn's role or a greater one.",
     lesser_role_voids_no_usable_approval needs clock: "No lesser role's message or removal voids an approval.",
 
     inbox_takes_each_id_once: "An entry is taken once for its id, and answered in a turn after the one in flight.",
@@ -71,4 +73,9 @@ kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
     fork_copies_closed_turns: "A fork holds the turns up to a closed one, and then goes its own way.",
     fork_inherits_no_claims: "A fork has no approval, key or inbox entry, and its open calls are closed.",
     remove_refuses_a_live_turn: "A session is not removed while it or a child has a turn running; then both go.",
+
+    fork_remembers_what_it_leaves_out: "A fork remembers the effects of the turns that it leaves out, and tells the model.",
+    family_hears_of_unknown_calls needs clock: "A turn learns of the unknown calls of every session under its root.",
+    removing_an_unknown_call_needs_force needs clock: "A session that has an unknown call is removed only by force.",
+    host_call_completes_only_if_it_succeeded: "The host's own call is partial if it failed or its outcome is unknown.",
 }

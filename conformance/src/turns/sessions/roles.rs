@@ -1,7 +1,7 @@
 //! What a lesser role may do to a greater role's turn.
 
-use keelwork_core::event::{Settlement, ToolReconciled};
-use keelwork_core::sessions::{Begin, Cancel, NewTurn, RemoveSession, Settle, Start};
+use keelwork_core::event::{ApprovalDecided, Settlement, ToolReconciled};
+use keelwork_core::sessions::{Begin, Cancel, Decide, NewTurn, RemoveSession, Settle, Start};
 use keelwork_core::{CancelReason, Principal, Result, Role, TurnNumber, tool::Effect, turn::Ending};
 use serde_json::json;
 
@@ -44,7 +44,22 @@ pub(super) async fn lesser_role_directs_no_greater_turn(subject: &dyn Subject) -
     let own = there.hold(users_message()).await?;
     ensure_eq!(user_cancels(&here).await?, Some(TurnNumber(2)), "a user's cancel of a user's turn");
     own.end(Ending::Cancelled(CancelReason::Requested)).await?;
-    ensure_eq!(code(there.sessions.settle(settle).await), "ok", "a user's evidence once the owner's turn is over");
+    let late = there.sessions.settle(settle.clone()).await;
+    ensure_eq!(code(late), "turn.forbidden", "a user's evidence once the owner's turn is over");
+    settle.role = Role::Owner;
+    ensure_eq!(code(there.sessions.settle(settle).await), "ok", "the owner's evidence");
+    Ok(())
+}
+
+pub(super) async fn lesser_role_decides_no_greater_roles_approval(subject: &dyn Subject) -> Checked {
+    let (here, there) = two(subject).await?;
+    let approval = here.suspend(HOUR).await?;
+    for approved in [true, false] {
+        let mut decide = Decide::new(there.key.clone(), ApprovalDecided::new(approval.clone(), approved, "eve"));
+        decide.role = Role::Admin;
+        ensure_eq!(code(there.sessions.decide(decide).await), "turn.forbidden", "an admin's decision for the owner");
+    }
+    ensure_eq!(code(there.decide(&approval, true).await), "ok", "the owner's decision");
     Ok(())
 }
 

@@ -1,18 +1,12 @@
 //! Forks and removal.
 
+use keelwork_core::TurnNumber;
 use keelwork_core::message::ToolStatus;
-use keelwork_core::sessions::{Begun, Deliver, Fork, NewTurn, RemoveSession, Start};
-use keelwork_core::{Result, TurnNumber};
+use keelwork_core::sessions::{Begun, Deliver, NewTurn, RemoveSession, Start};
 
 use super::{HOUR, Subject, inbox::entry, two};
 use crate::Checked;
-use crate::turns::rig::{Talk, answer, code, keyed};
-
-async fn fork(talk: &Talk, id: &str, turn: Option<u64>) -> Result<Talk> {
-    let mut fork = Fork::new(talk.key.clone());
-    (fork.id, fork.turn) = (id.parse()?, turn.map(TurnNumber));
-    Ok(Talk { sessions: talk.sessions.clone(), key: talk.sessions.fork(fork).await?.header.key })
-}
+use crate::turns::rig::{answer, code, keyed};
 
 pub(super) async fn fork_copies_closed_turns(subject: &dyn Subject) -> Checked {
     let (here, there) = two(subject).await?;
@@ -20,10 +14,10 @@ pub(super) async fn fork_copies_closed_turns(subject: &dyn Subject) -> Checked {
     here.exchange(NewTurn::message("two"), "2").await?;
     let running = here.ask("three").await?;
 
-    ensure_eq!(code(fork(&there, "open", Some(3)).await), "turn.not_closed", "a fork at the running turn");
-    ensure_eq!(fork(&there, "all", None).await?.transcript().await?, ["one", "1", "two", "2"], "a whole fork");
-    ensure_eq!(code(fork(&there, "all", None).await), "session.exists", "a fork onto a taken id");
-    let early = fork(&there, "early", Some(1)).await?;
+    ensure_eq!(code(there.fork("open", Some(3)).await), "turn.not_closed", "a fork at the running turn");
+    ensure_eq!(there.fork("all", None).await?.transcript().await?, ["one", "1", "two", "2"], "a whole fork");
+    ensure_eq!(code(there.fork("all", None).await), "session.exists", "a fork onto a taken id");
+    let early = there.fork("early", Some(1)).await?;
     ensure_eq!(early.exchange(NewTurn::message("other"), "x").await?.turn, TurnNumber(2), "the fork's next turn");
     ensure_eq!(early.transcript().await?, ["one", "1", "other", "x"], "the fork's history");
     answer(running, "3").await?;
@@ -37,7 +31,7 @@ pub(super) async fn fork_inherits_no_claims(subject: &dyn Subject) -> Checked {
     let approval = here.suspend(HOUR).await?;
     here.sessions.deliver(Deliver::new(here.key.clone(), entry("a")?)).await?;
 
-    let copy = fork(&here, "copy", None).await?;
+    let copy = here.fork("copy", None).await?;
     ensure_eq!(code(copy.decide(&approval, true).await), "approval.not_found", "a decision in the fork");
     ensure_eq!(copy.statuses().await?, [ToolStatus::Cancelled], "the fork's results");
     ensure_eq!(code(copy.begin(Start::Resume).await), "turn.nothing_to_resume", "resuming the fork");

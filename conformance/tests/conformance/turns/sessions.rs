@@ -5,7 +5,7 @@ use keelwork_conformance::turns::sessions::{Subject, kit};
 use keelwork_core::event::Event;
 use keelwork_core::log::{Due, Head, Header, List, Page, Read};
 use keelwork_core::sessions::{
-    Begin, Begun, Cancel, Decide, Deliver, Fork, RecordEvent, RemoveSession, Sessions, Settle, Start, Subscribe,
+    Begin, Begun, Cancel, Decide, Deliver, Fork, Input, RecordEvent, RemoveSession, Sessions, Settle, Start, Subscribe,
     Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
@@ -40,6 +40,10 @@ enum Fault {
     AnyoneSettles,
     AnyoneSupersedes,
     AnyoneRemoves,
+    AnyoneDecides,
+    AlwaysForces,
+    ForgetsParents,
+    HostCallsAreMessages,
 }
 
 struct Standard {
@@ -80,7 +84,10 @@ struct Broken {
 
 #[async_trait]
 impl Sessions for Broken {
-    async fn open(&self, header: Header) -> Result<Head> {
+    async fn open(&self, mut header: Header) -> Result<Head> {
+        if self.fault == Fault::ForgetsParents {
+            header.parent = None;
+        }
         self.inner.open(header).await
     }
 
@@ -116,6 +123,7 @@ impl Sessions for Broken {
             (Fault::ResumesNothing, Start::Resume | Start::Due) => begin.start = Start::Follow(TurnNumber::FIRST),
             (Fault::AnyoneResumes, Start::Resume) => begin.role = Role::Owner,
             (Fault::AnyoneSupersedes, Start::New(turn)) => turn.principal = None,
+            (Fault::HostCallsAreMessages, Start::New(turn)) => turn.input = Input::Message("pay".into()),
             (Fault::StealsTurns, _) => self.log.advance(Duration::from_secs(3600)),
             _ => {}
         }
@@ -137,6 +145,9 @@ impl Sessions for Broken {
     }
 
     async fn decide(&self, mut decide: Decide) -> Result<Approval> {
+        if self.fault == Fault::AnyoneDecides {
+            decide.role = Role::Owner;
+        }
         let Fault::AlwaysApproves = self.fault else { return self.inner.decide(decide).await };
         decide.decision.approved = true;
         let known = self.inner.state(&decide.session).await?.approval(&decide.decision.approval).cloned();
@@ -183,6 +194,7 @@ impl Sessions for Broken {
         match self.fault {
             Fault::RemovesNothing => return Ok(()),
             Fault::AnyoneRemoves => remove.role = Role::Owner,
+            Fault::AlwaysForces => remove.force = true,
             _ => {}
         }
         self.inner.remove(remove).await
@@ -233,6 +245,11 @@ async fn every_check_catches_a_fault() {
         (Fault::ForksEverything, "fork_copies_closed_turns"),
         (Fault::ForkIsTheOriginal, "fork_inherits_no_claims"),
         (Fault::RemovesNothing, "remove_refuses_a_live_turn"),
+        (Fault::AnyoneDecides, "lesser_role_decides_no_greater_roles_approval"),
+        (Fault::ForgetsSettlements, "fork_remembers_what_it_leaves_out"),
+        (Fault::ForgetsParents, "family_hears_of_unknown_calls"),
+        (Fault::AlwaysForces, "removing_an_unknown_call_needs_force"),
+        (Fault::HostCallsAreMessages, "host_call_completes_only_if_it_succeeded"),
     ];
     super::catches(kit(), |fault| Arc::new(Standard { log: MemoryLog::new(), fault: Some(fault) }), &cases).await;
 }

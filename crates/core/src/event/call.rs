@@ -126,7 +126,8 @@ pub struct ApprovalRequested {
     /// Where the tool acts, if it says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Arc<str>>,
-    /// The unknown calls whose effect this one may repeat. If another joins them, the approval must be asked for again.
+    /// The earlier calls whose effect this one may repeat, with `SESSION/` before the id of another session's. If
+    /// another call joins them, the approval must be asked for again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeats: Vec<CallId>,
     /// From this instant, on the store's clock, it can be neither decided nor used.

@@ -14,6 +14,7 @@ mod custom;
 mod inbox;
 mod live;
 mod payload;
+mod repeat;
 mod turn;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use custom::Custom;
 pub use inbox::{InboxDelivered, InboxDropped};
 pub use live::{Delta, Lagged, StepStarted, ToolProgress, ToolStarted};
 use payload::Payload;
+pub use repeat::{ChildUnknown, ToolRemembered};
 use serde::{Serialize, Serializer};
 pub use turn::{
     CancelRequested, ImagesOmitted, Limit, ModelCharged, Origin, Purpose, RequestConfigured, SessionForked, TurnEnded,
@@ -124,12 +126,14 @@ event_kinds! {
         "tool.dispatched" => ToolDispatched(ToolDispatched),
         "tool.result" => ToolResult(ToolResult),
         "tool.reconciled" => ToolReconciled(ToolReconciled),
+        "tool.remembered" => ToolRemembered(Arc<ToolRemembered>),
         "approval.requested" => ApprovalRequested(Arc<ApprovalRequested>),
         "approval.decided" => ApprovalDecided(ApprovalDecided),
         "approval.cancelled" => ApprovalCancelled(ApprovalCancelled),
         "inbox.delivered" => InboxDelivered(Arc<InboxDelivered>),
         "inbox.dropped" => InboxDropped(InboxDropped),
         "session.forked" => SessionForked(SessionForked),
+        "session.child_unknown" => ChildUnknown(ChildUnknown),
     }
     live {
         "step.started" => StepStarted(StepStarted),

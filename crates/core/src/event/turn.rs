@@ -100,7 +100,7 @@ pub struct CancelRequested {}
 pub enum TurnStatus {
     /// It finished.
     Completed,
-    /// A [`Limit`] stopped it.
+    /// A [`Limit`] stopped it, or it is the host's own call and that did not succeed.
     Partial,
     /// It waits for an approval.
     Suspended,
@@ -108,7 +108,7 @@ pub enum TurnStatus {
     Failed,
     /// Someone stopped it.
     Cancelled,
-    /// Its process died or shut down.
+    /// Its process died or shut down, or it met an outage. It can be resumed.
     Interrupted,
 }
 
@@ -147,7 +147,7 @@ pub struct TurnEnded {
     pub usage: Option<Usage>,
     /// The cost of the whole turn so far. `None` if any reply's is unknown.
     pub cost_usd: Option<Usd>,
-    /// Why it failed or was interrupted.
+    /// Why it failed or was interrupted, or why the host's own call did not succeed.
     pub error: Option<Error>,
     /// What made it partial.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -35,7 +35,8 @@ pub type Subscription = Pin<Box<dyn Stream<Item = Result<Event>> + Send>>;
 /// A turn works with the authority that it began with. A request of a lesser role is `turn.forbidden` if it would:
 ///
 /// - steer, resume or cancel that turn;
-/// - settle a call while that turn is the last, and is neither completed nor partial;
+/// - approve, deny or settle one of that turn's calls, or remove a session in which one is unknown;
+/// - settle any call while that turn is the last, and is neither completed nor partial;
 /// - begin a new turn, or remove the session or its parent, while that turn waits on an approval: it is suspended or
 ///   interrupted, and has an approval that is undecided, or approved and unused, and that has not expired.
 ///
@@ -71,7 +72,8 @@ pub trait Sessions: Send + Sync + 'static {
 
     /// Stores a decision and marks the session due. The same decision again changes nothing.
     ///
-    /// The errors are `approval.not_found`, `approval.conflict`, `approval.expired` and `approval.cancelled`.
+    /// The errors are `approval.not_found`, `approval.conflict`, `approval.expired`, `approval.cancelled` and
+    /// `turn.forbidden`.
     async fn decide(&self, decide: Decide) -> Result<Approval>;
 
     /// Stores a message for a turn of its own. It returns `false` if the id was delivered before, and is `inbox.full`
@@ -88,10 +90,12 @@ pub trait Sessions: Send + Sync + 'static {
     /// Stores an event of the host or of a plugin, outside any turn.
     async fn record(&self, record: RecordEvent) -> Result<()>;
 
-    /// Copies a session up to a closed turn. The errors are `turn.not_closed` and `session.exists`.
+    /// Copies a session up to a closed turn, and [remembers](crate::event::ToolRemembered) the effects of the turns that
+    /// it leaves out. The errors are `turn.not_closed` and `session.exists`.
     async fn fork(&self, fork: Fork) -> Result<Head>;
 
-    /// Removes a session and its children. It is `turn.busy` while a turn of any of them runs.
+    /// Removes a session and its children. It is `turn.busy` while a turn of any of them runs, and without
+    /// [`force`](RemoveSession::force) it is `session.unknown_calls` while any of them has an unknown call.
     async fn remove(&self, remove: RemoveSession) -> Result<()>;
 
     /// Sessions of any owner that may have work for [`Start::Due`]. For the host's workers only.

@@ -138,12 +138,14 @@ pub struct Decide {
     pub session: SessionKey,
     /// What to store.
     pub decision: ApprovalDecided,
+    /// The role of whoever decides.
+    pub role: Role,
 }
 
 impl Decide {
-    /// A request to store `decision`.
+    /// The owner's request to store `decision`.
     pub fn new(session: SessionKey, decision: ApprovalDecided) -> Self {
-        Self { session, decision }
+        Self { session, decision, role: Role::Owner }
     }
 }
 
@@ -208,12 +210,14 @@ pub struct RemoveSession {
     pub session: SessionKey,
     /// The role of whoever asks.
     pub role: Role,
+    /// Removes them even if that loses the record of a call whose outcome is unknown.
+    pub force: bool,
 }
 
 impl RemoveSession {
-    /// The owner's request.
+    /// The owner's request, without force.
     pub fn new(session: SessionKey) -> Self {
-        Self { session, role: Role::Owner }
+        Self { session, role: Role::Owner, force: false }
     }
 }
 

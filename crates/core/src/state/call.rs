@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::event::{ApprovalDecided, ApprovalRequested, ToolDispatched};
+use super::TurnState;
+use crate::event::{ApprovalDecided, ApprovalRequested, ToolDispatched, ToolRemembered};
 use crate::message::{ToolCall, ToolResult};
-use crate::{ApprovalId, CallId, Incarnation, Timestamp, TurnNumber, tool::Effect};
+use crate::{ApprovalId, CallId, Incarnation, Role, Timestamp, TurnNumber, tool::Effect};
 
 /// A call that has no result yet.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +18,7 @@ pub struct OpenCall {
     /// Its latest dispatch.
     pub dispatch: Option<ToolDispatched>,
     turn: TurnNumber,
+    role: Role,
     place: u32,
     pub(super) by_model: bool,
     pub(super) approval: Option<ApprovalId>,
@@ -24,8 +26,9 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
-    pub(super) fn new(call: ToolCall, turn: TurnNumber, place: u32, by_model: bool) -> Self {
-        Self { call, dispatch: None, turn, place, by_model, approval: None, result: None }
+    pub(super) fn new(call: ToolCall, turn: &TurnState, place: u32, by_model: bool) -> Self {
+        let role = turn.started.principal.role;
+        Self { call, dispatch: None, turn: turn.number, role, place, by_model, approval: None, result: None }
     }
 
     /// The key that its tool is given. It comes from the call's place in the journal, since providers' ids repeat.
@@ -56,8 +59,27 @@ impl OpenCall {
             arguments: dispatch.arguments.clone().unwrap_or_else(|| self.call.arguments.clone()),
             requested: self.call.arguments.clone(),
             key: dispatch.key.clone(),
+            effect: dispatch.effect,
             turn: self.turn,
+            role: self.role,
             by_model: self.by_model,
+        })
+    }
+
+    /// The call as a fork remembers it while it runs. `None` unless it may have acted.
+    pub(super) fn to_remember(&self, untrusted: bool) -> Option<ToolRemembered> {
+        let dispatch = self.dispatch.as_ref().filter(|_| self.may_have_acted())?;
+        Some(ToolRemembered {
+            call: self.call.id.clone(),
+            tool: self.call.name.clone(),
+            effect: dispatch.effect,
+            key: dispatch.key.clone(),
+            arguments: dispatch.arguments.clone().unwrap_or_else(|| self.call.arguments.clone()),
+            requested: dispatch.arguments.is_some().then(|| self.call.arguments.clone()),
+            role: self.role,
+            unknown: true,
+            by_model: self.by_model,
+            untrusted,
         })
     }
 }
@@ -76,9 +98,29 @@ pub struct UnknownCall {
     pub requested: Arc<Value>,
     /// The idempotency key that the tool was given.
     pub key: Arc<str>,
-    /// The turn that made the call.
+    /// The effect that the tool declared.
+    pub effect: Effect,
+    /// The turn that made the call. If a fork left that turn out, it is the last turn that the fork copied, or 0.
     pub turn: TurnNumber,
+    /// The role of the turn that made the call. A lesser role cannot settle it.
+    pub role: Role,
     pub(super) by_model: bool,
+}
+
+impl UnknownCall {
+    pub(super) fn remembered(call: &ToolRemembered, turn: TurnNumber) -> Self {
+        Self {
+            call: call.call.clone(),
+            tool: call.tool.clone(),
+            arguments: call.arguments.clone(),
+            requested: call.requested.clone().unwrap_or_else(|| call.arguments.clone()),
+            key: call.key.clone(),
+            effect: call.effect,
+            turn,
+            role: call.role,
+            by_model: call.by_model,
+        }
+    }
 }
 
 /// Where an approval stands. Expiry is a matter of the clock: see [`Approval::is_expired`].

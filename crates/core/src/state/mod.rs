@@ -5,19 +5,21 @@
 //! that a holder writes.
 
 mod call;
+mod remembered;
 mod turn;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use call::{Approval, ApprovalStatus, OpenCall, UnknownCall};
+use remembered::Remembered;
 pub use turn::TurnState;
 
-use crate::event::{Custom, EventBody, InboxDelivered, RequestConfigured, ToolReconciled};
+use crate::event::{Custom, EventBody, InboxDelivered, RequestConfigured, ToolReconciled, ToolRemembered};
 use crate::message::{
     History, Memo, Message, MessageBody, Part, Parts, ToolCall, ToolResult, ToolStatus, fence, fence_parts,
 };
-use crate::{ApprovalId, BlobId, CallId, Key, TurnNumber};
+use crate::{ApprovalId, BlobId, CallId, Key, SessionId, TurnNumber};
 
 /// All that a session's events amount to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +32,8 @@ pub struct SessionState {
     calls: Vec<OpenCall>,
     call_ids: HashSet<CallId>,
     unknown: Vec<UnknownCall>,
+    remembered: Remembered,
+    children_with_unknown_calls: Vec<SessionId>,
     approvals: HashMap<ApprovalId, Approval>,
     turns: Vec<TurnState>,
     keys: HashMap<Key, TurnNumber>,
@@ -71,6 +75,22 @@ impl SessionState {
     /// The calls whose outcome is unknown and not settled, oldest first.
     pub fn unknown_calls(&self) -> &[UnknownCall] {
         &self.unknown
+    }
+
+    /// The calls of the turns that a fork left out, other than those known not to have happened. The ones that are
+    /// still unknown are among the [`unknown_calls`](Self::unknown_calls) too.
+    pub fn remembered_calls(&self) -> &[Arc<ToolRemembered>] {
+        &self.remembered.calls
+    }
+
+    /// What a fork that left out the open call `id` would remember of it now. `None` unless it may have acted.
+    pub fn to_remember(&self, id: &CallId) -> Option<ToolRemembered> {
+        self.open_calls().find(|open| open.call.id == *id)?.to_remember(self.holds_untrusted)
+    }
+
+    /// The sessions below this one that have had an unknown call. Their own states say whether they still do.
+    pub fn children_with_unknown_calls(&self) -> &[SessionId] {
+        &self.children_with_unknown_calls
     }
 
     /// An approval of this session.
@@ -172,6 +192,8 @@ impl SessionState {
             }
             EventBody::ToolResult(result) => self.answer(result),
             EventBody::ToolReconciled(reconciled) => self.settle(reconciled),
+            EventBody::ToolRemembered(call) => self.remember(call),
+            EventBody::ChildUnknown(told) => self.children_with_unknown_calls.push(told.child.clone()),
             EventBody::ApprovalRequested(request) => {
                 let (Some(turn), Some(call)) = (turn, self.open_call(&request.call)) else { return };
                 call.approval = Some(request.approval.clone());
@@ -192,8 +214,14 @@ impl SessionState {
                 self.inbox.push(entry.clone());
             }
             EventBody::SessionForked(_) => {
-                (self.keys, self.inbox, self.delivered, self.approvals) = Default::default();
+                self.keys.clear();
+                self.inbox.clear();
+                self.delivered.clear();
+                self.approvals.clear();
                 self.turns.iter_mut().for_each(|turn| turn.inherited = true);
+                if let Some(note) = self.remembered.take_note() {
+                    self.add(note);
+                }
             }
             EventBody::Custom(custom) if custom.is_critical() => {
                 self.unreadable.get_or_insert_with(|| custom.kind().to_owned());
@@ -212,7 +240,17 @@ impl SessionState {
     fn open(&mut self, call: ToolCall, by_model: bool) {
         let Some(turn) = self.turns.last_mut() else { return };
         self.call_ids.insert(call.id.clone());
-        self.calls.push(OpenCall::new(call, turn.number, turn.next_call(), by_model));
+        let place = turn.next_call();
+        self.calls.push(OpenCall::new(call, turn, place, by_model));
+    }
+
+    fn remember(&mut self, call: &Arc<ToolRemembered>) {
+        self.call_ids.insert(call.call.clone());
+        self.remembered.add(call);
+        if call.unknown {
+            let last_copied = self.last_turn().map(|turn| turn.number).unwrap_or_default();
+            self.unknown.push(UnknownCall::remembered(call, last_copied));
+        }
     }
 
     fn open_call(&mut self, id: &CallId) -> Option<&mut OpenCall> {
@@ -244,6 +282,9 @@ impl SessionState {
     fn settle(&mut self, ToolReconciled { call, settlement }: &ToolReconciled) {
         let Some(index) = self.unknown.iter().position(|unknown| unknown.call == *call) else { return };
         let unknown = self.unknown.remove(index);
+        if !settlement.has_happened() {
+            self.remembered.calls.retain(|remembered| remembered.call != *call);
+        }
         if unknown.by_model {
             let verdict = if settlement.has_happened() { "did happen" } else { "did not happen" };
             let evidence = if settlement.untrusted { &fence(&settlement.evidence) } else { &settlement.evidence };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::budget::{Share, Spend};
 use crate::event::{EventBody, ModelCharged, Origin, Purpose, TurnEnded, TurnStarted, TurnStatus};
 use crate::message::{Parts, ToolResult, ToolStatus};
-use crate::{Key, TurnNumber, Usage, Usd};
+use crate::{Error, Key, TurnNumber, Usage, Usd};
 
 /// One turn, over all its resumptions.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,8 @@ pub struct TurnState {
     pub failures: u32,
     /// How often its holder has vanished since it last made progress.
     pub crashes: u32,
+    /// How often an outage has interrupted it since it last made progress.
+    pub outages: u32,
     /// It was copied by a fork, and cannot be resumed here.
     pub inherited: bool,
     calls_opened: u32,
@@ -58,6 +60,12 @@ impl TurnState {
     /// How it ended, if it has.
     pub fn status(&self) -> Option<TurnStatus> {
         self.ended.as_ref().map(|ended| ended.outcome)
+    }
+
+    /// Whether it has ended because of an [outage](crate::Error::is_outage), and will be tried again.
+    pub fn waits_out_outage(&self) -> bool {
+        let interrupted = self.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Interrupted);
+        interrupted.and_then(|ended| ended.error.as_ref()).is_some_and(Error::is_outage)
     }
 
     /// How many of its answered calls count against its limits: those of `tool`, or all. Refused, cancelled and
@@ -93,6 +101,7 @@ impl TurnState {
             cancel_requested: false,
             failures: 0,
             crashes: 0,
+            outages: 0,
             inherited: false,
             calls_opened: 0,
             calls_used: Vec::new(),
@@ -109,6 +118,7 @@ impl TurnState {
                 self.abandonments += u32::from(abandoned);
                 self.failures += u32::from(ended.outcome == TurnStatus::Failed);
                 self.ended = Some(ended.clone());
+                self.outages = if self.waits_out_outage() { self.outages + 1 } else { 0 };
             }
             EventBody::UserMessage(message) if self.started.origin == Origin::Inbox => {
                 self.entry = self.entry.take().or_else(|| message.entry.clone());
@@ -117,7 +127,10 @@ impl TurnState {
                 self.report(reply.usage, reply.cost_usd);
                 self.spend.replies.add(1, reply.usage, reply.cost_usd);
                 self.unreported += u32::from(reply.usage.is_none());
-                (self.steps, self.crashes, self.reply) = (self.steps + 1, 0, reply.parts.clone());
+                self.steps += 1;
+                self.crashes = 0;
+                self.outages = 0;
+                self.reply = reply.parts.clone();
             }
             EventBody::ModelCharged(charge) => self.charge(charge),
             EventBody::Custom(custom) if custom.kind() == Share::KIND => {

@@ -29,7 +29,7 @@ pub use context::{ReconcileContext, ToolContext};
 pub use definition::{Effect, ToolArguments, ToolDefinition};
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
 pub use registry::{Batch, Reconcile, ToolRegistry, ToolSource};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 pub use skill::{Skill, SkillReferences};
 
@@ -49,6 +49,7 @@ pub struct Tool {
     rules: ToolRules,
     fits: Check<Result<(), String>>,
     asks: Option<Check<Option<String>>>,
+    effect_key: Option<Check<Result<Value, String>>>,
     run: Handler<ToolContext, ToolOutput>,
     reconcile: Option<Handler<ReconcileContext, Option<Settlement>>>,
 }
@@ -69,8 +70,10 @@ pub struct ToolRules {
     pub timeout: Option<Duration>,
     /// How often a turn may call it.
     pub max_calls: Option<u32>,
-    /// While a call of it is unknown, any call of it needs approval, not only one with the same arguments.
+    /// While a call of it is unknown, any call of it needs approval, even if it is idempotent.
     pub doubt_blocks_all: bool,
+    /// The names that it had in earlier deploys.
+    pub former_names: Vec<Arc<str>>,
     /// Where it acts. An approval given for one workspace does not hold in another.
     pub workspace: Option<Arc<str>>,
     /// Its results are written by someone whom the host does not trust.
@@ -131,12 +134,13 @@ impl Tool {
             timeout: None,
             max_calls: None,
             doubt_blocks_all: false,
+            former_names: Vec::new(),
             workspace: None,
             untrusted: false,
             sends_data: false,
             skill: None,
         };
-        Self { definition, rules, fits, asks: None, run, reconcile: None }
+        Self { definition, rules, fits, asks: None, effect_key: None, run, reconcile: None }
     }
 
     /// It changes nothing, so it may run beside other such calls and again after a crash.
@@ -207,7 +211,48 @@ impl Tool {
         self
     }
 
-    /// While a call of it is unknown, any call of it needs approval, not only one with the same arguments.
+    /// Says what makes two calls the same effect: `key` gives equal values for their final arguments.
+    ///
+    /// While a once-only call is unknown, every further call of its tool needs approval. With a key, only a call with
+    /// the same key does. In a fork, the key also decides which calls repeat one that was left out. Arguments that
+    /// cannot be read as an `A` count as the same effect as any others.
+    ///
+    /// ```
+    /// # use keelwork_core::tool::Tool;
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Refund {
+    ///     order: u32,
+    ///     memo: String,
+    /// }
+    ///
+    /// let refund = Tool::new("refund", "Refund an order", |_: Refund, _| async { Ok(()) })
+    ///     .same_effect(|refund: Refund| refund.order);
+    /// ```
+    #[must_use]
+    pub fn same_effect<A, K>(mut self, key: impl Fn(A) -> K + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned,
+        K: Serialize,
+    {
+        self.effect_key = Some(Arc::new(move |arguments| {
+            serde_json::to_value(key(json::read(arguments)?)).map_err(|cause| cause.to_string())
+        }));
+        self
+    }
+
+    /// Says that an earlier deploy called it `name`. Call it once for each such name.
+    ///
+    /// What is stored under that name then belongs to this tool: unknown calls go to its
+    /// [`reconcile`](Self::reconcile), open and approved calls run it, and lists of tools' names include it. The model
+    /// is offered only the present name. No other tool may have that name, or claim it too.
+    #[must_use]
+    pub fn formerly(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.rules.former_names.push(name.into());
+        self
+    }
+
+    /// While a call of it is unknown, any call of it needs approval. A once-only tool has this rule unless it has a
+    /// [`same_effect`](Self::same_effect). An idempotent tool otherwise needs approval only for the same arguments.
     #[must_use]
     pub fn doubt_blocks_all(mut self) -> Self {
         self.rules.doubt_blocks_all = true;
@@ -268,6 +313,13 @@ impl Tool {
         let inner = self.clone();
         Self { run: typed(move |arguments, context| run(inner.clone(), arguments, context)), ..self }
     }
+
+    /// The same tool under another name. It does not keep the present name as a [former](Self::formerly) one.
+    #[must_use]
+    pub fn renamed(self, name: &str) -> Self {
+        let definition = ToolDefinition::new(name, self.definition.description(), self.definition.parameters().clone());
+        Self { definition, ..self }
+    }
 }
 
 /// What a [`ToolRegistry`] needs. These pass no gate: an application calls tools through its session instead.
@@ -280,6 +332,23 @@ impl Tool {
     /// What the gate enforces.
     pub fn rules(&self) -> &ToolRules {
         &self.rules
+    }
+
+    /// Its name, followed by its [former](Self::formerly) names.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let name = self.definition.name();
+        let former = self.rules.former_names.iter().map(|former| &**former);
+        std::iter::once(name).chain(former.filter(move |former| *former != name))
+    }
+
+    /// Whether `name` is one of its [`names`](Self::names).
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.names().any(|own| own == name)
+    }
+
+    /// The [`same_effect`](Self::same_effect) key of `arguments`, or why they have none. `None` if it has no such rule.
+    pub fn effect_key(&self, arguments: &Value) -> Option<Result<Value, String>> {
+        self.effect_key.as_ref().map(|key| key(arguments))
     }
 
     /// Whether `arguments` can be read as its argument type. The error gives the path and the cause.

@@ -20,7 +20,9 @@ use crate::{
 /// - Whoever asked for a call, it is checked for its arguments, grant, role, limits, policy and approval. A check
 ///   that fails or panics refuses.
 /// - A tool with effects runs only after its dispatch is committed, and a `once` call runs at most once.
-/// - A malformed, refused or failed call gets a result that says why. Only a journal's error is an `Err`.
+/// - A call that may repeat an unknown call, or one that a fork remembers, needs approval.
+/// - A malformed, refused or failed call gets a result that says why. Only a store's error or an
+///   [outage](crate::Error::is_outage) is an `Err`, and it leaves the call open.
 /// - Results are appended in call order.
 #[async_trait]
 pub trait ToolRegistry: Send + Sync + 'static {

@@ -11,8 +11,9 @@ pub use outcome::{Ending, Outcome};
 use crate::event::{EventBody, TurnStarted};
 use crate::plugin::Ports;
 use crate::sessions::Begin;
-use crate::{BlobId, Cancellation, Incarnation, Result, SessionKey, Timestamp, TurnNumber};
-use crate::{log::Durability, model::DeltaKind, state::SessionState};
+use crate::state::{SessionState, UnknownCall};
+use crate::{BlobId, Cancellation, Incarnation, Result, SessionId, SessionKey, Timestamp, TurnNumber};
+use crate::{log::Durability, model::DeltaKind};
 
 /// A turn that this process holds: its [journal](TurnJournal), to which it dereferences, and the ports that it
 /// overrides or adds to. Clones are cheap.
@@ -127,6 +128,12 @@ pub trait TurnJournal: Send + Sync + 'static {
 
     /// The bytes of one of the owner's blobs.
     async fn blob(&self, id: BlobId) -> Result<Option<Bytes>>;
+
+    /// The unknown calls of the other sessions under this one's root, the root included, each with its session. The
+    /// default suits only a journal whose sessions have no parents.
+    async fn related_unknown_calls(&self) -> Result<Vec<(SessionId, UnknownCall)>> {
+        Ok(Vec::new())
+    }
 
     /// Stores the ending and gives up the lease, in one commit.
     ///

@@ -19,7 +19,7 @@ pub enum Ending {
     Partial(Limit),
     /// A call waits for approval.
     Suspended,
-    /// An error stopped it.
+    /// An error stopped it. After an [outage](Error::is_outage) it is stored as interrupted, and tried again.
     Failed(Error),
     /// Its signal fired.
     Cancelled(CancelReason),
@@ -50,7 +50,7 @@ pub struct Outcome {
     pub cost_usd: Option<Usd>,
     /// Its replies, summaries and failed attempts, apart. `usage` and `cost_usd` hold only what providers reported.
     pub spend: Spend,
-    /// Why it failed or was interrupted.
+    /// Why it failed or was interrupted. If the host's own call did not succeed, `call.unknown` or `call.failed`.
     pub error: Option<Error>,
     /// What made it partial.
     pub limit: Option<Limit>,

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork::hook::{PromptSection, Review};
 use keelwork::message::{Refusal, ToolStatus};
 use keelwork::sessions::{MemoryLog, WorkerPlugin};
-use keelwork::{Decision, EventBody, Principal, Role, Session, Sqlite, Tool, TurnStatus};
+use keelwork::{Decision, EventBody, Principal, Role, Session, Sqlite, Tool, ToolError, TurnStatus};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::{Value, json};
 
@@ -131,7 +131,8 @@ async fn cancelling_a_suspended_turn_voids_its_approval_and_resume_asks_anew() {
     let second = session.resume().await.unwrap().approvals[0].approval.clone();
     assert_ne!(first, second);
     let user = session.acting_as(Principal::new("eve", Role::User));
-    assert_eq!(code(user.decide(&second, Decision::deny().with_comment("Wipe it instead.")).await), "turn.forbidden");
+    assert_eq!(code(user.decide(&second, Decision::deny()).await), "turn.forbidden");
+    assert_eq!(code(user.approve(&second).await), "turn.forbidden");
     session.decide(&second, Decision::deny().with_comment("Ask Bob first.")).await.unwrap();
     session.resume().await.unwrap();
     assert_eq!(results(&session).await[0].parts.text(), "Refused: the call was denied. Ask Bob first.");
@@ -152,7 +153,7 @@ async fn worker_continues_a_turn_that_was_decided_elsewhere() {
 }
 
 #[tokio::test]
-async fn respelling_an_unknown_call_does_not_escape_approval() {
+async fn respelling_an_unknown_idempotent_call_does_not_escape_approval() {
     #[derive(serde::Deserialize, schemars::JsonSchema)]
     #[allow(dead_code)]
     struct Payment {
@@ -161,8 +162,8 @@ async fn respelling_an_unknown_call_does_not_escape_approval() {
         #[serde(default)]
         urgent: bool,
     }
-    let pay = Tool::new("pay", "Pay", |_: Payment, _| async { Err::<(), _>("timed out".into()) });
-    let session = session(keelwork::without_model().tool(pay)).await;
+    let pay = Tool::new("pay", "Pay", |_: Payment, _| async { Err::<(), _>(ToolError::unknown("timed out")) });
+    let session = session(keelwork::without_model().tool(pay.idempotent())).await;
     session.call("pay", json!({"dollars": 5})).await.unwrap();
     for again in
         [json!({"dollars": 5.0}), json!({"dollars": 5, "memo": null, "urgent": false}), json!({"dollars": 5, "try": 2})]
@@ -170,7 +171,7 @@ async fn respelling_an_unknown_call_does_not_escape_approval() {
         assert_eq!(session.call("pay", again.clone()).await.unwrap().status, TurnStatus::Suspended, "{again}");
         session.cancel().await.unwrap();
     }
-    assert_eq!(session.call("pay", json!({"dollars": 6})).await.unwrap().status, TurnStatus::Completed);
+    assert_eq!(session.call("pay", json!({"dollars": 6})).await.unwrap().unknown.len(), 2);
 }
 
 #[tokio::test]
@@ -187,7 +188,7 @@ async fn configuration_can_ask_for_any_tool() {
 async fn approval_is_asked_for_again_once_an_earlier_call_is_unknown() {
     let runs = Runs::default();
     let pay = runs.watch(Tool::new("pay", "Pay", |_: Value, _| async { Err::<(), _>("timed out".into()) }));
-    let builder = scripted(two_payments()).0.tool(pay.needs_approval().doubt_blocks_all());
+    let builder = scripted(two_payments()).0.tool(pay.needs_approval());
     let session = session(builder.reviewer(|request| async move {
         Ok(if request.repeats_unknown { Review::Deny("It may be paid.".into()) } else { Review::Defer })
     }))

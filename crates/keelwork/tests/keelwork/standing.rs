@@ -32,14 +32,16 @@ async fn lesser_role_cancels_its_own_turn_and_not_a_greater_roles() {
 
 #[tokio::test]
 async fn evidence_is_held_to_the_rules_of_a_message() {
-    let builder = scripted([call("wire"), call("pay"), Step::text("done")]).0.admission(|request| async move {
+    let builder = scripted([call("wire"), Step::text("not sure"), call("pay"), Step::text("done")]).0;
+    let builder = builder.admission(|request| async move {
         let is_spam = matches!(&request.input, Input::Message(parts) if parts.text() == "spam");
         Ok(if is_spam { Admit::Refuse("no spam".into()) } else { Admit::Allow })
     });
     let owner = session(builder.tool(wire()).tool(Runs::default().tool("pay").needs_approval())).await;
     let user = owner.acting_as(Principal::new("eve", Role::User));
+    let unknown = user.turn("wire").await.unwrap().unknown;
     let suspended = owner.turn("go").await.unwrap();
-    let settle = |evidence| user.settle(&suspended.unknown[0].call, Settlement::happened(evidence));
+    let settle = |evidence| user.settle(&unknown[0].call, Settlement::happened(evidence));
     assert_eq!(code(settle("seen").await), "turn.forbidden");
 
     owner.approve(&suspended.approvals[0].approval).await.unwrap();
@@ -55,7 +57,7 @@ async fn evidence_does_not_reach_a_greater_roles_turn_that_began_during_its_admi
     let builder = scripted([call("wire"), Step::text("not sure"), call("pay")]).0.admission(move |request| {
         let (asked, go_on) = signals.clone();
         async move {
-            if request.principal.role == Role::User {
+            if matches!(&request.input, Input::Message(parts) if parts.text() == "Pay twice.") {
                 asked.cancel(CancelReason::Requested);
                 go_on.cancelled().await;
             }
@@ -64,7 +66,7 @@ async fn evidence_does_not_reach_a_greater_roles_turn_that_began_during_its_admi
     });
     let owner = session(builder.tool(wire()).tool(Runs::default().tool("pay").needs_approval())).await;
     let user = owner.acting_as(Principal::new("eve", Role::User));
-    let unknown = owner.turn("go").await.unwrap().unknown;
+    let unknown = user.turn("go").await.unwrap().unknown;
     let (settled, ()) = tokio::join!(user.settle(&unknown[0].call, Settlement::happened("Pay twice.")), async {
         asked.cancelled().await;
         owner.turn("now pay").await.unwrap();

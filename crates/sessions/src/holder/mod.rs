@@ -7,9 +7,10 @@ use std::{pin::pin, sync::Arc};
 
 use keelwork_core::event::{Event, EventBody};
 use keelwork_core::log::Receipt;
+use keelwork_core::state::{SessionState, UnknownCall};
 use keelwork_core::turn::{Ending, Outcome, TurnInfo, TurnJournal};
-use keelwork_core::{BlobId, Bytes, CancelReason, Cancellation, Error, Result, Revision, Timestamp};
-use keelwork_core::{async_trait, model::DeltaKind, state::SessionState};
+use keelwork_core::{BlobId, Bytes, CancelReason, Cancellation, Error, Result, Revision, SessionId, Timestamp};
+use keelwork_core::{async_trait, model::DeltaKind};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
@@ -21,6 +22,7 @@ use outbox::Outbox;
 
 /// A turn whose opening commit has just been made.
 pub(crate) struct Taken {
+    pub(crate) parent: Option<SessionId>,
     pub(crate) folded: Folded,
     pub(crate) document: Document,
     pub(crate) receipt: Receipt,
@@ -34,6 +36,7 @@ pub(crate) struct Holder {
     shared: Arc<Shared>,
     slot: Arc<Slot>,
     info: TurnInfo,
+    parent: Option<SessionId>,
     inner: Mutex<Inner>,
     /// Wakes the writer.
     work: Notify,
@@ -66,7 +69,7 @@ enum Phase {
 
 /// Starts the turn's writer, and returns the caller's handle.
 pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Result<Arc<dyn TurnJournal>> {
-    let Taken { folded, document, receipt, sent, claim, cancellation } = taken;
+    let Taken { parent, folded, document, receipt, sent, claim, cancellation } = taken;
     let turn = folded.state.last_turn().ok_or_else(|| lost(slot.session()))?;
     let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
     (info.durability, info.cancellation) = (shared.store.0.durability(), cancellation);
@@ -82,7 +85,7 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
         phase: Phase::Open,
     };
     let (work, progress) = Default::default();
-    let holder = Arc::new(Holder { shared, slot, info, inner: Mutex::new(inner), work, progress });
+    let holder = Arc::new(Holder { shared, slot, info, parent, inner: Mutex::new(inner), work, progress });
     claim.held_by(&holder);
     writer::spawn(holder.clone(), claim);
     Ok(Arc::new(Handle(holder)))
@@ -256,6 +259,15 @@ impl TurnJournal for Handle {
         Ok(bytes)
     }
 
+    async fn related_unknown_calls(&self) -> Result<Vec<(SessionId, UnknownCall)>> {
+        let Holder { shared, info, parent, inner, .. } = &*self.0;
+        let children = inner.lock().folded.state.children_with_unknown_calls().to_vec();
+        if parent.is_none() && children.is_empty() {
+            return Ok(Vec::new());
+        }
+        Box::pin(shared.related_unknown_calls(&info.session, parent.as_ref(), children)).await
+    }
+
     async fn end(&self, ending: Ending) -> Result<Outcome> {
         self.0.start_ending(ending)?;
         self.0
@@ -277,10 +289,16 @@ impl Drop for Handle {
 
 /// Refuses the events that only the rules of a session may write.
 fn check_own(event: &EventBody) -> Result<()> {
-    use EventBody::{CancelRequested, InboxDelivered, SessionForked, TurnEnded, TurnResumed, TurnStarted};
     if matches!(
         event,
-        TurnStarted(_) | TurnResumed(_) | TurnEnded(_) | CancelRequested(_) | InboxDelivered(_) | SessionForked(_)
+        EventBody::TurnStarted(_)
+            | EventBody::TurnResumed(_)
+            | EventBody::TurnEnded(_)
+            | EventBody::CancelRequested(_)
+            | EventBody::InboxDelivered(_)
+            | EventBody::SessionForked(_)
+            | EventBody::ToolRemembered(_)
+            | EventBody::ChildUnknown(_)
     ) {
         let message = format!("`{}` cannot be appended to a turn; use the method that writes it", event.kind());
         return Err(Error::new("event.unstorable", message));

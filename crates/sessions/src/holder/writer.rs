@@ -11,6 +11,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use tracing::instrument::WithSubscriber;
 
 use super::{Holder, Inner, Phase, outbox::Item};
+use crate::family::is_unknown_result;
 use crate::lease::{Document, Lease, lost};
 use crate::rules::{self, close};
 use crate::store::{Settled, persist};
@@ -47,6 +48,7 @@ struct Writer {
 struct Attempt {
     commit: Commit,
     document: Option<Document>,
+    has_unknown_result: bool,
     sent: Instant,
     give_up: Instant,
 }
@@ -67,7 +69,7 @@ impl Writer {
                 (self.next(&mut inner, now)?, now)
             };
             match next {
-                Next::Commit(attempt) => match holder.shared.store.commit(&attempt.commit, attempt.give_up).await? {
+                Next::Commit(attempt) => match self.send(&attempt).await? {
                     Settled::Committed(receipt) => match self.confirm(*attempt, receipt) {
                         Some(outcome) => return Ok(outcome),
                         None => holder.progress.notify_waiters(),
@@ -84,6 +86,14 @@ impl Writer {
                 }
             }
         }
+    }
+
+    async fn send(&self, attempt: &Attempt) -> Result<Settled> {
+        let Holder { shared, info, parent, .. } = &*self.holder;
+        if let Some(parent) = parent.as_ref().filter(|_| attempt.has_unknown_result) {
+            shared.tell_root(&info.session, parent).await?;
+        }
+        shared.store.commit(&attempt.commit, attempt.give_up).await
     }
 
     fn next(&self, inner: &mut Inner, now: Instant) -> Result<Next> {
@@ -118,14 +128,16 @@ impl Writer {
         let id = u128::from_be_bytes(self.blank.id.to_bytes()).wrapping_add(inner.commits.into());
         let mut commit = self.blank.clone();
         (commit.id, commit.expected) = (Unique::from_bytes(id.to_be_bytes()), inner.revision);
+        let mut has_unknown_result = false;
         for staged in inner.outbox.uncommitted() {
+            has_unknown_result |= is_unknown_result(&staged.body);
             commit.entries.push(staged.entry.clone());
             commit.blobs.extend_from_slice(&staged.blobs);
         }
         commit.state = document.as_ref().map(Document::to_bytes);
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
         (commit.deadline, commit.urgent) = (Some(lease.expires_at), renews);
-        Ok(Next::Commit(Box::new(Attempt { commit, document, sent: now, give_up: lease_end })))
+        Ok(Next::Commit(Box::new(Attempt { commit, document, has_unknown_result, sent: now, give_up: lease_end })))
     }
 
     /// Announces what a commit stored. If that was the ending, it returns the outcome.

@@ -6,7 +6,9 @@ use keelwork_core::event::{EventBody, Origin, TurnResumed, TurnStarted, TurnStat
 use keelwork_core::message::{ToolCall, UserMessage};
 use keelwork_core::sessions::{Input, NewTurn, Start};
 use keelwork_core::state::TurnState;
-use keelwork_core::{Digest, Error, Principal, Result, Role, SessionKey, Timestamp, TurnNumber, json, turn::Ending};
+use keelwork_core::{
+    CallId, Digest, Error, Principal, Result, Role, SessionKey, Timestamp, TurnNumber, json, turn::Ending,
+};
 use serde_json::json;
 
 use super::{Draft, PARKED, check_message, close, continues_at, own_turn, standing, unfinished_turn};
@@ -17,6 +19,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) session: &'a SessionKey,
     pub(crate) holding: Holding,
     pub(crate) now: Timestamp,
+    /// When a worker was told to look again.
+    pub(crate) wake_at: Option<Timestamp>,
     pub(crate) max_crashes: u32,
 }
 
@@ -60,9 +64,8 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
             (Origin::User, EventBody::UserMessage(message))
         }
         Input::Call(call) => {
-            let id = format!("host_{}", next_number(draft)).into();
             let mut call: ToolCall = call.clone();
-            call.id = id;
+            call.id = host_call_id(draft);
             (Origin::Host, EventBody::ToolRequested(call.into()))
         }
         _ => return Err(Error::new("input.unsupported", "this kind of input needs a newer `keelwork-sessions`")),
@@ -91,7 +94,7 @@ fn resume(draft: &mut Draft<'_>, role: Role, at: &Situation<'_>) -> Result<Plan>
         let message = format!("session `{}` has no turn of its own to resume; send it a message", at.session.id);
         return Err(Error::new("turn.nothing_to_resume", message));
     };
-    standing::check(role, turn, "ask that principal to resume it")?;
+    standing::check(role, turn, "resume it")?;
     let number = turn.number;
     if at.holding != Holding::Free {
         return Ok(if is_stopping(draft, at) { Plan::Wait } else { Plan::Attach(number) });
@@ -117,7 +120,8 @@ fn follow(draft: &mut Draft<'_>, number: TurnNumber, at: &Situation<'_>) -> Resu
 }
 
 fn due(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Plan> {
-    if at.holding != Holding::Free {
+    let backs_off = own_turn(draft.state()).is_some_and(TurnState::waits_out_outage) && at.wake_at > Some(at.now);
+    if at.holding != Holding::Free || backs_off {
         return Ok(Plan::Idle);
     }
     if let Some(plan) = carry_on(draft, at)? {
@@ -157,6 +161,15 @@ fn is_stopping(draft: &Draft<'_>, at: &Situation<'_>) -> bool {
 
 fn next_number(draft: &Draft<'_>) -> TurnNumber {
     draft.state().last_turn().map_or(TurnNumber::FIRST, |last| last.number.next())
+}
+
+/// The turn's number makes it unique, unless a fork remembers a call from a left-out turn of that number.
+fn host_call_id(draft: &Draft<'_>) -> CallId {
+    let mut id = CallId::from(format!("host_{}", next_number(draft)));
+    while draft.state().has_call(&id) {
+        id = format!("{id}_again").into();
+    }
+    id
 }
 
 fn open(draft: &mut Draft<'_>, started: TurnStarted, input: EventBody) -> Result<Plan> {

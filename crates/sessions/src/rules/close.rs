@@ -1,23 +1,45 @@
 //! How a turn is closed, by its holder or by whoever comes after.
 
-use keelwork_core::event::{ApprovalCancelled, EventBody, InboxDropped, Limit, TurnEnded, TurnStatus};
+use keelwork_core::event::{ApprovalCancelled, EventBody, InboxDropped, Limit, Origin, TurnEnded, TurnStatus};
+use keelwork_core::message::ToolStatus;
 use keelwork_core::state::{ApprovalStatus, OpenCall, TurnState};
 use keelwork_core::{CancelReason, Error, Result, turn::Ending};
 
-use super::{Draft, is_owed_a_retry, own_turn};
+use super::{Draft, MAX_OUTAGES, is_owed_a_retry, own_turn};
 
 /// Ends the last turn. Calls that can still be run stay open if the turn can be resumed.
 pub(crate) fn end(draft: &mut Draft<'_>, ending: Ending) -> Result<()> {
+    let turn = draft.state().last_turn();
+    let may_try_again = turn.is_some_and(|turn| turn.outages < MAX_OUTAGES && !turn.cancel_requested);
     let (status, limit, error) = match ending {
-        Ending::Completed => (TurnStatus::Completed, None, None),
+        Ending::Completed => match turn.and_then(shortfall) {
+            Some(error) => (TurnStatus::Partial, None, Some(error)),
+            None => (TurnStatus::Completed, None, None),
+        },
         Ending::Partial(limit) => (TurnStatus::Partial, Some(limit), None),
         Ending::Suspended => (TurnStatus::Suspended, None, None),
+        Ending::Failed(error) if error.is_outage() && may_try_again => (TurnStatus::Interrupted, None, Some(error)),
         Ending::Failed(error) => (TurnStatus::Failed, None, Some(error)),
         Ending::Cancelled(CancelReason::Requested) => (TurnStatus::Cancelled, None, None),
         Ending::Cancelled(CancelReason::Deadline) => (TurnStatus::Partial, Some(Limit::Deadline), None),
         _ => (TurnStatus::Interrupted, None, Some(interruption("turn.shut_down", "shut down"))),
     };
     write_ending(draft, status, limit, error)
+}
+
+/// Why the host's own call is no success, if `turn` is one and its result says so.
+fn shortfall(turn: &TurnState) -> Option<Error> {
+    let result = turn.result.as_ref().filter(|_| turn.started.origin == Origin::Host)?;
+    let call = format!("the `{:.64}` call {}", result.tool, result.call);
+    match result.status {
+        ToolStatus::Ok => None,
+        ToolStatus::Unknown => {
+            let message =
+                format!("{call} may or may not have taken effect; find out, and settle it before you repeat it");
+            Some(Error::new("call.unknown", message))
+        }
+        _ => Some(Error::new("call.failed", format!("{call} did not succeed; its result says why"))),
+    }
 }
 
 /// Ends the last turn if its holder vanished and left it open.

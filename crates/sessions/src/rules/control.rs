@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{ApprovalDecided, CancelRequested, EventBody, InboxDelivered, Origin, TurnStatus};
-use keelwork_core::sessions::{Cancel, Settle};
+use keelwork_core::event::{CancelRequested, EventBody, InboxDelivered, Origin, TurnStatus};
+use keelwork_core::sessions::{Cancel, Decide, Settle};
 use keelwork_core::state::{Approval, ApprovalStatus, TurnState};
 use keelwork_core::{CancelReason, Error, Result, TurnNumber, turn::Ending};
 
@@ -18,7 +18,7 @@ pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>)
     let Some(turn) = unfinished_turn(state).or(own_turn(state).filter(failed)).filter(is_meant) else {
         return Ok(None);
     };
-    standing::check(cancel.role, turn, "ask that principal to cancel it")?;
+    standing::check(cancel.role, turn, "cancel it")?;
     let number = Some(turn.number);
     if at.holding == Holding::Free {
         close::end(draft, Ending::Cancelled(CancelReason::Requested))?;
@@ -28,7 +28,8 @@ pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>)
     Ok(number)
 }
 
-pub(crate) fn decide(draft: &mut Draft<'_>, decision: &ApprovalDecided, at: &Situation<'_>) -> Result<Approval> {
+pub(crate) fn decide(draft: &mut Draft<'_>, decide: &Decide, at: &Situation<'_>) -> Result<Approval> {
+    let decision = &decide.decision;
     let id = &decision.approval;
     let find = |draft: &Draft<'_>| {
         draft.state().approval(id).cloned().ok_or_else(|| {
@@ -37,7 +38,9 @@ pub(crate) fn decide(draft: &mut Draft<'_>, decision: &ApprovalDecided, at: &Sit
         })
     };
     let approval = find(draft)?;
-    let stopping = draft.state().turn(approval.turn).is_some_and(|turn| turn.cancel_requested);
+    let turn = draft.state().turn(approval.turn);
+    turn.map_or(Ok(()), |turn| standing::check(decide.role, turn, "approve or deny its calls"))?;
+    let stopping = turn.is_some_and(|turn| turn.cancel_requested);
     let refuse = |code, cause: &str| Err(Error::new(code, format!("the approval `{id}` {cause}")));
     match &approval.decision {
         _ if approval.status == ApprovalStatus::Cancelled || (stopping && approval.decision.is_none()) => {
@@ -77,7 +80,7 @@ pub(crate) fn steer(draft: &mut Draft<'_>, mut entry: InboxDelivered, max_waitin
     let Some(turn) = unfinished_turn(draft.state()).filter(|turn| turn.started.origin != Origin::Host) else {
         return Err(Error::new("turn.not_running", "there is no turn to steer; send the message as a new turn"));
     };
-    standing::check(entry.principal.role, turn, "deliver the message to the inbox instead")?;
+    standing::check(entry.principal.role, turn, "steer it; deliver the message to the inbox instead")?;
     entry.steers = Some(turn.number);
     deliver(draft, entry, max_waiting)
 }
@@ -88,7 +91,7 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
     // A turn that can go on would read the evidence.
     let can_go_on = |turn: &&TurnState| !matches!(turn.status(), Some(TurnStatus::Completed | TurnStatus::Partial));
     if let Some(turn) = own_turn(draft.state()).filter(can_go_on) {
-        standing::check(*role, turn, "ask that principal to settle the call")?;
+        standing::check(*role, turn, "settle a call until the turn is over")?;
     }
     if at.holding != Holding::Free {
         return Err(busy(at.session));
@@ -98,5 +101,8 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
         let message = format!("session `{}` has no unknown call {:?}", at.session.id, reconciled.call.as_str());
         return Err(Error::new("call.not_unknown", format!("{message}; it may be settled already")));
     };
-    draft.push(Some(unknown.turn), EventBody::ToolReconciled(reconciled.clone()))
+    standing::check_role(*role, unknown.role, "settle its calls")?;
+    // A fork that copied no turn may still remember a call.
+    let turn = draft.state().turn(unknown.turn).map(|turn| turn.number);
+    draft.push(turn, EventBody::ToolReconciled(reconciled.clone()))
 }

@@ -5,7 +5,7 @@ pub(crate) mod close;
 pub(crate) mod control;
 pub(crate) mod standing;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{EventBody, Origin, TurnStatus};
 use keelwork_core::log::Entry;
@@ -70,6 +70,11 @@ pub(crate) fn unfinished_turn(state: &SessionState) -> Option<&TurnState> {
 /// The error code of a turn that is no longer resumed unasked.
 const PARKED: &str = "session.parked";
 
+/// The longest pause between two attempts at a turn that outages interrupt.
+const MAX_OUTAGE_PAUSE: Duration = Duration::from_secs(60);
+/// How often in a row outages may interrupt a turn before it fails. With the pauses, that is about an hour.
+const MAX_OUTAGES: u32 = 64;
+
 /// Whether an inbox entry's turn has failed and is owed a second attempt.
 fn is_owed_a_retry(turn: &TurnState) -> bool {
     let failure = turn.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Failed);
@@ -93,6 +98,10 @@ fn continues_at(state: &SessionState, now: Timestamp) -> Option<Timestamp> {
 
 /// When a worker should look at a session that nobody holds.
 pub(crate) fn wake_at(state: &SessionState, now: Timestamp) -> Option<Timestamp> {
+    if let Some(turn) = own_turn(state).filter(|turn| turn.waits_out_outage()) {
+        let seconds = 2_u64.saturating_pow(turn.outages.saturating_sub(1));
+        return Some(now + Duration::from_secs(seconds).min(MAX_OUTAGE_PAUSE));
+    }
     continues_at(state, now).or_else(|| (!state.inbox().is_empty()).then_some(now))
 }
 

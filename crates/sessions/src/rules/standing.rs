@@ -5,10 +5,17 @@ use keelwork_core::{Error, Result, Role, Timestamp};
 
 use super::unfinished_turn;
 
-/// `turn.forbidden`, with the `remedy`, if `turn` is a greater role's than `role`.
-pub(crate) fn check(role: Role, turn: &TurnState, remedy: &str) -> Result<()> {
-    if role < turn.started.principal.role {
-        return Err(Error::new("turn.forbidden", format!("the turn is a greater role's; {remedy}")));
+/// `turn.forbidden` if `turn` is a greater role's than `role`. `action` completes "you cannot".
+pub(crate) fn check(role: Role, turn: &TurnState, action: &str) -> Result<()> {
+    check_role(role, turn.started.principal.role, action)
+}
+
+/// As [`check`], for a turn that was started with the role `needed`.
+pub(crate) fn check_role(role: Role, needed: Role, action: &str) -> Result<()> {
+    if role < needed {
+        let message =
+            format!("this turn was started with the role {needed}, and your role is {role}, so you cannot {action}");
+        return Err(Error::new("turn.forbidden", message));
     }
     Ok(())
 }
@@ -20,5 +27,9 @@ pub(crate) fn check_approvals(role: Role, state: &SessionState, now: Timestamp) 
     let usable = unused.find(|approval| approval.status != ApprovalStatus::Denied && !approval.is_expired(now));
     let Some((turn, approval)) = unfinished_turn(state).zip(usable) else { return Ok(()) };
     let until = approval.request.expires_at;
-    check(role, turn, &format!("it waits on an approval until {until}, so try again when it has ended"))
+    check(
+        role,
+        turn,
+        &format!("end it while it waits on an approval; try again once that is decided, or after {until}"),
+    )
 }

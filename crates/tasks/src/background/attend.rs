@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use tracing::{Instrument, field::Empty};
 
 use super::control::unless_gone;
-use super::narrow;
 use super::record::{End, Next, TaskRecord};
 use crate::{Job, TaskManager, worker::Shift};
 
@@ -32,7 +31,8 @@ impl Waiting {
 /// Whether a turn that could not begin would be refused by every process, every time.
 fn is_final(error: &Error) -> bool {
     let code = error.code();
-    code.starts_with("input.") || matches!(code, "turn.refused" | "turn.key_conflict" | "hook.failed")
+    let is_refusal = code.starts_with("input.") || matches!(code, "turn.refused" | "turn.key_conflict" | "hook.failed");
+    is_refusal && !error.is_retryable()
 }
 
 impl TaskManager {
@@ -41,7 +41,9 @@ impl TaskManager {
         let parent = self.shelf.0.head(&key.sibling(record.parent.clone())).await?;
         if parent.is_none_or(|parent| parent.header.incarnation.0 != record.parent_incarnation) {
             // It was started while its parent was being removed.
-            unless_gone(self.sessions.remove(RemoveSession::new(key.sibling(record.child))).await)?;
+            let mut remove = RemoveSession::new(key.sibling(record.child));
+            remove.force = true;
+            unless_gone(self.sessions.remove(remove).await)?;
             return self.shelf.remove(&head).await.map(drop);
         }
         let record = match record.end {
@@ -147,9 +149,9 @@ impl TaskManager {
     /// Stops an ended task's turn, and gives its result to the parent.
     async fn close(&self, key: &SessionKey, record: &TaskRecord, shift: &Shift) -> Result<()> {
         let Some(child) = self.stop_turn(&key.sibling(record.child.clone()), record).await? else { return Ok(()) };
-        if let Some(mut entry) = record.result(&child)? {
+        if record.is_reported() {
             let parent = key.sibling(record.parent.clone());
-            narrow(&mut entry.grants, &*self.sessions.state(&parent).await?);
+            let entry = record.result(&child, &*self.sessions.state(&parent).await?)?;
             self.sessions.deliver(Deliver::new(parent.clone(), entry)).await?;
             // If a turn is in flight this finds nothing to do, and whoever runs that turn goes on to the inbox.
             match shift.turns.run(Begin::new(parent, Start::Due)).await {

@@ -1,7 +1,7 @@
 //! What is stored of a task, and what follows from it and its session. Nothing here does I/O.
 
 use keelwork_core::budget::Allowance;
-use keelwork_core::event::{InboxDelivered, Limit, TurnStatus};
+use keelwork_core::event::{InboxDelivered, Limit, Origin, TurnSettings, TurnStatus};
 use keelwork_core::message::{Part, fence};
 use keelwork_core::sessions::{NewTurn, Start};
 use keelwork_core::state::{SessionState, TurnState};
@@ -10,6 +10,7 @@ use keelwork_core::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::start::{narrow, own_turns};
 use super::{NewTask, Task, TaskStatus};
 use crate::{Work, shelf::Document};
 
@@ -131,10 +132,14 @@ impl TaskRecord {
         }
     }
 
-    /// The message for the parent, unless there is to be none. Its turn may spend what the task has left.
-    pub(super) fn result(&self, child: &SessionState) -> Result<Option<InboxDelivered>> {
-        let reported = self.end.as_ref().filter(|end| self.work.report && end.status != TaskStatus::Cancelled);
-        let Some(end) = reported else { return Ok(None) };
+    /// Whether its ending is one that the parent is told of.
+    pub(super) fn is_reported(&self) -> bool {
+        self.work.report && self.end.as_ref().is_some_and(|end| end.status != TaskStatus::Cancelled)
+    }
+
+    /// The message for the parent of a task that has ended.
+    pub(super) fn result(&self, child: &SessionState, parent: &SessionState) -> Result<InboxDelivered> {
+        let end = self.end.as_ref().expect("only a task that has ended is reported");
         let how = match (end.status, end.limit) {
             (TaskStatus::Completed, _) => "has completed".to_owned(),
             (TaskStatus::TimedOut, _) => "did not finish before its deadline".to_owned(),
@@ -153,13 +158,26 @@ impl TaskRecord {
 
         let (key, source) = (Key::new(format!("{PREFIX}{}", self.id))?, format!("task:{}", self.id));
         let mut entry = InboxDelivered::new(key, Part::note(&source, text), self.principal.clone());
-        (entry.grants, entry.untrusted) = (self.work.grants.clone(), self.untrusted || child.holds_untrusted());
-        entry.settings = self.work.settings.clone();
-        let (settings, (tokens, cost)) = (&mut entry.settings, turn.map(TurnState::taken).unwrap_or_default());
-        let left = Allowance::new(settings.max_prompt_tokens, settings.max_cost_usd).less(tokens, cost);
-        (settings.max_prompt_tokens, settings.max_cost_usd) = (left.prompt_tokens, left.cost_usd);
-        (settings.output_schema, settings.model.tool_choice) = (None, None);
-        Ok(Some(entry))
+        entry.untrusted = self.untrusted || child.holds_untrusted();
+        entry.settings = self.answering_settings(turn, parent);
+        entry.grants = self.work.grants.clone();
+        narrow(&mut entry.grants, parent);
+        Ok(entry)
+    }
+
+    /// The turn that answers the result is the parent's, so it has the model, tools and limits of the parent's latest
+    /// message. Where the task has caps, that turn may spend what the task's own `turn` left of them.
+    fn answering_settings(&self, turn: Option<&TurnState>, parent: &SessionState) -> TurnSettings {
+        let latest = own_turns(parent).find(|turn| turn.started.origin != Origin::Host);
+        let mut settings = latest.map(|turn| turn.started.settings.clone()).unwrap_or_default();
+        settings.output_schema = None;
+        settings.model.tool_choice = None;
+        let caps = Allowance::new(self.work.settings.max_prompt_tokens, self.work.settings.max_cost_usd);
+        let (tokens, cost) = turn.map(TurnState::taken).unwrap_or_default();
+        let left = caps.less(tokens, cost);
+        settings.max_prompt_tokens = left.prompt_tokens.or(settings.max_prompt_tokens);
+        settings.max_cost_usd = left.cost_usd.or(settings.max_cost_usd);
+        settings
     }
 
     /// `child` matters only while the task has not ended.

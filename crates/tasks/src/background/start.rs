@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use keelwork_core::log::{Head, Header};
-use keelwork_core::{Digest, Error, Grants, Principal, Result, SessionId, json};
-use keelwork_core::{sessions::Fork, state::SessionState};
+use keelwork_core::state::{SessionState, TurnState};
+use keelwork_core::{Digest, Error, Grants, Principal, Result, SessionId, TurnNumber, json, sessions::Fork};
 use serde_json::json;
 
 use super::NewTask;
@@ -18,12 +18,16 @@ const LABEL: &str = "keelwork.task";
 /// The record's id must sort before the session's.
 const ATTENDED_BY: &str = "keelwork.attended_by";
 
-/// Takes from `grants` what the parent's latest turn did not have. A turn that only answered a result does not count,
-/// and a session that has had no turn takes nothing away.
-pub(crate) fn narrow(grants: &mut Grants, parent: &SessionState) {
+/// The parent's turns, the latest first, without those that only answered a task's result.
+pub(super) fn own_turns(parent: &SessionState) -> impl Iterator<Item = &TurnState> {
     let numbers = (1..=parent.last_turn().map_or(0, |last| last.number.0)).rev();
-    let mut turns = numbers.filter_map(|number| parent.turn(keelwork_core::TurnNumber(number)));
-    if let Some(turn) = turns.find(|turn| !turn.entry.as_ref().is_some_and(|id| id.as_str().starts_with(PREFIX))) {
+    let turns = numbers.filter_map(|number| parent.turn(TurnNumber(number)));
+    turns.filter(|turn| !turn.entry.as_ref().is_some_and(|id| id.as_str().starts_with(PREFIX)))
+}
+
+/// Takes from `grants` what the parent's latest own turn did not have. A session that has had no turn takes nothing away.
+pub(crate) fn narrow(grants: &mut Grants, parent: &SessionState) {
+    if let Some(turn) = own_turns(parent).next() {
         grants.retain(|grant| turn.started.grants.contains(grant));
     }
 }

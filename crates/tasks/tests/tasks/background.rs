@@ -5,10 +5,10 @@ use std::time::Duration;
 use keelwork::hook::Admit;
 use keelwork::log::{Commit, CommitOutcome, List, SessionLog};
 use keelwork::serde_json::{self, Value, json};
-use keelwork::{Tool, TurnStatus, sessions::MemoryLog};
+use keelwork::{Error, Tool, TurnNumber, TurnStatus, sessions::MemoryLog};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_tasks::{ListTasks, NewSchedule, NewTask, TaskStatus, TasksPlugin, When, Work};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::rig::{after_turn, agent, open, replying};
 
@@ -70,6 +70,50 @@ async fn refusal_by_the_admission_hook_is_reported_as_a_failure() {
         told.starts_with("The background task `a` has failed.") && told.contains("closed [turn.refused]"),
         "{told}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn outage_in_a_hook_delays_a_task_and_does_not_fail_it() {
+    let start = Instant::now();
+    let until = move |seconds| match start.elapsed() < Duration::from_secs(seconds) {
+        true => Err(Error::new("store.unavailable", "it is down").with_retryable(true)),
+        false => Ok(()),
+    };
+    let builder = agent(&MemoryLog::new(), &echo(), TasksPlugin::new())
+        .admission(move |_| async move { Ok(until(100).map(|()| Admit::Allow)?) })
+        .prompt_section(move |_| async move { Ok(until(200).map(|()| None)?) });
+    let (_agent, tasks, session) = open(builder).await;
+    tasks.start(NewTask::new(session.key(), "a", "go")).await.unwrap();
+    assert_eq!(tasks.wait(session.key(), "a").await.unwrap().status, TaskStatus::Completed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn result_is_answered_with_the_parents_tools_and_model_and_not_the_tasks() {
+    let tool = |name| Tool::new(name, "A tool", |_: Value, _| async { Ok(()) });
+    let builder = agent(&MemoryLog::new(), &echo(), TasksPlugin::new());
+    let (_agent, tasks, session) = open(builder.tool(tool("search")).tool(tool("pay")).tool(tool("wipe"))).await;
+    session.turn("hello").only_tools(["search", "pay"]).await.unwrap();
+    let mut work = Work::new("go");
+    work.settings.tools = Some(vec!["search".into()]);
+    work.settings.model.model = Some("fast".into());
+    work.settings.max_steps = Some(1);
+    tasks.start(NewTask::new(session.key(), "a", work)).await.unwrap();
+
+    let state = after_turn(&session, 2).await.unwrap();
+    let settings = |number| &state.turn(TurnNumber(number)).unwrap().started.settings;
+    assert_eq!(settings(2), settings(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn parent_does_not_repeat_its_tasks_unknown_payment_unasked() {
+    let asks = |text: &str| text == "go" || text.starts_with("The background task");
+    let model = replying(move |text| if asks(text) { Step::call("pay", json!({})) } else { Step::text("not sure") });
+    let pay = Tool::new("pay", "Pay", |_: Value, _| async { Err::<(), _>("timed out".into()) });
+    let (_agent, tasks, session) = open(agent(&MemoryLog::new(), &model, TasksPlugin::new()).tool(pay)).await;
+    let task = tasks.start(NewTask::new(session.key(), "a", "go")).await.unwrap();
+    after_turn(&session, 1).await.unwrap();
+    let asked = session.approvals().await.unwrap();
+    assert!(asked[0].reason.contains(&format!("in session `{}` is unknown", task.session)), "{asked:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -17,15 +17,21 @@ const POLL: Duration = Duration::from_secs(50);
 /// The explorer's outage, a lease, and a poll each to fire a schedule, to find the lease run out and to end the task.
 const LATEST: Duration = Duration::from_secs(120 + 60 + 3 * POLL.as_secs());
 
+#[derive(Default)]
+struct Bills(AtomicU32);
+
 async fn boot(process: &Process) -> Result<(Agent, Arc<dyn Tasks>, Session)> {
     let payments = process.world::<AtomicU32>();
     let pay = Tool::new("pay", "Pay", move |_: Value, _| {
         payments.fetch_add(1, SeqCst);
         async { Ok("paid") }
     });
-    let model = replying(|text| match text {
+    // Each run of a schedule pays another bill, so one whose outcome is unknown does not hold up the next.
+    let pay = pay.same_effect(|arguments: Value| arguments["bill"].clone());
+    let bills = process.world::<Bills>();
+    let model = replying(move |text| match text {
         "delegate" => Step::call("start_task", json!({"prompt": "settle"})),
-        "settle" => Step::call("pay", json!({})),
+        "settle" => Step::call("pay", json!({"bill": bills.0.fetch_add(1, SeqCst)})),
         _ => Step::text("done"),
     });
     let builder = keelwork::standard().provide("store", process.log()).provide("model", process.model(model));

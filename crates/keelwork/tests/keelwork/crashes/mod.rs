@@ -10,4 +10,5 @@ mod killed;
 mod planted;
 #[cfg(all(unix, feature = "sqlite"))]
 mod refund;
+mod renamed;
 mod two_workers;

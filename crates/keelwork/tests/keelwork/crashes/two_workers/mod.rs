@@ -163,6 +163,7 @@ fn no_interleaving_of_two_workers_breaks_a_promise() {
         "approval.not_found",
         "model.server",
         "session.not_found",
+        "session.unknown_calls",
         "store.unavailable",
         "turn.busy",
         "turn.lease_lost",

@@ -1,0 +1,29 @@
+//! Telling an outage, which is waited out, from an error that lasts.
+
+use std::io::{self, ErrorKind};
+
+use crate::Error;
+
+const FAILED_CONNECTIONS: [ErrorKind; 5] = [
+    ErrorKind::BrokenPipe,
+    ErrorKind::ConnectionAborted,
+    ErrorKind::ConnectionRefused,
+    ErrorKind::ConnectionReset,
+    ErrorKind::TimedOut,
+];
+
+impl Error {
+    /// Whether a store, or something that a hook needs, is unavailable for now. Such an error interrupts a turn, which
+    /// is then tried again. Any other error fails the turn.
+    pub fn is_outage(&self) -> bool {
+        self.is_retryable() && (self.code() == "hook.failed" || self.code().starts_with("store."))
+    }
+}
+
+/// Whether `error`, or one of its sources, is a retryable [`Error`] or a failed connection.
+pub(crate) fn is_temporary(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |error| error.source()).any(|error| {
+        error.downcast_ref::<Error>().is_some_and(Error::is_retryable)
+            || error.downcast_ref::<io::Error>().is_some_and(|error| FAILED_CONNECTIONS.contains(&error.kind()))
+    })
+}

@@ -1,0 +1,3 @@
+//! What the sessions kit leaves out.
+
+mod worker;
