@@ -1,8 +1,8 @@
 //! One owner's spend in one period, and the rules by which it changes. It is the ledger's state document.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use keelwork_core::{Timestamp, Unique, Usd};
+use keelwork_core::{Error, Key, Result, Timestamp, Unique, Usd};
 use serde::{Deserialize, Serialize};
 
 /// After this long a reservation that nobody has settled is spent for good.
@@ -11,6 +11,10 @@ const EXPIRY: Duration = Duration::from_secs(2 * 60 * 60);
 const CHUNK_CALLS: u64 = 4;
 /// but beyond the first it takes no more than this part of what is left, so that it does not starve other turns.
 const CHUNK_SHARE: u64 = 64;
+/// A book is rewritten whole for each reservation, so it must stay small.
+const MAX_CREDITS: usize = 1000;
+/// The format of a book that has never been credited. A version that knows no credits can still share such a book.
+const FORMAT_WITHOUT_CREDITS: u32 = 1;
 
 /// Amounts are billionths of a dollar.
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,11 +22,13 @@ pub(super) struct Book {
     format: u32,
     spent: u64,
     reservations: Vec<Reservation>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    credits: BTreeMap<Key, u64>,
 }
 
 impl Default for Book {
     fn default() -> Self {
-        Self { format: Self::FORMAT, spent: 0, reservations: Vec::new() }
+        Self { format: FORMAT_WITHOUT_CREDITS, spent: 0, reservations: Vec::new(), credits: BTreeMap::new() }
     }
 }
 
@@ -33,7 +39,7 @@ struct Reservation {
     expires_at: Timestamp,
 }
 
-/// What an owner has used of one period. Both amounts count against the cap.
+/// What an owner has used of one period. `spent` and `reserved` count against the cap plus `credited`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Balance {
@@ -41,16 +47,19 @@ pub struct Balance {
     pub spent: Usd,
     /// What is set aside for turns under way.
     pub reserved: Usd,
+    /// What the host has given back or added.
+    pub credited: Usd,
 }
 
 impl Book {
     /// A book is rewritten whole, so one of a later format must be left alone.
-    pub(super) const FORMAT: u32 = 1;
+    pub(super) const FORMAT: u32 = 2;
 
     /// Sets aside at least `needed` and returns how much, unless that would pass `cap`.
     pub(super) fn reserve(&mut self, id: Unique, needed: Usd, cap: Usd, now: Timestamp) -> Option<Usd> {
-        let Balance { spent, reserved } = self.expire(now);
-        let (left, needed) = (cap.as_nanos().checked_sub((spent + reserved).as_nanos())?, needed.as_nanos());
+        let Balance { spent, reserved, credited } = self.expire(now);
+        let left = (cap + credited).as_nanos().checked_sub((spent + reserved).as_nanos())?;
+        let needed = needed.as_nanos();
         let amount = needed.saturating_mul(CHUNK_CALLS).min(left / CHUNK_SHARE).max(needed);
         (amount <= left).then(|| {
             self.reservations.push(Reservation { id, amount, expires_at: now + EXPIRY });
@@ -65,11 +74,36 @@ impl Book {
         Some(used)
     }
 
+    /// Adds a credit. `None` if `key` has added this very one already.
+    pub(super) fn credit(&mut self, key: &Key, amount: Usd) -> Result<Option<Usd>> {
+        match self.credits.get(key).copied().map(Usd::from_nanos) {
+            Some(earlier) if earlier == amount => Ok(None),
+            Some(earlier) => {
+                let message = format!("the key `{key}` has already credited {earlier}; use another key for {amount}");
+                Err(Error::new("budget.credit_conflict", message))
+            }
+            None if self.credits.len() >= MAX_CREDITS => {
+                let message = format!("the owner has had {MAX_CREDITS} credits in this period; raise its cap instead");
+                Err(Error::new("budget.too_many_credits", message))
+            }
+            None => {
+                self.format = Self::FORMAT;
+                self.credits.insert(key.clone(), amount.as_nanos());
+                Ok(Some(amount))
+            }
+        }
+    }
+
     pub(super) fn expire(&mut self, now: Timestamp) -> Balance {
         let expired = self.reservations.extract_if(.., |reservation| reservation.expires_at <= now);
         self.spent = expired.map(|reservation| reservation.amount).fold(self.spent, u64::saturating_add);
         let reserved = self.reservations.iter().map(|reservation| reservation.amount).fold(0, u64::saturating_add);
-        Balance { spent: Usd::from_nanos(self.spent), reserved: Usd::from_nanos(reserved) }
+        let credited = self.credits.values().copied().fold(0, u64::saturating_add);
+        Balance {
+            spent: Usd::from_nanos(self.spent),
+            reserved: Usd::from_nanos(reserved),
+            credited: Usd::from_nanos(credited),
+        }
     }
 }
 
@@ -91,7 +125,7 @@ mod tests {
         assert_eq!(reserve(&mut book, 60, now), None);
         assert!(book.settle(id, Usd::from_nanos(10)).is_some());
         assert!(book.settle(id, Usd::from_nanos(10)).is_none());
-        assert_eq!(book.expire(now), Balance { spent: Usd::from_nanos(10), reserved: Usd::default() });
+        assert_eq!(book.expire(now), Balance { spent: Usd::from_nanos(10), ..Balance::default() });
         assert!(reserve(&mut book, 90, now).is_some());
     }
 
@@ -101,6 +135,6 @@ mod tests {
         let id = reserve(&mut book, 60, now).unwrap();
         assert_eq!(reserve(&mut book, 60, now + EXPIRY), None);
         assert!(book.settle(id, Usd::from_nanos(10)).is_none());
-        assert_eq!(book.expire(now + EXPIRY), Balance { spent: Usd::from_nanos(60), reserved: Usd::default() });
+        assert_eq!(book.expire(now + EXPIRY), Balance { spent: Usd::from_nanos(60), ..Balance::default() });
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::event::{Custom, EventBody};
 use keelwork_core::log::{Commit, Create, Head, SessionKind, SessionLog};
-use keelwork_core::{Error, Owner, Result, SessionId, SessionKey, Timestamp, Unique, Usd};
+use keelwork_core::{Error, Key, Owner, Result, SessionId, SessionKey, Timestamp, Unique, Usd};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -51,6 +51,14 @@ struct Inner {
     hasher: RandomState,
 }
 
+/// The event that records a change to a book, but for its amount.
+struct Change {
+    kind: &'static str,
+    /// The name under which `id` is stored.
+    field: &'static str,
+    id: Value,
+}
+
 impl Ledger {
     /// The ledger that a budget with this `period` keeps in `log`.
     pub fn new(log: Arc<dyn SessionLog>, period: Period) -> Self {
@@ -70,6 +78,22 @@ impl Ledger {
         }
     }
 
+    /// Lets `owner` spend `amount` more in the period that holds `at`, as a refund or a top-up. What is left of it
+    /// lapses with the period.
+    ///
+    /// `key` names the credit within that owner and period, so the same call again, from any process, changes nothing.
+    /// Repeat it with the same `at` if its outcome is in doubt.
+    ///
+    /// # Errors
+    ///
+    /// `budget.credit_conflict` if the key has credited another amount, `budget.too_many_credits` after 1,000 in one
+    /// period, `input.*` for an invalid key, and those of [`balance`](Self::balance).
+    pub async fn credit(&self, owner: &Owner, at: Timestamp, amount: Usd, key: &str) -> Result<()> {
+        let key = Key::new(key)?;
+        let event = Change { kind: "budget.credited", field: "key", id: json!(key) };
+        self.change(&self.session(owner, at)?, event, &|book, _| book.credit(&key, amount)).await.map(drop)
+    }
+
     /// `Sessions` lets no application open an id with this prefix.
     pub(super) fn session(&self, owner: &Owner, at: Timestamp) -> Result<SessionKey> {
         let length = match self.0.period {
@@ -81,20 +105,21 @@ impl Ledger {
     }
 
     pub(super) async fn reserve(&self, session: &SessionKey, id: Unique, needed: Usd, cap: Usd) -> Result<Option<Usd>> {
-        self.change(session, "budget.reserved", id, &|book, now| book.reserve(id, needed, cap, now)).await
+        let event = Change { kind: "budget.reserved", field: "reservation", id: json!(id) };
+        self.change(session, event, &|book, now| Ok(book.reserve(id, needed, cap, now))).await
     }
 
     pub(super) async fn settle(&self, session: &SessionKey, id: Unique, used: Usd) -> Result<()> {
-        self.change(session, "budget.settled", id, &|book, _| book.settle(id, used)).await.map(drop)
+        let event = Change { kind: "budget.settled", field: "reservation", id: json!(id) };
+        self.change(session, event, &|book, _| Ok(book.settle(id, used))).await.map(drop)
     }
 
-    /// Applies `rule` to the latest book. If it gives an amount, the book is stored with an event of `kind`.
+    /// Applies `rule` to the latest book. If it gives an amount, the book is stored with the event.
     async fn change(
         &self,
         session: &SessionKey,
-        kind: &str,
-        reservation: Unique,
-        rule: &(dyn Fn(&mut Book, Timestamp) -> Option<Usd> + Sync),
+        Change { kind, field, id }: Change,
+        rule: &(dyn Fn(&mut Book, Timestamp) -> Result<Option<Usd>> + Sync),
     ) -> Result<Option<Usd>> {
         let Inner { queues, hasher, .. } = &*self.0;
         let change = async {
@@ -102,8 +127,8 @@ impl Ledger {
             loop {
                 let head = self.open(session).await?;
                 let mut book = book_of(&head)?;
-                let Some(amount) = rule(&mut book, head.now) else { return Ok(None) };
-                let event = EventBody::from(Custom::new(kind, &json!({ "reservation": reservation, "usd": amount }))?);
+                let Some(amount) = rule(&mut book, head.now)? else { return Ok(None) };
+                let event = EventBody::from(Custom::new(kind, &json!({ field: id, "usd": amount }))?);
                 let mut commit = Commit::on(&head);
                 (commit.entries, commit.state) = (vec![event.encode(None)?.0], Some(json!(book).to_string().into()));
                 if self.send(commit).await? {

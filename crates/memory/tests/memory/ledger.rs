@@ -7,8 +7,8 @@ use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::Limit;
 use keelwork_core::log::{Commit, CommitOutcome, Create, Head, SessionLog};
-use keelwork_core::{Error, Result, SessionId, SessionKey, async_trait};
-use keelwork_memory::Balance;
+use keelwork_core::{Error, Owner, Result, SessionId, SessionKey, Timestamp, async_trait};
+use keelwork_memory::{Balance, Ledger, Period};
 use keelwork_sessions::MemoryLog;
 
 use crate::owners::{balance, capped, costing_a_cent};
@@ -118,4 +118,43 @@ async fn a_new_period_has_the_whole_cap() {
         }
         log.advance(Duration::from_secs(32 * 24 * 3600));
     }
+}
+
+#[tokio::test]
+async fn a_credit_lets_an_owner_go_on_and_counts_once_however_often_it_is_sent() {
+    let (agent, session) = open(capped(&greeting(), 0.03)).await;
+    let turns = async |limits: &[_]| {
+        for limit in limits {
+            assert_eq!(session.turn("Hi").await.unwrap().limit, *limit);
+        }
+    };
+    turns(&[None, None, Some(Limit::OwnerCost)]).await;
+
+    // Each has a ledger of its own, as two processes would.
+    let credit = async |owner, dollars, key| {
+        let ledger = Ledger::new(agent.port::<dyn SessionLog>().unwrap(), Period::Month);
+        ledger.credit(&Owner::new(owner).unwrap(), Timestamp::now(), usd(dollars), key).await
+    };
+    let (first, second) = tokio::join!(credit("ada", 0.01, "refund-1"), credit("ada", 0.01, "refund-1"));
+    first.and(second).unwrap();
+    credit("bob", 5.0, "refund-1").await.unwrap();
+    turns(&[None, Some(Limit::OwnerCost)]).await;
+
+    credit("ada", 0.01, "refund-1").await.unwrap();
+    assert_eq!(credit("ada", 0.02, "refund-1").await.unwrap_err().code(), "budget.credit_conflict");
+    assert!(credit("ada", 0.02, "").await.unwrap_err().code().starts_with("input."));
+    let Balance { spent, credited, .. } = balance(&agent).await;
+    assert_eq!((spent, credited), (usd(0.03), usd(0.01)));
+}
+
+#[tokio::test]
+async fn credits_are_bounded_and_lapse_with_their_period() {
+    let ledger = Ledger::new(Arc::new(MemoryLog::new()), Period::Day);
+    let (owner, today) = (Owner::new("ada").unwrap(), Timestamp::now());
+    for number in 0..1000 {
+        ledger.credit(&owner, today, usd(0.01), &number.to_string()).await.unwrap();
+    }
+    assert_eq!(ledger.credit(&owner, today, usd(0.01), "more").await.unwrap_err().code(), "budget.too_many_credits");
+    assert_eq!(ledger.balance(&owner, today).await.unwrap().credited, usd(10.0));
+    assert_eq!(ledger.balance(&owner, today + Duration::from_secs(24 * 3600)).await.unwrap(), Balance::default());
 }

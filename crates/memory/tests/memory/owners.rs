@@ -92,7 +92,7 @@ async fn a_ledger_of_a_later_format_is_left_alone() {
     all.kind = None;
     let head = log.list(all).await.unwrap().items.remove(0);
     let mut commit = Commit::on(&head);
-    commit.state = Some(r#"{"format":2,"spent":0,"reservations":[]}"#.into());
+    commit.state = Some(r#"{"format":3,"spent":0,"reservations":[]}"#.into());
     let receipt = commit.send(&*log, tokio::time::sleep).await.unwrap().unwrap();
 
     assert_eq!(session.turn("Hi").await.unwrap_err().code(), "store.newer_format");
