@@ -125,8 +125,11 @@ pub(crate) enum Command {
 
 #[derive(Debug, Args)]
 pub(crate) struct Run {
-    /// The message. With `-` or none, it is read from stdin
+    /// The message. Text that is piped in follows it. With `-` or none, that text is the whole message
     pub(crate) prompt: Option<String>,
+    /// Wait for stdin however long it is silent [default: 3 seconds, beside a prompt]
+    #[arg(long)]
+    pub(crate) stdin: bool,
     /// Continue this session, or create it [default: a new one]
     #[arg(long, value_name = "ID")]
     pub(crate) session: Option<SessionId>,

@@ -2,14 +2,15 @@
 
 use std::io::IsTerminal;
 
-use keelwork::{Digest, Key, SessionId, TurnRequest, TurnStatus};
+use keelwork::{Digest, Error, Key, SessionId, TurnRequest, TurnStatus};
 use keelwork::{message::Parts, state::TurnState};
 use serde_json::Value;
 
 use crate::args::{Common, Run};
 use crate::failure::{Failure, Status};
 use crate::store::{Past, Store};
-use crate::turn::{Choices, Driver, Start, reopen};
+use crate::terminal::Tone;
+use crate::turn::{Choices, Driver, Piped, Start, reopen};
 use crate::{host::Host, input};
 
 /// A turn to run, with every flag and file checked.
@@ -30,16 +31,28 @@ pub(super) fn named_session(args: &Run) -> Option<SessionId> {
 
 pub(super) async fn run(args: Run, common: &Common, driver: &mut Driver<'_>) -> Result<Status, Failure> {
     let host = Host::load(common)?;
-    let order = driver.signals.guard(Order::new(args)).await??;
+    let (order, piped) = driver.signals.guard(Order::new(args)).await??;
+    if let Some(warning) = piped.as_ref().and_then(Piped::warning) {
+        driver.console.note(Tone::Warning, warning);
+    }
+    let status = carry_out(order, &host, driver).await?;
+    if status == Status::Completed && piped.as_ref().is_some_and(Piped::came_late) {
+        let message = "text came on stdin after the turn had started, and the model has not seen it; pass --stdin";
+        driver.console.error(&Error::new("input.late", message));
+        return Ok(Status::Failed);
+    }
+    Ok(status)
+}
 
+async fn carry_out(order: Order, host: &Host, driver: &mut Driver<'_>) -> Result<Status, Failure> {
     let store = host.store().await?;
     let past = store.past_of(&order.session).await?;
     let first = past.as_ref().zip(order.key.as_ref()).and_then(|(past, key)| past.state.keyed_turn(key));
     if let Some((first, past)) = first.zip(past.as_ref()) {
-        return repeat(order, first, past, store, &host, driver).await;
+        return repeat(order, first, past, store, host, driver).await;
     }
     store.close().await;
-    let start = Start::prepare(&host, past.as_ref(), &order.choices, driver.console);
+    let start = Start::prepare(host, past.as_ref(), &order.choices, driver.console);
     let Start { store, workspace, model } = driver.signals.guard(start).await??;
     let begin = async |store: &Store| {
         let (session, typed) = (store.enter(&order.session, &workspace).await?, order.schema.is_some());
@@ -80,15 +93,24 @@ fn is_settled(turn: &TurnState, past: &Past) -> bool {
 }
 
 impl Order {
-    async fn new(args: Run) -> Result<Self, Failure> {
+    /// The order, and what stdin had if the prompt did not come from there.
+    async fn new(args: Run) -> Result<(Self, Option<Piped>), Failure> {
         let session = named_session(&args).unwrap_or_else(SessionId::random);
         let (choices, images) = (Choices::new(args.turn)?, input::images(&args.image)?);
         let schema = args.output_schema.as_deref().map(input::schema).transpose()?;
-        let text = match args.prompt {
-            Some(prompt) if prompt != "-" => prompt,
-            None if std::io::stdin().is_terminal() => String::new(),
-            _ => input::stdin(input::MAX_MESSAGE_BYTES).await?,
+        let prompt = args.prompt.clone().filter(|prompt| prompt != "-");
+        let piped = match prompt {
+            Some(_) if !args.stdin => Some(Piped::read().await?),
+            _ => None,
         };
-        Ok(Self { session, key: args.key, message: input::message(text, images)?, schema, choices })
+        let from_stdin = match &piped {
+            Some(Piped::Text(text)) => text.clone(),
+            Some(Piped::Silent | Piped::InUse) => String::new(),
+            None if args.prompt.is_none() && !args.stdin && std::io::stdin().is_terminal() => String::new(),
+            None => input::stdin(input::MAX_MESSAGE_BYTES).await?,
+        };
+        let texts: Vec<_> = prompt.into_iter().chain([from_stdin]).filter(|text| !text.trim().is_empty()).collect();
+        let message = input::message(texts.join("\n\n"), images)?;
+        Ok((Self { session, key: args.key, message, schema, choices }, piped))
     }
 }

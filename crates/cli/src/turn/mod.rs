@@ -3,6 +3,7 @@
 mod approval;
 mod arguments;
 pub(crate) mod calls;
+mod piped;
 mod reply;
 mod report;
 mod start;
@@ -10,6 +11,7 @@ mod view;
 
 use approval::Answer;
 use keelwork::{CancelReason, Decision, Outcome, Session, TurnStatus, TurnStream};
+pub(crate) use piped::Piped;
 pub(crate) use report::{open_questions, report_failure, spending};
 pub(crate) use start::{Choices, Start, reopen};
 use view::View;

@@ -1,43 +1,83 @@
-//! One reply on its way to stdout, where nothing that was printed can be taken back.
+//! Replies on their way to stdout, where nothing that was printed can be taken back.
+
+use keelwork::message::AssistantMessage;
 
 use crate::terminal::Console;
 
-/// Prints a reply once, though it may be heard several times: in a retry, and again in whole when it is stored.
+/// Prints a turn's replies, each once.
+///
+/// A person at a terminal sees a reply as it is written, and is told if it starts again. A pipe or a file would keep the
+/// false start, so it gets a reply only once that is stored and has not been sent back to the model.
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct Replies {
+    /// What a terminal has of the reply that is being written.
     printed: String,
-    /// How much of `printed` the present hearing has repeated.
-    heard: usize,
+    /// Pieces of that reply were lost, so the rest waits for the stored message.
+    has_gap: bool,
+    /// A stored reply that is kept from a pipe until the turn has judged it.
+    held: Option<String>,
+    /// The last reply that was printed in whole.
+    last: Option<String>,
 }
 
-impl Reply {
-    /// Prints what `piece` adds. If the reply turns out to differ from what was printed, it starts afresh on a new line.
+impl Replies {
+    /// More of a reply has been written.
     pub(super) fn hear(&mut self, piece: &str, console: &mut Console) {
-        let expected = &self.printed[self.heard..];
-        if let Some(new) = piece.strip_prefix(expected) {
-            console.stream(new);
-            self.printed += new;
-        } else if !expected.starts_with(piece) {
-            self.printed.replace_range(self.heard.., piece);
-            console.end_stream();
-            console.stream(&self.printed);
+        if !console.is_watched() {
+            console.show_passing("writing…");
+        } else if !self.has_gap {
+            console.stream(piece);
+            self.printed += piece;
         }
-        self.heard += piece.len();
     }
 
-    /// The reply will be heard again from its start.
-    pub(super) fn rewind(&mut self) {
-        self.heard = 0;
+    pub(super) fn lose_pieces(&mut self) {
+        self.has_gap = true;
     }
 
-    /// Prints what is missing of the `whole` reply, and makes ready for the next.
-    pub(super) fn complete(&mut self, whole: &str, console: &mut Console) {
-        let printed = std::mem::take(self).printed;
-        let missing = whole.strip_prefix(&printed).unwrap_or_else(|| {
+    /// The reply will be written again from its start.
+    pub(super) fn restart(&mut self) {
+        self.printed.clear();
+    }
+
+    /// A reply was stored.
+    pub(super) fn complete(&mut self, reply: &AssistantMessage, console: &mut Console) {
+        let text = reply.parts.text().into_owned();
+        if console.is_watched() || reply.paused || reply.parts.calls().next().is_some() {
+            self.print(text, console);
+        } else {
+            self.held = Some(text);
+        }
+        self.has_gap = false;
+    }
+
+    /// The turn goes on, and the last reply stands.
+    pub(super) fn release(&mut self, console: &mut Console) {
+        if let Some(text) = self.held.take() {
+            self.print(text, console);
+        }
+    }
+
+    /// The last reply is no answer. Returns its text, unless that was printed.
+    pub(super) fn withdraw(&mut self) -> Option<String> {
+        self.held.take()
+    }
+
+    /// Prints the turn's final `reply`, unless that has been done.
+    pub(super) fn conclude(&mut self, reply: &str, console: &mut Console) {
+        if self.held.take().is_some() || self.last.as_deref() != Some(reply) {
+            self.print(reply.to_owned(), console);
+        }
+    }
+
+    /// Prints what is missing of `whole`. If that turns out to differ from what was printed, it starts on a new line.
+    fn print(&mut self, whole: String, console: &mut Console) {
+        let missing = whole.strip_prefix(&std::mem::take(&mut self.printed)).unwrap_or_else(|| {
             console.end_stream();
-            whole
+            &whole
         });
         console.stream(missing);
         console.end_stream();
+        self.last = Some(whole);
     }
 }

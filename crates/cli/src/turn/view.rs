@@ -2,22 +2,19 @@
 
 use std::collections::HashMap;
 
-use keelwork::message::ToolResult;
+use keelwork::message::{AssistantMessage, Finish, ToolResult, UserMessage};
 use keelwork::model::{DeltaKind, ModelRetry};
 use keelwork::{CallId, Event, EventBody, Outcome, TurnStatus, json, state::SessionState};
-use serde::de::IgnoredAny;
 
-use super::{calls, reply::Reply};
-use crate::terminal::{Console, Tone};
+use super::{calls, reply::Replies};
+use crate::terminal::{Console, Tone, shield};
 
 pub(super) struct View {
     /// Stdout is kept for the final JSON.
     typed: bool,
-    reply: Reply,
-    /// Pieces of this reply were lost, so the rest waits for the stored message.
-    has_gap: bool,
-    /// The last reply that was printed in whole.
-    last_reply: Option<String>,
+    replies: Replies,
+    /// The last message is a finished reply with no calls, so a note that follows sends it back to the model.
+    is_answered: bool,
     /// The titles of the calls that have no result yet.
     open: HashMap<CallId, String>,
 }
@@ -26,7 +23,7 @@ impl View {
     pub(super) fn new(state: &SessionState, typed: bool) -> Self {
         let calls = state.open_calls().map(|open| &open.call);
         let open = calls.map(|call| (call.id.clone(), calls::title(&call.name, &call.arguments))).collect();
-        Self { typed, reply: Reply::default(), has_gap: false, last_reply: None, open }
+        Self { typed, replies: Replies::default(), is_answered: false, open }
     }
 
     pub(super) fn show(&mut self, event: &Event, console: &mut Console) {
@@ -36,18 +33,11 @@ impl View {
         match &event.body {
             EventBody::StepStarted(_) => console.show_passing("waiting for the model…"),
             EventBody::Delta(delta) if delta.kind != DeltaKind::Text => console.show_passing("thinking…"),
-            EventBody::Delta(delta) if !self.typed && !self.has_gap => self.reply.hear(&delta.text, console),
-            EventBody::Lagged(_) => self.has_gap = true,
+            EventBody::Delta(delta) if !self.typed => self.replies.hear(&delta.text, console),
+            EventBody::Lagged(_) => self.replies.lose_pieces(),
             EventBody::ModelRetry(retry) => self.retry(retry, console),
-            EventBody::AssistantMessage(message) => {
-                let titles =
-                    message.parts.calls().map(|call| (call.id.clone(), calls::title(&call.name, &call.arguments)));
-                self.open.extend(titles);
-                if !self.typed {
-                    self.reply.complete(self.last_reply.insert(message.parts.text().into_owned()), console);
-                }
-                self.has_gap = false;
-            }
+            EventBody::AssistantMessage(reply) => self.reply(reply, console),
+            EventBody::UserMessage(message) => self.message(message, console),
             EventBody::ToolStarted(started) => console.show_passing(&format!("• {}", self.title(&started.call))),
             EventBody::ToolProgress(progress) => {
                 let latest = progress.text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default();
@@ -66,17 +56,35 @@ impl View {
     pub(super) fn conclude(&mut self, outcome: &Outcome, console: &mut Console) {
         match outcome.status {
             _ if console.is_json() => {}
-            // The model's own text keeps its order of keys and its digits.
-            TurnStatus::Completed if self.typed && serde_json::from_str::<IgnoredAny>(&outcome.reply).is_ok() => {
-                console.json_text(outcome.reply.trim());
+            TurnStatus::Completed if self.typed => {
+                json::find_text(&outcome.reply).iter().for_each(|it| console.json_text(it))
             }
-            TurnStatus::Completed if self.typed => json::find(&outcome.reply).iter().for_each(|it| console.json(it)),
-            TurnStatus::Completed | TurnStatus::Partial
-                if !self.typed && self.last_reply.as_ref() != Some(&outcome.reply) =>
-            {
-                self.reply.complete(&outcome.reply, console);
+            TurnStatus::Completed | TurnStatus::Partial if !self.typed => {
+                self.replies.conclude(&outcome.reply, console)
             }
-            _ => {}
+            _ => {
+                if let Some(text) = self.replies.withdraw().filter(|text| !text.trim().is_empty()) {
+                    console.note(Tone::Plain, &format!("The model's last reply: {}", text.trim()));
+                }
+            }
+        }
+    }
+
+    fn reply(&mut self, reply: &AssistantMessage, console: &mut Console) {
+        self.open.extend(reply.parts.calls().map(|call| (call.id.clone(), calls::title(&call.name, &call.arguments))));
+        self.is_answered = reply.finish == Finish::Stop;
+        if !self.typed {
+            self.replies.complete(reply, console);
+        }
+    }
+
+    fn message(&mut self, message: &UserMessage, console: &mut Console) {
+        if std::mem::take(&mut self.is_answered) && message.is_note() && message.entry.is_none() {
+            self.replies.withdraw();
+            let note = shield::line(&message.parts.text(), 200);
+            console.note(Tone::Warning, &format!("asking the model again: {note}"));
+        } else {
+            self.replies.release(console);
         }
     }
 
@@ -90,8 +98,7 @@ impl View {
             None => format!("starting the reply again in {:.1} s", retry.wait_ms as f64 / 1000.0),
         };
         console.note(Tone::Warning, &format!("retry {}, {next}: {}", retry.attempt, retry.error.message()));
-        // A reader sees that note and expects the whole reply. A pipe is better served by no repetition.
-        if console.is_watched() { self.reply = Reply::default() } else { self.reply.rewind() }
+        self.replies.restart();
     }
 
     fn result(&mut self, result: &ToolResult, console: &mut Console) {

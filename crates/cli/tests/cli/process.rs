@@ -77,6 +77,12 @@ impl Process {
         self
     }
 
+    /// Closes its stdin, for which `run` would otherwise wait a while.
+    pub(crate) fn without_input(mut self) -> Self {
+        self.input = None;
+        self
+    }
+
     /// Waits until `text` is printed, after what was last waited for.
     #[track_caller]
     pub(crate) fn expect(&mut self, text: &str) -> &mut Self {

@@ -28,13 +28,13 @@ fn answers_from_a_workspace_file_and_a_second_process_continues() {
 }
 
 #[test]
-fn the_reply_is_printed_while_it_is_written() {
+fn a_terminal_gets_the_reply_while_it_is_written() {
     let (reply, release) = held("Once", " more");
     let world = World::new([reply]);
-    let mut process = world.start("run hi");
+    let mut process = world.terminal("run hi");
     process.expect("Once");
     drop(release);
-    assert_eq!(process.finish().exits(0).out, "Once more\n");
+    process.finish().exits(0).prints("Once more\r\n");
 }
 
 #[test]
@@ -99,6 +99,37 @@ fn a_prompt_on_stdin_is_read_in_any_usual_encoding() {
 }
 
 #[test]
+fn text_that_is_piped_in_follows_the_prompt() {
+    let world = World::new([]);
+    world.write("work/log.txt", "first\r\nsecond\r\n");
+    for line in ["cat log.txt | keelwork run Why", "keelwork run Why < log.txt", "keelwork run Why --stdin < log.txt"] {
+        world.server.script([text("ok")]);
+        Process::piped(world.shell(line)).finish().exits(0);
+        assert_eq!(world.server.last().said(), ["Why\n\nfirst\nsecond"], "{line}");
+    }
+    world.start("run Why").send(b"\x89PNG\0").finish().exits(2).says("stdin: line 1");
+}
+
+#[test]
+fn a_loop_over_a_file_keeps_its_lines() {
+    let world = World::new([text("1"), text("2")]);
+    world.write("work/prompts.txt", "one\ntwo\n");
+    let line = r#"while read prompt; do keelwork run "$prompt"; done < prompts.txt"#;
+    assert_eq!(Process::piped(world.shell(line)).finish().exits(0).says("left alone").out, "1\n2\n");
+    assert_eq!(world.server.requests()[0].said(), ["one"]);
+}
+
+#[test]
+fn a_silent_pipe_holds_no_turn_up_and_text_that_comes_too_late_is_a_failure() {
+    let (reply, release) = held("Once", "");
+    let world = World::new([reply]);
+    let mut process = world.start("run Why --json");
+    process.expect("Once").send("the log");
+    drop(release);
+    process.finish().exits(1).says("stdin sent nothing for 3 seconds").says("input.late");
+}
+
+#[test]
 fn an_image_reaches_the_model() {
     let world = World::new([text("A dot")]);
     world.write("work/a.gif", GIF);
@@ -113,7 +144,7 @@ fn with_a_schema_stdout_holds_only_the_valid_json() {
     for bytes in encodings(SCHEMA) {
         world.write("work/schema.json", bytes);
         world.server.script([text("Sure!"), text("Here:\n```json\n{\"name\": \"Ada\"}\n```")]);
-        assert_eq!(world.run("run Who? --output-schema schema.json").exits(0).out, "{\"name\":\"Ada\"}\n");
+        assert_eq!(world.run("run Who? --output-schema schema.json").exits(0).out, "{\"name\": \"Ada\"}\n");
     }
     world.server.script([text("{}"), text("{}"), text("{}")]);
     assert_eq!(world.run("run Who? --output-schema schema.json").exits(1).says("output.invalid").out, "");
@@ -135,10 +166,10 @@ fn a_limit_exits_4_and_names_itself() {
 }
 
 #[test]
-fn a_retry_repeats_nothing_that_a_pipe_already_has() {
+fn a_pipe_gets_nothing_of_a_reply_that_broke_off() {
     let world = World::new([Reply::Cut("The ans"), text("The answer"), Reply::Cut("The ans"), text("Another")]);
     assert_eq!(world.run("run hi").exits(0).says("retry 1").out, "The answer\n");
-    assert_eq!(world.run("run hi").exits(0).says("starting the reply again").out, "The ans\nAnother\n");
+    assert_eq!(world.run("run hi").exits(0).says("starting the reply again").out, "Another\n");
 }
 
 #[test]
@@ -166,7 +197,7 @@ fn a_repeated_key_needs_no_model_and_no_workspace() {
 #[test]
 fn processes_that_race_with_one_key_share_one_turn() {
     let world = World::new([text("Paid")]);
-    let racers: Vec<_> = (0..4).map(|_| world.start("run pay --key k")).collect();
+    let racers: Vec<_> = (0..4).map(|_| world.start("run pay --key k").without_input()).collect();
     racers.into_iter().for_each(|mut racer| assert_eq!(racer.finish().exits(0).out, "Paid\n"));
     assert_eq!(world.server.requests().len(), 1);
 }

@@ -121,7 +121,12 @@ fn a_turn_never_goes_on_in_another_workspace() {
     let mut first = Served::new(&world, world.start(&format!("{SERVE} --allow fs.write")));
     first.begin();
     first.process.signal(Signal::KILL).finish();
-    world.start("run hi --session t --workspace ../elsewhere").expect("Own").signal(Signal::KILL).finish();
+    world
+        .start("run hi --session t --workspace ../elsewhere --json")
+        .without_input()
+        .expect("Own")
+        .signal(Signal::KILL)
+        .finish();
     let second = Served::new(&world, world.start(&format!("{SERVE} --workspace ../elsewhere")));
     // The worker takes sessions in order, so it has seen `s` by now.
     second.stream("GET /sessions/t/events", Value::Null, "completed");

@@ -20,7 +20,7 @@ fn looking_at_no_sessions_creates_nothing() {
 fn a_running_session_can_be_read_but_not_taken() {
     let (reply, release) = held("Once", " more");
     let world = World::new([reply]);
-    let mut running = world.start("run 'First question' --session s");
+    let mut running = world.start("run 'First question' --session s --json").without_input();
     running.expect("Once");
     let listed = world.run("--json sessions list").exits(0).lines().remove(0);
     assert_eq!(listed["type"], "session");

@@ -14,7 +14,7 @@ fn a_signalled_turn_is_stored_as_such_and_resumes() {
     for (signal, status, outcome) in [(Signal::INT, 130, "cancelled"), (Signal::TERM, 143, "interrupted")] {
         let (reply, _release) = held("Once", "");
         let world = World::new([reply, text("Whole")]);
-        let ended = world.start("run hi --session s --json").expect("Once").signal(signal).finish();
+        let ended = world.start("run hi --session s --json").without_input().expect("Once").signal(signal).finish();
         assert_eq!(ended.exits(status).result()["outcome"], outcome);
         assert_eq!(world.run("resume s").exits(0).out, "Whole\n");
         assert_eq!(world.stored("s", "turn.ended", "outcome"), [outcome, "completed"]);
@@ -25,8 +25,10 @@ fn a_signalled_turn_is_stored_as_such_and_resumes() {
 fn a_second_ctrl_c_exits_though_stdout_is_stuck() {
     let (reply, _release) = held("x".repeat(500_000).leak(), "");
     let world = World::new([reply]);
-    let mut child = world.command("run hi --session s").stdout(Stdio::piped()).spawn().unwrap();
-    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let mut command = world.command("run hi --session s --json");
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
+    // The events before the reply are far shorter than this.
+    child.stdout.as_mut().unwrap().read_exact(&mut vec![0; 100_000]).unwrap();
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let cancelled = (0..500).any(|_| world.stored("s", "turn.ended", "outcome") == ["cancelled"]);
     let was_stuck = child.try_wait().unwrap().is_none();
@@ -38,7 +40,8 @@ fn a_second_ctrl_c_exits_though_stdout_is_stuck() {
 fn a_killed_turn_resumes_at_once_in_its_workspace_with_its_model_and_grants() {
     let (reply, _release) = held("Once", "");
     let world = World::new([reply, call("write", json!({"path": "a.txt", "content": "new"})), text("Done")]);
-    world.start("run hi --session s --model lab:zeta --allow fs.write").expect("Once").signal(Signal::KILL).finish();
+    let mut process = world.start("run hi --session s --model lab:zeta --allow fs.write --json").without_input();
+    process.expect("Once").signal(Signal::KILL).finish();
     assert_eq!(world.run_elsewhere("resume s").exits(0).out, "Done\n");
     assert_eq!(world.read("work/a.txt").unwrap(), "new");
     assert_eq!(world.server.last().body["model"], "zeta");
@@ -48,7 +51,7 @@ fn a_killed_turn_resumes_at_once_in_its_workspace_with_its_model_and_grants() {
 fn a_repeated_key_continues_the_killed_turn() {
     let (reply, _release) = held("Once", "");
     let world = World::new([reply, text("Whole")]);
-    world.start("run hi --key k").expect("Once").signal(Signal::KILL).finish();
+    world.start("run hi --key k --json").without_input().expect("Once").signal(Signal::KILL).finish();
     let result = world.run("run hi --key k --json").exits(0).result();
     assert_eq!((&result["turn"], &result["reply"]), (&json!(1), &json!("Whole")));
 }
@@ -73,7 +76,7 @@ fn a_command_cut_off_by_a_kill_is_shown_as_unknown_and_not_run_again() {
 fn a_person_settles_an_unknown_call_once_and_the_model_is_told() {
     for (flag, status) in [("--happened", "ok"), ("--did-not-happen", "error")] {
         let world = World::new([call("bash", json!({"command": "echo started; sleep 30"})), text("I cannot tell")]);
-        let mut running = world.start("run go --session s --allow shell.exec --sandbox off --json");
+        let mut running = world.start("run go --session s --allow shell.exec --sandbox off --json").without_input();
         running.expect("tool.progress");
         world.run(&format!("settle s call_0 {flag} Early")).exits(1).says("turn.busy");
         running.signal(Signal::KILL).finish();

@@ -35,10 +35,10 @@ fn a_sequence_that_is_split_across_deltas_is_dropped_too() {
     {
         let (reply, release) = held(first, rest);
         let world = World::new([reply]);
-        let mut process = world.start("run hi");
+        let mut process = world.terminal("run hi");
         process.expect("<");
         drop(release);
-        assert_eq!(process.finish().exits(0).out, "<>\n");
+        process.finish().exits(0).prints("<>\r\n");
     }
 }
 
