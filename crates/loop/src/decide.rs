@@ -28,16 +28,21 @@ pub(crate) fn next(state: &SessionState, turn: &TurnState, tally: &mut Tally, op
 
     // Steering that the turn has no step left for stays in the inbox, and gets a turn of its own.
     let may_ask = turn.steps < settings.max_steps.unwrap_or(options.max_steps) && tally.steps_over_call_limit < 2;
-    if let Some(entry) = state.inbox().iter().find(|entry| may_ask && entry.steers == Some(turn.number)) {
+    let last = messages.last().map(|message| message.body());
+    // So does steering after a refusal, since the provider would refuse this turn's next request too.
+    let may_steer = may_ask && !matches!(last, Some(MessageBody::Assistant(reply)) if reply.finish == Finish::Refusal);
+    if let Some(entry) = state.inbox().iter().find(|entry| may_steer && entry.steers == Some(turn.number)) {
         let mut message = UserMessage::new(entry.parts.clone());
         message.entry = Some(entry.entry.clone());
         return Next::Say(message);
     }
-    match messages.last().map(|message| message.body()) {
+    match last {
+        Some(MessageBody::Assistant(reply)) if reply.paused && may_ask => Next::AskModel { step: turn.steps + 1 },
+        Some(MessageBody::Assistant(reply)) if reply.paused => Next::Stop(Limit::Steps),
         Some(MessageBody::Assistant(reply)) if reply.finish == Finish::Length => Next::Stop(Limit::Output),
         Some(MessageBody::Assistant(_)) if tally.steps_over_call_limit > 0 => Next::Stop(Limit::Calls),
         Some(MessageBody::Assistant(reply)) => Next::Judge(reply.clone()),
-        // After the first refusal the model gets one reply in which to sum up.
+        // After the first call over the limit the model gets one reply in which to sum up.
         _ if tally.steps_over_call_limit >= 2 => Next::Stop(Limit::Calls),
         _ if tally.invalid_steps >= options.max_invalid_steps => Next::Stop(Limit::InvalidCalls),
         _ if tally.repeats() >= options.stop_at_repeats => Next::Stop(Limit::RepeatedCalls),

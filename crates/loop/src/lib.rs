@@ -26,8 +26,11 @@
 //! # }
 //! ```
 
+mod date;
 mod decide;
 mod images;
+mod judge;
+mod markup;
 mod output;
 mod plugin;
 mod run;

@@ -1,5 +1,7 @@
 //! Typed output. Servers silently ignore schemas, so the model is told in words and its reply is validated here.
 
+use std::sync::Arc;
+
 use keelwork_core::{Result, json};
 use keelwork_support::schema::Validator;
 use serde_json::Value;
@@ -8,17 +10,25 @@ pub(crate) fn instruction(schema: &Value) -> String {
     format!("When you are ready to answer, reply with only JSON that fits this JSON Schema:\n{schema}")
 }
 
-pub(crate) fn correction(mismatch: &str) -> String {
-    format!("That reply does not fit the schema: {mismatch}. Reply again with only the corrected JSON.")
+/// A reply's JSON, which fits the schema.
+pub(crate) struct Output {
+    pub(crate) value: Arc<Value>,
+    /// The model's own text, unless the value had to be repaired.
+    pub(crate) json: String,
 }
 
-/// Why `reply` does not fit `schema`, if it does not.
-pub(crate) fn mismatch(schema: &Value, reply: &str) -> Result<Option<String>> {
-    let validator = Validator::with_formats(schema)?;
-    Ok(match json::find(reply) {
-        Err(cause) => Some(cause),
-        Ok(value) => {
-            validator.violations(&value).iter().map(ToString::to_string).reduce(|all, next| all + "; " + &next)
+impl Output {
+    /// The output in `reply`, or why it has none that fits `schema`. It fails only if the schema is invalid.
+    pub(crate) fn read(schema: &Value, reply: &str) -> Result<Result<Self, String>> {
+        Validator::with_formats(schema).map(|validator| Self::checked(&validator, reply))
+    }
+
+    fn checked(validator: &Validator, reply: &str) -> Result<Self, String> {
+        let json = json::find_text(reply)?;
+        let value = json::find(&json)?;
+        if validator.is_valid(&value) {
+            return Ok(Self { value: Arc::new(value), json });
         }
-    })
+        Err(validator.violations(&value).iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+    }
 }

@@ -2,7 +2,9 @@
 
 use std::{future::ready, sync::Arc};
 
-use keelwork_core::hook::{Admission, AdmissionRequest, Admit, Completion, PrepareStep, PromptSection};
+use keelwork_core::hook::{
+    Admission, AdmissionRequest, Admit, Completion, OutputCheck, PrepareStep, PromptSection, Today,
+};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Result, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
 use keelwork_core::{budget::Budget, memory::Memory, sessions::Input};
@@ -31,8 +33,11 @@ pub struct LoopOptions {
     /// The turn ends once that has happened this often.
     #[schemars(range(min = 2))]
     pub stop_at_repeats: u32,
-    /// How often a reply that does not fit the output schema goes back to the model before the turn fails.
+    /// How often typed output that is not accepted goes back to the model before the turn fails. The same limit holds
+    /// for replies in a row that are empty or have a tool call written as text.
     pub output_retries: u32,
+    /// How often `completion` hooks may send a turn's reply back to the model before the turn fails.
+    pub completion_retries: u32,
 }
 
 impl Default for LoopOptions {
@@ -44,6 +49,7 @@ impl Default for LoopOptions {
             nudge_at_repeats: 3,
             stop_at_repeats: 5,
             output_retries: 2,
+            completion_retries: 5,
         }
     }
 }
@@ -77,7 +83,9 @@ impl Plugin for LoopPlugin {
             .requires::<dyn ToolRegistry>()
             .uses::<dyn Memory>()
             .uses::<dyn Budget>()
+            .uses::<dyn Today>()
             .collects::<dyn PromptSection>()
+            .collects::<dyn OutputCheck>()
             .collects::<dyn PrepareStep>()
             .collects::<dyn Completion>()
             .provides::<dyn StepLoop>()
@@ -90,7 +98,8 @@ impl Plugin for LoopPlugin {
 
     async fn activate(&self, options: LoopOptions, wiring: &mut Wiring) -> Result<()> {
         let mut steps = Loop::with_options(wiring.require()?, wiring.require()?, options).with_hooks(wiring.inputs());
-        (steps.memory, steps.budget) = (wiring.optional()?, wiring.optional()?);
+        steps.memory = wiring.optional()?;
+        steps.budget = wiring.optional()?;
         if let Some(memory) = &steps.memory {
             wiring.contribute(admission(memory.clone(), steps.model.clone()))?;
         }

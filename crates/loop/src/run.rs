@@ -4,8 +4,7 @@ use std::{fmt, pin::pin, sync::Arc};
 
 use keelwork_core::budget::{Budget, Meter, Unmetered};
 use keelwork_core::event::EventBody;
-use keelwork_core::hook::{self, Completion, CompletionRequest, Done, PromptSection};
-use keelwork_core::message::{AssistantMessage, Finish};
+use keelwork_core::hook::{self, PromptSection, Today};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::tool::{Batch, ToolRegistry};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
@@ -14,7 +13,20 @@ use tracing::{Instrument, Span};
 
 use crate::decide::{self, Next, say};
 use crate::tally::{Tally, note};
-use crate::{LoopOptions, output};
+use crate::{LoopOptions, date};
+
+/// What a turn's hooks have the model told.
+struct Prompt {
+    system: Arc<str>,
+    /// Today's date, if the system prompt has an earlier one.
+    date_note: Option<String>,
+}
+
+impl Prompt {
+    fn add(&mut self, section: String) {
+        self.system = if self.system.is_empty() { section } else { format!("{}\n\n{section}", self.system) }.into();
+    }
+}
 
 /// The standard [`StepLoop`]. A turn's own [`Model`], [`ToolRegistry`], [`Memory`] or [`Budget`] is used in place of
 /// the loop's.
@@ -25,7 +37,7 @@ pub struct Loop {
     pub(crate) memory: Option<Arc<dyn Memory>>,
     pub(crate) budget: Option<Arc<dyn Budget>>,
     system: Arc<str>,
-    options: LoopOptions,
+    pub(crate) options: LoopOptions,
     hooks: Ports,
 }
 
@@ -53,7 +65,7 @@ impl Loop {
         Self { budget: Some(budget), ..self }
     }
 
-    /// Adds the [prompt, step and completion hooks](keelwork_core::hook) in `hooks`.
+    /// Adds the [prompt, date, step, output and completion hooks](keelwork_core::hook) in `hooks`.
     #[must_use]
     pub fn with_hooks(mut self, hooks: &Ports) -> Self {
         self.hooks.extend(hooks);
@@ -69,48 +81,31 @@ impl Loop {
         &**turn.ports().get().unwrap_or(&self.tools)
     }
 
-    async fn system_prompt(&self, turn: &Turn) -> Result<Arc<str>> {
-        let mut prompt = self.system.clone();
+    async fn prompt(&self, turn: &Turn) -> Result<Prompt> {
+        let mut prompt = Prompt { system: self.system.clone(), date_note: None };
         for hook in self.hooks::<dyn PromptSection>(turn) {
             if let Some(section) = hook::attempt("prompt", async { hook.section(turn.info().clone()).await }).await? {
-                prompt = if prompt.is_empty() { section } else { format!("{prompt}\n\n{section}") }.into();
+                prompt.add(section);
             }
+        }
+        if let Some(hook) = turn.ports().get::<dyn Today>().or(self.hooks.get()) {
+            let today = hook::attempt("today", async { hook.date(turn.info().clone()).await }).await?;
+            let state = turn.state();
+            let line = date::line(&state.configured().system, today.trim());
+            let first_message = state.last_turn().map_or(0, |turn| turn.first_message);
+            prompt.date_note = date::note(&line, today.trim(), &state.history()[first_message..]);
+            prompt.add(line);
         }
         Ok(prompt)
     }
 
-    /// Completes the turn with `reply`, or tells the model what is missing.
-    async fn judge(&self, turn: &Turn, reply: AssistantMessage, mismatches: u32) -> Result<Option<Ending>> {
-        if let Some(schema) = &turn.info().started.settings.output_schema
-            && let Some(mismatch) = output::mismatch(schema, &reply.parts.text())?
-        {
-            if reply.finish == Finish::Refusal {
-                return Err(Error::new("output.refused", "the model declined to answer; see its reply"));
-            }
-            if mismatches >= self.options.output_retries {
-                let message = format!(
-                    "the reply does not fit the output schema: {mismatch}; try a simpler schema or another model"
-                );
-                return Err(Error::new("output.invalid", message));
-            }
-            return turn.append(say(note::MISMATCH, output::correction(&mismatch))).map(|()| None);
-        }
-        for hook in self.hooks::<dyn Completion>(turn) {
-            let request = CompletionRequest::new(turn.info().clone(), reply.parts.clone());
-            if let Done::Continue(text) = hook::attempt("completion", async { hook.check(request).await }).await? {
-                let text = if text.trim().is_empty() { "Continue.".into() } else { text };
-                return turn.append(say(note::COMPLETION, text)).map(|()| None);
-            }
-        }
-        Ok(Some(Ending::Completed))
-    }
-
     async fn work(&self, turn: &Turn, meter: &dyn Meter) -> Result<Ending> {
         let (cancellation, mut tally) = (&turn.info().cancellation, Tally::default());
-        let system = match cancellation.guard(self.system_prompt(turn)).await {
-            Ok(system) => system?,
+        let Prompt { system, mut date_note } = match cancellation.guard(self.prompt(turn)).await {
+            Ok(prompt) => prompt?,
             Err(reason) => return Ok(Ending::Cancelled(reason)),
         };
+        let mut is_new_try = turn.state().last_turn().is_some_and(|turn| turn.failures > 0);
         self.tools(turn).reconcile_all(turn).await?;
         // A step is a reply and the calls that it makes.
         let mut span = Span::none();
@@ -128,14 +123,18 @@ impl Loop {
                     cancellation.guard(async { turn.append(EventBody::UserMessage(message)).map(|()| None) }).await
                 }
                 Next::AskModel { step } => {
+                    if let Some(text) = date_note.take() {
+                        turn.append(say(note::DATE, text))?;
+                    }
                     span = tracing::info_span!("step", keelwork.step = i64::from(step));
-                    let correcting = tally.mismatches > 0;
+                    let correcting = tally.is_correcting_form;
                     // The future is large. Pinned here, it is not moved into each of its wrappers.
                     let asking = pin!(self.step(turn, meter, step, &system, correcting));
                     cancellation.guard(asking.instrument(span.clone())).await
                 }
-                Next::Judge(reply) => cancellation.guard(self.judge(turn, reply, tally.mismatches)).await,
+                Next::Judge(reply) => cancellation.guard(self.judge(turn, reply, &tally, is_new_try)).await,
             };
+            is_new_try = false;
             if let Some(ending) = ending.unwrap_or_else(|reason| Ok(Some(Ending::Cancelled(reason))))? {
                 return Ok(ending);
             }

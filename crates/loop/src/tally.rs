@@ -2,7 +2,7 @@
 //!
 //! It is a fold of the history, so a resumed turn counts on from where it was.
 
-use std::collections::{BinaryHeap, HashSet};
+use std::collections::HashSet;
 use std::hash::{BuildHasher, Hash, Hasher};
 
 use keelwork_core::message::{Message, MessageBody, Part, Refusal, ToolCall, ToolResult};
@@ -12,7 +12,10 @@ pub(crate) mod note {
     pub(crate) const NUDGE: &str = "loop.repeat";
     pub(crate) const SCHEMA: &str = "loop.schema";
     pub(crate) const MISMATCH: &str = "loop.mismatch";
+    pub(crate) const REJECTED: &str = "loop.rejected";
+    pub(crate) const NO_ANSWER: &str = "loop.no_answer";
     pub(crate) const COMPLETION: &str = "loop.completion";
+    pub(crate) const DATE: &str = "loop.date";
 }
 
 #[derive(Debug, Default)]
@@ -29,7 +32,14 @@ pub(crate) struct Tally {
     /// Replies that met the turn's limit of calls.
     pub(crate) steps_over_call_limit: u32,
     pub(crate) schema_given: bool,
-    pub(crate) mismatches: u32,
+    /// The last typed output had the wrong form, which no tool can help with.
+    pub(crate) is_correcting_form: bool,
+    /// Typed outputs that were sent back.
+    pub(crate) wrong_outputs: u32,
+    /// Replies that were sent back as empty or as a call in text, since the last real call.
+    pub(crate) missing_answers: u32,
+    /// Replies that a completion hook sent back.
+    pub(crate) completion_refusals: u32,
 }
 
 impl Tally {
@@ -61,24 +71,44 @@ impl Tally {
         match source {
             Some(note::NUDGE) => self.nudged = true,
             Some(note::SCHEMA) => self.schema_given = true,
-            Some(note::MISMATCH) => self.mismatches += 1,
+            Some(note::MISMATCH | note::REJECTED) => {
+                self.wrong_outputs += 1;
+                self.is_correcting_form = source == Some(note::MISMATCH);
+            }
+            Some(note::NO_ANSWER) => self.missing_answers += 1,
+            Some(note::COMPLETION) => {
+                self.completion_refusals += 1;
+                self.is_correcting_form = false;
+            }
             Some(_) => {}
             // A person has spoken, so the model starts afresh.
-            None => (self.recent, self.nudged, self.invalid_steps) = Default::default(),
+            None => {
+                self.forget_repeats();
+                self.invalid_steps = 0;
+                self.is_correcting_form = false;
+            }
         }
     }
 
+    fn forget_repeats(&mut self) {
+        self.recent.clear();
+        self.nudged = false;
+    }
+
     fn batch(&mut self, batch: &[(&ToolCall, &ToolResult)]) {
+        if !batch.is_empty() {
+            self.missing_answers = 0;
+        }
         let all_invalid = !batch.is_empty() && batch.iter().all(|(_, result)| result.invalid);
         self.invalid_steps = if all_invalid { self.invalid_steps + 1 } else { 0 };
         self.steps_over_call_limit +=
             u32::from(batch.iter().any(|(_, result)| result.reason == Some(Refusal::CallLimit)));
 
-        let marks: BinaryHeap<_> = batch.iter().map(|(call, result)| fingerprint(call, result)).collect();
-        let mut marks = marks.into_sorted_vec();
+        let mut marks: Vec<_> = batch.iter().map(|(call, result)| fingerprint(call, result)).collect();
+        marks.sort_unstable();
         marks.dedup();
         if marks.iter().any(|mark| !self.seen.contains(mark)) {
-            (self.recent, self.nudged) = Default::default();
+            self.forget_repeats();
         }
         for mark in marks {
             self.seen.insert(mark);

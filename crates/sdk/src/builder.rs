@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use keelwork_core::hook::{
-    Admission, AdmissionRequest, Admit, CallRequest, Cap, Completion, CompletionRequest, Done, HookError, OwnerCap,
-    Policy, PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, SkillMatcher,
-    SkillRequest, StepRequest, Verdict,
+    Admission, AdmissionRequest, Admit, CallRequest, Cap, Checked, Completion, CompletionRequest, Done, HookError,
+    OutputCheck, OutputRequest, OwnerCap, Policy, PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite,
+    Rewritten, Roles, SkillMatcher, SkillRequest, StepRequest, Today, Verdict,
 };
 use keelwork_core::plugin::{Plugin, Port, Relation, Scope};
 use keelwork_core::{Error, Grant, Grants, Result, Role, Secret, SecretSource};
@@ -110,8 +110,20 @@ impl AgentBuilder {
         reviewer: Reviewer, ReviewRequest => Review
     }
     hook_method! {
+        /// Adds an [`OutputCheck`] hook, which judges the typed output of every turn that has some.
+        output_check: OutputCheck, OutputRequest => Checked
+    }
+    hook_method! {
         /// Adds a [`Completion`] hook.
         completion: Completion, CompletionRequest => Done
+    }
+
+    /// Sets the [`Today`] hook. Without one, the model is not told the date.
+    pub fn today<F>(self, hook: impl Fn(TurnInfo) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, HookError>> + Send,
+    {
+        self.provide::<dyn Today>("today", Arc::new(hook))
     }
 
     /// Sets the [`Roles`] hook.

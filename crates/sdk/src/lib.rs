@@ -28,6 +28,7 @@ mod builder;
 mod decision;
 mod handle;
 mod lifecycle;
+mod output;
 mod plugin;
 mod request;
 mod session;

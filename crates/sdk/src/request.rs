@@ -1,6 +1,6 @@
 //! A turn that is asked for and not yet running.
 
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 
 use keelwork_core::event::ApprovalDecided;
 use keelwork_core::message::{Image, Part};
@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Session, TurnHandle, TurnStream, agent::Job, span};
+use crate::{Session, TurnHandle, TurnStream, agent::Job, output, span};
 
 /// A new turn. Await it, or use [`stream`](Self::stream), [`spawn`](Self::spawn) or [`output`](Self::output).
 ///
@@ -158,16 +158,32 @@ impl TurnRequest {
     ///
     /// # Errors
     ///
-    /// The reply is validated here, and a mismatch goes back to the model twice before the turn fails with
-    /// `output.invalid`. A turn that is suspended or partial is `output.incomplete`; to handle those, use
+    /// A reply that does not fit the schema of `T`, or that `T` cannot be read from, goes back to the model twice
+    /// before the turn fails with `output.invalid`. A turn that is suspended or partial is `output.incomplete`; to handle those, use
     /// [`output_as`](Self::output_as).
     pub async fn output<T: DeserializeOwned + JsonSchema>(self) -> Result<T> {
         self.output_as::<T>().await?.output()
     }
 
-    /// [`output_schema`](Self::output_schema) with the schema of `T`.
-    pub fn output_as<T: JsonSchema>(self) -> Self {
-        self.output_schema(json::schema_for::<T>())
+    /// Requires the reply to be a `T`. Read it with [`Outcome::output`].
+    ///
+    /// Only the schema of `T` is stored, so [name the type again](Continuation::output_as) on resume.
+    pub fn output_as<T: DeserializeOwned + JsonSchema>(self) -> Self {
+        self.output_schema(json::schema_for::<T>()).with(output::readable_as::<T>())
+    }
+
+    /// Requires the reply to be a `T` that passes `check`. Its error goes back to the model, within
+    /// `loop.output_retries`. For a check that awaits, give an [`OutputCheck`](keelwork_core::hook::OutputCheck) to
+    /// [`with`](Self::with).
+    ///
+    /// The check is not stored, so [give it again](Continuation::check_output) on resume.
+    pub fn check_output<T, E>(mut self, check: impl Fn(&T) -> Result<(), E> + Send + Sync + 'static) -> Self
+    where
+        T: DeserializeOwned + JsonSchema + 'static,
+        E: Display,
+    {
+        self.turn.settings.output_schema.get_or_insert_with(|| Arc::new(json::schema_for::<T>()));
+        self.with(output::passing(check))
     }
 
     /// Starts the turn.
@@ -225,6 +241,20 @@ impl Continuation {
     pub fn with<P: Port + ?Sized>(mut self, service: Arc<P>) -> Self {
         self.ports.insert(service);
         self
+    }
+
+    /// See [`TurnRequest::output_as`]. The turn keeps the schema that it began with.
+    pub fn output_as<T: DeserializeOwned>(self) -> Self {
+        self.with(output::readable_as::<T>())
+    }
+
+    /// See [`TurnRequest::check_output`].
+    pub fn check_output<T, E>(self, check: impl Fn(&T) -> Result<(), E> + Send + Sync + 'static) -> Self
+    where
+        T: DeserializeOwned + 'static,
+        E: Display,
+    {
+        self.with(output::passing(check))
     }
 
     /// See [`TurnRequest::traceparent`].
