@@ -150,7 +150,12 @@ const ACTIONS = {
   },
   async remove() {
     if (!confirm('Delete this session and all its messages?')) return;
-    await request('DELETE', here());
+    await request('DELETE', here()).catch((error) => {
+      if (error.code !== 'session.unknown_calls') throw error;
+      const question = 'A call in this session may or may not have taken effect, and this is its only record. Delete it anyway?';
+      if (!confirm(question)) throw error;
+      return request('DELETE', `${here()}?force=true`);
+    });
     location.hash = '';
   },
   async 'show-plugins'() {

@@ -53,8 +53,10 @@ fn operations() -> Vec<Operation> {
         Operation::new("removeSession", Method::DELETE, "/sessions/{id}", sessions::remove)
             .action(ActionKind::RemoveSession)
             .summary(
-                "Removes a session. It is 409 while a turn runs, and 403 while a greater role's waits on an approval.",
+                "Removes a session. It is 409 while a turn runs or, without `force`, while a call's outcome is unknown. \
+                 It is 403 while a greater role's turn waits on an approval.",
             )
+            .query::<sessions::RemoveQuery>()
             .status(204),
         Operation::new("forkSession", Method::POST, "/sessions/{id}/fork", sessions::fork)
             .action(ActionKind::ForkSession)

@@ -117,9 +117,24 @@ pub(super) async fn show(app: State, Who(caller): Who, Path(path): Path<InSessio
     }))
 }
 
-pub(super) async fn remove(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<StatusCode> {
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct RemoveQuery {
+    /// Removes it even if the outcome of one of its calls is unknown.
+    force: Option<bool>,
+}
+
+pub(super) async fn remove(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    Query(query): Query<RemoveQuery>,
+) -> Reply<StatusCode> {
     require(&caller, Role::User, "remove a session")?;
-    app.session(&caller, &path.id).await?.remove().await?;
+    let session = app.session(&caller, &path.id).await?;
+    match query.force {
+        Some(true) => session.force_remove().await?,
+        Some(false) | None => session.remove().await?,
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 

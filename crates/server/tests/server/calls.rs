@@ -34,6 +34,27 @@ async fn each_unknown_call_is_settled_once_and_the_model_is_told() {
 }
 
 #[tokio::test]
+async fn session_with_an_unknown_call_is_removed_only_by_force() {
+    let model = ScriptedModel::new([Step::call("mail", json!({})), Step::text("I cannot tell")]);
+    let site = Site::start(agent(&model).tool(mail()), |server| server).await;
+    site.say("Mail it").expect(200).await;
+    site.delete("/sessions/s").refused(409, "session.unknown_calls").await;
+    site.delete("/sessions/s?force=true").expect(204).await;
+}
+
+#[tokio::test]
+async fn outage_in_a_hook_is_a_retryable_503() {
+    let down = || keelwork_core::Error::new("store.unavailable", "it is down").with_retryable(true);
+    let model = ScriptedModel::new([]);
+    let before_the_turn = agent(&model).admission(move |_| async move { Err(down().into()) });
+    let in_the_turn = agent(&model).prompt_section(move |_| async move { Err(down().into()) });
+    for builder in [before_the_turn, in_the_turn] {
+        let site = Site::start(builder, |server| server).await;
+        assert_eq!(site.say("Hello").expect(503).await["error"]["retryable"], true);
+    }
+}
+
+#[tokio::test]
 async fn evidence_must_be_given_and_admitted() {
     let model = ScriptedModel::new([Step::call("mail", json!({})), Step::text("I cannot tell")]);
     let builder = agent(&model).tool(mail()).admission(|request: AdmissionRequest| async move {
