@@ -38,8 +38,8 @@ async fn session_with_an_unknown_call_is_removed_only_by_force() {
     let model = ScriptedModel::new([Step::call("mail", json!({})), Step::text("I cannot tell")]);
     let site = Site::start(agent(&model).tool(mail()), |server| server).await;
     site.say("Mail it").expect(200).await;
-    site.delete("/sessions/s").refused(409, "session.unknown_calls").await;
-    site.delete("/sessions/s?force=true").expect(204).await;
+    site.call("DELETE", "/sessions/s").refused(409, "session.unknown_calls").await;
+    site.call("DELETE", "/sessions/s?force=true").expect(204).await;
 }
 
 #[tokio::test]
