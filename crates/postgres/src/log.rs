@@ -102,7 +102,7 @@ impl PostgresLog {
             return Err(Error::new("config.invalid", fault));
         }
         let database = Arc::new(Database::new(&url.into(), &options).await?);
-        let pool = Pool::open(database.clone(), options.max_connections as usize).await;
+        let pool = Pool::open(database.clone(), options.max_connections).await;
         let pool = Arc::new(pool.map_err(|fault| fault.explain(&database.name))?);
         let watchers = Arc::<Watchers>::default();
         let relay = Relay { database: database.clone(), pool: pool.clone(), watchers: watchers.clone() };
@@ -110,13 +110,14 @@ impl PostgresLog {
         Ok(Self(Arc::new(Handle { database, pool, watchers, relay })))
     }
 
-    /// Gives up the connections, as dropping the last clone does. Statements already sent finish.
+    /// Gives up the connections, as dropping the last clone does. Statements already sent finish, and it waits up to
+    /// half a second for them.
     ///
     /// After it every clone fails with `store.failed`. Closing again does no harm.
     pub async fn close(&self) -> Result<()> {
-        self.0.pool.close();
         self.0.relay.abort();
         self.0.watchers.close(Fault::closed().explain(&self.0.database.name));
+        self.0.pool.close().await;
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use crate::fault::{Fault, Faulty};
 use crate::tables::{Statement, format};
 
 /// Two, so that one renewal that waits for a lock does not hold up the rest.
-const URGENT_CONNECTIONS: usize = 2;
+const URGENT_CONNECTIONS: u32 = 2;
 /// How long a connection in doubt has to show that it works.
 const PROBE: Duration = Duration::from_millis(500);
 /// Firewalls forget idle connections without a word, so one that has rested this long is in doubt.
@@ -33,6 +33,7 @@ pub(crate) enum Lane {
 
 pub(crate) struct Pool {
     database: Arc<Database>,
+    size: u32,
     data_slots: Semaphore,
     urgent_slots: Semaphore,
     /// The connection used last is last. It has the warmest caches.
@@ -74,11 +75,12 @@ impl Drop for Loan<'_> {
 
 impl Pool {
     /// Makes the first connection, and brings the schema up to date on it. Others are made when they are needed.
-    pub(crate) async fn open(database: Arc<Database>, size: usize) -> Faulty<Self> {
+    pub(crate) async fn open(database: Arc<Database>, size: u32) -> Faulty<Self> {
         let pool = Self {
             database,
-            data_slots: Semaphore::new(size),
-            urgent_slots: Semaphore::new(URGENT_CONNECTIONS),
+            size,
+            data_slots: Semaphore::new(size as usize),
+            urgent_slots: Semaphore::new(URGENT_CONNECTIONS as usize),
             idle: Mutex::default(),
             idle_count: Semaphore::new(0),
             open: Arc::default(),
@@ -109,8 +111,27 @@ impl Pool {
         rows
     }
 
-    /// Statements under way finish. Later ones fail.
-    pub(crate) fn close(&self) {
+    /// Statements under way finish, and it waits a moment for them. Later ones fail.
+    ///
+    /// A pooler must throw away a server connection whose client leaves in mid-transaction.
+    pub(crate) async fn close(&self) {
+        let finishing = async {
+            let _data = self.data_slots.acquire_many(self.size).await;
+            let _urgent = self.urgent_slots.acquire_many(URGENT_CONNECTIONS).await;
+            while let Some(pooled) = self.take_idle() {
+                // The probe's answer comes after that of a statement whose caller was dropped.
+                if pooled.idle_since.is_none() {
+                    pooled.works().await;
+                }
+            }
+            self.refuse_more();
+        };
+        if timeout(PROBE, finishing).await.is_err() {
+            self.refuse_more();
+        }
+    }
+
+    fn refuse_more(&self) {
         self.data_slots.close();
         self.urgent_slots.close();
         self.idle_count.close();
