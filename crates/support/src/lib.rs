@@ -2,9 +2,13 @@
 //!
 //! A plugin of your own may use it as ours do.
 
+#[cfg(feature = "http")]
+pub mod http;
 #[cfg(feature = "schema")]
 pub mod schema;
 #[cfg(feature = "secrets")]
 pub mod secrets;
 #[cfg(feature = "spelling")]
 pub mod spelling;
+#[cfg(feature = "tls")]
+pub mod tls;

@@ -1,12 +1,13 @@
 //! Carries an exporter's requests to the collector, on that exporter's own thread.
 
 use std::sync::{Arc, OnceLock};
-use std::{error::Error, fmt, net::IpAddr};
+use std::{error::Error, fmt};
 
 use keelwork_core::async_trait;
+use keelwork_support::http::reqwest::{Client, StatusCode, header};
+use keelwork_support::http::{Connector, is_loopback, root_cause};
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use parking_lot::Mutex;
-use reqwest::{Client, StatusCode, header, redirect};
 use tokio::runtime::{self, Runtime};
 
 use crate::destination::Destination;
@@ -118,18 +119,15 @@ impl fmt::Debug for Courier {
 
 impl Link {
     fn new(Destination { url, timeout, tls, .. }: &Destination) -> Result<Self, Box<dyn Error>> {
-        let host = url.host_str().unwrap_or_default();
-        let is_local =
-            host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let mut connector = Connector::from_env();
         // A proxy may speak TLS where the collector does not.
-        let tls = tls.config(url.scheme() == "https" || !is_local)?;
-        // A redirect would take the headers to a server that the host did not name.
-        let client = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none());
-        let client = if is_local { client.no_proxy() } else { client }.timeout(*timeout).build()?;
-        Ok(Self { runtime: runtime::Builder::new_current_thread().enable_all().build()?, client })
+        if (url.scheme() == "https" || !is_loopback(url))
+            && let Some(config) = tls.config()?
+        {
+            connector = connector.with_tls(config);
+        }
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let client = runtime.block_on(connector.client_for(url))?.timeout(*timeout).build()?;
+        Ok(Self { runtime, client })
     }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().map(ToString::to_string).unwrap_or_default()
 }

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use keelwork_core::{Error, Result};
+use keelwork_support::http::reqwest::Url;
+use keelwork_support::http::reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
-use reqwest::Url;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::{TelemetryOptions, tls::Tls};
 

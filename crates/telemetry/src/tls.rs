@@ -2,8 +2,9 @@
 
 use std::{error::Error, path::PathBuf};
 
+use keelwork_support::tls::{self, rustls};
+use rustls::ClientConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use rustls::{ClientConfig, RootCertStore};
 
 /// A file, with the variable that named it.
 pub(crate) type Named = (String, PathBuf);
@@ -17,25 +18,21 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    /// It blocks. No file is read unless TLS `may_be_used`.
-    pub(crate) fn config(&self, may_be_used: bool) -> Result<ClientConfig, Box<dyn Error>> {
-        let mut roots = RootCertStore::empty();
-        if may_be_used {
-            let system = || Ok(rustls_native_certs::load_native_certs().certs);
-            roots.add_parsable_certificates(self.authorities.as_ref().map_or_else(system, certificates)?);
-        }
-        // The provider that is not deprecated builds a large C library.
-        #[allow(deprecated)]
-        let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-        let Some((chain, (name, file))) = self.identity.as_ref().filter(|_| may_be_used) else {
-            return Ok(config.with_no_client_auth());
+    /// The settings that the files make, if any are named. It blocks.
+    pub(crate) fn config(&self) -> Result<Option<ClientConfig>, Box<dyn Error>> {
+        let roots = match (&self.authorities, &self.identity) {
+            (None, None) => return Ok(None),
+            (None, Some(_)) => tls::system_roots()?,
+            (Some(file), _) => tls::store_of(certificates(file)?)
+                .ok_or_else(|| format!("{} names no file with a root certificate; correct it", file.0))?,
         };
+        let config = tls::builder().with_root_certificates(roots);
+        let Some((chain, (name, file))) = &self.identity else { return Ok(Some(config.with_no_client_auth())) };
         // The parser's errors may quote the key.
         let key = PrivateKeyDer::from_pem_file(file)
             .map_err(|_| format!("{name} names no readable file with an unencrypted PEM key; correct it"))?;
         let unfit = |cause: rustls::Error| format!("{name} and {} do not go together ({cause}); correct them", chain.0);
-        Ok(config.with_client_auth_cert(certificates(chain)?, key).map_err(unfit)?)
+        Ok(Some(config.with_client_auth_cert(certificates(chain)?, key).map_err(unfit)?))
     }
 }
 
@@ -54,7 +51,7 @@ mod tests {
 
     use opentelemetry_http::{Bytes, Request};
     use rustls::server::WebPkiClientVerifier;
-    use rustls::{ServerConfig, ServerConnection, StreamOwned};
+    use rustls::{RootCertStore, ServerConfig, ServerConnection, StreamOwned};
 
     use super::*;
     use crate::destination::{Destination, Signal};
@@ -68,8 +65,7 @@ mod tests {
             std::fs::write(folder.join(format!("{name}.key")), made.signing_key.serialize_pem()).unwrap();
             made
         });
-        #[allow(deprecated)]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = tls::provider();
         let mut clients = RootCertStore::empty();
         clients.add(client.cert.der().clone()).unwrap();
         let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone()).build().unwrap();

@@ -79,7 +79,7 @@ impl Hub {
                 format!("{cause}, and HF_HUB_OFFLINE is set; unset it to download the model"),
             ));
         }
-        let remote = Remote::new(&self.settings, id, self.token().await).await?;
+        let remote = Remote::new(&self.settings, id, self.token().await)?;
         let download = Download { id: id.into(), folder: cache.folder.clone(), total_bytes: 0, done_bytes: 0, damaged };
         self.download(&Transfer { id, remote, cache }, download).await
     }

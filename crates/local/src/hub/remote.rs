@@ -1,13 +1,13 @@
 //! Asking the hub for the files of one repository.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use keelwork_core::{Error, Result, Secret};
-use reqwest::header::{ACCEPT_ENCODING, HeaderMap, LOCATION, RANGE};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url, redirect::Policy};
-use rustls::{ClientConfig, RootCertStore};
+use keelwork_support::http::reqwest::header::{ACCEPT_ENCODING, HeaderMap, LOCATION, RANGE};
+use keelwork_support::http::reqwest::{self, Method, RequestBuilder, Response, StatusCode, Url};
+use keelwork_support::http::{Connector, root_cause};
 
-use super::{Settings, blocking, cache::Hash};
+use super::{Settings, cache::Hash};
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -16,7 +16,7 @@ pub(super) struct Remote<'a> {
     id: &'a str,
     endpoint: Url,
     token: Option<Secret>,
-    client: Client,
+    connector: Connector,
 }
 
 /// What the hub says of a file.
@@ -29,16 +29,12 @@ pub(super) struct Listed {
 }
 
 impl<'a> Remote<'a> {
-    pub(super) async fn new(settings: &'a Settings, id: &'a str, token: Option<Secret>) -> Result<Self> {
+    pub(super) fn new(settings: &'a Settings, id: &'a str, token: Option<Secret>) -> Result<Self> {
         let endpoint = Url::parse(&format!("{}/", settings.endpoint.trim_end_matches('/'))).ok();
         let endpoint = endpoint.filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
             Error::new("config.invalid", "HF_ENDPOINT is not a web address; write one such as https://huggingface.co")
         })?;
-        let unready = |cause: &dyn std::error::Error| interrupted(id, &root_cause(cause));
-        let builder = Client::builder().redirect(Policy::none()).connect_timeout(settings.read_timeout);
-        let builder = builder.user_agent(concat!("keelwork/", env!("CARGO_PKG_VERSION")));
-        let builder = builder.tls_backend_preconfigured(blocking(tls).await?.map_err(|cause| unready(&cause))?);
-        Ok(Self { settings, id, endpoint, token, client: builder.build().map_err(|cause| unready(&cause))? })
+        Ok(Self { settings, id, endpoint, token, connector: Connector::from_env() })
     }
 
     /// The file `name` at `revision`, if there is one.
@@ -46,7 +42,7 @@ impl<'a> Remote<'a> {
         let (mut url, mut headers) = (self.url(revision, name)?, HeaderMap::new());
         // The hub itself describes a large file, in its redirect to the store that holds it.
         for _ in 0..MAX_REDIRECTS {
-            let response = self.send(self.request(Method::HEAD, &url), self.settings.describe_timeout).await?;
+            let response = self.send(self.request(Method::HEAD, &url).await?, self.settings.describe_timeout).await?;
             let (status, next) = (response.status(), location(&response));
             if status == StatusCode::NOT_FOUND {
                 return Ok(None);
@@ -69,7 +65,7 @@ impl<'a> Remote<'a> {
     pub(super) async fn open(&self, file: &Listed, from: u64) -> Result<(Response, u64)> {
         let mut url = self.url(file.commit.as_str(), &file.name)?;
         for _ in 0..MAX_REDIRECTS {
-            let request = self.request(Method::GET, &url);
+            let request = self.request(Method::GET, &url).await?;
             let request = if from > 0 { request.header(RANGE, format!("bytes={from}-")) } else { request };
             let response = self.send(request, self.settings.read_timeout).await?;
             match (response.status(), location(&response)) {
@@ -92,12 +88,16 @@ impl<'a> Remote<'a> {
         url.map_err(|cause| interrupted(self.id, &cause.to_string()))
     }
 
-    fn request(&self, method: Method, url: &Url) -> RequestBuilder {
-        let request = self.client.request(method, url.clone()).header(ACCEPT_ENCODING, "identity");
-        match &self.token {
+    /// Each request has its own client, since a redirect may lead to a server with another proxy.
+    async fn request(&self, method: Method, url: &Url) -> Result<RequestBuilder> {
+        let builder = self.connector.client_for(url).await.map_err(|cause| interrupted(self.id, &cause))?;
+        let client = builder.connect_timeout(self.settings.read_timeout).build();
+        let client = client.map_err(|cause| interrupted(self.id, &root_cause(&cause)))?;
+        let request = client.request(method, url.clone()).header(ACCEPT_ENCODING, "identity");
+        Ok(match &self.token {
             Some(token) if url.origin() == self.endpoint.origin() => request.bearer_auth(token.expose()),
             _ => request,
-        }
+        })
     }
 
     async fn send(&self, request: RequestBuilder, patience: Duration) -> Result<Response> {
@@ -149,18 +149,4 @@ fn listed(name: &str, headers: &HeaderMap) -> Option<Listed> {
 fn location(response: &Response) -> Option<Url> {
     let target = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
     response.url().join(target.to_str().ok()?).ok()
-}
-
-fn tls() -> Result<ClientConfig, rustls::Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    // The provider that is not deprecated builds a large C library.
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let versions = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(versions.with_root_certificates(roots).with_no_client_auth())
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use keelwork_core::Secret;
+use keelwork_support::http::reqwest::Url;
+use keelwork_support::http::reqwest::header::{self, HeaderName, HeaderValue};
 use keelwork_support::secrets;
-use reqwest::Url;
-use reqwest::header::{self, HeaderName, HeaderValue};
 
 use super::ServerOptions;
 

@@ -1,14 +1,14 @@
 //! The streamable HTTP transport, and what its errors mean.
 
-use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
-use reqwest::{Client, Url, redirect};
+use keelwork_support::http::reqwest::{self, Client, Url};
+use keelwork_support::http::{Connector, root_cause};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
-use rustls::{ClientConfig, RootCertStore};
 
-use super::{MAX_MESSAGE_BYTES, root_cause};
+use super::MAX_MESSAGE_BYTES;
 use crate::config::Remote;
 
 type HttpError = StreamableHttpError<reqwest::Error>;
@@ -16,9 +16,7 @@ type HttpError = StreamableHttpError<reqwest::Error>;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn transport(remote: &Remote) -> Result<StreamableHttpClientTransport<Client>, String> {
-    let url = remote.url.clone();
-    let client = tokio::task::spawn_blocking(move || client(&url)).await.unwrap_or_else(|cause| Err(cause.into()));
-    let client = client.map_err(|cause| format!("no HTTP client can be made: {cause}"))?;
+    let client = client(&remote.url).await.map_err(|cause| format!("no HTTP client can be made: {cause}"))?;
 
     // Resuming a broken stream asks only for the rest of an answer. It must end, for a dead server to be noticed.
     let mut resuming = ExponentialBackoff::default();
@@ -32,31 +30,11 @@ pub(super) async fn transport(remote: &Remote) -> Result<StreamableHttpClientTra
     Ok(StreamableHttpClientTransport::with_client(client, config))
 }
 
-/// It blocks, to read the system's root certificates.
-fn client(url: &Url) -> Result<Client, Box<dyn Error + Send + Sync>> {
-    let mut roots = RootCertStore::empty();
-    if !is_loopback(url) || url.scheme() == "https" {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    // The provider that is not deprecated builds a large C library.
-    #[allow(deprecated)]
-    let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-    let builder = Client::builder()
-        .tls_backend_preconfigured(tls)
-        // Headers go only where they were configured to go.
-        .redirect(redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        // A call on a connection that the server has just closed as idle would be unknown.
-        .pool_max_idle_per_host(0)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .user_agent(concat!("keelwork/", env!("CARGO_PKG_VERSION")));
-    Ok(if is_loopback(url) { builder.no_proxy() } else { builder }.build()?)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+async fn client(url: &Url) -> Result<Client, String> {
+    let builder = Connector::from_env().client_for(url).await?;
+    // A call on a connection that the server has just closed as idle would be unknown.
+    let builder = builder.pool_max_idle_per_host(0).retry(reqwest::retry::never());
+    builder.connect_timeout(CONNECT_TIMEOUT).build().map_err(|cause| root_cause(&cause))
 }
 
 pub(super) fn was_not_taken(error: &(dyn Error + 'static)) -> bool {

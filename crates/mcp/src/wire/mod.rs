@@ -4,7 +4,7 @@ mod child;
 mod http;
 mod tap;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use child::Child;
 pub(crate) use child::Stderr;
@@ -197,8 +197,4 @@ pub(crate) fn explain(error: &ServiceError) -> String {
         ServiceError::ResponseTooLarge { .. } => format!("the answer is larger than {} MiB", MAX_MESSAGE_BYTES >> 20),
         other => other.to_string(),
     }
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -5,11 +5,12 @@ mod replies;
 use std::{cmp::Ordering, fmt, time::Duration};
 
 use keelwork_core::{Digest, Error, Result, async_trait};
+use keelwork_support::http::reqwest::{self, Client, RequestBuilder, StatusCode, header};
+use keelwork_support::http::{Connector, is_loopback, root_cause};
 use replies::{AccountRecord, Page, Problem, Root, TransactionRecord};
-use reqwest::{Client, RequestBuilder, StatusCode, header, redirect};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
-use url::{Host, Url, form_urlencoded};
+use url::{Url, form_urlencoded};
 
 use crate::network::{Account, Applied, Network, NetworkStatus};
 
@@ -43,12 +44,6 @@ impl Horizon {
     ///
     /// `config.invalid` for any other URL. No error quotes the URL, since some providers put a key in it.
     pub fn new(url: &str) -> Result<Self> {
-        let is_loopback = |url: &Url| match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
         let is_sound = |url: &Url| url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url));
         let url = Url::parse(url).ok().filter(is_sound).ok_or_else(|| {
             Error::new("config.invalid", "`horizon_url` must be an https URL, or an http one on loopback")
@@ -65,10 +60,9 @@ impl Horizon {
     }
 
     async fn client(&self) -> Result<&Client> {
-        let needs_roots = self.url.scheme() == "https";
-        let make = || async move {
-            let made = tokio::task::spawn_blocking(move || connect(needs_roots)).await;
-            made.map_err(|cause| unreachable(&cause))?.map_err(|cause| unreachable(&*cause))
+        let make = || async {
+            let builder = Connector::direct().client_for(&self.url).await.map_err(unreachable)?;
+            builder.build().map_err(|cause| unreachable(root_cause(&cause)))
         };
         self.client.get_or_try_init(make).await
     }
@@ -78,21 +72,8 @@ impl Horizon {
     }
 }
 
-fn connect(needs_roots: bool) -> Result<Client, Box<dyn std::error::Error + Send + Sync>> {
-    let mut roots = rustls::RootCertStore::empty();
-    if needs_roots {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    // The provider that is not deprecated builds a large C library.
-    #[allow(deprecated)]
-    let tls = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-    let client = Client::builder().tls_backend_preconfigured(tls).no_proxy().redirect(redirect::Policy::none());
-    Ok(client.user_agent(concat!("keelwork/", env!("CARGO_PKG_VERSION"))).build()?)
-}
-
 async fn send(request: RequestBuilder) -> Result<Reply> {
-    let lost = |cause: reqwest::Error| unreachable(&cause.without_url());
+    let lost = |cause: reqwest::Error| unreachable(root_cause(&cause.without_url()));
     let mut response = request.send().await.map_err(lost)?;
     let latest_ledger = response.headers().get("latest-ledger").and_then(|value| value.to_str().ok()?.parse().ok());
     let mut body = Vec::new();
@@ -105,11 +86,8 @@ async fn send(request: RequestBuilder) -> Result<Reply> {
     Ok(Reply { status: response.status(), latest_ledger, body })
 }
 
-fn unreachable(error: &dyn std::error::Error) -> Error {
-    match error.source() {
-        Some(cause) => unreachable(cause),
-        None => Error::new("stellar.network", format!("Horizon did not answer: {error}")).with_retryable(true),
-    }
+fn unreachable(cause: String) -> Error {
+    Error::new("stellar.network", format!("Horizon did not answer: {cause}")).with_retryable(true)
 }
 
 fn unreadable(cause: &str) -> Error {

@@ -1,5 +1,7 @@
 //! The shared plumbing, through its public API.
 
+#[cfg(feature = "http")]
+mod http;
 #[cfg(feature = "schema")]
 mod schema;
 #[cfg(feature = "secrets")]
