@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelwork_core::event::{AcceptedOutput, Custom};
 use keelwork_core::hook::{self, Checked, Completion, CompletionRequest, Done, OutputCheck, OutputRequest};
 use keelwork_core::message::{AssistantMessage, Finish, Parts, without_reasoning};
 use keelwork_core::turn::{Ending, Turn};
@@ -126,6 +127,9 @@ impl Loop {
             if let Done::Continue(text) = hook::attempt("completion", async { hook.check(request).await }).await? {
                 return Ok(Some(Flaw::Unfinished(text)));
             }
+        }
+        if let Some(json) = extracted {
+            turn.append(Custom::new(AcceptedOutput::KIND, &AcceptedOutput::new(json))?.into())?;
         }
         Ok(None)
     }

@@ -33,6 +33,7 @@ mod judge;
 mod markup;
 mod output;
 mod plugin;
+mod refused;
 mod run;
 mod step;
 mod tally;

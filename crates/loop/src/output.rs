@@ -29,6 +29,9 @@ impl Output {
         if validator.is_valid(&value) {
             return Ok(Self { value: Arc::new(value), json });
         }
-        Err(validator.violations(&value).iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+        match validator.repair(&value) {
+            Some(repaired) => Ok(Self { json: repaired.to_string(), value: Arc::new(repaired) }),
+            None => Err(validator.violations(&value).iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
+        }
     }
 }

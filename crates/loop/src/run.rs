@@ -13,7 +13,7 @@ use tracing::{Instrument, Span};
 
 use crate::decide::{self, Next, say};
 use crate::tally::{Tally, note};
-use crate::{LoopOptions, date};
+use crate::{LoopOptions, date, refused};
 
 /// What a turn's hooks have the model told.
 struct Prompt {
@@ -105,6 +105,10 @@ impl Loop {
             Ok(prompt) => prompt?,
             Err(reason) => return Ok(Ending::Cancelled(reason)),
         };
+        let refused = refused::omission(&turn.state(), turn.info().number);
+        if let Some(refused) = refused {
+            turn.append(EventBody::MessagesOmitted(refused))?;
+        }
         let mut is_new_try = turn.state().last_turn().is_some_and(|turn| turn.failures > 0);
         self.tools(turn).reconcile_all(turn).await?;
         // A step is a reply and the calls that it makes.

@@ -23,6 +23,8 @@
  *   | {type: 'approval.requested', approval: string, call: string, arguments: unknown, reason: string}
  *   | {type: 'approval.decided', approval: string, approved: boolean, by: string}
  *   | {type: 'approval.cancelled', approval: string}
+ *   | {type: 'request.images_omitted', blobs: string[], error: Fault}
+ *   | {type: 'request.messages_omitted', messages: number[]}
  *   | {type: 'session.forked', from: string}
  *   | {type: 'surface.published', name: string, version: number, content: unknown}
  *   | {type: 'ready', incarnation: string} | {type: 'error', error: Fault})} Frame

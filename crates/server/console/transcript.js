@@ -77,6 +77,10 @@ export class Transcript {
       case 'model.retry':
         this.#root.append(el('p', 'faint', `Trying again: ${frame.error.message}`));
         return void this.#startDraft('');
+      case 'request.images_omitted':
+        return this.#warn(`Images that the model no longer sees: ${frame.blobs.length}. ${frame.error.message}`);
+      case 'request.messages_omitted':
+        return this.#warn(`Messages that the model no longer sees, after a refusal: ${frame.messages.length}`);
       case 'lagged':
         return this.dropDraft();
       case 'assistant.message':
@@ -121,6 +125,11 @@ export class Transcript {
       case 'approval.cancelled':
         return this.#answer(frame.approval, 'The request for approval was cancelled');
     }
+  }
+
+  /** @param {string} text */
+  #warn(text) {
+    this.#root.append(el('p', 'failure', text));
   }
 
   /** @param {string} className */

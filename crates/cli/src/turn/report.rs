@@ -26,6 +26,8 @@ struct ResultLine<'a> {
     approvals: Vec<&'a ApprovalId>,
     limit: Option<Limit>,
     unknown: Vec<&'a CallId>,
+    #[serde(skip_serializing_if = "<[Error]>::is_empty")]
+    warnings: &'a [Error],
 }
 
 /// The calls in `told` were unknown before this work began. Those of earlier turns get only a reminder.
@@ -48,6 +50,7 @@ pub(super) fn outcome(
             approvals: outcome.approvals.iter().map(|request| &request.approval).collect(),
             limit: outcome.limit,
             unknown: outcome.unknown.iter().map(|unknown| &unknown.call).collect(),
+            warnings: &outcome.warnings,
         });
     }
     let mut summary = vec![format!("turn {} {}", outcome.turn, outcome.status)];
@@ -55,6 +58,9 @@ pub(super) fn outcome(
     summary.extend((!in_chat).then(|| format!("session {}", outcome.session)));
     console.note(Tone::Quiet, &summary.join(" · "));
 
+    for warning in &outcome.warnings {
+        console.note(Tone::Warning, &format!("warning: {warning}"));
+    }
     if let Some(error) = outcome.error.as_ref().filter(|_| outcome.status == TurnStatus::Failed) {
         console.error(error);
     }
@@ -69,7 +75,8 @@ pub(super) fn outcome(
     for (tone, line) in open_questions(&outcome.session, &outcome.approvals, &new, shell) {
         console.note(tone, &line);
     }
-    if matches!(outcome.status, TurnStatus::Failed | TurnStatus::Cancelled | TurnStatus::Interrupted) {
+    let is_refused = outcome.error.as_ref().is_some_and(|it| matches!(it.code(), "output.refused" | "model.blocked"));
+    if !is_refused && matches!(outcome.status, TurnStatus::Failed | TurnStatus::Cancelled | TurnStatus::Interrupted) {
         let command = if in_chat { "/resume".into() } else { shell.command("resume", &outcome.session, None) };
         console.note_spans(&[(Tone::Quiet, "To continue the turn: "), (Tone::Strong, &command)]);
     }
@@ -84,9 +91,19 @@ pub(crate) fn report_failure(console: &mut Console, session: Option<&SessionId>,
             Status::Terminated => TurnStatus::Interrupted,
             _ => TurnStatus::Failed,
         };
-        let (turn, reply, usage, cost_usd, approvals, limit, unknown) = Default::default();
-        let error = Some(&failure.error);
-        console.json(&ResultLine { session, turn, outcome, reply, usage, cost_usd, error, approvals, limit, unknown });
+        console.json(&ResultLine {
+            session,
+            turn: None,
+            outcome,
+            reply: "",
+            usage: None,
+            cost_usd: None,
+            error: Some(&failure.error),
+            approvals: Vec::new(),
+            limit: None,
+            unknown: Vec::new(),
+            warnings: &[],
+        });
     }
     failure.status
 }

@@ -30,8 +30,8 @@ use payload::Payload;
 pub use repeat::{ChildUnknown, ToolRemembered};
 use serde::{Serialize, Serializer};
 pub use turn::{
-    CancelRequested, ImagesOmitted, Limit, ModelCharged, Origin, Purpose, RequestConfigured, SessionForked, TurnEnded,
-    TurnResumed, TurnSettings, TurnStarted, TurnStatus,
+    AcceptedOutput, CancelRequested, ImagesOmitted, Limit, MessagesOmitted, ModelCharged, Origin, Purpose,
+    RequestConfigured, SessionForked, TurnEnded, TurnResumed, TurnSettings, TurnStarted, TurnStatus,
 };
 
 use crate::log::{Entry, Record};
@@ -119,6 +119,7 @@ event_kinds! {
         "turn.ended" => TurnEnded(TurnEnded),
         "request.configured" => RequestConfigured(RequestConfigured),
         "request.images_omitted" => ImagesOmitted(ImagesOmitted),
+        "request.messages_omitted" => MessagesOmitted(MessagesOmitted),
         "user.message" => UserMessage(UserMessage),
         "assistant.message" => AssistantMessage(AssistantMessage),
         "model.charged" => ModelCharged(ModelCharged),

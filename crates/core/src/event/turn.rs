@@ -221,6 +221,9 @@ impl RequestConfigured {
 pub struct ImagesOmitted {
     /// The images.
     pub blobs: Vec<BlobId>,
+    /// The messages from this place in the history on keep their copies of those images.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<usize>,
     /// What the provider said.
     pub error: Error,
 }
@@ -228,7 +231,58 @@ pub struct ImagesOmitted {
 impl ImagesOmitted {
     /// A record that `blobs` are omitted because of `error`.
     pub fn new(blobs: Vec<BlobId>, error: Error) -> Self {
-        Self { blobs, error }
+        Self { blobs, before: None, error }
+    }
+
+    /// What the turn's caller is told, once the turn has omitted `total` images.
+    pub(crate) fn warning(&self, total: usize) -> Error {
+        let images = counted(total, "image");
+        Error::new("omitted.images", format!("the model no longer sees {images}: {}", self.error.message()))
+    }
+}
+
+/// A provider refused the conversation for its content, so notes replace these messages of the history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MessagesOmitted {
+    /// Their places in the history, from 0.
+    pub messages: Vec<usize>,
+}
+
+impl MessagesOmitted {
+    /// A record that the messages at these places are omitted.
+    pub fn new(messages: Vec<usize>) -> Self {
+        Self { messages }
+    }
+
+    /// What the turn's caller is told.
+    pub(crate) fn warning(&self) -> Error {
+        let messages = counted(self.messages.len(), "earlier message");
+        let message = format!("the model no longer sees {messages}, because the provider refused the conversation");
+        Error::new("omitted.messages", message)
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `loop.output`: the JSON that a turn accepted as its typed output, where that is not the reply's whole text. It takes
+/// the place of that text in the turn's outcome.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AcceptedOutput {
+    /// The JSON, as text.
+    pub json: String,
+}
+
+impl AcceptedOutput {
+    /// The event's `type`.
+    pub const KIND: &str = "loop.output";
+
+    /// A record that `json` is the output.
+    pub fn new(json: String) -> Self {
+        Self { json }
     }
 }
 

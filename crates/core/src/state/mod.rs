@@ -5,6 +5,7 @@
 //! that a holder writes.
 
 mod call;
+mod omit;
 mod remembered;
 mod turn;
 
@@ -16,10 +17,8 @@ use remembered::Remembered;
 pub use turn::TurnState;
 
 use crate::event::{Custom, EventBody, InboxDelivered, RequestConfigured, ToolReconciled, ToolRemembered};
-use crate::message::{
-    History, Memo, Message, MessageBody, Part, Parts, ToolCall, ToolResult, ToolStatus, fence, fence_parts,
-};
-use crate::{ApprovalId, BlobId, CallId, Key, SessionId, TurnNumber};
+use crate::message::{History, Memo, Message, Part, ToolCall, ToolResult, ToolStatus, fence, fence_parts};
+use crate::{ApprovalId, CallId, Key, SessionId, TurnNumber};
 
 /// All that a session's events amount to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -169,7 +168,11 @@ impl SessionState {
             }
             EventBody::RequestConfigured(configured) => self.configured = configured.clone(),
             EventBody::ImagesOmitted(omitted) => {
-                self.history = self.history.iter().map(|message| without_images(message, &omitted.blobs)).collect();
+                self.history = omit::images(&self.history, omitted);
+                self.memo = Arc::default();
+            }
+            EventBody::MessagesOmitted(omitted) => {
+                self.history = omit::messages(&self.history, omitted);
                 self.memo = Arc::default();
             }
             EventBody::UserMessage(message) => {
@@ -295,22 +298,4 @@ impl SessionState {
             self.add(Message::user(Part::note("reconcile", note)));
         }
     }
-}
-
-fn without_images(message: &Message, blobs: &[BlobId]) -> Message {
-    if !message.parts().images().any(|image| blobs.contains(&image.blob())) {
-        return message.clone();
-    }
-    let relabel = |part: &Part| match part {
-        Part::Image(image) if blobs.contains(&image.blob()) => Part::note("images", image.label()),
-        other => other.clone(),
-    };
-    let parts: Parts = message.parts().iter().map(relabel).collect();
-    let mut body = message.body().clone();
-    match &mut body {
-        MessageBody::User(message) => message.parts = parts,
-        MessageBody::Assistant(message) => message.parts = parts,
-        MessageBody::Tool(result) => result.parts = parts,
-    }
-    body.into()
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use crate::budget::{Share, Spend};
-use crate::event::{EventBody, ModelCharged, Origin, Purpose, TurnEnded, TurnStarted, TurnStatus};
+use crate::event::{AcceptedOutput, EventBody, ModelCharged, Origin, Purpose, TurnEnded, TurnStarted, TurnStatus};
 use crate::message::{Parts, ToolResult, ToolStatus};
 use crate::{Error, Key, TurnNumber, Usage, Usd};
+
+const MAX_WARNINGS: usize = 16;
 
 /// One turn, over all its resumptions.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,8 +37,10 @@ pub struct TurnState {
     pub unreported: u32,
     /// How often its holder has vanished, perhaps with a model call under way.
     pub abandonments: u32,
-    /// The latest reply.
+    /// The latest reply, or the typed output that was accepted of it.
     pub reply: Parts,
+    /// What the model was not given, each once, and at most 16.
+    pub warnings: Vec<Error>,
     /// The latest tool result, as it was settled if it was unknown.
     pub result: Option<ToolResult>,
     /// Whether someone has asked it to stop since it last began or resumed.
@@ -49,6 +53,7 @@ pub struct TurnState {
     pub outages: u32,
     /// It was copied by a fork, and cannot be resumed here.
     pub inherited: bool,
+    images_omitted: usize,
     calls_opened: u32,
     calls_used: Vec<(Arc<str>, u32)>,
 }
@@ -97,12 +102,14 @@ impl TurnState {
             unreported: 0,
             abandonments: 0,
             reply: Parts::default(),
+            warnings: Vec::new(),
             result: None,
             cancel_requested: false,
             failures: 0,
             crashes: 0,
             outages: 0,
             inherited: false,
+            images_omitted: 0,
             calls_opened: 0,
             calls_used: Vec::new(),
         }
@@ -131,6 +138,19 @@ impl TurnState {
                 self.crashes = 0;
                 self.outages = 0;
                 self.reply = reply.parts.clone();
+                reply.warnings.iter().for_each(|warning| self.warn(warning.clone()));
+            }
+            EventBody::ImagesOmitted(omitted) => {
+                self.images_omitted += omitted.blobs.len();
+                let warning = omitted.warning(self.images_omitted);
+                self.warnings.retain(|earlier| earlier.code() != warning.code());
+                self.warn(warning);
+            }
+            EventBody::MessagesOmitted(omitted) => self.warn(omitted.warning()),
+            EventBody::Custom(custom) if custom.kind() == AcceptedOutput::KIND => {
+                if let Ok(output) = custom.data::<AcceptedOutput>() {
+                    self.reply = output.json.into();
+                }
             }
             EventBody::ModelCharged(charge) => self.charge(charge),
             EventBody::Custom(custom) if custom.kind() == Share::KIND => {
@@ -147,6 +167,12 @@ impl TurnState {
                 }
             }
             _ => {}
+        }
+    }
+
+    fn warn(&mut self, warning: Error) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
         }
     }
 

@@ -42,7 +42,8 @@ pub struct Outcome {
     pub turn: TurnNumber,
     /// How it ended.
     pub status: TurnStatus,
-    /// The text of the model's last reply, or of the result if the host called a tool.
+    /// The text of the model's last reply, or of the result if the host called a tool. If a turn with an output schema
+    /// completed, it is the JSON alone.
     pub reply: String,
     /// The tokens of the whole turn. `None` if no reply reported any.
     pub usage: Option<Usage>,
@@ -54,6 +55,8 @@ pub struct Outcome {
     pub error: Option<Error>,
     /// What made it partial.
     pub limit: Option<Limit>,
+    /// What the model was not given, such as an image that its provider rejected.
+    pub warnings: Vec<Error>,
     /// The decisions that it waits for.
     pub approvals: Vec<Arc<ApprovalRequested>>,
     /// The session's calls, of this turn or an earlier one, whose outcome is still unknown.
@@ -81,6 +84,7 @@ impl Outcome {
             spend: turn.spend,
             error: ended.error.clone(),
             limit: ended.limit,
+            warnings: turn.warnings.clone(),
             approvals: pending.map(|approval| approval.request.clone()).collect(),
             unknown: state.unknown_calls().iter().filter(|call| call.turn <= number).cloned().collect(),
             result,

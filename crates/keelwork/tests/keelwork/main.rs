@@ -1,5 +1,6 @@
 //! Whole agents, through the public API.
 
+mod answers;
 mod approvals;
 mod commits;
 mod crashes;
@@ -13,6 +14,7 @@ mod lifecycle;
 mod limits;
 mod outages;
 mod output;
+mod refusals;
 mod repeats;
 mod rig;
 mod skills;

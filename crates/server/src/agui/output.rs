@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{ApprovalRequested, Custom, Event, EventBody, TurnStatus};
-use keelwork_core::message::AssistantMessage;
-use keelwork_core::{ApprovalId, CallId, Result, Timestamp, Unique, turn::Outcome};
+use keelwork_core::event::{ApprovalRequested, Event, EventBody, TurnStatus};
+use keelwork_core::message::{AssistantMessage, Finish};
+use keelwork_core::{ApprovalId, CallId, Error, Result, Timestamp, Unique, turn::Outcome};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ pub(super) enum AgUi {
     ToolCallArgs { tool_call_id: CallId, delta: String },
     ToolCallEnd { tool_call_id: CallId },
     ToolCallResult { message_id: Unique, tool_call_id: CallId, content: String },
-    Custom { name: String, value: Arc<Custom> },
+    Custom { name: String, value: Value },
 }
 
 #[derive(Serialize)]
@@ -72,12 +72,14 @@ pub(super) struct Translator {
     /// mid-reply, so they count as lost until it sees a turn or a step begin.
     has_lagged: bool,
     has_replied: bool,
+    /// The last message, if it is a finished reply with no calls. A note that follows sends it back to the model.
+    answer: Option<Unique>,
     told: Vec<AgUi>,
 }
 
 impl Translator {
     pub(super) fn new(thread_id: String, run_id: String) -> Self {
-        Self { thread_id, run_id, open: None, has_lagged: true, has_replied: false, told: Vec::new() }
+        Self { thread_id, run_id, open: None, has_lagged: true, has_replied: false, answer: None, told: Vec::new() }
     }
 
     pub(super) fn start(&self) -> AgUi {
@@ -97,8 +99,14 @@ impl Translator {
             EventBody::Delta(_) if !self.has_lagged => self.write(event.text_delta().unwrap_or_default()),
             EventBody::TurnStarted(_) | EventBody::StepStarted(_) => self.has_lagged = false,
             EventBody::Lagged(_) => self.has_lagged = true,
-            // AG-UI cannot take text back, so the next attempt is a message of its own.
-            EventBody::ModelRetry(_) => _ = self.close(),
+            EventBody::ModelRetry(_) => {
+                let broken = self.close();
+                self.withdraw(broken);
+            }
+            EventBody::UserMessage(message) => {
+                let sent_back = self.answer.take().filter(|_| message.is_note() && message.entry.is_none());
+                self.withdraw(sent_back);
+            }
             EventBody::AssistantMessage(message) => self.reply(message),
             EventBody::ToolResult(result) => self.told.push(AgUi::ToolCallResult {
                 message_id: Unique::random(),
@@ -106,7 +114,7 @@ impl Translator {
                 content: result.parts.text().into_owned(),
             }),
             EventBody::Custom(custom) => {
-                self.told.push(AgUi::Custom { name: custom.kind().into(), value: custom.clone() })
+                self.told.push(AgUi::Custom { name: custom.kind().into(), value: json!(custom) })
             }
             _ => {}
         }
@@ -119,8 +127,11 @@ impl Translator {
             self.close();
         }
         self.write(rest.unwrap_or(&text));
-        let parent_message_id = self.close().unwrap_or_else(Unique::random);
-        (self.has_lagged, self.has_replied) = (false, true);
+        let written = self.close();
+        let parent_message_id = written.unwrap_or_else(Unique::random);
+        self.answer = written.filter(|_| message.finish == Finish::Stop);
+        self.has_lagged = false;
+        self.has_replied = true;
         for call in message.parts.calls() {
             let id = || call.id.clone();
             self.told.extend([
@@ -129,6 +140,12 @@ impl Translator {
                 AgUi::ToolCallEnd { tool_call_id: id() },
             ]);
         }
+    }
+
+    /// AG-UI cannot take a message back, so the client is told which one to hide.
+    fn withdraw(&mut self, message: Option<Unique>) {
+        self.told
+            .extend(message.map(|id| AgUi::Custom { name: "withdrawn".into(), value: json!({ "messageId": id }) }));
     }
 
     fn write(&mut self, delta: &str) {
@@ -152,6 +169,8 @@ impl Translator {
 
     fn end(&mut self, ending: Result<Outcome>) {
         self.close();
+        let warnings = ending.iter().flat_map(|outcome| &outcome.warnings);
+        self.told.extend(warnings.map(|warning| AgUi::Custom { name: "warning".into(), value: json!(warning) }));
         let outcome = ending.and_then(|outcome| match (outcome.status, outcome.error) {
             (TurnStatus::Cancelled, _) => Ok(RunOutcome::Cancelled),
             (_, Some(error)) => Err(error),
@@ -164,7 +183,11 @@ impl Translator {
                     self.write(&outcome.reply);
                     self.close();
                 }
-                Ok(RunOutcome::Success)
+                // AG-UI has no outcome between success and error.
+                outcome.limit.map_or(Ok(RunOutcome::Success), |limit| {
+                    let message = format!("the turn stopped early at its limit `{limit}`; send a message to go on");
+                    Err(Error::new("turn.partial", message))
+                })
             }
         });
         self.told.push(match outcome {

@@ -37,13 +37,28 @@ pub(super) struct TurnResult {
     limit: Option<String>,
     /// The session's calls whose outcome is unknown.
     unknown: Vec<String>,
+    /// What the model was not given, such as an image that its provider rejected. It is left out if there is nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<ErrorShape>")]
+    warnings: Vec<Error>,
 }
 
 impl TurnResult {
     fn new(session: &SessionId, ending: Result<Outcome>) -> Self {
-        let (turn, reply, usage, cost_usd, error, approvals, limit, unknown) = Default::default();
-        let (r#type, session, outcome) = ("result", session.to_string(), "failed".to_owned());
-        let blank = Self { r#type, session, turn, outcome, reply, usage, cost_usd, error, approvals, limit, unknown };
+        let blank = Self {
+            r#type: "result",
+            session: session.to_string(),
+            turn: None,
+            outcome: "failed".to_owned(),
+            reply: String::new(),
+            usage: None,
+            cost_usd: None,
+            error: None,
+            approvals: Vec::new(),
+            limit: None,
+            unknown: Vec::new(),
+            warnings: Vec::new(),
+        };
         match ending {
             Err(error) => Self { error: Some(error), ..blank },
             Ok(outcome) => Self {
@@ -56,6 +71,7 @@ impl TurnResult {
                 approvals: outcome.approvals.iter().map(|request| request.approval.to_string()).collect(),
                 limit: outcome.limit.map(|limit| limit.to_string()),
                 unknown: outcome.unknown.iter().map(|unknown| unknown.call.to_string()).collect(),
+                warnings: outcome.warnings,
                 ..blank
             },
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::EventBody;
-use keelwork_core::message::{AssistantMessage, Part, ToolStatus};
+use keelwork_core::message::{AssistantMessage, Finish, Part, ToolStatus};
 use keelwork_core::model::{DeltaKind, Model, ModelObserver, ModelRequest};
 use keelwork_core::{Cancellation, Error, Result, async_trait};
 use serde_json::{Value, json};
@@ -52,6 +52,32 @@ async fn run_must_end_in_a_users_own_text_and_images() {
         .until("RUN_FINISHED")
         .await;
     assert!(site.agent.session("ada", "t").await.unwrap().state().await.unwrap().has_images());
+}
+
+#[tokio::test]
+async fn run_that_did_not_answer_is_no_success() {
+    let site = Site::scripted([
+        Step::text("It was").finish(Finish::Length),
+        Step::text("No").finish(Finish::Refusal),
+        Step::text(r#"<tool_call>{"name": "pay"}"#),
+        Step::text("Hello"),
+    ])
+    .await;
+    let run = async |id: &str, last: &str| {
+        let message = json!({ "id": id, "role": "user", "content": "Hi" });
+        site.post("/agui", json!({ "threadId": "t", "runId": id, "messages": [message] }))
+            .stream()
+            .await
+            .until(last)
+            .await
+    };
+    assert_eq!(run("1", "RUN_ERROR").await.pop().unwrap()["code"], "turn.partial");
+    assert_eq!(run("2", "RUN_ERROR").await.pop().unwrap()["code"], "output.refused");
+
+    let frames = run("3", "RUN_FINISHED").await;
+    let first = |field: &str, value: &str| frames.iter().find(|frame| frame[field] == value).unwrap();
+    assert_eq!(first("name", "withdrawn")["value"]["messageId"], first("type", "TEXT_MESSAGE_START")["messageId"]);
+    assert_eq!(first("name", "warning")["value"]["code"], "omitted.messages");
 }
 
 /// A model that stops in mid-reply until it is told to go on.

@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::{Cancellation, Error, Usage};
+use keelwork_core::{Cancellation, Error, Usage, message::Finish};
 use serde_json::json;
 
 use crate::client::seqs;
@@ -139,4 +139,12 @@ async fn image_that_was_sent_can_be_fetched() {
     assert_eq!(image.headers["content-type"], "image/png");
     assert_eq!(image.bytes().await, BASE64_STANDARD.decode(PIXEL).unwrap());
     site.get(&format!("/images/{}", "0".repeat(64))).refused(404, "image.not_found").await;
+}
+
+#[tokio::test]
+async fn result_says_that_the_model_refused_and_what_it_no_longer_sees() {
+    let site = Site::scripted([Step::text("No").finish(Finish::Refusal), Step::text("Hi")]).await;
+    let refused = site.say("Something").expect(200).await;
+    assert_eq!((&refused["outcome"], &refused["error"]["code"]), (&json!("failed"), &json!("output.refused")));
+    assert_eq!(site.say("Hello").expect(200).await["warnings"][0]["code"], "omitted.messages");
 }

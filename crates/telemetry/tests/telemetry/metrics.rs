@@ -124,7 +124,7 @@ async fn refusals_approvals_and_unknown_outcomes_are_counted_with_no_id_in_a_lab
     }))
     .await;
     let approval = session.turn("Go").await.unwrap().approvals[0].approval.clone();
-    let unknown = session.deny(&approval).await.unwrap().unknown.remove(0);
+    let unknown = session.deny(&approval).spawn().outcome().await.unwrap().unknown.remove(0);
     session.settle(unknown.call, Settlement::happened("it arrived")).await.unwrap();
     session.turn("More").max_steps(1).await.unwrap_err();
 
