@@ -7,12 +7,11 @@ use keelwork_core::log::{
     Watch, session_not_found,
 };
 use keelwork_core::{BlobId, Bytes, Error, Owner, Result, Secret, SessionKey, async_trait};
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::PostgresOptions;
 use crate::connect::{Database, Pool};
 use crate::fault::{Fault, Faulty};
-use crate::tables::format::Schema;
 use crate::tables::{read, write};
 use crate::watch::{REMOVED, Watchers, relay::Relay};
 
@@ -125,8 +124,19 @@ impl PostgresLog {
         self.0.database.password()
     }
 
-    fn schema(&self) -> &Schema {
-        &self.0.database.schema
+    /// Runs `work` on a task of its own, which is stopped if the caller drops this future.
+    ///
+    /// A caller may leave a future unpolled for any time, as a feed does while its client is slow. On the caller's task,
+    /// that future would keep its connection, and a few of them would starve the whole process.
+    async fn run<T, F>(&self, work: impl FnOnce(Arc<Pool>, Arc<Database>) -> F) -> Faulty<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Faulty<T>> + Send + 'static,
+    {
+        let mut task = JoinSet::new();
+        task.spawn(work(self.0.pool.clone(), self.0.database.clone()));
+        // The task is lost only to a panic or to the runtime's shutdown, and nobody knows how far it had got.
+        task.join_next().await.and_then(Result::ok).unwrap_or(Err(Fault::Silence))
     }
 
     fn explained<T>(&self, result: Faulty<T>) -> Result<T> {
@@ -136,7 +146,7 @@ impl PostgresLog {
 
 impl fmt::Debug for PostgresLog {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "PostgresLog(schema {:?} of {})", self.schema().name(), self.0.database.name)
+        write!(f, "PostgresLog(schema {:?} of {})", self.0.database.schema.name(), self.0.database.name)
     }
 }
 
@@ -148,28 +158,33 @@ impl SessionLog for PostgresLog {
     }
 
     async fn create(&self, create: Create) -> Result<Head> {
-        self.explained(write::create(&self.0.pool, self.schema(), &create).await)
+        self.explained(
+            self.run(async move |pool, database| write::create(&pool, &database.schema, &create).await).await,
+        )
     }
 
     async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
-        self.explained(read::head(&self.0.pool, self.schema(), session).await)
+        let session = session.clone();
+        self.explained(self.run(async move |pool, database| read::head(&pool, &database.schema, &session).await).await)
     }
 
     async fn list(&self, list: List) -> Result<Page<Head>> {
-        self.explained(read::list(&self.0.pool, self.schema(), &list).await)
+        self.explained(self.run(async move |pool, database| read::list(&pool, &database.schema, &list).await).await)
     }
 
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
-        let records = self.explained(read::records(&self.0.pool, self.schema(), &read).await)?;
-        records.ok_or_else(|| session_not_found(&read.session))
+        let session = read.session.clone();
+        let records = self.run(async move |pool, database| read::records(&pool, &database.schema, &read).await).await;
+        self.explained(records)?.ok_or_else(|| session_not_found(&session))
     }
 
     async fn commit(&self, commit: Commit) -> CommitOutcome {
-        let Handle { database, pool, watchers, .. } = &*self.0;
-        match write::commit(pool, database, &commit).await {
+        let Handle { database, watchers, .. } = &*self.0;
+        let incarnation = commit.incarnation;
+        match self.run(async move |pool, database| write::commit(&pool, &database, &commit).await).await {
             Ok(outcome) => {
                 if let CommitOutcome::Committed(receipt) = &outcome {
-                    watchers.announce(commit.incarnation, receipt.revision);
+                    watchers.announce(incarnation, receipt.revision);
                 }
                 outcome
             }
@@ -179,23 +194,31 @@ impl SessionLog for PostgresLog {
     }
 
     async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
-        let outcome = self.explained(write::remove(&self.0.pool, self.schema(), &remove).await)?;
+        let incarnation = remove.incarnation;
+        let outcome = self.run(async move |pool, database| write::remove(&pool, &database.schema, &remove).await).await;
+        let outcome = self.explained(outcome)?;
         if outcome == RemoveOutcome::Removed {
-            self.0.watchers.announce(remove.incarnation, REMOVED);
+            self.0.watchers.announce(incarnation, REMOVED);
         }
         Ok(outcome)
     }
 
     async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
-        self.explained(write::remove_damaged(&self.0.pool, self.schema(), session).await)
+        let session = session.clone();
+        let outcome =
+            self.run(async move |pool, database| write::remove_damaged(&pool, &database.schema, &session).await);
+        self.explained(outcome.await)
     }
 
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
-        self.explained(read::blob(&self.0.pool, self.schema(), owner, id).await)
+        let owner = owner.clone();
+        self.explained(
+            self.run(async move |pool, database| read::blob(&pool, &database.schema, &owner, id).await).await,
+        )
     }
 
     async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
-        self.explained(read::due(&self.0.pool, self.schema(), &due).await)
+        self.explained(self.run(async move |pool, database| read::due(&pool, &database.schema, &due).await).await)
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use keelwork_core::log::{CommitOutcome, Entry, Read, SessionLog};
 use keelwork_core::{Blob, Bytes, Seq};
 
@@ -150,6 +151,19 @@ async fn abandoned_statement_does_not_hold_up_the_next_caller() {
         () = admin.until_blocking() => {}
     }
     assert_eq!(soon(session.revision(&log)).await, 0);
+}
+
+#[tokio::test]
+async fn calls_that_are_left_unpolled_hold_no_connection() {
+    let mut site = Site::new();
+    site.options.max_connections = 1;
+    site.options.timeout_seconds = 120;
+    let log = site.open().await;
+    let session = Session::create(&log, "s").await;
+    let mut reading = log.head(&session.key);
+    let mut writing = log.commit(session.commit(0, &[]));
+    assert!((&mut reading).now_or_never().is_none() && (&mut writing).now_or_never().is_none());
+    assert_eq!(soon(session.revision(&log)).await, 1);
 }
 
 #[tokio::test]
