@@ -48,12 +48,23 @@ pub(super) struct Profile {
     max_output_tokens: Option<u32>,
     default_output_tokens: Option<u32>,
     rates: Option<Rates>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    binds_reasoning: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    takes_any_schema: bool,
 }
 
 impl From<ModelProfile> for Profile {
     fn from(profile: ModelProfile) -> Self {
-        let ModelProfile { name, context_window, max_output_tokens, default_output_tokens, rates, .. } = profile;
-        Self { name, context_window, max_output_tokens, default_output_tokens, rates }
+        Self {
+            name: profile.name,
+            context_window: profile.context_window,
+            max_output_tokens: profile.max_output_tokens,
+            default_output_tokens: profile.default_output_tokens,
+            rates: profile.rates,
+            binds_reasoning: profile.binds_reasoning,
+            takes_any_schema: profile.takes_any_schema,
+        }
     }
 }
 
@@ -63,6 +74,8 @@ impl From<Profile> for ModelProfile {
         (profile.name, profile.context_window, profile.rates) = (stored.name, stored.context_window, stored.rates);
         profile.max_output_tokens = stored.max_output_tokens;
         profile.default_output_tokens = stored.default_output_tokens;
+        profile.binds_reasoning = stored.binds_reasoning;
+        profile.takes_any_schema = stored.takes_any_schema;
         profile
     }
 }

@@ -75,6 +75,11 @@ pub struct ModelProfile {
     pub default_output_tokens: Option<u32>,
     /// The most that its tokens cost.
     pub rates: Option<Rates>,
+    /// Its earlier reasoning is lost when the system prompt or the tools change, so they should stay as they are.
+    pub binds_reasoning: bool,
+    /// It decides for itself when an output schema can be enforced, so it is given one at every step. Any other model
+    /// is given only the schema of an object, and only while no tool can be called.
+    pub takes_any_schema: bool,
 }
 
 /// US dollars for a million tokens, at the dearest price that applies to each side of a call.
@@ -86,18 +91,49 @@ pub struct Rates {
     pub input: Usd,
     /// Reply tokens.
     pub output: Usd,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    long_prompt: Option<LongPrompt>,
+}
+
+/// The prices of a call whose prompt has more than `above` tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct LongPrompt {
+    above: u64,
+    input: Usd,
+    output: Usd,
 }
 
 impl Rates {
     /// These prices for a million tokens.
     pub fn new(input: Usd, output: Usd) -> Self {
-        Self { input, output }
+        Self { input, output, long_prompt: None }
+    }
+
+    /// Adds `rates` for a call whose prompt has more than `above` tokens. If there are several such tiers, the dearest
+    /// counts from the lowest threshold.
+    #[must_use]
+    pub fn with_long_prompt(self, above: u64, rates: Self) -> Self {
+        let dearest = self.for_prompt(u64::MAX);
+        let long_prompt = LongPrompt {
+            above: self.long_prompt.map_or(above, |earlier| earlier.above.min(above)),
+            input: dearest.input.max(rates.input),
+            output: dearest.output.max(rates.output),
+        };
+        Self { long_prompt: Some(long_prompt), ..self }
+    }
+
+    /// The rates of a call whose prompt has this many tokens.
+    #[must_use]
+    pub fn for_prompt(self, tokens: u64) -> Self {
+        self.long_prompt.filter(|long| tokens > long.above).map_or(self, |long| Self::new(long.input, long.output))
     }
 
     /// The most that `usage` costs, rounded up to a billionth of a dollar.
     pub fn cost(&self, usage: Usage) -> Usd {
+        let rates = self.for_prompt(usage.input);
         let side = |tokens: u64, price: Usd| u128::from(tokens) * u128::from(price.as_nanos());
-        let millionths = side(usage.input, self.input).saturating_add(side(usage.output, self.output));
+        let millionths = side(usage.input, rates.input).saturating_add(side(usage.output, rates.output));
         Usd::from_nanos(millionths.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
     }
 }
@@ -164,6 +200,8 @@ pub struct ModelRequest {
     pub settings: ModelSettings,
     /// A JSON Schema to constrain the reply's text with, where the provider can. The caller still validates.
     pub output_schema: Option<Arc<Value>>,
+    /// The messages state the output schema, so a model that cannot enforce it need not state it again.
+    pub states_output_schema: bool,
 }
 
 impl ModelRequest {

@@ -7,7 +7,9 @@ use keelwork_core::event::{EventBody, ImagesOmitted, Purpose, RequestConfigured,
 use keelwork_core::hook::{self, PrepareStep, StepRequest};
 use keelwork_core::memory::{Fit, Memory};
 use keelwork_core::message::{AssistantMessage, Part};
-use keelwork_core::model::{DeltaKind, Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry, ToolChoice};
+use keelwork_core::model::{
+    DeltaKind, Model, ModelChoice, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry, ToolChoice,
+};
 use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{CallId, Error, Result, state::SessionState};
 use tracing::{Instrument, field::Empty};
@@ -120,10 +122,13 @@ impl Loop {
                 None
             }
         };
-        // Many servers cannot call a tool under a schema, so it is imposed only once tools are out of the question.
-        if request.tools.is_empty() || request.settings.tool_choice == Some(ToolChoice::None) {
-            let schema = turn.info().started.settings.output_schema.clone();
-            request.output_schema = schema.filter(|schema| schema["type"] == "object");
+        if let Some(schema) = &turn.info().started.settings.output_schema {
+            // Many models cannot call a tool under a schema.
+            let may_call = !request.tools.is_empty() && request.settings.tool_choice != Some(ToolChoice::None);
+            let profile = fit.model.profile(request.settings.model.as_ref().unwrap_or(&ModelChoice::General));
+            let is_given = profile.takes_any_schema || (!may_call && schema["type"] == "object");
+            request.output_schema = is_given.then(|| schema.clone());
+            request.states_output_schema = true;
         }
 
         let configured = RequestConfigured::new(request.system.clone(), request.tools.clone());

@@ -24,6 +24,7 @@ use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recal
 /// # Sizes
 ///
 /// A request and its reply share `budget_tokens`: by default the model's context window, or 64,000 if that is unknown.
+/// Of a larger window it takes 200,000 tokens, or twice the longest user's message that is still in view.
 /// The reply gets its `max_output_tokens`, up to half the budget. If it has no such limit, it gets a quarter of the
 /// budget, up to 16,384 tokens. The rest is for the prompt, in which the system prompt and the tools come first.
 ///
@@ -31,7 +32,8 @@ use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recal
 /// provider reports. A reply that carries opaque data, such as encrypted reasoning or a signature, also counts the
 /// reasoning tokens reported for it.
 ///
-/// A session that fits gets no extra tool, and no event unless it loads a skill whose tools take over 1,000 tokens.
+/// A session that fits gets no extra tool unless its model binds its reasoning to the tools, and no event unless it
+/// loads a skill whose tools take over 1,000 tokens.
 ///
 /// # What is left out
 ///
@@ -122,8 +124,8 @@ impl Compactor {
         Self { recall: recall::tool(&options.recall_tool, views), options, model: None, views }
     }
 
-    /// The tool that reads and searches what was left out. Give it to the registry. A model is offered it only once
-    /// something is left out, and only beside other tools.
+    /// The tool that reads and searches what was left out. Give it to the registry. A model is offered it once
+    /// something is left out, or from the start if it binds its reasoning to the tools, and only beside other tools.
     pub fn recall(&self) -> Tool {
         self.recall.clone()
     }
@@ -202,10 +204,13 @@ impl Compactor {
         view.result_tokens = limits.result;
         request.messages = view.messages().unwrap_or(state.history()).clone();
         request.system = offer.system.clone();
+        // A tool that came later would cost a model that binds its reasoning all of that.
+        let needs_recall = view.messages().is_some() || limits.profile.binds_reasoning;
         // A model that is given no other tool may be unable to call one.
-        request.tools = match view.messages() {
-            Some(_) if offer.tools.len() > 1 => offer.tools.clone(),
-            _ => offer.tools.iter().filter(|tool| *tool != self.recall.definition()).cloned().collect::<Arc<_>>(),
+        request.tools = if needs_recall && offer.tools.len() > 1 {
+            offer.tools.clone()
+        } else {
+            offer.tools.iter().filter(|tool| *tool != self.recall.definition()).cloned().collect()
         };
         let messages = view.reading(&state, limits.profile.name.as_deref());
         Measured { fixed: view.measure(&request.system, &request.tools), messages }
@@ -281,7 +286,11 @@ impl Compactor {
 #[async_trait]
 impl Memory for Compactor {
     async fn fit(&self, mut fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize> {
-        let (limits, mut offer) = (self.options.limits(fit.model, &request.settings), request.clone());
+        let limits = self.options.limits(fit.model, &request.settings, || {
+            let state = fit.turn.state();
+            self.views.of(&state).longest_input(&state)
+        });
+        let mut offer = request.clone();
         self.shorten(fit, &limits).await?;
         if self.withhold(fit, &mut offer, &limits)? {
             // The request is smaller already, even if no message can go.
@@ -303,7 +312,8 @@ impl Memory for Compactor {
 
     /// A quarter of the prompt is left for the system prompt, the tools and the work.
     fn admit(&self, message: &Parts, model: &dyn Model, settings: &ModelSettings) -> Result<()> {
-        let (size, limit) = (Size::of_parts(message).tokens, self.options.limits(model, settings).prompt / 4 * 3);
+        let size = Size::of_parts(message).tokens;
+        let limit = self.options.limits(model, settings, || size).prompt / 4 * 3;
         if size <= limit {
             return Ok(());
         }

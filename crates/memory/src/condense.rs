@@ -36,7 +36,7 @@ impl<'a> Condenser<'a> {
     pub(crate) fn new(fit: Fit<'a>, options: &MemoryOptions, output: u64) -> Self {
         let mut request = ModelRequest::default();
         request.settings.model = Some(ModelChoice::Fast);
-        let limits = options.limits(fit.summary_model, &request.settings);
+        let limits = options.limits(fit.summary_model, &request.settings, || 0);
         request.settings.max_output_tokens = (output + output.max(REASONING)).min(limits.reply).try_into().ok();
         // A fifth is left for the error of an estimate that no report has corrected.
         let input = (limits.prompt / 5 * 4).min(MAX_INPUT).saturating_sub(tokens(SUMMARY) + FRAME);

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// The budget for a model whose context window is unknown.
 const UNKNOWN_WINDOW: u64 = 64_000;
+/// The default budget in a larger window. Every step pays for its whole prompt, and longer ones have dearer rates.
+const USUAL_BUDGET: u64 = 200_000;
 /// The most that is kept free for a reply that has no limit of its own.
 const REPLY_TOKENS: u64 = 16_384;
 
@@ -14,8 +16,9 @@ const REPLY_TOKENS: u64 = 16_384;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct MemoryOptions {
-    /// The most tokens of a request and its reply together. It is never more than the model's context window, which
-    /// is also the default; if that is unknown, the default is 64,000.
+    /// The most tokens of a request and its reply together. It is never more than the model's context window. The
+    /// default is that window up to 200,000, or up to twice the user's longest message if that is more. If the window
+    /// is unknown, the default is 64,000.
     #[schemars(range(min = 512))]
     pub budget_tokens: Option<u64>,
     /// What becomes of old turns.
@@ -58,11 +61,20 @@ pub(crate) struct Limits {
 }
 
 impl MemoryOptions {
-    pub(crate) fn limits(&self, model: &dyn Model, settings: &ModelSettings) -> Limits {
+    /// `longest_input` gives the tokens of the longest user's message that the request should hold.
+    pub(crate) fn limits(
+        &self,
+        model: &dyn Model,
+        settings: &ModelSettings,
+        longest_input: impl FnOnce() -> u64,
+    ) -> Limits {
         let choice = settings.model.as_ref().unwrap_or(&ModelChoice::General);
         let profile = model.profile(choice);
-        let known = [self.budget_tokens, profile.context_window.map(u64::from)];
-        let budget = known.into_iter().flatten().min().unwrap_or(UNKNOWN_WINDOW);
+        let budget = match (self.budget_tokens, profile.context_window.map(u64::from)) {
+            (Some(chosen), window) => chosen.min(window.unwrap_or(chosen)),
+            (None, Some(window)) if window > USUAL_BUDGET => (longest_input() * 2).clamp(USUAL_BUDGET, window),
+            (None, window) => window.unwrap_or(UNKNOWN_WINDOW),
+        };
         let reply = match settings.max_output_tokens.or(profile.default_output_tokens) {
             Some(chosen) => u64::from(chosen).min(budget / 2),
             None => profile.max_output_tokens.map_or(REPLY_TOKENS, u64::from).min(REPLY_TOKENS).min(budget / 4),

@@ -23,6 +23,8 @@ pub(crate) struct View {
     /// `None` while the view is the history itself.
     messages: Option<History>,
     size: Size,
+    /// The tokens of the longest user's message among those that were read.
+    longest_input: u64,
     counted: Option<Counted>,
     /// The system prompt last measured.
     system: (Arc<str>, Size),
@@ -45,6 +47,10 @@ struct Counted {
 pub(crate) struct Reading {
     pub(crate) size: Size,
     pub(crate) gauge: Gauge,
+}
+
+fn input_tokens(message: &Message) -> u64 {
+    if matches!(message.body(), MessageBody::User(_)) { Size::of_message(message).tokens } else { 0 }
 }
 
 impl View {
@@ -81,6 +87,7 @@ impl View {
         }
         if stale {
             (self.read, self.messages, self.size, self.counted) = Default::default();
+            self.longest_input = 0;
         }
         self.events = (events.len(), events.last().cloned());
         self.read.0
@@ -108,6 +115,14 @@ impl View {
             self.push(&self.shown(history, place, recall));
         }
         self.read = (history.len(), history.last().cloned());
+    }
+
+    /// The tokens of the longest user's message in the view of `state`.
+    pub(crate) fn longest_input(&mut self, state: &SessionState) -> u64 {
+        let (from, history) = (self.follow(state), state.history());
+        let kept = self.compacted.kept.iter().copied().filter(|_| from == 0);
+        let unread = kept.chain(from.max(self.compacted.cut)..history.len());
+        unread.map(|place| input_tokens(&history[place])).fold(self.longest_input, u64::max)
     }
 
     /// The message at `place`, or what stands in for it.
@@ -166,6 +181,7 @@ impl View {
 
     fn push(&mut self, message: &Message) {
         self.size = self.size + Size::of_message(message);
+        self.longest_input = self.longest_input.max(input_tokens(message));
         if let Some(messages) = &mut self.messages {
             messages.push(message.clone());
         }

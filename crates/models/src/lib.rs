@@ -46,12 +46,13 @@ mod config;
 mod credentials;
 mod plugin;
 mod store;
+mod table;
 mod transport;
 mod wire;
 
 pub use client::{Client, Discovery, Provider, ReplyStream, StreamEvent};
 use config::Environment;
-pub use config::{Endpoint, MaxTokensField, ModelsOptions, Price, Protocol, SchemaSupport};
+pub use config::{Endpoint, MaxTokensField, ModelsOptions, Price, PriceTier, Protocol, SchemaSupport};
 pub use credentials::{CredentialHook, CredentialRequest, KeySource};
 pub use keelwork_core::message::{AssistantMessage, Message};
 pub use keelwork_core::model::ModelRequest;

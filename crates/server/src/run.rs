@@ -25,6 +25,7 @@ pub(crate) enum Work {
 }
 
 /// What a client of a running turn is told.
+#[allow(clippy::large_enum_variant, reason = "nearly every one is an event, which a box would cost an allocation")]
 pub(crate) enum Progress {
     Event(Event),
     Ended(Box<Result<Outcome>>),

@@ -77,10 +77,16 @@ pub struct AssistantMessage {
     pub paused: bool,
     /// `None` if the provider reported none.
     pub usage: Option<Usage>,
-    /// `None` if the model has no price or no usage was reported.
+    /// What the provider reported, or else the usage at the model's price. `None` if neither is known.
     pub cost_usd: Option<Usd>,
-    /// The model that answered, as `provider:id`.
+    /// The model that was asked and gave this reply, as `provider:id`.
     pub model: Arc<str>,
+    /// The provider's id of the model that really answered, if that is another: a snapshot, or a router's choice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub response_model: Option<Arc<str>>,
+    /// The provider's id of the request, or else of the reply, by which its logs and its support know the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<Arc<str>>,
     /// What of the request the model was not given. The turn's outcome repeats these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Error>,
@@ -91,7 +97,17 @@ impl AssistantMessage {
     pub fn new(model: impl Into<Arc<str>>, parts: impl Into<Parts>) -> Self {
         let parts = parts.into();
         let finish = if parts.calls().next().is_some() { Finish::ToolCalls } else { Finish::Stop };
-        Self { parts, finish, paused: false, usage: None, cost_usd: None, model: model.into(), warnings: Vec::new() }
+        Self {
+            parts,
+            finish,
+            paused: false,
+            usage: None,
+            cost_usd: None,
+            model: model.into(),
+            response_model: None,
+            request_id: None,
+            warnings: Vec::new(),
+        }
     }
 }
 

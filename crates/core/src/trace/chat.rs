@@ -120,6 +120,7 @@ impl<'a> ChatSpans<'a> {
             "gen_ai.output.type" = request.output_schema.as_ref().map(|_| "json"),
             server.address = Empty,
             server.port = Empty,
+            gen_ai.response.id = Empty,
             gen_ai.response.model = Empty,
             gen_ai.response.finish_reasons = Empty,
             gen_ai.response.time_to_first_chunk = Empty,
@@ -188,7 +189,8 @@ fn record_reply(span: &Span, reply: &AssistantMessage) {
         Finish::Length => "length",
         Finish::Refusal => "content_filter",
     };
-    span.record("gen_ai.response.model", provider_and_model(&reply.model).1);
+    let answered = reply.response_model.as_deref().unwrap_or_else(|| provider_and_model(&reply.model).1);
+    span.record("gen_ai.response.model", answered).record("gen_ai.response.id", reply.request_id.as_deref());
     span.record("gen_ai.response.finish_reasons", finish).record("keelwork.cost_usd", reply.cost_usd.map(f64::from));
     let Some(usage) = reply.usage else { return };
     for (field, tokens) in [

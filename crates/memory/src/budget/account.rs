@@ -96,7 +96,7 @@ impl Account {
         let (cap, rates) = self.cost_cap().zip(next.rates)?;
         let committed = self.spent(next).1 + WorstCase { output: 0, ..next }.cost()?;
         let left = u128::from(cap.as_nanos().saturating_sub(committed.as_nanos()));
-        (left * 1_000_000).checked_div(rates.output.as_nanos().into())?.try_into().ok()
+        (left * 1_000_000).checked_div(rates.for_prompt(next.prompt.most).output.as_nanos().into())?.try_into().ok()
     }
 
     /// The cap that `next` could pass. If there is none, the attempt is paid for.

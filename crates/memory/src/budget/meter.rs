@@ -18,6 +18,8 @@ use crate::estimate::Size;
 
 /// A reply is not asked for with fewer tokens than this, only to fit a cap.
 const LEAST_OUTPUT: u64 = 256;
+/// The bounds of the default limit on a reply. Models that write the most also reason the most.
+const USUAL_OUTPUT: (u32, u32) = (8192, 32_768);
 
 pub(super) struct TurnMeter {
     turn: Turn,
@@ -110,7 +112,8 @@ fn price(account: &Account, model: &dyn Model, request: &mut ModelRequest, worst
     worst.rates = Some(account.rates(&profile, choice)?);
     let chosen = request.settings.max_output_tokens.or(profile.default_output_tokens);
     let bounds = [profile.max_output_tokens, profile.context_window.map(|window| window / 4)];
-    let usual = bounds.into_iter().flatten().fold(account.caps.options.max_output_tokens, u32::min);
+    let default = (profile.max_output_tokens.unwrap_or(0) / 4).clamp(USUAL_OUTPUT.0, USUAL_OUTPUT.1);
+    let usual = bounds.into_iter().flatten().fold(account.caps.options.max_output_tokens.unwrap_or(default), u32::min);
     worst.output = chosen.unwrap_or(usual).into();
     let affordable = account.affordable_output(*worst).filter(|_| chosen.is_none());
     let ration = affordable.filter(|tokens| (LEAST_OUTPUT..worst.output).contains(tokens));

@@ -34,9 +34,10 @@ pub struct BudgetOptions {
     pub owner_max_cost_usd: Option<Usd>,
     /// The period of the owner's cap.
     pub owner_period: Period,
-    /// Under a cap on money, the limit that is put on a reply which has none, so that it has a worst case.
+    /// Under a cap on money, the limit that is put on a reply which has none, so that it has a worst case. The
+    /// default is a quarter of the model's own limit, but at least 8,192 and at most 32,768.
     #[schemars(range(min = 1))]
-    pub max_output_tokens: u32,
+    pub max_output_tokens: Option<u32>,
     /// The prices of a model that states none, in US dollars for a million tokens.
     pub price: Option<Rates>,
 }
@@ -49,7 +50,7 @@ impl Default for BudgetOptions {
             max_seconds: None,
             owner_max_cost_usd: None,
             owner_period: Period::Month,
-            max_output_tokens: 8192,
+            max_output_tokens: None,
             price: None,
         }
     }
@@ -65,7 +66,7 @@ impl Default for BudgetOptions {
 ///   system prompt and tools, at the dearest input price. Opaque data counts by its bytes, plus its reply's reasoning
 ///   tokens. An image counts four times its estimate.
 /// - **The reply** counts at its `max_output_tokens`. Under a cap on money, a reply with no limit gets
-///   `budget.max_output_tokens` (8,192), or as much as the turn can still afford if that is at least 256.
+///   `budget.max_output_tokens`, or as much as the turn can still afford if that is at least 256.
 ///
 /// # What a call counts as
 ///

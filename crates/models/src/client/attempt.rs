@@ -1,11 +1,14 @@
 //! One try at one model: a request is sent, and its reply is read.
 
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{Attempt, DeltaKind, ModelChoice, ModelErrorKind, ModelObserver, Server};
+use keelwork_core::model::{Attempt, DeltaKind, ModelChoice, ModelErrorKind, ModelObserver, ReplyFuture, Server};
 use keelwork_core::{Error, Result};
 
 use super::call::{Call, Outgoing};
-use super::{Shared, Upstream, upstream::Authorized};
+use super::{
+    Shared, Upstream,
+    upstream::{Authorized, add_anthropic_beta},
+};
 use crate::transport::{Response, Url};
 use crate::wire::{Encoded, Fault, Reader};
 
@@ -26,11 +29,18 @@ impl Call<'_> {
     /// Makes one attempt, inside the caller's wrapper.
     pub(super) async fn attempt(&mut self, outgoing: &Outgoing<'_>) -> Result<AssistantMessage> {
         let route = outgoing.route;
-        let mut attempt = Attempt::new(ModelChoice::Named(route.target.name.clone()), &outgoing.request);
+        let mut attempt = Attempt::new(ModelChoice::Named(route.target.name.clone()), outgoing.request);
         attempt.server =
             Some(Server { host: route.url.host(), port: route.url.port(), streams: route.target.streams() });
         let mut output = Output { attempt: &attempt, observer: self.observer };
-        self.wrapper.wrap(&attempt, Box::pin(self.shared.exchange(outgoing, &mut output))).await
+        let send: ReplyFuture<'_> = match &route.ollama {
+            None => Box::pin(self.shared.exchange(outgoing, &mut output)),
+            Some(window) => {
+                let exchange = self.shared.exchange(outgoing, &mut output);
+                Box::pin(self.shared.ask_uncut(route, window, outgoing.request, exchange))
+            }
+        };
+        self.wrapper.wrap(&attempt, send).await
     }
 }
 
@@ -39,10 +49,11 @@ impl Shared {
         let Outgoing { route, request, encoded, .. } = outgoing;
         let name = &route.target.name;
         let response = self.send(&route.upstream, name, &route.url, Some(encoded)).await?;
-        let mut reader = Reader::new(&route.target, observer, encoded.has_images);
+        let request_id = response.request_id.clone();
+        let mut reader = Reader::new(&route.target, encoded, observer);
         let reading = response.read(|bytes| reader.feed(bytes)).await;
         let mut reply = reader.finish(reading, &request.tools).map_err(|fault| self.error(name, fault))?;
-        reply.cost_usd = route.price.as_ref().zip(reply.usage).map(|(price, usage)| price.cost(usage));
+        reply.request_id = request_id.or(reply.request_id);
         Ok(reply)
     }
 
@@ -58,7 +69,12 @@ impl Shared {
         let mut may_recover = true;
         let unsent = |error: Error| error.with_accepted(false);
         loop {
-            let Authorized { headers, stored, is_keyless } = upstream.authorize(&self.keyring).await.map_err(unsent)?;
+            let Authorized { mut headers, stored, is_keyless } =
+                upstream.authorize(&self.keyring).await.map_err(unsent)?;
+            if let Some(beta) = body.and_then(Encoded::anthropic_beta) {
+                add_anthropic_beta(beta, headers.to_mut())
+                    .map_err(|fault| unsent(Error::new("config.invalid", fault)))?;
+            }
             let fault = match origin.send(url, &headers, body.map(|encoded| &encoded.body)).await {
                 Ok(response) => match response.success(body.is_some_and(|encoded| encoded.has_images)).await {
                     Ok(response) => return Ok(response),

@@ -11,7 +11,7 @@
 //! | The caller's [`AttemptWrapper`] | In an agent, whether the budget allows the attempt; then its span |
 //! | [`attempt`](super::attempt) | Nothing: it sends one request and reads its reply |
 
-use std::{borrow::Cow, time::Duration};
+use std::time::Duration;
 
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{AttemptWrapper, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry};
@@ -19,7 +19,7 @@ use keelwork_core::{Error, Result};
 use tokio::time::Instant;
 
 use super::{Route, Routes, Shared};
-use crate::wire::Encoded;
+use crate::wire::{Adjustments, Encoded};
 
 /// What the wrappers of one call share.
 pub(super) struct Call<'a> {
@@ -34,7 +34,9 @@ pub(super) struct Call<'a> {
 /// The request as it goes to one model.
 pub(super) struct Outgoing<'a> {
     pub route: &'a Route,
-    pub request: Cow<'a, ModelRequest>,
+    pub request: &'a ModelRequest,
+    /// How `encoded` departs from the usual body.
+    pub adjustments: Adjustments,
     pub encoded: Encoded,
     /// A fallback model is left to ask if this one fails.
     pub has_fallback: bool,
@@ -74,25 +76,8 @@ impl Call<'_> {
 
 impl<'a> Outgoing<'a> {
     pub(super) fn new(route: &'a Route, request: &'a ModelRequest) -> Self {
-        let encoded = route.target.encode(request);
-        Self {
-            route,
-            request: Cow::Borrowed(request),
-            encoded,
-            has_fallback: false,
-            skips_backoff: false,
-            deadline: None,
-        }
-    }
-
-    /// Sends `request` from now on, unless its body would be the same. Returns whether the body has changed.
-    pub(super) fn replace(&mut self, request: ModelRequest) -> bool {
-        let encoded = self.route.target.encode(&request);
-        let has_changed = encoded.body != self.encoded.body;
-        if has_changed {
-            self.encoded = encoded;
-            self.request = Cow::Owned(request);
-        }
-        has_changed
+        let adjustments = route.target.adjustments();
+        let encoded = route.target.encode(request, &adjustments);
+        Self { route, request, adjustments, encoded, has_fallback: false, skips_backoff: false, deadline: None }
     }
 }

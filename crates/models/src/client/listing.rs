@@ -71,5 +71,6 @@ fn facts(entry: &Value) -> ModelInfo {
         context_window: tokens(CONTEXT_WINDOW),
         max_output_tokens: tokens(MAX_OUTPUT),
         modalities: images.map(Modality::all),
+        ..ModelInfo::default()
     }
 }

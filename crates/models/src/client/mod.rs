@@ -6,6 +6,7 @@ mod call;
 mod discovery;
 mod fallback;
 mod listing;
+mod ollama;
 mod repair;
 mod retry;
 mod routes;
@@ -44,25 +45,31 @@ use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Set
 /// - The host in the URL gives the defaults for a server's quirks. OpenAI and Azure get `max_completion_tokens`.
 ///   Mistral gets `short_call_ids`, which also puts a short reply between results and a user's message.
 /// - Images are sent unless `images` or the catalog says that the model takes none.
-/// - For `anthropic`, the tools, the system prompt and the last two user turns are marked for caching.
+/// - For `anthropic`, the tools, the system prompt and the last two user turns are marked for caching. Claude over
+///   `openai-chat` gets the same markers but for the tools'. GPT-5.6 and later get the system prompt as the first
+///   message, with a cache breakpoint.
 ///
 /// # Requests
 ///
-/// Where a provider refuses a combination, one side gives way: the temperature to reasoning, and Anthropic's thinking
-/// to a forced tool call.
+/// Where a provider refuses a combination, one side gives way: the temperature to reasoning, and a budget for Anthropic's
+/// thinking to a forced tool call. A setting that the model does not take is left out, with a warning in the reply.
 ///
 /// - **Changing provider.** Reasoning and signatures go back unchanged to the endpoint that made them. Behind a router,
 ///   the id must also have the same first segment; an id such as `openrouter/auto` can still lead to another vendor.
 ///   Call ids and tool names that a provider would refuse are rewritten on the way out.
+/// - **Refused parameters.** If an error names an optional part of the request, it is sent again without that part, and
+///   the observer is told. If that is accepted, the client remembers it for the model until it is reloaded.
 /// - **Refused signatures.** If a provider refuses a signature or encrypted reasoning, the request is sent once more
-///   without any. The history is not changed, so each later request that holds the refused data costs that extra
-///   attempt too.
+///   without any. Later requests with the same `History` leave those out too, and keep newer ones.
+/// - **Bound thinking.** A Claude that binds its thinking to the prompt is asked to drop the blocks that a change of
+///   the system prompt, the tools or the earlier messages has made stale.
 /// - **Paused replies.** An Anthropic server-side call that has no result yet goes back if the request continues the
 ///   reply, and is left out if a user's message follows.
 /// - **Output schemas** are sent in each protocol's own field, in strict form where the schema allows it: not with a
-///   map, a tuple, a value of any type, or an optional property that cannot be null. Compatible Chat servers and Gemini
-///   2 get one only while no tool can be called, and DeepSeek never. When the schema is not sent, the system prompt
-///   states it. Servers can ignore a schema silently, so the caller validates; an agent does.
+///   map, a tuple, a value of any type, or an optional property that cannot be null. Claude, GPT and Gemini 3 get one
+///   beside tools, DeepSeek never, and others only while no tool can be called. A schema whose root is not an object is
+///   wrapped in one where the protocol needs that, and the reply's text then comes unwrapped and in one piece. When the
+///   schema is not sent, the prompt states it. Servers can ignore a schema silently, so the caller validates; an agent does.
 /// - **Images** in tool results go inside the result, except for Chat and Gemini 2, where they follow the batch.
 /// - **Encoding.** Each message and tool is encoded once for each way of encoding, and a request is one copy of those
 ///   pieces.
@@ -189,14 +196,15 @@ impl Client {
         self.0.routes.read().settings.clone()
     }
 
-    /// The context window and modalities of a role or of `provider:id`, as far as they are known. No server is asked.
+    /// The limits, modalities and parameters of a role or of `provider:id`, as far as they are known. No server is asked.
     pub fn info(&self, model: impl Into<ModelChoice>) -> Result<ModelInfo> {
         let routes = self.0.routes.read().clone();
         let choice = model.into();
         if let Some(ModelProfile { context_window, max_output_tokens, .. }) = self.0.backend_profile(&routes, &choice) {
             return Ok(ModelInfo { context_window, max_output_tokens, ..ModelInfo::default() });
         }
-        Ok(routes.named(routes.name_of(&choice)?, &self.0)?.target.info.clone())
+        let route = routes.named(routes.name_of(&choice)?, &self.0)?;
+        Ok(ModelInfo { context_window: route.context_window(), ..route.target.info.clone() })
     }
 
     /// Asks `provider` for its models, and gives them by `provider:id`.
@@ -263,9 +271,13 @@ impl Model for Shared {
         }
         // A name that leads nowhere is reported when the model is asked.
         if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, self)) {
-            let ModelInfo { context_window, max_output_tokens, .. } = route.target.info;
-            (profile.context_window, profile.max_output_tokens) = (context_window, max_output_tokens);
-            (profile.name, profile.rates) = (Some(route.target.name.clone()), route.price.as_ref().map(Price::dearest));
+            let target = &route.target;
+            profile.name = Some(target.name.clone());
+            profile.context_window = route.context_window();
+            profile.max_output_tokens = target.info.max_output_tokens;
+            profile.rates = target.pricing.price().map(Price::dearest);
+            profile.binds_reasoning = target.info.binds_reasoning == Some(true);
+            profile.takes_any_schema = true;
             profile.default_output_tokens = routes.settings.max_output_tokens;
         }
         profile

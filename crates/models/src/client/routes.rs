@@ -7,11 +7,11 @@ use keelwork_core::model::{ModelChoice, ModelSettings};
 use keelwork_core::{Error, Result};
 use parking_lot::RwLock;
 
-use super::{Shared, Upstream};
+use super::{Shared, Upstream, ollama::OllamaWindow};
 use crate::config::split_name;
 use crate::transport::Url;
-use crate::wire::{self, Target};
-use crate::{Modality, ModelInfo, Price, Settings};
+use crate::wire::{self, Address, Pricing, Target};
+use crate::{Modality, ModelInfo, Settings, table};
 
 /// Requests can name any number of models, so the cache starts afresh when it holds this many.
 const MAX_ROUTES: usize = 256;
@@ -20,7 +20,16 @@ pub(super) struct Route {
     pub upstream: Arc<Upstream>,
     pub target: Target,
     pub url: Url,
-    pub price: Option<Price>,
+    /// Set if the server is an Ollama.
+    pub ollama: Option<OllamaWindow>,
+}
+
+impl Route {
+    /// What is known of the model, or less if its server turned out to run it with a smaller window.
+    pub(super) fn context_window(&self) -> Option<u32> {
+        let running = self.ollama.as_ref().and_then(OllamaWindow::get);
+        self.target.info.context_window.into_iter().chain(running).min()
+    }
 }
 
 /// The settings and the catalog as they were last loaded. A request keeps the one that it began with.
@@ -67,10 +76,19 @@ impl Routes {
         let (provider, id) = split_name(name, &shared.options).map_err(invalid)?;
         let upstream = shared.upstream(provider)?.clone();
         let codec = wire::of(upstream.protocol()).map_err(invalid)?;
-        let (host, info) = (upstream.origin()?.url.host(), self.info(name, &upstream, shared));
-        let target = Target::new(codec, provider, id, host, &upstream.endpoint, info);
-        let (url, price) = (upstream.url(&target.path())?, shared.options.prices.get(name).cloned());
-        let route = Arc::new(Route { upstream, target, url, price });
+        let host = upstream.origin()?.url.host();
+        let ollama = OllamaWindow::of(&upstream);
+        // No listed window or price holds for open weights on the user's own machine.
+        let is_local = ollama.is_some() || provider == "llamacpp";
+        let listed = table::find(provider, host, id).filter(|_| !is_local).unwrap_or_default();
+        let info = self.info(name, &upstream, shared, &listed.info);
+        let pricing = match shared.options.prices.get(name) {
+            Some(price) => Pricing::Configured(price.clone()),
+            None => listed.price.map_or(Pricing::Unknown, Pricing::Listed),
+        };
+        let target = Target::new(codec, Address { provider, id, host }, &upstream.endpoint, info, pricing);
+        let url = upstream.url(&target.path())?;
+        let route = Arc::new(Route { upstream, target, url, ollama });
         let mut resolved = self.resolved.write();
         if resolved.len() == MAX_ROUTES {
             resolved.clear();
@@ -79,11 +97,17 @@ impl Routes {
         Ok(route)
     }
 
-    /// The options come first, then the stored catalog, then what holds for the provider's models in general.
-    fn info(&self, name: &str, upstream: &Upstream, shared: &Shared) -> ModelInfo {
+    /// The options come first, then the stored catalog, the table, and what holds for the provider's models in general.
+    fn info(&self, name: &str, upstream: &Upstream, shared: &Shared, listed: &ModelInfo) -> ModelInfo {
         let of_endpoint = ModelInfo { modalities: upstream.endpoint.images.map(Modality::all), ..ModelInfo::default() };
         let of_row = upstream.row.and_then(|row| row.context_window).map(ModelInfo::with_context_window);
-        let sources = [shared.options.catalog.get(name), Some(&of_endpoint), self.catalog.get(name), of_row.as_ref()];
+        let sources = [
+            shared.options.catalog.get(name),
+            Some(&of_endpoint),
+            self.catalog.get(name),
+            Some(listed),
+            of_row.as_ref(),
+        ];
         sources.into_iter().fold(ModelInfo::default(), ModelInfo::or)
     }
 }

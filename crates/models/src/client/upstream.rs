@@ -214,12 +214,17 @@ fn present(endpoint: &Endpoint, credential: &Credential, headers: &mut HeaderMap
         Credential::OAuth(token) => (AUTHORIZATION.as_str(), &token.access),
     };
     if protocol == Protocol::Anthropic && matches!(credential, Credential::OAuth(_)) {
-        let others = headers.get("anthropic-beta").and_then(|betas| betas.to_str().ok());
-        let betas = others.into_iter().chain(["oauth-2025-04-20"]).collect::<Vec<_>>().join(",");
-        insert(headers, "anthropic-beta", &betas)?;
+        add_anthropic_beta("oauth-2025-04-20", headers)?;
     }
     let scheme = if AUTHORIZATION == name { "Bearer " } else { "" };
     insert(headers, name, &format!("{scheme}{}", secret.expose().trim()))
+}
+
+/// Adds `beta` to those that the headers already ask for.
+pub(super) fn add_anthropic_beta(beta: &str, headers: &mut HeaderMap) -> Result<(), String> {
+    let others = headers.get("anthropic-beta").and_then(|betas| betas.to_str().ok());
+    let betas = others.into_iter().chain([beta]).collect::<Vec<_>>().join(",");
+    insert(headers, "anthropic-beta", &betas)
 }
 
 fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {

@@ -48,7 +48,7 @@ pub enum MaxTokensField {
     MaxCompletionTokens,
 }
 
-/// When a server is asked to enforce an output schema. When it is not, the system prompt states the schema.
+/// When a server is asked to enforce an output schema. When it is not, the prompt states the schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -108,7 +108,12 @@ pub struct Endpoint {
     /// `openai-chat`: set to true if call ids must be nine letters or digits, as Mistral's must.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub short_call_ids: Option<bool>,
-    /// `anthropic`: set to false to place no cache markers.
+    /// `openai-chat`: set to true if the user and the assistant must take turns. Messages in a row are then joined. The
+    /// default is true for `llamacpp`, and any other server is taken at its word once it refuses a request for that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alternate_roles: Option<bool>,
+    /// Whether the prompt is marked for caching. The default is true for `anthropic`, for Claude over `openai-chat`, and
+    /// for GPT-5.6 and later over `openai-responses`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_markers: Option<bool>,
 }

@@ -14,7 +14,7 @@ pub(crate) use check::{faults, split_name};
 pub use endpoint::{Endpoint, MaxTokensField, Protocol, SchemaSupport};
 pub(crate) use environment::Environment;
 use keelwork_core::{Secret, model::Effort};
-pub use price::Price;
+pub use price::{Price, PriceTier};
 pub(crate) use providers::{ROWS, Row};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,9 +70,9 @@ pub struct ModelsOptions {
     pub no_proxy: Option<String>,
     /// Servers, by the provider name that models use.
     pub endpoints: BTreeMap<String, Endpoint>,
-    /// Prices, by `provider:id`.
+    /// Prices, by `provider:id`. They take precedence over the built-in table and over a cost that a provider reports.
     pub prices: BTreeMap<String, Price>,
-    /// Facts about models, by `provider:id`. They take precedence over the stored catalog.
+    /// Facts about models, by `provider:id`. They take precedence over the stored catalog and the built-in table.
     pub catalog: BTreeMap<String, ModelInfo>,
     #[serde(skip)]
     pub(crate) backends: Backends,

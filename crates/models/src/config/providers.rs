@@ -12,7 +12,7 @@ pub(crate) struct Row {
     pub key_variables: &'static [&'static str],
     /// What discovery picks. A local server has none: it is asked for its models, and needs no key.
     pub default_model: Option<&'static str>,
-    /// A context window that each of its current chat models has at least.
+    /// A context window that each of its current chat models has at least, for one that the table lacks.
     pub context_window: Option<u32>,
     /// The variables that move a local server: its host, and its port if that stands apart.
     address_variables: &'static [&'static str],

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use keelwork_core::{Result, async_trait, port};
+use keelwork_core::{Result, async_trait, model::Effort, port};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,18 @@ pub struct ModelInfo {
     /// What it takes as input. If that is unknown, images are sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modalities: Option<Vec<Modality>>,
+    /// The efforts that it takes. Another becomes the nearest of these, and none is sent if the list is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub efforts: Option<Vec<Effort>>,
+    /// Whether it takes a temperature. If not, none is sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takes_temperature: Option<bool>,
+    /// Whether it can be made to call a tool. If not, it is asked to in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takes_forced_tool_choice: Option<bool>,
+    /// Whether its reasoning is valid only while the system prompt, the tools and the earlier messages stay the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binds_reasoning: Option<bool>,
 }
 
 impl ModelInfo {
@@ -56,6 +68,10 @@ impl ModelInfo {
             context_window: self.context_window.or(other.context_window),
             max_output_tokens: self.max_output_tokens.or(other.max_output_tokens),
             modalities: self.modalities.or_else(|| other.modalities.clone()),
+            efforts: self.efforts.or_else(|| other.efforts.clone()),
+            takes_temperature: self.takes_temperature.or(other.takes_temperature),
+            takes_forced_tool_choice: self.takes_forced_tool_choice.or(other.takes_forced_tool_choice),
+            binds_reasoning: self.binds_reasoning.or(other.binds_reasoning),
         }
     }
 }

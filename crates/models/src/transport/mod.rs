@@ -21,7 +21,10 @@ use proxy::{Proxies, Proxy};
 use tokio::time::Instant;
 pub(crate) use url::{Url, escape};
 
-use crate::{Environment, ModelsOptions, wire::Fault};
+use crate::{
+    Environment, ModelsOptions,
+    wire::{self, Fault},
+};
 
 /// The most idle connections kept to one server.
 const MAX_IDLE: usize = 1024;
@@ -105,7 +108,8 @@ impl Origin {
             match connection.send(self.request(url, headers, body), &mut watchdog).await {
                 Ok(response) => {
                     let (head, body) = response.into_parts();
-                    return Ok(Response { origin: self, head, body, connection, watchdog });
+                    let request_id = wire::request_id(&head.headers).map(Into::into);
+                    return Ok(Response { origin: self, request_id, head, body, connection, watchdog });
                 }
                 // The server closed it while it was idle, which is no fault of this request.
                 Err(Interruption::Broken(_)) if is_reused => {}
@@ -160,6 +164,8 @@ impl Origin {
 /// A response whose body is still to be read. Dropping it closes the connection.
 pub(crate) struct Response<'a> {
     origin: &'a Origin,
+    /// The provider's id of the request.
+    pub request_id: Option<Arc<str>>,
     head: Parts,
     body: Incoming,
     connection: Box<Connection>,

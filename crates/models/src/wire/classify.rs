@@ -6,7 +6,7 @@ use hyper::HeaderMap;
 use keelwork_core::model::ModelErrorKind as Kind;
 use serde_json::Value;
 
-use super::Fault;
+use super::{Fault, request_id};
 
 const QUOTA: &[&str] = &[
     "insufficient_quota",
@@ -94,7 +94,10 @@ impl Fault {
         let wait = header("retry-after-ms").and_then(|millis| seconds(millis, 1e-3));
         let wait = wait.or_else(|| seconds(header("retry-after")?, 1.0));
         let wait = wait.or_else(|| Some(date()?.duration_since(SystemTime::now()).unwrap_or_default()));
-        let fault = classify(Some(status), body, sent_images).wait(wait);
+        let mut fault = classify(Some(status), request_id(headers), body, sent_images).wait(wait);
+        if status == 400 && body.contains("v1/responses") {
+            fault = fault.remedy(r#"set `protocol = "openai-responses"` for the endpoint"#);
+        }
         match header("x-should-retry") {
             Some("false") => fault.retryable(false),
             Some("true") if fault.is(Kind::InvalidRequest) => fault.retryable(true),
@@ -105,7 +108,7 @@ impl Fault {
 
     /// The fault in an error that arrived in the body of a successful response.
     pub(crate) fn from_event(event: &str, sent_images: bool) -> Self {
-        classify(None, event, sent_images)
+        classify(None, None, event, sent_images)
     }
 }
 
@@ -114,7 +117,7 @@ fn seconds(number: &str, unit: f64) -> Option<Duration> {
     Some(Duration::from_millis((amount * unit * 1e3).round() as u64))
 }
 
-fn classify(status: Option<u16>, body: &str, sent_images: bool) -> Fault {
+fn classify(status: Option<u16>, request_id: Option<&str>, body: &str, sent_images: bool) -> Fault {
     let parsed: Value = serde_json::from_str(body).unwrap_or_default();
     let outer = parsed.get(0).unwrap_or(&parsed);
     let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
@@ -145,6 +148,13 @@ fn classify(status: Option<u16>, body: &str, sent_images: bool) -> Fault {
         _ if SAFETY_STOP.iter().any(|word| codes.contains(word)) => Kind::Blocked,
         kind => kind,
     };
+    // Which parameter to leave out of another attempt is decided from the text.
+    if let Some(parameter) = error["param"].as_str().filter(|parameter| !message.contains(parameter)) {
+        message = format!("{} (parameter `{parameter}`)", message.trim_end_matches('.'));
+    }
+    if let Some(id) = request_id {
+        message = format!("{} (request {id})", message.trim_end_matches('.'));
+    }
     let text = match status {
         Some(status) if message.trim().is_empty() => format!("HTTP {status}"),
         Some(status) => format!("HTTP {status}: {message}"),

@@ -1,14 +1,12 @@
 //! A reply while it is being received, in the same form for every protocol.
 
-use std::sync::Arc;
-
 use keelwork_core::message::{AssistantMessage, Finish, Opaque, Part, Text, ToolCall};
 use keelwork_core::model::{DeltaKind, ModelErrorKind, ModelObserver};
 use keelwork_core::{Usage, tool::ToolDefinition};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Fault, borrowed::Raw, names, preamble::Preamble};
+use super::{Encoded, Fault, Target, borrowed::Raw, names, preamble::Preamble, receipt::Receipt, schema};
 
 /// The most calls, texts and other parts in a reply.
 pub(super) const MAX_BLOCKS: usize = 1024;
@@ -48,24 +46,48 @@ pub(super) struct Draft<'a> {
     /// Set by a sign of completion.
     pub finish: Option<Finish>,
     pub refused: bool,
+    /// The provider goes on with the reply if it is sent back.
+    pub paused: bool,
     /// The protocol's last event has arrived.
     pub ended: bool,
     pub usage: Option<Usage>,
+    /// Gemini: the part of the usage's input that its own tools fed to the model.
+    pub tool_tokens: u64,
+    pub receipt: Receipt,
     pub preamble: Preamble,
     size: usize,
-    sent_images: bool,
+    target: &'a Target,
+    request: &'a Encoded,
     observer: &'a mut dyn ModelObserver,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(observer: &'a mut dyn ModelObserver, sent_images: bool) -> Self {
-        let (blocks, finish, usage, preamble) = Default::default();
-        Self { blocks, finish, refused: false, ended: false, usage, preamble, size: 0, sent_images, observer }
+    pub(super) fn new(target: &'a Target, request: &'a Encoded, observer: &'a mut dyn ModelObserver) -> Self {
+        Self {
+            blocks: Vec::new(),
+            finish: None,
+            refused: false,
+            paused: false,
+            ended: false,
+            usage: None,
+            tool_tokens: 0,
+            receipt: Receipt::default(),
+            preamble: Preamble::default(),
+            size: 0,
+            target,
+            request,
+            observer,
+        }
+    }
+
+    /// Takes the reply's id and the model that writes it, where they are given.
+    pub(super) fn identify_reply(&mut self, id: Raw<'_>, model: Raw<'_>) {
+        self.receipt.identify(id, model, &self.target.id);
     }
 
     /// The fault that the server reports in `error`.
     pub(super) fn failure(&self, error: &str) -> Fault {
-        Fault::from_event(error, self.sent_images)
+        Fault::from_event(error, self.request.has_images)
     }
 
     /// Starts a block, and returns its place.
@@ -100,6 +122,8 @@ impl<'a> Draft<'a> {
         let added = &block.text[before..];
         match block.kind {
             _ if added.is_empty() => {}
+            // It is given out whole, once its wrapping is off.
+            Kind::Text if self.request.head.layout.wraps_output => {}
             Kind::Text => self.observer.delta(DeltaKind::Text, added),
             Kind::Reasoning => self.observer.delta(DeltaKind::Reasoning, added),
             _ if block.text.len() > MAX_ARGUMENTS => return Err(Fault::too_large("a call's input", MAX_ARGUMENTS)),
@@ -132,13 +156,9 @@ impl<'a> Draft<'a> {
         if self.size > MAX_REPLY { Err(Fault::too_large("the reply", MAX_REPLY)) } else { Ok(()) }
     }
 
-    /// The finished reply of `model`, whose opaque data is tagged with `provider`.
-    pub(super) fn into_message(
-        self,
-        model: &Arc<str>,
-        provider: &Arc<str>,
-        tools: &[ToolDefinition],
-    ) -> Result<AssistantMessage, Fault> {
+    /// The finished reply to a request that offered `tools`.
+    pub(super) fn into_message(self, tools: &[ToolDefinition]) -> Result<AssistantMessage, Fault> {
+        let (provider, head) = (&self.target.dialect.provider, &self.request.head);
         let Some(finish) = self.finish else {
             return Err(Fault::new(ModelErrorKind::TruncatedStream, "the reply ended before it was complete"));
         };
@@ -146,7 +166,11 @@ impl<'a> Draft<'a> {
         let mut parts = Vec::with_capacity(self.blocks.len());
         // The limit fell in the last block, and what is left of a call there may well parse.
         let last = self.blocks.iter().rposition(|block| block.kind != Kind::Text || !block.text.trim().is_empty());
-        for (place, block) in self.blocks.into_iter().enumerate() {
+        for (place, mut block) in self.blocks.into_iter().enumerate() {
+            if head.layout.wraps_output && block.kind == Kind::Text && !block.text.is_empty() {
+                block.text = schema::unwrapped(&block.text).map_or(block.text.clone(), Into::into);
+                self.observer.delta(DeltaKind::Text, &block.text);
+            }
             let is_cut = finish == Finish::Length
                 && block.kind == Kind::Call
                 && !block.whole
@@ -172,11 +196,14 @@ impl<'a> Draft<'a> {
                 }
             }
         }
-        let mut message = AssistantMessage::new(model.clone(), parts);
+        let mut message = AssistantMessage::new(self.target.name.clone(), parts);
         if finish != Finish::Stop {
             message.finish = finish;
         }
+        message.paused = self.paused;
         message.usage = self.usage;
+        message.warnings.clone_from(&head.warnings);
+        self.receipt.settle(self.target, &mut message);
         Ok(message)
     }
 }

@@ -1,7 +1,9 @@
 //! The protocols: requests to bytes, and bytes to replies. Nothing here does I/O.
 
+mod adjust;
 #[cfg(feature = "anthropic")]
 mod anthropic;
+mod ask;
 mod borrowed;
 #[cfg(feature = "openai-chat")]
 mod chat;
@@ -16,6 +18,7 @@ mod names;
 mod openai_usage;
 mod preamble;
 mod reader;
+mod receipt;
 mod request;
 #[cfg(feature = "openai-responses")]
 mod responses;
@@ -24,6 +27,8 @@ mod sse;
 mod stale;
 mod transcript;
 
+pub(crate) use adjust::{Adjustment, Adjustments};
+use ask::{Ask, Layout};
 use dialect::Dialect;
 use draft::Draft;
 pub(crate) use fault::Fault;
@@ -31,10 +36,10 @@ use json::Json;
 use keelwork_core::message::{AssistantMessage, MessageBody};
 use keelwork_core::tool::ToolDefinition;
 pub(crate) use reader::Reader;
-use request::{Ask, Pieces};
-pub(crate) use request::{Encoded, Target};
+pub(crate) use receipt::{Pricing, request_id};
+use request::Pieces;
+pub(crate) use request::{Address, Encoded, Target};
 use serde_json::Value;
-pub(crate) use stale::{refuses_opaque, without_opaque};
 use transcript::{Fragment, Speaker, Transcript};
 
 use crate::Protocol;
@@ -65,12 +70,12 @@ trait Wire: Sync {
     }
 
     /// Adds the items of the `tools` array.
-    fn tools(&self, _: &Target, tools: &[&[u8]], out: &mut Pieces) {
+    fn tools(&self, _: Layout, tools: &[&[u8]], out: &mut Pieces) {
         tools.iter().for_each(|&tool| out.item(tool));
     }
 
     /// Adds the conversation's field. `system` is the system prompt as a JSON string, or empty.
-    fn conversation(&self, target: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces);
+    fn conversation(&self, target: &Target, layout: Layout, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces);
 
     /// Takes one event of a stream, or a whole reply.
     fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault>;

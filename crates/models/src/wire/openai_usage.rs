@@ -1,5 +1,6 @@
 //! Usage in OpenAI's two protocols, which differ only in the names of the counts.
 
+use keelwork_core::Usd;
 use serde::Deserialize;
 
 use super::borrowed::{Raw, parse};
@@ -21,6 +22,18 @@ struct Counts<'a> {
     output_tokens_details: Option<Details<'a>>,
 
     total_tokens: Raw<'a>,
+
+    /// OpenRouter: what it charges, in dollars.
+    cost: Raw<'a>,
+    /// OpenRouter: the call went on the user's own key with the provider, who bills it too.
+    is_byok: Raw<'a>,
+    cost_details: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct CostDetails<'a> {
+    upstream_inference_cost: Raw<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,5 +61,17 @@ pub(super) fn take_usage(counts: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), F
     usage.cache_read = larger(input.cached_tokens, counts.prompt_cache_hit_tokens).unwrap_or(usage.cache_read);
     update(&mut usage.cache_write, input.cache_write_tokens);
     update(&mut usage.reasoning, output.reasoning_tokens);
+    if let Some(own) = dollars(counts.cost) {
+        let details = counts.is_byok.is_given().then(|| parse::<CostDetails<'_>>(counts.cost_details.json()));
+        draft.receipt.cost = match details {
+            None => Some(own),
+            // Without the provider's part the figure is too low, and the price is the better guide.
+            Some(details) => details.ok().and_then(|it| dollars(it.upstream_inference_cost)).map(|rest| own + rest),
+        };
+    }
     Ok(())
+}
+
+fn dollars(amount: Raw<'_>) -> Option<Usd> {
+    Some(amount.json()).filter(|json| !json.is_empty())?.parse::<f64>().ok()?.try_into().ok()
 }

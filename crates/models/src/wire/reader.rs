@@ -8,7 +8,7 @@ use keelwork_core::tool::ToolDefinition;
 use serde_json::value::RawValue;
 
 use super::sse::{Event, Parser};
-use super::{Draft, Fault, Target, borrowed::parse, classify::page_text};
+use super::{Draft, Encoded, Fault, Target, borrowed::parse, classify::page_text};
 
 pub(crate) struct Reader<'a> {
     target: &'a Target,
@@ -17,8 +17,8 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(target: &'a Target, observer: &'a mut dyn ModelObserver, sent_images: bool) -> Self {
-        Self { target, parser: Parser::default(), draft: Draft::new(observer, sent_images) }
+    pub(crate) fn new(target: &'a Target, request: &'a Encoded, observer: &'a mut dyn ModelObserver) -> Self {
+        Self { target, parser: Parser::default(), draft: Draft::new(target, request, observer) }
     }
 
     /// Takes more of the body, and breaks once the protocol's last event has arrived.
@@ -43,7 +43,7 @@ impl<'a> Reader<'a> {
             // A cut after the sign of completion loses at most the usage, and the reply has been paid for.
             rest => match cut.or(rest.err()) {
                 Some(fault) if self.draft.finish.is_none() => Err(fault),
-                _ => self.draft.into_message(&self.target.name, &self.target.dialect.provider, tools),
+                _ => self.draft.into_message(tools),
             },
         }
     }

@@ -1,28 +1,44 @@
 //! A request's body, put together from pieces that were each encoded once.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::{borrow::Cow, collections::VecDeque, ops::Range, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::Bytes;
+use keelwork_core::Error;
 use keelwork_core::message::{Message, MessageBody, Part};
-use keelwork_core::model::{Effort, ModelRequest, ModelSettings, ToolChoice};
+use keelwork_core::model::{ModelErrorKind, ModelRequest, ModelSettings};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Codec, Dialect, Json, Transcript, Wire};
-use crate::{Endpoint, MaxTokensField, Modality, ModelInfo, Protocol, SchemaSupport};
+use super::{Adjustment, Adjustments, Ask, Codec, Dialect, Fragment, Json, Layout, Pricing, Speaker, Transcript, Wire};
+use super::{adjust, stale};
+use crate::{Endpoint, MaxTokensField, Modality, ModelInfo, Protocol, SchemaSupport, table};
 
+/// The beta of Anthropic's that lets a request say what becomes of stale thinking.
+const THINKING_BINDING: &str = "thinking-binding-controls-2026-08-01";
 /// How many combinations of system prompt, settings and output schema a model keeps encoded.
 const MAX_HEADS: usize = 16;
 /// An allocator gives a buffer of this size back to the system, and a new one costs a fault for each page.
 const SPARE_BYTES: Range<usize> = 64 << 10..8 << 20;
+
+/// Where a model is.
+#[derive(Clone, Copy)]
+pub(crate) struct Address<'a> {
+    pub provider: &'a str,
+    pub id: &'a str,
+    pub host: &'a str,
+}
 
 /// One model on one endpoint, as its protocol sees it.
 pub(crate) struct Target {
     /// `provider:id`
     pub name: Arc<str>,
     pub info: ModelInfo,
-    pub(super) id: String,
+    pub pricing: Pricing,
+    pub id: String,
+    pub(super) provider: String,
+    pub(super) host: String,
+    /// With the defaults for this server and model filled in.
     pub(super) endpoint: Endpoint,
     pub(super) wire: &'static dyn Wire,
     pub(super) dialect: Dialect,
@@ -30,6 +46,8 @@ pub(crate) struct Target {
     key: u64,
     /// The items of `body.tools`.
     server_tools: Box<[u8]>,
+    /// What earlier refusals have taught.
+    adjustments: Mutex<Adjustments>,
     heads: Mutex<VecDeque<Arc<Head>>>,
     /// The last large body, whose buffer serves again once it has been sent.
     spare: Mutex<Bytes>,
@@ -39,29 +57,38 @@ pub(crate) struct Target {
 pub(crate) struct Encoded {
     pub body: Bytes,
     pub has_images: bool,
+    pub(super) head: Arc<Head>,
 }
 
-/// What a request asks for, apart from its tools and conversation.
-pub(super) struct Ask<'a> {
-    /// It states the output schema if the server is not to enforce that.
-    pub system: Cow<'a, str>,
-    pub effort: Option<Effort>,
-    pub temperature: Option<f64>,
-    pub max_output_tokens: Option<u32>,
-    /// `None` if there are no tools.
-    pub tool_choice: Option<&'a ToolChoice>,
-    /// The output schema in the protocol's form, if the server is to enforce it.
-    pub format: Option<Value>,
-    /// The conversation is in the middle of a tool round that began without this provider's reasoning.
-    pub unsigned_round: bool,
+impl Encoded {
+    /// What the header `anthropic-beta` must list for this body.
+    pub(crate) fn anthropic_beta(&self) -> Option<&'static str> {
+        self.head.layout.drops_stale_thinking.then_some(THINKING_BINDING)
+    }
 }
 
-/// The start of a body, and what it was made from.
-struct Head {
-    source: (Arc<str>, ModelSettings, Option<Arc<Value>>, [bool; 2]),
+/// All of a body that does not depend on its tools and conversation.
+pub(super) struct Head {
+    source: Source,
     /// An object that lacks its closing brace.
     parameters: Box<[u8]>,
     system: Box<[u8]>,
+    /// A user's message to follow the conversation, or nothing.
+    reminder: Box<[u8]>,
+    pub layout: Layout,
+    pub warnings: Vec<Error>,
+}
+
+/// What a [`Head`] was made from.
+#[derive(PartialEq)]
+struct Source {
+    has_tools: bool,
+    unsigned_round: bool,
+    states_output_schema: bool,
+    system: Arc<str>,
+    settings: ModelSettings,
+    output_schema: Option<Arc<Value>>,
+    adjustments: Adjustments,
 }
 
 struct EncodedTool(Box<[u8]>);
@@ -83,42 +110,50 @@ impl Pieces {
             self.raw(json);
         }
     }
+
+    /// Puts `fields`, which end in a brace, in the place of the brace that was written last.
+    pub(super) fn reopen(&mut self, fields: &str) {
+        self.0.pop();
+        self.raw(fields);
+    }
 }
 
 impl Target {
-    /// `endpoint` names its protocol, and `host` is its server's.
+    /// `endpoint` names its protocol.
     pub(crate) fn new(
         codec: Codec,
-        provider: &str,
-        id: &str,
-        host: &str,
+        address: Address<'_>,
         endpoint: &Endpoint,
         info: ModelInfo,
+        pricing: Pricing,
     ) -> Self {
+        let Address { provider, id, host } = address;
         let name = format!("{provider}:{id}").into();
         let protocol = endpoint.protocol.unwrap_or_default();
         let id = id.strip_prefix("models/").filter(|_| protocol == Protocol::Gemini).unwrap_or(id);
         let images = info.modalities.as_ref().is_none_or(|all| all.contains(&Modality::Image));
         let dialect = Dialect::new(provider, id, host, endpoint, images);
-
-        let mut endpoint = endpoint.clone();
-        let is_openai = host == "api.openai.com" || host.ends_with(".azure.com");
-        endpoint.max_tokens_field =
-            endpoint.max_tokens_field.or(is_openai.then_some(MaxTokensField::MaxCompletionTokens));
-        endpoint.output_schema.get_or_insert(match protocol {
-            Protocol::OpenAiChat if host == "api.deepseek.com" => SchemaSupport::Never,
-            Protocol::OpenAiChat if !is_openai => SchemaSupport::WithoutTools,
-            Protocol::Gemini if !dialect.signs_calls => SchemaSupport::WithoutTools,
-            _ => SchemaSupport::Always,
-        });
+        let mut endpoint = with_defaults(endpoint.clone(), address, &dialect);
         let mut server_tools = Json::default();
         for tool in endpoint.body.remove("tools").iter().filter_map(Value::as_array).flatten() {
             server_tools.item("").value(tool);
         }
-        let (key, server_tools) =
-            (BuildHasherDefault::<DefaultHasher>::new().hash_one(&dialect), server_tools.finish());
-        let (heads, spare) = Default::default();
-        Self { name, info, id: id.into(), endpoint, wire: codec.0, dialect, key, server_tools, heads, spare }
+        Self {
+            name,
+            info,
+            pricing,
+            id: id.into(),
+            provider: provider.into(),
+            host: host.into(),
+            endpoint,
+            wire: codec.0,
+            key: BuildHasherDefault::<DefaultHasher>::new().hash_one(&dialect),
+            dialect,
+            server_tools: server_tools.finish(),
+            adjustments: Mutex::default(),
+            heads: Mutex::default(),
+            spare: Mutex::default(),
+        }
     }
 
     /// What is added to the base URL.
@@ -130,12 +165,51 @@ impl Target {
         self.endpoint.stream != Some(false)
     }
 
+    /// The adjustments that this model is known to need.
+    pub(crate) fn adjustments(&self) -> Adjustments {
+        self.adjustments.lock().clone()
+    }
+
+    /// Keeps the adjustments with which a request was accepted.
+    pub(crate) fn remember(&self, accepted: &Adjustments) {
+        for adjustment in accepted.iter() {
+            let mut known = self.adjustments.lock();
+            if !known.has(adjustment) {
+                *known = known.with(adjustment.clone());
+            }
+        }
+    }
+
+    /// A further adjustment that `error` hints at, and that makes a difference to the body.
+    pub(crate) fn adjust(&self, request: &ModelRequest, so_far: &Adjustments, error: &Error) -> Option<Adjustment> {
+        let mut suggested = adjust::suggested(error, &adjust::complaint(error, &self.name), request).into_iter();
+        suggested.find(|adjustment| {
+            self.encode(request, &so_far.with(adjustment.clone())).body != self.encode(request, so_far).body
+        })
+    }
+
+    /// If `error` refuses signatures or encrypted reasoning, leaves those of the messages so far out of this
+    /// conversation's requests from now on. Returns whether that makes a difference to the body.
+    pub(crate) fn forget_opaque(&self, request: &ModelRequest, adjustments: &Adjustments, error: &Error) -> bool {
+        let is_invalid = error.code() == ModelErrorKind::InvalidRequest.code();
+        if !is_invalid || !stale::refuses_opaque(&adjust::complaint(error, &self.name)) {
+            return false;
+        }
+        let refused = self.encode(request, adjustments).body;
+        self.transcript(request).lock().forget_opaque();
+        self.encode(request, adjustments).body != refused
+    }
+
+    fn transcript<'a>(&self, request: &'a ModelRequest) -> &'a Mutex<Transcript> {
+        request.messages.memo().get_or_insert_with(self.key, Mutex::default)
+    }
+
     /// The body for `request`. The conversation comes last, so that each step's body extends the one before.
-    pub(crate) fn encode(&self, request: &ModelRequest) -> Encoded {
-        let head = self.head(request);
-        let mut transcript = request.messages.memo().get_or_insert_with(self.key, Mutex::<Transcript>::default).lock();
+    pub(crate) fn encode(&self, request: &ModelRequest, adjustments: &Adjustments) -> Encoded {
+        let head = self.head(request, adjustments);
+        let mut transcript = self.transcript(request).lock();
         transcript.follow(&request.messages, self.wire, &self.dialect);
-        let tools = request.tools.iter().map(|tool| {
+        let tools = request.tools.iter().filter(|_| head.layout.sends_tools).map(|tool| {
             let encode = || {
                 let mut out = Json::default();
                 self.wire.tool(tool, &mut out);
@@ -144,23 +218,29 @@ impl Target {
             &*tool.memo().get_or_insert_with(self.endpoint.protocol.unwrap_or_default() as u64, encode).0
         });
         let tools: Vec<_> = tools.collect();
+        let mut messages = transcript.fragments();
+        if !head.reminder.is_empty() {
+            messages.push(Fragment { speaker: Speaker::User, items: &head.reminder, late: &[] });
+        }
 
-        let fixed = [&*head.parameters, &head.system, &self.server_tools].into_iter().chain(tools.iter().copied());
+        let fixed = [&*head.parameters, &head.system, &head.reminder, &self.server_tools]
+            .into_iter()
+            .chain(tools.iter().copied());
         let mut out = Pieces(self.buffer(fixed.map(|piece| piece.len() + 80).sum::<usize>() + transcript.size()));
         out.raw(&head.parameters);
         if !tools.is_empty() || !self.server_tools.is_empty() {
             out.raw(r#""tools":["#);
             out.item(&self.server_tools);
-            self.wire.tools(self, &tools, &mut out);
+            self.wire.tools(head.layout, &tools, &mut out);
             out.raw("],");
         }
-        self.wire.conversation(self, &head.system, &transcript.fragments(), &mut out);
+        self.wire.conversation(self, head.layout, &head.system, &messages, &mut out);
         out.raw("}");
         let body = Bytes::from(out.0);
         if SPARE_BYTES.contains(&body.len()) {
             *self.spare.lock() = body.clone();
         }
-        Encoded { body, has_images: transcript.has_images() }
+        Encoded { body, has_images: transcript.has_images(), head }
     }
 
     /// An empty buffer with room for `size` bytes.
@@ -172,35 +252,21 @@ impl Target {
         buffer
     }
 
-    fn head(&self, request: &ModelRequest) -> Arc<Head> {
-        let ModelRequest { system, settings, output_schema, .. } = request;
-        let has_tools = !request.tools.is_empty();
-        let flags = [has_tools, settings.effort.is_some() && self.is_in_unsigned_round(&request.messages)];
-        let fits = |head: &&Arc<Head>| {
-            let source = &head.source;
-            source.3 == flags && source.0 == *system && source.1 == *settings && source.2 == *output_schema
+    fn head(&self, request: &ModelRequest, adjustments: &Adjustments) -> Arc<Head> {
+        let source = Source {
+            has_tools: !request.tools.is_empty(),
+            unsigned_round: request.settings.effort.is_some() && self.is_in_unsigned_round(&request.messages),
+            states_output_schema: request.states_output_schema,
+            system: request.system.clone(),
+            settings: request.settings.clone(),
+            output_schema: request.output_schema.clone(),
+            adjustments: adjustments.clone(),
         };
-        if let Some(head) = self.heads.lock().iter().find(fits) {
+        if let Some(head) = self.heads.lock().iter().find(|head| head.source == source) {
             return head.clone();
         }
 
-        let tool_choice = settings.tool_choice.as_ref().filter(|_| has_tools);
-        let may_call = has_tools && tool_choice != Some(&ToolChoice::None);
-        let enforced = match self.endpoint.output_schema {
-            Some(SchemaSupport::Never) => false,
-            Some(SchemaSupport::WithoutTools) => !may_call,
-            _ => true,
-        };
-        let format = output_schema.as_deref().filter(|_| enforced).and_then(|schema| self.wire.format(schema));
-        let ask = Ask {
-            system: with_schema(system, output_schema.as_deref().filter(|_| format.is_none()), may_call),
-            effort: settings.effort,
-            temperature: settings.temperature.filter(|temperature| temperature.is_finite()),
-            max_output_tokens: settings.max_output_tokens,
-            tool_choice,
-            format,
-            unsigned_round: flags[1],
-        };
+        let ask = Ask::new(self, request, adjustments, source.unsigned_round);
         let mut fields = self.wire.parameters(self, &ask);
         merge(&mut fields, &self.endpoint.body.clone().into());
         let (mut parameters, mut prompt) = (Json::default(), Json::default());
@@ -211,8 +277,18 @@ impl Target {
         if !ask.system.trim().is_empty() {
             prompt.text(&ask.system);
         }
-        let source = (system.clone(), settings.clone(), output_schema.clone(), flags);
-        let head = Arc::new(Head { source, parameters: parameters.finish(), system: prompt.finish() });
+        let mut reminder = Json::default();
+        if let Some(text) = &ask.reminder {
+            self.wire.message(&self.dialect, Message::user(text).body(), &mut reminder, &mut Json::default());
+        }
+        let head = Arc::new(Head {
+            source,
+            parameters: parameters.finish(),
+            system: prompt.finish(),
+            reminder: reminder.finish(),
+            layout: ask.layout,
+            warnings: ask.warnings,
+        });
         let mut heads = self.heads.lock();
         heads.truncate(MAX_HEADS - 1);
         heads.push_front(head.clone());
@@ -228,11 +304,47 @@ impl Target {
     }
 }
 
-fn with_schema<'a>(system: &'a str, schema: Option<&Value>, may_call: bool) -> Cow<'a, str> {
-    let Some(schema) = schema else { return system.into() };
-    let gap = if system.is_empty() { "" } else { "\n\n" };
-    let answer = if may_call { "Use tools as needed. Then give your final answer" } else { "Answer" };
-    format!("{system}{gap}{answer} as JSON alone, matching this JSON Schema: {schema}").into()
+/// `endpoint`, with what it leaves open settled by the server's host and the model's id.
+fn with_defaults(mut endpoint: Endpoint, address: Address<'_>, dialect: &Dialect) -> Endpoint {
+    let Address { provider, id, host } = address;
+    let protocol = endpoint.protocol.unwrap_or_default();
+    let is_openai = host == "api.openai.com" || host.ends_with(".azure.com");
+    let is_claude = id.contains("claude-");
+    endpoint.max_tokens_field = endpoint.max_tokens_field.or(is_openai.then_some(MaxTokensField::MaxCompletionTokens));
+    // Servers that only imitate a protocol often never call a tool under a schema, and give no error.
+    let takes_schema_beside_tools = match protocol {
+        Protocol::OpenAiChat => is_openai,
+        Protocol::OpenAiResponses => is_openai || gpt_version(id).is_some(),
+        Protocol::Anthropic => is_claude,
+        Protocol::Gemini => dialect.signs_calls,
+    };
+    endpoint.output_schema.get_or_insert(if takes_schema_beside_tools {
+        SchemaSupport::Always
+    } else if host == "api.deepseek.com" {
+        SchemaSupport::Never
+    } else {
+        SchemaSupport::WithoutTools
+    });
+    endpoint.cache_markers.get_or_insert(match protocol {
+        Protocol::OpenAiChat => is_claude,
+        Protocol::OpenAiResponses => has_cache_breakpoints(id),
+        Protocol::Anthropic => true,
+        Protocol::Gemini => false,
+    });
+    endpoint.alternate_roles.get_or_insert(provider == "llamacpp");
+    endpoint
+}
+
+/// Whether the model is GPT-5.6 or later, which caches a prompt only up to a breakpoint.
+pub(super) fn has_cache_breakpoints(id: &str) -> bool {
+    gpt_version(id) >= Some((5, 6))
+}
+
+/// The major and minor version in an id such as `gpt-6.2-sol`.
+fn gpt_version(id: &str) -> Option<(u32, u32)> {
+    let version = table::bare_id(id).strip_prefix("gpt-")?.split(['-', 'o']).next()?;
+    let (major, minor) = version.split_once('.').unwrap_or((version, "0"));
+    Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
 /// Objects are merged, and anything else replaces what was there.
@@ -242,15 +354,5 @@ fn merge(base: &mut Value, over: &Value) {
             over.iter().for_each(|(name, value)| merge(base.entry(name).or_insert(Value::Null), value));
         }
         (base, over) => base.clone_from(over),
-    }
-}
-
-/// What OpenAI's two protocols call an effort.
-pub(super) fn effort_name(effort: Effort) -> &'static str {
-    match effort {
-        Effort::None => "none",
-        Effort::Low => "low",
-        Effort::High => "high",
-        _ => "medium",
     }
 }

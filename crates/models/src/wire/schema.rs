@@ -1,9 +1,13 @@
 //! JSON Schemas in the forms that providers take. The caller validates against the original.
 
-use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json, value::RawValue};
 
 type Object = Map<String, Value>;
 
+/// The one property of a [`wrapped`] schema.
+const WRAPPER: &str = "final_answer";
 const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 /// The keywords that every provider's constrained decoding knows.
 const STRUCTURAL: [&str; 10] =
@@ -49,7 +53,7 @@ pub(super) fn tidy(schema: &Value) -> Value {
 /// A tool's parameters with a plain object at the root. The properties of an enum's variants are offered side by side.
 pub(super) fn parameters(schema: &Value) -> Value {
     let Value::Object(mut root) = tidy(schema) else { return json!({"type": "object", "properties": {}}) };
-    let mut choices = std::collections::BTreeMap::<String, Vec<Value>>::new();
+    let mut choices = BTreeMap::<String, Vec<Value>>::new();
     for keyword in COMBINATORS {
         let Some(Value::Array(branches)) = root.remove(keyword) else { continue };
         for (name, form) in branches.iter().filter_map(|branch| branch["properties"].as_object()).flatten() {
@@ -71,6 +75,58 @@ pub(super) fn parameters(schema: &Value) -> Value {
 /// Whether the root is an object and nothing else, as OpenAI and Anthropic demand of an output schema.
 pub(super) fn is_plain_object(schema: &Value) -> bool {
     schema["type"] == "object" && COMBINATORS.iter().all(|keyword| schema.get(keyword).is_none())
+}
+
+/// An object whose one property fits `schema`, which may be that of an enum or a list. `None` if it is an object
+/// already, or refers to its own root.
+pub(super) fn wrapped(schema: &Value) -> Option<Value> {
+    let mut inner = tidy(schema);
+    let refers_to_root = |schema: &Object| {
+        schema.get("$ref").and_then(Value::as_str).is_some_and(|place| !place.starts_with("#/$defs/"))
+    };
+    if is_plain_object(&inner) || count(&mut inner, refers_to_root) > 0 {
+        return None;
+    }
+    let definitions = inner.as_object_mut()?.remove("$defs");
+    let mut outer = json!({"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER]});
+    if let Some(definitions) = definitions {
+        outer["$defs"] = definitions;
+    }
+    Some(outer)
+}
+
+/// The JSON text of the value in an answer to a [`wrapped`] schema. `None` if the answer is not in that form.
+pub(super) fn unwrapped(answer: &str) -> Option<&str> {
+    let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(answer).ok()?;
+    fields.get(WRAPPER).filter(|_| fields.len() == 1).map(|value| value.get())
+}
+
+/// Turns each `enum` whose `type` is a list into a union with a branch for each type, which is how Anthropic takes it.
+pub(super) fn split_mixed_enums(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    for_each_subschema(schema, &mut split_mixed_enums);
+    let (Some(Value::Array(types)), Some(Value::Array(values))) = (schema.get("type"), schema.get("enum")) else {
+        return;
+    };
+    let branches = types.iter().filter_map(|name| {
+        let values: Vec<_> = values.iter().filter(|value| is_of_type(value, name)).collect();
+        let branch = if name == "null" { json!({"type": name}) } else { json!({"type": name, "enum": values}) };
+        (!values.is_empty()).then_some(branch)
+    });
+    let branches = branches.collect();
+    schema.retain(|keyword, _| keyword == "description");
+    schema.insert("anyOf".into(), branches);
+}
+
+fn is_of_type(value: &Value, name: &Value) -> bool {
+    match value {
+        Value::Null => name == "null",
+        Value::Bool(_) => name == "boolean",
+        Value::Number(number) => name == "number" || (name == "integer" && !number.is_f64()),
+        Value::String(_) => name == "string",
+        Value::Array(_) => name == "array",
+        Value::Object(_) => name == "object",
+    }
 }
 
 /// `schema` for strict decoding: objects closed, every property required, and bounds and formats left out. `None` if

@@ -7,7 +7,7 @@ use std::{ops::Range, ptr};
 
 use keelwork_core::message::{Message, MessageBody};
 
-use super::{Dialect, Json, Wire};
+use super::{Dialect, Json, Wire, stale};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Speaker {
@@ -28,6 +28,8 @@ pub(super) struct Fragment<'a> {
 pub(super) struct Transcript {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
+    /// So many of the first messages go without their opaque data, which the provider has refused.
+    refused: usize,
 }
 
 struct Entry {
@@ -57,17 +59,25 @@ impl Transcript {
         if let Some(first_dropped) = self.entries.get(kept) {
             self.bytes.truncate(first_dropped.items.start);
             self.entries.truncate(kept);
+            self.refused = self.refused.min(kept);
         }
         messages[kept..].iter().for_each(|message| self.push(message, wire, dialect));
+    }
+
+    /// Leaves the opaque data out of the messages that it holds, once it has followed them again.
+    pub(super) fn forget_opaque(&mut self) {
+        *self = Self { refused: self.entries.len(), ..Self::default() };
     }
 
     fn push(&mut self, message: &Message, wire: &dyn Wire, dialect: &Dialect) {
         let (start, unloaded) = (self.bytes.len(), unloaded(message));
         let (mut items, mut late) = (Json::after(std::mem::take(&mut self.bytes)), Json::default());
-        wire.message(dialect, message.body(), &mut items, &mut late);
+        let bare = (self.entries.len() < self.refused).then(|| stale::without_opaque(message));
+        let body = bare.as_ref().unwrap_or(message).body();
+        wire.message(dialect, body, &mut items, &mut late);
         self.bytes = items.into_buffer();
         let (items, late) = (start..self.bytes.len(), self.add(&late.finish()));
-        let (speaker, interrupted) = match message.body() {
+        let (speaker, interrupted) = match body {
             MessageBody::User(_) => (Speaker::User, None),
             MessageBody::Assistant(reply) => (Speaker::Assistant, wire.interrupted(dialect, reply)),
             MessageBody::Tool(_) => (Speaker::Tool, None),

@@ -1,7 +1,9 @@
 //! The client and the plugin, against servers on loopback.
 
+mod adjustments;
 mod allocations;
 mod backends;
+mod binding;
 mod cases;
 mod catalog;
 mod conversation;
@@ -10,6 +12,7 @@ mod histories;
 mod keys;
 mod kits;
 mod oauth;
+mod ollama;
 mod parameters;
 mod plugin;
 mod proxy;
@@ -18,6 +21,7 @@ mod recovery;
 mod routing;
 mod rules;
 mod server;
+mod table;
 mod tinyproxy;
 mod tls;
 

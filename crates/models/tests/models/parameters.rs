@@ -80,7 +80,7 @@ async fn effort_takes_the_form_that_the_model_knows() {
         (OpenAiResponses, "m", "/reasoning/effort", json!("high")),
         (Anthropic, "claude-sonnet-5", "/output_config/effort", json!("high")),
         (Anthropic, "claude-sonnet-5", "/thinking", json!({"type": "adaptive"})),
-        (Anthropic, "claude-haiku-4-5", "/thinking", json!({"type": "enabled", "budget_tokens": 8192})),
+        (Anthropic, "claude-haiku-4-5", "/thinking", json!({"type": "enabled", "budget_tokens": 16384})),
         (Gemini, "gemini-3.8-flash", "/generationConfig/thinkingConfig/thinkingLevel", json!("HIGH")),
         (Gemini, "gemini-2.5-flash", "/generationConfig/thinkingConfig/thinkingBudget", json!(24576)),
     ];
@@ -193,8 +193,8 @@ async fn a_derived_output_schema_is_enforced_where_it_can_be_and_stated_where_no
         (schema_for::<Receipt>(), [true, true, true, true]),
         (schema_for::<Loose>(), [true, true, false, true]),
         (schema_for::<Tree>(), [true, true, false, true]),
-        (schema_for::<Method>(), [false, false, false, true]),
-        (schema_for::<Vec<u8>>(), [false, false, false, true]),
+        (schema_for::<Method>(), [true, true, true, true]),
+        (schema_for::<Vec<u8>>(), [true, true, true, true]),
     ];
     for (schema, enforced) in schemas {
         let mut request = hello();

@@ -49,7 +49,7 @@ async fn mistral_gets_a_reply_between_results_and_a_user() {
 }
 
 #[tokio::test]
-async fn refused_opaque_data_is_left_out_of_one_more_attempt() {
+async fn refused_opaque_data_is_left_out_from_then_on() {
     let signature = json!({"error": {"message": "messages.1.content.0: Invalid `signature` in `thinking` block"}});
     let encrypted = json!({"error": {"code": "invalid_encrypted_content", "message": "It could not be verified."}});
     for (protocol, case, refusal) in [
@@ -68,7 +68,7 @@ async fn refused_opaque_data_is_left_out_of_one_more_attempt() {
 
         let echo = case.expect["echo"].as_array().unwrap().last().unwrap().as_str().unwrap();
         let echoed: Vec<_> = server.seen().iter().map(|seen| seen.text.contains(echo)).collect();
-        assert_eq!(echoed, [false, true, false, true, false], "{protocol}");
+        assert_eq!(echoed, [false, true, false, false], "{protocol}");
     }
 }
 

@@ -177,7 +177,7 @@ fn responses(body: &Value) -> Verdict {
         match text(&item["type"]) {
             "message" => {
                 let kinds: &[&str] =
-                    if item["role"] == "user" { &["input_text", "input_image"] } else { &["output_text"] };
+                    if item["role"] == "assistant" { &["output_text"] } else { &["input_text", "input_image"] };
                 let content = list(&item["content"]);
                 demand!(
                     !content.is_empty() && content.iter().all(|piece| kinds.contains(&text(&piece["type"]))),

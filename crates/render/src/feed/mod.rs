@@ -16,6 +16,7 @@ pub type Feed = Pin<Box<dyn Stream<Item = Result<Frame>> + Send>>;
 /// One item of a [`Feed`]. A reader passes over any kind that it does not know.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[allow(clippy::large_enum_variant, reason = "nearly every one is an event, which a box would cost an allocation")]
 pub enum Frame {
     /// A stored or a live event.
     Event(Event),

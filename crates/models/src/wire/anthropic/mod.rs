@@ -7,12 +7,16 @@ use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
+use super::ask::effort_name;
 use super::dialect::Content;
-use super::request::effort_name;
-use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Speaker, Target, Wire, names, schema};
+use super::{
+    Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Speaker, Target, Wire, names, schema,
+};
 
-/// The protocol demands a limit. This one applies if neither the request nor the configuration sets any.
+/// The protocol demands a limit. This one applies if none is set and the model's own is unknown.
 const DEFAULT_MAX_TOKENS: u32 = 16_384;
+/// The limit for a server that has refused the usual one.
+const CAUTIOUS_MAX_TOKENS: u32 = 8192;
 const MIN_THINKING_BUDGET: u32 = 1024;
 /// The most properties of an output schema that may have a union type.
 const MAX_UNIONS: usize = 16;
@@ -29,17 +33,20 @@ impl Wire for Anthropic {
     }
 
     fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
-        let most = target.info.max_output_tokens.unwrap_or(u32::MAX);
-        let max_tokens = ask.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS.min(most));
+        let most = target.info.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+        let usual = if ask.adjustments.has(&Adjustment::CautiousLimit) { most.min(CAUTIOUS_MAX_TOKENS) } else { most };
+        let max_tokens = ask.max_output_tokens.unwrap_or(usual);
         let is_budgeted = BUDGETED.iter().any(|name| target.id.contains(name));
         let is_forced = matches!(ask.tool_choice, Some(ToolChoice::Required | ToolChoice::Tool(_)));
         let thinking = match ask.effort {
+            // A model that binds its thinking also thinks when it is not asked to.
+            _ if ask.layout.drops_stale_thinking => {
+                Some(json!({"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}))
+            }
             None | Some(Effort::None) => None,
-            // Thinking cannot be combined with a forced call.
-            Some(_) if is_forced => None,
             Some(_) if !is_budgeted => Some(json!({"type": "adaptive"})),
-            // With a budget, a tool round must have begun with a signed thinking block.
-            Some(_) if ask.unsigned_round => None,
+            // A budget cannot be combined with a forced call, and a tool round must have begun with signed thinking.
+            Some(_) if is_forced || ask.unsigned_round => None,
             Some(effort) => {
                 budget(effort, max_tokens).map(|budget| json!({"type": "enabled", "budget_tokens": budget}))
             }
@@ -69,6 +76,7 @@ impl Wire for Anthropic {
 
     fn format(&self, schema: &Value) -> Option<Value> {
         let mut schema = schema::strict(schema)?;
+        schema::split_mixed_enums(&mut schema);
         // Derived schemas use references only for recursion, which is refused.
         let references = schema::count(&mut schema, |schema| schema.contains_key("$ref"));
         let unions = schema::count(&mut schema, |schema| {
@@ -111,15 +119,15 @@ impl Wire for Anthropic {
         })
     }
 
-    fn tools(&self, target: &Target, tools: &[&[u8]], out: &mut Pieces) {
-        write_blocks(tools.iter().copied(), places_markers(target), out);
+    fn tools(&self, layout: Layout, tools: &[&[u8]], out: &mut Pieces) {
+        write_blocks(tools.iter().copied(), layout.marks_cache, out);
     }
 
     /// Two markers move along the conversation: one at its end, to write the cache, and one where the previous
     /// request ended, to read it however many blocks were added since. With those on the tools and the system prompt,
     /// that makes the four that are allowed.
-    fn conversation(&self, target: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
-        let marks = places_markers(target);
+    fn conversation(&self, _: &Target, layout: Layout, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
+        let marks = layout.marks_cache;
         if !system.is_empty() {
             out.raw(r#""system":[{"type":"text","text":"#);
             out.raw(system);
@@ -143,10 +151,6 @@ impl Wire for Anthropic {
     fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
         read::event(json, draft)
     }
-}
-
-fn places_markers(target: &Target) -> bool {
-    target.endpoint.cache_markers != Some(false)
 }
 
 /// At most half of the reply, so that an answer has room. `None` if that is less than the provider takes.

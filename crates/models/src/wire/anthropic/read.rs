@@ -1,11 +1,12 @@
 //! Anthropic Messages: reading replies.
 
-use keelwork_core::{message::Finish, model::ModelErrorKind};
+use keelwork_core::{Usage, message::Finish, model::ModelErrorKind};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::wire::borrowed::{Few, Raw, parse};
 use crate::wire::draft::{Kind, update};
+use crate::wire::receipt::{Extra, name_in};
 use crate::wire::{Draft, Fault};
 
 /// In a reasoning part's opaque data: the signature of a `thinking` block.
@@ -18,6 +19,8 @@ pub(super) const REDACTED: &str = "redacted";
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Event<'a> {
     r#type: Raw<'a>,
+    id: Raw<'a>,
+    model: Raw<'a>,
     index: Raw<'a>,
     delta: Option<Block<'a>>,
     content_block: Raw<'a>,
@@ -52,6 +55,10 @@ struct Counts<'a> {
     cache_creation_input_tokens: Raw<'a>,
     output_tokens: Raw<'a>,
     output_tokens_details: Option<OutputCounts<'a>>,
+    /// Each is itself a [`Counts`], with the two fields below.
+    iterations: Raw<'a>,
+    r#type: Raw<'a>,
+    model: Raw<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,13 +83,13 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
         ("message" | "", _) => return take_message(&event, draft),
         _ => {}
     }
-    take_usage(event.usage.as_ref(), draft);
-    Ok(())
+    take_usage(event.usage.as_ref(), draft)
 }
 
 fn take_message(message: &Event<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    draft.identify_reply(message.id, message.model);
     message.content.iter().try_for_each(|block| start_block(*block, None, draft))?;
-    take_usage(message.usage.as_ref(), draft);
+    take_usage(message.usage.as_ref(), draft)?;
     take_stop(message.stop_reason, draft)
 }
 
@@ -156,6 +163,7 @@ fn stop_block(index: Option<u64>, draft: &mut Draft<'_>) -> Result<(), Fault> {
 }
 
 fn take_stop(reason: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    draft.paused |= reason.word() == "pause_turn";
     draft.finish = Some(match reason.word() {
         "" => return Ok(()),
         "max_tokens" | "pause_turn" | "model_context_window_exceeded" => Finish::Length,
@@ -168,10 +176,37 @@ fn take_stop(reason: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
+fn take_usage(counts: Option<&Counts<'_>>, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    let Some(counts) = counts else { return Ok(()) };
+    update_usage(draft.usage.get_or_insert_default(), counts);
+    if counts.iterations.is_given() {
+        take_iterations(&parse(counts.iterations.json())?, draft);
+    }
+    Ok(())
+}
+
+/// The totals cover the answering model's own passes. They leave out a compaction, an advisor, and a model that
+/// declined before a fallback answered.
+fn take_iterations(iterations: &Few<Counts<'_>>, draft: &mut Draft<'_>) {
+    let fallback = iterations.iter().find(|pass| pass.r#type.word() == "fallback_message").map(|pass| pass.model);
+    if let Some(model) = fallback {
+        draft.identify_reply(Raw::default(), model);
+    }
+    let is_in_totals = |pass: &Counts<'_>| match pass.r#type.word() {
+        "fallback_message" => true,
+        "message" => fallback.is_none_or(|model| model.word() == pass.model.word()),
+        _ => false,
+    };
+    let extras = iterations.iter().filter(|pass| !is_in_totals(pass)).map(|pass| {
+        let mut usage = Usage::default();
+        update_usage(&mut usage, pass);
+        Extra { model: name_in(pass.model), usage }
+    });
+    draft.receipt.extras = extras.collect();
+}
+
 /// The provider counts cached tokens apart from `input_tokens`.
-fn take_usage(counts: Option<&Counts<'_>>, draft: &mut Draft<'_>) {
-    let Some(counts) = counts else { return };
-    let usage = draft.usage.get_or_insert_default();
+fn update_usage(usage: &mut Usage, counts: &Counts<'_>) {
     let mut uncached = usage.input.saturating_sub(usage.cache_read).saturating_sub(usage.cache_write);
     update(&mut uncached, counts.input_tokens);
     update(&mut usage.cache_read, counts.cache_read_input_tokens);

@@ -1,5 +1,6 @@
 //! OpenAI Chat Completions: writing requests.
 
+mod conversation;
 mod read;
 
 use keelwork_core::message::{AssistantMessage, Finish, Image, MessageBody, Part};
@@ -7,13 +8,10 @@ use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
+use super::ask::effort_name;
 use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
-use super::request::effort_name;
-use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Speaker, Target, Wire, names, schema};
+use super::{Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Target, Wire, names, schema};
 use crate::MaxTokensField;
-
-/// Stands between results and a user's message, for a server that takes nothing else there.
-const ACKNOWLEDGEMENT: &str = r#"{"role":"assistant","content":"I have the results."}"#;
 
 pub(super) struct Chat;
 
@@ -25,12 +23,15 @@ impl Wire for Chat {
     fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
         let is_openai = target.endpoint.max_tokens_field == Some(MaxTokensField::MaxCompletionTokens);
         let reasons = ask.effort.is_some_and(|effort| effort != Effort::None);
-        let wants_usage = target.streams() && target.endpoint.stream_usage != Some(false);
+        let wants_usage = target.streams()
+            && target.endpoint.stream_usage != Some(false)
+            && !ask.adjustments.has(&Adjustment::NoStreamUsage);
+        let has_newer_limit = is_openai != ask.adjustments.has(&Adjustment::OtherLimitField);
         json!({
             "model": target.id,
             "stream": target.streams(),
             "stream_options": wants_usage.then(|| json!({"include_usage": true})),
-            (if is_openai { "max_completion_tokens" } else { "max_tokens" }): ask.max_output_tokens,
+            (if has_newer_limit { "max_completion_tokens" } else { "max_tokens" }): ask.max_output_tokens,
             "temperature": ask.temperature.filter(|_| !(is_openai && reasons)),
             "reasoning_effort": ask.effort.map(effort_name),
             "response_format": ask.format,
@@ -84,28 +85,15 @@ impl Wire for Chat {
         }
     }
 
-    fn conversation(&self, target: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
-        out.raw(r#""messages":["#);
-        if !system.is_empty() {
-            out.item(r#"{"role":"system","content":"#);
-            out.raw(system);
-            out.raw("}");
-        }
-        let mut batches = messages.chunk_by(|a, b| a.speaker == Speaker::Tool && b.speaker == Speaker::Tool).peekable();
-        while let Some(batch) = batches.next() {
-            batch.iter().for_each(|message| out.item(message.items));
-            let has_late = batch.iter().any(|message| !message.late.is_empty());
-            let user_is_next = has_late || batches.peek().is_some_and(|next| next[0].speaker == Speaker::User);
-            if batch[0].speaker == Speaker::Tool && user_is_next && target.dialect.needs_reply_to_results() {
-                out.item(ACKNOWLEDGEMENT);
-            }
-            if has_late {
-                out.item(r#"{"role":"user","content":["#);
-                batch.iter().for_each(|message| out.item(message.late));
-                out.raw("]}");
-            }
-        }
-        out.raw("]");
+    fn conversation(
+        &self,
+        target: &Target,
+        layout: Layout,
+        system: &[u8],
+        messages: &[Fragment<'_>],
+        out: &mut Pieces,
+    ) {
+        conversation::write(target, layout, system, messages, out);
     }
 
     fn event(&self, json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {

@@ -16,6 +16,8 @@ pub(super) const DETAILS: &str = "reasoning_details";
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Chunk<'a> {
+    id: Raw<'a>,
+    model: Raw<'a>,
     choices: Few<Choice<'a>>,
     usage: Raw<'a>,
     error: Raw<'a>,
@@ -87,6 +89,7 @@ fn take_chunk(chunk: &Chunk<'_>, json: &str, draft: &mut Draft<'_>) -> Result<()
     if chunk.error.is_given() || chunk.object.word() == "error" {
         return Err(draft.failure(json));
     }
+    draft.identify_reply(chunk.id, chunk.model);
     if let Some(groq) = &chunk.x_groq {
         if groq.error.is_given() {
             return Err(draft.failure(groq.error.json()));

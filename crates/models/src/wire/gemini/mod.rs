@@ -7,9 +7,9 @@ use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::{CallId, tool::ToolDefinition};
 use serde_json::{Value, json};
 
+use super::ask::effort_name;
 use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
-use super::request::effort_name;
-use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Speaker, Target, Wire, names, schema};
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Speaker, Target, Wire, names, schema};
 use crate::transport::escape;
 
 pub(super) struct Gemini;
@@ -69,7 +69,7 @@ impl Wire for Gemini {
         }
     }
 
-    fn tools(&self, _: &Target, tools: &[&[u8]], out: &mut Pieces) {
+    fn tools(&self, _: Layout, tools: &[&[u8]], out: &mut Pieces) {
         if !tools.is_empty() {
             out.item(r#"{"functionDeclarations":["#);
             tools.iter().for_each(|&tool| out.item(tool));
@@ -78,7 +78,7 @@ impl Wire for Gemini {
     }
 
     /// The results of a batch have a turn to themselves, because the provider counts its parts against the calls.
-    fn conversation(&self, _: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
+    fn conversation(&self, _: &Target, _: Layout, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
         const USER: &str = r#"{"role":"user","parts":["#;
         if !system.is_empty() {
             out.raw(r#""systemInstruction":{"parts":[{"text":"#);

@@ -10,6 +10,8 @@ use crate::wire::{Draft, Fault};
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Chunk<'a> {
+    response_id: Raw<'a>,
+    model_version: Raw<'a>,
     candidates: Few<Candidate<'a>>,
     usage_metadata: Option<Counts<'a>>,
     prompt_feedback: Option<Feedback<'a>>,
@@ -58,6 +60,7 @@ struct Call<'a> {
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct Counts<'a> {
     prompt_token_count: Raw<'a>,
+    tool_use_prompt_token_count: Raw<'a>,
     cached_content_token_count: Raw<'a>,
     candidates_token_count: Raw<'a>,
     thoughts_token_count: Raw<'a>,
@@ -77,6 +80,7 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
             format!("the prompt was blocked ({})", feedback.block_reason.word()),
         ));
     }
+    draft.identify_reply(chunk.response_id, chunk.model_version);
     for candidate in chunk.candidates.iter().filter(|candidate| candidate.index.count().unwrap_or(0) == 0) {
         candidate
             .content
@@ -94,7 +98,10 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
         let mut visible = usage.output.saturating_sub(usage.reasoning);
         update(&mut visible, counts.candidates_token_count);
         update(&mut usage.reasoning, counts.thoughts_token_count);
-        update(&mut usage.input, counts.prompt_token_count);
+        let mut prompt = usage.input.saturating_sub(draft.tool_tokens);
+        update(&mut prompt, counts.prompt_token_count);
+        update(&mut draft.tool_tokens, counts.tool_use_prompt_token_count);
+        usage.input = prompt.saturating_add(draft.tool_tokens);
         update(&mut usage.cache_read, counts.cached_content_token_count);
         usage.output = visible.saturating_add(usage.reasoning);
     }
@@ -108,7 +115,7 @@ fn finish(candidate: &Candidate<'_>) -> Result<Option<Finish>, Fault> {
     match reason {
         "" | "FINISH_REASON_UNSPECIFIED" => Ok(None),
         "STOP" => Ok(Some(Finish::Stop)),
-        "MAX_TOKENS" => Ok(Some(Finish::Length)),
+        "MAX_TOKENS" | "CONTINUATION" => Ok(Some(Finish::Length)),
         "MISSING_THOUGHT_SIGNATURE" => failed(ModelErrorKind::InvalidRequest),
         // Sampling again often mends these.
         "MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "UNEXPECTED_TOOL_CALL" | "TOO_MANY_TOOL_CALLS" | "OTHER" => {

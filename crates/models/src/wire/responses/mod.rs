@@ -7,9 +7,10 @@ use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
+use super::ask::effort_name;
 use super::dialect::{Content, lines};
-use super::request::effort_name;
-use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Pieces, Target, Wire, names, schema};
+use super::request::has_cache_breakpoints;
+use super::{Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Target, Wire, names, schema};
 
 const MIN_OUTPUT_TOKENS: u32 = 16;
 /// Models that do not reason, and refuse to be asked about it.
@@ -25,11 +26,12 @@ impl Wire for Responses {
     fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
         let can_reason = !WITHOUT_REASONING.iter().any(|name| target.id.starts_with(name));
         let effort = ask.effort.filter(|_| can_reason);
+        let keeps_reasoning = can_reason && !ask.adjustments.has(&Adjustment::NoEncryptedReasoning);
         json!({
             "model": target.id,
             "stream": target.streams(),
             "store": false,
-            "include": can_reason.then_some(["reasoning.encrypted_content"]),
+            "include": keeps_reasoning.then_some(["reasoning.encrypted_content"]),
             "max_output_tokens": ask.max_output_tokens.map(|tokens| tokens.max(MIN_OUTPUT_TOKENS)),
             "temperature": ask.temperature.filter(|_| effort.is_none_or(|effort| effort == Effort::None)),
             "reasoning": effort.map(|effort| json!({"effort": effort_name(effort)})),
@@ -76,13 +78,28 @@ impl Wire for Responses {
         }
     }
 
-    fn conversation(&self, _: &Target, system: &[u8], messages: &[Fragment<'_>], out: &mut Pieces) {
-        if !system.is_empty() {
+    /// Newer models get the system prompt as the first message. `instructions` can carry no cache breakpoint, and
+    /// GPT-6.2 puts it after the conversation, where it is never cached.
+    fn conversation(
+        &self,
+        target: &Target,
+        layout: Layout,
+        system: &[u8],
+        messages: &[Fragment<'_>],
+        out: &mut Pieces,
+    ) {
+        let is_message = layout.marks_cache || has_cache_breakpoints(&target.id);
+        if !system.is_empty() && !is_message {
             out.raw(r#""instructions":"#);
             out.raw(system);
             out.raw(",");
         }
         out.raw(r#""input":["#);
+        if !system.is_empty() && is_message {
+            out.item(r#"{"type":"message","role":"developer","content":[{"type":"input_text","text":"#);
+            out.raw(system);
+            out.raw(if layout.marks_cache { r#","prompt_cache_breakpoint":{"mode":"explicit"}}]}"# } else { "}]}" });
+        }
         messages.iter().for_each(|message| out.item(message.items));
         out.raw("]");
     }

@@ -30,6 +30,8 @@ struct Event<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Response<'a> {
+    id: Raw<'a>,
+    model: Raw<'a>,
     status: Raw<'a>,
     output: Few<Raw<'a>>,
     incomplete_details: Option<Incomplete<'a>>,
@@ -207,6 +209,7 @@ fn take_response(json: &str, end: &str, draft: &mut Draft<'_>) -> Result<(), Fau
     if is("failed") || is("cancelled") {
         return Err(draft.failure("the server gave up on the reply"));
     }
+    draft.identify_reply(response.id, response.model);
     take_output(&response.output, draft)?;
     draft.finish = match response.incomplete_details.unwrap_or_default().reason.word() {
         "content_filter" => Some(Finish::Refusal),

@@ -1,0 +1,174 @@
+//! A request's settings, reduced to what its model and server take.
+
+use std::borrow::Cow;
+
+use keelwork_core::Error;
+use keelwork_core::model::{Effort, ModelRequest, ToolChoice};
+use serde_json::Value;
+
+use super::{Adjustment, Adjustments, Target, names, schema};
+use crate::{Protocol, SchemaSupport};
+
+/// From the least to the most.
+const EFFORTS: [Effort; 4] = [Effort::None, Effort::Low, Effort::Medium, Effort::High];
+
+/// What a request asks for, apart from its tools and conversation.
+pub(super) struct Ask<'a> {
+    /// It states the output schema if the server is not to enforce that, and the conversation does not state it.
+    pub system: Cow<'a, str>,
+    pub effort: Option<Effort>,
+    pub temperature: Option<f64>,
+    pub max_output_tokens: Option<u32>,
+    /// `None` if no tools are sent.
+    pub tool_choice: Option<&'a ToolChoice>,
+    /// The output schema in the protocol's form, if the server is to enforce it.
+    pub format: Option<Value>,
+    /// The conversation is in the middle of a tool round that began without this provider's reasoning.
+    pub unsigned_round: bool,
+    pub layout: Layout,
+    /// Follows the conversation, in place of a forced tool choice that the model does not take.
+    pub reminder: Option<String>,
+    /// The settings that could not be honoured.
+    pub warnings: Vec<Error>,
+    pub adjustments: &'a Adjustments,
+}
+
+/// How the rest of the request is put together, and how its reply is read.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub sends_tools: bool,
+    pub marks_cache: bool,
+    pub alternates_roles: bool,
+    /// The provider is asked to drop thinking whose prompt has changed, where it would refuse the request.
+    pub drops_stale_thinking: bool,
+    /// The output schema was [wrapped](schema::wrapped) in an object.
+    pub wraps_output: bool,
+}
+
+impl<'a> Ask<'a> {
+    pub(super) fn new(
+        target: &Target,
+        request: &'a ModelRequest,
+        adjustments: &'a Adjustments,
+        unsigned_round: bool,
+    ) -> Self {
+        let (settings, info) = (&request.settings, &target.info);
+        let mut warnings = Vec::new();
+        let mut warn = |what: &str| {
+            warnings.push(Error::new("model.setting_ignored", format!("{} does not take {what}", target.name)));
+        };
+
+        let temperature = settings.temperature.filter(|temperature| temperature.is_finite());
+        let sent_temperature = temperature.filter(|temperature| takes_temperature(target, adjustments, *temperature));
+        if sent_temperature != temperature {
+            warn("the temperature, so none was sent");
+        }
+        let effort = settings.effort.and_then(|effort| nearest_effort(target, adjustments, effort));
+        if effort.is_none() && settings.effort.is_some_and(|effort| effort != Effort::None) {
+            warn("an effort, so none was sent");
+        }
+
+        let mut tool_choice = settings.tool_choice.as_ref().filter(|_| !request.tools.is_empty());
+        let takes_forcing = info.takes_forced_tool_choice != Some(false) && !adjustments.has(&Adjustment::NoForcedTool);
+        let reminder = tool_choice.filter(|_| !takes_forcing).and_then(reminder_of);
+        if reminder.is_some() {
+            tool_choice = None;
+            warn("a forced tool choice, so it was asked for the call in words");
+        }
+
+        let may_call = !request.tools.is_empty() && tool_choice != Some(&ToolChoice::None);
+        let support = schema_support(target, request, adjustments);
+        let is_enforced = support == SchemaSupport::Always || (support == SchemaSupport::WithoutTools && !may_call);
+        let enforced = request.output_schema.as_deref().filter(|_| is_enforced);
+        let (format, wraps_output) = enforced.and_then(|schema| format_of(target, schema)).unzip();
+        // Chat servers that take no schema beside tools refuse the two even if no tool may be called.
+        let is_chat = target.endpoint.protocol.unwrap_or_default() == Protocol::OpenAiChat;
+        let sends_tools = !(is_chat && support == SchemaSupport::WithoutTools && format.is_some());
+        let stated = request.output_schema.as_deref().filter(|_| format.is_none() && !request.states_output_schema);
+
+        let binds = info.binds_reasoning == Some(true) || adjustments.has(&Adjustment::DropStaleThinking);
+        Self {
+            system: with_schema(&request.system, stated, may_call),
+            effort,
+            temperature: sent_temperature,
+            max_output_tokens: settings.max_output_tokens.map(|it| it.min(info.max_output_tokens.unwrap_or(it))),
+            tool_choice: tool_choice.filter(|_| sends_tools),
+            format,
+            unsigned_round,
+            layout: Layout {
+                sends_tools,
+                marks_cache: target.endpoint.cache_markers == Some(true)
+                    && !adjustments.has(&Adjustment::NoCacheMarkers),
+                alternates_roles: target.endpoint.alternate_roles == Some(true)
+                    || adjustments.has(&Adjustment::AlternateRoles),
+                drops_stale_thinking: binds
+                    && target.endpoint.protocol == Some(Protocol::Anthropic)
+                    && !adjustments.has(&Adjustment::NoThinkingBinding),
+                wraps_output: wraps_output.unwrap_or(false),
+            },
+            reminder,
+            warnings,
+            adjustments,
+        }
+    }
+}
+
+fn takes_temperature(target: &Target, adjustments: &Adjustments, temperature: f64) -> bool {
+    let refuses = |it: &Adjustment| matches!(it, Adjustment::NoTemperatureFrom(least) if temperature >= *least);
+    target.info.takes_temperature != Some(false) && !adjustments.iter().any(refuses)
+}
+
+/// The least effort that the model takes and that is no less than `asked`, or else the most that it takes.
+fn nearest_effort(target: &Target, adjustments: &Adjustments, asked: Effort) -> Option<Effort> {
+    if adjustments.has(&Adjustment::NoEffort) {
+        return None;
+    }
+    let is_taken = |effort: &Effort| {
+        target.info.efforts.as_ref().is_none_or(|efforts| efforts.contains(effort))
+            && !adjustments.has(&Adjustment::NotThisEffort(*effort))
+    };
+    let enough = EFFORTS.into_iter().skip_while(|effort| *effort != asked).find(is_taken);
+    enough.or_else(|| EFFORTS.into_iter().rfind(is_taken))
+}
+
+fn reminder_of(choice: &ToolChoice) -> Option<String> {
+    if let ToolChoice::Tool(name) = choice {
+        return Some(format!("Call the tool `{}` now, before you answer.", names::tool(name)));
+    }
+    (*choice == ToolChoice::Required).then(|| "Call one of your tools now, before you answer.".into())
+}
+
+fn schema_support(target: &Target, request: &ModelRequest, adjustments: &Adjustments) -> SchemaSupport {
+    let is_refused = request.output_schema.clone().is_some_and(|it| adjustments.has(&Adjustment::NotThisSchema(it)));
+    match target.endpoint.output_schema {
+        _ if is_refused => SchemaSupport::Never,
+        Some(SchemaSupport::Never) => SchemaSupport::Never,
+        Some(SchemaSupport::Always) if !adjustments.has(&Adjustment::NoSchemaBesideTools) => SchemaSupport::Always,
+        Some(SchemaSupport::Always | SchemaSupport::WithoutTools) | None => SchemaSupport::WithoutTools,
+    }
+}
+
+/// `schema` in the protocol's form, and whether it had to be wrapped in an object for that.
+fn format_of(target: &Target, schema: &Value) -> Option<(Value, bool)> {
+    match target.wire.format(schema) {
+        Some(format) => Some((format, false)),
+        None => Some((target.wire.format(&schema::wrapped(schema)?)?, true)),
+    }
+}
+
+fn with_schema<'a>(system: &'a str, schema: Option<&Value>, may_call: bool) -> Cow<'a, str> {
+    let Some(schema) = schema else { return system.into() };
+    let gap = if system.is_empty() { "" } else { "\n\n" };
+    let answer = if may_call { "Use tools as needed. Then give your final answer" } else { "Answer" };
+    format!("{system}{gap}{answer} as JSON alone, matching this JSON Schema: {schema}").into()
+}
+
+/// What OpenAI's two protocols call an effort.
+pub(super) fn effort_name(effort: Effort) -> &'static str {
+    match effort {
+        Effort::None => "none",
+        Effort::Low => "low",
+        Effort::High => "high",
+        _ => "medium",
+    }
+}
