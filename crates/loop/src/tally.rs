@@ -75,7 +75,10 @@ impl Tally {
                 self.wrong_outputs += 1;
                 self.is_correcting_form = source == Some(note::MISMATCH);
             }
-            Some(note::NO_ANSWER) => self.missing_answers += 1,
+            Some(note::NO_ANSWER) => {
+                self.missing_answers += 1;
+                self.is_correcting_form = false;
+            }
             Some(note::COMPLETION) => {
                 self.completion_refusals += 1;
                 self.is_correcting_form = false;
