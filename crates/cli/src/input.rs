@@ -3,7 +3,6 @@
 use std::io::{self, Read};
 use std::{fs::File, path::Path};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use keelwork::event::EventBody;
 use keelwork::message::{Part, Parts, UserMessage};
 use keelwork::{Grant, Grants, Image, json};
@@ -33,21 +32,13 @@ fn bytes(source: io::Result<impl Read>, limit: usize) -> Result<Vec<u8>, Failure
     Ok(bytes)
 }
 
-/// UTF-8 or UTF-16, with or without a byte order mark, as text whose lines end in LF.
+/// The text, with lines that end in LF.
 fn decode(bytes: &[u8]) -> Result<String, Failure> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [1..=127, 0, 1..=127, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=127, 0, 1..=127, ..] => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    match text.find(|character| character == '\0' || (damaged && character == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => {
-            let line = text[..at].matches('\n').count() + 1;
-            Err(unreadable(format!("line {line} is not UTF-8 or UTF-16 text; save it as UTF-8")))
-        }
-        None if text.contains('\n') => Ok(text.replace("\r\n", "\n")),
-        None => Ok(text.replace('\r', "\n")),
+    let decoded = keelwork_support::text::decode(bytes, None);
+    match decoded.first_bad_line() {
+        Some(line) => Err(unreadable(format!("line {line} is not text in one encoding; save it as UTF-8"))),
+        None if decoded.text.contains('\n') => Ok(decoded.text.replace("\r\n", "\n")),
+        None => Ok(decoded.text.replace('\r', "\n")),
     }
 }
 

@@ -10,5 +10,7 @@ pub mod schema;
 pub mod secrets;
 #[cfg(feature = "spelling")]
 pub mod spelling;
+#[cfg(feature = "text")]
+pub mod text;
 #[cfg(feature = "tls")]
 pub mod tls;

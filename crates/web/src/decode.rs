@@ -2,10 +2,10 @@
 
 use std::io::Read;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use html5gum::{Token, Tokenizer};
 use keelwork_core::message::ImageFormat;
+use keelwork_support::text::{self, Encoding};
 
 use crate::{fetch::Download, html::attribute};
 
@@ -66,11 +66,7 @@ pub(crate) fn text(content_type: &str, kind: Kind, body: &[u8]) -> String {
     // A declaration that could be read as ASCII is wrong if it says UTF-16.
     let inside = || in_xml(start).or_else(|| in_meta(start).filter(|_| kind == Kind::Html));
     let declared = labelled(content_type, "charset").or_else(|| inside().map(Encoding::output_encoding));
-    let guessed = || match std::str::from_utf8(body) {
-        Err(fault) if fault.error_len().is_some() => WINDOWS_1252,
-        _ => UTF_8,
-    };
-    declared.unwrap_or_else(guessed).decode(body).0.into_owned()
+    text::decode(body, declared).text.into_owned()
 }
 
 /// The encoding that `text` names as `key=label`.

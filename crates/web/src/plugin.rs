@@ -68,7 +68,7 @@ impl Default for WebOptions {
 /// | A status that is not 2xx | An error with the start of the page. |
 ///
 /// The charset comes from the byte-order mark, else the `Content-Type` header, else an XML declaration or `meta`
-/// element in the first 16 KiB. With none, it is UTF-8 if the bytes are valid as that, and otherwise Windows-1252.
+/// element in the first 16 KiB. With none, it is guessed from the bytes.
 /// Bodies may be compressed with gzip or deflate.
 #[derive(Clone)]
 #[must_use]

@@ -94,7 +94,12 @@ fn a_prompt_on_stdin_is_read_in_any_usual_encoding() {
         world.start("run -").send(bytes).finish().exits(0);
         assert_eq!(world.server.last().said(), ["Grüße\naus Köln"]);
     }
-    world.start("run").send(b"one\nK\xf6ln").finish().exits(2).says("stdin: line 2 is not UTF-8");
+    world
+        .start("run")
+        .send(b"Z\xc3\xbcrich\nK\xf6ln")
+        .finish()
+        .exits(2)
+        .says("stdin: line 2 is not text in one encoding");
     Process::piped(world.shell("keelwork run < /dev/zero")).finish().exits(2).says("limit of 8 MiB");
 }
 

@@ -6,7 +6,6 @@ pub(crate) mod table;
 
 use std::{fmt, fs::File, io::Read, path::Path, sync::Arc};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use keelwork_core::{Error, Result};
 
 /// The most bytes in a suite, a task file or a label file.
@@ -66,24 +65,16 @@ impl Source {
     }
 }
 
-/// UTF-8 or UTF-16, else the Windows-1252 that Excel writes in western locales.
+/// The text, or the line at which it stops being text and why.
 fn decode(bytes: &[u8]) -> Result<String, (usize, &'static str)> {
     if bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err((1, "this is a workbook or an archive, not text; save the sheet as CSV UTF-8"));
     }
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or_else(|| match bytes {
-        [1..=255, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=255, ..] => (UTF_16BE, 0),
-        // With some UTF-8 in it, it is a damaged UTF-8 file, and another encoding would garble the rest.
-        _ if !bytes.is_ascii() && bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii()) => (WINDOWS_1252, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    // Joined files have a mark at each seam, and DOS tools end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
-    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    match text.find(|character| character == '\0' || (damaged && character == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => Err((text[..at].matches('\n').count() + 1, "this is not text in one encoding; save it as UTF-8")),
-        None => Ok(text),
+    let decoded = keelwork_support::text::decode(bytes, None);
+    if let Some(line) = decoded.first_bad_line() {
+        return Err((line, "this is not text in one encoding; save it as UTF-8"));
     }
+    // Joined files have a mark at each seam, and DOS tools end a file with Ctrl-Z.
+    let text = decoded.text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
+    Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }

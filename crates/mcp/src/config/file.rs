@@ -84,16 +84,12 @@ fn is_wanted(root: &Value, name: &str) -> bool {
 
 /// UTF-8, or the UTF-16 that Windows PowerShell writes.
 fn decode(bytes: &[u8]) -> Result<String, String> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.into()).ok(),
-    };
-    let text = text.ok_or("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let decoded = keelwork_support::text::decode(bytes, None);
+    // A guess at a legacy encoding could name another program, or spoil a key.
+    if decoded.damaged || !decoded.is_unicode() {
+        return Err("it is neither UTF-8 nor UTF-16; save it as UTF-8".into());
+    }
+    Ok(decoded.text.into_owned())
 }
 
 /// Blanks comments and trailing commas, which editors allow, so that an error's line and column stay true.

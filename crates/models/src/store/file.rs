@@ -102,8 +102,12 @@ impl JsonFile {
             Ok(length) if length as u64 > MAX_BYTES => return Err(self.damaged("it is larger than 8 MiB")),
             Ok(_) => {}
         }
-        let text = decode(bytes).ok_or_else(|| self.damaged("it is not UTF-8 or UTF-16 text"))?;
-        match text.trim_start_matches('\u{feff}') {
+        // The file is written back, so a guess at a legacy encoding could spoil a key for good.
+        let decoded = keelwork_support::text::decode(&bytes, None);
+        if decoded.damaged || !decoded.is_unicode() {
+            return Err(self.damaged("it is not UTF-8 or UTF-16 text"));
+        }
+        match &*decoded.text {
             blank if blank.trim().is_empty() => Ok(T::default()),
             text if !text.trim_start().starts_with('{') => Err(self.damaged("it is not a JSON object")),
             text => serde_json::from_str(text).map_err(|cause| match T::IS_SECRET && cause.is_data() {
@@ -149,15 +153,4 @@ fn private() -> OpenOptions {
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.write(true);
     options
-}
-
-/// UTF-8, or UTF-16 with a byte order mark, which is what Windows PowerShell writes.
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit = match bytes[..] {
-        [0xFF, 0xFE, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }

@@ -1,0 +1,110 @@
+//! Bytes of any encoding as text.
+
+use std::borrow::Cow;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+pub use encoding_rs::Encoding;
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
+/// How much text a legacy encoding is guessed from.
+const SAMPLE_BYTES: usize = 64 << 10;
+
+/// What [`decode`] made of some bytes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Decoded<'a> {
+    /// The text, without its byte order mark. Line endings are as they were.
+    pub text: Cow<'a, str>,
+    /// The encoding that it was in.
+    pub encoding: &'static Encoding,
+    /// The byte order mark, which is empty if there was none.
+    pub bom: &'a [u8],
+    /// Whether some bytes were not valid in that encoding. They are U+FFFD in `text`.
+    pub damaged: bool,
+}
+
+impl Decoded<'_> {
+    /// Whether the encoding is UTF-8 or UTF-16, and so is no guess.
+    pub fn is_unicode(&self) -> bool {
+        [UTF_8, UTF_16LE, UTF_16BE].contains(&self.encoding)
+    }
+
+    /// The first line, counted from 1, that has a NUL or a damaged character.
+    pub fn first_bad_line(&self) -> Option<usize> {
+        let at = self.text.find(|c| c == '\0' || (self.damaged && c == char::REPLACEMENT_CHARACTER))?;
+        Some(self.text[..at].replace("\r\n", "\n").matches(['\n', '\r']).count() + 1)
+    }
+}
+
+/// Decodes `bytes` by their byte order mark, else as `declared`, else as the encoding that they appear to have.
+///
+/// ```
+/// use keelwork_support::text::decode;
+///
+/// assert_eq!(decode(b"Gr\xfc\xdfe aus Z\xfcrich", None).text, "Grüße aus Zürich");
+/// assert_eq!(decode(b"\xff\xfeh\0i\0", None).text, "hi");
+/// ```
+pub fn decode<'a>(bytes: &'a [u8], declared: Option<&'static Encoding>) -> Decoded<'a> {
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or_else(|| (declared.unwrap_or_else(|| guess(bytes)), 0));
+    let (bom, body) = bytes.split_at(mark);
+    let (text, damaged) = encoding.decode_without_bom_handling(body);
+    Decoded { text, encoding, bom, damaged }
+}
+
+/// `chardetng` knows neither UTF-16 nor damaged UTF-8, so those are told apart first.
+fn guess(bytes: &[u8]) -> &'static Encoding {
+    match bytes {
+        [9..=255, 0, 9..=255, 0, ..] => UTF_16LE,
+        [0, 9..=255, 0, 9..=255, ..] => UTF_16BE,
+        _ if is_mostly_utf8(bytes) => UTF_8,
+        _ => {
+            let end = bytes.len().min(Encoding::ascii_valid_up_to(bytes) + SAMPLE_BYTES);
+            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+            detector.feed(&bytes[..end], end == bytes.len());
+            detector.guess(None, Utf8Detection::Deny)
+        }
+    }
+}
+
+/// Whether at least half of what is not ASCII is valid UTF-8, which in other encodings happens only here and there.
+fn is_mostly_utf8(bytes: &[u8]) -> bool {
+    let valid = || bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars()).filter(|c| !c.is_ascii()).count();
+    let invalid = || bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count();
+    Encoding::utf8_valid_up_to(bytes) == bytes.len() || valid() >= invalid()
+}
+
+#[cfg(test)]
+mod tests {
+    use encoding_rs::{EUC_KR, GBK, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
+
+    use super::*;
+
+    #[test]
+    fn legacy_encodings_are_recognised() {
+        for (encoding, text) in [
+            (SHIFT_JIS, "// 在庫が足りないときは注文を止めます\nint n;\n"),
+            (GBK, "# 库存不足时停止订单，并且通知管理员\n"),
+            (EUC_KR, "# 재고가 부족하면 주문을 중단합니다\n"),
+            (WINDOWS_1251, "имя;город\nОльга;Самара\n"),
+            (WINDOWS_1250, "jméno;město\nJiří;Přerov\n"),
+            (WINDOWS_1252, "name;town\nZoë;Zürich\n"),
+        ] {
+            let bytes = encoding.encode(text).0;
+            let decoded = decode(&bytes, None);
+            assert_eq!((&*decoded.text, decoded.is_unicode()), (text, false), "{}", encoding.name());
+        }
+    }
+
+    #[test]
+    fn a_mark_outranks_a_declaration_and_that_a_guess() {
+        assert_eq!(decode("\u{feff}é".as_bytes(), Some(WINDOWS_1251)).text, "é");
+        assert_eq!(decode(b"caf\xe9", Some(WINDOWS_1251)).text, "cafй");
+        assert_eq!(decode(b"\0h\0i", None).text, "hi");
+    }
+
+    #[test]
+    fn a_stray_byte_in_utf8_is_damage_and_not_another_encoding() {
+        let decoded = decode(b"Zo\xc3\xab\r\nZ\xfcrich\r\n", None);
+        assert_eq!((&*decoded.text, decoded.first_bad_line()), ("Zoë\r\nZ\u{fffd}rich\r\n", Some(2)));
+    }
+}
