@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use crate::event::TurnSettings;
+use crate::log::Header;
 use crate::message::{Parts, ToolCall};
 use crate::model::ModelSettings;
 use crate::sessions::Input;
@@ -96,6 +97,11 @@ hook! {
 hook! {
     /// Judges a reply that would complete the turn.
     "completion", Completion::check(CompletionRequest) -> Done
+}
+hook! {
+    /// Deletes what is kept outside the store for a session that has just been removed. It is asked about each of the
+    /// session's children too. It cannot refuse: a failure is logged.
+    "removal", Removal::removed(Header) -> ()
 }
 
 /// Input that is not yet taken.

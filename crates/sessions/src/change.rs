@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{Event, Origin};
+use keelwork_core::hook::Removal;
 use keelwork_core::log::{Commit, Head, Presence, Receipt, SessionKind, Watch, session_not_found};
 use keelwork_core::sessions::{Begin, Begun, Start};
 use keelwork_core::turn::{Outcome, Turn};
@@ -29,6 +30,7 @@ const LIVENESS_POLL: Duration = Duration::from_millis(250);
 pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) options: SessionsOptions,
+    pub(crate) removal_hooks: Vec<Arc<dyn Removal>>,
     pub(crate) cache: Mutex<Cache>,
     pub(crate) slots: Arc<Slots>,
     id: Unique,
@@ -44,9 +46,17 @@ struct View {
 }
 
 impl Shared {
-    pub(crate) fn new(store: Store, options: SessionsOptions) -> Self {
+    pub(crate) fn new(store: Store, options: SessionsOptions, removal_hooks: Vec<Arc<dyn Removal>>) -> Self {
         let cache = Mutex::new(Cache::new(options.cache_sessions, options.cache_bytes));
-        Self { store, options, cache, slots: Arc::default(), id: Unique::random(), presence: OnceCell::new() }
+        Self {
+            store,
+            options,
+            removal_hooks,
+            cache,
+            slots: Arc::default(),
+            id: Unique::random(),
+            presence: OnceCell::new(),
+        }
     }
 
     pub(crate) fn give_up_at(&self) -> Instant {

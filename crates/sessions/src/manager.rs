@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use keelwork_core::event::Event;
+use keelwork_core::hook::Removal;
 use keelwork_core::log::{Create, Due, Head, Header, List, Page, Read, SessionLog};
 use keelwork_core::sessions::{
     Begin, Begun, Cancel, Decide, Deliver, Fork, RecordEvent, RemoveSession, Sessions, Settle, Subscribe, Subscription,
@@ -26,7 +27,12 @@ impl SessionManager {
 
     /// A manager with these options.
     pub fn with_options(log: Arc<dyn SessionLog>, options: SessionsOptions) -> Self {
-        Self(Arc::new(Shared::new(Store(log), options)))
+        Self::with_hooks(log, options, Vec::new())
+    }
+
+    /// A manager that tells `hooks` of each session that it removes.
+    pub fn with_hooks(log: Arc<dyn SessionLog>, options: SessionsOptions, hooks: Vec<Arc<dyn Removal>>) -> Self {
+        Self(Arc::new(Shared::new(Store(log), options, hooks)))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, async_trait, log::SessionLog, sessions::Sessions};
+use keelwork_core::{Result, async_trait, hook::Removal, log::SessionLog, sessions::Sessions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +77,10 @@ impl Plugin for SessionsPlugin {
     type Options = SessionsOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("sessions").requires::<dyn SessionLog>().provides::<dyn Sessions>()
+        keelwork_core::manifest!("sessions")
+            .requires::<dyn SessionLog>()
+            .collects::<dyn Removal>()
+            .provides::<dyn Sessions>()
     }
 
     fn defaults(&self) -> SessionsOptions {
@@ -85,6 +88,7 @@ impl Plugin for SessionsPlugin {
     }
 
     async fn activate(&self, options: SessionsOptions, wiring: &mut Wiring) -> Result<()> {
-        wiring.provide::<dyn Sessions>(Arc::new(SessionManager::with_options(wiring.require()?, options)))
+        let manager = SessionManager::with_hooks(wiring.require()?, options, wiring.collect()?);
+        wiring.provide::<dyn Sessions>(Arc::new(manager))
     }
 }

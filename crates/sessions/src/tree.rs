@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use keelwork_core::log::{Head, List, Remove, RemoveOutcome, SessionKind};
 use keelwork_core::state::SessionState;
-use keelwork_core::{Error, Result, Role, SessionKey, sessions::RemoveSession};
+use keelwork_core::{Error, Result, Role, SessionKey, hook, sessions::RemoveSession};
 
 use crate::change::{Shared, contended};
 use crate::family::own_unknown_calls;
@@ -119,6 +119,11 @@ impl Family {
                 return Ok(false);
             }
             shared.cache.lock().take(&header.key);
+            for removal in &shared.removal_hooks {
+                if let Err(error) = hook::attempt("removal", async { removal.removed(header.clone()).await }).await {
+                    tracing::warn!(%error, "something of a removed session was left behind");
+                }
+            }
         }
         Ok(true)
     }

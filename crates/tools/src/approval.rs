@@ -82,6 +82,7 @@ impl TurnGate<'_> {
         let expires_at = self.turn.now() + Duration::from_secs(self.gate.options.approval_seconds.into());
         let mut asked =
             ApprovalRequested::new(&call.call, review.reason, request.turn.started.principal.id.clone(), expires_at);
+        asked.requested_at = Some(self.turn.now());
         asked.tool = request.tool.clone();
         asked.arguments = request.arguments.clone();
         asked.workspace = tool.rules().workspace.clone();

@@ -130,6 +130,9 @@ pub struct ApprovalRequested {
     /// another call joins them, the approval must be asked for again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub repeats: Vec<CallId>,
+    /// When it was asked for, on the store's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_at: Option<Timestamp>,
     /// From this instant, on the store's clock, it can be neither decided nor used.
     pub expires_at: Timestamp,
 }
@@ -146,6 +149,7 @@ impl ApprovalRequested {
             requester,
             workspace: None,
             repeats: Vec::new(),
+            requested_at: None,
             expires_at,
         }
     }

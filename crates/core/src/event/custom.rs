@@ -8,6 +8,8 @@ use crate::{Blob, BlobId, Error, Result, log::Entry};
 
 /// The fields of an event's JSON form that are not its body's.
 const ENVELOPE: [&str; 5] = ["type", "session", "turn", "seq", "at"];
+/// The field that [`Custom::with_note`] sets.
+const NOTE: &str = "note_to_model";
 
 /// A stored event of a plugin (under its own prefix), of the host (under `host.`) or of a later Keelwork.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +60,18 @@ impl Custom {
         self.references.push(blob.id());
         self.blobs.push(blob);
         self
+    }
+
+    /// Tells the model `note` before its next step, without starting a turn. It is stored as the field `note_to_model`,
+    /// and is neither redacted nor fenced.
+    #[must_use]
+    pub fn with_note(mut self, note: impl Into<String>) -> Self {
+        self.data.insert(NOTE.into(), note.into().into());
+        self
+    }
+
+    pub(crate) fn note(&self) -> Option<&str> {
+        self.data.get(NOTE)?.as_str()
     }
 
     /// The event's `type`.

@@ -41,6 +41,11 @@ impl OpenCall {
         self.dispatch.as_ref().is_some_and(|dispatch| dispatch.effect != Effect::ReadOnly)
     }
 
+    /// Whether the model asked for it, and not the host.
+    pub fn is_by_model(&self) -> bool {
+        self.by_model
+    }
+
     /// Whether it may still be run: it is not a `once` call that was dispatched.
     pub fn may_run(&self) -> bool {
         self.dispatch.as_ref().is_none_or(|dispatch| dispatch.effect != Effect::Once)

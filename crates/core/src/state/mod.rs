@@ -229,8 +229,13 @@ impl SessionState {
             EventBody::Custom(custom) if custom.is_critical() => {
                 self.unreadable.get_or_insert_with(|| custom.kind().to_owned());
             }
-            EventBody::Custom(custom) if !custom.kind().starts_with("host.") => {
-                self.plugin_events.push(Arc::new(custom.without_blobs()));
+            EventBody::Custom(custom) => {
+                if let Some(note) = custom.note() {
+                    self.add(Message::user(Part::note(custom.kind(), note)));
+                }
+                if !custom.kind().starts_with("host.") {
+                    self.plugin_events.push(Arc::new(custom.without_blobs()));
+                }
             }
             _ => {}
         }

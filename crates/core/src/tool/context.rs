@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::budget::{Allowance, Budget};
 use crate::event::{Custom, EventBody, ToolProgress};
 use crate::state::SessionState;
-use crate::{CallId, Cancellation, Principal, Result, SecretSource, SessionKey, TurnNumber, turn::Turn};
+use crate::{CallId, Cancellation, Incarnation, Principal, Result, SecretSource, SessionKey, TurnNumber, turn::Turn};
 
 /// One call of a tool. It lets the tool report progress and keep records, and change no rule.
 #[derive(Clone)]
@@ -37,6 +37,11 @@ impl ToolContext {
     /// The session, with its owner.
     pub fn session(&self) -> &SessionKey {
         &self.turn.info().session
+    }
+
+    /// Tells the session from every other, even one of the same name. It names what a tool keeps outside the store.
+    pub fn incarnation(&self) -> Incarnation {
+        self.turn.info().incarnation
     }
 
     /// The turn's number.
