@@ -1,6 +1,8 @@
 //! Commands, as candidates and as graders, in the real sandbox.
 
-use keelwork_evals::{CandidateKind, CommandAdapter, Comparison, Eval, Mismatch, Run, Suite};
+use keelwork_evals::{
+    CandidateKind, CandidateSpec, CommandAdapter, CommandSpec, Comparison, Eval, Mismatch, Run, Suite,
+};
 
 use crate::lab::{Lab, assert_has, verdicts};
 
@@ -134,4 +136,24 @@ async fn edit_of_a_mounted_file_is_a_change_of_the_grader_or_the_candidate() {
     lab.write("agent.sh", "echo goodbye");
     let error = Eval::new(suite.clone()).candidate("it", command(&suite)).run(lab.path("run")).await.unwrap_err();
     assert_has(error.message(), "`it` (`mounted_files`) have changed");
+}
+
+#[tokio::test]
+async fn example_coding_tasks_pass_when_they_are_done_and_fail_when_they_are_not() {
+    let lab = Lab::new();
+    let mut suite = Suite::load(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/coding/suite.toml")).await.unwrap();
+    let solution = r#"case $TASK in
+        mend) sed -i 's/ + 1)/)/' stats.py ;;
+        extend) printf '\n\ndef spread(values):\n    return max(values) - min(values)\n' >>stats.py ;;
+        total) awk -F, 'NR > 1 { sum += $2 } END { print sum }' orders.csv >total.txt ;;
+        rename) for note in notes/*.txt; do mv "$note" "${note%.txt}.md"; done ;;
+    esac"#;
+    suite.candidates = [("solver", solution), ("idler", "echo Done")]
+        .map(|(name, command)| CandidateSpec::new(name, CandidateKind::Command(CommandSpec::new(command))))
+        .into();
+    let run = run(&lab, suite).await;
+    assert_eq!(run.trials().len(), 8);
+    for (trial, verdict) in run.trials().iter().zip(verdicts(&run)) {
+        assert_eq!(verdict, if trial.candidate == "solver" { "pass" } else { "fail" }, "{}", trial.task);
+    }
 }
