@@ -68,6 +68,7 @@ impl From<Error> for Failure {
             | ("call", "not_unknown")
             | ("task" | "schedule", "not_found" | "conflict")
             | ("turn" | "undo", "other_workspace")
+            | ("undo", "no_turn")
             | ("turn", "key_conflict" | "nothing_to_resume" | "not_closed") => Status::Usage,
             ("turn", "cancelled") => Status::Cancelled,
             _ => Status::Failed,

@@ -5,10 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fmt, sync::Arc};
 
-use keelwork_core::Result;
-
 use crate::WorkspaceOptions;
-use crate::files::policy::Policy;
+use crate::files::patterns::is_glob;
 
 /// The host's environment variables. They may hold secrets, so they are never printed.
 #[derive(Clone)]
@@ -46,18 +44,26 @@ impl Environment {
         path.strip_prefix("~").ok().zip(self.user_home()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
     }
 
-    /// The absolute paths that nothing may read. The default homes are among them even when another is in use, since
-    /// they may hold credentials all the same.
-    pub(crate) fn hidden(&self, options: &WorkspaceOptions, root: &Path) -> Vec<PathBuf> {
-        let homes = [options.home.clone(), self.get("KEELWORK_HOME").map(PathBuf::from), Some("~/.keelwork".into())];
-        let homes = homes.into_iter().flatten().map(|home| absolute(self.expand(&home)));
-        homes.chain(options.hide.iter().map(|path| root.join(self.expand(path)))).collect()
+    /// The Keelwork home in use, given settled `options`. `None` if the user has no home folder to hold one.
+    pub(crate) fn keelwork_home(&self, options: &WorkspaceOptions) -> Option<PathBuf> {
+        options.home.clone().or_else(|| Some(self.user_home()?.join(".keelwork")))
     }
 
-    /// The rules for the workspace whose real path is `root`.
-    pub(crate) fn policy(&self, options: &WorkspaceOptions, root: &Path) -> Result<Policy> {
-        let protected: Vec<_> = options.protect.iter().map(|path| root.join(self.expand(path))).collect();
-        Policy::new(root, options.root.clone(), &self.hidden(options, root), &protected)
+    /// The Keelwork homes. The default ones count even when another is in use, since they may hold credentials too.
+    pub(crate) fn homes(&self, options: &WorkspaceOptions) -> Vec<PathBuf> {
+        let homes = [options.home.clone(), self.get("KEELWORK_HOME").map(PathBuf::from), Some("~/.keelwork".into())];
+        homes.into_iter().flatten().map(|home| absolute(self.expand(&home))).collect()
+    }
+
+    /// The absolute paths that nothing may read.
+    pub(crate) fn hidden(&self, options: &WorkspaceOptions, root: &Path) -> Vec<PathBuf> {
+        [self.homes(options), self.paths(&options.hide, root)].concat()
+    }
+
+    /// Those of `entries` that name one path, made absolute. A name such as `[id]` is no wildcard if it exists.
+    pub(crate) fn paths(&self, entries: &[PathBuf], root: &Path) -> Vec<PathBuf> {
+        let paths = entries.iter().map(|entry| (entry, root.join(self.expand(entry))));
+        paths.filter(|(entry, path)| !is_glob(entry) || path.exists()).map(|(_, path)| path).collect()
     }
 }
 

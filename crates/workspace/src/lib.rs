@@ -1,7 +1,7 @@
 //! File and shell tools for Keelwork agents, confined to a workspace.
 //!
 //! The [`Workspace`] plugin gives an agent `read`, `ls`, `find` and `grep`; `write` and `edit` with the grant
-//! `fs.write`; and a sandboxed `bash` with the grant `shell.exec`. [`undo`] takes a turn's writes back. The tools work
+//! `fs.write`; and a sandboxed `bash` with the grant `shell.exec`. [`undo`] takes a turn's changes back. The tools work
 //! on two ports, [`fs::FileSystem`] and [`shell::Bash`]. The crate is for Linux and macOS, and the sandbox for Linux.
 //!
 //! The module [`skills`] reads what a folder says to an agent: its skills, its `AGENTS.md` and its configuration.
@@ -43,6 +43,8 @@ mod redaction;
 mod sandbox;
 pub mod shell;
 pub mod skills;
+mod snapshot;
+mod storage;
 mod text;
 mod tools;
 mod undo;
@@ -52,7 +54,7 @@ use keelwork_core::{Error, Result};
 pub use options::{Mount, SandboxOptions, WorkspaceOptions};
 pub use plugin::Workspace;
 pub use tools::bash::CommandReport;
-pub use undo::{UndoReport, Undone, UndoneFile, undo};
+pub use undo::{Gap, Uncovered, UndoReport, Undone, UndoneFile, undo, undo_turn};
 
 /// Runs `work` where it may block.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -17,10 +17,14 @@ pub struct WorkspaceOptions {
     pub root: PathBuf,
     /// The Keelwork home, which no tool may read or write. Else `KEELWORK_HOME`, else `~/.keelwork`.
     pub home: Option<PathBuf>,
-    /// Paths that cannot be written, besides the built-in ones such as `.git`. A relative one starts at the root.
+    /// Paths or gitignore patterns that cannot be written, besides the built-in ones such as `.git`.
     pub protect: Vec<PathBuf>,
-    /// Paths that cannot be read or written, besides the Keelwork home. A relative one starts at the root.
+    /// Paths or gitignore patterns that cannot be read or written, besides the Keelwork home and well-known credential
+    /// files such as `.env`.
     pub hide: Vec<PathBuf>,
+    /// Paths or gitignore patterns of well-known credential files that the tools may use all the same. What `hide`
+    /// names stays hidden.
+    pub show: Vec<PathBuf>,
     /// Environment variables that commands get, besides `PATH`, `HOME`, and those of the locale and of toolchains. A
     /// name may end in `*`.
     pub pass_env: Vec<String>,
@@ -30,8 +34,15 @@ pub struct WorkspaceOptions {
 
 impl Default for WorkspaceOptions {
     fn default() -> Self {
-        let (protect, hide, pass_env, sandbox) = Default::default();
-        Self { root: ".".into(), home: None, protect, hide, pass_env, sandbox }
+        Self {
+            root: ".".into(),
+            home: None,
+            protect: Vec::new(),
+            hide: Vec::new(),
+            show: Vec::new(),
+            pass_env: Vec::new(),
+            sandbox: SandboxOptions::default(),
+        }
     }
 }
 
@@ -42,6 +53,13 @@ impl WorkspaceOptions {
         let relative = paths.filter(|path| !path.is_absolute() && !path.starts_with("~"));
         let mut faults: Vec<_> =
             relative.map(|path| format!("the mount {path:?} is relative; start it with `/` or `~/`")).collect();
+        // Lists from several files add up, and an exception in one could undo another's guard.
+        let entries = self.hide.iter().chain(&self.protect).chain(&self.show);
+        for entry in entries.filter(|entry| entry.as_os_str().as_encoded_bytes().starts_with(b"!")) {
+            faults.push(format!(
+                "{entry:?} is an exception, and `hide`, `protect` and `show` take none; use narrower patterns"
+            ));
+        }
         if self.pass_env.iter().any(|name| name.is_empty() || name.contains('=')) {
             faults.push("an entry of `pass_env` is empty or has a `=`; give only the name".into());
         }
@@ -66,9 +84,11 @@ pub struct SandboxOptions {
     pub network: bool,
     /// Lets commands write the workspace's own `.git`, but not its hooks or configuration.
     pub writable_git: bool,
+    /// Lets commands read, and not change, the rest of the Git repository that the workspace is a part of.
+    pub enclosing_repository: bool,
     /// More files and folders that commands can see.
     pub mounts: Vec<Mount>,
-    /// The most memory that a command's processes may use together, in MiB.
+    /// The most memory that a command's processes may use together, in MiB. It is also the most that `/tmp` holds.
     #[schemars(range(min = MIN_MEMORY_MIB))]
     pub max_memory_mib: u32,
     /// The most processes and threads that a command may have at once.
@@ -82,6 +102,7 @@ impl Default for SandboxOptions {
             enabled: true,
             network: false,
             writable_git: false,
+            enclosing_repository: true,
             mounts: vec![],
             max_memory_mib: 4096,
             max_processes: 1024,

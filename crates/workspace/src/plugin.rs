@@ -2,12 +2,15 @@
 
 use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc};
 
+use keelwork_core::hook::{HookError, Removal};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Error, Result, async_trait, tool::Tool};
+use keelwork_core::{Error, Result, async_trait, log::Header, tool::Tool};
 
+use crate::files::{Files, policy::Policy, policy::real};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::shell::{Bash, LocalBash, SandboxedBash};
-use crate::{Mount, WorkspaceOptions, blocking, files::Files, host::Environment};
+use crate::{Mount, WorkspaceOptions, blocking, host::Environment};
+use crate::{snapshot::Snapshots, storage::Storage, undo::command::Recorder};
 
 /// The plugin `workspace`: file tools and a sandboxed shell for one folder.
 ///
@@ -42,28 +45,31 @@ use crate::{Mount, WorkspaceOptions, blocking, files::Files, host::Environment};
 ///
 /// # Reading and searching
 ///
-/// `read` returns plain text from line `offset`, which counts from 1, and streams the file. It decodes UTF-8, and
-/// UTF-16 with a byte order mark. Other bytes are shown as Windows-1252, with a note. PNG, JPEG, GIF and WebP files
-/// come back as images, and other binary files are named as such. A line over 50 KiB is cut.
+/// `read` returns plain text from line `offset`, which counts from 1, and streams the file. It decodes UTF-8 and
+/// UTF-16, and recognises legacy encodings such as Shift_JIS and Windows-1251, with a note. PNG, JPEG, GIF and WebP
+/// files come back as images, and other binary files are named as such. A line over 50 KiB is cut.
 ///
 /// `ls`, `find` and `grep` are sorted by path and stop at 50 KiB. They include dot files, leave out `.git`, and do not
-/// follow the links that they meet. They heed `.gitignore`, `.ignore` and `.git/info/exclude` within the workspace,
-/// even if it is not a repository. A path that is named is searched even if it is ignored. When a named folder, a
-/// folder above it or all that it holds (`*`, `build/**`) is ignored, the rules that led there are set aside; ignore
-/// files further down still hold.
+/// follow the links that they meet. They heed `.gitignore`, `.ignore` and `.git/info/exclude`, in the workspace and
+/// above it up to the top of its repository, and say what they left out. A path that is named is searched even if it is
+/// ignored. When a named folder, a folder above it or all that it holds (`*`, `build/**`) is ignored, the rules that
+/// led there are set aside; ignore files further down still hold.
 ///
 /// A glob with no slash matches a name at any depth (`*.rs`), one with a slash matches a path (`src/**/*.rs`), and a
 /// leading `!` inverts it. If a plain word is no file's name, `find` looks for names that contain it.
 ///
 /// `grep` takes ripgrep's regex syntax, within one line, and prints `path:line:text`. It shows 500 bytes of a long line
 /// and up to 20 lines of context. It passes over binary files, and counts a file with a line over 16 MiB as unreadable.
-/// A non-ASCII pattern does not match text in a legacy encoding.
 ///
 /// # Writing and editing
 ///
 /// Both replace the file atomically and keep its permissions, but not its extended attributes or other hard links. They
 /// refuse a file that is read-only, over 16 MiB, or changed by something else during the call. A kill in mid-write can
-/// leave a `.keelwork-*.tmp` file beside it. `write` stores exactly the content given, as UTF-8.
+/// leave a `.keelwork-*.tmp` file beside it.
+///
+/// `write` stores a new file as UTF-8, exactly as given. A file that it replaces keeps its byte order mark, its
+/// encoding, and CRLF or CR if most of its lines end so. It refuses a file that something other than the session's own
+/// calls has changed since the model read it, or while the call waited for approval.
 ///
 /// `edit` takes up to 100 edits. Each `old` is matched against the original and must occur once. Edits may not overlap,
 /// and either all apply or none does. Every byte outside a match is kept, as is the file's encoding. LF in `old`
@@ -112,15 +118,21 @@ impl Workspace {
         self
     }
 
-    /// Keeps the tools from writing `path`. A relative one starts at the root.
+    /// Keeps the tools from writing what `path`, which may be a gitignore pattern, matches.
     pub fn protect(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.protect.push(path.into());
         self
     }
 
-    /// Keeps the tools from reading or writing `path`. A relative one starts at the root.
+    /// Keeps the tools from reading or writing what `path`, which may be a gitignore pattern, matches.
     pub fn hide(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.hide.push(path.into());
+        self
+    }
+
+    /// Lets the tools use the well-known credential files that `path`, which may be a gitignore pattern, matches.
+    pub fn show(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.show.push(path.into());
         self
     }
 
@@ -209,10 +221,33 @@ impl Workspace {
                 Some(fs) => fs,
                 None => Arc::new(LocalFileSystem::new(&options.root)?),
             };
-            let policy = host.policy(&options, fs.root())?;
-            Ok(crate::tools::all(&Arc::new(Files::new(fs, policy)), shell))
+            let policy = Policy::new(&options, &host, fs.root())?;
+            let files = Arc::new(Files::new(fs, policy));
+            let root = files.fs.root();
+            let snapshots = if files.fs.on_disk().is_none() || real(&options.root) != root {
+                Err("the file tools do not work on the shell's folder")
+            } else if root.parent().is_none() || host.user_home().is_some_and(|home| real(&home) == root) {
+                Err("the workspace is the home folder or the whole disk")
+            } else {
+                Ok(Snapshots::new(files.clone(), Storage::new(host.keelwork_home(&options))))
+            };
+            Ok(crate::tools::all(&files, shell, Recorder::new(root.into(), snapshots)))
         })
         .await
+    }
+
+    /// The hook that deletes a removed session's `/tmp`. The plugin contributes it, so it is needed only by an agent
+    /// that removes sessions and does not have the plugin.
+    pub fn cleanup(&self) -> Arc<dyn Removal> {
+        let (options, host) = self.settled();
+        let storage = Storage::new(host.keelwork_home(&options));
+        Arc::new(move |session: Header| {
+            let storage = storage.clone();
+            async move {
+                tokio::task::spawn_blocking(move || storage.remove_session_tmp(session.incarnation)).await??;
+                Ok::<_, HookError>(())
+            }
+        })
     }
 
     /// The options and the environment as they stand now.
@@ -227,7 +262,8 @@ impl Plugin for Workspace {
     type Options = WorkspaceOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("workspace").uses::<dyn FileSystem>().uses::<dyn Bash>().contributes::<Tool>()
+        let manifest = keelwork_core::manifest!("workspace").uses::<dyn FileSystem>().uses::<dyn Bash>();
+        manifest.contributes::<Tool>().contributes::<dyn Removal>()
     }
 
     fn defaults(&self) -> WorkspaceOptions {
@@ -240,8 +276,9 @@ impl Plugin for Workspace {
 
     async fn activate(&self, options: WorkspaceOptions, wiring: &mut Wiring) -> Result<()> {
         let (fs, shell) = (self.fs.clone().or(wiring.optional()?), self.shell.clone().or(wiring.optional()?));
-        let tools = Self { options, fs, shell, ..self.clone() }.tools().await?;
-        tools.into_iter().try_for_each(|tool| wiring.contribute(Arc::new(tool)))
+        let workspace = Self { options, fs, shell, ..self.clone() };
+        wiring.contribute(workspace.cleanup())?;
+        workspace.tools().await?.into_iter().try_for_each(|tool| wiring.contribute(Arc::new(tool)))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{host::Host, input, store::Past};
 
 const HELP: &str = "\
 /resume  continue the last turn, or answer its approval
-/undo    restore the files that the last turn wrote or edited
+/undo    restore the files that the last turn changed
 /exit    leave, as Ctrl-D does
 Ctrl-C cancels a turn. Ctrl-R searches what you typed before. Pasted lines stay one message.";
 
@@ -99,7 +99,9 @@ impl Conversation<'_> {
         match command {
             None => self.send(line).await,
             Some("resume") => self.resume().await,
-            Some("undo") => super::undo::restore(&self.id, &self.start.store, self.host, self.driver.console).await,
+            Some("undo") => {
+                super::undo::restore(&self.id, None, &self.start.store, self.host, self.driver.console).await
+            }
             Some("help") => {
                 self.driver.console.note(Tone::Plain, HELP);
                 Ok(Status::Completed)

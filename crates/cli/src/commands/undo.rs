@@ -2,32 +2,36 @@
 
 use std::sync::Arc;
 
-use keelwork::SessionId;
 use keelwork::workspace::{self, Undone, fs::LocalFileSystem};
+use keelwork::{SessionId, TurnNumber};
 
 use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone};
 use crate::{host::Host, store::Store};
 
-pub(super) async fn undo(id: &SessionId, host: &Host, console: &mut Console) -> Result<Status, Failure> {
-    host.store().await?.close_after(async |store| restore(id, store, host, console).await).await
+pub(super) async fn undo(
+    id: &SessionId,
+    turn: Option<TurnNumber>,
+    host: &Host,
+    console: &mut Console,
+) -> Result<Status, Failure> {
+    host.store().await?.close_after(async |store| restore(id, turn, store, host, console).await).await
 }
 
 pub(super) async fn restore(
     id: &SessionId,
+    turn: Option<TurnNumber>,
     store: &Store,
     host: &Host,
     console: &mut Console,
 ) -> Result<Status, Failure> {
     let session = store.session(id).await?;
-    let files = LocalFileSystem::new(host.workspace(store.past(&session).await?.workspace.as_deref())?)?;
-    let report = workspace::undo(&**store.agent().steps().sessions(), session.key(), Arc::new(files)).await?;
-    if report.files.is_empty() {
-        console.note(
-            Tone::Plain,
-            "Nothing to undo: the last turn wrote and edited no file. Shell commands are not undone.",
-        );
-    }
+    let files = Arc::new(LocalFileSystem::new(host.workspace(store.past(&session).await?.workspace.as_deref())?)?);
+    let sessions = &**store.agent().steps().sessions();
+    let report = match turn {
+        Some(turn) => workspace::undo_turn(sessions, session.key(), files, turn).await?,
+        None => workspace::undo(sessions, session.key(), files).await?,
+    };
     for file in &report.files {
         match (file.outcome, &file.error) {
             _ if console.is_json() => console.record("file", file),
@@ -36,6 +40,19 @@ pub(super) async fn restore(
             (Undone::Removed, _) => console.print(Tone::Plain, &format!("removed   {}", file.path)),
             _ => console.print(Tone::Quiet, &format!("unchanged {}", file.path)),
         }
+    }
+    for uncovered in &report.uncovered {
+        match console.is_json() {
+            true => console.record("uncovered", uncovered),
+            false => console.print(Tone::Bad, &format!("uncovered {uncovered}")),
+        }
+    }
+    if report.is_complete() && report.files.iter().all(|file| file.outcome == Undone::Unchanged) {
+        let which = turn.map_or("the last turn".into(), |turn| format!("turn {turn}"));
+        let earlier =
+            report.earlier_turn.map(|turn| format!(" Turn {turn} has some: `keelwork undo {id} --turn {turn}`."));
+        let note = format!("Nothing to undo: {which} has no changes left in files that are not ignored.");
+        console.note(Tone::Plain, &(note + &earlier.unwrap_or_default()));
     }
     Ok(if report.is_complete() { Status::Completed } else { Status::Failed })
 }

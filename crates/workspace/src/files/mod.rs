@@ -1,11 +1,17 @@
 //! From a path as a model wrote it to one that may be read or written.
 
+pub(crate) mod credentials;
+pub(crate) mod ignoring;
+mod nearest;
+pub(crate) mod patterns;
 pub(crate) mod policy;
+pub(crate) mod repository;
 pub(crate) mod walk;
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::{io::Read, sync::Arc};
 
+use credentials::Suspicion;
 use keelwork_core::{Error, Result};
 use parking_lot::Mutex;
 use policy::Policy;
@@ -38,10 +44,56 @@ impl Files {
         Self { fs, policy, writing: Mutex::new(()) }
     }
 
+    /// Whether `path` may be neither read nor written. The folders above it are the caller's to ask about.
+    pub(crate) fn hides(&self, path: &WorkspacePath, kind: Kind) -> bool {
+        self.policy.hides(path, kind == Kind::Folder) || self.holds_credentials(path, kind)
+    }
+
+    /// Whether `path` is a well-known place of credentials that the host has not chosen to show.
+    pub(crate) fn holds_credentials(&self, path: &WorkspacePath, kind: Kind) -> bool {
+        let (Some(folder), Some(name)) = (path.as_path().parent(), path.as_path().file_name()) else { return false };
+        let is_folder = kind == Kind::Folder;
+        let holds = match credentials::suspicion(folder, name, is_folder) {
+            // A link may stand for a folder.
+            Suspicion::None => {
+                kind == Kind::Link && matches!(credentials::suspicion(folder, name, true), Suspicion::Certain)
+            }
+            Suspicion::Certain => true,
+            Suspicion::IfItHas(words) => {
+                let text = self.start_of(path).to_ascii_lowercase();
+                words.iter().any(|word| text.contains(word))
+            }
+            Suspicion::GitConfig => {
+                let config = self.start_of(path);
+                credentials::without_git_credentials(&config) != config
+            }
+        };
+        holds && !self.policy.show.covers(path, is_folder)
+    }
+
+    /// As much of a file as is searched for credentials. It is empty if the file cannot be read.
+    pub(crate) fn start_of(&self, path: &WorkspacePath) -> String {
+        let mut start = Vec::new();
+        if let Ok(file) = self.fs.open(path) {
+            let _ = file.take(credentials::SEARCHED_BYTES as u64).read_to_end(&mut start);
+        }
+        crate::text::shown(&start)
+    }
+
+    /// The error for a `path` that does not exist, with the name that was likely meant.
+    pub(crate) fn not_found(&self, path: &WorkspacePath) -> Error {
+        match nearest::to(self, path) {
+            Some(near) => {
+                Error::new(Fault::NotFound.code(), format!("`{path}` does not exist; did you mean `{near}`?"))
+            }
+            None => Fault::NotFound.at(path),
+        }
+    }
+
     /// What `given` names, which must exist and be readable. It is never a link.
     pub(crate) fn existing(&self, given: &str) -> Result<(WorkspacePath, Kind)> {
         let Resolved { path, .. } = self.resolve(given.as_ref())?;
-        match self.fs.kind(&path)?.ok_or_else(|| Fault::NotFound.at(&path))? {
+        match self.fs.kind(&path)?.ok_or_else(|| self.not_found(&path))? {
             Kind::Folder => Ok((path, Kind::Folder)),
             other => Fault::unless_file(other, &path).map(|()| (path, other)),
         }
@@ -54,7 +106,8 @@ impl Files {
             return Err(Fault::IsFolder.at(&path));
         }
         let guarded = self.guarded_targets();
-        let protected = links.iter().chain([&path]).any(policy::has_protected_name)
+        let is_protected = |path| policy::has_protected_name(path) || self.policy.protect.covers(path, false);
+        let protected = links.iter().chain([&path]).any(is_protected)
             || guarded.iter().any(|guarded| policy::is_within(&path, guarded))
             || path.folders().iter().any(|folder| self.would_be_git_folder(folder, &path));
         if protected {
@@ -108,10 +161,18 @@ impl Files {
             }
             if let Ok(inside) = here.strip_prefix(root) {
                 let path = WorkspacePath::new(inside)?;
-                if self.policy.hides(&path) {
+                let kind = self.fs.kind(&path)?;
+                let is_on_the_way = after.components().next().is_some();
+                let judged_as = kind.unwrap_or(if is_on_the_way { Kind::Folder } else { Kind::File });
+                if self.policy.hides(&path, judged_as != Kind::File) {
                     return Err(refuse("workspace.hidden", "is private to the host and cannot be read or written"));
                 }
-                if self.fs.kind(&path)? == Some(Kind::Link) {
+                if self.holds_credentials(&path, judged_as) {
+                    let cause = "is hidden, because such files hold credentials. To let you use it, the user can \
+                        list it under `show` in the `[workspace]` options";
+                    return Err(refuse("workspace.hidden", cause));
+                }
+                if kind == Some(Kind::Link) {
                     if links.len() == MAX_LINKS {
                         return Err(refuse("fs.link", "leads through too many links; they may form a loop"));
                     }

@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 
 use keelwork_core::{Error, Result};
 
-use super::MAX_LINKS;
-use crate::fs::WorkspacePath;
+use super::{MAX_LINKS, patterns::Patterns};
+use crate::{WorkspaceOptions, fs::WorkspacePath, host::Environment};
 
 pub(crate) const GIT: &str = ".git";
 pub(crate) const CONFIG: &str = "keelwork.toml";
@@ -17,19 +17,27 @@ pub(crate) const SKILLS: &str = ".agents/skills";
 /// The rules of one workspace.
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
+    /// The Keelwork homes, which are among `hidden` too.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub(crate) homes: Vec<WorkspacePath>,
     /// Neither read nor written.
     pub(crate) hidden: Vec<WorkspacePath>,
     /// Read but not written.
     pub(crate) protected: Vec<WorkspacePath>,
+    /// What else is hidden.
+    pub(crate) hide: Patterns,
+    /// What else is protected.
+    pub(crate) protect: Patterns,
+    /// What is not hidden merely for being a well-known place of credentials.
+    pub(crate) show: Patterns,
     /// The root as the host spelt it, if that leads to the real one through a link.
     pub(crate) alias: Option<PathBuf>,
 }
 
 impl Policy {
-    /// The rules for the workspace whose real path is `root`. Of the absolute paths `hidden` and `protected`, those
-    /// outside it need no rule.
-    pub(crate) fn new(root: &Path, spelt: PathBuf, hidden: &[PathBuf], protected: &[PathBuf]) -> Result<Self> {
-        let inside = |paths: &[PathBuf]| -> Vec<WorkspacePath> {
+    /// The rules of `options` for the tree whose real path is `root`.
+    pub(crate) fn new(options: &WorkspaceOptions, host: &Environment, root: &Path) -> Result<Self> {
+        let inside = |paths: Vec<PathBuf>| -> Vec<WorkspacePath> {
             // Each link on the way is covered as well as the target, so that it cannot be pointed elsewhere.
             let steps = paths.iter().flat_map(|path| route(path));
             let mut found: Vec<_> =
@@ -38,19 +46,35 @@ impl Policy {
             found.dedup();
             found
         };
-        let (hidden, mut protected) = (inside(hidden), inside(protected));
+        let patterns = |entries: &[PathBuf]| {
+            Patterns::new(root, &entries.iter().map(|entry| host.expand(entry)).collect::<Vec<_>>())
+        };
+        let hidden = inside(host.hidden(options, root));
         if hidden.iter().any(WorkspacePath::is_root) {
             let root = root.display();
             let message =
                 format!("the workspace `{root}` is the Keelwork home, or is hidden; give each its own folder");
             return Err(Error::new("workspace.hidden", message));
         }
+        let mut protected = inside(host.paths(&options.protect, root));
         protected.extend([GIT, CONFIG, SKILLS].map(|name| WorkspacePath::default().child(name)));
-        Ok(Self { hidden, protected, alias: (spelt != root && real(&spelt) == root).then_some(spelt) })
+        let shown = inside(host.paths(&options.show, root)).into_iter();
+        let mut show = patterns(&options.show)?;
+        show.anchored.extend(shown.filter(|path| !path.is_root()));
+        Ok(Self {
+            homes: inside(host.homes(options)),
+            hidden,
+            protected,
+            hide: patterns(&options.hide)?,
+            protect: patterns(&options.protect)?,
+            show,
+            alias: Some(options.root.clone()).filter(|spelt| spelt != root && real(spelt) == root),
+        })
     }
 
-    pub(crate) fn hides(&self, path: &WorkspacePath) -> bool {
-        self.hidden.iter().any(|hidden| is_within(path, hidden))
+    /// Whether the host has hidden `path`. For patterns, the folders above it are the caller's to ask about.
+    pub(crate) fn hides(&self, path: &WorkspacePath, is_folder: bool) -> bool {
+        self.hidden.iter().any(|hidden| is_within(path, hidden)) || self.hide.matches(path, is_folder)
     }
 }
 

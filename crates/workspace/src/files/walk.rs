@@ -1,72 +1,39 @@
 //! The entries of a tree in sorted order, less what is hidden or ignored.
 
-use std::sync::Arc;
-
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use keelwork_core::{Cancellation, Result};
 
-use super::{Files, policy::GIT};
-use crate::fs::{Entry, Kind, WorkspacePath, read_whole};
-use crate::text;
+use super::{Files, ignoring::Rules, policy::GIT};
+use crate::fs::{Entry, Kind, WorkspacePath};
 
-/// A larger ignore file is passed over.
-const MAX_RULES_BYTES: usize = 1 << 20;
+/// The most ignored entries that a walk remembers.
+const MAX_IGNORED: usize = 10_000;
 
-/// The ignore rules of a folder and of those above it, outermost first.
-#[derive(Clone, Default)]
-struct Rules(Vec<(usize, Arc<Gitignore>)>);
-
-impl Rules {
-    /// These rules and those of `folder`, which `has` some entries.
-    fn entering(mut self, files: &Files, folder: &WorkspacePath, has: impl Fn(&str) -> bool) -> Self {
-        // A later source overrides an earlier one, as in ripgrep.
-        let sources = [(GIT, ".git/info/exclude"), (".gitignore", ".gitignore"), (".ignore", ".ignore")];
-        let mut builder = GitignoreBuilder::new(".");
-        let mut any = false;
-        for (_, source) in sources.into_iter().filter(|(entry, _)| has(entry)) {
-            let Ok(content) = read_whole(&*files.fs, &folder.child(source), MAX_RULES_BYTES) else { continue };
-            for line in text::shown(&content).lines() {
-                // Git passes over a pattern that it cannot read, too.
-                any |= builder.add_line(None, line).is_ok();
-            }
-        }
-        if let Some(rules) = any.then(|| builder.build().ok()).flatten() {
-            self.0.push((folder.as_path().iter().count(), Arc::new(rules)));
-        }
-        self
-    }
-
-    fn ignore(&self, path: &WorkspacePath, kind: Kind) -> bool {
-        let mut verdicts = self.0.iter().rev().map(|(depth, rules)| {
-            let mut below = path.as_path().iter();
-            below.by_ref().take(*depth).for_each(drop);
-            rules.matched(below.as_path(), kind == Kind::Folder)
-        });
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
-    }
-
-    /// Whether they ignore whatever is put in `folder`, as `*` and `build/**` do.
-    fn ignore_all_in(&self, folder: &WorkspacePath) -> bool {
-        let unnamed = folder.child("\0\0\0\0");
-        self.ignore(&unnamed, Kind::File) && self.ignore(&unnamed, Kind::Folder)
-    }
+/// What a listing or a walk left out.
+#[derive(Default)]
+pub(crate) struct Skipped {
+    /// Left out by ignore files. An ignored folder stands for all that it holds.
+    pub(crate) ignored: Vec<(WorkspacePath, Kind)>,
+    pub(crate) hidden: usize,
+    pub(crate) unreadable: usize,
 }
 
 /// One folder's entries.
+#[derive(Default)]
 pub(crate) struct Listing {
     pub(crate) entries: std::vec::IntoIter<(WorkspacePath, Kind)>,
-    /// How many the ignore files left out.
-    pub(crate) ignored: usize,
+    pub(crate) skipped: Skipped,
     rules: Rules,
 }
 
 impl Listing {
     /// Lists `folder`. Being named frees it from rules that ignore it, a folder above it or all that it holds.
     pub(crate) fn of(files: &Files, folder: &WorkspacePath) -> Result<Self> {
-        let reaching = |rules: Rules, step| if rules.ignore(step, Kind::Folder) { Rules::default() } else { rules };
-        let folders = folder.folders();
+        let reaching = |rules: Rules, step: &WorkspacePath| {
+            if !step.is_root() && rules.ignore(step, Kind::Folder) { Rules::default() } else { rules }
+        };
+        let outside = Rules::above(files.fs.root()).unwrap_or_default();
         let above =
-            folders.iter().fold(Rules::default(), |rules, up| reaching(rules, up).entering(files, up, |_| true));
+            folder.folders().iter().fold(outside, |rules, up| reaching(rules, up).entering(files, up, |_| true));
         let listing = Self::under(files, folder, reaching(above, folder))?;
         // At the root, `*` with exceptions is a list of the project's files.
         let lists_project = folder.is_root() && !listing.entries.as_slice().is_empty();
@@ -84,11 +51,19 @@ impl Listing {
 
     fn new(files: &Files, folder: &WorkspacePath, mut found: Vec<Entry>, rules: Rules) -> Self {
         found.sort_unstable_by(|a, b| sort_key(a).cmp(sort_key(b)));
-        let visible = found.into_iter().filter(|entry| entry.name != GIT).map(|e| (folder.child(e.name), e.kind));
-        let mut entries: Vec<_> = visible.filter(|(path, _)| !files.policy.hides(path)).collect();
-        let all = entries.len();
-        entries.retain(|(path, kind)| !rules.ignore(path, *kind));
-        Self { ignored: all - entries.len(), entries: entries.into_iter(), rules }
+        let mut entries = Vec::new();
+        let mut skipped = Skipped::default();
+        for Entry { name, kind } in found.into_iter().filter(|entry| entry.name != GIT) {
+            let path = folder.child(name);
+            if files.hides(&path, kind) {
+                skipped.hidden += 1;
+            } else if rules.ignore(&path, kind) {
+                skipped.ignored.push((path, kind));
+            } else {
+                entries.push((path, kind));
+            }
+        }
+        Self { entries: entries.into_iter(), skipped, rules }
     }
 }
 
@@ -102,17 +77,26 @@ pub(crate) struct Walk<'a> {
     files: &'a Files,
     stop: &'a Cancellation,
     open: Vec<Listing>,
-    /// How many folders could not be listed.
-    pub(crate) unreadable: usize,
+    /// What it has left out so far.
+    pub(crate) skipped: Skipped,
 }
 
 impl<'a> Walk<'a> {
     pub(crate) fn new(files: &'a Files, start: &WorkspacePath, kind: Kind, stop: &'a Cancellation) -> Result<Self> {
         let first = match kind {
             Kind::Folder => Listing::of(files, start)?,
-            _ => Listing { entries: vec![(start.clone(), kind)].into_iter(), ignored: 0, rules: Rules::default() },
+            _ => Listing { entries: vec![(start.clone(), kind)].into_iter(), ..Listing::default() },
         };
-        Ok(Self { files, stop, open: vec![first], unreadable: 0 })
+        let mut walk = Self { files, stop, open: Vec::new(), skipped: Skipped::default() };
+        walk.enter(first);
+        Ok(walk)
+    }
+
+    fn enter(&mut self, mut listing: Listing) {
+        let room = MAX_IGNORED - self.skipped.ignored.len();
+        self.skipped.ignored.extend(listing.skipped.ignored.drain(..).take(room));
+        self.skipped.hidden += listing.skipped.hidden;
+        self.open.push(listing);
     }
 }
 
@@ -125,8 +109,8 @@ impl Iterator for Walk<'_> {
             match listing.entries.next() {
                 None => drop(self.open.pop()),
                 Some((folder, Kind::Folder)) => match Listing::under(self.files, &folder, listing.rules.clone()) {
-                    Ok(below) => self.open.push(below),
-                    Err(_) => self.unreadable += 1,
+                    Ok(below) => self.enter(below),
+                    Err(_) => self.skipped.unreadable += 1,
                 },
                 other => return other,
             }

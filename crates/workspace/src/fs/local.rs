@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 use std::{fs::File, os::unix::fs::fchown};
 
 use keelwork_core::{Error, Result, Unique};
@@ -55,6 +56,47 @@ impl LocalFileSystem {
     ) -> Result<T, Errno> {
         let (parent, name) = path.split().unwrap_or((WorkspacePath::default(), OsStr::new(".")));
         act(beneath::open(self.handle.as_fd(), parent.as_path(), FOLDER)?, name)
+    }
+
+    /// The type and the permission bits of `path` itself, if it exists.
+    pub(crate) fn mode(&self, path: &WorkspacePath) -> Option<u32> {
+        #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
+        self.stat(path).map(|found| found.st_mode.into())
+    }
+
+    /// Sets the permission bits of a file.
+    pub(crate) fn set_mode(&self, path: &WorkspacePath, mode: u32) -> Result<()> {
+        let file = self.handle(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
+        sys::fchmod(file, Mode::from_raw_mode((mode & 0o777) as _)).map_err(|errno| failure(path, errno))
+    }
+
+    /// Creates a folder, and any above it that are missing.
+    pub(crate) fn create_folder(&self, path: &WorkspacePath) -> Result<()> {
+        self.create_folders(path).map(drop).map_err(|errno| failure(path, errno))
+    }
+
+    /// Creates a link where there is nothing.
+    pub(crate) fn create_link(&self, path: &WorkspacePath, target: &OsStr) -> Result<()> {
+        let (parent, name) = path.split().ok_or_else(|| Fault::IsFolder.at(path))?;
+        let linked = self.create_folders(&parent).and_then(|folder| sys::symlinkat(target, folder, name));
+        linked.map_err(|errno| failure(path, errno))
+    }
+
+    /// Removes a link or a file.
+    pub(crate) fn unlink(&self, path: &WorkspacePath) -> Result<()> {
+        let unlinked = self.in_parent(path, |folder, name| sys::unlinkat(folder, name, AtFlags::empty()));
+        unlinked.map_err(|errno| failure(path, errno))
+    }
+
+    /// Gives `path` another name in its folder.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn rename(&self, path: &WorkspacePath, to: &OsStr) -> Result<()> {
+        let renamed = self.in_parent(path, |folder, name| sys::renameat(&folder, name, &folder, to));
+        renamed.map_err(|errno| failure(path, errno))
+    }
+
+    fn stat(&self, path: &WorkspacePath) -> Option<Stat> {
+        self.in_parent(path, |folder, name| sys::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)).ok()
     }
 
     fn create_folders(&self, path: &WorkspacePath) -> Result<OwnedFd, Errno> {
@@ -161,6 +203,16 @@ impl FileSystem for LocalFileSystem {
         };
         let unlink = |folder, name: &OsStr| sys::unlinkat(&folder, name, flags).map(|()| sync_folder(&folder));
         self.in_parent(path, unlink).map_err(|errno| failure(path, errno))
+    }
+
+    fn changed_at(&self, path: &WorkspacePath) -> Option<SystemTime> {
+        let found = self.stat(path)?;
+        let since = Duration::new(found.st_ctime.try_into().ok()?, found.st_ctime_nsec.try_into().ok()?);
+        SystemTime::UNIX_EPOCH.checked_add(since)
+    }
+
+    fn on_disk(&self) -> Option<&LocalFileSystem> {
+        Some(self)
     }
 }
 

@@ -6,7 +6,7 @@ mod memory;
 mod path;
 
 use std::path::{Path, PathBuf};
-use std::{ffi::OsString, io::Read};
+use std::{ffi::OsString, io::Read, time::SystemTime};
 
 use keelwork_core::{Error, Result};
 pub use local::LocalFileSystem;
@@ -50,6 +50,16 @@ pub trait FileSystem: Send + Sync + 'static {
 
     /// Removes a regular file or an empty folder.
     fn remove(&self, path: &WorkspacePath) -> Result<()>;
+
+    /// When a regular file last changed, if the backend knows. It tells `write` of a change made while it waited.
+    fn changed_at(&self, _path: &WorkspacePath) -> Option<SystemTime> {
+        None
+    }
+
+    /// This backend, if it is a folder on disk or wraps one. Only there can undo take back what a command did.
+    fn on_disk(&self) -> Option<&LocalFileSystem> {
+        None
+    }
 }
 
 keelwork_core::port!(dyn FileSystem, "file-system");

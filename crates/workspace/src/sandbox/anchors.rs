@@ -20,7 +20,8 @@ impl Anchors {
     /// They matter until `running` is dropped.
     pub(super) fn of(layout: &Layout, running: &Arc<()>) -> Self {
         let guards = layout.layers.iter().filter(|(_, layer)| {
-            matches!(layer, Layer::Opened { .. } | Layer::HiddenFolder | Layer::HiddenFile | Layer::EmptyFile)
+            matches!(layer, Layer::Opened { .. } | Layer::HiddenFolder | Layer::HiddenFile | Layer::Unreadable)
+                || matches!(layer, Layer::Data { writable: false, .. })
         });
         let paths = guards.map(|(path, _)| (path.clone(), identity(path))).collect();
         Self { paths, running: Arc::downgrade(running) }

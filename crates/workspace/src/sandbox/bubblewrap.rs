@@ -3,18 +3,18 @@
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc, sync::mpsc};
 
 use keelwork_core::Result;
 use rustix::fs::{MemfdFlags, memfd_create};
+use tempfile::NamedTempFile;
 
 use super::anchors::Anchors;
-use super::layout::{Layer, Layout};
-use super::placeholder::Placeholders;
-use super::{SandboxedBash, limits, seccomp, unavailable};
-use crate::blocking;
+use super::layout::{Layer, Layout, NOTICE};
+use super::{SandboxedBash, guards, limits, seccomp, sockets, tmp::Tmp, unavailable};
 use crate::shell::supervisor::{self, Job, passable};
 use crate::shell::{Command, Exit, Output, environment};
+use crate::{blocking, storage::Storage};
 
 /// The most that is kept of what `bwrap` says when it fails.
 const MAX_COMPLAINT_BYTES: usize = 2048;
@@ -22,19 +22,30 @@ const MAX_COMPLAINT_BYTES: usize = 2048;
 /// The first thing to run inside. A limit fails to be set only if a lower one holds already. The NUL tells the host
 /// that the sandbox stands, so every command is its own probe, and a failure to start is never taken for an exit
 /// status.
-const PRELUDE: &str = r#"ulimit -c 0; ulimit -d "$1"; ulimit -u "$2"; printf '\0'; exec "$0" -c -- "$3" bash"#;
+const PRELUDE: &str =
+    r#"ulimit -c 0; ulimit -d "$1"; ulimit -u "$2"; ulimit -f "$3"; printf '\0'; exec "$0" -c -- "$4" bash"#;
 
 /// What a command holds until its processes are gone. Fields are dropped in order, so the removal of a placeholder is
 /// not taken for a lost mount.
 struct Held {
     _running: Arc<()>,
-    _placeholders: Placeholders,
+    _guards: guards::Held,
+    _notice: Option<NamedTempFile>,
+}
+
+/// A command that is ready to start.
+struct Prepared {
+    job: Job,
+    held: Held,
+    anchors: Anchors,
+    tmp: Option<Tmp>,
 }
 
 impl SandboxedBash {
     pub(super) async fn confine(&self, command: Command, output: &mut dyn Output) -> Result<Exit> {
-        let (sandbox, script, stop) = (self.clone(), command.script.clone(), command.cancellation.clone());
-        let (job, held, anchors) = match blocking(move || sandbox.prepare(script, &stop)).await {
+        let (sandbox, copy) = (self.clone(), command.clone());
+        let (teller, notes) = mpsc::channel();
+        let Prepared { job, held, anchors, tmp } = match blocking(move || sandbox.prepare(copy, teller)).await {
             Err(_) if command.cancellation.is_cancelled() => return Ok(Exit::Cancelled),
             prepared => prepared?,
         };
@@ -50,31 +61,46 @@ impl SandboxedBash {
                 output.write(bytes);
             }
         };
-        let watch = |supervisor| limits::watch(supervisor, &self.options.sandbox, anchors);
+        let watch = |supervisor| limits::watch(supervisor, &self.options.sandbox, anchors, tmp);
         match (supervisor::run(job, held, &command, &mut after_prelude, watch).await?, complaint) {
             (Exit::Code(_), Some(said)) => Err(unavailable(
                 format_args!("bubblewrap said {:?}", String::from_utf8_lossy(&said).trim()),
                 "Install bubblewrap 0.12 or later and allow it user namespaces (on Ubuntu, in AppArmor; in a \
                  container, in its security options)",
             )),
-            (exit, _) => Ok(exit),
+            (exit, _) => {
+                notes.try_iter().for_each(|note| output.write(format!("\n[{note}]\n").as_bytes()));
+                Ok(exit)
+            }
         }
     }
 
-    fn prepare(&self, script: String, stop: &keelwork_core::Cancellation) -> Result<(Job, Held, Anchors)> {
+    fn prepare(&self, command: Command, notes: mpsc::Sender<String>) -> Result<Prepared> {
         let (options, host) = (&*self.options, &self.host);
         let mut layout = Layout::outside(options, host)?;
         let trusted = |program: &Path| !layout.is_changeable(program);
         let bwrap = environment::program("bwrap", environment::search_path(host), trusted);
         let bwrap = bwrap.ok_or_else(|| unavailable("`bwrap` is not on the PATH", "Install the package bubblewrap"))?;
-        let (bash, filter) = (environment::bash(host, trusted)?, seccomp::filter()?);
+        let bash = environment::bash(host, trusted)?;
         limits::check()?;
-        let placeholders = layout.add_workspace(options, host, stop)?;
 
-        let mut variables = environment::allowed(host, &options.pass_env);
+        let host_sockets = sockets::of_host(&layout.mounts);
+        layout.hide(host_sockets.as_deref().unwrap_or_default());
+        let landlock = options.sandbox.network.then(sockets::abstract_scope).flatten();
+        let filter = seccomp::filter(host_sockets.is_some() && (landlock.is_some() || !options.sandbox.network))?;
+
+        let mut guards = layout.add_workspace(options, host, &command.cancellation)?;
+        let tmp = self.session_tmp(&command, &mut layout);
+        for note in layout.notes.drain(..) {
+            let _ = notes.send(note);
+        }
+        guards.vacancies.notes = Some(notes);
+
+        let mut variables = layout.variables.clone();
+        variables.extend(environment::allowed(host, &options.pass_env));
         variables.extend([("HOME".into(), layout.home.clone().into()), ("TMPDIR".into(), "/tmp".into())]);
         let mut program: Vec<OsString> = vec![bwrap.into(), "--args".into()];
-        let descriptors = self.arguments(&layout, &variables, &filter).map_err(|cause| {
+        let (descriptors, notice) = self.arguments(&layout, &variables, &filter).map_err(|cause| {
             unavailable(format_args!("its arguments cannot be passed: {cause}"), "Raise the limit on open files")
         })?;
         program.extend(descriptors.last().map(|arguments| arguments.as_raw_fd().to_string().into()));
@@ -87,21 +113,43 @@ impl SandboxedBash {
             bash.clone().into(),
         ]);
         let (kib, processes) = (u64::from(options.sandbox.max_memory_mib) << 10, options.sandbox.max_processes);
-        program.extend([kib.to_string(), processes.to_string(), script].map(OsString::from));
+        let file_size = if tmp.as_ref().is_some_and(Tmp::was_full) { "0" } else { "unlimited" };
+        program.extend([kib.to_string(), processes.to_string(), file_size.into(), command.script].map(OsString::from));
         // What runs outside the sandbox gets no environment: it could be read from inside, or name code to load.
-        let job = Job { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors };
+        let job = Job { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors, landlock };
         let running = Arc::new(());
         let anchors = Anchors::of(&layout, &running);
-        Ok((job, Held { _running: running, _placeholders: placeholders }, anchors))
+        Ok(Prepared { job, held: Held { _running: running, _guards: guards, _notice: notice }, anchors, tmp })
     }
 
-    /// The descriptors that `bwrap` needs. The last holds its options, which `ps` would show if they were arguments.
+    /// Gives the command its session's `/tmp`, if it has a session.
+    fn session_tmp(&self, command: &Command, layout: &mut Layout) -> Option<Tmp> {
+        let folder = Storage::new(self.host.keelwork_home(&self.options)).session_tmp(command.session?);
+        let lost = |cause: &io::Error| {
+            layout.notes.push(format!("/tmp is emptied after each command, since it cannot be kept: {cause}."))
+        };
+        let folder = folder.inspect_err(lost).ok()?;
+        let limit = self.options.sandbox.max_memory_mib;
+        let tmp = Tmp::new(folder.clone(), u64::from(limit) << 20);
+        if tmp.was_full() {
+            layout.notes.push(format!("/tmp held over {limit} MiB, so this command could write no file. Remove some."));
+        }
+        layout.keep_tmp(folder);
+        Some(tmp)
+    }
+
+    /// The descriptors that `bwrap` needs, and the file that covers hidden ones.
+    ///
+    /// The last descriptor holds its options, which `ps` would show if they were arguments.
     fn arguments(
         &self,
         layout: &Layout,
         variables: &BTreeMap<OsString, OsString>,
         filter: &[u8],
-    ) -> io::Result<Vec<OwnedFd>> {
+    ) -> io::Result<(Vec<OwnedFd>, Option<NamedTempFile>)> {
+        // One file serves them all, where data would take a descriptor each.
+        let hides_files = layout.layers.values().any(|layer| matches!(layer, Layer::HiddenFile));
+        let notice = hides_files.then(notice).transpose()?;
         let mut all = Arguments::default();
         all.words("--unshare-all --unshare-user --disable-userns --cap-drop ALL --new-session --die-with-parent");
         all.words(if self.options.sandbox.network { "--share-net" } else { "--hostname localhost" });
@@ -119,8 +167,14 @@ impl SandboxedBash {
                 Layer::Link(target) => all.words("--symlink").word(target),
                 Layer::Scratch => all.words(&size).words("--tmpfs"),
                 Layer::HiddenFolder => all.words("--tmpfs"),
-                Layer::HiddenFile => all.words("--ro-bind /dev/null"),
-                Layer::EmptyFile => all.words("--ro-bind-data").descriptor(in_memory(&[])?)?,
+                Layer::HiddenFile => {
+                    all.words("--ro-bind").word(notice.as_ref().map_or(Path::new(""), NamedTempFile::path))
+                }
+                Layer::Unreadable => all.words("--ro-bind /dev/null"),
+                Layer::Data { content, writable: true } => all.words("--bind-data").descriptor(in_memory(content)?)?,
+                Layer::Data { content, writable: false } => {
+                    all.words("--ro-bind-data").descriptor(in_memory(content)?)?
+                }
                 Layer::Processes => all.words("--proc"),
                 Layer::Devices => all.words("--dev"),
             }
@@ -137,7 +191,7 @@ impl SandboxedBash {
             return Err(io::Error::other("a path or a variable has a NUL in it"));
         }
         all.descriptors.push(passable(in_memory(&all.bytes)?)?);
-        Ok(all.descriptors)
+        Ok((all.descriptors, notice))
     }
 }
 
@@ -166,6 +220,12 @@ impl Arguments {
         self.word(copy.as_raw_fd().to_string()).descriptors.push(copy);
         Ok(self)
     }
+}
+
+fn notice() -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::with_prefix("keelwork-hidden-")?;
+    file.write_all(NOTICE.as_bytes())?;
+    Ok(file)
 }
 
 fn in_memory(content: &[u8]) -> io::Result<File> {

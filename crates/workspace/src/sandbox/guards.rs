@@ -1,20 +1,20 @@
 //! The mounts that keep a command from the protected and hidden parts of a writable workspace.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
 
-use keelwork_core::{Cancellation, Error, Result};
+use keelwork_core::{Error, Result};
 use rustix::fs::OFlags;
+use tempfile::TempDir;
 
 use super::layout::Layer;
 use super::placeholder::{Placeholders, Shape};
-use super::unavailable;
+use super::vacancies::{self, Vacancies};
+use super::{search::Found, unavailable};
 use crate::files::Files;
-use crate::files::policy::{self, AGENTS, CONFIG, GIT};
-use crate::fs::{Fault, FileSystem, Kind, LocalFileSystem, WorkspacePath};
+use crate::files::policy::{AGENTS, GIT};
+use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath};
 
-/// The most folders that are searched for nested repositories.
-const MAX_FOLDERS: usize = 500_000;
-/// The most mounts in the workspace. Each takes two descriptors, and 1,024 is a common limit.
+/// The most mounts of the workspace's own files and folders. Each takes two descriptors, and 1,024 is a common limit.
 const MAX_MOUNTS: usize = 400;
 
 /// What makes Git run a program, or look elsewhere for what does. A `commondir` of `.` means what its absence means.
@@ -32,29 +32,61 @@ enum Guard {
     /// Writable, but a mount point, so that it cannot be moved away with what it holds.
     Pinned,
     ReadOnly,
+    /// A Git configuration, shown without its credentials.
+    Cleaned,
     Hidden,
 }
 
-/// The workspace's mounts by path, and the placeholders that were needed for them.
+/// What the mounts rely on until the command has ended.
+pub(super) struct Held {
+    pub(super) placeholders: Placeholders,
+    pub(super) vacancies: Vacancies,
+    folders: Vec<TempDir>,
+}
+
+impl Held {
+    /// A folder that lasts as long, for a host whose Keelwork home cannot be written.
+    pub(super) fn temporary_folder(&mut self) -> io::Result<PathBuf> {
+        let folder = TempDir::with_prefix("keelwork-")?;
+        let path = folder.path().to_owned();
+        self.folders.push(folder);
+        Ok(path)
+    }
+}
+
+/// The workspace's mounts by path.
 pub(super) fn layers(
-    fs: &LocalFileSystem,
+    fs: &Arc<LocalFileSystem>,
     files: &Files,
+    found: &Found,
     writable_git: bool,
-    stop: &Cancellation,
-) -> Result<(Vec<(WorkspacePath, Layer)>, Placeholders)> {
-    let (mut layers, mut placeholders) = (Vec::new(), Placeholders::default());
+) -> Result<(Vec<(WorkspacePath, Layer)>, Held)> {
+    let mut layers = Vec::new();
+    let mut held =
+        Held { placeholders: Placeholders::default(), vacancies: Vacancies::new(fs.clone()), folders: Vec::new() };
+    let is_empty = vacancies::is_empty(fs);
+    let mut opened = 0;
     let mut above: Option<(WorkspacePath, Guard)> = None;
-    for (path, (guard, shape)) in wanted(files, writable_git, stop)? {
+    for (path, (guard, shape)) in wanted(files, found, writable_git) {
         let enclosing = above.as_ref().filter(|(folder, _)| path.as_path().starts_with(folder.as_path()));
         let enclosing = enclosing.map(|(_, guard)| *guard);
         if enclosing >= Some(guard) {
             continue;
         }
-        let found = match enclosing {
-            None => placeholders.ensure(fs, &path, shape),
+        // The host may create its home at any moment, and a command must not see into it then.
+        let leads_to_home = files.policy.homes.iter().any(|home| home.as_path().starts_with(path.as_path()));
+        let stays_vacant = is_empty && !leads_to_home && matches!(shape, Shape::Folder) && !is_in_git(&path);
+        let kind = match enclosing {
+            None if stays_vacant && fs.kind(&path) == Ok(None) => {
+                if guard == Guard::ReadOnly {
+                    held.vacancies.paths.push(path);
+                }
+                continue;
+            }
+            None => held.placeholders.ensure(fs, &path, shape),
             Some(_) => fs.kind(&path),
         };
-        let Some(kind) = found.map_err(|error| cannot_guard(&path, &error))? else { continue };
+        let Some(kind) = kind.map_err(|error| cannot_guard(&path, &error))? else { continue };
         let layer = match (guard, kind) {
             (_, Kind::Link) if enclosing.is_some() => continue,
             (_, Kind::Link) => {
@@ -63,7 +95,9 @@ pub(super) fn layers(
             }
             (Guard::Hidden, Kind::Folder) => Layer::HiddenFolder,
             (Guard::Hidden, _) => Layer::HiddenFile,
-            _ => {
+            (Guard::Cleaned, _) => Layer::read_only(found.git_configs.get(&path).map_or("", String::as_str)),
+            (Guard::Pinned | Guard::ReadOnly, _) => {
+                opened += 1;
                 let handle = fs.handle(&path, OFlags::PATH).map_err(|error| cannot_guard(&path, &error))?;
                 Layer::Opened { handle, writable: guard == Guard::Pinned }
             }
@@ -71,13 +105,19 @@ pub(super) fn layers(
         if guard != Guard::Pinned && enclosing.is_none() {
             above = Some((path.clone(), guard));
         }
-        if layers.len() == MAX_MOUNTS {
-            let cause = format_args!("the workspace needs over {MAX_MOUNTS} mounts for its nested repositories");
-            return Err(unavailable(cause, "Choose a smaller workspace"));
+        if opened > MAX_MOUNTS {
+            let cause = format_args!(
+                "the workspace needs over {MAX_MOUNTS} mounts for its nested repositories and guarded files"
+            );
+            return Err(unavailable(cause, "Choose a smaller workspace, or guard folders and not their files"));
         }
         layers.push((path, layer));
     }
-    Ok((layers, placeholders))
+    Ok((layers, held))
+}
+
+fn is_in_git(path: &WorkspacePath) -> bool {
+    path.as_path().parent().is_some_and(|folder| folder.starts_with(GIT))
 }
 
 fn cannot_guard(path: &WorkspacePath, error: &Error) -> Error {
@@ -85,56 +125,28 @@ fn cannot_guard(path: &WorkspacePath, error: &Error) -> Error {
 }
 
 /// Every path to guard, with what stands in for it if it is missing.
-fn wanted(files: &Files, writable_git: bool, stop: &Cancellation) -> Result<BTreeMap<WorkspacePath, (Guard, Shape)>> {
+fn wanted(files: &Files, found: &Found, writable_git: bool) -> BTreeMap<WorkspacePath, (Guard, Shape)> {
     let root = WorkspacePath::default();
     let git = root.child(GIT);
     let git_is_open = writable_git && files.fs.kind(&git.child("config")) == Ok(Some(Kind::File));
-    let mut read_only = [search(files, stop)?, files.guarded_targets(), files.policy.protected.clone()].concat();
+    let mut read_only = [found.read_only.clone(), files.guarded_targets(), files.policy.protected.clone()].concat();
     // All of it, since the skills folder in it may be a link.
     read_only.push(root.child(AGENTS));
     read_only.retain(|path| !git_is_open || *path != git);
 
     let controls = GIT_CONTROLS.iter().filter(|_| git_is_open).map(|(name, shape)| (git.child(name), *shape));
     let read_only = read_only.into_iter().map(|path| (path, Shape::Folder)).chain(controls);
-    let hidden = files.policy.hidden.iter().map(|path| (path.clone(), (Guard::Hidden, Shape::Folder)));
+    let hidden = files
+        .policy
+        .hidden
+        .iter()
+        .chain(found.hidden.iter().map(|(path, _)| path))
+        .map(|path| (path.clone(), (Guard::Hidden, Shape::Folder)));
     let mut wanted: BTreeMap<_, _> = read_only.map(|(path, shape)| (path, (Guard::ReadOnly, shape))).collect();
+    wanted.extend(found.git_configs.keys().map(|path| (path.clone(), (Guard::Cleaned, Shape::File("")))));
     wanted.extend(hidden);
     for folder in wanted.keys().flat_map(WorkspacePath::folders).collect::<Vec<_>>() {
         wanted.entry(folder).or_insert((Guard::Pinned, Shape::Folder));
     }
-    Ok(wanted)
-}
-
-/// The repositories, configuration files and skill folders at any depth. Ignore files are not heeded, since a command
-/// can write them.
-fn search(files: &Files, stop: &Cancellation) -> Result<Vec<WorkspacePath>> {
-    let (mut found, mut waiting) = (Vec::new(), vec![WorkspacePath::default()]);
-    for _ in 0..MAX_FOLDERS {
-        let Some(folder) = waiting.pop() else { return Ok(found) };
-        if stop.is_cancelled() {
-            return Err(Error::new("workspace.cancelled", "the command was cancelled before it started"));
-        }
-        let entries = match files.fs.list(&folder) {
-            Ok(entries) if !policy::is_git_folder(|name| entries.iter().any(|entry| entry.name == name)) => entries,
-            Err(error) if [Fault::NotFound, Fault::NotFolder, Fault::Link].map(Fault::code).contains(&error.code()) => {
-                continue;
-            }
-            // A folder that cannot be searched may hold anything, and a command could open it up again.
-            _ => {
-                found.push(folder);
-                continue;
-            }
-        };
-        for entry in entries {
-            let protected = [GIT, CONFIG, AGENTS].iter().any(|name| entry.name.eq_ignore_ascii_case(name));
-            let list = match entry.kind {
-                Kind::Folder | Kind::File if protected => &mut found,
-                Kind::Folder => &mut waiting,
-                _ => continue,
-            };
-            list.extend(Some(folder.child(entry.name)).filter(|path| !files.policy.hides(path)));
-        }
-    }
-    let cause = format_args!("the workspace has over {MAX_FOLDERS} folders to search for repositories");
-    Err(unavailable(cause, "Choose a smaller workspace"))
+    wanted
 }

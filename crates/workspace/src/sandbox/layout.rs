@@ -1,15 +1,17 @@
 //! What is mounted where in the sandbox. Anything that is not listed does not exist there.
 
 use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, os::fd::OwnedFd, sync::Arc};
+use std::{collections::BTreeMap, ffi::OsString, os::fd::OwnedFd, sync::Arc};
 
-use keelwork_core::{Cancellation, Result};
+use keelwork_core::Result;
 
-use super::placeholder::Placeholders;
-use super::{guards, toolchains, unavailable};
-use crate::files::{Files, policy::real, policy::route};
+use super::{enclosing, toolchains, unavailable};
+use crate::files::policy::{real, route};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::{WorkspaceOptions, host::Environment};
+
+/// What a hidden file holds. It is a comment to most programs that read credentials, so they still start.
+pub(super) const NOTICE: &str = "# This file is hidden from the agent, as private or as credentials.\n";
 
 pub(super) enum Layer {
     /// A path of the host that no command can redirect.
@@ -26,11 +28,23 @@ pub(super) enum Layer {
     /// Empty, writable and thrown away.
     Scratch,
     HiddenFolder,
+    /// Shows the [`NOTICE`].
     HiddenFile,
-    /// Hides a file from a program that would stop if it could not read it.
-    EmptyFile,
+    /// A hidden file that no program can take for a real one.
+    Unreadable,
+    /// A file of the sandbox's own. What is written to it is thrown away.
+    Data {
+        content: Vec<u8>,
+        writable: bool,
+    },
     Processes,
     Devices,
+}
+
+impl Layer {
+    pub(super) fn read_only(text: &str) -> Self {
+        Self::Data { content: text.into(), writable: false }
+    }
 }
 
 pub(super) struct Layout {
@@ -39,7 +53,15 @@ pub(super) struct Layout {
     pub(super) root: PathBuf,
     /// What `HOME` is inside.
     pub(super) home: PathBuf,
-    fs: Arc<LocalFileSystem>,
+    /// The top of the repository around the workspace, if that is shown.
+    pub(super) enclosing: Option<PathBuf>,
+    /// What programs must be told in order to work with these layers.
+    pub(super) variables: BTreeMap<OsString, OsString>,
+    /// What the model should know about them.
+    pub(super) notes: Vec<String>,
+    /// The real paths of the host's mounts.
+    pub(super) mounts: Vec<PathBuf>,
+    pub(super) fs: Arc<LocalFileSystem>,
     /// The real paths of the writable mounts.
     writable: Vec<PathBuf>,
 }
@@ -60,13 +82,32 @@ impl Layout {
         let layers = [("/proc".into(), Layer::Processes), ("/dev".into(), Layer::Devices)].into_iter().chain(scratch);
         let mounts = options.sandbox.mounts.iter().map(|mount| (host.expand(&mount.path), mount.writable));
         let writable = mounts.clone().filter(|(_, writable)| *writable).map(|(path, _)| real(&path)).collect();
-        let mut layout = Self { layers: layers.collect(), root, home, fs, writable };
+        let mut layout = Self {
+            layers: layers.collect(),
+            root,
+            home,
+            enclosing: None,
+            variables: BTreeMap::new(),
+            notes: Vec::new(),
+            mounts: mounts.clone().map(|(path, _)| real(&path)).collect(),
+            fs,
+            writable,
+        };
 
         let hidden: Vec<_> = host.hidden(options, &layout.root).iter().map(|path| real(path)).collect();
         for path in toolchains::system(options.sandbox.network) {
             layout.add_system(path);
         }
-        let wanted = toolchains::of(host, &layout.home).into_iter().chain(toolchains::shared_git_folder(&layout.root));
+        let is_private =
+            |top: &PathBuf| hidden.iter().any(|hidden| top.starts_with(hidden)) || layout.layers.contains_key(top);
+        let top =
+            options.sandbox.enclosing_repository.then(|| enclosing::repository(&layout.root, &real(&layout.home)));
+        layout.enclosing = top.flatten().filter(|top| !is_private(top));
+        if let Some(top) = &layout.enclosing {
+            layout.layers.insert(top.clone(), Layer::Host { source: top.clone(), writable: false });
+        }
+        let git_folder = enclosing::git_folder(layout.enclosing.as_ref().unwrap_or(&layout.root));
+        let wanted = toolchains::of(host, &layout.home).into_iter().chain(git_folder);
         for path in wanted {
             let Ok(source) = path.canonicalize() else { continue };
             let private = hidden.iter().any(|h| source.starts_with(h)) || real(&layout.home).starts_with(&source);
@@ -82,29 +123,23 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Adds the workspace, with its protected parts read-only and its hidden parts covered.
-    pub(super) fn add_workspace(
-        &mut self,
-        options: &WorkspaceOptions,
-        host: &Environment,
-        stop: &Cancellation,
-    ) -> Result<Placeholders> {
-        let mut options = options.clone();
-        options.hide.extend(Some(real(&self.home)).filter(|home| home.starts_with(&self.root) && home.exists()));
-        let files = Files::new(self.fs.clone(), host.policy(&options, &self.root)?);
-        let (layers, placeholders) = guards::layers(&self.fs, &files, options.sandbox.writable_git, stop)?;
-        for (path, layer) in layers {
-            let path: PathBuf = self.root.components().chain(path.as_path().components()).collect();
-            // A home in the workspace is covered already, by its scratch folder.
-            if path != self.home {
-                self.layers.insert(path, layer);
-            }
+    /// Shows `folder` as `/tmp`.
+    pub(super) fn keep_tmp(&mut self, folder: PathBuf) {
+        let tmp = Path::new("/tmp");
+        // The way to a mount must not lie in a folder that outlasts the command, where it could be swapped for a link.
+        let first_steps = self.layers.keys().filter_map(|place| place.strip_prefix(tmp).ok()?.iter().next());
+        for step in first_steps.map(|name| tmp.join(name)).collect::<Vec<_>>() {
+            self.layers.entry(step).or_insert(Layer::Scratch);
         }
-        let spelt = &options.root;
-        if !spelt.starts_with(&self.root) && !spelt.iter().any(|name| name == "..") && !self.shows(spelt) {
-            self.layers.entry(spelt.clone()).or_insert(Layer::Link(self.root.clone()));
+        if let Some(layer @ Layer::Scratch) = self.layers.get_mut(tmp) {
+            *layer = Layer::Host { source: folder, writable: true };
         }
-        Ok(placeholders)
+    }
+
+    /// Whether commands see the host's real `folder` under its own path.
+    pub(super) fn has_folder(&self, folder: &Path) -> bool {
+        let nearest = folder.ancestors().find_map(|above| self.layers.get(above));
+        matches!(nearest, Some(Layer::Host { .. } | Layer::Opened { .. })) && folder.is_dir()
     }
 
     /// Whether a command could change what `path` leads to.
@@ -114,7 +149,7 @@ impl Layout {
     }
 
     /// Whether a mount of the host's already has `path` in it.
-    fn shows(&self, path: &Path) -> bool {
+    pub(super) fn shows(&self, path: &Path) -> bool {
         let nearest = path.ancestors().find_map(|folder| self.layers.get(folder));
         matches!(nearest, Some(Layer::Host { .. } | Layer::Link(_)))
     }
@@ -157,12 +192,12 @@ impl Layout {
             }
         }
         for place in covers.into_iter().filter(|place| !place.starts_with(&self.root)) {
-            self.layers.entry(place).or_insert(Layer::EmptyFile);
+            self.layers.entry(place).or_insert(Layer::read_only(""));
         }
     }
 
     /// Covers each of the real paths `hidden`, and the home, wherever a mount of the host's would show it.
-    fn hide(&mut self, hidden: &[PathBuf]) {
+    pub(super) fn hide(&mut self, hidden: &[PathBuf]) {
         let (home, mut covers) = (real(&self.home), Vec::new());
         for (path, layer) in &self.layers {
             let Layer::Host { source, .. } = layer else { continue };

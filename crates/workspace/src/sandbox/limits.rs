@@ -6,8 +6,9 @@
 use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use keelwork_core::Result;
+use parking_lot::Mutex;
 
-use super::{anchors::Anchors, unavailable};
+use super::{anchors::Anchors, tmp::Tmp, unavailable};
 use crate::{SandboxOptions, shell::Exit};
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -26,13 +27,19 @@ pub(super) fn check() -> Result<()> {
 }
 
 /// Waits until the descendants of `supervisor` go over a limit or `anchors` give way, and says which.
-pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, anchors: Anchors) -> Exit {
-    let anchors = Arc::new(anchors);
+pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, anchors: Anchors, tmp: Option<Tmp>) -> Exit {
+    let watched = Arc::new((anchors, Mutex::new(tmp)));
     let (kib, tasks) = (u64::from(options.max_memory_mib) << 10, u64::from(options.max_processes) + OVERHEAD);
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let anchors = anchors.clone();
-        let look = move || if anchors.hold() { breach(supervisor, kib, tasks) } else { Some(Exit::Unprotected) };
+        let watched = watched.clone();
+        let look = move || {
+            let (anchors, tmp) = &*watched;
+            if !anchors.hold() {
+                return Some(Exit::Unprotected);
+            }
+            breach(supervisor, kib, tasks).or_else(|| tmp.lock().as_mut()?.has_overflowed().then_some(Exit::TmpFull))
+        };
         if let Ok(Some(breach)) = tokio::task::spawn_blocking(look).await {
             return breach;
         }

@@ -5,7 +5,11 @@ mod anchors;
 #[cfg(target_os = "linux")]
 mod bubblewrap;
 #[cfg(target_os = "linux")]
+mod enclosing;
+#[cfg(target_os = "linux")]
 mod guards;
+#[cfg(target_os = "linux")]
+mod history;
 #[cfg(target_os = "linux")]
 mod layout;
 #[cfg(target_os = "linux")]
@@ -13,9 +17,19 @@ mod limits;
 #[cfg(target_os = "linux")]
 mod placeholder;
 #[cfg(target_os = "linux")]
+mod search;
+#[cfg(target_os = "linux")]
 mod seccomp;
 #[cfg(target_os = "linux")]
+mod sockets;
+#[cfg(target_os = "linux")]
+mod tmp;
+#[cfg(target_os = "linux")]
 mod toolchains;
+#[cfg(target_os = "linux")]
+mod trees;
+#[cfg(target_os = "linux")]
+mod vacancies;
 
 use std::{fmt::Display, sync::Arc};
 
@@ -32,10 +46,10 @@ use crate::{Workspace, WorkspaceOptions, host::Environment};
 ///
 /// `/usr`, the library folders and a list of harmless files in `/etc` are read-only. So are the program folders on
 /// `PATH` and the toolchains of rustup, Cargo, pyenv, uv, pipx, nvm, Volta, rbenv, asdf, mise, SDKMAN, Go and Java,
-/// with `~/.tool-versions`. A linked worktree's repository is shown read-only.
+/// with `~/.tool-versions`. The repository that the workspace is a part or a linked worktree of is shown read-only.
 ///
-/// A seccomp filter refuses Unix and vsock sockets, datagram socket pairs, io_uring, `ptrace`, other processes' memory,
-/// keyrings, BPF, performance counters and `userfaultfd`.
+/// A seccomp filter refuses vsock sockets, io_uring, `ptrace`, other processes' memory, keyrings, BPF, performance
+/// counters and `userfaultfd`. A command can make Unix sockets of its own, and the host's are covered.
 ///
 /// # Refusals
 ///
@@ -47,6 +61,7 @@ use crate::{Workspace, WorkspaceOptions, host::Environment};
 /// | User namespaces are forbidden, as by Ubuntu's AppArmor or a container | Allow them for `bwrap`. |
 /// | A protected path at the root, such as `keelwork.toml`, is a link | Put the file itself there. |
 /// | A mount is missing, leads through the workspace, or is writable and holds it | Correct `sandbox.mounts`. |
+/// | Over 1,000 separate paths are hidden, or a pattern under `hide` reaches into a mount | Hide folders, by name. |
 /// | The workspace is the home folder, has over 500,000 folders, or needs over 400 mounts | Choose a smaller workspace. |
 #[derive(Clone, Debug)]
 pub struct SandboxedBash {

@@ -19,6 +19,11 @@ use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath, io_error};
 const MARK: u32 = 0o1700;
 const ATTEMPTS: usize = 200;
 
+pub(super) fn is_placeholder(mode: u32) -> bool {
+    // A folder inherits the setgid bit.
+    mode & 0o1777 == MARK
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
     /// Git does not show an empty folder, and removing one can lose nothing.
@@ -48,8 +53,7 @@ impl Placeholders {
         for _ in 0..ATTEMPTS {
             let folder = fs.handle(&parent, FOLDER)?;
             let created = match sys::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
-                // A folder inherits the setgid bit.
-                Ok(found) if found.st_mode & 0o1777 == MARK => false,
+                Ok(found) if is_placeholder(found.st_mode) => false,
                 Ok(_) => return fs.kind(path),
                 Err(_) => match create(&folder, name.into(), shape) {
                     Ok(()) => true,

@@ -31,9 +31,9 @@ const REFUSED: [libc::c_long; 13] = [
 const FIRST_X32_CALL: u32 = 0x4000_0000;
 
 /// The filter as `bwrap --seccomp` reads it. A refused call fails with `EPERM`; one of another architecture kills.
-pub(super) fn filter() -> Result<Vec<u8>> {
+pub(super) fn filter(allows_unix_sockets: bool) -> Result<Vec<u8>> {
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
-    let rules = compile(refuse.clone()).map_err(|cause| {
+    let rules = compile(refuse.clone(), allows_unix_sockets).map_err(|cause| {
         unavailable(format_args!("its filter cannot be built: {cause}"), "Use x86-64, AArch64 or RISC-V")
     })?;
     let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
@@ -47,17 +47,21 @@ pub(super) fn filter() -> Result<Vec<u8>> {
     Ok(no_x32.into_iter().chain(rules).flat_map(encode).collect())
 }
 
-fn compile(refuse: SeccompAction) -> Result<BpfProgram, BackendError> {
+fn compile(refuse: SeccompAction, allows_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
     let when = |argument, compare, value: i32| {
         SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, compare, value as u64)?])
     };
-    // No mount and no namespace stops a connection to a socket that has a path, or to the hypervisor.
-    let sockets = vec![when(0, Eq, libc::AF_UNIX)?, when(0, Eq, libc::AF_VSOCK)?];
-    // Either end of a datagram pair can send to any path. Stream pairs stay, since event loops need them.
-    let pairs = vec![when(1, MaskedEq(0xf), libc::SOCK_DGRAM)?, when(1, MaskedEq(0xf), libc::SOCK_RAW)?];
-    let calls = REFUSED.map(|call| (call, vec![])).into_iter();
-    let calls = calls.chain([(libc::SYS_socket, sockets), (libc::SYS_socketpair, pairs)]);
+    // No namespace stops a connection to the hypervisor.
+    let mut sockets = vec![when(0, Eq, libc::AF_VSOCK)?];
+    let mut calls: Vec<_> = REFUSED.map(|call| (call, vec![])).into();
+    if !allows_unix_sockets {
+        sockets.push(when(0, Eq, libc::AF_UNIX)?);
+        // Either end of a datagram pair can send to any path. Stream pairs stay, since event loops need them.
+        let pairs = vec![when(1, MaskedEq(0xf), libc::SOCK_DGRAM)?, when(1, MaskedEq(0xf), libc::SOCK_RAW)?];
+        calls.push((libc::SYS_socketpair, pairs));
+    }
+    calls.push((libc::SYS_socket, sockets));
     #[allow(clippy::useless_conversion, reason = "a call's number has 32 bits on some targets")]
-    let rules = calls.map(|(call, rules)| (call.into(), rules)).collect();
+    let rules = calls.into_iter().map(|(call, rules)| (call.into(), rules)).collect();
     SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()
 }

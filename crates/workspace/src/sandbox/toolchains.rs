@@ -82,15 +82,3 @@ pub(super) fn credentials(host: &Environment, home: &Path) -> Vec<PathBuf> {
         |base: PathBuf| ["credentials", "credentials.toml", "config", "config.toml"].map(|name| base.join(name));
     named.into_iter().chain([home.join(".cargo")]).flat_map(files).collect()
 }
-
-/// If `root` is a linked worktree, the repository's own folder, without which Git cannot read it.
-///
-/// Anyone can write a `gitdir:` pointer into an archive, so it counts only if the repository points back.
-pub(super) fn shared_git_folder(root: &Path) -> Option<PathBuf> {
-    let small = |path: PathBuf| path.symlink_metadata().is_ok_and(|f| f.is_file() && f.len() <= 4096).then_some(path);
-    let line = |path: PathBuf| Some(std::fs::read_to_string(small(path)?).ok()?.trim_end().to_owned());
-    let own = root.join(line(root.join(".git"))?.strip_prefix("gitdir: ")?).canonicalize().ok()?;
-    let points_back = own.join(line(own.join("gitdir"))?).canonicalize().ok()? == root.join(".git");
-    let worktrees = own.parent().filter(|folder| folder.ends_with("worktrees") && !own.starts_with(root))?;
-    worktrees.parent().filter(|_| points_back).map(Path::to_owned)
-}

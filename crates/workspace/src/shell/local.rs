@@ -35,6 +35,7 @@ impl Bash for LocalBash {
             folder: self.options.root.clone(),
             environment: environment::allowed(&self.host, &self.options.pass_env),
             descriptors: Vec::new(),
+            landlock: None,
         };
         supervisor::run(job, (), &command, output, |_| std::future::pending()).await
     }

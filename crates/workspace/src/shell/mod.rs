@@ -7,7 +7,7 @@ pub(crate) mod supervisor;
 
 use std::time::Duration;
 
-use keelwork_core::{Bytes, Cancellation, Result, async_trait};
+use keelwork_core::{Bytes, Cancellation, Incarnation, Result, async_trait};
 pub use local::LocalBash;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,8 @@ pub struct Command {
     pub timeout: Duration,
     /// Ends it early.
     pub cancellation: Cancellation,
+    /// The session that it belongs to. A backend with a private `/tmp` keeps one for all of a session's commands.
+    pub session: Option<Incarnation>,
 }
 
 impl Command {
@@ -61,8 +63,13 @@ impl Command {
 
     /// `script` with no input, 120 seconds and a signal of its own.
     pub fn new(script: impl Into<String>) -> Self {
-        let (stdin, cancellation) = Default::default();
-        Self { script: script.into(), stdin, timeout: Duration::from_secs(120), cancellation }
+        Self {
+            script: script.into(),
+            stdin: Bytes::new(),
+            timeout: Duration::from_secs(120),
+            cancellation: Cancellation::new(),
+            session: None,
+        }
     }
 }
 
@@ -81,6 +88,8 @@ pub enum Exit {
     OutOfMemory,
     /// It was killed for having more processes than the sandbox allows.
     TooManyProcesses,
+    /// It was killed for filling the session's `/tmp` beyond what the sandbox allows.
+    TmpFull,
     /// It was killed because a protected or hidden path was replaced or removed from outside the sandbox.
     Unprotected,
 }

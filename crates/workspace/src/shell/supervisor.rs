@@ -33,6 +33,8 @@ pub(crate) struct Job {
     pub(crate) environment: BTreeMap<OsString, OsString>,
     /// Passed on under their own numbers, which must come from [`passable`]. No others are.
     pub(crate) descriptors: Vec<OwnedFd>,
+    /// A Landlock ruleset to run under, on Linux.
+    pub(crate) landlock: Option<OwnedFd>,
 }
 
 /// A copy of `descriptor` above the numbers that the supervisor's script uses.
@@ -137,18 +139,31 @@ fn spawn(job: Job) -> io::Result<(Child, pipe::Receiver, io::PipeWriter)> {
     process.current_dir(&job.folder).env_clear().envs(&job.environment);
     process.stdin(Stdio::piped()).stdout(stdout).stderr(watched);
     let passed: Vec<_> = job.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    let landlock = job.landlock.as_ref().map(AsRawFd::as_raw_fd);
     // SAFETY: `isolate` makes only system calls. It takes no lock and allocates nothing, so it may run after a fork.
     #[allow(unsafe_code)]
     unsafe {
-        process.pre_exec(move || isolate(&passed));
+        process.pre_exec(move || isolate(&passed, landlock));
     }
     Ok((process.spawn()?, printed, lifeline))
 }
 
 /// Leaves the host's terminal, adopts orphans, and lets no descriptor through but stdio and `passed`.
 #[allow(unsafe_code)]
-fn isolate(passed: &[RawFd]) -> io::Result<()> {
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn isolate(passed: &[RawFd], landlock: Option<RawFd>) -> io::Result<()> {
     rustix::process::setsid()?;
+    #[cfg(target_os = "linux")]
+    if let Some(ruleset) = landlock {
+        // SAFETY: neither call takes a pointer.
+        let restricted = unsafe {
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize) == 0
+                && libc::syscall(libc::SYS_landlock_restrict_self, ruleset, 0) == 0
+        };
+        if !restricted {
+            return Err(io::Error::last_os_error());
+        }
+    }
     #[cfg(target_os = "linux")]
     let marked = {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;

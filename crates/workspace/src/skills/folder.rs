@@ -10,6 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{FoundSkill, Problem, collect::collect, front_matter::decode};
 use crate::files::policy::{CONFIG, SKILLS};
+use crate::text::is_binary_file;
 
 pub(super) const INSTRUCTIONS: &str = "AGENTS.md";
 pub(super) const LEADS_OUTSIDE: &str = "it is a link that leads out of the workspace; copy what it points to";
@@ -162,7 +163,7 @@ impl Reader {
             None => LEADS_OUTSIDE.to_owned(),
             Some(Err(cause)) => format!("it cannot be read: {cause}"),
             // A large picture or font is of no use as a reference, and no fault either.
-            Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES && is_binary(&bytes) => return None,
+            Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES && is_binary_file(&bytes) => return None,
             Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES => "it is larger than 64 KiB; split it".to_owned(),
             Some(Ok(bytes)) => {
                 self.digests.insert(name_in(&self.root, file), Digest::of(&bytes));
@@ -178,10 +179,6 @@ impl Reader {
         let file = Some(self.root.join(name)).filter(|file| file.exists() && !file.is_dir())?;
         decode(&self.read(&file)?).map_err(|(line, cause)| self.report(&file, Some(line), cause)).ok()
     }
-}
-
-fn is_binary(start: &[u8]) -> bool {
-    encoding_rs::Encoding::for_bom(start).is_none() && start.contains(&0)
 }
 
 fn name_in(root: &Path, file: &Path) -> String {

@@ -24,15 +24,12 @@ struct Entry<'a> {
     rest: Vec<&'a str>,
 }
 
-/// Text from UTF-8, or from UTF-16 with a byte order mark, with LF line ends.
+/// The text, with LF line ends.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-        Some(at) => {
-            Err((text[..at].matches('\n').count() + 1, "this is not UTF-8 text; save the file as UTF-8".into()))
-        }
-        None => Ok(text),
+    let decoded = keelwork_support::text::decode(bytes, None);
+    match decoded.first_bad_line() {
+        Some(line) => Err((line, "this is not UTF-8 text; save the file as UTF-8".into())),
+        None => Ok(decoded.text.replace("\r\n", "\n").replace('\r', "\n")),
     }
 }
 

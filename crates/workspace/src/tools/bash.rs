@@ -8,13 +8,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{definition, failed, note, positive};
-use crate::destructive;
+use crate::fs::WorkspacePath;
 use crate::shell::capture::{Ends, Lines};
 use crate::shell::{Bash, Command, Exit};
+use crate::{blocking, destructive, files::Files, undo::command::Recorder};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
-/// The gate's own limit must leave time to set the sandbox up and to report a timeout.
-const GATE_TIMEOUT: Duration = Duration::from_secs(660);
+/// The gate's own limit must leave time to copy the workspace, to set the sandbox up and to report a timeout.
+const GATE_TIMEOUT: Duration = Duration::from_secs(900);
+/// How many of a command's words are looked up as hidden paths.
+const MAX_WORDS: usize = 200;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,20 +48,32 @@ impl CommandReport {
     }
 }
 
-pub(super) fn bash(shell: Arc<dyn Bash>) -> Tool {
+/// What a call works with.
+#[derive(Clone)]
+struct Context {
+    shell: Arc<dyn Bash>,
+    files: Arc<Files>,
+    recorder: Recorder,
+}
+
+pub(super) fn bash(shell: Arc<dyn Bash>, files: &Arc<Files>, recorder: Recorder) -> Tool {
+    let context = Context { shell, files: files.clone(), recorder };
     let about = "Run a Bash command in the workspace. Each call is a new shell, and all it started ends with it.";
-    Tool::from_definition(definition::<Arguments>("bash", about), move |args, call| run(shell.clone(), args, call))
+    Tool::from_definition(definition::<Arguments>("bash", about), move |args, call| run(context.clone(), args, call))
         .timeout(GATE_TIMEOUT)
         .needs_approval_if(|Arguments { command, stdin, .. }| {
             destructive::recognise(&command, stdin.as_deref()).map(|harm| format!("the command {harm}"))
         })
 }
 
-async fn run(shell: Arc<dyn Bash>, arguments: Arguments, call: ToolContext) -> Result<ToolOutput, ToolError> {
-    let mut command = Command::new(arguments.command);
+async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Result<ToolOutput, ToolError> {
+    let Context { shell, files, recorder } = context;
+    let mut command = Command::new(&arguments.command);
     let asked = positive(arguments.timeout_seconds).map(|seconds| Duration::from_secs(seconds as u64));
     let timeout = asked.unwrap_or(command.timeout).min(MAX_TIMEOUT);
-    (command.timeout, command.stdin) = (timeout, arguments.stdin.unwrap_or_default().into());
+    command.timeout = timeout;
+    command.stdin = arguments.stdin.unwrap_or_default().into();
+    command.session = Some(call.incarnation());
     command.cancellation = call.cancellation().clone();
 
     let (mut ends, mut lines) = (Ends::default(), Lines::new());
@@ -66,14 +81,28 @@ async fn run(shell: Arc<dyn Bash>, arguments: Arguments, call: ToolContext) -> R
         ends.push(bytes);
         lines.push(bytes).into_iter().for_each(|text| call.progress(text));
     };
-    let exit = shell.run(command, &mut output).await.map_err(|error| match error.code() {
-        Command::LOST => ToolError::unknown(error.message()),
-        _ => failed(error),
-    })?;
+    let recording = recorder.begin(&call).await.map_err(failed)?;
+    let exit = match shell.run(command, &mut output).await {
+        Ok(exit) => exit,
+        Err(error) if error.code() == Command::LOST => return Err(ToolError::unknown(error.message())),
+        Err(error) => {
+            recording.abandon(&call).await.map_err(failed)?;
+            return Err(failed(error));
+        }
+    };
+    let recorded = recording.finish(&call).await;
     lines.finish().into_iter().for_each(|text| call.progress(text));
 
     let output_bytes = ends.total;
     let (mut text, cut) = ends.into_text(&|text| call.redact(text));
+    if exit != Exit::Code(0)
+        && let Ok(Some(path)) = blocking(move || Ok(hidden_path_in(&arguments.command, &files))).await
+    {
+        note(&mut text, format_args!("`{path}` is hidden from the tools, as private or as credentials."));
+    }
+    if let Err(cause) = recorded {
+        note(&mut text, format_args!("Undo does not cover this command: {cause}."));
+    }
     match exit {
         Exit::Code(0) if text.is_empty() => note(&mut text, "No output. Exit status 0."),
         Exit::Code(0) => {}
@@ -82,10 +111,20 @@ async fn run(shell: Arc<dyn Bash>, arguments: Arguments, call: ToolContext) -> R
         Exit::Cancelled => note(&mut text, "Cancelled and killed before it finished."),
         Exit::OutOfMemory => note(&mut text, "Killed: it went over the sandbox's memory limit."),
         Exit::TooManyProcesses => note(&mut text, "Killed: it went over the sandbox's limit on processes."),
+        Exit::TmpFull => note(&mut text, "Killed: /tmp went over its limit. Remove files from it."),
         Exit::Unprotected => note(
             &mut text,
             "Killed: a protected path was replaced from outside the sandbox. Check what it did, then run it again.",
         ),
     }
     Ok(ToolOutput::new(text).with_details(serde_json::to_value(CommandReport { exit, output_bytes, cut })?))
+}
+
+/// The first hidden path that `script` names. To a command, a hidden folder merely looks empty.
+fn hidden_path_in(script: &str, files: &Files) -> Option<WorkspacePath> {
+    let words = script.split(|c: char| c.is_whitespace() || ";|&<>()='\"".contains(c)).take(MAX_WORDS);
+    let paths = words.filter_map(|word| WorkspacePath::new(word).ok());
+    let is_hidden =
+        |path: &WorkspacePath| files.fs.kind(path).ok().flatten().is_some_and(|kind| files.hides(path, kind));
+    paths.flat_map(|path| path.folders().into_iter().chain([path])).find(is_hidden)
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{bounded, conclude};
-use crate::files::{Files, walk::Walk};
-use crate::fs::WorkspacePath;
+use crate::files::{Files, walk::Skipped, walk::Walk};
+use crate::fs::{Kind, WorkspacePath};
 
 const MAX_FILES: usize = 1000;
 const MAX_GLOB_BYTES: usize = 1024;
@@ -24,15 +24,16 @@ pub(super) fn find(files: &Files, arguments: Arguments, call: &ToolContext) -> R
         let glob = Glob::new(files, &start, pattern, any_case)?;
         let mut walk = Walk::new(files, &start, kind, call.cancellation())?;
         let found = walk.by_ref().filter(|(path, _)| glob.matches(path)).map(|(path, _)| path.to_string());
-        Ok((bounded(found, MAX_FILES, "files", "Narrow the pattern or the path."), walk.unreadable))
+        let text = bounded(found, MAX_FILES, "files", "Narrow the pattern or the path.");
+        Ok((text, glob.relevant(walk.skipped)))
     };
     let pattern = &arguments.pattern;
-    let (mut text, mut unreadable) = search(pattern, false)?;
+    let (mut text, mut skipped) = search(pattern, false)?;
     // A bare word that is no file's whole name was meant as part of one.
     if text.is_empty() && !pattern.is_empty() && !pattern.contains(['*', '?', '[', '{', '/', '\\', '!']) {
-        (text, unreadable) = search(&format!("*{pattern}*"), true)?;
+        (text, skipped) = search(&format!("*{pattern}*"), true)?;
     }
-    conclude(text, "No file has such a name. To search inside files, use grep.", unreadable, call)
+    conclude(text, "No file was found. To search inside files, use grep.", &skipped, call)
 }
 
 /// With no slash it matches a file's name at any depth; with one, its path from the start of the search or from the
@@ -61,6 +62,12 @@ impl<'a> Glob<'a> {
         let glob = GlobBuilder::new(&whole).literal_separator(true).case_insensitive(any_case).build();
         let set = glob.and_then(|glob| GlobSet::new([glob]));
         Ok(Self { start, wanted, set: set.map_err(|cause| invalid(format!("the glob is invalid: {}", cause.kind())))? })
+    }
+
+    /// `skipped`, less the ignored files that would not have matched anyway.
+    pub(super) fn relevant(&self, mut skipped: Skipped) -> Skipped {
+        skipped.ignored.retain(|(path, kind)| *kind == Kind::Folder || self.matches(path));
+        skipped
     }
 
     pub(super) fn matches(&self, path: &WorkspacePath) -> bool {

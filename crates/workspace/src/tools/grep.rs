@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::{Stoppable, bounded, conclude, find::Glob, positive};
 use crate::files::{Files, walk::Walk};
 use crate::fs::{Kind, WorkspacePath};
-use crate::text;
+use crate::text::{self, Loaded};
 
 const MAX_MATCHES: usize = 100;
 const MAX_CONTEXT: usize = 20;
@@ -64,7 +64,12 @@ pub(super) fn grep(files: &Files, arguments: Arguments, call: &ToolContext) -> R
     runs.sort_unstable_by_key(|(place, _)| *place);
     let found = runs.into_iter().flat_map(|(_, found)| found);
     let text = bounded(found, MAX_MATCHES, "matches", "Narrow the pattern, the path or the glob.");
-    conclude(text, "No matches.", search.unreadable.into_inner() + search.walk.into_inner().1.unreadable, call)
+    let mut skipped = search.walk.into_inner().1.skipped;
+    skipped.unreadable += search.unreadable.into_inner();
+    if let Some(glob) = &search.glob {
+        skipped = glob.relevant(skipped);
+    }
+    conclude(text, "No matches.", &skipped, call)
 }
 
 fn matcher(arguments: &Arguments) -> Result<RegexMatcher> {
@@ -101,6 +106,7 @@ impl Search<'_> {
         let matcher = self.matcher.clone();
         let mut searcher = SearcherBuilder::new()
             .binary_detection(BinaryDetection::quit(0))
+            .bom_sniffing(false)
             .heap_limit(Some(MAX_LINE_BYTES))
             .before_context(self.context)
             .after_context(self.context)
@@ -109,8 +115,7 @@ impl Search<'_> {
             let mut found = Vec::new();
             for path in &run {
                 let sink = Collector { search: self, path, found: &mut found, before: String::new() };
-                let file = self.files.fs.open(path).map(|file| Stoppable(file, self.call.cancellation()));
-                if !file.is_ok_and(|file| searcher.search_reader(&matcher, file, sink).is_ok()) {
+                if self.search_file(&mut searcher, &matcher, sink).is_err() {
                     self.unreadable.fetch_add(1, Relaxed);
                 }
                 if found.len() > MAX_MATCHES {
@@ -122,6 +127,15 @@ impl Search<'_> {
                 self.runs.lock().push((place, found));
             }
         }
+    }
+
+    fn search_file(&self, searcher: &mut Searcher, matcher: &RegexMatcher, sink: Collector<'_, '_>) -> io::Result<()> {
+        let file = self.files.fs.open(sink.path).map_err(io::Error::other)?;
+        let file = Loaded::from(Stoppable(file, self.call.cancellation()))?;
+        if file.is_binary {
+            return Ok(());
+        }
+        searcher.search_reader(matcher, file.into_text().1, sink)
     }
 
     fn next_run(&self) -> Option<(usize, Vec<WorkspacePath>)> {
@@ -136,7 +150,7 @@ impl Search<'_> {
         (!run.is_empty()).then_some((*taken, run))
     }
 
-    /// A line without its ending or its secrets. Of a long one, the part around the match.
+    /// A line without its ending or its secrets. Of a long one, the part around the first match.
     fn show(&self, line: &[u8]) -> String {
         let line = self.call.redact(text::lenient(line));
         let line = line.trim_end_matches(['\r', '\n']);
@@ -147,7 +161,16 @@ impl Search<'_> {
         let start = line.floor_char_boundary(at.saturating_sub(SHOWN_LINE_BYTES / 4));
         let end = line.floor_char_boundary(start + SHOWN_LINE_BYTES);
         let mark = |cut: bool| if cut { "[…]" } else { "" };
-        [mark(start > 0), &line[start..end], mark(end < line.len())].concat()
+        let mut shown = [mark(start > 0), &line[start..end], mark(end < line.len())].concat();
+        let mut further = 0;
+        let _ = self.matcher.find_iter(line.as_bytes(), |found| {
+            further += usize::from(found.start() >= end);
+            true
+        });
+        if further > 0 {
+            shown += &format!(" [{further} more matches in this line are not shown. Use a narrower pattern.]");
+        }
+        shown
     }
 }
 

@@ -4,7 +4,7 @@ use keelwork_core::{Result, tool::ToolContext};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{bounded, note};
+use super::{bounded, note, note_hidden};
 use crate::files::{Files, walk::Listing};
 use crate::fs::{Kind, WorkspacePath};
 
@@ -26,10 +26,11 @@ pub(super) fn ls(files: &Files, arguments: Arguments, _: &ToolContext) -> Result
         Some(format!("{name}{}", if kind == Kind::Folder { "/" } else { "" }))
     });
     let mut text = bounded(lines, MAX_ENTRIES, "entries", "Use find with a pattern.");
-    match listing.ignored {
-        0 if text.is_empty() => note(&mut text, "The folder is empty."),
+    match listing.skipped.ignored.len() {
+        0 if text.is_empty() && listing.skipped.hidden == 0 => note(&mut text, "The folder is empty."),
         0 => {}
         ignored => note(&mut text, format_args!("{ignored} ignored entries are not shown.")),
     }
+    note_hidden(&mut text, &listing.skipped);
     Ok(text)
 }

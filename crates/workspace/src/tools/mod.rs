@@ -5,6 +5,7 @@ mod find;
 mod grep;
 mod ls;
 mod read;
+mod staleness;
 mod write;
 
 use std::{fmt::Write, io, sync::Arc};
@@ -13,13 +14,17 @@ use keelwork_core::tool::{IntoToolOutput, Tool, ToolArguments, ToolContext, Tool
 use keelwork_core::{Cancellation, Error, Result, json};
 use serde_json::Value;
 
-use crate::{files::Files, shell::Bash};
+use crate::files::{Files, walk::Skipped};
+use crate::fs::Kind;
+use crate::{shell::Bash, undo::command::Recorder};
 
 /// The most text in one result.
 const MAX_BYTES: usize = 50 << 10;
+/// How many of the ignored entries a search names.
+const NAMED_IGNORED: usize = 5;
 
 /// Every tool, in the order in which a model is shown them.
-pub(crate) fn all(files: &Arc<Files>, shell: Arc<dyn Bash>) -> Vec<Tool> {
+pub(crate) fn all(files: &Arc<Files>, shell: Arc<dyn Bash>, recorder: Recorder) -> Vec<Tool> {
     let acting = |tool: Tool, grant: &str| tool.needs_grant(grant).in_workspace(files.fs.root().to_string_lossy());
     vec![
         reading(files, "read", "Read a file.", read::read),
@@ -28,7 +33,7 @@ pub(crate) fn all(files: &Arc<Files>, shell: Arc<dyn Bash>) -> Vec<Tool> {
         reading(files, "grep", "Search inside files for a regex.", grep::grep),
         acting(write::write(files), "fs.write"),
         acting(write::edit(files), "fs.write"),
-        acting(bash::bash(shell), "shell.exec"),
+        acting(bash::bash(shell, files, recorder), "shell.exec"),
     ]
 }
 
@@ -90,16 +95,32 @@ fn note(text: &mut String, note: impl std::fmt::Display) {
     let _ = write!(text, "{gap}[{note}]");
 }
 
-/// Ends a search's result: it is never empty, and it says what could not be searched.
-fn conclude(mut text: String, nothing: &str, unreadable: usize, call: &ToolContext) -> Result<String> {
+/// Ends a search's result: it is never empty, and it says what was not searched.
+fn conclude(mut text: String, nothing: &str, skipped: &Skipped, call: &ToolContext) -> Result<String> {
     still_wanted(call)?;
     if text.is_empty() {
         text.push_str(nothing);
     }
-    if unreadable > 0 {
-        note(&mut text, format_args!("{unreadable} files or folders could not be read."));
+    if !skipped.ignored.is_empty() {
+        // Files first: one that fits the pattern is the likeliest to be wanted.
+        let (folders, files): (Vec<_>, Vec<_>) = skipped.ignored.iter().partition(|(_, kind)| *kind == Kind::Folder);
+        let names =
+            files.iter().map(|(path, _)| path.to_string()).chain(folders.iter().map(|(path, _)| format!("{path}/")));
+        let names = names.take(NAMED_IGNORED).collect::<Vec<_>>().join(", ");
+        let more = if skipped.ignored.len() > NAMED_IGNORED { " and more" } else { "" };
+        note(&mut text, format_args!("Skipped as ignored: {names}{more}. To search one, give it as the path."));
+    }
+    note_hidden(&mut text, skipped);
+    if skipped.unreadable > 0 {
+        note(&mut text, format_args!("{} files or folders could not be read.", skipped.unreadable));
     }
     Ok(text)
+}
+
+fn note_hidden(text: &mut String, skipped: &Skipped) {
+    if skipped.hidden > 0 {
+        note(text, format_args!("Hidden as private or as credentials: {} files or folders.", skipped.hidden));
+    }
 }
 
 fn still_wanted(call: &ToolContext) -> Result<()> {

@@ -1,19 +1,19 @@
 //! The `read` tool: one page of a file, streamed, or an image.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use keelwork_core::message::{Image, ImageFormat, Part};
 use keelwork_core::tool::{ToolContext, ToolOutput};
 use keelwork_core::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{MAX_BYTES, Stoppable, note, positive, still_wanted};
+use super::{MAX_BYTES, Stoppable, note, positive, staleness::Seen, still_wanted};
 use crate::files::Files;
 use crate::fs::{Fault, WorkspacePath, io_error};
 use crate::redaction::{self, MARGIN, Redact};
-use crate::text::{self, SNIFF_BYTES};
+use crate::text::{self, Loaded, SNIFF_BYTES};
 
 const MAX_LINES: usize = 2000;
 
@@ -30,17 +30,18 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
     let (path, kind) = files.existing(&arguments.path)?;
     Fault::unless_file(kind, &path)?;
     let fail = |cause| io_error(&path, cause);
-    let (head, file) = peek(Stoppable(files.fs.open(&path)?, call.cancellation())).map_err(fail)?;
+    let file = Loaded::from(Stoppable(files.fs.open(&path)?, call.cancellation())).map_err(fail)?;
+    let head = &file.start[..file.start.len().min(SNIFF_BYTES)];
     // Text may begin with `GIF8`, too.
-    let plain = !text::is_binary(&head) && str::from_utf8(&head).err().is_none_or(|cause| cause.error_len().is_none());
-    if !plain && ImageFormat::detect(&head).is_some() {
-        return image(&path, file);
+    let plain = !text::is_binary(head) && str::from_utf8(head).err().is_none_or(|cause| cause.error_len().is_none());
+    if !plain && ImageFormat::detect(head).is_some() {
+        return image(&path, file.into_bytes());
     }
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    let (head, decoded) = peek(decoded).map_err(fail)?;
-    if text::is_binary(&head) {
+    if file.is_binary {
         return Ok(ToolOutput::new(format!("[`{path}` is a binary file and cannot be shown as text.]")));
     }
+    let seen = Seen::new(&path, &file.start);
+    let (encoding, decoded) = file.into_text();
     let first = positive(arguments.offset).unwrap_or(1);
     let limit = positive(arguments.limit).unwrap_or(MAX_LINES).min(MAX_LINES);
     let mut lines = BufReader::with_capacity(64 << 10, decoded);
@@ -55,14 +56,13 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
             return Err(Error::new("workspace.past_the_end", message));
         }
     }
-    Ok(ToolOutput::new(page))
-}
-
-/// The start of `source`, and a reader of all of it.
-fn peek<R: Read>(mut source: R) -> io::Result<(Vec<u8>, impl Read + use<R>)> {
-    let mut head = Vec::with_capacity(SNIFF_BYTES);
-    source.by_ref().take(SNIFF_BYTES as u64).read_to_end(&mut head)?;
-    Ok((head.clone(), Cursor::new(head).chain(source)))
+    if ![UTF_8, UTF_16LE, UTF_16BE].contains(&encoding) {
+        note(
+            &mut page,
+            format_args!("The file is not UTF-8. It appears to be {}, and is shown as that.", encoding.name()),
+        );
+    }
+    Ok(ToolOutput::new(page).with_details(serde_json::to_value(seen).unwrap_or_default()))
 }
 
 fn image(path: &WorkspacePath, file: impl Read) -> Result<ToolOutput> {
@@ -106,7 +106,7 @@ fn page(lines: &mut impl BufRead, first: usize, limit: usize, redact: Redact<'_>
         shown = 1;
     }
     if str::from_utf8(&raw).is_err() {
-        note(&mut page, "The file is not UTF-8; other bytes are shown as Windows-1252.");
+        note(&mut page, "Some bytes are not UTF-8, and are shown as Windows-1252.");
     }
     if overflow.is_some() || !lines.fill_buf()?.is_empty() {
         let next = first + shown;

@@ -8,13 +8,13 @@ use keelwork_core::{Digest, Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{definition, failed, on_thread, still_wanted};
+use super::{definition, failed, on_thread, staleness, still_wanted};
 use crate::FileDiff;
 use crate::edit::{self, Edit};
 use crate::files::Files;
-use crate::fs::{Fault, MAX_CHANGED_BYTES, WorkspacePath, read_to_change};
+use crate::fs::{MAX_CHANGED_BYTES, WorkspacePath, read_to_change};
 use crate::redaction::Redact;
-use crate::text::{Document, Encoding};
+use crate::text::Document;
 use crate::undo::change::{Change, PreImage};
 
 #[derive(Deserialize, JsonSchema)]
@@ -34,12 +34,19 @@ struct EditArguments {
 pub(super) fn write(files: &Arc<Files>) -> Tool {
     let (writer, reader) = (files.clone(), files.clone());
     let run = move |WriteArguments { path, content }, call| {
-        change(writer.clone(), call, path, |_, _, _| Ok(Draft { content: content.into_bytes(), near_misses: 0 }))
+        change(writer.clone(), call, path, move |files, path, before, call| {
+            if let Some(before) = before {
+                staleness::check(files, path, before, call)?;
+            }
+            Ok(Draft { content: rewritten(path, before, content)?, near_misses: 0 })
+        })
     };
     let look_up = move |WriteArguments { path, content }, _| {
         on_thread(&reader, move |files| {
-            let found = read_to_change(&*files.fs, &files.writable(&path)?)?;
-            Ok((found == Some(content.into_bytes())).then(|| Settlement::happened("The file has that content.")))
+            let path = files.writable(&path)?;
+            let found = read_to_change(&*files.fs, &path)?;
+            let has_content = found.is_some() && rewritten(&path, found.as_deref(), content).ok() == found;
+            Ok(has_content.then(|| Settlement::happened("The file has that content.")))
         })
     };
     let definition = definition::<WriteArguments>("write", "Create a file, or replace all of one.");
@@ -49,7 +56,9 @@ pub(super) fn write(files: &Arc<Files>) -> Tool {
 pub(super) fn edit(files: &Arc<Files>) -> Tool {
     let files = files.clone();
     let run = move |EditArguments { path, edits }, call| {
-        change(files.clone(), call, path, move |path, before, redact| edited(path, before, &edits, redact))
+        change(files.clone(), call, path, move |files, path, before, call| {
+            edited(path, before.ok_or_else(|| files.not_found(path))?, &edits, &|text| call.redact(text))
+        })
     };
     let about = "Replace text in a file. Each `old` must occur exactly once in the file as it is now.";
     Tool::from_definition(definition::<EditArguments>("edit", about), run)
@@ -61,15 +70,36 @@ struct Draft {
     near_misses: usize,
 }
 
-fn edited(path: &WorkspacePath, before: Option<&[u8]>, edits: &[Edit], redact: Redact<'_>) -> Result<Draft> {
-    let refuse = |cause: &str| Error::new("edit.encoding", format!("Nothing was changed. `{path}` {cause}"));
-    let before = before.ok_or_else(|| Fault::NotFound.at(path))?;
-    let document = Document::decode(before).ok_or_else(|| refuse("is a binary file, and cannot be edited"))?;
+/// `text` in the form of the file that it replaces: with its byte order mark, line endings and encoding.
+fn rewritten(path: &WorkspacePath, before: Option<&[u8]>, text: String) -> Result<Vec<u8>> {
+    match before.and_then(Document::decode) {
+        Some(document) => document.rewritten(&text).ok_or_else(|| does_not_fit(path, &document)),
+        None => Ok(text.into_bytes()),
+    }
+}
+
+fn edited(path: &WorkspacePath, before: &[u8], edits: &[Edit], redact: Redact<'_>) -> Result<Draft> {
+    let document = Document::decode(before).ok_or_else(|| refuse(path, "is a binary file, and cannot be edited"))?;
+    if !document.is_reversible() {
+        let cause = format!("has {} that an edit would alter; convert it to UTF-8 first", document.encoding.name());
+        return Err(refuse(path, &cause));
+    }
     let edited = edit::apply(&document.text, edits, redact)?;
-    let fits = document.encoding != Encoding::Mixed || edits.iter().all(|edit| edit.new.is_ascii());
-    let body = document.encoding.encode(&edited.text).filter(|_| fits);
-    let body = body.ok_or_else(|| refuse("is not UTF-8 and cannot hold the new text; use ASCII, or write it anew"))?;
-    Ok(Draft { content: [document.bom, &body].concat(), near_misses: edited.near_misses })
+    if document.is_mixed && edits.iter().any(|edit| !edit.new.is_ascii()) {
+        return Err(refuse(path, "is only partly UTF-8 and cannot hold the new text; use ASCII, or write it anew"));
+    }
+    let content = document.edited(&edited.text).ok_or_else(|| does_not_fit(path, &document))?;
+    Ok(Draft { content, near_misses: edited.near_misses })
+}
+
+fn does_not_fit(path: &WorkspacePath, document: &Document<'_>) -> Error {
+    let encoding = document.encoding.name();
+    let remedy = "use other characters, or have the file converted to UTF-8";
+    refuse(path, &format!("is stored as {encoding}, which cannot hold the new text; {remedy}"))
+}
+
+fn refuse(path: &WorkspacePath, cause: &str) -> Error {
+    Error::new("edit.encoding", format!("Nothing was changed. `{path}` {cause}"))
 }
 
 /// A change that is worked out and not yet made.
@@ -82,14 +112,14 @@ async fn change(
     files: Arc<Files>,
     call: ToolContext,
     given: String,
-    draft: impl FnOnce(&WorkspacePath, Option<&[u8]>, Redact<'_>) -> Result<Draft> + Send + 'static,
+    draft: impl FnOnce(&Files, &WorkspacePath, Option<&[u8]>, &ToolContext) -> Result<Draft> + Send + 'static,
 ) -> Result<ToolOutput, ToolError> {
     let context = call.clone();
     let planning = on_thread(&files, move |files| {
         let redact = |text| context.redact(text);
         let path = files.writable(&given)?;
         let before = read_to_change(&*files.fs, &path)?;
-        let draft = draft(&path, before.as_deref(), &redact)?;
+        let draft = draft(files, &path, before.as_deref(), &context)?;
         plan(files, path, before.as_deref(), draft, &redact)
     });
     // Up to the write itself, any failure leaves the file as it was.
@@ -137,7 +167,7 @@ fn plan(
 fn replace(files: &Files, Plan { change, content }: &Plan, call: &ToolContext) -> Result<()> {
     let _writing = files.writing.lock();
     // The journal's commit took time, and what was stored must be what is replaced.
-    if read_to_change(&*files.fs, &change.path)?.as_deref().map(Digest::of) != change.digest_before() {
+    if read_to_change(&*files.fs, &change.path)?.as_deref().map(Digest::of) != change.of_file().digest_before() {
         let message = format!("`{}` changed during the call and was left alone; read it again", change.path);
         return Err(Error::new("workspace.changed", message));
     }

@@ -6,13 +6,15 @@
 use std::collections::BTreeSet;
 use std::{ops::Range, path::PathBuf};
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use keelwork_core::{Blob, BlobId, Digest, Error, Result, Secret, event::Custom};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
+use super::command::CommandRecord;
 use crate::fs::WorkspacePath;
 use crate::redaction::Redact;
-use crate::text::{self, Encoding};
+use crate::text;
 
 /// The most stretches with secrets that a changed file may have.
 const MAX_HOLES: usize = 256;
@@ -30,6 +32,16 @@ pub(crate) struct Change {
     pub(crate) folders: Vec<WorkspacePath>,
 }
 
+/// A change to one file or link, by a write or by a command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct FileChange {
+    pub(crate) path: WorkspacePath,
+    /// `None` if it was created.
+    pub(crate) before: Option<PreImage>,
+    /// `None` if it was removed.
+    pub(crate) after: Option<Digest>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PreImage {
     /// Of the whole file.
@@ -38,6 +50,9 @@ pub(crate) struct PreImage {
     pub(crate) blob: BlobId,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     holes: Vec<Hole>,
+    /// The type and the permission bits, if a command made the change. A link's content is its target.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mode: Option<u32>,
 }
 
 /// At the blob's offset `at` belong the bytes `from` of the new file.
@@ -54,8 +69,23 @@ impl Change {
         Ok(blob.into_iter().fold(Custom::new(Self::KIND, self)?, Custom::with_blob))
     }
 
+    pub(crate) fn of_file(&self) -> FileChange {
+        FileChange { path: self.path.clone(), before: self.before.clone(), after: Some(self.after) }
+    }
+}
+
+impl FileChange {
     pub(crate) fn digest_before(&self) -> Option<Digest> {
         self.before.as_ref().map(|before| before.digest)
+    }
+}
+
+/// The changes that `event` records, if it is of such a kind.
+pub(crate) fn changes_in(event: &Custom) -> Vec<FileChange> {
+    match event.kind() {
+        Change::KIND => event.data().iter().map(Change::of_file).collect(),
+        CommandRecord::KIND => event.data().map(|record: CommandRecord| record.files).unwrap_or_default(),
+        _ => Vec::new(),
     }
 }
 
@@ -93,7 +123,7 @@ impl PreImage {
         kept.extend_from_slice(&before[done..]);
         let blob = Blob::new(kept);
         let digest = if holes.is_empty() { blob.id() } else { Digest::of(before) };
-        Ok((Self { digest, blob: blob.id(), holes }, blob))
+        Ok((Self { digest, blob: blob.id(), holes, mode: None }, blob))
     }
 
     /// The file as it was. `None` if the parts do not make it.
@@ -109,14 +139,17 @@ impl PreImage {
     }
 }
 
+/// Whether `content` has a secret that the agent knows.
+pub(crate) fn holds_secret(content: &[u8], redact: Redact<'_>) -> bool {
+    !secret_stretches(content, redact).is_empty()
+}
+
 /// Byte strings of `content` that together cover its secrets: for each line, from the first to the last.
 fn secret_stretches(content: &[u8], redact: Redact<'_>) -> BTreeSet<Vec<u8>> {
-    let wide = match content {
-        [0xff, 0xfe, ..] => Some(Encoding::Utf16Le),
-        [0xfe, 0xff, ..] => Some(Encoding::Utf16Be),
-        _ => None,
-    };
-    let text = if wide.is_some() { text::shown(content) } else { String::from_utf8_lossy(content).into_owned() };
+    // A secret in a legacy encoding is found if it is ASCII, so only UTF-16 needs decoding.
+    let found = keelwork_support::text::decode(&content[..content.len().min(4)], None).encoding;
+    let encoding = if found == UTF_16LE || found == UTF_16BE { found } else { UTF_8 };
+    let text = encoding.decode_without_bom_handling(content).0.into_owned();
     let visible = redact(text.clone());
     if visible == text {
         return BTreeSet::new();
@@ -129,7 +162,7 @@ fn secret_stretches(content: &[u8], redact: Redact<'_>) -> BTreeSet<Vec<u8>> {
     } else {
         [difference(&text, &visible)].into()
     };
-    stretches.into_iter().filter_map(|text| Some(wide.unwrap_or(Encoding::Utf8).encode(text)?.into_owned())).collect()
+    stretches.into_iter().filter_map(|text| Some(text::encode(text, encoding)?.into_owned())).collect()
 }
 
 /// `text` less the start and the end that it shares with `other`. If that is nothing, all of it.

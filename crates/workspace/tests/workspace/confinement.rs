@@ -9,6 +9,8 @@ use serde_json::json;
 use crate::desk::{Desk, builder, edits};
 use crate::site::Site;
 
+const HIDDEN: &str = "[Hidden as private or as credentials: 1 files or folders.]";
+
 /// Asserts that every file tool refuses `path`, saying `why`.
 async fn all_refuse(desk: &Desk, path: &str, why: &str) {
     for tool in ["read", "ls", "find", "grep"] {
@@ -110,8 +112,8 @@ async fn the_home_cannot_be_seen_wherever_it_is_named() {
         for path in ["user/.keelwork", "user/.KEELWORK/auth.json", "innocent/auth.json", "user/.keelwork/new"] {
             all_refuse(&desk, path, "is private to the host").await;
         }
-        assert_eq!(desk.ok("ls", json!({"path": "user"})).await, "notes");
-        assert_eq!(desk.ok("grep", json!({"pattern": "private"})).await, "No matches.");
+        assert_eq!(desk.ok("ls", json!({"path": "user"})).await, format!("notes\n{HIDDEN}"));
+        assert_eq!(desk.ok("grep", json!({"pattern": "private"})).await, format!("No matches.\n{HIDDEN}"));
     }
 }
 
@@ -143,7 +145,7 @@ async fn a_link_swapped_in_during_a_call_reaches_neither_outside_nor_the_home() 
             let read = desk.call("read", json!({"path": "folder/file"})).await.parts.text().to_string();
             let found = desk.call("grep", json!({"pattern": "^priv"})).await;
             desk.call("write", json!({"path": "folder/file", "content": format!("public {worked}")})).await;
-            assert!(read != "private" && !found.parts.text().contains("private"));
+            assert!(read != "private" && !found.parts.text().contains(":private"));
             *if read.starts_with("public") { &mut worked } else { &mut refused } += 1;
         }
         done.store(true, Relaxed);

@@ -27,6 +27,14 @@ pub(crate) fn write(path: &str, content: &str) -> Step {
     Step::call("write", json!({"path": path, "content": content}))
 }
 
+pub(crate) fn read(path: &str) -> Step {
+    Step::call("read", json!({"path": path}))
+}
+
+pub(crate) fn bash(command: &str) -> Step {
+    Step::call("bash", json!({"command": command}))
+}
+
 pub(crate) fn edits(path: &str, pairs: &[(&str, &str)]) -> Value {
     json!({"path": path, "edits": pairs.iter().map(|(old, new)| json!({"old": old, "new": new})).collect::<Vec<_>>()})
 }
@@ -75,6 +83,25 @@ impl Desk {
         events
             .filter_map(|event| if let EventBody::ToolResult(result) = event.body { Some(result) } else { None })
             .collect()
+    }
+
+    /// The text of a command's result.
+    pub(crate) async fn bash(&self, command: &str) -> String {
+        self.ok("bash", json!({"command": command})).await
+    }
+
+    /// A desk on `site` whose model takes each list of steps in a turn of its own. See [`Desk::next_turn`].
+    pub(crate) async fn scripted(site: Site, turns: Vec<Vec<Step>>) -> (Self, ScriptedModel) {
+        let model =
+            ScriptedModel::new(turns.into_iter().flat_map(|steps| steps.into_iter().chain([Step::text("Done")])));
+        let plugins = |site: &Site| builder(site.workspace().sandbox(false)).plugin(keelwork::turn::LoopPlugin::new());
+        (Self::on(site, |site| plugins(site).plugin(model.clone())).await, model)
+    }
+
+    /// Runs a turn, and returns its last tool result.
+    pub(crate) async fn next_turn(&self) -> ToolResult {
+        assert_eq!(self.session.turn("Go").await.unwrap().status, TurnStatus::Completed);
+        self.results().await.pop().unwrap()
     }
 
     pub(crate) async fn undo(&self) -> keelwork::Result<UndoReport> {

@@ -137,7 +137,7 @@ async fn a_file_keeps_its_encoding() {
     for (before, after) in [
         (utf16("café\r\nold\r\n", u16::to_le_bytes), utf16("café\r\nné\r\n", u16::to_le_bytes)),
         (utf16("old 🙂", u16::to_be_bytes), utf16("né 🙂", u16::to_be_bytes)),
-        (b"\x81\xff old".to_vec(), b"\x81\xff n\xe9".to_vec()),
+        (b"Gr\xfc\xdfe old".to_vec(), b"Gr\xfc\xdfe n\xe9".to_vec()),
     ] {
         desk.put("file", before);
         desk.ok("edit", edits("file", &[("old", "né")])).await;

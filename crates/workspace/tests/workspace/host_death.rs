@@ -18,14 +18,15 @@ const ROOT: &str = "KEELWORK_TEST_DOOMED_HOST";
 pub(crate) async fn leaves_nothing_running_and_can_be_undone(name: &str, sandbox: bool) {
     let store = |root: &Path| Sqlite::at(root.with_file_name("sessions.db"));
     if let Some(root) = std::env::var_os(ROOT) {
-        let command = "exec 9>alive; trap '' TERM HUP; sleep 60 & echo started >&9; sleep 60";
+        let command =
+            "rm removed; echo new >changed; exec 9>alive; trap '' TERM HUP; sleep 60 & echo started >&9; sleep 60";
         let model = ScriptedModel::new([write("file", "new"), Step::call("bash", json!({"command": command}))]);
         let agent = builder(Workspace::at(&root).sandbox(sandbox)).plugin(LoopPlugin::new()).plugin(model);
         let agent = agent.plugin(store(root.as_ref())).build().await.unwrap();
         let outcome = agent.session("user", "work").await.unwrap().turn("Go").await;
         panic!("the host was not killed: {outcome:?}");
     }
-    let site = Site::with(&[("file", "old")]);
+    let site = Site::with(&[("file", "old"), ("removed", "old"), ("changed", "old")]);
     site.host("mkfifo alive");
     let mut host = Command::new(std::env::current_exe().unwrap());
     host.args(["--exact", name]).env(ROOT, &site.root).env("HOME", &site.home).stdout(Stdio::null());
@@ -42,7 +43,12 @@ pub(crate) async fn leaves_nothing_running_and_can_be_undone(name: &str, sandbox
     // The pipe ends when the last process that holds it is gone.
     within(20, move || alive.read_to_end(&mut Vec::new()).unwrap());
     assert_eq!(while_alive.unwrap_err().code(), "turn.busy");
-    assert!(desk.undo().await.unwrap().is_complete() && desk.text("file") == "old");
+    // Nothing says who changed a file after the kill, so its old content is put beside it.
+    let report = desk.undo().await.unwrap();
+    assert_eq!(report.uncovered.iter().map(|it| it.reason).collect::<Vec<_>>(), [keelwork_workspace::Gap::NotRecorded]);
+    let aside = desk.names("").into_iter().find(|name| name.starts_with("changed.before-")).unwrap();
+    assert_eq!(["file", "removed", "changed", &aside].map(|name| desk.text(name)), ["old", "old", "new\n", "old"]);
+    desk.host("rm removed changed*");
 
     desk.session.cancel().await.unwrap();
     // The next command clears away the sandbox's placeholders, once the dead host's supervisor has let go of them.

@@ -6,9 +6,11 @@ mod confinement;
 mod desk;
 mod destructive;
 mod editing;
+mod hiding;
 mod host_death;
 mod plugin;
 mod reading;
+mod rewriting;
 #[cfg(target_os = "linux")]
 mod sandboxed;
 mod searching;
@@ -17,3 +19,4 @@ mod shell;
 mod site;
 mod skills;
 mod undoing;
+mod undoing_commands;

@@ -122,3 +122,33 @@ async fn what_is_not_a_file_gets_a_next_step() {
     desk.fails("read", json!({"path": "a\0b"}), "no NUL").await;
     desk.fails("read", json!({"path": "a/".repeat(5000)}), "over 4096 bytes").await;
 }
+
+#[tokio::test]
+async fn a_missing_file_is_answered_with_the_nearest_name() {
+    let names = ["Shot 9.15\u{202f}AM.png", "cafe\u{301}.md", "src/parser.rs", "docs/guide/setup.md", ".env"];
+    let desk = Desk::with(&names.map(|name| (name, ""))).await;
+    let typed = ["Shot 9.15 AM.png", "caf\u{e9}.md", "srcs/Praser.rs", "setup.md"];
+    for (typed, name) in typed.into_iter().zip(names) {
+        desk.fails("read", json!({"path": typed}), &format!("did you mean `{name}`?")).await;
+    }
+    desk.fails("edit", crate::desk::edits("src/parser.ts", &[("a", "b")]), "did you mean `src/parser.rs`?").await;
+    desk.fails("read", json!({"path": ".emv"}), "does not exist; use ls or find").await;
+}
+
+#[tokio::test]
+async fn legacy_encodings_are_read_searched_and_edited() {
+    let desk = Desk::with(&[]).await;
+    for (encoding, text, old, new) in [
+        (encoding_rs::SHIFT_JIS, "// 在庫が足りないときは注文を止めます\n", "注文", "出荷"),
+        (encoding_rs::WINDOWS_1251, "# Настройки сервера и базы данных\n", "сервера", "клиента"),
+        (encoding_rs::WINDOWS_1252, "Zoë;Zürich;Grüße\n", "Zürich", "Genève"),
+    ] {
+        // The first character that is not ASCII lies far into the file.
+        let stored = |text: &str| [&b"line\n".repeat(20_000)[..], &encoding.encode(text).0].concat();
+        desk.put("file", stored(text));
+        assert_has(&desk.ok("read", json!({"path": "file", "offset": 20_001})).await, text);
+        assert_eq!(desk.ok("grep", json!({"pattern": old})).await, format!("file:20001:{}", text.trim_end()));
+        desk.ok("edit", crate::desk::edits("file", &[(old, new)])).await;
+        assert!(std::fs::read(desk.root.join("file")).unwrap() == stored(&text.replace(old, new)), "{text}");
+    }
+}

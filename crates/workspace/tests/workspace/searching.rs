@@ -2,8 +2,13 @@
 
 use serde_json::json;
 
-use crate::desk::Desk;
-use crate::site::assert_has;
+use crate::desk::{Desk, builder};
+use crate::site::{Site, assert_has};
+
+/// A search's result less the tool's own lines.
+async fn matches(desk: &Desk, tool: &str, arguments: serde_json::Value) -> String {
+    desk.ok(tool, arguments).await.lines().filter(|line| !line.starts_with('[')).collect::<Vec<_>>().join("\n")
+}
 
 async fn project() -> Desk {
     let rules = [(".gitignore", "\u{feff}/target/\r\n*.log\r\n"), ("src/.gitignore", "!keep.log\n/made.rs\n")];
@@ -22,8 +27,11 @@ async fn all_three_are_sorted_and_respect_ignore_files() {
     for arguments in [json!({}), json!({"path": null}), json!({"path": ""}), json!({"path": desk.root})] {
         assert_eq!(desk.ok("ls", arguments).await, top);
     }
-    assert_eq!(desk.ok("find", json!({"pattern": "*.{rs,log}"})).await, "src/deep/made.rs\nsrc/keep.log\nsrc/main.rs");
-    let found = desk.ok("grep", json!({"pattern": "needle"})).await.replace(":1:needle", "");
+    assert_eq!(
+        matches(&desk, "find", json!({"pattern": "*.{rs,log}"})).await,
+        "src/deep/made.rs\nsrc/keep.log\nsrc/main.rs"
+    );
+    let found = matches(&desk, "grep", json!({"pattern": "needle"})).await.replace(":1:needle", "");
     assert_eq!(found, ".github/ci.yml\nsrc.txt\nsrc/deep/made.rs\nsrc/keep.log\nsrc/main.rs");
 }
 
@@ -31,7 +39,7 @@ async fn all_three_are_sorted_and_respect_ignore_files() {
 async fn rules_from_above_hold_in_a_folder_but_what_is_named_is_searched() {
     let desk = project().await;
     desk.put("src/deep/other.log", "needle");
-    assert_eq!(desk.ok("find", json!({"pattern": "", "path": "src/deep"})).await, "src/deep/made.rs");
+    assert_eq!(matches(&desk, "find", json!({"pattern": "", "path": "src/deep"})).await, "src/deep/made.rs");
     assert_eq!(desk.ok("ls", json!({"path": "target"})).await, "out.rs");
     assert_eq!(desk.ok("grep", json!({"pattern": "needle", "path": "run.log"})).await, "run.log:1:needle");
 }
@@ -41,7 +49,7 @@ async fn globs_match_names_or_paths() {
     let desk = project().await;
     let absolute = format!("{}/src/*.rs", desk.root.display());
     for (pattern, path) in [("src/*.rs", ""), ("./src/*.rs", "src"), ("./*.rs", "src"), ("MAIN", ""), (&absolute, "")] {
-        assert_eq!(desk.ok("find", json!({"pattern": pattern, "path": path})).await, "src/main.rs", "{pattern}");
+        assert_eq!(matches(&desk, "find", json!({"pattern": pattern, "path": path})).await, "src/main.rs", "{pattern}");
     }
     let others = desk.ok("grep", json!({"pattern": "needle", "path": "src", "glob": "!*.rs"})).await;
     assert_eq!(others, "src/keep.log:1:needle");
@@ -105,6 +113,40 @@ async fn a_named_folder_is_searched_however_it_is_ignored() {
 async fn rules_that_list_a_projects_files_still_hold() {
     for (rules, path) in [("/*\n!/src\n*.o", ""), ("*\n!*/\n!*.rs", ""), ("*\n!*/\n!*.rs", "src")] {
         let desk = Desk::with(&[(".gitignore", rules), ("src/a.rs", ""), ("src/a.o", ""), ("out/b", "")]).await;
-        assert_eq!(desk.ok("find", json!({"pattern": "*", "path": path})).await, "src/a.rs", "{rules:?}");
+        assert_eq!(matches(&desk, "find", json!({"pattern": "*", "path": path})).await, "src/a.rs", "{rules:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_search_says_what_it_skipped_as_ignored() {
+    let desk = project().await;
+    let note = |names| format!("[Skipped as ignored: {names}. To search one, give it as the path.]");
+    assert_has(&desk.ok("find", json!({"pattern": "run.log"})).await, &note("run.log, target/"));
+    assert_has(&desk.ok("grep", json!({"pattern": "needle"})).await, &note("local.rs, run.log, src/made.rs, target/"));
+    assert_eq!(
+        desk.ok("grep", json!({"pattern": "needle", "path": "src", "glob": "*.log"})).await,
+        "src/keep.log:1:needle"
+    );
+}
+
+#[tokio::test]
+async fn further_matches_in_a_long_line_are_counted() {
+    let desk = Desk::with(&[("rows", &["needle"; 3].join(&".".repeat(2000)))]).await;
+    assert_has(&desk.ok("grep", json!({"pattern": "needle"})).await, "[2 more matches in this line");
+}
+
+#[tokio::test]
+async fn ignore_files_above_the_workspace_hold_up_to_the_top_of_its_repository() {
+    let rules = [
+        ("../.gitignore", "*.rs"),
+        (".gitignore", "*.log\n/apps/web/out\n/made\nscratch/"),
+        ("apps/.gitignore", "!keep.log"),
+    ];
+    let site = Site::with(&rules);
+    site.host("git init -q; mkdir -p apps/web/{out,made} scratch; touch apps/web/{a.rs,a.log,keep.log,out/a,made/a} scratch/a.log");
+    for (root, listed) in [("apps/web", "a.rs\nkeep.log\nmade/a"), ("scratch", "a.log")] {
+        let workspace = keelwork_workspace::Workspace::at(site.root.join(root));
+        let desk = Desk::on(Site::new(), |_| builder(workspace)).await;
+        assert_eq!(matches(&desk, "find", json!({"pattern": "*"})).await, listed);
     }
 }

@@ -37,8 +37,8 @@ async fn no_cut_leaves_part_of_a_secret() {
 #[tokio::test]
 async fn a_secret_of_several_lines_is_hidden_from_a_page_that_starts_inside_it() {
     let pem = "first-line-of-key\nsecond-line-of-key";
-    let desk = Desk::on(Site::with(&[("key.pem", pem)]), |site| builder(site.workspace()).secret(pem)).await;
-    assert_eq!(desk.ok("read", json!({"path": "key.pem", "offset": 2})).await, "[redacted]");
+    let desk = Desk::on(Site::with(&[("key.txt", pem)]), |site| builder(site.workspace()).secret(pem)).await;
+    assert_eq!(desk.ok("read", json!({"path": "key.txt", "offset": 2})).await, "[redacted]");
 }
 
 #[tokio::test]
@@ -57,14 +57,14 @@ async fn a_secret_that_is_printed_in_pieces_is_not_in_the_progress() {
 #[tokio::test]
 async fn writing_back_what_was_read_does_not_destroy_a_secret() {
     let original = format!("A={KEY}\nB={KEY}\nPORT=1\n");
-    let desk = Desk::with(&[(".env", &original)]).await;
-    let seen = desk.ok("read", json!({"path": ".env"})).await;
-    desk.fails("write", json!({"path": ".env", "content": seen.replace('1', "2")}), "holds a secret").await;
-    desk.fails("write", json!({"path": ".env", "content": "PORT=2\n"}), "holds a secret").await;
-    desk.fails("edit", edits(".env", &[("A=[redacted]", "C=[redacted]")]), "stands for a secret").await;
-    desk.fails("edit", edits(".env", &[("A=sk-", "A=sk -")]), "holds a secret").await;
-    assert_no_piece(&desk.fails("edit", edits(".env", &[("PORT=5", "")]), "B=[redacted]").await);
-    assert_eq!(desk.text(".env"), original);
+    let desk = Desk::with(&[("settings", &original)]).await;
+    let seen = desk.ok("read", json!({"path": "settings"})).await;
+    desk.fails("write", json!({"path": "settings", "content": seen.replace('1', "2")}), "holds a secret").await;
+    desk.fails("write", json!({"path": "settings", "content": "PORT=2\n"}), "holds a secret").await;
+    desk.fails("edit", edits("settings", &[("A=[redacted]", "C=[redacted]")]), "stands for a secret").await;
+    desk.fails("edit", edits("settings", &[("A=sk-", "A=sk -")]), "holds a secret").await;
+    assert_no_piece(&desk.fails("edit", edits("settings", &[("PORT=5", "")]), "B=[redacted]").await);
+    assert_eq!(desk.text("settings"), original);
     desk.ok("write", json!({"path": "notes", "content": seen})).await;
 }
 
@@ -73,8 +73,9 @@ async fn a_file_with_secrets_is_edited_and_restored_with_none_in_the_journal() {
     let text = format!("PORT=1\nA={KEY} and {KEY}\nB={KEY}\n");
     for original in [text.clone().into_bytes(), utf16(&text, u16::to_le_bytes), [text.as_bytes(), b"\xe9"].concat()] {
         let site = Site::new();
-        site.put(".env", &original);
-        let steps = [("PORT=1", "PORT=8080"), ("B=", "LONGER=")].map(|pair| Step::call("edit", edits(".env", &[pair])));
+        site.put("settings", &original);
+        let steps =
+            [("PORT=1", "PORT=8080"), ("B=", "LONGER=")].map(|pair| Step::call("edit", edits("settings", &[pair])));
         let workspace = site.workspace();
         let desk = Desk::after(site, workspace, steps.into()).await;
         assert_has(&FileDiff::of(&desk.results().await[1]).unwrap().diff, "+LONGER=[redacted]");
@@ -88,6 +89,6 @@ async fn a_file_with_secrets_is_edited_and_restored_with_none_in_the_journal() {
             assert_no_piece(&String::from_utf8_lossy(&blob).replace('\0', ""));
         }
         assert!(desk.undo().await.unwrap().is_complete());
-        assert_eq!(std::fs::read(desk.root.join(".env")).unwrap(), original);
+        assert_eq!(std::fs::read(desk.root.join("settings")).unwrap(), original);
     }
 }

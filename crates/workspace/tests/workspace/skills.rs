@@ -76,7 +76,7 @@ fn bad_file_is_named_with_its_line_and_hides_no_other() {
     skill(root, "a", "# No front matter");
     skill(root, "b", "\n---\ndescription: Never closed\n");
     skill(root, "c", "---\nname: c\n---\n");
-    skill(root, "d", b"---\ndescription: caf\xe9\n---\n");
+    skill(root, "d", b"---\ndescription: caf\xc3\xa9 caf\xe9\n---\n");
     skill(root, "e", "---\ndescription: One\ndescription: Two\n---\n");
     skill(root, "f", format!("{PLAIN}{}", "x".repeat(64 << 10)));
     skill(root, "group/good", PLAIN);

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io::Read, sync::Arc};
 
-use keelwork::{Error, Result, message::ToolStatus, turn::LoopPlugin};
+use keelwork::{Error, Result, TurnNumber, message::ToolStatus, turn::LoopPlugin};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_workspace::fs::{Entry, FileSystem, Kind, LocalFileSystem, WorkspacePath};
-use keelwork_workspace::{UndoReport, Undone, undo};
+use keelwork_workspace::{UndoReport, Undone, undo, undo_turn};
 use serde_json::json;
 
 use crate::desk::{Desk, builder, edits, write};
-use crate::site::Site;
+use crate::site::{Site, assert_has};
 
 async fn after(files: &[(&str, &str)], steps: Vec<Step>) -> Desk {
     let site = Site::with(files);
@@ -60,8 +60,18 @@ async fn only_the_last_turn_is_undone() {
 async fn files_that_something_else_changed_are_refused_and_the_rest_restored() {
     let names = ["between", "deleted", "edited", "linked", "untouched"];
     let mut steps: Vec<_> = names.map(|name| write(name, "new")).into();
-    steps.extend([Step::call("bash", json!({"command": "echo more >>between"})), write("between", "newer")]);
-    let desk = after(&names.map(|name| (name, "old")), steps).await;
+    steps.extend([Step::call("meddle", json!({})), Step::call("edit", edits("between", &[("new more", "newer")]))]);
+    let site = Site::with(&names.map(|name| (name, "old")));
+    let between = site.root.join("between");
+    let meddle =
+        keelwork::Tool::new("meddle", "Changes a file", move |_: serde_json::Map<String, serde_json::Value>, _| {
+            std::fs::write(&between, "new more").unwrap();
+            async { Ok("Done") }
+        });
+    let model = ScriptedModel::new(steps.into_iter().chain([Step::text("Done")]));
+    let desk =
+        Desk::on(site, |site| builder(site.workspace()).plugin(LoopPlugin::new()).plugin(model).tool(meddle)).await;
+    desk.next_turn().await;
     desk.host("rm deleted; printf mine >edited; mv linked ../outside; ln -s ../outside/linked .");
     let report = desk.undo().await.unwrap();
     let codes: Vec<_> = report.files.iter().map(|file| file.error.as_ref().map(Error::code)).collect();
@@ -180,4 +190,54 @@ async fn an_undo_that_is_cut_short_is_finished_by_the_next() {
     dropped.wait();
     assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Unchanged, Undone::Restored]);
     assert_eq!([desk.text("a"), desk.text("b")], ["old", "old"]);
+}
+
+#[tokio::test]
+async fn an_earlier_turn_is_undone_by_its_number_and_the_model_is_told() {
+    let turns = vec![vec![write("a", "new"), write("b", "new")], vec![write("b", "newer")], vec![], vec![]];
+    let (desk, model) = Desk::scripted(Site::with(&[("a", "old"), ("b", "old")]), turns).await;
+    for _ in 0..3 {
+        desk.next_turn().await;
+    }
+    let sessions = desk.agent.steps().sessions();
+    let back = |turn| {
+        undo_turn(
+            &**sessions,
+            desk.session.key(),
+            Arc::new(LocalFileSystem::new(&desk.root).unwrap()),
+            TurnNumber(turn),
+        )
+    };
+    assert_eq!(desk.undo().await.unwrap().earlier_turn, Some(TurnNumber(2)));
+    assert_eq!(back(4).await.unwrap_err().code(), "undo.no_turn");
+    assert_eq!(outcomes(&back(1).await.unwrap()), [Undone::Restored, Undone::Refused]);
+    assert_eq!(outcomes(&back(2).await.unwrap()), [Undone::Restored]);
+    assert_eq!(outcomes(&back(1).await.unwrap()), [Undone::Unchanged, Undone::Restored]);
+    assert_eq!([desk.text("a"), desk.text("b")], ["old", "old"]);
+
+    desk.next_turn().await;
+    let told: String =
+        model.requests().last().unwrap().messages.iter().map(|it| it.parts().text().to_string()).collect();
+    assert_has(
+        &told,
+        "turn 1 of this conversation made to files. Restored to what they held before it: `a`. Left as they are: `b`.",
+    );
+}
+
+#[tokio::test]
+async fn a_record_as_the_first_release_stored_it_is_undone() {
+    let site = Site::with(&[("file", "new")]);
+    let (old, new) = (keelwork_core::Blob::new("old"), keelwork::Digest::of(b"new"));
+    let stored =
+        json!({"workspace": site.root, "path": "file", "before": {"digest": old.id(), "blob": old.id()}, "after": new});
+    let event = keelwork_core::event::Custom::new("workspace.pre_image", &stored).unwrap().with_blob(old);
+    let definition = keelwork_core::tool::ToolDefinition::new("replay", "Stores the record", json!({"type": "object"}));
+    let replay =
+        keelwork::Tool::from_definition(definition, move |_: serde_json::Value, call: keelwork::ToolContext| {
+            let event = event.clone();
+            async move { Ok(call.record(event).await.map(|()| "Stored")?) }
+        });
+    let desk = Desk::on(site, |site| builder(site.workspace()).tool(replay)).await;
+    desk.ok("replay", json!({})).await;
+    assert_eq!((outcomes(&desk.undo().await.unwrap()), desk.text("file")), (vec![Undone::Restored], "old".into()));
 }

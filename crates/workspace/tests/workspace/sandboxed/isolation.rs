@@ -1,7 +1,8 @@
 //! What a command can reach beyond the workspace.
 
 use std::net::{TcpListener, UdpSocket};
-use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
 use keelwork_workspace::shell::{Exit, SandboxedBash};
 use keelwork_workspace::{Mount, Workspace};
@@ -92,18 +93,39 @@ async fn the_network_is_off_unless_asked_for() {
 }
 
 #[tokio::test]
-async fn a_socket_in_the_workspace_cannot_be_reached_even_with_the_network_on() {
+async fn the_hosts_sockets_cannot_be_reached_even_with_the_network_on() {
     let site = Site::new();
-    let _stream = UnixListener::bind(site.root.join("stream")).unwrap();
+    site.host("git init -q; mkdir ~/.rustup");
+    let places =
+        [site.root.join("stream"), site.root.join(".git/s"), site.outside.join("s"), site.home.join(".rustup/s")];
+    let _streams = places.each_ref().map(|place| UnixListener::bind(place).unwrap());
     let _datagram = UnixDatagram::bind(site.root.join("datagram")).unwrap();
-    for attempt in [
-        "socket(AF_UNIX).connect('stream')",
-        "socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'x', 'datagram')",
-        "socketpair(AF_UNIX, SOCK_RAW)[0].sendto(b'x', 'datagram')",
-    ] {
+    let name = site.root.to_str().unwrap();
+    let _abstract = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+    let others = [
+        "socketpair(AF_UNIX, SOCK_DGRAM)[0].sendto(b'x', 'datagram')".into(),
+        format!("socket(AF_UNIX).connect('\\0{name}')"),
+    ];
+    for attempt in places.iter().map(|place| format!("socket(AF_UNIX).connect({place:?})")).chain(others) {
         let script = python(&format!("from socket import *\n{attempt}"));
         site.host(&script);
-        fails(&site.workspace().network(true), &script, "Operation not permitted").await;
+        for network in [false, true] {
+            fails(&site.workspace().network(network).mount(Mount::read_only(&site.outside)), &script, "Error: [Errno")
+                .await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_command_has_sockets_of_its_own_and_can_replace_one_that_an_earlier_command_left() {
+    let site = Site::new();
+    let code = "import multiprocessing, pathlib\nfrom socket import *\n\
+        for name in ['left', '/tmp/own', '\\0own']:\n    \
+            if name == 'left': pathlib.Path(name).unlink(missing_ok=True)\n    \
+            server = socket(AF_UNIX); server.bind(name); server.listen(); socket(AF_UNIX).connect(name)\n\
+        print(multiprocessing.get_context('fork').Manager().list([42])[0])";
+    for _ in 0..2 {
+        assert_eq!(works(&site.workspace(), &python(code)).await, "42\n");
     }
 }
 

@@ -1,8 +1,11 @@
 //! The sandbox. These fail without bubblewrap, Git and Python. They aim only at what they set up themselves.
 
 mod agent;
+mod hiding;
 mod isolation;
+mod projects;
 mod protection;
+mod tmp;
 
 use keelwork_workspace::Workspace;
 use keelwork_workspace::shell::{Exit, SandboxedBash};

@@ -5,7 +5,7 @@ use keelwork_workspace::shell::{Bash, Command, Exit, SandboxedBash};
 use keelwork_workspace::{Mount, Workspace};
 
 use super::{fails, refuses, works};
-use crate::site::Site;
+use crate::site::{Site, assert_has};
 
 const READ_ONLY: &str = "Read-only file system";
 const BUSY: &str = "Device or resource busy";
@@ -77,14 +77,30 @@ async fn configuration_skills_and_named_paths_are_protected() {
 
 #[tokio::test]
 async fn protected_paths_that_are_missing_cannot_be_created() {
-    let site = Site::new();
+    let site = Site::with(&[("file", "")]);
     let workspace = site.workspace().home(site.root.join("state/home"));
     fails(&workspace, "echo >keelwork.toml", "Is a directory").await;
     fails(&workspace, "rmdir keelwork.toml", BUSY).await;
     for script in ["mkdir -p .agents/skills", "git init", "echo >state/home/keelwork.toml"] {
         fails(&workspace, script, READ_ONLY).await;
     }
-    assert!(site.names("").is_empty(), "{:?}", site.names(""));
+    assert_eq!(site.names(""), ["file"]);
+}
+
+#[tokio::test]
+async fn an_empty_workspace_is_empty_and_what_a_command_makes_of_protected_names_is_renamed() {
+    let site = Site::new();
+    let workspace = site.workspace().hide(".env").protect("ci/deploy");
+    assert_eq!(works(&workspace, "ls -A").await, "");
+    let said = works(
+        &workspace,
+        "echo >keelwork.toml; git init -q; mkdir -p .agents/skills real; touch real/deploy; ln -s real ci",
+    )
+    .await;
+    assert_has(&said, "`keelwork.toml` is protected and only the user may create it");
+    let names = site.names("");
+    let renamed: Vec<_> = names.iter().filter_map(|name| Some(name.split_once(".refused-")?.0)).collect();
+    assert_eq!((renamed, names.len()), (vec![".agents", ".git", "ci", "keelwork.toml"], 5));
 }
 
 #[tokio::test]
@@ -115,7 +131,7 @@ async fn homes_and_hidden_files_in_the_workspace_cannot_be_read_or_moved_into_vi
     let workspace = workspace.home(site.root.join("state/home")).hide(".env");
     fails(&workspace, "cat state/home/key", "No such file").await;
     fails(&workspace, "cat user/.ssh/key", "No such file").await;
-    fails(&workspace, "cat .env", "Permission denied").await;
+    assert_has(&works(&workspace, "cat .env").await, "# This file is hidden");
     for path in ["state", "state/home", "user", ".env"] {
         fails(&workspace, &format!("mv {path} moved"), BUSY).await;
     }
@@ -158,10 +174,10 @@ async fn nested_configuration_that_a_command_made_is_read_only_to_the_next() {
 
 #[tokio::test]
 async fn a_placeholder_is_recognised_in_a_setgid_folder() {
-    let site = Site::new();
+    let site = Site::with(&[("file", "")]);
     site.host("chmod g+s .; mkdir .agents; chmod 3700 .agents");
     works(&site.workspace(), "true").await;
-    assert!(site.names("").is_empty(), "{:?}", site.names(""));
+    assert_eq!(site.names(""), ["file"]);
 }
 
 #[tokio::test]

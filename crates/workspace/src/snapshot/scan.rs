@@ -1,0 +1,244 @@
+//! Bringing the copy of a workspace up to date, by looking only at what may have changed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::unix::{ffi::OsStringExt, fs::MetadataExt};
+use std::time::{Duration, SystemTime};
+use std::{io, path::Path};
+
+use keelwork_core::{Cancellation, Digest};
+
+use super::store::{Content, Entry, Stamp, Store};
+use super::{Difference, Watcher};
+use crate::files::ignoring::{Rules, SOURCES};
+use crate::files::{Files, policy::GIT};
+use crate::fs::{Kind, MAX_CHANGED_BYTES, WorkspacePath, read_whole};
+use crate::redaction::Redact;
+use crate::undo::{Gap, change::holds_secret};
+
+/// The most files and folders in a copy.
+const MAX_ENTRIES: usize = 1_000_000;
+
+/// A copy of a workspace, and what is known of changes since it was made.
+pub(super) struct Tree {
+    pub(super) store: Store,
+    /// `None` if the next scan must look at everything.
+    watcher: Option<Watcher>,
+    /// The rules that hold in each folder of the copy.
+    rules: HashMap<WorkspacePath, Rules>,
+    /// Files with several names. A change through one name brings no event for the others.
+    linked: BTreeSet<WorkspacePath>,
+    /// An ignore file changed while a command ran.
+    has_new_rules: bool,
+    scans: u64,
+}
+
+/// What one scan works with.
+pub(super) struct Scan<'a> {
+    pub(super) files: &'a Files,
+    pub(super) redact: Redact<'a>,
+    pub(super) stop: &'a Cancellation,
+    /// While a command runs, a path stays ignored or not whatever becomes of the ignore files. Otherwise removing a
+    /// `.gitignore` would seem to create all that it had ignored.
+    pub(super) keeps_verdicts: bool,
+    pub(super) found: Vec<(WorkspacePath, Difference)>,
+}
+
+impl Tree {
+    pub(super) fn new(store: Store) -> Self {
+        Self { store, watcher: None, rules: HashMap::new(), linked: BTreeSet::new(), has_new_rules: false, scans: 0 }
+    }
+
+    /// Updates the copy, and adds each path that differs to `scan.found`. After an error, drop the tree.
+    pub(super) fn refresh(&mut self, scan: &mut Scan<'_>) -> io::Result<()> {
+        self.scans += 1;
+        let mut changed = self.watcher.as_mut().and_then(Watcher::changed);
+        let is_ignore_file =
+            |path: &WorkspacePath| SOURCES.iter().any(|(name, _)| *name != GIT && path.as_path().ends_with(name));
+        if changed.as_ref().is_none_or(|paths| paths.iter().any(is_ignore_file)) {
+            self.has_new_rules = true;
+            changed = None;
+        }
+        if !scan.keeps_verdicts {
+            if self.store.is_mostly_outdated() {
+                self.store.clear()?;
+                changed = None;
+            }
+            changed = changed.filter(|_| !self.has_new_rules);
+            self.has_new_rules = false;
+        }
+        let Some(mut paths) = changed else { return self.scan_all(scan) };
+        paths.extend(self.linked.iter().cloned());
+        let mut done: Option<&WorkspacePath> = None;
+        for path in &paths {
+            if done.is_none_or(|folder| !path.as_path().starts_with(folder.as_path())) {
+                self.scan_path(path, scan)?;
+                done = Some(path);
+            }
+        }
+        Ok(())
+    }
+
+    fn scan_all(&mut self, scan: &mut Scan<'_>) -> io::Result<()> {
+        let root = scan.files.fs.root();
+        self.watcher = None;
+        self.watcher = Watcher::new(root);
+        self.rules.clear();
+        self.linked.clear();
+        let rules = Rules::above(root).unwrap_or_default();
+        self.scan_folders((WorkspacePath::default(), root.metadata()?, rules), scan)?;
+        self.drop_unmet(&WorkspacePath::default(), scan)
+    }
+
+    fn scan_path(&mut self, path: &WorkspacePath, scan: &mut Scan<'_>) -> io::Result<()> {
+        // A folder that was moved away or ignored may still send events.
+        let Some(rules) = path.split().and_then(|(folder, _)| self.rules.get(&folder)).cloned() else { return Ok(()) };
+        if let Ok(found) = scan.files.fs.root().join(path.as_path()).symlink_metadata()
+            && self.meet(path, &found, &rules, scan)?
+        {
+            self.scan_folders((path.clone(), found, rules), scan)?;
+        }
+        self.drop_unmet(path, scan)
+    }
+
+    /// Meets all that is below a folder, given the rules of the folder above it.
+    fn scan_folders(&mut self, first: (WorkspacePath, Metadata, Rules), scan: &mut Scan<'_>) -> io::Result<()> {
+        let mut waiting = vec![first];
+        while let Some((folder, found, above)) = waiting.pop() {
+            let place = scan.files.fs.root().join(folder.as_path());
+            // The watch comes first, so that nothing can change unnoticed after it was listed.
+            self.watcher.take_if(|watcher| !watcher.add(&folder, &place, &found));
+            let entries = place.read_dir().into_iter().flatten().flatten();
+            let entries: Vec<_> = entries.map(|entry| (entry.file_name(), entry)).collect();
+            let rules = above.entering(scan.files, &folder, |source| entries.iter().any(|(name, _)| name == source));
+            for (name, entry) in entries {
+                let path = folder.child(name);
+                if let Ok(found) = entry.metadata()
+                    && self.meet(&path, &found, &rules, scan)?
+                {
+                    waiting.push((path, found, rules.clone()));
+                }
+            }
+            self.rules.insert(folder, rules);
+        }
+        Ok(())
+    }
+
+    /// Updates the entry of something that exists, and says whether it is a folder to go into.
+    fn meet(&mut self, path: &WorkspacePath, found: &Metadata, rules: &Rules, scan: &mut Scan<'_>) -> io::Result<bool> {
+        if scan.stop.is_cancelled() {
+            return Err(io::Error::other("the call was stopped"));
+        }
+        let kind = kind_of(found);
+        if kind == Kind::Special || path.as_path().ends_with(GIT) || scan.files.hides(path, kind) {
+            return Ok(false);
+        }
+        let known = self.store.entries.get_mut(path.as_path().as_os_str()).map(|entry| {
+            entry.scan = self.scans;
+            *entry
+        });
+        let was_ignored = known.map(|entry| entry.content == Content::Missing(Gap::Ignored));
+        let is_ignored = was_ignored.filter(|_| scan.keeps_verdicts).unwrap_or_else(|| rules.ignore(path, kind));
+        if kind == Kind::File && found.nlink() > 1 && !is_ignored {
+            self.linked.insert(path.clone());
+        }
+        let stamp = stamp_of(found);
+        let is_same = known.is_some_and(|entry| entry.stamp == stamp && !entry.is_recent);
+        if !is_same || was_ignored != Some(is_ignored) {
+            if self.store.entries.len() >= MAX_ENTRIES {
+                return Err(io::Error::other(format!(
+                    "the workspace has over {MAX_ENTRIES} files that are not ignored"
+                )));
+            }
+            let is_recent = kind != Kind::Folder && !is_ignored && is_recent(stamp);
+            let content = match kind {
+                _ if is_ignored => Content::Missing(Gap::Ignored),
+                Kind::Folder => Content::Folder,
+                Kind::File | Kind::Link | Kind::Special => self.copy(path, found, known, scan)?,
+            };
+            let entry = Entry { stamp, content, is_recent, scan: self.scans };
+            self.store.set(path.as_path().as_os_str(), Some(entry))?;
+            let born = found.created().or_else(|_| found.modified()).ok();
+            scan.report(path, Difference { before: known, after: Some(entry), born });
+        }
+        Ok(kind == Kind::Folder && !is_ignored)
+    }
+
+    fn copy(
+        &mut self,
+        path: &WorkspacePath,
+        found: &Metadata,
+        known: Option<Entry>,
+        scan: &Scan<'_>,
+    ) -> io::Result<Content> {
+        if found.len() > MAX_CHANGED_BYTES as u64 {
+            return Ok(Content::Missing(Gap::TooLarge));
+        }
+        if !self.store.has_room_for(found.len()) {
+            return Ok(Content::Missing(Gap::NoRoom));
+        }
+        let read = match found.is_symlink() {
+            true => scan.files.fs.read_link(path).map(|target| target.into_os_string().into_vec()),
+            false => read_whole(&*scan.files.fs, path, MAX_CHANGED_BYTES),
+        };
+        let Ok(content) = read else { return Ok(Content::Missing(Gap::Unreadable)) };
+        let digest = Digest::of(&content);
+        match known.map(|entry| entry.content) {
+            Some(Content::Copied(copy)) if copy.digest == digest => Ok(Content::Copied(copy)),
+            _ if holds_secret(&content, scan.redact) => Ok(Content::Missing(Gap::Secret)),
+            _ => self.store.copy(&content, digest).map(Content::Copied),
+        }
+    }
+
+    /// Removes the entries at and below `path` that this scan has not met.
+    fn drop_unmet(&mut self, path: &WorkspacePath, scan: &mut Scan<'_>) -> io::Result<()> {
+        let mut start = OsString::from(path.as_path());
+        let itself = self.store.entries.get_key_value(&start);
+        if !path.is_root() {
+            start.push("/");
+        }
+        let is_below =
+            |(below, _): &(&OsString, &Entry)| below.as_encoded_bytes().starts_with(start.as_encoded_bytes());
+        let below = self.store.entries.range(start.clone()..).take_while(is_below);
+        let unmet = itself.into_iter().chain(below).filter(|(_, entry)| entry.scan != self.scans);
+        for name in unmet.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            let before = self.store.set(&name, None)?;
+            let Ok(gone) = WorkspacePath::new(Path::new(&name)) else { continue };
+            self.rules.remove(&gone);
+            self.linked.remove(&gone);
+            scan.report(&gone, Difference { before, after: None, born: None });
+        }
+        Ok(())
+    }
+}
+
+impl Scan<'_> {
+    /// With no command running, nobody needs to know.
+    fn report(&mut self, path: &WorkspacePath, difference: Difference) {
+        if self.keeps_verdicts {
+            self.found.push((path.clone(), difference));
+        }
+    }
+}
+
+fn kind_of(found: &Metadata) -> Kind {
+    match found.file_type() {
+        kind if kind.is_file() => Kind::File,
+        kind if kind.is_dir() => Kind::Folder,
+        kind if kind.is_symlink() => Kind::Link,
+        _ => Kind::Special,
+    }
+}
+
+/// A folder's size and time follow its entries, which have stamps of their own.
+fn stamp_of(found: &Metadata) -> Stamp {
+    let stamp = Stamp::of(found);
+    if found.is_dir() { Stamp { size: 0, changed: 0, ..stamp } } else { stamp }
+}
+
+/// Whether the file system's clock may not have ticked since the stamp. Some count whole seconds, or pairs of them.
+fn is_recent(stamp: Stamp) -> bool {
+    let tick = Duration::from_millis(if stamp.changed.is_multiple_of(1_000_000_000) { 2000 } else { 20 });
+    SystemTime::UNIX_EPOCH + Duration::from_nanos(stamp.changed) + tick > SystemTime::now()
+}

@@ -1,0 +1,217 @@
+//! The journal's record of what a command changed.
+
+use std::collections::HashSet;
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+
+use keelwork_core::event::Custom;
+use keelwork_core::{Blob, CallId, Result, tool::ToolContext};
+use serde::{Deserialize, Serialize};
+
+use super::change::{FileChange, PreImage};
+use super::{Gap, Uncovered};
+use crate::blocking;
+use crate::fs::WorkspacePath;
+use crate::redaction::Redact;
+use crate::snapshot::store::{Content, Copied, Entry, Mark};
+use crate::snapshot::{Difference, Differences, Snapshot, Snapshots};
+
+/// The most files of one command that are recorded, and the most bytes of their old content.
+const MAX_FILES: usize = 20_000;
+const MAX_BYTES: usize = 256 << 20;
+/// Once an event has this many files or bytes, the next begins.
+const EVENT_FILES: usize = 500;
+const EVENT_BYTES: usize = 8 << 20;
+/// The most paths that are named as not covered.
+const MAX_UNCOVERED: usize = 100;
+/// How far a file's time may be behind the clock.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+/// One is stored before a command runs, and one or more after it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CommandRecord {
+    pub(crate) workspace: PathBuf,
+    pub(crate) call: CallId,
+    /// In the first, where the copy of the workspace is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) snapshot: Option<Mark>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) files: Vec<FileChange>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) created_folders: Vec<WorkspacePath>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) removed_folders: Vec<WorkspacePath>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) uncovered: Vec<Uncovered>,
+    /// Whether it is the last.
+    pub(crate) complete: bool,
+}
+
+impl CommandRecord {
+    pub(crate) const KIND: &str = "workspace.command";
+
+    fn new(workspace: PathBuf, call: CallId) -> Self {
+        Self {
+            workspace,
+            call,
+            snapshot: None,
+            files: Vec::new(),
+            created_folders: Vec::new(),
+            removed_folders: Vec::new(),
+            uncovered: Vec::new(),
+            complete: false,
+        }
+    }
+}
+
+/// Records the commands of one workspace.
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    workspace: PathBuf,
+    /// Or why there can be none.
+    snapshots: Result<Arc<Snapshots>, &'static str>,
+}
+
+/// The record of a command that is about to run.
+pub(crate) struct Recording {
+    blank: CommandRecord,
+    snapshot: io::Result<(Arc<Snapshots>, Snapshot)>,
+}
+
+impl Recorder {
+    pub(crate) fn new(workspace: PathBuf, snapshots: Result<Snapshots, &'static str>) -> Self {
+        Self { workspace, snapshots: snapshots.map(Arc::new) }
+    }
+
+    /// Brings the copy of the workspace up to date, and stores that a command begins.
+    pub(crate) async fn begin(&self, call: &ToolContext) -> Result<Recording> {
+        let (snapshots, context) = (self.snapshots.clone(), call.clone());
+        let take = move || -> io::Result<_> {
+            let snapshots = snapshots.map_err(io::Error::other)?;
+            let snapshot = snapshots.take(&|text| context.redact(text), context.cancellation())?;
+            Ok((snapshots, snapshot))
+        };
+        let snapshot = blocking(move || Ok(take())).await?;
+        let blank = CommandRecord::new(self.workspace.clone(), call.call().clone());
+        let mark = snapshot.as_ref().ok().map(|(_, snapshot)| snapshot.mark.clone());
+        call.record(Custom::new(CommandRecord::KIND, &CommandRecord { snapshot: mark, ..blank.clone() })?).await?;
+        Ok(Recording { blank, snapshot })
+    }
+}
+
+impl Recording {
+    /// Stores that the command never started.
+    pub(crate) async fn abandon(self, call: &ToolContext) -> Result<()> {
+        call.record(Custom::new(CommandRecord::KIND, &CommandRecord { complete: true, ..self.blank })?).await
+    }
+
+    /// Stores what the command changed. After an error the record stays incomplete, which undo reports.
+    pub(crate) async fn finish(self, call: &ToolContext) -> io::Result<()> {
+        let (snapshots, snapshot) = self.snapshot?;
+        let context = call.clone();
+        let describe = move || -> io::Result<_> {
+            let redact = |text| context.redact(text);
+            let differences = snapshots.since(&snapshot, &redact)?;
+            Ok(Description::of(self.blank, &snapshot, &differences, &redact))
+        };
+        for (record, blobs) in blocking(move || Ok(describe())).await.map_err(io::Error::other)?? {
+            let event = Custom::new(CommandRecord::KIND, &record).map_err(io::Error::other)?;
+            call.record(blobs.into_iter().fold(event, Custom::with_blob)).await.map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+}
+
+/// Turns differences into records, each with its blobs.
+struct Description<'a> {
+    snapshot: &'a Snapshot,
+    redact: Redact<'a>,
+    /// The inodes of the files that the command may have moved, and that undo can put back.
+    movable: HashSet<u64>,
+    record: CommandRecord,
+    blobs: Vec<Blob>,
+    paths: usize,
+    bytes: usize,
+}
+
+impl<'a> Description<'a> {
+    fn of(
+        blank: CommandRecord,
+        snapshot: &'a Snapshot,
+        differences: &Differences,
+        redact: Redact<'a>,
+    ) -> Vec<(CommandRecord, Vec<Blob>)> {
+        let copied_before =
+            differences.values().filter_map(|difference| difference.before.filter(|it| copy_of(it).is_some()));
+        let movable = copied_before.map(|entry| entry.stamp.inode).collect();
+        let mut this = Self { snapshot, redact, movable, record: blank.clone(), blobs: Vec::new(), paths: 0, bytes: 0 };
+        let mut records = Vec::new();
+        let mut uncovered = Vec::new();
+        // If there are too many, old content matters more than new files.
+        let (old, new): (Vec<_>, Vec<_>) = differences.iter().partition(|(_, difference)| difference.before.is_some());
+        for (path, difference) in old.into_iter().chain(new) {
+            if let Err(reason) = this.add(path, difference) {
+                uncovered.push(Uncovered { path: Some(path.to_string()), reason });
+            }
+            let bytes: usize = this.blobs.iter().map(|blob| blob.bytes().len()).sum();
+            if this.record.files.len() == EVENT_FILES || bytes >= EVENT_BYTES {
+                records.push((std::mem::replace(&mut this.record, blank.clone()), std::mem::take(&mut this.blobs)));
+            }
+        }
+        if uncovered.len() > MAX_UNCOVERED {
+            uncovered.truncate(MAX_UNCOVERED);
+            uncovered.push(Uncovered { path: None, reason: Gap::TooMany });
+        }
+        records.push((CommandRecord { uncovered, complete: true, ..this.record }, this.blobs));
+        records
+    }
+
+    fn add(&mut self, path: &WorkspacePath, difference: &Difference) -> Result<(), Gap> {
+        let Difference { before, after, born } = *difference;
+        let content = |entry: Option<Entry>| entry.map(|entry| entry.content);
+        match (content(before), content(after)) {
+            (None, None | Some(Content::Missing(Gap::Ignored))) | (Some(Content::Folder), Some(Content::Folder)) => {
+                return Ok(());
+            }
+            (Some(Content::Missing(_)), _) if is_untouched(before, after) => return Ok(()),
+            (Some(Content::Missing(gap)), _) | (_, Some(Content::Missing(gap))) => return Err(gap),
+            _ if self.paths >= MAX_FILES || self.bytes >= MAX_BYTES => return Err(Gap::TooMany),
+            _ if path.as_path().to_str().is_none() => return Err(Gap::Name),
+            (_, Some(Content::Folder)) => self.record.created_folders.push(path.clone()),
+            (Some(Content::Folder), _) => self.record.removed_folders.push(path.clone()),
+            _ => {}
+        }
+        self.paths += 1;
+        let version = |entry: Option<Entry>| entry.and_then(|entry| Some((copy_of(&entry)?, entry.stamp.mode)));
+        let identity = |entry| version(entry).map(|(copy, mode)| (copy.digest, mode));
+        if identity(before) == identity(after) {
+            return Ok(());
+        }
+        // Undo would delete it, and could not put it back where it came from.
+        let is_older = born.is_some_and(|born| born + CLOCK_TICK < self.snapshot.taken);
+        if before.is_none() && is_older && after.is_some_and(|entry| !self.movable.contains(&entry.stamp.inode)) {
+            return Err(Gap::MovedIn);
+        }
+        let before = version(before).map(|(copy, mode)| self.pre_image(copy, mode)).transpose()?;
+        let after = version(after).map(|(copy, _)| copy.digest);
+        self.record.files.push(FileChange { path: path.clone(), before, after });
+        Ok(())
+    }
+
+    fn pre_image(&mut self, copy: Copied, mode: u32) -> Result<PreImage, Gap> {
+        let content = self.snapshot.mark.read(copy).ok_or(Gap::Unreadable)?;
+        // The agent may have learnt of a secret since the copy was made.
+        let (mut pre_image, blob) = PreImage::new(&content, &[], self.redact).map_err(|_| Gap::Secret)?;
+        pre_image.mode = Some(mode);
+        self.bytes += content.len();
+        self.blobs.push(blob);
+        Ok(pre_image)
+    }
+}
+
+fn copy_of(entry: &Entry) -> Option<Copied> {
+    if let Content::Copied(copy) = entry.content { Some(copy) } else { None }
+}
+
+fn is_untouched(before: Option<Entry>, after: Option<Entry>) -> bool {
+    before.map(|entry| entry.stamp) == after.map(|entry| entry.stamp)
+}

@@ -1,0 +1,122 @@
+//! Undo of what the shell changed.
+
+use keelwork_workspace::{Gap, UndoReport};
+
+use crate::desk::{Desk, KEY, bash, builder, write};
+use crate::site::{Site, assert_has};
+
+/// Every path with its type, mode and target, and each file's checksum.
+const DESCRIBE: &str = "find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort";
+
+fn gaps(report: &UndoReport) -> Vec<(Option<&str>, Gap)> {
+    report.uncovered.iter().map(|it| (it.path.as_deref(), it.reason)).collect()
+}
+
+#[tokio::test]
+async fn whatever_a_command_did_to_files_links_modes_and_folders_is_taken_back() {
+    let desk = Desk::with(&[("a.csv", "a"), ("b.csv", "b"), ("src/deep/c", "c"), ("run", "r"), ("locked", "l")]).await;
+    desk.host("chmod 750 run; chmod 444 locked; ln -s a.csv link; mkdir empty; ln src/deep/c twin");
+    let before = desk.host(DESCRIBE);
+    for command in [
+        "rm -f *.csv run link",
+        "printf x >a.csv; : >b.csv; mkdir -p new/deep; echo >new/deep/file",
+        "mv src lib; echo more >>lib/deep/c; mv a.csv lib/",
+        "chmod 600 run; chmod 644 locked; echo x >locked; chmod 444 locked",
+        "ln -sf b.csv link; rm run; ln -s a.csv run",
+        "rmdir empty; echo >empty; rm a.csv; mkdir a.csv; echo >a.csv/file",
+        "printf b >a.csv; touch -r b.csv a.csv",
+        "echo '*.csv' >.gitignore; echo x >a.csv; rm b.csv",
+    ] {
+        desk.bash(command).await;
+        assert_ne!(desk.host(DESCRIBE), before, "{command}");
+        let report = desk.undo().await.unwrap();
+        assert!(report.is_complete(), "{command}: {report:?}");
+        assert_eq!(desk.host(DESCRIBE), before, "{command}");
+    }
+}
+
+#[tokio::test]
+async fn writes_and_commands_of_one_turn_are_taken_back_together() {
+    let steps = vec![bash("echo one >>file"), write("file", "two"), bash("mv file moved"), write("file", "three")];
+    let (desk, _) = Desk::scripted(Site::with(&[("file", "old")]), vec![steps]).await;
+    desk.next_turn().await;
+    assert!(desk.undo().await.unwrap().is_complete());
+    assert_eq!((desk.names(""), desk.text("file")), (vec!["file".into()], "old".into()));
+}
+
+#[tokio::test]
+async fn what_the_user_did_between_commands_is_what_comes_back() {
+    let desk = Desk::with(&[("file", "first"), ("other", "first")]).await;
+    desk.bash("true").await;
+    desk.host("printf later >file; printf later >other; mkdir -p new/deep; printf later >new/deep/file");
+    desk.bash("rm file new/deep/file").await;
+    assert_eq!(desk.undo().await.unwrap().files.len(), 2);
+    assert_eq!(["file", "other", "new/deep/file"].map(|name| desk.text(name)), ["later"; 3]);
+}
+
+#[tokio::test]
+async fn a_later_process_takes_over_the_copy_and_a_damaged_one_is_made_again() {
+    let site = Site::with(&[("file", "0")]);
+    let cache = site.home.join(".keelwork/cache/undo");
+    for (round, damage) in ["true", "true", "truncate -s -3 */0/index", "truncate -s 0 */0/contents"].iter().enumerate()
+    {
+        site.put("file", round.to_string());
+        site.host(&format!("mkdir -p {0}; cd {0}; {damage}", cache.display()));
+        let agent = builder(site.workspace().sandbox(false)).build().await.unwrap();
+        let session = agent.session("user", "work").await.unwrap();
+        session.call("bash", serde_json::json!({"command": "rm file"})).await.unwrap();
+        let fs = std::sync::Arc::new(keelwork_workspace::fs::LocalFileSystem::new(&site.root).unwrap());
+        keelwork_workspace::undo(&**agent.steps().sessions(), session.key(), fs).await.unwrap();
+        assert_eq!(site.text("file"), round.to_string());
+    }
+}
+
+#[tokio::test]
+async fn what_is_not_covered_is_named_and_never_removed() {
+    let files = [(".gitignore", "*.log\nout/\n"), ("a.log", "a"), ("b.log", "b"), ("out/made", "m"), ("keyed", KEY)];
+    let desk = Desk::with(&files).await;
+    // A file's clock ticks only every few milliseconds.
+    desk.host("truncate -s 17M large; sleep 0.05");
+    desk.bash("rm a.log keyed; mv b.log b.txt; mv out/made .; echo >>large; echo >new.log").await;
+    let report = desk.undo().await.unwrap();
+    let expected = [
+        ("a.log", Gap::Ignored),
+        ("b.log", Gap::Ignored),
+        ("keyed", Gap::Secret),
+        ("large", Gap::TooLarge),
+        ("b.txt", Gap::MovedIn),
+        ("made", Gap::MovedIn),
+    ];
+    assert_eq!(gaps(&report), expected.map(|(path, gap)| (Some(path), gap)));
+    assert!(!report.is_complete() && desk.has("b.txt") && desk.has("made"));
+    desk.host(&format!("! grep -r {KEY} ~/.keelwork"));
+}
+
+#[tokio::test]
+async fn files_that_a_removed_gitignore_uncovers_are_not_taken_for_new_ones() {
+    let desk = Desk::with(&[(".gitignore", "data/\n"), ("data/kept", "kept")]).await;
+    desk.bash("rm .gitignore").await;
+    assert!(desk.undo().await.unwrap().is_complete());
+    assert_eq!([desk.text(".gitignore"), desk.text("data/kept")], ["data/\n", "kept"]);
+
+    desk.bash("rm .gitignore").await;
+    desk.bash("rm data/kept").await;
+    assert!(desk.undo().await.unwrap().is_complete() && desk.has("data/kept"));
+}
+
+#[tokio::test]
+async fn a_command_that_could_not_be_recorded_runs_and_undo_says_so() {
+    let site = Site::with(&[("../outside/file", "")]);
+    let desk =
+        Desk::on(site, |site| builder(site.workspace().sandbox(false).home(site.outside.join("file/home")))).await;
+    assert_has(&desk.bash("echo >made").await, "[Undo does not cover this command");
+    assert_eq!(gaps(&desk.undo().await.unwrap()), [(None, Gap::NotRecorded)]);
+}
+
+#[tokio::test]
+async fn more_changes_than_the_kernel_queues_are_all_found() {
+    let desk = Desk::with(&[("a", ""), ("b", ""), ("last", "old")]).await;
+    desk.bash("for _ in {1..10000}; do echo >>a; echo >>b; done; rm last").await;
+    assert!(desk.undo().await.unwrap().is_complete());
+    assert_eq!(["a", "b", "last"].map(|name| desk.text(name)), ["", "", "old"]);
+}
