@@ -10,4 +10,5 @@ mod providers;
 mod results;
 mod rig;
 mod skills;
+mod windows;
 mod words;
