@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use keelwork_core::budget::{Meter, Metered, ModelCall};
-use keelwork_core::event::{EventBody, ImagesOmitted, Purpose, RequestConfigured, StepStarted};
+use keelwork_core::event::{EventBody, Purpose, RequestConfigured, StepStarted};
 use keelwork_core::hook::{self, PrepareStep, StepRequest};
 use keelwork_core::memory::{Fit, Memory};
 use keelwork_core::message::{AssistantMessage, Part};
@@ -48,6 +48,7 @@ impl Loop {
         fit.summary_model = traced_summary.as_deref().unwrap_or(&**summary_model);
         let outline = self.outline(turn, step, system, correcting).await?;
         let call = self.call(fit, outline.clone()).await?;
+        let sent = if turn.state().has_images() { images::blobs(&call.request.messages) } else { Vec::new() };
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
         let answer = match meter.generate(call, &mut Relay(turn)).await {
             Err(error) if is(&error, ModelErrorKind::ContextOverflow) && self.memory(turn).is_some() => {
@@ -60,11 +61,8 @@ impl Loop {
             Ok(Metered::Cut(reply, limit)) => (reply, Some(limit)),
             Ok(Metered::Stopped(limit)) => return Ok(Some(Ending::Partial(limit))),
             Err(error) if is(&error, ModelErrorKind::ImageRejected) => {
-                let suspects = images::suspects(turn.state().history());
-                if suspects.is_empty() {
-                    return Err(error);
-                }
-                return turn.append(EventBody::ImagesOmitted(ImagesOmitted::new(suspects, error))).map(|()| None);
+                let omitted = images::omission(turn.state().history(), &sent, &error).ok_or(error)?;
+                return turn.append(EventBody::ImagesOmitted(omitted)).map(|()| None);
             }
             Err(error) => return Err(error),
         };

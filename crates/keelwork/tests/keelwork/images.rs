@@ -3,7 +3,7 @@
 use keelwork::message::{ImageFormat, Part};
 use keelwork::model::{ModelErrorKind, ModelRequest};
 use keelwork::{Image, Sqlite, Tool, tool::ToolOutput};
-use keelwork_conformance::Step;
+use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::{Value, json};
 
 use crate::rig::{code, kinds, scripted, session, transcript};
@@ -83,7 +83,9 @@ async fn rejected_image_is_omitted_on_record_and_the_step_resent() {
     let (builder, model) = scripted([Step::text("1"), rejected(), Step::text("2"), rejected(), rejected()]);
     let session = session(builder).await;
     session.turn("good").image(image(1)).await.unwrap();
-    assert_eq!(session.turn("bad ").image(image(2)).await.unwrap().reply, "2");
+    let outcome = session.turn("bad ").image(image(2)).await.unwrap();
+    assert_eq!(outcome.reply, "2");
+    assert_eq!(outcome.warnings[0].to_string(), "the model no longer sees 1 image: bad image [omitted.images]");
     assert_eq!(transcript(&session).await[2], "bad [image omitted: image/gif, 2x1]");
     assert!(kinds(&session).await.contains(&"request.images_omitted".into()));
 
@@ -92,4 +94,50 @@ async fn rejected_image_is_omitted_on_record_and_the_step_resent() {
         model.requests().iter().map(widths).collect::<Vec<_>>(),
         [vec![1], vec![1, 2], vec![1], vec![1], vec![]]
     );
+}
+
+/// A model that answers a request of over `limit` images with `message`.
+fn limited(limit: usize, message: &'static str) -> ScriptedModel {
+    ScriptedModel::from_fn(move |request| match widths(request).len() > limit {
+        true => Step::fail(ModelErrorKind::ImageRejected.error(message)),
+        false => Step::text("Seen"),
+    })
+}
+
+#[tokio::test]
+async fn oldest_images_make_room_for_a_new_one_and_the_caller_is_told() {
+    for message in [
+        "HTTP 400: Too many images: this model supports up to 4",
+        "HTTP 413: failed to parse request",
+        "HTTP 400: Request payload size exceeds the limit",
+        "HTTP 400: image quota of the request reached",
+    ] {
+        let model = limited(4, message);
+        let session = session(keelwork::standard().plugin(model.clone())).await;
+        let mut told = Vec::new();
+        for width in 1..=8 {
+            let outcome = session.turn("look").image(image(width)).await.unwrap();
+            told.extend(outcome.warnings.iter().map(|warning| (width, warning.code().to_owned())));
+        }
+        assert_eq!(widths(&model.requests().pop().unwrap()), [5, 6, 7, 8], "{message}");
+        assert_eq!(told, [(5, "omitted.images".into()), (7, "omitted.images".into())]);
+    }
+}
+
+#[tokio::test]
+async fn new_copy_of_an_old_image_is_still_sent() {
+    let model = limited(1, "At most 1 image(s) may be provided in one request");
+    let session = session(keelwork::standard().plugin(model.clone())).await;
+    session.turn("look").image(image(1)).await.unwrap();
+    session.turn("again").image(image(1)).await.unwrap();
+    assert_eq!(model.requests().pop().unwrap().messages[2].parts().images().count(), 1);
+}
+
+#[tokio::test]
+async fn message_that_is_itself_over_the_limit_keeps_as_many_images_as_fit() {
+    let model = limited(3, "too many images");
+    let session = session(keelwork::standard().plugin(model.clone())).await;
+    let outcome = (1..=5).fold(session.turn("look"), |turn, width| turn.image(image(width))).await.unwrap();
+    assert_eq!(widths(&model.requests().pop().unwrap()), [3, 4, 5]);
+    assert_eq!(outcome.warnings[0].message(), "the model no longer sees 2 images: too many images");
 }

@@ -100,7 +100,7 @@ impl Meter for TurnMeter {
             return stop.map(Metered::Stopped);
         }
         let reply = result?;
-        let is_cut = rationed && reply.finish == Finish::Length;
+        let is_cut = rationed && reply.finish == Finish::Length && !reply.paused;
         Ok(if is_cut { Metered::Cut(reply, Limit::Cost) } else { Metered::Reply(reply) })
     }
 }

@@ -54,6 +54,7 @@ impl Shared {
         let reading = response.read(|bytes| reader.feed(bytes)).await;
         let mut reply = reader.finish(reading, &request.tools).map_err(|fault| self.error(name, fault))?;
         reply.request_id = request_id.or(reply.request_id);
+        reply.warnings.extend(route.target.unseen_images(request));
         Ok(reply)
     }
 

@@ -15,7 +15,7 @@ pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
 pub(super) struct Dialect {
     /// The tag on this route's opaque data. Data with any other tag is never sent.
     pub provider: Arc<str>,
-    images: bool,
+    pub takes_images: bool,
     ids: IdRule,
     /// Gemini 3 and later: the first call of each reply must carry a signature.
     pub signs_calls: bool,
@@ -37,7 +37,7 @@ impl Dialect {
         let is_old_gemini = id.starts_with("gemini-1") || id.starts_with("gemini-2");
         Self {
             provider: format!("{name}{vendor}#{protocol}").into(),
-            images,
+            takes_images: images,
             ids: match protocol {
                 Protocol::OpenAiChat if endpoint.short_call_ids.unwrap_or(host.ends_with(".mistral.ai")) => {
                     IdRule::Nine
@@ -66,7 +66,7 @@ impl Dialect {
     }
 
     fn shows(&self, image: &Image) -> bool {
-        self.images && image.content().is_some()
+        self.takes_images && image.content().is_some()
     }
 
     /// The images in `parts` that are sent as images.

@@ -200,6 +200,16 @@ impl Target {
         self.encode(request, adjustments).body != refused
     }
 
+    /// The warning for a `request` that brings new images to a model that takes none.
+    pub(crate) fn unseen_images(&self, request: &ModelRequest) -> Option<Error> {
+        let newest_first = request.messages.iter().rev();
+        let mut new = newest_first.take_while(|message| !matches!(message.body(), MessageBody::Assistant(_)));
+        (!self.dialect.takes_images && new.any(|message| message.parts().images().next().is_some())).then(|| {
+            let message = format!("{} takes no images, so it has seen none of them; use a model that does", self.name);
+            Error::new("omitted.images", message)
+        })
+    }
+
     fn transcript<'a>(&self, request: &'a ModelRequest) -> &'a Mutex<Transcript> {
         request.messages.memo().get_or_insert_with(self.key, Mutex::default)
     }

@@ -196,7 +196,8 @@ async fn a_text_only_route_gets_a_label_for_each_image() {
         // First with images, so that the messages have that encoding at hand.
         models(endpoint.clone()).build().await.unwrap().reply(request.clone()).await.unwrap();
         endpoint.images = Some(false);
-        models(endpoint).build().await.unwrap().reply(request.clone()).await.unwrap();
+        let reply = models(endpoint).build().await.unwrap().reply(request.clone()).await.unwrap();
+        assert_eq!(reply.warnings.iter().map(|warning| warning.code()).collect::<Vec<_>>(), ["omitted.images"]);
         let sent = server.last().text;
         assert_eq!(
             (sent.matches("[image omitted: image/png, 3x2]").count(), sent.contains(PNG_BASE64)),
