@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::message::{AssistantMessage, History, Message};
+use crate::message::{AssistantMessage, History, Message, MessageBody};
 use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
 
 /// Answers a conversation with one reply.
@@ -208,6 +208,14 @@ impl ModelRequest {
     /// A request of `messages` alone.
     pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
         Self { messages: messages.into_iter().collect(), ..Self::default() }
+    }
+
+    /// The [warning](AssistantMessage::warnings) that `model`, which takes no images, owes if this request has new ones.
+    pub fn unseen_images(&self, model: &str) -> Option<Error> {
+        let mut new = self.messages.iter().rev().take_while(|it| !matches!(it.body(), MessageBody::Assistant(_)));
+        new.any(|message| message.parts().images().next().is_some()).then(|| {
+            Error::new("omitted.images", format!("{model} takes no images, so it saw none; use a model that does"))
+        })
     }
 }
 

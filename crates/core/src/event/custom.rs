@@ -27,8 +27,8 @@ impl Custom {
     ///
     /// Readers pass over fields that they do not know, so give data that changes its meaning a new kind.
     ///
-    /// The prefixes `budget.`, `guided.`, `keelwork.`, `memory.`, `skills.`, `stellar.`, `surface.`, `task.` and
-    /// `workspace.` are reserved for Keelwork's own plugins. They are not refused, since those plugins call this too.
+    /// The prefixes `budget.`, `guided.`, `keelwork.`, `loop.`, `memory.`, `skills.`, `stellar.`, `surface.`, `task.`
+    /// and `workspace.` are reserved for Keelwork's own plugins. They are not refused, since those plugins call this.
     ///
     /// # Errors
     ///

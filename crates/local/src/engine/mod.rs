@@ -99,7 +99,9 @@ impl Engine {
         listener.hear(last);
         let mut reply = AssistantMessage::new(self.name.clone(), parts);
         reply.finish = if ended { reply.finish } else { Finish::Length };
-        (reply.usage, reply.cost_usd) = (Some(usage), Some(Usd::default()));
+        reply.usage = Some(usage);
+        reply.cost_usd = Some(Usd::default());
+        reply.warnings.extend(request.unseen_images(&self.name));
         Ok(reply)
     }
 

@@ -202,12 +202,7 @@ impl Target {
 
     /// The warning for a `request` that brings new images to a model that takes none.
     pub(crate) fn unseen_images(&self, request: &ModelRequest) -> Option<Error> {
-        let newest_first = request.messages.iter().rev();
-        let mut new = newest_first.take_while(|message| !matches!(message.body(), MessageBody::Assistant(_)));
-        (!self.dialect.takes_images && new.any(|message| message.parts().images().next().is_some())).then(|| {
-            let message = format!("{} takes no images, so it has seen none of them; use a model that does", self.name);
-            Error::new("omitted.images", message)
-        })
+        if self.dialect.takes_images { None } else { request.unseen_images(&self.name) }
     }
 
     fn transcript<'a>(&self, request: &'a ModelRequest) -> &'a Mutex<Transcript> {
