@@ -120,13 +120,7 @@ impl ToolRegistry for Gate {
     }
 
     async fn run(&self, turn: &Turn) -> Result<Batch> {
-        let doubts = || turn.state().unknown_calls().len();
-        let before = doubts();
-        let batch = self.for_turn(turn)?.run().await?;
-        if doubts() > before {
-            self.reconcile_all(turn).await?;
-        }
-        Ok(batch)
+        self.for_turn(turn)?.run().await
     }
 
     async fn reconcile(&self, reconcile: Reconcile) -> Result<Option<Settlement>> {
@@ -175,11 +169,23 @@ impl TurnGate<'_> {
                     }
                 },
             }
-            if alone && let Some(reason) = self.finish(&mut ready).await? {
+            if alone && let Some(reason) = self.finish_and_reconcile(&mut ready).await? {
                 return Ok(Batch::Cancelled(reason));
             }
         }
         Ok(self.finish(&mut ready).await?.map_or(Batch::Answered, Batch::Cancelled))
+    }
+
+    /// As [`finish`](Self::finish), for a call with effects. If it ends unknown, evidence is sought at once, so that
+    /// the next call needs no approval because of a doubt that the tool can clear.
+    async fn finish_and_reconcile(&self, jobs: &mut Vec<Job<'_>>) -> Result<Option<CancelReason>> {
+        let unknown = || self.turn.state().unknown_calls().len();
+        let before = unknown();
+        let stopped = self.finish(jobs).await?;
+        if unknown() > before {
+            self.gate.reconcile_all(self.turn).await?;
+        }
+        Ok(stopped)
     }
 
     /// Does the jobs and appends their results in order, until the turn's signal leaves one without a result.

@@ -74,7 +74,7 @@ pub(super) async fn doubt_is_reported_honestly(subject: &dyn Subject) -> Checked
                 _ => pending::<Result<(), _>>().await,
             }
         });
-        tool.timeout(Duration::from_millis(20))
+        tool.timeout(Duration::from_millis(20)).same_effect(|arguments: Value| arguments)
     };
     let bench = Bench::new(subject, Setup::of([faulty("once"), faulty("look").read_only()])).await?;
     for tool in ["once", "look"] {

@@ -15,7 +15,8 @@ fn path(call: &Value) -> String {
 async fn each_unknown_call_is_settled_once_and_the_model_is_told() {
     let send = |to| Step::call("mail", json!({ "to": to }));
     let model = ScriptedModel::new([send("ada"), send("bob"), Step::text("I cannot tell")]);
-    let site = Site::start(agent(&model).tool(mail()), |server| server).await;
+    let mail = mail().same_effect(|arguments: Value| arguments["to"].clone());
+    let site = Site::start(agent(&model).tool(mail), |server| server).await;
     let unknown = site.say("Mail both").expect(200).await["unknown"].clone();
     let (first, second) = (&unknown[0], &unknown[1]);
 
