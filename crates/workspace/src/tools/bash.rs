@@ -61,9 +61,19 @@ pub(super) fn bash(shell: Arc<dyn Bash>, files: &Arc<Files>, recorder: Recorder)
     let about = "Run a Bash command in the workspace. Each call is a new shell, and all it started ends with it.";
     Tool::from_definition(definition::<Arguments>("bash", about), move |args, call| run(context.clone(), args, call))
         .timeout(GATE_TIMEOUT)
+        .same_effect(|Arguments { command, .. }| words(&command))
         .needs_approval_if(|Arguments { command, stdin, .. }| {
             destructive::recognise(&command, stdin.as_deref()).map(|harm| format!("the command {harm}"))
         })
+}
+
+/// A command's words, so that a retry which is only laid out, quoted or commented differently counts as the same effect.
+/// Two unlike commands that give the same words cost no more than a needless approval.
+fn words(command: &str) -> Vec<String> {
+    let is_separator = |c: char| ";&|<>()".contains(c);
+    let lines = command.lines().map(|line| line.split_whitespace().take_while(|word| !word.starts_with('#')));
+    let words = lines.flatten().flat_map(|word| word.split(is_separator));
+    words.map(|word| word.replace(['"', '\'', '\\'], "")).filter(|word| !word.is_empty()).collect()
 }
 
 async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Result<ToolOutput, ToolError> {
