@@ -57,6 +57,7 @@ pub use credentials::{CredentialHook, CredentialRequest, KeySource};
 pub use keelwork_core::message::{AssistantMessage, Message};
 pub use keelwork_core::model::ModelRequest;
 pub use keelwork_core::{Error, Result};
+pub use keelwork_support::http::reqwest;
 pub use plugin::Models;
 pub use store::{
     AuthStore, Credential, FileAuthStore, FileCatalog, FileSettingsStore, MemoryAuthStore, MemoryCatalog,

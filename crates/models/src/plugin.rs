@@ -3,7 +3,8 @@
 use std::{fmt, path::Path, sync::Arc};
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, SecretSource, async_trait, manifest, model::Model};
+use keelwork_core::{Error, Result, SecretSource, async_trait, manifest, model::Model};
+use keelwork_support::http::{self, reqwest};
 
 use crate::{AuthStore, Client, CredentialHook, Endpoint, Environment, FileAuthStore, FileCatalog, FileSettingsStore};
 use crate::{ModelCatalog, ModelsOptions, Price, SettingsStore, config};
@@ -33,6 +34,7 @@ pub struct Models {
     pub(crate) auth: Option<Arc<dyn AuthStore>>,
     pub(crate) settings: Option<Arc<dyn SettingsStore>>,
     pub(crate) catalog: Option<Arc<dyn ModelCatalog>>,
+    pub(crate) http_client: Option<Result<reqwest::Client>>,
 }
 
 impl Models {
@@ -114,6 +116,20 @@ impl Models {
         Self { hook: Some(Arc::new(hook)), ..self }
     }
 
+    /// Sends every request through a client of the host's own, such as one with a client certificate or a resolver.
+    ///
+    /// Its settings take the place of `proxy`, `no_proxy`, `connect_timeout_seconds` and the variables for proxies and
+    /// certificates. It is given as a builder so that redirects can be turned off, since one would take the key along.
+    pub fn http_client(self, builder: reqwest::ClientBuilder) -> Self {
+        let client = http::without_redirects(builder).build().map_err(|cause| {
+            Error::new(
+                "config.invalid",
+                format!("the host's HTTP client cannot be built: {}", http::root_cause(&cause)),
+            )
+        });
+        Self { http_client: Some(client), ..self }
+    }
+
     /// Checks the options, reads the stores and makes a client. No server is asked.
     ///
     /// A missing model or key is an error only when it is needed, so this client can also list and discover models.
@@ -154,6 +170,7 @@ impl Plugin for Models {
             auth: self.auth.clone().or(wiring.optional()?),
             settings: self.settings.clone().or(wiring.optional()?),
             catalog: self.catalog.clone().or(wiring.optional()?),
+            http_client: self.http_client.clone(),
         };
         let client = Arc::new(recipe.build().await?);
         client.verify().await?;

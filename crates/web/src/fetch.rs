@@ -1,11 +1,10 @@
 //! One fetch: each hop resolved, checked and requested, and the body read up to its limit.
 
 use std::net::{IpAddr, SocketAddr};
-use std::{error::Error, sync::Arc};
+use std::sync::Arc;
 
-use reqwest::{Client, Response, StatusCode, dns, header, redirect};
-use rustls::{ClientConfig, RootCertStore};
-use tokio::sync::OnceCell;
+use keelwork_support::http::reqwest::{self, Response, StatusCode, dns, header};
+use keelwork_support::http::{Connector, root_cause};
 use url::Url;
 
 use crate::guard::{self, AllowedHost};
@@ -17,8 +16,8 @@ pub(crate) struct Fetcher {
     pub(crate) options: WebOptions,
     allowed: Vec<AllowedHost>,
     resolver: Arc<dyn Resolver>,
-    /// Made by the first fetch, since reading the system's roots takes milliseconds.
-    tls: OnceCell<ClientConfig>,
+    /// It uses no proxy, which would resolve the name again.
+    connector: Connector,
 }
 
 /// The last response of a fetch.
@@ -45,7 +44,7 @@ impl dns::Resolve for Checked {
 impl Fetcher {
     pub(crate) fn new(options: WebOptions, resolver: Arc<dyn Resolver>) -> Self {
         let allowed = options.allow_hosts.iter().filter_map(|entry| AllowedHost::parse(entry)).collect();
-        Self { options, allowed, resolver, tls: OnceCell::new() }
+        Self { options, allowed, resolver, connector: Connector::direct() }
     }
 
     pub(crate) async fn download(&self, url: &str) -> Result<Download, String> {
@@ -84,29 +83,13 @@ impl Fetcher {
         };
         guard::admit(url, &addresses, &self.allowed)?;
 
-        let tls = self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(tls).await? });
-        let tls = tls.await.map_err(|cause| format!("TLS cannot be set up: {cause}"))?;
-        // A client for each hop, so that no pooled connection outlives its check. A proxy would resolve the name again.
-        let client = Client::builder()
-            .dns_resolver(Checked(addresses))
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .tls_backend_preconfigured(tls.clone())
-            .user_agent(concat!("keelwork/", env!("CARGO_PKG_VERSION")))
-            .build();
+        // A client for each hop, so that no pooled connection outlives its check.
+        let builder = self.connector.client_for(url).await.map_err(|cause| format!("TLS cannot be set up: {cause}"))?;
+        let client = builder.dns_resolver(Checked(addresses)).build();
         let failed = |cause: reqwest::Error| format!("{host} did not answer: {}", root_cause(&cause));
         let request = client.map_err(failed)?.get(url.clone()).header(header::ACCEPT, ACCEPT);
         request.header(header::ACCEPT_ENCODING, "gzip, deflate").send().await.map_err(failed)
     }
-}
-
-fn tls() -> Result<ClientConfig, Box<dyn Error + Send + Sync>> {
-    let mut trusted = RootCertStore::empty();
-    trusted.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    // The provider that is not deprecated builds a large C library.
-    #[allow(deprecated)]
-    let ring = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    Ok(ring.with_safe_default_protocol_versions()?.with_root_certificates(trusted).with_no_client_auth())
 }
 
 fn text_of(response: &Response, name: header::HeaderName) -> Option<String> {
@@ -115,8 +98,4 @@ fn text_of(response: &Response, name: header::HeaderName) -> Option<String> {
 
 fn location(response: &Response) -> Option<String> {
     text_of(response, header::LOCATION).filter(|_| matches!(response.status().as_u16(), 301..=303 | 307 | 308))
-}
-
-fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

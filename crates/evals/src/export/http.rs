@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::{Error, Result, Secret, SecretSource, redact};
-use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Client, RequestBuilder, Response, Url, redirect};
+use keelwork_support::http::reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use keelwork_support::http::reqwest::{self, Client, RequestBuilder, Response, Url};
+use keelwork_support::http::{Connector, root_cause};
 use serde_json::Value;
 
 use crate::output::cut;
@@ -37,21 +38,9 @@ impl Service {
         let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
             Error::new("config.invalid", format!("the address of {name} is no URL; start it with https://"))
         })?;
-        let client = crate::blocking(move || {
-            let fail = |cause: &dyn std::fmt::Display| {
-                Error::new("eval.export_failed", format!("TLS cannot be set up: {cause}"))
-            };
-            let mut roots = rustls::RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            // As in the other crates: the alternative to ring is a large C build.
-            #[allow(deprecated)]
-            let provider = Arc::new(rustls::crypto::ring::default_provider());
-            let tls = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-            let tls = tls.map_err(|cause| fail(&cause))?.with_root_certificates(roots).with_no_client_auth();
-            let client = Client::builder().tls_backend_preconfigured(tls).redirect(redirect::Policy::none());
-            client.timeout(Duration::from_secs(120)).build().map_err(|cause| fail(&cause))
-        })
-        .await?;
+        let failed = |cause: String| Error::new("eval.export_failed", format!("{name} cannot be reached: {cause}"));
+        let builder = Connector::from_env().client_for(&url).await.map_err(failed)?;
+        let client = builder.timeout(Duration::from_secs(120)).build().map_err(|cause| failed(root_cause(&cause)))?;
         Ok(Self { name, url, client, key: [Arc::new(key.clone())] })
     }
 
@@ -89,10 +78,8 @@ impl Service {
     }
 
     fn unreachable(&self, cause: reqwest::Error) -> Error {
-        let cause = cause.without_url();
-        let causes = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source());
-        let (name, cause) = (self.name, causes.last().map(ToString::to_string).unwrap_or_default());
-        let message = format!("{name} did not answer: {cause}; check its address, then export again");
+        let cause = root_cause(&cause.without_url());
+        let message = format!("{} did not answer: {cause}; check its address, then export again", self.name);
         Error::new("eval.export_failed", message).with_retryable(true)
     }
 

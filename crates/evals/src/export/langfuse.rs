@@ -1,7 +1,7 @@
 //! Langfuse: traces over OTLP/HTTP with its experiment attributes, then scores.
 
 use keelwork_core::{Result, Secret, Timestamp};
-use reqwest::RequestBuilder;
+use keelwork_support::http::reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use super::http::{Service, variable};

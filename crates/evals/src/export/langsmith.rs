@@ -1,7 +1,7 @@
 //! LangSmith: its endpoint for experiments that were run elsewhere.
 
 use keelwork_core::{Error, Result, Secret, json};
-use reqwest::RequestBuilder;
+use keelwork_support::http::reqwest::{RequestBuilder, Url};
 use serde_json::{Value, json};
 
 use super::http::{Service, variable};
@@ -55,7 +55,7 @@ impl LangSmith {
         // A server of one's own is often named with this ending.
         let url = self.url.trim_end_matches('/').trim_end_matches("/v1");
         let service = Service::new("LangSmith", url, &self.key).await?;
-        let has_api = reqwest::Url::parse(url).is_ok_and(|url| url.path().ends_with("/api"));
+        let has_api = Url::parse(url).is_ok_and(|url| url.path().ends_with("/api"));
         let path = if has_api { "v1/datasets/upload-experiment" } else { "api/v1/datasets/upload-experiment" };
         let sign = |request: RequestBuilder| {
             let request = request.header("x-api-key", self.key.expose());

@@ -74,6 +74,12 @@ use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Set
 /// - **Encoding.** Each message and tool is encoded once for each way of encoding, and a request is one copy of those
 ///   pieces.
 ///
+/// # Attempts
+///
+/// A call is a stack of wrappers around single attempts. From the outside in: the fallback model, retries, repairs of a
+/// refused request, the endpoint's throttle, and then the caller's [`AttemptWrapper`], which in an agent is the budget
+/// and the span. So a wait belongs to no attempt, and is neither charged nor traced as one.
+///
 /// # Failures
 ///
 /// These cases may not have the code that you expect:
@@ -87,7 +93,8 @@ use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Set
 /// | A spent daily allowance | `model.quota` |
 /// | A redirect | `model.invalid_request` |
 ///
-/// A reused connection that dies before any reply is replaced without counting as a retry. If the fallback model
+/// If a connection to a server that has answered before dies before any reply, it may have been closed while idle,
+/// so the request is sent once more without counting as a retry. If the fallback model
 /// rejects an image, the first model's error is given, so that an agent keeps its images.
 ///
 /// An error anywhere in a reply fails all of it. A call that the output limit cut off is left out, and so is one that
@@ -99,7 +106,7 @@ use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Set
 /// | A call's arguments | 4 MiB |
 /// | Calls and other parts in a reply | 1,024 |
 /// | A server's text in an error | 600 characters |
-/// | Idle connections to one endpoint | 1,024; one that is 60 s old is closed at the next request |
+/// | The time for which an idle connection is kept | 60 s |
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
@@ -125,12 +132,12 @@ impl Shared {
 
 impl Client {
     pub(crate) async fn new(recipe: Models) -> Result<Self> {
-        let Models { options, environment, hook, auth, settings, catalog } = recipe;
+        let Models { options, environment, hook, auth, settings, catalog, http_client } = recipe;
         let faults = config::faults(&options);
         if !faults.is_empty() {
             return Err(Error::new("config.invalid", faults.join("\n")));
         }
-        let transport = Transport::new(&options, &environment);
+        let transport = Transport::new(&options, &environment, http_client.transpose()?);
         // A provider's usual key is a secret even where an endpoint has taken the provider's name.
         let usual_keys = ROWS.iter().flat_map(|row| row.key_variables).filter_map(|name| environment.get(name));
         let mut secrets: Vec<_> = usual_keys.map(Secret::from).chain(transport.secrets().iter().cloned()).collect();

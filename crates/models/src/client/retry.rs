@@ -6,12 +6,13 @@ use keelwork_core::{Error, Result, message::AssistantMessage};
 use tokio::time::Instant;
 
 use super::call::{Call, Outgoing};
+use crate::transport::Origin;
 
 /// A server that asks for a longer wait gets no retry.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(60);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// Without `max_retries`, the retries where a minute of them would do harm: after attempts that may have been billed,
-/// while a fallback model waits, and for a local server that is not running.
+/// while a fallback model waits, and for a local server or a proxy that has never worked.
 const FEW_RETRIES: u32 = 3;
 
 /// The retries of one model so far.
@@ -49,11 +50,10 @@ impl Call<'_> {
     fn pause(&self, error: &Error, retries: &Retries, outgoing: &mut Outgoing<'_>) -> Option<Duration> {
         let options = &self.shared.options;
         let time_left = self.deadline(outgoing).map(|deadline| deadline - Instant::now());
+        let is_absent = outgoing.route.upstream.origin().is_ok_and(Origin::is_absent);
         let may_retry = match options.max_retries {
             Some(most) => retries.all < most,
-            None if retries.all >= FEW_RETRIES && (outgoing.has_fallback || outgoing.route.upstream.is_absent()) => {
-                false
-            }
+            None if retries.all >= FEW_RETRIES && (outgoing.has_fallback || is_absent) => false,
             None if may_be_billed(error) => retries.costly < FEW_RETRIES,
             None => time_left > Some(Duration::ZERO),
         };

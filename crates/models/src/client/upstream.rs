@@ -2,8 +2,8 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use keelwork_core::{Error, Result, Secret, model::ModelErrorKind};
+use keelwork_support::http::reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
 use super::throttle::Throttle;
 use crate::config::Row;
@@ -75,7 +75,7 @@ impl Upstream {
         let key = keys.into_iter().next();
         let link = link(&endpoint, key.as_ref().map(|(_, key)| key), environment, transport);
         let link = link.map_err(|fault| Error::new("config.invalid", format!("provider `{name}`: {fault}")));
-        let throttle = Throttle::new(options.max_concurrent_requests.get());
+        let throttle = Throttle::new(endpoint.max_concurrent_requests.unwrap_or(options.max_concurrent_requests).get());
         Self { name: name.into(), endpoint, row, key_variables, is_namesake, throttle, key, link }
     }
 
@@ -85,11 +85,6 @@ impl Upstream {
 
     pub(super) fn origin(&self) -> Result<&Origin> {
         self.link.as_ref().map(|link| &link.origin).map_err(Error::clone)
-    }
-
-    /// Whether it is a server on this machine that has never been reached, and so has probably not been started.
-    pub(super) fn is_absent(&self) -> bool {
-        self.origin().is_ok_and(|origin| origin.url.is_loopback() && !origin.was_reached())
     }
 
     /// The URL of `path` on this server.
@@ -183,7 +178,7 @@ fn link(
     if endpoint.protocol == Some(Protocol::Anthropic) {
         headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         // Anthropic's own clients take a base URL without the version, so that is how services publish theirs.
-        if !url.uri().path().trim_end_matches('/').ends_with("/v1") {
+        if !url.parsed().path().trim_end_matches('/').ends_with("/v1") {
             url = url.join("/v1").map_err(invalid)?;
         }
     }
@@ -198,7 +193,9 @@ fn link(
         let value = environment.get(variable).ok_or_else(|| format!("the header `{name}` needs {shown}; set it"))?;
         insert(&mut headers, name, &value)?;
     }
-    Ok(Link { origin: transport.origin(url)?, headers })
+    let mut origin = transport.origin(url)?;
+    origin.streams = endpoint.stream != Some(false);
+    Ok(Link { origin, headers })
 }
 
 /// Puts `credential` where the endpoint looks for it.

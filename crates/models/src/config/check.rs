@@ -1,9 +1,10 @@
 //! Faults in options that a schema cannot express.
 
-use hyper::header::{HeaderName, HeaderValue};
+use keelwork_support::http::Proxies;
+use keelwork_support::http::reqwest::header::{HeaderName, HeaderValue};
 
 use super::{Endpoint, ModelsOptions, Protocol, ROWS, Row};
-use crate::transport::{Url, check_proxy};
+use crate::transport::Url;
 use crate::{Settings, wire};
 
 /// Fields that the protocols write themselves.
@@ -56,7 +57,7 @@ pub(crate) fn faults(options: &ModelsOptions) -> Vec<String> {
         }
     }
     if let Some(proxy) = options.proxy.as_ref().filter(|proxy| !proxy.expose().is_empty()) {
-        faults.extend(check_proxy(proxy.expose()).err().map(|fault| format!("`proxy` {fault}")));
+        faults.extend(Proxies::parse(proxy.expose()).err().map(|fault| format!("`proxy` {fault}")));
     }
     faults
 }

@@ -1,6 +1,6 @@
 //! A server's address, protocol and habits.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, num::NonZeroU32};
 
 use keelwork_core::Secret;
 use schemars::JsonSchema;
@@ -90,6 +90,9 @@ pub struct Endpoint {
     /// More fields for every request's body, merged recursively. `tools` adds to the agent's tools.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub body: Map<String, Value>,
+    /// The most requests that it is sent at once, in place of the general limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_concurrent_requests: Option<NonZeroU32>,
     /// Set to false to ask for whole replies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<bool>,

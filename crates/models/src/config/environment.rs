@@ -15,11 +15,6 @@ impl Environment {
         };
         value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
     }
-
-    /// The value of `name` in upper case, else in lower case.
-    pub(crate) fn get_either_case(&self, name: &str) -> Option<String> {
-        self.get(name).or_else(|| self.get(&name.to_lowercase()))
-    }
 }
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Environment {

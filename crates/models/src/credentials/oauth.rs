@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use keelwork_core::{Error, Result, Secret, Timestamp, model::ModelErrorKind as Kind};
+use keelwork_support::http::reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::Deserialize;
 use tokio::sync::watch;
 

@@ -1,86 +1,99 @@
-//! HTTP/1.1 with pooled connections. Redirects are never followed, so credentials go only where they were sent.
+//! Requests to a model's server over the shared HTTP client, and what their failures mean.
 
-mod connect;
-mod exchange;
-mod proxy;
+mod response;
 mod url;
+mod watchdog;
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{collections::VecDeque, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use connect::Connector;
-use exchange::{Connection, Interruption, Watchdog};
-use http_body_util::Full;
-use hyper::header::{self, HeaderMap, HeaderValue};
-use hyper::{Method, Request, Uri, body::Incoming, http::response::Parts};
 use keelwork_core::{Secret, model::ModelErrorKind};
+use keelwork_support::http::reqwest::{self, Method, Request, header::HeaderMap};
+use keelwork_support::http::{Connector, Proxies, root_cause};
+use keelwork_support::tls;
 use parking_lot::Mutex;
-pub(crate) use proxy::check_proxy;
-use proxy::{Proxies, Proxy};
-use tokio::time::Instant;
+pub(crate) use response::Response;
 pub(crate) use url::{Url, escape};
+use watchdog::Watchdog;
 
-use crate::{
-    Environment, ModelsOptions,
-    wire::{self, Fault},
-};
+use crate::{Environment, ModelsOptions, wire::Fault};
 
-/// The most idle connections kept to one server.
-const MAX_IDLE: usize = 1024;
 /// An idle connection older than this may have been forgotten by a router on the way, and is not used.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
-const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("keelwork/", env!("CARGO_PKG_VERSION")));
+/// Requests share an HTTP/2 connection, so one that has died in silence must be found out.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// A client keeps one HTTP/2 connection, on which servers commonly allow this many requests at once and queue the rest.
+const MAX_STREAMS: usize = 100;
 
-/// What all connections of a client share.
+/// What all servers of a client share.
 pub(crate) struct Transport {
     connector: Connector,
-    proxies: Proxies,
+    /// The host's own, which takes the place of the connector.
+    own_client: Option<reqwest::Client>,
+    connect_timeout: Duration,
     idle_timeout: Duration,
 }
 
 impl Transport {
     /// The options must have passed their checks.
-    pub(crate) fn new(options: &ModelsOptions, environment: &Environment) -> Arc<Self> {
+    pub(crate) fn new(
+        options: &ModelsOptions,
+        environment: &Environment,
+        own_client: Option<reqwest::Client>,
+    ) -> Arc<Self> {
+        let mut proxies = Proxies::from_variables(|name| environment.get(name));
+        if let Some(proxy) = &options.proxy {
+            proxies = proxies.with_proxy(proxy);
+        }
+        if let Some(exceptions) = &options.no_proxy {
+            proxies = proxies.with_no_proxy(exceptions);
+        }
+        let [file, folder] = ["SSL_CERT_FILE", "SSL_CERT_DIR"].map(|name| environment.get(name).map(Into::into));
         Arc::new(Self {
-            connector: Connector::new(Duration::from_secs_f64(options.connect_timeout_seconds), environment.clone()),
-            proxies: Proxies::new(options.proxy.as_ref(), options.no_proxy.as_deref(), environment),
+            connector: Connector::new(proxies).with_roots(file, folder),
+            own_client,
+            connect_timeout: Duration::from_secs_f64(options.connect_timeout_seconds),
             idle_timeout: Duration::from_secs_f64(options.idle_timeout_seconds),
         })
     }
 
     pub(crate) fn secrets(&self) -> &[Secret] {
-        self.proxies.secrets()
+        self.connector.proxies().secrets()
     }
 
     /// The way to the server of `url`. Nothing is opened yet.
     pub(crate) fn origin(self: &Arc<Self>, url: Url) -> Result<Origin, String> {
-        let proxy = self.proxies.to(&url)?;
-        let host = HeaderValue::from_str(url.authority()).map_err(|cause| cause.to_string())?;
+        let has_proxy = self.own_client.is_none() && self.connector.proxies().for_url(url.parsed())?.is_some();
+        let clients = Mutex::default();
         Ok(Origin {
             transport: self.clone(),
             url,
-            host,
-            proxy,
-            idle: Mutex::default(),
+            streams: true,
+            has_proxy,
+            clients,
             was_reached: AtomicBool::new(false),
         })
     }
 }
 
-/// One server, and the idle connections to it.
+/// One server, and the connections to it.
 pub(crate) struct Origin {
     transport: Arc<Transport>,
     pub url: Url,
-    host: HeaderValue,
-    proxy: Option<Proxy>,
-    idle: Mutex<VecDeque<(Instant, Box<Connection>)>>,
+    /// Whether it begins its response as soon as it takes a request.
+    pub streams: bool,
+    has_proxy: bool,
+    /// Each response under way holds its client, so the count of references is the load.
+    clients: Mutex<Vec<Arc<reqwest::Client>>>,
     was_reached: AtomicBool,
 }
 
 impl Origin {
-    pub(crate) fn was_reached(&self) -> bool {
-        self.was_reached.load(Ordering::Relaxed)
+    /// Whether it has never answered, and is on this machine or behind a proxy. Then the likely cause is a server that
+    /// was not started, or a proxy's rules, and neither passes by itself.
+    pub(crate) fn is_absent(&self) -> bool {
+        !self.was_reached.load(Ordering::Relaxed) && (self.has_proxy || self.url.is_loopback())
     }
 
     /// Posts `body` to `url`, which is on this server, or gets `url` if there is no body.
@@ -90,126 +103,101 @@ impl Origin {
         headers: &HeaderMap,
         body: Option<&Bytes>,
     ) -> Result<Response<'_>, Fault> {
-        let mut reused = self.checkout();
-        loop {
-            let is_reused = reused.is_some();
-            let failed = |cause: Interruption| cause.into_fault(ModelErrorKind::Server);
-            let mut connection = match reused.take() {
-                Some(connection) => connection,
-                // Boxed, because a TLS handshake would make every caller's future several times as large.
-                None => {
-                    let stream = Box::pin(self.transport.connector.open(&self.url, self.proxy.as_ref())).await;
-                    let stream = stream.map_err(|fault| fault.accepted(false))?;
-                    self.was_reached.store(true, Ordering::Relaxed);
-                    Box::new(Box::pin(Connection::new(stream)).await.map_err(failed)?)
-                }
-            };
-            let mut watchdog = Watchdog::new(self.transport.idle_timeout);
-            match connection.send(self.request(url, headers, body), &mut watchdog).await {
-                Ok(response) => {
-                    let (head, body) = response.into_parts();
-                    let request_id = wire::request_id(&head.headers).map(Into::into);
-                    return Ok(Response { origin: self, request_id, head, body, connection, watchdog });
-                }
-                // The server closed it while it was idle, which is no fault of this request.
-                Err(Interruption::Broken(_)) if is_reused => {}
-                Err(cause) => return Err(failed(cause)),
-            }
-        }
-    }
-
-    fn request(&self, url: &Url, given: &HeaderMap, body: Option<&Bytes>) -> Request<Full<Bytes>> {
-        let mut request = Request::new(Full::new(body.cloned().unwrap_or_default()));
-        *request.method_mut() = if body.is_some() { Method::POST } else { Method::GET };
-        let mut headers = HeaderMap::with_capacity(given.len() + 4);
-        headers.insert(header::HOST, self.host.clone());
-        headers.insert(header::USER_AGENT, USER_AGENT);
-        for (name, value) in given {
-            headers.insert(name, value.clone());
-        }
-        *request.uri_mut() = match self.proxy.as_ref().filter(|_| !url.is_https()) {
-            Some(proxy) => {
-                headers.extend(proxy.authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
-                url.uri().clone()
-            }
-            None => url.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default(),
+        let request = || {
+            let mut request =
+                Request::new(if body.is_some() { Method::POST } else { Method::GET }, url.parsed().clone());
+            *request.headers_mut() = headers.clone();
+            *request.body_mut() = body.cloned().map(Into::into);
+            request
         };
-        *request.headers_mut() = headers;
-        request
-    }
-
-    fn checkout(&self) -> Option<Box<Connection>> {
+        let mut client = self.shared_client().await?;
+        let mut may_be_stale = self.was_reached.load(Ordering::Relaxed);
         loop {
-            let (since, mut connection) = self.idle.lock().pop_back()?;
-            if since.elapsed() < MAX_IDLE_TIME && connection.is_ready() {
-                return Some(connection);
+            let mut watchdog = Watchdog::new(self.transport.idle_timeout);
+            match watchdog
+                .guard(client.execute(request()))
+                .await
+                .map_err(|silence| silence.fault(ModelErrorKind::Server))?
+            {
+                Ok(response) => {
+                    self.was_reached.store(true, Ordering::Relaxed);
+                    return Ok(Response::new(&self.url, response, client, watchdog));
+                }
+                // The server may have closed the connection while it was idle, which is no fault of this request.
+                Err(cause) if may_be_stale && !cause.is_connect() && !cause.is_timeout() => {
+                    may_be_stale = false;
+                    client = Box::pin(self.new_client()).await?;
+                }
+                Err(cause) => return Err(self.fault(cause.without_url())),
             }
         }
     }
 
-    fn checkin(&self, connection: Box<Connection>) {
-        // After one plain request, tinyproxy only relays bytes, so a second would show its password to the server.
-        if !self.url.is_https() && self.proxy.as_ref().is_some_and(|proxy| proxy.authorization.is_some()) {
-            return;
+    async fn shared_client(&self) -> Result<Arc<reqwest::Client>, Fault> {
+        // Plain HTTP takes a connection for each request, so one client serves any number.
+        let has_room = |client: &&Arc<_>| !self.url.is_https() || Arc::strong_count(client) <= MAX_STREAMS;
+        let vacant = |clients: &[Arc<reqwest::Client>]| clients.iter().find(has_room).cloned();
+        if let Some(client) = vacant(&self.clients.lock()) {
+            return Ok(client);
         }
-        let now = Instant::now();
-        let mut idle = self.idle.lock();
-        while idle.len() >= MAX_IDLE || idle.front().is_some_and(|(since, _)| now - *since >= MAX_IDLE_TIME) {
-            idle.pop_front();
-        }
-        idle.push_back((now, connection));
-    }
-}
-
-/// A response whose body is still to be read. Dropping it closes the connection.
-pub(crate) struct Response<'a> {
-    origin: &'a Origin,
-    /// The provider's id of the request.
-    pub request_id: Option<Arc<str>>,
-    head: Parts,
-    body: Incoming,
-    connection: Box<Connection>,
-    watchdog: Watchdog,
-}
-
-impl Response<'_> {
-    /// Gives each piece of the body to `take`, until the body ends or `take` has all it wants.
-    pub(crate) async fn read(mut self, take: impl FnMut(&[u8]) -> Result<ControlFlow<()>, Fault>) -> Result<(), Fault> {
-        if self.connection.read(&mut self.body, &mut self.watchdog, take).await? {
-            self.origin.checkin(self.connection);
-        }
-        Ok(())
+        let made = Box::pin(self.new_client()).await?;
+        let mut clients = self.clients.lock();
+        // Another request may have added one meanwhile.
+        Ok(vacant(&clients).unwrap_or_else(|| {
+            clients.push(made.clone());
+            made
+        }))
     }
 
-    /// The body of a successful response, which may have `limit` bytes.
-    pub(crate) async fn bytes(self, limit: usize) -> Result<Vec<u8>, Fault> {
-        let mut body = Vec::new();
-        let reading = self.read(|data| {
-            body.extend_from_slice(data);
-            if body.len() > limit {
-                Err(Fault::too_large("the response", limit))
-            } else {
-                Ok(ControlFlow::Continue(()))
-            }
-        });
-        reading.await.map(|()| body)
+    /// A client that has no connection yet, unless it is the host's.
+    async fn new_client(&self) -> Result<Arc<reqwest::Client>, Fault> {
+        let Transport { connector, own_client, connect_timeout, .. } = &*self.transport;
+        if let Some(client) = own_client {
+            return Ok(Arc::new(client.clone()));
+        }
+        let failed = |cause: String| {
+            let fault =
+                Fault::new(ModelErrorKind::Server, format!("no connection to {}: {cause}", self.url.authority()));
+            fault.retryable(false).accepted(false).remedy("nothing was sent")
+        };
+        let builder = connector.client_for(self.url.parsed()).await.map_err(failed)?;
+        let builder = builder.connect_timeout(*connect_timeout).pool_idle_timeout(MAX_IDLE_TIME);
+        builder
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .build()
+            .map(Arc::new)
+            .map_err(|cause| failed(root_cause(&cause)))
     }
 
-    /// This response if its status is one of success, else the fault that it reports.
-    pub(crate) async fn success(mut self, sent_images: bool) -> Result<Self, Fault> {
-        const MAX_ERROR_BODY: usize = 64 << 10;
-        // They share the connection's buffer, which is used again only once they are gone.
-        let headers = std::mem::take(&mut self.head.headers);
-        if self.head.status.is_success() {
-            return Ok(self);
+    /// What it means that a request got no response.
+    fn fault(&self, cause: reqwest::Error) -> Fault {
+        if cause.is_connect() {
+            return self.unreachable(&cause).accepted(false).source(cause);
         }
-        let (status, mut body) = (self.head.status, Vec::new());
-        let reading = self.read(|data| {
-            body.extend_from_slice(data);
-            Ok(if body.len() < MAX_ERROR_BODY { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        });
-        // The status says enough if the body is cut.
-        let _ = reading.await;
-        Err(Fault::from_response(status.as_u16(), &headers, &String::from_utf8_lossy(&body), sent_images))
+        let fault = Fault::new(ModelErrorKind::Server, format!("the connection failed: {}", root_cause(&cause)));
+        if self.streams && !cause.is_timeout() { fault.accepted(false).source(cause) } else { fault.source(cause) }
+    }
+
+    fn unreachable(&self, cause: &reqwest::Error) -> Fault {
+        let place = self.url.authority();
+        let reason = root_cause(cause);
+        let server = |text| Fault::new(ModelErrorKind::Server, text);
+        if cause.is_timeout() {
+            server(format!("no connection to {place} within {:?}", self.transport.connect_timeout))
+                .remedy("check the network, or raise `connect_timeout_seconds`")
+        } else if tls::is_cause_of(cause) {
+            server(format!("no TLS connection to {place}: {reason}"))
+                .retryable(false)
+                .remedy("check that it speaks https; to trust a private authority, set SSL_CERT_FILE")
+        } else if self.has_proxy {
+            // The client tells of a proxy's 407 only in words.
+            let kind =
+                if reason.contains("authorization required") { ModelErrorKind::Auth } else { ModelErrorKind::Server };
+            Fault::new(kind, format!("cannot connect to {place} through the proxy: {reason}"))
+                .remedy("check the proxy's URL, credentials and rules")
+        } else {
+            server(format!("cannot connect to the server at {place}: {reason}"))
+                .remedy("check the URL, and that it is running")
+        }
     }
 }

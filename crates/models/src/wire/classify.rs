@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use hyper::HeaderMap;
 use keelwork_core::model::ModelErrorKind as Kind;
+use keelwork_support::http::reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::{Fault, request_id};
@@ -160,10 +160,10 @@ fn classify(status: Option<u16>, request_id: Option<&str>, body: &str, sent_imag
         Some(status) => format!("HTTP {status}: {message}"),
         None => message,
     };
-    let fault = Fault::new(kind, text).wait(wait);
-    // An error status stands in place of the reply, unless it is about what the model wrote.
+    // An error stands in place of the reply, unless it is about what the model wrote. The reader knows if output came
+    // before it.
     let was_sampled = BAD_SAMPLE.iter().any(|label| labels.contains(label));
-    if status.is_some() || was_sampled { fault.accepted(was_sampled) } else { fault }
+    Fault::new(kind, text).wait(wait).accepted(was_sampled)
 }
 
 /// `labels` are the error's machine-readable fields. Both they and `message` are in lower case.

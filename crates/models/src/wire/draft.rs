@@ -85,6 +85,11 @@ impl<'a> Draft<'a> {
         self.receipt.identify(id, model, &self.target.id);
     }
 
+    /// A number that grows with each addition to the reply.
+    pub(super) fn progress(&self) -> usize {
+        self.size + self.blocks.len()
+    }
+
     /// The fault that the server reports in `error`.
     pub(super) fn failure(&self, error: &str) -> Fault {
         Fault::from_event(error, self.request.has_images)

@@ -35,7 +35,7 @@ pub(crate) use fault::Fault;
 use json::Json;
 use keelwork_core::message::{AssistantMessage, MessageBody};
 use keelwork_core::tool::ToolDefinition;
-pub(crate) use reader::Reader;
+pub(crate) use reader::{Heard, Reader};
 pub(crate) use receipt::{Pricing, request_id};
 use request::Pieces;
 pub(crate) use request::{Address, Encoded, Target};

@@ -1,7 +1,5 @@
 //! From the bytes of a successful response to a reply.
 
-use std::ops::ControlFlow;
-
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelErrorKind, ModelObserver};
 use keelwork_core::tool::ToolDefinition;
@@ -9,6 +7,16 @@ use serde_json::value::RawValue;
 
 use super::sse::{Event, Parser};
 use super::{Draft, Encoded, Fault, Target, borrowed::parse, classify::page_text};
+
+/// What a piece of a body turned out to hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Heard {
+    Content,
+    /// Nothing that adds to the reply, such as a comment or a ping.
+    KeepAlive,
+    /// The last that the reader wants.
+    Enough,
+}
 
 pub(crate) struct Reader<'a> {
     target: &'a Target,
@@ -21,10 +29,17 @@ impl<'a> Reader<'a> {
         Self { target, parser: Parser::default(), draft: Draft::new(target, request, observer) }
     }
 
-    /// Takes more of the body, and breaks once the protocol's last event has arrived.
-    pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<ControlFlow<()>, Fault> {
+    /// Takes more of the body. It has had enough once the protocol's last event has arrived.
+    pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<Heard, Fault> {
+        let before = self.draft.progress();
         self.parser.feed(bytes, &mut |event| take(self.target, &mut self.draft, event))?;
-        Ok(if self.draft.ended { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        Ok(if self.draft.ended {
+            Heard::Enough
+        } else if self.draft.progress() > before {
+            Heard::Content
+        } else {
+            Heard::KeepAlive
+        })
     }
 
     /// Ends the reply. `reading` is how the body ended.
@@ -49,7 +64,12 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Takes one event. Whatever fails after the model has written something may have been billed.
 fn take(target: &Target, draft: &mut Draft<'_>, event: Event<'_>) -> Result<(), Fault> {
+    read(target, draft, event).map_err(|fault| if draft.blocks.is_empty() { fault } else { fault.accepted(true) })
+}
+
+fn read(target: &Target, draft: &mut Draft<'_>, event: Event<'_>) -> Result<(), Fault> {
     let (Event::Data(bytes) | Event::Error(bytes) | Event::Stray(bytes)) = event;
     let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
     match event {
@@ -73,7 +93,7 @@ fn take(target: &Target, draft: &mut Draft<'_>, event: Event<'_>) -> Result<(), 
         Event::Stray(_) if b"data:".starts_with(bytes) || b"event:".starts_with(bytes) => Ok(()),
         Event::Stray(_) => {
             let fault = Fault::new(ModelErrorKind::Server, format!("this is no model's reply: {}", page_text(&text)));
-            Err(fault.remedy("check the endpoint's `url` and `protocol`"))
+            Err(fault.remedy("check the endpoint's `url` and `protocol`").accepted(false))
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use hyper::HeaderMap;
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::{Usage, Usd};
+use keelwork_support::http::reqwest::header::HeaderMap;
 
 use super::{Target, borrowed::Raw};
 use crate::{Price, table};

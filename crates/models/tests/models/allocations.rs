@@ -113,6 +113,7 @@ fn earlier_messages_cost_no_allocations() {
             continue_with(&mut request, &AssistantMessage::new("lab:test", "Done"));
         }
         let (long, _) = rig.count(&request);
+        println!("{protocol}: {short} and {long}");
         assert!(
             long <= short + 10 && short < 80,
             "{protocol}: {short} allocations with one message, {long} with 1,501"

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc};
 use keelwork_core::SecretSource;
 use keelwork_models::{Endpoint, Models};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -90,7 +90,7 @@ async fn no_proxy_exempts_hosts_and_an_unusable_proxy_is_never_bypassed() {
     let exceptions =
         [("", false), ("*", true), (" a.example, keelwork.invalid", true), (".invalid", true), ("work.invalid", false)];
     for (exceptions, exempt) in exceptions {
-        let environment = [("HTTPS_PROXY", "socks5://ann:s3cret-word@127.0.0.1:1"), ("no_proxy", exceptions)];
+        let environment = [("HTTPS_PROXY", "gopher://ann:s3cret-word@127.0.0.1:1"), ("no_proxy", exceptions)];
         let verdict = invented("https").environment(environment).build().await.unwrap().verify().await;
         assert_eq!(verdict.is_ok(), exempt, "{exceptions}");
         assert!(
@@ -114,5 +114,51 @@ async fn a_proxys_credentials_are_redacted_in_every_form() {
         assert_eq!(error.code(), "model.auth");
         assert!(!shown.contains("s3cret") && !shown.contains(CREDENTIALS.1), "{shown}");
         assert!(client.secrets().contains(&"s3cret%40word".into()));
+    }
+}
+
+#[tokio::test]
+async fn the_option_no_proxy_takes_the_place_of_the_variable() {
+    for (option, variable, exempt) in [("10.0.0.0/8, .invalid", "", true), ("", "*", false)] {
+        let models = invented("https").environment([("ALL_PROXY", "gopher://proxy"), ("NO_PROXY", variable)]);
+        let client = models.configure(|options| options.no_proxy = Some(option.into())).build().await.unwrap();
+        assert_eq!(client.verify().await.is_ok(), exempt, "{option}");
+    }
+}
+
+/// Serves one client by RFC 1928 and 1929, and leads it to `server`. Gives the user, the password and the host asked for.
+async fn socks5(listener: TcpListener, server: SocketAddr) -> [String; 3] {
+    async fn field(client: &mut TcpStream, after: usize) -> String {
+        client.read_exact(&mut vec![0; after]).await.unwrap();
+        let mut text = vec![0; client.read_u8().await.unwrap().into()];
+        client.read_exact(&mut text).await.unwrap();
+        String::from_utf8(text).unwrap()
+    }
+    let mut client = listener.accept().await.unwrap().0;
+    let _methods = field(&mut client, 1).await;
+    client.write_all(&[5, 2]).await.unwrap();
+    let user = field(&mut client, 1).await;
+    let password = field(&mut client, 0).await;
+    client.write_all(&[1, 0]).await.unwrap();
+    let host = field(&mut client, 4).await;
+    let _port = client.read_u16().await.unwrap();
+    client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await.unwrap();
+    let mut server = TcpStream::connect(server).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+    [user, password, host]
+}
+
+#[tokio::test]
+async fn http_and_https_go_through_a_socks_proxy() {
+    let authority = Authority::new();
+    for (scheme, server) in [("https", authority.server().await), ("http", Server::replying([Reply::text("Hi")]).await)]
+    {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let proxy = format!("socks5h://{}@{}", CREDENTIALS.0, listener.local_addr().unwrap());
+        let client = invented(scheme).environment(authority.trusted([("ALL_PROXY", &proxy)])).build().await.unwrap();
+        let (reply, asked) = tokio::join!(client.reply(hello()), socks5(listener, server.address));
+        reply.unwrap();
+        assert_eq!(asked, ["ann", "s3cret@word", INVENTED_HOST]);
+        assert!(client.secrets().contains(&"s3cret@word".into()));
     }
 }

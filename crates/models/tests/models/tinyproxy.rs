@@ -62,7 +62,8 @@ async fn https_is_tunnelled_with_the_right_password_only() {
     let server = authority.server().await;
     let tunnel = Tunnel::to(server.address).await;
     let proxy = Tinyproxy::start(tunnel.address).await;
-    for (password, expected) in [("mistaken", Err("model.auth")), ("s3cretword", Ok("Secure"))] {
+    // It refuses with 401, not 407, and the HTTP client does not pass a tunnel's status on.
+    for (password, expected) in [("mistaken", Err("model.server")), ("s3cretword", Ok("Secure"))] {
         let client = invented("https")
             .environment(authority.trusted([("HTTPS_PROXY", &proxy.url(password))]))
             .build()

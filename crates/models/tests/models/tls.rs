@@ -13,7 +13,7 @@ pub(crate) const INVENTED_HOST: &str = "models.keelwork.invalid";
 
 pub(crate) struct Authority {
     folder: tempfile::TempDir,
-    config: Arc<ServerConfig>,
+    pub config: Arc<ServerConfig>,
 }
 
 impl Authority {
