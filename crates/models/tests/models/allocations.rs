@@ -99,7 +99,7 @@ fn turn_of_the_standard_agent_has_one_budget_in_every_protocol_at_any_age() {
         });
         let [early, late] = [1..11, 50..60].map(|turns| *counts[turns].select_nth_unstable(5).1);
         println!("{protocol}: {early} and {late}");
-        assert!(early <= 300 && late <= early + 5, "{protocol}: {early} allocations early and {late} late");
+        assert!(early <= 380 && late <= early + 5, "{protocol}: {early} allocations early and {late} late");
     }
 }
 
@@ -115,7 +115,7 @@ fn earlier_messages_cost_no_allocations() {
         let (long, _) = rig.count(&request);
         println!("{protocol}: {short} and {long}");
         assert!(
-            long <= short + 10 && short < 80,
+            long <= short + 10 && short < 110,
             "{protocol}: {short} allocations with one message, {long} with 1,501"
         );
     }

@@ -43,7 +43,7 @@ async fn a_configured_endpoint_answers_with_a_stored_key_that_is_named_as_a_secr
 #[test]
 fn every_fault_in_the_options_is_reported_together_without_quoting_a_secret() {
     let options = json!({
-        "model": "antropic:x", "fast_model": "gpt", "connect_timeout_seconds": 0, "proxy": "socks5://a:sk-secret@b",
+        "model": "antropic:x", "fast_model": "gpt", "connect_timeout_seconds": 0, "proxy": "gopher://a:sk-secret@b",
         "prices": {"nobody:x": {"input": 1, "output": 1}},
         "endpoints": {
             "a": {"url": "localhost:8080"},
@@ -58,7 +58,7 @@ fn every_fault_in_the_options_is_reported_together_without_quoting_a_secret() {
         "unknown provider `antropic`",
         "`fast_model`: \"gpt\" is not a model's name",
         "`connect_timeout_seconds` is 0",
-        "SOCKS is not supported",
+        "is not a proxy's URL",
         "unknown provider `nobody`",
         "`endpoints.a`: `url` is not an http",
         "`endpoints.b`: `url` holds a credential",
