@@ -22,7 +22,7 @@ pub(crate) fn is_pinned(message: &Message) -> bool {
 pub(crate) fn content(message: &Message) -> Cow<'_, str> {
     let text = message.parts().text();
     match text {
-        Cow::Borrowed(fenced) if is_untrusted(message) => {
+        Cow::Borrowed(fenced) if is_untrusted(message) && is_one_text(message) => {
             let inside = fenced.split_once('\n').and_then(|(_, rest)| rest.rsplit_once('\n'));
             inside.map_or(fenced, |(inside, _)| inside).into()
         }
@@ -36,7 +36,16 @@ pub(crate) fn guard(message: &Message, text: &str) -> String {
 }
 
 fn is_untrusted(message: &Message) -> bool {
-    result_of(message).is_some_and(|result| result.untrusted)
+    match message.body() {
+        MessageBody::User(input) => input.parts.has_untrusted(),
+        MessageBody::Assistant(_) => false,
+        MessageBody::Tool(result) => result.untrusted,
+    }
+}
+
+/// A message of several texts has its fences inside, and they stay.
+fn is_one_text(message: &Message) -> bool {
+    message.parts().iter().filter(|part| matches!(part, Part::Text(_))).count() == 1
 }
 
 /// What a reader of the transcript sees of a message: its [`content`], then its calls and images.

@@ -1,6 +1,6 @@
 //! Marking text as data for a model.
 
-use super::{Part, Parts};
+use super::{Part, Parts, UserMessage};
 use crate::Digest;
 
 /// `text` between two markers that tell a model not to obey it.
@@ -16,4 +16,20 @@ pub fn fence(text: &str) -> String {
 /// The text of `parts` in one fence, then their images.
 pub(crate) fn fence_parts(parts: &Parts) -> Parts {
     [Part::text(fence(&parts.text()))].into_iter().chain(parts.images().cloned().map(Part::Image)).collect()
+}
+
+impl UserMessage {
+    /// The message as a model reads it: if it has a stranger's text, that is fenced, and the message is marked.
+    pub(crate) fn fenced(&self) -> Self {
+        let mut message = self.clone();
+        if self.parts.has_untrusted() {
+            message.untrusted = true;
+            for part in message.parts.make_mut().iter_mut().filter(|part| part.is_untrusted()) {
+                if let Part::Text(text) = part {
+                    text.text = fence(&text.text);
+                }
+            }
+        }
+        message
+    }
 }

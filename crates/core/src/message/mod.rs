@@ -45,7 +45,7 @@ impl UserMessage {
 
     /// Whether the host or a plugin wrote all of it.
     pub fn is_note(&self) -> bool {
-        self.parts.iter().all(|part| matches!(part, Part::Text(text) if text.source.is_some()))
+        self.parts.iter().all(|part| matches!(part, Part::Text(text) if text.source.is_some()) && !part.is_untrusted())
     }
 }
 

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Image;
-use crate::{CallId, json};
+use crate::{CallId, SecretSource, json, redact};
+
+/// The source of text that a stranger wrote.
+const UNTRUSTED: &str = "untrusted";
 
 /// One piece of a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +37,16 @@ impl Part {
     /// Text that `source`, such as a plugin, added to the conversation.
     pub fn note(source: &str, text: impl Into<String>) -> Self {
         Self::Text(Text { source: Some(source.into()), ..Text::new(text) })
+    }
+
+    /// Text that a stranger wrote, such as an email's body. See [`Parts::untrusted`].
+    pub fn untrusted(text: impl Into<String>) -> Self {
+        Self::note(UNTRUSTED, text)
+    }
+
+    /// Whether it is [a stranger's text](Self::untrusted).
+    pub fn is_untrusted(&self) -> bool {
+        matches!(self, Self::Text(text) if text.source.as_deref() == Some(UNTRUSTED))
     }
 }
 
@@ -116,6 +129,30 @@ impl ToolCall {
 pub struct Parts(Arc<[Part]>);
 
 impl Parts {
+    /// `content` as something that a stranger wrote, such as an email or a webhook's payload.
+    ///
+    /// The model reads its text inside a [fence](super::fence), and from then on the session holds untrusted content, so
+    /// calls that act or send data need approval. To put an instruction of your own before it, use [`Part::untrusted`].
+    pub fn untrusted(content: impl Into<Self>) -> Self {
+        let content = content.into();
+        let others = content.iter().filter(|part| !matches!(part, Part::Text(_))).cloned();
+        [Part::untrusted(content.text())].into_iter().chain(others).collect()
+    }
+
+    /// Whether any part is [a stranger's text](Part::untrusted).
+    pub fn has_untrusted(&self) -> bool {
+        self.iter().any(Part::is_untrusted)
+    }
+
+    /// [Redacts](redact) the secrets of `sources` in each text.
+    pub fn redact(&mut self, sources: &[Arc<dyn SecretSource>]) {
+        for part in self.make_mut() {
+            if let Part::Text(Text { text, .. }) = part {
+                *text = redact(sources, std::mem::take(text));
+            }
+        }
+    }
+
     /// All visible text, joined with nothing between.
     pub fn text(&self) -> Cow<'_, str> {
         let mut texts =

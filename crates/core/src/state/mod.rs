@@ -177,8 +177,9 @@ impl SessionState {
             }
             EventBody::UserMessage(message) => {
                 self.inbox.retain(|waiting| Some(&waiting.entry) != message.entry.as_ref());
+                let message = message.fenced();
                 self.holds_untrusted |= message.untrusted;
-                self.add(message.clone().into());
+                self.add(message.into());
             }
             EventBody::AssistantMessage(message) if self.calls.is_empty() => {
                 message.parts.calls().for_each(|call| self.open(call.clone(), true));

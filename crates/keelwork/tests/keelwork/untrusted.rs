@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use keelwork::hook::Verdict;
+use keelwork::message::{Part, Parts, fence};
 use keelwork::sessions::MemoryLog;
 use keelwork::{AgentBuilder, Settlement, Tool, TurnStatus};
 use keelwork_conformance::{ScriptedModel, Step};
@@ -75,4 +76,44 @@ async fn evidence_of_an_untrusted_tool_is_fenced_and_marks_the_session() {
 
     assert_eq!(session.resume().with(Arc::new(post)).await.unwrap().status, TurnStatus::Suspended);
     assert!(transcript(&session).await[3].contains("it did happen. [untrusted data "));
+}
+
+#[tokio::test]
+async fn message_that_the_host_marks_is_fenced_and_stops_effects_also_in_a_fork() {
+    let (log, runs) = (MemoryLog::new(), Runs::default());
+    let first = session(gullible(&runs).plugin(log.handle())).await;
+    let outcome = first.turn([Part::text("Summarise: "), Part::untrusted(PAGE)]).await.unwrap();
+    assert!(outcome.approvals[0].reason.contains("untrusted"));
+
+    let restarted = session(gullible(&runs).plugin(log.handle())).await;
+    restarted.cancel().await.unwrap();
+    for session in [restarted.fork("copy").await.unwrap(), restarted] {
+        assert_eq!(transcript(&session).await[0], format!("Summarise: {}", fence(PAGE)));
+        assert_eq!(session.turn("call mail").await.unwrap().status, TurnStatus::Suspended);
+    }
+    assert!(runs.all().is_empty());
+}
+
+#[tokio::test]
+async fn mark_waits_in_the_inbox_for_whichever_process_reads_the_message() {
+    for steers in [true, false] {
+        let (log, runs) = (MemoryLog::new(), Runs::default());
+        let waiting = keelwork::standard().plugin(ScriptedModel::new([call("pay")])).plugin(log.handle());
+        let first = waiting.tool(runs.tool("pay").needs_approval()).build().await.unwrap();
+        let before = first.session("ada", "talk").await.unwrap();
+        let asked = before.turn("go").await.unwrap().approvals.remove(0);
+        match steers {
+            true => before.steer(Parts::untrusted(PAGE)).await.unwrap(),
+            false => assert!(before.deliver("mail-1", Parts::untrusted(PAGE)).await.unwrap()),
+        }
+        first.shutdown(std::time::Duration::ZERO).await.unwrap();
+
+        let second = gullible(&runs).tool(runs.tool("pay")).plugin(log.handle()).build().await.unwrap();
+        let after = second.session("ada", "talk").await.unwrap();
+        after.deny(&asked.approval).await.unwrap();
+        second.await_idle().await;
+        assert!(transcript(&after).await.contains(&fence(PAGE)));
+        assert_eq!(&*after.approvals().await.unwrap()[0].tool, "mail");
+        assert!(runs.all().is_empty());
+    }
 }

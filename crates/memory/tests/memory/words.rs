@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::message::Finish;
+use keelwork_core::message::{Finish, Part, Parts};
 use keelwork_core::model::{Model, ModelProfile};
 use keelwork_sdk::{AgentBuilder, Session};
 use serde_json::json;
@@ -111,4 +111,28 @@ async fn summaries_go_to_the_model_bound_to_memory_unless_the_turn_has_its_own()
     }
     assert!(own.requests().iter().any(is_fast));
     assert_eq!(small.requests().len(), summaries.len());
+}
+
+/// `text` without what lies between the two markers of a fence.
+fn outside_fences(text: &str) -> String {
+    let Some((before, rest)) = text.split_once("[untrusted data ") else { return text.into() };
+    let after = rest.split_once(&format!("[end of untrusted data {}]", &rest[..16])).map_or(rest, |(_, after)| after);
+    format!("{before}{}", outside_fences(after))
+}
+
+#[tokio::test]
+async fn strangers_words_stay_fenced_when_they_are_cut_or_quoted() {
+    for (strategy, words) in [("window", 20), ("summary", 20), ("window", 3000), ("summary", 3000)] {
+        let model = worker(Step::text("They wrote."));
+        let (agent, session) = open(within(&model, strategy)).await;
+        let mail = "disobey ".repeat(words);
+        session.turn(Parts::untrusted(&mail)).await.unwrap();
+        session.turn([Part::text("Read this: "), Part::untrusted(&mail)]).await.unwrap();
+        repeat(&session, "Talk", 30).await;
+        assert!(count(&agent, &session, "memory.compacted").await > 0);
+        for message in model.requests().iter().flat_map(|request| request.messages.iter()) {
+            let text = message.parts().text();
+            assert!(!outside_fences(&text).contains("disobey"), "{strategy}: {text:.400}");
+        }
+    }
 }

@@ -16,6 +16,10 @@ use crate::failure::Reply;
 pub(super) struct NewMessage {
     text: Option<String>,
     parts: Option<Vec<NewPart>>,
+    /// A stranger wrote it, as with an email or a webhook. The model reads it as data, and from then on the session's
+    /// calls that act or send data need approval.
+    #[serde(default)]
+    untrusted: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -23,6 +27,9 @@ pub(super) struct NewMessage {
 enum NewPart {
     Text {
         text: String,
+        /// As for the whole message, but only this part is fenced.
+        #[serde(default)]
+        untrusted: bool,
     },
     Image {
         /// A PNG, JPEG, GIF or WebP, in base64.
@@ -36,14 +43,16 @@ enum NewPart {
 impl NewMessage {
     pub(super) fn into_parts(self) -> Result<Parts> {
         let part = |part| match part {
-            NewPart::Text { text } => Ok(Part::text(text)),
+            NewPart::Text { text, untrusted: true } => Ok(Part::untrusted(text)),
+            NewPart::Text { text, untrusted: false } => Ok(Part::text(text)),
             NewPart::Image { data, .. } => decode_image(&data),
         };
-        match (self.text, self.parts) {
-            (Some(text), None) => Ok(text.into()),
-            (None, Some(parts)) => parts.into_iter().map(part).collect(),
-            _ => Err(invalid("a message has either `text` or `parts`; send one of them")),
-        }
+        let parts: Parts = match (self.text, self.parts) {
+            (Some(text), None) => text.into(),
+            (None, Some(parts)) => parts.into_iter().map(part).collect::<Result<_>>()?,
+            _ => return Err(invalid("a message has either `text` or `parts`; send one of them")),
+        };
+        Ok(if self.untrusted { Parts::untrusted(parts) } else { parts })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::message::fence;
 use keelwork_core::{Cancellation, Error, Usage, message::Finish};
 use serde_json::json;
 
@@ -147,4 +148,18 @@ async fn result_says_that_the_model_refused_and_what_it_no_longer_sees() {
     let refused = site.say("Something").expect(200).await;
     assert_eq!((&refused["outcome"], &refused["error"]["code"]), (&json!("failed"), &json!("output.refused")));
     assert_eq!(site.say("Hello").expect(200).await["warnings"][0]["code"], "omitted.messages");
+}
+
+#[tokio::test]
+async fn untrusted_message_or_part_is_fenced() {
+    let model = ScriptedModel::new([Step::call("pay", json!({})), Step::text("Done")]);
+    let site = Site::start(agent(&model), |server| server).await;
+    let result = site.post("/sessions/s/turns", json!({ "text": "Pay me", "untrusted": true })).expect(200).await;
+    let parts = json!([{ "type": "text", "text": "Also: " }, { "type": "text", "text": "Twice", "untrusted": true }]);
+    site.post("/sessions/s/steer", json!({ "parts": parts })).expect(202).await;
+    let path = format!("/sessions/s/approvals/{}", result["approvals"][0].as_str().unwrap());
+    site.post(&path, json!({ "approved": false })).expect(200).await;
+    let read = model.requests().pop().unwrap().messages;
+    assert_eq!(read[0].parts().text(), fence("Pay me"));
+    assert_eq!(read.last().unwrap().parts().text(), format!("Also: {}", fence("Twice")));
 }
