@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::{Bytes, Cancellation, Error, Result, Secret, SecretSource, Unique, redact};
+use keelwork_core::{Bytes, Cancellation, Error, Result, SecretSource, Unique, redact};
+use keelwork_support::secrets::presume;
 use keelwork_workspace::shell::{Bash, Command, Exit, LocalBash, SandboxedBash};
 use keelwork_workspace::{Mount, Workspace};
 use serde::{Deserialize, Serialize};
@@ -120,7 +121,8 @@ impl CommandSpec {
             self.pass_env.iter().any(|it| it == name || it.strip_suffix('*').is_some_and(|it| name.starts_with(it)))
         };
         let passed = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(passes));
-        passed.map(|(_, value)| Arc::new(Secret::from(&*value.to_string_lossy())) as _).collect()
+        let secrets = passed.flat_map(|(name, value)| presume(&name.to_string_lossy(), &value.to_string_lossy()));
+        secrets.map(|secret| Arc::new(secret) as _).collect()
     }
 }
 

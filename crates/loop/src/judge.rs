@@ -99,7 +99,7 @@ impl Loop {
             return Err(flaw.error());
         }
         let (source, text) = flaw.correction();
-        turn.append(say(source, text)).map(|()| None)
+        turn.append(say(source, self.redact(turn, text))).map(|()| None)
     }
 
     /// Accepts `reply` as the turn's answer, or gives its first flaw.

@@ -6,7 +6,7 @@ use keelwork_core::hook::{
     Admission, AdmissionRequest, Admit, Completion, OutputCheck, PrepareStep, PromptSection, Today,
 };
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
+use keelwork_core::{Result, SecretSource, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
 use keelwork_core::{budget::Budget, memory::Memory, sessions::Input};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -88,6 +88,7 @@ impl Plugin for LoopPlugin {
             .collects::<dyn OutputCheck>()
             .collects::<dyn PrepareStep>()
             .collects::<dyn Completion>()
+            .collects::<dyn SecretSource>()
             .provides::<dyn StepLoop>()
             .contributes::<dyn Admission>()
     }

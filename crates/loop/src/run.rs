@@ -8,7 +8,7 @@ use keelwork_core::hook::{self, PromptSection, Today};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::tool::{Batch, ToolRegistry};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
-use keelwork_core::{Error, Result, async_trait, memory::Memory, model::Model};
+use keelwork_core::{Error, Result, SecretSource, async_trait, memory::Memory, model::Model, redact};
 use tracing::{Instrument, Span};
 
 use crate::decide::{self, Next, say};
@@ -65,7 +65,8 @@ impl Loop {
         Self { budget: Some(budget), ..self }
     }
 
-    /// Adds the [prompt, date, step, output and completion hooks](keelwork_core::hook) in `hooks`.
+    /// Adds the [prompt, date, step, output and completion hooks](keelwork_core::hook) in `hooks`, and the
+    /// [`SecretSource`]s to redact from the system prompt.
     #[must_use]
     pub fn with_hooks(mut self, hooks: &Ports) -> Self {
         self.hooks.extend(hooks);
@@ -96,7 +97,15 @@ impl Loop {
             prompt.date_note = date::note(&line, today.trim(), &state.history()[first_message..]);
             prompt.add(line);
         }
+        let redacted = self.redact(turn, prompt.system.to_string());
+        if redacted != *prompt.system {
+            prompt.system = redacted.into();
+        }
         Ok(prompt)
+    }
+
+    pub(crate) fn redact(&self, turn: &Turn, text: String) -> String {
+        redact(&self.hooks::<dyn SecretSource>(turn), text)
     }
 
     async fn work(&self, turn: &Turn, meter: &dyn Meter) -> Result<Ending> {

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::tool::{Skill, ToolSource};
-use keelwork_core::{Error, Result, SecretSource, async_trait, manifest};
+use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, manifest};
 
-use crate::config::{self, Variables};
+use crate::config::{self, Launch, Variables};
 use crate::link::Warrant;
 use crate::{Authorizer, McpClient, McpOptions, ServerOptions};
 
@@ -93,6 +93,17 @@ impl Mcp {
     ) -> Self {
         self.environment = Some(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect());
         self
+    }
+
+    /// The secrets that the configured servers would be given, without starting any. It blocks to read `files`, and
+    /// gives none for a server that could not be started.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let variables = self.environment.clone().unwrap_or_else(process_variables);
+        let servers = config::with_files(&self.options).unwrap_or_default().into_values().flatten();
+        servers
+            .filter_map(|server| Launch::of(&server, &variables, false).ok())
+            .flat_map(|(_, secrets)| secrets)
+            .collect()
     }
 
     /// Starts the servers with no graph.

@@ -76,7 +76,8 @@ impl AgentBuilder {
         self
     }
 
-    /// Has `secret` redacted from all tool output. The model keys that the agent knows are redacted already.
+    /// Has `secret` redacted from messages, the system prompt and tool output.
+    /// The model keys that the agent knows are redacted already.
     pub fn secret(self, secret: impl Into<Secret>) -> Self {
         self.contribute::<dyn SecretSource>(Arc::new(secret.into()))
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::trace::Capture;
 use keelwork_core::{Result, async_trait, hook::Admission, sessions::Sessions, tool::ToolRegistry, turn::StepLoop};
+use keelwork_core::{SecretSource, trace::Capture};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,7 @@ impl Plugin for AgentPlugin {
             .uses::<dyn StepLoop>()
             .uses::<dyn Capture>()
             .collects::<dyn Admission>()
+            .collects::<dyn SecretSource>()
             .provides::<Wired>()
     }
 
@@ -55,6 +56,7 @@ impl Plugin for AgentPlugin {
         let mut steps = Steps::new(wiring.require()?, wiring.require()?);
         (steps.step_loop, steps.admissions) = (wiring.optional()?, wiring.collect()?);
         (steps.name, steps.capture) = (options.name.as_deref().map(Arc::from), wiring.optional()?);
+        steps.secrets = wiring.collect()?;
         wiring.provide(Arc::new(Wired { steps, options }))
     }
 }

@@ -49,6 +49,9 @@ impl Session {
     }
 
     /// A turn that answers `message`, which may be plain text. Await it, or choose more first.
+    ///
+    /// Here and in [`steer`](Self::steer) and [`deliver`](Self::deliver), known secrets are redacted before the message is
+    /// stored, and [`Parts::untrusted`] marks what a stranger wrote.
     pub fn turn(&self, message: impl Into<Parts>) -> TurnRequest {
         self.request(Input::Message(message.into()))
     }
@@ -91,11 +94,11 @@ impl Session {
     /// an admission hook.
     pub async fn decide(&self, approval: impl Into<ApprovalId>, decision: Decision) -> Result<Approval> {
         let mut decided = self.decision(approval.into(), decision.approved)?;
-        if let Some(comment) = &decision.comment {
+        decided.comment = decision.comment.map(|comment| self.agent.steps().redact(comment));
+        if let Some(comment) = &decided.comment {
             // The model reads it, so it is held to the rules of a message.
             self.admit(comment.into()).await?;
         }
-        decided.comment = decision.comment;
         let mut decide = Decide::new(self.key.clone(), decided);
         decide.role = self.role();
         self.sessions().decide(decide).await
@@ -181,10 +184,11 @@ impl Session {
     /// `turn.busy` while a turn runs, `call.not_unknown` for any other call, `call.forbidden` for a guest, and
     /// `turn.forbidden` for a greater role's call. The model reads the evidence, so also `turn.forbidden` while a greater role's turn can go on, and `turn.refused`
     /// from an admission hook.
-    pub async fn settle(&self, call: impl Into<CallId>, settlement: Settlement) -> Result<()> {
+    pub async fn settle(&self, call: impl Into<CallId>, mut settlement: Settlement) -> Result<()> {
         if self.principal.role < Role::User {
             return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
         }
+        settlement.evidence = self.agent.steps().redact(settlement.evidence);
         self.admit(settlement.evidence.as_str().into()).await?;
         let mut settle = Settle::new(self.key.clone(), ToolReconciled::new(call.into(), settlement));
         settle.role = self.role();
@@ -316,7 +320,8 @@ impl Session {
         self.agent.steps().admit(request).await
     }
 
-    async fn entry(&self, id: Key, parts: Parts) -> Result<Deliver> {
+    async fn entry(&self, id: Key, mut parts: Parts) -> Result<Deliver> {
+        parts.redact(&self.agent.steps().secrets);
         self.admit(parts.clone()).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
         entry.grants = self.agent.steps().grants.clone();

@@ -9,6 +9,7 @@ use keelwork_core::tool::ToolRegistry;
 use keelwork_core::trace::Capture;
 use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
 use keelwork_core::{Error, Grants, Principal, Result, SessionKey, catch_panic, plugin::Ports};
+use keelwork_core::{SecretSource, redact};
 use keelwork_runtime::Running;
 use keelwork_support::schema::Validator;
 use tracing::Instrument;
@@ -39,6 +40,7 @@ pub struct Steps {
     tools: Arc<dyn ToolRegistry>,
     pub(crate) step_loop: Option<Arc<dyn StepLoop>>,
     pub(crate) admissions: Vec<Arc<dyn Admission>>,
+    pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) grants: Grants,
     pub(crate) graph: Option<Arc<Running>>,
     pub(crate) name: Option<Arc<str>>,
@@ -49,7 +51,17 @@ impl Steps {
     /// Steps with no graph and no loop, which can run the host's own tool calls.
     pub fn new(sessions: Arc<dyn Sessions>, tools: Arc<dyn ToolRegistry>) -> Self {
         let (step_loop, admissions, graph, name, capture) = Default::default();
-        Self { sessions, grants: tools.grants(), tools, step_loop, admissions, graph, name, capture }
+        Self {
+            sessions,
+            grants: tools.grants(),
+            tools,
+            step_loop,
+            admissions,
+            secrets: Vec::new(),
+            graph,
+            name,
+            capture,
+        }
     }
 
     /// Sets the loop that answers messages.
@@ -57,6 +69,18 @@ impl Steps {
     pub fn with_loop(mut self, step_loop: Arc<dyn StepLoop>) -> Self {
         self.step_loop = Some(step_loop);
         self
+    }
+
+    /// Has the secrets of `source` redacted from each message before it is stored.
+    #[must_use]
+    pub fn with_secrets(mut self, source: Arc<dyn SecretSource>) -> Self {
+        self.secrets.push(source);
+        self
+    }
+
+    /// `text` without the secrets that the agent knows, for a host that keeps or shows text of its own.
+    pub fn redact(&self, text: String) -> String {
+        redact(&self.secrets, text)
     }
 
     /// The sessions.
@@ -105,7 +129,8 @@ impl Steps {
         result
     }
 
-    /// For a new turn: adds the configured grants, and refuses what could not be run or is not [admitted](Self::admit),
+    /// For a new turn: redacts its message, adds the configured grants, and
+    /// refuses what could not be run or is not [admitted](Self::admit),
     /// unless it repeats a key. It stores nothing.
     ///
     /// # Errors
@@ -117,6 +142,9 @@ impl Steps {
 
     async fn prepare_with(&self, begin: &mut Begin, ports: &Ports) -> Result<()> {
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
+        if let Input::Message(parts) = &mut turn.input {
+            parts.redact(&self.secrets.iter().chain(ports.all()).cloned().collect::<Vec<_>>());
+        }
         if !turn.only_own_grants {
             turn.grants.extend(self.grants.iter().cloned());
         }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use keelwork_core::log::{Page, SessionLog};
 use keelwork_core::{Cancellation, Owner, Result, SessionKey, async_trait, sessions::Sessions, turn::TurnRunner};
+use keelwork_core::{SecretSource, redact};
 
 use crate::{ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
 use crate::{SchedulePolicy, TaskRunner, Tasks, TasksOptions};
@@ -24,6 +25,7 @@ pub struct TaskManager {
     pub(crate) runner: Arc<dyn TaskRunner>,
     pub(crate) policies: Vec<Arc<dyn SchedulePolicy>>,
     pub(crate) labels: Labels,
+    pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) hints: Arc<Hints>,
 }
 
@@ -45,6 +47,7 @@ impl TaskManager {
             runner: Arc::new(InProcess),
             policies,
             labels,
+            secrets: Vec::new(),
             hints,
         }
     }
@@ -62,6 +65,13 @@ impl TaskManager {
         self
     }
 
+    /// Has the secrets of `source` redacted from prompts before they are stored.
+    #[must_use]
+    pub fn with_secrets(mut self, source: Arc<dyn SecretSource>) -> Self {
+        self.secrets.push(source);
+        self
+    }
+
     /// Labels the session of each task that is made here, or by a schedule that is made here, over its parent's
     /// metadata.
     #[must_use]
@@ -73,7 +83,8 @@ impl TaskManager {
 
 #[async_trait]
 impl Tasks for TaskManager {
-    async fn start(&self, task: NewTask) -> Result<Task> {
+    async fn start(&self, mut task: NewTask) -> Result<Task> {
+        task.work.prompt = redact(&self.secrets, task.work.prompt);
         let record = self.store_task(&task, &self.labels, None).await?;
         self.describe(&task.parent.owner, record).await
     }
@@ -94,7 +105,8 @@ impl Tasks for TaskManager {
         self.cancel_task(parent, id).await
     }
 
-    async fn schedule(&self, schedule: NewSchedule) -> Result<Schedule> {
+    async fn schedule(&self, mut schedule: NewSchedule) -> Result<Schedule> {
+        schedule.work.prompt = redact(&self.secrets, schedule.work.prompt);
         self.store_schedule(schedule).await
     }
 

@@ -4,7 +4,9 @@ use std::{fmt, sync::Arc};
 
 use keelwork_core::hook::HookError;
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, async_trait, budget::Budget, log::SessionLog, sessions::Sessions, tool::Tool};
+use keelwork_core::{
+    Result, SecretSource, async_trait, budget::Budget, log::SessionLog, sessions::Sessions, tool::Tool,
+};
 
 use crate::{NewSchedule, SchedulePolicy, ScheduleVerdict, TaskManager, TaskRunner, TaskTool, Tasks, TasksOptions};
 
@@ -103,6 +105,7 @@ impl Plugin for TasksPlugin {
             .uses::<dyn Budget>()
             .uses::<dyn TaskRunner>()
             .collects::<dyn SchedulePolicy>()
+            .collects::<dyn SecretSource>()
             .provides::<dyn Tasks>()
             .contributes::<Tool>()
     }
@@ -116,6 +119,7 @@ impl Plugin for TasksPlugin {
         manager.runner = wiring.optional()?.unwrap_or(manager.runner);
         manager.policies = self.policies.iter().cloned().chain(wiring.collect()?).collect();
         manager.labels = self.labels.clone();
+        manager.secrets = wiring.collect()?;
         let tasks: Arc<dyn Tasks> = Arc::new(manager);
         for tool in options.tools {
             let tool = tool.build(tasks.clone(), wiring.optional()?);

@@ -4,11 +4,11 @@ use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc};
 
 use keelwork_core::hook::{HookError, Removal};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Error, Result, async_trait, log::Header, tool::Tool};
+use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, log::Header, tool::Tool};
 
 use crate::files::{Files, policy::Policy, policy::real};
 use crate::fs::{FileSystem, LocalFileSystem};
-use crate::shell::{Bash, LocalBash, SandboxedBash};
+use crate::shell::{Bash, LocalBash, SandboxedBash, environment};
 use crate::{Mount, WorkspaceOptions, blocking, host::Environment};
 use crate::{snapshot::Snapshots, storage::Storage, undo::command::Recorder};
 
@@ -250,6 +250,12 @@ impl Workspace {
         })
     }
 
+    /// The secrets among the variables that `pass_env` gives to commands. As a plugin, it has them redacted.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let (options, host) = self.settled();
+        environment::secrets(&host, &options.pass_env)
+    }
+
     /// The options and the environment as they stand now.
     pub(crate) fn settled(&self) -> (WorkspaceOptions, Environment) {
         let host = self.environment.clone().unwrap_or_else(|| Environment::new(std::env::vars_os()));
@@ -263,7 +269,7 @@ impl Plugin for Workspace {
 
     fn manifest(&self) -> Manifest {
         let manifest = keelwork_core::manifest!("workspace").uses::<dyn FileSystem>().uses::<dyn Bash>();
-        manifest.contributes::<Tool>().contributes::<dyn Removal>()
+        manifest.contributes::<Tool>().contributes::<dyn Removal>().contributes::<dyn SecretSource>()
     }
 
     fn defaults(&self) -> WorkspaceOptions {
@@ -278,6 +284,9 @@ impl Plugin for Workspace {
         let (fs, shell) = (self.fs.clone().or(wiring.optional()?), self.shell.clone().or(wiring.optional()?));
         let workspace = Self { options, fs, shell, ..self.clone() };
         wiring.contribute(workspace.cleanup())?;
+        for secret in workspace.secrets() {
+            wiring.contribute::<dyn SecretSource>(Arc::new(secret))?;
+        }
         workspace.tools().await?.into_iter().try_for_each(|tool| wiring.contribute(Arc::new(tool)))
     }
 }

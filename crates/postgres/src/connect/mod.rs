@@ -69,8 +69,11 @@ impl Database {
         Ok(Self { name, schema, timeout, config, tls, begin: begin.into(), is_synced: AtomicBool::new(false) })
     }
 
+    /// What to redact of the password. One that is also the database's name is all over the project, and no secret.
     pub(crate) fn password(&self) -> Option<Secret> {
-        self.config.get_password().map(|password| String::from_utf8_lossy(password).into_owned().into())
+        let password = String::from_utf8_lossy(self.config.get_password()?);
+        let user = self.config.get_user().unwrap_or_default();
+        keelwork_support::secrets::of_password(user, &password).filter(|_| self.config.get_dbname() != Some(&password))
     }
 
     pub(crate) fn is_synced(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Wiring};
-use keelwork_core::{Result, async_trait, log::SessionLog, port};
+use keelwork_core::{Result, SecretSource, async_trait, log::SessionLog, port};
 
 use super::{GuidedBuilder, GuidedTasks};
 
@@ -28,11 +28,15 @@ impl Plugin for GuidedPlugin {
     type Options = NoOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("guided").requires::<dyn SessionLog>().provides::<GuidedTasks>()
+        keelwork_core::manifest!("guided")
+            .requires::<dyn SessionLog>()
+            .collects::<dyn SecretSource>()
+            .provides::<GuidedTasks>()
     }
 
     async fn activate(&self, _: NoOptions, wiring: &mut Wiring) -> Result<()> {
-        let tasks = (self.0)(wiring.require::<dyn SessionLog>()?).build()?;
+        let builder = (self.0)(wiring.require::<dyn SessionLog>()?);
+        let tasks = wiring.collect::<dyn SecretSource>()?.into_iter().fold(builder, GuidedBuilder::secrets).build()?;
         let (sweeper, closer) = (tasks.clone(), tasks.clone());
         wiring.on_run(|_, stop| async move {
             let _ = stop.guard(sweeper.run()).await;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use keelwork_core::log::{Durability, SessionLog};
-use keelwork_core::{Error, Owner, Result, Timestamp, Unique, catch_panic};
+use keelwork_core::{Error, Owner, Result, SecretSource, Timestamp, Unique, catch_panic};
 use parking_lot::Mutex;
 
 use super::book::Dossier;
@@ -19,6 +19,7 @@ use super::{Actuator, GuidedId, GuidedPolicy, GuidedRef, GuidedTask, GuidedVerdi
 /// The settings of a [`GuidedTasks`].
 #[must_use]
 pub struct GuidedBuilder {
+    pub(super) secrets: Vec<Arc<dyn SecretSource>>,
     pub(super) log: Arc<dyn SessionLog>,
     pub(super) actuator: Arc<dyn Actuator>,
     pub(super) policy: Arc<dyn GuidedPolicy>,
@@ -54,6 +55,12 @@ impl GuidedBuilder {
     /// Sets how long one cleanup may take, with the wait for aborted work to stop. The default is 30 s.
     pub fn cleanup_timeout(self, cleanup_timeout: Duration) -> Self {
         Self { cleanup_timeout, ..self }
+    }
+
+    /// Has the secrets of `source` redacted from goals before they are stored.
+    pub fn secrets(mut self, source: Arc<dyn SecretSource>) -> Self {
+        self.secrets.push(source);
+        self
     }
 
     /// Accepts a store in memory, for tests.
@@ -179,6 +186,7 @@ impl GuidedTasks {
             actuator: Arc::new(actuator),
             policy: Arc::new(policy),
             driver: None,
+            secrets: Vec::new(),
             lease: Duration::from_secs(60),
             call_timeout: Duration::from_secs(300),
             cleanup_timeout: Duration::from_secs(30),

@@ -1,6 +1,6 @@
 //! The calls that start a task and that use the actuator.
 
-use keelwork_core::{Error, Result, Timestamp};
+use keelwork_core::{Error, Result, Timestamp, redact};
 use serde_json::json;
 
 use super::book::{Dossier, Holder};
@@ -22,7 +22,8 @@ impl GuidedTasks {
     /// `task.busy` if they have an unfinished one, `task.denied` if the policy refuses the goal, and `task.invalid` if
     /// it is blank or has over 2,048 bytes.
     pub async fn create(&self, owner: impl Into<GuidedRef>, goal: impl Into<String>) -> Result<GuidedTask> {
-        let (target, goal) = (owner.into(), goal.into());
+        let target = owner.into();
+        let goal = redact(&self.0.parts.secrets, goal.into());
         check_goal(&goal)?;
         self.require_healthy()?;
         self.detach(|tasks| async move {

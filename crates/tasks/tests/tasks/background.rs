@@ -225,3 +225,13 @@ async fn stored_format_is_pinned_and_a_later_one_is_refused() {
     assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
     assert_eq!(tasks.cancel(session.key(), "a").await.unwrap_err().code(), "store.newer_format");
 }
+
+#[tokio::test(start_paused = true)]
+async fn known_secret_is_not_stored_with_a_task_or_a_schedule() {
+    let builder = agent(&MemoryLog::new(), &echo(), TasksPlugin::new().without_worker()).secret("kw-0a1b2c3d");
+    let (_agent, tasks, session) = open(builder).await;
+    let task = tasks.start(NewTask::new(session.key(), "a", "use kw-0a1b2c3d")).await.unwrap();
+    let daily = When::cron("0 9 * * *", "UTC").unwrap();
+    let schedule = tasks.schedule(NewSchedule::new(session.key(), "b", daily, "use kw-0a1b2c3d")).await.unwrap();
+    assert_eq!([task.prompt, schedule.prompt], ["use [redacted]"; 2]);
+}

@@ -68,7 +68,8 @@ async fn the_graphs_file_system_is_used() {
 async fn configuration_is_merged_over_the_code() {
     let options = json!({"sandbox": {"enabled": false}, "pass_env": ["API_KEY"]});
     let desk = Desk::on(Site::new(), |site| builder(site.workspace()).configure("workspace", options)).await;
-    assert_eq!(desk.ok("bash", json!({"command": "cd ../outside && printf $API_KEY"})).await, WITHHELD);
+    let printed = desk.ok("bash", json!({"command": "cd ../outside && printf \"$API_KEY ${#API_KEY}\""})).await;
+    assert_eq!(printed, format!("[redacted] {}", WITHHELD.len()));
     assert!(!format!("{:?}", desk.workspace()).contains(WITHHELD));
 }
 
