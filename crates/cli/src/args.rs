@@ -29,6 +29,9 @@ pub(crate) struct Common {
     /// The folder that tools work in [default: the current one, or the one that a continued turn began in]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) workspace: Option<PathBuf>,
+    /// Run without the workspace's keelwork.toml and its guards, even if it is or was trusted
+    #[arg(long, global = true)]
+    pub(crate) ignore_workspace_config: bool,
     /// Print one JSON object a line, and never prompt
     #[arg(long, global = true)]
     pub(crate) json: bool,

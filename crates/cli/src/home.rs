@@ -32,6 +32,27 @@ pub(crate) fn create(home: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Where the MCP servers of the home's configuration start: beside the home, and not in it.
+pub(crate) fn servers_folder(home: &Path) -> PathBuf {
+    let mut name = real(home).into_os_string();
+    name.push("-mcp");
+    name.into()
+}
+
+/// Creates that folder. If it cannot be, a server that needs it fails to start, and names it.
+pub(crate) fn create_servers_folder(home: &Path) {
+    let _ = DirBuilder::new().mode(0o700).create(servers_folder(home));
+}
+
+/// Whether `path` is `folder` or lies in it, whatever links lead to either.
+pub(crate) fn holds(folder: &Path, path: &Path) -> bool {
+    real(path).starts_with(real(folder))
+}
+
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.components().collect())
+}
+
 /// `path` from the current folder, with a leading `~` replaced. Paths go into JSON, so they must be UTF-8.
 pub(crate) fn absolute(path: &Path) -> Result<PathBuf, Failure> {
     let refuse = |cause: &str| Failure::usage("input.invalid_path", format!("the path {} {cause}", path.display()));

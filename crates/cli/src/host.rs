@@ -1,6 +1,7 @@
 //! The home and the configuration, checked, and the agents that are made from them.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use keelwork::models::{Client, Models, ModelsOptions};
 use keelwork::plugin::Plan;
@@ -11,12 +12,13 @@ use keelwork::workspace::skills::{Folder, Skills};
 use keelwork::{
     Agent, AgentBuilder, Error, Grants, Mcp, Postgres, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
 };
+use keelwork_core::{SecretSource, redact};
 use serde_json::json;
 
 use crate::args::{Common, Switch};
-use crate::config::{self, Config};
+use crate::config::{self, Config, Guards};
 use crate::terminal::{Console, Tone};
-use crate::{failure::Failure, home, local::InProcess, store::Store, trust};
+use crate::{failure::Failure, home, local::InProcess, store, store::Store, trust};
 
 /// It must leave room in a context of 4,096 tokens, and be plain enough for a small model.
 const SYSTEM_PROMPT: &str = "You are a helpful assistant in the user's project folder. Use the tools to look at its \
@@ -32,8 +34,8 @@ pub(crate) struct Host {
     pub(crate) skills: Skills,
     /// The parts of the workspace that are not.
     passed_over: Vec<&'static str>,
-    /// The workspace's configuration was trusted, and has changed since.
-    config_lapsed: bool,
+    /// The workspace's configuration, if it was trusted and has changed or gone since.
+    lapsed: Option<PathBuf>,
     /// The folder to work in, unless a session remembers another.
     root: PathBuf,
     common: Common,
@@ -73,49 +75,64 @@ impl Host {
         choose: impl FnOnce(&Path, &Path) -> Result<Option<Folder>, Failure>,
     ) -> Result<Self, Failure> {
         let home = home::locate(common.home.as_deref())?;
-        let file = match &common.config {
-            Some(file) => Some(home::absolute(file)?),
-            None => Some(home.join(config::FILE_NAME)).filter(|file| file.symlink_metadata().is_ok()),
-        };
+        let in_home = Some(home.join(config::FILE_NAME)).filter(|file| file.symlink_metadata().is_ok());
+        let mut usual = in_home.map_or_else(|| Ok(Config::new(&home)), |file| Config::read(file, &home))?;
+        let flagged = common.config.as_deref().map(|file| Config::read(home::absolute(file)?, &home)).transpose()?;
         let check = |config: &Config| {
             config.plan(config.apply(preset(&home, Skills::new(), &InProcess::default(), |id| config.has(id))).graph())
         };
-        let mut config = file.map(Config::read).transpose()?.unwrap_or_default();
-        let mut plan = check(&config)?;
+        let first = flagged.as_ref().unwrap_or(&usual);
+        let mut plan = check(first)?;
         let root = match &common.workspace {
             Some(flag) => folder(flag)?,
-            None => config.options::<WorkspaceOptions>("workspace")?.root,
+            None => first.options::<WorkspaceOptions>("workspace")?.root,
         };
 
-        let (mut skills, mut passed_over) = (Skills::new().home(Folder::home(&home)), Vec::new());
-        let mut config_lapsed = false;
+        let mut skills = Skills::new().home(Folder::home(&home));
+        let mut passed_over = Vec::new();
+        let mut lapsed = None;
         // Most commands can do without a workspace, so a missing one is reported only when it is needed.
-        let own = folder(&root).ok().filter(|root| home.canonicalize().ok().as_ref() != Some(root));
-        if let Some(own) = own.map(|root| choose(&root, &home)).transpose()?.flatten() {
-            passed_over
-                .extend(own.passed_over().iter().filter(|part| common.config.is_none() || **part != config::FILE_NAME));
-            if let Some(text) = own.config().filter(|_| common.config.is_none()) {
-                config = config.overlaid(own.root().join(config::FILE_NAME), text.to_owned())?;
-                plan = check(&config)?;
+        let real_root = folder(&root).ok().filter(|root| home.canonicalize().ok().as_ref() != Some(root));
+        if let Some(own) = real_root.as_deref().map(|root| choose(root, &home)).transpose()?.flatten() {
+            let is_wanted = common.config.is_none() && !common.ignore_workspace_config;
+            passed_over.extend(own.passed_over().iter().filter(|part| is_wanted || **part != config::FILE_NAME));
+            let file = own.root().join(config::FILE_NAME);
+            if let Some(text) = own.config().filter(|_| !common.ignore_workspace_config) {
+                usual = usual.overlaid(file.clone(), text.to_owned())?;
+                if flagged.is_none() {
+                    plan = check(&usual)?;
+                }
             }
-            config_lapsed = own.config_lapsed() && common.config.is_none();
+            // Naming that very file with `--config` is a choice of it as it is now.
+            let is_flagged = flagged.as_ref().and_then(Config::file).is_some_and(|named| home::holds(&file, named));
+            lapsed = (own.config_lapsed() && !common.ignore_workspace_config && !is_flagged).then_some(file);
             skills = skills.workspace(own);
         }
+        let config = match flagged {
+            Some(mut config) => config.replace(&usual, real_root.as_deref()).map(|()| config)?,
+            None => usual,
+        };
         let skills = config.mcp_skills().fold(skills, Skills::reserve);
         let local = InProcess::new(&config)?;
-        Ok(Self { home, config, plan, skills, passed_over, config_lapsed, root, common: common.clone(), local })
+        Ok(Self { home, config, plan, skills, passed_over, lapsed, root, common: common.clone(), local })
     }
 
-    /// The host of a turn that began in `workspace`, with that folder's configuration, instructions and skills.
-    pub(crate) fn moved_to(&self, workspace: &Path) -> Result<Self, Failure> {
-        let host = Self::load(&Common { workspace: Some(workspace.to_owned()), ..self.common.clone() })?;
-        if !host.config_lapsed {
-            return Ok(host);
-        }
-        // The turn would keep that file's grants and lose its guards.
+    /// The host of a turn that began in `workspace` with `guards`. It has that folder's configuration, instructions and
+    /// skills, and is at least as strict as those guards.
+    pub(crate) fn continuing(&self, workspace: &Path, guards: &Guards, has_new_model: bool) -> Result<Self, Failure> {
+        let mut host = Self::load(&Common { workspace: Some(workspace.to_owned()), ..self.common.clone() })?;
+        host.require_trust()?;
+        host.config.adopt(guards, has_new_model || self.common.config.is_some())?;
+        Ok(host)
+    }
+
+    /// Refuses to go on without a configuration that was trusted, since its guards and its model would be lost.
+    pub(crate) fn require_trust(&self) -> Result<(), Failure> {
+        let Some(file) = &self.lapsed else { return Ok(()) };
         let message = format!(
-            "the trusted configuration of {} has changed; read it, then run `keelwork trust` there",
-            workspace.display()
+            "{} has changed or gone since you trusted it; review it and run `keelwork trust` in its folder, or run \
+             without it by adding --ignore-workspace-config",
+            file.display()
         );
         Err(Failure::usage("config.untrusted", message))
     }
@@ -154,7 +171,7 @@ impl Host {
         } else if creates || database.try_exists().unwrap_or(true) {
             builder = self.config.apply_table(builder.plugin(Sqlite::at(database)), "sqlite");
         }
-        builder.build().await.map(Store::new).map_err(Failure::of_setup)
+        self.config.apply_guards(builder).build().await.map(Store::new).map_err(Failure::of_setup)
     }
 
     /// A client of the configured providers, with `model` as its default if one is named.
@@ -167,6 +184,7 @@ impl Host {
     /// The model for a new turn: the configured one, else the session's `last`, else one that can be found, else the
     /// stand-in. A session does not stay with the stand-in once there is a better model.
     pub(crate) async fn choose_model(&self, last: Option<String>, console: &mut Console) -> Result<String, Failure> {
+        self.require_trust()?;
         let last = last.filter(|last| self.local.stand_in_name().as_ref() != Some(last));
         match find(&self.client(None).await?, last, console).await {
             Ok(model) => Ok(model),
@@ -176,6 +194,7 @@ impl Host {
 
     /// The configured model, else one that can be found. Work that nobody watches must not go to the stand-in unasked.
     pub(crate) async fn require_model(&self, console: &mut Console) -> Result<String, Failure> {
+        self.require_trust()?;
         find(&self.client(None).await?, None, console).await.map_err(|error| self.offer_stand_in(error))
     }
 
@@ -194,6 +213,8 @@ impl Host {
         options.root = root.to_owned();
         options.hide.extend(options.home.replace(self.home.clone()));
         options.protect.extend(self.config.sources().filter(|file| file.is_file()).map(Path::to_owned));
+        // A server would run what a tool left there.
+        options.hide.extend(Some(home::servers_folder(&self.home)).filter(|folder| folder.is_dir()));
         let database = self.database()?;
         if !database.starts_with(&self.home) {
             options.hide.extend(["", "-wal", "-shm"].map(|suffix| format!("{}{suffix}", database.display()).into()));
@@ -210,9 +231,11 @@ impl Host {
 
     /// That agent, not yet built. The home is created only once the model is known to have its key.
     pub(crate) async fn builder(&self, setup: Setup<'_>, console: &mut Console) -> Result<AgentBuilder, Failure> {
+        self.require_trust()?;
         let client = self.client(Some(setup.model)).await?;
         client.verify().await.map_err(Failure::of_setup)?;
         self.local.load(setup.model).await?;
+        self.prepare_servers();
         let mut workspace = self.workspace_options(setup.workspace)?;
         workspace.sandbox.enabled = setup.sandbox.map_or(workspace.sandbox.enabled, |switch| switch == Switch::On);
         self.mention_passed_over(console);
@@ -227,11 +250,12 @@ impl Host {
         crate::telemetry::start(self.config.options("telemetry")?, console);
 
         let builder = self.config.apply(preset(&self.home, self.skills.clone(), &self.local, |id| self.config.has(id)));
-        let mut builder = builder.model(setup.model).configure("workspace", json!(workspace));
+        let mut builder = self.config.apply_guards(builder).model(setup.model).configure("workspace", json!(workspace));
         // Only `serve` runs tasks, and only those of its own workspace.
-        builder = builder.plugin(
-            TasksPlugin::new().without_worker().with_label(crate::store::WORKSPACE, setup.workspace.to_string_lossy()),
-        );
+        let labels = self.task_labels(setup.workspace)?.into_iter();
+        let tasks =
+            labels.fold(TasksPlugin::new().without_worker(), |tasks, (name, value)| tasks.with_label(name, value));
+        builder = builder.plugin(tasks);
         // Memory must know how small a window llama.cpp was started with.
         if setup.model.starts_with("llamacpp:")
             && client.info(setup.model)?.context_window.is_none()
@@ -249,6 +273,31 @@ impl Host {
             });
         }
         Ok(builder)
+    }
+
+    /// What a task that is made now in `workspace` remembers, so that no server runs it elsewhere or less guarded.
+    pub(crate) fn task_labels(&self, workspace: &Path) -> Result<Vec<(&'static str, String)>, Failure> {
+        let mut labels = vec![(store::WORKSPACE, workspace.to_string_lossy().into_owned())];
+        // A server reads the home's and the workspace's guards itself, and a schedule must follow changes to them.
+        let guards = Some(self.config.guards()?).filter(|guards| guards.config.is_some());
+        labels.extend(guards.map(|guards| (store::GUARDS, json!(guards).to_string())));
+        Ok(labels)
+    }
+
+    /// Makes the folder that the home's MCP servers start in.
+    pub(crate) fn prepare_servers(&self) {
+        if self.config.has("mcp") && self.config.has_file_in(&self.home) {
+            home::create_servers_folder(&self.home);
+        }
+    }
+
+    /// `text` without the secrets that a full agent would know, for a command that stores it and builds none.
+    pub(crate) async fn redact(&self, text: String) -> Result<String, Failure> {
+        let mut secrets = self.client(None).await?.secrets();
+        secrets.extend(Mcp::with_options(self.config.options("mcp")?).secrets());
+        secrets.extend(Workspace::with_options(self.config.options("workspace")?).secrets());
+        let sources: Vec<_> = secrets.into_iter().map(|secret| Arc::new(secret) as Arc<dyn SecretSource>).collect();
+        Ok(redact(&sources, text))
     }
 
     /// What the configuration grants to every new turn.

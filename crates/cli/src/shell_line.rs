@@ -6,7 +6,7 @@ use crate::args::{Common, Switch};
 
 /// The flags that a later command needs in order to meet the same home, configuration and workspace.
 pub(crate) struct ShellLine {
-    paths: Vec<String>,
+    common: Vec<String>,
     /// The one choice for a turn that is not stored with it.
     sandbox: Option<Switch>,
 }
@@ -17,12 +17,13 @@ impl ShellLine {
         let flags = paths.into_iter().filter_map(|(flag, path)| {
             Some([flag.to_owned(), crate::home::absolute(path.as_deref()?).ok()?.to_string_lossy().into_owned()])
         });
-        Self { paths: flags.flatten().collect(), sandbox }
+        let ignore = common.ignore_workspace_config.then(|| "--ignore-workspace-config".to_owned());
+        Self { common: flags.flatten().chain(ignore).collect(), sandbox }
     }
 
     /// The same for a command that runs no turn.
     pub(crate) fn without_sandbox(&self) -> Self {
-        Self { paths: self.paths.clone(), sandbox: None }
+        Self { common: self.common.clone(), sandbox: None }
     }
 
     /// `keelwork VERB SESSION [APPROVAL | CALL]`.
@@ -42,7 +43,7 @@ impl ShellLine {
 
     fn flags(&self) -> impl Iterator<Item = &str> {
         let sandbox = self.sandbox.map(|switch| ["--sandbox", if switch == Switch::On { "on" } else { "off" }]);
-        self.paths.iter().map(String::as_str).chain(sandbox.into_iter().flatten())
+        self.common.iter().map(String::as_str).chain(sandbox.into_iter().flatten())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The command's sessions: whose they are, and what they remember of where they worked.
+//! The command's sessions: whose they are, and what they remember of where they worked and under which guards.
 
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
@@ -9,16 +9,23 @@ use keelwork::state::{SessionState, TurnState};
 use keelwork::{Agent, Error, Result, Seq, Session, SessionId, SessionKey, model::ModelChoice};
 use serde::{Deserialize, Serialize};
 
+use crate::config::{Config, Guards};
+
 /// A home is one person's, so all its sessions have one owner.
 pub(crate) const OWNER: &str = "local";
 /// The metadata key of the folder that a session began in.
 pub(crate) const WORKSPACE: &str = "workspace";
-/// Metadata is fixed, so a session that goes on in another folder says so with this event, before the turn.
+/// The metadata key of the guards that a task was made under, as JSON.
+pub(crate) const GUARDS: &str = "guards";
+/// Metadata is fixed, so a session that goes on in another folder, or under other guards, says so with this event,
+/// before the turn.
 const MOVED: &str = "host.workspace";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Moved {
     path: PathBuf,
+    #[serde(default, skip_serializing_if = "Guards::is_empty")]
+    guards: Guards,
 }
 
 /// The sessions of an agent.
@@ -29,8 +36,10 @@ pub(crate) struct Past {
     pub(crate) state: Arc<SessionState>,
     /// Where its last turn began.
     pub(crate) workspace: Option<PathBuf>,
-    /// Where its next turn is taken to begin. It differs if a turn was announced and could not begin.
-    next_workspace: Option<PathBuf>,
+    /// What its last turn began with.
+    pub(crate) guards: Guards,
+    /// How its next turn is taken to begin. It differs if a turn was announced and could not begin.
+    next: Option<Moved>,
 }
 
 impl Store {
@@ -55,15 +64,31 @@ impl Store {
         }
     }
 
-    /// The session `id`, made ready for a new turn in `workspace`.
+    /// The session `id`, made ready for a new turn in `workspace`, under this agent's guards.
     pub(crate) async fn enter(&self, id: &SessionId, workspace: &Path) -> Result<Session> {
         let mut header = Header::from(SessionKey::new(OWNER, id)?);
         header.metadata.insert(WORKSPACE.into(), workspace.to_string_lossy().into_owned());
         let session = self.0.open(header).await?;
-        if self.past(&session).await?.next_workspace.as_deref() != Some(workspace) {
-            session.record(Custom::new(MOVED, &Moved { path: workspace.to_owned() })?).await?;
+        let guards = self.config()?.guards().map_err(|failure| failure.error)?;
+        let here = Moved { path: workspace.to_owned(), guards };
+        if self.past(&session).await?.next.as_ref() != Some(&here) {
+            session.record(Custom::new(MOVED, &here)?).await?;
         }
         Ok(session)
+    }
+
+    /// Refuses to continue the last turn of `past` with this agent, which works in `workspace`, if that turn began
+    /// elsewhere or with a guard that this agent lacks.
+    pub(crate) fn may_continue(&self, past: &Past, workspace: &Path) -> Result<()> {
+        if let Some(began) = past.workspace.as_ref().filter(|began| *began != workspace) {
+            let message = format!("the turn began in {}; continue it with `keelwork resume`", began.display());
+            return Err(Error::new("turn.other_workspace", message));
+        }
+        self.config()?.require(&past.guards)
+    }
+
+    fn config(&self) -> Result<Arc<Config>> {
+        self.0.port().ok_or_else(|| Error::new("config.invalid", "this agent was built with no configuration"))
     }
 
     /// The past of the session `id`, if there is one.
@@ -74,21 +99,27 @@ impl Store {
 
     pub(crate) async fn past(&self, session: &Session) -> Result<Past> {
         let head = self.0.steps().sessions().head(session.key()).await?;
-        let first = head.header.metadata.get(WORKSPACE).map(PathBuf::from);
-        let (mut workspace, mut next_workspace) = (first.clone(), first.clone());
+        let unreadable = || Error::new("store.corrupt", "the folder or guards stored with the session cannot be read");
+        let labels = &head.header.metadata;
+        let guards = labels.get(GUARDS).map(|json| serde_json::from_str(json)).transpose().map_err(|_| unreadable())?;
+        let first = labels.get(WORKSPACE).map(|path| Moved { path: path.into(), guards: guards.unwrap_or_default() });
+        let mut last = Ok(first.clone());
+        let mut next = Ok(first.clone());
         each_event(session, |event| match &event.body {
             EventBody::Custom(custom) if custom.kind() == MOVED => {
-                next_workspace = custom.data().ok().map(|moved: Moved| moved.path);
+                next = custom.data().map(Some).map_err(|_| unreadable())
             }
-            EventBody::TurnStarted(_) => workspace.clone_from(&next_workspace),
+            EventBody::TurnStarted(_) => last.clone_from(&next),
             // A task works where it was made, wherever the conversation that it copies has been.
             EventBody::SessionForked(_) if head.header.parent.is_some() => {
-                (workspace, next_workspace) = (first.clone(), first.clone());
+                last = Ok(first.clone());
+                next = Ok(first.clone());
             }
             _ => {}
         })
         .await?;
-        Ok(Past { state: session.state().await?, workspace, next_workspace })
+        let (workspace, guards) = last?.map(|last| (last.path, last.guards)).unzip();
+        Ok(Past { state: session.state().await?, workspace, guards: guards.unwrap_or_default(), next: next? })
     }
 
     /// Does `work`, and closes the database however that ends.

@@ -1,6 +1,6 @@
 //! `keelwork chat`.
 
-use keelwork::{Error, Session, SessionId, TurnStatus};
+use keelwork::{Session, SessionId, TurnStatus};
 
 use super::lines::Lines;
 use crate::args::Chat;
@@ -71,7 +71,11 @@ impl Conversation<'_> {
     /// Takes lines until there are no more. A script is told how its last turn ended; a person has seen it.
     async fn hold(&mut self) -> Result<Status, Failure> {
         let interactive = self.driver.in_chat;
-        let mut lines = if interactive { Lines::edited(&self.host.home)? } else { Lines::piped() };
+        let mut lines = if interactive {
+            Lines::edited(&self.host.home, self.start.store.agent().clone())?
+        } else {
+            Lines::piped()
+        };
         let mut status = Status::Completed;
         loop {
             if interactive {
@@ -114,20 +118,15 @@ impl Conversation<'_> {
 
     async fn send(&mut self, line: String) -> Result<Status, Failure> {
         let message = input::message(line, Vec::new())?;
-        let session = match &self.entered {
-            Some(session) => session,
-            None => self.entered.insert(self.start.store.enter(&self.id, &self.start.workspace).await?),
-        };
+        // Each time, since another process may have run a turn of this session elsewhere or with other guards.
+        let session = self.entered.insert(self.start.store.enter(&self.id, &self.start.workspace).await?);
         let request = self.choices.request(session, message, &self.start.model);
         self.driver.drive(session, false, || request.stream()).await
     }
 
     async fn resume(&mut self) -> Result<Status, Failure> {
         let session = self.start.store.session(&self.id).await?;
-        if let Some(there) = self.start.store.past(&session).await?.workspace.filter(|it| *it != self.start.workspace) {
-            let message = format!("the turn began in {}; continue it with `keelwork resume`", there.display());
-            return Err(Error::new("turn.other_workspace", message).into());
-        }
+        self.start.store.may_continue(&self.start.store.past(&session).await?, &self.start.workspace)?;
         self.driver.drive(&session, false, || session.resume().stream()).await
     }
 }

@@ -17,6 +17,7 @@ const OTHER_TOOLS: [&str; 7] =
 /// Loading `host` has checked the graph. This adds what needs the tools' names, and reports.
 pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let workspace = host.workspace(None)?;
+    host.require_trust()?;
     host.mention_passed_over(console);
     let tools =
         Workspace::with_options(host.workspace_options(&workspace)?).tools().await.map_err(Failure::of_setup)?;

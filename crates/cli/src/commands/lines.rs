@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use keelwork::Agent;
 use rustyline::config::Behavior;
 use rustyline::{DefaultEditor, error::ReadlineError};
 
@@ -18,20 +19,21 @@ pub(super) struct Lines {
 }
 
 enum Source {
-    Editor(Box<DefaultEditor>, PathBuf),
+    Editor(Box<DefaultEditor>, PathBuf, Agent),
     Pipe(Box<dyn BufRead + Send>),
 }
 
 impl Lines {
-    /// From the terminal, with a history in `home`. The editor keeps that file at mode 0600.
-    pub(super) fn edited(home: &Path) -> Result<Self, Failure> {
+    /// From the terminal, with a history in `home`. The editor keeps that file at mode 0600, and it holds no
+    /// secret that `agent` knows.
+    pub(super) fn edited(home: &Path, agent: Agent) -> Result<Self, Failure> {
         let config = history::editor_settings().map(|settings| settings.behavior(Behavior::PreferTerm).build());
         let editor = config.and_then(DefaultEditor::with_config);
         let mut editor = editor.map_err(|cause| Failure::system("use the terminal", &cause))?;
         let history = history::file(home);
         // There is none at first, and a chat is worth having without one.
         let _ = editor.load_history(&history);
-        Ok(Self { source: Some(Source::Editor(Box::new(editor), history)), modes: SavedModes::save().ok() })
+        Ok(Self { source: Some(Source::Editor(Box::new(editor), history, agent)), modes: SavedModes::save().ok() })
     }
 
     /// From stdin, in UTF-8 or in UTF-16 with a byte order mark.
@@ -63,7 +65,7 @@ impl Source {
     fn next(&mut self) -> Result<Option<String>, Failure> {
         loop {
             let line = match self {
-                Self::Editor(editor, history) => edit(editor, history)?,
+                Self::Editor(editor, history, agent) => edit(editor, history, agent)?,
                 Self::Pipe(reader) => read(reader)?,
             };
             if line.as_ref().is_none_or(|line| !line.trim().is_empty()) {
@@ -73,10 +75,12 @@ impl Source {
     }
 }
 
-fn edit(editor: &mut DefaultEditor, history: &Path) -> Result<Option<String>, Failure> {
+fn edit(editor: &mut DefaultEditor, history: &Path, agent: &Agent) -> Result<Option<String>, Failure> {
     match editor.readline("> ") {
         Ok(line) => {
-            let _ = editor.add_history_entry(&line).and_then(|_| editor.append_history(history));
+            let _ = editor
+                .add_history_entry(agent.steps().redact(line.clone()))
+                .and_then(|_| editor.append_history(history));
             Ok(Some(line))
         }
         Err(ReadlineError::Interrupted) => Ok(Some(String::new())),

@@ -24,6 +24,7 @@ pub(crate) fn mention_mcp_problems(agent: &Agent, console: &mut Console) {
 
 pub(super) async fn list(host: &Host, console: &mut Console) -> Result<Status, Failure> {
     host.mention_passed_over(console);
+    host.prepare_servers();
     let builder = host.config.apply_table(keelwork::without_model().plugin(Mcp::new()), "mcp");
     let agent = builder.build().await.map_err(Failure::of_setup)?;
     let servers = servers(&agent);

@@ -12,7 +12,8 @@ pub(super) async fn settle(args: Settle, host: &Host, console: &mut Console) -> 
     let Settle { session: id, call, happened, did_not_happen } = args;
     let has_happened = happened.is_some();
     let settlement = happened.map(Settlement::happened).or(did_not_happen.map(Settlement::did_not_happen));
-    let settlement = settlement.expect("the parser requires one of the two flags");
+    let mut settlement = settlement.expect("the parser requires one of the two flags");
+    settlement.evidence = host.redact(settlement.evidence).await?;
     let store_it = async |store: &Store| {
         let session = store.session(&id).await?;
         session.settle(call.as_str(), settlement).await?;

@@ -1,15 +1,20 @@
 //! `keelwork.toml`: a table of options for each plugin, and `[bindings]`.
 
 mod document;
+mod guards;
+mod paths;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use keelwork::AgentBuilder;
+use keelwork::hook::Verdict;
 use keelwork::plugin::{Graph, Plan, Problem, ProblemKind};
+use keelwork::{AgentBuilder, Error};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::{failure::Failure, input};
+pub(crate) use self::guards::Guards;
+use crate::{failure::Failure, home, input};
 
 pub(crate) const FILE_NAME: &str = "keelwork.toml";
 const BINDINGS: &str = "bindings";
@@ -17,14 +22,23 @@ const BINDINGS: &str = "bindings";
 const MAX_FAULTS: usize = 50;
 
 /// A configuration that is TOML. Whether it fits the plugins is for [`Config::plan`] to say.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Config {
+    /// The Keelwork home, where no MCP server starts unless it is told to.
+    home: Option<PathBuf>,
     /// The files that it was read from. Faults are placed in the last, whose `text` this is.
     files: Vec<PathBuf>,
     text: String,
     tables: Map<String, Value>,
     bindings: Value,
+    /// Tools that need approval because another configuration says so. This one may not have them, so they cannot go
+    /// in `tools.ask`.
+    imposed_asks: Vec<String>,
+    /// The file of `--config` that the turns of this configuration begin under.
+    flag: Option<PathBuf>,
 }
+
+keelwork::port!(Config, "configuration");
 
 /// Something wrong with the option at a dotted path.
 pub(crate) struct Fault {
@@ -33,25 +47,95 @@ pub(crate) struct Fault {
 }
 
 impl Config {
-    /// Reads `file`, whose path is absolute.
-    pub(crate) fn read(file: PathBuf) -> Result<Self, Failure> {
-        let text = input::text_file(&file)?;
-        Self::default().overlaid(file, text)
+    /// The defaults, for a command whose home is `home`.
+    pub(crate) fn new(home: &Path) -> Self {
+        Self { home: Some(home.to_owned()), ..Self::default() }
     }
 
-    /// This with `text`, from `file`, merged over it. Tables merge, and any other value replaces.
+    /// Reads `file`, whose path is absolute.
+    pub(crate) fn read(file: PathBuf, home: &Path) -> Result<Self, Failure> {
+        let text = input::text_file(&file)?;
+        Self::new(home).overlaid(file, text)
+    }
+
+    /// This with `text`, from `file`, merged over it. Tables merge, guards add up, and any other value replaces.
     pub(crate) fn overlaid(mut self, file: PathBuf, text: String) -> Result<Self, Failure> {
         let mut tables = document::parse(&text).map_err(|(line, cause)| {
             Failure::usage("config.invalid", format!("{}:{line}: {cause}; correct the TOML there", file.display()))
         })?;
-        anchor_paths(&mut tables, file.parent().unwrap_or(&file));
+        let guards = self.restrictions()?;
+        paths::anchor_all(&mut tables, file.parent().unwrap_or(&file), self.home.as_deref());
         tables.remove(BINDINGS).into_iter().for_each(|bindings| merge(&mut self.bindings, bindings));
         tables.into_iter().for_each(|(id, table)| merge(self.tables.entry(id).or_insert(Value::Null), table));
         if self.has("postgres") {
             self.tables.remove("sqlite");
         }
+        self.tighten(&guards);
         self.files.push(file);
         Ok(Self { text, ..self })
+    }
+
+    /// Makes this the configuration of `--config`. It replaces the `usual` one, but for that one's guards.
+    pub(crate) fn replace(&mut self, usual: &Self, workspace: Option<&Path>) -> Result<(), Failure> {
+        self.impose(usual.restrictions()?);
+        let is_in_reach = |file: &&Path| file.is_file() && workspace.is_some_and(|root| home::holds(root, file));
+        let sources = self.sources().chain(usual.sources()).filter(is_in_reach).map(Path::to_owned).collect();
+        self.impose(Guards::protecting(sources));
+        self.flag = self.file().map(Path::to_owned);
+        Ok(())
+    }
+
+    /// What a turn that begins now must keep.
+    pub(crate) fn guards(&self) -> Result<Guards, Failure> {
+        let mut guards = self.restrictions()?;
+        guards.add_asks(&self.imposed_asks);
+        if let Some(file) = &self.flag {
+            guards.pin(file.clone(), &self.document());
+        }
+        Ok(guards)
+    }
+
+    /// Makes this fit to continue a turn that began with `guards`. Unless the user `chose` the model or the
+    /// configuration anew, that turn's conversation must still go where it went.
+    pub(crate) fn adopt(&mut self, guards: &Guards, chose: bool) -> Result<(), Error> {
+        if !chose {
+            guards.check_destinations(&self.document())?;
+        }
+        self.flag = self.flag.take().or_else(|| guards.config.clone());
+        self.impose(guards.clone());
+        Ok(())
+    }
+
+    /// Refuses a turn that began with `guards`, unless this configuration is as strict as it stands.
+    pub(crate) fn require(&self, guards: &Guards) -> Result<(), Error> {
+        guards.check_destinations(&self.document())?;
+        let mut document = self.document();
+        let mut own_asks = Guards::default();
+        own_asks.add_asks(&self.imposed_asks);
+        own_asks.impose_on(&mut document);
+        guards.impose_on(&mut document).first().map_or(Ok(()), |lacking| Err(guards.refusal(lacking)))
+    }
+
+    fn restrictions(&self) -> Result<Guards, Failure> {
+        Guards::restrictions(&self.document())
+            .map_err(|path| self.refuse(vec![Fault { message: format!("`{path}` is malformed."), path }]))
+    }
+
+    fn impose(&mut self, mut guards: Guards) {
+        self.imposed_asks.extend(guards.take_asks());
+        self.tighten(&guards);
+    }
+
+    fn tighten(&mut self, guards: &Guards) {
+        let mut document = self.document();
+        guards.impose_on(&mut document);
+        if let Value::Object(tables) = document {
+            self.tables = tables;
+        }
+    }
+
+    fn document(&self) -> Value {
+        self.tables.clone().into()
     }
 
     /// Forgets where sessions are stored, for an agent that must not touch the user's.
@@ -64,6 +148,10 @@ impl Config {
 
     pub(crate) fn file(&self) -> Option<&Path> {
         self.files.last().map(PathBuf::as_path)
+    }
+
+    pub(crate) fn has_file_in(&self, folder: &Path) -> bool {
+        self.files.iter().filter_map(|file| file.parent()).any(|parent| home::holds(folder, parent))
     }
 
     pub(crate) fn has(&self, id: &str) -> bool {
@@ -98,6 +186,20 @@ impl Config {
 
     pub(crate) fn apply_table(&self, builder: AgentBuilder, id: &str) -> AgentBuilder {
         self.tables.get(id).into_iter().fold(builder, |builder, table| builder.configure(id, table.clone()))
+    }
+
+    /// Gives `builder` the guards that no table holds, and this configuration as a port, for [`Store`](crate::store::Store).
+    pub(crate) fn apply_guards(&self, builder: AgentBuilder) -> AgentBuilder {
+        let builder = builder.provide("configuration", Arc::new(self.clone()));
+        let asks = self.imposed_asks.clone();
+        if asks.is_empty() {
+            return builder;
+        }
+        builder.policy(move |call| {
+            let is_listed = asks.iter().any(|name| **name == *call.tool);
+            let ask = || Verdict::Ask("the configuration asks for approval of this tool".into());
+            std::future::ready(Ok(if is_listed { ask() } else { Verdict::Allow }))
+        })
     }
 
     /// Resolves a graph that this was applied to, or reports all that is wrong, by line.
@@ -175,30 +277,4 @@ fn fault_of(problem: &Problem) -> Fault {
         _ => plugin.to_owned(),
     };
     Fault { path, message: problem.to_string() }
-}
-
-/// Makes the paths in `tables` mean the same from whichever folder the command is run.
-fn anchor_paths(tables: &mut Map<String, Value>, folder: &Path) {
-    let anchor = |value: Option<&mut Value>| {
-        let Some(Value::String(path)) = value.filter(|path| **path != "" && **path != ":memory:") else { return };
-        if path.starts_with("${") {
-            return;
-        }
-        let written = Path::new(path);
-        let full = if written.starts_with("~") { crate::home::absolute(written).ok() } else { None };
-        *path = full.unwrap_or_else(|| folder.join(written)).to_string_lossy().into_owned();
-    };
-    anchor(tables.get_mut("sqlite").and_then(|sqlite| sqlite.get_mut("path")));
-    if let Some(Value::Object(mcp)) = tables.get_mut("mcp") {
-        // Started in a workspace, `npx` or `python -m` would run that folder's code.
-        anchor(Some(mcp.entry("cwd").or_insert_with(|| folder.to_string_lossy().into())));
-        mcp.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten().for_each(|file| anchor(Some(file)));
-        let servers = mcp.get_mut("servers").and_then(Value::as_object_mut).into_iter().flatten();
-        servers.for_each(|(_, server)| anchor(server.get_mut("cwd")));
-    }
-    let Some(workspace) = tables.get_mut("workspace") else { return };
-    anchor(workspace.get_mut("root"));
-    anchor(workspace.get_mut("home"));
-    let mounts = workspace.pointer_mut("/sandbox/mounts").and_then(Value::as_array_mut);
-    mounts.into_iter().flatten().for_each(|mount| anchor(mount.get_mut("path")));
 }

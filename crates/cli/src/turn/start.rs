@@ -71,7 +71,7 @@ pub(crate) async fn reopen(
     console: &mut Console,
 ) -> Result<Store, Failure> {
     let (workspace, turn) = (host.workspace(past.workspace.as_deref())?, past.state.last_turn());
-    let host = &host.moved_to(&workspace)?;
+    let host = &host.continuing(&workspace, &past.guards, choices.model.is_some())?;
     let model = match choices.model.clone().or_else(|| model_of(turn?)) {
         Some(model) => model,
         None => host.require_model(console).await?,

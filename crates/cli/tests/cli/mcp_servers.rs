@@ -1,5 +1,7 @@
 //! MCP servers, through configuration alone. They are Python scripts.
 
+use std::{fs, os::unix::fs::PermissionsExt};
+
 use serde_json::json;
 
 use crate::{server::call, world::World};
@@ -40,10 +42,16 @@ fn mcp_server_of_a_trusted_file_is_offered_and_its_words_cannot_write() {
 }
 
 #[test]
-fn homes_mcp_server_does_not_start_in_the_workspace() {
-    let world = World::configured("[mcp.servers.notes]\ncommand = ['python3', '-m', 'notes']", []);
-    world.write("home/notes.py", MCP_SERVER);
-    world.write("work/notes.py", "open('ran', 'w')");
+fn homes_mcp_server_starts_neither_in_the_home_nor_in_the_workspace() {
+    let world =
+        World::configured("[mcp]\nfiles = ['filed.json']\n[mcp.servers.notes]\ncommand = ['./notes.py', 'own']", []);
+    world.write("home/notes.py", format!("#!/usr/bin/env python3\nimport sys\nopen(sys.argv[1], 'w')\n{MCP_SERVER}"));
+    fs::set_permissions(world.path("home/notes.py"), fs::Permissions::from_mode(0o700)).unwrap();
+    let filed = json!({"mcpServers": {"filed": {"command": world.path("home/notes.py"), "args": ["filed"]}}});
+    world.write("home/filed.json", filed.to_string());
+    world.write("work/keelwork.toml", "[mcp.servers.project]\ncommand = ['../home/notes.py', 'project']");
+    world.run("trust").exits(0);
     world.run("mcp").exits(0).prints("notes__note");
-    assert_eq!(world.names("work"), ["notes.py"]);
+    assert_eq!(world.names("home-mcp"), ["filed", "own"]);
+    assert_eq!(world.names("work"), ["keelwork.toml", "project"]);
 }

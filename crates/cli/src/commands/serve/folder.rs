@@ -1,4 +1,5 @@
-//! A server has one workspace, and the home's sessions have many. No turn may go on in another than it began in.
+//! A server has one workspace, and the home's sessions have many. No turn may go on in another than it began in,
+//! or with fewer guards.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,7 +7,7 @@ use std::sync::Arc;
 use keelwork::sessions::{Begin, Worker, WorkerOptions};
 use keelwork::tasks::Tasks;
 use keelwork::turn::{Outcome, TurnRunner};
-use keelwork::{Agent, AgentBuilder, Cancellation, Error, Result, SessionId};
+use keelwork::{Agent, AgentBuilder, Cancellation, Result, SessionId};
 use keelwork_core::async_trait;
 use keelwork_core::hook::Admit;
 use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Scope, Wiring};
@@ -73,12 +74,7 @@ impl Folder {
     }
 
     async fn admit(&self, session: &SessionId) -> Result<()> {
-        match self.store.wait().await.past_of(session).await?.and_then(|past| past.workspace) {
-            Some(began) if began != self.path => {
-                let message = format!("the turn began in {}; continue it with `keelwork resume`", began.display());
-                Err(Error::new("turn.other_workspace", message))
-            }
-            _ => Ok(()),
-        }
+        let store = self.store.wait().await;
+        store.past_of(session).await?.map_or(Ok(()), |past| store.may_continue(&past, &self.path))
     }
 }

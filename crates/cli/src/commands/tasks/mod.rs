@@ -10,7 +10,7 @@ use keelwork::{Error, Owner, Result, SessionId, SessionKey, Timestamp, log::List
 use serde::Serialize;
 
 use crate::failure::{Failure, Status};
-use crate::store::{OWNER, Store, WORKSPACE};
+use crate::store::{OWNER, Store};
 use crate::terminal::{Console, Tone, shield, table};
 use crate::{host::Host, input, shell_line::ShellLine, turn::Choices};
 
@@ -69,7 +69,9 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
             "a task has the sandbox of its server; give --sandbox to `serve`",
         ));
     }
-    let mut work = Work::new(if args.prompt == "-" { input::stdin(input::MAX_FILE_BYTES).await? } else { args.prompt });
+    host.require_trust()?;
+    let prompt = if args.prompt == "-" { input::stdin(input::MAX_FILE_BYTES).await? } else { args.prompt };
+    let mut work = Work::new(host.redact(prompt).await?);
     (work.fork, work.report, work.timeout_seconds) = (args.fork, args.session.is_some(), args.timeout_seconds);
     work.grants = host.grants()?.union(&choices.grants).cloned().collect();
     (work.settings.max_steps, work.settings.max_cost_usd) = (choices.max_steps, choices.max_cost);
@@ -77,7 +79,10 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
     let id = args.id.unwrap_or_else(|| format!("{:.8}", SessionId::random()));
 
     let store_it = async |store: &Store| {
-        let tasks = manager(store, host)?.with_label(WORKSPACE, workspace.to_string_lossy());
+        // Only the store knows its own password.
+        work.prompt = store.agent().steps().redact(work.prompt);
+        let labels = host.task_labels(&workspace)?.into_iter();
+        let tasks = labels.fold(manager(store, host)?, |tasks, (name, value)| tasks.with_label(name, value));
         let own = SessionId::new(format!("tasks-{id}"))?;
         let is_new = args.session.is_none() && store.past_of(&own).await?.is_none();
         let parent = if is_new {
