@@ -1,10 +1,10 @@
 //! Bytes of any encoding as text.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 pub use encoding_rs::Encoding;
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 /// How much text a legacy encoding is guessed from.
 const SAMPLE_BYTES: usize = 64 << 10;
@@ -61,9 +61,19 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
             let end = bytes.len().min(Encoding::ascii_valid_up_to(bytes) + SAMPLE_BYTES);
             let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
             detector.feed(&bytes[..end], end == bytes.len());
-            detector.guess(None, Utf8Detection::Deny)
+            let guess = detector.guess(None, Utf8Detection::Deny);
+            if rests_on_one_character(guess, &bytes[..end]) { WINDOWS_1252 } else { guess }
         }
     }
+}
+
+/// Whether `guess` reads at most one character differently from Windows-1252, the commonest legacy encoding. That is
+/// too little to go on: it would turn the `£` of a price list into a Polish `Ł`.
+fn rests_on_one_character(guess: &'static Encoding, sample: &[u8]) -> bool {
+    let read = |encoding: &'static Encoding, byte: u8| encoding.decode_without_bom_handling(&[byte]).0.into_owned();
+    let bytes: BTreeSet<_> = sample.iter().copied().filter(|byte| !byte.is_ascii()).collect();
+    guess.is_single_byte()
+        && bytes.into_iter().filter(|byte| read(guess, *byte) != read(WINDOWS_1252, *byte)).count() <= 1
 }
 
 /// Whether at least half of what is not ASCII is valid UTF-8, which in other encodings happens only here and there.
@@ -75,7 +85,7 @@ fn is_mostly_utf8(bytes: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use encoding_rs::{EUC_KR, GBK, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
+    use encoding_rs::{EUC_KR, GBK, SHIFT_JIS, WINDOWS_1250, WINDOWS_1251};
 
     use super::*;
 
@@ -88,6 +98,8 @@ mod tests {
             (WINDOWS_1251, "имя;город\nОльга;Самара\n"),
             (WINDOWS_1250, "jméno;město\nJiří;Přerov\n"),
             (WINDOWS_1252, "name;town\nZoë;Zürich\n"),
+            (WINDOWS_1252, "tea costs £5, and cake £7\n"),
+            (WINDOWS_1252, "Tromsø\n"),
         ] {
             let bytes = encoding.encode(text).0;
             let decoded = decode(&bytes, None);

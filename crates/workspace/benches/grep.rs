@@ -3,9 +3,11 @@
 //!
 //! Run it with `cargo bench -p keelwork-workspace`. The two take turns, so that a busy machine slows both alike.
 
-use std::time::{Duration, Instant};
-use std::{error::Error, fs, mem::MaybeUninit, path::Path, process::Command};
+mod clock;
 
+use std::{error::Error, fs, path::Path, process::Command};
+
+use clock::{median_ms, timed};
 use keelwork_workspace::Workspace;
 use serde_json::json;
 
@@ -37,33 +39,6 @@ fn generate(root: &Path) -> std::io::Result<usize> {
         bytes += text.len();
     }
     Ok(bytes)
-}
-
-/// The processor time of this process and of its finished children.
-#[allow(unsafe_code)]
-fn cpu() -> Duration {
-    let of = |who| {
-        let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-        // SAFETY: the pointer is to a whole `rusage`, and zeroes are a valid one should the call fail.
-        let usage = unsafe {
-            libc::getrusage(who, usage.as_mut_ptr());
-            usage.assume_init()
-        };
-        [usage.ru_utime, usage.ru_stime].map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
-    };
-    [libc::RUSAGE_SELF, libc::RUSAGE_CHILDREN].into_iter().flat_map(of).sum()
-}
-
-/// What `work` gives, and its wall and processor time.
-async fn timed<T>(work: impl IntoFuture<Output = T>) -> (T, [Duration; 2]) {
-    let (started, used) = (Instant::now(), cpu());
-    (work.await, [started.elapsed(), cpu() - used])
-}
-
-fn median_ms(samples: &[[Duration; 2]], which: usize) -> f64 {
-    let mut times: Vec<_> = samples.iter().map(|sample| sample[which]).collect();
-    times.sort();
-    times[times.len() / 2].as_secs_f64() * 1000.0
 }
 
 #[tokio::main(flavor = "current_thread")]

@@ -41,6 +41,11 @@ pub(crate) fn shown(content: &[u8]) -> String {
     if decoded.encoding == UTF_8 { lenient(&content[decoded.bom.len()..]) } else { decoded.text.into_owned() }
 }
 
+/// Whether lines end in CR alone, as some spreadsheets still save them. The tools see such a file with LF.
+fn has_only_cr(text: &str) -> bool {
+    !text.contains('\n') && text.contains('\r')
+}
+
 /// A file of any size, of which as much is loaded as `edit` would load, so that every tool finds the same encoding.
 pub(crate) struct Loaded<R> {
     /// All of the file, unless it is binary or too large to change.
@@ -72,6 +77,9 @@ impl<R: Read> Loaded<R> {
     {
         let decoded = decode(&self.start, None);
         let (encoding, bom) = (decoded.encoding, decoded.bom.len());
+        if self.start.len() <= MAX_CHANGED_BYTES && has_only_cr(&decoded.text) {
+            return (encoding, Box::new(Cursor::new(shown(&self.start).replace('\r', "\n"))));
+        }
         let mut start = Cursor::new(self.start);
         start.set_position(bom as u64);
         let body = start.chain(self.rest);
@@ -103,6 +111,7 @@ pub(crate) struct Document<'a> {
     /// It is UTF-8 with stray bytes. `text` then has a character for each byte, which loses nothing, so only ASCII can
     /// be added to it.
     pub(crate) is_mixed: bool,
+    has_only_cr: bool,
 }
 
 impl<'a> Document<'a> {
@@ -115,7 +124,9 @@ impl<'a> Document<'a> {
         let is_mixed = decoded.damaged && decoded.encoding == UTF_8;
         let body = &content[decoded.bom.len()..];
         let text = if is_mixed { WINDOWS_1252.decode_without_bom_handling(body).0 } else { decoded.text };
-        Some(Self { content, bom: decoded.bom, text, encoding: decoded.encoding, is_mixed })
+        let has_only_cr = has_only_cr(&text);
+        let text = if has_only_cr { text.replace('\r', "\n").into() } else { text };
+        Some(Self { content, bom: decoded.bom, text, encoding: decoded.encoding, is_mixed, has_only_cr })
     }
 
     /// Whether storing its own text again would keep every byte. Damage prevents that, and so does a character that a
@@ -127,20 +138,20 @@ impl<'a> Document<'a> {
     /// The file, given a changed copy of its `text`. `None` if its encoding lacks a character.
     pub(crate) fn edited(&self, text: &str) -> Option<Vec<u8>> {
         let encoding = if self.is_mixed { WINDOWS_1252 } else { self.encoding };
-        Some([self.bom, &encode(text, encoding)?].concat())
+        self.stored(text, encoding)
     }
 
     /// The file with `text` in place of all of its own, and with the line ending that most of its lines have.
     pub(crate) fn rewritten(&self, text: &str) -> Option<Vec<u8>> {
         let text = if self.bom.is_empty() { text } else { text.trim_start_matches('\u{feff}') };
-        let feeds = self.text.matches('\n').count();
-        let text = if 2 * self.text.matches("\r\n").count() > feeds {
-            text.replace("\r\n", "\n").replace('\n', "\r\n")
-        } else if feeds == 0 && self.text.contains('\r') {
-            text.replace("\r\n", "\n").replace('\n', "\r")
-        } else {
-            text.to_owned()
-        };
-        Some([self.bom, &encode(&text, self.encoding)?].concat())
+        if 2 * self.text.matches("\r\n").count() > self.text.matches('\n').count() {
+            return self.stored(&text.replace("\r\n", "\n").replace('\n', "\r\n"), self.encoding);
+        }
+        self.stored(text, self.encoding)
+    }
+
+    fn stored(&self, text: &str, encoding: &'static Encoding) -> Option<Vec<u8>> {
+        let text = if self.has_only_cr { &text.replace("\r\n", "\n").replace('\n', "\r") } else { text };
+        Some([self.bom, &encode(text, encoding)?].concat())
     }
 }

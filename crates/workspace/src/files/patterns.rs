@@ -54,6 +54,7 @@ impl Patterns {
     }
 
     /// Whether only a search can tell what they match.
+    #[cfg(target_os = "linux")]
     pub(crate) fn need_search(&self) -> bool {
         self.relative.is_some() || !self.absolute.is_empty()
     }

@@ -19,20 +19,44 @@ use crate::undo::{Gap, change::holds_secret};
 
 /// The most files and folders in a copy.
 const MAX_ENTRIES: usize = 1_000_000;
+/// The most ignored ones that are listed. They are not copied, but undo can then say that one was lost.
+const MAX_IGNORED: usize = 20_000;
+/// Ignored folders that tools fill, and can fill again. What changes in them is not worth reporting.
+const GENERATED: [&str; 14] = [
+    "node_modules",
+    "target",
+    "build",
+    "dist",
+    "out",
+    "obj",
+    "coverage",
+    "venv",
+    ".venv",
+    "__pycache__",
+    ".cache",
+    ".next",
+    ".gradle",
+    ".tox",
+];
 
 /// A copy of a workspace, and what is known of changes since it was made.
 pub(super) struct Tree {
     pub(super) store: Store,
     /// `None` if the next scan must look at everything.
     watcher: Option<Watcher>,
-    /// The rules that hold in each folder of the copy.
-    rules: HashMap<WorkspacePath, Rules>,
+    /// The rules that hold in each folder that is listed. `None` in one that is ignored as a whole.
+    rules: HashMap<WorkspacePath, Option<Rules>>,
+    /// How many ignored entries there are, at most.
+    ignored: usize,
     /// Files with several names. A change through one name brings no event for the others.
     linked: BTreeSet<WorkspacePath>,
     /// An ignore file changed while a command ran.
     has_new_rules: bool,
     scans: u64,
 }
+
+/// A folder to list, with the rules of the folder above it unless it is ignored.
+type Folder = (WorkspacePath, Metadata, Option<Rules>);
 
 /// What one scan works with.
 pub(super) struct Scan<'a> {
@@ -47,7 +71,15 @@ pub(super) struct Scan<'a> {
 
 impl Tree {
     pub(super) fn new(store: Store) -> Self {
-        Self { store, watcher: None, rules: HashMap::new(), linked: BTreeSet::new(), has_new_rules: false, scans: 0 }
+        Self {
+            store,
+            watcher: None,
+            rules: HashMap::new(),
+            ignored: 0,
+            linked: BTreeSet::new(),
+            has_new_rules: false,
+            scans: 0,
+        }
     }
 
     /// Updates the copy, and adds each path that differs to `scan.found`. After an error, drop the tree.
@@ -86,7 +118,9 @@ impl Tree {
         self.watcher = Watcher::new(root);
         self.rules.clear();
         self.linked.clear();
-        let rules = Rules::above(root).unwrap_or_default();
+        self.ignored =
+            self.store.entries.values().filter(|entry| entry.content == Content::Missing(Gap::Ignored)).count();
+        let rules = Some(Rules::above(root).unwrap_or_default());
         self.scan_folders((WorkspacePath::default(), root.metadata()?, rules), scan)?;
         self.drop_unmet(&WorkspacePath::default(), scan)
     }
@@ -95,29 +129,28 @@ impl Tree {
         // A folder that was moved away or ignored may still send events.
         let Some(rules) = path.split().and_then(|(folder, _)| self.rules.get(&folder)).cloned() else { return Ok(()) };
         if let Ok(found) = scan.files.fs.root().join(path.as_path()).symlink_metadata()
-            && self.meet(path, &found, &rules, scan)?
+            && let Some(folder) = self.meet(path, found, rules.as_ref(), scan)?
         {
-            self.scan_folders((path.clone(), found, rules), scan)?;
+            self.scan_folders(folder, scan)?;
         }
         self.drop_unmet(path, scan)
     }
 
-    /// Meets all that is below a folder, given the rules of the folder above it.
-    fn scan_folders(&mut self, first: (WorkspacePath, Metadata, Rules), scan: &mut Scan<'_>) -> io::Result<()> {
+    /// Meets all that is below a folder.
+    fn scan_folders(&mut self, first: Folder, scan: &mut Scan<'_>) -> io::Result<()> {
         let mut waiting = vec![first];
         while let Some((folder, found, above)) = waiting.pop() {
             let place = scan.files.fs.root().join(folder.as_path());
             // The watch comes first, so that nothing can change unnoticed after it was listed.
             self.watcher.take_if(|watcher| !watcher.add(&folder, &place, &found));
-            let entries = place.read_dir().into_iter().flatten().flatten();
+            let limit = if above.is_some() { MAX_ENTRIES } else { MAX_IGNORED };
+            let entries = place.read_dir().into_iter().flatten().flatten().take(limit);
             let entries: Vec<_> = entries.map(|entry| (entry.file_name(), entry)).collect();
-            let rules = above.entering(scan.files, &folder, |source| entries.iter().any(|(name, _)| name == source));
+            let has = |source: &str| entries.iter().any(|(name, _)| name == source);
+            let rules = above.map(|above| above.entering(scan.files, &folder, has));
             for (name, entry) in entries {
-                let path = folder.child(name);
-                if let Ok(found) = entry.metadata()
-                    && self.meet(&path, &found, &rules, scan)?
-                {
-                    waiting.push((path, found, rules.clone()));
+                if let Ok(found) = entry.metadata() {
+                    waiting.extend(self.meet(&folder.child(name), found, rules.as_ref(), scan)?);
                 }
             }
             self.rules.insert(folder, rules);
@@ -125,25 +158,39 @@ impl Tree {
         Ok(())
     }
 
-    /// Updates the entry of something that exists, and says whether it is a folder to go into.
-    fn meet(&mut self, path: &WorkspacePath, found: &Metadata, rules: &Rules, scan: &mut Scan<'_>) -> io::Result<bool> {
+    /// Updates the entry of something that exists, and returns it if it is a folder to list.
+    fn meet(
+        &mut self,
+        path: &WorkspacePath,
+        found: Metadata,
+        rules: Option<&Rules>,
+        scan: &mut Scan<'_>,
+    ) -> io::Result<Option<Folder>> {
         if scan.stop.is_cancelled() {
             return Err(io::Error::other("the call was stopped"));
         }
-        let kind = kind_of(found);
+        let kind = kind_of(&found);
         if kind == Kind::Special || path.as_path().ends_with(GIT) || scan.files.hides(path, kind) {
-            return Ok(false);
+            return Ok(None);
         }
         let known = self.store.entries.get_mut(path.as_path().as_os_str()).map(|entry| {
             entry.scan = self.scans;
             *entry
         });
         let was_ignored = known.map(|entry| entry.content == Content::Missing(Gap::Ignored));
-        let is_ignored = was_ignored.filter(|_| scan.keeps_verdicts).unwrap_or_else(|| rules.ignore(path, kind));
+        let is_ignored = was_ignored
+            .filter(|_| scan.keeps_verdicts)
+            .unwrap_or_else(|| rules.is_none_or(|rules| rules.ignore(path, kind)));
+        if is_ignored && known.is_none() {
+            if self.ignored >= MAX_IGNORED {
+                return Ok(None);
+            }
+            self.ignored += 1;
+        }
         if kind == Kind::File && found.nlink() > 1 && !is_ignored {
             self.linked.insert(path.clone());
         }
-        let stamp = stamp_of(found);
+        let stamp = stamp_of(&found);
         let is_same = known.is_some_and(|entry| entry.stamp == stamp && !entry.is_recent);
         if !is_same || was_ignored != Some(is_ignored) {
             if self.store.entries.len() >= MAX_ENTRIES {
@@ -155,14 +202,16 @@ impl Tree {
             let content = match kind {
                 _ if is_ignored => Content::Missing(Gap::Ignored),
                 Kind::Folder => Content::Folder,
-                Kind::File | Kind::Link | Kind::Special => self.copy(path, found, known, scan)?,
+                Kind::File | Kind::Link | Kind::Special => self.copy(path, &found, known, scan)?,
             };
             let entry = Entry { stamp, content, is_recent, scan: self.scans };
             self.store.set(path.as_path().as_os_str(), Some(entry))?;
             let born = found.created().or_else(|_| found.modified()).ok();
             scan.report(path, Difference { before: known, after: Some(entry), born });
         }
-        Ok(kind == Kind::Folder && !is_ignored)
+        let is_listed =
+            kind == Kind::Folder && !(is_ignored && is_generated(&scan.files.fs.root().join(path.as_path())));
+        Ok(is_listed.then(|| (path.clone(), found, rules.filter(|_| !is_ignored).cloned())))
     }
 
     fn copy(
@@ -220,6 +269,10 @@ impl Scan<'_> {
             self.found.push((path.clone(), difference));
         }
     }
+}
+
+fn is_generated(folder: &Path) -> bool {
+    GENERATED.iter().any(|name| folder.ends_with(name)) || folder.join("CACHEDIR.TAG").exists()
 }
 
 fn kind_of(found: &Metadata) -> Kind {

@@ -191,6 +191,14 @@ impl Store {
     }
 }
 
+impl Drop for Store {
+    fn drop(&mut self) {
+        let _ = self.flush();
+        // Closing would not do: a process that another thread has just forked shares the lock.
+        let _ = self.index.get_ref().unlock();
+    }
+}
+
 impl Mark {
     /// The entries of that moment. `None` if the store has been cleared since.
     pub(crate) fn entries(&self) -> Option<Entries> {

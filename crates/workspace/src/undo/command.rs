@@ -29,17 +29,23 @@ const CLOCK_TICK: Duration = Duration::from_millis(10);
 /// One is stored before a command runs, and one or more after it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CommandRecord {
+    /// The workspace's folder.
     pub(crate) workspace: PathBuf,
+    /// The call that runs the command.
     pub(crate) call: CallId,
     /// In the first, where the copy of the workspace is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<Mark>,
+    /// The files and links that it changed, each with its old content in a blob.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) files: Vec<FileChange>,
+    /// The folders that it created.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) created_folders: Vec<WorkspacePath>,
+    /// The folders that it removed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) removed_folders: Vec<WorkspacePath>,
+    /// What it changed that undo cannot take back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) uncovered: Vec<Uncovered>,
     /// Whether it is the last.
@@ -146,11 +152,16 @@ impl<'a> Description<'a> {
         let mut this = Self { snapshot, redact, movable, record: blank.clone(), blobs: Vec::new(), paths: 0, bytes: 0 };
         let mut records = Vec::new();
         let mut uncovered = Vec::new();
+        let mut named: Option<&WorkspacePath> = None;
         // If there are too many, old content matters more than new files.
         let (old, new): (Vec<_>, Vec<_>) = differences.iter().partition(|(_, difference)| difference.before.is_some());
         for (path, difference) in old.into_iter().chain(new) {
-            if let Err(reason) = this.add(path, difference) {
+            // A folder that is named stands for what it held.
+            if let Err(reason) = this.add(path, difference)
+                && named.is_none_or(|folder| !path.as_path().starts_with(folder.as_path()))
+            {
                 uncovered.push(Uncovered { path: Some(path.to_string()), reason });
+                named = Some(path);
             }
             let bytes: usize = this.blobs.iter().map(|blob| blob.bytes().len()).sum();
             if this.record.files.len() == EVENT_FILES || bytes >= EVENT_BYTES {

@@ -71,7 +71,7 @@ pub struct Uncovered {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Gap {
-    /// An ignored file was changed or removed, or an ignored folder removed.
+    /// An ignored file or folder was changed or removed.
     Ignored,
     /// The file is or was over 16 MiB.
     TooLarge,

@@ -152,3 +152,12 @@ async fn legacy_encodings_are_read_searched_and_edited() {
         assert!(std::fs::read(desk.root.join("file")).unwrap() == stored(&text.replace(old, new)), "{text}");
     }
 }
+
+#[tokio::test]
+async fn lines_that_end_in_cr_alone_are_lines() {
+    let desk = Desk::with(&[("sheet", "one\rtwo\rthree\r")]).await;
+    assert_eq!(desk.ok("read", json!({"path": "sheet", "offset": 2})).await, "two\nthree\n");
+    assert_eq!(desk.ok("grep", json!({"pattern": "^two$"})).await, "sheet:2:two");
+    desk.ok("edit", crate::desk::edits("sheet", &[("one\ntwo", "1\n2")])).await;
+    assert_eq!(desk.text("sheet"), "1\r2\rthree\r");
+}

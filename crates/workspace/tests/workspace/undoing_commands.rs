@@ -68,7 +68,9 @@ async fn a_later_process_takes_over_the_copy_and_a_damaged_one_is_made_again() {
         let fs = std::sync::Arc::new(keelwork_workspace::fs::LocalFileSystem::new(&site.root).unwrap());
         keelwork_workspace::undo(&**agent.steps().sessions(), session.key(), fs).await.unwrap();
         assert_eq!(site.text("file"), round.to_string());
+        agent.shutdown(std::time::Duration::from_secs(10)).await.unwrap();
     }
+    assert_eq!(site.host("cd ~/.keelwork/cache/undo/*; ls"), "0\nsubject\n");
 }
 
 #[tokio::test]
@@ -119,4 +121,17 @@ async fn more_changes_than_the_kernel_queues_are_all_found() {
     desk.bash("for _ in {1..10000}; do echo >>a; echo >>b; done; rm last").await;
     assert!(desk.undo().await.unwrap().is_complete());
     assert_eq!(["a", "b", "last"].map(|name| desk.text(name)), ["", "", "old"]);
+}
+
+#[tokio::test]
+async fn a_loss_inside_an_ignored_folder_is_reported_unless_tools_generate_that_folder() {
+    let files = ["data/raw/a", "data/raw/b", "data/old/c", "target/made"].map(|path| (path, "old"));
+    let desk = Desk::with(&[&files[..], &[(".gitignore", "data\ntarget\n")]].concat()).await;
+    desk.bash("echo new >target/made; echo new >data/raw/new").await;
+    assert!(desk.undo().await.unwrap().is_complete());
+    desk.bash("echo new >data/raw/a; rm data/old/c; rmdir data/old").await;
+    assert_eq!(
+        gaps(&desk.undo().await.unwrap()),
+        [(Some("data/old"), Gap::Ignored), (Some("data/raw/a"), Gap::Ignored)]
+    );
 }
