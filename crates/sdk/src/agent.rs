@@ -96,14 +96,18 @@ impl Agent {
         self.0.steps.sessions().open(header).await.map(|head| Session::new(self.clone(), head.header.key))
     }
 
-    /// The owner's session of this id. It writes nothing.
+    /// The owner's session of this id. It writes nothing. A damaged session is given too, so that it can be
+    /// [removed](Session::remove).
     ///
     /// # Errors
     ///
     /// `session.not_found`, `input.invalid_id`, or the store's.
     pub async fn existing_session(&self, owner: impl AsRef<str>, id: impl AsRef<str>) -> Result<Session> {
-        let head = self.0.steps.sessions().head(&SessionKey::new(owner, id)?).await?;
-        Ok(Session::new(self.clone(), head.header.key))
+        let key = SessionKey::new(owner, id)?;
+        match self.0.steps.sessions().head(&key).await {
+            Err(error) if error.code() != "store.corrupt" => Err(error),
+            Ok(_) | Err(_) => Ok(Session::new(self.clone(), key)),
+        }
     }
 
     /// A page of one owner's sessions, in order of id.

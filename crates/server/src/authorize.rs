@@ -38,6 +38,8 @@ pub enum ActionKind {
     ReadSession,
     /// Removing a session.
     RemoveSession,
+    /// Removing one with `force`, which loses the record of its unknown calls. It is asked after `RemoveSession`.
+    ForceRemoval,
     /// Copying a session. The copy is asked about as [`CreateSession`](Self::CreateSession).
     ForkSession,
     /// Starting a turn, also through AG-UI. The caller may have that turn's events as a stream.

@@ -191,7 +191,8 @@ impl Worker {
 fn report(session: &SessionKey, result: Result<Option<Outcome>>) -> Result<()> {
     match result {
         Ok(Some(Outcome { error: Some(error), turn, .. })) => {
-            tracing::warn!(session = %session.id, %turn, %error, "a due turn did not finish");
+            // A failure was logged when it was stored. The message may quote the conversation.
+            tracing::info!(session = %session.id, %turn, code = error.code(), "a due turn did not finish");
         }
         Err(error) if !error.is_retryable() && !matches!(error.code(), "session.not_found" | "agent.stopped") => {
             tracing::error!(session = %session.id, %error, "a due session could not be worked on");

@@ -10,6 +10,7 @@ mod mcp_servers;
 mod models;
 mod outside;
 mod process;
+mod removal;
 mod run;
 mod serve;
 mod server;

@@ -39,6 +39,10 @@ impl Served {
         serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
     }
 
+    pub(crate) fn remove(&self, session: &str) {
+        read_until(&mut self.send(&format!("DELETE /sessions/{session}"), "*/*", json!({})), " 204 ");
+    }
+
     pub(crate) fn stream(&self, request: &str, body: Value, wanted: &str) -> TcpStream {
         let mut socket = self.send(request, "text/event-stream", body);
         read_until(&mut socket, wanted);

@@ -130,7 +130,15 @@ pub(super) async fn remove(
     Query(query): Query<RemoveQuery>,
 ) -> Reply<StatusCode> {
     require(&caller, Role::User, "remove a session")?;
-    let session = app.session(&caller, &path.id).await?;
+    if query.force == Some(true) {
+        app.permit(&caller, ActionKind::ForceRemoval, Some(&path.id)).await?;
+    }
+    if let Err(error) = app.head(&caller, &path.id).await
+        && error.code() != "store.corrupt"
+    {
+        return Err(error.into());
+    }
+    let session = app.agent.existing_session(&caller.owner, &path.id).await?.acting_as(caller.principal);
     match query.force {
         Some(true) => session.force_remove().await?,
         Some(false) | None => session.remove().await?,

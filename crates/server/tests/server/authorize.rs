@@ -83,6 +83,14 @@ async fn customer_who_may_only_chat_cannot_approve_or_make_sessions_by_another_w
     assert_eq!(site.agent.existing_session("ada", "new").await.unwrap_err().code(), "session.not_found");
 }
 
+#[tokio::test]
+async fn forced_removal_needs_its_own_permission() {
+    let hook = |_: &Caller, action: &Action| action.kind == ActionKind::RemoveSession;
+    let site = Site::start(agent(&ScriptedModel::new([])), |server| server.authorize(hook)).await;
+    site.call("DELETE", "/sessions/s?force=true").refused(403, "auth.forbidden").await;
+    site.call("DELETE", "/sessions/s").expect(204).await;
+}
+
 struct Broken;
 
 #[async_trait]

@@ -17,4 +17,5 @@ mod node;
 mod openapi;
 mod site;
 mod statuses;
+mod store;
 mod turns;
