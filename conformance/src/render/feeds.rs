@@ -186,5 +186,15 @@ async fn removal_ends_the_feed(subject: &dyn Subject) -> Checked {
     ensure_eq!(page.as_deref(), Some("session.not_found"), "the error of a page of the removed incarnation");
     let feed = refusal(here.feeds.follow(stale).await);
     ensure_eq!(feed.as_deref(), Some("session.not_found"), "the error of a new feed of the removed incarnation");
+
+    let mut bare = Follow::new(key.clone(), Seq(1));
+    let page = refusal(here.feeds.page(bare.clone(), 10).await);
+    ensure_eq!(page.as_deref(), Some("feed.stale_cursor"), "the error of a page after a cursor with no incarnation");
+    let feed = refusal(here.feeds.follow(bare.clone()).await);
+    ensure_eq!(feed.as_deref(), Some("feed.stale_cursor"), "the error of a feed after a cursor with no incarnation");
+    bare.incarnation = Some(here.sessions.head(&key).await?.header.incarnation);
+    ensure_eq!(here.feeds.page(bare, 10).await?.events.len(), 2, "the events after a cursor of the new incarnation");
+    let whole = here.feeds.page(Follow::new(key, Seq(0)), 10).await?;
+    ensure_eq!(whole.events.len(), 3, "the events of the new session from its start");
     Ok(())
 }

@@ -3,8 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::Event;
-use keelwork_core::log::{Commit, CommitOutcome, Head, Read, Receipt, Record, SessionLog, session_not_found};
-use keelwork_core::{Error, Result, Seq, SessionId, SessionKey};
+use keelwork_core::log::{
+    Commit, CommitOutcome, Head, Read, Receipt, Record, Remove, RemoveOutcome, SessionKind, SessionLog, retire_id,
+    session_not_found,
+};
+use keelwork_core::{Error, Incarnation, Result, Seq, SessionId, SessionKey};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How often a write is tried whose failure is not known to pass.
@@ -47,6 +50,44 @@ impl Store {
             if !pause(&error, attempt, give_up).await {
                 return Err(if in_doubt { doubt(error) } else { error });
             }
+        }
+    }
+
+    /// Removes a session if it is still at `head`.
+    pub(crate) async fn remove(&self, head: &Head, give_up: Instant) -> Result<RemoveOutcome> {
+        let remove = Remove::new(head.header.key.clone(), head.header.incarnation, head.revision);
+        let removal = persist(give_up, || self.0.remove(remove.clone()));
+        // No client has a cursor into any other.
+        if head.header.kind == SessionKind::Conversation && head.last_seq > Seq(0) {
+            self.retiring(&head.header.key, head.header.incarnation, give_up, removal).await
+        } else {
+            removal.await
+        }
+    }
+
+    /// Removes a session if its head still cannot be read.
+    pub(crate) async fn remove_damaged(&self, session: &SessionKey, give_up: Instant) -> Result<RemoveOutcome> {
+        let removal = persist(give_up, || self.0.remove_damaged(session));
+        self.retiring(session, Incarnation::random(), give_up, removal).await
+    }
+
+    /// Retires the id before `removal`, so that no crash leaves it free and unmarked.
+    async fn retiring(
+        &self,
+        session: &SessionKey,
+        incarnation: Incarnation,
+        give_up: Instant,
+        removal: impl Future<Output = Result<RemoveOutcome>>,
+    ) -> Result<RemoveOutcome> {
+        let retire = || persist(give_up, || retire_id(&*self.0, session, incarnation));
+        match retire().await {
+            Ok(()) => removal.await,
+            // Removal is how room is made.
+            Err(error) if error.code() == "store.full" => {
+                let outcome = removal.await?;
+                retire().await.map(|()| outcome)
+            }
+            Err(error) => Err(error),
         }
     }
 

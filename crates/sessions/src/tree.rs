@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use keelwork_core::log::{Head, List, Remove, RemoveOutcome, SessionKind};
+use keelwork_core::log::{Head, List, RemoveOutcome, SessionKind};
 use keelwork_core::state::SessionState;
 use keelwork_core::{Error, Result, Role, SessionKey, hook, sessions::RemoveSession};
 
@@ -10,7 +10,6 @@ use crate::change::{Shared, contended};
 use crate::family::own_unknown_calls;
 use crate::lease::{Document, Holding, busy};
 use crate::rules::standing;
-use crate::store::persist;
 
 pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<()> {
     let session = &request.session;
@@ -37,7 +36,7 @@ pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<(
 async fn remove_damaged(shared: &Shared, request: &RemoveSession) -> Result<()> {
     let family = Family::below(shared, &request.session).await?;
     let removed = family.remove(shared, request).await?
-        && shared.store.0.remove_damaged(&request.session).await? != RemoveOutcome::Conflict;
+        && shared.store.remove_damaged(&request.session, shared.give_up_at()).await? != RemoveOutcome::Conflict;
     if removed { Ok(()) } else { Err(contended(&request.session)) }
 }
 
@@ -106,16 +105,14 @@ impl Family {
             }
         }
         for session in &self.damaged {
-            if persist(shared.give_up_at(), || shared.store.0.remove_damaged(session)).await? == RemoveOutcome::Conflict
-            {
+            if shared.store.remove_damaged(session, shared.give_up_at()).await? == RemoveOutcome::Conflict {
                 return Ok(false);
             }
         }
         // Children first, so that after a crash what is left can still be found.
-        for Head { header, revision, .. } in self.readable.iter().rev() {
-            let remove = Remove::new(header.key.clone(), header.incarnation, *revision);
-            if persist(shared.give_up_at(), || shared.store.0.remove(remove.clone())).await? == RemoveOutcome::Conflict
-            {
+        for head in self.readable.iter().rev() {
+            let header = &head.header;
+            if shared.store.remove(head, shared.give_up_at()).await? == RemoveOutcome::Conflict {
                 return Ok(false);
             }
             shared.cache.lock().take(&header.key);

@@ -40,8 +40,44 @@ async fn cursor_with_its_incarnation_does_not_lead_into_a_later_session_of_the_s
     site.say("Hello").expect(200).await;
     site.get(&path).refused(404, "session.not_found").await;
     site.get(&path).header("accept", "text/event-stream").refused(404, "session.not_found").await;
-    assert_ne!(site.get("/sessions/s/events?after=2").expect(200).await["incarnation"], incarnation);
+    let later = site.get("/sessions/s").expect(200).await["incarnation"].clone();
+    let page =
+        site.get(&format!("/sessions/s/events?after=2&incarnation={}", later.as_str().unwrap())).expect(200).await;
+    assert_eq!(page["events"][0]["seq"], 3);
     site.get("/sessions/s/events?incarnation=x").refused(400, "request.invalid").await;
+}
+
+#[tokio::test]
+async fn cursor_alone_goes_on_in_its_own_session_and_is_refused_by_each_later_one() {
+    let site = Site::start(agent(&ScriptedModel::from_fn(|_| Step::text("Hi"))), |server| server).await;
+    let mut stale = Vec::new();
+    for _ in 0..3 {
+        let mut turn = site.say("Hello").stream().await;
+        turn.until("result").await;
+        let mut feed = site.get("/sessions/s/events").stream().await;
+        let ready = feed.until("ready").await.pop().unwrap();
+        let cursor = site.get("/sessions/s/events").expect(200).await["cursor"].as_u64().unwrap();
+        assert_eq!([turn.last_id, feed.last_id, ready["cursor"].as_u64()], [Some(cursor); 3]);
+        let end = site.last_seq().await;
+        assert!(cursor < 1 << 53 && (cursor == end) == stale.is_empty(), "{cursor}");
+
+        site.say("More").expect(200).await;
+        let page = site.get(&format!("/sessions/s/events?after={cursor}")).expect(200).await;
+        assert_eq!(page["events"][0]["seq"], end + 1);
+        let mut feed = site.get("/sessions/s/events").header("last-event-id", &cursor.to_string()).stream().await;
+        assert_eq!(feed.frame().await.unwrap()["seq"], end + 1);
+
+        for cursor in &stale {
+            let path = format!("/sessions/s/events?after={cursor}");
+            site.get(&path).refused(409, "feed.stale_cursor").await;
+            let reconnect = site.get("/sessions/s/events").header("last-event-id", &format!("{cursor}"));
+            reconnect.header("accept", "text/event-stream").refused(409, "feed.stale_cursor").await;
+            assert_eq!(site.socket_refusal(&path).await, 409);
+        }
+        stale.push(cursor);
+        site.call("DELETE", "/sessions/s").expect(204).await;
+        site.post("/sessions", json!({ "id": "s" })).expect(201).await;
+    }
 }
 
 #[tokio::test]

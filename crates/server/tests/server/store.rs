@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::log::{Head, SessionLog};
+use keelwork_core::log::{Create, Head, SessionLog};
 use keelwork_core::{Error, Result, SessionKey, async_trait};
 use keelwork_sessions::MemoryLog;
-use keelwork_sqlite::{Sqlite, rusqlite::Connection};
+use keelwork_sqlite::{Sqlite, SqliteLog, rusqlite::Connection};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -64,4 +64,25 @@ async fn damaged_session_is_named_by_the_list_and_can_be_removed() {
     site.get("/sessions/s").refused(500, "store.corrupt").await;
     site.call("DELETE", "/sessions/s").expect(204).await;
     assert_eq!(site.get("/sessions").expect(200).await["damaged"], json!([]));
+}
+
+#[tokio::test]
+async fn session_can_be_removed_from_a_full_store_and_its_cursors_still_go_stale() {
+    let db = Connection::open_in_memory().unwrap();
+    db.execute_batch("PRAGMA max_page_count = 40").unwrap();
+    let log = SqliteLog::from_connection(db).await.unwrap();
+    let builder = agent(&ScriptedModel::from_fn(|_| Step::text("Hi"))).plugin(log.clone());
+    let site = Site::start(builder, |server| server).await;
+    site.say(&"long ".repeat(10_000)).expect(200).await;
+    // They sort beside the row that a removal adds, and are of its size.
+    for filler in 0.. {
+        let key = SessionKey::new("ada", format!("keelwork:removed:{filler:064}")).unwrap();
+        if let Err(error) = log.create(Create::internal(key)).await {
+            assert_eq!(error.code(), "store.full");
+            break;
+        }
+    }
+    site.call("DELETE", "/sessions/s").expect(204).await;
+    site.post("/sessions", json!({ "id": "s" })).expect(201).await;
+    site.get("/sessions/s/events?after=1").refused(409, "feed.stale_cursor").await;
 }
