@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelwork::sessions::{Begin, Worker, WorkerOptions};
+use keelwork::sessions::{Begin, Start, Worker, WorkerOptions};
 use keelwork::tasks::Tasks;
 use keelwork::turn::{Outcome, TurnRunner};
 use keelwork::{Agent, AgentBuilder, Cancellation, Result, SessionId};
@@ -57,8 +57,14 @@ impl Plugin for Folder {
 #[async_trait]
 impl TurnRunner for Folder {
     async fn run(&self, begin: Begin) -> Result<Option<Outcome>> {
-        self.admit(&begin.session.id).await?;
-        self.store.wait().await.agent().run(begin).await
+        let agent = self.store.wait().await.agent();
+        if let Err(refusal) = self.admit(&begin.session.id).await {
+            // The worker also looks at turns that another process is running, and those are nothing to report.
+            let head = agent.steps().sessions().head(&begin.session).await?;
+            let is_held = matches!(begin.start, Start::Due) && head.wake_at.is_some_and(|at| at > head.now);
+            return if is_held { Ok(None) } else { Err(refusal) };
+        }
+        agent.run(begin).await
     }
 }
 
