@@ -37,7 +37,7 @@ fn a_server_logs_a_failed_turn_with_its_session_and_nothing_of_a_good_one() {
 fn a_server_logs_a_turn_that_it_parks() {
     let (reply, _release) = held("Once", "");
     let world = World::configured("[sessions]\nmax_crashes = 1", [reply]);
-    world.start("run hi --session s").expect("Once").signal(Signal::KILL).finish();
+    world.start("run hi --session s --json").expect("Once").signal(Signal::KILL).finish();
     let served = serve_with(&world, &[]);
     served.stream("GET /sessions/s/events", Value::Null, "session.parked");
     let log = log_of(served);

@@ -159,7 +159,7 @@ fn the_configuration_sets_how_many_turns_the_worker_recovers_at_once() {
     let (replies, mut releases): (Vec<_>, Vec<_>) = (0..3).map(|_| held("Once", "")).unzip();
     let world = World::configured("[worker]\nconcurrency = 1\npoll_ms = 5", replies.into_iter().chain([text("Done")]));
     for session in ["s", "t"] {
-        world.start(&format!("run hi --session {session}")).expect("Once").signal(Signal::KILL).finish();
+        world.start(&format!("run hi --session {session} --json")).expect("Once").signal(Signal::KILL).finish();
     }
     let served = Served::new(&world, world.start(SERVE));
     served.stream("GET /sessions/s/events", Value::Null, "turn.resumed");

@@ -30,7 +30,9 @@ async fn forked_task_reads_the_conversation_and_a_fresh_one_does_not() {
     session.remove().await.unwrap();
     let mut everything = List::new(session.key().owner.clone());
     everything.kind = None;
-    assert_eq!(agent.list(everything).await.unwrap().items, []);
+    let left = agent.list(everything).await.unwrap().items;
+    assert_eq!(left.len(), 3, "a marker stays for the id of the session and of each task");
+    assert!(left.iter().all(|head| head.header.key.id.as_str().starts_with("keelwork:removed:")), "{left:?}");
 }
 
 #[tokio::test(start_paused = true)]
