@@ -7,6 +7,7 @@ mod journal;
 mod lines;
 mod mcp;
 mod models;
+mod models_check;
 mod resume;
 mod run;
 mod serve;
@@ -60,6 +61,9 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Skills => skills::list(&host()?, console),
         Command::Trust { revoke } => skills::trust(revoke, common, console),
         Command::Mcp => mcp::list(&host()?, console).await,
+        Command::Models { provider: Some(word), .. } if word == "check" => {
+            models_check::check(Default::default(), &host()?, console).await
+        }
         Command::Models { provider, save } => models::list(provider, save, &host()?, console).await,
         Command::Login { provider } => models::login(&provider, &host()?, console).await,
         Command::Logout { provider } => models::logout(&provider, common, console).await,

@@ -1,5 +1,7 @@
 //! Finding a model, `models`, `login` and `logout`.
 
+mod check;
+
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;

@@ -17,6 +17,8 @@ pub(crate) enum Reply {
     /// Some text, and the rest once the sender is dropped.
     Held(&'static str, mpsc::Receiver<()>, &'static str),
     Status(u16),
+    /// A word, with this many prompt tokens read from the cache.
+    Cached(u64),
 }
 
 pub(crate) fn text(text: &str) -> Reply {
@@ -124,7 +126,12 @@ fn serve(mut socket: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
     }
     socket.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n")?;
     let mut send = |delta: &Value| write!(socket, "data: {}\n\n", json!({"choices": [{"delta": delta}]}));
+    let mut usage = json!({"prompt_tokens": 1000, "completion_tokens": 100});
     match reply {
+        Reply::Cached(tokens) => {
+            usage["prompt_tokens_details"] = json!({"cached_tokens": tokens});
+            send(&json!({"content": "Cached"}))?;
+        }
         Reply::Deltas(deltas) => deltas.iter().try_for_each(send)?,
         Reply::Held(first, released, rest) => {
             send(&json!({"content": first}))?;
@@ -134,7 +141,6 @@ fn serve(mut socket: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
         Reply::Cut(first) => return send(&json!({"content": first})),
         Reply::Status(_) => unreachable!(),
     }
-    let usage = json!({"prompt_tokens": 1000, "completion_tokens": 100});
     write!(
         socket,
         "data: {}\n\ndata: [DONE]\n\n",
