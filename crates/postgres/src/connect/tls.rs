@@ -3,28 +3,26 @@
 use std::{path::Path, sync::Arc};
 
 use keelwork_core::{Error, Result};
+use keelwork_support::tls::{self, store_of};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme, server::ParsedCertificate};
+use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme, server::ParsedCertificate};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::url::Trust;
 
 /// Reads files, so it blocks.
 pub(super) fn connector(trust: &Trust) -> Result<MakeRustlsConnect> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with only a C compiler")]
-    let provider = Arc::new(ring::default_provider());
     let roots = match trust {
         Trust::Anyone => None,
         Trust::Signed(file) | Trust::Named(Some(file)) => Some(roots_in(file)?),
         Trust::Named(None) => Some(system_roots()?),
     };
-    let algorithms = provider.signature_verification_algorithms;
+    let algorithms = tls::provider().signature_verification_algorithms;
     let verifier = Verifier { roots, checks_name: matches!(trust, Trust::Named(_)), algorithms };
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let builder = builder.expect("ring supports the default versions").dangerous();
+    let builder = tls::builder().dangerous();
     let mut config = builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
     config.alpn_protocols = vec![b"postgresql".into()];
     Ok(MakeRustlsConnect::new(config))
@@ -42,16 +40,10 @@ fn roots_in(file: &Path) -> Result<RootCertStore> {
 }
 
 fn system_roots() -> Result<RootCertStore> {
-    store_of(rustls_native_certs::load_native_certs().certs).ok_or_else(|| {
+    tls::system_roots().map_err(|_| {
         let message = "this system has no root certificates; install them, or name a file with `sslrootcert`";
         Error::new("config.invalid", message)
     })
-}
-
-fn store_of(certificates: Vec<CertificateDer<'_>>) -> Option<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    (!roots.is_empty()).then_some(roots)
 }
 
 /// rustls's own checks, of which PostgreSQL's modes leave some out.
