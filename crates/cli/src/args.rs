@@ -97,9 +97,11 @@ pub(crate) enum Command {
     /// Start the configured MCP servers, and list their tools with the hashes to pin them by
     #[command(after_help = help::MCP)]
     Mcp,
-    /// List the models that providers offer
-    #[command(after_help = help::MODELS)]
+    /// List the models that providers offer, or try one
+    #[command(after_help = help::MODELS, disable_help_subcommand = true)]
     Models {
+        #[command(subcommand)]
+        command: Option<crate::commands::ModelsCommand>,
         /// Ask only this provider [default: each that is configured, has a key or runs locally]
         provider: Option<String>,
         /// Keep the context windows and modalities in the home's catalog

@@ -119,7 +119,13 @@ Example:
 pub(crate) const MODELS: &str = "\
 Examples:
   keelwork models
-  keelwork models ollama --save";
+  keelwork models ollama --save
+  keelwork models check";
+
+pub(crate) const MODELS_CHECK: &str = "\
+Examples:
+  keelwork models check
+  keelwork models check --model ollama:llama3.1:8b --json";
 
 pub(crate) const LOGIN: &str = "\
 Examples:

@@ -176,8 +176,13 @@ impl Host {
 
     /// A client of the configured providers, with `model` as its default if one is named.
     pub(crate) async fn client(&self, model: Option<&str>) -> Result<Client, Failure> {
+        self.client_with(|options| options.model = model.map(str::to_owned).or(options.model.take())).await
+    }
+
+    /// A client of the configured providers, with the options as `change` leaves them.
+    pub(crate) async fn client_with(&self, change: impl FnOnce(&mut ModelsOptions)) -> Result<Client, Failure> {
         let mut options: ModelsOptions = self.config.options("models")?;
-        options.model = model.map(str::to_owned).or(options.model);
+        change(&mut options);
         self.local.beside(Models::with_options(options).home(&self.home)).build().await.map_err(Failure::of_setup)
     }
 

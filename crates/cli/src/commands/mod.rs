@@ -20,6 +20,7 @@ mod undo;
 use clap::CommandFactory;
 use keelwork::SessionId;
 pub(crate) use mcp::mention_mcp_problems;
+pub(crate) use models_check::ModelsCommand;
 pub(crate) use serve::{Serve, with_serve_tables};
 pub(crate) use tasks::TasksArgs;
 use tracing::level_filters::LevelFilter;
@@ -61,10 +62,10 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Skills => skills::list(&host()?, console),
         Command::Trust { revoke } => skills::trust(revoke, common, console),
         Command::Mcp => mcp::list(&host()?, console).await,
-        Command::Models { provider: Some(word), .. } if word == "check" => {
-            models_check::check(Default::default(), &host()?, console).await
+        Command::Models { command: Some(ModelsCommand::Check(args)), .. } => {
+            models_check::check(args, &host()?, console).await
         }
-        Command::Models { provider, save } => models::list(provider, save, &host()?, console).await,
+        Command::Models { command: None, provider, save } => models::list(provider, save, &host()?, console).await,
         Command::Login { provider } => models::login(&provider, &host()?, console).await,
         Command::Logout { provider } => models::logout(&provider, common, console).await,
         Command::Completions { shell } => Ok(completions(shell, console)),

@@ -3,8 +3,7 @@
 mod probes;
 mod subject;
 
-use clap::Args;
-use keelwork::models::ModelsOptions;
+use clap::{Args, Subcommand};
 use keelwork::{Error, Usage, Usd};
 use probes::Probe;
 use serde::Serialize;
@@ -18,7 +17,14 @@ use crate::terminal::{Console, Tone};
 /// A person is waiting, so a provider that is away is not tried for a minute.
 const RETRIES: u32 = 2;
 
-#[derive(Debug, Default, Args)]
+#[derive(Debug, Subcommand)]
+pub(crate) enum ModelsCommand {
+    /// Try the configured model for real, and report what works
+    #[command(after_help = crate::help::MODELS_CHECK)]
+    Check(CheckArgs),
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct CheckArgs {
     /// The model to try [default: the configured one, else one that can be found]
     #[arg(long, value_name = "PROVIDER:ID")]
@@ -67,13 +73,13 @@ pub(super) async fn check(args: CheckArgs, host: &Host, console: &mut Console) -
         Some(model) => model,
         None => host.require_model(console).await?,
     };
-    let mut options: ModelsOptions = host.config.options("models")?;
-    options.model = Some(model.clone());
-    // Another model's answers would prove nothing, and a model is never its own fallback.
-    options.fallback_model = Some(model.clone());
-    options.max_retries = options.max_retries.or(Some(RETRIES));
-    let client = keelwork::Models::with_options(options).home(&host.home).build().await.map_err(Failure::of_setup)?;
-    let mut subject = Subject::new(client, &model).map_err(Failure::of_setup)?;
+    let client = host.client_with(|options| {
+        options.model = Some(model.clone());
+        // Another model's answers would prove nothing, and a model is never its own fallback.
+        options.fallback_model = Some(model.clone());
+        options.max_retries = options.max_retries.or(Some(RETRIES));
+    });
+    let mut subject = Subject::new(client.await?, &model).map_err(Failure::of_setup)?;
     say_cost(&subject, console);
     if args.dry_run {
         return Ok(Status::Completed);
