@@ -51,7 +51,9 @@ async fn command_cannot_read_the_references_the_run_or_other_trials_even_with_th
         mounts = ['.']"#;
     let run = run(&lab, lab.load(toml).await.unwrap()).await;
     let replies: Vec<_> = run.trials().iter().map(|trial| trial.output.as_ref().unwrap().reply.as_str()).collect();
-    assert_eq!(replies, ["OPEN-TEXT1"; 2]);
+    // The suite and its tasks each show only a notice.
+    let notice = "# This file is hidden from the agent, as private or as credentials.\n";
+    assert_eq!(replies, [&format!("OPEN-TEXT{notice}{notice}1"); 2]);
 }
 
 #[tokio::test]
@@ -140,7 +142,6 @@ async fn edit_of_a_mounted_file_is_a_change_of_the_grader_or_the_candidate() {
 
 #[tokio::test]
 async fn example_coding_tasks_pass_when_they_are_done_and_fail_when_they_are_not() {
-    let lab = Lab::new();
     let mut suite = Suite::load(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/coding/suite.toml")).await.unwrap();
     let solution = r#"case $TASK in
         mend) sed -i 's/ + 1)/)/' stats.py ;;
@@ -148,12 +149,8 @@ async fn example_coding_tasks_pass_when_they_are_done_and_fail_when_they_are_not
         total) awk -F, 'NR > 1 { sum += $2 } END { print sum }' orders.csv >total.txt ;;
         rename) for note in notes/*.txt; do mv "$note" "${note%.txt}.md"; done ;;
     esac"#;
-    suite.candidates = [("solver", solution), ("idler", "echo Done")]
-        .map(|(name, command)| CandidateSpec::new(name, CandidateKind::Command(CommandSpec::new(command))))
-        .into();
-    let run = run(&lab, suite).await;
-    assert_eq!(run.trials().len(), 8);
-    for (trial, verdict) in run.trials().iter().zip(verdicts(&run)) {
-        assert_eq!(verdict, if trial.candidate == "solver" { "pass" } else { "fail" }, "{}", trial.task);
+    for (command, verdict) in [(solution, "pass"), ("echo Done", "fail")] {
+        suite.candidates = vec![CandidateSpec::new("script", CandidateKind::Command(CommandSpec::new(command)))];
+        assert_eq!(verdicts(&run(&Lab::new(), suite.clone()).await), [verdict; 4]);
     }
 }
