@@ -68,11 +68,14 @@ pub(crate) enum Command {
     /// Measure agents on a suite of tasks
     #[command(subcommand, after_help = crate::commands::eval::EXAMPLES)]
     Eval(crate::commands::eval::Eval),
-    /// Restore the files that the last turn's write and edit calls changed
+    /// Restore the files that a turn changed
     #[command(after_help = help::UNDO)]
     Undo {
         /// The session
         session: SessionId,
+        /// The turn to take back [default: the last]
+        #[arg(long, value_name = "N")]
+        turn: Option<u64>,
     },
     /// Validate the configuration's plugin graph without starting it
     #[command(after_help = help::CHECK)]

@@ -89,10 +89,11 @@ Clients send `Authorization: Bearer` with $KEELWORK_TOKEN, else with the file `t
 Warnings and errors are logged to stderr. RUST_LOG=info logs more, and KEELWORK_LOG_FORMAT=json logs JSON.";
 
 pub(crate) const UNDO: &str = "\
-Example:
+Examples:
   keelwork undo fix
+  keelwork undo fix --turn 2
 
-Shell commands are not undone, and a file that has changed since is left alone.";
+A file that has changed since is left alone. What commands did to ignored files is not undone.";
 
 pub(crate) const CHECK: &str = "\
 Examples:

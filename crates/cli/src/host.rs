@@ -171,6 +171,7 @@ impl Host {
         } else if creates || database.try_exists().unwrap_or(true) {
             builder = self.config.apply_table(builder.plugin(Sqlite::at(database)), "sqlite");
         }
+        let builder = builder.contribute(Workspace::default().home(&self.home).cleanup());
         self.config.apply_guards(builder).build().await.map(Store::new).map_err(Failure::of_setup)
     }
 

@@ -56,7 +56,9 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Tasks(args) => tasks::manage(args, &host()?, &ShellLine::new(common, None), console).await,
         Command::Serve(args) => serve::serve(args, &host()?, console).await,
         Command::Eval(command) => eval::dispatch(command, common, console).await,
-        Command::Undo { session } => undo::undo(&session, None, &host()?, console).await,
+        Command::Undo { session, turn } => {
+            undo::undo(&session, turn.map(keelwork::TurnNumber), &host()?, console).await
+        }
         Command::Check { graph } => check::check(graph, &host()?, console).await,
         Command::Schema => Ok(check::schema(console)),
         Command::Skills => skills::list(&host()?, console),

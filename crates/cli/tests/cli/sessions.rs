@@ -83,6 +83,20 @@ fn undo_restores_the_last_turn_and_refuses_what_changed_since() {
 }
 
 #[test]
+fn undo_takes_back_a_command_of_an_earlier_turn_and_says_what_it_could_not() {
+    let world = World::new([call("bash", json!({"command": "rm -f *.csv *.log"})), text("Done"), text("Two files")]);
+    for (name, content) in [(".gitignore", "*.log"), ("data.csv", "a week"), ("run.log", "")] {
+        world.write(&format!("work/{name}"), content);
+    }
+    world.run("run go --session s --allow shell.exec --sandbox off").exits(0);
+    world.run("run which --session s").exits(0);
+    world.run("undo s").exits(0).says("`keelwork undo s --turn 1`");
+    world.run("undo s --turn 3").exits(2).says("its last is 2");
+    world.run("undo s --turn 1").exits(1).prints("restored  data.csv").prints("uncovered `run.log`");
+    assert_eq!(world.read("work/data.csv").unwrap(), "a week");
+}
+
+#[test]
 fn a_session_that_moved_is_continued_where_its_last_turn_began() {
     let write = call("write", json!({"path": "a.txt", "content": "new"}));
     let world = World::configured("[tools]\nask = ['write']", [text("Hi"), write, text("Done")]);
