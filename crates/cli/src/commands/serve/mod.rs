@@ -61,7 +61,8 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     };
     let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: args.sandbox };
     let builder = grants.into_iter().fold(host.builder(setup, console).await?, AgentBuilder::grant);
-    let (token, source) = token::find(&host.home)?;
+    let (token, secret, source) = token::find(&host.home)?;
+    let builder = builder.secret(secret);
     let stop = Cancellation::new();
     Signals::listen()?.direct_to(&stop);
     let (agent, folder) = folder::build_in(builder, &workspace).await.map_err(Failure::of_setup)?;

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Write};
 use std::{env, fs, path::Path};
 
-use keelwork_core::Unique;
+use keelwork_core::{Secret, Unique};
 use keelwork_server::Token;
 
 use crate::{failure::Failure, store::OWNER};
@@ -11,8 +11,8 @@ use crate::{failure::Failure, store::OWNER};
 const VARIABLE: &str = "KEELWORK_TOKEN";
 const FILE_NAME: &str = "token";
 
-/// The token, and where the user can find it. It is never printed.
-pub(super) fn find(home: &Path) -> Result<(Token, String), Failure> {
+/// The token, its text as a secret to redact, and where the user can find it. It is never printed.
+pub(super) fn find(home: &Path) -> Result<(Token, Secret, String), Failure> {
     let (text, source) = match env::var_os(VARIABLE).filter(|value| !value.is_empty()) {
         Some(value) => (value.to_string_lossy().into_owned(), VARIABLE.to_owned()),
         None => {
@@ -24,8 +24,9 @@ pub(super) fn find(home: &Path) -> Result<(Token, String), Failure> {
             )
         }
     };
-    let token = Token::new(text.trim_start_matches('\u{feff}').trim(), OWNER);
-    Ok((token.map_err(|error| Failure::from(error).about(&source))?, source))
+    let text = text.trim_start_matches('\u{feff}').trim();
+    let token = Token::new(text, OWNER).map_err(|error| Failure::from(error).about(&source))?;
+    Ok((token, text.into(), source))
 }
 
 /// The file appears whole and with mode 0600, so servers that start at once all read the same token.
