@@ -4,6 +4,7 @@ mod approvals;
 mod chat;
 mod configuration;
 mod evals;
+mod guards;
 mod local;
 mod logs;
 mod mcp_servers;

@@ -6,6 +6,7 @@ use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::guards;
 use crate::process::Process;
 use crate::server::{call, held, text};
 use crate::world::World;
@@ -114,6 +115,36 @@ fn a_killed_servers_turn_is_finished_by_the_next_with_its_grants() {
     first.process.signal(Signal::KILL).finish();
     Served::new(&world, world.start(SERVE)).stream("GET /sessions/s/events", Value::Null, "completed");
     assert_eq!(world.read("work/a.txt").unwrap(), "new");
+}
+
+#[test]
+fn a_turn_or_task_never_goes_on_with_fewer_guards() {
+    let (strict, _release) = held("Once", "");
+    let (own, _release_own) = held("Own", "");
+    let read = call("read", json!({"path": "private.txt"}));
+    let world = guards::world("", [strict, own, text("Own"), text("Plain task"), text("Noted"), read, text("Done")]);
+    guards::write_strict(&world, "[workspace]\nhide = ['private.txt']");
+    let flag = "--config ../elsewhere/strict.toml";
+    world
+        .start(&format!("run hi --session s --json {flag}"))
+        .without_input()
+        .expect("Once")
+        .signal(Signal::KILL)
+        .finish();
+    world.start("run hi --session t --json").without_input().expect("Own").signal(Signal::KILL).finish();
+    world.run(&format!("tasks add guarded --id a {flag}")).exits(0);
+    let mut served = Served::new(&world, world.start(SERVE));
+    // The worker takes sessions in order, so it has seen `s` by now.
+    served.stream("GET /sessions/t/events", Value::Null, "completed");
+    assert!(world.stored("s", "turn.ended", "outcome").is_empty());
+    world.run("tasks add plain --id b --session t").exits(0);
+    served.stream("GET /sessions/t/events", Value::Null, "Noted");
+    assert!(world.server.requests().iter().all(|request| !request.said().contains(&"guarded")));
+
+    served.stream("POST /sessions/s/resume", Value::Null, "turn.other_guards");
+    served.process.signal(Signal::KILL).finish();
+    world.run("resume s").exits(0);
+    guards::assert_nothing_leaked(&world);
 }
 
 #[test]

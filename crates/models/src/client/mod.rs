@@ -293,7 +293,10 @@ impl Model for Shared {
 
 impl SecretSource for Client {
     fn secrets(&self) -> Vec<Secret> {
-        self.0.keyring.all_secrets()
+        let mut secrets = self.0.keyring.all_secrets();
+        // Servers that check no key are given one such as `lm-studio`, which would garble every file that has it.
+        secrets.retain(|secret| !keelwork_support::secrets::is_ordinary(secret.expose()));
+        secrets
     }
 }
 
