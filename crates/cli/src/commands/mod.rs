@@ -64,8 +64,12 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Skills => skills::list(&host()?, console),
         Command::Trust { revoke } => skills::trust(revoke, common, console),
         Command::Mcp => mcp::list(&host()?, console).await,
-        Command::Models { command: Some(ModelsCommand::Check(args)), .. } => {
+        Command::Models { command: Some(ModelsCommand::Check(args)), provider: None, save: false } => {
             models_check::check(args, &host()?, console).await
+        }
+        Command::Models { command: Some(_), .. } => {
+            let message = "`models check` takes no provider and no --save; name a model with `--model PROVIDER:ID`";
+            Err(Failure::usage("input.invalid_flag", message))
         }
         Command::Models { command: None, provider, save } => models::list(provider, save, &host()?, console).await,
         Command::Login { provider } => models::login(&provider, &host()?, console).await,

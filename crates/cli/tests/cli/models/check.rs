@@ -55,6 +55,7 @@ fn a_dry_run_says_the_cost_and_asks_nothing() {
     let unpriced = world.run("models check --dry-run --model lab:zeta").exits(0).out.clone();
     assert!(unpriced.starts_with("Checking lab:zeta takes 9 requests") && unpriced.contains("price is not known"));
     world.run("models check --model nowhere:x").exits(2).says("unknown provider");
+    world.run("models ollama check").exits(2).says("--model");
     assert!(world.server.requests().is_empty());
 }
 
