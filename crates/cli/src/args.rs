@@ -260,6 +260,9 @@ pub(crate) enum Sessions {
     Remove {
         /// The session
         id: SessionId,
+        /// Remove it even if the outcome of one of its calls is unknown
+        #[arg(long)]
+        force: bool,
     },
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use keelwork::log::{Head, List, Read};
-use keelwork::{Event, EventBody, Owner, Result, Seq, SessionId, Timestamp, TurnNumber};
+use keelwork::{Error, Event, EventBody, Owner, Result, Seq, SessionId, Timestamp, TurnNumber};
 use serde::Serialize;
 use serde_json::json;
 
@@ -57,7 +57,7 @@ pub(super) async fn manage(
         Sessions::List => list(&store, console).await,
         Sessions::Show { id } => super::journal::show(&store, &id, shell, console).await,
         Sessions::Fork { id, session, turn } => fork(&store, &id, session, turn.map(TurnNumber), console).await,
-        Sessions::Remove { id } => remove(&store, &id, host, console).await,
+        Sessions::Remove { id, force } => remove(&store, &id, force, host, console).await,
     };
     store.close().await;
     Ok(result.map(|()| Status::Completed)?)
@@ -151,10 +151,14 @@ async fn fork(
     Ok(())
 }
 
-async fn remove(store: &Store, id: &SessionId, host: &Host, console: &mut Console) -> Result<()> {
+async fn remove(store: &Store, id: &SessionId, force: bool, host: &Host, console: &mut Console) -> Result<()> {
     let session = store.session(id).await?;
     history::forget(&host.home, &session).await?;
-    session.remove().await?;
+    let removed = if force { session.force_remove().await } else { session.remove().await };
+    removed.map_err(|error| match error.code() {
+        "session.unknown_calls" => Error::new("session.unknown_calls", format!("{} with --force", error.message())),
+        _ => error,
+    })?;
     if console.is_json() {
         console.record("removed", &json!({"id": id}));
     } else {

@@ -57,6 +57,28 @@ fn a_repeated_key_continues_the_killed_turn() {
 }
 
 #[test]
+fn the_retry_of_a_killed_command_needs_approval_however_it_is_spelt() {
+    let retries = [
+        json!({"command": "echo ran >> log; echo started; sleep 30", "timeout_seconds": 300}),
+        json!({"command": "echo ran >> log; echo started; sleep 30\n"}),
+        json!({"command": "# Once more\necho 'ran'>>log &&\n  echo started\nsleep 30;"}),
+    ];
+    let world = World::new([call("bash", json!({"command": "echo ran >> log; echo started; sleep 30"}))]);
+    let run = "run go --session s --allow shell.exec --sandbox off --json";
+    world.start(run).without_input().expect("tool.progress").signal(Signal::KILL).finish();
+    for retry in retries {
+        world.server.script([call("bash", retry)]);
+        world.run(run).exits(3);
+    }
+    world.server.script([call("bash", json!({"command": "cat log > copy"})), text("It ran")]);
+    world.run(run).exits(0);
+    assert_eq!(world.read("work/copy").unwrap(), "ran\n");
+
+    world.run("sessions remove s").exits(1).says("--force");
+    world.run("sessions remove s --force").exits(0);
+}
+
+#[test]
 fn a_command_cut_off_by_a_kill_is_shown_as_unknown_and_not_run_again() {
     let command = json!({"command": "echo ran >> log; echo started; sleep 30"});
     let world = World::configured("[tools]\nask = ['bash']", [call("bash", command), text("I cannot tell")]);
