@@ -257,6 +257,7 @@ impl Host {
 
         let builder = self.config.apply(preset(&self.home, self.skills.clone(), &self.local, |id| self.config.has(id)));
         let mut builder = self.config.apply_guards(builder).model(setup.model).configure("workspace", json!(workspace));
+        builder = builder.today(|_| async { Ok(local_date()) });
         // Only `serve` runs tasks, and only those of its own workspace.
         let labels = self.task_labels(setup.workspace)?.into_iter();
         let tasks =
@@ -325,6 +326,11 @@ async fn find(client: &Client, last: Option<String>, console: &mut Console) -> R
     let found = client.discover().await?;
     console.note(Tone::Quiet, &format!("using {}: {}", found.model, found.reason));
     Ok(found.model)
+}
+
+/// Today in the machine's time zone, such as `Friday, 2027-01-01 (UTC+01:00)`.
+fn local_date() -> String {
+    jiff::ZonedDateTime::now().strftime("%A, %F (UTC%:z)").to_string()
 }
 
 fn folder(path: &Path) -> Result<PathBuf, Failure> {

@@ -106,7 +106,9 @@ fn paths_start_at_the_file_and_its_options_take_effect() {
     world.run("--config ../elsewhere/agent.toml --model lab:x run hi --session s").exits(0);
     assert_eq!(world.names("elsewhere/project"), ["keep", "new.txt"]);
     assert!(world.path("elsewhere/data/own.db").is_file() && world.names("work").is_empty());
-    assert_eq!(world.server.last().body["messages"][0]["content"], "Be odd.");
+    assert!(
+        world.server.last().body["messages"][0]["content"].as_str().unwrap().starts_with("Be odd.\n\nToday's date: ")
+    );
     world.run_elsewhere("sessions show s --config agent.toml").exits(0).prints("Done");
 }
 

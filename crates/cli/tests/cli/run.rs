@@ -276,3 +276,38 @@ fn bash_completes_commands_and_flags() {
     let ended = Process::piped(world.shell("bash complete.bash")).finish().exits(0);
     assert_eq!(ended.out, "settle\n--did-not-happen\nfork\n");
 }
+
+#[test]
+fn a_refusal_exits_1_and_the_session_goes_on_without_it() {
+    let world = World::new([Reply::Deltas(vec![json!({"refusal": "I cannot help."})]), text("Four")]);
+    let refused = world.run("run Something --session s").exits(1).says("output.refused").says("I cannot help.");
+    assert!(refused.out.is_empty() && !refused.err.contains("keelwork resume"), "{refused:?}");
+    let next = world.run("run Sum --session s").exits(0).says("warning: the model no longer sees 2 earlier messages");
+    assert_eq!(next.out, "Four\n");
+    assert!(!world.server.last().body.to_string().contains("Something"));
+    assert_eq!(world.run("resume s --json").result()["warnings"][0]["code"], "omitted.messages");
+}
+
+#[test]
+fn a_pipe_gets_no_reply_that_was_sent_back() {
+    let markup = || text(r#"<tool_call>{"name": "ls", "arguments": {}}</tool_call>"#);
+    let world = World::new([markup(), call("ls", json!({})), text(""), text("Nothing"), markup(), markup(), markup()]);
+    assert_eq!(world.run("run List").exits(0).says("asking the model again").out, "Nothing\n");
+    assert_eq!(world.run("run List").exits(1).says("output.call_as_text").out, "");
+}
+
+#[test]
+fn the_model_is_told_the_local_date_and_a_new_one_changes_no_prefix() {
+    let world = World::new([text("One"), text("Two")]);
+    // The clocks of these two zones are 25 hours apart, so they never show the same day.
+    for zone in ["Pacific/Pago_Pago", "Pacific/Kiritimati"] {
+        world.run_with("run hi --session s", |command| command.env("TZ", zone)).exits(0);
+    }
+    let requests = world.server.requests();
+    let system = &requests[0].body["messages"][0];
+    let prompt = system["content"].as_str().unwrap();
+    assert!(prompt.contains("Today's date: ") && prompt.ends_with("(UTC-11:00)"), "{prompt}");
+    assert_eq!(requests[1].body["messages"][0], *system);
+    let last = requests[1].body["messages"].as_array().unwrap().last().unwrap().to_string();
+    assert!(last.contains("The date has changed.") && last.contains("(UTC+14:00)"), "{last}");
+}
