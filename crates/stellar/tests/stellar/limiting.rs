@@ -89,7 +89,7 @@ async fn a_block_and_the_days_spending_outlive_the_agent_and_the_session() {
     pay(&ada, "50").await;
     horizon.world().mishaps.push_back(Mishap::TimedOut);
     submit(&ada, &prepare(&ada, "50").await).await;
-    ada.remove().await.unwrap();
+    ada.force_remove().await.unwrap();
     first.shutdown(Duration::from_secs(60)).await.unwrap();
 
     let bob = start().await.session("bob", "b").await.unwrap();

@@ -34,7 +34,7 @@ fn nothing_else_is_compiled() {
     let expected = "keelwork-core keelwork-models keelwork-support \
         atomic-waker base64 bitflags block-buffer bytes cfg-if chardetng core_detect cpufeatures crypto-common \
         digest dyn-clone encoding_rs equivalent fastrand fnv form_urlencoded futures-channel futures-core \
-        futures-sink futures-task futures-util getrandom h2 hashbrown http http-body http-body-util httparse \
+        futures-sink futures-task futures-util getrandom h2 hashbrown heck http http-body http-body-util httparse \
         httpdate humantime hybrid-array hyper hyper-rustls hyper-util icu_collections icu_locale_core icu_normalizer \
         icu_normalizer_data icu_properties icu_properties_data icu_provider idna idna_adapter imagesize indexmap \
         ipnet itoa libc litemap lock_api log memchr mio once_cell openssl-probe parking_lot parking_lot_core \
