@@ -22,6 +22,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const USUAL_TOKEN: u64 = 4;
 /// The bytes of a token in the sparsest ordinary text.
 const LONGEST_TOKEN: u64 = 6;
+/// With more bytes than this to each token that it counted, the server has not read them all.
+const IMPLAUSIBLE_TOKEN: u64 = 8;
 
 /// The window with which Ollama runs one model.
 pub(super) struct OllamaWindow {
@@ -81,7 +83,12 @@ impl Shared {
         let reply = ask.await?;
         self.learn_window(route, window).await;
         let counted = reply.usage.map_or(0, |usage| usage.input);
-        match window.get().filter(|known| least_tokens > u64::from(*known) || shows_cut(counted, bytes, *known)) {
+        let was_cut = |known: &u32| {
+            least_tokens > u64::from(*known)
+                || shows_cut(counted, bytes, *known)
+                || (request.messages.len() > 1 && shows_dropped_messages(counted, bytes, *known))
+        };
+        match window.get().filter(was_cut) {
             Some(known) => Err(overflow(route, known).with_accepted(true)),
             None => Ok(reply),
         }
@@ -111,6 +118,12 @@ fn shows_cut(counted: u64, bytes: u64, window: u32) -> bool {
     let window = u64::from(window);
     let is_half = (window / 2..window / 2 + 6).contains(&counted) && bytes > counted * (USUAL_TOKEN + 1);
     counted + 1 >= window || is_half
+}
+
+/// Whether the server `counted` far too few tokens for a prompt of `bytes` that may not have fitted. It drops whole
+/// messages from the start before it cuts one, which can leave much less than the window.
+fn shows_dropped_messages(counted: u64, bytes: u64, window: u32) -> bool {
+    counted > 0 && bytes > u64::from(window).max(counted.saturating_mul(IMPLAUSIBLE_TOKEN))
 }
 
 fn text_bytes(request: &ModelRequest) -> u64 {

@@ -57,6 +57,20 @@ async fn a_cut_prompt_is_an_overflow_and_teaches_the_window() {
 }
 
 #[tokio::test]
+async fn earlier_messages_that_were_dropped_whole_are_an_overflow() {
+    for (bytes_a_token, expected) in [(2, "model.context_overflow"), (5, "Whole")] {
+        let server = ollama(bytes_a_token, 30).await;
+        let mut request = prompt(12_000);
+        request.messages.push(Message::user("What is their sum?"));
+        let answer = match on(&server).build().await.unwrap().reply(request).await {
+            Ok(reply) => reply.parts.text().into_owned(),
+            Err(error) => error.code().to_owned(),
+        };
+        assert_eq!(answer, expected);
+    }
+}
+
+#[tokio::test]
 async fn a_prompt_that_cannot_fit_a_loaded_model_is_not_sent() {
     let server = ollama(4, WINDOW).await;
     let client = on(&server).build().await.unwrap();
