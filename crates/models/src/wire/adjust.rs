@@ -23,7 +23,11 @@ const SCHEMA_WORDS: &[&str] = &[
 ];
 const TOOL_CHOICE_WORDS: &[&str] = &["tool choice", "forces tool", "forced tool", "function calling config"];
 const EFFORT_WORDS: &[&str] = &["effort", "thinking", "reasoning"];
-const ROLE_WORDS: &[&str] = &["alternat", "successive", "consecutive", "after role", "jinja", "chat template"];
+const ROLE_WORDS: &[&str] =
+    &["alternate", "alternating", "alternation", "successive", "consecutive", "after role", "jinja", "chat template"];
+const OUTPUT_LIMIT_WORDS: &[&str] = &["max tokens", "max completion tokens", "max output tokens", "maxoutputtokens"];
+/// A smaller number in an error is a status or the start of a range, and no model's output limit.
+const LEAST_OUTPUT_LIMIT: u32 = 1024;
 
 /// One departure from the usual request.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +43,8 @@ pub(crate) enum Adjustment {
     NoStreamUsage,
     NoCacheMarkers,
     NoEncryptedReasoning,
+    /// The server has said that a reply may have this many tokens at most.
+    OutputLimit(u32),
     /// Chat: the output limit goes by its other name.
     OtherLimitField,
     /// Anthropic: a request with no output limit gets a cautious one, and not the model's own.
@@ -64,7 +70,7 @@ impl Adjustment {
             Self::NoCacheMarkers => "without cache markers",
             Self::NoEncryptedReasoning => "without asking for encrypted reasoning",
             Self::OtherLimitField => "with the output limit under its other name",
-            Self::CautiousLimit => "with a lower output limit",
+            Self::OutputLimit(_) | Self::CautiousLimit => "with a lower output limit",
             Self::DropStaleThinking => "letting the provider drop stale thinking",
             Self::NoThinkingBinding => "without `block_binding`",
             Self::AlternateRoles => "with the user and the assistant taking turns",
@@ -83,6 +89,13 @@ impl Adjustments {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Adjustment> {
         self.0.iter()
+    }
+
+    /// `tokens`, or the server's own output limit if that is lower.
+    pub(super) fn within_output_limit(&self, tokens: u32) -> u32 {
+        let limits =
+            self.iter().filter_map(|it| if let Adjustment::OutputLimit(most) = it { Some(*most) } else { None });
+        limits.fold(tokens, u32::min)
     }
 
     /// These and `adjustment`.
@@ -114,10 +127,8 @@ pub(super) fn suggested(error: &Error, complaint: &str, request: &ModelRequest) 
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| complaint.contains(phrase));
     let is_invalid = error.code() == ModelErrorKind::InvalidRequest.code();
     // A chat template's exception often comes as a 500.
-    if says(ROLE_WORDS) && (is_invalid || error.code() == ModelErrorKind::Server.code()) {
-        return vec![Adjustment::AlternateRoles];
-    }
-    if !is_invalid || says(&["v1/responses"]) {
+    let is_templates = says(ROLE_WORDS) && error.code() == ModelErrorKind::Server.code();
+    if !(is_invalid || is_templates) || says(&["v1/responses"]) {
         return Vec::new();
     }
     if says(&["bound to a different conversation"]) {
@@ -133,12 +144,14 @@ pub(super) fn suggested(error: &Error, complaint: &str, request: &ModelRequest) 
         says(&[&format!("'{name}'"), &format!("\"{name}\"")])
     };
     let hints = [
+        (says(ROLE_WORDS), Some(Adjustment::AlternateRoles)),
         (says(&["block binding", "thinking-binding"]), Some(Adjustment::NoThinkingBinding)),
         (says(&["temperature"]), Some(Adjustment::NoTemperatureFrom(temperature))),
         (says(TOOL_CHOICE_WORDS), Some(Adjustment::NoForcedTool)),
         (says(&["stream options", "include usage"]), Some(Adjustment::NoStreamUsage)),
         (says(&["cache control", "cache breakpoint"]), Some(Adjustment::NoCacheMarkers)),
         (says(&["reasoning.encrypted", "parameter include"]), Some(Adjustment::NoEncryptedReasoning)),
+        (says(OUTPUT_LIMIT_WORDS), stated_output_limit(complaint).map(Adjustment::OutputLimit)),
         (says(&["max tokens", "max completion tokens"]), Some(Adjustment::CautiousLimit)),
         (says(&["max completion tokens"]), Some(Adjustment::OtherLimitField)),
         (says(SCHEMA_WORDS) && says(&["tool", "function call"]), Some(Adjustment::NoSchemaBesideTools)),
@@ -147,4 +160,17 @@ pub(super) fn suggested(error: &Error, complaint: &str, request: &ModelRequest) 
         (says(EFFORT_WORDS), Some(Adjustment::NoEffort)),
     ];
     hints.into_iter().filter_map(|(is_named, adjustment)| adjustment.filter(|_| is_named)).collect()
+}
+
+/// The output limit that `complaint` gives. Beside it there may be the larger number that was refused.
+fn stated_output_limit(complaint: &str) -> Option<u32> {
+    // Such numbers are about this one request.
+    if ["input", "prompt", "context", "budget"].iter().any(|word| complaint.contains(word)) {
+        return None;
+    }
+    let without_id = complaint.split("(request ").next()?;
+    let words = without_id.split(|c: char| !c.is_alphanumeric() && c != '-');
+    let least = words.filter_map(|word| word.parse::<u32>().ok()).filter(|it| *it >= LEAST_OUTPUT_LIMIT).min()?;
+    let is_exclusive = complaint.contains(&format!("to {least} (exclusive)"));
+    Some(least - u32::from(is_exclusive))
 }

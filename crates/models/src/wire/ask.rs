@@ -86,12 +86,13 @@ impl<'a> Ask<'a> {
         let sends_tools = !(is_chat && support == SchemaSupport::WithoutTools && format.is_some());
         let stated = request.output_schema.as_deref().filter(|_| format.is_none() && !request.states_output_schema);
 
+        let max_output_tokens = settings.max_output_tokens.map(|it| it.min(info.max_output_tokens.unwrap_or(it)));
         let binds = info.binds_reasoning == Some(true) || adjustments.has(&Adjustment::DropStaleThinking);
         Self {
             system: with_schema(&request.system, stated, may_call),
             effort,
             temperature: sent_temperature,
-            max_output_tokens: settings.max_output_tokens.map(|it| it.min(info.max_output_tokens.unwrap_or(it))),
+            max_output_tokens: max_output_tokens.map(|tokens| adjustments.within_output_limit(tokens)),
             tool_choice: tool_choice.filter(|_| sends_tools),
             format,
             unsigned_round,

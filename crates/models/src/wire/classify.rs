@@ -73,7 +73,15 @@ const IMAGE: &[&str] = &[
     "content must be a string",
 ];
 /// The fault is in a schema, whose tools and properties may have any name.
-const SCHEMA: &[&str] = &["invalid schema", "input_schema", "tools[", "function_declarations", "response_format"];
+const SCHEMA: &[&str] = &[
+    "invalid schema",
+    "input_schema",
+    "tools[",
+    "function_declarations",
+    "response_format",
+    "response mime type",
+    "response_mime_type",
+];
 /// The model wrote something that its server could not use. Sampling again often mends that.
 const BAD_SAMPLE: &[&str] = &["tool_use_failed", "output_parse_failed", "json_validate_failed"];
 const RATE: &[&str] = &["rate_limit", "rate limit", "resource_exhausted", "too_many_requests"];

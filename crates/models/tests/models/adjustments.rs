@@ -75,7 +75,9 @@ async fn an_output_limit_is_lowered_to_the_models_own() {
 async fn what_a_refusal_names_is_dropped_announced_and_remembered() {
     let named = |message: &str| Reply::error(400, message);
     let by_param = json!({"error": {"message": "Unsupported value: 'none'.", "param": "reasoning.effort"}});
-    let cases: [(Protocol, Reply, IsRefused); 11] = [
+    let cases: [(Protocol, Reply, IsRefused); 13] = [
+        (OpenAiChat, named("No temperature here. Alternatively, use top_p"), |it| it.get("temperature").is_some()),
+        (OpenAiChat, Reply::error(500, "Jinja Exception: unknown effort"), |it| it.get("reasoning_effort").is_some()),
         (Anthropic, named("`temperature` is deprecated"), |it| it.get("temperature").is_some()),
         (Anthropic, named("tool_choice: type \"tool\" is not supported"), |it| it.get("tool_choice").is_some()),
         (Anthropic, named("cache_control: Extra inputs are not permitted"), |it| it.to_string().contains("ephemeral")),
@@ -102,6 +104,65 @@ async fn what_a_refusal_names_is_dropped_announced_and_remembered() {
         }
         assert_eq!((server.seen().len(), heard.retries.len()), (3, 1), "{place}");
         assert!(heard.retries[0].error.message().contains("sending it again"), "{place}");
+    }
+}
+
+#[tokio::test]
+async fn an_output_limit_that_a_refusal_states_is_kept_to() {
+    let is_refused: IsRefused = |body| output_limit(body) > Some(4096);
+    for (protocol, asked, message) in [
+        (OpenAiChat, Some(8192), "The valid range of max_tokens is [1, 4096]"),
+        (OpenAiResponses, Some(8192), "max_output_tokens is too large: 8192. gpt-4-1106 takes at most 4096."),
+        (Anthropic, None, "max_tokens: 16384 > 4096, the most that is allowed"),
+        (Gemini, Some(8192), "maxOutputTokens is 8192, but the range is from 1 (inclusive) to 4097 (exclusive)"),
+    ] {
+        let server = refusing(protocol, Reply::error(400, message), is_refused).await;
+        let client = server.client(protocol).await;
+        let mut request = hello();
+        request.settings.max_output_tokens = asked;
+        client.reply(request.clone()).await.unwrap();
+        client.reply(request).await.unwrap();
+        assert_eq!((server.seen().len(), output_limit(&server.last().json())), (3, Some(4096)), "{message}");
+    }
+}
+
+fn output_limit(body: &Value) -> Option<u64> {
+    let places = ["/max_tokens", "/max_output_tokens", "/generationConfig/maxOutputTokens"];
+    places.iter().find_map(|place| body.pointer(place)?.as_u64())
+}
+
+#[tokio::test]
+async fn the_size_of_one_prompt_is_not_taken_for_the_output_limit() {
+    let server = Server::replying([Reply::error(400, "2000 input tokens and max_tokens add up to over 8192")]).await;
+    let mut request = hello();
+    request.settings.max_output_tokens = Some(8000);
+    server.client(OpenAiChat).await.reply(request).await.unwrap_err();
+    assert_eq!(server.seen().len(), 1);
+}
+
+#[tokio::test]
+async fn a_refused_response_type_is_not_blamed_on_an_image() {
+    let refusal = Reply::error(400, "Function calling with a response mime type: 'application/json' is unsupported");
+    let server = refusing(Gemini, refusal, |body| body.to_string().contains("responseMimeType")).await;
+    let mut request = with_tools();
+    request.messages.push(Message::user(picture()));
+    request.output_schema = Some(object_schema());
+    client(&server, Gemini, "gemini-3.8-flash").await.reply(request).await.unwrap();
+    assert_eq!((server.seen().len(), server.last().text.contains("inlineData")), (2, true));
+}
+
+#[tokio::test]
+async fn a_chat_reply_that_its_server_stopped_is_not_finished() {
+    for (reason, expected) in [
+        ("sensitive", Ok(Finish::Refusal)),
+        ("model_context_window_exceeded", Ok(Finish::Length)),
+        ("repetition", Err("model.server".to_owned())),
+        ("eos", Ok(Finish::Stop)),
+    ] {
+        let choice = json!({"delta": {"content": "The total is"}, "finish_reason": reason});
+        let server = Server::new(move |_, _| Reply::events([json!({"choices": [choice]})])).await;
+        let reply = server.client(OpenAiChat).await.reply(hello()).await;
+        assert_eq!(reply.map(|reply| reply.finish).map_err(|error| error.code().to_owned()), expected, "{reason}");
     }
 }
 

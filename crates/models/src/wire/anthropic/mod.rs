@@ -33,7 +33,7 @@ impl Wire for Anthropic {
     }
 
     fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
-        let most = target.info.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS);
+        let most = ask.adjustments.within_output_limit(target.info.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
         let usual = if ask.adjustments.has(&Adjustment::CautiousLimit) { most.min(CAUTIOUS_MAX_TOKENS) } else { most };
         let max_tokens = ask.max_output_tokens.unwrap_or(usual);
         let is_budgeted = BUDGETED.iter().any(|name| target.id.contains(name));

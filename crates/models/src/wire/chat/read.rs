@@ -122,9 +122,11 @@ fn take_choice(choice: &Choice<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> 
     }
     match choice.finish_reason.word() {
         "" | "null" => {}
-        "length" | "max_tokens" | "model_length" => draft.finish = Some(Finish::Length),
-        "content_filter" => draft.finish = Some(Finish::Refusal),
-        reason @ ("error" | "abort" | "network_error" | "insufficient_system_resource") => {
+        "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
+            draft.finish = Some(Finish::Length)
+        }
+        "content_filter" | "sensitive" => draft.finish = Some(Finish::Refusal),
+        reason @ ("error" | "abort" | "repetition" | "network_error" | "insufficient_system_resource") => {
             return Err(Fault::new(ModelErrorKind::Server, format!("the server gave up on the reply ({reason})")));
         }
         _ => drop(draft.finish.get_or_insert(Finish::Stop)),
