@@ -1,7 +1,8 @@
 //! Keeping what a provider refused out of later requests, which it would refuse too.
 //!
 //! A refusal does not name the text that caused it. The first suspects are the messages that no reply has answered.
-//! If the next turn is refused as well, the turn before those goes too, then two turns, then four.
+//! If the next turn is refused as well, the last reply goes too, which no accepted request has held either. Only then
+//! does text go that the provider once accepted: two turns, then four, then eight.
 
 use keelwork_core::event::MessagesOmitted;
 use keelwork_core::message::{Finish, Message, MessageBody};
@@ -23,9 +24,11 @@ pub(crate) fn omission(state: &SessionState, current: TurnNumber) -> Option<Mess
             suspects.end = suspects.end.max(end);
         }
     }
-    if let Some(doublings) = refusals.checked_sub(2) {
+    if refusals == 2 {
+        suspects.start = answered.unwrap_or(0);
+    } else if refusals > 2 {
         let answered_turns = earlier_turns(state, current).filter(|(turn, _)| turn.first_message < unanswered);
-        let oldest = answered_turns.take(2_usize.saturating_pow(doublings)).last();
+        let oldest = answered_turns.take(2_usize.saturating_pow(refusals - 2)).last();
         suspects.start = oldest.map_or(0, |(turn, _)| turn.first_message);
     }
     let is_suspect = |message: &Message| !message.is_omitted() && (refusals > 1 || !is_own_note(message));

@@ -83,11 +83,21 @@ async fn refused_result_is_left_out_and_the_model_still_knows_that_the_call_ran(
 }
 
 #[tokio::test]
-async fn further_refusals_leave_out_earlier_turns() {
+async fn second_refusal_leaves_out_the_last_reply() {
     let model = filtered(blocked());
     let session = session(keelwork::standard().plugin(model.clone())).await;
     let codes = codes(&session, ["I am Ada", "Say it", "What?", "Hello?", "Hello!"]).await;
     assert_eq!(codes, ["ok", "ok", "model.blocked", "model.blocked", "ok"]);
+    assert!(wire(&model.requests().pop().unwrap()).contains("I am Ada"));
+}
+
+#[tokio::test]
+async fn rewording_that_is_refused_too_costs_no_words_that_were_accepted() {
+    let model = filtered(blocked());
+    let session = session(keelwork::standard().plugin(model.clone())).await;
+    let reworded = format!("Please, {FLAGGED}");
+    let codes = codes(&session, ["I am Ada", FLAGGED, &reworded, "Who am I?"]).await;
+    assert_eq!(codes, ["ok", "model.blocked", "model.blocked", "ok"]);
     assert!(wire(&model.requests().pop().unwrap()).contains("I am Ada"));
 }
 
@@ -104,7 +114,7 @@ async fn session_outlives_a_stricter_filter_though_the_text_is_in_memorys_lines(
     let mut failures = 0;
     while session.turn("Hello").with::<dyn keelwork::model::Model>(strict.clone()).await.is_err() {
         failures += 1;
-        assert!(failures <= 6, "one for the new message, and one for each of 1, 2, 4, 8 and 16 turns");
+        assert!(failures <= 6, "for the new message, the last reply, and 2, 4, 8 and 16 turns");
     }
     assert_eq!(failures, 6);
 }
