@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use keelwork_core::{Result, json};
+use keelwork_core::{Result, json, message::without_reasoning};
 use keelwork_support::schema::Validator;
 use serde_json::Value;
+
+/// How the tags and tokens begin that end a model's reasoning.
+const CLOSERS: [&str; 3] = ["</", "[/", "<|"];
+/// How many brackets after a code block are tried as the start of another answer.
+const MAX_STARTS: usize = 32;
 
 pub(crate) fn instruction(schema: &Value) -> String {
     format!("When you are ready to answer, reply with only JSON that fits this JSON Schema:\n{schema}")
@@ -26,6 +31,9 @@ impl Output {
     fn checked(validator: &Validator, reply: &str) -> Result<Self, String> {
         let json = json::find_text(reply)?;
         let value = json::find(&json)?;
+        if json != reply.trim() && may_be_a_draft(validator, reply, &json, &value) {
+            return Err("it goes on after its code block, so that may be only a draft".into());
+        }
         if validator.is_valid(&value) {
             return Ok(Self { value: Arc::new(value), json });
         }
@@ -34,4 +42,16 @@ impl Output {
             None => Err(validator.violations(&value).iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
         }
     }
+}
+
+/// Whether `json`, which spells `value`, is from a code block that is followed by the end of reasoning or by a different
+/// answer.
+fn may_be_a_draft(validator: &Validator, reply: &str, json: &str, value: &Value) -> bool {
+    let answer = without_reasoning(reply);
+    let Some((_, after)) = answer.rsplit_once("```").filter(|_| answer != json) else { return false };
+    let starts = after.match_indices(['{', '[']).take(MAX_STARTS);
+    let mut later =
+        starts.filter_map(|(at, _)| serde_json::Deserializer::from_str(&after[at..]).into_iter().next()?.ok());
+    CLOSERS.iter().any(|closer| after.contains(closer))
+        || later.any(|other: Value| other != *value && validator.is_valid(&other))
 }

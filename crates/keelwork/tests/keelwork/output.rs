@@ -66,13 +66,21 @@ async fn draft_in_reasoning_is_never_the_output() {
         "<think>First:\n```json\n{\"cents\": 7}\n```\nNo, with tax.</think>\n{\"cents\": 12}",
         "<thinking>```{\"cents\": 7}```</thinking>Here:\n```json\n{\"cents\": 12}\n```",
         "The template opened the tag.\n```json\n{\"cents\": 7}\n```\n</think>\n\n{\"cents\": 12}",
+        "```json\n{\"cents\": 12}\n```\nSo it is {\"cents\": 12}, by [the receipt].",
         "[THINK]{\"cents\": 7}[/THINK]{\"cents\": 12}",
         "{\"cents\": 12}\n<think>Or:\n```json\n{\"cents\": 7}\n```</think>",
     ] {
         let outcome = session(scripted([Step::text(text)]).0).await.turn("go").output_as::<Receipt>().await.unwrap();
         assert_eq!(outcome.reply, r#"{"cents": 12}"#, "{text}");
     }
-    for text in ["<think>```json\n{\"cents\": 7}\n```</think>I cannot tell.", "<think>```json\n{\"cents\": 7}\n```"] {
+    for text in [
+        "<think>```json\n{\"cents\": 7}\n```</think>I cannot tell.",
+        "<think>```json\n{\"cents\": 7}\n```",
+        "```json\n{\"cents\": 7}\n```\nWait, with tax it is {\"cents\": 12}.",
+        "```json\n{\"cents\": 7}\n```\nNo, with tax.</think>It is twelve.",
+        "Well. <think>```json\n{\"cents\": 7}\n```\nNo.</think> It is twelve.",
+        "<|channel|>analysis<|message|>```json\n{\"cents\": 7}\n```<|end|><|channel|>final<|message|>Twelve.",
+    ] {
         let session = session(scripted([Step::text(text), Step::text(r#"{"cents": 12}"#)]).0).await;
         assert_eq!(session.turn("go").output::<Receipt>().await.unwrap(), Receipt { cents: 12 }, "{text}");
     }
