@@ -23,8 +23,9 @@ const OPENERS: &[&str] = &[
     "<|python_tag|>",
     "[TOOL_CALLS]",
     "[TOOL_REQUEST]",
-    " to=",
 ];
+/// The lines that open a code block which models use for calls alone.
+const CALL_BLOCKS: [&str; 2] = ["```tool_code\n", "```tool_call\n"];
 
 /// Whether `answer` was meant to call a tool. A call in a code block beside other text is taken for an example.
 pub(crate) fn holds_a_call(answer: &str, tools: &[ToolDefinition]) -> bool {
@@ -32,7 +33,24 @@ pub(crate) fn holds_a_call(answer: &str, tools: &[ToolDefinition]) -> bool {
         return false;
     }
     let text = sole_code_block(answer).map_or_else(|| outside_code(answer), str::to_owned);
-    has_opener(&text, tools) || ends_in_a_json_call(&text, tools) || is_a_python_call(&text, tools)
+    has_opener(&text, tools)
+        || addresses_a_tool(&text, tools)
+        || ends_in_a_json_call(&text, tools)
+        || is_a_bare_call(&text, tools)
+        || ends_in_a_call_block(answer, tools)
+}
+
+/// Whether `answer` ends in one of the [`CALL_BLOCKS`], and that names a tool.
+fn ends_in_a_call_block(answer: &str, tools: &[ToolDefinition]) -> bool {
+    let blocks = CALL_BLOCKS.iter().filter_map(|opener| answer.rsplit_once(opener)?.1.strip_suffix("```"));
+    blocks.filter(|code| !code.contains("```")).any(|code| tools.iter().any(|tool| code.contains(tool.name())))
+}
+
+/// Whether the text has the header of a message to a tool, as gpt-oss writes it.
+fn addresses_a_tool(text: &str, tools: &[ToolDefinition]) -> bool {
+    let opens_a_body = |rest: &str| ["<|", "{", "json"].iter().any(|start| rest.trim_start().starts_with(start));
+    let mut addressees = text.split(" to=").skip(1);
+    addressees.any(|rest| rest.starts_with("functions.") || after_tool_name(rest, tools).is_some_and(opens_a_body))
 }
 
 /// The content of the code block that is all of `answer`.
@@ -64,13 +82,12 @@ fn has_opener(text: &str, tools: &[ToolDefinition]) -> bool {
         let name = ["\"", "functions.", "call:"].iter().fold(rest, |it, start| it.strip_prefix(start).unwrap_or(it));
         let names_a_tool =
             after_tool_name(name, tools).is_some_and(|it| it.starts_with(['\n', '"', '(', ':', '<', '>', '[', '{']));
-        let is_addressed = opener == " to=" && rest.starts_with("functions.");
         let has_body = rest.starts_with(['{', '[', '<']) && !rest.starts_with("</");
-        names_a_tool || is_addressed || (has_body && !opener.ends_with('='))
+        names_a_tool || (has_body && !opener.ends_with('='))
     })
 }
 
-/// Whether the text's last lines are JSON that names a tool and gives its arguments, or a list that starts with such.
+/// Whether the text ends in JSON that names a tool and gives its arguments, or a list that starts with such.
 fn ends_in_a_json_call(text: &str, tools: &[ToolDefinition]) -> bool {
     let is_call = |value: &Value| {
         let call = value.get("tool_calls").unwrap_or(value);
@@ -81,14 +98,19 @@ fn ends_in_a_json_call(text: &str, tools: &[ToolDefinition]) -> bool {
             && ["arguments", "parameters", "args", "input"].iter().any(|key| call.get(key).is_some())
     };
     let later_starts = ["\n{", "\n["].into_iter().filter_map(|start| Some(text.rfind(start)? + 1));
-    [0].into_iter().chain(later_starts).any(|at| serde_json::from_str(&text[at..]).is_ok_and(|value| is_call(&value)))
+    let starts_within_a_line = [r#"{"name""#, r#"[{"name""#].into_iter().filter_map(|start| text.find(start));
+    let mut starts = [0].into_iter().chain(later_starts).chain(starts_within_a_line);
+    starts.any(|at| serde_json::from_str(&text[at..]).is_ok_and(|value| is_call(&value)))
 }
 
-/// Whether the whole text has the form `[write(path="a")]`, with or without the brackets.
-fn is_a_python_call(text: &str, tools: &[ToolDefinition]) -> bool {
+/// Whether the whole text has the form `[write(path="a")]`, with or without the brackets, or `write{"path": "a"}`.
+fn is_a_bare_call(text: &str, tools: &[ToolDefinition]) -> bool {
     let call = text.trim().trim_start_matches('[').trim_end_matches(']');
-    let arguments = after_tool_name(call, tools).and_then(|rest| rest.strip_prefix('(')?.strip_suffix(')'));
-    arguments.is_some_and(|arguments| arguments.is_empty() || arguments.contains('='))
+    let Some(rest) = after_tool_name(call, tools) else { return false };
+    match rest.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) {
+        Some(arguments) => arguments.is_empty() || arguments.contains('='),
+        None => serde_json::from_str::<Value>(rest).is_ok_and(|arguments| arguments.is_object()),
+    }
 }
 
 /// The rest of `text`, if its first word names a tool.

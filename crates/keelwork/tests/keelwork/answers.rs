@@ -60,6 +60,11 @@ async fn call_written_as_text_never_runs_and_is_no_answer() {
         "Saving.\n[{\"type\": \"function\", \"function\": {\"name\": \"write\", \"arguments\": \"{}\"}}]",
         "```json\n{\n  \"name\": \"write\",\n  \"arguments\": {}\n}\n```",
         "[write(n=1)]",
+        "<|channel|>commentary to=write <|constrain|>json<|message|>{}",
+        "I will save it. {\"name\": \"write\", \"parameters\": {\"name\": \"a\"}}",
+        "functools[{\"name\": \"write\", \"arguments\": {}}]",
+        "write{\"n\": 1}",
+        "I will save it.\n```tool_code\nprint(default_api.write(n=1))\n```",
     ] {
         let runs = Runs::default();
         let script = [vec![Step::text(markup), call("write"), Step::text("Saved")], vec![Step::text(markup); 3]];
@@ -79,6 +84,8 @@ async fn text_about_calls_and_reasoning_is_an_answer() {
         "{\"name\": \"Ada\", \"arguments\": [\"for\", \"against\"]}",
         "Use <Link to={home}> here.",
         "write(2)",
+        "Add <edge from=\"read\" to=\"write\"> to the graph.",
+        "Send `{\"name\": \"write\", \"arguments\": {}}`",
         "The tag <think> opens reasoning, and </think> closes it.",
         "Four.\n<reasoning>Two and two.</reasoning>",
     ] {
