@@ -1,6 +1,7 @@
 //! The files and folders in which well-known programs keep credentials.
 
-use std::{borrow::Cow, ffi::OsStr, path::Path};
+use std::path::{Path, PathBuf};
+use std::{borrow::Cow, ffi::OsStr};
 
 /// How much of a file is searched for a credential.
 pub(crate) const SEARCHED_BYTES: usize = 256 << 10;
@@ -18,41 +19,84 @@ pub(crate) enum Suspicion {
 /// Folders of other programs' packages. What looks like a credential there is published, and builds delete it.
 const PACKAGE_FOLDERS: [&str; 2] = ["node_modules", "site-packages"];
 
-/// Judges the entry `name` of `folder`. It runs for every file of a workspace before each command, so it is quick.
-pub(crate) fn suspicion(folder: &Path, name: &OsStr, is_folder: bool) -> Suspicion {
-    let mut name = name.to_string_lossy();
-    if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        name = Cow::Owned(name.to_ascii_lowercase());
+/// The last word in the name of a backup or a private variant, as in `id_rsa.old` and `.env copy`.
+const COPY_WORDS: [&str; 8] = ["bak", "backup", "old", "orig", "save", "swp", "copy", "local"];
+
+/// The well-known places of credentials, as they lie from one root. The root may be one, or be on the way to one, as
+/// `~/.config` is.
+#[derive(Clone, Debug)]
+pub(crate) struct KnownPlaces {
+    root: PathBuf,
+    /// The root is or lies in a folder of credentials.
+    holds_root: bool,
+}
+
+impl KnownPlaces {
+    pub(crate) fn new(root: &Path) -> Self {
+        let top = Self { root: PathBuf::new(), holds_root: false };
+        let mut folders = root.ancestors().filter_map(|folder| folder.parent().zip(folder.file_name()));
+        let holds_root = folders.any(|(parent, name)| matches!(top.suspicion(parent, name, true), Suspicion::Certain));
+        Self { root: root.into(), holds_root }
     }
-    let found = if is_folder { of_folder(folder, &name) } else { of_file(folder, &name) };
-    match found {
-        Suspicion::None => found,
-        _ if folder.iter().any(|name| PACKAGE_FOLDERS.iter().any(|packages| name == *packages)) => Suspicion::None,
-        _ => found,
+
+    /// Judges the entry `name` of `folder`. It runs for every file of a workspace before each command, so it is quick.
+    pub(crate) fn suspicion(&self, folder: &Path, name: &OsStr, is_folder: bool) -> Suspicion {
+        if self.holds_root {
+            return Suspicion::Certain;
+        }
+        let mut name = name.to_string_lossy();
+        if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            name = Cow::Owned(name.to_ascii_lowercase());
+        }
+        let name = original(&name);
+        let is_in = |folders: &[&str]| certain_if(folders.iter().any(|end| self.root.join(folder).ends_with(end)));
+        let found = if is_folder { of_folder(name, is_in) } else { of_file(folder, name, is_in) };
+        match found {
+            Suspicion::None => found,
+            _ if folder.iter().any(|name| PACKAGE_FOLDERS.iter().any(|packages| name == *packages)) => Suspicion::None,
+            _ => found,
+        }
     }
+}
+
+/// Whether `text` has one of the `words` of [`Suspicion::IfItHas`].
+pub(crate) fn has_any(text: &str, words: &[&str]) -> bool {
+    let text = text.to_ascii_lowercase();
+    words.iter().any(|word| text.contains(word))
+}
+
+/// The name of the file that `name` is a copy of, or else `name` itself.
+fn original(name: &str) -> &str {
+    let mut name = name.trim_matches(['~', '#']);
+    while let Some((stem, word)) = name.rsplit_once(['.', '-', '_', ' '])
+        && !stem.is_empty()
+        && COPY_WORDS.contains(&word)
+    {
+        name = stem;
+    }
+    name
 }
 
 fn certain_if(condition: bool) -> Suspicion {
     if condition { Suspicion::Certain } else { Suspicion::None }
 }
 
-fn of_folder(parent: &Path, name: &str) -> Suspicion {
-    certain_if(match name {
-        ".ssh" | ".aws" | ".azure" | ".gnupg" | ".kube" | ".oci" | ".password-store" | ".mozilla" => true,
+fn of_folder(name: &str, is_in: impl Fn(&[&str]) -> Suspicion) -> Suspicion {
+    match name {
+        ".ssh" | ".aws" | ".azure" | ".gnupg" | ".kube" | ".oci" | ".password-store" | ".mozilla" => Suspicion::Certain,
         "gcloud" | "gh" | "glab-cli" | "github-copilot" | "op" | "doctl" | "rclone" | "sops" | "google-chrome"
-        | "chromium" => parent.ends_with(".config"),
-        "keyrings" => parent.ends_with(".local/share"),
-        "keychains" => parent.ends_with("Library"),
-        _ => false,
-    })
+        | "chromium" => is_in(&[".config"]),
+        "keyrings" => is_in(&[".local/share"]),
+        "keychains" => is_in(&["Library"]),
+        _ => Suspicion::None,
+    }
 }
 
-fn of_file(folder: &Path, name: &str) -> Suspicion {
+fn of_file(folder: &Path, name: &str, is_in: impl Fn(&[&str]) -> Suspicion) -> Suspicion {
     let is_example = || {
         let marks = ["example", "sample", "template", "tmpl", "tpl", "dist", "default", "defaults", "schema"];
         name.split(['.', '-', '_']).any(|word| marks.contains(&word))
     };
-    let is_in = |folders: &[&str]| certain_if(folders.iter().any(|name| folder.ends_with(name)));
     match name.rsplit_once('.') {
         _ if [".env.", ".env-", ".env_"].iter().any(|start| name.starts_with(start)) => certain_if(!is_example()),
         Some((_, "env")) => certain_if(!is_example()),
@@ -61,15 +105,17 @@ fn of_file(folder: &Path, name: &str) -> Suspicion {
             | "dockercfg" | "terraformrc" => Suspicion::Certain,
             "npmrc" => Suspicion::IfItHas(&["_auth", "_password"]),
             "envrc" => Suspicion::IfItHas(&["token", "secret", "password", "key"]),
+            "gitconfig" => Suspicion::IfItHas(&["ghp_", "github_pat_", "glpat-", "extraheader", "pass =", "token ="]),
             _ => certain_if(rest.ends_with("_history")),
         },
         Some((_, "p12" | "pfx" | "jks" | "keystore" | "kdbx" | "ppk" | "tfstate")) => Suspicion::Certain,
         Some(("master", "key")) | Some((".my", "cnf")) | Some((".dev", "vars")) => Suspicion::Certain,
         Some((_, "pem" | "key" | "p8")) => Suspicion::IfItHas(&["private key"]),
-        Some((stem, "backup")) => certain_if(stem.ends_with(".tfstate")),
+        Some(("secrets", "yml" | "yaml" | "json")) => Suspicion::IfItHas(&["token", "secret", "password", "key"]),
+        Some((_, "tfvars")) if !is_example() => Suspicion::IfItHas(&["token", "secret", "password", "access_key"]),
         Some((".yarnrc", "yml")) => Suspicion::IfItHas(&["npmauth"]),
         Some((stem, "json")) => match stem {
-            ".credentials" | "credentials.tfrc" => Suspicion::Certain,
+            ".credentials" | "credentials.tfrc" | ".claude" => Suspicion::Certain,
             "config" => is_in(&[".docker"]),
             "auth" => is_in(&[".codex", ".composer", "containers"]),
             _ if ["credentials", "client_secret", "service"].iter().any(|word| stem.contains(word)) => {

@@ -53,16 +53,12 @@ impl Files {
     pub(crate) fn holds_credentials(&self, path: &WorkspacePath, kind: Kind) -> bool {
         let (Some(folder), Some(name)) = (path.as_path().parent(), path.as_path().file_name()) else { return false };
         let is_folder = kind == Kind::Folder;
-        let holds = match credentials::suspicion(folder, name, is_folder) {
+        let known = &self.policy.credentials;
+        let holds = match known.suspicion(folder, name, is_folder) {
             // A link may stand for a folder.
-            Suspicion::None => {
-                kind == Kind::Link && matches!(credentials::suspicion(folder, name, true), Suspicion::Certain)
-            }
+            Suspicion::None => kind == Kind::Link && matches!(known.suspicion(folder, name, true), Suspicion::Certain),
             Suspicion::Certain => true,
-            Suspicion::IfItHas(words) => {
-                let text = self.start_of(path).to_ascii_lowercase();
-                words.iter().any(|word| text.contains(word))
-            }
+            Suspicion::IfItHas(words) => credentials::has_any(&self.start_of(path), words),
             Suspicion::GitConfig => {
                 let config = self.start_of(path);
                 credentials::without_git_credentials(&config) != config

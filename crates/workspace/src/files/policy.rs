@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use keelwork_core::{Error, Result};
 
-use super::{MAX_LINKS, patterns::Patterns};
+use super::{MAX_LINKS, credentials::KnownPlaces, patterns::Patterns};
 use crate::{WorkspaceOptions, fs::WorkspacePath, host::Environment};
 
 pub(crate) const GIT: &str = ".git";
@@ -28,6 +28,8 @@ pub(crate) struct Policy {
     pub(crate) hide: Patterns,
     /// What else is protected.
     pub(crate) protect: Patterns,
+    /// What is hidden by default.
+    pub(crate) credentials: KnownPlaces,
     /// What is not hidden merely for being a well-known place of credentials.
     pub(crate) show: Patterns,
     /// The root as the host spelt it, if that leads to the real one through a link.
@@ -67,6 +69,7 @@ impl Policy {
             protected,
             hide: patterns(&options.hide)?,
             protect: patterns(&options.protect)?,
+            credentials: KnownPlaces::new(root),
             show,
             alias: Some(options.root.clone()).filter(|spelt| spelt != root && real(spelt) == root),
         })

@@ -6,10 +6,10 @@
 //! Git runs here outside the sandbox, on a repository that may be a stranger's. So only plumbing commands are used,
 //! with every way of starting another program turned off.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -18,18 +18,31 @@ use keelwork_core::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::layout::NOTICE;
+use crate::files::credentials::{self, SEARCHED_BYTES};
 use crate::{files::repository::GitFolders, snapshot::store::Stamp};
 
 /// The folder of a view that holds the notices, as loose objects.
 pub(super) const NOTICES: &str = "notices";
+
+/// Whether commands may see the versions of a file.
+#[derive(Clone, Copy)]
+pub(super) enum Verdict {
+    Visible,
+    Hidden,
+    /// A version with one of these words holds a credential, though the file in the working tree does not.
+    HiddenIfItHas(&'static [&'static str]),
+}
+
+/// Blobs by id, each with the words that would make it a credential.
+type Suspects = BTreeMap<String, &'static [&'static str]>;
 
 /// One repository, and what is hidden in its working tree.
 pub(super) struct History<'a> {
     pub(super) git: &'a Path,
     pub(super) folders: &'a GitFolders,
     /// Judges a path from the top of the working tree.
-    pub(super) hides: &'a dyn Fn(&Path) -> bool,
-    /// Changes whenever the answers of `hides` may.
+    pub(super) judge: &'a dyn Fn(&Path) -> Verdict,
+    /// Changes whenever the answers of `judge` may.
     pub(super) rules: Digest,
 }
 
@@ -109,44 +122,79 @@ impl History<'_> {
         let known: String = findings.tips.iter().map(|tip| format!("^{tip}\n")).collect();
         let commits = ids(output(self.git(&["rev-list", "--ignore-missing", "--stdin"]), &(lines(&tips) + &known))?)?;
         let mut verdicts = HashMap::new();
-        let mut hides = |path: &[u8]| {
-            *verdicts.entry(path.to_vec()).or_insert_with(|| (self.hides)(Path::new(OsStr::from_bytes(path))))
+        let mut judge = |path: &[u8]| {
+            *verdicts.entry(path.to_vec()).or_insert_with(|| (self.judge)(Path::new(OsStr::from_bytes(path))))
         };
 
         let diff =
             self.git(&["diff-tree", "--stdin", "-r", "-m", "--root", "--raw", "-z", "--no-renames", "--no-commit-id"]);
+        let mut suspects = Suspects::new();
         let mut fields = output(diff, &lines(&commits))?.split(0);
         while let Some((change, path)) = fields.next().transpose()?.zip(fields.next().transpose()?) {
             // `:OLD-MODE NEW-MODE OLD-ID NEW-ID STATUS`
             if let [_, mode, _, id, _] = String::from_utf8_lossy(&change).split(' ').collect::<Vec<_>>()[..]
                 && mode.starts_with("100")
-                && hides(&path)
             {
-                findings.committed.insert(id.into());
+                match judge(&path) {
+                    Verdict::Visible => {}
+                    Verdict::Hidden => drop(findings.committed.insert(id.into())),
+                    Verdict::HiddenIfItHas(words) => drop(suspects.insert(id.into(), words)),
+                }
             }
         }
+        findings.committed.extend(self.with_credentials(&suspects)?);
         findings.tips = tips;
 
         findings.hidden = findings.committed.clone();
         findings.tracked.clear();
         let mut visible = Vec::new();
+        let mut staged = Suspects::new();
         for record in output(self.git(&["ls-files", "--stage", "-z"]), "")?.split(0) {
             // `MODE ID STAGE`, a tab and the path
             let record = record?;
             let Some(tab) = memchr::memchr(b'\t', &record).filter(|_| record.starts_with(b"100")) else { continue };
             let id = String::from_utf8_lossy(&record[..tab]).split(' ').nth(1).unwrap_or_default().to_owned();
-            if hides(&record[tab + 1..]) {
-                findings.tracked.push(String::from_utf8_lossy(&record[tab + 1..]).into_owned());
-                findings.hidden.insert(id);
-            } else {
-                visible.push(id);
+            match judge(&record[tab + 1..]) {
+                Verdict::Visible => visible.push(id),
+                Verdict::Hidden => {
+                    findings.tracked.push(String::from_utf8_lossy(&record[tab + 1..]).into_owned());
+                    findings.hidden.insert(id);
+                }
+                Verdict::HiddenIfItHas(words) => drop(staged.insert(id, words)),
             }
         }
+        let held = self.with_credentials(&staged)?;
+        visible.extend(staged.into_keys().filter(|id| !held.contains(id)));
+        findings.hidden.extend(held);
         // A `.env` may be a copy of the example beside it.
         for id in visible {
             findings.hidden.remove(&id);
         }
         Ok(())
+    }
+
+    /// Those of `suspects` that have one of their words.
+    fn with_credentials(&self, suspects: &Suspects) -> io::Result<BTreeSet<String>> {
+        let mut found = BTreeSet::new();
+        if suspects.is_empty() {
+            return Ok(found);
+        }
+        let asked = lines(&suspects.keys().cloned().collect());
+        let mut printed = output(self.git(&["cat-file", "--batch=%(objectsize)"]), &asked)?;
+        for (id, words) in suspects {
+            let mut header = String::new();
+            printed.read_line(&mut header)?;
+            // Git answers `ID missing` for a blob that it does not have.
+            let Ok(size) = header.trim_end().parse::<u64>() else { continue };
+            let mut blob = printed.by_ref().take(size + 1);
+            let mut start = Vec::new();
+            blob.by_ref().take(size.min(SEARCHED_BYTES as u64)).read_to_end(&mut start)?;
+            io::copy(&mut blob, &mut io::sink())?;
+            if credentials::has_any(&crate::text::shown(&start), words) {
+                found.insert(id.clone());
+            }
+        }
+        Ok(found)
     }
 
     /// Packs what `view` still lacks. Loose objects are left out, since commands see those where they are.

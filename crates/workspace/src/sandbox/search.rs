@@ -69,7 +69,7 @@ impl Found {
         let mut below = Vec::new();
         for Entry { name, kind } in entries {
             let is_protected = [GIT, CONFIG, AGENTS].iter().any(|protected| name.eq_ignore_ascii_case(protected));
-            let suspicion = credentials::suspicion(folder.as_path(), &name, false);
+            let suspicion = files.policy.credentials.suspicion(folder.as_path(), &name, false);
             // Nearly every entry ends here, before a path is made for it.
             if kind == Kind::File && !is_protected && !has_patterns && matches!(suspicion, Suspicion::None) {
                 continue;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use keelwork_core::{Cancellation, Digest, Result};
 
 use super::guards::{self, Held};
-use super::history::{self, History, NOTICES};
+use super::history::{self, History, NOTICES, Verdict};
 use super::layout::{Layer, Layout};
 use super::placeholder::Shape;
 use super::search::{Found, search};
 use super::{enclosing, unavailable};
+use crate::files::credentials::{self, Suspicion};
 use crate::files::policy::{Policy, real};
-use crate::files::{Files, credentials, repository::GitFolders};
+use crate::files::{Files, repository::GitFolders};
 use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath, read_whole};
 use crate::{WorkspaceOptions, host::Environment, shell::environment, storage::Storage};
 
@@ -47,10 +48,17 @@ impl Tree {
     }
 
     /// Whether a file at the absolute `place` is or would be hidden. `None` if that is not in this tree.
-    fn hides(&self, place: &Path) -> Option<bool> {
+    fn judge(&self, place: &Path) -> Option<Verdict> {
         let path = WorkspacePath::new(place.strip_prefix(self.fs.root()).ok()?).ok()?;
         let in_hidden_folder = path.folders().iter().any(|folder| self.files.hides(folder, Kind::Folder));
-        Some(in_hidden_folder || self.files.hides(&path, Kind::File))
+        if in_hidden_folder || self.files.hides(&path, Kind::File) {
+            return Some(Verdict::Hidden);
+        }
+        let (folder, name) = path.split()?;
+        Some(match self.files.policy.credentials.suspicion(folder.as_path(), name, false) {
+            Suspicion::IfItHas(words) if !self.files.policy.show.covers(&path, false) => Verdict::HiddenIfItHas(words),
+            Suspicion::IfItHas(_) | Suspicion::None | Suspicion::Certain | Suspicion::GitConfig => Verdict::Visible,
+        })
     }
 }
 
@@ -168,8 +176,9 @@ impl Layout {
             // Another worktree of the same repository may have covered them already.
             let is_open = self.has_folder(&objects) && !self.layers.contains_key(&objects.join("pack"));
             let Some(git) = git.as_ref().filter(|_| is_open) else { continue };
-            let hides = |path: &Path| trees.iter().find_map(|tree| tree.hides(&top.join(path))).unwrap_or(false);
-            let history = History { git, folders: &folders, hides: &hides, rules };
+            let judge =
+                |path: &Path| trees.iter().find_map(|tree| tree.judge(&top.join(path))).unwrap_or(Verdict::Visible);
+            let history = History { git, folders: &folders, judge: &judge, rules };
             let cache = storage.cache("history", &top).or_else(|_| held.temporary_folder());
             let examined = cache.and_then(|cache| history.examine(&cache));
             if let Err(cause) = examined.and_then(|findings| self.cover_objects(&top, &objects, &findings, options)) {

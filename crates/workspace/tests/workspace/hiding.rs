@@ -93,3 +93,25 @@ async fn a_pattern_that_would_guard_nothing_is_refused() {
         assert_has(site.workspace().hide(pattern).tools().await.unwrap_err().message(), why);
     }
 }
+
+#[tokio::test]
+async fn a_backup_of_a_credential_is_hidden_like_the_original() {
+    let copies = [".env~", "#.env#", ".env copy", "prod.env.bak", "id_rsa.old", ".envrc.local", ".aws.bak/config"];
+    let others = ["a.key.orig", "a.tfstate.backup", "secrets.yml", "prod.tfvars"];
+    let files: Vec<_> = copies.into_iter().chain(others).map(|path| (path, "private key, token")).collect();
+    let desk = Desk::with(&[&files[..], &[(".env.example.bak", "token"), ("notes.old", "token")]].concat()).await;
+    let found = desk.ok("grep", json!({"pattern": "token"})).await;
+    assert!(found.starts_with(".env.example.bak:1:token\nnotes.old:1:token\n[Hidden"), "{found}");
+}
+
+#[tokio::test]
+async fn credentials_are_hidden_from_a_workspace_that_is_part_of_their_path() {
+    for (root, path) in
+        [(".config", "gh/hosts.yml"), (".docker", "config.json"), (".aws", "credentials"), (".ssh/work", "deploy")]
+    {
+        let mut site = Site::with(&[(&format!("{root}/{path}"), "s3cr3t")]);
+        site.root.push(root);
+        let desk = Desk::on(site, |site| builder(site.workspace())).await;
+        desk.fails("read", json!({"path": path}), "list it under `show`").await;
+    }
+}

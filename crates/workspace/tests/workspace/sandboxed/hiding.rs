@@ -75,3 +75,16 @@ async fn examining_a_repository_runs_none_of_its_programs() {
     works(&site.workspace(), "true").await;
     assert_eq!(site.names(&site.outside), ["trap"]);
 }
+
+#[tokio::test]
+async fn history_shows_no_credential_that_a_file_has_since_lost() {
+    let key = "-----BEGIN PRIVATE KEY-----\ns3cr3t 1\n";
+    let site = Site::with(&[("tls.pem", key), ("chain.pem", "public 1\n"), (".npmrc", "_authToken=s3cr3t 2\n")]);
+    site.host(&format!("git init -q; git add .; {GIT} commit -qm one; git rm -q *.pem; echo public 2 >.npmrc"));
+    for change in ["status", "commit -qam two; git gc -q"] {
+        site.host(&format!("{GIT} {change}"));
+        let seen = works(&site.workspace(), DUMP).await;
+        assert!(!seen.contains("s3cr3t") && seen.contains("public 1") && seen.contains("public 2"), "{seen}");
+    }
+    assert_has(&works(&site.workspace().show("*.pem"), DUMP).await, "s3cr3t 1");
+}
