@@ -7,7 +7,7 @@ use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolOutput};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{definition, failed, note, positive};
+use super::{definition, failed, note, positive, staleness::Named};
 use crate::fs::WorkspacePath;
 use crate::shell::capture::{Ends, Lines};
 use crate::shell::{Bash, Command, Exit};
@@ -16,7 +16,7 @@ use crate::{blocking, destructive, files::Files, undo::command::Recorder};
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// The gate's own limit must leave time to copy the workspace, to set the sandbox up and to report a timeout.
 const GATE_TIMEOUT: Duration = Duration::from_secs(900);
-/// How many of a command's words are looked up as hidden paths.
+/// How many of a command's words are looked up as paths.
 const MAX_WORDS: usize = 200;
 
 #[derive(Deserialize, JsonSchema)]
@@ -46,6 +46,15 @@ impl CommandReport {
         let details: &serde_json::Value = result.details.as_ref()?;
         Self::deserialize(details).ok()
     }
+}
+
+/// What a result's details hold.
+#[derive(Serialize)]
+struct Details {
+    #[serde(flatten)]
+    report: CommandReport,
+    #[serde(flatten)]
+    named: Named,
 }
 
 /// What a call works with.
@@ -105,9 +114,10 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
 
     let output_bytes = ends.total;
     let (mut text, cut) = ends.into_text(&|text| call.redact(text));
-    if exit != Exit::Code(0)
-        && let Ok(Some(path)) = blocking(move || Ok(hidden_path_in(&arguments.command, &files))).await
-    {
+    let script = arguments.command;
+    let look_up = move || Ok((hidden_path_in(&script, &files), Named::new(&files, possible_paths(&script))));
+    let (hidden, named) = blocking(look_up).await.unwrap_or_default();
+    if let Some(path) = hidden.filter(|_| exit != Exit::Code(0)) {
         note(&mut text, format_args!("`{path}` is hidden from the tools, as private or as credentials."));
     }
     if let Err(cause) = recorded {
@@ -127,13 +137,20 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
             "Killed: a protected path was replaced from outside the sandbox. Check what it did, then run it again.",
         ),
     }
-    Ok(ToolOutput::new(text).with_details(serde_json::to_value(CommandReport { exit, output_bytes, cut })?))
+    let details = Details { report: CommandReport { exit, output_bytes, cut }, named };
+    Ok(ToolOutput::new(text).with_details(serde_json::to_value(details)?))
+}
+
+/// The first words of `script`, and the first texts that it quotes.
+fn possible_paths(script: &str) -> impl Iterator<Item = &str> {
+    let words = script.split(|c: char| c.is_whitespace() || ";|&<>()='\"".contains(c));
+    let quoted = script.split(['\'', '"']).skip(1).step_by(2);
+    words.take(MAX_WORDS).chain(quoted.take(MAX_WORDS)).filter(|word| !word.is_empty())
 }
 
 /// The first hidden path that `script` names. To a command, a hidden folder merely looks empty.
 fn hidden_path_in(script: &str, files: &Files) -> Option<WorkspacePath> {
-    let words = script.split(|c: char| c.is_whitespace() || ";|&<>()='\"".contains(c)).take(MAX_WORDS);
-    let paths = words.filter_map(|word| WorkspacePath::new(word).ok());
+    let paths = possible_paths(script).filter_map(|word| WorkspacePath::new(word).ok());
     let is_hidden =
         |path: &WorkspacePath| files.fs.kind(path).ok().flatten().is_some_and(|kind| files.hides(path, kind));
     paths.flat_map(|path| path.folders().into_iter().chain([path])).find(is_hidden)

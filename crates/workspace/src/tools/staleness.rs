@@ -1,6 +1,6 @@
 //! Whether `write` would replace content that the model has not seen.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, SystemTime};
 
 use keelwork_core::message::{Message, MessageBody};
@@ -8,7 +8,11 @@ use keelwork_core::state::SessionState;
 use keelwork_core::{Digest, Error, Result, tool::ToolContext};
 use serde::{Deserialize, Serialize};
 
-use crate::{files::Files, fs::WorkspacePath, undo::change::changes_in};
+use crate::fs::{Kind, WorkspacePath, read_whole};
+use crate::{files::Files, undo::change::changes_in};
+
+/// A command shows too little of a larger file for a model to write it anew.
+const MAX_NAMED_BYTES: usize = 256 << 10;
 
 /// The details of a `read`, which stay in the session's history.
 #[derive(Serialize, Deserialize)]
@@ -25,6 +29,29 @@ impl Seen {
     fn of(message: &Message) -> Option<Self> {
         let MessageBody::Tool(result) = message.body() else { return None };
         Self::deserialize(&**result.details.as_ref().filter(|_| &*result.tool == "read")?).ok()
+    }
+}
+
+/// In the details of a `bash`, the files that its command names. It may have shown them, as `cat` does.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Named {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    named: Vec<Seen>,
+}
+
+impl Named {
+    pub(super) fn new<'a>(files: &Files, words: impl Iterator<Item = &'a str>) -> Self {
+        let existing = words.filter_map(|word| files.existing(word).ok());
+        let paths: BTreeSet<_> = existing.filter(|(_, kind)| *kind == Kind::File).map(|(path, _)| path).collect();
+        // JSON cannot hold another path.
+        let paths = paths.iter().filter(|path| path.as_path().to_str().is_some());
+        let seen = paths.filter_map(|path| Some(Seen::new(path, &read_whole(&*files.fs, path, MAX_NAMED_BYTES).ok()?)));
+        Self { named: seen.collect() }
+    }
+
+    fn of(message: &Message) -> Option<Self> {
+        let MessageBody::Tool(result) = message.body() else { return None };
+        Self::deserialize(&**result.details.as_ref().filter(|_| &*result.tool == "bash")?).ok()
     }
 }
 
@@ -52,12 +79,17 @@ pub(super) fn check(files: &Files, path: &WorkspacePath, content: &[u8], call: &
 }
 
 /// The version of the file that the model last read, and those that its own calls made from that one. `None` if the
-/// session has neither read nor changed the file.
+/// session has neither read, changed nor named the file.
 fn known_versions(state: &SessionState, path: &WorkspacePath) -> Option<HashSet<Option<Digest>>> {
     let read = state.history().iter().filter_map(Seen::of).rfind(|seen| seen.read == *path);
     let events = state.plugin_events().iter();
     let own: Vec<_> = events.flat_map(|event| changes_in(event)).filter(|change| change.path == *path).collect();
-    let first = read.map(|seen| Some(seen.digest)).or_else(|| Some(own.first()?.digest_before()))?;
+    // Naming a file need not show it, so only the first time counts, and a later one vouches for no change.
+    let named = || state.history().iter().filter_map(Named::of).flat_map(|it| it.named).find(|seen| seen.read == *path);
+    let first = read
+        .map(|seen| Some(seen.digest))
+        .or_else(|| Some(own.first()?.digest_before()))
+        .or_else(|| Some(Some(named()?.digest)))?;
     let mut known = HashSet::from([first]);
     for change in own {
         // Creating a file needs no knowledge of what was there before.

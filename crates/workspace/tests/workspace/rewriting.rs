@@ -73,3 +73,17 @@ async fn what_changed_while_an_approval_waited_is_not_replaced() {
         assert_eq!(desk.text("notes"), if meddles { "mine" } else { "the model's" });
     }
 }
+
+#[tokio::test]
+async fn what_the_user_changed_after_a_command_showed_it_is_not_replaced() {
+    let rewrite = || vec![bash("wc 'my notes'"), write("my notes", "eggs")];
+    let turns = vec![vec![bash("cat 'my notes' other"), write("other", "tea")], rewrite(), vec![read("my notes")]];
+    let site = Site::with(&[("my notes", "milk"), ("other", "milk")]);
+    let (desk, _) = Desk::scripted(site, [turns, vec![rewrite()]].concat()).await;
+    desk.next_turn().await;
+    assert_eq!(desk.text("other"), "tea");
+    desk.put("my notes", "milk, typed by hand");
+    assert_has(&desk.next_turn().await.parts.text(), "has changed since you last read it");
+    desk.next_turn().await;
+    assert_eq!((desk.next_turn().await.status, desk.text("my notes")), (ToolStatus::Ok, "eggs".into()));
+}
