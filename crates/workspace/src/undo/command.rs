@@ -48,6 +48,9 @@ pub(crate) struct CommandRecord {
     /// What it changed that undo cannot take back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) uncovered: Vec<Uncovered>,
+    /// Whether it removed something of which there is no copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) removed_uncopied: bool,
     /// Whether it is the last.
     pub(crate) complete: bool,
 }
@@ -64,6 +67,7 @@ impl CommandRecord {
             created_folders: Vec::new(),
             removed_folders: Vec::new(),
             uncovered: Vec::new(),
+            removed_uncopied: false,
             complete: false,
         }
     }
@@ -152,12 +156,15 @@ impl<'a> Description<'a> {
         let mut this = Self { snapshot, redact, movable, record: blank.clone(), blobs: Vec::new(), paths: 0, bytes: 0 };
         let mut records = Vec::new();
         let mut uncovered = Vec::new();
+        let mut removed_uncopied = false;
         let mut named: Option<&WorkspacePath> = None;
         // If there are too many, old content matters more than new files.
         let (old, new): (Vec<_>, Vec<_>) = differences.iter().partition(|(_, difference)| difference.before.is_some());
         for (path, difference) in old.into_iter().chain(new) {
+            let added = this.add(path, difference);
+            removed_uncopied |= added.is_err() && difference.after.is_none();
             // A folder that is named stands for what it held.
-            if let Err(reason) = this.add(path, difference)
+            if let Err(reason) = added
                 && named.is_none_or(|folder| !path.as_path().starts_with(folder.as_path()))
             {
                 uncovered.push(Uncovered { path: Some(path.to_string()), reason });
@@ -172,7 +179,7 @@ impl<'a> Description<'a> {
             uncovered.truncate(MAX_UNCOVERED);
             uncovered.push(Uncovered { path: None, reason: Gap::TooMany });
         }
-        records.push((CommandRecord { uncovered, complete: true, ..this.record }, this.blobs));
+        records.push((CommandRecord { uncovered, removed_uncopied, complete: true, ..this.record }, this.blobs));
         records
     }
 

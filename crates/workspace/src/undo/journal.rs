@@ -18,6 +18,10 @@ pub(super) struct TurnChanges {
     pub(super) files: BTreeMap<WorkspacePath, Vec<FileChange>>,
     /// For each folder that was created or removed, whether it existed before the turn.
     pub(super) folders: BTreeMap<WorkspacePath, bool>,
+    /// The files that a command changed.
+    pub(super) by_commands: BTreeSet<WorkspacePath>,
+    /// Whether a command removed something of which there is no copy.
+    pub(super) removed_uncopied: bool,
     pub(super) uncovered: Vec<Uncovered>,
     pub(super) interrupted: Vec<Interrupted>,
 }
@@ -65,6 +69,8 @@ impl TurnChanges {
                 recorded: BTreeSet::new(),
             });
         }
+        self.removed_uncopied |= record.removed_uncopied;
+        self.by_commands.extend(record.files.iter().map(|change| change.path.clone()));
         record.files.into_iter().for_each(|change| self.add_file(change));
         self.add_folders(record.created_folders, false);
         self.add_folders(record.removed_folders, true);

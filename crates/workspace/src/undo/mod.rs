@@ -1,5 +1,6 @@
 //! Taking back what a turn did to the workspace's files.
 
+mod aside;
 pub(crate) mod change;
 pub(crate) mod command;
 mod journal;
@@ -36,7 +37,8 @@ pub async fn undo(sessions: &dyn Sessions, session: &SessionKey, fs: Arc<dyn Fil
 ///
 /// A file that anything else has changed since, a later turn included, is refused with the code `undo.changed`, and the
 /// others are still restored. What a command changed beyond undo's reach is listed in [`UndoReport::uncovered`]. Each
-/// file is replaced atomically, so an undo that is killed can be run again.
+/// file is replaced atomically, so an undo that is killed can be run again. If a command removed something that undo
+/// cannot restore, what the commands wrote is [set aside](Gap::SetAside) first.
 ///
 /// The turn's new folders are removed too, if they are empty. A turn whose process was killed can be undone. Undo does
 /// not keep a new turn from starting. The report is stored as `workspace.undone`, and the model is told of it.
@@ -75,6 +77,13 @@ pub async fn undo_turn(
     };
     if !changes.interrupted.is_empty() {
         report.uncovered.push(Uncovered { path: None, reason: Gap::NotRecorded });
+    }
+    if changes.removed_uncopied || turns.range(turn..).any(|(_, later)| later.removed_uncopied) {
+        let disk = fs.clone();
+        let written = changes.files.iter().filter(|(path, _)| changes.by_commands.contains(path));
+        let written: Vec<_> = written.map(|(_, chain)| chain.clone()).collect();
+        let folder = blocking(move || aside::copy(&*disk, turn, &written)).await?;
+        report.uncovered.extend(folder.map(|it| Uncovered { path: Some(it.to_string()), reason: Gap::SetAside }));
     }
     for (path, outcome) in take_back(sessions, session, &fs, changes).await? {
         report.files.push(UndoneFile {

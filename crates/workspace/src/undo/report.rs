@@ -85,6 +85,9 @@ pub enum Gap {
     Name,
     /// It was moved here from a place that undo does not cover, so removing it could lose it.
     MovedIn,
+    /// A command removed something that is not copied, so what the turn's commands wrote may be all that is left of it.
+    /// Before undo took that back, it copied it to this new folder.
+    SetAside,
     /// The command changed more than is recorded.
     TooMany,
     /// A command ran whose changes were not recorded: its process was killed, or no copy could be made.
@@ -101,6 +104,10 @@ impl fmt::Display for Uncovered {
             Gap::Unreadable => "a command changed it, and no copy of it could be read",
             Gap::Name => "a command changed it, and its name is not UTF-8",
             Gap::MovedIn => "a command moved it here from a place that is not copied, so it was left",
+            Gap::SetAside => {
+                "this new folder keeps what the commands wrote, which may be all that is left of a file that they \
+                 removed; check it, then delete it"
+            }
             Gap::TooMany => "a command changed more files than are recorded",
             Gap::NotRecorded => "a command's changes were not recorded, so check what it created or changed",
         };

@@ -135,3 +135,22 @@ async fn a_loss_inside_an_ignored_folder_is_reported_unless_tools_generate_that_
         [(Some("data/old"), Gap::Ignored), (Some("data/raw/a"), Gap::Ignored)]
     );
 }
+
+#[tokio::test]
+async fn undo_never_destroys_all_that_is_left_of_a_file_that_it_cannot_restore() {
+    for (steps, holder) in [
+        (vec![bash("mkdir new; cp a.log new/copy"), bash("rm a.log")], "new/copy"),
+        (vec![bash("mv a.log notes")], "notes"),
+    ] {
+        let site = Site::with(&[(".gitignore", "*.log\n"), ("a.log", "irreplaceable"), ("notes", "old")]);
+        let (desk, _) = Desk::scripted(site, vec![steps]).await;
+        desk.next_turn().await;
+        let report = desk.undo().await.unwrap();
+        let [(Some("a.log"), Gap::Ignored), (Some(folder), Gap::SetAside)] = gaps(&report)[..] else {
+            panic!("{report:?}");
+        };
+        assert_eq!([desk.text(format!("{folder}/{holder}")), desk.text("notes")], ["irreplaceable", "old"]);
+        desk.undo().await.unwrap();
+        assert_eq!(desk.names(""), [".gitignore", folder, "notes"]);
+    }
+}
