@@ -108,6 +108,9 @@ impl Host {
             lapsed = (own.config_lapsed() && !common.ignore_workspace_config && !is_flagged).then_some(file);
             skills = skills.workspace(own);
         }
+        if let Some(root) = real_root.as_deref().filter(|_| !common.ignore_workspace_config) {
+            usual.guard_as_above(root, &home)?;
+        }
         let config = match flagged {
             Some(mut config) => config.replace(&usual, real_root.as_deref()).map(|()| config)?,
             None => usual,

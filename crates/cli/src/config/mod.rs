@@ -1,5 +1,6 @@
 //! `keelwork.toml`: a table of options for each plugin, and `[bindings]`.
 
+mod above;
 mod document;
 mod guards;
 mod paths;

@@ -155,3 +155,20 @@ fn a_known_key_is_neither_stored_nor_sent_and_a_placeholder_garbles_nothing() {
         assert!(!String::from_utf8_lossy(&bytes).contains(KEY), "{file}");
     }
 }
+
+#[test]
+fn what_the_top_of_a_repository_hides_stays_hidden_in_its_folders() {
+    let dump = call("bash", json!({"command": "cat ../private.txt ../pay/* private.txt data/* ../public.txt"}));
+    let world = world("", [read_private(), write("kept.txt"), dump, text("Done")]);
+    for path in ["pay/may.csv", "app/private.txt", "app/data/may.csv"] {
+        world.write(&format!("work/{path}"), PRIVATE);
+    }
+    world.write("work/public.txt", "the public figures");
+    world.write("work/.git/HEAD", "ref: refs/heads/main");
+    let guards = "[workspace]\nhide = ['private.txt', '/pay', 'app/data/*.csv']\nprotect = ['app/kept.txt']";
+    world.write("work/keelwork.toml", guards);
+    world.run("run go --allow fs.write --allow shell.exec --workspace app").exits(0);
+    assert!(world.server.requests().last().unwrap().body.to_string().contains("the public figures"));
+    assert_eq!(world.read("work/app/kept.txt"), None);
+    assert_nothing_leaked(&world);
+}
