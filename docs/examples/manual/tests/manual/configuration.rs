@@ -33,7 +33,7 @@ fn check(code: &str) -> Result<(), Box<dyn Error>> {
             // The command reads these tables itself.
             "bindings" => drop(serde_json::from_value::<Map<String, Value>>(table)?),
             "local" => drop(serde_json::from_value::<LocalOptions>(table)?),
-            "server" => drop(serde_json::from_value::<LimitOptions>(table)?),
+            "server" => _ = serde_json::from_value::<LimitOptions>(table)?,
             "telemetry" => drop(serde_json::from_value::<TelemetryOptions>(table)?),
             _ => builder = builder.configure(id, table),
         }
