@@ -41,8 +41,9 @@ pub(super) struct Named {
 
 impl Named {
     pub(super) fn new<'a>(files: &Files, words: impl Iterator<Item = &'a str>) -> Self {
-        let existing = words.filter_map(|word| files.existing(word).ok());
-        let paths: BTreeSet<_> = existing.filter(|(_, kind)| *kind == Kind::File).map(|(path, _)| path).collect();
+        // Most words are no path. `Files::existing` would search the tree for a name like each of them.
+        let resolved = words.filter_map(|word| files.resolve(word.as_ref()).ok()).map(|resolved| resolved.path);
+        let paths: BTreeSet<_> = resolved.filter(|path| matches!(files.fs.kind(path), Ok(Some(Kind::File)))).collect();
         // JSON cannot hold another path.
         let paths = paths.iter().filter(|path| path.as_path().to_str().is_some());
         let seen = paths.filter_map(|path| Some(Seen::new(path, &read_whole(&*files.fs, path, MAX_NAMED_BYTES).ok()?)));
