@@ -157,6 +157,8 @@ async fn a_chat_reply_that_its_server_stopped_is_not_finished() {
         ("sensitive", Ok(Finish::Refusal)),
         ("model_context_window_exceeded", Ok(Finish::Length)),
         ("repetition", Err("model.server".to_owned())),
+        ("cancelled", Err("model.server".to_owned())),
+        ("timeout", Err("model.server".to_owned())),
         ("eos", Ok(Finish::Stop)),
     ] {
         let choice = json!({"delta": {"content": "The total is"}, "finish_reason": reason});

@@ -126,7 +126,13 @@ fn take_choice(choice: &Choice<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> 
             draft.finish = Some(Finish::Length)
         }
         "content_filter" | "sensitive" => draft.finish = Some(Finish::Refusal),
-        reason @ ("error" | "abort" | "repetition" | "network_error" | "insufficient_system_resource") => {
+        reason @ ("error"
+        | "abort"
+        | "cancelled"
+        | "timeout"
+        | "repetition"
+        | "network_error"
+        | "insufficient_system_resource") => {
             return Err(Fault::new(ModelErrorKind::Server, format!("the server gave up on the reply ({reason})")));
         }
         _ => drop(draft.finish.get_or_insert(Finish::Stop)),
