@@ -116,6 +116,10 @@ fn classify_report(report: &DbError) -> (&'static str, String) {
         ("53300", _) => (UNAVAILABLE, "has no connection to spare", "raise its `max_connections`, or lower ours"),
         ("57014" | "55P03", _) => (UNAVAILABLE, "gave up on a statement", "try again, or raise `timeout_seconds`"),
         ("25006", _) | (_, "08" | "40" | "53" | "57" | "58") => (UNAVAILABLE, "is unavailable", "try again"),
+        // At login this state means a database that is closed, as for maintenance.
+        ("55000", _) if report.parsed_severity() == Some(Severity::Fatal) => {
+            (UNAVAILABLE, "is unavailable", "try again")
+        }
         (_, "28" | "3D") => ("store.failed", "refused the login", "check the URL, and the server's pg_hba.conf"),
         ("42501", _) => ("store.failed", "refused a statement", "grant that to the user, or let it own the schema"),
         _ => ("store.failed", "refused a statement", "check that nothing else uses or alters the store's schema"),

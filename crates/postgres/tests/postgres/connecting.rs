@@ -126,6 +126,15 @@ async fn durability_follows_the_servers_settings() {
 }
 
 #[tokio::test]
+async fn database_that_is_closed_for_maintenance_is_an_outage() {
+    let cluster = Cluster::new().unwrap();
+    let site = Site::at(cluster.url());
+    site.admin().await.run("CREATE DATABASE closed ALLOW_CONNECTIONS false").await;
+    let error = site.with("dbname=closed").connect().await.unwrap_err();
+    assert!(error.is_outage() && error.message().contains("not currently accepting connections"), "{error}");
+}
+
+#[tokio::test]
 async fn database_must_be_writable_and_able_to_hold_any_name() {
     let cluster = Cluster::new().unwrap();
     let site = Site::at(cluster.url());
