@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use keelwork_core::event::{ChildUnknown, Event, EventBody, SessionForked, ToolRemembered};
 use keelwork_core::log::{Create, Head, Record};
-use keelwork_core::message::ToolStatus;
-use keelwork_core::{CallId, Error, Result, Seq, TurnNumber, sessions::Fork, state::SessionState};
+use keelwork_core::{Error, Result, Seq, Timestamp, TurnNumber, sessions::Fork, state::SessionState, tool::Effect};
 
 use crate::change::{Shared, read_only};
+use crate::left_out::{self, LeftOut};
 use crate::rules::{Draft, close};
 use crate::store::{check_id, persist};
 
@@ -20,15 +20,26 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
         return Err(read_only(source, kind));
     }
     let first_left_out = match fork.turn {
+        Some(TurnNumber(0)) => Some(TurnNumber::FIRST),
         Some(number) if folded.state.turn(number).is_some_and(|turn| turn.ended.is_some()) => Some(number.next()),
         Some(number) => {
-            let message = format!("session `{}` has no closed turn {number}; choose one that has ended", source.id);
+            let message = format!(
+                "session `{}` has no closed turn {number}; choose one that has ended, or 0 to copy none",
+                source.id
+            );
             return Err(Error::new("turn.not_closed", message));
         }
         None => folded.state.last_turn().filter(|turn| turn.ended.is_none()).map(|turn| turn.number),
     };
 
-    let Split { mut records, kept, left_out } = split(shared, &head, first_left_out).await?;
+    let Split { mut records, kept, kept_until, mut left_out } = split(shared, &head, first_left_out).await?;
+    if fork.parent.as_ref() == Some(&source.id) {
+        // This is the call that starts the child, such as `start_task`, or another that its turn can still finish.
+        let is_under_way = |call: &ToolRemembered| folded.state.open_calls().any(|open| open.call.id == call.call);
+        left_out.retain(|call| call.effect == Effect::Once || !is_under_way(call));
+    } else if first_left_out.is_some_and(|number| folded.state.turn(number).is_some()) {
+        left_out.extend(left_out::of_descendants(shared, source, kept_until).await?);
+    }
     let mut state = Arc::new(kept);
     let mut draft = Draft::new(&mut state);
     close::supersede(&mut draft)?;
@@ -66,6 +77,8 @@ struct Split {
     records: Vec<Record>,
     /// Their fold.
     kept: SessionState,
+    /// When the last turn before the cut ended.
+    kept_until: Option<Timestamp>,
     /// The calls after the cut that had their effect, or may have.
     left_out: Vec<ToolRemembered>,
 }
@@ -73,6 +86,7 @@ struct Split {
 async fn split(shared: &Shared, head: &Head, first_left_out: Option<TurnNumber>) -> Result<Split> {
     let mut records = Vec::new();
     let mut kept = None;
+    let mut kept_until = None;
     let mut left_out = LeftOut::default();
     let mut state = SessionState::default();
     let mut read = Seq(0);
@@ -84,47 +98,14 @@ async fn split(shared: &Shared, head: &Head, first_left_out: Option<TurnNumber>)
             }
             let event = Event::decode(&head.header.key.id, &record)?;
             state.apply(event.turn, &event.body);
+            if kept.is_none() && matches!(event.body, EventBody::TurnEnded(_)) {
+                kept_until = Some(record.at);
+            }
             match kept {
                 Some(_) => left_out.observe(&event.body, &state),
                 None => records.push(record),
             }
         }
     }
-    Ok(Split { records, kept: kept.unwrap_or(state), left_out: left_out.0 })
-}
-
-/// The calls that have had their effect so far, or may have.
-#[derive(Default)]
-struct LeftOut(Vec<ToolRemembered>);
-
-impl LeftOut {
-    /// `state` already holds `event`.
-    fn observe(&mut self, event: &EventBody, state: &SessionState) {
-        match event {
-            // An idempotent call is dispatched again after a crash, with no other call in between.
-            EventBody::ToolDispatched(dispatch) if self.0.last().is_none_or(|last| last.call != dispatch.call) => {
-                self.0.extend(state.to_remember(&dispatch.call));
-            }
-            EventBody::ToolRemembered(call) => self.0.push(ToolRemembered::clone(call)),
-            EventBody::ToolResult(result) if result.status != ToolStatus::Unknown && self.is_last(&result.call) => {
-                self.settle(&result.call, result.status == ToolStatus::Ok);
-            }
-            EventBody::ToolReconciled(settled) => self.settle(&settled.call, settled.settlement.has_happened()),
-            _ => {}
-        }
-    }
-
-    /// Calls with effects run one at a time, so a result can only be for the last of them.
-    fn is_last(&self, call: &CallId) -> bool {
-        self.0.last().is_some_and(|last| last.call == *call)
-    }
-
-    fn settle(&mut self, call: &CallId, has_happened: bool) {
-        let Some(index) = self.0.iter().rposition(|remembered| remembered.call == *call) else { return };
-        if has_happened {
-            self.0[index].unknown = false;
-        } else {
-            self.0.remove(index);
-        }
-    }
+    Ok(Split { records, kept: kept.unwrap_or(state), kept_until, left_out: left_out.0 })
 }

@@ -34,6 +34,7 @@ mod family;
 mod fork;
 mod holder;
 mod lease;
+mod left_out;
 mod local;
 mod manager;
 mod memory;

@@ -12,7 +12,7 @@ use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait};
 
 use crate::store::{Store, check_id, persist};
-use crate::{SessionsOptions, change::Shared, rules::control, subscription, tree};
+use crate::{SessionsOptions, change::Shared, left_out, rules::control, subscription, tree};
 
 /// [`Sessions`] over a store. Any number of managers, in any number of processes, may share one store. Clones are one
 /// manager. It needs a Tokio runtime with the time driver.
@@ -41,10 +41,12 @@ impl Sessions for SessionManager {
     async fn open(&self, header: Header) -> Result<Head> {
         check_id(&header.key)?;
         let log = &self.0.store.0;
-        match log.head(&header.key).await? {
-            Some(head) => Ok(head),
-            None => persist(self.0.give_up_at(), || log.create(Create::new(header.clone()))).await,
+        if let Some(head) = log.head(&header.key).await? {
+            return Ok(head);
         }
+        let mut create = Create::new(header);
+        create.records = left_out::inherited_records(&self.0, &create.header).await?;
+        persist(self.0.give_up_at(), || log.create(create.clone())).await
     }
 
     async fn head(&self, session: &SessionKey) -> Result<Head> {

@@ -47,17 +47,26 @@ async fn remove_once(shared: &Shared, root: Head, request: &RemoveSession) -> Re
     family.remove(shared, request).await
 }
 
-/// Sessions that are removed together.
+/// Sessions that descend from one, and are removed together.
 #[derive(Default)]
-struct Family {
+pub(crate) struct Family {
     /// Each comes after its parent.
-    readable: Vec<Head>,
+    pub(crate) readable: Vec<Head>,
     damaged: Vec<SessionKey>,
 }
 
 impl Family {
     /// The descendants of `root`.
     async fn below(shared: &Shared, root: &SessionKey) -> Result<Self> {
+        Self::chosen_below(shared, root, |_| true).await
+    }
+
+    /// The descendants of `root`, without those that are not `chosen` and all below those.
+    pub(crate) async fn chosen_below(
+        shared: &Shared,
+        root: &SessionKey,
+        chosen: impl Fn(&Head) -> bool,
+    ) -> Result<Self> {
         let mut family = Self::default();
         let mut seen = HashSet::from([root.id.clone()]);
         let mut parents = vec![root.id.clone()];
@@ -68,7 +77,9 @@ impl Family {
             loop {
                 let page = shared.store.0.list(list.clone()).await?;
                 list.after = page.items.last().map(|head| head.header.key.id.clone());
-                for head in page.items.into_iter().filter(|head| seen.insert(head.header.key.id.clone())) {
+                for head in
+                    page.items.into_iter().filter(|head| chosen(head) && seen.insert(head.header.key.id.clone()))
+                {
                     parents.push(head.header.key.id.clone());
                     family.readable.push(head);
                 }

@@ -84,7 +84,7 @@ impl Repeat {
     }
 
     fn left_out(ToolRemembered { call, tool, .. }: &ToolRemembered) -> Self {
-        let story = format!("the earlier `{tool}` call {call} took effect in a turn that this fork left out");
+        let story = format!("the earlier `{tool}` call {call} took effect in a turn that a fork left out");
         Self { id: call.clone(), story }
     }
 }

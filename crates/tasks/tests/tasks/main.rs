@@ -3,6 +3,7 @@
 mod background;
 mod calendar;
 mod crashes;
+mod forks;
 mod format;
 #[cfg(feature = "guided")]
 mod guided;
