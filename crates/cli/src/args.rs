@@ -251,7 +251,7 @@ pub(crate) enum Sessions {
         /// The copy's id [default: a random one]
         #[arg(long, value_name = "ID")]
         session: Option<SessionId>,
-        /// The last turn to copy [default: the last that has ended]
+        /// The last turn to copy, or 0 for none [default: the last that has ended]
         #[arg(long, value_name = "N")]
         turn: Option<u64>,
     },

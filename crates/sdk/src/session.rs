@@ -249,7 +249,8 @@ impl Session {
         self.copy(SessionId::new(id)?, None).await
     }
 
-    /// Copies the turns up to and including `turn`, which must be closed, to a new session called `id`.
+    /// Copies the turns up to and including `turn`, which must be closed, to a new session called `id`. Turn 0 copies
+    /// none.
     ///
     /// The effects of the later turns are not undone. The copy's model is told of them, and repeating one needs approval.
     ///

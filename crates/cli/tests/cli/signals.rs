@@ -61,6 +61,7 @@ fn the_retry_of_a_killed_command_needs_approval_however_it_is_spelt() {
     let retries = [
         json!({"command": "echo ran >> log; echo started; sleep 30", "timeout_seconds": 300}),
         json!({"command": "echo ran >> log; echo started; sleep 30\n"}),
+        json!({"command": "cd . && echo ran >> log; echo started; sleep 30"}),
         json!({"command": "# Once more\necho 'ran'>>log &&\n  echo started\nsleep 30;"}),
     ];
     let world = World::new([call("bash", json!({"command": "echo ran >> log; echo started; sleep 30"}))]);

@@ -151,7 +151,7 @@ pub(super) async fn remove(
 pub(super) struct NewFork {
     /// The copy's id. Random if it is left out.
     id: Option<String>,
-    /// The last turn to copy. By default, the last one that is closed.
+    /// The last turn to copy, or 0 for none. By default, the last one that is closed.
     turn: Option<u64>,
 }
 

@@ -77,12 +77,21 @@ pub(super) fn bash(shell: Arc<dyn Bash>, files: &Arc<Files>, recorder: Recorder)
 }
 
 /// A command's words, so that a retry which is only laid out, quoted or commented differently counts as the same effect.
-/// Two unlike commands that give the same words cost no more than a needless approval.
+/// `cd DIR` is left out too. Two unlike commands that give the same words cost no more than a needless approval.
 fn words(command: &str) -> Vec<String> {
     let is_separator = |c: char| ";&|<>()".contains(c);
     let lines = command.lines().map(|line| line.split_whitespace().take_while(|word| !word.starts_with('#')));
     let words = lines.flatten().flat_map(|word| word.split(is_separator));
-    words.map(|word| word.replace(['"', '\'', '\\'], "")).filter(|word| !word.is_empty()).collect()
+    let mut words = words.map(|word| word.replace(['"', '\'', '\\'], "")).filter(|word| !word.is_empty());
+    let mut kept = Vec::new();
+    while let Some(word) = words.next() {
+        if word == "cd" {
+            words.next();
+        } else {
+            kept.push(word);
+        }
+    }
+    kept
 }
 
 async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Result<ToolOutput, ToolError> {
