@@ -64,6 +64,8 @@ pub(crate) async fn serve() -> Result {
             Ok::<_, ToolError>("paid")
         }
     });
+    // Each turn pays another key, so a payment whose outcome is unknown does not hold up the session's later ones.
+    let pay = pay.same_effect(|payment: Payment| payment.key);
     let agent = keelwork::standard()
         .plugin(Postgres::at(orders.database))
         .plugin(WorkerPlugin::new())
