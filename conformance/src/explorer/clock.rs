@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use keelwork_core::log::{Commit, CommitOutcome, Create, Due, Head, List, Page, Read, Record, SessionLog};
+use keelwork_core::log::{
+    AllOwners, Commit, CommitOutcome, Create, Due, Head, List, Page, Position, QueueHead, Read, Record, SessionLog,
+};
 use keelwork_core::{Incarnation, Result, Revision, Seq, SessionKey, Timestamp, async_trait};
 use parking_lot::Mutex;
 
@@ -61,9 +63,11 @@ impl Intercept for Clocked {
     }
 
     async fn list(&self, log: &dyn SessionLog, list: List) -> Result<Page<Head>> {
-        let mut page = log.list(list).await?;
-        page.items = page.items.into_iter().map(|head| self.clock.restamp(head)).collect();
-        Ok(page)
+        Ok(log.list(list).await?.map(|head| self.clock.restamp(head)))
+    }
+
+    async fn list_all_owners(&self, log: &dyn SessionLog, list: List<AllOwners>) -> Result<Page<Head>> {
+        Ok(log.list_all_owners(list).await?.map(|head| self.clock.restamp(head)))
     }
 
     async fn read(&self, log: &dyn SessionLog, read: Read) -> Result<Vec<Record>> {
@@ -88,19 +92,19 @@ impl Intercept for Clocked {
         outcome
     }
 
-    async fn due(&self, log: &dyn SessionLog, mut due: Due) -> Result<Page<SessionKey>> {
-        let (horizon, limit, mut found) = (self.clock.now() + due.within, due.limit, Vec::new());
+    async fn due(&self, log: &dyn SessionLog, mut due: Due) -> Result<Page<Position>> {
+        let horizon = self.clock.now() + due.within;
         due.within = CENTURY;
-        loop {
-            let page = log.due(due.clone()).await?;
-            due.after = page.items.last().cloned();
-            for session in page.items {
-                let wake_at = log.head(&session).await?.and_then(|head| head.wake_at);
-                found.extend(wake_at.filter(|at| *at <= horizon).map(|_| session));
-            }
-            if !page.has_more || due.after.is_none() || found.len() > limit {
-                return Ok(Page::take(found, limit));
-            }
-        }
+        let mut page = log.due(due).await?;
+        let come = page.items.partition_point(|due| due.at <= horizon);
+        page.has_more &= come == page.items.len();
+        page.items.truncate(come);
+        Ok(page)
+    }
+
+    async fn queues(&self, log: &dyn SessionLog) -> Result<Vec<QueueHead>> {
+        let mut queues = log.queues().await?;
+        queues.iter_mut().for_each(|queue| queue.now = self.clock.now());
+        Ok(queues)
     }
 }

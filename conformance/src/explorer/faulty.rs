@@ -6,8 +6,8 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Entry, Head, List, Page, Presence, Read, Record, Remove,
-    RemoveOutcome, SessionLog, Watch,
+    AllOwners, Commit, CommitOutcome, Create, Due, Durability, Entry, Head, List, Owners, Page, Position, Presence,
+    QueueHead, Read, Record, Remove, RemoveOutcome, SessionLog, Watch,
 };
 use keelwork_core::{BlobId, Bytes, Error, Owner, Result, SessionKey, Unique, async_trait};
 use serde_json::Value;
@@ -127,6 +127,24 @@ impl SessionLog for FaultyLog {
         self.call(StepKind::Read, "a listing of sessions", |log| async move { log.list(list).await }).await?
     }
 
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.call(StepKind::Read, "a listing of sessions", |log| async move { log.list_all_owners(list).await }).await?
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        self.call(StepKind::Read, "a listing of owners", |log| async move { log.owners(owners).await }).await?
+    }
+
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        let owner = owner.clone();
+        self.call(StepKind::Write, "the erasure of an owner", |log| async move { log.erase_owner(&owner).await })
+            .await?
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        self.call(StepKind::Read, "a listing of queues", |log| async move { log.queues().await }).await?
+    }
+
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
         let what = format!("a read of the events after {}", read.after);
         self.call(StepKind::Read, what, |log| async move { log.read(read).await }).await?
@@ -159,7 +177,7 @@ impl SessionLog for FaultyLog {
         self.call(StepKind::Read, "a read of a blob", |log| async move { log.blob(&owner, id).await }).await?
     }
 
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
         self.call(StepKind::Read, "a search for due sessions", |log| async move { log.due(due).await }).await?
     }
 

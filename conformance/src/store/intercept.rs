@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Presence, Read, Record, Remove, RemoveOutcome,
-    SessionLog, Watch,
+    AllOwners, Commit, CommitOutcome, Create, Due, Durability, Head, List, Owners, Page, Position, Presence, QueueHead,
+    Read, Record, Remove, RemoveOutcome, SessionLog, Watch,
 };
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, async_trait};
 
@@ -39,6 +39,26 @@ pub trait Intercept: Send + Sync + 'static {
         self.around(log.list(list)).await
     }
 
+    /// In place of [`SessionLog::list_all_owners`].
+    async fn list_all_owners(&self, log: &dyn SessionLog, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.around(log.list_all_owners(list)).await
+    }
+
+    /// In place of [`SessionLog::owners`].
+    async fn owners(&self, log: &dyn SessionLog, owners: Owners) -> Result<Page<Owner>> {
+        self.around(log.owners(owners)).await
+    }
+
+    /// In place of [`SessionLog::erase_owner`].
+    async fn erase_owner(&self, log: &dyn SessionLog, owner: &Owner) -> Result<()> {
+        self.around(log.erase_owner(owner)).await
+    }
+
+    /// In place of [`SessionLog::queues`].
+    async fn queues(&self, log: &dyn SessionLog) -> Result<Vec<QueueHead>> {
+        self.around(log.queues()).await
+    }
+
     /// In place of [`SessionLog::read`].
     async fn read(&self, log: &dyn SessionLog, read: Read) -> Result<Vec<Record>> {
         self.around(log.read(read)).await
@@ -60,7 +80,7 @@ pub trait Intercept: Send + Sync + 'static {
     }
 
     /// In place of [`SessionLog::due`].
-    async fn due(&self, log: &dyn SessionLog, due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, log: &dyn SessionLog, due: Due) -> Result<Page<Position>> {
         self.around(log.due(due)).await
     }
 
@@ -154,6 +174,22 @@ impl<I: Intercept> SessionLog for Intercepted<I> {
         self.intercept.list(&*self.log, list).await
     }
 
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.intercept.list_all_owners(&*self.log, list).await
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        self.intercept.owners(&*self.log, owners).await
+    }
+
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        self.intercept.erase_owner(&*self.log, owner).await
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        self.intercept.queues(&*self.log).await
+    }
+
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
         self.intercept.read(&*self.log, read).await
     }
@@ -174,7 +210,7 @@ impl<I: Intercept> SessionLog for Intercepted<I> {
         self.intercept.blob(&*self.log, owner, id).await
     }
 
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
         self.intercept.due(&*self.log, due).await
     }
 

@@ -43,7 +43,7 @@ async fn restart<const N: usize>(store: &dyn Store, probes: [Probe; N]) -> Check
 async fn writes_survive_reopening(store: &dyn Store) -> Checked {
     let mut create = draft("ann", "s")?;
     (create.records, create.header.kind) = (numbered([note(1)]), SessionKind::Internal);
-    create.header.metadata.insert("title".into(), "Refund".into());
+    create.header.labels.insert("title".into(), "Refund".into());
     let probe = Probe::create(&store.open().await?, create).await?;
     let commit = probe.full_commit(0, 2);
     probe.apply(commit.clone()).await?;
@@ -52,7 +52,11 @@ async fn writes_survive_reopening(store: &dyn Store) -> Checked {
     let [probe] = restart(store, [probe]).await?;
     ensure_eq!(probe.contents().await?, before, "the session after a restart");
     ensure_eq!(probe.blob(&commit.blobs[0]).await?.as_ref(), Some(commit.blobs[0].bytes()), "a blob after a restart");
-    ensure_eq!(probe.log.due(Due::default()).await?.items, [commit.session], "the list of due sessions");
+    ensure_eq!(
+        probe.log.due(Due::default()).await?.map(|due| due.session).items,
+        [commit.session],
+        "the list of due sessions"
+    );
     ensure_eq!(probe.apply(probe.commit(1, [note(3)])).await?.last_seq.0, 5, "the next record's seq");
     Ok(())
 }

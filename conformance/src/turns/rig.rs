@@ -132,7 +132,7 @@ impl Talk {
     }
 
     pub(super) async fn is_due(&self) -> Result<bool> {
-        Ok(self.sessions.due(Default::default()).await?.items.contains(&self.key))
+        Ok(self.sessions.due(Default::default()).await?.items.iter().any(|due| due.session == self.key))
     }
 }
 

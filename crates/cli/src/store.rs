@@ -67,7 +67,7 @@ impl Store {
     /// The session `id`, made ready for a new turn in `workspace`, under this agent's guards.
     pub(crate) async fn enter(&self, id: &SessionId, workspace: &Path) -> Result<Session> {
         let mut header = Header::from(SessionKey::new(OWNER, id)?);
-        header.metadata.insert(WORKSPACE.into(), workspace.to_string_lossy().into_owned());
+        header.labels.insert(WORKSPACE.into(), workspace.to_string_lossy().into_owned());
         let session = self.0.open(header).await?;
         let guards = self.config()?.guards().map_err(|failure| failure.error)?;
         let here = Moved { path: workspace.to_owned(), guards };
@@ -100,7 +100,7 @@ impl Store {
     pub(crate) async fn past(&self, session: &Session) -> Result<Past> {
         let head = self.0.steps().sessions().head(session.key()).await?;
         let unreadable = || Error::new("store.corrupt", "the folder or guards stored with the session cannot be read");
-        let labels = &head.header.metadata;
+        let labels = &head.header.labels;
         let guards = labels.get(GUARDS).map(|json| serde_json::from_str(json)).transpose().map_err(|_| unreadable())?;
         let first = labels.get(WORKSPACE).map(|path| Moved { path: path.into(), guards: guards.unwrap_or_default() });
         let mut last = Ok(first.clone());

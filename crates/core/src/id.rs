@@ -1,6 +1,7 @@
 //! Identifiers and counters.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::sync::{Arc, LazyLock};
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -116,6 +117,10 @@ text_id! {
     Key, checked as "key"
 }
 text_id! {
+    /// Names the workers that serve a wake time. A turn's queue is its agent's name.
+    Queue, checked as "queue's name"
+}
+text_id! {
     /// A tool call's id. It is the provider's, unless that one was missing or already used in the session.
     CallId, any text
 }
@@ -132,6 +137,14 @@ impl SessionId {
     /// A new id of 16 hex digits.
     pub fn random() -> Self {
         Self(Unique::random().short().into())
+    }
+}
+
+/// `default`, the queue of an agent that has no name of its own.
+impl Default for Queue {
+    fn default() -> Self {
+        static DEFAULT: LazyLock<Queue> = LazyLock::new(|| Queue("default".into()));
+        DEFAULT.clone()
     }
 }
 

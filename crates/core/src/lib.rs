@@ -34,6 +34,7 @@ mod flat;
 pub mod hook;
 mod id;
 pub mod json;
+pub mod label;
 pub mod log;
 pub mod memory;
 pub mod message;
@@ -56,7 +57,9 @@ pub use blob::{Blob, BlobId, Digest};
 pub use bytes::Bytes;
 pub use cancel::{CancelReason, Cancellation};
 pub use error::{Error, Result};
-pub use id::{ApprovalId, CallId, Incarnation, Key, Owner, Revision, Seq, SessionId, SessionKey, TurnNumber, Unique};
+pub use id::{
+    ApprovalId, CallId, Incarnation, Key, Owner, Queue, Revision, Seq, SessionId, SessionKey, TurnNumber, Unique,
+};
 pub use secret::{Secret, SecretSource, redact};
 pub use time::Timestamp;
 pub use unwind::catch as catch_panic;

@@ -217,8 +217,12 @@ impl SessionLog for PostgresLog {
         )
     }
 
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
-        self.explained(self.run(async move |pool, database| read::due(&pool, &database.schema, &due).await).await)
+    async fn due(&self, due: Due) -> Result<Page<keelwork_core::log::Position>> {
+        // FORMAT2
+        let page: Result<Page<SessionKey>> = {
+            self.explained(self.run(async move |pool, database| read::due(&pool, &database.schema, &due).await).await)
+        };
+        page.map(|page| page.map(Into::into))
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {

@@ -61,8 +61,8 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     create.records = records;
     create.header.kind = head.header.kind;
     create.header.parent = fork.parent;
-    create.header.metadata = head.header.metadata;
-    create.header.metadata.extend(fork.metadata);
+    create.header.labels = head.header.labels;
+    create.header.labels.extend(fork.labels);
     let created = persist(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
     if created.header.incarnation != create.header.incarnation {
         let message = format!("there is already a session `{}`; choose another id", fork.id);

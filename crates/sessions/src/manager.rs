@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use keelwork_core::event::Event;
 use keelwork_core::hook::Removal;
-use keelwork_core::log::{Create, Due, Head, Header, List, Page, Read, SessionLog};
+use keelwork_core::log::{Create, Due, Head, Header, List, Page, Position, Read, SessionLog};
 use keelwork_core::sessions::{
     Begin, Begun, Cancel, Decide, Deliver, Fork, RecordEvent, RemoveSession, Sessions, Settle, Subscribe, Subscription,
 };
@@ -108,7 +108,7 @@ impl Sessions for SessionManager {
         tree::remove(&self.0, &remove).await
     }
 
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
         self.0.store.0.due(due).await
     }
 

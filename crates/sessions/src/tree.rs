@@ -76,16 +76,16 @@ impl Family {
             list.parent = Some(parent);
             loop {
                 let page = shared.store.0.list(list.clone()).await?;
-                list.after = page.items.last().map(|head| head.header.key.id.clone());
+                list.after = page.items.last().map(Into::into);
                 for head in
                     page.items.into_iter().filter(|head| chosen(head) && seen.insert(head.header.key.id.clone()))
                 {
                     parents.push(head.header.key.id.clone());
                     family.readable.push(head);
                 }
-                for id in page.damaged.into_iter().filter(|id| seen.insert(id.clone())) {
-                    parents.push(id.clone());
-                    family.damaged.push(root.sibling(id));
+                for session in page.damaged.into_iter().filter(|session| seen.insert(session.id.clone())) {
+                    parents.push(session.id.clone());
+                    family.damaged.push(session);
                 }
                 if !page.has_more {
                     break;

@@ -168,7 +168,7 @@ impl Worker {
         match self.sessions.head(session).await {
             // A fork has the metadata of its original, and no parent.
             Ok(Head { header, .. }) => {
-                header.parent.is_none() || header.metadata.get(ATTENDED_BY).is_none_or(|id| !pass.records.contains(id))
+                header.parent.is_none() || header.labels.get(ATTENDED_BY).is_none_or(|id| !pass.records.contains(id))
             }
             // A lasting fault is for the runner to meet and report.
             Err(error) => !error.is_retryable(),
@@ -181,7 +181,7 @@ impl Worker {
             let page = page.inspect_err(|error| tracing::warn!(%error, "could not search for due sessions")).ok()?;
             pass.due.after = page.items.last().cloned();
             pass.is_on_last_page = !page.has_more;
-            pass.found = page.items.into();
+            pass.found = page.items.into_iter().map(|due| due.session).collect();
         }
         pass.found.pop_front()
     }

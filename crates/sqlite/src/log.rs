@@ -208,8 +208,10 @@ impl SessionLog for SqliteLog {
         self.snapshot(move |db| tables::blob(db, &owner, id)).await
     }
 
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
-        self.snapshot(move |db| tables::read::due(db, &due)).await
+    async fn due(&self, due: Due) -> Result<Page<keelwork_core::log::Position>> {
+        // FORMAT2
+        let page: Result<Page<SessionKey>> = { self.snapshot(move |db| tables::read::due(db, &due)).await };
+        page.map(|page| page.map(Into::into))
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {

@@ -85,7 +85,7 @@ impl Shelf {
         // The store knows no prefixes. So the reads start small, and name no kind: to fill a page with one kind it would
         // pass over all the owner's later conversations.
         (list.kind, list.limit) = (None, FIRST_READ.min(limit.saturating_add(1)));
-        list.after = Some(SessionId::new(format!("{prefix}{}", after.unwrap_or_default()))?);
+        list.after = Some(SessionKey::new(owner, format!("{prefix}{}", after.unwrap_or_default()))?.into());
         loop {
             let page = self.0.list(list.clone()).await?;
             let ours = page.items.partition_point(|head| head.header.key.id.as_str().starts_with(prefix));
@@ -95,7 +95,7 @@ impl Shelf {
             if found.len() > limit || ours < page.items.len() || !page.has_more {
                 return Ok(Page::take(found, limit));
             }
-            list.after = page.items.last().map(|head| head.header.key.id.clone());
+            list.after = page.items.last().map(Into::into);
             list.limit = (2 * list.limit).min(limit.saturating_add(1) - found.len());
         }
     }

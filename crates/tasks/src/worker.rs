@@ -100,7 +100,7 @@ impl Worker {
             self.take_hints();
             due.after = page.items.last().cloned();
             for record in page.items {
-                self.attend(record, Span::none());
+                self.attend(record.session, Span::none());
             }
             if !page.has_more {
                 self.is_first = false;

@@ -25,7 +25,7 @@ async fn listed(log: &Log, mut list: List) -> Checked<Vec<String>> {
             ensure!(list.after.is_none() || !page.items.is_empty(), "a list said that more followed, and none did");
             return Ok(ids);
         }
-        let last = page.items.last().map(|head| head.header.key.id.clone());
+        let last = page.items.last().map(|head| head.header.key.clone().into());
         ensure!(last > list.after, "a list after {:?} says that more follow, but ends at {last:?}", list.after);
         list.after = last;
     }
@@ -38,7 +38,7 @@ pub(super) async fn all_due(log: &Log, limit: usize) -> Checked<Vec<SessionKey>>
     loop {
         let page = log.due(due.clone()).await?;
         ensure!(page.items.len() <= limit, "a page of at most {limit} due sessions has {}", page.items.len());
-        keys.extend_from_slice(&page.items);
+        keys.extend(page.items.iter().map(|due| due.session.clone()));
         if !page.has_more {
             ensure!(due.after.is_none() || !page.items.is_empty(), "due said that more followed, and none did");
             return Ok(keys);
@@ -84,7 +84,7 @@ pub(super) async fn list_pages_in_order(store: &dyn Store) -> Checked {
         let stored = Probe::of(&log, &head.header).head().await?;
         ensure_eq!(timeless(head), timeless(stored), "a listed head");
     }
-    list.after = Some(SessionId::new("e")?);
+    list.after = Some(SessionKey::new(&list.owner, "e")?.into());
     ensure_eq!(listed(&log, list).await?, ["f", "g"], "the list after an id that no session has");
     Ok(())
 }

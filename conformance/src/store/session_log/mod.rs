@@ -54,7 +54,7 @@ kit! { $ session_log_tests, store::session_log::kit, dyn Store;
 
     due_follows_the_wake_time: "A session is due once its wake time has come, until a commit moves or clears that.",
     due_looks_ahead: "A look ahead finds the sessions that will be due within it.",
-    due_pages_across_owners: "Due sessions of every kind are paged in order of owner and then id.",
+    due_pages_across_owners: "Due sessions of every kind are paged oldest first.",
     changed_returns_if_already_so: "A wait ends at once if the session is at another revision, replaced or gone.",
     changed_notices_a_commit: "A commit wakes all who wait for its session.",
     changed_notices_a_removal: "A removal wakes all who wait for its session.",

@@ -15,7 +15,7 @@ pub(super) async fn create_keeps_the_header(store: &dyn Store) -> Checked {
     let mut create = draft("ann", "s")?;
     (create.header.kind, create.header.parent) = (SessionKind::Internal, Some(parent.key.id.clone()));
     let labels = [("title", "It's \"100%\" \\ ☃\n"), ("Title", ""), ("", "nul \0")];
-    create.header.metadata = labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+    create.header.labels = labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
 
     let before = parent.head().await?.now;
     let returned = log.create(create.clone()).await?;

@@ -41,7 +41,11 @@ pub(super) async fn due_looks_ahead(store: &dyn Store) -> Checked {
     for (within, count) in [(HOUR / 2, 0), (HOUR, 1), (HOUR * 2, 1), (HOUR * 24, 2)] {
         let mut due = Due::default();
         due.within = within;
-        ensure_eq!(log.due(due).await?.items, keys[..count], "the list of sessions due within {within:?}");
+        ensure_eq!(
+            log.due(due).await?.map(|due| due.session).items,
+            keys[..count],
+            "the list of sessions due within {within:?}"
+        );
     }
     Ok(())
 }
@@ -56,7 +60,6 @@ pub(super) async fn due_pages_across_owners(store: &dyn Store) -> Checked {
         keys.push(Probe::create(&log, create).await?.key);
         Probe::new(&log, owner, &format!("{id} asleep")).await?;
     }
-    keys.sort();
     for limit in [1, 2, 4, 6, usize::MAX] {
         ensure_eq!(all_due(&log, limit).await?, keys, "the list of due sessions, {limit} at a time");
     }

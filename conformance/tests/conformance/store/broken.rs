@@ -181,7 +181,7 @@ impl SessionLog for Broken {
     async fn create(&self, mut create: Create) -> Result<Head> {
         let key = create.header.key.clone();
         match (self.bug, self.peek(&key)) {
-            (Some(DropsMetadata), _) => create.header.metadata.clear(),
+            (Some(DropsMetadata), _) => create.header.labels.clear(),
             (Some(RedatesFirstRecords), _) => create.records.iter_mut().for_each(|r| r.at = Timestamp::now()),
             (Some(CreateReplaces), Some(old)) => {
                 let _ = self.log.remove(Remove::new(key.clone(), old.header.incarnation, old.revision)).await?;
@@ -300,14 +300,14 @@ impl SessionLog for Broken {
         })
     }
 
-    async fn due(&self, mut due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, mut due: Due) -> Result<Page<keelwork_core::log::Position>> {
         if self.has(IgnoresLookAhead) {
             due.within = Duration::ZERO;
         }
         let after = due.after.clone().filter(|_| self.has(DueCursorIgnoresOwner));
         let mut page = self.log.due(due).await?;
-        page.items.retain(|key| after.as_ref().is_none_or(|after| key.id > after.id));
-        page.items.extend(self.notes.lock().removed.iter().cloned());
+        page.items.retain(|key| after.as_ref().is_none_or(|after| key.session.id > after.session.id));
+        page.items.extend(self.notes.lock().removed.iter().cloned().map(Into::into));
         Ok(page)
     }
 

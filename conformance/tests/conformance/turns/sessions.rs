@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::StreamExt;
 use keelwork_conformance::turns::sessions::{Subject, kit};
 use keelwork_core::event::Event;
-use keelwork_core::log::{Due, Head, Header, List, Page, Read};
+use keelwork_core::log::{Due, Head, Header, List, Page, Position, Read};
 use keelwork_core::sessions::{
     Begin, Begun, Cancel, Decide, Deliver, Fork, Input, RecordEvent, RemoveSession, Sessions, Settle, Start, Subscribe,
     Subscription,
@@ -200,7 +200,7 @@ impl Sessions for Broken {
         self.inner.remove(remove).await
     }
 
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
         if self.fault == Fault::NothingIsDue { Ok(Page::take([], 1)) } else { self.inner.due(due).await }
     }
 

@@ -70,8 +70,8 @@ async fn list(store: &Store, console: &mut Console) -> Result<()> {
         for head in &page.items {
             summaries.push(summarise(store, head).await?);
         }
-        summaries.extend(page.damaged.into_iter().map(Summary::of_damaged));
-        list.after = page.items.last().map(|head| head.header.key.id.clone());
+        summaries.extend(page.damaged.into_iter().map(|session| Summary::of_damaged(session.id)));
+        list.after = page.items.last().map(Into::into);
         if !page.has_more {
             break;
         }
@@ -117,7 +117,7 @@ async fn summarise(store: &Store, head: &Head) -> Result<Summary> {
         updated_at: Some(head.updated_at),
         turns: last.iter().flatten().filter_map(|event| event.turn).max().unwrap_or_default().0,
         status: last.as_deref().map_or_else(|| DAMAGED.into(), status),
-        workspace: head.header.metadata.get(WORKSPACE).cloned(),
+        workspace: head.header.labels.get(WORKSPACE).cloned(),
         title: title.unwrap_or_default(),
     })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{BlobId, Digest, Error, Grants, Key, Principal, SessionId, Usage, Usd};
+use crate::{BlobId, Digest, Error, Grants, Key, Principal, Queue, SessionId, Usage, Usd};
 use crate::{model::ModelSettings, tool::ToolDefinition};
 
 /// What began a turn.
@@ -64,6 +64,9 @@ pub struct TurnStarted {
     /// The digest of the input, stored with a key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input_hash: Option<Digest>,
+    /// The name of the agent that runs it, which is also its queue.
+    #[serde(default)]
+    pub agent: Queue,
     /// What began it.
     pub origin: Origin,
     /// On whose behalf it runs.
@@ -78,8 +81,15 @@ pub struct TurnStarted {
 impl TurnStarted {
     /// A user's turn with no key and no grants.
     pub fn new(principal: Principal) -> Self {
-        let (key, input_hash, grants, settings) = Default::default();
-        Self { key, input_hash, origin: Origin::User, principal, grants, settings }
+        Self {
+            key: None,
+            input_hash: None,
+            agent: Queue::default(),
+            origin: Origin::User,
+            principal,
+            grants: Grants::new(),
+            settings: TurnSettings::default(),
+        }
     }
 }
 

@@ -1,29 +1,29 @@
 //! The port for stores.
 //!
-//! A store keeps, for each session, a list of records, a small state document and a wake time. It understands none of
-//! them. Leases, keys, approvals and forks are built above it, on [`SessionLog::commit`].
-//!
-//! # How the port grows
-//!
-//! A store written today keeps working. A method that is added has a default. A field that is added to a request is
-//! either a hint, or is set only for a store that says, through such a method, that it honours it.
+//! A store keeps, for each session, a list of records, a small state document, labels, and a wake time in a queue. It
+//! understands none of them. Leases, keys, approvals and forks are built above it, on [`SessionLog::commit`].
 //!
 //! # A plugin's own records
 //!
 //! Keep them in an [internal](Create::internal) session. Read its head, decide, and [send](Commit::send) a commit
 //! [on](Commit::on) that head; if another writer came first, read and decide again.
 
+mod list;
 mod read;
 mod reuse;
 mod write;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-pub use read::{Due, Head, Header, List, Page, Read, SessionKind, Watch};
+pub use list::{AllOwners, Due, List, Order, Owners, Page, Position, QueueHead};
+pub use read::{Head, Header, Labels, Read, SessionKind, Watch};
 pub use reuse::{is_id_reused, retire_id};
 pub use write::{Commit, CommitOutcome, Create, Entry, Receipt, Record, Remove, RemoveOutcome};
 
 use crate::{BlobId, Error, Owner, Result, SessionKey, Unique};
+
+/// How many of an [internal](SessionKind::Internal) session's latest commits a store remembers the receipts of.
+pub const KEPT_RECEIPTS: u64 = 64;
 
 /// Where journals are kept.
 ///
@@ -35,7 +35,11 @@ use crate::{BlobId, Error, Owner, Result, SessionKey, Unique};
 /// - A write is atomic, and when it returns it is as durable as [`durability`](Self::durability) says.
 /// - A read sees every write that has returned, on any handle of the same store, and never part of one.
 /// - Reads write nothing.
-/// - Another owner's session or blob is indistinguishable from a missing one. Only [`due`](Self::due) crosses owners.
+/// - Another owner's session or blob is indistinguishable from a missing one. Only
+///   [`list_all_owners`](Self::list_all_owners), [`owners`](Self::owners), [`due`](Self::due) and
+///   [`queues`](Self::queues) cross owners.
+/// - A page costs what its own items cost, however many sessions there are. That holds for a list by kind and one of
+///   parent or label, in either order, with a prefix in order of id, and with `active_before` in order of activity.
 /// - Names are compared and ordered by their bytes.
 /// - A caller may drop any future. A write that had begun then happens whole or not at all.
 /// - No method blocks the async runtime.
@@ -58,8 +62,22 @@ pub trait SessionLog: Send + Sync + 'static {
     /// The session's head, or `None` if there is no such session.
     async fn head(&self, session: &SessionKey) -> Result<Option<Head>>;
 
-    /// A page of one owner's sessions, in order of id. One whose head cannot be read goes in [`Page::damaged`].
+    /// A page of one owner's sessions. One whose head cannot be read goes in [`Page::damaged`].
     async fn list(&self, list: List) -> Result<Page<Head>>;
+
+    /// As [`list`](Self::list), across owners. It is for operators.
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        // FORMAT2: a default only until every store has its own.
+        let _ = list;
+        Err(Error::new("store.failed", "this store cannot do that yet"))
+    }
+
+    /// A page of the owners who have a session of any kind, in order of name.
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        // FORMAT2: a default only until every store has its own.
+        let _ = owners;
+        Err(Error::new("store.failed", "this store cannot do that yet"))
+    }
 
     /// Records in order of `seq`, exactly as they were written.
     ///
@@ -67,13 +85,14 @@ pub trait SessionLog: Send + Sync + 'static {
     /// incarnation than the one named, is [`session_not_found`].
     async fn read(&self, read: Read) -> Result<Vec<Record>>;
 
-    /// Appends records and sets the state document and the wake time, if the session is at the expected revision.
+    /// Appends records and sets the state document, labels and wake time, if the session is at the expected revision.
     ///
     /// The outcome is the first of these that applies:
     ///
     /// 1. The session is missing or is another incarnation: `Conflict`.
     /// 2. The commit that moved the session on from the expected revision had this id: `Committed`, with that commit's
-    ///    receipt, and nothing changes. This holds however many commits have followed, and after the deadline.
+    ///    receipt, and nothing changes. This holds after the deadline, and however many commits have followed.
+    ///    For an internal session it holds only for the last [`KEPT_RECEIPTS`] commits, and the store keeps no more.
     /// 3. The session is at another revision: `Conflict`.
     /// 4. The store's clock is at or past the deadline: `Expired`.
     /// 5. An entry names a blob that is neither supplied nor stored for this owner: `Failed`, with [`blob_missing`].
@@ -94,11 +113,26 @@ pub trait SessionLog: Send + Sync + 'static {
         Err(Error::new("store.failed", message))
     }
 
+    /// Removes every session and blob of `owner`, damaged or not, at whatever revision.
+    ///
+    /// It need not be atomic: after an error, some sessions may be left, each of them whole. Call it again.
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        // FORMAT2: a default only until every store has its own.
+        let _ = owner;
+        Err(Error::new("store.failed", "this store cannot do that yet"))
+    }
+
     /// The bytes of one of the owner's blobs.
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>>;
 
-    /// A page of the sessions whose wake time has come, across owners, in order of owner and then id.
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>>;
+    /// A page of one queue's sessions whose wake time has come, across owners, in order of [`Position`]: oldest first.
+    async fn due(&self, due: Due) -> Result<Page<Position>>;
+
+    /// Every queue in which a session has a wake time, in order of name.
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        // FORMAT2: a default only until every store has its own.
+        Err(Error::new("store.failed", "this store cannot do that yet"))
+    }
 
     /// Waits until the session is no longer at the revision named, or is gone, whichever handle changed it.
     ///

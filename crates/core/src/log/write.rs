@@ -4,8 +4,10 @@ use std::{borrow::Cow, time::Duration};
 
 use bytes::Bytes;
 
-use super::{Head, Header, SessionKind, SessionLog};
-use crate::{Blob, BlobId, Error, Incarnation, Result, Revision, Seq, SessionKey, Timestamp, TurnNumber, Unique};
+use super::{Head, Header, Labels, SessionKind, SessionLog};
+use crate::{
+    Blob, BlobId, Error, Incarnation, Queue, Result, Revision, Seq, SessionKey, Timestamp, TurnNumber, Unique,
+};
 
 /// The pauses between the attempts at one commit.
 const PAUSES_MS: [u64; 6] = [5, 20, 100, 500, 2000, 5000];
@@ -60,21 +62,32 @@ impl Record {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Create {
-    /// What is fixed about it.
+    /// What it is, with its first labels.
     pub header: Header,
     /// Its first records, which the caller has numbered from 1. They keep their times.
     pub records: Vec<Record>,
     /// Bytes for the blobs that the records name. A blob that is neither here nor stored fails the create with
     /// [`blob_missing`](super::blob_missing).
     pub blobs: Vec<Blob>,
+    /// Its first state document.
+    pub state: Bytes,
     /// When a worker should first look at it.
     pub wake_at: Option<Timestamp>,
+    /// Whose workers should.
+    pub queue: Queue,
 }
 
 impl Create {
     /// An empty session.
     pub fn new(header: Header) -> Self {
-        Self { header, records: Vec::new(), blobs: Vec::new(), wake_at: None }
+        Self {
+            header,
+            records: Vec::new(),
+            blobs: Vec::new(),
+            state: Bytes::new(),
+            wake_at: None,
+            queue: Queue::default(),
+        }
     }
 
     /// An empty session for a plugin's own records. Start its id with
@@ -102,8 +115,14 @@ pub struct Commit {
     pub blobs: Vec<Blob>,
     /// The new state document. `None` keeps the old one.
     pub state: Option<Bytes>,
+    /// The new labels, in place of all the old. `None` keeps the old ones.
+    pub labels: Option<Labels>,
+    /// It counts as activity, and sets the session's [`active_at`](Head::active_at).
+    pub active: bool,
     /// The new wake time. `None` clears it.
     pub wake_at: Option<Timestamp>,
+    /// The new queue. `None` keeps the old one, also while there is no wake time.
+    pub queue: Option<Queue>,
     /// The instant, on the store's clock, from which the commit must not apply.
     pub deadline: Option<Timestamp>,
     /// A lease renewal: it should not queue behind other sessions' data.
@@ -113,8 +132,21 @@ pub struct Commit {
 impl Commit {
     /// An empty commit with a new id. It clears the wake time unless it is given [one](Self::wake_at).
     pub fn new(session: SessionKey, incarnation: Incarnation, expected: Revision) -> Self {
-        let (entries, blobs, state, wake_at, deadline, urgent) = Default::default();
-        Self { id: Unique::random(), session, incarnation, expected, entries, blobs, state, wake_at, deadline, urgent }
+        Self {
+            id: Unique::random(),
+            session,
+            incarnation,
+            expected,
+            entries: Vec::new(),
+            blobs: Vec::new(),
+            state: None,
+            labels: None,
+            active: false,
+            wake_at: None,
+            queue: None,
+            deadline: None,
+            urgent: false,
+        }
     }
 
     /// An empty commit that applies only while its session is still at `head`, and keeps its wake time.

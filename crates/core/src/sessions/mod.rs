@@ -12,7 +12,7 @@ pub use request::{
 };
 
 use crate::event::Event;
-use crate::log::{Due, Head, Header, List, Page, Read};
+use crate::log::{Due, Head, Header, List, Page, Position, Read};
 use crate::state::{Approval, SessionState};
 use crate::{BlobId, Owner, Result, SessionKey, TurnNumber};
 
@@ -99,7 +99,7 @@ pub trait Sessions: Send + Sync + 'static {
     async fn remove(&self, remove: RemoveSession) -> Result<()>;
 
     /// Sessions of any owner that may have work for [`Start::Due`]. For the host's workers only.
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>>;
+    async fn due(&self, due: Due) -> Result<Page<Position>>;
 
     /// Follows what this process does to a session, from now on.
     ///

@@ -1,8 +1,7 @@
 //! What is asked of [`Sessions`](super::Sessions).
 
-use std::collections::BTreeMap;
-
 use crate::event::{ApprovalDecided, Custom, InboxDelivered, ToolReconciled, TurnSettings};
+use crate::log::Labels;
 use crate::message::{Parts, ToolCall};
 use crate::turn::{Outcome, Turn};
 use crate::{Cancellation, Grants, Key, Principal, Role, SessionId, SessionKey, TurnNumber};
@@ -234,13 +233,13 @@ pub struct Fork {
     /// The session that the copy is part of, and is removed with.
     pub parent: Option<SessionId>,
     /// Labels for the copy, over those of the original.
-    pub metadata: BTreeMap<String, String>,
+    pub labels: Labels,
 }
 
 impl Fork {
     /// A copy of every closed turn, under a random id.
     pub fn new(session: SessionKey) -> Self {
-        Self { session, id: SessionId::random(), turn: None, parent: None, metadata: BTreeMap::new() }
+        Self { session, id: SessionId::random(), turn: None, parent: None, labels: Labels::new() }
     }
 }
 

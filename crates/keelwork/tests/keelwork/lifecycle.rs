@@ -92,7 +92,7 @@ async fn sessions_are_listed_by_owner_in_pages() {
     list.limit = 2;
     for _ in 0..2 {
         let page = agent.list(list.clone()).await.unwrap();
-        list.after = page.items.last().map(|head| head.header.key.id.clone());
+        list.after = page.items.last().map(Into::into);
         pages.push((page.items.iter().map(|head| head.header.key.id.as_str()).collect::<String>(), page.has_more));
     }
     assert_eq!(pages, [("ab".into(), true), ("c".into(), false)]);

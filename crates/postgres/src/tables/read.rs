@@ -26,7 +26,7 @@ pub(super) async fn session_row(db: &Pool, schema: &Schema, key: &SessionKey) ->
 }
 
 pub(crate) async fn list(db: &Pool, schema: &Schema, list: &List) -> Faulty<Page<Head>> {
-    let mut after = list.after.as_ref().map_or("", SessionId::as_str).to_owned();
+    let mut after = list.after.as_ref().map_or("", |after| after.session.id.as_str()).to_owned();
     let mut found = Vec::new();
     // The head after a page tells whether more follow. One statement finds them all, unless some rows are damaged.
     let mut wanted = list.limit.saturating_add(1);
@@ -48,7 +48,7 @@ pub(crate) async fn list(db: &Pool, schema: &Schema, list: &List) -> Faulty<Page
         let is_end = rows.len() < wanted;
         for row in &rows {
             let Some(key) = listed_key(row) else { continue };
-            let head = head_of(row).map_err(|_| key.id);
+            let head = head_of(row).map_err(|_| key);
             wanted -= usize::from(head.is_ok());
             found.push(head);
         }
@@ -95,7 +95,7 @@ pub(crate) async fn due(db: &Pool, schema: &Schema, due: &Due) -> Faulty<Page<Se
              WHERE wake_at <= floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint + $1)
          SELECT * FROM due WHERE keelwork.require_format(1) AND (owner, id) > ($2, $3) ORDER BY owner, id LIMIT $4",
     );
-    let (owner, id) = due.after.as_ref().map_or(("", ""), |key| (key.owner.as_str(), key.id.as_str()));
+    let (owner, id) = due.after.as_ref().map_or(("", ""), |it| (it.session.owner.as_str(), it.session.id.as_str()));
     let select = select
         .with(Type::INT8, count(due.within.as_millis()).min(i64::MAX / 2))
         .with(Type::TEXT, owner)
@@ -153,7 +153,7 @@ pub(super) fn head_of(row: &Row) -> Faulty<Head> {
         (column(row, "kind")?, [SessionKind::Conversation, SessionKind::Internal].iter());
     header.kind = *kinds.find(|known| kind_name(**known) == kind).ok_or_else(damage)?;
     header.parent = column::<Option<&str>>(row, "parent")?.map(SessionId::new).transpose().map_err(|_| damage())?;
-    header.metadata = serde_json::from_str(column(row, "metadata")?).map_err(|_| damage())?;
+    header.labels = serde_json::from_str(column(row, "metadata")?).map_err(|_| damage())?;
 
     let mut head = Head::new(header, timestamp(column(row, "clock")?));
     head.revision = Revision(column::<i64>(row, "revision")?.try_into().map_err(|_| damage())?);

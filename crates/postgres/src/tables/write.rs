@@ -19,7 +19,7 @@ pub(crate) async fn create(db: &Pool, schema: &Schema, create: &Create) -> Fault
         return Err(Fault::Refused("was given a new session with misnumbered records; number them from 1".into()));
     }
     let header = &create.header;
-    let metadata = serde_json::to_string(&header.metadata).expect("a map of strings serializes");
+    let metadata = serde_json::to_string(&header.labels).expect("a map of strings serializes");
     let size = metadata.len();
     let call = schema
         .statement(

@@ -118,9 +118,16 @@ async fn session_with_a_damaged_head_is_reported_by_the_list_and_can_be_removed(
     list.limit = 1;
     let page = log.list(list.clone()).await.unwrap();
     assert!(page.items[0].header.key == first.key && page.has_more && page.damaged.is_empty(), "{page:?}");
-    list.after = Some(first.key.id.clone());
+    list.after = Some(first.key.clone().into());
     let page = log.list(list).await.unwrap();
-    assert_eq!((page.items[0].header.key.id.as_str(), page.has_more, &page.damaged), ("z", false, &damaged));
+    assert_eq!(
+        (
+            page.items[0].header.key.id.as_str(),
+            page.has_more,
+            &page.damaged.iter().map(|key| key.id.clone()).collect::<Vec<_>>()
+        ),
+        ("z", false, &damaged)
+    );
 
     assert_eq!(log.remove_damaged(&first.key).await, Ok(RemoveOutcome::Conflict));
     for id in damaged {

@@ -77,11 +77,11 @@ impl From<&Head> for Summary {
 
 pub(super) async fn list(app: State, Who(caller): Who, Query(query): Query<ListQuery>) -> Reply<Json<SessionPage>> {
     let mut list = List::new(caller.owner);
-    list.after = query.after.map(SessionId::new).transpose()?;
+    list.after = query.after.map(|id| keelwork_core::SessionKey::new(&list.owner, id)).transpose()?.map(Into::into);
     list.limit = query.limit.unwrap_or(list.limit).clamp(1, 1000);
     let page = app.agent.list(list).await?;
     let sessions: Vec<_> = page.items.iter().map(Summary::from).collect();
-    let damaged = page.damaged.iter().map(SessionId::to_string).collect();
+    let damaged = page.damaged.iter().map(|session| session.id.to_string()).collect();
     Ok(Json(SessionPage {
         cursor: sessions.last().map(|last| last.id.clone()),
         sessions,

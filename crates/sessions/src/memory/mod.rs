@@ -1,12 +1,13 @@
 //! The store that lives in memory: its handles, its clock and its plugin.
 
+mod lists;
 mod tables;
 
 use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Presence, Read, Record, Remove, RemoveOutcome,
-    SessionLog, Watch,
+    AllOwners, Commit, CommitOutcome, Create, Due, Durability, Head, List, Owners, Page, Position, Presence, QueueHead,
+    Read, Record, Remove, RemoveOutcome, SessionLog, Watch,
 };
 use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Wiring};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, Timestamp, Unique, async_trait};
@@ -133,7 +134,15 @@ impl SessionLog for MemoryLog {
     }
 
     async fn list(&self, list: List) -> Result<Page<Head>> {
-        Ok(self.timed(|tables, now| tables.list(&list, now)))
+        Ok(self.timed(|tables, now| tables.list(&list.into(), now)))
+    }
+
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        Ok(self.timed(|tables, now| tables.list(&list.into(), now)))
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        Ok(self.store().tables.owners(&owners))
     }
 
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
@@ -148,12 +157,21 @@ impl SessionLog for MemoryLog {
         Ok(self.store().tables.remove(&remove))
     }
 
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        self.store().tables.erase_owner(owner);
+        Ok(())
+    }
+
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
         Ok(self.store().tables.blob(owner, id))
     }
 
-    async fn due(&self, due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
         Ok(self.timed(|tables, now| tables.due(&due, now)))
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        Ok(self.timed(|tables, now| tables.queues(now)))
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {

@@ -1,33 +1,36 @@
 //! What the memory store holds, and the port's rules as plain functions of that and the time.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, hash_map};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque, hash_map};
 use std::ops::Bound;
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Entry, Head, List, Page, Read, Receipt, Record, Remove, RemoveOutcome, Watch,
-    blob_missing, session_not_found,
+    Commit, CommitOutcome, Create, Due, Entry, Head, KEPT_RECEIPTS, List, Owners, Page, Position, QueueHead, Read,
+    Receipt, Record, Remove, RemoveOutcome, SessionKind, Watch, blob_missing, session_not_found,
 };
-use keelwork_core::{Blob, BlobId, Bytes, Error, Owner, Result, Seq, SessionId, SessionKey, Timestamp, Unique};
+use keelwork_core::{Blob, BlobId, Bytes, Error, Owner, Queue, Result, Seq, SessionId, SessionKey, Timestamp, Unique};
 use tokio::sync::watch;
+
+use super::lists::Lists;
 
 #[derive(Default)]
 pub(super) struct Tables {
-    owners: HashMap<Owner, Holdings>,
-    /// The sessions that have a wake time, so that `due` does not visit the rest.
-    waking: BTreeMap<SessionKey, Timestamp>,
+    owners: BTreeMap<Owner, Holdings>,
+    lists: Lists,
+    /// The sessions that have a wake time, by queue.
+    queues: BTreeMap<Queue, BTreeSet<Position>>,
 }
 
 #[derive(Default)]
 struct Holdings {
-    sessions: BTreeMap<SessionId, Box<Session>>,
+    sessions: HashMap<SessionId, Box<Session>>,
     blobs: Blobs,
 }
 
 struct Session {
     head: Head,
     records: Vec<Record>,
-    /// At index `n`, the commit that moved the session on from revision `n`.
-    commits: Vec<(Unique, Receipt)>,
+    /// The commits that are remembered, the latest first.
+    commits: VecDeque<(Unique, Receipt)>,
     blobs: BTreeSet<BlobId>,
     /// Dropped at the next change, which wakes those who wait for one.
     watchers: Option<watch::Sender<()>>,
@@ -39,7 +42,7 @@ struct Blobs(HashMap<BlobId, (Bytes, usize)>);
 
 impl Tables {
     pub(super) fn create(&mut self, create: Create, now: Timestamp) -> Result<Head> {
-        let Create { header, records, blobs: supplied, wake_at, .. } = create;
+        let Create { header, records, blobs: supplied, state, wake_at, queue, .. } = create;
         let key = header.key.clone();
         if let Some(existing) = self.head(&key, now) {
             return Ok(existing);
@@ -47,13 +50,21 @@ impl Tables {
         if records.iter().zip(1..).any(|(record, seq)| record.seq != Seq(seq)) {
             return Err(Error::new("store.failed", "a new session's records are misnumbered; number them from 1"));
         }
-        let (holdings, mut blobs) = (self.owners.entry(key.owner.clone()).or_default(), BTreeSet::new());
-        holdings.blobs.refer(&mut blobs, records.iter().map(|record| &record.entry), &supplied)?;
+        let mut blobs = BTreeSet::new();
+        let holdings = self.owners.entry(key.owner.clone()).or_default();
+        if let Err(missing) = holdings.blobs.refer(&mut blobs, records.iter().map(|record| &record.entry), &supplied) {
+            self.forget_if_empty(&key.owner);
+            return Err(missing);
+        }
         let mut head = Head::new(header, now);
-        (head.last_seq, head.wake_at) = (Seq(records.len() as u64), wake_at);
-        let session = Session { head: head.clone(), records, commits: Vec::new(), blobs, watchers: None };
+        head.last_seq = Seq(records.len() as u64);
+        head.state = state;
+        head.wake_at = wake_at;
+        head.queue = queue;
+        let session = Session { head: head.clone(), records, commits: VecDeque::new(), blobs, watchers: None };
         holdings.sessions.insert(key.id.clone(), Box::new(session));
-        self.set_wake(key, wake_at);
+        self.lists.add(&head);
+        enqueue(&mut self.queues, &head);
         Ok(head)
     }
 
@@ -61,13 +72,16 @@ impl Tables {
         self.session(key).map(|session| session.head(now))
     }
 
-    pub(super) fn list(&self, list: &List, now: Timestamp) -> Page<Head> {
-        let sessions = self.owners.get(&list.owner).map(|holdings| &holdings.sessions);
-        let wanted = sessions.into_iter().flat_map(|sessions| sessions.range(after(&list.after))).filter(|(_, s)| {
-            let header = &s.head.header;
-            list.kind.is_none_or(|kind| kind == header.kind) && (list.parent.is_none() || list.parent == header.parent)
-        });
-        Page::take(wanted.map(|(_, session)| session.head(now)), list.limit)
+    pub(super) fn list(&mut self, list: &List<Option<Owner>>, now: Timestamp) -> Page<Head> {
+        let sessions = self.owners.values().flat_map(|holdings| holdings.sessions.values());
+        self.lists.prepare(list, sessions.map(|session| &session.head));
+        let candidates = self.lists.candidates(list).filter_map(|key| self.session(key));
+        let wanted = candidates.filter(|session| list.matches(&session.head));
+        Page::take(wanted.map(|session| session.head(now)), list.limit)
+    }
+
+    pub(super) fn owners(&self, owners: &Owners) -> Page<Owner> {
+        Page::take(self.owners.range(after(&owners.after)).map(|(owner, _)| owner.clone()), owners.limit)
     }
 
     pub(super) fn read(&self, read: &Read) -> Result<Vec<Record>> {
@@ -86,7 +100,8 @@ impl Tables {
             return CommitOutcome::Conflict;
         };
         if session.head.revision != commit.expected {
-            return match session.commits.get(index(commit.expected.0)) {
+            let age = session.head.revision.0.checked_sub(commit.expected.next().0);
+            return match age.and_then(|age| session.commits.get(index(age))) {
                 Some((id, receipt)) if *id == commit.id => CommitOutcome::Committed(*receipt),
                 _ => CommitOutcome::Conflict,
             };
@@ -106,13 +121,32 @@ impl Tables {
         if let Some(state) = commit.state {
             head.state = state;
         }
-        (head.revision, head.updated_at) = (head.revision.next(), now);
-        let receipt = Receipt::new(head.revision, head.last_seq, now);
-        session.commits.push((commit.id, receipt));
-        session.watchers = None;
-        if std::mem::replace(&mut head.wake_at, commit.wake_at) != commit.wake_at {
-            self.set_wake(commit.session, commit.wake_at);
+        head.revision = head.revision.next();
+        head.updated_at = now;
+        if commit.active || commit.labels.is_some() {
+            self.lists.remove(head);
+            if commit.active {
+                head.active_at = now;
+            }
+            if let Some(labels) = commit.labels {
+                head.header.labels = labels;
+            }
+            self.lists.add(head);
         }
+        if commit.wake_at != head.wake_at || commit.queue.as_ref().is_some_and(|queue| *queue != head.queue) {
+            dequeue(&mut self.queues, head);
+            head.wake_at = commit.wake_at;
+            if let Some(queue) = commit.queue {
+                head.queue = queue;
+            }
+            enqueue(&mut self.queues, head);
+        }
+        let receipt = Receipt::new(head.revision, head.last_seq, now);
+        session.commits.push_front((commit.id, receipt));
+        if head.header.kind == SessionKind::Internal {
+            session.commits.truncate(index(KEPT_RECEIPTS));
+        }
+        session.watchers = None;
         CommitOutcome::Committed(receipt)
     }
 
@@ -127,22 +161,32 @@ impl Tables {
             && let Some(session) = holdings.sessions.remove(&key.id)
         {
             holdings.blobs.release(session.blobs);
-            if holdings.sessions.is_empty() {
-                self.owners.remove(&key.owner);
-            }
+            self.lists.remove(&session.head);
+            dequeue(&mut self.queues, &session.head);
         }
-        self.waking.remove(key);
+        self.forget_if_empty(&key.owner);
         RemoveOutcome::Removed
+    }
+
+    pub(super) fn erase_owner(&mut self, owner: &Owner) {
+        for session in self.owners.remove(owner).unwrap_or_default().sessions.values() {
+            self.lists.remove(&session.head);
+            dequeue(&mut self.queues, &session.head);
+        }
     }
 
     pub(super) fn blob(&self, owner: &Owner, id: BlobId) -> Option<Bytes> {
         self.owners.get(owner)?.blobs.0.get(&id).map(|(bytes, _)| bytes.clone())
     }
 
-    pub(super) fn due(&self, due: &Due, now: Timestamp) -> Page<SessionKey> {
-        let horizon = now + due.within;
-        let come = self.waking.range(after(&due.after)).filter(|(_, at)| **at <= horizon);
-        Page::take(come.map(|(key, _)| key.clone()), due.limit)
+    pub(super) fn due(&self, due: &Due, now: Timestamp) -> Page<Position> {
+        let waking = self.queues.get(&due.queue).into_iter().flat_map(|queue| queue.range(after(&due.after)));
+        Page::take(waking.take_while(|place| place.at <= now + due.within).cloned(), due.limit)
+    }
+
+    pub(super) fn queues(&self, now: Timestamp) -> Vec<QueueHead> {
+        let heads = self.queues.iter().filter_map(|(queue, waking)| Some((queue.clone(), waking.first()?.at)));
+        heads.map(|(queue, wake_at)| QueueHead::new(queue, wake_at, now)).collect()
     }
 
     /// A channel that closes at the session's next change, or `None` if it has already moved on.
@@ -156,11 +200,22 @@ impl Tables {
         self.owners.get(&key.owner)?.sessions.get(&key.id).map(Box::as_ref)
     }
 
-    fn set_wake(&mut self, key: SessionKey, wake_at: Option<Timestamp>) {
-        match wake_at {
-            Some(at) => self.waking.insert(key, at),
-            None => self.waking.remove(&key),
-        };
+    fn forget_if_empty(&mut self, owner: &Owner) {
+        if self.owners.get(owner).is_some_and(|holdings| holdings.sessions.is_empty()) {
+            self.owners.remove(owner);
+        }
+    }
+}
+
+fn enqueue(queues: &mut BTreeMap<Queue, BTreeSet<Position>>, head: &Head) {
+    if let Some(at) = head.wake_at {
+        queues.entry(head.queue.clone()).or_default().insert(Position { at, session: head.header.key.clone() });
+    }
+}
+
+fn dequeue(queues: &mut BTreeMap<Queue, BTreeSet<Position>>, head: &Head) {
+    if let Some((at, queue)) = head.wake_at.zip(queues.get_mut(&head.queue)) {
+        queue.remove(&Position { at, session: head.header.key.clone() });
     }
 }
 

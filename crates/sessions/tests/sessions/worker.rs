@@ -25,7 +25,7 @@ impl Pool {
 
 #[async_trait]
 impl Intercept for Pool {
-    async fn due(&self, log: &dyn SessionLog, due: Due) -> Result<Page<SessionKey>> {
+    async fn due(&self, log: &dyn SessionLog, due: Due) -> Result<Page<keelwork_core::log::Position>> {
         self.query(Duration::from_millis(1)).await;
         log.due(due).await
     }

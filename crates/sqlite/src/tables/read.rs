@@ -30,7 +30,7 @@ pub(crate) fn list(db: &Connection, list: &List) -> Faulty<Page<Head>> {
              AND (?4 IS NULL OR kind = ?4 OR kind NOT IN ('conversation', 'internal')) ORDER BY id"
     })?;
     let parent = list.parent.as_ref().map(SessionId::as_str);
-    let after = list.after.as_ref().map_or("", SessionId::as_str);
+    let after = list.after.as_ref().map_or("", |after| after.session.id.as_str());
     let mut rows = select.query((list.owner.as_str(), parent, after, list.kind.map(kind_name)))?;
     let mut found = Vec::new();
     let mut readable = 0;
@@ -45,7 +45,7 @@ pub(crate) fn list(db: &Connection, list: &List) -> Faulty<Page<Head>> {
                 found.push(Ok(head));
             }
             Err(fault) if !fault.is_damage() => return Err(fault),
-            Ok(None) | Err(_) => found.push(Err(key.id)),
+            Ok(None) | Err(_) => found.push(Err(key)),
         }
     }
     Ok(Page::take_readable(found, list.limit))
@@ -79,7 +79,7 @@ pub(crate) fn due(db: &Connection, due: &Due) -> Faulty<Page<SessionKey>> {
         "SELECT owner, id FROM keelwork_sessions INDEXED BY keelwork_waking
          WHERE wake_at <= ? AND (owner, id) > (?, ?) ORDER BY owner, id LIMIT ?",
     )?;
-    let (owner, id) = due.after.as_ref().map_or(("", ""), |key| (key.owner.as_str(), key.id.as_str()));
+    let (owner, id) = due.after.as_ref().map_or(("", ""), |it| (it.session.owner.as_str(), it.session.id.as_str()));
     let until = millis(Timestamp::now() + due.within);
     let keys = select.query_map((until, owner, id, one_more(due.limit)), |row| Ok(key(row)))?;
     let keys = keys.collect::<rusqlite::Result<Vec<_>>>()?;

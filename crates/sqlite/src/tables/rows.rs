@@ -121,7 +121,7 @@ impl<'a> Session<'a> {
 
     /// Adds the row of a session with no state.
     pub(super) fn insert(db: &Connection, head: &'a Head) -> Faulty<Self> {
-        let Header { key, incarnation, kind, parent, metadata, .. } = &head.header;
+        let Header { key, incarnation, kind, parent, labels: metadata, .. } = &head.header;
         let mut last = db.prepare_cached("SELECT coalesce(max(number), 0) FROM keelwork_sessions")?;
         let number = last.query_row([], |row| row.get::<_, i32>(0))?.checked_add(1);
         let number = number.ok_or(Fault::Refused("has numbered 2,147,483,647 sessions; start another database"))?;
@@ -175,7 +175,7 @@ impl<'a> Session<'a> {
         let mut kinds = [SessionKind::Conversation, SessionKind::Internal].into_iter();
         header.kind = kinds.find(|known| kind_name(*known) == kind).ok_or_else(damage)?;
         header.parent = parent.map(SessionId::new).transpose().map_err(|_| damage())?;
-        header.metadata = serde_json::from_str(&metadata).map_err(|_| damage())?;
+        header.labels = serde_json::from_str(&metadata).map_err(|_| damage())?;
 
         let (latest, mut head) = (self.latest(db)?, Head::new(header, now));
         (head.revision, head.last_seq, head.updated_at) = (latest.revision, latest.last_seq, latest.at);

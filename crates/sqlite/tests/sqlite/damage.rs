@@ -197,10 +197,10 @@ async fn session_with_a_damaged_head_is_reported_by_the_list_and_can_be_removed(
         list.limit = 1;
         let first = log.list(list.clone()).await.unwrap();
         assert!(first.items[0].header.key == key("intact") && first.has_more && first.damaged.is_empty(), "{edit}");
-        list.after = Some(key("intact").id);
+        list.after = Some(key("intact").into());
         let second = log.list(list.clone()).await.unwrap();
         assert!(second.items[0].header.key == key("t") && !second.has_more, "{edit}");
-        assert_eq!(second.damaged, [key("s").id], "{edit}");
+        assert_eq!(second.damaged, [key("s")], "{edit}");
 
         assert_eq!(log.remove_damaged(&key("intact")).await, Ok(RemoveOutcome::Conflict));
         for _ in 0..2 {

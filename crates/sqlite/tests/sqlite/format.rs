@@ -18,10 +18,10 @@ async fn database_of_format_1_is_read_and_continued() {
     let incarnation = Incarnation(Unique::from_bytes([1; 16]));
     assert_eq!((head.header.incarnation, head.header.kind), (incarnation, SessionKind::Internal));
     assert_eq!(head.header.parent, Some(SessionId::new("p").unwrap()));
-    assert_eq!(head.header.metadata, BTreeMap::from([("title".into(), "Café".into())]));
+    assert_eq!(head.header.labels, BTreeMap::from([("title".into(), "Café".into())]));
     assert_eq!((head.revision, head.last_seq, &*head.state), (Revision(1), Seq(2), &b"{}"[..]));
     assert_eq!((head.created_at, head.updated_at, head.wake_at), (at(1000), at(2000), Some(at(3000))));
-    assert_eq!(log.due(Due::default()).await.unwrap().items, [key("s")]);
+    assert_eq!(log.due(Due::default()).await.unwrap().map(|due| due.session).items, [key("s")]);
 
     let (blob, mut image) = (Blob::new("png"), Entry::new("image", "[1.0]"));
     (image.turn, image.version, image.critical, image.blobs) = (Some(TurnNumber(3)), 2, true, vec![blob.id()]);

@@ -90,7 +90,7 @@ impl TaskManager {
     pub(crate) async fn check_depth(&self, parent: &Head) -> Result<()> {
         let mut header = parent.header.clone();
         for _ in 0..self.options.max_depth {
-            let Some(above) = header.parent.filter(|_| header.metadata.contains_key(LABEL)) else { return Ok(()) };
+            let Some(above) = header.parent.filter(|_| header.labels.contains_key(LABEL)) else { return Ok(()) };
             header = self.sessions.head(&header.key.sibling(above)).await?.header;
         }
         let message =
@@ -103,12 +103,12 @@ impl TaskManager {
         let name = json::digest(json!([new.parent.id, new.id, work])).to_string();
         let child = new.parent.sibling(SessionId::new(format!("task-{name:.20}"))?);
         let mut header = Header::from(child.clone());
-        (header.parent, header.metadata) = (Some(new.parent.id.clone()), parent.header.metadata.clone());
-        header.metadata.extend(labels.clone().into_iter().chain([(LABEL.to_owned(), new.id.clone())]));
-        header.metadata.insert(ATTENDED_BY.to_owned(), key_of(&new.parent, &new.id)?.id.to_string());
+        (header.parent, header.labels) = (Some(new.parent.id.clone()), parent.header.labels.clone());
+        header.labels.extend(labels.clone().into_iter().chain([(LABEL.to_owned(), new.id.clone())]));
+        header.labels.insert(ATTENDED_BY.to_owned(), key_of(&new.parent, &new.id)?.id.to_string());
         let head = if new.work.fork {
             let mut fork = Fork::new(new.parent.clone());
-            (fork.id, fork.parent, fork.metadata) = (child.id.clone(), header.parent, header.metadata);
+            (fork.id, fork.parent, fork.labels) = (child.id.clone(), header.parent, header.labels);
             match self.sessions.fork(fork).await {
                 Err(error) if error.code() == "session.exists" => self.sessions.head(&child).await?,
                 forked => forked?,

@@ -45,7 +45,7 @@ impl GuidedTasks {
         due.within = self.0.parts.lease;
         loop {
             let page = patiently(|| self.0.parts.log.due(due.clone())).await?;
-            for session in page.items.iter().filter(|session| session.id.as_str() == SESSION) {
+            for session in page.items.iter().map(|due| &due.session).filter(|session| session.id.as_str() == SESSION) {
                 match self.open_recovered(&session.owner).await {
                     Ok(Some((draft, recovered))) => {
                         count += usize::from(recovered);

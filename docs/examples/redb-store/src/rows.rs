@@ -36,7 +36,7 @@ struct RecordFields {
 }
 
 pub(crate) fn head_fields(head: &Head) -> Fallible<String> {
-    let Header { incarnation: Incarnation(incarnation), kind, parent, metadata, .. } = head.header.clone();
+    let Header { incarnation: Incarnation(incarnation), kind, parent, labels: metadata, .. } = head.header.clone();
     let &Head { revision, last_seq, wake_at, created_at, updated_at, .. } = head;
     let fields =
         HeadFields { incarnation, kind, parent, metadata, revision, last_seq, wake_at, created_at, updated_at };
@@ -46,7 +46,7 @@ pub(crate) fn head_fields(head: &Head) -> Fallible<String> {
 pub(crate) fn head(key: SessionKey, (fields, state): Row) -> Fallible<Head> {
     let fields: HeadFields = keelwork_core::serde_json::from_str(fields).map_err(Fault::corrupt)?;
     let mut header = Header::new(key, Incarnation(fields.incarnation));
-    (header.kind, header.parent, header.metadata) = (fields.kind, fields.parent, fields.metadata);
+    (header.kind, header.parent, header.labels) = (fields.kind, fields.parent, fields.metadata);
     let mut head = Head::new(header, Timestamp::now());
     (head.revision, head.last_seq, head.state) = (fields.revision, fields.last_seq, Bytes::copy_from_slice(state));
     (head.wake_at, head.created_at, head.updated_at) = (fields.wake_at, fields.created_at, fields.updated_at);

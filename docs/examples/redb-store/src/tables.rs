@@ -7,7 +7,7 @@ use keelwork_core::log::{
     Commit, CommitOutcome, Create, Due, Head, List, Page, Read, Receipt, Record, Remove, RemoveOutcome, blob_missing,
     session_not_found,
 };
-use keelwork_core::{Blob, BlobId, Bytes, Error, Owner, Seq, SessionId, SessionKey, Timestamp};
+use keelwork_core::{Blob, BlobId, Bytes, Error, Owner, Seq, SessionKey, Timestamp};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
 
 use crate::fault::{Fallible, Fault};
@@ -60,7 +60,7 @@ pub(crate) fn head(db: &Database, key: &SessionKey) -> Fallible<Option<Head>> {
 
 pub(crate) fn list(db: &Database, list: &List) -> Fallible<Page<Head>> {
     let (heads, mut found) = (db.begin_read()?.open_table(HEADS)?, Vec::new());
-    let (owner, after) = (list.owner.as_str(), list.after.as_ref().map_or("", SessionId::as_str));
+    let (owner, after) = (list.owner.as_str(), list.after.as_ref().map_or("", |after| after.session.id.as_str()));
     for item in heads.range((Excluded((owner, after)), Unbounded))? {
         let (name, row) = item?;
         if name.value().0 != owner || found.len() > list.limit {
@@ -96,7 +96,7 @@ pub(crate) fn blob(db: &Database, owner: &Owner, id: BlobId) -> Fallible<Option<
 pub(crate) fn due(db: &Database, due: &Due) -> Fallible<Page<SessionKey>> {
     let (wakes, mut found) = (db.begin_read()?.open_table(WAKES)?, Vec::new());
     let horizon = (Timestamp::now() + due.within).as_millis();
-    for item in wakes.range((Excluded(due.after.as_ref().map_or(("", ""), name)), Unbounded))? {
+    for item in wakes.range((Excluded(due.after.as_ref().map_or(("", ""), |after| name(&after.session))), Unbounded))? {
         let (name, wake_at) = item?;
         if found.len() > due.limit {
             break;

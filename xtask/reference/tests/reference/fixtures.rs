@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ffi::OsString, fs, path::Path, sync::Arc, time:
 
 use keelwork::budget::{Ledger, Period};
 use keelwork::guided::GuidedStatus;
-use keelwork::log::{Due, List, Page, Presence, Read, Record, SessionKind, SessionLog};
+use keelwork::log::{Due, List, Page, Position, Presence, Read, Record, SessionKind, SessionLog};
 use keelwork::message::ToolStatus;
 use keelwork::sqlite::{SqliteLog, rusqlite::Connection};
 use keelwork::tasks::{ListTasks, TaskStatus, Tasks};
@@ -29,7 +29,7 @@ struct WriterIsGone {
 
 #[keelwork::async_trait]
 impl Intercept for WriterIsGone {
-    async fn due(&self, log: &dyn SessionLog, mut due: Due) -> keelwork::Result<Page<SessionKey>> {
+    async fn due(&self, log: &dyn SessionLog, mut due: Due) -> keelwork::Result<Page<Position>> {
         due.within += self.ahead;
         log.due(due).await
     }

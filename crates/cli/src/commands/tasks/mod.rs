@@ -166,7 +166,7 @@ async fn parents(store: &Store, owner: &Owner) -> Result<Vec<SessionKey>> {
     list.kind = Some(keelwork::log::SessionKind::Internal);
     while has_more {
         let page = store.agent().list(list.clone()).await?;
-        (list.after, has_more) = (page.items.last().map(|last| last.header.key.id.clone()), page.has_more);
+        (list.after, has_more) = (page.items.last().map(Into::into), page.has_more);
         ids.extend(page.items.into_iter().filter_map(|head| head.header.parent));
     }
     Ok(ids.into_iter().map(|id| (owner.clone(), id).into()).collect())
