@@ -7,6 +7,8 @@ enum Layer {
     Core,
     /// Plumbing that plugins share.
     Support,
+    /// Documents, leases, retries and the worker, over any store.
+    Durable,
     Runtime,
     Sdk,
     Plugin,
@@ -24,6 +26,8 @@ enum Layer {
 }
 
 const PLUGINS: &[&str] = &[
+    "budget",
+    "guided",
     "local",
     "loop",
     "mcp",
@@ -50,6 +54,7 @@ impl Layer {
             _ => match package.strip_prefix("keelwork-")? {
                 "core" => Self::Core,
                 "support" => Self::Support,
+                "durable" => Self::Durable,
                 "runtime" => Self::Runtime,
                 "sdk" => Self::Sdk,
                 "server" | "evals" => Self::Host,
@@ -68,14 +73,17 @@ impl Layer {
         match self {
             Core | Xtask => (&[], "no Keelwork crate"),
             Support => (&[Core], "core alone"),
-            Runtime | Plugin => (&[Core, Support], "core and support alone"),
-            Sdk => (&[Core, Support, Runtime], "core, support and runtime alone"),
-            Conformance => (&[Core, Support, Runtime, Sdk, Plugin], "core, support, runtime, sdk and plugin crates"),
-            Facade => (&[Core, Support, Runtime, Sdk, Plugin, Host], "any library but conformance"),
-            Host | Bench => (&[Core, Support, Runtime, Sdk, Plugin, Facade], "the facade and the crates below it"),
-            Cli => (&[Core, Support, Runtime, Sdk, Plugin, Facade, Host], "any library but conformance"),
-            Example => (&[Core, Support, Runtime, Sdk, Plugin, Facade, Host, Conformance], "any library"),
-            Tool => (&[Core, Support, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
+            Durable | Runtime => (&[Core, Support], "core and support alone"),
+            Plugin => (&[Core, Support, Durable], "core, support and durable alone"),
+            Sdk => (&[Core, Support, Durable, Runtime], "core, support, durable and runtime alone"),
+            Conformance => (&[Core, Support, Durable, Runtime, Sdk, Plugin], "the crates below the facade"),
+            Facade => (&[Core, Support, Durable, Runtime, Sdk, Plugin, Host], "any library but conformance"),
+            Host | Bench => {
+                (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade], "the facade and the crates below it")
+            }
+            Cli => (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade, Host], "any library but conformance"),
+            Example => (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade, Host, Conformance], "any library"),
+            Tool => (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
         }
     }
 }
@@ -120,6 +128,8 @@ mod tests {
             ("keelwork-runtime", "keelwork-core"),
             ("keelwork-sdk", "keelwork-runtime"),
             ("keelwork-sqlite", "keelwork-core"),
+            ("keelwork-sqlite", "keelwork-durable"),
+            ("keelwork-sdk", "keelwork-durable"),
             ("keelwork", "keelwork-sqlite"),
             ("keelwork-server", "keelwork-sdk"),
             ("keelwork-cli", "keelwork-server"),
@@ -135,6 +145,8 @@ mod tests {
     fn dependencies_that_point_up_or_across_are_refused() {
         for (name, dependency) in [
             ("keelwork-core", "keelwork-runtime"),
+            ("keelwork-support", "keelwork-durable"),
+            ("keelwork-durable", "keelwork-sessions"),
             ("keelwork-runtime", "keelwork-sdk"),
             ("keelwork-sdk", "keelwork-loop"),
             ("keelwork-sqlite", "keelwork-sessions"),
@@ -161,8 +173,8 @@ mod tests {
             package("example-new", &[]),
         ];
         let expected = [
-            "`keelwork-sqlite` depends on `keelwork-sessions`, but may depend on core and support alone",
-            "`keelwork-sqlite` depends on `keelwork-sdk`, but may depend on core and support alone",
+            "`keelwork-sqlite` depends on `keelwork-sessions`, but may depend on core, support and durable alone",
+            "`keelwork-sqlite` depends on `keelwork-sdk`, but may depend on core, support and durable alone",
             "`keelwork-new` is in no layer; give it one in xtask/src/layers.rs",
             "`example-new` is an example; give it `publish = false`",
         ];

@@ -1,0 +1,51 @@
+//! What a plugin needs to keep records and do work that survive a crash, over any
+//! [store](keelwork_core::log::SessionLog).
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | Keep a typed record | [`Documents`] |
+//! | Have it worked on at some time, by any process | [`Document::wake`] and a [`Handler`] on the [`Worker`] |
+//! | Let one process at a time do something long | [`Leases`] |
+//! | Call the store yourself | [`retry`] |
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use keelwork_core::SessionKey;
+//! use keelwork_durable::{Document, Documents};
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Default, Serialize, Deserialize)]
+//! struct Visits {
+//!     count: u64,
+//! }
+//!
+//! impl Document for Visits {}
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let documents = Documents::<Visits>::new(Arc::new(keelwork_sessions::MemoryLog::new()));
+//! let key = SessionKey::new("ada", "keelwork:acme-visits")?;
+//! let count = documents
+//!     .change(&key, |draft| {
+//!         let visits = draft.value.get_or_insert_default();
+//!         visits.count += 1;
+//!         Ok(visits.count)
+//!     })
+//!     .await?;
+//! assert_eq!(count, 1);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Everything here needs a Tokio runtime with the time driver.
+
+mod document;
+mod lease;
+pub mod migration;
+pub mod retry;
+mod worker;
+
+pub use document::{Document, Documents, Draft, Stored, Wake};
+pub use lease::{Claim, Lease, Leases};
+pub use worker::{Handler, Job, Limits, Worker, plugin_queue};
