@@ -14,7 +14,7 @@ use crate::event::TurnSettings;
 use crate::log::Header;
 use crate::message::{Parts, ToolCall};
 use crate::model::ModelSettings;
-use crate::sessions::Input;
+use crate::sessions::{EventStream, Input};
 use crate::tool::{Effect, Skill};
 use crate::turn::TurnInfo;
 use crate::{CallId, Error, Principal, Result, Role, SessionKey, Usd};
@@ -98,11 +98,36 @@ hook! {
     /// Judges a reply that would complete the turn.
     "completion", Completion::check(CompletionRequest) -> Done
 }
-hook! {
-    /// Deletes what is kept outside the store for a session that has just been removed. It is asked about each of the
-    /// session's children too. It cannot refuse: a failure is logged.
-    "removal", Removal::removed(Header) -> ()
+
+/// Deletes what is kept outside the store for a session that is removed, pruned or erased. It is asked about each of
+/// the session's children too, and may be asked more than once. An async closure is [`removed`](Self::removed) alone.
+#[async_trait]
+pub trait Removal: Send + Sync + 'static {
+    /// Asked once the removal has been allowed, while the session can still be read. `journal` is read only as far as
+    /// it is polled, and gives `store.corrupt` for a damaged session. An error stops the removal.
+    async fn removing(&self, session: &SessionKey, journal: EventStream) -> Result<(), HookError> {
+        let _ = (session, journal);
+        Ok(())
+    }
+
+    /// Asked just after the removal, so it cannot refuse: a failure is logged.
+    ///
+    /// An owner's erasure asks just before instead, and stops at an error, so that a repeat misses no session.
+    async fn removed(&self, session: Header) -> Result<(), HookError>;
 }
+
+#[async_trait]
+impl<H, F> Removal for H
+where
+    H: Fn(Header) -> F + Send + Sync + 'static,
+    F: Future<Output = Result<(), HookError>> + Send,
+{
+    async fn removed(&self, session: Header) -> Result<(), HookError> {
+        self(session).await
+    }
+}
+
+crate::port!(dyn Removal, "removal");
 
 /// Input that is not yet taken.
 #[derive(Clone, Debug)]

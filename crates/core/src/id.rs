@@ -129,6 +129,12 @@ text_id! {
     ApprovalId, any text
 }
 
+impl Owner {
+    /// The owner under which plugins keep what belongs to no one owner, such as a wallet's book. It is never listed,
+    /// exported or erased.
+    pub const RESERVED: &str = "keelwork";
+}
+
 impl SessionId {
     /// Ids that start with this are for plugins' own records, which they keep directly in the store. They cannot be
     /// reached through [`Sessions`](crate::sessions::Sessions).

@@ -1,8 +1,24 @@
 //! The labels that the engine keeps on a conversation, so that it can be found without reading its journal.
 
+use std::borrow::Cow;
+
 use crate::event::TurnStatus;
 use crate::log::Labels;
+use crate::message::{MessageBody, Part};
+use crate::sessions::Pending;
 use crate::state::SessionState;
+
+/// The most labels that a host can give a session.
+pub const MAX_LABELS: usize = 32;
+/// The longest name of a host's label.
+pub const MAX_NAME_BYTES: usize = 64;
+/// The longest value of a host's label.
+pub const MAX_VALUE_BYTES: usize = 4096;
+/// The longest title.
+pub const MAX_TITLE_CHARS: usize = 200;
+const MAX_PREVIEW_BYTES: usize = 160;
+/// Only notes, such as a fork's, can come before the first message, so the search for it is short.
+const PREVIEW_SEARCH: usize = 4;
 
 /// Begins the name of each label of the engine and of Keelwork's plugins. A host cannot set those.
 pub const RESERVED_PREFIX: &str = "keelwork.";
@@ -13,7 +29,11 @@ pub const STATUS: &str = "keelwork.status";
 pub const RUNNING: &str = "running";
 /// The name of the last turn's agent.
 pub const AGENT: &str = "keelwork.agent";
-/// [`YES`] while something waits for a person, or a call's outcome is unknown.
+/// The number of the last turn.
+pub const TURNS: &str = "keelwork.turns";
+/// The start of the first message.
+pub const PREVIEW: &str = "keelwork.preview";
+/// [`YES`] while anything is [`Pending`].
 pub const PENDING: &str = "keelwork.pending";
 /// The value of a label that only says that it is there.
 pub const YES: &str = "yes";
@@ -22,14 +42,21 @@ pub const TITLE: &str = "keelwork.title";
 /// The queue of a plugin that runs the session's turns, in place of its agent's worker.
 pub const QUEUE: &str = "keelwork.queue";
 
-/// `labels` with [`STATUS`], [`AGENT`] and [`PENDING`] as `state` implies them, or `None` if they already are.
+/// `labels` with [`STATUS`], [`AGENT`], [`TURNS`], [`PREVIEW`] and [`PENDING`] as `state` implies them, or `None` if they
+/// already are.
 pub fn derive(state: &SessionState, labels: &Labels) -> Option<Labels> {
     let turn = state.last_turn();
-    let is_pending = state.pending_approvals().next().is_some() || !state.unknown_calls().is_empty();
+    // Every commit of a turn comes here, so the number is written out only when it has changed.
+    let turns = turn.map(|turn| match labels.get(TURNS) {
+        Some(written) if written.parse() == Ok(turn.number.0) => Cow::Borrowed(written.as_str()),
+        Some(_) | None => Cow::Owned(turn.number.to_string()),
+    });
     let derived = [
         (STATUS, turn.map(|turn| turn.status().map_or(RUNNING, status))),
         (AGENT, turn.map(|turn| turn.started.agent.as_str())),
-        (PENDING, is_pending.then_some(YES)),
+        (TURNS, turns.as_deref()),
+        (PREVIEW, preview(state)),
+        (PENDING, Pending::of(state).next().map(|_| YES)),
     ];
     if derived.iter().all(|(name, value)| labels.get(*name).map(String::as_str) == *value) {
         return None;
@@ -42,6 +69,22 @@ pub fn derive(state: &SessionState, labels: &Labels) -> Option<Labels> {
         };
     }
     Some(labels)
+}
+
+fn preview(state: &SessionState) -> Option<&str> {
+    let first = state.history().iter().take(PREVIEW_SEARCH);
+    let messages = first.filter(|message| matches!(message.body(), MessageBody::User(_)));
+    messages.flat_map(|message| message.parts().iter()).find_map(|part| {
+        let Part::Text(text) = part else { return None };
+        text.source.is_none().then(|| text.text[..text.text.floor_char_boundary(MAX_PREVIEW_BYTES)].trim())
+    })
+}
+
+/// The host's own among `labels`: those that are not [reserved](RESERVED_PREFIX).
+pub fn of_host(labels: &Labels) -> Labels {
+    let mut labels = labels.clone();
+    labels.retain(|name, _| !name.starts_with(RESERVED_PREFIX));
+    labels
 }
 
 /// The value of [`STATUS`] after a turn has ended in this way.

@@ -4,9 +4,9 @@ use std::sync::{Arc, Weak};
 use std::{fmt, time::Duration};
 
 use keelwork_core::event::{ApprovalDecided, TurnStatus};
-use keelwork_core::log::{Head, Header, List, Page};
+use keelwork_core::log::{Header, Labels};
 use keelwork_core::plugin::{Port, Ports};
-use keelwork_core::sessions::{Begin, Decide, Start};
+use keelwork_core::sessions::{Begin, Decide, Relabel, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{BoxFuture, trace};
 use keelwork_core::{CancelReason, Cancellation, Error, Grants, Result, SessionKey, async_trait};
@@ -72,7 +72,8 @@ impl Agent {
     pub(crate) fn start(plan: Plan, graph: Running, grants: Grants) -> Result<Self> {
         let missing =
             || Error::new("graph.invalid", "the plugin `agent` was removed or replaced; leave it in the graph");
-        let (wired, graph) = (graph.get::<Wired>().ok_or_else(missing)?, Arc::new(graph));
+        let wired = graph.get::<Wired>().ok_or_else(missing)?;
+        let graph = Arc::new(graph);
         let mut steps = wired.steps.clone();
         steps.grants.extend(grants);
         steps.graph = Some(graph.clone());
@@ -91,8 +92,14 @@ impl Agent {
         self.open(SessionKey::new(owner, id)?.into()).await
     }
 
-    /// As [`session`](Self::session), with the metadata or parent that a new session is to have.
+    /// As [`session`](Self::session), with the labels or parent that a new session is to have.
+    ///
+    /// # Errors
+    ///
+    /// Also `input.invalid_label`, as for [`Session::relabel`].
     pub async fn open(&self, header: Header) -> Result<Session> {
+        let labels = header.labels.iter().fold(Relabel::new(), |labels, (name, value)| labels.set(name, value));
+        labels.apply(&Labels::new())?;
         self.0.steps.sessions().open(header).await.map(|head| Session::new(self.clone(), head.header.key))
     }
 
@@ -108,11 +115,6 @@ impl Agent {
             Err(error) if error.code() != "store.corrupt" => Err(error),
             Ok(_) | Err(_) => Ok(Session::new(self.clone(), key)),
         }
-    }
-
-    /// A page of one owner's sessions, in order of id.
-    pub async fn list(&self, list: List) -> Result<Page<Head>> {
-        self.0.steps.sessions().list(list).await
     }
 
     /// The graph's provider of `P`.
@@ -175,7 +177,9 @@ impl Agent {
 
     /// A job with no `caller` answers the inbox.
     fn launch(&self, job: Job, ticket: Ticket, caller: Option<Caller>) {
-        let (agent, session, done) = (self.clone(), job.begin.session.clone(), FireOnDrop(job.done.clone()));
+        let agent = self.clone();
+        let session = job.begin.session.clone();
+        let done = FireOnDrop(job.done.clone());
         let span = if caller.is_some() && trace::is_on() { Span::current() } else { Span::none() };
         let mut work: BoxFuture<'static, ()> = Box::pin(async move {
             let result = agent.perform(job).instrument(span).await;

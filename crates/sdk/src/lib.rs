@@ -28,6 +28,7 @@ mod builder;
 mod decision;
 mod handle;
 mod lifecycle;
+mod operations;
 mod output;
 mod plugin;
 mod request;

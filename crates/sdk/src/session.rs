@@ -312,7 +312,8 @@ impl Session {
 
     async fn stop(&self, turn: Option<TurnNumber>) -> Result<Option<TurnNumber>> {
         let mut cancel = Cancel::new(self.key.clone());
-        (cancel.turn, cancel.role) = (turn, self.role());
+        cancel.turn = turn;
+        cancel.role = self.role();
         self.sessions().cancel(cancel).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
     }
 
@@ -331,7 +332,8 @@ impl Session {
 
     async fn copy(&self, id: SessionId, turn: Option<TurnNumber>) -> Result<Self> {
         let mut fork = Fork::new(self.key.clone());
-        (fork.id, fork.turn) = (id, turn);
+        fork.id = id;
+        fork.turn = turn;
         Ok(Self { key: self.sessions().fork(fork).await?.header.key, ..self.clone() })
     }
 }

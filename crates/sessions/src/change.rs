@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{Event, Origin};
 use keelwork_core::hook::Removal;
-use keelwork_core::log::{Commit, Head, Presence, Receipt, SessionKind, Watch, session_not_found};
+use keelwork_core::log::{Commit, Head, Header, Presence, Receipt, SessionKind, Watch, session_not_found};
 use keelwork_core::sessions::{Begin, Begun, Start};
 use keelwork_core::turn::{Outcome, Turn};
-use keelwork_core::{CancelReason, Error, Result, Seq, SessionKey, Unique};
+use keelwork_core::{CancelReason, Error, Result, Seq, SessionKey, Unique, label};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
@@ -15,6 +15,8 @@ use crate::SessionsOptions;
 use crate::cache::{Cache, Folded};
 use crate::family::is_unknown_result;
 use crate::holder::{self, Taken};
+use crate::journal::Replay;
+use crate::labels;
 use crate::lease::{Document, Holding, Lease};
 use crate::local::{Slot, Slots};
 use crate::rules::begin::{self, Plan, Situation};
@@ -22,7 +24,7 @@ use crate::rules::{self, Draft, Staged};
 use crate::store::{Settled, Store};
 
 /// How often a change is worked out again after losing a race.
-const MAX_CONFLICTS: usize = 200;
+pub(crate) const MAX_CONFLICTS: usize = 200;
 /// How often someone who waits for a holder checks that it is still alive.
 const LIVENESS_POLL: Duration = Duration::from_millis(250);
 
@@ -69,20 +71,14 @@ impl Shared {
         let known = slot.holder().and_then(|holder| holder.committed()).or_else(|| self.cache.lock().get(session));
         let head = self.store.head(session).await?;
         let usable = |known: &Folded| known.incarnation == head.header.incarnation && known.last_seq <= head.last_seq;
-        let mut folded = match known.filter(usable) {
+        let folded = match known.filter(usable) {
             Some(current) if current.last_seq == head.last_seq => return Ok((head, current)),
             known => known.unwrap_or_else(|| Folded::empty(head.header.incarnation)),
         };
         self.cache.lock().take(session);
-        while folded.last_seq < head.last_seq {
-            let records = self.store.page(&head, folded.last_seq).await?;
-            let state = Arc::make_mut(&mut folded.state);
-            for record in &records {
-                let event = Event::decode(&session.id, record)?;
-                state.apply(event.turn, &event.body);
-                (folded.last_seq, folded.bytes) = (record.seq, folded.bytes + record.entry.payload.len());
-            }
-        }
+        let mut replay = Replay::after(&self.store, &head, folded);
+        while replay.next().await?.is_some() {}
+        let folded = replay.folded;
         self.cache.lock().put(session, folded.clone());
         Ok((head, folded))
     }
@@ -114,7 +110,8 @@ impl Shared {
                 self.cache.lock().take(session);
             }
             let mut draft = Draft::new(&mut view.folded.state);
-            let (answer, events) = (rule(&mut draft, &at), draft.events);
+            let answer = rule(&mut draft, &at);
+            let events = draft.events;
             if events.is_empty() {
                 self.cache.lock().put(session, view.folded);
                 return answer;
@@ -127,7 +124,7 @@ impl Shared {
                     claimant.cancellation.cancel(CancelReason::Requested);
                 }
                 if let Some(holder) = claimant.holder.upgrade() {
-                    holder.absorb(view.head.revision, receipt, &events);
+                    holder.absorb(view.head.revision, receipt, &events, view.head.header.labels);
                 }
             }
             self.cache.lock().put(session, view.folded);
@@ -138,7 +135,9 @@ impl Shared {
 
     pub(crate) async fn begin(self: &Arc<Self>, begin: Begin) -> Result<Begun> {
         let Begin { session, mut start, cancellation, calls_only, role, .. } = begin;
-        let (slot, mut conflicts, mut watched) = (self.slots.slot(&session), 0, None);
+        let slot = self.slots.slot(&session);
+        let mut conflicts = 0;
+        let mut watched = None;
         // The store may refuse a token, and then the lease's expiry has to serve.
         let presence = self.presence.get_or_try_init(|| self.store.0.presence()).await.ok().copied().flatten();
         let is_due = matches!(start, Start::Due);
@@ -147,7 +146,8 @@ impl Shared {
         }
         while conflicts < MAX_CONFLICTS {
             let mut view = cancellation.guard(self.view(&slot)).await.map_err(|_| not_begun())??;
-            let (incarnation, now) = (view.head.header.incarnation, view.head.now);
+            let incarnation = view.head.header.incarnation;
+            let now = view.head.now;
             if let Some((attached_to, seen)) = watched {
                 if attached_to != incarnation {
                     return Err(session_not_found(&session));
@@ -185,8 +185,8 @@ impl Shared {
                 };
                 if let Some(claim) = claim {
                     let View { head, folded, document, .. } = view;
-                    let parent = head.header.parent;
-                    let taken = Taken { parent, folded, document, receipt, sent, claim, cancellation };
+                    let Header { parent, labels, .. } = head.header;
+                    let taken = Taken { parent, labels, folded, document, receipt, sent, claim, cancellation };
                     return Ok(Begun::Held(Turn::new(holder::start(self.clone(), slot, taken)?)));
                 }
                 self.cache.lock().put(&session, view.folded.clone());
@@ -197,7 +197,8 @@ impl Shared {
                     return Ok(outcome.map_or(Begun::Idle, |outcome| Begun::Ended(Box::new(outcome))));
                 }
                 Plan::Attach(number) => {
-                    (start, watched) = (Start::Follow(number), Some((incarnation, view.head.last_seq)))
+                    start = Start::Follow(number);
+                    watched = Some((incarnation, view.head.last_seq));
                 }
                 Plan::Wait => {}
                 Plan::Take | Plan::Idle => return Ok(Begun::Idle),
@@ -244,7 +245,8 @@ impl Shared {
         events: Vec<Staged>,
         lease: Option<Lease>,
     ) -> Result<Option<(Receipt, Vec<Event>)>> {
-        let (session, incarnation) = (slot.session(), view.head.header.incarnation);
+        let session = slot.session();
+        let incarnation = view.head.header.incarnation;
         if let Some(parent) = &view.head.header.parent
             && events.iter().any(|staged| is_unknown_result(&staged.body))
         {
@@ -260,6 +262,8 @@ impl Shared {
             Some(lease) => Some(lease.expires_at),
             None => rules::wake_at(&view.folded.state, view.head.now),
         };
+        commit.labels = label::derive(&view.folded.state, &view.head.header.labels);
+        commit.active = events.iter().any(|staged| labels::is_activity(&staged.body));
         let mut bodies = Vec::with_capacity(events.len());
         for staged in events {
             view.folded.bytes += staged.size();
@@ -269,12 +273,14 @@ impl Shared {
         }
         let Settled::Committed(receipt) = self.store.commit(&commit, self.give_up_at()).await? else { return Ok(None) };
         view.folded.last_seq = receipt.last_seq;
+        if let Some(labels) = commit.labels {
+            view.head.header.labels = labels;
+        }
         let numbered = bodies.into_iter().zip((view.head.last_seq.0 + 1..).map(Seq));
         let events: Vec<_> = numbered
             .map(|((turn, body), seq)| Event::stored(session.id.clone(), turn, seq, receipt.at, body))
             .collect();
-        events.iter().for_each(crate::facts::committed);
-        events.iter().for_each(|event| slot.audience.stored(incarnation, event));
+        events.iter().for_each(|event| slot.audience.committed(incarnation, event));
         Ok(Some((receipt, events)))
     }
 }

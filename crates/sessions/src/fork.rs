@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{ChildUnknown, Event, EventBody, SessionForked, ToolRemembered};
+use keelwork_core::event::{ChildUnknown, EventBody, SessionForked, ToolRemembered};
 use keelwork_core::log::{Create, Head, Record};
-use keelwork_core::{Error, Result, Seq, Timestamp, TurnNumber, sessions::Fork, state::SessionState, tool::Effect};
+use keelwork_core::{
+    Error, Result, Seq, Timestamp, TurnNumber, label, sessions::Fork, state::SessionState, tool::Effect,
+};
 
 use crate::change::{Shared, read_only};
+use crate::journal::Replay;
 use crate::left_out::{self, LeftOut};
 use crate::rules::{Draft, close};
 use crate::store::{check_id, persist};
@@ -32,7 +35,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
         None => folded.state.last_turn().filter(|turn| turn.ended.is_none()).map(|turn| turn.number),
     };
 
-    let Split { mut records, kept, kept_until, mut left_out } = split(shared, &head, first_left_out).await?;
+    let Split { mut records, mut kept, kept_until, mut left_out } = split(shared, &head, first_left_out).await?;
     if fork.parent.as_ref() == Some(&source.id) {
         // This is the call that starts the child, such as `start_task`, or another that its turn can still finish.
         let is_under_way = |call: &ToolRemembered| folded.state.open_calls().any(|open| open.call.id == call.call);
@@ -40,8 +43,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     } else if first_left_out.is_some_and(|number| folded.state.turn(number).is_some()) {
         left_out.extend(left_out::of_descendants(shared, source, kept_until).await?);
     }
-    let mut state = Arc::new(kept);
-    let mut draft = Draft::new(&mut state);
+    let mut draft = Draft::new(&mut kept);
     close::supersede(&mut draft)?;
     for call in left_out {
         draft.push(None, EventBody::ToolRemembered(Arc::new(call)))?;
@@ -60,9 +62,14 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     let mut create = Create::new(copy.into());
     create.records = records;
     create.header.kind = head.header.kind;
+    // A plugin's labels, such as a task's queue, say what the original is, and the copy is none of that.
+    let mut labels = label::of_host(&head.header.labels);
+    if let Some(title) = head.header.labels.get(label::TITLE).filter(|_| fork.parent.is_none()) {
+        labels.insert(label::TITLE.to_owned(), title.clone());
+    }
+    labels.extend(fork.labels);
+    create.header.labels = label::derive(&kept, &labels).unwrap_or(labels);
     create.header.parent = fork.parent;
-    create.header.labels = head.header.labels;
-    create.header.labels.extend(fork.labels);
     let created = persist(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
     if created.header.incarnation != create.header.incarnation {
         let message = format!("there is already a session `{}`; choose another id", fork.id);
@@ -76,7 +83,7 @@ struct Split {
     /// The records before the cut.
     records: Vec<Record>,
     /// Their fold.
-    kept: SessionState,
+    kept: Arc<SessionState>,
     /// When the last turn before the cut ended.
     kept_until: Option<Timestamp>,
     /// The calls after the cut that had their effect, or may have.
@@ -84,28 +91,20 @@ struct Split {
 }
 
 async fn split(shared: &Shared, head: &Head, first_left_out: Option<TurnNumber>) -> Result<Split> {
+    let mut replay = Replay::new(&shared.store, head);
     let mut records = Vec::new();
-    let mut kept = None;
     let mut kept_until = None;
-    let mut left_out = LeftOut::default();
-    let mut state = SessionState::default();
-    let mut read = Seq(0);
-    while read < head.last_seq {
-        for record in shared.store.page(head, read).await? {
-            read = record.seq;
-            if kept.is_none() && first_left_out.is_some() && record.entry.turn >= first_left_out {
-                kept = Some(state.clone());
-            }
-            let event = Event::decode(&head.header.key.id, &record)?;
-            state.apply(event.turn, &event.body);
-            if kept.is_none() && matches!(event.body, EventBody::TurnEnded(_)) {
-                kept_until = Some(record.at);
-            }
-            match kept {
-                Some(_) => left_out.observe(&event.body, &state),
-                None => records.push(record),
-            }
+    let is_kept = |record: &Record| first_left_out.is_none() || record.entry.turn < first_left_out;
+    while let Some((record, event)) = replay.next_if(is_kept).await? {
+        if matches!(event.body, EventBody::TurnEnded(_)) {
+            kept_until = Some(record.at);
         }
+        records.push(record);
     }
-    Ok(Split { records, kept: kept.unwrap_or(state), kept_until, left_out: left_out.0 })
+    let kept = replay.folded.state.clone();
+    let mut left_out = LeftOut::default();
+    while let Some((_, event)) = replay.next().await? {
+        left_out.observe(&event.body, &replay.folded.state);
+    }
+    Ok(Split { records, kept, kept_until, left_out: left_out.0 })
 }

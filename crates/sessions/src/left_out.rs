@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{Event, EventBody, ToolRemembered};
+use keelwork_core::event::{EventBody, ToolRemembered};
 use keelwork_core::log::{Head, Header, Record};
 use keelwork_core::message::ToolStatus;
 use keelwork_core::{CallId, Result, Seq, SessionKey, Timestamp, state::SessionState};
 
 use crate::change::Shared;
+use crate::journal::Replay;
 use crate::rules::Staged;
 use crate::tree::Family;
 
@@ -69,18 +70,12 @@ pub(crate) async fn of_descendants(
 async fn own_calls(shared: &Shared, head: &Head) -> Result<Vec<ToolRemembered>> {
     let session = &head.header.key.id;
     let mut calls = LeftOut::default();
-    let mut state = SessionState::default();
-    let mut read = Seq(0);
-    while read < head.last_seq {
-        for record in shared.store.page(head, read).await? {
-            read = record.seq;
-            let event = Event::decode(session, &record)?;
-            state.apply(event.turn, &event.body);
-            match &event.body {
-                EventBody::SessionForked(_) => calls.0.clear(),
-                EventBody::ToolRemembered(_) => {}
-                own => calls.observe(own, &state),
-            }
+    let mut replay = Replay::new(&shared.store, head);
+    while let Some((_, event)) = replay.next().await? {
+        match &event.body {
+            EventBody::SessionForked(_) => calls.0.clear(),
+            EventBody::ToolRemembered(_) => {}
+            own => calls.observe(own, &replay.folded.state),
         }
     }
     for remembered in &mut calls.0 {

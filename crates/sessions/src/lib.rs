@@ -29,16 +29,23 @@
 
 mod cache;
 mod change;
+mod erase;
+mod export;
 mod facts;
 mod family;
 mod fork;
 mod holder;
+mod journal;
+mod labels;
 mod lease;
 mod left_out;
 mod local;
 mod manager;
 mod memory;
+mod observers;
+mod pending;
 mod plugin;
+mod prune;
 mod rules;
 mod store;
 mod subscription;

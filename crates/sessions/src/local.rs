@@ -7,13 +7,14 @@ use std::sync::{Arc, Weak};
 use keelwork_core::{Cancellation, SessionKey};
 use parking_lot::Mutex;
 
-use crate::{holder::Holder, subscription::Audience};
+use crate::{holder::Holder, observers::Observers, subscription::Audience};
 
 /// The sessions with a holder or a subscriber. A slot leaves when its last user does.
 #[derive(Default)]
 pub(crate) struct Slots {
     slots: Mutex<HashMap<SessionKey, Weak<Slot>>>,
     claims_made: AtomicU64,
+    pub(crate) observers: Arc<Observers>,
 }
 
 pub(crate) struct Slot {
@@ -43,8 +44,8 @@ impl Slots {
         if let Some(slot) = slots.get(session).and_then(Weak::upgrade) {
             return slot;
         }
-        let (claims, audience) = Default::default();
-        let slot = Arc::new(Slot { session: session.clone(), slots: self.clone(), claims, audience });
+        let audience = Audience::new(session.clone(), self.observers.clone());
+        let slot = Arc::new(Slot { session: session.clone(), slots: self.clone(), claims: Mutex::default(), audience });
         slots.insert(session.clone(), Arc::downgrade(&slot));
         slot
     }

@@ -4,15 +4,19 @@ use std::{fmt, sync::Arc};
 
 use keelwork_core::event::Event;
 use keelwork_core::hook::Removal;
-use keelwork_core::log::{Create, Due, Head, Header, List, Page, Position, Read, SessionLog};
+use keelwork_core::log::{AllOwners, Create, Due, Head, Header, List, Owners, Page, Position, Read, SessionLog};
 use keelwork_core::sessions::{
-    Begin, Begun, Cancel, Decide, Deliver, Fork, RecordEvent, RemoveSession, Sessions, Settle, Subscribe, Subscription,
+    Begin, Begun, Cancel, Decide, Deliver, EraseOwner, Export, ExportStream, Fork, ListPending, Observations,
+    PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, Sessions, Settle, Subscribe, Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
-use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait};
+use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait, label};
 
 use crate::store::{Store, check_id, persist};
-use crate::{SessionsOptions, change::Shared, left_out, rules::control, subscription, tree};
+use crate::{
+    SessionsOptions, change::Shared, erase, export, labels, left_out, pending, prune, rules::control, subscription,
+    tree,
+};
 
 /// [`Sessions`] over a store. Any number of managers, in any number of processes, may share one store. Clones are one
 /// manager. It needs a Tokio runtime with the time driver.
@@ -45,6 +49,10 @@ impl Sessions for SessionManager {
             return Ok(head);
         }
         let mut create = Create::new(header);
+        // A child may be given its parent's labels, and has had none of its parent's turns.
+        if let Some(labels) = label::derive(&SessionState::default(), &create.header.labels) {
+            create.header.labels = labels;
+        }
         create.records = left_out::inherited_records(&self.0, &create.header).await?;
         persist(self.0.give_up_at(), || log.create(create.clone())).await
     }
@@ -55,6 +63,27 @@ impl Sessions for SessionManager {
 
     async fn list(&self, list: List) -> Result<Page<Head>> {
         self.0.store.0.list(list).await
+    }
+
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.0.store.0.list_all_owners(list).await
+    }
+
+    async fn owners(&self, mut owners: Owners) -> Result<Page<Owner>> {
+        let limit = owners.limit;
+        owners.limit = limit.saturating_add(1);
+        let found = self.0.store.0.owners(owners).await?;
+        let mut page = Page::take(found.items.into_iter().filter(|owner| owner.as_str() != Owner::RESERVED), limit);
+        page.has_more |= found.has_more;
+        Ok(page)
+    }
+
+    async fn pending(&self, list: ListPending) -> Result<PendingPage> {
+        pending::page(&self.0, list).await
+    }
+
+    async fn relabel(&self, session: &SessionKey, change: Relabel) -> Result<Head> {
+        labels::relabel(&self.0, session, &change).await
     }
 
     async fn events(&self, read: Read) -> Result<Vec<Event>> {
@@ -108,12 +137,28 @@ impl Sessions for SessionManager {
         tree::remove(&self.0, &remove).await
     }
 
+    async fn prune(&self, prune: Prune) -> Result<Pruned> {
+        prune::page(&self.0, prune).await
+    }
+
+    async fn erase_owner(&self, erase: EraseOwner) -> Result<()> {
+        erase::erase_owner(&self.0, &erase).await
+    }
+
+    fn export(&self, export: Export) -> ExportStream {
+        export::stream(self.0.clone(), export)
+    }
+
     async fn due(&self, due: Due) -> Result<Page<Position>> {
         self.0.store.0.due(due).await
     }
 
     fn subscribe(&self, subscribe: Subscribe) -> Subscription {
         subscription::subscribe(self.0.slots.slot(&subscribe.session), self.0.store.clone(), subscribe.until)
+    }
+
+    fn subscribe_all(&self) -> Observations {
+        self.0.slots.observers.subscribe()
     }
 }
 

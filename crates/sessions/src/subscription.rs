@@ -6,11 +6,11 @@ use std::sync::{Arc, Weak};
 use keelwork_core::event::{Delta, Event, EventBody, Lagged};
 use keelwork_core::log::{Read, session_not_found};
 use keelwork_core::sessions::Subscription;
-use keelwork_core::{Cancellation, Incarnation, Result, Seq, SessionId, TurnNumber, model::DeltaKind};
+use keelwork_core::{Cancellation, Incarnation, Result, Seq, SessionId, SessionKey, TurnNumber, model::DeltaKind};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{local::Slot, store::Store};
+use crate::{facts, local::Slot, observers::Observers, store::Store};
 
 /// The most events that wait in one place.
 pub(crate) const MAX_EVENTS: usize = 1024;
@@ -26,12 +26,14 @@ pub(crate) fn text_size(body: &EventBody) -> usize {
     }
 }
 
-/// A session's subscribers. Telling them never waits.
-#[derive(Default)]
-pub(crate) struct Audience(Mutex<Vec<Weak<Subscriber>>>);
+/// Those who watch a session. Telling them never waits.
+pub(crate) struct Audience {
+    session: SessionKey,
+    subscribers: Mutex<Vec<Weak<Subscriber>>>,
+    observers: Arc<Observers>,
+}
 
 struct Subscriber {
-    session: SessionId,
     until: Cancellation,
     queue: Mutex<Queue>,
     ready: Notify,
@@ -56,11 +58,22 @@ enum Item {
 }
 
 impl Audience {
+    pub(crate) fn new(session: SessionKey, observers: Arc<Observers>) -> Self {
+        Self { session, subscribers: Mutex::default(), observers }
+    }
+
+    /// Announces an event that the caller has just committed. Each event comes here once, in one process.
+    pub(crate) fn committed(&self, incarnation: Incarnation, event: &Event) {
+        facts::committed(event);
+        self.observers.tell(&self.session.owner, || event.clone());
+        self.stored(incarnation, event);
+    }
+
     /// Announces a committed event, unless the subscriber has had it.
     pub(crate) fn stored(&self, incarnation: Incarnation, event: &Event) {
         let Some(seq) = event.seq else { return };
         let before = Seq(seq.0.saturating_sub(1));
-        self.each(|queue, _| {
+        self.each(|queue| {
             if queue.reach(incarnation, before, before) == before {
                 queue.items.push_back(Item::Event(event.clone()));
                 queue.cursor = Some((incarnation, seq));
@@ -70,43 +83,44 @@ impl Audience {
 
     /// Announces the events after `after` up to `last`, which someone else committed.
     pub(crate) fn elsewhere(&self, incarnation: Incarnation, after: Seq, last: Seq) {
-        self.each(|queue, _| _ = queue.reach(incarnation, after, last));
+        self.each(|queue| _ = queue.reach(incarnation, after, last));
     }
 
     pub(crate) fn live(&self, turn: TurnNumber, body: &EventBody) {
         if let EventBody::Delta(delta) = body {
             return self.delta(turn, delta.kind, &delta.text);
         }
-        self.each(|queue, session| {
+        let event = || Event::live(self.session.id.clone(), Some(turn), body.clone());
+        self.observers.tell(&self.session.owner, event);
+        self.each(|queue| {
             queue.text += text_size(body);
-            queue.items.push_back(Item::Event(Event::live(session.clone(), Some(turn), body.clone())));
+            queue.items.push_back(Item::Event(event()));
         });
     }
 
     pub(crate) fn delta(&self, turn: TurnNumber, kind: DeltaKind, text: &str) {
-        self.each(|queue, session| {
+        let event = || Event::live(self.session.id.clone(), Some(turn), EventBody::Delta(Delta::new(kind, text)));
+        self.observers.tell(&self.session.owner, event);
+        self.each(|queue| {
             queue.text += text.len();
             match queue.items.back_mut() {
                 Some(Item::Event(Event { body: EventBody::Delta(last), .. })) if last.kind == kind => last.text += text,
-                _ => {
-                    let delta = EventBody::Delta(Delta::new(kind, text));
-                    queue.items.push_back(Item::Event(Event::live(session.clone(), Some(turn), delta)));
-                }
+                Some(_) | None => queue.items.push_back(Item::Event(event())),
             }
         });
     }
 
-    fn each(&self, tell: impl Fn(&mut Queue, &SessionId)) {
-        self.0.lock().retain(|subscriber| {
+    fn each(&self, tell: impl Fn(&mut Queue)) {
+        self.subscribers.lock().retain(|subscriber| {
             let Some(subscriber) = subscriber.upgrade().filter(|subscriber| !subscriber.until.is_cancelled()) else {
                 return false;
             };
             let mut queue = subscriber.queue.lock();
             if queue.items.len() >= MAX_EVENTS || queue.text >= MAX_TEXT {
-                queue.shed(&subscriber.session);
+                queue.shed(&self.session.id);
             }
             let was_empty = queue.items.is_empty();
-            tell(&mut queue, &subscriber.session);
+            tell(&mut queue);
             if was_empty {
                 subscriber.ready.notify_one();
             }
@@ -187,7 +201,8 @@ impl Reader {
 
     async fn catch_up(&mut self, incarnation: Incarnation, after: Seq, last: Seq) -> Result<()> {
         let mut read = Read::new(self.slot.session().clone(), after);
-        (read.incarnation, read.limit) = (Some(incarnation), (last.0 - after.0).min(256) as usize);
+        read.incarnation = Some(incarnation);
+        read.limit = (last.0 - after.0).min(256) as usize;
         let events = self.store.events(read).await?;
         let after = events.last().and_then(|event| event.seq).ok_or_else(|| session_not_found(self.slot.session()))?;
         self.rest = (after < last).then_some(Item::Missed { incarnation, after, last });
@@ -197,10 +212,9 @@ impl Reader {
 }
 
 pub(crate) fn subscribe(slot: Arc<Slot>, store: Store, until: Cancellation) -> Subscription {
-    let session = slot.session().id.clone();
-    let subscriber = Arc::new(Subscriber { session, until, queue: Mutex::default(), ready: Notify::new() });
+    let subscriber = Arc::new(Subscriber { until, queue: Mutex::default(), ready: Notify::new() });
     {
-        let mut subscribers = slot.audience.0.lock();
+        let mut subscribers = slot.audience.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         subscribers.push(Arc::downgrade(&subscriber));
     }

@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use keelwork_core::log::{Head, List, RemoveOutcome, SessionKind};
+use futures_util::TryStreamExt;
+use keelwork_core::log::{Head, Header, List, RemoveOutcome, SessionKind};
 use keelwork_core::state::SessionState;
 use keelwork_core::{Error, Result, Role, SessionKey, hook, sessions::RemoveSession};
 
 use crate::change::{Shared, contended};
 use crate::family::own_unknown_calls;
+use crate::journal;
 use crate::lease::{Document, Holding, busy};
 use crate::rules::standing;
+use crate::store::check_id;
 
 pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<()> {
     let session = &request.session;
@@ -21,7 +24,7 @@ pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<(
     };
     for _ in 0..20 {
         let incarnation = root.header.incarnation;
-        if remove_once(shared, root, request).await? {
+        if Family::of(shared, root).await?.remove(shared, request).await? {
             return Ok(());
         }
         match shared.store.0.head(session).await? {
@@ -35,16 +38,10 @@ pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<(
 /// Removes a session whose own head cannot be read.
 async fn remove_damaged(shared: &Shared, request: &RemoveSession) -> Result<()> {
     let family = Family::below(shared, &request.session).await?;
+    announce(shared, &request.session).await?;
     let removed = family.remove(shared, request).await?
         && shared.store.remove_damaged(&request.session, shared.give_up_at()).await? != RemoveOutcome::Conflict;
     if removed { Ok(()) } else { Err(contended(&request.session)) }
-}
-
-/// `false` if one of the family changed meanwhile.
-async fn remove_once(shared: &Shared, root: Head, request: &RemoveSession) -> Result<bool> {
-    let mut family = Family::below(shared, &root.header.key).await?;
-    family.readable.insert(0, root);
-    family.remove(shared, request).await
 }
 
 /// Sessions that descend from one, and are removed together.
@@ -52,10 +49,17 @@ async fn remove_once(shared: &Shared, root: Head, request: &RemoveSession) -> Re
 pub(crate) struct Family {
     /// Each comes after its parent.
     pub(crate) readable: Vec<Head>,
-    damaged: Vec<SessionKey>,
+    pub(crate) damaged: Vec<SessionKey>,
 }
 
 impl Family {
+    /// `root`, then its descendants.
+    pub(crate) async fn of(shared: &Shared, root: Head) -> Result<Self> {
+        let mut family = Self::below(shared, &root.header.key).await?;
+        family.readable.insert(0, root);
+        Ok(family)
+    }
+
     /// The descendants of `root`.
     async fn below(shared: &Shared, root: &SessionKey) -> Result<Self> {
         Self::chosen_below(shared, root, |_| true).await
@@ -74,9 +78,8 @@ impl Family {
             let mut list = List::new(root.owner.clone());
             list.kind = None;
             list.parent = Some(parent);
-            loop {
-                let page = shared.store.0.list(list.clone()).await?;
-                list.after = page.items.last().map(Into::into);
+            let mut pages = journal::pages(&shared.store, list);
+            while let Some(page) = pages.try_next().await? {
                 for head in
                     page.items.into_iter().filter(|head| chosen(head) && seen.insert(head.header.key.id.clone()))
                 {
@@ -87,33 +90,21 @@ impl Family {
                     parents.push(session.id.clone());
                     family.damaged.push(session);
                 }
-                if !page.has_more {
-                    break;
-                }
             }
         }
         Ok(family)
     }
 
     /// `false` if one of them changed meanwhile.
-    async fn remove(&self, shared: &Shared, request: &RemoveSession) -> Result<bool> {
+    pub(crate) async fn remove(&self, shared: &Shared, request: &RemoveSession) -> Result<bool> {
         for head in &self.readable {
-            let (slot, document) = (shared.slots.slot(&head.header.key), Document::of(head).unwrap_or_default());
-            if shared.holding(&slot, head, &document).await != Holding::Free {
-                return Err(busy(&head.header.key));
-            }
-            let is_owner = request.role == Role::Owner;
-            if head.header.kind != SessionKind::Conversation || (is_owner && request.force) {
-                continue;
-            }
-            // A state that is newer than `head` is harmless, since the removal then meets a conflict.
-            match shared.load(&slot).await {
-                Ok((latest, folded)) => check_removable(request, &latest, &folded.state)?,
-                Err(error) if error.code() == "session.not_found" => return Ok(false),
-                // Removal is the one thing that can still be done with a damaged session.
-                Err(error) if error.code() == "store.corrupt" && is_owner => {}
-                Err(error) => return Err(error),
-            }
+            check(shared, head, request).await?;
+        }
+        for head in &self.readable {
+            announce(shared, &head.header.key).await?;
+        }
+        for session in &self.damaged {
+            announce(shared, session).await?;
         }
         for session in &self.damaged {
             if shared.store.remove_damaged(session, shared.give_up_at()).await? == RemoveOutcome::Conflict {
@@ -122,19 +113,63 @@ impl Family {
         }
         // Children first, so that after a crash what is left can still be found.
         for head in self.readable.iter().rev() {
-            let header = &head.header;
-            if shared.store.remove(head, shared.give_up_at()).await? == RemoveOutcome::Conflict {
+            if !remove_one(shared, head).await? {
                 return Ok(false);
             }
-            shared.cache.lock().take(&header.key);
-            for removal in &shared.removal_hooks {
-                if let Err(error) = hook::attempt("removal", async { removal.removed(header.clone()).await }).await {
-                    tracing::warn!(%error, "something of a removed session was left behind");
-                }
+            for error in clean_up(shared, &head.header).await {
+                tracing::warn!(%error, "something of a removed session was left behind");
             }
         }
         Ok(true)
     }
+}
+
+/// Refuses to remove the session at `head`, as part of `request`, if it is in use or its record is still needed.
+pub(crate) async fn check(shared: &Shared, head: &Head, request: &RemoveSession) -> Result<()> {
+    let slot = shared.slots.slot(&head.header.key);
+    if shared.holding(&slot, head, &Document::of(head).unwrap_or_default()).await != Holding::Free {
+        return Err(busy(&head.header.key));
+    }
+    let is_owner = request.role == Role::Owner;
+    if head.header.kind != SessionKind::Conversation || (is_owner && request.force) {
+        return Ok(());
+    }
+    // A state that is newer than `head` is harmless, since the removal then meets a conflict.
+    match shared.load(&slot).await {
+        Ok((latest, folded)) => check_removable(request, &latest, &folded.state),
+        Err(error) if error.code() == "session.not_found" => Ok(()),
+        // Removal is the one thing that can still be done with a damaged session.
+        Err(error) if error.code() == "store.corrupt" && is_owner => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Tells the removal hooks of a session that is about to go, unless it is a plugin's document.
+pub(crate) async fn announce(shared: &Shared, session: &SessionKey) -> Result<()> {
+    if check_id(session).is_err() {
+        return Ok(());
+    }
+    for removal in &shared.removal_hooks {
+        hook::attempt("removal", async { removal.removing(session, journal::events(&shared.store, session)).await })
+            .await?;
+    }
+    Ok(())
+}
+
+/// `false` if the session is no longer at `head`.
+pub(crate) async fn remove_one(shared: &Shared, head: &Head) -> Result<bool> {
+    let outcome = shared.store.remove(head, shared.give_up_at()).await?;
+    shared.cache.lock().take(&head.header.key);
+    Ok(outcome == RemoveOutcome::Removed)
+}
+
+/// Has every removal hook delete what it keeps for a session, and returns their failures.
+pub(crate) async fn clean_up(shared: &Shared, header: &Header) -> Vec<Error> {
+    let mut failures = Vec::new();
+    for removal in &shared.removal_hooks {
+        failures.extend(hook::attempt("removal", async { removal.removed(header.clone()).await }).await.err());
+    }
+    failures
 }
 
 /// The journal is the only record of an unknown call, and the only guard against repeating it.

@@ -4,7 +4,9 @@
 
 mod approvals;
 mod inbox;
+mod labels;
 mod leases;
+mod operations;
 mod roles;
 mod tree;
 mod turns;
@@ -12,10 +14,14 @@ mod unknown;
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::{Result, async_trait, sessions::Sessions};
+use keelwork_core::event::{EventBody, Settlement, ToolReconciled};
+use keelwork_core::message::{ToolResult, ToolStatus};
+use keelwork_core::sessions::{Sessions, Settle};
+use keelwork_core::{CallId, Result, async_trait, tool::Effect, turn::Ending};
+use serde_json::json;
 
-use self::{approvals::*, inbox::*, leases::*, roles::*, tree::*, turns::*, unknown::*};
-use super::rig::Talk;
+use self::{approvals::*, inbox::*, labels::*, leases::*, operations::*, roles::*, tree::*, turns::*, unknown::*};
+use super::rig::{Talk, calls, dispatch};
 use crate::{Checked, kit::lacks};
 
 /// Sessions under test, on a store that starts empty. Leases must last less than an hour, and 20 inbox entries wait.
@@ -36,6 +42,20 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// One session, as two processes see it.
 async fn two(subject: &dyn Subject) -> Checked<(Talk, Talk)> {
     Ok((Talk::new(subject.open().await?).await?, Talk::new(subject.open().await?).await?))
+}
+
+/// A whole turn with one once-only call of `tool`, which ends with `status`.
+async fn act(talk: &Talk, tool: &str, status: ToolStatus) -> Checked<CallId> {
+    let turn = talk.ask("act").await?;
+    let call = calls(&turn, &[(tool, json!({}))])?.remove(0);
+    dispatch(&turn, &call, Effect::Once)?;
+    turn.append(EventBody::ToolResult(ToolResult::new(&call, status, "result")))?;
+    turn.end(Ending::Completed).await?;
+    Ok(call.id)
+}
+
+async fn settle(talk: &Talk, call: &CallId, settlement: Settlement) -> Result<()> {
+    talk.sessions.settle(Settle::new(talk.key.clone(), ToolReconciled::new(call.clone(), settlement))).await
 }
 
 kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
@@ -78,4 +98,19 @@ kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
     family_hears_of_unknown_calls needs clock: "A turn learns of the unknown calls of every session under its root.",
     removing_an_unknown_call_needs_force needs clock: "A session that has an unknown call is removed only by force.",
     host_call_completes_only_if_it_succeeded: "The host's own call is partial if it failed or its outcome is unknown.",
+
+    labels_follow_the_journal: "A session is found by its status, and by whether anything is pending, at every point.",
+    turns_and_messages_are_activity_and_titles_are_not needs clock: "Recent sessions are those with turns or messages.",
+    holder_keeps_labels_that_others_change: "A title or label that is set while a turn runs outlasts the turn.",
+    labels_are_bounded_and_the_engines_are_reserved: "A change past a limit, or to a reserved label, changes nothing.",
+    fork_has_labels_of_its_own_journal: "A fork has the host's labels and title, and the status of what it copied.",
+
+    owners_are_listed_without_the_reserved_one: "Owners and everybody's sessions can be paged through.",
+    pending_lists_approvals_and_unknown_calls: "What is pending is paged with its sessions, for one owner or for all.",
+    pending_lists_overdue_queues needs clock: "Work that no worker takes is reported, and not to another owner.",
+    export_is_complete: "An export has each of the owner's sessions, labels, events and blobs, and nobody else's.",
+    erasure_refuses_running_turns_and_unknown_calls: "An erasure that is refused removes nothing.",
+    erasure_leaves_nothing_of_the_owner: "After an erasure the owner has nothing, and other owners have all they had.",
+    pruning_keeps_what_is_in_use needs clock: "Old sessions go with their children, and those in use are reported.",
+    observer_hears_every_session_and_is_told_of_lag: "A subscriber to all sessions hears each event once, or of its loss.",
 }

@@ -1,12 +1,13 @@
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use keelwork_conformance::turns::sessions::{Subject, kit};
 use keelwork_core::event::Event;
-use keelwork_core::log::{Due, Head, Header, List, Page, Position, Read};
+use keelwork_core::log::{AllOwners, Due, Head, Header, List, Order, Owners, Page, Position, Read};
 use keelwork_core::sessions::{
-    Begin, Begun, Cancel, Decide, Deliver, Fork, Input, RecordEvent, RemoveSession, Sessions, Settle, Start, Subscribe,
-    Subscription,
+    Begin, Begun, Cancel, Decide, Deliver, EraseOwner, Export, ExportStream, Exported, Fork, Input, ListPending,
+    Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, Sessions, Settle, Start,
+    Subscribe, Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Key, Owner, Result, Role, SessionKey, TurnNumber, async_trait};
@@ -44,6 +45,17 @@ enum Fault {
     AlwaysForces,
     ForgetsParents,
     HostCallsAreMessages,
+    ListsWithoutLabels,
+    ListsInOrderOfId,
+    ForgetsRelabels,
+    TakesAnyLabel,
+    HidesOwners,
+    PendingIgnoresOwner,
+    NothingIsOverdue,
+    ExportsNoBlobs,
+    ErasesByForce,
+    ErasesNothing,
+    PrunesAtAnyAge,
 }
 
 struct Standard {
@@ -98,8 +110,67 @@ impl Sessions for Broken {
         }
     }
 
-    async fn list(&self, list: List) -> Result<Page<Head>> {
+    async fn list(&self, mut list: List) -> Result<Page<Head>> {
+        if self.fault == Fault::ListsWithoutLabels {
+            list.labels.clear();
+        }
+        if self.fault == Fault::ListsInOrderOfId {
+            list.order = Order::Id;
+        }
         self.inner.list(list).await
+    }
+
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.inner.list_all_owners(list).await
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        if self.fault == Fault::HidesOwners { Ok(Page::take([], 1)) } else { self.inner.owners(owners).await }
+    }
+
+    async fn pending(&self, mut list: ListPending) -> Result<PendingPage> {
+        if self.fault == Fault::PendingIgnoresOwner {
+            list.owner = None;
+        }
+        let mut page = self.inner.pending(list).await?;
+        if self.fault == Fault::NothingIsOverdue {
+            page.items.retain(|(_, pending)| !matches!(pending, Pending::Overdue { .. }));
+        }
+        Ok(page)
+    }
+
+    async fn relabel(&self, session: &SessionKey, change: Relabel) -> Result<Head> {
+        if self.fault == Fault::ForgetsRelabels {
+            return self.inner.head(session).await;
+        }
+        let changed = self.inner.relabel(session, change).await;
+        if self.fault == Fault::TakesAnyLabel { self.inner.head(session).await } else { changed }
+    }
+
+    async fn prune(&self, mut prune: Prune) -> Result<Pruned> {
+        if self.fault == Fault::PrunesAtAnyAge {
+            self.log.advance(Duration::from_millis(1));
+            prune.older_than = Duration::ZERO;
+        }
+        self.inner.prune(prune).await
+    }
+
+    async fn erase_owner(&self, mut erase: EraseOwner) -> Result<()> {
+        erase.force |= self.fault == Fault::ErasesByForce;
+        if self.fault == Fault::ErasesNothing { Ok(()) } else { self.inner.erase_owner(erase).await }
+    }
+
+    fn export(&self, export: Export) -> ExportStream {
+        let drops_blobs = self.fault == Fault::ExportsNoBlobs;
+        Box::pin(
+            self.inner
+                .export(export)
+                .filter(move |item| ready(!(drops_blobs && matches!(item, Ok(Exported::Blob(_)))))),
+        )
+    }
+
+    fn subscribe_all(&self) -> Observations {
+        Box::pin(self.inner.subscribe_all().skip(usize::from(self.fault == Fault::SkipsEvents)))
     }
 
     async fn events(&self, read: Read) -> Result<Vec<Event>> {
@@ -249,6 +320,19 @@ async fn every_check_catches_a_fault() {
         (Fault::ForgetsSettlements, "fork_remembers_what_it_leaves_out"),
         (Fault::ForgetsParents, "family_hears_of_unknown_calls"),
         (Fault::AlwaysForces, "removing_an_unknown_call_needs_force"),
+        (Fault::ListsWithoutLabels, "labels_follow_the_journal"),
+        (Fault::ListsInOrderOfId, "turns_and_messages_are_activity_and_titles_are_not"),
+        (Fault::ForgetsRelabels, "holder_keeps_labels_that_others_change"),
+        (Fault::TakesAnyLabel, "labels_are_bounded_and_the_engines_are_reserved"),
+        (Fault::ForksEverything, "fork_has_labels_of_its_own_journal"),
+        (Fault::HidesOwners, "owners_are_listed_without_the_reserved_one"),
+        (Fault::PendingIgnoresOwner, "pending_lists_approvals_and_unknown_calls"),
+        (Fault::NothingIsOverdue, "pending_lists_overdue_queues"),
+        (Fault::ExportsNoBlobs, "export_is_complete"),
+        (Fault::ErasesByForce, "erasure_refuses_running_turns_and_unknown_calls"),
+        (Fault::ErasesNothing, "erasure_leaves_nothing_of_the_owner"),
+        (Fault::PrunesAtAnyAge, "pruning_keeps_what_is_in_use"),
+        (Fault::SkipsEvents, "observer_hears_every_session_and_is_told_of_lag"),
         (Fault::HostCallsAreMessages, "host_call_completes_only_if_it_succeeded"),
     ];
     super::catches(kit(), |fault| Arc::new(Standard { log: MemoryLog::new(), fault: Some(fault) }), &cases).await;

@@ -1,23 +1,45 @@
 //! The port for conversations: who holds a turn, and what others may do meanwhile.
 
+mod lifetime;
+mod pending;
 mod request;
+mod summary;
 
 use std::{pin::Pin, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_core::Stream;
+pub use lifetime::{EraseOwner, Export, ExportStream, Exported, KeptBecause, Prune, Pruned};
+pub use pending::{ListPending, Pending, PendingPage};
 pub use request::{
     Begin, Begun, Cancel, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession, Settle, Start, Subscribe,
 };
+pub use summary::{Relabel, SessionStatus, SessionSummary};
 
 use crate::event::Event;
-use crate::log::{Due, Head, Header, List, Page, Position, Read};
+use crate::log::{AllOwners, Due, Head, Header, List, Owners, Page, Position, Read};
 use crate::state::{Approval, SessionState};
 use crate::{BlobId, Owner, Result, SessionKey, TurnNumber};
 
-/// A session's events as they happen. It ends after an error, which means that the journal could not be read.
-pub type Subscription = Pin<Box<dyn Stream<Item = Result<Event>> + Send>>;
+/// A session's events in order. It ends after an error, which means that the journal could not be read.
+pub type EventStream = Pin<Box<dyn Stream<Item = Result<Event>> + Send>>;
+
+/// A session's events as they happen.
+pub type Subscription = EventStream;
+
+/// The events of every session as they happen. See [`Sessions::subscribe_all`].
+pub type Observations = Pin<Box<dyn Stream<Item = Observed> + Send>>;
+
+/// What a subscriber to every session is told.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "nearly every one is an event, which a box would cost an allocation")]
+pub enum Observed {
+    /// An event of one of this owner's sessions.
+    Event(Owner, Event),
+    /// The subscriber fell behind, and lost this many events. The stored ones are still in their journals.
+    Lagged(u64),
+}
 
 /// Sessions with leases, keys, an inbox and recovery. `keelwork-sessions` implements it over any store.
 ///
@@ -26,9 +48,11 @@ pub type Subscription = Pin<Box<dyn Stream<Item = Result<Event>> + Send>>;
 /// - What a method has acknowledged is stored, and an event with a `seq` is announced only after its commit.
 /// - A session has at most one open turn, across processes, and a holder that lost its lease commits nothing.
 /// - Whoever takes over from a holder that vanished first repairs the history.
+/// - The engine's [labels](crate::label::derive) change in the commit that changes what they say, and keep every other
+///   label. That commit counts as activity if a turn begins, resumes or ends in it, or a message is delivered.
 /// - A missing session, and another owner's, is `session.not_found`.
-/// - A session with a critical event that is not understood can be read and removed; any other change is
-///   `session.read_only`.
+/// - A session with a critical event that is not understood can be read and removed; any other change to its
+///   journal is `session.read_only`.
 ///
 /// # Roles
 ///
@@ -51,6 +75,20 @@ pub trait Sessions: Send + Sync + 'static {
 
     /// A page of an owner's sessions.
     async fn list(&self, list: List) -> Result<Page<Head>>;
+
+    /// As [`list`](Self::list), across owners.
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>>;
+
+    /// A page of the owners who have anything stored, in order of name, without the [reserved](Owner::RESERVED) one.
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>>;
+
+    /// A page of what needs attention. It reads the journals of those sessions alone that have something pending.
+    async fn pending(&self, list: ListPending) -> Result<PendingPage>;
+
+    /// Changes a session's title and labels, also while a turn runs, and returns its head. It is no activity.
+    ///
+    /// The errors are those of [`Relabel::apply`].
+    async fn relabel(&self, session: &SessionKey, change: Relabel) -> Result<Head>;
 
     /// Stored events, in order. It may return fewer than the limit, but returns none only if there are none.
     async fn events(&self, read: Read) -> Result<Vec<Event>>;
@@ -98,6 +136,18 @@ pub trait Sessions: Send + Sync + 'static {
     /// [`force`](RemoveSession::force) it is `session.unknown_calls` while any of them has an unknown call.
     async fn remove(&self, remove: RemoveSession) -> Result<()>;
 
+    /// Removes a page of old sessions, each with its children, and keeps those that are [still in use](KeptBecause).
+    async fn prune(&self, prune: Prune) -> Result<Pruned>;
+
+    /// Removes all that is stored for an owner: sessions, blobs, plugins' documents and the markers of removed ids.
+    ///
+    /// It is `turn.busy` while one of the owner's turns runs, and without [`force`](EraseOwner::force) it is
+    /// `session.unknown_calls` while a call is unknown. After an error or a crash, calling it again finishes it.
+    async fn erase_owner(&self, erase: EraseOwner) -> Result<()>;
+
+    /// All that is stored for an owner or a session. Each session is as it was at one instant.
+    fn export(&self, export: Export) -> ExportStream;
+
     /// Sessions of any owner that may have work for [`Start::Due`]. For the host's workers only.
     async fn due(&self, due: Due) -> Result<Page<Position>>;
 
@@ -106,6 +156,12 @@ pub trait Sessions: Send + Sync + 'static {
     /// Stored events come in order, once each and with no gap. The queue is bounded: a slow subscriber loses live
     /// events and is told so, and never slows the turn.
     fn subscribe(&self, subscribe: Subscribe) -> Subscription;
+
+    /// Follows what this process does to every session of every owner, from now on.
+    ///
+    /// A stored event comes once, after its commit. The queue is bounded: a slow subscriber loses the oldest events
+    /// and is [told so](Observed::Lagged), and never slows a turn.
+    fn subscribe_all(&self) -> Observations;
 }
 
 crate::port!(dyn Sessions, "sessions");

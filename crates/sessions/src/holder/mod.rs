@@ -6,7 +6,7 @@ mod writer;
 use std::{pin::pin, sync::Arc};
 
 use keelwork_core::event::{Event, EventBody};
-use keelwork_core::log::Receipt;
+use keelwork_core::log::{Labels, Receipt};
 use keelwork_core::state::{SessionState, UnknownCall};
 use keelwork_core::turn::{Ending, Outcome, TurnInfo, TurnJournal};
 use keelwork_core::{BlobId, Bytes, CancelReason, Cancellation, Error, Result, Revision, SessionId, Timestamp};
@@ -23,6 +23,7 @@ use outbox::Outbox;
 /// A turn whose opening commit has just been made.
 pub(crate) struct Taken {
     pub(crate) parent: Option<SessionId>,
+    pub(crate) labels: Labels,
     pub(crate) folded: Folded,
     pub(crate) document: Document,
     pub(crate) receipt: Receipt,
@@ -48,6 +49,8 @@ struct Inner {
     /// Its state also holds the events in `outbox`; its `last_seq` counts only committed ones.
     folded: Folded,
     revision: Revision,
+    /// The session's labels at `revision`.
+    labels: Labels,
     document: Document,
     /// An instant, and the latest that the store's clock can have shown at it.
     clock: (Timestamp, Instant),
@@ -69,7 +72,7 @@ enum Phase {
 
 /// Starts the turn's writer, and returns the caller's handle.
 pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Result<Arc<dyn TurnJournal>> {
-    let Taken { parent, folded, document, receipt, sent, claim, cancellation } = taken;
+    let Taken { parent, labels, folded, document, receipt, sent, claim, cancellation } = taken;
     let turn = folded.state.last_turn().ok_or_else(|| lost(slot.session()))?;
     let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
     (info.durability, info.cancellation) = (shared.store.0.durability(), cancellation);
@@ -77,6 +80,7 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
     let inner = Inner {
         folded,
         revision,
+        labels,
         document,
         clock,
         outbox: Outbox::default(),
@@ -130,11 +134,12 @@ impl Holder {
     }
 
     /// Takes in the control events that this process has just committed on top of `base`.
-    pub(crate) fn absorb(&self, base: Revision, receipt: Receipt, events: &[Event]) {
+    pub(crate) fn absorb(&self, base: Revision, receipt: Receipt, events: &[Event], labels: Labels) {
         let mut inner = self.inner.lock();
         if inner.revision == base {
             self.rebase(&mut inner, events);
             inner.revision = receipt.revision;
+            inner.labels = labels;
         } else {
             inner.behind = true;
             self.work.notify_one();

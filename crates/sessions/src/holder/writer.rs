@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
 use keelwork_core::turn::{Ending, Outcome};
-use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, TurnNumber, Unique, trace};
+use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, TurnNumber, Unique, label, trace};
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use tracing::instrument::WithSubscriber;
 
@@ -15,7 +15,7 @@ use crate::family::is_unknown_result;
 use crate::lease::{Document, Lease, lost};
 use crate::rules::{self, close};
 use crate::store::{Settled, persist};
-use crate::{change::read_only, facts, local::Claim};
+use crate::{change::read_only, labels::is_activity, local::Claim};
 
 /// How long a turn is quiet before the store is watched for others' commits. A busy turn meets them as conflicts.
 const QUIET: Duration = Duration::from_millis(200);
@@ -131,9 +131,11 @@ impl Writer {
         let mut has_unknown_result = false;
         for staged in inner.outbox.uncommitted() {
             has_unknown_result |= is_unknown_result(&staged.body);
+            commit.active |= is_activity(&staged.body);
             commit.entries.push(staged.entry.clone());
             commit.blobs.extend_from_slice(&staged.blobs);
         }
+        commit.labels = label::derive(&inner.folded.state, &inner.labels);
         commit.state = document.as_ref().map(Document::to_bytes);
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
         (commit.deadline, commit.urgent) = (Some(lease.expires_at), renews);
@@ -145,6 +147,9 @@ impl Writer {
         let Holder { info, slot, shared, .. } = &*self.holder;
         let inner = &mut *self.holder.inner.lock();
         inner.revision = receipt.revision;
+        if let Some(labels) = attempt.commit.labels {
+            inner.labels = labels;
+        }
         inner.read_clock(receipt.at, attempt.sent);
         for item in inner.outbox.release(attempt.commit.entries.len()) {
             match item {
@@ -153,8 +158,7 @@ impl Writer {
                     inner.folded.last_seq = inner.folded.last_seq.next();
                     let (id, seq) = (info.session.id.clone(), inner.folded.last_seq);
                     let event = Event::stored(id, staged.entry.turn, seq, receipt.at, staged.body);
-                    facts::committed(&event);
-                    slot.audience.stored(info.incarnation, &event);
+                    slot.audience.committed(info.incarnation, &event);
                 }
             }
         }
@@ -194,7 +198,10 @@ impl Writer {
             after = records.last().map_or(head.last_seq, |record| record.seq);
         }
         let mut inner = inner.lock();
-        inner.revision = inner.revision.max(head.revision);
+        if head.revision > inner.revision {
+            inner.revision = head.revision;
+            inner.labels = head.header.labels;
+        }
         inner.folded.state.unreadable().map_or(Ok(()), |kind| Err(read_only(&info.session, kind)))
     }
 

@@ -1,0 +1,98 @@
+//! What an operator does with an agent's sessions: finding, labelling, watching, exporting and erasing them.
+
+use keelwork_core::log::{AllOwners, Head, List, Owners, Page};
+use keelwork_core::sessions::{
+    EraseOwner, Export, ExportStream, ListPending, Observations, PendingPage, Prune, Pruned, Relabel, SessionSummary,
+};
+use keelwork_core::{Owner, Result};
+
+use crate::{Agent, Session};
+
+impl Agent {
+    /// A page of one owner's sessions, by id or by last activity, and by status or label. It reads no journal.
+    pub async fn sessions(&self, list: List) -> Result<Page<SessionSummary>> {
+        Ok(self.list(list).await?.map(|head| SessionSummary::from(&head)))
+    }
+
+    /// As [`sessions`](Self::sessions), across owners. Show it to operators only.
+    pub async fn sessions_of_all_owners(&self, list: List<AllOwners>) -> Result<Page<SessionSummary>> {
+        Ok(self.steps().sessions().list_all_owners(list).await?.map(|head| SessionSummary::from(&head)))
+    }
+
+    /// As [`sessions`](Self::sessions), but each as the store has it.
+    pub async fn list(&self, list: List) -> Result<Page<Head>> {
+        self.steps().sessions().list(list).await
+    }
+
+    /// A page of the owners who have anything stored, in order of name.
+    pub async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        self.steps().sessions().owners(owners).await
+    }
+
+    /// A page of what needs attention: approvals, unknown calls and overdue queues, each with its session.
+    pub async fn pending(&self, list: ListPending) -> Result<PendingPage> {
+        self.steps().sessions().pending(list).await
+    }
+
+    /// Follows the events of all that this agent does, in every session of every owner, from now on.
+    ///
+    /// It never slows a turn. A subscriber that falls behind loses the oldest events, and is told how many. The stream
+    /// ends once the agent and all its clones are dropped.
+    pub fn subscribe(&self) -> Observations {
+        self.steps().sessions().subscribe_all()
+    }
+
+    /// All that is stored for `owner`: sessions with their labels, events, blobs and plugins' documents.
+    pub fn export_owner(&self, owner: &Owner) -> ExportStream {
+        self.steps().sessions().export(Export::Owner(owner.clone()))
+    }
+
+    /// Removes all that is stored for `owner`, and runs the [removal hooks](keelwork_core::hook::Removal) for each of
+    /// their sessions. After an error or a crash, call it again.
+    ///
+    /// # Errors
+    ///
+    /// `turn.busy` while one of their turns runs, `session.unknown_calls` while one of their calls is unknown, and
+    /// `hook.failed`.
+    pub async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        self.steps().sessions().erase_owner(EraseOwner::new(owner.clone())).await
+    }
+
+    /// As [`erase_owner`](Self::erase_owner), even if that loses the only record of a call whose outcome is unknown.
+    pub async fn force_erase_owner(&self, owner: &Owner) -> Result<()> {
+        let mut erase = EraseOwner::new(owner.clone());
+        erase.force = true;
+        self.steps().sessions().erase_owner(erase).await
+    }
+
+    /// Removes a page of the sessions that have been inactive for long, and reports those that are still in use.
+    pub async fn prune(&self, prune: Prune) -> Result<Pruned> {
+        self.steps().sessions().prune(prune).await
+    }
+}
+
+impl Session {
+    /// Its title, status, labels and times. It does not read the journal.
+    pub async fn summary(&self) -> Result<SessionSummary> {
+        Ok(SessionSummary::from(&self.sessions().head(self.key()).await?))
+    }
+
+    /// Changes its title and labels in one commit, also while a turn runs. That does not count as activity.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_label` for a name that starts with `keelwork.`, or past a [limit](keelwork_core::label).
+    pub async fn relabel(&self, change: Relabel) -> Result<SessionSummary> {
+        Ok(SessionSummary::from(&self.sessions().relabel(self.key(), change).await?))
+    }
+
+    /// Sets its title, or removes it if `title` is blank. See [`relabel`](Self::relabel).
+    pub async fn set_title(&self, title: impl Into<String>) -> Result<()> {
+        self.relabel(Relabel::new().title(title)).await.map(drop)
+    }
+
+    /// All that is stored for it and its children. See [`Agent::export_owner`].
+    pub fn export(&self) -> ExportStream {
+        self.sessions().export(Export::Session(self.key().clone()))
+    }
+}
