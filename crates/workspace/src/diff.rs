@@ -38,9 +38,12 @@ impl FileDiff {
     }
 
     pub(crate) fn between(path: &WorkspacePath, before: Option<&[u8]>, after: &[u8], redact: Redact<'_>) -> Self {
-        let (old, new) = (redact(text::shown(before.unwrap_or_default())), redact(text::shown(after)));
-        let (old_name, new_name) = (before.map_or("/dev/null".into(), |_| format!("a/{path}")), format!("b/{path}"));
-        let (mut added, mut removed) = (0, 0);
+        let old = redact(text::shown(before.unwrap_or_default()));
+        let new = redact(text::shown(after));
+        let old_name = before.map_or("/dev/null".into(), |_| format!("a/{path}"));
+        let new_name = format!("b/{path}");
+        let mut added = 0;
+        let mut removed = 0;
         let mut diff = if text::is_binary(old.as_bytes()) || text::is_binary(new.as_bytes()) {
             format!("Binary files {old_name} and {new_name} differ\n")
         } else {

@@ -27,7 +27,7 @@ impl Environment {
     }
 
     /// `options` with an absolute root and home, so that they do not move with the process's current folder.
-    pub(crate) fn settle(&self, mut options: WorkspaceOptions) -> WorkspaceOptions {
+    pub(crate) fn resolve_paths(&self, mut options: WorkspaceOptions) -> WorkspaceOptions {
         let home = options.home.or_else(|| self.get("KEELWORK_HOME").map(PathBuf::from));
         options.home = home.map(|home| absolute(self.expand(&home)));
         options.root = absolute(self.expand(&options.root));
@@ -44,7 +44,7 @@ impl Environment {
         path.strip_prefix("~").ok().zip(self.user_home()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
     }
 
-    /// The Keelwork home in use, given settled `options`. `None` if the user has no home folder to hold one.
+    /// The Keelwork home in use, given resolved `options`. `None` if the user has no home folder to hold one.
     pub(crate) fn keelwork_home(&self, options: &WorkspaceOptions) -> Option<PathBuf> {
         options.home.clone().or_else(|| Some(self.user_home()?.join(".keelwork")))
     }

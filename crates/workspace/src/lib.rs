@@ -50,11 +50,13 @@ mod tools;
 mod undo;
 
 pub use diff::FileDiff;
+pub use files::policy::CONFIG_FILE;
 use keelwork_core::{Error, Result};
 pub use options::{Mount, SandboxOptions, WorkspaceOptions};
 pub use plugin::Workspace;
+pub use snapshot::gap::Gap;
 pub use tools::bash::CommandReport;
-pub use undo::{Gap, Uncovered, UndoReport, Undone, UndoneFile, undo, undo_turn};
+pub use undo::{Uncovered, UndoReport, Undone, UndoneFile, undo, undo_turn};
 
 /// Runs `work` where it may block.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

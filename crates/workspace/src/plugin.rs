@@ -6,7 +6,7 @@ use keelwork_core::hook::{HookError, Removal};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, log::Header, tool::Tool};
 
-use crate::files::{Files, policy::Policy, policy::real};
+use crate::files::{Files, paths::real, policy::Policy};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::shell::{Bash, LocalBash, SandboxedBash, environment};
 use crate::{Mount, WorkspaceOptions, blocking, host::Environment};
@@ -215,7 +215,8 @@ impl Workspace {
             true => Arc::new(SandboxedBash::new(self)),
             false => Arc::new(LocalBash::new(self)),
         });
-        let (fs, (options, host)) = (self.fs.clone(), self.settled());
+        let fs = self.fs.clone();
+        let (options, host) = self.resolved();
         blocking(move || {
             let fs = match fs {
                 Some(fs) => fs,
@@ -239,7 +240,7 @@ impl Workspace {
     /// The hook that deletes a removed session's `/tmp`. The plugin contributes it, so it is needed only by an agent
     /// that removes sessions and does not have the plugin.
     pub fn cleanup(&self) -> Arc<dyn Removal> {
-        let (options, host) = self.settled();
+        let (options, host) = self.resolved();
         let storage = Storage::new(host.keelwork_home(&options));
         Arc::new(move |session: Header| {
             let storage = storage.clone();
@@ -252,14 +253,14 @@ impl Workspace {
 
     /// The secrets among the variables that `pass_env` gives to commands. As a plugin, it has them redacted.
     pub fn secrets(&self) -> Vec<Secret> {
-        let (options, host) = self.settled();
+        let (options, host) = self.resolved();
         environment::secrets(&host, &options.pass_env)
     }
 
     /// The options and the environment as they stand now.
-    pub(crate) fn settled(&self) -> (WorkspaceOptions, Environment) {
+    pub(crate) fn resolved(&self) -> (WorkspaceOptions, Environment) {
         let host = self.environment.clone().unwrap_or_else(|| Environment::new(std::env::vars_os()));
-        (host.settle(self.options.clone()), host)
+        (host.resolve_paths(self.options.clone()), host)
     }
 }
 
@@ -281,7 +282,8 @@ impl Plugin for Workspace {
     }
 
     async fn activate(&self, options: WorkspaceOptions, wiring: &mut Wiring) -> Result<()> {
-        let (fs, shell) = (self.fs.clone().or(wiring.optional()?), self.shell.clone().or(wiring.optional()?));
+        let fs = self.fs.clone().or(wiring.optional()?);
+        let shell = self.shell.clone().or(wiring.optional()?);
         let workspace = Self { options, fs, shell, ..self.clone() };
         wiring.contribute(workspace.cleanup())?;
         for secret in workspace.secrets() {

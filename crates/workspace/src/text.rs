@@ -76,7 +76,8 @@ impl<R: Read> Loaded<R> {
         R: 'a,
     {
         let decoded = decode(&self.start, None);
-        let (encoding, bom) = (decoded.encoding, decoded.bom.len());
+        let encoding = decoded.encoding;
+        let bom = decoded.bom.len();
         if self.start.len() <= MAX_CHANGED_BYTES && has_only_cr(&decoded.text) {
             return (encoding, Box::new(Cursor::new(shown(&self.start).replace('\r', "\n"))));
         }

@@ -7,7 +7,7 @@ mod syntax;
 
 use std::fmt;
 
-use syntax::Simple;
+use syntax::SimpleCommand;
 
 /// How deep one command line may be quoted in another.
 const MAX_NESTING: usize = 6;
@@ -88,7 +88,7 @@ impl Scan {
                 return Some(Harm::Unreadable);
             }
             let mut input = stdin.to_vec();
-            pipeline.iter().find_map(|command: &Simple| {
+            pipeline.iter().find_map(|command: &SimpleCommand| {
                 input.extend(command.input.iter().map(String::as_str));
                 let words = unprefixed(&command.words);
                 let overwrites = command.targets.iter().any(|target| is_disk(target)).then_some(Harm::DiskWipe);

@@ -7,7 +7,7 @@ const MAX_DEPTH: usize = 24;
 
 /// One command, with quotes removed. An expansion stands in its word as `$`.
 #[derive(Debug, Default)]
-pub(super) struct Simple {
+pub(super) struct SimpleCommand {
     pub(super) words: Vec<String>,
     /// Where output is redirected to.
     pub(super) targets: Vec<String>,
@@ -18,7 +18,7 @@ pub(super) struct Simple {
 }
 
 /// Every command of `script`, those in substitutions included. `None` if they nest too deep.
-pub(super) fn commands(script: &str) -> Option<Vec<Simple>> {
+pub(super) fn commands(script: &str) -> Option<Vec<SimpleCommand>> {
     let mut parser = Parser { rest: script, commands: Vec::new(), pipelines: 0, depth: 0 };
     parser.list(None)?;
     parser.commands.sort_by_key(|command| command.pipeline);
@@ -27,13 +27,13 @@ pub(super) fn commands(script: &str) -> Option<Vec<Simple>> {
 
 struct Parser<'a> {
     rest: &'a str,
-    commands: Vec<Simple>,
+    commands: Vec<SimpleCommand>,
     pipelines: usize,
     depth: usize,
 }
 
 /// A here-document whose body starts on the next line.
-struct Pending {
+struct HereDocument {
     command: usize,
     delimiter: String,
     expands: bool,
@@ -58,14 +58,16 @@ impl Parser<'_> {
     fn start(&mut self, after: Option<usize>) -> usize {
         self.pipelines += 1;
         let pipeline = after.map_or(self.pipelines, |after| self.commands[after].pipeline);
-        self.commands.push(Simple { pipeline, ..Simple::default() });
+        self.commands.push(SimpleCommand { pipeline, ..SimpleCommand::default() });
         self.commands.len() - 1
     }
 
     /// Reads commands up to `end`.
     fn list(&mut self, end: Option<char>) -> Option<()> {
         self.depth = Some(self.depth + 1).filter(|depth| *depth <= MAX_DEPTH)?;
-        let (mut at, mut pending, mut open) = (self.start(None), Vec::new(), 0usize);
+        let mut at = self.start(None);
+        let mut pending = Vec::new();
+        let mut open = 0usize;
         while let Some(c) = self.rest.chars().next() {
             if Some(c) == end && open == 0 {
                 self.next();
@@ -82,9 +84,10 @@ impl Parser<'_> {
                 let text = self.operand(end)?;
                 self.commands[at].input.push(text);
             } else if self.eat_any(&["<<-", "<<"]) {
-                let (before, delimiter) = (self.rest, self.operand(end)?);
+                let before = self.rest;
+                let delimiter = self.operand(end)?;
                 let expands = !before[..before.len() - self.rest.len()].contains(['\'', '"', '\\']);
-                pending.push(Pending { command: at, delimiter, expands });
+                pending.push(HereDocument { command: at, delimiter, expands });
             } else if self.eat_any(&["&>>", "&>", ">>", ">|", ">&", "<>", ">"]) {
                 let target = self.operand(end)?;
                 self.commands[at].targets.push(target);
@@ -117,7 +120,8 @@ impl Parser<'_> {
         let plain = |c: char| c.is_ascii_alphanumeric() || " _$+-*/%<>=!^?:,".contains(c);
         let (inside, after) = self.rest.split_at(self.rest.find(|c| !plain(c)).unwrap_or(self.rest.len()));
         if let Some(after) = after.strip_prefix("))").filter(|_| inside.contains("<<")) {
-            (self.rest, *open) = (after, open.checked_sub(2)?);
+            self.rest = after;
+            *open = open.checked_sub(2)?;
         }
         Some(())
     }
@@ -174,7 +178,7 @@ impl Parser<'_> {
         }
     }
 
-    fn document(&mut self, Pending { command, delimiter, expands }: Pending) -> Option<()> {
+    fn document(&mut self, HereDocument { command, delimiter, expands }: HereDocument) -> Option<()> {
         let lines = self.rest.split_inclusive('\n');
         let length = lines.take_while(|line| line.trim_matches(['\t', '\n']) != delimiter).map(str::len).sum();
         let (body, after) = self.rest.split_at(length);

@@ -31,7 +31,8 @@ impl Signature {
 pub(super) fn lines(text: &str, wanted: &str) -> Option<(usize, String)> {
     let wanted: Vec<_> = wanted.trim().lines().take(MAX_LINES).map(Signature::of).collect();
     let mut window = std::collections::VecDeque::new();
-    let (mut best, mut best_score) = (None, 0.15);
+    let mut best = None;
+    let mut best_score = 0.15;
     // Blank lines are added so that a window may hang over the end.
     let padded = text.lines().chain(std::iter::repeat_n("", wanted.len().checked_sub(1)?));
     for (place, line) in padded.enumerate() {
@@ -43,7 +44,8 @@ pub(super) fn lines(text: &str, wanted: &str) -> Option<(usize, String)> {
         let (both, either) = overlaps.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
         let score = f64::from(both) / f64::from(either.max(1));
         if score > best_score {
-            (best, best_score) = (Some(place + 1 - wanted.len()), score);
+            best = Some(place + 1 - wanted.len());
+            best_score = score;
         }
         window.pop_front();
     }

@@ -43,11 +43,14 @@ pub(crate) fn apply(original: &str, edits: &[Edit], redact: Redact<'_>) -> Resul
     if edits.is_empty() || edits.len() > MAX_EDITS {
         return Err(Error::new("edit.invalid", format!("give between 1 and {MAX_EDITS} edits")));
     }
-    let (exact, mut loose) = (View::exact(original), None);
-    let (mut replacements, mut near_misses) = (Vec::new(), 0);
+    let exact = View::exact(original);
+    let mut loose = None;
+    let mut replacements = Vec::new();
+    let mut near_misses = 0;
     for (edit, number) in edits.iter().zip(1..) {
         let refuse = |code, cause: String| Error::new(code, format!("Nothing was changed. Edit {number}: {cause}"));
-        let (old, new) = (edit.old.replace("\r\n", "\n"), &edit.new);
+        let old = edit.old.replace("\r\n", "\n");
+        let new = &edit.new;
         if old.is_empty() && !original.is_empty() {
             return Err(refuse("edit.invalid", "`old` is empty; quote the text to replace, or use write".into()));
         }
@@ -105,7 +108,8 @@ fn splice(original: &str, mut replacements: Vec<Replacement>) -> Result<String> 
         let message = format!("Nothing was changed. Edits {} and {} overlap; make them one edit", a.number, b.number);
         return Err(Error::new("edit.overlap", message));
     }
-    let (mut text, mut done) = (String::with_capacity(original.len()), 0);
+    let mut text = String::with_capacity(original.len());
+    let mut done = 0;
     for replacement in &replacements {
         text.extend([&original[done..replacement.range.start], &replacement.text]);
         done = replacement.range.end;

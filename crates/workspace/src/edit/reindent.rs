@@ -55,7 +55,8 @@ struct Levels<'a>(BTreeMap<usize, (&'a str, &'a str)>);
 impl<'a> Levels<'a> {
     fn new(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Option<Self> {
         let columns = |indent: &str| depth(indent) + 7 * indent.matches('\t').count();
-        let (mut levels, mut nesting) = (BTreeMap::new(), BTreeMap::new());
+        let mut levels = BTreeMap::new();
+        let mut nesting = BTreeMap::new();
         for (old, file) in pairs {
             levels.entry(depth(old)).or_insert((old, file));
             if nesting.insert(columns(old), columns(file)).is_some_and(|other| other != columns(file)) {
@@ -72,7 +73,8 @@ impl<'a> Levels<'a> {
         if known == depth(given) {
             return file.to_owned();
         }
-        let (top, bottom) = (self.0.values().next().copied(), self.0.values().next_back().copied());
+        let top = self.0.values().next().copied();
+        let bottom = self.0.values().next_back().copied();
         let ((old_top, file_top), (old_bottom, file_bottom)) = top.zip(bottom).unwrap_or_default();
         let fill = file_bottom.chars().next().or(given.chars().next()).unwrap_or(' ');
         // How many of the file's characters go to how many of the model's.

@@ -13,11 +13,11 @@ pub(super) fn is_blank(c: char) -> bool {
 pub(super) struct View {
     text: String,
     /// The characters of the view that stand for more bytes than they have, and the gaps, in order.
-    shifts: Vec<Shift>,
+    offsets: Vec<Offset>,
 }
 
 /// From the view's offset `at` on, the original is `by` bytes further along.
-struct Shift {
+struct Offset {
     at: usize,
     by: usize,
     /// The bytes were dropped between two characters, so a match that ends at `at` does not take them in.
@@ -43,7 +43,8 @@ impl View {
         let mut view = Self::default();
         for line in original.split_inclusive('\n') {
             let body = line.strip_suffix('\n').map_or(line, |body| body.strip_suffix('\r').unwrap_or(body));
-            let (indented, mut blanks) = (body.trim_start(), 0);
+            let indented = body.trim_start();
+            let mut blanks = 0;
             view.skip(body.len() - indented.len(), true);
             for c in indented.chars() {
                 if is_blank(c) {
@@ -69,15 +70,16 @@ impl View {
 
     /// The original's range for each place where `needle` is, overlapping ones included.
     pub(super) fn find<'a>(&'a self, needle: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
-        let (finder, mut from) = (Finder::new(needle), 0);
+        let finder = Finder::new(needle);
+        let mut from = 0;
         std::iter::from_fn(move || {
             let start = from + finder.find(self.text.as_bytes().get(from..)?)?;
             let end = start + needle.len();
             from = start + 1;
-            let shift = |count: usize| count.checked_sub(1).map_or(0, |last| self.shifts[last].by);
-            let before_start = self.shifts.partition_point(|shift| shift.at <= start);
-            let before_end = self.shifts.partition_point(|shift| shift.at < end || shift.at == end && !shift.gap);
-            Some(start + shift(before_start)..end + shift(before_end))
+            let offset = |count: usize| count.checked_sub(1).map_or(0, |last| self.offsets[last].by);
+            let before_start = self.offsets.partition_point(|offset| offset.at <= start);
+            let before_end = self.offsets.partition_point(|offset| offset.at < end || offset.at == end && !offset.gap);
+            Some(start + offset(before_start)..end + offset(before_end))
         })
     }
 
@@ -88,8 +90,8 @@ impl View {
 
     fn skip(&mut self, bytes: usize, gap: bool) {
         if bytes > 0 {
-            let by = self.shifts.last().map_or(0, |last| last.by) + bytes;
-            self.shifts.push(Shift { at: self.text.len(), by, gap });
+            let by = self.offsets.last().map_or(0, |last| last.by) + bytes;
+            self.offsets.push(Offset { at: self.text.len(), by, gap });
         }
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod credentials;
 pub(crate) mod ignoring;
 mod nearest;
+pub(crate) mod paths;
 pub(crate) mod patterns;
 pub(crate) mod policy;
 pub(crate) mod repository;
@@ -104,7 +105,7 @@ impl Files {
         let guarded = self.guarded_targets();
         let is_protected = |path| policy::has_protected_name(path) || self.policy.protect.covers(path, false);
         let protected = links.iter().chain([&path]).any(is_protected)
-            || guarded.iter().any(|guarded| policy::is_within(&path, guarded))
+            || guarded.iter().any(|guarded| paths::is_within(&path, guarded))
             || path.folders().iter().any(|folder| self.would_be_git_folder(folder, &path));
         if protected {
             let message = format!("`{path}` is protected and cannot be written; ask the user to change it");
@@ -128,7 +129,7 @@ impl Files {
     fn would_be_git_folder(&self, folder: &WorkspacePath, written: &WorkspacePath) -> bool {
         policy::is_git_folder(|name| {
             let part = folder.child(name);
-            policy::is_within(written, &part) || matches!(self.fs.kind(&part), Ok(Some(_)))
+            paths::is_within(written, &part) || matches!(self.fs.kind(&part), Ok(Some(_)))
         })
     }
 
@@ -142,7 +143,9 @@ impl Files {
             return Err(Error::new("fs.invalid_path", format!("the path is over {MAX_PATH_BYTES} bytes; shorten it")));
         }
         let root = self.fs.root();
-        let (mut here, mut rest, mut links) = (root.to_owned(), given.to_owned(), Vec::new());
+        let mut here = root.to_owned();
+        let mut rest = given.to_owned();
+        let mut links = Vec::new();
         loop {
             let mut parts = rest.components();
             let Some(part) = parts.next() else { break };

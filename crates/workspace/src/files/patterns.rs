@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use keelwork_core::{Error, Result};
 
-use super::policy::{is_within, real};
+use super::paths::{is_within, real};
 use crate::fs::WorkspacePath;
 
 /// Whether `entry` has a wildcard.

@@ -1,15 +1,16 @@
 //! Which paths of a workspace cannot be written, and which cannot be seen.
 
-use std::ffi::OsStr;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use keelwork_core::{Error, Result};
 
-use super::{MAX_LINKS, credentials::KnownPlaces, patterns::Patterns};
+use super::paths::{fold, is_within, real, route};
+use super::{credentials::KnownPlaces, patterns::Patterns};
 use crate::{WorkspaceOptions, fs::WorkspacePath, host::Environment};
 
 pub(crate) const GIT: &str = ".git";
-pub(crate) const CONFIG: &str = "keelwork.toml";
+/// The name of the command's configuration file, which tools cannot write.
+pub const CONFIG_FILE: &str = "keelwork.toml";
 #[cfg(target_os = "linux")]
 pub(crate) const AGENTS: &str = ".agents";
 pub(crate) const SKILLS: &str = ".agents/skills";
@@ -59,7 +60,7 @@ impl Policy {
             return Err(Error::new("workspace.hidden", message));
         }
         let mut protected = inside(host.paths(&options.protect, root));
-        protected.extend([GIT, CONFIG, SKILLS].map(|name| WorkspacePath::default().child(name)));
+        protected.extend([GIT, CONFIG_FILE, SKILLS].map(|name| WorkspacePath::default().child(name)));
         let shown = inside(host.paths(&options.show, root)).into_iter();
         let mut show = patterns(&options.show)?;
         show.anchored.extend(shown.filter(|path| !path.is_root()));
@@ -81,57 +82,14 @@ impl Policy {
     }
 }
 
-/// Each link that the host's absolute `path` leads through, and last the real path that it has or would have.
-pub(crate) fn route(path: &Path) -> Vec<PathBuf> {
-    let (mut here, mut rest, mut steps) = (PathBuf::new(), path.to_owned(), Vec::new());
-    while let Some(part) = rest.components().next() {
-        let mut after: PathBuf = rest.components().skip(1).collect();
-        let next = here.join(part);
-        match next.read_link() {
-            _ if part == Component::ParentDir => drop(here.pop()),
-            Ok(target) if steps.len() < MAX_LINKS => {
-                after = target.join(after);
-                steps.push(next);
-            }
-            // Where case is ignored, this gives the spelling that the root has too.
-            _ => here = next.canonicalize().unwrap_or(next),
-        }
-        rest = after;
-    }
-    steps.push(here);
-    steps
-}
-
-/// The host's absolute `path` with its links resolved, whether or not it exists.
-pub(crate) fn real(path: &Path) -> PathBuf {
-    route(path).pop().unwrap_or_default()
-}
-
 /// Whether `path` is or lies in a `.git`, a `keelwork.toml` or an `.agents/skills`, at any depth.
 pub(crate) fn has_protected_name(path: &WorkspacePath) -> bool {
     let names: Vec<_> = path.as_path().iter().map(fold).collect();
-    names.iter().any(|name| name == GIT || name == CONFIG) || names.windows(2).any(|pair| pair.join("/") == SKILLS)
-}
-
-/// Whether `path` is `folder` or lies in it.
-pub(crate) fn is_within(path: &WorkspacePath, folder: &WorkspacePath) -> bool {
-    let mut names = path.as_path().iter();
-    folder.as_path().iter().all(|expected| names.next().is_some_and(|name| same_name(name, expected)))
+    names.iter().any(|name| name == GIT || name == CONFIG_FILE) || names.windows(2).any(|pair| pair.join("/") == SKILLS)
 }
 
 /// Whether Git would take a folder with these entries for a repository's own, whatever it is called. That covers
 /// bare repositories and the targets of `gitdir:` pointers.
 pub(crate) fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
     has("HEAD") && (has("commondir") || has("objects") && has("refs"))
-}
-
-fn same_name(a: &OsStr, b: &OsStr) -> bool {
-    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { fold(a) == fold(b) }
-}
-
-/// A name as a file system that ignores case would compare it. HFS+ also ignores the zero-width characters.
-fn fold(name: &OsStr) -> String {
-    let ignored =
-        |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    name.to_string_lossy().replace(ignored, "").to_uppercase().to_lowercase()
 }

@@ -85,7 +85,9 @@ impl<'a> Walk<'a> {
     pub(crate) fn new(files: &'a Files, start: &WorkspacePath, kind: Kind, stop: &'a Cancellation) -> Result<Self> {
         let first = match kind {
             Kind::Folder => Listing::of(files, start)?,
-            _ => Listing { entries: vec![(start.clone(), kind)].into_iter(), ..Listing::default() },
+            Kind::File | Kind::Link | Kind::Special => {
+                Listing { entries: vec![(start.clone(), kind)].into_iter(), ..Listing::default() }
+            }
         };
         let mut walk = Self { files, stop, open: Vec::new(), skipped: Skipped::default() };
         walk.enter(first);

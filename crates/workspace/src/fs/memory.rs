@@ -69,7 +69,7 @@ impl Tree {
             match self.nodes.get(&folder) {
                 Some(Node::Link(_)) => return Err(Fault::Link.at(path)),
                 Some(Node::File(_)) => return Err(Fault::NotFolder.at(path)),
-                _ => {}
+                Some(Node::Folder) | None => {}
             }
         }
         Ok(self.nodes.get(path))

@@ -9,10 +9,10 @@ use keelwork_core::Result;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::NamedTempFile;
 
-use super::anchors::Anchors;
+use super::guarded::GuardedPaths;
 use super::layout::{Layer, Layout, NOTICE};
 use super::{SandboxedBash, guards, limits, seccomp, sockets, tmp::Tmp, unavailable};
-use crate::shell::supervisor::{self, Job, passable};
+use crate::shell::supervisor::{self, Program, passable};
 use crate::shell::{Command, Exit, Output, environment};
 use crate::{blocking, storage::Storage};
 
@@ -27,25 +27,26 @@ const PRELUDE: &str =
 
 /// What a command holds until its processes are gone. Fields are dropped in order, so the removal of a placeholder is
 /// not taken for a lost mount.
-struct Held {
+struct Resources {
     _running: Arc<()>,
-    _guards: guards::Held,
+    _guards: guards::MountSources,
     _notice: Option<NamedTempFile>,
 }
 
 /// A command that is ready to start.
 struct Prepared {
-    job: Job,
-    held: Held,
-    anchors: Anchors,
+    job: Program,
+    held: Resources,
+    guarded: GuardedPaths,
     tmp: Option<Tmp>,
 }
 
 impl SandboxedBash {
     pub(super) async fn confine(&self, command: Command, output: &mut dyn Output) -> Result<Exit> {
-        let (sandbox, copy) = (self.clone(), command.clone());
+        let sandbox = self.clone();
+        let copy = command.clone();
         let (teller, notes) = mpsc::channel();
-        let Prepared { job, held, anchors, tmp } = match blocking(move || sandbox.prepare(copy, teller)).await {
+        let Prepared { job, held, guarded, tmp } = match blocking(move || sandbox.prepare(copy, teller)).await {
             Err(_) if command.cancellation.is_cancelled() => return Ok(Exit::Cancelled),
             prepared => prepared?,
         };
@@ -55,13 +56,14 @@ impl SandboxedBash {
                 let Some(end) = memchr::memchr(0, bytes) else {
                     return said.extend(bytes.iter().take(MAX_COMPLAINT_BYTES - said.len()));
                 };
-                (complaint, bytes) = (None, &bytes[end + 1..]);
+                complaint = None;
+                bytes = &bytes[end + 1..];
             }
             if !bytes.is_empty() {
                 output.write(bytes);
             }
         };
-        let watch = |supervisor| limits::watch(supervisor, &self.options.sandbox, anchors, tmp);
+        let watch = |supervisor| limits::watch(supervisor, &self.options.sandbox, guarded, tmp);
         match (supervisor::run(job, held, &command, &mut after_prelude, watch).await?, complaint) {
             (Exit::Code(_), Some(said)) => Err(unavailable(
                 format_args!("bubblewrap said {:?}", String::from_utf8_lossy(&said).trim()),
@@ -76,7 +78,8 @@ impl SandboxedBash {
     }
 
     fn prepare(&self, command: Command, notes: mpsc::Sender<String>) -> Result<Prepared> {
-        let (options, host) = (&*self.options, &self.host);
+        let options = &*self.options;
+        let host = &self.host;
         let mut layout = Layout::outside(options, host)?;
         let trusted = |program: &Path| !layout.is_changeable(program);
         let bwrap = environment::program("bwrap", environment::search_path(host), trusted);
@@ -94,7 +97,7 @@ impl SandboxedBash {
         for note in layout.notes.drain(..) {
             let _ = notes.send(note);
         }
-        guards.vacancies.notes = Some(notes);
+        guards.absent.notes = Some(notes);
 
         let mut variables = layout.variables.clone();
         variables.extend(environment::allowed(host, &options.pass_env));
@@ -112,14 +115,15 @@ impl SandboxedBash {
             PRELUDE.into(),
             bash.clone().into(),
         ]);
-        let (kib, processes) = (u64::from(options.sandbox.max_memory_mib) << 10, options.sandbox.max_processes);
+        let kib = u64::from(options.sandbox.max_memory_mib) << 10;
+        let processes = options.sandbox.max_processes;
         let file_size = if tmp.as_ref().is_some_and(Tmp::was_full) { "0" } else { "unlimited" };
         program.extend([kib.to_string(), processes.to_string(), file_size.into(), command.script].map(OsString::from));
         // What runs outside the sandbox gets no environment: it could be read from inside, or name code to load.
-        let job = Job { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors, landlock };
+        let job = Program { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors, landlock };
         let running = Arc::new(());
-        let anchors = Anchors::of(&layout, &running);
-        Ok(Prepared { job, held: Held { _running: running, _guards: guards, _notice: notice }, anchors, tmp })
+        let guarded = GuardedPaths::of(&layout, &running);
+        Ok(Prepared { job, held: Resources { _running: running, _guards: guards, _notice: notice }, guarded, tmp })
     }
 
     /// Gives the command its session's `/tmp`, if it has a session.

@@ -6,9 +6,9 @@ use keelwork_core::{Error, Result};
 use rustix::fs::OFlags;
 use tempfile::TempDir;
 
+use super::absent::{self, AbsentPaths};
 use super::layout::Layer;
-use super::placeholder::{Placeholders, Shape};
-use super::vacancies::{self, Vacancies};
+use super::placeholder::{PlaceholderKind, Placeholders};
 use super::{search::Found, unavailable};
 use crate::files::Files;
 use crate::files::policy::{AGENTS, GIT};
@@ -18,13 +18,13 @@ use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath};
 const MAX_MOUNTS: usize = 400;
 
 /// What makes Git run a program, or look elsewhere for what does. A `commondir` of `.` means what its absence means.
-const GIT_CONTROLS: [(&str, Shape); 6] = [
-    ("hooks", Shape::Folder),
-    ("config", Shape::File("")),
-    ("config.worktree", Shape::File("")),
-    ("commondir", Shape::File(".\n")),
-    ("modules", Shape::Folder),
-    ("worktrees", Shape::Folder),
+const GIT_CONTROLS: [(&str, PlaceholderKind); 6] = [
+    ("hooks", PlaceholderKind::Folder),
+    ("config", PlaceholderKind::File("")),
+    ("config.worktree", PlaceholderKind::File("")),
+    ("commondir", PlaceholderKind::File(".\n")),
+    ("modules", PlaceholderKind::Folder),
+    ("worktrees", PlaceholderKind::Folder),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,13 +38,13 @@ enum Guard {
 }
 
 /// What the mounts rely on until the command has ended.
-pub(super) struct Held {
+pub(super) struct MountSources {
     pub(super) placeholders: Placeholders,
-    pub(super) vacancies: Vacancies,
+    pub(super) absent: AbsentPaths,
     folders: Vec<TempDir>,
 }
 
-impl Held {
+impl MountSources {
     /// A folder that lasts as long, for a host whose Keelwork home cannot be written.
     pub(super) fn temporary_folder(&mut self) -> io::Result<PathBuf> {
         let folder = TempDir::with_prefix("keelwork-")?;
@@ -60,11 +60,14 @@ pub(super) fn layers(
     files: &Files,
     found: &Found,
     writable_git: bool,
-) -> Result<(Vec<(WorkspacePath, Layer)>, Held)> {
+) -> Result<(Vec<(WorkspacePath, Layer)>, MountSources)> {
     let mut layers = Vec::new();
-    let mut held =
-        Held { placeholders: Placeholders::default(), vacancies: Vacancies::new(fs.clone()), folders: Vec::new() };
-    let is_empty = vacancies::is_empty(fs);
+    let mut held = MountSources {
+        placeholders: Placeholders::default(),
+        absent: AbsentPaths::new(fs.clone()),
+        folders: Vec::new(),
+    };
+    let is_empty = absent::is_empty(fs);
     let mut opened = 0;
     let mut above: Option<(WorkspacePath, Guard)> = None;
     for (path, (guard, shape)) in wanted(files, found, writable_git) {
@@ -75,11 +78,11 @@ pub(super) fn layers(
         }
         // The host may create its home at any moment, and a command must not see into it then.
         let leads_to_home = files.policy.homes.iter().any(|home| home.as_path().starts_with(path.as_path()));
-        let stays_vacant = is_empty && !leads_to_home && matches!(shape, Shape::Folder) && !is_in_git(&path);
+        let stays_vacant = is_empty && !leads_to_home && matches!(shape, PlaceholderKind::Folder) && !is_in_git(&path);
         let kind = match enclosing {
             None if stays_vacant && fs.kind(&path) == Ok(None) => {
                 if guard == Guard::ReadOnly {
-                    held.vacancies.paths.push(path);
+                    held.absent.paths.push(path);
                 }
                 continue;
             }
@@ -125,7 +128,7 @@ fn cannot_guard(path: &WorkspacePath, error: &Error) -> Error {
 }
 
 /// Every path to guard, with what stands in for it if it is missing.
-fn wanted(files: &Files, found: &Found, writable_git: bool) -> BTreeMap<WorkspacePath, (Guard, Shape)> {
+fn wanted(files: &Files, found: &Found, writable_git: bool) -> BTreeMap<WorkspacePath, (Guard, PlaceholderKind)> {
     let root = WorkspacePath::default();
     let git = root.child(GIT);
     let git_is_open = writable_git && files.fs.kind(&git.child("config")) == Ok(Some(Kind::File));
@@ -135,18 +138,18 @@ fn wanted(files: &Files, found: &Found, writable_git: bool) -> BTreeMap<Workspac
     read_only.retain(|path| !git_is_open || *path != git);
 
     let controls = GIT_CONTROLS.iter().filter(|_| git_is_open).map(|(name, shape)| (git.child(name), *shape));
-    let read_only = read_only.into_iter().map(|path| (path, Shape::Folder)).chain(controls);
+    let read_only = read_only.into_iter().map(|path| (path, PlaceholderKind::Folder)).chain(controls);
     let hidden = files
         .policy
         .hidden
         .iter()
         .chain(found.hidden.iter().map(|(path, _)| path))
-        .map(|path| (path.clone(), (Guard::Hidden, Shape::Folder)));
+        .map(|path| (path.clone(), (Guard::Hidden, PlaceholderKind::Folder)));
     let mut wanted: BTreeMap<_, _> = read_only.map(|(path, shape)| (path, (Guard::ReadOnly, shape))).collect();
-    wanted.extend(found.git_configs.keys().map(|path| (path.clone(), (Guard::Cleaned, Shape::File("")))));
+    wanted.extend(found.git_configs.keys().map(|path| (path.clone(), (Guard::Cleaned, PlaceholderKind::File("")))));
     wanted.extend(hidden);
     for folder in wanted.keys().flat_map(WorkspacePath::folders).collect::<Vec<_>>() {
-        wanted.entry(folder).or_insert((Guard::Pinned, Shape::Folder));
+        wanted.entry(folder).or_insert((Guard::Pinned, PlaceholderKind::Folder));
     }
     wanted
 }

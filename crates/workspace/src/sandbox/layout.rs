@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, ffi::OsString, os::fd::OwnedFd, sync::Arc};
 use keelwork_core::Result;
 
 use super::{enclosing, toolchains, unavailable};
-use crate::files::policy::{real, route};
+use crate::files::paths::{real, route};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::{WorkspaceOptions, host::Environment};
 
@@ -198,7 +198,8 @@ impl Layout {
 
     /// Covers each of the real paths `hidden`, and the home, wherever a mount of the host's would show it.
     pub(super) fn hide(&mut self, hidden: &[PathBuf]) {
-        let (home, mut covers) = (real(&self.home), Vec::new());
+        let home = real(&self.home);
+        let mut covers = Vec::new();
         for (path, layer) in &self.layers {
             let Layer::Host { source, .. } = layer else { continue };
             // A host that mounts the home itself means to show it.

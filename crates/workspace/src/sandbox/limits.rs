@@ -8,7 +8,7 @@ use std::{fs, path::Path, sync::Arc, time::Duration};
 use keelwork_core::Result;
 use parking_lot::Mutex;
 
-use super::{anchors::Anchors, tmp::Tmp, unavailable};
+use super::{guarded::GuardedPaths, tmp::Tmp, unavailable};
 use crate::{SandboxOptions, shell::Exit};
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -26,16 +26,17 @@ pub(super) fn check() -> Result<()> {
     ))
 }
 
-/// Waits until the descendants of `supervisor` go over a limit or `anchors` give way, and says which.
-pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, anchors: Anchors, tmp: Option<Tmp>) -> Exit {
-    let watched = Arc::new((anchors, Mutex::new(tmp)));
-    let (kib, tasks) = (u64::from(options.max_memory_mib) << 10, u64::from(options.max_processes) + OVERHEAD);
+/// Waits until the descendants of `supervisor` go over a limit or a guarded path is replaced, and says which.
+pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, guarded: GuardedPaths, tmp: Option<Tmp>) -> Exit {
+    let watched = Arc::new((guarded, Mutex::new(tmp)));
+    let kib = u64::from(options.max_memory_mib) << 10;
+    let tasks = u64::from(options.max_processes) + OVERHEAD;
     loop {
         tokio::time::sleep(INTERVAL).await;
         let watched = watched.clone();
         let look = move || {
-            let (anchors, tmp) = &*watched;
-            if !anchors.hold() {
+            let (guarded, tmp) = &*watched;
+            if !guarded.hold() {
                 return Some(Exit::Unprotected);
             }
             breach(supervisor, kib, tasks).or_else(|| tmp.lock().as_mut()?.has_overflowed().then_some(Exit::TmpFull))
@@ -47,7 +48,9 @@ pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, anchors: An
 }
 
 fn breach(supervisor: u32, max_kib: u64, max_tasks: u64) -> Option<Exit> {
-    let (mut waiting, mut resident, mut tasks) = (vec![supervisor], Vec::new(), 0);
+    let mut waiting = vec![supervisor];
+    let mut resident = Vec::new();
+    let mut tasks = 0;
     while let Some(process) = waiting.pop() {
         for thread in fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten() {
             let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();

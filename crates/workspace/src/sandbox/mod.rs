@@ -1,11 +1,13 @@
 //! Commands run under bubblewrap, with a seccomp filter.
 
 #[cfg(target_os = "linux")]
-mod anchors;
+mod absent;
 #[cfg(target_os = "linux")]
 mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod enclosing;
+#[cfg(target_os = "linux")]
+mod guarded;
 #[cfg(target_os = "linux")]
 mod guards;
 #[cfg(target_os = "linux")]
@@ -28,8 +30,6 @@ mod tmp;
 mod toolchains;
 #[cfg(target_os = "linux")]
 mod trees;
-#[cfg(target_os = "linux")]
-mod vacancies;
 
 use std::{fmt::Display, sync::Arc};
 
@@ -74,7 +74,7 @@ impl SandboxedBash {
     /// A shell with the options of `workspace`, sandboxed even if they turn the sandbox off. Nothing is looked at
     /// until the first command.
     pub fn new(workspace: &Workspace) -> Self {
-        let (options, host) = workspace.settled();
+        let (options, host) = workspace.resolved();
         Self { options: Arc::new(options), host }
     }
 

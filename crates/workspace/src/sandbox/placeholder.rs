@@ -25,7 +25,7 @@ pub(super) fn is_placeholder(mode: u32) -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum PlaceholderKind {
     /// Git does not show an empty folder, and removing one can lose nothing.
     Folder,
     File(&'static str),
@@ -38,13 +38,18 @@ pub(super) struct Placeholders(Vec<Placeholder>);
 struct Placeholder {
     folder: OwnedFd,
     name: OsString,
-    shape: Shape,
+    shape: PlaceholderKind,
     locked: OwnedFd,
 }
 
 impl Placeholders {
     /// What is at `path`, once a placeholder is there if nothing else was. `None` if no command could create it either.
-    pub(super) fn ensure(&mut self, fs: &LocalFileSystem, path: &WorkspacePath, shape: Shape) -> Result<Option<Kind>> {
+    pub(super) fn ensure(
+        &mut self,
+        fs: &LocalFileSystem,
+        path: &WorkspacePath,
+        shape: PlaceholderKind,
+    ) -> Result<Option<Kind>> {
         let Some((parent, name)) = path.split() else { return Ok(Some(Kind::Folder)) };
         if fs.kind(&parent)? != Some(Kind::Folder) {
             return Ok(None);
@@ -81,11 +86,14 @@ impl Placeholders {
     }
 }
 
-fn create(folder: &OwnedFd, name: OsString, shape: Shape) -> io::Result<()> {
-    let (flags, mode) = (OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, Mode::from_raw_mode(MARK));
+fn create(folder: &OwnedFd, name: OsString, shape: PlaceholderKind) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mode = Mode::from_raw_mode(MARK);
     match shape {
-        Shape::Folder => Ok(sys::mkdirat(folder, name, mode)?),
-        Shape::File(content) => File::from(sys::openat(folder, name, flags, mode)?).write_all(content.as_bytes()),
+        PlaceholderKind::Folder => Ok(sys::mkdirat(folder, name, mode)?),
+        PlaceholderKind::File(content) => {
+            File::from(sys::openat(folder, name, flags, mode)?).write_all(content.as_bytes())
+        }
     }
 }
 
@@ -106,11 +114,11 @@ impl Placeholder {
     /// Whatever has been put to real use meanwhile stays.
     fn remove(&self) -> rustix::io::Result<()> {
         match self.shape {
-            Shape::Folder => sys::unlinkat(&self.folder, &self.name, AtFlags::REMOVEDIR),
-            Shape::File(content) if sys::fstat(&self.locked)?.st_size as usize <= content.len() => {
+            PlaceholderKind::Folder => sys::unlinkat(&self.folder, &self.name, AtFlags::REMOVEDIR),
+            PlaceholderKind::File(content) if sys::fstat(&self.locked)?.st_size as usize <= content.len() => {
                 sys::unlinkat(&self.folder, &self.name, AtFlags::empty())
             }
-            Shape::File(_) => Ok(()),
+            PlaceholderKind::File(_) => Ok(()),
         }
     }
 }

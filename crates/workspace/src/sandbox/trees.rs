@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use keelwork_core::{Cancellation, Digest, Result};
 
-use super::guards::{self, Held};
+use super::guards::{self, MountSources};
 use super::history::{self, History, NOTICES, Verdict};
 use super::layout::{Layer, Layout};
-use super::placeholder::Shape;
+use super::placeholder::PlaceholderKind;
 use super::search::{Found, search};
 use super::{enclosing, unavailable};
 use crate::files::credentials::{self, Suspicion};
-use crate::files::policy::{Policy, real};
 use crate::files::{Files, repository::GitFolders};
+use crate::files::{paths::real, policy::Policy};
 use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath, read_whole};
 use crate::{WorkspaceOptions, host::Environment, shell::environment, storage::Storage};
 
@@ -69,7 +69,7 @@ impl Layout {
         options: &WorkspaceOptions,
         host: &Environment,
         stop: &Cancellation,
-    ) -> Result<Held> {
+    ) -> Result<MountSources> {
         let mut options = options.clone();
         options.hide.extend(Some(real(&self.home)).filter(|home| home.starts_with(&self.root) && home.exists()));
         let mut inner = Tree::new(self.fs.clone(), &options, host, None, stop)?;
@@ -134,13 +134,13 @@ impl Layout {
 
     /// Cargo writes its builds and its lockfile at the root of its workspace, which is read-only here. So it gets a
     /// build folder of its own, and a copy of the lockfile that lasts for the command.
-    fn let_cargo_build(&mut self, outer: &Tree, storage: &Storage, held: &mut Held) {
+    fn let_cargo_build(&mut self, outer: &Tree, storage: &Storage, held: &mut MountSources) {
         let Some(folder) = enclosing::cargo_workspace(&self.root, outer.fs.root()) else { return };
         let lockfile = folder
             .strip_prefix(outer.fs.root())
             .map(|folder| WorkspacePath::default().child(folder).child("Cargo.lock"));
         if let Ok(lockfile) = lockfile
-            && held.placeholders.ensure(&outer.fs, &lockfile, Shape::File("")) == Ok(Some(Kind::File))
+            && held.placeholders.ensure(&outer.fs, &lockfile, PlaceholderKind::File("")) == Ok(Some(Kind::File))
             && let Ok(content) = read_whole(&*outer.fs, &lockfile, MAX_LOCKFILE_BYTES)
         {
             self.layers.entry(outer.place(&lockfile)).or_insert(Layer::Data { content, writable: true });
@@ -155,7 +155,13 @@ impl Layout {
     }
 
     /// Covers what Git's own folders hold of hidden files and of credentials. `trees` starts with the innermost.
-    fn cover_histories(&mut self, trees: &[&Tree], options: &WorkspaceOptions, host: &Environment, held: &mut Held) {
+    fn cover_histories(
+        &mut self,
+        trees: &[&Tree],
+        options: &WorkspaceOptions,
+        host: &Environment,
+        held: &mut MountSources,
+    ) {
         let storage = Storage::new(host.keelwork_home(options));
         let git = environment::program("git", environment::search_path(host), |program| !self.is_changeable(program));
         let hidden_files = trees.iter().flat_map(|tree| &tree.found.hidden).filter(|(_, kind)| *kind != Kind::Special);

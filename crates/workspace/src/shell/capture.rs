@@ -13,13 +13,13 @@ const TAIL_BYTES: usize = 32 << 10;
 
 /// The start and the end of a stream.
 #[derive(Default)]
-pub(crate) struct Ends {
+pub(crate) struct HeadAndTail {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     pub(crate) total: u64,
 }
 
-impl Ends {
+impl HeadAndTail {
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.total += bytes.len() as u64;
         let (head, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES + MARGIN - self.head.len()));
@@ -70,7 +70,8 @@ impl Lines {
     /// What to show now that `bytes` have come.
     pub(crate) fn push(&mut self, mut bytes: &[u8]) -> Option<String> {
         if self.since.elapsed() >= PERIOD {
-            (self.spent, self.since) = (0, Instant::now());
+            self.spent = 0;
+            self.since = Instant::now();
         }
         if self.partial.is_none() {
             bytes = &bytes[memchr2(b'\n', b'\r', bytes)? + 1..];

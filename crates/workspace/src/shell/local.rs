@@ -2,7 +2,7 @@
 
 use keelwork_core::{Result, async_trait};
 
-use super::supervisor::{self, Job};
+use super::supervisor::{self, Program};
 use super::{Bash, Command, Exit, Output, environment};
 use crate::{Workspace, WorkspaceOptions, blocking, host::Environment};
 
@@ -18,7 +18,7 @@ pub struct LocalBash {
 impl LocalBash {
     /// A shell with the root and the environment allowlist of `workspace`.
     pub fn new(workspace: &Workspace) -> Self {
-        let (options, host) = workspace.settled();
+        let (options, host) = workspace.resolved();
         Self { options, host }
     }
 }
@@ -29,7 +29,7 @@ impl Bash for LocalBash {
         supervisor::check(&command)?;
         let host = self.host.clone();
         let bash = blocking(move || environment::bash(&host, |_| true)).await?;
-        let job = Job {
+        let job = Program {
             program: vec![bash.clone().into(), "-c".into(), "--".into(), command.script.clone().into(), "bash".into()],
             bash,
             folder: self.options.root.clone(),

@@ -76,7 +76,6 @@ impl Command {
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Exit {
     /// By itself, with this status. A signal gives 128 and its number.
     Code(i32),

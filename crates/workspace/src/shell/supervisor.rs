@@ -25,7 +25,7 @@ const MAX_LEFTOVER_BYTES: u64 = 1 << 20;
 const GRACE: Duration = Duration::from_secs(10);
 
 /// A program, and all that it is given.
-pub(crate) struct Job {
+pub(crate) struct Program {
     /// Runs the supervisor's script.
     pub(crate) bash: PathBuf,
     pub(crate) program: Vec<OsString>,
@@ -55,7 +55,7 @@ pub(crate) fn check(command: &Command) -> Result<()> {
 /// Runs `job` until it ends or is stopped. `watch` is given the supervisor's process id, and may stop it too. `keep`
 /// is dropped only once every process is gone.
 pub(crate) async fn run<W: Future<Output = Exit>>(
-    job: Job,
+    job: Program,
     keep: impl Send + 'static,
     command: &Command,
     output: &mut dyn Output,
@@ -70,7 +70,8 @@ pub(crate) async fn run<W: Future<Output = Exit>>(
         let message = format!("a shell cannot start in `{}`: {cause}; check that the folder exists", folder.display());
         Error::new("shell.unavailable", message).with_source(cause)
     })?;
-    let (stdin, watch) = (child.stdin.take(), watch(child.id().unwrap_or_default()));
+    let stdin = child.stdin.take();
+    let watch = watch(child.id().unwrap_or_default());
     let mut ended = tokio::spawn(reap(child, ManuallyDrop::new(keep)));
     let mut stopping = pin!(async {
         let feed = async {
@@ -87,7 +88,8 @@ pub(crate) async fn run<W: Future<Output = Exit>>(
             never = feed => never,
         }
     });
-    let (mut buffer, mut open) = (vec![0; 64 << 10], true);
+    let mut buffer = vec![0; 64 << 10];
+    let mut open = true;
     let exit = loop {
         tokio::select! {
             status = &mut ended => break exit_of(status.unwrap_or_else(|cause| Err(cause.into())))?,
@@ -130,8 +132,9 @@ fn lost(cause: &str) -> Error {
     Error::new(Command::LOST, format!("the command started, but {cause}; check what it did and whether it still runs"))
 }
 
-fn spawn(job: Job) -> io::Result<(Child, pipe::Receiver, io::PipeWriter)> {
-    let ((printed, stdout), (watched, lifeline)) = (io::pipe()?, io::pipe()?);
+fn spawn(job: Program) -> io::Result<(Child, pipe::Receiver, io::PipeWriter)> {
+    let (printed, stdout) = io::pipe()?;
+    let (watched, lifeline) = io::pipe()?;
     let printed = pipe::Receiver::from_owned_fd(printed.as_fd().try_clone_to_owned()?)?;
     let mut process = tokio::process::Command::new(&job.bash);
     // With `-p`, Bash takes no start-up file, functions or options from the environment.

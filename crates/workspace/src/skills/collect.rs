@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use keelwork_core::tool::Skill;
 
-use super::folder::Reader;
+use super::reader::{LEADS_OUTSIDE, Reader};
 use super::{FoundSkill, Problem, front_matter};
 
 /// The most bytes that are read of one folder's skills.
@@ -31,8 +31,8 @@ pub(super) fn collect(reader: &mut Reader, folder: &Path) -> Vec<FoundSkill> {
     let mut skills = BTreeMap::new();
     skill_files.sort_by_key(|file| file.components().count());
     for file in skill_files {
-        let (home, skill) =
-            (file.parent().unwrap_or(folder).to_owned(), read(reader, &file).map(|it| skill_of(&file, &it)));
+        let home = file.parent().unwrap_or(folder).to_owned();
+        let skill = read(reader, &file).map(|it| skill_of(&file, &it));
         match skill {
             Some(Ok(skill)) => _ = skills.insert(home, (FoundSkill { skill, file }, BTreeMap::new())),
             // Inside another skill, such a file is one of its references, such as a template.
@@ -60,7 +60,8 @@ fn walk(reader: &mut Reader, folder: &Path) -> Vec<PathBuf> {
     if !folder.is_dir() {
         return Vec::new();
     }
-    let (bound, mut walk) = (reader.bound(), ignore::WalkBuilder::new(folder));
+    let bound = reader.bound();
+    let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false).hidden(true).follow_links(true).sort_by_file_name(Ord::cmp);
     // A link to a folder outside is reported below, and must not be searched.
     let (outside, links) = std::sync::mpsc::channel();
@@ -81,7 +82,7 @@ fn walk(reader: &mut Reader, folder: &Path) -> Vec<PathBuf> {
             Err(cause) => reader.report(folder, None, cause.to_string()),
         }
     }
-    reader.problems.extend(links.try_iter().map(|link| Problem::new(link, None, super::folder::LEADS_OUTSIDE)));
+    reader.problems.extend(links.try_iter().map(|link| Problem::new(link, None, LEADS_OUTSIDE)));
     files
 }
 

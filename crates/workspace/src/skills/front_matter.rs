@@ -64,7 +64,8 @@ pub(super) fn parse(text: &str) -> Result<SkillFile, Fault> {
             _ => return Err((line, "`always-on` is neither `true` nor `false`".into())),
         },
     };
-    let (name, instructions) = (value("name")?.map(|(_, name)| name), lines[close + 1..].join("\n"));
+    let name = value("name")?.map(|(_, name)| name);
+    let instructions = lines[close + 1..].join("\n");
     Ok(SkillFile { name, description, always_on, instructions })
 }
 

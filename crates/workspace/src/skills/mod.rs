@@ -7,10 +7,11 @@
 //! use keelwork_workspace::skills::{Folder, Skills, Trust};
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let (project, home) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! # let project = tempfile::tempdir()?;
+//! # let home = tempfile::tempdir()?;
 //! std::fs::write(project.path().join("AGENTS.md"), "Run the tests before you answer.")?;
 //! let trust = Trust::in_home(home.path());
-//! assert_eq!(trust.filter(Folder::workspace(project.path()))?.passed_over(), ["AGENTS.md"]);
+//! assert_eq!(trust.filter(Folder::workspace(project.path()))?.untrusted(), ["AGENTS.md"]);
 //!
 //! trust.accept(&Folder::workspace(project.path()))?;
 //! let accepted = trust.filter(Folder::workspace(project.path()))?;
@@ -23,6 +24,7 @@ mod collect;
 mod folder;
 mod front_matter;
 mod plugin;
+mod reader;
 mod trust;
 
 use std::{fmt, path::PathBuf};

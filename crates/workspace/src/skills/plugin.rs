@@ -60,7 +60,8 @@ impl Skills {
 
     /// The skills that an agent gets under `options`, and why any other file is left out.
     pub fn found(&self, options: &SkillsOptions) -> (Vec<FoundSkill>, Vec<Problem>) {
-        let (mut skills, mut problems) = (Vec::<FoundSkill>::new(), Vec::new());
+        let mut skills = Vec::<FoundSkill>::new();
+        let mut problems = Vec::new();
         for (folder, prefix) in [(&self.workspace, &options.workspace_prefix), (&self.home, &options.home_prefix)] {
             problems.extend(folder.iter().flat_map(Folder::problems).cloned());
             for mut found in folder.iter().flat_map(|folder| &folder.skills).cloned() {

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use keelwork_core::{Digest, Error, Result, Unique};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Digests, Folder, INSTRUCTIONS};
-use crate::files::policy::CONFIG;
+use super::folder::{Folder, INSTRUCTIONS};
+use super::reader::Digests;
+use crate::files::policy::{CONFIG_FILE, SKILLS};
 
 const FORMAT: u32 = 1;
 
@@ -63,7 +64,7 @@ impl Trust {
         }
     }
 
-    /// `folder` without the parts that were never accepted or have changed since. See [`Folder::passed_over`].
+    /// `folder` without the parts that were never accepted or have changed since. See [`Folder::untrusted`].
     pub fn filter(&self, mut folder: Folder) -> Result<Folder> {
         let path = self.file(&folder);
         let record = match fs::read(&path) {
@@ -75,17 +76,18 @@ impl Trust {
         };
         // A record that is damaged or of a later format accepts nothing, though it may once have accepted a
         // configuration. Accepting again mends it.
-        folder.config_lapsed = record.as_ref().is_none_or(|record| {
-            record.accepted.get(CONFIG).is_some_and(|files| folder.parts.get(CONFIG) != Some(files))
+        folder.config_changed = record.as_ref().is_none_or(|record| {
+            record.accepted.get(CONFIG_FILE).is_some_and(|files| folder.parts.get(CONFIG_FILE) != Some(files))
         });
         let record = record.unwrap_or_default();
         for (part, _) in folder.parts.extract_if(.., |part, files| record.accepted.get(*part) != Some(files)) {
             match part {
-                CONFIG => folder.config = None,
+                CONFIG_FILE => folder.config = None,
                 INSTRUCTIONS => folder.instructions = None,
-                _ => folder.skills.clear(),
+                SKILLS => folder.skills.clear(),
+                other => unreachable!("a folder has no part called {other}"),
             }
-            folder.passed_over.push(part);
+            folder.untrusted.push(part);
         }
         Ok(folder)
     }

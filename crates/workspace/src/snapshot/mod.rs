@@ -4,6 +4,7 @@
 //! command. The first command copies everything, and the first of a later process looks at each file's stamp. After
 //! that the kernel says which paths to look at, so the cost follows what changed.
 
+pub(crate) mod gap;
 mod scan;
 pub(crate) mod store;
 #[cfg(target_os = "linux")]
@@ -16,7 +17,7 @@ use std::{io, time::SystemTime};
 use keelwork_core::Cancellation;
 use parking_lot::Mutex;
 use scan::{Scan, Tree};
-use store::{Entry, Mark, Store};
+use store::{Checkpoint, Entry, Store};
 #[cfg(target_os = "linux")]
 use watch::Watcher;
 
@@ -68,7 +69,7 @@ struct State {
 
 /// The workspace as a command found it. Its copies last until this is dropped.
 pub(crate) struct Snapshot {
-    pub(crate) mark: Mark,
+    pub(crate) mark: Checkpoint,
     pub(crate) taken: SystemTime,
     differences: Arc<Mutex<Differences>>,
 }
@@ -102,7 +103,7 @@ impl Snapshots {
     }
 
     /// After an error the state is empty, so that no command relies on half a scan.
-    fn refresh(&self, state: &mut State, redact: Redact<'_>, stop: &Cancellation) -> io::Result<Mark> {
+    fn refresh(&self, state: &mut State, redact: Redact<'_>, stop: &Cancellation) -> io::Result<Checkpoint> {
         let State { tree, running } = std::mem::take(state);
         let mut tree = tree.ok_or_else(|| io::Error::other("there is no copy of the workspace"))?;
         let running: Vec<_> = running.iter().filter_map(Weak::upgrade).collect();

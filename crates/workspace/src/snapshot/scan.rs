@@ -10,12 +10,11 @@ use std::{io, path::Path};
 use keelwork_core::{Cancellation, Digest};
 
 use super::store::{Content, Entry, Stamp, Store};
-use super::{Difference, Watcher};
+use super::{Difference, Watcher, gap::Gap};
 use crate::files::ignoring::{Rules, SOURCES};
 use crate::files::{Files, policy::GIT};
 use crate::fs::{Kind, MAX_CHANGED_BYTES, WorkspacePath, read_whole};
-use crate::redaction::Redact;
-use crate::undo::{Gap, change::holds_secret};
+use crate::redaction::{Redact, holds_secret};
 
 /// The most files and folders in a copy.
 const MAX_ENTRIES: usize = 1_000_000;
@@ -122,18 +121,18 @@ impl Tree {
             self.store.entries.values().filter(|entry| entry.content == Content::Missing(Gap::Ignored)).count();
         let rules = Some(Rules::above(root).unwrap_or_default());
         self.scan_folders((WorkspacePath::default(), root.metadata()?, rules), scan)?;
-        self.drop_unmet(&WorkspacePath::default(), scan)
+        self.drop_unvisited(&WorkspacePath::default(), scan)
     }
 
     fn scan_path(&mut self, path: &WorkspacePath, scan: &mut Scan<'_>) -> io::Result<()> {
         // A folder that was moved away or ignored may still send events.
         let Some(rules) = path.split().and_then(|(folder, _)| self.rules.get(&folder)).cloned() else { return Ok(()) };
         if let Ok(found) = scan.files.fs.root().join(path.as_path()).symlink_metadata()
-            && let Some(folder) = self.meet(path, found, rules.as_ref(), scan)?
+            && let Some(folder) = self.visit(path, found, rules.as_ref(), scan)?
         {
             self.scan_folders(folder, scan)?;
         }
-        self.drop_unmet(path, scan)
+        self.drop_unvisited(path, scan)
     }
 
     /// Meets all that is below a folder.
@@ -150,7 +149,7 @@ impl Tree {
             let rules = above.map(|above| above.entering(scan.files, &folder, has));
             for (name, entry) in entries {
                 if let Ok(found) = entry.metadata() {
-                    waiting.extend(self.meet(&folder.child(name), found, rules.as_ref(), scan)?);
+                    waiting.extend(self.visit(&folder.child(name), found, rules.as_ref(), scan)?);
                 }
             }
             self.rules.insert(folder, rules);
@@ -159,7 +158,7 @@ impl Tree {
     }
 
     /// Updates the entry of something that exists, and returns it if it is a folder to list.
-    fn meet(
+    fn visit(
         &mut self,
         path: &WorkspacePath,
         found: Metadata,
@@ -241,7 +240,7 @@ impl Tree {
     }
 
     /// Removes the entries at and below `path` that this scan has not met.
-    fn drop_unmet(&mut self, path: &WorkspacePath, scan: &mut Scan<'_>) -> io::Result<()> {
+    fn drop_unvisited(&mut self, path: &WorkspacePath, scan: &mut Scan<'_>) -> io::Result<()> {
         let mut start = OsString::from(path.as_path());
         let itself = self.store.entries.get_key_value(&start);
         if !path.is_root() {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use keelwork_core::{Digest, Unique};
 use serde::{Deserialize, Serialize};
 
-use crate::undo::Gap;
+use super::gap::Gap;
 
 /// The most bytes of files that are kept.
 const MAX_BYTES: u64 = 1 << 30;
@@ -74,7 +74,7 @@ const GAPS: [Gap; 5] = [Gap::Ignored, Gap::TooLarge, Gap::Secret, Gap::NoRoom, G
 
 /// A moment in a store, from which its entries of that moment can be loaded again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct Checkpoint {
     folder: PathBuf,
     header: String,
     index_bytes: u64,
@@ -86,7 +86,7 @@ pub(crate) type Entries = BTreeMap<OsString, Entry>;
 /// A store that this process alone writes.
 pub(super) struct Store {
     pub(super) entries: Entries,
-    mark: Mark,
+    mark: Checkpoint,
     index: BufWriter<File>,
     contents: BufWriter<File>,
     records: usize,
@@ -121,7 +121,7 @@ impl Store {
         let mut store = Self {
             live_bytes: entries.values().map(copied_bytes).sum(),
             entries,
-            mark: Mark { folder, header, index_bytes: length },
+            mark: Checkpoint { folder, header, index_bytes: length },
             records,
             contents_bytes: contents.metadata()?.len(),
             index: BufWriter::new(index),
@@ -184,7 +184,7 @@ impl Store {
     }
 
     /// Writes out what is buffered, and marks this moment.
-    pub(super) fn flush(&mut self) -> io::Result<Mark> {
+    pub(super) fn flush(&mut self) -> io::Result<Checkpoint> {
         self.contents.flush()?;
         self.index.flush()?;
         Ok(self.mark.clone())
@@ -199,7 +199,7 @@ impl Drop for Store {
     }
 }
 
-impl Mark {
+impl Checkpoint {
     /// The entries of that moment. `None` if the store has been cleared since.
     pub(crate) fn entries(&self) -> Option<Entries> {
         let mut bytes = Vec::new();

@@ -7,9 +7,9 @@ use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolOutput};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{definition, failed, note, positive, staleness::Named};
+use super::{definition, failed, note, positive, staleness::NamedFiles};
 use crate::fs::WorkspacePath;
-use crate::shell::capture::{Ends, Lines};
+use crate::shell::capture::{HeadAndTail, Lines};
 use crate::shell::{Bash, Command, Exit};
 use crate::{blocking, destructive, files::Files, undo::command::Recorder};
 
@@ -54,7 +54,7 @@ struct Details {
     #[serde(flatten)]
     report: CommandReport,
     #[serde(flatten)]
-    named: Named,
+    named: NamedFiles,
 }
 
 /// What a call works with.
@@ -104,7 +104,8 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
     command.session = Some(call.incarnation());
     command.cancellation = call.cancellation().clone();
 
-    let (mut ends, mut lines) = (Ends::default(), Lines::new());
+    let mut ends = HeadAndTail::default();
+    let mut lines = Lines::new();
     let mut output = |bytes: &[u8]| {
         ends.push(bytes);
         lines.push(bytes).into_iter().for_each(|text| call.progress(text));
@@ -124,7 +125,7 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
     let output_bytes = ends.total;
     let (mut text, cut) = ends.into_text(&|text| call.redact(text));
     let script = arguments.command;
-    let look_up = move || Ok((hidden_path_in(&script, &files), Named::new(&files, possible_paths(&script))));
+    let look_up = move || Ok((hidden_path_in(&script, &files), NamedFiles::new(&files, possible_paths(&script))));
     let (hidden, named) = blocking(look_up).await.unwrap_or_default();
     if let Some(path) = hidden.filter(|_| exit != Exit::Code(0)) {
         note(&mut text, format_args!("`{path}` is hidden from the tools, as private or as credentials."));

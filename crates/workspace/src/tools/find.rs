@@ -28,11 +28,10 @@ pub(super) fn find(files: &Files, arguments: Arguments, call: &ToolContext) -> R
         Ok((text, glob.relevant(walk.skipped)))
     };
     let pattern = &arguments.pattern;
-    let (mut text, mut skipped) = search(pattern, false)?;
+    let whole = search(pattern, false)?;
     // A bare word that is no file's whole name was meant as part of one.
-    if text.is_empty() && !pattern.is_empty() && !pattern.contains(['*', '?', '[', '{', '/', '\\', '!']) {
-        (text, skipped) = search(&format!("*{pattern}*"), true)?;
-    }
+    let is_word = !pattern.is_empty() && !pattern.contains(['*', '?', '[', '{', '/', '\\', '!']);
+    let (text, skipped) = if is_word && whole.0.is_empty() { search(&format!("*{pattern}*"), true)? } else { whole };
     conclude(text, "No file was found. To search inside files, use grep.", &skipped, call)
 }
 

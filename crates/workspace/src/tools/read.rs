@@ -9,7 +9,7 @@ use keelwork_core::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{MAX_BYTES, Stoppable, note, positive, staleness::Seen, still_wanted};
+use super::{MAX_BYTES, Stoppable, note, positive, staleness::ReadDetails, still_wanted};
 use crate::files::Files;
 use crate::fs::{Fault, WorkspacePath, io_error};
 use crate::redaction::{self, MARGIN, Redact};
@@ -40,7 +40,7 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
     if file.is_binary {
         return Ok(ToolOutput::new(format!("[`{path}` is a binary file and cannot be shown as text.]")));
     }
-    let seen = Seen::new(&path, &file.start);
+    let seen = ReadDetails::new(&path, &file.start);
     let (encoding, decoded) = file.into_text();
     let first = positive(arguments.offset).unwrap_or(1);
     let limit = positive(arguments.limit).unwrap_or(MAX_LINES).min(MAX_LINES);
@@ -87,7 +87,9 @@ fn skip_lines(lines: &mut impl BufRead, count: usize) -> io::Result<usize> {
 /// Whole lines from the one numbered `first`, then notes on what was left out. Only a line that fills a page alone is
 /// cut.
 fn page(lines: &mut impl BufRead, first: usize, limit: usize, redact: Redact<'_>) -> io::Result<String> {
-    let (mut raw, mut shown, mut overflow) = (Vec::new(), 0, None);
+    let mut raw = Vec::new();
+    let mut shown = 0;
+    let mut overflow = None;
     while shown < limit && overflow.is_none() {
         let start = raw.len();
         match lines.take((MAX_BYTES + MARGIN - start) as u64).read_until(b'\n', &mut raw)? {

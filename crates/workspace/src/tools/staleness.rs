@@ -9,19 +9,19 @@ use keelwork_core::{Digest, Error, Result, tool::ToolContext};
 use serde::{Deserialize, Serialize};
 
 use crate::fs::{Kind, WorkspacePath, read_whole};
-use crate::{files::Files, undo::change::changes_in};
+use crate::{files::Files, undo::changes_in};
 
 /// A command shows too little of a larger file for a model to write it anew.
 const MAX_NAMED_BYTES: usize = 256 << 10;
 
 /// The details of a `read`, which stay in the session's history.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Seen {
+pub(super) struct ReadDetails {
     read: WorkspacePath,
     digest: Digest,
 }
 
-impl Seen {
+impl ReadDetails {
     pub(super) fn new(path: &WorkspacePath, content: &[u8]) -> Self {
         Self { read: path.clone(), digest: Digest::of(content) }
     }
@@ -34,19 +34,20 @@ impl Seen {
 
 /// In the details of a `bash`, the files that its command names. It may have shown them, as `cat` does.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Named {
+pub(super) struct NamedFiles {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    named: Vec<Seen>,
+    named: Vec<ReadDetails>,
 }
 
-impl Named {
+impl NamedFiles {
     pub(super) fn new<'a>(files: &Files, words: impl Iterator<Item = &'a str>) -> Self {
         // Most words are no path. `Files::existing` would search the tree for a name like each of them.
         let resolved = words.filter_map(|word| files.resolve(word.as_ref()).ok()).map(|resolved| resolved.path);
         let paths: BTreeSet<_> = resolved.filter(|path| matches!(files.fs.kind(path), Ok(Some(Kind::File)))).collect();
         // JSON cannot hold another path.
         let paths = paths.iter().filter(|path| path.as_path().to_str().is_some());
-        let seen = paths.filter_map(|path| Some(Seen::new(path, &read_whole(&*files.fs, path, MAX_NAMED_BYTES).ok()?)));
+        let seen =
+            paths.filter_map(|path| Some(ReadDetails::new(path, &read_whole(&*files.fs, path, MAX_NAMED_BYTES).ok()?)));
         Self { named: seen.collect() }
     }
 
@@ -82,11 +83,12 @@ pub(super) fn check(files: &Files, path: &WorkspacePath, content: &[u8], call: &
 /// The version of the file that the model last read, and those that its own calls made from that one. `None` if the
 /// session has neither read, changed nor named the file.
 fn known_versions(state: &SessionState, path: &WorkspacePath) -> Option<HashSet<Option<Digest>>> {
-    let read = state.history().iter().filter_map(Seen::of).rfind(|seen| seen.read == *path);
+    let read = state.history().iter().filter_map(ReadDetails::of).rfind(|seen| seen.read == *path);
     let events = state.plugin_events().iter();
     let own: Vec<_> = events.flat_map(|event| changes_in(event)).filter(|change| change.path == *path).collect();
     // Naming a file need not show it, so only the first time counts, and a later one vouches for no change.
-    let named = || state.history().iter().filter_map(Named::of).flat_map(|it| it.named).find(|seen| seen.read == *path);
+    let named =
+        || state.history().iter().filter_map(NamedFiles::of).flat_map(|it| it.named).find(|seen| seen.read == *path);
     let first = read
         .map(|seen| Some(seen.digest))
         .or_else(|| Some(own.first()?.digest_before()))

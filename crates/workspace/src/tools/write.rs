@@ -15,7 +15,7 @@ use crate::files::Files;
 use crate::fs::{MAX_CHANGED_BYTES, WorkspacePath, read_to_change};
 use crate::redaction::Redact;
 use crate::text::Document;
-use crate::undo::change::{Change, PreImage};
+use crate::undo::change::{PreImage, WriteRecord};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,7 +32,8 @@ struct EditArguments {
 }
 
 pub(super) fn write(files: &Arc<Files>) -> Tool {
-    let (writer, reader) = (files.clone(), files.clone());
+    let writer = files.clone();
+    let reader = files.clone();
     let run = move |WriteArguments { path, content }, call| {
         change(writer.clone(), call, path, move |files, path, before, call| {
             if let Some(before) = before {
@@ -104,7 +105,7 @@ fn refuse(path: &WorkspacePath, cause: &str) -> Error {
 
 /// A change that is worked out and not yet made.
 struct Plan {
-    change: Change,
+    change: WriteRecord,
     content: Vec<u8>,
 }
 
@@ -149,8 +150,9 @@ fn plan(
     let (pre_image, blob) = before.map(|before| PreImage::new(before, &content, redact)).transpose()?.unzip();
     let mut folders = path.folders();
     folders.retain(|folder| files.fs.kind(folder) == Ok(None));
-    let (workspace, after) = (files.fs.root().into(), Digest::of(&content));
-    let change = Change { workspace, path, before: pre_image, after, folders };
+    let workspace = files.fs.root().into();
+    let after = Digest::of(&content);
+    let change = WriteRecord { workspace, path, before: pre_image, after, folders };
     // This fails for a path that is not UTF-8, which the diff's JSON below could not hold either.
     let event = change.event(blob)?;
 

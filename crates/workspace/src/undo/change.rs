@@ -3,25 +3,21 @@
 //! No secret may reach the journal. So the stored copy has a hole where each one was, and undo fills the holes from the
 //! file as the write left it. It follows that a write must keep every secret that the file has.
 
-use std::collections::BTreeSet;
 use std::{ops::Range, path::PathBuf};
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use keelwork_core::{Blob, BlobId, Digest, Error, Result, Secret, event::Custom};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
-use super::command::CommandRecord;
 use crate::fs::WorkspacePath;
-use crate::redaction::Redact;
-use crate::text;
+use crate::redaction::{Redact, secret_stretches};
 
 /// The most stretches with secrets that a changed file may have.
 const MAX_HOLES: usize = 256;
 
 /// A write that is about to be made. It may never be.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Change {
+pub(crate) struct WriteRecord {
     pub(crate) workspace: PathBuf,
     pub(crate) path: WorkspacePath,
     /// `None` if there is no file yet.
@@ -62,7 +58,7 @@ struct Hole {
     from: Range<usize>,
 }
 
-impl Change {
+impl WriteRecord {
     pub(crate) const KIND: &str = "workspace.pre_image";
 
     pub(crate) fn event(&self, blob: Option<Blob>) -> Result<Custom> {
@@ -80,15 +76,6 @@ impl FileChange {
     }
 }
 
-/// The changes that `event` records, if it is of such a kind.
-pub(crate) fn changes_in(event: &Custom) -> Vec<FileChange> {
-    match event.kind() {
-        Change::KIND => event.data().iter().map(Change::of_file).collect(),
-        CommandRecord::KIND => event.data().map(|record: CommandRecord| record.files).unwrap_or_default(),
-        _ => Vec::new(),
-    }
-}
-
 impl PreImage {
     /// The record of `before`, and its blob. It is `workspace.secret` if `after` would damage a secret.
     pub(crate) fn new(before: &[u8], after: &[u8], redact: Redact<'_>) -> Result<(Self, Blob)> {
@@ -103,7 +90,8 @@ impl PreImage {
         let mut places = Vec::new();
         for secret in &secret_stretches(before, redact) {
             let find = |content| memmem::find_iter(content, secret).take(MAX_HOLES + 1).collect::<Vec<_>>();
-            let (were, are) = (find(before), find(after));
+            let were = find(before);
+            let are = find(after);
             let from = *are.first().filter(|_| are.len() >= were.len()).ok_or_else(refuse)?;
             places.extend(were.into_iter().map(|at| (at, from, secret.len())));
             if places.len() > MAX_HOLES {
@@ -112,7 +100,9 @@ impl PreImage {
             }
         }
         places.sort_unstable();
-        let (mut kept, mut holes, mut done) = (Vec::with_capacity(before.len()), Vec::new(), 0);
+        let mut kept = Vec::with_capacity(before.len());
+        let mut holes = Vec::new();
+        let mut done = 0;
         for (at, from, length) in places {
             if at + length > done {
                 kept.extend_from_slice(&before[done..at.max(done)]);
@@ -128,7 +118,8 @@ impl PreImage {
 
     /// The file as it was. `None` if the parts do not make it.
     pub(crate) fn rebuild(&self, blob: &[u8], after: &[u8]) -> Option<Vec<u8>> {
-        let (mut content, mut done) = (Vec::new(), 0);
+        let mut content = Vec::new();
+        let mut done = 0;
         for hole in &self.holes {
             content.extend_from_slice(blob.get(done..hole.at)?);
             content.extend_from_slice(after.get(hole.from.clone())?);
@@ -137,40 +128,4 @@ impl PreImage {
         content.extend_from_slice(blob.get(done..)?);
         (Digest::of(&content) == self.digest).then_some(content)
     }
-}
-
-/// Whether `content` has a secret that the agent knows.
-pub(crate) fn holds_secret(content: &[u8], redact: Redact<'_>) -> bool {
-    !secret_stretches(content, redact).is_empty()
-}
-
-/// Byte strings of `content` that together cover its secrets: for each line, from the first to the last.
-fn secret_stretches(content: &[u8], redact: Redact<'_>) -> BTreeSet<Vec<u8>> {
-    // A secret in a legacy encoding is found if it is ASCII, so only UTF-16 needs decoding.
-    let found = keelwork_support::text::decode(&content[..content.len().min(4)], None).encoding;
-    let encoding = if found == UTF_16LE || found == UTF_16BE { found } else { UTF_8 };
-    let text = encoding.decode_without_bom_handling(content).0.into_owned();
-    let visible = redact(text.clone());
-    if visible == text {
-        return BTreeSet::new();
-    }
-    // What could not be decoded has no bytes to search for, so it ends a line too.
-    let ends = ['\n', char::REPLACEMENT_CHARACTER];
-    let stretches: BTreeSet<_> = if visible.matches(ends).count() == text.matches(ends).count() {
-        let lines = text.split(ends).zip(visible.split(ends));
-        lines.filter(|(line, shown)| line != shown).map(|(line, shown)| difference(line, shown)).collect()
-    } else {
-        [difference(&text, &visible)].into()
-    };
-    stretches.into_iter().filter_map(|text| Some(text::encode(text, encoding)?.into_owned())).collect()
-}
-
-/// `text` less the start and the end that it shares with `other`. If that is nothing, all of it.
-fn difference<'a>(text: &'a str, other: &str) -> &'a str {
-    let shared = |pairs: &mut dyn Iterator<Item = (char, char)>| -> usize {
-        pairs.take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
-    };
-    let start = shared(&mut text.chars().zip(other.chars()));
-    let end = shared(&mut text[start..].chars().rev().zip(other[start..].chars().rev()));
-    Some(&text[start..text.len() - end]).filter(|rest| !rest.is_empty()).unwrap_or(text)
 }

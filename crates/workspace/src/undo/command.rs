@@ -8,12 +8,12 @@ use keelwork_core::{Blob, CallId, Result, tool::ToolContext};
 use serde::{Deserialize, Serialize};
 
 use super::change::{FileChange, PreImage};
-use super::{Gap, Uncovered};
+use super::report::Uncovered;
 use crate::blocking;
 use crate::fs::WorkspacePath;
 use crate::redaction::Redact;
-use crate::snapshot::store::{Content, Copied, Entry, Mark};
-use crate::snapshot::{Difference, Differences, Snapshot, Snapshots};
+use crate::snapshot::store::{Checkpoint, Content, Copied, Entry};
+use crate::snapshot::{Difference, Differences, Snapshot, Snapshots, gap::Gap};
 
 /// The most files of one command that are recorded, and the most bytes of their old content.
 const MAX_FILES: usize = 20_000;
@@ -35,7 +35,7 @@ pub(crate) struct CommandRecord {
     pub(crate) call: CallId,
     /// In the first, where the copy of the workspace is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) snapshot: Option<Mark>,
+    pub(crate) snapshot: Option<Checkpoint>,
     /// The files and links that it changed, each with its old content in a blob.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) files: Vec<FileChange>,
@@ -94,7 +94,8 @@ impl Recorder {
 
     /// Brings the copy of the workspace up to date, and stores that a command begins.
     pub(crate) async fn begin(&self, call: &ToolContext) -> Result<Recording> {
-        let (snapshots, context) = (self.snapshots.clone(), call.clone());
+        let snapshots = self.snapshots.clone();
+        let context = call.clone();
         let take = move || -> io::Result<_> {
             let snapshots = snapshots.map_err(io::Error::other)?;
             let snapshot = snapshots.take(&|text| context.redact(text), context.cancellation())?;
@@ -121,7 +122,7 @@ impl Recording {
         let describe = move || -> io::Result<_> {
             let redact = |text| context.redact(text);
             let differences = snapshots.since(&snapshot, &redact)?;
-            Ok(Description::of(self.blank, &snapshot, &differences, &redact))
+            Ok(RecordBuilder::of(self.blank, &snapshot, &differences, &redact))
         };
         for (record, blobs) in blocking(move || Ok(describe())).await.map_err(io::Error::other)?? {
             let event = Custom::new(CommandRecord::KIND, &record).map_err(io::Error::other)?;
@@ -132,7 +133,7 @@ impl Recording {
 }
 
 /// Turns differences into records, each with its blobs.
-struct Description<'a> {
+struct RecordBuilder<'a> {
     snapshot: &'a Snapshot,
     redact: Redact<'a>,
     /// The inodes of the files that the command may have moved, and that undo can put back.
@@ -143,7 +144,7 @@ struct Description<'a> {
     bytes: usize,
 }
 
-impl<'a> Description<'a> {
+impl<'a> RecordBuilder<'a> {
     fn of(
         blank: CommandRecord,
         snapshot: &'a Snapshot,

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use keelwork_core::event::{Custom, EventBody};
 use keelwork_core::{CallId, Result, Seq, SessionKey, TurnNumber, log::Read, sessions::Sessions};
 
-use super::change::{Change, FileChange};
-use super::{Uncovered, UndoReport, Undone, command::CommandRecord};
-use crate::{fs::WorkspacePath, snapshot::store::Mark};
+use super::change::{FileChange, WriteRecord};
+use super::command::CommandRecord;
+use super::report::{Uncovered, UndoReport, Undone};
+use crate::{fs::WorkspacePath, snapshot::store::Checkpoint};
 
 /// The changes of one turn.
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub(super) struct TurnChanges {
 pub(super) struct Interrupted {
     call: CallId,
     /// `None` if there never was a copy, or an undo has used it.
-    pub(super) snapshot: Option<Mark>,
+    pub(super) snapshot: Option<Checkpoint>,
     /// The files whose changes were recorded after it began.
     pub(super) recorded: BTreeSet<WorkspacePath>,
 }
@@ -53,7 +54,7 @@ impl TurnChanges {
         }
     }
 
-    fn add_write(&mut self, change: Change) {
+    fn add_write(&mut self, change: WriteRecord) {
         self.add_file(change.of_file());
         self.add_folders(change.folders, false);
         self.workspaces.insert(change.workspace);
@@ -93,6 +94,15 @@ impl TurnChanges {
     }
 }
 
+/// The changes that `event` records, if it is of such a kind.
+pub(crate) fn changes_in(event: &Custom) -> Vec<FileChange> {
+    match event.kind() {
+        WriteRecord::KIND => event.data().iter().map(WriteRecord::of_file).collect(),
+        CommandRecord::KIND => event.data().map(|record: CommandRecord| record.files).unwrap_or_default(),
+        _ => Vec::new(),
+    }
+}
+
 pub(super) async fn changes(
     sessions: &dyn Sessions,
     session: &SessionKey,
@@ -113,7 +123,7 @@ pub(super) async fn changes(
 
 fn apply(turns: &mut BTreeMap<TurnNumber, TurnChanges>, turn: Option<TurnNumber>, event: &Custom) -> Result<()> {
     match (event.kind(), turn) {
-        (Change::KIND, Some(turn)) => turns.entry(turn).or_default().add_write(event.data()?),
+        (WriteRecord::KIND, Some(turn)) => turns.entry(turn).or_default().add_write(event.data()?),
         (CommandRecord::KIND, Some(turn)) => turns.entry(turn).or_default().add_command(event.data()?),
         (UndoReport::KIND, _) => {
             let report: UndoReport = event.data()?;

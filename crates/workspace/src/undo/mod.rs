@@ -12,13 +12,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use journal::TurnChanges;
+pub(crate) use journal::changes_in;
 use keelwork_core::event::{Custom, Settlement, ToolReconciled};
 use keelwork_core::sessions::{RecordEvent, Sessions, Settle};
 use keelwork_core::{CallId, Error, Result, SessionKey, TurnNumber, Unique};
-pub use report::{Gap, Uncovered, UndoReport, Undone, UndoneFile};
+pub use report::{Uncovered, UndoReport, Undone, UndoneFile};
 
 use crate::blocking;
 use crate::fs::{FileSystem, Kind, WorkspacePath};
+use crate::snapshot::gap::Gap;
 
 /// Takes back the last turn of `session`, as [`undo_turn`] does. A repeat does not go back another turn.
 ///
@@ -64,7 +66,8 @@ pub async fn undo_turn(
     let mut turns = journal::changes(sessions, session).await?;
     let changes = turns.remove(&turn).unwrap_or_default();
     if let Some(there) = changes.workspaces.iter().find(|workspace| *workspace != fs.root()) {
-        let (there, here) = (there.display(), fs.root().display());
+        let there = there.display();
+        let here = fs.root().display();
         let message = format!("turn {turn} changed files in `{there}`, not in `{here}`; undo it in that workspace");
         return Err(Error::new("undo.other_workspace", message));
     }

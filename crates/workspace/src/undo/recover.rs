@@ -5,9 +5,9 @@
 
 use keelwork_core::{Digest, Error, Result};
 
-use super::{Undone, journal::Interrupted, restore};
+use super::{journal::Interrupted, report::Undone, restore};
 use crate::fs::{FileSystem, WorkspacePath};
-use crate::snapshot::store::{Content, Copied, Mark, Stamp};
+use crate::snapshot::store::{Checkpoint, Content, Copied, Stamp};
 
 /// What became of each file that is not as the command found it.
 pub(super) fn files(fs: &dyn FileSystem, command: &Interrupted) -> Vec<(WorkspacePath, Result<Undone>)> {
@@ -25,7 +25,7 @@ pub(super) fn files(fs: &dyn FileSystem, command: &Interrupted) -> Vec<(Workspac
     outcomes
 }
 
-fn file(fs: &dyn FileSystem, path: &WorkspacePath, mark: &Mark, copy: Copied, mode: u32) -> Result<Undone> {
+fn file(fs: &dyn FileSystem, path: &WorkspacePath, mark: &Checkpoint, copy: Copied, mode: u32) -> Result<Undone> {
     let now = restore::current(fs, path).map(|content| content.as_deref().map(Digest::of));
     if now == Ok(Some(copy.digest)) {
         return Ok(Undone::Unchanged);

@@ -5,7 +5,7 @@ use std::fmt;
 use keelwork_core::{Error, TurnNumber};
 use serde::{Deserialize, Serialize};
 
-use crate::fs::WorkspacePath;
+use crate::{fs::WorkspacePath, snapshot::gap::Gap};
 
 /// The most paths of each kind that the model is told of by name.
 const NAMED: usize = 30;
@@ -43,7 +43,6 @@ pub struct UndoneFile {
 /// What undo did with a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Undone {
     /// It has its content from before the turn again.
     Restored,
@@ -64,34 +63,6 @@ pub struct Uncovered {
     pub path: Option<String>,
     /// Why.
     pub reason: Gap,
-}
-
-/// Why a change cannot be taken back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Gap {
-    /// An ignored file or folder was changed or removed.
-    Ignored,
-    /// The file is or was over 16 MiB.
-    TooLarge,
-    /// The file holds a secret that the agent knows, of which no copy is made.
-    Secret,
-    /// The copy of the workspace had reached 1 GiB.
-    NoRoom,
-    /// The file, or the copy of it, could not be read.
-    Unreadable,
-    /// Its name is not UTF-8.
-    Name,
-    /// It was moved here from a place that undo does not cover, so removing it could lose it.
-    MovedIn,
-    /// A command removed something that is not copied, so what the turn's commands wrote may be all that is left of it.
-    /// Before undo took that back, it copied it to this new folder.
-    SetAside,
-    /// The command changed more than is recorded.
-    TooMany,
-    /// A command ran whose changes were not recorded: its process was killed, or no copy could be made.
-    NotRecorded,
 }
 
 impl fmt::Display for Uncovered {

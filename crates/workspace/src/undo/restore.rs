@@ -5,7 +5,7 @@ use std::{ffi::OsStr, sync::Arc};
 
 use keelwork_core::{Digest, Error, Result, SessionKey, sessions::Sessions};
 
-use super::{Undone, change::FileChange};
+use super::{change::FileChange, report::Undone};
 use crate::blocking;
 use crate::fs::{self, Fault, FileSystem, Kind, WorkspacePath};
 
@@ -24,7 +24,8 @@ pub(super) async fn file(
     let Some(first) = chain.first() else { return Ok(Undone::Unchanged) };
     // Only a command's record has a mode, and `write` and `edit` keep it, so the first is the original.
     let mode = first.before.as_ref().and_then(|_| chain.iter().find_map(|change| change.before.as_ref()?.mode));
-    let (reader, file) = (fs.clone(), path.clone());
+    let reader = fs.clone();
+    let file = path.clone();
     let (mut content, mode_now) =
         blocking(move || Ok((current(&*reader, &file)?, reader.on_disk().and_then(|disk| disk.mode(&file))))).await?;
     let found = content.as_deref().map(Digest::of);
@@ -47,7 +48,8 @@ pub(super) async fn file(
     if digest != first.digest_before() {
         return Err(changed(path));
     }
-    let (fs, path) = (fs.clone(), path.clone());
+    let fs = fs.clone();
+    let path = path.clone();
     blocking(move || match content {
         _ if current(&*fs, &path)?.as_deref().map(Digest::of) != found => Err(changed(&path)),
         Some(content) => put(&*fs, &path, &content, mode).map(|()| Undone::Restored),

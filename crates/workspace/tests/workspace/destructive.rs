@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use crate::desk::Desk;
+use crate::fixture::Fixture;
 use crate::site::Site;
 
 static BASH: LazyLock<Tool> = LazyLock::new(|| {
@@ -150,10 +150,10 @@ proptest! {
 
 #[tokio::test]
 async fn a_destructive_command_waits_for_approval_in_this_workspace() {
-    let desk = Desk::with(&[("build/out", "")]).await;
-    let outcome = desk.session.call("bash", json!({"command": "rm -r build"})).await.unwrap();
-    assert!(outcome.status == TurnStatus::Suspended && desk.has("build"));
-    assert_eq!(outcome.approvals[0].workspace.as_deref(), desk.root.to_str());
-    desk.session.approve(&outcome.approvals[0].approval).await.unwrap();
-    assert!(!desk.has("build"));
+    let fixture = Fixture::with(&[("build/out", "")]).await;
+    let outcome = fixture.session.call("bash", json!({"command": "rm -r build"})).await.unwrap();
+    assert!(outcome.status == TurnStatus::Suspended && fixture.has("build"));
+    assert_eq!(outcome.approvals[0].workspace.as_deref(), fixture.root.to_str());
+    fixture.session.approve(&outcome.approvals[0].approval).await.unwrap();
+    assert!(!fixture.has("build"));
 }

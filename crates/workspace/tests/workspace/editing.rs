@@ -9,49 +9,49 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use crate::desk::{Desk, builder, edits, utf16};
+use crate::fixture::{Fixture, builder, edits, utf16};
 use crate::site::{Site, assert_has};
 
 /// Each case is a file, `old`, `new`, and the file afterwards.
 async fn check(cases: &[(&str, &str, &str, &str)]) {
-    let desk = Desk::with(&[]).await;
+    let fixture = Fixture::with(&[]).await;
     for (before, old, new, after) in cases {
-        desk.put("file", before);
-        desk.ok("edit", edits("file", &[(old, new)])).await;
-        assert_eq!(desk.text("file"), *after, "replacing {old:?} in {before:?}");
+        fixture.put("file", before);
+        fixture.ok("edit", edits("file", &[(old, new)])).await;
+        assert_eq!(fixture.text("file"), *after, "replacing {old:?} in {before:?}");
     }
 }
 
 #[tokio::test]
 async fn write_creates_folders_and_both_keep_the_mode() {
-    let desk = Desk::with(&[]).await;
-    assert_has(&desk.ok("write", json!({"path": "a/b/run", "content": "one\n"})).await, "Created `a/b/run`");
-    desk.host("chmod 750 a/b/run");
-    desk.ok("write", json!({"path": "a/b/run", "content": "two\n"})).await;
-    desk.ok("edit", edits("a/b/run", &[("two", "three")])).await;
-    assert_eq!((desk.text("a/b/run"), desk.names("a/b")), ("three\n".into(), vec!["run".into()]));
-    assert_has(&desk.host("ls -l a/b/run"), "-rwxr-x---");
-    desk.host("chmod 444 a/b/run");
-    desk.fails("write", json!({"path": "a/b/run", "content": ""}), "permissions that forbid").await;
+    let fixture = Fixture::with(&[]).await;
+    assert_has(&fixture.ok("write", json!({"path": "a/b/run", "content": "one\n"})).await, "Created `a/b/run`");
+    fixture.host("chmod 750 a/b/run");
+    fixture.ok("write", json!({"path": "a/b/run", "content": "two\n"})).await;
+    fixture.ok("edit", edits("a/b/run", &[("two", "three")])).await;
+    assert_eq!((fixture.text("a/b/run"), fixture.names("a/b")), ("three\n".into(), vec!["run".into()]));
+    assert_has(&fixture.host("ls -l a/b/run"), "-rwxr-x---");
+    fixture.host("chmod 444 a/b/run");
+    fixture.fails("write", json!({"path": "a/b/run", "content": ""}), "permissions that forbid").await;
     for path in ["a", "new/", ""] {
-        desk.fails("write", json!({"path": path, "content": ""}), "is a folder").await;
+        fixture.fails("write", json!({"path": path, "content": ""}), "is a folder").await;
     }
 }
 
 #[tokio::test]
 async fn the_host_gets_a_diff() {
-    let desk = Desk::with(&[("file", "a\nb\nc\n")]).await;
-    let diff = FileDiff::of(&desk.call("edit", edits("file", &[("b\n", "x\ny\n")])).await).unwrap();
+    let fixture = Fixture::with(&[("file", "a\nb\nc\n")]).await;
+    let diff = FileDiff::of(&fixture.call("edit", edits("file", &[("b\n", "x\ny\n")])).await).unwrap();
     assert_eq!(diff.diff, "--- a/file\n+++ b/file\n@@ -1,3 +1,4 @@\n a\n-b\n+x\n+y\n c\n");
     assert_eq!((diff.added, diff.removed, diff.created, diff.cut), (2, 1, false, false));
     let big =
-        FileDiff::of(&desk.call("write", json!({"path": "big", "content": "line\n".repeat(60_000)})).await).unwrap();
+        FileDiff::of(&fixture.call("write", json!({"path": "big", "content": "line\n".repeat(60_000)})).await).unwrap();
     assert_eq!((big.added, big.created, big.cut, big.diff.len()), (60_000, true, true, 256 << 10));
 }
 
 #[tokio::test]
 async fn edits_are_matched_against_the_original_and_apply_all_or_not_at_all() {
-    let desk = Desk::with(&[("file", "left\nright\naaa\nleft over\n")]).await;
+    let fixture = Fixture::with(&[("file", "left\nright\naaa\nleft over\n")]).await;
     for (pairs, why) in [
         (&[("right", "x"), ("left", "y")][..], "Edit 2: `old` is not unique: it is at lines 1, 4"),
         (&[("aa", "b")], "is not unique"),
@@ -60,12 +60,12 @@ async fn edits_are_matched_against_the_original_and_apply_all_or_not_at_all() {
         (&[("", "x")], "`old` is empty"),
         (&[], "between 1 and 100"),
     ] {
-        desk.fails("edit", edits("file", pairs), why).await;
-        assert_eq!(desk.text("file"), "left\nright\naaa\nleft over\n");
+        fixture.fails("edit", edits("file", pairs), why).await;
+        assert_eq!(fixture.text("file"), "left\nright\naaa\nleft over\n");
     }
-    desk.ok("edit", edits("file", &[("right\n", "left\n"), ("left\n", "right\n")])).await;
-    assert_eq!(desk.text("file"), "right\nleft\naaa\nleft over\n");
-    desk.fails("edit", edits("none", &[("a", "b")]), "does not exist").await;
+    fixture.ok("edit", edits("file", &[("right\n", "left\n"), ("left\n", "right\n")])).await;
+    assert_eq!(fixture.text("file"), "right\nleft\naaa\nleft over\n");
+    fixture.fails("edit", edits("none", &[("a", "b")]), "does not exist").await;
 }
 
 #[tokio::test]
@@ -108,43 +108,46 @@ async fn a_near_miss_is_fitted_to_the_file() {
 
 #[tokio::test]
 async fn a_near_miss_must_be_unique_whole_and_nested_alike() {
-    let desk = Desk::with(&[("file", "f( 'a' )\nf(  'a' )\nprefix\nif x:\n    y\nz\n")]).await;
-    desk.fails("edit", edits("file", &[("f( \"a\" )", "")]), "is not unique").await;
-    desk.fails("edit", edits("file", &[("  fix", "")]), "is not in the file").await;
-    desk.fails("edit", edits("file", &[("if x:\n    y\n    z", "")]), "is not in the file").await;
+    let fixture = Fixture::with(&[("file", "f( 'a' )\nf(  'a' )\nprefix\nif x:\n    y\nz\n")]).await;
+    fixture.fails("edit", edits("file", &[("f( \"a\" )", "")]), "is not unique").await;
+    fixture.fails("edit", edits("file", &[("  fix", "")]), "is not in the file").await;
+    fixture.fails("edit", edits("file", &[("if x:\n    y\n    z", "")]), "is not in the file").await;
 }
 
 #[tokio::test]
 async fn an_indented_near_miss_is_not_the_tail_of_another_line() {
     let commented = "    # debug(x)\n    save()\n";
-    let desk = Desk::with(&[("file", commented)]).await;
-    desk.fails("edit", edits("file", &[("    debug(x)\n", "")]), "is not in the file").await;
-    assert_eq!(desk.text("file"), commented);
+    let fixture = Fixture::with(&[("file", commented)]).await;
+    fixture.fails("edit", edits("file", &[("    debug(x)\n", "")]), "is not in the file").await;
+    assert_eq!(fixture.text("file"), commented);
     check(&[("\t# debug(x)\n\tdebug(x)\n", "    debug(x)\n", "", "\t# debug(x)\n")]).await;
 }
 
 #[tokio::test]
 async fn a_miss_shows_the_closest_lines() {
     let filler = "import os\n".repeat(40);
-    let desk = Desk::with(&[("file", &format!("{filler}def total(items):\n    return sum(items)\n{filler}"))]).await;
+    let fixture =
+        Fixture::with(&[("file", &format!("{filler}def total(items):\n    return sum(items)\n{filler}"))]).await;
     let miss = edits("file", &[("def total(values):\n    return sum(values)", "")]);
-    desk.fails("edit", miss, "start at line 40:\nimport os\ndef total(items):\n    return sum(items)\nimport os").await;
+    fixture
+        .fails("edit", miss, "start at line 40:\nimport os\ndef total(items):\n    return sum(items)\nimport os")
+        .await;
 }
 
 #[tokio::test]
 async fn a_file_keeps_its_encoding() {
-    let desk = Desk::with(&[("binary", "a\0")]).await;
+    let fixture = Fixture::with(&[("binary", "a\0")]).await;
     for (before, after) in [
         (utf16("café\r\nold\r\n", u16::to_le_bytes), utf16("café\r\nné\r\n", u16::to_le_bytes)),
         (utf16("old 🙂", u16::to_be_bytes), utf16("né 🙂", u16::to_be_bytes)),
         (b"Gr\xfc\xdfe old".to_vec(), b"Gr\xfc\xdfe n\xe9".to_vec()),
     ] {
-        desk.put("file", before);
-        desk.ok("edit", edits("file", &[("old", "né")])).await;
-        assert_eq!(std::fs::read(desk.root.join("file")).unwrap(), after);
+        fixture.put("file", before);
+        fixture.ok("edit", edits("file", &[("old", "né")])).await;
+        assert_eq!(std::fs::read(fixture.root.join("file")).unwrap(), after);
     }
-    desk.fails("edit", edits("file", &[("né", "🙂")]), "cannot hold the new text").await;
-    desk.fails("edit", edits("binary", &[("a", "b")]), "is a binary file").await;
+    fixture.fails("edit", edits("file", &[("né", "🙂")]), "cannot hold the new text").await;
+    fixture.fails("edit", edits("binary", &[("a", "b")]), "is a binary file").await;
 }
 
 /// The status of one edit of a file in memory, and the file afterwards.
@@ -152,8 +155,8 @@ fn edited(before: &str, old: &str, new: &str) -> (ToolStatus, String) {
     let (fs, path) = (Arc::new(MemoryFileSystem::new()), WorkspacePath::new("file").unwrap());
     fs.write(&path, before.as_bytes()).unwrap();
     let status = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let desk = Desk::on(Site::new(), |site| builder(site.workspace().file_system(fs.clone()))).await;
-        desk.call("edit", edits("file", &[(old, new)])).await.status
+        let fixture = Fixture::on(Site::new(), |site| builder(site.workspace().file_system(fs.clone()))).await;
+        fixture.call("edit", edits("file", &[(old, new)])).await.status
     });
     let mut after = String::new();
     fs.open(&path).unwrap().read_to_string(&mut after).unwrap();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::desk::{Desk, builder};
+use crate::fixture::{Fixture, builder};
 use crate::site::{Site, assert_has};
 
 /// Each holds `s3cr3t`.
@@ -35,25 +35,25 @@ pub(crate) const LOOK_ALIKES: [(&str, &str); 7] = [
 
 #[tokio::test]
 async fn well_known_credentials_are_hidden_at_any_depth_and_their_look_alikes_are_not() {
-    let desk = Desk::with(&[&CREDENTIALS[..], &LOOK_ALIKES].concat()).await;
-    desk.link("innocent", ".env");
+    let fixture = Fixture::with(&[&CREDENTIALS[..], &LOOK_ALIKES].concat()).await;
+    fixture.link("innocent", ".env");
     for path in CREDENTIALS.map(|(path, _)| path).into_iter().chain(["innocent"]) {
-        desk.fails("read", json!({"path": path}), "list it under `show`").await;
-        desk.fails("grep", json!({"path": path, "pattern": "s3"}), "is hidden").await;
-        desk.fails("write", json!({"path": path, "content": ""}), "is hidden").await;
+        fixture.fails("read", json!({"path": path}), "list it under `show`").await;
+        fixture.fails("grep", json!({"path": path, "pattern": "s3"}), "is hidden").await;
+        fixture.fails("write", json!({"path": path, "content": ""}), "is hidden").await;
     }
-    let found = desk.ok("grep", json!({"pattern": "s3cr3t"})).await;
+    let found = fixture.ok("grep", json!({"pattern": "s3cr3t"})).await;
     assert_eq!(found, "No matches.\n[Hidden as private or as credentials: 9 files or folders.]");
     for (path, _) in LOOK_ALIKES {
-        assert_has(&desk.ok("read", json!({"path": path})).await, "harmless");
+        assert_has(&fixture.ok("read", json!({"path": path})).await, "harmless");
     }
 }
 
 #[tokio::test]
 async fn show_uncovers_a_credential_file_but_nothing_under_hide() {
     let workspace = |site: &Site| site.workspace().show("/.env").show("*.pem").show("keys").hide("tls");
-    let desk = Desk::on(Site::with(&CREDENTIALS), |site| builder(workspace(site))).await;
-    let found = desk.ok("grep", json!({"pattern": "s3cr3t"})).await;
+    let fixture = Fixture::on(Site::with(&CREDENTIALS), |site| builder(workspace(site))).await;
+    let found = fixture.ok("grep", json!({"pattern": "s3cr3t"})).await;
     assert!(found.starts_with(".env:1:TOKEN=s3cr3t\nkeys/id_ed25519:1:s3cr3t\n[Hidden"), "{found}");
 }
 
@@ -70,8 +70,8 @@ async fn hide_and_protect_take_gitignore_patterns() {
         ("~/../project/a/**/*.txt", &["a/pay/y.txt"]),
         ("app/[id]", &["app/[id]/page"]),
     ] {
-        let hiding = Desk::on(Site::with(&files), |site| builder(site.workspace().hide(pattern))).await;
-        let protecting = Desk::on(Site::with(&files), |site| builder(site.workspace().protect(pattern))).await;
+        let hiding = Fixture::on(Site::with(&files), |site| builder(site.workspace().hide(pattern))).await;
+        let protecting = Fixture::on(Site::with(&files), |site| builder(site.workspace().protect(pattern))).await;
         let listed = hiding.ok("find", json!({"pattern": "*"})).await;
         for (path, _) in files {
             let read = hiding.call("read", json!({"path": path})).await.parts.text().to_string();
@@ -99,8 +99,8 @@ async fn a_backup_of_a_credential_is_hidden_like_the_original() {
     let copies = [".env~", "#.env#", ".env copy", "prod.env.bak", "id_rsa.old", ".envrc.local", ".aws.bak/config"];
     let others = ["a.key.orig", "a.tfstate.backup", "secrets.yml", "prod.tfvars"];
     let files: Vec<_> = copies.into_iter().chain(others).map(|path| (path, "private key, token")).collect();
-    let desk = Desk::with(&[&files[..], &[(".env.example.bak", "token"), ("notes.old", "token")]].concat()).await;
-    let found = desk.ok("grep", json!({"pattern": "token"})).await;
+    let fixture = Fixture::with(&[&files[..], &[(".env.example.bak", "token"), ("notes.old", "token")]].concat()).await;
+    let found = fixture.ok("grep", json!({"pattern": "token"})).await;
     assert!(found.starts_with(".env.example.bak:1:token\nnotes.old:1:token\n[Hidden"), "{found}");
 }
 
@@ -111,7 +111,7 @@ async fn credentials_are_hidden_from_a_workspace_that_is_part_of_their_path() {
     {
         let mut site = Site::with(&[(&format!("{root}/{path}"), "s3cr3t")]);
         site.root.push(root);
-        let desk = Desk::on(site, |site| builder(site.workspace())).await;
-        desk.fails("read", json!({"path": path}), "list it under `show`").await;
+        let fixture = Fixture::on(site, |site| builder(site.workspace())).await;
+        fixture.fails("read", json!({"path": path}), "list it under `show`").await;
     }
 }

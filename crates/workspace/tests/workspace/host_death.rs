@@ -9,7 +9,7 @@ use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_workspace::Workspace;
 use serde_json::json;
 
-use crate::desk::{Desk, builder, write};
+use crate::fixture::{Fixture, builder, write};
 use crate::site::Site;
 
 const ROOT: &str = "KEELWORK_TEST_DOOMED_HOST";
@@ -35,8 +35,8 @@ pub(crate) async fn leaves_nothing_running_and_can_be_undone(name: &str, sandbox
         let mut alive = BufReader::new(File::open(pipe).unwrap());
         alive.read_line(&mut String::new()).map(|_| alive).unwrap()
     });
-    let desk = Desk::on(site, |site| builder(site.workspace().sandbox(sandbox)).plugin(store(&site.root))).await;
-    let while_alive = desk.undo().await;
+    let fixture = Fixture::on(site, |site| builder(site.workspace().sandbox(sandbox)).plugin(store(&site.root))).await;
+    let while_alive = fixture.undo().await;
 
     host.kill().unwrap();
     host.wait().unwrap();
@@ -44,20 +44,20 @@ pub(crate) async fn leaves_nothing_running_and_can_be_undone(name: &str, sandbox
     within(20, move || alive.read_to_end(&mut Vec::new()).unwrap());
     assert_eq!(while_alive.unwrap_err().code(), "turn.busy");
     // Nothing says who changed a file after the kill, so its old content is put beside it.
-    let report = desk.undo().await.unwrap();
+    let report = fixture.undo().await.unwrap();
     assert_eq!(report.uncovered.iter().map(|it| it.reason).collect::<Vec<_>>(), [keelwork_workspace::Gap::NotRecorded]);
-    let aside = desk.names("").into_iter().find(|name| name.starts_with("changed.before-")).unwrap();
-    assert_eq!(["file", "removed", "changed", &aside].map(|name| desk.text(name)), ["old", "old", "new\n", "old"]);
-    desk.host("rm removed changed*");
+    let aside = fixture.names("").into_iter().find(|name| name.starts_with("changed.before-")).unwrap();
+    assert_eq!(["file", "removed", "changed", &aside].map(|name| fixture.text(name)), ["old", "old", "new\n", "old"]);
+    fixture.host("rm removed changed*");
 
-    desk.session.cancel().await.unwrap();
+    fixture.session.cancel().await.unwrap();
     // The next command clears away the sandbox's placeholders, once the dead host's supervisor has let go of them.
     for _ in 0..50 {
-        if desk.names("") != ["alive", "file"] {
-            desk.ok("bash", json!({"command": "true"})).await;
+        if fixture.names("") != ["alive", "file"] {
+            fixture.ok("bash", json!({"command": "true"})).await;
         }
     }
-    assert_eq!(desk.names(""), ["alive", "file"]);
+    assert_eq!(fixture.names(""), ["alive", "file"]);
 }
 
 #[track_caller]

@@ -3,9 +3,9 @@
 mod backends;
 mod broken;
 mod confinement;
-mod desk;
 mod destructive;
 mod editing;
+mod fixture;
 mod hiding;
 mod host_death;
 mod plugin;

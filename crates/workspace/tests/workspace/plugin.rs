@@ -8,7 +8,7 @@ use keelwork_workspace::fs::{FileSystem, MemoryFileSystem};
 use keelwork_workspace::{Mount, Workspace};
 use serde_json::json;
 
-use crate::desk::{Desk, builder};
+use crate::fixture::{Fixture, builder};
 use crate::site::{Site, WITHHELD, assert_has};
 
 #[tokio::test]
@@ -41,36 +41,37 @@ async fn the_tools_have_the_contracts_names_arguments_and_grants() {
 #[tokio::test]
 async fn with_no_grant_a_model_gets_four_short_tools_and_nothing_is_created() {
     let model = ScriptedModel::new([Step::text("Hello")]);
-    let desk = Desk::on(Site::new(), |site| {
+    let fixture = Fixture::on(Site::new(), |site| {
         let workspace = site.workspace().home(site.root.join("state"));
         keelwork::without_model().plugin(LoopPlugin::new()).plugin(model.clone()).plugin(workspace)
     })
     .await;
-    desk.session.turn("Hi").await.unwrap();
+    fixture.session.turn("Hi").await.unwrap();
     let offered = &model.requests()[0].tools;
     assert_eq!(offered.len(), 4);
     assert!(json!(offered).to_string().len() < 1100);
-    assert_eq!(desk.call("write", json!({"path": "a", "content": ""})).await.status, ToolStatus::Refused);
-    assert_eq!(desk.call("bash", json!({"command": ": >a"})).await.status, ToolStatus::Refused);
-    assert!(desk.names("").is_empty() && desk.names(&desk.home).is_empty());
+    assert_eq!(fixture.call("write", json!({"path": "a", "content": ""})).await.status, ToolStatus::Refused);
+    assert_eq!(fixture.call("bash", json!({"command": ": >a"})).await.status, ToolStatus::Refused);
+    assert!(fixture.names("").is_empty() && fixture.names(&fixture.home).is_empty());
 }
 
 #[tokio::test]
 async fn the_graphs_file_system_is_used() {
     let fs = Arc::new(MemoryFileSystem::new());
-    let desk = Desk::on(Site::new(), |site| builder(site.workspace()).provide::<dyn FileSystem>("memory", fs)).await;
-    desk.ok("write", json!({"path": "a/b", "content": "needle"})).await;
-    assert_eq!(desk.ok("grep", json!({"pattern": "needle"})).await, "a/b:1:needle");
-    assert!(desk.names("").is_empty());
+    let fixture =
+        Fixture::on(Site::new(), |site| builder(site.workspace()).provide::<dyn FileSystem>("memory", fs)).await;
+    fixture.ok("write", json!({"path": "a/b", "content": "needle"})).await;
+    assert_eq!(fixture.ok("grep", json!({"pattern": "needle"})).await, "a/b:1:needle");
+    assert!(fixture.names("").is_empty());
 }
 
 #[tokio::test]
 async fn configuration_is_merged_over_the_code() {
     let options = json!({"sandbox": {"enabled": false}, "pass_env": ["API_KEY"]});
-    let desk = Desk::on(Site::new(), |site| builder(site.workspace()).configure("workspace", options)).await;
-    let printed = desk.ok("bash", json!({"command": "cd ../outside && printf \"$API_KEY ${#API_KEY}\""})).await;
+    let fixture = Fixture::on(Site::new(), |site| builder(site.workspace()).configure("workspace", options)).await;
+    let printed = fixture.ok("bash", json!({"command": "cd ../outside && printf \"$API_KEY ${#API_KEY}\""})).await;
     assert_eq!(printed, format!("[redacted] {}", WITHHELD.len()));
-    assert!(!format!("{:?}", desk.workspace()).contains(WITHHELD));
+    assert!(!format!("{:?}", fixture.workspace()).contains(WITHHELD));
 }
 
 #[tokio::test]

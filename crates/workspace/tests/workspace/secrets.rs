@@ -5,7 +5,7 @@ use keelwork_conformance::Step;
 use keelwork_workspace::FileDiff;
 use serde_json::{Value, json};
 
-use crate::desk::{Desk, KEY, builder, edits, utf16};
+use crate::fixture::{Fixture, KEY, builder, edits, utf16};
 use crate::site::{Site, assert_has};
 
 /// The key is made of letters that appear nowhere else, so any three in a row are a leak.
@@ -16,17 +16,17 @@ fn assert_no_piece(text: &str) {
 
 #[tokio::test]
 async fn no_cut_leaves_part_of_a_secret() {
-    let desk = Desk::with(&[]).await;
+    let fixture = Fixture::with(&[]).await;
     for shift in [0, 7, 13] {
-        desk.put("keys", ".".repeat(shift) + &KEY.repeat(10_000));
-        desk.put("few", ".".repeat(shift) + &format!("{KEY}...........").repeat(1700));
+        fixture.put("keys", ".".repeat(shift) + &KEY.repeat(10_000));
+        fixture.put("few", ".".repeat(shift) + &format!("{KEY}...........").repeat(1700));
         for path in ["keys", "few"] {
             for (tool, arguments) in [
                 ("read", json!({"path": path})),
                 ("grep", json!({"path": path, "pattern": "sk"})),
                 ("bash", json!({"command": format!("cat {path}")})),
             ] {
-                let text = desk.ok(tool, arguments).await;
+                let text = fixture.ok(tool, arguments).await;
                 assert_has(&text, "[redacted]");
                 assert_no_piece(&text);
             }
@@ -37,15 +37,16 @@ async fn no_cut_leaves_part_of_a_secret() {
 #[tokio::test]
 async fn a_secret_of_several_lines_is_hidden_from_a_page_that_starts_inside_it() {
     let pem = "first-line-of-key\nsecond-line-of-key";
-    let desk = Desk::on(Site::with(&[("key.txt", pem)]), |site| builder(site.workspace()).secret(pem)).await;
-    assert_eq!(desk.ok("read", json!({"path": "key.txt", "offset": 2})).await, "[redacted]");
+    let fixture = Fixture::on(Site::with(&[("key.txt", pem)]), |site| builder(site.workspace()).secret(pem)).await;
+    assert_eq!(fixture.ok("read", json!({"path": "key.txt", "offset": 2})).await, "[redacted]");
 }
 
 #[tokio::test]
 async fn a_secret_that_is_printed_in_pieces_is_not_in_the_progress() {
-    let desk = Desk::with(&[("key", KEY)]).await;
+    let fixture = Fixture::with(&[("key", KEY)]).await;
     let command = "echo before; head -c 12 key; sleep 0.2; tail -c +13 key; echo; printf after";
-    let (mut stream, mut progress) = (desk.session.call("bash", json!({"command": command})).stream(), String::new());
+    let (mut stream, mut progress) =
+        (fixture.session.call("bash", json!({"command": command})).stream(), String::new());
     while let Some(event) = stream.next().await {
         if let EventBody::ToolProgress(piece) = event.body {
             progress += &piece.text;
@@ -57,15 +58,15 @@ async fn a_secret_that_is_printed_in_pieces_is_not_in_the_progress() {
 #[tokio::test]
 async fn writing_back_what_was_read_does_not_destroy_a_secret() {
     let original = format!("A={KEY}\nB={KEY}\nPORT=1\n");
-    let desk = Desk::with(&[("settings", &original)]).await;
-    let seen = desk.ok("read", json!({"path": "settings"})).await;
-    desk.fails("write", json!({"path": "settings", "content": seen.replace('1', "2")}), "holds a secret").await;
-    desk.fails("write", json!({"path": "settings", "content": "PORT=2\n"}), "holds a secret").await;
-    desk.fails("edit", edits("settings", &[("A=[redacted]", "C=[redacted]")]), "stands for a secret").await;
-    desk.fails("edit", edits("settings", &[("A=sk-", "A=sk -")]), "holds a secret").await;
-    assert_no_piece(&desk.fails("edit", edits("settings", &[("PORT=5", "")]), "B=[redacted]").await);
-    assert_eq!(desk.text("settings"), original);
-    desk.ok("write", json!({"path": "notes", "content": seen})).await;
+    let fixture = Fixture::with(&[("settings", &original)]).await;
+    let seen = fixture.ok("read", json!({"path": "settings"})).await;
+    fixture.fails("write", json!({"path": "settings", "content": seen.replace('1', "2")}), "holds a secret").await;
+    fixture.fails("write", json!({"path": "settings", "content": "PORT=2\n"}), "holds a secret").await;
+    fixture.fails("edit", edits("settings", &[("A=[redacted]", "C=[redacted]")]), "stands for a secret").await;
+    fixture.fails("edit", edits("settings", &[("A=sk-", "A=sk -")]), "holds a secret").await;
+    assert_no_piece(&fixture.fails("edit", edits("settings", &[("PORT=5", "")]), "B=[redacted]").await);
+    assert_eq!(fixture.text("settings"), original);
+    fixture.ok("write", json!({"path": "notes", "content": seen})).await;
 }
 
 #[tokio::test]
@@ -77,18 +78,18 @@ async fn a_file_with_secrets_is_edited_and_restored_with_none_in_the_journal() {
         let steps =
             [("PORT=1", "PORT=8080"), ("B=", "LONGER=")].map(|pair| Step::call("edit", edits("settings", &[pair])));
         let workspace = site.workspace();
-        let desk = Desk::after(site, workspace, steps.into()).await;
-        assert_has(&FileDiff::of(&desk.results().await[1]).unwrap().diff, "+LONGER=[redacted]");
+        let fixture = Fixture::after(site, workspace, steps.into()).await;
+        assert_has(&FileDiff::of(&fixture.results().await[1]).unwrap().diff, "+LONGER=[redacted]");
 
-        let events: Vec<Value> = desk.session.events().await.unwrap().iter().map(|event| json!(event)).collect();
+        let events: Vec<Value> = fixture.session.events().await.unwrap().iter().map(|event| json!(event)).collect();
         assert_no_piece(&json!(events).to_string());
         let blobs: Vec<Digest> = events.iter().filter_map(|e| e["before"]["blob"].as_str()?.parse().ok()).collect();
         assert_eq!(blobs.len(), 2);
         for id in blobs {
-            let blob = desk.agent.steps().sessions().blob(&desk.session.key().owner, id).await.unwrap().unwrap();
+            let blob = fixture.agent.steps().sessions().blob(&fixture.session.key().owner, id).await.unwrap().unwrap();
             assert_no_piece(&String::from_utf8_lossy(&blob).replace('\0', ""));
         }
-        assert!(desk.undo().await.unwrap().is_complete());
-        assert_eq!(std::fs::read(desk.root.join("settings")).unwrap(), original);
+        assert!(fixture.undo().await.unwrap().is_complete());
+        assert_eq!(std::fs::read(fixture.root.join("settings")).unwrap(), original);
     }
 }

@@ -161,10 +161,10 @@ fn trust_is_bound_to_the_folder_and_to_each_parts_content() {
         folder.include_in_config(&folder.root().join("servers.json"));
         folder
     };
-    let passed_over = |root| trust.filter(read(root)).unwrap().passed_over().to_vec();
+    let ignored = |root| trust.filter(read(root)).unwrap().untrusted().to_vec();
     let all = [".agents/skills", "AGENTS.md", "keelwork.toml"];
     let untrusted = trust.filter(read(root)).unwrap();
-    assert_eq!((untrusted.passed_over(), untrusted.config()), (&all[..], None));
+    assert_eq!((untrusted.untrusted(), untrusted.config()), (&all[..], None));
     assert!(listed(Skills::new().workspace(untrusted)).0.is_empty() && !home.path().join("new").exists());
 
     let changes = [
@@ -175,13 +175,13 @@ fn trust_is_bound_to_the_folder_and_to_each_parts_content() {
     ];
     for (file, part) in changes {
         trust.accept(&read(root)).unwrap();
-        assert!(passed_over(root).is_empty());
+        assert!(ignored(root).is_empty());
         put(root, file, " ".repeat(if file == "servers.json" { 100_000 } else { 1 }));
-        assert_eq!(passed_over(root), [part]);
+        assert_eq!(ignored(root), [part]);
     }
-    assert_eq!(passed_over(twin.path()), all);
+    assert_eq!(ignored(twin.path()), all);
     trust.revoke(&read(root)).unwrap();
-    assert_eq!(passed_over(root), all);
+    assert_eq!(ignored(root), all);
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn trust_record_of_format_one_is_read_and_a_later_or_damaged_one_lets_trust_laps
     for (record, is_usable) in [(record(1), true), (record(2), false), ("{".into(), false)] {
         put(home.path(), &name, record);
         let filtered = trust.filter(folder.clone()).unwrap();
-        assert_eq!((filtered.passed_over().is_empty(), filtered.config_lapsed()), (is_usable, !is_usable));
+        assert_eq!((filtered.untrusted().is_empty(), filtered.config_changed()), (is_usable, !is_usable));
     }
 }
 

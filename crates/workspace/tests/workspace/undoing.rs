@@ -10,13 +10,13 @@ use keelwork_workspace::fs::{Entry, FileSystem, Kind, LocalFileSystem, Workspace
 use keelwork_workspace::{UndoReport, Undone, undo, undo_turn};
 use serde_json::json;
 
-use crate::desk::{Desk, builder, edits, write};
+use crate::fixture::{Fixture, builder, edits, write};
 use crate::site::{Site, assert_has};
 
-async fn after(files: &[(&str, &str)], steps: Vec<Step>) -> Desk {
+async fn after(files: &[(&str, &str)], steps: Vec<Step>) -> Fixture {
     let site = Site::with(files);
     let workspace = site.workspace().sandbox(false);
-    Desk::after(site, workspace, steps).await
+    Fixture::after(site, workspace, steps).await
 }
 
 fn outcomes(report: &UndoReport) -> Vec<Undone> {
@@ -27,33 +27,33 @@ fn outcomes(report: &UndoReport) -> Vec<Undone> {
 async fn a_turns_changes_are_taken_back_once() {
     let again = Step::call("edit", edits("old", &[("second", "third")]));
     let steps = vec![write("old", "second"), again, write("a/b/new", "1"), write("a/b/new", "2")];
-    let desk = after(&[("old", "\u{feff}first\r\n")], steps).await;
-    desk.host("chmod 755 old");
-    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Removed, Undone::Restored]);
-    assert_eq!((desk.names(""), desk.text("old")), (vec!["old".into()], "\u{feff}first\r\n".into()));
-    desk.host("test -x old");
+    let fixture = after(&[("old", "\u{feff}first\r\n")], steps).await;
+    fixture.host("chmod 755 old");
+    assert_eq!(outcomes(&fixture.undo().await.unwrap()), [Undone::Removed, Undone::Restored]);
+    assert_eq!((fixture.names(""), fixture.text("old")), (vec!["old".into()], "\u{feff}first\r\n".into()));
+    fixture.host("test -x old");
 
-    desk.put("old", "third");
-    let events = desk.session.events().await.unwrap();
+    fixture.put("old", "third");
+    let events = fixture.session.events().await.unwrap();
     assert_eq!(events.last().unwrap().kind(), "workspace.undone");
-    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Unchanged; 2]);
-    assert_eq!((desk.text("old"), desk.session.events().await.unwrap()), ("third".into(), events));
+    assert_eq!(outcomes(&fixture.undo().await.unwrap()), [Undone::Unchanged; 2]);
+    assert_eq!((fixture.text("old"), fixture.session.events().await.unwrap()), ("third".into(), events));
 }
 
 #[tokio::test]
 async fn only_the_last_turn_is_undone() {
-    let desk = Desk::with(&[]).await;
-    assert_eq!(desk.undo().await.unwrap(), UndoReport::default());
+    let fixture = Fixture::with(&[]).await;
+    assert_eq!(fixture.undo().await.unwrap(), UndoReport::default());
     for content in ["one", "two"] {
-        desk.ok("write", json!({"path": "file", "content": content})).await;
+        fixture.ok("write", json!({"path": "file", "content": content})).await;
     }
     for _ in 0..2 {
-        desk.undo().await.unwrap();
-        assert_eq!(desk.text("file"), "one");
+        fixture.undo().await.unwrap();
+        assert_eq!(fixture.text("file"), "one");
     }
-    desk.ok("write", json!({"path": "file", "content": "three"})).await;
-    desk.ok("ls", json!({})).await;
-    assert!(desk.undo().await.unwrap().files.is_empty() && desk.text("file") == "three");
+    fixture.ok("write", json!({"path": "file", "content": "three"})).await;
+    fixture.ok("ls", json!({})).await;
+    assert!(fixture.undo().await.unwrap().files.is_empty() && fixture.text("file") == "three");
 }
 
 #[tokio::test]
@@ -69,45 +69,46 @@ async fn files_that_something_else_changed_are_refused_and_the_rest_restored() {
             async { Ok("Done") }
         });
     let model = ScriptedModel::new(steps.into_iter().chain([Step::text("Done")]));
-    let desk =
-        Desk::on(site, |site| builder(site.workspace()).plugin(LoopPlugin::new()).plugin(model).tool(meddle)).await;
-    desk.next_turn().await;
-    desk.host("rm deleted; printf mine >edited; mv linked ../outside; ln -s ../outside/linked .");
-    let report = desk.undo().await.unwrap();
+    let fixture =
+        Fixture::on(site, |site| builder(site.workspace()).plugin(LoopPlugin::new()).plugin(model).tool(meddle)).await;
+    fixture.next_turn().await;
+    fixture.host("rm deleted; printf mine >edited; mv linked ../outside; ln -s ../outside/linked .");
+    let report = fixture.undo().await.unwrap();
     let codes: Vec<_> = report.files.iter().map(|file| file.error.as_ref().map(Error::code)).collect();
     assert_eq!(codes, [&[Some("undo.changed"); 4][..], &[None]].concat());
-    assert!(!report.is_complete() && !desk.has("deleted"));
+    assert!(!report.is_complete() && !fixture.has("deleted"));
     assert_eq!(
-        ["between", "edited", "linked", "untouched"].map(|name| desk.text(name)),
+        ["between", "edited", "linked", "untouched"].map(|name| fixture.text(name)),
         ["newer", "mine", "new", "old"]
     );
 
-    desk.put("edited", "new");
-    assert_eq!(desk.undo().await.unwrap().files[2].outcome, Undone::Restored);
+    fixture.put("edited", "new");
+    assert_eq!(fixture.undo().await.unwrap().files[2].outcome, Undone::Restored);
 }
 
 #[tokio::test]
 async fn another_workspace_is_refused() {
-    let desk = after(&[], vec![write("file", "new")]).await;
-    desk.put("../outside/file", "new");
-    let elsewhere = Arc::new(LocalFileSystem::new(&desk.outside).unwrap());
-    let error = undo(&**desk.agent.steps().sessions(), desk.session.key(), elsewhere).await.unwrap_err();
+    let fixture = after(&[], vec![write("file", "new")]).await;
+    fixture.put("../outside/file", "new");
+    let elsewhere = Arc::new(LocalFileSystem::new(&fixture.outside).unwrap());
+    let error = undo(&**fixture.agent.steps().sessions(), fixture.session.key(), elsewhere).await.unwrap_err();
     assert_eq!(error.code(), "undo.other_workspace");
-    assert!(desk.has("file") && desk.has("../outside/file"));
+    assert!(fixture.has("file") && fixture.has("../outside/file"));
 }
 
 #[tokio::test]
 async fn a_running_turn_is_refused() {
     let model = ScriptedModel::new([write("file", "new"), Step::hang()]);
-    let desk =
-        Desk::on(Site::new(), |site| builder(site.workspace()).plugin(LoopPlugin::new()).plugin(model.clone())).await;
-    let turn = desk.session.turn("Go").spawn();
+    let fixture =
+        Fixture::on(Site::new(), |site| builder(site.workspace()).plugin(LoopPlugin::new()).plugin(model.clone()))
+            .await;
+    let turn = fixture.session.turn("Go").spawn();
     model.wait_for_requests(2).await;
-    assert_eq!(desk.undo().await.unwrap_err().code(), "turn.busy");
-    assert!(desk.has("file"));
+    assert_eq!(fixture.undo().await.unwrap_err().code(), "turn.busy");
+    assert!(fixture.has("file"));
     turn.cancel();
     turn.outcome().await.unwrap();
-    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Removed]);
+    assert_eq!(outcomes(&fixture.undo().await.unwrap()), [Undone::Removed]);
 }
 
 /// A local file system that runs a hook before each `open` and `write`.
@@ -150,11 +151,14 @@ async fn the_pre_image_is_stored_before_the_write_and_a_write_that_failed_is_pas
         false => Ok(()),
     });
     let workspace = site.workspace().file_system(fs);
-    let desk = Desk::after(site, workspace, vec![write("file", "new"), write("file", "newer")]).await;
-    assert_eq!(desk.results().await.iter().map(|r| r.status).collect::<Vec<_>>(), [ToolStatus::Ok, ToolStatus::Error]);
-    let events = desk.session.events().await.unwrap();
+    let fixture = Fixture::after(site, workspace, vec![write("file", "new"), write("file", "newer")]).await;
+    assert_eq!(
+        fixture.results().await.iter().map(|r| r.status).collect::<Vec<_>>(),
+        [ToolStatus::Ok, ToolStatus::Error]
+    );
+    let events = fixture.session.events().await.unwrap();
     assert_eq!(events.iter().filter(|event| event.kind() == "workspace.pre_image").count(), 2);
-    assert!(desk.undo().await.unwrap().is_complete() && desk.text("file") == "old");
+    assert!(fixture.undo().await.unwrap().is_complete() && fixture.text("file") == "old");
 }
 
 #[tokio::test]
@@ -167,18 +171,18 @@ async fn a_file_that_changes_during_a_call_is_left_alone() {
         }
         Ok(())
     });
-    let desk = Desk::on(site, |site| builder(site.workspace().file_system(fs))).await;
-    desk.fails("edit", edits("file", &[("old", "new")]), "changed during the call").await;
-    assert_eq!(desk.text("file"), "mine");
+    let fixture = Fixture::on(site, |site| builder(site.workspace().file_system(fs))).await;
+    fixture.fails("edit", edits("file", &[("old", "new")]), "changed during the call").await;
+    assert_eq!(fixture.text("file"), "mine");
 }
 
 #[tokio::test]
 async fn an_undo_that_is_cut_short_is_finished_by_the_next() {
-    let desk = after(&[("a", "old"), ("b", "old")], vec![write("a", "new"), write("b", "new")]).await;
+    let fixture = after(&[("a", "old"), ("b", "old")], vec![write("a", "new"), write("b", "new")]).await;
     let killed = keelwork::Cancellation::new();
     let dropped = Arc::new(std::sync::Barrier::new(2));
     let (kill, held) = (killed.clone(), dropped.clone());
-    let fs = hooked(&desk, move |_, path| {
+    let fs = hooked(&fixture, move |_, path| {
         if path == "b" {
             kill.cancel(keelwork::CancelReason::Shutdown);
             // A read that ended at once would let the undo go on within the same poll.
@@ -186,36 +190,36 @@ async fn an_undo_that_is_cut_short_is_finished_by_the_next() {
         }
         Ok(())
     });
-    assert!(killed.guard(undo(&**desk.agent.steps().sessions(), desk.session.key(), fs)).await.is_err());
+    assert!(killed.guard(undo(&**fixture.agent.steps().sessions(), fixture.session.key(), fs)).await.is_err());
     dropped.wait();
-    assert_eq!(outcomes(&desk.undo().await.unwrap()), [Undone::Unchanged, Undone::Restored]);
-    assert_eq!([desk.text("a"), desk.text("b")], ["old", "old"]);
+    assert_eq!(outcomes(&fixture.undo().await.unwrap()), [Undone::Unchanged, Undone::Restored]);
+    assert_eq!([fixture.text("a"), fixture.text("b")], ["old", "old"]);
 }
 
 #[tokio::test]
 async fn an_earlier_turn_is_undone_by_its_number_and_the_model_is_told() {
     let turns = vec![vec![write("a", "new"), write("b", "new")], vec![write("b", "newer")], vec![], vec![]];
-    let (desk, model) = Desk::scripted(Site::with(&[("a", "old"), ("b", "old")]), turns).await;
+    let (fixture, model) = Fixture::scripted(Site::with(&[("a", "old"), ("b", "old")]), turns).await;
     for _ in 0..3 {
-        desk.next_turn().await;
+        fixture.next_turn().await;
     }
-    let sessions = desk.agent.steps().sessions();
+    let sessions = fixture.agent.steps().sessions();
     let back = |turn| {
         undo_turn(
             &**sessions,
-            desk.session.key(),
-            Arc::new(LocalFileSystem::new(&desk.root).unwrap()),
+            fixture.session.key(),
+            Arc::new(LocalFileSystem::new(&fixture.root).unwrap()),
             TurnNumber(turn),
         )
     };
-    assert_eq!(desk.undo().await.unwrap().earlier_turn, Some(TurnNumber(2)));
+    assert_eq!(fixture.undo().await.unwrap().earlier_turn, Some(TurnNumber(2)));
     assert_eq!(back(4).await.unwrap_err().code(), "undo.no_turn");
     assert_eq!(outcomes(&back(1).await.unwrap()), [Undone::Restored, Undone::Refused]);
     assert_eq!(outcomes(&back(2).await.unwrap()), [Undone::Restored]);
     assert_eq!(outcomes(&back(1).await.unwrap()), [Undone::Unchanged, Undone::Restored]);
-    assert_eq!([desk.text("a"), desk.text("b")], ["old", "old"]);
+    assert_eq!([fixture.text("a"), fixture.text("b")], ["old", "old"]);
 
-    desk.next_turn().await;
+    fixture.next_turn().await;
     let told: String =
         model.requests().last().unwrap().messages.iter().map(|it| it.parts().text().to_string()).collect();
     assert_has(
@@ -237,7 +241,10 @@ async fn a_record_as_the_first_release_stored_it_is_undone() {
             let event = event.clone();
             async move { Ok(call.record(event).await.map(|()| "Stored")?) }
         });
-    let desk = Desk::on(site, |site| builder(site.workspace()).tool(replay)).await;
-    desk.ok("replay", json!({})).await;
-    assert_eq!((outcomes(&desk.undo().await.unwrap()), desk.text("file")), (vec![Undone::Restored], "old".into()));
+    let fixture = Fixture::on(site, |site| builder(site.workspace()).tool(replay)).await;
+    fixture.ok("replay", json!({})).await;
+    assert_eq!(
+        (outcomes(&fixture.undo().await.unwrap()), fixture.text("file")),
+        (vec![Undone::Restored], "old".into())
+    );
 }

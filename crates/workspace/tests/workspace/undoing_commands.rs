@@ -2,7 +2,7 @@
 
 use keelwork_workspace::{Gap, UndoReport};
 
-use crate::desk::{Desk, KEY, bash, builder, write};
+use crate::fixture::{Fixture, KEY, bash, builder, write};
 use crate::site::{Site, assert_has};
 
 /// Every path with its type, mode and target, and each file's checksum.
@@ -14,9 +14,10 @@ fn gaps(report: &UndoReport) -> Vec<(Option<&str>, Gap)> {
 
 #[tokio::test]
 async fn whatever_a_command_did_to_files_links_modes_and_folders_is_taken_back() {
-    let desk = Desk::with(&[("a.csv", "a"), ("b.csv", "b"), ("src/deep/c", "c"), ("run", "r"), ("locked", "l")]).await;
-    desk.host("chmod 750 run; chmod 444 locked; ln -s a.csv link; mkdir empty; ln src/deep/c twin");
-    let before = desk.host(DESCRIBE);
+    let fixture =
+        Fixture::with(&[("a.csv", "a"), ("b.csv", "b"), ("src/deep/c", "c"), ("run", "r"), ("locked", "l")]).await;
+    fixture.host("chmod 750 run; chmod 444 locked; ln -s a.csv link; mkdir empty; ln src/deep/c twin");
+    let before = fixture.host(DESCRIBE);
     for command in [
         "rm -f *.csv run link",
         "printf x >a.csv; : >b.csv; mkdir -p new/deep; echo >new/deep/file",
@@ -27,31 +28,31 @@ async fn whatever_a_command_did_to_files_links_modes_and_folders_is_taken_back()
         "printf b >a.csv; touch -r b.csv a.csv",
         "echo '*.csv' >.gitignore; echo x >a.csv; rm b.csv",
     ] {
-        desk.bash(command).await;
-        assert_ne!(desk.host(DESCRIBE), before, "{command}");
-        let report = desk.undo().await.unwrap();
+        fixture.bash(command).await;
+        assert_ne!(fixture.host(DESCRIBE), before, "{command}");
+        let report = fixture.undo().await.unwrap();
         assert!(report.is_complete(), "{command}: {report:?}");
-        assert_eq!(desk.host(DESCRIBE), before, "{command}");
+        assert_eq!(fixture.host(DESCRIBE), before, "{command}");
     }
 }
 
 #[tokio::test]
 async fn writes_and_commands_of_one_turn_are_taken_back_together() {
     let steps = vec![bash("echo one >>file"), write("file", "two"), bash("mv file moved"), write("file", "three")];
-    let (desk, _) = Desk::scripted(Site::with(&[("file", "old")]), vec![steps]).await;
-    desk.next_turn().await;
-    assert!(desk.undo().await.unwrap().is_complete());
-    assert_eq!((desk.names(""), desk.text("file")), (vec!["file".into()], "old".into()));
+    let (fixture, _) = Fixture::scripted(Site::with(&[("file", "old")]), vec![steps]).await;
+    fixture.next_turn().await;
+    assert!(fixture.undo().await.unwrap().is_complete());
+    assert_eq!((fixture.names(""), fixture.text("file")), (vec!["file".into()], "old".into()));
 }
 
 #[tokio::test]
 async fn what_the_user_did_between_commands_is_what_comes_back() {
-    let desk = Desk::with(&[("file", "first"), ("other", "first")]).await;
-    desk.bash("true").await;
-    desk.host("printf later >file; printf later >other; mkdir -p new/deep; printf later >new/deep/file");
-    desk.bash("rm file new/deep/file").await;
-    assert_eq!(desk.undo().await.unwrap().files.len(), 2);
-    assert_eq!(["file", "other", "new/deep/file"].map(|name| desk.text(name)), ["later"; 3]);
+    let fixture = Fixture::with(&[("file", "first"), ("other", "first")]).await;
+    fixture.bash("true").await;
+    fixture.host("printf later >file; printf later >other; mkdir -p new/deep; printf later >new/deep/file");
+    fixture.bash("rm file new/deep/file").await;
+    assert_eq!(fixture.undo().await.unwrap().files.len(), 2);
+    assert_eq!(["file", "other", "new/deep/file"].map(|name| fixture.text(name)), ["later"; 3]);
 }
 
 #[tokio::test]
@@ -76,11 +77,11 @@ async fn a_later_process_takes_over_the_copy_and_a_damaged_one_is_made_again() {
 #[tokio::test]
 async fn what_is_not_covered_is_named_and_never_removed() {
     let files = [(".gitignore", "*.log\nout/\n"), ("a.log", "a"), ("b.log", "b"), ("out/made", "m"), ("keyed", KEY)];
-    let desk = Desk::with(&files).await;
+    let fixture = Fixture::with(&files).await;
     // A file's clock ticks only every few milliseconds.
-    desk.host("truncate -s 17M large; sleep 0.05");
-    desk.bash("rm a.log keyed; mv b.log b.txt; mv out/made .; echo >>large; echo >new.log").await;
-    let report = desk.undo().await.unwrap();
+    fixture.host("truncate -s 17M large; sleep 0.05");
+    fixture.bash("rm a.log keyed; mv b.log b.txt; mv out/made .; echo >>large; echo >new.log").await;
+    let report = fixture.undo().await.unwrap();
     let expected = [
         ("a.log", Gap::Ignored),
         ("b.log", Gap::Ignored),
@@ -90,48 +91,48 @@ async fn what_is_not_covered_is_named_and_never_removed() {
         ("made", Gap::MovedIn),
     ];
     assert_eq!(gaps(&report), expected.map(|(path, gap)| (Some(path), gap)));
-    assert!(!report.is_complete() && desk.has("b.txt") && desk.has("made"));
-    desk.host(&format!("! grep -r {KEY} ~/.keelwork"));
+    assert!(!report.is_complete() && fixture.has("b.txt") && fixture.has("made"));
+    fixture.host(&format!("! grep -r {KEY} ~/.keelwork"));
 }
 
 #[tokio::test]
 async fn files_that_a_removed_gitignore_uncovers_are_not_taken_for_new_ones() {
-    let desk = Desk::with(&[(".gitignore", "data/\n"), ("data/kept", "kept")]).await;
-    desk.bash("rm .gitignore").await;
-    assert!(desk.undo().await.unwrap().is_complete());
-    assert_eq!([desk.text(".gitignore"), desk.text("data/kept")], ["data/\n", "kept"]);
+    let fixture = Fixture::with(&[(".gitignore", "data/\n"), ("data/kept", "kept")]).await;
+    fixture.bash("rm .gitignore").await;
+    assert!(fixture.undo().await.unwrap().is_complete());
+    assert_eq!([fixture.text(".gitignore"), fixture.text("data/kept")], ["data/\n", "kept"]);
 
-    desk.bash("rm .gitignore").await;
-    desk.bash("rm data/kept").await;
-    assert!(desk.undo().await.unwrap().is_complete() && desk.has("data/kept"));
+    fixture.bash("rm .gitignore").await;
+    fixture.bash("rm data/kept").await;
+    assert!(fixture.undo().await.unwrap().is_complete() && fixture.has("data/kept"));
 }
 
 #[tokio::test]
 async fn a_command_that_could_not_be_recorded_runs_and_undo_says_so() {
     let site = Site::with(&[("../outside/file", "")]);
-    let desk =
-        Desk::on(site, |site| builder(site.workspace().sandbox(false).home(site.outside.join("file/home")))).await;
-    assert_has(&desk.bash("echo >made").await, "[Undo does not cover this command");
-    assert_eq!(gaps(&desk.undo().await.unwrap()), [(None, Gap::NotRecorded)]);
+    let fixture =
+        Fixture::on(site, |site| builder(site.workspace().sandbox(false).home(site.outside.join("file/home")))).await;
+    assert_has(&fixture.bash("echo >made").await, "[Undo does not cover this command");
+    assert_eq!(gaps(&fixture.undo().await.unwrap()), [(None, Gap::NotRecorded)]);
 }
 
 #[tokio::test]
 async fn more_changes_than_the_kernel_queues_are_all_found() {
-    let desk = Desk::with(&[("a", ""), ("b", ""), ("last", "old")]).await;
-    desk.bash("for _ in {1..10000}; do echo >>a; echo >>b; done; rm last").await;
-    assert!(desk.undo().await.unwrap().is_complete());
-    assert_eq!(["a", "b", "last"].map(|name| desk.text(name)), ["", "", "old"]);
+    let fixture = Fixture::with(&[("a", ""), ("b", ""), ("last", "old")]).await;
+    fixture.bash("for _ in {1..10000}; do echo >>a; echo >>b; done; rm last").await;
+    assert!(fixture.undo().await.unwrap().is_complete());
+    assert_eq!(["a", "b", "last"].map(|name| fixture.text(name)), ["", "", "old"]);
 }
 
 #[tokio::test]
 async fn a_loss_inside_an_ignored_folder_is_reported_unless_tools_generate_that_folder() {
     let files = ["data/raw/a", "data/raw/b", "data/old/c", "target/made"].map(|path| (path, "old"));
-    let desk = Desk::with(&[&files[..], &[(".gitignore", "data\ntarget\n")]].concat()).await;
-    desk.bash("echo new >target/made; echo new >data/raw/new").await;
-    assert!(desk.undo().await.unwrap().is_complete());
-    desk.bash("echo new >data/raw/a; rm data/old/c; rmdir data/old").await;
+    let fixture = Fixture::with(&[&files[..], &[(".gitignore", "data\ntarget\n")]].concat()).await;
+    fixture.bash("echo new >target/made; echo new >data/raw/new").await;
+    assert!(fixture.undo().await.unwrap().is_complete());
+    fixture.bash("echo new >data/raw/a; rm data/old/c; rmdir data/old").await;
     assert_eq!(
-        gaps(&desk.undo().await.unwrap()),
+        gaps(&fixture.undo().await.unwrap()),
         [(Some("data/old"), Gap::Ignored), (Some("data/raw/a"), Gap::Ignored)]
     );
 }
@@ -143,14 +144,14 @@ async fn undo_never_destroys_all_that_is_left_of_a_file_that_it_cannot_restore()
         (vec![bash("mv a.log notes")], "notes"),
     ] {
         let site = Site::with(&[(".gitignore", "*.log\n"), ("a.log", "irreplaceable"), ("notes", "old")]);
-        let (desk, _) = Desk::scripted(site, vec![steps]).await;
-        desk.next_turn().await;
-        let report = desk.undo().await.unwrap();
+        let (fixture, _) = Fixture::scripted(site, vec![steps]).await;
+        fixture.next_turn().await;
+        let report = fixture.undo().await.unwrap();
         let [(Some("a.log"), Gap::Ignored), (Some(folder), Gap::SetAside)] = gaps(&report)[..] else {
             panic!("{report:?}");
         };
-        assert_eq!([desk.text(format!("{folder}/{holder}")), desk.text("notes")], ["irreplaceable", "old"]);
-        desk.undo().await.unwrap();
-        assert_eq!(desk.names(""), [".gitignore", folder, "notes"]);
+        assert_eq!([fixture.text(format!("{folder}/{holder}")), fixture.text("notes")], ["irreplaceable", "old"]);
+        fixture.undo().await.unwrap();
+        assert_eq!(fixture.names(""), [".gitignore", folder, "notes"]);
     }
 }

@@ -4,7 +4,7 @@ use keelwork_conformance::Step;
 use keelwork_workspace::{CommandReport, shell::Exit};
 use serde_json::json;
 
-use crate::desk::{Desk, builder, edits, write};
+use crate::fixture::{Fixture, builder, edits, write};
 use crate::site::{Site, assert_has};
 
 const SOURCE: &str = "def mean(values: list[float]) -> float:\n    return sum(values) / (len(values) + 1)\n";
@@ -24,28 +24,28 @@ async fn a_model_mends_a_failing_test_and_undo_restores_the_repository() {
         test,
     ];
     let workspace = site.workspace();
-    let desk = Desk::after(site, workspace, steps).await;
+    let fixture = Fixture::after(site, workspace, steps).await;
 
-    let [found, read, failing, _, _, passing] = &desk.results().await[..] else { panic!("six calls were made") };
+    let [found, read, failing, _, _, passing] = &fixture.results().await[..] else { panic!("six calls were made") };
     assert_has(&found.parts.text(), "stats.py:1:def mean");
     assert_eq!(read.parts.text(), SOURCE);
     assert_has(&failing.parts.text(), "AssertionError: 2.0 != 3");
     assert_eq!([failing, passing].map(|run| CommandReport::of(run).unwrap().exit), [Exit::Code(1), Exit::Code(0)]);
-    assert_eq!(desk.host("git status --short"), " M stats.py\n?? docs/\n");
+    assert_eq!(fixture.host("git status --short"), " M stats.py\n?? docs/\n");
 
-    assert!(desk.undo().await.unwrap().is_complete());
-    assert_eq!(desk.host("git status --short"), "");
-    assert_eq!(desk.names(""), [".git", "stats.py", "test_stats.py"]);
+    assert!(fixture.undo().await.unwrap().is_complete());
+    assert_eq!(fixture.host("git status --short"), "");
+    assert_eq!(fixture.names(""), [".git", "stats.py", "test_stats.py"]);
 }
 
 #[tokio::test]
 async fn the_shell_is_sandboxed_by_default_and_never_falls_back() {
-    let desk = Desk::on(Site::new(), |site| builder(site.workspace())).await;
-    assert_has(&desk.ok("bash", json!({"command": "cd ../outside"})).await, "No such file");
+    let fixture = Fixture::on(Site::new(), |site| builder(site.workspace())).await;
+    assert_has(&fixture.ok("bash", json!({"command": "cd ../outside"})).await, "No such file");
 
-    let desk = Desk::on(Site::new(), |site| builder(site.workspace_with(&[("PATH", "/nowhere")]))).await;
-    desk.fails("bash", json!({"command": ": >ran"}), "Install the package bubblewrap").await;
-    assert!(desk.names("").is_empty());
+    let fixture = Fixture::on(Site::new(), |site| builder(site.workspace_with(&[("PATH", "/nowhere")]))).await;
+    fixture.fails("bash", json!({"command": ": >ran"}), "Install the package bubblewrap").await;
+    assert!(fixture.names("").is_empty());
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use keelwork_workspace::Mount;
 
 use super::{fails, refuses, works};
-use crate::desk::{Desk, builder};
+use crate::fixture::{Fixture, builder};
 use crate::hiding::{CREDENTIALS, LOOK_ALIKES};
 use crate::site::{Site, assert_has};
 
@@ -17,12 +17,12 @@ async fn no_command_reads_a_well_known_credential() {
     let site = Site::with(&[&CREDENTIALS[..], &LOOK_ALIKES, &[("settings/dev", "s3cr3t")]].concat());
     site.host("git init -q");
     site.link("linked/.env", "../settings/dev");
-    let desk = Desk::on(site, |site| builder(site.workspace())).await;
-    assert_eq!(desk.bash("grep -R s3cr3t .; grep -Rl harmless . | wc -l").await, "7\n");
-    assert_eq!(desk.bash("git remote get-url origin").await, "https://example.invalid/a.git\n");
-    assert_has(&desk.bash("cat .env").await, "# This file is hidden from the agent");
-    assert_has(&desk.bash("cat .ssh/config").await, "[`.ssh` is hidden");
-    assert_eq!(works(&desk.workspace().show(".env"), "cat .env").await, "TOKEN=s3cr3t");
+    let fixture = Fixture::on(site, |site| builder(site.workspace())).await;
+    assert_eq!(fixture.bash("grep -R s3cr3t .; grep -Rl harmless . | wc -l").await, "7\n");
+    assert_eq!(fixture.bash("git remote get-url origin").await, "https://example.invalid/a.git\n");
+    assert_has(&fixture.bash("cat .env").await, "# This file is hidden from the agent");
+    assert_has(&fixture.bash("cat .ssh/config").await, "[`.ssh` is hidden");
+    assert_eq!(works(&fixture.workspace().show(".env"), "cat .env").await, "TOKEN=s3cr3t");
 }
 
 #[tokio::test]

@@ -10,13 +10,13 @@ use std::sync::{Arc, Weak};
 use super::layout::{Layer, Layout};
 
 /// The guarded paths of one command.
-pub(super) struct Anchors {
+pub(super) struct GuardedPaths {
     /// Each with the device and inode that it had at the start.
     paths: Vec<(PathBuf, Option<(u64, u64)>)>,
     running: Weak<()>,
 }
 
-impl Anchors {
+impl GuardedPaths {
     /// They matter until `running` is dropped.
     pub(super) fn of(layout: &Layout, running: &Arc<()>) -> Self {
         let guards = layout.layers.iter().filter(|(_, layer)| {

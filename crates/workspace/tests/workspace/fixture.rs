@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use crate::site::{Site, assert_has};
 
-/// A secret that every desk's agent knows.
+/// A secret that every fixture's agent knows.
 pub(crate) const KEY: &str = "sk-QZJXWVKQZJXWVKQZJXWVK";
 
-pub(crate) struct Desk {
+pub(crate) struct Fixture {
     site: Site,
     pub(crate) agent: Agent,
     pub(crate) session: Session,
@@ -39,8 +39,8 @@ pub(crate) fn edits(path: &str, pairs: &[(&str, &str)]) -> Value {
     json!({"path": path, "edits": pairs.iter().map(|(old, new)| json!({"old": old, "new": new})).collect::<Vec<_>>()})
 }
 
-impl Desk {
-    /// A desk on `files`, with no sandbox.
+impl Fixture {
+    /// A fixture on `files`, with no sandbox.
     pub(crate) async fn with(files: &[(&str, &str)]) -> Self {
         Self::on(Site::with(files), |site| builder(site.workspace().sandbox(false))).await
     }
@@ -50,12 +50,13 @@ impl Desk {
         Self { session: agent.session("user", "work").await.unwrap(), agent, site }
     }
 
-    /// A desk on which a model has taken `steps`, in one turn.
+    /// A fixture on which a model has taken `steps`, in one turn.
     pub(crate) async fn after(site: Site, workspace: Workspace, steps: Vec<Step>) -> Self {
         let model = ScriptedModel::new(steps.into_iter().chain([Step::text("Done")]));
-        let desk = Self::on(site, |_| builder(workspace).plugin(keelwork::turn::LoopPlugin::new()).plugin(model)).await;
-        assert_eq!(desk.session.turn("Go").await.unwrap().status, TurnStatus::Completed);
-        desk
+        let fixture =
+            Self::on(site, |_| builder(workspace).plugin(keelwork::turn::LoopPlugin::new()).plugin(model)).await;
+        assert_eq!(fixture.session.turn("Go").await.unwrap().status, TurnStatus::Completed);
+        fixture
     }
 
     pub(crate) async fn call(&self, tool: &str, arguments: Value) -> ToolResult {
@@ -90,7 +91,7 @@ impl Desk {
         self.ok("bash", json!({"command": command})).await
     }
 
-    /// A desk on `site` whose model takes each list of steps in a turn of its own. See [`Desk::next_turn`].
+    /// A fixture on `site` whose model takes each list of steps in a turn of its own. See [`Fixture::next_turn`].
     pub(crate) async fn scripted(site: Site, turns: Vec<Vec<Step>>) -> (Self, ScriptedModel) {
         let model =
             ScriptedModel::new(turns.into_iter().flat_map(|steps| steps.into_iter().chain([Step::text("Done")])));
@@ -110,7 +111,7 @@ impl Desk {
     }
 }
 
-impl Deref for Desk {
+impl Deref for Fixture {
     type Target = Site;
 
     fn deref(&self) -> &Site {

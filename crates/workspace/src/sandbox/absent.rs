@@ -22,14 +22,14 @@ pub(super) fn is_empty(fs: &LocalFileSystem) -> bool {
 }
 
 /// The protected paths that did not exist when a command began. Dropping it renames those that exist now.
-pub(super) struct Vacancies {
+pub(super) struct AbsentPaths {
     fs: Arc<LocalFileSystem>,
     pub(super) paths: Vec<WorkspacePath>,
     /// Takes a sentence for the model about each.
     pub(super) notes: Option<mpsc::Sender<String>>,
 }
 
-impl Vacancies {
+impl AbsentPaths {
     pub(super) fn new(fs: Arc<LocalFileSystem>) -> Self {
         Self { fs, paths: Vec::new(), notes: None }
     }
@@ -42,7 +42,7 @@ impl Vacancies {
     }
 }
 
-impl Drop for Vacancies {
+impl Drop for AbsentPaths {
     fn drop(&mut self) {
         for path in self.paths.iter().filter_map(|path| self.intruder(path)) {
             let mut name = path.as_path().file_name().unwrap_or_default().to_owned();
