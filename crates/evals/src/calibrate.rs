@@ -54,14 +54,15 @@ impl Run {
             let message = format!("the run has no grader `{grader}`; {}", advice(grader, names.iter().copied()));
             return Err(Error::new("input.unknown_grader", message));
         }
-        let (file, alone) = (labels.as_ref().to_owned(), self.manifest.candidates.len() == 1);
+        let file = labels.as_ref().to_owned();
+        let alone = self.manifest.candidates.len() == 1;
         let shown = file.display().to_string();
         let labels = crate::blocking(move || Labels::read(&file)).await?;
         let known: BTreeSet<_> = self.trials.iter().flat_map(|trial| Labels::subjects(trial, alone)).collect();
         // One file may hold the labels of several runs, by the ids of their trials.
         let strays = labels.0.iter().filter(|(it, _)| matches!(it, Subject::Slot { .. }) && !known.contains(it));
-        if let Some(place) = strays.map(|(_, label)| &label.place).min_by_key(|place| place.line) {
-            let message = format!("{place}: the run has no such trial; check `task`, `candidate` and `repetition`");
+        if let Some(location) = strays.map(|(_, label)| &label.location).min_by_key(|location| location.line) {
+            let message = format!("{location}: the run has no such trial; check `task`, `candidate` and `repetition`");
             return Err(Error::new("input.invalid_labels", message));
         }
         let label = |trial: &Trial| labels.of(trial, alone).map(|label| label.passed);

@@ -41,7 +41,6 @@ pub struct Comparison {
 /// What a comparison shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Conclusion {
     /// The interval is above 0, and the sign test agrees at 5%.
     Better,
@@ -119,9 +118,11 @@ impl Comparison {
     ///
     /// `input.unknown_candidate` if a run has none of that name.
     pub fn new(baseline: (&Run, &str), candidate: (&Run, &str)) -> Result<Self> {
-        let (before, after) = (side(baseline)?, side(candidate)?);
+        let before = side(baseline)?;
+        let after = side(candidate)?;
         let mut others: HashMap<_, _> = after.iter().map(|(task, tally)| (&task.id, (*task, *tally))).collect();
-        let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
+        let mut pairs = Vec::new();
+        let mut unpaired = Vec::new();
         for (old, baseline) in before {
             let reason = match others.remove(&old.id) {
                 None => Mismatch::Removed,
@@ -141,7 +142,8 @@ impl Comparison {
 
         let differences: Vec<_> = pairs.iter().map(Pair::difference).collect();
         let [better, worse] = [1.0, -1.0].map(|sign| differences.iter().filter(|it| **it * sign > 0.0).count());
-        let (difference, p_value) = (stats::difference(&differences), stats::sign_test(better, worse));
+        let difference = stats::difference(&differences);
+        let p_value = stats::sign_test(better, worse);
         let conclusion = match difference.filter(|_| p_value < 0.05) {
             Some(difference) if difference.low > 0.0 && better > worse => Conclusion::Better,
             Some(difference) if difference.high < 0.0 && worse > better => Conclusion::Worse,
@@ -168,7 +170,9 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(Estimate { value, low, high }) = self.difference else { return f.write_str("No task is paired.") };
         let [value, low, high] = [value, low, high].map(|share| share * 100.0);
-        let (better, worse, tasks) = (self.better, self.worse, self.pairs.len());
+        let better = self.better;
+        let worse = self.worse;
+        let tasks = self.pairs.len();
         let p = if self.p_value < 0.001 { "p < 0.001".into() } else { format!("p = {:.3}", self.p_value) };
         write!(f, "{value:+.1} points (95% interval {low:+.1} to {high:+.1}); ")?;
         write!(f, "better on {better} and worse on {worse} of {tasks} tasks (sign test, {p}). ")?;
@@ -182,7 +186,8 @@ impl fmt::Display for Comparison {
 
 fn side<'a>((run, name): (&'a Run, &str)) -> Result<Vec<(&'a TaskRecord, Tally)>> {
     if !run.candidates().contains(&name) {
-        let (folder, advice) = (run.folder.display(), advice(name, run.candidates()));
+        let folder = run.folder.display();
+        let advice = advice(name, run.candidates());
         return Err(Error::new("input.unknown_candidate", format!("{folder} has no candidate `{name}`; {advice}")));
     }
     let verdict = |trial: &Trial| trial.passed.filter(|_| trial.candidate == name);

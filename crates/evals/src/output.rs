@@ -38,7 +38,6 @@ pub struct Output {
 /// One entry of a transcript.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Step {
     /// A model replied.
     Model(ModelStep),
@@ -100,20 +99,32 @@ impl ToolStep {
 impl Output {
     /// A completed turn.
     pub fn new(reply: impl Into<String>) -> Self {
-        let (detail, steps, retrieved, usage, cost_usd, latency_ms) = Default::default();
-        let (reply, status) = (reply.into(), TurnStatus::Completed);
-        Self { reply, status, detail, steps, retrieved, usage, cost_usd, latency_ms }
+        Self {
+            reply: reply.into(),
+            status: TurnStatus::Completed,
+            detail: None,
+            steps: Vec::new(),
+            retrieved: Default::default(),
+            usage: None,
+            cost_usd: None,
+            latency_ms: None,
+        }
     }
 
     /// The output of an agent's turn, given the stored events of its session.
     pub fn of_turn(outcome: &Outcome, events: &[Event]) -> Self {
-        let (mut steps, mut open) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
+        let mut open = Vec::new();
         for event in events.iter().filter(|event| event.turn == Some(outcome.turn)) {
             match &event.body {
                 EventBody::AssistantMessage(message) => {
-                    let (usage, cost_usd, at) = (message.usage, message.cost_usd, event.at);
                     let said = ModelStep::new(&*message.model, message.parts.text());
-                    steps.push(Step::Model(ModelStep { usage, cost_usd, at, ..said }));
+                    steps.push(Step::Model(ModelStep {
+                        usage: message.usage,
+                        cost_usd: message.cost_usd,
+                        at: event.at,
+                        ..said
+                    }));
                     open.clear();
                     for call in message.parts.calls() {
                         open.push((&call.id, steps.len()));
@@ -124,7 +135,8 @@ impl Output {
                 EventBody::ToolResult(result) => {
                     let index = open.iter().find(|(id, _)| **id == result.call).map(|(_, index)| *index);
                     if let Some(Step::Tool(step)) = index.and_then(|index| steps.get_mut(index)) {
-                        (step.status, step.result) = (Some(result.status), result.parts.text().into_owned());
+                        step.status = Some(result.status);
+                        step.result = result.parts.text().into_owned();
                         step.at = event.at;
                     }
                 }
@@ -134,7 +146,9 @@ impl Output {
         let waiting = outcome.approvals.first().map(|approval| format!("`{}` waits for approval", approval.tool));
         let limit = outcome.limit.map(|limit| format!("it reached the limit `{limit}`"));
         let detail = outcome.error.as_ref().map(ToString::to_string).or(limit).or(waiting);
-        let (status, usage, cost_usd) = (outcome.status, outcome.usage, outcome.cost_usd);
+        let status = outcome.status;
+        let usage = outcome.usage;
+        let cost_usd = outcome.cost_usd;
         Self { status, detail, steps, usage, cost_usd, ..Self::new(&outcome.reply) }
     }
 

@@ -51,7 +51,7 @@ pub(crate) struct Call<'a> {
     pub(crate) cancellation: Cancellation,
 }
 
-pub(crate) struct Ran {
+pub(crate) struct Finished {
     pub(crate) exit: Exit,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
@@ -70,8 +70,9 @@ impl CommandSpec {
         missing.or_else(|| self.command.trim().is_empty().then(|| "`command` is empty; write one".into()))
     }
 
-    pub(crate) async fn run(&self, call: Call<'_>) -> Result<Ran> {
-        let (suite, mounts) = (call.suite.to_owned(), self.mounts.clone());
+    pub(crate) async fn run(&self, call: Call<'_>) -> Result<Finished> {
+        let suite = call.suite.to_owned();
+        let mounts = self.mounts.clone();
         let (suite, mounts) = crate::blocking(move || {
             let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
             Ok((real(suite.clone()), mounts.iter().map(|path| real(suite.join(path))).collect::<Vec<_>>()))
@@ -85,7 +86,8 @@ impl CommandSpec {
             if self.sandbox { Box::new(SandboxedBash::new(&workspace)) } else { Box::new(LocalBash::new(&workspace)) };
 
         // The shell has one stream for both, so standard error is held back and follows a marker.
-        let (marker, repetition) = (Unique::random().to_string(), call.repetition);
+        let marker = Unique::random().to_string();
+        let repetition = call.repetition;
         let [suite, task, script] = [&*suite.to_string_lossy(), call.task, self.command.as_str()].map(quoted);
         let mut command = Command::new(format!(
             "export SUITE={suite} TASK={task} REPETITION={repetition}; log=$(mktemp) || exit 126\n\
@@ -93,7 +95,9 @@ impl CommandSpec {
              printf {marker}; tail -c {STDERR_BYTES} \"$log\"; rm -f \"$log\"; exit $status"
         ));
         // The suite's timeout fires the signal.
-        (command.stdin, command.cancellation, command.timeout) = (call.stdin, call.cancellation, Duration::MAX);
+        command.stdin = call.stdin;
+        command.cancellation = call.cancellation;
+        command.timeout = Duration::MAX;
 
         let mut printed = Vec::new();
         let mut keep = |bytes: &[u8]| {
@@ -113,7 +117,7 @@ impl CommandSpec {
         })?;
         let printed = redact(&self.secrets(), String::from_utf8_lossy(&printed).into_owned());
         let (stdout, stderr) = printed.rsplit_once(&marker).unwrap_or((printed.as_str(), ""));
-        Ok(Ran { exit, stdout: stdout.trim_end().to_owned(), stderr: stderr.trim().to_owned() })
+        Ok(Finished { exit, stdout: stdout.trim_end().to_owned(), stderr: stderr.trim().to_owned() })
     }
 
     fn secrets(&self) -> Vec<Arc<dyn SecretSource>> {
@@ -126,14 +130,15 @@ impl CommandSpec {
     }
 }
 
-impl Ran {
+impl Finished {
     /// How it ended, with the end of its standard error.
     pub(crate) fn ending(&self) -> String {
         let how = match self.exit {
             Exit::Code(status) => format!("the command exited with status {status}"),
             Exit::OutOfMemory => "the command used too much memory".into(),
             Exit::TooManyProcesses => "the command started too many processes".into(),
-            _ => "the command was stopped".into(),
+            Exit::TmpFull => "the command filled its /tmp".into(),
+            Exit::TimedOut | Exit::Cancelled | Exit::Unprotected => "the command was stopped".into(),
         };
         if self.stderr.is_empty() { how } else { format!("{how}: {}", self.stderr) }
     }

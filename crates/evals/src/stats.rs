@@ -76,7 +76,8 @@ pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 /// repetitions all agree, and the number of trials, where they are independent.
 pub(crate) fn rate(tasks: impl IntoIterator<Item = Tally>) -> Option<Estimate> {
     let tasks: Vec<_> = tasks.into_iter().filter(|task| task.total > 0).collect();
-    let (value, count) = (mean(tasks.iter().map(|task| task.share()))?, tasks.len() as f64);
+    let value = mean(tasks.iter().map(|task| task.share()))?;
+    let count = tasks.len() as f64;
     // The number of trials, if every task has as many.
     let most = count * count / tasks.iter().map(|task| 1.0 / f64::from(task.total)).sum::<f64>();
     let spread = value * (1.0 - value);
@@ -96,7 +97,8 @@ pub(crate) fn rate(tasks: impl IntoIterator<Item = Tally>) -> Option<Estimate> {
 fn student(freedom: usize) -> f64 {
     const FIRST: [f64; 9] = [12.7062, 4.30265, 3.18245, 2.77645, 2.57058, 2.44691, 2.36462, 2.30600, 2.26216];
     FIRST.get(freedom - 1).copied().unwrap_or_else(|| {
-        let (n, [z3, z5, z7]) = (freedom as f64, [3, 5, 7].map(|power| Z.powi(power)));
+        let n = freedom as f64;
+        let [z3, z5, z7] = [3, 5, 7].map(|power| Z.powi(power));
         Z + (z3 + Z) / (4.0 * n)
             + (5.0 * z5 + 16.0 * z3 + 3.0 * Z) / (96.0 * n * n)
             + (3.0 * z7 + 19.0 * z5 + 17.0 * z3 - 15.0 * Z) / (384.0 * n * n * n)
@@ -113,7 +115,8 @@ pub(crate) fn at_k(tasks: &[Tally], k: u32) -> Option<(f64, f64)> {
 /// The mean of paired differences between -1 and 1, with Bonett and Price's interval: Wald's, after one pair is added
 /// at each extreme. So a few tasks that all agree do not give an interval of no width.
 pub(crate) fn difference(pairs: &[f64]) -> Option<Estimate> {
-    let (value, count) = (mean(pairs.iter().copied())?, pairs.len() as f64 + 2.0);
+    let value = mean(pairs.iter().copied())?;
+    let count = pairs.len() as f64 + 2.0;
     let centre = pairs.iter().sum::<f64>() / count;
     let variance = (pairs.iter().map(|pair| pair * pair).sum::<f64>() + 2.0) / count - centre * centre;
     let reach = Z * (variance / count).sqrt();
@@ -124,7 +127,8 @@ pub(crate) fn difference(pairs: &[f64]) -> Option<Estimate> {
 pub(crate) fn sign_test(better: usize, worse: usize) -> f64 {
     let count = (better + worse) as f64;
     // In logarithms, since 2^-n is too small for a float.
-    let (mut term, mut tail) = (-count * 2f64.ln(), 0.0);
+    let mut term = -count * 2f64.ln();
+    let mut tail = 0.0;
     for taken in 0..=better.min(worse) {
         tail += term.exp();
         term += ((count - taken as f64) / (taken as f64 + 1.0)).ln();

@@ -167,7 +167,8 @@ impl Run {
         let trials: Vec<_> = self.trials.iter().filter(own).collect();
         let outputs = || trials.iter().filter_map(|trial| trial.output.as_ref());
         let count = |is: &dyn Fn(&Trial) -> bool| trials.iter().filter(|trial| is(trial)).count();
-        let (repetitions, passes) = (self.manifest.repetitions, by_task(&|trial| trial.passed));
+        let repetitions = self.manifest.repetitions;
+        let passes = by_task(&|trial| trial.passed);
         let planned = self.manifest.tasks.len() * repetitions as usize;
 
         let gated = self.manifest.gates.iter().filter_map(|gate| gate.k());

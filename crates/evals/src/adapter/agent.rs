@@ -33,7 +33,8 @@ impl AgentAdapter {
     }
 
     async fn turn(&self, agent: &Agent, assignment: &Assignment) -> Result<Output> {
-        let (session, spec) = (agent.session("eval", SessionId::random().as_str()).await?, &self.spec);
+        let session = agent.session("eval", SessionId::random().as_str()).await?;
+        let spec = &self.spec;
         let request = spec.grants.iter().cloned().fold(session.turn(&assignment.input), TurnRequest::grant);
         let request = spec.model.iter().cloned().fold(request, TurnRequest::model);
         let request = spec.tools.iter().fold(request, TurnRequest::only_tools);
@@ -43,7 +44,8 @@ impl AgentAdapter {
         let request = spec.max_output_tokens.into_iter().fold(request, TurnRequest::max_output_tokens);
         let request = spec.max_cost_usd.into_iter().fold(request, TurnRequest::max_cost);
 
-        let (started, stream) = (Instant::now(), request.stream());
+        let started = Instant::now();
+        let stream = request.stream();
         let stop = stream.cancellation().clone();
         let relay = async {
             assignment.cancellation.cancelled().await;
@@ -57,7 +59,7 @@ impl AgentAdapter {
         let latency_ms = started.elapsed().as_millis().try_into().ok();
         // A turn that was stopped while it waited for its provider says nothing of the agent either.
         let retried = retried.filter(|_| outcome.status == TurnStatus::Cancelled);
-        match retried.as_ref().or(outcome.error.as_ref()).filter(|error| is_outage(error)) {
+        match retried.as_ref().or(outcome.error.as_ref()).filter(|error| is_environment_error(error)) {
             Some(error) => Err(error.clone()),
             None => Ok(Output { latency_ms, ..Output::of_turn(&outcome, &session.events().await?) }),
         }
@@ -78,7 +80,7 @@ async fn follow(mut stream: TurnStream) -> Result<(Outcome, Option<Error>)> {
 }
 
 /// Whether `error` tells of the provider, the store or the configuration, and not of how well the agent did.
-fn is_outage(error: &Error) -> bool {
+fn is_environment_error(error: &Error) -> bool {
     let earned = [ModelErrorKind::ContextOverflow, ModelErrorKind::Blocked].map(ModelErrorKind::code);
     let area = error.code().split('.').next().unwrap_or_default();
     ["model", "store", "config", "input", "budget"].contains(&area) && !earned.contains(&error.code())

@@ -46,14 +46,20 @@ impl Adapter for CommandAdapter {
         let Assignment { task, repetition, input, workspace, mut hidden, cancellation } = assignment;
         let others: Vec<_> = self.runs.iter().filter(|run| !hidden.contains(run)).cloned().collect();
         hidden.extend(others);
-        let (suite, stdin) = (&self.folder, input.into());
+        let suite = &self.folder;
+        let stdin = input.into();
         let call = Call { suite, workspace: &workspace, hidden: &hidden, task: &task, repetition, stdin, cancellation };
         let ran = self.spec.run(call).await?;
         let status = match ran.exit {
             Exit::Code(0) => return Ok(Output::new(ran.stdout)),
             Exit::Code(75 | 126 | 127) => return Err(Error::new("eval.command_failed", ran.ending())),
             Exit::Cancelled => TurnStatus::Cancelled,
-            _ => TurnStatus::Failed,
+            Exit::Code(_)
+            | Exit::TimedOut
+            | Exit::OutOfMemory
+            | Exit::TooManyProcesses
+            | Exit::TmpFull
+            | Exit::Unprotected => TurnStatus::Failed,
         };
         Ok(Output { status, detail: Some(ran.ending()), ..Output::new(ran.stdout) })
     }

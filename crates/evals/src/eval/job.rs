@@ -5,9 +5,10 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use keelwork_core::{CancelReason, Cancellation, Error, Result, Timestamp, Unique, catch_panic, event::TurnStatus};
 use tokio::time::{Instant, timeout};
 
-use super::bench::{Bench, Laid};
+use super::prepare::PreparedTask;
 use crate::grader::undecided;
 use crate::output::cut;
+use crate::run::context::RunContext;
 use crate::{Adapter, Assignment, Case, Grade, Grader, Grading, Output, Trial, blocking};
 
 /// How long work that was told to stop has to hand over what it did.
@@ -19,10 +20,10 @@ pub(super) enum Start {
 }
 
 pub(super) struct Job {
-    pub(super) bench: Arc<Bench>,
-    pub(super) task: Arc<Laid>,
+    pub(super) context: Arc<RunContext>,
+    pub(super) task: Arc<PreparedTask>,
     /// The types of grader whose stored verdict stands if nothing that it rests on has changed.
-    pub(super) kept: &'static [&'static str],
+    pub(super) reusable: &'static [&'static str],
 }
 
 impl Job {
@@ -40,33 +41,37 @@ impl Job {
         if trial.output.is_some() {
             trial = self.grade(trial).await?;
         }
-        trial.settle(&self.task.record);
+        trial.conclude(&self.task.record);
         Ok(Some(trial))
     }
 
     async fn execute(&self, candidate: String, adapter: &dyn Adapter, repetition: u32) -> Result<Option<Trial>> {
-        let (bench, laid) = (self.bench.clone(), self.task.clone());
+        let context = self.context.clone();
+        let prepared = self.task.clone();
         let (before, folder) = blocking(move || {
-            let tree = bench.shelf.overlay((*laid.seed).clone(), &laid.planned.task.files)?;
-            bench.unpack(&tree).map(|folder| (tree, folder))
+            let tree = context.store.overlay((*prepared.seed).clone(), &prepared.planned.task.files)?;
+            context.unpack(&tree).map(|folder| (tree, folder))
         })
         .await?;
-        let (task, signal) = (&self.task.record, Cancellation::new());
+        let task = &self.task.record;
+        let signal = Cancellation::new();
         let assignment = Assignment {
             task: task.id.clone(),
             repetition,
             input: task.input.clone(),
             workspace: folder.path().to_owned(),
-            hidden: self.bench.hidden.clone(),
+            hidden: self.context.hidden.clone(),
             cancellation: signal.clone(),
         };
-        let (started, clock) = (Timestamp::now(), Instant::now());
+        let started = Timestamp::now();
+        let clock = Instant::now();
         let result = self.limited("the candidate", &signal, async { adapter.run(assignment).await }).await;
         let result = match (signal.reason(), result) {
             (None, Some(result)) => result,
             (Some(CancelReason::Deadline), Some(Err(error))) if error.code().starts_with("model.") => Err(error),
             (Some(CancelReason::Deadline), result) => {
-                let (status, detail) = (TurnStatus::Partial, format!("it timed out after {:?}", self.bench.timeout));
+                let status = TurnStatus::Partial;
+                let detail = format!("it timed out after {:?}", self.context.timeout);
                 let so_far = result.and_then(Result::ok).unwrap_or_else(|| Output::new(""));
                 Ok(Output { status, detail: Some(detail), ..so_far })
             }
@@ -78,7 +83,6 @@ impl Job {
             output
         });
 
-        let (changes, gradings, passed, workspace, workspace_error) = Default::default();
         let mut trial = Trial {
             id: format!("trial-{:.16}", Unique::random().to_string()),
             task: task.id.clone(),
@@ -88,35 +92,37 @@ impl Job {
             candidate,
             repetition,
             started,
-            changes,
-            gradings,
-            passed,
-            workspace,
-            workspace_error,
+            changes: Default::default(),
+            gradings: Vec::new(),
+            passed: None,
+            workspace: None,
+            workspace_error: None,
         };
-        let bench = self.bench.clone();
+        let context = self.context.clone();
         blocking(move || {
-            match bench.shelf.pack(folder.path()) {
+            match context.store.pack(folder.path()) {
                 Ok(after) => {
-                    (trial.changes, trial.workspace) = (before.changes(&after), Some(bench.shelf.save(&after)?))
+                    trial.changes = before.changes(&after);
+                    trial.workspace = Some(context.store.save(&after)?);
                 }
                 // What the candidate left behind must not cost the reply.
                 Err(error) if error.code() == "input.invalid_workspace" => trial.workspace_error = Some(error),
                 Err(error) => return Err(error),
             }
             drop(folder);
-            bench.writer.add_trial(&trial).map(|()| Some(trial))
+            context.writer.add_trial(&trial).map(|()| Some(trial))
         })
         .await
     }
 
     async fn grade(&self, mut trial: Trial) -> Result<Trial> {
-        let (before, mut gradings) = (std::mem::take(&mut trial.gradings), Vec::new());
+        let before = std::mem::take(&mut trial.gradings);
+        let mut gradings = Vec::new();
         trial.passed = None;
         let trial = Arc::new(trial);
         for (record, grader) in &self.task.planned.graders {
             let stored = before.iter().find(|grading| grading.grader == record.name).cloned();
-            let stands = stored.as_ref().is_some_and(|it| it.grade.is_some() && self.kept.contains(&&*record.kind));
+            let stands = stored.as_ref().is_some_and(|it| it.grade.is_some() && self.reusable.contains(&&*record.kind));
             let result = if stands { None } else { self.ask(&**grader, &trial).await };
             let fresh = result.map(|result| Grading {
                 grader: record.name.clone(),
@@ -127,21 +133,23 @@ impl Job {
             gradings.extend(fresh.or(stored));
         }
         if gradings != before {
-            let (bench, id, gradings) = (self.bench.clone(), trial.id.clone(), gradings.clone());
-            blocking(move || bench.writer.add_gradings(id, gradings)).await?;
+            let context = self.context.clone();
+            let id = trial.id.clone();
+            let gradings = gradings.clone();
+            blocking(move || context.writer.add_gradings(id, gradings)).await?;
         }
         Ok(Trial { gradings, ..Arc::unwrap_or_clone(trial) })
     }
 
     /// `None` if the run was stopped.
     async fn ask(&self, grader: &dyn Grader, trial: &Arc<Trial>) -> Option<Result<Grade>> {
-        let case = Case::new(self.task.planned.task.clone(), trial.clone(), self.bench.clone());
+        let case = Case::new(self.task.planned.task.clone(), trial.clone(), self.context.clone());
         let result = self.limited("the grader", case.cancellation(), async { grader.grade(&case).await }).await;
         let reason = case.cancellation().reason();
         case.close().await;
         match (reason, result) {
             (Some(CancelReason::Deadline), _) => {
-                Some(Err(undecided(format!("it timed out after {:?}; raise the timeout", self.bench.timeout))))
+                Some(Err(undecided(format!("it timed out after {:?}; raise the timeout", self.context.timeout))))
             }
             (None, Some(Ok(grade))) if grade.metrics.values().any(|value| !value.is_finite()) => {
                 Some(Err(undecided("one of its metrics is not a finite number; correct the grader")))
@@ -161,13 +169,13 @@ impl Job {
         signal: &Cancellation,
         work: impl Future<Output = Result<T>>,
     ) -> Option<Result<T>> {
-        if self.bench.stop.is_cancelled() {
+        if self.context.stop.is_cancelled() {
             signal.cancel(CancelReason::Shutdown);
             return None;
         }
         let mut work =
             pin!(async { catch_panic(work).await.unwrap_or_else(|| Err(Error::panicked("eval.panicked", what))) });
-        match timeout(self.bench.timeout, self.bench.stop.guard(&mut work)).await {
+        match timeout(self.context.timeout, self.context.stop.guard(&mut work)).await {
             Ok(Ok(result)) => return Some(result),
             Ok(Err(_)) => signal.cancel(CancelReason::Shutdown),
             Err(_) => signal.cancel(CancelReason::Deadline),

@@ -1,16 +1,16 @@
 //! Running a suite, and grading a run.
 
-mod bench;
 mod job;
 mod plan;
+mod prepare;
 
 use std::collections::HashSet;
 use std::{fmt, path::Path, sync::Arc};
 
-pub(crate) use bench::Bench;
 use job::{Job, Start};
 use keelwork_core::{CancelReason, Cancellation, Error, Result, model::Model};
-use plan::{Plan, Supplies};
+use plan::{HostGraders, Plan};
+use prepare::PreparedTask;
 use tokio::task::JoinSet;
 
 use crate::files::invalid;
@@ -57,7 +57,7 @@ type Observer<'a> = Box<dyn FnMut(Progress<'_>) + Send + 'a>;
 pub struct Eval<'a> {
     suite: Arc<Suite>,
     candidates: Vec<(String, Arc<dyn Adapter>)>,
-    supplies: Supplies,
+    host_graders: HostGraders,
     stop: Cancellation,
     observer: Observer<'a>,
 }
@@ -65,8 +65,13 @@ pub struct Eval<'a> {
 impl Eval<'_> {
     /// An evaluation with no candidates yet.
     pub fn new(suite: Suite) -> Self {
-        let (candidates, supplies, stop) = Default::default();
-        Self { suite: Arc::new(suite), candidates, supplies, stop, observer: Box::new(|_| {}) }
+        Self {
+            suite: Arc::new(suite),
+            candidates: Vec::new(),
+            host_graders: HostGraders::default(),
+            stop: Cancellation::new(),
+            observer: Box::new(|_| {}),
+        }
     }
 
     /// Adds a candidate.
@@ -77,18 +82,19 @@ impl Eval<'_> {
 
     /// Gives the code of the `custom` grader called `name`. If the suite has none of that name, it grades every task.
     pub fn grader(mut self, name: impl Into<String>, grader: impl Grader) -> Self {
-        let (name, suite) = (name.into(), Arc::make_mut(&mut self.suite));
+        let name = name.into();
+        let suite = Arc::make_mut(&mut self.suite);
         let mut specs = suite.graders.iter().chain(suite.tasks.iter().flat_map(|task| &task.graders));
         if !specs.any(|spec| spec.kind() == "custom" && spec.name() == name) {
             suite.graders.push(GraderSpec::new("custom").option("name", name.as_str()));
         }
-        self.supplies.custom.insert(name, Arc::new(grader));
+        self.host_graders.custom.insert(name, Arc::new(grader));
         self
     }
 
     /// Gives the model that `judge` graders ask.
     pub fn judge(mut self, model: Arc<dyn Model>) -> Self {
-        self.supplies.judge = Some(model);
+        self.host_graders.judge = Some(model);
         self
     }
 
@@ -100,8 +106,8 @@ impl Eval<'_> {
 
     /// Tells `observer` of the start, and of each trial.
     pub fn on_progress<'b>(self, observer: impl FnMut(Progress<'_>) + Send + 'b) -> Eval<'b> {
-        let Self { suite, candidates, supplies, stop, .. } = self;
-        Eval { suite, candidates, supplies, stop, observer: Box::new(observer) }
+        let Self { suite, candidates, host_graders, stop, .. } = self;
+        Eval { suite, candidates, host_graders, stop, observer: Box::new(observer) }
     }
 
     /// Finds what is wrong with the suite. It runs nothing and writes nothing.
@@ -115,10 +121,11 @@ impl Eval<'_> {
     }
 
     fn plan(&self, stored: Vec<String>) -> impl Future<Output = Result<Plan>> + Send + use<> {
-        let (suite, supplies) = (self.suite.clone(), self.supplies.clone());
+        let suite = self.suite.clone();
+        let host_graders = self.host_graders.clone();
         let mut names: Vec<_> = self.candidates.iter().map(|(name, _)| name.clone()).collect();
         names.extend(stored.into_iter().filter(|name| self.candidates.iter().all(|(given, _)| given != name)));
-        blocking(move || plan::plan(&suite, &names, &supplies))
+        blocking(move || plan::plan(&suite, &names, &host_graders))
     }
 
     /// Runs and grades every trial that `folder` lacks, storing each as it ends. So the same call resumes a run.
@@ -146,8 +153,9 @@ impl Eval<'_> {
         self.work(folder.as_ref(), &["judge"]).await
     }
 
-    async fn work(mut self, folder: &Path, kept: &'static [&'static str]) -> Result<Run> {
-        let (path, only_grades) = (folder.to_owned(), self.candidates.is_empty());
+    async fn work(mut self, folder: &Path, reusable: &'static [&'static str]) -> Result<Run> {
+        let path = folder.to_owned();
+        let only_grades = self.candidates.is_empty();
         let stored = blocking(move || folder::manifest(&path)).await?;
         if let Some(stored) = stored.as_ref().filter(|_| only_grades) {
             Arc::make_mut(&mut self.suite).repetitions = stored.repetitions;
@@ -155,31 +163,36 @@ impl Eval<'_> {
         let plan = self.plan(stored.into_iter().flat_map(|it| it.candidates).map(|it| it.name).collect()).await?;
         let records =
             self.candidates.iter().map(|(name, it)| CandidateRecord { name: name.clone(), settings: it.settings() });
-        let (records, suite, path): (Vec<_>, _, _) = (records.collect(), self.suite.clone(), folder.to_owned());
+        let records: Vec<_> = records.collect();
+        let suite = self.suite.clone();
+        let path = folder.to_owned();
         // Its own signal, since a failed write stops the run too and the caller's may be shared.
         let stop = Cancellation::new();
-        let (bench, tasks, mut run) = blocking(move || Bench::open(&path, &suite, plan, records, stop)).await?;
-        let (bench, tasks): (_, Vec<_>) = (Arc::new(bench), tasks.into_iter().map(Arc::new).collect());
+        let (context, tasks, mut run) = blocking(move || prepare::open(&path, &suite, plan, records, stop)).await?;
+        let context = Arc::new(context);
+        let tasks: Vec<_> = tasks.into_iter().map(Arc::new).collect();
 
         let starts = self.starts(&tasks, &run);
         let mut progress = Progress { done: 0, total: starts.len(), trial: None };
         (self.observer)(progress);
-        let (mut waiting, mut running, mut failure) = (starts.into_iter(), JoinSet::new(), None);
+        let mut waiting = starts.into_iter();
+        let mut running = JoinSet::new();
+        let mut failure = None;
         loop {
             if self.stop.is_cancelled() || failure.is_some() {
-                bench.stop.cancel(CancelReason::Shutdown);
+                context.stop.cancel(CancelReason::Shutdown);
             }
             while running.len() < self.suite.concurrency
-                && !bench.stop.is_cancelled()
+                && !context.stop.is_cancelled()
                 && let Some((task, start)) = waiting.next()
             {
                 let is_news = only_grades || matches!(start, Start::New { .. });
-                let job = Job { bench: bench.clone(), task, kept };
+                let job = Job { context: context.clone(), task, reusable };
                 running.spawn(async move { (job.work(start).await, is_news) });
             }
             let ended = tokio::select! {
                 ended = running.join_next() => ended,
-                _ = self.stop.cancelled(), if !bench.stop.is_cancelled() => continue,
+                _ = self.stop.cancelled(), if !context.stop.is_cancelled() => continue,
             };
             match ended {
                 None => break,
@@ -196,8 +209,8 @@ impl Eval<'_> {
         failure.map_or(Ok(()), Err)?;
         blocking(move || {
             let run = Run::new(run.folder, run.manifest, run.trials);
-            let written = run.write_reports(&bench.writer.folder);
-            drop(bench);
+            let written = run.write_reports(&context.writer.folder);
+            drop(context);
             written.map(|()| run)
         })
         .await
@@ -205,8 +218,9 @@ impl Eval<'_> {
 
     /// What there is to do: the stored trials, then the new ones. Candidates take turns, so that a provider's bad
     /// hour falls on all alike, and every task is tried once before any is tried twice.
-    fn starts(&self, tasks: &[Arc<bench::Laid>], run: &Run) -> Vec<(Arc<bench::Laid>, Start)> {
-        let (mut starts, mut stored) = (Vec::new(), HashSet::new());
+    fn starts(&self, tasks: &[Arc<PreparedTask>], run: &Run) -> Vec<(Arc<PreparedTask>, Start)> {
+        let mut starts = Vec::new();
+        let mut stored = HashSet::new();
         for (task, (_, trials)) in tasks.iter().zip(run.by_task()) {
             for trial in trials.iter().filter(|trial| trial.output.is_some()) {
                 stored.insert((&trial.task, &trial.candidate, trial.repetition));

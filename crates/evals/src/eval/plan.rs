@@ -6,10 +6,10 @@ use std::{fmt::Display, path::PathBuf, sync::Arc};
 use keelwork_core::{Result, json, model::Model};
 use serde_json::json;
 
-use crate::files::{Place, invalid};
+use crate::files::{Location, invalid};
 use crate::grader::judge::Judge;
-use crate::grader::spec::{Made, Maker};
-use crate::run::{GraderRecord, shelf};
+use crate::grader::spec::{GraderFactory, GraderSource};
+use crate::run::{GraderRecord, file_store};
 use crate::suite::{advice, name_fault};
 use crate::{Grader, Suite, Task};
 
@@ -19,7 +19,7 @@ const MAX_FAULTS: usize = 20;
 
 /// What the host supplies for graders.
 #[derive(Clone, Default)]
-pub(super) struct Supplies {
+pub(super) struct HostGraders {
     pub(super) judge: Option<Arc<dyn Model>>,
     pub(super) custom: BTreeMap<String, Arc<dyn Grader>>,
 }
@@ -45,8 +45,8 @@ struct Faults {
 }
 
 impl Faults {
-    fn add(&mut self, place: Option<&Place>, cause: impl Display) {
-        self.told.push(place.map_or_else(|| cause.to_string(), |place| format!("{place}: {cause}")));
+    fn add(&mut self, location: Option<&Location>, cause: impl Display) {
+        self.told.push(location.map_or_else(|| cause.to_string(), |location| format!("{location}: {cause}")));
     }
 
     fn finish(self, suite: &Suite) -> Result<()> {
@@ -54,7 +54,8 @@ impl Faults {
             [] => Ok(()),
             [only] => Err(invalid(only)),
             all => {
-                let (listed, count) = (all[..all.len().min(MAX_FAULTS)].join("\n  "), all.len());
+                let listed = all[..all.len().min(MAX_FAULTS)].join("\n  ");
+                let count = all.len();
                 Err(invalid(format!("the suite `{}` has {count} problems:\n  {listed}", suite.name)))
             }
         }
@@ -62,42 +63,47 @@ impl Faults {
 }
 
 /// `candidates` are the names of those that will run.
-pub(super) fn plan(suite: &Suite, candidates: &[String], supplies: &Supplies) -> Result<Plan> {
-    let (mut faults, mut maker) = (Faults::default(), Maker::new(&suite.folder, &suite.tasks));
+pub(super) fn plan(suite: &Suite, candidates: &[String], host_graders: &HostGraders) -> Result<Plan> {
+    let mut faults = Faults::default();
+    let mut factory = GraderFactory::new(&suite.folder, &suite.tasks);
     settings(suite, candidates).into_iter().for_each(|fault| faults.add(None, fault));
     if suite.tasks.len() > MAX_TRIALS {
         return Err(invalid(faults.told.join("\n")));
     }
-    let (mut ids, mut seeds, mut tasks) = (BTreeSet::new(), BTreeMap::new(), Vec::new());
+    let mut ids = BTreeSet::new();
+    let mut seeds = BTreeMap::new();
+    let mut tasks = Vec::new();
     for task in &suite.tasks {
-        let (id, place) = (&task.id, task.place.as_ref());
-        name_fault("a task's id", id).into_iter().for_each(|fault| faults.add(place, fault));
+        let id = &task.id;
+        let location = task.location.as_ref();
+        name_fault("a task's id", id).into_iter().for_each(|fault| faults.add(location, fault));
         if !ids.insert(id) {
-            faults.add(place, format_args!("the task `{id}` is there twice; give each its own `id`"));
+            faults.add(location, format_args!("the task `{id}` is there twice; give each its own `id`"));
         }
         if task.input.trim().is_empty() {
-            faults.add(place, format_args!("the task `{id}` has an empty input; write one"));
+            faults.add(location, format_args!("the task `{id}` has an empty input; write one"));
         }
-        for path in task.files.keys().filter(|path| !shelf::is_inside(path)) {
-            faults.add(place, format_args!("the file {path:?} must have a relative path with no `.` or `..`"));
+        for path in task.files.keys().filter(|path| !file_store::is_inside(path)) {
+            faults.add(location, format_args!("the file {path:?} must have a relative path with no `.` or `..`"));
         }
         let seed = task.workspace.as_ref().or(suite.workspace.as_ref()).map(|path| {
             let real = seeds.entry(path).or_insert_with(|| {
                 let path = suite.folder.join(path);
-                shelf::list(&path).err().into_iter().for_each(|error| faults.add(None, error.message()));
+                file_store::list(&path).err().into_iter().for_each(|error| faults.add(None, error.message()));
                 path.canonicalize().unwrap_or(path)
             });
             real.clone()
         });
-        let graders = graders(suite, task, supplies, &mut maker, &mut faults);
+        let graders = graders(suite, task, host_graders, &mut factory, &mut faults);
         tasks.push(Planned { task: Arc::new(task.clone()), seed, graders });
     }
 
-    let sources = suite.file.iter().chain(&suite.task_files).chain(&maker.label_files);
+    let sources = suite.file.iter().chain(&suite.task_files).chain(&factory.label_files);
     let sources: Vec<_> = sources.filter_map(|path| path.canonicalize().ok()).collect();
     for seed in seeds.values() {
         for source in sources.iter().filter(|source| source.starts_with(seed)) {
-            let (seed, source) = (seed.display(), source.display());
+            let seed = seed.display();
+            let source = source.display();
             faults.add(None, format_args!("the workspace {seed} holds {source}, which no trial may see; move it out"));
         }
     }
@@ -146,16 +152,18 @@ fn settings(suite: &Suite, candidates: &[String]) -> Vec<String> {
 fn graders(
     suite: &Suite,
     task: &Task,
-    supplies: &Supplies,
-    maker: &mut Maker<'_>,
+    host_graders: &HostGraders,
+    factory: &mut GraderFactory<'_>,
     faults: &mut Faults,
 ) -> Vec<(GraderRecord, Arc<dyn Grader>)> {
     let shared = suite.graders.iter().filter(|spec| task.graders.iter().all(|own| own.name() != spec.name()));
-    let (mut graders, mut names, mut all_made) = (Vec::new(), BTreeSet::new(), true);
+    let mut graders = Vec::new();
+    let mut names = BTreeSet::new();
+    let mut all_made = true;
     for spec in shared.chain(&task.graders) {
         let name = spec.name();
         let made = match names.insert(name) {
-            true => maker.make(spec, task).and_then(|(made, record)| supplies.complete(made, record)),
+            true => factory.make(spec, task).and_then(|(made, record)| host_graders.complete(made, record)),
             false => Err("another grader has that name; give each its own `name`".into()),
         };
         match made {
@@ -163,29 +171,33 @@ fn graders(
             Err(cause) => {
                 all_made = false;
                 if cause.starts_with("the task") || cause.starts_with("the reference") {
-                    faults.add(task.place.as_ref(), format_args!("for `{name}` on `{}`, {cause}", task.id));
+                    faults.add(task.location.as_ref(), format_args!("for `{name}` on `{}`, {cause}", task.id));
                 } else if faults.causes.insert(format!("{name} {cause}")) {
-                    faults.add(spec.place.as_ref(), format_args!("in the grader `{name}`, {cause}"));
+                    faults.add(spec.location.as_ref(), format_args!("in the grader `{name}`, {cause}"));
                 }
             }
         }
     }
     if all_made && !graders.iter().any(|(record, _)| record.required) && faults.causes.insert(String::new()) {
         let cause = format!("the task `{}` has no required grader; add one as `[[graders]]`", task.id);
-        faults.add(task.place.as_ref(), cause);
+        faults.add(task.location.as_ref(), cause);
     }
     graders
 }
 
-impl Supplies {
-    fn complete(&self, made: Made, mut record: GraderRecord) -> Result<(GraderRecord, Arc<dyn Grader>), String> {
+impl HostGraders {
+    fn complete(
+        &self,
+        made: GraderSource,
+        mut record: GraderRecord,
+    ) -> Result<(GraderRecord, Arc<dyn Grader>), String> {
         let grader: Arc<dyn Grader> = match made {
-            Made::Ready(grader) => grader,
-            Made::Custom => {
+            GraderSource::Ready(grader) => grader,
+            GraderSource::Custom => {
                 let missing = "its code is missing; run the suite from Rust, and give it to `Eval::grader`";
                 self.custom.get(&record.name).ok_or(missing)?.clone()
             }
-            Made::Judge(options) => {
+            GraderSource::Judge(options) => {
                 let model = self.judge.clone().ok_or("there is no model; give one to `Eval::judge`")?;
                 let judge = Judge { options, model };
                 record.basis = json::digest(json!([record.basis, judge.default_model()]));

@@ -51,7 +51,8 @@ impl Service {
         body: &Value,
         sign: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Answer> {
-        let (mut url, body) = (self.url.clone(), keelwork_core::Bytes::from(body.to_string()));
+        let mut url = self.url.clone();
+        let body = keelwork_core::Bytes::from(body.to_string());
         url.set_path(&format!("{}/{path}", self.url.path().trim_end_matches('/')));
         let mut attempt = 1;
         loop {

@@ -69,7 +69,8 @@ impl Langfuse {
             }
         }
         let scores: Vec<_> = run.trials.iter().flat_map(scores_of).collect();
-        let (experiments, trials) = (run.manifest.candidates.len(), run.trials.len());
+        let experiments = run.manifest.candidates.len();
+        let trials = run.trials.len();
         let exported = Exported { experiments, trials, scores: scores.len() };
         for batch in batches(scores) {
             let answer = service.post("api/public/scores", &batch.into(), sign).await?;
@@ -83,7 +84,8 @@ impl Langfuse {
 }
 
 fn batches(items: Vec<Value>) -> Vec<Vec<Value>> {
-    let (mut batches, mut bytes) = (Vec::<Vec<Value>>::new(), 0);
+    let mut batches = Vec::<Vec<Value>>::new();
+    let mut bytes = 0;
     for item in items {
         let size = item.to_string().len();
         match batches.last_mut().filter(|batch| batch.len() < MAX_BATCH_ITEMS && bytes + size <= MAX_BATCH_BYTES) {
@@ -114,7 +116,8 @@ fn attributes(all: impl IntoIterator<Item = Attribute>) -> Vec<Value> {
 }
 
 fn spans(run: &Run, task: &TaskRecord, trial: &Trial) -> Vec<Value> {
-    let (manifest, output) = (&run.manifest, trial.output.as_ref());
+    let manifest = &run.manifest;
+    let output = trial.output.as_ref();
     let shared = [
         ("langfuse.trace.name", task.id.clone()),
         ("langfuse.experiment.id", format!("{:.16}", id(&[&manifest.id, &trial.candidate]))),
@@ -139,7 +142,8 @@ fn spans(run: &Run, task: &TaskRecord, trial: &Trial) -> Vec<Value> {
         span
     };
 
-    let (mut children, mut clock) = (Vec::new(), trial.started);
+    let mut children = Vec::new();
+    let mut clock = trial.started;
     for (index, step) in output.iter().flat_map(|output| &output.steps).enumerate() {
         let (name, at, trouble, own) = match step {
             Step::Model(said) => {

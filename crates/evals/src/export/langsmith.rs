@@ -61,12 +61,14 @@ impl LangSmith {
             let request = request.header("x-api-key", self.key.expose());
             self.workspace.iter().fold(request, |request, id| request.header("x-tenant-id", id))
         };
-        let (manifest, mut exported) = (&run.manifest, Exported::default());
+        let manifest = &run.manifest;
+        let mut exported = Exported::default();
         let mut groups = std::collections::BTreeMap::<_, Vec<_>>::new();
         for (task, trials) in run.by_task() {
             trials.iter().for_each(|it| groups.entry((&it.candidate, it.repetition)).or_default().push((task, it)));
         }
-        let (total, mut conflict) = (groups.len(), None);
+        let total = groups.len();
+        let mut conflict = None;
         for ((candidate, repetition), trials) in groups {
             let rows: Value = trials.iter().map(|(task, trial)| row(&manifest.suite, task, trial)).collect();
             let settings = manifest.candidates.iter().find(|it| it.name == *candidate).map(|it| &it.settings);
@@ -95,7 +97,8 @@ impl LangSmith {
         }
         let Some(mut said) = conflict else { return Ok(exported) };
         cut(&mut said, 500);
-        let (sent, remedy) = (exported.experiments, "if the run was exported before, check that they are there");
+        let sent = exported.experiments;
+        let remedy = "if the run was exported before, check that they are there";
         let message = format!("LangSmith took {sent} of {total} experiments, and refused the rest (HTTP 409): {said}");
         Err(Error::new("eval.export_failed", format!("{message}; {remedy}")))
     }

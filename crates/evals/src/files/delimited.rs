@@ -21,7 +21,8 @@ impl<'a> Records<'a> {
     }
 
     fn record(&mut self) -> Result<Record, Fault> {
-        let (line, mut cells) = (self.line, Vec::new());
+        let line = self.line;
+        let mut cells = Vec::new();
         loop {
             cells.push(self.cell()?.trim().to_owned());
             let mut after = self.rest.chars();
@@ -36,7 +37,8 @@ impl<'a> Records<'a> {
 
     /// Reads up to the next delimiter or line end.
     fn cell(&mut self) -> Result<String, Fault> {
-        let (ends, opened) = ([self.delimiter, '\n'], self.line);
+        let ends = [self.delimiter, '\n'];
+        let opened = self.line;
         let padding = |character: char| character.is_whitespace() && !ends.contains(&character);
         let Some(mut rest) = self.rest.trim_start_matches(padding).strip_prefix('"') else {
             let (cell, rest) = self.rest.split_at(self.rest.find(ends).unwrap_or(self.rest.len()));

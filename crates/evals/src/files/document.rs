@@ -6,36 +6,36 @@ use keelwork_core::Result;
 use serde_json::{Map, Value};
 use toml::de::{DeTable, DeValue};
 
-use super::{Place, Source};
+use super::{Location, Source};
 
 /// One top-level key.
 pub(crate) struct Entry {
-    pub(crate) place: Place,
+    pub(crate) location: Location,
     pub(crate) value: Value,
-    item_places: Vec<Place>,
+    item_places: Vec<Location>,
 }
 
 impl Entry {
     /// Its items, each with its line. A value that is no list is one item.
-    pub(crate) fn items(self) -> Vec<(Place, Value)> {
+    pub(crate) fn items(self) -> Vec<(Location, Value)> {
         match self.value {
             Value::Array(items) => self.item_places.into_iter().zip(items).collect(),
-            value => vec![(self.place, value)],
+            value => vec![(self.location, value)],
         }
     }
 }
 
 pub(crate) fn parse(source: &Source) -> Result<BTreeMap<String, Entry>> {
     let root = DeTable::parse(&source.text).map_err(|error| {
-        let place = source.at(error.span().map_or(0, |span| span.start));
-        place.refuse(format_args!("{}; correct the TOML there", error.message()))
+        let location = source.at(error.span().map_or(0, |span| span.start));
+        location.refuse(format_args!("{}; correct the TOML there", error.message()))
     })?;
     let entries = root.get_ref().iter().map(|(key, value)| {
         let item_places = match value.get_ref() {
             DeValue::Array(items) => items.iter().map(|item| source.at(item.span().start)).collect(),
             _ => Vec::new(),
         };
-        let entry = Entry { place: source.at(key.span().start), value: json(value.get_ref()), item_places };
+        let entry = Entry { location: source.at(key.span().start), value: json(value.get_ref()), item_places };
         (key.get_ref().to_string(), entry)
     });
     Ok(entries.collect())

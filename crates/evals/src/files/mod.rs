@@ -13,18 +13,18 @@ const MAX_BYTES: u64 = 64 << 20;
 
 /// A line of a file.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub(crate) file: Arc<Path>,
     pub(crate) line: usize,
 }
 
-impl Place {
+impl Location {
     pub(crate) fn refuse(&self, cause: impl fmt::Display) -> Error {
         invalid(format!("{self}: {cause}"))
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file.display(), self.line)
     }
@@ -50,17 +50,17 @@ impl Source {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(Error::new("input.too_large", format!("{} is over 64 MiB; split it", path.display())));
         }
-        let text = decode(&bytes).map_err(|(line, cause)| Place { file: path.into(), line }.refuse(cause))?;
+        let text = decode(&bytes).map_err(|(line, cause)| Location { file: path.into(), line }.refuse(cause))?;
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
         Ok(Self { file: path.into(), text, line_ends })
     }
 
-    pub(crate) fn line(&self, line: usize) -> Place {
-        Place { file: self.file.clone(), line }
+    pub(crate) fn line(&self, line: usize) -> Location {
+        Location { file: self.file.clone(), line }
     }
 
     /// The line that the byte at `offset` is on.
-    pub(crate) fn at(&self, offset: usize) -> Place {
+    pub(crate) fn at(&self, offset: usize) -> Location {
         self.line(self.line_ends.partition_point(|end| *end < offset) + 1)
     }
 }

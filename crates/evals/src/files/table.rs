@@ -6,7 +6,7 @@ use keelwork_core::{Result, json};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::delimited::Records;
-use super::{Place, Source, document};
+use super::{Location, Source, document};
 
 /// How many rows of titles and notes may stand above a header.
 const MAX_TITLE_ROWS: usize = 50;
@@ -21,14 +21,14 @@ pub(crate) struct Columns {
 
 /// Values by column. Empty cells and nulls are left out.
 pub(crate) struct Row {
-    pub(crate) place: Place,
+    pub(crate) location: Location,
     pub(crate) values: Map<String, Value>,
 }
 
 impl Row {
     /// Takes a value that must be text. Numbers and truth values are spelt out.
     pub(crate) fn text(&mut self, column: &str) -> Result<Option<String>> {
-        let refuse = || self.place.refuse(format_args!("`{column}` must be text, not a list or a table"));
+        let refuse = || self.location.refuse(format_args!("`{column}` must be text, not a list or a table"));
         self.values.remove(column).map(|value| scalar(&value).ok_or_else(refuse)).transpose()
     }
 }
@@ -58,7 +58,9 @@ impl Columns {
                 let mut entries = document::parse(&source)?;
                 let list = entries.remove(self.list).ok_or_else(missing)?;
                 if let Some((key, stray)) = entries.first_key_value() {
-                    return Err(stray.place.refuse(format_args!("`{key}` is not in a `[[{}]]`; move it", self.list)));
+                    return Err(stray
+                        .location
+                        .refuse(format_args!("`{key}` is not in a `[[{}]]`; move it", self.list)));
                 }
                 list.items()
             }
@@ -66,25 +68,25 @@ impl Columns {
             _ if source.text.trim_start().starts_with('{') => json_items(&source)?,
             _ => return self.sheet(&source),
         };
-        items.into_iter().map(|(place, item)| self.row(place, item)).collect()
+        items.into_iter().map(|(location, item)| self.row(location, item)).collect()
     }
 
     /// The row that a JSON object or a TOML table stands for.
-    pub(crate) fn row(&self, place: Place, item: Value) -> Result<Row> {
+    pub(crate) fn row(&self, location: Location, item: Value) -> Result<Row> {
         if json::is_too_deep(&item) {
-            return Err(place.refuse(format_args!("it nests deeper than {} levels; flatten it", json::MAX_DEPTH)));
+            return Err(location.refuse(format_args!("it nests deeper than {} levels; flatten it", json::MAX_DEPTH)));
         }
         let Value::Object(fields) = item else {
-            return Err(place.refuse(format_args!("each entry must be an object with `{}`", self.known[0][0])));
+            return Err(location.refuse(format_args!("each entry must be an object with `{}`", self.known[0][0])));
         };
-        let names = self.names(fields.keys(), &place)?;
+        let names = self.names(fields.keys(), &location)?;
         let given = |value: &Value| !value.is_null() && value.as_str() != Some("");
         let values = names.into_iter().zip(fields.into_values()).filter(|(_, value)| given(value)).collect();
-        Ok(Row { place, values })
+        Ok(Row { location, values })
     }
 
     /// Each of `written` under its own name. Another name for a column counts only if its own is not there.
-    fn names<'a>(&self, written: impl Iterator<Item = &'a String>, place: &Place) -> Result<Vec<String>> {
+    fn names<'a>(&self, written: impl Iterator<Item = &'a String>, location: &Location) -> Result<Vec<String>> {
         let mut names: Vec<_> = written.map(|name| normal(name)).collect();
         for column in self.known {
             if !names.iter().any(|name| name == column[0]) {
@@ -96,7 +98,7 @@ impl Columns {
         }
         let mut seen = BTreeSet::new();
         match names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-            Some(name) => Err(place.refuse(format_args!("two columns stand for `{name}`; rename one"))),
+            Some(name) => Err(location.refuse(format_args!("two columns stand for `{name}`; rename one"))),
             None => Ok(names),
         }
     }
@@ -128,15 +130,16 @@ impl Columns {
         let mut records = Records::new(&text[at..], first_line + index, delimiter)
             .map(|record| record.map_err(|(line, cause)| source.line(line).refuse(cause)));
         let (line, header) = records.next().transpose()?.unwrap_or_default();
-        let (names, mut rows) = (self.names(header.iter(), &source.line(line))?, Vec::new());
+        let names = self.names(header.iter(), &source.line(line))?;
+        let mut rows = Vec::new();
         let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         for record in records {
             let (line, cells) = record?;
-            let place = source.line(line);
+            let location = source.line(line);
             if cells.iter().skip(width).any(|cell| !cell.is_empty()) {
                 let cause = format!("the row has more cells than the header's {width}");
                 return Err(
-                    place.refuse(format_args!("{cause}; put quotes around a cell that has {delimiter:?} in it"))
+                    location.refuse(format_args!("{cause}; put quotes around a cell that has {delimiter:?} in it"))
                 );
             }
             if cells == header {
@@ -145,7 +148,7 @@ impl Columns {
             let named = names.iter().zip(cells).filter(|(name, cell)| !name.is_empty() && !cell.is_empty());
             let values: Map<_, _> = named.map(|(name, cell)| (name.clone(), cell.into())).collect();
             if !values.is_empty() {
-                rows.push(Row { place, values });
+                rows.push(Row { location, values });
             }
         }
         Ok(rows)
@@ -153,17 +156,18 @@ impl Columns {
 }
 
 /// The values of a file of JSON values, each on any number of lines, or of one JSON list.
-fn json_items(source: &Source) -> Result<Vec<(Place, Value)>> {
+fn json_items(source: &Source) -> Result<Vec<(Location, Value)>> {
     let text = source.text.as_str();
     let raw: serde_json::Result<Vec<&RawValue>> = match text.trim_start().starts_with('[') {
         true => serde_json::from_str(text),
         false => serde_json::Deserializer::from_str(text).into_iter().collect(),
     };
-    let refuse = |place: Place, cause: serde_json::Error| place.refuse(format_args!("not JSON: {cause}; correct it"));
+    let refuse =
+        |location: Location, cause: serde_json::Error| location.refuse(format_args!("not JSON: {cause}; correct it"));
     let item = |raw: &RawValue| {
-        let place = source.at(raw.get().as_ptr().addr() - text.as_ptr().addr());
-        let value: Value = serde_json::from_str(raw.get()).map_err(|cause| refuse(place.clone(), cause))?;
-        Ok((place, value))
+        let location = source.at(raw.get().as_ptr().addr() - text.as_ptr().addr());
+        let value: Value = serde_json::from_str(raw.get()).map_err(|cause| refuse(location.clone(), cause))?;
+        Ok((location, value))
     };
     raw.map_err(|cause| refuse(source.line(cause.line()), cause))?.into_iter().map(item).collect()
 }

@@ -6,7 +6,7 @@ use keelwork_core::{Result, async_trait};
 use keelwork_workspace::shell::Exit;
 use serde_json::{Value, json};
 
-use super::{Case, Grade, Grader, spec::parse, undecided};
+use super::{Case, Grade, Grader, undecided};
 use crate::{CommandSpec, shell::Call};
 
 pub(super) struct Check {
@@ -21,12 +21,12 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn new(mut options: Value, folder: &Path) -> Result<Self, String> {
         let fail_status = options.as_object_mut().and_then(|options| options.remove("fail_status"));
-        let fail_status = fail_status.map_or(Ok(vec![1]), |list| parse(&list));
+        let fail_status = fail_status.map_or(Ok(vec![1]), |list| keelwork_core::json::read(&list));
         let fail_status = fail_status.map_err(|cause| format!("`fail_status`: {cause}"))?;
         let pass_reference = options.as_object_mut().and_then(|options| options.remove("pass_reference"));
         let pass_reference = pass_reference.map_or(Some(false), |value| value.as_bool());
         let pass_reference = pass_reference.ok_or("`pass_reference` must be true or false")?;
-        let spec: CommandSpec = parse(&options)?;
+        let spec: CommandSpec = keelwork_core::json::read(&options)?;
         spec.fault(folder).map_or(Ok(Self { spec, fail_status, pass_reference, folder: folder.into() }), Err)
     }
 

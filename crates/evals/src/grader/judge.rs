@@ -64,9 +64,11 @@ impl Judge {
 
     /// The candidate's name is left out, so that it cannot sway the judge.
     fn request(&self, case: &Case) -> ModelRequest {
-        let (task, output) = (case.task(), case.output());
+        let task = case.task();
+        let output = case.output();
         let calls = output.calls().map(|call| {
-            let (mut arguments, mut result) = (call.arguments.to_string(), call.result.clone());
+            let mut arguments = call.arguments.to_string();
+            let mut result = call.result.clone();
             [&mut arguments, &mut result].into_iter().for_each(|text| cut(text, MAX_CALL_BYTES));
             json!({"tool": call.tool, "arguments": arguments, "status": call.status_name(), "result": result})
                 .to_string()

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Case, Grade, Grader, undecided};
 use crate::Trial;
-use crate::files::Place;
+use crate::files::Location;
 use crate::files::table::{Columns, Row};
 
 const COLUMNS: Columns = Columns {
@@ -39,7 +39,7 @@ pub(crate) enum Subject {
 
 #[derive(Debug)]
 pub(crate) struct Label {
-    pub(crate) place: Place,
+    pub(crate) location: Location,
     pub(crate) passed: bool,
     reason: String,
 }
@@ -55,9 +55,9 @@ impl Labels {
             for row in COLUMNS.read(file)? {
                 let Some((subject, label)) = label(row)? else { continue };
                 if let Some(first) = labels.get(&subject).filter(|first| first.passed != label.passed) {
-                    let line = first.place.line;
+                    let line = first.location.line;
                     return Err(label
-                        .place
+                        .location
                         .refuse(format_args!("line {line} gives this trial another label; keep one")));
                 }
                 labels.insert(subject, label);
@@ -86,12 +86,17 @@ impl Labels {
 fn label(mut row: Row) -> Result<Option<(Subject, Label)>> {
     let mut take = |column| row.text(column).map(|text| text.map(|text| text.trim().to_owned()));
     let Some(word) = take("label")?.filter(|word| !word.is_empty()) else { return Ok(None) };
-    let (trial, task, candidate, repetition) = (take("trial")?, take("task")?, take("candidate")?, take("repetition")?);
-    let (comment, by, place) = (take("comment")?, take("by")?, row.place);
+    let trial = take("trial")?;
+    let task = take("task")?;
+    let candidate = take("candidate")?;
+    let repetition = take("repetition")?;
+    let comment = take("comment")?;
+    let by = take("by")?;
+    let location = row.location;
     let passed = match word.to_lowercase().as_str() {
         "pass" | "passed" | "yes" | "y" | "true" | "1" | "1.0" | "correct" => true,
         "fail" | "failed" | "no" | "n" | "false" | "0" | "0.0" | "incorrect" => false,
-        _ => return Err(place.refuse(format_args!("{word:?} is no label; write `pass` or `fail`"))),
+        _ => return Err(location.refuse(format_args!("{word:?} is no label; write `pass` or `fail`"))),
     };
     let repetition = repetition.map_or(Some(1), |text| {
         let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text.as_str(), ""));
@@ -100,12 +105,12 @@ fn label(mut row: Row) -> Result<Option<(Subject, Label)>> {
     let subject = match (trial, task, repetition) {
         (Some(trial), ..) => Subject::Trial(trial),
         (_, Some(task), Some(repetition)) => Subject::Slot { task, candidate, repetition },
-        (_, Some(_), None) => return Err(place.refuse("`repetition` must be a whole number from 1")),
-        (_, None, _) => return Err(place.refuse("the label names no `trial` and no `task`; add one")),
+        (_, Some(_), None) => return Err(location.refuse("`repetition` must be a whole number from 1")),
+        (_, None, _) => return Err(location.refuse("the label names no `trial` and no `task`; add one")),
     };
     let [by, comment] = [(" by ", by), (": ", comment)].map(|(lead, it)| it.map(|it| lead.to_owned() + &it));
     let reason = format!("labelled {word}{}{}", by.unwrap_or_default(), comment.unwrap_or_default());
-    Ok(Some((subject, Label { place, passed, reason })))
+    Ok(Some((subject, Label { location, passed, reason })))
 }
 
 /// The grader whose verdict is a trial's label.
@@ -122,7 +127,7 @@ impl Labelled {
             if let Subject::Slot { task, .. } = subject
                 && tasks.binary_search(&task.as_str()).is_err()
             {
-                return Err(label.place.refuse(format_args!("the suite has no task `{task}`; correct the row")));
+                return Err(label.location.refuse(format_args!("the suite has no task `{task}`; correct the row")));
             }
         }
         Ok(Self { file, labels })
@@ -132,7 +137,7 @@ impl Labelled {
 #[async_trait]
 impl Grader for Labelled {
     async fn grade(&self, case: &Case) -> Result<Grade> {
-        let label = self.labels.of(case.trial(), case.bench.has_one_candidate).ok_or_else(|| {
+        let label = self.labels.of(case.trial(), case.context.has_one_candidate).ok_or_else(|| {
             undecided(format!("{} has no label for this trial; add one, then grade the run", self.file.display()))
         })?;
         Ok(Grade::new(label.passed, &label.reason))

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use spec::GraderSpec;
 use tempfile::TempDir;
 
-use crate::eval::Bench;
+use crate::run::context::RunContext;
 use crate::{Output, Task, Trial};
 
 /// Judges one trial. Any function from a `&Case` to a `Result<Grade>` is one.
@@ -40,15 +40,15 @@ impl<F: Fn(&Case) -> Result<Grade> + Send + Sync + 'static> Grader for F {
 pub struct Case {
     task: Arc<Task>,
     trial: Arc<Trial>,
-    bench: Arc<Bench>,
+    context: Arc<RunContext>,
     cancellation: Cancellation,
     copy: OnceLock<TempDir>,
 }
 
 impl Case {
     /// `trial` must have an output.
-    pub(crate) fn new(task: Arc<Task>, trial: Arc<Trial>, bench: Arc<Bench>) -> Self {
-        Self { task, trial, bench, cancellation: Cancellation::new(), copy: OnceLock::new() }
+    pub(crate) fn new(task: Arc<Task>, trial: Arc<Trial>, context: Arc<RunContext>) -> Self {
+        Self { task, trial, context, cancellation: Cancellation::new(), copy: OnceLock::new() }
     }
 
     /// The task, with its reference.
@@ -84,13 +84,13 @@ impl Case {
             let cause = self.trial.workspace_error.as_ref().map_or("it was not kept", Error::message);
             Error::new("eval.no_workspace", format!("the trial's workspace was not saved: {cause}"))
         })?;
-        let bench = self.bench.clone();
-        let copy = crate::blocking(move || bench.unpack(&bench.shelf.load(tree)?)).await?;
+        let context = self.context.clone();
+        let copy = crate::blocking(move || context.unpack(&context.store.load(tree)?)).await?;
         Ok(self.copy.get_or_init(|| copy).path())
     }
 
     fn hidden(&self) -> &[PathBuf] {
-        &self.bench.hidden
+        &self.context.hidden
     }
 
     /// Removes the copy, off the runtime.

@@ -29,8 +29,10 @@ pub(super) struct Ranking {
 
 impl Ranking {
     pub(super) fn new(options: Options) -> Result<Self, String> {
-        let (k, min) = (options.k.unwrap_or(10), options.min.unwrap_or(1.0));
-        let (metric, known) = (options.metric.unwrap_or("hit_rate".into()), RetrievalMetrics::NAMES);
+        let k = options.k.unwrap_or(10);
+        let min = options.min.unwrap_or(1.0);
+        let metric = options.metric.unwrap_or("hit_rate".into());
+        let known = RetrievalMetrics::NAMES;
         if !known.contains(&metric.as_str()) {
             return Err(format!("there is no metric `{metric}`; {}", advice(&metric, known)));
         }
@@ -60,7 +62,8 @@ fn split(text: &str) -> Vec<String> {
 #[async_trait]
 impl Grader for Ranking {
     async fn grade(&self, case: &Case) -> Result<Grade> {
-        let (output, k) = (case.output(), self.k);
+        let output = case.output();
+        let k = self.k;
         let listed = || json::find(&output.reply).ok()?.as_array()?.iter().map(scalar).collect::<Option<Vec<_>>>();
         let ranked = output.retrieved.clone().or_else(listed).unwrap_or_else(|| split(&output.reply));
         let mut grade = Grade::new(false, "");

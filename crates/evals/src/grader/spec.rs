@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use keelwork_core::{Digest, Result, json};
-use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::{Grader, command, judge, label, ranking, text, trajectory};
-use crate::files::Place;
+use crate::files::Location;
 use crate::files::table::{normal, scalar};
 use crate::suite::{advice, name_fault};
 use crate::{Task, mounts, run::GraderRecord};
@@ -45,13 +45,13 @@ const TEMPLATES: [&str; 4] = ["value", "pattern", "rubric", "calls"];
 pub struct GraderSpec {
     kind: String,
     options: Map<String, Value>,
-    pub(crate) place: Option<Place>,
+    pub(crate) location: Option<Location>,
 }
 
 impl GraderSpec {
     /// A grader of the type `kind`, with no options.
     pub fn new(kind: impl Into<String>) -> Self {
-        Self { kind: kind.into(), options: Map::new(), place: None }
+        Self { kind: kind.into(), options: Map::new(), location: None }
     }
 
     /// Sets an option. Every type has `name`, and `required`, which is true unless the grader only informs.
@@ -76,21 +76,21 @@ impl GraderSpec {
         self.options.get(option)
     }
 
-    pub(crate) fn read(place: Place, spec: Value) -> Result<Self> {
+    pub(crate) fn read(location: Location, spec: Value) -> Result<Self> {
         let (kind, options) = match spec {
             Value::Object(mut options) => (options.remove("type"), options),
             word => (Some(word), Map::new()),
         };
         match kind {
-            Some(Value::String(kind)) => Ok(Self { kind, options, place: Some(place) }),
-            _ => Err(place.refuse(format_args!("the grader has no `type`; {}", advice("", TYPES)))),
+            Some(Value::String(kind)) => Ok(Self { kind, options, location: Some(location) }),
+            _ => Err(location.refuse(format_args!("the grader has no `type`; {}", advice("", TYPES)))),
         }
     }
 }
 
 /// A grader, or what the host must supply to make one.
 #[derive(Clone)]
-pub(crate) enum Made {
+pub(crate) enum GraderSource {
     Ready(Arc<dyn Grader>),
     Judge(judge::Options),
     Custom,
@@ -106,17 +106,17 @@ struct CustomOptions {
 }
 
 /// Makes the graders of one suite. Tasks that share a grader's options share the grader.
-pub(crate) struct Maker<'a> {
+pub(crate) struct GraderFactory<'a> {
     folder: &'a Path,
     task_ids: Vec<&'a str>,
-    made: BTreeMap<Digest, Result<(Made, Value), String>>,
+    made: BTreeMap<Digest, Result<(GraderSource, Value), String>>,
     /// What stands for each mount of a command, which is read once.
     mounts: BTreeMap<PathBuf, Value>,
     /// The label files that were named, which candidates must not see.
     pub(crate) label_files: Vec<PathBuf>,
 }
 
-impl<'a> Maker<'a> {
+impl<'a> GraderFactory<'a> {
     pub(crate) fn new(folder: &'a Path, tasks: &'a [Task]) -> Self {
         let mut task_ids: Vec<_> = tasks.iter().map(|task| task.id.as_str()).collect();
         task_ids.sort_unstable();
@@ -124,8 +124,9 @@ impl<'a> Maker<'a> {
     }
 
     /// The grader `spec` of `task`, or why there can be none.
-    pub(crate) fn make(&mut self, spec: &GraderSpec, task: &Task) -> Result<(Made, GraderRecord), String> {
-        let (kind, mut options) = (spec.kind.as_str(), spec.options.clone());
+    pub(crate) fn make(&mut self, spec: &GraderSpec, task: &Task) -> Result<(GraderSource, GraderRecord), String> {
+        let kind = spec.kind.as_str();
+        let mut options = spec.options.clone();
         if !TYPES.contains(&kind) {
             return Err(format!("there is no type `{kind}`; {}", advice(&kind.to_lowercase(), TYPES)));
         }
@@ -160,22 +161,23 @@ impl<'a> Maker<'a> {
     }
 
     /// The grader, and what stands for the files that define it.
-    fn build(&mut self, kind: &str, options: Value) -> Result<(Made, Value), String> {
-        fn ready(grader: impl Grader) -> (Made, Value) {
-            (Made::Ready(Arc::new(grader)), Value::Null)
+    fn build(&mut self, kind: &str, options: Value) -> Result<(GraderSource, Value), String> {
+        fn ready(grader: impl Grader) -> (GraderSource, Value) {
+            (GraderSource::Ready(Arc::new(grader)), Value::Null)
         }
         Ok(match kind {
-            "exact" => ready(text::Exact::new(parse(&options)?)?),
-            "contains" => ready(text::Contains::new(parse(&options)?)?),
-            "regex" => ready(text::Pattern::new(parse(&options)?)?),
+            "exact" => ready(text::Exact::new(json::read(&options)?)?),
+            "contains" => ready(text::Contains::new(json::read(&options)?)?),
+            "regex" => ready(text::Pattern::new(json::read(&options)?)?),
             "json_schema" => {
-                let (grader, schema) = text::Shape::new(parse(&options)?, self.folder)?;
+                let (grader, schema) = text::Schema::new(json::read(&options)?, self.folder)?;
                 (ready(grader).0, json!(json::digest(schema)))
             }
-            "trajectory" => ready(parse::<trajectory::Trajectory>(&options)?.checked()?),
-            "retrieval" => ready(ranking::Ranking::new(parse(&options)?)?),
+            "trajectory" => ready(json::read::<trajectory::Trajectory>(&options)?.checked()?),
+            "retrieval" => ready(ranking::Ranking::new(json::read(&options)?)?),
             "command" => {
-                let (folder, known) = (self.folder, &mut self.mounts);
+                let folder = self.folder;
+                let known = &mut self.mounts;
                 let check = command::Check::new(options, folder)?;
                 let versions = check
                     .mounts()
@@ -185,21 +187,18 @@ impl<'a> Maker<'a> {
                 (ready(check).0, versions)
             }
             "label" => {
-                let file = self.folder.join(parse::<label::Options>(&options)?.file);
+                let file = self.folder.join(json::read::<label::Options>(&options)?.file);
                 self.label_files.push(file.clone());
                 ready(label::Labelled::new(file, &self.task_ids).map_err(|error| error.message().to_owned())?)
             }
-            "judge" => (Made::Judge(parse::<judge::Options>(&options)?.checked()?), Value::Null),
-            _ => parse(&options).map(|CustomOptions { .. }| (Made::Custom, Value::Null))?,
+            "judge" => (GraderSource::Judge(json::read::<judge::Options>(&options)?.checked()?), Value::Null),
+            "custom" => json::read(&options).map(|CustomOptions { .. }| (GraderSource::Custom, Value::Null))?,
+            other => unreachable!("`{other}` is in TYPES, and has no grader"),
         })
     }
 }
 
 const NO_REFERENCE: &str = "the task has no `reference` to compare with; give it one";
-
-pub(super) fn parse<T: DeserializeOwned>(options: &Value) -> Result<T, String> {
-    json::read(options)
-}
 
 /// Replaces each `{{column}}` in the texts of `value`. What is put in is not read again.
 fn fill(value: &mut Value, task: &Task, as_pattern: bool) -> Result<(), String> {

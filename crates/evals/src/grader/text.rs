@@ -158,17 +158,17 @@ impl Grader for Pattern {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ShapeOptions {
+pub(super) struct SchemaOptions {
     /// The schema, or the path of its file.
     schema: Value,
 }
 
 /// The reply is JSON that fits a schema.
-pub(super) struct Shape(Validator);
+pub(super) struct Schema(Validator);
 
-impl Shape {
+impl Schema {
     /// The grader, and its schema.
-    pub(super) fn new(options: ShapeOptions, folder: &Path) -> Result<(Self, Value), String> {
+    pub(super) fn new(options: SchemaOptions, folder: &Path) -> Result<(Self, Value), String> {
         let schema = match options.schema {
             Value::String(file) => {
                 let source = Source::read(&folder.join(&file)).map_err(|error| error.message().to_owned())?;
@@ -181,7 +181,7 @@ impl Shape {
 }
 
 #[async_trait]
-impl Grader for Shape {
+impl Grader for Schema {
     async fn grade(&self, case: &Case) -> Result<Grade> {
         let faults = match json::find(&case.output().reply) {
             Ok(value) => self.0.violations(&value).iter().map(ToString::to_string).collect(),

@@ -4,7 +4,7 @@ use keelwork_core::{Result, async_trait, message::ToolStatus};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Case, Grade, Grader, brief, spec::parse};
+use super::{Case, Grade, Grader, brief};
 use crate::ToolStep;
 
 #[derive(Default, Deserialize)]
@@ -51,7 +51,7 @@ impl TryFrom<Value> for Expected {
     fn try_from(value: Value) -> Result<Self, String> {
         match value {
             Value::String(tool) => Ok(Self(Call { tool, arguments: Map::new(), status: None })),
-            table => parse(&table).map(Self),
+            table => keelwork_core::json::read(&table).map(Self),
         }
     }
 }
@@ -92,10 +92,11 @@ impl Trajectory {
         if let Some(most) = most.filter(|most| made.len() > *most) {
             return Some(format!("there were {} calls, and the most is {most}", made.len()));
         }
-        let (mut rest, mut holders) = (made.iter(), vec![None; made.len()]);
+        let mut rest = made.iter();
+        let mut holders = vec![None; made.len()];
         let (_, Expected(missing)) = self.calls.iter().enumerate().find(|(index, expected)| match self.order {
             Order::Any => !self.assign(*index, made, &mut holders, &mut vec![false; made.len()]),
-            _ => !rest.any(|call| expected.fits(call)),
+            Order::Exact | Order::Sequence => !rest.any(|call| expected.fits(call)),
         })?;
         let Call { tool, arguments, status } = missing;
         let with =

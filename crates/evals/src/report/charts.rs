@@ -72,7 +72,8 @@ fn latency(run: &Run, summary: &Summary) -> Markup {
         let mut own: Vec<_> = timed().filter(|(_, trial)| trial.candidate == candidate.name).collect();
         own.sort_by_key(|(ms, _)| std::cmp::Reverse(*ms));
         let dots = own.iter().step_by(own.len().div_ceil(MAX_DOTS).max(1)).map(|(ms, trial)| {
-            let (class, left) = (trial.verdict(), at(*ms as f64 / most as f64));
+            let class = trial.verdict();
+            let left = at(*ms as f64 / most as f64);
             markup!(r#"<i class="dot {}" style="left:{}" title="{}: {}"></i>"#, class, left, trial.task, duration(*ms))
         });
         let median = candidate.latency_p50_ms.map(|ms| format!("median {}", duration(ms)));

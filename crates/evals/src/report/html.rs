@@ -54,7 +54,8 @@ impl Run {
 
     /// Tasks by candidates.
     fn grid(&self) -> Markup {
-        let (names, planned) = (self.candidates(), self.manifest.repetitions);
+        let names = self.candidates();
+        let planned = self.manifest.repetitions;
         let rows = self.by_task().enumerate().map(|(index, (task, trials))| {
             let cells = names.iter().map(|name| {
                 let tally = tally(trials, |trial| trial.passed.filter(|_| trial.candidate == *name));

@@ -10,10 +10,12 @@ impl Run {
     /// JUnit XML: a `testsuite` for each candidate with a `testcase` for each planned trial, and one for the gates.
     /// A trial that has no verdict is an `error`, not a `failure`.
     pub fn to_junit(&self) -> String {
-        let (name, repetitions) = (&self.manifest.suite, self.manifest.repetitions);
+        let name = &self.manifest.suite;
+        let repetitions = self.manifest.repetitions;
         let mut suites = Vec::new();
         for candidate in self.candidates() {
-            let (class, mut cases) = (format!("{name}.{candidate}"), Vec::new());
+            let class = format!("{name}.{candidate}");
+            let mut cases = Vec::new();
             for (task, trials) in self.by_task() {
                 let mut own = trials.iter().filter(|trial| trial.candidate == candidate).peekable();
                 for repetition in 1..=repetitions {
@@ -23,7 +25,8 @@ impl Run {
             }
             suites.push((class, cases));
         }
-        let (class, gates) = (format!("{name}.gates"), self.summary().gates);
+        let class = format!("{name}.gates");
+        let gates = self.summary().gates;
         let gates = gates.iter().map(|result| {
             let fault = (!result.passed).then(|| ("failure", result.to_string()));
             case(&class, &format!("{}: {}", result.candidate, result.gate), 0, fault, "")

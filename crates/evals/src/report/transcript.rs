@@ -27,7 +27,8 @@ pub(super) fn task(index: usize, task: &TaskRecord, trials: &[Trial], repetition
 }
 
 fn trial(trial: &Trial, repetitions: u32) -> Markup {
-    let (mut facts, mut entries) = (Vec::new(), Vec::new());
+    let mut facts = Vec::new();
+    let mut entries = Vec::new();
     facts.extend((repetitions > 1).then(|| format!("try {}", trial.repetition)));
     entries.extend(trial.error.iter().map(|error| entry(markup!("Not run"), &error.to_string())));
     if let Some(output) = &trial.output {

@@ -41,8 +41,8 @@ pub(crate) fn is_run(folder: &Path) -> bool {
     [MANIFEST, TRIALS].iter().all(|name| folder.join(name).is_file())
 }
 
-fn damaged(place: impl std::fmt::Display, cause: serde_json::Error) -> Error {
-    Error::new("eval.damaged", format!("{place} is damaged: {cause}; restore it, or run the suite in a new folder"))
+fn damaged(location: impl std::fmt::Display, cause: serde_json::Error) -> Error {
+    Error::new("eval.damaged", format!("{location} is damaged: {cause}; restore it, or run the suite in a new folder"))
 }
 
 pub(crate) fn manifest(folder: &Path) -> Result<Option<Manifest>> {
@@ -79,7 +79,9 @@ fn joined(mut trials: Vec<Trial>, graded: Vec<Graded>) -> Vec<Trial> {
 /// The records of a log, and how many bytes they take. Each is synced before the next is written, so only the last
 /// line can be torn, and that one was never acknowledged.
 fn log<T: DeserializeOwned>(path: &Path) -> Result<(Vec<T>, u64)> {
-    let (mut records, mut length, mut line) = (Vec::new(), 0, Vec::new());
+    let mut records = Vec::new();
+    let mut length = 0;
+    let mut line = Vec::new();
     let mut reader = match File::open(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok((records, 0)),
         file => BufReader::new(file.map_err(|cause| failed(path, cause))?),
@@ -145,9 +147,12 @@ impl Writer {
             }
         })?;
         let [trials_path, grades_path] = [TRIALS, GRADES].map(|name| folder.join(name));
-        let ((trials, trials_end), (graded, grades_end)) = (log(&trials_path)?, log(&grades_path)?);
-        let (plan, stored) = (manifest(&folder)?, joined(trials, graded));
-        let (trials, grades) = (Log(trials_path, trials_end.into()), Log(grades_path, grades_end.into()));
+        let (trials, trials_end) = log(&trials_path)?;
+        let (graded, grades_end) = log(&grades_path)?;
+        let plan = manifest(&folder)?;
+        let stored = joined(trials, graded);
+        let trials = Log(trials_path, trials_end.into());
+        let grades = Log(grades_path, grades_end.into());
         Ok((Self { folder, lock, trials, grades }, plan, stored))
     }
 

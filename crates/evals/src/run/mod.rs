@@ -1,7 +1,8 @@
 //! A run as it is kept on disk.
 
+pub(crate) mod context;
+pub(crate) mod file_store;
 pub(crate) mod folder;
-pub(crate) mod shelf;
 mod verdict;
 
 use std::collections::{BTreeMap, HashMap};
@@ -156,7 +157,7 @@ impl Trial {
     }
 
     /// Keeps the gradings that `task` still stands behind, and decides by them.
-    pub(crate) fn settle(&mut self, task: &TaskRecord) {
+    pub(crate) fn conclude(&mut self, task: &TaskRecord) {
         self.gradings
             .retain(|it| task.graders.iter().any(|grader| grader.name == it.grader && grader.basis == it.basis));
         let required = task.graders.iter().filter(|grader| grader.required);
@@ -200,7 +201,7 @@ impl Run {
         let placed = stored.into_iter().filter_map(|mut trial| {
             let candidate = manifest.candidates.iter().position(|candidate| candidate.name == trial.candidate)?;
             let task = *tasks.get(&trial.task).filter(|_| (1..=manifest.repetitions).contains(&trial.repetition))?;
-            trial.settle(&manifest.tasks[task]);
+            trial.conclude(&manifest.tasks[task]);
             Some(((task, candidate, trial.repetition), trial))
         });
         // A later trial replaces an earlier one that could not be run.

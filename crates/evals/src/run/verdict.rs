@@ -4,7 +4,6 @@ use std::fmt;
 
 /// What became of a trial, or what one grader made of it. It is shown in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Verdict {
     /// It passed.
     Pass,

@@ -4,7 +4,7 @@ use keelwork_core::{Result, Usd, json, model::Effort};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CommandSpec, files::Place};
+use crate::{CommandSpec, files::Location};
 
 /// One `[[candidates]]` table.
 #[derive(Clone, Debug)]
@@ -18,7 +18,6 @@ pub struct CandidateSpec {
 
 /// What a candidate is.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum CandidateKind {
     /// The host's agent, with these choices.
     Agent(AgentSpec),
@@ -57,15 +56,15 @@ impl CandidateSpec {
         Self { name: name.into(), kind }
     }
 
-    pub(super) fn read(place: &Place, mut table: Value) -> Result<Self> {
+    pub(super) fn read(location: &Location, mut table: Value) -> Result<Self> {
         let name = table.as_object_mut().and_then(|table| table.remove("name"));
         let name = name.as_ref().or(table.get("model")).and_then(Value::as_str);
-        let name = name.ok_or_else(|| place.refuse("the candidate has no `name`; give it one, as text"))?;
+        let name = name.ok_or_else(|| location.refuse("the candidate has no `name`; give it one, as text"))?;
         let kind = match table.get("command") {
             Some(_) => json::read(&table).map(CandidateKind::Command),
             None => json::read(&table).and_then(AgentSpec::checked).map(CandidateKind::Agent),
         };
-        Ok(Self::new(name, kind.map_err(|cause| place.refuse(format_args!("in the candidate `{name}`, {cause}")))?))
+        Ok(Self::new(name, kind.map_err(|cause| location.refuse(format_args!("in the candidate `{name}`, {cause}")))?))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::advice;
-use crate::{CandidateSummary, files::Place};
+use crate::{CandidateSummary, files::Location};
 
 const RATES: [&str; 3] = ["pass_rate", "pass_rate_low", "completion_rate"];
 const AMOUNTS: [&str; 3] = ["cost_usd", "latency_p50_ms", "latency_p95_ms"];
@@ -53,9 +53,9 @@ impl Gate {
         Self { metric: metric.into(), min: None, max: Some(max), candidate: None }
     }
 
-    pub(super) fn read(place: &Place, table: &Value) -> Result<Self> {
-        let gate: Self = json::read(table).map_err(|cause| place.refuse(format_args!("in the gate, {cause}")))?;
-        gate.fault().map_or(Ok(gate), |fault| Err(place.refuse(fault)))
+    pub(super) fn read(location: &Location, table: &Value) -> Result<Self> {
+        let gate: Self = json::read(table).map_err(|cause| location.refuse(format_args!("in the gate, {cause}")))?;
+        gate.fault().map_or(Ok(gate), |fault| Err(location.refuse(fault)))
     }
 
     /// The `K` of `pass@K` or `pass^K`.
@@ -69,7 +69,8 @@ impl Gate {
     }
 
     pub(crate) fn fault(&self) -> Option<String> {
-        let (metric, bounds) = (self.metric.as_str(), || self.min.iter().chain(&self.max));
+        let metric = self.metric.as_str();
+        let bounds = || self.min.iter().chain(&self.max);
         let is_rate = RATES.contains(&metric) || self.k().is_some() || metric.ends_with(".pass_rate");
         if !is_rate && !AMOUNTS.contains(&metric) && self.of_grader().is_none() {
             let known = RATES.into_iter().chain(AMOUNTS).chain(["pass@K", "pass^K", "GRADER.METRIC"]);

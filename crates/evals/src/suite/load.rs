@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{CandidateSpec, Gate, Suite, Task, advice, task::COLUMNS};
 use crate::GraderSpec;
 use crate::files::document::{self, Entry};
-use crate::files::{Place, Source};
+use crate::files::{Location, Source};
 
 const KEYS: [&str; 9] =
     ["name", "tasks", "candidates", "graders", "gates", "repetitions", "concurrency", "timeout_seconds", "workspace"];
@@ -30,26 +30,26 @@ pub(super) fn suite(path: &Path) -> Result<Suite> {
             "workspace" => suite.workspace = Some(value::<PathBuf>(&key, &entry)?),
             "timeout_seconds" => {
                 let timeout = Duration::try_from_secs_f64(value(&key, &entry)?);
-                suite.timeout = timeout.map_err(|_| entry.place.refuse("`timeout_seconds` must be more than 0"))?;
+                suite.timeout = timeout.map_err(|_| entry.location.refuse("`timeout_seconds` must be more than 0"))?;
             }
             "graders" => suite.graders = each(entry, GraderSpec::read)?,
-            "gates" => suite.gates = each(entry, |place, table| Gate::read(&place, &table))?,
-            "candidates" => suite.candidates = each(entry, |place, table| CandidateSpec::read(&place, table))?,
+            "gates" => suite.gates = each(entry, |location, table| Gate::read(&location, &table))?,
+            "candidates" => suite.candidates = each(entry, |location, table| CandidateSpec::read(&location, table))?,
             "tasks" => {
-                for (place, item) in entry.items() {
+                for (location, item) in entry.items() {
                     let rows = match item {
                         Value::String(name) => {
                             suite.task_files.push(suite.folder.join(&name));
                             COLUMNS.read(&path.with_file_name("").join(name))?
                         }
-                        table => vec![COLUMNS.row(place, table)?],
+                        table => vec![COLUMNS.row(location, table)?],
                     };
                     suite.tasks.extend(rows.into_iter().map(Task::from_row).collect::<Result<Vec<_>>>()?);
                 }
             }
             _ => {
                 return Err(entry
-                    .place
+                    .location
                     .refuse(format_args!("`{key}` is not a key of a suite; {}", advice(&key, KEYS))));
             }
         }
@@ -58,9 +58,9 @@ pub(super) fn suite(path: &Path) -> Result<Suite> {
 }
 
 fn value<T: DeserializeOwned>(key: &str, entry: &Entry) -> Result<T> {
-    json::read(&entry.value).map_err(|cause| entry.place.refuse(format_args!("`{key}`: {cause}")))
+    json::read(&entry.value).map_err(|cause| entry.location.refuse(format_args!("`{key}`: {cause}")))
 }
 
-fn each<T>(entry: Entry, read: impl Fn(Place, Value) -> Result<T>) -> Result<Vec<T>> {
-    entry.items().into_iter().map(|(place, item)| read(place, item)).collect()
+fn each<T>(entry: Entry, read: impl Fn(Location, Value) -> Result<T>) -> Result<Vec<T>> {
+    entry.items().into_iter().map(|(location, item)| read(location, item)).collect()
 }

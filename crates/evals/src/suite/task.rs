@@ -7,7 +7,7 @@ use keelwork_core::{Digest, Result, json};
 use serde_json::Value;
 
 use crate::GraderSpec;
-use crate::files::Place;
+use crate::files::Location;
 use crate::files::table::{Columns, Row};
 
 pub(super) const COLUMNS: Columns = Columns {
@@ -40,14 +40,22 @@ pub struct Task {
     pub files: BTreeMap<String, String>,
     /// Its own graders. One replaces the suite's of the same name.
     pub graders: Vec<GraderSpec>,
-    pub(crate) place: Option<Place>,
+    pub(crate) location: Option<Location>,
 }
 
 impl Task {
     /// A task with no reference.
     pub fn new(id: impl Into<String>, input: impl Into<String>) -> Self {
-        let (reference, fields, workspace, files, graders, place) = Default::default();
-        Self { id: id.into(), input: input.into(), reference, fields, workspace, files, graders, place }
+        Self {
+            id: id.into(),
+            input: input.into(),
+            reference: None,
+            fields: BTreeMap::new(),
+            workspace: None,
+            files: BTreeMap::new(),
+            graders: Vec::new(),
+            location: None,
+        }
     }
 
     /// Sets the reference.
@@ -73,32 +81,32 @@ impl Task {
 
     pub(super) fn from_row(mut row: Row) -> Result<Self> {
         let input =
-            row.text("input")?.ok_or_else(|| row.place.refuse("there is no `input`; add it, or drop the row"))?;
+            row.text("input")?.ok_or_else(|| row.location.refuse("there is no `input`; add it, or drop the row"))?;
         // A row's number would pair the wrong tasks once a row is added above it.
         let id = row.text("id")?.unwrap_or_else(|| format!("task-{:.12}", Digest::of(input.as_bytes()).to_string()));
         let workspace = row.text("workspace")?.map(PathBuf::from);
-        let Row { place, mut values } = row;
+        let Row { location, mut values } = row;
         // In a sheet, these are JSON in a cell.
         let mut structured = |column: &str| match values.remove(column) {
             Some(Value::String(text)) if text.starts_with(['[', '{']) => serde_json::from_str::<Value>(&text)
                 .map(Some)
-                .map_err(|cause| place.refuse(format_args!("`{column}` is not JSON: {cause}; correct it"))),
+                .map_err(|cause| location.refuse(format_args!("`{column}` is not JSON: {cause}; correct it"))),
             other => Ok(other),
         };
         let files = structured("files")?.map(|files| json::read(&files)).transpose().map_err(|cause| {
-            place.refuse(format_args!("`files` must map each path to its text: {cause}; or rename the column"))
+            location.refuse(format_args!("`files` must map each path to its text: {cause}; or rename the column"))
         })?;
         let graders = match structured("graders")? {
             Some(Value::Array(graders)) => graders,
             one => Vec::from_iter(one),
         };
         Ok(Self {
-            graders: graders.into_iter().map(|spec| GraderSpec::read(place.clone(), spec)).collect::<Result<_>>()?,
+            graders: graders.into_iter().map(|spec| GraderSpec::read(location.clone(), spec)).collect::<Result<_>>()?,
             files: files.unwrap_or_default(),
             reference: values.remove("reference"),
             fields: values.into_iter().collect(),
             workspace,
-            place: Some(place),
+            location: Some(location),
             ..Self::new(id.trim(), input)
         })
     }

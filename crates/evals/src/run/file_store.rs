@@ -45,7 +45,8 @@ pub(crate) fn list(root: &Path) -> Result<Vec<(String, fs::Metadata)>> {
     if !root.is_dir() {
         return Err(refuse(&"it is not a folder; check the path"));
     }
-    let (mut entries, mut bytes) = (Vec::new(), 0u64);
+    let mut entries = Vec::new();
+    let mut bytes = 0u64;
     for entry in WalkDir::new(root).min_depth(1) {
         let entry = entry.map_err(|cause| refuse(&cause))?;
         let metadata = entry.metadata().map_err(|cause| refuse(&cause))?;
@@ -64,9 +65,9 @@ pub(crate) fn list(root: &Path) -> Result<Vec<(String, fs::Metadata)>> {
 
 /// The folder `files` of a run.
 #[derive(Debug)]
-pub(crate) struct Shelf(PathBuf);
+pub(crate) struct FileStore(PathBuf);
 
-impl Shelf {
+impl FileStore {
     pub(crate) fn of(run: &Path) -> Self {
         Self(run.join("files"))
     }
@@ -169,7 +170,7 @@ impl Tree {
                 [before, after] if before == after => return None,
                 [None, _] => Change::Added,
                 [_, None] => Change::Removed,
-                _ => Change::Changed,
+                [Some(_), Some(_)] => Change::Changed,
             };
             Some((path.clone(), change))
         });
