@@ -14,16 +14,16 @@ const FRAME_BYTES: usize = 48;
 const CUT: &str = "[cut]";
 
 #[derive(Serialize)]
-struct Said {
+struct ChatMessage {
     role: &'static str,
-    parts: Vec<Piece>,
+    parts: Vec<ChatPart>,
     #[serde(skip_serializing_if = "Option::is_none")]
     finish_reason: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Piece {
+enum ChatPart {
     Text { content: String },
     Reasoning { content: String },
     ToolCall { id: String, name: String, arguments: Value },
@@ -40,7 +40,7 @@ impl Writer {
     pub(crate) fn write(mut self, content: Content<'_>) -> Option<String> {
         match content {
             Content::Instructions("") | Content::Input([]) => None,
-            Content::Instructions(prompt) => json(&[Piece::Text { content: self.text(prompt) }]),
+            Content::Instructions(prompt) => json(&[ChatPart::Text { content: self.text(prompt) }]),
             Content::Input(messages) => {
                 let mut latest: Vec<_> = messages.iter().rev().map_while(|message| self.message(message)).collect();
                 latest.reverse();
@@ -56,7 +56,7 @@ impl Writer {
                 // Reasoning is often the longest part, so it gets only the room that the answer leaves.
                 let answer = self.pieces(&reply.parts);
                 let parts = self.reasoning(&reply.parts).into_iter().chain(answer).collect();
-                json(&[Said { role: "assistant", parts, finish_reason: Some(finish) }])
+                json(&[ChatMessage { role: "assistant", parts, finish_reason: Some(finish) }])
             }
             Content::Arguments(arguments) => json(&self.arguments(arguments)),
             Content::Result(parts) => Some(self.result(parts)),
@@ -65,31 +65,31 @@ impl Writer {
         }
     }
 
-    fn message(&mut self, message: &Message) -> Option<Said> {
+    fn message(&mut self, message: &Message) -> Option<ChatMessage> {
         self.frame()?;
         let (role, parts) = match message.body() {
             MessageBody::User(message) => ("user", self.pieces(&message.parts)),
             MessageBody::Assistant(reply) => ("assistant", self.pieces(&reply.parts)),
             MessageBody::Tool(result) => {
                 let id = self.text(result.call.as_str());
-                ("tool", vec![Piece::ToolCallResponse { id, response: self.result(&result.parts) }])
+                ("tool", vec![ChatPart::ToolCallResponse { id, response: self.result(&result.parts) }])
             }
         };
-        Some(Said { role, parts, finish_reason: None })
+        Some(ChatMessage { role, parts, finish_reason: None })
     }
 
     /// All but reasoning, and what only a provider understands.
-    fn pieces(&mut self, parts: &Parts) -> Vec<Piece> {
+    fn pieces(&mut self, parts: &Parts) -> Vec<ChatPart> {
         let mut pieces = Vec::new();
         for part in parts.iter().filter(|part| !matches!(part, Part::Reasoning(_) | Part::Opaque(_))) {
             if self.frame().is_none() {
-                pieces.push(Piece::Text { content: CUT.into() });
+                pieces.push(ChatPart::Text { content: CUT.into() });
                 break;
             }
             pieces.push(match part {
-                Part::Text(text) => Piece::Text { content: self.text(&text.text) },
-                Part::Image(image) => Piece::Text { content: image.label() },
-                Part::ToolCall(call) => Piece::ToolCall {
+                Part::Text(text) => ChatPart::Text { content: self.text(&text.text) },
+                Part::Image(image) => ChatPart::Text { content: image.label() },
+                Part::ToolCall(call) => ChatPart::ToolCall {
                     id: self.text(call.id.as_str()),
                     name: self.text(&call.name),
                     arguments: self.arguments(&call.arguments),
@@ -100,13 +100,13 @@ impl Writer {
         pieces
     }
 
-    fn reasoning(&mut self, parts: &Parts) -> Option<Piece> {
+    fn reasoning(&mut self, parts: &Parts) -> Option<ChatPart> {
         let texts = parts.iter().filter_map(|part| match part {
             Part::Reasoning(reasoning) if !reasoning.text.is_empty() => Some(reasoning.text.as_str()),
             _ => None,
         });
         let text = texts.collect::<Vec<_>>().join("\n");
-        (!text.is_empty()).then(|| Piece::Reasoning { content: self.text(&text) })
+        (!text.is_empty()).then(|| ChatPart::Reasoning { content: self.text(&text) })
     }
 
     fn result(&mut self, parts: &Parts) -> String {

@@ -61,9 +61,9 @@ impl Destination {
         let shared = |setting: &str| named(format!("OTEL_EXPORTER_OTLP_{setting}"));
         let setting = |setting: &str| own(setting).or_else(|| shared(setting));
         let url = match (&options.endpoint, own("ENDPOINT"), shared("ENDPOINT")) {
-            (Some(base), ..) => beneath(parse("`endpoint`", base).map_err(invalid)?, signal),
+            (Some(base), ..) => signal_url(parse("`endpoint`", base).map_err(invalid)?, signal),
             (None, Some((name, whole)), _) => parse(&name, &whole).map_err(invalid)?,
-            (None, None, Some((name, base))) => beneath(parse(&name, &base).map_err(invalid)?, signal),
+            (None, None, Some((name, base))) => signal_url(parse(&name, &base).map_err(invalid)?, signal),
             (None, None, None) => return Ok(None),
         };
         if options.endpoint.is_none()
@@ -112,7 +112,7 @@ pub(crate) fn parse(source: &str, text: &str) -> Result<Url, String> {
 }
 
 /// Viewers often publish their address with `/v1/traces` already on it.
-fn beneath(mut base: Url, signal: Signal) -> Url {
+fn signal_url(mut base: Url, signal: Signal) -> Url {
     let path = base.path().trim_end_matches('/');
     let path = format!("{}/v1/{}", path.strip_suffix("/v1/traces").unwrap_or(path), signal.name());
     base.set_path(&path);
@@ -178,14 +178,16 @@ mod tests {
         options.headers.insert("Team".into(), "given".into());
         let shared = ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Basic%20YQ==, team = listed,");
         let found = destinations(&options, &[BASE, shared, ("OTEL_EXPORTER_OTLP_METRICS_HEADERS", "own=1")]).unwrap();
-        let (traces, metrics) = (&found[0].headers, &found[1].headers);
+        let traces = &found[0].headers;
+        let metrics = &found[1].headers;
         assert_eq!([&traces["authorization"], &traces["team"], &metrics["own"]], ["Basic YQ==", "given", "1"]);
         assert_eq!((traces.len(), metrics.len()), (2, 2));
     }
 
     #[test]
     fn option_comes_before_a_signals_variable_which_comes_before_the_shared_one() {
-        let (unset, own) = (TelemetryOptions::default(), ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://own.test/in"));
+        let unset = TelemetryOptions::default();
+        let own = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://own.test/in");
         assert_eq!(urls(&unset, &[own]).unwrap(), ["http://own.test/in"]);
         assert_eq!(urls(&unset, &[BASE, own]).unwrap(), ["http://own.test/in", "https://base.test/otlp/v1/metrics"]);
         let given = TelemetryOptions::with_endpoint("http://given.test/v1/traces?key=1");

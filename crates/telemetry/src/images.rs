@@ -9,7 +9,9 @@ const LEAST_BYTES: usize = 64;
 
 /// `text` with a note in place of each image, whether that is a `data:` URL or bare.
 pub(crate) fn omit(text: &str) -> String {
-    let (mut kept, mut copied, mut place) = (String::new(), 0, 0);
+    let mut kept = String::new();
+    let mut copied = 0;
+    let mut place = 0;
     while place < text.len() {
         let rest = &text.as_bytes()[place..];
         // An image is all ASCII, so both its ends are between characters.
@@ -38,7 +40,8 @@ fn bare(text: &[u8]) -> Option<usize> {
 
 /// The length of the encoded data that `text` begins with. Encoders that wrap it do so at 60 to 76 columns.
 fn encoded(text: &[u8]) -> usize {
-    let (mut length, mut column) = (0, 0);
+    let mut length = 0;
+    let mut column = 0;
     loop {
         let wraps = (60..=76).contains(&column) && text[length - 1] != b'=';
         let (bytes, next_column) = match &text[length..] {
@@ -48,7 +51,8 @@ fn encoded(text: &[u8]) -> usize {
             [b'\r', b'\n', ..] | [b'\\', b'n', ..] if wraps => (2, 0),
             _ => return length,
         };
-        (length, column) = (length + bytes, next_column);
+        length += bytes;
+        column = next_column;
     }
 }
 

@@ -44,7 +44,8 @@ impl Instruments {
         let counter = |name: &'static str, unit: &'static str, about: &'static str| {
             meter.u64_counter(name).with_unit(unit).with_description(about).build()
         };
-        let (short, long) = (|| series(0.01, 2.0, 14), || series(0.1, 2.0, 13));
+        let short = || series(0.01, 2.0, 14);
+        let long = || series(0.1, 2.0, 13);
         let token_usage = meter.u64_histogram("gen_ai.client.token.usage").with_boundaries(series(1.0, 4.0, 14));
         let cost = meter.f64_counter("keelwork.cost").with_unit("{USD}");
         Self {

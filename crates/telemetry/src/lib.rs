@@ -79,7 +79,6 @@
 
 mod capture;
 mod content;
-mod courier;
 mod destination;
 mod fields;
 mod images;
@@ -87,9 +86,11 @@ mod instruments;
 mod metrics;
 mod options;
 mod pipeline;
+mod resource;
 mod telemetry;
 mod tls;
 mod traces;
+mod transport;
 
 pub use capture::{CaptureOptions, CapturePlugin, Redactor};
 pub use options::TelemetryOptions;

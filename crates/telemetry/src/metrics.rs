@@ -12,15 +12,15 @@ use tracing_subscriber::{Layer, layer::Context, registry::LookupSpan};
 
 use crate::instruments::{Instruments, PURPOSE};
 use crate::pipeline::{self, Provider};
-use crate::{courier::Courier, fields::Fields};
+use crate::{fields::Fields, transport::Transport};
 
 /// The targets of the events that are counted.
 const JOURNAL: &str = "keelwork::journal";
 const BUDGET: &str = "keelwork::budget";
 
-pub(crate) fn provider(courier: &Arc<Courier>, resource: Resource) -> Result<SdkMeterProvider> {
-    let exporter = pipeline::direct(MetricExporter::builder().with_http(), courier).build();
-    let exporter = exporter.map_err(pipeline::unbuildable)?;
+pub(crate) fn provider(transport: &Arc<Transport>, resource: Resource) -> Result<SdkMeterProvider> {
+    let exporter = pipeline::send_through(MetricExporter::builder().with_http(), transport).build();
+    let exporter = exporter.map_err(pipeline::invalid_variables)?;
     Ok(SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).build())
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn is_measured(site: &Metadata<'_>) -> bool {
 pub(crate) struct MetricsLayer(pub(crate) Arc<Instruments>);
 
 /// What is kept with an open span.
-struct Reading {
+struct OpenSpan {
     fields: Fields,
     opened: Instant,
     /// A span stays open for as long as any child does, but its own work ends when it is last left.
@@ -53,7 +53,7 @@ struct Reading {
 }
 
 impl MetricsLayer {
-    fn update<S>(id: &Id, context: &Context<'_, S>, change: impl FnOnce(&mut Reading))
+    fn update<S>(id: &Id, context: &Context<'_, S>, change: impl FnOnce(&mut OpenSpan))
     where
         S: Subscriber + for<'span> LookupSpan<'span>,
     {
@@ -76,12 +76,12 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for MetricsLayer {
                 // A call that names no conversation is a hook's or a tool's own, wherever it is made.
                 let parent = span.parent().filter(|_| fields.get("gen_ai.conversation.id").is_some());
                 let purpose =
-                    parent.and_then(|parent| parent.extensions().get::<Reading>()?.fields.get(PURPOSE).cloned());
+                    parent.and_then(|parent| parent.extensions().get::<OpenSpan>()?.fields.get(PURPOSE).cloned());
                 fields.set(PURPOSE, purpose.unwrap_or_else(|| "other".into()));
             }
             _ => {}
         }
-        span.extensions_mut().replace(Reading { fields, opened: Instant::now(), left: None });
+        span.extensions_mut().replace(OpenSpan { fields, opened: Instant::now(), left: None });
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
@@ -103,7 +103,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for MetricsLayer {
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
         let Some(span) = context.span(&id) else { return };
-        let Some(Reading { fields, opened, left }) = span.extensions_mut().remove() else { return };
+        let Some(OpenSpan { fields, opened, left }) = span.extensions_mut().remove() else { return };
         let seconds = left.unwrap_or_else(Instant::now).duration_since(opened).as_secs_f64();
         match span.name() {
             "invoke_agent" => self.0.turn(&fields, seconds),

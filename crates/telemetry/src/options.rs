@@ -34,8 +34,15 @@ pub struct TelemetryOptions {
 
 impl Default for TelemetryOptions {
     fn default() -> Self {
-        let (endpoint, service_name, headers, headers_env) = Default::default();
-        Self { endpoint, traces: true, metrics: true, service_name, headers, headers_env, flush_timeout_ms: 2_000 }
+        Self {
+            endpoint: None,
+            traces: true,
+            metrics: true,
+            service_name: None,
+            headers: BTreeMap::new(),
+            headers_env: BTreeMap::new(),
+            flush_timeout_ms: 2_000,
+        }
     }
 }
 

@@ -9,8 +9,8 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use crate::courier::Courier;
 use crate::destination::invalid;
+use crate::transport::Transport;
 
 /// A provider of traces or of metrics.
 pub(crate) trait Provider: Send + 'static {
@@ -21,13 +21,13 @@ pub(crate) trait Provider: Send + 'static {
     fn stop(&self) -> OTelSdkResult;
 }
 
-/// Points an exporter's builder at `courier`.
-pub(crate) fn direct<B: WithExportConfig + WithHttpConfig>(builder: B, courier: &Arc<Courier>) -> B {
-    let builder = builder.with_protocol(Protocol::HttpBinary).with_timeout(courier.destination.timeout);
-    builder.with_endpoint(courier.destination.origin()).with_shared_http_client(courier.clone())
+/// Points an exporter's builder at `transport`.
+pub(crate) fn send_through<B: WithExportConfig + WithHttpConfig>(builder: B, transport: &Arc<Transport>) -> B {
+    let builder = builder.with_protocol(Protocol::HttpBinary).with_timeout(transport.destination.timeout);
+    builder.with_endpoint(transport.destination.origin()).with_shared_http_client(transport.clone())
 }
 
-pub(crate) fn unbuildable(cause: ExporterBuildError) -> Error {
+pub(crate) fn invalid_variables(cause: ExporterBuildError) -> Error {
     invalid(format!("{cause}; correct the `OTEL_*` variables"))
 }
 
@@ -36,21 +36,21 @@ type Sent = Result<(), String>;
 
 #[derive(Debug)]
 pub(crate) struct Pipeline {
-    courier: Arc<Courier>,
+    transport: Arc<Transport>,
     flushes: mpsc::Sender<oneshot::Sender<Sent>>,
 }
 
 impl Pipeline {
     /// The thread stops `provider` once this is dropped.
-    pub(crate) fn start(provider: impl Provider, courier: Arc<Courier>) -> Result<Self> {
+    pub(crate) fn start(provider: impl Provider, transport: Arc<Transport>) -> Result<Self> {
         let (flushes, requests) = mpsc::channel::<oneshot::Sender<Sent>>();
-        let witness = courier.clone();
+        let observed = transport.clone();
         let serve = move || {
             while let Ok(first) = requests.recv() {
                 // One export answers all who wait, so a hanging collector builds up no backlog.
                 let waiting: Vec<_> = requests.try_iter().chain([first]).collect();
                 let is_done = provider.flush(&|| waiting.iter().any(|waiter| !waiter.is_closed()));
-                let sent = witness.take_loss().or_else(|| (!is_done).then(|| witness.failure())).map_or(Ok(()), Err);
+                let sent = observed.take_loss().or_else(|| (!is_done).then(|| observed.failure())).map_or(Ok(()), Err);
                 waiting.into_iter().for_each(|waiter| _ = waiter.send(sent.clone()));
             }
             let _ = provider.stop();
@@ -58,7 +58,7 @@ impl Pipeline {
         std::thread::Builder::new().name("keelwork-flush".into()).spawn(serve).map_err(|cause| {
             Error::new("telemetry.unavailable", format!("no thread could be started for telemetry: {cause}"))
         })?;
-        Ok(Self { courier, flushes })
+        Ok(Self { transport, flushes })
     }
 
     /// Starts a flush at once. The future waits for it, until `deadline`.
@@ -67,8 +67,8 @@ impl Pipeline {
         let _ = self.flushes.send(waiter);
         async move {
             let answer = timeout_at(deadline, answer).await.ok().and_then(Result::ok);
-            answer.unwrap_or_else(|| Err(self.courier.failure())).map_err(|cause| {
-                Error::new("telemetry.unavailable", self.courier.complaint(&cause)).with_retryable(true)
+            answer.unwrap_or_else(|| Err(self.transport.failure())).map_err(|cause| {
+                Error::new("telemetry.unavailable", self.transport.failure_message(&cause)).with_retryable(true)
             })
         }
     }

@@ -3,16 +3,15 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::Result;
-use opentelemetry::{InstrumentationScope, Key, metrics::MeterProvider, trace::TracerProvider};
-use opentelemetry_sdk::Resource;
+use opentelemetry::{InstrumentationScope, metrics::MeterProvider, trace::TracerProvider};
 use tokio::time::Instant;
 use tracing::{Level, Subscriber, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
 use crate::destination::{Destination, Signal, variable};
 use crate::metrics::{self, MetricsLayer};
-use crate::traces::{self, Adopter};
-use crate::{TelemetryOptions, courier::Courier, instruments::Instruments, pipeline::Pipeline};
+use crate::traces::{self, LinkingTracer};
+use crate::{TelemetryOptions, instruments::Instruments, pipeline::Pipeline, resource::resource, transport::Transport};
 
 /// Sends traces and metrics to a collector, from threads of its own. Clones are cheap and are the same exporter.
 ///
@@ -26,7 +25,8 @@ use crate::{TelemetryOptions, courier::Courier, instruments::Instruments, pipeli
 /// | `OTEL_EXPORTER_OTLP_ENDPOINT` | The base URL, to which `/v1/traces` and `/v1/metrics` are added. A `/v1/traces` at its end is first removed |
 /// | `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`, `…_METRICS_ENDPOINT` | The whole URL for one signal |
 /// | `OTEL_TRACES_EXPORTER`, `OTEL_METRICS_EXPORTER` | `none` turns that signal off. `OTEL_SDK_DISABLED=true` turns off both |
-/// | `OTEL_SERVICE_NAME` | Default: `keelwork` |
+/// | `OTEL_SERVICE_NAME` | Default: the `service.name` of `OTEL_RESOURCE_ATTRIBUTES`, else `keelwork` |
+/// | `OTEL_RESOURCE_ATTRIBUTES` | `name=value,name=value`, percent-encoded |
 /// | `OTEL_EXPORTER_OTLP_HEADERS` | `name=value,name=value`, percent-encoded. These are sent beside the options' headers |
 /// | `OTEL_EXPORTER_OTLP_TIMEOUT` | Milliseconds for one export. Default, also for 0: 10,000 |
 /// | `OTEL_EXPORTER_OTLP_CERTIFICATE` | A PEM file of authorities to trust in place of the system's |
@@ -34,11 +34,11 @@ use crate::{TelemetryOptions, courier::Courier, instruments::Instruments, pipeli
 /// | `OTEL_EXPORTER_OTLP_COMPRESSION` | `gzip` |
 ///
 /// Each `OTEL_EXPORTER_OTLP_` variable has a form for one signal, such as `…_TRACES_HEADERS`, which takes its place.
-/// OpenTelemetry's SDK also reads `OTEL_RESOURCE_ATTRIBUTES`, `OTEL_TRACES_SAMPLER`, `OTEL_BSP_*`,
+/// OpenTelemetry's SDK also reads `OTEL_TRACES_SAMPLER`, `OTEL_BSP_*`,
 /// `OTEL_METRIC_EXPORT_INTERVAL` and `OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE`.
 #[derive(Clone)]
 pub struct Telemetry {
-    tracer: Option<Adopter>,
+    tracer: Option<LinkingTracer>,
     instruments: Option<Arc<Instruments>>,
     flush_timeout: Duration,
 }
@@ -59,20 +59,21 @@ impl Telemetry {
     ///
     /// `config.invalid` for a faulty option or variable.
     pub fn with_options(options: TelemetryOptions) -> Result<Self> {
-        let courier = |signal| Destination::of(signal, &options, variable).map(|found| found.map(Courier::new));
-        let (for_traces, for_metrics) = (courier(Signal::Traces)?, courier(Signal::Metrics)?);
+        let transport = |signal| Destination::of(signal, &options, variable).map(|found| found.map(Transport::new));
+        let for_traces = transport(Signal::Traces)?;
+        let for_metrics = transport(Signal::Metrics)?;
         let scope = || InstrumentationScope::builder("keelwork").with_version(env!("CARGO_PKG_VERSION")).build();
         let flush_timeout = Duration::from_millis(options.flush_timeout_ms.into());
         let mut telemetry = Self { tracer: None, instruments: None, flush_timeout };
-        if let Some(courier) = for_traces {
-            let provider = traces::provider(&courier, resource(&options))?;
+        if let Some(transport) = for_traces {
+            let provider = traces::provider(&transport, resource(&options))?;
             let tracer = provider.tracer_with_scope(scope());
-            telemetry.tracer = Some(Adopter::new(tracer, Pipeline::start(provider, courier)?));
+            telemetry.tracer = Some(LinkingTracer::new(tracer, Pipeline::start(provider, transport)?));
         }
-        if let Some(courier) = for_metrics {
-            let provider = metrics::provider(&courier, resource(&options))?;
+        if let Some(transport) = for_metrics {
+            let provider = metrics::provider(&transport, resource(&options))?;
             let meter = provider.meter_with_scope(scope());
-            telemetry.instruments = Some(Arc::new(Instruments::new(&meter, Pipeline::start(provider, courier)?)));
+            telemetry.instruments = Some(Arc::new(Instruments::new(&meter, Pipeline::start(provider, transport)?)));
         }
         Ok(telemetry)
     }
@@ -122,15 +123,9 @@ impl Telemetry {
     }
 
     fn pipelines(&self) -> impl Iterator<Item = &Pipeline> {
-        let traces = self.tracer.as_ref().map(Adopter::pipeline);
+        let traces = self.tracer.as_ref().map(LinkingTracer::pipeline);
         traces.into_iter().chain(self.instruments.as_ref().map(|instruments| &instruments.pipeline))
     }
-}
-
-fn resource(options: &TelemetryOptions) -> Resource {
-    let detected = Resource::builder().build().get(&Key::new("service.name")).map(|name| name.to_string());
-    let name = options.service_name.clone().or(detected.filter(|name| !name.starts_with("unknown_service")));
-    Resource::builder().with_service_name(name.unwrap_or_else(|| "keelwork".into())).build()
 }
 
 impl fmt::Debug for Telemetry {

@@ -55,7 +55,7 @@ mod tests {
 
     use super::*;
     use crate::destination::{Destination, Signal};
-    use crate::{TelemetryOptions, courier::Courier};
+    use crate::{TelemetryOptions, transport::Transport};
 
     /// The URL of a collector that serves only the client whose certificate it wrote to `folder`.
     fn collector(folder: &std::path::Path) -> String {
@@ -72,7 +72,8 @@ mod tests {
         let key = PrivateKeyDer::Pkcs8(server.signing_key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
         let config = config.with_client_cert_verifier(verifier).with_single_cert(vec![server.cert.der().clone()], key);
-        let (config, listener) = (Arc::new(config.unwrap()), TcpListener::bind("127.0.0.1:0").unwrap());
+        let config = Arc::new(config.unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
@@ -97,7 +98,7 @@ mod tests {
                 set.map(|(_, file)| folder.path().join(file).display().to_string())
             };
             let destination = Destination::of(Signal::Traces, &options, variable).map_err(|error| error.to_string())?;
-            let answer = Courier::new(destination.unwrap()).send(Request::new(Bytes::new()));
+            let answer = Transport::new(destination.unwrap()).send(Request::new(Bytes::new()));
             answer.map(|answer| answer.status().as_u16())
         };
         assert_eq!(send(&["server.pem", "client.pem", "client.key"]), Ok(200));

@@ -10,19 +10,19 @@ use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider, Span, SpanData, SpanExporter};
 use opentelemetry_sdk::{Resource, propagation::TraceContextPropagator};
 
-use crate::courier::Courier;
 use crate::pipeline::{self, Pipeline, Provider};
+use crate::transport::Transport;
 
 const TRACEPARENT: &str = "traceparent";
 
-pub(crate) fn provider(courier: &Arc<Courier>, resource: Resource) -> Result<SdkTracerProvider> {
-    let exporter = pipeline::direct(opentelemetry_otlp::SpanExporter::builder().with_http(), courier);
-    let exporter = Finisher(exporter.build().map_err(pipeline::unbuildable)?, courier.clone());
+pub(crate) fn provider(transport: &Arc<Transport>, resource: Resource) -> Result<SdkTracerProvider> {
+    let exporter = pipeline::send_through(opentelemetry_otlp::SpanExporter::builder().with_http(), transport);
+    let exporter = FinishingExporter(exporter.build().map_err(pipeline::invalid_variables)?, transport.clone());
     Ok(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build())
 }
 
 impl Provider for SdkTracerProvider {
-    /// The SDK waits for 5 s and cannot be told otherwise, so it is asked again. The courier knows what was lost.
+    /// The SDK waits for 5 s and cannot be told otherwise, so it is asked again. The transport knows what was lost.
     fn flush(&self, is_awaited: &dyn Fn() -> bool) -> bool {
         while self.force_flush().is_err() {
             if !is_awaited() {
@@ -52,12 +52,12 @@ fn has(attributes: &[KeyValue], key: &str) -> bool {
 
 /// Starts a turn under the parent that its `traceparent` field names, and a task under the span that it follows from.
 #[derive(Clone)]
-pub(crate) struct Adopter {
+pub(crate) struct LinkingTracer {
     tracer: SdkTracer,
     pipeline: Arc<Pipeline>,
 }
 
-impl Adopter {
+impl LinkingTracer {
     pub(crate) fn new(tracer: SdkTracer, pipeline: Pipeline) -> Self {
         Self { tracer, pipeline: Arc::new(pipeline) }
     }
@@ -67,7 +67,7 @@ impl Adopter {
     }
 }
 
-impl Tracer for Adopter {
+impl Tracer for LinkingTracer {
     type Span = Span;
 
     fn build_with_context(&self, mut builder: SpanBuilder, parent: &Context) -> Span {
@@ -93,9 +93,9 @@ fn is_whole(header: &str) -> bool {
     header.split('-').map(str::len).take(4).eq([2, 32, 16, 2])
 }
 
-/// Gives each `chat` span its last touches on the way out, and tells the courier of a batch that is given up.
+/// Gives each `chat` span its last touches on the way out, and tells the transport of a batch that is given up.
 #[derive(Debug)]
-struct Finisher(opentelemetry_otlp::SpanExporter, Arc<Courier>);
+struct FinishingExporter(opentelemetry_otlp::SpanExporter, Arc<Transport>);
 
 fn finish(span: &mut SpanData) {
     for attribute in &mut span.attributes {
@@ -112,7 +112,7 @@ fn finish(span: &mut SpanData) {
     }
 }
 
-impl SpanExporter for Finisher {
+impl SpanExporter for FinishingExporter {
     async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
         batch.iter_mut().filter(|span| has(&span.attributes, "keelwork.attempt")).for_each(finish);
         self.0.export(batch).await.inspect_err(|_| self.1.note_loss())

@@ -1,10 +1,12 @@
 //! Exporting to a collector.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::any_value::Value::StringValue;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
 use rustix::process::Signal;
@@ -60,6 +62,39 @@ impl Collector {
 fn turns(spans: &[Span]) -> Vec<(&[u8], &[u8])> {
     let turns = spans.iter().filter(|span| span.name == "invoke_agent");
     turns.map(|span| (&span.trace_id[..], &span.parent_span_id[..])).collect()
+}
+
+/// The resource that a turn's spans are sent with.
+fn resource(config: &str, variables: &[(&str, &str)]) -> BTreeMap<String, String> {
+    let world = World::configured(&format!("{PATIENT}{config}"), [text("Hello")]);
+    let collector = Collector::start();
+    let endpoint = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url)];
+    world.run_with("run hi", |command| command.envs(endpoint).envs(variables.iter().copied())).exits(0);
+    let (_, body) = collector.requests.try_iter().find(|(head, _)| head.starts_with("POST /v1/traces ")).unwrap();
+    let batch = ExportTraceServiceRequest::decode(&*body).unwrap().resource_spans.remove(0);
+    let attributes = batch.resource.unwrap().attributes.into_iter().map(|attribute| {
+        let Some(StringValue(value)) = attribute.value.unwrap().value else { panic!("{} is not text", attribute.key) };
+        (attribute.key, value)
+    });
+    attributes.collect()
+}
+
+#[test]
+fn service_name_is_the_option_then_its_variable_then_the_listed_attribute() {
+    let own = ("OTEL_SERVICE_NAME", "own%20name");
+    let listed = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=listed%20name");
+    let name = |config, variables: &[_]| resource(config, variables).remove("service.name").unwrap();
+    assert_eq!(name("service_name = 'given'", &[own, listed]), "given");
+    assert_eq!(name("", &[own, listed]), "own%20name");
+    assert_eq!(name("", &[(own.0, ""), listed]), "listed name");
+    assert_eq!(name("", &[(listed.0, "service.name=")]), "keelwork");
+}
+
+#[test]
+fn resource_attributes_are_percent_decoded() {
+    let found = resource("", &[("OTEL_RESOURCE_ATTRIBUTES", "team = blue%2C%20caf%C3%A9,a%3Db=1+1,share=100%,")]);
+    assert_eq!([&found["team"], &found["a=b"], &found["share"]], ["blue, café", "1+1", "100%"]);
+    assert_eq!(found["telemetry.sdk.language"], "rust");
 }
 
 #[test]

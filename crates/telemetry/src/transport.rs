@@ -12,10 +12,10 @@ use tokio::runtime::{self, Runtime};
 
 use crate::destination::Destination;
 
-pub(crate) struct Courier {
+pub(crate) struct Transport {
     pub(crate) destination: Destination,
     /// Made at the first export, since reading certificates blocks.
-    link: OnceLock<Result<Link, String>>,
+    connection: OnceLock<Result<Connection, String>>,
     /// Why the last request failed, if it did. The exporter keeps that to itself.
     failure: Mutex<Option<String>>,
     /// Why something was given up, if it was since the last flush.
@@ -23,14 +23,14 @@ pub(crate) struct Courier {
 }
 
 /// A runtime of its own, so that exports neither need the host's nor wait for it.
-struct Link {
+struct Connection {
     runtime: Runtime,
     client: Client,
 }
 
-impl Courier {
+impl Transport {
     pub(crate) fn new(destination: Destination) -> Arc<Self> {
-        Arc::new(Self { destination, link: OnceLock::new(), failure: Mutex::default(), loss: Mutex::default() })
+        Arc::new(Self { destination, connection: OnceLock::new(), failure: Mutex::default(), loss: Mutex::default() })
     }
 
     /// Why an export has not succeeded.
@@ -49,13 +49,14 @@ impl Courier {
         self.loss.lock().take()
     }
 
-    pub(crate) fn complaint(&self, cause: &str) -> String {
+    pub(crate) fn failure_message(&self, cause: &str) -> String {
         format!("{} could not be sent to {}: {cause}", self.destination.signal.name(), self.destination.origin())
     }
 
     pub(crate) fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
-        let link = self.link.get_or_init(|| Link::new(&self.destination).map_err(|cause| cause.to_string()));
-        let Link { runtime, client } = link.as_ref().map_err(String::clone)?;
+        let connection =
+            self.connection.get_or_init(|| Connection::new(&self.destination).map_err(|cause| cause.to_string()));
+        let Connection { runtime, client } = connection.as_ref().map_err(String::clone)?;
         let (head, body) = request.into_parts();
         let post = client.post(self.destination.url.clone()).headers(head.headers);
         let post = post.headers(self.destination.headers.clone()).body(body);
@@ -90,34 +91,34 @@ impl Courier {
 }
 
 #[async_trait]
-impl HttpClient for Courier {
+impl HttpClient for Transport {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
         let result = self.send(request);
         let failure = result.as_ref().map_or_else(|cause| Some(cause.clone()), |answer| self.refusal(answer.status()));
         let earlier = std::mem::replace(&mut *self.failure.lock(), failure.clone());
         if let (None, Some(cause)) = (earlier, failure) {
-            tracing::warn!("{}", self.complaint(&cause));
+            tracing::warn!("{}", self.failure_message(&cause));
         }
         Ok(result?)
     }
 }
 
-impl Drop for Courier {
+impl Drop for Transport {
     fn drop(&mut self) {
         // A plain drop waits for a name lookup, and panics on another runtime's thread.
-        if let Some(Ok(link)) = self.link.take() {
-            link.runtime.shutdown_background();
+        if let Some(Ok(connection)) = self.connection.take() {
+            connection.runtime.shutdown_background();
         }
     }
 }
 
-impl fmt::Debug for Courier {
+impl fmt::Debug for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Courier").field(&self.destination.origin()).finish()
+        f.debug_tuple("Transport").field(&self.destination.origin()).finish()
     }
 }
 
-impl Link {
+impl Connection {
     fn new(Destination { url, timeout, tls, .. }: &Destination) -> Result<Self, Box<dyn Error>> {
         let mut connector = Connector::from_env();
         // A proxy may speak TLS where the collector does not.
