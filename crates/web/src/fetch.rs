@@ -63,7 +63,8 @@ impl Fetcher {
         let [content_type, content_encoding] = [header::CONTENT_TYPE, header::CONTENT_ENCODING]
             .map(|name| text_of(&response, name).unwrap_or_default().chars().take(200).collect::<String>())
             .map(|text| text.to_ascii_lowercase());
-        let (mut body, limit) = (Vec::new(), self.options.max_bytes);
+        let mut body = Vec::new();
+        let limit = self.options.max_bytes;
         while body.len() <= limit {
             match response.chunk().await.map_err(|cause| format!("the page broke off: {}", root_cause(&cause)))? {
                 Some(chunk) => body.extend_from_slice(&chunk),

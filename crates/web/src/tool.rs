@@ -25,7 +25,8 @@ struct Arguments {
 }
 
 pub(crate) fn web_fetch(fetcher: Fetcher) -> Tool {
-    let (timeout, fetcher) = (Duration::from_secs(fetcher.options.timeout_seconds.into()), Arc::new(fetcher));
+    let timeout = Duration::from_secs(fetcher.options.timeout_seconds.into());
+    let fetcher = Arc::new(fetcher);
     let run = move |arguments: Arguments, context: ToolContext| {
         let fetcher = fetcher.clone();
         async move {
