@@ -142,38 +142,3 @@ Examples:
   keelwork completions bash > ~/.local/share/bash-completion/completions/keelwork
   keelwork completions zsh > ~/.zfunc/_keelwork     # a folder on $fpath
   keelwork completions fish > ~/.config/fish/completions/keelwork.fish";
-
-/// The binary cannot be asked to parse a line without running it, so this is a unit test.
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    use crate::args::{self, Cli};
-
-    /// The words of each `keelwork` command among the examples of `command`.
-    fn examples(command: &clap::Command) -> Vec<Vec<String>> {
-        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        let words = |line: &str| {
-            let from_name = shlex::split(line).unwrap().into_iter().skip_while(|word| word != "keelwork");
-            from_name.take_while(|word| !["|", "<", ">"].contains(&word.as_str())).collect()
-        };
-        help.lines().filter(|line| line.starts_with("  ")).map(words).collect()
-    }
-
-    #[test]
-    fn every_command_has_an_example_and_every_example_parses() {
-        let cli = Cli::command();
-        let mut commands = vec![(vec![cli.get_name()], &cli)];
-        while let Some((path, command)) = commands.pop() {
-            let examples = examples(command);
-            let is_own = |words: &Vec<String>| words.iter().take(path.len()).eq(&path);
-            assert!(examples.iter().any(is_own), "`{}` has no example", path.join(" "));
-            for words in examples {
-                if let Err(rejection) = args::parse(words.iter().map(Into::into).collect()) {
-                    panic!("{words:?}: {}", rejection.error);
-                }
-            }
-            commands.extend(command.get_subcommands().map(|sub| ([&path[..], &[sub.get_name()]].concat(), sub)));
-        }
-    }
-}

@@ -4,7 +4,9 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::{config::FILE_NAME, failure::Failure};
+use keelwork::workspace::CONFIG_FILE;
+
+use crate::failure::Failure;
 
 /// The absolute path of the home, which need not exist.
 pub(crate) fn locate(flag: Option<&Path>) -> Result<PathBuf, Failure> {
@@ -24,7 +26,8 @@ pub(crate) fn create(home: &Path) -> Result<(), Failure> {
         let message = format!("cannot create the home {}: {cause}; name another with --home", home.display());
         Failure::usage("input.invalid_path", message)
     })?;
-    let unused = fs::read_dir(home).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() == FILE_NAME));
+    let unused =
+        fs::read_dir(home).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() == CONFIG_FILE));
     if unused {
         // A mounted volume may belong to someone else.
         let _ = fs::set_permissions(home, Permissions::from_mode(0o700));

@@ -7,16 +7,16 @@ use keelwork::models::{Client, Models, ModelsOptions};
 use keelwork::plugin::Plan;
 use keelwork::sqlite::SqliteOptions;
 use keelwork::tasks::TasksPlugin;
-use keelwork::workspace::WorkspaceOptions;
 use keelwork::workspace::skills::{Folder, Skills};
+use keelwork::workspace::{CONFIG_FILE, WorkspaceOptions};
 use keelwork::{
     Agent, AgentBuilder, Error, Grants, Mcp, Postgres, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
 };
 use keelwork_core::{SecretSource, redact};
 use serde_json::json;
 
-use crate::args::{Common, Switch};
-use crate::config::{self, Config, Guards};
+use crate::config::{Config, Guards};
+use crate::flags::{Common, Switch};
 use crate::terminal::{Console, Tone};
 use crate::{failure::Failure, home, local::InProcess, store, store::Store, trust};
 
@@ -33,9 +33,9 @@ pub(crate) struct Host {
     /// The skills and instructions of the home, and those of the workspace that are trusted.
     pub(crate) skills: Skills,
     /// The parts of the workspace that are not.
-    passed_over: Vec<&'static str>,
+    untrusted: Vec<&'static str>,
     /// The workspace's configuration, if it was trusted and has changed or gone since.
-    lapsed: Option<PathBuf>,
+    changed_config: Option<PathBuf>,
     /// The folder to work in, unless a session remembers another.
     root: PathBuf,
     common: Common,
@@ -57,7 +57,7 @@ pub(crate) fn preset(home: &Path, skills: Skills, local: &InProcess, wants: impl
         local.with_table(keelwork::standard()).plugin(local.beside(Models::new().home(home))).system(SYSTEM_PROMPT);
     let builder = builder.plugin(Workspace::default()).plugin(Web::new()).plugin(skills);
     let builder = crate::telemetry::plugins(builder, &wants);
-    let builder = crate::commands::with_serve_tables(builder, &wants);
+    let builder = crate::table::with_serve_tables(builder, &wants);
     let builder = builder.preset(TasksPlugin::new().without_worker());
     let builder = if wants("mcp") { builder.plugin(Mcp::new()) } else { builder };
     if wants("postgres") { builder.plugin(Postgres::new()) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }
@@ -75,7 +75,7 @@ impl Host {
         choose: impl FnOnce(&Path, &Path) -> Result<Option<Folder>, Failure>,
     ) -> Result<Self, Failure> {
         let home = home::locate(common.home.as_deref())?;
-        let in_home = Some(home.join(config::FILE_NAME)).filter(|file| file.symlink_metadata().is_ok());
+        let in_home = Some(home.join(CONFIG_FILE)).filter(|file| file.symlink_metadata().is_ok());
         let mut usual = in_home.map_or_else(|| Ok(Config::new(&home)), |file| Config::read(file, &home))?;
         let flagged = common.config.as_deref().map(|file| Config::read(home::absolute(file)?, &home)).transpose()?;
         let check = |config: &Config| {
@@ -89,14 +89,14 @@ impl Host {
         };
 
         let mut skills = Skills::new().home(Folder::home(&home));
-        let mut passed_over = Vec::new();
-        let mut lapsed = None;
+        let mut untrusted = Vec::new();
+        let mut changed_config = None;
         // Most commands can do without a workspace, so a missing one is reported only when it is needed.
         let real_root = folder(&root).ok().filter(|root| home.canonicalize().ok().as_ref() != Some(root));
         if let Some(own) = real_root.as_deref().map(|root| choose(root, &home)).transpose()?.flatten() {
             let is_wanted = common.config.is_none() && !common.ignore_workspace_config;
-            passed_over.extend(own.passed_over().iter().filter(|part| is_wanted || **part != config::FILE_NAME));
-            let file = own.root().join(config::FILE_NAME);
+            untrusted.extend(own.untrusted().iter().filter(|part| is_wanted || **part != CONFIG_FILE));
+            let file = own.root().join(CONFIG_FILE);
             if let Some(text) = own.config().filter(|_| !common.ignore_workspace_config) {
                 usual = usual.overlaid(file.clone(), text.to_owned())?;
                 if flagged.is_none() {
@@ -105,7 +105,7 @@ impl Host {
             }
             // Naming that very file with `--config` is a choice of it as it is now.
             let is_flagged = flagged.as_ref().and_then(Config::file).is_some_and(|named| home::holds(&file, named));
-            lapsed = (own.config_lapsed() && !common.ignore_workspace_config && !is_flagged).then_some(file);
+            changed_config = (own.config_changed() && !common.ignore_workspace_config && !is_flagged).then_some(file);
             skills = skills.workspace(own);
         }
         if let Some(root) = real_root.as_deref().filter(|_| !common.ignore_workspace_config) {
@@ -117,7 +117,7 @@ impl Host {
         };
         let skills = config.mcp_skills().fold(skills, Skills::reserve);
         let local = InProcess::new(&config)?;
-        Ok(Self { home, config, plan, skills, passed_over, lapsed, root, common: common.clone(), local })
+        Ok(Self { home, config, plan, skills, untrusted, changed_config, root, common: common.clone(), local })
     }
 
     /// The host of a turn that began in `workspace` with `guards`. It has that folder's configuration, instructions and
@@ -131,7 +131,7 @@ impl Host {
 
     /// Refuses to go on without a configuration that was trusted, since its guards and its model would be lost.
     pub(crate) fn require_trust(&self) -> Result<(), Failure> {
-        let Some(file) = &self.lapsed else { return Ok(()) };
+        let Some(file) = &self.changed_config else { return Ok(()) };
         let message = format!(
             "{} has changed or gone since you trusted it; review it and run `keelwork trust` in its folder, or run \
              without it by adding --ignore-workspace-config",
@@ -146,11 +146,13 @@ impl Host {
     }
 
     /// Says what of the workspace is not used. Whoever wrote the folder must not choose our grants or our prompt.
-    pub(crate) fn mention_passed_over(&self, console: &mut Console) {
-        if !self.passed_over.is_empty() {
-            let parts = self.passed_over.join(", ");
-            let note =
-                format!("passed over, as new or changed: the workspace's {parts}; `keelwork trust` accepts them");
+    pub(crate) fn mention_untrusted(&self, console: &mut Console) {
+        if !self.untrusted.is_empty() {
+            let parts = self.untrusted.join(", ");
+            let note = format!(
+                "ignoring this folder's {parts}, which you have not trusted or which changed since you did; review \
+                 the files and run `keelwork trust`"
+            );
             console.note(Tone::Warning, &note);
         }
     }
@@ -161,14 +163,14 @@ impl Host {
     }
 
     /// As [`Host::store`], for a command that may be the first to store something.
-    pub(crate) async fn lasting_store(&self) -> Result<Store, Failure> {
+    pub(crate) async fn persistent_store(&self) -> Result<Store, Failure> {
         home::create(&self.home)?;
         self.open_store(true).await
     }
 
     async fn open_store(&self, creates: bool) -> Result<Store, Failure> {
-        let (mut builder, database) =
-            (self.config.apply_table(keelwork::without_model(), "sessions"), self.database()?);
+        let mut builder = self.config.apply_table(keelwork::without_model(), "sessions");
+        let database = self.database()?;
         if self.config.has("postgres") {
             builder = self.config.apply_table(builder.plugin(Postgres::new()), "postgres");
         } else if creates || database.try_exists().unwrap_or(true) {
@@ -234,7 +236,7 @@ impl Host {
     /// An agent that can run turns.
     pub(crate) async fn agent(&self, setup: Setup<'_>, console: &mut Console) -> Result<Agent, Failure> {
         let agent = self.builder(setup, console).await?.build().await.map_err(Failure::of_setup)?;
-        crate::commands::mention_mcp_problems(&agent, console);
+        crate::mcp::mention_problems(&agent, console);
         Ok(agent)
     }
 
@@ -247,7 +249,7 @@ impl Host {
         self.prepare_servers();
         let mut workspace = self.workspace_options(setup.workspace)?;
         workspace.sandbox.enabled = setup.sandbox.map_or(workspace.sandbox.enabled, |switch| switch == Switch::On);
-        self.mention_passed_over(console);
+        self.mention_untrusted(console);
         let problems = self.skills.found(&self.config.options("skills")?).1.len();
         if problems > 0 {
             console.note(

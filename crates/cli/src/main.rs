@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod config;
 mod failure;
+mod flags;
 mod help;
 mod history;
 mod home;
@@ -11,6 +12,7 @@ mod host;
 mod input;
 mod local;
 mod logs;
+mod mcp;
 mod shell_line;
 mod signals;
 mod store;
@@ -20,7 +22,8 @@ mod terminal;
 mod trust;
 mod turn;
 
-use args::{Command, Rejection};
+use args::Rejection;
+use commands::Command;
 use failure::{Failure, Status};
 use terminal::Console;
 
@@ -51,7 +54,7 @@ fn main() {
 }
 
 /// The command runs on this thread, where it may wait for a slow terminal. Turns and signals run on the workers.
-fn run(command: Command, common: &args::Common, console: &mut Console) -> Result<Status, Failure> {
+fn run(command: Command, common: &flags::Common, console: &mut Console) -> Result<Status, Failure> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(|cause| Failure::system("start threads", &cause))?;
     let result = runtime.block_on(commands::dispatch(command, common, console));

@@ -2,7 +2,7 @@
 
 use keelwork::SessionId;
 
-use crate::args::{Common, Switch};
+use crate::flags::{Common, Switch};
 
 /// The flags that a later command needs in order to meet the same home, configuration and workspace.
 pub(crate) struct ShellLine {
@@ -28,7 +28,8 @@ impl ShellLine {
 
     /// `keelwork VERB SESSION [APPROVAL | CALL]`.
     pub(crate) fn command(&self, verb: &str, session: &SessionId, subject: Option<&str>) -> String {
-        let (operands, flags) = ([session.as_str()].into_iter().chain(subject), self.flags());
+        let operands = [session.as_str()].into_iter().chain(subject);
+        let flags = self.flags();
         if operands.clone().any(|operand| operand.starts_with('-')) {
             line(verb, flags.chain(["--"]).chain(operands))
         } else {

@@ -21,7 +21,8 @@ struct Target {
 impl Signals {
     pub(crate) fn listen() -> Result<Self, Failure> {
         let listen = |kind| signal(kind).map_err(|cause| Failure::system("listen for signals", &cause));
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let mut interrupt = listen(SignalKind::interrupt())?;
+        let mut terminate = listen(SignalKind::terminate())?;
         let signals = Self::default();
         let target = signals.0.clone();
         tokio::spawn(async move {

@@ -1,8 +1,18 @@
 //! Tables of `keelwork.toml` that the command reads itself.
 
 use keelwork::plugin::{Manifest, Plugin, Wiring};
-use keelwork::{Result, async_trait, manifest, schemars::JsonSchema};
+use keelwork::{AgentBuilder, Result, async_trait, manifest, schemars::JsonSchema, sessions::WorkerOptions};
+use keelwork_server::LimitOptions;
 use serde::{Serialize, de::DeserializeOwned};
+
+pub(crate) const SERVER: &str = "server";
+pub(crate) const WORKER: &str = "worker";
+
+/// `builder` with those of the tables of `keelwork serve` that the configuration `has`.
+pub(crate) fn with_serve_tables(builder: AgentBuilder, has: impl Fn(&str) -> bool) -> AgentBuilder {
+    let builder = if has(SERVER) { builder.plugin(Table::<LimitOptions>::new(SERVER)) } else { builder };
+    if has(WORKER) { builder.plugin(Table::<WorkerOptions>::new(WORKER)) } else { builder }
+}
 
 /// A plugin that does nothing, so that a table is in the schema and is checked like the rest.
 pub(crate) struct Table<T> {
@@ -11,7 +21,7 @@ pub(crate) struct Table<T> {
 }
 
 impl<T> Table<T> {
-    pub(crate) fn new(id: &'static str) -> Self {
+    fn new(id: &'static str) -> Self {
         Self::checked_by(id, |_| Vec::new())
     }
 

@@ -2,14 +2,16 @@
 
 use std::path::Path;
 
+use keelwork::workspace::CONFIG_FILE;
 use keelwork::workspace::skills::{Folder, Trust};
 
-use crate::config::{self, Config};
+use crate::config::Config;
 use crate::failure::Failure;
 
 /// The workspace as it is now. A file that its configuration names can start programs, so it is part of that.
 pub(crate) fn read(root: &Path) -> Folder {
-    let (mut folder, file) = (Folder::workspace(root), root.join(config::FILE_NAME));
+    let mut folder = Folder::workspace(root);
+    let file = root.join(CONFIG_FILE);
     let config = folder.config().and_then(|text| Config::default().overlaid(file.clone(), text.to_owned()).ok());
     config
         .iter()

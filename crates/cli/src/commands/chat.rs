@@ -1,10 +1,11 @@
 //! `keelwork chat`.
 
+use clap::Args;
 use keelwork::{Session, SessionId, TurnStatus};
 
 use super::lines::Lines;
-use crate::args::Chat;
 use crate::failure::{Failure, Status};
+use crate::flags::TurnFlags;
 use crate::terminal::{Tone, shield};
 use crate::turn::{Choices, Driver, Start, report_failure};
 use crate::{host::Host, input, store::Past};
@@ -14,6 +15,15 @@ const HELP: &str = "\
 /undo    restore the files that the last turn changed
 /exit    leave, as Ctrl-D does
 Ctrl-C cancels a turn. Ctrl-R searches what you typed before. Pasted lines stay one message.";
+
+#[derive(Debug, Args)]
+pub(crate) struct Chat {
+    /// Continue this session, or create it [default: a new one]
+    #[arg(long, value_name = "ID")]
+    session: Option<SessionId>,
+    #[command(flatten)]
+    pub(super) turn: TurnFlags,
+}
 
 struct Conversation<'a> {
     id: SessionId,
@@ -26,7 +36,8 @@ struct Conversation<'a> {
 }
 
 pub(super) async fn chat<'a>(args: Chat, host: &'a Host, driver: Driver<'a>) -> Result<Status, Failure> {
-    let (id, choices) = (args.session.unwrap_or_else(SessionId::random), Choices::new(args.turn)?);
+    let id = args.session.unwrap_or_else(SessionId::random);
+    let choices = Choices::new(args.turn)?;
     let store = host.store().await?;
     let past = store.past_of(&id).await?;
     store.close().await;

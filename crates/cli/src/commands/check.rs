@@ -18,7 +18,7 @@ const OTHER_TOOLS: [&str; 7] =
 pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let workspace = host.workspace(None)?;
     host.require_trust()?;
-    host.mention_passed_over(console);
+    host.mention_untrusted(console);
     let tools =
         Workspace::with_options(host.workspace_options(&workspace)?).tools().await.map_err(Failure::of_setup)?;
     let ports = tools.into_iter().fold(Ports::new(), |ports, tool| ports.with(Arc::new(tool)));

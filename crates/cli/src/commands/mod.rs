@@ -1,8 +1,8 @@
-//! The subcommands.
+//! The subcommands. Each has a module with its flags, a variant of [`Command`] and an arm in [`dispatch`].
 
 mod chat;
 mod check;
-pub(crate) mod eval;
+mod eval;
 mod journal;
 mod lines;
 mod mcp;
@@ -17,26 +17,129 @@ mod skills;
 mod tasks;
 mod undo;
 
-use clap::CommandFactory;
+use clap::{CommandFactory, Parser, Subcommand};
 use keelwork::SessionId;
-pub(crate) use mcp::mention_mcp_problems;
-pub(crate) use models_check::ModelsCommand;
-pub(crate) use serve::{Serve, with_serve_tables};
-pub(crate) use tasks::TasksArgs;
+use models_check::ModelsCommand;
+use resume::{Decide, Resume};
 use tracing::level_filters::LevelFilter;
 
-use crate::args::{Cli, Command, Common, Decide, Resume, Switch};
 use crate::failure::{Failure, Status};
+use crate::flags::{Common, Switch};
 use crate::terminal::{Console, Tone};
 use crate::turn::{Driver, report_failure};
-use crate::{host::Host, shell_line::ShellLine, signals::Signals};
+use crate::{help, host::Host, shell_line::ShellLine, signals::Signals};
+
+/// An agent that loses nothing and repeats no effect when it is killed.
+#[derive(Debug, Parser)]
+#[command(name = "keelwork", bin_name = "keelwork", version, after_help = help::TOP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run one turn: the reply goes to stdout, progress to stderr
+    #[command(after_help = help::RUN)]
+    Run(run::Run),
+    /// Hold a conversation
+    #[command(after_help = help::CHAT)]
+    Chat(chat::Chat),
+    /// Continue an interrupted, cancelled, failed or suspended turn
+    #[command(after_help = help::RESUME)]
+    Resume(Resume),
+    /// Let a waiting tool call run, then continue the turn
+    #[command(after_help = help::APPROVE)]
+    Approve(Decide),
+    /// Refuse a waiting tool call, then continue the turn
+    #[command(after_help = help::DENY)]
+    Deny(Decide),
+    /// Say what became of a tool call whose outcome is unknown
+    #[command(after_help = help::SETTLE)]
+    Settle(settle::Settle),
+    /// List, show, fork or remove sessions
+    #[command(subcommand, after_help = help::SESSIONS)]
+    Sessions(sessions::Sessions),
+    /// List, add or cancel background tasks and schedules
+    Tasks(tasks::TasksArgs),
+    /// Serve the HTTP API and the console, and run tasks and schedules
+    #[command(after_help = help::SERVE)]
+    Serve(serve::Serve),
+    /// Measure agents on a suite of tasks
+    #[command(subcommand, after_help = eval::EXAMPLES)]
+    Eval(eval::Eval),
+    /// Restore the files that a turn changed
+    #[command(after_help = help::UNDO)]
+    Undo {
+        /// The session
+        session: SessionId,
+        /// The turn to take back [default: the last]
+        #[arg(long, value_name = "N")]
+        turn: Option<u64>,
+    },
+    /// Validate the configuration's plugin graph without starting it
+    #[command(after_help = help::CHECK)]
+    Check {
+        /// Print the graph as a Mermaid flowchart
+        #[arg(long)]
+        graph: bool,
+    },
+    /// Print the JSON Schema of keelwork.toml
+    #[command(after_help = help::SCHEMA)]
+    Schema,
+    /// List the skills found, and each problem with its file and line
+    #[command(after_help = help::SKILLS)]
+    Skills,
+    /// Accept the workspace's keelwork.toml, AGENTS.md and skills as they are now, and list them
+    #[command(after_help = help::TRUST)]
+    Trust {
+        /// Forget what was accepted instead
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Start the configured MCP servers, and list their tools with the hashes to pin them by
+    #[command(after_help = help::MCP)]
+    Mcp,
+    /// List the models that providers offer, or try one
+    #[command(after_help = help::MODELS, disable_help_subcommand = true)]
+    Models {
+        #[command(subcommand)]
+        command: Option<ModelsCommand>,
+        /// Ask only this provider [default: each that is configured, has a key or runs locally]
+        provider: Option<String>,
+        /// Keep the context windows and modalities in the home's catalog
+        #[arg(long)]
+        save: bool,
+    },
+    /// Store a provider's key, from a prompt or stdin
+    #[command(after_help = help::LOGIN)]
+    Login {
+        /// A built-in provider, such as anthropic, or a configured endpoint
+        provider: String,
+    },
+    /// Forget a provider's stored key
+    #[command(after_help = help::LOGOUT)]
+    Logout {
+        /// The provider
+        provider: String,
+    },
+    /// Print a script that makes a shell complete commands and flags
+    #[command(after_help = help::COMPLETIONS)]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
 
 pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Console) -> Result<Status, Failure> {
     prepare_log(&command, console);
     let host = || Host::load(common);
     match command {
         Command::Run(args) => {
-            let (named, mut driver) = (run::named_session(&args), driver(common, args.turn.sandbox, console)?);
+            let named = run::named_session(&args);
+            let mut driver = driver(common, args.turn.sandbox, console)?;
             let result = run::run(args, common, &mut driver).await;
             Ok(close_turn(result, named.as_ref(), console))
         }
@@ -98,7 +201,8 @@ async fn continue_turn(
     common: &Common,
     console: &mut Console,
 ) -> Result<Status, Failure> {
-    let (session, mut driver) = (args.session.clone(), driver(common, args.turn.sandbox, console)?);
+    let session = args.session.clone();
+    let mut driver = driver(common, args.turn.sandbox, console)?;
     let result = resume::resume(args, decision, common, &mut driver).await;
     Ok(close_turn(result, Some(&session), console))
 }

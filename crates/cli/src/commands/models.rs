@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::failure::{Failure, Status, suggestion};
 use crate::terminal::{Console, Tone, keyboard, table};
-use crate::{args::Common, home, host::Host, input, signals::Signals};
+use crate::{flags::Common, home, host::Host, input, signals::Signals};
 
 /// How long a provider has to list its models.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -32,7 +32,8 @@ pub(super) async fn list(
     host: &Host,
     console: &mut Console,
 ) -> Result<Status, Failure> {
-    let (client, configured) = (host.client(None).await?, host.config.options::<ModelsOptions>("models")?.endpoints);
+    let client = host.client(None).await?;
+    let configured = host.config.options::<ModelsOptions>("models")?.endpoints;
     let mut providers = client.providers().await?;
     match &only {
         Some(name) => providers = vec![provider(name, &client).await?],
@@ -42,8 +43,9 @@ pub(super) async fn list(
         home::create(&host.home)?;
     }
     let ask = |provider: &Provider| tokio::spawn(models_of(client.clone(), provider.name.clone(), save));
-    let (asked, mut models, mut status) =
-        (providers.iter().map(ask).collect::<Vec<_>>(), BTreeMap::new(), Status::Completed);
+    let asked = providers.iter().map(ask).collect::<Vec<_>>();
+    let mut models = BTreeMap::new();
+    let mut status = Status::Completed;
     for (provider, answer) in providers.iter().zip(asked) {
         match answer.await.map_err(|cause| Failure::system("list models", &cause))? {
             Ok(listed) => models.extend(listed),

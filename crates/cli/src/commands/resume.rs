@@ -1,12 +1,33 @@
 //! `keelwork resume`, `approve` and `deny`.
 
-use keelwork::TurnStatus;
+use clap::Args;
 use keelwork::state::{SessionState, TurnState};
+use keelwork::{SessionId, TurnStatus};
 
-use crate::args::{Common, Resume};
 use crate::failure::{Failure, Status};
+use crate::flags::{Common, TurnFlags};
 use crate::host::Host;
 use crate::turn::{Choices, Driver, reopen};
+
+/// A turn keeps the grants and the limits that it began with. The flags are taken all the same, so that a script
+/// can pass one set of flags to every command.
+#[derive(Debug, Args)]
+#[command(mut_arg("allow", |arg| arg.hide(true)), mut_arg("max_steps", |arg| arg.hide(true)))]
+#[command(mut_arg("max_cost", |arg| arg.hide(true)))]
+pub(crate) struct Resume {
+    /// The session
+    pub(super) session: SessionId,
+    #[command(flatten)]
+    pub(super) turn: TurnFlags,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Decide {
+    #[command(flatten)]
+    pub(super) resume: Resume,
+    /// The approval's id, as `run` or `sessions show` printed it
+    pub(super) approval: String,
+}
 
 /// Continues the session's turn, after storing the `decision` on an approval if there is one.
 pub(super) async fn resume(
@@ -15,7 +36,8 @@ pub(super) async fn resume(
     common: &Common,
     driver: &mut Driver<'_>,
 ) -> Result<Status, Failure> {
-    let (host, choices) = (Host::load(common)?, Choices::new(args.turn)?);
+    let host = Host::load(common)?;
+    let choices = Choices::new(args.turn)?;
     let mut store = host.store().await?;
     let past = store.past(&store.session(&args.session).await?).await?;
     let turn = match &decision {

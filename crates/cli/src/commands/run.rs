@@ -1,20 +1,44 @@
 //! `keelwork run`.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, path::PathBuf};
 
+use clap::Args;
 use keelwork::{Digest, Error, Key, SessionId, TurnRequest, TurnStatus};
 use keelwork::{message::Parts, state::TurnState};
 use serde_json::Value;
 
-use crate::args::{Common, Run};
 use crate::failure::{Failure, Status};
+use crate::flags::{Common, TurnFlags};
 use crate::store::{Past, Store};
 use crate::terminal::Tone;
 use crate::turn::{Choices, Driver, Piped, Start, reopen};
 use crate::{host::Host, input};
 
+#[derive(Debug, Args)]
+pub(crate) struct Run {
+    /// The message. Text that is piped in follows it. With `-` or none, that text is the whole message
+    prompt: Option<String>,
+    /// Wait for stdin however long it is silent [default: 3 seconds, beside a prompt]
+    #[arg(long)]
+    stdin: bool,
+    /// Continue this session, or create it [default: a new one]
+    #[arg(long, value_name = "ID")]
+    session: Option<SessionId>,
+    /// Idempotency key: a repeat returns the stored outcome and calls no model
+    #[arg(long)]
+    key: Option<Key>,
+    /// Attach a PNG, JPEG, GIF or WebP; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
+    /// Print only a reply that fits this JSON Schema
+    #[arg(long, value_name = "FILE")]
+    output_schema: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) turn: TurnFlags,
+}
+
 /// A turn to run, with every flag and file checked.
-struct Order {
+struct CheckedRun {
     session: SessionId,
     key: Option<Key>,
     message: Parts,
@@ -31,11 +55,11 @@ pub(super) fn named_session(args: &Run) -> Option<SessionId> {
 
 pub(super) async fn run(args: Run, common: &Common, driver: &mut Driver<'_>) -> Result<Status, Failure> {
     let host = Host::load(common)?;
-    let (order, piped) = driver.signals.guard(Order::new(args)).await??;
+    let (checked, piped) = driver.signals.guard(CheckedRun::new(args)).await??;
     if let Some(warning) = piped.as_ref().and_then(Piped::warning) {
         driver.console.note(Tone::Warning, warning);
     }
-    let status = carry_out(order, &host, driver).await?;
+    let status = carry_out(checked, &host, driver).await?;
     if status == Status::Completed && piped.as_ref().is_some_and(Piped::came_late) {
         let message = "text came on stdin after the turn had started, and the model has not seen it; pass --stdin";
         driver.console.error(&Error::new("input.late", message));
@@ -44,29 +68,31 @@ pub(super) async fn run(args: Run, common: &Common, driver: &mut Driver<'_>) -> 
     Ok(status)
 }
 
-async fn carry_out(order: Order, host: &Host, driver: &mut Driver<'_>) -> Result<Status, Failure> {
+async fn carry_out(checked: CheckedRun, host: &Host, driver: &mut Driver<'_>) -> Result<Status, Failure> {
     let store = host.store().await?;
-    let past = store.past_of(&order.session).await?;
-    let first = past.as_ref().zip(order.key.as_ref()).and_then(|(past, key)| past.state.keyed_turn(key));
+    let past = store.past_of(&checked.session).await?;
+    let first = past.as_ref().zip(checked.key.as_ref()).and_then(|(past, key)| past.state.keyed_turn(key));
     if let Some((first, past)) = first.zip(past.as_ref()) {
-        return repeat(order, first, past, store, host, driver).await;
+        return repeat(checked, first, past, store, host, driver).await;
     }
     store.close().await;
-    let start = Start::prepare(host, past.as_ref(), &order.choices, driver.console);
+    let start = Start::prepare(host, past.as_ref(), &checked.choices, driver.console);
     let Start { store, workspace, model } = driver.signals.guard(start).await??;
     let begin = async |store: &Store| {
-        let (session, typed) = (store.enter(&order.session, &workspace).await?, order.schema.is_some());
-        let request = order.key.iter().fold(order.choices.request(&session, order.message, &model), TurnRequest::key);
-        let request = order.schema.into_iter().fold(request, TurnRequest::output_schema);
+        let session = store.enter(&checked.session, &workspace).await?;
+        let typed = checked.schema.is_some();
+        let request =
+            checked.key.iter().fold(checked.choices.request(&session, checked.message, &model), TurnRequest::key);
+        let request = checked.schema.into_iter().fold(request, TurnRequest::output_schema);
         driver.drive(&session, typed, || request.stream()).await
     };
     store.close_after(begin).await
 }
 
-/// The order's key began the turn `first`. Its stored outcome needs no model, provider key or workspace; if it is
+/// The run's key began the turn `first`. Its stored outcome needs no model, provider key or workspace; if it is
 /// unfinished, it goes on as it began.
 async fn repeat(
-    order: Order,
+    checked: CheckedRun,
     first: &TurnState,
     past: &Past,
     mut store: Store,
@@ -76,11 +102,11 @@ async fn repeat(
     let typed = first.started.settings.output_schema.is_some();
     if !is_settled(first, past) {
         store.close().await;
-        store = driver.signals.guard(reopen(host, past, &order.choices, driver.console)).await??;
+        store = driver.signals.guard(reopen(host, past, &checked.choices, driver.console)).await??;
     }
     let go_on = async |store: &Store| {
-        let session = store.session(&order.session).await?;
-        let request = order.key.iter().fold(session.turn(order.message), TurnRequest::key);
+        let session = store.session(&checked.session).await?;
+        let request = checked.key.iter().fold(session.turn(checked.message), TurnRequest::key);
         driver.drive(&session, typed, || request.stream()).await
     };
     store.close_after(go_on).await
@@ -92,11 +118,12 @@ fn is_settled(turn: &TurnState, past: &Past) -> bool {
     !is_last || !matches!(turn.status(), None | Some(TurnStatus::Interrupted | TurnStatus::Suspended))
 }
 
-impl Order {
-    /// The order, and what stdin had if the prompt did not come from there.
+impl CheckedRun {
+    /// The checked run, and what stdin had if the prompt did not come from there.
     async fn new(args: Run) -> Result<(Self, Option<Piped>), Failure> {
         let session = named_session(&args).unwrap_or_else(SessionId::random);
-        let (choices, images) = (Choices::new(args.turn)?, input::images(&args.image)?);
+        let choices = Choices::new(args.turn)?;
+        let images = input::images(&args.image)?;
         let schema = args.output_schema.as_deref().map(input::schema).transpose()?;
         let prompt = args.prompt.clone().filter(|prompt| prompt != "-");
         let piped = match prompt {

@@ -2,20 +2,54 @@
 
 use std::cmp::Reverse;
 
+use clap::Subcommand;
 use keelwork::log::{Head, List, Read};
 use keelwork::{Error, Event, EventBody, Owner, Result, Seq, SessionId, Timestamp, TurnNumber};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::args::Sessions;
 use crate::failure::{Failure, Status};
 use crate::store::{OWNER, Store, WORKSPACE};
 use crate::terminal::{Console, Tone, shield, table};
-use crate::{history, host::Host, shell_line::ShellLine};
+use crate::{help, history, host::Host, shell_line::ShellLine};
 
 /// How many events are read from each end of a session to describe it, so that a list costs the same for long ones.
 const GLANCE: u64 = 16;
 const DAMAGED: &str = "damaged";
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Sessions {
+    /// List sessions, the latest first
+    #[command(after_help = help::LIST)]
+    List,
+    /// Print a session's journal
+    #[command(after_help = help::SHOW)]
+    Show {
+        /// The session
+        id: SessionId,
+    },
+    /// Copy a session's closed turns to a new session, and print its id
+    #[command(after_help = help::FORK)]
+    Fork {
+        /// The session
+        id: SessionId,
+        /// The copy's id [default: a random one]
+        #[arg(long, value_name = "ID")]
+        session: Option<SessionId>,
+        /// The last turn to copy, or 0 for none [default: the last that has ended]
+        #[arg(long, value_name = "N")]
+        turn: Option<u64>,
+    },
+    /// Remove a session for good
+    #[command(after_help = help::REMOVE)]
+    Remove {
+        /// The session
+        id: SessionId,
+        /// Remove it even if the outcome of one of its calls is unknown
+        #[arg(long)]
+        force: bool,
+    },
+}
 
 #[derive(Serialize)]
 struct Summary {
@@ -64,7 +98,8 @@ pub(super) async fn manage(
 }
 
 async fn list(store: &Store, console: &mut Console) -> Result<()> {
-    let (mut list, mut summaries) = (List::new(Owner::new(OWNER)?), Vec::new());
+    let mut list = List::new(Owner::new(OWNER)?);
+    let mut summaries = Vec::new();
     loop {
         let page = store.agent().list(list.clone()).await?;
         for head in &page.items {
@@ -108,7 +143,8 @@ async fn summarise(store: &Store, head: &Head) -> Result<Summary> {
             events => events.map(Some),
         }
     };
-    let (first, last) = (glance(0).await?, glance(head.last_seq.0.saturating_sub(GLANCE)).await?);
+    let first = glance(0).await?;
+    let last = glance(head.last_seq.0.saturating_sub(GLANCE)).await?;
     let title =
         first.iter().flatten().find_map(|event| event.body.parts()).map(|parts| shield::line(&parts.text(), 50));
     Ok(Summary {
@@ -138,7 +174,8 @@ async fn fork(
     turn: Option<TurnNumber>,
     console: &mut Console,
 ) -> Result<()> {
-    let (session, copy) = (store.session(id).await?, copy.unwrap_or_else(SessionId::random));
+    let session = store.session(id).await?;
+    let copy = copy.unwrap_or_else(SessionId::random);
     match turn {
         Some(turn) => session.fork_at(turn, &copy).await?,
         None => session.fork(&copy).await?,

@@ -1,12 +1,31 @@
 //! `keelwork settle`.
 
-use keelwork::event::Settlement;
+use clap::{ArgGroup, Args};
+use keelwork::{SessionId, event::Settlement};
 use serde_json::json;
 
-use crate::args::Settle;
 use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone};
 use crate::{host::Host, store::Store};
+
+#[derive(Debug, Args)]
+#[command(group = ArgGroup::new("finding").required(true))]
+pub(crate) struct Settle {
+    /// The session
+    session: SessionId,
+    /// The call's id, as `resume` or `sessions show` printed it
+    call: String,
+    /// It took effect. Say how you know: the model reads it
+    #[arg(long, value_name = "EVIDENCE", group = "finding", value_parser = evidence)]
+    happened: Option<String>,
+    /// It did not take effect, and no longer can
+    #[arg(long, value_name = "EVIDENCE", group = "finding", value_parser = evidence)]
+    did_not_happen: Option<String>,
+}
+
+fn evidence(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("say how you know") } else { Ok(text.to_owned()) }
+}
 
 pub(super) async fn settle(args: Settle, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let Settle { session: id, call, happened, did_not_happen } = args;

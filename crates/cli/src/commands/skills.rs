@@ -5,15 +5,17 @@ use serde_json::json;
 
 use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone, table};
-use crate::{args::Common, home, host::Host};
+use crate::{flags::Common, home, host::Host};
 
 pub(super) fn list(host: &Host, console: &mut Console) -> Result<Status, Failure> {
-    host.mention_passed_over(console);
+    host.mention_untrusted(console);
     let (skills, problems) = host.skills.found(&host.config.options("skills")?);
     if console.is_json() {
         for found in &skills {
-            let (skill, file) = (&found.skill, found.file.to_string_lossy());
-            let (name, description) = (&skill.name, &skill.description);
+            let skill = &found.skill;
+            let file = found.file.to_string_lossy();
+            let name = &skill.name;
+            let description = &skill.description;
             console.record(
                 "skill",
                 &json!({"name": name, "description": description, "always_on": skill.always_on, "file": file}),
@@ -36,7 +38,8 @@ pub(super) fn list(host: &Host, console: &mut Console) -> Result<Status, Failure
 pub(super) fn trust(revoke: bool, common: &Common, console: &mut Console) -> Result<Status, Failure> {
     // The workspace's own configuration has no say here, so a broken one can still be revoked.
     let host = Host::load_with(common, |_, _| Ok(None))?;
-    let (folder, trust) = (crate::trust::read(&host.workspace(None)?), Trust::in_home(&host.home));
+    let folder = crate::trust::read(&host.workspace(None)?);
+    let trust = Trust::in_home(&host.home);
     let root = folder.root().display();
     if revoke {
         trust.revoke(&folder)?;

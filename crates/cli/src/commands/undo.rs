@@ -36,9 +36,10 @@ pub(super) async fn restore(
         match (file.outcome, &file.error) {
             _ if console.is_json() => console.record("file", file),
             (_, Some(error)) => console.print(Tone::Bad, &format!("refused   {}", error.message())),
-            (Undone::Restored, _) => console.print(Tone::Plain, &format!("restored  {}", file.path)),
-            (Undone::Removed, _) => console.print(Tone::Plain, &format!("removed   {}", file.path)),
-            _ => console.print(Tone::Quiet, &format!("unchanged {}", file.path)),
+            (Undone::Restored, None) => console.print(Tone::Plain, &format!("restored  {}", file.path)),
+            (Undone::Removed, None) => console.print(Tone::Plain, &format!("removed   {}", file.path)),
+            (Undone::Refused, None) => console.print(Tone::Bad, &format!("refused   {}", file.path)),
+            (Undone::Unchanged, None) => console.print(Tone::Quiet, &format!("unchanged {}", file.path)),
         }
     }
     for uncovered in &report.uncovered {

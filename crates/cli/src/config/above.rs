@@ -3,9 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
+use keelwork::workspace::CONFIG_FILE;
 use serde_json::{Value, json};
 
-use super::{Config, FILE_NAME};
+use super::Config;
 use crate::failure::Failure;
 
 impl Config {
@@ -13,9 +14,9 @@ impl Config {
     /// need no trust.
     pub(crate) fn guard_as_above(&mut self, root: &Path, home: &Path) -> Result<(), Failure> {
         let is_in_repository = |folder: &&Path| folder.ancestors().any(|above| above.join(".git").exists());
-        let folders = root.ancestors().skip(1).filter(|folder| folder.join(FILE_NAME).is_file());
+        let folders = root.ancestors().skip(1).filter(|folder| folder.join(CONFIG_FILE).is_file());
         for folder in folders.filter(is_in_repository) {
-            let mut above = Self::read(folder.join(FILE_NAME), home)?;
+            let mut above = Self::read(folder.join(CONFIG_FILE), home)?;
             above.restrictions()?;
             let list = |name: &str| -> Vec<PathBuf> {
                 let entries = above.tables.get("workspace").and_then(|table| table.get(name)?.as_array());

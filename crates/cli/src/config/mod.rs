@@ -10,14 +10,13 @@ use std::sync::Arc;
 
 use keelwork::hook::Verdict;
 use keelwork::plugin::{Graph, Plan, Problem, ProblemKind};
-use keelwork::{AgentBuilder, Error};
+use keelwork::{AgentBuilder, Error, workspace::CONFIG_FILE};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 pub(crate) use self::guards::Guards;
 use crate::{failure::Failure, home, input};
 
-pub(crate) const FILE_NAME: &str = "keelwork.toml";
 const BINDINGS: &str = "bindings";
 /// The most faults that one report lists.
 const MAX_FAULTS: usize = 50;
@@ -216,7 +215,8 @@ impl Config {
 
     /// A report with a line for each fault, as compilers write them.
     pub(crate) fn refuse(&self, faults: Vec<Fault>) -> Failure {
-        let (count, file) = (faults.len(), self.file().unwrap_or(Path::new(FILE_NAME)).display());
+        let count = faults.len();
+        let file = self.file().unwrap_or(Path::new(CONFIG_FILE)).display();
         let faults = &faults[..count.min(MAX_FAULTS)];
         let lines = document::lines_of(&self.text, faults.iter().map(|fault| fault.path.as_str()));
         let mut placed: Vec<_> = lines.into_iter().zip(faults).collect();
@@ -250,7 +250,7 @@ impl Config {
 /// The JSON Schema of the whole file, for the plugins of `graph`.
 pub(crate) fn schema(graph: &Graph) -> Value {
     let mut schema = graph.options_schema();
-    schema["title"] = FILE_NAME.into();
+    schema["title"] = CONFIG_FILE.into();
     schema["properties"][BINDINGS] = json!({
         "description": "For a port that several plugins provide, the id of the one to use.",
         "type": "object",

@@ -32,8 +32,8 @@ impl Meter {
         if done_bytes == total_bytes {
             return self.console.note(Tone::Quiet, &format!("downloaded {}", size(*total_bytes)));
         }
-        let (is_watched, part) =
-            (io::stderr().is_terminal(), |of| u128::from(*done_bytes) * of / u128::from(*total_bytes));
+        let is_watched = io::stderr().is_terminal();
+        let part = |of| u128::from(*done_bytes) * of / u128::from(*total_bytes);
         let step = part(if is_watched { 500 } else { 4 });
         if before != Some(step) {
             let bar = "#".repeat(part(BAR_CELLS as u128) as usize);

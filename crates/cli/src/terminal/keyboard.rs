@@ -21,7 +21,8 @@ pub(crate) async fn line() -> Option<String> {
 }
 
 fn is_readable_soon() -> bool {
-    let (stdin, patience) = (io::stdin(), Timespec { tv_sec: 1, tv_nsec: 0 });
+    let stdin = io::stdin();
+    let patience = Timespec { tv_sec: 1, tv_nsec: 0 };
     poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&patience)).is_ok_and(|ready| ready > 0)
 }
 

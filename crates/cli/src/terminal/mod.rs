@@ -68,7 +68,8 @@ impl Screen {
 
 impl Console {
     pub(crate) fn new(json: bool) -> Self {
-        let (out, err) = (Screen::of(&io::stdout()), Screen::of(&io::stderr()));
+        let out = Screen::of(&io::stdout());
+        let err = Screen::of(&io::stderr());
         Self { json, out, err, shield: Shield::default(), mid_line: false, passing: 0, closed: None }
     }
 

@@ -63,7 +63,9 @@ pub(crate) fn text(text: &str) -> String {
 
 /// The start of `text` on one line of at most `columns`.
 pub(crate) fn line(text: &str, columns: usize) -> String {
-    let (mut shield, mut line, mut used) = (Shield::default(), String::new(), 0);
+    let mut shield = Shield::default();
+    let mut line = String::new();
+    let mut used = 0;
     for character in text.trim_end().chars().filter(|character| shield.admits(*character)) {
         let character = if character.is_whitespace() { ' ' } else { character };
         if character == ' ' && line.ends_with(' ') {

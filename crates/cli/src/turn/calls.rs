@@ -25,7 +25,9 @@ pub(crate) fn verdict(result: &ToolResult) -> (Tone, String) {
         None | Some(Exit::Code(0)) => {}
         Some(Exit::Code(code)) => return (Tone::Bad, format!("exit {code}")),
         Some(Exit::TimedOut) => return (Tone::Bad, "timed out".into()),
-        Some(_) => return (Tone::Bad, "stopped".into()),
+        Some(Exit::Cancelled | Exit::OutOfMemory | Exit::TooManyProcesses | Exit::TmpFull | Exit::Unprotected) => {
+            return (Tone::Bad, "stopped".into());
+        }
     }
     let (tone, word) = match result.status {
         ToolStatus::Ok => (Tone::Good, "ok"),

@@ -39,7 +39,8 @@ impl Driver<'_> {
         start: impl FnOnce() -> TurnStream,
     ) -> Result<Status, Failure> {
         let before = session.state().await?;
-        let (mut view, told) = (View::new(&before, typed), before.unknown_calls().to_vec());
+        let mut view = View::new(&before, typed);
+        let told = before.unknown_calls().to_vec();
         // While it is held, the turn would have to copy the state to change it.
         drop(before);
         let mut outcome = self.watch(start(), &mut view).await?;

@@ -22,7 +22,7 @@ pub(super) struct Replies {
 
 impl Replies {
     /// More of a reply has been written.
-    pub(super) fn hear(&mut self, piece: &str, console: &mut Console) {
+    pub(super) fn push_delta(&mut self, piece: &str, console: &mut Console) {
         if !console.is_watched() {
             console.show_passing("writing…");
         } else if !self.has_gap {
@@ -31,7 +31,7 @@ impl Replies {
         }
     }
 
-    pub(super) fn lose_pieces(&mut self) {
+    pub(super) fn note_lost_deltas(&mut self) {
         self.has_gap = true;
     }
 

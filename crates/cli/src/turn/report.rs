@@ -89,7 +89,9 @@ pub(crate) fn report_failure(console: &mut Console, session: Option<&SessionId>,
         let outcome = match failure.status {
             Status::Cancelled => TurnStatus::Cancelled,
             Status::Terminated => TurnStatus::Interrupted,
-            _ => TurnStatus::Failed,
+            Status::Failed | Status::Usage | Status::Completed | Status::Suspended | Status::Partial => {
+                TurnStatus::Failed
+            }
         };
         console.json(&ResultLine {
             session,

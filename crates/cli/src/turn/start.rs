@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use keelwork::{Grants, Session, TurnRequest, Usd, message::Parts};
 
-use crate::args::{Switch, TurnFlags};
+use crate::flags::{Switch, TurnFlags};
 use crate::host::{Host, Setup};
 use crate::store::{Past, Store, model_of};
 use crate::terminal::{Console, Tone};
@@ -70,7 +70,8 @@ pub(crate) async fn reopen(
     choices: &Choices,
     console: &mut Console,
 ) -> Result<Store, Failure> {
-    let (workspace, turn) = (host.workspace(past.workspace.as_deref())?, past.state.last_turn());
+    let workspace = host.workspace(past.workspace.as_deref())?;
+    let turn = past.state.last_turn();
     let host = &host.continuing(&workspace, &past.guards, choices.model.is_some())?;
     let model = match choices.model.clone().or_else(|| model_of(turn?)) {
         Some(model) => model,

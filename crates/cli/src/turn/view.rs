@@ -33,8 +33,8 @@ impl View {
         match &event.body {
             EventBody::StepStarted(_) => console.show_passing("waiting for the model…"),
             EventBody::Delta(delta) if delta.kind != DeltaKind::Text => console.show_passing("thinking…"),
-            EventBody::Delta(delta) if !self.typed => self.replies.hear(&delta.text, console),
-            EventBody::Lagged(_) => self.replies.lose_pieces(),
+            EventBody::Delta(delta) if !self.typed => self.replies.push_delta(&delta.text, console),
+            EventBody::Lagged(_) => self.replies.note_lost_deltas(),
             EventBody::ModelRetry(retry) => self.retry(retry, console),
             EventBody::AssistantMessage(reply) => self.reply(reply, console),
             EventBody::UserMessage(message) => self.message(message, console),
@@ -45,7 +45,8 @@ impl View {
             }
             EventBody::ToolResult(result) => self.result(result, console),
             EventBody::ToolReconciled(reconciled) => {
-                let (call, evidence) = (&reconciled.call, &reconciled.settlement.evidence);
+                let call = &reconciled.call;
+                let evidence = &reconciled.settlement.evidence;
                 console.note(Tone::Quiet, &format!("the outcome of call {call} is now known: {evidence}"));
             }
             _ => {}

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum, ValueHint, value_parser};
 
-use crate::args::Switch;
+use crate::flags::Switch;
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:

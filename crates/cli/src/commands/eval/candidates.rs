@@ -8,8 +8,8 @@ use keelwork_evals::{AgentAdapter, AgentSpec, CandidateKind, CandidateSpec, Comm
 use serde_json::json;
 
 use super::configured::Configured;
-use crate::args::Switch;
 use crate::failure::{Failure, suggestion};
+use crate::flags::Switch;
 use crate::host::{Host, Setup};
 use crate::input;
 use crate::terminal::{Console, Tone};
@@ -66,17 +66,18 @@ pub(super) fn chosen(all: &[CandidateSpec], named: &[String]) -> Result<Vec<Cand
 }
 
 /// Makes candidates of what `keelwork run` would build, but with sessions that are kept in memory.
-pub(super) struct Stable {
+pub(super) struct CandidateFactory {
     host: Host,
     /// Made while the host still knew of the user's database, which they hide.
     workspace: WorkspaceOptions,
     sandbox: Switch,
 }
 
-impl Stable {
+impl CandidateFactory {
     /// The sandbox is on whatever the configuration says, since without it a command can read the references.
     pub(super) fn new(mut host: Host, sandbox: Option<Switch>) -> Result<Self, Failure> {
-        let (mut workspace, sandbox) = (host.workspace_options(&host.home)?, sandbox.unwrap_or(Switch::On));
+        let mut workspace = host.workspace_options(&host.home)?;
+        let sandbox = sandbox.unwrap_or(Switch::On);
         workspace.sandbox.enabled = sandbox == Switch::On;
         host.config.drop_stores();
         Ok(Self { host, workspace, sandbox })
@@ -94,7 +95,6 @@ impl Stable {
             CandidateKind::Command(spec) => CommandAdapter::new(spec, &suite.folder)
                 .map(|command| eval.candidate(&name, command))
                 .map_err(Into::into),
-            _ => Err(Failure::usage("input.invalid_suite", "this command cannot run its kind; run it from Rust")),
         };
         entered.map_err(|failure| failure.about(format_args!("the candidate `{name}`")))
     }
@@ -111,7 +111,7 @@ impl Stable {
 
         // What would spoil every trial is found before the first, and is not scored.
         let agent = builder.clone().build().await.map_err(Failure::of_setup)?;
-        crate::commands::mention_mcp_problems(&agent, console);
+        crate::mcp::mention_problems(&agent, console);
         let checked = check_tools(&agent, spec.tools.as_deref().unwrap_or_default()).await;
         agent.shutdown(Duration::from_secs(2)).await?;
         checked?;

@@ -23,7 +23,8 @@ impl Configured {
     pub(super) fn new(agent: AgentAdapter, host: &Host) -> Result<Self, Failure> {
         let table = |id: &str| host.config.options::<Value>(id);
         let tables = TABLES.into_iter().map(table).collect::<Result<Vec<_>, _>>()?;
-        let (models, mcp) = (table("models")?, table("mcp")?);
+        let models = table("models")?;
+        let mcp = table("mcp")?;
         // A server's table may hold its key, so only its name counts.
         let mut servers: Vec<_> = mcp["servers"].as_object().into_iter().flat_map(Map::keys).collect();
         servers.sort();

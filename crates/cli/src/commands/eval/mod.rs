@@ -10,8 +10,8 @@ mod view;
 
 pub(crate) use args::{EXAMPLES, Eval};
 
-use crate::args::Common;
 use crate::failure::{Failure, Status};
+use crate::flags::Common;
 use crate::terminal::Console;
 
 pub(super) async fn dispatch(command: Eval, common: &Common, console: &mut Console) -> Result<Status, Failure> {

@@ -9,10 +9,10 @@ use keelwork_core::Unique;
 use keelwork_evals::{CandidateKind, CommandAdapter, Eval, GraderSpec, Run, Suite};
 use serde_json::{Value, json};
 
-use super::candidates::{self, Stable};
+use super::candidates::{self, CandidateFactory};
 use super::{args, view};
-use crate::args::Common;
 use crate::failure::{Failure, Status};
+use crate::flags::Common;
 use crate::terminal::{Console, Tone};
 use crate::{home, host::Host, signals::Signals};
 
@@ -64,7 +64,8 @@ pub(super) async fn validate(file: &Path, common: &Common, console: &mut Console
         return Ok(Status::Completed);
     }
     let columns = suite.tasks.iter().flat_map(|task| task.fields.keys().map(String::as_str)).collect::<BTreeSet<_>>();
-    let (tasks, trials) = (view::count(suite.tasks.len(), "task"), view::count(trials, "trial"));
+    let tasks = view::count(suite.tasks.len(), "task");
+    let trials = view::count(trials, "trial");
     console.print(Tone::Good, &format!("{} is valid: {tasks}, {trials}", suite.name));
     for (title, items) in [("candidates", names), ("graders", graders), ("other columns", Vec::from_iter(columns))] {
         if !items.is_empty() {
@@ -75,7 +76,8 @@ pub(super) async fn validate(file: &Path, common: &Common, console: &mut Console
 }
 
 pub(super) async fn run(args: args::Run, common: &Common, console: &mut Console) -> Result<Status, Failure> {
-    let (host, mut suite) = (Host::load(common)?, Suite::load(&args.suite).await?);
+    let host = Host::load(common)?;
+    let mut suite = Suite::load(&args.suite).await?;
     suite.repetitions = args.repetitions.unwrap_or(suite.repetitions);
     suite.concurrency = args.concurrency.map_or(suite.concurrency, Into::into);
     suite.candidates = candidates::with_models(&suite, &args.model)?;
@@ -91,9 +93,9 @@ pub(super) async fn run(args: args::Run, common: &Common, console: &mut Console)
         Some(folder) => folder.clone(),
         None => home::create(&host.home).map(|()| host.home.join("evals").join(new_name(&suite.name)))?,
     };
-    let stable = Stable::new(host, args.sandbox)?;
+    let factory = CandidateFactory::new(host, args.sandbox)?;
     for candidate in chosen {
-        eval = stable.enter(eval, candidate, &suite, console).await?;
+        eval = factory.enter(eval, candidate, &suite, console).await?;
     }
     if args.out.is_none() {
         console.note(Tone::Quiet, &format!("to resume this run, add --out {}", folder.display()));
@@ -125,7 +127,9 @@ pub(super) async fn grade(
 }
 
 async fn drive(eval: Eval<'_>, folder: &Path, only_grades: bool, console: &mut Console) -> Result<Status, Failure> {
-    let (signals, stop, started) = (Signals::listen()?, Cancellation::new(), Instant::now());
+    let signals = Signals::listen()?;
+    let stop = Cancellation::new();
+    let started = Instant::now();
     signals.direct_to(&stop);
     let mut fresh = 0;
     let eval = eval.cancellation(stop.clone()).on_progress(|progress| {

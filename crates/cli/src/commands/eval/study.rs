@@ -44,7 +44,8 @@ pub(super) async fn inspect(args: Inspect, console: &mut Console) -> Result<Stat
 
 /// The names of the baseline and the candidate of each comparison that the flags ask for.
 fn pairs<'a>(args: &'a Compare, before: &'a Run, after: &'a Run) -> Result<Vec<(&'a str, &'a str)>, Failure> {
-    let (old, is_one_run) = (before.candidates(), args.after.is_none());
+    let old = before.candidates();
+    let is_one_run = args.after.is_none();
     let new = args.candidate.as_deref().map_or_else(|| after.candidates(), |name| vec![name]);
     let shares_a_name = !is_one_run && new.iter().any(|name| old.contains(name));
     let pairs = new.into_iter().filter_map(|name| {
@@ -116,7 +117,7 @@ fn show_comparison(it: &Comparison, [before, after]: [&Run; 2], console: &mut Co
     let tone = match it.conclusion {
         Conclusion::Better => Tone::Good,
         Conclusion::Worse => Tone::Bad,
-        _ => Tone::Plain,
+        Conclusion::Unclear => Tone::Plain,
     };
     console.print(tone, &it.to_string());
 }

@@ -26,7 +26,7 @@ fn tone(verdict: Verdict) -> Tone {
     match verdict {
         Verdict::Pass => Tone::Good,
         Verdict::Fail => Tone::Bad,
-        _ => Tone::Warning,
+        Verdict::Ungraded | Verdict::Error => Tone::Warning,
     }
 }
 
@@ -63,7 +63,9 @@ pub(super) fn progress(
         seconds if seconds < 120.0 => format!(", about {seconds} s left"),
         seconds => format!(", about {:.0} min left", seconds / 60.0),
     });
-    let (bar, rest, left) = ("█".repeat(filled), "░".repeat(BAR_CELLS - filled), left.unwrap_or_default());
+    let bar = "█".repeat(filled);
+    let rest = "░".repeat(BAR_CELLS - filled);
+    let left = left.unwrap_or_default();
     console.show_passing(&format!("{bar}{rest} {done}/{total}{left}"));
 }
 
@@ -103,7 +105,8 @@ pub(super) fn results(run: &Run, console: &mut Console) -> bool {
             console.print(Tone::Plain, &format!("{}: {}", candidate.name, figures.join(", ")));
         }
         for grader in candidate.graders.iter().filter(|grader| grader.errors > 0) {
-            let (name, trials) = (&grader.name, count(grader.errors, "trial"));
+            let name = &grader.name;
+            let trials = count(grader.errors, "trial");
             console.print(Tone::Warning, &format!("{}: the grader {name} has no verdict on {trials}", candidate.name));
         }
     }
@@ -121,7 +124,9 @@ pub(super) fn transcript(task: &Task, trial: &Trial, console: &mut Console) {
     if console.is_json() {
         return console.record("trial", trial);
     }
-    let (verdict, heading, id) = (trial.verdict(), format!(" {}", title(trial)), format!("  {}", trial.id));
+    let verdict = trial.verdict();
+    let heading = format!(" {}", title(trial));
+    let id = format!("  {}", trial.id);
     console.print_spans(&[(tone(verdict), verdict.as_str()), (Tone::Strong, &heading), (Tone::Quiet, &id)]);
     // Every line of a text is indented, so that none can pass for a heading or a verdict.
     let mut entry = |tone, label: &str, text: &str| {
@@ -141,7 +146,7 @@ pub(super) fn transcript(task: &Task, trial: &Trial, console: &mut Console) {
                     entry(Tone::Quiet, "call", &format!("{} {}", call.tool, call.arguments));
                     entry(Tone::Quiet, &call.status_name(), &shield::line(&call.result, 4 * columns()));
                 }
-                _ => {}
+                Step::Model(_) => {}
             }
         }
         entry(Tone::Quiet, "reply", &output.reply);

@@ -72,7 +72,8 @@ impl Folder {
     /// They run until `stop`, and pass over a turn that began elsewhere or a task that was made elsewhere.
     pub(super) fn start_workers(self, agent: &Agent, options: WorkerOptions, stop: Cancellation) {
         if let Some(tasks) = agent.port::<dyn Tasks>() {
-            let (runner, stop) = (Arc::new(self.clone()), stop.clone());
+            let runner = Arc::new(self.clone());
+            let stop = stop.clone();
             tokio::spawn(async move { tasks.work(runner, &stop).await });
         }
         let worker = Worker::new(agent.steps().sessions().clone(), options);

@@ -7,19 +7,16 @@ use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
 use clap::Args;
-use keelwork::{AgentBuilder, Cancellation, sessions::WorkerOptions};
+use keelwork::{AgentBuilder, Cancellation};
 use keelwork_server::{LimitOptions, Limits, Server};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 
-use crate::args::Switch;
 use crate::failure::{Failure, Status};
+use crate::flags::Switch;
 use crate::host::{Host, Setup};
 use crate::terminal::{Console, Tone};
-use crate::{history, input, signals::Signals, table::Table};
-
-const SERVER: &str = "server";
-const WORKER: &str = "worker";
+use crate::{history, input, signals::Signals, table};
 
 #[derive(Debug, Args)]
 pub(crate) struct Serve {
@@ -46,14 +43,9 @@ pub(crate) struct Serve {
     sandbox: Option<Switch>,
 }
 
-/// `builder` with those of this command's own tables that the configuration `has`.
-pub(crate) fn with_serve_tables(builder: AgentBuilder, has: impl Fn(&str) -> bool) -> AgentBuilder {
-    let builder = if has(SERVER) { builder.plugin(Table::<LimitOptions>::new(SERVER)) } else { builder };
-    if has(WORKER) { builder.plugin(Table::<WorkerOptions>::new(WORKER)) } else { builder }
-}
-
 pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Result<Status, Failure> {
-    let (grants, workspace) = (input::grants(&args.allow)?, host.workspace(None)?);
+    let grants = input::grants(&args.allow)?;
+    let workspace = host.workspace(None)?;
     let (listener, address) = listen(args.listen)?;
     let model = match args.model {
         Some(model) => model,
@@ -66,9 +58,9 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     let stop = Cancellation::new();
     Signals::listen()?.direct_to(&stop);
     let (agent, folder) = folder::build_in(builder, &workspace).await.map_err(Failure::of_setup)?;
-    super::mention_mcp_problems(&agent, console);
+    crate::mcp::mention_problems(&agent, console);
 
-    let mut limits = Limits::from(host.config.options::<LimitOptions>(SERVER)?);
+    let mut limits = Limits::from(host.config.options::<LimitOptions>(table::SERVER)?);
     limits.drain = args.drain_seconds.map_or(limits.drain, |seconds| Duration::from_secs(seconds.into()));
     make_room_for(limits.connections);
     let server = Server::new(agent.clone(), token)?.limits(limits);
@@ -85,7 +77,7 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
         console.note(Tone::Warning, "other machines can connect, and nothing is encrypted; put a TLS proxy in front");
     }
     // Only now, so that the address comes before anything that recovery logs.
-    folder.start_workers(&agent, host.config.options(WORKER)?, stop.clone());
+    folder.start_workers(&agent, host.config.options(table::WORKER)?, stop.clone());
     server.serve(listener, async { _ = stop.cancelled().await }).await?;
     Ok(Status::Completed)
 }

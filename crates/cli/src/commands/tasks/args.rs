@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand, ValueEnum};
 use keelwork::SessionId;
 
-use crate::args::TurnFlags;
+use crate::flags::TurnFlags;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -62,7 +62,8 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
         Some(cron) => Some(When::cron(cron, args.zone.as_deref().unwrap_or("UTC"))?),
         None => args.at.as_deref().map(When::parse_once).transpose()?,
     };
-    let (choices, workspace) = (Choices::new(args.turn)?, host.workspace(None)?);
+    let choices = Choices::new(args.turn)?;
+    let workspace = host.workspace(None)?;
     if choices.sandbox.is_some() {
         return Err(Failure::usage(
             "input.invalid_flag",
@@ -72,9 +73,12 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
     host.require_trust()?;
     let prompt = if args.prompt == "-" { input::stdin(input::MAX_FILE_BYTES).await? } else { args.prompt };
     let mut work = Work::new(host.redact(prompt).await?);
-    (work.fork, work.report, work.timeout_seconds) = (args.fork, args.session.is_some(), args.timeout_seconds);
+    work.fork = args.fork;
+    work.report = args.session.is_some();
+    work.timeout_seconds = args.timeout_seconds;
     work.grants = host.grants()?.union(&choices.grants).cloned().collect();
-    (work.settings.max_steps, work.settings.max_cost_usd) = (choices.max_steps, choices.max_cost);
+    work.settings.max_steps = choices.max_steps;
+    work.settings.max_cost_usd = choices.max_cost;
     work.settings.model.model = choices.model.as_deref().map(Into::into);
     let id = args.id.unwrap_or_else(|| format!("{:.8}", SessionId::random()));
 
@@ -104,7 +108,7 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
         }
         Ok::<_, Failure>(stored?)
     };
-    let item = host.lasting_store().await?.close_after(store_it).await?;
+    let item = host.persistent_store().await?.close_after(store_it).await?;
 
     let (grants, note) = match &item {
         Item::Task(task) => {
@@ -134,24 +138,29 @@ async fn gather(store: &Store, tasks: &dyn Tasks, only: Option<SessionId>) -> Re
         Some(id) => vec![store.session(id).await?.key().clone()],
         None => parents(store, &owner).await?,
     };
-    let (mut found, mut list, mut has_more) = (Vec::new(), ListSchedules::new(owner), true);
+    let mut found = Vec::new();
+    let mut list = ListSchedules::new(owner);
+    let mut has_more = true;
     while has_more {
         let page = tasks.schedules(list.clone()).await?;
-        (list.after, has_more) = (page.items.last().map(|last| last.id.clone()), page.has_more);
+        list.after = page.items.last().map(|last| last.id.clone());
+        has_more = page.has_more;
         found.extend(
             page.items.into_iter().filter(|it| only.as_ref().is_none_or(|id| *id == it.session)).map(Item::Schedule),
         );
     }
     let mut started = Vec::new();
     for parent in &parents {
-        let (mut list, mut has_more) = (ListTasks::new(parent), true);
+        let mut list = ListTasks::new(parent);
+        let mut has_more = true;
         while has_more {
             let page = match tasks.list(list.clone()).await {
                 // A session that was just removed must not hide the others' tasks.
                 Err(error) if error.code() == "session.not_found" => break,
                 page => page?,
             };
-            (list.after, has_more) = (page.items.last().map(|last| last.id.clone()), page.has_more);
+            list.after = page.items.last().map(|last| last.id.clone());
+            has_more = page.has_more;
             started.extend(page.items);
         }
     }
@@ -162,11 +171,14 @@ async fn gather(store: &Store, tasks: &dyn Tasks, only: Option<SessionId>) -> Re
 
 /// The sessions that have children. Each task has a record that is one, even if its own session was removed.
 async fn parents(store: &Store, owner: &Owner) -> Result<Vec<SessionKey>> {
-    let (mut ids, mut list, mut has_more) = (std::collections::BTreeSet::new(), List::new(owner.clone()), true);
+    let mut ids = std::collections::BTreeSet::new();
+    let mut list = List::new(owner.clone());
+    let mut has_more = true;
     list.kind = Some(keelwork::log::SessionKind::Internal);
     while has_more {
         let page = store.agent().list(list.clone()).await?;
-        (list.after, has_more) = (page.items.last().map(Into::into), page.has_more);
+        list.after = page.items.last().map(Into::into);
+        has_more = page.has_more;
         ids.extend(page.items.into_iter().filter_map(|head| head.header.parent));
     }
     Ok(ids.into_iter().map(|id| (owner.clone(), id).into()).collect())
