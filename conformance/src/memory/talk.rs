@@ -46,8 +46,9 @@ impl TurnJournal for Journal {
         &self.info
     }
 
-    fn state(&self) -> Arc<SessionState> {
-        self.session.lock().state.clone()
+    fn visit_state(&self, visit: &mut dyn FnMut(&SessionState)) {
+        let state = self.session.lock().state.clone();
+        visit(&state);
     }
 
     fn now(&self) -> Timestamp {
@@ -187,7 +188,8 @@ impl Talk {
             let configured = RequestConfigured::new(request.system.clone(), request.tools.clone());
             turn.append(EventBody::RequestConfigured(configured))?;
         }
-        let asked = self.history()[turn.state().last_turn().map_or(0, |turn| turn.first_message)].clone();
+        let asked =
+            self.history()[turn.with_state(|state| state.last_turn().map_or(0, |turn| turn.first_message))].clone();
         let sent = Sent { request, asked, recorded };
         self.sent.push(sent.clone());
         Ok(sent)

@@ -2,7 +2,8 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use keelwork_core::{Error, Result, SecretSource, redact};
+use keelwork_core::{Error, Result, SecretSource};
+use keelwork_support::redaction::redact;
 use regex::{Captures, Regex};
 use serde_json::Value;
 

@@ -86,7 +86,7 @@ async fn one_racing_writer_wins(subject: &dyn Subject) -> Checked {
 async fn tool_publishes_only_while_its_turn_is_held(subject: &dyn Subject) -> Checked {
     let (key, here, _) = shared(subject).await?;
     let turn = here.hold(&key).await?;
-    let call = ToolContext::new(turn.clone(), "call".into(), "key".into(), Arc::new([]));
+    let call = ToolContext::new(turn.clone(), "call".into(), "key".into(), |text| text);
     ensure_eq!(here.surfaces.publish_from(&call, cart("a", 1)?).await?, 1, "the tool's version");
     turn.end(Ending::Completed).await?;
     ensure!(here.surfaces.publish_from(&call, cart("b", 2)?).await.is_err(), "a tool published after its turn");

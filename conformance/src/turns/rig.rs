@@ -143,7 +143,7 @@ pub(super) async fn answer(turn: Turn, reply: &str) -> Checked<Outcome> {
 
 /// Appends a reply that makes these calls.
 pub(super) fn calls(turn: &Turn, wanted: &[(&str, Value)]) -> Checked<Vec<ToolCall>> {
-    let place = turn.state().history().len();
+    let place = turn.with_state(|state| state.history().len());
     let call = |(n, (tool, arguments)): (usize, &(&str, Value))| {
         ToolCall::new(format!("c{place}_{n}"), *tool, arguments.clone())
     };

@@ -23,7 +23,7 @@ impl From<TurnStatus> for Status {
             TurnStatus::Partial => Self::Partial,
             TurnStatus::Suspended => Self::Suspended,
             TurnStatus::Cancelled => Self::Cancelled,
-            _ => Self::Failed,
+            TurnStatus::Failed | TurnStatus::Interrupted => Self::Failed,
         }
     }
 }

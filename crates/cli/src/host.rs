@@ -12,7 +12,8 @@ use keelwork::workspace::{CONFIG_FILE, WorkspaceOptions};
 use keelwork::{
     Agent, AgentBuilder, Error, Grants, Mcp, Postgres, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
 };
-use keelwork_core::{SecretSource, redact};
+use keelwork_core::SecretSource;
+use keelwork_support::redaction::redact;
 use serde_json::json;
 
 use crate::config::{Config, Guards};

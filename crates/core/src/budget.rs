@@ -48,7 +48,6 @@ impl Allowance {
 /// `budget.shared`: a call gave part of its turn's allowance to work outside the turn. A [`Meter`] counts it as spent.
 /// A later share of the same call takes the place of the earlier.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(from = "crate::flat::Shared")]
 #[non_exhaustive]
 pub struct Share {
     /// The call.

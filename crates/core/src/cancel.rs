@@ -7,7 +7,6 @@ use tokio::sync::Notify;
 
 /// Why work should stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum CancelReason {
     /// Someone asked, or dropped the handle.
     Requested,
@@ -66,7 +65,8 @@ impl Cancellation {
 
     /// Runs `work` until it ends or the signal fires. If the signal has already fired, `work` is never polled.
     pub async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, CancelReason> {
-        let (mut work, mut cancelled) = (pin!(work), pin!(self.cancelled()));
+        let mut work = pin!(work);
+        let mut cancelled = pin!(self.cancelled());
         poll_fn(|cx| {
             if let Some(reason) = self.reason() {
                 return Poll::Ready(Err(reason));

@@ -152,7 +152,6 @@ impl AdmissionRequest {
 
 /// An [`Admission`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Admit {
     /// No objection.
     Allow,
@@ -200,7 +199,6 @@ impl SkillRequest {
 
 /// An [`OwnerCap`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Cap {
     /// Whatever the budget's options give every owner.
     Configured,
@@ -244,7 +242,6 @@ impl CallRequest {
 
 /// A [`Rewrite`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Rewritten {
     /// Leave the arguments.
     Keep,
@@ -254,7 +251,6 @@ pub enum Rewritten {
 
 /// A [`Policy`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Verdict {
     /// No objection. An approval that the call needs for another reason is still needed.
     Allow,
@@ -287,7 +283,6 @@ impl ReviewRequest {
 
 /// A [`Reviewer`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Review {
     /// The call may run.
     Approve,
@@ -342,7 +337,6 @@ impl CompletionRequest {
 
 /// A [`Completion`]'s answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Done {
     /// The turn may complete.
     Accept,

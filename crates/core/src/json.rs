@@ -1,10 +1,10 @@
 //! What Keelwork needs of JSON beyond `serde_json`.
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Digest, message::without_reasoning};
+use crate::Digest;
 
 /// The deepest nesting accepted from outside. `serde_json` reads 128 levels, and an event adds some of its own.
 /// It is part of the stored format, and does not change.
@@ -52,24 +52,9 @@ pub fn read<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
 }
 
-/// The JSON that a model's reply consists of: the whole text, or the content of its one code fence. Drafts in
-/// [reasoning](without_reasoning) do not count.
-///
-/// # Errors
-///
-/// Why it has none, in words that a model can be given.
-pub fn find(reply: &str) -> Result<Value, String> {
-    serde_json::from_str(&find_text(reply)?).map_err(|cause| format!("it is not JSON: {cause}"))
-}
-
-/// As [`find`], but as the model wrote it, with its order of keys and all its digits.
-pub fn find_text(reply: &str) -> Result<String, String> {
-    let checked = |text: &str| serde_json::from_str::<IgnoredAny>(text).map(|_| text.trim().to_owned());
-    let answer = without_reasoning(reply);
-    checked(reply).or_else(|_| checked(&answer)).or_else(|cause| {
-        let fenced = answer.split_once("```").and_then(|(_, rest)| rest.rsplit_once("```"));
-        let Some((inside, _)) = fenced else { return Err(format!("it is not JSON: {cause}")) };
-        let inside = inside.strip_prefix("json").or(inside.strip_prefix("JSON")).unwrap_or(inside);
-        checked(inside).map_err(|cause| format!("its code block is not JSON: {cause}"))
-    })
+/// What `text` has between its first code fence and its last, without a `json` label.
+pub fn code_block(text: &str) -> Option<&str> {
+    let (_, rest) = text.split_once("```")?;
+    let (inside, _) = rest.rsplit_once("```")?;
+    Some(inside.strip_prefix("json").or(inside.strip_prefix("JSON")).unwrap_or(inside))
 }

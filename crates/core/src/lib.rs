@@ -1,6 +1,6 @@
 //! The contract between the crates of Keelwork: messages, events, errors, plugins and ports. It does no I/O.
 //!
-//! A plugin crate depends on this crate and on no other part of Keelwork.
+//! A plugin needs no other part of Keelwork. The plumbing that ours share is in `keelwork-support`.
 //!
 //! | To write | Implement | Start at |
 //! | --- | --- | --- |
@@ -30,7 +30,6 @@ pub mod budget;
 mod cancel;
 mod error;
 pub mod event;
-mod flat;
 pub mod hook;
 mod id;
 pub mod json;

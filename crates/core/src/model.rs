@@ -156,7 +156,6 @@ impl ModelObserver for () {
 /// What a delta adds to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum DeltaKind {
     /// The visible text.
     Text,
@@ -244,7 +243,6 @@ pub struct ModelSettings {
 /// A model, by its role or its name. As text it is `general`, `code`, `fast` or `provider:id`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
-#[non_exhaustive]
 pub enum ModelChoice {
     /// The default model.
     General,
@@ -293,7 +291,6 @@ impl fmt::Display for ModelChoice {
 /// How hard a model reasons before it answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Effort {
     /// As little as the model allows.
     None,
@@ -308,7 +305,6 @@ pub enum Effort {
 /// Whether a model may, must or must not call a tool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum ToolChoice {
     /// It decides.
     Auto,

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::{Bytes, Cancellation, Error, Result, SecretSource, Unique, redact};
+use keelwork_core::{Bytes, Cancellation, Error, Result, SecretSource, Unique};
+use keelwork_support::redaction::redact;
 use keelwork_support::secrets::presume;
 use keelwork_workspace::shell::{Bash, Command, Exit, LocalBash, SandboxedBash};
 use keelwork_workspace::{Mount, Workspace};

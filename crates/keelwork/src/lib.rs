@@ -87,7 +87,7 @@ pub use keelwork_core::{
     Incarnation, Key, Owner, Principal, Result, Revision, Role, Secret, SecretSource, Seq, SessionId, SessionKey,
     Timestamp, TurnNumber, Unique, Usage, Usd,
 };
-pub use keelwork_core::{async_trait, event, hook, json, log, manifest, message, model, port, state, trace};
+pub use keelwork_core::{async_trait, event, hook, log, manifest, model, port, state};
 pub use keelwork_core::{schemars, serde, serde_json};
 #[cfg(feature = "evals")]
 pub use keelwork_evals as evals;
@@ -129,10 +129,22 @@ pub mod budget {
     pub use keelwork_memory::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
 }
 
+/// JSON as tools, journals and models' replies hold it.
+pub mod json {
+    pub use keelwork_core::json::*;
+    pub use keelwork_support::reply::{find_json as find, find_json_text as find_text};
+}
+
 /// What of a session a request holds.
 pub mod memory {
     pub use keelwork_core::memory::*;
     pub use keelwork_memory::{Compactor, MemoryOptions, MemoryPlugin, Strategy};
+}
+
+/// What a user, a model and a tool say to each other.
+pub mod message {
+    pub use keelwork_core::message::*;
+    pub use keelwork_support::reply::without_reasoning;
 }
 
 /// Plugins, and the graph that they form.
@@ -153,6 +165,12 @@ pub mod sessions {
 pub mod tool {
     pub use keelwork_core::tool::*;
     pub use keelwork_tools::{Gate, ToolsOptions, ToolsPlugin};
+}
+
+/// Spans for model calls, and the port through which content reaches them.
+pub mod trace {
+    pub use keelwork_core::trace::{Capture, Content};
+    pub use keelwork_support::trace::*;
 }
 
 /// A turn in progress, and the loop that works on it.

@@ -23,7 +23,8 @@ pub(crate) fn next(state: &SessionState, turn: &TurnState, tally: &mut Tally, op
     if state.open_calls().next().is_some() {
         return Next::RunTools;
     }
-    let (messages, settings) = (&state.history()[turn.first_message..], &turn.started.settings);
+    let messages = &state.history()[turn.first_message..];
+    let settings = &turn.started.settings;
     tally.read(messages);
 
     // Steering that the turn has no step left for stays in the inbox, and gets a turn of its own.

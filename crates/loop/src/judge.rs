@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use keelwork_core::event::{AcceptedOutput, Custom};
 use keelwork_core::hook::{self, Checked, Completion, CompletionRequest, Done, OutputCheck, OutputRequest};
-use keelwork_core::message::{AssistantMessage, Finish, Parts, without_reasoning};
+use keelwork_core::message::{AssistantMessage, Finish, Parts};
 use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{Error, Result};
+use keelwork_support::{reply::without_reasoning, schema::Validator};
 
 use crate::decide::say;
 use crate::output::Output;
@@ -82,6 +83,7 @@ impl Loop {
         &self,
         turn: &Turn,
         reply: AssistantMessage,
+        validator: Option<&Validator>,
         tally: &Tally,
         is_new_try: bool,
     ) -> Result<Option<Ending>> {
@@ -89,7 +91,7 @@ impl Loop {
             let message = "the model or its provider's filter declined to answer; reword the request in a new message";
             return Err(Error::new("output.refused", message));
         }
-        let Some(flaw) = self.accept(turn, &reply.parts).await? else { return Ok(Some(Ending::Completed)) };
+        let Some(flaw) = self.accept(turn, &reply.parts, validator).await? else { return Ok(Some(Ending::Completed)) };
         let (corrections, limit) = match flaw {
             Flaw::Empty | Flaw::CallAsText => (tally.missing_answers, self.options.output_retries),
             Flaw::Mismatch(_) | Flaw::Rejected(_) => (tally.wrong_outputs, self.options.output_retries),
@@ -103,10 +105,9 @@ impl Loop {
     }
 
     /// Accepts `reply` as the turn's answer, or gives its first flaw.
-    async fn accept(&self, turn: &Turn, reply: &Parts) -> Result<Option<Flaw>> {
+    async fn accept(&self, turn: &Turn, reply: &Parts, validator: Option<&Validator>) -> Result<Option<Flaw>> {
         let text = reply.text();
-        let schema = turn.info().started.settings.output_schema.as_deref();
-        let output = match schema.map(|schema| Output::read(schema, &text)).transpose()? {
+        let output = match validator.map(|validator| Output::read(validator, &text)) {
             Some(Ok(output)) => Some(output),
             Some(Err(cause)) => return Ok(missing_answer(turn, reply).or(Some(Flaw::Mismatch(cause)))),
             None => match missing_answer(turn, reply) {
@@ -154,5 +155,5 @@ fn missing_answer(turn: &Turn, reply: &Parts) -> Option<Flaw> {
     if answer.is_empty() && reply.images().next().is_none() {
         return Some(Flaw::Empty);
     }
-    markup::holds_a_call(&answer, &turn.state().configured().tools).then_some(Flaw::CallAsText)
+    turn.with_state(|state| markup::holds_a_call(&answer, &state.configured().tools)).then_some(Flaw::CallAsText)
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use keelwork_core::{Result, json, message::without_reasoning};
+use keelwork_core::{Result, turn::Turn};
+use keelwork_support::reply::{find_json, find_json_text, without_reasoning};
 use keelwork_support::schema::Validator;
 use serde_json::Value;
 
@@ -15,6 +16,15 @@ pub(crate) fn instruction(schema: &Value) -> String {
     format!("When you are ready to answer, reply with only JSON that fits this JSON Schema:\n{schema}")
 }
 
+/// The turn's output schema, compiled. Whoever admitted the turn may have compiled it already.
+pub(crate) fn validator(turn: &Turn) -> Result<Option<Arc<Validator>>> {
+    let Some(schema) = turn.info().started.settings.output_schema.as_deref() else { return Ok(None) };
+    match turn.ports().get::<Validator>().filter(|validator| validator.schema() == schema) {
+        Some(validator) => Ok(Some(validator.clone())),
+        None => Ok(Some(Arc::new(Validator::with_formats(schema)?))),
+    }
+}
+
 /// A reply's JSON, which fits the schema.
 pub(crate) struct Output {
     pub(crate) value: Arc<Value>,
@@ -23,14 +33,10 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    /// The output in `reply`, or why it has none that fits `schema`. It fails only if the schema is invalid.
-    pub(crate) fn read(schema: &Value, reply: &str) -> Result<Result<Self, String>> {
-        Validator::with_formats(schema).map(|validator| Self::checked(&validator, reply))
-    }
-
-    fn checked(validator: &Validator, reply: &str) -> Result<Self, String> {
-        let json = json::find_text(reply)?;
-        let value = json::find(&json)?;
+    /// The output in `reply`, or why it has none that fits the schema.
+    pub(crate) fn read(validator: &Validator, reply: &str) -> Result<Self, String> {
+        let json = find_json_text(reply)?;
+        let value = find_json(&json)?;
         if json != reply.trim() && may_be_a_draft(validator, reply, &json, &value) {
             return Err("it goes on after its code block, so that may be only a draft".into());
         }

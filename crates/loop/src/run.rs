@@ -8,12 +8,13 @@ use keelwork_core::hook::{self, PromptSection, Today};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::tool::{Batch, ToolRegistry};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
-use keelwork_core::{Error, Result, SecretSource, async_trait, memory::Memory, model::Model, redact};
+use keelwork_core::{Error, Result, SecretSource, async_trait, memory::Memory, model::Model};
+use keelwork_support::redaction::redact;
 use tracing::{Instrument, Span};
 
 use crate::decide::{self, Next, say};
 use crate::tally::{Tally, note};
-use crate::{LoopOptions, date, refused};
+use crate::{LoopOptions, date, output, refused};
 
 /// What a turn's hooks have the model told.
 struct Prompt {
@@ -91,10 +92,12 @@ impl Loop {
         }
         if let Some(hook) = turn.ports().get::<dyn Today>().or(self.hooks.get()) {
             let today = hook::attempt("today", async { hook.date(turn.info().clone()).await }).await?;
-            let state = turn.state();
-            let line = date::line(&state.configured().system, today.trim());
-            let first_message = state.last_turn().map_or(0, |turn| turn.first_message);
-            prompt.date_note = date::note(&line, today.trim(), &state.history()[first_message..]);
+            let line = turn.with_state(|state| {
+                let line = date::line(&state.configured().system, today.trim());
+                let first_message = state.last_turn().map_or(0, |turn| turn.first_message);
+                prompt.date_note = date::note(&line, today.trim(), &state.history()[first_message..]);
+                line
+            });
             prompt.add(line);
         }
         let redacted = self.redact(turn, prompt.system.to_string());
@@ -109,25 +112,25 @@ impl Loop {
     }
 
     async fn work(&self, turn: &Turn, meter: &dyn Meter) -> Result<Ending> {
-        let (cancellation, mut tally) = (&turn.info().cancellation, Tally::default());
+        let cancellation = &turn.info().cancellation;
+        let mut tally = Tally::default();
+        let validator = output::validator(turn)?;
         let Prompt { system, mut date_note } = match cancellation.guard(self.prompt(turn)).await {
             Ok(prompt) => prompt?,
             Err(reason) => return Ok(Ending::Cancelled(reason)),
         };
-        let refused = refused::omission(&turn.state(), turn.info().number);
+        let refused = turn.with_state(|state| refused::omission(state, turn.info().number));
         if let Some(refused) = refused {
             turn.append(EventBody::MessagesOmitted(refused))?;
         }
-        let mut is_new_try = turn.state().last_turn().is_some_and(|turn| turn.failures > 0);
+        let mut is_new_try = turn.with_state(|state| state.last_turn().is_some_and(|turn| turn.failures > 0));
         self.tools(turn).reconcile_all(turn).await?;
         // A step is a reply and the calls that it makes.
         let mut span = Span::none();
         loop {
-            let next = {
-                let state = turn.state();
-                let open = state.last_turn().ok_or_else(|| Error::new("turn.ended", "the turn has already ended"))?;
-                decide::next(&state, open, &mut tally, &self.options)
-            };
+            let next =
+                turn.with_state(|state| Some(decide::next(state, state.last_turn()?, &mut tally, &self.options)));
+            let next = next.ok_or_else(|| Error::new("turn.ended", "the turn has already ended"))?;
             // The gate minds the signal itself, since a call with effects must be recorded however it ends.
             let ending = match next {
                 Next::RunTools => Ok(self.tools(turn).run(turn).instrument(span.clone()).await.map(Batch::ending)),
@@ -145,7 +148,9 @@ impl Loop {
                     let asking = pin!(self.step(turn, meter, step, &system, correcting));
                     cancellation.guard(asking.instrument(span.clone())).await
                 }
-                Next::Judge(reply) => cancellation.guard(self.judge(turn, reply, &tally, is_new_try)).await,
+                Next::Judge(reply) => {
+                    cancellation.guard(self.judge(turn, reply, validator.as_deref(), &tally, is_new_try)).await
+                }
             };
             is_new_try = false;
             if let Some(ending) = ending.unwrap_or_else(|reason| Ok(Some(Ending::Cancelled(reason))))? {

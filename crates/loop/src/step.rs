@@ -11,7 +11,7 @@ use keelwork_core::model::{
     DeltaKind, Model, ModelChoice, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry, ToolChoice,
 };
 use keelwork_core::turn::{Ending, Turn};
-use keelwork_core::{CallId, Error, Result, state::SessionState};
+use keelwork_core::{BlobId, CallId, Error, Result, state::SessionState};
 use tracing::{Instrument, field::Empty};
 
 use crate::{Loop, images, traced::Traced};
@@ -43,12 +43,12 @@ impl Loop {
         let turns_own = turn.ports().get::<dyn Model>();
         let model = turns_own.unwrap_or(&self.model);
         let summary_model = turns_own.or_else(|| self.memory(turn)?.summary_model()).unwrap_or(model);
-        let (traced, traced_summary) = (Traced::of(model, turn), Traced::of(summary_model, turn));
+        let traced = Traced::of(model, turn);
+        let traced_summary = Traced::of(summary_model, turn);
         let mut fit = Fit::new(turn, traced.as_deref().unwrap_or(&**model), meter);
         fit.summary_model = traced_summary.as_deref().unwrap_or(&**summary_model);
         let outline = self.outline(turn, step, system, correcting).await?;
-        let call = self.call(fit, outline.clone()).await?;
-        let sent = if turn.state().has_images() { images::blobs(&call.request.messages) } else { Vec::new() };
+        let (call, images_sent) = self.call(fit, outline.clone()).await?;
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
         let answer = match meter.generate(call, &mut Relay(turn)).await {
             Err(error) if is(&error, ModelErrorKind::ContextOverflow) && self.memory(turn).is_some() => {
@@ -61,19 +61,20 @@ impl Loop {
             Ok(Metered::Cut(reply, limit)) => (reply, Some(limit)),
             Ok(Metered::Stopped(limit)) => return Ok(Some(Ending::Partial(limit))),
             Err(error) if is(&error, ModelErrorKind::ImageRejected) => {
-                let omitted = images::omission(turn.state().history(), &sent, &error).ok_or(error)?;
+                let omitted =
+                    turn.with_state(|state| images::omission(state.history(), &images_sent, &error)).ok_or(error)?;
                 return turn.append(EventBody::ImagesOmitted(omitted)).map(|()| None);
             }
             Err(error) => return Err(error),
         };
-        let reply = with_distinct_ids(reply, &turn.state());
+        let reply = turn.with_state(|state| with_distinct_ids(reply, state));
         turn.append(EventBody::AssistantMessage(reply)).map(|()| limit.map(Ending::Partial))
     }
 
     /// The one further try after the provider's `overflow`, which stands if the request cannot be made smaller.
     async fn ask_with_less(&self, mut fit: Fit<'_>, outline: ModelRequest, overflow: Error) -> Result<Metered> {
         fit.overflowed = true;
-        let call = match self.call(fit, outline).await {
+        let (call, _) = match self.call(fit, outline).await {
             Err(error) if is(&error, ModelErrorKind::ContextOverflow) => return Err(overflow),
             call => call?,
         };
@@ -88,7 +89,8 @@ impl Loop {
     /// The request without its messages.
     async fn outline(&self, turn: &Turn, step: u32, system: &Arc<str>, correcting: bool) -> Result<ModelRequest> {
         let mut request = ModelRequest::default();
-        (request.system, request.tools) = (system.clone(), self.tools(turn).offer(turn).await?);
+        request.system = system.clone();
+        request.tools = self.tools(turn).offer(turn).await?;
 
         // Forced at every step, the model could never answer.
         request.settings = turn.info().started.settings.model.clone();
@@ -103,8 +105,9 @@ impl Loop {
         Ok(request)
     }
 
-    /// Gives `request` its messages, and records its prompt and tools if they have changed.
-    async fn call<'a>(&self, fit: Fit<'a>, mut request: ModelRequest) -> Result<ModelCall<'a>> {
+    /// Gives `request` its messages, and records its prompt and tools if they have changed. Returns the call, and
+    /// the images in it.
+    async fn call<'a>(&self, fit: Fit<'a>, mut request: ModelRequest) -> Result<(ModelCall<'a>, Vec<BlobId>)> {
         let turn = fit.turn;
         let size = match self.memory(turn) {
             Some(memory) => {
@@ -116,7 +119,7 @@ impl Loop {
                 Some(size)
             }
             None => {
-                request.messages = turn.state().history().clone();
+                request.messages = turn.with_state(|state| state.history().clone());
                 None
             }
         };
@@ -130,19 +133,18 @@ impl Loop {
         }
 
         let configured = RequestConfigured::new(request.system.clone(), request.tools.clone());
-        let (changed, has_images) = {
-            let state = turn.state();
-            (*state.configured() != configured, state.has_images())
-        };
+        let (changed, has_images) = turn.with_state(|state| (*state.configured() != configured, state.has_images()));
         if changed {
             turn.append(EventBody::RequestConfigured(configured))?;
         }
+        let mut images_sent = Vec::new();
         if has_images {
+            images_sent = images::blobs(&request.messages);
             images::load(turn, &request.messages).await?;
         }
         let mut call = ModelCall::new(fit.model, request, Purpose::Reply);
         call.size = size;
-        Ok(call)
+        Ok((call, images_sent))
     }
 }
 

@@ -6,7 +6,8 @@ use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{
     AttemptWrapper, Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest, ReplyFuture,
 };
-use keelwork_core::{Result, async_trait, trace, turn::Turn};
+use keelwork_core::{Result, async_trait, turn::Turn};
+use keelwork_support::trace;
 
 pub(crate) struct Traced {
     model: Arc<dyn Model>,

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::{Cancellation, Secret, SecretSource, catch_panic, redact};
+use keelwork_core::{Cancellation, Secret, SecretSource, catch_panic};
+use keelwork_support::redaction::redact;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 

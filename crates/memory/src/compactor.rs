@@ -137,44 +137,42 @@ impl Compactor {
         Self { model: Some(model), ..self }
     }
 
-    /// Records a preview or a digest for each result that is too large and that no request has held.
-    async fn shorten(&self, fit: Fit<'_>, limits: &Limits) -> Result<()> {
-        let large: Vec<_> = {
-            let state = fit.turn.state();
-            let (mut view, history) = (self.views.of(&state), state.history());
-            let unread = (view.follow(&state)..history.len()).rev();
+    /// Records a preview or a digest for each result that is too large and that no request has held. Returns
+    /// whether the session has loaded a skill.
+    async fn shorten(&self, fit: Fit<'_>, limits: &Limits) -> Result<bool> {
+        let (large, has_loaded_a_skill) = fit.turn.with_state(|state| {
+            let mut view = self.views.of(state);
+            let history = state.history();
+            let unread = (view.follow(state)..history.len()).rev();
             let unsent = unread.take_while(|place| !matches!(history[*place].body(), MessageBody::Assistant(_)));
             let large = unsent.filter(|place| is_large(&history[*place], limits) && !view.is_shortened(*place));
-            large.map(|place| (place, history[place].clone())).collect()
-        };
+            (large.map(|place| (place, history[place].clone())).collect::<Vec<_>>(), view.has_loaded_a_skill)
+        });
         for (place, message) in large.into_iter().rev() {
             let size = limits.result / 3;
             let digest = match stand_in::result_of(&message).and_then(|result| result.keep.as_ref()) {
                 Some(Keep::Digest(identifiers)) => {
                     Box::pin(Condenser::new(fit, &self.options, size).digest(&message, identifiers)).await
                 }
-                _ => None,
+                Some(Keep::Pinned) | None => None,
             };
             let form = digest.map_or_else(|| stand_in::preview(&message, size, true), Form::Digest);
             fit.turn.append(Shortened::new(place, form).event()?)?;
         }
-        Ok(())
+        Ok(has_loaded_a_skill)
     }
 
     /// Takes from `offer` the tools of loaded skills that have no room. Returns whether it has just cut them further.
     fn withhold(&self, fit: Fit<'_>, offer: &mut ModelRequest, limits: &Limits) -> Result<bool> {
-        let (recorded, withheld) = {
-            let state = fit.turn.state();
-            let mut view = self.views.of(&state);
-            view.follow(&state);
-            if !view.has_loaded_a_skill {
-                return Ok(false);
-            }
+        let (recorded, withheld) = fit.turn.with_state(|state| {
+            let mut view = self.views.of(state);
+            view.follow(state);
             // The loop records a request's tools after the fit, so these are still the last request's.
             let unrecorded = || Arc::new(Withheld::keeping(&state.configured().tools, &self.options.recall_tool));
             (view.withheld.is_some(), view.withheld.clone().unwrap_or_else(unrecorded))
-        };
-        let (so_far, mut request) = (withheld.apply(offer.clone(), limits.prompt), offer.clone());
+        });
+        let so_far = withheld.apply(offer.clone(), limits.prompt);
+        let mut request = offer.clone();
         let Measured { fixed, messages } = self.fill(fit, &so_far, limits, &mut request);
         let tightened = withheld.tightened(&Load {
             tools: &so_far.tools,
@@ -198,34 +196,35 @@ impl Compactor {
 
     /// Gives `request` the view's messages, and of the tools on `offer` those that are of use.
     fn fill(&self, fit: Fit<'_>, offer: &ModelRequest, limits: &Limits, request: &mut ModelRequest) -> Measured {
-        let state = fit.turn.state();
-        let mut view = self.views.of(&state);
-        view.read(&state, &self.options.recall_tool);
-        view.result_tokens = limits.result;
-        request.messages = view.messages().unwrap_or(state.history()).clone();
-        request.system = offer.system.clone();
-        // A tool that came later would cost a model that binds its reasoning all of that.
-        let needs_recall = view.messages().is_some() || limits.profile.binds_reasoning;
-        // A model that is given no other tool may be unable to call one.
-        request.tools = if needs_recall && offer.tools.len() > 1 {
-            offer.tools.clone()
-        } else {
-            offer.tools.iter().filter(|tool| *tool != self.recall.definition()).cloned().collect()
-        };
-        let messages = view.reading(&state, limits.profile.name.as_deref());
-        Measured { fixed: view.measure(&request.system, &request.tools), messages }
+        fit.turn.with_state(|state| {
+            let mut view = self.views.of(state);
+            view.read(state, &self.options.recall_tool);
+            view.result_tokens = limits.result;
+            request.messages = view.messages().unwrap_or(state.history()).clone();
+            request.system = offer.system.clone();
+            // A tool that came later would cost a model that binds its reasoning all of that.
+            let needs_recall = view.messages().is_some() || limits.profile.binds_reasoning;
+            // A model that is given no other tool may be unable to call one.
+            request.tools = if needs_recall && offer.tools.len() > 1 {
+                offer.tools.clone()
+            } else {
+                offer.tools.iter().filter(|tool| *tool != self.recall.definition()).cloned().collect()
+            };
+            let messages = view.reading(state, limits.profile.name.as_deref());
+            Measured { fixed: view.measure(&request.system, &request.tools), messages }
+        })
     }
 
     /// Records a compaction, unless it could wait and would save little.
     async fn compact(&self, fit: Fit<'_>, offer: &ModelRequest, limits: &Limits, now: &Measured) -> Result<()> {
-        let (gauge, required) = (now.messages.gauge, fit.overflowed || now.tokens() > limits.prompt);
-        let state = fit.turn.state();
-        let (situation, past, fixed) = {
-            let mut view = self.views.of(&state);
+        let gauge = now.messages.gauge;
+        let required = fit.overflowed || now.tokens() > limits.prompt;
+        let (situation, past, fixed) = fit.turn.with_state(|state| {
+            let mut view = self.views.of(state);
             let fixed = if offer.tools.len() > 1 { view.measure(&offer.system, &offer.tools) } else { now.fixed };
             let limit = gauge.capacity(limits.prompt).saturating_sub(fixed.tokens);
-            (self.situation(&state, &view, limit, fit.overflowed), view.compacted().past(), fixed.tokens)
-        };
+            (self.situation(state, &view, limit, fit.overflowed), view.compacted().past(), fixed.tokens)
+        });
         let plan = match situation.plan() {
             Ok(plan) if fit.overflowed && plan.saved == 0 => return Err(overflow(now.tokens(), limits)),
             Ok(plan) if required || plan.saved >= situation.limit / 4 => plan,
@@ -233,11 +232,13 @@ impl Compactor {
             _ => return Ok(()),
         };
 
-        let history = state.history();
-        let mut events = previews(history, &plan).map(|preview| preview.event()).collect::<Result<Vec<_>>>()?;
-        let dropped: Vec<_> = turns_after(&state, 0).into_iter().filter(|turn| turn.end <= plan.cut).collect();
-        let (leaving, messages) = (history[situation.cut..plan.cut].to_vec(), history.len());
-        drop(state);
+        let (events, dropped, leaving, messages) = fit.turn.with_state(|state| {
+            let history = state.history();
+            let events: Result<Vec<_>> = previews(history, &plan).map(|preview| preview.event()).collect();
+            let dropped: Vec<_> = turns_after(state, 0).into_iter().filter(|turn| turn.end <= plan.cut).collect();
+            (events, dropped, history[situation.cut..plan.cut].to_vec(), history.len())
+        });
+        let mut events = events?;
 
         let span = tracing::info_span!("compact", keelwork.memory.dropped_messages = i64::try_from(leaving.len()).ok());
         let summary = match self.options.strategy == Strategy::Summary && !leaving.is_empty() {
@@ -246,7 +247,7 @@ impl Compactor {
         };
         let summary = summary.or_else(|| past.summary.map(|earlier| excerpt(&earlier, plan.summary)));
         let room = plan.past.saturating_sub(summary.as_deref().map_or(0, tokens));
-        let ledger = lines::within(fit.turn.state().history(), &dropped, room);
+        let ledger = fit.turn.with_state(|state| lines::within(state.history(), &dropped, room));
         let Plan { cut, kept, pointers, bare, .. } = plan;
         events.push(Compacted { messages, cut, kept, pointers, summary, ledger, bare, gauge }.event()?);
         fit.turn.append_all(events)
@@ -287,12 +288,11 @@ impl Compactor {
 impl Memory for Compactor {
     async fn fit(&self, mut fit: Fit<'_>, request: &mut ModelRequest) -> Result<PromptSize> {
         let limits = self.options.limits(fit.model, &request.settings, || {
-            let state = fit.turn.state();
-            self.views.of(&state).longest_input(&state)
+            fit.turn.with_state(|state| self.views.of(state).longest_input(state))
         });
         let mut offer = request.clone();
-        self.shorten(fit, &limits).await?;
-        if self.withhold(fit, &mut offer, &limits)? {
+        let has_loaded_a_skill = self.shorten(fit, &limits).await?;
+        if has_loaded_a_skill && self.withhold(fit, &mut offer, &limits)? {
             // The request is smaller already, even if no message can go.
             fit.overflowed = false;
         }

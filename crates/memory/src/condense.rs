@@ -1,9 +1,10 @@
 //! Summaries and digests, written by the `fast` model. Any failure is `None`, and the caller does without.
 
 use keelwork_core::budget::{Metered, ModelCall};
-use keelwork_core::message::{Finish, Message, MessageBody, fence, without_reasoning};
+use keelwork_core::message::{Finish, Message, MessageBody, fence};
 use keelwork_core::model::{ModelChoice, ModelRequest};
 use keelwork_core::{event::Purpose, memory::Fit};
+use keelwork_support::reply::without_reasoning;
 use tracing::Instrument;
 
 use crate::estimate::{Size, excerpt, fair_share, tokens};

@@ -96,7 +96,8 @@ impl Size {
         let carries_opaque = reply.parts.iter().any(|part| match part {
             Part::Text(text) | Part::Reasoning(text) => text.opaque.is_some(),
             Part::ToolCall(call) => call.opaque.is_some(),
-            other => matches!(other, Part::Opaque(_)),
+            Part::Opaque(_) => true,
+            Part::Image(_) => false,
         });
         let Some(usage) = reply.usage.filter(|_| carries_opaque) else { return Self::default() };
         let shown = reply.parts.iter().filter(|part| matches!(part, Part::Reasoning(_) | Part::Opaque(_)));
@@ -120,7 +121,7 @@ impl Size {
                 let tokens = (pixels / 750).clamp(256, 1600);
                 Self { tokens, most: 4 * tokens }
             }
-            other => Self::of_text(&serde_json::to_string(other).unwrap_or_default()),
+            Part::Opaque(_) => Self::of_text(&serde_json::to_string(part).unwrap_or_default()),
         }
     }
 }

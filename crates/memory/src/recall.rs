@@ -29,7 +29,9 @@ struct Recall {
 pub(crate) fn tool(name: &str, views: Views) -> Tool {
     let description = "Read or search earlier messages and results that were shortened or left out.";
     let own = name.to_owned();
-    let run = move |asked: Recall, call: ToolContext| std::future::ready(recall(&call.state(), views, &own, asked));
+    let run = move |asked: Recall, call: ToolContext| {
+        std::future::ready(call.with_state(|state| recall(state, views, &own, asked)))
+    };
     // It shows only messages of the conversation, which any turn's request may hold.
     Tool::new(name, description, run).read_only().least_role(Role::Guest)
 }

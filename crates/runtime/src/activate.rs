@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelwork_core::plugin::{Manifest, Ports, Relation, RunHook, Wiring};
-use keelwork_core::{Error, Result, catch_panic, turn::Turn};
+use keelwork_core::{Error, Result, catch_panic, event::KnownEvents, turn::Turn};
 
 use crate::plan::{Layout, Link, Node};
 use crate::teardown::Teardown;
@@ -28,12 +28,16 @@ pub(crate) async fn scope(layout: &Layout, within: Option<(&Turn, &[Ports])>) ->
             ports
         })
     };
+    let mut known_events = KnownEvents::default();
+    layout.nodes.iter().for_each(|node| known_events.extend(&node.entry.manifest.known_events));
+    let known_events = Arc::new(known_events);
     let outputs = vec![Ports::new(); layout.nodes.len()];
     let mut started = Started { outputs, exports: Ports::new(), run: Vec::new(), teardown: Teardown::default() };
     for &plugin in if turn.is_some() { &layout.turn } else { &layout.agent } {
         let node = &layout.nodes[plugin];
         let inputs = gather(&started.outputs, &mut node.inputs.iter());
-        let wiring = Wiring::new(node.entry.manifest.clone(), inputs, turn.cloned());
+        let wiring =
+            Wiring::new(node.entry.manifest.clone(), inputs, turn.cloned()).with_known_events(known_events.clone());
         match one(node, wiring, &mut started.teardown).await {
             Ok((ports, run)) => {
                 started.outputs[plugin] = ports;

@@ -19,7 +19,7 @@ pub(crate) fn flowchart(layout: &Layout) -> String {
             let arrow = match link.relation {
                 Relation::Uses => "-.->",
                 Relation::Collects => "--o",
-                _ => "-->",
+                Relation::Requires | Relation::Provides | Relation::Contributes => "-->",
             };
             format!("  p{} {arrow}|\"{}\"| p{taker}", link.source, escape(link.port))
         }));

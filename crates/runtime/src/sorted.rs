@@ -1,11 +1,9 @@
-//! Short lists in order. A graph has tens of plugins, and the standard sorts are slow to compile for each type.
+//! Lists in order, so that plans and reports do not depend on the order in which plugins were added.
 
 /// `items` in order.
 pub(crate) fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut list = Vec::new();
-    for item in items {
-        list.insert(list.partition_point(|earlier| *earlier <= item), item);
-    }
+    let mut list = Vec::from_iter(items);
+    list.sort();
     list
 }
 

@@ -3,14 +3,15 @@
 use std::sync::{Arc, Weak};
 use std::{fmt, time::Duration};
 
+use keelwork_core::BoxFuture;
 use keelwork_core::event::{ApprovalDecided, TurnStatus};
 use keelwork_core::log::{Header, Labels};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Decide, Relabel, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
-use keelwork_core::{BoxFuture, trace};
 use keelwork_core::{CancelReason, Cancellation, Error, Grants, Result, SessionKey, async_trait};
 use keelwork_runtime::{Plan, Running};
+use keelwork_support::trace;
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 use tracing::{Instrument, Span, instrument::WithSubscriber};
 

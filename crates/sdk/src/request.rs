@@ -48,7 +48,9 @@ impl TurnRequest {
     pub fn image(mut self, image: Image) -> Self {
         match &mut self.turn.input {
             Input::Message(parts) => *parts = parts.iter().cloned().chain([Part::Image(image)]).collect(),
-            _ => self.fault = Some(Error::new("input.invalid_part", "a tool call takes no image; send a message")),
+            Input::Call(_) => {
+                self.fault = Some(Error::new("input.invalid_part", "a tool call takes no image; send a message"))
+            }
         }
         self
     }

@@ -323,7 +323,7 @@ impl Session {
     }
 
     async fn entry(&self, id: Key, mut parts: Parts) -> Result<Deliver> {
-        parts.redact(&self.agent.steps().secrets);
+        keelwork_support::redaction::redact_parts(&self.agent.steps().secrets, &mut parts);
         self.admit(parts.clone()).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
         entry.grants = self.agent.steps().grants.clone();

@@ -2,9 +2,10 @@
 
 use keelwork_core::message::MessageBody;
 use keelwork_core::sessions::{Begin, Start};
-use keelwork_core::trace::{self, Content};
+use keelwork_core::trace::Content;
 use keelwork_core::turn::{Ending, Outcome, Turn};
 use keelwork_core::{Result, SessionKey, event::TurnStatus};
+use keelwork_support::trace;
 use tracing::Span;
 use tracing::field::{Empty, display};
 
@@ -95,13 +96,15 @@ pub(crate) fn record_exchange(turn: &Turn, ending: &Result<Ending>) {
     if !trace::is_on() {
         return;
     }
-    let (span, state) = (Span::current(), turn.state());
+    let span = Span::current();
     if span.metadata().is_none_or(|span| span.target() != module_path!()) {
         return;
     }
-    let messages = state.last_turn().and_then(|open| state.history().get(open.first_message..)).unwrap_or_default();
+    let messages = turn.with_state(|state| {
+        state.last_turn().and_then(|open| state.history().get(open.first_message..)).unwrap_or_default().to_vec()
+    });
     let asked = messages.iter().take_while(|message| matches!(message.body(), MessageBody::User(_))).count();
-    Content::Input(&messages[..asked]).record(turn);
+    trace::record(&span, Content::Input(&messages[..asked]), turn);
     let reply = messages.iter().rev().find_map(|message| match message.body() {
         MessageBody::Assistant(reply) => Some(reply),
         _ => None,
@@ -110,6 +113,6 @@ pub(crate) fn record_exchange(turn: &Turn, ending: &Result<Ending>) {
     let (provider, model) = trace::provider_and_model(&reply.model);
     span.record("gen_ai.provider.name", provider).record("gen_ai.request.model", model);
     if ending.is_ok() {
-        Content::Output(reply).record(turn);
+        trace::record(&span, Content::Output(reply), turn);
     }
 }

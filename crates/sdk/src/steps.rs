@@ -8,9 +8,9 @@ use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
 use keelwork_core::trace::Capture;
 use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
-use keelwork_core::{Error, Grants, Principal, Result, SessionKey, catch_panic, plugin::Ports};
-use keelwork_core::{SecretSource, redact};
+use keelwork_core::{Error, Grants, Principal, Result, SecretSource, SessionKey, catch_panic, plugin::Ports};
 use keelwork_runtime::Running;
+use keelwork_support::redaction::{redact, redact_parts};
 use keelwork_support::schema::Validator;
 use tracing::Instrument;
 
@@ -50,17 +50,16 @@ pub struct Steps {
 impl Steps {
     /// Steps with no graph and no loop, which can run the host's own tool calls.
     pub fn new(sessions: Arc<dyn Sessions>, tools: Arc<dyn ToolRegistry>) -> Self {
-        let (step_loop, admissions, graph, name, capture) = Default::default();
         Self {
             sessions,
             grants: tools.grants(),
             tools,
-            step_loop,
-            admissions,
+            step_loop: None,
+            admissions: Vec::new(),
             secrets: Vec::new(),
-            graph,
-            name,
-            capture,
+            graph: None,
+            name: None,
+            capture: None,
         }
     }
 
@@ -106,17 +105,18 @@ impl Steps {
     ) -> Result<Option<Outcome>> {
         let mut span = TurnSpan::new(&begin, self.name.as_deref(), traceparent);
         begin.calls_only |= !self.has_loop(ports);
-        let prepared = self.prepare_with(&mut begin, ports).instrument(span.span()).await;
+        let mut ports = ports.clone();
+        let prepared = self.prepare_with(&mut begin, &mut ports).instrument(span.span()).await;
         let begun = match prepared {
             Ok(()) => self.sessions.begin(begin).instrument(span.span()).await,
             Err(error) => Err(error),
         };
         let result = match begun {
             Ok(Begun::Held(turn)) => {
-                let mut turn = turn.with_ports(ports);
-                if let Some(capture) = &self.capture {
-                    turn = turn.with_ports(&Ports::new().with(capture.clone()));
+                if let Some(capture) = self.capture.as_ref().filter(|_| ports.get::<dyn Capture>().is_none()) {
+                    ports.insert(capture.clone());
                 }
+                let turn = turn.with_ports(&ports);
                 span.hold(&turn);
                 let ended = async { turn.end(self.work(&turn).await).await }.instrument(span.span()).await;
                 ended.and_then(unless_outage).map(Some)
@@ -137,13 +137,14 @@ impl Steps {
     ///
     /// Those of [`admit`](Self::admit), `input.invalid_schema`, and `agent.no_model` for a message with no loop.
     pub async fn prepare(&self, begin: &mut Begin) -> Result<()> {
-        self.prepare_with(begin, &Ports::new()).await
+        self.prepare_with(begin, &mut Ports::new()).await
     }
 
-    async fn prepare_with(&self, begin: &mut Begin, ports: &Ports) -> Result<()> {
+    /// Adds the compiled output schema to `ports`, so that the loop need not compile it again.
+    async fn prepare_with(&self, begin: &mut Begin, ports: &mut Ports) -> Result<()> {
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
         if let Input::Message(parts) = &mut turn.input {
-            parts.redact(&self.secrets.iter().chain(ports.all()).cloned().collect::<Vec<_>>());
+            redact_parts(&self.secrets.iter().chain(ports.all()).cloned().collect::<Vec<_>>(), parts);
         }
         if !turn.only_own_grants {
             turn.grants.extend(self.grants.iter().cloned());
@@ -164,12 +165,12 @@ impl Steps {
             || self.graph.as_ref().is_some_and(|graph| graph.provides_per_turn::<dyn StepLoop>())
     }
 
-    async fn vet(&self, session: &SessionKey, turn: &NewTurn, ports: &Ports) -> Result<()> {
+    async fn vet(&self, session: &SessionKey, turn: &NewTurn, ports: &mut Ports) -> Result<()> {
         if matches!(turn.input, Input::Message(_)) && !self.has_loop(ports) {
             return Err(no_loop());
         }
         if let Some(schema) = &turn.settings.output_schema {
-            Validator::new(schema)?;
+            ports.insert(Arc::new(Validator::with_formats(schema)?));
         }
         let principal = turn.principal.clone().unwrap_or_else(|| Principal::owner(&session.owner));
         let mut request = AdmissionRequest::new(session.clone(), principal, turn.input.clone());
@@ -192,7 +193,6 @@ impl Steps {
             match hook::attempt("admission", async { admission.admit(request.clone()).await }).await? {
                 Admit::Allow => {}
                 Admit::Refuse(reason) => return Err(Error::new("turn.refused", reason)),
-                _ => return Err(Error::new("turn.refused", "the admission hook's answer is not one that is known")),
             }
         }
         Ok(())

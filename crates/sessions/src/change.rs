@@ -117,6 +117,7 @@ impl Shared {
                 return answer;
             }
             let answer = answer?;
+            events.iter().try_for_each(|staged| self.options.check_known(&staged.body))?;
             let Some((receipt, events)) = self.commit(&slot, &mut view, events, None).await? else { continue };
             let local = view.document.lease.filter(|lease| lease.manager == self.id && view.holding != Holding::Free);
             if let Some(claimant) = local.and_then(|lease| slot.claimant(lease.claim)) {
@@ -223,7 +224,7 @@ impl Shared {
 
     async fn view(&self, slot: &Slot) -> Result<View> {
         let (head, folded) = self.load(slot).await?;
-        if let Some(kind) = folded.state.unreadable() {
+        if let Some(kind) = folded.state.unreadable(&self.options.known_events) {
             return Err(read_only(slot.session(), kind));
         }
         let document = Document::of(&head)?;
@@ -287,7 +288,8 @@ impl Shared {
 
 pub(crate) fn read_only(session: &SessionKey, kind: &str) -> Error {
     let message = format!(
-        "session `{}` holds the event `{kind}`, which this version does not know; upgrade Keelwork to change it",
+        "session `{}` holds the event `{kind}`, which this agent does not know; to change it, upgrade Keelwork or add the \
+         plugin that wrote the event",
         session.id
     );
     Error::new("session.read_only", message)

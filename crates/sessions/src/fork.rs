@@ -19,7 +19,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     let copy = source.sibling(fork.id.clone());
     check_id(&copy)?;
     let (head, folded) = shared.load(&shared.slots.slot(source)).await?;
-    if let Some(kind) = folded.state.unreadable() {
+    if let Some(kind) = folded.state.unreadable(&shared.options.known_events) {
         return Err(read_only(source, kind));
     }
     let first_left_out = match fork.turn {

@@ -20,7 +20,7 @@ pub(crate) async fn relabel(shared: &Shared, session: &SessionKey, change: &Rela
     for _ in 0..MAX_CONFLICTS {
         let (mut head, derived) = if change.rebuild {
             let (head, folded) = shared.load(&shared.slots.slot(session)).await?;
-            if let Some(kind) = folded.state.unreadable() {
+            if let Some(kind) = folded.state.unreadable(&shared.options.known_events) {
                 return Err(read_only(session, kind));
             }
             let derived = label::derive(&folded.state, &head.header.labels);

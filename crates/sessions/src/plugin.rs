@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
+use keelwork_core::event::{EventBody, KnownEvents};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, async_trait, hook::Removal, log::SessionLog, sessions::Sessions};
+use keelwork_core::{Error, Result, async_trait, hook::Removal, log::SessionLog, sessions::Sessions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,9 @@ pub struct SessionsOptions {
     pub cache_sessions: usize,
     /// How many bytes of events and images those may hold. The session used last is kept whatever its size.
     pub cache_bytes: usize,
+    /// The kinds of critical event that the host knows, each with its latest version. Plugins add their own. A session
+    /// that holds any other is read-only.
+    pub known_events: KnownEvents,
 }
 
 impl Default for SessionsOptions {
@@ -44,6 +48,7 @@ impl Default for SessionsOptions {
             max_crashes: 3,
             cache_sessions: 1024,
             cache_bytes: 128 << 20,
+            known_events: KnownEvents::default(),
         }
     }
 }
@@ -51,6 +56,21 @@ impl Default for SessionsOptions {
 impl SessionsOptions {
     pub(crate) fn lease(&self) -> Duration {
         Duration::from_secs(self.lease_seconds.into())
+    }
+
+    /// Refuses a critical event that would make its session read-only to the agent that stores it.
+    pub(crate) fn check_known(&self, event: &EventBody) -> Result<()> {
+        let EventBody::Custom(event) = event else { return Ok(()) };
+        if !event.is_critical() || self.known_events.contains(event.kind(), event.version()) {
+            return Ok(());
+        }
+        let message = format!(
+            "version {} of the critical event `{}` is not declared; add it with `Manifest::knows_event`, or to \
+             `sessions.known_events`",
+            event.version(),
+            event.kind()
+        );
+        Err(Error::new("event.unstorable", message))
     }
 }
 
@@ -87,7 +107,8 @@ impl Plugin for SessionsPlugin {
         self.options.clone()
     }
 
-    async fn activate(&self, options: SessionsOptions, wiring: &mut Wiring) -> Result<()> {
+    async fn activate(&self, mut options: SessionsOptions, wiring: &mut Wiring) -> Result<()> {
+        options.known_events.extend(wiring.known_events());
         let manager = SessionManager::with_hooks(wiring.require()?, options, wiring.collect()?);
         wiring.provide::<dyn Sessions>(Arc::new(manager))
     }

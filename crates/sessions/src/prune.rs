@@ -84,7 +84,7 @@ async fn use_of(shared: &Shared, head: &Head, cutoff: Timestamp) -> Result<Optio
     }
     let (latest, folded) = shared.load(&shared.slots.slot(&head.header.key)).await?;
     let state = folded.state;
-    let reason = if state.unreadable().is_some() {
+    let reason = if state.unreadable(&shared.options.known_events).is_some() {
         Some(KeptBecause::Unreadable)
     } else if latest.revision != head.revision || state.last_turn().is_some_and(|turn| turn.ended.is_none()) {
         Some(KeptBecause::Running)

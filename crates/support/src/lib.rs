@@ -1,9 +1,11 @@
-//! Plumbing that Keelwork's plugins share. Each part is a feature, and a thin layer over a library.
+//! Plumbing that Keelwork's plugins share. A part that needs a library of its own is a feature.
 //!
 //! A plugin of your own may use it as ours do.
 
 #[cfg(feature = "http")]
 pub mod http;
+pub mod redaction;
+pub mod reply;
 #[cfg(feature = "schema")]
 pub mod schema;
 #[cfg(feature = "secrets")]
@@ -14,3 +16,4 @@ pub mod spelling;
 pub mod text;
 #[cfg(feature = "tls")]
 pub mod tls;
+pub mod trace;

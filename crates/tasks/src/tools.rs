@@ -88,7 +88,7 @@ fn id_of(call: &ToolContext) -> String {
 /// Work with the authority and the settings of the turn that asks for it.
 fn work_of(call: &ToolContext, prompt: String) -> Work {
     let mut work = Work::new(prompt);
-    if let Some(started) = call.state().last_turn().map(|turn| &turn.started) {
+    if let Some(started) = call.with_state(|state| state.last_turn().map(|turn| turn.started.clone())) {
         (work.grants, work.settings) = (started.grants.clone(), started.settings.clone());
     }
     work.principal = Some(call.principal().clone());
@@ -116,8 +116,7 @@ async fn start(
     call: ToolContext,
 ) -> Result<Json<Standing>, ToolError> {
     let nothing = Allowance::default();
-    let given =
-        call.state().last_turn().and_then(|turn| turn.shares.iter().find(|it| it.call == *call.call()).cloned());
+    let given = call.with_state(|state| state.last_turn()?.shares.iter().find(|it| it.call == *call.call()).cloned());
     let allowance = match given.filter(|share| share.allowance != nothing) {
         Some(share) => share.allowance,
         None => {

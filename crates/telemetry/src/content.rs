@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use keelwork_core::message::{Finish, Message, MessageBody, Part, Parts};
-use keelwork_core::{SecretSource, redact, trace::Content};
+use keelwork_core::{SecretSource, trace::Content};
+use keelwork_support::redaction::redact;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -51,7 +52,7 @@ impl Writer {
                     Finish::ToolCalls => "tool_call",
                     Finish::Length => "length",
                     Finish::Refusal => "content_filter",
-                    _ => "stop",
+                    Finish::Stop => "stop",
                 };
                 // Reasoning is often the longest part, so it gets only the room that the answer leaves.
                 let answer = self.pieces(&reply.parts);
@@ -61,7 +62,6 @@ impl Writer {
             Content::Arguments(arguments) => json(&self.arguments(arguments)),
             Content::Result(parts) => Some(self.result(parts)),
             Content::Failure(message) => Some(self.text(message)),
-            _ => None,
         }
     }
 
@@ -94,7 +94,7 @@ impl Writer {
                     name: self.text(&call.name),
                     arguments: self.arguments(&call.arguments),
                 },
-                _ => continue,
+                Part::Reasoning(_) | Part::Opaque(_) => continue,
             });
         }
         pieces

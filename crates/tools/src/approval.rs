@@ -21,7 +21,7 @@ pub(crate) enum Consent {
 impl TurnGate<'_> {
     /// The call's approval. One that was asked for in another workspace is cancelled, so the call asks again.
     pub(crate) fn approval_of(&self, call: &OpenCall) -> Result<Option<Approval>> {
-        let Some(approval) = self.turn.state().approval_of(call).cloned() else { return Ok(None) };
+        let Some(approval) = self.turn.with_state(|state| state.approval_of(call).cloned()) else { return Ok(None) };
         let here = self.catalog.get(&call.call.name).and_then(|registered| registered.tool.rules().workspace.as_ref());
         if approval.status == ApprovalStatus::Denied || approval.request.workspace.as_ref() == here {
             return Ok(Some(approval));
@@ -31,7 +31,7 @@ impl TurnGate<'_> {
 
     /// Voids the approval, if any, of a call that will not use it.
     pub(crate) fn withdraw_approval(&self, call: &OpenCall) -> Result<()> {
-        let approval = self.turn.state().approval_of(call).cloned();
+        let approval = self.turn.with_state(|state| state.approval_of(call).cloned());
         let unused = |it: &Approval| it.status != ApprovalStatus::Denied && !it.is_expired(self.turn.now());
         approval.filter(unused).map_or(Ok(()), |approval| self.cancel(&approval))
     }
@@ -55,7 +55,7 @@ impl TurnGate<'_> {
             (ApprovalStatus::Approved, _) if call.dispatch.is_some() => Consent::Given,
             _ if approval.is_expired(self.turn.now()) => Consent::Withheld("its approval expired.".into()),
             (ApprovalStatus::Approved, _) => Consent::Given,
-            _ => Consent::Awaited,
+            (ApprovalStatus::Pending | ApprovalStatus::Denied | ApprovalStatus::Cancelled, _) => Consent::Awaited,
         })
     }
 
@@ -94,7 +94,9 @@ impl TurnGate<'_> {
                 decision.comment = Some(self.clean(comment));
                 Consent::Withheld(denial(&decision))
             }
-            _ => return self.turn.append(EventBody::ApprovalRequested(Arc::new(asked))).map(|()| Consent::Awaited),
+            Review::Defer => {
+                return self.turn.append(EventBody::ApprovalRequested(Arc::new(asked))).map(|()| Consent::Awaited);
+            }
         };
         // In one commit, so that no person can decide in between.
         self.turn

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelwork_core::event::Origin;
 use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, Verdict};
 use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
-use keelwork_core::state::{Approval, OpenCall};
+use keelwork_core::state::{Approval, OpenCall, SessionState};
 use keelwork_core::tool::{Effect, Tool};
 use keelwork_core::{Error, Result, Role, json, log::Durability};
 use keelwork_support::spelling::closest;
@@ -125,7 +125,8 @@ impl TurnGate<'_> {
     /// The tools in no skill, then those of each skill in the order of loading, so that the list only grows at its end.
     pub(crate) fn offered(&self, role: Role) -> Vec<&Tool> {
         let rank = |tool: &Tool| self.skills.iter().position(|skill| Some(skill) == tool.rules().skill.as_ref());
-        let (mut tools, mut by_skill) = (Vec::new(), vec![Vec::new(); self.skills.len()]);
+        let mut tools = Vec::new();
+        let mut by_skill = vec![Vec::new(); self.skills.len()];
         for tool in self.catalog.iter().filter(|tool| self.permit(tool, role).is_ok()) {
             match rank(tool) {
                 Some(skill) => by_skill[skill].push(tool),
@@ -153,7 +154,8 @@ impl TurnGate<'_> {
         if let Some(cause) = unsynced(tool, self.turn.info().durability, &self.gate.options) {
             return Err(Declined::Refused(Refusal::Forbidden, cause).into());
         }
-        self.within_limits(tool, ahead)?;
+        let holds_untrusted =
+            self.turn.with_state(|state| self.within_limits(state, tool, ahead).map(|()| state.holds_untrusted()))?;
 
         // Arguments that were dispatched or put to a person are final.
         let dispatched = open.dispatch.as_ref().map(|dispatch| dispatch.arguments.as_ref().unwrap_or(&call.arguments));
@@ -164,7 +166,7 @@ impl TurnGate<'_> {
         if *call.name != *tool.definition().name() {
             request.tool = tool.definition().name().into();
         }
-        request.after_untrusted = request.turn.started.origin != Origin::Host && self.turn.state().holds_untrusted();
+        request.after_untrusted = request.turn.started.origin != Origin::Host && holds_untrusted;
         if let Some(fault) = registered.fault_in(&request.arguments) {
             return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)).into());
         }
@@ -176,7 +178,9 @@ impl TurnGate<'_> {
     }
 
     fn permit(&self, tool: &Tool, role: Role) -> Result<(), Declined> {
-        let (name, rules, started) = (tool.definition().name(), tool.rules(), &self.turn.info().started);
+        let name = tool.definition().name();
+        let rules = tool.rules();
+        let started = &self.turn.info().started;
         let by_model = started.origin != Origin::Host;
         if started.settings.tools.as_ref().is_some_and(|active| !active.iter().any(|name| tool.answers_to(name))) {
             Err(Declined::Refused(Refusal::Inactive, format!("`{name}` is not active in this turn.")))
@@ -195,8 +199,8 @@ impl TurnGate<'_> {
         }
     }
 
-    fn within_limits(&self, tool: &Tool, ahead: &[Job<'_>]) -> Result<(), Declined> {
-        let (name, state) = (tool.definition().name(), self.turn.state());
+    fn within_limits(&self, state: &SessionState, tool: &Tool, ahead: &[Job<'_>]) -> Result<(), Declined> {
+        let name = tool.definition().name();
         let used = |name: Option<&str>| {
             let counts =
                 |job: &&Job<'_>| matches!(job, Job::Run { call, .. } if name.is_none_or(|n| *call.call.name == *n));
@@ -240,14 +244,14 @@ impl TurnGate<'_> {
     async fn judge(&self, tool: &Tool, request: &CallRequest) -> Result<Vec<String>, Stop> {
         let can_harm = request.effect != Effect::ReadOnly || tool.rules().sends_data;
         let exempt = self.gate.options.allow_after_untrusted.iter().any(|name| tool.answers_to(name));
-        let (mut asks, mut suspect) = (Vec::new(), request.after_untrusted && can_harm && !exempt);
+        let mut asks = Vec::new();
+        let mut suspect = request.after_untrusted && can_harm && !exempt;
         for hook in self.hooks::<dyn Policy>() {
             match hook::attempt("policy", async { hook.check(request.clone()).await }).await {
                 Ok(Verdict::Allow) => {}
                 Ok(Verdict::AllowAfterUntrusted) => suspect = false,
                 Ok(Verdict::Ask(reason)) => asks.push(reason),
                 Ok(Verdict::Deny(reason)) => return Err(Declined::denied(reason).into()),
-                Ok(_) => return Err(Declined::denied("the policy's verdict is not one that this gate knows").into()),
                 Err(error) => return Err(Stop::after_failed_hook(Refusal::Denied, error)),
             }
         }
@@ -259,13 +263,12 @@ impl TurnGate<'_> {
         let mut names: Vec<_> = self.offered(role).into_iter().map(|tool| tool.definition().name()).collect();
         // Memory withdraws a tool that is of no use yet, so a model is told only of those that its request held. That
         // list is out of date if a tool on it is gone, as after a deploy.
-        let state = self.turn.state();
-        let requested = &state.configured().tools;
+        let (configured, has_replied) = self
+            .turn
+            .with_state(|state| (state.configured().clone(), state.last_turn().is_some_and(|turn| turn.steps > 0)));
+        let requested = &configured.tools;
         let is_current = requested.iter().all(|tool| names.contains(&tool.name()));
-        if is_current
-            && state.last_turn().is_some_and(|turn| turn.steps > 0)
-            && *state.configured() != Default::default()
-        {
+        if is_current && has_replied && configured != Default::default() {
             names.retain(|name| requested.iter().any(|tool| tool.name() == *name));
         }
         let remedy = match closest(&call.name, names.iter().copied()) {

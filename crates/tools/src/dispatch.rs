@@ -6,6 +6,7 @@ use keelwork_core::event::{EventBody, ToolDispatched, ToolStarted};
 use keelwork_core::message::{ToolCall, ToolResult, ToolStatus};
 use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError, ToolOutput};
 use keelwork_core::{CancelReason, Cancellation, Result, SecretSource, catch_panic, state::OpenCall};
+use keelwork_support::redaction::redact;
 use serde_json::Value;
 use tokio::time::timeout;
 use tracing::Instrument;
@@ -34,7 +35,8 @@ impl TurnGate<'_> {
             Job::Run { call, tool, arguments } => self.dispatch(call, tool, arguments).instrument(span.clone()).await,
             Job::Decline { call, why } => self.withdraw_approval(call).map(|()| Ok(why.into_result(call))),
         };
-        let (secrets, limit) = (self.hooks::<dyn SecretSource>(), self.gate.options.max_result_bytes);
+        let secrets = self.hooks::<dyn SecretSource>();
+        let limit = self.gate.options.max_result_bytes;
         let answer = answer.map(|answer| answer.map(|result| output::clean(result, &secrets, limit)));
         self.close_span(span, &answer);
         answer
@@ -46,7 +48,9 @@ impl TurnGate<'_> {
     }
 
     async fn dispatch(&self, open: &OpenCall, tool: &Tool, arguments: Arc<Value>) -> Result<Answer> {
-        let (turn, call, effect) = (self.turn, &open.call, tool.rules().effect);
+        let turn = self.turn;
+        let call = &open.call;
+        let effect = tool.rules().effect;
         if let Some(reason) = turn.info().cancellation.reason() {
             return Ok(Err(reason));
         }
@@ -65,7 +69,8 @@ impl TurnGate<'_> {
             }
         }
         turn.emit(EventBody::ToolStarted(ToolStarted::new(call.id.clone(), call.name.clone())));
-        let context = ToolContext::new(turn.clone(), call.id.clone(), key, self.hooks::<dyn SecretSource>().into());
+        let secrets = self.hooks::<dyn SecretSource>();
+        let context = ToolContext::new(turn.clone(), call.id.clone(), key, move |text| redact(&secrets, text));
         let mut answer = self.supervise(call, tool, &arguments, context).await;
         if let Ok(result) = &mut answer {
             result.untrusted = tool.rules().untrusted;
@@ -74,7 +79,8 @@ impl TurnGate<'_> {
     }
 
     async fn supervise(&self, call: &ToolCall, tool: &Tool, arguments: &Value, context: ToolContext) -> Answer {
-        let (effect, limit) = (tool.rules().effect, self.gate.timeout_of(tool));
+        let effect = tool.rules().effect;
+        let limit = self.gate.timeout_of(tool);
         let stop = StopOnDrop(context.cancellation().clone());
         let mut running = pin!(async {
             let finished = catch_panic(async { tool.invoke(arguments, context).await }).await;
@@ -102,7 +108,8 @@ fn result(call: &ToolCall, effect: Effect, finished: Result<ToolOutput, ToolErro
     match finished {
         Ok(output) => {
             let mut result = ToolResult::new(call, ToolStatus::Ok, output.parts);
-            (result.details, result.keep) = (output.details.map(Arc::new), output.keep);
+            result.details = output.details.map(Arc::new);
+            result.keep = output.keep;
             result
         }
         Err(error) if error.is_unknown_for(effect) => ToolResult::unknown(call, error.message()),

@@ -11,7 +11,7 @@ use keelwork_core::tool::{
     Batch, Effect, Reconcile, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource,
 };
 use keelwork_core::turn::{Turn, TurnInfo};
-use keelwork_core::{CancelReason, Grants, Result, Role, SecretSource, async_trait, catch_panic};
+use keelwork_core::{CallId, CancelReason, Grants, Result, Role, SecretSource, async_trait, catch_panic};
 
 use crate::catalog::{Catalog, Shelf, report};
 use crate::check::{Decision, Job};
@@ -55,7 +55,8 @@ impl Gate {
     /// Those of [`new`](Self::new). Also `skill.invalid`, and `tool.invalid` if [`ask`](ToolsOptions::ask) names a tool
     /// that is not there and that no source [may offer](ToolSource::may_offer).
     pub fn from_ports(ports: &Ports, options: ToolsOptions) -> Result<Self> {
-        let (skills, mut catalog) = (Skills::new(ports.all::<Skill>().cloned())?, Catalog::default());
+        let skills = Skills::new(ports.all::<Skill>().cloned())?;
+        let mut catalog = Catalog::default();
         let mut faults = catalog.extend(tools_in(ports).chain(skills.tools()).collect(), &skills);
         let shelf = Shelf::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
         faults.extend(shelf.faults_in(&options.ask, &skills));
@@ -81,7 +82,7 @@ impl Gate {
 
     fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
         let catalog = self.catalog_with(turn.ports())?;
-        Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(&turn.state()) })
+        Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(turn) })
     }
 }
 
@@ -111,7 +112,7 @@ impl ToolRegistry for Gate {
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>> {
         let mut gate = self.for_turn(turn)?;
         gate.match_skills().await?;
-        gate.skills = self.skills.active(&turn.state());
+        gate.skills = self.skills.active(turn);
         let role = match gate.role().await {
             Err(error) if error.is_outage() => return Err(error),
             role => role.unwrap_or(Role::Guest),
@@ -147,8 +148,9 @@ impl TurnGate<'_> {
 
     /// Calls keep their order. A run of read-only ones goes together, and none goes past one that waits for approval.
     async fn run(&self) -> Result<Batch> {
-        let calls: Vec<_> = self.turn.state().open_calls().cloned().collect();
-        let (cancellation, mut ready) = (&self.turn.info().cancellation, Vec::new());
+        let calls: Vec<_> = self.turn.with_state(|state| state.open_calls().cloned().collect());
+        let cancellation = &self.turn.info().cancellation;
+        let mut ready = Vec::new();
         let mut rest = calls.iter();
         while let Some(call) = rest.next() {
             let alone = self.catalog.get(&call.call.name).is_some_and(|it| it.tool.rules().effect != Effect::ReadOnly);
@@ -169,7 +171,7 @@ impl TurnGate<'_> {
                     }
                 },
             }
-            if alone && let Some(reason) = self.finish_and_reconcile(&mut ready).await? {
+            if alone && let Some(reason) = self.finish_and_reconcile(&call.call.id, &mut ready).await? {
                 return Ok(Batch::Cancelled(reason));
             }
         }
@@ -178,11 +180,9 @@ impl TurnGate<'_> {
 
     /// As [`finish`](Self::finish), for a call with effects. If it ends unknown, evidence is sought at once, so that
     /// the next call needs no approval because of a doubt that the tool can clear.
-    async fn finish_and_reconcile(&self, jobs: &mut Vec<Job<'_>>) -> Result<Option<CancelReason>> {
-        let unknown = || self.turn.state().unknown_calls().len();
-        let before = unknown();
+    async fn finish_and_reconcile(&self, call: &CallId, jobs: &mut Vec<Job<'_>>) -> Result<Option<CancelReason>> {
         let stopped = self.finish(jobs).await?;
-        if unknown() > before {
+        if self.turn.with_state(|state| state.unknown_calls().iter().any(|unknown| unknown.call == *call)) {
             self.gate.reconcile_all(self.turn).await?;
         }
         Ok(stopped)

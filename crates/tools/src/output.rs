@@ -5,7 +5,8 @@
 use std::{mem, sync::Arc};
 
 use keelwork_core::message::{Image, Keep, Part, ToolResult};
-use keelwork_core::{SecretSource, json, redact};
+use keelwork_core::{SecretSource, json};
+use keelwork_support::redaction::redact;
 use serde_json::{Map, Value};
 
 /// The most bytes of JSON kept as a result's details.
@@ -14,7 +15,9 @@ const MAX_DETAILS_BYTES: usize = 2 << 20;
 const MAX_IDENTIFIERS: usize = 1000;
 
 pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> ToolResult {
-    let (mut parts, mut room, mut images) = (Vec::with_capacity(result.parts.len()), max_bytes, 0);
+    let mut parts = Vec::with_capacity(result.parts.len());
+    let mut room = max_bytes;
+    let mut images = 0;
     for part in result.parts.make_mut() {
         match part {
             Part::Text(text) if room > 0 && !text.text.is_empty() => {
@@ -26,7 +29,7 @@ pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], m
                 images += 1;
                 parts.extend((images <= Image::max_per_result()).then(|| Part::Image(image.clone())));
             }
-            _ => {}
+            Part::Text(_) | Part::Image(_) | Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => {}
         }
     }
     if images > Image::max_per_result() {

@@ -53,26 +53,27 @@ impl TurnGate<'_> {
             arguments: &passed.request.arguments,
             requested: &call.call.arguments,
         };
-        let state = self.turn.state();
-        let own = state.unknown_calls();
-        let is_own = |key: &str| own.iter().any(|unknown| *unknown.key == *key);
+        self.turn.with_state(|state| {
+            let own = state.unknown_calls();
+            let is_own = |key: &str| own.iter().any(|unknown| *unknown.key == *key);
 
-        let mut repeats = Vec::new();
-        for unknown in own.iter().filter(|unknown| candidate.may_repeat(&(*unknown).into())) {
-            repeats.push(Repeat::unknown(unknown, None));
-        }
-        // A task that began as a fork has a copy of its parent's unknown calls.
-        for (session, unknown) in related.iter().filter(|(_, unknown)| !is_own(&unknown.key)) {
-            if candidate.may_repeat(&unknown.into()) {
-                repeats.push(Repeat::unknown(unknown, Some(session)));
+            let mut repeats = Vec::new();
+            for unknown in own.iter().filter(|unknown| candidate.may_repeat(&(*unknown).into())) {
+                repeats.push(Repeat::unknown(unknown, None));
             }
-        }
-        for remembered in state.remembered_calls().iter().filter(|remembered| !is_own(&remembered.key)) {
-            if candidate.may_repeat(&(&**remembered).into()) {
-                repeats.push(Repeat::left_out(remembered));
+            // A task that began as a fork has a copy of its parent's unknown calls.
+            for (session, unknown) in related.iter().filter(|(_, unknown)| !is_own(&unknown.key)) {
+                if candidate.may_repeat(&unknown.into()) {
+                    repeats.push(Repeat::unknown(unknown, Some(session)));
+                }
             }
-        }
-        Ok(repeats)
+            for remembered in state.remembered_calls().iter().filter(|remembered| !is_own(&remembered.key)) {
+                if candidate.may_repeat(&(&**remembered).into()) {
+                    repeats.push(Repeat::left_out(remembered));
+                }
+            }
+            Ok(repeats)
+        })
     }
 }
 

@@ -6,6 +6,7 @@ use keelwork_core::event::{Custom, EventBody, Origin};
 use keelwork_core::hook::{self, SkillMatcher, SkillRequest};
 use keelwork_core::message::{Part, ToolResult, ToolStatus, UserMessage};
 use keelwork_core::tool::{Skill, Tool, ToolError, ToolOutput};
+use keelwork_core::turn::Turn;
 use keelwork_core::{Error, Result, Role, state::SessionState};
 use keelwork_support::spelling::closest;
 use schemars::JsonSchema;
@@ -110,14 +111,17 @@ impl Skills {
     }
 
     /// The skills whose tools are active: those that are always on, then those loaded, in order.
-    pub(crate) fn active(&self, state: &SessionState) -> Vec<Arc<str>> {
+    pub(crate) fn active(&self, turn: &Turn) -> Vec<Arc<str>> {
         if self.0.is_empty() {
             return Vec::new();
         }
         let always = self.0.iter().filter(|skill| skill.always_on).map(|skill| skill.name.clone());
-        let loaded = loaded(state).filter(|loaded| loaded.from_message <= state.history().len());
-        let loaded = loaded.map(|loaded| loaded.skill).filter(|name| self.get(name).is_some_and(|it| !it.always_on));
-        always.chain(loaded).collect()
+        turn.with_state(|state| {
+            let loaded = loaded(state).filter(|loaded| loaded.from_message <= state.history().len());
+            let loaded =
+                loaded.map(|loaded| loaded.skill).filter(|name| self.get(name).is_some_and(|it| !it.always_on));
+            always.chain(loaded).collect()
+        })
     }
 
     fn find(&self, name: &str) -> Result<&Skill, ToolError> {
@@ -157,12 +161,14 @@ impl TurnGate<'_> {
     /// Before a turn's first reply, loads the skills that the host's matchers choose for its message.
     pub(crate) async fn match_skills(&self) -> Result<()> {
         let matchers = self.hooks::<dyn SkillMatcher>();
-        let message = (!matchers.is_empty() && self.turn.info().started.origin != Origin::Host).then(|| {
-            let state = self.turn.state();
+        if matchers.is_empty() || self.turn.info().started.origin == Origin::Host {
+            return Ok(());
+        }
+        let message = self.turn.with_state(|state| {
             let turn = state.last_turn().filter(|turn| turn.steps == 0)?;
             state.history().get(turn.first_message).map(|message| message.parts().clone())
         });
-        let Some(Some(message)) = message else { return Ok(()) };
+        let Some(message) = message else { return Ok(()) };
         for matcher in matchers {
             let request = SkillRequest::new(self.turn.info().clone(), message.clone(), self.gate.skills.0.clone());
             for name in hook::attempt("skill matcher", async { matcher.choose(request).await }).await? {
@@ -179,10 +185,11 @@ impl TurnGate<'_> {
     }
 
     fn loading(&self, name: &str, by: LoadedBy) -> Result<Option<EventBody>> {
-        let state = self.turn.state();
-        let is_new = |skill: &&Skill| !skill.always_on && loaded(&state).all(|loaded| loaded.skill != skill.name);
-        let Some(skill) = self.gate.skills.get(name).filter(is_new) else { return Ok(None) };
-        let record = Loaded { skill: skill.name.clone(), by, from_message: state.history().len() + 1 };
-        Custom::new(LOADED, &record).map(|event| Some(event.into()))
+        self.turn.with_state(|state| {
+            let is_new = |skill: &&Skill| !skill.always_on && loaded(state).all(|loaded| loaded.skill != skill.name);
+            let Some(skill) = self.gate.skills.get(name).filter(is_new) else { return Ok(None) };
+            let record = Loaded { skill: skill.name.clone(), by, from_message: state.history().len() + 1 };
+            Custom::new(LOADED, &record).map(|event| Some(event.into()))
+        })
     }
 }

@@ -3,6 +3,7 @@
 use keelwork_core::message::{ToolResult, ToolStatus};
 use keelwork_core::trace::Content;
 use keelwork_core::{CancelReason, Result};
+use keelwork_support::trace;
 use tracing::Span;
 use tracing::field::{Empty, display};
 
@@ -35,9 +36,7 @@ impl TurnGate<'_> {
             keelwork.tool.status = Empty,
             keelwork.tool.refusal = Empty,
         );
-        if !span.is_disabled() {
-            span.in_scope(|| Content::Arguments(arguments).record(self.turn));
-        }
+        trace::record(&span, Content::Arguments(arguments), self.turn);
         span
     }
 
@@ -49,7 +48,7 @@ impl TurnGate<'_> {
             Ok(Ok(result)) => {
                 span.record("keelwork.tool.status", display(result.status));
                 span.record("keelwork.tool.refusal", result.reason.map(display));
-                span.in_scope(|| Content::Result(&result.parts).record(self.turn));
+                trace::record(&span, Content::Result(&result.parts), self.turn);
                 match result.status {
                     ToolStatus::Ok => return,
                     _ if result.invalid => span.record("error.type", "tool.invalid_call"),

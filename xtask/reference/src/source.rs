@@ -147,7 +147,7 @@ fn configurable_plugin(block: &syn::ItemImpl) -> Option<String> {
     (!code.contains("NoOptions")).then(|| Some(ID.captures(&code)?[1].to_owned()))?
 }
 
-/// Reads `stored { "kind" => Variant(Payload), .. } live { .. }`.
+/// Reads `stored { "kind" @ 1 => Variant(Payload), .. } live { .. }`.
 fn core_kinds(tokens: TokenStream) -> Vec<CoreKind> {
     let (mut kinds, mut is_stored) = (Vec::new(), false);
     for token in tokens {

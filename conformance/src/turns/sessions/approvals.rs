@@ -31,7 +31,11 @@ pub(super) async fn decision_makes_the_session_due(subject: &dyn Subject) -> Che
     ensure_eq!((waiting.status, waiting.approvals.len()), (TurnStatus::Suspended, 1), "a resume before the decision");
     there.decide(&approval, true).await?;
     ensure!(here.is_due().await?, "a decided session is not due");
-    ensure_eq!(here.hold(Start::Due).await?.state().open_calls().count(), 1, "the calls that the worker finds open");
+    ensure_eq!(
+        here.hold(Start::Due).await?.with_state(|state| state.open_calls().count()),
+        1,
+        "the calls that the worker finds open"
+    );
     Ok(())
 }
 
@@ -51,7 +55,7 @@ pub(super) async fn new_message_cancels_approvals(subject: &dyn Subject) -> Chec
     let turn = there.hold(NewTurn::message("never mind")).await?;
     ensure_eq!(here.statuses().await?, [ToolStatus::Cancelled], "the results once the new turn has begun");
     ensure_eq!(code(here.decide(&approval, true).await), "approval.cancelled", "a decision after that");
-    ensure_eq!(turn.state().pending_approvals().count(), 0, "the number of pending approvals");
+    ensure_eq!(turn.with_state(|state| state.pending_approvals().count()), 0, "the number of pending approvals");
     here.transcript().await.map(drop)
 }
 

@@ -87,7 +87,7 @@ pub(super) async fn steering_reaches_the_holder(subject: &dyn Subject) -> Checke
     there.sessions.steer(Deliver::new(there.key.clone(), entry("a")?)).await?;
     turn.append(EventBody::AssistantMessage(AssistantMessage::new("kit:model", "done")))?;
     turn.flush().await?;
-    let steers: Vec<_> = turn.state().inbox().iter().map(|entry| entry.steers).collect();
+    let steers: Vec<_> = turn.with_state(|state| state.inbox().iter().map(|entry| entry.steers).collect());
     ensure_eq!(steers, [Some(TurnNumber::FIRST)], "the entries that the holder sees after its next commit");
 
     turn.end(Ending::Completed).await?;

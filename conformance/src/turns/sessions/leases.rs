@@ -66,7 +66,7 @@ pub(super) async fn next_holder_repairs_the_history(subject: &dyn Subject) -> Ch
     ensure!(there.is_due().await?, "a session is not due once its lease has expired");
 
     let new = there.hold(keyed("k", "go")?).await?;
-    let open: Vec<_> = new.state().open_calls().map(|open| open.call.name.to_string()).collect();
+    let open: Vec<_> = new.with_state(|state| state.open_calls().map(|open| open.call.name.to_string()).collect());
     ensure_eq!(open, ["save", "look"], "the calls that are still open");
     ensure_eq!(there.statuses().await?, [ToolStatus::Unknown], "the results");
     ensure_eq!(new.end(Ending::Completed).await?.unknown.len(), 2, "the unknown calls once the rest is given up");

@@ -128,7 +128,11 @@ pub(super) async fn resume_keeps_the_number(subject: &dyn Subject) -> Checked {
     turn.end(Ending::Cancelled(CancelReason::Requested)).await?;
 
     let resumed = there.hold(Start::Resume).await?;
-    ensure_eq!((resumed.info().number, resumed.state().open_calls().count()), (TurnNumber::FIRST, 1), "what resumed");
+    ensure_eq!(
+        (resumed.info().number, resumed.with_state(|state| state.open_calls().count())),
+        (TurnNumber::FIRST, 1),
+        "what resumed"
+    );
     resumed.end(Ending::Completed).await?;
     ensure_eq!(here.outcome(Start::Resume).await?.status, TurnStatus::Completed, "the turn's last ending");
     ensure_eq!(here.count("turn.resumed").await?, 1, "the number of resumptions");

@@ -122,7 +122,7 @@ pub(super) async fn host_call_completes_only_if_it_succeeded(subject: &dyn Subje
         (ToolStatus::Unknown, (TurnStatus::Partial, Some("call.unknown"))),
     ] {
         let turn = here.hold(NewTurn::new(Input::Call(ToolCall::new("", "pay", json!({}))))).await?;
-        let calls: Vec<_> = turn.state().open_calls().map(|open| open.call.clone()).collect();
+        let calls: Vec<_> = turn.with_state(|state| state.open_calls().map(|open| open.call.clone()).collect());
         ensure_eq!(calls.len(), 1, "the number of open calls");
         dispatch(&turn, &calls[0], Effect::Once)?;
         turn.append(EventBody::ToolResult(ToolResult::new(&calls[0], status, "result")))?;

@@ -55,7 +55,7 @@ impl StepLoop for Naive {
                 "".into(),
                 self.tools.offer(turn).await?,
             )))?;
-            let request = ModelRequest::new(turn.state().history().to_vec());
+            let request = ModelRequest::new(turn.with_state(|state| state.history().to_vec()));
             let reply = match self.model.generate(request, &mut ()).await {
                 Err(_) if self.fault == Fault::SwallowsErrors => return Ok(Ending::Completed),
                 reply => reply?,

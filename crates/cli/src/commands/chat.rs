@@ -74,7 +74,9 @@ impl Conversation<'_> {
             }
             _ if last.inherited => return,
             Some(TurnStatus::Suspended) => "waits for approval: /resume asks, and a new message cancels it".into(),
-            _ => "is unfinished: /resume continues it".into(),
+            None | Some(TurnStatus::Failed | TurnStatus::Cancelled | TurnStatus::Interrupted) => {
+                "is unfinished: /resume continues it".into()
+            }
         };
         console.note(Tone::Plain, &format!("Turn {} {note}", last.number));
     }

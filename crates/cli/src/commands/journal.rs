@@ -77,7 +77,7 @@ fn content(parts: &Parts) -> Vec<String> {
         Part::Text(text) => Some(text.text.clone()),
         Part::ToolCall(call) => Some(format!("→ {} {}", call.name, shield::json(&call.arguments.to_string()))),
         Part::Image(image) => Some(format!("[{}, {}x{}]", image.format().media_type(), image.size().0, image.size().1)),
-        _ => None,
+        Part::Reasoning(_) | Part::Opaque(_) => None,
     });
     shown.collect()
 }

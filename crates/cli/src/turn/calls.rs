@@ -34,7 +34,7 @@ pub(crate) fn verdict(result: &ToolResult) -> (Tone, String) {
         ToolStatus::Error => (Tone::Bad, "error"),
         ToolStatus::Refused => (Tone::Warning, "refused"),
         ToolStatus::Cancelled => (Tone::Quiet, "cancelled"),
-        _ => (Tone::Warning, "outcome unknown"),
+        ToolStatus::Unknown => (Tone::Warning, "outcome unknown"),
     };
     let counts = FileDiff::of(result).map(|diff| format!(" +{} -{}", diff.added, diff.removed));
     (tone, word.to_owned() + &counts.unwrap_or_default())
@@ -50,7 +50,7 @@ pub(super) fn details(result: &ToolResult) -> Vec<(Tone, String)> {
     let shown: Vec<_> = match result.status {
         _ if CommandReport::of(result).is_some() => lines().skip(lines().count().saturating_sub(TAIL_LINES)).collect(),
         ToolStatus::Ok | ToolStatus::Cancelled => Vec::new(),
-        _ => lines().take(1).collect(),
+        ToolStatus::Error | ToolStatus::Refused | ToolStatus::Unknown => lines().take(1).collect(),
     };
     shown.into_iter().map(|line| (Tone::Quiet, shield::line(line, 200))).collect()
 }

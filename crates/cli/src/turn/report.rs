@@ -162,7 +162,6 @@ fn explain(limit: Limit) -> String {
         Limit::Tokens => {
             "the turn reached its cap on prompt tokens; send another message, or raise it under `[budget]`"
         }
-        other => return format!("the turn reached the limit `{other}`"),
     }
     .into()
 }

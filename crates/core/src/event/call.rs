@@ -55,7 +55,7 @@ impl ToolDispatched {
 #[non_exhaustive]
 pub struct Settlement {
     /// `Ok` if the effect happened, `Error` if it did not and no longer can.
-    pub(crate) status: SettledStatus,
+    status: SettledStatus,
     /// How that is known. The model reads it.
     pub evidence: String,
     /// The evidence comes from an untrusted tool, and is treated as its results are.
@@ -66,7 +66,7 @@ pub struct Settlement {
 /// The only two statuses that a settled call can have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum SettledStatus {
+enum SettledStatus {
     Ok,
     Error,
 }
@@ -90,7 +90,6 @@ impl Settlement {
 
 /// An unknown call was settled, by its tool's `reconcile` or by the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "crate::flat::Reconciled")]
 #[non_exhaustive]
 pub struct ToolReconciled {
     /// The call's id.

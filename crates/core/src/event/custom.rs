@@ -1,6 +1,8 @@
 //! Events that this crate does not define.
 
-use serde::{Serialize, Serializer, de::DeserializeOwned};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::EventBody;
@@ -10,6 +12,34 @@ use crate::{Blob, BlobId, Error, Result, log::Entry};
 const ENVELOPE: [&str; 5] = ["type", "session", "turn", "seq", "at"];
 /// The field that [`Custom::with_note`] sets.
 const NOTE: &str = "note_to_model";
+
+/// The kinds of [critical](Custom::critical) event that an agent knows, each with the latest version that it reads.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(inline)]
+pub struct KnownEvents(BTreeMap<String, u16>);
+
+impl KnownEvents {
+    /// Adds `kind`, up to `version`.
+    pub fn insert(&mut self, kind: &str, version: u16) {
+        let latest = self.0.entry(kind.to_owned()).or_default();
+        *latest = version.max(*latest);
+    }
+
+    /// Whether `version` of `kind` is known.
+    pub fn contains(&self, kind: &str, version: u16) -> bool {
+        self.0.get(kind).is_some_and(|latest| version <= *latest)
+    }
+
+    /// Adds all that `other` knows.
+    pub fn extend(&mut self, other: &Self) {
+        other.0.iter().for_each(|(kind, version)| self.insert(kind, *version));
+    }
+
+    /// A kind in `needed` that is not known here, or only in an earlier version.
+    pub(crate) fn missing<'a>(&self, needed: &'a Self) -> Option<&'a str> {
+        needed.0.iter().find(|(kind, version)| !self.contains(kind, **version)).map(|(kind, _)| kind.as_str())
+    }
+}
 
 /// A stored event of a plugin (under its own prefix), of the host (under `host.`) or of a later Keelwork.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +55,8 @@ pub struct Custom {
 impl Custom {
     /// An event of `kind`, such as `host.ticket_closed`, whose fields are those of `data`.
     ///
-    /// Readers pass over fields that they do not know, so give data that changes its meaning a new kind.
+    /// Readers pass over fields that they do not know, so give data that changes its meaning a new kind or
+    /// [version](Self::with_version).
     ///
     /// The prefixes `budget.`, `guided.`, `keelwork.`, `loop.`, `memory.`, `skills.`, `stellar.`, `surface.`, `task.`
     /// and `workspace.` are reserved for Keelwork's own plugins. They are not refused, since those plugins call this.
@@ -54,6 +85,22 @@ impl Custom {
         Ok(Self { kind, version: 1, critical: false, data, references: Vec::new(), blobs: Vec::new() })
     }
 
+    /// Sets the version of its data, which is 1 unless this is called.
+    #[must_use]
+    pub fn with_version(mut self, version: u16) -> Self {
+        self.version = version;
+        self
+    }
+
+    /// Marks it as one that must not be ignored: an agent that does not know this kind and version can read the session,
+    /// and cannot change it. A plugin declares the kinds that it knows with
+    /// [`Manifest::knows_event`](crate::plugin::Manifest::knows_event), and no other critical event is stored.
+    #[must_use]
+    pub fn critical(mut self) -> Self {
+        self.critical = true;
+        self
+    }
+
     /// Stores `blob` with the event, for as long as a session holds the event.
     #[must_use]
     pub fn with_blob(mut self, blob: Blob) -> Self {
@@ -77,6 +124,11 @@ impl Custom {
     /// The event's `type`.
     pub fn kind(&self) -> &str {
         &self.kind
+    }
+
+    /// The version of its data.
+    pub fn version(&self) -> u16 {
+        self.version
     }
 
     /// Whether a reader that does not know this event must leave the session unchanged.
@@ -103,8 +155,11 @@ impl Custom {
     }
 
     pub(super) fn entry(&self, payload: Vec<u8>) -> (Entry, Vec<Blob>) {
-        let (version, critical, blobs) = (self.version, self.critical, self.references.clone());
-        (Entry { version, critical, blobs, ..Entry::new(self.kind.clone(), payload) }, self.blobs.clone())
+        let mut entry = Entry::new(self.kind.clone(), payload);
+        entry.version = self.version;
+        entry.critical = self.critical;
+        entry.blobs = self.references.clone();
+        (entry, self.blobs.clone())
     }
 
     /// The event as it is read back: it names its blobs but does not hold them in memory.

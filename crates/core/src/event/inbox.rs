@@ -31,8 +31,15 @@ pub struct InboxDelivered {
 impl InboxDelivered {
     /// An entry for a turn of its own, with no grants.
     pub fn new(entry: Key, parts: impl Into<Parts>, principal: Principal) -> Self {
-        let (grants, settings, untrusted, steers) = Default::default();
-        Self { entry, parts: parts.into(), principal, grants, settings, untrusted, steers }
+        Self {
+            entry,
+            parts: parts.into(),
+            principal,
+            grants: Grants::new(),
+            settings: TurnSettings::default(),
+            untrusted: false,
+            steers: None,
+        }
     }
 }
 

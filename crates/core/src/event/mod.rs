@@ -8,25 +8,26 @@
 //! is safe to ignore. Anything else, such as a new kind of part or a new value of an enum, is stored under a new kind
 //! or a higher version. An earlier reader gets that event as [`Custom`], and if it is critical leaves the session
 //! unchanged.
+//!
+//! Each stored kind has its own version, the number after its name in the table `event_kinds!`. It is written with that
+//! version, and its type must read every version up to it.
 
 mod call;
 mod custom;
+mod display;
 mod inbox;
 mod live;
-mod payload;
 mod repeat;
 mod turn;
 
 use std::sync::Arc;
 
-pub(crate) use call::SettledStatus;
 pub use call::{
     ApprovalCancelled, ApprovalDecided, ApprovalRequested, Settlement, ToolDispatched, ToolReconciled, ToolRequested,
 };
-pub use custom::Custom;
+pub use custom::{Custom, KnownEvents};
 pub use inbox::{InboxDelivered, InboxDropped};
 pub use live::{Delta, Lagged, StepStarted, ToolProgress, ToolStarted};
-use payload::Payload;
 pub use repeat::{ChildUnknown, ToolRemembered};
 use serde::{Serialize, Serializer};
 pub use turn::{
@@ -38,8 +39,6 @@ use crate::log::{Entry, Record};
 use crate::message::{AssistantMessage, Part, Parts, ToolResult, UserMessage};
 use crate::{Blob, Error, Result, Seq, SessionId, Timestamp, TurnNumber, json, model::ModelRetry};
 
-/// The version of every payload that this crate writes.
-const VERSION: u16 = 1;
 /// The largest payload that is stored. Images do not count, since they are blobs.
 const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
@@ -63,7 +62,7 @@ pub struct Event {
 
 macro_rules! event_kinds {
     (
-        stored { $($(#[$stored_doc:meta])* $stored_kind:literal => $stored:ident($stored_payload:ty),)* }
+        stored { $($(#[$stored_doc:meta])* $stored_kind:literal @ $version:literal => $stored:ident($stored_payload:ty),)* }
         live { $($(#[$live_doc:meta])* $live_kind:literal => $live:ident($live_payload:ty),)* }
     ) => {
         /// What happened.
@@ -87,9 +86,10 @@ macro_rules! event_kinds {
                 }
             }
 
-            fn stored_kind(&self) -> Option<&'static str> {
+            /// The kind and version under which it is stored, if it is defined here and not live.
+            fn stored_form(&self) -> Option<(&'static str, u16)> {
                 match self {
-                    $(Self::$stored(_) => Some($stored_kind),)*
+                    $(Self::$stored(_) => Some(($stored_kind, $version)),)*
                     _ => None,
                 }
             }
@@ -100,12 +100,15 @@ macro_rules! event_kinds {
             }
 
             fn decode(entry: &Entry) -> serde_json::Result<Self> {
-                let mut payload = Payload::new(&entry.payload);
-                let body = match (&*entry.kind, entry.version) {
-                    $(($stored_kind, VERSION) => payload.read().map(Self::$stored),)*
-                    _ => payload.read().map(|data| Self::Custom(Arc::new(Custom::stored(entry, data)))),
-                }?;
-                payload.end().map(|()| body)
+                let payload = &*entry.payload;
+                // Serde would also take an array for a struct.
+                if !payload.trim_ascii_start().starts_with(b"{") {
+                    return Err(serde::de::Error::custom("it is not a JSON object"));
+                }
+                match (&*entry.kind, entry.version) {
+                    $(($stored_kind, 1..=$version) => serde_json::from_slice(payload).map(Self::$stored),)*
+                    _ => serde_json::from_slice(payload).map(|data| Custom::stored(entry, data).into()),
+                }
             }
         }
     };
@@ -113,28 +116,28 @@ macro_rules! event_kinds {
 
 event_kinds! {
     stored {
-        "turn.started" => TurnStarted(Arc<TurnStarted>),
-        "turn.resumed" => TurnResumed(TurnResumed),
-        "turn.cancel_requested" => CancelRequested(CancelRequested),
-        "turn.ended" => TurnEnded(TurnEnded),
-        "request.configured" => RequestConfigured(RequestConfigured),
-        "request.images_omitted" => ImagesOmitted(ImagesOmitted),
-        "request.messages_omitted" => MessagesOmitted(MessagesOmitted),
-        "user.message" => UserMessage(UserMessage),
-        "assistant.message" => AssistantMessage(AssistantMessage),
-        "model.charged" => ModelCharged(ModelCharged),
-        "tool.requested" => ToolRequested(ToolRequested),
-        "tool.dispatched" => ToolDispatched(ToolDispatched),
-        "tool.result" => ToolResult(ToolResult),
-        "tool.reconciled" => ToolReconciled(ToolReconciled),
-        "tool.remembered" => ToolRemembered(Arc<ToolRemembered>),
-        "approval.requested" => ApprovalRequested(Arc<ApprovalRequested>),
-        "approval.decided" => ApprovalDecided(ApprovalDecided),
-        "approval.cancelled" => ApprovalCancelled(ApprovalCancelled),
-        "inbox.delivered" => InboxDelivered(Arc<InboxDelivered>),
-        "inbox.dropped" => InboxDropped(InboxDropped),
-        "session.forked" => SessionForked(SessionForked),
-        "session.child_unknown" => ChildUnknown(ChildUnknown),
+        "turn.started" @ 1 => TurnStarted(Arc<TurnStarted>),
+        "turn.resumed" @ 1 => TurnResumed(TurnResumed),
+        "turn.cancel_requested" @ 1 => CancelRequested(CancelRequested),
+        "turn.ended" @ 1 => TurnEnded(TurnEnded),
+        "request.configured" @ 1 => RequestConfigured(RequestConfigured),
+        "request.images_omitted" @ 1 => ImagesOmitted(ImagesOmitted),
+        "request.messages_omitted" @ 1 => MessagesOmitted(MessagesOmitted),
+        "user.message" @ 1 => UserMessage(UserMessage),
+        "assistant.message" @ 1 => AssistantMessage(AssistantMessage),
+        "model.charged" @ 1 => ModelCharged(ModelCharged),
+        "tool.requested" @ 1 => ToolRequested(ToolRequested),
+        "tool.dispatched" @ 1 => ToolDispatched(ToolDispatched),
+        "tool.result" @ 1 => ToolResult(ToolResult),
+        "tool.reconciled" @ 1 => ToolReconciled(ToolReconciled),
+        "tool.remembered" @ 1 => ToolRemembered(Arc<ToolRemembered>),
+        "approval.requested" @ 1 => ApprovalRequested(Arc<ApprovalRequested>),
+        "approval.decided" @ 1 => ApprovalDecided(ApprovalDecided),
+        "approval.cancelled" @ 1 => ApprovalCancelled(ApprovalCancelled),
+        "inbox.delivered" @ 1 => InboxDelivered(Arc<InboxDelivered>),
+        "inbox.dropped" @ 1 => InboxDropped(InboxDropped),
+        "session.forked" @ 1 => SessionForked(SessionForked),
+        "session.child_unknown" @ 1 => ChildUnknown(ChildUnknown),
     }
     live {
         "step.started" => StepStarted(StepStarted),
@@ -174,15 +177,15 @@ impl EventBody {
         let mut payload = Vec::with_capacity(text.sum::<usize>() + 256);
         serde_json::to_writer(&mut payload, self).map_err(|cause| refuse(format!("is not JSON: {cause}")))?;
         if payload.len() > MAX_PAYLOAD_BYTES {
-            let (size, limit) = (payload.len(), MAX_PAYLOAD_BYTES);
-            return Err(refuse(format!("has {size} bytes and the limit is {limit}; make it smaller")));
+            let size = payload.len();
+            return Err(refuse(format!("has {size} bytes and the limit is {MAX_PAYLOAD_BYTES}; make it smaller")));
         }
-        let (mut entry, blobs) = match (self, self.stored_kind()) {
+        let (mut entry, blobs) = match (self, self.stored_form()) {
             (Self::Custom(custom), _) => custom.entry(payload),
-            (_, Some(kind)) => {
+            (_, Some((kind, version))) => {
                 let images = || self.parts().into_iter().flat_map(Parts::images);
                 let blobs = images().map(|image| image.blob()).collect();
-                let entry = Entry { version: VERSION, critical: true, blobs, ..Entry::new(kind, payload) };
+                let entry = Entry { version, critical: true, blobs, ..Entry::new(kind, payload) };
                 (entry, images().filter_map(|image| image.content().cloned()).collect())
             }
             (_, None) => return Err(refuse("is live only; emit it instead".into())),
@@ -231,7 +234,8 @@ impl Event {
     /// `store.corrupt` if the payload is damaged.
     pub fn decode(session: &SessionId, record: &Record) -> Result<Self> {
         let body = EventBody::decode(&record.entry).map_err(|cause| {
-            let (seq, kind) = (record.seq, &record.entry.kind);
+            let seq = record.seq;
+            let kind = &record.entry.kind;
             let message =
                 format!("event {seq} ({kind}) of session `{session}` is damaged: {cause}; restore it from a backup");
             Error::new("store.corrupt", message)

@@ -23,7 +23,6 @@ pub enum Origin {
 
 /// What a caller chose for one turn. It is stored, so that whoever resumes the turn does the same.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "crate::flat::Settings")]
 #[non_exhaustive]
 pub struct TurnSettings {
     /// Which model answers, and how. A choice that forces a tool call holds for the first step only.
@@ -106,7 +105,6 @@ pub struct CancelRequested {}
 /// How a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum TurnStatus {
     /// It finished.
     Completed,
@@ -125,7 +123,6 @@ pub enum TurnStatus {
 /// The limit that made a turn partial.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Limit {
     /// The most model requests in a turn.
     Steps,
@@ -174,7 +171,6 @@ impl TurnEnded {
 /// What a model call was for, or that it came to nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Purpose {
     /// The next reply in the conversation.
     Reply,

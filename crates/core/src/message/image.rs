@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use imagesize::ImageType;
+use imagesize::{ImageSize, ImageType};
 use serde::{Deserialize, Serialize};
 
 use crate::{Blob, BlobId, Error, Result};
@@ -89,8 +89,11 @@ impl Image {
     pub fn new(bytes: impl Into<Bytes>) -> Result<Self> {
         let bytes = bytes.into();
         if bytes.len() > Self::max_bytes() {
-            let (size, limit) = (bytes.len(), Self::max_bytes());
-            let message = format!("the image has {size} bytes and the limit is {limit} (3.75 MiB); compress it");
+            let message = format!(
+                "the image has {} bytes and the limit is {} (3.75 MiB); compress it",
+                bytes.len(),
+                Self::max_bytes()
+            );
             return Err(Error::new("image.too_large", message));
         }
         let media_type = ImageFormat::detect(&bytes).ok_or_else(|| {
@@ -99,18 +102,20 @@ impl Image {
         let size = imagesize::blob_size(&bytes).ok().filter(|size| size.width > 0 && size.height > 0);
         let size = size.ok_or_else(|| Error::new("image.damaged", "the image's header is damaged; save it again"))?;
         if size.width.max(size.height) > Self::MAX_SIDE as usize {
-            let (width, height, limit) = (size.width, size.height, Self::MAX_SIDE);
+            let ImageSize { width, height } = size;
+            let limit = Self::MAX_SIDE;
             let message =
                 format!("the image is {width}x{height} pixels and the limit is {limit} a side; scale it down");
             return Err(Error::new("image.too_wide", message));
         }
-        let (content, width, height) = (Blob::new(bytes), size.width as u32, size.height as u32);
-        Ok(Self { blob: content.id(), media_type, width, height, content: Arc::new(content.into()) })
-    }
-
-    /// An image as the journal describes it.
-    pub(crate) fn stored(blob: BlobId, media_type: ImageFormat, width: u32, height: u32) -> Self {
-        Self { blob, media_type, width, height, content: Arc::default() }
+        let content = Blob::new(bytes);
+        Ok(Self {
+            blob: content.id(),
+            media_type,
+            width: size.width as u32,
+            height: size.height as u32,
+            content: Arc::new(content.into()),
+        })
     }
 
     /// The name of the bytes in the store.

@@ -4,7 +4,6 @@ mod fence;
 mod image;
 mod memo;
 mod part;
-mod reasoning;
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
@@ -14,7 +13,6 @@ pub(crate) use fence::fence_parts;
 pub use image::{Image, ImageFormat};
 pub use memo::Memo;
 pub use part::{Opaque, Part, Parts, Text, ToolCall};
-pub use reasoning::without_reasoning;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -52,7 +50,6 @@ impl UserMessage {
 /// Why a model stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Finish {
     /// It had finished.
     Stop,
@@ -114,7 +111,6 @@ impl AssistantMessage {
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum ToolStatus {
     /// It ran and succeeded.
     Ok,
@@ -148,7 +144,6 @@ pub enum Refusal {
 /// What a tool asks of the memory that compacts its result.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Keep {
     /// The call and its result outlive compaction.
     Pinned,
@@ -188,12 +183,11 @@ pub struct ToolResult {
 impl ToolResult {
     /// An answer to `call`.
     pub fn new(call: &ToolCall, status: ToolStatus, parts: impl Into<Parts>) -> Self {
-        let (tool, parts) = (call.name.clone(), parts.into());
         Self {
             call: call.id.clone(),
-            tool,
+            tool: call.name.clone(),
             status,
-            parts,
+            parts: parts.into(),
             reason: None,
             invalid: false,
             untrusted: false,

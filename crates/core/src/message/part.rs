@@ -6,15 +6,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Image;
-use crate::{CallId, SecretSource, json, redact};
+use crate::{CallId, json};
 
 /// The source of text that a stranger wrote.
 const UNTRUSTED: &str = "untrusted";
 
 /// One piece of a message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case", try_from = "crate::flat::AnyPart")]
-#[non_exhaustive]
+#[serde(tag = "type", rename_all = "snake_case")]
 pub enum Part {
     /// Visible text.
     Text(Text),
@@ -142,15 +141,6 @@ impl Parts {
     /// Whether any part is [a stranger's text](Part::untrusted).
     pub fn has_untrusted(&self) -> bool {
         self.iter().any(Part::is_untrusted)
-    }
-
-    /// [Redacts](redact) the secrets of `sources` in each text.
-    pub fn redact(&mut self, sources: &[Arc<dyn SecretSource>]) {
-        for part in self.make_mut() {
-            if let Part::Text(Text { text, .. }) = part {
-                *text = redact(sources, std::mem::take(text));
-            }
-        }
     }
 
     /// All visible text, joined with nothing between.

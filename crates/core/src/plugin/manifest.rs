@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use semver::{Comparator, Op, Prerelease, Version, VersionReq};
 
 use super::{Port, PortSpec};
+use crate::event::KnownEvents;
 
 /// The version of the contract between plugins and the runtime.
 pub const API_VERSION: Version = Version::new(1, 0, 0);
@@ -21,7 +22,6 @@ pub enum Scope {
 
 /// What a plugin does with a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Relation {
     /// It needs one provider.
     Requires,
@@ -49,6 +49,8 @@ pub struct Manifest {
     pub scope: Scope,
     /// The ports that it needs and gives.
     pub ports: Vec<(Relation, PortSpec)>,
+    /// The critical events that it knows.
+    pub known_events: KnownEvents,
 }
 
 /// A [`Manifest`] with the given id and the version of the calling crate.
@@ -65,9 +67,21 @@ macro_rules! manifest {
 impl Manifest {
     /// An agent-scoped plugin with no ports, which accepts any plugin API compatible with this one.
     pub fn new(id: impl Into<Cow<'static, str>>, version: Version) -> Self {
-        let (major, minor) = (API_VERSION.major, Some(API_VERSION.minor));
-        let compatible = Comparator { op: Op::Caret, major, minor, patch: None, pre: Prerelease::EMPTY };
-        Self { id: id.into(), version, api: [compatible].into_iter().collect(), scope: Scope::Agent, ports: Vec::new() }
+        let compatible = Comparator {
+            op: Op::Caret,
+            major: API_VERSION.major,
+            minor: Some(API_VERSION.minor),
+            patch: None,
+            pre: Prerelease::EMPTY,
+        };
+        Self {
+            id: id.into(),
+            version,
+            api: [compatible].into_iter().collect(),
+            scope: Scope::Agent,
+            ports: Vec::new(),
+            known_events: KnownEvents::default(),
+        }
     }
 
     /// Sets the plugin API versions that it accepts.
@@ -112,6 +126,14 @@ impl Manifest {
     #[must_use]
     pub fn contributes<P: Port + ?Sized>(self) -> Self {
         self.declare::<P>(Relation::Contributes)
+    }
+
+    /// It knows the [critical](crate::event::Custom::critical) event `kind`, up to `version`. An agent without such a
+    /// plugin cannot change a session that holds one.
+    #[must_use]
+    pub fn knows_event(mut self, kind: &str, version: u16) -> Self {
+        self.known_events.insert(kind, version);
+        self
     }
 
     /// Whether it has declared `relation` to the port called `name`.

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use super::{Manifest, Port, Ports, Relation};
 use crate::turn::{Turn, TurnRunner};
-use crate::{BoxFuture, Cancellation, Error, Result};
+use crate::{BoxFuture, Cancellation, Error, Result, event::KnownEvents};
 
 /// Work that starts after the build. See [`Wiring::on_run`].
 pub type RunHook = Box<dyn FnOnce(Arc<dyn TurnRunner>, Cancellation) -> BoxFuture<'static, Result<()>> + Send>;
@@ -16,6 +16,7 @@ pub struct Wiring {
     manifest: Arc<Manifest>,
     inputs: Ports,
     turn: Option<Turn>,
+    known_events: Arc<KnownEvents>,
     activated: Activated,
 }
 
@@ -34,7 +35,18 @@ pub struct Activated {
 impl Wiring {
     /// The wiring for one activation. `turn` is set for a turn-scoped plugin.
     pub fn new(manifest: Arc<Manifest>, inputs: Ports, turn: Option<Turn>) -> Self {
-        Self { manifest, inputs, turn, activated: Activated::default() }
+        Self { manifest, inputs, turn, known_events: Arc::default(), activated: Activated::default() }
+    }
+
+    /// Sets what [`known_events`](Self::known_events) gives.
+    #[must_use]
+    pub fn with_known_events(self, known_events: Arc<KnownEvents>) -> Self {
+        Self { known_events, ..self }
+    }
+
+    /// The critical events that the graph's plugins [know](Manifest::knows_event), for the provider of sessions.
+    pub fn known_events(&self) -> &KnownEvents {
+        &self.known_events
     }
 
     /// The id of this instance of the plugin.
@@ -110,7 +122,8 @@ impl Wiring {
         if self.manifest.declares(relation, port) {
             return Ok(());
         }
-        let (id, verb) = (self.id(), format!("{relation:?}").to_lowercase());
+        let id = self.id();
+        let verb = format!("{relation:?}").to_lowercase();
         let message = format!("plugin `{id}` did not declare that it {verb} `{port}`; add `.{verb}` to its manifest");
         Err(Error::new("plugin.undeclared_port", message))
     }

@@ -8,7 +8,6 @@ use crate::{Cancellation, Grants, Key, Principal, Role, SessionId, SessionKey, T
 
 /// What a turn is asked to do.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Input {
     /// Answer a user's message of text and images.
     Message(Parts),
@@ -39,8 +38,15 @@ pub struct NewTurn {
 impl NewTurn {
     /// The owner's turn, with no key and no grants.
     pub fn new(input: Input) -> Self {
-        let (key, principal, grants, only_own_grants, untrusted, settings) = Default::default();
-        Self { input, key, principal, grants, only_own_grants, untrusted, settings }
+        Self {
+            input,
+            key: None,
+            principal: None,
+            grants: Grants::new(),
+            only_own_grants: false,
+            untrusted: false,
+            settings: TurnSettings::default(),
+        }
     }
 
     /// A turn that answers `parts`, which may be plain text.
@@ -51,7 +57,6 @@ impl NewTurn {
 
 /// Which turn to take.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Start {
     /// A new one. It is `turn.busy` if another runs, unless that one is stopping. A message closes the last turn's
     /// open calls and cancels their approvals; a call is `turn.unfinished` instead. It is `turn.forbidden` while a

@@ -130,7 +130,6 @@ impl UnknownCall {
 
 /// Where an approval stands. Expiry is a matter of the clock: see [`Approval::is_expired`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ApprovalStatus {
     /// Nobody has decided.
     Pending,

@@ -16,7 +16,7 @@ pub use call::{Approval, ApprovalStatus, OpenCall, UnknownCall};
 use remembered::Remembered;
 pub use turn::TurnState;
 
-use crate::event::{Custom, EventBody, InboxDelivered, RequestConfigured, ToolReconciled, ToolRemembered};
+use crate::event::{Custom, EventBody, InboxDelivered, KnownEvents, RequestConfigured, ToolReconciled, ToolRemembered};
 use crate::message::{History, Memo, Message, Part, ToolCall, ToolResult, ToolStatus, fence, fence_parts};
 use crate::{ApprovalId, CallId, Key, SessionId, TurnNumber};
 
@@ -40,7 +40,8 @@ pub struct SessionState {
     delivered: HashSet<Key>,
     configured: RequestConfigured,
     plugin_events: Vec<Arc<Custom>>,
-    unreadable: Option<String>,
+    /// What an agent must know in order to change the session.
+    critical_events: KnownEvents,
     memo: Arc<Memo>,
 }
 
@@ -149,9 +150,9 @@ impl SessionState {
         &self.memo
     }
 
-    /// The kind of the first critical event that this version does not know. Such a session is read-only.
-    pub fn unreadable(&self) -> Option<&str> {
-        self.unreadable.as_deref()
+    /// The kind of a critical event here that is not `known`. To whoever knows only those, the session is read-only.
+    pub fn unreadable(&self, known: &KnownEvents) -> Option<&str> {
+        known.missing(&self.critical_events)
     }
 
     /// Folds in the next event. One that makes no sense here, such as a second result for a call, changes nothing.
@@ -186,8 +187,13 @@ impl SessionState {
                 self.add(message.clone().into());
             }
             EventBody::ToolRequested(request) if self.calls.is_empty() => {
-                let (id, name, arguments) = (request.call.clone(), request.tool.clone(), request.arguments.clone());
-                self.open(ToolCall { id, name, arguments, opaque: None }, false);
+                let call = ToolCall {
+                    id: request.call.clone(),
+                    name: request.tool.clone(),
+                    arguments: request.arguments.clone(),
+                    opaque: None,
+                };
+                self.open(call, false);
             }
             EventBody::ToolDispatched(dispatch) => {
                 if let Some(call) = self.open_call(&dispatch.call) {
@@ -227,10 +233,10 @@ impl SessionState {
                     self.add(note);
                 }
             }
-            EventBody::Custom(custom) if custom.is_critical() => {
-                self.unreadable.get_or_insert_with(|| custom.kind().to_owned());
-            }
             EventBody::Custom(custom) => {
+                if custom.is_critical() {
+                    self.critical_events.insert(custom.kind(), custom.version());
+                }
                 if let Some(note) = custom.note() {
                     self.add(Message::user(Part::note(custom.kind(), note)));
                 }

@@ -117,7 +117,10 @@ impl TurnState {
 
     pub(super) fn apply(&mut self, body: &EventBody) {
         match body {
-            EventBody::TurnResumed(_) => (self.ended, self.cancel_requested) = (None, false),
+            EventBody::TurnResumed(_) => {
+                self.ended = None;
+                self.cancel_requested = false;
+            }
             EventBody::CancelRequested(_) => self.cancel_requested = true,
             EventBody::TurnEnded(ended) => {
                 let abandoned = ended.error.as_ref().is_some_and(|error| error.code() == Self::ABANDONED);

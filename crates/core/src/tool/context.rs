@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::budget::{Allowance, Budget};
 use crate::event::{Custom, EventBody, ToolProgress};
 use crate::state::SessionState;
-use crate::{CallId, Cancellation, Incarnation, Principal, Result, SecretSource, SessionKey, TurnNumber, turn::Turn};
+use crate::{CallId, Cancellation, Incarnation, Principal, Result, SessionKey, TurnNumber, turn::Turn};
 
 /// One call of a tool. It lets the tool report progress and keep records, and change no rule.
 #[derive(Clone)]
@@ -14,14 +14,19 @@ pub struct ToolContext {
     call: CallId,
     key: Arc<str>,
     cancellation: Cancellation,
-    secrets: Arc<[Arc<dyn SecretSource>]>,
+    redact: Arc<dyn Fn(String) -> String + Send + Sync>,
 }
 
 impl ToolContext {
     /// The context for a call of `turn`. A [`ToolRegistry`](super::ToolRegistry) makes one for each call, and fires
-    /// its signal when it gives the call up.
-    pub fn new(turn: Turn, call: CallId, key: Arc<str>, secrets: Arc<[Arc<dyn SecretSource>]>) -> Self {
-        Self { turn, call, key, cancellation: Cancellation::new(), secrets }
+    /// its signal when it gives the call up. `redact` takes the secrets that the agent knows out of a text.
+    pub fn new(
+        turn: Turn,
+        call: CallId,
+        key: Arc<str>,
+        redact: impl Fn(String) -> String + Send + Sync + 'static,
+    ) -> Self {
+        Self { turn, call, key, cancellation: Cancellation::new(), redact: Arc::new(redact) }
     }
 
     /// A key that is the same for every attempt at this call and for no other call. Give it to the service that acts.
@@ -54,9 +59,9 @@ impl ToolContext {
         &self.turn.info().started.principal
     }
 
-    /// The session so far. Drop it before the next `await`: see [`TurnJournal::state`](crate::turn::TurnJournal::state).
-    pub fn state(&self) -> Arc<SessionState> {
-        self.turn.state()
+    /// Reads the session so far, as [`Turn::with_state`] does.
+    pub fn with_state<T>(&self, read: impl FnOnce(&SessionState) -> T) -> T {
+        self.turn.with_state(read)
     }
 
     /// What the turn may still spend: under its own caps, else those of its own [`Budget`], else those of the agent's
@@ -64,7 +69,7 @@ impl ToolContext {
     pub fn allowance(&self, budget: Option<&Arc<dyn Budget>>) -> Allowance {
         let usual = self.turn.ports().get::<dyn Budget>().or(budget).map(|it| it.allowance()).unwrap_or_default();
         let chosen = &self.turn.info().started.settings;
-        let (tokens, cost) = self.state().last_turn().map(|turn| turn.taken()).unwrap_or_default();
+        let (tokens, cost) = self.with_state(|state| state.last_turn().map(|turn| turn.taken())).unwrap_or_default();
         Allowance::new(chosen.max_prompt_tokens.or(usual.prompt_tokens), chosen.max_cost_usd.or(usual.cost_usd))
             .less(tokens, cost)
     }
@@ -78,7 +83,7 @@ impl ToolContext {
     /// `text` without the secrets that the agent knows. The gate does this to every result; a tool that cuts its output
     /// should do it first, so that no cut falls inside a secret.
     pub fn redact(&self, text: String) -> String {
-        crate::secret::redact(&self.secrets, text)
+        (self.redact)(text)
     }
 
     /// Shows `text` to live subscribers, redacted. It is not stored.

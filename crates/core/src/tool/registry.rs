@@ -47,8 +47,8 @@ pub trait ToolRegistry: Send + Sync + 'static {
 
     /// [Reconciles](Self::reconcile) each of the session's unknown calls, and appends what is learnt to the turn.
     async fn reconcile_all(&self, turn: &Turn) -> Result<()> {
-        let (info, unknown) = (turn.info(), turn.state().unknown_calls().to_vec());
-        for call in unknown {
+        let info = turn.info();
+        for call in turn.with_state(|state| state.unknown_calls().to_vec()) {
             let asked = Reconcile { session: info.session.clone(), call: call.clone(), ports: turn.ports().clone() };
             if let Some(settlement) = info.cancellation.guard(self.reconcile(asked)).await.unwrap_or(Ok(None))? {
                 turn.append(EventBody::ToolReconciled(ToolReconciled::new(call.call, settlement)))?;

@@ -28,8 +28,13 @@ crate::port!(Skill, "skill");
 impl Skill {
     /// A skill with no references, which is loaded when the model asks.
     pub fn new(name: impl Into<Arc<str>>, description: impl Into<Arc<str>>, instructions: impl Into<Arc<str>>) -> Self {
-        let (name, description, instructions) = (name.into(), description.into(), instructions.into());
-        Self { name, description, instructions, always_on: false, references: None }
+        Self {
+            name: name.into(),
+            description: description.into(),
+            instructions: instructions.into(),
+            always_on: false,
+            references: None,
+        }
     }
 
     /// It is loaded in every session, unasked.

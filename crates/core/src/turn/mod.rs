@@ -43,6 +43,16 @@ impl Turn {
         &self.ports
     }
 
+    /// Reads the session with every event appended so far, committed or not. It is meaningful until the turn has ended.
+    ///
+    /// The state is only lent, so none of it is still shared when the next event changes it in place.
+    pub fn with_state<T>(&self, read: impl FnOnce(&SessionState) -> T) -> T {
+        let mut read = Some(read);
+        let mut value = None;
+        self.journal.visit_state(&mut |state| value = read.take().map(|read| read(state)));
+        value.expect("a journal visits its state once")
+    }
+
     /// Closes the turn as [`TurnJournal::end`] does.
     pub async fn end(&self, ending: impl Into<Ending>) -> Result<Outcome> {
         self.journal.end(ending.into()).await
@@ -85,8 +95,14 @@ pub struct TurnInfo {
 impl TurnInfo {
     /// A turn on a volatile store, with a signal of its own.
     pub fn new(session: SessionKey, incarnation: Incarnation, number: TurnNumber, started: Arc<TurnStarted>) -> Self {
-        let (durability, cancellation) = (Durability::Volatile, Cancellation::new());
-        Self { session, incarnation, number, started, durability, cancellation }
+        Self {
+            session,
+            incarnation,
+            number,
+            started,
+            durability: Durability::Volatile,
+            cancellation: Cancellation::new(),
+        }
     }
 }
 
@@ -99,12 +115,9 @@ pub trait TurnJournal: Send + Sync + 'static {
     /// What does not change.
     fn info(&self) -> &TurnInfo;
 
-    /// The session with every event appended so far, committed or not. It is meaningful until the turn has ended.
-    ///
-    /// # Drop it before the next append
-    ///
-    /// An append while a snapshot is alive must copy the state, at a cost that grows with the session.
-    fn state(&self) -> Arc<SessionState>;
+    /// Calls `visit` once with the session's state, holding no lock that this journal's other methods need. Callers use
+    /// [`Turn::with_state`].
+    fn visit_state(&self, visit: &mut dyn FnMut(&SessionState));
 
     /// The store's clock, as last read and advanced by the time since.
     fn now(&self) -> Timestamp;

@@ -7,11 +7,10 @@ use serde::de::DeserializeOwned;
 use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus};
 use crate::message::ToolResult;
 use crate::state::{SessionState, UnknownCall};
-use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd, budget::Spend};
+use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd, budget::Spend, json};
 
 /// Why work on a turn stops.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Ending {
     /// It is finished.
     Completed,
@@ -107,12 +106,14 @@ impl Outcome {
     /// `output.incomplete` unless the turn completed, and `output.invalid` if the reply does not fit.
     pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
         if self.status != TurnStatus::Completed {
-            let (turn, status) = (self.turn, self.status);
-            let message = format!("turn {turn} has no output, because it is {status}; see its outcome");
+            let message = format!("turn {} has no output, because it is {}; see its outcome", self.turn, self.status);
             return Err(Error::new("output.incomplete", message));
         }
-        crate::json::find(&self.reply)
-            .and_then(|value| crate::json::read(&value))
+        // A turn that Keelwork 0.1.0 stored, or another loop ran, may have its output in a code block.
+        serde_json::from_str(&self.reply)
+            .or_else(|cause| serde_json::from_str(json::code_block(&self.reply).ok_or(cause)?))
+            .map_err(|cause| format!("it is not JSON: {cause}"))
+            .and_then(|value| json::read(&value))
             .map_err(|cause| Error::new("output.invalid", format!("the reply does not fit the output type: {cause}")))
     }
 }

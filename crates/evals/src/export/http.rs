@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::{Error, Result, Secret, SecretSource, redact};
+use keelwork_core::{Error, Result, Secret, SecretSource};
 use keelwork_support::http::reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use keelwork_support::http::reqwest::{self, Client, RequestBuilder, Response, Url};
 use keelwork_support::http::{Connector, root_cause};
+use keelwork_support::redaction::redact;
 use serde_json::Value;
 
 use crate::output::cut;

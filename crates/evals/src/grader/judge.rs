@@ -5,6 +5,7 @@ use std::sync::Arc;
 use keelwork_core::message::{Message, fence};
 use keelwork_core::model::{Model, ModelChoice, ModelRequest};
 use keelwork_core::{Result, async_trait, json};
+use keelwork_support::reply::find_json;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -109,7 +110,7 @@ impl Grader for Judge {
         let asked = case.cancellation().guard(self.model.generate(self.request(case), &mut ())).await;
         let reply = asked.map_err(|_| undecided("the judge was stopped"))??;
         let text = reply.parts.text();
-        let Answer { reason, verdict } = json::find(&text)
+        let Answer { reason, verdict } = find_json(&text)
             .and_then(|value| json::read(&value))
             .map_err(|cause| undecided(format!("the judge's answer {} is no verdict: {cause}", brief(&text))))?;
         match verdict.trim().to_lowercase().as_str() {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use keelwork_core::{Result, async_trait, json};
+use keelwork_core::{Result, async_trait};
+use keelwork_support::reply::find_json;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -64,7 +65,7 @@ impl Grader for Ranking {
     async fn grade(&self, case: &Case) -> Result<Grade> {
         let output = case.output();
         let k = self.k;
-        let listed = || json::find(&output.reply).ok()?.as_array()?.iter().map(scalar).collect::<Option<Vec<_>>>();
+        let listed = || find_json(&output.reply).ok()?.as_array()?.iter().map(scalar).collect::<Option<Vec<_>>>();
         let ranked = output.retrieved.clone().or_else(listed).unwrap_or_else(|| split(&output.reply));
         let mut grade = Grade::new(false, "");
         for (name, value) in RetrievalMetrics::at(k, &ranked, &self.relevance).named() {

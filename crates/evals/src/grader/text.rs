@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use keelwork_core::{Result, async_trait, json};
+use keelwork_core::{Result, async_trait};
+use keelwork_support::reply::find_json;
 use keelwork_support::schema::Validator;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
@@ -54,7 +55,7 @@ impl Grader for Exact {
     async fn grade(&self, case: &Case) -> Result<Grade> {
         let reply = case.output().reply.trim();
         let (passed, wanted) = match self {
-            Self::Json(value) => (json::find(reply).is_ok_and(|found| found == *value), brief(&value.to_string())),
+            Self::Json(value) => (find_json(reply).is_ok_and(|found| found == *value), brief(&value.to_string())),
             Self::Text { answers, ignore_case } => {
                 let reply = folded(reply, *ignore_case);
                 (answers.iter().any(|answer| folded(answer, *ignore_case) == reply), listed(answers, " or "))
@@ -183,7 +184,7 @@ impl Schema {
 #[async_trait]
 impl Grader for Schema {
     async fn grade(&self, case: &Case) -> Result<Grade> {
-        let faults = match json::find(&case.output().reply) {
+        let faults = match find_json(&case.output().reply) {
             Ok(value) => self.0.violations(&value).iter().map(ToString::to_string).collect(),
             Err(cause) => vec![cause],
         };

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use keelwork_core::event::{EventBody, Limit, ModelCharged, Purpose};
 use keelwork_core::hook::{self, Cap, OwnerCap};
+use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelChoice, ModelProfile, Rates};
 use keelwork_core::{Error, Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, turn::Turn};
-use keelwork_core::{message::AssistantMessage, trace::provider_and_model};
+use keelwork_support::trace::provider_and_model;
 
 use super::Caps;
 
@@ -65,7 +66,6 @@ impl Account {
             Cap::Configured => {}
             Cap::AtMost(cap) => self.owner_cap = Some(cap),
             Cap::Unlimited => self.owner_cap = None,
-            _ => return Err(Error::new("hook.failed", "the owner cap hook's answer is not one that is known")),
         }
         self.unasked = None;
         Ok(())
@@ -189,11 +189,13 @@ impl Account {
     /// The turn's prompt tokens and cost, from its journal. A call of which that has no figures, because its provider
     /// gave none or its process died, counts as `next` does.
     fn spent(&self, next: WorstCase) -> (u64, Usd) {
-        let state = self.turn.state();
-        let Some(turn) = state.last_turn() else { return Default::default() };
-        let ((taken_tokens, taken_cost), lost) = (turn.taken(), u64::from(turn.abandonments));
-        let tokens = next.prompt.estimate.saturating_mul(lost + u64::from(turn.unreported));
-        let cost = Usd::from_nanos(next.cost().unwrap_or_default().as_nanos().saturating_mul(lost));
-        (taken_tokens.saturating_add(tokens), taken_cost + cost)
+        self.turn.with_state(|state| {
+            let Some(turn) = state.last_turn() else { return Default::default() };
+            let (taken_tokens, taken_cost) = turn.taken();
+            let lost = u64::from(turn.abandonments);
+            let tokens = next.prompt.estimate.saturating_mul(lost + u64::from(turn.unreported));
+            let cost = Usd::from_nanos(next.cost().unwrap_or_default().as_nanos().saturating_mul(lost));
+            (taken_tokens.saturating_add(tokens), taken_cost + cost)
+        })
     }
 }

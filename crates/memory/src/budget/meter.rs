@@ -62,8 +62,9 @@ impl TurnMeter {
     }
 
     fn worked(&self) -> Duration {
-        let state = self.turn.state();
-        let paused = state.plugin_events().iter().rfind(|event| event.kind() == Paused::KIND);
+        let paused = self
+            .turn
+            .with_state(|state| state.plugin_events().iter().rfind(|event| event.kind() == Paused::KIND).cloned());
         let own =
             paused.and_then(|event| event.data::<Paused>().ok()).filter(|it| it.number == self.turn.info().number);
         Duration::from_millis(own.map_or(0, |paused| paused.worked_ms))

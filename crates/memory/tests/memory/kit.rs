@@ -55,7 +55,7 @@ impl Memory for Broken {
         };
         match bug {
             Bug::AlwaysRecords => fit.turn.append(Custom::new("broken.step", &serde_json::json!({}))?.into())?,
-            Bug::SendsEverything => request.messages = fit.turn.state().history().clone(),
+            Bug::SendsEverything => request.messages = fit.turn.with_state(|state| state.history().clone()),
             Bug::CountsInProcess => {
                 let count = self.2.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
                 request.messages.push(Message::user(count.to_string()));

@@ -21,7 +21,8 @@ use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{
     AttemptWrapper, Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest, ReplyFuture,
 };
-use keelwork_core::{BoxFuture, Error, Result, Secret, SecretSource, async_trait, port, trace};
+use keelwork_core::{BoxFuture, Error, Result, Secret, SecretSource, async_trait, port};
+use keelwork_support::trace;
 use parking_lot::RwLock;
 use routes::{Route, Routes};
 pub use stream::{ReplyStream, StreamEvent};

@@ -63,7 +63,7 @@ impl Routes {
             ModelChoice::Named(name) => return Ok(name),
             ModelChoice::Code => self.settings.code_model.as_deref(),
             ModelChoice::Fast => self.settings.fast_model.as_deref(),
-            _ => None,
+            ModelChoice::General => None,
         };
         for_role.or(self.settings.model.as_deref()).ok_or_else(no_model)
     }

@@ -44,7 +44,7 @@ impl ModelObserver for Queue {
             (DeltaKind::Text, Some(Ok(StreamEvent::Text(last))))
             | (DeltaKind::Reasoning, Some(Ok(StreamEvent::Reasoning(last)))) => last.push_str(text),
             (DeltaKind::Text, _) => events.push_back(Ok(StreamEvent::Text(text.into()))),
-            _ => events.push_back(Ok(StreamEvent::Reasoning(text.into()))),
+            (DeltaKind::Reasoning, _) => events.push_back(Ok(StreamEvent::Reasoning(text.into()))),
         }
     }
 

@@ -170,6 +170,6 @@ pub(super) fn effort_name(effort: Effort) -> &'static str {
         Effort::None => "none",
         Effort::Low => "low",
         Effort::High => "high",
-        _ => "medium",
+        Effort::Medium => "medium",
     }
 }

@@ -80,7 +80,7 @@ impl Dialect {
             Part::Text(text) if !text.text.trim().is_empty() => Some(Content::Text(text.text.as_str().into())),
             Part::Image(image) if self.shows(image) => Some(Content::Image(image)),
             Part::Image(image) => Some(Content::Text(image.label().into())),
-            _ => None,
+            Part::Text(_) | Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => None,
         })
     }
 

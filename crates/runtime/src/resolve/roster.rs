@@ -37,14 +37,13 @@ impl Absence<'_> {
 }
 
 impl Roster {
-    pub(crate) fn select(all: Vec<Entry>, removals: &[String]) -> Self {
+    pub(crate) fn select(mut all: Vec<Entry>, removals: &[String]) -> Self {
         let strays = removals.iter().filter(|id| all.iter().all(|entry| entry.id() != *id)).cloned().collect();
-        let (mut removed, mut kept) = (Vec::<Entry>::new(), Vec::new());
-        for entry in all {
-            let list = if removals.iter().any(|id| id == entry.id()) { &mut removed } else { &mut kept };
-            list.insert(list.partition_point(|earlier| earlier.id() <= entry.id()), entry);
-        }
-        let (mut entries, mut replaced) = (Vec::new(), Vec::new());
+        all.sort_by(|left, right| left.id().cmp(right.id()));
+        let (removed, kept): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|entry| removals.iter().any(|id| id == entry.id()));
+        let mut entries = Vec::new();
+        let mut replaced = Vec::new();
         for entry in &kept {
             let rival = || kept.iter().find(|other| displaces(other, entry));
             if let Some(rival) = (entry.origin == Origin::Preset).then(rival).flatten() {

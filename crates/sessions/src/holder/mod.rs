@@ -195,8 +195,10 @@ impl TurnJournal for Handle {
         &self.0.info
     }
 
-    fn state(&self) -> Arc<SessionState> {
-        self.0.inner.lock().folded.state.clone()
+    fn visit_state(&self, visit: &mut dyn FnMut(&SessionState)) {
+        // The lock is not held meanwhile, so a slow reader cannot keep the lease from being renewed.
+        let state = self.0.inner.lock().folded.state.clone();
+        visit(&state);
     }
 
     fn now(&self) -> Timestamp {
@@ -215,6 +217,7 @@ impl TurnJournal for Handle {
                 ));
             }
         }
+        events.iter().try_for_each(|event| self.0.shared.options.check_known(event))?;
         let staged: Result<Vec<_>> = events.into_iter().map(|event| Staged::new(Some(number), event)).collect();
         // A writer that has events to store looks for more before it rests.
         let (staged, may_rest) = (staged?, inner.outbox.is_idle());

@@ -6,9 +6,9 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
 use keelwork_core::turn::{Ending, Outcome};
-use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, TurnNumber, Unique, label, trace};
+use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, TurnNumber, Unique, label};
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
-use tracing::instrument::WithSubscriber;
+use tracing::{instrument::WithSubscriber, level_filters::LevelFilter};
 
 use super::{Holder, Inner, Phase, outbox::Item};
 use crate::family::is_unknown_result;
@@ -29,7 +29,7 @@ pub(super) fn spawn(holder: Arc<Holder>, claim: Claim) {
         writer.finish(result);
     };
     // The turn's subscriber need not be the global one.
-    if trace::is_on() {
+    if LevelFilter::current() != LevelFilter::OFF {
         tokio::spawn((Box::pin(work) as BoxFuture<'static, ()>).with_current_subscriber());
     } else {
         tokio::spawn(work);
@@ -202,7 +202,11 @@ impl Writer {
             inner.revision = head.revision;
             inner.labels = head.header.labels;
         }
-        inner.folded.state.unreadable().map_or(Ok(()), |kind| Err(read_only(&info.session, kind)))
+        inner
+            .folded
+            .state
+            .unreadable(&shared.options.known_events)
+            .map_or(Ok(()), |kind| Err(read_only(&info.session, kind)))
     }
 
     /// Whether `until` comes before any work does. A busy turn waits so between all its commits, which is why `alarm`

@@ -43,7 +43,7 @@ pub(crate) fn plan(draft: &mut Draft<'_>, start: &Start, role: Role, at: &Situat
         Start::New(turn) => new_turn(draft, turn, at),
         Start::Resume => resume(draft, role, at),
         Start::Follow(number) => follow(draft, *number, at),
-        _ => due(draft, at),
+        Start::Due => due(draft, at),
     }
 }
 
@@ -68,7 +68,6 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
             call.id = host_call_id(draft);
             (Origin::Host, EventBody::ToolRequested(call.into()))
         }
-        _ => return Err(Error::new("input.unsupported", "this kind of input needs a newer `keelwork-sessions`")),
     };
     if at.holding != Holding::Free {
         return if is_stopping(draft, at) { Ok(Plan::Wait) } else { Err(busy(at.session)) };
@@ -102,7 +101,7 @@ fn resume(draft: &mut Draft<'_>, role: Role, at: &Situation<'_>) -> Result<Plan>
     close::recover(draft)?;
     match draft.state().last_turn().and_then(|turn| turn.status()) {
         Some(TurnStatus::Interrupted | TurnStatus::Cancelled | TurnStatus::Failed) => reopen(draft, number),
-        _ => follow(draft, number, at),
+        None | Some(TurnStatus::Completed | TurnStatus::Partial | TurnStatus::Suspended) => follow(draft, number, at),
     }
 }
 
@@ -188,6 +187,5 @@ fn hash(input: &Input) -> Digest {
     json::digest(match input {
         Input::Message(parts) => json!({ "parts": parts }),
         Input::Call(call) => json!({ "tool": call.name, "arguments": call.arguments }),
-        _ => json!({}),
     })
 }

@@ -22,7 +22,9 @@ pub(crate) fn end(draft: &mut Draft<'_>, ending: Ending) -> Result<()> {
         Ending::Failed(error) => (TurnStatus::Failed, None, Some(error)),
         Ending::Cancelled(CancelReason::Requested) => (TurnStatus::Cancelled, None, None),
         Ending::Cancelled(CancelReason::Deadline) => (TurnStatus::Partial, Some(Limit::Deadline), None),
-        _ => (TurnStatus::Interrupted, None, Some(interruption("turn.shut_down", "shut down"))),
+        Ending::Cancelled(CancelReason::Shutdown | CancelReason::JournalLost) => {
+            (TurnStatus::Interrupted, None, Some(interruption("turn.shut_down", "shut down")))
+        }
     };
     write_ending(draft, status, limit, error)
 }
@@ -38,7 +40,9 @@ fn shortfall(turn: &TurnState) -> Option<Error> {
                 format!("{call} may or may not have taken effect; find out, and settle it before you repeat it");
             Some(Error::new("call.unknown", message))
         }
-        _ => Some(Error::new("call.failed", format!("{call} did not succeed; its result says why"))),
+        ToolStatus::Error | ToolStatus::Refused | ToolStatus::Cancelled => {
+            Some(Error::new("call.failed", format!("{call} did not succeed; its result says why")))
+        }
     }
 }
 

@@ -92,7 +92,9 @@ fn continues_at(state: &SessionState, now: Timestamp) -> Option<Timestamp> {
             let pending = next.filter(|approval| approval.status == ApprovalStatus::Pending);
             Some(pending.map_or(now, |approval| approval.request.expires_at))
         }
-        _ => is_owed_a_retry(turn).then_some(now),
+        Some(TurnStatus::Completed | TurnStatus::Partial | TurnStatus::Failed | TurnStatus::Cancelled) => {
+            is_owed_a_retry(turn).then_some(now)
+        }
     }
 }
 

@@ -37,7 +37,7 @@ const MAX_VIOLATIONS: usize = 20;
 const PATTERN_BYTES: usize = 64 << 20;
 const MAX_BACKTRACKING_STEPS: usize = 100_000;
 
-/// A compiled JSON Schema.
+/// A compiled JSON Schema. As a port of a turn, it is that turn's output schema [with formats](Self::with_formats).
 pub struct Validator {
     schema: Value,
     options: ValidationOptions<'static>,
@@ -46,6 +46,8 @@ pub struct Validator {
     /// Made when a value first fails, since most never do.
     explainer: OnceLock<Option<Explainer>>,
 }
+
+keelwork_core::port!(Validator, "output-schema");
 
 /// One way in which a value fails its schema. It never quotes the value, which may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +93,11 @@ impl Validator {
         let compiled = options.build(schema).map_err(|error| invalid(fault_in_schema(&error)))?;
         let references = References::of(schema).map_err(invalid)?;
         Ok(Self { schema: schema.clone(), options, compiled, references, explainer: OnceLock::new() })
+    }
+
+    /// The schema that was compiled.
+    pub fn schema(&self) -> &Value {
+        &self.schema
     }
 
     /// Whether `value` fits.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use keelwork_core::{Secret, SecretSource, redact};
+use keelwork_core::{Secret, SecretSource};
+use keelwork_support::redaction::redact;
 use keelwork_support::secrets::{guess, is_ordinary, presume};
 
 fn redacted(secrets: Vec<Secret>, text: &str) -> String {

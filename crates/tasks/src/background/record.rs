@@ -75,7 +75,7 @@ impl End {
             TurnStatus::Partial => TaskStatus::Partial,
             TurnStatus::Failed => TaskStatus::Failed,
             TurnStatus::Suspended | TurnStatus::Interrupted if is_last => return None,
-            _ => TaskStatus::Cancelled,
+            TurnStatus::Cancelled | TurnStatus::Suspended | TurnStatus::Interrupted => TaskStatus::Cancelled,
         };
         let whole = turn.reply.text();
         let kept = &whole[..whole.floor_char_boundary(MAX_REPLY_BYTES)];

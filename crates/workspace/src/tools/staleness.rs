@@ -60,24 +60,25 @@ impl NamedFiles {
 /// Refuses if something other than this session has given the file its `content` since the model last knew it, or
 /// while the call waited for approval.
 pub(super) fn check(files: &Files, path: &WorkspacePath, content: &[u8], call: &ToolContext) -> Result<()> {
-    let state = call.state();
-    let Some(open) = state.open_calls().find(|open| open.call.id == *call.call()) else { return Ok(()) };
-    let known = open.is_by_model().then(|| known_versions(&state, path)).flatten();
-    let when = match known {
-        Some(known) if known.contains(&Some(Digest::of(content))) => return Ok(()),
-        Some(_) => "since you last read it",
-        None => {
-            let asked = state.approval_of(open).and_then(|approval| approval.request.requested_at);
-            let asked = asked.map(|asked| SystemTime::UNIX_EPOCH + Duration::from_millis(asked.as_millis() + 1));
-            match asked.zip(files.fs.changed_at(path)) {
-                Some((asked, changed)) if changed > asked => "while this call waited for approval",
-                _ => return Ok(()),
+    call.with_state(|state| {
+        let Some(open) = state.open_calls().find(|open| open.call.id == *call.call()) else { return Ok(()) };
+        let known = open.is_by_model().then(|| known_versions(state, path)).flatten();
+        let when = match known {
+            Some(known) if known.contains(&Some(Digest::of(content))) => return Ok(()),
+            Some(_) => "since you last read it",
+            None => {
+                let asked = state.approval_of(open).and_then(|approval| approval.request.requested_at);
+                let asked = asked.map(|asked| SystemTime::UNIX_EPOCH + Duration::from_millis(asked.as_millis() + 1));
+                match asked.zip(files.fs.changed_at(path)) {
+                    Some((asked, changed)) if changed > asked => "while this call waited for approval",
+                    _ => return Ok(()),
+                }
             }
-        }
-    };
-    let message =
-        format!("Nothing was changed. `{path}` has changed {when}; use read on it again, and keep those changes");
-    Err(Error::new("workspace.changed", message))
+        };
+        let message =
+            format!("Nothing was changed. `{path}` has changed {when}; use read on it again, and keep those changes");
+        Err(Error::new("workspace.changed", message))
+    })
 }
 
 /// The version of the file that the model last read, and those that its own calls made from that one. `None` if the

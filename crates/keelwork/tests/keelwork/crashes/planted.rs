@@ -36,7 +36,8 @@ impl ToolRegistry for SmallGate {
     }
 
     async fn run(&self, turn: &Turn) -> Result<Batch> {
-        let (Self(tool, flaw), calls) = (self, turn.state().open_calls().cloned().collect::<Vec<_>>());
+        let Self(tool, flaw) = self;
+        let calls: Vec<_> = turn.with_state(|state| state.open_calls().cloned().collect());
         for open in calls {
             if *flaw == Flaw::CallsInterruptedCancelled && open.dispatch.is_some() {
                 turn.append(EventBody::ToolResult(ToolResult::cancelled(&open.call)))?;
@@ -51,7 +52,7 @@ impl ToolRegistry for SmallGate {
             if *flaw != Flaw::RunsBeforeCommit {
                 turn.flush().await?;
             }
-            let context = ToolContext::new(turn.clone(), open.call.id.clone(), key, [].into());
+            let context = ToolContext::new(turn.clone(), open.call.id.clone(), key, |text| text);
             let output = tool.invoke(&open.call.arguments, context).await.unwrap();
             let result = EventBody::ToolResult(ToolResult::new(&open.call, ToolStatus::Ok, output.parts));
             turn.append_all(vec![result; if *flaw == Flaw::AnswersTwice { 2 } else { 1 }])?;

@@ -69,7 +69,7 @@ impl Wire for Anthropic {
                 ToolChoice::None => json!({"type": "none"}),
                 ToolChoice::Required => json!({"type": "any"}),
                 ToolChoice::Tool(name) => json!({"type": "tool", "name": names::tool(name)}),
-                _ => json!({"type": "auto"}),
+                ToolChoice::Auto => json!({"type": "auto"}),
             }),
         })
     }
@@ -156,9 +156,10 @@ impl Wire for Anthropic {
 /// At most half of the reply, so that an answer has room. `None` if that is less than the provider takes.
 fn budget(effort: Effort, max_tokens: u32) -> Option<u32> {
     let wanted = match effort {
+        Effort::None => return None,
         Effort::Low => MIN_THINKING_BUDGET,
         Effort::High => 16_384,
-        _ => 4096,
+        Effort::Medium => 4096,
     };
     Some(wanted.min(max_tokens / 2)).filter(|budget| *budget >= MIN_THINKING_BUDGET)
 }
@@ -213,7 +214,7 @@ fn write_reply<'a>(dialect: &Dialect, parts: impl Iterator<Item = &'a Part>, out
                 out.raw(r#","name":"#).value(&names::tool(&call.name)).raw(r#","input":"#).arguments(call).raw("}")
             }
             Part::Opaque(block) if dialect.own(Some(block)).is_object() => out.item("").value(&block.data),
-            _ => continue,
+            Part::Text(_) | Part::Image(_) | Part::Opaque(_) => continue,
         };
         end = out.len();
     }

@@ -39,7 +39,7 @@ impl Wire for Chat {
                 ToolChoice::None => json!("none"),
                 ToolChoice::Required => json!("required"),
                 ToolChoice::Tool(name) => json!({"type": "function", "function": {"name": names::tool(name)}}),
-                _ => json!("auto"),
+                ToolChoice::Auto => json!("auto"),
             }),
         })
     }

@@ -35,7 +35,7 @@ impl Wire for Gemini {
             ToolChoice::None => json!({"mode": "NONE"}),
             ToolChoice::Required => json!({"mode": "ANY"}),
             ToolChoice::Tool(name) => json!({"mode": "ANY", "allowedFunctionNames": [names::tool(name)]}),
-            _ => json!({"mode": "AUTO"}),
+            ToolChoice::Auto => json!({"mode": "AUTO"}),
         });
         json!({
             "generationConfig": (generation != json!({})).then_some(generation),
@@ -112,7 +112,7 @@ fn thinking(target: &Target, effort: Effort) -> Value {
         Effort::None => json!({"thinkingBudget": if target.id.contains("pro") { 128 } else { 0 }}),
         Effort::Low => json!({"thinkingBudget": 1024}),
         Effort::High => json!({"thinkingBudget": 24_576}),
-        _ => json!({"thinkingBudget": 8192}),
+        Effort::Medium => json!({"thinkingBudget": 8192}),
     };
     config["includeThoughts"] = (effort != Effort::None).into();
     config
@@ -154,7 +154,7 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
                 is_first_call = false;
             }
             Part::Opaque(other) if dialect.own(Some(other)).is_object() => drop(out.item("").value(&other.data)),
-            _ => {}
+            Part::Image(_) | Part::Opaque(_) => {}
         }
     }
 }

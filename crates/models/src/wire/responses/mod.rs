@@ -40,7 +40,7 @@ impl Wire for Responses {
                 ToolChoice::None => json!("none"),
                 ToolChoice::Required => json!("required"),
                 ToolChoice::Tool(name) => json!({"type": "function", "name": names::tool(name)}),
-                _ => json!("auto"),
+                ToolChoice::Auto => json!("auto"),
             }),
         })
     }
@@ -152,7 +152,7 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
                 end = out.item("").value(&item.data).len();
                 continue;
             }
-            _ => continue,
+            Part::Text(_) | Part::Image(_) | Part::Opaque(_) => continue,
         };
         end = out.optional("id", if after_reasoning { &own["id"] } else { &Value::Null }).raw("}").len();
     }

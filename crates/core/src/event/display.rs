@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::event::{Limit, Origin, Purpose, TurnStatus};
+use super::{Limit, Origin, Purpose, TurnStatus};
 use crate::message::{Refusal, ToolStatus};
 use crate::tool::Effect;
 

@@ -1,6 +1,9 @@
-//! Reasoning that a server left in a reply's text.
+//! Reading a model's reply: its text without the reasoning that a server left in it, and the JSON that it holds.
 
 use std::borrow::Cow;
+
+use keelwork_core::{json::code_block, serde::de::IgnoredAny};
+use serde_json::Value;
 
 /// The tags that models put around their reasoning.
 const TAGS: [(&str, &str); 5] = [
@@ -10,6 +13,26 @@ const TAGS: [(&str, &str); 5] = [
     ("<reasoning>", "</reasoning>"),
     ("[THINK]", "[/THINK]"),
 ];
+
+/// The JSON that a model's reply consists of: the whole text, or the content of its one code fence. Drafts in
+/// [reasoning](without_reasoning) do not count.
+///
+/// # Errors
+///
+/// Why it has none, in words that a model can be given.
+pub fn find_json(reply: &str) -> Result<Value, String> {
+    serde_json::from_str(&find_json_text(reply)?).map_err(|cause| format!("it is not JSON: {cause}"))
+}
+
+/// As [`find_json`], but as the model wrote it, with its order of keys and all its digits.
+pub fn find_json_text(reply: &str) -> Result<String, String> {
+    let checked = |text: &str| serde_json::from_str::<IgnoredAny>(text).map(|_| text.trim().to_owned());
+    let answer = without_reasoning(reply);
+    checked(reply).or_else(|_| checked(&answer)).or_else(|cause| {
+        let inside = code_block(&answer).ok_or_else(|| format!("it is not JSON: {cause}"))?;
+        checked(inside).map_err(|cause| format!("its code block is not JSON: {cause}"))
+    })
+}
 
 /// What a reply's `text` says outside its reasoning, trimmed.
 ///

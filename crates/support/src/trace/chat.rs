@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{cell::Cell, future::poll_fn, time::Instant};
 
+use keelwork_core::message::{AssistantMessage, Finish};
+use keelwork_core::model::{Attempt, AttemptWrapper, Model, ModelChoice, ModelRequest, ReplyFuture};
+use keelwork_core::{Result, trace::Content, turn::Turn};
 use tracing::{Span, field::Empty};
 
-use super::{Content, provider_and_model};
-use crate::message::{AssistantMessage, Finish};
-use crate::model::{Attempt, AttemptWrapper, Model, ModelChoice, ModelRequest, ReplyFuture};
-use crate::{Result, turn::Turn};
+use super::provider_and_model;
 
 thread_local! {
     /// The attempt that is being polled. A model may have entered a span of its own since.
@@ -138,8 +138,8 @@ impl<'a> ChatSpans<'a> {
     }
 
     fn capture(&self, span: &Span, content: Content<'_>) {
-        if let Some(turn) = self.turn.filter(|_| !span.is_disabled()) {
-            content.record_on(span, turn);
+        if let Some(turn) = self.turn {
+            super::record(span, content, turn);
         }
     }
 }
