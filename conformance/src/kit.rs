@@ -2,7 +2,7 @@
 
 use std::{any::Any, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use keelwork_core::BoxFuture;
 
 /// What a check returns.
@@ -21,7 +21,8 @@ impl Failure {
     /// Long values, such as whole sessions, are quoted only around their first difference.
     pub(crate) fn unequal(what: &str, seen: &dyn fmt::Debug, expected: &dyn fmt::Debug) -> Self {
         const QUOTED: usize = 240;
-        let (seen, expected) = (format!("{seen:?}"), format!("{expected:?}"));
+        let seen = format!("{seen:?}");
+        let expected = format!("{expected:?}");
         let alike = seen.chars().zip(expected.chars()).take_while(|(seen, expected)| seen == expected).count();
         let start = if alike < QUOTED * 3 / 4 { 0 } else { alike - QUOTED / 2 };
         let quote = |text: &str| {
@@ -121,14 +122,56 @@ impl<S: ?Sized> Kit<S> {
         if let Some(capability) = check.needs.filter(|needed| self.lacking.contains(needed)) {
             return Verdict::Skipped(capability);
         }
+        match self.fault_seen(check, subject).await {
+            Some(seen) => Verdict::Failed(Failure(format!("broken promise: {}\nseen: {seen}", check.promise))),
+            None => Verdict::Passed,
+        }
+    }
+
+    /// What `check` saw that it should not have, if anything.
+    async fn fault_seen(&self, check: &Check<S>, subject: Arc<S>) -> Option<String> {
         let run = AssertUnwindSafe((check.run)(subject)).catch_unwind();
-        let seen = match tokio::time::timeout(self.timeout, run).await {
-            Ok(Ok(Ok(()))) => return Verdict::Passed,
-            Ok(Ok(Err(failure))) => failure.0,
-            Ok(Err(panic)) => describe_panic(&*panic),
-            Err(_) => format!("no answer within {:?}", self.timeout),
+        match tokio::time::timeout(self.timeout, run).await {
+            Ok(Ok(checked)) => checked.err().map(|failure| failure.0),
+            Ok(Err(panic)) => Some(describe_panic(&*panic)),
+            Err(_) => Some(format!("no answer within {:?}", self.timeout)),
+        }
+    }
+
+    /// Proves that checks catch the faults that are planted in a subject, and do not merely fail for some other reason.
+    ///
+    /// Each of `planted` is a fault, the check that must catch it, and words from what that check must report as
+    /// `seen`. `broken` makes a subject with the fault. The checks run at the same time.
+    ///
+    /// # Panics
+    ///
+    /// With every fault whose check passed, or saw something else.
+    pub async fn assert_catches<F>(&self, broken: impl Fn(F) -> Arc<S>, planted: &[(F, &str, &str)])
+    where
+        F: Copy + fmt::Debug,
+    {
+        let miss = async |&(fault, name, words): &(F, &str, &str)| {
+            let check = self.checks.iter().find(|check| check.name == name);
+            let check = check.unwrap_or_else(|| panic!("this kit has no check `{name}`"));
+            match self.fault_seen(check, broken(fault)).await {
+                Some(seen) if !words.is_empty() && seen.contains(words) => None,
+                Some(seen) => Some(format!("{fault:?}: `{name}` should see {words:?}, and saw: {seen}")),
+                None => Some(format!("{fault:?}: `{name}` passed")),
+            }
         };
-        Verdict::Failed(Failure(format!("broken promise: {}\nseen: {seen}", check.promise)))
+        let misses: Vec<_> = join_all(planted.iter().map(miss)).await.into_iter().flatten().collect();
+        assert!(misses.is_empty(), "planted faults were not caught:\n{}", misses.join("\n"));
+    }
+
+    /// Proves that the list given to [`assert_catches`](Self::assert_catches) leaves out no check.
+    ///
+    /// # Panics
+    ///
+    /// With the checks for which no fault is planted.
+    #[track_caller]
+    pub fn assert_covered_by<F>(&self, planted: &[(F, &str, &str)]) {
+        let untried: Vec<_> = self.names().filter(|name| planted.iter().all(|(_, check, _)| check != name)).collect();
+        assert!(untried.is_empty(), "no fault is planted for {untried:?}");
     }
 
     /// Runs every check, each on a subject from `fresh`.

@@ -25,6 +25,7 @@
 //! ```
 
 mod intercept;
+mod pages;
 mod probe;
 pub mod recovery;
 pub mod session_log;

@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Entry, Head, Header, Read, Receipt, Record, Remove, RemoveOutcome, SessionLog, Watch,
+    Commit, CommitOutcome, Create, Entry, Head, Header, Labels, Read, Receipt, Record, Remove, RemoveOutcome,
+    SessionLog, Watch,
 };
 use keelwork_core::{Blob, Bytes, Incarnation, Revision, Seq, SessionKey, Timestamp};
 use tokio::time::{sleep, timeout};
@@ -34,6 +35,10 @@ impl fmt::Display for Probe {
 /// An empty session, yet to be created.
 pub(super) fn draft(owner: &str, id: &str) -> Checked<Create> {
     Ok(Create::new(SessionKey::new(owner, id)?.into()))
+}
+
+pub(super) fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
 pub(super) fn note(n: u64) -> Entry {
@@ -93,11 +98,14 @@ impl Probe {
         commit
     }
 
-    /// A commit that changes everything: records, state, wake time and blobs. All are made from `n`.
+    /// A commit that changes everything: records, state, labels, activity, wake time and blobs. All are made from `n`.
     pub(super) fn full_commit(&self, expected: u64, n: u64) -> Commit {
         let blob = Blob::new(format!("blob {n}"));
         let mut commit = self.commit(expected, [note(n), naming(&[&blob]), note(n)]);
-        (commit.state, commit.wake_at) = (Some(note(n).payload), Some(Timestamp::from_millis(n + 1)));
+        commit.state = Some(note(n).payload);
+        commit.labels = Some(labels(&[("n", &n.to_string())]));
+        commit.active = true;
+        commit.wake_at = Some(Timestamp::from_millis(n + 1));
         commit.blobs.push(blob);
         commit
     }
@@ -105,6 +113,19 @@ impl Probe {
     /// Sends a commit that must apply.
     pub(super) async fn apply(&self, commit: Commit) -> Checked<Receipt> {
         committed(self.log.commit(commit).await)
+    }
+
+    /// Sends a commit on the present head, as `edit` leaves it, in a later millisecond than the last. It must apply.
+    pub(super) async fn change(&self, edit: impl FnOnce(&mut Commit)) -> Checked<Receipt> {
+        self.tick().await?;
+        let mut commit = Commit::on(&self.head().await?);
+        edit(&mut commit);
+        self.apply(commit).await
+    }
+
+    /// Waits for the next millisecond of the store's clock.
+    pub(super) async fn tick(&self) -> Checked {
+        clock_reaches(self, self.head().await?.now + Duration::from_millis(1)).await
     }
 
     /// Sends a commit that must end as `expected` and change nothing.
@@ -124,6 +145,8 @@ impl Probe {
         ensure_eq!((head.revision.0, head.last_seq.0), (commits.len() as u64, seen.len() as u64), "revision and seq");
         let state = commits.iter().rev().find_map(|commit| commit.state.clone()).unwrap_or_default();
         ensure_eq!(head.state, state, "the state");
+        let labels = commits.iter().rev().find_map(|commit| commit.labels.clone()).unwrap_or_default();
+        ensure_eq!(head.header.labels, labels, "the map of labels");
         ensure_eq!(head.wake_at, commits.last().and_then(|commit| commit.wake_at), "the wake time");
         for blob in commits.iter().flat_map(|commit| &commit.blobs) {
             ensure_eq!(self.blob(blob).await?.as_ref(), Some(blob.bytes()), "a committed blob");
@@ -214,7 +237,8 @@ pub(super) async fn race_commits(logs: &[Log], commits: &[Commit]) -> Checked<Ve
 
 /// Requires that, of many rivals for each revision, one wins whole and the rest conflict.
 pub(super) async fn one_writer_wins(logs: &[Log]) -> Checked {
-    let (probe, mut won) = (Probe::new(&logs[0], "ann", "s").await?, Vec::new());
+    let probe = Probe::new(&logs[0], "ann", "s").await?;
+    let mut won = Vec::new();
     for revision in 0..20 {
         let rivals: Vec<_> = (0..8).map(|n| probe.full_commit(revision, revision * 8 + n)).collect();
         let outcomes = race_commits(logs, &rivals).await?;

@@ -8,11 +8,12 @@
 
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
-use keelwork_core::log::{CommitOutcome, Due, Presence, RemoveOutcome, SessionKind};
-use keelwork_core::{Blob, Timestamp};
+use keelwork_core::log::{CommitOutcome, Due, List, Presence, RemoveOutcome, SessionKind};
+use keelwork_core::{Blob, Owner, Queue, Timestamp};
 use tokio::time::sleep;
 
 use super::Store;
+use super::pages::{all_owners, due_places, listed};
 use super::probe::{Log, Probe, committed, draft, naming, note, numbered, one_create_wins, one_writer_wins, soon};
 use crate::{Checked, Failure};
 
@@ -20,6 +21,7 @@ kit! { $ recovery_tests, store::recovery::kit, dyn Store;
     writes_survive_reopening needs reopen: "Headers, records, state, wake times and blobs are there after a restart.",
     repeats_survive_reopening needs reopen: "After a restart, a repeated commit gets its first receipt.",
     references_survive_reopening needs reopen: "After a restart, what was removed stays so and blobs die when due.",
+    searches_survive_reopening needs reopen: "After a restart, lists and queues are as they were, erasures included.",
     handles_see_each_others_writes needs handles: "A write that has returned on one handle is seen on every other.",
     handles_share_receipts needs handles: "A commit that is repeated on another handle gets its first receipt.",
     racing_handles_have_one_winner needs handles: "Rival creates and commits on several handles have one winner.",
@@ -42,7 +44,8 @@ async fn restart<const N: usize>(store: &dyn Store, probes: [Probe; N]) -> Check
 
 async fn writes_survive_reopening(store: &dyn Store) -> Checked {
     let mut create = draft("ann", "s")?;
-    (create.records, create.header.kind) = (numbered([note(1)]), SessionKind::Internal);
+    create.records = numbered([note(1)]);
+    create.header.kind = SessionKind::Internal;
     create.header.labels.insert("title".into(), "Refund".into());
     let probe = Probe::create(&store.open().await?, create).await?;
     let commit = probe.full_commit(0, 2);
@@ -62,7 +65,8 @@ async fn writes_survive_reopening(store: &dyn Store) -> Checked {
 }
 
 async fn repeats_survive_reopening(store: &dyn Store) -> Checked {
-    let (probe, mut sent) = (Probe::new(&store.open().await?, "ann", "s").await?, Vec::new());
+    let probe = Probe::new(&store.open().await?, "ann", "s").await?;
+    let mut sent = Vec::new();
     for commit in [probe.full_commit(0, 1), probe.commit(1, []), probe.full_commit(2, 2)] {
         sent.push((probe.apply(commit.clone()).await?, commit));
     }
@@ -75,7 +79,8 @@ async fn repeats_survive_reopening(store: &dyn Store) -> Checked {
 
 async fn references_survive_reopening(store: &dyn Store) -> Checked {
     let a = Probe::new(&store.open().await?, "ann", "a").await?;
-    let (b, c) = (Probe::new(&a.log, "ann", "b").await?, Probe::new(&a.log, "ann", "c").await?);
+    let b = Probe::new(&a.log, "ann", "b").await?;
+    let c = Probe::new(&a.log, "ann", "c").await?;
     let blob = a.full_commit(0, 1).blobs.remove(0);
     for probe in [&a, &b, &c] {
         probe.apply(probe.full_commit(0, 1)).await?;
@@ -91,9 +96,31 @@ async fn references_survive_reopening(store: &dyn Store) -> Checked {
     Ok(())
 }
 
+async fn searches_survive_reopening(store: &dyn Store) -> Checked {
+    let older = Probe::new(&store.open().await?, "ann", "a").await?;
+    let newer = Probe::new(&older.log, "ann", "b").await?;
+    Probe::new(&older.log, "bob", "a").await?;
+    let queue = Queue::new("work")?;
+    for probe in [&newer, &older] {
+        probe.tick().await?;
+        let mut commit = probe.full_commit(0, 1);
+        commit.queue = Some(queue.clone());
+        probe.apply(commit).await?;
+    }
+    older.log.erase_owner(&Owner::new("bob")?).await?;
+
+    let [Probe { log, key, .. }, _] = restart(store, [older, newer]).await?;
+    let list = List::new(key.owner).label("n", "1").recent();
+    ensure_eq!(listed(&log, list).await?, ["a", "b"], "the recent list by a label after a restart");
+    ensure_eq!(due_places(&log, Due::new(queue)).await?.len(), 2, "the number due in a queue after a restart");
+    ensure_eq!(all_owners(&log, 10).await?, ["ann"], "the list of owners after a restart");
+    Ok(())
+}
+
 /// One session, as two handles reach it.
 async fn shared(store: &dyn Store) -> Checked<[Probe; 2]> {
-    let (first, second) = (store.open().await?, store.open().await?);
+    let first = store.open().await?;
+    let second = store.open().await?;
     let create = draft("ann", "s")?;
     // A handle must not remember that a session was missing.
     second.head(&create.header.key).await?;
@@ -102,7 +129,8 @@ async fn shared(store: &dyn Store) -> Checked<[Probe; 2]> {
 }
 
 async fn handles_see_each_others_writes(store: &dyn Store) -> Checked {
-    let (probes, mut commits) = (shared(store).await?, Vec::new());
+    let probes = shared(store).await?;
+    let mut commits = Vec::new();
     for (writer, revision) in probes.iter().cycle().zip(0..6) {
         let commit = writer.full_commit(revision, revision);
         writer.apply(commit.clone()).await?;
@@ -168,10 +196,12 @@ async fn interrupt(future: impl Future, polls: u64) {
 }
 
 async fn interrupted_commit_is_whole_or_absent(store: &dyn Store) -> Checked {
-    let (probe, mut applied) = (Probe::new(&store.open().await?, "ann", "s").await?, Vec::new());
+    let probe = Probe::new(&store.open().await?, "ann", "s").await?;
+    let mut applied = Vec::new();
     for (polls, with_rival) in POLLS.flat_map(|polls| [(polls, false), (polls, true)]) {
         let revision = applied.len() as u64;
-        let (dropped, rival) = (probe.full_commit(revision, revision), probe.full_commit(revision, 1000 + revision));
+        let dropped = probe.full_commit(revision, revision);
+        let rival = probe.full_commit(revision, 1000 + revision);
         interrupt(probe.log.commit(dropped.clone()), polls).await;
         // It may still be on its way, so only a commit for the same revision settles it.
         let next = if with_rival { rival } else { dropped.clone() };
@@ -187,8 +217,10 @@ async fn interrupted_commit_is_whole_or_absent(store: &dyn Store) -> Checked {
 async fn interrupted_create_is_whole_or_absent(store: &dyn Store) -> Checked {
     let log = store.open().await?;
     for polls in POLLS {
-        let (mut create, blob) = (draft("ann", &format!("s{polls}"))?, Blob::new(format!("blob {polls}")));
-        (create.records, create.blobs) = (numbered([note(1), naming(&[&blob]), note(2)]), vec![blob.clone()]);
+        let mut create = draft("ann", &format!("s{polls}"))?;
+        let blob = Blob::new(format!("blob {polls}"));
+        create.records = numbered([note(1), naming(&[&blob]), note(2)]);
+        create.blobs = vec![blob.clone()];
         create.wake_at = Some(Timestamp::from_millis(1));
         interrupt(log.create(create.clone()), polls).await;
         let probe = soon("a create after an interrupted one", Probe::create(&log, create.clone())).await??;
@@ -226,7 +258,8 @@ async fn deadline_is_the_first_expired_instant(store: &dyn Store) -> Checked {
     // A real clock cannot be stopped, so the boundary is met by aiming at it many times.
     for ahead in (0..4).cycle().take(80) {
         let head = probe.head().await?;
-        let (mut commit, deadline) = (probe.commit(head.revision.0, []), head.now + Duration::from_millis(ahead));
+        let mut commit = probe.commit(head.revision.0, []);
+        let deadline = head.now + Duration::from_millis(ahead);
         commit.deadline = Some(deadline);
         match probe.log.commit(commit).await {
             CommitOutcome::Expired => {
@@ -250,7 +283,8 @@ async fn present(store: &dyn Store) -> Checked<(Log, Presence)> {
 }
 
 async fn live_handle_is_not_gone(store: &dyn Store) -> Checked {
-    let ((first, token), (second, other)) = (present(store).await?, present(store).await?);
+    let (first, token) = present(store).await?;
+    let (second, other) = present(store).await?;
     ensure!(token != other, "two handles have one token");
     ensure_eq!(first.presence().await?, Some(token), "a handle's token, asked for again,");
     drop(present(store).await?);
@@ -263,7 +297,8 @@ async fn live_handle_is_not_gone(store: &dyn Store) -> Checked {
 }
 
 async fn dropped_handle_is_gone(store: &dyn Store) -> Checked {
-    let (asker, (holder, token)) = (store.open().await?, present(store).await?);
+    let asker = store.open().await?;
+    let (holder, token) = present(store).await?;
     drop(holder);
     let proof = async {
         while !asker.is_gone(token).await? {

@@ -21,9 +21,11 @@ async fn is_kept(probe: &Probe, blob: &Blob, kept: bool, when: &str) -> Checked 
 
 pub(super) async fn blobs_are_kept(store: &dyn Store) -> Checked {
     let log = store.open().await?;
-    let (binary, empty) = (Blob::new((0..=255).collect::<Vec<u8>>()), Blob::new(""));
+    let binary = Blob::new((0..=255).collect::<Vec<u8>>());
+    let empty = Blob::new("");
     let mut create = draft("ann", "s")?;
-    (create.records, create.blobs) = (numbered([naming(&[&binary])]), vec![binary.clone(), binary.clone()]);
+    create.records = numbered([naming(&[&binary])]);
+    create.blobs = vec![binary.clone(), binary.clone()];
     let probe = Probe::create(&log, create).await?;
     is_kept(&probe, &binary, true, "that came with a create").await?;
     is_kept(&probe, &empty, false, "that was never stored").await?;
@@ -38,14 +40,17 @@ pub(super) async fn blobs_are_kept(store: &dyn Store) -> Checked {
 
 pub(super) async fn missing_blob_fails_the_write(store: &dyn Store) -> Checked {
     let log = store.open().await?;
-    let (probe, present, missing) = (Probe::new(&log, "ann", "s").await?, Blob::new("present"), Blob::new("missing"));
+    let probe = Probe::new(&log, "ann", "s").await?;
+    let present = Blob::new("present");
+    let missing = Blob::new("missing");
     let mut commit = supplying(&probe, 0, &present);
     commit.entries.push(naming(&[&missing]));
     commit.state = Some(note(1).payload);
     probe.idle(commit.clone(), CommitOutcome::Failed(blob_missing(missing.id())), "naming a missing blob").await?;
 
     let mut create = draft("ann", "fork")?;
-    (create.records, create.blobs) = (numbered(commit.entries.clone()), commit.blobs.clone());
+    create.records = numbered(commit.entries.clone());
+    create.blobs = commit.blobs.clone();
     ensure_eq!(log.create(create.clone()).await, Err(blob_missing(missing.id())), "a create with a missing blob");
     ensure_eq!(log.head(&create.header.key).await?, None, "the head after a failed create");
     is_kept(&probe, &present, false, "that came with failed writes").await?;
@@ -56,7 +61,8 @@ pub(super) async fn missing_blob_fails_the_write(store: &dyn Store) -> Checked {
 }
 
 pub(super) async fn unreferenced_blob_is_not_kept(store: &dyn Store) -> Checked {
-    let (log, blob) = (store.open().await?, Blob::new("spare"));
+    let log = store.open().await?;
+    let blob = Blob::new("spare");
     let mut create = draft("ann", "s")?;
     create.blobs.push(blob.clone());
     let probe = Probe::create(&log, create.clone()).await?;
@@ -76,8 +82,11 @@ pub(super) async fn unreferenced_blob_is_not_kept(store: &dyn Store) -> Checked 
 }
 
 pub(super) async fn blob_dies_with_its_last_reference(store: &dyn Store) -> Checked {
-    let (log, shared, own) = (store.open().await?, Blob::new("shared"), Blob::new("own"));
-    let (first, second) = (Probe::new(&log, "ann", "first").await?, Probe::new(&log, "ann", "second").await?);
+    let log = store.open().await?;
+    let shared = Blob::new("shared");
+    let own = Blob::new("own");
+    let first = Probe::new(&log, "ann", "first").await?;
+    let second = Probe::new(&log, "ann", "second").await?;
     // Neither naming it twice nor repeating a commit may upset a count.
     let commit = supplying(&first, 0, &shared);
     for commit in [commit.clone(), commit, supplying(&first, 1, &shared), supplying(&first, 2, &own)] {
@@ -98,8 +107,10 @@ pub(super) async fn blob_dies_with_its_last_reference(store: &dyn Store) -> Chec
 }
 
 pub(super) async fn blobs_belong_to_one_owner(store: &dyn Store) -> Checked {
-    let (log, blob) = (store.open().await?, Blob::new("private"));
-    let (anns, bobs) = (Probe::new(&log, "ann", "s").await?, Probe::new(&log, "bob", "s").await?);
+    let log = store.open().await?;
+    let blob = Blob::new("private");
+    let anns = Probe::new(&log, "ann", "s").await?;
+    let bobs = Probe::new(&log, "bob", "s").await?;
     anns.apply(supplying(&anns, 0, &blob)).await?;
     is_kept(&bobs, &blob, false, "of another owner").await?;
     let guess = bobs.commit(0, [naming(&[&blob])]);
@@ -114,7 +125,8 @@ pub(super) async fn blobs_belong_to_one_owner(store: &dyn Store) -> Checked {
 pub(super) async fn reference_never_dangles(store: &dyn Store) -> Checked {
     let log = store.open().await?;
     for round in 0..20 {
-        let (blob, last) = (Blob::new(format!("blob {round}")), Probe::new(&log, "ann", "last").await?);
+        let blob = Blob::new(format!("blob {round}"));
+        let last = Probe::new(&log, "ann", "last").await?;
         last.apply(supplying(&last, 0, &blob)).await?;
         let next = Probe::new(&log, "ann", &format!("next {round}")).await?;
         let commit = next.commit(0, [naming(&[&blob])]);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keelwork_core::log::CommitOutcome::{Committed, Conflict, Expired, Failed};
-use keelwork_core::log::{Entry, Read, blob_missing};
+use keelwork_core::log::{Entry, KEPT_RECEIPTS, Read, SessionKind, blob_missing};
 use keelwork_core::{Blob, Bytes, Seq, Timestamp, TurnNumber, Unique};
 
 use crate::Checked;
@@ -21,7 +21,8 @@ async fn session(store: &dyn Store) -> Checked<Probe> {
 pub(super) async fn commits_append_without_gaps(store: &dyn Store) -> Checked {
     let probe = session(store).await?;
     let other = Probe::new(&probe.log, "ann", "other").await?;
-    let (mut commits, mut last_seq) = (Vec::new(), 0);
+    let mut commits = Vec::new();
+    let mut last_seq = 0;
     for (revision, count) in [(0, 1), (1, 3), (2, 12)] {
         other.apply(other.commit(revision, [note(0)])).await?;
         let commit = probe.commit(revision, (last_seq..last_seq + count).map(note));
@@ -57,13 +58,17 @@ pub(super) async fn entries_are_verbatim(store: &dyn Store) -> Checked {
     let mut entries: Vec<_> = payloads.into_iter().map(|payload| Entry::new("note", payload)).collect();
     let blobs = [Blob::new("one"), Blob::new("two")];
     let mut odd = naming(&[&blobs[1], &blobs[0], &blobs[1]]);
-    (odd.kind, odd.version, odd.critical) = ("Future.'kind' ☃".into(), u16::MAX, true);
+    odd.kind = "Future.'kind' ☃".into();
+    odd.version = u16::MAX;
+    odd.critical = true;
     odd.turn = Some(TurnNumber(1 << 40));
     entries.push(odd);
-    (entries[0].turn, entries[0].version) = (Some(TurnNumber::FIRST), 0);
+    entries[0].turn = Some(TurnNumber::FIRST);
+    entries[0].version = 0;
 
     let mut create = draft("ann", "s")?;
-    (create.records, create.blobs) = (numbered(entries.clone()), blobs.into());
+    create.records = numbered(entries.clone());
+    create.blobs = blobs.into();
     let probe = Probe::create(&store.open().await?, create).await?;
     probe.apply(probe.commit(0, entries.clone())).await?;
     let records = probe.records().await?;
@@ -80,7 +85,8 @@ pub(super) async fn large_values_are_whole(store: &dyn Store) -> Checked {
     let blob = Blob::new(text[..2 << 20].to_owned());
     let entries = [Entry::new("note", text), naming(&[&blob])].into_iter().chain((0..2500).map(note));
     let mut commit = probe.commit(0, entries);
-    (commit.state, commit.blobs) = (Some(blob.bytes().slice(..100_000)), vec![blob.clone()]);
+    commit.state = Some(blob.bytes().slice(..100_000));
+    commit.blobs = vec![blob.clone()];
     probe.apply(commit.clone()).await?;
 
     // No value is quoted, as it would fill the screen.
@@ -92,7 +98,8 @@ pub(super) async fn large_values_are_whole(store: &dyn Store) -> Checked {
 }
 
 pub(super) async fn state_lasts_until_replaced(store: &dyn Store) -> Checked {
-    let (probe, mut commits) = (session(store).await?, Vec::new());
+    let probe = session(store).await?;
+    let mut commits = Vec::new();
     let states: [Option<&[u8]>; 7] =
         [None, Some(b"{ \"a\": 1 }"), None, Some(b"\0\xff"), Some(b"\0\xff"), Some(b""), None];
     for (state, revision) in states.into_iter().zip(0..) {
@@ -123,7 +130,8 @@ pub(super) async fn wrong_revision_conflicts(store: &dyn Store) -> Checked {
 }
 
 pub(super) async fn repeat_gets_the_first_receipt(store: &dyn Store) -> Checked {
-    let (probe, mut sent) = (session(store).await?, Vec::new());
+    let probe = session(store).await?;
+    let mut sent = Vec::new();
     for commit in [probe.full_commit(0, 1), probe.commit(1, []), probe.full_commit(2, 2)] {
         let receipt = probe.apply(commit.clone()).await?;
         probe.idle(commit.clone(), Committed(receipt), "a repeat of the last commit").await?;
@@ -136,6 +144,23 @@ pub(super) async fn repeat_gets_the_first_receipt(store: &dyn Store) -> Checked 
         probe.idle(commit.clone(), Committed(receipt), "a repeat of an old commit").await?;
         commit.id = Unique::random();
         probe.idle(commit, Conflict, "an old commit's content under a new id").await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn internal_session_keeps_its_last_receipts(store: &dyn Store) -> Checked {
+    let mut create = draft("ann", "document")?;
+    create.header.kind = SessionKind::Internal;
+    let probe = Probe::create(&store.open().await?, create).await?;
+    let mut sent = Vec::new();
+    for revision in 0..KEPT_RECEIPTS + 3 {
+        let commit = probe.commit(revision, [note(revision)]);
+        sent.push((probe.apply(commit.clone()).await?, commit));
+    }
+    ensure_eq!(probe.records().await?.len(), sent.len(), "the number of records, which are all kept,");
+    for ((receipt, commit), age) in sent.into_iter().rev().zip(0..) {
+        let expected = if age < KEPT_RECEIPTS { Committed(receipt) } else { Conflict };
+        probe.idle(commit, expected, &format!("a repeat after {age} later commits")).await?;
     }
     Ok(())
 }
@@ -195,8 +220,11 @@ pub(super) async fn racing_writers_have_one_winner(store: &dyn Store) -> Checked
 }
 
 pub(super) async fn neighbours_do_not_share_fate(store: &dyn Store) -> Checked {
-    let (log, missing) = (store.open().await?, Blob::new("missing"));
-    let (mut probes, mut commits, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+    let log = store.open().await?;
+    let missing = Blob::new("missing");
+    let mut probes = Vec::new();
+    let mut commits = Vec::new();
+    let mut refusals = Vec::new();
     for n in 0..32 {
         let probe = Probe::new(&log, "ann", &format!("s{n}")).await?;
         let mut commit = probe.full_commit(u64::from(n % 4 == 1), n);

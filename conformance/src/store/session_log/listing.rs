@@ -1,52 +1,18 @@
 //! Checks of paging, and of how names are compared and ordered.
 
-use keelwork_core::log::{Due, List, Read, SessionKind};
+use keelwork_core::log::{List, Read, SessionKind};
 use keelwork_core::{Owner, Seq, SessionId, SessionKey, Timestamp};
 
 use crate::Checked;
 use crate::store::Store;
-use crate::store::probe::{Log, Probe, draft, note, timeless};
+use crate::store::pages::{all_due, all_owners, listed, listed_across};
+use crate::store::probe::{Probe, draft, note, timeless};
 
 /// Names that a collation, a pattern, a number, a path or an unquoted statement would confuse.
 fn odd_names() -> Vec<String> {
     let names = "a|A|a | a|ab|a%|%|a_|*|B|z|é|e\u{301}|É|ß|ss|\u{ff5e}|😀|\
                  '|\"|\\|'; --|a/b|a:b|..|1|01|1.0|10|9|null";
     names.split('|').map(str::to_owned).chain(["x".repeat(255), "x".repeat(256)]).collect()
-}
-
-/// The ids that `list` gives, page after page.
-async fn listed(log: &Log, mut list: List) -> Checked<Vec<String>> {
-    let mut ids = Vec::new();
-    loop {
-        let page = log.list(list.clone()).await?;
-        ensure!(page.items.len() <= list.limit, "a list of at most {} has {}", list.limit, page.items.len());
-        ids.extend(page.items.iter().map(|head| head.header.key.id.to_string()));
-        if !page.has_more {
-            ensure!(list.after.is_none() || !page.items.is_empty(), "a list said that more followed, and none did");
-            return Ok(ids);
-        }
-        let last = page.items.last().map(|head| head.header.key.clone().into());
-        ensure!(last > list.after, "a list after {:?} says that more follow, but ends at {last:?}", list.after);
-        list.after = last;
-    }
-}
-
-/// The keys that `due` gives, `limit` at a time.
-pub(super) async fn all_due(log: &Log, limit: usize) -> Checked<Vec<SessionKey>> {
-    let (mut due, mut keys) = (Due::default(), Vec::new());
-    due.limit = limit;
-    loop {
-        let page = log.due(due.clone()).await?;
-        ensure!(page.items.len() <= limit, "a page of at most {limit} due sessions has {}", page.items.len());
-        keys.extend(page.items.iter().map(|due| due.session.clone()));
-        if !page.has_more {
-            ensure!(due.after.is_none() || !page.items.is_empty(), "due said that more followed, and none did");
-            return Ok(keys);
-        }
-        let last = page.items.last().cloned();
-        ensure!(last > due.after, "due after {:?} says that more follow, but ends at {last:?}", due.after);
-        due.after = last;
-    }
 }
 
 pub(super) async fn read_pages_in_order(store: &dyn Store) -> Checked {
@@ -70,7 +36,8 @@ pub(super) async fn read_pages_in_order(store: &dyn Store) -> Checked {
 }
 
 pub(super) async fn list_pages_in_order(store: &dyn Store) -> Checked {
-    let (log, mut list) = (store.open().await?, List::new(Owner::new("ann")?));
+    let log = store.open().await?;
+    let mut list = List::new(Owner::new("ann")?);
     ensure_eq!(listed(&log, list.clone()).await?.len(), 0, "the number of sessions in an empty store");
     for (id, n) in ["d", "a", "f", "c", "g", "b"].into_iter().zip(0..) {
         let probe = Probe::new(&log, "ann", id).await?;
@@ -102,7 +69,8 @@ pub(super) async fn list_filters_by_kind_and_parent(store: &dyn Store) -> Checke
     ];
     for (id, kind, parent) in sessions {
         let mut create = draft("ann", id)?;
-        (create.header.kind, create.header.parent) = (kind, parent.map(SessionId::new).transpose()?);
+        create.header.kind = kind;
+        create.header.parent = parent.map(SessionId::new).transpose()?;
         Probe::create(&log, create).await?;
     }
     let cases = [
@@ -115,14 +83,17 @@ pub(super) async fn list_filters_by_kind_and_parent(store: &dyn Store) -> Checke
     ];
     for (kind, parent, expected) in cases {
         let mut list = List::new(Owner::new("ann")?);
-        (list.kind, list.parent, list.limit) = (kind, parent.map(SessionId::new).transpose()?, 1);
+        list.kind = kind;
+        list.parent = parent.map(SessionId::new).transpose()?;
+        list.limit = 1;
         ensure_eq!(listed(&log, list).await?.concat(), expected, "the list of kind {kind:?} and parent {parent:?}");
     }
     Ok(())
 }
 
 pub(super) async fn names_are_compared_by_bytes(store: &dyn Store) -> Checked {
-    let (log, names) = (store.open().await?, odd_names());
+    let log = store.open().await?;
+    let names = odd_names();
     let mut pairs: Vec<_> = names.iter().flat_map(|name| [("ann", &**name), (&**name, "s")]).collect();
     // These collide if owner and id are joined.
     pairs.extend([("p", "q/r"), ("p/q", "r"), ("p", "q:r"), ("p:q", "r"), ("p", "qr"), ("pq", "r")]);
@@ -144,7 +115,9 @@ pub(super) async fn names_are_compared_by_bytes(store: &dyn Store) -> Checked {
 }
 
 pub(super) async fn names_are_ordered_by_bytes(store: &dyn Store) -> Checked {
-    let (log, mut names, mut keys) = (store.open().await?, odd_names(), Vec::new());
+    let log = store.open().await?;
+    let mut names = odd_names();
+    let mut keys = Vec::new();
     for (owner, id) in names.iter().flat_map(|name| [("ann", &**name), (&**name, "s")]) {
         let mut create = draft(owner, id)?;
         create.wake_at = Some(Timestamp::from_millis(1));
@@ -152,11 +125,17 @@ pub(super) async fn names_are_ordered_by_bytes(store: &dyn Store) -> Checked {
     }
     names.sort();
     keys.sort();
+    let mut owners: Vec<_> = keys.iter().map(|key| key.owner.to_string()).collect();
+    owners.dedup();
     for limit in [3, 100] {
         let mut list = List::new(Owner::new("ann")?);
         list.limit = limit;
         ensure_eq!(listed(&log, list).await?, names, "the list, {limit} at a time");
         ensure_eq!(all_due(&log, limit).await?, keys, "the list of due sessions, {limit} at a time");
+        let mut list = List::all_owners();
+        list.limit = limit;
+        ensure_eq!(listed_across(&log, list).await?, keys, "the list across owners, {limit} at a time");
+        ensure_eq!(all_owners(&log, limit).await?, owners, "the list of owners, {limit} at a time");
     }
     Ok(())
 }

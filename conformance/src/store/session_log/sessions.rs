@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keelwork_core::log::{CommitOutcome, Due, Head, List, Read, RemoveOutcome, SessionKind, session_not_found};
-use keelwork_core::{Owner, Seq, SessionId, Timestamp};
+use keelwork_core::{Bytes, Owner, Queue, Seq, SessionId, Timestamp};
 
 use crate::Checked;
 use crate::store::Store;
@@ -13,13 +13,15 @@ pub(super) async fn create_keeps_the_header(store: &dyn Store) -> Checked {
     let log = store.open().await?;
     let parent = Probe::new(&log, "ann", "parent").await?;
     let mut create = draft("ann", "s")?;
-    (create.header.kind, create.header.parent) = (SessionKind::Internal, Some(parent.key.id.clone()));
+    create.header.kind = SessionKind::Internal;
+    create.header.parent = Some(parent.key.id.clone());
     let labels = [("title", "It's \"100%\" \\ ☃\n"), ("Title", ""), ("", "nul \0")];
     create.header.labels = labels.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
 
     let before = parent.head().await?.now;
     let returned = log.create(create.clone()).await?;
-    let (found, at) = (Probe::of(&log, &create.header).head().await?, returned.created_at);
+    let found = Probe::of(&log, &create.header).head().await?;
+    let at = returned.created_at;
     ensure!(before <= at && at <= found.now, "a session made between {before} and {} is dated {at}", found.now);
     let expected = timeless(Head::new(create.header, at));
     ensure_eq!(timeless(returned), expected, "the head that create returned");
@@ -38,8 +40,23 @@ pub(super) async fn create_keeps_first_records(store: &dyn Store) -> Checked {
     Ok(())
 }
 
+pub(super) async fn create_keeps_state_and_wake(store: &dyn Store) -> Checked {
+    let log = store.open().await?;
+    let mut create = draft("ann", "s")?;
+    create.state = Bytes::from_static(b"\0\xff");
+    create.wake_at = Some(Timestamp::from_millis(7));
+    create.queue = Queue::new("work")?;
+    for head in [log.create(create.clone()).await?, Probe::of(&log, &create.header).head().await?] {
+        ensure_eq!(head.state, create.state, "a new session's state");
+        ensure_eq!(head.wake_at, create.wake_at, "a new session's wake time");
+        ensure_eq!(head.queue, create.queue, "a new session's queue");
+    }
+    Ok(())
+}
+
 pub(super) async fn create_leaves_a_taken_name_alone(store: &dyn Store) -> Checked {
-    let (log, first) = (store.open().await?, draft("ann", "s")?);
+    let log = store.open().await?;
+    let first = draft("ann", "s")?;
     let probe = Probe::create(&log, first.clone()).await?;
     probe.apply(probe.full_commit(0, 1)).await?;
     let before = probe.contents().await?;
@@ -57,7 +74,7 @@ pub(super) async fn racing_creates_agree(store: &dyn Store) -> Checked {
 }
 
 /// Requires that every operation finds no such session.
-async fn is_missing(probe: &Probe, revision: u64) -> Checked {
+pub(super) async fn is_missing(probe: &Probe, revision: u64) -> Checked {
     let Probe { log, key, .. } = probe;
     ensure_eq!(log.head(key).await?, None, "the head of a missing session");
     let read = log.read(Read::new(key.clone(), Seq(0))).await;
@@ -87,7 +104,8 @@ pub(super) async fn remove_needs_the_revision(store: &dyn Store) -> Checked {
 
 pub(super) async fn remove_leaves_nothing(store: &dyn Store) -> Checked {
     let log = store.open().await?;
-    let (kept, probe) = (Probe::new(&log, "ann", "kept").await?, Probe::new(&log, "ann", "s").await?);
+    let kept = Probe::new(&log, "ann", "kept").await?;
+    let probe = Probe::new(&log, "ann", "s").await?;
     let kept_commit = kept.commit(0, [note(9)]);
     kept.apply(kept_commit.clone()).await?;
     probe.apply(probe.full_commit(0, 1)).await?;

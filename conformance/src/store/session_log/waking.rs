@@ -6,15 +6,16 @@ use keelwork_core::Timestamp;
 use keelwork_core::log::{Due, SessionKind};
 use tokio::time::{Instant, timeout_at};
 
-use super::listing::all_due;
 use crate::Checked;
 use crate::store::Store;
+use crate::store::pages::all_due;
 use crate::store::probe::{HOUR, Probe, clock_reaches, draft, soon};
 
 pub(super) async fn due_follows_the_wake_time(store: &dyn Store) -> Checked {
     let probe = Probe::new(&store.open().await?, "ann", "s").await?;
     ensure_eq!(all_due(&probe.log, 10).await?, [], "the list of due sessions, with no wake time set,");
-    let (now, epoch) = (probe.head().await?.now, Timestamp::default());
+    let now = probe.head().await?.now;
+    let epoch = Timestamp::default();
     let steps = [Some(now), Some(now), Some(now + HOUR), Some(epoch), None, Some(now + Duration::from_millis(50))];
     for (wake_at, revision) in steps.into_iter().zip(0..) {
         let mut commit = probe.commit(revision, []);
@@ -51,7 +52,8 @@ pub(super) async fn due_looks_ahead(store: &dyn Store) -> Checked {
 }
 
 pub(super) async fn due_pages_across_owners(store: &dyn Store) -> Checked {
-    let (log, mut keys) = (store.open().await?, Vec::new());
+    let log = store.open().await?;
+    let mut keys = Vec::new();
     let names = [("bob", "a"), ("ann", "z"), ("cy", "m"), ("ann", "b"), ("bob", "y"), ("ann", "m")];
     for ((owner, id), n) in names.into_iter().zip(1..) {
         let mut create = draft(owner, id)?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::{future::pending, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use keelwork_conformance::store::Store;
+use keelwork_conformance::store::{Intercepted, Store};
 use keelwork_core::log::CommitOutcome::{Committed, Conflict, Expired, Failed};
 use keelwork_core::log::*;
 use keelwork_core::*;
@@ -13,12 +13,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
 use tokio::{task::yield_now, time::sleep};
 
+use super::broken_searches::{self, BrokenSearches};
 use super::bugs::Bug::{self, *};
 
 pub(super) struct BrokenStore {
     bug: Option<Bug>,
     log: MemoryLog,
     notes: Arc<Mutex<Notes>>,
+    search_notes: Arc<Mutex<broken_searches::Notes>>,
     file_lock: Arc<AsyncMutex<()>>,
 }
 
@@ -46,19 +48,38 @@ struct Broken {
 
 impl BrokenStore {
     pub(super) fn with(bug: Option<Bug>) -> Self {
-        Self { bug, log: MemoryLog::new(), notes: Arc::default(), file_lock: Arc::default() }
+        Self {
+            bug,
+            log: MemoryLog::new(),
+            notes: Arc::default(),
+            search_notes: Arc::default(),
+            file_lock: Arc::default(),
+        }
     }
 }
 
 #[async_trait]
 impl Store for BrokenStore {
     async fn open(&self) -> Result<Arc<dyn SessionLog>> {
-        let (bug, notes) = (self.bug, self.notes.clone());
+        let bug = self.bug;
+        let notes = self.notes.clone();
         let log = if bug == Some(EachHandleStartsEmpty) { MemoryLog::new() } else { self.log.handle() };
         let exclusive = bug == Some(OpenWaitsForOtherHandles);
         let _file_lock = if exclusive { Some(self.file_lock.clone().lock_owned().await) } else { None };
-        let (own_notes, own_lock, wrote) = Default::default();
-        Ok(Arc::new(Broken { bug, log, notes, own_notes, own_lock, wrote, _file_lock }))
+        let broken = Broken {
+            bug,
+            log,
+            notes,
+            own_notes: Mutex::default(),
+            own_lock: AsyncMutex::default(),
+            wrote: Notify::new(),
+            _file_lock,
+        };
+        if bug.is_some_and(|bug| bug < DropsFirstState) {
+            return Ok(Arc::new(broken));
+        }
+        let searches = BrokenSearches { bug, notes: self.search_notes.clone(), own: Mutex::default() };
+        Ok(Arc::new(Intercepted::new(Arc::new(broken), searches)))
     }
 }
 
@@ -181,7 +202,7 @@ impl SessionLog for Broken {
     async fn create(&self, mut create: Create) -> Result<Head> {
         let key = create.header.key.clone();
         match (self.bug, self.peek(&key)) {
-            (Some(DropsMetadata), _) => create.header.labels.clear(),
+            (Some(DropsLabels), _) => create.header.labels.clear(),
             (Some(RedatesFirstRecords), _) => create.records.iter_mut().for_each(|r| r.at = Timestamp::now()),
             (Some(CreateReplaces), Some(old)) => {
                 let _ = self.log.remove(Remove::new(key.clone(), old.header.incarnation, old.revision)).await?;
@@ -221,7 +242,8 @@ impl SessionLog for Broken {
     }
 
     async fn list(&self, mut list: List) -> Result<Page<Head>> {
-        let (limit, late_filter) = (list.limit, list.kind.take_if(|_| self.has(FiltersAfterLimit)));
+        let limit = list.limit;
+        let late_filter = list.kind.take_if(|_| self.has(FiltersAfterLimit));
         list.parent.take_if(|_| self.has(ListIgnoresParent));
         let mut page = self.log.list(list).await?;
         page.items.retain(|head| late_filter.is_none_or(|kind| kind == head.header.kind));
@@ -230,6 +252,22 @@ impl SessionLog for Broken {
             page.items.sort_by_key(|head| head.header.key.id.as_str().encode_utf16().collect::<Vec<_>>());
         }
         Ok(page)
+    }
+
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.log.list_all_owners(list).await
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        self.log.owners(owners).await
+    }
+
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        self.log.erase_owner(owner).await
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        self.log.queues().await
     }
 
     async fn read(&self, mut read: Read) -> Result<Vec<Record>> {
@@ -300,15 +338,16 @@ impl SessionLog for Broken {
         })
     }
 
-    async fn due(&self, mut due: Due) -> Result<Page<keelwork_core::log::Position>> {
+    async fn due(&self, mut due: Due) -> Result<Page<Position>> {
         if self.has(IgnoresLookAhead) {
             due.within = Duration::ZERO;
         }
         let after = due.after.clone().filter(|_| self.has(DueCursorIgnoresOwner));
-        let mut page = self.log.due(due).await?;
-        page.items.retain(|key| after.as_ref().is_none_or(|after| key.session.id > after.session.id));
-        page.items.extend(self.notes.lock().removed.iter().cloned().map(Into::into));
-        Ok(page)
+        let limit = std::mem::replace(&mut due.limit, usize::MAX);
+        let mut places = self.log.due(due).await?.items;
+        places.retain(|place| after.as_ref().is_none_or(|after| place.session.id > after.session.id));
+        places.extend(self.notes.lock().removed.iter().cloned().map(Position::from));
+        Ok(Page::take(places, limit))
     }
 
     async fn changed(&self, mut watch: Watch) -> Result<()> {

@@ -1,13 +1,13 @@
 //! The store kits: the memory store passes them, and each check catches a store that breaks its promise.
 
 mod broken;
+mod broken_searches;
 mod bugs;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use broken::BrokenStore;
 use bugs::{Bug, RECOVERY, SESSION_LOG};
-use futures_util::future::join_all;
 use keelwork_conformance::store::{Store, recovery, session_log};
 use keelwork_conformance::{Kit, Verdict};
 use keelwork_core::{Result, async_trait, log::SessionLog};
@@ -31,19 +31,33 @@ mod memory_log_recovery {
     keelwork_conformance::recovery_tests!(super::InMemory::default());
 }
 
-async fn each_check_catches_its_bugs(kit: Kit<dyn Store>, cases: &[(Bug, &str)]) {
+async fn each_check_catches_its_bugs(kit: Kit<dyn Store>, cases: &[(Bug, &str, &str)]) {
     let sound = kit.run(|| async { Arc::new(BrokenStore::with(None)) as _ }).await;
     assert!(sound.failed().is_empty(), "the wrapper is at fault even with no bug:\n{sound}");
 
-    let checks: BTreeSet<_> = kit.names().collect();
-    assert_eq!(checks, cases.iter().map(|(_, check)| *check).collect(), "each check needs a bug to catch");
+    kit.assert_covered_by(cases);
+    kit.assert_catches(|bug| Arc::new(BrokenStore::with(Some(bug))), cases).await;
+}
 
-    // Together, because a bug that hangs is caught only when the kit's patience runs out.
-    let verdicts = join_all(cases.iter().map(|(bug, check)| kit.check(check, Arc::new(BrokenStore::with(Some(*bug))))));
-    let is_caught =
-        |verdict: &Verdict| matches!(verdict, Verdict::Failed(why) if !why.to_string().ends_with("a panic"));
-    let missed: Vec<_> = cases.iter().zip(verdicts.await).filter(|(_, verdict)| !is_caught(verdict)).collect();
-    assert!(missed.is_empty(), "{missed:#?}");
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "IgnoresDeadline: `read_pages_in_order` passed")]
+async fn fault_that_its_check_passes_is_not_caught() {
+    let planted = [(Bug::IgnoresDeadline, "read_pages_in_order", "a read")];
+    session_log::kit().assert_catches(|bug| Arc::new(BrokenStore::with(Some(bug))), &planted).await;
+}
+
+#[tokio::test(start_paused = true)]
+#[should_panic(expected = "should see \"expires with no change\", and saw: the outcome of a commit past its deadline")]
+async fn fault_is_not_caught_by_a_failure_that_says_something_else() {
+    // These words are in the promise, which every failure of the check quotes.
+    let planted = [(Bug::IgnoresDeadline, "deadline_is_honoured", "expires with no change")];
+    session_log::kit().assert_catches(|bug| Arc::new(BrokenStore::with(Some(bug))), &planted).await;
+}
+
+#[test]
+#[should_panic(expected = "no fault is planted for [\"create_keeps_the_header\"]")]
+fn check_with_no_planted_fault_is_named() {
+    session_log::kit().assert_covered_by(&SESSION_LOG[1..]);
 }
 
 #[tokio::test(start_paused = true)]
