@@ -116,7 +116,7 @@ fn paths_start_at_the_file_and_its_options_take_effect() {
 fn a_workspaces_own_configuration_is_mentioned_and_not_read() {
     let world = World::new([text("Hi")]);
     world.write("work/keelwork.toml", "[tools]\ngrants = ['shell.exec']");
-    world.run("run hi").exits(0).says("the workspace's keelwork.toml;");
+    world.run("run hi").exits(0).says("ignoring this folder's keelwork.toml,");
     assert!(!world.server.last().tools().contains(&"bash"));
     assert_eq!(world.run("check --config keelwork.toml").exits(0).err, "");
     world.write("elsewhere/keelwork.toml/inside", "");

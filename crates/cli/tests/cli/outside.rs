@@ -20,7 +20,7 @@ fn workspaces_files_are_used_only_while_they_are_trusted() {
         [request.tools().contains(&"write"), said.contains("like a pirate"), said.contains("Be exact.")]
     };
 
-    world.run("run hello").exits(0).says(".agents/skills, AGENTS.md, keelwork.toml; `keelwork trust`");
+    world.run("run hello").exits(0).says("ignoring this folder's .agents/skills, AGENTS.md, keelwork.toml,");
     assert_eq!(in_force(), [false; 3]);
     world.run("trust").exits(0).prints(".agents/skills/tax/SKILL.md\nAGENTS.md\nkeelwork.toml\n");
     world.run("run hello").exits(0);
