@@ -28,6 +28,7 @@ enum Layer {
 const PLUGINS: &[&str] = &[
     "budget",
     "guided",
+    "guided",
     "local",
     "loop",
     "mcp",

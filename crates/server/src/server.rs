@@ -41,7 +41,7 @@ pub struct Server {
     pub(crate) has_console: bool,
     pub(crate) closing: watch::Sender<bool>,
     #[cfg(feature = "guided")]
-    pub(crate) guided: Option<keelwork_tasks::guided::GuidedTasks>,
+    pub(crate) guided: Option<keelwork_guided::GuidedTasks>,
 }
 
 impl Server {
@@ -122,8 +122,8 @@ impl Server {
         Self { project: Some(Arc::new(project)), ..self }
     }
 
-    /// Serves each caller's guided tasks under `/tasks`. The host [runs](keelwork_tasks::guided::GuidedTasks::run) and
-    /// [closes](keelwork_tasks::guided::GuidedTasks::close_all) the runtime.
+    /// Serves each caller's guided tasks under `/tasks`. The host [runs](keelwork_guided::GuidedTasks::run) and
+    /// [closes](keelwork_guided::GuidedTasks::close_all) the runtime.
     ///
     /// A task is shown as `{schema_version, id, revision, epoch, status, has_unknown_outcome}`, never cached. Bodies
     /// are at most 2,048 bytes, and unknown keys are refused. The caller is authenticated again after each wait. A
@@ -135,7 +135,7 @@ impl Server {
     /// creation. A cursor beyond the revision is 400. A Rust client gives each `GuidedPage` to `GuidedFeed::merge`,
     /// which ignores identical repeats and refuses differing ones, gaps, a falling epoch and another task's events.
     #[cfg(feature = "guided")]
-    pub fn guided(self, tasks: keelwork_tasks::guided::GuidedTasks) -> Self {
+    pub fn guided(self, tasks: keelwork_guided::GuidedTasks) -> Self {
         Self { guided: Some(tasks), ..self }
     }
 

@@ -1,11 +1,8 @@
-//! Background, scheduled and guided tasks.
+//! Background and scheduled tasks.
 //!
 //! A background task is a turn in a child session. Its result comes back through the parent's inbox. A schedule starts
 //! such a task at each of its instants. Both are kept in the store, so any process that works on it carries them on.
 //! Add [`TasksPlugin`] to an agent and use its [`Tasks`], or make a [`TaskManager`] over a store with no plugin graph.
-//!
-//! The feature `guided` adds the module of that name: long work on the outside world that a person can pause, cancel or
-//! resume.
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};
@@ -25,8 +22,6 @@
 //! ```
 
 mod background;
-#[cfg(feature = "guided")]
-pub mod guided;
 mod manager;
 mod options;
 mod plugin;
@@ -39,6 +34,8 @@ mod work;
 mod worker;
 
 pub use background::{ListTasks, NewTask, Task, TaskStatus};
+#[cfg(feature = "guided")]
+pub use keelwork_guided as guided;
 pub use manager::TaskManager;
 pub use options::{TaskTool, TasksOptions};
 pub use plugin::TasksPlugin;

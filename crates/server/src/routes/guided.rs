@@ -6,7 +6,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::{Method, StatusCode, request::Parts};
 use axum::{Json, response::IntoResponse, response::Response};
 use keelwork_core::{Error, Result, Role};
-use keelwork_tasks::guided::{GuidedPage, GuidedRef, GuidedTask, GuidedTasks, GuidedView};
+use keelwork_guided::{GuidedPage, GuidedRef, GuidedTask, GuidedTasks, GuidedView};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use axum::http::request::Parts;
 use keelwork_conformance::ScriptedModel;
 use keelwork_core::{Cancellation, Error, Grants, Key, Owner, Principal, Result, Role, async_trait};
-use keelwork_server::{Caller, Server};
-use keelwork_sessions::MemoryLog;
-use keelwork_tasks::guided::{
+use keelwork_guided::{
     ActError, Actuator, Authorization, AuthorizationRequest, Cleanup, Finding, GuidedFeed, GuidedPage, GuidedTasks,
     Observation, ObserveCall, OperationCall,
 };
+use keelwork_server::{Caller, Server};
+use keelwork_sessions::MemoryLog;
 use serde_json::{Value, json};
 
 use crate::authorize::{actions_of_refused_routes, refusing};

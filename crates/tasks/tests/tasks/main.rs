@@ -5,8 +5,6 @@ mod calendar;
 mod crashes;
 mod forks;
 mod format;
-#[cfg(feature = "guided")]
-mod guided;
 mod kits;
 mod processes;
 mod rig;

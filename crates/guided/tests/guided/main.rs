@@ -1,0 +1,14 @@
+//! Guided tasks, through the public API.
+
+mod choices;
+mod crashes;
+mod device;
+mod feed;
+mod hosting;
+mod kit;
+mod processes;
+mod records;
+mod reducer;
+mod stops;
+mod store;
+mod work;
