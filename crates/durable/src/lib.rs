@@ -40,9 +40,12 @@
 //!
 //! Everything here needs a Tokio runtime with the time driver.
 
+pub mod costs;
 mod document;
+mod journal;
 mod lease;
 pub mod migration;
+pub mod removal;
 pub mod retry;
 mod worker;
 

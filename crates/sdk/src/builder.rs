@@ -8,12 +8,13 @@ use keelwork_core::hook::{
     Rewritten, Roles, SkillMatcher, SkillRequest, StepRequest, Today, Verdict,
 };
 use keelwork_core::plugin::{Plugin, Port, Relation, Scope};
-use keelwork_core::{Error, Grant, Grants, Result, Role, Secret, SecretSource};
+use keelwork_core::{Error, Grant, Grants, Queue, Result, Role, Secret, SecretSource};
 use keelwork_core::{
     model::ModelSettings,
     tool::{Skill, Tool},
     turn::TurnInfo,
 };
+use keelwork_durable::Worker;
 use keelwork_runtime::{Graph, Plan};
 use serde_json::{Value, json};
 
@@ -26,6 +27,8 @@ use crate::{Agent, plugin::AgentPlugin};
 pub struct AgentBuilder {
     graph: Graph,
     grants: Grants,
+    /// A copy of the option `agent.name`. The plugins that need it start before the plugin `agent` does.
+    name: Queue,
 }
 
 macro_rules! hook_method {
@@ -42,10 +45,13 @@ macro_rules! hook_method {
 
 impl AgentBuilder {
     pub(crate) fn new() -> Self {
-        Self { graph: Graph::new().preset(AgentPlugin), grants: Grants::new() }
+        Self { graph: Graph::new().preset(AgentPlugin), grants: Grants::new(), name: Queue::default() }
     }
 
-    /// Sets what telemetry calls the agent. It is the option `agent.name`.
+    /// Names the agent. It is the option `agent.name`, and is `default` unless it is set.
+    ///
+    /// The name is stored with each turn, and only an agent of that name continues the turn. So give agents that share a
+    /// store one name if they have the same tools and plugins, and different names if not. Telemetry uses it too.
     pub fn name(self, name: impl Into<String>) -> Self {
         self.configure("agent", json!({ "name": name.into() }))
     }
@@ -165,7 +171,12 @@ impl AgentBuilder {
     }
 
     /// Merges `options` over what the plugin of this id has so far.
-    pub fn configure(self, id: impl Into<String>, options: Value) -> Self {
+    pub fn configure(mut self, id: impl Into<String>, options: Value) -> Self {
+        let id = id.into();
+        if let Some(name) = options.get("name").filter(|_| id == "agent") {
+            // The plugin's own check reports a name that is not valid.
+            self.name = name.as_str().and_then(|name| name.parse().ok()).unwrap_or_default();
+        }
         self.with_graph(|graph| graph.configure(id, options))
     }
 
@@ -205,7 +216,7 @@ impl AgentBuilder {
     ///
     /// Outside a Tokio runtime.
     pub async fn build(self) -> Result<Agent> {
-        let plan = self.graph.resolve()?;
+        let plan = self.graph.provide("durable", Arc::new(Worker::new(self.name))).resolve()?;
         check_scopes(&plan)?;
         let running = plan.start().await?;
         Agent::start(plan, running, self.grants)

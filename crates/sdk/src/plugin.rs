@@ -3,18 +3,22 @@
 use std::sync::Arc;
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::{Queue, SecretSource, SessionId, trace::Capture};
 use keelwork_core::{Result, async_trait, hook::Admission, sessions::Sessions, tool::ToolRegistry, turn::StepLoop};
-use keelwork_core::{SecretSource, trace::Capture};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Steps;
 
+/// It leaves room for a plugin's name in the name of a queue.
+const MAX_NAME_BYTES: usize = 200;
+
 /// The options of the agent itself.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentOptions {
-    /// What telemetry calls the agent.
+    /// The agent's name, which is `default` unless it is set. It is stored with each turn, and only an agent of that name
+    /// continues the turn. Telemetry uses it too.
     name: Option<String>,
     /// The most turns that run at once. One more is refused before anything is stored.
     #[schemars(range(min = 1))]
@@ -52,10 +56,22 @@ impl Plugin for AgentPlugin {
             .provides::<Wired>()
     }
 
+    fn check(&self, options: &AgentOptions) -> Vec<String> {
+        let reserved = SessionId::RESERVED_PREFIX;
+        let is_valid =
+            |name: &str| Queue::new(name).is_ok() && name.len() <= MAX_NAME_BYTES && !name.starts_with(reserved);
+        if options.name.as_deref().is_none_or(is_valid) {
+            return Vec::new();
+        }
+        vec![format!("`name` must be 1 to {MAX_NAME_BYTES} bytes of plain text, and must not start with `{reserved}`.")]
+    }
+
     async fn activate(&self, options: AgentOptions, wiring: &mut Wiring) -> Result<()> {
         let mut steps = Steps::new(wiring.require()?, wiring.require()?);
-        (steps.step_loop, steps.admissions) = (wiring.optional()?, wiring.collect()?);
-        (steps.name, steps.capture) = (options.name.as_deref().map(Arc::from), wiring.optional()?);
+        steps.step_loop = wiring.optional()?;
+        steps.admissions = wiring.collect()?;
+        steps.name = options.name.as_deref().map(Arc::from);
+        steps.capture = wiring.optional()?;
         steps.secrets = wiring.collect()?;
         wiring.provide(Arc::new(Wired { steps, options }))
     }

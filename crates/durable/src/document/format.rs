@@ -111,6 +111,6 @@ fn unstorable<T>(cause: serde_json::Error) -> Error {
     Error::new("event.unstorable", message).with_source(cause)
 }
 
-pub(super) fn damaged(head: &Head, cause: impl Display) -> Error {
+fn damaged(head: &Head, cause: impl Display) -> Error {
     Error::new("store.corrupt", format!("`{}` is damaged: {cause}; restore it from a backup", head.header.key.id))
 }

@@ -8,11 +8,12 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 pub use draft::Draft;
 use draft::Write;
 pub use format::{Document, Stored, Wake};
-use keelwork_core::log::{Head, List, Page, Position, Read, Record, Remove, RemoveOutcome};
+use keelwork_core::log::{Head, List, Page, Position, Record, Remove, RemoveOutcome};
 use keelwork_core::log::{SessionKind, SessionLog, Watch};
 use keelwork_core::{Result, Seq, SessionKey};
 use tokio::time::Instant;
 
+use crate::journal;
 use crate::retry::{self, Conflicts, Settled};
 
 /// The documents of type `T` in a store. Clones are cheap.
@@ -139,20 +140,7 @@ impl<T: Document> Documents<T> {
 
     /// The [appended](Draft::append) records after `after`, in order: `limit` of them, or all up to `head`.
     pub async fn records(&self, head: &Head, after: Seq, limit: usize) -> Result<Vec<Record>> {
-        let end = head.last_seq.min(Seq(after.0.saturating_add(limit as u64)));
-        let mut read = Read::new(head.header.key.clone(), after);
-        read.incarnation = Some(head.header.incarnation);
-        let mut records = Vec::new();
-        while read.after < end {
-            read.limit = (end.0 - read.after.0) as usize;
-            let page = retry::call(self.give_up_at(), || self.log.read(read.clone())).await?;
-            if page.is_empty() || !page.iter().zip(read.after.0 + 1..).all(|(record, seq)| record.seq.0 == seq) {
-                return Err(format::damaged(head, format_args!("a record after {} is missing", read.after)));
-            }
-            read.after.0 += page.len() as u64;
-            records.extend(page);
-        }
-        Ok(records)
+        journal::records(&*self.log, head, after, limit, self.patience).await
     }
 
     /// Waits until the document has moved on from `head`, or is gone. It may return early.
