@@ -48,6 +48,27 @@ fn schedule_is_added_once_listed_and_cancelled() {
 }
 
 #[test]
+fn schedule_follows_the_local_clock_unless_it_names_a_zone() {
+    let world = World::new([]);
+    let add = |flags: &str, zone: &str| {
+        world.run_with(&format!("tasks add --cron '0 9 * * *' {flags} Digest"), |command| command.env("TZ", zone))
+    };
+    for (id, flags, local, stored, in_utc) in [
+        ("local", "", "Asia/Tokyo", "Asia/Tokyo", "T00:00"),
+        ("colon", "", ":Asia/Kolkata", "Asia/Kolkata", "T03:30"),
+        ("nameless", "", "UTC0", "UTC", "T09:00"),
+        ("given", "--zone UTC", "Asia/Tokyo", "UTC", "T09:00"),
+    ] {
+        add(&format!("--id {id} {flags}"), local).exits(0).says(stored);
+        let schedule = listed(&world, |schedule| schedule["id"] == id);
+        assert_eq!((schedule["zone"].as_str(), &schedule["next"].as_str().unwrap()[10..16]), (Some(stored), in_utc));
+    }
+    for rule in ["JST-9", "GMT0BST,M3.5.0/1,M10.5.0"] {
+        add("", rule).exits(2).says("give one with --zone");
+    }
+}
+
+#[test]
 fn server_runs_a_task_in_its_own_folder_only_and_with_its_own_grants_only() {
     let write = || call("write", json!({"path": "a.txt", "content": "new"}));
     let world = World::new([write(), text("Refused"), write(), text("Written")]);

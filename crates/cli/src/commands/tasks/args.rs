@@ -67,7 +67,7 @@ pub(super) struct Add {
     /// Run whenever the clock fits these five cron fields
     #[arg(long, value_name = "PATTERN", group = "when")]
     pub(super) cron: Option<String>,
-    /// The IANA time zone of --cron [default: UTC]
+    /// The IANA time zone of --cron [default: this machine's]
     #[arg(long, requires = "cron", conflicts_with = "at")]
     pub(super) zone: Option<String>,
     /// Run once, at this RFC 3339 time

@@ -59,7 +59,7 @@ fn manager(store: &Store, host: &Host) -> Result<TaskManager, Failure> {
 
 async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failure> {
     let when = match &args.cron {
-        Some(cron) => Some(When::cron(cron, args.zone.as_deref().unwrap_or("UTC"))?),
+        Some(cron) => Some(When::cron(cron, &args.zone.map_or_else(local_zone, Ok)?)?),
         None => args.at.as_deref().map(When::parse_once).transpose()?,
     };
     let choices = Choices::new(args.turn)?;
@@ -114,8 +114,8 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
         Item::Task(task) => {
             (&task.grants, format!("it is {}, with its deadline at {} UTC", task.status, minute(task.deadline)))
         }
-        Item::Schedule(Schedule { grants, next: Some(next), .. }) => {
-            (grants, format!("it is next due at {} UTC", minute(*next)))
+        Item::Schedule(Schedule { grants, when, next: Some(next), .. }) => {
+            (grants, format!("{when} is next due at {} UTC", minute(*next)))
         }
         Item::Schedule(over) => (&over.grants, "it is over".into()),
     };
@@ -129,6 +129,17 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
         console.note(Tone::Quiet, &format!("{note}; `keelwork serve` in {} runs it", workspace.display()));
     }
     Ok(())
+}
+
+/// The IANA name of this machine's time zone. A schedule stores a name, so that every server reads it alike.
+fn local_zone() -> Result<String, Failure> {
+    let zone = jiff::tz::TimeZone::system();
+    let now = jiff::Timestamp::now();
+    // A container often has no zone at all, or a nameless copy of UTC.
+    let is_utc = zone.to_offset(now).is_zero() && zone.following(now).next().is_none();
+    let name = zone.iana_name().or(is_utc.then_some("UTC"));
+    let message = "this machine's time zone has no IANA name; give one with --zone, such as --zone Europe/Oslo";
+    name.map(str::to_owned).ok_or_else(|| Failure::usage("input.invalid_schedule", message))
 }
 
 /// The schedules, then the tasks with the latest first.
