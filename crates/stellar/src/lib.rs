@@ -29,18 +29,18 @@
 mod address;
 mod amount;
 mod asset;
-mod book;
-mod desk;
 mod horizon;
 mod memo;
 pub mod network;
 mod options;
 mod payment;
+mod payments;
 mod plugin;
 mod proof;
-mod shelf;
+mod records;
 mod signer;
 mod stale;
+mod state;
 mod tools;
 #[cfg(test)]
 mod vectors;

@@ -7,7 +7,7 @@ use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, hook::Policy, manifest, tool::Tool};
 
 use crate::network::Network;
-use crate::{Signer, StellarOptions, Wallet, Wallets, desk::Desk, options, shelf::Shelf, tools::Screening};
+use crate::{Signer, StellarOptions, Wallet, Wallets, options, payments::Payments, records::Records, tools::Screening};
 
 /// The plugin `stellar`. It contributes the tools `wallet.prepare_payment` and `wallet.submit_payment`, provides
 /// [`Wallets`], and keeps its records in the agent's store.
@@ -84,8 +84,9 @@ impl Stellar {
             Some(network) => network,
             None => Arc::new(options.horizon()?),
         };
-        let (mandates, shelf) = (options.mandates().0, Shelf::new(log, options.passphrase()));
-        Ok(Wallets(Arc::new(Desk { options, mandates, signers, network, shelf })))
+        let mandates = options.mandates().0;
+        let records = Records::new(log, options.passphrase());
+        Ok(Wallets(Arc::new(Payments { options, mandates, signers, network, records })))
     }
 }
 
@@ -126,7 +127,7 @@ impl Plugin for Stellar {
     }
 }
 
-impl SecretSource for Desk {
+impl SecretSource for Payments {
     fn secrets(&self) -> Vec<Secret> {
         self.signers.values().flat_map(|signer| signer.secrets()).collect()
     }

@@ -2,9 +2,9 @@
 
 use keelwork_core::{Error, Result};
 
-use crate::book::{Fate, Sent, Settled};
 use crate::network::{Network, NetworkStatus};
 use crate::payment::instant;
+use crate::state::{Fate, Sent, Settled};
 
 /// The status of `network`, provided that it is the one with `passphrase`.
 pub(crate) async fn status_of(network: &dyn Network, passphrase: &str) -> Result<NetworkStatus> {

@@ -5,7 +5,8 @@
 use keelwork_core::{Error, Result};
 
 use crate::payment::{Envelope, Payment};
-use crate::{book::Fate, desk::Desk, network::NetworkStatus, shelf::Reading};
+use crate::records::{Lookup, Reading};
+use crate::{network::NetworkStatus, payments::Payments};
 
 /// How far, in seconds, the server that checks a payment may be behind the one that prepared it.
 const SKEW: u64 = 60;
@@ -34,18 +35,24 @@ pub(crate) fn cause(payment: &Payment, next: i64, status: &NetworkStatus, valid_
     }
 }
 
-/// What to tell whoever submitted `envelope`. It holds only while the book is as in `reading`.
-pub(crate) async fn refusal(desk: &Desk, reading: &Reading, envelope: &Envelope, cause: Cause) -> Result<Error> {
-    let (hash, sequence) = (envelope.hash(), envelope.payment().sequence);
+/// What to tell whoever submitted `envelope`. It holds only while the state is as in `reading`.
+pub(crate) async fn refusal(
+    payments: &Payments,
+    reading: &Reading,
+    envelope: &Envelope,
+    cause: Cause,
+) -> Result<Error> {
+    let hash = envelope.hash();
+    let sequence = envelope.payment().sequence;
     let paid =
         Error::new("stellar.already_paid", format!("transaction {hash} has been paid already; do not pay it again"));
-    if desk.shelf.find(reading, |settled| settled.hash == hash && settled.fate == Fate::Paid).await?.is_some() {
+    if payments.records.find(reading, Lookup::Paid(hash)).await?.is_some() {
         return Ok(paid);
     }
     // The key's holder may have sent it from a wallet of their own.
-    let mut applied = desk.network.transaction(hash).await?;
-    if applied.is_none() && cause == Cause::SequenceUsed && !reading.book.has_consumed(sequence) {
-        applied = desk.network.transaction_by_sequence(&envelope.account(), sequence).await?;
+    let mut applied = payments.network.transaction(hash).await?;
+    if applied.is_none() && cause == Cause::SequenceUsed && !reading.state.has_consumed(sequence) {
+        applied = payments.network.transaction_by_sequence(&envelope.account(), sequence).await?;
         if applied.is_none() {
             let message = format!(
                 "the envelope's sequence number is used, and the server does not show by which transaction, so \

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stellar_xdr::Memo;
 
-use crate::book::{Fate, Sent};
-use crate::desk::{Desk, Order, Route};
 use crate::memo::{self, MemoType};
 use crate::payment::{Envelope, instant};
+use crate::payments::{Order, Payments, Route};
+use crate::state::{Fate, Sent};
 use crate::{address, asset::Asset};
 
 const SUBMIT: &str = "wallet.submit_payment";
@@ -48,23 +48,24 @@ struct Submit {
     hash: String,
 }
 
-pub(crate) fn prepare_payment(desk: Arc<Desk>) -> Tool {
+pub(crate) fn prepare_payment(payments: Arc<Payments>) -> Tool {
     let description = "Check a Stellar payment and build its unsigned transaction. Nothing is paid until it is \
                        submitted. Submit each payment before you prepare the wallet's next.";
     let run = move |arguments: Prepare, call: ToolContext| {
-        let desk = desk.clone();
-        async move { prepare(&desk, &call.session().owner, arguments).await.map_err(ToolError::failed) }
+        let payments = payments.clone();
+        async move { prepare(&payments, &call.session().owner, arguments).await.map_err(ToolError::failed) }
     };
     Tool::new("wallet.prepare_payment", description, run).read_only().sends_data()
 }
 
-pub(crate) fn submit_payment(desk: Arc<Desk>) -> Tool {
+pub(crate) fn submit_payment(payments: Arc<Payments>) -> Tool {
     let description = "Sign and send a prepared Stellar payment, once a person approves it. If its outcome is \
                        unknown, never prepare it again: it will be looked up in the ledger.";
-    let (runs, asks) = (desk.clone(), desk.clone());
+    let runs = payments.clone();
+    let asks = payments.clone();
     let run = move |arguments: Submit, call: ToolContext| {
-        let desk = runs.clone();
-        async move { submit(&desk, arguments, call).await }
+        let payments = runs.clone();
+        async move { submit(&payments, arguments, call).await }
     };
     let ask = move |Submit { envelope, hash, .. }| {
         Some(match asks.decode(&envelope, &hash) {
@@ -73,8 +74,8 @@ pub(crate) fn submit_payment(desk: Arc<Desk>) -> Tool {
         })
     };
     let look_up = move |Submit { envelope, hash, .. }, call: ReconcileContext| {
-        let desk = desk.clone();
-        async move { Ok(desk.reconcile(call.idempotency_key(), &desk.decode(&envelope, &hash)?).await?) }
+        let payments = payments.clone();
+        async move { Ok(payments.reconcile(call.idempotency_key(), &payments.decode(&envelope, &hash)?).await?) }
     };
     Tool::new(SUBMIT, description, run)
         .needs_grant("wallet.pay")
@@ -83,8 +84,8 @@ pub(crate) fn submit_payment(desk: Arc<Desk>) -> Tool {
         .timeout(SUBMIT_TIMEOUT)
 }
 
-async fn prepare(desk: &Desk, owner: &Owner, arguments: Prepare) -> Result<Value> {
-    let wallet = desk.wallet(owner, &arguments.wallet)?;
+async fn prepare(payments: &Payments, owner: &Owner, arguments: Prepare) -> Result<Value> {
+    let wallet = payments.wallet(owner, &arguments.wallet)?;
     let order = Order {
         destination: address::destination(&arguments.destination)?,
         amount: arguments.amount.parse()?,
@@ -94,7 +95,7 @@ async fn prepare(desk: &Desk, owner: &Owner, arguments: Prepare) -> Result<Value
             (kind, value) => memo::parse(kind, value)?,
         },
     };
-    let (envelope, earlier) = desk.prepare(wallet, order).await?;
+    let (envelope, earlier) = payments.prepare(wallet, order).await?;
     let mut prepared = json!({
         "wallet": arguments.wallet,
         "envelope": envelope.unsigned(),
@@ -109,12 +110,12 @@ async fn prepare(desk: &Desk, owner: &Owner, arguments: Prepare) -> Result<Value
     Ok(prepared)
 }
 
-async fn submit(desk: &Desk, arguments: Submit, call: ToolContext) -> Result<ToolOutput, ToolError> {
+async fn submit(payments: &Payments, arguments: Submit, call: ToolContext) -> Result<ToolOutput, ToolError> {
     let unsent = |error: Error| ToolError::failed(format!("this call sent nothing: {error}"));
-    let claimed = call.cancellation().guard(claim(desk, &arguments, &call)).await;
+    let claimed = call.cancellation().guard(claim(payments, &arguments, &call)).await;
     let (envelope, sent) =
         claimed.map_err(|_| ToolError::failed("this call was stopped, and sent nothing"))?.map_err(unsent)?;
-    match desk.send(&envelope.account(), &sent).await {
+    match payments.send(&envelope.account(), &sent).await {
         Ok(settled) if settled.fate == Fate::Paid => {
             Ok(ToolOutput::new(settled.evidence).with_details(json!({ "hash": settled.hash })))
         }
@@ -128,23 +129,23 @@ async fn submit(desk: &Desk, arguments: Submit, call: ToolContext) -> Result<Too
     }
 }
 
-async fn claim(desk: &Desk, arguments: &Submit, call: &ToolContext) -> Result<(Envelope, Sent)> {
+async fn claim(payments: &Payments, arguments: &Submit, call: &ToolContext) -> Result<(Envelope, Sent)> {
     let owner = &call.session().owner;
-    let envelope = screen(desk, owner, arguments)?;
-    let route = Route::Call(call.idempotency_key(), desk.signer(&arguments.wallet)?);
-    let sent = desk.claim(owner, &arguments.wallet, &envelope, route).await?;
+    let envelope = screen(payments, owner, arguments)?;
+    let route = Route::Call(call.idempotency_key(), payments.signer(&arguments.wallet)?);
+    let sent = payments.claim(owner, &arguments.wallet, &envelope, route).await?;
     Ok((envelope, sent))
 }
 
 /// The envelope, unless the arguments alone show that it will not be paid.
-fn screen(desk: &Desk, owner: &Owner, Submit { wallet, envelope, hash }: &Submit) -> Result<Envelope> {
-    let envelope = desk.decode(envelope, hash)?;
-    desk.admit(owner, wallet, &envelope)?;
-    desk.signer(wallet).map(|_| envelope)
+fn screen(payments: &Payments, owner: &Owner, Submit { wallet, envelope, hash }: &Submit) -> Result<Envelope> {
+    let envelope = payments.decode(envelope, hash)?;
+    payments.admit(owner, wallet, &envelope)?;
+    payments.signer(wallet).map(|_| envelope)
 }
 
 /// Spares a person the request to approve a call that will be refused. The tool makes the same checks itself.
-pub(crate) struct Screening(pub(crate) Arc<Desk>);
+pub(crate) struct Screening(pub(crate) Arc<Payments>);
 
 #[async_trait]
 impl Policy for Screening {

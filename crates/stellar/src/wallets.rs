@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use keelwork_core::{Digest, Error, Owner, Result, event::Settlement, tool::Tool};
 
-use crate::desk::{Desk, Route};
-use crate::{book::Fate, payment::Envelope, shelf::Reading, tools};
+use crate::payments::{Payments, Route};
+use crate::{payment::Envelope, records::Reading, state::Fate, tools};
 
 /// The wallets of a [`Stellar`](crate::Stellar) plugin, which provides it as the port `stellar-wallets`. Clones are
 /// cheap. No model can reach these methods.
@@ -14,10 +14,10 @@ use crate::{book::Fate, payment::Envelope, shelf::Reading, tools};
 ///
 /// # One payment at a time
 ///
-/// Each account has a book in the agent's store, in an internal session. All owners, sessions and processes on that
+/// Each account has a record in the agent's store, which belongs to no owner. All owners, sessions and processes on that
 /// store share it, as do two wallet ids for one account, and it outlives conversations.
 ///
-/// 1. The payment is checked against the book and the network, and signed.
+/// 1. The payment is checked against the record and the network, and signed.
 /// 2. One compare-and-swap stores its hash, signed bytes, sequence number, expiry and the current ledger. Of several
 ///    payments that race, one gets here. From now on the wallet refuses others with `stellar.blocked`.
 /// 3. It is submitted, once. Nothing ever resends it.
@@ -25,7 +25,7 @@ use crate::{book::Fate, payment::Envelope, shelf::Reading, tools};
 ///
 /// Payments that were prepared side by side have the same sequence number, so all but the first are `stellar.stale` and
 /// must be prepared again. An envelope that has been paid is `stellar.already_paid`. One whose sequence number is used,
-/// by a transaction that neither the book nor the server shows, is `stellar.maybe_paid`: submit it later to learn
+/// by a transaction that neither the record nor the server shows, is `stellar.maybe_paid`: submit it later to learn
 /// which.
 ///
 /// # Unknown outcomes
@@ -38,14 +38,14 @@ use crate::{book::Fate, payment::Envelope, shelf::Reading, tools};
 /// | --- | --- |
 /// | The transaction is in a ledger, also inside a fee bump | Paid or failed, as the ledger says |
 /// | The server is on the right network, its latest ledger closed after the expiry, and its history reaches back to the stored ledger. *Then* the transaction is not found. The account's sequence number is still lower as of that ledger, or another transaction took it | Not paid |
-/// | The call never reached step 2. It is barred in the book first, in case its process is only frozen | Not paid |
+/// | The call never reached step 2. It is barred in the record first, in case its process is only frozen | Not paid |
 /// | Anything else | Still unknown |
 ///
 /// No local clock is used. So with a healthy server, a block ends `valid_seconds` after the payment was prepared. It
 /// lasts until the host settles it if the server has dropped the stored ledger, if the account is gone, or if the
 /// sequence number is used and none of the account's last 1,000 transactions has it.
 #[derive(Clone)]
-pub struct Wallets(pub(crate) Arc<Desk>);
+pub struct Wallets(pub(crate) Arc<Payments>);
 
 keelwork_core::port!(Wallets, "stellar-wallets");
 
@@ -60,9 +60,9 @@ pub struct WalletStatus {
 }
 
 impl WalletStatus {
-    fn of(Reading { book, now, .. }: Reading) -> Self {
-        let spent = book.spending(now).into_iter().map(|(asset, amount)| (asset.to_owned(), amount.to_string()));
-        Self { spent: spent.collect(), pending: book.pending.as_ref().map(|sent| sent.hash) }
+    fn of(Reading { state, now, .. }: Reading) -> Self {
+        let spent = state.spending(now).into_iter().map(|(asset, amount)| (asset.to_owned(), amount.to_string()));
+        Self { spent: spent.collect(), pending: state.pending.as_ref().map(|sent| sent.hash) }
     }
 }
 
@@ -74,7 +74,7 @@ impl Wallets {
 
     /// Reads the store, and asks no network.
     pub async fn status(&self, wallet: &str) -> Result<WalletStatus> {
-        self.0.shelf.read(self.account(wallet)?).await.map(WalletStatus::of)
+        self.0.records.read(self.account(wallet)?).await.map(WalletStatus::of)
     }
 
     /// Settles the pending payment if the ledger decides it, as the next payment would. It sends nothing.
@@ -94,7 +94,7 @@ impl Wallets {
         let not_pending = || {
             Error::new("stellar.not_pending", format!("transaction {hash} is not pending; read the wallet's status"))
         };
-        let pending = self.0.shelf.read(account).await?.book.pending;
+        let pending = self.0.records.read(account).await?.state.pending;
         let sent = pending.filter(|sent| sent.hash == hash).ok_or_else(not_pending)?;
         let happened = settlement.has_happened();
         let word = sent.settled(if happened { Fate::Paid } else { Fate::Void }, settlement.evidence);

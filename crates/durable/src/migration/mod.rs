@@ -3,6 +3,8 @@
 //! A store first changes its own tables, and then calls [`convert_format_1`] before it lets anything else in.
 
 mod conversation;
+mod stellar;
+mod stored;
 
 use std::pin::pin;
 
@@ -119,6 +121,7 @@ async fn commit_plan(log: &dyn SessionLog, mut head: Head, readers: &Semaphore) 
 async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Commit>> {
     match head.header.kind {
         SessionKind::Conversation => conversation::plan(log, head).await,
+        SessionKind::Internal if stellar::is_wallet(head.header.key.id.as_str()) => stellar::plan(log, head).await,
         SessionKind::Internal => Ok(None),
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork::log::{Commit, List, Read, SessionKind};
 use keelwork::message::ToolStatus;
-use keelwork::{CancelReason, Cancellation, Owner, Result, Seq, SessionKey, async_trait, sqlite::SqliteLog};
+use keelwork::{CancelReason, Cancellation, Owner, Result, Seq, async_trait, sqlite::SqliteLog};
 use keelwork_stellar::{KeySigner, SignRequest, Signer};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
@@ -27,10 +27,6 @@ impl Signer for Slow {
         }
         KeySigner::new(secret(0))?.sign(request).await
     }
-}
-
-fn book() -> SessionKey {
-    SessionKey::new("keelwork", format!("keelwork:stellar:cee0302d59844d32:{PAYER}")).unwrap()
 }
 
 #[tokio::test]
@@ -124,23 +120,23 @@ async fn a_call_that_was_given_up_for_lost_cannot_send_when_it_wakes() {
 }
 
 #[tokio::test]
-async fn preparing_writes_no_book_and_no_conversation_can_open_one() {
+async fn preparing_writes_no_record_and_no_conversation_can_open_one() {
     let rig = Rig::new().await;
     let mut internal = List::new(Owner::new("keelwork").unwrap());
     internal.kind = Some(SessionKind::Internal);
     let prepared = prepare(&rig.ada, "1").await;
     assert_eq!(rig.log.list(internal.clone()).await.unwrap().items.len(), 0);
     submit(&rig.ada, &prepared).await;
-    assert_eq!(rig.log.list(internal).await.unwrap().items[0].header.key, book());
-    assert!(rig.agent.session(book().owner, book().id).await.is_err());
+    assert_eq!(rig.log.list(internal).await.unwrap().items[0].header.key, wallet_key());
+    assert!(rig.agent.session(wallet_key().owner, wallet_key().id).await.is_err());
 }
 
 #[tokio::test]
-async fn the_stored_format_is_pinned_and_a_book_that_cannot_be_read_stops_payments() {
+async fn the_stored_format_is_pinned_and_a_record_that_cannot_be_read_stops_payments() {
     let rig = Rig::new().await;
     let prepared = prepare(&rig.ada, "1.5").await;
     submit(&rig.ada, &prepared).await;
-    let records = rig.log.read(Read::new(book(), Seq(0))).await.unwrap();
+    let records = rig.log.read(Read::new(wallet_key(), Seq(0))).await.unwrap();
     let [sent, settled] = [0, 1].map(|at| serde_json::from_slice::<Value>(&records[at].entry.payload).unwrap());
     let (hash, call, sequence) = (&prepared["hash"], sent["call"].as_str().unwrap(), (7_i64 << 32) + 1);
     assert_eq!([&*records[0].entry.kind, &*records[1].entry.kind], ["stellar.sent", "stellar.settled"]);
@@ -152,20 +148,20 @@ async fn the_stored_format_is_pinned_and_a_book_that_cannot_be_read_stops_paymen
     assert_eq!(settled, json!({"call": call, "hash": hash, "fate": "paid", "evidence": settled["evidence"]}));
 
     let stored = json!({
-        "format": 1, "pending": pinned, "withdrawn": ["a-call"],
+        "format": 2, "pending": pinned, "withdrawn": ["a-call"], "last_settled": settled,
         "spent": [{"asset": "XLM", "stroops": 20_000_000, "until": "9000-01-01T00:00:00.000Z"}],
         "consumed": {"sequence": 1, "max_time": 2},
     });
     let status_with = async |state: String| {
-        let head = rig.log.head(&book()).await.unwrap().unwrap();
-        let mut commit = Commit::new(book(), head.header.incarnation, head.revision);
+        let head = rig.log.head(&wallet_key()).await.unwrap().unwrap();
+        let mut commit = Commit::new(wallet_key(), head.header.incarnation, head.revision);
         commit.state = Some(state.into());
         let _ = rig.log.commit(commit).await;
         rig.wallets.status("main").await
     };
     let status = status_with(stored.to_string()).await.unwrap();
     assert_eq!(json!([status.pending, status.spent]), json!([hash, {"XLM": "2"}]));
-    for (state, code) in [(r#"{"format": 2}"#, "store.newer_format"), ("{}", "store.corrupt"), ("", "store.corrupt")] {
+    for (state, code) in [(r#"{"format": 3}"#, "store.newer_format"), ("{}", "store.corrupt"), ("", "store.corrupt")] {
         assert_eq!(status_with(state.into()).await.unwrap_err().code(), code);
         assert!(try_prepare(&rig.ada, order("1")).await.parts.text().contains(code));
     }

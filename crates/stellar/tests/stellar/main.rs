@@ -4,6 +4,7 @@ mod approving;
 mod configuring;
 mod doubting;
 mod explored;
+mod history;
 mod limiting;
 mod paying;
 mod rig;

@@ -139,3 +139,8 @@ pub(crate) fn assert_refused(result: &ToolResult, code: &str) {
     assert!(matches!(result.status, ToolStatus::Error | ToolStatus::Refused), "{:?}: {text}", result.status);
     assert!(text.contains(&format!("[stellar.{code}]")), "{text}");
 }
+
+/// Where the store keeps the state of the wallet `main`.
+pub(crate) fn wallet_key() -> keelwork::SessionKey {
+    keelwork::SessionKey::new("keelwork", format!("keelwork:stellar:cee0302d59844d32:{PAYER}")).unwrap()
+}

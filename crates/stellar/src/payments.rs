@@ -6,23 +6,23 @@ use keelwork_core::event::Settlement;
 use keelwork_core::{Digest, Error, Owner, Result};
 use stellar_xdr::{Memo, MuxedAccount};
 
-use crate::book::{Change, Fate, Sent, Settled};
 use crate::network::{Network, NetworkStatus};
 use crate::options::Mandate;
 use crate::payment::{Envelope, Payment, instant};
-use crate::shelf::{Reading, Shelf};
+use crate::records::{Lookup, Reading, Records};
+use crate::state::{Change, Fate, Sent, Settled};
 use crate::{SignRequest, Signer, StellarOptions};
 use crate::{address, amount::Stroops, asset::Asset, memo, proof, stale};
 
-/// How often a book is read again because another process changed it first.
+/// How often a wallet's state is read again because another process changed it first.
 const ROUNDS: usize = 16;
 
-pub(crate) struct Desk {
+pub(crate) struct Payments {
     pub(crate) options: StellarOptions,
     pub(crate) mandates: BTreeMap<String, Mandate>,
     pub(crate) signers: BTreeMap<String, Arc<dyn Signer>>,
     pub(crate) network: Arc<dyn Network>,
-    pub(crate) shelf: Shelf,
+    pub(crate) records: Records,
 }
 
 /// What is asked for.
@@ -42,7 +42,7 @@ pub(crate) enum Route<'a> {
     HandOff,
 }
 
-impl Desk {
+impl Payments {
     /// Another owner's wallet is indistinguishable from a missing one.
     pub(crate) fn wallet(&self, owner: &Owner, id: &str) -> Result<&Mandate> {
         self.mandates.get(id).filter(|mandate| mandate.is_open_to(owner)).ok_or_else(|| {
@@ -64,18 +64,18 @@ impl Desk {
     pub(crate) async fn prepare(&self, wallet: &Mandate, order: Order) -> Result<(Envelope, Option<Settled>)> {
         let Order { destination, asset, amount, memo } = order;
         wallet.allow(&asset, amount, Stroops::default())?;
-        let Reading { mut book, now, .. } = self.shelf.read(&wallet.address).await?;
+        let Reading { mut state, now, .. } = self.records.read(&wallet.address).await?;
         let mut earlier = None;
-        if let Some(sent) = &book.pending {
+        if let Some(sent) = &state.pending {
             let settled = self.prove(&wallet.address, sent).await?.ok_or_else(|| blocked(sent))?;
-            book.apply(&Change::Settled(settled.clone()), now);
+            state.apply(&Change::Settled(settled.clone()), now);
             earlier = Some(settled);
         }
-        wallet.allow(&asset, amount, book.spent(&asset, now))?;
+        wallet.allow(&asset, amount, state.spent(&asset, now))?;
         let (status, shown) = self.look_at(wallet).await?;
         let payment = Payment {
             source: wallet.key,
-            sequence: book.next_sequence(shown, &status),
+            sequence: state.next_sequence(shown, &status),
             fee: self.options.fee_stroops,
             min_time: 0,
             max_time: status.seconds() + u64::from(self.options.valid_seconds),
@@ -100,7 +100,9 @@ impl Desk {
 
     /// The checks that need neither the store nor the network. Anyone may have written the envelope.
     pub(crate) fn admit(&self, owner: &Owner, wallet: &str, envelope: &Envelope) -> Result<&Mandate> {
-        let (wallet, payment, most) = (self.wallet(owner, wallet)?, envelope.payment(), self.options.fee_stroops);
+        let wallet = self.wallet(owner, wallet)?;
+        let payment = envelope.payment();
+        let most = self.options.fee_stroops;
         if payment.source != wallet.key {
             let message = "the envelope pays from another account than this wallet's; prepare it for this wallet";
             return Err(Error::new("stellar.invalid_envelope", message));
@@ -121,26 +123,27 @@ impl Desk {
         envelope: &Envelope,
         route: Route<'_>,
     ) -> Result<Sent> {
-        let (wallet, payment) = (self.admit(owner, wallet, envelope)?, envelope.payment());
+        let wallet = self.admit(owner, wallet, envelope)?;
+        let payment = envelope.payment();
         for _ in 0..ROUNDS {
             let reading = self.catch_up(&wallet.address).await?;
-            if let Some(sent) = &reading.book.pending {
+            if let Some(sent) = &reading.state.pending {
                 return Err(blocked(sent));
             }
-            if matches!(route, Route::Call(call, _) if reading.book.is_withdrawn(call)) {
+            if matches!(route, Route::Call(call, _) if reading.state.is_withdrawn(call)) {
                 return Err(Error::new("stellar.withdrawn", "this call was given up for lost while it stood still"));
             }
             let (status, shown) = self.look_at(wallet).await?;
-            let next = reading.book.next_sequence(shown, &status);
+            let next = reading.state.next_sequence(shown, &status);
             if let Some(cause) = stale::cause(payment, next, &status, self.options.valid_seconds) {
                 let refusal = stale::refusal(self, &reading, envelope, cause).await?;
-                // Another call may have sent this very envelope since the book was read.
-                if self.shelf.is_current(&reading).await? {
+                // Another call may have sent this very envelope since the state was read.
+                if self.records.is_current(&reading).await? {
                     return Err(refusal);
                 }
                 continue;
             }
-            wallet.allow(&payment.asset, payment.amount, reading.book.spent(&payment.asset, reading.now))?;
+            wallet.allow(&payment.asset, payment.amount, reading.state.spent(&payment.asset, reading.now))?;
             self.check_destination(payment).await?;
 
             let (call, bytes) = match route {
@@ -161,7 +164,7 @@ impl Desk {
                 asset: payment.asset.to_string(),
                 stroops: payment.amount,
             };
-            if self.shelf.write(reading, Change::Sent(sent.clone())).await? {
+            if self.records.write(reading, Change::Sent(sent.clone())).await? {
                 return Ok(sent);
             }
         }
@@ -190,21 +193,22 @@ impl Desk {
 
     /// What became of the `call` that was to submit `envelope`.
     pub(crate) async fn reconcile(&self, call: &str, envelope: &Envelope) -> Result<Option<Settlement>> {
-        let (account, is_own) = (envelope.account(), |by: &Option<String>| by.as_deref() == Some(call));
+        let account = envelope.account();
+        let is_own = |by: &Option<String>| by.as_deref() == Some(call);
         for _ in 0..ROUNDS {
-            let mut reading = self.shelf.read(&account).await?;
-            if reading.book.pending.as_ref().is_some_and(|sent| is_own(&sent.call)) {
+            let mut reading = self.records.read(&account).await?;
+            if reading.state.pending.as_ref().is_some_and(|sent| is_own(&sent.call)) {
                 reading = self.catch_up(&account).await?;
             }
-            if reading.book.pending.as_ref().is_some_and(|sent| is_own(&sent.call)) {
+            if reading.state.pending.as_ref().is_some_and(|sent| is_own(&sent.call)) {
                 return Ok(None);
             }
-            if let Some(settled) = self.shelf.find(&reading, |settled| is_own(&settled.call)).await? {
+            if let Some(settled) = self.records.find(&reading, Lookup::Call(call)).await? {
                 return Ok(Some(settled.into()));
             }
             // It has sent nothing so far. Its process may only be frozen, so it is barred before that is declared.
-            if reading.book.is_withdrawn(call)
-                || self.shelf.write(reading, Change::Withdrawn { call: call.into() }).await?
+            if reading.state.is_withdrawn(call)
+                || self.records.write(reading, Change::Withdrawn { call: call.into() }).await?
             {
                 let evidence = "This call stopped before it sent anything. To go on, submit the same envelope again, \
                                 which cannot pay twice.";
@@ -214,24 +218,28 @@ impl Desk {
         Err(contended())
     }
 
-    /// The account's book, with its pending payment settled if the ledger decides it.
+    /// The account's state, with its pending payment settled if the ledger decides it.
     pub(crate) async fn catch_up(&self, account: &str) -> Result<Reading> {
-        let reading = self.shelf.read(account).await?;
-        let Some(sent) = &reading.book.pending else { return Ok(reading) };
+        let reading = self.records.read(account).await?;
+        let Some(sent) = &reading.state.pending else { return Ok(reading) };
         let Some(settled) = self.prove(account, sent).await? else { return Ok(reading) };
         self.close(account, &settled).await?;
-        self.shelf.read(account).await
+        self.records.read(account).await
     }
 
     /// Stores `settled`, and says whether its payment was still pending.
     pub(crate) async fn close(&self, account: &str, settled: &Settled) -> Result<bool> {
         for _ in 0..ROUNDS {
-            let reading = self.shelf.read(account).await?;
-            if reading.book.pending.as_ref().is_none_or(|sent| (sent.hash, &sent.call) != (settled.hash, &settled.call))
+            let reading = self.records.read(account).await?;
+            if reading
+                .state
+                .pending
+                .as_ref()
+                .is_none_or(|sent| (sent.hash, &sent.call) != (settled.hash, &settled.call))
             {
                 return Ok(false);
             }
-            if self.shelf.write(reading, Change::Settled(settled.clone())).await? {
+            if self.records.write(reading, Change::Settled(settled.clone())).await? {
                 return Ok(true);
             }
         }
@@ -279,5 +287,5 @@ fn blocked(sent: &Sent) -> Error {
 }
 
 fn contended() -> Error {
-    Error::new("stellar.blocked", "other payments keep changing this wallet's book; try again").with_retryable(true)
+    Error::new("stellar.blocked", "other payments keep changing this wallet; try again").with_retryable(true)
 }

@@ -9,22 +9,23 @@ use serde::{Deserialize, Serialize};
 use crate::network::{Applied, NetworkStatus};
 use crate::{amount::Stroops, asset::Asset};
 
-pub(crate) const FORMAT: u32 = 1;
 const HOUR_MILLIS: u64 = 3_600_000;
 const DAY: Duration = Duration::from_secs(86_400);
 const MAX_WITHDRAWN: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Book {
-    format: u32,
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WalletState {
     /// While there is one, no other payment is sent.
     pub(crate) pending: Option<Sent>,
-    /// One entry for each asset and hour, so that the book stays small.
+    /// One entry for each asset and hour, so that the state stays small.
     spent: Vec<Spent>,
     /// The last transaction that reached a ledger, which a lagging server may not show yet.
     consumed: Option<Consumed>,
     /// The latest calls that were declared not to have happened. One that was only frozen finds itself here.
     withdrawn: Vec<String>,
+    /// The one settlement that may not be in the index yet. A state without this field has no index, and is refused.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub(crate) last_settled: Option<Settled>,
 }
 
 /// A payment that may reach the network from now on, with all that is needed to learn its fate.
@@ -76,7 +77,7 @@ pub(crate) struct Settled {
     pub(crate) evidence: String,
 }
 
-/// A change to a book, which is also stored as an event.
+/// A change to the state, which is also stored as an event.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Change {
@@ -86,12 +87,10 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    pub(crate) const SETTLED: &str = "stellar.settled";
-
     pub(crate) fn kind(&self) -> &'static str {
         match self {
             Self::Sent(_) => "stellar.sent",
-            Self::Settled(_) => Self::SETTLED,
+            Self::Settled(_) => "stellar.settled",
             Self::Withdrawn { .. } => "stellar.withdrawn",
         }
     }
@@ -120,20 +119,15 @@ impl From<Settled> for Settlement {
     }
 }
 
-impl Default for Book {
-    fn default() -> Self {
-        Self { format: FORMAT, pending: None, spent: Vec::new(), consumed: None, withdrawn: Vec::new() }
-    }
-}
-
-impl Book {
+impl WalletState {
     /// `now` is the store's clock.
     pub(crate) fn apply(&mut self, change: &Change, now: Timestamp) {
         self.spent.retain(|spent| spent.until > now);
         match change {
             Change::Sent(sent) => self.pending = Some(sent.clone()),
-            Change::Settled(Settled { hash, fate, .. }) => {
+            Change::Settled(settled @ Settled { hash, fate, .. }) => {
                 let Some(sent) = self.pending.take_if(|sent| sent.hash == *hash) else { return };
+                self.last_settled = Some(settled.clone());
                 if *fate != Fate::Void {
                     self.consumed = Some(Consumed { sequence: sent.sequence, max_time: sent.max_time });
                 }
