@@ -28,8 +28,6 @@ pub(crate) struct Opened {
     /// With links resolved. `None` for a database in memory.
     pub(crate) path: Option<PathBuf>,
     pub(crate) durability: Durability,
-    /// Whether the file was made for the store, and is not a host's with tables of its own.
-    pub(crate) owns_file: bool,
 }
 
 /// Opens the database, creating it if need be.
@@ -73,11 +71,24 @@ pub(crate) fn adopt(writer: Connection) -> Faulty<Opened> {
         return Err(Fault::Refused("is in UTF-16, which orders names differently; use a UTF-8 database"));
     }
     let durability = durability(&writer, path.is_some())?;
-    if format::inspect(&writer, Tenancy::Guest)?.is_behind() {
-        format::migrate(&writer, Tenancy::Guest)?;
-    }
     writer.execute_batch(ZERO_DELETED)?;
-    Ok(Opened { writer, reader: None, path, durability, owns_file: false })
+    if format::inspect(&writer, Tenancy::Guest)?.is_behind() {
+        migrate(&writer, path.as_deref(), Tenancy::Guest)?;
+    }
+    Ok(Opened { writer, reader: None, path, durability })
+}
+
+/// Brings the store to the latest format, or waits for another process that is doing so.
+fn migrate(db: &Connection, path: Option<&Path>, coming_as: Tenancy) -> Faulty<()> {
+    // A large migration outlasts the busy timeout. While the log is being written, the lock's holder is at work.
+    let last_write = || fs::metadata(files::beside(path?, "-wal")).and_then(|log| log.modified()).ok();
+    loop {
+        let before = last_write();
+        match format::migrate(db, coming_as) {
+            Err(fault) if fault.is(ErrorCode::DatabaseBusy) && last_write() != before => {}
+            done => return done,
+        }
+    }
 }
 
 fn file_of(db: &Connection) -> Faulty<Option<PathBuf>> {
@@ -114,18 +125,18 @@ fn configure(db: &Connection, options: &SqliteOptions) -> Faulty<()> {
 }
 
 fn prepare(path: PathBuf, writer: Connection, contents: Contents, options: &SqliteOptions) -> Faulty<Opened> {
-    let owns_file = !matches!(contents, Contents::Store { tenancy: Tenancy::Guest, .. });
     if contents.is_behind() {
-        format::migrate(&writer, Tenancy::Owner)?;
+        migrate(&writer, Some(&path), Tenancy::Owner)?;
     }
-    let (reader, durability) = (connect(&path, options)?, durability(&writer, true)?);
-    Ok(Opened { writer, reader: Some(reader), path: Some(path), durability, owns_file })
+    let reader = connect(&path, options)?;
+    Ok(Opened { durability: durability(&writer, true)?, writer, reader: Some(reader), path: Some(path) })
 }
 
 fn connect(path: &Path, options: &SqliteOptions) -> Faulty<Connection> {
     let mut db =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
-    let (patience, mut since) = (patience(options), Instant::now());
+    let patience = patience(options);
+    let mut since = Instant::now();
     db.busy_handler(Some(move |attempts| {
         if attempts == 0 {
             since = Instant::now();

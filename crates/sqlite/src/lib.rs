@@ -28,6 +28,7 @@
 //! ```
 
 mod connect;
+mod convert;
 mod fault;
 mod files;
 mod log;

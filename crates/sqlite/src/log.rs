@@ -3,17 +3,17 @@
 use std::{fmt, path::Path, sync::Arc};
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Presence, Read, Record, Remove, RemoveOutcome,
-    SessionLog, Watch, session_not_found,
+    AllOwners, Commit, CommitOutcome, Create, Due, Durability, Head, List, Owners, Page, Position, Presence, QueueHead,
+    Read, Record, Remove, RemoveOutcome, SessionLog, Watch, session_not_found,
 };
 use keelwork_core::{BlobId, Bytes, Error, Owner, Result, SessionKey, async_trait};
 use rusqlite::Connection;
 
 use crate::connect::{self, Opened};
 use crate::fault::Faulty;
+use crate::tables::remove::{RemoveDamaged, RemoveSomeOf};
 use crate::threads::{Threads, Unwritten};
-use crate::watchers::Position;
-use crate::{SqliteOptions, tables};
+use crate::{SqliteOptions, convert, tables, watchers};
 
 /// A [`SessionLog`] in a SQLite database. A clone is the same handle.
 ///
@@ -39,9 +39,8 @@ use crate::{SqliteOptions, tables};
 ///
 /// # Removal
 ///
-/// A removal zeroes the session's rows, rewrites the file, and empties the write-ahead log. The rewrite drops the stray
-/// copies that SQLite leaves in pages. With over 8 MiB of data, a run of removals shares a few rewrites, the last of
-/// which follows within seconds or at the close. With over 128 MiB there is none, and fragments can stay until `VACUUM`.
+/// A removal takes the session's bytes out of the file and its log before it returns. It does that in short
+/// transactions, between other writes. After an error the session may be gone already, and the rest is done later.
 ///
 /// # Limits
 ///
@@ -49,7 +48,7 @@ use crate::{SqliteOptions, tables};
 /// | --- | --- | --- |
 /// | One record, state document or blob | 1 GB | `store.failed` |
 /// | Records, or commits, in a session | 2³² − 1 | `store.failed` |
-/// | Sessions ever created in a database | 2³¹ − 1 | `store.failed` |
+/// | Sessions, or blobs, ever stored in a database | 2³¹ − 1 | `store.failed` |
 /// | Queued writes, urgent commits and reads | 1,024 of each | The caller waits. |
 /// | Writes under one sync | Every urgent commit, then others until there are 256 or 1 MiB | The rest take the next sync. |
 /// | One page of records | Ends once it has 4 MiB | Read on. |
@@ -58,7 +57,7 @@ use crate::{SqliteOptions, tables};
 /// Changes by other processes are noticed by one poll for all watchers, every 50 ms. With thousands of watched sessions
 /// it slows to at most 750 ms, to keep its CPU small.
 #[derive(Clone)]
-pub struct SqliteLog(Arc<Threads>);
+pub struct SqliteLog(pub(crate) Arc<Threads>);
 
 impl SqliteLog {
     /// Opens the database at `path`, fully synced. A missing file is created with mode 0600, and its folders with 0700.
@@ -81,8 +80,7 @@ impl SqliteLog {
     /// Unless it has to migrate an older format, a handle that only reads changes no data.
     pub async fn open_existing(path: impl AsRef<Path>) -> Result<Option<Self>> {
         let options = SqliteOptions::new(path.as_ref());
-        let threads = Threads::start(name_of(&options)?, move || connect::open_existing(&options)).await?;
-        Ok(threads.map(|threads| Self(Arc::new(threads))))
+        Self::start_if_found(name_of(&options)?, move || connect::open_existing(&options)).await
     }
 
     /// Keeps sessions in a database that the host has opened: encrypted, in memory, or with tables of its own.
@@ -135,8 +133,22 @@ impl SqliteLog {
     }
 
     async fn start(name: String, open: impl FnOnce() -> Faulty<Opened> + Send + 'static) -> Result<Self> {
-        let threads = Threads::start(name, || open().map(Some)).await?;
-        Ok(Self(Arc::new(threads.expect("a database was opened"))))
+        Ok(Self::start_if_found(name, || open().map(Some)).await?.expect("a database was opened"))
+    }
+
+    async fn start_if_found<F>(name: String, open: F) -> Result<Option<Self>>
+    where
+        F: FnOnce() -> Faulty<Option<Opened>> + Send + 'static,
+    {
+        let Some(threads) = Threads::start(name, open).await? else { return Ok(None) };
+        let log = Self(Arc::new(threads));
+        if !log.snapshot(tables::format::is_converted).await?
+            && let Err(error) = convert::contents(&log).await
+        {
+            let _ = log.close().await;
+            return Err(error);
+        }
+        Ok(Some(log))
     }
 
     async fn snapshot<T, F>(&self, read: F) -> Result<T>
@@ -178,7 +190,15 @@ impl SessionLog for SqliteLog {
     }
 
     async fn list(&self, list: List) -> Result<Page<Head>> {
-        self.snapshot(move |db| tables::read::list(db, &list)).await
+        self.snapshot(move |db| tables::index::list(db, &list.into())).await
+    }
+
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.snapshot(move |db| tables::index::list(db, &list.into())).await
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        self.snapshot(move |db| tables::index::owners(db, &owners)).await
     }
 
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
@@ -200,7 +220,12 @@ impl SessionLog for SqliteLog {
     }
 
     async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
-        Ok(self.0.write(tables::write::RemoveDamaged(session.clone()), false).await?)
+        Ok(self.0.write(RemoveDamaged(session.clone()), false).await?)
+    }
+
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        while self.0.write(RemoveSomeOf(owner.clone()), false).await? {}
+        Ok(())
     }
 
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
@@ -208,14 +233,16 @@ impl SessionLog for SqliteLog {
         self.snapshot(move |db| tables::blob(db, &owner, id)).await
     }
 
-    async fn due(&self, due: Due) -> Result<Page<keelwork_core::log::Position>> {
-        // FORMAT2
-        let page: Result<Page<SessionKey>> = { self.snapshot(move |db| tables::read::due(db, &due)).await };
-        page.map(|page| page.map(Into::into))
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
+        self.snapshot(move |db| tables::index::due(db, &due)).await
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        self.snapshot(tables::index::queues).await
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {
-        let seen = Position::At(watch.incarnation, watch.revision);
+        let seen = watchers::Position::At(watch.incarnation, watch.revision);
         let mut position = self.0.shared.watchers.subscribe(&watch.session);
         if *position.borrow() != seen {
             let key = watch.session;

@@ -41,8 +41,11 @@ fn a_removed_chat_is_in_no_file_of_the_home_while_a_server_has_it_open() {
 fn a_damaged_session_is_listed_as_such_and_can_be_removed_with_its_tasks() {
     for edit in [
         "UPDATE keelwork_sessions SET created_at = 1 WHERE id = 'bad'",
-        "UPDATE keelwork_sessions SET state = x'00' WHERE id = 'bad' OR parent = 'bad'",
-        "UPDATE keelwork_records SET at = 1 WHERE place >> 32 = 2",
+        "UPDATE keelwork_pieces SET used = 257 WHERE slot >> 40 & 1
+         AND session - (1 << 32) IN (SELECT number FROM keelwork_sessions WHERE id = 'bad'
+             UNION SELECT session FROM keelwork_heads WHERE json_extract(fields, '$.parent') = 'bad')",
+        "UPDATE keelwork_pieces SET used = 257 WHERE NOT slot >> 40 & 1
+         AND session - (1 << 32) = (SELECT number FROM keelwork_sessions WHERE id = 'bad')",
     ] {
         let world = World::new([text("A"), text("B"), text("C")]);
         world.run("run one --session good").exits(0);

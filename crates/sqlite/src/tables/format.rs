@@ -4,13 +4,12 @@
 
 use rusqlite::{Connection, OptionalExtension};
 
-use super::Transaction;
+use super::write::{Change, Effects};
+use super::{Transaction, format_1, heads::Heads};
 use crate::fault::{Fault, Faulty};
 
-/// At index `n`, the script that takes format `n` to the next. A released script is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("format-1.sql")];
-
-pub(crate) const LATEST: usize = MIGRATIONS.len();
+pub(crate) const LATEST: usize = 2;
+const TABLES: &str = include_str!("format-2.sql");
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"KEEL");
 
@@ -31,15 +30,8 @@ pub(crate) enum Contents {
 }
 
 impl Contents {
-    fn version(self) -> usize {
-        match self {
-            Self::Nothing => 0,
-            Self::Store { version, .. } => version,
-        }
-    }
-
     pub(crate) fn is_behind(self) -> bool {
-        self.version() < LATEST
+        !matches!(self, Self::Store { version: LATEST, .. })
     }
 }
 
@@ -49,9 +41,21 @@ pub(crate) fn inspect(db: &Connection, coming_as: Tenancy) -> Faulty<Contents> {
     contents(db, coming_as)
 }
 
-/// Applies the missing migrations, all or none.
+/// Makes the latest format's tables, and moves an older store into them. It does all of that or none.
 pub(crate) fn migrate(db: &Connection, coming_as: Tenancy) -> Faulty<()> {
-    apply(db, coming_as, MIGRATIONS)
+    let transaction = Transaction::writing(db)?;
+    match contents(db, coming_as)? {
+        // Another process got here first.
+        Contents::Store { version: LATEST, .. } => return Ok(()),
+        Contents::Store { .. } => format_1::migrate(db, TABLES)?,
+        Contents::Nothing => {
+            db.execute_batch(TABLES)?;
+            if coming_as == Tenancy::Owner {
+                db.pragma_update(None, "application_id", APPLICATION_ID)?;
+            }
+        }
+    }
+    transaction.commit()
 }
 
 /// The stored version, unless it is newer than ours. Each transaction asks, since another process may have migrated.
@@ -61,6 +65,22 @@ pub(crate) fn version(db: &Connection) -> Faulty<usize> {
         Some(version) if version > LATEST as i64 => Err(Fault::Newer(version)),
         Some(version @ 1..) => Ok(version as usize),
         _ => Err(Fault::Damaged("its format version".into())),
+    }
+}
+
+/// Whether the sessions' contents are of the latest format too.
+pub(crate) fn is_converted(db: &Connection) -> Faulty<bool> {
+    Ok(db.query_row("SELECT is_converted FROM keelwork_format", [], |row| row.get(0))?)
+}
+
+/// Notes that they are.
+pub(crate) struct NoteConversion;
+
+impl Change for NoteConversion {
+    type Outcome = ();
+
+    fn apply(&self, db: &Connection, _: &mut Heads, _: &mut Effects) -> Faulty<()> {
+        Ok(db.execute_batch("UPDATE keelwork_format SET is_converted = 1")?)
     }
 }
 
@@ -88,39 +108,4 @@ fn contents(db: &Connection, coming_as: Tenancy) -> Faulty<Contents> {
         ));
     }
     Ok(Contents::Nothing)
-}
-
-fn apply(db: &Connection, coming_as: Tenancy, migrations: &[&str]) -> Faulty<()> {
-    let transaction = Transaction::writing(db)?;
-    // Another process may have got here first.
-    let from = contents(db, coming_as)?.version();
-    if from == migrations.len() {
-        return Ok(());
-    }
-    migrations[from..].iter().try_for_each(|script| db.execute_batch(script))?;
-    db.execute("UPDATE keelwork_format SET version = ?", [migrations.len() as i64])?;
-    if from == 0 && coming_as == Tenancy::Owner {
-        db.pragma_update(None, "application_id", APPLICATION_ID)?;
-    }
-    transaction.commit()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn later_migrations_apply_in_order_and_all_or_none() {
-        let db = Connection::open_in_memory().unwrap();
-        migrate(&db, Tenancy::Owner).unwrap();
-        let create = "CREATE TABLE keelwork_later (n)";
-
-        assert!(apply(&db, Tenancy::Owner, &[MIGRATIONS, &[create, "not SQL"]].concat()).is_err());
-        assert_eq!(version(&db).unwrap(), LATEST);
-        assert!(db.prepare("SELECT n FROM keelwork_later").is_err());
-
-        apply(&db, Tenancy::Owner, &[MIGRATIONS, &[create, "INSERT INTO keelwork_later VALUES (7)"]].concat()).unwrap();
-        assert_eq!(db.query_row("SELECT n FROM keelwork_later", [], |row| row.get(0)), Ok(7));
-        assert!(matches!(version(&db), Err(Fault::Newer(found)) if found == LATEST as i64 + 2));
-    }
 }

@@ -2,24 +2,24 @@
 
 use std::collections::HashMap;
 
-use keelwork_core::log::Receipt;
-use keelwork_core::{Revision, SessionKey};
+use keelwork_core::SessionKey;
+use keelwork_core::log::Head;
 use rusqlite::Connection;
 
 use super::format;
-use super::rows::{Session, Standing};
+use super::rows::Session;
 use crate::fault::Faulty;
 
 /// It starts afresh when it has this many.
 const MAX_SESSIONS: usize = 4096;
-/// A session with a larger state document is read each time.
-const MAX_STATE_BYTES: usize = 1024;
+/// A session with more than this in its state document and labels is read each time.
+const MAX_HEAD_BYTES: usize = 2048;
 
 #[derive(Default)]
 pub(crate) struct Heads {
     /// SQLite changes it whenever another connection commits.
     data_version: Option<i64>,
-    known: HashMap<SessionKey, (Standing, Receipt)>,
+    known: HashMap<SessionKey, (Session, Head)>,
 }
 
 impl Heads {
@@ -40,25 +40,26 @@ impl Heads {
         self.known.clear();
     }
 
-    pub(super) fn forget(&mut self, key: &SessionKey) {
-        self.known.remove(key);
+    pub(super) fn take(&mut self, key: &SessionKey) -> Option<(Session, Head)> {
+        self.known.remove(key)
     }
 
-    /// The session and its last commit, if that is known to have made `revision`.
-    pub(super) fn at<'a>(&self, key: &'a SessionKey, revision: Revision) -> Option<(Session<'a>, Receipt)> {
-        let (standing, latest) = self.known.get(key).filter(|(_, latest)| latest.revision == revision)?;
-        Some((Session::standing(key, standing.clone()), *latest))
+    pub(super) fn take_or_read(&mut self, db: &Connection, key: &SessionKey) -> Faulty<Option<(Session, Head)>> {
+        match self.take(key) {
+            Some(known) => Ok(Some(known)),
+            None => Session::find(db, key)?.map(|session| session.head(db).map(|head| (session, head))).transpose(),
+        }
     }
 
-    pub(super) fn keep(&mut self, session: Session<'_>, latest: Receipt) {
-        let key = session.key;
-        if session.state.len() > MAX_STATE_BYTES {
-            return self.forget(key);
+    pub(super) fn keep(&mut self, session: Session, head: Head) {
+        let labels: usize = head.header.labels.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if head.state.len() + labels > MAX_HEAD_BYTES {
+            return;
         }
         if self.known.len() >= MAX_SESSIONS {
             self.known.clear();
         }
-        self.known.insert(key.clone(), (session.into_standing(), latest));
+        self.known.insert(session.key.clone(), (session, head));
     }
 }
 

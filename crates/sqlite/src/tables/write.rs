@@ -1,26 +1,39 @@
-//! The port's writes. Each runs inside a transaction that others may share.
+//! The port's creates and commits. Each runs inside a transaction that others may share.
 
-use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Receipt, Remove, RemoveOutcome};
+use std::collections::BTreeSet;
+
+use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Receipt, SessionKind};
 use keelwork_core::{Blob, Result, Revision, Seq, SessionKey, Timestamp};
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 
-use super::rows::{MAX_COUNT, Number, Session};
-use super::{blobs, heads::Heads, read};
+use super::rows::Session;
+use super::{MAX_COUNT, Number, blobs, heads::Heads, index, keys, read};
 use crate::fault::{Fault, Faulty};
 use crate::watchers::Position;
 
-/// The sessions that a transaction has changed, and where it left them. A removed one is at [`Position::Unknown`].
+/// The sessions that a change has moved on, and where it left them. A removed one is at [`Position::Unknown`].
 pub(crate) type Moves = Vec<(SessionKey, Position)>;
 
-/// A create, commit or remove.
+/// What is left to do once a change is committed.
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// To tell the watchers.
+    pub(crate) moves: Moves,
+    /// To [purge](super::remove).
+    pub(crate) unlinked: Vec<Number>,
+}
+
+/// A create, commit or removal.
 pub(crate) trait Change: Send + 'static {
     type Outcome: Send;
 
     /// Roughly how many bytes it writes.
-    fn weight(&self) -> usize;
+    fn weight(&self) -> usize {
+        0
+    }
 
     /// An outcome that refuses the change has written nothing. After a fault, the transaction must be rolled back.
-    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<Self::Outcome>;
+    fn apply(&self, db: &Connection, heads: &mut Heads, effects: &mut Effects) -> Faulty<Self::Outcome>;
 }
 
 fn weigh<'a>(entries: impl Iterator<Item = &'a Entry>, blobs: &[Blob]) -> usize {
@@ -31,10 +44,10 @@ impl Change for Create {
     type Outcome = Result<Head>;
 
     fn weight(&self) -> usize {
-        weigh(self.records.iter().map(|record| &record.entry), &self.blobs)
+        weigh(self.records.iter().map(|record| &record.entry), &self.blobs) + self.state.len()
     }
 
-    fn apply(&self, db: &Connection, heads: &mut Heads, _: &mut Moves) -> Faulty<Result<Head>> {
+    fn apply(&self, db: &Connection, heads: &mut Heads, _: &mut Effects) -> Faulty<Result<Head>> {
         let key = &self.header.key;
         if let Some(existing) = read::head(db, key)? {
             return Ok(Ok(existing));
@@ -49,13 +62,18 @@ impl Change for Create {
         };
 
         let mut head = Head::new(self.header.clone(), Timestamp::now());
-        (head.last_seq, head.wake_at) = (Seq(self.records.len() as u64), self.wake_at);
-        let session = Session::insert(db, &head)?;
-        let receipt = Receipt::new(Revision(0), head.last_seq, head.now);
-        session.insert_commit(db, session.incarnation.0, receipt)?;
-        self.records.iter().try_for_each(|record| session.insert_record(db, record.seq, record.at, &record.entry))?;
+        head.last_seq = Seq(self.records.len() as u64);
+        head.state = self.state.clone();
+        head.wake_at = self.wake_at;
+        head.queue = self.queue.clone();
+        let session = Session::insert(db, Session::next_number(db)?, &head)?;
+        session.insert_commit(db, session.incarnation.0, Receipt::new(Revision(0), head.last_seq, head.now))?;
+        for record in &self.records {
+            session.record_value(record.seq, record.at, &record.entry)?.insert(db)?;
+        }
+        session.head_value(&head)?.insert(db)?;
         named.keep(db, &session)?;
-        heads.keep(session, receipt);
+        heads.keep(session, head.clone());
         Ok(Ok(head))
     }
 }
@@ -67,24 +85,20 @@ impl Change for Commit {
         weigh(self.entries.iter(), &self.blobs) + self.state.as_ref().map_or(0, |state| state.len())
     }
 
-    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<CommitOutcome> {
-        let is_ours = |session: &Session<'_>| session.incarnation == self.incarnation;
-        let (mut session, found) = match heads.at(&self.session, self.expected).filter(|(session, _)| is_ours(session))
-        {
-            Some(known) => known,
-            None => {
-                let Some(session) = Session::find(db, &self.session)?.filter(is_ours) else {
-                    return Ok(CommitOutcome::Conflict);
-                };
-                // One look-up finds either the head, or the commit that moved the session on from the expected revision.
-                let (id, found) = session.commit_up_to(db, self.expected.next())?;
-                if found.revision != self.expected {
-                    let is_repeat = id == self.id && found.revision == self.expected.next();
-                    return Ok(if is_repeat { CommitOutcome::Committed(found) } else { CommitOutcome::Conflict });
-                }
-                (session, found)
-            }
+    fn apply(&self, db: &Connection, heads: &mut Heads, effects: &mut Effects) -> Faulty<CommitOutcome> {
+        let found = heads.take_or_read(db, &self.session)?;
+        let Some((session, mut head)) = found.filter(|(session, _)| session.incarnation == self.incarnation) else {
+            return Ok(CommitOutcome::Conflict);
         };
+        let revision = self.expected.next();
+        if head.revision != self.expected {
+            return Ok(match session.commit_up_to(db, revision)? {
+                Some((id, receipt)) if id == self.id && receipt.revision == revision => {
+                    CommitOutcome::Committed(receipt)
+                }
+                Some(_) | None => CommitOutcome::Conflict,
+            });
+        }
         let now = Timestamp::now();
         if self.deadline.is_some_and(|deadline| now >= deadline) {
             return Ok(CommitOutcome::Expired);
@@ -93,79 +107,58 @@ impl Change for Commit {
             Ok(named) => named,
             Err(missing) => return Ok(CommitOutcome::Failed(missing)),
         };
-        let receipt = Receipt::new(found.revision.next(), Seq(found.last_seq.0 + self.entries.len() as u64), now);
+        let receipt = Receipt::new(revision, Seq(head.last_seq.0 + self.entries.len() as u64), now);
         if receipt.revision.0.max(receipt.last_seq.0) > MAX_COUNT {
             return Err(Fault::Refused("holds at most 4,294,967,295 commits or records a session; start another"));
         }
 
         session.insert_commit(db, self.id, receipt)?;
-        for (entry, seq) in self.entries.iter().zip(found.last_seq.0 + 1..) {
-            session.insert_record(db, Seq(seq), now, entry)?;
+        if head.header.kind == SessionKind::Internal {
+            session.trim_commits(db, revision)?;
+        }
+        for (entry, seq) in self.entries.iter().zip(head.last_seq.0 + 1..) {
+            session.record_value(Seq(seq), now, entry)?.insert(db)?;
         }
         named.keep(db, &session)?;
-        session.update(db, self.state.as_ref(), self.wake_at)?;
-        heads.keep(session, receipt);
-        moves.push((self.session.clone(), Position::At(self.incarnation, receipt.revision)));
+        update_head(db, &session, &mut head, self, receipt)?;
+        heads.keep(session, head);
+        effects.moves.push((self.session.clone(), Position::At(self.incarnation, revision)));
         Ok(CommitOutcome::Committed(receipt))
     }
 }
 
-impl Change for Remove {
-    type Outcome = RemoveOutcome;
-
-    fn weight(&self) -> usize {
-        0
+/// Applies `commit` to `head`, and writes only the head and the keys that it changes.
+fn update_head(db: &Connection, session: &Session, head: &mut Head, commit: &Commit, receipt: Receipt) -> Faulty<()> {
+    head.revision = receipt.revision;
+    head.last_seq = receipt.last_seq;
+    head.updated_at = receipt.at;
+    let state = commit.state.as_ref().filter(|state| **state != head.state);
+    let labels = commit.labels.as_ref().filter(|labels| **labels != head.header.labels);
+    let queue = commit.queue.as_ref().filter(|queue| **queue != head.queue);
+    let changes_lists = commit.active || labels.is_some();
+    if !changes_lists && state.is_none() && queue.is_none() && commit.wake_at == head.wake_at {
+        return Ok(());
     }
 
-    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<RemoveOutcome> {
-        let session = Session::find(db, &self.session)?;
-        let Some(session) = session.filter(|session| session.incarnation == self.incarnation) else {
-            return Ok(RemoveOutcome::Removed);
-        };
-        if session.latest(db)?.revision != self.expected {
-            return Ok(RemoveOutcome::Conflict);
-        }
-        delete(db, &self.session, session.number, heads, moves)
+    let keys_of = |head: &Head| -> BTreeSet<_> {
+        if changes_lists { index::all_keys(head) } else { index::queue_key(head).into_iter().collect() }
+    };
+    let old_keys = keys_of(head);
+    head.wake_at = commit.wake_at;
+    if let Some(state) = state {
+        head.state = state.clone();
     }
-}
-
-/// The removal of a session whose head cannot be read.
-pub(crate) struct RemoveDamaged(pub(crate) SessionKey);
-
-impl Change for RemoveDamaged {
-    type Outcome = RemoveOutcome;
-
-    fn weight(&self) -> usize {
-        0
+    if let Some(labels) = labels {
+        head.header.labels = labels.clone();
     }
-
-    fn apply(&self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<RemoveOutcome> {
-        let Self(key) = self;
-        match read::head(db, key) {
-            Ok(Some(_)) => return Ok(RemoveOutcome::Conflict),
-            Err(fault) if !fault.is_damage() => return Err(fault),
-            Ok(None) | Err(_) => {}
-        }
-        let mut select = db.prepare_cached("SELECT number FROM keelwork_sessions WHERE owner = ? AND id = ?")?;
-        match select.query_row([key.owner.as_str(), key.id.as_str()], |row| row.get(0)).optional()? {
-            Some(number) => delete(db, key, Number(number), heads, moves),
-            None => Ok(RemoveOutcome::Removed),
-        }
+    if let Some(queue) = queue {
+        head.queue = queue.clone();
     }
-}
-
-fn delete(
-    db: &Connection,
-    key: &SessionKey,
-    number: Number,
-    heads: &mut Heads,
-    moves: &mut Moves,
-) -> Faulty<RemoveOutcome> {
-    heads.forget(key);
-    blobs::release(db, number)?;
-    db.prepare_cached("DELETE FROM keelwork_records WHERE place BETWEEN ? AND ?")?.execute(number.places())?;
-    db.prepare_cached("DELETE FROM keelwork_commits WHERE place BETWEEN ? AND ?")?.execute(number.places())?;
-    db.prepare_cached("DELETE FROM keelwork_sessions WHERE number = ?")?.execute([number.0])?;
-    moves.push((key.clone(), Position::Unknown));
-    Ok(RemoveOutcome::Removed)
+    if commit.active {
+        head.active_at = receipt.at;
+    }
+    let new_keys = keys_of(head);
+    old_keys.difference(&new_keys).try_for_each(|key| keys::remove(db, key).map(drop))?;
+    new_keys.difference(&old_keys).try_for_each(|key| keys::insert(db, key, session.number))?;
+    session.head_value(head)?.replace(db)
 }

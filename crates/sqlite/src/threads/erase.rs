@@ -1,104 +1,133 @@
-//! Getting a removed session's bytes out of the database's files.
-//!
-//! They can be in three places. `secure_delete` zeroes the rows themselves. A checkpoint empties the write-ahead log.
-//! And when SQLite moves a row within a page, it leaves the old copy in the page's unused middle, where no statement
-//! reaches it: only a rewrite of the whole file drops those.
+//! Finishing removals between other writes: purging the sessions' rows, and then emptying the log that still has them.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
+use super::group::{Member, Unwritten};
 use crate::fault::Faulty;
+use crate::tables::{self, Number, format, remove};
 
-/// A rewrite holds the write lock, and one of more data than this could outlast other processes' busy timeout.
-const MAX_REWRITE_BYTES: i64 = 128 << 20;
-/// A rewrite of up to this much is quick enough to follow every removal.
-const QUICK_REWRITE_BYTES: i64 = 8 << 20;
-/// After a larger one, the next waits this many times as long as it took, so that a run of removals shares a few.
-const REST_RATIO: u32 = 5;
+/// The pause between two transactions of a purge, in which another process can take the lock.
+const BREATH: Duration = Duration::from_millis(3);
 /// The pause before another attempt, when a reader or a fault was in the way.
 const RETRY: Duration = Duration::from_secs(1);
 /// How long a removal waits for reads that began before it. The store's own are over in a moment.
 const PATIENCE: Duration = Duration::from_millis(500);
 
+/// Sessions to purge, and whom to answer then.
+struct Purge {
+    sessions: Vec<Number>,
+    caller: Option<Box<dyn Member>>,
+}
+
 /// What is still to be done about past removals.
-pub(super) struct Eraser {
-    /// A host's database is never rewritten, since that may renumber the rows of its own tables.
-    may_rewrite: bool,
-    needs_rewrite: bool,
-    needs_checkpoint: bool,
-    rests_until: Instant,
+pub(super) struct Eraser<'a> {
+    db: &'a Connection,
+    /// The database, as errors name it.
+    name: &'a str,
+    purges: VecDeque<Purge>,
+    /// Whether a reader has kept us from emptying the log.
+    is_blocked: bool,
     next_attempt: Option<Instant>,
 }
 
-impl Eraser {
-    pub(super) fn new(may_rewrite: bool) -> Self {
-        let rests_until = Instant::now();
-        Self { may_rewrite, needs_rewrite: false, needs_checkpoint: false, rests_until, next_attempt: None }
+impl<'a> Eraser<'a> {
+    pub(super) fn new(db: &'a Connection, name: &'a str) -> Self {
+        Self { db, name, purges: VecDeque::new(), is_blocked: false, next_attempt: None }
     }
 
-    /// Call it after a transaction that removed a session.
-    pub(super) fn erase(&mut self, db: &Connection) {
-        self.needs_rewrite = self.may_rewrite;
-        self.needs_checkpoint = true;
-        self.attempt(db, PATIENCE);
+    /// Takes over the removals that a process left unfinished.
+    pub(super) fn resume(&mut self) {
+        match tables::snapshot(self.db, remove::unlinked) {
+            Ok(sessions) if sessions.is_empty() => {}
+            Ok(sessions) => self.add(sessions, None),
+            Err(fault) => tracing::warn!(error = %fault.explain(self.name), "unfinished removals cannot be found"),
+        }
     }
 
-    /// Does what was put off, if it is time to. Returns when to call again.
-    pub(super) fn tick(&mut self, db: &Connection) -> Option<Instant> {
+    /// Answers `caller` once the unlinked `sessions` have left the files.
+    pub(super) fn add(&mut self, sessions: Vec<Number>, caller: Option<Box<dyn Member>>) {
+        self.purges.push_back(Purge { sessions, caller });
+        self.next_attempt = Some(Instant::now());
+    }
+
+    /// Takes a step, if it is time to. Returns when to call again.
+    pub(super) fn tick(&mut self) -> Option<Instant> {
         if self.next_attempt.is_some_and(|at| at <= Instant::now()) {
-            self.attempt(db, Duration::ZERO);
+            let pause = if self.step() && !self.purges.is_empty() { BREATH } else { RETRY };
+            self.next_attempt = (self.is_blocked || !self.purges.is_empty()).then(|| Instant::now() + pause);
         }
         self.next_attempt
     }
 
-    /// Does what was put off, because the database is about to close.
-    pub(super) fn finish(&mut self, db: &Connection) {
-        self.rests_until = Instant::now();
-        self.attempt(db, PATIENCE);
-    }
-
-    /// The removal is committed, so a fault here is not its caller's.
-    fn attempt(&mut self, db: &Connection, patience: Duration) {
-        if self.needs_rewrite && self.rests_until <= Instant::now() {
-            // It is not tried again, since the likely cause is a damaged page or a disk with no room for a copy.
-            if let Err(fault) = self.rewrite(db) {
-                let error = fault.explain("the database");
-                tracing::warn!(%error, "fragments of a removed session may stay in the file until a VACUUM succeeds");
+    /// Does all that is left, because the database is about to close.
+    pub(super) fn finish(&mut self) {
+        while !self.purges.is_empty() {
+            if !self.step() {
+                self.purges.retain(|purge| purge.caller.is_some());
             }
-            self.needs_rewrite = false;
-            self.needs_checkpoint = true;
+            std::thread::sleep(BREATH);
         }
-        if self.needs_checkpoint {
-            self.needs_checkpoint = !empty_log(db, patience).unwrap_or(false);
+        if self.is_blocked {
+            self.empty_log();
         }
-        self.next_attempt = if self.needs_checkpoint {
-            tracing::debug!("the write-ahead log is in use, so a removed session leaves it later");
-            Some(Instant::now() + RETRY)
-        } else {
-            self.needs_rewrite.then_some(self.rests_until)
-        };
     }
 
-    fn rewrite(&mut self, db: &Connection) -> Faulty<()> {
-        let used = "SELECT (page_count - freelist_count) * page_size
-                    FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        let bytes: i64 = db.query_row(used, [], |row| row.get(0))?;
-        if bytes > MAX_REWRITE_BYTES {
-            tracing::warn!("the database is too large to rewrite while in use; VACUUM it to drop removed fragments");
-            return Ok(());
+    /// Runs one transaction of the purge whose turn it is, so a small one does not wait for a large one. Returns
+    /// `false` after a fault.
+    fn step(&mut self) -> bool {
+        let Some(mut purge) = self.purges.pop_front() else {
+            self.empty_log();
+            return true;
+        };
+        match remove::purge_some(self.db, &purge.sessions) {
+            Ok(finished) if finished == purge.sessions.len() => {
+                self.empty_log();
+                purge.caller.into_iter().for_each(|caller| caller.answer(Ok(())));
+            }
+            Ok(finished) => {
+                purge.sessions.drain(..finished);
+                self.purges.push_back(purge);
+            }
+            Err(fault) => {
+                let error = fault.explain(self.name);
+                tracing::warn!(%error, "a removed session is still in the file");
+                let may_pass = error.is_retryable() || error.code() == "store.full";
+                purge
+                    .caller
+                    .take()
+                    .into_iter()
+                    .for_each(|caller| caller.answer(Err(Unwritten::Perhaps(error.clone()))));
+                self.purges.extend(may_pass.then_some(purge));
+                return false;
+            }
         }
-        let started = Instant::now();
-        let rewritten = db.execute_batch("VACUUM");
-        if bytes > QUICK_REWRITE_BYTES {
-            self.rests_until = Instant::now() + started.elapsed() * REST_RATIO;
+        true
+    }
+
+    /// The rows are deleted, so a fault here is not the caller's.
+    fn empty_log(&mut self) {
+        // A reader that has outlasted one wait, such as a backup, is not waited for again.
+        let patience = if self.is_blocked { Duration::ZERO } else { PATIENCE };
+        self.is_blocked = !empty_log(self.db, patience).unwrap_or(false);
+        if self.is_blocked {
+            tracing::debug!("the write-ahead log is in use, so a removed session leaves it later");
         }
-        Ok(rewritten?)
     }
 }
 
-/// Whether the write-ahead log is now empty, or there is none.
+/// Whether the write-ahead log or the rollback journal is now empty.
 fn empty_log(db: &Connection, patience: Duration) -> Faulty<bool> {
+    if db.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
+        // A host's settings may keep the journal. With no room allowed, the next write cuts it.
+        let limit: i64 = db.pragma_query_value(None, "journal_size_limit", |row| row.get(0))?;
+        db.pragma_update(None, "journal_size_limit", 0)?;
+        let touched = format::touch(db);
+        db.pragma_update(None, "journal_size_limit", limit)?;
+        return touched.map(|()| true);
+    }
     // Truncating would wait the whole busy timeout for a reader such as a backup, and hold up every write meanwhile.
     let started = Instant::now();
     while !checkpoint(db, "PASSIVE")? {

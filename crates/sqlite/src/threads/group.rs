@@ -6,9 +6,9 @@ use tokio::sync::oneshot;
 
 use super::erase::Eraser;
 use crate::fault::{Fault, Faulty};
-use crate::tables::write::{Change, Moves};
+use crate::tables::write::{Change, Effects};
 use crate::tables::{Transaction, format, heads::Heads};
-use crate::watchers::{Position, Watchers};
+use crate::watchers::Watchers;
 
 /// Why a write has no outcome.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ impl From<Unwritten> for Error {
 pub(super) trait Member: Send {
     fn weight(&self) -> usize;
     /// Applies the change and keeps the outcome, which is not yet true.
-    fn apply(&mut self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<()>;
+    fn apply(&mut self, db: &Connection, heads: &mut Heads, effects: &mut Effects) -> Faulty<()>;
     fn answer(self: Box<Self>, committed: Result<(), Unwritten>);
 }
 
@@ -43,8 +43,8 @@ impl<C: Change> Member for Pending<C> {
         self.change.weight()
     }
 
-    fn apply(&mut self, db: &Connection, heads: &mut Heads, moves: &mut Moves) -> Faulty<()> {
-        self.outcome = Some(self.change.apply(db, heads, moves)?);
+    fn apply(&mut self, db: &Connection, heads: &mut Heads, effects: &mut Effects) -> Faulty<()> {
+        self.outcome = Some(self.change.apply(db, heads, effects)?);
         Ok(())
     }
 
@@ -72,7 +72,7 @@ pub(super) struct Writer<'a> {
     /// Whether a failed `COMMIT` may have left its frames in the log, unseen now but found by recovery after a crash.
     pub(super) in_doubt: bool,
     pub(super) heads: Heads,
-    pub(super) eraser: Eraser,
+    pub(super) eraser: Eraser<'a>,
 }
 
 impl Writer<'_> {
@@ -81,42 +81,50 @@ impl Writer<'_> {
     /// A savepoint for each member would tax every commit. Instead a group that fails is undone and its members are
     /// tried one by one, so that the fault stays with its cause.
     pub(super) fn commit(&mut self, mut group: Vec<Box<dyn Member>>) {
-        let committed = match self.attempt(&mut group).inspect_err(|_| self.heads.forget_all()) {
-            Ok(moves) => {
+        let unwritten = match self.attempt(&mut group).inspect_err(|_| self.heads.forget_all()) {
+            Ok(effects) => {
                 self.in_doubt = false;
-                let has_removed = moves.iter().any(|(_, position)| *position == Position::Unknown);
-                self.watchers.announce(moves);
-                if has_removed {
-                    self.eraser.erase(self.db);
-                }
-                Ok(())
+                return group.into_iter().zip(effects).for_each(|(member, effects)| self.conclude(member, effects));
             }
             Err((Stage::Commit, fault)) if !self.left_nothing(&fault) => {
                 self.in_doubt = true;
-                Err(Unwritten::Perhaps(fault.explain(self.name)))
+                Unwritten::Perhaps(fault.explain(self.name))
             }
             // A lock is no member's fault, and each would wait for it again.
             Err((Stage::Apply | Stage::Commit, fault)) if group.len() > 1 && !fault.is(ErrorCode::DatabaseBusy) => {
                 return group.into_iter().for_each(|member| self.commit(vec![member]));
             }
-            Err((_, fault)) => Err(Unwritten::Certainly(fault.explain(self.name))),
+            Err((_, fault)) => Unwritten::Certainly(fault.explain(self.name)),
         };
-        group.into_iter().for_each(|member| member.answer(committed.clone()));
+        group.into_iter().for_each(|member| member.answer(Err(unwritten.clone())));
     }
 
-    fn attempt(&mut self, group: &mut [Box<dyn Member>]) -> Result<Moves, (Stage, Fault)> {
+    /// Answers a member that is committed. One that has removed sessions waits until they have left the files.
+    fn conclude(&mut self, member: Box<dyn Member>, effects: Effects) {
+        self.watchers.announce(effects.moves);
+        if effects.unlinked.is_empty() {
+            member.answer(Ok(()));
+        } else {
+            self.eraser.add(effects.unlinked, Some(member));
+        }
+    }
+
+    /// Returns each member's effects.
+    fn attempt(&mut self, group: &mut [Box<dyn Member>]) -> Result<Vec<Effects>, (Stage, Fault)> {
         let transaction = Transaction::writing(self.db).map_err(|fault| (Stage::Begin, fault))?;
         self.heads.verify(self.db).map_err(|fault| (Stage::Begin, fault))?;
         if self.in_doubt {
             // A repeat that is refused writes nothing, but its answer is final only once those frames are overwritten.
             format::touch(self.db).map_err(|fault| (Stage::Begin, fault))?;
         }
-        let mut moves = Moves::new();
+        let mut all = Vec::with_capacity(group.len());
         for member in group {
-            member.apply(self.db, &mut self.heads, &mut moves).map_err(|fault| (Stage::Apply, fault))?;
+            let mut effects = Effects::default();
+            member.apply(self.db, &mut self.heads, &mut effects).map_err(|fault| (Stage::Apply, fault))?;
+            all.push(effects);
         }
         transaction.commit().map_err(|fault| (Stage::Commit, fault))?;
-        Ok(moves)
+        Ok(all)
     }
 
     /// Whether a `COMMIT` that failed so can never be found on the disk.

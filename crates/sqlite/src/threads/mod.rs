@@ -25,7 +25,7 @@ use crate::tables::write::Change;
 use crate::watchers::{Poll, Watchers};
 
 /// More than the statements that this crate has, so that each is parsed once.
-const STATEMENTS: usize = 40;
+const STATEMENTS: usize = 64;
 
 /// What the threads and their callers share.
 pub(crate) struct Shared {
@@ -35,7 +35,6 @@ pub(crate) struct Shared {
     pub(crate) watchers: Watchers,
     pub(crate) seats: Option<Seats>,
     pub(crate) seat: Mutex<Option<Seat>>,
-    owns_file: bool,
     writes: Arc<Queue>,
     queries: Arc<Queue>,
 }
@@ -77,7 +76,8 @@ impl Threads {
         T: Send + 'static,
         F: FnOnce(&Connection, &Shared) -> Faulty<T> + Send + 'static,
     {
-        let ((caller, answer), shared) = (oneshot::channel(), self.shared.clone());
+        let (caller, answer) = oneshot::channel();
+        let shared = self.shared.clone();
         let job = Job::Query(Box::new(move |db| {
             if !caller.is_closed() {
                 let _ = caller.send(query(db, &shared));
@@ -117,11 +117,12 @@ fn panicked(name: &str) -> Error {
 
 /// The life of the writing thread, once the database is open.
 fn run(name: String, opened: Opened, started: oneshot::Sender<Faulty<Option<Threads>>>) {
-    let Opened { writer, reader, path, durability, owns_file } = opened;
+    let Opened { writer, reader, path, durability } = opened;
     let writes = Queue::new();
     let queries = if reader.is_some() { Queue::new() } else { writes.clone() };
-    let (watchers, seats, seat) = (Watchers::default(), path.as_deref().map(Seats::of), Mutex::new(None));
-    let shared = Arc::new(Shared { name, durability, owns_file, watchers, seats, seat, writes, queries });
+    let seats = path.as_deref().map(Seats::of);
+    let watchers = Watchers::default();
+    let shared = Arc::new(Shared { name, durability, watchers, seats, seat: Mutex::new(None), writes, queries });
 
     let reading = reader.map(|db| {
         let shared = shared.clone();
@@ -165,13 +166,16 @@ fn serve(db: &Connection, queue: &Arc<Queue>, shared: &Shared) {
         is_ours,
         in_doubt: false,
         heads: Default::default(),
-        eraser: Eraser::new(shared.owns_file),
+        eraser: Eraser::new(db, &shared.name),
     };
+    if Arc::ptr_eq(queue, &shared.writes) {
+        writer.eraser.resume();
+    }
     let mut poll = Arc::ptr_eq(queue, &shared.queries).then(Poll::default);
     loop {
         let next_poll = poll.as_mut().and_then(|poll| poll.tick(db, &shared.watchers));
-        let until = next_poll.into_iter().chain(writer.eraser.tick(db)).min();
-        let Some(Round { group, query }) = queue.next(until) else { return writer.eraser.finish(db) };
+        let until = next_poll.into_iter().chain(writer.eraser.tick()).min();
+        let Some(Round { group, query }) = queue.next(until) else { return writer.eraser.finish() };
         if !group.is_empty() {
             writer.commit(group);
         }

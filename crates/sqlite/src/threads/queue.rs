@@ -83,7 +83,8 @@ impl Queue {
             }
         }
         let mut group: Vec<_> = lanes.urgent.drain(..).collect();
-        let (urgent, mut bytes) = (group.len(), 0);
+        let urgent = group.len();
+        let mut bytes = 0;
         while group.len() - urgent < GROUP_WRITES
             && bytes < GROUP_BYTES
             && let Some(write) = lanes.writes.pop_front()

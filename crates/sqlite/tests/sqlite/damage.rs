@@ -3,8 +3,8 @@
 use std::fs;
 
 use futures_util::future::join_all;
-use keelwork_core::log::{CommitOutcome, Head, List, RemoveOutcome, SessionLog};
-use keelwork_core::{Blob, Error, Result};
+use keelwork_core::log::{CommitOutcome, Create, Head, List, RemoveOutcome, SessionLog};
+use keelwork_core::{Blob, Error, Result, Timestamp};
 use keelwork_sqlite::SqliteLog;
 
 use crate::fixture::{Site, apply, commit, count_notes, create, key, queue, read_all};
@@ -18,7 +18,7 @@ async fn with_room_for(site: &Site, pages: u32) -> SqliteLog {
 #[tokio::test]
 async fn full_database_fails_clearly_and_loses_nothing() {
     let site = Site::new();
-    let log = with_room_for(&site, 30).await;
+    let log = with_room_for(&site, 40).await;
     let (head, mut acknowledged) = (create(&log, "s").await, 0);
     let (refused, error) = loop {
         let commit = commit(&head, acknowledged, 1000);
@@ -41,7 +41,7 @@ async fn full_database_fails_clearly_and_loses_nothing() {
 #[tokio::test]
 async fn commit_that_does_not_fit_leaves_the_rest_of_its_group_alone() {
     let site = Site::new();
-    let log = with_room_for(&site, 30).await;
+    let log = with_room_for(&site, 40).await;
     let (ids, sizes) = (["a", "b", "huge", "c"], [10, 10, 500_000, 10]);
     let heads = join_all(ids.map(|id| create(&log, id))).await;
     let lock = site.sql();
@@ -58,6 +58,8 @@ async fn commit_that_does_not_fit_leaves_the_rest_of_its_group_alone() {
         }
     }
 }
+
+const DAMAGE_STATE: &str = "UPDATE keelwork_pieces SET used = 257 WHERE session = (1 << 32) + 2 AND slot >> 40 & 1";
 
 fn blob() -> Blob {
     Blob::new("the bytes of a blob")
@@ -143,14 +145,17 @@ async fn flipped_bit_inside_a_value_is_reported_and_spares_other_sessions() {
 #[tokio::test]
 async fn changed_or_missing_rows_are_reported() {
     let edits = [
-        "DELETE FROM keelwork_records WHERE place = (2 << 32) + 5",
-        "DELETE FROM keelwork_records WHERE place = (2 << 32) + 20",
-        "UPDATE keelwork_records SET critical = 1",
-        "UPDATE keelwork_records SET version = -1",
+        "DELETE FROM keelwork_pieces WHERE slot = (1 << 46) + (5 << 8) + 1",
+        "DELETE FROM keelwork_pieces WHERE slot >> 8 = (1 << 38) + 20",
+        "UPDATE keelwork_pieces SET used = used - 1",
+        "UPDATE keelwork_pieces SET used = -1",
+        "UPDATE keelwork_pieces SET used = 9000",
         "DELETE FROM keelwork_commits",
         "UPDATE keelwork_commits SET last_seq = 3",
-        "UPDATE keelwork_sessions SET wake_at = 1",
-        "UPDATE keelwork_sessions SET kind = 'internal'",
+        "DELETE FROM keelwork_sessions",
+        "DELETE FROM keelwork_blobs",
+        "UPDATE keelwork_keys_64 SET target = target - 1",
+        DAMAGE_STATE,
         "DELETE FROM keelwork_format",
     ];
     let (site, _) = populated().await;
@@ -165,7 +170,7 @@ async fn changed_or_missing_rows_are_reported() {
 
 #[tokio::test]
 async fn commit_to_a_damaged_session_certainly_fails() {
-    for edit in ["UPDATE keelwork_sessions SET state = x'00'", "DELETE FROM keelwork_commits WHERE last_seq = 20"] {
+    for edit in [DAMAGE_STATE, "DELETE FROM keelwork_commits WHERE last_seq = 20"] {
         let (site, head) = populated().await;
         site.sql().execute_batch(edit).unwrap();
         let outcome = site.open().await.commit(commit(&head, 19, 1)).await;
@@ -178,10 +183,9 @@ async fn commit_to_a_damaged_session_certainly_fails() {
 async fn session_with_a_damaged_head_is_reported_by_the_list_and_can_be_removed() {
     let edits = [
         "UPDATE keelwork_sessions SET created_at = 1 WHERE id = 's'",
-        "UPDATE keelwork_sessions SET kind = 'other' WHERE id = 's'",
-        "UPDATE keelwork_sessions SET metadata = CAST(x'ff' AS TEXT) WHERE id = 's'",
+        "DELETE FROM keelwork_sessions WHERE id = 's'",
         "UPDATE keelwork_sessions SET incarnation = x'00' WHERE id = 's'",
-        "UPDATE keelwork_sessions SET state = x'00' WHERE id = 's'",
+        DAMAGE_STATE,
         "UPDATE keelwork_commits SET at = 1 WHERE place >> 32 = 2",
         "DELETE FROM keelwork_commits WHERE place >> 32 = 2",
     ];
@@ -207,6 +211,7 @@ async fn session_with_a_damaged_head_is_reported_by_the_list_and_can_be_removed(
             assert_eq!(log.remove_damaged(&key("s")).await, Ok(RemoveOutcome::Removed), "{edit}");
         }
         assert_eq!(log.list(list).await.unwrap().damaged, []);
+        assert_eq!(log.list_all_owners(List::all_owners().recent()).await.unwrap().damaged, []);
         assert_eq!(log.blob(&key("s").owner, blob().id()).await, Ok(None));
         assert_eq!(count_notes(&log, "intact", 3).await, 1);
     }
@@ -214,9 +219,24 @@ async fn session_with_a_damaged_head_is_reported_by_the_list_and_can_be_removed(
 
 #[tokio::test]
 async fn row_with_a_damaged_name_breaks_neither_the_list_nor_the_search_for_due_work() {
-    let (site, _) = populated().await;
-    site.sql().execute_batch("UPDATE keelwork_sessions SET id = char(10), wake_at = 1 WHERE id = 's'").unwrap();
+    let site = Site::new();
     let log = site.open().await;
-    assert_eq!(log.list(List::new(key("s").owner)).await.unwrap().items.len(), 1);
-    assert_eq!(log.due(Default::default()).await.unwrap().items, []);
+    for id in ["broken", "intact"] {
+        let mut create = Create::new(key(id).into());
+        create.wake_at = Some(Timestamp::from_millis(1));
+        log.create(create).await.unwrap();
+    }
+    log.close().await.unwrap();
+    let mut bytes = fs::read(&site.path).unwrap();
+    while let Some(at) = bytes.windows(6).position(|window| window == b"broken") {
+        bytes[at] = b'\n';
+    }
+    fs::write(&site.path, bytes).unwrap();
+
+    let log = site.open().await;
+    assert_eq!(
+        log.list(List::new(key("intact").owner)).await.unwrap().map(|head| head.header.key).items,
+        [key("intact")]
+    );
+    assert_eq!(log.due(Default::default()).await.unwrap().map(|due| due.session).items, [key("intact")]);
 }

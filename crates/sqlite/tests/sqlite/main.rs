@@ -6,10 +6,12 @@ mod fixture;
 mod format;
 mod host;
 mod kits;
+mod migration;
 mod opening;
 mod plugin;
 #[cfg(unix)]
 mod presence;
 #[cfg(unix)]
 mod processes;
+mod scale;
 mod writing;

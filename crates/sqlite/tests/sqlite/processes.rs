@@ -2,17 +2,21 @@
 //!
 //! Each test runs itself again as its children, who find the database's path in their environment.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{collections::BTreeSet, env, path::PathBuf, process::Stdio};
 
 use futures_util::future::join_all;
+use keelwork_core::Digest;
 use keelwork_core::log::{CommitOutcome, Presence, SessionLog, Watch};
-use keelwork_sqlite::{SqliteLog, SqliteOptions};
+use keelwork_sqlite::{SqliteLog, SqliteOptions, rusqlite::Connection};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{ChildStdout, Command};
 
 use crate::fixture::{Site, apply, commit, count_notes, create, key};
+use crate::migration::{assert_recovers, contents, expected, progress, released};
 
 const PATH: &str = "KEELWORK_TEST_DATABASE";
+const STOP_AT: &str = "KEELWORK_TEST_STOP_AT";
 
 struct Child {
     process: tokio::process::Child,
@@ -183,4 +187,90 @@ async fn io_error_while_committing_is_indeterminate_and_loses_nothing() {
     assert_eq!(code, "store.unavailable");
     assert_ne!(acknowledged, "0");
     assert_eq!(count_notes(&site.open().await, "s", 1000).await.to_string(), acknowledged);
+}
+
+/// In a child, counts a step of the migration. At the chosen one it says so, and waits to be killed.
+fn step() -> bool {
+    static STEPS: AtomicU32 = AtomicU32::new(0);
+    if env::var(STOP_AT).unwrap() == STEPS.fetch_add(1, Ordering::Relaxed).to_string() {
+        say("stopped");
+        loop {
+            std::thread::park();
+        }
+    }
+    false
+}
+
+#[tokio::test]
+async fn migration_that_is_killed_at_any_step_is_finished_by_the_next_opening() {
+    if let Some(path) = env::var_os(PATH) {
+        say("ready");
+        let mut db = Connection::open(path).unwrap();
+        // With so small a cache, pages reach the log long before their commit.
+        db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA cache_size = 10").unwrap();
+        // A step is a commit, or the end of this many instructions of one statement.
+        db.progress_handler(2000, Some(step)).unwrap();
+        db.commit_hook(Some(step)).unwrap();
+        SqliteLog::from_connection(db).await.unwrap();
+        return say("finished");
+    }
+
+    let expected = expected().await;
+    let mut reached = BTreeSet::new();
+    for stop_at in 0.. {
+        let site = released();
+        let mut child = Child::spawn(&site, &format!("export {STOP_AT}={stop_at}")).await;
+        let said = child.hear().await.unwrap();
+        child.process.kill().await.unwrap();
+        reached.insert(progress(&site));
+        assert_recovers(&site, &expected, &format!("a kill at step {stop_at}")).await;
+        if said == "finished" {
+            break;
+        }
+    }
+    assert_eq!(reached, [(1, false), (2, false), (2, true)].into());
+}
+
+#[tokio::test]
+async fn migration_whose_writes_fail_from_any_page_on_is_finished_by_the_next_opening() {
+    if let Some(path) = env::var_os(PATH) {
+        say("ready");
+        return say(SqliteLog::open(path).await.is_ok());
+    }
+
+    let small = || {
+        let site = Site::new();
+        site.sql().execute_batch(concat!("PRAGMA journal_mode = WAL;", include_str!("format-1.sql"))).unwrap();
+        site
+    };
+    let undisturbed = small();
+    let expected = contents(&undisturbed.open().await).await;
+    // The limit is in blocks of 512 bytes, so each round lets the log have one more page.
+    for pages in 1.. {
+        let site = small();
+        let mut child = Child::spawn(&site, &format!("trap '' XFSZ; ulimit -f {}", pages * 8)).await;
+        let has_opened = child.hear().await.unwrap() == "true";
+        child.process.wait().await.unwrap();
+        assert_recovers(&site, &expected, &format!("a fault at page {pages}")).await;
+        if has_opened {
+            return assert!(pages > 20);
+        }
+    }
+}
+
+#[tokio::test]
+async fn processes_that_start_at_once_migrate_one_file() {
+    if let Some(log) = as_child().await {
+        return say(Digest::of(contents(&log).await.concat().as_bytes()));
+    }
+
+    let expected = expected().await;
+    let site = released();
+    let mut children = join_all((0..4).map(|_| Child::spawn(&site, ""))).await;
+    children.iter_mut().for_each(Child::go);
+    for child in &mut children {
+        assert_eq!(child.hear_all().await, [Digest::of(expected.concat().as_bytes()).to_string()]);
+        assert!(child.process.wait().await.unwrap().success());
+    }
+    assert_recovers(&site, &expected, "a race").await;
 }

@@ -17,15 +17,17 @@ fn wal(site: &Site) -> (usize, usize) {
 }
 
 #[tokio::test]
-async fn small_commit_writes_two_pages_unless_it_changes_the_session() {
+async fn small_commit_writes_two_pages_unless_it_changes_an_index() {
     let site = Site::new();
     let log = site.open().await;
     let head = create(&log, "s").await;
     // The state, the wake time, and the pages that it takes to write them with a record.
-    let steps = [(Some("a"), 1, 4), (None, 1, 2), (Some("a"), 1, 2), (Some("b"), 1, 3), (None, 2, 4)];
+    let steps = [(Some("a"), 1, 3), (None, 1, 2), (Some("a"), 1, 2), (Some("b"), 1, 2), (None, 2, 3)];
     for ((state, wake_at, pages), revision) in steps.into_iter().zip(0..) {
-        let (before, mut commit) = (wal(&site).0, commit(&head, revision, 100));
-        (commit.state, commit.wake_at) = (state.map(Into::into), Some(Timestamp::from_millis(wake_at)));
+        let before = wal(&site).0;
+        let mut commit = commit(&head, revision, 100);
+        commit.state = state.map(Into::into);
+        commit.wake_at = Some(Timestamp::from_millis(wake_at));
         apply(&log, commit).await;
         assert_eq!(wal(&site).0 - before, pages, "at revision {revision}");
     }
@@ -111,7 +113,8 @@ async fn refusal_after_an_indeterminate_commit_is_made_final_by_a_write() {
     db.execute_batch(
         "PRAGMA foreign_keys = ON;
          CREATE TABLE trap (id INTEGER PRIMARY KEY, parent REFERENCES trap DEFERRABLE INITIALLY DEFERRED);
-         CREATE TRIGGER spring AFTER INSERT ON keelwork_records BEGIN INSERT INTO trap VALUES (1, 2); END",
+         CREATE TRIGGER spring AFTER INSERT ON keelwork_commits WHEN new.last_seq > 0
+         BEGIN INSERT INTO trap VALUES (1, 2); END",
     )
     .unwrap();
     let log = SqliteLog::from_connection(db).await.unwrap();
