@@ -27,6 +27,9 @@ use crate::store::{Settled, Store};
 pub(crate) const MAX_CONFLICTS: usize = 200;
 /// How often someone who waits for a holder checks that it is still alive.
 const LIVENESS_POLL: Duration = Duration::from_millis(250);
+/// How long, and how often, a reader waits for a commit of this process's holder.
+const COMMIT_POLL: Duration = Duration::from_millis(2);
+const COMMIT_POLLS: usize = 50;
 
 /// What a manager and its holders share.
 pub(crate) struct Shared {
@@ -68,7 +71,7 @@ impl Shared {
     /// The session's head, and the fold of exactly the events up to it.
     pub(crate) async fn load(&self, slot: &Slot) -> Result<(Head, Folded)> {
         let session = slot.session();
-        let known = slot.holder().and_then(|holder| holder.committed()).or_else(|| self.cache.lock().get(session));
+        let known = self.known_fold(slot).await;
         let head = self.store.head(session).await?;
         let usable = |known: &Folded| known.incarnation == head.header.incarnation && known.last_seq <= head.last_seq;
         let folded = match known.filter(usable) {
@@ -81,6 +84,20 @@ impl Shared {
         let folded = replay.folded;
         self.cache.lock().put(session, folded.clone());
         Ok((head, folded))
+    }
+
+    /// The fold of committed events that this process has. While a turn here is in mid-commit, its fold is the only one
+    /// and is ahead of the store. Waiting a moment for that commit spares a read of the whole journal.
+    async fn known_fold(&self, slot: &Slot) -> Option<Folded> {
+        for _ in 0..COMMIT_POLLS {
+            let held = slot.holder().and_then(|holder| holder.committed());
+            let known = held.or_else(|| self.cache.lock().get(slot.session()));
+            if known.is_some() || !slot.is_claimed() {
+                return known;
+            }
+            tokio::time::sleep(COMMIT_POLL).await;
+        }
+        None
     }
 
     pub(crate) async fn holding(&self, slot: &Slot, head: &Head, document: &Document) -> Holding {

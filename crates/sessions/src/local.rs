@@ -66,6 +66,10 @@ impl Slot {
         self.claims.lock().iter().find(|claimant| claimant.id == id).cloned()
     }
 
+    pub(crate) fn is_claimed(&self) -> bool {
+        !self.claims.lock().is_empty()
+    }
+
     pub(crate) fn holder(&self) -> Option<Arc<Holder>> {
         self.claims.lock().iter().rev().find_map(|claimant| claimant.holder.upgrade())
     }
