@@ -1,6 +1,8 @@
 //! Splitting delimited text into cells.
 //!
-//! The usual CSV crates accept any quoting, so one stray quote joins rows in silence. This refuses it, with its line.
+//! The `csv` crate (1.4) writes our sheets, but cannot read them, because it has no strict mode. After a quote that is
+//! never closed, it takes all later rows for one cell, so tasks would vanish with no error. It also splits `a, "x, y"`
+//! into three cells. This reader refuses the first, with its line, and reads the second as two.
 
 /// The cells of one row, and the line on which it starts.
 pub(super) type Record = (usize, Vec<String>);

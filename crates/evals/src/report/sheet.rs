@@ -1,10 +1,13 @@
 //! A run as a sheet.
 
+use csv::{QuoteStyle, Terminator, WriterBuilder};
+
 use super::plain;
 use crate::{Run, Trial, output::cut, run::TaskRecord};
 
 /// A spreadsheet's cell holds 32,767 characters.
 const MAX_CELL_BYTES: usize = 32_000;
+const INFALLIBLE: &str = "text is written to memory, in rows of one width";
 
 impl Run {
     /// CSV with a row for each trial, and its results.
@@ -33,11 +36,18 @@ impl Run {
 
     fn sheet<const N: usize>(&self, more: [&str; N], cells: impl Fn(&Trial) -> [String; N]) -> String {
         let header = ["trial", "task", "candidate", "repetition", "input", "reference", "tool_calls", "reply"];
-        let header = row(header.into_iter().chain(more).map(Into::into));
-        let rows = self.by_task().flat_map(|(task, trials)| trials.iter().map(move |trial| (task, trial)));
+        let mut format = WriterBuilder::new();
+        format.quote_style(QuoteStyle::Always).terminator(Terminator::CRLF);
         // Without the mark, Excel reads UTF-8 as the local code page.
-        let start = ["\u{feff}".into(), header].into_iter();
-        start.chain(rows.map(|(task, trial)| row(shown(task, trial).into_iter().chain(cells(trial))))).collect()
+        let mut sheet = format.from_writer(Vec::from("\u{feff}"));
+        sheet.write_record(header.into_iter().chain(more)).expect(INFALLIBLE);
+        for (task, trials) in self.by_task() {
+            for trial in trials {
+                let row = shown(task, trial).into_iter().chain(cells(trial));
+                sheet.write_record(row.map(as_text_cell)).expect(INFALLIBLE);
+            }
+        }
+        String::from_utf8(sheet.into_inner().expect(INFALLIBLE)).expect(INFALLIBLE)
     }
 }
 
@@ -56,13 +66,12 @@ fn shown(task: &TaskRecord, trial: &Trial) -> [String; 8] {
     ]
 }
 
-fn row(cells: impl Iterator<Item = String>) -> String {
-    let cells = cells.map(|mut text| {
-        text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
-        cut(&mut text, MAX_CELL_BYTES);
-        // A spreadsheet would run it as a formula.
-        let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\n']);
-        format!("\"{}{}\"", if is_formula { "'" } else { "" }, text.replace('"', "\"\""))
-    });
-    cells.collect::<Vec<_>>().join(",") + "\r\n"
+/// `text` as a spreadsheet can hold it, and will not run it as a formula.
+fn as_text_cell(mut text: String) -> String {
+    text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
+    cut(&mut text, MAX_CELL_BYTES);
+    if text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\n']) {
+        text.insert(0, '\'');
+    }
+    text
 }
