@@ -1,6 +1,11 @@
 //! The readable text of an HTML page, in the manner of Markdown.
 //!
-//! It is one pass over the tokens and builds no tree, so no nesting can make it slow or exhaust the stack.
+//! `html5gum` tokenizes the page. The rest is one pass that builds no tree, so no nesting can make it slow or exhaust
+//! the stack.
+//!
+//! The converter crates cannot serve pages that strangers write. On nested `<div>` tags, the time of `html2text` (0.17)
+//! grows fourfold when the page doubles, and `htmd` (0.8) overflows a thread's stack at 1,000 of them in a debug build.
+//! `nanohtml2text` (0.3) is fast, but it loses headings, lists and table rows, and shows hidden text.
 
 use std::borrow::Cow;
 

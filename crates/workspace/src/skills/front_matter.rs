@@ -1,7 +1,9 @@
 //! Reading a `SKILL.md` as people write it.
 //!
-//! A YAML parser refuses the commonest slip, an unquoted colon in the description, and only three plain values are
-//! needed. So this reads top-level `key: value` entries in each of YAML's scalar styles, and passes over the rest.
+//! A YAML parser cannot serve, because such files are often not YAML. `yaml-rust2` (0.13) refuses
+//! `description: Use when: tax time`, and the whole file for an `argument-hint: [a] [b]` that we do not even use. It cuts
+//! `Fill in form #12` after `form`. Only three plain values are needed, so this reads top-level `key: value` entries in
+//! each of YAML's scalar styles, and ignores the rest.
 
 /// The most characters of a description, as the Agent Skills layout has it.
 const MAX_DESCRIPTION_CHARS: usize = 1024;

@@ -46,6 +46,7 @@ fn files_load_as_people_write_them() {
         format!("\u{feff}{tidy}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("\n\n{}", tidy.replace("---\n", "--- \n")).into(),
         tidy.replace("name: tax\n", "name: tax #why\nAllowed Tools: Read\n").replace("#1\n", "#1\nSee Also: x\n").into(),
+        tidy.replace("name: tax\n", "name: tax\nargument-hint: [form] [year]\n").into(),
         with(" >-\n  Use when: it's\n  tax time #1"),
         with(" |\n  Use when: it's\n\n  tax time #1"),
         with("\n  Use when: it's\n\ttax time #1"),
