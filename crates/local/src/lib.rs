@@ -34,6 +34,7 @@ mod folder;
 mod hub;
 mod llama;
 mod model;
+mod network;
 mod options;
 mod plugin;
 mod source;

@@ -60,7 +60,7 @@ type Engines = OwnedMutexGuard<Vec<Engine>>;
 
 /// The queue is bounded by the reply's limit.
 impl Listener for mpsc::UnboundedSender<String> {
-    fn hear(&self, text: String) {
+    fn on_text(&self, text: String) {
         if !text.is_empty() {
             // If nobody listens, the engine learns of it before its next token.
             let _ = self.send(text);
@@ -74,8 +74,13 @@ impl Listener for mpsc::UnboundedSender<String> {
 
 impl LocalModel {
     pub(crate) fn new(options: LocalOptions, hub: Hub) -> Self {
-        let (threads, engines, windows) = Default::default();
-        Self(Arc::new(Shared { options, hub, threads, engines, windows }))
+        Self(Arc::new(Shared {
+            options,
+            hub,
+            threads: Default::default(),
+            engines: Default::default(),
+            windows: Default::default(),
+        }))
     }
 
     /// Downloads the model `name`, which is `local:OWNER/NAME` or `local:./FOLDER`, if that is needed, and loads it.
@@ -111,7 +116,8 @@ impl LocalModel {
         if put_last(&mut engines, name) {
             return Ok(engines);
         }
-        let (shared, own_name) = (self.0.clone(), Arc::from(name));
+        let shared = self.0.clone();
+        let own_name = Arc::from(name);
         let loading = self.spawn(move || {
             if !folder.is_dir() {
                 let message = format!("{} is not a folder; name one that holds config.json", folder.display());
@@ -192,7 +198,9 @@ impl Model for LocalModel {
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
-        let (name, options, mut profile) = (self.name_of(Some(choice)), &self.0.options, ModelProfile::default());
+        let name = self.name_of(Some(choice));
+        let options = &self.0.options;
+        let mut profile = ModelProfile::default();
         let known = self.0.windows.lock().iter().find(|(loaded, _)| &**loaded == name).map(|(_, window)| *window);
         profile.name = Some(name.into());
         profile.context_window = Some(known.unwrap_or(options.context_tokens));

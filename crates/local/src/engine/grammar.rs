@@ -89,7 +89,8 @@ fn call_rules(tools: &[&ToolDefinition], fit: &dyn Fn(Value) -> Value) -> String
         schema["type"] = "object".into();
         format!("{} %json {} \"}}\"", json!(prompt::call_start(tool.name())), fit(schema))
     });
-    let (each, more) = (each.collect::<Vec<_>>().join("\n  | "), MAX_CALLS - 1);
+    let each = each.collect::<Vec<_>>().join("\n  | ");
+    let more = MAX_CALLS - 1;
     format!(
         "TEXT: /(?s:.*)/\nOPEN: \"{OPEN_CALLS}\"\nremark[lazy]: TEXT OPEN\n\
          calls: \"[\" call (\", \" call){{0,{more}}} \"]{CLOSE_CALLS}\"\ncall: {each}\n"

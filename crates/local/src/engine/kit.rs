@@ -14,8 +14,8 @@ use llguidance::toktrie::TokEnv;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Network;
 use super::prompt::{CLOSE_CALLS, OPEN_CALLS, call_start};
+use crate::network::Network;
 use crate::{Local, LocalModel};
 
 struct Script {
@@ -50,7 +50,8 @@ impl Script {
 
 impl Network for Script {
     fn read(&mut self, _: usize, tokens: &[u32]) -> Result<Vec<f32>> {
-        let (trie, mut prompt) = (self.tokens.tok_trie(), self.prompt.lock());
+        let trie = self.tokens.tok_trie();
+        let mut prompt = self.prompt.lock();
         if prompt.ends_with(b"<|start|>assistant:") {
             self.written += 1;
         } else {
@@ -85,8 +86,10 @@ impl Subject for Stand {
         let (_folder, name) = tiny::saved(&tiny::files());
         let model = Local::new().model(&name).build()?;
         model.load(&name).await?;
-        let (mut engines, (opener, gate)) = (model.engines().await, mpsc::channel());
-        let (tokens, reads_after_stall) = (engines[0].vocabulary.tokens.clone(), self.reads_after_stall.clone());
+        let mut engines = model.engines().await;
+        let (opener, gate) = mpsc::channel();
+        let tokens = engines[0].vocabulary.tokens.clone();
+        let reads_after_stall = self.reads_after_stall.clone();
         let prompt = self.prompt.clone();
         prompt.lock().clear();
         let script = Script { scene: scenes.remove(0), tokens, prompt, written: 0, gate, reads_after_stall };
@@ -122,7 +125,8 @@ struct Stubborn {
 
 impl Network for Stubborn {
     fn read(&mut self, _: usize, tokens: &[u32]) -> Result<Vec<f32>> {
-        let (trie, is_whole) = (self.tokens.tok_trie(), |prompt: &[u8]| prompt.ends_with(b"<|start|>assistant:"));
+        let trie = self.tokens.tok_trie();
+        let is_whole = |prompt: &[u8]| prompt.ends_with(b"<|start|>assistant:");
         if !is_whole(&self.prompt) {
             self.prompt.extend(trie.decode(tokens));
         }
@@ -138,7 +142,8 @@ async fn a_call_that_was_not_forced_is_held_to_the_offered_tools() {
     let mut tokenizer: Value = serde_json::from_slice(&tiny::files()["tokenizer.json"]).unwrap();
     let mut added = tokenizer["added_tokens"].take();
     let mut token = added[2].clone();
-    (token["id"], token["content"]) = (json!(STRADDLING), json!(">["));
+    token["id"] = json!(STRADDLING);
+    token["content"] = json!(">[");
     added.as_array_mut().unwrap().push(token);
     let straddling = tiny::with(tiny::files(), "tokenizer.json", "added_tokens", added);
 

@@ -23,19 +23,14 @@ use vocabulary::Vocabulary;
 use crate::LocalOptions;
 use crate::folder::{self, ChatConfig};
 use crate::llama::{Config, Llama};
+use crate::network::Network;
 
 /// The tokens of a prompt that are read at once. A cancelled request stops between two such runs.
 const RUN: usize = 128;
 
-/// Predicts tokens, and remembers those that it has read.
-pub(crate) trait Network: Send {
-    /// Forgets all from the position `start` on, reads `tokens`, and gives the logits of the next.
-    fn read(&mut self, start: usize, tokens: &[u32]) -> Result<Vec<f32>>;
-}
-
 /// Whoever waits for a reply.
 pub(crate) trait Listener {
-    fn hear(&self, text: String);
+    fn on_text(&self, text: String);
 
     fn has_left(&self) -> bool;
 }
@@ -55,16 +50,20 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn load(name: Arc<str>, folder: &Path, options: &LocalOptions) -> Result<Self> {
-        let (config, chat) = (Config::read(folder)?, ChatConfig::read(folder)?);
+        let config = Config::read(folder)?;
+        let chat = ChatConfig::read(folder)?;
         let template = Template::new(chat.template(folder)?, chat.delimiters())?;
-        let (path, [_, end]) = (folder.join(folder::TOKENIZER), chat.delimiters());
+        let path = folder.join(folder::TOKENIZER);
+        let [_, end] = chat.delimiters();
         let (vocabulary, network) = rayon::join(
             || Vocabulary::new(&path, &folder::text(&path)?, config.vocab_size, end, config.stops()),
             || Llama::load(folder, &config),
         );
-        let (vocabulary, network) = (vocabulary?, Box::new(network?));
+        let vocabulary = vocabulary?;
+        let network = Box::new(network?);
         let window = options.context_tokens.min(config.max_position_embeddings as u32);
-        let (grammars, options) = (Grammars::new(&vocabulary.tokens)?, options.clone());
+        let grammars = Grammars::new(&vocabulary.tokens)?;
+        let options = options.clone();
         Ok(Self { name, window, options, network, read: Vec::new(), template, vocabulary, grammars })
     }
 
@@ -80,14 +79,16 @@ impl Engine {
         let mut usage = Usage::new(prompt.len() as u64, 0);
         usage.cache_read = known as u64;
 
-        let (mut draft, mut unread, mut ended) = (Draft::new(calls), prompt[known..].to_vec(), false);
+        let mut draft = Draft::new(calls);
+        let mut unread = prompt[known..].to_vec();
+        let mut ended = false;
         while !ended && usage.output < limit {
             let logits = self.feed(&unread, listener)?;
             let token = self.choose(logits, request.settings.temperature.unwrap_or(0.0), matcher.as_mut())?;
             usage.output += 1;
             ended = self.vocabulary.is_stop(token);
             if !ended {
-                listener.hear(draft.push(self.vocabulary.trie().token(token)));
+                listener.on_text(draft.push(self.vocabulary.trie().token(token)));
             }
             if let Some(matcher) = matcher.as_mut().filter(|_| !ended) {
                 matcher.consume_token(token).map_err(too_complex)?;
@@ -96,7 +97,7 @@ impl Engine {
             unread = vec![token];
         }
         let (last, parts) = draft.finish();
-        listener.hear(last);
+        listener.on_text(last);
         let mut reply = AssistantMessage::new(self.name.clone(), parts);
         reply.finish = if ended { reply.finish } else { Finish::Length };
         reply.usage = Some(usage);

@@ -57,7 +57,8 @@ pub(super) fn turns(request: &ModelRequest, takes_system: bool, options: &LocalO
     }
     let must_call = matches!(request.settings.tool_choice, Some(ToolChoice::Tool(_) | ToolChoice::Required));
     let asks_for_answer = options.ask_for_short_answer && !must_call && request.output_schema.is_none();
-    let (mut question, mut any_failed) = (String::new(), false);
+    let mut question = String::new();
+    let mut any_failed = false;
     for (place, message) in request.messages.iter().enumerate() {
         let text = readable(message.parts());
         match message.body() {
@@ -95,7 +96,8 @@ fn system(own: &str, tools: &[ToolDefinition], options: &LocalOptions) -> String
     }
     let own = if own.is_empty() { "You are a helpful assistant." } else { own };
     let describe = |tool: &ToolDefinition| {
-        let (name, description) = (json!(tool.name()), json!(tool.description()));
+        let name = json!(tool.name());
+        let description = json!(tool.description());
         let mut parameters = tool.parameters().clone();
         if !options.describe_optional_parameters {
             keep_required(&mut parameters);
@@ -123,7 +125,7 @@ fn readable(parts: &Parts) -> String {
     let each = parts.iter().map(|part| match part {
         Part::Text(text) => text.text.as_str(),
         Part::Image(_) => "[An image, which you cannot see.]",
-        _ => "",
+        Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => "",
     });
     each.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
 }
@@ -169,7 +171,8 @@ mod tests {
 
     /// A question, and for each of `steps` a reply whose calls ended so.
     fn after(steps: &[&[ToolStatus]]) -> ModelRequest {
-        let (call, mut messages) = (ToolCall::new("id", "read", json!({})), vec![Message::user("Why?")]);
+        let call = ToolCall::new("id", "read", json!({}));
+        let mut messages = vec![Message::user("Why?")];
         for statuses in steps {
             let parts: Parts = statuses.iter().map(|_| Part::ToolCall(call.clone())).collect();
             messages.push(AssistantMessage::new("model", parts).into());

@@ -63,7 +63,8 @@ impl Template {
             .render_str(&self.source, values)
             .map_err(|cause| unsupported(format!("its chat template fails ({cause})")))?;
 
-        let (mut pieces, mut shown) = (Vec::new(), vec![false; turns.len()]);
+        let mut pieces = Vec::new();
+        let mut shown = vec![false; turns.len()];
         for (index, part) in text.split(MARK).enumerate() {
             match part.parse::<usize>() {
                 Ok(place) if index % 2 == 1 && place < turns.len() => {

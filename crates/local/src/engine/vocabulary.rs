@@ -61,7 +61,8 @@ impl Vocabulary {
 
     /// All text between two control tokens is encoded as one, as it was when the model was trained.
     pub(super) fn encode(&self, pieces: &[Piece<'_>]) -> Result<Vec<u32>> {
-        let (mut tokens, mut run) = (Vec::new(), String::new());
+        let mut tokens = Vec::new();
+        let mut run = String::new();
         for piece in pieces {
             match piece {
                 Piece::Content(text) => run.push_str(text),

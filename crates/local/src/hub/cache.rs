@@ -31,7 +31,8 @@ impl Hash {
     }
 
     fn of_same_kind(&self, path: &Path) -> io::Result<String> {
-        let (mut file, mut buffer) = (File::open(path)?, vec![0; 256 << 10]);
+        let mut file = File::open(path)?;
+        let mut buffer = vec![0; 256 << 10];
         let mut digest = Context::new(if self.0.len() == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY });
         if self.0.len() == 40 {
             digest.update(format!("blob {}\0", file.metadata()?.len()).as_bytes());

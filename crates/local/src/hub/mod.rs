@@ -1,6 +1,8 @@
 //! Models from the Hugging Face hub, by way of its standard cache.
 //!
-//! The `hf-hub` crate would bring a second TLS stack, which builds a C library, and a client of another protocol.
+//! The `hf-hub` crate (1.0) cannot serve. Over plain HTTP it starts an interrupted download again from its first byte,
+//! and stores a file without checking its hash. With no features it still adds 58 crates to this workspace, among them a
+//! second TLS library that builds C code.
 
 mod cache;
 mod remote;
@@ -12,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use cache::Cache;
 use keelwork_core::{Error, Result, Secret};
-use remote::{Listed, Remote};
+use remote::{Remote, RemoteFile};
 pub(crate) use settings::Settings;
 use transfer::Transfer;
 
@@ -45,7 +47,7 @@ pub(crate) struct Hub {
 }
 
 /// Why a snapshot cannot be used.
-enum Lack {
+enum CacheMiss {
     Missing,
     Damaged(PathBuf),
 }
@@ -64,10 +66,10 @@ impl Hub {
         let homeless = || Error::new("local.cache", "there is no folder to keep models in; set HF_HOME or HOME");
         let cache = Cache::new(self.settings.cache.as_ref().ok_or_else(homeless)?, id);
         let own = cache.clone();
-        let damaged = match blocking(move || inspect(&own.snapshot(&own.current().ok_or(Lack::Missing)?))).await? {
+        let damaged = match blocking(move || inspect(&own.snapshot(&own.current().ok_or(CacheMiss::Missing)?))).await? {
             Ok(snapshot) => return Ok(snapshot),
-            Err(Lack::Missing) => None,
-            Err(Lack::Damaged(path)) => Some(path),
+            Err(CacheMiss::Missing) => None,
+            Err(CacheMiss::Damaged(path)) => Some(path),
         };
         if self.settings.offline {
             let (code, cause) = match damaged {
@@ -109,7 +111,7 @@ impl Hub {
         for file in &missing {
             report(before);
             let almost = file.size.saturating_sub(1);
-            transfer.bring(file, &mut |done| report(before.saturating_add(done.min(almost)))).await?;
+            transfer.download(file, &mut |done| report(before.saturating_add(done.min(almost)))).await?;
             before = before.saturating_add(file.size);
         }
         if !missing.is_empty() {
@@ -122,7 +124,7 @@ impl Hub {
 
 /// The pinned or cached commit, else the latest, and its large files. The small ones that describe the model are
 /// fetched here, so that one that cannot be run is refused before its weights are downloaded.
-async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<Listed>)> {
+async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<RemoteFile>)> {
     let cache = transfer.cache.clone();
     let cached = blocking(move || cache.current()).await?;
     let revision = cached.as_ref().map_or("main", |commit| commit.as_str());
@@ -143,21 +145,22 @@ async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<Listed>)> {
         );
         return Err(Error::new("local.damaged", message));
     };
-    let (commit, snapshot) = (config.commit.clone(), transfer.cache.snapshot(&config.commit));
+    let commit = config.commit.clone();
+    let snapshot = transfer.cache.snapshot(&config.commit);
     let find = |name| transfer.remote.describe(commit.as_str(), name);
     let lacks = |name: &str| unsupported(format!("{} has no {name}", transfer.id));
 
-    bring_small(transfer, config).await?;
+    download_small(transfer, config).await?;
     within(&snapshot, Config::read).await?;
-    bring_small(transfer, find(TOKENIZER_CONFIG).await?.ok_or_else(|| lacks(TOKENIZER_CONFIG))?).await?;
+    download_small(transfer, find(TOKENIZER_CONFIG).await?.ok_or_else(|| lacks(TOKENIZER_CONFIG))?).await?;
     if within(&snapshot, ChatConfig::read).await?.own_template().is_none() {
-        bring_small(transfer, find(TEMPLATE).await?.ok_or_else(folder::no_template)?).await?;
+        download_small(transfer, find(TEMPLATE).await?.ok_or_else(folder::no_template)?).await?;
     }
     let mut files = vec![find(TOKENIZER).await?.ok_or_else(|| lacks(TOKENIZER))?];
     if let Some(weights) = find(WEIGHTS).await? {
         files.push(weights);
     } else {
-        bring_small(transfer, find(INDEX).await?.ok_or_else(|| lacks(WEIGHTS))?).await?;
+        download_small(transfer, find(INDEX).await?.ok_or_else(|| lacks(WEIGHTS))?).await?;
         for name in within(&snapshot, folder::weight_files).await? {
             files.push(transfer.remote.describe(commit.as_str(), &name).await?.ok_or_else(|| lacks(&name))?);
         }
@@ -165,18 +168,18 @@ async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<Listed>)> {
     Ok((commit, files))
 }
 
-async fn bring_small(transfer: &Transfer<'_>, file: Listed) -> Result<()> {
+async fn download_small(transfer: &Transfer<'_>, file: RemoteFile) -> Result<()> {
     if file.size > folder::MAX_TEXT_BYTES {
         return Err(unsupported(format!("its {} is over 64 MiB", file.name)));
     }
-    transfer.bring(&file, &mut |_| {}).await
+    transfer.download(&file, &mut |_| {}).await
 }
 
 /// `snapshot`, if it has all that a model needs.
-fn inspect(snapshot: &Path) -> Result<PathBuf, Lack> {
+fn inspect(snapshot: &Path) -> Result<PathBuf, CacheMiss> {
     let check = |name: &str| match snapshot.join(name) {
-        path if !path.exists() => Err(Lack::Missing),
-        path if !cache::is_sound(&path) => Err(Lack::Damaged(path)),
+        path if !path.exists() => Err(CacheMiss::Missing),
+        path if !cache::is_sound(&path) => Err(CacheMiss::Damaged(path)),
         _ => Ok(()),
     };
     [CONFIG, TOKENIZER_CONFIG, TOKENIZER].into_iter().try_for_each(check)?;

@@ -21,7 +21,7 @@ pub(super) struct Remote<'a> {
 
 /// What the hub says of a file.
 #[derive(Clone)]
-pub(super) struct Listed {
+pub(super) struct RemoteFile {
     pub(super) name: String,
     pub(super) commit: Hash,
     pub(super) hash: Hash,
@@ -38,12 +38,14 @@ impl<'a> Remote<'a> {
     }
 
     /// The file `name` at `revision`, if there is one.
-    pub(super) async fn describe(&self, revision: &str, name: &str) -> Result<Option<Listed>> {
-        let (mut url, mut headers) = (self.url(revision, name)?, HeaderMap::new());
+    pub(super) async fn describe(&self, revision: &str, name: &str) -> Result<Option<RemoteFile>> {
+        let mut url = self.url(revision, name)?;
+        let mut headers = HeaderMap::new();
         // The hub itself describes a large file, in its redirect to the store that holds it.
         for _ in 0..MAX_REDIRECTS {
             let response = self.send(self.request(Method::HEAD, &url).await?, self.settings.describe_timeout).await?;
-            let (status, next) = (response.status(), location(&response));
+            let status = response.status();
+            let next = location(&response);
             if status == StatusCode::NOT_FOUND {
                 return Ok(None);
             } else if !status.is_success() && next.is_none() {
@@ -58,11 +60,11 @@ impl<'a> Remote<'a> {
             }
         }
         let unlisted = || interrupted(self.id, &format!("the server gave no commit, hash and size for {name}"));
-        listed(name, &headers).map(Some).ok_or_else(unlisted)
+        remote_file(name, &headers).map(Some).ok_or_else(unlisted)
     }
 
     /// The content of `file` from the byte `from` on, unless the server sends all of it, and where it does begin.
-    pub(super) async fn open(&self, file: &Listed, from: u64) -> Result<(Response, u64)> {
+    pub(super) async fn open(&self, file: &RemoteFile, from: u64) -> Result<(Response, u64)> {
         let mut url = self.url(file.commit.as_str(), &file.name)?;
         for _ in 0..MAX_REDIRECTS {
             let request = self.request(Method::GET, &url).await?;
@@ -100,16 +102,16 @@ impl<'a> Remote<'a> {
         })
     }
 
-    async fn send(&self, request: RequestBuilder, patience: Duration) -> Result<Response> {
-        self.within(patience, request.send()).await
+    async fn send(&self, request: RequestBuilder, limit: Duration) -> Result<Response> {
+        self.within(limit, request.send()).await
     }
 
-    async fn within<T>(&self, patience: Duration, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
+    async fn within<T>(&self, limit: Duration, work: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
         let host = self.endpoint.host_str().unwrap_or_default();
-        match tokio::time::timeout(patience, work).await {
+        match tokio::time::timeout(limit, work).await {
             // The address is left out, since a redirect's holds a signature.
             Ok(done) => done.map_err(|cause| format!("{host}: {}", root_cause(&cause.without_url()))),
-            Err(_) => Err(format!("{host} was silent for {} s", patience.as_secs_f64())),
+            Err(_) => Err(format!("{host} was silent for {} s", limit.as_secs_f64())),
         }
         .map_err(|cause| interrupted(self.id, &cause))
     }
@@ -139,11 +141,17 @@ pub(super) fn interrupted(id: &str, cause: &str) -> Error {
     Error::new("local.download", message).with_retryable(true)
 }
 
-fn listed(name: &str, headers: &HeaderMap) -> Option<Listed> {
+fn remote_file(name: &str, headers: &HeaderMap) -> Option<RemoteFile> {
     let first = |names: &[&str]| names.iter().find_map(|name| headers.get(*name)?.to_str().ok());
     let hash = first(&["x-linked-etag", "etag"])?.trim_start_matches("W/").trim_matches('"');
-    let (commit, size) = (first(&["x-repo-commit"])?, first(&["x-linked-size", "content-length"])?);
-    Some(Listed { name: name.into(), commit: Hash::parse(commit)?, hash: Hash::parse(hash)?, size: size.parse().ok()? })
+    let commit = first(&["x-repo-commit"])?;
+    let size = first(&["x-linked-size", "content-length"])?;
+    Some(RemoteFile {
+        name: name.into(),
+        commit: Hash::parse(commit)?,
+        hash: Hash::parse(hash)?,
+        size: size.parse().ok()?,
+    })
 }
 
 fn location(response: &Response) -> Option<Url> {

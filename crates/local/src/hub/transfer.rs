@@ -1,4 +1,4 @@
-//! Bringing one file into the cache, whole or not at all.
+//! Downloading one file into the cache, whole or not at all.
 
 use std::{io::SeekFrom, time::Duration};
 
@@ -6,7 +6,7 @@ use keelwork_core::{Error, Result};
 use tokio::fs::{self, File};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt, BufWriter};
 
-use super::remote::{Listed, Remote, interrupted};
+use super::remote::{Remote, RemoteFile, interrupted};
 use super::{blocking, cache::Cache};
 
 /// They are counted from the last one that got further than any before it.
@@ -25,21 +25,24 @@ type Progress<'a> = &'a mut (dyn FnMut(u64) + Send);
 
 impl Transfer<'_> {
     /// Whether the cache has the content of `file`.
-    pub(super) async fn has(&self, file: &Listed) -> Result<bool> {
-        let (hash, blob) = (file.hash.clone(), self.cache.blob(&file.hash));
+    pub(super) async fn has(&self, file: &RemoteFile) -> Result<bool> {
+        let hash = file.hash.clone();
+        let blob = self.cache.blob(&file.hash);
         blocking(move || hash.is_of(&blob)).await
     }
 
     /// Gives content that the cache has its name in the snapshot.
-    pub(super) async fn link(&self, file: &Listed) -> Result<()> {
-        let (cache, file) = (self.cache.clone(), file.clone());
+    pub(super) async fn link(&self, file: &RemoteFile) -> Result<()> {
+        let cache = self.cache.clone();
+        let file = file.clone();
         blocking(move || cache.link(&file.commit, &file.name, &file.hash)).await?
     }
 
     /// Downloads `file`, or waits while another process does.
-    pub(super) async fn bring(&self, file: &Listed, progress: Progress<'_>) -> Result<()> {
+    pub(super) async fn download(&self, file: &RemoteFile, progress: Progress<'_>) -> Result<()> {
         let _lock = loop {
-            let (cache, hash) = (self.cache.clone(), file.hash.clone());
+            let cache = self.cache.clone();
+            let hash = file.hash.clone();
             if let Some(lock) = blocking(move || cache.try_lock(&hash)).await?? {
                 break lock;
             }
@@ -47,11 +50,13 @@ impl Transfer<'_> {
             tokio::time::sleep(PAUSE).await;
         };
         if !self.has(file).await? {
-            let (mut attempt, mut furthest) = (1, self.partial_size(file).await);
+            let mut attempt = 1;
+            let mut furthest = self.partial_size(file).await;
             while let Err(error) = self.attempt(file, progress).await {
                 let reached = self.partial_size(file).await;
                 if reached > furthest {
-                    (attempt, furthest) = (1, reached);
+                    attempt = 1;
+                    furthest = reached;
                 }
                 if !error.is_retryable() || attempt == ATTEMPTS {
                     return Err(error);
@@ -63,16 +68,18 @@ impl Transfer<'_> {
         self.link(file).await
     }
 
-    async fn partial_size(&self, file: &Listed) -> u64 {
+    async fn partial_size(&self, file: &RemoteFile) -> u64 {
         fs::metadata(self.cache.partial(&file.hash)).await.map_or(0, |facts| facts.len().min(file.size))
     }
 
-    async fn attempt(&self, file: &Listed, progress: Progress<'_>) -> Result<()> {
-        let (partial, kept) = (self.cache.partial(&file.hash), self.partial_size(file).await);
+    async fn attempt(&self, file: &RemoteFile, progress: Progress<'_>) -> Result<()> {
+        let partial = self.cache.partial(&file.hash);
+        let kept = self.partial_size(file).await;
         if kept == 0 || kept < file.size {
             self.append(file, kept, progress).await?;
         }
-        let (hash, path) = (file.hash.clone(), partial.clone());
+        let hash = file.hash.clone();
+        let path = partial.clone();
         if blocking(move || hash.is_of(&path)).await? {
             return fs::rename(partial, self.cache.blob(&file.hash)).await.map_err(|it| self.cache.unwritable(it));
         }
@@ -85,10 +92,11 @@ impl Transfer<'_> {
         Err(Error::new("local.damaged", message).with_retryable(kept > 0))
     }
 
-    async fn append(&self, file: &Listed, kept: u64, progress: Progress<'_>) -> Result<()> {
+    async fn append(&self, file: &RemoteFile, kept: u64, progress: Progress<'_>) -> Result<()> {
         let unwritable = |cause| self.cache.unwritable(cause);
         let (mut response, mut done) = self.remote.open(file, kept).await?;
-        let (mut options, path) = (File::options(), self.cache.partial(&file.hash));
+        let mut options = File::options();
+        let path = self.cache.partial(&file.hash);
         let mut out = options.create(true).write(true).truncate(done == 0).open(path).await.map_err(unwritable)?;
         out.seek(SeekFrom::Start(done)).await.map_err(unwritable)?;
         let mut out = BufWriter::with_capacity(1 << 20, out);

@@ -8,9 +8,9 @@ const GROWTH: usize = 512;
 
 /// Keys or values, by head and then by position.
 #[derive(Default)]
-struct Store(Option<Tensor>);
+struct KvCache(Option<Tensor>);
 
-impl Store {
+impl KvCache {
     /// Writes `new` at the position `start`, and gives all up to its end.
     fn write(&mut self, start: usize, new: &Tensor) -> Result<Tensor> {
         let (heads, tokens, size) = new.dims3()?;
@@ -30,15 +30,17 @@ impl Store {
 
 #[derive(Default)]
 pub(super) struct Attention {
-    keys: Store,
-    values: Store,
+    keys: KvCache,
+    values: KvCache,
 }
 
 impl Attention {
     /// Attends from the tokens that begin at `start`. All tensors are by head and then by token.
     pub(super) fn attend(&mut self, start: usize, queries: &Tensor, keys: &Tensor, values: &Tensor) -> Result<Tensor> {
-        let (keys, values) = (self.keys.write(start, keys)?, self.values.write(start, values)?);
-        let ((heads, tokens, size), key_heads) = (queries.dims3()?, keys.dim(0)?);
+        let keys = self.keys.write(start, keys)?;
+        let values = self.values.write(start, values)?;
+        let (heads, tokens, size) = queries.dims3()?;
+        let key_heads = keys.dim(0)?;
         // The heads that share their keys are stacked, so that those are read once.
         let queries = queries.reshape((key_heads, (), size))?;
         let softmax = CausalSoftmax { start, tokens, scale: (size as f32).sqrt().recip() };
@@ -67,7 +69,8 @@ impl CustomOp1 for CausalSoftmax {
         let mut scores = storage.as_slice::<f32>()?[first..end].to_vec();
         for (place, row) in scores.chunks_mut(self.start + self.tokens).enumerate() {
             let (seen, hidden) = row.split_at_mut(self.start + place % self.tokens + 1);
-            let (top, mut sum) = (seen.iter().copied().fold(f32::NEG_INFINITY, f32::max), 0.0);
+            let top = seen.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            let mut sum = 0.0;
             for score in seen.iter_mut() {
                 // The floor keeps weights out of the subnormal range, where arithmetic is very slow.
                 *score = ((*score - top) * self.scale).max(-50.0).exp();

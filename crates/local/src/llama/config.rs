@@ -70,7 +70,8 @@ impl Config {
     }
 
     fn is_coherent(&self) -> bool {
-        let (heads, key_heads) = (self.num_attention_heads, self.key_heads());
+        let heads = self.num_attention_heads;
+        let key_heads = self.key_heads();
         let widths = [self.vocab_size, self.hidden_size, self.intermediate_size, heads, key_heads, self.head_size()];
         let counts = [self.num_hidden_layers, self.max_position_embeddings];
         widths.iter().chain(&counts).all(|size| (1..=MAX_DIMENSION).contains(size))
@@ -130,7 +131,8 @@ impl Rope {
 
 /// How `config` differs from the one architecture that is implemented, if it does.
 fn departure(config: &Value) -> Option<String> {
-    let (kind, activation) = (&config["model_type"], &config["hidden_act"]);
+    let kind = &config["model_type"];
+    let activation = &config["hidden_act"];
     if kind != "llama" {
         Some(format!("its `model_type` is {kind}, not \"llama\""))
     } else if !activation.is_null() && activation != "silu" {

@@ -6,7 +6,7 @@ use keelwork_core::Result;
 
 #[cfg(target_arch = "x86_64")]
 use super::tiles::Tiles;
-use super::{failed, weights::Stored};
+use super::{failed, weights::StoredTensor};
 
 pub(super) enum Linear {
     #[cfg(target_arch = "x86_64")]
@@ -15,7 +15,7 @@ pub(super) enum Linear {
 }
 
 impl Linear {
-    pub(super) fn load(stored: &Stored<'_>) -> Result<Self> {
+    pub(super) fn load(stored: &StoredTensor<'_>) -> Result<Self> {
         #[cfg(target_arch = "x86_64")]
         if let Some(tiles) = Tiles::pack(stored.rows, stored.columns, |rows| stored.values(rows))? {
             return Ok(Self::Tiled(tiles));
@@ -57,7 +57,8 @@ mod tests {
         let portable = Linear::portable(weights).unwrap();
         #[cfg(target_arch = "x86_64")]
         {
-            let ((rows, columns), all) = (weights.dims2().unwrap(), weights.to_vec2::<f32>().unwrap());
+            let (rows, columns) = weights.dims2().unwrap();
+            let all = weights.to_vec2::<f32>().unwrap();
             if let Some(tiles) = Tiles::pack(rows, columns, |rows| Ok(all[rows].concat())).unwrap() {
                 return vec![portable, Linear::Tiled(tiles)];
             }

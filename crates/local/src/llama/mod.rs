@@ -20,7 +20,7 @@ use linear::Linear;
 use rayon::prelude::*;
 use weights::Weights;
 
-use crate::engine::Network;
+use crate::network::Network;
 
 pub(crate) struct Llama {
     embeddings: Tensor,
@@ -57,7 +57,8 @@ fn failed(cause: candle_core::Error) -> Error {
 
 impl Llama {
     pub(crate) fn load(folder: &Path, config: &Config) -> Result<Self> {
-        let (weights, table) = (Weights::open(folder)?, [config.vocab_size, config.hidden_size]);
+        let weights = Weights::open(folder)?;
+        let table = [config.vocab_size, config.hidden_size];
         let embeddings = weights.get("model.embed_tokens.weight", &table)?;
         let head = if config.tie_word_embeddings { None } else { Some(weights.get("lm_head.weight", &table)?) };
         let layers = (0..config.num_hidden_layers).into_par_iter().map(|place| Layer::load(&weights, config, place));
@@ -65,7 +66,8 @@ impl Llama {
             || Ok::<_, Error>((embeddings.matrix()?, Linear::load(head.as_ref().unwrap_or(&embeddings))?)),
             || layers.collect::<Result<Vec<_>>>(),
         );
-        let ((embeddings, head), layers) = (ends?, layers?);
+        let (embeddings, head) = ends?;
+        let layers = layers?;
         let norm = weights.get("model.norm.weight", &[config.hidden_size])?.vector()?;
         let frequencies = Tensor::new(config.frequencies(), &Device::Cpu).map_err(failed)?;
         Ok(Self { embeddings, layers, norm, head, frequencies, epsilon: config.rms_norm_eps })
@@ -94,7 +96,8 @@ impl Layer {
     fn load(weights: &Weights, config: &Config, place: usize) -> Result<Self> {
         let get = |name: &str, shape: &[usize]| weights.get(&format!("model.layers.{place}.{name}.weight"), shape);
         let linear = |name: &str, rows: usize, columns: usize| Linear::load(&get(name, &[rows, columns])?);
-        let (width, inner) = (config.hidden_size, config.intermediate_size);
+        let width = config.hidden_size;
+        let inner = config.intermediate_size;
         let [queries, keys] = [config.num_attention_heads, config.key_heads()].map(|heads| heads * config.head_size());
         Ok(Self {
             attention_norm: get("input_layernorm", &[width])?.vector()?,
@@ -116,7 +119,9 @@ impl Layer {
         let input = rms_norm(state, &self.attention_norm, epsilon)?;
         let by_head = |of: &Linear| of.apply(&input)?.reshape((tokens, (), 2 * pairs))?.transpose(0, 1)?.contiguous();
         let turned = |of: &Linear| rope(&by_head(of)?.unsqueeze(0)?, cos, sin)?.squeeze(0);
-        let (queries, keys, values) = (turned(&self.query)?, turned(&self.key)?, by_head(&self.value)?);
+        let queries = turned(&self.query)?;
+        let keys = turned(&self.key)?;
+        let values = by_head(&self.value)?;
         let attended = self.attention.attend(*start, &queries, &keys, &values)?;
         let state = (state + self.output.apply(&attended.transpose(0, 1)?.reshape((tokens, ()))?)?)?;
 

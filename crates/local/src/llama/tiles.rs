@@ -72,7 +72,9 @@ impl Tiles {
     }
 
     fn multiply(&self, input: &[f32]) -> Vec<f32> {
-        let (simd, tokens, across) = (self.simd, input.len() / self.columns, self.columns / COLUMNS);
+        let simd = self.simd;
+        let tokens = input.len() / self.columns;
+        let across = self.columns / COLUMNS;
         let inputs = input.as_chunks().0.par_iter().with_min_len(256).map(|values| {
             let (scale, whole) = quantise(values, f32::from(i16::MAX));
             Input { scale, pairs: cast(whole) }

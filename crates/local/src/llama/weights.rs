@@ -27,7 +27,7 @@ struct Shard {
 }
 
 /// One tensor in a file. A vector counts as one row.
-pub(super) struct Stored<'a> {
+pub(super) struct StoredTensor<'a> {
     shard: &'a Shard,
     start: u64,
     dtype: DType,
@@ -46,7 +46,7 @@ impl Weights {
     }
 
     /// The tensor `name`, which must have `shape`.
-    pub(super) fn get(&self, name: &str, shape: &[usize]) -> Result<Stored<'_>> {
+    pub(super) fn get(&self, name: &str, shape: &[usize]) -> Result<StoredTensor<'_>> {
         let found = self.shards.iter().find_map(|shard| Some((shard, shard.header.info(name)?)));
         let (shard, info) = found.ok_or_else(|| damaged(&self.folder, format!("its weights lack `{name}`")))?;
         if info.shape != shape {
@@ -61,14 +61,15 @@ impl Weights {
         };
         let (&columns, outer) = shape.split_last().unwrap_or((&1, &[]));
         let start = shard.start + info.data_offsets.0 as u64;
-        Ok(Stored { shard, start, dtype, rows: outer.iter().product(), columns })
+        Ok(StoredTensor { shard, start, dtype, rows: outer.iter().product(), columns })
     }
 }
 
 impl Shard {
     fn open(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
-        let (size, mut length) = (file.metadata()?.len(), [0; 8]);
+        let size = file.metadata()?.len();
+        let mut length = [0; 8];
         file.read_exact(&mut length)?;
         let length = u64::from_le_bytes(length);
         if length > folder::MAX_TEXT_BYTES {
@@ -76,7 +77,8 @@ impl Shard {
         }
         let mut header = vec![0; length as usize];
         file.read_exact(&mut header)?;
-        let (header, start): (Metadata, _) = (serde_json::from_slice(&header)?, 8 + length);
+        let header: Metadata = serde_json::from_slice(&header)?;
+        let start = 8 + length;
         match start.saturating_add(header.data_len() as u64) {
             whole if whole == size => Ok(Self { path: path.to_owned(), file: Mutex::new(file), header, start }),
             whole => Err(io::Error::other(format!("it has {size} bytes, and its header says {whole}"))),
@@ -84,7 +86,7 @@ impl Shard {
     }
 }
 
-impl Stored<'_> {
+impl StoredTensor<'_> {
     fn bytes(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let row = self.columns * self.dtype.size_in_bytes();
         let mut bytes = vec![0; rows.len() * row];
