@@ -142,7 +142,7 @@ impl Loop {
                     if let Some(text) = date_note.take() {
                         turn.append(say(note::DATE, text))?;
                     }
-                    span = tracing::info_span!("step", keelwork.step = i64::from(step));
+                    span = tracing::info_span!(keelwork_support::trace::name::STEP, keelwork.step = i64::from(step));
                     let correcting = tally.is_correcting_form;
                     // The future is large. Pinned here, it is not moved into each of its wrappers.
                     let asking = pin!(self.step(turn, meter, step, &system, correcting));

@@ -111,7 +111,8 @@ impl Loop {
         let turn = fit.turn;
         let size = match self.memory(turn) {
             Some(memory) => {
-                let span = tracing::info_span!("memory", keelwork.memory.prompt_tokens = Empty);
+                let span =
+                    tracing::info_span!(keelwork_support::trace::name::MEMORY, keelwork.memory.prompt_tokens = Empty);
                 let size = memory.fit(fit, &mut request).instrument(span.clone()).await?;
                 if !span.is_disabled() {
                     span.record("keelwork.memory.prompt_tokens", i64::try_from(size.estimate).ok());

@@ -81,7 +81,7 @@ impl<'a> Condenser<'a> {
         let Self { fit, mut request, output, .. } = self;
         request.system = system.into();
         request.messages.push(Message::user(format!("{text}\n\nNow condense it into at most {} words.", output / 2)));
-        let span = tracing::info_span!("condense", keelwork.purpose = %purpose);
+        let span = tracing::info_span!(keelwork_support::trace::name::CONDENSE, { keelwork_support::trace::name::PURPOSE } = %purpose);
         match fit.meter.generate(ModelCall::new(fit.summary_model, request, purpose), &mut ()).instrument(span).await {
             // One that was cut off, or would have to be, lacks the latest facts and does not say so.
             Ok(Metered::Reply(reply)) if reply.finish == Finish::Stop => {

@@ -5,7 +5,7 @@ use keelwork_core::sessions::{Begin, Start};
 use keelwork_core::trace::Content;
 use keelwork_core::turn::{Ending, Outcome, Turn};
 use keelwork_core::{Result, SessionKey, event::TurnStatus};
-use keelwork_support::trace;
+use keelwork_support::trace::{self, name};
 use tracing::Span;
 use tracing::field::{Empty, display};
 
@@ -56,9 +56,9 @@ impl<'a> TurnSpan<'a> {
             Ok(None) => None,
             Ok(Some(outcome)) => {
                 span.record("keelwork.turn.number", i64::try_from(outcome.turn.0).ok());
-                span.record("keelwork.turn.outcome", display(outcome.status));
-                span.record("keelwork.turn.limit", outcome.limit.map(display));
-                span.record("keelwork.turn.replayed", !self.held);
+                span.record(name::TURN_OUTCOME, display(outcome.status));
+                span.record(name::TURN_LIMIT, outcome.limit.map(display));
+                span.record(name::TURN_REPLAYED, !self.held);
                 outcome.error.as_ref().filter(|_| outcome.status != TurnStatus::Completed)
             }
             Err(error) => Some(error),
@@ -79,15 +79,14 @@ fn open(session: &SessionKey, agent: Option<&str>, traceparent: Option<&str>) ->
         gen_ai.operation.name = "invoke_agent",
         gen_ai.agent.name = agent,
         gen_ai.conversation.id = session.id.as_str(),
-        gen_ai.provider.name = Empty,
         gen_ai.request.model = Empty,
         gen_ai.input.messages = Empty,
         gen_ai.output.messages = Empty,
         keelwork.turn.number = Empty,
         keelwork.turn.origin = Empty,
-        keelwork.turn.outcome = Empty,
-        keelwork.turn.limit = Empty,
-        keelwork.turn.replayed = Empty,
+        { name::TURN_OUTCOME } = Empty,
+        { name::TURN_LIMIT } = Empty,
+        { name::TURN_REPLAYED } = Empty,
     )
 }
 
@@ -110,8 +109,8 @@ pub(crate) fn record_exchange(turn: &Turn, ending: &Result<Ending>) {
         _ => None,
     });
     let Some(reply) = reply else { return };
-    let (provider, model) = trace::provider_and_model(&reply.model);
-    span.record("gen_ai.provider.name", provider).record("gen_ai.request.model", model);
+    let (_, model) = trace::provider_and_model(&reply.model);
+    span.record("gen_ai.request.model", model);
     if ending.is_ok() {
         trace::record(&span, Content::Output(reply), turn);
     }

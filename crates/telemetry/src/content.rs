@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_core::message::{Finish, Message, MessageBody, Part, Parts};
+use keelwork_core::message::{Message, MessageBody, Part, Parts};
 use keelwork_core::{SecretSource, trace::Content};
 use keelwork_support::redaction::redact;
 use serde::Serialize;
@@ -18,8 +18,6 @@ const CUT: &str = "[cut]";
 struct ChatMessage {
     role: &'static str,
     parts: Vec<ChatPart>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    finish_reason: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -48,16 +46,10 @@ impl Writer {
                 json(&latest)
             }
             Content::Output(reply) => {
-                let finish = match reply.finish {
-                    Finish::ToolCalls => "tool_call",
-                    Finish::Length => "length",
-                    Finish::Refusal => "content_filter",
-                    Finish::Stop => "stop",
-                };
                 // Reasoning is often the longest part, so it gets only the room that the answer leaves.
                 let answer = self.pieces(&reply.parts);
                 let parts = self.reasoning(&reply.parts).into_iter().chain(answer).collect();
-                json(&[ChatMessage { role: "assistant", parts, finish_reason: Some(finish) }])
+                json(&[ChatMessage { role: "assistant", parts }])
             }
             Content::Arguments(arguments) => json(&self.arguments(arguments)),
             Content::Result(parts) => Some(self.result(parts)),
@@ -75,7 +67,7 @@ impl Writer {
                 ("tool", vec![ChatPart::ToolCallResponse { id, response: self.result(&result.parts) }])
             }
         };
-        Some(ChatMessage { role, parts, finish_reason: None })
+        Some(ChatMessage { role, parts })
     }
 
     /// All but reasoning, and what only a provider understands.

@@ -25,17 +25,15 @@
 //!
 //! # Spans
 //!
-//! Names are those of OpenTelemetry's schema 1.42. The conventions have since moved to a repository of their own, whose
-//! release 0.1.0 gives the durations of agents and tools their names here. Its new `gen_ai.client.inference` metrics
-//! are not exported.
+//! Names are those of release 0.1.0 of OpenTelemetry's GenAI semantic conventions.
 //!
 //! | Span | One for each | Attributes |
 //! | --- | --- | --- |
-//! | `invoke_agent NAME` | Request for a turn. Each resume or approval has its own | `gen_ai.agent.name` (from `.name(..)` or `agent.name`), `gen_ai.conversation.id` (the session), the provider and model of the last reply, `keelwork.turn.{number, origin, outcome, limit, replayed}` |
+//! | `invoke_agent NAME` | Request for a turn. Each resume or approval has its own | `gen_ai.agent.name` (from `.name(..)` or `agent.name`), `gen_ai.conversation.id` (the session), `gen_ai.request.model` (of the last reply), `keelwork.turn.{number, origin, outcome, limit, replayed}` |
 //! | `step` | Reply, with its calls. Calls left open before a resume are directly under the turn | `keelwork.step` |
 //! | `memory` | Request that memory fits | `keelwork.memory.prompt_tokens`, an estimate |
 //! | `compact`, `condense` | Compaction; summary or digest | `keelwork.memory.dropped_messages`; `keelwork.purpose` |
-//! | `chat MODEL` | Attempt of any model, without the pause before it. Its kind is client | `gen_ai.provider.name`, `gen_ai.request.{model, max_tokens, temperature, stream}`, `gen_ai.output.type`, `gen_ai.response.{id, model, finish_reasons, time_to_first_chunk}`, `gen_ai.usage.{input_tokens, output_tokens, cache_read.input_tokens, cache_creation.input_tokens, reasoning.output_tokens}`, `server.{address, port}`, `keelwork.{attempt, cost_usd}` |
+//! | `chat MODEL` | Attempt of any model, without the pause before it. Its kind is client | `gen_ai.provider.name`, `gen_ai.request.{model, max_tokens, temperature, reasoning.level, stream}`, `gen_ai.output.type`, `gen_ai.response.{id, model, finish_reasons, time_to_first_chunk}`, `gen_ai.usage.{input_tokens, output_tokens, cache_read.input_tokens, cache_write.input_tokens, reasoning.output_tokens}`, `server.{address, port}`, `keelwork.{attempt, cost_usd}` |
 //! | `execute_tool NAME` | Call that the gate runs or declines | `gen_ai.tool.{name, type, call.id}`, `keelwork.tool.{effect, declined, status, refusal}` |
 //! | `task` | Run of a task, or of a guided task's driver. A background task follows from the call that began it, and is exported as that call's child | `keelwork.task.{kind, id}` |
 //!
@@ -52,12 +50,14 @@
 //!
 //! | Metric | Unit | Labels |
 //! | --- | --- | --- |
-//! | `gen_ai.client.token.usage` | `{token}` | operation, provider, models, server, `gen_ai.token.type` |
-//! | `gen_ai.client.operation.duration` | `s` | operation, provider, models, server, `error.type` |
-//! | `gen_ai.client.operation.time_to_first_chunk` | `s` | operation, provider, models, server. It is the time to the first text or reasoning |
-//! | `gen_ai.invoke_agent.duration` | `s` | `gen_ai.agent.name`, `error.type` |
+//! | `gen_ai.client.inference.operation.{input, output}_tokens` | `{token}` | operation, provider, models, server, `error.type`. An attempt with no usage counts as 0 |
+//! | `gen_ai.client.inference.duration` | `s` | operation, provider, models, server, `error.type` |
+//! | `gen_ai.client.inference.time_to_first_chunk` | `s` | operation, provider, models, server. It is the time to the first text or reasoning |
+//! | `gen_ai.invoke_agent.duration` | `s` | operation, `gen_ai.agent.name`, `error.type` |
 //! | `gen_ai.execute_tool.duration` | `s` | tool, `gen_ai.tool.type`, `error.type` |
 //! | `keelwork.task.duration` | `s` | `keelwork.task.kind`, `error.type` |
+//! | `gen_ai.client.inference.usage.{input, cache_read.input, cache_write.input, output}_tokens` | `{token}` | operation, provider, models, server, and `gen_ai.token.modality`, which is `unknown` |
+//! | `gen_ai.client.inference.usage.reasoning.output_tokens` | `{token}` | operation, provider, models, server |
 //! | `keelwork.tokens` | `{token}` | provider, model, `keelwork.purpose`, `keelwork.token.kind` |
 //! | `keelwork.cost` | `{USD}` | provider, model, `keelwork.purpose`. At the model's price, or else `budget.price`, which no span shows |
 //! | `keelwork.turns` | `{turn}` | `keelwork.turn.outcome`, `keelwork.turn.limit`, `error.type` |
@@ -67,10 +67,10 @@
 //! | `keelwork.tool.unknown_outcomes` | `{call}` | tool |
 //! | `keelwork.tool.reconciled` | `{call}` | `keelwork.tool.status` |
 //!
-//! The first six are histograms, the `gen_ai` ones with the conventions' buckets; the rest are counters. No label holds
+//! The first six rows are histograms, the `gen_ai` ones with the conventions' buckets; the rest are counters. No label holds
 //! an owner, a session or a call. Sampling does not thin them.
 //!
-//! - The kinds of token are `input`, `cache_read`, `cache_write`, `output` and `reasoning`. They do not overlap: here
+//! - The kinds of `keelwork.tokens` are `input`, `cache_read`, `cache_write`, `output` and `reasoning`. They do not overlap: here
 //!   `input` is what was not cached, and `output` is without reasoning. The purposes are `reply`, `summary`, `digest`
 //!   and `other`.
 //! - Turns, calls, approvals and the gate's refusals are counted by the process that commits the event, once. That

@@ -4,19 +4,16 @@
 use std::{sync::Arc, time::Instant};
 
 use keelwork_core::Result;
+use keelwork_support::trace::name;
 use opentelemetry_otlp::MetricExporter;
 use opentelemetry_sdk::{Resource, error::OTelSdkResult, metrics::SdkMeterProvider};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 use tracing_subscriber::{Layer, layer::Context, registry::LookupSpan};
 
-use crate::instruments::{Instruments, PURPOSE};
+use crate::instruments::Instruments;
 use crate::pipeline::{self, Provider};
 use crate::{fields::Fields, transport::Transport};
-
-/// The targets of the events that are counted.
-const JOURNAL: &str = "keelwork::journal";
-const BUDGET: &str = "keelwork::budget";
 
 pub(crate) fn provider(transport: &Arc<Transport>, resource: Resource) -> Result<SdkMeterProvider> {
     let exporter = pipeline::send_through(MetricExporter::builder().with_http(), transport).build();
@@ -36,10 +33,13 @@ impl Provider for SdkMeterProvider {
 
 pub(crate) fn is_measured(site: &Metadata<'_>) -> bool {
     if site.is_event() {
-        return matches!(site.target(), JOURNAL | BUDGET);
+        return matches!(site.target(), name::JOURNAL | name::BUDGET);
     }
     site.target().starts_with("keelwork_")
-        && matches!(site.name(), "invoke_agent" | "step" | "memory" | "condense" | "chat" | "execute_tool" | "task")
+        && matches!(
+            site.name(),
+            "invoke_agent" | name::STEP | name::MEMORY | name::CONDENSE | "chat" | "execute_tool" | name::TASK
+        )
 }
 
 pub(crate) struct MetricsLayer(pub(crate) Arc<Instruments>);
@@ -58,9 +58,9 @@ impl MetricsLayer {
         S: Subscriber + for<'span> LookupSpan<'span>,
     {
         if let Some(span) = context.span(id)
-            && let Some(reading) = span.extensions_mut().get_mut()
+            && let Some(open) = span.extensions_mut().get_mut()
         {
-            change(reading);
+            change(open);
         }
     }
 }
@@ -71,13 +71,13 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for MetricsLayer {
         let mut fields = Fields::default();
         attributes.record(&mut fields);
         match span.name() {
-            "step" => fields.set(PURPOSE, "reply"),
+            name::STEP => fields.set(name::PURPOSE, "reply"),
             "chat" => {
                 // A call that names no conversation is a hook's or a tool's own, wherever it is made.
                 let parent = span.parent().filter(|_| fields.get("gen_ai.conversation.id").is_some());
                 let purpose =
-                    parent.and_then(|parent| parent.extensions().get::<OpenSpan>()?.fields.get(PURPOSE).cloned());
-                fields.set(PURPOSE, purpose.unwrap_or_else(|| "other".into()));
+                    parent.and_then(|parent| parent.extensions().get::<OpenSpan>()?.fields.get(name::PURPOSE).cloned());
+                fields.set(name::PURPOSE, purpose.unwrap_or_else(|| "other".into()));
             }
             _ => {}
         }
@@ -85,18 +85,18 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for MetricsLayer {
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        Self::update(id, &context, |reading| values.record(&mut reading.fields));
+        Self::update(id, &context, |open| values.record(&mut open.fields));
     }
 
     fn on_exit(&self, id: &Id, context: Context<'_, S>) {
-        Self::update(id, &context, |reading| reading.left = Some(Instant::now()));
+        Self::update(id, &context, |open| open.left = Some(Instant::now()));
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut fields = Fields::default();
         event.record(&mut fields);
         match event.metadata().target() {
-            BUDGET => self.0.spent(&fields),
+            name::BUDGET => self.0.spent(&fields),
             _ => self.0.committed(&fields),
         }
     }
@@ -109,7 +109,7 @@ impl<S: Subscriber + for<'span> LookupSpan<'span>> Layer<S> for MetricsLayer {
             "invoke_agent" => self.0.turn(&fields, seconds),
             "chat" => self.0.attempt(&fields, seconds),
             "execute_tool" => self.0.call(&fields, seconds),
-            "task" => self.0.task(&fields, seconds),
+            name::TASK => self.0.task(&fields, seconds),
             _ => {}
         }
     }

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use keelwork_core::Result;
+use keelwork_support::trace::name;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanBuilder, TraceContextExt, Tracer};
 use opentelemetry::{Array, Context, KeyValue, Value};
@@ -71,7 +72,7 @@ impl Tracer for LinkingTracer {
     type Span = Span;
 
     fn build_with_context(&self, mut builder: SpanBuilder, parent: &Context) -> Span {
-        let [is_turn, is_task] = ["gen_ai.conversation.id", "keelwork.task.kind"]
+        let [is_turn, is_task] = ["gen_ai.conversation.id", name::TASK_KIND]
             .map(|key| builder.attributes.as_ref().is_some_and(|attributes| has(attributes, key)));
         let header = builder.attributes.as_mut().filter(|_| is_turn).and_then(|attributes| {
             let place = attributes.iter().position(|attribute| attribute.key.as_str() == TRACEPARENT)?;
@@ -114,7 +115,7 @@ fn finish(span: &mut SpanData) {
 
 impl SpanExporter for FinishingExporter {
     async fn export(&self, mut batch: Vec<SpanData>) -> OTelSdkResult {
-        batch.iter_mut().filter(|span| has(&span.attributes, "keelwork.attempt")).for_each(finish);
+        batch.iter_mut().filter(|span| has(&span.attributes, name::ATTEMPT)).for_each(finish);
         self.0.export(batch).await.inspect_err(|_| self.1.note_loss())
     }
 

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::{cell::Cell, future::poll_fn, time::Instant};
 
 use keelwork_core::message::{AssistantMessage, Finish};
-use keelwork_core::model::{Attempt, AttemptWrapper, Model, ModelChoice, ModelRequest, ReplyFuture};
+use keelwork_core::model::{Attempt, AttemptWrapper, Effort, Model, ModelChoice, ModelRequest, ReplyFuture};
 use keelwork_core::{Result, trace::Content, turn::Turn};
 use tracing::{Span, field::Empty};
 
-use super::provider_and_model;
+use super::{name, provider_and_model};
 
 thread_local! {
     /// The attempt that is being polled. A model may have entered a span of its own since.
@@ -116,6 +116,7 @@ impl<'a> ChatSpans<'a> {
             gen_ai.conversation.id = self.turn.map(|turn| turn.info().session.id.as_str()),
             gen_ai.request.max_tokens = request.settings.max_output_tokens.map(i64::from),
             gen_ai.request.temperature = request.settings.temperature,
+            gen_ai.request.reasoning.level = request.settings.effort.map(reasoning_level),
             gen_ai.request.stream = Empty,
             "gen_ai.output.type" = request.output_schema.as_ref().map(|_| "json"),
             server.address = Empty,
@@ -127,13 +128,13 @@ impl<'a> ChatSpans<'a> {
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
             gen_ai.usage.cache_read.input_tokens = Empty,
-            gen_ai.usage.cache_creation.input_tokens = Empty,
+            gen_ai.usage.cache_write.input_tokens = Empty,
             gen_ai.usage.reasoning.output_tokens = Empty,
             gen_ai.system_instructions = Empty,
             gen_ai.input.messages = Empty,
             gen_ai.output.messages = Empty,
-            keelwork.attempt = i64::from(number),
-            keelwork.cost_usd = Empty,
+            { name::ATTEMPT } = i64::from(number),
+            { name::COST } = Empty,
         )
     }
 
@@ -156,6 +157,7 @@ struct Ending<'a> {
 impl Ending<'_> {
     fn record_failure(&self, code: &str) {
         self.span.record("error.type", code).record("otel.status_code", "error");
+        self.span.record("gen_ai.response.finish_reasons", "error");
         if !self.is_named {
             self.span.record("gen_ai.provider.name", "unknown");
         }
@@ -182,6 +184,15 @@ fn record_server(span: &Span, attempt: &Attempt<'_>) {
     }
 }
 
+fn reasoning_level(effort: Effort) -> &'static str {
+    match effort {
+        Effort::None => "none",
+        Effort::Low => "low",
+        Effort::Medium => "medium",
+        Effort::High => "high",
+    }
+}
+
 fn record_reply(span: &Span, reply: &AssistantMessage) {
     let finish = match reply.finish {
         Finish::Stop => "stop",
@@ -191,13 +202,13 @@ fn record_reply(span: &Span, reply: &AssistantMessage) {
     };
     let answered = reply.response_model.as_deref().unwrap_or_else(|| provider_and_model(&reply.model).1);
     span.record("gen_ai.response.model", answered).record("gen_ai.response.id", reply.request_id.as_deref());
-    span.record("gen_ai.response.finish_reasons", finish).record("keelwork.cost_usd", reply.cost_usd.map(f64::from));
+    span.record("gen_ai.response.finish_reasons", finish).record(name::COST, reply.cost_usd.map(f64::from));
     let Some(usage) = reply.usage else { return };
     for (field, tokens) in [
         ("gen_ai.usage.input_tokens", usage.input),
         ("gen_ai.usage.output_tokens", usage.output),
         ("gen_ai.usage.cache_read.input_tokens", usage.cache_read),
-        ("gen_ai.usage.cache_creation.input_tokens", usage.cache_write),
+        ("gen_ai.usage.cache_write.input_tokens", usage.cache_write),
         ("gen_ai.usage.reasoning.output_tokens", usage.reasoning),
     ] {
         // OpenTelemetry's integers are signed.

@@ -3,6 +3,7 @@
 //! Names follow OpenTelemetry's conventions for generative AI. With no subscriber, nothing here allocates or formats.
 
 mod chat;
+pub mod name;
 
 use chat::ChatSpans;
 use keelwork_core::model::{AttemptWrapper, Model, ModelObserver, ModelRequest, ReplyFuture};
@@ -46,7 +47,6 @@ pub fn generate<'a>(
 pub fn provider_and_model(name: &str) -> (&str, &str) {
     match name.split_once(':').unwrap_or(("unknown", name)) {
         ("google", id) => ("gcp.gemini", id),
-        ("mistral", id) => ("mistral_ai", id),
         ("xai", id) => ("x_ai", id),
         named => named,
     }

@@ -51,7 +51,7 @@ async fn with_the_plugin_content_has_the_conventions_form() {
         {"role": "assistant", "parts": [{"type": "tool_call", "id": "call_1_1", "name": "look", "arguments": arguments}]},
         {"role": "tool", "parts": [{"type": "tool_call_response", "id": "call_1_1", "response": result}]},
     ]);
-    let output = json!([{"role": "assistant", "parts": text("private reply"), "finish_reason": "stop"}]);
+    let output = json!([{"role": "assistant", "parts": text("private reply")}]);
     assert_eq!(parsed(&received, "chat", "gen_ai.system_instructions", 1), text("private prompt"));
     assert_eq!(parsed(&received, "chat", "gen_ai.input.messages", 1), input);
     assert_eq!(parsed(&received, "chat", "gen_ai.output.messages", 1), output);

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use keelwork::event::{ToolDispatched, TurnStarted};
 use keelwork::log::{Commit, CommitOutcome, SessionLog};
 use keelwork::message::{AssistantMessage, Finish, Part, ToolCall, UserMessage};
-use keelwork::model::{ModelChoice, ModelErrorKind};
+use keelwork::model::{Effort, ModelChoice, ModelErrorKind};
 use keelwork::{EventBody, Principal, Role, Settlement, TurnNumber, Usage};
 use keelwork::{hook::Admit, sessions::MemoryLog, tool::Effect};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::json;
 
-use crate::received::object;
 use crate::rig::{Rig, agent, billed, session};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -24,44 +23,70 @@ async fn standard_metrics_have_the_conventions_units_buckets_and_labels() {
     let tokens =
         [1, 4, 16, 64, 256, 1024, 4096, 16384, 65536, 262144, 1048576, 4194304, 16777216, 67108864].map(f64::from);
     let short = [0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24, 20.48, 40.96, 81.92];
-    let long = [0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 51.2, 102.4, 204.8, 409.6];
+    let long = [
+        0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 25.6, 51.2, 102.4, 204.8, 409.6, 900.0, 1800.0, 3600.0, 7200.0,
+        14400.0, 43200.0, 86400.0,
+    ];
     let chat = json!({
         "gen_ai.operation.name": "chat", "gen_ai.provider.name": "scripted", "gen_ai.request.model": "model",
         "gen_ai.response.model": "model",
     });
+    let turn = json!({"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "support"});
     let tool = json!({"gen_ai.tool.name": "look", "gen_ai.tool.type": "function"});
     for (name, boundaries, labels, count) in [
-        ("gen_ai.client.operation.duration", &short[..], chat.clone(), 2.0),
-        ("gen_ai.client.operation.time_to_first_chunk", &short, chat.clone(), 1.0),
+        ("gen_ai.client.inference.duration", &short[..], chat.clone(), 2.0),
+        ("gen_ai.client.inference.time_to_first_chunk", &short, chat.clone(), 1.0),
         ("gen_ai.execute_tool.duration", &short, tool, 1.0),
-        ("gen_ai.invoke_agent.duration", &long, json!({"gen_ai.agent.name": "support"}), 1.0),
+        ("gen_ai.invoke_agent.duration", &long, turn, 1.0),
     ] {
         assert_eq!(received.metric(name).unwrap().unit, "s");
         assert_eq!(received.histogram(name)[0].explicit_bounds, boundaries, "{name}");
         assert_eq!(received.series(name), [(labels, count)], "{name}");
     }
-    let name = "gen_ai.client.token.usage";
-    assert_eq!(received.metric(name).unwrap().unit, "{token}");
-    assert_eq!(received.by(name, "gen_ai.token.type"), json!({"input": 2, "output": 2}));
-    for point in received.histogram(name) {
-        let mut labels = object(&point.attributes);
-        let is_input = labels.as_object_mut().unwrap().remove("gen_ai.token.type").unwrap() == "input";
-        assert_eq!((&labels, point.sum), (&chat, Some(if is_input { 200.0 } else { 20.0 })));
+    for (kind, sum) in [("input", 200.0), ("output", 20.0)] {
+        let name = format!("gen_ai.client.inference.operation.{kind}_tokens");
+        assert_eq!(received.metric(&name).unwrap().unit, "{token}");
+        assert_eq!(received.series(&name), [(chat.clone(), 2.0)]);
+        let point = &received.histogram(&name)[0];
+        assert_eq!(point.sum, Some(sum));
         assert_eq!(point.explicit_bounds, tokens);
     }
+    assert!(received.metric("gen_ai.client.inference.usage.cache_read.input_tokens").is_none(), "0 is not recorded");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn billed_kinds_of_tokens_do_not_overlap() {
-    let (rig, mut usage) = (Rig::new(), Usage::new(1000, 50));
-    (usage.cache_read, usage.cache_write, usage.reasoning) = (600, 300, 20);
+async fn span_has_the_reasoning_level_and_the_conventions_name_of_the_provider() {
+    let rig = Rig::new();
+    let agent = agent([Step::text("Hi")]).prepare_step(|step| {
+        let mut settings = step.settings;
+        settings.effort = Some(Effort::High);
+        async { Ok(settings) }
+    });
+    session(agent).await.turn("Hello").await.unwrap();
+    assert_eq!(rig.received().await.each("chat", "gen_ai.request.reasoning.level"), json!(["high"]));
+    assert_eq!(keelwork::trace::provider_and_model("mistral:small"), ("mistral", "small"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn billed_kinds_of_tokens_do_not_overlap_and_the_conventions_counters_do() {
+    let rig = Rig::new();
+    let mut usage = Usage::new(1000, 50);
+    usage.cache_read = 600;
+    usage.cache_write = 300;
+    usage.reasoning = 20;
     let session = session(agent([Step::text("Hi").usage(usage), Step::text("Unreported")])).await;
     session.turn("Hello").await.unwrap();
     session.turn("Again").await.unwrap();
     let received = rig.received().await;
     let expected = json!({"input": 100, "cache_read": 600, "cache_write": 300, "output": 30, "reasoning": 20});
     assert_eq!(received.by("keelwork.tokens", "keelwork.token.kind"), expected);
-    assert_eq!(received.total("gen_ai.client.token.usage"), 2.0);
+    let counted =
+        |kind: &str| received.by(&format!("gen_ai.client.inference.usage.{kind}_tokens"), "gen_ai.token.modality");
+    for (kind, tokens) in [("input", 1000), ("cache_read.input", 600), ("cache_write.input", 300), ("output", 50)] {
+        assert_eq!(counted(kind), json!({"unknown": tokens}), "{kind}");
+    }
+    assert_eq!(counted("reasoning.output"), json!({"-": 20}));
+    assert_eq!(received.total("gen_ai.client.inference.operation.input_tokens"), 2.0);
     assert!(received.metric("keelwork.cost").is_none());
 }
 

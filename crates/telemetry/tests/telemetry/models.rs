@@ -52,7 +52,11 @@ async fn retry_and_fallback_have_a_span_each_and_only_the_answer_is_billed() {
     assert_eq!(received.each("chat", "server.address"), json!(vec!["127.0.0.1"; 3]));
     let [first, second, _] = received.named("chat")[..] else { panic!() };
     assert!(second.start_time_unix_nano - first.end_time_unix_nano > 900_000_000, "the pause is in no attempt");
-    assert_eq!(received.by("gen_ai.client.operation.duration", "error.type"), json!({"model.rate_limited": 2, "-": 1}));
+    assert_eq!(received.each("chat", "gen_ai.response.finish_reasons"), json!([["error"], ["error"], ["stop"]]));
+    for name in ["duration", "operation.input_tokens", "operation.output_tokens"] {
+        let by_error = received.by(&format!("gen_ai.client.inference.{name}"), "error.type");
+        assert_eq!(by_error, json!({"model.rate_limited": 2, "-": 1}), "{name}");
+    }
     assert_eq!(received.by("keelwork.tokens", "gen_ai.request.model"), json!({"small": 1100}));
     assert_eq!(received.total("keelwork.cost"), 2.0);
 }

@@ -40,7 +40,7 @@ async fn turn_is_one_subtree_under_the_callers_span() {
     assert_eq!([turn.kind(), chat.kind(), tool.kind()], [SpanKind::Internal, SpanKind::Client, SpanKind::Internal]);
     let expected = json!({
         "gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "support", "gen_ai.conversation.id": "ticket-42",
-        "gen_ai.provider.name": "scripted", "gen_ai.request.model": "model", "keelwork.turn.number": 1,
+        "gen_ai.request.model": "model", "keelwork.turn.number": 1,
         "keelwork.turn.origin": "user", "keelwork.turn.outcome": "completed", "keelwork.turn.replayed": false,
     });
     assert_eq!(object(&turn.attributes), expected);
@@ -48,7 +48,7 @@ async fn turn_is_one_subtree_under_the_callers_span() {
         "gen_ai.operation.name": "chat", "gen_ai.conversation.id": "ticket-42", "gen_ai.provider.name": "scripted",
         "gen_ai.request.model": "model", "gen_ai.response.model": "model", "gen_ai.response.finish_reasons": ["tool_call"],
         "gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 10, "gen_ai.usage.reasoning.output_tokens": 0,
-        "gen_ai.usage.cache_read.input_tokens": 0, "gen_ai.usage.cache_creation.input_tokens": 0,
+        "gen_ai.usage.cache_read.input_tokens": 0, "gen_ai.usage.cache_write.input_tokens": 0,
         "keelwork.attempt": 1, "keelwork.cost_usd": 0.25,
     });
     assert_eq!(object(&chat.attributes), expected);
