@@ -124,8 +124,10 @@ impl McpClient {
         host: &Variables,
         patience: Duration,
     ) -> Self {
-        let (news, stop) = (watch::Sender::default(), Cancellation::new());
-        let (mut links, mut supervisors) = (Vec::new(), Vec::new());
+        let news = watch::Sender::default();
+        let stop = Cancellation::new();
+        let mut links = Vec::new();
+        let mut supervisors = Vec::new();
         let names = entries.iter().map(|(name, ..)| name.clone()).collect();
         for (name, entry, warrant) in entries {
             if entry.as_ref().is_ok_and(|server| !server.enabled) {

@@ -61,7 +61,8 @@ pub(crate) enum Warrant {
 impl Link {
     pub(crate) fn new(name: String, server: ServerOptions, secrets: Vec<Secret>, news: watch::Sender<()>) -> Arc<Self> {
         let secrets = secrets.into_iter().map(|secret| Arc::new(secret) as _).collect();
-        let (state, changes) = (watch::Sender::default(), watch::Sender::default());
+        let state = watch::Sender::default();
+        let changes = watch::Sender::default();
         Arc::new(Self { name, server, secrets, state, doubt: Notify::new(), changes, news })
     }
 
@@ -76,7 +77,8 @@ impl Link {
 
     /// The state, once it has taken in every change that the server has announced so far.
     pub(crate) async fn current(&self) -> State {
-        let (announced, mut state) = (*self.changes.borrow(), self.state.subscribe());
+        let announced = *self.changes.borrow();
+        let mut state = self.state.subscribe();
         let _ = state.wait_for(|state| state.listed >= announced || matches!(state.phase, Phase::Down(_))).await;
         self.state.borrow().clone()
     }
@@ -104,7 +106,8 @@ impl Link {
     pub(crate) async fn supervise(self: Arc<Self>, launch: Launch, warrant: Warrant, stop: Cancellation) {
         let mut backoff = FIRST_BACKOFF;
         loop {
-            let (stderr, mut connection) = (Stderr::default(), None);
+            let stderr = Stderr::default();
+            let mut connection = None;
             let attempt = async {
                 if let Some(refusal) = self.within_time("the authorizer", self.refusal(&warrant)).await? {
                     return Ok(refusal);
@@ -180,7 +183,8 @@ impl Link {
     async fn read_list(self: &Arc<Self>, connection: &mut Connection) -> Result<(), String> {
         let listed = *self.changes.borrow();
         let entries = self.within_time("it", connection.list()).await?;
-        let (link, earlier) = (self.clone(), self.state.borrow().catalog.clone());
+        let link = self.clone();
+        let earlier = self.state.borrow().catalog.clone();
         // Hashing and compiling a thousand schemas is too much for the runtime's threads.
         let catalog = tokio::task::spawn_blocking(move || Catalog::of(&link, entries, earlier)).await;
         let catalog = catalog.map_err(|_| "its list of tools could not be read")?;

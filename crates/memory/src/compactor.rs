@@ -6,7 +6,8 @@ use std::{fmt, ops::Range, sync::Arc};
 use keelwork_core::memory::{Fit, Memory, PromptSize};
 use keelwork_core::message::{Keep, Message, MessageBody, Parts};
 use keelwork_core::model::{Model, ModelErrorKind, ModelRequest, ModelSettings};
-use keelwork_core::{Error, Result, TurnNumber, async_trait, state::SessionState, tool::Tool};
+use keelwork_core::tool::{Skill, Tool};
+use keelwork_core::{Error, Result, TurnNumber, async_trait, state::SessionState};
 use parking_lot::{Mutex, MutexGuard};
 use tracing::Instrument;
 
@@ -16,7 +17,7 @@ use crate::plan::{Item, Plan, Role, Situation};
 use crate::record::{Compacted, Form, Shortened};
 use crate::stand_in::{self, FRAME};
 use crate::view::{Reading, View};
-use crate::withheld::{LOAD_SKILL, Load, Withheld};
+use crate::withheld::{Load, Withheld};
 use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recall};
 
 /// The standard [`Memory`]: previews and digests for long results, and a window or a summary for old turns.
@@ -254,7 +255,9 @@ impl Compactor {
     }
 
     fn situation(&self, state: &SessionState, view: &View, limit: u64, overflowed: bool) -> Situation {
-        let (history, compacted, recall) = (state.history(), view.compacted(), &*self.options.recall_tool);
+        let history = state.history();
+        let compacted = view.compacted();
+        let recall = &*self.options.recall_tool;
         let mut pin = None;
         let items = compacted.places(history.len()).map(|place| {
             let role = match history[place].body() {
@@ -337,7 +340,7 @@ impl fmt::Debug for Compactor {
 
 fn is_large(message: &Message, limits: &Limits) -> bool {
     // Part of a skill's instructions is of little use, so they are cut only if the request cannot hold them.
-    stand_in::result_of(message).is_some_and(|result| *result.tool != *LOAD_SKILL)
+    stand_in::result_of(message).is_some_and(|result| *result.tool != *Skill::LOAD_TOOL)
         && Size::of_message(message).tokens > limits.result
         && !stand_in::is_pinned(message)
         // A preview keeps the images, so only text counts.

@@ -12,7 +12,8 @@ const UNIT: u64 = 32;
 
 /// Prose merges into long tokens. Digits, capitals, punctuation and other scripts do not.
 const WEIGHTS: [u8; 256] = {
-    let (mut weights, mut byte) = ([0; 256], 0);
+    let mut weights = [0; 256];
+    let mut byte = 0;
     while byte < 256 {
         weights[byte] = match byte as u8 {
             b'a'..=b'z' | b' ' => 8,
@@ -102,7 +103,8 @@ impl Size {
         let Some(usage) = reply.usage.filter(|_| carries_opaque) else { return Self::default() };
         let shown = reply.parts.iter().filter(|part| matches!(part, Part::Reasoning(_) | Part::Opaque(_)));
         // A wild report must not overflow a sum.
-        let (reasoning, shown) = (usage.reasoning.min(u32::MAX.into()), shown.map(Self::of_part).sum::<Self>());
+        let reasoning = usage.reasoning.min(u32::MAX.into());
+        let shown = shown.map(Self::of_part).sum::<Self>();
         Self { tokens: reasoning.saturating_sub(shown.tokens), most: reasoning }
     }
 

@@ -16,13 +16,15 @@
 //! # async fn main() -> keelwork_core::Result<()> {
 //! let mut options = MemoryOptions::default();
 //! options.budget_tokens = Some(2000);
-//! let (memory, log) = (Compactor::new(options), Arc::new(MemoryLog::new()));
+//! let memory = Compactor::new(options);
+//! let log = Arc::new(MemoryLog::new());
 //! let model = ScriptedModel::from_fn(|_| Step::text("Noted."));
 //! let steps = keelwork_loop::Loop::new(Arc::new(model.clone()), Arc::new(keelwork_tools::Gate::new([memory.recall()])?))
 //!     .with_memory(Arc::new(memory))
 //!     .with_budget(Arc::new(Caps::new(log.clone(), BudgetOptions::default())));
 //!
-//! let (sessions, key) = (SessionManager::new(log), SessionKey::new("user-1", "session-1")?);
+//! let sessions = SessionManager::new(log);
+//! let key = SessionKey::new("user-1", "session-1")?;
 //! sessions.open(key.clone().into()).await?;
 //! for _ in 0..50 {
 //!     let begin = Begin::new(key.clone(), NewTurn::message("A long story. ".repeat(50)));

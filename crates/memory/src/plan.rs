@@ -76,7 +76,8 @@ struct Shape {
 impl Situation {
     /// The error is the least size that can be reached, if that is still over the limit.
     pub(crate) fn plan(&self) -> Result<Plan, u64> {
-        let (target, lines) = (self.target(), self.lines.iter().map(|(_, tokens)| tokens).sum::<u64>());
+        let target = self.target();
+        let lines = self.lines.iter().map(|(_, tokens)| tokens).sum::<u64>();
         let summary = (target / 4).min(MAX_SUMMARY);
         let usual = summary / 3 * 4;
         let set_aside = if self.summarises { summary } else { 0 };
@@ -99,7 +100,8 @@ impl Situation {
 
     /// A plan whose header has `past` tokens, of which the lines are sure to get `for_lines`.
     fn plan_with(&self, past: u64, summary: u64, for_lines: u64) -> Result<Plan, u64> {
-        let (before, target) = (self.before(), self.target());
+        let before = self.before();
+        let target = self.target();
         let header = |shape: Shape| if shape.cut > 0 { past + FRAME } else { 0 };
 
         let whole_until = self.whole_until(for_lines);
@@ -168,7 +170,8 @@ impl Situation {
             let last = shapes[shapes.len() - 1];
             shapes.push(Shape { cut: last.cut.max(cut), pointers: last.pointers.max(pointers).max(cut), ..last });
         };
-        let (current, last_exchange) = (self.current(), self.last_exchange());
+        let current = self.current();
+        let last_exchange = self.last_exchange();
         let replies = self.items.iter().filter(|item| item.role == Role::Reply).map(|item| item.place);
         let old_turns = self.turns.iter().map(|turn| turn.start).filter(|start| *start < current);
         old_turns.clone().for_each(|start| go_to(0, start));

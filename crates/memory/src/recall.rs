@@ -39,7 +39,8 @@ pub(crate) fn tool(name: &str, views: Views) -> Tool {
 fn recall(state: &SessionState, views: Views, tool: &str, asked: Recall) -> Result<String, ToolError> {
     // A page that passed the limit for a result would itself be shortened.
     let room = views.of(state).result_tokens.saturating_sub(FRAME).max(LEAST_PAGE);
-    let (history, offset) = (state.history(), asked.offset.unwrap_or(0));
+    let history = state.history();
+    let offset = asked.offset.unwrap_or(0);
     let missing = |id| ToolError::failed(format!("there is no message {id}; ids are below {}", history.len()));
     let named =
         asked.id.map(|id| history.get(id).map(|message| (id, message)).ok_or_else(|| missing(id))).transpose()?;
@@ -71,17 +72,21 @@ fn page(id: usize, message: &Message, offset: usize, room: u64) -> Result<String
     }
     let start = text.floor_char_boundary(offset);
     let shown = head(&text[start..], room);
-    let (end, length) = (start + shown.len(), text.len());
+    let end = start + shown.len();
+    let length = text.len();
     let next = if end < length { format!("Go on with offset {end}.") } else { "That is the end.".into() };
     Ok(format!("{}\n[{}: bytes {start} to {end} of {length}. {next}]", guard(message, shown), speaker(message)))
 }
 
 /// The matches of `query`, whatever their ASCII case, until `room` is used.
 fn search<'a>(messages: impl Iterator<Item = (usize, &'a Message)>, query: &str, offset: usize, room: u64) -> String {
-    let (query, mut found, mut used) = (query.to_ascii_lowercase(), Vec::new(), 0);
+    let query = query.to_ascii_lowercase();
+    let mut found = Vec::new();
+    let mut used = 0;
     for (id, message) in messages {
         let text = readable(message);
-        let (folded, mut from) = (text.to_ascii_lowercase(), text.ceil_char_boundary(offset));
+        let folded = text.to_ascii_lowercase();
+        let mut from = text.ceil_char_boundary(offset);
         while let Some(at) = folded[from..].find(&query).map(|at| from + at) {
             let start = at - tail(&text[..at], CONTEXT).len();
             from = at + query.len() + head(&text[at + query.len()..], CONTEXT).len();

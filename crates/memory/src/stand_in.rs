@@ -84,7 +84,8 @@ pub(crate) fn shortened(message: &Message, place: usize, form: &Form, recall: &s
             )
         }
     };
-    let (shown, bytes) = (guard(message, &shown), text.len());
+    let shown = guard(message, &shown);
+    let bytes = text.len();
     let text = format!("{shown}\n[{what} of {bytes} bytes. `{recall}` with id {place} reads or searches them all.]");
     let images = message.parts().images().filter(|_| images).cloned().map(Part::Image);
     in_place_of(message, [Part::text(text)].into_iter().chain(images))

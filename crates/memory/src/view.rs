@@ -6,10 +6,11 @@
 use std::{collections::HashMap, sync::Arc};
 
 use keelwork_core::message::{History, Message, MessageBody};
-use keelwork_core::{event::Custom, state::SessionState, tool::ToolDefinition};
+use keelwork_core::tool::{Skill, ToolDefinition};
+use keelwork_core::{event::Custom, state::SessionState};
 
 use crate::record::{Compacted, Form, Shortened};
-use crate::withheld::{SKILL_LOADED, Withheld};
+use crate::withheld::Withheld;
 use crate::{estimate::Size, gauge::Gauge, stand_in};
 
 #[derive(Debug, Default)]
@@ -59,13 +60,14 @@ impl View {
         if !self.is_behind(state) {
             *self = Self::default();
         }
-        let (events, history) = (state.plugin_events(), state.history());
+        let events = state.plugin_events();
+        let history = state.history();
         let new = &events[self.events.0..];
         if new.is_empty() {
             return self.read.0;
         }
         let of_kind = |kind: &'static str| new.iter().filter(move |event| event.kind() == kind);
-        self.has_loaded_a_skill |= of_kind(SKILL_LOADED).next().is_some();
+        self.has_loaded_a_skill |= of_kind(Skill::LOADED_EVENT).next().is_some();
         if let Some(withheld) = of_kind(Withheld::KIND).rev().find_map(|event| event.data().ok()) {
             self.withheld = Some(Arc::new(withheld));
         }
@@ -83,10 +85,14 @@ impl View {
                 compacted.ledger.clear();
             }
             self.shortened.retain(|place, _| *place >= compacted.cut || compacted.kept.contains(place));
-            (self.compacted, stale) = (compacted, true);
+            self.compacted = compacted;
+            stale = true;
         }
         if stale {
-            (self.read, self.messages, self.size, self.counted) = Default::default();
+            self.read = (0, None);
+            self.messages = None;
+            self.size = Size::default();
+            self.counted = None;
             self.longest_input = 0;
         }
         self.events = (events.len(), events.last().cloned());
@@ -95,7 +101,8 @@ impl View {
 
     /// Brings the view up to `state`.
     pub(crate) fn read(&mut self, state: &SessionState, recall: &str) {
-        let (mut from, history) = (self.follow(state), state.history());
+        let mut from = self.follow(state);
+        let history = state.history();
         if self.messages.is_none() && (self.compacted.messages > 0 || !self.shortened.is_empty()) {
             self.messages = Some(history[..from].iter().cloned().collect());
         }
@@ -119,7 +126,8 @@ impl View {
 
     /// The tokens of the longest user's message in the view of `state`.
     pub(crate) fn longest_input(&mut self, state: &SessionState) -> u64 {
-        let (from, history) = (self.follow(state), state.history());
+        let from = self.follow(state);
+        let history = state.history();
         let kept = self.compacted.kept.iter().copied().filter(|_| from == 0);
         let unread = kept.chain(from.max(self.compacted.cut)..history.len());
         unread.map(|place| input_tokens(&history[place])).fold(self.longest_input, u64::max)

@@ -1,14 +1,15 @@
 //! Which tools of loaded skills are left out. A skill cannot be unloaded, so they would otherwise fill every request.
 
 use keelwork_core::event::{Custom, EventBody};
-use keelwork_core::{Result, model::ModelRequest, tool::ToolDefinition};
+use keelwork_core::{
+    Result,
+    model::ModelRequest,
+    tool::{Skill, ToolDefinition},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{estimate::Size, gauge::Gauge};
 
-/// The event and the tool by which the registry loads a skill.
-pub(crate) const SKILL_LOADED: &str = "skills.loaded";
-pub(crate) const LOAD_SKILL: &str = "load_skill";
 /// Skills' tools of fewer tokens are not worth a record while they fit.
 const NEGLIGIBLE: u64 = 1000;
 
@@ -39,8 +40,8 @@ impl Withheld {
 
     /// Withholds nothing, and never will of `before`.
     pub(crate) fn keeping(before: &[ToolDefinition], recall: &str) -> Self {
-        let own = before.iter().map(ToolDefinition::name).filter(|name| ![recall, LOAD_SKILL].contains(name));
-        Self { own: own.chain([recall, LOAD_SKILL]).map(String::from).collect(), prompt: 0, room: None }
+        let own = before.iter().map(ToolDefinition::name).filter(|name| ![recall, Skill::LOAD_TOOL].contains(name));
+        Self { own: own.chain([recall, Skill::LOAD_TOOL]).map(String::from).collect(), prompt: 0, room: None }
     }
 
     pub(crate) fn event(&self) -> Result<EventBody> {

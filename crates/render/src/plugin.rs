@@ -32,7 +32,8 @@ impl Plugin for RenderPlugin {
     }
 
     async fn activate(&self, _: NoOptions, wiring: &mut Wiring) -> Result<()> {
-        let (sessions, log) = (wiring.require::<dyn Sessions>()?, wiring.require::<dyn SessionLog>()?);
+        let sessions = wiring.require::<dyn Sessions>()?;
+        let log = wiring.require::<dyn SessionLog>()?;
         wiring.provide::<dyn Feeds>(Arc::new(JournalFeeds::new(sessions.clone(), log)))?;
         wiring.provide::<dyn Surfaces>(Arc::new(JournalSurfaces::new(sessions)))
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::entry::{Entry, Origin, ReadyMade};
 use crate::resolve::{self, Binding, Roster};
-use crate::{GraphError, Plan, options, sorted::distinct};
+use crate::{GraphError, Plan, options};
 
 /// Plugins, their options, and the bindings between them.
 ///
@@ -124,7 +124,10 @@ impl Graph {
     ///
     /// Every problem that the graph has.
     pub fn resolve(&self) -> Result<Plan, GraphError> {
-        resolve::plan(self.roster(), &self.options, &distinct(self.bindings.clone()))
+        let mut bindings = self.bindings.clone();
+        bindings.sort();
+        bindings.dedup();
+        resolve::plan(self.roster(), &self.options, &bindings)
     }
 
     fn with(mut self, entry: Entry) -> Self {

@@ -35,7 +35,6 @@ mod plan;
 mod problem;
 mod resolve;
 mod running;
-mod sorted;
 mod teardown;
 
 pub use graph::Graph;

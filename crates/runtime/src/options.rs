@@ -77,7 +77,8 @@ fn merged(entry: &Entry, layers: &[Value]) -> Result<Value, Vec<Fault>> {
 
 fn merge(base: &mut Value, layer: &Value, schema: &Value) {
     let schema = without_null(schema);
-    let (old, new) = (variant(schema, base), variant(schema, layer));
+    let old = variant(schema, base);
+    let new = variant(schema, layer);
     match (base, layer) {
         // The fields of two variants together are no variant at all.
         (Value::Object(base), Value::Object(layer)) if new.is_none() || new == old => {

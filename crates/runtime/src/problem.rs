@@ -4,8 +4,6 @@ use std::fmt;
 
 use keelwork_core::Error;
 
-use crate::sorted::distinct;
-
 /// Every problem of a graph. As an [`Error`] its code is `graph.invalid`, and it is that error's source.
 #[derive(Clone, PartialEq, Eq)]
 pub struct GraphError(Vec<Problem>);
@@ -54,8 +52,10 @@ pub enum ProblemKind {
 }
 
 impl GraphError {
-    pub(crate) fn new(problems: Vec<Problem>) -> Self {
-        Self(distinct(problems))
+    pub(crate) fn new(mut problems: Vec<Problem>) -> Self {
+        problems.sort();
+        problems.dedup();
+        Self(problems)
     }
 
     /// The problems, of which there is at least one, by kind and then by plugin.
@@ -72,7 +72,8 @@ impl Problem {
         remedy: impl AsRef<str>,
     ) -> Self {
         let plugins = plugins.into_iter().map(str::to_owned).collect();
-        let (cause, remedy) = (sentence(cause.as_ref()), sentence(remedy.as_ref()));
+        let cause = sentence(cause.as_ref());
+        let remedy = sentence(remedy.as_ref());
         Self { kind, plugins, port: None, option: None, cause, remedy }
     }
 

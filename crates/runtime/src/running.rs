@@ -73,7 +73,8 @@ impl Running {
     pub fn run(&self, runner: Arc<dyn TurnRunner>) {
         let mut background = self.background();
         for (plugin, hook) in mem::take(&mut background.waiting) {
-            let (runner, signal) = (runner.clone(), self.signal.clone());
+            let runner = runner.clone();
+            let signal = self.signal.clone();
             background.tasks.spawn(async move {
                 let outcome = catch_panic(async { hook(runner, signal).await }).await;
                 if let Err(error) = outcome.unwrap_or_else(|| Err(Error::panicked("plugin.panicked", "its run hook"))) {

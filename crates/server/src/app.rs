@@ -10,18 +10,18 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{Action, ActionKind, Caller, Server, cursor::Cursors, ready::Readiness};
 
-/// One of a limited number of places. Dropping it frees the place.
-pub(crate) type Place = OwnedSemaphorePermit;
+/// One of a limited number of slots. Dropping it frees the slot.
+pub(crate) type Slot = OwnedSemaphorePermit;
 
-pub(crate) fn places(count: usize) -> Arc<Semaphore> {
+pub(crate) fn slots(count: usize) -> Arc<Semaphore> {
     Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
 }
 
 pub(crate) struct App {
     server: Server,
-    turn_places: Arc<Semaphore>,
-    feed_places: Arc<Semaphore>,
-    /// A place for each byte of the bodies that are being read.
+    turn_slots: Arc<Semaphore>,
+    feed_slots: Arc<Semaphore>,
+    /// A slot for each byte of the bodies that are being read.
     upload_room: Arc<Semaphore>,
     pub(crate) readiness: Readiness,
 }
@@ -36,10 +36,10 @@ impl Deref for App {
 
 impl App {
     pub(crate) fn new(server: Server) -> Self {
-        let upload_room = places(server.limits.upload_bytes.max(server.limits.body_bytes));
+        let upload_room = slots(server.limits.upload_bytes.max(server.limits.body_bytes));
         Self {
-            turn_places: places(server.limits.turns),
-            feed_places: places(server.limits.feeds),
+            turn_slots: slots(server.limits.turns),
+            feed_slots: slots(server.limits.feeds),
             upload_room,
             readiness: Readiness::default(),
             server,
@@ -50,24 +50,24 @@ impl App {
         &**self.agent.steps().sessions()
     }
 
-    pub(crate) fn place_for_turn(&self) -> Result<Place> {
+    pub(crate) fn slot_for_turn(&self) -> Result<Slot> {
         if self.agent.activity().stopping {
             return Err(Error::new("agent.stopped", "this server is shutting down; try again").with_retryable(true));
         }
-        self.turn_places.clone().try_acquire_owned().map_err(|_| {
+        self.turn_slots.clone().try_acquire_owned().map_err(|_| {
             let message = format!("{} turns are running, which is the limit; try again", self.limits.turns);
             Error::new("server.too_many_turns", message).with_retryable(true)
         })
     }
 
-    pub(crate) fn place_for_feed(&self) -> Result<Place> {
-        self.feed_places.clone().try_acquire_owned().map_err(|_| {
+    pub(crate) fn slot_for_feed(&self) -> Result<Slot> {
+        self.feed_slots.clone().try_acquire_owned().map_err(|_| {
             let message = format!("{} feeds are open, which is the limit; try again", self.limits.feeds);
             Error::new("server.too_many_feeds", message).with_retryable(true)
         })
     }
 
-    pub(crate) fn room_for_upload(&self, bytes: usize) -> Result<Place> {
+    pub(crate) fn room_for_upload(&self, bytes: usize) -> Result<Slot> {
         let room =
             u32::try_from(bytes).ok().and_then(|bytes| self.upload_room.clone().try_acquire_many_owned(bytes).ok());
         room.ok_or_else(|| {
@@ -77,7 +77,7 @@ impl App {
     }
 
     pub(crate) fn open_feeds(&self) -> usize {
-        self.limits.feeds.min(Semaphore::MAX_PERMITS) - self.feed_places.available_permits()
+        self.limits.feeds.min(Semaphore::MAX_PERMITS) - self.feed_slots.available_permits()
     }
 
     pub(crate) fn projection_for(&self, caller: &Caller) -> Projection {

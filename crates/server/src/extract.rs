@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use keelwork_core::{Bytes, Error, Key, Result, Role};
 use serde::de::DeserializeOwned;
 
-use crate::app::{App, Place};
+use crate::app::{App, Slot};
 use crate::failure::{HttpError, Reply};
 use crate::{ActionKind, Caller};
 
@@ -82,14 +82,14 @@ pub(crate) fn require(caller: &Caller, role: Role, action: &str) -> Result<()> {
     Ok(())
 }
 
-/// A place for the request's turn. It is taken before the body is read, so that a full server reads none.
-pub(crate) struct TurnPlace(pub(crate) Place);
+/// A slot for the request's turn. It is taken before the body is read, so that a full server reads none.
+pub(crate) struct TurnSlot(pub(crate) Slot);
 
-impl FromRequestParts<Arc<App>> for TurnPlace {
+impl FromRequestParts<Arc<App>> for TurnSlot {
     type Rejection = HttpError;
 
     async fn from_request_parts(_: &mut Parts, app: &Arc<App>) -> Reply<Self> {
-        Ok(Self(app.place_for_turn()?))
+        Ok(Self(app.slot_for_turn()?))
     }
 }
 
@@ -155,7 +155,8 @@ async fn read(request: Request, app: &App) -> Result<Bytes> {
     if axum::body::HttpBody::size_hint(request.body()).lower() > limit as u64 {
         return Err(too_large());
     }
-    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    let mut chunks = request.into_body().into_data_stream();
+    let mut bytes = Vec::new();
     let mut room = app.room_for_upload(0)?;
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|cause| invalid(format!("the body was cut off: {cause}; send it again")))?;

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Sleep, sleep, timeout};
 
-use crate::app::{Place, places};
+use crate::app::{Slot, slots};
 use crate::{Server, failure::Failure, routes::no_route, unread};
 
 /// The most that is buffered for a connection in each direction, and so the largest request head.
@@ -37,7 +37,9 @@ pub(crate) async fn serve(
     let limits = &server.limits;
     let no_route = no_route.layer(middleware::map_request_with_state(limits.stall, unread::finish_reading));
     let router = server.router().fallback(no_route);
-    let (connections, refusals, mut tasks) = (places(limits.connections), places(MAX_REFUSALS), JoinSet::new());
+    let connections = slots(limits.connections);
+    let refusals = slots(MAX_REFUSALS);
+    let mut tasks = JoinSet::new();
     // Connections are accepted while turns drain, so that clients can still cancel, and learn why they are refused.
     let mut drained = pin!(async {
         stop.await;
@@ -52,12 +54,12 @@ pub(crate) async fn serve(
         };
         match accepted {
             Ok((stream, _)) => {
-                if let Ok(place) = connections.clone().try_acquire_owned() {
-                    let socket = Socket { stream, stall: limits.stall, stalled: None, _place: place };
+                if let Ok(slot) = connections.clone().try_acquire_owned() {
+                    let socket = Socket { stream, stall: limits.stall, stalled: None, _slot: slot };
                     tasks.spawn(converse(socket, router.clone(), server.closing.subscribe()));
-                } else if let Ok(place) = refusals.clone().try_acquire_owned() {
+                } else if let Ok(slot) = refusals.clone().try_acquire_owned() {
                     tracing::info!(limit = limits.connections, "a connection is refused, since there are too many");
-                    tasks.spawn(refuse(stream, place));
+                    tasks.spawn(refuse(stream, slot));
                 }
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -87,7 +89,7 @@ async fn converse(socket: Socket, router: Router, mut closing: watch::Receiver<b
     let _ = connection.await;
 }
 
-async fn refuse(mut stream: TcpStream, _place: Place) {
+async fn refuse(mut stream: TcpStream, _slot: Slot) {
     let error = Error::new("server.too_many_connections", "this server has too many connections; try again");
     let body = serde_json::to_string(&Failure { error: error.with_retryable(true) }).unwrap_or_default();
     let head =
@@ -103,13 +105,13 @@ async fn refuse(mut stream: TcpStream, _place: Place) {
     let _ = timeout(LINGER, reply).await;
 }
 
-/// A connection whose writes fail once the client has read nothing for too long. It keeps its place when it becomes a
+/// A connection whose writes fail once the client has read nothing for too long. It keeps its slot when it becomes a
 /// WebSocket.
 struct Socket {
     stream: TcpStream,
     stall: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
-    _place: Place,
+    _slot: Slot,
 }
 
 impl AsyncRead for Socket {

@@ -34,8 +34,19 @@ impl Operation {
         handler: impl Handler<T, Arc<App>>,
     ) -> Self {
         let handler = on(MethodFilter::try_from(method.clone()).expect("the method is a standard one"), handler);
-        let (summary, is_public, headers, query, body, replies) = Default::default();
-        Self { id, method, path, handler, summary, is_public, headers, query, body, status: 200, replies }
+        Self {
+            id,
+            method,
+            path,
+            handler,
+            summary: "",
+            is_public: false,
+            headers: Vec::new(),
+            query: None,
+            body: None,
+            status: 200,
+            replies: Vec::new(),
+        }
     }
 
     pub(crate) fn summary(self, summary: &'static str) -> Self {
@@ -122,7 +133,8 @@ impl Operation {
 fn document(operations: &[Operation]) -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
-    let (mut schemas, mut paths) = (settings.into_generator(), json!({}));
+    let mut schemas = settings.into_generator();
+    let mut paths = json!({});
     for operation in operations {
         paths[operation.path][operation.method.as_str().to_lowercase()] = operation.describe(&mut schemas);
     }

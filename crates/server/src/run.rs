@@ -12,7 +12,7 @@ use keelwork_render::Projection;
 use keelwork_sdk::{Continuation, Session, TurnHandle, TurnRequest};
 use tokio::time::{Instant, timeout_at};
 
-use crate::app::{App, Place};
+use crate::app::{App, Slot};
 use crate::extract::traceparent;
 
 /// Joining a turn stores nothing, so a refusal is awaited this long before the stream is taken to have begun.
@@ -46,8 +46,8 @@ impl Work {
     }
 
     /// Runs the turn to its ending. Dropping the future leaves it running.
-    pub(crate) async fn outcome(self, session: &Session, headers: &HeaderMap, place: Place) -> Result<Outcome> {
-        hold(self.spawn(session, headers), place, Cancellation::new()).await
+    pub(crate) async fn outcome(self, session: &Session, headers: &HeaderMap, slot: Slot) -> Result<Outcome> {
+        hold(self.spawn(session, headers), slot, Cancellation::new()).await
     }
 
     /// Starts the turn, and returns once it has begun, so that a refusal can still be an HTTP status.
@@ -56,7 +56,7 @@ impl Work {
         app: &App,
         session: &Session,
         headers: &HeaderMap,
-        place: Place,
+        slot: Slot,
         projection: Projection,
     ) -> Result<BoxStream<'static, Progress>> {
         // The key tells this turn's start from that of a rival request.
@@ -68,7 +68,7 @@ impl Work {
         let subscribe = Subscribe::new(session.key().clone());
         let done = subscribe.until.clone();
         let mut events = app.sessions().subscribe(subscribe).fuse();
-        let ending = hold(self.spawn(session, headers), place, done);
+        let ending = hold(self.spawn(session, headers), slot, done);
         let first = match new_key {
             Some(key) => started(&mut events, &ending, &key).await?,
             None => joined(&mut events, &ending).await?,
@@ -81,11 +81,11 @@ impl Work {
     }
 }
 
-/// Waits for the turn on a task of its own, which keeps its place for exactly as long as it runs.
-fn hold(handle: TurnHandle, place: Place, done: Cancellation) -> Ending {
+/// Waits for the turn on a task of its own, which keeps its slot for exactly as long as it runs.
+fn hold(handle: TurnHandle, slot: Slot, done: Cancellation) -> Ending {
     let task = tokio::spawn(async move {
         let outcome = handle.outcome().await;
-        drop(place);
+        drop(slot);
         done.cancel(CancelReason::Requested);
         outcome
     });

@@ -59,18 +59,17 @@ impl Server {
             Error::new("plugin.missing_port", "the agent has neither `feeds` nor a `session-log`; add a store")
         })?;
         let surfaces = agent.port().unwrap_or_else(|| Arc::new(JournalSurfaces::new(sessions.clone())) as _);
-        let (project, limits, sites, closing) = Default::default();
         Ok(Self {
             agent,
             auth: Arc::new(auth),
             authorize: None,
             feeds,
             surfaces,
-            project,
-            limits,
-            sites,
+            project: None,
+            limits: Limits::default(),
+            sites: Sites::default(),
             has_console: true,
-            closing,
+            closing: watch::Sender::new(false),
             #[cfg(feature = "guided")]
             guided: None,
         })

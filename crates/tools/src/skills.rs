@@ -14,8 +14,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::gate::TurnGate;
 
-const LOAD: &str = "load_skill";
-const LOADED: &str = "skills.loaded";
 /// The most bytes of a reference that a model is given.
 const MAX_REFERENCE_BYTES: usize = 64 << 10;
 /// The most references that are named when a skill is loaded.
@@ -76,11 +74,14 @@ impl Skills {
     /// `load_skill` and `read_skill_reference`, each only if some skill has a use for it.
     pub(crate) fn tools(&self) -> Vec<Tool> {
         let skills = self.clone();
-        let load =
-            Tool::new(LOAD, "Load a skill: get its instructions and enable its tools.", move |args: Named, _| {
+        let load = Tool::new(
+            Skill::LOAD_TOOL,
+            "Load a skill: get its instructions and enable its tools.",
+            move |args: Named, _| {
                 let output = skills.find(&args.name).map(|skill| ToolOutput::new(instructions(skill)));
                 async move { Ok(output?.with_details(serde_json::to_value(args)?)) }
-            });
+            },
+        );
         let skills = self.clone();
         let read = Tool::new("read_skill_reference", "Read one of a skill's files.", move |args: Reference, call| {
             let references = skills.find(&args.skill).map(|skill| skill.references.clone());
@@ -101,11 +102,14 @@ impl Skills {
     pub(crate) fn catalogue(&self) -> Option<String> {
         let (always, optional): (Vec<_>, Vec<_>) = self.0.iter().partition(|skill| skill.always_on);
         let list = (!optional.is_empty()).then(|| {
-            optional.iter().fold(format!("Skills. Call `{LOAD}` before a task that one fits:"), |mut list, skill| {
-                let description: Vec<_> = skill.description.split_whitespace().collect();
-                let _ = write!(list, "\n- {}: {}", skill.name, description.join(" "));
-                list
-            })
+            optional.iter().fold(
+                format!("Skills. Call `{}` before a task that one fits:", Skill::LOAD_TOOL),
+                |mut list, skill| {
+                    let description: Vec<_> = skill.description.split_whitespace().collect();
+                    let _ = write!(list, "\n- {}: {}", skill.name, description.join(" "));
+                    list
+                },
+            )
         });
         always.iter().map(|skill| instructions(skill)).chain(list).reduce(|all, section| all + "\n\n" + &section)
     }
@@ -134,7 +138,11 @@ impl Skills {
 }
 
 fn loaded(state: &SessionState) -> impl Iterator<Item = Loaded> {
-    state.plugin_events().iter().filter(|event| event.kind() == LOADED).filter_map(|event| event.data().ok())
+    state
+        .plugin_events()
+        .iter()
+        .filter(|event| event.kind() == Skill::LOADED_EVENT)
+        .filter_map(|event| event.data().ok())
 }
 
 fn instructions(skill: &Skill) -> String {
@@ -151,7 +159,8 @@ fn instructions(skill: &Skill) -> String {
 impl TurnGate<'_> {
     /// The record to store with `result`, if it has loaded a skill for the first time.
     pub(crate) fn loading_by(&self, result: &ToolResult) -> Result<Option<EventBody>> {
-        let details = result.details.as_deref().filter(|_| *result.tool == *LOAD && result.status == ToolStatus::Ok);
+        let details =
+            result.details.as_deref().filter(|_| *result.tool == *Skill::LOAD_TOOL && result.status == ToolStatus::Ok);
         match details.and_then(|details| Named::deserialize(details).ok()) {
             Some(Named { name }) => self.loading(&name, LoadedBy::Call),
             None => Ok(None),
@@ -189,7 +198,7 @@ impl TurnGate<'_> {
             let is_new = |skill: &&Skill| !skill.always_on && loaded(state).all(|loaded| loaded.skill != skill.name);
             let Some(skill) = self.gate.skills.get(name).filter(is_new) else { return Ok(None) };
             let record = Loaded { skill: skill.name.clone(), by, from_message: state.history().len() + 1 };
-            Custom::new(LOADED, &record).map(|event| Some(event.into()))
+            Custom::new(Skill::LOADED_EVENT, &record).map(|event| Some(event.into()))
         })
     }
 }

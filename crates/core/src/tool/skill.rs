@@ -26,6 +26,11 @@ pub struct Skill {
 crate::port!(Skill, "skill");
 
 impl Skill {
+    /// The name of the tool by which a model loads a skill.
+    pub const LOAD_TOOL: &str = "load_skill";
+    /// The kind of the event that records a load.
+    pub const LOADED_EVENT: &str = "skills.loaded";
+
     /// A skill with no references, which is loaded when the model asks.
     pub fn new(name: impl Into<Arc<str>>, description: impl Into<Arc<str>>, instructions: impl Into<Arc<str>>) -> Self {
         Self {

@@ -94,7 +94,9 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 
 /// Blanks comments and trailing commas, which editors allow, so that an error's line and column stay true.
 fn strict(text: String) -> Vec<u8> {
-    let (mut bytes, mut at, mut comma) = (text.into_bytes(), 0, None);
+    let mut bytes = text.into_bytes();
+    let mut at = 0;
+    let mut comma = None;
     while at < bytes.len() {
         let rest = &bytes[at..];
         let comment = match rest {

@@ -115,7 +115,8 @@ impl Reader<'_> {
 
     /// Replaces `${NAME}`, `${env:NAME}` and `${NAME:-default}`. `$${` is a literal `${`.
     fn expand(&mut self, text: &str) -> Result<String, String> {
-        let (mut expanded, mut rest) = (String::new(), text);
+        let mut expanded = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${").filter(|_| self.expands) {
             expanded += before;
             if before.ends_with('$') {

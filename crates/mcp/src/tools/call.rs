@@ -34,7 +34,8 @@ impl Target {
         context: ToolContext,
     ) -> Result<ToolOutput, ToolError> {
         let link = self.link.upgrade().ok_or_else(|| ToolError::failed("the MCP client has been shut down"))?;
-        let (server, stop) = (&link.name, context.cancellation());
+        let server = &link.name;
+        let stop = context.cancellation();
         let sending = stop.guard(self.send(&link, arguments)).await.unwrap_or_else(|_| Err("it is not ready".into()));
         let (mut sent, mut progress) =
             sending.map_err(|cause| ToolError::failed(format!("the call was not sent to {server:?}: {cause}")))?;

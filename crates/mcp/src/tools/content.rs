@@ -15,7 +15,8 @@ pub(super) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
     let structured = result.get_mut("structuredContent").map(Value::take).filter(|data| !data.is_null());
     let blocks = result["content"].as_array().map(Vec::as_slice).unwrap_or_default();
 
-    let (mut lines, mut images) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut images = Vec::new();
     for block in blocks {
         match read(block) {
             Block::Image(image) => images.push(Part::Image(image)),
@@ -48,7 +49,8 @@ enum Block {
 }
 
 fn read(block: &Value) -> Block {
-    let (kind, resource) = (text(&block["type"]), &block["resource"]);
+    let kind = text(&block["type"]);
+    let resource = &block["resource"];
     Block::Text(match kind {
         "text" => text(&block["text"]).to_owned(),
         "image" => match image(text(&block["data"])) {

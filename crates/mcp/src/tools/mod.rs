@@ -29,7 +29,8 @@ pub(crate) struct Catalog {
 impl Catalog {
     /// The catalog of `entries`, which is `earlier` itself if nothing has changed.
     pub(crate) fn of(link: &Arc<Link>, entries: Vec<Value>, earlier: Arc<Self>) -> Arc<Self> {
-        let (count, mut listed) = (entries.len(), BTreeMap::new());
+        let count = entries.len();
+        let mut listed = BTreeMap::new();
         for entry in entries {
             if let Some(name) = entry["name"].as_str().filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())) {
                 listed.entry(name.to_owned()).or_insert(entry);
@@ -73,7 +74,8 @@ fn hash(entry: &Value) -> Digest {
 }
 
 fn status(link: &Link, name: &str, entry: &Value) -> ListedTool {
-    let (hash, pins) = (hash(entry), &link.server.pins);
+    let hash = hash(entry);
+    let pins = &link.server.pins;
     let withheld = match pins.get(name) {
         Some(pin) if pin.parse().ok() == Some(hash) => None,
         Some(_) => Some(format!("its definition does not match its pin; once you have read it, pin {hash}")),

@@ -172,7 +172,8 @@ mod tests {
             "oneOf": [branch(1, "a"), {"$ref": "#/$defs/b"}, branch(3, "a"), {"type": "null"}],
             "$defs": {"b": branch(2, "b")},
         });
-        let (schema, ops) = (acceptable(&given), json!({"anyOf": [{"const": 1}, {"const": 2}, {"const": 3}]}));
+        let schema = acceptable(&given);
+        let ops = json!({"anyOf": [{"const": 1}, {"const": 2}, {"const": 3}]});
         assert_eq!(schema["properties"], json!({"op": ops, "a": {}, "b": {}}));
         assert_eq!((&schema["required"], schema.get("oneOf")), (&json!(["op"]), None));
     }

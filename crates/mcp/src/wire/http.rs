@@ -20,11 +20,13 @@ pub(super) async fn transport(remote: &Remote) -> Result<StreamableHttpClientTra
 
     // Resuming a broken stream asks only for the rest of an answer. It must end, for a dead server to be noticed.
     let mut resuming = ExponentialBackoff::default();
-    (resuming.max_times, resuming.base_duration) = (Some(4), Duration::from_millis(200));
+    resuming.max_times = Some(4);
+    resuming.base_duration = Duration::from_millis(200);
     let mut config = StreamableHttpClientTransportConfig::with_uri(remote.url.as_str());
     config.retry_config = Arc::new(resuming);
     config.custom_headers = remote.headers.clone();
-    (config.max_sse_event_size, config.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
+    config.max_sse_event_size = MAX_MESSAGE_BYTES;
+    config.max_json_response_size = MAX_MESSAGE_BYTES;
     // It would send a call again, to a session whose tools have not been held against their pins.
     config.reinit_on_expired_session = false;
     Ok(StreamableHttpClientTransport::with_client(client, config))

@@ -103,7 +103,9 @@ impl Connection {
 
     /// The entries of every page, as JSON: so one that is malformed does not hide the others.
     pub(crate) async fn list(&mut self) -> Result<Vec<Value>, String> {
-        let (mut tools, mut cursor, mut bytes) = (Vec::new(), None, 0);
+        let mut tools = Vec::new();
+        let mut cursor = None;
+        let mut bytes = 0;
         for _ in 0..MAX_PAGES {
             let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
             let page = match self.service.send_request(ClientRequest::ListToolsRequest(request)).await {

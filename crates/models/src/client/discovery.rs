@@ -95,7 +95,8 @@ impl Client {
         }
         let variables: Vec<_> =
             hosted.iter().filter_map(|(_, upstream)| upstream.key_variables.first().cloned()).collect();
-        let (probed, variables) = (probed.join(", "), variables.join(", "));
+        let probed = probed.join(", ");
+        let variables = variables.join(", ");
         let message = format!(
             "no model is configured and none was found: no provider has a key, {probed}. Set one of {variables}; or \
              run `keelwork login PROVIDER`; or start a local model with `ollama run MODEL` or `llama-server`; or name \

@@ -226,7 +226,8 @@ impl Client {
         let no_catalog =
             || Error::new("config.invalid", "there is no catalog to update; give the client a `ModelCatalog`");
         let catalog = self.0.catalog.as_ref().ok_or_else(no_catalog)?;
-        let (mut models, stored) = (self.list_models(provider).await?, catalog.all().await?);
+        let mut models = self.list_models(provider).await?;
+        let stored = catalog.all().await?;
         models.iter_mut().for_each(|(name, info)| *info = std::mem::take(info).or(stored.get(name)));
         catalog.put(models.clone()).await?;
         self.reload().await.map(|()| models)
@@ -273,7 +274,8 @@ impl Model for Shared {
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
-        let (routes, mut profile) = (self.routes.read().clone(), ModelProfile::default());
+        let routes = self.routes.read().clone();
+        let mut profile = ModelProfile::default();
         if let Some(profile) = self.backend_profile(&routes, choice) {
             return profile;
         }

@@ -49,7 +49,8 @@ pub struct PriceTier {
 impl Price {
     /// Dollars for a million tokens in and out. A negative amount is `input.invalid_amount`.
     pub fn new(input: f64, output: f64) -> keelwork_core::Result<Self> {
-        let (input, output) = (input.try_into()?, output.try_into()?);
+        let input = input.try_into()?;
+        let output = output.try_into()?;
         Ok(Self { input, output, cache_read: None, cache_write: None, reasoning: None, tiers: Vec::new() })
     }
 

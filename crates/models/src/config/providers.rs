@@ -72,7 +72,8 @@ impl Row {
     /// each optional, and an address that means "listen everywhere" is reached on loopback.
     pub(crate) fn url(&self, environment: &Environment) -> String {
         let mut values = self.address_variables.iter().map(|name| environment.get(name));
-        let (address, port) = (values.next().flatten(), values.next().flatten());
+        let address = values.next().flatten();
+        let port = values.next().flatten();
         if address.is_none() && port.is_none() {
             return self.url.to_owned();
         }

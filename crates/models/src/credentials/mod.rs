@@ -158,7 +158,7 @@ impl Keyring {
         Ok(successor.is_some() && successor != refused)
     }
 
-    fn keep(&self, provider: &str, credential: Option<&Credential>, replaced: OAuthToken) {
+    fn replace_token(&self, provider: &str, credential: Option<&Credential>, replaced: OAuthToken) {
         [replaced.access, replaced.refresh].into_iter().for_each(|secret| self.secrets.remember(secret));
         match credential {
             Some(credential) => self.stored.write().insert(provider.into(), credential.clone()),

@@ -42,7 +42,8 @@ impl Keyring {
                 Some(renewal) => renewal.clone(),
                 None => {
                     let (sender, renewal) = watch::channel(None);
-                    let (keyring, name) = (self.clone(), provider.to_owned());
+                    let keyring = self.clone();
+                    let name = provider.to_owned();
                     // On a task of its own: a caller that gives up must not lose a refresh token that is already spent.
                     tokio::spawn(async move { sender.send(Some(keyring.renew_under_lock(&name, stale).await)) });
                     renewals.insert(provider.into(), renewal.clone());
@@ -61,7 +62,7 @@ impl Keyring {
             Some(Credential::OAuth(token)) if token == stale || expires_within(&token, Duration::ZERO) => token,
             // Someone else has renewed it, logged in again or logged out.
             other => {
-                self.keep(provider, other.as_ref(), stale);
+                self.replace_token(provider, other.as_ref(), stale);
                 return Ok(other);
             }
         };
@@ -80,7 +81,7 @@ impl Keyring {
                 Some(renewed)
             }
         };
-        self.keep(provider, kept.as_ref(), stale);
+        self.replace_token(provider, kept.as_ref(), stale);
         Ok(kept)
     }
 
@@ -91,7 +92,8 @@ impl Keyring {
         if !url.is_https() && !url.is_loopback() {
             return Err(unusable(format!("`token_url` is {url}, and a refresh token is sent only over https")));
         }
-        let (refresh, client) = (escape(token.refresh.expose()).to_string(), escape(&token.client_id));
+        let refresh = escape(token.refresh.expose()).to_string();
+        let client = escape(&token.client_id);
         let form = format!("grant_type=refresh_token&refresh_token={refresh}&client_id={client}").into();
         self.secrets.remember(refresh.into());
         let headers = [(CONTENT_TYPE, "application/x-www-form-urlencoded"), (ACCEPT, "application/json")];

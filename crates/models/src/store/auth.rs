@@ -51,7 +51,8 @@ pub struct OAuthToken {
 impl OAuthToken {
     /// A token with no known expiry.
     pub fn new(access: impl Into<Secret>, refresh: impl Into<Secret>, token_url: &str, client_id: &str) -> Self {
-        let (token_url, client_id) = (token_url.into(), client_id.into());
+        let token_url = token_url.into();
+        let client_id = client_id.into();
         Self { access: access.into(), refresh: refresh.into(), expires_at: None, token_url, client_id }
     }
 
@@ -229,7 +230,8 @@ impl AuthStore for FileAuthStore {
     }
 
     async fn replace(&self, provider: &str, old: &Credential, new: Credential) -> Result<bool> {
-        let (provider, old) = (provider.to_owned(), Entry::from(old.clone()));
+        let provider = provider.to_owned();
+        let old = Entry::from(old.clone());
         let change = move |entries: &mut Entries| {
             entries.get_mut(&provider).filter(|found| **found == old).map(|found| *found = new.into()).is_some()
         };

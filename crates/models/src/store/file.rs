@@ -82,7 +82,8 @@ impl JsonFile {
     }
 
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
-        let (file, (sender, result)) = (self.clone(), tokio::sync::oneshot::channel());
+        let file = self.clone();
+        let (sender, result) = tokio::sync::oneshot::channel();
         // Boxed, so that Tokio's task machinery is compiled once and not for each kind of work.
         let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(sender.send(work(&file))));
         tokio::task::spawn_blocking(work);

@@ -52,7 +52,8 @@ impl<'a> Ask<'a> {
         adjustments: &'a Adjustments,
         unsigned_round: bool,
     ) -> Self {
-        let (settings, info) = (&request.settings, &target.info);
+        let settings = &request.settings;
+        let info = &target.info;
         let mut warnings = Vec::new();
         let mut warn = |what: &str| {
             warnings.push(Error::new("model.setting_ignored", format!("{} does not take {what}", target.name)));

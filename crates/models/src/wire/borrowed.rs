@@ -79,7 +79,8 @@ impl<'a> Raw<'a> {
                 let opens_pair = (0xD800..0xDC00).contains(&unit);
                 let units = half.take().into_iter().chain((!opens_pair).then_some(unit));
                 text.extend(char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
-                (*half, rest) = (opens_pair.then_some(unit), &rest[6..]);
+                *half = opens_pair.then_some(unit);
+                rest = &rest[6..];
                 continue;
             }
             if half.take().is_some() {
@@ -97,9 +98,9 @@ impl<'a> Raw<'a> {
                 }));
                 rest = characters.as_str();
             } else {
-                let plain;
-                (plain, rest) = rest.split_at(memchr::memchr(b'\\', rest.as_bytes()).unwrap_or(rest.len()));
+                let (plain, escaped) = rest.split_at(memchr::memchr(b'\\', rest.as_bytes()).unwrap_or(rest.len()));
                 text.push_str(plain);
+                rest = escaped;
             }
         }
     }

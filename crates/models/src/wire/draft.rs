@@ -13,8 +13,9 @@ pub(super) const MAX_BLOCKS: usize = 1024;
 const MAX_ARGUMENTS: usize = 4 << 20;
 const MAX_REPLY: usize = 16 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub(super) enum Kind {
+    #[default]
     Text,
     Reasoning,
     Call,
@@ -23,6 +24,7 @@ pub(super) enum Kind {
 }
 
 /// One part of the reply.
+#[derive(Default)]
 pub(super) struct Block {
     pub kind: Kind,
     /// The number by which the server's events refer to it. It is only ever compared, so any value is harmless.
@@ -100,9 +102,8 @@ impl<'a> Draft<'a> {
         if self.blocks.len() == MAX_BLOCKS {
             return Err(Fault::beyond_limit(format!("the reply has more than {MAX_BLOCKS} calls and other parts")));
         }
-        let (id, name, opaque, whole, item, finished, half) = Default::default();
         let text = String::with_capacity(if kind == Kind::Call { 128 } else { 0 });
-        self.blocks.push(Block { kind, index, text, id, name, opaque, whole, item, finished, half });
+        self.blocks.push(Block { kind, index, text, ..Block::default() });
         Ok(self.blocks.len() - 1)
     }
 
@@ -151,7 +152,7 @@ impl<'a> Draft<'a> {
     }
 
     /// `data` as a value, counted towards the reply's size.
-    pub(super) fn keep(&mut self, data: Raw<'_>) -> Result<Value, Fault> {
+    pub(super) fn counted_value(&mut self, data: Raw<'_>) -> Result<Value, Fault> {
         self.charge(data.json().len())?;
         data.value()
     }
@@ -163,7 +164,8 @@ impl<'a> Draft<'a> {
 
     /// The finished reply to a request that offered `tools`.
     pub(super) fn into_message(self, tools: &[ToolDefinition]) -> Result<AssistantMessage, Fault> {
-        let (provider, head) = (&self.target.dialect.provider, &self.request.head);
+        let provider = &self.target.dialect.provider;
+        let head = &self.request.head;
         let Some(finish) = self.finish else {
             return Err(Fault::new(ModelErrorKind::TruncatedStream, "the reply ended before it was complete"));
         };

@@ -48,7 +48,8 @@ pub(super) fn take_usage(counts: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), F
     if !counts.is_given() {
         return Ok(());
     }
-    let (counts, usage): (Counts<'_>, _) = (parse(counts.json())?, draft.usage.get_or_insert_default());
+    let counts: Counts<'_> = parse(counts.json())?;
+    let usage = draft.usage.get_or_insert_default();
     let larger = |one: Raw<'_>, other: Raw<'_>| one.count().max(other.count());
     usage.input = larger(counts.prompt_tokens, counts.input_tokens).unwrap_or(usage.input);
     usage.output = larger(counts.completion_tokens, counts.output_tokens).unwrap_or(usage.output);

@@ -274,7 +274,8 @@ impl Target {
         let ask = Ask::new(self, request, adjustments, source.unsigned_round);
         let mut fields = self.wire.parameters(self, &ask);
         merge(&mut fields, &self.endpoint.body.clone().into());
-        let (mut parameters, mut prompt) = (Json::default(), Json::default());
+        let mut parameters = Json::default();
+        let mut prompt = Json::default();
         parameters.raw("{");
         for (name, value) in fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             parameters.value(name).raw(":").value(value).raw(",");

@@ -70,13 +70,16 @@ impl Transcript {
     }
 
     fn push(&mut self, message: &Message, wire: &dyn Wire, dialect: &Dialect) {
-        let (start, unloaded) = (self.bytes.len(), unloaded(message));
-        let (mut items, mut late) = (Json::after(std::mem::take(&mut self.bytes)), Json::default());
+        let start = self.bytes.len();
+        let unloaded = unloaded(message);
+        let mut items = Json::after(std::mem::take(&mut self.bytes));
+        let mut late = Json::default();
         let bare = (self.entries.len() < self.refused).then(|| stale::without_opaque(message));
         let body = bare.as_ref().unwrap_or(message).body();
         wire.message(dialect, body, &mut items, &mut late);
         self.bytes = items.into_buffer();
-        let (items, late) = (start..self.bytes.len(), self.add(&late.finish()));
+        let items = start..self.bytes.len();
+        let late = self.add(&late.finish());
         let (speaker, interrupted) = match body {
             MessageBody::User(_) => (Speaker::User, None),
             MessageBody::Assistant(reply) => (Speaker::Assistant, wire.interrupted(dialect, reply)),
@@ -94,7 +97,8 @@ impl Transcript {
 
     /// The messages that have something to send. A reply can be empty, or hold only what belongs to another provider.
     pub(super) fn fragments(&self) -> Vec<Fragment<'_>> {
-        let (mut fragments, mut user_is_next) = (Vec::with_capacity(self.entries.len()), false);
+        let mut fragments = Vec::with_capacity(self.entries.len());
+        let mut user_is_next = false;
         for Entry { speaker, items, late, interrupted, .. } in self.entries.iter().rev() {
             let items = &self.bytes[interrupted.as_ref().filter(|_| user_is_next).unwrap_or(items).clone()];
             if !items.is_empty() {

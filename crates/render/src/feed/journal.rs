@@ -38,7 +38,8 @@ impl JournalFeeds {
             return Err(stale_cursor(session));
         }
         if *after > head.last_seq {
-            let (id, last) = (&session.id, head.last_seq);
+            let id = &session.id;
+            let last = head.last_seq;
             let message = format!("session `{id}` ends at event {last}, before the cursor {after}; read it from 0");
             return Err(Error::new("feed.cursor_ahead", message));
         }
@@ -53,7 +54,8 @@ impl JournalFeeds {
 
     async fn read(&self, session: &SessionKey, of: Incarnation, after: Seq, limit: usize) -> Result<Vec<Event>> {
         let mut read = Read::new(session.clone(), after);
-        (read.incarnation, read.limit) = (Some(of), limit);
+        read.incarnation = Some(of);
+        read.limit = limit;
         self.sessions.events(read).await
     }
 
@@ -169,7 +171,8 @@ impl Reader {
             // Numbers start again when a session is removed and made anew.
             self.feeds.same_head(&self.follow.session, self.incarnation).await?;
         }
-        (self.heard, self.end) = (seq, self.end.max(seq));
+        self.heard = seq;
+        self.end = self.end.max(seq);
         Ok((seq == self.cursor.next()).then_some(event))
     }
 

@@ -48,7 +48,8 @@ impl Binding {
                 self.problem(format!("names `{id}`, {}", absent.clause), absent.remedy("the binding"))
             })
         };
-        let (consumer, provider) = (self.consumer.as_deref().map(find).transpose()?, find(id)?);
+        let consumer = self.consumer.as_deref().map(find).transpose()?;
+        let provider = find(id)?;
         let port = ports.get(name.as_str());
         if self.ids().any(|id| roster.is_in_doubt(id)) || port.is_some_and(|port| port.in_doubt) {
             return Ok(None);

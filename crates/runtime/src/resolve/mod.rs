@@ -42,7 +42,9 @@ pub(crate) fn plan(
 
 fn incompatible_apis(roster: &Roster) -> impl Iterator<Item = Problem> {
     roster.entries.iter().filter(|entry| !entry.manifest.api.matches(&API_VERSION)).map(|entry| {
-        let (id, version, api) = (entry.id(), &entry.manifest.version, &entry.manifest.api);
+        let id = entry.id();
+        let version = &entry.manifest.version;
+        let api = &entry.manifest.api;
         let cause = format!("plugin `{id}` {version} accepts plugin API {api}, but this runtime has {API_VERSION}");
         Problem::new(ProblemKind::IncompatibleApi, [id], cause, "Use releases of the plugin and of Keelwork that match")
     })

@@ -1,13 +1,12 @@
 //! Who gives and takes each port, and whether they agree on what it is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keelwork_core::plugin::{PortSpec, Relation};
 use semver::Version;
 
 use super::Roster;
 use crate::problem::listed;
-use crate::sorted::{distinct, sorted};
 use crate::{Problem, ProblemKind};
 
 pub(super) type PortTable<'a> = BTreeMap<&'static str, PortUse<'a>>;
@@ -80,7 +79,8 @@ fn incompatible(name: &str, port: &PortUse<'_>) -> Option<Problem> {
         let side = port.declarations.iter().filter(|declared| declared.gives() == gives);
         distinct(side.map(|declared| &declared.spec.version))
     };
-    let (given, taken) = (versions(true), versions(false));
+    let given = versions(true);
+    let taken = versions(false);
     if given.iter().all(|given| taken.iter().all(|taken| satisfies(given, taken))) {
         return None;
     }
@@ -112,7 +112,8 @@ fn clashing(name: &str, port: &PortUse<'_>) -> Option<Problem> {
     if types.len() < 2 {
         return None;
     }
-    let camps = sorted(types.iter().map(|id| listed(port.ids(|declared| declared.spec.type_id == *id))));
+    let mut camps: Vec<_> = types.iter().map(|id| listed(port.ids(|declared| declared.spec.type_id == *id))).collect();
+    camps.sort();
     let cause = format!("port `{name}` is one Rust type in {}", camps.join(", and another in "));
     let remedy = "Rename one of the ports or, if two copies of a crate define it, keep one (see `cargo tree -d`)";
     Some(Problem::new(ProblemKind::PortTypeClash, port.ids(|_| true), cause, remedy))
@@ -128,8 +129,14 @@ fn mixed(name: &str, port: &PortUse<'_>) -> Option<Problem> {
     if port.declarations.iter().all(|declared| declared.is_list() == list) {
         return None;
     }
-    let (single, list) = (side(false, "provided", "taken")?, side(true, "contributed to", "collected")?);
+    let single = side(false, "provided", "taken")?;
+    let list = side(true, "contributed to", "collected")?;
     let cause = format!("port `{name}` is {} as one service, but {} as a list", single.0, list.0);
     let remedy = "Choose one: provide and require it, or contribute to it and collect it";
     Some(Problem::new(ProblemKind::MixedPort, distinct([single.1, list.1].concat()), cause, remedy))
+}
+
+/// `items` in order, once each.
+fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    BTreeSet::from_iter(items).into_iter().collect()
 }

@@ -1,11 +1,13 @@
 //! Which plugins take part, after removals and after presets have given way.
 
+use std::collections::BTreeSet;
+
 use keelwork_core::plugin::Relation;
 use keelwork_support::spelling::closest;
 
 use crate::entry::{Entry, Origin};
 use crate::problem::listed;
-use crate::{Problem, ProblemKind, sorted::distinct};
+use crate::{Problem, ProblemKind};
 
 pub(crate) struct Roster {
     /// Sorted by id, so that no later stage can depend on the order of the builder's calls.
@@ -97,7 +99,7 @@ impl Roster {
         } else if self.removed.iter().any(|entry| entry.id() == id) {
             Absence { clause: "which `without` has removed".into(), meant: None, alternative: "keep the plugin".into() }
         } else {
-            let present = if self.entries.is_empty() { "none".into() } else { listed(distinct(ids())) };
+            let present = if self.entries.is_empty() { "none".into() } else { listed(BTreeSet::from_iter(ids())) };
             let alternative = format!("add the plugin; the graph has {present}");
             Absence { clause: "which is not in the graph".into(), meant: closest(id, ids()), alternative }
         }

@@ -7,7 +7,7 @@ use super::ports::{PortTable, PortUse};
 use crate::entry::{Entry, Origin};
 use crate::plan::Link;
 use crate::problem::listed;
-use crate::{Problem, ProblemKind, sorted::sorted};
+use crate::{Problem, ProblemKind};
 
 pub(super) struct Wires {
     /// What each plugin of the roster is given.
@@ -44,10 +44,10 @@ struct Junction<'a> {
 
 impl Junction<'_> {
     fn connect_list(&self, wires: &mut Wires) {
-        let rank =
-            |source: usize| (self.entries[source].origin == Origin::Host, self.entries[source].per_turn(), source);
-        let ranked = sorted(self.port.plugins(Relation::Contributes).map(rank));
-        let sources: Vec<_> = ranked.into_iter().map(|(_, _, source)| source).collect();
+        let mut sources: Vec<_> = self.port.plugins(Relation::Contributes).collect();
+        sources.sort_by_key(|&source| {
+            (self.entries[source].origin == Origin::Host, self.entries[source].per_turn(), source)
+        });
         let link = |&source: &usize| Link { port: self.name, source, relation: Relation::Collects };
         for collector in self.port.plugins(Relation::Collects) {
             let visible = sources.iter().filter(|&&source| source != collector && self.outlives(source, collector));
@@ -57,8 +57,10 @@ impl Junction<'_> {
     }
 
     fn connect_service(&mut self, roster: &Roster, wires: &mut Wires) {
-        let (name, port) = (self.name, self.port);
-        let (agent, turn) = (self.choose_for_scope(false), self.choose_for_scope(true));
+        let name = self.name;
+        let port = self.port;
+        let agent = self.choose_for_scope(false);
+        let turn = self.choose_for_scope(true);
         for choice in [agent, turn] {
             if let Choice::One(source) = choice {
                 wires.exports.push(Link { port: name, source, relation: Relation::Uses });
@@ -92,7 +94,8 @@ impl Junction<'_> {
         }
         let providers = self.providers(per_turn, None);
         only(&providers).unwrap_or_else(|| {
-            let (name, ids) = (self.name, providers.iter().map(|&provider| self.entries[provider].id()));
+            let name = self.name;
+            let ids = providers.iter().map(|&provider| self.entries[provider].id());
             let cause = format!("port `{name}` is provided by {}, and no binding chooses", listed(ids.clone()));
             // Whoever adds a wrapper nearly always wants it used.
             let wrapper = providers.iter().find(|&&provider| self.entries[provider].consumes(name));
@@ -127,7 +130,8 @@ impl Junction<'_> {
 
     /// The port's binding is no guide here: it names the outermost wrapper.
     fn choose_for_wrapper(&mut self, wrapper: usize) -> Choice {
-        let (name, id) = (self.name, self.entries[wrapper].id());
+        let name = self.name;
+        let id = self.entries[wrapper].id();
         let others = self.providers(self.entries[wrapper].per_turn(), Some(wrapper));
         only(&others).unwrap_or_else(|| {
             let ids = others.iter().map(|&other| self.entries[other].id());
@@ -140,7 +144,9 @@ impl Junction<'_> {
     }
 
     fn scope_mismatch(&mut self, consumer: usize, provider: usize) -> Choice {
-        let (name, id, source) = (self.name, self.entries[consumer].id(), self.entries[provider].id());
+        let name = self.name;
+        let id = self.entries[consumer].id();
+        let source = self.entries[provider].id();
         let cause =
             format!("plugin `{id}` is agent-scoped, but needs port `{name}` from `{source}`, which is turn-scoped");
         let remedy = match self.providers(false, Some(consumer)).first().map(|&other| self.entries[other].id()) {

@@ -12,19 +12,20 @@ use keelwork_sdk::Session;
 use output::Translator;
 
 use crate::app::{decision_of, new_id};
-use crate::extract::{Body, State, TurnPlace, Unchecked};
+use crate::extract::{Body, State, TurnSlot, Unchecked};
 use crate::outlet::{Message, Outlet};
 use crate::{ActionKind, failure::Reply, run::Work};
 
 pub(crate) async fn run(
     app: State,
     caller: Unchecked,
-    TurnPlace(place): TurnPlace,
+    TurnSlot(slot): TurnSlot,
     headers: HeaderMap,
     Body(input): Body<RunInput>,
 ) -> Reply {
     let mut translator = Translator::new(input.thread_id.clone(), input.run_id.clone());
-    let (id, wish) = (new_id(Some(input.thread_id.clone()))?, input.into_wish()?);
+    let id = new_id(Some(input.thread_id.clone()))?;
+    let wish = input.into_wish()?;
     let kind = match wish {
         Wish::Say { .. } => ActionKind::RunTurn,
         Wish::Decide(..) => ActionKind::DecideApproval,
@@ -48,7 +49,7 @@ pub(crate) async fn run(
             Work::Continue(session.follow(turn))
         }
     };
-    let progress = work.stream(&app, &session, &headers, place, app.projection_for(&caller)).await?;
+    let progress = work.stream(&app, &session, &headers, slot, app.projection_for(&caller)).await?;
     let events =
         stream::iter([translator.start()]).chain(progress.flat_map(move |one| stream::iter(translator.tell(one))));
     Ok(Outlet::new(&app, events.map(|event| Message::new(None, &event)).boxed()).into_sse())

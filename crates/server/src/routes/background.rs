@@ -203,14 +203,18 @@ impl NewBackgroundTask {
     /// Its id and work. It is admitted as the caller's own turn would be, and asks for the grants that one would have.
     async fn admit(self, app: &App, caller: &Caller, parent: &SessionKey) -> Result<(String, Work)> {
         require(caller, Role::User, "start work in the background")?;
-        let (mut turn, mut work) = (NewTurn::message(&self.prompt), Work::new(self.prompt));
-        (turn.principal, work.principal) = (Some(caller.principal.clone()), Some(caller.principal.clone()));
+        let mut turn = NewTurn::message(&self.prompt);
+        let mut work = Work::new(self.prompt);
+        turn.principal = Some(caller.principal.clone());
+        work.principal = Some(caller.principal.clone());
         let mut begin = Begin::new(parent.clone(), turn);
         app.agent.steps().prepare(&mut begin).await?;
         if let Start::New(turn) = begin.start {
             work.grants = turn.grants;
         }
-        (work.fork, work.report, work.timeout_seconds) = (self.fork, self.report.unwrap_or(true), self.timeout_seconds);
+        work.fork = self.fork;
+        work.report = self.report.unwrap_or(true);
+        work.timeout_seconds = self.timeout_seconds;
         Ok((self.id.unwrap_or_else(|| SessionId::random().to_string()), work))
     }
 }
@@ -221,7 +225,8 @@ async fn start(
     Path(path): Path<InSession>,
     Body(new): Body<NewBackgroundTask>,
 ) -> Reply<(StatusCode, Json<Task>)> {
-    let (tasks, parent) = (port(&app)?, app.head(&caller, &path.id).await?.header.key);
+    let tasks = port(&app)?;
+    let parent = app.head(&caller, &path.id).await?.header.key;
     let (id, work) = new.admit(&app, &caller, &parent).await?;
     let task = tasks.start(NewTask::new(&parent, id, work)).await?;
     Ok((StatusCode::ACCEPTED, Json(Sight::of(&app, &caller).task(task))))
@@ -235,9 +240,11 @@ async fn list(
 ) -> Reply<Json<BackgroundTaskPage>> {
     let mut list = ListTasks::new(&app.head(&caller, &path.id).await?.header.key);
     let Ok(tasks) = port(&app) else { return Ok(Json(BackgroundTaskPage::default())) };
-    (list.after, list.limit) = (query.after, query.limit.unwrap_or(list.limit).max(1));
+    list.after = query.after;
+    list.limit = query.limit.unwrap_or(list.limit).max(1);
     list.recent = query.recent.unwrap_or_default();
-    let (page, sight) = (tasks.list(list).await?, Sight::of(&app, &caller));
+    let page = tasks.list(list).await?;
+    let sight = Sight::of(&app, &caller);
     let cursor = page.items.last().map(|last| last.id.clone());
     let tasks = page.items.into_iter().map(|task| sight.task(task)).collect();
     Ok(Json(BackgroundTaskPage { tasks, cursor, has_more: page.has_more }))
@@ -249,7 +256,8 @@ async fn show(app: State, Who(caller): Who, Path(path): Path<InTask>) -> Reply<J
 }
 
 async fn cancel(app: State, Who(caller): Who, Path(path): Path<InTask>) -> Reply<Json<Task>> {
-    let (tasks, parent) = (port(&app)?, app.head(&caller, &path.id).await?.header.key);
+    let tasks = port(&app)?;
+    let parent = app.head(&caller, &path.id).await?.header.key;
     may_stop(&caller, &tasks.status(&parent, &path.task).await?.principal)?;
     Ok(Json(Sight::of(&app, &caller).task(tasks.cancel(&parent, &path.task).await?)))
 }
@@ -260,18 +268,22 @@ async fn schedule(
     Body(order): Body<ScheduleOrder>,
 ) -> Reply<(StatusCode, Json<Schedule>)> {
     let caller = caller.permitted(&app, ActionKind::CreateSchedule, Some(&order.session)).await?;
-    let (tasks, session) = (port(&app)?, app.head(&caller, &order.session).await?.header.key);
+    let tasks = port(&app)?;
+    let session = app.head(&caller, &order.session).await?.header.key;
     let when = order.when()?;
     let (id, work) = order.task.admit(&app, &caller, &session).await?;
     let mut schedule = NewSchedule::new(&session, id, when, work);
-    (schedule.overlap, schedule.missed) = (order.overlap, order.missed);
+    schedule.overlap = order.overlap;
+    schedule.missed = order.missed;
     Ok((StatusCode::CREATED, Json(Sight::of(&app, &caller).schedule(tasks.schedule(schedule).await?))))
 }
 
 async fn schedules(app: State, Who(caller): Who, Query(query): Query<ListQuery>) -> Reply<Json<SchedulePage>> {
     let Ok(tasks) = port(&app) else { return Ok(Json(SchedulePage::default())) };
-    let (sight, mut list) = (Sight::of(&app, &caller), ListSchedules::new(caller.owner));
-    (list.after, list.limit) = (query.after, query.limit.unwrap_or(list.limit).max(1));
+    let sight = Sight::of(&app, &caller);
+    let mut list = ListSchedules::new(caller.owner);
+    list.after = query.after;
+    list.limit = query.limit.unwrap_or(list.limit).max(1);
     let page = tasks.schedules(list).await?;
     let cursor = page.items.last().map(|last| last.id.clone());
     let schedules = page.items.into_iter().map(|schedule| sight.schedule(schedule)).collect();

@@ -76,7 +76,7 @@ pub(super) async fn read(
 ) -> Reply {
     // A browser that reconnects sends its first URL again, so the header is the later of the two.
     let cursor = last_event_id(&headers)?.or(query.after).unwrap_or(0);
-    let place = (socket.is_ok() || wants_stream(&headers)).then(|| app.place_for_feed()).transpose()?;
+    let slot = (socket.is_ok() || wants_stream(&headers)).then(|| app.slot_for_feed()).transpose()?;
     let header = app.head(&caller, &path.id).await?.header;
     let incarnation = header.incarnation.0;
     if query.incarnation.is_some_and(|named| named != incarnation) {
@@ -87,16 +87,18 @@ pub(super) async fn read(
     let mut follow = Follow::new(header.key, after);
     follow.incarnation = Some(header.incarnation);
     follow.projection = app.projection_for(&caller);
-    let Some(place) = place else {
+    let Some(slot) = slot else {
         let page = app.feeds.page(follow, query.limit.unwrap_or(MAX_PAGE).clamp(1, MAX_PAGE)).await?;
-        let (cursor, incarnation) = (cursors.at(page.cursor), incarnation.to_string());
+        let cursor = cursors.at(page.cursor);
+        let incarnation = incarnation.to_string();
         return Ok(
             Json(EventPage { events: page.events, cursor, incarnation, has_more: page.has_more }).into_response()
         );
     };
     let session = follow.session.id.clone();
     let messages = app.feeds.follow(follow).await?.filter_map(move |frame| {
-        let (session, _kept) = (&session, &place);
+        let session = &session;
+        let _kept = &slot;
         ready(match frame {
             Ok(Frame::Event(event)) => Some(Message::event(&event, cursors)),
             Ok(Frame::Ready(seq)) => {

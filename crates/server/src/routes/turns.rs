@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::message::NewMessage;
 use crate::Caller;
-use crate::app::{App, Place, decision_of};
-use crate::extract::{Body, InSession, Path, State, TurnPlace, Who, idempotency_key, wants_stream};
+use crate::app::{App, Slot, decision_of};
+use crate::extract::{Body, InSession, Path, State, TurnSlot, Who, idempotency_key, wants_stream};
 use crate::failure::{ErrorShape, Reply};
 use crate::outlet::{Message, Outlet};
 use crate::run::{Progress, Work};
@@ -79,14 +79,14 @@ impl TurnResult {
 }
 
 /// The result, or a stream that ends in it.
-async fn answer(app: &App, caller: &Caller, session: &Session, headers: &HeaderMap, place: Place, work: Work) -> Reply {
+async fn answer(app: &App, caller: &Caller, session: &Session, headers: &HeaderMap, slot: Slot, work: Work) -> Reply {
     let id = session.id().clone();
     if !wants_stream(headers) {
-        return Ok(Json(TurnResult::new(&id, Ok(work.outcome(session, headers, place).await?))).into_response());
+        return Ok(Json(TurnResult::new(&id, Ok(work.outcome(session, headers, slot).await?))).into_response());
     }
     let cursors = app.cursors(&app.head(caller, id.as_str()).await?.header).await?;
     let messages =
-        work.stream(app, session, headers, place, app.projection_for(caller)).await?.map(
+        work.stream(app, session, headers, slot, app.projection_for(caller)).await?.map(
             move |progress| match progress {
                 Progress::Event(event) => Message::event(&event, cursors),
                 Progress::Ended(ending) => Message::new(None, &TurnResult::new(&id, *ending)),
@@ -99,18 +99,18 @@ pub(super) async fn start(
     app: State,
     Who(caller): Who,
     Path(path): Path<InSession>,
-    TurnPlace(place): TurnPlace,
+    TurnSlot(slot): TurnSlot,
     headers: HeaderMap,
     Body(message): Body<NewMessage>,
 ) -> Reply {
     let work = Work::New(message.into_parts()?, idempotency_key(&headers)?);
-    answer(&app, &caller, &app.session(&caller, &path.id).await?, &headers, place, work).await
+    answer(&app, &caller, &app.session(&caller, &path.id).await?, &headers, slot, work).await
 }
 
 pub(super) async fn resume(app: State, Who(caller): Who, Path(path): Path<InSession>, headers: HeaderMap) -> Reply {
-    let place = app.place_for_turn()?;
+    let slot = app.slot_for_turn()?;
     let session = app.session(&caller, &path.id).await?;
-    answer(&app, &caller, &session, &headers, place, Work::Continue(session.resume())).await
+    answer(&app, &caller, &session, &headers, slot, Work::Continue(session.resume())).await
 }
 
 #[derive(Deserialize)]
@@ -132,13 +132,13 @@ pub(super) async fn decide(
     app: State,
     Who(caller): Who,
     Path(path): Path<OfApproval>,
-    TurnPlace(place): TurnPlace,
+    TurnSlot(slot): TurnSlot,
     headers: HeaderMap,
     Body(decision): Body<Decision>,
 ) -> Reply {
     let session = app.session(&caller, &path.id).await?;
     let turn = session.decide(path.approval, decision_of(decision.approved, decision.comment)).await?.turn;
-    answer(&app, &caller, &session, &headers, place, Work::Continue(session.follow(turn))).await
+    answer(&app, &caller, &session, &headers, slot, Work::Continue(session.follow(turn))).await
 }
 
 #[derive(Serialize, JsonSchema)]

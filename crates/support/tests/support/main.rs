@@ -6,3 +6,5 @@ mod http;
 mod schema;
 #[cfg(feature = "secrets")]
 mod secrets;
+#[cfg(feature = "text")]
+mod text;

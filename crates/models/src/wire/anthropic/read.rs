@@ -107,7 +107,7 @@ fn start_block(json: Raw<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> Resu
         }
         "redacted_thinking" => {
             let place = draft.open(Kind::Reasoning, index)?;
-            draft.blocks[place].opaque[REDACTED] = draft.keep(block.data)?;
+            draft.blocks[place].opaque[REDACTED] = draft.counted_value(block.data)?;
             Ok(())
         }
         "tool_use" => {
@@ -118,7 +118,7 @@ fn start_block(json: Raw<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> Resu
         }
         _ => {
             let place = draft.open(Kind::Other, index)?;
-            draft.blocks[place].opaque = draft.keep(json)?;
+            draft.blocks[place].opaque = draft.counted_value(json)?;
             Ok(())
         }
     }
@@ -144,7 +144,7 @@ fn take_delta(delta: &Block<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> R
 
 fn sign(place: usize, signature: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
     if signature.is_given() {
-        draft.blocks[place].opaque[SIGNATURE] = draft.keep(signature)?;
+        draft.blocks[place].opaque[SIGNATURE] = draft.counted_value(signature)?;
     }
     Ok(())
 }

@@ -72,7 +72,8 @@ impl Wire for Chat {
             }
             MessageBody::Assistant(reply) => write_reply(dialect, reply, out),
             MessageBody::Tool(result) => {
-                let (id, mut text) = (dialect.call_id(&result.call), lines(dialect.content(&result.parts)));
+                let id = dialect.call_id(&result.call);
+                let mut text = lines(dialect.content(&result.parts));
                 if dialect.images(&result.parts).next().is_some() {
                     write_text(&format!("Images in the result of call {id}:"), late);
                     dialect.images(&result.parts).for_each(|image| write_image(image, late));
@@ -115,7 +116,8 @@ fn write_image(image: &Image, out: &mut Json) {
 }
 
 fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
-    let (text, has_calls) = (reply.parts.text(), reply.parts.calls().next().is_some());
+    let text = reply.parts.text();
+    let has_calls = reply.parts.calls().next().is_some();
     if text.is_empty() && !has_calls {
         return;
     }
@@ -158,7 +160,8 @@ mod tests {
     #[test]
     fn deepseek_alone_gets_reasoning_content_on_a_plain_reply() {
         for (host, expected) in [("api.deepseek.com", json!("")), ("localhost", Value::Null)] {
-            let (dialect, mut out) = (Dialect::new("lab", "m", host, &Default::default(), true), Json::default());
+            let dialect = Dialect::new("lab", "m", host, &Default::default(), true);
+            let mut out = Json::default();
             write_reply(&dialect, &AssistantMessage::new("lab:m", "Hi"), &mut out);
             assert_eq!(serde_json::from_slice::<Value>(&out.finish()).unwrap()["reasoning_content"], expected);
         }

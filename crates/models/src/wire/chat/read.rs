@@ -152,7 +152,8 @@ fn take_delta(delta: &Delta<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Resul
         take_text(Kind::Reasoning, delta.reasoning, draft)?;
     }
     for detail in delta.reasoning_details.iter() {
-        let (detail, place) = (draft.keep(*detail)?, draft.find_or_open(Kind::Reasoning, None)?);
+        let detail = draft.counted_value(*detail)?;
+        let place = draft.find_or_open(Kind::Reasoning, None)?;
         add_detail(&mut draft.blocks[place].opaque[DETAILS], detail);
     }
     if delta.content.is_given() {
@@ -200,8 +201,10 @@ fn add_detail(details: &mut Value, detail: Value) {
 
 /// Servers omit indices, omit ids, reuse either, and repeat the name with each piece, so no one field tells calls apart.
 fn take_call(call: &Call<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Result<(), Fault> {
-    let (index, function) = (call.index.count(), call.function.unwrap_or_default());
-    let (has_id, has_name) = (call.id.is_given(), function.name.is_given());
+    let index = call.index.count();
+    let function = call.function.unwrap_or_default();
+    let has_id = call.id.is_given();
+    let has_name = function.name.is_given();
     let calls = || draft.blocks.iter().enumerate().rev().filter(|(_, block)| block.kind == Kind::Call);
     let at_index = || calls().filter(|(_, block)| index.is_none() || block.index == index);
     let id = if has_id { call.id.string() } else { String::new() };
@@ -224,7 +227,7 @@ fn take_call(call: &Call<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Result<(
     };
     draft.identify(place, call.id, function.name)?;
     if call.extra_content.is_given() {
-        draft.blocks[place].opaque = draft.keep(call.extra_content)?;
+        draft.blocks[place].opaque = draft.counted_value(call.extra_content)?;
     }
     if is_repeat {
         return Ok(());

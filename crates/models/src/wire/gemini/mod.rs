@@ -135,7 +135,8 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
     for part in reply.parts.iter() {
         match part {
             Part::Text(text) | Part::Reasoning(text) => {
-                let (signature, is_thought) = (dialect.own(text.opaque.as_ref()), matches!(part, Part::Reasoning(_)));
+                let signature = dialect.own(text.opaque.as_ref());
+                let is_thought = matches!(part, Part::Reasoning(_));
                 if !signature.is_null() || !(is_thought || text.text.is_empty()) {
                     out.item(if is_thought { r#"{"thought":true,"text":"# } else { r#"{"text":"# }).text(&text.text);
                     out.optional("thoughtSignature", signature).raw("}");

@@ -146,12 +146,12 @@ fn take_part(json: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
     } else {
         if json.is_given() && !part.text.is_string() {
             let place = draft.open(Kind::Other, None)?;
-            draft.blocks[place].opaque = draft.keep(json)?;
+            draft.blocks[place].opaque = draft.counted_value(json)?;
         }
         return Ok(());
     };
     if is_signed {
-        draft.blocks[place].opaque = draft.keep(part.thought_signature)?;
+        draft.blocks[place].opaque = draft.counted_value(part.thought_signature)?;
     }
     Ok(())
 }

@@ -125,7 +125,8 @@ fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json)
 /// The provider pairs a reasoning item with the item after it by their ids, and refuses either without the other. So
 /// ids go back only after reasoning that goes back, and reasoning only if something follows it.
 fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
-    let (mut end, mut after_reasoning) = (0, false);
+    let mut end = 0;
+    let mut after_reasoning = false;
     for part in reply.parts.iter() {
         let own = match part {
             Part::Reasoning(thought) => {

@@ -153,14 +153,15 @@ fn take_output(output: &Few<Raw<'_>>, draft: &mut Draft<'_>) -> Result<(), Fault
 }
 
 fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
-    let (kind, was_streamed) = (draft.blocks[place].kind, !draft.blocks[place].text.is_empty());
+    let kind = draft.blocks[place].kind;
+    let was_streamed = !draft.blocks[place].text.is_empty();
     if std::mem::replace(&mut draft.blocks[place].finished, true) {
         // Some servers give the encrypted reasoning only in the final response.
         let lacks_reasoning = kind == Kind::Reasoning && draft.blocks[place].opaque.is_null();
         return if lacks_reasoning { keep_reasoning(place, item, json, draft) } else { Ok(()) };
     }
     if kind == Kind::Other {
-        draft.blocks[place].opaque = draft.keep(json)?;
+        draft.blocks[place].opaque = draft.counted_value(json)?;
         return Ok(());
     }
     let pieces = if item.summary.is_given() { item.summary } else { item.content };
@@ -181,7 +182,7 @@ fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'
     let after_reasoning = draft.blocks[..place].iter().any(|block| block.kind == Kind::Reasoning);
     for (name, value) in [("id", Some(item.id).filter(|_| after_reasoning)), ("phase", Some(item.phase))] {
         if let Some(value) = value.filter(|value| value.is_given()) {
-            draft.blocks[place].opaque[name] = draft.keep(value)?;
+            draft.blocks[place].opaque[name] = draft.counted_value(value)?;
         }
     }
     Ok(())
@@ -190,7 +191,7 @@ fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'
 /// Without its encrypted content, an item would refer to something that the provider has not stored.
 fn keep_reasoning(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
     if item.encrypted_content.is_given()
-        && let Value::Object(mut kept) = draft.keep(json)?
+        && let Value::Object(mut kept) = draft.counted_value(json)?
     {
         kept.retain(|name, value| name != "status" && !value.is_null());
         kept.entry("summary").or_insert_with(|| json!([]));
