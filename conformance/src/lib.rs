@@ -6,6 +6,7 @@
 //! | --- | --- | --- |
 //! | An agent, with no key and no network | [`ScriptedModel`] | |
 //! | The same, on a live model's recorded run | `Recording` | `recording` |
+//! | The standard plugins around that model, with tools that record their runs | `rig` | `rig` |
 //! | What a crash does to an agent | [`explorer`] | |
 //! | An agent on a store that misbehaves | [`store::Intercepted`] | |
 //! | A plugin, with no agent | [`Activation`] | |
@@ -58,6 +59,8 @@ pub mod models;
 mod recording;
 #[cfg(feature = "render")]
 pub mod render;
+#[cfg(feature = "rig")]
+pub mod rig;
 mod scripted;
 pub mod store;
 #[cfg(feature = "tasks")]

@@ -1,7 +1,5 @@
 //! What a [`Surfaces`](keelwork_render::Surfaces) promises.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 use keelwork_core::{Key, Result, SessionKey, sessions::Fork, tool::ToolContext, turn::Ending};
 use keelwork_render::{Publish, Surface};

@@ -1,4 +1,4 @@
-//! The standard sessions, gate, loop and agent pass their kits, and each check catches a fault.
+//! Each check of the kits for turns catches a fault. The standard implementations run the kits in their own crates.
 
 mod registry;
 mod sessions;

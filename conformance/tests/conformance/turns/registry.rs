@@ -70,8 +70,6 @@ fn spoil(tool: Tool, fault: Fault) -> Tool {
     }
 }
 
-keelwork_conformance::registry_tests!(Standard(None));
-
 #[tokio::test(start_paused = true)]
 async fn every_check_catches_a_fault() {
     let cases = [

@@ -280,8 +280,6 @@ impl Sessions for Broken {
     }
 }
 
-keelwork_conformance::sessions_tests!(Standard { log: MemoryLog::new(), fault: None });
-
 #[tokio::test(start_paused = true)]
 async fn every_check_catches_a_fault() {
     let cases = [

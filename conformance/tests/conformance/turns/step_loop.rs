@@ -6,7 +6,6 @@ use keelwork_core::event::{EventBody, Limit, RequestConfigured};
 use keelwork_core::model::{Model, ModelRequest};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
 use keelwork_core::{Result, async_trait, sessions::Sessions, tool::ToolRegistry};
-use keelwork_loop::Loop;
 
 use super::registry::Standard;
 
@@ -18,7 +17,7 @@ enum Fault {
     SwallowsErrors,
 }
 
-struct Loops(Option<Fault>);
+struct Loops(Fault);
 
 #[async_trait]
 impl registry::Subject for Loops {
@@ -34,10 +33,7 @@ impl registry::Subject for Loops {
 #[async_trait]
 impl Subject for Loops {
     async fn step_loop(&self, model: Arc<dyn Model>, tools: Arc<dyn ToolRegistry>) -> Result<Arc<dyn StepLoop>> {
-        Ok(match self.0 {
-            Some(fault) => Arc::new(Naive { model, tools, fault }),
-            None => Arc::new(Loop::new(model, tools)),
-        })
+        Ok(Arc::new(Naive { model, tools, fault: self.0 }))
     }
 }
 
@@ -73,8 +69,6 @@ impl StepLoop for Naive {
     }
 }
 
-keelwork_conformance::step_loop_tests!(Loops(None));
-
 #[tokio::test(start_paused = true)]
 async fn every_check_catches_a_fault() {
     let cases = [
@@ -89,5 +83,5 @@ async fn every_check_catches_a_fault() {
         (Fault::SwallowsErrors, "model_error_fails_the_turn"),
         (Fault::Naive, "turn_overrides_the_model"),
     ];
-    super::catches(kit(), |fault| Arc::new(Loops(Some(fault))), &cases).await;
+    super::catches(kit(), |fault| Arc::new(Loops(fault)), &cases).await;
 }

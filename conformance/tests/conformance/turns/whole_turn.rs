@@ -4,22 +4,10 @@ use keelwork_conformance::turns::whole_turn::{Setup, Started, Subject, kit};
 use keelwork_core::sessions::{Begin, Begun, Start};
 use keelwork_core::turn::{Outcome, StepLoop, TurnRunner};
 use keelwork_core::{Cancellation, Result, async_trait, plugin::Ports};
-use keelwork_loop::{Loop, LoopPlugin};
-use keelwork_sdk::{Agent, Steps};
-use keelwork_sessions::{MemoryLog, SessionManager, SessionsPlugin};
-use keelwork_tools::{Gate, ToolsPlugin};
-
-struct Agents(MemoryLog);
-
-#[async_trait]
-impl Subject for Agents {
-    async fn start(&self, Setup { model, tools, .. }: Setup) -> Result<Started> {
-        let builder = Agent::builder().plugin(self.0.handle()).plugin(SessionsPlugin::new()).plugin(ToolsPlugin::new());
-        let builder = builder.plugin(LoopPlugin::new()).provide("model", model);
-        let agent = tools.into_iter().fold(builder, |builder, tool| builder.tool(tool)).build().await?;
-        Ok(Started::new(Arc::new(agent.clone()), agent.steps().sessions().clone()))
-    }
-}
+use keelwork_loop::Loop;
+use keelwork_sdk::Steps;
+use keelwork_sessions::{MemoryLog, SessionManager};
+use keelwork_tools::Gate;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
@@ -67,10 +55,7 @@ impl TurnRunner for Composed {
     }
 }
 
-mod agent {
-    keelwork_conformance::whole_turn_tests!(super::Agents(super::MemoryLog::new()));
-}
-
+/// With no fault it passes, so each failure below is its fault's doing.
 mod by_hand {
     keelwork_conformance::whole_turn_tests!(super::ByHand(super::MemoryLog::new(), None));
 }

@@ -1,25 +1,4 @@
-//! Whole agents, through the public API.
+//! What only the whole can show: the preset, and crashes. Each crate tests its own behaviour.
 
-mod answers;
-mod approvals;
-mod commits;
 mod crashes;
-mod events;
-mod failures;
-mod format;
-mod hooks;
-mod images;
-mod inbox;
-mod lifecycle;
-mod limits;
-mod outages;
-mod output;
-mod refusals;
-mod repairs;
-mod repeats;
-mod rig;
-mod secrets;
-mod skills;
-mod standing;
-mod untrusted;
-mod wiring;
+mod preset;

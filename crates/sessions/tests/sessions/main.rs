@@ -1,3 +1,13 @@
-//! What the sessions kit leaves out.
+//! Sessions: their kit, and turns on stores that fail or are shared.
 
+mod commits;
+mod critical;
+mod events;
+mod failures;
+mod format;
+mod holder;
+mod inbox;
+mod kit;
+mod outages;
+mod standing;
 mod worker;

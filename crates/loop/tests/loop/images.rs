@@ -1,12 +1,12 @@
 //! Images in messages and results.
 
-use keelwork::message::{ImageFormat, Part};
-use keelwork::model::{ModelErrorKind, ModelRequest};
-use keelwork::{Image, Sqlite, Tool, tool::ToolOutput};
+use keelwork_conformance::rig::{code, kinds, scripted, session, standard, transcript, without_model};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::message::{Image, ImageFormat, Part};
+use keelwork_core::model::{ModelErrorKind, ModelRequest};
+use keelwork_core::tool::{Tool, ToolOutput};
+use keelwork_sqlite::Sqlite;
 use serde_json::{Value, json};
-
-use crate::rig::{code, kinds, scripted, session, transcript};
 
 /// The header of a GIF, which is all that is decoded.
 fn gif(width: u16, height: u16) -> Vec<u8> {
@@ -53,8 +53,7 @@ async fn result_keeps_four_images_and_says_what_it_left_out() {
     let shots = Tool::new("shots", "Show", |_: Value, _| async {
         Ok(ToolOutput::new((1..=6).map(|width| Part::Image(image(width))).collect::<Vec<_>>()))
     });
-    let result =
-        session(keelwork::without_model().tool(shots)).await.call("shots", json!({})).await.unwrap().result.unwrap();
+    let result = session(without_model().tool(shots)).await.call("shots", json!({})).await.unwrap().result.unwrap();
     assert_eq!(
         (result.parts.images().count(), result.parts.text().trim()),
         (4, "[2 images left out: a result holds at most 4]")
@@ -113,7 +112,7 @@ async fn oldest_images_make_room_for_a_new_one_and_the_caller_is_told() {
         "HTTP 400: image quota of the request reached",
     ] {
         let model = limited(4, message);
-        let session = session(keelwork::standard().plugin(model.clone())).await;
+        let session = session(standard().plugin(model.clone())).await;
         let mut told = Vec::new();
         for width in 1..=8 {
             let outcome = session.turn("look").image(image(width)).await.unwrap();
@@ -127,7 +126,7 @@ async fn oldest_images_make_room_for_a_new_one_and_the_caller_is_told() {
 #[tokio::test]
 async fn new_copy_of_an_old_image_is_still_sent() {
     let model = limited(1, "At most 1 image(s) may be provided in one request");
-    let session = session(keelwork::standard().plugin(model.clone())).await;
+    let session = session(standard().plugin(model.clone())).await;
     session.turn("look").image(image(1)).await.unwrap();
     session.turn("again").image(image(1)).await.unwrap();
     assert_eq!(model.requests().pop().unwrap().messages[2].parts().images().count(), 1);
@@ -136,7 +135,7 @@ async fn new_copy_of_an_old_image_is_still_sent() {
 #[tokio::test]
 async fn message_that_is_itself_over_the_limit_keeps_as_many_images_as_fit() {
     let model = limited(3, "too many images");
-    let session = session(keelwork::standard().plugin(model.clone())).await;
+    let session = session(standard().plugin(model.clone())).await;
     let outcome = (1..=5).fold(session.turn("look"), |turn, width| turn.image(image(width))).await.unwrap();
     assert_eq!(widths(&model.requests().pop().unwrap()), [3, 4, 5]);
     assert_eq!(outcome.warnings[0].message(), "the model no longer sees 2 images: too many images");

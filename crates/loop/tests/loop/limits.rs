@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use keelwork::message::{Finish, Refusal, ToolStatus};
-use keelwork::{Limit, Outcome, Tool, TurnStatus};
+use keelwork_conformance::rig::{
+    Runs, Tapped, call, code, kinds, results, scripted, session, standard, statuses, transcript, without_model,
+};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::{Limit, TurnStatus};
+use keelwork_core::message::{Finish, Refusal, ToolStatus};
+use keelwork_core::tool::Tool;
+use keelwork_core::turn::Outcome;
 use serde_json::{Value, json};
-
-use crate::rig::{Runs, Tapped, call, code, kinds, results, scripted, session, statuses, transcript};
 
 fn limit(outcome: Outcome) -> Option<Limit> {
     assert_eq!(outcome.status == TurnStatus::Partial, outcome.limit.is_some(), "{outcome:?}");
@@ -113,7 +116,7 @@ async fn tool_times_out_after_two_minutes_unless_it_says_otherwise() {
 #[tokio::test]
 async fn oversized_result_is_cut_and_says_so() {
     let flood = Tool::new("flood", "Flood", |_: Value, _| async { Ok("é".repeat(10 << 20)) });
-    let reply = session(keelwork::without_model().tool(flood)).await.call("flood", json!({})).await.unwrap().reply;
+    let reply = session(without_model().tool(flood)).await.call("flood", json!({})).await.unwrap().reply;
     assert!(reply.ends_with("é\n[cut: 1048576 of 20971520 bytes are shown]"));
 }
 
@@ -126,7 +129,7 @@ async fn input_that_could_not_be_sent_or_read_back_is_refused_and_nothing_is_sto
     assert_eq!(code(session.turn("go").temperature(f64::NAN).await), "input.invalid_setting");
     assert_eq!(code(session.call("act", json!({"text": "x".repeat(17 << 20)})).await), "event.unstorable");
     assert_eq!(
-        code(session.record(keelwork::event::Custom::new("host.deep", &deep).unwrap()).await),
+        code(session.record(keelwork_core::event::Custom::new("host.deep", &deep).unwrap()).await),
         "event.unstorable"
     );
     assert!(kinds(&session).await.is_empty());
@@ -136,14 +139,14 @@ async fn input_that_could_not_be_sent_or_read_back_is_refused_and_nothing_is_sto
 async fn history_is_neither_read_again_nor_copied_from_step_to_step() {
     let store = Tapped::new();
     let model = ScriptedModel::new((0..30).flat_map(|n| [numbered(n), Step::text("done")]));
-    let session =
-        session(store.under(keelwork::standard().plugin(model.clone()).tool(Runs::default().tool("act")))).await;
+    let session = session(store.under(standard().plugin(model.clone()).tool(Runs::default().tool("act")))).await;
     for _ in 0..30 {
         session.turn("go").await.unwrap();
     }
     assert_eq!(store.records_read(), 0);
     let requests = model.requests();
-    let shared = |(a, b): (&keelwork::message::Message, &keelwork::message::Message)| std::ptr::eq(a.memo(), b.memo());
+    let shared =
+        |(a, b): (&keelwork_core::message::Message, &keelwork_core::message::Message)| std::ptr::eq(a.memo(), b.memo());
     assert!(requests.windows(2).all(|pair| pair[0].messages.iter().zip(pair[1].messages.iter()).all(shared)));
 }
 
@@ -188,9 +191,9 @@ async fn tools_text_reaches_the_next_request_without_a_copy() {
 #[tokio::test]
 async fn details_that_could_not_be_read_back_are_left_out_and_the_result_stands() {
     let odd = Tool::new("odd", "Odd", |_: Value, _| async {
-        Ok(keelwork::tool::ToolOutput::new("done").with_details(json!({"$serde_json::private::RawValue": 1})))
+        Ok(keelwork_core::tool::ToolOutput::new("done").with_details(json!({"$serde_json::private::RawValue": 1})))
     });
-    let session = session(keelwork::without_model().tool(odd)).await;
+    let session = session(without_model().tool(odd)).await;
     session.call("odd", json!({})).await.unwrap();
     let result = results(&session).await.remove(0);
     assert_eq!((result.status, result.details), (ToolStatus::Ok, None));

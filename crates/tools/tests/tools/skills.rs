@@ -2,15 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use keelwork::message::ToolStatus;
-use keelwork::model::ModelRequest;
-use keelwork::tool::ToolSource;
-use keelwork::{Skill, Tool};
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{Runs, call, kinds, results, scripted, session, statuses, transcript};
+use keelwork_core::message::ToolStatus;
+use keelwork_core::model::ModelRequest;
+use keelwork_core::tool::{Skill, Tool, ToolSource};
 use parking_lot::Mutex;
 use serde_json::json;
-
-use crate::rig::{Runs, call, kinds, results, scripted, session, statuses, transcript};
 
 fn offered(request: &ModelRequest) -> String {
     request.tools.iter().map(|tool| tool.name()).collect::<Vec<_>>().join(" ")

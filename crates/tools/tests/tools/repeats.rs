@@ -1,12 +1,13 @@
 //! The guard against repeats, where the registry kit leaves off.
 
-use keelwork::hook::{Review, Verdict};
-use keelwork::sessions::MemoryLog;
-use keelwork::{Principal, Role, Settlement, Tool, ToolError, TurnNumber, TurnStatus};
+use keelwork_conformance::rig::{Runs, call, code, results, scripted, session, standard, transcript, without_model};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::{Settlement, TurnStatus};
+use keelwork_core::hook::{Review, Verdict};
+use keelwork_core::tool::{Tool, ToolError};
+use keelwork_core::{Principal, Role, TurnNumber};
+use keelwork_sessions::MemoryLog;
 use serde_json::{Value, json};
-
-use crate::rig::{Runs, call, code, results, scripted, session, transcript};
 
 fn silent_bank(name: &str) -> Tool {
     Tool::new(name, "Pay", |_: Value, _| async { Err::<(), _>(ToolError::unknown("no answer")) })
@@ -81,7 +82,7 @@ async fn key_that_cannot_be_had_counts_as_the_same_effect() {
     }
     let pay = silent_bank("pay").same_effect(|Order { order }| 100 / order);
     for (first, second) in [(json!({}), json!({"order": 1})), (json!({"order": 1}), json!({"order": 0}))] {
-        let session = session(keelwork::without_model().tool(pay.clone())).await;
+        let session = session(without_model().tool(pay.clone())).await;
         session.call("pay", first).await.unwrap();
         assert_eq!(session.call("pay", second).await.unwrap().status, TurnStatus::Suspended);
     }
@@ -90,7 +91,7 @@ async fn key_that_cannot_be_had_counts_as_the_same_effect() {
 #[tokio::test]
 async fn reviewer_is_told_of_a_repeat_in_a_fork() {
     let runs = Runs::default();
-    let builder = keelwork::without_model().tool(runs.tool("greet")).tool(runs.tool("pay").needs_approval());
+    let builder = without_model().tool(runs.tool("greet")).tool(runs.tool("pay").needs_approval());
     let original =
         session(builder.reviewer(|request| async move {
             Ok(if request.repeats_unknown { Review::Defer } else { Review::Approve })
@@ -106,7 +107,7 @@ async fn reviewer_is_told_of_a_repeat_in_a_fork() {
 #[tokio::test]
 async fn rules_that_name_a_tool_follow_it_to_its_new_name() {
     let runs = Runs::default();
-    let builder = keelwork::without_model().tool(runs.tool("pay_claim").formerly("pay"));
+    let builder = without_model().tool(runs.tool("pay_claim").formerly("pay"));
     let session = session(builder.configure("tools", json!({"ask": ["pay"]})).policy(|call| async move {
         Ok(if &*call.tool == "pay_claim" { Verdict::Allow } else { Verdict::Deny("it has another name".into()) })
     }))
@@ -126,7 +127,7 @@ async fn former_name_that_another_tool_has_or_claims_fails_the_build() {
         (tool("wire").formerly("pay"), tool("pay")),
         (tool("wire").formerly("pay"), tool("send").formerly("pay")),
     ] {
-        let refused = keelwork::without_model().tool(first).tool(second).build().await.unwrap_err();
+        let refused = without_model().tool(first).tool(second).build().await.unwrap_err();
         assert!(refused.message().contains(" name"), "{refused}");
     }
 }
@@ -136,7 +137,7 @@ async fn model_that_calls_a_missing_tool_is_told_of_tools_that_are_new_since_its
     let (log, runs) = (MemoryLog::new(), Runs::default());
     let model = ScriptedModel::new([call("pay"), Step::text("done")]);
     let deploy = |name| {
-        let builder = keelwork::standard().plugin(log.handle()).plugin(model.clone());
+        let builder = standard().plugin(log.handle()).plugin(model.clone());
         session(builder.tool(runs.tool(name).needs_approval()))
     };
     let asked = deploy("pay").await.turn("go").await.unwrap().approvals;
@@ -148,7 +149,7 @@ async fn model_that_calls_a_missing_tool_is_told_of_tools_that_are_new_since_its
 
 #[tokio::test]
 async fn hosts_call_with_an_unknown_outcome_is_not_completed() {
-    let session = session(keelwork::without_model().tool(silent_bank("pay"))).await;
+    let session = session(without_model().tool(silent_bank("pay"))).await;
     for _ in 0..2 {
         let outcome = session.call("pay", json!({})).key("once").await.unwrap();
         assert_eq!((outcome.status, outcome.error.unwrap().code()), (TurnStatus::Partial, "call.unknown"));

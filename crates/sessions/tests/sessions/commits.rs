@@ -3,13 +3,12 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use keelwork::log::{Commit, CommitOutcome, Create, Entry, Head, Receipt, SessionLog};
-use keelwork::{Error, Result, SessionKey};
+use keelwork_conformance::rig::{Tapped, code, scripted, session};
 use keelwork_conformance::{Step, store::Intercepted};
+use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Receipt, SessionLog};
+use keelwork_core::{Error, Result, SessionKey};
 use parking_lot::Mutex;
 use serde_json::json;
-
-use crate::rig::{Tapped, code, scripted, session};
 
 async fn book() -> (Tapped, Head) {
     let store = Tapped::new();

@@ -1,10 +1,11 @@
 //! A known secret is neither stored nor sent, whichever way it comes in.
 
-use keelwork::{Decision, Settlement, Skill, Tool, ToolError};
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{Runs, call, scripted};
+use keelwork_core::event::Settlement;
+use keelwork_core::tool::{Skill, Tool, ToolError};
+use keelwork_sdk::Decision;
 use serde_json::Value;
-
-use crate::rig::{Runs, call, scripted};
 
 const KEY: &str = "kw-0a1b2c3d4e5f";
 

@@ -2,12 +2,11 @@
 
 use std::net::Ipv4Addr;
 
-use keelwork::hook::Checked;
-use keelwork::model::ToolChoice;
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{Runs, call, code, kinds, scripted, session, transcript};
+use keelwork_core::hook::Checked;
+use keelwork_core::model::ToolChoice;
 use serde_json::json;
-
-use crate::rig::{Runs, call, code, kinds, scripted, session, transcript};
 
 #[derive(Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
 struct Receipt {
@@ -26,7 +25,7 @@ async fn output_works_with_tools_and_a_mismatch_is_corrected() {
     let told = transcript(&session).await;
     assert!(told[1].contains(r#""cents""#) && told[5].contains("not JSON") && told[7].contains("`cents`"), "{told:?}");
     let constrained =
-        |request: keelwork::model::ModelRequest| (request.output_schema.is_some(), request.settings.tool_choice);
+        |request: keelwork_core::model::ModelRequest| (request.output_schema.is_some(), request.settings.tool_choice);
     let (free, bound) = ((false, None), (true, Some(ToolChoice::None)));
     assert_eq!(
         model.requests().into_iter().map(constrained).collect::<Vec<_>>(),

@@ -1,10 +1,10 @@
 //! Steering and the inbox.
 
-use keelwork::model::ModelErrorKind;
-use keelwork::{CancelReason, Cancellation, Principal, Role, Settlement};
 use keelwork_conformance::Step;
-
-use crate::rig::{Runs, call, code, kinds, scripted, session, transcript};
+use keelwork_conformance::rig::{Runs, call, code, kinds, scripted, session, transcript};
+use keelwork_core::event::Settlement;
+use keelwork_core::model::ModelErrorKind;
+use keelwork_core::{CancelReason, Cancellation, Principal, Role};
 
 #[tokio::test]
 async fn entries_are_answered_in_turns_of_their_own_after_the_one_in_flight() {

@@ -1,12 +1,14 @@
 //! What a provider refuses fails its turn, and does not end the session.
 
-use keelwork::message::Finish;
-use keelwork::model::{ModelErrorKind, ModelRequest};
-use keelwork::{Session, Sqlite, Tool, TurnStatus};
+use keelwork_conformance::rig::{call, code, scripted, session, standard};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::TurnStatus;
+use keelwork_core::message::Finish;
+use keelwork_core::model::{ModelErrorKind, ModelRequest};
+use keelwork_core::tool::Tool;
+use keelwork_sdk::Session;
+use keelwork_sqlite::Sqlite;
 use serde_json::{Value, json};
-
-use crate::rig::{call, code, scripted, session};
 
 const FLAGGED: &str = "flagged-words";
 
@@ -51,8 +53,7 @@ async fn refused_message_is_left_out_of_the_next_turn_in_any_process() {
     for (refusal, error) in [(blocked(), "model.blocked"), (Step::parts([]).finish(Finish::Refusal), "output.refused")]
     {
         let (folder, model) = (tempfile::tempdir().unwrap(), filtered(refusal));
-        let open =
-            || session(keelwork::standard().plugin(model.clone()).plugin(Sqlite::at(folder.path().join("s.db"))));
+        let open = || session(standard().plugin(model.clone()).plugin(Sqlite::at(folder.path().join("s.db"))));
         assert_eq!(codes(&open().await, ["I am Ada", FLAGGED]).await, ["ok", error]);
 
         let outcome = open().await.turn("Who am I?").await.unwrap();
@@ -75,7 +76,7 @@ async fn refused_result_is_left_out_and_the_model_still_knows_that_the_call_ran(
                 move |_: Value, _| async move { Ok(FLAGGED.to_owned() + &"x".repeat(padding)) },
             );
         let model = filtered(blocked());
-        let session = session(keelwork::standard().plugin(model.clone()).tool(fetch)).await;
+        let session = session(standard().plugin(model.clone()).tool(fetch)).await;
         assert_eq!(codes(&session, ["Fetch", "Never mind"]).await, ["model.blocked", "ok"]);
         let last = wire(&model.requests().pop().unwrap());
         assert!(last.contains("Fetch") && last.contains("ended with status ok") && !last.contains("preview"), "{last}");
@@ -85,7 +86,7 @@ async fn refused_result_is_left_out_and_the_model_still_knows_that_the_call_ran(
 #[tokio::test]
 async fn second_refusal_leaves_out_the_last_reply() {
     let model = filtered(blocked());
-    let session = session(keelwork::standard().plugin(model.clone())).await;
+    let session = session(standard().plugin(model.clone())).await;
     let codes = codes(&session, ["I am Ada", "Say it", "What?", "Hello?", "Hello!"]).await;
     assert_eq!(codes, ["ok", "ok", "model.blocked", "model.blocked", "ok"]);
     assert!(wire(&model.requests().pop().unwrap()).contains("I am Ada"));
@@ -94,7 +95,7 @@ async fn second_refusal_leaves_out_the_last_reply() {
 #[tokio::test]
 async fn rewording_that_is_refused_too_costs_no_words_that_were_accepted() {
     let model = filtered(blocked());
-    let session = session(keelwork::standard().plugin(model.clone())).await;
+    let session = session(standard().plugin(model.clone())).await;
     let reworded = format!("Please, {FLAGGED}");
     let codes = codes(&session, ["I am Ada", FLAGGED, &reworded, "Who am I?"]).await;
     assert_eq!(codes, ["ok", "model.blocked", "model.blocked", "ok"]);
@@ -104,7 +105,7 @@ async fn rewording_that_is_refused_too_costs_no_words_that_were_accepted() {
 #[tokio::test]
 async fn session_outlives_a_stricter_filter_though_the_text_is_in_memorys_lines() {
     let lenient = ScriptedModel::from_fn(|_| Step::text("Fine"));
-    let agent = keelwork::standard().plugin(lenient).configure("memory", json!({"budget_tokens": 4000}));
+    let agent = standard().plugin(lenient).configure("memory", json!({"budget_tokens": 4000}));
     let session = session(agent).await;
     session.turn(FLAGGED).await.unwrap();
     for _ in 0..15 {
@@ -112,7 +113,7 @@ async fn session_outlives_a_stricter_filter_though_the_text_is_in_memorys_lines(
     }
     let strict = std::sync::Arc::new(filtered(blocked()));
     let mut failures = 0;
-    while session.turn("Hello").with::<dyn keelwork::model::Model>(strict.clone()).await.is_err() {
+    while session.turn("Hello").with::<dyn keelwork_core::model::Model>(strict.clone()).await.is_err() {
         failures += 1;
         assert!(failures <= 6, "for the new message, the last reply, and 2, 4, 8 and 16 turns");
     }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use keelwork::hook::Admit;
-use keelwork::sessions::Input;
-use keelwork::{CancelReason, Cancellation, Principal, Role, Settlement, Tool, ToolError, TurnNumber};
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{Runs, call, code, scripted, session};
+use keelwork_core::event::Settlement;
+use keelwork_core::hook::Admit;
+use keelwork_core::sessions::Input;
+use keelwork_core::tool::{Tool, ToolError};
+use keelwork_core::{CancelReason, Cancellation, Principal, Role, TurnNumber};
 use serde_json::Value;
-
-use crate::rig::{Runs, call, code, scripted, session};
 
 fn wire() -> Tool {
     Tool::new("wire", "Wire", |_: Value, _| async { Err::<(), _>(ToolError::unknown("no answer")) })

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use keelwork::log::List;
-use keelwork::sessions::{MemoryLog, WorkerPlugin};
-use keelwork::{Agent, CancelReason, Cancellation, Sqlite, TurnStatus};
+use keelwork_conformance::rig::{code, kinds, scripted, standard, transcript, without_model};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::TurnStatus;
+use keelwork_core::log::List;
+use keelwork_core::{CancelReason, Cancellation};
+use keelwork_sdk::Agent;
+use keelwork_sessions::{MemoryLog, WorkerPlugin};
+use keelwork_sqlite::Sqlite;
 use serde_json::json;
-
-use crate::rig::{code, kinds, scripted, transcript};
 
 #[tokio::test]
 async fn agents_in_one_process_share_nothing() {
@@ -45,7 +47,7 @@ async fn shutdown_refuses_new_turns_and_lets_those_in_flight_finish() {
 async fn turn_that_outruns_the_shutdown_is_resumed_by_the_next_worker() {
     let folder = tempfile::tempdir().unwrap();
     let model = ScriptedModel::new([Step::hang(), Step::text("hi")]);
-    let builder = || keelwork::standard().plugin(model.clone()).plugin(Sqlite::at(folder.path().join("s.db")));
+    let builder = || standard().plugin(model.clone()).plugin(Sqlite::at(folder.path().join("s.db")));
     let old = builder().build().await.unwrap();
     let handle = old.session("ada", "talk").await.unwrap().turn("go").spawn();
     model.wait_for_requests(1).await;
@@ -68,7 +70,7 @@ async fn worker_pages_through_more_sessions_than_it_runs_at_once() {
         stopped.session(owner.to_string(), "talk").await.unwrap().deliver("a", "hello").await.unwrap();
     }
     let model = ScriptedModel::from_fn(|_| Step::text("hi"));
-    let worker = || keelwork::standard().plugin(model.clone()).plugin(log.handle()).plugin(WorkerPlugin::new()).build();
+    let worker = || standard().plugin(model.clone()).plugin(log.handle()).plugin(WorkerPlugin::new()).build();
     let _workers = (worker().await.unwrap(), worker().await.unwrap());
     tokio::time::sleep(Duration::from_millis(900)).await;
     assert_eq!(model.requests().len(), 250);
@@ -84,7 +86,7 @@ async fn overload_is_refused_before_anything_is_stored() {
 
 #[tokio::test]
 async fn sessions_are_listed_by_owner_in_pages() {
-    let agent = keelwork::without_model().build().await.unwrap();
+    let agent = without_model().build().await.unwrap();
     for (owner, id) in [("ada", "c"), ("bob", "b"), ("ada", "a"), ("ada", "b")] {
         agent.session(owner, id).await.unwrap();
     }
@@ -102,13 +104,13 @@ async fn sessions_are_listed_by_owner_in_pages() {
 #[tokio::test(start_paused = true)]
 async fn agent_without_a_model_leaves_messages_and_unfinished_turns_to_others() {
     let (log, model) = (MemoryLog::new(), ScriptedModel::new([Step::hang(), Step::text("1"), Step::text("2")]));
-    let answering = || keelwork::standard().plugin(model.clone()).plugin(log.handle());
+    let answering = || standard().plugin(model.clone()).plugin(log.handle());
     let old = answering().build().await.unwrap();
     old.session("ada", "talk").await.unwrap().turn("one").spawn().detach();
     model.wait_for_requests(1).await;
     old.shutdown(Duration::ZERO).await.unwrap();
 
-    let modelless = keelwork::without_model().plugin(log.handle()).build().await.unwrap();
+    let modelless = without_model().plugin(log.handle()).build().await.unwrap();
     let session = modelless.session("ada", "talk").await.unwrap();
     session.deliver("a", "two").await.unwrap();
     modelless.await_idle().await;

@@ -1,13 +1,13 @@
 //! The stored form of events, which later versions must go on reading.
 
-use keelwork::event::Custom;
-use keelwork::log::{Commit, CommitOutcome, Entry, SessionLog};
-use keelwork::sessions::MemoryLog;
-use keelwork::{Session, Usage};
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{Runs, code, kinds, scripted, session, transcript, without_model};
+use keelwork_core::Usage;
+use keelwork_core::event::Custom;
+use keelwork_core::log::{Commit, CommitOutcome, Entry, SessionLog};
+use keelwork_sdk::Session;
+use keelwork_sessions::MemoryLog;
 use serde_json::{Value, json};
-
-use crate::rig::{Runs, code, kinds, scripted, session, transcript};
 
 async fn append(log: &MemoryLog, session: &Session, entry: Entry) {
     let head = log.head(session.key()).await.unwrap().unwrap();
@@ -36,8 +36,8 @@ async fn events_have_the_documented_fields() {
     let usage = json!({"input": 5, "cache_read": 0, "cache_write": 0, "output": 1, "reasoning": 0});
     let text = |text: &str| json!([{"type": "text", "text": text}]);
     let expected = [
-        json!({"type": "turn.started", "key": "k", "origin": "user", "principal": {"id": "ada", "role": "owner"}, "grants": ["a"],
-               "input_hash": keelwork::Digest::of(br#"{"parts":[{"text":"go","type":"text"}]}"#)}),
+        json!({"type": "turn.started", "key": "k", "agent": "default", "origin": "user", "principal": {"id": "ada", "role": "owner"}, "grants": ["a"],
+               "input_hash": keelwork_core::Digest::of(br#"{"parts":[{"text":"go","type":"text"}]}"#)}),
         json!({"type": "user.message", "parts": text("go")}),
         json!({"type": "request.configured", "system": "Pay.",
                "tools": [{"name": "pay", "description": "A tool", "parameters": {"type": "object", "properties": {}}}]}),
@@ -78,7 +78,7 @@ async fn unknown_event_is_kept_and_passed_over_unless_it_is_critical() {
 
 #[tokio::test]
 async fn hosts_event_cannot_pass_for_another() {
-    let session = session(keelwork::without_model()).await;
+    let session = session(without_model()).await;
     for (kind, data) in
         [("tool.result", json!({})), ("Host.X", json!({})), ("host.x", json!(1)), ("host.x", json!({"type": "y"}))]
     {

@@ -2,14 +2,18 @@
 
 use std::{fs, sync::Arc, time::Duration};
 
-use keelwork::log::{CommitOutcome, SessionLog};
-use keelwork::message::ToolStatus;
-use keelwork::sqlite::{SqliteLog, rusqlite::Connection};
-use keelwork::{Error, Limit, Secret, SecretSource, Settlement, Sqlite, Tool, ToolContext, ToolError, TurnStatus};
+use keelwork_conformance::rig::{
+    Runs, Tapped, call, code, kinds, scripted, session, standard, statuses, transcript, without_model,
+};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::{Limit, Settlement, TurnStatus};
+use keelwork_core::log::{CommitOutcome, SessionLog};
+use keelwork_core::message::ToolStatus;
+use keelwork_core::tool::{Tool, ToolContext, ToolError};
+use keelwork_core::{Error, Secret, SecretSource};
+use keelwork_sqlite::rusqlite::Connection;
+use keelwork_sqlite::{Sqlite, SqliteLog};
 use serde_json::{Value, json};
-
-use crate::rig::{Runs, Tapped, call, code, kinds, scripted, session, statuses, transcript};
 
 fn failed() -> CommitOutcome {
     CommitOutcome::Failed(Error::new("store.failed", "the disk hiccupped"))
@@ -53,7 +57,7 @@ async fn once_tool_that_heeds_the_cancel_reports_its_own_result() {
         call.cancellation().cancelled().await;
         Err::<(), _>(ToolError::failed("stopped before acting"))
     }));
-    let session = session(keelwork::without_model().tool(polite)).await;
+    let session = session(without_model().tool(polite)).await;
     let handle = session.call("act", json!({})).spawn();
     runs.wait_for(1).await;
     handle.cancel();
@@ -72,7 +76,7 @@ async fn cancel_that_overtakes_a_dispatch_keeps_the_tool_from_running() {
         }
     });
     let here = session(store.under(scripted([call("pay")]).0.tool(runs.tool("pay")))).await;
-    let there = session(keelwork::without_model().plugin(store.log.handle())).await;
+    let there = session(without_model().plugin(store.log.handle())).await;
     let handle = here.turn("go").spawn();
     at_dispatch.recv().await;
     there.cancel().await.unwrap();
@@ -107,7 +111,7 @@ async fn no_effect_precedes_its_dispatch_record() {
     let (store, runs) = (Tapped::new(), Runs::default());
     store.on("tool.dispatched", |_, _, _| async { failed() });
     let model = ScriptedModel::by_history([call("pay"), Step::text("paid")]);
-    let session = session(store.under(keelwork::standard().plugin(model).tool(runs.tool("pay")))).await;
+    let session = session(store.under(standard().plugin(model).tool(runs.tool("pay")))).await;
     assert_eq!((code(session.turn("go").await), runs.all().len()), ("store.failed".into(), 0));
 
     store.mend();
@@ -119,7 +123,7 @@ async fn result_that_cannot_be_stored_becomes_unknown_and_the_host_can_settle_it
     let (store, runs) = (Tapped::new(), Runs::default());
     store.on("tool.result", |_, _, _| async { failed() });
     let model = ScriptedModel::by_history([call("pay"), Step::text("not sure")]);
-    let session = session(store.under(keelwork::standard().plugin(model).tool(runs.tool("pay")))).await;
+    let session = session(store.under(standard().plugin(model).tool(runs.tool("pay")))).await;
     assert_eq!(code(session.turn("go").key("k").await), "store.failed");
 
     store.mend();
@@ -158,7 +162,7 @@ async fn full_disk_gives_a_clear_error_and_loses_nothing_acknowledged() {
         let connection = Connection::open(folder.path().join("s.db")).unwrap();
         connection.pragma_update(None, "max_page_count", pages).unwrap();
         let model = ScriptedModel::from_fn(|_| Step::text("x".repeat(3000)));
-        session(keelwork::standard().plugin(model).plugin(SqliteLog::from_connection(connection).await.unwrap())).await
+        session(standard().plugin(model).plugin(SqliteLog::from_connection(connection).await.unwrap())).await
     };
     let (session, mut answered) = (open(40).await, 0);
     let error = loop {
@@ -194,7 +198,7 @@ async fn damaged_database_gives_a_clear_error_and_is_left_as_it_is() {
 #[tokio::test]
 async fn once_tool_on_an_unsynced_store_needs_consent() {
     let (store, runs) = (Tapped::buffered(), Runs::default());
-    let builder = |tool| store.under(keelwork::without_model().tool(tool));
+    let builder = |tool| store.under(without_model().tool(tool));
     assert_eq!(code(builder(runs.tool("pay")).build().await), "tool.unsynced_store");
 
     let granted = session(builder(runs.tool("pay").needs_grant("pay")).grant("pay")).await;

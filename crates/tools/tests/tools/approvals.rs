@@ -1,13 +1,18 @@
+//! Calls that wait for a decision.
+
 use std::{sync::Arc, time::Duration};
 
-use keelwork::hook::{PromptSection, Review};
-use keelwork::message::{Refusal, ToolStatus};
-use keelwork::sessions::{MemoryLog, WorkerPlugin};
-use keelwork::{Decision, EventBody, Principal, Role, Session, Sqlite, Tool, ToolError, TurnStatus};
+use keelwork_conformance::rig::{Runs, call, code, results, scripted, session, standard, statuses, without_model};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::{EventBody, TurnStatus};
+use keelwork_core::hook::{PromptSection, Review};
+use keelwork_core::message::{Refusal, ToolStatus};
+use keelwork_core::tool::{Tool, ToolError};
+use keelwork_core::{Principal, Role};
+use keelwork_sdk::{Decision, Session};
+use keelwork_sessions::{MemoryLog, WorkerPlugin};
+use keelwork_sqlite::Sqlite;
 use serde_json::{Value, json};
-
-use crate::rig::{Runs, call, code, results, scripted, session, statuses};
 
 fn two_payments() -> [Step; 2] {
     [Step::call("pay", json!({"n": 1})).and_call("pay", json!({"n": 2})), Step::text("done")]
@@ -50,7 +55,7 @@ async fn two_approvals_can_be_answered_differently_in_either_order() {
 async fn racing_agents_answer_two_approvals_and_each_call_runs_at_most_once() {
     let (folder, runs) = (tempfile::tempdir().unwrap(), Runs::default());
     let agent = || {
-        let builder = keelwork::standard().plugin(ScriptedModel::by_history(two_payments()));
+        let builder = standard().plugin(ScriptedModel::by_history(two_payments()));
         builder.plugin(Sqlite::at(folder.path().join("s.db"))).tool(runs.tool("pay").needs_approval()).build()
     };
     let (one, other) = (agent().await.unwrap(), agent().await.unwrap());
@@ -141,8 +146,7 @@ async fn cancelling_a_suspended_turn_voids_its_approval_and_resume_asks_anew() {
 #[tokio::test(start_paused = true)]
 async fn worker_continues_a_turn_that_was_decided_elsewhere() {
     let (log, runs, model) = (MemoryLog::new(), Runs::default(), ScriptedModel::new([call("pay"), Step::text("done")]));
-    let agent =
-        || keelwork::standard().plugin(log.handle()).plugin(model.clone()).tool(runs.tool("pay").needs_approval());
+    let agent = || standard().plugin(log.handle()).plugin(model.clone()).tool(runs.tool("pay").needs_approval());
     let (session, worker) = (session(agent()).await, agent().plugin(WorkerPlugin::new()).build().await.unwrap());
     let id = session.turn("go").await.unwrap().approvals[0].approval.clone();
 
@@ -163,7 +167,7 @@ async fn respelling_an_unknown_idempotent_call_does_not_escape_approval() {
         urgent: bool,
     }
     let pay = Tool::new("pay", "Pay", |_: Payment, _| async { Err::<(), _>(ToolError::unknown("timed out")) });
-    let session = session(keelwork::without_model().tool(pay.idempotent())).await;
+    let session = session(without_model().tool(pay.idempotent())).await;
     session.call("pay", json!({"dollars": 5})).await.unwrap();
     for again in
         [json!({"dollars": 5.0}), json!({"dollars": 5, "memo": null, "urgent": false}), json!({"dollars": 5, "try": 2})]
@@ -177,8 +181,7 @@ async fn respelling_an_unknown_idempotent_call_does_not_escape_approval() {
 #[tokio::test]
 async fn configuration_can_ask_for_any_tool() {
     let runs = Runs::default();
-    let session =
-        session(keelwork::without_model().tool(runs.tool("write")).configure("tools", json!({"ask": ["write"]}))).await;
+    let session = session(without_model().tool(runs.tool("write")).configure("tools", json!({"ask": ["write"]}))).await;
     let asked = session.call("write", json!({"n": 1})).await.unwrap().approvals;
     assert_eq!((&*asked[0].arguments, runs.all().len()), (&json!({"n": 1}), 0));
     assert_eq!(session.approve(&asked[0].approval).await.unwrap().result.unwrap().status, ToolStatus::Ok);

@@ -1,19 +1,20 @@
-//! The preset, and what a build reports.
+//! What a builder is given, and what a build reports.
 
 use std::sync::Arc;
 
-use keelwork::model::Model;
-use keelwork::plugin::{Manifest, NoOptions, Plugin, Scope, Wiring};
-use keelwork::tool::ToolSource;
-use keelwork::turn::{LoopOptions, LoopPlugin};
-use keelwork::{Limit, Result, Sqlite, Tool, ToolContext, ToolError, async_trait};
+use keelwork_conformance::rig::{Runs, call, code, scripted, session, without_model};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::Limit;
+use keelwork_core::model::Model;
+use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Scope, Wiring};
+use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolSource};
+use keelwork_core::{Result, async_trait};
+use keelwork_loop::{LoopOptions, LoopPlugin};
+use keelwork_sqlite::Sqlite;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-
-use crate::rig::{Runs, call, code, scripted, session};
 
 mod bank {
     pub(super) async fn refund(order: &str, cents: u64, key: &str) -> std::io::Result<String> {
@@ -46,16 +47,6 @@ async fn typed_tool_is_shown_its_schema_and_given_its_arguments() {
 }
 
 #[tokio::test]
-async fn build_reports_every_mistake_in_the_graph_together() {
-    let builder =
-        keelwork::standard().without("memory-log").model("antropic:x").configure("loop", json!({"max_step": 3}));
-    let report = builder.build().await.unwrap_err().to_string();
-    for named in ["session-log", "did you mean `max_steps`", "antropic", "graph.invalid"] {
-        assert!(report.contains(named), "{named} is not in:\n{report}");
-    }
-}
-
-#[tokio::test]
 async fn build_reports_every_mistake_in_the_tools_together() {
     let runs = Runs::default();
     let tools = [
@@ -65,7 +56,7 @@ async fn build_reports_every_mistake_in_the_tools_together() {
         runs.tool("knead").in_skill("bake"),
         Tool::new("echo", "Echo", |text: String, _| async { Ok(text) }),
     ];
-    let builder = tools.into_iter().fold(keelwork::without_model(), |builder, tool| builder.tool(tool));
+    let builder = tools.into_iter().fold(without_model(), |builder, tool| builder.tool(tool));
     let report = builder.configure("tools", json!({"ask": ["wirte"]})).build().await.unwrap_err().to_string();
     for named in ["two tools have this name", "files/read", "no skill `bake`", "only an object", "did you mean `write`"]
     {
@@ -75,7 +66,7 @@ async fn build_reports_every_mistake_in_the_tools_together() {
 
 #[tokio::test]
 async fn agent_without_a_model_refuses_messages() {
-    assert_eq!(code(session(keelwork::without_model()).await.turn("hello").await), "agent.no_model");
+    assert_eq!(code(session(without_model()).await.turn("hello").await), "agent.no_model");
 }
 
 #[tokio::test]
@@ -87,7 +78,7 @@ async fn turn_scoped_plugin_overrides_the_model_and_adds_a_tool_for_one_turn_at_
         type Options = NoOptions;
 
         fn manifest(&self) -> Manifest {
-            keelwork::manifest!("per-turn").scope(Scope::Turn).provides::<dyn Model>().contributes::<Tool>()
+            keelwork_core::manifest!("per-turn").scope(Scope::Turn).provides::<dyn Model>().contributes::<Tool>()
         }
 
         async fn activate(&self, _: NoOptions, wiring: &mut Wiring) -> Result<()> {
@@ -111,13 +102,6 @@ async fn turn_scoped_plugin_overrides_the_model_and_adds_a_tool_for_one_turn_at_
     assert_eq!((life.lock().join(", "), runs.all().len()), ("start 1, stop 1, start 2, stop 2".into(), 1));
 }
 
-#[tokio::test]
-async fn model_is_never_guessed() {
-    let with_a_key = keelwork::Models::new().environment([("OPENAI_API_KEY", "sk-not-a-real-key")]);
-    let error = keelwork::standard().plugin(with_a_key).build().await.unwrap_err();
-    assert!(error.message().contains("no model"), "{error}");
-}
-
 /// A source that has some tools now, and may later have any whose name starts with `remote_`.
 struct Remote(Arc<[Tool]>);
 
@@ -136,7 +120,7 @@ async fn misspelt_name_in_ask_fails_the_build_even_beside_a_source() {
     for (name, expected) in
         [("write", "ok"), ("remote_later", "ok"), ("wirte", "tool.invalid"), ("remote_ later", "tool.invalid")]
     {
-        let builder = keelwork::without_model().tool(Runs::default().tool("write"));
+        let builder = without_model().tool(Runs::default().tool("write"));
         let builder = builder.contribute::<dyn ToolSource>(Arc::new(Remote([].into())));
         assert_eq!(code(builder.configure("tools", json!({ "ask": [name] })).build().await), expected, "{name}");
     }
@@ -144,7 +128,7 @@ async fn misspelt_name_in_ask_fails_the_build_even_beside_a_source() {
 
 #[tokio::test]
 async fn turns_own_source_offers_its_tools_to_that_turn_alone() {
-    let (runs, session) = (Runs::default(), session(keelwork::without_model()).await);
+    let (runs, session) = (Runs::default(), session(without_model()).await);
     let source: Arc<dyn ToolSource> = Arc::new(Remote([runs.tool("remote_read")].into()));
     session.call("remote_read", json!({})).with(source).await.unwrap();
     assert!(session.call("remote_read", json!({})).await.unwrap().result.unwrap().invalid);
@@ -160,7 +144,7 @@ async fn turn_scoped_plugin_cannot_give_what_belongs_to_the_agent() {
         type Options = NoOptions;
 
         fn manifest(&self) -> Manifest {
-            self.0(keelwork::manifest!("late").scope(Scope::Turn))
+            self.0(keelwork_core::manifest!("late").scope(Scope::Turn))
         }
 
         async fn activate(&self, _: NoOptions, _: &mut Wiring) -> Result<()> {
@@ -169,10 +153,10 @@ async fn turn_scoped_plugin_cannot_give_what_belongs_to_the_agent() {
     }
 
     for (plugin, named) in [
-        (Late(Manifest::contributes::<keelwork::Skill>), "its skills"),
-        (Late(Manifest::contributes::<dyn keelwork::hook::Admission>), "its admission hook"),
+        (Late(Manifest::contributes::<keelwork_core::tool::Skill>), "its skills"),
+        (Late(Manifest::contributes::<dyn keelwork_core::hook::Admission>), "its admission hook"),
     ] {
-        let error = keelwork::without_model().plugin(plugin).build().await.unwrap_err();
+        let error = without_model().plugin(plugin).build().await.unwrap_err();
         assert!(error.code() == "graph.invalid" && error.message().contains(named), "{error}");
     }
 }

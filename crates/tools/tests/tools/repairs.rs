@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use keelwork::hook::Verdict;
-use keelwork::message::ToolStatus;
-use keelwork::{Tool, ToolError, TurnStatus};
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{code, scripted, session, statuses};
+use keelwork_core::event::TurnStatus;
+use keelwork_core::hook::Verdict;
+use keelwork_core::message::ToolStatus;
+use keelwork_core::tool::{Tool, ToolError};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-
-use crate::rig::{code, scripted, session, statuses};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

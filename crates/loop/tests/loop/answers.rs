@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use keelwork::hook::Done;
-use keelwork::message::{AssistantMessage, Finish, Part, Text};
-use keelwork::model::{Model, ModelObserver, ModelRequest};
-use keelwork::{Limit, Result, TurnStatus, async_trait};
+use keelwork_conformance::rig::{Runs, call, code, scripted, session, standard};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::{Limit, TurnStatus};
+use keelwork_core::hook::Done;
+use keelwork_core::message::{AssistantMessage, Finish, Part, Text};
+use keelwork_core::model::{Model, ModelObserver, ModelRequest};
+use keelwork_core::{Result, async_trait};
 use parking_lot::Mutex;
 use serde_json::json;
-
-use crate::rig::{Runs, call, code, scripted, session};
 
 #[tokio::test]
 async fn empty_reply_is_asked_for_again_and_then_fails_the_turn() {
@@ -112,7 +112,7 @@ impl Model for Pausing {
 #[tokio::test]
 async fn paused_reply_goes_on_within_the_limit_of_steps() {
     let model = ScriptedModel::new(["Searching…", "At noon", "One…", "Two…"].map(Step::text));
-    let session = session(keelwork::standard().provide::<dyn Model>("model", Arc::new(Pausing(model.clone())))).await;
+    let session = session(standard().provide::<dyn Model>("model", Arc::new(Pausing(model.clone())))).await;
     assert_eq!(session.turn("When is high tide?").await.unwrap().reply, "At noon");
     assert_eq!(model.requests()[1].messages.last().unwrap().parts().text(), "Searching…");
     assert_eq!(session.turn("Count").max_steps(2).await.unwrap().limit, Some(Limit::Steps));

@@ -1,14 +1,17 @@
 //! How a host steers a turn.
 
-use keelwork::hook::{Admit, Done};
-use keelwork::message::{Refusal, ToolStatus};
-use keelwork::model::{Effort, ModelChoice, ToolChoice};
-use keelwork::sessions::{Input, MemoryLog};
-use keelwork::{EventBody, Principal, Role, TurnStatus};
+use keelwork_conformance::rig::{
+    Runs, call, code, kinds, results, scripted, session, standard, statuses, transcript, without_model,
+};
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::event::{EventBody, TurnStatus};
+use keelwork_core::hook::{Admit, Done};
+use keelwork_core::message::{Refusal, ToolStatus};
+use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
+use keelwork_core::sessions::Input;
+use keelwork_core::{Principal, Role};
+use keelwork_sessions::MemoryLog;
 use serde_json::json;
-
-use crate::rig::{Runs, call, code, kinds, results, scripted, session, statuses, transcript};
 
 #[tokio::test]
 async fn admission_refuses_turns_steering_and_entries_before_they_are_stored() {
@@ -102,7 +105,7 @@ async fn grants_come_from_configuration_the_builder_and_the_turn_and_are_recorde
 
 #[tokio::test]
 async fn principals_own_role_counts_when_no_hook_looks_it_up() {
-    let session = session(keelwork::without_model().tool(Runs::default().tool("wipe").least_role(Role::Admin))).await;
+    let session = session(without_model().tool(Runs::default().tool("wipe").least_role(Role::Admin))).await;
     for role in [Role::Guest, Role::User, Role::Admin, Role::Owner] {
         session.acting_as(Principal::new("someone", role)).call("wipe", json!({})).await.unwrap();
     }
@@ -113,8 +116,7 @@ async fn principals_own_role_counts_when_no_hook_looks_it_up() {
 async fn repeat_of_a_key_is_no_new_input() {
     let log = MemoryLog::new();
     let first = session(scripted([Step::text("hi")]).0.plugin(log.handle())).await.turn("go").key("k").await.unwrap();
-    let closed =
-        keelwork::without_model().plugin(log.handle()).admission(|_| async { Ok(Admit::Refuse("closed".into())) });
+    let closed = without_model().plugin(log.handle()).admission(|_| async { Ok(Admit::Refuse("closed".into())) });
     let session = session(closed).await;
     assert_eq!(session.turn("go").key("k").await.unwrap(), first);
     assert_eq!(code(session.call("any", json!({})).key("new").await), "turn.refused");
@@ -125,7 +127,7 @@ async fn resumed_turn_has_the_grants_that_it_began_with() {
     let (log, runs) = (MemoryLog::new(), Runs::default());
     let model = ScriptedModel::new([call("pay").and_call("write", json!({})), Step::text("done")]);
     let builder = || {
-        let builder = keelwork::standard().plugin(log.handle()).plugin(model.clone());
+        let builder = standard().plugin(log.handle()).plugin(model.clone());
         builder.tool(runs.tool("pay").needs_approval()).tool(runs.tool("write").needs_grant("fs.write"))
     };
     let asked = session(builder()).await.turn("go").await.unwrap().approvals;

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{io, time::Duration};
 
-use keelwork::hook::{Admit, HookError, Review, Rewritten, Verdict};
-use keelwork::sessions::WorkerPlugin;
-use keelwork::{AgentBuilder, Error, Role, TurnStatus};
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{Runs, call, kinds, scripted, session};
+use keelwork_core::event::TurnStatus;
+use keelwork_core::hook::{Admit, HookError, Review, Rewritten, Verdict};
+use keelwork_core::{Error, Role};
+use keelwork_sdk::AgentBuilder;
+use keelwork_sessions::WorkerPlugin;
 use tokio::time::sleep;
-
-use crate::rig::{Runs, call, kinds, scripted, session};
 
 /// A database of the host's.
 #[derive(Clone, Default)]

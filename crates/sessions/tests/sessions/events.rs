@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use keelwork::log::SessionLog;
-use keelwork::sessions::MemoryLog;
-use keelwork::{CancelReason, Cancellation, Event, Tool, ToolContext, TurnStatus, Usage, Usd};
 use keelwork_conformance::Step;
+use keelwork_conformance::rig::{Tapped, call, kinds, scripted, session};
+use keelwork_core::event::{Event, TurnStatus};
+use keelwork_core::log::SessionLog;
+use keelwork_core::tool::{Tool, ToolContext};
+use keelwork_core::{CancelReason, Cancellation, Usage, Usd};
+use keelwork_sessions::MemoryLog;
 use serde_json::{Value, json};
-
-use crate::rig::{Tapped, call, kinds, scripted, session};
 
 fn chatty(lines: usize) -> Tool {
     Tool::new("talk", "Talk", move |_: Value, call: ToolContext| async move {

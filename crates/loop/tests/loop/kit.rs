@@ -1,0 +1,1 @@
+keelwork_conformance::step_loop_tests!(keelwork_conformance::rig::Standard::default());

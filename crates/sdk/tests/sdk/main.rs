@@ -1,0 +1,7 @@
+//! The agent: its kit, hooks, wiring and lifecycle.
+
+mod hooks;
+mod kit;
+mod lifecycle;
+mod secrets;
+mod wiring;

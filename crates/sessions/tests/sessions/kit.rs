@@ -1,0 +1,1 @@
+keelwork_conformance::sessions_tests!(keelwork_conformance::rig::Standard::default());

@@ -1,0 +1,1 @@
+keelwork_conformance::registry_tests!(keelwork_conformance::rig::Standard::default());

@@ -1,0 +1,8 @@
+//! The gate: its kit, approvals, repeats and skills.
+
+mod approvals;
+mod kit;
+mod repairs;
+mod repeats;
+mod skills;
+mod untrusted;
