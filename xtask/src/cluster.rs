@@ -175,7 +175,7 @@ fn output(command: &mut Command) -> Option<String> {
 }
 
 /// The folder of the newest server in `PATH` or where Debian keeps them.
-fn binaries() -> Option<PathBuf> {
+pub(crate) fn binaries() -> Option<PathBuf> {
     let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = debian.map(|release| release.path().join("bin")).chain(env::split_paths(&path));

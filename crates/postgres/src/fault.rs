@@ -109,7 +109,8 @@ impl Fault {
 
 /// Only the report's first line is passed on, since its detail may quote a row.
 fn classify_report(report: &DbError) -> (&'static str, String) {
-    let (state, said) = (report.code().code(), report.message());
+    let state = report.code().code();
+    let said = report.message();
     let (code, what, remedy) = match (state, state.get(..2).unwrap_or_default()) {
         ("53100", _) => ("store.full", "cannot grow", "make room on its disk, then try again"),
         ("XX001" | "XX002", _) | (_, "23") => ("store.corrupt", "is damaged", RESTORE),

@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Read, Record, Remove, RemoveOutcome, SessionLog,
-    Watch, session_not_found,
+    AllOwners, Commit, CommitOutcome, Create, Due, Durability, Head, List, Owners, Page, Position, QueueHead, Read,
+    Record, Remove, RemoveOutcome, SessionLog, Watch, session_not_found,
 };
 use keelwork_core::{BlobId, Bytes, Error, Owner, Result, Secret, SessionKey, async_trait};
 use tokio::task::{AbortHandle, JoinSet};
@@ -12,15 +12,16 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::PostgresOptions;
 use crate::connect::{Database, Pool};
 use crate::fault::{Fault, Faulty};
-use crate::tables::{read, write};
+use crate::tables::format::{self, Found};
+use crate::tables::{read, search, write};
 use crate::watch::{REMOVED, Watchers, relay::Relay};
 
 /// A [`SessionLog`] in a PostgreSQL database. A clone is the same handle.
 ///
-/// Each call is one transaction and one round trip, and leaves nothing set on its connection, so it works through a
-/// pooler in transaction mode. Urgent commits do not queue behind other calls. Connections are made when they are
-/// needed, so the handle outlasts a restart of the server; calls meanwhile give `store.unavailable`. If the server
-/// allows no more connections, a call waits for one that is open.
+/// Each call but an erasure is one transaction and one round trip. None leaves anything set on its connection, so
+/// the store works through a pooler in transaction mode. Urgent commits do not queue behind other calls. Connections
+/// are made when they are needed, so the handle outlasts a restart of the server; calls meanwhile give
+/// `store.unavailable`. If the server allows no more connections, a call waits for one that is open.
 ///
 /// It offers no [`presence`](SessionLog::presence), since a lost connection does not prove that a process is dead. A
 /// dead holder's turn is taken over when its lease expires.
@@ -101,12 +102,18 @@ impl PostgresLog {
             return Err(Error::new("config.invalid", fault));
         }
         let database = Arc::new(Database::new(&url.into(), &options).await?);
-        let pool = Pool::open(database.clone(), options.max_connections).await;
-        let pool = Arc::new(pool.map_err(|fault| fault.explain(&database.name))?);
+        let opened = Pool::open(database.clone(), options.max_connections).await;
+        let (pool, found) = opened.map_err(|fault| fault.explain(&database.name))?;
+        let pool = Arc::new(pool);
         let watchers = Arc::<Watchers>::default();
         let relay = Relay { database: database.clone(), pool: pool.clone(), watchers: watchers.clone() };
         let relay = tokio::spawn(relay.run()).abort_handle();
-        Ok(Self(Arc::new(Handle { database, pool, watchers, relay })))
+        let log = Self(Arc::new(Handle { database, pool, watchers, relay }));
+        if found == Found::Unconverted {
+            keelwork_durable::migration::convert_format_1(&log).await?;
+            log.ask(async move |pool, database| format::finish(&pool, &database.schema).await).await?;
+        }
+        Ok(log)
     }
 
     /// Gives up the connections, as dropping the last clone does. Statements already sent finish, and it waits up to
@@ -139,8 +146,13 @@ impl PostgresLog {
         task.join_next().await.and_then(Result::ok).unwrap_or(Err(Fault::Silence))
     }
 
-    fn explained<T>(&self, result: Faulty<T>) -> Result<T> {
-        result.map_err(|fault| fault.explain(&self.0.database.name))
+    /// As [`run`](Self::run), with a fault put as the caller's error.
+    async fn ask<T, F>(&self, work: impl FnOnce(Arc<Pool>, Arc<Database>) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Faulty<T>> + Send + 'static,
+    {
+        self.run(work).await.map_err(|fault| fault.explain(&self.0.database.name))
     }
 }
 
@@ -158,24 +170,30 @@ impl SessionLog for PostgresLog {
     }
 
     async fn create(&self, create: Create) -> Result<Head> {
-        self.explained(
-            self.run(async move |pool, database| write::create(&pool, &database.schema, &create).await).await,
-        )
+        self.ask(async move |pool, database| write::create(&pool, &database.schema, &create).await).await
     }
 
     async fn head(&self, session: &SessionKey) -> Result<Option<Head>> {
         let session = session.clone();
-        self.explained(self.run(async move |pool, database| read::head(&pool, &database.schema, &session).await).await)
+        self.ask(async move |pool, database| read::head(&pool, &database.schema, &session).await).await
     }
 
     async fn list(&self, list: List) -> Result<Page<Head>> {
-        self.explained(self.run(async move |pool, database| read::list(&pool, &database.schema, &list).await).await)
+        self.ask(async move |pool, database| search::list(&pool, &database.schema, &list.into()).await).await
+    }
+
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.ask(async move |pool, database| search::list(&pool, &database.schema, &list.into()).await).await
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        self.ask(async move |pool, database| search::owners(&pool, &database.schema, &owners).await).await
     }
 
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
         let session = read.session.clone();
-        let records = self.run(async move |pool, database| read::records(&pool, &database.schema, &read).await).await;
-        self.explained(records)?.ok_or_else(|| session_not_found(&session))
+        let records = self.ask(async move |pool, database| read::records(&pool, &database.schema, &read).await).await;
+        records?.ok_or_else(|| session_not_found(&session))
     }
 
     async fn commit(&self, commit: Commit) -> CommitOutcome {
@@ -195,8 +213,8 @@ impl SessionLog for PostgresLog {
 
     async fn remove(&self, remove: Remove) -> Result<RemoveOutcome> {
         let incarnation = remove.incarnation;
-        let outcome = self.run(async move |pool, database| write::remove(&pool, &database.schema, &remove).await).await;
-        let outcome = self.explained(outcome)?;
+        let outcome =
+            self.ask(async move |pool, database| write::remove(&pool, &database.schema, &remove).await).await?;
         if outcome == RemoveOutcome::Removed {
             self.0.watchers.announce(incarnation, REMOVED);
         }
@@ -205,24 +223,27 @@ impl SessionLog for PostgresLog {
 
     async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
         let session = session.clone();
-        let outcome =
-            self.run(async move |pool, database| write::remove_damaged(&pool, &database.schema, &session).await);
-        self.explained(outcome.await)
+        self.ask(async move |pool, database| write::remove_damaged(&pool, &database.schema, &session).await).await
+    }
+
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        let owner = owner.clone();
+        let watchers = self.0.watchers.clone();
+        let announce = move |incarnation| watchers.announce(incarnation, REMOVED);
+        self.ask(async move |pool, database| write::erase_owner(&pool, &database.schema, &owner, announce).await).await
     }
 
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
         let owner = owner.clone();
-        self.explained(
-            self.run(async move |pool, database| read::blob(&pool, &database.schema, &owner, id).await).await,
-        )
+        self.ask(async move |pool, database| read::blob(&pool, &database.schema, &owner, id).await).await
     }
 
-    async fn due(&self, due: Due) -> Result<Page<keelwork_core::log::Position>> {
-        // FORMAT2
-        let page: Result<Page<SessionKey>> = {
-            self.explained(self.run(async move |pool, database| read::due(&pool, &database.schema, &due).await).await)
-        };
-        page.map(|page| page.map(Into::into))
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
+        self.ask(async move |pool, database| search::due(&pool, &database.schema, &due).await).await
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        self.ask(async move |pool, database| search::queues(&pool, &database.schema).await).await
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {

@@ -47,7 +47,8 @@ impl Database {
     /// Reads the URL and the certificates, and makes no connection.
     pub(crate) async fn new(url: &Secret, options: &PostgresOptions) -> Result<Self> {
         let url = Url::parse(url)?;
-        let (name, Url { mut config, trust }) = (url.name(), url);
+        let name = url.name();
+        let Url { mut config, trust } = url;
         // A standby would not show this process its own writes.
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         if config.get_application_name().is_none() {
@@ -59,7 +60,8 @@ impl Database {
         }
         let tls = tokio::task::spawn_blocking(move || tls::connector(&trust)).await;
         let tls = tls.map_err(|_| Error::panicked("store.failed", "reading the root certificates"))??;
-        let (schema, timeout) = (Schema::new(&options.schema), options.timeout());
+        let schema = Schema::new(&options.schema);
+        let timeout = options.timeout();
         // The schema's functions count on each statement seeing what was committed before it.
         let begin = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {0}; \
@@ -133,11 +135,16 @@ impl Connection {
     /// Runs `statement` in a transaction of its own, in one round trip. It has committed when this returns.
     pub(crate) async fn query(&self, statement: &Statement<'_>) -> Faulty<Vec<Row>> {
         let parameters = statement.parameters();
+        let begin = if statement.is_in_index_order {
+            format!("{}; SET LOCAL enable_sort = off; SET LOCAL enable_incremental_sort = off", self.begin).into()
+        } else {
+            self.begin.clone()
+        };
         let transaction = async {
             // The first poll queues all three in this order, so a caller that is dropped leaves no transaction open.
             let (begun, rows, committed) = tokio::join!(
                 biased;
-                self.client.batch_execute(&self.begin),
+                self.client.batch_execute(&begin),
                 self.client.query_typed(&statement.sql, &parameters),
                 self.client.batch_execute("COMMIT"),
             );
@@ -169,6 +176,11 @@ impl Connection {
     /// Runs statements that have no parameters and give no rows.
     pub(crate) async fn execute(&self, sql: &str) -> Faulty<()> {
         self.in_time(self.client.batch_execute(sql)).await
+    }
+
+    /// As [`execute`](Self::execute), for however long it takes.
+    pub(crate) async fn execute_without_limit(&self, sql: &str) -> Faulty<()> {
+        Ok(self.client.batch_execute(sql).await?)
     }
 
     async fn in_time<T>(&self, answer: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Faulty<T> {

@@ -74,8 +74,8 @@ impl Drop for Loan<'_> {
 }
 
 impl Pool {
-    /// Makes the first connection, and brings the schema up to date on it. Others are made when they are needed.
-    pub(crate) async fn open(database: Arc<Database>, size: u32) -> Faulty<Self> {
+    /// Makes the first connection, and brings the tables up to date on it. Others are made when they are needed.
+    pub(crate) async fn open(database: Arc<Database>, size: u32) -> Faulty<(Self, format::Found)> {
         let pool = Self {
             database,
             size,
@@ -87,9 +87,9 @@ impl Pool {
             next_attempt: Mutex::default(),
         };
         let (_, first) = pool.take(Lane::Data).await?;
-        format::migrate(&first.connection, &pool.database.schema).await?;
+        let found = format::migrate(&first.connection, &pool.database.schema, pool.database.timeout).await?;
         pool.give_back(first);
-        Ok(pool)
+        Ok((pool, found))
     }
 
     pub(crate) async fn query(&self, statement: &Statement<'_>) -> Faulty<Vec<Row>> {

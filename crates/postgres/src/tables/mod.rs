@@ -2,9 +2,11 @@
 
 pub(crate) mod format;
 pub(crate) mod read;
+pub(crate) mod search;
 pub(crate) mod write;
 
-use keelwork_core::{Incarnation, SessionKey, Timestamp, log::SessionKind};
+use keelwork_core::log::{Labels, SessionKind};
+use keelwork_core::{Incarnation, SessionKey, Timestamp, Unique};
 use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, ToSql, Type};
 
@@ -13,12 +15,18 @@ use crate::fault::{Fault, Faulty};
 /// SQL with its parameters. Their types are sent along, so that it need not be prepared first.
 pub(crate) struct Statement<'a> {
     pub(crate) sql: String,
+    /// The planner must follow an index that has the order asked for, whatever its statistics say.
+    pub(crate) is_in_index_order: bool,
     parameters: Vec<(Box<dyn ToSql + Send + Sync + 'a>, Type)>,
 }
 
 impl<'a> Statement<'a> {
     fn new(sql: String) -> Self {
-        Self { sql, parameters: Vec::new() }
+        Self { sql, is_in_index_order: false, parameters: Vec::new() }
+    }
+
+    fn in_index_order(self) -> Self {
+        Self { is_in_index_order: true, ..self }
     }
 
     /// Adds the next parameter.
@@ -60,6 +68,15 @@ fn timestamp(millis: i64) -> Timestamp {
 
 fn bytes_of(incarnation: Incarnation) -> Vec<u8> {
     incarnation.0.to_bytes().into()
+}
+
+fn incarnation_of(bytes: &[u8]) -> Option<Incarnation> {
+    Some(Incarnation(Unique::from_bytes(bytes.try_into().ok()?)))
+}
+
+/// Labels as they are stored, which is also the form that the function `terms` reads.
+fn json_of(labels: &Labels) -> String {
+    serde_json::to_string(labels).expect("a map of strings serializes")
 }
 
 fn kind_name(kind: SessionKind) -> &'static str {

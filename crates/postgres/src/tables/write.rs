@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, Receipt, Remove, RemoveOutcome};
-use keelwork_core::{Blob, Seq, SessionId, SessionKey};
+use keelwork_core::{Blob, Incarnation, Owner, Queue, Seq, SessionId, SessionKey};
 use tokio_postgres::types::Type;
 
 use super::format::Schema;
-use super::{Statement, bytes_of, column, count, kind_name, millis, only, read, timestamp};
+use super::{Statement, bytes_of, column, count, incarnation_of, json_of, kind_name, millis, only, read, timestamp};
 use crate::connect::{Database, IS_SYNCED, Lane, Pool};
 use crate::fault::{Fault, Faulty};
 
@@ -19,39 +19,46 @@ pub(crate) async fn create(db: &Pool, schema: &Schema, create: &Create) -> Fault
         return Err(Fault::Refused("was given a new session with misnumbered records; number them from 1".into()));
     }
     let header = &create.header;
-    let metadata = serde_json::to_string(&header.labels).expect("a map of strings serializes");
-    let size = metadata.len();
+    let labels = json_of(&header.labels);
+    let size = labels.len() + create.state.len();
     let call = schema
-        .statement(
-            "SELECT *, keelwork.clock()
-             FROM keelwork.create_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)",
+        .call(
+            "SELECT *, keelwork.clock() FROM keelwork.create_session(
+                 $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)",
         )
         .with_key(&header.key)
         .with(Type::BYTEA, bytes_of(header.incarnation))
         .with(Type::TEXT, kind_name(header.kind))
         .with(Type::TEXT, header.parent.as_ref().map(SessionId::as_str))
-        .with(Type::TEXT, metadata)
+        .with(Type::TEXT, labels)
+        .with(Type::BYTEA, &*create.state)
         .with(Type::INT8, create.wake_at.map(millis))
+        .with(Type::TEXT, create.queue.as_str())
         .with(Type::INT8_ARRAY, Vec::from_iter(create.records.iter().map(|record| millis(record.at))));
     let call = with_entries(call, size, create.records.iter().map(|record| &record.entry), &create.blobs)?;
     read::head_of(only(&db.query(&call).await?)?)
 }
 
 pub(crate) async fn commit(db: &Pool, database: &Database, commit: &Commit) -> Faulty<CommitOutcome> {
+    let labels = commit.labels.as_ref().map(json_of);
+    let size = labels.as_ref().map_or(0, String::len) + commit.state.as_ref().map_or(0, |state| state.len());
     let call = database
         .schema
-        .statement(&format!(
+        .call(&format!(
             "SELECT *, {IS_SYNCED} AS is_synced
-             FROM keelwork.commit_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)"
+             FROM keelwork.commit_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17,
+                 $18, $19, $20)"
         ))
         .with_key(&commit.session)
         .with(Type::BYTEA, bytes_of(commit.incarnation))
         .with(Type::INT8, count(commit.expected.0))
         .with(Type::BYTEA, commit.id.to_bytes().to_vec())
         .with(Type::BYTEA, commit.state.as_deref())
+        .with(Type::TEXT, labels)
+        .with(Type::BOOL, commit.active)
         .with(Type::INT8, commit.wake_at.map(millis))
+        .with(Type::TEXT, commit.queue.as_ref().map(Queue::as_str))
         .with(Type::INT8, commit.deadline.map(millis));
-    let size = commit.state.as_ref().map_or(0, |state| state.len());
     let lane = if commit.urgent { Lane::Urgent } else { Lane::Data };
     let rows = match db.query_in(lane, &with_entries(call, size, commit.entries.iter(), &commit.blobs)?).await {
         Err(fault) if fault.is_expiry() => return Ok(CommitOutcome::Expired),
@@ -93,12 +100,31 @@ async fn remove_row(
     revision: i64,
 ) -> Faulty<RemoveOutcome> {
     let call = schema
-        .statement("SELECT keelwork.remove_session($1, $2, $3, $4) AS is_gone")
+        .call("SELECT keelwork.remove_session($1, $2, $3, $4, $5) AS is_gone")
         .with_key(key)
         .with(Type::BYTEA, incarnation)
         .with(Type::INT8, revision);
     let is_gone = column(only(&db.query(&call).await?)?, "is_gone")?;
     Ok(if is_gone { RemoveOutcome::Removed } else { RemoveOutcome::Conflict })
+}
+
+/// Removes the owner's sessions, a batch to a transaction, and tells `removed` of each.
+pub(crate) async fn erase_owner(
+    db: &Pool,
+    schema: &Schema,
+    owner: &Owner,
+    removed: impl Fn(Incarnation),
+) -> Faulty<()> {
+    let mut from = String::new();
+    loop {
+        let call = schema.call("SELECT * FROM keelwork.erase_sessions($1, $2, $3)").in_index_order();
+        let rows = db.query(&call.with(Type::TEXT, owner.as_str()).with(Type::TEXT, from)).await?;
+        for row in &rows {
+            incarnation_of(column(row, "erased_incarnation")?).into_iter().for_each(&removed);
+        }
+        let Some(last) = rows.last() else { return Ok(()) };
+        from = column(last, "erased_id")?;
+    }
 }
 
 /// Adds `entries` as one array for each field, then the blobs that they name. `call` already holds `size` bytes.

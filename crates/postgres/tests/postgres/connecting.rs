@@ -82,12 +82,14 @@ async fn refused_login_is_final_and_shows_no_password() {
 async fn acknowledged_commits_and_watchers_outlast_a_restart_and_a_crash() {
     let cluster = Cluster::new().unwrap();
     let site = Site::at(cluster.url());
-    let (log, other) = (site.open().await, site.open().await);
+    let log = site.open().await;
+    let other = site.open().await;
     let session = Session::create(&log, "s").await;
     for (halt, revision) in [(Halt::Orderly, 0), (Halt::Crash, 2)] {
         committed(log.commit(session.commit(revision, &[])).await);
         let watcher = tokio::spawn({
-            let (other, watch) = (other.clone(), session.watch(revision + 1));
+            let other = other.clone();
+            let watch = session.watch(revision + 1);
             async move { other.changed(watch).await }
         });
         assert_eq!(session.revision(&other).await, revision + 1);
@@ -110,7 +112,8 @@ async fn acknowledged_commits_and_watchers_outlast_a_restart_and_a_crash() {
 async fn durability_follows_the_servers_settings() {
     let cluster = Cluster::new().unwrap();
     let site = Site::at(cluster.url());
-    let (log, admin) = (site.open().await, site.admin().await);
+    let log = site.open().await;
+    let admin = site.admin().await;
     let session = Session::create(&log, "s").await;
     for setting in ["fsync", "synchronous_commit", "full_page_writes"] {
         for (value, expected) in [("off", Durability::Buffered), ("on", Durability::Synced)] {

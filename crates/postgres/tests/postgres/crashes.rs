@@ -53,7 +53,7 @@ fn no_fault_breaks_a_promise() {
         let site = site.clone();
         async move {
             let log = site.connect().await?;
-            site.admin().await.run("SELECT remove_session(owner, id, incarnation, revision) FROM sessions").await;
+            site.admin().await.run("SELECT remove_session(2, owner, id, incarnation, revision) FROM sessions").await;
             Ok(log)
         }
     };

@@ -60,6 +60,13 @@ impl Admin {
         self.0.query_one(sql, &[]).await.unwrap().get(0)
     }
 
+    /// The state and detail of the error that `sql` meets, if any.
+    pub(crate) async fn refusal(&self, sql: &str) -> Option<String> {
+        let error = self.0.batch_execute(sql).await.err()?;
+        let report = error.as_db_error().unwrap();
+        Some(format!("{} {}", report.code().code(), report.detail().unwrap_or(report.message())))
+    }
+
     pub(crate) async fn until(&self, condition: &str) {
         soon(async {
             while !self.value::<bool>(&format!("SELECT {condition}")).await {
@@ -92,7 +99,8 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) async fn create(log: &dyn SessionLog, id: &str) -> Self {
-        let (key, incarnation) = (SessionKey::new("ann", id).unwrap(), Incarnation::random());
+        let key = SessionKey::new("ann", id).unwrap();
+        let incarnation = Incarnation::random();
         log.create(Create::new(Header::new(key.clone(), incarnation))).await.unwrap();
         Self { key, incarnation }
     }
@@ -102,7 +110,8 @@ impl Session {
         let mut commit = Commit::new(self.key.clone(), self.incarnation, Revision(expected));
         let mut entry = Entry::new("note", format!(r#"{{"n":{expected}}}"#));
         entry.blobs = blobs.iter().map(Blob::id).collect();
-        (commit.entries, commit.blobs) = (vec![entry], blobs.to_vec());
+        commit.entries = vec![entry];
+        commit.blobs = blobs.to_vec();
         commit
     }
 

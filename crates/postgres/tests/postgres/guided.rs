@@ -51,13 +51,16 @@ async fn builder(site: &Site, lamp: &Lamp) -> GuidedBuilder {
 
 #[tokio::test]
 async fn processes_share_the_slot_and_one_stops_and_reconciles_the_others_operation() {
-    let (site, lamp, owner) = (Site::new(), Lamp::default(), Owner::new("ann").unwrap());
+    let site = Site::new();
+    let lamp = Lamp::default();
+    let owner = Owner::new("ann").unwrap();
     let both = [builder(&site, &lamp).await.build().unwrap(), builder(&site, &lamp).await.build().unwrap()];
     let created = join_all(both.iter().map(|tasks| tasks.create(&owner, "Light the hall"))).await;
     let won = created.iter().position(|task| task.is_ok()).unwrap();
     assert_eq!(created[1 - won].as_ref().unwrap_err().code(), "task.busy");
 
-    let (holder, other) = (both[won].clone(), &both[1 - won]);
+    let holder = both[won].clone();
+    let other = &both[1 - won];
     let task = holder.observe(&owner).await.unwrap();
     let proposal = task.propose(Key::random(), "switch", json!(true));
     let acting = tokio::spawn(async move { holder.act(&task, proposal).await });
@@ -77,7 +80,9 @@ async fn processes_share_the_slot_and_one_stops_and_reconciles_the_others_operat
 
 #[tokio::test]
 async fn sweep_pauses_the_task_of_a_process_that_is_gone() {
-    let (site, lamp, owner) = (Site::new(), Lamp::default(), Owner::new("ann").unwrap());
+    let site = Site::new();
+    let lamp = Lamp::default();
+    let owner = Owner::new("ann").unwrap();
     let first = builder(&site, &lamp).await.lease(Duration::from_secs(1)).build().unwrap();
     let task = first.create(&owner, "Light the hall").await.unwrap();
     drop(first);

@@ -4,6 +4,7 @@
 //! a server start their own.
 
 mod connecting;
+mod costs;
 mod crashes;
 mod fixture;
 mod format;
@@ -15,5 +16,6 @@ mod plugin;
 mod races;
 mod tap;
 mod tls;
+mod upgrading;
 mod watching;
 mod writing;

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use keelwork_conformance::store::Store;
-use keelwork_core::log::{Durability, SessionLog};
+use keelwork_core::log::{Durability, List, SessionLog};
 use keelwork_core::{Result, async_trait};
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 use xtask::{Cluster, Halt, Pooler};
 
 use crate::fixture::{Session, Site, committed, soon, verdict};
+use crate::upgrading::{Old, contents};
 
 struct Pooled {
     site: Site,
@@ -80,6 +81,7 @@ async fn store_leaves_nothing_on_a_connection_that_others_share() {
     for revision in 0..5 {
         commit_watched(&writer, &watcher, &session, revision).await;
     }
+    writer.list(List::new(session.key.owner.clone())).await.unwrap();
     assert_eq!(pooled.leftovers().await, [""; 0]);
     assert_eq!(writer.durability(), Durability::Synced);
 }
@@ -107,7 +109,8 @@ async fn statement_that_waits_for_a_lock_still_times_out_and_has_certainly_faile
     let mut pooled = Pooled::rotating();
     let session = Session::create(&pooled.site.open().await, "s").await;
     pooled.site.options.timeout_seconds = 2;
-    let (log, admin) = (pooled.site.open().await, pooled.direct.admin().await);
+    let log = pooled.site.open().await;
+    let admin = pooled.direct.admin().await;
     admin.run("BEGIN; SELECT FROM sessions FOR UPDATE").await;
     assert_eq!(verdict(&log.commit(session.commit(0, &[])).await), ("failed", "store.unavailable"));
 }
@@ -121,4 +124,14 @@ async fn at_the_poolers_own_limit_calls_share_the_connections_that_are_open() {
         commit_watched(&log, &log, &session, 0).await;
     };
     join_all((0..30).map(work)).await;
+}
+
+#[tokio::test]
+async fn processes_upgrade_together_over_one_shared_connection() {
+    let old = Old::new();
+    let pooled = Pooled::single(old.site.clone());
+    for log in soon(join_all((0..2).map(|_| pooled.site.open()))).await {
+        assert_eq!(contents(&log).await, Old::upgraded().await);
+    }
+    assert_eq!(pooled.leftovers().await, [""; 0]);
 }

@@ -25,6 +25,8 @@ type Trips = Vec<Vec<String>>;
 #[derive(Clone, Default)]
 pub(crate) struct Tap {
     pub(crate) answers: Arc<Mutex<Answers>>,
+    /// How many more transactions may end before every connection falls silent for good, if there is a limit.
+    pub(crate) commits_left: watch::Sender<Option<usize>>,
     trips: watch::Sender<Trips>,
 }
 
@@ -35,7 +37,8 @@ impl Tap {
         let (Host::Tcp(host), port) = (config.get_hosts()[0].clone(), config.get_ports()[0]) else {
             panic!("the test server must be reached by TCP");
         };
-        let (tap, listener) = (Self::default(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let tap = Self::default();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = site.url.replace(&format!("{host}:{port}"), &listener.local_addr().unwrap().to_string());
         let relay = tap.clone();
         tokio::spawn(async move {
@@ -49,16 +52,22 @@ impl Tap {
 
     async fn carry(self, mut client: TcpStream, mut server: TcpStream) -> std::io::Result<()> {
         client.set_nodelay(true).and(server.set_nodelay(true))?;
-        let (mut place, mut answered, mut is_commit) = (0, true, false);
+        let mut place = 0;
+        let mut answered = true;
+        let mut is_commit = false;
         self.trips.send_modify(|trips| {
             place = trips.len();
             trips.push(Vec::new());
         });
-        let (mut up, mut down) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+        let mut up = vec![0; 1 << 16];
+        let mut down = vec![0; 1 << 16];
         loop {
             tokio::select! {
                 read = client.read(&mut up) => {
                     let sent @ [_, ..] = &up[..read?] else { return Ok(()) };
+                    if *self.commits_left.borrow() == Some(0) {
+                        continue;
+                    }
                     self.trips.send_modify(|trips| {
                         trips[place].extend(std::mem::take(&mut answered).then(String::new));
                         let trip = trips[place].last_mut().unwrap();
@@ -66,6 +75,9 @@ impl Tap {
                         is_commit = trip.contains("commit_session($1");
                     });
                     server.write_all(sent).await?;
+                    if sent.ends_with(b"COMMIT\0") {
+                        self.commits_left.send_modify(|left| *left = left.map(|left| left.saturating_sub(1)));
+                    }
                 }
                 read = server.read(&mut down) => {
                     let answer @ [_, ..] = &down[..read?] else { return Ok(()) };

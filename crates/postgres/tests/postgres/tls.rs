@@ -35,7 +35,8 @@ async fn refusal(site: &Site) -> String {
 
 #[tokio::test]
 async fn each_sslmode_checks_what_it_says() {
-    let (cluster, folder) = (Cluster::new().unwrap(), tempfile::tempdir().unwrap());
+    let cluster = Cluster::new().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     make_certificates(folder.path());
     let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap();
     let root = |name: &str| format!("sslrootcert={}", folder.path().join(name).display());
@@ -56,7 +57,8 @@ async fn each_sslmode_checks_what_it_says() {
 
     // The server now takes nothing but TLS, so whatever connects is encrypted.
     assert!(refusal(&site.with("sslmode=disable")).await.contains("no encryption"));
-    let (full, signed) = (site.with("sslmode=verify-full"), site.with("sslmode=verify-ca"));
+    let full = site.with("sslmode=verify-full");
+    let signed = site.with("sslmode=verify-ca");
     let log = full.with(&root("ours.pem")).with("channel_binding=require").open().await;
     committed(log.commit(Session::create(&log, "s").await.commit(0, &[])).await);
     site.open().await;

@@ -20,7 +20,8 @@ async fn until_waiting(tap: &Tap) {
 async fn another_handles_commit_is_announced_and_the_announcement_alone_wakes() {
     let direct = Site::new();
     let (tap, site) = Tap::on(&direct).await;
-    let (log, admin) = (site.open().await, direct.admin().await);
+    let log = site.open().await;
+    let admin = direct.admin().await;
     let session = Session::create(&log, "s").await;
     let hint = format!("{}:1", session.incarnation.0);
 
@@ -39,7 +40,8 @@ async fn another_handles_commit_is_announced_and_the_announcement_alone_wakes() 
 async fn change_that_nobody_announces_is_found_by_the_poll() {
     let direct = Site::new();
     let (tap, site) = Tap::on(&direct).await;
-    let (log, admin) = (site.open().await, direct.admin().await);
+    let log = site.open().await;
+    let admin = direct.admin().await;
     let session = Session::create(&log, "s").await;
     let change = async {
         until_waiting(&tap).await;
@@ -53,12 +55,13 @@ async fn thousands_of_watchers_share_one_connection_and_a_few_statements() {
     const SESSIONS: u64 = 5000;
     let direct = Site::new();
     let (tap, site) = Tap::on(&direct).await;
-    let (log, admin) = (site.open().await, direct.admin().await);
+    let log = site.open().await;
+    let admin = direct.admin().await;
     admin
         .run(&format!(
-            "INSERT INTO sessions (owner, id, incarnation, kind, metadata, revision, last_seq, state, created_at,
-                 updated_at)
-             SELECT 'ann', n, int8send(0) || int8send(n), 'conversation', '{{}}', 0, 0, '', 0, 0
+            "INSERT INTO sessions (owner, id, incarnation, kind, labels, revision, last_seq, state, created_at,
+                 updated_at, active_at, queue)
+             SELECT 'ann', n, int8send(0) || int8send(n), 'conversation', '{{}}', 0, 0, '', 0, 0, 0, 'default'
              FROM generate_series(1, {SESSIONS}) AS n"
         ))
         .await;

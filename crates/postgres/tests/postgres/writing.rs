@@ -36,9 +36,12 @@ async fn commit_is_one_round_trip_from_the_first() {
 #[tokio::test]
 async fn urgent_commit_passes_data_that_holds_every_connection() {
     let mut site = Site::new();
-    (site.options.max_connections, site.options.timeout_seconds) = (1, 120);
-    let (log, admin) = (site.open().await, site.admin().await);
-    let (stuck, free) = (Session::create(&log, "stuck").await, Session::create(&log, "free").await);
+    site.options.max_connections = 1;
+    site.options.timeout_seconds = 120;
+    let log = site.open().await;
+    let admin = site.admin().await;
+    let stuck = Session::create(&log, "stuck").await;
+    let free = Session::create(&log, "free").await;
     admin.run("BEGIN; SELECT FROM sessions WHERE id = 'stuck' FOR UPDATE").await;
 
     let overtake = async {
@@ -63,7 +66,8 @@ async fn commit_whose_answer_is_lost_is_indeterminate_and_applies_once() {
     let other = direct.open().await;
     direct.options.timeout_seconds = 2;
     let (tap, site) = Tap::on(&direct).await;
-    let (log, session) = (site.open().await, Session::create(&other, "s").await);
+    let log = site.open().await;
+    let session = Session::create(&other, "s").await;
     for (fate, revision) in [(Answers::HangUp, 0), (Answers::Vanish, 1)] {
         let commit = session.commit(revision, &[]);
         *tap.answers.lock() = fate;
@@ -77,7 +81,8 @@ async fn commit_whose_answer_is_lost_is_indeterminate_and_applies_once() {
 #[tokio::test]
 async fn commit_whose_backend_is_ended_is_indeterminate() {
     let site = Site::new();
-    let (log, admin) = (site.open().await, site.admin().await);
+    let log = site.open().await;
+    let admin = site.admin().await;
     let commit = Session::create(&log, "s").await.commit(0, &[]);
     admin.run("BEGIN; SELECT FROM sessions FOR UPDATE").await;
     let end = async {
@@ -95,7 +100,8 @@ async fn commit_that_times_out_on_a_lock_has_failed() {
     let mut site = Site::new();
     let session = Session::create(&site.open().await, "s").await;
     site.options.timeout_seconds = 2;
-    let (log, admin) = (site.open().await, site.admin().await);
+    let log = site.open().await;
+    let admin = site.admin().await;
     admin.run("BEGIN; SELECT FROM sessions FOR UPDATE").await;
     assert_eq!(verdict(&log.commit(session.commit(0, &[])).await), ("failed", "store.unavailable"));
     admin.run("COMMIT").await;
@@ -105,7 +111,8 @@ async fn commit_that_times_out_on_a_lock_has_failed() {
 #[tokio::test]
 async fn error_at_the_very_end_of_the_transaction_fails_the_commit() {
     let site = Site::new();
-    let (log, admin) = (site.open().await, site.admin().await);
+    let log = site.open().await;
+    let admin = site.admin().await;
     let session = Session::create(&log, "s").await;
     // The function has returned its receipt by the time that a deferred trigger runs.
     admin
@@ -122,12 +129,15 @@ async fn error_at_the_very_end_of_the_transaction_fails_the_commit() {
 #[tokio::test]
 async fn deadline_that_passes_while_waiting_for_a_lock_expires_the_commit() {
     let site = Site::new();
-    let (log, admin, blobs) = (site.open().await, site.admin().await, [Blob::new("shared")]);
+    let log = site.open().await;
+    let admin = site.admin().await;
+    let blobs = [Blob::new("shared")];
     committed(log.commit(Session::create(&log, "other").await.commit(0, &blobs)).await);
     let session = Session::create(&log, "s").await;
     for table in ["sessions", "blobs"] {
         admin.run(&format!("BEGIN; SELECT FROM {table} FOR UPDATE")).await;
-        let (mut commit, now) = (session.commit(0, &blobs), log.head(&session.key).await.unwrap().unwrap().now);
+        let mut commit = session.commit(0, &blobs);
+        let now = log.head(&session.key).await.unwrap().unwrap().now;
         let deadline = now + Duration::from_millis(500);
         commit.deadline = Some(deadline);
         let release = async {
@@ -142,8 +152,10 @@ async fn deadline_that_passes_while_waiting_for_a_lock_expires_the_commit() {
 #[tokio::test]
 async fn abandoned_statement_does_not_hold_up_the_next_caller() {
     let mut site = Site::new();
-    (site.options.max_connections, site.options.timeout_seconds) = (1, 120);
-    let (log, admin) = (site.open().await, site.admin().await);
+    site.options.max_connections = 1;
+    site.options.timeout_seconds = 120;
+    let log = site.open().await;
+    let admin = site.admin().await;
     let session = Session::create(&log, "s").await;
     admin.run("BEGIN; SELECT FROM sessions FOR UPDATE").await;
     tokio::select! {
@@ -169,7 +181,8 @@ async fn calls_that_are_left_unpolled_hold_no_connection() {
 #[tokio::test]
 async fn write_past_the_limit_is_refused_unsent() {
     let log = Site::new().open().await;
-    let (session, payload) = (Session::create(&log, "s").await, Bytes::from(vec![b'1'; 1 << 20]));
+    let session = Session::create(&log, "s").await;
+    let payload = Bytes::from(vec![b'1'; 1 << 20]);
     let mut commit = session.commit(0, &[]);
     commit.entries = vec![Entry::new("note", payload); 513];
     assert_eq!(verdict(&log.commit(commit.clone()).await), ("failed", "store.failed"));
