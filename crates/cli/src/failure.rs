@@ -84,11 +84,3 @@ impl From<CancelReason> for Failure {
         Self { error: Error::new("turn.cancelled", "stopped by a signal before anything was stored"), status }
     }
 }
-
-/// What to write in place of `word`, which is none of `known`.
-pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
-    match keelwork_support::spelling::closest(word, known.iter().copied()) {
-        Some(meant) => format!("did you mean `{meant}`?"),
-        None => format!("use one of {}", known.join(", ")),
-    }
-}

@@ -7,9 +7,10 @@ use keelwork::event::EventBody;
 use keelwork::message::{Part, Parts, UserMessage};
 use keelwork::{Grant, Grants, Image, json};
 use keelwork_support::schema::Validator;
+use keelwork_support::spelling::suggestion;
 use serde_json::Value;
 
-use crate::failure::{Failure, suggestion};
+use crate::failure::Failure;
 
 /// The most bytes of a configuration or a schema.
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
@@ -94,7 +95,7 @@ pub(crate) fn schema(path: &Path) -> Result<Value, Failure> {
 
 /// Why `name` cannot be granted, if it cannot. A misspelt grant would leave the agent without its tool, in silence.
 pub(crate) fn grant_fault(name: &str) -> Option<String> {
-    (!GRANTS.contains(&name)).then(|| format!("there is no grant `{name}`; {}", suggestion(name, &GRANTS)))
+    (!GRANTS.contains(&name)).then(|| format!("there is no grant `{name}`; {}", suggestion(name, GRANTS)))
 }
 
 pub(crate) fn grants(names: &[String]) -> Result<Grants, Failure> {

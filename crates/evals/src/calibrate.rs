@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use keelwork_core::{Error, Result};
+use keelwork_support::spelling::suggestion;
 use serde::Serialize;
 
 use crate::grader::label::{Labels, Subject};
 use crate::stats::{self, Estimate};
-use crate::{Run, Trial, suite::advice, summary::tally};
+use crate::{Run, Trial, summary::tally};
 
 /// One grader's verdicts against labels, on the trials that have both.
 #[derive(Clone, Debug, Serialize)]
@@ -51,7 +52,7 @@ impl Run {
     pub async fn calibrate(&self, grader: &str, labels: impl AsRef<Path>) -> Result<Calibration> {
         let names: BTreeSet<_> = self.manifest.tasks.iter().flat_map(|it| &it.graders).map(|it| &*it.name).collect();
         if !names.contains(grader) {
-            let message = format!("the run has no grader `{grader}`; {}", advice(grader, names.iter().copied()));
+            let message = format!("the run has no grader `{grader}`; {}", suggestion(grader, names.iter().copied()));
             return Err(Error::new("input.unknown_grader", message));
         }
         let file = labels.as_ref().to_owned();

@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use keelwork_core::{Error, Result};
+use keelwork_support::spelling::suggestion;
 use serde::Serialize;
 
 use crate::run::TaskRecord;
 use crate::stats::{self, Estimate, Tally};
-use crate::{Run, Trial, suite::advice, summary::tally};
+use crate::{Run, Trial, summary::tally};
 
 /// How a candidate did against a baseline, on the tasks that were the same for both.
 #[derive(Clone, Debug, Serialize)]
@@ -187,7 +188,7 @@ impl fmt::Display for Comparison {
 fn side<'a>((run, name): (&'a Run, &str)) -> Result<Vec<(&'a TaskRecord, Tally)>> {
     if !run.candidates().contains(&name) {
         let folder = run.folder.display();
-        let advice = advice(name, run.candidates());
+        let advice = suggestion(name, run.candidates());
         return Err(Error::new("input.unknown_candidate", format!("{folder} has no candidate `{name}`; {advice}")));
     }
     let verdict = |trial: &Trial| trial.passed.filter(|_| trial.candidate == name);

@@ -47,7 +47,7 @@ impl Writer {
             }
             Content::Output(reply) => {
                 // Reasoning is often the longest part, so it gets only the room that the answer leaves.
-                let answer = self.pieces(&reply.parts);
+                let answer = self.parts(&reply.parts);
                 let parts = self.reasoning(&reply.parts).into_iter().chain(answer).collect();
                 json(&[ChatMessage { role: "assistant", parts }])
             }
@@ -60,8 +60,8 @@ impl Writer {
     fn message(&mut self, message: &Message) -> Option<ChatMessage> {
         self.frame()?;
         let (role, parts) = match message.body() {
-            MessageBody::User(message) => ("user", self.pieces(&message.parts)),
-            MessageBody::Assistant(reply) => ("assistant", self.pieces(&reply.parts)),
+            MessageBody::User(message) => ("user", self.parts(&message.parts)),
+            MessageBody::Assistant(reply) => ("assistant", self.parts(&reply.parts)),
             MessageBody::Tool(result) => {
                 let id = self.text(result.call.as_str());
                 ("tool", vec![ChatPart::ToolCallResponse { id, response: self.result(&result.parts) }])
@@ -71,14 +71,14 @@ impl Writer {
     }
 
     /// All but reasoning, and what only a provider understands.
-    fn pieces(&mut self, parts: &Parts) -> Vec<ChatPart> {
-        let mut pieces = Vec::new();
+    fn parts(&mut self, parts: &Parts) -> Vec<ChatPart> {
+        let mut written = Vec::new();
         for part in parts.iter().filter(|part| !matches!(part, Part::Reasoning(_) | Part::Opaque(_))) {
             if self.frame().is_none() {
-                pieces.push(ChatPart::Text { content: CUT.into() });
+                written.push(ChatPart::Text { content: CUT.into() });
                 break;
             }
-            pieces.push(match part {
+            written.push(match part {
                 Part::Text(text) => ChatPart::Text { content: self.text(&text.text) },
                 Part::Image(image) => ChatPart::Text { content: image.label() },
                 Part::ToolCall(call) => ChatPart::ToolCall {
@@ -89,7 +89,7 @@ impl Writer {
                 Part::Reasoning(_) | Part::Opaque(_) => continue,
             });
         }
-        pieces
+        written
     }
 
     fn reasoning(&mut self, parts: &Parts) -> Option<ChatPart> {

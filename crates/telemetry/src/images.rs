@@ -55,37 +55,3 @@ fn encoded(text: &[u8]) -> usize {
         column = next_column;
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn image_is_omitted_however_it_is_written() {
-        let line = |start: &str| format!("{start:A<76}");
-        let wrapped = |ending: &str| [line("iVBORw0KGgo"), line(""), "AA==".into()].join(ending);
-        let written = [
-            "data:image/png;base64,AA+/==".into(),
-            "DATA:Image/GIF;base64,AAAA".into(),
-            r"data:image\/jpeg;base64,\/9j\/AAAA".into(),
-            format!("data:image/png;base64,{}", wrapped("\n")),
-            line("/9j/4"),
-            line(r"\/9j\/4"),
-            line("R0lGOD"),
-            line("UklGR"),
-            wrapped("\n"),
-            wrapped("\r\n"),
-            wrapped(r"\n"),
-        ];
-        for image in written {
-            assert_eq!(omit(&format!("é{image}é \"{image}\"")), "é[image omitted]é \"[image omitted]\"", "{image}");
-        }
-    }
-
-    #[test]
-    fn text_that_only_looks_like_an_image_stays() {
-        for text in ["url.startsWith('data:image/')", "https://a.test/9j/page", "data:image", &"QUJD".repeat(50)] {
-            assert_eq!(omit(text), text);
-        }
-    }
-}

@@ -32,9 +32,9 @@ pub(crate) struct Download {
 }
 
 /// Answers any name with the addresses that were checked, so that the client cannot make a look-up of its own.
-struct Checked(Vec<IpAddr>);
+struct CheckedAddresses(Vec<IpAddr>);
 
-impl dns::Resolve for Checked {
+impl dns::Resolve for CheckedAddresses {
     fn resolve(&self, _: dns::Name) -> dns::Resolving {
         let addresses = self.0.clone().into_iter().map(|address| SocketAddr::new(address, 0));
         Box::pin(std::future::ready(Ok(Box::new(addresses) as dns::Addrs)))
@@ -86,7 +86,7 @@ impl Fetcher {
 
         // A client for each hop, so that no pooled connection outlives its check.
         let builder = self.connector.client_for(url).await.map_err(|cause| format!("TLS cannot be set up: {cause}"))?;
-        let client = builder.dns_resolver(Checked(addresses)).build();
+        let client = builder.dns_resolver(CheckedAddresses(addresses)).build();
         let failed = |cause: reqwest::Error| format!("{host} did not answer: {}", root_cause(&cause));
         let request = client.map_err(failed)?.get(url.clone()).header(header::ACCEPT, ACCEPT);
         request.header(header::ACCEPT_ENCODING, "gzip, deflate").send().await.map_err(failed)

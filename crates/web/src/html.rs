@@ -32,7 +32,7 @@ pub(crate) fn readable(html: &str, url: &Url, limit: usize) -> String {
         match token {
             Token::StartTag(tag) => page.open(&String::from_utf8_lossy(&tag.name), &tag),
             Token::EndTag(tag) => page.close(&String::from_utf8_lossy(&tag.name)),
-            Token::String(text) if page.unseen.is_none() => page.characters(&String::from_utf8_lossy(&text)),
+            Token::String(text) if page.skipped.is_none() => page.characters(&String::from_utf8_lossy(&text)),
             _ => {}
         }
         if page.text.len() > limit {
@@ -60,8 +60,8 @@ struct Page {
     gap: Gap,
     /// What goes before the next word, such as a bullet. An element with no words leaves no trace.
     marker: String,
-    /// The element whose content is passed over, and how many of that name are open.
-    unseen: Option<(String, usize)>,
+    /// The element whose content is skipped, and how many of that name are open.
+    skipped: Option<(String, usize)>,
     link: Option<Link>,
     /// For each open list, the number of its next item if it is numbered.
     lists: Vec<Option<u64>>,
@@ -75,15 +75,15 @@ struct Link {
 
 impl Page {
     fn open(&mut self, name: &str, tag: &Tag) {
-        if let Some((unseen, depth)) = &mut self.unseen {
-            *depth += usize::from(unseen == name && !tag.self_closing);
+        if let Some((skipped, depth)) = &mut self.skipped {
+            *depth += usize::from(skipped == name && !tag.self_closing);
             return;
         }
-        if is_unseen(name, tag) {
-            self.unseen = (!tag.self_closing).then(|| (name.to_owned(), 1));
+        if is_skipped(name, tag) {
+            self.skipped = (!tag.self_closing).then(|| (name.to_owned(), 1));
             return;
         }
-        self.part(name);
+        self.separate(name);
         match name {
             "base" => self.base = attribute(tag, "href").and_then(|href| self.resolve(&href)).or(self.base.take()),
             "title" => self.marker = "Title: ".into(),
@@ -113,9 +113,9 @@ impl Page {
     }
 
     fn close(&mut self, name: &str) {
-        if let Some((unseen, depth)) = &mut self.unseen {
-            *depth -= usize::from(unseen == name);
-            self.unseen.take_if(|(_, depth)| *depth == 0);
+        if let Some((skipped, depth)) = &mut self.skipped {
+            *depth -= usize::from(skipped == name);
+            self.skipped.take_if(|(_, depth)| *depth == 0);
             return;
         }
         match name {
@@ -128,15 +128,15 @@ impl Page {
                     self.text += if self.text.ends_with('\n') { "```" } else { "\n```" };
                 }
             }
-            // Only its start parts a cell, so that an empty one is counted once.
+            // Only its start separates a cell, so that an empty one is counted once.
             "td" | "th" => return,
             _ => {}
         }
-        self.part(name);
+        self.separate(name);
     }
 
     /// Notes the gap that an edge of the element `name` makes.
-    fn part(&mut self, name: &str) {
+    fn separate(&mut self, name: &str) {
         let gap = match name {
             _ if self.preformatted > 0 => Gap::None,
             "ul" | "ol" if !self.lists.is_empty() => Gap::Line,
@@ -214,7 +214,7 @@ impl Page {
     }
 }
 
-fn is_unseen(name: &str, tag: &Tag) -> bool {
+fn is_skipped(name: &str, tag: &Tag) -> bool {
     match name {
         "script" | "style" | "template" | "noscript" | "iframe" | "svg" | "select" | "nav" => true,
         // Only elements that must have an end tag: without one, the rest of the page would be lost.

@@ -7,10 +7,11 @@ use keelwork::models::{
     AuthStore, Client, Credential, FileAuthStore, KeySource, Modality, ModelInfo, ModelsOptions, Provider,
 };
 use keelwork::{Error, Result};
+use keelwork_support::spelling::suggestion;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::failure::{Failure, Status, suggestion};
+use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone, keyboard, table};
 use crate::{flags::Common, home, host::Host, input, signals::Signals};
 
@@ -98,7 +99,10 @@ async fn provider(name: &str, client: &Client) -> Result<Provider, Failure> {
     providers.iter().find(|provider| provider.name == name).cloned().ok_or_else(|| {
         let known: Vec<_> = providers.iter().map(|provider| provider.name.as_str()).collect();
         // The name is not quoted, since a key may have been typed in its place.
-        Failure::usage("input.unknown_provider", format!("there is no such provider; {}", suggestion(name, &known)))
+        Failure::usage(
+            "input.unknown_provider",
+            format!("there is no such provider; {}", suggestion(name, known.iter().copied())),
+        )
     })
 }
 

@@ -65,7 +65,7 @@ impl Job {
         };
         let started = Timestamp::now();
         let clock = Instant::now();
-        let result = self.limited("the candidate", &signal, async { adapter.run(assignment).await }).await;
+        let result = self.with_timeout("the candidate", &signal, async { adapter.run(assignment).await }).await;
         let result = match (signal.reason(), result) {
             (None, Some(result)) => result,
             (Some(CancelReason::Deadline), Some(Err(error))) if error.code().starts_with("model.") => Err(error),
@@ -144,7 +144,7 @@ impl Job {
     /// `None` if the run was stopped.
     async fn ask(&self, grader: &dyn Grader, trial: &Arc<Trial>) -> Option<Result<Grade>> {
         let case = Case::new(self.task.planned.task.clone(), trial.clone(), self.context.clone());
-        let result = self.limited("the grader", case.cancellation(), async { grader.grade(&case).await }).await;
+        let result = self.with_timeout("the grader", case.cancellation(), async { grader.grade(&case).await }).await;
         let reason = case.cancellation().reason();
         case.close().await;
         match (reason, result) {
@@ -163,7 +163,7 @@ impl Job {
     }
 
     /// Runs `work`. If the time runs out or the run is stopped, it fires `signal`, and soon gives up with `None`.
-    async fn limited<T>(
+    async fn with_timeout<T>(
         &self,
         what: &str,
         signal: &Cancellation,

@@ -186,9 +186,9 @@ impl Eval<'_> {
                 && !context.stop.is_cancelled()
                 && let Some((task, start)) = waiting.next()
             {
-                let is_news = only_grades || matches!(start, Start::New { .. });
+                let is_fresh = only_grades || matches!(start, Start::New { .. });
                 let job = Job { context: context.clone(), task, reusable };
-                running.spawn(async move { (job.work(start).await, is_news) });
+                running.spawn(async move { (job.work(start).await, is_fresh) });
             }
             let ended = tokio::select! {
                 ended = running.join_next() => ended,
@@ -196,9 +196,9 @@ impl Eval<'_> {
             };
             match ended {
                 None => break,
-                Some(Ok((Ok(Some(trial)), is_news))) => {
+                Some(Ok((Ok(Some(trial)), is_fresh))) => {
                     progress.done += 1;
-                    (self.observer)(Progress { trial: Some(&trial).filter(|_| is_news), ..progress });
+                    (self.observer)(Progress { trial: Some(&trial).filter(|_| is_fresh), ..progress });
                     run.trials.push(trial);
                 }
                 Some(Ok((Ok(None), _))) => {}

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::{fmt::Display, path::PathBuf, sync::Arc};
 
 use keelwork_core::{Result, json, model::Model};
+use keelwork_support::spelling::suggestion;
 use serde_json::json;
 
 use crate::files::{Location, invalid};
 use crate::grader::judge::Judge;
 use crate::grader::spec::{GraderFactory, GraderSource};
 use crate::run::{GraderRecord, file_store};
-use crate::suite::{advice, name_fault};
+use crate::suite::name_fault;
 use crate::{Grader, Suite, Task};
 
 /// The most trials in a run, all of which are held in memory.
@@ -110,7 +111,7 @@ pub(super) fn plan(suite: &Suite, candidates: &[String], host_graders: &HostGrad
     let specs = suite.graders.iter().chain(suite.tasks.iter().flat_map(|task| &task.graders));
     let names: BTreeSet<_> = specs.map(|spec| spec.name()).collect();
     for (grader, _) in suite.gates.iter().filter_map(|gate| gate.of_grader()).filter(|(it, _)| !names.contains(it)) {
-        let advice = advice(grader, names.iter().copied());
+        let advice = suggestion(grader, names.iter().copied());
         faults.add(None, format_args!("a gate names the grader `{grader}`, and there is none; {advice}"));
     }
     faults.finish(suite).map(|()| Plan { tasks, sources })
@@ -142,7 +143,7 @@ fn settings(suite: &Suite, candidates: &[String]) -> Vec<String> {
             faults.push(format!("the gate on `{}` needs {k} repetitions; raise `repetitions`", gate.metric));
         }
         if let Some(name) = gate.candidate.as_deref().filter(|name| !names.contains(name)) {
-            let advice = advice(name, names.iter().copied());
+            let advice = suggestion(name, names.iter().copied());
             faults.push(format!("a gate names the candidate `{name}`, and there is none; {advice}"));
         }
     }

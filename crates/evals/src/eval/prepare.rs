@@ -45,7 +45,7 @@ pub(super) fn open(
     let (writer, stored, trials) = Writer::open(folder)?;
     let mut manifest = match stored {
         Some(manifest) => manifest,
-        None => begin(suite, &writer)?,
+        None => create_manifest(suite, &writer)?,
     };
     let store = FileStore::of(&writer.folder);
     let tasks = prepare_tasks(plan.tasks, &store)?;
@@ -60,7 +60,7 @@ pub(super) fn open(
     manifest.suite_file = suite.file.as_ref().map(|file| file.to_string_lossy().into_owned());
     manifest.suite = suite.name.clone();
     manifest.gates = suite.gates.clone();
-    admit(&mut manifest, candidates, &trials, folder)?;
+    add_candidates(&mut manifest, candidates, &trials, folder)?;
     writer.plan(&manifest)?;
 
     // Named after the run, so that a resumed run clears what a killed one left.
@@ -78,7 +78,7 @@ pub(super) fn open(
 }
 
 /// Marks the folder as a run's before anything else is put in it.
-fn begin(suite: &Suite, writer: &Writer) -> Result<Manifest> {
+fn create_manifest(suite: &Suite, writer: &Writer) -> Result<Manifest> {
     let manifest = Manifest {
         format: FORMAT,
         id: Unique::random().to_string(),
@@ -125,7 +125,12 @@ fn is_wanted(name: &str, suite: &Suite, trials: &[Trial]) -> bool {
 }
 
 /// Adds `candidates` to the plan, unless a stored output would then stand for something that did not produce it.
-fn admit(manifest: &mut Manifest, candidates: Vec<CandidateRecord>, trials: &[Trial], folder: &Path) -> Result<()> {
+fn add_candidates(
+    manifest: &mut Manifest,
+    candidates: Vec<CandidateRecord>,
+    trials: &[Trial],
+    folder: &Path,
+) -> Result<()> {
     let changed = |what: String| {
         let remedy = "undo the change, or run the suite in a new folder and compare the two";
         Error::new("input.run_changed", format!("{what} changed since its trials in {}; {remedy}", folder.display()))
@@ -139,7 +144,7 @@ fn admit(manifest: &mut Manifest, candidates: Vec<CandidateRecord>, trials: &[Tr
         match manifest.candidates.iter_mut().find(|stored| stored.name == candidate.name) {
             Some(stored) if stored.settings != candidate.settings && done().any(|it| it.candidate == stored.name) => {
                 let name = &stored.name;
-                let keys = differing(&stored.settings, &candidate.settings);
+                let keys = changed_keys(&stored.settings, &candidate.settings);
                 return Err(changed(format!("the settings of the candidate `{name}`{keys} have")));
             }
             Some(stored) => *stored = candidate,
@@ -150,7 +155,7 @@ fn admit(manifest: &mut Manifest, candidates: Vec<CandidateRecord>, trials: &[Tr
 }
 
 /// The keys whose values differ, in brackets, if the settings are tables.
-fn differing(old: &Value, new: &Value) -> String {
+fn changed_keys(old: &Value, new: &Value) -> String {
     let keys = [old, new].into_iter().filter_map(Value::as_object).flat_map(|table| table.keys());
     let keys: BTreeSet<_> = keys.map(String::as_str).filter(|key| old.get(*key) != new.get(*key)).collect();
     if keys.is_empty() { String::new() } else { format!(" (`{}`)", Vec::from_iter(keys).join("`, `")) }

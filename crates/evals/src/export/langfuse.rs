@@ -5,7 +5,7 @@ use keelwork_support::http::reqwest::RequestBuilder;
 use serde_json::{Value, json};
 
 use super::http::{Service, variable};
-use super::{Exported, end, id, scores, trouble};
+use super::{Exported, end, failure_reason, id, scores};
 use crate::{Run, Step, Trial, report::plain, run::TaskRecord};
 
 const MAX_BATCH_ITEMS: usize = 100;
@@ -125,11 +125,11 @@ fn spans(run: &Run, task: &TaskRecord, trial: &Trial) -> Vec<Value> {
         ("langfuse.experiment.item.id", format!("{:.16}", id(&[&manifest.suite, &task.id]))),
         ("langfuse.experiment.item.root_observation_id", span_id(trial, 0)),
     ];
-    let span = |index, name: &str, times: [Timestamp; 2], trouble: Option<String>, own: Vec<Attribute>| {
+    let span = |index, name: &str, times: [Timestamp; 2], failure_reason: Option<String>, own: Vec<Attribute>| {
         let [start, end] = times.map(|at| (u128::from(at.as_millis()) * 1_000_000).to_string());
         let level = [
-            ("langfuse.observation.level", trouble.as_ref().map(|_| "ERROR".into())),
-            ("langfuse.observation.status_message", trouble),
+            ("langfuse.observation.level", failure_reason.as_ref().map(|_| "ERROR".into())),
+            ("langfuse.observation.status_message", failure_reason),
         ];
         let all = shared.iter().map(|(key, value)| (*key, Some(value.clone()))).chain(level).chain(own);
         let mut span = json!({
@@ -145,7 +145,7 @@ fn spans(run: &Run, task: &TaskRecord, trial: &Trial) -> Vec<Value> {
     let mut children = Vec::new();
     let mut clock = trial.started;
     for (index, step) in output.iter().flat_map(|output| &output.steps).enumerate() {
-        let (name, at, trouble, own) = match step {
+        let (name, at, failure_reason, own) = match step {
             Step::Model(said) => {
                 let usage = said.usage.map(|usage| json!({"input": usage.input, "output": usage.output}).to_string());
                 let own = vec![
@@ -168,7 +168,7 @@ fn spans(run: &Run, task: &TaskRecord, trial: &Trial) -> Vec<Value> {
         };
         // A transcript says when each step ended, so a step is taken to begin where the last one ended.
         let until = at.unwrap_or(clock).max(clock);
-        children.push(span(index + 1, name, [std::mem::replace(&mut clock, until), until], trouble, own));
+        children.push(span(index + 1, name, [std::mem::replace(&mut clock, until), until], failure_reason, own));
     }
     let own = vec![
         ("langfuse.observation.type", Some("agent".into())),
@@ -178,7 +178,7 @@ fn spans(run: &Run, task: &TaskRecord, trial: &Trial) -> Vec<Value> {
         ("langfuse.observation.metadata.repetition", Some(trial.repetition.to_string())),
         ("langfuse.experiment.item.expected_output", task.reference.as_ref().map(plain)),
     ];
-    [span(0, &task.id, [trial.started, end(trial).max(clock)], trouble(trial), own)]
+    [span(0, &task.id, [trial.started, end(trial).max(clock)], failure_reason(trial), own)]
         .into_iter()
         .chain(children)
         .collect()

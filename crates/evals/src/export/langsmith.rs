@@ -5,7 +5,7 @@ use keelwork_support::http::reqwest::{RequestBuilder, Url};
 use serde_json::{Value, json};
 
 use super::http::{Service, variable};
-use super::{Exported, end, id, scores, trouble};
+use super::{Exported, end, failure_reason, id, scores};
 use crate::{Run, Trial, output::cut, run::TaskRecord};
 
 /// Sends runs to LangSmith: a dataset for the suite, and an experiment for each candidate and repetition.
@@ -119,7 +119,7 @@ fn row(suite: &str, task: &TaskRecord, trial: &Trial) -> Value {
         "evaluation_scores": scores.collect::<Vec<_>>(),
         "start_time": trial.started,
         "end_time": end(trial),
-        "error": trouble(trial),
+        "error": failure_reason(trial),
         "run_metadata": {
             "trial": trial.id, "steps": output.map(|output| &output.steps),
             "usage": output.and_then(|output| output.usage), "cost_usd": output.and_then(|output| output.cost_usd),

@@ -64,7 +64,7 @@ fn end(trial: &Trial) -> Timestamp {
 }
 
 /// Why the turn of `trial` did not complete.
-fn trouble(trial: &Trial) -> Option<String> {
+fn failure_reason(trial: &Trial) -> Option<String> {
     let stopped = trial.output.as_ref().filter(|_| !trial.is_completed());
     let stopped = stopped.map(|output| output.detail.clone().unwrap_or_else(|| output.status.to_string()));
     trial.error.as_ref().map(ToString::to_string).or(stopped)

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use keelwork_core::{Result, async_trait};
 use keelwork_support::reply::find_json;
+use keelwork_support::spelling::suggestion;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Case, Grade, Grader};
-use crate::{files::table::scalar, retrieval::RetrievalMetrics, suite::advice};
+use crate::{files::table::scalar, retrieval::RetrievalMetrics};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +36,7 @@ impl Ranking {
         let metric = options.metric.unwrap_or("hit_rate".into());
         let known = RetrievalMetrics::NAMES;
         if !known.contains(&metric.as_str()) {
-            return Err(format!("there is no metric `{metric}`; {}", advice(&metric, known)));
+            return Err(format!("there is no metric `{metric}`; {}", suggestion(&metric, known)));
         }
         if k == 0 || !(0.0..=1.0).contains(&min) {
             return Err("`k` must be 1 or more, and `min` between 0 and 1".into());

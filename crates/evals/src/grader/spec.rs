@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use keelwork_core::{Digest, Result, json};
+use keelwork_support::spelling::suggestion;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::{Grader, command, judge, label, ranking, text, trajectory};
 use crate::files::Location;
 use crate::files::table::{normal, scalar};
-use crate::suite::{advice, name_fault};
+use crate::suite::name_fault;
 use crate::{Task, mounts, run::GraderRecord};
 
 const TYPES: [&str; 10] =
@@ -83,7 +84,7 @@ impl GraderSpec {
         };
         match kind {
             Some(Value::String(kind)) => Ok(Self { kind, options, location: Some(location) }),
-            _ => Err(location.refuse(format_args!("the grader has no `type`; {}", advice("", TYPES)))),
+            _ => Err(location.refuse(format_args!("the grader has no `type`; {}", suggestion("", TYPES)))),
         }
     }
 }
@@ -128,7 +129,7 @@ impl<'a> GraderFactory<'a> {
         let kind = spec.kind.as_str();
         let mut options = spec.options.clone();
         if !TYPES.contains(&kind) {
-            return Err(format!("there is no type `{kind}`; {}", advice(&kind.to_lowercase(), TYPES)));
+            return Err(format!("there is no type `{kind}`; {}", suggestion(&kind.to_lowercase(), TYPES)));
         }
         if options.remove("name").is_some_and(|name| !name.is_string()) || spec.name().contains('.') {
             return Err("`name` must be text with no dot in it".into());

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use keelwork_core::{Result, json};
+use keelwork_support::spelling::suggestion;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::advice;
 use crate::{CandidateSummary, files::Location};
 
 const RATES: [&str; 3] = ["pass_rate", "pass_rate_low", "completion_rate"];
@@ -74,7 +74,7 @@ impl Gate {
         let is_rate = RATES.contains(&metric) || self.k().is_some() || metric.ends_with(".pass_rate");
         if !is_rate && !AMOUNTS.contains(&metric) && self.of_grader().is_none() {
             let known = RATES.into_iter().chain(AMOUNTS).chain(["pass@K", "pass^K", "GRADER.METRIC"]);
-            Some(format!("there is no metric `{metric}`; {}", advice(metric, known)))
+            Some(format!("there is no metric `{metric}`; {}", suggestion(metric, known)))
         } else if bounds().next().is_none() || !bounds().all(|bound| bound.is_finite()) {
             Some(format!("the gate on `{metric}` has no bound; give it a number as `min` or `max`"))
         } else if is_rate && !bounds().all(|bound| (0.0..=1.0).contains(bound)) {

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use keelwork_core::{Error, Result, json};
+use keelwork_support::spelling::suggestion;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{CandidateSpec, Gate, Suite, Task, advice, task::COLUMNS};
+use super::{CandidateSpec, Gate, Suite, Task, task::COLUMNS};
 use crate::GraderSpec;
 use crate::files::document::{self, Entry};
 use crate::files::{Location, Source};
@@ -50,7 +51,7 @@ pub(super) fn suite(path: &Path) -> Result<Suite> {
             _ => {
                 return Err(entry
                     .location
-                    .refuse(format_args!("`{key}` is not a key of a suite; {}", advice(&key, KEYS))));
+                    .refuse(format_args!("`{key}` is not a key of a suite; {}", suggestion(&key, KEYS))));
             }
         }
     }

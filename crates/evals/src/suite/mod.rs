@@ -118,10 +118,3 @@ pub(crate) fn name_fault(what: &str, name: &str) -> Option<String> {
     let fits = !name.trim().is_empty() && name.len() <= 200 && !name.contains(char::is_control);
     (!fits).then(|| format!("{what} must be one line of 1 to 200 bytes"))
 }
-
-/// What to write in place of `word`, which is none of `known`.
-pub(crate) fn advice<'a>(word: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> String {
-    let listed = || known.clone().into_iter().take(20).collect::<Vec<_>>().join("`, `");
-    keelwork_support::spelling::closest(word, known.clone())
-        .map_or_else(|| format!("use one of `{}`", listed()), |meant| format!("did you mean `{meant}`?"))
-}

@@ -121,3 +121,43 @@ async fn long_reasoning_hides_neither_the_answer_nor_the_conversation() {
     let input = parsed(&received, "chat", "gen_ai.input.messages", 1);
     assert_eq!([0, 1, 2].map(|place| &input[place]["parts"][0]["content"]), ["First", "42", "Second"]);
 }
+
+/// Each of `messages` as its turn's span shows it.
+async fn shown(messages: &[String]) -> Vec<Value> {
+    let rig = Rig::new();
+    let steps: Vec<_> = messages.iter().map(|_| Step::text("Seen")).collect();
+    let session = session(agent(steps).plugin(CapturePlugin::new())).await;
+    for message in messages {
+        session.turn(message.as_str()).await.unwrap();
+    }
+    let received = rig.received().await;
+    let input = |turn| parsed(&received, "invoke_agent", "gen_ai.input.messages", turn);
+    (0..messages.len()).map(|turn| input(turn)[0]["parts"][0]["content"].clone()).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn image_is_omitted_however_it_is_written() {
+    let line = |start: &str| format!("{start:A<76}");
+    let wrapped = |ending: &str| [line("iVBORw0KGgo"), line(""), "AA==".into()].join(ending);
+    let written = [
+        "data:image/png;base64,AA+/==".into(),
+        "DATA:Image/GIF;base64,AAAA".into(),
+        r"data:image\/jpeg;base64,\/9j\/AAAA".into(),
+        format!("data:image/png;base64,{}", wrapped("\n")),
+        line("/9j/4"),
+        line(r"\/9j\/4"),
+        line("R0lGOD"),
+        line("UklGR"),
+        wrapped("\n"),
+        wrapped("\r\n"),
+        wrapped(r"\n"),
+    ];
+    let messages = written.map(|image| format!("é{image}é \"{image}\""));
+    assert_eq!(shown(&messages).await, vec!["é[image omitted]é \"[image omitted]\""; messages.len()]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn text_that_only_looks_like_an_image_stays() {
+    let texts = ["url.startsWith('data:image/')", "https://a.test/9j/page", "data:image", &"QUJD".repeat(50)];
+    assert_eq!(shown(&texts.map(String::from)).await, texts);
+}

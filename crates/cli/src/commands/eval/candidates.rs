@@ -5,10 +5,11 @@ use std::time::Duration;
 use keelwork::workspace::shell::{Bash, Command, SandboxedBash};
 use keelwork::{Agent, Workspace, workspace::WorkspaceOptions};
 use keelwork_evals::{AgentAdapter, AgentSpec, CandidateKind, CandidateSpec, CommandAdapter, Eval, Suite};
+use keelwork_support::spelling::suggestion;
 use serde_json::json;
 
 use super::configured::Configured;
-use crate::failure::{Failure, suggestion};
+use crate::failure::Failure;
 use crate::flags::Switch;
 use crate::host::{Host, Setup};
 use crate::input;
@@ -59,7 +60,7 @@ pub(super) fn with_models(suite: &Suite, models: &[String]) -> Result<Vec<Candid
 pub(super) fn chosen(all: &[CandidateSpec], named: &[String]) -> Result<Vec<CandidateSpec>, Failure> {
     let names: Vec<_> = all.iter().map(|candidate| candidate.name.as_str()).collect();
     if let Some(name) = named.iter().find(|name| !names.contains(&name.as_str())) {
-        let message = format!("there is no candidate `{name}`; {}", suggestion(name, &names));
+        let message = format!("there is no candidate `{name}`; {}", suggestion(name, names.iter().copied()));
         return Err(Failure::usage("input.unknown_candidate", message));
     }
     Ok(all.iter().filter(|candidate| named.is_empty() || named.contains(&candidate.name)).cloned().collect())

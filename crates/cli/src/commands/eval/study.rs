@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use keelwork_evals::{Calibration, Comparison, Conclusion, Mismatch, Run};
+use keelwork_support::spelling::suggestion;
 
 use super::args::{Compare, Inspect};
 use super::view;
-use crate::failure::{Failure, Status, suggestion};
+use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone};
 
 pub(super) async fn inspect(args: Inspect, console: &mut Console) -> Result<Status, Failure> {
@@ -18,7 +19,7 @@ pub(super) async fn inspect(args: Inspect, console: &mut Console) -> Result<Stat
     }
     let tasks: HashMap<_, _> = run.tasks().into_iter().map(|task| (task.id.clone(), task)).collect();
     if let Some(name) = args.candidate.as_deref().filter(|name| !run.candidates().contains(name)) {
-        let message = format!("the run has no candidate `{name}`; {}", suggestion(name, &run.candidates()));
+        let message = format!("the run has no candidate `{name}`; {}", suggestion(name, run.candidates()));
         return Err(Failure::usage("input.unknown_candidate", message));
     }
     if let Some(id) = &args.task
