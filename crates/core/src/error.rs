@@ -26,6 +26,8 @@ struct Details {
     #[serde(skip)]
     accepted: Option<bool>,
     #[serde(skip)]
+    forbids_retry: bool,
+    #[serde(skip)]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -37,7 +39,15 @@ impl Error {
 
     #[cold]
     fn of(code: Cow<'static, str>, message: String) -> Self {
-        Self(Arc::new(Details { code, message, retryable: false, retry_after: None, accepted: None, source: None }))
+        Self(Arc::new(Details {
+            code,
+            message,
+            retryable: false,
+            retry_after: None,
+            accepted: None,
+            forbids_retry: false,
+            source: None,
+        }))
     }
 
     /// The error for a caught panic of `what`. The panic's text is left out, since it may quote a secret.
@@ -66,6 +76,13 @@ impl Error {
         self
     }
 
+    /// Records that the host has turned retries off, so only a caller may repeat the request. It is never stored.
+    #[must_use]
+    pub fn without_automatic_retry(mut self) -> Self {
+        Arc::make_mut(&mut self.0).forbids_retry = true;
+        self
+    }
+
     /// Records the underlying error. It is never stored.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
@@ -86,6 +103,11 @@ impl Error {
     /// Whether the same request may succeed soon.
     pub fn is_retryable(&self) -> bool {
         self.0.retryable
+    }
+
+    /// Whether a model's provider is away for now, so that a turn which nobody awaits should wait for it.
+    pub fn is_provider_away(&self) -> bool {
+        self.is_retryable() && !self.0.forbids_retry && self.code().starts_with("model.")
     }
 
     /// How long the far side asked us to wait.

@@ -135,6 +135,11 @@ impl Owner {
     pub const RESERVED: &str = "keelwork";
 }
 
+text_id! {
+    /// A wait's id.
+    WaitId, any text
+}
+
 impl SessionId {
     /// Ids that start with this are for plugins' own records, which they keep directly in the store. They cannot be
     /// reached through [`Sessions`](crate::sessions::Sessions).
@@ -165,6 +170,13 @@ impl ApprovalId {
     /// An id that cannot be guessed.
     pub fn random() -> Self {
         format!("ap_{}", Unique::random().short()).into()
+    }
+}
+
+impl WaitId {
+    /// An id that cannot be guessed.
+    pub fn random() -> Self {
+        format!("wt_{}", Unique::random().short()).into()
     }
 }
 

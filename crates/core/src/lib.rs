@@ -58,6 +58,7 @@ pub use cancel::{CancelReason, Cancellation};
 pub use error::{Error, Result};
 pub use id::{
     ApprovalId, CallId, Incarnation, Key, Owner, Queue, Revision, Seq, SessionId, SessionKey, TurnNumber, Unique,
+    WaitId,
 };
 pub use secret::{Secret, SecretSource, redact};
 pub use time::Timestamp;

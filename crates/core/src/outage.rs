@@ -13,10 +13,11 @@ const FAILED_CONNECTIONS: [ErrorKind; 5] = [
 ];
 
 impl Error {
-    /// Whether a store, or something that a hook needs, is unavailable for now. Such an error interrupts a turn, which
+    /// Whether a store, something that a hook needs, or the tool of a call that has waited is unavailable for now. Such an error interrupts a turn, which
     /// is then tried again. Any other error fails the turn.
     pub fn is_outage(&self) -> bool {
-        self.is_retryable() && (self.code() == "hook.failed" || self.code().starts_with("store."))
+        self.is_retryable()
+            && (matches!(self.code(), "hook.failed" | crate::tool::TOOL_MISSING) || self.code().starts_with("store."))
     }
 }
 

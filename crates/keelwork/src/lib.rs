@@ -46,6 +46,7 @@
 //! | run, stream, approve or resume a turn | [`Session`], [`TurnRequest`], [`Outcome`] |
 //! | get a typed answer | [`TurnRequest::output_as`] |
 //! | write a tool | [`Tool`], [`tool`] |
+//! | write a tool that waits | [`Tool::durable`], [`Flow`] |
 //! | cap spending | [`budget`], [`AgentBuilder::owner_cap`] |
 //! | set a rule for turns | [`hook`] |
 //! | read what happened | [`event`], [`state`] |
@@ -75,17 +76,17 @@
 
 // Short names for items whose home is a module.
 #[doc(no_inline)]
-pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus};
+pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus, Wait, WaitKind};
 #[doc(no_inline)]
 pub use keelwork_core::message::Image;
 #[doc(no_inline)]
-pub use keelwork_core::tool::{Json, Skill, Tool, ToolContext, ToolError};
+pub use keelwork_core::tool::{ClientTool, Flow, Json, Skill, Tool, ToolContext, ToolError};
 #[doc(no_inline)]
 pub use keelwork_core::turn::Outcome;
 pub use keelwork_core::{
     ApprovalId, Blob, BlobId, BoxFuture, Bytes, CallId, CancelReason, Cancellation, Digest, Error, Grant, Grants,
     Incarnation, Key, Owner, Principal, Result, Revision, Role, Secret, SecretSource, Seq, SessionId, SessionKey,
-    Timestamp, TurnNumber, Unique, Usage, Usd,
+    Timestamp, TurnNumber, Unique, Usage, Usd, WaitId,
 };
 pub use keelwork_core::{async_trait, event, hook, log, manifest, model, port, state};
 pub use keelwork_core::{schemars, serde, serde_json};

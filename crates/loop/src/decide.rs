@@ -32,7 +32,9 @@ pub(crate) fn next(state: &SessionState, turn: &TurnState, tally: &mut Tally, op
     let last = messages.last().map(|message| message.body());
     // So does steering after a refusal, since the provider would refuse this turn's next request too.
     let may_steer = may_ask && !matches!(last, Some(MessageBody::Assistant(reply)) if reply.finish == Finish::Refusal);
-    if let Some(entry) = state.inbox().iter().find(|entry| may_steer && entry.steers == Some(turn.number)) {
+    if let Some(entry) =
+        state.inbox().iter().find(|entry| may_steer && (entry.steers == Some(turn.number) || entry.result_of.is_some()))
+    {
         let mut message = UserMessage::new(entry.parts.clone());
         message.entry = Some(entry.entry.clone());
         return Next::Say(message);

@@ -4,10 +4,9 @@ use std::sync::{Arc, Weak};
 use std::{fmt, time::Duration};
 
 use keelwork_core::BoxFuture;
-use keelwork_core::event::{ApprovalDecided, TurnStatus};
 use keelwork_core::log::{Header, Labels};
 use keelwork_core::plugin::{Port, Ports};
-use keelwork_core::sessions::{Begin, Decide, Relabel, Start};
+use keelwork_core::sessions::{Begin, Relabel, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{CancelReason, Cancellation, Error, Grants, Result, SessionKey, async_trait};
 use keelwork_runtime::{Plan, Running};
@@ -17,6 +16,7 @@ use tracing::{Instrument, Span, instrument::WithSubscriber};
 
 use crate::lifecycle::{Activity, Lifecycle, Ticket, stopped};
 use crate::steps::{STOP_GRACE, Steps};
+use crate::waits::EndOfWait;
 use crate::{AgentBuilder, Session, plugin::Wired};
 
 /// A built agent. Clones are cheap and are the same agent, and a process may have any number of agents.
@@ -38,8 +38,10 @@ struct Inner {
 pub(crate) struct Job {
     pub(crate) begin: Begin,
     pub(crate) ports: Ports,
-    /// A decision to store first. The turn that asked for it is then followed.
-    pub(crate) decision: Option<ApprovalDecided>,
+    /// What to store first, and as whom. The turn that waited for it is then followed.
+    pub(crate) first: Option<Box<(Session, EndOfWait)>>,
+    /// The application asked for it, and not a worker or a plugin, so someone may be there to hear of a failure.
+    pub(crate) has_caller: bool,
     /// The trace that the turn's span belongs to, in place of the caller's.
     pub(crate) traceparent: Option<Box<str>>,
     /// Fires when the task has announced all that it will.
@@ -51,7 +53,14 @@ type Caller = oneshot::Sender<Result<Option<Outcome>>>;
 
 impl Job {
     pub(crate) fn new(begin: Begin) -> Self {
-        Self { begin, ports: Ports::new(), decision: None, traceparent: None, done: Cancellation::new() }
+        Self {
+            begin,
+            ports: Ports::new(),
+            first: None,
+            has_caller: false,
+            traceparent: None,
+            done: Cancellation::new(),
+        }
     }
 }
 
@@ -183,7 +192,9 @@ impl Agent {
         let done = FireOnDrop(job.done.clone());
         let span = if caller.is_some() && trace::is_on() { Span::current() } else { Span::none() };
         let mut work: BoxFuture<'static, ()> = Box::pin(async move {
-            let result = agent.perform(job).instrument(span).await;
+            let has_caller = job.has_caller;
+            let is_awaited = || has_caller && caller.as_ref().is_some_and(|caller| !caller.is_closed());
+            let result = agent.perform(job, &is_awaited).instrument(span).await;
             drop(done);
             if let (None, Err(error)) = (&caller, &result) {
                 tracing::warn!(session = %session.id, %error, "the inbox could not be answered; it stays due");
@@ -201,20 +212,19 @@ impl Agent {
         self.0.runtime.spawn(work);
     }
 
-    async fn perform(&self, Job { mut begin, ports, decision, traceparent, .. }: Job) -> Result<Option<Outcome>> {
-        if let Some(decision) = decision {
-            let mut decide = Decide::new(begin.session.clone(), decision);
-            decide.role = begin.role;
-            begin.start = Start::Follow(self.0.steps.sessions().decide(decide).await?.turn);
+    async fn perform(&self, job: Job, is_awaited: &(dyn Fn() -> bool + Sync)) -> Result<Option<Outcome>> {
+        let Job { mut begin, ports, first, traceparent, .. } = job;
+        if let Some(first) = first {
+            let (session, end) = *first;
+            begin.start = Start::Follow(Box::pin(session.end_wait(end, &ports)).await?);
         }
-        self.0.steps.run_under(begin, &ports, traceparent.as_deref()).await
+        self.0.steps.run_under(begin, &ports, traceparent.as_deref(), is_awaited).await
     }
 
-    /// Goes on to the session's inbox, if `result` shows that something waits there.
+    /// Goes on to the session's inbox and pending calls, if `result` shows that there is work there.
     fn follow_up(&self, session: SessionKey, result: &Result<Option<Outcome>>, ticket: Ticket) {
         let Ok(Some(outcome)) = result else { return };
-        // A failed turn may be an entry's, which is owed a second attempt.
-        if outcome.waiting == 0 && outcome.status != TurnStatus::Failed {
+        if outcome.waiting == 0 && outcome.ready.is_empty() {
             return;
         }
         let begin = Begin::new(session, Start::Due);

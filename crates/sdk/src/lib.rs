@@ -35,6 +35,7 @@ mod request;
 mod session;
 mod span;
 mod steps;
+mod waits;
 
 pub use agent::Agent;
 pub use builder::AgentBuilder;

@@ -2,17 +2,17 @@
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
-use keelwork_core::event::ApprovalDecided;
 use keelwork_core::message::{Image, Part};
 use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Input, NewTurn, Start};
+use keelwork_core::tool::ClientTool;
 use keelwork_core::{BoxFuture, Error, Grant, Key, Result, Usd, json, turn::Outcome};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Session, TurnHandle, TurnStream, agent::Job, output, span};
+use crate::{Session, TurnHandle, TurnStream, agent::Job, output, span, waits::EndOfWait};
 
 /// A new turn. Await it, or use [`stream`](Self::stream), [`spawn`](Self::spawn) or [`output`](Self::output).
 ///
@@ -34,7 +34,8 @@ impl TurnRequest {
         Self { session, turn, ports: Ports::new(), traceparent: None, is_detached: false, fault: None }
     }
 
-    /// Makes a repeat harmless: it waits for the first, continues it, or gives its stored outcome. The same key with
+    /// Makes a repeat harmless: it waits for the first, continues it, or gives its stored outcome. If the first is
+    /// the last turn and failed with a retryable error, it is tried again. The same key with
     /// other input is `turn.key_conflict`.
     pub fn key(mut self, key: impl AsRef<str>) -> Self {
         match Key::new(key) {
@@ -58,6 +59,13 @@ impl TurnRequest {
     /// Gives this turn `grant`, beside the agent's.
     pub fn grant(mut self, grant: impl Into<Grant>) -> Self {
         self.turn.grants.insert(grant.into());
+        self
+    }
+
+    /// Offers a tool that runs in the caller's program. A call of it suspends the turn with a `client` wait, whose
+    /// [answer](Session::answer) is the result. That is untrusted content. The name of another tool is `tool.invalid`.
+    pub fn client_tool(mut self, tool: ClientTool) -> Self {
+        self.turn.settings.client_tools.push(tool);
         self
     }
 
@@ -120,7 +128,7 @@ impl TurnRequest {
         self
     }
 
-    /// Caps how long the turn works. Time spent waiting for an approval does not count.
+    /// Caps how long the turn works. Time spent in a wait does not count.
     pub fn max_time(mut self, time: Duration) -> Self {
         self.turn.settings.max_time_ms = Some(time.as_millis().try_into().unwrap_or(u64::MAX));
         self
@@ -203,7 +211,7 @@ impl TurnRequest {
         Continuation {
             session,
             start: turn.into(),
-            decision: fault.map_or(Ok(None), Err),
+            first: fault.map_or(Ok(None), Err),
             ports,
             traceparent,
             is_detached,
@@ -228,15 +236,15 @@ pub struct Continuation {
     session: Session,
     start: Start,
     /// What to store first, or why nothing can be done.
-    decision: Result<Option<ApprovalDecided>>,
+    first: Result<Option<Box<EndOfWait>>>,
     ports: Ports,
     traceparent: Option<Box<str>>,
     is_detached: bool,
 }
 
 impl Continuation {
-    pub(crate) fn new(session: Session, start: Start, decision: Result<Option<ApprovalDecided>>) -> Self {
-        Self { session, start, decision, ports: Ports::new(), traceparent: None, is_detached: false }
+    pub(crate) fn new(session: Session, start: Start, first: Result<Option<Box<EndOfWait>>>) -> Self {
+        Self { session, start, first, ports: Ports::new(), traceparent: None, is_detached: false }
     }
 
     /// See [`TurnRequest::with`].
@@ -284,10 +292,14 @@ impl Continuation {
     }
 
     fn into_job(self) -> (Session, Result<Job>) {
-        let mut begin = Begin::new(self.session.key().clone(), self.start);
-        begin.role = self.session.role();
-        let (ports, traceparent) = (self.ports, self.traceparent);
-        (self.session, self.decision.map(|decision| Job { decision, ports, traceparent, ..Job::new(begin) }))
+        let Self { session, start, first, ports, traceparent, .. } = self;
+        let mut begin = Begin::new(session.key().clone(), start);
+        begin.role = session.role();
+        let job = first.map(|first| {
+            let first = first.map(|end| Box::new((session.clone(), *end)));
+            Job { first, ports, traceparent, has_caller: true, ..Job::new(begin) }
+        });
+        (session, job)
     }
 }
 

@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{
-    ApprovalDecided, ApprovalRequested, Custom, Event, InboxDelivered, Settlement, ToolReconciled,
-};
+use keelwork_core::event::{Custom, Event, InboxDelivered, Settlement, ToolReconciled};
 use keelwork_core::message::{History, Parts, ToolCall};
 use keelwork_core::sessions::{
-    Begin, Cancel, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession, Sessions, Settle, Start,
-    Subscribe, Subscription,
+    Begin, Cancel, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession, Sessions, Settle, Start, Subscribe,
+    Subscription,
 };
-use keelwork_core::state::{Approval, SessionState, UnknownCall};
-use keelwork_core::{ApprovalId, CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
+use keelwork_core::state::{SessionState, UnknownCall};
+use keelwork_core::{CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
 use keelwork_core::{hook::AdmissionRequest, log::Read, tool::Reconcile};
 use serde_json::Value;
 
-use crate::{Agent, Continuation, Decision, TurnRequest, agent::Job};
+use crate::{Agent, Continuation, TurnRequest, agent::Job};
 
 /// A handle to one session of one owner. It holds nothing, and clones are cheap.
 ///
@@ -24,7 +22,7 @@ use crate::{Agent, Continuation, Decision, TurnRequest, agent::Job};
 pub struct Session {
     pub(crate) agent: Agent,
     key: SessionKey,
-    principal: Principal,
+    pub(crate) principal: Principal,
 }
 
 impl Session {
@@ -76,40 +74,9 @@ impl Session {
         Continuation::new(self.clone(), Start::Follow(turn), Ok(None))
     }
 
-    /// Stores an approval, then continues the turn.
-    pub fn approve(&self, approval: impl Into<ApprovalId>) -> Continuation {
-        Continuation::new(self.clone(), Start::Resume, self.decision(approval.into(), true).map(Some))
-    }
-
-    /// Stores a denial, then continues the turn.
-    pub fn deny(&self, approval: impl Into<ApprovalId>) -> Continuation {
-        Continuation::new(self.clone(), Start::Resume, self.decision(approval.into(), false).map(Some))
-    }
-
-    /// Only stores a decision, and leaves the turn to a worker or to [`follow`](Self::follow).
-    ///
-    /// # Errors
-    ///
-    /// Those of [`Sessions::decide`], and `approval.forbidden` for a guest. With a comment, also `turn.refused` from
-    /// an admission hook.
-    pub async fn decide(&self, approval: impl Into<ApprovalId>, decision: Decision) -> Result<Approval> {
-        let mut decided = self.decision(approval.into(), decision.approved)?;
-        decided.comment = decision.comment.map(|comment| self.agent.steps().redact(comment));
-        if let Some(comment) = &decided.comment {
-            // The model reads it, so it is held to the rules of a message.
-            self.admit(comment.into()).await?;
-        }
-        let mut decide = Decide::new(self.key.clone(), decided);
-        decide.role = self.role();
-        self.sessions().decide(decide).await
-    }
-
-    /// The approvals that nobody has decided, in call order. Some may have expired.
-    pub async fn approvals(&self) -> Result<Vec<Arc<ApprovalRequested>>> {
-        Ok(self.state().await?.pending_approvals().map(|approval| approval.request.clone()).collect())
-    }
-
-    /// Stops the turn that is running, suspended or interrupted, in whichever process, and returns its number.
+    /// Stops the turn that is running, suspended or interrupted, in whichever process, and returns its number. Its waits
+    /// are cancelled, and a durable call of it that has had an effect becomes unknown. The pending calls of earlier turns
+    /// go on: see [`cancel_call`](Self::cancel_call).
     ///
     /// # Errors
     ///
@@ -136,7 +103,10 @@ impl Session {
 
     /// As [`steer`](Self::steer), but a repeat of `id` changes nothing and returns `false`.
     pub async fn steer_once(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
-        self.sessions().steer(self.entry(Key::new(id)?, message.into()).await?).await
+        let is_new = self.sessions().steer(self.entry(Key::new(id)?, message.into()).await?).await?;
+        // The turn may wait for days, and the conversation goes on meanwhile.
+        self.wake();
+        Ok(is_new)
     }
 
     /// Stores a message, which is answered in a turn of its own as soon as no other is in flight. A repeat of `id`
@@ -179,6 +149,9 @@ impl Session {
 
     /// Says what became of an unknown call. The model is told, and the call no longer makes its repeats need approval.
     ///
+    /// For a durable call that waits on an unknown step, it says what became of that step, and the call goes on in the
+    /// background. A step that happened needs its [value](Settlement::with_value).
+    ///
     /// # Errors
     ///
     /// `turn.busy` while a turn runs, `call.not_unknown` for any other call, `call.forbidden` for a guest, and
@@ -189,10 +162,14 @@ impl Session {
             return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
         }
         settlement.evidence = self.agent.steps().redact(settlement.evidence);
+        settlement.value = settlement.value.map(|value| self.to_json(value)).transpose()?.map(Arc::new);
+        settlement.by = Some(self.principal.id.clone());
         self.admit(settlement.evidence.as_str().into()).await?;
         let mut settle = Settle::new(self.key.clone(), ToolReconciled::new(call.into(), settlement));
         settle.role = self.role();
-        self.sessions().settle(settle).await
+        self.sessions().settle(settle).await?;
+        self.wake();
+        Ok(())
     }
 
     /// Stores an event of the host's, whose kind must start with `host.`.
@@ -293,7 +270,7 @@ impl Session {
     }
 
     /// Starts on whatever waits. If this agent cannot now, the session stays due for a worker.
-    fn wake(&self) {
+    pub(crate) fn wake(&self) {
         drop(self.agent.spawn(Job::new(Begin::new(self.key.clone(), Start::Due))));
     }
 
@@ -303,13 +280,6 @@ impl Session {
         TurnRequest::new(self.clone(), turn)
     }
 
-    fn decision(&self, approval: ApprovalId, approved: bool) -> Result<ApprovalDecided> {
-        if self.principal.role < Role::User {
-            return Err(Error::new("approval.forbidden", "a guest cannot decide an approval; ask a user"));
-        }
-        Ok(ApprovalDecided::new(approval, approved, self.principal.id.clone()))
-    }
-
     async fn stop(&self, turn: Option<TurnNumber>) -> Result<Option<TurnNumber>> {
         let mut cancel = Cancel::new(self.key.clone());
         cancel.turn = turn;
@@ -317,7 +287,7 @@ impl Session {
         self.sessions().cancel(cancel).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
     }
 
-    async fn admit(&self, message: Parts) -> Result<()> {
+    pub(crate) async fn admit(&self, message: Parts) -> Result<()> {
         let request = AdmissionRequest::new(self.key.clone(), self.principal.clone(), Input::Message(message));
         self.agent.steps().admit(request).await
     }

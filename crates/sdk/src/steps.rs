@@ -94,7 +94,7 @@ impl Steps {
 
     /// All the steps, in an `invoke_agent` span. `ports` belong to this turn alone. `None` if nothing was due.
     pub async fn run(&self, begin: Begin, ports: &Ports) -> Result<Option<Outcome>> {
-        self.run_under(begin, ports, None).await
+        self.run_under(begin, ports, None, &|| true).await
     }
 
     pub(crate) async fn run_under(
@@ -102,31 +102,52 @@ impl Steps {
         mut begin: Begin,
         ports: &Ports,
         traceparent: Option<&str>,
+        is_awaited: &(dyn Fn() -> bool + Sync),
     ) -> Result<Option<Outcome>> {
         let mut span = TurnSpan::new(&begin, self.name.as_deref(), traceparent);
         begin.calls_only |= !self.has_loop(ports);
         let mut ports = ports.clone();
         let prepared = self.prepare_with(&mut begin, &mut ports).instrument(span.span()).await;
-        let begun = match prepared {
-            Ok(()) => self.sessions.begin(begin).instrument(span.span()).await,
-            Err(error) => Err(error),
-        };
-        let result = match begun {
-            Ok(Begun::Held(turn)) => {
-                if let Some(capture) = self.capture.as_ref().filter(|_| ports.get::<dyn Capture>().is_none()) {
-                    ports.insert(capture.clone());
-                }
-                let turn = turn.with_ports(&ports);
-                span.hold(&turn);
-                let ended = async { turn.end(self.work(&turn).await).await }.instrument(span.span()).await;
-                ended.and_then(unless_outage).map(Some)
-            }
-            Ok(Begun::Ended(outcome)) => Ok(Some(*outcome)),
-            Ok(Begun::Idle) => Ok(None),
+        if let Some(capture) = self.capture.as_ref().filter(|_| ports.get::<dyn Capture>().is_none()) {
+            ports.insert(capture.clone());
+        }
+        let result = match prepared {
+            Ok(()) => self.take_and_work(begin, &ports, &mut span, is_awaited).await,
             Err(error) => Err(error),
         };
         span.end(&result);
         result
+    }
+
+    /// A turn that suspends on a wait whose answer has already come is taken again at once.
+    async fn take_and_work(
+        &self,
+        mut begin: Begin,
+        ports: &Ports,
+        span: &mut TurnSpan<'_>,
+        is_awaited: &(dyn Fn() -> bool + Sync),
+    ) -> Result<Option<Outcome>> {
+        let is_new = matches!(begin.start, Start::New(_));
+        loop {
+            let start = std::mem::replace(&mut begin.start, Start::Due);
+            let mut asked = begin.clone();
+            asked.start = start;
+            let turn = match self.sessions.begin(asked).instrument(span.span()).await? {
+                Begun::Held(turn) => turn.with_ports(ports),
+                Begun::Ended(outcome) => return Ok(Some(*outcome)),
+                Begun::Idle => return Ok(None),
+            };
+            span.hold(&turn);
+            let ended = async {
+                let ending = wait_for_provider(self.work(&turn).await, &turn, is_new && is_awaited());
+                turn.end(ending).await
+            };
+            let outcome = ended.instrument(span.span()).await.and_then(unless_outage)?;
+            if !outcome.ready.contains(&outcome.turn) || begin.cancellation.is_cancelled() {
+                return Ok(Some(outcome));
+            }
+            begin.start = Start::Follow(outcome.turn);
+        }
     }
 
     /// For a new turn: redacts its message, adds the configured grants, and
@@ -168,6 +189,12 @@ impl Steps {
     async fn vet(&self, session: &SessionKey, turn: &NewTurn, ports: &mut Ports) -> Result<()> {
         if matches!(turn.input, Input::Message(_)) && !self.has_loop(ports) {
             return Err(no_loop());
+        }
+        if !turn.settings.client_tools.is_empty() {
+            ports
+                .get::<dyn ToolRegistry>()
+                .unwrap_or(&self.tools)
+                .check_client_tools(&turn.settings.client_tools, ports)?;
         }
         if let Some(schema) = &turn.settings.output_schema {
             ports.insert(Arc::new(Validator::with_formats(schema)?));
@@ -227,7 +254,8 @@ impl Steps {
     }
 
     async fn answer(&self, turn: &Turn) -> Result<Ending> {
-        if turn.info().started.origin != Origin::Host {
+        let is_overtaken = turn.with_state(|state| state.open_turn().is_some_and(|open| open.is_overtaken));
+        if turn.info().started.origin != Origin::Host && !is_overtaken {
             let step_loop = turn.ports().get::<dyn StepLoop>().or(self.step_loop.as_ref()).ok_or_else(no_loop)?;
             let ending = step_loop.run(turn).await;
             span::record_exchange(turn, &ending);
@@ -236,6 +264,18 @@ impl Steps {
         let tools = turn.ports().get::<dyn ToolRegistry>().unwrap_or(&self.tools);
         tools.reconcile_all(turn).await?;
         Ok(tools.run(turn).await?.ending().unwrap_or(Ending::Completed))
+    }
+}
+
+/// A turn whose provider is away fails only if its first caller is there to hear of it, and may then try again. Once a
+/// turn has begun to wait, a caller who looks in on it does not make it fail.
+fn wait_for_provider(ending: Ending, turn: &Turn, is_awaited: bool) -> Ending {
+    let has_waited = || turn.with_state(|state| state.open_turn().is_some_and(|open| open.failing_since.is_some()));
+    match ending {
+        Ending::Failed(error) if error.is_provider_away() && (!is_awaited || has_waited()) => {
+            Ending::ProviderAway(error)
+        }
+        ending => ending,
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::{sync::OnceCell, time::Instant};
 
 use crate::SessionsOptions;
 use crate::cache::{Cache, Folded};
-use crate::family::is_unknown_result;
+use crate::family::concerns_the_family;
 use crate::holder::{self, Taken};
 use crate::journal::Replay;
 use crate::labels;
@@ -138,7 +138,7 @@ impl Shared {
             let Some((receipt, events)) = self.commit(&slot, &mut view, events, None).await? else { continue };
             let local = view.document.lease.filter(|lease| lease.manager == self.id && view.holding != Holding::Free);
             if let Some(claimant) = local.and_then(|lease| slot.claimant(lease.claim)) {
-                if view.folded.state.last_turn().is_some_and(|turn| turn.cancel_requested) {
+                if view.folded.state.open_turn().is_some_and(|turn| turn.cancel_requested) {
                     claimant.cancellation.cancel(CancelReason::Requested);
                 }
                 if let Some(holder) = claimant.holder.upgrade() {
@@ -182,7 +182,11 @@ impl Shared {
                 self.cache.lock().put(&session, view.folded.clone());
             }
             let plan = plan?;
-            let needs_model = view.folded.state.last_turn().is_some_and(|turn| turn.started.origin != Origin::Host);
+            let needs_model = view
+                .folded
+                .state
+                .open_turn()
+                .is_some_and(|turn| turn.started.origin != Origin::Host && !turn.is_overtaken);
             if plan == Plan::Take && calls_only && needs_model {
                 return if is_due { Ok(Begun::Idle) } else { Err(no_model()) };
             }
@@ -250,8 +254,7 @@ impl Shared {
     }
 
     fn situation<'a>(&self, session: &'a SessionKey, view: &View) -> Situation<'a> {
-        let Head { now, wake_at, .. } = view.head;
-        Situation { session, holding: view.holding, now, wake_at, max_crashes: self.options.max_crashes }
+        Situation { session, holding: view.holding, now: view.head.now, max_crashes: self.options.max_crashes }
     }
 
     /// Commits and announces `events`, which `view`'s state already holds. A lease that nobody holds passes to `lease`.
@@ -266,7 +269,7 @@ impl Shared {
         let session = slot.session();
         let incarnation = view.head.header.incarnation;
         if let Some(parent) = &view.head.header.parent
-            && events.iter().any(|staged| is_unknown_result(&staged.body))
+            && events.iter().any(|staged| concerns_the_family(&staged.body))
         {
             self.tell_root(session, parent).await?;
         }

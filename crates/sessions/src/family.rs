@@ -1,6 +1,6 @@
-//! Unknown calls across a root session and its descendants.
+//! Waiting and unknown calls across a root session and its descendants.
 //!
-//! No commit spans two sessions. So before a descendant stores an unknown result, it has its root store
+//! No commit spans two sessions. So before a descendant stores such a wait or result, it has its root store
 //! `session.child_unknown`. The root's journal then names every session of the family that may have an unknown call, and
 //! a session with no parent and no such event never reads another.
 
@@ -10,19 +10,40 @@ use std::sync::Arc;
 use keelwork_core::event::{ChildUnknown, EventBody};
 use keelwork_core::message::ToolStatus;
 use keelwork_core::state::{SessionState, UnknownCall};
+use keelwork_core::turn::RelatedCalls;
 use keelwork_core::{BoxFuture, Result, SessionId, SessionKey};
 
 use crate::change::Shared;
 use crate::store::persist;
 
-/// Whether `event` makes a call unknown.
-pub(crate) fn is_unknown_result(event: &EventBody) -> bool {
-    matches!(event, EventBody::ToolResult(result) if result.status == ToolStatus::Unknown)
+/// Whether `event` leaves a call that the rest of the family must not repeat: an unknown one, or one that may wait long.
+pub(crate) fn concerns_the_family(event: &EventBody) -> bool {
+    match event {
+        EventBody::ToolResult(result) | EventBody::ToolFinished(result) => result.status == ToolStatus::Unknown,
+        EventBody::ApprovalRequested(request) => request.approver.is_some(),
+        EventBody::WaitOpened(_) => true,
+        _ => false,
+    }
 }
 
 /// The unknown calls that a session made itself. The others are copies, which are settled in the original.
 pub(crate) fn own_unknown_calls(state: &SessionState) -> impl Iterator<Item = &UnknownCall> {
     state.unknown_calls().iter().filter(|call| state.turn(call.turn).is_some_and(|turn| !turn.inherited))
+}
+
+fn add<'a>(
+    related: &mut RelatedCalls,
+    session: &SessionId,
+    state: &SessionState,
+    unknown: impl Iterator<Item = &'a UnknownCall>,
+) {
+    related.unknown.extend(unknown.map(|call| (session.clone(), call.clone())));
+    for call in state.waiting_calls() {
+        if call.has_unknown_step() {
+            related.unknown.push((session.clone(), call.as_unknown()));
+        }
+        related.waiting.push((session.clone(), call.as_unknown()));
+    }
 }
 
 impl Shared {
@@ -46,24 +67,24 @@ impl Shared {
         })
     }
 
-    /// The unknown calls of the rest of `session`'s family. `children` are those that its own journal names.
-    pub(crate) async fn related_unknown_calls(
+    /// The calls of the rest of `session`'s family. `children` are those that its own journal names.
+    pub(crate) async fn related_calls(
         &self,
         session: &SessionKey,
         parent: Option<&SessionId>,
         mut children: Vec<SessionId>,
-    ) -> Result<Vec<(SessionId, UnknownCall)>> {
-        let mut related = Vec::new();
+    ) -> Result<RelatedCalls> {
+        let mut related = RelatedCalls::default();
         if let Some(parent) = parent {
             let root = self.root_above(session, parent).await?;
             if let Some(state) = self.state_if_present(&root).await? {
-                related.extend(state.unknown_calls().iter().map(|call| (root.id.clone(), call.clone())));
+                add(&mut related, &root.id, &state, state.unknown_calls().iter());
                 children = state.children_with_unknown_calls().to_vec();
             }
         }
         for child in children.into_iter().filter(|child| *child != session.id) {
             if let Some(state) = self.state_if_present(&session.sibling(child.clone())).await? {
-                related.extend(own_unknown_calls(&state).map(|call| (child.clone(), call.clone())));
+                add(&mut related, &child, &state, own_unknown_calls(&state));
             }
         }
         Ok(related)

@@ -36,6 +36,8 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     };
 
     let Split { mut records, mut kept, kept_until, mut left_out } = split(shared, &head, first_left_out).await?;
+    left_out.add_waiting(&kept);
+    let mut left_out = left_out.calls;
     if fork.parent.as_ref() == Some(&source.id) {
         // This is the call that starts the child, such as `start_task`, or another that its turn can still finish.
         let is_under_way = |call: &ToolRemembered| folded.state.open_calls().any(|open| open.call.id == call.call);
@@ -87,7 +89,7 @@ struct Split {
     /// When the last turn before the cut ended.
     kept_until: Option<Timestamp>,
     /// The calls after the cut that had their effect, or may have.
-    left_out: Vec<ToolRemembered>,
+    left_out: LeftOut,
 }
 
 async fn split(shared: &Shared, head: &Head, first_left_out: Option<TurnNumber>) -> Result<Split> {
@@ -106,5 +108,5 @@ async fn split(shared: &Shared, head: &Head, first_left_out: Option<TurnNumber>)
     while let Some((_, event)) = replay.next().await? {
         left_out.observe(&event.body, &replay.folded.state);
     }
-    Ok(Split { records, kept, kept_until, left_out: left_out.0 })
+    Ok(Split { records, kept, kept_until, left_out })
 }

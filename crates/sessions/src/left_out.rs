@@ -1,6 +1,6 @@
 //! The calls that a fork leaves out: finding them, and passing them on to the fork's children.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use keelwork_core::event::{EventBody, ToolRemembered};
 use keelwork_core::log::{Head, Header, Record};
@@ -12,39 +12,68 @@ use crate::journal::Replay;
 use crate::rules::Staged;
 use crate::tree::Family;
 
-/// The calls that have had their effect so far, or may have.
+/// The calls that have had their effect so far, may have, or may yet.
 #[derive(Default)]
-pub(crate) struct LeftOut(pub(crate) Vec<ToolRemembered>);
+pub(crate) struct LeftOut {
+    pub(crate) calls: Vec<ToolRemembered>,
+    /// Every call that has been among them.
+    seen: HashSet<CallId>,
+}
 
 impl LeftOut {
     /// `state` already holds `event`.
     pub(crate) fn observe(&mut self, event: &EventBody, state: &SessionState) {
         match event {
-            // An idempotent call is dispatched again after a crash, with no other call in between.
-            EventBody::ToolDispatched(dispatch) if self.0.last().is_none_or(|last| last.call != dispatch.call) => {
-                self.0.extend(state.to_remember(&dispatch.call));
+            EventBody::ToolDispatched(dispatch) => self.update(state.to_remember(&dispatch.call)),
+            EventBody::FlowStepStarted(step) => self.update(state.to_remember(&step.call)),
+            EventBody::WaitOpened(wait) => self.update(wait.call.as_ref().and_then(|call| state.to_remember(call))),
+            EventBody::ApprovalRequested(request) if request.approver.is_some() => {
+                self.update(state.to_remember(&request.call));
             }
-            EventBody::ToolRemembered(call) => self.0.push(ToolRemembered::clone(call)),
-            EventBody::ToolResult(result) if result.status != ToolStatus::Unknown && self.is_last(&result.call) => {
-                self.settle(&result.call, result.status == ToolStatus::Ok);
+            EventBody::ToolRemembered(call) => self.update(Some(ToolRemembered::clone(call))),
+            EventBody::ToolResult(result) | EventBody::ToolFinished(result) => self.end(&result.call, result.status),
+            EventBody::ToolReconciled(settled) => {
+                let status = if settled.settlement.has_happened() { ToolStatus::Ok } else { ToolStatus::Error };
+                self.end(&settled.call, status);
             }
-            EventBody::ToolReconciled(settled) => self.settle(&settled.call, settled.settlement.has_happened()),
             _ => {}
         }
     }
 
-    /// Calls with effects run one at a time, so a result can only be for the last of them.
-    fn is_last(&self, call: &CallId) -> bool {
-        self.0.last().is_some_and(|last| last.call == *call)
+    /// Adds the calls of the turns that a fork keeps, which go on in the original alone.
+    pub(crate) fn add_waiting(&mut self, kept: &SessionState) {
+        // One that is with a client becomes unknown as it is closed.
+        let asking = kept.open_calls().next().filter(|call| call.is_durable() && !call.may_have_acted());
+        for call in kept.waiting_calls().chain(asking) {
+            if !self.seen.contains(&call.call.id) {
+                self.update(kept.to_remember(&call.call.id));
+            }
+        }
     }
 
-    fn settle(&mut self, call: &CallId, has_happened: bool) {
-        let Some(index) = self.0.iter().rposition(|remembered| remembered.call == *call) else { return };
-        if has_happened {
-            self.0[index].unknown = false;
-        } else {
-            self.0.remove(index);
+    fn update(&mut self, call: Option<ToolRemembered>) {
+        let Some(call) = call else { return };
+        match self.place_of(&call.call) {
+            Some(index) => self.calls[index] = call,
+            None => {
+                self.seen.insert(call.call.clone());
+                self.calls.push(call);
+            }
         }
+    }
+
+    fn end(&mut self, call: &CallId, status: ToolStatus) {
+        let Some(index) = self.place_of(call) else { return };
+        self.calls[index].waiting = status == ToolStatus::Pending;
+        match status {
+            ToolStatus::Ok => self.calls[index].unknown = false,
+            ToolStatus::Error | ToolStatus::Refused | ToolStatus::Cancelled => drop(self.calls.remove(index)),
+            ToolStatus::Unknown | ToolStatus::Pending => {}
+        }
+    }
+
+    fn place_of(&self, call: &CallId) -> Option<usize> {
+        self.seen.contains(call).then(|| self.calls.iter().rposition(|remembered| remembered.call == *call))?
     }
 }
 
@@ -73,15 +102,15 @@ async fn own_calls(shared: &Shared, head: &Head) -> Result<Vec<ToolRemembered>> 
     let mut replay = Replay::new(&shared.store, head);
     while let Some((_, event)) = replay.next().await? {
         match &event.body {
-            EventBody::SessionForked(_) => calls.0.clear(),
+            EventBody::SessionForked(_) => calls = LeftOut::default(),
             EventBody::ToolRemembered(_) => {}
             own => calls.observe(own, &replay.folded.state),
         }
     }
-    for remembered in &mut calls.0 {
+    for remembered in &mut calls.calls {
         remembered.call = format!("{session}/{}", remembered.call).into();
     }
-    Ok(calls.0)
+    Ok(calls.calls)
 }
 
 /// The first records of a new session: the calls that its parent remembers as having had their effect. The unknown ones

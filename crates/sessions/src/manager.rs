@@ -6,16 +6,20 @@ use keelwork_core::event::Event;
 use keelwork_core::hook::Removal;
 use keelwork_core::log::{AllOwners, Create, Due, Head, Header, List, Owners, Page, Position, Read, SessionLog};
 use keelwork_core::sessions::{
-    Begin, Begun, Cancel, Decide, Deliver, EraseOwner, Export, ExportStream, Fork, ListPending, Observations,
-    PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, Sessions, Settle, Subscribe, Subscription,
+    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, EraseOwner, Export, ExportStream, Fork, ListPending,
+    Observations, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, SendSignal, Sessions, Settle,
+    Subscribe, Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait, label};
 
 use crate::store::{Store, check_id, persist};
 use crate::{
-    SessionsOptions, change::Shared, erase, export, labels, left_out, pending, prune, rules::control, subscription,
-    tree,
+    SessionsOptions,
+    change::Shared,
+    erase, export, labels, left_out, pending, prune,
+    rules::{control, signals, waits},
+    subscription, tree,
 };
 
 /// [`Sessions`] over a store. Any number of managers, in any number of processes, may share one store. Clones are one
@@ -107,7 +111,19 @@ impl Sessions for SessionManager {
     }
 
     async fn decide(&self, decide: Decide) -> Result<Approval> {
-        self.0.control(&decide.session, |draft, at| control::decide(draft, &decide, at)).await
+        self.0.control(&decide.session, |draft, at| waits::decide(draft, &decide, at)).await
+    }
+
+    async fn answer(&self, answer: Answer) -> Result<TurnNumber> {
+        self.0.control(&answer.session, |draft, at| waits::answer(draft, &answer, at)).await
+    }
+
+    async fn signal(&self, send: SendSignal) -> Result<bool> {
+        self.0.control(&send.session, |draft, at| signals::send(draft, &send, at, self.0.options.max_signals)).await
+    }
+
+    async fn cancel_call(&self, cancel: CancelCall) -> Result<TurnNumber> {
+        self.0.control(&cancel.session, |draft, at| waits::cancel_call(draft, &cancel, at)).await
     }
 
     async fn deliver(&self, deliver: Deliver) -> Result<bool> {

@@ -24,6 +24,11 @@ pub struct SessionsOptions {
     /// How long a write outside a turn is retried while the store is unavailable. A turn's own are retried until its
     /// lease ends.
     pub retry_seconds: u32,
+    /// How long a turn that nobody awaits is tried again while its provider, its store or a hook is unavailable, from its
+    /// first failure. Then it fails.
+    pub outage_seconds: u32,
+    /// How many signals a session keeps that nothing waits for yet. One more is refused.
+    pub max_signals: usize,
     /// How many inbox and steering entries may wait in a session.
     pub max_waiting: usize,
     /// How often a turn may lose its holder, with no reply in between, before only an explicit resume continues it.
@@ -44,6 +49,8 @@ impl Default for SessionsOptions {
             lease_seconds: 60,
             turn_deadline_seconds: 3600,
             retry_seconds: 10,
+            outage_seconds: 24 * 60 * 60,
+            max_signals: 100,
             max_waiting: 20,
             max_crashes: 3,
             cache_sessions: 1024,

@@ -86,7 +86,7 @@ async fn use_of(shared: &Shared, head: &Head, cutoff: Timestamp) -> Result<Optio
     let state = folded.state;
     let reason = if state.unreadable(&shared.options.known_events).is_some() {
         Some(KeptBecause::Unreadable)
-    } else if latest.revision != head.revision || state.last_turn().is_some_and(|turn| turn.ended.is_none()) {
+    } else if latest.revision != head.revision || state.open_turn().is_some() {
         Some(KeptBecause::Running)
     } else if head.wake_at.is_some() || Pending::of(&state).any(|pending| !matches!(pending, Pending::Unknown(_))) {
         Some(KeptBecause::Waiting)

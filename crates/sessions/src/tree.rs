@@ -174,7 +174,7 @@ pub(crate) async fn clean_up(shared: &Shared, header: &Header) -> Vec<Error> {
 
 /// The journal is the only record of an unknown call, and the only guard against repeating it.
 fn check_removable(request: &RemoveSession, head: &Head, state: &SessionState) -> Result<()> {
-    standing::check_approvals(request.role, state, head.now)?;
+    standing::check_waits(request.role, state, head.now)?;
     let session = &head.header.key.id;
     let unknown: Vec<_> = if *session == request.session.id {
         state.unknown_calls().iter().collect()
@@ -182,18 +182,18 @@ fn check_removable(request: &RemoveSession, head: &Head, state: &SessionState) -
         own_unknown_calls(state).collect()
     };
     let mut calls: Vec<_> = unknown.into_iter().map(|call| (&call.tool, &call.call, call.role)).collect();
-    if let Some(turn) = state.last_turn() {
-        // Nobody holds the session, so these were cut off in mid-call.
-        let cut_off = state.open_calls().filter(|open| open.may_have_acted());
-        calls.extend(cut_off.map(|open| (&open.call.name, &open.call.id, turn.started.principal.role)));
-    }
+    // Nobody holds the session, so these wait, or were cut off in mid-call.
+    let unfinished = state.waiting_calls().chain(state.open_calls().filter(|open| open.may_have_acted()));
+    calls.extend(
+        unfinished.filter_map(|it| Some((&it.call.name, &it.call.id, state.turn(it.turn())?.started.principal.role))),
+    );
     let Some((tool, call, role)) = calls.into_iter().max_by_key(|(_, _, role)| *role) else { return Ok(()) };
     if request.force {
         return standing::check_role(request.role, role, "remove a session in which its call is unknown");
     }
     let message = format!(
-        "the outcome of the `{tool}` call {call} in session `{session}` is unknown, and removal would lose the only \
-         record of it; settle the call first, or force the removal"
+        "the outcome of the `{tool}` call {call} in session `{session}` is pending or unknown, and removal would lose \
+         the only record of it; cancel or settle the call first, or force the removal"
     );
     Err(Error::new("session.unknown_calls", message))
 }

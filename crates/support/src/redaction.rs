@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use keelwork_core::message::{Part, Parts};
+use keelwork_core::serde_json::Value;
 use keelwork_core::{Secret, SecretSource};
 
 /// A secret this long is redacted wherever it occurs.
@@ -24,6 +25,18 @@ pub fn redact(sources: &[Arc<dyn SecretSource>], mut text: String) -> String {
         text = if is_distinct { text.replace(piece, Secret::REDACTED) } else { redact_word(&text, piece) };
     }
     text
+}
+
+/// `value` with the secrets of `sources` taken out of each string and key.
+pub fn redact_json(sources: &[Arc<dyn SecretSource>], value: Value) -> Value {
+    match value {
+        Value::String(text) => redact(sources, text).into(),
+        Value::Array(items) => items.into_iter().map(|item| redact_json(sources, item)).collect(),
+        Value::Object(fields) => Value::Object(
+            fields.into_iter().map(|(key, field)| (redact(sources, key), redact_json(sources, field))).collect(),
+        ),
+        other => other,
+    }
 }
 
 /// [Redacts](redact) each text of `parts`.

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use keelwork_core::event::Origin;
 use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, Verdict};
 use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
-use keelwork_core::state::{Approval, OpenCall, SessionState};
-use keelwork_core::tool::{Effect, Tool};
+use keelwork_core::state::{Approval, ApprovalStatus, OpenCall, SessionState};
+use keelwork_core::tool::{Effect, TOOL_MISSING, Tool};
 use keelwork_core::{Error, Result, Role, json, log::Durability};
 use keelwork_support::spelling::closest;
 use serde_json::Value;
 
-use crate::{ToolsOptions, approval::Consent, catalog::Registered, gate::TurnGate};
+use crate::approval::{Consent, edited_arguments};
+use crate::{ToolsOptions, catalog::Registered, gate::TurnGate};
 
 pub(crate) enum Decision<'a> {
     Go(Job<'a>),
-    /// The call has asked for approval, and nobody has decided.
+    /// The call has an open wait.
     Wait,
 }
 
@@ -32,10 +33,20 @@ pub(crate) enum Job<'a> {
     },
 }
 
+impl<'a> Job<'a> {
+    pub(crate) fn call(&self) -> &'a OpenCall {
+        match self {
+            Self::Run { call, .. } | Self::Decline { call, .. } => call,
+        }
+    }
+}
+
 /// Why a call does not run.
 pub(crate) enum Declined {
     Invalid(String),
     Refused(Refusal, String),
+    /// Someone cancelled it while it waited for approval.
+    Cancelled,
 }
 
 /// Why a call gets no further than a check.
@@ -73,8 +84,9 @@ impl Declined {
     pub(crate) fn into_result(self, open: &OpenCall) -> ToolResult {
         match self {
             Self::Invalid(cause) | Self::Refused(_, cause) if open.may_have_acted() => {
-                ToolResult::unknown(&open.call, &format!("it was interrupted and cannot be run again ({cause})"))
+                open.unknown(&format!("it was interrupted and cannot be run again ({cause})"))
             }
+            Self::Cancelled => open.abandoned("it was cancelled"),
             Self::Refused(reason, cause) => ToolResult::refused(&open.call, reason, &cause),
             Self::Invalid(cause) => {
                 let mut result = ToolResult::new(&open.call, ToolStatus::Error, format!("Error: {cause}"));
@@ -99,6 +111,9 @@ pub(crate) fn unsynced(tool: &Tool, durability: Durability, options: &ToolsOptio
 impl TurnGate<'_> {
     /// Decides on `call`, given the jobs that are ahead of it and not yet done. It appends only approval events.
     pub(crate) async fn check<'a>(&'a self, call: &'a OpenCall, ahead: &[Job<'_>]) -> Result<Decision<'a>> {
+        if self.must_wait(call)? {
+            return Ok(Decision::Wait);
+        }
         let approval = self.approval_of(call)?;
         let why = match self.pass(call, approval.as_ref(), ahead).await {
             Err(Stop::Outage(error)) => return Err(error),
@@ -109,9 +124,28 @@ impl TurnGate<'_> {
                 }
                 Consent::Awaited => return Ok(Decision::Wait),
                 Consent::Withheld(why) => Declined::denied(why),
+                Consent::Cancelled => Declined::Cancelled,
             },
         };
         Ok(Decision::Go(Job::Decline { call, why }))
+    }
+
+    /// Whether the call's own code waits. If the call has waited and its tool is not here, the error leaves it open.
+    fn must_wait(&self, call: &OpenCall) -> Result<bool> {
+        let (is_in_its_code, is_approved) = self.turn.with_state(|state| {
+            let approval = state.approval_of(call);
+            let asks = approval.as_ref().is_some_and(|it| it.status == ApprovalStatus::Pending);
+            (state.open_wait(call).is_some() && !asks, approval.is_some_and(|it| it.is_usable()))
+        });
+        if !is_in_its_code && (is_approved || call.is_durable()) && self.catalog.get(&call.call.name).is_none() {
+            let message = format!(
+                "the call {} waited, and this agent has no tool `{:.64}` to continue it; bring the tool back, name it \
+                 with `formerly` if it was renamed, or cancel the call",
+                call.call.id, call.call.name
+            );
+            return Err(Error::new(TOOL_MISSING, message).with_retryable(true));
+        }
+        Ok(is_in_its_code)
     }
 
     /// The principal's role now.
@@ -147,19 +181,28 @@ impl TurnGate<'_> {
             (None, Err(_)) => return Err(Declined::Invalid(format!("there is no tool `{:.64}`.", call.name)).into()),
         };
         let tool = &registered.tool;
-        if !open.may_run() || (open.may_have_acted() && tool.rules().effect == Effect::Once) {
+        // Steps that a durable tool has taken guard only a tool that is still durable.
+        let has_steps = open.is_durable() && tool.rules().is_durable;
+        let would_repeat =
+            open.may_have_acted() && !has_steps && (open.is_durable() || tool.rules().effect == Effect::Once);
+        if !open.may_run() || would_repeat {
             return Err(Declined::denied("it must run at most once").into());
         }
         self.permit(tool, role)?;
         if let Some(cause) = unsynced(tool, self.turn.info().durability, &self.gate.options) {
             return Err(Declined::Refused(Refusal::Forbidden, cause).into());
         }
-        let holds_untrusted =
-            self.turn.with_state(|state| self.within_limits(state, tool, ahead).map(|()| state.holds_untrusted()))?;
+        // A call that continues has been counted, and nothing that was said since has shaped its arguments.
+        let continues = open.is_durable() || open.is_pending();
+        let holds_untrusted = !continues
+            && self
+                .turn
+                .with_state(|state| self.within_limits(state, tool, ahead).map(|()| state.holds_untrusted()))?;
 
-        // Arguments that were dispatched or put to a person are final.
+        // Arguments that were dispatched or put to a person are final. Those that the person gave instead are new.
         let dispatched = open.dispatch.as_ref().map(|dispatch| dispatch.arguments.as_ref().unwrap_or(&call.arguments));
-        let settled = dispatched.or(approval.map(|approval| &approval.request.arguments));
+        let edited = approval.and_then(edited_arguments).filter(|_| dispatched.is_none());
+        let settled = dispatched.or(edited).or(approval.map(|approval| &approval.request.arguments));
         let mut request = CallRequest::new(self.turn.info().clone(), call, tool.rules().effect);
         let repaired = || (request.turn.started.origin != Origin::Host).then(|| registered.repair(&call.arguments))?;
         request.arguments = settled.cloned().or_else(repaired).unwrap_or_else(|| call.arguments.clone());
@@ -170,7 +213,7 @@ impl TurnGate<'_> {
         if let Some(fault) = registered.fault_in(&request.arguments) {
             return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)).into());
         }
-        if settled.is_none() {
+        if settled.is_none() || edited.is_some() {
             self.rewrite(registered, &mut request).await?;
         }
         let asks = self.judge(tool, &request).await?;

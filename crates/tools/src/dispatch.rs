@@ -14,13 +14,19 @@ use tracing::Instrument;
 use crate::{check::Job, gate::TurnGate, output};
 
 /// How long a `once` call that was told to stop has to say how it ended, before it is unknown.
-const GRACE: Duration = Duration::from_millis(250);
+pub(crate) const GRACE: Duration = Duration::from_millis(250);
 
-/// A call's result, or why it is left open to be run on resume.
-type Answer = Result<ToolResult, CancelReason>;
+/// How work on one call stopped.
+pub(crate) enum Answer {
+    Done(ToolResult),
+    /// It has opened a wait.
+    Waits,
+    /// The turn's signal fired, and the call is left open to be run on resume.
+    Stopped(CancelReason),
+}
 
 /// Tells a tool's other threads to stop, however the call is given up.
-struct StopOnDrop(Cancellation);
+pub(crate) struct StopOnDrop(pub(crate) Cancellation);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
@@ -33,11 +39,14 @@ impl TurnGate<'_> {
         let span = self.open_span(&job);
         let answer = match job {
             Job::Run { call, tool, arguments } => self.dispatch(call, tool, arguments).instrument(span.clone()).await,
-            Job::Decline { call, why } => self.withdraw_approval(call).map(|()| Ok(why.into_result(call))),
+            Job::Decline { call, why } => self.withdraw_approval(call).map(|()| Answer::Done(why.into_result(call))),
         };
         let secrets = self.hooks::<dyn SecretSource>();
         let limit = self.gate.options.max_result_bytes;
-        let answer = answer.map(|answer| answer.map(|result| output::clean(result, &secrets, limit)));
+        let answer = answer.map(|answer| match answer {
+            Answer::Done(result) => Answer::Done(output::clean(result, &secrets, limit)),
+            open @ (Answer::Waits | Answer::Stopped(_)) => open,
+        });
         self.close_span(span, &answer);
         answer
     }
@@ -51,29 +60,45 @@ impl TurnGate<'_> {
         let turn = self.turn;
         let call = &open.call;
         let effect = tool.rules().effect;
+        let is_durable = tool.rules().is_durable;
         if let Some(reason) = turn.info().cancellation.reason() {
-            return Ok(Err(reason));
+            return Ok(Answer::Stopped(reason));
         }
         let key = open.idempotency_key(turn.info().incarnation);
         let rewritten = (arguments != call.arguments).then(|| arguments.clone());
-        if effect != Effect::ReadOnly || rewritten.is_some() {
+        let is_recorded = is_durable && open.dispatch.as_ref().is_some_and(|it| it.durable && it.effect == effect);
+        if !is_recorded && (effect != Effect::ReadOnly || rewritten.is_some() || is_durable) {
             let mut dispatched = ToolDispatched::new(call, effect, key.clone());
             dispatched.arguments = rewritten;
+            dispatched.durable = is_durable;
             turn.append(EventBody::ToolDispatched(dispatched))?;
         }
-        if effect != Effect::ReadOnly {
+        // A durable tool's steps wait for their own commits.
+        if effect != Effect::ReadOnly && !is_durable {
             turn.flush().await?;
             if let Some(reason) = turn.info().cancellation.reason() {
                 // The journal says that it may have run, and only we know that it did not.
-                return Ok(if open.may_have_acted() { Err(reason) } else { Ok(ToolResult::cancelled(call)) });
+                let stays_open = open.may_have_acted();
+                return Ok(if stays_open {
+                    Answer::Stopped(reason)
+                } else {
+                    Answer::Done(ToolResult::cancelled(call))
+                });
             }
         }
         turn.emit(EventBody::ToolStarted(ToolStarted::new(call.id.clone(), call.name.clone())));
-        let secrets = self.hooks::<dyn SecretSource>();
-        let context = ToolContext::new(turn.clone(), call.id.clone(), key, move |text| redact(&secrets, text));
-        let mut answer = self.supervise(call, tool, &arguments, context).await;
-        if let Ok(result) = &mut answer {
-            result.untrusted = tool.rules().untrusted;
+        let context = || {
+            let secrets = self.hooks::<dyn SecretSource>();
+            ToolContext::new(turn.clone(), call.id.clone(), key.clone(), move |text| redact(&secrets, text))
+        };
+        let mut answer = if is_durable {
+            Box::pin(self.run_flow(open, tool, &arguments, context)).await?
+        } else {
+            self.supervise(call, tool, &arguments, context()).await
+        };
+        if let Answer::Done(result) = &mut answer {
+            result.untrusted |= tool.rules().untrusted;
+            self.tell_of_edit(open, result);
         }
         Ok(answer)
     }
@@ -88,11 +113,11 @@ impl TurnGate<'_> {
         });
         let (reason, cause) = tokio::select! {
             biased;
-            finished = &mut running => return Ok(result(call, effect, finished)),
+            finished = &mut running => return Answer::Done(result(call, effect, finished)),
             reason = self.turn.info().cancellation.cancelled() => {
                 stop.0.cancel(reason);
                 if effect != Effect::Once {
-                    return Err(reason);
+                    return Answer::Stopped(reason);
                 }
                 (reason, "the turn was stopped while the call ran".to_owned())
             }
@@ -100,18 +125,20 @@ impl TurnGate<'_> {
         };
         stop.0.cancel(reason);
         let late = if effect == Effect::Once { timeout(GRACE, running).await.ok() } else { None };
-        Ok(result(call, effect, late.unwrap_or_else(|| Err(cause.into()))))
+        Answer::Done(result(call, effect, late.unwrap_or_else(|| Err(cause.into()))))
     }
+}
+
+pub(crate) fn succeeded(call: &ToolCall, output: ToolOutput) -> ToolResult {
+    let mut result = ToolResult::new(call, ToolStatus::Ok, output.parts);
+    result.details = output.details.map(Arc::new);
+    result.keep = output.keep;
+    result
 }
 
 fn result(call: &ToolCall, effect: Effect, finished: Result<ToolOutput, ToolError>) -> ToolResult {
     match finished {
-        Ok(output) => {
-            let mut result = ToolResult::new(call, ToolStatus::Ok, output.parts);
-            result.details = output.details.map(Arc::new);
-            result.keep = output.keep;
-            result
-        }
+        Ok(output) => succeeded(call, output),
         Err(error) if error.is_unknown_for(effect) => ToolResult::unknown(call, error.message()),
         Err(error) => ToolResult::new(call, ToolStatus::Error, format!("Error: {error}")),
     }

@@ -3,19 +3,23 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use keelwork_core::event::{EventBody, Settlement};
+use keelwork_core::event::Settlement;
 use keelwork_core::hook::{HookError, PromptSection};
-use keelwork_core::message::ToolResult;
 use keelwork_core::plugin::{Port, Ports};
+use keelwork_core::state::OpenCall;
 use keelwork_core::tool::{
-    Batch, Effect, Reconcile, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource,
+    Batch, ClientTool, Effect, Reconcile, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource,
 };
 use keelwork_core::turn::{Turn, TurnInfo};
-use keelwork_core::{CallId, CancelReason, Grants, Result, Role, SecretSource, async_trait, catch_panic};
+use keelwork_core::{CallId, Error, Grants, Result, Role, SecretSource, async_trait, catch_panic};
+use serde_json::Value;
 
 use crate::catalog::{Catalog, Shelf, report};
 use crate::check::{Decision, Job};
+use crate::dispatch::Answer;
 use crate::{ToolsOptions, output, skills::Skills};
+
+const MAX_CLIENT_TOOLS: usize = 128;
 
 /// The registry of tools, and the one way to run them.
 ///
@@ -57,7 +61,10 @@ impl Gate {
     pub fn from_ports(ports: &Ports, options: ToolsOptions) -> Result<Self> {
         let skills = Skills::new(ports.all::<Skill>().cloned())?;
         let mut catalog = Catalog::default();
-        let mut faults = catalog.extend(tools_in(ports).chain(skills.tools()).collect(), &skills);
+        let mut faults = catalog.extend(
+            tools_in(ports).chain(skills.tools()).chain(options.ask_user.then(Tool::ask_user)).collect(),
+            &skills,
+        );
         let shelf = Shelf::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
         faults.extend(shelf.faults_in(&options.ask, &skills));
         report(faults).map(|()| Self { shelf, skills, options, hooks: ports.clone() })
@@ -67,8 +74,12 @@ impl Gate {
         tool.rules().timeout.unwrap_or(Duration::from_secs(self.options.timeout_seconds.into()))
     }
 
-    /// The agent's tools as they are now, and those in a turn's `ports`.
-    fn catalog_with(&self, ports: &Ports) -> Result<Arc<Catalog>> {
+    pub(crate) fn approval_time_of(&self, tool: &Tool) -> Duration {
+        tool.rules().approval_time.unwrap_or(Duration::from_secs(self.options.approval_seconds.into()))
+    }
+
+    /// The agent's tools as they are now, those in a turn's `ports`, and its client's.
+    fn catalog_with(&self, ports: &Ports, client_tools: &[ClientTool]) -> Result<Arc<Catalog>> {
         let mut catalog = self.shelf.current(&self.skills);
         if ports.contains(Tool::NAME) {
             report(Arc::make_mut(&mut catalog).extend(tools_in(ports).collect(), &self.skills))?;
@@ -77,11 +88,14 @@ impl Gate {
             let lists: Vec<_> = ports.all::<dyn ToolSource>().map(|source| source.tools()).collect();
             Arc::make_mut(&mut catalog).extend_from_sources(&lists, &self.skills);
         }
+        if !client_tools.is_empty() {
+            report(Arc::make_mut(&mut catalog).extend(client_tools.iter().map(Tool::from).collect(), &self.skills))?;
+        }
         Ok(catalog)
     }
 
     fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
-        let catalog = self.catalog_with(turn.ports())?;
+        let catalog = self.catalog_with(turn.ports(), &turn.info().started.settings.client_tools)?;
         Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(turn) })
     }
 }
@@ -109,6 +123,21 @@ impl ToolRegistry for Gate {
         self.options.grants.clone()
     }
 
+    fn check_client_tools(&self, tools: &[ClientTool], ports: &Ports) -> Result<()> {
+        if tools.len() > MAX_CLIENT_TOOLS {
+            return report(vec![format!("a turn can have at most {MAX_CLIENT_TOOLS} client tools; give it fewer")]);
+        }
+        self.catalog_with(ports, tools).map(drop)
+    }
+
+    fn check_arguments(&self, tool: &str, arguments: &Value, ports: &Ports) -> Result<()> {
+        let Some(fault) = self.catalog_with(ports, &[])?.get(tool).and_then(|it| it.fault_in(arguments)) else {
+            return Ok(());
+        };
+        let message = format!("the arguments for `{tool}` are invalid, so nothing was decided: {fault}");
+        Err(Error::new("approval.invalid_arguments", message))
+    }
+
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>> {
         let mut gate = self.for_turn(turn)?;
         gate.match_skills().await?;
@@ -126,7 +155,10 @@ impl ToolRegistry for Gate {
 
     async fn reconcile(&self, reconcile: Reconcile) -> Result<Option<Settlement>> {
         let Reconcile { session, call, ports, .. } = reconcile;
-        let catalog = self.catalog_with(&ports)?;
+        if call.waited_in_original {
+            return Ok(None);
+        }
+        let catalog = self.catalog_with(&ports, &[])?;
         let Some(tool) = catalog.get(&call.tool).map(|it| &it.tool) else { return Ok(None) };
         let context = ReconcileContext::new(session, call.key.clone());
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
@@ -146,41 +178,48 @@ impl TurnGate<'_> {
         self.gate.hooks.all::<P>().chain(self.turn.ports().all::<P>()).cloned().collect()
     }
 
-    /// Calls keep their order. A run of read-only ones goes together, and none goes past one that waits for approval.
+    /// Calls keep their order. A run of read-only ones goes together, and none goes past one that waits.
     async fn run(&self) -> Result<Batch> {
-        let calls: Vec<_> = self.turn.with_state(|state| state.open_calls().cloned().collect());
-        let cancellation = &self.turn.info().cancellation;
-        let mut ready = Vec::new();
+        let info = self.turn.info();
+        let calls: Vec<_> = self.turn.with_state(|state| state.calls_of(info.number).cloned().collect());
         let mut rest = calls.iter();
-        while let Some(call) = rest.next() {
-            let alone = self.catalog.get(&call.call.name).is_some_and(|it| it.tool.rules().effect != Effect::ReadOnly);
-            if alone && let Some(reason) = self.finish(&mut ready).await? {
-                return Ok(Batch::Cancelled(reason));
+        let batch = self.run_in_order(&mut rest).await?;
+        if batch != Batch::Suspended {
+            return Ok(batch);
+        }
+        // The later calls are checked now only so that a person sees all the batch's requests at once.
+        for call in rest {
+            let _ = info.cancellation.guard(self.check(call, &[])).await.ok().transpose()?;
+        }
+        Ok(info.cancellation.reason().map_or(Batch::Suspended, Batch::Cancelled))
+    }
+
+    /// Works through `calls` until one waits or the turn's signal fires.
+    async fn run_in_order<'a>(&'a self, calls: &mut std::slice::Iter<'a, OpenCall>) -> Result<Batch> {
+        let mut ready = Vec::new();
+        for call in calls {
+            let rules = self.catalog.get(&call.call.name).map(|it| it.tool.rules());
+            let alone = rules.is_some_and(|rules| rules.effect != Effect::ReadOnly || rules.is_durable);
+            if alone && let Some(stopped) = self.finish(&mut ready).await? {
+                return Ok(stopped);
             }
-            match cancellation.guard(self.check(call, &ready)).await {
+            match self.turn.info().cancellation.guard(self.check(call, &ready)).await {
                 Err(reason) => return Ok(Batch::Cancelled(reason)),
                 Ok(decision) => match decision? {
                     Decision::Go(job) => ready.push(job),
-                    Decision::Wait => {
-                        self.finish(&mut ready).await?;
-                        // The later calls are checked now only so that a person sees all the batch's requests at once.
-                        for call in rest {
-                            let _ = cancellation.guard(self.check(call, &[])).await.ok().transpose()?;
-                        }
-                        return Ok(cancellation.reason().map_or(Batch::Suspended, Batch::Cancelled));
-                    }
+                    Decision::Wait => return Ok(self.finish(&mut ready).await?.unwrap_or(Batch::Suspended)),
                 },
             }
-            if alone && let Some(reason) = self.finish_and_reconcile(&call.call.id, &mut ready).await? {
-                return Ok(Batch::Cancelled(reason));
+            if alone && let Some(stopped) = self.finish_and_reconcile(&call.call.id, &mut ready).await? {
+                return Ok(stopped);
             }
         }
-        Ok(self.finish(&mut ready).await?.map_or(Batch::Answered, Batch::Cancelled))
+        Ok(self.finish(&mut ready).await?.unwrap_or(Batch::Answered))
     }
 
     /// As [`finish`](Self::finish), for a call with effects. If it ends unknown, evidence is sought at once, so that
     /// the next call needs no approval because of a doubt that the tool can clear.
-    async fn finish_and_reconcile(&self, call: &CallId, jobs: &mut Vec<Job<'_>>) -> Result<Option<CancelReason>> {
+    async fn finish_and_reconcile(&self, call: &CallId, jobs: &mut Vec<Job<'_>>) -> Result<Option<Batch>> {
         let stopped = self.finish(jobs).await?;
         if self.turn.with_state(|state| state.unknown_calls().iter().any(|unknown| unknown.call == *call)) {
             self.gate.reconcile_all(self.turn).await?;
@@ -188,27 +227,31 @@ impl TurnGate<'_> {
         Ok(stopped)
     }
 
-    /// Does the jobs and appends their results in order, until the turn's signal leaves one without a result.
-    async fn finish(&self, jobs: &mut Vec<Job<'_>>) -> Result<Option<CancelReason>> {
+    /// Does the jobs and appends their results in order. It says why, if one is left without a result.
+    async fn finish(&self, jobs: &mut Vec<Job<'_>>) -> Result<Option<Batch>> {
         // The usual batch needs none of the machinery for running several calls at once.
         if jobs.len() <= 1 {
             let Some(job) = jobs.pop() else { return Ok(None) };
-            return self.record(self.perform(job).await?);
+            return self.record(job.call(), self.perform(job).await?);
         }
-        let running: Vec<_> = jobs.drain(..).map(|job| self.perform(job)).collect();
+        let running: Vec<_> = jobs.drain(..).map(|job| async { (job.call(), self.perform(job).await) }).collect();
         let mut results = stream::iter(running).buffered(self.gate.options.concurrency.max(1));
-        while let Some(answer) = results.next().await {
-            if let Some(reason) = self.record(answer?)? {
-                return Ok(Some(reason));
+        while let Some((call, answer)) = results.next().await {
+            if let Some(stopped) = self.record(call, answer?)? {
+                return Ok(Some(stopped));
             }
         }
         Ok(None)
     }
 
-    /// Appends a call's result, or gives the reason why it has none.
-    fn record(&self, answer: Result<ToolResult, CancelReason>) -> Result<Option<CancelReason>> {
-        let Ok(result) = answer else { return Ok(answer.err()) };
+    /// Appends a call's result, or says why it has none.
+    fn record(&self, call: &OpenCall, answer: Answer) -> Result<Option<Batch>> {
+        let result = match answer {
+            Answer::Done(result) => result,
+            Answer::Waits => return Ok(Some(Batch::Suspended)),
+            Answer::Stopped(reason) => return Ok(Some(Batch::Cancelled(reason))),
+        };
         let loaded = self.loading_by(&result)?;
-        self.turn.append_all(loaded.into_iter().chain([EventBody::ToolResult(result)]).collect()).map(|()| None)
+        self.turn.append_all(loaded.into_iter().chain([call.ending_with(result)]).collect()).map(|()| None)
     }
 }

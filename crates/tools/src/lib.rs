@@ -33,6 +33,7 @@ mod approval;
 mod catalog;
 mod check;
 mod dispatch;
+mod flow;
 mod gate;
 mod output;
 mod plugin;

@@ -6,8 +6,8 @@ use std::{mem, sync::Arc};
 
 use keelwork_core::message::{Image, Keep, Part, ToolResult};
 use keelwork_core::{SecretSource, json};
-use keelwork_support::redaction::redact;
-use serde_json::{Map, Value};
+use keelwork_support::redaction::{redact, redact_json};
+use serde_json::Value;
 
 /// The most bytes of JSON kept as a result's details.
 const MAX_DETAILS_BYTES: usize = 2 << 20;
@@ -45,15 +45,17 @@ pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], m
         let text = result.parts.text();
         *identifiers = identifiers.drain(..).filter(|id| text.contains(id)).take(MAX_IDENTIFIERS).collect();
     }
-    result.details =
-        result.details.filter(|it| is_storable(it)).map(|it| Arc::new(clean_json(Arc::unwrap_or_clone(it), secrets)));
+    result.details = result
+        .details
+        .filter(|it| is_storable(it, MAX_DETAILS_BYTES))
+        .map(|it| Arc::new(redact_json(secrets, Arc::unwrap_or_clone(it))));
     result
 }
 
 /// `serde_json` cannot read back an object that begins with one of its own markers.
-fn is_storable(details: &Value) -> bool {
-    let fits = |json: String| json.len() <= MAX_DETAILS_BYTES && !json.contains(r#"{"$serde_json::private::"#);
-    !json::is_too_deep(details) && fits(details.to_string())
+pub(crate) fn is_storable(value: &Value, max_bytes: usize) -> bool {
+    let fits = |json: String| json.len() <= max_bytes && !json.contains(r#"{"$serde_json::private::"#);
+    !json::is_too_deep(value) && fits(value.to_string())
 }
 
 /// Redacts first, so that the cut cannot leave half a secret.
@@ -70,17 +72,4 @@ pub(crate) fn cut(mut text: String, max_bytes: usize) -> String {
     // The session's history keeps this buffer.
     text.shrink_to_fit();
     text
-}
-
-fn clean_json(value: Value, secrets: &[Arc<dyn SecretSource>]) -> Value {
-    match value {
-        Value::String(text) => redact(secrets, text).into(),
-        Value::Array(items) => items.into_iter().map(|item| clean_json(item, secrets)).collect(),
-        Value::Object(fields) => {
-            let mut cleaned = Map::new();
-            cleaned.extend(fields.into_iter().map(|(key, field)| (redact(secrets, key), clean_json(field, secrets))));
-            cleaned.into()
-        }
-        other => other,
-    }
 }

@@ -31,9 +31,19 @@ pub struct ToolsOptions {
     /// How many read-only calls of a batch run at once.
     #[schemars(range(min = 1))]
     pub concurrency: usize,
-    /// How long an approval can be decided and used.
+    /// How long an approval can be decided, unless its tool sets a time of its own. A requester's own approval must also be
+    /// used within it.
     #[schemars(range(min = 1))]
     pub approval_seconds: u32,
+    /// How long a question, a signal or a client's tool is waited for, unless the wait sets a time of its own.
+    #[schemars(range(min = 1))]
+    pub wait_seconds: u32,
+    /// How often a durable tool's `read` or `idempotent` step is tried. The pauses double, and 16 attempts take about
+    /// two hours.
+    #[schemars(range(min = 1))]
+    pub step_attempts: u32,
+    /// Offers the tool `ask_user`, with which the model asks a question and waits for the answer.
+    pub ask_user: bool,
     /// The most bytes of text kept of one result. The rest is cut, and the result says so.
     #[schemars(range(min = 1, max = 2_097_152))]
     pub max_result_bytes: usize,
@@ -51,6 +61,9 @@ impl Default for ToolsOptions {
             timeout_seconds: 120,
             concurrency: 16,
             approval_seconds: 24 * 60 * 60,
+            wait_seconds: 7 * 24 * 60 * 60,
+            step_attempts: 16,
+            ask_user: false,
             max_result_bytes: 1 << 20,
             allow_unsynced: false,
         }

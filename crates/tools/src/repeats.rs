@@ -21,6 +21,14 @@ pub(crate) struct Repeat {
     story: String,
 }
 
+/// What the guard finds.
+pub(crate) enum Repeats {
+    /// The call repeats one that still waits, and is refused with these words.
+    Waiting(String),
+    /// It needs approval if there are any.
+    Earlier(Vec<Repeat>),
+}
+
 /// What the guard compares of an earlier call.
 struct Earlier<'a> {
     tool: &'a str,
@@ -39,14 +47,14 @@ struct Candidate<'a> {
 }
 
 impl TurnGate<'_> {
-    /// The calls that `call` might repeat: the unknown ones of this session and of the others under its root, and those
-    /// that a fork remembers.
-    pub(crate) async fn repeats(&self, call: &OpenCall, passed: &Passed<'_>) -> Result<Vec<Repeat>> {
+    /// The calls that `call` might repeat: the waiting and unknown ones of this session and of the others under its
+    /// root, and those that a fork remembers.
+    pub(crate) async fn repeats(&self, call: &OpenCall, passed: &Passed<'_>) -> Result<Repeats> {
         // A call that was dispatched before is run again under its own key, which repeats nothing.
         if passed.request.effect == Effect::ReadOnly || call.may_have_acted() {
-            return Ok(Vec::new());
+            return Ok(Repeats::Earlier(Vec::new()));
         }
-        let related = self.turn.related_unknown_calls().await?;
+        let related = self.turn.related_calls().await?;
         let candidate = Candidate {
             catalog: &self.catalog,
             tool: passed.tool,
@@ -58,11 +66,27 @@ impl TurnGate<'_> {
             let is_own = |key: &str| own.iter().any(|unknown| *unknown.key == *key);
 
             let mut repeats = Vec::new();
+            let pending = state.unfinished_calls().filter(|it| it.is_pending() && it.call.id != call.call.id);
+            let pending = pending.map(|it| (None, it.as_unknown(), it.has_unknown_step()));
+            let elsewhere = related.waiting.iter().map(|(session, waiting)| (Some(session), waiting.clone(), false));
+            for (session, waiting, has_unknown_step) in
+                pending.chain(elsewhere).filter(|it| it.1.effect != Effect::ReadOnly)
+            {
+                // Of two calls that both wait, the one that has begun goes on.
+                if call.dispatch.is_none() && candidate.may_repeat(&Earlier { is_unknown: false, ..(&waiting).into() })
+                {
+                    return Ok(Repeats::Waiting(refusal(&waiting, session)));
+                }
+                let is_gone = self.catalog.get(&waiting.tool).is_none();
+                if (has_unknown_step || is_gone) && candidate.may_repeat(&(&waiting).into()) {
+                    repeats.push(Repeat::unknown(&waiting, session));
+                }
+            }
             for unknown in own.iter().filter(|unknown| candidate.may_repeat(&(*unknown).into())) {
                 repeats.push(Repeat::unknown(unknown, None));
             }
             // A task that began as a fork has a copy of its parent's unknown calls.
-            for (session, unknown) in related.iter().filter(|(_, unknown)| !is_own(&unknown.key)) {
+            for (session, unknown) in related.unknown.iter().filter(|(_, unknown)| !is_own(&unknown.key)) {
                 if candidate.may_repeat(&unknown.into()) {
                     repeats.push(Repeat::unknown(unknown, Some(session)));
                 }
@@ -72,7 +96,7 @@ impl TurnGate<'_> {
                     repeats.push(Repeat::left_out(remembered));
                 }
             }
-            Ok(repeats)
+            Ok(Repeats::Earlier(repeats))
         })
     }
 }
@@ -80,7 +104,7 @@ impl TurnGate<'_> {
 impl Repeat {
     fn unknown(UnknownCall { call, tool, .. }: &UnknownCall, session: Option<&SessionId>) -> Self {
         let id = session.map_or_else(|| call.clone(), |session| format!("{session}/{call}").into());
-        let place = session.map(|session| format!(" in session `{session}`")).unwrap_or_default();
+        let place = place(session);
         Self { id, story: format!("the outcome of the earlier `{tool}` call {call}{place} is unknown") }
     }
 
@@ -88,6 +112,17 @@ impl Repeat {
         let story = format!("the earlier `{tool}` call {call} took effect in a turn that a fork left out");
         Self { id: call.clone(), story }
     }
+}
+
+fn place(session: Option<&SessionId>) -> String {
+    session.map(|session| format!(" in session `{session}`")).unwrap_or_default()
+}
+
+fn refusal(UnknownCall { call, tool, .. }: &UnknownCall, session: Option<&SessionId>) -> String {
+    format!(
+        "it repeats the `{tool}` call {call}{}, which is still pending. Wait for that one's result.",
+        place(session)
+    )
 }
 
 /// Why a call with these `repeats` needs approval, if it has any.

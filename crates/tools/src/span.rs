@@ -1,13 +1,13 @@
 //! The `execute_tool` span: one call that the gate runs or declines.
 
-use keelwork_core::message::{ToolResult, ToolStatus};
+use keelwork_core::Result;
+use keelwork_core::message::ToolStatus;
 use keelwork_core::trace::Content;
-use keelwork_core::{CancelReason, Result};
 use keelwork_support::trace;
 use tracing::Span;
 use tracing::field::{Empty, display};
 
-use crate::{check::Job, gate::TurnGate};
+use crate::{check::Job, dispatch::Answer, gate::TurnGate};
 
 /// Stands for a name that a model made up, which is content and would make labels without end.
 const NO_SUCH_TOOL: &str = "_OTHER";
@@ -40,12 +40,12 @@ impl TurnGate<'_> {
         span
     }
 
-    pub(crate) fn close_span(&self, span: Span, answer: &Result<Result<ToolResult, CancelReason>>) {
+    pub(crate) fn close_span(&self, span: Span, answer: &Result<Answer>) {
         if span.is_disabled() {
             return;
         }
         match answer {
-            Ok(Ok(result)) => {
+            Ok(Answer::Done(result)) => {
                 span.record("keelwork.tool.status", display(result.status));
                 span.record("keelwork.tool.refusal", result.reason.map(display));
                 trace::record(&span, Content::Result(&result.parts), self.turn);
@@ -55,7 +55,11 @@ impl TurnGate<'_> {
                     status => span.record("error.type", display(format_args!("tool.{status}"))),
                 }
             }
-            Ok(Err(_)) => span.record("error.type", "cancelled"),
+            Ok(Answer::Waits) => {
+                span.record("keelwork.tool.status", display(ToolStatus::Pending));
+                return;
+            }
+            Ok(Answer::Stopped(_)) => span.record("error.type", "cancelled"),
             Err(error) => span.record("error.type", error.code()),
         };
         span.record("otel.status_code", "error");

@@ -146,7 +146,7 @@ impl Monitor {
     }
 
     fn invoked(&self, tool: &Tool, arguments: &Value, context: &ToolContext) -> usize {
-        let needs_approval = tool.approval_reason(arguments).is_some();
+        let needs_approval = tool.approval_rule(arguments).is_some();
         let mut seen = self.0.lock();
         let invocation = Invocation {
             at: seen.moment(),

@@ -44,6 +44,7 @@ async fn pending(talk: &Talk, mut list: ListPending) -> Result<Vec<String>> {
         found.extend(page.items.iter().map(|(session, pending)| match pending {
             Pending::Approval(request) => format!("{} approves {}", name(session), request.tool),
             Pending::Unknown(call) => format!("{} settles {}", name(session), call.tool),
+            Pending::Wait(wait) => format!("{} has a {}", name(session), wait.kind.name()),
             Pending::Overdue { queue, .. } => format!("{} waits in {queue}", name(session)),
         }));
         list.after = page.next;

@@ -34,7 +34,7 @@ async fn remembered(talk: &Talk) -> Result<(Vec<String>, Vec<String>)> {
 /// The sessions that have the unknown calls which a turn of `talk` is told of.
 async fn related(talk: &Talk) -> Checked<Vec<String>> {
     let turn = talk.ask("look").await?;
-    let related = turn.related_unknown_calls().await?;
+    let related = turn.related_calls().await?.unknown;
     turn.end(Ending::Completed).await?;
     Ok(related.into_iter().map(|(session, _)| session.to_string()).collect())
 }

@@ -5,9 +5,9 @@ use keelwork_conformance::turns::sessions::{Subject, kit};
 use keelwork_core::event::Event;
 use keelwork_core::log::{AllOwners, Due, Head, Header, List, Order, Owners, Page, Position, Read};
 use keelwork_core::sessions::{
-    Begin, Begun, Cancel, Decide, Deliver, EraseOwner, Export, ExportStream, Exported, Fork, Input, ListPending,
-    Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, Sessions, Settle, Start,
-    Subscribe, Subscription,
+    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, EraseOwner, Export, ExportStream, Exported, Fork, Input,
+    ListPending, Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, SendSignal,
+    Sessions, Settle, Start, Subscribe, Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Key, Owner, Result, Role, SessionKey, TurnNumber, async_trait};
@@ -221,8 +221,20 @@ impl Sessions for Broken {
         }
         let Fault::AlwaysApproves = self.fault else { return self.inner.decide(decide).await };
         decide.decision.approved = true;
-        let known = self.inner.state(&decide.session).await?.approval(&decide.decision.approval).cloned();
+        let known = self.inner.state(&decide.session).await?.approval(&decide.decision.approval);
         self.inner.decide(decide).await.or_else(|error| known.ok_or(error))
+    }
+
+    async fn answer(&self, answer: Answer) -> Result<TurnNumber> {
+        self.inner.answer(answer).await
+    }
+
+    async fn signal(&self, signal: SendSignal) -> Result<bool> {
+        self.inner.signal(signal).await
+    }
+
+    async fn cancel_call(&self, cancel: CancelCall) -> Result<TurnNumber> {
+        self.inner.cancel_call(cancel).await
     }
 
     async fn deliver(&self, mut deliver: Deliver) -> Result<bool> {

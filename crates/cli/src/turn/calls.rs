@@ -35,6 +35,7 @@ pub(crate) fn verdict(result: &ToolResult) -> (Tone, String) {
         ToolStatus::Refused => (Tone::Warning, "refused"),
         ToolStatus::Cancelled => (Tone::Quiet, "cancelled"),
         ToolStatus::Unknown => (Tone::Warning, "outcome unknown"),
+        ToolStatus::Pending => (Tone::Warning, "pending"),
     };
     let counts = FileDiff::of(result).map(|diff| format!(" +{} -{}", diff.added, diff.removed));
     (tone, word.to_owned() + &counts.unwrap_or_default())
@@ -50,7 +51,9 @@ pub(super) fn details(result: &ToolResult) -> Vec<(Tone, String)> {
     let shown: Vec<_> = match result.status {
         _ if CommandReport::of(result).is_some() => lines().skip(lines().count().saturating_sub(TAIL_LINES)).collect(),
         ToolStatus::Ok | ToolStatus::Cancelled => Vec::new(),
-        ToolStatus::Error | ToolStatus::Refused | ToolStatus::Unknown => lines().take(1).collect(),
+        ToolStatus::Error | ToolStatus::Refused | ToolStatus::Unknown | ToolStatus::Pending => {
+            lines().take(1).collect()
+        }
     };
     shown.into_iter().map(|line| (Tone::Quiet, shield::line(line, 200))).collect()
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::message::ToolCall;
-use crate::{ApprovalId, CallId, Timestamp, tool::Effect};
+use crate::{ApprovalId, CallId, Role, Timestamp, tool::Effect};
 
 /// The host called a tool itself. Neither the call nor its result is shown to a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,12 +41,15 @@ pub struct ToolDispatched {
     /// The arguments, if a hook changed them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Arc<Value>>,
+    /// The tool is durable, so its effects are those of its steps, and the call can be continued.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub durable: bool,
 }
 
 impl ToolDispatched {
     /// The dispatch of `call` with its own arguments.
     pub fn new(call: &ToolCall, effect: Effect, key: Arc<str>) -> Self {
-        Self { call: call.id.clone(), tool: call.name.clone(), effect, key, arguments: None }
+        Self { call: call.id.clone(), tool: call.name.clone(), effect, key, arguments: None, durable: false }
     }
 }
 
@@ -61,6 +64,12 @@ pub struct Settlement {
     /// The evidence comes from an untrusted tool, and is treated as its results are.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub untrusted: bool,
+    /// For a durable tool's step that happened, the value that the step returns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<Arc<Value>>,
+    /// The id of the principal who said so. `None` if the tool's own `reconcile` did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Arc<str>>,
 }
 
 /// The only two statuses that a settled call can have.
@@ -74,12 +83,18 @@ enum SettledStatus {
 impl Settlement {
     /// The effect happened.
     pub fn happened(evidence: impl Into<String>) -> Self {
-        Self { status: SettledStatus::Ok, evidence: evidence.into(), untrusted: false }
+        Self { status: SettledStatus::Ok, evidence: evidence.into(), untrusted: false, value: None, by: None }
     }
 
     /// The effect did not happen, and no longer can. A request that may still be on its way is not this.
     pub fn did_not_happen(evidence: impl Into<String>) -> Self {
-        Self { status: SettledStatus::Error, evidence: evidence.into(), untrusted: false }
+        Self { status: SettledStatus::Error, ..Self::happened(evidence) }
+    }
+
+    /// Gives the value that a step which happened returns.
+    #[must_use]
+    pub fn with_value(self, value: impl Into<Value>) -> Self {
+        Self { value: Some(Arc::new(value.into())), ..self }
     }
 
     /// Whether the effect happened. If not, it no longer can.
@@ -122,6 +137,12 @@ pub struct ApprovalRequested {
     pub reason: String,
     /// The id of the turn's principal.
     pub requester: Arc<str>,
+    /// A second person must decide: one with this role or a greater one, who is not the requester.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<Role>,
+    /// The one step of a durable tool that it is for. `None` if it is for the whole call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Arc<str>>,
     /// Where the tool acts, if it says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Arc<str>>,
@@ -132,7 +153,8 @@ pub struct ApprovalRequested {
     /// When it was asked for, on the store's clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested_at: Option<Timestamp>,
-    /// From this instant, on the store's clock, it can be neither decided nor used.
+    /// From this instant, on the store's clock, it cannot be decided. Nor can the requester's own
+    /// approval be used, unless its call is pending.
     pub expires_at: Timestamp,
 }
 
@@ -146,6 +168,8 @@ impl ApprovalRequested {
             arguments: call.arguments.clone(),
             reason: reason.into(),
             requester,
+            approver: None,
+            step: None,
             workspace: None,
             repeats: Vec::new(),
             requested_at: None,
@@ -164,6 +188,12 @@ pub struct ApprovalDecided {
     pub approved: bool,
     /// Who decided: a principal's id, or `reviewer` for the host's hook.
     pub by: Arc<str>,
+    /// The role of the person who decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    /// What the tool is to be given in place of the request's arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Arc<Value>>,
     /// What the model is told of a denial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
@@ -172,7 +202,7 @@ pub struct ApprovalDecided {
 impl ApprovalDecided {
     /// A decision with no comment.
     pub fn new(approval: ApprovalId, approved: bool, by: impl Into<Arc<str>>) -> Self {
-        Self { approval, approved, by: by.into(), comment: None }
+        Self { approval, approved, by: by.into(), role: None, arguments: None, comment: None }
     }
 }
 

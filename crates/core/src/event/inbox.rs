@@ -26,6 +26,9 @@ pub struct InboxDelivered {
     /// The turn that reads it at its next step. If that turn ends first, it gets a turn of its own like any other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steers: Option<TurnNumber>,
+    /// It is not stored, but stands for the `tool.finished` of this turn. Whichever turn takes a step next reads it.
+    #[serde(skip)]
+    pub result_of: Option<TurnNumber>,
 }
 
 impl InboxDelivered {
@@ -39,17 +42,18 @@ impl InboxDelivered {
             settings: TurnSettings::default(),
             untrusted: false,
             steers: None,
+            result_of: None,
         }
     }
 }
 
-/// An entry will not be answered, because its turn failed twice.
+/// An entry will not be answered, because its turn failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct InboxDropped {
     /// The entry's id.
     pub entry: Key,
-    /// The last failure.
+    /// Why it failed.
     pub error: Option<Error>,
 }
 

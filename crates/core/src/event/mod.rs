@@ -15,10 +15,12 @@
 mod call;
 mod custom;
 mod display;
+mod flow;
 mod inbox;
 mod live;
 mod repeat;
 mod turn;
+mod wait;
 
 use std::sync::Arc;
 
@@ -26,6 +28,7 @@ pub use call::{
     ApprovalCancelled, ApprovalDecided, ApprovalRequested, Settlement, ToolDispatched, ToolReconciled, ToolRequested,
 };
 pub use custom::{Custom, KnownEvents};
+pub use flow::{FlowStepFinished, FlowStepStarted, StepOutcome};
 pub use inbox::{InboxDelivered, InboxDropped};
 pub use live::{Delta, Lagged, StepStarted, ToolProgress, ToolStarted};
 pub use repeat::{ChildUnknown, ToolRemembered};
@@ -34,6 +37,7 @@ pub use turn::{
     AcceptedOutput, CancelRequested, ImagesOmitted, Limit, MessagesOmitted, ModelCharged, Origin, Purpose,
     RequestConfigured, SessionForked, TurnEnded, TurnResumed, TurnSettings, TurnStarted, TurnStatus,
 };
+pub use wait::{Retry, Signal, SignalRejected, Wait, WaitEnd, WaitEnded, WaitKind};
 
 use crate::log::{Entry, Record};
 use crate::message::{AssistantMessage, Part, Parts, ToolResult, UserMessage};
@@ -129,6 +133,12 @@ event_kinds! {
         "tool.requested" @ 1 => ToolRequested(ToolRequested),
         "tool.dispatched" @ 1 => ToolDispatched(ToolDispatched),
         "tool.result" @ 1 => ToolResult(ToolResult),
+        "tool.step_started" @ 1 => FlowStepStarted(FlowStepStarted),
+        "tool.step_finished" @ 1 => FlowStepFinished(FlowStepFinished),
+        "tool.wait_opened" @ 1 => WaitOpened(Arc<Wait>),
+        "tool.wait_ended" @ 1 => WaitEnded(WaitEnded),
+        /// The real result of a call whose `tool.result` was `pending`. The model is given it as a note.
+        "tool.finished" @ 1 => ToolFinished(ToolResult),
         "tool.reconciled" @ 1 => ToolReconciled(ToolReconciled),
         "tool.remembered" @ 1 => ToolRemembered(Arc<ToolRemembered>),
         "approval.requested" @ 1 => ApprovalRequested(Arc<ApprovalRequested>),
@@ -136,6 +146,8 @@ event_kinds! {
         "approval.cancelled" @ 1 => ApprovalCancelled(ApprovalCancelled),
         "inbox.delivered" @ 1 => InboxDelivered(Arc<InboxDelivered>),
         "inbox.dropped" @ 1 => InboxDropped(InboxDropped),
+        "inbox.signal" @ 1 => Signal(Arc<Signal>),
+        "inbox.signal_rejected" @ 1 => SignalRejected(SignalRejected),
         "session.forked" @ 1 => SessionForked(SessionForked),
         "session.child_unknown" @ 1 => ChildUnknown(ChildUnknown),
     }
@@ -203,7 +215,7 @@ impl EventBody {
         match self {
             Self::UserMessage(message) => Some(&message.parts),
             Self::AssistantMessage(message) => Some(&message.parts),
-            Self::ToolResult(result) => Some(&result.parts),
+            Self::ToolResult(result) | Self::ToolFinished(result) => Some(&result.parts),
             Self::InboxDelivered(entry) => Some(&entry.parts),
             _ => None,
         }

@@ -28,15 +28,21 @@ pub struct ToolRemembered {
     pub role: Role,
     /// Nobody knew its outcome when the fork was made.
     pub unknown: bool,
+    /// The role of the second person who had to approve it, if one had to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approver: Option<Role>,
+    /// It still waited in the original, and may go on there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waiting: bool,
     /// The model made the call. It is never told of the host's calls.
     pub by_model: bool,
     /// The original held untrusted content by then, so the model is not shown the arguments.
     pub untrusted: bool,
 }
 
-/// A session below this one, such as a task's, has a call whose outcome is unknown.
+/// A session below this one, such as a task's, has a call that waits or whose outcome is unknown.
 ///
-/// It is stored once for each such session, just before that session stores the call's result. Whether the call has been
+/// It is stored once for each such session, just before that session stores the wait or the result. Whether the call has been
 /// settled since is read there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

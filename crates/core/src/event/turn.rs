@@ -5,8 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Retry;
+use crate::model::ModelSettings;
+use crate::tool::{ClientTool, ToolDefinition};
 use crate::{BlobId, Digest, Error, Grants, Key, Principal, Queue, SessionId, Usage, Usd};
-use crate::{model::ModelSettings, tool::ToolDefinition};
 
 /// What began a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,9 @@ pub struct TurnSettings {
     /// The only tools that are active. `None` means all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<Vec<String>>,
+    /// Further tools, which run in the caller's program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub client_tools: Vec<ClientTool>,
     /// The JSON Schema that the reply must fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Arc<Value>>,
@@ -110,7 +115,7 @@ pub enum TurnStatus {
     Completed,
     /// A [`Limit`] stopped it, or it is the host's own call and that did not succeed.
     Partial,
-    /// It waits for an approval.
+    /// It waits: for a person, a signal or a time.
     Suspended,
     /// An error stopped it.
     Failed,
@@ -159,12 +164,15 @@ pub struct TurnEnded {
     /// What made it partial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<Limit>,
+    /// When it is tried again, if an outage stopped it. The error says which.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Retry>,
 }
 
 impl TurnEnded {
     /// An ending with no usage, error or limit.
     pub fn new(outcome: TurnStatus) -> Self {
-        Self { outcome, usage: None, cost_usd: None, error: None, limit: None }
+        Self { outcome, usage: None, cost_usd: None, error: None, limit: None, retry: None }
     }
 }
 

@@ -16,6 +16,7 @@ pub use part::{Opaque, Part, Parts, Text, ToolCall};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::event::{Wait, WaitKind};
 use crate::{CallId, Error, Key, Usage, Usd};
 
 /// The source of the note that stands in for an omitted message.
@@ -122,6 +123,8 @@ pub enum ToolStatus {
     Cancelled,
     /// It was dispatched, and nobody knows whether its effect happened.
     Unknown,
+    /// It still waited when the conversation went on. Its real result follows as `tool.finished`.
+    Pending,
 }
 
 /// Why the gate refused a call.
@@ -200,6 +203,25 @@ impl ToolResult {
     pub fn unknown(call: &ToolCall, cause: &str) -> Self {
         let text = format!("Outcome unknown: {cause}. The action may have happened; do not assume that it did not.");
         Self::new(call, ToolStatus::Unknown, text)
+    }
+
+    /// What the model is told of a call that goes on while the conversation does. It may be held up by `wait`.
+    pub fn pending(call: &ToolCall, wait: Option<&Wait>) -> Self {
+        let doing = match wait.map(|wait| &wait.kind) {
+            Some(WaitKind::Approval { .. }) => "waits for someone else's approval",
+            Some(WaitKind::Signal { .. }) => "waits for word from another system",
+            Some(WaitKind::Timer) => "waits for a set time",
+            Some(WaitKind::Settlement { .. }) => "waits for someone to confirm whether one of its steps happened",
+            Some(WaitKind::Retry { .. }) => "waits to try one of its steps again",
+            Some(WaitKind::Question { .. } | WaitKind::Client { .. }) => "waits for an answer from the user",
+            None => "is about to continue",
+        };
+        let until = wait.and_then(|wait| wait.expires_at).map(|at| format!(", until {at} at the latest"));
+        let text = format!(
+            "Pending: the call {doing}{}. It goes on by itself, and you will be told its result. Do not call it again.",
+            until.unwrap_or_default()
+        );
+        Self::new(call, ToolStatus::Pending, text)
     }
 
     /// The answer to a call that the gate refused.

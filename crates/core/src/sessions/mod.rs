@@ -13,7 +13,8 @@ use futures_core::Stream;
 pub use lifetime::{EraseOwner, Export, ExportStream, Exported, KeptBecause, Prune, Pruned};
 pub use pending::{ListPending, Pending, PendingPage};
 pub use request::{
-    Begin, Begun, Cancel, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession, Settle, Start, Subscribe,
+    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession,
+    SendSignal, Settle, Start, Subscribe,
 };
 pub use summary::{Relabel, SessionStatus, SessionSummary};
 
@@ -47,6 +48,7 @@ pub enum Observed {
 ///
 /// - What a method has acknowledged is stored, and an event with a `seq` is announced only after its commit.
 /// - A session has at most one open turn, across processes, and a holder that lost its lease commits nothing.
+/// - A wait ends once, by a commit that saw it open. The same answer again changes nothing, and another is a conflict.
 /// - Whoever takes over from a holder that vanished first repairs the history.
 /// - The engine's [labels](crate::label::derive) change in the commit that changes what they say, and keep every other
 ///   label. That commit counts as activity if a turn begins, resumes or ends in it, or a message is delivered.
@@ -63,6 +65,9 @@ pub enum Observed {
 /// - settle any call while that turn is the last, and is neither completed nor partial;
 /// - begin a new turn, or remove the session or its parent, while that turn waits on an approval: it is suspended or
 ///   interrupted, and has an approval that is undecided, or approved and unused, and that has not expired.
+///
+/// An approval by a second person, and the settlement of its call, need that person's role instead of the turn's, and
+/// are refused to the requester.
 ///
 /// The role is checked against the very state that the change is committed on.
 #[async_trait]
@@ -114,6 +119,21 @@ pub trait Sessions: Send + Sync + 'static {
     /// `turn.forbidden`.
     async fn decide(&self, decide: Decide) -> Result<Approval>;
 
+    /// Stores an answer, marks the session due, and gives the turn of the call that waited.
+    ///
+    /// The errors are `wait.not_found`, `wait.invalid_answer`, `wait.forbidden`, `wait.conflict`, `wait.expired` and
+    /// `wait.cancelled`. None of them ends the wait.
+    async fn answer(&self, answer: Answer) -> Result<TurnNumber>;
+
+    /// Stores a signal, which ends the wait that has its name or is kept for it. It returns `false` for a repeat.
+    ///
+    /// The errors are those of [`answer`](Self::answer), `wait.key_conflict` and `wait.too_many_signals`.
+    async fn signal(&self, signal: SendSignal) -> Result<bool>;
+
+    /// Ends a call's wait early, marks the session due, and gives the call's turn. Any other call is
+    /// `call.not_waiting`.
+    async fn cancel_call(&self, cancel: CancelCall) -> Result<TurnNumber>;
+
     /// Stores a message for a turn of its own. It returns `false` if the id was delivered before, and is `inbox.full`
     /// if too many wait.
     async fn deliver(&self, deliver: Deliver) -> Result<bool>;
@@ -122,7 +142,8 @@ pub trait Sessions: Send + Sync + 'static {
     /// it is `turn.not_running`, and for a principal of a lesser role than the turn's it is `turn.forbidden`.
     async fn steer(&self, deliver: Deliver) -> Result<bool>;
 
-    /// Settles an unknown call. It is `turn.busy` while a turn runs, and `call.not_unknown` for any other call.
+    /// Settles an unknown call, or the unknown step that a call waits on. It is `call.not_unknown` for any other call,
+    /// and for a whole call it is `turn.busy` while a turn runs.
     async fn settle(&self, settle: Settle) -> Result<()>;
 
     /// Stores an event of the host or of a plugin, outside any turn.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use crate::event::ApprovalRequested;
+use crate::event::{ApprovalRequested, Wait};
 use crate::log::Position;
 use crate::state::{SessionState, UnknownCall};
 use crate::{Owner, Queue, SessionKey, Timestamp};
@@ -26,13 +26,19 @@ pub enum Pending {
         /// When the work became due.
         since: Timestamp,
     },
+    /// Any other wait, under its own kind: `question`, `client`, `settlement`, `signal`, `timer` or `retry`.
+    #[serde(untagged)]
+    Wait(Arc<Wait>),
 }
 
 impl Pending {
     /// What is pending in one session. The label [`PENDING`](crate::label::PENDING) says whether there is anything.
     pub fn of(state: &SessionState) -> impl Iterator<Item = Self> {
-        let approvals = state.pending_approvals().map(|approval| Self::Approval(approval.request.clone()));
-        approvals.chain(state.unknown_calls().iter().cloned().map(Self::Unknown))
+        let waits = state.open_waits().map(|open| match open.approval() {
+            Some(approval) => Self::Approval(approval.request),
+            None => Self::Wait(open.wait.clone()),
+        });
+        waits.chain(state.unknown_calls().iter().cloned().map(Self::Unknown))
     }
 }
 

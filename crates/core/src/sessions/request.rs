@@ -1,10 +1,12 @@
 //! What is asked of [`Sessions`](super::Sessions).
 
-use crate::event::{ApprovalDecided, Custom, InboxDelivered, ToolReconciled, TurnSettings};
+use crate::event::{ApprovalDecided, Custom, InboxDelivered, Signal, ToolReconciled, TurnSettings};
 use crate::log::Labels;
 use crate::message::{Parts, ToolCall};
 use crate::turn::{Outcome, Turn};
-use crate::{Cancellation, Grants, Key, Principal, Role, SessionId, SessionKey, TurnNumber};
+use serde_json::Value;
+
+use crate::{CallId, Cancellation, Grants, Key, Principal, Role, SessionId, SessionKey, TurnNumber, WaitId};
 
 /// What a turn is asked to do.
 #[derive(Clone, Debug)]
@@ -59,17 +61,18 @@ impl NewTurn {
 #[derive(Clone, Debug)]
 pub enum Start {
     /// A new one. It is `turn.busy` if another runs, unless that one is stopping. A message closes the last turn's
-    /// open calls and cancels their approvals; a call is `turn.unfinished` instead. It is `turn.forbidden` while a
+    /// open calls and cancels their waits, but for one that [outlasts](crate::state::SessionState::outlasts_a_message)
+    /// it and becomes pending. A call is `turn.unfinished` instead. It is `turn.forbidden` while a
     /// greater role's turn [waits on an approval](super::Sessions#roles).
     New(Box<NewTurn>),
     /// The last one, if it was interrupted, cancelled or failed; otherwise as `Follow`. With no turn of the session's
     /// own it is `turn.nothing_to_resume`, and for a lesser [role](Begin::role) than the turn's it is `turn.forbidden`.
     Resume,
-    /// This one: wait while it runs, resume it if it was interrupted or its approval is decided, and otherwise give
+    /// This one: wait while it runs, resume it if it was interrupted or its call's wait has ended, and otherwise give
     /// its outcome.
     Follow(TurnNumber),
-    /// Whatever work is waiting, without waiting for it: an abandoned turn, a decided or expired approval, or the
-    /// inbox.
+    /// Whatever work is waiting, without waiting for it: an abandoned turn, a call whose wait has ended or expired,
+    /// or the inbox.
     Due,
 }
 
@@ -150,6 +153,65 @@ impl Decide {
     /// The owner's request to store `decision`.
     pub fn new(session: SessionKey, decision: ApprovalDecided) -> Self {
         Self { session, decision, role: Role::Owner }
+    }
+}
+
+/// Asks to store the answer to a question, or the result of a client's tool.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The session.
+    pub session: SessionKey,
+    /// The wait.
+    pub wait: WaitId,
+    /// The answer.
+    pub value: Value,
+    /// Who gives it.
+    pub principal: Principal,
+}
+
+impl Answer {
+    /// The owner's answer.
+    pub fn new(session: SessionKey, wait: WaitId, value: Value) -> Self {
+        Self { principal: Principal::owner(&session.owner), session, wait, value }
+    }
+}
+
+/// Asks to store a signal.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SendSignal {
+    /// The session.
+    pub session: SessionKey,
+    /// The signal.
+    pub signal: Signal,
+    /// The role of whoever sends it. Only the host's, which is [`Role::Owner`], may.
+    pub role: Role,
+}
+
+impl SendSignal {
+    /// The host's request to store `signal`.
+    pub fn new(session: SessionKey, signal: Signal) -> Self {
+        Self { session, signal, role: Role::Owner }
+    }
+}
+
+/// Asks to end a call's wait early.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CancelCall {
+    /// The session.
+    pub session: SessionKey,
+    /// The call.
+    pub call: CallId,
+    /// Who asks.
+    pub principal: Principal,
+}
+
+impl CancelCall {
+    /// The owner's request.
+    pub fn new(session: SessionKey, call: CallId) -> Self {
+        Self { principal: Principal::owner(&session.owner), session, call }
     }
 }
 

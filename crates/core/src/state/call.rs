@@ -1,15 +1,15 @@
-//! Where calls and their approvals stand.
+//! Where one call stands.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::TurnState;
-use crate::event::{ApprovalDecided, ApprovalRequested, ToolDispatched, ToolRemembered};
+use super::{FlowStep, TurnState};
+use crate::event::{EventBody, ToolDispatched, ToolRemembered};
 use crate::message::{ToolCall, ToolResult};
-use crate::{ApprovalId, CallId, Incarnation, Role, Timestamp, TurnNumber, tool::Effect};
+use crate::{CallId, Incarnation, Role, TurnNumber, WaitId, tool::Effect};
 
-/// A call that has no result yet.
+/// A call that has not ended.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct OpenCall {
@@ -17,18 +17,43 @@ pub struct OpenCall {
     pub call: ToolCall,
     /// Its latest dispatch.
     pub dispatch: Option<ToolDispatched>,
-    turn: TurnNumber,
+    /// The steps that it has reached, if its tool is durable.
+    pub steps: Vec<FlowStep>,
+    pub(super) turn: TurnNumber,
     role: Role,
     place: u32,
     pub(super) by_model: bool,
-    pub(super) approval: Option<ApprovalId>,
+    pub(super) waits: Vec<WaitId>,
+    pub(super) approver: Option<Role>,
+    /// The arguments of its latest approval.
+    pub(super) put_to_a_person: Option<Arc<Value>>,
+    pub(super) is_with_client: bool,
+    pub(super) is_pending: bool,
     pub(super) result: Option<ToolResult>,
 }
 
 impl OpenCall {
     pub(super) fn new(call: ToolCall, turn: &TurnState, place: u32, by_model: bool) -> Self {
-        let role = turn.started.principal.role;
-        Self { call, dispatch: None, turn: turn.number, role, place, by_model, approval: None, result: None }
+        Self {
+            call,
+            dispatch: None,
+            steps: Vec::new(),
+            turn: turn.number,
+            role: turn.started.principal.role,
+            place,
+            by_model,
+            waits: Vec::new(),
+            approver: None,
+            put_to_a_person: None,
+            is_with_client: false,
+            is_pending: false,
+            result: None,
+        }
+    }
+
+    /// The turn that made it.
+    pub fn turn(&self) -> TurnNumber {
+        self.turn
     }
 
     /// The key that its tool is given. It comes from the call's place in the journal, since providers' ids repeat.
@@ -36,9 +61,15 @@ impl OpenCall {
         format!("{}-{}-{}", incarnation.0, self.turn, self.place).into()
     }
 
-    /// Whether its effect may have happened.
+    /// Whether its effect, or that of one of its steps, may have happened.
     pub fn may_have_acted(&self) -> bool {
-        self.dispatch.as_ref().is_some_and(|dispatch| dispatch.effect != Effect::ReadOnly)
+        let has_effects = self.dispatch.as_ref().is_some_and(|dispatch| dispatch.effect != Effect::ReadOnly);
+        has_effects && (!self.is_durable() || self.is_with_client || self.steps.iter().any(FlowStep::may_have_acted))
+    }
+
+    /// Whether one of its once-only steps is unknown.
+    pub fn has_unknown_step(&self) -> bool {
+        self.steps.iter().any(|step| step.effect == Effect::Once && step.is_unknown())
     }
 
     /// Whether the model asked for it, and not the host.
@@ -46,46 +77,68 @@ impl OpenCall {
         self.by_model
     }
 
-    /// Whether it may still be run: it is not a `once` call that was dispatched.
+    /// Whether it was dispatched to a durable tool.
+    pub fn is_durable(&self) -> bool {
+        self.dispatch.as_ref().is_some_and(|dispatch| dispatch.durable)
+    }
+
+    /// Whether the conversation has gone on without it, having been told that it is `pending`.
+    pub fn is_pending(&self) -> bool {
+        self.is_pending
+    }
+
+    /// The role of the second person who had to approve it, if one had to.
+    pub fn approver(&self) -> Option<Role> {
+        self.approver
+    }
+
+    /// Whether it may still be run: it is not a `once` call that was dispatched, unless it is durable.
     pub fn may_run(&self) -> bool {
-        self.dispatch.as_ref().is_none_or(|dispatch| dispatch.effect != Effect::Once)
+        self.dispatch.as_ref().is_none_or(|dispatch| dispatch.effect != Effect::Once || dispatch.durable)
     }
 
     /// Its result if it is given up now because of `cause`: unknown if it may have acted, otherwise cancelled.
     pub fn abandoned(&self, cause: &str) -> ToolResult {
-        if self.may_have_acted() { ToolResult::unknown(&self.call, cause) } else { ToolResult::cancelled(&self.call) }
+        if self.may_have_acted() { self.unknown(cause) } else { ToolResult::cancelled(&self.call) }
     }
 
-    pub(super) fn doubt(&self) -> Option<UnknownCall> {
-        let dispatch = self.dispatch.as_ref()?;
-        Some(UnknownCall {
+    /// The result that says that its outcome is unknown because of `cause`, and lists its steps.
+    pub fn unknown(&self, cause: &str) -> ToolResult {
+        let mut result = ToolResult::unknown(&self.call, cause);
+        result.parts = format!("{}{}", result.parts.text(), self.list_of_steps()).into();
+        result
+    }
+
+    /// A line that says what became of each step with effects. It is empty if there are none.
+    pub fn list_of_steps(&self) -> String {
+        let steps: Vec<_> =
+            self.steps.iter().filter(|it| it.effect != Effect::ReadOnly).map(FlowStep::describe).collect();
+        if steps.is_empty() { String::new() } else { format!("\nIts steps: {}.", steps.join(", ")) }
+    }
+
+    /// The event that ends it with `result`.
+    pub fn ending_with(&self, result: ToolResult) -> EventBody {
+        if self.is_pending { EventBody::ToolFinished(result) } else { EventBody::ToolResult(result) }
+    }
+
+    /// It as the guard against repeats sees it. Before its dispatch it counts as once-only, and its key is a stand-in.
+    pub fn as_unknown(&self) -> UnknownCall {
+        let dispatch = self.dispatch.as_ref();
+        let changed = dispatch.map_or(&self.put_to_a_person, |dispatch| &dispatch.arguments);
+        let stand_in = || self.waits.first().map_or(self.call.id.as_str(), WaitId::as_str).into();
+        UnknownCall {
             call: self.call.id.clone(),
             tool: self.call.name.clone(),
-            arguments: dispatch.arguments.clone().unwrap_or_else(|| self.call.arguments.clone()),
+            arguments: changed.as_ref().unwrap_or(&self.call.arguments).clone(),
             requested: self.call.arguments.clone(),
-            key: dispatch.key.clone(),
-            effect: dispatch.effect,
+            key: dispatch.map_or_else(stand_in, |dispatch| dispatch.key.clone()),
+            effect: dispatch.map_or(Effect::Once, |dispatch| dispatch.effect),
             turn: self.turn,
             role: self.role,
+            approver: self.approver,
+            waited_in_original: false,
             by_model: self.by_model,
-        })
-    }
-
-    /// The call as a fork remembers it while it runs. `None` unless it may have acted.
-    pub(super) fn to_remember(&self, untrusted: bool) -> Option<ToolRemembered> {
-        let dispatch = self.dispatch.as_ref().filter(|_| self.may_have_acted())?;
-        Some(ToolRemembered {
-            call: self.call.id.clone(),
-            tool: self.call.name.clone(),
-            effect: dispatch.effect,
-            key: dispatch.key.clone(),
-            arguments: dispatch.arguments.clone().unwrap_or_else(|| self.call.arguments.clone()),
-            requested: dispatch.arguments.is_some().then(|| self.call.arguments.clone()),
-            role: self.role,
-            unknown: true,
-            by_model: self.by_model,
-            untrusted,
-        })
+        }
     }
 }
 
@@ -109,6 +162,10 @@ pub struct UnknownCall {
     pub turn: TurnNumber,
     /// The role of the turn that made the call. A lesser role cannot settle it.
     pub role: Role,
+    /// The role of the second person who had to approve it. Such a person must settle it too.
+    pub approver: Option<Role>,
+    /// It still waited in the session that this one is a fork of. It may yet act there, so no evidence can settle it.
+    pub waited_in_original: bool,
     pub(super) by_model: bool,
 }
 
@@ -123,56 +180,9 @@ impl UnknownCall {
             effect: call.effect,
             turn,
             role: call.role,
+            approver: call.approver,
+            waited_in_original: call.waiting,
             by_model: call.by_model,
         }
-    }
-}
-
-/// Where an approval stands. Expiry is a matter of the clock: see [`Approval::is_expired`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ApprovalStatus {
-    /// Nobody has decided.
-    Pending,
-    /// The call may run.
-    Approved,
-    /// The call may not run.
-    Denied,
-    /// It is void.
-    Cancelled,
-}
-
-/// A request for a decision on one call.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Approval {
-    /// What was asked.
-    pub request: Arc<ApprovalRequested>,
-    /// The turn that asked.
-    pub turn: TurnNumber,
-    /// Where it stands.
-    pub status: ApprovalStatus,
-    /// The first decision.
-    pub decision: Option<ApprovalDecided>,
-}
-
-impl Approval {
-    /// Whether it can no longer be decided or used at `now`, on the store's clock.
-    pub fn is_expired(&self, now: Timestamp) -> bool {
-        now >= self.request.expires_at
-    }
-
-    pub(super) fn pending(turn: TurnNumber, request: Arc<ApprovalRequested>) -> Self {
-        Self { request, turn, status: ApprovalStatus::Pending, decision: None }
-    }
-
-    pub(super) fn decide(&mut self, decision: &ApprovalDecided) {
-        self.decision.get_or_insert_with(|| decision.clone());
-        if self.status == ApprovalStatus::Pending {
-            self.status = if decision.approved { ApprovalStatus::Approved } else { ApprovalStatus::Denied };
-        }
-    }
-
-    pub(super) fn cancel(&mut self) {
-        self.status = ApprovalStatus::Cancelled;
     }
 }

@@ -5,20 +5,26 @@
 //! that a holder writes.
 
 mod call;
+mod calls;
 mod omit;
 mod remembered;
+mod step;
 mod turn;
+mod wait;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-pub use call::{Approval, ApprovalStatus, OpenCall, UnknownCall};
+pub use call::{OpenCall, UnknownCall};
 use remembered::Remembered;
+pub use step::FlowStep;
 pub use turn::TurnState;
+use wait::Waits;
+pub use wait::{Approval, ApprovalStatus, WaitState};
 
-use crate::event::{Custom, EventBody, InboxDelivered, KnownEvents, RequestConfigured, ToolReconciled, ToolRemembered};
-use crate::message::{History, Memo, Message, Part, ToolCall, ToolResult, ToolStatus, fence, fence_parts};
-use crate::{ApprovalId, CallId, Key, SessionId, TurnNumber};
+use crate::event::{Custom, EventBody, InboxDelivered, KnownEvents, RequestConfigured, ToolRemembered, WaitEnd};
+use crate::message::{History, Memo, Message, Part, ToolCall};
+use crate::{CallId, Key, SessionId, TurnNumber};
 
 /// All that a session's events amount to.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,12 +35,16 @@ pub struct SessionState {
     /// A reply with calls, and whatever came after it, held back until each call has its result.
     held: Vec<Message>,
     calls: Vec<OpenCall>,
+    /// The calls that go on although the conversation has moved past them, oldest first.
+    pending: Vec<OpenCall>,
     call_ids: HashSet<CallId>,
     unknown: Vec<UnknownCall>,
     remembered: Remembered,
     children_with_unknown_calls: Vec<SessionId>,
-    approvals: HashMap<ApprovalId, Approval>,
+    waits: Waits,
     turns: Vec<TurnState>,
+    /// The turn that began or resumed last, and is the only one that can be open.
+    latest_run: TurnNumber,
     keys: HashMap<Key, TurnNumber>,
     inbox: Vec<Arc<InboxDelivered>>,
     delivered: HashSet<Key>,
@@ -62,11 +72,6 @@ impl SessionState {
         self.holds_untrusted
     }
 
-    /// The calls that have no result yet, in call order.
-    pub fn open_calls(&self) -> impl Iterator<Item = &OpenCall> {
-        self.calls.iter().filter(|call| call.result.is_none())
-    }
-
     /// Whether a call of this session has had this id.
     pub fn has_call(&self, id: &CallId) -> bool {
         self.call_ids.contains(id)
@@ -83,30 +88,9 @@ impl SessionState {
         &self.remembered.calls
     }
 
-    /// What a fork that left out the open call `id` would remember of it now. `None` unless it may have acted.
-    pub fn to_remember(&self, id: &CallId) -> Option<ToolRemembered> {
-        self.open_calls().find(|open| open.call.id == *id)?.to_remember(self.holds_untrusted)
-    }
-
     /// The sessions below this one that have had an unknown call. Their own states say whether they still do.
     pub fn children_with_unknown_calls(&self) -> &[SessionId] {
         &self.children_with_unknown_calls
-    }
-
-    /// An approval of this session.
-    pub fn approval(&self, id: &ApprovalId) -> Option<&Approval> {
-        self.approvals.get(id)
-    }
-
-    /// The approval that `call` has asked for, unless it was cancelled.
-    pub fn approval_of(&self, call: &OpenCall) -> Option<&Approval> {
-        self.approval(call.approval.as_ref()?).filter(|approval| approval.status != ApprovalStatus::Cancelled)
-    }
-
-    /// The approvals that nobody has decided, in call order. Some may have expired.
-    pub fn pending_approvals(&self) -> impl Iterator<Item = &Approval> {
-        let approvals = self.open_calls().filter_map(|call| self.approval_of(call));
-        approvals.filter(|approval| approval.status == ApprovalStatus::Pending)
     }
 
     /// The latest turn.
@@ -114,9 +98,14 @@ impl SessionState {
         self.turns.last()
     }
 
+    /// The turn that has not ended. It is the last, or an earlier one that goes on for its pending call.
+    pub fn open_turn(&self) -> Option<&TurnState> {
+        self.turn(self.latest_run).filter(|turn| turn.ended.is_none() && !turn.inherited)
+    }
+
     /// The turn of this number.
     pub fn turn(&self, number: TurnNumber) -> Option<&TurnState> {
-        self.turns.binary_search_by_key(&number, |turn| turn.number).ok().map(|index| &self.turns[index])
+        self.index_of(number).map(|index| &self.turns[index])
     }
 
     /// The turn that was started with this key.
@@ -157,8 +146,8 @@ impl SessionState {
 
     /// Folds in the next event. One that makes no sense here, such as a second result for a call, changes nothing.
     pub fn apply(&mut self, turn: Option<TurnNumber>, body: &EventBody) {
-        if let Some(last) = self.turns.last_mut().filter(|last| Some(last.number) == turn) {
-            last.apply(body);
+        if let Some(index) = turn.and_then(|number| self.index_of(number)) {
+            self.turns[index].apply(body);
         }
         self.has_images |= body.parts().is_some_and(|parts| parts.images().next().is_some());
         match body {
@@ -166,7 +155,9 @@ impl SessionState {
                 let Some(number) = turn else { return };
                 self.keys.extend(started.key.clone().map(|key| (key, number)));
                 self.turns.push(TurnState::new(number, started.clone(), self.history.len()));
+                self.latest_run = number;
             }
+            EventBody::TurnResumed(_) => self.latest_run = turn.unwrap_or(self.latest_run),
             EventBody::RequestConfigured(configured) => self.configured = configured.clone(),
             EventBody::ImagesOmitted(omitted) => {
                 self.history = omit::images(&self.history, omitted);
@@ -196,43 +187,33 @@ impl SessionState {
                 self.open(call, false);
             }
             EventBody::ToolDispatched(dispatch) => {
-                if let Some(call) = self.open_call(&dispatch.call) {
+                if let Some(call) = self.unfinished_call_mut(&dispatch.call) {
                     call.dispatch = Some(dispatch.clone());
                 }
             }
             EventBody::ToolResult(result) => self.answer(result),
+            EventBody::ToolFinished(result) => self.finish(result),
+            EventBody::FlowStepStarted(started) => self.start_step(started),
+            EventBody::FlowStepFinished(step) => self.finish_step(&step.call, &step.step, step.outcome.clone()),
+            EventBody::WaitOpened(wait) => self.begin_wait(wait.clone(), None),
+            EventBody::WaitEnded(ended) => self.end_wait(&ended.wait, ended.end.clone()),
+            EventBody::Signal(signal) => self.keep_signal(signal),
+            EventBody::SignalRejected(rejected) => self.drop_signal(&rejected.key),
             EventBody::ToolReconciled(reconciled) => self.settle(reconciled),
             EventBody::ToolRemembered(call) => self.remember(call),
             EventBody::ChildUnknown(told) => self.children_with_unknown_calls.push(told.child.clone()),
             EventBody::ApprovalRequested(request) => {
-                let (Some(turn), Some(call)) = (turn, self.open_call(&request.call)) else { return };
-                call.approval = Some(request.approval.clone());
-                self.approvals.insert(request.approval.clone(), Approval::pending(turn, request.clone()));
+                self.begin_wait(Arc::new((&**request).into()), Some(request.clone()))
             }
             EventBody::ApprovalDecided(decision) => {
-                if let Some(approval) = self.approvals.get_mut(&decision.approval) {
-                    approval.decide(decision);
-                }
+                self.end_wait(&decision.approval.as_str().into(), WaitEnd::Decided(decision.clone()));
             }
-            EventBody::ApprovalCancelled(cancelled) => {
-                if let Some(approval) = self.approvals.get_mut(&cancelled.approval) {
-                    approval.cancel();
-                }
-            }
+            EventBody::ApprovalCancelled(cancelled) => self.void_wait(&cancelled.approval.as_str().into()),
             EventBody::InboxDelivered(entry) if self.delivered.insert(entry.entry.clone()) => {
                 self.holds_untrusted |= entry.untrusted;
                 self.inbox.push(entry.clone());
             }
-            EventBody::SessionForked(_) => {
-                self.keys.clear();
-                self.inbox.clear();
-                self.delivered.clear();
-                self.approvals.clear();
-                self.turns.iter_mut().for_each(|turn| turn.inherited = true);
-                if let Some(note) = self.remembered.take_note() {
-                    self.add(note);
-                }
-            }
+            EventBody::SessionForked(_) => self.become_a_fork(),
             EventBody::Custom(custom) => {
                 if custom.is_critical() {
                     self.critical_events.insert(custom.kind(), custom.version());
@@ -252,62 +233,25 @@ impl SessionState {
         if self.calls.is_empty() { self.history.push(message) } else { self.held.push(message) }
     }
 
-    fn open(&mut self, call: ToolCall, by_model: bool) {
-        let Some(turn) = self.turns.last_mut() else { return };
-        self.call_ids.insert(call.id.clone());
-        let place = turn.next_call();
-        self.calls.push(OpenCall::new(call, turn, place, by_model));
-    }
-
-    fn remember(&mut self, call: &Arc<ToolRemembered>) {
-        self.call_ids.insert(call.call.clone());
-        self.remembered.add(call);
-        if call.unknown {
-            let last_copied = self.last_turn().map(|turn| turn.number).unwrap_or_default();
-            self.unknown.push(UnknownCall::remembered(call, last_copied));
+    fn index_of(&self, number: TurnNumber) -> Option<usize> {
+        match self.turns.last() {
+            Some(last) if last.number == number => Some(self.turns.len() - 1),
+            _ => self.turns.binary_search_by_key(&number, |turn| turn.number).ok(),
         }
     }
 
-    fn open_call(&mut self, id: &CallId) -> Option<&mut OpenCall> {
-        self.calls.iter_mut().find(|open| open.call.id == *id && open.result.is_none())
-    }
-
-    fn answer(&mut self, result: &ToolResult) {
-        let Some(call) = self.open_call(&result.call) else { return };
-        let untrusted = result.untrusted && call.by_model;
-        let parts = if untrusted { fence_parts(&result.parts) } else { result.parts.clone() };
-        call.result = Some(ToolResult { parts, ..result.clone() });
-        let unknown = call.doubt().filter(|_| result.status == ToolStatus::Unknown);
-        self.holds_untrusted |= untrusted;
-        self.unknown.extend(unknown);
-        if let Some(turn) = self.turns.last_mut() {
-            turn.count(result);
+    /// Keys, messages that wait, waits and pending calls all stay with the original.
+    fn become_a_fork(&mut self) {
+        for entry in std::mem::take(&mut self.inbox).into_iter().filter(|entry| entry.result_of.is_some()) {
+            self.add(Message::user(entry.parts.clone()));
         }
-        if self.calls.iter().rev().all(|call| call.result.is_some()) {
-            let mut held = self.held.drain(..);
-            let results: Vec<_> = self.calls.drain(..).filter(|call| call.by_model).flat_map(|c| c.result).collect();
-            let reply = if results.is_empty() { None } else { held.next() };
-            for message in reply.into_iter().chain(results.into_iter().map(Message::from)).chain(held) {
-                self.history.push(message);
-            }
-        }
-    }
-
-    /// The result stays as the model saw it, so that the prompt's prefix is stable, and a note follows.
-    fn settle(&mut self, ToolReconciled { call, settlement }: &ToolReconciled) {
-        let Some(index) = self.unknown.iter().position(|unknown| unknown.call == *call) else { return };
-        let unknown = self.unknown.remove(index);
-        if !settlement.has_happened() {
-            self.remembered.calls.retain(|remembered| remembered.call != *call);
-        }
-        if unknown.by_model {
-            let verdict = if settlement.has_happened() { "did happen" } else { "did not happen" };
-            let evidence = if settlement.untrusted { &fence(&settlement.evidence) } else { &settlement.evidence };
-            let tool = &unknown.tool;
-            self.holds_untrusted |= settlement.untrusted;
-            let note =
-                format!("Update on the `{tool}` call {call}, whose outcome was unknown: it {verdict}. {evidence}");
-            self.add(Message::user(Part::note("reconcile", note)));
+        self.keys.clear();
+        self.delivered.clear();
+        self.pending.clear();
+        self.waits = Waits::default();
+        self.turns.iter_mut().for_each(|turn| turn.inherited = true);
+        if let Some(note) = self.remembered.take_note() {
+            self.add(note);
         }
     }
 }

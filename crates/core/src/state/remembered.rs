@@ -46,7 +46,11 @@ impl Remembered {
 
 fn describe(remembered: &ToolRemembered) -> String {
     let ToolRemembered { call, tool, .. } = remembered;
-    let outcome = if remembered.unknown { "its outcome is unknown" } else { "it took effect" };
+    let outcome = match (remembered.waiting, remembered.unknown) {
+        (true, _) => "it was still under way, so its outcome is unknown, and you will not be told of it",
+        (false, true) => "its outcome is unknown",
+        (false, false) => "it took effect",
+    };
     if remembered.untrusted {
         return format!("- `{tool}` (call {call}): {outcome}");
     }

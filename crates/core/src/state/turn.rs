@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use crate::budget::{Share, Spend};
-use crate::event::{AcceptedOutput, EventBody, ModelCharged, Origin, Purpose, TurnEnded, TurnStarted, TurnStatus};
+use crate::event::{
+    AcceptedOutput, EventBody, ModelCharged, Origin, Purpose, Retry, TurnEnded, TurnStarted, TurnStatus,
+};
 use crate::message::{Parts, ToolResult, ToolStatus};
-use crate::{Error, Key, TurnNumber, Usage, Usd};
+use crate::{Error, Key, Timestamp, TurnNumber, Usage, Usd};
 
 const MAX_WARNINGS: usize = 16;
 
@@ -49,8 +51,10 @@ pub struct TurnState {
     pub failures: u32,
     /// How often its holder has vanished since it last made progress.
     pub crashes: u32,
-    /// How often an outage has interrupted it since it last made progress.
-    pub outages: u32,
+    /// When an outage first stopped it, if it has made no progress since.
+    pub failing_since: Option<Timestamp>,
+    /// The conversation has moved past it while one of its calls waited. It goes on for that call alone.
+    pub is_overtaken: bool,
     /// It was copied by a fork, and cannot be resumed here.
     pub inherited: bool,
     images_omitted: usize,
@@ -67,10 +71,9 @@ impl TurnState {
         self.ended.as_ref().map(|ended| ended.outcome)
     }
 
-    /// Whether it has ended because of an [outage](crate::Error::is_outage), and will be tried again.
-    pub fn waits_out_outage(&self) -> bool {
-        let interrupted = self.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Interrupted);
-        interrupted.and_then(|ended| ended.error.as_ref()).is_some_and(Error::is_outage)
+    /// When it is tried again, if it has ended because of an outage.
+    pub fn retry(&self) -> Option<Retry> {
+        self.ended.as_ref()?.retry
     }
 
     /// How many of its answered calls count against its limits: those of `tool`, or all. Refused, cancelled and
@@ -107,7 +110,8 @@ impl TurnState {
             cancel_requested: false,
             failures: 0,
             crashes: 0,
-            outages: 0,
+            failing_since: None,
+            is_overtaken: false,
             inherited: false,
             images_omitted: 0,
             calls_opened: 0,
@@ -128,8 +132,12 @@ impl TurnState {
                 self.abandonments += u32::from(abandoned);
                 self.failures += u32::from(ended.outcome == TurnStatus::Failed);
                 self.ended = Some(ended.clone());
-                self.outages = if self.waits_out_outage() { self.outages + 1 } else { 0 };
+                if !abandoned {
+                    self.failing_since = ended.retry.map(|retry| retry.since);
+                }
             }
+            EventBody::FlowStepFinished(_) => self.note_progress(),
+            EventBody::ToolFinished(result) => self.result = Some(result.clone()),
             EventBody::UserMessage(message) if self.started.origin == Origin::Inbox => {
                 self.entry = self.entry.take().or_else(|| message.entry.clone());
             }
@@ -138,8 +146,7 @@ impl TurnState {
                 self.spend.replies.add(1, reply.usage, reply.cost_usd);
                 self.unreported += u32::from(reply.usage.is_none());
                 self.steps += 1;
-                self.crashes = 0;
-                self.outages = 0;
+                self.note_progress();
                 self.reply = reply.parts.clone();
                 reply.warnings.iter().for_each(|warning| self.warn(warning.clone()));
             }
@@ -171,6 +178,11 @@ impl TurnState {
             }
             _ => {}
         }
+    }
+
+    fn note_progress(&mut self) {
+        self.crashes = 0;
+        self.failing_since = None;
     }
 
     fn warn(&mut self, warning: Error) {
@@ -206,6 +218,7 @@ impl TurnState {
 
     pub(super) fn count(&mut self, result: &ToolResult) {
         self.result = Some(result.clone());
+        self.is_overtaken |= result.status == ToolStatus::Pending;
         if result.invalid || matches!(result.status, ToolStatus::Refused | ToolStatus::Cancelled) {
             return;
         }

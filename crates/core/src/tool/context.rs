@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::FlowJournal;
 use crate::budget::{Allowance, Budget};
 use crate::event::{Custom, EventBody, ToolProgress};
 use crate::state::SessionState;
@@ -14,6 +15,7 @@ pub struct ToolContext {
     call: CallId,
     key: Arc<str>,
     cancellation: Cancellation,
+    flow: Option<Arc<dyn FlowJournal>>,
     redact: Arc<dyn Fn(String) -> String + Send + Sync>,
 }
 
@@ -26,7 +28,17 @@ impl ToolContext {
         key: Arc<str>,
         redact: impl Fn(String) -> String + Send + Sync + 'static,
     ) -> Self {
-        Self { turn, call, key, cancellation: Cancellation::new(), redact: Arc::new(redact) }
+        Self { turn, call, key, cancellation: Cancellation::new(), flow: None, redact: Arc::new(redact) }
+    }
+
+    /// The context for one run of a durable tool's function, whose steps `journal` keeps.
+    #[must_use]
+    pub fn with_flow_journal(self, journal: Arc<dyn FlowJournal>) -> Self {
+        Self { flow: Some(journal), ..self }
+    }
+
+    pub(super) fn flow_journal(&self) -> Option<Arc<dyn FlowJournal>> {
+        self.flow.clone()
     }
 
     /// A key that is the same for every attempt at this call and for no other call. Give it to the service that acts.
@@ -69,7 +81,8 @@ impl ToolContext {
     pub fn allowance(&self, budget: Option<&Arc<dyn Budget>>) -> Allowance {
         let usual = self.turn.ports().get::<dyn Budget>().or(budget).map(|it| it.allowance()).unwrap_or_default();
         let chosen = &self.turn.info().started.settings;
-        let (tokens, cost) = self.with_state(|state| state.last_turn().map(|turn| turn.taken())).unwrap_or_default();
+        let (tokens, cost) =
+            self.with_state(|state| state.turn(self.turn()).map(|turn| turn.taken())).unwrap_or_default();
         Allowance::new(chosen.max_prompt_tokens.or(usual.prompt_tokens), chosen.max_cost_usd.or(usual.cost_usd))
             .less(tokens, cost)
     }

@@ -11,7 +11,6 @@ use crate::message::Memo;
 /// What running a tool again would do, which decides what happens after a crash in mid-call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Effect {
     /// Nothing. It is run again on resume.
     ReadOnly,

@@ -19,6 +19,8 @@
 
 mod context;
 mod definition;
+mod durable;
+mod flow;
 mod output;
 mod registry;
 mod skill;
@@ -27,9 +29,12 @@ use std::{fmt, sync::Arc, time::Duration};
 
 pub use context::{ReconcileContext, ToolContext};
 pub use definition::{Effect, ToolArguments, ToolDefinition};
+pub use durable::ClientTool;
+pub use flow::{Flow, FlowJournal, Step, StepAction, StepSpec, WaitSpec, Waiting};
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
-pub use registry::{Batch, Reconcile, ToolRegistry, ToolSource};
-use serde::{Serialize, de::DeserializeOwned};
+pub use registry::{Batch, Reconcile, TOOL_MISSING, ToolRegistry, ToolSource};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 pub use skill::{Skill, SkillReferences};
 
@@ -48,7 +53,8 @@ pub struct Tool {
     definition: ToolDefinition,
     rules: ToolRules,
     fits: Check<Result<(), String>>,
-    asks: Option<Check<Option<String>>>,
+    /// Each rule for approval, with the role of the second person who must give it.
+    asks: Vec<(Check<Option<String>>, Option<Role>)>,
     effect_key: Option<Check<Result<Value, String>>>,
     run: Handler<ToolContext, ToolOutput>,
     reconcile: Option<Handler<ReconcileContext, Option<Settlement>>>,
@@ -62,6 +68,10 @@ crate::port!(Tool, "tool");
 pub struct ToolRules {
     /// What running it again would do.
     pub effect: Effect,
+    /// It takes steps and can wait. See [`Tool::durable`].
+    pub is_durable: bool,
+    /// How long its approvals can be decided, in place of the gate's limit.
+    pub approval_time: Option<Duration>,
     /// What the turn must have been granted.
     pub grant: Option<Grant>,
     /// The least role that may call it.
@@ -129,6 +139,8 @@ impl Tool {
     ) -> Self {
         let rules = ToolRules {
             effect: Effect::Once,
+            is_durable: false,
+            approval_time: None,
             grant: None,
             least_role: Role::User,
             timeout: None,
@@ -140,7 +152,7 @@ impl Tool {
             sends_data: false,
             skill: None,
         };
-        Self { definition, rules, fits, asks: None, effect_key: None, run, reconcile: None }
+        Self { definition, rules, fits, asks: Vec::new(), effect_key: None, run, reconcile: None }
     }
 
     /// It changes nothing, so it may run beside other such calls and again after a crash.
@@ -164,10 +176,10 @@ impl Tool {
         self
     }
 
-    /// Every call needs approval.
+    /// Every call needs approval, which whoever began the turn may give.
     #[must_use]
     pub fn needs_approval(self) -> Self {
-        self.asking(Arc::new(|_| Some("this tool always needs approval".into())))
+        self.asking(None, |_: IgnoredAny| Some("this tool always needs approval".into()))
     }
 
     /// A call needs approval if `reason` gives one for its final arguments, or if an earlier such rule does.
@@ -176,17 +188,45 @@ impl Tool {
         self,
         reason: impl Fn(A) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
-        self.asking(Arc::new(move |arguments| match json::read(arguments) {
-            Ok(arguments) => reason(arguments),
-            Err(cause) => Some(format!("the approval rule could not read the arguments: {cause}")),
-        }))
+        self.asking(None, reason)
     }
 
-    fn asking(mut self, rule: Check<Option<String>>) -> Self {
-        self.asks = Some(match self.asks.take() {
-            Some(earlier) => Arc::new(move |arguments| earlier(arguments).or_else(|| rule(arguments))),
-            None => rule,
-        });
+    /// Every call needs the approval of a second person: one with `role` or a greater one, who did not begin the turn.
+    ///
+    /// No reviewer hook is asked. A new message leaves the request open, and the conversation goes on meanwhile.
+    #[must_use]
+    pub fn needs_approval_by(self, role: Role) -> Self {
+        self.asking(Some(role), move |_: IgnoredAny| Some(format!("this tool needs approval by another {role}")))
+    }
+
+    /// As [`needs_approval_by`](Self::needs_approval_by), for the calls for which `reason` gives one. Of several rules
+    /// that apply, the greatest role counts.
+    #[must_use]
+    pub fn needs_approval_by_if<A: DeserializeOwned>(
+        self,
+        role: Role,
+        reason: impl Fn(A) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.asking(Some(role), reason)
+    }
+
+    /// Sets how long its approvals can be decided, in place of `tools.approval_seconds`.
+    #[must_use]
+    pub fn approval_expires_after(mut self, time: Duration) -> Self {
+        self.rules.approval_time = Some(time);
+        self
+    }
+
+    fn asking<A: DeserializeOwned>(
+        mut self,
+        approver: Option<Role>,
+        reason: impl Fn(A) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        let rule = move |arguments: &Value| match json::read(arguments) {
+            Ok(arguments) => reason(arguments),
+            Err(cause) => Some(format!("the approval rule could not read the arguments: {cause}")),
+        };
+        self.asks.push((Arc::new(rule), approver));
         self
     }
 
@@ -356,9 +396,11 @@ impl Tool {
         (self.fits)(arguments)
     }
 
-    /// Why, by its own rules, a call with `arguments` needs approval.
-    pub fn approval_reason(&self, arguments: &Value) -> Option<String> {
-        self.asks.as_ref()?(arguments)
+    /// Why, by its own rules, a call with `arguments` needs approval, and the role of the second person who must give
+    /// it, if one must.
+    pub fn approval_rule(&self, arguments: &Value) -> Option<(String, Option<Role>)> {
+        let applying = self.asks.iter().filter_map(|(rule, approver)| Some((rule(arguments)?, *approver)));
+        applying.min_by_key(|(_, approver)| std::cmp::Reverse(*approver))
     }
 
     /// Runs it.

@@ -118,6 +118,7 @@ pub struct ToolError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Acted {
     No,
+    Cancelled,
     Unsaid,
     Perhaps,
 }
@@ -133,6 +134,16 @@ impl ToolError {
         Self { message: message.to_string(), acted: Acted::Perhaps }
     }
 
+    /// What a wait gives when someone has cancelled its call.
+    pub fn cancelled() -> Self {
+        Self { message: "the call was cancelled while it waited".into(), acted: Acted::Cancelled }
+    }
+
+    /// Whether someone cancelled the call while it waited. A durable tool can still take steps that undo earlier ones.
+    pub fn is_cancelled(&self) -> bool {
+        self.acted == Acted::Cancelled
+    }
+
     /// What the model reads.
     pub fn message(&self) -> &str {
         &self.message
@@ -143,7 +154,7 @@ impl ToolError {
         match effect {
             super::Effect::ReadOnly => false,
             super::Effect::Idempotent => self.acted == Acted::Perhaps,
-            super::Effect::Once => self.acted != Acted::No,
+            super::Effect::Once => matches!(self.acted, Acted::Unsaid | Acted::Perhaps),
         }
     }
 }

@@ -4,14 +4,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Tool, ToolDefinition};
+use serde_json::Value;
+
+use super::{ClientTool, Tool, ToolDefinition};
 use crate::event::{EventBody, Settlement, ToolReconciled};
 use crate::plugin::Ports;
 use crate::{
-    CancelReason, Grants, Result, SessionKey,
+    CancelReason, Error, Grants, Result, SessionKey,
     state::UnknownCall,
     turn::{Ending, Turn},
 };
+
+/// The code of the [outage](Error::is_outage) when a call has waited and this process lacks its tool. Another process,
+/// or the next deploy, may have it.
+pub const TOOL_MISSING: &str = "tool.missing";
 
 /// Holds the tools, and is the one gate to them.
 ///
@@ -24,6 +30,7 @@ use crate::{
 /// - A malformed, refused or failed call gets a result that says why. Only a store's error or an
 ///   [outage](crate::Error::is_outage) is an `Err`, and it leaves the call open.
 /// - Results are appended in call order.
+/// - It opens waits and never ends one, not even when its time has passed.
 #[async_trait]
 pub trait ToolRegistry: Send + Sync + 'static {
     /// The grants that the host's configuration gives every new turn. Whoever begins a turn adds them to it: only the
@@ -32,10 +39,24 @@ pub trait ToolRegistry: Send + Sync + 'static {
         Grants::new()
     }
 
+    /// Refuses a new turn's client tools, with `tool.invalid`, if it could not offer them beside its own and those in
+    /// the turn's `ports`.
+    fn check_client_tools(&self, tools: &[ClientTool], ports: &Ports) -> Result<()> {
+        let _ = (tools, ports);
+        Err(Error::new("tool.invalid", "this agent's registry takes no client tools"))
+    }
+
+    /// Refuses the arguments that an approver gives for `tool`, with `approval.invalid_arguments`, if they do not fit.
+    /// This only tells the approver early: the gate checks them again.
+    fn check_arguments(&self, tool: &str, arguments: &Value, ports: &Ports) -> Result<()> {
+        let _ = (tool, arguments, ports);
+        Ok(())
+    }
+
     /// The tools that the model is shown in the next step, in a stable order.
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>>;
 
-    /// Works through the turn's open calls, and tries to reconcile those that become unknown.
+    /// Works through the [turn's calls](crate::state::SessionState::calls_of), and tries to reconcile those that become unknown.
     async fn run(&self, turn: &Turn) -> Result<Batch>;
 
     /// Asks an unknown call's tool what became of it. `None` if the tool cannot tell, is gone, fails or takes too long.
@@ -105,7 +126,7 @@ crate::port!(dyn ToolSource, "tool-source");
 pub enum Batch {
     /// Every call has its result.
     Answered,
-    /// The next call waits for approval.
+    /// The next call has an open wait.
     Suspended,
     /// The turn's signal fired.
     Cancelled(CancelReason),

@@ -142,10 +142,10 @@ pub trait TurnJournal: Send + Sync + 'static {
     /// The bytes of one of the owner's blobs.
     async fn blob(&self, id: BlobId) -> Result<Option<Bytes>>;
 
-    /// The unknown calls of the other sessions under this one's root, the root included, each with its session. The
-    /// default suits only a journal whose sessions have no parents.
-    async fn related_unknown_calls(&self) -> Result<Vec<(SessionId, UnknownCall)>> {
-        Ok(Vec::new())
+    /// The calls that must not be repeated in the other sessions under this one's root, the root included. The default
+    /// suits only a journal whose sessions have no parents.
+    async fn related_calls(&self) -> Result<RelatedCalls> {
+        Ok(RelatedCalls::default())
     }
 
     /// Stores the ending and gives up the lease, in one commit.
@@ -153,6 +153,15 @@ pub trait TurnJournal: Send + Sync + 'static {
     /// A dispatched `once` call with no result becomes unknown. Other open calls stay open if the turn can be resumed,
     /// and are closed if not.
     async fn end(&self, ending: Ending) -> Result<Outcome>;
+}
+
+/// Calls of other sessions, each with its session.
+#[derive(Clone, Debug, Default)]
+pub struct RelatedCalls {
+    /// Those whose outcome is unknown, or that have an unknown step.
+    pub unknown: Vec<(SessionId, UnknownCall)>,
+    /// Those that wait, and will go on.
+    pub waiting: Vec<(SessionId, UnknownCall)>,
 }
 
 /// Takes a turn from its input, or from wherever it was interrupted, to its ending.

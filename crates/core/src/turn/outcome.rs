@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus};
-use crate::message::ToolResult;
-use crate::state::{SessionState, UnknownCall};
+use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus, Wait, WaitKind};
+use crate::message::{ToolResult, ToolStatus};
+use crate::state::{SessionState, TurnState, UnknownCall};
 use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd, budget::Spend, json};
 
 /// Why work on a turn stops.
@@ -16,8 +16,10 @@ pub enum Ending {
     Completed,
     /// A limit stopped it.
     Partial(Limit),
-    /// A call waits for approval.
+    /// A call has an open wait.
     Suspended,
+    /// Its [provider is away](Error::is_provider_away) and nobody awaits it, so it waits and is tried again.
+    ProviderAway(Error),
     /// An error stopped it. After an [outage](Error::is_outage) it is stored as interrupted, and tried again.
     Failed(Error),
     /// Its signal fired.
@@ -58,12 +60,24 @@ pub struct Outcome {
     pub warnings: Vec<Error>,
     /// The decisions that it waits for.
     pub approvals: Vec<Arc<ApprovalRequested>>,
+    /// All that it waits for, those approvals included.
+    pub waits: Vec<Arc<Wait>>,
     /// The session's calls, of this turn or an earlier one, whose outcome is still unknown.
     pub unknown: Vec<UnknownCall>,
-    /// The result, if the host called a tool.
+    /// The result, if the host called a tool or if the turn went on for a pending call.
     pub result: Option<ToolResult>,
     /// How many inbox entries wait for a turn of their own.
     pub waiting: usize,
+    /// The turns, perhaps this one among them, with a call whose wait has just ended, so that they can go on at once.
+    pub ready: Vec<TurnNumber>,
+}
+
+fn wait_for_provider(turn: &TurnState) -> Option<Arc<Wait>> {
+    let ended = turn.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Suspended)?;
+    let mut wait = Wait::new(WaitKind::Retry { cause: ended.error.as_ref()?.message().to_owned() });
+    wait.wait = format!("retry_{}", turn.number).into();
+    wait.expires_at = Some(ended.retry?.at);
+    Some(Arc::new(wait))
 }
 
 impl Outcome {
@@ -71,7 +85,10 @@ impl Outcome {
     pub fn of(session: &SessionId, state: &SessionState, number: TurnNumber) -> Option<Self> {
         let turn = state.turn(number)?;
         let ended = turn.ended.as_ref()?;
-        let result = turn.result.clone().filter(|_| turn.started.origin == Origin::Host);
+        let result = turn.result.clone().filter(|result| {
+            (turn.started.origin == Origin::Host || turn.is_overtaken) && result.status != ToolStatus::Pending
+        });
+        let open = state.open_waits().filter(|open| open.turn == number).map(|open| open.wait.clone());
         let pending = state.pending_approvals().filter(|approval| approval.turn == number);
         Some(Self {
             session: session.clone(),
@@ -85,9 +102,11 @@ impl Outcome {
             limit: ended.limit,
             warnings: turn.warnings.clone(),
             approvals: pending.map(|approval| approval.request.clone()).collect(),
+            waits: open.chain(wait_for_provider(turn)).collect(),
             unknown: state.unknown_calls().iter().filter(|call| call.turn <= number).cloned().collect(),
             result,
             waiting: state.inbox().len(),
+            ready: state.turns_just_answered().collect(),
         })
     }
 

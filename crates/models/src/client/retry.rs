@@ -31,12 +31,18 @@ impl Call<'_> {
                 Err(error) if error.is_retryable() => error,
                 result => return result,
             };
-            let Some(wait) = self.pause(&error, &retries, outgoing) else { return Err(with_wait_explained(error)) };
+            let Some(wait) = self.pause(&error, &retries, outgoing) else { return Err(self.given_up(error)) };
             retries.all += 1;
             retries.costly += u32::from(may_be_billed(&error));
             self.announce(error, wait, None).await;
             tokio::time::sleep(wait).await;
         }
+    }
+
+    /// The error of a call that will make no more attempts.
+    fn given_up(&self, error: Error) -> Error {
+        let error = with_wait_explained(error);
+        if self.shared.options.max_retries == Some(0) { error.without_automatic_retry() } else { error }
     }
 
     /// When the call stops waiting for a provider that does not accept it. There is none under `max_retries`.

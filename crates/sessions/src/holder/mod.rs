@@ -3,12 +3,12 @@
 mod outbox;
 mod writer;
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use keelwork_core::event::{Event, EventBody};
 use keelwork_core::log::{Labels, Receipt};
-use keelwork_core::state::{SessionState, UnknownCall};
-use keelwork_core::turn::{Ending, Outcome, TurnInfo, TurnJournal};
+use keelwork_core::state::SessionState;
+use keelwork_core::turn::{Ending, Outcome, RelatedCalls, TurnInfo, TurnJournal};
 use keelwork_core::{BlobId, Bytes, CancelReason, Cancellation, Error, Result, Revision, SessionId, Timestamp};
 use keelwork_core::{async_trait, model::DeltaKind};
 use parking_lot::Mutex;
@@ -73,7 +73,7 @@ enum Phase {
 /// Starts the turn's writer, and returns the caller's handle.
 pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Result<Arc<dyn TurnJournal>> {
     let Taken { parent, labels, folded, document, receipt, sent, claim, cancellation } = taken;
-    let turn = folded.state.last_turn().ok_or_else(|| lost(slot.session()))?;
+    let turn = folded.state.open_turn().ok_or_else(|| lost(slot.session()))?;
     let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
     (info.durability, info.cancellation) = (shared.store.0.durability(), cancellation);
     let (revision, clock) = (receipt.revision, (receipt.at, sent));
@@ -155,7 +155,7 @@ impl Holder {
                 self.slot.audience.stored(self.info.incarnation, event);
             }
         }
-        if inner.folded.state.last_turn().is_some_and(|turn| turn.cancel_requested) {
+        if inner.folded.state.turn(self.info.number).is_some_and(|turn| turn.cancel_requested) {
             self.info.cancellation.cancel(CancelReason::Requested);
         }
     }
@@ -165,7 +165,9 @@ impl Holder {
         if matches!(inner.phase, Phase::Open) {
             // First, so that the writer also hears of what a rule staged before it failed.
             self.work.notify_one();
-            inner.stage(|draft| close::end(draft, ending))?;
+            let now = inner.now();
+            let max_outage = Duration::from_secs(self.shared.options.outage_seconds.into());
+            inner.stage(|draft| close::end(draft, ending, now, max_outage))?;
             inner.phase = Phase::Ending;
         }
         Ok(())
@@ -267,13 +269,13 @@ impl TurnJournal for Handle {
         Ok(bytes)
     }
 
-    async fn related_unknown_calls(&self) -> Result<Vec<(SessionId, UnknownCall)>> {
+    async fn related_calls(&self) -> Result<RelatedCalls> {
         let Holder { shared, info, parent, inner, .. } = &*self.0;
         let children = inner.lock().folded.state.children_with_unknown_calls().to_vec();
         if parent.is_none() && children.is_empty() {
-            return Ok(Vec::new());
+            return Ok(RelatedCalls::default());
         }
-        Box::pin(shared.related_unknown_calls(&info.session, parent.as_ref(), children)).await
+        Box::pin(shared.related_calls(&info.session, parent.as_ref(), children)).await
     }
 
     async fn end(&self, ending: Ending) -> Result<Outcome> {
@@ -307,6 +309,9 @@ fn check_own(event: &EventBody) -> Result<()> {
             | EventBody::SessionForked(_)
             | EventBody::ToolRemembered(_)
             | EventBody::ChildUnknown(_)
+            | EventBody::WaitEnded(_)
+            | EventBody::Signal(_)
+            | EventBody::SignalRejected(_)
     ) {
         let message = format!("`{}` cannot be appended to a turn; use the method that writes it", event.kind());
         return Err(Error::new("event.unstorable", message));

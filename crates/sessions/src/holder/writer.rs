@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
-use keelwork_core::turn::{Ending, Outcome};
+use keelwork_core::turn::Outcome;
 use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, TurnNumber, Unique, label};
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use tracing::{instrument::WithSubscriber, level_filters::LevelFilter};
 
 use super::{Holder, Inner, Phase, outbox::Item};
-use crate::family::is_unknown_result;
+use crate::family::concerns_the_family;
 use crate::lease::{Document, Lease, lost};
 use crate::rules::{self, close};
 use crate::store::{Settled, persist};
@@ -48,7 +48,7 @@ struct Writer {
 struct Attempt {
     commit: Commit,
     document: Option<Document>,
-    has_unknown_result: bool,
+    must_tell_root: bool,
     sent: Instant,
     give_up: Instant,
 }
@@ -90,7 +90,7 @@ impl Writer {
 
     async fn send(&self, attempt: &Attempt) -> Result<Settled> {
         let Holder { shared, info, parent, .. } = &*self.holder;
-        if let Some(parent) = parent.as_ref().filter(|_| attempt.has_unknown_result) {
+        if let Some(parent) = parent.as_ref().filter(|_| attempt.must_tell_root) {
             shared.tell_root(&info.session, parent).await?;
         }
         shared.store.commit(&attempt.commit, attempt.give_up).await
@@ -115,8 +115,8 @@ impl Writer {
 
         let ending = matches!(inner.phase, Phase::Ending);
         // A cancel that was acknowledged just before the turn suspended must still end it.
-        if ending && rules::unfinished_turn(&inner.folded.state).is_some_and(|turn| turn.cancel_requested) {
-            inner.stage(|draft| close::end(draft, Ending::Cancelled(CancelReason::Requested)))?;
+        if ending {
+            inner.stage(close::honour_cancel)?;
         }
         let held = match (ending, renews) {
             (true, _) => None,
@@ -128,9 +128,9 @@ impl Writer {
         let id = u128::from_be_bytes(self.blank.id.to_bytes()).wrapping_add(inner.commits.into());
         let mut commit = self.blank.clone();
         (commit.id, commit.expected) = (Unique::from_bytes(id.to_be_bytes()), inner.revision);
-        let mut has_unknown_result = false;
+        let mut must_tell_root = false;
         for staged in inner.outbox.uncommitted() {
-            has_unknown_result |= is_unknown_result(&staged.body);
+            must_tell_root |= concerns_the_family(&staged.body);
             commit.active |= is_activity(&staged.body);
             commit.entries.push(staged.entry.clone());
             commit.blobs.extend_from_slice(&staged.blobs);
@@ -139,7 +139,7 @@ impl Writer {
         commit.state = document.as_ref().map(Document::to_bytes);
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
         (commit.deadline, commit.urgent) = (Some(lease.expires_at), renews);
-        Ok(Next::Commit(Box::new(Attempt { commit, document, has_unknown_result, sent: now, give_up: lease_end })))
+        Ok(Next::Commit(Box::new(Attempt { commit, document, must_tell_root, sent: now, give_up: lease_end })))
     }
 
     /// Announces what a commit stored. If that was the ending, it returns the outcome.

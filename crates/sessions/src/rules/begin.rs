@@ -5,13 +5,14 @@ use std::sync::Arc;
 use keelwork_core::event::{EventBody, Origin, TurnResumed, TurnStarted, TurnStatus};
 use keelwork_core::message::{ToolCall, UserMessage};
 use keelwork_core::sessions::{Input, NewTurn, Start};
-use keelwork_core::state::TurnState;
-use keelwork_core::{
-    CallId, Digest, Error, Principal, Result, Role, SessionKey, Timestamp, TurnNumber, json, turn::Ending,
-};
+use keelwork_core::state::{SessionState, TurnState};
+use keelwork_core::{CallId, Digest, Error, Principal, Result, Role, SessionKey, Timestamp, TurnNumber, json};
 use serde_json::json;
 
-use super::{Draft, PARKED, check_message, close, continues_at, own_turn, standing, unfinished_turn};
+use super::{
+    Draft, can_answer_inbox, check_message, close, continues_at, inbox, live_turns, own_turn, standing,
+    unfinished_turn, waits,
+};
 use crate::lease::{Holding, busy};
 
 /// What the rules need to know besides the state.
@@ -19,21 +20,19 @@ pub(crate) struct Situation<'a> {
     pub(crate) session: &'a SessionKey,
     pub(crate) holding: Holding,
     pub(crate) now: Timestamp,
-    /// When a worker was told to look again.
-    pub(crate) wake_at: Option<Timestamp>,
     pub(crate) max_crashes: u32,
 }
 
 /// What to do once the draft is committed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Plan {
-    /// Hold the last turn.
+    /// Hold the turn that is now open.
     Take,
     /// Give this turn's outcome.
     Report(TurnNumber),
     /// Wait for the holder, which is running this turn for us.
     Attach(TurnNumber),
-    /// Wait for the holder, which is stopping, and ask again.
+    /// Wait for the holder, which is stopping or only continues a pending call, and ask again.
     Wait,
     Idle,
 }
@@ -54,7 +53,13 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
             let message = format!("the key `{key}` began turn {} with other input; use a new key", first.number);
             return Err(Error::new("turn.key_conflict", message));
         }
-        return follow(draft, first.number, at);
+        let number = first.number;
+        if at.holding == Holding::Free
+            && own_turn(draft.state()).is_some_and(|last| last.number == number && may_pass_next_time(last))
+        {
+            return reopen(draft, number);
+        }
+        return follow(draft, number, at);
     }
     let (origin, input) = match &turn.input {
         Input::Message(parts) => {
@@ -70,7 +75,7 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
         }
     };
     if at.holding != Holding::Free {
-        return if is_stopping(draft, at) { Ok(Plan::Wait) } else { Err(busy(at.session)) };
+        return if is_letting_go(draft, at) { Ok(Plan::Wait) } else { Err(busy(at.session)) };
     }
     close::recover(draft)?;
     // A user's message says that the conversation has moved on. A host's call says no such thing.
@@ -78,11 +83,11 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
         |turn: &TurnState| turn.started.origin != Origin::Host || turn.status() == Some(TurnStatus::Suspended);
     if origin == Origin::Host && unfinished_turn(draft.state()).is_some_and(is_wanted) {
         let message =
-            format!("session `{}` has an unfinished turn; decide its approval, resume it or cancel it", at.session.id);
+            format!("session `{}` has an unfinished turn; end its wait, resume it or cancel it", at.session.id);
         return Err(Error::new("turn.unfinished", message));
     }
     let mut started = TurnStarted::new(turn.principal.clone().unwrap_or_else(|| Principal::owner(&at.session.owner)));
-    standing::check_approvals(started.principal.role, draft.state(), at.now)?;
+    standing::check_waits(started.principal.role, draft.state(), at.now)?;
     (started.key, started.input_hash, started.origin) = (turn.key.clone(), input_hash, origin);
     (started.grants, started.settings) = (turn.grants.clone(), turn.settings.clone());
     open(draft, started, input)
@@ -96,11 +101,13 @@ fn resume(draft: &mut Draft<'_>, role: Role, at: &Situation<'_>) -> Result<Plan>
     standing::check(role, turn, "resume it")?;
     let number = turn.number;
     if at.holding != Holding::Free {
-        return Ok(if is_stopping(draft, at) { Plan::Wait } else { Plan::Attach(number) });
+        return Ok(if is_letting_go(draft, at) { Plan::Wait } else { Plan::Attach(number) });
     }
     close::recover(draft)?;
-    match draft.state().last_turn().and_then(|turn| turn.status()) {
+    let Some(turn) = draft.state().last_turn() else { return Ok(Plan::Idle) };
+    match turn.status() {
         Some(TurnStatus::Interrupted | TurnStatus::Cancelled | TurnStatus::Failed) => reopen(draft, number),
+        Some(TurnStatus::Suspended) if turn.retry().is_some() => reopen(draft, number),
         None | Some(TurnStatus::Completed | TurnStatus::Partial | TurnStatus::Suspended) => follow(draft, number, at),
     }
 }
@@ -109,53 +116,78 @@ fn follow(draft: &mut Draft<'_>, number: TurnNumber, at: &Situation<'_>) -> Resu
     if draft.state().turn(number).is_none() {
         return Err(Error::new("turn.not_found", format!("session `{}` has no turn {number}", at.session.id)));
     }
-    if own_turn(draft.state()).is_none_or(|last| last.number != number) {
+    let state = draft.state();
+    let is_last = own_turn(state).is_some_and(|last| last.number == number);
+    let is_open = state.open_turn().is_some_and(|open| open.number == number);
+    if !is_last && !is_open && state.calls_of(number).next().is_none() {
         return Ok(Plan::Report(number));
     }
     if at.holding != Holding::Free {
-        return Ok(Plan::Attach(number));
+        let is_over = !is_open && !live_turns(state).any(|turn| turn.number == number);
+        return Ok(if is_over { Plan::Report(number) } else { Plan::Attach(number) });
     }
-    Ok(carry_on(draft, at)?.unwrap_or(Plan::Report(number)))
+    catch_up(draft, at)?;
+    // A caller who asks for an interrupted turn need not sit out its back-off.
+    let goes_on =
+        |turn: &TurnState| turn.status() == Some(TurnStatus::Interrupted) || is_ready(draft.state(), turn, at);
+    if live_turns(draft.state()).any(|turn| turn.number == number && goes_on(turn)) {
+        return carry_on(draft, number, at);
+    }
+    Ok(Plan::Report(number))
 }
 
 fn due(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Plan> {
-    let backs_off = own_turn(draft.state()).is_some_and(TurnState::waits_out_outage) && at.wake_at > Some(at.now);
-    if at.holding != Holding::Free || backs_off {
+    if at.holding != Holding::Free {
         return Ok(Plan::Idle);
     }
-    if let Some(plan) = carry_on(draft, at)? {
-        return Ok(plan);
+    catch_up(draft, at)?;
+    let state = draft.state();
+    let ready = live_turns(state).find(|turn| is_ready(state, turn, at)).map(|turn| turn.number);
+    if let Some(number) = ready {
+        return carry_on(draft, number, at);
     }
-    let suspended = continues_at(draft.state(), at.now).is_some();
-    let Some(entry) = draft.state().inbox().first().filter(|_| !suspended) else { return Ok(Plan::Idle) };
-    let mut started = TurnStarted::new(entry.principal.clone());
-    (started.origin, started.grants, started.settings) = (Origin::Inbox, entry.grants.clone(), entry.settings.clone());
-    let mut message = UserMessage::new(entry.parts.clone());
-    message.entry = Some(entry.entry.clone());
-    open(draft, started, EventBody::UserMessage(message))
+    let Some(entry) = state.inbox().first().filter(|_| can_answer_inbox(state)) else { return Ok(Plan::Idle) };
+    let inbox::Opening { started, message, spent } = inbox::opening(state, entry)?;
+    let plan = open(draft, started, message)?;
+    let number = draft.state().last_turn().map(|turn| turn.number);
+    spent.map_or(Ok(()), |spent| draft.push(number, spent)).map(|()| plan)
 }
 
-/// Resumes the last turn if it can go on without being asked to.
-fn carry_on(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Option<Plan>> {
+/// Stores what has happened while nobody held the session: a holder that vanished, and waits that are over.
+fn catch_up(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<()> {
     close::recover(draft)?;
-    let ready = continues_at(draft.state(), at.now).is_some_and(|from| from <= at.now);
-    let Some(turn) = own_turn(draft.state()).filter(|_| ready) else { return Ok(None) };
-    let (number, crashes) = (turn.number, turn.crashes);
+    waits::end_those_due(draft, at.now)
+}
+
+fn is_ready(state: &SessionState, turn: &TurnState, at: &Situation<'_>) -> bool {
+    continues_at(state, turn, at.now).is_some_and(|from| from <= at.now)
+}
+
+/// Whether `turn` failed for a reason that a repeat of its key may not meet.
+fn may_pass_next_time(turn: &TurnState) -> bool {
+    let failure = turn.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Failed);
+    failure.and_then(|ended| ended.error.as_ref()).is_some_and(Error::is_retryable)
+}
+
+/// Resumes a turn unasked, unless it keeps killing its process.
+fn carry_on(draft: &mut Draft<'_>, number: TurnNumber, at: &Situation<'_>) -> Result<Plan> {
+    let crashes = draft.state().turn(number).map_or(0, |turn| turn.crashes);
     if crashes < at.max_crashes {
-        return reopen(draft, number).map(Some);
+        return reopen(draft, number);
     }
     let message = format!(
         "turn {number} of session `{}` lost its process {crashes} times in a row, so it is no longer resumed \
          unasked; find what kills the process, then resume the turn or send a new message",
         at.session.id
     );
-    close::end(draft, Ending::Failed(Error::new(PARKED, message)))?;
-    Ok(Some(Plan::Report(number)))
+    close::fail(draft, number, Error::new("session.parked", message))?;
+    Ok(Plan::Report(number))
 }
 
-fn is_stopping(draft: &Draft<'_>, at: &Situation<'_>) -> bool {
-    let asked = draft.state().last_turn().is_some_and(|turn| turn.cancel_requested);
-    asked || matches!(at.holding, Holding::Held { stopping: true, .. })
+/// Whether the holder will soon let go: it was told to stop, or it runs one stretch of a pending call.
+fn is_letting_go(draft: &Draft<'_>, at: &Situation<'_>) -> bool {
+    let will = draft.state().open_turn().is_some_and(|turn| turn.cancel_requested || turn.is_overtaken);
+    will || matches!(at.holding, Holding::Held { stopping: true, .. })
 }
 
 fn next_number(draft: &Draft<'_>) -> TurnNumber {

@@ -1,108 +1,184 @@
 //! How a turn is closed, by its holder or by whoever comes after.
 
-use keelwork_core::event::{ApprovalCancelled, EventBody, InboxDropped, Limit, Origin, TurnEnded, TurnStatus};
-use keelwork_core::message::ToolStatus;
-use keelwork_core::state::{ApprovalStatus, OpenCall, TurnState};
-use keelwork_core::{CancelReason, Error, Result, turn::Ending};
+use std::time::Duration;
 
-use super::{Draft, MAX_OUTAGES, is_owed_a_retry, own_turn};
+use keelwork_core::event::{ApprovalCancelled, EventBody, InboxDropped, Limit, Origin, Retry, TurnEnded, TurnStatus};
+use keelwork_core::message::{ToolResult, ToolStatus};
+use keelwork_core::state::{OpenCall, SessionState, TurnState};
+use keelwork_core::tool::TOOL_MISSING;
+use keelwork_core::{CancelReason, Error, Result, Timestamp, TurnNumber, turn::Ending};
 
-/// Ends the last turn. Calls that can still be run stay open if the turn can be resumed.
-pub(crate) fn end(draft: &mut Draft<'_>, ending: Ending) -> Result<()> {
-    let turn = draft.state().last_turn();
-    let may_try_again = turn.is_some_and(|turn| turn.outages < MAX_OUTAGES && !turn.cancel_requested);
-    let (status, limit, error) = match ending {
-        Ending::Completed => match turn.and_then(shortfall) {
-            Some(error) => (TurnStatus::Partial, None, Some(error)),
-            None => (TurnStatus::Completed, None, None),
-        },
-        Ending::Partial(limit) => (TurnStatus::Partial, Some(limit), None),
-        Ending::Suspended => (TurnStatus::Suspended, None, None),
-        Ending::Failed(error) if error.is_outage() && may_try_again => (TurnStatus::Interrupted, None, Some(error)),
-        Ending::Failed(error) => (TurnStatus::Failed, None, Some(error)),
-        Ending::Cancelled(CancelReason::Requested) => (TurnStatus::Cancelled, None, None),
-        Ending::Cancelled(CancelReason::Deadline) => (TurnStatus::Partial, Some(Limit::Deadline), None),
-        Ending::Cancelled(CancelReason::Shutdown | CancelReason::JournalLost) => {
-            (TurnStatus::Interrupted, None, Some(interruption("turn.shut_down", "shut down")))
-        }
+use super::{Draft, own_turn};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+/// The longest pause in the first hour of an outage, and after it.
+const LONGEST_PAUSES: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
+
+/// Ends the open turn for its holder. An outage may put it off for up to `max_outage` from its first failure.
+pub(crate) fn end(draft: &mut Draft<'_>, ending: Ending, now: Timestamp, max_outage: Duration) -> Result<()> {
+    let Some(turn) = draft.state().open_turn() else { return Ok(()) };
+    let since = turn.failing_since.unwrap_or(now);
+    let may_retry = |error: &Error| {
+        // A call that has waited is never dropped, however long its tool is away.
+        let is_unbounded = turn.is_overtaken || error.code() == TOOL_MISSING;
+        !turn.cancel_requested && (is_unbounded || now.since(since) < max_outage)
     };
-    write_ending(draft, status, limit, error)
+    let retrying = |status, error: Error| {
+        let mut ended = TurnEnded::new(status);
+        ended.retry = Some(Retry::new(now + pause(now.since(since), &error), since));
+        ended.error = Some(error);
+        ended
+    };
+    let ended = match ending {
+        Ending::Completed => completed(turn),
+        Ending::Partial(limit) => partial(limit),
+        Ending::Suspended => TurnEnded::new(TurnStatus::Suspended),
+        Ending::ProviderAway(error) if may_retry(&error) => retrying(TurnStatus::Suspended, error),
+        Ending::Failed(error) if (error.is_outage() || turn.is_overtaken) && may_retry(&error) => {
+            retrying(TurnStatus::Interrupted, error)
+        }
+        Ending::Failed(error) | Ending::ProviderAway(error) => with_error(TurnStatus::Failed, error),
+        // Whoever continued a pending call did not ask for it, so their leaving does not end it.
+        Ending::Cancelled(_) if turn.is_overtaken => interrupted("turn.shut_down", "stopped"),
+        Ending::Cancelled(CancelReason::Requested) => TurnEnded::new(TurnStatus::Cancelled),
+        Ending::Cancelled(CancelReason::Deadline) => partial(Limit::Deadline),
+        Ending::Cancelled(_) => interrupted("turn.shut_down", "shut down"),
+    };
+    write_ending(draft, turn.number, ended)
 }
 
-/// Why the host's own call is no success, if `turn` is one and its result says so.
-fn shortfall(turn: &TurnState) -> Option<Error> {
-    let result = turn.result.as_ref().filter(|_| turn.started.origin == Origin::Host)?;
-    let call = format!("the `{:.64}` call {}", result.tool, result.call);
-    match result.status {
-        ToolStatus::Ok => None,
-        ToolStatus::Unknown => {
-            let message =
-                format!("{call} may or may not have taken effect; find out, and settle it before you repeat it");
-            Some(Error::new("call.unknown", message))
-        }
-        ToolStatus::Error | ToolStatus::Refused | ToolStatus::Cancelled => {
-            Some(Error::new("call.failed", format!("{call} did not succeed; its result says why")))
-        }
-    }
+/// Ends a turn that nobody holds, or that is ending, as cancelled.
+pub(crate) fn cancel(draft: &mut Draft<'_>, number: TurnNumber) -> Result<()> {
+    write_ending(draft, number, TurnEnded::new(TurnStatus::Cancelled))
 }
 
-/// Ends the last turn if its holder vanished and left it open.
+/// Ends a turn that nobody holds as failed.
+pub(crate) fn fail(draft: &mut Draft<'_>, number: TurnNumber, error: Error) -> Result<()> {
+    write_ending(draft, number, with_error(TurnStatus::Failed, error))
+}
+
+/// Ends the open turn, whose holder has vanished.
 pub(crate) fn recover(draft: &mut Draft<'_>) -> Result<()> {
-    match own_turn(draft.state()).filter(|turn| turn.ended.is_none()) {
+    if let Some(turn) = draft.state().open_turn().filter(|turn| !turn.cancel_requested) {
+        write_ending(draft, turn.number, interrupted(TurnState::ABANDONED, "died or lost its lease"))?;
+    }
+    honour_cancel(draft)
+}
+
+/// Ends the last turn if it was asked to stop and has not: its holder vanished, or it suspended just then.
+pub(crate) fn honour_cancel(draft: &mut Draft<'_>) -> Result<()> {
+    match super::unfinished_turn(draft.state()).filter(|turn| turn.cancel_requested) {
+        Some(turn) => cancel(draft, turn.number),
         None => Ok(()),
-        Some(turn) if turn.cancel_requested => end(draft, Ending::Cancelled(CancelReason::Requested)),
-        Some(_) => {
-            let error = interruption(TurnState::ABANDONED, "died or lost its lease");
-            write_ending(draft, TurnStatus::Interrupted, None, Some(error))
-        }
     }
 }
 
-/// Gives up all that the last turn still waits for, so that something else can follow it.
+/// Gives up all that the last turn still waits for, so that something else can follow it. A call that
+/// [outlasts](SessionState::outlasts_a_message) that becomes pending instead.
 pub(crate) fn supersede(draft: &mut Draft<'_>) -> Result<()> {
-    cancel_approvals(draft)?;
-    close_calls(draft, "it was interrupted and not resumed", |_| true)?;
-    if own_turn(draft.state()).is_some_and(|turn| turn.status() == Some(TurnStatus::Suspended)) {
-        end(draft, Ending::Cancelled(CancelReason::Requested))?;
+    let state = draft.state();
+    let Some(number) = state.last_turn().map(|turn| turn.number) else { return Ok(()) };
+    let pending = state.open_calls().next().filter(|call| state.outlasts_a_message(call)).map(|call| {
+        let wait = state.open_wait(call).map(|open| &*open.wait);
+        ToolResult::pending(&call.call, wait)
+    });
+    let goes_on = pending.is_some();
+    if let Some(result) = pending {
+        draft.push(Some(number), EventBody::ToolResult(result))?;
+    }
+    withdraw_approvals(draft, number, |call| !call.is_pending())?;
+    close_calls(draft, number, "it was interrupted and not resumed", |call| !call.is_pending())?;
+    if !goes_on && own_turn(draft.state()).is_some_and(|turn| turn.status() == Some(TurnStatus::Suspended)) {
+        cancel(draft, number)?;
     }
     Ok(())
 }
 
-fn interruption(code: &'static str, cause: &str) -> Error {
-    Error::new(code, format!("the process that ran the turn {cause}; resume the turn")).with_retryable(true)
+/// As long as the outage has lasted, which doubles it each time, unless the far side asked for longer.
+fn pause(lasted: Duration, error: &Error) -> Duration {
+    let longest = LONGEST_PAUSES[usize::from(lasted >= Duration::from_secs(3600))];
+    lasted.clamp(SHORTEST_PAUSE, longest).max(error.retry_after().unwrap_or_default().min(Duration::from_secs(3600)))
 }
 
-fn write_ending(draft: &mut Draft<'_>, status: TurnStatus, limit: Option<Limit>, error: Option<Error>) -> Result<()> {
-    let is_final = matches!(status, TurnStatus::Completed | TurnStatus::Partial);
-    if is_final || status == TurnStatus::Cancelled {
-        cancel_approvals(draft)?;
-    }
-    close_calls(draft, "the turn stopped while the call ran", |call| is_final || !call.may_run())?;
-
-    let Some(turn) = draft.state().last_turn() else { return Ok(()) };
-    let (number, mut ended) = (Some(turn.number), TurnEnded::new(status));
-    (ended.usage, ended.cost_usd, ended.limit, ended.error) = (turn.usage, turn.cost_usd, limit, error.clone());
-    draft.push(number, EventBody::TurnEnded(ended))?;
-
-    let given_up = |turn: &&TurnState| status == TurnStatus::Failed && turn.failures <= 2 && !is_owed_a_retry(turn);
-    match draft.state().last_turn().filter(given_up).and_then(|turn| turn.entry.clone()) {
-        Some(entry) => draft.push(number, EventBody::InboxDropped(InboxDropped::new(entry, error))),
-        None => Ok(()),
-    }
+/// A turn that is only a call, as the host's own is, completes only if the call succeeded.
+fn completed(turn: &TurnState) -> TurnEnded {
+    let is_only_a_call = turn.started.origin == Origin::Host || turn.is_overtaken;
+    let Some(result) = turn.result.as_ref().filter(|result| is_only_a_call && result.status != ToolStatus::Ok) else {
+        return TurnEnded::new(TurnStatus::Completed);
+    };
+    let call = format!("the `{:.64}` call {}", result.tool, result.call);
+    let error = if result.status == ToolStatus::Unknown {
+        let message = format!("{call} may or may not have taken effect; find out, and settle it before you repeat it");
+        Error::new("call.unknown", message)
+    } else {
+        Error::new("call.failed", format!("{call} did not succeed; its result says why"))
+    };
+    with_error(TurnStatus::Partial, error)
 }
 
-fn cancel_approvals(draft: &mut Draft<'_>) -> Result<()> {
+fn partial(limit: Limit) -> TurnEnded {
+    let mut ended = TurnEnded::new(TurnStatus::Partial);
+    ended.limit = Some(limit);
+    ended
+}
+
+fn interrupted(code: &'static str, cause: &str) -> TurnEnded {
+    let error = Error::new(code, format!("the process that ran the turn {cause}; resume the turn"));
+    with_error(TurnStatus::Interrupted, error.with_retryable(true))
+}
+
+fn with_error(status: TurnStatus, error: Error) -> TurnEnded {
+    let mut ended = TurnEnded::new(status);
+    ended.error = Some(error);
+    ended
+}
+
+/// Calls that can still be run stay open if the turn can be resumed.
+fn write_ending(draft: &mut Draft<'_>, number: TurnNumber, mut ended: TurnEnded) -> Result<()> {
+    let is_overtaken = draft.state().turn(number).is_some_and(|turn| turn.is_overtaken);
+    let is_cancelled = ended.outcome == TurnStatus::Cancelled;
+    let is_final = match ended.outcome {
+        TurnStatus::Completed | TurnStatus::Partial => true,
+        TurnStatus::Failed | TurnStatus::Cancelled => is_overtaken,
+        TurnStatus::Suspended | TurnStatus::Interrupted => false,
+    };
+    if is_final || is_cancelled {
+        withdraw_approvals(draft, number, |_| true)?;
+    }
+    // A durable call that was left open would go on by itself after the next message.
+    let closes = |call: &OpenCall| is_final || !call.may_run() || (is_cancelled && call.is_durable());
+    close_calls(draft, number, "the turn stopped while the call ran", closes)?;
+
     let state = draft.state();
-    let unused = state.open_calls().filter(|call| call.dispatch.is_none()).filter_map(|call| state.approval_of(call));
-    let unused = unused.filter(|approval| approval.status != ApprovalStatus::Denied);
-    let events: Vec<_> = unused.map(|approval| (approval.turn, approval.request.approval.clone())).collect();
-    events
-        .into_iter()
-        .try_for_each(|(turn, id)| draft.push(Some(turn), EventBody::ApprovalCancelled(ApprovalCancelled::new(id))))
+    let Some(turn) = state.turn(number) else { return Ok(()) };
+    if is_overtaken && !is_final && state.calls_of(number).next().is_none() {
+        ended = completed(turn);
+    }
+    ended.usage = turn.usage;
+    ended.cost_usd = turn.cost_usd;
+    let is_given_up = ended.outcome == TurnStatus::Failed && turn.failures == 0 && !is_overtaken;
+    let dropped = turn.entry.clone().filter(|_| is_given_up).map(|entry| InboxDropped::new(entry, ended.error.clone()));
+    draft.push(Some(number), EventBody::TurnEnded(ended))?;
+    dropped.map_or(Ok(()), |dropped| draft.push(Some(number), EventBody::InboxDropped(dropped)))
 }
 
-fn close_calls(draft: &mut Draft<'_>, cause: &str, closes: impl Fn(&OpenCall) -> bool) -> Result<()> {
-    let turn = draft.state().last_turn().map(|turn| turn.number);
-    let results: Vec<_> = draft.state().open_calls().filter(|call| closes(call)).map(|c| c.abandoned(cause)).collect();
-    results.into_iter().try_for_each(|result| draft.push(turn, EventBody::ToolResult(result)))
+fn withdraw_approvals(draft: &mut Draft<'_>, number: TurnNumber, chosen: impl Fn(&OpenCall) -> bool) -> Result<()> {
+    let state: &SessionState = draft.state();
+    let unstarted = state.calls_of(number).filter(|call| call.dispatch.is_none() && chosen(call));
+    let unused = unstarted.filter_map(|call| state.approval_of(call)).filter(|approval| approval.is_usable());
+    let ids: Vec<_> = unused.map(|approval| approval.request.approval.clone()).collect();
+    ids.into_iter()
+        .try_for_each(|id| draft.push(Some(number), EventBody::ApprovalCancelled(ApprovalCancelled::new(id))))
+}
+
+/// Gives each chosen call of the turn the result of a call that is given up because of `cause`.
+pub(super) fn close_calls(
+    draft: &mut Draft<'_>,
+    number: TurnNumber,
+    cause: &str,
+    chosen: impl Fn(&OpenCall) -> bool,
+) -> Result<()> {
+    let calls = draft.state().calls_of(number).filter(|call| chosen(call));
+    let results: Vec<_> = calls.map(|call| call.ending_with(call.abandoned(cause))).collect();
+    results.into_iter().try_for_each(|result| draft.push(Some(number), result))
 }

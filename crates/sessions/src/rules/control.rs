@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{CancelRequested, EventBody, InboxDelivered, Origin, TurnStatus};
-use keelwork_core::sessions::{Cancel, Decide, Settle};
-use keelwork_core::state::{Approval, ApprovalStatus, TurnState};
-use keelwork_core::{CancelReason, Error, Result, TurnNumber, turn::Ending};
+use keelwork_core::event::{CancelRequested, EventBody, InboxDelivered, Origin, TurnStatus, WaitKind};
+use keelwork_core::sessions::{Cancel, Settle};
+use keelwork_core::state::TurnState;
+use keelwork_core::{Error, Principal, Result, TurnNumber};
 
-use super::{Draft, begin::Situation, check_message, close, own_turn, standing, unfinished_turn};
+use super::{Draft, begin::Situation, check_message, close, own_turn, standing, unfinished_turn, waits};
 use crate::lease::{Holding, busy};
 
 pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>) -> Result<Option<TurnNumber>> {
@@ -20,45 +20,13 @@ pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>)
     };
     standing::check(cancel.role, turn, "cancel it")?;
     let number = Some(turn.number);
-    if at.holding == Holding::Free {
-        close::end(draft, Ending::Cancelled(CancelReason::Requested))?;
+    // A holder may be there for an earlier turn's pending call.
+    if at.holding == Holding::Free || turn.ended.is_some() {
+        close::cancel(draft, turn.number)?;
     } else if !turn.cancel_requested {
         draft.push(number, EventBody::CancelRequested(CancelRequested::default()))?;
     }
     Ok(number)
-}
-
-pub(crate) fn decide(draft: &mut Draft<'_>, decide: &Decide, at: &Situation<'_>) -> Result<Approval> {
-    let decision = &decide.decision;
-    let id = &decision.approval;
-    let find = |draft: &Draft<'_>| {
-        draft.state().approval(id).cloned().ok_or_else(|| {
-            let message = format!("session `{}` has no approval {:?}; check both ids", at.session.id, id.as_str());
-            Error::new("approval.not_found", message)
-        })
-    };
-    let approval = find(draft)?;
-    let turn = draft.state().turn(approval.turn);
-    turn.map_or(Ok(()), |turn| standing::check(decide.role, turn, "approve or deny its calls"))?;
-    let stopping = turn.is_some_and(|turn| turn.cancel_requested);
-    let refuse = |code, cause: &str| Err(Error::new(code, format!("the approval `{id}` {cause}")));
-    match &approval.decision {
-        _ if approval.status == ApprovalStatus::Cancelled || (stopping && approval.decision.is_none()) => {
-            refuse("approval.cancelled", "was cancelled with its turn; ask the agent again")
-        }
-        Some(first) if first.approved == decision.approved => Ok(approval),
-        Some(first) => {
-            let verb = if first.approved { "approved" } else { "denied" };
-            refuse("approval.conflict", &format!("was already {verb} by {}, and the first decision stands", first.by))
-        }
-        None if approval.is_expired(at.now) => {
-            refuse("approval.expired", &format!("expired at {}; ask the agent again", approval.request.expires_at))
-        }
-        None => {
-            draft.push(Some(approval.turn), EventBody::ApprovalDecided(decision.clone()))?;
-            find(draft)
-        }
-    }
 }
 
 pub(crate) fn deliver(draft: &mut Draft<'_>, entry: InboxDelivered, max_waiting: usize) -> Result<bool> {
@@ -85,12 +53,20 @@ pub(crate) fn steer(draft: &mut Draft<'_>, mut entry: InboxDelivered, max_waitin
     deliver(draft, entry, max_waiting)
 }
 
-/// It waits for a quiet session, because it adds a note to the history.
+/// A whole call waits for a quiet session, because its settlement adds a note to the history.
 pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>) -> Result<()> {
     let Settle { reconciled, role, .. } = settle;
-    // A turn that can go on would read the evidence.
+    let state = draft.state();
+    let person = reconciled.settlement.by.as_ref().map(|id| Principal::new(id, *role));
+    let latest_wait = state.unfinished_call(&reconciled.call).and_then(|call| state.waits_of(call).next_back());
+    if let Some(wait) = latest_wait.filter(|it| matches!(it.wait.kind, WaitKind::Settlement { .. })).cloned() {
+        let by = person.unwrap_or_else(|| Principal::new(&at.session.owner, *role));
+        return waits::settle_step(draft, &wait, &reconciled.settlement, &by, at.now);
+    }
+    // A turn that can go on would read the evidence. The second person of a call is trusted with that.
+    let has_approver = state.unknown_calls().iter().any(|it| it.call == reconciled.call && it.approver.is_some());
     let can_go_on = |turn: &&TurnState| !matches!(turn.status(), Some(TurnStatus::Completed | TurnStatus::Partial));
-    if let Some(turn) = own_turn(draft.state()).filter(can_go_on) {
+    if let Some(turn) = own_turn(state).filter(can_go_on).filter(|_| !has_approver) {
         standing::check(*role, turn, "settle a call until the turn is over")?;
     }
     if at.holding != Holding::Free {
@@ -101,8 +77,15 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
         let message = format!("session `{}` has no unknown call {:?}", at.session.id, reconciled.call.as_str());
         return Err(Error::new("call.not_unknown", format!("{message}; it may be settled already")));
     };
-    standing::check_role(*role, unknown.role, "settle its calls")?;
     // A fork that copied no turn may still remember a call.
-    let turn = draft.state().turn(unknown.turn).map(|turn| turn.number);
+    let turn = draft.state().turn(unknown.turn);
+    match unknown.approver.zip(person) {
+        Some((approver, person)) => {
+            let requester = turn.map_or(at.session.owner.as_str(), |turn| &turn.started.principal.id);
+            standing::check_second_person(&person, approver, requester, "call.forbidden", "settle this call")?;
+        }
+        None => standing::check_role(*role, unknown.role, "settle its calls")?,
+    }
+    let turn = turn.map(|turn| turn.number);
     draft.push(turn, EventBody::ToolReconciled(reconciled.clone()))
 }

@@ -3,14 +3,19 @@
 pub(crate) mod begin;
 pub(crate) mod close;
 pub(crate) mod control;
+mod inbox;
+pub(crate) mod signals;
 pub(crate) mod standing;
+pub(crate) mod waits;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use keelwork_core::event::{EventBody, Origin, TurnStatus};
+use begin::Situation;
+
+use keelwork_core::event::{EventBody, TurnStatus};
 use keelwork_core::log::Entry;
 use keelwork_core::message::{Image, Part, Parts};
-use keelwork_core::state::{ApprovalStatus, SessionState, TurnState};
+use keelwork_core::state::{SessionState, TurnState};
 use keelwork_core::{Blob, Error, Result, Timestamp, TurnNumber};
 
 /// An event that is encoded and not yet committed.
@@ -60,51 +65,40 @@ pub(crate) fn own_turn(state: &SessionState) -> Option<&TurnState> {
     state.last_turn().filter(|turn| !turn.inherited)
 }
 
-/// The last turn, if it is open, suspended or interrupted, or will be tried again.
+/// The last turn, if it is open, suspended or interrupted.
 pub(crate) fn unfinished_turn(state: &SessionState) -> Option<&TurnState> {
-    own_turn(state).filter(|turn| {
-        matches!(turn.status(), None | Some(TurnStatus::Suspended | TurnStatus::Interrupted)) || is_owed_a_retry(turn)
-    })
+    own_turn(state).filter(|turn| matches!(turn.status(), None | Some(TurnStatus::Suspended | TurnStatus::Interrupted)))
 }
 
-/// The error code of a turn that is no longer resumed unasked.
-const PARKED: &str = "session.parked";
-
-/// The longest pause between two attempts at a turn that outages interrupt.
-const MAX_OUTAGE_PAUSE: Duration = Duration::from_secs(60);
-/// How often in a row outages may interrupt a turn before it fails. With the pauses, that is about an hour.
-const MAX_OUTAGES: u32 = 64;
-
-/// Whether an inbox entry's turn has failed and is owed a second attempt.
-fn is_owed_a_retry(turn: &TurnState) -> bool {
-    let failure = turn.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Failed);
-    let parked = failure.and_then(|ended| ended.error.as_ref()).is_some_and(|error| error.code() == PARKED);
-    turn.started.origin == Origin::Inbox && failure.is_some() && turn.failures < 2 && !parked
+/// The turns that go on by themselves: those of pending calls, oldest first, and then the last if it is unfinished.
+fn live_turns(state: &SessionState) -> impl Iterator<Item = &TurnState> {
+    let pending = state.unfinished_calls().filter(|call| call.is_pending());
+    pending.filter_map(|call| state.turn(call.turn())).chain(unfinished_turn(state))
 }
 
-/// When the last turn can go on without being asked to. Calls run in order, so only the next one's approval matters.
-fn continues_at(state: &SessionState, now: Timestamp) -> Option<Timestamp> {
-    let turn = own_turn(state)?;
-    match turn.status() {
-        None | Some(TurnStatus::Interrupted) => Some(now),
-        Some(TurnStatus::Suspended) => {
-            let next = state.open_calls().next().and_then(|call| state.approval_of(call));
-            let pending = next.filter(|approval| approval.status == ApprovalStatus::Pending);
-            Some(pending.map_or(now, |approval| approval.request.expires_at))
-        }
-        Some(TurnStatus::Completed | TurnStatus::Partial | TurnStatus::Failed | TurnStatus::Cancelled) => {
-            is_owed_a_retry(turn).then_some(now)
-        }
+/// When a [live](live_turns) turn can go on. Calls run in order, so only the next one's wait matters. `None` if only an
+/// answer can end that wait.
+fn continues_at(state: &SessionState, turn: &TurnState, now: Timestamp) -> Option<Timestamp> {
+    if let Some(retry) = turn.retry() {
+        return Some(retry.at);
     }
+    let next = state.calls_of(turn.number).next().filter(|call| state.is_held_up(call));
+    match next.and_then(|call| state.open_wait(call)) {
+        Some(open) if turn.status() == Some(TurnStatus::Suspended) || turn.is_overtaken => open.wait.expires_at,
+        _ => Some(now),
+    }
+}
+
+/// Whether an entry waits that can have a turn now. None may cancel what the last turn waits for.
+fn can_answer_inbox(state: &SessionState) -> bool {
+    let outlasts = || state.open_calls().next().is_some_and(|call| state.outlasts_a_message(call));
+    !state.inbox().is_empty() && (unfinished_turn(state).is_none() || outlasts())
 }
 
 /// When a worker should look at a session that nobody holds.
 pub(crate) fn wake_at(state: &SessionState, now: Timestamp) -> Option<Timestamp> {
-    if let Some(turn) = own_turn(state).filter(|turn| turn.waits_out_outage()) {
-        let seconds = 2_u64.saturating_pow(turn.outages.saturating_sub(1));
-        return Some(now + Duration::from_secs(seconds).min(MAX_OUTAGE_PAUSE));
-    }
-    continues_at(state, now).or_else(|| (!state.inbox().is_empty()).then_some(now))
+    let turns = live_turns(state).filter_map(|turn| continues_at(state, turn, now));
+    turns.chain(can_answer_inbox(state).then_some(now)).min()
 }
 
 /// Refuses a message that a provider would refuse, since once stored it would be sent with every later request.

@@ -1,7 +1,7 @@
 //! A turn works with the authority that it began with, so a lesser role may not direct it.
 
-use keelwork_core::state::{ApprovalStatus, SessionState, TurnState};
-use keelwork_core::{Error, Result, Role, Timestamp};
+use keelwork_core::state::{SessionState, TurnState};
+use keelwork_core::{Error, Principal, Result, Role, Timestamp};
 
 use super::unfinished_turn;
 
@@ -20,16 +20,38 @@ pub(crate) fn check_role(role: Role, needed: Role, action: &str) -> Result<()> {
     Ok(())
 }
 
-/// Refuses to void an approval that a greater role's turn can still use. Approvals expire, so this locks nobody out for
+/// Refuses, with `code`, anyone but a second person of the role `approver`. `action` completes "you cannot".
+pub(crate) fn check_second_person(
+    who: &Principal,
+    approver: Role,
+    requester: &str,
+    code: &'static str,
+    action: &str,
+) -> Result<()> {
+    let cause = if *who.id == *requester {
+        "you began the turn".to_owned()
+    } else if who.role < approver {
+        format!("your role is {}", who.role)
+    } else {
+        return Ok(());
+    };
+    let message = format!("this needs a second person with the role {approver}, and {cause}, so you cannot {action}");
+    Err(Error::new(code, message))
+}
+
+/// Refuses to cancel a wait, or an unused approval, of a greater role's turn. Those expire, so this locks nobody out for
 /// ever, as shielding each turn that could be resumed would.
-pub(crate) fn check_approvals(role: Role, state: &SessionState, now: Timestamp) -> Result<()> {
-    let mut unused = state.open_calls().filter(|call| call.dispatch.is_none()).filter_map(|it| state.approval_of(it));
-    let usable = unused.find(|approval| approval.status != ApprovalStatus::Denied && !approval.is_expired(now));
-    let Some((turn, approval)) = unfinished_turn(state).zip(usable) else { return Ok(()) };
-    let until = approval.request.expires_at;
+pub(crate) fn check_waits(role: Role, state: &SessionState, now: Timestamp) -> Result<()> {
+    let Some(turn) = unfinished_turn(state) else { return Ok(()) };
+    let goes_on = state.open_calls().next().is_some_and(|call| state.outlasts_a_message(call));
+    let deadlines = state.open_calls().skip(usize::from(goes_on)).filter_map(|call| {
+        let unused = state.approval_of(call).filter(|approval| call.dispatch.is_none() && approval.is_usable());
+        unused.map(|approval| approval.request.expires_at).or_else(|| state.open_wait(call)?.wait.expires_at)
+    });
+    let Some(until) = deadlines.filter(|deadline| now < *deadline).max() else { return Ok(()) };
     check(
         role,
         turn,
-        &format!("end it while it waits on an approval; try again once that is decided, or after {until}"),
+        &format!("end it while it waits on an approval or an answer; try again once that is given, or after {until}"),
     )
 }

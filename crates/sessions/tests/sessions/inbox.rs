@@ -24,9 +24,9 @@ async fn entries_are_answered_in_turns_of_their_own_after_the_one_in_flight() {
 }
 
 #[tokio::test]
-async fn entry_that_fails_twice_is_dropped_and_the_next_is_answered() {
-    let down = || Step::fail(ModelErrorKind::Server.error("down"));
-    let agent = scripted([down(), down(), Step::text("read")]).0.build().await.unwrap();
+async fn entry_whose_turn_fails_is_dropped_and_the_next_is_answered() {
+    let agent =
+        scripted([Step::fail(ModelErrorKind::InvalidRequest.error("no")), Step::text("read")]).0.build().await.unwrap();
     let session = agent.session("ada", "talk").await.unwrap();
     session.deliver("a", "unlucky").await.unwrap();
     session.deliver("b", "lucky").await.unwrap();

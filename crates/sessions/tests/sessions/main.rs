@@ -9,5 +9,6 @@ mod holder;
 mod inbox;
 mod kit;
 mod outages;
+mod provider_away;
 mod standing;
 mod worker;

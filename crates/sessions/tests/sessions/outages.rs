@@ -82,7 +82,9 @@ async fn delivered_message_waits_out_ten_minutes_with_few_attempts() {
 #[tokio::test(start_paused = true)]
 async fn outage_that_never_ends_fails_the_turn_at_last() {
     let builder = scripted([]).0.prompt_section(|_| Database::default().answer(None));
-    let session = session(builder.plugin(WorkerPlugin::new())).await;
+    let session =
+        session(builder.plugin(WorkerPlugin::new()).configure("sessions", serde_json::json!({"outage_seconds": 3600})))
+            .await;
     session.turn("go").await.unwrap_err();
     sleep(Duration::from_secs(2 * 3600)).await;
     assert_eq!(session.state().await.unwrap().last_turn().unwrap().status(), Some(TurnStatus::Failed));

@@ -6,3 +6,4 @@ mod repairs;
 mod repeats;
 mod skills;
 mod untrusted;
+mod waits;

@@ -16,7 +16,7 @@ static BASH: LazyLock<Tool> = LazyLock::new(|| {
 });
 
 fn reason(command: &str) -> Option<String> {
-    BASH.approval_reason(&json!({"command": command}))
+    BASH.approval_rule(&json!({"command": command})).map(|(reason, _)| reason)
 }
 
 /// Each line of `commands` is one, with `↵` for a line break inside it.
@@ -96,8 +96,8 @@ fn wipes_force_pushes_and_drops_are_found() {
            redis-cli FLUSHALL
            dropdb shop"#,
     );
-    assert!(BASH.approval_reason(&json!({"command": "psql", "stdin": "DROP TABLE t"})).is_some());
-    assert!(BASH.approval_reason(&json!({"command": "bash", "stdin": "rm -r a"})).is_some());
+    assert!(BASH.approval_rule(&json!({"command": "psql", "stdin": "DROP TABLE t"})).is_some());
+    assert!(BASH.approval_rule(&json!({"command": "bash", "stdin": "rm -r a"})).is_some());
 }
 
 #[test]

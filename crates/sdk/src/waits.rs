@@ -1,0 +1,153 @@
+//! Ending a session's waits: deciding, answering, signalling and cancelling.
+
+use std::sync::Arc;
+
+use keelwork_core::event::{ApprovalDecided, ApprovalRequested, Signal, Wait};
+use keelwork_core::sessions::{Answer, CancelCall, Decide, SendSignal, Start};
+use keelwork_core::state::Approval;
+use keelwork_core::{ApprovalId, CallId, Error, Key, Result, Role, TurnNumber, WaitId, plugin::Ports};
+use keelwork_support::redaction::redact_json;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Continuation, Decision, Session};
+
+/// What a [`Continuation`] stores before it follows the turn that waited for it.
+#[derive(Debug)]
+pub(crate) enum EndOfWait {
+    Decide(ApprovalId, Decision),
+    Answer(WaitId, Value),
+    CancelCall(CallId),
+}
+
+impl Session {
+    /// All that its calls wait for, approvals included. The time of some may have passed.
+    pub async fn waits(&self) -> Result<Vec<Arc<Wait>>> {
+        Ok(self.state().await?.open_waits().map(|open| open.wait.clone()).collect())
+    }
+
+    /// The approvals that nobody has decided, in call order. Some may have expired.
+    pub async fn approvals(&self) -> Result<Vec<Arc<ApprovalRequested>>> {
+        Ok(self.state().await?.pending_approvals().map(|approval| approval.request).collect())
+    }
+
+    /// Stores an approval, then continues the turn.
+    pub fn approve(&self, approval: impl Into<ApprovalId>) -> Continuation {
+        self.continue_with(approval, Decision::approve())
+    }
+
+    /// Stores a denial, then continues the turn.
+    pub fn deny(&self, approval: impl Into<ApprovalId>) -> Continuation {
+        self.continue_with(approval, Decision::deny())
+    }
+
+    /// Stores a decision, which may have a comment or other arguments, then continues the turn.
+    pub fn continue_with(&self, approval: impl Into<ApprovalId>, decision: Decision) -> Continuation {
+        self.continuation(Ok(EndOfWait::Decide(approval.into(), decision)))
+    }
+
+    /// Only stores a decision, and leaves the turn to a worker or to [`follow`](Self::follow).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Sessions::decide`](keelwork_core::sessions::Sessions::decide), `approval.forbidden` for a guest, and
+    /// `approval.invalid_arguments`. With a comment or arguments, also `turn.refused` from an admission hook.
+    pub async fn decide(&self, approval: impl Into<ApprovalId>, decision: Decision) -> Result<Approval> {
+        self.store_decision(approval.into(), decision, &Ports::new()).await
+    }
+
+    /// Stores the answer to a question, or the result of a client's tool, then continues the turn. Only whoever began
+    /// the turn may answer, and the same answer again is harmless.
+    ///
+    /// The errors are those of [`Sessions::answer`](keelwork_core::sessions::Sessions::answer), and `turn.refused` from
+    /// an admission hook. The wait then stays open.
+    pub fn answer(&self, wait: impl Into<WaitId>, value: impl Serialize) -> Continuation {
+        self.continuation(self.to_json(value).map(|value| EndOfWait::Answer(wait.into(), value)))
+    }
+
+    /// Ends a call's wait early, then continues the turn. An approval's call does not run. A durable tool is given an
+    /// error that [is cancelled](keelwork_core::tool::ToolError::is_cancelled), and may still undo its steps.
+    pub fn cancel_call(&self, call: impl Into<CallId>) -> Continuation {
+        self.continuation(Ok(EndOfWait::CancelCall(call.into())))
+    }
+
+    /// Stores the signal `name`, and lets the call that waits for it go on in the background. If none waits yet, the
+    /// signal is kept. It returns `false` if the session has had the same signal.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Sessions::signal`](keelwork_core::sessions::Sessions::signal). A handle that
+    /// [acts as](Self::acting_as) a lesser role than the owner's gets `wait.forbidden`.
+    pub async fn signal(&self, name: impl AsRef<str>, value: impl Serialize) -> Result<bool> {
+        self.signal_once(Key::random(), name, value).await
+    }
+
+    /// As [`signal`](Self::signal), under the sender's own `key`, such as a webhook's id. The same key for another
+    /// signal is `wait.key_conflict`.
+    pub async fn signal_once(
+        &self,
+        key: impl AsRef<str>,
+        name: impl AsRef<str>,
+        value: impl Serialize,
+    ) -> Result<bool> {
+        let mut signal = Signal::new(Key::new(name)?, self.to_json(value)?, self.principal.id.clone());
+        signal.key = Key::new(key)?;
+        let mut send = SendSignal::new(self.key().clone(), signal);
+        send.role = self.role();
+        let is_new = self.sessions().signal(send).await?;
+        self.wake();
+        Ok(is_new)
+    }
+
+    /// Stores `end`, and gives the turn that waited. `ports` are those that the turn will be continued with.
+    pub(crate) async fn end_wait(&self, end: EndOfWait, ports: &Ports) -> Result<TurnNumber> {
+        match end {
+            EndOfWait::Decide(approval, decision) => Ok(self.store_decision(approval, decision, ports).await?.turn),
+            EndOfWait::Answer(wait, value) => {
+                // The model may read it, so it is held to the rules of a message.
+                self.admit(value.as_str().map_or_else(|| value.to_string(), str::to_owned).into()).await?;
+                let mut answer = Answer::new(self.key().clone(), wait, value);
+                answer.principal = self.principal.clone();
+                self.sessions().answer(answer).await
+            }
+            EndOfWait::CancelCall(call) => {
+                let mut cancel = CancelCall::new(self.key().clone(), call);
+                cancel.principal = self.principal.clone();
+                self.sessions().cancel_call(cancel).await
+            }
+        }
+    }
+
+    /// `value` without the secrets that the agent knows.
+    pub(crate) fn to_json(&self, value: impl Serialize) -> Result<Value> {
+        let value = serde_json::to_value(value)
+            .map_err(|cause| Error::new("wait.invalid_answer", format!("the value is not JSON: {cause}")))?;
+        Ok(redact_json(&self.agent.steps().secrets, value))
+    }
+
+    fn continuation(&self, end: Result<EndOfWait>) -> Continuation {
+        Continuation::new(self.clone(), Start::Resume, end.map(|end| Some(Box::new(end))))
+    }
+
+    async fn store_decision(&self, approval: ApprovalId, decision: Decision, ports: &Ports) -> Result<Approval> {
+        if self.role() < Role::User {
+            return Err(Error::new("approval.forbidden", "a guest cannot decide an approval; ask a user"));
+        }
+        let steps = self.agent.steps();
+        let mut decided = ApprovalDecided::new(approval, decision.approved, self.principal.id.clone());
+        decided.comment = decision.comment.map(|comment| steps.redact(comment));
+        decided.arguments = decision.arguments.map(|arguments| self.to_json(arguments)).transpose()?.map(Arc::new);
+        // The model reads both, so they are held to the rules of a message.
+        for text in decided.comment.iter().cloned().chain(decided.arguments.as_deref().map(Value::to_string)) {
+            self.admit(text.into()).await?;
+        }
+        if let Some(arguments) = &decided.arguments
+            && let Some(asked) = self.state().await?.approval(&decided.approval)
+        {
+            steps.tools().check_arguments(&asked.request.tool, arguments, ports)?;
+        }
+        let mut decide = Decide::new(self.key().clone(), decided);
+        decide.role = self.role();
+        self.sessions().decide(decide).await
+    }
+}

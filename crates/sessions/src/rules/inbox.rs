@@ -1,0 +1,46 @@
+//! The turn that answers an entry of the inbox.
+
+use keelwork_core::budget::{Allowance, Share};
+use keelwork_core::event::{Custom, EventBody, InboxDelivered, Origin, TurnStarted};
+use keelwork_core::state::{SessionState, TurnState};
+use keelwork_core::{Result, TurnNumber, message::UserMessage};
+
+/// The events that open it.
+pub(super) struct Opening {
+    pub(super) started: TurnStarted,
+    pub(super) message: EventBody,
+    /// What already counts against its caps.
+    pub(super) spent: Option<EventBody>,
+}
+
+pub(super) fn opening(state: &SessionState, entry: &InboxDelivered) -> Result<Opening> {
+    let mut started = TurnStarted::new(entry.principal.clone());
+    started.origin = Origin::Inbox;
+    started.grants = entry.grants.clone();
+    started.settings = entry.settings.clone();
+    let mut message = UserMessage::new(entry.parts.clone());
+    message.entry = Some(entry.entry.clone());
+
+    let original = entry.result_of.and_then(|number| state.turn(number));
+    let spent = original.map(|original| answer_for(&mut started, original, state)).transpose()?;
+    Ok(Opening { started, message: EventBody::UserMessage(message), spent })
+}
+
+/// Makes `started` the turn that answers the result of `original`'s pending call, and gives what `original` has spent.
+///
+/// The model has read all that was said since, so it gets no authority that any of those turns lacked.
+fn answer_for(started: &mut TurnStarted, original: &TurnState, state: &SessionState) -> Result<EventBody> {
+    let last = state.last_turn().map_or(original.number, |last| last.number);
+    for since in (original.number.0..=last.0).filter_map(|number| state.turn(TurnNumber(number))) {
+        started.principal.role = started.principal.role.min(since.started.principal.role);
+        started.grants.retain(|grant| since.started.grants.contains(grant));
+    }
+    // These were for the original's caller, who has gone.
+    started.settings.client_tools.clear();
+    started.settings.output_schema = None;
+    started.settings.model.tool_choice = None;
+
+    let (tokens, cost) = original.taken();
+    let share = Share::new(format!("turn_{}", original.number).into(), Allowance::new(Some(tokens), Some(cost)));
+    Custom::new(Share::KIND, &share).map(Into::into)
+}

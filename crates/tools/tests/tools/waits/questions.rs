@@ -1,0 +1,62 @@
+//! Questions, and the tool `ask_user`.
+
+use keelwork_conformance::rig::{code, session, statuses};
+use keelwork_core::event::{TurnStatus, WaitKind};
+
+use super::*;
+
+async fn asked(arguments: Value) -> (Session, Outcome) {
+    let session = session(chatting().configure("tools", json!({"ask_user": true}))).await;
+    let outcome = session.turn(format!("call ask_user {arguments}")).await.unwrap();
+    (session, outcome)
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_requester_answers_and_only_with_an_option() {
+    let (session, outcome) = asked(json!({"question": "Which?", "options": ["red", "blue"]})).await;
+    let wait = &outcome.waits[0];
+    assert_eq!(wait.kind, WaitKind::Question { question: "Which?".into(), options: vec!["red".into(), "blue".into()] });
+    assert_eq!(code(session.answer("wt_none", "red").await), "wait.not_found");
+    assert_eq!(code(acting(&session, "bob", Role::Owner).answer(&wait.wait, "red").await), "wait.forbidden");
+    for misfit in [json!("green"), json!(1), json!(null)] {
+        assert_eq!(code(session.answer(&wait.wait, misfit).await), "wait.invalid_answer");
+    }
+    assert_eq!(session.answer(&wait.wait, "red").await.unwrap().reply, "Heard: red");
+    assert_eq!(session.answer(&wait.wait, "red").await.unwrap().reply, "Heard: red");
+    assert_eq!(code(session.answer(&wait.wait, "blue").await), "wait.conflict");
+    assert!(!session.state().await.unwrap().holds_untrusted());
+}
+
+#[tokio::test(start_paused = true)]
+async fn message_cancels_a_question_but_not_a_lesser_roles() {
+    let (session, outcome) = asked(json!({"question": "Which?"})).await;
+    assert_eq!(code(acting(&session, "bob", Role::User).turn("hello").await), "turn.forbidden");
+    assert_eq!(session.turn("never mind").await.unwrap().status, TurnStatus::Completed);
+    assert_eq!(statuses(&session).await, [ToolStatus::Cancelled]);
+    assert_eq!(code(session.answer(&outcome.waits[0].wait, "red").await), "wait.cancelled");
+}
+
+#[tokio::test(start_paused = true)]
+async fn question_expires() {
+    let (session, outcome) = asked(json!({"question": "Which?"})).await;
+    tokio::time::advance(7 * DAY).await;
+    assert_eq!(code(session.answer(&outcome.waits[0].wait, "red").await), "wait.expired");
+    assert!(session.follow(outcome.turn).await.unwrap().reply.contains("did not answer in time"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn typed_question_outlasts_a_message_once_its_call_has_had_an_effect() {
+    #[derive(serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+    struct Account {
+        number: u64,
+    }
+    let tool = World::default().tool(|world, mut flow| async move {
+        flow.once("reserve", |key| world.act("reserve", key)).await?;
+        Ok(flow.ask::<Account>("account", "Where to?").await?.unwrap().number.to_string())
+    });
+    let session = session(chatting().tool(tool)).await;
+    let wait = session.turn("call pay {}").await.unwrap().waits[0].wait.clone();
+    session.turn("one moment").await.unwrap();
+    assert_eq!(code(session.answer(&wait, json!({"number": "x"})).await), "wait.invalid_answer");
+    assert_eq!(session.answer(&wait, Account { number: 42 }).await.unwrap().reply, "42");
+}
