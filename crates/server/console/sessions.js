@@ -6,15 +6,15 @@ import { gist } from './parts.js';
 
 /**
  * @import {Frame} from './api.js'
- * @typedef {{id: string, updated_at: string, last_seq: number}} Summary
+ * @typedef {{id: string, title: string | null, active_at: string, last_seq: number}} Summary
  */
 
-/** The server lists in order of id, so finding the latest means reading them all. This many pages are read. */
+/** A filter searches this many pages of the latest sessions. */
 const MAX_PAGES = 5;
 const MAX_SHOWN = 60;
 
 const [list, filter] = [find('sessions', HTMLElement), find('filter', HTMLInputElement)];
-/** Each session's first message. @type {Map<string, string>} */
+/** The first message of each session that has no title. @type {Map<string, string>} */
 const titles = new Map();
 /** @type {Summary[]} */
 let sessions = [];
@@ -24,22 +24,24 @@ let drawn = '';
 export const link = (id) => `#${new URLSearchParams({ session: id })}`;
 export const chosen = () => new URLSearchParams(location.hash.slice(1)).get('session');
 
+const isSearching = () => filter.value !== '' || document.activeElement === filter;
+
 function shown() {
   const wanted = filter.value.toLowerCase();
   return sessions
-    .filter(({ id }) => `${id} ${titles.get(id) ?? ''}`.toLowerCase().includes(wanted))
+    .filter(({ id, title }) => `${id} ${title ?? titles.get(id) ?? ''}`.toLowerCase().includes(wanted))
     .slice(0, MAX_SHOWN);
 }
 
 export function drawSessions() {
-  const rows = shown().map(({ id, updated_at }) => {
-    const when = new Date(updated_at).toLocaleString([], {
+  const rows = shown().map(({ id, title, active_at }) => {
+    const when = new Date(active_at).toLocaleString([], {
       month: 'short',
       day: 'numeric',
       hour: 'numeric',
       minute: '2-digit',
     });
-    return { id, when, title: titles.get(id) || id, isChosen: id === chosen() };
+    return { id, when, title: title || titles.get(id) || id, isChosen: id === chosen() };
   });
   if (drawn === JSON.stringify(rows)) return;
   drawn = JSON.stringify(rows);
@@ -56,13 +58,14 @@ export function drawSessions() {
 
 /** @param {string | null} after @param {number} pages @returns {Promise<Summary[]>} */
 async function read(after, pages) {
-  const page = await get(`sessions?limit=1000${after ? `&after=${encodeURIComponent(after)}` : ''}`);
+  const limit = isSearching() ? 1000 : MAX_SHOWN;
+  const page = await get(`sessions?order=recent&limit=${limit}${after ? `&after=${encodeURIComponent(after)}` : ''}`);
   return page.has_more && pages > 1 ? [...page.sessions, ...(await read(page.cursor, pages - 1))] : page.sessions;
 }
 
 /** @param {Summary} session */
-async function readTitle({ id, last_seq }) {
-  if (titles.has(id) || last_seq === 0) return;
+async function readTitle({ id, title, last_seq }) {
+  if (title || titles.has(id) || last_seq === 0) return;
   /** @type {{events: Frame[]}} */
   const { events } = await get(`${sessionPath(id)}/events?limit=4`);
   const first = events.find((event) => event.type === 'user.message');
@@ -71,9 +74,10 @@ async function readTitle({ id, last_seq }) {
 }
 
 export async function refreshSessions() {
-  sessions = (await read(null, MAX_PAGES)).toSorted((a, b) => Date.parse(b.updated_at) - Date.parse(a.updated_at));
+  sessions = await read(null, isSearching() ? MAX_PAGES : 1);
   await Promise.allSettled(shown().map(readTitle));
   drawSessions();
 }
 
 filter.addEventListener('input', drawSessions);
+filter.addEventListener('focus', () => Promise.allSettled([refreshSessions()]));

@@ -1,7 +1,7 @@
 //! What a caller may do.
 
-use keelwork_core::async_trait;
-use keelwork_core::hook::HookError;
+use keelwork_core::hook::{self, HookError};
+use keelwork_core::{Error, Result, async_trait};
 
 use crate::Caller;
 
@@ -13,12 +13,30 @@ pub struct Action {
     pub kind: ActionKind,
     /// The id of the session that it is done to, among the caller's. It need not exist. `None` if the kind names none.
     pub session: Option<String>,
+    /// The name of the label, for [`ChangeLabel`](ActionKind::ChangeLabel).
+    pub label: Option<String>,
 }
 
 impl Action {
     /// An action on `session`, if it has one.
     pub fn new(kind: ActionKind, session: Option<&str>) -> Self {
-        Self { kind, session: session.map(str::to_owned) }
+        Self { kind, session: session.map(str::to_owned), label: None }
+    }
+
+    /// Refuses unless the host's hook, if there is one, allows it.
+    pub(crate) async fn permit(&self, hook: Option<&dyn Authorize>, caller: &Caller) -> Result<()> {
+        let Some(hook) = hook else { return Ok(()) };
+        let kind = self.kind;
+        match hook::attempt("authorize", async { hook.authorize(caller, self).await }).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Error::new("auth.forbidden", format!("this server does not let you do this ({kind:?})"))),
+            Err(error) => {
+                // The hook's own words are for the host, and not for a caller who may have no right to be here.
+                tracing::error!(%error, "the authorize hook failed, so the request is refused");
+                let message = "the server could not tell whether you may do this; see its log";
+                Err(Error::new("hook.failed", message).with_retryable(error.is_retryable()))
+            }
+        }
     }
 }
 
@@ -34,8 +52,14 @@ pub enum ActionKind {
     CreateSession,
     /// Listing the caller's sessions. It names no session.
     ListSessions,
+    /// Listing what is pending in all the caller's sessions. It names no session.
+    ListPending,
     /// Reading where a session stands.
     ReadSession,
+    /// Changing a session's title or labels.
+    RelabelSession,
+    /// Setting or removing [one label](Action::label). It is asked for each, after `RelabelSession`.
+    ChangeLabel,
     /// Removing a session.
     RemoveSession,
     /// Removing one with `force`, which loses the record of its unknown calls. It is asked after `RemoveSession`.

@@ -7,6 +7,7 @@ mod calls;
 mod events;
 #[cfg(feature = "guided")]
 mod guided;
+mod lists;
 mod message;
 mod sessions;
 mod turns;
@@ -41,15 +42,25 @@ fn operations() -> Vec<Operation> {
             .body::<sessions::NewSession>()
             .status(201)
             .json::<sessions::Created>(),
-        Operation::new("listSessions", Method::GET, "/sessions", sessions::list)
+        Operation::new("listSessions", Method::GET, "/sessions", lists::sessions)
             .action(ActionKind::ListSessions)
-            .summary("A page of the caller's sessions, in order of id.")
-            .query::<sessions::ListQuery>()
-            .json::<sessions::SessionPage>(),
+            .summary("A page of the caller's sessions, by id or by last activity, and by status or label.")
+            .query::<lists::SessionQuery>()
+            .json::<lists::SessionPage>(),
+        Operation::new("listPending", Method::GET, "/pending", lists::pending)
+            .action(ActionKind::ListPending)
+            .summary("A page of the approvals, unknown calls and overdue work in the caller's sessions.")
+            .query::<lists::PendingQuery>()
+            .json::<lists::PendingPage>(),
         Operation::new("getSession", Method::GET, "/sessions/{id}", sessions::show)
             .action(ActionKind::ReadSession)
             .summary("Where a session stands.")
             .json::<sessions::Standing>(),
+        Operation::new("relabelSession", Method::PATCH, "/sessions/{id}", sessions::relabel)
+            .action(ActionKind::RelabelSession)
+            .summary("Changes a session's title and labels, also while a turn runs. Not for guests.")
+            .body::<sessions::SessionChange>()
+            .json::<sessions::Summary>(),
         Operation::new("removeSession", Method::DELETE, "/sessions/{id}", sessions::remove)
             .action(ActionKind::RemoveSession)
             .summary(

@@ -1,15 +1,21 @@
-//! Creating, reading, copying and removing sessions.
+//! Creating, reading, labelling, copying and removing sessions.
+
+use std::collections::BTreeMap;
 
 use axum::{Json, http::StatusCode};
-use keelwork_core::log::{Head, List};
-use keelwork_core::{Role, SessionId, TurnNumber, sessions::Fork};
+use keelwork_core::log::{Head, Labels};
+use keelwork_core::sessions::{Fork, Relabel, SessionStatus, SessionSummary};
+use keelwork_core::{Role, SessionId, TurnNumber, label};
 use keelwork_render::Surface;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::extract::{Body, InSession, Path, Query, State, Unchecked, Who, require};
-use crate::{ActionKind, app::new_id, failure::Reply};
+use crate::extract::{Body, InSession, Path, Query, State, Unchecked, Who, invalid, require};
+use crate::{Action, ActionKind, app::new_id, failure::Reply};
+
+/// Enough to replace every label of a session.
+const MAX_CHANGED_LABELS: usize = 2 * label::MAX_LABELS;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,55 +45,86 @@ pub(super) async fn create(
     Ok(created(&id))
 }
 
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct ListQuery {
-    /// The cursor of the page before.
-    pub(super) after: Option<String>,
-    /// From 1 to 1,000. The default is 100.
-    pub(super) limit: Option<usize>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct SessionPage {
-    sessions: Vec<Summary>,
-    /// The ids of the sessions that belong on this page and cannot be read. They can be removed.
-    damaged: Vec<String>,
-    cursor: Option<String>,
-    has_more: bool,
-}
-
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "SessionSummary")]
-struct Summary {
+pub(super) struct Summary {
     id: String,
     /// Tells the session from any other that has had its id, or will.
     incarnation: String,
+    /// Null until one is set.
+    title: Option<String>,
+    /// `running`, or the last turn's outcome. Null before the first turn.
+    status: Option<&'static str>,
+    labels: Labels,
     created_at: String,
+    /// When a turn last began or ended, or a message was delivered.
+    active_at: String,
+    /// When anything was last stored.
     updated_at: String,
     last_seq: u64,
 }
 
 impl From<&Head> for Summary {
     fn from(head: &Head) -> Self {
-        let (created_at, updated_at) = (head.created_at.to_string(), head.updated_at.to_string());
-        let (id, incarnation) = (head.header.key.id.to_string(), head.header.incarnation.0.to_string());
-        Self { id, incarnation, created_at, updated_at, last_seq: head.last_seq.0 }
+        let SessionSummary { key, title, status, labels, created_at, active_at, .. } = head.into();
+        Self {
+            id: key.id.to_string(),
+            incarnation: head.header.incarnation.0.to_string(),
+            title,
+            status: status.map(SessionStatus::as_str),
+            labels,
+            created_at: created_at.to_string(),
+            active_at: active_at.to_string(),
+            updated_at: head.updated_at.to_string(),
+            last_seq: head.last_seq.0,
+        }
     }
 }
 
-pub(super) async fn list(app: State, Who(caller): Who, Query(query): Query<ListQuery>) -> Reply<Json<SessionPage>> {
-    let mut list = List::new(caller.owner);
-    list.after = query.after.map(|id| keelwork_core::SessionKey::new(&list.owner, id)).transpose()?.map(Into::into);
-    list.limit = query.limit.unwrap_or(list.limit).clamp(1, 1000);
-    let page = app.agent.list(list).await?;
-    let sessions: Vec<_> = page.items.iter().map(Summary::from).collect();
-    let damaged = page.damaged.iter().map(|session| session.id.to_string()).collect();
-    Ok(Json(SessionPage {
-        cursor: sessions.last().map(|last| last.id.clone()),
-        sessions,
-        damaged,
-        has_more: page.has_more,
-    }))
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct SessionChange {
+    /// The new title. Null or a blank one removes it.
+    #[serde(default, deserialize_with = "null_as_blank")]
+    title: Option<String>,
+    /// The labels to set and, with null, to remove. The others stay.
+    #[serde(default)]
+    labels: BTreeMap<String, Option<String>>,
+}
+
+fn null_as_blank<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Option::deserialize(deserializer).map(|title| Some(title.unwrap_or_default()))
+}
+
+pub(super) async fn relabel(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    Body(change): Body<SessionChange>,
+) -> Reply<Json<Summary>> {
+    require(&caller, Role::User, "change a session's title or labels")?;
+    // The hook is asked about each label, so a request must not name any number of them.
+    if change.labels.len() > MAX_CHANGED_LABELS {
+        return Err(invalid(format!("the body names over {MAX_CHANGED_LABELS} labels; send fewer")).into());
+    }
+    for name in change.labels.keys() {
+        let action = Action { label: Some(name.clone()), ..Action::new(ActionKind::ChangeLabel, Some(&path.id)) };
+        action.permit(app.authorize.as_deref(), &caller).await?;
+    }
+    let session = app.head(&caller, &path.id).await?.header.key;
+    let mut relabel = Relabel::new();
+    relabel.title = change.title;
+    relabel.labels = change.labels;
+    Ok(Json(Summary::from(&app.sessions().relabel(&session, relabel).await?)))
+}
+
+#[cfg(feature = "tasks")]
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ListQuery {
+    /// The cursor of the page before.
+    pub(super) after: Option<String>,
+    /// From 1 to 1,000. The default is 100.
+    pub(super) limit: Option<usize>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -162,7 +199,8 @@ pub(super) async fn fork(
     Body(new): Body<NewFork>,
 ) -> Reply<(StatusCode, Json<Created>)> {
     let mut fork = Fork::new(app.head(&caller, &path.id).await?.header.key);
-    (fork.id, fork.turn) = (new_id(new.id)?, new.turn.map(TurnNumber));
+    fork.id = new_id(new.id)?;
+    fork.turn = new.turn.map(TurnNumber);
     app.permit(&caller, ActionKind::CreateSession, Some(fork.id.as_str())).await?;
     Ok(created(&app.sessions().fork(fork).await?.header.key.id))
 }

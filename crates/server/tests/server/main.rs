@@ -13,6 +13,7 @@ mod feeds;
 #[cfg(feature = "guided")]
 mod guided;
 mod limits;
+mod lists;
 mod node;
 mod openapi;
 mod site;

@@ -57,6 +57,8 @@ async fn requests_and_answers_fit_their_schemas() {
         ("createSession", Some(json!({ "id": "t" }))),
         ("runTurn", Some(json!({ "parts": [{ "type": "text", "text": "Pay" }] }))),
         ("getSession", None),
+        ("listPending", None),
+        ("relabelSession", Some(json!({ "title": null, "labels": { "team": "red", "old": null } }))),
         ("steerTurn", Some(json!({ "text": "Quickly" }))),
         ("decideApproval", Some(json!({ "approved": true }))),
         ("resumeTurn", None),
