@@ -35,13 +35,13 @@ pub(crate) const APPROVE: &str = "\
 Example:
   keelwork approve fix ap_5d41402a
 
-`keelwork sessions show SESSION` lists the approvals that wait.";
+`keelwork pending` lists the approvals that wait.";
 
 pub(crate) const DENY: &str = "\
 Example:
   keelwork deny fix ap_5d41402a
 
-`keelwork sessions show SESSION` lists the approvals that wait.";
+`keelwork pending` lists the approvals that wait.";
 
 pub(crate) const SETTLE: &str = "\
 Examples:
@@ -49,6 +49,11 @@ Examples:
   keelwork settle fix call_3 --did-not-happen \"The remote has no such tag\"
 
 The model is told in its next request, and a repeat of the call no longer needs approval for being one.";
+
+pub(crate) const PENDING: &str = "\
+Examples:
+  keelwork pending
+  keelwork pending --json | jq -r .session";
 
 pub(crate) const SESSIONS: &str = "\
 Examples:
@@ -67,6 +72,18 @@ pub(crate) const SHOW: &str = "\
 Examples:
   keelwork sessions show fix
   keelwork sessions show fix --json > journal.jsonl";
+
+pub(crate) const EXPORT: &str = "\
+Example:
+  keelwork sessions export fix > fix.jsonl
+
+It has the session's labels, events and images, and those of its tasks and schedules.";
+
+pub(crate) const PRUNE: &str = "\
+Example:
+  keelwork sessions prune --older-than 90d
+
+It keeps, and names, each session that runs, waits, has an unknown call, or has a schedule or an active task.";
 
 pub(crate) const REMOVE: &str = "\
 Example:

@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use keelwork::{Agent, Error, EventBody, Result, Session, async_trait};
-use keelwork_core::hook::HookError;
-use keelwork_server::{Action, ActionKind, Authorize, Caller};
+use futures_util::TryStreamExt;
+use keelwork::hook::{HookError, Removal};
+use keelwork::{EventBody, Result, SessionKey, async_trait, log::Header, sessions::EventStream};
 use rustyline::config::Config;
 use rustyline::history::{FileHistory, History};
-
-use crate::store::each_event;
 
 const MAX_LINES: usize = 1000;
 
@@ -22,33 +21,50 @@ pub(crate) fn editor_settings() -> rustyline::Result<rustyline::config::Builder>
     Config::builder().history_ignore_space(true).max_history_size(MAX_LINES)
 }
 
-/// Takes the messages of `session` out of the history. Call it before the session is removed, while they can be read.
-pub(crate) async fn forget(home: &Path, session: &Session) -> Result<()> {
-    let file = file(home);
-    if !file.exists() {
-        return Ok(());
+/// The hook that takes a session's messages out of the history of `home`, while they can still be read.
+pub(crate) fn cleanup(home: &Path) -> Arc<dyn Removal> {
+    Arc::new(Cleanup { file: file(home) })
+}
+
+struct Cleanup {
+    file: PathBuf,
+}
+
+#[async_trait]
+impl Removal for Cleanup {
+    async fn removing(&self, _: &SessionKey, journal: EventStream) -> Result<(), HookError> {
+        let file = self.file.clone();
+        if !file.exists() {
+            return Ok(());
+        }
+        let messages = match user_messages(journal).await {
+            Ok(messages) => Some(messages),
+            Err(error) if error.code() == "store.corrupt" => None,
+            Err(error) => return Err(error.into()),
+        };
+        // If the session or the file cannot be read, any line may be the session's.
+        let forget = move || match messages.map(|messages| remove_lines(&file, &messages)) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(_)) | None => std::fs::remove_file(&file),
+        };
+        tokio::task::spawn_blocking(forget).await?.map_err(|cause| {
+            format!("the file `history` in the home cannot be changed: {cause}; delete it, then try again").into()
+        })
     }
+
+    async fn removed(&self, _: Header) -> Result<(), HookError> {
+        Ok(())
+    }
+}
+
+async fn user_messages(mut journal: EventStream) -> Result<HashSet<String>> {
     let mut messages = HashSet::new();
-    let read = each_event(session, |event| {
+    while let Some(event) = journal.try_next().await? {
         if let EventBody::UserMessage(message) = &event.body {
             messages.insert(message.parts.text().trim().to_owned());
         }
-    });
-    let messages = match read.await {
-        Ok(()) => Some(messages),
-        Err(error) if error.code() == "store.corrupt" => None,
-        Err(error) => return Err(error),
-    };
-    // If the session or the file cannot be read, any line may be the session's.
-    let forgotten =
-        tokio::task::spawn_blocking(move || match messages.map(|messages| remove_lines(&file, &messages)) {
-            Some(Ok(())) => Ok(()),
-            Some(Err(_)) | None => std::fs::remove_file(&file),
-        });
-    forgotten.await.unwrap_or_else(|cause| Err(cause.into())).map_err(|cause| {
-        let message = format!("the file `history` in the home cannot be changed: {cause}; delete it, then try again");
-        Error::new("store.failed", message)
-    })
+    }
+    Ok(messages)
 }
 
 fn remove_lines(file: &Path, unwanted: &HashSet<String>) -> rustyline::Result<()> {
@@ -61,29 +77,4 @@ fn remove_lines(file: &Path, unwanted: &HashSet<String>) -> rustyline::Result<()
     }
     // An empty history would not be saved.
     if kept.is_empty() { Ok(std::fs::remove_file(file)?) } else { kept.save(file) }
-}
-
-/// Lets the server's one caller do everything, and [forgets](forget) a session that it is about to remove.
-pub(crate) struct BeforeRemoval {
-    agent: Agent,
-    home: PathBuf,
-}
-
-impl BeforeRemoval {
-    pub(crate) fn new(agent: Agent, home: &Path) -> Self {
-        Self { agent, home: home.to_owned() }
-    }
-}
-
-#[async_trait]
-impl Authorize for BeforeRemoval {
-    async fn authorize(&self, caller: &Caller, action: &Action) -> Result<bool, HookError> {
-        // If there is no such session, the route says so.
-        if let (ActionKind::RemoveSession, Some(id)) = (action.kind, &action.session)
-            && let Ok(session) = self.agent.existing_session(&caller.owner, id).await
-        {
-            forget(&self.home, &session).await?;
-        }
-        Ok(true)
-    }
 }

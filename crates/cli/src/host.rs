@@ -19,7 +19,7 @@ use serde_json::json;
 use crate::config::{Config, Guards};
 use crate::flags::{Common, Switch};
 use crate::terminal::{Console, Tone};
-use crate::{failure::Failure, home, local::InProcess, store, store::Store, trust};
+use crate::{failure::Failure, history, home, local::InProcess, store, store::Store, trust};
 
 /// It must leave room in a context of 4,096 tokens, and be plain enough for a small model.
 const SYSTEM_PROMPT: &str = "You are a helpful assistant in the user's project folder. Use the tools to look at its \
@@ -178,6 +178,7 @@ impl Host {
             builder = self.config.apply_table(builder.plugin(Sqlite::at(database)), "sqlite");
         }
         let builder = builder.contribute(Workspace::default().home(&self.home).cleanup());
+        let builder = builder.contribute(history::cleanup(&self.home));
         self.config.apply_guards(builder).build().await.map(Store::new).map_err(Failure::of_setup)
     }
 
@@ -263,6 +264,7 @@ impl Host {
 
         let builder = self.config.apply(preset(&self.home, self.skills.clone(), &self.local, |id| self.config.has(id)));
         let mut builder = self.config.apply_guards(builder).model(setup.model).configure("workspace", json!(workspace));
+        builder = builder.contribute(history::cleanup(&self.home));
         builder = builder.today(|_| async { Ok(local_date()) });
         // Only `serve` runs tasks, and only those of its own workspace.
         let labels = self.task_labels(setup.workspace)?.into_iter();

@@ -7,18 +7,19 @@ use keelwork::event::{Custom, Event, EventBody};
 use keelwork::log::Header;
 use keelwork::state::{SessionState, TurnState};
 use keelwork::{Agent, Error, Result, Seq, Session, SessionId, SessionKey, model::ModelChoice};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Guards};
 
 /// A home is one person's, so all its sessions have one owner.
 pub(crate) const OWNER: &str = "local";
-/// The metadata key of the folder that a session began in.
+/// The label of the folder that a session began in.
 pub(crate) const WORKSPACE: &str = "workspace";
-/// The metadata key of the guards that a task was made under, as JSON.
+/// The label of the guards that a task was made under, as JSON.
 pub(crate) const GUARDS: &str = "guards";
-/// Metadata is fixed, so a session that goes on in another folder, or under other guards, says so with this event,
-/// before the turn.
+/// A session that goes on in another folder, or under other guards, says so with this event, before the turn. Unlike a
+/// label, that gives a fork the place of the last turn that it copies.
 const MOVED: &str = "host.workspace";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,39 @@ struct Moved {
     path: PathBuf,
     #[serde(default, skip_serializing_if = "Guards::is_empty")]
     guards: Guards,
+}
+
+/// The moves in a journal's first events. `None` is where the session began, which its labels say.
+#[derive(Clone)]
+struct Moves {
+    read: Seq,
+    /// The move that the last turn began after.
+    last: Result<Option<Moved>>,
+    /// The latest move.
+    next: Result<Option<Moved>>,
+}
+
+impl Moves {
+    fn new() -> Self {
+        Self { read: Seq(0), last: Ok(None), next: Ok(None) }
+    }
+
+    fn apply(&mut self, event: &Event, is_task: bool) {
+        match &event.body {
+            EventBody::Custom(custom) if custom.kind() == MOVED => {
+                self.next = custom.data().map(Some).map_err(|_| unreadable());
+            }
+            EventBody::TurnStarted(_) => self.last.clone_from(&self.next),
+            // A task works where it was made, wherever the conversation that it copies has been.
+            EventBody::SessionForked(_) if is_task => *self = Self::new(),
+            _ => {}
+        }
+        self.read = event.seq.unwrap_or(self.read);
+    }
+}
+
+fn unreadable() -> Error {
+    Error::new("store.corrupt", "the folder or guards stored with the session cannot be read")
 }
 
 /// The sessions of an agent.
@@ -99,27 +133,19 @@ impl Store {
 
     pub(crate) async fn past(&self, session: &Session) -> Result<Past> {
         let head = self.0.steps().sessions().head(session.key()).await?;
-        let unreadable = || Error::new("store.corrupt", "the folder or guards stored with the session cannot be read");
         let labels = &head.header.labels;
         let guards = labels.get(GUARDS).map(|json| serde_json::from_str(json)).transpose().map_err(|_| unreadable())?;
         let first = labels.get(WORKSPACE).map(|path| Moved { path: path.into(), guards: guards.unwrap_or_default() });
-        let mut last = Ok(first.clone());
-        let mut next = Ok(first.clone());
-        each_event(session, |event| match &event.body {
-            EventBody::Custom(custom) if custom.kind() == MOVED => {
-                next = custom.data().map(Some).map_err(|_| unreadable())
-            }
-            EventBody::TurnStarted(_) => last.clone_from(&next),
-            // A task works where it was made, wherever the conversation that it copies has been.
-            EventBody::SessionForked(_) if head.header.parent.is_some() => {
-                last = Ok(first.clone());
-                next = Ok(first.clone());
-            }
-            _ => {}
-        })
-        .await?;
-        let (workspace, guards) = last?.map(|last| (last.path, last.guards)).unzip();
-        Ok(Past { state: session.state().await?, workspace, guards: guards.unwrap_or_default(), next: next? })
+        let state = session.state().await?;
+        // They are kept for as long as the state is cached, so that each turn reads only what is new.
+        let kept = state.memo().get_or_insert_with(0, || Mutex::new(Moves::new()));
+        let mut moves = kept.lock().clone();
+        if moves.read < head.last_seq {
+            each_event_after(session, moves.read, |event| moves.apply(event, head.header.parent.is_some())).await?;
+            kept.lock().clone_from(&moves);
+        }
+        let (workspace, guards) = moves.last?.or(first.clone()).map(|last| (last.path, last.guards)).unzip();
+        Ok(Past { state, workspace, guards: guards.unwrap_or_default(), next: moves.next?.or(first) })
     }
 
     /// Does `work`, and closes the database however that ends.
@@ -136,8 +162,11 @@ impl Store {
 }
 
 /// Visits the stored events in order, holding one page at a time.
-pub(crate) async fn each_event(session: &Session, mut visit: impl FnMut(&Event)) -> Result<()> {
-    let mut after = Seq(0);
+pub(crate) async fn each_event(session: &Session, visit: impl FnMut(&Event)) -> Result<()> {
+    each_event_after(session, Seq(0), visit).await
+}
+
+async fn each_event_after(session: &Session, mut after: Seq, mut visit: impl FnMut(&Event)) -> Result<()> {
     loop {
         let page = session.events_after(after).await?;
         let Some(last) = page.last().and_then(|event| event.seq) else { return Ok(()) };

@@ -8,6 +8,7 @@ mod lines;
 mod mcp;
 mod models;
 mod models_check;
+mod pending;
 mod resume;
 mod run;
 mod serve;
@@ -59,7 +60,10 @@ pub(crate) enum Command {
     /// Say what became of a tool call whose outcome is unknown
     #[command(after_help = help::SETTLE)]
     Settle(settle::Settle),
-    /// List, show, fork or remove sessions
+    /// List the approvals and unknown calls of every session
+    #[command(after_help = help::PENDING)]
+    Pending,
+    /// List, show, fork, export or remove sessions
     #[command(subcommand, after_help = help::SESSIONS)]
     Sessions(sessions::Sessions),
     /// List, add or cancel background tasks and schedules
@@ -155,6 +159,7 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
             chat::chat(args, &host()?, driver).await
         }
         Command::Settle(args) => settle::settle(args, &host()?, console).await,
+        Command::Pending => pending::pending(&host()?, &ShellLine::new(common, None), console).await,
         Command::Sessions(command) => sessions::manage(command, &host()?, &ShellLine::new(common, None), console).await,
         Command::Tasks(args) => tasks::manage(args, &host()?, &ShellLine::new(common, None), console).await,
         Command::Serve(args) => serve::serve(args, &host()?, console).await,

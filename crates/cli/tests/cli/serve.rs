@@ -36,7 +36,11 @@ impl Served {
     }
 
     pub(crate) fn post(&self, path: &str, body: Value) -> Value {
-        let answer = std::io::read_to_string(self.send(&format!("POST {path}"), "*/*", body)).unwrap();
+        self.request(&format!("POST {path}"), body)
+    }
+
+    pub(crate) fn request(&self, request: &str, body: Value) -> Value {
+        let answer = std::io::read_to_string(self.send(request, "*/*", body)).unwrap();
         serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
     }
 

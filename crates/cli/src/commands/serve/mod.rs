@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::Args;
 use keelwork::{AgentBuilder, Cancellation};
-use keelwork_server::{LimitOptions, Limits, Server};
+use keelwork_server::{Action, Caller, LimitOptions, Limits, Server};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 
@@ -16,7 +16,7 @@ use crate::failure::{Failure, Status};
 use crate::flags::Switch;
 use crate::host::{Host, Setup};
 use crate::terminal::{Console, Tone};
-use crate::{history, input, signals::Signals, table};
+use crate::{input, signals::Signals, store, table};
 
 #[derive(Debug, Args)]
 pub(crate) struct Serve {
@@ -64,7 +64,10 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     limits.drain = args.drain_seconds.map_or(limits.drain, |seconds| Duration::from_secs(seconds.into()));
     make_room_for(limits.connections);
     let server = Server::new(agent.clone(), token)?.limits(limits);
-    let server = server.authorize(history::BeforeRemoval::new(agent.clone(), &host.home));
+    // These labels decide where a turn may go on, and under which guards.
+    let server = server.authorize(|_: &Caller, action: &Action| {
+        !matches!(action.label.as_deref(), Some(store::WORKSPACE | store::GUARDS))
+    });
     let server = args.allow_host.into_iter().fold(server, Server::allow_host);
     let server = args.allow_origin.into_iter().fold(server, Server::allow_origin);
 
