@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use keelwork_core::log::{
-    Commit, CommitOutcome, Create, Due, Durability, Head, List, Page, Read, Record, Remove, RemoveOutcome, SessionLog,
-    Watch,
+    AllOwners, Commit, CommitOutcome, Create, Due, Durability, Head, List, Owners, Page, Position, QueueHead, Read,
+    Record, Remove, RemoveOutcome, SessionLog, Watch,
 };
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, async_trait};
 use redb::Database;
 use tokio::{sync::watch, task::spawn_blocking};
 
 use crate::fault::{Fallible, Fault};
-use crate::tables;
+use crate::{format, indexes, tables};
 
 /// Sessions in a redb file. Clones are the same handle.
 #[derive(Clone, Debug)]
@@ -32,12 +32,13 @@ impl RedbLog {
     /// Opens the file, creating it if it is missing.
     pub async fn open(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
-        blocking(move || {
-            let db = Database::create(path)?;
-            tables::prepare(&db)?;
-            Ok(Self { db: Arc::new(RwLock::new(Some(db))), written: watch::Sender::new(()) })
-        })
-        .await
+        let db = blocking(move || Ok(Database::create(path)?)).await?;
+        let log = Self { db: Arc::new(RwLock::new(Some(db))), written: watch::Sender::new(()) };
+        if log.call(format::prepare).await? {
+            keelwork_durable::migration::convert_format_1(&log).await?;
+            log.call(format::note_conversion).await?;
+        }
+        Ok(log)
     }
 
     /// Waits for the calls under way, and unlocks the file. Later calls fail.
@@ -86,7 +87,15 @@ impl SessionLog for RedbLog {
     }
 
     async fn list(&self, list: List) -> Result<Page<Head>> {
-        self.call(move |db| tables::list(db, &list)).await
+        self.call(move |db| indexes::list(db, &list.into())).await
+    }
+
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
+        self.call(move |db| indexes::list(db, &list.into())).await
+    }
+
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
+        self.call(move |db| indexes::owners(db, &owners)).await
     }
 
     async fn read(&self, read: Read) -> Result<Vec<Record>> {
@@ -104,15 +113,22 @@ impl SessionLog for RedbLog {
         self.write(move |db| tables::remove(db, &remove)).await
     }
 
+    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
+        let owner = owner.clone();
+        self.write(move |db| tables::erase_owner(db, &owner)).await
+    }
+
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
         let owner = owner.clone();
         self.call(move |db| tables::blob(db, &owner, id)).await
     }
 
-    async fn due(&self, due: Due) -> Result<Page<keelwork_core::log::Position>> {
-        // FORMAT2
-        let page: Result<Page<SessionKey>> = { self.call(move |db| tables::due(db, &due)).await };
-        page.map(|page| page.map(Into::into))
+    async fn due(&self, due: Due) -> Result<Page<Position>> {
+        self.call(move |db| indexes::due(db, &due)).await
+    }
+
+    async fn queues(&self) -> Result<Vec<QueueHead>> {
+        self.call(indexes::queues).await
     }
 
     async fn changed(&self, watch: Watch) -> Result<()> {

@@ -1,10 +1,10 @@
 //! Heads and records as they are stored: JSON for the small fields, beside bytes that are kept verbatim.
 
-use std::collections::BTreeMap;
-
-use keelwork_core::log::{Entry, Head, Header, Record, SessionKind};
+use keelwork_core::log::{Entry, Head, Header, Labels, Record, SessionKind};
 use keelwork_core::serde::{Deserialize, Serialize};
-use keelwork_core::{BlobId, Bytes, Incarnation, Revision, Seq, SessionId, SessionKey, Timestamp, TurnNumber, Unique};
+use keelwork_core::{
+    BlobId, Bytes, Incarnation, Queue, Revision, Seq, SessionId, SessionKey, Timestamp, TurnNumber, Unique,
+};
 
 use crate::fault::{Fallible, Fault};
 
@@ -16,12 +16,16 @@ struct HeadFields {
     incarnation: Unique,
     kind: SessionKind,
     parent: Option<SessionId>,
-    metadata: BTreeMap<String, String>,
+    #[serde(alias = "metadata")]
+    labels: Labels,
     revision: Revision,
     last_seq: Seq,
     wake_at: Option<Timestamp>,
     created_at: Timestamp,
     updated_at: Timestamp,
+    /// Format 1 had neither of these.
+    active_at: Option<Timestamp>,
+    queue: Option<Queue>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,20 +40,37 @@ struct RecordFields {
 }
 
 pub(crate) fn head_fields(head: &Head) -> Fallible<String> {
-    let Header { incarnation: Incarnation(incarnation), kind, parent, labels: metadata, .. } = head.header.clone();
-    let &Head { revision, last_seq, wake_at, created_at, updated_at, .. } = head;
-    let fields =
-        HeadFields { incarnation, kind, parent, metadata, revision, last_seq, wake_at, created_at, updated_at };
+    let fields = HeadFields {
+        incarnation: head.header.incarnation.0,
+        kind: head.header.kind,
+        parent: head.header.parent.clone(),
+        labels: head.header.labels.clone(),
+        revision: head.revision,
+        last_seq: head.last_seq,
+        wake_at: head.wake_at,
+        created_at: head.created_at,
+        updated_at: head.updated_at,
+        active_at: Some(head.active_at),
+        queue: Some(head.queue.clone()),
+    };
     keelwork_core::serde_json::to_string(&fields).map_err(Fault::failed)
 }
 
 pub(crate) fn head(key: SessionKey, (fields, state): Row) -> Fallible<Head> {
     let fields: HeadFields = keelwork_core::serde_json::from_str(fields).map_err(Fault::corrupt)?;
     let mut header = Header::new(key, Incarnation(fields.incarnation));
-    (header.kind, header.parent, header.labels) = (fields.kind, fields.parent, fields.metadata);
+    header.kind = fields.kind;
+    header.parent = fields.parent;
+    header.labels = fields.labels;
     let mut head = Head::new(header, Timestamp::now());
-    (head.revision, head.last_seq, head.state) = (fields.revision, fields.last_seq, Bytes::copy_from_slice(state));
-    (head.wake_at, head.created_at, head.updated_at) = (fields.wake_at, fields.created_at, fields.updated_at);
+    head.revision = fields.revision;
+    head.last_seq = fields.last_seq;
+    head.state = Bytes::copy_from_slice(state);
+    head.wake_at = fields.wake_at;
+    head.queue = fields.queue.unwrap_or_default();
+    head.created_at = fields.created_at;
+    head.updated_at = fields.updated_at;
+    head.active_at = fields.active_at.unwrap_or(fields.updated_at);
     Ok(head)
 }
 
@@ -63,6 +84,9 @@ pub(crate) fn record(seq: Seq, (fields, payload): Row) -> Fallible<Record> {
     let RecordFields { at, turn, kind, version, critical, blobs } =
         keelwork_core::serde_json::from_str(fields).map_err(Fault::corrupt)?;
     let mut entry = Entry::new(kind, Bytes::copy_from_slice(payload));
-    (entry.turn, entry.version, entry.critical, entry.blobs) = (turn, version, critical, blobs);
+    entry.turn = turn;
+    entry.version = version;
+    entry.critical = critical;
+    entry.blobs = blobs;
     Ok(Record::new(seq, at, entry))
 }

@@ -1,6 +1,7 @@
 //! The store under the kits, sound and broken, and the plugins.
 
 mod broken;
+mod format;
 mod plugins;
 mod tree;
 
