@@ -23,6 +23,7 @@ CREATE TABLE keelwork_commits (
 ) STRICT;
 
 -- Each session's records and then its head, cut into rows of one size. The offsets give each integer one size.
+-- Up to 16 empty rows lie just before the head, and keep room for the next records.
 CREATE TABLE keelwork_pieces (
     session INTEGER NOT NULL, -- 2^32 + session number
     slot INTEGER NOT NULL, -- 2^46 + (seq << 8 | index of the piece); the head's seq is 2^32

@@ -20,7 +20,11 @@ const USED_OFFSET: u16 = 256;
 const SLOT_OFFSET: i64 = 1 << 46;
 /// How many slots a value has for its pieces.
 const SLOTS: i64 = 256;
+/// How many spare rows a session gets at a time. See [`append`].
+const SPARES: i64 = 16;
 const SUM_DIGITS: usize = 8;
+
+const INSERT: &str = "INSERT INTO keelwork_pieces VALUES (?, ?, ?, ?)";
 
 /// Where the head is kept. It follows the last record, so that a commit finds both in one page.
 pub(super) const HEAD: Seq = Seq(1 << 32);
@@ -58,40 +62,41 @@ impl Value {
         self.bytes[..SUM_DIGITS].copy_from_slice(b"damaged!");
     }
 
+    fn pieces(&self) -> usize {
+        if self.bytes.len() > MAX_SHORT_BYTES { 1 } else { self.bytes.len().div_ceil(PIECE_BYTES) }
+    }
+
     pub(super) fn insert(&self, db: &Connection) -> Faulty<()> {
-        self.write(db, "INSERT INTO keelwork_pieces VALUES (?, ?, ?, ?)").map(drop)
+        self.write(db, INSERT)
     }
 
     /// Stores it in place of the value that is there.
     pub(super) fn replace(&self, db: &Connection) -> Faulty<()> {
         db.prepare_cached("DELETE FROM keelwork_long_values WHERE session = ? AND slot = ?")?
             .execute([self.session, self.slot])?;
-        let end = self.write(db, "INSERT OR REPLACE INTO keelwork_pieces VALUES (?, ?, ?, ?)")?;
+        self.write(db, "INSERT OR REPLACE INTO keelwork_pieces VALUES (?, ?, ?, ?)")?;
         db.prepare_cached("DELETE FROM keelwork_pieces WHERE session = ? AND slot >= ? AND slot < ?")?.execute([
             self.session,
-            end,
+            self.slot + self.pieces() as i64,
             self.slot + SLOTS,
         ])?;
         Ok(())
     }
 
-    /// Returns the slot after the last that it filled.
-    fn write(&self, db: &Connection, insert: &str) -> Faulty<i64> {
+    fn write(&self, db: &Connection, insert: &str) -> Faulty<()> {
         let mut insert = db.prepare_cached(insert)?;
         if self.bytes.len() > MAX_SHORT_BYTES {
             insert.execute((self.session, self.slot, USED_OFFSET, [0; PIECE_BYTES]))?;
             let row = (self.session, self.slot, page_bytes(db)?, &self.bytes);
             db.prepare_cached("INSERT INTO keelwork_long_values VALUES (?, ?, zeroblob(?), ?)")?.execute(row)?;
-            return Ok(self.slot + 1);
+            return Ok(());
         }
-        let mut slot = self.slot;
-        for used in self.bytes.chunks(PIECE_BYTES) {
+        for (used, slot) in self.bytes.chunks(PIECE_BYTES).zip(self.slot..) {
             let mut piece = [0; PIECE_BYTES];
             piece[..used.len()].copy_from_slice(used);
             insert.execute((self.session, slot, USED_OFFSET + used.len() as u16, piece))?;
-            slot += 1;
         }
-        Ok(slot)
+        Ok(())
     }
 
     /// The fields and the body, or `None` if they are not what was written.
@@ -106,22 +111,59 @@ impl Value {
     }
 }
 
-/// The fields and body of the value at `seq`, or `None` if it is missing or damaged.
-pub(super) fn read<T: DeserializeOwned>(db: &Connection, number: Number, seq: Seq) -> Faulty<Option<(T, Bytes)>> {
-    let mut value = Value { session: number.wide(), slot: slot(seq), bytes: Vec::new() };
+/// Adds a commit's records to a session that will have many more.
+///
+/// A row that finds its page full makes SQLite rewrite the pages on both sides too, and would at almost every commit. So
+/// empty rows are added after the last record, several at a time, and each new piece takes the room of one.
+pub(super) fn append(db: &Connection, number: Number, records: &[Value]) -> Faulty<()> {
+    let needed = records.iter().map(Value::pieces).sum::<usize>() as i64;
+    if (1..=SPARES / 2).contains(&needed) {
+        let spares = slot(HEAD) - SPARES..slot(HEAD);
+        let mut take = db.prepare_cached(
+            "DELETE FROM keelwork_pieces WHERE session = ?1 AND slot >= ?2
+             AND slot < min(?3, ?4 + (SELECT min(slot) FROM keelwork_pieces WHERE session = ?1 AND slot >= ?2))",
+        )?;
+        if (take.execute([number.wide(), spares.start, spares.end, needed])? as i64) < needed {
+            for slot in spares {
+                db.prepare_cached(INSERT)?.execute((number.wide(), slot, USED_OFFSET, [0; PIECE_BYTES]))?;
+            }
+        }
+    }
+    records.iter().try_for_each(|record| record.insert(db))
+}
+
+/// Gives `each` the values from `first` on, until it returns `false`. One that is missing or damaged is `None`.
+pub(super) fn read_from<T: DeserializeOwned>(
+    db: &Connection,
+    number: Number,
+    first: Seq,
+    mut each: impl FnMut(Seq, Option<(T, Bytes)>) -> Faulty<bool>,
+) -> Faulty<()> {
+    let session = number.wide();
     let mut select = db.prepare_cached(
-        "SELECT used, bytes FROM keelwork_pieces WHERE session = ? AND slot >= ? AND slot < ? ORDER BY slot",
+        "SELECT slot, used, bytes FROM keelwork_pieces WHERE session = ? AND slot >= ? ORDER BY slot",
     )?;
-    let mut pieces = select.query([value.session, value.slot, value.slot + SLOTS])?;
-    while let Some(piece) = pieces.next()? {
-        let used = piece.get::<_, u16>(0)?.saturating_sub(USED_OFFSET);
-        value.bytes.extend_from_slice(piece.get_ref(1)?.as_bytes()?.get(..used.into()).unwrap_or_default());
+    let mut pieces = select.query([session, slot(first)])?;
+    let mut next = pieces.next()?;
+    for seq in (first.0..).map(Seq) {
+        let mut value = Value { session, slot: slot(seq), bytes: Vec::new() };
+        while let Some(piece) = next
+            && piece.get::<_, i64>(0)? < value.slot + SLOTS
+        {
+            let used = piece.get::<_, u16>(1)?.saturating_sub(USED_OFFSET);
+            value.bytes.extend_from_slice(piece.get_ref(2)?.as_bytes()?.get(..used.into()).unwrap_or_default());
+            next = pieces.next()?;
+        }
+        if value.bytes.is_empty() {
+            let mut long =
+                db.prepare_cached("SELECT bytes FROM keelwork_long_values WHERE session = ? AND slot = ?")?;
+            value.bytes = long.query_row([session, value.slot], |row| row.get(0)).optional()?.unwrap_or_default();
+        }
+        if !each(seq, value.decode())? {
+            break;
+        }
     }
-    if value.bytes.is_empty() {
-        let mut select = db.prepare_cached("SELECT bytes FROM keelwork_long_values WHERE session = ? AND slot = ?")?;
-        value.bytes = select.query_row([value.session, value.slot], |row| row.get(0)).optional()?.unwrap_or_default();
-    }
-    Ok(value.decode())
+    Ok(())
 }
 
 /// Deletes some of a session's values. Returns about how many bytes that freed: 0 once there are none.

@@ -26,14 +26,15 @@ pub(crate) fn records(db: &Connection, read: &Read) -> Faulty<Option<Vec<Record>
         return Ok(None);
     };
     let last_seq = session.latest(db)?.last_seq;
+    let wanted = last_seq.0.saturating_sub(read.after.0).min(read.limit as u64);
     let mut records = Vec::new();
-    let mut seq = read.after;
     let mut size = 0;
-    while seq < last_seq && records.len() < read.limit && size < PAGE_BYTES {
-        seq = seq.next();
-        let record = session.record(db, seq)?;
-        size += record.entry.payload.len();
-        records.push(record);
+    if wanted > 0 {
+        session.records(db, read.after.next(), |record| {
+            size += record.entry.payload.len();
+            records.push(record);
+            (records.len() as u64) < wanted && size < PAGE_BYTES
+        })?;
     }
     Ok(Some(records))
 }

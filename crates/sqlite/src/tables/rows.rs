@@ -121,7 +121,11 @@ impl Session {
     }
 
     pub(super) fn head(&self, db: &Connection) -> Faulty<Head> {
-        let stored = pieces::read::<HeadFields<'_>>(db, self.number, HEAD)?;
+        let mut stored = None;
+        pieces::read_from::<HeadFields<'_>>(db, self.number, HEAD, |_, value| {
+            stored = value;
+            Ok(false)
+        })?;
         let (fields, state) = stored.ok_or_else(|| damaged("the state", &self.key))?;
         let latest = self.latest(db)?;
         let mut head = Head::new(Header::new(self.key.clone(), self.incarnation), Timestamp::now());
@@ -197,15 +201,17 @@ impl Session {
         Value::new(self.number, seq, &fields, payload)
     }
 
-    pub(super) fn record(&self, db: &Connection, seq: Seq) -> Faulty<Record> {
-        let stored = pieces::read::<RecordFields<'_>>(db, self.number, seq)?;
-        let (fields, payload) = stored.ok_or_else(|| damaged(format_args!("record {seq}"), &self.key))?;
-        let (at, turn, kind, version, critical, blobs) = fields;
-        let mut entry = Entry::new(kind.into_owned(), payload);
-        entry.turn = turn;
-        entry.version = version;
-        entry.critical = critical;
-        entry.blobs = blobs.into_owned();
-        Ok(Record::new(seq, timestamp(at), entry))
+    /// Gives `each` the records from `first` on, until it returns `false`, which it must for the last.
+    pub(super) fn records(&self, db: &Connection, first: Seq, mut each: impl FnMut(Record) -> bool) -> Faulty<()> {
+        pieces::read_from::<RecordFields<'_>>(db, self.number, first, |seq, value| {
+            let (fields, payload) = value.ok_or_else(|| damaged(format_args!("record {seq}"), &self.key))?;
+            let (at, turn, kind, version, critical, blobs) = fields;
+            let mut entry = Entry::new(kind.into_owned(), payload);
+            entry.turn = turn;
+            entry.version = version;
+            entry.critical = critical;
+            entry.blobs = blobs.into_owned();
+            Ok(each(Record::new(seq, timestamp(at), entry)))
+        })
     }
 }

@@ -7,7 +7,7 @@ use keelwork_core::{Blob, Result, Revision, Seq, SessionKey, Timestamp};
 use rusqlite::Connection;
 
 use super::rows::Session;
-use super::{MAX_COUNT, Number, blobs, heads::Heads, index, keys, read};
+use super::{MAX_COUNT, Number, blobs, heads::Heads, index, keys, pieces, read};
 use crate::fault::{Fault, Faulty};
 use crate::watchers::Position;
 
@@ -116,9 +116,9 @@ impl Change for Commit {
         if head.header.kind == SessionKind::Internal {
             session.trim_commits(db, revision)?;
         }
-        for (entry, seq) in self.entries.iter().zip(head.last_seq.0 + 1..) {
-            session.record_value(Seq(seq), now, entry)?.insert(db)?;
-        }
+        let numbered = self.entries.iter().zip(head.last_seq.0 + 1..);
+        let records = numbered.map(|(entry, seq)| session.record_value(Seq(seq), now, entry));
+        pieces::append(db, session.number, &records.collect::<Faulty<Vec<_>>>()?)?;
         named.keep(db, &session)?;
         update_head(db, &session, &mut head, self, receipt)?;
         heads.keep(session, head);

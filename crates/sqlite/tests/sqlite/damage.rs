@@ -19,7 +19,8 @@ async fn with_room_for(site: &Site, pages: u32) -> SqliteLog {
 async fn full_database_fails_clearly_and_loses_nothing() {
     let site = Site::new();
     let log = with_room_for(&site, 40).await;
-    let (head, mut acknowledged) = (create(&log, "s").await, 0);
+    let head = create(&log, "s").await;
+    let mut acknowledged = 0;
     let (refused, error) = loop {
         let commit = commit(&head, acknowledged, 1000);
         match log.commit(commit.clone()).await {
@@ -42,7 +43,8 @@ async fn full_database_fails_clearly_and_loses_nothing() {
 async fn commit_that_does_not_fit_leaves_the_rest_of_its_group_alone() {
     let site = Site::new();
     let log = with_room_for(&site, 40).await;
-    let (ids, sizes) = (["a", "b", "huge", "c"], [10, 10, 500_000, 10]);
+    let ids = ["a", "b", "huge", "c"];
+    let sizes = [10, 10, 500_000, 10];
     let heads = join_all(ids.map(|id| create(&log, id))).await;
     let lock = site.sql();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
@@ -74,7 +76,8 @@ async fn populated() -> (Site, Head) {
     for revision in 0..20 {
         let mut commit = commit(&head, revision, if revision == 10 { 10_000 } else { 600 });
         commit.state = Some("the state document".into());
-        (commit.entries[0].blobs, commit.blobs) = (vec![blob().id()], vec![blob()]);
+        commit.entries[0].blobs = vec![blob().id()];
+        commit.blobs = vec![blob()];
         apply(&log, commit).await;
     }
     log.close().await.unwrap();
@@ -94,11 +97,13 @@ fn assert_corrupt(error: &Error) {
 #[tokio::test]
 async fn overwritten_page_is_reported_or_harmless_but_never_misread() {
     let (site, _) = populated().await;
-    let (log, bytes) = (site.open().await, fs::read(&site.path).unwrap());
+    let log = site.open().await;
+    let bytes = fs::read(&site.path).unwrap();
     let expected = contents(&log).await.unwrap();
     let mut reported = 0;
     for (page, filler) in (0..bytes.len() / 4096).flat_map(|page| [(page, 0), (page, 0xa5)]) {
-        let (copy, mut bytes) = (Site::new(), bytes.clone());
+        let copy = Site::new();
+        let mut bytes = bytes.clone();
         bytes[page * 4096..][..4096].fill(filler);
         fs::write(&copy.path, bytes).unwrap();
         match async { contents(&SqliteLog::open(&copy.path).await?).await }.await {

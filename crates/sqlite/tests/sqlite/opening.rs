@@ -36,7 +36,8 @@ async fn durability_follows_the_option() {
 
 #[tokio::test]
 async fn log_of_a_deleted_database_is_not_replayed_onto_a_new_one() {
-    let (killed, site) = (Site::new(), Site::new());
+    let killed = Site::new();
+    let site = Site::new();
     let log = killed.open().await;
     create(&log, "old").await;
     fs::copy(killed.path.with_extension("db-wal"), site.path.with_extension("db-wal")).unwrap();
@@ -93,7 +94,8 @@ async fn reading_changes_no_byte() {
 async fn refused(site: &Site, code: &str) -> String {
     // SQLite rebuilds the -shm file on opening. It holds no data.
     let files = || site.files().into_iter().filter(|(name, _)| !name.ends_with("-shm")).collect::<Vec<_>>();
-    let (names, before) = (site.names(), files());
+    let names = site.names();
+    let before = files();
     let error = SqliteLog::open(&site.path).await.unwrap_err();
     assert_eq!(error.code(), code, "{error}");
     assert_eq!(SqliteLog::open_existing(&site.path).await.unwrap_err(), error);
@@ -175,7 +177,8 @@ async fn odd_file_names_are_only_names() {
 async fn close_finishes_queued_writes_and_then_refuses_clearly() {
     let site = Site::new();
     let log = site.open().await;
-    let (head, idle) = (create(&log, "s").await, create(&log, "idle").await);
+    let head = create(&log, "s").await;
+    let idle = create(&log, "idle").await;
     let watch = Watch::new(key("idle"), idle.header.incarnation, idle.revision);
     let lock = site.sql();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();

@@ -14,7 +14,8 @@ async fn token(log: &SqliteLog) -> Presence {
 
 #[tokio::test]
 async fn lock_files_appear_only_when_asked_for_and_do_not_pile_up() {
-    let (site, mut tokens) = (Site::new(), Vec::new());
+    let site = Site::new();
+    let mut tokens = Vec::new();
     let asker = site.open().await;
     assert_eq!(asker.is_gone(Presence(Unique::random())).await, Ok(false));
     assert!(!site.names().contains(&"sessions.db-presence".to_owned()));
@@ -31,7 +32,8 @@ async fn lock_files_appear_only_when_asked_for_and_do_not_pile_up() {
 
 #[tokio::test]
 async fn copy_of_the_database_proves_nothing() {
-    let (site, copy) = (Site::new(), Site::new());
+    let site = Site::new();
+    let copy = Site::new();
     let holder = site.open().await;
     let held = token(&holder).await;
     site.sql().execute("VACUUM INTO ?", [copy.path.to_str()]).unwrap();
@@ -49,7 +51,8 @@ async fn copy_of_the_database_proves_nothing() {
 #[tokio::test]
 async fn deleted_lock_file_proves_nothing() {
     let site = Site::new();
-    let (holder, asker) = (site.open().await, site.open().await);
+    let holder = site.open().await;
+    let asker = site.open().await;
     let held = token(&holder).await;
     fs::remove_file(site.folder.path().join("sessions.db-presence/0")).unwrap();
     assert_eq!(asker.is_gone(held).await, Ok(false));
@@ -59,7 +62,8 @@ async fn deleted_lock_file_proves_nothing() {
 
 #[tokio::test]
 async fn link_to_the_database_sees_the_same_locks() {
-    let (site, link) = (Site::new(), Site::new());
+    let site = Site::new();
+    let link = Site::new();
     let holder = site.open().await;
     let held = token(&holder).await;
     std::os::unix::fs::symlink(&site.path, &link.path).unwrap();

@@ -80,7 +80,8 @@ async fn as_child() -> Option<SqliteLog> {
 async fn racing_processes_create_one_file_and_win_each_revision_once() {
     const WINS: usize = 25;
     if let Some(log) = as_child().await {
-        let (head, mut wins) = (create(&log, "s").await, 0);
+        let head = create(&log, "s").await;
+        let mut wins = 0;
         while wins < WINS {
             let revision = log.head(&key("s")).await.unwrap().unwrap().revision.0;
             match log.commit(commit(&head, revision, 50)).await {
@@ -93,7 +94,8 @@ async fn racing_processes_create_one_file_and_win_each_revision_once() {
         return log.close().await.unwrap();
     }
 
-    let (site, mut won) = (Site::new(), BTreeSet::new());
+    let site = Site::new();
+    let mut won = BTreeSet::new();
     let mut children = join_all((0..6).map(|_| Child::spawn(&site, ""))).await;
     children.iter_mut().for_each(Child::go);
     for child in &mut children {
@@ -157,7 +159,8 @@ async fn watcher_notices_another_process() {
         return apply(&log, commit(&create(&log, "s").await, 0, 1)).await;
     }
     let site = Site::new();
-    let (log, mut child) = (site.open().await, Child::spawn(&site, "").await);
+    let log = site.open().await;
+    let mut child = Child::spawn(&site, "").await;
     let head = create(&log, "s").await;
     let watch = Watch::new(key("s"), head.header.incarnation, head.revision);
     tokio::join!(biased; log.changed(watch), async { child.go() }).0.unwrap();

@@ -3,8 +3,8 @@
 use std::fs;
 
 use futures_util::future::join_all;
-use keelwork_core::log::{CommitOutcome, Create, SessionLog, Watch};
-use keelwork_core::{Seq, Timestamp, log::Record};
+use keelwork_core::log::{Commit, CommitOutcome, Create, KEPT_RECEIPTS, SessionLog, Watch};
+use keelwork_core::{Revision, Seq, Timestamp, log::Record};
 use keelwork_sqlite::{SqliteLog, SqliteOptions};
 
 use crate::fixture::{Site, apply, commit, count_notes, create, key, note, queue};
@@ -17,23 +17,49 @@ fn wal(site: &Site) -> (usize, usize) {
 }
 
 #[tokio::test]
-async fn small_commit_writes_two_pages_unless_it_changes_an_index() {
+async fn commit_writes_few_pages_and_no_index_that_it_leaves_as_it_was() {
     let site = Site::new();
-    let log = site.open().await;
-    let head = create(&log, "s").await;
-    // The state, the wake time, and the pages that it takes to write them with a record.
-    let steps = [(Some("a"), 1, 3), (None, 1, 2), (Some("a"), 1, 2), (Some("b"), 1, 2), (None, 2, 3)];
-    for ((state, wake_at, pages), revision) in steps.into_iter().zip(0..) {
-        let before = wal(&site).0;
-        let mut commit = commit(&head, revision, 100);
-        commit.state = state.map(Into::into);
-        commit.wake_at = Some(Timestamp::from_millis(wake_at));
+    // No checkpoint may empty the log while its pages are counted.
+    let db = site.sql();
+    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0; PRAGMA synchronous = OFF").unwrap();
+    let log = SqliteLog::from_connection(db).await.unwrap();
+    let ids: Vec<_> = (0..200).map(|n| format!("s{n}")).collect();
+    let head = join_all(ids.iter().map(|id| create(&log, id))).await.remove(100);
+    let keys = || {
+        let select = "SELECT group_concat(hex(key)) FROM keelwork_keys";
+        site.sql().query_row(select, [], |row| row.get::<_, String>(0)).unwrap()
+    };
+
+    let keys_before = keys();
+    let pages_before = wal(&site).0;
+    for revision in 0..200 {
+        let mut commit = commit(&head, revision, 300);
+        commit.state = Some("the same".into());
+        commit.labels = Some(head.header.labels.clone());
         apply(&log, commit).await;
-        assert_eq!(wal(&site).0 - before, pages, "at revision {revision}");
     }
+    // One page for the receipt and one for the record, and the rest for pages that split.
+    let pages = wal(&site).0 - pages_before;
+    assert!((400..=700).contains(&pages), "{pages} pages");
+    assert!(keys() == keys_before);
+
     let before = wal(&site);
     assert_eq!(log.commit(commit(&head, 0, 100)).await, CommitOutcome::Conflict);
     assert_eq!(wal(&site), before);
+}
+
+#[tokio::test]
+async fn document_takes_no_more_room_however_often_it_changes() {
+    let site = Site::new();
+    let log = site.open().await;
+    let head = log.create(Create::internal(key("ledger"))).await.unwrap();
+    for revision in 0..200 {
+        let mut commit = Commit::new(key("ledger"), head.header.incarnation, Revision(revision));
+        commit.state = Some("x".repeat([20_000, 900, 10][revision as usize % 3]).into());
+        apply(&log, commit).await;
+    }
+    let rows = |table| site.sql().query_row(&format!("SELECT count(*) FROM keelwork_{table}"), [], |row| row.get(0));
+    assert_eq!(["commits", "pieces", "long_values"].map(rows), [Ok(KEPT_RECEIPTS as i64), Ok(5), Ok(0)]);
 }
 
 #[tokio::test]
@@ -42,7 +68,8 @@ async fn waiting_commits_share_a_sync() {
     let log = site.open().await;
     let ids: Vec<_> = (0..100).map(|n| format!("s{n}")).collect();
     let heads = join_all(ids.iter().map(|id| create(&log, id))).await;
-    let (before, lock) = (wal(&site).1, site.sql());
+    let before = wal(&site).1;
+    let lock = site.sql();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
     let mut writes: Vec<_> = heads.iter().map(|head| log.commit(commit(head, 0, 10))).collect();
     queue(&mut writes).await;
@@ -78,7 +105,8 @@ async fn urgent_commit_passes_a_full_queue() {
 async fn queue_is_bounded_and_callers_beyond_it_have_begun_nothing() {
     let site = Site::new();
     let log = site.open().await;
-    let (head, lock) = (create(&log, "s").await, site.sql());
+    let head = create(&log, "s").await;
+    let lock = site.sql();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
     let mut writes: Vec<_> = (0..2000).map(|revision| log.commit(commit(&head, revision, 1))).collect();
     queue(&mut writes).await;
@@ -94,7 +122,8 @@ async fn held_lock_fails_writes_as_retryable_and_lets_reads_through() {
     let mut options = SqliteOptions::new(&site.path);
     options.busy_timeout_ms = 20;
     let log = SqliteLog::open_with(options).await.unwrap();
-    let (head, lock) = (create(&log, "s").await, site.sql());
+    let head = create(&log, "s").await;
+    let lock = site.sql();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
 
     let CommitOutcome::Failed(error) = log.commit(commit(&head, 0, 1)).await else { panic!("it should fail") };
@@ -132,12 +161,14 @@ async fn refusal_after_an_indeterminate_commit_is_made_final_by_a_write() {
 #[tokio::test]
 async fn one_poll_serves_many_watchers_and_wakes_only_those_concerned() {
     let site = Site::new();
-    let (log, other) = (site.open().await, site.open().await);
+    let log = site.open().await;
+    let other = site.open().await;
     let ids: Vec<_> = (0..1500).map(|n| format!("s{n}")).collect();
     let heads = join_all(ids.iter().map(|id| create(&log, id))).await;
     let mut watchers = tokio::task::JoinSet::new();
     for head in &heads {
-        let (log, key) = (log.clone(), head.header.key.clone());
+        let log = log.clone();
+        let key = head.header.key.clone();
         let watch = Watch::new(key.clone(), head.header.incarnation, head.revision);
         watchers.spawn(async move { log.changed(watch).await.map(|()| key) });
     }
@@ -151,7 +182,8 @@ async fn one_poll_serves_many_watchers_and_wakes_only_those_concerned() {
 #[tokio::test]
 async fn misnumbered_first_records_are_refused() {
     let site = Site::new();
-    let (log, mut create) = (site.open().await, Create::new(key("s").into()));
+    let log = site.open().await;
+    let mut create = Create::new(key("s").into());
     create.records.push(Record::new(Seq(2), Timestamp::now(), note(0, 1)));
     assert!(log.create(create).await.unwrap_err().message().contains("number them from 1"));
     assert_eq!(log.head(&key("s")).await, Ok(None));
