@@ -23,7 +23,7 @@ pub(crate) type Project = dyn Fn(&Caller, &Event) -> Option<EventBody> + Send + 
 ///
 /// # The console
 ///
-/// It lists the 60 latest of an owner's first 5,000 sessions, and a filter finds others by id.
+/// It lists an owner's 60 latest sessions, and a filter finds others among the latest 5,000 by id or title.
 ///
 /// All text is shown as text: only code and bold are set apart, no link is made, and invisible characters in a call's
 /// arguments are spelt out. The content security policy allows no inline script and no other origin.

@@ -36,6 +36,7 @@ pages! {
     mcp: "docs/mcp.md",
     memory: "docs/memory.md",
     models: "docs/models.md",
+    operations: "docs/operations.md",
     performance: "docs/performance.md",
     plugins: "docs/plugins.md",
     postgres: "docs/postgres.md",
