@@ -3,10 +3,11 @@
 use keelwork::sessions::{ListPending, Pending};
 use keelwork::{Owner, Result, SessionId};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::failure::{Failure, Status};
 use crate::store::{OWNER, Store};
-use crate::terminal::{Console, Tone};
+use crate::terminal::{Console, Tone, shield};
 use crate::{host::Host, shell_line::ShellLine, turn::open_questions};
 
 #[derive(Serialize)]
@@ -54,6 +55,10 @@ fn describe(session: &SessionId, pending: &Pending, shell: &ShellLine) -> Vec<(T
     match pending {
         Pending::Approval(request) => open_questions(session, std::slice::from_ref(request), &[], shell),
         Pending::Unknown(call) => open_questions(session, &[], std::slice::from_ref(call), shell),
+        Pending::Wait(wait) => vec![
+            (Tone::Warning, format!("Waiting: {}", wait.wait)),
+            (Tone::Plain, format!("  {}", shield::json(&json!(wait).to_string()))),
+        ],
         Pending::Overdue { queue, since } => vec![
             (Tone::Warning, format!("Overdue: work in the queue `{queue}` has been due since {since}")),
             (Tone::Plain, "  `keelwork serve` runs what is due, and `keelwork resume` continues one turn.".into()),
