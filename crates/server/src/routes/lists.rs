@@ -13,7 +13,7 @@ use crate::extract::{Query, State, Who, invalid};
 use crate::failure::Reply;
 
 /// The fields of a pending item that only name things. The others quote events, which a projection may hide.
-const NAMES: [&str; 6] = ["kind", "approval", "call", "turn", "queue", "since"];
+const NAMES: [&str; 7] = ["kind", "approval", "wait", "call", "turn", "queue", "since"];
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
