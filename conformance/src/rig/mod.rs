@@ -5,10 +5,11 @@ mod runs;
 mod subject;
 mod tapped;
 
+use keelwork_budget::BudgetPlugin;
 use keelwork_core::message::{ToolResult, ToolStatus};
 use keelwork_core::{Result, event::EventBody};
 use keelwork_loop::LoopPlugin;
-use keelwork_memory::{BudgetPlugin, MemoryPlugin};
+use keelwork_memory::MemoryPlugin;
 use keelwork_sdk::{Agent, AgentBuilder, Session};
 use keelwork_sessions::{MemoryLog, SessionsPlugin};
 use keelwork_tools::ToolsPlugin;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::Queue;
 use crate::event::TurnStatus;
 use crate::log::Labels;
 use crate::message::{MessageBody, Part};
@@ -51,9 +52,10 @@ pub fn derive(state: &SessionState, labels: &Labels) -> Option<Labels> {
         Some(written) if written.parse() == Ok(turn.number.0) => Cow::Borrowed(written.as_str()),
         Some(_) | None => Cow::Owned(turn.number.to_string()),
     });
+    let agent = turn.map(|turn| turn.started.agent.clone().unwrap_or_default());
     let derived = [
         (STATUS, turn.map(|turn| turn.status().map_or(RUNNING, status))),
-        (AGENT, turn.map(|turn| turn.started.agent.as_str())),
+        (AGENT, agent.as_ref().map(Queue::as_str)),
         (TURNS, turns.as_deref()),
         (PREVIEW, preview(state)),
         (PENDING, Pending::of(state).next().map(|_| YES)),

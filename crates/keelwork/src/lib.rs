@@ -50,7 +50,8 @@
 //! | cap spending | [`budget`], [`AgentBuilder::owner_cap`] |
 //! | set a rule for turns | [`hook`] |
 //! | read what happened | [`event`], [`state`] |
-//! | write a plugin or a store | [`plugin`], [`log`]. A crate of them depends on `keelwork-core` alone. |
+//! | write a plugin or a store | [`plugin`], [`log`]. A crate of them depends on `keelwork-core`. |
+//! | keep a plugin's records, or do its work after a crash | [`durable`] |
 //!
 //! # Features
 //!
@@ -85,11 +86,12 @@ pub use keelwork_core::tool::{ClientTool, Flow, Json, Skill, Tool, ToolContext, 
 pub use keelwork_core::turn::Outcome;
 pub use keelwork_core::{
     ApprovalId, Blob, BlobId, BoxFuture, Bytes, CallId, CancelReason, Cancellation, Digest, Error, Grant, Grants,
-    Incarnation, Key, Owner, Principal, Result, Revision, Role, Secret, SecretSource, Seq, SessionId, SessionKey,
-    Timestamp, TurnNumber, Unique, Usage, Usd, WaitId,
+    Incarnation, Key, Owner, Principal, Queue, Result, Revision, Role, Secret, SecretSource, Seq, SessionId,
+    SessionKey, Timestamp, TurnNumber, Unique, Usage, Usd, WaitId,
 };
 pub use keelwork_core::{async_trait, event, hook, log, manifest, model, port, state};
 pub use keelwork_core::{schemars, serde, serde_json};
+pub use keelwork_durable as durable;
 #[cfg(feature = "evals")]
 pub use keelwork_evals as evals;
 #[cfg(feature = "local")]
@@ -126,8 +128,8 @@ pub use keelwork_workspace::{self as workspace, Workspace};
 
 /// Caps on tokens, money and time, and what a turn has spent.
 pub mod budget {
+    pub use keelwork_budget::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
     pub use keelwork_core::budget::*;
-    pub use keelwork_memory::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
 }
 
 /// JSON as tools, journals and models' replies hold it.

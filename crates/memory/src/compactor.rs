@@ -8,10 +8,10 @@ use keelwork_core::message::{Keep, Message, MessageBody, Parts};
 use keelwork_core::model::{Model, ModelErrorKind, ModelRequest, ModelSettings};
 use keelwork_core::tool::{Skill, Tool};
 use keelwork_core::{Error, Result, TurnNumber, async_trait, state::SessionState};
+use keelwork_support::estimate::{Size, excerpt, tokens};
 use parking_lot::{Mutex, MutexGuard};
 use tracing::Instrument;
 
-use crate::estimate::{Size, excerpt, tokens};
 use crate::lines::{self, Line};
 use crate::plan::{Item, Plan, Role, Situation};
 use crate::record::{Compacted, Form, Shortened};

@@ -4,10 +4,10 @@ use keelwork_core::budget::{Metered, ModelCall};
 use keelwork_core::message::{Finish, Message, MessageBody, fence};
 use keelwork_core::model::{ModelChoice, ModelRequest};
 use keelwork_core::{event::Purpose, memory::Fit};
+use keelwork_support::estimate::{Size, excerpt, fair_share, tokens};
 use keelwork_support::reply::without_reasoning;
 use tracing::Instrument;
 
-use crate::estimate::{Size, excerpt, fair_share, tokens};
 use crate::stand_in::{FRAME, content, guard, keep_latest, readable, speaker};
 use crate::{MemoryOptions, record::Past};
 

@@ -1,7 +1,6 @@
-//! Sessions that never overflow and never overspend: [`Compactor`] decides what of the journal a request holds, and
-//! [`Caps`] stops a turn before it passes a limit on tokens, money or time.
+//! Sessions that never overflow: [`Compactor`] decides what of the journal a request holds.
 //!
-//! Both are in the standard preset, as the plugins `memory` and `budget`. With no graph:
+//! It is in the standard preset, as the plugin `memory`. With no graph:
 //!
 //! ```
 //! use std::sync::Arc;
@@ -9,7 +8,7 @@
 //! use keelwork_conformance::{ScriptedModel, Step};
 //! use keelwork_core::sessions::{Begin, Begun, NewTurn, Sessions};
 //! use keelwork_core::{SessionKey, turn::StepLoop};
-//! use keelwork_memory::{BudgetOptions, Caps, Compactor, MemoryOptions};
+//! use keelwork_memory::{Compactor, MemoryOptions};
 //! use keelwork_sessions::{MemoryLog, SessionManager};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
@@ -20,8 +19,7 @@
 //! let log = Arc::new(MemoryLog::new());
 //! let model = ScriptedModel::from_fn(|_| Step::text("Noted."));
 //! let steps = keelwork_loop::Loop::new(Arc::new(model.clone()), Arc::new(keelwork_tools::Gate::new([memory.recall()])?))
-//!     .with_memory(Arc::new(memory))
-//!     .with_budget(Arc::new(Caps::new(log.clone(), BudgetOptions::default())));
+//!     .with_memory(Arc::new(memory));
 //!
 //! let sessions = SessionManager::new(log);
 //! let key = SessionKey::new("user-1", "session-1")?;
@@ -36,10 +34,8 @@
 //! # }
 //! ```
 
-mod budget;
 mod compactor;
 mod condense;
-mod estimate;
 mod gauge;
 mod lines;
 mod options;
@@ -51,7 +47,6 @@ mod stand_in;
 mod view;
 mod withheld;
 
-pub use budget::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
 pub use compactor::Compactor;
 pub use options::{MemoryOptions, Strategy};
 pub use plugin::MemoryPlugin;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use keelwork_core::message::{Message, MessageBody, UserMessage, fence};
+use keelwork_support::estimate::{excerpt, fair_share, head, tokens};
 
-use crate::estimate::{excerpt, fair_share, head, tokens};
 use crate::stand_in::result_of;
 
 /// The tokens that are quoted of a reply, or of a note that began a turn.

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::{estimate::fair_share, stand_in::FRAME};
+use keelwork_support::estimate::fair_share;
+
+use crate::stand_in::FRAME;
 
 /// The tokens of a header that shows nothing of the past.
 const BARE_HEADER: u64 = 32;

@@ -3,11 +3,11 @@
 use keelwork_core::message::Message;
 use keelwork_core::tool::{Tool, ToolContext, ToolError};
 use keelwork_core::{Role, state::SessionState};
+use keelwork_support::estimate::{head, tail, tokens};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::compactor::Views;
-use crate::estimate::{head, tail, tokens};
 use crate::stand_in::{FRAME, guard, readable, result_of, speaker};
 
 /// The tokens of a page before any request has shown what fits.

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use keelwork_core::message::{Keep, Message, MessageBody, Part, ToolResult, fence};
+use keelwork_support::estimate::{head, tail, tokens};
 
-use crate::estimate::{head, tail, tokens};
 use crate::record::{Compacted, Form, Preview};
 
 /// The most tokens that a preview, a digest or the header adds around its content, the fence included.

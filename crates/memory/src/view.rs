@@ -8,10 +8,11 @@ use std::{collections::HashMap, sync::Arc};
 use keelwork_core::message::{History, Message, MessageBody};
 use keelwork_core::tool::{Skill, ToolDefinition};
 use keelwork_core::{event::Custom, state::SessionState};
+use keelwork_support::estimate::Size;
 
 use crate::record::{Compacted, Form, Shortened};
 use crate::withheld::Withheld;
-use crate::{estimate::Size, gauge::Gauge, stand_in};
+use crate::{gauge::Gauge, stand_in};
 
 #[derive(Debug, Default)]
 pub(crate) struct View {

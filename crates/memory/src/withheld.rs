@@ -6,9 +6,10 @@ use keelwork_core::{
     model::ModelRequest,
     tool::{Skill, ToolDefinition},
 };
+use keelwork_support::estimate::Size;
 use serde::{Deserialize, Serialize};
 
-use crate::{estimate::Size, gauge::Gauge};
+use crate::gauge::Gauge;
 
 /// Skills' tools of fewer tokens are not worth a record while they fit.
 const NEGLIGIBLE: u64 = 1000;

@@ -70,7 +70,7 @@ impl Plugin for AgentPlugin {
         let mut steps = Steps::new(wiring.require()?, wiring.require()?);
         steps.step_loop = wiring.optional()?;
         steps.admissions = wiring.collect()?;
-        steps.name = options.name.as_deref().map(Arc::from);
+        steps.name = options.name.as_ref().map(Queue::new).transpose()?;
         steps.capture = wiring.optional()?;
         steps.secrets = wiring.collect()?;
         wiring.provide(Arc::new(Wired { steps, options }))

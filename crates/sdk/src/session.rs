@@ -296,6 +296,7 @@ impl Session {
         keelwork_support::redaction::redact_parts(&self.agent.steps().secrets, &mut parts);
         self.admit(parts.clone()).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
+        entry.agent = Some(self.agent.steps().agent());
         entry.grants = self.agent.steps().grants.clone();
         Ok(Deliver::new(self.key.clone(), entry))
     }

@@ -8,7 +8,7 @@ use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
 use keelwork_core::trace::Capture;
 use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
-use keelwork_core::{Error, Grants, Principal, Result, SecretSource, SessionKey, catch_panic, plugin::Ports};
+use keelwork_core::{Error, Grants, Principal, Queue, Result, SecretSource, SessionKey, catch_panic, plugin::Ports};
 use keelwork_runtime::Running;
 use keelwork_support::redaction::{redact, redact_parts};
 use keelwork_support::schema::Validator;
@@ -43,7 +43,7 @@ pub struct Steps {
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) grants: Grants,
     pub(crate) graph: Option<Arc<Running>>,
-    pub(crate) name: Option<Arc<str>>,
+    pub(crate) name: Option<Queue>,
     pub(crate) capture: Option<Arc<dyn Capture>>,
 }
 
@@ -82,6 +82,11 @@ impl Steps {
         redact(&self.secrets, text)
     }
 
+    /// The agent's name.
+    pub fn agent(&self) -> Queue {
+        self.name.clone().unwrap_or_default()
+    }
+
     /// The sessions.
     pub fn sessions(&self) -> &Arc<dyn Sessions> {
         &self.sessions
@@ -104,7 +109,7 @@ impl Steps {
         traceparent: Option<&str>,
         is_awaited: &(dyn Fn() -> bool + Sync),
     ) -> Result<Option<Outcome>> {
-        let mut span = TurnSpan::new(&begin, self.name.as_deref(), traceparent);
+        let mut span = TurnSpan::new(&begin, self.name.as_ref().map(Queue::as_str), traceparent);
         begin.calls_only |= !self.has_loop(ports);
         let mut ports = ports.clone();
         let prepared = self.prepare_with(&mut begin, &mut ports).instrument(span.span()).await;
@@ -150,7 +155,7 @@ impl Steps {
         }
     }
 
-    /// For a new turn: redacts its message, adds the configured grants, and
+    /// Names the agent in `begin`. For a new turn it also redacts its message, adds the configured grants, and
     /// refuses what could not be run or is not [admitted](Self::admit),
     /// unless it repeats a key. It stores nothing.
     ///
@@ -163,6 +168,7 @@ impl Steps {
 
     /// Adds the compiled output schema to `ports`, so that the loop need not compile it again.
     async fn prepare_with(&self, begin: &mut Begin, ports: &mut Ports) -> Result<()> {
+        begin.agent = self.agent();
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
         if let Input::Message(parts) = &mut turn.input {
             redact_parts(&self.secrets.iter().chain(ports.all()).cloned().collect::<Vec<_>>(), parts);

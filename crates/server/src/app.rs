@@ -2,8 +2,9 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use keelwork_core::log::{Head, Header, SessionKind, SessionLog, is_id_reused, session_not_found};
+use keelwork_core::log::{Head, Header, SessionKind, SessionLog, session_not_found};
 use keelwork_core::{Error, Result, SessionId, SessionKey, hook, sessions::Sessions};
+use keelwork_durable::removal::is_id_reused;
 use keelwork_render::Projection;
 use keelwork_sdk::{Decision, Session};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};

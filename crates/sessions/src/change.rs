@@ -6,8 +6,10 @@ use keelwork_core::event::{Event, Origin};
 use keelwork_core::hook::Removal;
 use keelwork_core::log::{Commit, Head, Header, Presence, Receipt, SessionKind, Watch, session_not_found};
 use keelwork_core::sessions::{Begin, Begun, Start};
+use keelwork_core::state::TurnState;
 use keelwork_core::turn::{Outcome, Turn};
-use keelwork_core::{CancelReason, Error, Result, Seq, SessionKey, Unique, label};
+use keelwork_core::{CancelReason, Error, Queue, Result, Seq, SessionKey, Unique, label};
+use keelwork_durable::retry::{Conflicts, Settled};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
@@ -21,10 +23,8 @@ use crate::lease::{Document, Holding, Lease};
 use crate::local::{Slot, Slots};
 use crate::rules::begin::{self, Plan, Situation};
 use crate::rules::{self, Draft, Staged};
-use crate::store::{Settled, Store};
+use crate::store::Store;
 
-/// How often a change is worked out again after losing a race.
-pub(crate) const MAX_CONFLICTS: usize = 200;
 /// How often someone who waits for a holder checks that it is still alive.
 const LIVENESS_POLL: Duration = Duration::from_millis(250);
 /// How long, and how often, a reader waits for a commit of this process's holder.
@@ -119,7 +119,8 @@ impl Shared {
         rule: impl Fn(&mut Draft<'_>, &Situation<'_>) -> Result<T>,
     ) -> Result<T> {
         let slot = self.slots.slot(session);
-        for _ in 0..MAX_CONFLICTS {
+        let mut conflicts = Conflicts::default();
+        loop {
             let mut view = self.view(&slot).await?;
             let at = self.situation(session, &view);
             // Beside a holder conflicts are likely, and a copy of the state is cheaper than reading it all again.
@@ -135,7 +136,10 @@ impl Shared {
             }
             let answer = answer?;
             events.iter().try_for_each(|staged| self.options.check_known(&staged.body))?;
-            let Some((receipt, events)) = self.commit(&slot, &mut view, events, None).await? else { continue };
+            let Some((receipt, events)) = self.commit(&slot, &mut view, events, None).await? else {
+                conflicts.lost(session).await?;
+                continue;
+            };
             let local = view.document.lease.filter(|lease| lease.manager == self.id && view.holding != Holding::Free);
             if let Some(claimant) = local.and_then(|lease| slot.claimant(lease.claim)) {
                 if view.folded.state.open_turn().is_some_and(|turn| turn.cancel_requested) {
@@ -148,13 +152,12 @@ impl Shared {
             self.cache.lock().put(session, view.folded);
             return Ok(answer);
         }
-        Err(contended(session))
     }
 
     pub(crate) async fn begin(self: &Arc<Self>, begin: Begin) -> Result<Begun> {
-        let Begin { session, mut start, cancellation, calls_only, role, .. } = begin;
+        let Begin { session, mut start, cancellation, calls_only, agent, role, .. } = begin;
         let slot = self.slots.slot(&session);
-        let mut conflicts = 0;
+        let mut conflicts = Conflicts::default();
         let mut watched = None;
         // The store may refuse a token, and then the lease's expiry has to serve.
         let presence = self.presence.get_or_try_init(|| self.store.0.presence()).await.ok().copied().flatten();
@@ -162,7 +165,7 @@ impl Shared {
         if is_due && !self.may_be_due(&slot).await? {
             return Ok(Begun::Idle);
         }
-        while conflicts < MAX_CONFLICTS {
+        loop {
             let mut view = cancellation.guard(self.view(&slot)).await.map_err(|_| not_begun())??;
             let incarnation = view.head.header.incarnation;
             let now = view.head.now;
@@ -176,12 +179,16 @@ impl Shared {
             // Out of the cache, the state is changed in place.
             self.cache.lock().take(&session);
             let mut draft = Draft::new(&mut view.folded.state);
-            let plan = begin::plan(&mut draft, &start, role, &at);
+            let plan = begin::plan(&mut draft, &start, role, &agent, &at);
             let events = draft.events;
             if events.is_empty() {
                 self.cache.lock().put(&session, view.folded.clone());
             }
             let plan = plan?;
+            let taken = view.folded.state.open_turn().filter(|_| plan == Plan::Take);
+            if let Some(turn) = taken.filter(|turn| !rules::queue::may_continue(&agent, turn)) {
+                return Err(other_agent(&session, turn, &agent));
+            }
             let needs_model = view
                 .folded
                 .state
@@ -202,7 +209,7 @@ impl Shared {
                 }
                 let sent = Instant::now();
                 let Some((receipt, _)) = self.commit(&slot, &mut view, events, lease).await? else {
-                    conflicts += 1;
+                    conflicts.lost(&session).await?;
                     continue;
                 };
                 if let Some(claim) = claim {
@@ -231,7 +238,6 @@ impl Shared {
                 changed.unwrap_or(Ok(()))?;
             }
         }
-        Err(contended(&session))
     }
 
     /// Workers look at running turns too, and that must not cost them a read of the history. An internal session's
@@ -283,6 +289,8 @@ impl Shared {
             Some(lease) => Some(lease.expires_at),
             None => rules::wake_at(&view.folded.state, view.head.now),
         };
+        commit.queue = Some(rules::queue::of(&view.folded.state, &view.head.header.labels, view.head.now))
+            .filter(|queue| *queue != view.head.queue);
         commit.labels = label::derive(&view.folded.state, &view.head.header.labels);
         commit.active = events.iter().any(|staged| labels::is_activity(&staged.body));
         let mut bodies = Vec::with_capacity(events.len());
@@ -315,9 +323,15 @@ pub(crate) fn read_only(session: &SessionKey, kind: &str) -> Error {
     Error::new("session.read_only", message)
 }
 
-pub(crate) fn contended(session: &SessionKey) -> Error {
-    let message = format!("session `{}` is changed by too many writers at once; try again", session.id);
-    Error::new("session.contended", message).with_retryable(true)
+fn other_agent(session: &SessionKey, turn: &TurnState, agent: &Queue) -> Error {
+    let message = format!(
+        "turn {} of session `{}` belongs to the agent `{}`, and this one is `{agent}`; continue it with that agent, or \
+         leave it to that agent's worker",
+        turn.number,
+        session.id,
+        turn.started.agent.clone().unwrap_or_default()
+    );
+    Error::new("turn.other_agent", message)
 }
 
 fn no_model() -> Error {

@@ -4,8 +4,9 @@ use futures_util::TryStreamExt;
 use keelwork_core::log::{Head, List};
 use keelwork_core::sessions::{EraseOwner, RemoveSession};
 use keelwork_core::{Error, Owner, Result};
+use keelwork_durable::retry::contended;
 
-use crate::change::{Shared, contended};
+use crate::change::Shared;
 use crate::{journal, tree};
 
 /// How often the owner's sessions are gone through while something else keeps making or changing them.

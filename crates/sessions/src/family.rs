@@ -12,9 +12,9 @@ use keelwork_core::message::ToolStatus;
 use keelwork_core::state::{SessionState, UnknownCall};
 use keelwork_core::turn::RelatedCalls;
 use keelwork_core::{BoxFuture, Result, SessionId, SessionKey};
+use keelwork_durable::retry;
 
 use crate::change::Shared;
-use crate::store::persist;
 
 /// Whether `event` leaves a call that the rest of the family must not repeat: an unknown one, or one that may wait long.
 pub(crate) fn concerns_the_family(event: &EventBody) -> bool {
@@ -96,7 +96,7 @@ impl Shared {
         // A host chooses parents freely, so they may form a circle.
         let mut seen = HashSet::from([session.id.clone(), parent.clone()]);
         loop {
-            let head = persist(self.give_up_at(), || self.store.0.head(&root)).await?;
+            let head = retry::call(self.give_up_at(), || self.store.0.head(&root)).await?;
             match head.and_then(|head| head.header.parent) {
                 Some(above) if seen.insert(above.clone()) => root = root.sibling(above),
                 _ => return Ok(root),

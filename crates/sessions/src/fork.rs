@@ -7,12 +7,13 @@ use keelwork_core::log::{Create, Head, Record};
 use keelwork_core::{
     Error, Result, Seq, Timestamp, TurnNumber, label, sessions::Fork, state::SessionState, tool::Effect,
 };
+use keelwork_durable::retry;
 
 use crate::change::{Shared, read_only};
 use crate::journal::Replay;
 use crate::left_out::{self, LeftOut};
 use crate::rules::{Draft, close};
-use crate::store::{check_id, persist};
+use crate::store::check_id;
 
 pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     let source = &fork.session;
@@ -72,7 +73,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     labels.extend(fork.labels);
     create.header.labels = label::derive(&kept, &labels).unwrap_or(labels);
     create.header.parent = fork.parent;
-    let created = persist(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
+    let created = retry::call(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
     if created.header.incarnation != create.header.incarnation {
         let message = format!("there is already a session `{}`; choose another id", fork.id);
         return Err(Error::new("session.exists", message));

@@ -3,9 +3,9 @@
 use keelwork_core::event::EventBody;
 use keelwork_core::log::{Commit, Head};
 use keelwork_core::{Result, SessionKey, label, sessions::Relabel};
+use keelwork_durable::retry::{Conflicts, Settled};
 
-use crate::change::{MAX_CONFLICTS, Shared, contended, read_only};
-use crate::store::Settled;
+use crate::change::{Shared, read_only};
 
 /// Whether a commit that holds `event` moves its session to the top of the recent ones.
 pub(crate) fn is_activity(event: &EventBody) -> bool {
@@ -17,7 +17,8 @@ pub(crate) fn is_activity(event: &EventBody) -> bool {
 
 /// A turn's holder meets this commit as a conflict, and takes the new labels from the head that it then reads.
 pub(crate) async fn relabel(shared: &Shared, session: &SessionKey, change: &Relabel) -> Result<Head> {
-    for _ in 0..MAX_CONFLICTS {
+    let mut conflicts = Conflicts::default();
+    loop {
         let (mut head, derived) = if change.rebuild {
             let (head, folded) = shared.load(&shared.slots.slot(session)).await?;
             if let Some(kind) = folded.state.unreadable(&shared.options.known_events) {
@@ -41,6 +42,6 @@ pub(crate) async fn relabel(shared: &Shared, session: &SessionKey, change: &Rela
             head.now = receipt.at;
             return Ok(head);
         }
+        conflicts.lost(session).await?;
     }
-    Err(contended(session))
 }

@@ -12,8 +12,9 @@ use keelwork_core::sessions::{
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait, label};
+use keelwork_durable::retry;
 
-use crate::store::{Store, check_id, persist};
+use crate::store::{Store, check_id};
 use crate::{
     SessionsOptions,
     change::Shared,
@@ -58,7 +59,7 @@ impl Sessions for SessionManager {
             create.header.labels = labels;
         }
         create.records = left_out::inherited_records(&self.0, &create.header).await?;
-        persist(self.0.give_up_at(), || log.create(create.clone())).await
+        retry::call(self.0.give_up_at(), || log.create(create.clone())).await
     }
 
     async fn head(&self, session: &SessionKey) -> Result<Head> {

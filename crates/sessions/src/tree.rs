@@ -6,8 +6,9 @@ use futures_util::TryStreamExt;
 use keelwork_core::log::{Head, Header, List, RemoveOutcome, SessionKind};
 use keelwork_core::state::SessionState;
 use keelwork_core::{Error, Result, Role, SessionKey, hook, sessions::RemoveSession};
+use keelwork_durable::retry::contended;
 
-use crate::change::{Shared, contended};
+use crate::change::Shared;
 use crate::family::own_unknown_calls;
 use crate::journal;
 use crate::lease::{Document, Holding, busy};

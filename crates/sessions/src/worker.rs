@@ -1,31 +1,15 @@
-//! Finding the sessions that have work and nobody to do it.
+//! Running the turns that have work and nobody to do it.
 
-use std::collections::{HashSet, VecDeque};
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
-use futures_util::stream::{self, FuturesUnordered};
-use hashlink::LruCache;
-use keelwork_core::log::{Due, Head};
+use keelwork_core::log::{AllOwners, Head, List, SessionLog};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::sessions::{Begin, Sessions, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
-use keelwork_core::{Cancellation, Owner, Result, SessionId, SessionKey, async_trait};
+use keelwork_core::{Cancellation, Result, async_trait, label};
+use keelwork_durable::{Handler, Job, Lease, Limits, Worker as AgentWorker};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
-
-/// How long a session is left alone after an error, so that one which cannot be read is not tried at every poll.
-const REST: Duration = Duration::from_secs(30);
-/// The most sessions that are remembered as resting.
-const MAX_RESTING: usize = 4096;
-/// Every so many polls, turns whose lease is still good are looked at too, since their holder may be provably dead.
-const POLLS_PER_LOOK_AHEAD: u64 = 5;
-/// After so many due sessions the search pauses, so that a backlog does not crowd other requests out of the store.
-const BURST: usize = 16;
-const BURST_PAUSE: Duration = Duration::from_millis(10);
-/// The metadata of a child session that names the record of whoever else runs its turns.
-const ATTENDED_BY: &str = "keelwork.attended_by";
 
 /// The options of the plugin `worker`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -39,173 +23,80 @@ pub struct WorkerOptions {
     /// crash no slow turn holds up the recovery of another.
     #[schemars(range(min = 1))]
     pub concurrency: usize,
-    /// How far ahead it looks for leases whose holder is provably dead. Set it to the lease's length, or to 0 on a
-    /// store that can prove no such thing.
-    pub look_ahead_seconds: u32,
+    /// The most turns of one owner that it runs at once.
+    #[schemars(range(min = 1))]
+    pub per_owner: usize,
+    /// How long before a lease ends it may be taken from a holder that is provably dead. Unset, that is at any time.
+    /// With 0 the worker does not look, which saves a query on a store that can prove no such thing.
+    pub look_ahead_seconds: Option<u32>,
 }
 
 impl Default for WorkerOptions {
     fn default() -> Self {
-        Self { poll_ms: 1000, concurrency: 4096, look_ahead_seconds: 60 }
+        Self { poll_ms: 1000, concurrency: 4096, per_owner: 1024, look_ahead_seconds: None }
     }
 }
 
-/// Resumes abandoned turns, continues those whose approval was decided or has expired, and answers inboxes, for every
-/// owner in the store. Any number of workers may share a store: they claim by commit.
-///
-/// A task's session is left to the task's own runner, deadline and cancellation. The worker knows it by its metadata
-/// `keelwork.attended_by`, which names a plugin's record that is due too and comes before it in order of id.
+/// Resumes one agent's abandoned turns, continues those whose approval was decided or has expired, and answers its
+/// inboxes, for every owner in the store. It is the handler of the agent's own queue, on the agent's [`AgentWorker`].
 #[derive(Clone)]
 pub struct Worker {
-    sessions: Arc<dyn Sessions>,
+    worker: AgentWorker,
+    log: Arc<dyn SessionLog>,
     options: WorkerOptions,
 }
 
-/// An endless search for due sessions, one pass after another.
-#[derive(Default)]
-struct Search {
-    passes: u64,
-    pass: Option<Pass>,
-}
-
-/// One pass over the due sessions.
-#[derive(Default)]
-struct Pass {
-    due: Due,
-    found: VecDeque<SessionKey>,
-    is_on_last_page: bool,
-    /// How many sessions it has given out.
-    given: usize,
-    /// The plugins' due records so far, of the owner that the pass has reached.
-    records: HashSet<String>,
-    owner: Option<Owner>,
-}
-
 impl Worker {
-    /// A worker with these options.
-    pub fn new(sessions: Arc<dyn Sessions>, options: WorkerOptions) -> Self {
-        Self { sessions, options }
+    /// It will serve the turns in `log` that belong to the agent of `worker`.
+    pub fn new(worker: AgentWorker, log: Arc<dyn SessionLog>, options: WorkerOptions) -> Self {
+        Self { worker, log, options }
     }
 
-    /// Polls and works until `stop` fires. Turns in flight are left to the runner.
-    pub async fn run(&self, runner: &dyn TurnRunner, stop: &Cancellation) {
-        let _ = stop.guard(self.work(runner)).await;
+    /// Works until `stop` fires. Turns in flight are left to the runner.
+    pub async fn run(&self, runner: Arc<dyn TurnRunner>, stop: &Cancellation) {
+        let mut limits = Limits::default();
+        limits.poll = Duration::from_millis(self.options.poll_ms.into());
+        limits.concurrency = self.options.concurrency;
+        limits.per_owner = self.options.per_owner;
+        let look_ahead = self.options.look_ahead_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        let handler = Arc::new(DueTurns { runner, look_ahead });
+        let _ = stop.guard(self.worker.serve(self.log.clone(), self.worker.agent().clone(), handler, limits)).await;
     }
-
-    /// The loop awaits nothing but its `select!`, which polls every job. A job that was left unpolled while the search
-    /// waited for the store could hold the very connection that the search needs.
-    async fn work(&self, runner: &dyn TurnRunner) {
-        let search = stream::unfold(Search::default(), |mut search| async move {
-            let session = self.find_next(&mut search).await;
-            Some((session, search))
-        });
-        let mut search = pin!(search);
-        let mut running = FuturesUnordered::new();
-        let mut busy = HashSet::new();
-        let mut resting = LruCache::<SessionKey, Instant>::new(MAX_RESTING);
-        loop {
-            // Only a session that the search has just given out makes this false, so it never stops in mid-query.
-            let has_room = running.len() < self.options.concurrency.max(1);
-            tokio::select! {
-                biased;
-                Some((result, session)) = running.next() => {
-                    busy.remove(&session);
-                    if report(&session, result).is_err() {
-                        resting.insert(session, Instant::now() + REST);
-                    }
-                }
-                Some(session) = search.next(), if has_room => {
-                    let rests = resting.peek(&session).is_some_and(|until| Instant::now() < *until);
-                    if !rests && busy.insert(session.clone()) {
-                        running.push(async move { (runner.run(Begin::new(session.clone(), Start::Due)).await, session) });
-                    }
-                }
-            }
-        }
-    }
-
-    /// Waits for the next due session that is this worker's to run.
-    async fn find_next(&self, search: &mut Search) -> SessionKey {
-        loop {
-            let pass = search.pass.get_or_insert_with(|| self.new_pass(search.passes));
-            let Some(session) = self.next_due(pass).await else {
-                search.pass = None;
-                search.passes += 1;
-                sleep(Duration::from_millis(self.options.poll_ms.into())).await;
-                continue;
-            };
-            if self.is_ours(&session, pass).await {
-                pass.given += 1;
-                if pass.given.is_multiple_of(BURST) {
-                    sleep(BURST_PAUSE).await;
-                }
-                return session;
-            }
-        }
-    }
-
-    fn new_pass(&self, earlier_passes: u64) -> Pass {
-        let mut pass = Pass::default();
-        if earlier_passes.is_multiple_of(POLLS_PER_LOOK_AHEAD) {
-            pass.due.within = Duration::from_secs(self.options.look_ahead_seconds.into());
-        }
-        pass
-    }
-
-    /// Not if it is a plugin's record, or a session that such a record attends to.
-    async fn is_ours(&self, session: &SessionKey, pass: &mut Pass) -> bool {
-        if pass.owner.as_ref() != Some(&session.owner) {
-            pass.owner = Some(session.owner.clone());
-            pass.records.clear();
-        }
-        if session.id.as_str().starts_with(SessionId::RESERVED_PREFIX) {
-            pass.records.insert(session.id.to_string());
-            return false;
-        }
-        if pass.records.is_empty() {
-            return true;
-        }
-        match self.sessions.head(session).await {
-            // A fork has the metadata of its original, and no parent.
-            Ok(Head { header, .. }) => {
-                header.parent.is_none() || header.labels.get(ATTENDED_BY).is_none_or(|id| !pass.records.contains(id))
-            }
-            // A lasting fault is for the runner to meet and report.
-            Err(error) => !error.is_retryable(),
-        }
-    }
-
-    async fn next_due(&self, pass: &mut Pass) -> Option<SessionKey> {
-        if pass.found.is_empty() && !pass.is_on_last_page {
-            let page = self.sessions.due(pass.due.clone()).await;
-            let page = page.inspect_err(|error| tracing::warn!(%error, "could not search for due sessions")).ok()?;
-            pass.due.after = page.items.last().cloned();
-            pass.is_on_last_page = !page.has_more;
-            pass.found = page.items.into_iter().map(|due| due.session).collect();
-        }
-        pass.found.pop_front()
-    }
-}
-
-/// Logs what went wrong. It is an error only if trying again soon would not help.
-fn report(session: &SessionKey, result: Result<Option<Outcome>>) -> Result<()> {
-    match result {
-        Ok(Some(Outcome { error: Some(error), turn, .. })) => {
-            // A failure was logged when it was stored. The message may quote the conversation.
-            tracing::info!(session = %session.id, %turn, code = error.code(), "a due turn did not finish");
-        }
-        Err(error) if !error.is_retryable() && !matches!(error.code(), "session.not_found" | "agent.stopped") => {
-            tracing::error!(session = %session.id, %error, "a due session could not be worked on");
-            return Err(error);
-        }
-        _ => {}
-    }
-    Ok(())
 }
 
 impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Worker").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+struct DueTurns {
+    runner: Arc<dyn TurnRunner>,
+    look_ahead: Option<Duration>,
+}
+
+#[async_trait]
+impl Handler for DueTurns {
+    async fn handle(&self, Job { session, .. }: Job) -> Result<()> {
+        let outcome = self.runner.run(Begin::new(session.clone(), Start::Due)).await?;
+        if let Some(Outcome { error: Some(error), turn, .. }) = outcome {
+            // A failure was logged when it was stored. The message may quote the conversation.
+            tracing::info!(session = %session.id, %turn, code = error.code(), "a due turn did not finish");
+        }
+        Ok(())
+    }
+
+    fn leased(&self) -> Option<List<AllOwners>> {
+        (self.look_ahead != Some(Duration::ZERO)).then(|| List::all_owners().label(label::STATUS, label::RUNNING))
+    }
+
+    fn lease(&self, head: &Head) -> Option<Lease> {
+        #[derive(Deserialize)]
+        struct State {
+            lease: Option<Lease>,
+        }
+        let is_in_reach = |lease: &Lease| self.look_ahead.is_none_or(|reach| lease.expires_at <= head.now + reach);
+        serde_json::from_slice::<State>(&head.state).ok()?.lease.filter(is_in_reach)
     }
 }
 
@@ -232,7 +123,7 @@ impl Plugin for WorkerPlugin {
     type Options = WorkerOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("worker").requires::<dyn Sessions>()
+        keelwork_core::manifest!("worker").requires::<dyn Sessions>().requires::<dyn SessionLog>().uses::<AgentWorker>()
     }
 
     fn defaults(&self) -> WorkerOptions {
@@ -240,9 +131,9 @@ impl Plugin for WorkerPlugin {
     }
 
     async fn activate(&self, options: WorkerOptions, wiring: &mut Wiring) -> Result<()> {
-        let worker = Worker::new(wiring.require()?, options);
+        let worker = Worker::new(AgentWorker::of(wiring)?, wiring.require()?, options);
         wiring.on_run(|runner, stop| async move {
-            worker.run(&*runner, &stop).await;
+            worker.run(runner, &stop).await;
             Ok(())
         });
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! A plugin of your own may use it as ours do.
 
+pub mod estimate;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod redaction;

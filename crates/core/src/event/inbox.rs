@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::TurnSettings;
-use crate::{Error, Grants, Key, Principal, TurnNumber, message::Parts};
+use crate::{Error, Grants, Key, Principal, Queue, TurnNumber, message::Parts};
 
 /// A message waits to be added to the conversation. The `user.message` that names it consumes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct InboxDelivered {
     pub parts: Parts,
     /// On whose behalf it is answered, if it gets a turn of its own.
     pub principal: Principal,
+    /// The name of the agent that runs that turn. `None` means the agent of the session's last turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Queue>,
     /// What that turn's tools may do.
     pub grants: Grants,
     /// That turn's settings.
@@ -38,6 +41,7 @@ impl InboxDelivered {
             entry,
             parts: parts.into(),
             principal,
+            agent: None,
             grants: Grants::new(),
             settings: TurnSettings::default(),
             untrusted: false,

@@ -68,9 +68,10 @@ pub struct TurnStarted {
     /// The digest of the input, stored with a key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input_hash: Option<Digest>,
-    /// The name of the agent that runs it, which is also its queue.
-    #[serde(default)]
-    pub agent: Queue,
+    /// The name of the agent that runs it, which is also its queue. A turn stored with none waits in the queue `default`,
+    /// and any agent may continue it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Queue>,
     /// What began it.
     pub origin: Origin,
     /// On whose behalf it runs.
@@ -88,7 +89,7 @@ impl TurnStarted {
         Self {
             key: None,
             input_hash: None,
-            agent: Queue::default(),
+            agent: None,
             origin: Origin::User,
             principal,
             grants: Grants::new(),

@@ -5,19 +5,16 @@
 //!
 //! # A plugin's own records
 //!
-//! Keep them in an [internal](Create::internal) session. Read its head, decide, and [send](Commit::send) a commit
-//! [on](Commit::on) that head; if another writer came first, read and decide again.
+//! Keep them as documents of `keelwork-durable`, each of which is the state of an [internal](Create::internal) session.
 
 mod list;
 mod read;
-mod reuse;
 mod write;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 pub use list::{AllOwners, Due, List, Order, Owners, Page, Position, QueueHead};
 pub use read::{Head, Header, Labels, Read, SessionKind, Watch};
-pub use reuse::{is_id_reused, retire_id};
 pub use write::{Commit, CommitOutcome, Create, Entry, Receipt, Record, Remove, RemoveOutcome};
 
 use crate::{BlobId, Error, Owner, Result, SessionKey, Unique};

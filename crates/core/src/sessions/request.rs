@@ -6,7 +6,7 @@ use crate::message::{Parts, ToolCall};
 use crate::turn::{Outcome, Turn};
 use serde_json::Value;
 
-use crate::{CallId, Cancellation, Grants, Key, Principal, Role, SessionId, SessionKey, TurnNumber, WaitId};
+use crate::{CallId, Cancellation, Grants, Key, Principal, Queue, Role, SessionId, SessionKey, TurnNumber, WaitId};
 
 /// What a turn is asked to do.
 #[derive(Clone, Debug)]
@@ -95,6 +95,9 @@ pub struct Begin {
     /// The caller has no model, so it takes only the host's own calls. Any other turn is left as it is: it is not due,
     /// and asking for it is `agent.no_model`.
     pub calls_only: bool,
+    /// The name of the caller's agent, which a new turn is stored with. Another agent's turn is left as it is: it is not
+    /// due, and asking to continue it is `turn.other_agent`.
+    pub agent: Queue,
     /// The role of whoever asks to [resume](Start::Resume). A new turn has that of its own principal.
     pub role: Role,
 }
@@ -102,7 +105,14 @@ pub struct Begin {
 impl Begin {
     /// The owner's request, with a signal of its own.
     pub fn new(session: SessionKey, start: impl Into<Start>) -> Self {
-        Self { session, start: start.into(), cancellation: Cancellation::new(), calls_only: false, role: Role::Owner }
+        Self {
+            session,
+            start: start.into(),
+            cancellation: Cancellation::new(),
+            calls_only: false,
+            agent: Queue::default(),
+            role: Role::Owner,
+        }
     }
 }
 

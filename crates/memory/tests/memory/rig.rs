@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use keelwork_budget::BudgetPlugin;
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::Event;
 use keelwork_core::log::Read;
 use keelwork_core::message::{AssistantMessage, Message, MessageBody};
 use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
-use keelwork_core::{Result, Seq, Usd, async_trait, tool::Tool};
-use keelwork_memory::{BudgetPlugin, MemoryPlugin};
+use keelwork_core::{Result, Seq, async_trait, tool::Tool};
+use keelwork_memory::MemoryPlugin;
 use keelwork_sdk::{Agent, AgentBuilder, Session};
 use keelwork_sessions::{MemoryLog, SessionsPlugin};
 use serde_json::{Value, json};
@@ -46,10 +47,6 @@ pub(crate) async fn count(agent: &Agent, session: &Session, kind: &str) -> usize
 
 pub(crate) fn prose(bytes: usize) -> String {
     "some plain words ".repeat(bytes / 17)
-}
-
-pub(crate) fn usd(dollars: f64) -> Usd {
-    dollars.try_into().unwrap()
 }
 
 /// The tool `look`, whose results have about this many bytes and all differ.

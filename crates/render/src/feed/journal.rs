@@ -4,9 +4,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use keelwork_core::event::{Event, EventBody};
-use keelwork_core::log::{Head, Read, SessionLog, Watch, is_id_reused, session_not_found};
+use keelwork_core::log::{Head, Read, SessionLog, Watch, session_not_found};
 use keelwork_core::sessions::{Sessions, Subscribe, Subscription};
 use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, async_trait};
+use keelwork_durable::removal::is_id_reused;
 
 use super::{Feed, FeedPage, Feeds, Follow, Frame, stale_cursor};
 

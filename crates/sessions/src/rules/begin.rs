@@ -6,11 +6,11 @@ use keelwork_core::event::{EventBody, Origin, TurnResumed, TurnStarted, TurnStat
 use keelwork_core::message::{ToolCall, UserMessage};
 use keelwork_core::sessions::{Input, NewTurn, Start};
 use keelwork_core::state::{SessionState, TurnState};
-use keelwork_core::{CallId, Digest, Error, Principal, Result, Role, SessionKey, Timestamp, TurnNumber, json};
+use keelwork_core::{CallId, Digest, Error, Principal, Queue, Result, Role, SessionKey, Timestamp, TurnNumber, json};
 use serde_json::json;
 
 use super::{
-    Draft, can_answer_inbox, check_message, close, continues_at, inbox, live_turns, own_turn, standing,
+    Draft, can_answer_inbox, check_message, close, continues_at, inbox, live_turns, own_turn, queue, standing,
     unfinished_turn, waits,
 };
 use crate::lease::{Holding, busy};
@@ -37,16 +37,22 @@ pub(crate) enum Plan {
     Idle,
 }
 
-pub(crate) fn plan(draft: &mut Draft<'_>, start: &Start, role: Role, at: &Situation<'_>) -> Result<Plan> {
+pub(crate) fn plan(
+    draft: &mut Draft<'_>,
+    start: &Start,
+    role: Role,
+    agent: &Queue,
+    at: &Situation<'_>,
+) -> Result<Plan> {
     match start {
-        Start::New(turn) => new_turn(draft, turn, at),
+        Start::New(turn) => new_turn(draft, turn, agent, at),
         Start::Resume => resume(draft, role, at),
         Start::Follow(number) => follow(draft, *number, at),
-        Start::Due => due(draft, at),
+        Start::Due => due(draft, agent, at),
     }
 }
 
-fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result<Plan> {
+fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Queue, at: &Situation<'_>) -> Result<Plan> {
     let input_hash = turn.key.as_ref().map(|_| hash(&turn.input));
     if let Some((key, first)) = turn.key.as_ref().and_then(|key| Some((key, draft.state().keyed_turn(key)?))) {
         if first.started.input_hash != input_hash {
@@ -90,6 +96,7 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, at: &Situation<'_>) -> Result
     standing::check_waits(started.principal.role, draft.state(), at.now)?;
     (started.key, started.input_hash, started.origin) = (turn.key.clone(), input_hash, origin);
     (started.grants, started.settings) = (turn.grants.clone(), turn.settings.clone());
+    started.agent = Some(agent.clone());
     open(draft, started, input)
 }
 
@@ -136,18 +143,24 @@ fn follow(draft: &mut Draft<'_>, number: TurnNumber, at: &Situation<'_>) -> Resu
     Ok(Plan::Report(number))
 }
 
-fn due(draft: &mut Draft<'_>, at: &Situation<'_>) -> Result<Plan> {
-    if at.holding != Holding::Free {
+fn due(draft: &mut Draft<'_>, agent: &Queue, at: &Situation<'_>) -> Result<Plan> {
+    let is_ours = |turn: &TurnState| queue::may_continue(agent, turn);
+    if at.holding != Holding::Free || !draft.state().open_turn().is_none_or(is_ours) {
         return Ok(Plan::Idle);
     }
     catch_up(draft, at)?;
     let state = draft.state();
-    let ready = live_turns(state).find(|turn| is_ready(state, turn, at)).map(|turn| turn.number);
+    let ready = live_turns(state).find(|turn| is_ours(turn) && is_ready(state, turn, at)).map(|turn| turn.number);
     if let Some(number) = ready {
         return carry_on(draft, number, at);
     }
-    let Some(entry) = state.inbox().first().filter(|_| can_answer_inbox(state)) else { return Ok(Plan::Idle) };
-    let inbox::Opening { started, message, spent } = inbox::opening(state, entry)?;
+    let Some(entry) =
+        state.inbox().first().filter(|entry| can_answer_inbox(state) && queue::may_answer(agent, entry, state))
+    else {
+        return Ok(Plan::Idle);
+    };
+    let inbox::Opening { mut started, message, spent } = inbox::opening(state, entry)?;
+    started.agent = Some(agent.clone());
     let plan = open(draft, started, message)?;
     let number = draft.state().last_turn().map(|turn| turn.number);
     spent.map_or(Ok(()), |spent| draft.push(number, spent)).map(|()| plan)

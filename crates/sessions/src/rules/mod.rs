@@ -4,6 +4,7 @@ pub(crate) mod begin;
 pub(crate) mod close;
 pub(crate) mod control;
 mod inbox;
+pub(crate) mod queue;
 pub(crate) mod signals;
 pub(crate) mod standing;
 pub(crate) mod waits;

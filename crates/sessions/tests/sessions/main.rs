@@ -1,6 +1,6 @@
 //! Sessions: their kit, and turns on stores that fail or are shared.
 
-mod commits;
+mod agents;
 mod critical;
 mod events;
 mod failures;

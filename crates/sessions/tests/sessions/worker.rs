@@ -8,7 +8,8 @@ use keelwork_core::log::{Due, Page, SessionLog};
 use keelwork_core::sessions::{Begin, Deliver, Sessions};
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{Cancellation, Key, Principal, Result, SessionKey, async_trait};
-use keelwork_sessions::{MemoryLog, SessionManager, Worker, WorkerOptions};
+use keelwork_durable::Worker;
+use keelwork_sessions::{MemoryLog, SessionManager, Worker as TurnWorker, WorkerOptions};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
@@ -31,7 +32,7 @@ impl Intercept for Pool {
     }
 }
 
-/// Uses the pool on the worker's own task, and then never ends its turn.
+/// Uses the pool, and then never ends its turn.
 struct SlowRunner {
     pool: Pool,
     begun: watch::Sender<usize>,
@@ -49,18 +50,18 @@ impl TurnRunner for SlowRunner {
 /// How many of `due` sessions the worker has begun after ten minutes.
 async fn begun(due: usize, options: WorkerOptions) -> usize {
     let pool = Pool(Arc::new(Semaphore::new(1)));
-    let log = Intercepted::new(Arc::new(MemoryLog::new()), pool.clone());
-    let sessions = Arc::new(SessionManager::new(Arc::new(log)));
+    let log = Arc::new(Intercepted::new(Arc::new(MemoryLog::new()), pool.clone()));
+    let sessions = SessionManager::new(log.clone());
     for number in 0..due {
         let key = SessionKey::new("ada", number.to_string()).unwrap();
         sessions.open(key.clone().into()).await.unwrap();
         let entry = InboxDelivered::new(Key::random(), "Hello", Principal::owner("ada"));
         sessions.deliver(Deliver::new(key, entry)).await.unwrap();
     }
-    let runner = SlowRunner { pool, begun: watch::Sender::new(0) };
-    let worker = Worker::new(sessions, options);
+    let runner = Arc::new(SlowRunner { pool, begun: watch::Sender::new(0) });
+    let worker = TurnWorker::new(Worker::default(), log, options);
     let stop = Cancellation::new();
-    timeout(Duration::from_secs(600), worker.run(&runner, &stop)).await.unwrap_err();
+    timeout(Duration::from_secs(600), worker.run(runner.clone(), &stop)).await.unwrap_err();
     *runner.begun.borrow()
 }
 

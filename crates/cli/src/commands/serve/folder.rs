@@ -4,7 +4,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keelwork::sessions::{Begin, Start, Worker, WorkerOptions};
+use keelwork::durable::Worker;
+use keelwork::log::SessionLog;
+use keelwork::sessions::{Begin, Worker as TurnWorker, WorkerOptions};
 use keelwork::tasks::Tasks;
 use keelwork::turn::{Outcome, TurnRunner};
 use keelwork::{Agent, AgentBuilder, Cancellation, Result, SessionId};
@@ -57,14 +59,8 @@ impl Plugin for Folder {
 #[async_trait]
 impl TurnRunner for Folder {
     async fn run(&self, begin: Begin) -> Result<Option<Outcome>> {
-        let agent = self.store.wait().await.agent();
-        if let Err(refusal) = self.admit(&begin.session.id).await {
-            // The worker also looks at turns that another process is running, and those are nothing to report.
-            let head = agent.steps().sessions().head(&begin.session).await?;
-            let is_held = matches!(begin.start, Start::Due) && head.wake_at.is_some_and(|at| at > head.now);
-            return if is_held { Ok(None) } else { Err(refusal) };
-        }
-        agent.run(begin).await
+        self.admit(&begin.session.id).await?;
+        self.store.wait().await.agent().run(begin).await
     }
 }
 
@@ -76,8 +72,10 @@ impl Folder {
             let stop = stop.clone();
             tokio::spawn(async move { tasks.work(runner, &stop).await });
         }
-        let worker = Worker::new(agent.steps().sessions().clone(), options);
-        tokio::spawn(async move { worker.run(&self, &stop).await });
+        if let Some((worker, log)) = agent.port::<Worker>().zip(agent.port::<dyn SessionLog>()) {
+            let turns = TurnWorker::new(Worker::clone(&worker), log, options);
+            tokio::spawn(async move { turns.run(Arc::new(self), &stop).await });
+        }
     }
 
     async fn admit(&self, session: &SessionId) -> Result<()> {

@@ -8,20 +8,20 @@ use keelwork_core::message::Finish;
 use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelRequest};
 use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{BoxFuture, CancelReason, Result, TurnNumber, async_trait, memory::PromptSize};
+use keelwork_support::estimate::Size;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::Caps;
-use super::account::{Account, WorstCase};
-use super::payer::Payer;
-use crate::estimate::Size;
+use crate::Caps;
+use crate::account::{Account, WorstCase};
+use crate::payer::Payer;
 
 /// A reply is not asked for with fewer tokens than this, only to fit a cap.
 const LEAST_OUTPUT: u64 = 256;
 /// The bounds of the default limit on a reply. Models that write the most also reason the most.
 const USUAL_OUTPUT: (u32, u32) = (8192, 32_768);
 
-pub(super) struct TurnMeter {
+pub(crate) struct TurnMeter {
     turn: Turn,
     time: Option<Duration>,
     /// Held for the whole of an attempt, so that two never count on the same money.
@@ -40,7 +40,7 @@ impl Paused {
 }
 
 impl TurnMeter {
-    pub(super) fn new(caps: Caps, turn: Turn) -> Self {
+    pub(crate) fn new(caps: Caps, turn: Turn) -> Self {
         let chosen = turn.info().started.settings.max_time_ms.map(Duration::from_millis);
         let time = chosen.or(caps.options.max_seconds.map(|seconds| Duration::from_secs(seconds.into())));
         Self { time, account: Account::new(caps, turn.clone()).into(), turn }

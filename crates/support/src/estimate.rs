@@ -29,9 +29,11 @@ const WEIGHTS: [u8; 256] = {
 
 /// A guess at some content's tokens, and a bound on them: no tokenizer makes more tokens than there are bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Size {
-    pub(crate) tokens: u64,
-    pub(crate) most: u64,
+pub struct Size {
+    /// The guess.
+    pub tokens: u64,
+    /// The bound.
+    pub most: u64,
 }
 
 impl Add for Size {
@@ -51,11 +53,13 @@ impl Sum for Size {
 impl Size {
     const FRAME: Self = Self { tokens: FRAME, most: 4 * FRAME };
 
-    pub(crate) fn of_text(text: &str) -> Self {
+    /// The size of plain text.
+    pub fn of_text(text: &str) -> Self {
         Self { tokens: tokens(text), most: text.len() as u64 }
     }
 
-    pub(crate) fn of_message(message: &Message) -> Self {
+    /// The size of a message. It is worked out once, and kept with the message.
+    pub fn of_message(message: &Message) -> Self {
         *message.memo().get_or_insert_with(0, || {
             let beside_parts = match message.body() {
                 MessageBody::User(_) => Self::default(),
@@ -66,17 +70,20 @@ impl Size {
         })
     }
 
-    pub(crate) fn of_parts(parts: &Parts) -> Self {
+    /// The size of a message that has these parts.
+    pub fn of_parts(parts: &Parts) -> Self {
         Self::FRAME + parts.iter().map(Self::of_part).sum()
     }
 
-    pub(crate) fn of_tools(tools: &[ToolDefinition]) -> Self {
+    /// The size of all a request's tools.
+    pub fn of_tools(tools: &[ToolDefinition]) -> Self {
         // Providers add instructions of their own to a request that has tools.
         let preamble = if tools.is_empty() { Self::default() } else { Self { tokens: 64, most: 640 } };
         preamble + tools.iter().map(Self::of_tool).sum()
     }
 
-    pub(crate) fn of_tool(tool: &ToolDefinition) -> Self {
+    /// The size of one tool's definition.
+    pub fn of_tool(tool: &ToolDefinition) -> Self {
         *tool.memo().get_or_insert_with(0, || {
             let texts = [tool.name(), tool.description(), &tool.parameters().to_string()];
             Self::FRAME + Self::FRAME + texts.into_iter().map(Self::of_text).sum()
@@ -128,22 +135,23 @@ impl Size {
     }
 }
 
-pub(crate) fn tokens(text: &str) -> u64 {
+/// A guess at the tokens of `text`.
+pub fn tokens(text: &str) -> u64 {
     text.bytes().map(|byte| u64::from(WEIGHTS[usize::from(byte)])).sum::<u64>().div_ceil(UNIT)
 }
 
 /// The longest start of `text` that is within `tokens`.
-pub(crate) fn head(text: &str, tokens: u64) -> &str {
+pub fn head(text: &str, tokens: u64) -> &str {
     &text[..text.floor_char_boundary(fitting(text.bytes(), tokens))]
 }
 
 /// The longest end of `text` that is within `tokens`.
-pub(crate) fn tail(text: &str, tokens: u64) -> &str {
+pub fn tail(text: &str, tokens: u64) -> &str {
     &text[text.ceil_char_boundary(text.len() - fitting(text.bytes().rev(), tokens))..]
 }
 
 /// The start and the end of `text`, in about `size` tokens.
-pub(crate) fn excerpt(text: &str, size: u64) -> String {
+pub fn excerpt(text: &str, size: u64) -> String {
     if head(text, size).len() == text.len() {
         return text.into();
     }
@@ -156,7 +164,7 @@ fn fitting(bytes: impl Iterator<Item = u8>, tokens: u64) -> usize {
 }
 
 /// The greatest cap under which `sizes` sum to no more than `room`, so that only the largest are cut.
-pub(crate) fn fair_share(sizes: &[u64], mut room: u64) -> u64 {
+pub fn fair_share(sizes: &[u64], mut room: u64) -> u64 {
     let mut sizes = sizes.to_vec();
     sizes.sort_unstable();
     for (index, size) in sizes.iter().enumerate() {

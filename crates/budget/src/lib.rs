@@ -1,20 +1,40 @@
-//! Caps on what a turn and an owner may spend: the options, the `Budget` port and the plugin.
+//! Turns that never overspend: [`Caps`] stops a turn before it passes a limit on tokens, money or time, and the
+//! [`Ledger`] says what an owner has spent.
+//!
+//! It is in the standard preset, as the plugin `budget`. With no graph, give a `Caps` to `Loop::with_budget`.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use keelwork_budget::{Ledger, Period};
+//! use keelwork_core::{Owner, Timestamp, Usd};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> keelwork_core::Result<()> {
+//! let ledger = Ledger::new(Arc::new(keelwork_sessions::MemoryLog::new()), Period::Month);
+//! let owner = Owner::new("user-1")?;
+//! let now = Timestamp::now();
+//! ledger.credit(&owner, now, Usd::from_cents(500), "invoice-42").await?;
+//! assert_eq!(ledger.balance(&owner, now).await?.credited, Usd::from_cents(500));
+//! # Ok(())
+//! # }
+//! ```
 
 mod account;
-mod book;
 mod ledger;
 mod meter;
 mod payer;
+mod spend;
 
 use std::{fmt, sync::Arc};
 
-pub use book::Balance;
 use keelwork_core::budget::{Allowance, Budget, Meter};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Error, Result, Usd, async_trait, hook::OwnerCap, log::SessionLog, model::Rates, turn::Turn};
+use keelwork_core::{Result, Usd, async_trait, hook::OwnerCap, log::SessionLog, model::Rates, turn::Turn};
 pub use ledger::{Ledger, Period};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use spend::Balance;
 
 /// The options of the plugin `budget`. A turn's own settings take the place of the first three.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +52,7 @@ pub struct BudgetOptions {
     /// The most US dollars that all of one owner's turns may cost in a period, across sessions and processes.
     /// The host's `owner-cap` hook may give an owner another cap.
     pub owner_max_cost_usd: Option<Usd>,
-    /// The period of the owner's cap.
+    /// The period of the owner's cap, and of its balance.
     pub owner_period: Period,
     /// Under a cap on money, the limit that is put on a reply which has none, so that it has a worst case. The
     /// default is a quarter of the model's own limit, but at least 8,192 and at most 32,768.
@@ -82,8 +102,7 @@ impl Default for BudgetOptions {
 #[derive(Clone)]
 pub struct Caps {
     options: Arc<BudgetOptions>,
-    /// `None` in a graph that has no store.
-    ledger: Option<Ledger>,
+    ledger: Ledger,
     owner_cap: Option<Arc<dyn OwnerCap>>,
 }
 
@@ -92,12 +111,7 @@ impl Caps {
     ///
     /// An [`OwnerCap`] among a turn's ports may give that turn's owner another cap.
     pub fn new(log: Arc<dyn SessionLog>, options: BudgetOptions) -> Self {
-        Self { ledger: Some(Ledger::new(log, options.owner_period)), options: Arc::new(options), owner_cap: None }
-    }
-
-    fn ledger(&self) -> Result<&Ledger> {
-        let message = "an owner's cap on money needs a store for its ledger; add a `session-log` plugin";
-        self.ledger.as_ref().ok_or_else(|| Error::new("config.invalid", message))
+        Self { ledger: Ledger::new(log, options.owner_period), options: Arc::new(options), owner_cap: None }
     }
 }
 
@@ -117,7 +131,7 @@ impl Budget for Caps {
     }
 }
 
-/// The plugin `budget`: provides [`Budget`] with [`Caps`].
+/// The plugin `budget`: provides [`Budget`] with [`Caps`], and the [`Ledger`].
 #[derive(Clone, Debug, Default)]
 pub struct BudgetPlugin {
     options: BudgetOptions,
@@ -140,7 +154,11 @@ impl Plugin for BudgetPlugin {
     type Options = BudgetOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("budget").uses::<dyn SessionLog>().uses::<dyn OwnerCap>().provides::<dyn Budget>()
+        keelwork_core::manifest!("budget")
+            .uses::<dyn SessionLog>()
+            .uses::<dyn OwnerCap>()
+            .provides::<dyn Budget>()
+            .provides::<Ledger>()
     }
 
     fn defaults(&self) -> BudgetOptions {
@@ -148,11 +166,12 @@ impl Plugin for BudgetPlugin {
     }
 
     async fn activate(&self, options: BudgetOptions, wiring: &mut Wiring) -> Result<()> {
-        let ledger = wiring.optional()?.map(|log| Ledger::new(log, options.owner_period));
+        let ledger = Ledger::in_graph(wiring.optional()?, options.owner_period);
         let caps = Caps { options: Arc::new(options), ledger, owner_cap: wiring.optional()? };
         if caps.options.owner_max_cost_usd.is_some() || caps.owner_cap.is_some() {
-            caps.ledger()?;
+            caps.ledger.documents()?;
         }
+        wiring.provide(Arc::new(caps.ledger.clone()))?;
         wiring.provide::<dyn Budget>(Arc::new(caps))
     }
 }

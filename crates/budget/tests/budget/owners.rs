@@ -2,13 +2,13 @@
 
 use std::process::Stdio;
 
+use keelwork_budget::{Balance, Ledger};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::Limit;
 use keelwork_core::hook::Cap;
-use keelwork_core::log::{Commit, List, SessionLog};
+use keelwork_core::log::{Commit, CommitOutcome, List, SessionLog};
 use keelwork_core::sessions::RemoveSession;
 use keelwork_core::{CancelReason, Cancellation, Owner, Timestamp, Usage, Usd};
-use keelwork_memory::{Balance, Ledger, Period};
 use keelwork_sdk::{Agent, AgentBuilder};
 use keelwork_sqlite::Sqlite;
 use serde_json::json;
@@ -31,7 +31,7 @@ pub(crate) fn costing_a_cent(step: Step) -> Step {
 }
 
 pub(crate) async fn balance(agent: &Agent) -> Balance {
-    let ledger = Ledger::new(agent.port::<dyn SessionLog>().unwrap(), Period::Month);
+    let ledger = agent.port::<Ledger>().unwrap();
     ledger.balance(&Owner::new("ada").unwrap(), Timestamp::now()).await.unwrap()
 }
 
@@ -92,8 +92,8 @@ async fn a_ledger_of_a_later_format_is_left_alone() {
     all.kind = None;
     let head = log.list(all).await.unwrap().items.remove(0);
     let mut commit = Commit::on(&head);
-    commit.state = Some(r#"{"format":3,"spent":0,"reservations":[]}"#.into());
-    let receipt = commit.send(&*log, tokio::time::sleep).await.unwrap().unwrap();
+    commit.state = Some(r#"{"format":4,"spent":0,"reservations":[]}"#.into());
+    let CommitOutcome::Committed(receipt) = log.commit(commit).await else { panic!("nobody else writes") };
 
     assert_eq!(session.turn("Hi").await.unwrap_err().code(), "store.newer_format");
     assert_eq!(log.head(&head.header.key).await.unwrap().unwrap().revision, receipt.revision);
@@ -109,6 +109,7 @@ async fn the_ledger_is_written_in_chunks_and_is_out_of_an_applications_reach() {
     all.kind = None;
     let ledger = agent.port::<dyn SessionLog>().unwrap().list(all).await.unwrap().items.remove(0);
     assert_eq!(ledger.revision.0, 2, "one reservation and one settlement");
+    assert_eq!(ledger.last_seq.0, 0, "neither makes it grow");
 
     assert!(agent.session("ada", &ledger.header.key.id).await.is_err());
     assert!(agent.session("bob", &ledger.header.key.id).await.is_err());

@@ -8,10 +8,10 @@ use keelwork_core::model::{Attempt, AttemptWrapper, Model, ModelErrorKind, Reply
 use keelwork_core::{Error, Result};
 use tokio::sync::Mutex;
 
-use super::account::{Account, WorstCase};
+use crate::account::{Account, WorstCase};
 
 /// Pays for the attempts of one call.
-pub(super) struct Payer<'a> {
+pub(crate) struct Payer<'a> {
     account: &'a Mutex<Account>,
     model: &'a dyn Model,
     purpose: Purpose,
@@ -42,12 +42,12 @@ enum Paid {
 }
 
 impl<'a> Payer<'a> {
-    pub(super) fn new(account: &'a Mutex<Account>, model: &'a dyn Model, purpose: Purpose, worst: WorstCase) -> Self {
+    pub(crate) fn new(account: &'a Mutex<Account>, model: &'a dyn Model, purpose: Purpose, worst: WorstCase) -> Self {
         Self { account, model, purpose, worst, stop: OnceLock::new() }
     }
 
     /// The cap or the failure that ended the call, if the budget ended it.
-    pub(super) fn into_stop(self) -> Option<Result<Limit>> {
+    pub(crate) fn into_stop(self) -> Option<Result<Limit>> {
         self.stop.into_inner()
     }
 

@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{EventBody, Limit, ModelCharged, Purpose};
+use keelwork_core::event::{Custom, EventBody, Limit, ModelCharged, Purpose};
 use keelwork_core::hook::{self, Cap, OwnerCap};
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelChoice, ModelProfile, Rates};
 use keelwork_core::{Error, Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, turn::Turn};
+use keelwork_durable::costs;
 use keelwork_support::trace::provider_and_model;
+use serde_json::json;
 
-use super::Caps;
+use crate::Caps;
 
 /// The most that one attempt can take.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct WorstCase {
-    pub(super) prompt: PromptSize,
-    pub(super) output: u64,
+pub(crate) struct WorstCase {
+    pub(crate) prompt: PromptSize,
+    pub(crate) output: u64,
     /// Set if money is capped.
-    pub(super) rates: Option<Rates>,
+    pub(crate) rates: Option<Rates>,
 }
 
 impl WorstCase {
@@ -34,9 +36,9 @@ impl WorstCase {
     }
 }
 
-pub(super) struct Account {
-    pub(super) caps: Caps,
-    pub(super) turn: Turn,
+pub(crate) struct Account {
+    pub(crate) caps: Caps,
+    pub(crate) turn: Turn,
     /// What the owner may spend in a period.
     owner_cap: Option<Usd>,
     /// The hook that may change that, until it has answered.
@@ -54,13 +56,13 @@ struct Reservation {
 }
 
 impl Account {
-    pub(super) fn new(caps: Caps, turn: Turn) -> Self {
+    pub(crate) fn new(caps: Caps, turn: Turn) -> Self {
         let unasked = turn.ports().get().or(caps.owner_cap.as_ref()).cloned();
         Self { owner_cap: caps.options.owner_max_cost_usd, unasked, caps, turn, reservation: None }
     }
 
     /// Asks the host for the owner's cap, unless it has answered already.
-    pub(super) async fn learn_owner_cap(&mut self) -> Result<()> {
+    pub(crate) async fn learn_owner_cap(&mut self) -> Result<()> {
         let Some(hook) = &self.unasked else { return Ok(()) };
         match hook::attempt("owner cap", async { hook.cap(self.turn.info().clone()).await }).await? {
             Cap::Configured => {}
@@ -71,16 +73,16 @@ impl Account {
         Ok(())
     }
 
-    pub(super) fn has_reservation(&self) -> bool {
+    pub(crate) fn has_reservation(&self) -> bool {
         self.reservation.is_some()
     }
 
-    pub(super) fn caps_money(&self) -> bool {
+    pub(crate) fn caps_money(&self) -> bool {
         self.cost_cap().is_some() || self.owner_cap.is_some()
     }
 
     /// The prices of the model `choice`, which has this `profile`.
-    pub(super) fn rates(&self, profile: &ModelProfile, choice: &ModelChoice) -> Result<Rates> {
+    pub(crate) fn rates(&self, profile: &ModelProfile, choice: &ModelChoice) -> Result<Rates> {
         profile.rates.or(self.caps.options.price).ok_or_else(|| {
             let model = profile.name.clone().map_or_else(|| choice.clone(), ModelChoice::Named);
             let message = format!(
@@ -92,7 +94,7 @@ impl Account {
     }
 
     /// The most reply tokens that the turn's cap can still pay for, after the prompt of `next`.
-    pub(super) fn affordable_output(&self, next: WorstCase) -> Option<u64> {
+    pub(crate) fn affordable_output(&self, next: WorstCase) -> Option<u64> {
         let (cap, rates) = self.cost_cap().zip(next.rates)?;
         let committed = self.spent(next).1 + WorstCase { output: 0, ..next }.cost()?;
         let left = u128::from(cap.as_nanos().saturating_sub(committed.as_nanos()));
@@ -100,7 +102,7 @@ impl Account {
     }
 
     /// The cap that `next` could pass. If there is none, the attempt is paid for.
-    pub(super) async fn admit(&mut self, next: WorstCase) -> Result<Option<Limit>> {
+    pub(crate) async fn admit(&mut self, next: WorstCase) -> Result<Option<Limit>> {
         let chosen = self.turn.info().started.settings.max_prompt_tokens;
         let (tokens, money) = self.spent(next);
         if tokens.saturating_add(next.prompt.most) > chosen.unwrap_or(self.caps.options.max_prompt_tokens) {
@@ -114,7 +116,7 @@ impl Account {
     }
 
     /// Charges an attempt that gave `reply`, and prices the reply if its model did not.
-    pub(super) fn answered(&mut self, worst: WorstCase, purpose: Purpose, reply: &mut AssistantMessage) -> Result<()> {
+    pub(crate) fn answered(&mut self, worst: WorstCase, purpose: Purpose, reply: &mut AssistantMessage) -> Result<()> {
         let rates = worst.rates.or(self.caps.options.price);
         if let (None, Some(rates), Some(usage)) = (reply.cost_usd, rates, reply.usage) {
             let cost = *reply.cost_usd.insert(rates.cost(usage));
@@ -140,14 +142,14 @@ impl Account {
     }
 
     /// Charges an attempt that gave nothing: its worst case, if the provider may have `billed` it.
-    pub(super) fn failed(&mut self, worst: WorstCase, billed: bool) -> Result<()> {
+    pub(crate) fn failed(&mut self, worst: WorstCase, billed: bool) -> Result<()> {
         self.record(if billed { worst.charge(Purpose::Failed) } else { ModelCharged::new(Purpose::Failed, None, None) })
     }
 
     /// Gives back what is left of the reservation. If that fails, all of it stays counted.
-    pub(super) async fn settle(&mut self) -> Result<()> {
+    pub(crate) async fn settle(&mut self) -> Result<()> {
         if let Some(Reservation { session, id, used, .. }) = &self.reservation {
-            self.caps.ledger()?.settle(session, *id, *used).await?;
+            self.caps.ledger.settle(session, *id, *used).await?;
         }
         self.reservation = None;
         Ok(())
@@ -155,20 +157,22 @@ impl Account {
 
     async fn reserve(&mut self, needed: Usd) -> Result<bool> {
         let Some(cap) = self.owner_cap.filter(|_| needed > Usd::default()) else { return Ok(true) };
-        let ledger = self.caps.ledger()?.clone();
-        let session = ledger.session(&self.turn.info().session.owner, self.turn.now())?;
+        let session = self.caps.ledger.key(&self.turn.info().session.owner, self.turn.now())?;
         if self.reservation.as_ref().is_some_and(|held| held.session == session && held.used + needed <= held.amount) {
             return Ok(true);
         }
         self.settle().await?;
         // Noted first, so that it is settled even if this future is dropped while the commit is under way.
-        let (id, nothing) = (Unique::random(), Usd::default());
-        let held = self.reservation.insert(Reservation { session, id, amount: nothing, used: nothing });
-        match ledger.reserve(&held.session, id, needed, cap).await? {
-            Some(amount) => held.amount = amount,
-            None => self.reservation = None,
-        }
-        Ok(self.reservation.is_some())
+        let id = Unique::random();
+        let held = self.reservation.insert(Reservation { session, id, amount: Usd::default(), used: Usd::default() });
+        let Some(amount) = self.caps.ledger.reserve(&held.session, id, needed, cap).await? else {
+            self.reservation = None;
+            return Ok(false);
+        };
+        held.amount = amount;
+        // It comes before the calls that it pays for, so they are not also counted from the journal.
+        self.turn.append(Custom::new(costs::RESERVED, &json!({ "reservation": id, "usd": amount }))?.into())?;
+        Ok(true)
     }
 
     fn record(&mut self, charge: ModelCharged) -> Result<()> {

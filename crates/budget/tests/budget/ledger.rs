@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{sync::Arc, time::Duration};
 
+use keelwork_budget::{Balance, Ledger, Period};
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::Limit;
 use keelwork_core::log::{Commit, CommitOutcome, Create, Head, SessionLog};
 use keelwork_core::{Error, Owner, Result, SessionId, SessionKey, Timestamp, async_trait};
-use keelwork_memory::{Balance, Ledger, Period};
 use keelwork_sessions::MemoryLog;
 
 use crate::owners::{balance, capped, costing_a_cent};
@@ -31,8 +31,7 @@ struct Flaky {
 #[async_trait]
 impl Intercept for Flaky {
     async fn commit(&self, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
-        let is_ledgers =
-            commit.entries.iter().any(|entry| entry.kind == "budget.reserved" || entry.kind == "budget.settled");
+        let is_ledgers = commit.session.id.as_str().starts_with("keelwork:spend:");
         if !is_ledgers || self.seen.fetch_add(1, Ordering::Relaxed) != self.at {
             return log.commit(commit).await;
         }
