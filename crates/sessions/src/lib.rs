@@ -50,6 +50,7 @@ mod rules;
 mod store;
 mod subscription;
 mod tree;
+mod watchdog;
 mod worker;
 
 pub use manager::SessionManager;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use keelwork_core::{Cancellation, SessionKey};
 use parking_lot::Mutex;
 
-use crate::{holder::Holder, observers::Observers, subscription::Audience};
+use crate::{holder::Holder, observers::Observers, subscription::Audience, watchdog::Watchdog};
 
 /// The sessions with a holder or a subscriber. A slot leaves when its last user does.
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub(crate) struct Slots {
     slots: Mutex<HashMap<SessionKey, Weak<Slot>>>,
     claims_made: AtomicU64,
     pub(crate) observers: Arc<Observers>,
+    pub(crate) watchdog: Watchdog,
 }
 
 pub(crate) struct Slot {

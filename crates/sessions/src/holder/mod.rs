@@ -75,21 +75,28 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
     let Taken { parent, labels, folded, document, receipt, sent, claim, cancellation } = taken;
     let turn = folded.state.open_turn().ok_or_else(|| lost(slot.session()))?;
     let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
-    (info.durability, info.cancellation) = (shared.store.0.durability(), cancellation);
-    let (revision, clock) = (receipt.revision, (receipt.at, sent));
+    info.durability = shared.store.0.durability();
+    info.cancellation = cancellation;
     let inner = Inner {
         folded,
-        revision,
+        revision: receipt.revision,
         labels,
         document,
-        clock,
+        clock: (receipt.at, sent),
         outbox: Outbox::default(),
         commits: 0,
         behind: false,
         phase: Phase::Open,
     };
-    let (work, progress) = Default::default();
-    let holder = Arc::new(Holder { shared, slot, info, parent, inner: Mutex::new(inner), work, progress });
+    let holder = Arc::new(Holder {
+        shared,
+        slot,
+        info,
+        parent,
+        inner: Mutex::new(inner),
+        work: Notify::new(),
+        progress: Notify::new(),
+    });
     claim.held_by(&holder);
     writer::spawn(holder.clone(), claim);
     Ok(Arc::new(Handle(holder)))
@@ -208,11 +215,12 @@ impl TurnJournal for Handle {
     }
 
     fn append_all(&self, events: Vec<EventBody>) -> Result<()> {
-        let (number, mut inner) = (self.0.info.number, self.0.inner.lock());
+        let number = self.0.info.number;
+        let mut inner = self.0.inner.lock();
         match &inner.phase {
             Phase::Open => events.iter().try_for_each(check_own)?,
             Phase::Failed(error) => return Err(error.clone()),
-            _ => {
+            Phase::Ending | Phase::Ended(_) => {
                 return Err(Error::new(
                     "turn.ended",
                     format!("turn {number} has ended, so nothing can be added to it"),
@@ -220,9 +228,9 @@ impl TurnJournal for Handle {
             }
         }
         events.iter().try_for_each(|event| self.0.shared.options.check_known(event))?;
-        let staged: Result<Vec<_>> = events.into_iter().map(|event| Staged::new(Some(number), event)).collect();
+        let staged = events.into_iter().map(|event| Staged::new(Some(number), event)).collect::<Result<Vec<_>>>()?;
         // A writer that has events to store looks for more before it rests.
-        let (staged, may_rest) = (staged?, inner.outbox.is_idle());
+        let may_rest = inner.outbox.is_idle();
         for event in staged {
             Arc::make_mut(&mut inner.folded.state).apply(Some(number), &event.body);
             inner.queue(event);
@@ -249,7 +257,7 @@ impl TurnJournal for Handle {
         match inner.phase {
             Phase::Open if inner.outbox.is_idle() => self.0.slot.audience.live(self.0.info.number, &event),
             Phase::Open => inner.outbox.hold(event),
-            _ => {}
+            Phase::Ending | Phase::Ended(_) | Phase::Failed(_) => {}
         }
     }
 
@@ -258,7 +266,7 @@ impl TurnJournal for Handle {
         match inner.phase {
             Phase::Open if inner.outbox.is_idle() => self.0.slot.audience.delta(self.0.info.number, kind, text),
             Phase::Open => inner.outbox.hold_delta(kind, text),
-            _ => {}
+            Phase::Ending | Phase::Ended(_) | Phase::Failed(_) => {}
         }
     }
 

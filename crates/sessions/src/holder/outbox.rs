@@ -2,16 +2,20 @@
 //!
 //! Live events wait here behind stored ones, so that subscribers see all in the order in which they happened.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem};
 
 use keelwork_core::event::{Delta, EventBody, Lagged};
-use keelwork_core::model::DeltaKind;
+use keelwork_core::{
+    Blob,
+    log::{Commit, Entry},
+    model::DeltaKind,
+};
 
 use crate::rules::Staged;
 use crate::subscription::{MAX_EVENTS, MAX_TEXT, text_size};
 
 pub(super) enum Item {
-    Stored(Staged),
+    Stored(EventBody),
     Live(EventBody),
 }
 
@@ -19,6 +23,9 @@ pub(super) enum Item {
 pub(super) struct Outbox {
     /// The first, if any, is a stored event.
     items: VecDeque<Item>,
+    /// The stored form of the events that no commit has taken yet.
+    entries: Vec<Entry>,
+    blobs: Vec<Blob>,
     appended: u64,
     committed: u64,
     live_events: usize,
@@ -40,16 +47,20 @@ impl Outbox {
 
     pub(super) fn push(&mut self, staged: Staged) {
         self.appended += 1;
-        self.items.push_back(Item::Stored(staged));
+        self.items.push_back(Item::Stored(staged.body));
+        self.entries.push(staged.entry);
+        self.blobs.extend(staged.blobs);
     }
 
     pub(super) fn hold(&mut self, event: EventBody) {
         if self.live_events >= MAX_EVENTS || self.live_text >= MAX_TEXT {
             self.items.retain(|item| matches!(item, Item::Stored(_)));
             self.items.push_back(Item::Live(EventBody::Lagged(Lagged::default())));
-            (self.live_events, self.live_text) = (1, 0);
+            self.live_events = 1;
+            self.live_text = 0;
         }
-        (self.live_events, self.live_text) = (self.live_events + 1, self.live_text + text_size(&event));
+        self.live_events += 1;
+        self.live_text += text_size(&event);
         self.items.push_back(Item::Live(event));
     }
 
@@ -64,8 +75,20 @@ impl Outbox {
     }
 
     /// The events that are not committed, in order.
-    pub(super) fn uncommitted(&self) -> impl Iterator<Item = &Staged> {
-        self.items.iter().filter_map(|item| if let Item::Stored(staged) = item { Some(staged) } else { None })
+    pub(super) fn uncommitted(&self) -> impl Iterator<Item = &EventBody> {
+        self.items.iter().filter_map(|item| if let Item::Stored(event) = item { Some(event) } else { None })
+    }
+
+    /// Moves the uncommitted events' stored form into `commit`.
+    pub(super) fn fill(&mut self, commit: &mut Commit) {
+        commit.entries = mem::take(&mut self.entries);
+        commit.blobs = mem::take(&mut self.blobs);
+    }
+
+    /// Takes back the events of a commit that lost a race, ahead of those appended since.
+    pub(super) fn take_back(&mut self, commit: Commit) {
+        self.entries.splice(..0, commit.entries);
+        self.blobs.splice(..0, commit.blobs);
     }
 
     /// Takes out the first `count` stored events, which are now committed, and the live events that they held up.
@@ -76,7 +99,8 @@ impl Outbox {
                 Item::Stored(_) if self.committed == last => return None,
                 Item::Stored(_) => self.committed += 1,
                 Item::Live(event) => {
-                    (self.live_events, self.live_text) = (self.live_events - 1, self.live_text - text_size(event));
+                    self.live_events -= 1;
+                    self.live_text -= text_size(event);
                 }
             }
             self.items.pop_front()

@@ -3,10 +3,11 @@
 use std::pin::{Pin, pin};
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
 use keelwork_core::turn::Outcome;
-use keelwork_core::{BoxFuture, CancelReason, Error, Result, Revision, TurnNumber, Unique, label};
+use keelwork_core::{CancelReason, Error, Result, Revision, TurnNumber, Unique, label};
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use tracing::{instrument::WithSubscriber, level_filters::LevelFilter};
 
@@ -23,17 +24,19 @@ const QUIET: Duration = Duration::from_millis(200);
 pub(super) fn spawn(holder: Arc<Holder>, claim: Claim) {
     let deadline = Instant::now() + Duration::from_secs(holder.shared.options.turn_deadline_seconds.into());
     let blank = Commit::new(holder.info.session.clone(), holder.info.incarnation, Revision(0));
+    let shared = holder.shared.clone();
     let mut writer = Writer { holder, claim: Some(claim), deadline, blank };
     let work = async move {
         let result = writer.run().await;
         writer.finish(result);
     };
     // The turn's subscriber need not be the global one.
-    if LevelFilter::current() != LevelFilter::OFF {
-        tokio::spawn((Box::pin(work) as BoxFuture<'static, ()>).with_current_subscriber());
+    let work = if LevelFilter::current() == LevelFilter::OFF {
+        work.boxed()
     } else {
-        tokio::spawn(work);
-    }
+        work.boxed().with_current_subscriber().boxed()
+    };
+    shared.slots.watchdog.spawn(work, shared.options.lease() / 6);
 }
 
 struct Writer {
@@ -62,19 +65,21 @@ enum Next {
 
 impl Writer {
     async fn run(&self) -> Result<Outcome> {
-        let (holder, mut alarm) = (&*self.holder, pin!(sleep(QUIET)));
+        let holder = &*self.holder;
+        let mut alarm = pin!(sleep(QUIET));
         loop {
-            let (next, now) = {
-                let (mut inner, now) = (holder.inner.lock(), Instant::now());
-                (self.next(&mut inner, now)?, now)
-            };
+            let now = Instant::now();
+            let next = self.next(&mut holder.inner.lock(), now)?;
             match next {
                 Next::Commit(attempt) => match self.send(&attempt).await? {
                     Settled::Committed(receipt) => match self.confirm(*attempt, receipt) {
                         Some(outcome) => return Ok(outcome),
                         None => holder.progress.notify_waiters(),
                     },
-                    Settled::Conflict => self.catch_up().await?,
+                    Settled::Conflict => {
+                        holder.inner.lock().outbox.take_back(attempt.commit);
+                        self.catch_up().await?;
+                    }
                     Settled::Expired => return Err(lost(&holder.info.session)),
                 },
                 Next::CatchUp => self.catch_up().await?,
@@ -97,7 +102,9 @@ impl Writer {
     }
 
     fn next(&self, inner: &mut Inner, now: Instant) -> Result<Next> {
-        let (info, lease_end, lease_time) = (&self.holder.info, inner.lease_end(), self.holder.shared.options.lease());
+        let info = &self.holder.info;
+        let lease_end = inner.lease_end();
+        let lease_time = self.holder.shared.options.lease();
         let lease = inner.document.lease.filter(|_| now < lease_end).ok_or_else(|| lost(&info.session))?;
         if now >= self.deadline {
             info.cancellation.cancel(CancelReason::Deadline);
@@ -127,18 +134,16 @@ impl Writer {
         inner.commits += 1;
         let id = u128::from_be_bytes(self.blank.id.to_bytes()).wrapping_add(inner.commits.into());
         let mut commit = self.blank.clone();
-        (commit.id, commit.expected) = (Unique::from_bytes(id.to_be_bytes()), inner.revision);
-        let mut must_tell_root = false;
-        for staged in inner.outbox.uncommitted() {
-            must_tell_root |= concerns_the_family(&staged.body);
-            commit.active |= is_activity(&staged.body);
-            commit.entries.push(staged.entry.clone());
-            commit.blobs.extend_from_slice(&staged.blobs);
-        }
+        commit.id = Unique::from_bytes(id.to_be_bytes());
+        commit.expected = inner.revision;
+        inner.outbox.fill(&mut commit);
+        let must_tell_root = inner.outbox.uncommitted().any(concerns_the_family);
+        commit.active = inner.outbox.uncommitted().any(is_activity);
         commit.labels = label::derive(&inner.folded.state, &inner.labels);
         commit.state = document.as_ref().map(Document::to_bytes);
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
-        (commit.deadline, commit.urgent) = (Some(lease.expires_at), renews);
+        commit.deadline = Some(lease.expires_at);
+        commit.urgent = renews;
         Ok(Next::Commit(Box::new(Attempt { commit, document, must_tell_root, sent: now, give_up: lease_end })))
     }
 
@@ -151,13 +156,14 @@ impl Writer {
             inner.labels = labels;
         }
         inner.read_clock(receipt.at, attempt.sent);
-        for item in inner.outbox.release(attempt.commit.entries.len()) {
+        let mut turns = attempt.commit.entries.iter().map(|entry| entry.turn);
+        for item in inner.outbox.release(turns.len()) {
             match item {
                 Item::Live(event) => slot.audience.live(info.number, &event),
-                Item::Stored(staged) => {
+                Item::Stored(body) => {
                     inner.folded.last_seq = inner.folded.last_seq.next();
-                    let (id, seq) = (info.session.id.clone(), inner.folded.last_seq);
-                    let event = Event::stored(id, staged.entry.turn, seq, receipt.at, staged.body);
+                    let turn = turns.next().flatten();
+                    let event = Event::stored(info.session.id.clone(), turn, inner.folded.last_seq, receipt.at, body);
                     slot.audience.committed(info.incarnation, &event);
                 }
             }
