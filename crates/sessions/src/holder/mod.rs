@@ -1,4 +1,9 @@
 //! The holder of a turn: the caller's handle, and the state that it shares with the turn's one writer.
+//!
+//! The two share a mutex because a task that owns the turn and takes commands from a channel was tried, and gained too
+//! little. `append`, `now` and reading the state answer at once, so the fold, the clock and the phase stayed under a lock.
+//! It was 65 lines shorter, but no longer joined the deltas that wait for a commit, and took 297,000 instructions a step
+//! against 294,000 (callgrind, on the benchmark's workload `loop` in memory).
 
 mod outbox;
 mod writer;
