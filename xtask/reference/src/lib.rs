@@ -1,6 +1,6 @@
-//! What a release freezes: the pages in docs/reference, and a database with every kind of event.
+//! What a release freezes: the pages in docs/reference, and databases with every kind of event.
 //!
-//! The database was copied while a turn ran, and holds a waiting approval, an unknown call, a suspended task and a
+//! Each database was copied while a turn ran, and holds a waiting approval, an unknown call, a suspended task and a
 //! paused guided task. The tests open a copy, read every event and blob, and continue each conversation, the tasks and
 //! the wallet.
 
