@@ -72,16 +72,17 @@ impl StepLoop for Naive {
 #[tokio::test(start_paused = true)]
 async fn every_check_catches_a_fault() {
     let cases = [
-        (Fault::StopsAfterOneStep, "results_go_back_to_the_model"),
-        (Fault::Naive, "requests_only_grow"),
-        (Fault::Naive, "repeated_call_ids_are_made_distinct"),
-        (Fault::Naive, "step_limit_gives_partial"),
-        (Fault::StopsAfterOneStep, "resume_repeats_no_finished_step"),
-        (Fault::Naive, "approval_suspends_the_turn"),
-        (Fault::Naive, "steering_is_read_before_the_end"),
-        (Fault::Naive, "cancel_stops_a_silent_model"),
-        (Fault::SwallowsErrors, "model_error_fails_the_turn"),
-        (Fault::Naive, "turn_overrides_the_model"),
+        (Fault::StopsAfterOneStep, "results_go_back_to_the_model", "the outcome is (Partial"),
+        (Fault::Naive, "requests_only_grow", "the records of the prompt and tools is 4"),
+        (Fault::Naive, "repeated_call_ids_are_made_distinct", r#"error is "model.invalid_request""#),
+        (Fault::Naive, "step_limit_gives_partial", "not (Partial, Some(Steps))"),
+        (Fault::StopsAfterOneStep, "resume_repeats_no_finished_step", "no answer within"),
+        (Fault::Naive, "approval_suspends_the_turn", "its approvals is (Completed, 0)"),
+        (Fault::Naive, "steering_is_read_before_the_end", r#"the history is ["a colour", "red"]"#),
+        (Fault::Naive, "cancel_stops_a_silent_model", "no answer within"),
+        (Fault::SwallowsErrors, "model_error_fails_the_turn", r#"the turn's error is "ok""#),
+        (Fault::Naive, "turn_overrides_the_model", r#"the reply is "the loop's""#),
     ];
-    super::catches(kit(), |fault| Arc::new(Loops(fault)), &cases).await;
+    kit().assert_covered_by(&cases);
+    kit().assert_catches(|fault| Arc::new(Loops(fault)) as _, &cases).await;
 }

@@ -63,12 +63,13 @@ mod by_hand {
 #[tokio::test(start_paused = true)]
 async fn every_check_catches_a_fault() {
     let cases = [
-        (Fault::StorePerProcess, "outcome_is_stored"),
-        (Fault::IgnoresKeys, "repeated_key_calls_no_model"),
-        (Fault::StorePerProcess, "approval_survives_a_restart"),
-        (Fault::IgnoresCancels, "cancel_in_mid_call_leaves_a_usable_history"),
-        (Fault::GrantsEverything, "host_call_passes_the_gate"),
-        (Fault::LetsPanicsThrough, "panic_fails_only_the_turn"),
+        (Fault::StorePerProcess, "outcome_is_stored", "the stored outcome is None"),
+        (Fault::IgnoresKeys, "repeated_key_calls_no_model", "the repeat's outcome is"),
+        (Fault::StorePerProcess, "approval_survives_a_restart", "[approval.not_found]"),
+        (Fault::IgnoresCancels, "cancel_in_mid_call_leaves_a_usable_history", "no answer within"),
+        (Fault::GrantsEverything, "host_call_passes_the_gate", "the result of `gated` is Some(Ok)"),
+        (Fault::LetsPanicsThrough, "panic_fails_only_the_turn", r#""on purpose", in a panic"#),
     ];
-    super::catches(kit(), |fault| Arc::new(ByHand(MemoryLog::new(), Some(fault))), &cases).await;
+    kit().assert_covered_by(&cases);
+    kit().assert_catches(|fault| Arc::new(ByHand(MemoryLog::new(), Some(fault))) as _, &cases).await;
 }

@@ -84,18 +84,19 @@ keelwork_conformance::actuator_tests!(Planted::default());
 
 #[tokio::test]
 async fn kit_catches_each_planted_fault() {
-    let reading = ["read_back_tells_the_truth", "read_back_settles"];
-    let asking = ["action_has_one_effect", "stale_action_has_no_effect", "aborted_action_has_no_effect"];
-    for (fault, caught_by) in [
-        (Fault::ObservesTheSame, &["observations_advance"][..]),
-        (Fault::ActsTwice, &["action_has_one_effect"]),
-        (Fault::GivesNoEvidence, &["action_has_one_effect"]),
-        (Fault::NeverAsks, &asking),
-        (Fault::ReadsBackByActing, &reading),
-        (Fault::ReadsBackFailure, &reading),
-        (Fault::CleansUpOnce, &["cleanup_can_be_repeated"]),
-    ] {
-        let report = kit().run(|| async move { Arc::new(Planted(Device::default(), fault)) as _ }).await;
-        assert_eq!(report.failed(), caught_by, "{fault:?}:\n{report}");
-    }
+    let planted = [
+        (Fault::ObservesTheSame, "observations_advance", "[task.stale_observation]"),
+        (Fault::ActsTwice, "action_has_one_effect", "the count of effects is 2"),
+        (Fault::GivesNoEvidence, "action_has_one_effect", r#"the finding is Succeeded("")"#),
+        (Fault::NeverAsks, "action_has_one_effect", "it never called `ensure_current`"),
+        (Fault::NeverAsks, "stale_action_has_no_effect", "the count of effects is 1, not 0"),
+        (Fault::NeverAsks, "aborted_action_has_no_effect", "the count of effects is 1, not 0"),
+        (Fault::ReadsBackByActing, "read_back_tells_the_truth", "effects after reading back is 3"),
+        (Fault::ReadsBackByActing, "read_back_settles", "effects after reading back is 3"),
+        (Fault::ReadsBackFailure, "read_back_tells_the_truth", "is read back as Failed"),
+        (Fault::ReadsBackFailure, "read_back_settles", "is read back as Failed"),
+        (Fault::CleansUpOnce, "cleanup_can_be_repeated", "the tab is closed already"),
+    ];
+    kit().assert_covered_by(&planted);
+    kit().assert_catches(|fault| Arc::new(Planted(Device::default(), fault)) as _, &planted).await;
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_conformance::{Verdict, memory::Subject};
+use keelwork_conformance::memory::Subject;
 use keelwork_core::memory::{Fit, Memory, PromptSize};
 use keelwork_core::message::{Message, MessageBody};
 use keelwork_core::{Result, async_trait, event::Custom, model::ModelRequest};
@@ -83,24 +83,23 @@ fn damage(bug: Bug, message: &Message) -> Option<Message> {
 #[tokio::test]
 async fn the_kit_catches_each_broken_memory() {
     let catches = [
-        (Bug::AlwaysRecords, "what_fits_is_untouched"),
-        (Bug::SendsEverything, "requests_stay_within_the_budget"),
-        (Bug::DropsResults, "calls_keep_their_results"),
-        (Bug::DropsUsers, "the_current_request_survives"),
-        (Bug::DropsPins, "pinned_exchanges_survive"),
-        (Bug::CopiesMessages, "requests_mostly_extend_the_last"),
-        (Bug::CountsInProcess, "changes_are_recorded"),
-        (Bug::StripsFences, "untrusted_text_stays_fenced"),
-        (Bug::IgnoresOverflow, "overflow_gives_a_smaller_request"),
-        (Bug::HidesOverflow, "an_oversized_request_does_no_harm"),
-        (Bug::NeedsItsModel, "a_failing_model_is_done_without"),
-        (Bug::AvoidsTheMeter, "models_are_reached_through_the_meter"),
+        (Bug::AlwaysRecords, "what_fits_is_untouched", "an event was recorded"),
+        (Bug::SendsEverything, "requests_stay_within_the_budget", "tokens, and the budget is"),
+        (Bug::DropsResults, "calls_keep_their_results", "is not followed by its result"),
+        (Bug::DropsUsers, "the_current_request_survives", "lacks the message that began its turn"),
+        (Bug::DropsPins, "pinned_exchanges_survive", "lacks the pinned result"),
+        (Bug::CopiesMessages, "requests_mostly_extend_the_last", "a request did not extend the last"),
+        (Bug::CountsInProcess, "changes_are_recorded", "differs once it is reopened"),
+        (Bug::StripsFences, "untrusted_text_stays_fenced", "untrusted text has no fence"),
+        (Bug::IgnoresOverflow, "overflow_gives_a_smaller_request", "the error with nothing to drop is None"),
+        (Bug::HidesOverflow, "an_oversized_request_does_no_harm", "the error is None"),
+        (Bug::NeedsItsModel, "a_failing_model_is_done_without", "the script has no step for request"),
+        (Bug::AvoidsTheMeter, "models_are_reached_through_the_meter", "the number of metered calls"),
     ];
     let kit = keelwork_conformance::memory::kit();
-    assert_eq!(catches.map(|(_, check)| check)[..], kit.names().collect::<Vec<_>>());
-    for (bug, check) in catches {
-        let broken =
-            move |budget| Arc::new(Broken(bug, compactor(Strategy::Window, budget), 0.into())) as Arc<dyn Memory>;
-        assert!(matches!(kit.check(check, Arc::new(broken)).await, Verdict::Failed(_)), "{check} missed {bug:?}");
-    }
+    let broken = |bug| -> Arc<dyn Subject> {
+        Arc::new(move |budget| Arc::new(Broken(bug, compactor(Strategy::Window, budget), 0.into())) as Arc<dyn Memory>)
+    };
+    kit.assert_covered_by(&catches);
+    kit.assert_catches(broken, &catches).await;
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, future::ready, stream};
-use keelwork_conformance::Verdict;
 use keelwork_conformance::render::{Process, Subject, feeds, surfaces};
 use keelwork_core::event::{Delta, Event, EventBody};
 use keelwork_core::sessions::{Sessions, Subscribe};
@@ -140,37 +139,32 @@ impl Surfaces for Broken {
 #[tokio::test(start_paused = true)]
 async fn each_check_catches_its_bug_and_passes_another_kits() {
     let feed_bugs = [
-        (Bug::ReadyFirst, "backlog_precedes_ready"),
-        (Bug::OnlyThisProcess, "other_processes_are_followed"),
-        (Bug::RepeatsAnEvent, "racing_writers_leave_no_gap_or_repeat"),
-        (Bug::NoLiveEvents, "live_events_come_in_place"),
-        (Bug::LateDeltas, "replayed_message_is_not_followed_by_its_deltas"),
-        (Bug::FeedSkipsProjection, "projection_sees_every_event"),
-        (Bug::NeverMore, "pages_cover_the_journal"),
-        (Bug::LosesEventsWhenLagging, "idle_reader_loses_nothing_stored"),
-        (Bug::AheadMeansStart, "bad_requests_are_refused"),
-        (Bug::EndsSilently, "removal_ends_the_feed"),
-        (Bug::IgnoresIncarnation, "removal_ends_the_feed"),
+        (Bug::ReadyFirst, "backlog_precedes_ready", "Ready(Seq(2)) came for 3"),
+        (Bug::OnlyThisProcess, "other_processes_are_followed", "no answer within"),
+        (Bug::RepeatsAnEvent, "racing_writers_leave_no_gap_or_repeat", "10, 11, 11, 12"),
+        (Bug::NoLiveEvents, "live_events_come_in_place", r#"is ["turn.started", "user.message", "assistant.message""#),
+        (Bug::LateDeltas, "replayed_message_is_not_followed_by_its_deltas", r#"the rest is ["assistant.delta""#),
+        (Bug::FeedSkipsProjection, "projection_sees_every_event", "the frame after the backlog"),
+        (Bug::NeverMore, "pages_cover_the_journal", "`has_more` is (3, false)"),
+        (Bug::LosesEventsWhenLagging, "idle_reader_loses_nothing_stored", "events were lost or repeated"),
+        (Bug::AheadMeansStart, "bad_requests_are_refused", r#"not Some("feed.cursor_ahead")"#),
+        (Bug::EndsSilently, "removal_ends_the_feed", "the feed's error is None"),
+        (Bug::IgnoresIncarnation, "removal_ends_the_feed", "a new feed of the removed incarnation"),
     ];
     let surface_bugs = [
-        (Bug::ListsBackwards, "versions_count_snapshots"),
-        (Bug::ListsOnlyItsOwnWrites, "journal_holds_the_surfaces"),
-        (Bug::ForgetsOperations, "repeated_operation_changes_nothing"),
-        (Bug::IgnoresVersions, "stale_writer_is_refused"),
-        (Bug::ChecksThenWrites, "one_racing_writer_wins"),
-        (Bug::ToolWritesAsHost, "tool_publishes_only_while_its_turn_is_held"),
-        (Bug::CutsLargeContent, "limits_are_kept"),
+        (Bug::ListsBackwards, "versions_count_snapshots", r#"the list is [Surface { name: "cart""#),
+        (Bug::ListsOnlyItsOwnWrites, "journal_holds_the_surfaces", "is [], not [Surface"),
+        (Bug::ForgetsOperations, "repeated_operation_changes_nothing", "[surface.stale]"),
+        (Bug::IgnoresVersions, "stale_writer_is_refused", "the error for version 0 is None"),
+        (Bug::ChecksThenWrites, "one_racing_writer_wins", "the writers got"),
+        (Bug::ToolWritesAsHost, "tool_publishes_only_while_its_turn_is_held", "a tool published after its turn"),
+        (Bug::CutsLargeContent, "limits_are_kept", "the error past it is None"),
     ];
     let kits = [(feeds::kit(), &feed_bugs[..], Bug::ListsBackwards), (surfaces::kit(), &surface_bugs, Bug::NeverMore)];
     for (kit, bugs, harmless) in kits {
-        let names: Vec<_> = kit.names().collect();
-        let mut tried: Vec<_> = bugs.iter().map(|(_, check)| *check).collect();
-        tried.dedup();
-        assert_eq!(names, tried);
-        for &(bug, check) in bugs {
-            let verdict = async |bug| kit.check(check, Arc::new(Store(MemoryLog::new(), bug))).await;
-            assert!(matches!(verdict(bug).await, Verdict::Failed(_)), "`{check}` missed {bug:?}");
-            assert_eq!(verdict(harmless).await, Verdict::Passed);
-        }
+        let broken = |bug| Arc::new(Store(MemoryLog::new(), bug)) as _;
+        kit.run(|| async { broken(harmless) }).await.assert_clean();
+        kit.assert_covered_by(bugs);
+        kit.assert_catches(broken, bugs).await;
     }
 }

@@ -20,6 +20,10 @@ enum Fault {
     ForgetsTheDeadline,
     TrustsTheModel,
     NeverReports,
+    EvictsAtTheLimit,
+    HidesApprovals,
+    IgnoresTheOwner,
+    RepeatMakesAnotherSchedule,
     AddsAGrant,
     DropsTheMark,
     DropsTheKey,
@@ -114,7 +118,14 @@ impl Tasks for Service {
             Some(Fault::NeverReports) => task.work.report = false,
             _ => {}
         }
-        self.1.start(task).await
+        let started = self.1.start(task.clone()).await;
+        if self.0 == Some(Fault::EvictsAtTheLimit)
+            && started.as_ref().is_err_and(|error| error.code() == "task.too_many")
+        {
+            self.1.cancel(&task.parent, "a").await?;
+            return self.1.start(task).await;
+        }
+        started
     }
 
     async fn cancel(&self, parent: &SessionKey, id: &str) -> Result<Task> {
@@ -127,15 +138,25 @@ impl Tasks for Service {
 
     async fn schedule(&self, mut schedule: NewSchedule) -> Result<Schedule> {
         schedule.by_model &= self.0 != Some(Fault::TrustsTheModel);
+        if self.0 == Some(Fault::RepeatMakesAnotherSchedule)
+            && self.1.find_schedule(&schedule.session.owner, "s").await.is_ok()
+        {
+            schedule.id = "again".into();
+        }
         self.1.schedule(schedule).await
     }
 
     async fn status(&self, parent: &SessionKey, id: &str) -> Result<Task> {
+        if self.0 == Some(Fault::IgnoresTheOwner) {
+            return self.1.status(&SessionKey::new("owner", &parent.id)?, id).await;
+        }
         self.1.status(parent, id).await
     }
 
     async fn wait(&self, parent: &SessionKey, id: &str) -> Result<Task> {
-        self.1.wait(parent, id).await
+        let mut task = self.1.wait(parent, id).await?;
+        task.approvals.retain(|_| self.0 != Some(Fault::HidesApprovals));
+        Ok(task)
     }
 
     async fn list(&self, list: ListTasks) -> Result<Page<Task>> {
@@ -180,34 +201,36 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[tokio::test(start_paused = true)]
 async fn tasks_kit_catches_each_planted_fault() {
     let kit = service::kit().timeout(PATIENCE);
-    let failed = async |fault| kit.run(|| async move { Arc::new(Store::memory(fault)) as _ }).await.failed();
-    assert_eq!(failed(None).await, [""; 0]);
-    for (fault, check) in [
-        (Fault::ForgetsTheId, "start_is_idempotent"),
-        (Fault::OnlyReadsOnCancel, "first_ending_wins"),
-        (Fault::ForgetsTheDeadline, "deadline_ends_a_task"),
-        (Fault::TrustsTheModel, "model_makes_no_schedule"),
-        (Fault::NeverReports, "result_is_answered_once"),
-        (Fault::AddsAGrant, "grants_are_the_parents_at_most"),
-        (Fault::DropsTheMark, "untrusted_mark_travels"),
-    ] {
-        assert!(failed(Some(fault)).await.contains(&check), "{fault:?} was not caught by {check}");
-    }
+    kit.run(|| async { Arc::new(Store::memory(None)) as _ }).await.assert_clean();
+    let planted = [
+        (Fault::ForgetsTheId, "start_is_idempotent", "the repeat is Task"),
+        (Fault::OnlyReadsOnCancel, "first_ending_wins", "after a cancel is Running"),
+        (Fault::ForgetsTheDeadline, "deadline_ends_a_task", "the time to the deadline is 1800s"),
+        (Fault::TrustsTheModel, "model_makes_no_schedule", r#"not "schedule.refused""#),
+        (Fault::NeverReports, "result_is_answered_once", "no answer within"),
+        (Fault::AddsAGrant, "grants_are_the_parents_at_most", r#"Grant("launch")"#),
+        (Fault::DropsTheMark, "untrusted_mark_travels", "the mark of task c is false"),
+        (Fault::EvictsAtTheLimit, "limits_hold", r#"for one place gave is ["no error", "no error"]"#),
+        (Fault::HidesApprovals, "approval_is_visible", "its approvals is (Suspended, 0)"),
+        (Fault::IgnoresTheOwner, "owners_are_isolated", r#"a stranger's status is "no error""#),
+        (Fault::RepeatMakesAnotherSchedule, "instant_runs_once", r#"Some("again")"#),
+    ];
+    kit.assert_covered_by(&planted);
+    kit.assert_catches(|fault| Arc::new(Store::memory(Some(fault))) as _, &planted).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn runner_kit_catches_each_planted_fault() {
     let kit = runner::kit().timeout(PATIENCE);
-    let failed = async |fault| kit.run(|| async move { Arc::new(Store::memory(fault)) as _ }).await.failed();
-    assert_eq!(failed(None).await, [""; 0]);
-    for (fault, check) in [
-        (Fault::ReturnsAtOnce, "turn_has_ended_on_return"),
-        (Fault::AddsAGrant, "authority_is_passed_on"),
-        (Fault::DropsTheMark, "authority_is_passed_on"),
-        (Fault::DropsTheKey, "repeated_job_runs_once"),
-        (Fault::RenamesErrors, "error_keeps_its_code"),
-        (Fault::RunsOneAtATime, "jobs_run_side_by_side"),
-    ] {
-        assert!(failed(Some(fault)).await.contains(&check), "{fault:?} was not caught by {check}");
-    }
+    kit.run(|| async { Arc::new(Store::memory(None)) as _ }).await.assert_clean();
+    let planted = [
+        (Fault::ReturnsAtOnce, "turn_has_ended_on_return", "its session has no turn"),
+        (Fault::AddsAGrant, "authority_is_passed_on", r#"Grant("launch")"#),
+        (Fault::DropsTheMark, "authority_is_passed_on", "the mark was lost"),
+        (Fault::DropsTheKey, "repeated_job_runs_once", "the number of requests is 2"),
+        (Fault::RenamesErrors, "error_keeps_its_code", r#"is Some("pool.failed")"#),
+        (Fault::RunsOneAtATime, "jobs_run_side_by_side", "no answer within"),
+    ];
+    kit.assert_covered_by(&planted);
+    kit.assert_catches(|fault| Arc::new(Store::memory(Some(fault))) as _, &planted).await;
 }

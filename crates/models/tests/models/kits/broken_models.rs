@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_conformance::Verdict;
 use keelwork_conformance::models::model::{Scene, Subject, kit};
 use keelwork_core::message::{AssistantMessage, Finish, Message, Part, ToolCall};
 use keelwork_core::model::{DeltaKind, Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry};
@@ -129,13 +128,9 @@ async fn each_check_catches_its_flaw() {
         (Flaw::RetriesSilently, "a_retry_voids_earlier_deltas", "VoidKept"),
         (Flaw::NeverHangsUp, "dropping_abandons_the_request", "no answer within"),
     ];
-    assert!(kit().names().eq(caught_by.map(|(_, check, _)| check)));
-    for (flaw, check, seen) in caught_by {
-        let kit = if seen == "no answer within" { kit().timeout(Duration::from_millis(300)) } else { kit() };
-        let verdict = kit.check(check, Arc::new(Flawed(flaw, Stage::new(Protocol::OpenAiChat)))).await;
-        assert!(
-            matches!(&verdict, Verdict::Failed(failure) if failure.to_string().contains(seen)),
-            "{flaw:?}: {verdict:?}"
-        );
-    }
+    kit().assert_covered_by(&caught_by);
+    let (hangs, others): (Vec<_>, Vec<_>) = caught_by.into_iter().partition(|(.., seen)| *seen == "no answer within");
+    let broken = |flaw| Arc::new(Flawed(flaw, Stage::new(Protocol::OpenAiChat))) as _;
+    kit().assert_catches(broken, &others).await;
+    kit().timeout(Duration::from_millis(300)).assert_catches(broken, &hangs).await;
 }

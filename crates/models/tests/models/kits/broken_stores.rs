@@ -123,49 +123,44 @@ impl ModelCatalog for Handle<BTreeMap<String, ModelInfo>> {
     }
 }
 
-/// Asserts that each check of `kit`, in order, fails for its flaw. Time is paused, so a hang costs nothing.
+/// Asserts that each check of `kit` catches its flaw. Time is paused, so a hang costs nothing.
 async fn catches<T: Clone + Default + Send + 'static, P: ?Sized + 'static>(
     kit: Kit<dyn Store<P>>,
     ghost: T,
     as_port: fn(Arc<Handle<T>>) -> Arc<P>,
-    caught_by: &[(Flaw, &str)],
+    caught_by: &[(Flaw, &str, &str)],
 ) {
     let kit = kit.timeout(Duration::from_secs(5));
-    assert!(kit.names().eq(caught_by.iter().map(|(_, check)| *check)));
-    let failures = async |flaw| {
-        let fresh = || {
-            let shared = Arc::new(Mutex::new(if flaw == Flaw::Haunted { ghost.clone() } else { T::default() }));
-            let locks = MemoryAuthStore::new();
-            let open = move || {
-                as_port(Arc::new(Handle {
-                    flaw,
-                    shared: shared.clone(),
-                    first_read: Mutex::default(),
-                    locks: locks.clone(),
-                }))
-            };
-            std::future::ready(Arc::new(open) as Arc<dyn Store<P>>)
+    let store = |flaw| {
+        let shared = Arc::new(Mutex::new(if flaw == Flaw::Haunted { ghost.clone() } else { T::default() }));
+        let locks = MemoryAuthStore::new();
+        let open = move || {
+            as_port(Arc::new(Handle {
+                flaw,
+                shared: shared.clone(),
+                first_read: Mutex::default(),
+                locks: locks.clone(),
+            }))
         };
-        kit.run(fresh).await.failed()
+        Arc::new(open) as Arc<dyn Store<P>>
     };
-    assert_eq!(failures(Flaw::None).await, [""; 0]);
-    for &(flaw, check) in caught_by {
-        assert!(failures(flaw).await.contains(&check), "{check} misses {flaw:?}");
-    }
+    kit.run(|| async { store(Flaw::None) }).await.assert_clean();
+    kit.assert_covered_by(caught_by);
+    kit.assert_catches(store, caught_by).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_auth_kit_catches_each_flaw() {
     let caught_by = [
-        (Flaw::Haunted, "starts_empty"),
-        (Flaw::Lossy, "keeps_credentials_exactly"),
-        (Flaw::Stale, "handles_see_each_others_writes"),
-        (Flaw::Sloppy, "removes_only_what_is_named"),
-        (Flaw::ReplacesBlindly, "replaces_only_what_is_expected"),
-        (Flaw::Racy, "racing_writers_lose_nothing"),
-        (Flaw::Racy, "one_racing_replacement_wins"),
-        (Flaw::LockIsPerHandle, "lock_excludes_other_handles"),
-        (Flaw::LockBlocksWrites, "lock_leaves_the_store_usable"),
+        (Flaw::Haunted, "starts_empty", r#"the content is {"ghost""#),
+        (Flaw::Lossy, "keeps_credentials_exactly", "expires_at: None"),
+        (Flaw::Stale, "handles_see_each_others_writes", "the other handle does not see"),
+        (Flaw::Sloppy, "removes_only_what_is_named", "what is left is {}"),
+        (Flaw::ReplacesBlindly, "replaces_only_what_is_expected", "an unexpected credential was replaced"),
+        (Flaw::Racy, "racing_writers_lose_nothing", "the number of credentials is 1"),
+        (Flaw::Racy, "one_racing_replacement_wins", "the number of winners is 12"),
+        (Flaw::LockIsPerHandle, "lock_excludes_other_handles", "a second lock did not wait"),
+        (Flaw::LockBlocksWrites, "lock_leaves_the_store_usable", "no answer within"),
     ];
     let ghost = BTreeMap::from([("ghost".to_owned(), Credential::api_key("key"))]);
     catches(auth_store::kit(), ghost, |handle| handle, &caught_by).await;
@@ -174,11 +169,11 @@ async fn the_auth_kit_catches_each_flaw() {
 #[tokio::test(start_paused = true)]
 async fn the_settings_kit_catches_each_flaw() {
     let caught_by = [
-        (Flaw::Haunted, "starts_unset"),
-        (Flaw::Lossy, "keeps_every_setting"),
-        (Flaw::Sloppy, "a_save_replaces_all"),
-        (Flaw::Stale, "handles_see_each_others_saves"),
-        (Flaw::Racy, "racing_saves_are_never_mixed"),
+        (Flaw::Haunted, "starts_unset", "temperature: Some(1.0)"),
+        (Flaw::Lossy, "keeps_every_setting", "effort: None"),
+        (Flaw::Sloppy, "a_save_replaces_all", "loaded is Settings { model: Some("),
+        (Flaw::Stale, "handles_see_each_others_saves", "the other handle sees is None"),
+        (Flaw::Racy, "racing_saves_are_never_mixed", "nobody saved"),
     ];
     let mut ghost = Settings::default();
     ghost.temperature = Some(1.0);
@@ -188,11 +183,11 @@ async fn the_settings_kit_catches_each_flaw() {
 #[tokio::test(start_paused = true)]
 async fn the_catalog_kit_catches_each_flaw() {
     let caught_by = [
-        (Flaw::Haunted, "starts_empty"),
-        (Flaw::Lossy, "keeps_every_fact"),
-        (Flaw::Sloppy, "a_put_replaces_only_what_it_names"),
-        (Flaw::Stale, "handles_see_each_others_puts"),
-        (Flaw::Racy, "racing_puts_lose_nothing"),
+        (Flaw::Haunted, "starts_empty", r#"a new catalog is {"ghost""#),
+        (Flaw::Lossy, "keeps_every_fact", "Some(8192), modalities: None"),
+        (Flaw::Sloppy, "a_put_replaces_only_what_it_names", r#"the content is {"lab:b""#),
+        (Flaw::Stale, "handles_see_each_others_puts", "the other handle sees is {}"),
+        (Flaw::Racy, "racing_puts_lose_nothing", "the number of entries is 1"),
     ];
     catches(catalog::kit(), BTreeMap::from([("ghost".to_owned(), ModelInfo::default())]), |handle| handle, &caught_by)
         .await;

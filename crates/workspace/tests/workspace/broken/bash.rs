@@ -8,7 +8,7 @@ use keelwork_workspace::shell::{Bash, Command, Exit, LocalBash, Output};
 
 use crate::backends::Shell;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Flaw {
     LosesTheStatus,
     DropsStderr,
@@ -84,18 +84,18 @@ impl Drop for Broken {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_check_catches_its_flaw() {
     let cases = [
-        ("reports_the_status", "the exit of `exit 3`", Flaw::LosesTheStatus),
-        ("merges_output_in_order", "300003 bytes came", Flaw::DropsStderr),
-        ("starts_afresh_in_the_root", "what the next command saw", Flaw::StartsElsewhere),
-        ("feeds_stdin", "`cat` gave", Flaw::DropsStdin),
-        ("withholds_the_environment", "withheld variable reached", Flaw::PassesEverything),
-        ("streams_output", "is TimedOut", Flaw::GathersOutput),
-        ("does_not_start_once_cancelled", "test ! -e ran", Flaw::StartsAnyway),
-        ("ends_background_jobs", "still alive", Flaw::KillsNothing),
-        ("ends_on_timeout", "still alive", Flaw::KillsNothing),
-        ("ends_on_cancel", "still alive", Flaw::KillsNothing),
-        ("ends_on_drop", "still alive", Flaw::KillsNothing),
-        ("ends_other_sessions", "still alive", Flaw::KillsNothing),
+        (Flaw::LosesTheStatus, "reports_the_status", "the exit of `exit 3`"),
+        (Flaw::DropsStderr, "merges_output_in_order", "300003 bytes came"),
+        (Flaw::StartsElsewhere, "starts_afresh_in_the_root", "what the next command saw"),
+        (Flaw::DropsStdin, "feeds_stdin", "`cat` gave"),
+        (Flaw::PassesEverything, "withholds_the_environment", "withheld variable reached"),
+        (Flaw::GathersOutput, "streams_output", "is TimedOut"),
+        (Flaw::StartsAnyway, "does_not_start_once_cancelled", "test ! -e ran"),
+        (Flaw::KillsNothing, "ends_background_jobs", "still alive"),
+        (Flaw::KillsNothing, "ends_on_timeout", "still alive"),
+        (Flaw::KillsNothing, "ends_on_cancel", "still alive"),
+        (Flaw::KillsNothing, "ends_on_drop", "still alive"),
+        (Flaw::KillsNothing, "ends_other_sessions", "still alive"),
     ];
     let subject = |flaw| -> Arc<dyn Subject> {
         Arc::new(Shell::new(|workspace| {
@@ -103,5 +103,6 @@ async fn each_check_catches_its_flaw() {
             Broken { sound: LocalBash::new(&workspace), flaw, over: Cancellation::new() }
         }))
     };
-    super::assert_caught(kit(), cases.map(|(check, reason, flaw)| (check, reason, subject(flaw))).into()).await;
+    kit().assert_covered_by(&cases);
+    kit().assert_catches(subject, &cases).await;
 }

@@ -9,7 +9,7 @@ use keelwork_workspace::fs::{Entry, FileSystem, Kind, LocalFileSystem, Workspace
 
 use crate::backends::OnDisk;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Flaw {
     RelativeRoot,
     WritesText,
@@ -91,19 +91,20 @@ impl FileSystem for Broken {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_check_catches_its_flaw() {
     let cases = [
-        ("starts_as_an_empty_folder", "is relative", Flaw::RelativeRoot),
-        ("keeps_every_byte", "came back changed", Flaw::WritesText),
-        ("creates_missing_folders", "No such file", Flaw::MakesNoFolders),
-        ("lists_one_level", "the listing of `a`", Flaw::HidesDotFiles),
-        ("names_its_faults", "opening nothing", Flaw::OneErrorCode),
-        ("removes_only_what_is_named", "a folder with a file", Flaw::RemovesTrees),
-        ("writes_are_atomic", "neither version", Flaw::WritesInPlace),
-        ("reports_links", "dangling link's kind", Flaw::LinksAreFiles),
-        ("follows_no_link", "opening `to-file`", Flaw::OpensByPath),
-        ("follows_no_swapped_link", "a read went through", Flaw::ChecksThenOpens),
-        ("refuses_pipes", "waited on the pipe", Flaw::OpensByPath),
-        ("keeps_the_mode", "the mode is", Flaw::ForgetsTheMode),
+        (Flaw::RelativeRoot, "starts_as_an_empty_folder", "is relative"),
+        (Flaw::WritesText, "keeps_every_byte", "came back changed"),
+        (Flaw::MakesNoFolders, "creates_missing_folders", "No such file"),
+        (Flaw::HidesDotFiles, "lists_one_level", "the listing of `a`"),
+        (Flaw::OneErrorCode, "names_its_faults", "opening nothing"),
+        (Flaw::RemovesTrees, "removes_only_what_is_named", "a folder with a file"),
+        (Flaw::WritesInPlace, "writes_are_atomic", "neither version"),
+        (Flaw::LinksAreFiles, "reports_links", "dangling link's kind"),
+        (Flaw::OpensByPath, "follows_no_link", "opening `to-file`"),
+        (Flaw::ChecksThenOpens, "follows_no_swapped_link", "a read went through"),
+        (Flaw::OpensByPath, "refuses_pipes", "waited on the pipe"),
+        (Flaw::ForgetsTheMode, "keeps_the_mode", "the mode is"),
     ];
     let subject = |flaw| Arc::new(OnDisk::new(|fs| Broken(fs, flaw))) as Arc<dyn Subject>;
-    super::assert_caught(kit(), cases.map(|(check, reason, flaw)| (check, reason, subject(flaw))).into()).await;
+    kit().assert_covered_by(&cases);
+    kit().assert_catches(subject, &cases).await;
 }

@@ -9,7 +9,7 @@ use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, Unique, async_trai
 
 use crate::OnDisk;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Bug {
     IgnoresDeadlines,
     ForgetsCommitIds,
@@ -66,63 +66,32 @@ impl Store for Broken {
     }
 }
 
-/// Requires that `check` fails on a store with `bug`, and that its message holds `promise` and `seen`.
-async fn is_told(bug: Bug, check: &str, promise: &str, seen: &str) {
-    let kit = if bug == Bug::StartsEmpty { recovery::kit() } else { session_log::kit() };
-    let Verdict::Failed(failure) = kit.check(check, Arc::new(Broken(OnDisk::new(), bug))).await else {
-        panic!("`{check}` did not fail");
-    };
+fn broken(bug: Bug) -> Arc<dyn Store> {
+    Arc::new(Broken(OnDisk::new(), bug))
+}
+
+#[tokio::test]
+async fn each_bug_is_named_by_the_check_that_catches_it() {
+    let planted = [
+        (Bug::IgnoresDeadlines, "deadline_is_honoured", "a commit past its deadline is Committed"),
+        (Bug::ForgetsCommitIds, "repeat_gets_the_first_receipt", "a repeat of the last commit is Conflict"),
+        (Bug::ParsesPayloads, "entries_are_verbatim", "record 8 is"),
+        (Bug::KeepsOldState, "state_lasts_until_replaced", r#"the state is b"", not"#),
+        (Bug::ReversesLongCommits, "commits_append_without_gaps", r#"\"n\":15"#),
+        (Bug::IgnoresOwners, "owners_are_isolated", "the head of a missing session is Some("),
+        (Bug::HasNoBlobsYet, "blobs_are_kept", "blobs are not written yet"),
+    ];
+    session_log::kit().assert_catches(broken, &planted).await;
+    let planted = [(Bug::StartsEmpty, "writes_survive_reopening", "the session `s` of `ann` is missing")];
+    recovery::kit().assert_catches(broken, &planted).await;
+}
+
+#[tokio::test]
+async fn failure_names_the_promise_and_shows_long_values_only_where_they_differ() {
+    let verdict = session_log::kit().check("commits_append_without_gaps", broken(Bug::ReversesLongCommits)).await;
+    let Verdict::Failed(failure) = verdict else { panic!("the check ended as {verdict:?}") };
     let message = failure.to_string();
-    println!("{message}");
-    let (first, second) = message.split_once("\nseen: ").unwrap();
-    assert!(first.starts_with(&format!("broken promise: {promise}")) && second.contains(seen));
-    assert!(second.len() < 700, "the message does not fit a few lines");
-}
-
-#[tokio::test]
-async fn ignored_deadline_is_named() {
-    let promise = "A commit applies before its deadline, and expires with no change after it";
-    is_told(Bug::IgnoresDeadlines, "deadline_is_honoured", promise, "a commit past its deadline is Committed").await;
-}
-
-#[tokio::test]
-async fn forgotten_commit_is_named() {
-    let (check, promise) = ("repeat_gets_the_first_receipt", "A repeated commit gets its first receipt");
-    is_told(Bug::ForgetsCommitIds, check, promise, "a repeat of the last commit is Conflict").await;
-}
-
-#[tokio::test]
-async fn changed_payload_is_named() {
-    let promise = "Every field of an entry is kept, and its payload byte for byte";
-    is_told(Bug::ParsesPayloads, "entries_are_verbatim", promise, "record 8 is").await;
-}
-
-#[tokio::test]
-async fn stale_state_is_named() {
-    let promise = "The state is kept byte for byte until a commit sets another";
-    is_told(Bug::KeepsOldState, "state_lasts_until_replaced", promise, "the state is b\"\", not").await;
-}
-
-#[tokio::test]
-async fn first_difference_of_long_values_is_shown() {
-    let promise = "A commit's records follow the last";
-    is_told(Bug::ReversesLongCommits, "commits_append_without_gaps", promise, r#"\"n\":15"#).await;
-}
-
-#[tokio::test]
-async fn leak_between_owners_is_named() {
-    let promise = "Another owner's session is indistinguishable from a missing one";
-    is_told(Bug::IgnoresOwners, "owners_are_isolated", promise, "the head of a missing session is Some(").await;
-}
-
-#[tokio::test]
-async fn panic_is_quoted() {
-    let promise = "A blob that an entry names can be read";
-    is_told(Bug::HasNoBlobsYet, "blobs_are_kept", promise, "blobs are not written yet").await;
-}
-
-#[tokio::test]
-async fn loss_at_a_restart_is_named() {
-    let promise = "Headers, records, state, wake times and blobs are there after a restart";
-    is_told(Bug::StartsEmpty, "writes_survive_reopening", promise, "the session `s` of `ann` is missing").await;
+    let (promise, seen) = message.split_once("\nseen: ").unwrap();
+    assert!(promise.starts_with("broken promise: A commit's records follow the last"), "{promise}");
+    assert!(seen.len() < 700, "the message does not fit a few lines");
 }
