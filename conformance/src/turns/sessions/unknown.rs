@@ -1,28 +1,14 @@
 //! Effects that must not be forgotten: in a fork, across a family of sessions, and on removal.
 
-use keelwork_core::event::{EventBody, Settlement, ToolReconciled, TurnStatus};
+use keelwork_core::event::{EventBody, Settlement, TurnStatus};
 use keelwork_core::message::{ToolCall, ToolResult, ToolStatus};
-use keelwork_core::sessions::{Cancel, Input, NewTurn, RemoveSession, Settle};
-use keelwork_core::{CallId, Result, Role, tool::Effect, turn::Ending};
+use keelwork_core::sessions::{Cancel, Input, NewTurn, RemoveSession};
+use keelwork_core::{Result, Role, tool::Effect, turn::Ending};
 use serde_json::json;
 
-use super::{HOUR, Subject, two};
+use super::{HOUR, Subject, act, settle, two};
 use crate::Checked;
 use crate::turns::rig::{Talk, calls, code, dispatch};
-
-/// A whole turn with one once-only call of `tool`, which ends with `status`.
-async fn act(talk: &Talk, tool: &str, status: ToolStatus) -> Checked<CallId> {
-    let turn = talk.ask("act").await?;
-    let call = calls(&turn, &[(tool, json!({}))])?.remove(0);
-    dispatch(&turn, &call, Effect::Once)?;
-    turn.append(EventBody::ToolResult(ToolResult::new(&call, status, "result")))?;
-    turn.end(Ending::Completed).await?;
-    Ok(call.id)
-}
-
-async fn settle(talk: &Talk, call: &CallId, settlement: Settlement) -> Result<()> {
-    talk.sessions.settle(Settle::new(talk.key.clone(), ToolReconciled::new(call.clone(), settlement))).await
-}
 
 /// The tools of the remembered calls, and of the unknown ones.
 async fn remembered(talk: &Talk) -> Result<(Vec<String>, Vec<String>)> {

@@ -3,5 +3,6 @@
 mod hooks;
 mod kit;
 mod lifecycle;
+mod operations;
 mod secrets;
 mod wiring;
