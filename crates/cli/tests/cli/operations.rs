@@ -9,10 +9,10 @@ use crate::world::World;
 
 const ASK: &str = "[tools]\nask = ['write']";
 
-/// From now on, any read of one of the records that are stored so far fails.
-fn damage_every_record(world: &World) {
+/// From now on, any read of a session's first event fails, and so does any read of its whole journal.
+fn damage_first_events(world: &World) {
     let db = Connection::open(world.path("home/sessions.db")).unwrap();
-    assert_ne!(db.execute("UPDATE keelwork_records SET at = 1", []).unwrap(), 0);
+    assert_ne!(db.execute("UPDATE keelwork_pieces SET used = 257 WHERE slot = (1 << 46) + (1 << 8)", []).unwrap(), 0);
 }
 
 fn field(lines: &[Value], name: &str) -> Vec<Value> {
@@ -27,7 +27,7 @@ fn the_list_is_by_recency_with_titles_and_reads_no_journal() {
     }
     let served = Served::new(&world, world.start(SERVE));
     assert_eq!(served.request("PATCH /sessions/b", json!({"title": "Renamed"}))["title"], "Renamed");
-    damage_every_record(&world);
+    damage_first_events(&world);
     world.run("sessions show a").exits(1).says("store.corrupt");
 
     let listed = world.run("sessions list --json").exits(0).lines();
@@ -38,15 +38,13 @@ fn the_list_is_by_recency_with_titles_and_reads_no_journal() {
 }
 
 #[test]
-fn a_served_turn_reads_no_record_that_the_server_has_read_before() {
+fn a_served_turn_does_not_read_the_journal_from_its_start_again() {
     let world = World::new([text("A"), text("B"), text("C"), text("D")]);
     world.run("run one --session s").exits(0);
     let served = Served::new(&world, world.start(SERVE));
     let say = || served.post("/sessions/s/turns", json!({"text": "more"}))["outcome"].clone();
     assert_eq!(say(), "completed");
-    let db = Connection::open(world.path("home/sessions.db")).unwrap();
-    let first_turn = "SELECT place FROM keelwork_records ORDER BY place LIMIT 4";
-    assert_eq!(db.execute(&format!("UPDATE keelwork_records SET at = 1 WHERE place IN ({first_turn})"), []), Ok(4));
+    damage_first_events(&world);
 
     assert_eq!([say(), say()], ["completed", "completed"]);
     world.run("sessions show s").exits(1).says("store.corrupt");
@@ -79,7 +77,7 @@ fn pending_names_each_approval_until_it_is_decided() {
 
     world.run(&format!("deny a {approval}")).exits(0);
     assert_eq!(field(&world.run("pending --json").exits(0).lines(), "session"), ["b"]);
-    damage_every_record(&world);
+    damage_first_events(&world);
     world.run("pending").exits(1).says("session `b` is damaged");
 }
 
@@ -100,7 +98,7 @@ fn export_has_the_session_its_events_and_its_tasks_and_fails_if_any_is_damaged()
     assert!(!export.out.contains("unrelated"));
 
     world.run("sessions export missing").exits(2).says("there is no session");
-    damage_every_record(&world);
+    damage_first_events(&world);
     world.run("sessions export s").exits(1).prints("\"damaged\"").says("session `s` is damaged");
 }
 

@@ -56,7 +56,7 @@ fn a_damaged_session_is_listed_as_such_and_can_be_removed_with_its_tasks() {
         let listed = world.run("sessions list --json").exits(0).lines();
         let status = |id: &str| listed.iter().find(|line| line["id"] == id).map(|line| line["status"].clone());
         // A list reads no journal, so it does not see damage there.
-        let bad = if edit.contains("keelwork_records") { "completed" } else { "damaged" };
+        let bad = if edit.contains("WHERE NOT slot") { "completed" } else { "damaged" };
         assert_eq!([status("good"), status("bad")], [Some(json!("completed")), Some(json!(bad))], "{edit}");
         world.run("sessions list").exits(0).prints(bad);
 

@@ -8,6 +8,7 @@ mod format;
 mod holder;
 mod inbox;
 mod kit;
+mod operations;
 mod outages;
 mod provider_away;
 mod standing;
