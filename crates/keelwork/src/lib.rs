@@ -160,7 +160,7 @@ pub mod plugin {
 pub mod sessions {
     pub use keelwork_core::sessions::*;
     pub use keelwork_sessions::{
-        MemoryLog, SessionManager, SessionsOptions, SessionsPlugin, Worker, WorkerOptions, WorkerPlugin,
+        MemoryLog, SessionManager, SessionsOptions, SessionsPlugin, TurnWorker, WorkerOptions, WorkerPlugin,
     };
 }
 

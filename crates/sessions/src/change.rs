@@ -4,14 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{Event, Origin};
 use keelwork_core::hook::Removal;
-use keelwork_core::log::{Commit, Head, Header, Presence, Receipt, SessionKind, Watch, session_not_found};
+use keelwork_core::log::{Commit, Head, Header, Receipt, SessionKind, Watch, session_not_found};
 use keelwork_core::sessions::{Begin, Begun, Start};
 use keelwork_core::state::TurnState;
 use keelwork_core::turn::{Outcome, Turn};
-use keelwork_core::{CancelReason, Error, Queue, Result, Seq, SessionKey, Unique, label};
+use keelwork_core::{CancelReason, Error, Queue, Result, Seq, SessionKey, label};
 use keelwork_durable::retry::{Conflicts, Settled};
+use keelwork_durable::{Lease, Leases};
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::time::Instant;
 
 use crate::SessionsOptions;
 use crate::cache::{Cache, Folded};
@@ -19,7 +20,7 @@ use crate::family::concerns_the_family;
 use crate::holder::{self, Taken};
 use crate::journal::Replay;
 use crate::labels;
-use crate::lease::{Document, Holding, Lease};
+use crate::lease::{Document, Holding};
 use crate::local::{Slot, Slots};
 use crate::rules::begin::{self, Plan, Situation};
 use crate::rules::{self, Draft, Staged};
@@ -38,8 +39,7 @@ pub(crate) struct Shared {
     pub(crate) removal_hooks: Vec<Arc<dyn Removal>>,
     pub(crate) cache: Mutex<Cache>,
     pub(crate) slots: Arc<Slots>,
-    id: Unique,
-    presence: OnceCell<Option<Presence>>,
+    leases: Leases,
 }
 
 /// A session at one revision.
@@ -51,17 +51,14 @@ struct View {
 }
 
 impl Shared {
-    pub(crate) fn new(store: Store, options: SessionsOptions, removal_hooks: Vec<Arc<dyn Removal>>) -> Self {
+    pub(crate) fn new(
+        store: Store,
+        options: SessionsOptions,
+        removal_hooks: Vec<Arc<dyn Removal>>,
+        leases: Leases,
+    ) -> Self {
         let cache = Mutex::new(Cache::new(options.cache_sessions, options.cache_bytes));
-        Self {
-            store,
-            options,
-            removal_hooks,
-            cache,
-            slots: Arc::default(),
-            id: Unique::random(),
-            presence: OnceCell::new(),
-        }
+        Self { store, options, removal_hooks, cache, slots: Arc::default(), leases }
     }
 
     pub(crate) fn give_up_at(&self) -> Instant {
@@ -101,14 +98,14 @@ impl Shared {
     }
 
     pub(crate) async fn holding(&self, slot: &Slot, head: &Head, document: &Document) -> Holding {
-        let Some(lease) = document.lease.filter(|lease| head.now < lease.expires_at) else { return Holding::Free };
-        let held = |stopping| Holding::Held { until: lease.expires_at, stopping };
-        if lease.manager == self.id {
-            return slot.claimant(lease.claim).map_or(Holding::Free, |local| held(local.cancellation.is_cancelled()));
-        }
-        match lease.presence {
-            Some(presence) if self.store.0.is_gone(presence).await.unwrap_or(false) => Holding::Free,
-            _ => held(false),
+        match document.lease {
+            Some(lease) if self.leases.is_held(&lease, head.now).await => {
+                // A holder here that has left its slot is about to drop its claim.
+                let local = slot.claimant(&lease);
+                let stopping = local.map_or(self.leases.is_ours(&lease), |local| local.cancellation.is_cancelled());
+                Holding::Held { until: lease.expires_at, stopping }
+            }
+            Some(_) | None => Holding::Free,
         }
     }
 
@@ -140,8 +137,8 @@ impl Shared {
                 conflicts.lost(session).await?;
                 continue;
             };
-            let local = view.document.lease.filter(|lease| lease.manager == self.id && view.holding != Holding::Free);
-            if let Some(claimant) = local.and_then(|lease| slot.claimant(lease.claim)) {
+            let local = view.document.lease.filter(|_| view.holding != Holding::Free);
+            if let Some(claimant) = local.and_then(|lease| slot.claimant(&lease)) {
                 if view.folded.state.open_turn().is_some_and(|turn| turn.cancel_requested) {
                     claimant.cancellation.cancel(CancelReason::Requested);
                 }
@@ -159,8 +156,6 @@ impl Shared {
         let slot = self.slots.slot(&session);
         let mut conflicts = Conflicts::default();
         let mut watched = None;
-        // The store may refuse a token, and then the lease's expiry has to serve.
-        let presence = self.presence.get_or_try_init(|| self.store.0.presence()).await.ok().copied().flatten();
         let is_due = matches!(start, Start::Due);
         if is_due && !self.may_be_due(&slot).await? {
             return Ok(Begun::Idle);
@@ -198,9 +193,11 @@ impl Shared {
                 return if is_due { Ok(Begun::Idle) } else { Err(no_model()) };
             }
 
-            let claim = (plan == Plan::Take).then(|| slot.claim(cancellation.clone()));
-            let expires_at = now + self.options.lease();
-            let lease = claim.as_ref().map(|claim| Lease { manager: self.id, claim: claim.id, presence, expires_at });
+            let claim = match plan {
+                Plan::Take => Some(slot.claim(self.leases.claim().await, cancellation.clone())),
+                Plan::Report(_) | Plan::Attach(_) | Plan::Wait | Plan::Idle => None,
+            };
+            let lease = claim.as_ref().map(|claim| claim.lease(now + self.options.lease()));
             let woke_for_nothing =
                 is_due && view.holding == Holding::Free && view.head.wake_at.is_some_and(|at| at <= now);
             if !events.is_empty() || woke_for_nothing {

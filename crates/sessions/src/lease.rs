@@ -1,7 +1,8 @@
 //! A session's state document, which says who may write its turn.
 
-use keelwork_core::log::{Head, Presence};
-use keelwork_core::{Bytes, Error, Result, SessionKey, Timestamp, Unique};
+use keelwork_core::log::Head;
+use keelwork_core::{Bytes, Error, Result, SessionKey, Timestamp};
+use keelwork_durable::Lease;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -10,17 +11,6 @@ pub(crate) struct Document {
     pub(crate) epoch: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lease: Option<Lease>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Lease {
-    /// The `SessionManager` that took it, which knows for itself whether the holder is still there.
-    pub(crate) manager: Unique,
-    /// Which of that manager's holders took it.
-    pub(crate) claim: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) presence: Option<Presence>,
-    pub(crate) expires_at: Timestamp,
 }
 
 impl Document {

@@ -56,4 +56,4 @@ mod worker;
 pub use manager::SessionManager;
 pub use memory::MemoryLog;
 pub use plugin::{SessionsOptions, SessionsPlugin};
-pub use worker::{Worker, WorkerOptions, WorkerPlugin};
+pub use worker::{TurnWorker, WorkerOptions, WorkerPlugin};

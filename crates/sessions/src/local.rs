@@ -1,10 +1,10 @@
 //! What this process has going on in each session: holders and subscribers.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use keelwork_core::{Cancellation, SessionKey};
+use keelwork_core::{Cancellation, SessionKey, Timestamp};
+use keelwork_durable::Lease;
 use parking_lot::Mutex;
 
 use crate::{holder::Holder, observers::Observers, subscription::Audience, watchdog::Watchdog};
@@ -13,7 +13,6 @@ use crate::{holder::Holder, observers::Observers, subscription::Audience, watchd
 #[derive(Default)]
 pub(crate) struct Slots {
     slots: Mutex<HashMap<SessionKey, Weak<Slot>>>,
-    claims_made: AtomicU64,
     pub(crate) observers: Arc<Observers>,
     pub(crate) watchdog: Watchdog,
 }
@@ -28,14 +27,14 @@ pub(crate) struct Slot {
 /// Someone in this process who holds the lease, or is committing to take it.
 #[derive(Clone)]
 pub(crate) struct Claimant {
-    id: u64,
+    claim: Arc<keelwork_durable::Claim>,
     pub(crate) cancellation: Cancellation,
     pub(crate) holder: Weak<Holder>,
 }
 
 /// While this lives, a lease that names it is alive.
 pub(crate) struct Claim {
-    pub(crate) id: u64,
+    claim: Arc<keelwork_durable::Claim>,
     slot: Arc<Slot>,
 }
 
@@ -57,14 +56,14 @@ impl Slot {
         &self.session
     }
 
-    pub(crate) fn claim(self: &Arc<Self>, cancellation: Cancellation) -> Claim {
-        let id = self.slots.claims_made.fetch_add(1, Ordering::Relaxed);
-        self.claims.lock().push(Claimant { id, cancellation, holder: Weak::new() });
-        Claim { id, slot: self.clone() }
+    pub(crate) fn claim(self: &Arc<Self>, claim: keelwork_durable::Claim, cancellation: Cancellation) -> Claim {
+        let claim = Arc::new(claim);
+        self.claims.lock().push(Claimant { claim: claim.clone(), cancellation, holder: Weak::new() });
+        Claim { claim, slot: self.clone() }
     }
 
-    pub(crate) fn claimant(&self, id: u64) -> Option<Claimant> {
-        self.claims.lock().iter().find(|claimant| claimant.id == id).cloned()
+    pub(crate) fn claimant(&self, lease: &Lease) -> Option<Claimant> {
+        self.claims.lock().iter().find(|claimant| claimant.claim.owns(lease)).cloned()
     }
 
     pub(crate) fn is_claimed(&self) -> bool {
@@ -87,8 +86,16 @@ impl Drop for Slot {
 }
 
 impl Claim {
+    pub(crate) fn lease(&self, expires_at: Timestamp) -> Lease {
+        self.claim.lease(expires_at)
+    }
+
+    fn is(&self, claimant: &Claimant) -> bool {
+        Arc::ptr_eq(&self.claim, &claimant.claim)
+    }
+
     pub(crate) fn held_by(&self, holder: &Arc<Holder>) {
-        if let Some(claimant) = self.slot.claims.lock().iter_mut().find(|claimant| claimant.id == self.id) {
+        if let Some(claimant) = self.slot.claims.lock().iter_mut().find(|claimant| self.is(claimant)) {
             claimant.holder = Arc::downgrade(holder);
         }
     }
@@ -96,6 +103,6 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.slot.claims.lock().retain(|claimant| claimant.id != self.id);
+        self.slot.claims.lock().retain(|claimant| !self.is(claimant));
     }
 }

@@ -12,7 +12,7 @@ use keelwork_core::sessions::{
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait, label};
-use keelwork_durable::retry;
+use keelwork_durable::{Leases, retry};
 
 use crate::store::{Store, check_id};
 use crate::{
@@ -41,7 +41,16 @@ impl SessionManager {
 
     /// A manager that tells `hooks` of each session that it removes.
     pub fn with_hooks(log: Arc<dyn SessionLog>, options: SessionsOptions, hooks: Vec<Arc<dyn Removal>>) -> Self {
-        Self(Arc::new(Shared::new(Store(log), options, hooks)))
+        Self::with_leases(log.clone(), options, hooks, Leases::new(log))
+    }
+
+    pub(crate) fn with_leases(
+        log: Arc<dyn SessionLog>,
+        options: SessionsOptions,
+        hooks: Vec<Arc<dyn Removal>>,
+        leases: Leases,
+    ) -> Self {
+        Self(Arc::new(Shared::new(Store(log), options, hooks, leases)))
     }
 }
 

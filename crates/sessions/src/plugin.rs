@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::{EventBody, KnownEvents};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Error, Result, async_trait, hook::Removal, log::SessionLog, sessions::Sessions};
+use keelwork_durable::Worker;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -106,6 +107,7 @@ impl Plugin for SessionsPlugin {
     fn manifest(&self) -> Manifest {
         keelwork_core::manifest!("sessions")
             .requires::<dyn SessionLog>()
+            .uses::<Worker>()
             .collects::<dyn Removal>()
             .provides::<dyn Sessions>()
     }
@@ -116,7 +118,9 @@ impl Plugin for SessionsPlugin {
 
     async fn activate(&self, mut options: SessionsOptions, wiring: &mut Wiring) -> Result<()> {
         options.known_events.extend(wiring.known_events());
-        let manager = SessionManager::with_hooks(wiring.require()?, options, wiring.collect()?);
+        let log = wiring.require::<dyn SessionLog>()?;
+        let leases = Worker::of(wiring)?.leases(log.clone());
+        let manager = SessionManager::with_leases(log, options, wiring.collect()?, leases);
         wiring.provide::<dyn Sessions>(Arc::new(manager))
     }
 }

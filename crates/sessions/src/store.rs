@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Head, Read, Record, RemoveOutcome, SessionLog, session_not_found};
 use keelwork_core::{Error, Result, Seq, SessionId, SessionKey};
-pub(crate) use keelwork_durable::retry::{Settled, call as persist};
+use keelwork_durable::retry::Settled;
 use keelwork_durable::{removal, retry};
 use tokio::time::Instant;
 

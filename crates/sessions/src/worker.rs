@@ -7,9 +7,11 @@ use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::sessions::{Begin, Sessions, Start};
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{Cancellation, Result, async_trait, label};
-use keelwork_durable::{Handler, Job, Lease, Limits, Worker as AgentWorker};
+use keelwork_durable::{Handler, Job, Lease, Limits, Worker};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::lease::Document;
 
 /// The options of the plugin `worker`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -38,17 +40,17 @@ impl Default for WorkerOptions {
 }
 
 /// Resumes one agent's abandoned turns, continues those whose approval was decided or has expired, and answers its
-/// inboxes, for every owner in the store. It is the handler of the agent's own queue, on the agent's [`AgentWorker`].
+/// inboxes, for every owner in the store. It is the handler of the agent's own queue, on the agent's [`Worker`].
 #[derive(Clone)]
-pub struct Worker {
-    worker: AgentWorker,
+pub struct TurnWorker {
+    worker: Worker,
     log: Arc<dyn SessionLog>,
     options: WorkerOptions,
 }
 
-impl Worker {
+impl TurnWorker {
     /// It will serve the turns in `log` that belong to the agent of `worker`.
-    pub fn new(worker: AgentWorker, log: Arc<dyn SessionLog>, options: WorkerOptions) -> Self {
+    pub fn new(worker: Worker, log: Arc<dyn SessionLog>, options: WorkerOptions) -> Self {
         Self { worker, log, options }
     }
 
@@ -64,9 +66,9 @@ impl Worker {
     }
 }
 
-impl fmt::Debug for Worker {
+impl fmt::Debug for TurnWorker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Worker").field("options", &self.options).finish_non_exhaustive()
+        f.debug_struct("TurnWorker").field("options", &self.options).finish_non_exhaustive()
     }
 }
 
@@ -91,16 +93,12 @@ impl Handler for DueTurns {
     }
 
     fn lease(&self, head: &Head) -> Option<Lease> {
-        #[derive(Deserialize)]
-        struct State {
-            lease: Option<Lease>,
-        }
         let is_in_reach = |lease: &Lease| self.look_ahead.is_none_or(|reach| lease.expires_at <= head.now + reach);
-        serde_json::from_slice::<State>(&head.state).ok()?.lease.filter(is_in_reach)
+        Document::of(head).ok()?.lease.filter(is_in_reach)
     }
 }
 
-/// The plugin `worker`: runs a [`Worker`] for as long as the agent does.
+/// The plugin `worker`: runs a [`TurnWorker`] for as long as the agent does.
 #[derive(Clone, Debug, Default)]
 pub struct WorkerPlugin {
     options: WorkerOptions,
@@ -123,7 +121,7 @@ impl Plugin for WorkerPlugin {
     type Options = WorkerOptions;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("worker").requires::<dyn Sessions>().requires::<dyn SessionLog>().uses::<AgentWorker>()
+        keelwork_core::manifest!("worker").requires::<dyn Sessions>().requires::<dyn SessionLog>().uses::<Worker>()
     }
 
     fn defaults(&self) -> WorkerOptions {
@@ -131,7 +129,7 @@ impl Plugin for WorkerPlugin {
     }
 
     async fn activate(&self, options: WorkerOptions, wiring: &mut Wiring) -> Result<()> {
-        let worker = Worker::new(AgentWorker::of(wiring)?, wiring.require()?, options);
+        let worker = TurnWorker::new(Worker::of(wiring)?, wiring.require()?, options);
         wiring.on_run(|runner, stop| async move {
             worker.run(runner, &stop).await;
             Ok(())

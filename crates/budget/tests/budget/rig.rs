@@ -2,23 +2,14 @@
 
 use std::sync::Arc;
 
-use keelwork_budget::BudgetPlugin;
-use keelwork_conformance::Step;
+pub(crate) use keelwork_conformance::rig::call;
 use keelwork_core::model::{Model, ModelRequest};
 use keelwork_core::{Usd, tool::Tool};
-use keelwork_memory::MemoryPlugin;
 use keelwork_sdk::{Agent, AgentBuilder, Session};
-use keelwork_sessions::{MemoryLog, SessionsPlugin};
 use serde_json::{Value, json};
 
 pub(crate) fn agent(model: impl Model) -> AgentBuilder {
-    let builder = Agent::builder()
-        .preset(MemoryLog::new())
-        .preset(SessionsPlugin::new())
-        .preset(keelwork_tools::ToolsPlugin::new());
-    let builder =
-        builder.preset(MemoryPlugin::new()).preset(BudgetPlugin::new()).preset(keelwork_loop::LoopPlugin::new());
-    builder.provide::<dyn Model>("model", Arc::new(model))
+    keelwork_conformance::rig::standard().provide::<dyn Model>("model", Arc::new(model))
 }
 
 pub(crate) async fn open(builder: AgentBuilder) -> (Agent, Session) {
@@ -39,10 +30,6 @@ pub(crate) fn usd(dollars: f64) -> Usd {
 pub(crate) fn look(bytes: usize) -> Tool {
     Tool::new("look", "Look", move |_: Value, call| async move { Ok(format!("{} {}", call.call(), prose(bytes))) })
         .read_only()
-}
-
-pub(crate) fn call(tool: &str) -> Step {
-    Step::call(tool, json!({}))
 }
 
 /// What a provider would be sent, a line for each thing.

@@ -8,14 +8,14 @@ use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Receipt, Watch};
 use keelwork_core::turn::Outcome;
 use keelwork_core::{CancelReason, Error, Result, Revision, TurnNumber, Unique, label};
+use keelwork_durable::retry::{self, Settled};
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
 use tracing::{instrument::WithSubscriber, level_filters::LevelFilter};
 
 use super::{Holder, Inner, Phase, outbox::Item};
 use crate::family::concerns_the_family;
-use crate::lease::{Document, Lease, lost};
+use crate::lease::{Document, lost};
 use crate::rules::{self, close};
-use crate::store::{Settled, persist};
 use crate::{change::read_only, labels::is_activity, local::Claim};
 
 /// How long a turn is quiet before the store is watched for others' commits. A busy turn meets them as conflicts.
@@ -127,7 +127,7 @@ impl Writer {
         }
         let held = match (ending, renews) {
             (true, _) => None,
-            (false, true) => Some(Lease { expires_at: inner.now() + lease_time, ..lease }),
+            (false, true) => Some(lease.renewed(inner.now() + lease_time)),
             (false, false) => Some(lease),
         };
         let document = (ending || renews).then_some(Document { epoch: inner.document.epoch, lease: held });
@@ -140,6 +140,7 @@ impl Writer {
         let must_tell_root = inner.outbox.uncommitted().any(concerns_the_family);
         commit.active = inner.outbox.uncommitted().any(is_activity);
         commit.labels = label::derive(&inner.folded.state, &inner.labels);
+        commit.queue = ending.then(|| rules::queue::of(&inner.folded.state, &inner.labels, inner.now()));
         commit.state = document.as_ref().map(Document::to_bytes);
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
         commit.deadline = Some(lease.expires_at);
@@ -191,14 +192,14 @@ impl Writer {
             let inner = inner.lock();
             (inner.lease_end(), inner.document.epoch, inner.folded.last_seq)
         };
-        let head = persist(give_up, || shared.store.0.head(&info.session)).await?;
+        let head = retry::call(give_up, || shared.store.0.head(&info.session)).await?;
         let head =
             head.filter(|head| head.header.incarnation == info.incarnation).ok_or_else(|| lost(&info.session))?;
         if Document::of(&head)?.epoch != epoch || head.last_seq < after {
             return Err(lost(&info.session));
         }
         while after < head.last_seq {
-            let records = persist(give_up, || shared.store.page(&head, after)).await?;
+            let records = retry::call(give_up, || shared.store.page(&head, after)).await?;
             let events = records.iter().map(|record| Event::decode(&info.session.id, record));
             self.holder.rebase(&mut inner.lock(), &events.collect::<Result<Vec<_>>>()?);
             after = records.last().map_or(head.last_seq, |record| record.seq);

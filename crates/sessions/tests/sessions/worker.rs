@@ -9,7 +9,7 @@ use keelwork_core::sessions::{Begin, Deliver, Sessions};
 use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{Cancellation, Key, Principal, Result, SessionKey, async_trait};
 use keelwork_durable::Worker;
-use keelwork_sessions::{MemoryLog, SessionManager, Worker as TurnWorker, WorkerOptions};
+use keelwork_sessions::{MemoryLog, SessionManager, TurnWorker, WorkerOptions};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use keelwork::durable::Worker;
 use keelwork::log::SessionLog;
-use keelwork::sessions::{Begin, Worker as TurnWorker, WorkerOptions};
+use keelwork::sessions::{Begin, TurnWorker, WorkerOptions};
 use keelwork::tasks::Tasks;
 use keelwork::turn::{Outcome, TurnRunner};
 use keelwork::{Agent, AgentBuilder, Cancellation, Result, SessionId};
