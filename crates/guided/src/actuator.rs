@@ -119,7 +119,7 @@ impl<E: std::error::Error + Send + Sync + 'static> From<E> for ActError {
     }
 }
 
-/// Which control asked for a cleanup.
+/// Which stop asked for a cleanup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -144,14 +144,14 @@ pub struct Cleanup {
     pub owner: Owner,
     /// The task.
     pub task: GuidedId,
-    /// The epoch that the control began. What was taken in this epoch or later is not to be let go.
+    /// The epoch that the stop began. What was taken in this epoch or later is not to be let go.
     pub epoch: u64,
     /// Why.
     pub reason: CleanupReason,
 }
 
 impl Cleanup {
-    /// The cleanup after the control that left `task` as it is.
+    /// The cleanup after the stop that left `task` as it is.
     pub fn new(task: &GuidedTask, reason: CleanupReason) -> Self {
         Self { owner: task.owner.clone(), task: task.id, epoch: task.epoch, reason }
     }

@@ -6,7 +6,7 @@ use keelwork_core::{Digest, Error, Grant, Key, Result, Timestamp, Unique, json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::refusal::{check_size, invalid};
+use crate::errors::{check_size, invalid, limit};
 use crate::task::PROPOSAL_LIFE;
 use crate::{GuidedTask, Proposal};
 
@@ -14,12 +14,18 @@ const OFFER_LIFE: Duration = Duration::from_secs(600);
 const CLAIM_LIFE: Duration = Duration::from_secs(30);
 const MAX_OPTIONS: usize = 32;
 const MAX_OFFER_BYTES: usize = 8192;
+const MAX_CHOICES: usize = 256;
 
-/// A choice session's id: a 128-bit digest of the task, its owner, epoch and authorization, and the whole offer.
+/// A choice's id: a 128-bit digest of the task, its owner, epoch and authorization, and the whole offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ChoiceId(Unique);
 
 impl ChoiceId {
+    pub(crate) fn of(task: &GuidedTask, offer: &Offer) -> Self {
+        let digest = json::digest(json!([task.id, task.owner, task.epoch, task.authorization.id, offer])).to_bytes();
+        Self(Unique::from_bytes(std::array::from_fn(|i| digest[i])))
+    }
+
     /// The id for the operation that carries out the answer.
     pub fn operation(self) -> Key {
         Key::new(format!("choice-{self}")).expect("hex digits make a key")
@@ -87,7 +93,7 @@ impl Offer {
     }
 }
 
-/// Where a choice session stands.
+/// Where a choice stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -102,7 +108,7 @@ pub enum ChoiceStatus {
     Completed,
 }
 
-/// A choice session.
+/// A choice.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choice {
@@ -156,13 +162,20 @@ pub(crate) fn stale() -> Error {
 
 impl Choice {
     pub(crate) fn new(task: &GuidedTask, offer: Offer, now: Timestamp) -> Self {
-        let digest = json::digest(json!([task.id, task.owner, task.epoch, task.authorization.id, offer])).to_bytes();
-        let id = ChoiceId(Unique::from_bytes(std::array::from_fn(|i| digest[i])));
-        let (epoch, expires_at, status) = (task.epoch, now + OFFER_LIFE, ChoiceStatus::Pending);
-        Self { id, epoch, offer, expires_at, status, answer: None, receipt: None, claim: None }
+        let id = ChoiceId::of(task, &offer);
+        Self {
+            id,
+            epoch: task.epoch,
+            offer,
+            expires_at: now + OFFER_LIFE,
+            status: ChoiceStatus::Pending,
+            answer: None,
+            receipt: None,
+            claim: None,
+        }
     }
 
-    /// Whether its executor has been started.
+    /// Whether it is past the point at which an answer can start its executor.
     pub(crate) fn is_closed(&self) -> bool {
         matches!(self.status, ChoiceStatus::Committed | ChoiceStatus::Completed)
     }
@@ -183,32 +196,38 @@ impl Choice {
             return Ok(false);
         }
         self.require_unexpired(now)?;
-        (self.status, self.answer) = (ChoiceStatus::Claimed, Some(value.to_owned()));
+        self.status = ChoiceStatus::Claimed;
+        self.answer = Some(value.to_owned());
         self.claim = Some((claimant, now + CLAIM_LIFE));
         Ok(true)
     }
 
-    /// Passes the point of no return, unless another has taken the claim over.
+    /// Gives `claimant` alone the right to start the executor, unless another has taken the claim over.
     pub(crate) fn commit(&mut self, claimant: Unique, now: Timestamp) -> Result<bool> {
         if self.claim.is_none_or(|(holder, _)| holder != claimant) {
             return Ok(false);
         }
         self.require_unexpired(now)?;
-        (self.status, self.claim) = (ChoiceStatus::Committed, None);
+        self.status = ChoiceStatus::Committed;
+        self.claim = None;
         Ok(true)
     }
 
-    /// Says whether that changed it.
-    pub(crate) fn complete(&mut self, receipt: &Key) -> Result<bool> {
-        match self.status {
-            ChoiceStatus::Committed => (self.status, self.receipt) = (ChoiceStatus::Completed, Some(receipt.clone())),
-            ChoiceStatus::Completed if self.receipt.as_ref() == Some(receipt) => return Ok(false),
-            _ => {
-                let message = "the choice is not committed, or has another receipt; read it again";
-                return Err(Error::new("task.choice_conflict", message));
-            }
+    /// Takes back a [commit](Self::commit) whose executor has not been started.
+    pub(crate) fn withdraw(&mut self) {
+        if self.status == ChoiceStatus::Committed {
+            self.status = ChoiceStatus::Claimed;
         }
-        Ok(true)
+    }
+
+    pub(crate) fn complete(&mut self, receipt: &Key) -> Result<()> {
+        if !self.is_closed() || self.receipt.as_ref().is_some_and(|stored| stored != receipt) {
+            let message = "the choice is not committed, or has another receipt; read it again";
+            return Err(Error::new("task.choice_conflict", message));
+        }
+        self.status = ChoiceStatus::Completed;
+        self.receipt = Some(receipt.clone());
+        Ok(())
     }
 
     fn require_unexpired(&self, now: Timestamp) -> Result<()> {
@@ -216,5 +235,38 @@ impl Choice {
             return Err(Error::new("task.choice_expired", "the offer has expired; look again and make a new one"));
         }
         Ok(())
+    }
+}
+
+/// The choices that a task has offered in its present epoch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Offers {
+    /// Oldest first.
+    offered: Vec<ChoiceId>,
+    pub(crate) presented: Option<ChoiceId>,
+    /// Those that were presented, and have given way to another.
+    replaced: BTreeSet<ChoiceId>,
+}
+
+impl Offers {
+    /// Adds `id` unless it is there, and returns its position.
+    pub(crate) fn offer(&mut self, id: ChoiceId) -> Result<usize> {
+        if let Some(position) = self.offered.iter().position(|offered| *offered == id) {
+            return Ok(position);
+        }
+        if self.offered.len() >= MAX_CHOICES {
+            return Err(limit(format!("the task has {MAX_CHOICES} choices in this epoch; pause and resume it")));
+        }
+        self.offered.push(id);
+        Ok(self.offered.len() - 1)
+    }
+
+    pub(crate) fn present(&mut self, id: ChoiceId) {
+        self.replaced.extend(self.presented.replace(id));
+        self.replaced.remove(&id);
+    }
+
+    pub(crate) fn is_open(&self, id: ChoiceId) -> bool {
+        self.offered.contains(&id) && !self.replaced.contains(&id)
     }
 }

@@ -1,17 +1,37 @@
 //! Offering, presenting and answering choices. None of it changes the task's revision.
+//!
+//! Each choice is a document of its own, which decides who runs the executor. The task's document says which choices
+//! are open, so that a stop closes them in its own commit.
 
-use keelwork_core::{Key, Result, Unique};
+use keelwork_core::{Key, Result, SessionKey, Timestamp, Unique};
+use keelwork_durable::Document;
+use serde::{Deserialize, Serialize};
 
-use crate::book::{Dossier, Line, Shelved};
 use crate::choice::{no_such_choice, stale};
-use crate::draft::{Conflicts, Draft};
-use crate::refusal::{corrupt, denied, limit};
-use crate::{Choice, ChoiceId, ChoiceStatus, Chosen, GuidedRef, GuidedStatus, GuidedTask, GuidedTasks, Offer};
+use crate::document::Edit;
+use crate::errors::denied;
+use crate::store::Loaded;
+use crate::{Choice, ChoiceId, Chosen, GuidedId, GuidedRef, GuidedStatus, GuidedTask, GuidedTasks, Offer};
 
-const MAX_CHOICES: usize = 256;
+/// Begins the id of each [`ChoiceDocument`].
+pub(crate) const CHOICE_PREFIX: &str = "keelwork:guided-choice:";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ChoiceDocument {
+    pub(crate) task: GuidedId,
+    /// Orders the choices of one epoch.
+    pub(crate) position: usize,
+    pub(crate) choice: Choice,
+}
+
+impl Document for ChoiceDocument {}
+
+fn choice_key(task: &GuidedTask, id: ChoiceId) -> Result<SessionKey> {
+    SessionKey::new(&task.owner, format!("{CHOICE_PREFIX}{}:{id}", task.id))
+}
 
 impl GuidedTasks {
-    /// Opens a choice session on an active task. An identical offer gives the same session, and does not renew it.
+    /// Opens a choice on an active task. An identical offer gives the same choice, and does not renew it.
     ///
     /// # Errors
     ///
@@ -28,23 +48,21 @@ impl GuidedTasks {
 
     /// The choice that was presented last, unless the task has been stopped since or it expired unanswered.
     pub async fn presented(&self, target: impl Into<GuidedRef>) -> Result<Option<Choice>> {
-        let (draft, dossier) = self.load(&target.into().at_any_revision()).await?;
-        let Some(id) = dossier.presented else { return Ok(None) };
-        let choice = fetch(&draft, &dossier, id).await?;
-        let is_live = choice.is_closed() || draft.now() < choice.expires_at;
-        Ok(Some(choice).filter(|choice| is_live && choice.epoch == dossier.task.epoch))
+        let Loaded { head, document, task } = self.0.store.latest(target).await?;
+        let Some(id) = document.offers.presented else { return Ok(None) };
+        let choice = self.read_choice(&task, id).await?;
+        Ok(choice.filter(|choice| choice.is_closed() || head.now < choice.expires_at))
     }
 
-    /// A choice session as it is now.
+    /// A choice as it is now.
     pub async fn choice(&self, target: impl Into<GuidedRef>, id: ChoiceId) -> Result<Choice> {
-        let (draft, dossier) = self.load(&target.into().at_any_revision()).await?;
-        fetch(&draft, &dossier, id).await
+        self.read_choice(&self.get(target).await?, id).await?.ok_or_else(no_such_choice)
     }
 
     /// Answers a choice: claims it, asks the policy, commits it, runs `execute`, and stores the receipt that it returns.
     ///
-    /// The same answer again runs nothing and gives the session: completed with its receipt, or else in progress. If
-    /// `execute` fails or its process dies, the session stays committed until [`reconcile_choice`](Self::reconcile_choice).
+    /// The same answer again runs nothing and gives the choice: completed with its receipt, or else in progress. If
+    /// `execute` fails or its process dies, the choice stays committed until [`reconcile_choice`](Self::reconcile_choice).
     ///
     /// # Errors
     ///
@@ -60,132 +78,117 @@ impl GuidedTasks {
     where
         F: Future<Output = Result<Key>> + Send + 'static,
     {
-        let (target, value, claimant) = (target.into().at_any_revision(), value.into(), Unique::random());
+        let target = target.into().at_any_revision();
+        let value = value.into();
         self.require_healthy()?;
         self.detach(|tasks| async move {
-            tasks.recover(&target.owner).await?;
-            let claim = |draft: &Draft, dossier: &Dossier, choice: &mut Choice| {
-                choice.check_answer(&value)?;
-                if choice.is_closed() {
-                    return Ok(false);
-                }
-                require_answerable(draft, dossier, choice)?;
-                tasks.require_not_held_elsewhere(draft, &dossier.task)?;
-                choice.claim(&value, claimant, draft.now())
-            };
-            let (task, choice, claimed) = tasks.change_choice(&target, id, claim).await?;
-            if !claimed {
+            let loaded = tasks.load_recovered(&target).await?;
+            let (choice, is_ours) = tasks.commit_answer(&loaded, id, &value).await?;
+            if !is_ours {
                 return Ok(choice);
             }
-            tasks.require_authorized(&task, task.updated_at).await?;
-            let target = GuidedRef::from(&task).at_any_revision();
-            let commit = |draft: &Draft, dossier: &Dossier, choice: &mut Choice| {
-                if choice.is_closed() {
-                    return Ok(false);
-                }
-                require_answerable(draft, dossier, choice)?;
-                choice.commit(claimant, draft.now())
-            };
-            let (task, choice, committed) = tasks.change_choice(&target, id, commit).await?;
-            if !committed {
-                return Ok(choice);
-            }
+            let task = tasks.confirm_still_open(&loaded.task, id).await?;
             let chosen = Chosen { task, value, operation: id.operation(), offered_until: choice.expires_at };
             let receipt = execute(chosen).await?;
-            tasks.reconcile_choice(target, id, receipt).await
+            tasks.reconcile_choice(&loaded.task, id, receipt).await
         })
         .await
     }
 
-    /// Completes a committed session whose executor did not return, with the receipt that the host has found.
+    /// Completes a committed choice whose executor did not return, with the receipt that the host has found.
     pub async fn reconcile_choice(&self, target: impl Into<GuidedRef>, id: ChoiceId, receipt: Key) -> Result<Choice> {
-        let target = target.into().at_any_revision();
-        Ok(self.change_choice(&target, id, |_, _, choice| choice.complete(&receipt)).await?.1)
+        let task = self.get(target).await?;
+        let (choice, ()) = self.change_choice(&task, id, |choice, _| choice.complete(&receipt)).await?;
+        Ok(choice)
     }
 
+    /// The task lists the choice first. Until the choice's document follows, nobody can read or answer it.
     async fn publish(&self, target: GuidedRef, offer: Offer, presents: bool) -> Result<Choice> {
         offer.check()?;
-        let (task, now) = self.ready(&target).await?;
+        let Loaded { head, task, .. } = self.load_for_work(&target).await?;
         if task.status != GuidedStatus::Active {
             return Err(stale());
         }
-        self.require_authorized(&task, now).await?;
-        let (target, mut conflicts) = (GuidedRef::from(&task), Conflicts::default());
-        loop {
-            let (mut draft, mut dossier) = self.load(&target).await?;
-            let mut choice = Choice::new(&dossier.task, offer.clone(), draft.now());
-            if dossier.choices.contains_key(&choice.id) {
-                choice = fetch(&draft, &dossier, choice.id).await?;
-                if !presents || dossier.presented == Some(choice.id) {
-                    return Ok(choice);
-                }
-            } else {
-                make_room(&mut dossier)?;
-            }
+        self.require_authorized(&task, head.now).await?;
+        let id = ChoiceId::of(&task, &offer);
+        let list = |edit: &mut Edit<'_>| {
+            let position = edit.document.offers.offer(id)?;
             if presents {
-                dossier.presented = Some(choice.id);
+                edit.document.offers.present(id);
             }
-            shelve(&mut draft, &mut dossier, &choice);
-            if draft.save_with(&dossier, &mut conflicts).await? {
-                return Ok(choice);
-            }
-        }
+            let choice = Choice::new(&task, offer.clone(), edit.now);
+            Ok(ChoiceDocument { task: task.id, position, choice })
+        };
+        let new = self.0.store.edit(&GuidedRef::from(&task), list).await?;
+        let key = choice_key(&task, id)?;
+        self.0
+            .store
+            .choices
+            .change(&key, |draft| Ok(draft.value.get_or_insert_with(|| new.clone()).choice.clone()))
+            .await
     }
 
-    /// Stores the choice if `rule` says that it changed it, and passes that on.
-    async fn change_choice(
-        &self,
-        target: &GuidedRef,
-        id: ChoiceId,
-        rule: impl Fn(&Draft, &Dossier, &mut Choice) -> Result<bool>,
-    ) -> Result<(GuidedTask, Choice, bool)> {
-        let mut conflicts = Conflicts::default();
-        loop {
-            let (mut draft, mut dossier) = self.load(target).await?;
-            let mut choice = fetch(&draft, &dossier, id).await?;
-            if !rule(&draft, &dossier, &mut choice)? {
-                return Ok((dossier.task, choice, false));
+    /// Claims the choice, asks the policy and commits it. Says whether this call is the one that committed it.
+    async fn commit_answer(&self, loaded: &Loaded, id: ChoiceId, value: &str) -> Result<(Choice, bool)> {
+        let task = &loaded.task;
+        let claimant = Unique::random();
+        let claim = |choice: &mut Choice, now| {
+            choice.check_answer(value)?;
+            if choice.is_closed() {
+                return Ok(false);
             }
-            shelve(&mut draft, &mut dossier, &choice);
-            if draft.save_with(&dossier, &mut conflicts).await? {
-                return Ok((dossier.task, choice, true));
-            }
+            require_answerable(loaded, id)?;
+            self.require_not_held_elsewhere(loaded)?;
+            choice.claim(value, claimant, now)
+        };
+        let (choice, is_claimed) = self.change_choice(task, id, claim).await?;
+        if !is_claimed {
+            return Ok((choice, false));
         }
+        self.require_authorized(task, task.updated_at).await?;
+        self.change_choice(task, id, |choice, now| choice.commit(claimant, now)).await
+    }
+
+    /// Reads the task after the choice's commit, and so sees every stop that came before that commit. If the choice is
+    /// no longer open, or that is in doubt, the commit is taken back.
+    async fn confirm_still_open(&self, task: &GuidedTask, id: ChoiceId) -> Result<GuidedTask> {
+        let loaded = self.0.store.latest(task).await;
+        let confirmed = loaded.and_then(|loaded| require_answerable(&loaded, id).map(|()| loaded.task));
+        if confirmed.is_err() {
+            let withdraw = |choice: &mut Choice, _| {
+                choice.withdraw();
+                Ok(())
+            };
+            self.change_choice(task, id, withdraw).await?;
+        }
+        confirmed
+    }
+
+    async fn read_choice(&self, task: &GuidedTask, id: ChoiceId) -> Result<Option<Choice>> {
+        Ok(self.0.store.choices.get(&choice_key(task, id)?).await?.map(|stored| stored.value.choice))
+    }
+
+    /// Stores what `rule` makes of the choice, and returns that with the rule's answer.
+    async fn change_choice<R>(
+        &self,
+        task: &GuidedTask,
+        id: ChoiceId,
+        rule: impl Fn(&mut Choice, Timestamp) -> Result<R>,
+    ) -> Result<(Choice, R)> {
+        let key = choice_key(task, id)?;
+        let changing = self.0.store.choices.change(&key, |draft| {
+            let now = draft.now();
+            let choice = &mut draft.value.as_mut().ok_or_else(no_such_choice)?.choice;
+            let answer = rule(choice, now)?;
+            Ok((choice.clone(), answer))
+        });
+        changing.await
     }
 }
 
-fn require_answerable(draft: &Draft, dossier: &Dossier, choice: &Choice) -> Result<()> {
-    let was_presented = dossier.choices.get(&choice.id).is_some_and(|shelved| shelved.was_presented);
-    let is_replaced = was_presented && dossier.presented != Some(choice.id);
-    if dossier.task.status != GuidedStatus::Active || dossier.task.epoch != choice.epoch || is_replaced {
+fn require_answerable(Loaded { head, document, task }: &Loaded, id: ChoiceId) -> Result<()> {
+    if task.status != GuidedStatus::Active || !document.offers.is_open(id) {
         return Err(stale());
     }
-    if dossier.task.is_authorized(draft.now()) { Ok(()) } else { Err(denied()) }
-}
-
-/// An earlier epoch's offer cannot be made again, so forgetting it cannot make it run twice.
-fn make_room(dossier: &mut Dossier) -> Result<()> {
-    if dossier.choices.len() >= MAX_CHOICES {
-        dossier.choices.retain(|_, shelved| shelved.epoch == dossier.task.epoch || shelved.unsettled);
-        dossier.presented = dossier.presented.filter(|id| dossier.choices.contains_key(id));
-    }
-    if dossier.choices.len() >= MAX_CHOICES {
-        return Err(limit(format!("the task has {MAX_CHOICES} choices in this epoch; pause and resume it")));
-    }
-    Ok(())
-}
-
-fn shelve(draft: &mut Draft, dossier: &mut Dossier, choice: &Choice) {
-    let seq = draft.append(&Line::Choice { task: dossier.task.id, choice: Box::new(choice.clone()) });
-    let was_presented = dossier.presented == Some(choice.id)
-        || dossier.choices.get(&choice.id).is_some_and(|shelved| shelved.was_presented);
-    let unsettled = choice.status == ChoiceStatus::Committed;
-    dossier.choices.insert(choice.id, Shelved { seq, epoch: choice.epoch, unsettled, was_presented });
-}
-
-async fn fetch(draft: &Draft, dossier: &Dossier, id: ChoiceId) -> Result<Choice> {
-    match draft.line(dossier.choices.get(&id).ok_or_else(no_such_choice)?.seq).await? {
-        Line::Choice { choice, .. } if choice.id == id => Ok(*choice),
-        _ => Err(corrupt("a choice is missing")),
-    }
+    if task.is_authorized(head.now) { Ok(()) } else { Err(denied()) }
 }

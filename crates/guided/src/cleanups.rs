@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use futures_util::{FutureExt, future::Shared};
-use keelwork_core::{BoxFuture, Error, Owner, Result, Unique, catch_panic};
+use keelwork_core::{BoxFuture, Error, Owner, Result, SessionKey, Unique, catch_panic};
 use tokio::time::timeout;
 
 use crate::GuidedTasks;
-use crate::book::Pending;
-use crate::draft::Conflicts;
-use crate::runtime::cut_off;
+use crate::document::PendingCleanup;
+use crate::errors::{cut_off, unreadable};
 
 /// How often it is asked whether another process, whose cleanup is awaited, still lives.
 const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,13 +34,15 @@ impl GuidedTasks {
     /// Spawns a pass after the one in progress, whose failure it shares.
     fn drain(&self, owner: &Owner) -> Drain {
         let mut drains = self.0.drains.lock();
-        let (pass, before) = (Unique::random(), drains.remove(owner));
+        let pass = Unique::random();
+        let before = drains.remove(owner);
         let (sender, outcome) = tokio::sync::oneshot::channel();
         let drain = outcome.map(|outcome| outcome.unwrap_or_else(|_| Err(cut_off()))).boxed().shared();
         drains.insert(owner.clone(), (pass, drain.clone()));
         drop(drains);
 
-        let (tasks, owner) = (self.clone(), owner.clone());
+        let tasks = self.clone();
+        let owner = owner.clone();
         tokio::spawn(async move {
             let work = async {
                 if let Some((_, before)) = before {
@@ -63,11 +64,13 @@ impl GuidedTasks {
     }
 
     async fn clean_up_all(&self, owner: &Owner) -> Result<()> {
-        while let Some(pending) = self.open(owner).await?.and_then(|draft| draft.book.cleanups.into_iter().next()) {
-            let done = timeout(self.0.parts.cleanup_timeout, catch_panic(self.clean_up(&pending))).await;
+        while let Some(stored) = self.0.store.newest_with_cleanup(owner).await? {
+            let key = &stored.head.header.key;
+            let pending = stored.value.cleanups.first().ok_or_else(|| unreadable(key))?;
+            let done = timeout(self.0.settings.cleanup_timeout, catch_panic(self.clean_up(key, pending))).await;
             let cause = match done {
                 Ok(Some(Ok(()))) => {
-                    self.confirm(&pending).await?;
+                    self.confirm(key, pending).await?;
                     continue;
                 }
                 Ok(Some(Err(error))) => error,
@@ -81,34 +84,35 @@ impl GuidedTasks {
         Ok(())
     }
 
-    async fn clean_up(&self, pending: &Pending) -> Result<()> {
-        let cleanup = &pending.cleanup;
-        if let Some(acting) = pending.acting.filter(|acting| acting.runtime != self.0.id) {
+    async fn clean_up(&self, key: &SessionKey, pending: &PendingCleanup) -> Result<()> {
+        let documents = &self.0.store.tasks;
+        if let Some(acting) = pending.acting.filter(|acting| !self.0.leases.is_ours(acting)) {
             // That runtime cleans up when its operation has stopped, unless it is gone.
             loop {
-                let draft = self.open(&cleanup.owner).await?;
-                let Some(draft) = draft.filter(|draft| draft.book.cleanups.contains(pending)) else { return Ok(()) };
-                if !self.is_alive(acting, draft.now()).await? {
+                let stored = documents.get(key).await?;
+                let Some(stored) = stored.filter(|stored| stored.value.cleanups.contains(pending)) else {
+                    return Ok(());
+                };
+                if !self.is_held(&acting, stored.head.now).await {
                     break;
                 }
-                timeout(LIVENESS_INTERVAL, draft.changed()).await.unwrap_or(Ok(()))?;
+                timeout(LIVENESS_INTERVAL, documents.changed(&stored.head)).await.unwrap_or(Ok(()))?;
             }
         }
+        let cleanup = pending.cleanup.clone();
         if let Some(ended) = self.abort(cleanup.task, cleanup.epoch) {
             ended.cancelled().await;
         }
-        self.0.parts.actuator.clean_up(cleanup.clone()).await
+        self.0.settings.actuator.clean_up(cleanup).await
     }
 
-    async fn confirm(&self, done: &Pending) -> Result<()> {
-        let mut conflicts = Conflicts::default();
-        loop {
-            let draft = self.open(&done.cleanup.owner).await?;
-            let Some(mut draft) = draft.filter(|draft| draft.book.cleanups.contains(done)) else { return Ok(()) };
-            draft.book.cleanups.retain(|pending| pending != done);
-            if draft.save(&mut conflicts).await? {
-                return Ok(());
+    async fn confirm(&self, key: &SessionKey, done: &PendingCleanup) -> Result<()> {
+        let removal = self.0.store.tasks.change(key, |draft| {
+            if let Some(document) = &mut draft.value {
+                document.cleanups.retain(|pending| pending != done);
             }
-        }
+            Ok(())
+        });
+        removal.await
     }
 }

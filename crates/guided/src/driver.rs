@@ -11,7 +11,7 @@ pub(crate) type Driver = Arc<dyn Fn(GuidedTasks, GuidedTask) -> BoxFuture<'stati
 
 impl GuidedTasks {
     pub(crate) fn start_driver(&self, task: &GuidedTask) {
-        let Some(driver) = self.0.parts.driver.clone() else { return };
+        let Some(driver) = self.0.settings.driver.clone() else { return };
         let span = tracing::info_span!(
             parent: None,
             "task",
@@ -21,7 +21,8 @@ impl GuidedTasks {
             otel.status_code = Empty,
         );
         span.follows_from(tracing::Span::current().id());
-        let (tasks, task) = (self.clone(), task.clone());
+        let tasks = self.clone();
+        let task = task.clone();
         tokio::spawn(async move {
             let drive = async { driver(tasks.clone(), task.clone()).await };
             let error = match catch_panic(drive.instrument(span.clone())).await {

@@ -1,14 +1,17 @@
 //! A task's evidence log: notes that the host has accepted, and that can only be added to.
 
-use keelwork_core::{Error, Key, Result, Seq, Timestamp};
+use keelwork_core::{Error, Key, Result, Seq, SessionKey, Timestamp, log::Entry};
+use keelwork_durable::Document;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::book::Line;
-use crate::draft::{Conflicts, Draft};
-use crate::refusal::{check_size, corrupt, limit};
-use crate::{GuidedRef, GuidedTasks};
+use crate::document::decode;
+use crate::errors::{check_size, limit};
+use crate::store::Loaded;
+use crate::{GuidedId, GuidedRef, GuidedTask, GuidedTasks};
 
+/// Begins the id of each [`EvidenceLog`].
+pub(crate) const EVIDENCE_PREFIX: &str = "keelwork:guided-evidence:";
 const MAX_ENTRIES: usize = 128;
 const MAX_BYTES: usize = 8192;
 
@@ -43,6 +46,20 @@ pub struct EvidenceRecord {
     pub at: Timestamp,
 }
 
+/// The document of one task's evidence. Its records are the entries.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct EvidenceLog {
+    pub(crate) task: GuidedId,
+    /// The entries' ids, oldest first.
+    ids: Vec<Key>,
+}
+
+impl Document for EvidenceLog {}
+
+fn evidence_key(task: &GuidedTask) -> Result<SessionKey> {
+    SessionKey::new(&task.owner, format!("{EVIDENCE_PREFIX}{}", task.id))
+}
+
 impl GuidedTasks {
     /// Adds to the task's evidence log, if the policy accepts it. The task itself stays as it is, at any revision.
     ///
@@ -53,43 +70,44 @@ impl GuidedTasks {
     /// The policy's refusal, `task.replay` for other content under the same id, and `task.limit` for a 129th entry.
     pub async fn add_evidence(&self, target: impl Into<GuidedRef>, evidence: Evidence) -> Result<EvidenceRecord> {
         check_size("the evidence", &evidence.content, MAX_BYTES)?;
-        let (target, mut conflicts) = (target.into().at_any_revision(), Conflicts::default());
-        loop {
-            let (mut draft, mut dossier) = self.load(&target).await?;
-            if let Some((id, seq)) = dossier.evidence.iter().find(|(id, _)| *id == evidence.id) {
-                let first = Some(fetch(&draft, *seq).await?).filter(|first| first.evidence == evidence);
-                let message = format!("the evidence `{id}` has other content; choose another id");
-                return first.ok_or_else(|| Error::new("task.replay", message));
-            }
-            if dossier.evidence.len() >= MAX_ENTRIES {
-                return Err(limit(format!("the task has {MAX_ENTRIES} entries of evidence; keep more elsewhere")));
-            }
-            let task = &dossier.task;
-            self.ask_policy(self.0.parts.policy.check_evidence(task, &evidence)).await?;
-            let at = draft.now().max(task.updated_at);
+        let Loaded { head, task, .. } = self.0.store.latest(target).await?;
+        let log = self.0.store.evidence.get(&evidence_key(&task)?).await?;
+        if !log.is_some_and(|log| log.value.ids.contains(&evidence.id)) {
+            self.ask_policy(self.0.settings.policy.check_evidence(&task, &evidence)).await?;
+            let at = head.now.max(task.updated_at);
             let record = EvidenceRecord { evidence: evidence.clone(), revision: task.revision, epoch: task.epoch, at };
-            let seq = draft.append(&Line::Evidence { task: task.id, record: record.clone() });
-            dossier.evidence.push((evidence.id.clone(), seq));
-            if draft.save_with(&dossier, &mut conflicts).await? {
+            if self.append_evidence(&task, &record).await? {
                 return Ok(record);
             }
         }
+        let first = self.evidence(&task).await?.into_iter().find(|first| first.evidence == evidence);
+        let message = format!("the evidence `{}` has other content; choose another id", evidence.id);
+        first.ok_or_else(|| Error::new("task.replay", message))
     }
 
     /// The task's evidence log, oldest first.
     pub async fn evidence(&self, target: impl Into<GuidedRef>) -> Result<Vec<EvidenceRecord>> {
-        let (draft, dossier) = self.load(&target.into().at_any_revision()).await?;
-        let mut records = Vec::new();
-        for (_, seq) in dossier.evidence {
-            records.push(fetch(&draft, seq).await?);
-        }
-        Ok(records)
+        let task = self.get(target).await?;
+        let logs = &self.0.store.evidence;
+        let Some(log) = logs.get(&evidence_key(&task)?).await? else { return Ok(Vec::new()) };
+        logs.records(&log.head, Seq(0), MAX_ENTRIES).await?.iter().map(decode).collect()
     }
-}
 
-async fn fetch(draft: &Draft, seq: Seq) -> Result<EvidenceRecord> {
-    match draft.line(seq).await? {
-        Line::Evidence { record, .. } => Ok(record),
-        _ => Err(corrupt("an entry of evidence is missing")),
+    /// Says whether it did. It does not if the id is taken.
+    async fn append_evidence(&self, task: &GuidedTask, record: &EvidenceRecord) -> Result<bool> {
+        let key = evidence_key(task)?;
+        let appending = self.0.store.evidence.change(&key, |draft| {
+            let log = draft.value.get_or_insert_with(|| EvidenceLog { task: task.id, ids: Vec::new() });
+            if log.ids.contains(&record.evidence.id) {
+                return Ok(false);
+            }
+            if log.ids.len() >= MAX_ENTRIES {
+                return Err(limit(format!("the task has {MAX_ENTRIES} entries of evidence; keep more elsewhere")));
+            }
+            log.ids.push(record.evidence.id.clone());
+            draft.append(Entry::new("guided.evidence", json!(record).to_string()));
+            Ok(true)
+        });
+        appending.await
     }
 }

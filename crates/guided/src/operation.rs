@@ -100,17 +100,15 @@ pub enum Finding {
     Unknown,
 }
 
-impl Finding {
-    /// The operation's new status and evidence. A claim without a proper reference proves nothing.
-    pub(crate) fn outcome(&self) -> (OperationStatus, Option<Key>) {
-        let (status, reference) = match self {
-            Self::Succeeded(reference) => (OperationStatus::Succeeded, reference),
-            Self::Failed(reference) => (OperationStatus::Failed, reference),
-            Self::Unknown => return (OperationStatus::Unknown, None),
+impl Operation {
+    /// Takes its status and evidence from `finding`. A claim without a proper reference proves nothing.
+    pub(crate) fn record(&mut self, finding: &Finding) {
+        let (status, reference) = match finding {
+            Finding::Succeeded(reference) => (OperationStatus::Succeeded, reference.as_str()),
+            Finding::Failed(reference) => (OperationStatus::Failed, reference.as_str()),
+            Finding::Unknown => (OperationStatus::Unknown, ""),
         };
-        match Key::new(reference) {
-            Ok(key) if !reference.trim().is_empty() => (status, Some(key)),
-            _ => (OperationStatus::Unknown, None),
-        }
+        self.evidence = Key::new(reference).ok().filter(|_| !reference.trim().is_empty());
+        self.status = if self.evidence.is_some() { status } else { OperationStatus::Unknown };
     }
 }

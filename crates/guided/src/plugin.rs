@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use keelwork_core::plugin::{Manifest, NoOptions, Plugin, Wiring};
 use keelwork_core::{Result, SecretSource, async_trait, log::SessionLog, port};
+use keelwork_durable::Worker;
 
 use crate::{GuidedBuilder, GuidedTasks};
 
@@ -30,16 +31,19 @@ impl Plugin for GuidedPlugin {
     fn manifest(&self) -> Manifest {
         keelwork_core::manifest!("guided")
             .requires::<dyn SessionLog>()
+            .uses::<Worker>()
             .collects::<dyn SecretSource>()
             .provides::<GuidedTasks>()
     }
 
     async fn activate(&self, _: NoOptions, wiring: &mut Wiring) -> Result<()> {
-        let builder = (self.0)(wiring.require::<dyn SessionLog>()?);
+        let mut builder = (self.0)(wiring.require::<dyn SessionLog>()?);
+        builder.worker = Worker::of(wiring)?;
         let tasks = wiring.collect::<dyn SecretSource>()?.into_iter().fold(builder, GuidedBuilder::secrets).build()?;
-        let (sweeper, closer) = (tasks.clone(), tasks.clone());
+        let runner = tasks.clone();
+        let closer = tasks.clone();
         wiring.on_run(|_, stop| async move {
-            let _ = stop.guard(sweeper.run()).await;
+            let _ = stop.guard(runner.run()).await;
             Ok(())
         });
         wiring.on_stop(async move { closer.close_all().await });

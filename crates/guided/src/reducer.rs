@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::GuidedStatus::{Active, Blocked, Cancelled, Completed, Paused, Waiting};
+use crate::errors::{busy, check_size, denied, limit, wrong_state};
 use crate::operation::MAX_CONTENT_BYTES;
-use crate::refusal::{busy, check_size, denied, limit, wrong_state};
 use crate::{Finding, GuidedEvent, GuidedTask, Observation, Operation, OperationStatus, Proposal};
 
 const MAX_OPERATIONS: usize = 1000;
@@ -126,7 +126,8 @@ impl GuidedTask {
             self.require_open()?;
         }
         let mut next = self.clone();
-        (next.revision, next.updated_at) = (self.revision + 1, now.max(self.updated_at));
+        next.revision = self.revision + 1;
+        next.updated_at = now.max(self.updated_at);
         next.change(transition)?;
         next.check()?;
         let tells_of_operation = next.operation != self.operation || matches!(kind, Reconcile | Acknowledge);
@@ -150,8 +151,7 @@ impl GuidedTask {
                 self.status = Waiting;
             }
             Transition::Result(id, finding) => {
-                let operation = self.operation_in(&id, OperationStatus::Dispatched)?;
-                (operation.status, operation.evidence) = finding.outcome();
+                self.operation_in(&id, OperationStatus::Dispatched)?.record(&finding);
                 self.status = if self.has_unknown_outcome() { Blocked } else { Active };
             }
             Transition::Pause | Transition::Recover => self.fence(),
@@ -171,11 +171,13 @@ impl GuidedTask {
                     ));
                 }
                 self.fence();
-                (self.status, self.acknowledged) = (Cancelled, true);
+                self.status = Cancelled;
+                self.acknowledged = true;
             }
             Transition::Complete => {
                 self.require_resolved()?;
-                (self.status, self.epoch) = (Completed, self.epoch + 1);
+                self.status = Completed;
+                self.epoch += 1;
             }
         }
         Ok(())
@@ -189,7 +191,8 @@ impl GuidedTask {
             return Err(Error::new("task.stale_observation", message));
         }
         self.move_operation(OperationStatus::Prepared, OperationStatus::Cancelled);
-        (self.observed, self.observation) = (observation.version, Some(observation));
+        self.observed = observation.version;
+        self.observation = Some(observation);
         Ok(())
     }
 
@@ -221,8 +224,7 @@ impl GuidedTask {
         if self.revoked {
             return Err(denied());
         }
-        let operation = self.operation_in(id, OperationStatus::Unknown)?;
-        (operation.status, operation.evidence) = finding.outcome();
+        self.operation_in(id, OperationStatus::Unknown)?.record(finding);
         if !self.has_unknown_outcome() {
             self.observation = None;
             self.fence();
@@ -291,19 +293,18 @@ impl GuidedTask {
     }
 
     fn require_resolved(&self) -> Result<()> {
-        match self.operation_status() {
-            Some(OperationStatus::Prepared) => Err(busy("an operation is prepared")),
-            _ => self.require_known(),
+        if self.operation_status() == Some(OperationStatus::Prepared) {
+            return Err(busy("an operation is prepared"));
         }
+        self.require_known()
     }
 
     fn require_known(&self) -> Result<()> {
+        use OperationStatus::{Cancelled, Dispatched, Failed, Prepared, Succeeded, Unknown};
         match self.operation_status() {
-            Some(OperationStatus::Dispatched) => Err(busy("an operation is running")),
-            Some(OperationStatus::Unknown) => {
-                Err(Error::new("task.busy", "an operation's outcome is unknown; reconcile it first"))
-            }
-            _ => Ok(()),
+            Some(Dispatched) => Err(busy("an operation is running")),
+            Some(Unknown) => Err(Error::new("task.busy", "an operation's outcome is unknown; reconcile it first")),
+            Some(Prepared | Succeeded | Failed | Cancelled) | None => Ok(()),
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::{collections::hash_map::Entry, pin::pin, time::Duration};
 
-use keelwork_core::{CancelReason, Cancellation, Error, Result, Timestamp, catch_panic};
+use keelwork_core::{CancelReason, Cancellation, Error, Owner, Result, Timestamp, catch_panic};
 use tokio::time::{sleep, timeout};
 
-use crate::refusal::{busy, denied, fenced};
+use crate::errors::{busy, denied, fenced};
 use crate::{GuidedId, GuidedRef, GuidedTask, GuidedTasks};
 
 /// How long an aborted call may go on before it is dropped.
@@ -13,10 +13,11 @@ const GRACE: Duration = Duration::from_secs(5);
 const WATCH_RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Running {
+    owner: Owner,
     /// The epoch that the work began in.
-    pub(crate) epoch: u64,
+    epoch: u64,
     pub(crate) abort: Cancellation,
-    pub(crate) ended: Cancellation,
+    ended: Cancellation,
 }
 
 /// The right to call the actuator for one task.
@@ -35,13 +36,20 @@ impl Drop for Permit {
 }
 
 impl GuidedTasks {
-    pub(crate) fn permit(&self, id: GuidedId, epoch: u64) -> Result<Permit> {
+    pub(crate) fn permit(&self, task: &GuidedTask, epoch: u64) -> Result<Permit> {
         let abort = Cancellation::new();
-        match self.0.running.lock().entry(id) {
+        let running = Running { owner: task.owner.clone(), epoch, abort: abort.clone(), ended: Cancellation::new() };
+        match self.0.running.lock().entry(task.id) {
             Entry::Occupied(_) => return Err(busy("other work on the task is running")),
-            Entry::Vacant(place) => place.insert(Running { epoch, abort: abort.clone(), ended: Cancellation::new() }),
+            Entry::Vacant(entry) => entry.insert(running),
         };
-        Ok(Permit { tasks: self.clone(), id, abort })
+        Ok(Permit { tasks: self.clone(), id: task.id, abort })
+    }
+
+    pub(crate) fn abort_work_of(&self, owner: &Owner) {
+        for running in self.0.running.lock().values().filter(|running| running.owner == *owner) {
+            running.abort.cancel(CancelReason::Requested);
+        }
     }
 
     /// Aborts the work on the task that began before `epoch`, and gives the signal of its end.
@@ -56,17 +64,16 @@ impl GuidedTasks {
     pub(crate) async fn require_unmoved(&self, task: &GuidedTask) -> Result<Timestamp> {
         // The policy is asked first, so that the store is what was heard last.
         self.require_authorized(task, task.updated_at).await?;
-        let (draft, stored) = self.load(&GuidedRef::from(task)).await?;
+        let stored = self.0.store.load(&GuidedRef::from(task)).await?;
         self.require_healthy()?;
-        if stored.task.is_authorized(draft.now()) { Ok(draft.now()) } else { Err(denied()) }
+        if stored.task.is_authorized(stored.head.now) { Ok(stored.head.now) } else { Err(denied()) }
     }
 
     async fn until_fenced(&self, task: &GuidedTask) {
-        let target = GuidedRef::from(task).at_any_revision();
         loop {
-            let waited = match self.load(&target).await {
-                Ok((_, stored)) if stored.task.epoch != task.epoch => return,
-                Ok((draft, _)) => draft.changed().await,
+            let waited = match self.0.store.latest(task).await {
+                Ok(stored) if stored.task.epoch != task.epoch => return,
+                Ok(stored) => self.0.store.tasks.changed(&stored.head).await,
                 Err(error) if error.code().starts_with("task.") => return,
                 Err(error) => Err(error),
             };
@@ -86,7 +93,7 @@ impl Permit {
             biased;
             answer = &mut call => return answer.ok_or_else(panicked),
             _ = self.abort.cancelled() => {}
-            () = sleep(self.tasks.0.parts.call_timeout) => self.abort.cancel(CancelReason::Deadline),
+            () = sleep(self.tasks.0.settings.call_timeout) => self.abort.cancel(CancelReason::Deadline),
             () = self.tasks.until_fenced(task) => self.abort.cancel(CancelReason::Requested),
         }
         let late = |_| Error::new("task.unexpected", "the actuator did not answer in time; check the device");

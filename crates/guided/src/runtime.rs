@@ -5,15 +5,15 @@ use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use keelwork_core::log::{Durability, SessionLog};
 use keelwork_core::{Error, Owner, Result, SecretSource, Timestamp, Unique, catch_panic};
+use keelwork_durable::{Leases, Worker};
 use parking_lot::Mutex;
 
-use crate::book::Dossier;
 use crate::cleanups::Drain;
-use crate::draft::{Conflicts, Draft};
 use crate::driver::Driver;
-use crate::hold::Hold;
-use crate::refusal::{denied, not_found, storage_uncertain};
+use crate::errors::{cut_off, denied, storage_uncertain};
+use crate::lease::{Hold, HoldId};
 use crate::running::Running;
+use crate::store::Store;
 use crate::{Actuator, GuidedId, GuidedPolicy, GuidedRef, GuidedTask, GuidedVerdict};
 
 /// The settings of a [`GuidedTasks`].
@@ -21,6 +21,7 @@ use crate::{Actuator, GuidedId, GuidedPolicy, GuidedRef, GuidedTask, GuidedVerdi
 pub struct GuidedBuilder {
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) log: Arc<dyn SessionLog>,
+    pub(crate) worker: Worker,
     pub(crate) actuator: Arc<dyn Actuator>,
     pub(crate) policy: Arc<dyn GuidedPolicy>,
     pub(crate) driver: Option<Driver>,
@@ -81,8 +82,16 @@ impl GuidedBuilder {
             );
             return Err(Error::new("task.store_not_durable", message));
         }
-        let (poisoned, holds, running, drains, stops) = Default::default();
-        Ok(GuidedTasks(Arc::new(Inner { parts: self, id: Unique::random(), poisoned, holds, running, drains, stops })))
+        Ok(GuidedTasks(Arc::new(Inner {
+            store: Store::new(self.log.clone()),
+            leases: self.worker.leases(self.log.clone()),
+            settings: self,
+            poisoned: AtomicBool::new(false),
+            holds: Mutex::default(),
+            running: Mutex::default(),
+            drains: Mutex::default(),
+            stops: Mutex::default(),
+        })))
     }
 }
 
@@ -107,7 +116,7 @@ impl GuidedBuilder {
 ///
 /// # Cleanups
 ///
-/// Cleanups are stored, and they run in order once this runtime's aborted work has stopped. If the stop cut short an
+/// A task's cleanups are stored, and run in order once this runtime's aborted work has stopped. If the stop cut short an
 /// operation of another live process, that process cleans up. Otherwise any process on the store may do it, so every
 /// process's actuator must be able to reach the device. A cleanup can run twice, and one that has not begun gives way
 /// to a later one with the same reason.
@@ -144,8 +153,8 @@ impl GuidedBuilder {
 ///
 /// # Storage
 ///
-/// An owner's tasks share the internal session `keelwork:guided`. Its state document holds the newest task, and an
-/// older one is found in five reads, so no transition costs more for a long history.
+/// Each task is a document in the store, and so is each choice and each task's evidence log. No call but `history`
+/// costs more for an owner who has had many tasks, and renewing a lease adds nothing to what is stored.
 ///
 /// # Limits
 ///
@@ -157,22 +166,23 @@ impl GuidedBuilder {
 /// | An offer | 32 options |
 /// | A page | 128 events |
 /// | `history` | 100,000 records and 64 MiB; more is refused, never cut |
-/// | An owner | 1,048,576 tasks, none of which is ever removed |
+/// | An owner | 2³² tasks, none of which is ever removed |
 /// | The lease (`lease`) | 60 s, renewed every 20 s |
 /// | A call of the actuator (`call_timeout`) | 5 minutes, and 5 s more after its abort |
-/// | A stop's wait for the store | 30 s, after the owner's earlier stops |
+/// | A stop's wait for the store | 10 s for each call, after the owner's earlier stops |
 /// | A cleanup (`cleanup_timeout`) | 30 s |
-/// | Pending cleanups | 256 for an owner; past that only the newest task can be stopped |
+/// | Pending cleanups | 6 for a task |
 #[derive(Clone)]
 pub struct GuidedTasks(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    pub(crate) parts: GuidedBuilder,
-    pub(crate) id: Unique,
+    pub(crate) settings: GuidedBuilder,
+    pub(crate) store: Store,
+    pub(crate) leases: Leases,
     pub(crate) poisoned: AtomicBool,
-    /// By claim.
-    pub(crate) holds: Mutex<HashMap<Unique, Hold>>,
+    pub(crate) holds: Mutex<HashMap<HoldId, Hold>>,
     pub(crate) running: Mutex<HashMap<GuidedId, Running>>,
+    /// The latest pass over each owner's cleanups, while one is under way.
     pub(crate) drains: Mutex<HashMap<Owner, (Unique, Drain)>>,
     /// The queue of each owner for whom a stop is under way.
     pub(crate) stops: Mutex<HashMap<Owner, Arc<tokio::sync::Mutex<()>>>>,
@@ -183,6 +193,7 @@ impl GuidedTasks {
     pub fn builder(log: Arc<dyn SessionLog>, actuator: impl Actuator, policy: impl GuidedPolicy) -> GuidedBuilder {
         GuidedBuilder {
             log,
+            worker: Worker::default(),
             actuator: Arc::new(actuator),
             policy: Arc::new(policy),
             driver: None,
@@ -196,13 +207,13 @@ impl GuidedTasks {
 
     /// The task as it is now, whichever revision `target` names. It writes nothing.
     pub async fn get(&self, target: impl Into<GuidedRef>) -> Result<GuidedTask> {
-        Ok(self.load(&target.into().at_any_revision()).await?.1.task)
+        Ok(self.0.store.latest(target).await?.task)
     }
 
     /// The owner's unfinished task. It writes nothing.
     pub async fn current(&self, owner: &Owner) -> Result<Option<GuidedTask>> {
-        let Some(draft) = self.open(owner).await? else { return Ok(None) };
-        Ok(draft.newest()?.map(|dossier| dossier.task).filter(GuidedTask::is_unfinished))
+        let Some(newest) = self.0.store.newest(owner).await? else { return Ok(None) };
+        newest.value.unfinished_task(&newest.head.header.key)
     }
 
     /// Whether a stop could not be stored. The runtime then refuses all work, and must be replaced.
@@ -214,38 +225,12 @@ impl GuidedTasks {
         if self.is_poisoned() { Err(storage_uncertain()) } else { Ok(()) }
     }
 
-    pub(crate) async fn open(&self, owner: &Owner) -> Result<Option<Draft>> {
-        Draft::open(&self.0.parts.log, owner).await
-    }
-
-    pub(crate) async fn load(&self, target: &GuidedRef) -> Result<(Draft, Dossier)> {
-        let draft = self.open(&target.owner).await?.ok_or_else(not_found)?;
-        let dossier = draft.find(target).await?;
-        Ok((draft, dossier))
-    }
-
-    /// Commits what `rule` makes of the task as it is.
-    pub(crate) async fn edit(
-        &self,
-        target: &GuidedRef,
-        rule: impl Fn(&mut Draft, &mut Dossier) -> Result<()>,
-    ) -> Result<GuidedTask> {
-        let mut conflicts = Conflicts::default();
-        loop {
-            let (mut draft, mut dossier) = self.load(target).await?;
-            rule(&mut draft, &mut dossier)?;
-            if draft.save_with(&dossier, &mut conflicts).await? {
-                return Ok(dossier.task);
-            }
-        }
-    }
-
     /// Refuses unless the stored authorization stands at `now`, and the policy agrees.
     pub(crate) async fn require_authorized(&self, task: &GuidedTask, now: Timestamp) -> Result<()> {
         if !task.is_authorized(now) {
             return Err(denied());
         }
-        match self.ask_policy(self.0.parts.policy.check_authorization(task)).await? {
+        match self.ask_policy(self.0.settings.policy.check_authorization(task)).await? {
             GuidedVerdict::Allow => self.require_healthy(),
             GuidedVerdict::Refuse(reason) => {
                 Err(Error::new("task.denied", format!("the host does not allow the task to go on: {reason}")))
@@ -254,7 +239,7 @@ impl GuidedTasks {
     }
 
     pub(crate) async fn ask_policy<T>(&self, question: impl Future<Output = Result<T>>) -> Result<T> {
-        match tokio::time::timeout(self.0.parts.call_timeout, catch_panic(question)).await {
+        match tokio::time::timeout(self.0.settings.call_timeout, catch_panic(question)).await {
             Ok(answer) => answer.unwrap_or_else(|| Err(Error::panicked("task.unexpected", "the policy"))),
             Err(_) => Err(Error::new("task.unexpected", "the policy did not answer in time; check what it waits for")),
         }
@@ -268,10 +253,6 @@ impl GuidedTasks {
     {
         tokio::spawn(work(self.clone())).await.unwrap_or_else(|_| Err(cut_off()))
     }
-}
-
-pub(crate) fn cut_off() -> Error {
-    Error::new("task.unexpected", "the call panicked, or its runtime is stopping; read the task again")
 }
 
 impl fmt::Debug for GuidedBuilder {

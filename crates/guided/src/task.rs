@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::refusal::{invalid, not_found};
+use crate::errors::{invalid, not_found, quarantined};
 use crate::{Authorization, Observation, Operation, OperationStatus, Proposal};
 
 const MAX_GOAL_BYTES: usize = 2048;
@@ -19,7 +19,7 @@ pub(crate) const PROPOSAL_LIFE: Duration = Duration::from_secs(300);
 pub struct GuidedId(Unique);
 
 impl GuidedId {
-    /// An id starts with the task's place among its owner's, by which it is found. The rest is random.
+    /// An id starts with the task's number among its owner's, by which it is found. The rest is random.
     pub(crate) fn numbered(number: u32) -> Self {
         let mut bytes = Unique::random().to_bytes();
         bytes[..4].copy_from_slice(&number.to_be_bytes());
@@ -177,7 +177,9 @@ impl GuidedTask {
     pub(crate) fn check(&self) -> Result<()> {
         use GuidedStatus::{Active, Blocked, Cancelled, Paused, Waiting};
         use OperationStatus::{Dispatched, Failed, Prepared, Succeeded};
-        let (status, operation, unknown) = (self.status, self.operation_status(), self.has_unknown_outcome());
+        let status = self.status;
+        let operation = self.operation_status();
+        let unknown = self.has_unknown_outcome();
         let has_evidence = self.operation.as_ref().is_some_and(|operation| operation.evidence.is_some());
         let rules = [
             (
@@ -204,9 +206,4 @@ pub(crate) fn check_goal(goal: &str) -> Result<()> {
         return Err(invalid(format!("the goal is blank or too long; give 1 to {MAX_GOAL_BYTES} bytes")));
     }
     Ok(())
-}
-
-pub(crate) fn quarantined(cause: impl fmt::Display) -> Error {
-    let message = format!("the task's record is not valid: {cause}; check what it did, and acknowledge the quarantine");
-    Error::new("task.quarantined", message)
 }

@@ -1,17 +1,15 @@
 //! The calls that start a task and that use the actuator.
 
-use keelwork_core::{Error, Result, Timestamp, redact};
-use serde_json::json;
+use keelwork_core::{Error, Owner, Result, redact};
 
-use crate::book::{Dossier, Holder};
-use crate::draft::{Conflicts, Draft};
-use crate::index::MAX_TASKS;
-use crate::refusal::{denied, fenced, limit, not_found, wrong_state};
+use crate::document::{Edit, TaskDocument, task_key, task_number};
+use crate::errors::{denied, fenced, limit, wrong_state};
 use crate::running::Permit;
+use crate::store::Loaded;
 use crate::task::check_goal;
 use crate::{
-    ActError, Authorization, AuthorizationRequest, Finding, GuidedEvent, GuidedId, GuidedRef, GuidedTask, GuidedTasks,
-    Observation, ObserveCall, OperationCall, OperationStatus, Proposal, Transition, TransitionKind,
+    ActError, Authorization, AuthorizationRequest, Finding, GuidedId, GuidedRef, GuidedTask, GuidedTasks, Observation,
+    ObserveCall, OperationCall, OperationStatus, Proposal, Transition,
 };
 
 impl GuidedTasks {
@@ -23,52 +21,61 @@ impl GuidedTasks {
     /// it is blank or has over 2,048 bytes.
     pub async fn create(&self, owner: impl Into<GuidedRef>, goal: impl Into<String>) -> Result<GuidedTask> {
         let target = owner.into();
-        let goal = redact(&self.0.parts.secrets, goal.into());
+        let goal = redact(&self.0.settings.secrets, goal.into());
         check_goal(&goal)?;
         self.require_healthy()?;
         self.detach(|tasks| async move {
-            let (owner, parts) = (&target.owner, &tasks.0.parts);
+            let owner = &target.owner;
+            let settings = &tasks.0.settings;
             tasks.finish_cleanups(owner).await?;
             target.recheck().await?;
             let refused = || Error::new("task.denied", "the host does not allow this goal; ask for another");
             let request = AuthorizationRequest::new(owner.clone(), &goal);
-            let mut allowed = tasks.ask_policy(parts.policy.authorize(request)).await?.ok_or_else(refused)?;
-            allowed.capabilities = &allowed.capabilities & &parts.actuator.capabilities();
+            let mut allowed = tasks.ask_policy(settings.policy.authorize(request)).await?.ok_or_else(refused)?;
+            allowed.capabilities = &allowed.capabilities & &settings.actuator.capabilities();
             target.recheck().await?;
-            tasks.activate(owner, |holder| tasks.insert(&target, &goal, &allowed, holder)).await
+            tasks.insert(owner, &goal, &allowed).await
         })
         .await
     }
 
-    async fn insert(&self, target: &GuidedRef, goal: &str, allowed: &Authorization, by: Holder) -> Result<GuidedTask> {
-        let (owner, mut conflicts) = (&target.owner, Conflicts::default());
-        loop {
-            let mut draft = match self.open_recovered(owner).await? {
-                Some((draft, _)) => draft,
-                None => Draft::create(&self.0.parts.log, owner).await?,
-            };
-            if draft.newest()?.is_some_and(|newest| newest.task.is_unfinished()) {
-                return Err(Error::new("task.busy", "the owner has an unfinished task; finish or cancel it first"));
+    async fn insert(&self, owner: &Owner, goal: &str, allowed: &Authorization) -> Result<GuidedTask> {
+        self.recover(owner).await?;
+        let number = self.next_number(owner).await?;
+        let key = task_key(owner, number)?;
+        let claim = self.0.leases.claim().await;
+        let creation = self.0.store.tasks.change(&key, |draft| {
+            self.require_healthy()?;
+            if draft.value.is_some() {
+                return Err(has_unfinished_task());
             }
-            require_cleaned_up(&draft)?;
-            if draft.book.tasks >= MAX_TASKS {
-                return Err(limit(format!("the owner has had {MAX_TASKS} guided tasks; use another owner")));
-            }
-            let mut task = GuidedTask::new(owner.clone(), goal, allowed.clone(), draft.now())?;
-            task.id = GuidedId::numbered(draft.book.tasks);
-            if !task.is_authorized(draft.now()) {
+            let now = draft.now();
+            let mut task = GuidedTask::new(owner.clone(), goal, allowed.clone(), now)?;
+            task.id = GuidedId::numbered(number);
+            // Until the document's session exists, `now` is this machine's clock and the draft is not stored.
+            if draft.head().is_some() && !task.is_authorized(now) {
                 return Err(denied());
             }
-            draft.file_newest().await?;
-            let (event, mut dossier) = (GuidedEvent::of(&task, TransitionKind::Create, false), Dossier::new(task));
-            draft.announce(&mut dossier, event);
-            (draft.book.tasks, draft.book.newest) = (draft.book.tasks + 1, Some(json!(dossier)));
-            self.extend_lease(&mut draft, by);
-            self.require_healthy()?;
-            if draft.save(&mut conflicts).await? {
-                return Ok(dossier.task);
-            }
+            TaskDocument::create(draft, &task, self.lease_from(&claim, now));
+            Ok(task)
+        });
+        let task = creation.await?;
+        self.hold(&task, claim);
+        self.start_driver(&task);
+        Ok(task)
+    }
+
+    /// The number of the owner's next task, if they may start one.
+    async fn next_number(&self, owner: &Owner) -> Result<u32> {
+        let Some(newest) = self.0.store.newest(owner).await? else { return Ok(0) };
+        let key = &newest.head.header.key;
+        if newest.value.unfinished_task(key)?.is_some() {
+            return Err(has_unfinished_task());
         }
+        require_cleaned_up(&newest.value)?;
+        task_number(key)?
+            .checked_add(1)
+            .ok_or_else(|| limit("the owner has had too many guided tasks; use another owner"))
     }
 
     /// Has the actuator look, and stores what it saw.
@@ -90,17 +97,17 @@ impl GuidedTasks {
             let (task, seen, permit) = tasks.look(&target, GuidedTask::require_resumable).await?;
             // The driver may begin at once.
             drop(permit);
-            let (tasks, paused, seen) = (&tasks, &GuidedRef::from(&task), &seen);
-            let commit = |holder| {
-                tasks.edit(paused, move |draft, dossier| {
-                    tasks.require_healthy()?;
-                    require_cleaned_up(draft)?;
-                    draft.step(dossier, Transition::Resume(seen.clone()))?;
-                    tasks.extend_lease(draft, holder);
-                    Ok(())
-                })
+            let claim = tasks.0.leases.claim().await;
+            let resume = |edit: &mut Edit<'_>| {
+                tasks.require_healthy()?;
+                require_cleaned_up(edit.document)?;
+                edit.document.lease = Some(tasks.lease_from(&claim, edit.now));
+                edit.apply(Transition::Resume(seen.clone()))
             };
-            tasks.activate(&task.owner, commit).await
+            let task = tasks.0.store.edit(&GuidedRef::from(&task), resume).await?;
+            tasks.hold(&task, claim);
+            tasks.start_driver(&task);
+            Ok(task)
         })
         .await
     }
@@ -110,13 +117,13 @@ impl GuidedTasks {
         target: &GuidedRef,
         require: fn(&GuidedTask) -> Result<()>,
     ) -> Result<(GuidedTask, Observation, Permit)> {
-        let (task, now) = self.ready(target).await?;
+        let Loaded { head, task, .. } = self.load_for_work(target).await?;
         require(&task)?;
-        let permit = self.permit(task.id, task.epoch)?;
-        self.require_authorized(&task, now).await?;
+        let permit = self.permit(&task, task.epoch)?;
+        self.require_authorized(&task, head.now).await?;
         let call = ObserveCall { task: task.clone(), cancellation: permit.abort.clone() };
-        let seen = permit.read(&task, self.0.parts.actuator.observe(call)).await?;
-        self.require_authorized(&task, now).await?;
+        let seen = permit.read(&task, self.0.settings.actuator.observe(call)).await?;
+        self.require_authorized(&task, head.now).await?;
         target.recheck().await?;
         Ok((task, seen, permit))
     }
@@ -131,10 +138,10 @@ impl GuidedTasks {
     pub async fn act(&self, target: impl Into<GuidedRef>, proposal: Proposal) -> Result<GuidedTask> {
         let target = target.into();
         self.detach(|tasks| async move {
-            let (task, now) = tasks.ready(&target).await?;
+            let Loaded { head, task, .. } = tasks.load_for_work(&target).await?;
             // The reducer's reasons come before the policy is troubled.
-            task.apply(Transition::Prepare(proposal.clone()), now)?;
-            let permit = tasks.permit(task.id, task.epoch)?;
+            task.apply(Transition::Prepare(proposal.clone()), head.now)?;
+            let permit = tasks.permit(&task, task.epoch)?;
             let done = tasks.carry_out(&task, proposal, &permit).await;
             drop(permit);
             match done.as_ref().map_err(Error::code) {
@@ -159,7 +166,7 @@ impl GuidedTasks {
         let answer = if permit.abort.is_cancelled() {
             Ok(Err(ActError::NotDispatched))
         } else {
-            permit.supervise(&task, self.0.parts.actuator.act(call)).await
+            permit.supervise(&task, self.0.settings.actuator.act(call)).await
         };
         let finding = match answer.unwrap_or_else(|error| Err(error.into())) {
             Ok(finding) => finding,
@@ -185,18 +192,18 @@ impl GuidedTasks {
         self.detach(|tasks| async move {
             tasks.require_healthy()?;
             tasks.finish_cleanups(&target.owner).await?;
-            let (draft, _) = tasks.open_recovered(&target.owner).await?.ok_or_else(not_found)?;
-            let task = draft.find(&target).await?.task;
+            let Loaded { head, task, .. } = tasks.load_recovered(&target).await?;
             let unknown = task.operation.clone().filter(|operation| operation.status == OperationStatus::Unknown);
             let proposal =
                 unknown.ok_or_else(|| wrong_state("the task has no unknown operation; read it again"))?.proposal;
-            tasks.require_authorized(&task, draft.now()).await?;
+            tasks.require_authorized(&task, head.now).await?;
 
-            let permit = tasks.permit(task.id, task.epoch + 1)?;
+            let permit = tasks.permit(&task, task.epoch + 1)?;
             let task = tasks.step(&task, Transition::Recover).await?;
             tasks.release(task.id, task.epoch);
-            let (id, call) = (proposal.id.clone(), tasks.operation_call(&task, proposal, &permit));
-            let finding = match permit.read(&task, tasks.0.parts.actuator.read_back(call)).await {
+            let id = proposal.id.clone();
+            let call = tasks.operation_call(&task, proposal, &permit);
+            let finding = match permit.read(&task, tasks.0.settings.actuator.read_back(call)).await {
                 Ok(finding) => finding,
                 Err(error) => {
                     tracing::warn!(task = %task.id, operation = %id, %error, "an operation was not read back");
@@ -210,9 +217,11 @@ impl GuidedTasks {
     }
 
     fn operation_call(&self, task: &GuidedTask, proposal: Proposal, permit: &Permit) -> OperationCall {
-        let (tasks, seen) = (self.clone(), task.clone());
+        let tasks = self.clone();
+        let seen = task.clone();
         let mut call = OperationCall::new(task.clone(), proposal, move || {
-            let (tasks, task) = (tasks.clone(), seen.clone());
+            let tasks = tasks.clone();
+            let task = seen.clone();
             async move {
                 let dispatched = task.operation.as_ref().filter(|it| it.status == OperationStatus::Dispatched);
                 let now = tasks.require_unmoved(&task).await;
@@ -223,24 +232,27 @@ impl GuidedTasks {
         call
     }
 
-    /// The task, if this runtime may work on it, and the store's time.
-    pub(crate) async fn ready(&self, target: &GuidedRef) -> Result<(GuidedTask, Timestamp)> {
+    /// The task, if this runtime may work on it.
+    pub(crate) async fn load_for_work(&self, target: &GuidedRef) -> Result<Loaded> {
         self.require_healthy()?;
-        let (draft, _) = self.open_recovered(&target.owner).await?.ok_or_else(not_found)?;
-        let task = draft.find(target).await?.task;
-        self.require_not_held_elsewhere(&draft, &task)?;
-        Ok((task, draft.now()))
+        let loaded = self.load_recovered(target).await?;
+        self.require_not_held_elsewhere(&loaded)?;
+        Ok(loaded)
     }
 
     async fn step(&self, task: &GuidedTask, transition: Transition) -> Result<GuidedTask> {
         self.yield_to_stops(&task.owner).await?;
-        self.edit(&task.into(), |draft, dossier| draft.step(dossier, transition.clone())).await
+        self.0.store.edit(&task.into(), |edit| edit.apply(transition.clone())).await
     }
 }
 
-/// A control may have come between the wait for cleanups and the commit.
-fn require_cleaned_up(draft: &Draft) -> Result<()> {
-    if draft.book.cleanups.is_empty() {
+fn has_unfinished_task() -> Error {
+    Error::new("task.busy", "the owner has an unfinished task; finish or cancel it first")
+}
+
+/// A stop may have come between the wait for cleanups and the commit.
+fn require_cleaned_up(document: &TaskDocument) -> Result<()> {
+    if document.cleanups.is_empty() {
         return Ok(());
     }
     Err(Error::new("task.busy", "a cleanup is pending; try again").with_retryable(true))

@@ -3,6 +3,7 @@
 //! A store first changes its own tables, and then calls [`convert_format_1`] before it lets anything else in.
 
 mod conversation;
+mod guided;
 mod stellar;
 mod stored;
 
@@ -122,6 +123,7 @@ async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Commit>> {
     match head.header.kind {
         SessionKind::Conversation => conversation::plan(log, head).await,
         SessionKind::Internal if stellar::is_wallet(head.header.key.id.as_str()) => stellar::plan(log, head).await,
+        SessionKind::Internal if head.header.key.id.as_str() == guided::SESSION => guided::plan(log, head).await,
         SessionKind::Internal => Ok(None),
     }
 }

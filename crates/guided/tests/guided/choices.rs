@@ -47,7 +47,8 @@ async fn answer_runs_once_and_its_repeat_gives_the_receipt_or_its_progress() {
     let id = tasks.offer(&task, offer("menu")).await.unwrap().id;
     refused(tasks.answer(&task, id, "roof", never).await, "task.invalid");
 
-    let (runtime, executor) = (tasks.clone(), tasks.clone());
+    let runtime = tasks.clone();
+    let executor = tasks.clone();
     let execute = async move |Chosen { task, operation, .. }| {
         executor.act(&task, task.propose(operation, "click", json!("wait after"))).await.map(|_| key("booked"))
     };
@@ -66,7 +67,8 @@ async fn answer_runs_once_and_its_repeat_gives_the_receipt_or_its_progress() {
 async fn answer_in_the_offers_last_minute_is_carried_out() {
     let (tasks, device, log) = rig();
     let task = observed(&tasks).await;
-    let (id, executor) = (tasks.present(&task, offer("menu")).await.unwrap().id, tasks.clone());
+    let id = tasks.present(&task, offer("menu")).await.unwrap().id;
+    let executor = tasks.clone();
     log.advance(Duration::from_secs(540));
     let execute = async move |chosen: Chosen| {
         executor.act(&chosen.task, chosen.propose("click", json!("plain"))).await.map(|_| key("booked"))
@@ -134,6 +136,8 @@ async fn newer_presented_choice_fences_the_older() {
     assert_eq!(tasks.presented(&ada()).await.unwrap().as_ref(), Some(&new));
     refused(tasks.answer(&task, old.id, "in", never).await, "task.choice_stale");
     assert_eq!(tasks.answer(&task, new.id, "in", book).await.unwrap().status, Completed);
+    tasks.present(&task, offer("menu")).await.unwrap();
+    assert_eq!(tasks.answer(&task, old.id, "in", book).await.unwrap().status, Completed);
 }
 
 #[tokio::test]
@@ -146,5 +150,21 @@ async fn choices_are_bounded_in_each_epoch() {
     refused(tasks.offer(&task, offer("more")).await, "task.limit");
     let task = tasks.resume(&tasks.pause(&task).await.unwrap()).await.unwrap();
     tasks.offer(&task, offer("more")).await.unwrap();
-    assert_eq!(tasks.events(&task, None).await.unwrap().events.len(), 4, "events are found between the choices");
+    assert_eq!(tasks.events(&task, None).await.unwrap().events.len(), 4);
+}
+
+/// The stop comes after the claim, while the policy is asked and before the choice's commit.
+#[tokio::test]
+async fn stop_during_an_answer_keeps_its_executor_from_running() {
+    let (tasks, device, _) = rig();
+    let task = observed(&tasks).await;
+    let id = tasks.offer(&task, offer("menu")).await.unwrap().id;
+    device.policy_waits.store(true, SeqCst);
+    let runtime = tasks.clone();
+    let answering = tokio::spawn(async move { runtime.answer(&ada(), id, "in", never).await });
+    device.reached.cancelled().await;
+    tasks.pause(&task).await.unwrap();
+    fire(&device.go);
+    refused(answering.await.unwrap(), "task.choice_stale");
+    assert_eq!(tasks.choice(&task, id).await.unwrap().status, Claimed);
 }

@@ -45,7 +45,8 @@ impl Actuator for Browser {
     async fn act(&self, call: OperationCall) -> Result<Finding, ActError> {
         call.ensure_current().await?;
         let effect = (call.proposal.id.to_string(), call.proposal.arguments.as_str().unwrap().to_owned());
-        let (is_slow, outside) = (effect.1 == "upload", self.process.world::<Outside>());
+        let is_slow = effect.1 == "upload";
+        let outside = self.process.world::<Outside>();
         self.process.effect("click", async { outside.effects.lock().push(effect) }).await;
         if is_slow {
             fire(&self.is_slow);
@@ -79,7 +80,8 @@ async fn advance(tasks: &GuidedTasks, browser: &Browser, so_far: GuidedHistory) 
         _ if task.observation.is_none() => tasks.observe(&task).await,
         (_, 0) => tasks.act(&task, click("fill")).await,
         (_, 1) => {
-            let (acting, owner) = (tasks.act(&task, click("upload")), ada());
+            let acting = tasks.act(&task, click("upload"));
+            let owner = ada();
             match browser.is_slow.guard(acting).await {
                 Ok(ended) => ended,
                 Err(_) => tasks.pause(&owner).await,
@@ -87,7 +89,8 @@ async fn advance(tasks: &GuidedTasks, browser: &Browser, so_far: GuidedHistory) 
         }
         (_, 2) => {
             let offer = Offer::new(Digest::of(&operations.len().to_be_bytes()), "Pay?").option("pay", "Pay");
-            let (id, runtime) = (tasks.present(&task, offer).await?.id, tasks.clone());
+            let id = tasks.present(&task, offer).await?.id;
+            let runtime = tasks.clone();
             let pay = async move |Chosen { task, operation, value, .. }| {
                 runtime.act(&task, task.propose(operation.clone(), "click", json!(value))).await.map(|_| operation)
             };
@@ -102,7 +105,8 @@ async fn advance(tasks: &GuidedTasks, browser: &Browser, so_far: GuidedHistory) 
 }
 
 async fn scenario(process: Process, lies: bool) -> Checked {
-    let (outside, owner) = (process.world::<Outside>(), ada());
+    let outside = process.world::<Outside>();
+    let owner = ada();
     let browser = Browser { process: process.clone(), is_slow: Cancellation::new(), lies };
     let tasks = GuidedTasks::builder(process.log(), browser.clone(), Device::default()).allow_volatile().build()?;
     let is_running = |task: &GuidedTask| !task.status.has_ended() && task.status != GuidedStatus::Paused;

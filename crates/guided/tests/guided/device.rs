@@ -23,6 +23,7 @@ pub(crate) struct World {
     /// Lets that call go on.
     pub(crate) go: Cancellation,
     pub(crate) aborted: Cancellation,
+    pub(crate) policy_waits: AtomicBool,
     pub(crate) read_back_waits: AtomicBool,
 }
 
@@ -58,7 +59,8 @@ impl Device {
 
     /// Starts an action that behaves as `how`, and waits until it is held up.
     pub(crate) async fn begin(&self, tasks: &GuidedTasks, how: &str) -> JoinHandle<Result<GuidedTask>> {
-        let (tasks, task) = (tasks.clone(), observed(tasks).await);
+        let task = observed(tasks).await;
+        let tasks = tasks.clone();
         let proposal = plan(&task, "first", how);
         let acting = tokio::spawn(async move { tasks.act(&task, proposal).await });
         self.reached.cancelled().await;
@@ -133,6 +135,9 @@ impl GuidedPolicy for Device {
     }
 
     async fn check_authorization(&self, _: &GuidedTask) -> Result<GuidedVerdict> {
+        if self.policy_waits.load(SeqCst) {
+            self.wait().await;
+        }
         Ok(if self.signed_out.load(SeqCst) {
             GuidedVerdict::Refuse("Ada has signed out".into())
         } else {
@@ -146,7 +151,8 @@ impl GuidedPolicy for Device {
 }
 
 pub(crate) fn rig() -> (GuidedTasks, Device, MemoryLog) {
-    let (device, log) = (Device::default(), MemoryLog::new());
+    let device = Device::default();
+    let log = MemoryLog::new();
     (device.on(log.handle()), device, log)
 }
 

@@ -40,7 +40,10 @@ async fn merger_ignores_repeats_and_refuses_what_does_not_fit() {
     let early = tasks.events(&task, None).await.unwrap();
     let task = tasks.cancel(&tasks.resume(&task).await.unwrap()).await.unwrap();
     let page = async |after| tasks.events(&task, Some(after)).await.unwrap();
-    let (overlapping, next, late, empty) = (page(0).await, page(2).await, page(3).await, page(4).await);
+    let overlapping = page(0).await;
+    let next = page(2).await;
+    let late = page(3).await;
+    let empty = page(4).await;
     let foreign = tasks.events(&observed(&tasks).await, None).await.unwrap();
 
     let mut feed = GuidedFeed::new(task.id);

@@ -18,10 +18,12 @@ const MOMENT: Duration = Duration::from_secs(1);
 
 #[tokio::test(start_paused = true)]
 async fn plugin_recovers_while_the_agent_runs_and_closes_at_its_shutdown() {
-    let (device, log) = (Device::default(), MemoryLog::new());
+    let device = Device::default();
+    let log = MemoryLog::new();
     observed(&device.on(Probe::on(&log))).await;
 
-    let (own, store): (_, Arc<dyn SessionLog>) = (device.clone(), Arc::new(Probe::on(&log)));
+    let own = device.clone();
+    let store: Arc<dyn SessionLog> = Arc::new(Probe::on(&log));
     let plugin = GuidedPlugin::new(move |log| GuidedTasks::builder(log, own.clone(), own.clone()));
     let agent = Agent::builder().plugin(SessionsPlugin::new()).plugin(ToolsPlugin::new()).plugin(LoopPlugin::new());
     let agent = agent.plugin(ScriptedModel::new([])).provide("store", store);
@@ -93,5 +95,5 @@ async fn driver_that_meets_a_full_disk_poisons_nothing_and_its_task_is_recovered
     tasks.create(&ada(), "Book").await.unwrap();
     sleep(MOMENT).await;
     probe.intercept().is_full.store(false, SeqCst);
-    assert_eq!((tasks.is_poisoned(), tasks.sweep().await.unwrap()), (false, 1));
+    assert_eq!((tasks.is_poisoned(), tasks.recover(&ada()).await.unwrap()), (false, true));
 }

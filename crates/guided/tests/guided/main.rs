@@ -6,6 +6,7 @@ mod device;
 mod feed;
 mod hosting;
 mod kit;
+mod migration;
 mod processes;
 mod records;
 mod reducer;

@@ -38,7 +38,7 @@ async fn killed_process_is_recovered_at_once_and_a_live_one_is_not() {
     device.effects.lock().push(key("first"));
 
     let tasks = open(&device, &path).await;
-    assert_eq!((tasks.sweep().await.unwrap(), tasks.get(&ada()).await.unwrap().status), (0, Waiting));
+    assert_eq!((tasks.recover(&ada()).await.unwrap(), tasks.get(&ada()).await.unwrap().status), (false, Waiting));
     victim.kill().await.unwrap();
     assert!(tasks.recover(&ada()).await.unwrap());
     let task = tasks.get(&ada()).await.unwrap();
@@ -51,7 +51,9 @@ async fn killed_process_is_recovered_at_once_and_a_live_one_is_not() {
 
 #[tokio::test]
 async fn runtimes_on_one_file_share_the_slot_and_stop_each_others_work() {
-    let (device, folder, owner) = (Device::default(), tempfile::tempdir().unwrap(), ada());
+    let device = Device::default();
+    let folder = tempfile::tempdir().unwrap();
+    let owner = ada();
     let path = folder.path().join("tasks.db");
     let runtimes = [open(&device, &path).await, open(&device, &path).await];
     let created = join_all(runtimes.iter().cycle().take(6).map(|tasks| tasks.create(&owner, "Book"))).await;

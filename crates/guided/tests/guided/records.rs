@@ -1,9 +1,9 @@
-//! What is kept: older tasks, evidence, the history, quarantined records and the stored format.
+//! What is kept: older tasks, evidence, the history and quarantined records.
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use keelwork_core::Digest;
-use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Header, SessionKind, SessionLog};
+use keelwork_core::log::{Commit, CommitOutcome, Entry, Read, SessionLog};
+use keelwork_core::{Digest, Seq, SessionKey};
 use keelwork_guided::*;
 use keelwork_sessions::MemoryLog;
 use serde_json::{Value, json};
@@ -15,24 +15,25 @@ use crate::store::{Probe, head, session, tamper};
 async fn older_tasks_stay_within_reach_and_cost_newer_ones_nothing() {
     let log = MemoryLog::new();
     let probe = Probe::on(&log);
-    let (tasks, mut done, mut sizes) = (Device::default().on(probe.clone()), Vec::new(), Vec::new());
+    let tasks = Device::default().on(probe.clone());
+    let Probe { records_read, heads_listed, .. } = probe.intercept();
+    let mut done = Vec::new();
+    let mut costs = Vec::new();
     for _ in 0..70 {
         let task = observed(&tasks).await;
-        sizes.push(head(&log).await.state.len());
-        probe.intercept().records_read.store(0, SeqCst);
         let task = tasks.act(&task, plan(&task, "first", "plain")).await.unwrap();
         done.push(tasks.complete(&task).await.unwrap());
-        assert_eq!(probe.intercept().records_read.load(SeqCst), 0);
+        tasks.finish_cleanups(&ada()).await.unwrap();
+        costs.push(heads_listed.swap(0, SeqCst));
     }
-    assert!(sizes[69] < sizes[0] + 10, "{sizes:?}");
+    assert_eq!(costs[69], costs[1]);
 
     let running = observed(&tasks).await;
     done[1] = tasks.revoke(&done[1]).await.unwrap();
     for task in &done {
-        probe.intercept().records_read.store(0, SeqCst);
         assert_eq!(tasks.get(task).await.unwrap(), *task);
-        assert_eq!(probe.intercept().records_read.load(SeqCst), 5);
     }
+    assert_eq!(records_read.load(SeqCst), 0);
     let events = tasks.events(&done[1], None).await.unwrap().events;
     assert_eq!((events.len(), events[6].kind), (7, TransitionKind::Revoke));
     refused(tasks.pause(&done[0]).await, "task.ended");
@@ -59,7 +60,7 @@ async fn evidence_is_checked_bounded_and_append_only_and_moves_nothing() {
 }
 
 #[tokio::test]
-async fn history_is_of_one_instant_and_reads_write_nothing() {
+async fn history_has_all_that_was_done_and_reads_write_nothing() {
     let (tasks, device, log) = rig();
     assert_eq!(tasks.history(&ada()).await.unwrap(), OwnerHistory::default());
     assert!(tasks.current(&ada()).await.unwrap().is_none() && log.head(&session()).await.unwrap().is_none());
@@ -69,9 +70,12 @@ async fn history_is_of_one_instant_and_reads_write_nothing() {
     let id = tasks.offer(&task, Offer::new(Digest::of(b""), "Go on?").option("no", "No")).await.unwrap().id;
     let choice = tasks.answer(&task, id, "no", async |_| Ok(key("noted"))).await.unwrap();
     let note = tasks.add_evidence(&task, Evidence::new(key("note"), json!("Full"))).await.unwrap();
-    let (first, second) = (tasks.cancel(&task).await.unwrap(), observed(&tasks).await);
+    let first = tasks.cancel(&task).await.unwrap();
+    let second = observed(&tasks).await;
 
-    let (slow, owner, before) = (device.on(Probe::on(&log)), ada(), head(&log).await.revision);
+    let slow = device.on(Probe::on(&log));
+    let owner = ada();
+    let before = head(&log).await.revision;
     let history = slow.history(&owner).await.unwrap();
     assert_eq!(head(&log).await.revision, before);
     let [old, new] = &history.tasks[..] else { panic!("{history:?}") };
@@ -79,21 +83,38 @@ async fn history_is_of_one_instant_and_reads_write_nothing() {
     let operations: Vec<_> = old.operations.iter().map(|operation| operation.status).collect();
     assert_eq!(operations, [OperationStatus::Succeeded, OperationStatus::Failed]);
     assert_eq!((&old.choices[..], &old.evidence[..]), (&[choice][..], &[note][..]));
+}
 
-    let mut reading = Box::pin(slow.history(&owner));
-    assert!(futures_util::FutureExt::now_or_never(&mut reading).is_none());
-    tasks.cancel(&second).await.unwrap();
-    observed(&tasks).await;
-    assert_eq!(reading.await.unwrap(), history);
+/// Two documents change between two of the history's reads, at each such point in turn.
+#[tokio::test]
+async fn history_never_has_a_later_change_without_an_earlier_one() {
+    for polls_before in 1..12 {
+        let (tasks, device, log) = rig();
+        let older = tasks.complete(&observed(&tasks).await).await.unwrap();
+        let newer = observed(&tasks).await;
+        let slow = device.on(Probe::on(&log));
+        let owner = ada();
+        let mut reading = std::pin::pin!(futures_util::future::maybe_done(slow.history(&owner)));
+        for _ in 0..polls_before {
+            futures_util::FutureExt::now_or_never(&mut reading);
+        }
+        tasks.pause(&newer).await.unwrap();
+        tasks.add_evidence(&older, Evidence::new(key("note"), json!("Later"))).await.unwrap();
+        reading.as_mut().await;
+        let history = reading.take_output().unwrap().unwrap();
+        let [older, newer] = &history.tasks[..] else { panic!("{history:?}") };
+        assert_eq!(older.evidence.len() == 1, newer.task.status == GuidedStatus::Paused, "after {polls_before} polls");
+    }
 }
 
 #[tokio::test]
 async fn history_past_its_limit_is_refused_unread() {
     let (tasks, device, log) = rig();
     observed(&tasks).await;
-    let (head, probe) = (head(&log).await, Probe::on(&log));
+    let head = head(&log).await;
+    let probe = Probe::on(&log);
     let mut commit = Commit::new(session(), head.header.incarnation, head.revision);
-    commit.entries = vec![Entry::new("guided.index", r#"{"index":[]}"#); 99_999];
+    commit.entries = vec![Entry::new("guided.transition", "{}"); 99_999];
     assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
     refused(device.on(probe.clone()).history(&ada()).await, "task.limit");
     assert_eq!(probe.intercept().records_read.load(SeqCst), 0);
@@ -105,7 +126,9 @@ async fn history_of_too_many_bytes_is_refused() {
     observed(&tasks).await;
     let head = head(&log).await;
     let mut commit = Commit::new(session(), head.header.incarnation, head.revision);
-    commit.entries = vec![Entry::new("guided.index", r#"{"index":[]}"#.to_owned() + &" ".repeat(8 << 20)); 8];
+    let first = log.read(Read::new(session(), Seq(0))).await.unwrap().remove(0).entry;
+    let padded = [&first.payload[..], &vec![b' '; 8 << 20]].concat();
+    commit.entries = vec![Entry::new(first.kind, padded); 8];
     assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
     refused(tasks.history(&ada()).await, "task.limit");
 }
@@ -116,7 +139,7 @@ async fn invalid_record_is_quarantined_and_holds_the_slot_until_acknowledged() {
         let (tasks, _, log) = rig();
         let task = observed(&tasks).await;
         refused(tasks.acknowledge_quarantine(&ada()).await, "task.wrong_state");
-        tamper(&log, |state| state["newest"]["task"][field] = json!(value)).await;
+        tamper(&log, |state| state["task"][field] = json!(value)).await;
         refused(tasks.observe(&task).await, "task.quarantined");
         refused(tasks.cancel(&task).await, "task.quarantined");
         refused(tasks.create(&ada(), "Another").await, "task.quarantined");
@@ -131,7 +154,8 @@ async fn invalid_record_is_quarantined_and_holds_the_slot_until_acknowledged() {
 
 #[tokio::test]
 async fn damaged_or_newer_journal_is_left_untouched_and_poisons_nothing() {
-    for (field, value, code) in [("format", json!(2), "store.newer_format"), ("tasks", json!("?"), "store.corrupt")] {
+    for (field, value, code) in [("format", json!(2), "store.newer_format"), ("cleanups", json!("?"), "store.corrupt")]
+    {
         let (tasks, _, log) = rig();
         observed(&tasks).await;
         tamper(&log, |state| state[field] = value).await;
@@ -142,27 +166,19 @@ async fn damaged_or_newer_journal_is_left_untouched_and_poisons_nothing() {
     }
 }
 
-/// The file is what format 1 wrote. It must stay readable.
 #[tokio::test]
-async fn first_stored_format_is_read() {
-    let stored: Value = serde_json::from_str(include_str!("format-1.json")).unwrap();
-    let (tasks, device, log) = rig();
-    let mut header = Header::from(session());
-    header.kind = SessionKind::Internal;
-    let head = log.create(Create::new(header)).await.unwrap();
-    let mut commit = Commit::new(session(), head.header.incarnation, head.revision);
-    let entry = |record: &Value| Entry::new(record[0].as_str().unwrap().to_owned(), record[1].to_string());
-    commit.entries = stored["records"].as_array().unwrap().iter().map(entry).collect();
-    commit.state = Some(stored["state"].to_string().into());
-    assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
+async fn damaged_newest_task_is_not_passed_over_and_a_damaged_older_one_blocks_nothing() {
+    let (tasks, _, log) = rig();
+    tasks.complete(&observed(&tasks).await).await.unwrap();
+    let newest = observed(&tasks).await;
+    tamper(&log, |state| state["cleanups"] = json!("?")).await;
+    assert_eq!(tasks.current(&ada()).await.unwrap(), Some(newest));
+    tamper(&log, |state| state["cleanups"] = json!([])).await;
 
-    let history = tasks.history(&ada()).await.unwrap();
-    let [old, new] = &history.tasks[..] else { panic!("{history:?}") };
-    assert_eq!(tasks.get(&old.task).await.unwrap().status, GuidedStatus::Completed);
-    assert_eq!(tasks.evidence(&old.task).await.unwrap()[0].evidence.content, "Full");
-    assert_eq!(tasks.choice(&old.task, old.choices[0].id).await.unwrap().receipt, Some(key("noted")));
-    assert_eq!(tasks.events(&new.task, None).await.unwrap().events, new.events);
-    assert!(new.task.has_unknown_outcome());
-    tasks.finish_cleanups(&ada()).await.unwrap();
-    assert_eq!(*device.cleanups.lock(), [CleanupReason::Pause]);
+    let second = SessionKey::new("ada", "keelwork:guided-task:fffffffe").unwrap();
+    let mut commit = Commit::on(&log.head(&second).await.unwrap().unwrap());
+    commit.state = Some("?".into());
+    assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
+    refused(tasks.current(&ada()).await, "store.corrupt");
+    refused(tasks.create(&ada(), "Another").await, "store.corrupt");
 }

@@ -65,7 +65,9 @@ fn pick(task: &GuidedTask, which: u8, twist: u8) -> Transition {
 type Row = Option<(GuidedStatus, Option<Op>, u64)>;
 
 fn table(task: &GuidedTask, transition: &Transition, now: Timestamp, used: &HashSet<String>) -> Row {
-    let (status, op, open) = (task.status, task.operation_status(), !task.status.has_ended());
+    let status = task.status;
+    let op = task.operation_status();
+    let open = !task.status.has_ended();
     let authorized = !task.revoked && now < at(5000);
     let is = |id, status| task.operation.as_ref().is_some_and(|it| (&it.proposal.id, it.status) == (id, status));
     let resolved = !matches!(op, Some(Op::Prepared | Op::Dispatched | Op::Unknown));
@@ -116,7 +118,8 @@ fn table(task: &GuidedTask, transition: &Transition, now: Timestamp, used: &Hash
 }
 
 fn assert_invariants(task: &GuidedTask) {
-    let (status, op) = (task.status, task.operation_status());
+    let status = task.status;
+    let op = task.operation_status();
     assert_eq!(status == Waiting, op == Some(Op::Dispatched));
     assert!(op != Some(Op::Prepared) || status == Active);
     assert!(op != Some(Op::Unknown) || [Blocked, Paused, Cancelled].contains(&status));
@@ -133,11 +136,15 @@ fn any_run_follows_the_table_and_keeps_the_invariants() {
     let leap = prop_oneof![30 => 0..20_i64, 3 => -500..0_i64, 1 => 0..2000_i64];
     let runs = vec((0..100_u8, 0..16_u8, leap), 1..100);
     let outcome = runner.run(&runs, |steps| {
-        let (mut task, mut clock, mut used) = (new_task(), 1000_u64, HashSet::new());
+        let mut task = new_task();
+        let mut clock = 1000_u64;
+        let mut used = HashSet::new();
         for (which, twist, leap) in steps {
             clock = clock.saturating_add_signed(leap);
-            let (transition, now) = (pick(&task, which, twist), at(clock).max(task.updated_at));
-            let (expected, applied) = (table(&task, &transition, now, &used), task.apply(transition, at(clock)).ok());
+            let transition = pick(&task, which, twist);
+            let now = at(clock).max(task.updated_at);
+            let expected = table(&task, &transition, now, &used);
+            let applied = task.apply(transition, at(clock)).ok();
             let seen =
                 applied.as_ref().map(|(next, _)| (next.status, next.operation_status(), next.epoch - task.epoch));
             prop_assert_eq!(seen, expected);
@@ -199,7 +206,9 @@ fn task_that_breaks_an_invariant_takes_no_transition() {
         (Active, Op::Cancelled, true),
     ] {
         let mut broken = task.clone();
-        (broken.status, broken.revoked, broken.operation.as_mut().unwrap().status) = (status, revoked, operation);
+        broken.status = status;
+        broken.revoked = revoked;
+        broken.operation.as_mut().unwrap().status = operation;
         refused(broken.apply(Transition::Recover, at(1000)), "task.quarantined");
     }
 }

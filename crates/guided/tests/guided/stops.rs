@@ -83,7 +83,8 @@ async fn any_number_of_stops_queue_few_cleanups() {
 
 #[tokio::test(start_paused = true)]
 async fn stop_that_cannot_be_stored_aborts_anyway_and_poisons_the_runtime() {
-    let (device, log) = (Device::default(), MemoryLog::new());
+    let device = Device::default();
+    let log = MemoryLog::new();
     let probe = Probe::on(&log);
     let tasks = device.on(probe.clone());
     let acting = device.begin(&tasks, "wait for abort").await;
@@ -105,16 +106,18 @@ async fn stop_that_cannot_be_stored_aborts_anyway_and_poisons_the_runtime() {
 
 #[tokio::test(start_paused = true)]
 async fn live_holder_keeps_its_task_and_a_silent_one_loses_it_when_its_lease_ends() {
-    let (device, log) = (Device::default(), MemoryLog::new());
-    let (first, second) = (device.on(Probe::on(&log)), device.on(Probe::on(&log)));
+    let device = Device::default();
+    let log = MemoryLog::new();
+    let first = device.on(Probe::on(&log));
+    let second = device.on(Probe::on(&log));
     let task = observed(&first).await;
     sleep(Duration::from_secs(601)).await;
-    assert_eq!(second.sweep().await.unwrap(), 0);
+    assert!(!second.recover(&ada()).await.unwrap());
     refused(second.observe(&task).await, "task.busy");
 
     drop(first);
     sleep(Duration::from_secs(50)).await;
-    assert_eq!(second.sweep().await.unwrap(), 0);
+    assert!(!second.recover(&ada()).await.unwrap());
     tokio::spawn(second.clone().run());
     sleep(Duration::from_secs(16)).await;
     let recovered = second.get(&task).await.unwrap();
@@ -135,7 +138,8 @@ async fn recovery_fences_a_holder_that_has_survived() {
 #[tokio::test]
 async fn closing_all_closes_only_this_runtimes_tasks() {
     let (tasks, device, log) = rig();
-    let (other, bob) = (device.on(log.handle()), Owner::new("bob").unwrap());
+    let other = device.on(log.handle());
+    let bob = Owner::new("bob").unwrap();
     observed(&tasks).await;
     other.create(&bob, "Book").await.unwrap();
     tasks.close_all().await.unwrap();
@@ -145,7 +149,8 @@ async fn closing_all_closes_only_this_runtimes_tasks() {
 
 #[tokio::test(start_paused = true)]
 async fn crowd_of_stops_are_all_stored() {
-    let (tasks, owner) = (Device::default().on(Probe::on(&MemoryLog::new())), ada());
+    let tasks = Device::default().on(Probe::on(&MemoryLog::new()));
+    let owner = ada();
     observed(&tasks).await;
     let stops = join_all((0..300).map(|_| tasks.pause(&owner))).await;
     assert_eq!(stops.into_iter().map(|task| task.unwrap().epoch).max(), Some(300));
@@ -153,7 +158,9 @@ async fn crowd_of_stops_are_all_stored() {
 
 #[tokio::test(start_paused = true)]
 async fn stop_that_loses_to_other_writers_aborts_its_owners_work_and_poisons_nothing() {
-    let (device, probe, bob) = (Device::default(), Probe::on(&MemoryLog::new()), Owner::new("bob").unwrap());
+    let device = Device::default();
+    let probe = Probe::on(&MemoryLog::new());
+    let bob = Owner::new("bob").unwrap();
     let tasks = device.on(probe.clone());
     tasks.create(&bob, "Book").await.unwrap();
     let acting = device.begin(&tasks, "wait before").await;
@@ -163,7 +170,7 @@ async fn stop_that_loses_to_other_writers_aborts_its_owners_work_and_poisons_not
     fire(&device.go);
     acting.await.unwrap().unwrap();
     assert!(device.effects.lock().is_empty());
-    assert_eq!((tasks.sweep().await.unwrap(), tasks.get(&ada()).await.unwrap().status), (1, Paused));
+    assert_eq!((tasks.recover(&ada()).await.unwrap(), tasks.get(&ada()).await.unwrap().status), (true, Paused));
     assert_eq!(tasks.observe(&bob).await.unwrap().status, Active);
 }
 
@@ -180,10 +187,12 @@ async fn policys_refusal_gives_its_reason_and_holds_up_no_stop() {
 #[tokio::test(start_paused = true)]
 async fn stop_aborts_at_its_first_failed_attempt_and_the_work_does_not_overtake_it() {
     for store_returns in [true, false] {
-        let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
+        let device = Device::default();
+        let probe = Probe::on(&MemoryLog::new());
         let tasks = device.on(probe.clone());
         let acting = device.begin(&tasks, "wait for abort").await;
-        let (stopper, task) = (tasks.clone(), tasks.get(&ada()).await.unwrap());
+        let stopper = tasks.clone();
+        let task = tasks.get(&ada()).await.unwrap();
         probe.intercept().is_away.store(true, SeqCst);
         let began = Instant::now();
         let pausing = tokio::spawn(async move { stopper.pause(&task).await });
@@ -194,7 +203,8 @@ async fn stop_aborts_at_its_first_failed_attempt_and_the_work_does_not_overtake_
         sleep(Duration::from_secs(1)).await;
         probe.intercept().is_away.store(!store_returns, SeqCst);
         fire(&device.go);
-        let (paused, acted) = (pausing.await.unwrap(), acting.await.unwrap());
+        let paused = pausing.await.unwrap();
+        let acted = acting.await.unwrap();
         if store_returns {
             assert!(paused.is_ok_and(|task| task.status == Paused && task.has_unknown_outcome()));
             refused(acted, "task.fenced");
@@ -207,14 +217,15 @@ async fn stop_aborts_at_its_first_failed_attempt_and_the_work_does_not_overtake_
 }
 
 #[tokio::test(start_paused = true)]
-async fn stop_waits_thirty_seconds_for_a_silent_store_and_then_aborts() {
-    let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
+async fn stop_waits_ten_seconds_for_a_silent_store_and_then_aborts() {
+    let device = Device::default();
+    let probe = Probe::on(&MemoryLog::new());
     let tasks = device.on(probe.clone());
     let acting = device.begin(&tasks, "wait for abort").await;
     probe.intercept().is_hung.store(true, SeqCst);
     let began = Instant::now();
     refused(tasks.pause(&ada()).await, "task.storage_uncertain");
-    assert_eq!(began.elapsed().as_secs(), 30);
+    assert_eq!(began.elapsed().as_secs(), 10);
     refused(acting.await.unwrap(), "task.storage_uncertain");
     assert!(device.aborted.is_cancelled());
 }
@@ -233,16 +244,70 @@ async fn hung_cleanup_is_unconfirmed_after_thirty_seconds_and_is_kept() {
 }
 
 #[tokio::test]
-async fn pending_cleanups_are_bounded_but_the_newest_task_can_always_be_stopped() {
-    let ((tasks, device, _), mut older) = (rig(), Vec::new());
-    for _ in 0..257 {
+async fn stuck_cleanups_of_older_tasks_hold_up_no_stop_and_are_all_done_later() {
+    let (tasks, device, _) = rig();
+    let mut older = Vec::new();
+    for _ in 0..120 {
         older.push(tasks.complete(&tasks.create(&ada(), "Book").await.unwrap()).await.unwrap());
     }
     let newest = observed(&tasks).await;
-    device.cleanup_hangs.store(true, SeqCst);
-    for task in &older[..256] {
+    device.cleanups.lock().clear();
+    device.cleanup_fails.store(true, SeqCst);
+    for task in &older {
         tasks.revoke(task).await.unwrap();
     }
-    refused(tasks.revoke(&older[256]).await, "task.limit");
     assert_eq!(tasks.cancel(&newest).await.unwrap().status, Cancelled);
+    refused(tasks.create(&ada(), "Another").await, "task.cleanup_unconfirmed");
+
+    device.cleanup_fails.store(false, SeqCst);
+    tasks.finish_cleanups(&ada()).await.unwrap();
+    assert_eq!(*device.cleanups.lock(), [&[Cancel][..], &[Revoke; 120]].concat());
+    assert_eq!(tasks.history(&ada()).await.unwrap().tasks.len(), 121);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stop_that_cannot_read_the_store_aborts_long_before_it_gives_up() {
+    let device = Device::default();
+    let probe = Probe::on(&MemoryLog::new());
+    let tasks = device.on(probe.clone());
+    let acting = device.begin(&tasks, "wait for abort").await;
+    probe.intercept().is_unreadable.store(true, SeqCst);
+    let pausing = tokio::spawn(async move { tasks.pause(&ada()).await });
+    sleep(Duration::from_millis(200)).await;
+    assert!(device.aborted.is_cancelled());
+
+    probe.intercept().is_unreadable.store(false, SeqCst);
+    fire(&device.go);
+    assert_eq!(pausing.await.unwrap().unwrap().status, Paused);
+    refused(acting.await.unwrap(), "task.fenced");
+}
+
+#[tokio::test(start_paused = true)]
+async fn renewing_a_lease_stores_nothing_more() {
+    let (tasks, _, log) = rig();
+    observed(&tasks).await;
+    let before = head(&log).await;
+    sleep(Duration::from_secs(3601)).await;
+    let after = head(&log).await;
+    assert_eq!(after.revision.0, before.revision.0 + 180);
+    assert_eq!((after.last_seq, after.state.len(), after.header), (before.last_seq, before.state.len(), before.header));
+}
+
+#[tokio::test(start_paused = true)]
+async fn worker_recovers_a_dead_holders_task_before_its_lease_ends_and_retries_a_failed_cleanup() {
+    let (first, device, log) = rig();
+    observed(&first).await;
+    drop(first);
+    let tasks = device.on(log.handle());
+    tokio::spawn(tasks.clone().run());
+    sleep(Duration::from_secs(6)).await;
+    assert_eq!(tasks.get(&ada()).await.unwrap().status, Paused);
+
+    device.cleanup_fails.store(true, SeqCst);
+    tasks.cancel(&ada()).await.unwrap();
+    sleep(Duration::from_secs(600)).await;
+    device.cleanup_fails.store(false, SeqCst);
+    sleep(Duration::from_secs(70)).await;
+    assert_eq!(*device.cleanups.lock(), [Cancel]);
+    assert_eq!(head(&log).await.wake_at, None);
 }

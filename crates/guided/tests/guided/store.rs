@@ -14,10 +14,13 @@ pub(crate) struct Probe {
     pub(crate) is_full: Arc<AtomicBool>,
     /// Every commit fails in a way that may pass.
     pub(crate) is_away: Arc<AtomicBool>,
+    /// So does every read of a head.
+    pub(crate) is_unreadable: Arc<AtomicBool>,
     pub(crate) is_hung: Arc<AtomicBool>,
     /// Another writer wins every commit.
     pub(crate) is_crowded: Arc<AtomicBool>,
     pub(crate) records_read: Arc<AtomicUsize>,
+    pub(crate) heads_listed: Arc<AtomicUsize>,
     /// Leaves out the records that hold this text.
     hidden: Option<&'static str>,
 }
@@ -37,6 +40,21 @@ impl Probe {
 impl Intercept for Probe {
     fn durability(&self, _: &dyn SessionLog) -> Durability {
         Durability::Synced
+    }
+
+    async fn head(&self, log: &dyn SessionLog, session: &SessionKey) -> Result<Option<Head>> {
+        if self.is_unreadable.load(SeqCst) {
+            return Err(Error::new("store.unavailable", "the store is away").with_retryable(true));
+        }
+        log.head(session).await
+    }
+
+    async fn list(&self, log: &dyn SessionLog, list: List) -> Result<Page<Head>> {
+        let page = log.list(list).await?;
+        self.heads_listed.fetch_add(page.items.len(), SeqCst);
+        // Lets a writer in between two lists.
+        tokio::task::yield_now().await;
+        Ok(page)
     }
 
     async fn read(&self, log: &dyn SessionLog, read: Read) -> Result<Vec<Record>> {
@@ -69,15 +87,16 @@ impl Intercept for Probe {
     }
 }
 
+/// The document of Ada's first task.
 pub(crate) fn session() -> SessionKey {
-    SessionKey::new("ada", "keelwork:guided").unwrap()
+    SessionKey::new("ada", "keelwork:guided-task:ffffffff").unwrap()
 }
 
 pub(crate) async fn head(log: &MemoryLog) -> Head {
     log.head(&session()).await.unwrap().unwrap()
 }
 
-/// Changes Ada's state document behind the runtime's back.
+/// Changes that document behind the runtime's back.
 pub(crate) async fn tamper(log: &MemoryLog, change: impl FnOnce(&mut Value)) {
     let head = head(log).await;
     let mut state = serde_json::from_slice(&head.state).unwrap();

@@ -120,7 +120,8 @@ async fn reconcile_adds_two_revisions_and_never_resumes() {
 async fn answer_that_is_read_back_across_a_stop_or_a_sign_out_is_thrown_away() {
     for code in ["task.fenced", "task.denied"] {
         let (tasks, device, _) = rig();
-        let (task, runtime) = (blocked(&tasks).await, tasks.clone());
+        let task = blocked(&tasks).await;
+        let runtime = tasks.clone();
         device.read_back_waits.store(true, SeqCst);
         let reconciling = tokio::spawn(async move { runtime.reconcile(&task).await });
         device.reached.cancelled().await;
@@ -158,7 +159,8 @@ async fn unknown_operation_can_be_acknowledged_only_after_revoking() {
 
 #[tokio::test]
 async fn operation_whose_result_could_not_be_stored_is_recovered_as_unknown() {
-    let (device, probe) = (Device::default(), Probe::on(&MemoryLog::new()));
+    let device = Device::default();
+    let probe = Probe::on(&MemoryLog::new());
     let tasks = device.on(probe.clone());
     let acting = device.begin(&tasks, "wait after").await;
     probe.intercept().is_full.store(true, SeqCst);
@@ -189,7 +191,8 @@ async fn driver_starts_at_creation_and_at_each_resume() {
 
 #[tokio::test]
 async fn store_that_is_not_fully_durable_is_refused() {
-    let (device, folder) = (Device::default(), tempfile::tempdir().unwrap());
+    let device = Device::default();
+    let folder = tempfile::tempdir().unwrap();
     let in_memory = GuidedTasks::builder(Arc::new(MemoryLog::new()), device.clone(), device.clone());
     refused(in_memory.build(), "task.store_not_durable");
     let mut options = SqliteOptions::new(folder.path().join("tasks.db"));

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use keelwork_core::{CancelReason, Cancellation, Grants, Key, Owner, Result, async_trait};
-use keelwork_tasks::guided::*;
+use keelwork_guided::*;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -65,7 +65,7 @@ async fn processes_share_the_slot_and_one_stops_and_reconciles_the_others_operat
     let proposal = task.propose(Key::random(), "switch", json!(true));
     let acting = tokio::spawn(async move { holder.act(&task, proposal).await });
     soon(lamp.lit.cancelled()).await;
-    assert_eq!(other.sweep().await.unwrap(), 0);
+    assert!(!other.recover(&owner).await.unwrap());
     assert!(other.cancel(&owner).await.unwrap().has_unknown_outcome());
     assert_eq!(soon(acting).await.unwrap().unwrap_err().code(), "task.fenced");
 
@@ -79,7 +79,7 @@ async fn processes_share_the_slot_and_one_stops_and_reconciles_the_others_operat
 }
 
 #[tokio::test]
-async fn sweep_pauses_the_task_of_a_process_that_is_gone() {
+async fn worker_pauses_the_task_of_a_process_that_is_gone() {
     let site = Site::new();
     let lamp = Lamp::default();
     let owner = Owner::new("ann").unwrap();
@@ -88,8 +88,9 @@ async fn sweep_pauses_the_task_of_a_process_that_is_gone() {
     drop(first);
 
     let second = builder(&site, &lamp).await.build().unwrap();
+    tokio::spawn(second.clone().run());
     soon(async {
-        while second.sweep().await.unwrap() == 0 {
+        while second.get(&task).await.unwrap().status == GuidedStatus::Active {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     })

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use keelwork_core::{Error, Result, json};
+use keelwork_core::{Error, Result, SessionKey, json};
 use serde_json::Value;
 
 pub(crate) fn invalid(message: impl Into<String>) -> Error {
@@ -35,6 +35,19 @@ pub(crate) fn fenced() -> Error {
 
 pub(crate) fn corrupt(cause: impl Display) -> Error {
     Error::new("store.corrupt", format!("the journal of guided tasks is damaged: {cause}; restore it from a backup"))
+}
+
+pub(crate) fn unreadable(document: &SessionKey) -> Error {
+    corrupt(format_args!("`{}` cannot be read", document.id))
+}
+
+pub(crate) fn quarantined(cause: impl Display) -> Error {
+    let message = format!("the task's record is not valid: {cause}; check what it did, and acknowledge the quarantine");
+    Error::new("task.quarantined", message)
+}
+
+pub(crate) fn cut_off() -> Error {
+    Error::new("task.unexpected", "the call panicked, or its runtime is stopping; read the task again")
 }
 
 pub(crate) fn storage_uncertain() -> Error {
