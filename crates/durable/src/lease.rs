@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, sync::Arc};
 
-use keelwork_core::log::{Presence, SessionLog};
+use keelwork_core::log::{Head, Presence, SessionLog};
 use keelwork_core::{Timestamp, Unique};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,15 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// The lease of a conversation's turn, if its state holds one that can be read.
+    pub fn of_turn(conversation: &Head) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct State {
+            lease: Option<Lease>,
+        }
+        serde_json::from_slice::<State>(&conversation.state).ok()?.lease
+    }
+
     /// The same holder's lease, until `expires_at`.
     #[must_use]
     pub fn renewed(self, expires_at: Timestamp) -> Self {

@@ -5,6 +5,7 @@
 //! | --- | --- |
 //! | Keep a typed record | [`Documents`] |
 //! | Have it worked on at some time, by any process | [`Document::wake`] and a [`Handler`] on the [`Worker`] |
+//! | Have another session store something, whatever crashes | [`debt`] |
 //! | Let one process at a time do something long | [`Leases`] |
 //! | Call the store yourself | [`retry`] |
 //!
@@ -41,6 +42,7 @@
 //! Everything here needs a Tokio runtime with the time driver.
 
 pub mod costs;
+pub mod debt;
 mod document;
 mod journal;
 mod lease;

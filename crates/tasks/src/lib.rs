@@ -26,12 +26,11 @@ mod manager;
 mod options;
 mod plugin;
 mod port;
+mod quota;
 mod runner;
 mod schedule;
-mod shelf;
 mod tools;
 mod work;
-mod worker;
 
 pub use background::{ListTasks, NewTask, Task, TaskStatus};
 #[cfg(feature = "guided")]

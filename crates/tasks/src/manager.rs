@@ -1,32 +1,43 @@
 //! The `Tasks` port over a store.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
-use keelwork_core::log::{Page, SessionLog};
+use keelwork_core::log::{Labels, List, Page, SessionLog};
 use keelwork_core::{Cancellation, Owner, Result, SessionKey, async_trait, sessions::Sessions, turn::TurnRunner};
-use keelwork_core::{SecretSource, redact};
+use keelwork_core::{Queue, SecretSource, Unique, redact};
+use keelwork_durable::{Documents, Limits, Worker, plugin_queue};
 
+use crate::background::{TaskHandler, TaskRecord};
+use crate::schedule::{ScheduleHandler, ScheduleRecord};
 use crate::{ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
-use crate::{SchedulePolicy, TaskRunner, Tasks, TasksOptions};
-use crate::{runner::InProcess, shelf::Shelf, worker::Hints};
+use crate::{SchedulePolicy, TaskRunner, Tasks, TasksOptions, runner::InProcess};
 
 /// The most items in a page.
-pub(crate) const MAX_PAGE: usize = 1000;
+const MAX_PAGE: usize = 1000;
 
-pub(crate) type Labels = BTreeMap<String, String>;
+/// Asks for up to `limit` of the documents whose ids are `prefix` and then something greater than `after`.
+pub(crate) fn page_of(owner: &Owner, prefix: &str, after: Option<&str>, limit: usize) -> Result<List> {
+    let mut list = List::new(owner.clone());
+    list.prefix = prefix.to_owned();
+    list.after = after.map(|id| SessionKey::new(owner, format!("{prefix}{id}"))).transpose()?.map(Into::into);
+    list.limit = limit.min(MAX_PAGE);
+    Ok(list)
+}
 
 /// The standard [`Tasks`]. Any number of managers, in any number of processes, may share a store. It needs a Tokio
 /// runtime with the time driver.
 #[derive(Clone)]
 pub struct TaskManager {
-    pub(crate) shelf: Shelf,
+    pub(crate) log: Arc<dyn SessionLog>,
+    pub(crate) tasks: Documents<TaskRecord>,
+    pub(crate) schedules: Documents<ScheduleRecord>,
     pub(crate) sessions: Arc<dyn Sessions>,
     pub(crate) options: Arc<TasksOptions>,
     pub(crate) runner: Arc<dyn TaskRunner>,
     pub(crate) policies: Vec<Arc<dyn SchedulePolicy>>,
     pub(crate) labels: Labels,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
-    pub(crate) hints: Arc<Hints>,
+    pub(crate) worker: Worker,
 }
 
 impl TaskManager {
@@ -39,17 +50,25 @@ impl TaskManager {
     /// As [`new`](Self::new), with `options` in place of the defaults. It gives no model a tool; see
     /// [`TaskTool::build`](crate::TaskTool::build).
     pub fn with_options(log: Arc<dyn SessionLog>, sessions: Arc<dyn Sessions>, options: TasksOptions) -> Self {
-        let (policies, labels, hints) = Default::default();
         Self {
-            shelf: Shelf(log),
+            tasks: Documents::new(log.clone()),
+            schedules: Documents::new(log.clone()),
+            log,
             sessions,
             options: options.into(),
             runner: Arc::new(InProcess),
-            policies,
-            labels,
+            policies: Vec::new(),
+            labels: Labels::new(),
             secrets: Vec::new(),
-            hints,
+            worker: Worker::default(),
         }
+    }
+
+    /// Makes tasks and schedules for the agent whose `worker` this is, and works on no others. Without one, they are
+    /// for an agent with the default name.
+    #[must_use]
+    pub fn with_worker(self, worker: Worker) -> Self {
+        Self { worker, ..self }
     }
 
     /// Has `runner` run the tasks' turns.
@@ -73,11 +92,35 @@ impl TaskManager {
     }
 
     /// Labels the session of each task that is made here, or by a schedule that is made here, over its parent's
-    /// metadata.
+    /// labels.
     #[must_use]
     pub fn with_label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.insert(name.into(), value.into());
         self
+    }
+
+    /// The queue of the records and the sessions of this agent's tasks.
+    pub(crate) fn task_queue(&self) -> Result<Queue> {
+        plugin_queue("tasks", self.worker.agent())
+    }
+
+    pub(crate) fn schedule_queue(&self) -> Result<Queue> {
+        plugin_queue("schedules", self.worker.agent())
+    }
+
+    async fn serve(&self, turns: Arc<dyn TurnRunner>) -> Result<Infallible> {
+        let mut limits = Limits::default();
+        limits.poll = Duration::from_millis(self.options.poll_ms.into());
+        let tasks = Arc::new(TaskHandler::new(self.clone(), turns, self.task_queue()?));
+        let tasks = self.worker.serve(self.log.clone(), self.task_queue()?, tasks, limits);
+        let schedules = Arc::new(ScheduleHandler(self.clone()));
+        let schedules = self.worker.serve(self.log.clone(), self.schedule_queue()?, schedules, limits);
+        Ok(tokio::join!(biased; tasks, schedules).0)
+    }
+
+    /// Whether `session` is there, and is not a later one of the same name.
+    pub(crate) async fn exists(&self, session: &SessionKey, incarnation: Unique) -> Result<bool> {
+        Ok(self.log.head(session).await?.is_some_and(|head| head.header.incarnation.0 == incarnation))
     }
 }
 
@@ -90,7 +133,7 @@ impl Tasks for TaskManager {
     }
 
     async fn status(&self, parent: &SessionKey, id: &str) -> Result<Task> {
-        self.describe(&parent.owner, self.find_task(parent, id).await?.1).await
+        self.describe(&parent.owner, self.find_task(parent, id).await?.value).await
     }
 
     async fn wait(&self, parent: &SessionKey, id: &str) -> Result<Task> {
@@ -111,7 +154,7 @@ impl Tasks for TaskManager {
     }
 
     async fn find_schedule(&self, owner: &Owner, id: &str) -> Result<Schedule> {
-        Ok(self.schedule_record(owner, id).await?.1.into_schedule(owner))
+        Ok(self.schedule_record(owner, id).await?.value.into_schedule(owner))
     }
 
     async fn schedules(&self, list: ListSchedules) -> Result<Page<Schedule>> {
@@ -123,7 +166,9 @@ impl Tasks for TaskManager {
     }
 
     async fn work(&self, turns: Arc<dyn TurnRunner>, stop: &Cancellation) {
-        let _ = stop.guard(crate::worker::work(self.clone(), turns)).await;
+        if let Ok(Err(error)) = stop.guard(self.serve(turns)).await {
+            tracing::error!(%error, "this agent cannot work on tasks");
+        }
     }
 }
 

@@ -3,14 +3,16 @@
 use std::{fmt, sync::Arc};
 
 use keelwork_core::hook::HookError;
+use keelwork_core::log::{Labels, SessionLog};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{
-    Result, SecretSource, async_trait, budget::Budget, log::SessionLog, sessions::Sessions, tool::Tool,
-};
+use keelwork_core::{Result, SecretSource, async_trait, budget::Budget, sessions::Sessions, tool::Tool};
+use keelwork_durable::Worker;
 
 use crate::{NewSchedule, SchedulePolicy, ScheduleVerdict, TaskManager, TaskRunner, TaskTool, Tasks, TasksOptions};
 
 /// The plugin `tasks`: provides [`Tasks`], and works on them for as long as the agent runs.
+///
+/// Tasks and schedules belong to the agent's name. An agent of another name on the same store does not run them.
 ///
 /// # Results
 ///
@@ -40,15 +42,13 @@ use crate::{NewSchedule, SchedulePolicy, ScheduleVerdict, TaskManager, TaskRunne
 ///
 /// - If tasks may nest, each reports to its own parent only. `task_status` shows the model none of a task's text.
 /// - `max_schedules` counts the schedules that are over, too.
-/// - A schedule's run waits while its session has its limit of unfinished tasks. Instants that pass meanwhile count as
-///   missed.
-/// - If a process dies just before it writes `task.waiting`, another writes it a minute later. One that only stalls for
-///   that long may write it again.
+/// - A schedule's run waits while its session has its limit of unfinished tasks, and may start up to a minute after
+///   there is room. Instants that pass meanwhile count as missed.
 #[derive(Clone, Default)]
 pub struct TasksPlugin {
     options: TasksOptions,
     policies: Vec<Arc<dyn SchedulePolicy>>,
-    labels: crate::manager::Labels,
+    labels: Labels,
     is_idle: bool,
 }
 
@@ -102,6 +102,7 @@ impl Plugin for TasksPlugin {
         keelwork_core::manifest!("tasks")
             .requires::<dyn SessionLog>()
             .requires::<dyn Sessions>()
+            .uses::<Worker>()
             .uses::<dyn Budget>()
             .uses::<dyn TaskRunner>()
             .collects::<dyn SchedulePolicy>()
@@ -116,6 +117,7 @@ impl Plugin for TasksPlugin {
 
     async fn activate(&self, options: TasksOptions, wiring: &mut Wiring) -> Result<()> {
         let mut manager = TaskManager::with_options(wiring.require()?, wiring.require()?, options.clone());
+        manager.worker = Worker::of(wiring)?;
         manager.runner = wiring.optional()?.unwrap_or(manager.runner);
         manager.policies = self.policies.iter().cloned().chain(wiring.collect()?).collect();
         manager.labels = self.labels.clone();

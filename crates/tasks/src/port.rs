@@ -54,8 +54,9 @@ pub trait Tasks: Send + Sync + 'static {
     /// Removes a schedule and gives it as it stood, or `schedule.not_found`. Its runs stay, and one under way goes on.
     async fn unschedule(&self, owner: &Owner, id: &str) -> Result<Schedule>;
 
-    /// Runs tasks, delivers results and fires schedules, for every owner in the store, until `stop` fires. The plugin
-    /// does this unless it is [told not to](crate::TasksPlugin::without_worker).
+    /// Runs tasks, delivers results and fires schedules, for every owner in the store, until `stop` fires. It takes
+    /// only those that an agent of this name made. The plugin does this unless it is
+    /// [told not to](crate::TasksPlugin::without_worker).
     async fn work(&self, turns: Arc<dyn TurnRunner>, stop: &Cancellation);
 }
 

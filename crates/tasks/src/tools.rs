@@ -89,10 +89,12 @@ fn id_of(call: &ToolContext) -> String {
 fn work_of(call: &ToolContext, prompt: String) -> Work {
     let mut work = Work::new(prompt);
     if let Some(started) = call.with_state(|state| state.last_turn().map(|turn| turn.started.clone())) {
-        (work.grants, work.settings) = (started.grants.clone(), started.settings.clone());
+        work.grants = started.grants.clone();
+        work.settings = started.settings.clone();
     }
     work.principal = Some(call.principal().clone());
-    (work.settings.output_schema, work.settings.model.tool_choice) = (None, None);
+    work.settings.output_schema = None;
+    work.settings.model.tool_choice = None;
     work
 }
 
@@ -127,7 +129,8 @@ async fn start(
         }
     };
     let mut work = work_of(&call, args.prompt);
-    (work.settings.max_prompt_tokens, work.settings.max_cost_usd) = (allowance.prompt_tokens, allowance.cost_usd);
+    work.settings.max_prompt_tokens = allowance.prompt_tokens;
+    work.settings.max_cost_usd = allowance.cost_usd;
     work.fork = args.fork;
     match tasks.start(NewTask::new(call.session(), id_of(&call), work)).await {
         Ok(task) => Ok(Json(task.into())),

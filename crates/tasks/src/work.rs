@@ -33,8 +33,15 @@ pub struct Work {
 impl Work {
     /// The owner's work in a fresh conversation, with no grants, whose result is reported.
     pub fn new(prompt: impl Into<String>) -> Self {
-        let (fork, principal, grants, settings, timeout_seconds) = Default::default();
-        Self { prompt: prompt.into(), fork, report: true, principal, grants, settings, timeout_seconds }
+        Self {
+            prompt: prompt.into(),
+            fork: false,
+            report: true,
+            principal: None,
+            grants: Grants::new(),
+            settings: TurnSettings::default(),
+            timeout_seconds: None,
+        }
     }
 
     /// Begins with a copy of the parent's closed turns.
@@ -63,9 +70,9 @@ impl Work {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let (size, limit) = (self.prompt.len(), MAX_PROMPT_BYTES);
-        if size > limit {
-            let message = format!("the prompt has {size} bytes and the limit is {limit}; make it shorter");
+        let size = self.prompt.len();
+        if size > MAX_PROMPT_BYTES {
+            let message = format!("the prompt has {size} bytes and the limit is {MAX_PROMPT_BYTES}; make it shorter");
             Err(Error::new("input.too_large", message))
         } else if self.prompt.trim().is_empty() {
             Err(Error::new("input.empty", "the prompt is empty; say what the task is to do"))

@@ -1,29 +1,22 @@
 //! The engine's labels, which format 1 did not have.
 
-use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Head, SessionLog};
 use keelwork_core::state::SessionState;
-use keelwork_core::{Result, Seq, label};
+use keelwork_core::{Result, label};
 
-use super::stored;
+use super::tasks;
+use crate::journal;
 
 pub(super) async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Commit>> {
-    let Some(labels) = label::derive(&fold(log, head).await?, &head.header.labels) else { return Ok(None) };
     let mut commit = Commit::on(head);
-    commit.labels = Some(labels);
-    Ok(Some(commit))
+    commit.labels = label::derive(&fold(log, head).await?, &head.header.labels);
+    tasks::plan_session(log, head, &mut commit).await?;
+    Ok(commit.labels.is_some().then_some(commit))
 }
 
-/// The state at `head`, or at a later revision, on which a commit on `head` cannot apply.
+/// The state at `head`.
 pub(super) async fn fold(log: &dyn SessionLog, head: &Head) -> Result<SessionState> {
     let mut state = SessionState::default();
-    let mut read = Seq(0);
-    while read < head.last_seq {
-        for record in stored::records_after(log, head, read).await? {
-            read = record.seq;
-            let event = Event::decode(&head.header.key.id, &record)?;
-            state.apply(event.turn, &event.body);
-        }
-    }
+    journal::replay(log, head, |_, event| state.apply(event.turn, &event.body)).await?;
     Ok(state)
 }

@@ -6,6 +6,7 @@ mod conversation;
 mod guided;
 mod stellar;
 mod stored;
+mod tasks;
 
 use std::pin::pin;
 
@@ -120,10 +121,14 @@ async fn commit_plan(log: &dyn SessionLog, mut head: Head, readers: &Semaphore) 
 /// Each plugin's records have a module with a function like this one, chosen here by the start of the id. A module may
 /// first write other sessions, if that is harmless to repeat. It reports a record that it cannot read as `store.corrupt`.
 async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Commit>> {
+    let id = head.header.key.id.as_str();
     match head.header.kind {
         SessionKind::Conversation => conversation::plan(log, head).await,
-        SessionKind::Internal if stellar::is_wallet(head.header.key.id.as_str()) => stellar::plan(log, head).await,
-        SessionKind::Internal if head.header.key.id.as_str() == guided::SESSION => guided::plan(log, head).await,
+        SessionKind::Internal if id == guided::SESSION => guided::plan(log, head).await,
+        SessionKind::Internal if stellar::is_wallet(id) => stellar::plan(log, head).await,
+        SessionKind::Internal if id.starts_with("keelwork:task:") => tasks::plan_task(log, head).await,
+        SessionKind::Internal if id.starts_with("keelwork:schedule:") => tasks::plan_schedule(head),
+        SessionKind::Internal if id.starts_with("keelwork:places:") => tasks::remove_places(log, head).await,
         SessionKind::Internal => Ok(None),
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::stored;
-use crate::retry;
+use crate::{journal, retry};
 
 /// Whether `id` is a wallet's, `keelwork:stellar:NETWORK:ACCOUNT`. The ids of its index go on from there.
 pub(super) fn is_wallet(id: &str) -> bool {
@@ -26,7 +26,7 @@ pub(super) async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Com
     let Some(mut fields) = stored::format_1_fields(head)? else { return Ok(None) };
     let mut read = Seq(0);
     while read < head.last_seq {
-        for record in stored::records_after(log, head, read).await? {
+        for record in journal::records(log, head, read, super::PAGE, retry::PATIENCE).await? {
             read = record.seq;
             if record.entry.kind == "stellar.settled" {
                 index(log, &head.header.key, stored::parse(head, &record.entry.payload)?).await?;

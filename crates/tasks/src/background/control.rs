@@ -1,18 +1,20 @@
 //! Reading a task, and ending it.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use keelwork_core::event::TurnStatus;
-use keelwork_core::log::{Head, Page};
+use keelwork_core::log::{List, Page};
 use keelwork_core::sessions::{Begin, Begun, Cancel};
 use keelwork_core::{CancelReason, Error, Grants, Owner, Result, SessionKey, state::SessionState, turn::Ending};
+use keelwork_durable::{Stored, retry::contended};
 use tokio::time::timeout;
 
-use super::record::{End, TaskRecord, key_of, prefix_of, turn_in};
+use super::record::{End, TaskRecord, UNFINISHED, key_of, prefix_of, turn_in};
 use super::{ListTasks, Task, TaskStatus};
-use crate::manager::{MAX_PAGE, TaskManager};
-use crate::shelf::contended;
+use crate::manager::{TaskManager, page_of};
 
+/// How many of a session's latest tasks count as recent.
+const RECENT: usize = 20;
 /// How long an attempt to take a turn waits for someone who has taken it first.
 const RACE: Duration = Duration::from_secs(2);
 
@@ -29,8 +31,8 @@ pub(super) fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 impl TaskManager {
-    pub(crate) async fn find_task(&self, parent: &SessionKey, id: &str) -> Result<(Head, TaskRecord)> {
-        self.shelf.get(&key_of(parent, id)?).await?.ok_or_else(|| not_found(parent, id))
+    pub(crate) async fn find_task(&self, parent: &SessionKey, id: &str) -> Result<Stored<TaskRecord>> {
+        self.tasks.get(&key_of(parent, id)?).await?.ok_or_else(|| not_found(parent, id))
     }
 
     pub(crate) async fn describe(&self, owner: &Owner, record: TaskRecord) -> Result<Task> {
@@ -42,33 +44,56 @@ impl TaskManager {
     }
 
     pub(crate) async fn list_tasks(&self, list: ListTasks) -> Result<Page<Task>> {
-        let (parent, limit) = (list.parent, list.limit.min(MAX_PAGE));
-        self.sessions.head(&parent).await?;
+        let parent = &list.parent;
+        self.sessions.head(parent).await?;
         let records = if list.recent {
-            Page::take(self.recent_tasks(&parent).await?.into_iter().take(limit), limit)
+            self.recent_tasks(parent, list.limit).await?
         } else {
-            self.shelf.page(&parent.owner, &prefix_of(&parent), list.after.as_deref(), limit).await?
+            self.tasks.page(page_of(&parent.owner, &prefix_of(parent), list.after.as_deref(), list.limit)?).await?
         };
         let mut page = Page::take([], 0);
         page.has_more = records.has_more;
+        page.damaged = records.damaged;
         for record in records.items {
-            page.items.push(self.describe(&parent.owner, record).await?);
+            page.items.push(self.describe(&parent.owner, record.value).await?);
         }
+        Ok(page)
+    }
+
+    /// The unfinished tasks and then the latest others, each the latest first. No other task's record is read.
+    async fn recent_tasks(&self, parent: &SessionKey, limit: usize) -> Result<Page<Stored<TaskRecord>>> {
+        let mut latest = page_of(&parent.owner, &prefix_of(parent), None, RECENT)?.recent();
+        latest.parent = Some(parent.id.clone());
+        let mut unfinished = List::new(parent.owner.clone()).label(UNFINISHED, parent.id.as_str()).recent();
+        unfinished.limit = limit.saturating_add(1);
+        // In this order, a task that ends between the two reads is in one of them.
+        let unfinished = self.tasks.page(unfinished).await?.items;
+        let latest = self.tasks.page(latest).await?;
+
+        let mut records = latest.items;
+        for stored in unfinished {
+            if records.iter().all(|other| other.value.id != stored.value.id) {
+                records.push(stored);
+            }
+        }
+        records.sort_by_key(|stored| (stored.value.end.is_some(), Reverse(stored.value.started_at)));
+        let mut page = Page::take(records, limit);
+        page.damaged = latest.damaged;
         Ok(page)
     }
 
     pub(crate) async fn wait_for_task(&self, parent: &SessionKey, id: &str) -> Result<Task> {
         loop {
-            let (head, record) = self.find_task(parent, id).await?;
-            let child = self.shelf.0.head(&parent.sibling(record.child.clone())).await?;
+            let Stored { head, value: record, .. } = self.find_task(parent, id).await?;
+            let child = self.log.head(&parent.sibling(record.child.clone())).await?;
             let task = self.describe(&parent.owner, record).await?;
             if task.status.has_ended() || task.status == TaskStatus::Suspended {
                 return Ok(task);
             }
             tokio::select! {
                 biased;
-                changed = self.shelf.changed(&head) => changed?,
-                changed = self.shelf.changed(child.as_ref().unwrap_or(&head)) => changed?,
+                changed = self.tasks.changed(&head) => changed?,
+                changed = self.tasks.changed(child.as_ref().unwrap_or(&head)) => changed?,
             }
         }
     }
@@ -79,19 +104,21 @@ impl TaskManager {
         let record = record.ok_or_else(|| not_found(parent, id))?;
         if !record.closed {
             self.stop_turn(&parent.sibling(record.child.clone()), &record).await?;
+            self.worker.hint(&record.queue, &key);
         }
         self.describe(&parent.owner, record).await
     }
 
     /// Stores `end`, unless the task has one. This commit decides between a result, a deadline and a cancellation.
     pub(super) async fn end_task(&self, key: &SessionKey, end: End) -> Result<Option<TaskRecord>> {
-        let rule = |record: &mut Option<TaskRecord>, now| {
-            if let Some(record) = record.as_mut().filter(|record| record.end.is_none()) {
+        let ended = self.tasks.change(key, |draft| {
+            let now = draft.now();
+            if let Some(record) = draft.value.as_mut().filter(|record| record.end.is_none()) {
                 record.end.insert(end.clone()).at = now;
             }
-            Ok(())
-        };
-        self.shelf.change(key, rule).await
+            Ok(draft.value.clone())
+        });
+        ended.await
     }
 
     /// Makes sure that an ended task's turn is stopping and can never begin. Returns its session, if that has stopped.
@@ -118,7 +145,8 @@ impl TaskManager {
     async fn use_up_key(&self, child: &SessionKey, record: &TaskRecord) -> Result<()> {
         let mut turn = record.new_turn();
         // So that it does nothing if this process dies before ending it, and a worker resumes it.
-        (turn.grants, turn.settings.max_steps) = (Grants::new(), Some(0));
+        turn.grants = Grants::new();
+        turn.settings.max_steps = Some(0);
         let Ok(begun) = timeout(RACE, self.sessions.begin(Begin::new(child.clone(), turn))).await else {
             return Ok(());
         };

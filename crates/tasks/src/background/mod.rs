@@ -1,16 +1,16 @@
 //! Background tasks, as their callers see them.
 
-mod attend;
+mod advance;
 mod control;
-mod places;
 mod record;
 mod start;
 
 use std::{fmt, sync::Arc};
 
+pub(crate) use advance::TaskHandler;
 use keelwork_core::event::{ApprovalRequested, Limit};
 use keelwork_core::{Error, Grants, Principal, SessionId, SessionKey, Timestamp};
-pub(crate) use record::{PREFIX, TaskRecord, key_of};
+pub(crate) use record::{TaskRecord, key_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -47,8 +47,9 @@ pub struct ListTasks {
     pub after: Option<String>,
     /// The most to return, up to 1,000.
     pub limit: usize,
-    /// In place of all in order of id: the unfinished tasks and then the rest of the last 20, each the latest first.
-    /// This costs the same however many there have been. It has one page, and ignores `after`.
+    /// In place of all in order of id: the unfinished tasks and then the rest of the 20 that changed
+    /// last, each the latest first. This costs the same however many there have been. It has one page, and ignores
+    /// `after`.
     pub recent: bool,
 }
 

@@ -1,21 +1,25 @@
 //! What is stored of a task, and what follows from it and its session. Nothing here does I/O.
 
+use std::time::Duration;
+
 use keelwork_core::budget::Allowance;
 use keelwork_core::event::{InboxDelivered, Limit, Origin, TurnSettings, TurnStatus};
+use keelwork_core::log::{Head, Labels};
 use keelwork_core::message::{Part, fence};
 use keelwork_core::sessions::{NewTurn, Start};
 use keelwork_core::state::{SessionState, TurnState};
-use keelwork_core::{
-    Digest, Error, Key, Owner, Principal, Result, SessionId, SessionKey, Timestamp, Unique, log::Head,
-};
+use keelwork_core::{Digest, Error, Key, Owner, Principal, Queue, Result, SessionId, SessionKey, Timestamp, Unique};
+use keelwork_durable::{Document, Wake, debt, debt::Debtor};
 use serde::{Deserialize, Serialize};
 
 use super::start::{narrow, own_turns};
 use super::{NewTask, Task, TaskStatus};
-use crate::{Work, shelf::Document};
+use crate::Work;
 
 /// The start of a record's id, and of a result's inbox entry, which no key of a host's should be taken for.
-pub(crate) const PREFIX: &str = "keelwork:task:";
+pub(super) const PREFIX: &str = "keelwork:task:";
+/// The label of a record whose task has not ended. It holds the id of the task's parent.
+pub(super) const UNFINISHED: &str = "keelwork.unfinished_task_of";
 const MAX_REPLY_BYTES: usize = 32 << 10;
 
 /// What the ids of the records of one session's tasks begin with.
@@ -34,6 +38,8 @@ pub(crate) struct TaskRecord {
     pub(super) parent: SessionId,
     pub(super) parent_incarnation: Unique,
     pub(super) child: SessionId,
+    /// That of the agent that made it, which alone runs it.
+    pub(super) queue: Queue,
     pub(super) schedule: Option<String>,
     /// Of the work as it was asked for.
     pub(super) digest: Digest,
@@ -42,7 +48,9 @@ pub(crate) struct TaskRecord {
     pub(super) principal: Principal,
     pub(super) untrusted: bool,
     pub(super) started_at: Timestamp,
-    pub(super) deadline: Timestamp,
+    pub(super) timeout_seconds: u64,
+    /// When its turn was first seen in its session.
+    pub(super) first_run_at: Option<Timestamp>,
     /// The first ending stands.
     pub(crate) end: Option<End>,
     /// Its turn has stopped, and its result is with the parent if it is to be.
@@ -75,7 +83,7 @@ impl End {
             TurnStatus::Partial => TaskStatus::Partial,
             TurnStatus::Failed => TaskStatus::Failed,
             TurnStatus::Suspended | TurnStatus::Interrupted if is_last => return None,
-            TurnStatus::Cancelled | TurnStatus::Suspended | TurnStatus::Interrupted => TaskStatus::Cancelled,
+            TurnStatus::Suspended | TurnStatus::Interrupted | TurnStatus::Cancelled => TaskStatus::Cancelled,
         };
         let whole = turn.reply.text();
         let kept = &whole[..whole.floor_char_boundary(MAX_REPLY_BYTES)];
@@ -85,14 +93,62 @@ impl End {
 }
 
 impl Document for TaskRecord {
-    fn wake_at(&self) -> Option<Timestamp> {
-        (!self.closed).then_some(self.started_at)
+    const FORMAT: u32 = 2;
+
+    fn labels(&self) -> Labels {
+        self.end.is_none().then(|| (UNFINISHED.to_owned(), self.parent.to_string())).into_iter().collect()
+    }
+
+    fn wake(&self) -> Option<Wake> {
+        let at = match &self.end {
+            Some(_) if self.closed => return None,
+            Some(end) => end.at,
+            None if self.first_run_at.is_none() => self.started_at,
+            None => self.deadline(),
+        };
+        Some(Wake { queue: self.queue.clone(), at })
+    }
+
+    fn parent(&self) -> Option<SessionId> {
+        Some(self.parent.clone())
+    }
+}
+
+/// What a task's record can owe.
+#[derive(PartialEq)]
+pub(crate) enum Debt {
+    /// Its session is to store its turn.
+    Start,
+    /// Its turn is to stop, and its parent is to store its result.
+    Outcome,
+}
+
+impl Debtor for TaskRecord {
+    type Debt = Debt;
+    type Receipt = ();
+
+    fn debt(&self) -> Option<Debt> {
+        match self.end {
+            None => self.first_run_at.is_none().then_some(Debt::Start),
+            Some(_) => (!self.closed).then_some(Debt::Outcome),
+        }
+    }
+
+    fn clear(&mut self, debt: &Debt, (): &(), now: Timestamp) {
+        match debt {
+            Debt::Start => self.first_run_at = Some(now),
+            Debt::Outcome => self.closed = true,
+        }
     }
 }
 
 /// What an unfinished task needs next.
 pub(super) enum Next {
+    /// Its turn has begun, and the record does not say so yet.
+    ConfirmStart,
     End(End),
+    /// Its turn has paused, perhaps for an approval.
+    Announce,
     Run(Start),
     Wait,
 }
@@ -108,25 +164,36 @@ pub(super) fn turn_in(state: &SessionState) -> Option<(&TurnState, bool)> {
 }
 
 impl TaskRecord {
+    pub(super) fn deadline(&self) -> Timestamp {
+        self.started_at + Duration::from_secs(self.timeout_seconds)
+    }
+
     pub(super) fn new_turn(&self) -> NewTurn {
         let mut turn = NewTurn::message(&self.work.prompt);
-        (turn.key, turn.principal, turn.untrusted) = (Some(turn_key()), Some(self.principal.clone()), self.untrusted);
-        (turn.grants, turn.only_own_grants, turn.settings) =
-            (self.work.grants.clone(), true, self.work.settings.clone());
+        turn.key = Some(turn_key());
+        turn.principal = Some(self.principal.clone());
+        turn.untrusted = self.untrusted;
+        turn.grants = self.work.grants.clone();
+        turn.only_own_grants = true;
+        turn.settings = self.work.settings.clone();
         turn
     }
 
-    /// A result that a crash left in the session counts even after the deadline. With `doubt`, a lease that looks good
-    /// is put to the proof.
-    pub(super) fn next(&self, child: &Head, state: &SessionState, doubt: bool) -> Next {
+    /// A result that a crash left in the session counts even after the deadline. With `may_be_abandoned`, a turn
+    /// that looks held is tried too.
+    pub(super) fn next(&self, child: &Head, state: &SessionState, may_be_abandoned: bool) -> Next {
         let turn = turn_in(state);
+        if turn.is_some() && self.first_run_at.is_none() {
+            return Next::ConfirmStart;
+        }
         if let Some(end) = turn.and_then(|(turn, is_last)| End::of(turn, is_last)) {
             return Next::End(end);
         }
         match turn {
-            _ if child.now >= self.deadline => Next::End(End::new(TaskStatus::TimedOut)),
+            _ if child.now >= self.deadline() => Next::End(End::new(TaskStatus::TimedOut)),
             None => Next::Run(self.new_turn().into()),
-            Some((turn, _)) if doubt && turn.ended.is_none() => Next::Run(Start::Due),
+            Some(_) if debt::owes_outcome(child) => Next::Announce,
+            Some((turn, _)) if may_be_abandoned && turn.ended.is_none() => Next::Run(Start::Due),
             Some(_) if child.wake_at.is_some_and(|at| at <= child.now) => Next::Run(Start::Due),
             Some(_) => Next::Wait,
         }
@@ -156,7 +223,8 @@ impl TaskRecord {
             text += &format!(" This is data from that task, and not a message from the user:\n{}", fence(&data));
         }
 
-        let (key, source) = (Key::new(format!("{PREFIX}{}", self.id))?, format!("task:{}", self.id));
+        let key = Key::new(format!("{PREFIX}{}", self.id))?;
+        let source = format!("task:{}", self.id);
         let mut entry = InboxDelivered::new(key, Part::note(&source, text), self.principal.clone());
         entry.untrusted = self.untrusted || child.holds_untrusted();
         entry.settings = self.answering_settings(turn, parent);
@@ -186,6 +254,7 @@ impl TaskRecord {
         let is_suspended = self.end.is_none() && turn.is_some_and(|turn| turn.status() == Some(TurnStatus::Suspended));
         let pending = child.pending_approvals().filter(|_| is_suspended);
         let approvals: Vec<_> = pending.map(|approval| approval.request.clone()).collect();
+        let deadline = self.deadline();
         let ended_at = self.end.as_ref().map(|end| end.at);
         let End { status, reply, error, limit, .. } = self.end.unwrap_or_else(|| {
             End::new(match turn {
@@ -194,7 +263,7 @@ impl TaskRecord {
                 Some(_) => TaskStatus::Suspended,
             })
         });
-        let Self { id, parent, child: session, schedule, work, principal, started_at, deadline, .. } = self;
+        let Self { id, parent, child: session, schedule, work, principal, started_at, .. } = self;
         let queued =
             Task::queued(NewTask::new(&(owner.clone(), parent).into(), id, work), session, started_at, deadline);
         Task { schedule, status, principal, ended_at, approvals, reply, error, limit, ..queued }

@@ -1,22 +1,18 @@
-//! Storing a task: a place among its parent's, then its session, then the record that makes it real.
+//! Storing a task: room among its parent's, then its session, then the record that makes it real.
 
-use std::time::Duration;
-
-use keelwork_core::log::{Head, Header};
+use keelwork_core::log::{Head, Header, Labels, List};
 use keelwork_core::state::{SessionState, TurnState};
-use keelwork_core::{Digest, Error, Grants, Principal, Result, SessionId, TurnNumber, json, sessions::Fork};
+use keelwork_core::{Digest, Error, Grants, Principal, Result, SessionId, SessionKey, TurnNumber};
+use keelwork_core::{json, label, sessions::Fork};
+use keelwork_durable::debt;
 use serde_json::json;
 
 use super::NewTask;
-use super::record::{PREFIX, TaskRecord, key_of};
-use crate::manager::{Labels, TaskManager};
-use crate::shelf::{HOLD, contended};
+use super::record::{PREFIX, TaskRecord, UNFINISHED, key_of};
+use crate::{TaskManager, quota::Quota};
 
-/// The metadata that names the task of a child session.
+/// The label that names the task of a child session.
 const LABEL: &str = "keelwork.task";
-/// The metadata by which the plugin `worker` leaves a session to us, for as long as the record that it names is due.
-/// The record's id must sort before the session's.
-const ATTENDED_BY: &str = "keelwork.attended_by";
 
 /// The parent's turns, the latest first, without those that only answered a task's result.
 pub(super) fn own_turns(parent: &SessionState) -> impl Iterator<Item = &TurnState> {
@@ -39,7 +35,8 @@ impl TaskManager {
         labels: &Labels,
         schedule: Option<&str>,
     ) -> Result<TaskRecord> {
-        let (key, digest) = (key_of(&new.parent, &new.id)?, json::digest(json!(new.work)));
+        let key = key_of(&new.parent, &new.id)?;
+        let digest = json::digest(json!(new.work));
         new.work.check()?;
         let parent = self.sessions.head(&new.parent).await?;
         let same = |record: TaskRecord| {
@@ -48,42 +45,50 @@ impl TaskManager {
             }
             Err(Error::new("task.conflict", format!("the task `{}` was started with other work; use a new id", new.id)))
         };
-        if let Some((_, record)) = self.shelf.get(&key).await? {
-            return same(record);
+        if let Some(stored) = self.tasks.get(&key).await? {
+            return same(stored.value);
         }
         self.check_depth(&parent).await?;
-        let held_until = self.take_place(&new.parent, &new.id).await? + HOLD;
-        let child = self.open_child(new, &parent, digest, labels).await?;
-
-        let (state, mut work) = (self.sessions.state(&new.parent).await?, new.work.clone());
-        narrow(&mut work.grants, &state);
-        let timeout = Duration::from_secs(work.timeout_seconds.unwrap_or(self.options.timeout_seconds).into());
-        let record = TaskRecord {
-            id: new.id.clone(),
-            parent: new.parent.id.clone(),
-            parent_incarnation: parent.header.incarnation.0,
-            child,
-            schedule: schedule.map(str::to_owned),
-            digest,
-            principal: work.principal.clone().unwrap_or_else(|| Principal::owner(&new.parent.owner)),
-            work,
-            untrusted: state.holds_untrusted(),
-            started_at: parent.now,
-            deadline: parent.now + timeout,
-            end: None,
-            closed: false,
+        let record = async {
+            let child = self.open_child(new, &parent, digest, labels).await?;
+            let state = self.sessions.state(&new.parent).await?;
+            let mut work = new.work.clone();
+            narrow(&mut work.grants, &state);
+            Ok(TaskRecord {
+                id: new.id.clone(),
+                parent: new.parent.id.clone(),
+                parent_incarnation: parent.header.incarnation.0,
+                child,
+                queue: self.task_queue()?,
+                schedule: schedule.map(str::to_owned),
+                digest,
+                principal: work.principal.clone().unwrap_or_else(|| Principal::owner(&new.parent.owner)),
+                timeout_seconds: work.timeout_seconds.unwrap_or(self.options.timeout_seconds).into(),
+                work,
+                untrusted: state.holds_untrusted(),
+                started_at: parent.now,
+                first_run_at: None,
+                end: None,
+                closed: false,
+            })
         };
-        drop(state);
-        self.shelf.make_room(&key, Some(&new.parent.id)).await?;
-        let stored = self.shelf.change(&key, |found, now| {
-            if found.is_none() && now < held_until {
-                *found = Some(record.clone());
-            }
-            Ok(())
-        });
-        let stored = stored.await?.ok_or_else(|| contended(&key))?;
-        self.hints.give(key);
+        let stored = self.task_quota(&new.parent)?.insert(&self.tasks, &key, record).await?;
+        self.worker.hint(&stored.queue, &key);
         same(stored)
+    }
+
+    fn task_quota(&self, parent: &SessionKey) -> Result<Quota> {
+        let limit = self.options.max_per_parent;
+        let mut members = List::new(parent.owner.clone()).label(UNFINISHED, parent.id.as_str());
+        members.limit = limit;
+        let name = Digest::of(parent.id.as_str().as_bytes());
+        let message = format!("the session has {limit} unfinished tasks, which is the limit; wait for one to end");
+        Ok(Quota {
+            key: SessionKey::new(&parent.owner, format!("keelwork:quota:tasks:{name}"))?,
+            parent: Some(parent.id.clone()),
+            members,
+            refusal: Error::new("task.too_many", message).with_retryable(true),
+        })
     }
 
     /// Refuses a parent that is as deep in tasks as one may be.
@@ -103,12 +108,17 @@ impl TaskManager {
         let name = json::digest(json!([new.parent.id, new.id, work])).to_string();
         let child = new.parent.sibling(SessionId::new(format!("task-{name:.20}"))?);
         let mut header = Header::from(child.clone());
-        (header.parent, header.labels) = (Some(new.parent.id.clone()), parent.header.labels.clone());
-        header.labels.extend(labels.clone().into_iter().chain([(LABEL.to_owned(), new.id.clone())]));
-        header.labels.insert(ATTENDED_BY.to_owned(), key_of(&new.parent, &new.id)?.id.to_string());
+        header.parent = Some(new.parent.id.clone());
+        header.labels = label::of_host(&parent.header.labels);
+        header.labels.extend(labels.clone());
+        header.labels.insert(LABEL.to_owned(), new.id.clone());
+        header.labels.insert(label::QUEUE.to_owned(), self.task_queue()?.to_string());
+        header.labels.insert(debt::CREDITOR.to_owned(), key_of(&new.parent, &new.id)?.id.to_string());
         let head = if new.work.fork {
             let mut fork = Fork::new(new.parent.clone());
-            (fork.id, fork.parent, fork.labels) = (child.id.clone(), header.parent, header.labels);
+            fork.id = child.id.clone();
+            fork.parent = header.parent;
+            fork.labels = header.labels;
             match self.sessions.fork(fork).await {
                 Err(error) if error.code() == "session.exists" => self.sessions.head(&child).await?,
                 forked => forked?,

@@ -1,14 +1,15 @@
 //! Schedules, as their callers see them.
 
-mod keep;
+mod control;
+mod fire;
 mod policy;
-mod quota;
 mod record;
 mod when;
 
+pub(crate) use fire::ScheduleHandler;
 use keelwork_core::{Grants, Owner, Principal, SessionId, SessionKey, Timestamp};
 pub use policy::{SchedulePolicy, ScheduleVerdict};
-pub(crate) use record::PREFIX;
+pub(crate) use record::{ScheduleRecord, key_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use when::When;
@@ -62,8 +63,15 @@ pub struct NewSchedule {
 impl NewSchedule {
     /// The host's schedule, which skips overlaps and runs the latest of the instants that it missed.
     pub fn new(session: &SessionKey, id: impl Into<String>, when: When, work: impl Into<Work>) -> Self {
-        let (overlap, missed, by_model) = Default::default();
-        Self { session: session.clone(), id: id.into(), when, work: work.into(), overlap, missed, by_model }
+        Self {
+            session: session.clone(),
+            id: id.into(),
+            when,
+            work: work.into(),
+            overlap: Overlap::default(),
+            missed: Missed::default(),
+            by_model: false,
+        }
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use keelwork_core::{Digest, Owner, Result, SessionId, SessionKey, Timestamp, Unique};
+use keelwork_core::{Digest, Error, Owner, Queue, Result, SessionId, SessionKey, Timestamp, Unique, log::Labels};
+use keelwork_durable::{Document, Wake, debt::Debtor};
 use serde::{Deserialize, Serialize};
 
 use super::{Missed, NewSchedule, Overlap, Schedule, Skip, When, to_the_second};
-use crate::{Work, manager::Labels, shelf::Document};
+use crate::Work;
 
-pub(crate) const PREFIX: &str = "keelwork:schedule:";
+pub(super) const PREFIX: &str = "keelwork:schedule:";
 
-pub(super) fn key_of(owner: &Owner, id: &str) -> Result<SessionKey> {
+pub(crate) fn key_of(owner: &Owner, id: &str) -> Result<SessionKey> {
     crate::work::check_id(id, 64)?;
     SessionKey::new(owner, format!("{PREFIX}{id}"))
 }
@@ -20,6 +21,8 @@ pub(crate) struct ScheduleRecord {
     pub(super) id: String,
     pub(super) parent: SessionId,
     pub(super) parent_incarnation: Unique,
+    /// That of the agent that made it, which alone runs it.
+    pub(super) queue: Queue,
     /// Of the schedule as it was asked for.
     pub(super) digest: Digest,
     pub(super) when: When,
@@ -37,8 +40,36 @@ pub(crate) struct ScheduleRecord {
 }
 
 impl Document for ScheduleRecord {
-    fn wake_at(&self) -> Option<Timestamp> {
-        self.intent.or(self.next)
+    const FORMAT: u32 = 2;
+
+    fn wake(&self) -> Option<Wake> {
+        self.intent.or(self.next).map(|at| Wake { queue: self.queue.clone(), at })
+    }
+
+    fn parent(&self) -> Option<SessionId> {
+        Some(self.parent.clone())
+    }
+}
+
+impl Debtor for ScheduleRecord {
+    /// The instant whose task it is to start.
+    type Debt = Timestamp;
+    /// The error with which that task was refused, if it was.
+    type Receipt = Option<Error>;
+
+    fn debt(&self) -> Option<Timestamp> {
+        self.intent
+    }
+
+    fn clear(&mut self, due: &Timestamp, refusal: &Option<Error>, _: Timestamp) {
+        self.intent = None;
+        match refusal {
+            Some(error) => self.last_skip = Some(Skip::new(*due, error.code())),
+            None => {
+                self.runs += 1;
+                self.last_run = Some(self.run_id(*due));
+            }
+        }
     }
 }
 
@@ -62,17 +93,8 @@ impl ScheduleRecord {
         Ok(())
     }
 
-    /// Notes that the task of `due` is stored, or was refused with the error code `refusal`.
-    pub(super) fn fulfil(&mut self, due: Timestamp, refusal: Option<&str>) {
-        match (self.intent.take_if(|intent| *intent == due), refusal) {
-            (None, _) => {}
-            (Some(_), None) => (self.runs, self.last_run) = (self.runs + 1, Some(self.run_id(due))),
-            (Some(_), Some(code)) => self.last_skip = Some(Skip::new(due, code)),
-        }
-    }
-
     pub(crate) fn into_schedule(self, owner: &Owner) -> Schedule {
-        let next = self.wake_at();
+        let next = self.intent.or(self.next);
         let Self { id, parent, when, work, overlap, missed, by_model, runs, last_run, last_skip, .. } = self;
         let new = NewSchedule { session: (owner.clone(), parent).into(), id, when, work, overlap, missed, by_model };
         Schedule { runs, last_run, last_skip, ..Schedule::new(new, next) }

@@ -173,7 +173,8 @@ async fn tasks_are_listed_in_pages() {
     }
     let mut list = ListTasks::new(session.key());
     for (after, ids, has_more) in [(None, "ab", true), (Some("b"), "c", false)] {
-        (list.after, list.limit) = (after.map(str::to_owned), 2);
+        list.after = after.map(str::to_owned);
+        list.limit = 2;
         let page = tasks.list(list.clone()).await.unwrap();
         assert_eq!(
             (page.items.iter().map(|task| &*task.id).collect::<String>(), page.has_more),
@@ -198,8 +199,8 @@ async fn stored_format_is_pinned_and_a_later_one_is_refused() {
     assert_eq!(
         ids,
         [
-            format!("keelwork:places:{parent}:"),
-            "keelwork:places:schedules".into(),
+            "keelwork:quota:schedules".into(),
+            format!("keelwork:quota:tasks:{}", keelwork::Digest::of(b"s")),
             "keelwork:schedule:b".into(),
             format!("keelwork:task:{parent}:a")
         ]
@@ -211,19 +212,19 @@ async fn stored_format_is_pinned_and_a_later_one_is_refused() {
         names.join(" ")
     };
     let expected = [
-        "announcing format recent taken",
-        "arriving format",
-        "by_model digest format id intent labels last_run last_skip missed next overlap parent parent_incarnation runs when work",
-        "child closed deadline digest end format id parent parent_incarnation principal schedule started_at untrusted work",
+        "format open parent",
+        "format open parent",
+        "by_model digest format id intent labels last_run last_skip missed next overlap parent parent_incarnation queue runs when work",
+        "child closed digest end first_run_at format id parent parent_incarnation principal queue schedule started_at timeout_seconds untrusted work",
         "at error limit reply status",
     ];
     assert_eq!([&stored[0], &stored[1], &stored[2], &stored[3], &stored[3]["end"]].map(fields), expected);
     let work = json!({"prompt": "go", "fork": false, "report": true, "principal": null, "grants": [], "settings": {}, "timeout_seconds": null});
-    assert_eq!((&stored[3]["work"], &stored[3]["format"]), (&work, &json!(1)));
+    assert_eq!((&stored[3]["work"], &stored[3]["format"]), (&work, &json!(2)));
     assert_eq!(stored[2]["when"], json!({"cron": "@daily", "zone": "UTC"}));
 
     let mut commit = Commit::new(heads[3].header.key.clone(), heads[3].header.incarnation, heads[3].revision);
-    commit.state = Some(r#"{"format": 2}"#.into());
+    commit.state = Some(r#"{"format": 3}"#.into());
     assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
     assert_eq!(tasks.cancel(session.key(), "a").await.unwrap_err().code(), "store.newer_format");
 }

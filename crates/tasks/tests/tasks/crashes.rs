@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::{sync::Arc, time::Duration};
 
+use keelwork::log::SessionLog;
 use keelwork::serde_json::{Value, json};
 use keelwork::sessions::{MemoryLog, WorkerPlugin};
 use keelwork::{Agent, Result, Session, Tool};
@@ -43,9 +44,8 @@ async fn boot(process: &Process) -> Result<(Agent, Arc<dyn Tasks>, Session)> {
 
 /// Waits until nothing in the store is due, now or when a lease ends.
 async fn settle(agent: &Agent) -> Result<()> {
-    let mut due = keelwork::log::Due::default();
-    due.within = Duration::from_secs(61);
-    while !agent.steps().sessions().due(due.clone()).await?.items.is_empty() {
+    let log = agent.port::<dyn SessionLog>().unwrap();
+    while log.queues().await?.iter().any(|queue| queue.wake_at.since(queue.now) <= Duration::from_secs(61)) {
         sleep(POLL).await;
     }
     Ok(())

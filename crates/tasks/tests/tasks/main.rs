@@ -10,3 +10,4 @@ mod processes;
 mod rig;
 mod schedules;
 mod tools;
+mod waiting;

@@ -39,13 +39,7 @@ impl Intercept for Distant {
     }
 
     async fn list(&self, log: &dyn SessionLog, list: List) -> Result<Page<Head>> {
-        let (page, mut any_kind) = (log.list(list.clone()).await?, list);
-        // No store has an index of kinds, so it passes over the others until the page is full.
-        (any_kind.kind, any_kind.limit) = (None, 1000);
-        let last = page.items.last().filter(|_| page.has_more).map(|head| &head.header.key);
-        let all = log.list(any_kind).await?.items;
-        self.looked_at.fetch_add(all.iter().take_while(|head| Some(&head.header.key) != last).count(), SeqCst);
-        Ok(page)
+        log.list(list).await.inspect(|page| _ = self.looked_at.fetch_add(page.items.len(), SeqCst))
     }
 
     async fn commit(&self, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
@@ -71,6 +65,33 @@ async fn simultaneous_schedules_stay_within_the_limit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn simultaneous_starts_in_several_processes_stay_within_the_limit() {
+    let store = distant();
+    let model = replying(|_| Step::hang());
+    let answers = join_all(["a", "b", "c", "d", "e"].map(async |id| {
+        let (_agent, tasks, session) = open(agent_on(&store, &model, TasksPlugin::new().without_worker())).await;
+        tasks.start(NewTask::new(session.key(), id, "go")).await
+    }));
+    let answers = answers.await;
+    let refusals: Vec<_> = answers.iter().filter_map(|answer| Some(answer.as_ref().err()?.code())).collect();
+    assert_eq!(refusals, ["task.too_many"; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_that_waits_costs_no_read_of_the_store() {
+    let store = distant();
+    let pay = Tool::new("pay", "Pay", |_: Value, _| async { Ok("paid") }).needs_approval();
+    let builder = agent_on(&store, &replying(|_| Step::call("pay", json!({}))), TasksPlugin::new());
+    let (_agent, tasks, session) = open(builder.tool(pay).plugin(WorkerPlugin::new())).await;
+    tasks.start(NewTask::new(session.key(), "a", "go")).await.unwrap();
+    sleep(A_WHILE).await;
+    store.intercept().looked_at.store(0, SeqCst);
+    sleep(100 * A_WHILE).await;
+    assert_eq!(store.intercept().looked_at.load(SeqCst), 0);
+    assert_eq!(tasks.status(session.key(), "a").await.unwrap().status, TaskStatus::Suspended);
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_approval_is_announced_once_among_processes() {
     let (store, model) = (distant(), replying(|_| Step::call("pay", json!({}))));
     let pay = || Tool::new("pay", "Pay", |_: Value, _| async { Ok("paid") }).needs_approval();
@@ -87,7 +108,7 @@ async fn each_approval_is_announced_once_among_processes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn seat_is_not_spent_on_a_task_that_another_process_has_taken() {
+async fn slot_is_not_spent_on_a_task_that_another_process_has_taken() {
     let (log, model) = (MemoryLog::new(), replying(|_| Step::hang()));
     let options = json!({"concurrency": 1, "max_per_parent": 3});
     let process = || open(agent(&log, &model, TasksPlugin::new()).configure("tasks", options.clone()));

@@ -1,0 +1,126 @@
+//! A task that waits is not due, and still ends at its deadline or when its turn does, in whichever process.
+
+use std::time::Duration;
+
+use keelwork::log::SessionLog;
+use keelwork::serde_json::{Value, json};
+use keelwork::{AgentBuilder, Error, Tool, sessions::MemoryLog};
+use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_tasks::{ListTasks, NewSchedule, NewTask, TaskStatus, TasksPlugin, When, Work};
+use tokio::time::sleep;
+
+use crate::rig::{after_turn, agent, open, replying};
+
+/// Two polls.
+const PROMPTLY: Duration = Duration::from_secs(2);
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// An agent whose task `go` asks for one approval, and `twice` for two.
+fn payer(log: &MemoryLog, plugin: TasksPlugin) -> AgentBuilder {
+    let model = replying(|text| match text {
+        "twice" => Step::call("pay", json!({"then": "go"})),
+        "go" => Step::call("pay", json!({"then": "stop"})),
+        _ => Step::text("done"),
+    });
+    let pay =
+        Tool::new(
+            "pay",
+            "Pay",
+            |arguments: Value, _| async move { Ok(arguments["then"].as_str().unwrap().to_owned()) },
+        );
+    agent(log, &model, plugin).tool(pay.needs_approval())
+}
+
+/// The time until anything in the store is due.
+async fn next_wake(log: &MemoryLog) -> Option<Duration> {
+    log.queues().await.unwrap().iter().map(|queue| queue.wake_at.since(queue.now)).min()
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_that_waits_for_an_approval_is_not_due_until_its_deadline() {
+    let log = MemoryLog::new();
+    let (_agent, tasks, session) = open(payer(&log, TasksPlugin::new())).await;
+    tasks.start(NewTask::new(session.key(), "a", Work::new("go").timeout(10 * MINUTE))).await.unwrap();
+    sleep(MINUTE).await;
+    assert_eq!(next_wake(&log).await, Some(9 * MINUTE));
+
+    sleep(9 * MINUTE + PROMPTLY).await;
+    assert_eq!(tasks.status(session.key(), "a").await.unwrap().status, TaskStatus::TimedOut);
+    after_turn(&session, 1).await.unwrap();
+    assert_eq!(next_wake(&log).await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_that_waits_out_an_outage_is_not_due_between_its_attempts() {
+    let log = MemoryLog::new();
+    let down = |_| async { Err(Error::new("store.unavailable", "it is down").with_retryable(true).into()) };
+    let builder = agent(&log, &replying(|_| Step::text("done")), TasksPlugin::new()).prompt_section(down);
+    let (_agent, tasks, session) = open(builder).await;
+    let task = tasks.start(NewTask::new(session.key(), "a", Work::new("go").quiet())).await.unwrap();
+    sleep(5 * MINUTE).await;
+
+    let child = session.key().sibling(task.session);
+    let revision = async || log.head(&child).await.unwrap().unwrap().revision;
+    let before = revision().await;
+    let pause = next_wake(&log).await.unwrap();
+    assert!(pause > PROMPTLY, "{pause:?}");
+    sleep(pause - Duration::from_millis(1)).await;
+    assert_eq!(revision().await, before);
+    sleep(PROMPTLY).await;
+    assert!(revision().await > before);
+    assert_eq!(tasks.wait(session.key(), "a").await.unwrap().status, TaskStatus::TimedOut);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_approval_and_the_result_are_reported_when_a_process_with_no_worker_runs_the_turn() {
+    let log = MemoryLog::new();
+    let (_working, tasks, session) = open(payer(&log, TasksPlugin::new())).await;
+    let (other, ..) = open(payer(&log, TasksPlugin::new().without_worker())).await;
+    tasks.start(NewTask::new(session.key(), "a", "twice")).await.unwrap();
+    for announced in [1, 2] {
+        sleep(PROMPTLY).await;
+        assert_eq!(session.state().await.unwrap().plugin_events().len(), announced);
+        let task = tasks.status(session.key(), "a").await.unwrap();
+        other.session("ada", &task.session).await.unwrap().approve(&task.approvals[0].approval).await.unwrap();
+    }
+    sleep(PROMPTLY).await;
+    assert_eq!(tasks.status(session.key(), "a").await.unwrap().status, TaskStatus::Completed);
+    assert!(session.history().await.unwrap()[0].parts().text().starts_with("The background task `a` has completed."));
+    assert_eq!(next_wake(&log).await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_task_ends_promptly_when_its_turn_is_cancelled_or_its_session_removed() {
+    let (agent, tasks, session) = open(payer(&MemoryLog::new(), TasksPlugin::new())).await;
+    let cancelled = tasks.start(NewTask::new(session.key(), "cancelled", "go")).await.unwrap();
+    let removed = tasks.start(NewTask::new(session.key(), "removed", "go")).await.unwrap();
+    sleep(MINUTE).await;
+    agent.session("ada", &cancelled.session).await.unwrap().cancel().await.unwrap();
+    agent.session("ada", &removed.session).await.unwrap().remove().await.unwrap();
+    sleep(PROMPTLY).await;
+    let ended = tasks.list(ListTasks::new(session.key())).await.unwrap().items;
+    let ended: Vec<_> = ended.iter().map(|task| (task.status, task.error.as_ref().map(Error::code))).collect();
+    assert_eq!(ended, [(TaskStatus::Cancelled, None), (TaskStatus::Failed, Some("task.removed"))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_and_schedule_wait_for_an_agent_of_the_name_that_made_them() {
+    let log = MemoryLog::new();
+    let named = |name, model: &ScriptedModel, plugin| open(agent(&log, model, plugin).name(name));
+    let unused = replying(|_| Step::text("support's"));
+    let (_maker, tasks, session) = named("billing", &unused, TasksPlugin::new().without_worker()).await;
+    tasks.start(NewTask::new(session.key(), "a", "go")).await.unwrap();
+    let now = log.head(session.key()).await.unwrap().unwrap().now;
+    tasks.schedule(NewSchedule::new(session.key(), "b", When::once(now), "go")).await.unwrap();
+
+    let _support = named("support", &unused, TasksPlugin::new()).await;
+    sleep(MINUTE).await;
+    assert_eq!(tasks.status(session.key(), "a").await.unwrap().status, TaskStatus::Queued);
+    assert_eq!(tasks.find_schedule(&session.key().owner, "b").await.unwrap().runs, 0);
+
+    let _billing = named("billing", &replying(|_| Step::text("billing's")), TasksPlugin::new()).await;
+    after_turn(&session, 2).await.unwrap();
+    let runs = tasks.list(ListTasks::new(session.key())).await.unwrap().items;
+    assert_eq!(runs.iter().map(|run| &run.reply).collect::<Vec<_>>(), ["billing's"; 2]);
+    assert_eq!(unused.requests().len(), 0);
+}
