@@ -28,6 +28,7 @@ kit! { $ tasks_tests, tasks::service::kit, dyn super::Subject<dyn Tasks>;
     limits_hold: "A session has two unfinished tasks at most, and a task starts none.",
     approval_is_visible: "A task's approval request shows in its status, and a decision carries it on.",
     deadline_ends_a_task: "A task that outlasts its deadline is stopped, and the parent is told.",
+    deadline_starts_at_the_first_run: "A task does not time out while it waits for a process to run it.",
     owners_are_isolated: "Another owner's task or schedule looks missing.",
     instant_runs_once: "An instant of a schedule starts one task, however many processes work.",
     model_makes_no_schedule: "With no policy, a model's schedule is refused and not stored.",
@@ -237,10 +238,24 @@ async fn approval_is_visible(subject: &Subject) -> Checked {
 async fn deadline_ends_a_task(subject: &Subject) -> Checked {
     let here = Process::working(subject).await?;
     let task = here.start("a", Work::new("hang").timeout(Duration::from_secs(1))).await?;
-    ensure_eq!(task.deadline.since(task.started_at), Duration::from_secs(1), "the time to the deadline");
     here.results("a").await?;
-    ensure_eq!(here.tasks.status(&here.parent, "a").await?.status, TaskStatus::TimedOut, "the status");
+    let ended = here.tasks.status(&here.parent, "a").await?;
+    ensure_eq!(ended.status, TaskStatus::TimedOut, "the status");
+    let earliest = Some(task.started_at + Duration::from_secs(1));
+    ensure!(earliest <= ended.deadline && ended.deadline <= ended.ended_at, "the deadline is wrong in {ended:?}");
     ensure!(has_ended(&*here.state_of(&task).await?), "its turn goes on");
+    Ok(())
+}
+
+async fn deadline_starts_at_the_first_run(subject: &Subject) -> Checked {
+    let here = Process::idle(subject).await?;
+    let timeout = Duration::from_secs(1);
+    let task = here.start("a", Work::new("hang").timeout(timeout)).await?;
+    ensure_eq!(task.deadline, None, "the deadline of a task that has not run");
+    tokio::time::sleep(timeout).await;
+    let _there = Process::working(subject).await?;
+    let ended = here.tasks.wait(&here.parent, "a").await?;
+    ensure!(ended.ended_at >= Some(task.started_at + 2 * timeout), "it did not get its whole time: {ended:?}");
     Ok(())
 }
 

@@ -26,7 +26,7 @@ pub struct Work {
     /// The model, tools and limits of its turn. The turn that answers its result has those of the parent's latest turn,
     /// and what the task left of these caps on tokens and money.
     pub settings: TurnSettings,
-    /// The seconds from its start to its deadline, in place of the option `tasks.timeout_seconds`.
+    /// The seconds from its first run to its deadline, in place of the option `tasks.timeout_seconds`.
     pub timeout_seconds: Option<u32>,
 }
 
@@ -63,7 +63,7 @@ impl Work {
         self
     }
 
-    /// Sets the time from its start to its deadline, rounded up to a second.
+    /// Sets the time from its first run to its deadline, rounded up to a second.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout_seconds: Some(timeout.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)), ..self }

@@ -4,7 +4,7 @@
 //! ending until that is reported. Its own session is due whenever its turn can go on, and after that turn has ended or
 //! been suspended. So while a task waits, neither is due.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::Custom;
 use keelwork_core::log::{AllOwners, Head, List};
@@ -180,7 +180,8 @@ impl TaskHandler {
             if let Some(end) = record.end {
                 return Ok(end.status);
             }
-            match timeout(record.deadline().since(head.now), self.manager.tasks.changed(&head)).await {
+            let time_left = record.deadline().map_or(Duration::MAX, |deadline| deadline.since(head.now));
+            match timeout(time_left, self.manager.tasks.changed(&head)).await {
                 Ok(changed) => changed?,
                 Err(_) => return Ok(TaskStatus::TimedOut),
             }

@@ -129,9 +129,9 @@ pub struct Task {
     /// When it was stored.
     #[schemars(with = "String")]
     pub started_at: Timestamp,
-    /// When it times out, unless it has ended.
-    #[schemars(with = "String")]
-    pub deadline: Timestamp,
+    /// When it times out, unless it has ended. It has no deadline until it first runs.
+    #[schemars(with = "Option<String>")]
+    pub deadline: Option<Timestamp>,
     /// When it ended.
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
@@ -150,7 +150,7 @@ pub struct Task {
 
 impl Task {
     /// `new` as it is when it has just been stored, for an implementer of [`Tasks`](crate::Tasks) to fill in further.
-    pub fn queued(new: NewTask, session: SessionId, started_at: Timestamp, deadline: Timestamp) -> Self {
+    pub fn queued(new: NewTask, session: SessionId, started_at: Timestamp) -> Self {
         let NewTask { parent, id, work } = new;
         Self {
             id,
@@ -162,7 +162,7 @@ impl Task {
             parent: parent.id,
             grants: work.grants,
             started_at,
-            deadline,
+            deadline: None,
             ended_at: None,
             approvals: Vec::new(),
             reply: String::new(),

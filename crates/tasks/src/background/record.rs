@@ -103,8 +103,7 @@ impl Document for TaskRecord {
         let at = match &self.end {
             Some(_) if self.closed => return None,
             Some(end) => end.at,
-            None if self.first_run_at.is_none() => self.started_at,
-            None => self.deadline(),
+            None => self.deadline().unwrap_or(self.started_at),
         };
         Some(Wake { queue: self.queue.clone(), at })
     }
@@ -164,8 +163,9 @@ pub(super) fn turn_in(state: &SessionState) -> Option<(&TurnState, bool)> {
 }
 
 impl TaskRecord {
-    pub(super) fn deadline(&self) -> Timestamp {
-        self.started_at + Duration::from_secs(self.timeout_seconds)
+    /// It has none before its turn has begun.
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        self.first_run_at.map(|first| first + Duration::from_secs(self.timeout_seconds))
     }
 
     pub(super) fn new_turn(&self) -> NewTurn {
@@ -190,7 +190,9 @@ impl TaskRecord {
             return Next::End(end);
         }
         match turn {
-            _ if child.now >= self.deadline() => Next::End(End::new(TaskStatus::TimedOut)),
+            _ if self.deadline().is_some_and(|deadline| deadline <= child.now) => {
+                Next::End(End::new(TaskStatus::TimedOut))
+            }
             None => Next::Run(self.new_turn().into()),
             Some(_) if debt::owes_outcome(child) => Next::Announce,
             Some((turn, _)) if may_be_abandoned && turn.ended.is_none() => Next::Run(Start::Due),
@@ -264,8 +266,7 @@ impl TaskRecord {
             })
         });
         let Self { id, parent, child: session, schedule, work, principal, started_at, .. } = self;
-        let queued =
-            Task::queued(NewTask::new(&(owner.clone(), parent).into(), id, work), session, started_at, deadline);
-        Task { schedule, status, principal, ended_at, approvals, reply, error, limit, ..queued }
+        let queued = Task::queued(NewTask::new(&(owner.clone(), parent).into(), id, work), session, started_at);
+        Task { schedule, status, principal, deadline, ended_at, approvals, reply, error, limit, ..queued }
     }
 }

@@ -153,6 +153,7 @@ async fn task_goes_on_from_every_state_and_is_reported_once() {
     let overdue = json!({"started_at": "2020-01-01T00:00:00.000Z", "deadline": "2020-01-01T00:30:00.000Z"});
     for (turn, fields, status, reply) in [
         (Turn::NotBegun, json!({}), TaskStatus::Completed, "Later"),
+        (Turn::NotBegun, overdue.clone(), TaskStatus::Completed, "Later"),
         (Turn::NotBegun, ended("cancelled", ""), TaskStatus::Cancelled, ""),
         (Turn::Interrupted, json!({}), TaskStatus::Completed, "Later"),
         (Turn::Interrupted, ended("timed_out", ""), TaskStatus::TimedOut, ""),

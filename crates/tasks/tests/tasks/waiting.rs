@@ -124,3 +124,27 @@ async fn task_and_schedule_wait_for_an_agent_of_the_name_that_made_them() {
     assert_eq!(runs.iter().map(|run| &run.reply).collect::<Vec<_>>(), ["billing's"; 2]);
     assert_eq!(unused.requests().len(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn time_spent_waiting_for_a_slot_or_for_admission_does_not_count_against_the_deadline() {
+    let opens_at = tokio::time::Instant::now() + 5 * MINUTE;
+    let admit = move |_| async move {
+        let down = Error::new("store.unavailable", "it is down").with_retryable(true);
+        if tokio::time::Instant::now() < opens_at { Err(down.into()) } else { Ok(keelwork::hook::Admit::Allow) }
+    };
+    let model = replying(|_| Step::hang());
+    let builder = agent(&MemoryLog::new(), &model, TasksPlugin::new()).admission(admit);
+    let (_agent, tasks, session) = open(builder.configure("tasks", json!({"concurrency": 1}))).await;
+    for id in ["a", "b"] {
+        tasks.start(NewTask::new(session.key(), id, Work::new("go").quiet().timeout(2 * MINUTE))).await.unwrap();
+    }
+    let mut deadlines = Vec::new();
+    for id in ["a", "b"] {
+        let task = tasks.wait(session.key(), id).await.unwrap();
+        assert_eq!((task.status, task.ended_at), (TaskStatus::TimedOut, task.deadline));
+        deadlines.push(task.deadline.unwrap().since(task.started_at));
+    }
+    deadlines.sort();
+    assert!(deadlines[0] >= 7 * MINUTE && deadlines[1] >= deadlines[0] + 2 * MINUTE, "{deadlines:?}");
+    assert_eq!(model.requests().len(), 2);
+}

@@ -85,7 +85,7 @@ pub(super) struct Add {
     /// Begin with a copy of that session's conversation
     #[arg(long, requires = "session")]
     pub(super) fork: bool,
-    /// The time to a task's deadline. It runs from now, or from when a schedule starts it [default: 1800]
+    /// The time to a task's deadline, from when a server first runs it [default: 1800]
     #[arg(long, value_name = "N")]
     pub(super) timeout_seconds: Option<u32>,
     #[command(flatten)]

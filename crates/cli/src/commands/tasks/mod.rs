@@ -111,9 +111,7 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
     let item = host.persistent_store().await?.close_after(store_it).await?;
 
     let (grants, note) = match &item {
-        Item::Task(task) => {
-            (&task.grants, format!("it is {}, with its deadline at {} UTC", task.status, minute(task.deadline)))
-        }
+        Item::Task(task) => (&task.grants, format!("it is {}", task.status)),
         Item::Schedule(Schedule { grants, when, next: Some(next), .. }) => {
             (grants, format!("{when} is next due at {} UTC", minute(*next)))
         }
