@@ -147,7 +147,9 @@ impl TaskManager {
         // So that it does nothing if this process dies before ending it, and a worker resumes it.
         turn.grants = Grants::new();
         turn.settings.max_steps = Some(0);
-        let Ok(begun) = timeout(RACE, self.sessions.begin(Begin::new(child.clone(), turn))).await else {
+        let mut begin = Begin::new(child.clone(), turn);
+        begin.agent = self.worker.agent().clone();
+        let Ok(begun) = timeout(RACE, self.sessions.begin(begin)).await else {
             return Ok(());
         };
         match begun? {
