@@ -297,6 +297,7 @@ impl Shared {
             commit.entries.push(staged.entry);
             commit.blobs.extend(staged.blobs);
         }
+        keelwork_durable::debt::record(&mut commit, &view.head.header.labels, view.head.now);
         let Settled::Committed(receipt) = self.store.commit(&commit, self.give_up_at()).await? else { return Ok(None) };
         view.folded.last_seq = receipt.last_seq;
         if let Some(labels) = commit.labels {

@@ -152,7 +152,11 @@ impl Sessions for SessionManager {
     }
 
     async fn record(&self, record: RecordEvent) -> Result<()> {
-        self.0.control(&record.session, |draft, _| draft.push(None, record.event.clone().into())).await
+        let recorded = self.0.control(&record.session, |draft, _| {
+            let is_repeat = record.once && draft.state().plugin_events().iter().any(|event| **event == record.event);
+            if is_repeat { Ok(()) } else { draft.push(None, record.event.clone().into()) }
+        });
+        recorded.await
     }
 
     async fn fork(&self, fork: Fork) -> Result<Head> {

@@ -25,8 +25,9 @@ pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<(
     };
     for _ in 0..20 {
         let incarnation = root.header.incarnation;
+        let header = root.header.clone();
         if Family::of(shared, root).await?.remove(shared, request).await? {
-            return Ok(());
+            return keelwork_durable::debt::wake_creditor(&*shared.store.0, &header).await;
         }
         match shared.store.0.head(session).await? {
             Some(head) if head.header.incarnation == incarnation => root = head,

@@ -171,6 +171,9 @@ pub struct TurnEnded {
 }
 
 impl TurnEnded {
+    /// The kind that it is stored as.
+    pub const KIND: &str = "turn.ended";
+
     /// An ending with no usage, error or limit.
     pub fn new(outcome: TurnStatus) -> Self {
         Self { outcome, usage: None, cost_usd: None, error: None, limit: None, retry: None }

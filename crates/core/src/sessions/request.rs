@@ -269,12 +269,14 @@ pub struct RecordEvent {
     pub session: SessionKey,
     /// The event of the host or of a plugin.
     pub event: Custom,
+    /// Store nothing if the session already has an equal [plugin's event](crate::state::SessionState::plugin_events).
+    pub once: bool,
 }
 
 impl RecordEvent {
     /// A request to store `event`.
     pub fn new(session: SessionKey, event: Custom) -> Self {
-        Self { session, event }
+        Self { session, event, once: false }
     }
 }
 

@@ -145,6 +145,7 @@ impl Writer {
         commit.wake_at = held.map(|held| held.expires_at).or_else(|| rules::wake_at(&inner.folded.state, inner.now()));
         commit.deadline = Some(lease.expires_at);
         commit.urgent = renews;
+        keelwork_durable::debt::record(&mut commit, &inner.labels, inner.now());
         Ok(Next::Commit(Box::new(Attempt { commit, document, must_tell_root, sent: now, give_up: lease_end })))
     }
 
