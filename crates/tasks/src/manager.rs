@@ -4,8 +4,9 @@ use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use keelwork_core::log::{Labels, List, Page, SessionLog};
 use keelwork_core::{Cancellation, Owner, Result, SessionKey, async_trait, sessions::Sessions, turn::TurnRunner};
-use keelwork_core::{Queue, SecretSource, Unique, redact};
+use keelwork_core::{Queue, SecretSource, Unique};
 use keelwork_durable::{Documents, Limits, Worker, plugin_queue};
+use keelwork_support::redaction::redact;
 
 use crate::background::{TaskHandler, TaskRecord};
 use crate::schedule::{ScheduleHandler, ScheduleRecord};
