@@ -18,7 +18,7 @@ pub struct TasksOptions {
     /// How many unfinished tasks a session may have.
     #[schemars(range(min = 1))]
     pub max_per_parent: usize,
-    /// The seconds from a task's first run to its deadline, unless it has its own. Waiting for an approval counts.
+    /// The seconds from a task's first run to its deadline, unless it has its own. Its waits count.
     #[schemars(range(min = 1))]
     pub timeout_seconds: u32,
     /// How many tasks this process runs at once. Others wait, in order of arrival.

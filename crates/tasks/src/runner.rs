@@ -16,7 +16,8 @@ use keelwork_core::{Result, SessionId, async_trait, sessions::Begin, turn::TurnR
 ///
 /// - An agent on the same store is given the job's [`Begin`] as it is: key, principal, grants, settings and mark.
 /// - It returns once that turn has ended, is suspended, or turns out to have nothing to do.
-/// - The agent's error keeps its code. A failure of the runner's own is retried, with pauses, until the task ends.
+/// - The agent's error keeps its code. A failure of the runner's own is retried, with pauses, until the task ends. Unless
+///   it is an [outage](keelwork_core::Error::is_outage), it starts the task's deadline.
 /// - One job does not wait for another to end.
 #[async_trait]
 pub trait TaskRunner: Send + Sync + 'static {

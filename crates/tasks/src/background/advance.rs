@@ -18,7 +18,7 @@ use tracing::{Instrument, Span, field::Empty};
 
 use super::TaskStatus;
 use super::control::unless_gone;
-use super::record::{Debt, End, Next, PREFIX, TaskRecord, turn_in};
+use super::record::{Debt, End, FailedStart, Next, PREFIX, TaskRecord, turn_in};
 use crate::{Job, TaskManager, schedule};
 
 /// `task.waiting`, in the parent's journal: a task needs an approval, which is decided in the session `child`.
@@ -109,13 +109,34 @@ impl TaskHandler {
                     drop(state);
                     match self.run(key, &record, &session, start, origin).await {
                         Err(error) if is_final(&error) => drop(self.manager.end_task(key, End::failed(error)).await?),
-                        ran => ran?,
+                        Err(error) => {
+                            self.note_failed_start(key, &error).await?;
+                            return Err(error);
+                        }
+                        Ok(()) => {}
                     }
                 }
                 Next::Wait => break,
             }
         }
         Ok(())
+    }
+
+    /// Stores why a task's turn has not begun, so that its status says so and a broken runner is not tried for ever.
+    async fn note_failed_start(&self, key: &SessionKey, error: &Error) -> Result<()> {
+        // This process is stopping or has no room, so the task is still only queued.
+        if matches!(error.code(), "agent.stopped" | "agent.overloaded") {
+            return Ok(());
+        }
+        let noted = self.manager.tasks.change(key, |draft| {
+            let at = draft.now();
+            if let Some(record) = draft.value.as_mut().filter(|record| record.debt() == Some(Debt::Start)) {
+                record.failed_start.take_if(|earlier| earlier.error.is_outage() && !error.is_outage());
+                record.failed_start.get_or_insert_with(|| FailedStart { at, error: error.clone() });
+            }
+            Ok(())
+        });
+        noted.await
     }
 
     /// Waits for a slot and then for the runner, but not past the task's deadline or its ending.

@@ -73,9 +73,9 @@ impl ListTasks {
 pub enum TaskStatus {
     /// It is stored, and its turn has not begun.
     Queued,
-    /// Its turn runs, or will be resumed.
+    /// Its turn runs, will be resumed, or waits for a time, a signal or its provider.
     Running,
-    /// Its turn waits for an approval.
+    /// Its turn waits for a person: for an approval or an answer, say.
     Suspended,
     /// It finished.
     Completed,
@@ -140,7 +140,7 @@ pub struct Task {
     pub approvals: Vec<Arc<ApprovalRequested>>,
     /// Once it has ended, the first 32 KiB of its last reply.
     pub reply: String,
-    /// Why it failed.
+    /// Why it failed, or why its runner has not begun it.
     #[schemars(with = "Option<Map<String, Value>>")]
     pub error: Option<Error>,
     /// What made it partial.

@@ -51,10 +51,19 @@ pub(crate) struct TaskRecord {
     pub(super) timeout_seconds: u64,
     /// When its turn was first seen in its session.
     pub(super) first_run_at: Option<Timestamp>,
+    /// The runner's first failure before its turn had begun. An outage gives way to an error that lasts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) failed_start: Option<FailedStart>,
     /// The first ending stands.
     pub(crate) end: Option<End>,
     /// Its turn has stopped, and its result is with the parent if it is to be.
     pub(super) closed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct FailedStart {
+    pub(super) at: Timestamp,
+    pub(super) error: Error,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,7 +112,7 @@ impl Document for TaskRecord {
         let at = match &self.end {
             Some(_) if self.closed => return None,
             Some(end) => end.at,
-            None => self.deadline().unwrap_or(self.started_at),
+            None => self.first_run_at.and(self.deadline()).unwrap_or(self.started_at),
         };
         Some(Wake { queue: self.queue.clone(), at })
     }
@@ -163,9 +172,16 @@ pub(super) fn turn_in(state: &SessionState) -> Option<(&TurnState, bool)> {
 }
 
 impl TaskRecord {
-    /// It has none before its turn has begun.
+    /// It has none before its turn has begun, unless the runner has failed to begin it for a reason that lasts.
     pub(super) fn deadline(&self) -> Option<Timestamp> {
-        self.first_run_at.map(|first| first + Duration::from_secs(self.timeout_seconds))
+        let lasting = self.failed_start.as_ref().filter(|failed| !failed.error.is_outage());
+        let first_attempt = self.first_run_at.or(lasting.map(|failed| failed.at))?;
+        Some(first_attempt + Duration::from_secs(self.timeout_seconds))
+    }
+
+    /// Why its turn has not begun, if the runner has failed.
+    fn start_error(&self) -> Option<Error> {
+        self.failed_start.as_ref().filter(|_| self.first_run_at.is_none()).map(|failed| failed.error.clone())
     }
 
     pub(super) fn new_turn(&self) -> NewTurn {
@@ -191,7 +207,7 @@ impl TaskRecord {
         }
         match turn {
             _ if self.deadline().is_some_and(|deadline| deadline <= child.now) => {
-                Next::End(End::new(TaskStatus::TimedOut))
+                Next::End(End { error: self.start_error(), ..End::new(TaskStatus::TimedOut) })
             }
             None => Next::Run(self.new_turn().into()),
             Some(_) if debt::owes_outcome(child) => Next::Announce,
@@ -258,13 +274,13 @@ impl TaskRecord {
         let approvals: Vec<_> = pending.map(|approval| approval.request.clone()).collect();
         let deadline = self.deadline();
         let ended_at = self.end.as_ref().map(|end| end.at);
-        let End { status, reply, error, limit, .. } = self.end.unwrap_or_else(|| {
-            End::new(match turn {
-                None => TaskStatus::Queued,
-                Some(_) if approvals.is_empty() => TaskStatus::Running,
-                Some(_) => TaskStatus::Suspended,
-            })
-        });
+        let needs_a_person = is_suspended && child.open_waits().any(|open| open.wait.kind.needs_a_person());
+        let unfinished = match turn {
+            None => End { error: self.start_error(), ..End::new(TaskStatus::Queued) },
+            Some(_) if needs_a_person => End::new(TaskStatus::Suspended),
+            Some(_) => End::new(TaskStatus::Running),
+        };
+        let End { status, reply, error, limit, .. } = self.end.unwrap_or(unfinished);
         let Self { id, parent, child: session, schedule, work, principal, started_at, .. } = self;
         let queued = Task::queued(NewTask::new(&(owner.clone(), parent).into(), id, work), session, started_at);
         Task { schedule, status, principal, deadline, ended_at, approvals, reply, error, limit, ..queued }

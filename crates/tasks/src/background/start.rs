@@ -68,6 +68,7 @@ impl TaskManager {
                 untrusted: state.holds_untrusted(),
                 started_at: parent.now,
                 first_run_at: None,
+                failed_start: None,
                 end: None,
                 closed: false,
             })

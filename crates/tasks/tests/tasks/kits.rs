@@ -18,6 +18,7 @@ enum Fault {
     ForgetsTheId,
     OnlyReadsOnCancel,
     ForgetsTheDeadline,
+    SetsTheDeadlineAtOnce,
     TrustsTheModel,
     NeverReports,
     EvictsAtTheLimit,
@@ -125,6 +126,11 @@ impl Tasks for Service {
             self.1.cancel(&task.parent, "a").await?;
             return self.1.start(task).await;
         }
+        if self.0 == Some(Fault::SetsTheDeadlineAtOnce) {
+            let mut task = started?;
+            task.deadline = Some(task.started_at + Duration::from_secs(1800));
+            return Ok(task);
+        }
         started
     }
 
@@ -205,7 +211,8 @@ async fn tasks_kit_catches_each_planted_fault() {
     let planted = [
         (Fault::ForgetsTheId, "start_is_idempotent", "the repeat is Task"),
         (Fault::OnlyReadsOnCancel, "first_ending_wins", "after a cancel is Running"),
-        (Fault::ForgetsTheDeadline, "deadline_ends_a_task", "the time to the deadline is 1800s"),
+        (Fault::ForgetsTheDeadline, "deadline_ends_a_task", "no answer within"),
+        (Fault::SetsTheDeadlineAtOnce, "deadline_starts_at_the_first_run", "a task that has not run is Some"),
         (Fault::TrustsTheModel, "model_makes_no_schedule", r#"not "schedule.refused""#),
         (Fault::NeverReports, "result_is_answered_once", "no answer within"),
         (Fault::AddsAGrant, "grants_are_the_parents_at_most", r#"Grant("launch")"#),

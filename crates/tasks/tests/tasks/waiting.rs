@@ -1,13 +1,15 @@
 //! A task that waits is not due, and still ends at its deadline or when its turn does, in whichever process.
 
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{sync::Arc, time::Duration};
 
 use keelwork::log::SessionLog;
 use keelwork::serde_json::{Value, json};
-use keelwork::{AgentBuilder, Error, Tool, sessions::MemoryLog};
+use keelwork::{AgentBuilder, Error, Flow, Result, Session, Tool, async_trait};
+use keelwork::{model::ModelErrorKind, sessions::MemoryLog};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_tasks::{ListTasks, NewSchedule, NewTask, TaskStatus, TasksPlugin, When, Work};
-use tokio::time::sleep;
+use keelwork_tasks::{Job, ListTasks, NewSchedule, NewTask, TaskRunner, TaskStatus, TasksPlugin, When, Work};
+use tokio::time::{Instant, sleep};
 
 use crate::rig::{after_turn, agent, open, replying};
 
@@ -29,6 +31,36 @@ fn payer(log: &MemoryLog, plugin: TasksPlugin) -> AgentBuilder {
             |arguments: Value, _| async move { Ok(arguments["then"].as_str().unwrap().to_owned()) },
         );
     agent(log, &model, plugin).tool(pay.needs_approval())
+}
+
+/// An agent whose task calls the durable tool that its prompt names, and then says `done`.
+fn waiter(log: &MemoryLog) -> AgentBuilder {
+    let model = replying(|text| match text {
+        "sleep" | "listen" | "ask" => Step::call(text, json!({})),
+        _ => Step::text("done"),
+    });
+    let sleeper = Tool::durable("sleep", "Sleep", |_: Value, mut flow: Flow| async move {
+        flow.sleep("rest", 60 * MINUTE).await?;
+        Ok("rested")
+    });
+    let listener = Tool::durable("listen", "Listen", |_: Value, mut flow: Flow| async move {
+        flow.signal::<String>("parcel").await?;
+        Ok("heard")
+    });
+    let asker = Tool::durable("ask", "Ask", |_: Value, mut flow: Flow| async move {
+        flow.ask::<String>("colour", "Which colour?").await?;
+        Ok("told")
+    });
+    agent(log, &model, TasksPlugin::new()).tool(sleeper).tool(listener).tool(asker)
+}
+
+/// Checks that the session has had one report, which ends the task `a` as `how` says, and that no other can follow.
+async fn assert_reported_once(log: &MemoryLog, session: &Session, how: &str) {
+    let messages = session.history().await.unwrap();
+    let history: Vec<_> = messages.iter().map(|message| message.parts().text()).collect();
+    assert_eq!(history.len(), 2, "{history:?}");
+    assert!(history[0].starts_with(&format!("The background task `a` {how}.")), "{history:?}");
+    assert_eq!(next_wake(log).await, None);
 }
 
 /// The time until anything in the store is due.
@@ -127,10 +159,10 @@ async fn task_and_schedule_wait_for_an_agent_of_the_name_that_made_them() {
 
 #[tokio::test(start_paused = true)]
 async fn time_spent_waiting_for_a_slot_or_for_admission_does_not_count_against_the_deadline() {
-    let opens_at = tokio::time::Instant::now() + 5 * MINUTE;
+    let opens_at = Instant::now() + 5 * MINUTE;
     let admit = move |_| async move {
         let down = Error::new("store.unavailable", "it is down").with_retryable(true);
-        if tokio::time::Instant::now() < opens_at { Err(down.into()) } else { Ok(keelwork::hook::Admit::Allow) }
+        if Instant::now() < opens_at { Err(down.into()) } else { Ok(keelwork::hook::Admit::Allow) }
     };
     let model = replying(|_| Step::hang());
     let builder = agent(&MemoryLog::new(), &model, TasksPlugin::new()).admission(admit);
@@ -147,4 +179,102 @@ async fn time_spent_waiting_for_a_slot_or_for_admission_does_not_count_against_t
     deadlines.sort();
     assert!(deadlines[0] >= 7 * MINUTE && deadlines[1] >= deadlines[0] + 2 * MINUTE, "{deadlines:?}");
     assert_eq!(model.requests().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_outlasts_ten_minutes_without_its_provider() {
+    let log = MemoryLog::new();
+    let back_at = Instant::now() + 10 * MINUTE;
+    let overloaded = ModelErrorKind::Overloaded.error("503");
+    let model =
+        replying(move |_| if Instant::now() < back_at { Step::fail(overloaded.clone()) } else { Step::text("back") });
+    let (_agent, tasks, session) = open(agent(&log, &model, TasksPlugin::new())).await;
+    tasks.start(NewTask::new(session.key(), "a", "go")).await.unwrap();
+    sleep(9 * MINUTE).await;
+    assert_eq!(tasks.status(session.key(), "a").await.unwrap().status, TaskStatus::Running);
+
+    sleep(3 * MINUTE).await;
+    let task = tasks.status(session.key(), "a").await.unwrap();
+    assert_eq!((task.status, task.reply.as_str()), (TaskStatus::Completed, "back"));
+    assert!((10..25).contains(&model.requests().len()), "{} requests", model.requests().len());
+    assert_reported_once(&log, &session, "has completed").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_goes_on_after_its_tool_has_slept_an_hour() {
+    let log = MemoryLog::new();
+    let (_agent, tasks, session) = open(waiter(&log)).await;
+    tasks.start(NewTask::new(session.key(), "a", Work::new("sleep").timeout(120 * MINUTE))).await.unwrap();
+    sleep(59 * MINUTE).await;
+    assert_eq!(tasks.status(session.key(), "a").await.unwrap().status, TaskStatus::Running);
+    assert_eq!(next_wake(&log).await, Some(MINUTE));
+
+    sleep(2 * MINUTE).await;
+    assert_reported_once(&log, &session, "has completed").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn deadline_ends_a_task_whose_tool_sleeps_past_it() {
+    let log = MemoryLog::new();
+    let (_agent, tasks, session) = open(waiter(&log)).await;
+    tasks.start(NewTask::new(session.key(), "a", "sleep")).await.unwrap();
+    sleep(31 * MINUTE).await;
+    assert_reported_once(&log, &session, "did not finish before its deadline").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_goes_on_when_its_signal_comes() {
+    let log = MemoryLog::new();
+    let (agent, tasks, session) = open(waiter(&log)).await;
+    let task = tasks.start(NewTask::new(session.key(), "a", "listen")).await.unwrap();
+    sleep(20 * MINUTE).await;
+    assert_eq!(tasks.status(session.key(), "a").await.unwrap().status, TaskStatus::Running);
+    assert_eq!(next_wake(&log).await, Some(10 * MINUTE));
+
+    agent.session("ada", &task.session).await.unwrap().signal("parcel", "delivered").await.unwrap();
+    sleep(MINUTE).await;
+    assert_reported_once(&log, &session, "has completed").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn task_is_suspended_until_its_question_is_answered() {
+    let log = MemoryLog::new();
+    let (agent, tasks, session) = open(waiter(&log)).await;
+    let task = tasks.start(NewTask::new(session.key(), "a", "ask")).await.unwrap();
+    assert_eq!(tasks.wait(session.key(), "a").await.unwrap().status, TaskStatus::Suspended);
+
+    let child = agent.session("ada", &task.session).await.unwrap();
+    let question = child.waits().await.unwrap()[0].wait.clone();
+    child.answer(question, "blue").await.unwrap();
+    sleep(MINUTE).await;
+    assert_reported_once(&log, &session, "has completed").await;
+}
+
+/// Counts its jobs, and begins none.
+#[derive(Default)]
+struct BrokenRunner(AtomicUsize);
+
+#[async_trait]
+impl TaskRunner for BrokenRunner {
+    async fn run(&self, _: Job) -> Result<()> {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Err(Error::new("pool.failed", "the pool is down"))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn runner_that_never_begins_the_turn_is_backed_off_and_the_task_times_out_with_its_error() {
+    let log = MemoryLog::new();
+    let runner = Arc::new(BrokenRunner::default());
+    let builder = agent(&log, &replying(|_| Step::text("done")), TasksPlugin::new());
+    let (_agent, tasks, session) = open(builder.provide::<dyn TaskRunner>("runner", runner.clone())).await;
+    tasks.start(NewTask::new(session.key(), "a", "go")).await.unwrap();
+    for (pause, status) in [(MINUTE, TaskStatus::Queued), (31 * MINUTE, TaskStatus::TimedOut)] {
+        sleep(pause).await;
+        let task = tasks.status(session.key(), "a").await.unwrap();
+        assert_eq!((task.status, task.error.as_ref().map(Error::code)), (status, Some("pool.failed")));
+    }
+    let attempts = runner.0.load(Ordering::Relaxed);
+    assert!((20..150).contains(&attempts), "{attempts} attempts");
+    assert_reported_once(&log, &session, "did not finish before its deadline").await;
 }
