@@ -5,19 +5,23 @@ use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc, sync::mpsc};
 
-use keelwork_core::Result;
+use keelwork_core::{Result, Secret};
+use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::NamedTempFile;
 
-use super::guarded::GuardedPaths;
+use super::arrivals::Arrivals;
+use super::guarded::{GuardedPaths, LastCheck};
 use super::layout::{Layer, Layout, NOTICE};
 use super::{SandboxedBash, guards, limits, seccomp, sockets, tmp::Tmp, unavailable};
 use crate::shell::supervisor::{self, Program, passable};
-use crate::shell::{Command, Exit, Output, environment};
+use crate::shell::{Command, Exit, Output, Retraction, environment};
 use crate::{blocking, storage::Storage};
 
 /// The most that is kept of what `bwrap` says when it fails.
 const MAX_COMPLAINT_BYTES: usize = 2048;
+/// The most replaced paths that a result names.
+const MAX_NAMED: usize = 10;
 
 /// The first thing to run inside. A limit fails to be set only if a lower one holds already. The NUL tells the host
 /// that the sandbox stands, so every command is its own probe, and a failure to start is never taken for an exit
@@ -28,7 +32,7 @@ const PRELUDE: &str =
 /// What a command holds until its processes are gone. Fields are dropped in order, so the removal of a placeholder is
 /// not taken for a lost mount.
 struct Resources {
-    _running: Arc<()>,
+    _last_check: LastCheck,
     _guards: guards::MountSources,
     _notice: Option<NamedTempFile>,
 }
@@ -37,7 +41,8 @@ struct Resources {
 struct Prepared {
     job: Program,
     held: Resources,
-    guarded: GuardedPaths,
+    guarded: Arc<GuardedPaths>,
+    arrivals: Arc<Mutex<Arrivals>>,
     tmp: Option<Tmp>,
 }
 
@@ -46,7 +51,8 @@ impl SandboxedBash {
         let sandbox = self.clone();
         let copy = command.clone();
         let (teller, notes) = mpsc::channel();
-        let Prepared { job, held, guarded, tmp } = match blocking(move || sandbox.prepare(copy, teller)).await {
+        let Prepared { job, held, guarded, arrivals, tmp } = match blocking(move || sandbox.prepare(copy, teller)).await
+        {
             Err(_) if command.cancellation.is_cancelled() => return Ok(Exit::Cancelled),
             prepared => prepared?,
         };
@@ -59,11 +65,13 @@ impl SandboxedBash {
                 complaint = None;
                 bytes = &bytes[end + 1..];
             }
-            if !bytes.is_empty() {
+            // The check comes after the bytes were printed, so what passes it was printed under all the covers.
+            if !bytes.is_empty() && !guarded.has_uncovered() {
                 output.write(bytes);
             }
         };
-        let watch = |supervisor| limits::watch(supervisor, &self.options.sandbox, guarded, tmp);
+        let watch =
+            |supervisor| limits::watch(supervisor, &self.options.sandbox, guarded.clone(), arrivals.clone(), tmp);
         match (supervisor::run(job, held, &command, &mut after_prelude, watch).await?, complaint) {
             (Exit::Code(_), Some(said)) => Err(unavailable(
                 format_args!("bubblewrap said {:?}", String::from_utf8_lossy(&said).trim()),
@@ -71,7 +79,9 @@ impl SandboxedBash {
                  container, in its security options)",
             )),
             (exit, _) => {
-                notes.try_iter().for_each(|note| output.write(format!("\n[{note}]\n").as_bytes()));
+                let secrets = blocking(move || Ok(arrivals.lock().finish())).await.ok().flatten();
+                let warnings = retract(output, &guarded, secrets);
+                notes.try_iter().chain(warnings).for_each(|note| output.write(format!("\n[{note}]\n").as_bytes()));
                 Ok(exit)
             }
         }
@@ -92,7 +102,7 @@ impl SandboxedBash {
         let landlock = options.sandbox.network.then(sockets::abstract_scope).flatten();
         let filter = seccomp::filter(host_sockets.is_some() && (landlock.is_some() || !options.sandbox.network))?;
 
-        let mut guards = layout.add_workspace(options, host, &command.cancellation)?;
+        let (mut guards, arrivals) = layout.add_workspace(options, host, &command.cancellation)?;
         let tmp = self.session_tmp(&command, &mut layout);
         for note in layout.notes.drain(..) {
             let _ = notes.send(note);
@@ -121,9 +131,9 @@ impl SandboxedBash {
         program.extend([kib.to_string(), processes.to_string(), file_size.into(), command.script].map(OsString::from));
         // What runs outside the sandbox gets no environment: it could be read from inside, or name code to load.
         let job = Program { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors, landlock };
-        let running = Arc::new(());
-        let guarded = GuardedPaths::of(&layout, &running);
-        Ok(Prepared { job, held: Resources { _running: running, _guards: guards, _notice: notice }, guarded, tmp })
+        let guarded = Arc::new(GuardedPaths::of(&layout));
+        let held = Resources { _last_check: LastCheck(guarded.clone()), _guards: guards, _notice: notice };
+        Ok(Prepared { job, held, guarded, arrivals: Arc::new(Mutex::new(arrivals)), tmp })
     }
 
     /// Gives the command its session's `/tmp`, if it has a session.
@@ -197,6 +207,28 @@ impl SandboxedBash {
         all.descriptors.push(passable(in_memory(&all.bytes)?)?);
         Ok((all.descriptors, notice))
     }
+}
+
+/// Takes back what an ended command may have printed of private files, and returns what the model should know.
+fn retract(output: &mut dyn Output, guarded: &GuardedPaths, secrets: Option<Vec<Secret>>) -> Vec<String> {
+    let changed = |place: &Path| {
+        format!(
+            "`{}` was replaced while the command ran, so the command may have changed it; tell the user.",
+            place.display()
+        )
+    };
+    let mut warnings: Vec<_> = guarded.lost().iter().take(MAX_NAMED).map(|path| changed(&path.place)).collect();
+    let cause = match secrets {
+        _ if guarded.has_uncovered() => "the command could read a hidden file that was replaced",
+        None => "more private files or text appeared while the command ran than can be taken out of it",
+        Some(secrets) => {
+            output.retract(Retraction::Secrets(secrets));
+            return warnings;
+        }
+    };
+    output.retract(Retraction::All);
+    warnings.push(format!("The output is withheld, since {cause}. Check what the command did; it can be run again."));
+    warnings
 }
 
 /// Options as `--args` reads them: each ends with a NUL.

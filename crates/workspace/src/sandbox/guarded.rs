@@ -5,34 +5,67 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::{sync::Arc, time::SystemTime};
+
+use parking_lot::Mutex;
 
 use super::layout::{Layer, Layout};
 
 /// The guarded paths of one command.
-pub(super) struct GuardedPaths {
-    /// Each with the device and inode that it had at the start.
-    paths: Vec<(PathBuf, Option<(u64, u64)>)>,
-    running: Weak<()>,
+pub(super) struct GuardedPaths(Mutex<State>);
+
+struct State {
+    /// Empty once the command has ended.
+    holding: Vec<GuardedPath>,
+    lost: Vec<GuardedPath>,
 }
+
+#[derive(Clone)]
+pub(super) struct GuardedPath {
+    pub(super) place: PathBuf,
+    /// Otherwise it is only protected.
+    pub(super) is_hidden: bool,
+    first: Option<Identity>,
+}
+
+/// Dropping it checks the paths for the last time.
+pub(super) struct LastCheck(pub(super) Arc<GuardedPaths>);
 
 impl GuardedPaths {
-    /// They matter until `running` is dropped.
-    pub(super) fn of(layout: &Layout, running: &Arc<()>) -> Self {
-        let guards = layout.layers.iter().filter(|(_, layer)| {
-            matches!(layer, Layer::Opened { .. } | Layer::HiddenFolder | Layer::HiddenFile | Layer::Unreadable)
-                || matches!(layer, Layer::Data { writable: false, .. })
-        });
-        let paths = guards.map(|(path, _)| (path.clone(), identity(path))).collect();
-        Self { paths, running: Arc::downgrade(running) }
+    pub(super) fn of(layout: &Layout) -> Self {
+        let guarded = |(place, layer): (&PathBuf, &Layer)| {
+            let is_hidden = layer.is_cover();
+            let is_guard = is_hidden || matches!(layer, Layer::Opened { .. });
+            is_guard.then(|| GuardedPath { place: place.clone(), is_hidden, first: identity(place) })
+        };
+        Self(Mutex::new(State { holding: layout.layers.iter().filter_map(guarded).collect(), lost: Vec::new() }))
     }
 
-    /// Whether each path still names what was mounted over, or the command has ended.
-    pub(super) fn hold(&self) -> bool {
-        self.paths.iter().all(|(path, first)| identity(path) == *first) || self.running.strong_count() == 0
+    /// The paths that have been seen, now or earlier, not to name what was mounted over.
+    pub(super) fn lost(&self) -> Vec<GuardedPath> {
+        let State { holding, lost } = &mut *self.0.lock();
+        lost.extend(holding.extract_if(.., |path| identity(&path.place) != path.first));
+        lost.clone()
+    }
+
+    /// Whether the command may have seen what one of them hid.
+    pub(super) fn has_uncovered(&self) -> bool {
+        self.lost().iter().any(|path| path.is_hidden)
     }
 }
 
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.symlink_metadata().ok().map(|found| (found.dev(), found.ino()))
+impl Drop for LastCheck {
+    fn drop(&mut self) {
+        self.0.lost();
+        self.0.0.lock().holding.clear();
+    }
+}
+
+/// The device, the inode and the time of birth, since a second save can be given the first file's inode again.
+type Identity = (u64, u64, Option<SystemTime>);
+
+fn identity(path: &Path) -> Option<Identity> {
+    // During a rename, the kernel takes the mount off while the name still leads to the old file, which has no link.
+    let found = path.symlink_metadata().ok().filter(|found| found.nlink() > 0)?;
+    Some((found.dev(), found.ino(), found.created().ok()))
 }

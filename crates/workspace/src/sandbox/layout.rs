@@ -45,6 +45,11 @@ impl Layer {
     pub(super) fn read_only(text: &str) -> Self {
         Self::Data { content: text.into(), writable: false }
     }
+
+    /// Whether it keeps something of the host's from being read.
+    pub(super) fn is_cover(&self) -> bool {
+        matches!(self, Self::HiddenFolder | Self::HiddenFile | Self::Unreadable | Self::Data { writable: false, .. })
+    }
 }
 
 pub(super) struct Layout {

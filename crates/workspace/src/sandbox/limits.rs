@@ -8,7 +8,7 @@ use std::{fs, path::Path, sync::Arc, time::Duration};
 use keelwork_core::Result;
 use parking_lot::Mutex;
 
-use super::{guarded::GuardedPaths, tmp::Tmp, unavailable};
+use super::{arrivals::Arrivals, guarded::GuardedPaths, tmp::Tmp, unavailable};
 use crate::{SandboxOptions, shell::Exit};
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -26,19 +26,27 @@ pub(super) fn check() -> Result<()> {
     ))
 }
 
-/// Waits until the descendants of `supervisor` go over a limit or a guarded path is replaced, and says which.
-pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, guarded: GuardedPaths, tmp: Option<Tmp>) -> Exit {
-    let watched = Arc::new((guarded, Mutex::new(tmp)));
+/// Waits until the descendants of `supervisor` go over a limit or a guarded path is replaced, and says which. Meanwhile
+/// it keeps `arrivals` up to date.
+pub(super) async fn watch(
+    supervisor: u32,
+    options: &SandboxOptions,
+    guarded: Arc<GuardedPaths>,
+    arrivals: Arc<Mutex<Arrivals>>,
+    tmp: Option<Tmp>,
+) -> Exit {
+    let watched = Arc::new((guarded, arrivals, Mutex::new(tmp)));
     let kib = u64::from(options.max_memory_mib) << 10;
     let tasks = u64::from(options.max_processes) + OVERHEAD;
     loop {
         tokio::time::sleep(INTERVAL).await;
         let watched = watched.clone();
         let look = move || {
-            let (guarded, tmp) = &*watched;
-            if !guarded.hold() {
+            let (guarded, arrivals, tmp) = &*watched;
+            if !guarded.lost().is_empty() {
                 return Some(Exit::Unprotected);
             }
+            arrivals.lock().look_if_due();
             breach(supervisor, kib, tasks).or_else(|| tmp.lock().as_mut()?.has_overflowed().then_some(Exit::TmpFull))
         };
         if let Ok(Some(breach)) = tokio::task::spawn_blocking(look).await {

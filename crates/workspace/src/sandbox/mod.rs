@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod absent;
 #[cfg(target_os = "linux")]
+mod arrivals;
+#[cfg(target_os = "linux")]
 mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod enclosing;

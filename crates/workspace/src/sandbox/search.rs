@@ -1,6 +1,6 @@
 //! Finding what needs a mount in a tree. Ignore files are not heeded, since a command can write them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use keelwork_core::{Cancellation, Error, Result};
@@ -10,9 +10,14 @@ use crate::files::Files;
 use crate::files::credentials::{self, Suspicion};
 use crate::files::policy::{self, AGENTS, CONFIG_FILE, GIT};
 use crate::fs::{Entry, Fault, Kind, WorkspacePath};
+use crate::snapshot::store::Stamp;
 
 /// The most folders that are searched.
 const MAX_FOLDERS: usize = 500_000;
+
+/// The folders that have been searched, each with its stamp from just before. `None` if the stamp would not show every
+/// change that matters.
+pub(super) type Listed = HashMap<WorkspacePath, Option<Stamp>>;
 
 /// What a search found.
 #[derive(Default)]
@@ -27,10 +32,17 @@ pub(super) struct Found {
     pub(super) git_configs: BTreeMap<WorkspacePath, String>,
     /// The folders that have a `.git`.
     pub(super) working_trees: Vec<WorkspacePath>,
+    /// How many entries are hidden, or would be with other content.
+    suspects: usize,
 }
 
-/// Searches all of `files` but the folder `except`.
-pub(super) fn search(files: &Files, except: Option<&WorkspacePath>, stop: &Cancellation) -> Result<Found> {
+/// Searches all of `files` but the folder `except`, and those that are unchanged since they were `listed`.
+pub(super) fn search(
+    files: &Files,
+    except: Option<&WorkspacePath>,
+    listed: &mut Listed,
+    stop: &Cancellation,
+) -> Result<Found> {
     let mut found = Found::default();
     let existing = |path: &WorkspacePath| Some((path.clone(), files.fs.kind(path).ok()??));
     for (path, kind) in files.policy.hide.anchored.iter().filter_map(existing) {
@@ -38,17 +50,28 @@ pub(super) fn search(files: &Files, except: Option<&WorkspacePath>, stop: &Cance
     }
     found.read_only.extend(files.policy.protect.anchored.iter().filter_map(existing).map(|(path, _)| path));
 
-    let mut waiting = vec![WorkspacePath::default()];
-    for _ in 0..MAX_FOLDERS {
+    let stamp_of = |folder: &WorkspacePath| {
+        files.fs.root().join(folder.as_path()).symlink_metadata().ok().map(|it| Stamp::of(&it))
+    };
+    let changed = listed.extract_if(|folder, stamp| stamp.is_none() || *stamp != stamp_of(folder));
+    let mut waiting: Vec<_> = changed.map(|(folder, _)| folder).chain([WorkspacePath::default()]).collect();
+    while listed.len() < MAX_FOLDERS {
         let Some(folder) = waiting.pop() else { return Ok(found) };
+        if listed.contains_key(&folder) {
+            continue;
+        }
         if stop.is_cancelled() {
             return Err(Error::new("workspace.cancelled", "the command was cancelled before it started"));
         }
         let is_gone =
             |error: &Error| [Fault::NotFound, Fault::NotFolder, Fault::Link].map(Fault::code).contains(&error.code());
+        let stamp = stamp_of(&folder).filter(|stamp| !stamp.is_recent());
         match files.fs.list(&folder) {
             Ok(entries) => {
-                waiting.extend(found.sort(files, folder, entries).into_iter().filter(|it| Some(it) != except))
+                let suspects = found.suspects;
+                waiting.extend(found.sort(files, folder.clone(), entries).into_iter().filter(|it| Some(it) != except));
+                // Writing to a file leaves its folder's stamp as it was.
+                listed.insert(folder, stamp.filter(|_| found.suspects == suspects));
             }
             Err(error) if is_gone(&error) => {}
             // A folder that cannot be searched may hold anything, and a command could open it up again.
@@ -75,7 +98,9 @@ impl Found {
                 continue;
             }
             let path = folder.child(&name);
-            if files.hides(&path, kind) {
+            let is_hidden = files.hides(&path, kind);
+            self.suspects += usize::from(is_hidden || !matches!(suspicion, Suspicion::None));
+            if is_hidden {
                 if matches!(suspicion, Suspicion::GitConfig) && !files.policy.hides(&path, false) {
                     self.git_configs.insert(path.clone(), credentials::without_git_credentials(&files.start_of(&path)));
                 } else {

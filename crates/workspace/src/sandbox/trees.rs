@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use keelwork_core::{Cancellation, Digest, Result};
 
+use super::arrivals::{Arrivals, SearchedTree};
 use super::guards::{self, MountSources};
 use super::history::{self, History, NOTICES, Verdict};
 use super::layout::{Layer, Layout};
 use super::placeholder::PlaceholderKind;
-use super::search::{Found, search};
+use super::search::{Found, Listed, search};
 use super::{enclosing, unavailable};
 use crate::files::credentials::{self, Suspicion};
 use crate::files::{Files, repository::GitFolders};
@@ -28,6 +29,8 @@ struct Tree {
     fs: Arc<LocalFileSystem>,
     files: Files,
     found: Found,
+    except: Option<WorkspacePath>,
+    listed: Listed,
 }
 
 impl Tree {
@@ -35,12 +38,13 @@ impl Tree {
         fs: Arc<LocalFileSystem>,
         options: &WorkspaceOptions,
         host: &Environment,
-        except: Option<&WorkspacePath>,
+        except: Option<WorkspacePath>,
         stop: &Cancellation,
     ) -> Result<Self> {
         let files = Files::new(fs.clone(), Policy::new(options, host, fs.root())?);
-        let found = search(&files, except, stop)?;
-        Ok(Self { fs, files, found })
+        let mut listed = Listed::new();
+        let found = search(&files, except.as_ref(), &mut listed, stop)?;
+        Ok(Self { fs, files, found, except, listed })
     }
 
     fn place(&self, path: &WorkspacePath) -> PathBuf {
@@ -69,14 +73,14 @@ impl Layout {
         options: &WorkspaceOptions,
         host: &Environment,
         stop: &Cancellation,
-    ) -> Result<MountSources> {
+    ) -> Result<(MountSources, Arrivals)> {
         let mut options = options.clone();
         options.hide.extend(Some(real(&self.home)).filter(|home| home.starts_with(&self.root) && home.exists()));
         let mut inner = Tree::new(self.fs.clone(), &options, host, None, stop)?;
         self.refuse_patterns_in_mounts(&inner.files.policy)?;
         let outer = self.enclosing.as_ref().map(|top| {
             let workspace = WorkspacePath::new(self.root.strip_prefix(top).unwrap_or(top))?;
-            Tree::new(Arc::new(LocalFileSystem::new(top)?), &options, host, Some(&workspace), stop)
+            Tree::new(Arc::new(LocalFileSystem::new(top)?), &options, host, Some(workspace), stop)
         });
         let outer = outer.transpose()?;
 
@@ -107,7 +111,10 @@ impl Layout {
         if !spelt.starts_with(&self.root) && !spelt.iter().any(|name| name == "..") && !self.shows(spelt) {
             self.layers.entry(spelt.clone()).or_insert(Layer::Link(self.root.clone()));
         }
-        Ok(held)
+        let covers = self.layers.iter().filter(|(_, layer)| layer.is_cover()).map(|(place, _)| place.clone());
+        let covered = covers.chain(Some(self.home.clone()).filter(|home| home.starts_with(&self.root))).collect();
+        let searched = |Tree { files, except, listed, .. }| SearchedTree { files, except, listed };
+        Ok((held, Arrivals::new([inner].into_iter().chain(outer).map(searched).collect(), covered)))
     }
 
     /// Mounts are not searched for what a pattern matches, and a guard must not fail open.

@@ -7,7 +7,7 @@ pub(crate) mod supervisor;
 
 use std::time::Duration;
 
-use keelwork_core::{Bytes, Cancellation, Incarnation, Result, async_trait};
+use keelwork_core::{Bytes, Cancellation, Incarnation, Result, Secret, async_trait};
 pub use local::LocalBash;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,19 @@ keelwork_core::port!(dyn Bash, "bash");
 pub trait Output: Send {
     /// Takes the next bytes, which may end inside a character.
     fn write(&mut self, bytes: &[u8]);
+
+    /// Learns, once the command has ended, that some of what was written is private. Whatever keeps output for a model
+    /// must implement this; a closure ignores it.
+    fn retract(&mut self, _private: Retraction) {}
+}
+
+/// What must not be kept of a command's output.
+#[derive(Clone, Debug)]
+pub enum Retraction {
+    /// All that has been written so far.
+    All,
+    /// These texts, wherever they occur. There may be none.
+    Secrets(Vec<Secret>),
 }
 
 impl<F: FnMut(&[u8]) + Send> Output for F {

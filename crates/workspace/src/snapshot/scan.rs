@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::os::unix::{ffi::OsStringExt, fs::MetadataExt};
-use std::time::{Duration, SystemTime};
 use std::{io, path::Path};
 
 use keelwork_core::{Cancellation, Digest};
@@ -197,7 +196,7 @@ impl Tree {
                     "the workspace has over {MAX_ENTRIES} files that are not ignored"
                 )));
             }
-            let is_recent = kind != Kind::Folder && !is_ignored && is_recent(stamp);
+            let is_recent = kind != Kind::Folder && !is_ignored && stamp.is_recent();
             let content = match kind {
                 _ if is_ignored => Content::Missing(Gap::Ignored),
                 Kind::Folder => Content::Folder,
@@ -287,10 +286,4 @@ fn kind_of(found: &Metadata) -> Kind {
 fn stamp_of(found: &Metadata) -> Stamp {
     let stamp = Stamp::of(found);
     if found.is_dir() { Stamp { size: 0, changed: 0, ..stamp } } else { stamp }
-}
-
-/// Whether the file system's clock may not have ticked since the stamp. Some count whole seconds, or pairs of them.
-fn is_recent(stamp: Stamp) -> bool {
-    let tick = Duration::from_millis(if stamp.changed.is_multiple_of(1_000_000_000) { 2000 } else { 20 });
-    SystemTime::UNIX_EPOCH + Duration::from_nanos(stamp.changed) + tick > SystemTime::now()
 }

@@ -10,6 +10,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use keelwork_core::{Digest, Unique};
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,12 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    /// Whether the file system's clock may not have ticked since. Some count whole seconds, or pairs of them.
+    pub(crate) fn is_recent(&self) -> bool {
+        let tick = Duration::from_millis(if self.changed.is_multiple_of(1_000_000_000) { 2000 } else { 20 });
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.changed) + tick > SystemTime::now()
+    }
+
     pub(crate) fn of(file: &Metadata) -> Self {
         let changed = (file.ctime() as u64).wrapping_mul(1_000_000_000).wrapping_add(file.ctime_nsec() as u64);
         Self { inode: file.ino(), size: file.len(), changed, mode: file.mode() }

@@ -4,13 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::message::ToolResult;
 use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolOutput};
+use keelwork_core::{Secret, SecretSource};
+use keelwork_support::redaction::redact;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{definition, failed, note, positive, staleness::NamedFiles};
 use crate::fs::WorkspacePath;
 use crate::shell::capture::{HeadAndTail, Lines};
-use crate::shell::{Bash, Command, Exit};
+use crate::shell::{Bash, Command, Exit, Output, Retraction};
 use crate::{blocking, destructive, files::Files, undo::command::Recorder};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
@@ -65,6 +67,33 @@ struct Context {
     recorder: Recorder,
 }
 
+/// Takes a command's output, for the result and for live progress.
+struct Printed<'a> {
+    call: &'a ToolContext,
+    ends: HeadAndTail,
+    lines: Lines,
+    private: Vec<Arc<dyn SecretSource>>,
+}
+
+impl Output for Printed<'_> {
+    fn write(&mut self, bytes: &[u8]) {
+        self.ends.push(bytes);
+        self.lines.push(bytes).into_iter().for_each(|text| self.call.progress(text));
+    }
+
+    fn retract(&mut self, private: Retraction) {
+        match private {
+            Retraction::All => self.ends = HeadAndTail::default(),
+            // They are looked for in text that has lost the agent's own secrets already.
+            Retraction::Secrets(secrets) => {
+                for secret in secrets {
+                    self.private.push(Arc::new(Secret::from(self.call.redact(secret.expose().into()))));
+                }
+            }
+        }
+    }
+}
+
 pub(super) fn bash(shell: Arc<dyn Bash>, files: &Arc<Files>, recorder: Recorder) -> Tool {
     let context = Context { shell, files: files.clone(), recorder };
     let about = "Run a Bash command in the workspace. Each call is a new shell, and all it started ends with it.";
@@ -104,12 +133,7 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
     command.session = Some(call.incarnation());
     command.cancellation = call.cancellation().clone();
 
-    let mut ends = HeadAndTail::default();
-    let mut lines = Lines::new();
-    let mut output = |bytes: &[u8]| {
-        ends.push(bytes);
-        lines.push(bytes).into_iter().for_each(|text| call.progress(text));
-    };
+    let mut output = Printed { call: &call, ends: HeadAndTail::default(), lines: Lines::new(), private: Vec::new() };
     let recording = recorder.begin(&call).await.map_err(failed)?;
     let exit = match shell.run(command, &mut output).await {
         Ok(exit) => exit,
@@ -120,10 +144,14 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
         }
     };
     let recorded = recording.finish(&call).await;
+    let Printed { ends, lines, private, .. } = output;
     lines.finish().into_iter().for_each(|text| call.progress(text));
 
     let output_bytes = ends.total;
-    let (mut text, cut) = ends.into_text(&|text| call.redact(text));
+    let (mut text, cut) = ends.into_text(&|text| redact(&private, call.redact(text)));
+    if !private.is_empty() && text.contains(Secret::REDACTED) {
+        note(&mut text, "A private file appeared while the command ran, and the text that it holds is redacted here.");
+    }
     let script = arguments.command;
     let look_up = move || Ok((hidden_path_in(&script, &files), NamedFiles::new(&files, possible_paths(&script))));
     let (hidden, named) = blocking(look_up).await.unwrap_or_default();

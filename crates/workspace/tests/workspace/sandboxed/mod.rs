@@ -3,6 +3,7 @@
 mod agent;
 mod hiding;
 mod isolation;
+mod meanwhile;
 mod projects;
 mod protection;
 mod tmp;
