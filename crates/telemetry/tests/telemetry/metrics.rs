@@ -93,7 +93,7 @@ async fn billed_kinds_of_tokens_do_not_overlap_and_the_conventions_counters_do()
 #[tokio::test(flavor = "multi_thread")]
 async fn resumed_and_replayed_turns_count_nothing_twice() {
     let rig = Rig::new();
-    let failure = Step::fail(ModelErrorKind::Server.error("down"));
+    let failure = Step::fail(ModelErrorKind::Server.error("down").without_automatic_retry());
     let session = session(agent([billed(Step::call("pay", json!({}))), failure, billed(Step::text("Paid"))])).await;
     let approval = session.turn("Pay").key("once").await.unwrap().approvals[0].approval.clone();
     session.approve(&approval).await.unwrap_err();
