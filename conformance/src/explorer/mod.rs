@@ -30,6 +30,7 @@
 mod clock;
 mod explore;
 mod faulty;
+mod flow;
 mod monitor;
 mod point;
 mod process;

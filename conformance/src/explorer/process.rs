@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::clock::Clocked;
 use super::faulty::{FaultyLog, Outage};
+use super::flow::around_steps;
 use super::point::{Step, StepKind};
 use super::run::{End, Run};
 use super::{Fault, Monitor};
@@ -56,7 +57,7 @@ impl Process {
         Arc::new(SteppedModel { process: self.clone(), model: self.monitor().model(model) })
     }
 
-    /// `tool`, with each call a step and checked against the journal. After a restart it has its
+    /// `tool`, with each call, and each step of a durable tool, a step and checked against the journal. After a restart it has its
     /// [new name](super::Explorer::rename), if it was given one.
     pub fn tool(&self, tool: Tool) -> Tool {
         let tool = if self.is_restart() { self.0.run.renames.rename_tool(tool) } else { tool };
@@ -65,6 +66,11 @@ impl Process {
             let process = process.clone();
             async move {
                 let what = format!("the tool `{}`", tool.definition().name());
+                let stepping = process.clone();
+                let context = around_steps(context, move |step| {
+                    let process = stepping.clone();
+                    Box::pin(async move { process.act(format!("the step `{}`", step.name), step.work).await })
+                });
                 let result = process.act(what, async { tool.invoke(&arguments, context).await }).await;
                 sleep(WORK).await;
                 result

@@ -11,7 +11,7 @@ use super::violation::Violations;
 use crate::explorer::renames::Renames;
 
 pub(super) fn check(seen: &Seen, journals: &[Journal<'_>], found: &mut Violations) {
-    for run in &seen.invocations {
+    for run in seen.invocations.iter().filter(|run| !run.is_durable) {
         if let Err((promise, fault)) = was_allowed(run, journals) {
             found.add(promise, format!("`{}` ran for the call `{}` {fault}", run.tool, run.call));
         }
@@ -33,6 +33,9 @@ pub(super) fn check(seen: &Seen, journals: &[Journal<'_>], found: &mut Violation
                 Promise::NoUnaskedRepeat,
                 format!("{name} repeats the call `{}` of `{}`", earlier.id, earlier.tool),
             );
+        }
+        if call.dispatches.iter().any(|dispatch| dispatch.record.durable) {
+            continue;
         }
         let is_of_call = |run: &&Invocation| {
             (&run.session, &run.call) == (&journal.traffic.key, call.id)
@@ -62,7 +65,7 @@ fn repeated_unasked<'a>(call: &Call<'_>, journal: &'a Journal<'a>, renames: &Ren
 }
 
 /// Whether the journal, as far as it was committed at the time, let `run` happen.
-fn was_allowed(run: &Invocation, journals: &[Journal<'_>]) -> Result<(), (Promise, &'static str)> {
+pub(super) fn was_allowed(run: &Invocation, journals: &[Journal<'_>]) -> Result<(), (Promise, &'static str)> {
     // A name may have had several incarnations, with the same call ids.
     let calls = journals.iter().filter(|journal| journal.traffic.key == run.session).flat_map(|journal| {
         let confirmed = journal.traffic.confirmed_by(run.at);
@@ -72,7 +75,7 @@ fn was_allowed(run: &Invocation, journals: &[Journal<'_>]) -> Result<(), (Promis
     if run.effect == Effect::ReadOnly {
         // Nothing need be committed before it, so all that can be asked is that its approval is stored in the end.
         let mut approvals = calls.flat_map(|(call, _)| &call.approvals);
-        let approved = approvals.any(|it| it.approved == Some(true) && *it.request.arguments == run.arguments);
+        let approved = approvals.any(|it| it.approved == Some(true) && *it.arguments == run.arguments);
         return if run.needs_approval && !approved { Err(unapproved) } else { Ok(()) };
     }
 

@@ -4,9 +4,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use keelwork_core::event::{ApprovalRequested, Event, EventBody, ToolDispatched, TurnStatus};
+use keelwork_core::event::{
+    ApprovalRequested, Event, EventBody, InboxDelivered, Origin, ToolDispatched, TurnStatus, WaitEnd,
+};
 use keelwork_core::message::ToolStatus;
-use keelwork_core::{ApprovalId, CallId, Key, Seq, TurnNumber};
+use keelwork_core::{ApprovalId, CallId, Seq, Timestamp, TurnNumber, tool::TOOL_MISSING};
 use serde_json::Value;
 
 use super::Promise;
@@ -17,15 +19,18 @@ pub(super) struct Journal<'a> {
     pub(super) traffic: &'a Traffic,
     pub(super) events: &'a [Event],
     pub(super) calls: Vec<Call<'a>>,
-    turn: Option<Turn>,
-    delivered: HashSet<&'a Key>,
-    waiting: Vec<&'a Key>,
+    turns: Vec<Turn>,
+    delivered: HashSet<&'a str>,
+    /// The ids of the inbox's entries.
+    waiting: Vec<String>,
 }
 
-/// The latest turn.
 #[derive(Clone, Copy)]
 struct Turn {
     number: TurnNumber,
+    is_hosts: bool,
+    /// It has ended to wait for its provider, or for a deploy that has its tool.
+    waits_for_outside: bool,
     ended: Option<TurnStatus>,
     holder: Option<usize>,
     cancel_requested: bool,
@@ -38,6 +43,11 @@ pub(super) struct Call<'a> {
     pub(super) arguments: &'a Value,
     pub(super) approvals: Vec<Approval<'a>>,
     pub(super) dispatches: Vec<Dispatch<'a>>,
+    turn: Option<TurnNumber>,
+    /// Where each start of a step is.
+    pub(super) steps_started: Vec<Seq>,
+    /// The id and the deadline of its open wait.
+    open_wait: Option<(&'a str, Option<Timestamp>)>,
     pub(super) result: Option<ToolStatus>,
     /// Whether it happened, once it is settled.
     pub(super) settled: Option<bool>,
@@ -48,7 +58,9 @@ pub(super) struct Call<'a> {
 }
 
 pub(super) struct Approval<'a> {
-    pub(super) request: &'a ApprovalRequested,
+    request: &'a ApprovalRequested,
+    /// Those of the request, or those that the decider gave.
+    pub(super) arguments: &'a Value,
     pub(super) approved: Option<bool>,
     cancelled: bool,
 }
@@ -72,6 +84,9 @@ impl<'a> Call<'a> {
             arguments,
             approvals: Vec::new(),
             dispatches: Vec::new(),
+            turn: None,
+            steps_started: Vec::new(),
+            open_wait: None,
             result: None,
             settled: None,
             inherited: false,
@@ -79,10 +94,14 @@ impl<'a> Call<'a> {
         }
     }
 
+    fn is_unfinished(&self) -> bool {
+        matches!(self.result, None | Some(ToolStatus::Pending)) && !self.inherited
+    }
+
     /// Whether repeating it needs approval.
     fn is_guarded(&self) -> bool {
         match self.settled {
-            None => self.left_out || self.result == Some(ToolStatus::Unknown),
+            None => self.left_out || matches!(self.result, Some(ToolStatus::Unknown | ToolStatus::Pending)),
             Some(has_happened) => self.left_out && has_happened,
         }
     }
@@ -93,11 +112,18 @@ type Fault = (Promise, String);
 
 impl<'a> Journal<'a> {
     pub(super) fn read(traffic: &'a Traffic, events: &'a [Event], found: &mut Violations) -> Self {
-        let (calls, turn, delivered, waiting) = Default::default();
-        let mut journal = Self { traffic, events, calls, turn, delivered, waiting };
+        let mut journal = Self {
+            traffic,
+            events,
+            calls: Vec::new(),
+            turns: Vec::new(),
+            delivered: HashSet::new(),
+            waiting: Vec::new(),
+        };
         for event in events {
             let (id, seq) = (&traffic.key.id, event.seq.unwrap_or_default());
-            let faults = [journal.turns(event, seq), journal.calls(event, seq), journal.inbox(event)];
+            let faults =
+                [journal.turns(event, seq), journal.calls(event, seq), journal.waits(event), journal.inbox(event)];
             for (promise, fault) in faults.into_iter().filter_map(Result::err) {
                 found.add(promise, format!("event {seq} of session `{id}`, `{}`, {fault}", event.kind()));
             }
@@ -110,43 +136,65 @@ impl<'a> Journal<'a> {
 
     fn turns(&mut self, event: &Event, seq: Seq) -> Result<(), Fault> {
         use EventBody::*;
-        let (before, writer) = (self.turn, self.traffic.writer_of(seq));
-        let own = before.filter(|turn| Some(turn.number) == event.turn);
-        let fault = match &event.body {
-            TurnStarted(_) | TurnResumed(_) => {
-                let number = event.turn.unwrap_or_default();
-                self.turn =
-                    Some(Turn { number, ended: None, holder: writer, cancel_requested: false, inherited: false });
-                let last = before.map(|turn| turn.number).unwrap_or_default();
-                let expected = if matches!(event.body, TurnStarted(_)) { last.next() } else { last };
-                match before {
-                    Some(turn) if turn.ended.is_none() => "comes while a turn is open",
-                    _ if number != expected => "has the wrong turn's number",
+        let writer = self.traffic.writer_of(seq);
+        let number = event.turn.unwrap_or_default();
+        let last = self.turns.last().map(|turn| turn.number).unwrap_or_default();
+        let is_any_open = self.turns.iter().any(|turn| turn.ended.is_none() && !turn.inherited);
+        let has_pending_call = self.calls.iter().any(|call| call.turn == event.turn && call.is_unfinished());
+        if matches!(event.body, SessionForked(_)) {
+            self.turns.iter_mut().for_each(|turn| turn.inherited = true);
+        }
+        if let TurnStarted(started) = &event.body {
+            let is_hosts = started.origin == Origin::Host;
+            self.turns.push(Turn {
+                number,
+                is_hosts,
+                waits_for_outside: false,
+                ended: None,
+                holder: writer,
+                cancel_requested: false,
+                inherited: false,
+            });
+        }
+        let own = self.turns.iter_mut().rfind(|turn| turn.number == number);
+        let fault = match (&event.body, own) {
+            (TurnStarted(_) | TurnResumed(_), Some(turn)) => {
+                *turn = Turn { ended: None, holder: writer, cancel_requested: false, ..*turn };
+                let is_next = if matches!(event.body, TurnStarted(_)) {
+                    number == last.next()
+                } else {
+                    number == last || has_pending_call
+                };
+                match (is_any_open, is_next) {
+                    (true, _) => "comes while a turn is open",
+                    (false, false) => "has the wrong turn's number",
+                    (false, true) => return Ok(()),
+                }
+            }
+            (TurnResumed(_), None) => "has the wrong turn's number",
+            (TurnEnded(_), None) => "ends a turn that never began",
+            (TurnEnded(ended), Some(turn)) => {
+                let lacks_tool = ended.error.as_ref().is_some_and(|error| error.code() == TOOL_MISSING);
+                turn.waits_for_outside =
+                    lacks_tool || (ended.outcome == TurnStatus::Suspended && ended.retry.is_some());
+                match turn.ended.replace(ended.outcome) {
+                    Some(TurnStatus::Completed | TurnStatus::Partial) => "ends a turn that was over",
                     _ => return Ok(()),
                 }
             }
-            TurnEnded(ended) => {
-                self.turn = own.map(|turn| Turn { ended: Some(ended.outcome), ..turn }).or(before);
-                match own.map(|turn| turn.ended) {
-                    None => "ends a turn that is not the latest",
-                    Some(Some(TurnStatus::Completed | TurnStatus::Partial)) => "ends a turn that was over",
-                    Some(_) => return Ok(()),
+            (
+                AssistantMessage(_) | UserMessage(_) | ToolRequested(_) | ToolDispatched(_) | ApprovalRequested(_)
+                | FlowStepStarted(_) | FlowStepFinished(_) | WaitOpened(_),
+                own,
+            ) => match own.filter(|turn| turn.ended.is_none()) {
+                None => "is outside any open turn",
+                Some(turn) if turn.holder.zip(writer).is_some_and(|(holder, writer)| holder != writer) => {
+                    "was written by a process that does not hold the turn"
                 }
-            }
-            AssistantMessage(_) | UserMessage(_) | ToolRequested(_) | ToolDispatched(_) | ApprovalRequested(_) => {
-                match own.filter(|turn| turn.ended.is_none()) {
-                    None => "is outside any open turn",
-                    Some(turn) if turn.holder.zip(writer).is_some_and(|(holder, writer)| holder != writer) => {
-                        "was written by a process that does not hold the turn"
-                    }
-                    Some(_) => return Ok(()),
-                }
-            }
-            CancelRequested(_) | SessionForked(_) => {
-                if let Some(turn) = &mut self.turn {
-                    let is_fork = matches!(event.body, SessionForked(_));
-                    *(if is_fork { &mut turn.inherited } else { &mut turn.cancel_requested }) = true;
-                }
+                Some(_) => return Ok(()),
+            },
+            (CancelRequested(_), Some(turn)) => {
+                turn.cancel_requested = true;
                 return Ok(());
             }
             _ => return Ok(()),
@@ -158,26 +206,30 @@ impl<'a> Journal<'a> {
         match &event.body {
             EventBody::AssistantMessage(reply) => {
                 let answered = self.all_answered();
-                reply.parts.calls().for_each(|call| self.open(&call.id, &call.name, &call.arguments));
+                reply.parts.calls().for_each(|call| self.open(event, &call.id, &call.name, &call.arguments));
                 answered?;
             }
-            EventBody::ToolRequested(call) => self.open(&call.call, &call.tool, &call.arguments),
+            EventBody::ToolRequested(call) => self.open(event, &call.call, &call.tool, &call.arguments),
             EventBody::TurnStarted(_) => self.all_answered()?,
             EventBody::TurnEnded(ended) if matches!(ended.outcome, TurnStatus::Completed | TurnStatus::Partial) => {
-                self.all_answered()?;
+                if let Some(call) = self.calls.iter().find(|call| call.turn == event.turn && call.is_unfinished()) {
+                    return Err((Promise::OneResult, format!("comes while `{}` has no result", call.id)));
+                }
             }
             EventBody::SessionForked(_) => {
                 self.calls.iter_mut().for_each(|call| call.inherited = true);
                 self.all_answered()?;
             }
             EventBody::ToolDispatched(record) => {
-                let after_cancel = self.turn.is_some_and(|turn| turn.cancel_requested);
-                let guarded = (0..self.calls.len()).filter(|index| self.calls[*index].is_guarded()).collect();
+                let after_cancel =
+                    self.turns.iter().any(|turn| Some(turn.number) == event.turn && turn.cancel_requested);
+                let guarded = (0..self.calls.len())
+                    .filter(|index| self.calls[*index].is_guarded() && *self.calls[*index].id != record.call)
+                    .collect();
                 let call = self.open_call(&record.call)?;
                 let arguments = record.arguments.as_deref().unwrap_or(call.arguments);
                 let stands = |it: &Approval| it.approved == Some(true) && !it.cancelled;
-                let approved =
-                    call.approvals.last().is_some_and(|it| stands(it) && *it.request.arguments == *arguments);
+                let approved = call.approvals.last().is_some_and(|it| stands(it) && *it.arguments == *arguments);
                 call.dispatches.push(Dispatch { seq, record, arguments, approved, after_cancel, guarded });
             }
             EventBody::ToolRemembered(remembered) => {
@@ -186,20 +238,33 @@ impl<'a> Journal<'a> {
                 call.left_out = true;
                 self.calls.push(call);
             }
-            EventBody::ToolResult(result) => self.open_call(&result.call)?.result = Some(result.status),
+            EventBody::FlowStepStarted(step) => self.open_call(&step.call)?.steps_started.push(seq),
+            EventBody::ToolResult(result) | EventBody::ToolFinished(result) => {
+                let is_late = matches!(event.body, EventBody::ToolFinished(_));
+                if self.open_call(&result.call)?.result.replace(result.status).is_some() != is_late {
+                    return Err((Promise::OneResult, format!("is the wrong kind of result for `{}`", result.call)));
+                }
+            }
             EventBody::ToolReconciled(reconciled) => {
                 let is_unknown = |call: &Call| call.result == Some(ToolStatus::Unknown) && call.settled.is_none();
                 let call = self.calls.iter_mut().find(|call| *call.id == reconciled.call && is_unknown(call));
                 let fault = || (Promise::OneResult, format!("settles `{}`, which is not unknown", reconciled.call));
                 call.ok_or_else(fault)?.settled = Some(reconciled.settlement.has_happened());
             }
-            EventBody::ApprovalRequested(request) => {
-                self.open_call(&request.call)?.approvals.push(Approval { request, approved: None, cancelled: false });
+            EventBody::ApprovalRequested(request) if request.step.is_none() => {
+                let approval = Approval { request, arguments: &request.arguments, approved: None, cancelled: false };
+                self.open_call(&request.call)?.approvals.push(approval);
             }
-            EventBody::ApprovalDecided(decision) => {
-                let first = *self.approval(&decision.approval)?.approved.get_or_insert(decision.approved);
-                if first != decision.approved {
+            EventBody::ApprovalDecided(decision) if !self.is_for_a_step(&decision.approval) => {
+                let approval = self.approval(&decision.approval)?;
+                approval.arguments = decision.arguments.as_deref().unwrap_or(approval.arguments);
+                if *approval.approved.get_or_insert(decision.approved) != decision.approved {
                     return Err((Promise::ApprovalFirst, "reverses the first decision".into()));
+                }
+                let request = approval.request;
+                if request.approver.is_some() && (decision.by == request.requester || decision.role < request.approver)
+                {
+                    return Err((Promise::ApprovalFirst, "is not by a second person of the role that it needs".into()));
                 }
             }
             EventBody::ApprovalCancelled(cancelled) => self.approval(&cancelled.approval)?.cancelled = true,
@@ -208,17 +273,67 @@ impl<'a> Journal<'a> {
         Ok(())
     }
 
+    fn waits(&mut self, event: &'a Event) -> Result<(), Fault> {
+        match &event.body {
+            EventBody::ApprovalRequested(request) => {
+                self.open_call(&request.call)?.open_wait = Some((request.approval.as_str(), Some(request.expires_at)));
+            }
+            EventBody::WaitOpened(wait) => {
+                let call = wait.call.as_ref().ok_or((Promise::OneEnding, "names no call".into()))?;
+                self.open_call(call)?.open_wait = Some((wait.wait.as_str(), wait.expires_at));
+            }
+            // The holder may withdraw an approval on either side of its decision.
+            EventBody::ApprovalDecided(decision) => drop(self.end_wait(decision.approval.as_str())),
+            EventBody::ApprovalCancelled(cancelled) => drop(self.end_wait(cancelled.approval.as_str())),
+            EventBody::WaitEnded(ended) => {
+                let deadline = self.end_wait(ended.wait.as_str());
+                let deadline = deadline.ok_or((Promise::OneEnding, "ends a wait that is not open".into()))?;
+                if ended.end == WaitEnd::Expired && deadline.is_none_or(|deadline| event.at < Some(deadline)) {
+                    return Err((Promise::OneEnding, "comes before the wait's deadline".into()));
+                }
+            }
+            EventBody::FlowStepStarted(step) if self.open_call(&step.call)?.open_wait.is_some() => {
+                return Err((Promise::OneEnding, "comes while its call has an open wait".into()));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The deadline of the wait, if it was open.
+    fn end_wait(&mut self, id: &str) -> Option<Option<Timestamp>> {
+        self.calls
+            .iter_mut()
+            .find_map(|call| call.open_wait.take_if(|(open, _)| *open == id))
+            .map(|(_, deadline)| deadline)
+    }
+
+    fn is_for_a_step(&self, id: &ApprovalId) -> bool {
+        let is_it = |request: &ApprovalRequested| request.approval == *id && request.step.is_some();
+        self.events.iter().any(|event| matches!(&event.body, EventBody::ApprovalRequested(request) if is_it(request)))
+    }
+
     fn inbox(&mut self, event: &'a Event) -> Result<(), Fault> {
         match &event.body {
-            EventBody::InboxDelivered(entry) if !self.delivered.insert(&entry.entry) => {
+            EventBody::InboxDelivered(entry) if !self.delivered.insert(entry.entry.as_str()) => {
                 return Err((Promise::InboxOnce, "repeats an earlier entry".into()));
             }
-            EventBody::InboxDelivered(entry) => self.waiting.push(&entry.entry),
+            EventBody::InboxDelivered(entry) => self.waiting.push(entry.entry.to_string()),
+            EventBody::ToolFinished(_) => {
+                let turn = self.turns.iter().find(|turn| Some(turn.number) == event.turn && !turn.is_hosts);
+                self.waiting.extend(turn.map(|turn| InboxDelivered::id_of_result(turn.number).to_string()));
+            }
             EventBody::UserMessage(message) if message.entry.is_some() => {
-                let place = self.waiting.iter().position(|waiting| Some(*waiting) == message.entry.as_ref());
+                let place = self
+                    .waiting
+                    .iter()
+                    .position(|waiting| message.entry.as_ref().is_some_and(|id| id.as_str() == waiting));
                 self.waiting.remove(place.ok_or((Promise::InboxOnce, "reads an entry that is not waiting".into()))?);
             }
-            EventBody::SessionForked(_) => (self.delivered, self.waiting) = Default::default(),
+            EventBody::SessionForked(_) => {
+                self.delivered.clear();
+                self.waiting.clear();
+            }
             _ => {}
         }
         Ok(())
@@ -226,26 +341,31 @@ impl<'a> Journal<'a> {
 
     /// The work that somebody should still do, unasked.
     fn unfinished(&self) -> Option<String> {
-        let waiting = || (!self.waiting.is_empty()).then(|| "a message in its inbox".to_owned());
-        let Some(Turn { number, ended, .. }) = self.turn.filter(|turn| !turn.inherited) else { return waiting() };
-        match ended {
-            None => Some(format!("turn {number} open")),
-            Some(TurnStatus::Interrupted) => Some(format!("turn {number} interrupted")),
-            Some(TurnStatus::Suspended) => {
-                let next = self.calls.iter().find(|call| call.result.is_none()).and_then(|call| call.approvals.last());
-                let waits = next.is_some_and(|approval| approval.approved.is_none() && !approval.cancelled);
-                (!waits).then(|| format!("turn {number} suspended, with no decision to wait for"))
+        let last = self.turns.last().filter(|turn| !turn.inherited);
+        for turn in self.turns.iter().filter(|turn| !turn.inherited && !turn.waits_for_outside) {
+            let number = turn.number;
+            let next = self.calls.iter().find(|call| call.turn == Some(number) && call.is_unfinished());
+            let is_live = next.is_some() || last.is_some_and(|last| last.number == number);
+            let waits = next.is_some_and(|call| call.open_wait.is_some());
+            match turn.ended {
+                None => return Some(format!("turn {number} open")),
+                Some(TurnStatus::Interrupted) if is_live => return Some(format!("turn {number} interrupted")),
+                Some(TurnStatus::Suspended) if is_live && !waits => {
+                    return Some(format!("turn {number} suspended, with nothing to wait for"));
+                }
+                Some(_) => {}
             }
-            Some(_) => waiting(),
         }
+        let is_held_up = last.is_some_and(|turn| turn.ended == Some(TurnStatus::Suspended) || turn.waits_for_outside);
+        (!is_held_up && !self.waiting.is_empty()).then(|| "a message in its inbox".to_owned())
     }
 
-    fn open(&mut self, id: &'a CallId, tool: &'a Arc<str>, arguments: &'a Value) {
-        self.calls.push(Call::new(id, tool, arguments));
+    fn open(&mut self, event: &Event, id: &'a CallId, tool: &'a Arc<str>, arguments: &'a Value) {
+        self.calls.push(Call { turn: event.turn, ..Call::new(id, tool, arguments) });
     }
 
     fn open_call(&mut self, id: &CallId) -> Result<&mut Call<'a>, Fault> {
-        let call = self.calls.iter_mut().find(|call| call.id == id && call.result.is_none());
+        let call = self.calls.iter_mut().find(|call| call.id == id && call.is_unfinished());
         call.ok_or_else(|| (Promise::OneResult, format!("is for `{id}`, which has its result or was never called")))
     }
 

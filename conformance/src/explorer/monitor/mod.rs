@@ -4,6 +4,7 @@ mod effects;
 mod journal;
 mod log;
 mod seen;
+mod steps;
 mod storage;
 mod violation;
 
@@ -12,15 +13,16 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use futures_util::StreamExt;
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest};
-use keelwork_core::tool::{Effect, Tool, ToolContext};
+use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError};
 use keelwork_core::{Result, SessionKey, async_trait, event::Event, log::SessionLog, sessions::Subscription};
 use parking_lot::Mutex;
 use serde_json::Value;
 pub use violation::{Promise, Violation};
 
 use self::journal::Journal;
-use self::seen::{Acted, Claim, Invocation, Seen};
+use self::seen::{Acted, Claim, Invocation, Seen, StepSeen};
 use self::violation::Violations;
+use super::flow::{StepRun, around_steps};
 use super::renames::Renames;
 use crate::{check_history, store::Intercepted};
 
@@ -65,7 +67,7 @@ impl Monitor {
         Arc::new(WatchedModel { monitor: self.clone(), model })
     }
 
-    /// Watches when `tool` runs. It is taken at its word: `Ok` means that it acted, and `ToolError::failed` that it
+    /// Watches when `tool`, and each step of a durable tool, runs. It is taken at its word: `Ok` means that it acted, and `ToolError::failed` that it
     /// did not.
     pub fn tool(&self, tool: Tool) -> Tool {
         let monitor = self.clone();
@@ -74,12 +76,10 @@ impl Monitor {
             let monitor = monitor.clone();
             async move {
                 let index = monitor.invoked(&tool, &arguments, &context);
+                let watching = monitor.clone();
+                let context = around_steps(context, move |step| Box::pin(watching.clone().step(index, step)));
                 let result = tool.invoke(&arguments, context).await;
-                monitor.0.lock().invocations[index].acted = match &result {
-                    Ok(_) => Acted::Yes,
-                    Err(error) if error.is_unknown_for(tool.rules().effect) => Acted::Perhaps,
-                    Err(_) => Acted::No,
-                };
+                monitor.0.lock().invocations[index].acted = Acted::by(&result, tool.rules().effect);
                 result
             }
         })
@@ -130,6 +130,7 @@ impl Monitor {
         let sessions = seen.sessions.iter().zip(&events);
         let journals: Vec<_> = sessions.map(|(traffic, events)| Journal::read(traffic, events, &mut found)).collect();
         effects::check(&seen, &journals, &mut found);
+        steps::check(&seen, &journals, &mut found);
         for fault in &seen.refused {
             found.add(Promise::ValidHistory, format!("in a request to the model, {fault}"));
         }
@@ -145,6 +146,19 @@ impl Monitor {
         Verdict { violations: found.0, stored_events, watched: seen.tools.clone(), unwatched }
     }
 
+    async fn step(self, invocation: usize, step: StepRun<'_>) -> Result<Value, ToolError> {
+        let StepRun { name, effect, key, work } = step;
+        let index = {
+            let mut seen = self.0.lock();
+            let at = seen.moment();
+            seen.steps.push(StepSeen { at, invocation, name, key, effect, acted: Acted::Perhaps });
+            seen.steps.len() - 1
+        };
+        let result = work.await;
+        self.0.lock().steps[index].acted = Acted::by(&result, effect);
+        result
+    }
+
     fn invoked(&self, tool: &Tool, arguments: &Value, context: &ToolContext) -> usize {
         let needs_approval = tool.approval_rule(arguments).is_some();
         let mut seen = self.0.lock();
@@ -157,6 +171,7 @@ impl Monitor {
             effect: tool.rules().effect,
             arguments: arguments.clone(),
             needs_approval,
+            is_durable: tool.rules().is_durable,
             acted: Acted::Perhaps,
         };
         seen.invocations.push(invocation);

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use keelwork_core::log::{Entry, Head, Record};
-use keelwork_core::{CallId, Incarnation, Revision, Seq, SessionKey, event::Event, tool::Effect};
+use keelwork_core::tool::{Effect, ToolError};
+use keelwork_core::{CallId, Incarnation, Revision, Seq, SessionKey, event::Event};
 use serde_json::Value;
 
 use crate::explorer::renames::Renames;
@@ -21,6 +22,7 @@ pub(super) struct Seen {
     pub(super) tools: BTreeSet<String>,
     pub(super) renames: Renames,
     pub(super) invocations: Vec<Invocation>,
+    pub(super) steps: Vec<StepSeen>,
     pub(super) claims: Vec<Claim>,
     /// What was wrong with histories that a model was sent.
     pub(super) refused: Vec<String>,
@@ -69,6 +71,20 @@ pub(super) struct Invocation {
     pub(super) effect: Effect,
     pub(super) arguments: Value,
     pub(super) needs_approval: bool,
+    /// Its effects are those of its steps.
+    pub(super) is_durable: bool,
+    pub(super) acted: Acted,
+}
+
+/// One run of a step's own code.
+#[derive(Clone)]
+pub(super) struct StepSeen {
+    pub(super) at: Moment,
+    /// The place of the invocation that it is part of.
+    pub(super) invocation: usize,
+    pub(super) name: String,
+    pub(super) key: String,
+    pub(super) effect: Effect,
     pub(super) acted: Acted,
 }
 
@@ -79,6 +95,16 @@ pub(super) enum Acted {
     No,
     /// It said so, or never returned.
     Perhaps,
+}
+
+impl Acted {
+    pub(super) fn by<T>(result: &Result<T, ToolError>, effect: Effect) -> Self {
+        match result {
+            Ok(_) => Self::Yes,
+            Err(error) if error.is_unknown_for(effect) => Self::Perhaps,
+            Err(_) => Self::No,
+        }
+    }
 }
 
 /// A caller was told that an event is stored.

@@ -12,7 +12,7 @@ pub enum Promise {
     GaplessJournal,
     /// A tool with effects runs only after its dispatch is committed, and not if a cancel was stored first.
     DispatchBeforeEffect,
-    /// A `once` call acts at most once.
+    /// A `once` call, or a `once` step, acts at most once.
     AtMostOnce,
     /// A call with the tool and the arguments of an unknown call, or of one that a fork left out, runs only with an
     /// approval. That holds over a [rename](crate::explorer::Explorer::rename) too.
@@ -25,6 +25,8 @@ pub enum Promise {
     ApprovalFirst,
     /// Each call gets exactly one result before the conversation goes on.
     OneResult,
+    /// A wait ends once, by its time only when that has come, and its call does nothing before.
+    OneEnding,
     /// Each history that is sent to a model passes [`check_history`](crate::check_history).
     ValidHistory,
     /// A session has one open turn at most, and only its holder writes to it.
@@ -35,7 +37,7 @@ pub enum Promise {
     OwnersAreApart,
     /// A session changes only by the commits that were sent.
     ReadsNeverWrite,
-    /// In the end no turn is open or interrupted, and no decision or message waits to be acted on.
+    /// In the end no turn is open or interrupted, and no answer or message waits to be acted on.
     RecoveryFinishes,
     /// The scenario's own assertions hold.
     Scenario,
@@ -53,6 +55,7 @@ impl fmt::Display for Promise {
             Self::StableKey => "a call keeps its own idempotency key",
             Self::ApprovalFirst => "a call that needs approval never runs without it",
             Self::OneResult => "each call gets exactly one result",
+            Self::OneEnding => "a wait ends once, before its call goes on",
             Self::ValidHistory => "providers accept every history",
             Self::OneOpenTurn => "a session has one open turn, with one holder",
             Self::InboxOnce => "an inbox entry is stored once and read once",

@@ -58,21 +58,21 @@ pub(super) async fn inbox_is_bounded(subject: &dyn Subject) -> Checked {
     Ok(())
 }
 
-pub(super) async fn inbox_entry_is_dropped_after_two_failures(subject: &dyn Subject) -> Checked {
+pub(super) async fn inbox_entry_whose_turn_fails_is_dropped(subject: &dyn Subject) -> Checked {
     let (here, _) = two(subject).await?;
     here.sessions.deliver(Deliver::new(here.key.clone(), entry("a")?)).await?;
-    for dropped in [0, 1] {
-        here.hold(Start::Due).await?.end(Ending::Failed(Error::new("model.server", "down"))).await?;
-        ensure_eq!(here.count("inbox.dropped").await?, dropped, "the number of dropped entries");
-    }
+    here.hold(Start::Due).await?.end(Ending::Failed(Error::new("model.auth", "no"))).await?;
+    ensure_eq!(here.count("inbox.dropped").await?, 1, "the number of dropped entries");
     ensure!(!here.is_due().await?, "a session is due for a dropped entry");
-    ensure_eq!(here.transcript().await?, ["message a"], "the history after two attempts");
+    ensure_eq!(here.transcript().await?, ["message a"], "the history after that");
 
     here.sessions.deliver(Deliver::new(here.key.clone(), entry("b")?)).await?;
     let turn = here.hold(Start::Due).await?;
     here.sessions.cancel(Cancel::new(here.key.clone())).await?;
-    turn.end(Ending::Failed(Error::new("model.server", "down"))).await?;
-    ensure!(!here.is_due().await?, "a turn that was cancelled as it failed would be tried again");
+    turn.end(Ending::ProviderAway(Error::new("model.server", "down"))).await?;
+    let state = here.sessions.state(&here.key).await?;
+    let retry = state.last_turn().and_then(|turn| turn.retry());
+    ensure_eq!(retry, None, "the retry of a turn that was cancelled as it failed");
     Ok(())
 }
 

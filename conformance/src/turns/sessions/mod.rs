@@ -11,6 +11,7 @@ mod roles;
 mod tree;
 mod turns;
 mod unknown;
+mod waits;
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +21,9 @@ use keelwork_core::sessions::{Sessions, Settle};
 use keelwork_core::{CallId, Result, async_trait, tool::Effect, turn::Ending};
 use serde_json::json;
 
-use self::{approvals::*, inbox::*, labels::*, leases::*, operations::*, roles::*, tree::*, turns::*, unknown::*};
+use self::{
+    approvals::*, inbox::*, labels::*, leases::*, operations::*, roles::*, tree::*, turns::*, unknown::*, waits::*,
+};
 use super::rig::{Talk, calls, dispatch};
 use crate::{Checked, kit::lacks};
 
@@ -81,13 +84,24 @@ kit! { $ sessions_tests, turns::sessions::kit, dyn Subject;
     new_message_cancels_approvals: "A new message closes open calls and voids their approvals.",
     unknown_call_can_be_settled: "An unknown call can be settled once, and the model is told.",
 
+    first_answer_wins: "The first answer stands and makes the session due. The same again is harmless.",
+    bad_answer_leaves_the_wait_open: "An answer that does not fit, or is someone else's, ends nothing.",
+    timeout_is_stored_before_it_is_acted_on needs clock: "A wait expires by a commit, and never by its holder's word.",
+    early_signal_is_kept: "A signal that races its wait is kept for it, and one that does not fit is rejected on record.",
+    signal_is_taken_once_for_its_key: "A signal counts once, and one for a wait that has ended is refused.",
+    second_person_decides_and_a_message_leaves_that_open: "The requester can neither give nor void another's approval.",
+    pending_call_continues_beside_a_suspended_turn: "A pending call goes on in its own turn, and supersedes nothing.",
+    cancel_call_ends_the_wait_early: "A cancelled call's wait takes no answer, and its turn is given to a worker.",
+    waiting_call_is_unknown_in_a_fork_and_stops_a_removal: "Neither a fork nor a removal loses sight of a waiting call.",
+    turn_waits_for_its_provider needs clock: "A turn whose provider is away is suspended, and due after its back-off.",
+
     lesser_role_directs_no_greater_turn: "A lesser role cannot cancel or resume a turn, or settle its calls.",
     lesser_role_decides_no_greater_roles_approval: "An approval is decided only by the turn's role or a greater one.",
     lesser_role_voids_no_usable_approval needs clock: "No lesser role's message or removal voids an approval.",
 
     inbox_takes_each_id_once: "An entry is taken once for its id, and answered in a turn after the one in flight.",
     inbox_is_bounded: "With 20 entries waiting, one more is refused.",
-    inbox_entry_is_dropped_after_two_failures: "An entry whose turn fails twice is dropped on record.",
+    inbox_entry_whose_turn_fails_is_dropped: "An entry whose turn fails is dropped on record, and not tried again.",
     steering_reaches_the_holder: "Steering reaches the holder, and what it leaves unread makes the session due.",
 
     fork_copies_closed_turns: "A fork holds the turns up to a closed one, and then goes its own way.",

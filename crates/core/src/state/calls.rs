@@ -170,7 +170,7 @@ impl SessionState {
         );
         let parts: Vec<_> =
             [Part::note("pending", note)].into_iter().chain(result.parts.images().cloned().map(Part::Image)).collect();
-        let id = Key::new(format!("keelwork:result:{}", call.turn)).expect("it is a valid key");
+        let id = InboxDelivered::id_of_result(call.turn);
         let mut entry = InboxDelivered::new(id, parts, turn.started.principal.clone());
         entry.grants = turn.started.grants.clone();
         entry.settings = turn.started.settings.clone();
@@ -206,5 +206,12 @@ impl SessionState {
                 format!("Update on the `{tool}` call {call}, whose outcome was unknown: it {verdict}. {evidence}");
             self.add(Message::user(Part::note("reconcile", note)));
         }
+    }
+}
+
+impl InboxDelivered {
+    /// The id of the entry that stands for the result of `turn`'s pending call.
+    pub fn id_of_result(turn: TurnNumber) -> Key {
+        Key::new(format!("keelwork:result:{turn}")).expect("it is a valid key")
     }
 }

@@ -37,7 +37,8 @@ impl ToolContext {
         Self { flow: Some(journal), ..self }
     }
 
-    pub(super) fn flow_journal(&self) -> Option<Arc<dyn FlowJournal>> {
+    /// What keeps the steps of a durable tool. A wrapper can [replace](Self::with_flow_journal) it to watch them.
+    pub fn flow_journal(&self) -> Option<Arc<dyn FlowJournal>> {
         self.flow.clone()
     }
 

@@ -47,7 +47,7 @@ async fn events_have_the_documented_fields() {
                "reason": "this tool always needs approval", "requester": "ada", "expires_at": asked.expires_at,
                "requested_at": asked.requested_at.unwrap()}),
         json!({"type": "turn.ended", "outcome": "suspended", "usage": usage, "cost_usd": null, "error": null}),
-        json!({"type": "approval.decided", "approval": asked.approval, "approved": true, "by": "ada"}),
+        json!({"type": "approval.decided", "approval": asked.approval, "approved": true, "by": "ada", "role": "owner"}),
         json!({"type": "turn.resumed"}),
         json!({"type": "tool.dispatched", "call": "call_1_1", "tool": "pay", "effect": "once", "key": key}),
         json!({"type": "tool.result", "call": "call_1_1", "tool": "pay", "status": "ok", "parts": text("pay")}),

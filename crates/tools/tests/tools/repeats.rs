@@ -135,15 +135,15 @@ async fn former_name_that_another_tool_has_or_claims_fails_the_build() {
 #[tokio::test]
 async fn model_that_calls_a_missing_tool_is_told_of_tools_that_are_new_since_its_request() {
     let (log, runs) = (MemoryLog::new(), Runs::default());
-    let model = ScriptedModel::new([call("pay"), Step::text("done")]);
+    let model = ScriptedModel::new([call("ask").and_call("pay", json!({})), Step::text("done")]);
     let deploy = |name| {
         let builder = standard().plugin(log.handle()).plugin(model.clone());
-        session(builder.tool(runs.tool(name).needs_approval()))
+        session(builder.tool(runs.tool("ask").needs_approval()).tool(runs.tool(name)))
     };
     let asked = deploy("pay").await.turn("go").await.unwrap().approvals;
     let after = deploy("transfer_funds").await;
     after.approve(&asked[0].approval).await.unwrap();
-    let told = results(&after).await[0].parts.text().into_owned();
+    let told = results(&after).await[1].parts.text().into_owned();
     assert!(told.contains("there is no tool `pay`") && told.contains("transfer_funds"), "{told}");
 }
 

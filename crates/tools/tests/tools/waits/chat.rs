@@ -39,8 +39,8 @@ async fn result_of_a_pending_call_reaches_the_model_as_a_note() {
 async fn message_leaves_a_second_persons_approval_open_and_cancels_the_calls_behind_it() {
     let runs = Runs::default();
     let steps = [Step::call("pay", json!({})).and_call("mail", json!({})), Step::text("Soon."), Step::text("Paid.")];
-    let tools = [runs.tool("pay").needs_approval_by(Role::Admin), runs.tool("mail").needs_approval()];
-    let session = session(standard().plugin(ScriptedModel::new(steps)).tools(tools)).await;
+    let builder = standard().plugin(ScriptedModel::new(steps)).tool(runs.tool("mail").needs_approval());
+    let session = session(builder.tool(runs.tool("pay").needs_approval_by(Role::Admin))).await;
     let asked = session.turn("pay me").await.unwrap().approvals;
     session.turn("any news?").await.unwrap();
     assert_eq!(statuses(&session).await, [ToolStatus::Pending, ToolStatus::Cancelled]);
