@@ -28,12 +28,12 @@ enum Layer {
 const PLUGINS: &[&str] = &[
     "budget",
     "guided",
-    "guided",
     "local",
     "loop",
     "mcp",
     "memory",
     "models",
+    "notify",
     "postgres",
     "render",
     "sessions",

@@ -64,7 +64,8 @@ impl From<Error> for Failure {
         let status = match error.code().split_once('.').unwrap_or_default() {
             ("config" | "graph" | "image" | "input", _)
             | ("session", "not_found" | "exists")
-            | ("approval", "not_found")
+            | ("approval", "not_found" | "invalid_arguments")
+            | ("wait", "not_found" | "invalid_answer")
             | ("call", "not_unknown")
             | ("task" | "schedule", "not_found" | "conflict")
             | ("turn" | "undo", "other_workspace")

@@ -54,3 +54,8 @@ pub(crate) enum Switch {
     On,
     Off,
 }
+
+/// Reads a flag whose value is JSON.
+pub(crate) fn json(text: &str) -> serde_json::Result<serde_json::Value> {
+    serde_json::from_str(text)
+}

@@ -32,8 +32,9 @@ Examples:
   keelwork resume fix --model ollama:llama3.1:8b     # go on with another model";
 
 pub(crate) const APPROVE: &str = "\
-Example:
+Examples:
   keelwork approve fix ap_5d41402a
+  keelwork approve fix ap_5d41402a --arguments '{\"command\": \"git push --dry-run\"}'
 
 `keelwork pending` lists the approvals that wait.";
 
@@ -42,6 +43,12 @@ Example:
   keelwork deny fix ap_5d41402a
 
 `keelwork pending` lists the approvals that wait.";
+
+pub(crate) const ANSWER: &str = "\
+Example:
+  keelwork answer fix wt_7d793037 \"The staging database\"
+
+The agent can ask if keelwork.toml has `ask_user = true` under [tools]. `keelwork pending` lists the questions.";
 
 pub(crate) const SETTLE: &str = "\
 Examples:

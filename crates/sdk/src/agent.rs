@@ -42,6 +42,8 @@ pub(crate) struct Job {
     pub(crate) first: Option<Box<(Session, EndOfWait)>>,
     /// The application asked for it, and not a worker or a plugin, so someone may be there to hear of a failure.
     pub(crate) has_caller: bool,
+    /// Fires when the one whom that caller waits for has left.
+    pub(crate) waiter_left: Cancellation,
     /// The trace that the turn's span belongs to, in place of the caller's.
     pub(crate) traceparent: Option<Box<str>>,
     /// Fires when the task has announced all that it will.
@@ -58,6 +60,7 @@ impl Job {
             ports: Ports::new(),
             first: None,
             has_caller: false,
+            waiter_left: Cancellation::new(),
             traceparent: None,
             done: Cancellation::new(),
         }
@@ -193,7 +196,9 @@ impl Agent {
         let span = if caller.is_some() && trace::is_on() { Span::current() } else { Span::none() };
         let mut work: BoxFuture<'static, ()> = Box::pin(async move {
             let has_caller = job.has_caller;
-            let is_awaited = || has_caller && caller.as_ref().is_some_and(|caller| !caller.is_closed());
+            let waiter_left = job.waiter_left.clone();
+            let is_listening = |caller: &Caller| !caller.is_closed() && !waiter_left.is_cancelled();
+            let is_awaited = || has_caller && caller.as_ref().is_some_and(is_listening);
             let result = agent.perform(job, &is_awaited).instrument(span).await;
             drop(done);
             if let (None, Err(error)) = (&caller, &result) {

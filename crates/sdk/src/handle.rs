@@ -19,12 +19,14 @@ pub struct TurnHandle {
     reply: Result<Reply>,
     cancellation: Cancellation,
     cancel_on_drop: bool,
+    waiter_left: Cancellation,
 }
 
 impl TurnHandle {
     pub(crate) fn start(session: &Session, job: Result<Job>, is_detached: bool) -> Self {
         let cancellation = job.as_ref().map(|job| job.begin.cancellation.clone()).unwrap_or_default();
-        Self { reply: job.map(|job| session.agent.spawn(job)), cancellation, cancel_on_drop: !is_detached }
+        let waiter_left = job.as_ref().map(|job| job.waiter_left.clone()).unwrap_or_default();
+        Self { reply: job.map(|job| session.agent.spawn(job)), cancellation, cancel_on_drop: !is_detached, waiter_left }
     }
 
     /// Waits for the turn's stored ending, whatever it is: a failed turn is an `Ok` with its error and usage.
@@ -50,6 +52,12 @@ impl TurnHandle {
         &self.cancellation
     }
 
+    /// For a server that awaits the turn on a client's behalf, and goes on awaiting it if that client leaves. Keep the
+    /// [`Waiter`] for as long as the client is there.
+    pub fn waiter(&self) -> Waiter {
+        Waiter(self.waiter_left.clone())
+    }
+
     /// Lets the turn run on with nobody waiting for it. To wait and yet not cancel by a drop, ask for a
     /// [`detached`](crate::TurnRequest::detached) turn.
     pub fn detach(mut self) {
@@ -62,6 +70,18 @@ impl Drop for TurnHandle {
         if self.cancel_on_drop {
             self.cancel();
         }
+    }
+}
+
+/// Stands for whoever would be told that a turn failed. Once it is dropped the turn is unattended, so an outage of its
+/// provider makes it wait and try again, and not fail.
+#[derive(Debug)]
+#[must_use = "dropping it says that nobody waits for the turn"]
+pub struct Waiter(Cancellation);
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.cancel(CancelReason::Requested);
     }
 }
 

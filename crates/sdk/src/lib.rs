@@ -40,7 +40,7 @@ mod waits;
 pub use agent::Agent;
 pub use builder::AgentBuilder;
 pub use decision::Decision;
-pub use handle::{TurnHandle, TurnStream};
+pub use handle::{TurnHandle, TurnStream, Waiter};
 pub use lifecycle::Activity;
 pub use request::{Continuation, TurnRequest};
 pub use session::Session;

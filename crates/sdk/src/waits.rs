@@ -65,6 +65,13 @@ impl Session {
         self.continuation(self.to_json(value).map(|value| EndOfWait::Answer(wait.into(), value)))
     }
 
+    /// Only stores an [answer](Self::answer), and leaves its turn, which it returns, to a worker or to
+    /// [`follow`](Self::follow).
+    pub async fn store_answer(&self, wait: impl Into<WaitId>, value: impl Serialize) -> Result<TurnNumber> {
+        let end = EndOfWait::Answer(wait.into(), self.to_json(value)?);
+        self.end_wait(end, &Ports::new()).await
+    }
+
     /// Ends a call's wait early, then continues the turn. An approval's call does not run. A durable tool is given an
     /// error that [is cancelled](keelwork_core::tool::ToolError::is_cancelled), and may still undo its steps.
     pub fn cancel_call(&self, call: impl Into<CallId>) -> Continuation {

@@ -3,7 +3,7 @@
 use std::{ops::Deref, sync::Arc};
 
 use keelwork_core::log::{Head, Header, SessionKind, SessionLog, session_not_found};
-use keelwork_core::{Error, Result, SessionId, SessionKey, hook, sessions::Sessions};
+use keelwork_core::{Error, Result, SessionId, SessionKey, sessions::Sessions};
 use keelwork_durable::removal::is_id_reused;
 use keelwork_render::Projection;
 use keelwork_sdk::{Decision, Session};
@@ -89,18 +89,7 @@ impl App {
 
     /// Refuses unless the host's hook, if there is one, allows the action.
     pub(crate) async fn permit(&self, caller: &Caller, kind: ActionKind, session: Option<&str>) -> Result<()> {
-        let Some(hook) = &self.authorize else { return Ok(()) };
-        let action = Action::new(kind, session);
-        match hook::attempt("authorize", async { hook.authorize(caller, &action).await }).await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Error::new("auth.forbidden", format!("this server does not let you do this ({kind:?})"))),
-            Err(error) => {
-                // The hook's own words are for the host, and not for a caller who may have no right to be here.
-                tracing::error!(%error, "the authorize hook failed, so the request is refused");
-                let message = "the server could not tell whether you may do this; see its log";
-                Err(Error::new("hook.failed", message).with_retryable(error.is_retryable()))
-            }
-        }
+        Action::new(kind, session).permit(self.authorize.as_deref(), caller).await
     }
 
     pub(crate) async fn cursors(&self, header: &Header) -> Result<Cursors> {

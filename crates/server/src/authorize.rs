@@ -23,10 +23,13 @@ impl Action {
         Self { kind, session: session.map(str::to_owned), label: None }
     }
 
-    /// Refuses unless the host's hook, if there is one, allows it.
+    /// Refuses unless the host's hook allows it. With no hook, all but a signal is allowed.
     pub(crate) async fn permit(&self, hook: Option<&dyn Authorize>, caller: &Caller) -> Result<()> {
-        let Some(hook) = hook else { return Ok(()) };
         let kind = self.kind;
+        let Some(hook) = hook else {
+            let message = "this server takes no signals; its host must allow `SendSignal` in `Server::authorize`";
+            return if kind == ActionKind::SendSignal { Err(Error::new("auth.forbidden", message)) } else { Ok(()) };
+        };
         match hook::attempt("authorize", async { hook.authorize(caller, self).await }).await {
             Ok(true) => Ok(()),
             Ok(false) => Err(Error::new("auth.forbidden", format!("this server does not let you do this ({kind:?})"))),
@@ -76,6 +79,12 @@ pub enum ActionKind {
     ResumeTurn,
     /// Approving or denying a call, also through AG-UI.
     DecideApproval,
+    /// Answering a question, or giving the result of a client's tool.
+    AnswerWait,
+    /// Sending a signal, which a tool takes for the host's own word. A server with no hook refuses it to everyone.
+    SendSignal,
+    /// Ending a call's wait early.
+    CancelCall,
     /// Saying what became of an unknown call.
     SettleCall,
     /// Reading a session's events: a page, SSE or a WebSocket. A feed is asked about when it opens.

@@ -84,14 +84,18 @@ fn status(error: &Error) -> StatusCode {
         ("server", "too_many_turns")
         | ("agent", "overloaded")
         | ("inbox", "full")
+        | ("wait", "too_many_signals")
         | ("task" | "schedule" | "surface", "too_many") => StatusCode::TOO_MANY_REQUESTS,
-        ("input" | "image" | "request", _) | ("task" | "surface", "invalid") => StatusCode::BAD_REQUEST,
+        ("input" | "image" | "request", _)
+        | ("task" | "surface" | "tool", "invalid")
+        | ("wait", "invalid_answer")
+        | ("approval", "invalid_arguments") => StatusCode::BAD_REQUEST,
         ("agent", "stopped")
         | ("server", "too_many_connections" | "too_many_feeds" | "too_many_uploads")
         | ("session" | "surface", "contended")
         | ("turn", "lease_lost" | "abandoned" | "shut_down")
         | ("task", "storage_uncertain" | "cleanup_unconfirmed" | "unexpected") => StatusCode::SERVICE_UNAVAILABLE,
-        ("turn" | "approval" | "call" | "session" | "feed" | "schedule" | "surface" | "task", _) => {
+        ("turn" | "approval" | "wait" | "call" | "session" | "feed" | "schedule" | "surface" | "task", _) => {
             StatusCode::CONFLICT
         }
         _ if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,

@@ -7,6 +7,7 @@ use futures_util::future::{self, BoxFuture, FutureExt, Shared};
 use futures_util::stream::{self, BoxStream, Fuse, StreamExt};
 use keelwork_core::event::{Event, EventBody};
 use keelwork_core::sessions::{Subscribe, Subscription};
+use keelwork_core::tool::ClientTool;
 use keelwork_core::{CancelReason, Cancellation, Error, Key, Result, message::Parts, turn::Outcome};
 use keelwork_render::Projection;
 use keelwork_sdk::{Continuation, Session, TurnHandle, TurnRequest};
@@ -20,7 +21,7 @@ const JOIN: Duration = Duration::from_millis(250);
 
 /// What a request asks of a session.
 pub(crate) enum Work {
-    New(Parts, Option<Key>),
+    New { parts: Parts, key: Option<Key>, tools: Vec<ClientTool> },
     Continue(Continuation),
 }
 
@@ -37,17 +38,20 @@ impl Work {
     fn spawn(self, session: &Session, headers: &HeaderMap) -> TurnHandle {
         let trace = traceparent(headers).into_iter();
         match self {
-            Self::New(parts, key) => {
+            Self::New { parts, key, tools } => {
                 let request = key.into_iter().fold(session.turn(parts), TurnRequest::key);
+                let request = tools.into_iter().fold(request, TurnRequest::client_tool);
                 trace.fold(request, TurnRequest::traceparent).spawn()
             }
             Self::Continue(continuation) => trace.fold(continuation, Continuation::traceparent).spawn(),
         }
     }
 
-    /// Runs the turn to its ending. Dropping the future leaves it running.
+    /// Runs the turn to its ending. Dropping the future leaves it running, unattended.
     pub(crate) async fn outcome(self, session: &Session, headers: &HeaderMap, slot: Slot) -> Result<Outcome> {
-        hold(self.spawn(session, headers), slot, Cancellation::new()).await
+        let handle = self.spawn(session, headers);
+        let _client = handle.waiter();
+        hold(handle, slot, Cancellation::new()).await
     }
 
     /// Starts the turn, and returns once it has begun, so that a refusal can still be an HTTP status.
@@ -61,14 +65,16 @@ impl Work {
     ) -> Result<BoxStream<'static, Progress>> {
         // The key tells this turn's start from that of a rival request.
         let new_key = match &mut self {
-            Self::New(_, Some(key)) if session.state().await?.keyed_turn(key).is_some() => None,
-            Self::New(_, key) => Some(key.get_or_insert_with(Key::random).clone()),
+            Self::New { key: Some(key), .. } if session.state().await?.keyed_turn(key).is_some() => None,
+            Self::New { key, .. } => Some(key.get_or_insert_with(Key::random).clone()),
             Self::Continue(_) => None,
         };
         let subscribe = Subscribe::new(session.key().clone());
         let done = subscribe.until.clone();
         let mut events = app.sessions().subscribe(subscribe).fuse();
-        let ending = hold(self.spawn(session, headers), slot, done);
+        let handle = self.spawn(session, headers);
+        let client = handle.waiter();
+        let ending = hold(handle, slot, done);
         let first = match new_key {
             Some(key) => started(&mut events, &ending, &key).await?,
             None => joined(&mut events, &ending).await?,
@@ -77,7 +83,11 @@ impl Work {
         let own = |event: &Event| future::ready(!matches!(event.body, EventBody::TurnStarted(_)));
         let rest = events.filter_map(|event| future::ready(event.ok())).take_while(own);
         let shown = stream::iter(first).chain(rest).filter_map(move |event| future::ready(projection.apply(event)));
-        Ok(shown.map(Progress::Event).chain(ending.map(Box::new).map(Progress::Ended).into_stream()).boxed())
+        let ended = async move {
+            let _client = client;
+            Progress::Ended(Box::new(ending.await))
+        };
+        Ok(shown.map(Progress::Event).chain(ended.into_stream()).boxed())
     }
 }
 

@@ -3,7 +3,7 @@
 use keelwork::server::LimitOptions;
 use keelwork::telemetry::{CapturePlugin, TelemetryOptions};
 use keelwork::workspace::skills::Skills;
-use keelwork::{Local, Mcp, Models, Postgres, Sqlite, Stellar, Web, Workspace};
+use keelwork::{Local, Mcp, Models, Notifier, Postgres, Sqlite, Stellar, Web, Workspace};
 use keelwork::{schemars::generate::SchemaSettings, sessions::WorkerPlugin, tasks::TasksPlugin};
 use serde_json::Value;
 
@@ -17,6 +17,7 @@ fn schemas() -> Vec<(String, Value)> {
         .plugin(Local::new())
         .plugin(Mcp::new())
         .plugin(Models::new())
+        .plugin(Notifier::default())
         .plugin(Postgres::new())
         .plugin(Skills::new())
         .plugin(Sqlite::at("sessions.db"))

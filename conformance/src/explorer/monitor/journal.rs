@@ -4,11 +4,9 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use keelwork_core::event::{
-    ApprovalRequested, Event, EventBody, InboxDelivered, Origin, ToolDispatched, TurnStatus, WaitEnd,
-};
+use keelwork_core::event::{ApprovalRequested, Event, EventBody, InboxDelivered, Origin, ToolDispatched, TurnStatus};
 use keelwork_core::message::ToolStatus;
-use keelwork_core::{ApprovalId, CallId, Seq, Timestamp, TurnNumber, tool::TOOL_MISSING};
+use keelwork_core::{ApprovalId, CallId, Seq, TurnNumber, tool::TOOL_MISSING};
 use serde_json::Value;
 
 use super::Promise;
@@ -47,7 +45,7 @@ pub(super) struct Call<'a> {
     /// Where each start of a step is.
     pub(super) steps_started: Vec<Seq>,
     /// The id and the deadline of its open wait.
-    open_wait: Option<(&'a str, Option<Timestamp>)>,
+    open_wait: Option<&'a str>,
     pub(super) result: Option<ToolStatus>,
     /// Whether it happened, once it is settled.
     pub(super) settled: Option<bool>,
@@ -276,21 +274,18 @@ impl<'a> Journal<'a> {
     fn waits(&mut self, event: &'a Event) -> Result<(), Fault> {
         match &event.body {
             EventBody::ApprovalRequested(request) => {
-                self.open_call(&request.call)?.open_wait = Some((request.approval.as_str(), Some(request.expires_at)));
+                self.open_call(&request.call)?.open_wait = Some(request.approval.as_str());
             }
             EventBody::WaitOpened(wait) => {
                 let call = wait.call.as_ref().ok_or((Promise::OneEnding, "names no call".into()))?;
-                self.open_call(call)?.open_wait = Some((wait.wait.as_str(), wait.expires_at));
+                self.open_call(call)?.open_wait = Some(wait.wait.as_str());
             }
             // The holder may withdraw an approval on either side of its decision.
             EventBody::ApprovalDecided(decision) => drop(self.end_wait(decision.approval.as_str())),
             EventBody::ApprovalCancelled(cancelled) => drop(self.end_wait(cancelled.approval.as_str())),
             EventBody::WaitEnded(ended) => {
-                let deadline = self.end_wait(ended.wait.as_str());
-                let deadline = deadline.ok_or((Promise::OneEnding, "ends a wait that is not open".into()))?;
-                if ended.end == WaitEnd::Expired && deadline.is_none_or(|deadline| event.at < Some(deadline)) {
-                    return Err((Promise::OneEnding, "comes before the wait's deadline".into()));
-                }
+                self.end_wait(ended.wait.as_str())
+                    .ok_or((Promise::OneEnding, "ends a wait that is not open".into()))?;
             }
             EventBody::FlowStepStarted(step) if self.open_call(&step.call)?.open_wait.is_some() => {
                 return Err((Promise::OneEnding, "comes while its call has an open wait".into()));
@@ -300,12 +295,9 @@ impl<'a> Journal<'a> {
         Ok(())
     }
 
-    /// The deadline of the wait, if it was open.
-    fn end_wait(&mut self, id: &str) -> Option<Option<Timestamp>> {
-        self.calls
-            .iter_mut()
-            .find_map(|call| call.open_wait.take_if(|(open, _)| *open == id))
-            .map(|(_, deadline)| deadline)
+    /// `None` if the wait was not open.
+    fn end_wait(&mut self, id: &str) -> Option<&'a str> {
+        self.calls.iter_mut().find_map(|call| call.open_wait.take_if(|open| *open == id))
     }
 
     fn is_for_a_step(&self, id: &ApprovalId) -> bool {

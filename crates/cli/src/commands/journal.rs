@@ -1,12 +1,13 @@
 //! `keelwork sessions show`: a session's stored events.
 
 use keelwork::message::{Part, Parts};
+use keelwork::sessions::Pending;
 use keelwork::{Event, EventBody, Result, SessionId};
 
 use crate::shell_line::ShellLine;
 use crate::store::{Store, each_event};
 use crate::terminal::{Console, Tone, shield};
-use crate::turn::{calls, open_questions, spending};
+use crate::turn::{calls, open, spending};
 
 /// The most lines shown of a tool's result. `--json` has all of it.
 const MAX_RESULT_LINES: usize = 20;
@@ -18,8 +19,7 @@ pub(super) async fn show(store: &Store, id: &SessionId, shell: &ShellLine, conso
     }
     each_event(&session, |event| print(event, console)).await?;
     let state = session.state().await?;
-    let approvals = session.approvals().await?;
-    for (tone, line) in open_questions(id, &approvals, state.unknown_calls(), shell) {
+    for (tone, line) in Pending::of(&state).flat_map(|pending| open::describe(id, &pending, shell)) {
         console.print(tone, &line);
     }
     Ok(())

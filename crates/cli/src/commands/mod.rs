@@ -19,9 +19,9 @@ mod tasks;
 mod undo;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use keelwork::SessionId;
+use keelwork::{Decision, SessionId};
 use models_check::ModelsCommand;
-use resume::{Decide, Resume};
+use resume::{Answer, Approve, Decide, EndOfWait, Resume};
 use tracing::level_filters::LevelFilter;
 
 use crate::failure::{Failure, Status};
@@ -53,14 +53,17 @@ pub(crate) enum Command {
     Resume(Resume),
     /// Let a waiting tool call run, then continue the turn
     #[command(after_help = help::APPROVE)]
-    Approve(Decide),
+    Approve(Approve),
     /// Refuse a waiting tool call, then continue the turn
     #[command(after_help = help::DENY)]
     Deny(Decide),
+    /// Answer the agent's question, then continue the turn
+    #[command(after_help = help::ANSWER)]
+    Answer(Answer),
     /// Say what became of a tool call whose outcome is unknown
     #[command(after_help = help::SETTLE)]
     Settle(settle::Settle),
-    /// List the approvals and unknown calls of every session
+    /// List the approvals, waits and unknown calls of every session
     #[command(after_help = help::PENDING)]
     Pending,
     /// List, show, fork, export or remove sessions
@@ -148,11 +151,15 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
             Ok(close_turn(result, named.as_ref(), console))
         }
         Command::Resume(args) => continue_turn(args, None, common, console).await,
-        Command::Approve(Decide { resume, approval }) => {
-            continue_turn(resume, Some((approval, true)), common, console).await
+        Command::Approve(Approve { decide: Decide { resume, approval }, arguments }) => {
+            let decision = arguments.map_or_else(Decision::approve, Decision::approve_with);
+            continue_turn(resume, Some((approval, EndOfWait::Decision(decision))), common, console).await
         }
         Command::Deny(Decide { resume, approval }) => {
-            continue_turn(resume, Some((approval, false)), common, console).await
+            continue_turn(resume, Some((approval, EndOfWait::Decision(Decision::deny()))), common, console).await
+        }
+        Command::Answer(Answer { resume, wait, value }) => {
+            continue_turn(resume, Some((wait, EndOfWait::Answer(value))), common, console).await
         }
         Command::Chat(args) => {
             let driver = Driver { in_chat: console.can_ask(), ..driver(common, args.turn.sandbox, console)? };
@@ -188,10 +195,10 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
 
 /// A server tells its operator what goes wrong. Any other command has a person or a script to tell, and does that itself.
 fn prepare_log(command: &Command, console: &mut Console) {
-    use Command::{Approve, Chat, Deny, Eval, Resume, Run, Serve};
+    use Command::{Answer, Approve, Chat, Deny, Eval, Resume, Run, Serve};
     crate::logs::configure(if matches!(command, Serve(_)) { LevelFilter::WARN } else { LevelFilter::OFF }, console);
     // A command that runs turns starts its log with its exporter, once the configuration has been read.
-    if !matches!(command, Approve(_) | Chat(_) | Deny(_) | Eval(_) | Resume(_) | Run(_) | Serve(_)) {
+    if !matches!(command, Answer(_) | Approve(_) | Chat(_) | Deny(_) | Eval(_) | Resume(_) | Run(_) | Serve(_)) {
         crate::telemetry::start_log_alone();
     }
 }
@@ -202,13 +209,13 @@ fn driver<'a>(common: &Common, sandbox: Option<Switch>, console: &'a mut Console
 
 async fn continue_turn(
     args: Resume,
-    decision: Option<(String, bool)>,
+    end: Option<(String, EndOfWait)>,
     common: &Common,
     console: &mut Console,
 ) -> Result<Status, Failure> {
     let session = args.session.clone();
     let mut driver = driver(common, args.turn.sandbox, console)?;
-    let result = resume::resume(args, decision, common, &mut driver).await;
+    let result = resume::resume(args, end, common, &mut driver).await;
     Ok(close_turn(result, Some(&session), console))
 }
 

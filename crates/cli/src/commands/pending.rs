@@ -3,12 +3,11 @@
 use keelwork::sessions::{ListPending, Pending};
 use keelwork::{Owner, Result, SessionId};
 use serde::Serialize;
-use serde_json::json;
 
 use crate::failure::{Failure, Status};
 use crate::store::{OWNER, Store};
-use crate::terminal::{Console, Tone, shield};
-use crate::{host::Host, shell_line::ShellLine, turn::open_questions};
+use crate::terminal::{Console, Tone};
+use crate::{host::Host, shell_line::ShellLine, turn::open::describe};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -49,19 +48,4 @@ async fn list(store: &Store, shell: &ShellLine, console: &mut Console) -> Result
         console.note(Tone::Plain, "Nothing is pending.");
     }
     Ok(status)
-}
-
-fn describe(session: &SessionId, pending: &Pending, shell: &ShellLine) -> Vec<(Tone, String)> {
-    match pending {
-        Pending::Approval(request) => open_questions(session, std::slice::from_ref(request), &[], shell),
-        Pending::Unknown(call) => open_questions(session, &[], std::slice::from_ref(call), shell),
-        Pending::Wait(wait) => vec![
-            (Tone::Warning, format!("Waiting: {}", wait.wait)),
-            (Tone::Plain, format!("  {}", shield::json(&json!(wait).to_string()))),
-        ],
-        Pending::Overdue { queue, since } => vec![
-            (Tone::Warning, format!("Overdue: work in the queue `{queue}` has been due since {since}")),
-            (Tone::Plain, "  `keelwork serve` runs what is due, and `keelwork resume` continues one turn.".into()),
-        ],
-    }
 }

@@ -1,13 +1,14 @@
-//! `keelwork resume`, `approve` and `deny`.
+//! `keelwork resume`, `approve`, `deny` and `answer`.
 
 use clap::Args;
 use keelwork::state::{SessionState, TurnState};
-use keelwork::{SessionId, TurnStatus};
+use keelwork::{Decision, SessionId, TurnStatus};
+use serde_json::Value;
 
 use crate::failure::{Failure, Status};
 use crate::flags::{Common, TurnFlags};
 use crate::host::Host;
-use crate::turn::{Choices, Driver, reopen};
+use crate::turn::{Choices, Driver, question::read_answer, reopen};
 
 /// A turn keeps the grants and the limits that it began with. The flags are taken all the same, so that a script
 /// can pass one set of flags to every command.
@@ -29,10 +30,36 @@ pub(crate) struct Decide {
     pub(super) approval: String,
 }
 
-/// Continues the session's turn, after storing the `decision` on an approval if there is one.
+#[derive(Debug, Args)]
+pub(crate) struct Approve {
+    #[command(flatten)]
+    pub(super) decide: Decide,
+    /// Run the call with these arguments in place of its own
+    #[arg(long, value_name = "JSON", value_parser = crate::flags::json)]
+    pub(super) arguments: Option<Value>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Answer {
+    #[command(flatten)]
+    pub(super) resume: Resume,
+    /// The question's id, as `run` or `pending` printed it
+    pub(super) wait: String,
+    /// Your words, an option or its number, or JSON if the question asks for more than words
+    #[arg(allow_negative_numbers = true)]
+    pub(super) value: String,
+}
+
+/// What is stored for a wait, whose id goes with it, before its turn continues.
+pub(super) enum EndOfWait {
+    Decision(Decision),
+    Answer(String),
+}
+
+/// Continues the session's turn, after storing the `end` of a wait if there is one.
 pub(super) async fn resume(
     args: Resume,
-    decision: Option<(String, bool)>,
+    end: Option<(String, EndOfWait)>,
     common: &Common,
     driver: &mut Driver<'_>,
 ) -> Result<Status, Failure> {
@@ -40,18 +67,16 @@ pub(super) async fn resume(
     let choices = Choices::new(args.turn)?;
     let mut store = host.store().await?;
     let past = store.past(&store.session(&args.session).await?).await?;
-    let turn = match &decision {
-        Some((id, _)) => past.state.approval(&id.as_str().into()).and_then(|approval| past.state.turn(approval.turn)),
-        None => past.state.last_turn(),
-    };
+    let wait = end.as_ref().and_then(|(id, _)| past.state.wait(&id.as_str().into()));
+    let turn = if end.is_some() { wait.and_then(|wait| past.state.turn(wait.turn)) } else { past.state.last_turn() };
     if turn.is_some_and(|turn| can_go_on(turn, &past.state)) {
         store.close().await;
         store = driver.signals.guard(reopen(&host, &past, &choices, driver.console)).await??;
     }
     let session = store.session(&args.session).await?;
-    let continuation = match decision {
-        Some((approval, true)) => session.approve(approval),
-        Some((approval, false)) => session.deny(approval),
+    let continuation = match end {
+        Some((id, EndOfWait::Decision(decision))) => session.continue_with(id, decision),
+        Some((id, EndOfWait::Answer(text))) => session.answer(id, wait.map(|open| read_answer(&open.wait, &text))),
         // By its number, so that a turn which another process has just begun is not taken up without a model.
         None => match turn.filter(|turn| !turn.inherited && !can_go_on(turn, &past.state)) {
             Some(over) => session.follow(over.number),
@@ -68,5 +93,7 @@ pub(super) async fn resume(
 
 fn can_go_on(turn: &TurnState, state: &SessionState) -> bool {
     let is_last = state.last_turn().is_some_and(|last| last.number == turn.number);
-    is_last && !turn.inherited && !matches!(turn.status(), Some(TurnStatus::Completed | TurnStatus::Partial))
+    let is_over = matches!(turn.status(), Some(TurnStatus::Completed | TurnStatus::Partial));
+    let has_pending_call = state.unfinished_calls().any(|call| call.turn == turn.number);
+    !turn.inherited && (has_pending_call || is_last && !is_over)
 }

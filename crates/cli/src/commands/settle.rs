@@ -2,7 +2,7 @@
 
 use clap::{ArgGroup, Args};
 use keelwork::{SessionId, event::Settlement};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone};
@@ -21,6 +21,9 @@ pub(crate) struct Settle {
     /// It did not take effect, and no longer can
     #[arg(long, value_name = "EVIDENCE", group = "finding", value_parser = evidence)]
     did_not_happen: Option<String>,
+    /// What a durable tool's step returned
+    #[arg(long, value_name = "JSON", conflicts_with = "did_not_happen", value_parser = crate::flags::json)]
+    value: Option<Value>,
 }
 
 fn evidence(text: &str) -> Result<String, &'static str> {
@@ -28,11 +31,15 @@ fn evidence(text: &str) -> Result<String, &'static str> {
 }
 
 pub(super) async fn settle(args: Settle, host: &Host, console: &mut Console) -> Result<Status, Failure> {
-    let Settle { session: id, call, happened, did_not_happen } = args;
+    let Settle { session: id, call, happened, did_not_happen, value } = args;
     let has_happened = happened.is_some();
     let settlement = happened.map(Settlement::happened).or(did_not_happen.map(Settlement::did_not_happen));
     let mut settlement = settlement.expect("the parser requires one of the two flags");
     settlement.evidence = host.redact(settlement.evidence).await?;
+    if let Some(value) = value {
+        let redacted = host.redact(value.to_string()).await?;
+        settlement = settlement.with_value(serde_json::from_str(&redacted).unwrap_or(Value::String(redacted)));
+    }
     let store_it = async |store: &Store| {
         let session = store.session(&id).await?;
         session.settle(call.as_str(), settlement).await?;

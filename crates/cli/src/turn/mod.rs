@@ -1,18 +1,21 @@
-//! Seeing a turn through: showing its events, asking for its approvals and reporting its outcome.
+//! Seeing a turn through: showing its events, asking for its approvals and answers, and reporting its outcome.
 
 mod approval;
 mod arguments;
 pub(crate) mod calls;
+pub(crate) mod open;
 mod piped;
+pub(crate) mod question;
 mod reply;
 mod report;
 mod start;
 mod view;
 
 use approval::Answer;
-use keelwork::{CancelReason, Decision, Outcome, Session, TurnStatus, TurnStream};
+use keelwork::{ApprovalId, CancelReason, Decision, Outcome, Session, TurnStatus, TurnStream, WaitId, WaitKind};
 pub(crate) use piped::Piped;
-pub(crate) use report::{open_questions, report_failure, spending};
+pub(crate) use report::{report_failure, spending};
+use serde_json::Value;
 pub(crate) use start::{Choices, Start, reopen};
 use view::View;
 
@@ -63,13 +66,10 @@ impl Driver<'_> {
         outcome.map_err(|failure| Failure { status: self.signals.blame(failure.status), ..failure })
     }
 
-    /// Asks about the first approval, and says whether there is now something to follow.
+    /// Asks for the first approval or answer, and says whether there is now something to follow.
     async fn ask(&mut self, session: &Session, outcome: &Outcome) -> Result<bool, Failure> {
-        let Some(request) = outcome.approvals.first() else { return Ok(false) };
-        let decision = match self.signals.guard(approval::ask(request, self.console)).await {
-            Ok(Answer::Yes) => session.decide(&request.approval, Decision::approve()).await,
-            Ok(Answer::No(None)) => session.decide(&request.approval, Decision::deny()).await,
-            Ok(Answer::No(Some(why))) => session.decide(&request.approval, Decision::deny().with_comment(why)).await,
+        let end = match self.signals.guard(read_end_of_wait(outcome, self.console)).await {
+            Ok(Some(end)) => end,
             Err(CancelReason::Requested) => {
                 self.console.note(Tone::Plain, "");
                 self.signals.forget_interrupt();
@@ -77,13 +77,42 @@ impl Driver<'_> {
                 session.cancel_turn(outcome.turn).await?;
                 return Ok(true);
             }
-            Ok(Answer::Later) | Err(_) => return Ok(false),
+            Ok(None) | Err(_) => return Ok(false),
         };
-        match decision {
-            // It expired, or someone else was first. The turn goes on by what is stored.
-            Err(error) if error.code().starts_with("approval.") => self.console.note(Tone::Warning, error.message()),
-            decision => drop(decision?),
+        let stored = match end {
+            EndOfWait::Decision(approval, decision) => session.decide(approval, decision).await.map(drop),
+            EndOfWait::Answer(wait, value) => session.store_answer(wait, value).await.map(drop),
+        };
+        match stored {
+            Err(error) if error.code().ends_with(".forbidden") => {
+                self.console.note(Tone::Warning, error.message());
+                return Ok(false);
+            }
+            // It expired, someone else was first, or the answer does not fit. The turn goes on by what is stored.
+            Err(error) if matches!(error.code().split_once('.'), Some(("approval" | "wait", _))) => {
+                self.console.note(Tone::Warning, error.message());
+            }
+            stored => stored?,
         }
         Ok(true)
     }
+}
+
+enum EndOfWait {
+    Decision(ApprovalId, Decision),
+    Answer(WaitId, Value),
+}
+
+/// `None` if the user leaves it for later, or if the turn waits for nothing that they can give here.
+async fn read_end_of_wait(outcome: &Outcome, console: &mut Console) -> Option<EndOfWait> {
+    if let Some(request) = outcome.approvals.first() {
+        let decision = match approval::ask(request, console).await {
+            Answer::Yes => Decision::approve(),
+            Answer::No(comment) => comment.into_iter().fold(Decision::deny(), Decision::with_comment),
+            Answer::Later => return None,
+        };
+        return Some(EndOfWait::Decision(request.approval.clone(), decision));
+    }
+    let wait = outcome.waits.iter().find(|wait| matches!(wait.kind, WaitKind::Question { .. }))?;
+    Some(EndOfWait::Answer(wait.wait.clone(), question::ask(wait, console).await?))
 }

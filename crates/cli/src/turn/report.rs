@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use keelwork::event::ApprovalRequested;
+use keelwork::sessions::Pending;
 use keelwork::state::UnknownCall;
-use keelwork::{ApprovalId, CallId, Error, Limit, Outcome, SessionId, TurnNumber, TurnStatus, Usage, Usd};
+use keelwork::{ApprovalId, CallId, Error, Limit, Outcome, SessionId, TurnNumber, TurnStatus, Usage, Usd, Wait};
 use serde::Serialize;
 
-use super::{approval, arguments, calls};
+use super::{calls, open};
 use crate::failure::{Failure, Status};
 use crate::shell_line::ShellLine;
 use crate::terminal::{Console, Tone};
@@ -24,6 +24,7 @@ struct ResultLine<'a> {
     cost_usd: Option<Usd>,
     error: Option<&'a Error>,
     approvals: Vec<&'a ApprovalId>,
+    waits: &'a [Arc<Wait>],
     limit: Option<Limit>,
     unknown: Vec<&'a CallId>,
     #[serde(skip_serializing_if = "<[Error]>::is_empty")]
@@ -48,6 +49,7 @@ pub(super) fn outcome(
             cost_usd: outcome.cost_usd,
             error: outcome.error.as_ref(),
             approvals: outcome.approvals.iter().map(|request| &request.approval).collect(),
+            waits: &outcome.waits,
             limit: outcome.limit,
             unknown: outcome.unknown.iter().map(|unknown| &unknown.call).collect(),
             warnings: &outcome.warnings,
@@ -72,7 +74,10 @@ pub(super) fn outcome(
     for UnknownCall { tool, arguments, turn, .. } in &old {
         console.note(Tone::Warning, &format!("Outcome unknown since turn {turn}: {}", calls::title(tool, arguments)));
     }
-    for (tone, line) in open_questions(&outcome.session, &outcome.approvals, &new, shell) {
+    let unknown = new.into_iter().map(Pending::Unknown);
+    let approvals = outcome.approvals.iter().cloned().map(Pending::Approval);
+    let pending = unknown.chain(approvals).chain(outcome.waits.iter().cloned().map(Pending::Wait));
+    for (tone, line) in pending.flat_map(|pending| open::describe(&outcome.session, &pending, shell)) {
         console.note(tone, &line);
     }
     let is_refused = outcome.error.as_ref().is_some_and(|it| matches!(it.code(), "output.refused" | "model.blocked"));
@@ -102,38 +107,13 @@ pub(crate) fn report_failure(console: &mut Console, session: Option<&SessionId>,
             cost_usd: None,
             error: Some(&failure.error),
             approvals: Vec::new(),
+            waits: &[],
             limit: None,
             unknown: Vec::new(),
             warnings: &[],
         });
     }
     failure.status
-}
-
-/// The lines on what only a person can settle.
-pub(crate) fn open_questions(
-    session: &SessionId,
-    approvals: &[Arc<ApprovalRequested>],
-    unknown: &[UnknownCall],
-    shell: &ShellLine,
-) -> Vec<(Tone, String)> {
-    let mut lines = Vec::new();
-    for UnknownCall { tool, call, turn, arguments, .. } in unknown {
-        lines.push((Tone::Warning, format!("Outcome unknown: {tool} (call {call} of turn {turn})")));
-        lines.push((Tone::Plain, arguments::exact(arguments)));
-        lines.push((Tone::Plain, "  It may or may not have taken effect. A repeat will need your approval.".into()));
-        lines.push((Tone::Plain, "  Once you know which, say so and how you know:".into()));
-        let command = |verb| format!("  {}", shell.without_sandbox().command(verb, session, Some(call.as_str())));
-        let verbs = ["settle --happened EVIDENCE", "settle --did-not-happen EVIDENCE"];
-        lines.extend(verbs.map(|verb| (Tone::Strong, command(verb))));
-    }
-    for request in approvals {
-        lines.extend(approval::describe(request));
-        let command =
-            |verb| (Tone::Strong, format!("  {}", shell.command(verb, session, Some(request.approval.as_str()))));
-        lines.extend(["approve", "deny"].map(command));
-    }
-    lines
 }
 
 /// Tokens and cost, as far as they are known.

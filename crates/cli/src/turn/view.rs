@@ -43,7 +43,7 @@ impl View {
                 let latest = progress.text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default();
                 console.show_passing(&format!("• {}: {latest}", self.title(&progress.call)));
             }
-            EventBody::ToolResult(result) => self.result(result, console),
+            EventBody::ToolResult(result) | EventBody::ToolFinished(result) => self.result(result, console),
             EventBody::ToolReconciled(reconciled) => {
                 let call = &reconciled.call;
                 let evidence = &reconciled.settlement.evidence;

@@ -55,6 +55,17 @@ fn a_denial_reaches_the_model_and_stands() {
 }
 
 #[test]
+fn an_approval_can_change_the_arguments() {
+    let world = World::configured(ASK, [write(), text("Done")]);
+    let approval = suspend(&world, RUN);
+    let approve = |arguments| world.run(&format!("approve s {approval} --arguments '{arguments}'"));
+    approve("{path").exits(2).says("--arguments");
+    approve(r#"{"path": "b.txt"}"#).exits(2).says("content");
+    approve(r#"{"path": "b.txt", "content": "mine"}"#).exits(0);
+    assert_eq!((world.names("work"), world.read("work/b.txt").unwrap()), (vec!["b.txt".into()], "mine".into()));
+}
+
+#[test]
 fn racing_approvers_run_the_call_once() {
     let world = World::configured(ASK, [call("bash", json!({"command": "echo ran >> log"})), text("Done")]);
     let approval = suspend(&world, "run go --session s --allow shell.exec");

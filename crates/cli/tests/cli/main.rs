@@ -12,6 +12,7 @@ mod models;
 mod operations;
 mod outside;
 mod process;
+mod questions;
 mod removal;
 mod run;
 mod serve;

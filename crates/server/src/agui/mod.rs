@@ -40,7 +40,7 @@ pub(crate) async fn run(
         found => found?,
     };
     let work = match wish {
-        Wish::Say { parts, key } => Work::New(parts, Some(key)),
+        Wish::Say { parts, key } => Work::New { parts, key: Some(key), tools: Vec::new() },
         Wish::Decide(first, rest) => {
             let turn = decide(&session, first).await?;
             for decision in rest {

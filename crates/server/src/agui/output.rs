@@ -171,6 +171,9 @@ impl Translator {
         self.close();
         let warnings = ending.iter().flat_map(|outcome| &outcome.warnings);
         self.told.extend(warnings.map(|warning| AgUi::Custom { name: "warning".into(), value: json!(warning) }));
+        let waits = ending.iter().filter(|outcome| outcome.approvals.is_empty()).flat_map(|outcome| &outcome.waits);
+        let waits = waits.map(|wait| json!({ "wait": wait.wait, "kind": wait.kind.name() }));
+        self.told.extend(waits.map(|value| AgUi::Custom { name: "waiting".into(), value }));
         let outcome = ending.and_then(|outcome| match (outcome.status, outcome.error) {
             (TurnStatus::Cancelled, _) => Ok(RunOutcome::Cancelled),
             (_, Some(error)) => Err(error),

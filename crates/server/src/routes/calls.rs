@@ -4,14 +4,15 @@ use axum::Json;
 use keelwork_core::event::Settlement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::extract::{Body, Path, State, Who, invalid};
 use crate::failure::Reply;
 
 #[derive(Deserialize)]
 pub(super) struct OfCall {
-    id: String,
-    call: String,
+    pub(super) id: String,
+    pub(super) call: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -21,6 +22,8 @@ pub(super) struct NewSettlement {
     happened: bool,
     /// How that is known. The model reads it.
     evidence: String,
+    /// What a durable tool's step returned, if it happened. It must fit the `schema` of the call's wait.
+    value: Option<Value>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -34,13 +37,13 @@ pub(super) async fn settle(
     app: State,
     Who(caller): Who,
     Path(path): Path<OfCall>,
-    Body(NewSettlement { happened, evidence }): Body<NewSettlement>,
+    Body(NewSettlement { happened, evidence, value }): Body<NewSettlement>,
 ) -> Reply<Json<Settled>> {
     if evidence.trim().is_empty() {
         return Err(invalid("the evidence is empty; say how you know").into());
     }
     let session = app.session(&caller, &path.id).await?;
     let settlement = if happened { Settlement::happened(evidence) } else { Settlement::did_not_happen(evidence) };
-    session.settle(path.call, settlement).await?;
+    session.settle(path.call, value.into_iter().fold(settlement, Settlement::with_value)).await?;
     Ok(Json(Settled { unknown: session.unknown_calls().await?.iter().map(|left| left.call.to_string()).collect() }))
 }

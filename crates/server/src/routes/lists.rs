@@ -101,8 +101,8 @@ pub(super) struct PendingPage {
 }
 
 /// Its `kind` is `approval` (with `approval`, `call`, `tool`, `arguments`, `reason` and `expires_at`), `unknown` (with
-/// `call`, `tool`, `arguments` and `turn`) or `overdue` (with `queue` and `since`). Later releases add kinds. A server
-/// that hides parts of events gives only the ids.
+/// `call`, `tool`, `arguments` and `turn`), `overdue` (with `queue` and `since`), or that of another `Wait`, with its
+/// fields. Later releases add kinds. A server that hides parts of events gives only the ids.
 #[derive(Serialize, JsonSchema)]
 struct PendingItem {
     session: String,

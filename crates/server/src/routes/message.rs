@@ -1,14 +1,15 @@
-//! What a client may say: text and images, and nothing that speaks for a model, a tool or the host.
+//! What a client may say: text, images and tools of its own, and nothing that speaks for a model or the host.
 
 use axum::{http::header, response::IntoResponse};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use keelwork_core::message::{Image, ImageFormat, Part, Parts};
-use keelwork_core::{BlobId, Error, Result};
+use keelwork_core::{BlobId, Error, Key, Result, tool::ClientTool};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use crate::extract::{Path, State, Who, invalid};
-use crate::failure::Reply;
+use crate::{failure::Reply, run::Work};
 
 /// A user's message: either `text` or `parts`.
 #[derive(Deserialize, JsonSchema)]
@@ -20,6 +21,46 @@ pub(super) struct NewMessage {
     /// calls that act or send data need approval.
     #[serde(default)]
     untrusted: bool,
+}
+
+/// A message that starts a turn.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewTurn {
+    text: Option<String>,
+    parts: Option<Vec<NewPart>>,
+    /// As for any message.
+    #[serde(default)]
+    untrusted: bool,
+    /// Tools that the client runs. A call of one suspends the turn with a wait of the kind `client`.
+    #[serde(default)]
+    tools: Vec<NewTool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "ClientTool")]
+struct NewTool {
+    /// It cannot be that of one of the agent's tools.
+    name: String,
+    description: String,
+    /// The JSON Schema of its arguments.
+    parameters: Map<String, Value>,
+    /// It changes nothing, so a call that gets no result is not unknown.
+    #[serde(default)]
+    read_only: bool,
+}
+
+impl NewTurn {
+    pub(super) fn into_work(self, key: Option<Key>) -> Result<Work> {
+        let Self { text, parts, untrusted, tools } = self;
+        let tools = tools.into_iter().map(|new| {
+            let mut tool = ClientTool::new(&new.name, &new.description, new.parameters.into());
+            tool.read_only = new.read_only;
+            tool
+        });
+        Ok(Work::New { parts: NewMessage { text, parts, untrusted }.into_parts()?, key, tools: tools.collect() })
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -11,6 +11,7 @@ mod lists;
 mod message;
 mod sessions;
 mod turns;
+mod waits;
 
 use std::sync::Arc;
 
@@ -49,7 +50,7 @@ fn operations() -> Vec<Operation> {
             .json::<lists::SessionPage>(),
         Operation::new("listPending", Method::GET, "/pending", lists::pending)
             .action(ActionKind::ListPending)
-            .summary("A page of the approvals, unknown calls and overdue work in the caller's sessions.")
+            .summary("A page of the waits, unknown calls and overdue work in the caller's sessions.")
             .query::<lists::PendingQuery>()
             .json::<lists::PendingPage>(),
         Operation::new("getSession", Method::GET, "/sessions/{id}", sessions::show)
@@ -79,7 +80,7 @@ fn operations() -> Vec<Operation> {
             .action(ActionKind::RunTurn)
             .summary("Runs a turn, which goes on if the client leaves. It is 409 if another runs.")
             .header("Idempotency-Key", KEY)
-            .body::<message::NewMessage>()
+            .body::<message::NewTurn>()
             .json::<turns::TurnResult>()
             .sse(),
         Operation::new("steerTurn", Method::POST, "/sessions/{id}/steer", turns::steer)
@@ -98,10 +99,28 @@ fn operations() -> Vec<Operation> {
             .summary("Continues the last turn, or waits for it, or gives its result.")
             .json::<turns::TurnResult>()
             .sse(),
-        Operation::new("decideApproval", Method::POST, "/sessions/{id}/approvals/{approval}", turns::decide)
+        Operation::new("decideApproval", Method::POST, "/sessions/{id}/approvals/{approval}", waits::decide)
             .action(ActionKind::DecideApproval)
             .summary("Stores a decision, then continues the turn.")
-            .body::<turns::Decision>()
+            .body::<waits::ApprovalDecision>()
+            .json::<turns::TurnResult>()
+            .sse(),
+        Operation::new("answerWait", Method::POST, "/sessions/{id}/waits/{wait}", waits::answer)
+            .action(ActionKind::AnswerWait)
+            .summary("Stores the answer to a question, or the result of a client's tool, then continues the turn.")
+            .body::<waits::Payload>()
+            .json::<turns::TurnResult>()
+            .sse(),
+        Operation::new("sendSignal", Method::POST, "/sessions/{id}/signals/{name}", waits::signal)
+            .action(ActionKind::SendSignal)
+            .summary("Stores a signal for the call that waits for it, or will. It is 403 unless the host allows it.")
+            .header("Idempotency-Key", KEY)
+            .body::<waits::Payload>()
+            .status(202)
+            .json::<waits::StoredSignal>(),
+        Operation::new("cancelCall", Method::POST, "/sessions/{id}/calls/{call}/cancel", waits::cancel_call)
+            .action(ActionKind::CancelCall)
+            .summary("Ends a call's wait early, then continues the turn.")
             .json::<turns::TurnResult>()
             .sse(),
         Operation::new("settleCall", Method::POST, "/sessions/{id}/calls/{call}/settle", calls::settle)

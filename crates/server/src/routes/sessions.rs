@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use super::waits::ShownWait;
 use crate::extract::{Body, InSession, Path, Query, State, Unchecked, Who, invalid, require};
 use crate::{Action, ActionKind, app::new_id, failure::Reply};
 
@@ -138,6 +139,8 @@ pub(super) struct Standing {
     outcome: Option<String>,
     /// The approvals that wait for a decision.
     approvals: Vec<String>,
+    /// All that its calls wait for, those approvals included.
+    waits: Vec<ShownWait>,
     /// The calls whose outcome is unknown.
     unknown: Vec<String>,
 }
@@ -145,11 +148,13 @@ pub(super) struct Standing {
 pub(super) async fn show(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<Json<Standing>> {
     let head = app.head(&caller, &path.id).await?;
     let state = app.sessions().state(&head.header.key).await?;
+    let projection = app.projection_for(&caller);
     Ok(Json(Standing {
         summary: Summary::from(&head),
         turn: state.last_turn().map(|turn| turn.number.0),
         outcome: state.last_turn().and_then(|turn| turn.status()).map(|status| status.to_string()),
         approvals: state.pending_approvals().map(|approval| approval.request.approval.to_string()).collect(),
+        waits: state.open_waits().map(|open| ShownWait::new(&head.header.key.id, &open.wait, &projection)).collect(),
         unknown: state.unknown_calls().iter().map(|unknown| unknown.call.to_string()).collect(),
     }))
 }

@@ -4,13 +4,15 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::{Json, response::IntoResponse};
 use futures_util::StreamExt;
 use keelwork_core::{Error, Key, Result, SessionId, Usage, Usd, turn::Outcome};
+use keelwork_render::Projection;
 use keelwork_sdk::Session;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::message::NewMessage;
+use super::message::{NewMessage, NewTurn};
+use super::waits::ShownWait;
 use crate::Caller;
-use crate::app::{App, Slot, decision_of};
+use crate::app::{App, Slot};
 use crate::extract::{Body, InSession, Path, State, TurnSlot, Who, idempotency_key, wants_stream};
 use crate::failure::{ErrorShape, Reply};
 use crate::outlet::{Message, Outlet};
@@ -33,6 +35,8 @@ pub(super) struct TurnResult {
     error: Option<Error>,
     /// The approvals that the turn waits for.
     approvals: Vec<String>,
+    /// All that it waits for, those approvals included.
+    waits: Vec<ShownWait>,
     /// What made it partial.
     limit: Option<String>,
     /// The session's calls whose outcome is unknown.
@@ -44,7 +48,7 @@ pub(super) struct TurnResult {
 }
 
 impl TurnResult {
-    fn new(session: &SessionId, ending: Result<Outcome>) -> Self {
+    fn new(session: &SessionId, ending: Result<Outcome>, projection: &Projection) -> Self {
         let blank = Self {
             r#type: "result",
             session: session.to_string(),
@@ -55,6 +59,7 @@ impl TurnResult {
             cost_usd: None,
             error: None,
             approvals: Vec::new(),
+            waits: Vec::new(),
             limit: None,
             unknown: Vec::new(),
             warnings: Vec::new(),
@@ -69,6 +74,7 @@ impl TurnResult {
                 cost_usd: outcome.cost_usd,
                 error: outcome.error,
                 approvals: outcome.approvals.iter().map(|request| request.approval.to_string()).collect(),
+                waits: outcome.waits.iter().map(|wait| ShownWait::new(session, wait, projection)).collect(),
                 limit: outcome.limit.map(|limit| limit.to_string()),
                 unknown: outcome.unknown.iter().map(|unknown| unknown.call.to_string()).collect(),
                 warnings: outcome.warnings,
@@ -79,19 +85,26 @@ impl TurnResult {
 }
 
 /// The result, or a stream that ends in it.
-async fn answer(app: &App, caller: &Caller, session: &Session, headers: &HeaderMap, slot: Slot, work: Work) -> Reply {
+pub(super) async fn respond(
+    app: &App,
+    caller: &Caller,
+    session: &Session,
+    headers: &HeaderMap,
+    slot: Slot,
+    work: Work,
+) -> Reply {
     let id = session.id().clone();
+    let projection = app.projection_for(caller);
     if !wants_stream(headers) {
-        return Ok(Json(TurnResult::new(&id, Ok(work.outcome(session, headers, slot).await?))).into_response());
+        let outcome = work.outcome(session, headers, slot).await?;
+        return Ok(Json(TurnResult::new(&id, Ok(outcome), &projection)).into_response());
     }
     let cursors = app.cursors(&app.head(caller, id.as_str()).await?.header).await?;
-    let messages =
-        work.stream(app, session, headers, slot, app.projection_for(caller)).await?.map(
-            move |progress| match progress {
-                Progress::Event(event) => Message::event(&event, cursors),
-                Progress::Ended(ending) => Message::new(None, &TurnResult::new(&id, *ending)),
-            },
-        );
+    let progress = work.stream(app, session, headers, slot, projection.clone()).await?;
+    let messages = progress.map(move |progress| match progress {
+        Progress::Event(event) => Message::event(&event, cursors),
+        Progress::Ended(ending) => Message::new(None, &TurnResult::new(&id, *ending, &projection)),
+    });
     Ok(Outlet::new(app, messages.boxed()).into_sse())
 }
 
@@ -101,44 +114,16 @@ pub(super) async fn start(
     Path(path): Path<InSession>,
     TurnSlot(slot): TurnSlot,
     headers: HeaderMap,
-    Body(message): Body<NewMessage>,
+    Body(turn): Body<NewTurn>,
 ) -> Reply {
-    let work = Work::New(message.into_parts()?, idempotency_key(&headers)?);
-    answer(&app, &caller, &app.session(&caller, &path.id).await?, &headers, slot, work).await
+    let work = turn.into_work(idempotency_key(&headers)?)?;
+    respond(&app, &caller, &app.session(&caller, &path.id).await?, &headers, slot, work).await
 }
 
 pub(super) async fn resume(app: State, Who(caller): Who, Path(path): Path<InSession>, headers: HeaderMap) -> Reply {
     let slot = app.slot_for_turn()?;
     let session = app.session(&caller, &path.id).await?;
-    answer(&app, &caller, &session, &headers, slot, Work::Continue(session.resume())).await
-}
-
-#[derive(Deserialize)]
-pub(super) struct OfApproval {
-    id: String,
-    approval: String,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(rename = "ApprovalDecision")]
-pub(super) struct Decision {
-    approved: bool,
-    /// What the model is told of a denial.
-    comment: Option<String>,
-}
-
-pub(super) async fn decide(
-    app: State,
-    Who(caller): Who,
-    Path(path): Path<OfApproval>,
-    TurnSlot(slot): TurnSlot,
-    headers: HeaderMap,
-    Body(decision): Body<Decision>,
-) -> Reply {
-    let session = app.session(&caller, &path.id).await?;
-    let turn = session.decide(path.approval, decision_of(decision.approved, decision.comment)).await?.turn;
-    answer(&app, &caller, &session, &headers, slot, Work::Continue(session.follow(turn))).await
+    respond(&app, &caller, &session, &headers, slot, Work::Continue(session.resume())).await
 }
 
 #[derive(Serialize, JsonSchema)]

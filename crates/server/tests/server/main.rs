@@ -20,3 +20,4 @@ mod site;
 mod statuses;
 mod store;
 mod turns;
+mod waits;

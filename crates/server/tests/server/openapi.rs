@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_core::tool::Tool;
+use keelwork_server::{Action, Caller};
 use serde_json::{Value, json};
 
 use crate::site::{Site, agent, mail};
@@ -42,13 +44,16 @@ async fn each_path_has_exactly_the_described_methods_and_all_but_the_probes_need
 
 #[tokio::test]
 async fn requests_and_answers_fit_their_schemas() {
-    let model = ScriptedModel::new([Step::call("mail", json!({})), Step::call("pay", json!({})), Step::text("Done")]);
-    let builder = agent(&model).tool(mail());
+    let ask = || Step::call("ask_user", json!({ "question": "Which?" }));
+    let steps = [Step::call("mail", json!({})), Step::call("pay", json!({})), ask(), ask(), Step::text("Done")];
+    let builder = agent(&ScriptedModel::new(steps)).tool(mail()).tool(Tool::ask_user());
     #[cfg(feature = "tasks")]
     let builder = builder.plugin(keelwork_tasks::TasksPlugin::new().without_worker());
-    let site = Site::start(builder, |server| server).await;
+    let site = Site::start(builder, |server| server.authorize(|_: &Caller, _: &Action| true)).await;
     let document = site.get("/openapi.json").expect(200).await;
-    let (mut approval, mut unknown, mut tried) = (String::new(), String::new(), BTreeSet::new());
+    let mut tried = BTreeSet::new();
+    let mut last_wait = json!({ "wait": "", "call": "" });
+    let mut unknown = String::new();
     let of_sessions = [
         ("ping", None),
         ("ready", None),
@@ -61,6 +66,9 @@ async fn requests_and_answers_fit_their_schemas() {
         ("relabelSession", Some(json!({ "title": null, "labels": { "team": "red", "old": null } }))),
         ("steerTurn", Some(json!({ "text": "Quickly" }))),
         ("decideApproval", Some(json!({ "approved": true }))),
+        ("answerWait", Some(json!({ "value": "That one" }))),
+        ("cancelCall", None),
+        ("sendSignal", Some(json!({ "value": null }))),
         ("resumeTurn", None),
         ("cancelTurn", None),
         ("settleCall", Some(json!({ "happened": true, "evidence": "It arrived" }))),
@@ -81,8 +89,12 @@ async fn requests_and_answers_fit_their_schemas() {
     let of_tasks = of_tasks.into_iter().filter(|_| cfg!(feature = "tasks"));
     for (id, body) in of_sessions.into_iter().chain(of_tasks).chain([("removeSession", None)]) {
         let (method, path, operation) = operations(&document).find(|(.., one)| one["operationId"] == id).unwrap();
-        let path = path.replace("{task}", "a").replace("{schedule}", "a").replace("{call}", &unknown);
-        let mut call = site.call(&method, &path.replace("{id}", "s").replace("{approval}", &approval));
+        let path = path.replace("{task}", "a").replace("{schedule}", "a").replace("{name}", "a");
+        let wait = last_wait["wait"].as_str().unwrap();
+        let path = path.replace("{approval}", wait).replace("{wait}", wait);
+        let path =
+            path.replace("{call}", if id == "cancelCall" { last_wait["call"].as_str().unwrap() } else { &unknown });
+        let mut call = site.call(&method, &path.replace("{id}", "s"));
         if let Some(body) = body {
             assert_fits(&document, &operation["requestBody"]["content"], &body);
             call = call.body(body.to_string());
@@ -93,7 +105,7 @@ async fn requests_and_answers_fit_their_schemas() {
         if status != "204" {
             assert_fits(&document, &response["content"], &answer);
         }
-        approval = answer["approvals"][0].as_str().map_or(approval, str::to_owned);
+        last_wait = answer["waits"].get(0).cloned().unwrap_or(last_wait);
         unknown = answer["unknown"][0].as_str().map_or(unknown, str::to_owned);
         tried.insert(id);
         assert_fits(&document, &responses["default"]["content"], &site.get("/nowhere").expect(404).await);

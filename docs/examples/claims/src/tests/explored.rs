@@ -2,8 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use keelwork::sessions::MemoryLog;
-use keelwork::{Timestamp, log::SessionLog};
+use keelwork::{Timestamp, sessions::MemoryLog};
 use keelwork_conformance::Checked;
 use keelwork_conformance::explorer::{Explorer, Process};
 use tempfile::TempDir;

@@ -83,6 +83,8 @@ mod postgres {
     #[test]
     fn on_postgres() {
         let options = json!({ "url_env": "KEELWORK_TEST_POSTGRES_URL", "schema": "claims_example" });
-        kill_until_done(|| keelwork::standard().plugin(Postgres::new()).configure("postgres", options));
+        // Only processes die here, so the server need not sync its disk.
+        let builder = keelwork::standard().configure("tools", json!({ "allow_unsynced": true }));
+        kill_until_done(|| builder.plugin(Postgres::new()).configure("postgres", options));
     }
 }
