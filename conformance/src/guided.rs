@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use keelwork_core::{CancelReason, Grant, Key, Owner, Result, Timestamp, async_trait};
-use keelwork_tasks::guided::{
+use keelwork_guided::{
     ActError, Actuator, Authorization, Cleanup, CleanupReason, Finding, GuidedTask, ObserveCall, OperationCall,
     Proposal, Transition,
 };

@@ -12,7 +12,7 @@ use std::{io, time::Duration};
 
 use keelwork::message::{MessageBody, ToolStatus};
 use keelwork::tool::ReconcileContext;
-use keelwork::{Settlement, Sqlite, Tool, ToolContext, ToolError};
+use keelwork::{Principal, Role, Settlement, Sqlite, Tool, ToolContext, ToolError};
 use keelwork_conformance::{ScriptedModel, Step};
 use serde_json::json;
 
@@ -49,7 +49,7 @@ async fn look_in_ledger(_: Refund, call: ReconcileContext) -> Result<Option<Sett
 #[tokio::main]
 pub(crate) async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let tool = Tool::new("refund", "Refund an order", refund)
-        .needs_approval()
+        .needs_approval_by(Role::Admin)
         .reconcile(look_in_ledger)
         .timeout(Duration::from_secs(1800));
     let agent = keelwork::standard()
@@ -60,14 +60,16 @@ pub(crate) async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build()
         .await?;
     let session = agent.session("user-1", "ticket-42").await?;
+    // You are the manager. The customer cannot approve their own refund.
+    let manager = session.acting_as(Principal::new("manager-7", Role::Admin));
 
     // There is no recovery code. Thanks to `key`, this line starts the turn, continues it, or gives its stored outcome.
     let mut outcome = session.turn("Please refund order 42.").key("message-1").await?;
     while let Some(request) = outcome.approvals.first() {
         let answer = ask(format!("agent: May I call {} with {}? [y/n]", request.tool, request.arguments)).await?;
         outcome = match answer.trim() {
-            "y" => session.approve(&request.approval).await?,
-            "n" => session.deny(&request.approval).await?,
+            "y" => manager.approve(&request.approval).await?,
+            "n" => manager.deny(&request.approval).await?,
             _ => {
                 println!("That was neither y nor n, so the request still waits. Run me again to answer it.");
                 return Ok(agent.shutdown(Duration::ZERO).await?);

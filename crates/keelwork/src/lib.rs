@@ -72,6 +72,7 @@
 //! | `render` | The module `render`: feeds and surfaces, for a transport of your own |
 //! | `telemetry` | `Telemetry`, traces and metrics over OTLP |
 //! | `evals`, `langfuse`, `langsmith` | The module `evals`: suites, graders and reports; its exporters |
+//! | `notify` | `Notifier`, a signed webhook when something waits for a person |
 //! | `web` | `Web`, the tool `web_fetch` |
 //! | `stellar` | `Stellar`, tools for payments |
 
@@ -100,12 +101,14 @@ pub use keelwork_local::{self as local, Local};
 pub use keelwork_mcp::{self as mcp, Mcp};
 #[cfg(feature = "models")]
 pub use keelwork_models::{self as models, Models};
+#[cfg(feature = "notify")]
+pub use keelwork_notify::{self as notify, Notifier};
 #[cfg(feature = "postgres")]
 pub use keelwork_postgres::{self as postgres, Postgres};
 #[cfg(feature = "render")]
 pub use keelwork_render as render;
 pub use keelwork_sdk::{
-    Activity, Agent, AgentBuilder, Continuation, Decision, Session, Steps, TurnHandle, TurnRequest, TurnStream,
+    Activity, Agent, AgentBuilder, Continuation, Decision, Session, Steps, TurnHandle, TurnRequest, TurnStream, Waiter,
 };
 #[cfg(feature = "server")]
 pub use keelwork_server::{self as server, Server};
@@ -116,7 +119,7 @@ pub use keelwork_stellar::{self as stellar, Stellar};
 #[cfg(feature = "tasks")]
 pub use keelwork_tasks as tasks;
 #[cfg(feature = "guided")]
-pub use keelwork_tasks::guided;
+pub use keelwork_guided as guided;
 #[cfg(feature = "telemetry")]
 pub use keelwork_telemetry::{self as telemetry, Telemetry};
 #[cfg(feature = "web")]

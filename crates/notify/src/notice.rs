@@ -29,7 +29,7 @@ impl Notice {
             Pending::Unknown(it) => ("call.unknown", json!({ "kind": "unknown", "call": it.call })),
             Pending::Wait(_) | Pending::Overdue { .. } => return None,
         };
-        let id = format!("msg_{}", digest(json!([head.header.incarnation, data])));
+        let id = format!("msg_{}", digest(json!([head.header.incarnation.0.to_string(), data])));
         data["owner"] = json!(head.header.key.owner);
         data["session"] = json!(head.header.key.id);
         let body = json!({ "type": event, "timestamp": head.active_at.to_string(), "data": data });

@@ -62,7 +62,8 @@ impl Outside {
     }
 
     pub(super) fn test_examples(&self) -> Result {
-        process::run(&mut self.cargo(EXAMPLES, "test --workspace --locked --no-fail-fast"))
+        // A test in a module `postgres` needs a server, which `cargo xtask test` has given it.
+        process::run(&mut self.cargo(EXAMPLES, "test --workspace --locked --no-fail-fast -- --skip postgres::"))
     }
 
     pub(super) fn install(&self, cli: &Package) -> Result {

@@ -10,7 +10,7 @@ use keelwork_core::sessions::{
     Sessions, Settle, Start, Subscribe, Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
-use keelwork_core::{BlobId, Bytes, Key, Owner, Result, Role, SessionKey, TurnNumber, async_trait};
+use keelwork_core::{BlobId, Bytes, Key, Owner, Principal, Result, Role, SessionKey, TurnNumber, async_trait};
 use keelwork_sessions::{MemoryLog, SessionManager, SessionsOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,6 +56,11 @@ enum Fault {
     ErasesByForce,
     ErasesNothing,
     PrunesAtAnyAge,
+    EveryAnswerWins,
+    AnyoneAnswers,
+    DropsEarlySignals,
+    RenamesSignals,
+    CancelsNoCall,
 }
 
 struct Standard {
@@ -225,16 +230,26 @@ impl Sessions for Broken {
         self.inner.decide(decide).await.or_else(|error| known.ok_or(error))
     }
 
-    async fn answer(&self, answer: Answer) -> Result<TurnNumber> {
-        self.inner.answer(answer).await
+    async fn answer(&self, mut answer: Answer) -> Result<TurnNumber> {
+        if self.fault == Fault::AnyoneAnswers {
+            answer.principal = Principal::owner("ada");
+        }
+        let answered = self.inner.answer(answer).await;
+        if self.fault == Fault::EveryAnswerWins { Ok(TurnNumber::FIRST) } else { answered }
     }
 
-    async fn signal(&self, signal: SendSignal) -> Result<bool> {
-        self.inner.signal(signal).await
+    async fn signal(&self, mut send: SendSignal) -> Result<bool> {
+        if self.fault == Fault::DropsEarlySignals && self.inner.state(&send.session).await?.open_waits().count() == 0 {
+            return Ok(true);
+        }
+        if self.fault == Fault::RenamesSignals {
+            send.signal.key = Key::random();
+        }
+        self.inner.signal(send).await
     }
 
     async fn cancel_call(&self, cancel: CancelCall) -> Result<TurnNumber> {
-        self.inner.cancel_call(cancel).await
+        if self.fault == Fault::CancelsNoCall { Ok(TurnNumber::FIRST) } else { self.inner.cancel_call(cancel).await }
     }
 
     async fn deliver(&self, mut deliver: Deliver) -> Result<bool> {
@@ -321,7 +336,7 @@ async fn every_check_catches_a_fault() {
         (Fault::AnyoneRemoves, "lesser_role_voids_no_usable_approval", r#"["turn.forbidden", "ok"]), not"#),
         (Fault::RenamesEntries, "inbox_takes_each_id_once", "a waiting entry was taken again"),
         (Fault::EndlessInbox, "inbox_is_bounded", r#"the 21st entry is "ok""#),
-        (Fault::ResumesNothing, "inbox_entry_is_dropped_after_two_failures", "[turn.not_found]"),
+        (Fault::ResumesNothing, "inbox_entry_whose_turn_fails_is_dropped", "[turn.not_found]"),
         (Fault::SteersByInbox, "steering_reaches_the_holder", r#"steering nothing is "ok""#),
         (Fault::ForksEverything, "fork_copies_closed_turns", r#"a fork at the running turn is "ok""#),
         (Fault::ForkIsTheOriginal, "fork_inherits_no_claims", r#"a decision in the fork is "ok""#),
@@ -352,6 +367,16 @@ async fn every_check_catches_a_fault() {
         (Fault::PrunesAtAnyAge, "pruning_keeps_what_is_in_use", r#"is [("ada/new", None)"#),
         (Fault::SkipsEvents, "observer_hears_every_session_and_is_told_of_lag", "the next observation is"),
         (Fault::HostCallsAreMessages, "host_call_completes_only_if_it_succeeded", "the number of open calls is 0"),
+        (Fault::EveryAnswerWins, "first_answer_wins", r#"two rivals are told is ["ok", "ok"]"#),
+        (Fault::AnyoneAnswers, "bad_answer_leaves_the_wait_open", r#"an answer by someone else is "ok""#),
+        (Fault::EveryAnswerWins, "timeout_is_stored_before_it_is_acted_on", r#"a late answer is "ok""#),
+        (Fault::DropsEarlySignals, "early_signal_is_kept", "keeps the signal it waits for is not due"),
+        (Fault::RenamesSignals, "signal_is_taken_once_for_its_key", "its key with another payload"),
+        (Fault::AnyoneDecides, "second_person_decides_and_a_message_leaves_that_open", "the decision of the user bob"),
+        (Fault::NothingIsDue, "pending_call_continues_beside_a_suspended_turn", "has its signal is not due"),
+        (Fault::CancelsNoCall, "cancel_call_ends_the_wait_early", r#"a signal after that is "ok""#),
+        (Fault::AlwaysForces, "waiting_call_is_unknown_in_a_fork_and_stops_a_removal", "while the call is waiting"),
+        (Fault::NothingIsDue, "turn_waits_for_its_provider", "not due after its back-off"),
     ];
     kit().assert_covered_by(&cases);
     kit().assert_catches(|fault| Arc::new(Standard { log: MemoryLog::new(), fault: Some(fault) }) as _, &cases).await;

@@ -63,18 +63,10 @@ pub trait SessionLog: Send + Sync + 'static {
     async fn list(&self, list: List) -> Result<Page<Head>>;
 
     /// As [`list`](Self::list), across owners. It is for operators.
-    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>> {
-        // FORMAT2: a default only until every store has its own.
-        let _ = list;
-        Err(Error::new("store.failed", "this store cannot do that yet"))
-    }
+    async fn list_all_owners(&self, list: List<AllOwners>) -> Result<Page<Head>>;
 
     /// A page of the owners who have a session of any kind, in order of name.
-    async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
-        // FORMAT2: a default only until every store has its own.
-        let _ = owners;
-        Err(Error::new("store.failed", "this store cannot do that yet"))
-    }
+    async fn owners(&self, owners: Owners) -> Result<Page<Owner>>;
 
     /// Records in order of `seq`, exactly as they were written.
     ///
@@ -113,11 +105,7 @@ pub trait SessionLog: Send + Sync + 'static {
     /// Removes every session and blob of `owner`, damaged or not, at whatever revision.
     ///
     /// It need not be atomic: after an error, some sessions may be left, each of them whole. Call it again.
-    async fn erase_owner(&self, owner: &Owner) -> Result<()> {
-        // FORMAT2: a default only until every store has its own.
-        let _ = owner;
-        Err(Error::new("store.failed", "this store cannot do that yet"))
-    }
+    async fn erase_owner(&self, owner: &Owner) -> Result<()>;
 
     /// The bytes of one of the owner's blobs.
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>>;
@@ -126,10 +114,7 @@ pub trait SessionLog: Send + Sync + 'static {
     async fn due(&self, due: Due) -> Result<Page<Position>>;
 
     /// Every queue in which a session has a wake time, in order of name.
-    async fn queues(&self) -> Result<Vec<QueueHead>> {
-        // FORMAT2: a default only until every store has its own.
-        Err(Error::new("store.failed", "this store cannot do that yet"))
-    }
+    async fn queues(&self) -> Result<Vec<QueueHead>>;
 
     /// Waits until the session is no longer at the revision named, or is gone, whichever handle changed it.
     ///

@@ -93,7 +93,7 @@ pub(super) fn decode<T: Document>(head: &Head) -> Result<Option<T>> {
     serde_json::from_slice(&head.state).map(Some).map_err(unreadable)
 }
 
-pub(super) fn encode<T: Document>(value: &T) -> Result<Bytes> {
+pub(crate) fn encode<T: Document>(value: &T) -> Result<Bytes> {
     let versioned = Versioned { format: T::FORMAT, value };
     serde_json::to_vec(&versioned).map(Bytes::from).map_err(unstorable::<T>)
 }

@@ -7,6 +7,7 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 pub use draft::Draft;
 use draft::Write;
+pub(crate) use format::encode;
 pub use format::{Document, Stored, Wake};
 use keelwork_core::log::{Head, List, Page, Position, Record, Remove, RemoveOutcome};
 use keelwork_core::log::{SessionKind, SessionLog, Watch};

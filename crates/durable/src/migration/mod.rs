@@ -4,6 +4,7 @@
 
 mod conversation;
 mod guided;
+mod ledger;
 mod stellar;
 mod stored;
 mod tasks;
@@ -129,6 +130,7 @@ async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Commit>> {
         SessionKind::Internal if id.starts_with("keelwork:task:") => tasks::plan_task(log, head).await,
         SessionKind::Internal if id.starts_with("keelwork:schedule:") => tasks::plan_schedule(head),
         SessionKind::Internal if id.starts_with("keelwork:places:") => tasks::remove_places(log, head).await,
+        SessionKind::Internal if id.starts_with(ledger::PREFIX) => ledger::plan(log, head).await,
         SessionKind::Internal => Ok(None),
     }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Record, SessionLog};
-use keelwork_core::{Error, Seq, SessionKey, Timestamp, async_trait, label};
-use keelwork_durable::migration::convert_format_1;
+use keelwork_core::{Error, Owner, Usd, Seq, SessionKey, Timestamp, async_trait, label};
+use keelwork_durable::{costs, migration::convert_format_1};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::rig::*;
@@ -73,5 +74,26 @@ async fn conversations_get_their_labels_once_despite_a_failure_a_rival_and_a_dam
         assert_eq!((new.revision.0, new.active_at, new.wake_at), (1, old.active_at, old.wake_at));
         let labels = ["team", label::STATUS, label::AGENT].map(|name| new.header.labels[name].as_str());
         assert_eq!(labels, ["red", "running", "default"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ledger_keeps_its_credits_and_the_calls_that_it_counted_are_not_counted_again() {
+    let log = memory();
+    old_conversation(&*log, "capped", 1, CHARGED).await;
+    old_conversation(&*log, "uncapped", 1, CHARGED).await;
+    let key = SessionKey::new("capped", "keelwork:spend:1970-01").unwrap();
+    let mut stored = json!({"format": 2, "spent": 250_000_000, "reservations": [], "credits": {"invoice-1": 5}});
+    let mut create = Create::internal(key.clone());
+    create.state = stored.to_string().into();
+    log.create(create).await.unwrap();
+
+    assert_eq!(convert_format_1(&*log).await.unwrap().converted, 3);
+    assert_eq!(convert_format_1(&*log).await.unwrap().converted, 0);
+    stored["format"] = json!(3);
+    assert_eq!(serde_json::from_slice::<Value>(&log.head(&key).await.unwrap().unwrap().state).unwrap(), stored);
+    for (owner, cents) in [("capped", 0), ("uncapped", 25)] {
+        let first_hour = Timestamp::default()..Timestamp::from_millis(3_600_000);
+        assert_eq!(costs::uncapped(&log, &Owner::new(owner).unwrap(), first_hour).await, Ok(Usd::from_cents(cents)));
     }
 }

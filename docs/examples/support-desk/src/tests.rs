@@ -35,8 +35,12 @@ impl Desk {
     async fn new(model: ScriptedModel) -> Self {
         let bank = Arc::<Bank>::default();
         let agent = support(refund(bank.clone())).plugin(model).build().await.unwrap();
-        let tenants = ["acme", "zenith"].map(|name| (format!("{name}-token"), name.to_owned()));
-        Self { app: app(agent, tenants.into()).unwrap(), bank }
+        let accounts = json!({
+            "acme-token": ["acme", {"id": "customer", "role": "user"}],
+            "acme-manager-token": ["acme", {"id": "manager", "role": "admin"}],
+            "zenith-token": ["zenith", {"id": "manager", "role": "admin"}],
+        });
+        Self { app: app(agent, serde_json::from_value(accounts).unwrap()).unwrap(), bank }
     }
 
     async fn send(&self, tenant: &str, method: &str, path: &str, body: &str) -> (u16, Value) {
@@ -65,14 +69,15 @@ impl Desk {
 }
 
 #[tokio::test]
-async fn refund_is_paid_once_it_is_approved_over_http() {
+async fn refund_is_paid_once_a_manager_approves_it_over_http() {
     let desk = Desk::new(refunding()).await;
     let ticket = desk.open("acme", "t1").await;
     assert_eq!(ticket["status"], "suspended");
     assert_eq!(ticket["approvals"][0]["arguments"], json!({"order": "42", "cents": 500}));
+    assert_eq!(desk.approve("acme", &ticket).await, 403);
     assert_eq!(desk.payments(), []);
 
-    assert_eq!(desk.approve("acme", &ticket).await, 200);
+    assert_eq!(desk.approve("acme-manager", &ticket).await, 200);
     assert_eq!(desk.payments(), [("acme".into(), "42".into(), 500)]);
     let (_, ticket) = desk.send("acme", "GET", "/tickets/t1", "").await;
     assert_eq!(ticket["resolution"], json!({"summary": "Settled", "refunded_cents": 500}));
@@ -142,7 +147,7 @@ fn no_crash_pays_twice_or_loses_the_ticket() {
         let ticket = agent.session("acme", "t1").await?;
         let mut outcome = ticket.turn("Refund order 42").key("opened").output_as::<Resolution>().await?;
         if let Some(request) = outcome.approvals.first() {
-            outcome = ticket.approve(&request.approval).await?;
+            outcome = ticket.acting_as(Principal::new("manager", Role::Admin)).approve(&request.approval).await?;
         }
         assert_eq!(outcome.output::<Resolution>()?.refunded_cents, 500);
         // A payment that a crash interrupted may not have been made, and is then reported as unknown.

@@ -79,3 +79,8 @@ async fn was_told(host: &Session, words: &str) -> Result<bool> {
     let mut replies = history.iter().filter(|message| matches!(message.body(), MessageBody::Assistant(_)));
     Ok(replies.any(|reply| reply.parts().text().contains(words)))
 }
+
+#[test]
+fn application_is_under_150_lines() {
+    assert!(include_str!("../main.rs").lines().count() < 150);
+}
