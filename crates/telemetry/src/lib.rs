@@ -34,7 +34,7 @@
 //! | `memory` | Request that memory fits | `keelwork.memory.prompt_tokens`, an estimate |
 //! | `compact`, `condense` | Compaction; summary or digest | `keelwork.memory.dropped_messages`; `keelwork.purpose` |
 //! | `chat MODEL` | Attempt of any model, without the pause before it. Its kind is client | `gen_ai.provider.name`, `gen_ai.request.{model, max_tokens, temperature, reasoning.level, stream}`, `gen_ai.output.type`, `gen_ai.response.{id, model, finish_reasons, time_to_first_chunk}`, `gen_ai.usage.{input_tokens, output_tokens, cache_read.input_tokens, cache_write.input_tokens, reasoning.output_tokens}`, `server.{address, port}`, `keelwork.{attempt, cost_usd}` |
-//! | `execute_tool NAME` | Call that the gate runs or declines | `gen_ai.tool.{name, type, call.id}`, `keelwork.tool.{effect, declined, status, refusal}` |
+//! | `execute_tool NAME` | Call that the gate runs or declines | `gen_ai.conversation.id`, `gen_ai.tool.{name, type, call.id}`, `keelwork.tool.{effect, declined, status, refusal}` |
 //! | `task` | Run of a task, or of a guided task's driver. A background task follows from the call that began it, and is exported as that call's child | `keelwork.task.{kind, id}` |
 //!
 //! A span that failed has the status error and an `error.type`: a Keelwork error code, `cancelled`, or for a call

@@ -3,7 +3,7 @@
 use keelwork_core::Result;
 use keelwork_core::message::ToolStatus;
 use keelwork_core::trace::Content;
-use keelwork_support::trace;
+use keelwork_support::trace::{self, name};
 use tracing::Span;
 use tracing::field::{Empty, display};
 
@@ -26,15 +26,16 @@ impl TurnGate<'_> {
             otel.status_code = Empty,
             "error.type" = Empty,
             gen_ai.operation.name = "execute_tool",
+            gen_ai.conversation.id = self.turn.info().session.id.as_str(),
             gen_ai.tool.name = name(),
             "gen_ai.tool.type" = "function",
             gen_ai.tool.call.id = call.id.as_str(),
             gen_ai.tool.call.arguments = Empty,
             gen_ai.tool.call.result = Empty,
             keelwork.tool.effect = tool().map(|tool| display(tool.rules().effect)),
-            keelwork.tool.declined = !runs,
-            keelwork.tool.status = Empty,
-            keelwork.tool.refusal = Empty,
+            { name::TOOL_DECLINED } = !runs,
+            { name::TOOL_STATUS } = Empty,
+            { name::TOOL_REFUSAL } = Empty,
         );
         trace::record(&span, Content::Arguments(arguments), self.turn);
         span
@@ -46,8 +47,8 @@ impl TurnGate<'_> {
         }
         match answer {
             Ok(Answer::Done(result)) => {
-                span.record("keelwork.tool.status", display(result.status));
-                span.record("keelwork.tool.refusal", result.reason.map(display));
+                span.record(name::TOOL_STATUS, display(result.status));
+                span.record(name::TOOL_REFUSAL, result.reason.map(display));
                 trace::record(&span, Content::Result(&result.parts), self.turn);
                 match result.status {
                     ToolStatus::Ok => return,
@@ -56,7 +57,7 @@ impl TurnGate<'_> {
                 }
             }
             Ok(Answer::Waits) => {
-                span.record("keelwork.tool.status", display(ToolStatus::Pending));
+                span.record(name::TOOL_STATUS, display(ToolStatus::Pending));
                 return;
             }
             Ok(Answer::Stopped(_)) => span.record("error.type", "cancelled"),

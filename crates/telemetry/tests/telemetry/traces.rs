@@ -55,7 +55,7 @@ async fn turn_is_one_subtree_under_the_callers_span() {
     let expected = json!({
         "gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "look", "gen_ai.tool.type": "function",
         "gen_ai.tool.call.id": "call_1_1", "keelwork.tool.effect": "read_only", "keelwork.tool.declined": false,
-        "keelwork.tool.status": "ok",
+        "keelwork.tool.status": "ok", "gen_ai.conversation.id": "ticket-42",
     });
     assert_eq!(object(&tool.attributes), expected);
 }
