@@ -95,6 +95,8 @@ pub use keelwork_core::{schemars, serde, serde_json};
 pub use keelwork_durable as durable;
 #[cfg(feature = "evals")]
 pub use keelwork_evals as evals;
+#[cfg(feature = "guided")]
+pub use keelwork_guided as guided;
 #[cfg(feature = "local")]
 pub use keelwork_local::{self as local, Local};
 #[cfg(feature = "mcp")]
@@ -118,8 +120,6 @@ pub use keelwork_sqlite::{self as sqlite, Sqlite};
 pub use keelwork_stellar::{self as stellar, Stellar};
 #[cfg(feature = "tasks")]
 pub use keelwork_tasks as tasks;
-#[cfg(feature = "guided")]
-pub use keelwork_guided as guided;
 #[cfg(feature = "telemetry")]
 pub use keelwork_telemetry::{self as telemetry, Telemetry};
 #[cfg(feature = "web")]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Record, SessionLog};
-use keelwork_core::{Error, Owner, Usd, Seq, SessionKey, Timestamp, async_trait, label};
+use keelwork_core::{Error, Owner, Seq, SessionKey, Timestamp, Usd, async_trait, label};
 use keelwork_durable::{costs, migration::convert_format_1};
 use serde_json::{Value, json};
 use tokio::time::sleep;

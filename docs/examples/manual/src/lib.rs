@@ -52,6 +52,7 @@ pages! {
     testing: "docs/testing.md",
     tools: "docs/tools.md",
     turns: "docs/turns.md",
+    waits: "docs/waits.md",
     web: "docs/web.md",
     workspace: "docs/workspace.md",
 }

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use axum::extract::{Path, Request, State};
 use axum::http::{StatusCode, request::Parts};
 use axum::{Extension, Json, Router, middleware, routing::post};
-use keelwork::{Agent, AgentBuilder, Outcome, Owner, Principal, Role, Server, Sqlite, Tool, ToolContext, TurnNumber, Usd};
+use keelwork::{
+    Agent, AgentBuilder, Outcome, Owner, Principal, Role, Server, Sqlite, Tool, ToolContext, TurnNumber, Usd,
+};
 use keelwork::{hook::Cap, server::Caller, server::HttpError, sessions::WorkerPlugin};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -37,7 +37,8 @@ macro_rules! fixtures {
 }
 
 fixtures! {
-    first_sqlite: "format-1.db", second_sqlite: "format-1-b.db", postgres: "format-1.sql";
+    first_sqlite: "format-1.db", second_sqlite: "format-1-b.db", postgres: "format-1.sql",
+    third_sqlite: "format-2.db";
     [
         every_event_is_read_whole,
         every_conversation_takes_another_turn_and_keeps_its_past,
@@ -91,6 +92,16 @@ async fn every_stored_kind_is_in_a_sqlite_fixture() {
         }
     }
     assert!(missing.is_empty(), "no fixture has {missing:?}; add a scene, and run `cargo xtask fixture NEW-NAME`");
+}
+
+#[tokio::test]
+async fn pending_call_takes_its_signal_and_keeps_its_steps() {
+    let opened = Opened::new("format-2.db").await;
+    let (agent, session) = opened.session("waits").await;
+    session.signal("hold-2", 80).await.unwrap();
+    agent.await_idle().await;
+    let told = opened.model.requests().pop().unwrap().messages.last().unwrap().parts().text().to_string();
+    assert!(told.contains("Paid 80 from hold-2"), "{told}");
 }
 
 async fn every_event_is_read_whole(opened: Opened) {
