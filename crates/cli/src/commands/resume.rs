@@ -94,6 +94,6 @@ pub(super) async fn resume(
 fn can_go_on(turn: &TurnState, state: &SessionState) -> bool {
     let is_last = state.last_turn().is_some_and(|last| last.number == turn.number);
     let is_over = matches!(turn.status(), Some(TurnStatus::Completed | TurnStatus::Partial));
-    let has_pending_call = state.unfinished_calls().any(|call| call.turn == turn.number);
+    let has_pending_call = state.calls_of(turn.number).next().is_some();
     !turn.inherited && (has_pending_call || is_last && !is_over)
 }
