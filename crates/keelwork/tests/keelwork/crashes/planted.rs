@@ -6,7 +6,9 @@ use keelwork::event::{EventBody, ToolDispatched};
 use keelwork::log::{Commit, CommitOutcome, Head, Read, Receipt, Record, SessionLog};
 use keelwork::message::{ToolResult, ToolStatus};
 use keelwork::sessions::MemoryLog;
-use keelwork::tool::{Batch, Effect, Reconcile, ToolDefinition, ToolRegistry};
+use keelwork::tool::{
+    Batch, Effect, Flow, FlowJournal, Reconcile, StepSpec, ToolDefinition, ToolError, ToolRegistry, WaitSpec,
+};
 use keelwork::turn::Turn;
 use keelwork::{Key, Result, Seq, SessionKey, Settlement, Tool, ToolContext, async_trait};
 use keelwork_conformance::explorer::{Exploration, Explorer, Fault, Process, Promise};
@@ -24,6 +26,21 @@ pub(super) enum Flaw {
     DrawsNewKeys,
     SkipsApproval,
     AnswersTwice,
+    ForgetsSteps,
+}
+
+/// Runs each step of a durable tool, and stores nothing of it.
+struct NoJournal;
+
+#[async_trait]
+impl FlowJournal for NoJournal {
+    async fn step(&self, step: StepSpec<'_>) -> Result<Arc<Value>, ToolError> {
+        (step.run)(step.name).await.map(Arc::new)
+    }
+
+    async fn wait(&self, _: WaitSpec) -> Result<Option<Arc<Value>>, ToolError> {
+        Ok(None)
+    }
 }
 
 /// The least that a gate for one tool can be.
@@ -48,11 +65,14 @@ impl ToolRegistry for SmallGate {
                 _ => open.idempotency_key(turn.info().incarnation),
             };
             let effect = if *flaw == Flaw::RerunsOnceCalls { Effect::Idempotent } else { tool.rules().effect };
-            turn.append(EventBody::ToolDispatched(ToolDispatched::new(&open.call, effect, key.clone())))?;
+            let mut dispatched = ToolDispatched::new(&open.call, effect, key.clone());
+            dispatched.durable = *flaw == Flaw::ForgetsSteps;
+            turn.append(EventBody::ToolDispatched(dispatched))?;
             if *flaw != Flaw::RunsBeforeCommit {
                 turn.flush().await?;
             }
             let context = ToolContext::new(turn.clone(), open.call.id.clone(), key, |text| text);
+            let context = context.with_flow_journal(Arc::new(NoJournal));
             let output = tool.invoke(&open.call.arguments, context).await.unwrap();
             let result = EventBody::ToolResult(ToolResult::new(&open.call, ToolStatus::Ok, output.parts));
             turn.append_all(vec![result; if *flaw == Flaw::AnswersTwice { 2 } else { 1 }])?;
@@ -70,6 +90,9 @@ pub(super) async fn pay(process: Process, flaw: Flaw) -> Checked {
     let tool = match flaw {
         Flaw::CallsInterruptedCancelled | Flaw::DrawsNewKeys => tool.idempotent(),
         Flaw::SkipsApproval => tool.needs_approval(),
+        Flaw::ForgetsSteps => Tool::durable("pay", "Pays", |_: Value, mut flow: Flow| async move {
+            flow.once("reserve", |_| async { Ok(()) }).await
+        }),
         _ => tool,
     };
     let agent = keelwork::standard()
@@ -142,6 +165,14 @@ fn catches_a_key_that_changes_on_resume() {
 #[test]
 fn catches_a_gate_that_skips_approval() {
     assert_eq!(broken(&explore(Flaw::SkipsApproval)), [Promise::ApprovalFirst].into());
+}
+
+#[test]
+fn catches_a_step_that_is_not_stored_and_runs_again() {
+    let report = explore(Flaw::ForgetsSteps);
+    assert_eq!(broken(&report), [Promise::DispatchBeforeEffect, Promise::AtMostOnce].into(), "{report}");
+    let mut violations = report.findings().iter().flat_map(|finding| &finding.violations);
+    assert!(violations.any(|it| it.to_string().contains("the step `reserve` of the call `call_1_1` ran again")));
 }
 
 #[test]
