@@ -60,7 +60,7 @@ pub use id::{
     ApprovalId, CallId, Incarnation, Key, Owner, Queue, Revision, Seq, SessionId, SessionKey, TurnNumber, Unique,
     WaitId,
 };
-pub use secret::{Secret, SecretSource, redact};
+pub use secret::{Secret, SecretSource};
 pub use time::Timestamp;
 pub use unwind::catch as catch_panic;
 pub use usage::{Usage, Usd};

@@ -1,6 +1,6 @@
 //! Text that must not be shown or stored.
 
-use std::{cmp::Reverse, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -52,48 +52,3 @@ impl SecretSource for Secret {
 }
 
 crate::port!(dyn SecretSource, "secrets");
-
-/// A secret this long is redacted wherever it occurs.
-const DISTINCT_BYTES: usize = 8;
-const MIN_BYTES: usize = 4;
-
-/// `text` with each secret of `sources` replaced by [`Secret::REDACTED`].
-///
-/// Each line of a secret counts as a secret too, since output is often cut at line ends. A secret of 4 to 7 bytes is
-/// replaced only where it stands as a word of its own, and not at all if it is only letters: a placeholder key such as
-/// `none` would garble ordinary text.
-pub fn redact(sources: &[Arc<dyn SecretSource>], mut text: String) -> String {
-    let secrets: Vec<_> = sources.iter().flat_map(|source| source.secrets()).collect();
-    let mut found: Vec<_> = secrets.iter().flat_map(pieces).filter(|piece| text.contains(piece)).collect();
-    // Longest first, so that a secret which contains another leaves nothing behind.
-    found.sort_by_key(|piece| Reverse(piece.len()));
-    for piece in found {
-        let is_distinct = piece.len() >= DISTINCT_BYTES;
-        text = if is_distinct { text.replace(piece, Secret::REDACTED) } else { redact_word(&text, piece) };
-    }
-    text
-}
-
-/// What to look for of `secret`.
-fn pieces(secret: &Secret) -> impl Iterator<Item = &str> {
-    let whole = secret.expose().trim();
-    whole.lines().map(str::trim).filter(move |line| match line.len() {
-        // The first and last lines of a PEM file are the same for every key.
-        DISTINCT_BYTES.. => !(line.starts_with("-----") && line.ends_with("-----") && *line != whole),
-        MIN_BYTES.. => *line == whole && !line.chars().all(char::is_alphabetic),
-        _ => false,
-    })
-}
-
-fn redact_word(text: &str, word: &str) -> String {
-    let mut redacted = String::new();
-    let mut copied = 0;
-    for (start, _) in text.match_indices(word) {
-        let end = start + word.len();
-        if !text[..start].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
-            redacted.extend([&text[copied..start], Secret::REDACTED]);
-            copied = end;
-        }
-    }
-    redacted + &text[copied..]
-}

@@ -1,6 +1,7 @@
 //! The calls that start a task and that use the actuator.
 
-use keelwork_core::{Error, Owner, Result, redact};
+use keelwork_core::{Error, Owner, Result};
+use keelwork_support::redaction::redact;
 
 use crate::document::{Edit, TaskDocument, task_key, task_number};
 use crate::errors::{denied, fenced, limit, wrong_state};

@@ -31,7 +31,7 @@ impl Session {
         Ok(self.state().await?.pending_approvals().map(|approval| approval.request).collect())
     }
 
-    /// Stores an approval, then continues the turn.
+    /// Stores an approval, then continues the turn. Like every way to end a wait, it is [detached](Continuation::detached).
     pub fn approve(&self, approval: impl Into<ApprovalId>) -> Continuation {
         self.continue_with(approval, Decision::approve())
     }
@@ -133,7 +133,8 @@ impl Session {
     }
 
     fn continuation(&self, end: Result<EndOfWait>) -> Continuation {
-        Continuation::new(self.clone(), Start::Resume, end.map(|end| Some(Box::new(end))))
+        // The turn may be someone else's, and a worker would continue it too, so this caller's leaving does not cancel it.
+        Continuation::new(self.clone(), Start::Resume, end.map(|end| Some(Box::new(end)))).detached()
     }
 
     async fn store_decision(&self, approval: ApprovalId, decision: Decision, ports: &Ports) -> Result<Approval> {

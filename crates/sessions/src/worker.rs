@@ -35,7 +35,7 @@ pub struct WorkerOptions {
 
 impl Default for WorkerOptions {
     fn default() -> Self {
-        Self { poll_ms: 1000, concurrency: 4096, per_owner: 1024, look_ahead_seconds: None }
+        Self { poll_ms: 500, concurrency: 4096, per_owner: 1024, look_ahead_seconds: None }
     }
 }
 

@@ -33,8 +33,6 @@ mod tools;
 mod work;
 
 pub use background::{ListTasks, NewTask, Task, TaskStatus};
-#[cfg(feature = "guided")]
-pub use keelwork_guided as guided;
 pub use manager::TaskManager;
 pub use options::{TaskTool, TasksOptions};
 pub use plugin::TasksPlugin;

@@ -66,7 +66,7 @@ impl TurnGate<'_> {
             let is_own = |key: &str| own.iter().any(|unknown| *unknown.key == *key);
 
             let mut repeats = Vec::new();
-            let pending = state.unfinished_calls().filter(|it| it.is_pending() && it.call.id != call.call.id);
+            let pending = state.waiting_calls().filter(|it| it.call.id != call.call.id);
             let pending = pending.map(|it| (None, it.as_unknown(), it.has_unknown_step()));
             let elsewhere = related.waiting.iter().map(|(session, waiting)| (Some(session), waiting.clone(), false));
             for (session, waiting, has_unknown_step) in

@@ -2,7 +2,7 @@
 
 use keelwork::sessions::Pending;
 use keelwork::state::UnknownCall;
-use keelwork::{CallId, SessionId, Wait, WaitKind};
+use keelwork::{SessionId, Wait, WaitKind};
 
 use super::{approval, arguments, question};
 use crate::shell_line::ShellLine;
@@ -24,7 +24,7 @@ pub(crate) fn describe(session: &SessionId, pending: &Pending, shell: &ShellLine
                 (Tone::Plain, arguments::exact(arguments)),
                 (Tone::Plain, "  It may or may not have taken effect. A repeat will need your approval.".into()),
             ];
-            lines.extend(ways_to_settle(session, call, shell));
+            lines.extend(ways_to_settle(session, call.as_str(), shell));
             lines
         }
         Pending::Wait(wait) => describe_wait(session, wait, shell),
@@ -59,15 +59,15 @@ fn describe_wait(session: &SessionId, wait: &Wait, shell: &ShellLine) -> Lines {
                 (Tone::Warning, format!("Outcome unknown: step `{name}` of {tool}, under the key {key}")),
                 (Tone::Quiet, format!("  because {}", shield::line(cause, 400))),
             ];
-            lines.extend(wait.call.iter().flat_map(|call| ways_to_settle(session, call, shell)));
+            lines.extend(ways_to_settle(session, wait.wait.as_str(), shell));
             lines.push((Tone::Plain, "  If it happened, add --value with the JSON that the step returned.".into()));
             lines
         }
     }
 }
 
-fn ways_to_settle(session: &SessionId, call: &CallId, shell: &ShellLine) -> Lines {
-    let command = |verb| format!("  {}", shell.without_sandbox().command(verb, session, Some(call.as_str())));
+fn ways_to_settle(session: &SessionId, id: &str, shell: &ShellLine) -> Lines {
+    let command = |verb| format!("  {}", shell.without_sandbox().command(verb, session, Some(id)));
     vec![
         (Tone::Plain, "  Once you know which, say so and how you know:".into()),
         (Tone::Strong, command("settle --happened EVIDENCE")),

@@ -1,18 +1,13 @@
 //! What is written to a store, and how a write ends.
 
-use std::{borrow::Cow, time::Duration};
+use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use super::{Head, Header, Labels, SessionKind, SessionLog};
+use super::{Head, Header, Labels, SessionKind};
 use crate::{
     Blob, BlobId, Error, Incarnation, Queue, Result, Revision, Seq, SessionKey, Timestamp, TurnNumber, Unique,
 };
-
-/// The pauses between the attempts at one commit.
-const PAUSES_MS: [u64; 6] = [5, 20, 100, 500, 2000, 5000];
-/// How many of them are spent on an error that is not known to pass.
-const PAUSES_IF_LASTING: usize = 2;
 
 /// An event as it is handed to a store, which keeps every field verbatim.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -152,34 +147,6 @@ impl Commit {
     /// An empty commit that applies only while its session is still at `head`, and keeps its wake time.
     pub fn on(head: &Head) -> Self {
         Self { wake_at: head.wake_at, ..Self::new(head.header.key.clone(), head.header.incarnation, head.revision) }
-    }
-
-    /// Sends it to `log`, under the same id each time, until its outcome is known. `None` means that it did not apply,
-    /// because the session had moved on or the deadline had passed.
-    ///
-    /// `sleep` is the async runtime's, such as `tokio::time::sleep`.
-    ///
-    /// # Errors
-    ///
-    /// The store's last error: after some seconds if it is retryable, and otherwise after three attempts. The commit
-    /// may have applied even so.
-    pub async fn send<F>(self, log: &dyn SessionLog, sleep: impl Fn(Duration) -> F) -> Result<Option<Receipt>>
-    where
-        F: Future<Output = ()>,
-    {
-        let mut paused = 0;
-        loop {
-            let error = match log.commit(self.clone()).await {
-                CommitOutcome::Committed(receipt) => return Ok(Some(receipt)),
-                CommitOutcome::Conflict | CommitOutcome::Expired => return Ok(None),
-                CommitOutcome::Failed(error) | CommitOutcome::Indeterminate(error) => error,
-            };
-            if paused >= if error.is_retryable() { PAUSES_MS.len() } else { PAUSES_IF_LASTING } {
-                return Err(error);
-            }
-            sleep(Duration::from_millis(PAUSES_MS[paused])).await;
-            paused += 1;
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{OpenCall, SessionState};
 use crate::event::{ApprovalDecided, ApprovalRequested, Settlement, Signal, StepOutcome, Wait, WaitEnd, WaitKind};
-use crate::{ApprovalId, Digest, Key, Timestamp, TurnNumber, WaitId, json};
+use crate::{ApprovalId, CallId, Digest, Key, Timestamp, TurnNumber, WaitId, json};
 
 /// A call's wait, open or not.
 #[derive(Clone, Debug, PartialEq)]
@@ -114,6 +114,12 @@ impl SessionState {
     /// All the waits that `call` has had, oldest first.
     pub fn waits_of<'a>(&'a self, call: &'a OpenCall) -> impl DoubleEndedIterator<Item = &'a WaitState> {
         call.waits.iter().filter_map(|id| self.wait(id))
+    }
+
+    /// How the steps of the call with this id were settled, whether or not it has ended.
+    pub fn step_settlements<'a>(&'a self, call: &'a CallId) -> impl Iterator<Item = &'a Settlement> {
+        let of_call = self.waits.by_id.values().filter(move |it| it.wait.call.as_ref() == Some(call));
+        of_call.filter_map(|it| if let Some(WaitEnd::Settled(settlement)) = &it.end { Some(settlement) } else { None })
     }
 
     /// The wait that holds `call` up. A call has at most one open.

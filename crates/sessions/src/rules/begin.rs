@@ -94,8 +94,11 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Queue, at: &Situation
     }
     let mut started = TurnStarted::new(turn.principal.clone().unwrap_or_else(|| Principal::owner(&at.session.owner)));
     standing::check_waits(started.principal.role, draft.state(), at.now)?;
-    (started.key, started.input_hash, started.origin) = (turn.key.clone(), input_hash, origin);
-    (started.grants, started.settings) = (turn.grants.clone(), turn.settings.clone());
+    started.key = turn.key.clone();
+    started.input_hash = input_hash;
+    started.origin = origin;
+    started.grants = turn.grants.clone();
+    started.settings = turn.settings.clone();
     started.agent = Some(agent.clone());
     open(draft, started, input)
 }

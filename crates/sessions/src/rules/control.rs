@@ -58,10 +58,20 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
     let Settle { reconciled, role, .. } = settle;
     let state = draft.state();
     let person = reconciled.settlement.by.as_ref().map(|id| Principal::new(id, *role));
+    let settlement = &reconciled.settlement;
+    let named_wait = state.wait(&reconciled.call.as_str().into());
     let latest_wait = state.unfinished_call(&reconciled.call).and_then(|call| state.waits_of(call).next_back());
-    if let Some(wait) = latest_wait.filter(|it| matches!(it.wait.kind, WaitKind::Settlement { .. })).cloned() {
+    let step = named_wait.or(latest_wait).filter(|it| matches!(it.wait.kind, WaitKind::Settlement { .. }));
+    // A request that is sent again must not settle whatever of the call has become unknown since.
+    let is_repeat = state.step_settlements(&reconciled.call).any(|earlier| earlier.evidence == settlement.evidence);
+    if is_repeat && step.is_none_or(|wait| wait.is_open()) {
+        let message = "this evidence has already settled an earlier step of the call; check what is unknown now, and \
+                       give evidence about that";
+        return Err(Error::new("wait.conflict", message));
+    }
+    if let Some(wait) = step.cloned() {
         let by = person.unwrap_or_else(|| Principal::new(&at.session.owner, *role));
-        return waits::settle_step(draft, &wait, &reconciled.settlement, &by, at.now);
+        return waits::settle_step(draft, &wait, settlement, &by, at.now);
     }
     // A turn that can go on would read the evidence. The second person of a call is trusted with that.
     let has_approver = state.unknown_calls().iter().any(|it| it.call == reconciled.call && it.approver.is_some());

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use begin::Situation;
 
-use keelwork_core::event::{EventBody, TurnStatus};
+use keelwork_core::event::{EventBody, InboxDelivered, TurnStatus};
 use keelwork_core::log::Entry;
 use keelwork_core::message::{Image, Part, Parts};
 use keelwork_core::state::{SessionState, TurnState};
@@ -92,8 +92,13 @@ fn continues_at(state: &SessionState, turn: &TurnState, now: Timestamp) -> Optio
 
 /// Whether an entry waits that can have a turn now. None may cancel what the last turn waits for.
 fn can_answer_inbox(state: &SessionState) -> bool {
-    let outlasts = || state.open_calls().next().is_some_and(|call| state.outlasts_a_message(call));
-    !state.inbox().is_empty() && (unfinished_turn(state).is_none() || outlasts())
+    let Some(turn) = unfinished_turn(state) else { return !state.inbox().is_empty() };
+    let mut calls = state.open_calls();
+    let goes_on = calls.next().is_some_and(|call| state.outlasts_a_message(call));
+    // The calls behind that one are cancelled. Only a message may do that, and not one of a lesser role.
+    let is_alone = calls.next().is_none();
+    let may_cancel = |entry: &InboxDelivered| entry.result_of.is_none() && entry.principal.role >= turn.started.principal.role;
+    goes_on && state.inbox().iter().any(|entry| is_alone || may_cancel(entry))
 }
 
 /// When a worker should look at a session that nobody holds.

@@ -25,7 +25,7 @@ pub(crate) fn send(draft: &mut Draft<'_>, send: &SendSignal, at: &Situation<'_>,
     // One that was kept for an open wait came first.
     waits::end_those_due(draft, at.now)?;
     let Some(state) = draft.state().signal_wait(signal.name.as_str()).cloned() else {
-        return keep(draft, signal, max_kept);
+        return store_early(draft, signal, max_kept);
     };
     if !waits::is_new_ending(draft, &state, &answer(signal), at.now)? {
         return Ok(false);
@@ -35,7 +35,7 @@ pub(crate) fn send(draft: &mut Draft<'_>, send: &SendSignal, at: &Situation<'_>,
     waits::end(draft, &state, answer(signal)).map(|()| true)
 }
 
-fn keep(draft: &mut Draft<'_>, signal: &Signal, max_kept: usize) -> Result<bool> {
+fn store_early(draft: &mut Draft<'_>, signal: &Signal, max_kept: usize) -> Result<bool> {
     let kept = draft.state().kept_signals();
     if kept.iter().any(|earlier| earlier.name == signal.name && earlier.value == signal.value) {
         return Ok(false);

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{ApprovalDecided, EventBody, Settlement, Wait, WaitEnd, WaitEnded, WaitKind};
+use keelwork_core::event::{ApprovalDecided, EventBody, Settlement, TurnStatus, Wait, WaitEnd, WaitEnded, WaitKind};
 use keelwork_core::sessions::{Answer, CancelCall, Decide};
 use keelwork_core::state::{Approval, OpenCall, WaitState};
 use keelwork_core::{Error, Principal, Result, Role, Timestamp, TurnNumber, json};
@@ -98,8 +98,7 @@ pub(crate) fn settle_step(
     end(draft, state, settled)
 }
 
-/// Ends the call's wait early, and gives the call's turn. A call that is not held up by a wait is closed instead, which
-/// is the way to be rid of one whose tool is gone.
+/// Ends the call's wait early, and gives the call's turn.
 pub(crate) fn cancel_call(draft: &mut Draft<'_>, cancel: &CancelCall, at: &Situation<'_>) -> Result<TurnNumber> {
     let state = draft.state();
     let has_waited = |call: &&OpenCall| call.is_pending() || call.is_durable() || state.waits_of(call).next().is_some();
@@ -113,17 +112,41 @@ pub(crate) fn cancel_call(draft: &mut Draft<'_>, cancel: &CancelCall, at: &Situa
         standing::check(cancel.principal.role, turn, "cancel its calls")?;
     }
     let Some(wait) = state.open_wait(call).cloned() else {
-        if at.holding != Holding::Free {
-            return Err(busy(at.session));
-        }
-        close::recover(draft)?;
-        close::cancel(draft, number)?;
-        return close::close_calls(draft, number, "it was cancelled", |_| true).map(|()| number);
+        let call = call.clone();
+        return cancel_after_wait(draft, &call, at).map(|()| number);
     };
     if matches!(wait.wait.kind, WaitKind::Settlement { .. }) {
         check_who(draft, &wait, &cancel.principal)?;
     }
     end(draft, &wait, WaitEnd::Cancelled { by: cancel.principal.id.clone() }).map(|()| number)
+}
+
+/// A call that has not started is closed, and so is one that cannot go on, as when its tool is gone. Any other must go on,
+/// to use its answer or to undo its steps.
+fn cancel_after_wait(draft: &mut Draft<'_>, call: &OpenCall, at: &Situation<'_>) -> Result<()> {
+    let state = draft.state();
+    let number = call.turn();
+    let is_stuck =
+        state.turn(number).is_some_and(|turn| turn.retry().is_some() || turn.status() == Some(TurnStatus::Failed));
+    let is_next = state.calls_of(number).next().is_some_and(|next| next.call.id == call.call.id);
+    let last_end = state.waits_of(call).next_back().and_then(|wait| wait.end.as_ref());
+    if !is_stuck && matches!(last_end, Some(WaitEnd::Cancelled { .. })) {
+        return Ok(());
+    }
+    if !is_stuck && call.dispatch.is_some() {
+        let message = format!("the wait of the call {:?} has ended, so it is too late to cancel it", call.call.id.as_str());
+        return Err(Error::new("call.not_waiting", message));
+    }
+    if at.holding != Holding::Free {
+        return Err(busy(at.session));
+    }
+    close::recover(draft)?;
+    if call.is_pending() || is_stuck && is_next {
+        close::cancel(draft, number)?;
+    }
+    let is_it = |other: &OpenCall| other.call.id == call.call.id;
+    close::withdraw_approvals(draft, number, is_it)?;
+    close::close_calls(draft, number, "it was cancelled", is_it)
 }
 
 pub(super) fn end(draft: &mut Draft<'_>, state: &WaitState, end: WaitEnd) -> Result<()> {
@@ -206,7 +229,7 @@ fn is_same(first: &WaitEnd, second: &WaitEnd) -> bool {
 pub(super) fn check_value(wait: &Wait, value: &Value) -> Result<()> {
     check_size(value, "wait.invalid_answer")?;
     let Some(schema) = &wait.schema else { return Ok(()) };
-    let violations: Vec<_> = Validator::new(schema)?.violations(value).iter().map(ToString::to_string).collect();
+    let violations: Vec<_> = Validator::with_formats(schema)?.violations(value).iter().map(ToString::to_string).collect();
     if violations.is_empty() {
         return Ok(());
     }

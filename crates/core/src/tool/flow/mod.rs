@@ -2,6 +2,7 @@
 
 mod port;
 mod step;
+mod value;
 mod wait;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -14,7 +15,7 @@ pub use step::Step;
 pub use wait::Waiting;
 
 use super::{Effect, ToolContext, ToolError};
-use crate::{event::WaitKind, json};
+use crate::event::WaitKind;
 
 /// The steps and waits of one call of a [durable](super::Tool::durable) tool.
 ///
@@ -82,7 +83,7 @@ impl Flow {
         T: Serialize + DeserializeOwned + JsonSchema,
         F: Future<Output = Result<T, ToolError>> + Send + 'a,
     {
-        Step::new(&*self.journal, name.to_string(), Effect::Once, run).with_schema(json::schema_for::<T>)
+        Step::new(&*self.journal, name.to_string(), Effect::Once, run).with_schema(value::schema::<T>)
     }
 
     /// Waits until `duration` after the call first came here.
@@ -129,8 +130,3 @@ impl fmt::Debug for Flow {
     }
 }
 
-/// A stored value as the type that the present code asks for.
-fn typed<T: DeserializeOwned>(name: &str, value: &Value) -> Result<T, ToolError> {
-    json::read(value)
-        .map_err(|cause| ToolError::failed(format!("the stored value of `{name}` does not fit its type: {cause}")))
-}

@@ -5,7 +5,7 @@ use std::{fmt, marker::PhantomData};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{FlowJournal, StepSpec, typed};
+use super::{FlowJournal, StepSpec, value};
 use crate::tool::{Effect, ToolError};
 use crate::{BoxFuture, event::Settlement};
 
@@ -66,7 +66,7 @@ impl<'a, T: DeserializeOwned> IntoFuture for Step<'a, T> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { journal, spec, .. } = self;
         let name = spec.name.clone();
-        Box::pin(async move { typed(&name, &*journal.step(spec).await?) })
+        Box::pin(async move { value::read(&name, &*journal.step(spec).await?) })
     }
 }
 

@@ -5,8 +5,8 @@ use std::{fmt, marker::PhantomData, time::Duration};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{FlowJournal, WaitSpec, typed};
-use crate::{BoxFuture, event::WaitKind, json, tool::ToolError};
+use super::{FlowJournal, WaitSpec, value};
+use crate::{BoxFuture, event::WaitKind, tool::ToolError};
 
 /// A wait of a [`Flow`](super::Flow). Await it for its answer, which is `None` if its time passed.
 ///
@@ -22,7 +22,7 @@ impl<'a, T: JsonSchema> Waiting<'a, T> {
     pub(super) fn new(journal: &'a dyn FlowJournal, name: String, kind: WaitKind) -> Self {
         Self {
             journal,
-            spec: WaitSpec { name, kind, schema: json::schema_for::<T>, within: None },
+            spec: WaitSpec { name, kind, schema: value::schema::<T>, within: None },
             answer: PhantomData,
         }
     }
@@ -59,7 +59,7 @@ impl<'a, T: DeserializeOwned> IntoFuture for Waiting<'a, T> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { journal, spec, .. } = self;
         let name = spec.name.clone();
-        Box::pin(async move { journal.wait(spec).await?.map(|answer| typed(&name, &answer)).transpose() })
+        Box::pin(async move { journal.wait(spec).await?.map(|answer| value::read(&name, &answer)).transpose() })
     }
 }
 

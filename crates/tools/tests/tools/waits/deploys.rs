@@ -85,8 +85,10 @@ async fn process_that_lacks_the_tool_closes_nothing_however_long_that_lasts() {
 #[tokio::test(start_paused = true)]
 async fn call_whose_tool_is_gone_for_good_can_be_cancelled() {
     let world = World::default();
-    let (store, _) = signalled(&world).await;
+    let (store, turn) = signalled(&world).await;
     let lacking = process(&store, world.payout().renamed("payout")).await;
+    assert_eq!(lacking.cancel_call("host_1").await.unwrap_err().code(), "call.not_waiting", "its signal has come");
+    assert_eq!(lacking.follow(turn).await.unwrap_err().code(), "tool.missing");
     let outcome = lacking.cancel_call("host_1").await.unwrap();
     assert_eq!((outcome.status, outcome.unknown.len()), (TurnStatus::Cancelled, 1));
 }

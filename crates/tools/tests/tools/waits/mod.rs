@@ -4,6 +4,7 @@ mod chat;
 mod clients;
 mod deploys;
 mod questions;
+mod races;
 mod second_person;
 mod signals;
 mod steps;
