@@ -5,9 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::{Head, Header, Labels, SessionKind};
-use crate::{
-    Blob, BlobId, Error, Incarnation, Queue, Result, Revision, Seq, SessionKey, Timestamp, TurnNumber, Unique,
-};
+use crate::{Blob, BlobId, Error, Incarnation, Queue, Revision, Seq, SessionKey, Timestamp, TurnNumber, Unique};
 
 /// An event as it is handed to a store, which keeps every field verbatim.
 #[derive(Clone, Debug, PartialEq, Eq)]

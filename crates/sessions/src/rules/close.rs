@@ -162,7 +162,11 @@ fn write_ending(draft: &mut Draft<'_>, number: TurnNumber, mut ended: TurnEnded)
     dropped.map_or(Ok(()), |dropped| draft.push(Some(number), EventBody::InboxDropped(dropped)))
 }
 
-pub(super) fn withdraw_approvals(draft: &mut Draft<'_>, number: TurnNumber, chosen: impl Fn(&OpenCall) -> bool) -> Result<()> {
+pub(super) fn withdraw_approvals(
+    draft: &mut Draft<'_>,
+    number: TurnNumber,
+    chosen: impl Fn(&OpenCall) -> bool,
+) -> Result<()> {
     let state: &SessionState = draft.state();
     let unstarted = state.calls_of(number).filter(|call| call.dispatch.is_none() && chosen(call));
     let unused = unstarted.filter_map(|call| state.approval_of(call)).filter(|approval| approval.is_usable());

@@ -97,7 +97,8 @@ fn can_answer_inbox(state: &SessionState) -> bool {
     let goes_on = calls.next().is_some_and(|call| state.outlasts_a_message(call));
     // The calls behind that one are cancelled. Only a message may do that, and not one of a lesser role.
     let is_alone = calls.next().is_none();
-    let may_cancel = |entry: &InboxDelivered| entry.result_of.is_none() && entry.principal.role >= turn.started.principal.role;
+    let may_cancel =
+        |entry: &InboxDelivered| entry.result_of.is_none() && entry.principal.role >= turn.started.principal.role;
     goes_on && state.inbox().iter().any(|entry| is_alone || may_cancel(entry))
 }
 

@@ -134,7 +134,8 @@ fn cancel_after_wait(draft: &mut Draft<'_>, call: &OpenCall, at: &Situation<'_>)
         return Ok(());
     }
     if !is_stuck && call.dispatch.is_some() {
-        let message = format!("the wait of the call {:?} has ended, so it is too late to cancel it", call.call.id.as_str());
+        let message =
+            format!("the wait of the call {:?} has ended, so it is too late to cancel it", call.call.id.as_str());
         return Err(Error::new("call.not_waiting", message));
     }
     if at.holding != Holding::Free {
@@ -229,7 +230,8 @@ fn is_same(first: &WaitEnd, second: &WaitEnd) -> bool {
 pub(super) fn check_value(wait: &Wait, value: &Value) -> Result<()> {
     check_size(value, "wait.invalid_answer")?;
     let Some(schema) = &wait.schema else { return Ok(()) };
-    let violations: Vec<_> = Validator::with_formats(schema)?.violations(value).iter().map(ToString::to_string).collect();
+    let violations: Vec<_> =
+        Validator::with_formats(schema)?.violations(value).iter().map(ToString::to_string).collect();
     if violations.is_empty() {
         return Ok(());
     }

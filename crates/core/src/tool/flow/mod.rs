@@ -129,4 +129,3 @@ impl fmt::Debug for Flow {
         f.debug_struct("Flow").field("context", &self.context).finish_non_exhaustive()
     }
 }
-

@@ -20,11 +20,7 @@ pub struct Waiting<'a, T> {
 
 impl<'a, T: JsonSchema> Waiting<'a, T> {
     pub(super) fn new(journal: &'a dyn FlowJournal, name: String, kind: WaitKind) -> Self {
-        Self {
-            journal,
-            spec: WaitSpec { name, kind, schema: value::schema::<T>, within: None },
-            answer: PhantomData,
-        }
+        Self { journal, spec: WaitSpec { name, kind, schema: value::schema::<T>, within: None }, answer: PhantomData }
     }
 
     /// Sets how long it may last, in place of `tools.wait_seconds`. The deadline is stored when the wait begins.
