@@ -1,6 +1,6 @@
 //! The page of events. Their fields are read from the structs that are serialised.
 
-use syn::{Attribute, Fields, GenericArgument, Item, PathArguments, Type};
+use syn::{Attribute, Fields, GenericArgument, Item, ItemEnum, PathArguments, Type, Variant};
 
 use crate::catalogue::{Catalogue, PluginKind};
 use crate::markdown::{prose, table};
@@ -88,25 +88,48 @@ impl Reader<'_> {
         Kind { name: name.into(), group, meaning: kind.meaning.clone(), fields }
     }
 
-    /// The doc comment and the fields of a struct.
+    /// The doc comment and the fields of a struct, or of an enum that is tagged by a field.
     fn payload(&mut self, folder: &str, name: &str) -> (String, Vec<Field>) {
-        let Some(Item::Struct(payload)) = self.source.find_type(folder, name) else {
-            self.faults.push(format!("crates/{folder} has no struct `{name}`"));
-            return Default::default();
-        };
+        match self.source.find_type(folder, name) {
+            Some(Item::Struct(payload)) => (doc(&payload.attrs), self.fields(folder, &payload.fields)),
+            Some(Item::Enum(choice)) => (doc(&choice.attrs), self.variants(folder, choice)),
+            _ => {
+                self.faults.push(format!("crates/{folder} has no struct `{name}`"));
+                Default::default()
+            }
+        }
+    }
+
+    fn fields(&mut self, folder: &str, declared: &Fields) -> Vec<Field> {
         let mut fields = Vec::new();
-        for field in &payload.fields {
+        for field in declared {
             let has = |option: &str| serde_option(&field.attrs, option).is_some();
-            if has("flatten") {
+            if has("flatten") || field.ident.is_none() {
                 fields.extend(self.payload(folder, &parts(&field.ty).0).1);
             } else if !has("skip") {
                 let name = serde_option(&field.attrs, "rename").or(field.ident.as_ref().map(ToString::to_string));
-                let (is_optional, form) = (has("skip_serializing_if"), self.form(folder, &field.ty));
+                let is_optional = has("skip_serializing_if");
+                let form = self.form(folder, &field.ty);
                 let form = form.strip_suffix(", or null").filter(|_| is_optional).unwrap_or(&form).to_owned();
                 fields.push(Field { name: name.unwrap_or_default(), is_optional, form, meaning: doc(&field.attrs) });
             }
         }
-        (doc(&payload.attrs), fields)
+        fields
+    }
+
+    /// The tag, and then the fields that come with each of its values.
+    fn variants(&mut self, folder: &str, choice: &ItemEnum) -> Vec<Field> {
+        let word = |variant: &Variant| format!("`{}`", snake(&variant.ident.to_string()));
+        let name = serde_option(&choice.attrs, "tag").unwrap_or_default();
+        let form = choice.variants.iter().map(word).collect::<Vec<_>>().join(", ");
+        let mut fields = vec![Field { name, is_optional: false, form, meaning: doc(&choice.attrs) }];
+        for variant in &choice.variants {
+            fields.extend(self.fields(folder, &variant.fields).into_iter().map(|field| {
+                let meaning = format!("With {}: {}", word(variant), field.meaning);
+                Field { is_optional: true, meaning, ..field }
+            }));
+        }
+        fields
     }
 
     /// What a type is in JSON.
@@ -123,7 +146,7 @@ impl Reader<'_> {
                 if choice.variants.iter().all(|variant| matches!(variant.fields, Fields::Unit))
                     && serde_option(&choice.attrs, "rename_all").is_some_and(|case| case == "snake_case") =>
             {
-                let word = |it: &syn::Variant| {
+                let word = |it: &Variant| {
                     format!("`{}`", serde_option(&it.attrs, "rename").unwrap_or_else(|| snake(&it.ident.to_string())))
                 };
                 choice.variants.iter().map(word).collect::<Vec<_>>().join(", ")

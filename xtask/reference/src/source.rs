@@ -107,7 +107,7 @@ impl Source {
         }
     }
 
-    /// The struct or enum called `name` in the crate of that folder, or else in core.
+    /// The struct or enum called `name` in the crate of that folder, or else in core. A private struct comes last.
     pub(crate) fn find_type(&self, folder: &str, name: &str) -> Option<&Item> {
         let is_named = |item: &Item| match item {
             Item::Struct(it) => it.ident == name,
@@ -115,7 +115,8 @@ impl Source {
             _ => false,
         };
         [&format!("crates/{folder}/"), "crates/core/"].into_iter().find_map(|prefix| {
-            self.types.iter().find(|(file, item)| file.starts_with(prefix) && is_named(item)).map(|(_, item)| item)
+            let found = self.types.iter().filter(|(file, item)| file.starts_with(prefix) && is_named(item));
+            found.map(|(_, item)| item).min_by_key(|item| is_private(item))
         })
     }
 }
@@ -124,6 +125,10 @@ impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source").finish_non_exhaustive()
     }
+}
+
+fn is_private(item: &Item) -> bool {
+    matches!(item, Item::Struct(it) if matches!(it.vis, syn::Visibility::Inherited))
 }
 
 fn is_cfg_test(attribute: &Attribute) -> bool {

@@ -31,7 +31,7 @@ fn workspaces_files_are_used_only_while_they_are_trusted() {
     assert_eq!(in_force()[..2], [true, false]);
     let revoked = serde_json::json!({"type": "revoked", "workspace": world.path("work")});
     assert_eq!(world.run("trust --revoke --json").exits(0).lines(), [revoked]);
-    world.run("check").exits(0).says("keelwork.toml;");
+    world.run("check").exits(0).says("keelwork.toml, which you have not trusted");
 }
 
 #[test]

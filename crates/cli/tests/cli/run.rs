@@ -44,7 +44,7 @@ fn json_prints_the_events_and_ends_with_the_result() {
     let usage = json!({"input": 1000, "cache_read": 0, "cache_write": 0, "output": 100, "reasoning": 0});
     let expected = json!({
         "type": "result", "session": "s", "turn": 1, "outcome": "completed", "reply": "Hi", "usage": usage,
-        "cost_usd": 0.0045, "error": null, "approvals": [], "limit": null, "unknown": [],
+        "cost_usd": 0.0045, "error": null, "approvals": [], "waits": [], "limit": null, "unknown": [],
     });
     assert_eq!(ended.result(), expected);
     let (stored, live): (Vec<_>, Vec<_>) = ended.lines().into_iter().partition(|line| line["seq"].is_u64());

@@ -79,7 +79,8 @@ fn objects_of_two_types_keep_the_fields_of_both() {
     assert_eq!(settings.model, serde_json::from_value::<ModelSettings>(stored).unwrap());
     assert_eq!(read::<TurnSettings>(&json!({})), TurnSettings::default());
 
-    read_whole::<ToolReconciled>(&json!({"call": "c1", "status": "ok", "evidence": "seen", "untrusted": true}));
+    let settled = json!({"call": "c1", "status": "ok", "evidence": "seen", "untrusted": true, "value": 7, "by": "eve"});
+    read_whole::<ToolReconciled>(&settled);
     read::<ToolReconciled>(&json!({"call": "c1", "status": "error", "evidence": "not seen"}));
     read_whole::<Share>(&json!({"call": "c1", "prompt_tokens": 5, "cost_usd": 0.5}));
     read::<Share>(&json!({"call": "c1", "prompt_tokens": null, "cost_usd": null}));

@@ -16,13 +16,16 @@ async fn each_owners_conversation_outlasts_the_store_being_closed() {
 /// SQLite, with no network, model or agent.
 #[test]
 fn nothing_else_is_compiled() {
-    let expected = "keelwork-core keelwork-sessions keelwork-sqlite \
-        bitflags block-buffer bytes cfg-if cpufeatures crc32fast crypto-common digest dyn-clone \
-        fallible-iterator fallible-streaming-iterator foldhash futures-core futures-task futures-util \
-        getrandom hashbrown hashlink humantime hybrid-array imagesize itoa libc libsqlite3-sys lock_api \
-        memchr parking_lot parking_lot_core pin-project-lite ref-cast rusqlite schemars scopeguard semver \
-        serde serde_core serde_json serde_path_to_error sha2 slab smallvec tokio tracing tracing-core \
-        typenum zmij";
+    let expected = "keelwork-core keelwork-durable keelwork-sessions keelwork-sqlite keelwork-support \
+        ahash aho-corasick allocator-api2 base64 bit-set bit-vec bitflags block-buffer borrow-or-share bytecount \
+        bytes cfg-if cpufeatures crc32fast crypto-common data-encoding digest dyn-clone email_address equivalent \
+        fallible-iterator fallible-streaming-iterator fancy-regex fastrand fluent-uri foldhash futures-core \
+        futures-task futures-util getrandom hashbrown hashlink humantime hybrid-array imagesize itoa jsonschema \
+        jsonschema-graph jsonschema-regex jsonschema-value libc libsqlite3-sys lock_api memchr micromap num-bigint \
+        num-integer num-traits once_cell outref parking_lot parking_lot_core percent-encoding pin-project-lite \
+        ref-cast referencing regex regex-automata regex-syntax rusqlite schemars scopeguard semver serde \
+        serde_core serde_json serde_path_to_error sha2 slab smallvec strsim strum tokio tracing tracing-core \
+        typenum unicode-general-category uuid-simd vsimd zerocopy zmij";
     let tree = "tree --locked --target x86_64-unknown-linux-gnu --edges normal,no-proc-macro --prefix none";
     let output = Command::new(env!("CARGO")).args(tree.split(' ')).output().unwrap();
     let listing = String::from_utf8(output.stdout).unwrap();

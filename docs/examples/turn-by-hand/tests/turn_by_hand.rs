@@ -26,15 +26,15 @@ async fn turn_runs_a_tool_and_its_repeat_calls_no_model() -> Result<()> {
 /// No graph, network or database.
 #[test]
 fn nothing_else_is_compiled() {
-    let expected = "keelwork-core keelwork-loop keelwork-sessions keelwork-support keelwork-tools \
-        ahash aho-corasick allocator-api2 bit-set bit-vec block-buffer borrow-or-share bytecount bytes cfg-if \
-        cpufeatures crypto-common data-encoding digest dyn-clone email_address equivalent fancy-regex fluent-uri \
-        foldhash futures-core futures-task futures-util getrandom hashbrown hashlink humantime hybrid-array \
-        imagesize itoa jsonschema jsonschema-graph jsonschema-regex jsonschema-value libc lock_api memchr micromap \
-        num-bigint num-integer num-traits once_cell outref parking_lot parking_lot_core percent-encoding \
-        pin-project-lite ref-cast referencing regex regex-automata regex-syntax schemars scopeguard semver serde \
-        serde_core serde_json serde_path_to_error sha2 slab smallvec strsim strum tokio tracing tracing-core typenum \
-        unicode-general-category uuid-simd vsimd zerocopy zmij";
+    let expected = "keelwork-core keelwork-durable keelwork-loop keelwork-sessions keelwork-support keelwork-tools \
+        ahash aho-corasick allocator-api2 base64 bit-set bit-vec block-buffer borrow-or-share bytecount bytes \
+        cfg-if cpufeatures crypto-common data-encoding digest dyn-clone email_address equivalent fancy-regex \
+        fastrand fluent-uri foldhash futures-core futures-task futures-util getrandom hashbrown hashlink humantime \
+        hybrid-array imagesize itoa jsonschema jsonschema-graph jsonschema-regex jsonschema-value libc lock_api \
+        memchr micromap num-bigint num-integer num-traits once_cell outref parking_lot parking_lot_core \
+        percent-encoding pin-project-lite ref-cast referencing regex regex-automata regex-syntax schemars \
+        scopeguard semver serde serde_core serde_json serde_path_to_error sha2 slab smallvec strsim strum tokio \
+        tracing tracing-core typenum unicode-general-category uuid-simd vsimd zerocopy zmij";
     let tree = "tree --locked --target x86_64-unknown-linux-gnu --edges normal,no-proc-macro --prefix none";
     let output = Command::new(env!("CARGO")).args(tree.split(' ')).output().unwrap();
     let listing = String::from_utf8(output.stdout).unwrap();

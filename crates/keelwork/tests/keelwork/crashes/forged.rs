@@ -63,7 +63,8 @@ async fn a_turn_must_end() {
 
 #[tokio::test]
 async fn a_second_open_turn_is_caught() {
-    assert_eq!(Forge::new().await.write(1, 2, [started(), completed()]).await.broken().await, [Promise::OneOpenTurn]);
+    let broken = Forge::new().await.write(1, 2, [started(), completed()]).await.broken().await;
+    assert_eq!(broken, [Promise::OneOpenTurn, Promise::RecoveryFinishes], "and the first never ends");
 }
 
 #[tokio::test]

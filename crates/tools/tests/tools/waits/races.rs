@@ -81,7 +81,7 @@ async fn cancelling_a_call_leaves_the_one_before_it_waiting() {
     assert_eq!(waits_for(&session.cancel_call(&asked.approvals[1].call).await.unwrap()), ["signal"]);
     session.signal("paid-7", 1).await.unwrap();
     settle_down().await;
-    assert_eq!(statuses(&session).await, [ToolStatus::Ok, ToolStatus::Cancelled]);
+    assert_eq!(statuses(&session).await, [ToolStatus::Cancelled, ToolStatus::Ok], "in the order that they ended");
     assert_eq!(world.effects(), ["7"]);
 }
 

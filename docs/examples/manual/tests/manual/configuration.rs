@@ -4,7 +4,7 @@ use std::error::Error;
 
 use keelwork::server::LimitOptions;
 use keelwork::telemetry::{CapturePlugin, TelemetryOptions};
-use keelwork::{AgentBuilder, Mcp, Postgres, Web, Workspace};
+use keelwork::{AgentBuilder, Mcp, Notifier, Postgres, Web, Workspace};
 use keelwork::{local::LocalOptions, sessions::WorkerPlugin, tasks::TasksPlugin};
 use serde_json::{Map, Value};
 
@@ -14,6 +14,7 @@ fn agent() -> AgentBuilder {
     keelwork::standard()
         .plugin(CapturePlugin::new())
         .plugin(Mcp::new())
+        .plugin(Notifier::to("https://example.com"))
         .plugin(Postgres::new())
         .plugin(TasksPlugin::new())
         .plugin(Web::new())

@@ -222,6 +222,6 @@ fn agent(
         .prepare_step(|step| sleep(Duration::from_millis(50)).map(|()| Ok(step.settings)))
         .plugin(WorkerPlugin::new())
         .configure("worker", json!({ "poll_ms": 200, "look_ahead_seconds": 0 }))
-        .configure("sessions", json!({ "lease_seconds": LEASE.as_secs() }));
+        .configure("sessions", json!({ "lease_seconds": LEASE.as_secs(), "outage_seconds": 3 }));
     tools.into_iter().fold(builder, |builder, tool| builder.tool(monitor.tool(tool)))
 }
