@@ -169,6 +169,7 @@ impl Reader<'_> {
 fn parts(rust: &Type) -> (String, Option<&Type>) {
     let last = match rust {
         Type::Slice(slice) => return ("Vec".into(), Some(&slice.elem)),
+        Type::Reference(reference) => return parts(&reference.elem),
         Type::Path(path) => path.path.segments.last(),
         _ => None,
     };
