@@ -127,3 +127,11 @@ async fn wait_whose_event_is_hidden_shows_only_its_id_and_kind() {
     let wait = site.say("Pay").expect(200).await["waits"][0].take();
     assert_eq!(wait, json!({ "wait": wait["wait"], "kind": "signal" }));
 }
+
+#[tokio::test]
+async fn ag_ui_client_is_told_that_the_turn_waits() {
+    let site = Site::start(agent(&calling("transfer", json!({}))).tool(transfer()), |server| server).await;
+    let run = json!({ "threadId": "t", "runId": "r", "messages": [{ "id": "m", "role": "user", "content": "Pay" }] });
+    let told = site.post("/agui", run).stream().await.until("CUSTOM").await.pop().unwrap();
+    assert_eq!((&told["name"], &told["value"]["kind"]), (&json!("waiting"), &json!("signal")));
+}

@@ -98,3 +98,13 @@ async fn lasting_error_or_retries_turned_off_fails_at_once() {
         assert_eq!((last_status(&session).await, model.requests().len()), (Some(TurnStatus::Failed), 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn turn_that_a_server_awaits_is_unattended_once_its_client_has_left() {
+    for (has_left, expected) in [(false, TurnStatus::Failed), (true, TurnStatus::Suspended)] {
+        let (session, _) = during_outage(overloaded(), 3600).await;
+        let handle = session.turn("one").spawn();
+        let _client = Some(handle.waiter()).filter(|_| !has_left);
+        assert_eq!(handle.outcome().await.unwrap().status, expected);
+    }
+}
