@@ -21,9 +21,9 @@ pub(crate) enum EndOfWait {
 }
 
 impl Session {
-    /// All that its calls wait for, approvals included. The time of some may have passed.
+    /// All that it waits for, approvals included. The time of some may have passed.
     pub async fn waits(&self) -> Result<Vec<Arc<Wait>>> {
-        Ok(self.state().await?.open_waits().map(|open| open.wait.clone()).collect())
+        Ok(self.state().await?.waits().collect())
     }
 
     /// The approvals that nobody has decided, in call order. Some may have expired.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::event::{ApprovalRequested, Wait};
 use crate::log::Position;
-use crate::state::{SessionState, UnknownCall};
+use crate::state::{SessionState, UnknownCall, WaitState};
 use crate::{Owner, Queue, SessionKey, Timestamp};
 
 /// Something that needs attention. As JSON it is one object, with a `kind` beside its other fields.
@@ -34,9 +34,9 @@ pub enum Pending {
 impl Pending {
     /// What is pending in one session. The label [`PENDING`](crate::label::PENDING) says whether there is anything.
     pub fn of(state: &SessionState) -> impl Iterator<Item = Self> {
-        let waits = state.open_waits().map(|open| match open.approval() {
+        let waits = state.waits().map(|wait| match state.wait(&wait.wait).and_then(WaitState::approval) {
             Some(approval) => Self::Approval(approval.request),
-            None => Self::Wait(open.wait.clone()),
+            None => Self::Wait(wait),
         });
         waits.chain(state.unknown_calls().iter().cloned().map(Self::Unknown))
     }

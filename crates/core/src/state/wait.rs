@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{OpenCall, SessionState};
-use crate::event::{ApprovalDecided, ApprovalRequested, Settlement, Signal, StepOutcome, Wait, WaitEnd, WaitKind};
+use super::{OpenCall, SessionState, TurnState};
+use crate::event::{
+    ApprovalDecided, ApprovalRequested, Settlement, Signal, StepOutcome, TurnStatus, Wait, WaitEnd, WaitKind,
+};
 use crate::{ApprovalId, CallId, Digest, Key, Timestamp, TurnNumber, WaitId, json};
 
 /// A call's wait, open or not.
@@ -105,7 +107,25 @@ fn digest(signal: &Signal) -> Digest {
     json::digest(json!([signal.name, signal.value]))
 }
 
+impl TurnState {
+    /// The turn's own `retry` wait, if it is suspended because its provider is away.
+    pub(crate) fn wait_for_provider(&self) -> Option<Arc<Wait>> {
+        let ended = self.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Suspended && !self.inherited)?;
+        let retry = ended.retry?;
+        let mut wait = Wait::new(WaitKind::Retry { cause: ended.error.as_ref()?.message().to_owned() });
+        wait.wait = format!("retry_{}", self.number).into();
+        wait.expires_at = Some(retry.at);
+        Some(Arc::new(wait))
+    }
+}
+
 impl SessionState {
+    /// All that the session waits for: the [open waits](Self::open_waits) of its calls, and then its last turn's own.
+    pub fn waits(&self) -> impl Iterator<Item = Arc<Wait>> {
+        let of_turn = self.last_turn().and_then(TurnState::wait_for_provider);
+        self.open_waits().map(|open| open.wait.clone()).chain(of_turn)
+    }
+
     /// A wait of one of this session's calls.
     pub fn wait(&self, id: &WaitId) -> Option<&WaitState> {
         self.waits.by_id.get(id)

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus, Wait, WaitKind};
+use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus, Wait};
 use crate::message::{ToolResult, ToolStatus};
-use crate::state::{SessionState, TurnState, UnknownCall};
+use crate::state::{SessionState, UnknownCall};
 use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd, budget::Spend, json};
 
 /// Why work on a turn stops.
@@ -72,14 +72,6 @@ pub struct Outcome {
     pub ready: Vec<TurnNumber>,
 }
 
-fn wait_for_provider(turn: &TurnState) -> Option<Arc<Wait>> {
-    let ended = turn.ended.as_ref().filter(|ended| ended.outcome == TurnStatus::Suspended)?;
-    let mut wait = Wait::new(WaitKind::Retry { cause: ended.error.as_ref()?.message().to_owned() });
-    wait.wait = format!("retry_{}", turn.number).into();
-    wait.expires_at = Some(ended.retry?.at);
-    Some(Arc::new(wait))
-}
-
 impl Outcome {
     /// The outcome of a turn of `state`, if that turn has ended.
     pub fn of(session: &SessionId, state: &SessionState, number: TurnNumber) -> Option<Self> {
@@ -102,7 +94,7 @@ impl Outcome {
             limit: ended.limit,
             warnings: turn.warnings.clone(),
             approvals: pending.map(|approval| approval.request.clone()).collect(),
-            waits: open.chain(wait_for_provider(turn)).collect(),
+            waits: open.chain(turn.wait_for_provider()).collect(),
             unknown: state.unknown_calls().iter().filter(|call| call.turn <= number).cloned().collect(),
             result,
             waiting: state.inbox().len(),

@@ -139,7 +139,7 @@ pub(super) struct Standing {
     outcome: Option<String>,
     /// The approvals that wait for a decision.
     approvals: Vec<String>,
-    /// All that its calls wait for, those approvals included.
+    /// All that it waits for, those approvals included.
     waits: Vec<ShownWait>,
     /// The calls whose outcome is unknown.
     unknown: Vec<String>,
@@ -154,7 +154,7 @@ pub(super) async fn show(app: State, Who(caller): Who, Path(path): Path<InSessio
         turn: state.last_turn().map(|turn| turn.number.0),
         outcome: state.last_turn().and_then(|turn| turn.status()).map(|status| status.to_string()),
         approvals: state.pending_approvals().map(|approval| approval.request.approval.to_string()).collect(),
-        waits: state.open_waits().map(|open| ShownWait::new(&head.header.key.id, &open.wait, &projection)).collect(),
+        waits: state.waits().map(|wait| ShownWait::new(&head.header.key.id, &wait, &projection)).collect(),
         unknown: state.unknown_calls().iter().map(|unknown| unknown.call.to_string()).collect(),
     }))
 }

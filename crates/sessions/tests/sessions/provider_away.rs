@@ -6,6 +6,7 @@ use keelwork_conformance::rig::{code, kinds, session, standard, transcript};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::TurnStatus;
 use keelwork_core::model::ModelErrorKind;
+use keelwork_core::sessions::{ListPending, Pending};
 use keelwork_core::{Error, TurnNumber};
 use keelwork_sdk::Session;
 use keelwork_sessions::WorkerPlugin;
@@ -107,4 +108,16 @@ async fn turn_that_a_server_awaits_is_unattended_once_its_client_has_left() {
         let _client = Some(handle.waiter()).filter(|_| !has_left);
         assert_eq!(handle.outcome().await.unwrap().status, expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn turn_that_waits_for_its_provider_is_listed_as_pending() {
+    let agent = standard().plugin(ScriptedModel::new([Step::fail(overloaded())])).build().await.unwrap();
+    let session = agent.session("ada", "s").await.unwrap();
+    session.deliver("a", "one").await.unwrap();
+    agent.await_idle().await;
+    let [wait] = session.waits().await.unwrap().try_into().unwrap();
+    assert_eq!(wait.kind.name(), "retry");
+    let pending = agent.pending(ListPending::all_owners()).await.unwrap().items;
+    assert_eq!(pending, [(session.key().clone(), Pending::Wait(wait))]);
 }
