@@ -21,7 +21,7 @@ pub struct TasksOptions {
     /// The seconds from a task's first run to its deadline, unless it has its own. Its waits count.
     #[schemars(range(min = 1))]
     pub timeout_seconds: u32,
-    /// How many tasks this process runs at once. Others wait, in order of arrival.
+    /// How many tasks this process runs at once. Others wait, and one owner's backlog does not go before other owners' tasks.
     #[schemars(range(min = 1, max = 512))]
     pub concurrency: usize,
     /// The pause between two searches of the store for work.

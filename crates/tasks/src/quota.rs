@@ -58,7 +58,10 @@ impl Quota {
         let until = self.reserve(&reservations, documents, request, &key.id).await?;
         let value = value.await?;
         let stored = documents.change(key, |draft| {
-            if draft.value.is_none() && draft.now() < until {
+            // With no head this is the machine's clock, which says nothing about `until`. Reading it has the rule run
+            // again, on the store's clock, before anything is stored.
+            let now = draft.now();
+            if draft.value.is_none() && (draft.head().is_none() || now < until) {
                 draft.value = Some(value.clone());
             }
             draft.value.clone().ok_or_else(|| contended(key))

@@ -13,12 +13,13 @@ use keelwork_core::{ApprovalId, Error, Queue, Result, SessionId, SessionKey};
 use keelwork_core::{async_trait, label, state::SessionState, turn::TurnRunner};
 use keelwork_durable::{Handler, Lease, Stored, debt, debt::Debtor};
 use serde::Serialize;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tracing::{Instrument, Span, field::Empty};
 
 use super::TaskStatus;
 use super::control::unless_gone;
 use super::record::{Debt, End, FailedStart, Next, PREFIX, TaskRecord, turn_in};
+use super::slots::Slots;
 use crate::{Job, TaskManager, schedule};
 
 /// `task.waiting`, in the parent's journal: a task needs an approval, which is decided in the session `child`.
@@ -41,8 +42,8 @@ pub(crate) struct TaskHandler {
     manager: TaskManager,
     turns: Arc<dyn TurnRunner>,
     queue: Queue,
-    /// A permit for each turn that may run. Endings and deadlines need none.
-    slots: Semaphore,
+    /// A slot for each turn that may run. Endings and deadlines need none.
+    slots: Slots,
 }
 
 #[async_trait]
@@ -70,7 +71,7 @@ impl Handler for TaskHandler {
 
 impl TaskHandler {
     pub(crate) fn new(manager: TaskManager, turns: Arc<dyn TurnRunner>, queue: Queue) -> Self {
-        let slots = Semaphore::new(manager.options.concurrency.clamp(1, Semaphore::MAX_PERMITS));
+        let slots = Slots::new(manager.options.concurrency);
         Self { manager, turns, queue, slots }
     }
 
@@ -156,7 +157,7 @@ impl TaskHandler {
         drop(origin);
         let fail = |code: &str| _ = span.record("error.type", code).record("otel.status_code", "error");
         let run = async {
-            let _slot = self.slots.acquire().await;
+            let _slot = self.slots.acquire(&key.owner).await;
             // If another process has taken the turn meanwhile, the runner would spend the slot on watching it.
             if self.manager.log.head(session).await?.is_none_or(|latest| latest.last_seq != child.last_seq) {
                 return Ok(());

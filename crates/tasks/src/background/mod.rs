@@ -3,6 +3,7 @@
 mod advance;
 mod control;
 mod record;
+mod slots;
 mod start;
 
 use std::{fmt, sync::Arc};

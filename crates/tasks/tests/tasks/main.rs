@@ -6,6 +6,7 @@ mod crashes;
 mod forks;
 mod format;
 mod kits;
+mod limits;
 mod processes;
 mod rig;
 mod schedules;
