@@ -8,7 +8,7 @@ use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelChoice, ModelProfile, Rates};
 use keelwork_core::{Error, Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, turn::Turn};
 use keelwork_durable::costs;
-use keelwork_support::trace::provider_and_model;
+use keelwork_support::trace::{name, provider_and_model};
 use serde_json::json;
 
 use crate::Caps;
@@ -122,7 +122,7 @@ impl Account {
             let cost = *reply.cost_usd.insert(rates.cost(usage));
             // The attempt's span has closed with no cost, so exporters count this, which they find by its target.
             tracing::info!(
-                target: "keelwork::budget",
+                target: name::BUDGET,
                 message = "reply.priced",
                 gen_ai.provider.name = provider_and_model(&reply.model).0,
                 gen_ai.request.model = provider_and_model(&reply.model).1,
@@ -136,8 +136,13 @@ impl Account {
                 self.draw(reply.cost_usd);
                 Ok(())
             }
-            _ if reply.usage.is_none() && reply.cost_usd.is_none() => self.record(worst.charge(purpose)),
-            _ => self.record(ModelCharged::new(purpose, reply.usage, reply.cost_usd)),
+            Purpose::Reply | Purpose::Summary | Purpose::Digest | Purpose::Failed => {
+                if reply.usage.is_none() && reply.cost_usd.is_none() {
+                    self.record(worst.charge(purpose))
+                } else {
+                    self.record(ModelCharged::new(purpose, reply.usage, reply.cost_usd))
+                }
+            }
         }
     }
 

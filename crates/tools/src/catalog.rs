@@ -117,7 +117,7 @@ pub(crate) fn report(faults: Vec<String>) -> Result<()> {
 }
 
 /// The fixed tools, followed by whatever the sources offer now.
-pub(crate) struct Shelf {
+pub(crate) struct LiveCatalog {
     fixed: Arc<Catalog>,
     sources: Vec<Arc<dyn ToolSource>>,
     latest: Mutex<Stock>,
@@ -129,7 +129,7 @@ struct Stock {
     catalog: Arc<Catalog>,
 }
 
-impl Shelf {
+impl LiveCatalog {
     pub(crate) fn new(fixed: Catalog, sources: Vec<Arc<dyn ToolSource>>) -> Self {
         let fixed = Arc::new(fixed);
         Self { latest: Mutex::new(Stock { lists: Vec::new(), catalog: fixed.clone() }), fixed, sources }

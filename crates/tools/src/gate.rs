@@ -14,7 +14,7 @@ use keelwork_core::turn::{Turn, TurnInfo};
 use keelwork_core::{CallId, Error, Grants, Result, Role, SecretSource, async_trait, catch_panic};
 use serde_json::Value;
 
-use crate::catalog::{Catalog, Shelf, report};
+use crate::catalog::{Catalog, LiveCatalog, report};
 use crate::check::{Decision, Job};
 use crate::dispatch::Answer;
 use crate::{ToolsOptions, output, skills::Skills};
@@ -25,7 +25,7 @@ const MAX_CLIENT_TOOLS: usize = 128;
 ///
 /// It is also the [`PromptSection`] that lists its skills: with no graph, give it to the loop as one.
 pub struct Gate {
-    shelf: Shelf,
+    tools: LiveCatalog,
     pub(crate) skills: Skills,
     pub(crate) options: ToolsOptions,
     hooks: Ports,
@@ -65,9 +65,9 @@ impl Gate {
             tools_in(ports).chain(skills.tools()).chain(options.ask_user.then(Tool::ask_user)).collect(),
             &skills,
         );
-        let shelf = Shelf::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
-        faults.extend(shelf.faults_in(&options.ask, &skills));
-        report(faults).map(|()| Self { shelf, skills, options, hooks: ports.clone() })
+        let tools = LiveCatalog::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
+        faults.extend(tools.faults_in(&options.ask, &skills));
+        report(faults).map(|()| Self { tools, skills, options, hooks: ports.clone() })
     }
 
     pub(crate) fn timeout_of(&self, tool: &Tool) -> Duration {
@@ -80,7 +80,7 @@ impl Gate {
 
     /// The agent's tools as they are now, those in a turn's `ports`, and its client's.
     fn catalog_with(&self, ports: &Ports, client_tools: &[ClientTool]) -> Result<Arc<Catalog>> {
-        let mut catalog = self.shelf.current(&self.skills);
+        let mut catalog = self.tools.current(&self.skills);
         if ports.contains(Tool::NAME) {
             report(Arc::make_mut(&mut catalog).extend(tools_in(ports).collect(), &self.skills))?;
         }

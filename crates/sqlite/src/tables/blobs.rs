@@ -38,7 +38,7 @@ impl<'a> Named<'a> {
     }
 
     /// Stores those that are new, and makes `session` refer to all.
-    pub(super) fn keep(self, db: &Connection, session: &Session) -> Faulty<()> {
+    pub(super) fn store(self, db: &Connection, session: &Session) -> Faulty<()> {
         for (id, source) in self.0 {
             let blob = match source {
                 Source::Stored(number) => number,

@@ -51,7 +51,7 @@ impl Heads {
         }
     }
 
-    pub(super) fn keep(&mut self, session: Session, head: Head) {
+    pub(super) fn insert(&mut self, session: Session, head: Head) {
         let labels: usize = head.header.labels.iter().map(|(name, value)| name.len() + value.len()).sum();
         if head.state.len() + labels > MAX_HEAD_BYTES {
             return;

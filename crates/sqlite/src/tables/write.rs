@@ -72,8 +72,8 @@ impl Change for Create {
             session.record_value(record.seq, record.at, &record.entry)?.insert(db)?;
         }
         session.head_value(&head)?.insert(db)?;
-        named.keep(db, &session)?;
-        heads.keep(session, head.clone());
+        named.store(db, &session)?;
+        heads.insert(session, head.clone());
         Ok(Ok(head))
     }
 }
@@ -119,9 +119,9 @@ impl Change for Commit {
         let numbered = self.entries.iter().zip(head.last_seq.0 + 1..);
         let records = numbered.map(|(entry, seq)| session.record_value(Seq(seq), now, entry));
         pieces::append(db, session.number, &records.collect::<Faulty<Vec<_>>>()?)?;
-        named.keep(db, &session)?;
+        named.store(db, &session)?;
         update_head(db, &session, &mut head, self, receipt)?;
-        heads.keep(session, head);
+        heads.insert(session, head);
         effects.moves.push((self.session.clone(), Position::At(self.incarnation, revision)));
         Ok(CommitOutcome::Committed(receipt))
     }

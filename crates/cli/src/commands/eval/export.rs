@@ -24,7 +24,8 @@ pub(super) async fn export(
         Format::Csv => run.to_csv(),
         Format::Labels => run.to_label_sheet(),
         Format::Langfuse | Format::Langsmith if out.is_some() => {
-            return Err(Failure::usage("input.invalid_flag", "that format is sent, and makes no file; drop --out"));
+            let message = "--out cannot be used with langfuse or langsmith, which upload the run";
+            return Err(Failure::usage("input.invalid_flag", message));
         }
         Format::Langfuse => return Ok(sent(Langfuse::from_env()?.export(&run).await?, console)),
         Format::Langsmith => return Ok(sent(LangSmith::from_env()?.export(&run).await?, console)),
