@@ -74,6 +74,11 @@ pub trait Intercept: Send + Sync + 'static {
         self.around(log.remove(remove)).await
     }
 
+    /// In place of [`SessionLog::remove_damaged`].
+    async fn remove_damaged(&self, log: &dyn SessionLog, session: &SessionKey) -> Result<RemoveOutcome> {
+        self.around(log.remove_damaged(session)).await
+    }
+
     /// In place of [`SessionLog::blob`].
     async fn blob(&self, log: &dyn SessionLog, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {
         self.around(log.blob(owner, id)).await
@@ -203,7 +208,7 @@ impl<I: Intercept> SessionLog for Intercepted<I> {
     }
 
     async fn remove_damaged(&self, session: &SessionKey) -> Result<RemoveOutcome> {
-        self.log.remove_damaged(session).await
+        self.intercept.remove_damaged(&*self.log, session).await
     }
 
     async fn blob(&self, owner: &Owner, id: BlobId) -> Result<Option<Bytes>> {

@@ -13,6 +13,10 @@ use tokio::time::Instant;
 use crate::costs::{Costs, CountedFrom};
 use crate::retry;
 
+/// The label of a document whose loss would cut off work on the outside world, or hide what that work did. While a
+/// document has it, with the value [`YES`](keelwork_core::label::YES), its owner is erased only by force.
+pub const IN_USE: &str = "keelwork.in_use";
+
 /// Removes a session if it is still at `head`. Its children are the caller's to remove first.
 pub async fn remove(log: &Arc<dyn SessionLog>, head: &Head, give_up: Instant) -> Result<RemoveOutcome> {
     let Header { key, incarnation, kind, .. } = &head.header;
@@ -22,11 +26,11 @@ pub async fn remove(log: &Arc<dyn SessionLog>, head: &Head, give_up: Instant) ->
     if *kind != SessionKind::Conversation || head.last_seq == Seq(0) {
         return removal.await;
     }
-    let from = CountedFrom::read(log, &key.owner).await?;
+    let from = skip_damage(key, CountedFrom::read(log, &key.owner).await)?;
     let costs = Costs::of(&**log, head, from).await?.unwrap_or_default();
     let leave_behind = || async {
         mark(&**log, key, *incarnation, give_up).await?;
-        costs.preserve(log, head).await
+        skip_damage(key, costs.preserve(log, head).await)
     };
     in_order(leave_behind, removal).await
 }
@@ -62,7 +66,18 @@ async fn in_order<F: Future<Output = Result<()>>>(
 async fn mark(log: &dyn SessionLog, session: &SessionKey, incarnation: Incarnation, give_up: Instant) -> Result<()> {
     let mut create = Create::internal(mark_of(session)?);
     create.header.incarnation = incarnation;
-    retry::call(give_up, || log.create(create.clone())).await.map(drop)
+    skip_damage(session, retry::call(give_up, || log.create(create.clone())).await.map(drop))
+}
+
+/// A damaged document stays damaged, so it would otherwise block the removal of `session` for good.
+fn skip_damage<T: Default>(session: &SessionKey, result: Result<T>) -> Result<T> {
+    match result {
+        Err(error) if error.code() == "store.corrupt" => {
+            tracing::warn!(owner = %session.owner, session = %session.id, %error, "a removal skipped a damaged document");
+            Ok(T::default())
+        }
+        result => result,
+    }
 }
 
 fn mark_of(session: &SessionKey) -> Result<SessionKey> {

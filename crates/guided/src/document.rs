@@ -5,7 +5,7 @@
 
 use keelwork_core::log::{Entry, Labels, Record};
 use keelwork_core::{Error, Owner, Queue, Result, SessionKey, Timestamp};
-use keelwork_durable::{Document, Draft, Lease, Wake};
+use keelwork_durable::{Document, Draft, Lease, Wake, removal::IN_USE};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -67,7 +67,11 @@ pub(crate) struct TransitionRecord {
 
 impl Document for TaskDocument {
     fn labels(&self) -> Labels {
-        let names = [self.lease.map(|_| LEASED), self.cleanups.first().map(|_| CLEANUP_PENDING)];
+        let names = [
+            self.lease.map(|_| LEASED),
+            self.cleanups.first().map(|_| CLEANUP_PENDING),
+            self.is_in_use().then_some(IN_USE),
+        ];
         names.into_iter().flatten().map(|name| (name.into(), keelwork_core::label::YES.into())).collect()
     }
 
@@ -79,6 +83,15 @@ impl Document for TaskDocument {
 }
 
 impl TaskDocument {
+    /// Whether the task runs, awaits a cleanup, or may have had an effect that the host has not acknowledged.
+    fn is_in_use(&self) -> bool {
+        if self.lease.is_some() || !self.cleanups.is_empty() {
+            return true;
+        }
+        let is_settled = |task: GuidedTask| !task.has_unknown_outcome() || task.acknowledged;
+        !self.is_set_aside && !GuidedTask::deserialize(&self.task).is_ok_and(is_settled)
+    }
+
     /// Fills an empty `draft` with a new task and its first event.
     pub(crate) fn create(draft: &mut Draft<Self>, task: &GuidedTask, lease: Lease) {
         draft.value = Some(Self { task: json!(task), lease: Some(lease), ..Self::default() });

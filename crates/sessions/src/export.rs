@@ -9,7 +9,8 @@ use keelwork_core::log::{Head, Header, List, Record, SessionKind};
 use keelwork_core::sessions::{Export, ExportStream, Exported};
 use keelwork_core::{Blob, BlobId, Result, SessionKey};
 
-use crate::{change::Shared, erase::check_owner, journal, tree::Family};
+use crate::erase::{is_shared, may_be_shared};
+use crate::{change::Shared, journal, tree::Family};
 
 pub(crate) fn stream(shared: Arc<Shared>, export: Export) -> ExportStream {
     let start = async move {
@@ -31,11 +32,14 @@ async fn sessions_of(shared: &Shared, export: Export) -> Result<BoxStream<'stati
     };
     match export {
         Export::Owner(owner) => {
-            check_owner(&owner)?;
             let mut list = List::new(owner);
             list.kind = None;
             Ok(journal::pages(&shared.store, list)
-                .map_ok(move |page| found(page.items, page.damaged))
+                .map_ok(move |mut page| {
+                    page.items.retain(|head| !is_shared(&head.header));
+                    page.damaged.retain(|session| !may_be_shared(session));
+                    found(page.items, page.damaged)
+                })
                 .try_flatten()
                 .boxed())
         }

@@ -47,17 +47,42 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// A session's records, up to the last that `head` knows of.
+/// A session's records, up to the last that `head` knows of. Each damaged one is `store.corrupt`, and the rest follow.
 pub(crate) fn records(store: &Store, head: Head) -> BoxStream<'static, Result<Record>> {
-    let pages = stream::try_unfold((store.clone(), head, Seq(0)), |(store, head, after)| async move {
-        if after >= head.last_seq {
-            return Result::Ok(None);
+    let reader = Reader { store: store.clone(), head, after: Seq(0), is_near_damage: false };
+    let pages = stream::unfold(reader, |mut reader| async move { Some((reader.next_page().await?, reader)) });
+    pages.map_ok(|page| stream::iter(page).map(Ok)).try_flatten().boxed()
+}
+
+struct Reader {
+    store: Store,
+    head: Head,
+    after: Seq,
+    /// A store refuses a whole page for one damaged record, so records are read singly until that one is passed.
+    is_near_damage: bool,
+}
+
+impl Reader {
+    async fn next_page(&mut self) -> Option<Result<Vec<Record>>> {
+        while self.after < self.head.last_seq {
+            let limit = if self.is_near_damage { 1 } else { usize::MAX };
+            let page = self.store.page_of_at_most(&self.head, self.after, limit).await;
+            match &page {
+                Ok(records) => self.after = records.last()?.seq,
+                Err(error) if error.code() != "store.corrupt" => self.after = self.head.last_seq,
+                Err(_) if self.is_near_damage => {
+                    self.after = self.after.next();
+                    self.is_near_damage = false;
+                }
+                Err(_) => {
+                    self.is_near_damage = true;
+                    continue;
+                }
+            }
+            return Some(page);
         }
-        let page = store.page(&head, after).await?;
-        let after = page.last().map_or(head.last_seq, |record| record.seq);
-        Ok(Some((stream::iter(page).map(Ok), (store, head, after))))
-    });
-    pages.try_flatten().boxed()
+        None
+    }
 }
 
 /// A session's events. Nothing is read until the stream is polled.

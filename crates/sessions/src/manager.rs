@@ -11,7 +11,7 @@ use keelwork_core::sessions::{
     Subscribe, Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
-use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait, label};
+use keelwork_core::{BlobId, Bytes, Error, Owner, Result, SessionKey, TurnNumber, async_trait, label};
 use keelwork_durable::{Leases, retry};
 
 use crate::store::{Store, check_id};
@@ -62,6 +62,12 @@ impl Sessions for SessionManager {
         if let Some(head) = log.head(&header.key).await? {
             return Ok(head);
         }
+        // A conversation from an older store may still need children, for its tasks and subagents.
+        if erase::is_reserved(&header.key.owner) && header.parent.is_none() {
+            let message =
+                format!("the owner `{}` is reserved for what all owners share; name another", header.key.owner);
+            return Err(Error::new("input.invalid_id", message));
+        }
         let mut create = Create::new(header);
         // A child may be given its parent's labels, and has had none of its parent's turns.
         if let Some(labels) = label::derive(&SessionState::default(), &create.header.labels) {
@@ -87,7 +93,7 @@ impl Sessions for SessionManager {
         let limit = owners.limit;
         owners.limit = limit.saturating_add(1);
         let found = self.0.store.0.owners(owners).await?;
-        let mut page = Page::take(found.items.into_iter().filter(|owner| owner.as_str() != Owner::RESERVED), limit);
+        let mut page = Page::take(found.items.into_iter().filter(|owner| !erase::is_reserved(owner)), limit);
         page.has_more |= found.has_more;
         Ok(page)
     }

@@ -32,9 +32,14 @@ impl Store {
 
     /// The next records after `after`, up to the last that `head` knows of. There is at least one.
     pub(crate) async fn page(&self, head: &Head, after: Seq) -> Result<Vec<Record>> {
+        self.page_of_at_most(head, after, usize::MAX).await
+    }
+
+    /// As [`page`](Self::page), with no more than `limit` records.
+    pub(crate) async fn page_of_at_most(&self, head: &Head, after: Seq, limit: usize) -> Result<Vec<Record>> {
         let mut read = Read::new(head.header.key.clone(), after);
         read.incarnation = Some(head.header.incarnation);
-        read.limit = read.limit.min(usize::try_from(head.last_seq.0 - after.0).unwrap_or(usize::MAX));
+        read.limit = read.limit.min(limit).min(usize::try_from(head.last_seq.0 - after.0).unwrap_or(usize::MAX));
         let records = self.records(read).await?;
         if records.is_empty() { Err(gap(&head.header.key, after)) } else { Ok(records) }
     }

@@ -41,8 +41,7 @@ pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<(
 async fn remove_damaged(shared: &Shared, request: &RemoveSession) -> Result<()> {
     let family = Family::below(shared, &request.session).await?;
     announce(shared, &request.session).await?;
-    let removed = family.remove(shared, request).await?
-        && shared.store.remove_damaged(&request.session, shared.give_up_at()).await? != RemoveOutcome::Conflict;
+    let removed = family.remove(shared, request).await? && remove_one_damaged(shared, &request.session).await?;
     if removed { Ok(()) } else { Err(contended(&request.session)) }
 }
 
@@ -108,8 +107,12 @@ impl Family {
         for session in &self.damaged {
             announce(shared, session).await?;
         }
+        // The checks and hooks take time, and a conflict at the root would come only after its children are gone.
+        if self.readable.len() + self.damaged.len() > 1 && self.has_changed(shared).await? {
+            return Ok(false);
+        }
         for session in &self.damaged {
-            if shared.store.remove_damaged(session, shared.give_up_at()).await? == RemoveOutcome::Conflict {
+            if !remove_one_damaged(shared, session).await? {
                 return Ok(false);
             }
         }
@@ -118,11 +121,19 @@ impl Family {
             if !remove_one(shared, head).await? {
                 return Ok(false);
             }
-            for error in clean_up(shared, &head.header).await {
-                tracing::warn!(%error, "something of a removed session was left behind");
-            }
         }
         Ok(true)
+    }
+
+    async fn has_changed(&self, shared: &Shared) -> Result<bool> {
+        for head in self.readable.iter().rev() {
+            let latest = shared.store.0.head(&head.header.key).await?;
+            if latest.is_some_and(|it| it.revision != head.revision || it.header.incarnation != head.header.incarnation)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -159,10 +170,31 @@ pub(crate) async fn announce(shared: &Shared, session: &SessionKey) -> Result<()
 }
 
 /// `false` if the session is no longer at `head`.
-pub(crate) async fn remove_one(shared: &Shared, head: &Head) -> Result<bool> {
+async fn remove_one(shared: &Shared, head: &Head) -> Result<bool> {
     let outcome = shared.store.remove(head, shared.give_up_at()).await?;
     shared.cache.lock().take(&head.header.key);
-    Ok(outcome == RemoveOutcome::Removed)
+    if outcome != RemoveOutcome::Removed {
+        return Ok(false);
+    }
+    clean_up_or_warn(shared, &head.header).await;
+    Ok(true)
+}
+
+/// `false` if the session's head can be read after all. The hooks get a header in which only the key is the session's.
+async fn remove_one_damaged(shared: &Shared, session: &SessionKey) -> Result<bool> {
+    if shared.store.remove_damaged(session, shared.give_up_at()).await? == RemoveOutcome::Conflict {
+        return Ok(false);
+    }
+    if check_id(session).is_ok() {
+        clean_up_or_warn(shared, &session.clone().into()).await;
+    }
+    Ok(true)
+}
+
+async fn clean_up_or_warn(shared: &Shared, header: &Header) {
+    for error in clean_up(shared, header).await {
+        tracing::warn!(%error, "something of a removed session was left behind");
+    }
 }
 
 /// Has every removal hook delete what it keeps for a session, and returns their failures.

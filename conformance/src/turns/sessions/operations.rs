@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use keelwork_core::event::Custom;
-use keelwork_core::log::{List, Owners};
+use keelwork_core::log::{Header, List, Owners};
 use keelwork_core::message::ToolStatus;
 use keelwork_core::sessions::{
     Deliver, EraseOwner, Export, Exported, KeptBecause, ListPending, NewTurn, Observed, Pending, Prune, RecordEvent,
@@ -58,7 +58,11 @@ pub(super) async fn owners_are_listed_without_the_reserved_one(subject: &dyn Sub
     let (talk, _) = two(subject).await?;
     talk.named("zoe", "talk")?.open().await?;
     ensure_eq!(everybodys(&talk).await?, ["ada/talk", "zoe/talk"], "everybody's sessions");
-    talk.named(Owner::RESERVED, "talk")?.open().await?;
+    let mut reserved = Header::from(SessionKey::new(Owner::RESERVED, "child")?);
+    let refused = talk.sessions.open(reserved.clone()).await;
+    ensure_eq!(code(refused), "input.invalid_id", "a new conversation of the reserved owner");
+    reserved.parent = Some(talk.key.id.clone());
+    talk.sessions.open(reserved).await?;
 
     let mut owners = Owners::default();
     owners.limit = 1;
@@ -141,8 +145,6 @@ pub(super) async fn erasure_refuses_running_turns_and_unknown_calls(subject: &dy
 
     there.sessions.erase_owner(forced).await?;
     ensure_eq!(everybodys(&here).await?.len(), 0, "the sessions after an erasure by force");
-    let reserved = there.sessions.erase_owner(EraseOwner::new(Owner::new(Owner::RESERVED)?)).await;
-    ensure_eq!(code(reserved), "input.invalid_id", "an erasure of the reserved owner");
     Ok(())
 }
 

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use hashlink::LinkedHashMap;
 use keelwork_core::log::{Commit, Create, Entry, Head, Record, Remove, SessionLog};
-use keelwork_core::{Queue, Result, Seq, SessionKey, Timestamp, Unique, label};
+use keelwork_core::{Owner, Queue, Result, Seq, SessionKey, Timestamp, Unique, label};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::stored::parse;
-use crate::{journal, retry};
+use crate::{journal, removal::IN_USE, retry};
 
 /// The id of the old session, and the name of the new queue.
 pub(super) const SESSION: &str = "keelwork:guided";
@@ -104,13 +104,25 @@ pub(super) async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Com
     }
     let newest = tasks.keys().next_back().copied();
     for (number, task) in tasks {
-        for create in task.into_documents(head, number, Some(number) == newest)? {
-            retry::call(retry::deadline(), || log.create(create.clone())).await?;
-        }
+        let documents = task.into_documents(&head.header.key.owner, head.updated_at, number, Some(number) == newest)?;
+        create_missing(log, documents).await?;
     }
     damage?;
     let remove = Remove::new(head.header.key.clone(), head.header.incarnation, head.revision);
     retry::call(retry::deadline(), || log.remove(remove.clone())).await.map(|_| None)
+}
+
+/// Stands in for the tasks of an old session whose head cannot be read. Any of them may have had an effect, so the owner
+/// gets one quarantined task, and cannot start another until the host has looked.
+pub(super) async fn quarantine(log: &dyn SessionLog, owner: &Owner) -> Result<()> {
+    create_missing(log, Task::default().into_documents(owner, Timestamp::default(), 0, true)?).await
+}
+
+async fn create_missing(log: &dyn SessionLog, documents: Vec<Create>) -> Result<()> {
+    for create in documents {
+        retry::call(retry::deadline(), || log.create(create.clone())).await?;
+    }
+    Ok(())
 }
 
 /// The inner error is damage, which does not keep the rest from being converted.
@@ -189,18 +201,19 @@ impl OldLease {
 }
 
 impl Task {
-    fn into_documents(self, old: &Head, number: u32, is_newest: bool) -> Result<Vec<Create>> {
+    fn into_documents(self, owner: &Owner, updated_at: Timestamp, number: u32, is_newest: bool) -> Result<Vec<Create>> {
         let task = &self.summary["task"];
         // Only an acknowledged quarantine filed a task that had not ended, or left the owner with no newer one.
         let has_ended = task["status"] == "completed" || task["status"] == "cancelled";
+        let is_set_aside = self.is_filed && (is_newest || !has_ended);
         let state = json!({
             "task": task,
-            "is_set_aside": self.is_filed && (is_newest || !has_ended),
+            "is_set_aside": is_set_aside,
             "lease": self.lease.as_ref().map(OldLease::convert),
             "cleanups": self.cleanups,
             "offers": self.offers(),
         });
-        let mut main = document(old, format!("keelwork:guided-task:{:08x}", u32::MAX - number), state)?;
+        let mut main = document(owner, format!("keelwork:guided-task:{:08x}", u32::MAX - number), state)?;
         main.records = self.transitions;
         main.queue = Queue::new(SESSION)?;
         if let Some(lease) = &self.lease {
@@ -209,18 +222,22 @@ impl Task {
         }
         if !self.cleanups.is_empty() {
             main.header.labels.insert("keelwork.guided.cleanup".into(), label::YES.into());
-            main.wake_at = Some(old.updated_at);
+            main.wake_at = Some(updated_at);
+        }
+        let is_unknown = task.is_null() || (task["operation"]["status"] == "unknown" && task["acknowledged"] != true);
+        if self.lease.is_some() || !self.cleanups.is_empty() || (is_unknown && !is_set_aside) {
+            main.header.labels.insert(IN_USE.into(), label::YES.into());
         }
         let mut documents = vec![main];
 
         let Some(id) = self.id else { return Ok(documents) };
         for (position, (choice_id, choice)) in self.choices.into_iter().enumerate() {
             let state = json!({"task": id, "position": position, "choice": choice});
-            documents.push(document(old, format!("keelwork:guided-choice:{id}:{choice_id}"), state)?);
+            documents.push(document(owner, format!("keelwork:guided-choice:{id}:{choice_id}"), state)?);
         }
         if !self.evidence.is_empty() {
             let state = json!({"task": id, "ids": self.evidence_ids});
-            let mut log = document(old, format!("keelwork:guided-evidence:{id}"), state)?;
+            let mut log = document(owner, format!("keelwork:guided-evidence:{id}"), state)?;
             log.records = self.evidence;
             documents.push(log);
         }
@@ -239,9 +256,9 @@ impl Task {
     }
 }
 
-fn document(old: &Head, id: String, mut state: Value) -> Result<Create> {
+fn document(owner: &Owner, id: String, mut state: Value) -> Result<Create> {
     state["format"] = json!(1);
-    let mut create = Create::internal(SessionKey::new(&old.header.key.owner, id)?);
+    let mut create = Create::internal(SessionKey::new(owner, id)?);
     create.state = state.to_string().into();
     Ok(create)
 }

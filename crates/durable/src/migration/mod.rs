@@ -65,7 +65,12 @@ pub async fn convert_format_1(log: &dyn SessionLog) -> Result<Report> {
     loop {
         let page = retry::call(retry::deadline(), || log.list_all_owners(list.clone())).await?;
         list.after = page.items.last().map(Position::from);
-        page.damaged.into_iter().for_each(|session| report.skip(session, None));
+        for session in page.damaged {
+            if session.id.as_str() == guided::SESSION {
+                guided::quarantine(log, &session.owner).await?;
+            }
+            report.skip(session, None);
+        }
         let conversions: Vec<_> = page.items.into_iter().map(|head| convert(log, head, &readers)).collect();
         let mut outcomes = pin!(stream::iter(conversions).buffer_unordered(CONCURRENCY));
         while let Some(outcome) = outcomes.try_next().await? {

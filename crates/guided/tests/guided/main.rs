@@ -3,6 +3,7 @@
 mod choices;
 mod crashes;
 mod device;
+mod erasure;
 mod feed;
 mod hosting;
 mod kit;

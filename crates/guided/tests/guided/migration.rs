@@ -9,7 +9,7 @@ use std::sync::{Arc, atomic::AtomicUsize, atomic::Ordering::SeqCst};
 use std::time::Duration;
 
 use keelwork_conformance::store::{Intercept, Intercepted};
-use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Head, SessionLog};
+use keelwork_core::log::{AllOwners, Commit, CommitOutcome, Create, Entry, Head, List, Page, SessionLog};
 use keelwork_core::{Error, Owner, Result, SessionKey, Timestamp, async_trait};
 use keelwork_durable::migration::convert_format_1;
 use keelwork_guided::{GuidedStatus::*, *};
@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::device::{Device, ada, key, observed, plan, refused};
+use crate::erasure::erase;
 
 #[derive(Deserialize)]
 struct Written {
@@ -191,4 +192,39 @@ async fn damaged_state_keeps_the_old_session_and_quarantines_the_newest_task() {
     assert_eq!(tasks.history(&ada()).await.unwrap().tasks.len(), 3);
     tasks.acknowledge_quarantine(&ada()).await.unwrap();
     observed(&tasks).await;
+}
+
+/// Lists every old session as one whose head cannot be read.
+struct DamagedHeads;
+
+#[async_trait]
+impl Intercept for DamagedHeads {
+    async fn list_all_owners(&self, log: &dyn SessionLog, list: List<AllOwners>) -> Result<Page<Head>> {
+        let mut page = log.list_all_owners(list).await?;
+        let old = page.items.extract_if(.., |head| head.header.key == old_session(&head.header.key.owner));
+        page.damaged.extend(old.map(|head| head.header.key));
+        Ok(page)
+    }
+}
+
+#[tokio::test]
+async fn damaged_head_quarantines_its_owner_until_the_host_has_looked() {
+    let log = old_store(written()).await;
+    let damaged = Intercepted::new(Arc::new(log.handle()), DamagedHeads);
+    assert_eq!(convert_format_1(&damaged).await.unwrap().skipped, 2);
+
+    let tasks = Device::default().on(log);
+    refused(tasks.create(&ada(), "Another").await, "task.quarantined");
+    tasks.acknowledge_quarantine(&ada()).await.unwrap();
+    convert_format_1(&damaged).await.unwrap();
+    observed(&tasks).await;
+    assert_eq!(tasks.history(&ada()).await.unwrap().quarantined.len(), 1);
+}
+
+#[tokio::test]
+async fn converted_task_that_is_in_use_stops_an_erasure() {
+    let log = old_store(written()).await;
+    convert_format_1(&log).await.unwrap();
+    refused(erase(&log, false).await, "session.unknown_calls");
+    assert_whole(&log).await;
 }
