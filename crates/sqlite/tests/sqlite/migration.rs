@@ -35,7 +35,9 @@ pub(crate) async fn contents(log: &SqliteLog) -> Vec<String> {
         }
         let wake = (head.queue, head.wake_at.is_some());
         let entries: Vec<_> = records.into_iter().map(|record| record.entry).collect();
-        lines.push(format!("{:?}", (header.key, header.kind, header.labels, head.state, wake, entries, blobs)));
+        // This document holds only the time of the migration.
+        let state = Some(head.state).filter(|_| header.key.id.as_str() != "keelwork:costs-from");
+        lines.push(format!("{:?}", (header.key, header.kind, header.labels, state, wake, entries, blobs)));
     }
     lines
 }
