@@ -131,7 +131,7 @@ text_id! {
 
 impl Owner {
     /// The owner under which plugins keep what belongs to no one owner, such as a wallet's book. It is never listed,
-    /// exported or erased.
+    /// and those records are neither exported nor erased.
     pub const RESERVED: &str = "keelwork";
 }
 

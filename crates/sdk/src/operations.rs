@@ -53,7 +53,7 @@ impl Agent {
     /// # Errors
     ///
     /// `turn.busy` while one of their turns runs, `session.unknown_calls` while one of their calls is unknown, and
-    /// `hook.failed`.
+    /// `hook.failed`. A guided task that is in use refuses likewise.
     pub async fn erase_owner(&self, owner: &Owner) -> Result<()> {
         self.steps().sessions().erase_owner(EraseOwner::new(owner.clone())).await
     }
