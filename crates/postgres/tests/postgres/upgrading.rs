@@ -47,7 +47,10 @@ pub(crate) async fn contents(log: &dyn SessionLog) -> Vec<String> {
         let kinds: Vec<_> = records.iter().map(|record| &record.entry.kind).collect();
         let activity = (head.header.kind == SessionKind::Conversation).then_some(head.active_at);
         let wakes_in = head.wake_at.map(|_| &head.queue);
-        let (key, labels, state) = (&head.header.key, &head.header.labels, &head.state);
+        let key = &head.header.key;
+        let labels = &head.header.labels;
+        // This document holds only the time of the upgrade.
+        let state = Some(&head.state).filter(|_| key.id.as_str() != "keelwork:costs-from");
         lines.push(format!("{key:?} {labels:?} {activity:?} {wakes_in:?} {state:?} {kinds:?}"));
     }
     assert!(lines.len() >= 13, "the fixture has 13 conversations: {lines:#?}");

@@ -114,6 +114,10 @@ async fn every_event_is_read_whole(opened: Opened) {
         let stored: Value = serde_json::from_slice(&record.entry.payload).unwrap();
         assert!(keeps(&json!(event.body), &stored), "{stored} is now read as {event:?}");
         assert!(!(record.entry.critical && matches!(event.body, EventBody::Custom(_))), "`{kind}` is unknown");
+        // Only the ledgers of format 1 have it. Their totals are in their state, so nothing reads or writes it.
+        if kind == "budget.settled" {
+            continue;
+        }
         let fields = kinds.get(kind).unwrap_or_else(|| panic!("the reference lacks `{kind}`"));
         for field in stored.as_object().unwrap().keys() {
             assert!(fields.contains(field), "the reference lacks the field `{field}` of `{kind}`");
