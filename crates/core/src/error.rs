@@ -90,6 +90,15 @@ impl Error {
         self
     }
 
+    /// The same error in other words, and without its source, which may quote the old ones.
+    #[must_use]
+    pub fn reworded(mut self, message: String) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.message = message;
+        details.source = None;
+        self
+    }
+
     /// The stable dotted code.
     pub fn code(&self) -> &str {
         &self.0.code

@@ -1,8 +1,8 @@
 //! The hooks through which a host steers a turn. Nothing else can: subscribers only watch.
 //!
 //! Each hook is a trait with its own result type, and an async closure of the same shape implements it. All but
-//! [`Roles`], [`OwnerCap`] and [`Today`] are lists, asked in the order in which they were added. A hook that fails or panics
-//! refuses what it was asked about, or fails the turn if there is nothing to refuse. If its error is an
+//! [`Roles`], [`OwnerCap`], [`OwnerModel`], [`SpendGroup`] and [`Today`] are lists, asked in the order in which they were
+//! added. A hook that fails or panics refuses what it was asked about, or fails the turn if there is nothing to refuse. If its error is an
 //! [outage](Error::is_outage), nothing runs and nothing is refused for good: the turn is interrupted and tried again.
 
 use std::sync::Arc;
@@ -45,6 +45,10 @@ macro_rules! hook {
         crate::port!(dyn $name, $port);
     };
 }
+
+// Declared here, since it uses the macro.
+mod tenant;
+pub use tenant::{ChosenModel, Group, OWNER_MODEL_MISSING, OwnerModel, OwnerModelRequest, SpendGroup};
 
 hook! {
     /// Decides whether new input is taken: a turn, a steering message or an inbox entry. Nothing is stored before.
@@ -139,14 +143,16 @@ pub struct AdmissionRequest {
     pub principal: Principal,
     /// What they ask.
     pub input: Input,
-    /// What they chose for the turn.
+    /// What they chose for the turn, with its context.
     pub settings: TurnSettings,
+    /// The model that will read it, as the [`OwnerModel`] hook chose.
+    pub model: ChosenModel,
 }
 
 impl AdmissionRequest {
     /// A request with the default settings.
     pub fn new(session: SessionKey, principal: Principal, input: Input) -> Self {
-        Self { session, principal, input, settings: TurnSettings::default() }
+        Self { session, principal, input, settings: TurnSettings::default(), model: ChosenModel::Configured }
     }
 }
 

@@ -1,9 +1,11 @@
 //! The port for language models.
 
+mod account;
 mod attempt;
 
 use std::{fmt, sync::Arc, time::Duration};
 
+pub use account::ModelAccount;
 use async_trait::async_trait;
 pub use attempt::{Attempt, AttemptWrapper, ReplyFuture, Server};
 use schemars::JsonSchema;
@@ -56,6 +58,19 @@ pub trait Model: Send + Sync + 'static {
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
         let _ = choice;
         ModelProfile::default()
+    }
+
+    /// A model that sends every request to the models of `account`, with its key, and shares this one's connections. It
+    /// is called at each step, so it asks no server. A wrapper wraps the answer of the model that it wraps.
+    ///
+    /// # Errors
+    ///
+    /// `config.invalid` if the account cannot be served. The default serves none.
+    fn for_account(&self, account: &ModelAccount) -> Result<Arc<dyn Model>> {
+        let _ = account;
+        let message = "the agent's model takes no `ModelAccount`; use the plugin `models`, or have the owner-model hook \
+                       give a `ChosenModel::Custom`";
+        Err(Error::new("config.invalid", message))
     }
 }
 

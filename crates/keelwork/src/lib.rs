@@ -84,7 +84,7 @@ pub use keelwork_core::message::Image;
 #[doc(no_inline)]
 pub use keelwork_core::tool::{ClientTool, Flow, Json, Skill, Tool, ToolContext, ToolError};
 #[doc(no_inline)]
-pub use keelwork_core::turn::Outcome;
+pub use keelwork_core::turn::{Outcome, TurnContext};
 pub use keelwork_core::{
     ApprovalId, Blob, BlobId, BoxFuture, Bytes, CallId, CancelReason, Cancellation, Digest, Error, Grant, Grants,
     Incarnation, Key, Owner, Principal, Queue, Result, Revision, Role, Secret, SecretSource, Seq, SessionId,

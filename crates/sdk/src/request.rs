@@ -7,9 +7,10 @@ use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Input, NewTurn, Start};
 use keelwork_core::tool::ClientTool;
-use keelwork_core::{BoxFuture, Error, Grant, Key, Result, Usd, json, turn::Outcome};
+use keelwork_core::turn::{Outcome, TurnContext};
+use keelwork_core::{BoxFuture, Error, Grant, Key, Result, Usd, json};
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{Session, TurnHandle, TurnStream, agent::Job, output, span, waits::EndOfWait};
@@ -52,6 +53,18 @@ impl TurnRequest {
             Input::Call(_) => {
                 self.fault = Some(Error::new("input.invalid_part", "a tool call takes no image; send a message"))
             }
+        }
+        self
+    }
+
+    /// Stores a small value of yours with the turn, such as its tenant and locale, for tools and hooks to read. It passes
+    /// to the tasks and schedules that the turn starts. The model is not shown it.
+    ///
+    /// The turn is refused with the errors of [`TurnContext::new`].
+    pub fn context(mut self, context: impl Serialize) -> Self {
+        match TurnContext::new(context) {
+            Ok(context) => self.turn.settings.context = context,
+            Err(error) => self.fault = Some(error),
         }
         self
     }

@@ -9,8 +9,10 @@ use keelwork_core::sessions::{
     Subscription,
 };
 use keelwork_core::state::{SessionState, UnknownCall};
+use keelwork_core::turn::TurnContext;
 use keelwork_core::{CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
 use keelwork_core::{hook::AdmissionRequest, log::Read, tool::Reconcile};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{Agent, Continuation, TurnRequest, agent::Job};
@@ -23,11 +25,12 @@ pub struct Session {
     pub(crate) agent: Agent,
     key: SessionKey,
     pub(crate) principal: Principal,
+    pub(crate) context: TurnContext,
 }
 
 impl Session {
     pub(crate) fn new(agent: Agent, key: SessionKey) -> Self {
-        Self { agent, principal: Principal::owner(&key.owner), key }
+        Self { agent, principal: Principal::owner(&key.owner), key, context: TurnContext::default() }
     }
 
     /// Its owner and id.
@@ -44,6 +47,15 @@ impl Session {
     #[must_use]
     pub fn acting_as(&self, principal: Principal) -> Self {
         Self { principal, ..self.clone() }
+    }
+
+    /// A handle whose turns, calls and messages have this [context](TurnRequest::context).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`TurnContext::new`].
+    pub fn with_context(&self, context: impl Serialize) -> Result<Self> {
+        Ok(Self { context: TurnContext::new(context)?, ..self.clone() })
     }
 
     /// A turn that answers `message`, which may be plain text. Await it, or choose more first.
@@ -136,8 +148,10 @@ impl Session {
     ///
     /// `turn.busy` if something is learnt while a turn runs.
     pub async fn reconcile(&self) -> Result<Vec<UnknownCall>> {
-        for call in self.unknown_calls().await? {
-            let asked = Reconcile::new(self.key.clone(), call.clone());
+        let state = self.state().await?;
+        for call in state.unknown_calls().iter().cloned() {
+            let mut asked = Reconcile::new(self.key.clone(), call.clone());
+            asked.context = state.context_of(&call);
             if let Some(settlement) = self.agent.steps().tools().reconcile(asked).await? {
                 self.sessions()
                     .settle(Settle::new(self.key.clone(), ToolReconciled::new(call.call, settlement)))
@@ -277,6 +291,7 @@ impl Session {
     fn request(&self, input: Input) -> TurnRequest {
         let mut turn = NewTurn::new(input);
         turn.principal = Some(self.principal.clone());
+        turn.settings.context = self.context.clone();
         TurnRequest::new(self.clone(), turn)
     }
 
@@ -288,7 +303,8 @@ impl Session {
     }
 
     pub(crate) async fn admit(&self, message: Parts) -> Result<()> {
-        let request = AdmissionRequest::new(self.key.clone(), self.principal.clone(), Input::Message(message));
+        let mut request = AdmissionRequest::new(self.key.clone(), self.principal.clone(), Input::Message(message));
+        request.settings.context = self.context.clone();
         self.agent.steps().admit(request).await
     }
 
@@ -298,6 +314,7 @@ impl Session {
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
         entry.agent = Some(self.agent.steps().agent());
         entry.grants = self.agent.steps().grants.clone();
+        entry.settings.context = self.context.clone();
         Ok(Deliver::new(self.key.clone(), entry))
     }
 

@@ -108,7 +108,8 @@ impl App {
 
     pub(crate) async fn session(&self, caller: &Caller, id: &str) -> Result<Session> {
         self.head(caller, id).await?;
-        Ok(self.agent.existing_session(&caller.owner, id).await?.acting_as(caller.principal.clone()))
+        let session = self.agent.existing_session(&caller.owner, id).await?;
+        session.acting_as(caller.principal.clone()).with_context(&caller.context)
     }
 
     /// Creates the caller's conversation of this id, unless it exists.

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use axum::http::{header::AUTHORIZATION, request::Parts};
-use keelwork_core::{Digest, Error, Owner, Principal, Result, async_trait};
+use keelwork_core::{Digest, Error, Owner, Principal, Result, async_trait, turn::TurnContext};
+use serde::Serialize;
 
 /// Who sent a request.
 #[derive(Clone, Debug)]
@@ -13,12 +14,23 @@ pub struct Caller {
     pub owner: Owner,
     /// On whose behalf their turns run.
     pub principal: Principal,
+    /// The context of their turns, messages, tasks and schedules. No request can set it.
+    pub context: TurnContext,
 }
 
 impl Caller {
     /// `principal`, at work in the sessions of `owner`.
     pub fn new(owner: Owner, principal: Principal) -> Self {
-        Self { owner, principal }
+        Self { owner, principal, context: TurnContext::default() }
+    }
+
+    /// Gives all their work this context, such as their tenant and locale.
+    ///
+    /// # Errors
+    ///
+    /// As [`TurnContext::new`].
+    pub fn with_context(self, context: impl Serialize) -> Result<Self> {
+        Ok(Self { context: TurnContext::new(context)?, ..self })
     }
 
     /// Someone at work in their own sessions.

@@ -88,7 +88,7 @@ fn id_of(call: &ToolContext) -> String {
 /// Work with the authority and the settings of the turn that asks for it.
 fn work_of(call: &ToolContext, prompt: String) -> Work {
     let mut work = Work::new(prompt);
-    if let Some(started) = call.with_state(|state| state.last_turn().map(|turn| turn.started.clone())) {
+    if let Some(started) = call.with_state(|state| state.turn(call.turn()).map(|turn| turn.started.clone())) {
         work.grants = started.grants.clone();
         work.settings = started.settings.clone();
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keelwork_core::{Error, Grant, Grants, Principal, Result, event::TurnSettings};
+use keelwork_core::{Error, Grant, Grants, Principal, Result, event::TurnSettings, turn::TurnContext};
 use serde::{Deserialize, Serialize};
 
 const MAX_PROMPT_BYTES: usize = 64 << 10;
@@ -60,6 +60,13 @@ impl Work {
     #[must_use]
     pub fn grant(mut self, grant: impl Into<Grant>) -> Self {
         self.grants.insert(grant.into());
+        self
+    }
+
+    /// Gives its turn `context`, in place of the parent's latest.
+    #[must_use]
+    pub fn context(mut self, context: TurnContext) -> Self {
+        self.settings.context = context;
         self
     }
 

@@ -154,13 +154,13 @@ impl ToolRegistry for Gate {
     }
 
     async fn reconcile(&self, reconcile: Reconcile) -> Result<Option<Settlement>> {
-        let Reconcile { session, call, ports, .. } = reconcile;
+        let Reconcile { session, call, context, ports, .. } = reconcile;
         if call.waited_in_original {
             return Ok(None);
         }
         let catalog = self.catalog_with(&ports, &[])?;
         let Some(tool) = catalog.get(&call.tool).map(|it| &it.tool) else { return Ok(None) };
-        let context = ReconcileContext::new(session, call.key.clone());
+        let context = ReconcileContext::new(session, call.key.clone()).with_turn_context(context);
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
         let Ok(Some(Some(found))) = tokio::time::timeout(self.timeout_of(tool), look_up).await else { return Ok(None) };
         let found = found.inspect_err(|_| tracing::warn!(tool = &*call.tool, "reconcile failed"));

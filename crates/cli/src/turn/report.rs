@@ -139,6 +139,7 @@ fn explain(limit: Limit) -> String {
         Limit::Deadline => "the turn ran out of time; raise `sessions.turn_deadline_seconds`",
         Limit::Cost => "the next model call could have passed the turn's cap on cost; raise --max-cost",
         Limit::OwnerCost => "the next model call could have passed the period's cap on cost; raise it under `[budget]`",
+        Limit::GroupCost => "the next model call could have passed the period's cap on cost for the owner's group",
         Limit::Tokens => {
             "the turn reached its cap on prompt tokens; send another message, or raise it under `[budget]`"
         }

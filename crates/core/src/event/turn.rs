@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Retry;
 use crate::model::ModelSettings;
 use crate::tool::{ClientTool, ToolDefinition};
+use crate::turn::TurnContext;
 use crate::{BlobId, Digest, Error, Grants, Key, Principal, Queue, SessionId, Usage, Usd};
 
 /// What began a turn.
@@ -51,6 +52,12 @@ pub struct TurnSettings {
     /// The most milliseconds that it may work for, in place of the budget's cap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_time_ms: Option<u64>,
+    /// The host's own value, for tools and hooks.
+    #[serde(default, skip_serializing_if = "TurnContext::is_none")]
+    pub context: TurnContext,
+    /// Its model is the one that the host's hook gives for its owner, so an agent with no such hook does not continue it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_owner_model: bool,
 }
 
 impl TurnSettings {
@@ -148,6 +155,8 @@ pub enum Limit {
     Cost,
     /// The next model call could have passed the owner's cap on money for this period.
     OwnerCost,
+    /// The next model call could have passed the cap on money of the owner's group for this period.
+    GroupCost,
 }
 
 /// A turn ended. If it is resumed it ends again, and the last ending counts.

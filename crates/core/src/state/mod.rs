@@ -6,6 +6,7 @@
 
 mod call;
 mod calls;
+mod carry;
 mod omit;
 mod remembered;
 mod step;

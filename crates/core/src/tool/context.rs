@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
+
 use super::FlowJournal;
 use crate::budget::{Allowance, Budget};
 use crate::event::{Custom, EventBody, ToolProgress};
 use crate::state::SessionState;
-use crate::{CallId, Cancellation, Incarnation, Principal, Result, SessionKey, TurnNumber, turn::Turn};
+use crate::turn::{Turn, TurnContext};
+use crate::{CallId, Cancellation, Incarnation, Principal, Result, SessionKey, TurnNumber};
 
 /// One call of a tool. It lets the tool report progress and keep records, and change no rule.
 #[derive(Clone)]
@@ -72,6 +75,11 @@ impl ToolContext {
         &self.turn.info().started.principal
     }
 
+    /// The context of the turn that made the call, as [`TurnContext::get`] gives it.
+    pub fn turn_context<T: DeserializeOwned>(&self) -> Result<T> {
+        self.turn.info().context()
+    }
+
     /// Reads the session so far, as [`Turn::with_state`] does.
     pub fn with_state<T>(&self, read: impl FnOnce(&SessionState) -> T) -> T {
         self.turn.with_state(read)
@@ -123,12 +131,24 @@ impl std::fmt::Debug for ToolContext {
 pub struct ReconcileContext {
     session: SessionKey,
     key: Arc<str>,
+    turn_context: TurnContext,
 }
 
 impl ReconcileContext {
     /// The context for the call of `session` that was given `key`.
     pub fn new(session: SessionKey, key: Arc<str>) -> Self {
-        Self { session, key }
+        Self { session, key, turn_context: TurnContext::default() }
+    }
+
+    /// Sets the context of the turn that made the call.
+    #[must_use]
+    pub fn with_turn_context(self, turn_context: TurnContext) -> Self {
+        Self { turn_context, ..self }
+    }
+
+    /// The context of the turn that made the call, as [`TurnContext::get`] gives it.
+    pub fn turn_context<T: DeserializeOwned>(&self) -> Result<T> {
+        self.turn_context.get()
     }
 
     /// The key that the call was given.

@@ -12,7 +12,7 @@ use crate::plugin::Ports;
 use crate::{
     CancelReason, Error, Grants, Result, SessionKey,
     state::UnknownCall,
-    turn::{Ending, Turn},
+    turn::{Ending, Turn, TurnContext},
 };
 
 /// The code of the [outage](Error::is_outage) when a call has waited and this process lacks its tool. Another process,
@@ -70,7 +70,9 @@ pub trait ToolRegistry: Send + Sync + 'static {
     async fn reconcile_all(&self, turn: &Turn) -> Result<()> {
         let info = turn.info();
         for call in turn.with_state(|state| state.unknown_calls().to_vec()) {
-            let asked = Reconcile { session: info.session.clone(), call: call.clone(), ports: turn.ports().clone() };
+            let mut asked = Reconcile::new(info.session.clone(), call.clone());
+            asked.context = turn.with_state(|state| state.context_of(&call));
+            asked.ports = turn.ports().clone();
             if let Some(settlement) = info.cancellation.guard(self.reconcile(asked)).await.unwrap_or(Ok(None))? {
                 turn.append(EventBody::ToolReconciled(ToolReconciled::new(call.call, settlement)))?;
             }
@@ -89,6 +91,8 @@ pub struct Reconcile {
     pub session: SessionKey,
     /// The call.
     pub call: UnknownCall,
+    /// The context of the turn that made it.
+    pub context: TurnContext,
     /// Those of the turn that asks, if one does, since the tool or a secret may be that turn's own.
     pub ports: Ports,
 }
@@ -96,7 +100,7 @@ pub struct Reconcile {
 impl Reconcile {
     /// A request from outside any turn.
     pub fn new(session: SessionKey, call: UnknownCall) -> Self {
-        Self { session, call, ports: Ports::new() }
+        Self { session, call, context: TurnContext::default(), ports: Ports::new() }
     }
 }
 

@@ -1,12 +1,15 @@
 //! A turn in progress, and the ports that work on one.
 
+mod context;
 mod outcome;
 
 use std::{fmt, ops::Deref, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+pub use context::TurnContext;
 pub use outcome::{Ending, Outcome};
+use serde::de::DeserializeOwned;
 
 use crate::event::{EventBody, TurnStarted};
 use crate::plugin::Ports;
@@ -104,6 +107,11 @@ impl TurnInfo {
             cancellation: Cancellation::new(),
         }
     }
+
+    /// The turn's context, as [`TurnContext::get`] gives it.
+    pub fn context<T: DeserializeOwned>(&self) -> Result<T> {
+        self.started.settings.context.get()
+    }
 }
 
 /// The right to write one turn, for as long as its lease lasts.
@@ -176,6 +184,12 @@ pub struct RelatedCalls {
 pub trait StepLoop: Send + Sync + 'static {
     /// Works on `turn` until it has an ending. An error fails the turn.
     async fn run(&self, turn: &Turn) -> Result<Ending>;
+
+    /// Whether it sends each model call where the [`OwnerModel`](crate::hook::OwnerModel) hook says. An agent that has
+    /// that hook runs no other loop.
+    fn uses_owner_model(&self) -> bool {
+        false
+    }
 }
 
 crate::port!(dyn StepLoop, "loop");

@@ -206,11 +206,13 @@ impl NewBackgroundTask {
         let mut turn = NewTurn::message(&self.prompt);
         let mut work = Work::new(self.prompt);
         turn.principal = Some(caller.principal.clone());
+        turn.settings.context = caller.context.clone();
         work.principal = Some(caller.principal.clone());
         let mut begin = Begin::new(parent.clone(), turn);
         app.agent.steps().prepare(&mut begin).await?;
         if let Start::New(turn) = begin.start {
             work.grants = turn.grants;
+            work.settings = turn.settings;
         }
         work.fork = self.fork;
         work.report = self.report.unwrap_or(true);

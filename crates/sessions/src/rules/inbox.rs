@@ -18,6 +18,10 @@ pub(super) fn opening(state: &SessionState, entry: &InboxDelivered) -> Result<Op
     started.origin = Origin::Inbox;
     started.grants = entry.grants.clone();
     started.settings = entry.settings.clone();
+    // A pending call's result has all that its turn had, and gains nothing from later turns.
+    if entry.result_of.is_none() {
+        state.carry_over(&mut started.settings);
+    }
     let mut message = UserMessage::new(entry.parts.clone());
     message.entry = Some(entry.entry.clone());
 

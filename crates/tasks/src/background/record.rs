@@ -256,6 +256,9 @@ impl TaskRecord {
     fn answering_settings(&self, turn: Option<&TurnState>, parent: &SessionState) -> TurnSettings {
         let latest = own_turns(parent).find(|turn| turn.started.origin != Origin::Host);
         let mut settings = latest.map(|turn| turn.started.settings.clone()).unwrap_or_default();
+        // It runs on behalf of the task's principal.
+        settings.context = self.work.settings.context.clone();
+        settings.needs_owner_model |= turn.is_some_and(|turn| turn.started.settings.needs_owner_model);
         settings.output_schema = None;
         settings.model.tool_choice = None;
         let caps = Allowance::new(self.work.settings.max_prompt_tokens, self.work.settings.max_cost_usd);

@@ -54,6 +54,7 @@ impl TaskManager {
             let state = self.sessions.state(&new.parent).await?;
             let mut work = new.work.clone();
             narrow(&mut work.grants, &state);
+            state.carry_over(&mut work.settings);
             Ok(TaskRecord {
                 id: new.id.clone(),
                 parent: new.parent.id.clone(),

@@ -39,7 +39,9 @@ impl TaskManager {
         policy::decide(&self.policies, &new).await?;
 
         let mut work = new.work.clone();
-        narrow(&mut work.grants, &*self.sessions.state(&new.session).await?);
+        let state = self.sessions.state(&new.session).await?;
+        narrow(&mut work.grants, &state);
+        state.carry_over(&mut work.settings);
         let record = ScheduleRecord {
             id: id.clone(),
             parent: new.session.id.clone(),
