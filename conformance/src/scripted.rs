@@ -165,7 +165,7 @@ impl Model for ScriptedModel {
                 Part::ToolCall(call) if call.id.as_str().is_empty() => {
                     call.id = format!("call_{reply}_{}", place + 1).into();
                 }
-                Part::ToolCall(_) | Part::Image(_) | Part::Opaque(_) => {}
+                Part::ToolCall(_) | Part::Media(_) | Part::Opaque(_) => {}
             }
         }
         let mut message = AssistantMessage::new("scripted:model", step.parts);

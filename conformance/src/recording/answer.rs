@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use keelwork_core::message::{AssistantMessage, Image};
+use keelwork_core::message::{AssistantMessage, Media};
 use keelwork_core::model::{DeltaKind, ModelObserver, ModelRequest, ModelRetry};
 use keelwork_core::{BlobId, Error, Result, json};
 use serde::{Deserialize, Serialize};
@@ -90,7 +90,7 @@ impl<'a> Take<'a> {
         }
         heard.retain(|heard| !matches!(heard, Heard::Deltas { pieces, .. } if pieces.is_empty()));
         let images = match &outcome {
-            Outcome::Reply(reply) => reply.parts.images().filter_map(Image::content).collect(),
+            Outcome::Reply(reply) => reply.parts.media().filter_map(Media::content).collect(),
             _ => Vec::new(),
         };
         let answer = Answer {
@@ -157,7 +157,7 @@ impl Answer {
         let outcome = json::read::<Outcome>(&scrubber.restore(self.outcome)).map_err(damaged)?;
         match outcome {
             Outcome::Reply(reply) => {
-                for (image, text) in reply.parts.images().filter_map(|it| Some((it, self.images.get(&it.blob())?))) {
+                for (image, text) in reply.parts.media().filter_map(|it| Some((it, self.images.get(&it.blob())?))) {
                     let bytes = BASE64_STANDARD.decode(text).map_err(damaged)?;
                     image.load(bytes.into()).map_err(|_| damaged("an image's bytes are not its own"))?;
                 }

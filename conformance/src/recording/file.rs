@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
 use keelwork_core::model::{ModelProfile, Rates};
 use keelwork_core::{Error, Result, Unique};
+use keelwork_core::{hosted::HostedSupport, message::MediaSupport};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -52,6 +53,14 @@ pub(super) struct Profile {
     binds_reasoning: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     takes_any_schema: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    media: MediaSupport,
+    #[serde(default, skip_serializing_if = "is_default")]
+    hosted: HostedSupport,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl From<ModelProfile> for Profile {
@@ -64,6 +73,8 @@ impl From<ModelProfile> for Profile {
             rates: profile.rates,
             binds_reasoning: profile.binds_reasoning,
             takes_any_schema: profile.takes_any_schema,
+            media: profile.media,
+            hosted: profile.hosted,
         }
     }
 }
@@ -76,6 +87,8 @@ impl From<Profile> for ModelProfile {
         profile.default_output_tokens = stored.default_output_tokens;
         profile.binds_reasoning = stored.binds_reasoning;
         profile.takes_any_schema = stored.takes_any_schema;
+        profile.media = stored.media;
+        profile.hosted = stored.hosted;
         profile
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use keelwork_core::message::{Message, MessageBody};
+use keelwork_core::message::{Media, Message, MessageBody};
 use keelwork_core::model::ModelRequest;
 use serde_json::{Value, json};
 
@@ -62,11 +62,12 @@ impl Request {
 
 /// What no model reads is left out: usage, inbox keys, and a result's details for the host.
 fn shown(message: &Message) -> Value {
+    let parts = message.parts().map_media(Media::without_size);
     match message.body() {
-        MessageBody::User(message) => json!({ "user": message.parts }),
-        MessageBody::Assistant(message) => json!({ "assistant": message.parts }),
+        MessageBody::User(_) => json!({ "user": parts }),
+        MessageBody::Assistant(_) => json!({ "assistant": parts }),
         MessageBody::Tool(result) => {
-            json!({"tool": {"call": result.call, "name": result.tool, "status": result.status, "parts": result.parts}})
+            json!({"tool": {"call": result.call, "name": result.tool, "status": result.status, "parts": parts}})
         }
     }
 }

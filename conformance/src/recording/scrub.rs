@@ -95,8 +95,8 @@ fn rewrite(value: Value, key: &dyn Fn(String) -> String, text: &dyn Fn(String) -
     match value {
         Value::String(string) => text(string).into(),
         Value::Array(items) => items.into_iter().map(|item| rewrite(item, key, text)).collect(),
-        // An image is named by its digest, in which a short value could occur by chance.
-        Value::Object(_) if is_image(&value) => value,
+        // A file is named by its digest, in which a short value could occur by chance.
+        Value::Object(_) if is_media(&value) => value,
         Value::Object(fields) => {
             fields.into_iter().map(|(name, field)| (key(name), rewrite(field, key, text))).collect()
         }
@@ -104,9 +104,9 @@ fn rewrite(value: Value, key: &dyn Fn(String) -> String, text: &dyn Fn(String) -
     }
 }
 
-/// Whether it is an image part and nothing more.
-fn is_image(value: &Value) -> bool {
+/// Whether it is a media part and nothing more.
+fn is_media(value: &Value) -> bool {
     use keelwork_core::message::Part;
-    value["type"] == "image"
+    (value["type"] == "image" || value["type"] == "file")
         && serde_json::from_value::<Part>(value.clone()).is_ok_and(|part| serde_json::json!(part) == *value)
 }

@@ -63,7 +63,7 @@ impl Model for Versatile {
         ["A ", "cat"].into_iter().for_each(|piece| observer.delta(DeltaKind::Text, piece));
         let mut thought = Text::new("Hm");
         thought.opaque = Some(Opaque::new("lab", json!({"signature": "c2ln", "weight": 0.1})));
-        let parts = [Part::Reasoning(thought), Part::text("A cat"), Part::Image(Image::new(PNG)?)];
+        let parts = [Part::Reasoning(thought), Part::text("A cat"), Part::from(Image::new(PNG)?)];
         let mut reply = AssistantMessage::new("lab:large", parts);
         (reply.usage, reply.cost_usd) = (Some(Usage::new(12, 3)), Some(Usd::from_nanos(81_001)));
         Ok(reply)
@@ -83,7 +83,7 @@ async fn observe(model: &dyn Model) -> impl PartialEq + std::fmt::Debug + use<> 
     let (mut request, mut heard) = (ask("Draw"), Heard::default());
     (request.system, request.tools) = ("Be brief.".into(), [ToolDefinition::new("ls", "List", json!({}))].into());
     let reply = model.generate(request.clone(), &mut heard).await.unwrap();
-    let bytes = reply.parts.images().next().unwrap().content().cloned();
+    let bytes = reply.parts.media().next().unwrap().content().cloned();
     let error = model.generate(request, &mut heard).await.unwrap_err();
     let profiles = [ModelChoice::General, ModelChoice::Fast].map(|choice| model.profile(&choice));
     (reply, bytes, heard, error.retry_after(), error, profiles)
@@ -190,7 +190,7 @@ async fn a_changed_request_is_shown_against_the_nearest_recorded_one() {
 async fn everything_that_a_model_is_shown_must_match() {
     let (_folder, path) = place();
     let picture =
-        |last: u8| ModelRequest::new([Message::user(Part::Image(Image::new([PNG, &[last]].concat()).unwrap()))]);
+        |last: u8| ModelRequest::new([Message::user(Part::from(Image::new([PNG, &[last]].concat()).unwrap()))]);
     reply(&Recording::record(&path).wrap(echo()), picture(1)).await.unwrap();
     let mut changed = [2, 1, 1, 1].map(picture);
     changed[1].tools = [ToolDefinition::new("ls", "List", json!({}))].into();

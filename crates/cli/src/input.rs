@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::{fs::File, path::Path};
 
 use keelwork::event::EventBody;
-use keelwork::message::{Part, Parts, UserMessage};
+use keelwork::message::{Media, MediaKind, Part, Parts, UserMessage};
 use keelwork::{Grant, Grants, Image, json};
 use keelwork_support::schema::Validator;
 use keelwork_support::spelling::suggestion;
@@ -58,13 +58,13 @@ pub(crate) async fn stdin(limit: usize) -> Result<String, Failure> {
 }
 
 pub(crate) fn images(paths: &[impl AsRef<Path>]) -> Result<Vec<Image>, Failure> {
-    if paths.len() > Image::max_per_message() {
+    if paths.len() > Media::MAX_PER_MESSAGE {
         let message =
-            format!("{} images were given and the limit is {}; send fewer", paths.len(), Image::max_per_message());
+            format!("{} images were given and the limit is {}; send fewer", paths.len(), Media::MAX_PER_MESSAGE);
         return Err(Failure::usage("image.too_many", message));
     }
     let image = |path: &Path| {
-        let image = bytes(File::open(path), Image::max_bytes()).and_then(|bytes| Ok(Image::new(bytes)?));
+        let image = bytes(File::open(path), MediaKind::Image.max_bytes()).and_then(|bytes| Ok(Image::new(bytes)?));
         image.map_err(|failure| failure.about(format_args!("--image {}", path.display())))
     };
     paths.iter().map(|path| image(path.as_ref())).collect()
@@ -73,7 +73,7 @@ pub(crate) fn images(paths: &[impl AsRef<Path>]) -> Result<Vec<Image>, Failure> 
 /// A message that a session is sure to take, so that none is created in vain.
 pub(crate) fn message(text: String, images: Vec<Image>) -> Result<Parts, Failure> {
     let text = Some(text).filter(|text| !text.trim().is_empty()).map(Part::text);
-    let parts: Parts = text.into_iter().chain(images.into_iter().map(Part::Image)).collect();
+    let parts: Parts = text.into_iter().chain(images.into_iter().map(Part::from)).collect();
     if parts.is_empty() {
         return Err(Failure::usage("input.empty", "the prompt is empty; give it as an argument or on stdin"));
     }

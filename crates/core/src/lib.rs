@@ -31,6 +31,7 @@ mod cancel;
 mod error;
 pub mod event;
 pub mod hook;
+pub mod hosted;
 mod id;
 pub mod json;
 pub mod label;

@@ -12,7 +12,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::message::{AssistantMessage, History, Message, MessageBody};
+use crate::hosted::{HostedCall, HostedSupport, HostedTools};
+use crate::message::{AssistantMessage, History, MediaSupport, Message};
 use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
 
 /// Answers a conversation with one reply.
@@ -23,6 +24,7 @@ use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
 /// - Each call in a reply is whole and has a distinct, non-empty id. A call cut off by a limit is left out.
 /// - A reply that fails anywhere is an error as a whole, with a code from [`ModelErrorKind`].
 /// - Opaque data goes back only to the provider that it names.
+/// - A reply that a hosted tool had a part in is marked [`untrusted`](AssistantMessage::untrusted).
 /// - Dropping the future abandons the request.
 /// - Before each attempt but the first it tells the observer. Unless it implements
 ///   [`generate_wrapped`](Self::generate_wrapped), it then yields to the runtime, as any sleep does, so that a
@@ -95,6 +97,10 @@ pub struct ModelProfile {
     /// It decides for itself when an output schema can be enforced, so it is given one at every step. Any other model
     /// is given only the schema of an object, and only while no tool can be called.
     pub takes_any_schema: bool,
+    /// The images, documents and audio that it takes.
+    pub media: MediaSupport,
+    /// The tools that its provider can run.
+    pub hosted: HostedSupport,
 }
 
 /// US dollars for a million tokens, at the dearest price that applies to each side of a call.
@@ -158,6 +164,11 @@ pub trait ModelObserver: Send {
     /// More text or reasoning has arrived.
     fn delta(&mut self, kind: DeltaKind, text: &str);
 
+    /// The provider has started or finished a call of a hosted tool.
+    fn hosted(&mut self, call: &HostedCall) {
+        let _ = call;
+    }
+
     /// An attempt failed and another follows. The deltas so far are void.
     fn retry(&mut self, retry: ModelRetry) {
         let _ = retry;
@@ -208,6 +219,8 @@ pub struct ModelRequest {
     pub system: Arc<str>,
     /// The tools on offer.
     pub tools: Arc<[ToolDefinition]>,
+    /// The tools that the provider may run itself.
+    pub hosted_tools: HostedTools,
     /// The conversation. A message with calls is followed at once by their results, in call order.
     pub messages: History,
     /// Which model, and how it should answer.
@@ -222,14 +235,6 @@ impl ModelRequest {
     /// A request of `messages` alone.
     pub fn new(messages: impl IntoIterator<Item = Message>) -> Self {
         Self { messages: messages.into_iter().collect(), ..Self::default() }
-    }
-
-    /// The [warning](AssistantMessage::warnings) that `model`, which takes no images, owes if this request has new ones.
-    pub fn unseen_images(&self, model: &str) -> Option<Error> {
-        let mut new = self.messages.iter().rev().take_while(|it| !matches!(it.body(), MessageBody::Assistant(_)));
-        new.any(|message| message.parts().images().next().is_some()).then(|| {
-            Error::new("omitted.images", format!("{model} takes no images, so it saw none; use a model that does"))
-        })
     }
 }
 
@@ -351,7 +356,7 @@ pub enum ModelErrorKind {
     Auth,
     /// A content policy rejected the prompt before generation.
     Blocked,
-    /// The provider rejected one of the request's images. The loop omits images and asks again.
+    /// The provider rejected one of the request's images, documents or recordings. The loop omits some and asks again.
     ImageRejected,
     /// Any other rejected request.
     InvalidRequest,

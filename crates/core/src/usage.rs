@@ -5,7 +5,7 @@ use std::{fmt, ops::Add};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Tokens counted by a provider. A count that it did not report is 0.
+/// Tokens and uses of hosted tools, as counted by a provider. A count that it did not report is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Usage {
@@ -19,6 +19,16 @@ pub struct Usage {
     pub output: u64,
     /// The part of `output` spent on reasoning.
     pub reasoning: u64,
+    /// The provider's web searches that are billed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub web_searches: u32,
+    /// The containers that the provider started to run code in, where it bills by the container.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub containers: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Usage {
@@ -38,6 +48,8 @@ impl Add for Usage {
             cache_write: self.cache_write.saturating_add(other.cache_write),
             output: self.output.saturating_add(other.output),
             reasoning: self.reasoning.saturating_add(other.reasoning),
+            web_searches: self.web_searches.saturating_add(other.web_searches),
+            containers: self.containers.saturating_add(other.containers),
         }
     }
 }

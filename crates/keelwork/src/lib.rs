@@ -80,7 +80,7 @@
 #[doc(no_inline)]
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus, Wait, WaitKind};
 #[doc(no_inline)]
-pub use keelwork_core::message::Image;
+pub use keelwork_core::message::{Image, Media};
 #[doc(no_inline)]
 pub use keelwork_core::tool::{ClientTool, Flow, Json, Skill, Tool, ToolContext, ToolError};
 #[doc(no_inline)]
@@ -90,7 +90,7 @@ pub use keelwork_core::{
     Incarnation, Key, Owner, Principal, Queue, Result, Revision, Role, Secret, SecretSource, Seq, SessionId,
     SessionKey, Timestamp, TurnNumber, Unique, Usage, Usd, WaitId,
 };
-pub use keelwork_core::{async_trait, event, hook, log, manifest, model, port, state};
+pub use keelwork_core::{async_trait, event, hook, hosted, log, manifest, model, port, state};
 pub use keelwork_core::{schemars, serde, serde_json};
 pub use keelwork_durable as durable;
 #[cfg(feature = "evals")]

@@ -28,7 +28,7 @@ const MAX_LOADED: usize = 2;
 /// - **The prompt** is laid out by the model's own chat template. Text from users, tools and the model is never read as
 ///   a control token. Tools are described in the system prompt, in the form that SmolLM2 was trained on. After a result
 ///   the model is asked for a short answer, unless a call failed, a call is forced or there is an output schema. A
-///   failed call's result is headed `Error:`. An image is replaced by a note.
+///   failed call's result is headed `Error:`. It takes no media but text files.
 /// - **Tool calls** are held by a grammar to an offered name and its schema, at most eight to a reply. `tool_choice`
 ///   and an output schema are enforced in the same way. An object gets only the properties that its schema names,
 ///   unless it sets `additionalProperties` or `patternProperties`, or uses or lies under `$ref`, `allOf`, `anyOf` or
@@ -203,6 +203,7 @@ impl Model for LocalModel {
         let mut profile = ModelProfile::default();
         let known = self.0.windows.lock().iter().find(|(loaded, _)| &**loaded == name).map(|(_, window)| *window);
         profile.name = Some(name.into());
+        profile.media = keelwork_core::message::MediaSupport::of(|_| false);
         profile.context_window = Some(known.unwrap_or(options.context_tokens));
         profile.default_output_tokens = Some(options.max_output_tokens);
         profile.rates = Some(Rates::new(Usd::default(), Usd::default()));

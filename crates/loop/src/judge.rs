@@ -152,7 +152,7 @@ impl Loop {
 fn missing_answer(turn: &Turn, reply: &Parts) -> Option<Flaw> {
     let text = reply.text();
     let answer = without_reasoning(&text);
-    if answer.is_empty() && reply.images().next().is_none() {
+    if answer.is_empty() && reply.media().next().is_none() {
         return Some(Flaw::Empty);
     }
     turn.with_state(|state| markup::holds_a_call(&answer, &state.configured().tools)).then_some(Flaw::CallAsText)

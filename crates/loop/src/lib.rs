@@ -28,9 +28,9 @@
 
 mod date;
 mod decide;
-mod images;
 mod judge;
 mod markup;
+mod media;
 mod output;
 mod plugin;
 mod refused;

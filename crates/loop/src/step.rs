@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use keelwork_core::budget::{Meter, Metered, ModelCall};
 use keelwork_core::event::{EventBody, Purpose, RequestConfigured, StepStarted};
 use keelwork_core::hook::{self, PrepareStep, StepRequest};
+use keelwork_core::hosted::HostedCall;
 use keelwork_core::memory::{Fit, Memory};
 use keelwork_core::message::{AssistantMessage, Part};
 use keelwork_core::model::{
@@ -14,7 +15,7 @@ use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{BlobId, CallId, Error, Result, state::SessionState};
 use tracing::{Instrument, field::Empty};
 
-use crate::{Loop, images, traced::Traced};
+use crate::{Loop, media, traced::Traced};
 
 struct Relay<'a>(&'a Turn);
 
@@ -23,6 +24,10 @@ impl ModelObserver for Relay<'_> {
         if !text.is_empty() {
             self.0.emit_delta(kind, text);
         }
+    }
+
+    fn hosted(&mut self, call: &HostedCall) {
+        self.0.emit(EventBody::ToolHosted(Arc::new(call.clone())));
     }
 
     fn retry(&mut self, retry: ModelRetry) {
@@ -48,7 +53,7 @@ impl Loop {
         let mut fit = Fit::new(turn, traced.as_deref().unwrap_or(&**model), meter);
         fit.summary_model = traced_summary.as_deref().unwrap_or(&**summary_model);
         let outline = self.outline(turn, step, system, correcting).await?;
-        let (call, images_sent) = self.call(fit, outline.clone()).await?;
+        let (call, media_sent) = self.call(fit, outline.clone()).await?;
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
         let answer = match meter.generate(call, &mut Relay(turn)).await {
             Err(error) if is(&error, ModelErrorKind::ContextOverflow) && self.memory(turn).is_some() => {
@@ -62,7 +67,7 @@ impl Loop {
             Ok(Metered::Stopped(limit)) => return Ok(Some(Ending::Partial(limit))),
             Err(error) if is(&error, ModelErrorKind::ImageRejected) => {
                 let omitted =
-                    turn.with_state(|state| images::omission(state.history(), &images_sent, &error)).ok_or(error)?;
+                    turn.with_state(|state| media::omission(state.history(), &media_sent, &error)).ok_or(error)?;
                 return turn.append(EventBody::ImagesOmitted(omitted)).map(|()| None);
             }
             Err(error) => return Err(error),
@@ -106,7 +111,7 @@ impl Loop {
     }
 
     /// Gives `request` its messages, and records its prompt and tools if they have changed. Returns the call, and
-    /// the images in it.
+    /// the media in it.
     async fn call<'a>(&self, fit: Fit<'a>, mut request: ModelRequest) -> Result<(ModelCall<'a>, Vec<BlobId>)> {
         let turn = fit.turn;
         let size = match self.memory(turn) {
@@ -134,18 +139,14 @@ impl Loop {
         }
 
         let configured = RequestConfigured::new(request.system.clone(), request.tools.clone());
-        let (changed, has_images) = turn.with_state(|state| (*state.configured() != configured, state.has_images()));
+        let (changed, has_media) = turn.with_state(|state| (*state.configured() != configured, state.has_media()));
         if changed {
             turn.append(EventBody::RequestConfigured(configured))?;
         }
-        let mut images_sent = Vec::new();
-        if has_images {
-            images_sent = images::blobs(&request.messages);
-            images::load(turn, &request.messages).await?;
-        }
+        let media_sent = if has_media { media::load(turn, &request.messages).await? } else { Vec::new() };
         let mut call = ModelCall::new(fit.model, request, Purpose::Reply);
         call.size = size;
-        Ok((call, images_sent))
+        Ok((call, media_sent))
     }
 }
 

@@ -126,6 +126,6 @@ impl Tally {
 fn fingerprint(call: &ToolCall, result: &ToolResult) -> u64 {
     let mut hasher = foldhash::quality::FixedState::default().build_hasher();
     (&call.name, &call.arguments, result.status, result.parts.text()).hash(&mut hasher);
-    result.parts.images().for_each(|image| image.blob().hash(&mut hasher));
+    result.parts.media().for_each(|media| media.blob().hash(&mut hasher));
     hasher.finish()
 }

@@ -89,7 +89,7 @@ pub(crate) fn within(history: &[Message], turns: &[Range<usize>], mut room: u64)
 }
 
 fn words(input: &UserMessage) -> String {
-    input.parts.images().fold(input.parts.text().trim().to_owned(), |text, image| text + " " + &image.label())
+    input.parts.media().fold(input.parts.text().trim().to_owned(), |text, media| text + " " + &media.label())
 }
 
 fn gist(message: Option<&Message>) -> String {

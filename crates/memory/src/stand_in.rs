@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use keelwork_core::message::{Keep, Message, MessageBody, Part, ToolResult, fence};
+use keelwork_core::message::{Keep, Media, MediaKind, Message, MessageBody, Part, ToolResult, fence};
 use keelwork_support::estimate::{head, tail, tokens};
 
 use crate::record::{Compacted, Form, Preview};
@@ -48,11 +48,11 @@ fn is_one_text(message: &Message) -> bool {
     message.parts().iter().filter(|part| matches!(part, Part::Text(_))).count() == 1
 }
 
-/// What a reader of the transcript sees of a message: its [`content`], then its calls and images.
+/// What a reader of the transcript sees of a message: its [`content`], then its calls and media.
 pub(crate) fn readable(message: &Message) -> Cow<'_, str> {
     let calls = message.parts().calls().map(|call| format!("\n[calls {} with {}]", call.name, call.arguments));
-    let images = message.parts().images().map(|image| format!("\n{}", image.label()));
-    calls.chain(images).fold(content(message), |text, more| text + Cow::Owned(more))
+    let media = message.parts().media().map(|media| format!("\n{}", media.label()));
+    calls.chain(media).fold(content(message), |text, more| text + Cow::Owned(more))
 }
 
 pub(crate) fn speaker(message: &Message) -> Cow<'static, str> {
@@ -72,7 +72,7 @@ pub(crate) fn preview(message: &Message, size: u64, images: bool) -> Form {
 
 pub(crate) fn shortened(message: &Message, place: usize, form: &Form, recall: &str) -> Message {
     let text = content(message);
-    let (shown, what, images) = match form {
+    let (shown, what, keeps_media) = match form {
         Form::Digest(digest) => (digest.clone(), "A digest", true),
         Form::Preview(Preview { head, tail, images }) => {
             let end = text.floor_char_boundary(*head);
@@ -87,14 +87,20 @@ pub(crate) fn shortened(message: &Message, place: usize, form: &Form, recall: &s
     let shown = guard(message, &shown);
     let bytes = text.len();
     let text = format!("{shown}\n[{what} of {bytes} bytes. `{recall}` with id {place} reads or searches them all.]");
-    let images = message.parts().images().filter(|_| images).cloned().map(Part::Image);
-    in_place_of(message, [Part::text(text)].into_iter().chain(images))
+    let show = |media: &Media| match keeps_media {
+        true => Part::Media(media.clone()),
+        false => Part::text(format!("\n{} It does not fit in the context.", media.label())),
+    };
+    in_place_of(message, [Part::text(text)].into_iter().chain(message.parts().media().map(show)))
 }
 
 /// It names the status, since protocols with no flag for a failure carry that in the text alone.
 pub(crate) fn pointer(message: &Message, place: usize, recall: &str) -> Message {
     let status = result_of(message).map(|result| format!("{:?}", result.status).to_lowercase()).unwrap_or_default();
-    let text = format!("[Left out: {} bytes, status {status}. See `{recall}` id {place}.]", content(message).len());
+    let files = message.parts().media().filter(|media| media.kind() != MediaKind::Image);
+    let files: String = files.map(|file| format!(" and a file ({})", file.media_type())).collect();
+    let text =
+        format!("[Left out: {} bytes{files}, status {status}. See `{recall}` id {place}.]", content(message).len());
     in_place_of(message, [Part::text(text)])
 }
 

@@ -149,8 +149,8 @@ impl View {
     pub(crate) fn pointer(message: &Message, place: usize, recall: &str) -> Option<Message> {
         stand_in::result_of(message).filter(|_| !stand_in::is_pinned(message) && !message.is_omitted())?;
         let pointer = stand_in::pointer(message, place, recall);
-        // Bytes and images, not the estimate: the choice must stay the same when the estimator improves.
-        let is_large = message.parts().images().next().is_some() || message.parts().text().len() > 160;
+        // Bytes and media, not the estimate: the choice must stay the same when the estimator improves.
+        let is_large = message.parts().media().next().is_some() || message.parts().text().len() > 160;
         is_large.then_some(pointer)
     }
 

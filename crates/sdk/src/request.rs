@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
-use keelwork_core::message::{Image, Part};
+use keelwork_core::message::{Image, Media, Part};
 use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Input, NewTurn, Start};
@@ -47,11 +47,17 @@ impl TurnRequest {
     }
 
     /// Adds an image to the message.
-    pub fn image(mut self, image: Image) -> Self {
+    pub fn image(self, image: Image) -> Self {
+        self.file(image.into())
+    }
+
+    /// Adds an image, a PDF, a text file or a recording to the message. If the model does not take its kind, the turn is
+    /// refused with `file.not_accepted` and nothing is stored.
+    pub fn file(mut self, file: Media) -> Self {
         match &mut self.turn.input {
-            Input::Message(parts) => *parts = parts.iter().cloned().chain([Part::Image(image)]).collect(),
+            Input::Message(parts) => *parts = parts.iter().cloned().chain([Part::Media(file)]).collect(),
             Input::Call(_) => {
-                self.fault = Some(Error::new("input.invalid_part", "a tool call takes no image; send a message"))
+                self.fault = Some(Error::new("input.invalid_part", "a tool call takes no file; send a message"))
             }
         }
         self

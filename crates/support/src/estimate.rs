@@ -2,13 +2,23 @@
 
 use std::{iter::Sum, ops::Add};
 
-use keelwork_core::message::{AssistantMessage, Message, MessageBody, Opaque, Part, Parts};
+use keelwork_core::message::{AssistantMessage, Extent, Media, MediaKind, Message, MessageBody, Opaque, Part, Parts};
 use keelwork_core::tool::ToolDefinition;
+use serde_json::Value;
 
 /// What a protocol and a chat template put around a message, a call or a tool.
 const FRAME: u64 = 8;
 /// Weights are in these parts of a token.
 const UNIT: u64 = 32;
+
+/// The most tokens that are expected of an image. Providers scale large ones down.
+const IMAGE: u64 = 1600;
+/// A page of a PDF, which most providers give the model both as a picture and as text.
+const PAGE: u64 = 2000;
+/// A second of audio, at Gemini's rate, which is the highest.
+const SECOND: u64 = 32;
+/// How a PNG, JPEG, GIF and WebP begin in base64, and any image in a URL.
+const ENCODED_IMAGE: [&str; 5] = ["iVBORw0KGg", "/9j/", "R0lGOD", "UklGR", "data:image/"];
 
 /// Prose merges into long tokens. Digits, capitals, punctuation and other scripts do not.
 const WEIGHTS: [u8; 256] = {
@@ -34,13 +44,19 @@ pub struct Size {
     pub tokens: u64,
     /// The bound.
     pub most: u64,
+    /// The bytes of its media, which providers limit apart from tokens.
+    pub media_bytes: u64,
 }
 
 impl Add for Size {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { tokens: self.tokens + other.tokens, most: self.most + other.most }
+        Self {
+            tokens: self.tokens + other.tokens,
+            most: self.most + other.most,
+            media_bytes: self.media_bytes + other.media_bytes,
+        }
     }
 }
 
@@ -51,11 +67,15 @@ impl Sum for Size {
 }
 
 impl Size {
-    const FRAME: Self = Self { tokens: FRAME, most: 4 * FRAME };
+    const FRAME: Self = Self::new(FRAME, 4 * FRAME);
+
+    const fn new(tokens: u64, most: u64) -> Self {
+        Self { tokens, most, media_bytes: 0 }
+    }
 
     /// The size of plain text.
     pub fn of_text(text: &str) -> Self {
-        Self { tokens: tokens(text), most: text.len() as u64 }
+        Self::new(tokens(text), text.len() as u64)
     }
 
     /// The size of a message. It is worked out once, and kept with the message.
@@ -78,7 +98,7 @@ impl Size {
     /// The size of all a request's tools.
     pub fn of_tools(tools: &[ToolDefinition]) -> Self {
         // Providers add instructions of their own to a request that has tools.
-        let preamble = if tools.is_empty() { Self::default() } else { Self { tokens: 64, most: 640 } };
+        let preamble = if tools.is_empty() { Self::default() } else { Self::new(64, 640) };
         preamble + tools.iter().map(Self::of_tool).sum()
     }
 
@@ -92,7 +112,7 @@ impl Size {
 
     /// Text that is sent, and that a provider may or may not count.
     fn at_worst(text: &str) -> Self {
-        Self { tokens: 0, most: text.len() as u64 }
+        Self::new(0, text.len() as u64)
     }
 
     fn of_opaque(opaque: Option<&Opaque>) -> Self {
@@ -105,14 +125,14 @@ impl Size {
             Part::Text(text) | Part::Reasoning(text) => text.opaque.is_some(),
             Part::ToolCall(call) => call.opaque.is_some(),
             Part::Opaque(_) => true,
-            Part::Image(_) => false,
+            Part::Media(_) => false,
         });
         let Some(usage) = reply.usage.filter(|_| carries_opaque) else { return Self::default() };
         let shown = reply.parts.iter().filter(|part| matches!(part, Part::Reasoning(_) | Part::Opaque(_)));
         // A wild report must not overflow a sum.
         let reasoning = usage.reasoning.min(u32::MAX.into());
         let shown = shown.map(Self::of_part).sum::<Self>();
-        Self { tokens: reasoning.saturating_sub(shown.tokens), most: reasoning }
+        Self::new(reasoning.saturating_sub(shown.tokens), reasoning)
     }
 
     fn of_part(part: &Part) -> Self {
@@ -124,15 +144,58 @@ impl Size {
                 let unread = Self::at_worst(call.id.as_str()) + Self::of_opaque(call.opaque.as_ref());
                 Self::FRAME + Self::of_text(&call.name) + Self::of_text(&call.arguments.to_string()) + unread
             }
-            Part::Image(image) => {
-                // Providers scale large images down.
-                let pixels = u64::from(image.size().0) * u64::from(image.size().1);
-                let tokens = (pixels / 750).clamp(256, 1600);
-                Self { tokens, most: 4 * tokens }
-            }
-            Part::Opaque(_) => Self::of_text(&serde_json::to_string(part).unwrap_or_default()),
+            Part::Media(media) => Self::of_media(media),
+            Part::Opaque(block) => Self::FRAME + Self::of_block(&block.data),
         }
     }
+
+    fn of_media(media: &Media) -> Self {
+        let tokens = match media.extent() {
+            Extent::Pixels { width, height } => (u64::from(width) * u64::from(height) / 750).clamp(256, IMAGE),
+            Extent::Pages { pages } => u64::from(pages) * PAGE,
+            Extent::Seconds { seconds } => u64::from(seconds) * SECOND,
+            Extent::Tokens { tokens } => tokens.into(),
+        };
+        // An image that was stored without its size is taken to have a byte for each pixel that the model sees.
+        let media_bytes = media.size().unwrap_or(tokens * 750);
+        let name = Self::of_text(media.name().unwrap_or_default());
+        match media.kind() {
+            // The markers around it hold digests.
+            MediaKind::Text => Self::new(tokens + 64, media_bytes + 256) + name,
+            MediaKind::Image | MediaKind::Pdf | MediaKind::Audio => {
+                Self { tokens, most: 4 * tokens, media_bytes } + name
+            }
+        }
+    }
+
+    /// The size of a provider's own block. The model sees an image in it as an image, and encrypted text as text.
+    fn of_block(value: &Value) -> Self {
+        let of_field = |(name, field): (&String, &Value)| match field.as_str() {
+            Some(sealed) if name.starts_with("encrypted_") || name == "thoughtSignature" => {
+                Self::new(sealed.len() as u64 / 4, sealed.len() as u64)
+            }
+            _ => Self::of_text(name) + Self::of_block(field) + Self::new(2, 4),
+        };
+        match value {
+            Value::String(text) if text.len() > 256 && ENCODED_IMAGE.iter().any(|start| text.starts_with(start)) => {
+                Self { tokens: IMAGE, most: 4 * IMAGE, media_bytes: text.len() as u64 / 4 * 3 }
+            }
+            Value::String(text) => Self::of_text(text),
+            Value::Array(items) => items.iter().map(|item| Self::of_block(item) + Self::new(1, 4)).sum(),
+            Value::Object(fields) => fields.iter().map(of_field).sum(),
+            Value::Null | Value::Bool(_) | Value::Number(_) => Self::of_text(&value.to_string()),
+        }
+    }
+}
+
+/// A text file of `text`, with an estimate of its tokens.
+///
+/// # Errors
+///
+/// `file.too_large`.
+pub fn text_file(text: String) -> keelwork_core::Result<Media> {
+    let extent = Extent::Tokens { tokens: tokens(&text).try_into().unwrap_or(u32::MAX) };
+    Media::inspected(text, keelwork_core::message::MediaType::Text, extent)
 }
 
 /// A guess at the tokens of `text`.

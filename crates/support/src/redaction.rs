@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use keelwork_core::message::{Part, Parts};
+use keelwork_core::message::{Media, Part, Parts};
 use keelwork_core::serde_json::Value;
 use keelwork_core::{Secret, SecretSource};
 
@@ -39,13 +39,28 @@ pub fn redact_json(sources: &[Arc<dyn SecretSource>], value: Value) -> Value {
     }
 }
 
-/// [Redacts](redact) each text of `parts`.
+/// [Redacts](redact) each text and each text file of `parts`.
 pub fn redact_parts(sources: &[Arc<dyn SecretSource>], parts: &mut Parts) {
     for part in parts.make_mut() {
-        if let Part::Text(part) = part {
-            part.text = redact(sources, std::mem::take(&mut part.text));
+        match part {
+            Part::Text(part) => part.text = redact(sources, std::mem::take(&mut part.text)),
+            Part::Media(media) => *part = redact_media(sources, media),
+            Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => {}
         }
     }
+}
+
+/// `media` as a part, [redacted](redact) if it is a text file. Other kinds cannot be searched for secrets.
+pub fn redact_media(sources: &[Arc<dyn SecretSource>], media: &Media) -> Part {
+    let Some(text) = media.text() else { return media.clone().into() };
+    let redacted = redact(sources, text.to_string());
+    if redacted == text {
+        return media.clone().into();
+    }
+    // The mark that replaces a short secret can take the file past its limit.
+    let Ok(file) = crate::estimate::text_file(redacted) else { return Part::text(media.label()) };
+    let file = file.named(media.name().unwrap_or_default());
+    Part::Media(if media.is_untrusted() { file.untrusted() } else { file })
 }
 
 /// What to look for of `secret`.

@@ -80,7 +80,7 @@ impl Writer {
             }
             written.push(match part {
                 Part::Text(text) => ChatPart::Text { content: self.text(&text.text) },
-                Part::Image(image) => ChatPart::Text { content: image.label() },
+                Part::Media(media) => ChatPart::Text { content: self.text(&media.label()) },
                 Part::ToolCall(call) => ChatPart::ToolCall {
                     id: self.text(call.id.as_str()),
                     name: self.text(&call.name),
@@ -102,7 +102,7 @@ impl Writer {
     }
 
     fn result(&mut self, parts: &Parts) -> String {
-        self.text(&parts.images().fold(parts.text().into_owned(), |text, image| text + "\n" + &image.label()))
+        self.text(&parts.media().fold(parts.text().into_owned(), |text, media| text + "\n" + &media.label()))
     }
 
     /// Arguments that no longer are JSON once they are cut become one string.

@@ -4,9 +4,9 @@
 
 use std::{mem, sync::Arc};
 
-use keelwork_core::message::{Image, Keep, Part, ToolResult};
+use keelwork_core::message::{Keep, Media, Part, ToolResult};
 use keelwork_core::{SecretSource, json};
-use keelwork_support::redaction::{redact, redact_json};
+use keelwork_support::redaction::{redact, redact_json, redact_media};
 use serde_json::Value;
 
 /// The most bytes of JSON kept as a result's details.
@@ -17,7 +17,7 @@ const MAX_IDENTIFIERS: usize = 1000;
 pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> ToolResult {
     let mut parts = Vec::with_capacity(result.parts.len());
     let mut room = max_bytes;
-    let mut images = 0;
+    let mut files = 0;
     for part in result.parts.make_mut() {
         match part {
             Part::Text(text) if room > 0 && !text.text.is_empty() => {
@@ -25,16 +25,16 @@ pub(crate) fn clean(mut result: ToolResult, secrets: &[Arc<dyn SecretSource>], m
                 room = room.saturating_sub(text.len());
                 parts.push(Part::text(text));
             }
-            Part::Image(image) if image.content().is_some() => {
-                images += 1;
-                parts.extend((images <= Image::max_per_result()).then(|| Part::Image(image.clone())));
+            Part::Media(media) if media.content().is_some() => {
+                files += 1;
+                parts.extend((files <= Media::MAX_PER_RESULT).then(|| redact_media(secrets, media)));
             }
-            Part::Text(_) | Part::Image(_) | Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => {}
+            Part::Text(_) | Part::Media(_) | Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => {}
         }
     }
-    if images > Image::max_per_result() {
-        let limit = Image::max_per_result();
-        parts.push(Part::text(format!("\n[{} images left out: a result holds at most {limit}]", images - limit)));
+    if files > Media::MAX_PER_RESULT {
+        let limit = Media::MAX_PER_RESULT;
+        parts.push(Part::text(format!("\n[{} files left out: a result holds at most {limit}]", files - limit)));
     }
     if parts.iter().all(|part| matches!(part, Part::Text(text) if text.text.trim().is_empty())) {
         parts.push(Part::text("(no output)"));

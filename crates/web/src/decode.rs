@@ -4,7 +4,7 @@ use std::io::Read;
 
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use html5gum::{Token, Tokenizer};
-use keelwork_core::message::ImageFormat;
+use keelwork_core::message::Image;
 use keelwork_support::text::{self, Encoding};
 
 use crate::{fetch::Download, html::attribute};
@@ -50,7 +50,7 @@ pub(crate) fn kind(content_type: &str, body: &[u8]) -> Result<Kind, String> {
     match media_type {
         "text/html" | "application/xhtml+xml" => Ok(Kind::Html),
         _ if is_textual => Ok(Kind::Text),
-        _ if ImageFormat::detect(body).is_some() => Ok(Kind::Image),
+        _ if Image::detect(body).is_some() => Ok(Kind::Image),
         "" | "application/octet-stream" if !start.contains(&0) => {
             let start = String::from_utf8_lossy(start).to_ascii_lowercase();
             let start = start.trim_start_matches('\u{feff}').trim_start();

@@ -66,7 +66,7 @@ fn present(
             return Err(format!("the image is larger than {limit} bytes"));
         }
         let image = Image::new(body).map_err(|error| error.message().to_owned())?;
-        return Ok(ToolOutput::new([Part::text(format!("URL: {url}")), Part::Image(image)]));
+        return Ok(ToolOutput::new([Part::text(format!("URL: {url}")), image.into()]));
     }
     if offset > text.len() {
         return Err(format!("the offset is past the end of the page's text, which has {} bytes", text.len()));

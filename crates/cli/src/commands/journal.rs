@@ -76,7 +76,7 @@ fn content(parts: &Parts) -> Vec<String> {
     let shown = parts.iter().filter_map(|part| match part {
         Part::Text(text) => Some(text.text.clone()),
         Part::ToolCall(call) => Some(format!("→ {} {}", call.name, shield::json(&call.arguments.to_string()))),
-        Part::Image(image) => Some(format!("[{}, {}x{}]", image.format().media_type(), image.size().0, image.size().1)),
+        Part::Media(media) => Some(format!("[{media}]")),
         Part::Reasoning(_) | Part::Opaque(_) => None,
     });
     shown.collect()

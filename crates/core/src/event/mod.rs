@@ -39,11 +39,12 @@ pub use turn::{
 };
 pub use wait::{Retry, Signal, SignalRejected, Wait, WaitEnd, WaitEnded, WaitKind};
 
+use crate::hosted::HostedCall;
 use crate::log::{Entry, Record};
 use crate::message::{AssistantMessage, Part, Parts, ToolResult, UserMessage};
 use crate::{Blob, Error, Result, Seq, SessionId, Timestamp, TurnNumber, json, model::ModelRetry};
 
-/// The largest payload that is stored. Images do not count, since they are blobs.
+/// The largest payload that is stored. Media do not count, since they are blobs.
 const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
 /// Something that happened, with where and when. Clones are cheap.
@@ -156,6 +157,8 @@ event_kinds! {
         "assistant.delta" => Delta(Delta),
         "tool.started" => ToolStarted(ToolStarted),
         "tool.progress" => ToolProgress(ToolProgress),
+        /// The provider has started or finished a call of a hosted tool. The reply's `hosted_calls` keep the last of each.
+        "tool.hosted" => ToolHosted(Arc<HostedCall>),
         "model.retry" => ModelRetry(ModelRetry),
         "lagged" => Lagged(Lagged),
     }
@@ -179,7 +182,7 @@ impl EventBody {
     ///
     /// # Errors
     ///
-    /// `event.unstorable` if the event is live, has over 16 MiB besides its images, or could not be read back.
+    /// `event.unstorable` if the event is live, has over 16 MiB besides its media, or could not be read back.
     pub fn encode(&self, turn: Option<TurnNumber>) -> Result<(Entry, Vec<Blob>)> {
         let refuse = |cause: String| Error::new("event.unstorable", format!("`{}` {cause}", self.kind()));
         let text = self.parts().into_iter().flat_map(|parts| parts.iter()).map(|part| match part {
@@ -195,10 +198,10 @@ impl EventBody {
         let (mut entry, blobs) = match (self, self.stored_form()) {
             (Self::Custom(custom), _) => custom.entry(payload),
             (_, Some((kind, version))) => {
-                let images = || self.parts().into_iter().flat_map(Parts::images);
-                let blobs = images().map(|image| image.blob()).collect();
+                let media = || self.parts().into_iter().flat_map(Parts::media);
+                let blobs = media().map(|file| file.blob()).collect();
                 let entry = Entry { version, critical: true, blobs, ..Entry::new(kind, payload) };
-                (entry, images().filter_map(|image| image.content().cloned()).collect())
+                (entry, media().filter_map(|file| file.content().cloned()).collect())
             }
             (_, None) => return Err(refuse("is live only; emit it instead".into())),
         };

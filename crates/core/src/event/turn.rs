@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Retry;
+use crate::hosted::HostedTool;
+use crate::message::omission_code;
 use crate::model::ModelSettings;
 use crate::tool::{ClientTool, ToolDefinition};
 use crate::turn::TurnContext;
@@ -40,6 +42,9 @@ pub struct TurnSettings {
     /// Further tools, which run in the caller's program.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub client_tools: Vec<ClientTool>,
+    /// Tools that the provider runs, beside the agent's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosted_tools: Vec<HostedTool>,
     /// The JSON Schema that the reply must fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Arc<Value>>,
@@ -242,13 +247,16 @@ impl RequestConfigured {
     }
 }
 
-/// A provider rejected images, so those in the history so far are replaced by their labels.
+/// A provider rejected images or files, so those in the history so far are replaced by their labels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ImagesOmitted {
-    /// The images.
+    /// The images and files.
     pub blobs: Vec<BlobId>,
-    /// The messages from this place in the history on keep their copies of those images.
+    /// Some of them are documents or recordings.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_files: bool,
+    /// The messages from this place in the history on keep their copies of those.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<usize>,
     /// What the provider said.
@@ -258,13 +266,13 @@ pub struct ImagesOmitted {
 impl ImagesOmitted {
     /// A record that `blobs` are omitted because of `error`.
     pub fn new(blobs: Vec<BlobId>, error: Error) -> Self {
-        Self { blobs, before: None, error }
+        Self { blobs, has_files: false, before: None, error }
     }
 
-    /// What the turn's caller is told, once the turn has omitted `total` images.
+    /// What the turn's caller is told, once the turn has omitted `total` images and files.
     pub(crate) fn warning(&self, total: usize) -> Error {
-        let images = counted(total, "image");
-        Error::new("omitted.images", format!("the model no longer sees {images}: {}", self.error.message()))
+        let media = counted(total, if self.has_files { "file" } else { "image" });
+        Error::new(omission_code(self.has_files), format!("the model no longer sees {media}: {}", self.error.message()))
     }
 }
 

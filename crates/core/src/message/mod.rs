@@ -2,6 +2,8 @@
 
 mod fence;
 mod image;
+mod media;
+mod media_type;
 mod memo;
 mod part;
 
@@ -10,13 +12,17 @@ use std::sync::{Arc, OnceLock};
 
 pub use fence::fence;
 pub(crate) use fence::fence_parts;
-pub use image::{Image, ImageFormat};
+pub use image::Image;
+pub use media::{Extent, Media};
+pub(crate) use media_type::omission_code;
+pub use media_type::{MediaKind, MediaSupport, MediaType};
 pub use memo::Memo;
 pub use part::{Opaque, Part, Parts, Text, ToolCall};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::event::{Wait, WaitKind};
+use crate::hosted::HostedCall;
 use crate::{CallId, Error, Key, Usage, Usd};
 
 /// The source of the note that stands in for an omitted message.
@@ -26,7 +32,7 @@ pub(crate) const OMITTED: &str = "omitted";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct UserMessage {
-    /// Text and images.
+    /// Text and media.
     pub parts: Parts,
     /// The inbox entry that this message consumes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -88,6 +94,12 @@ pub struct AssistantMessage {
     /// What of the request the model was not given. The turn's outcome repeats these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Error>,
+    /// The tools that the provider ran for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosted_calls: Vec<HostedCall>,
+    /// The model has read what a hosted tool brought back, so the session now holds untrusted content.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub untrusted: bool,
 }
 
 impl AssistantMessage {
@@ -105,6 +117,8 @@ impl AssistantMessage {
             response_model: None,
             request_id: None,
             warnings: Vec::new(),
+            hosted_calls: Vec::new(),
+            untrusted: false,
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use std::{borrow::Cow, ops::Deref, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-use super::Image;
-use crate::{CallId, json};
+use super::{Image, Media, MediaKind};
+use crate::{CallId, hosted::Citation, json};
 
 /// The source of text that a stranger wrote.
 const UNTRUSTED: &str = "untrusted";
 
 /// One piece of a message.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Part {
     /// Visible text.
@@ -21,10 +21,47 @@ pub enum Part {
     Reasoning(Text),
     /// A model's call of a tool.
     ToolCall(ToolCall),
-    /// A picture.
-    Image(Image),
+    /// An image, a document or a recording. As JSON its `type` is `image` for an image, and `file` for the others.
+    #[serde(rename = "file", alias = "image")]
+    Media(Media),
     /// Something that only its provider understands, such as a call of a server-side tool.
     Opaque(Opaque),
+}
+
+impl Serialize for Part {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        #[serde(tag = "type", rename_all = "snake_case")]
+        enum Tagged<'a> {
+            Text(&'a Text),
+            Reasoning(&'a Text),
+            ToolCall(&'a ToolCall),
+            Image(&'a Media),
+            File(&'a Media),
+            Opaque(&'a Opaque),
+        }
+        let tagged = match self {
+            Self::Text(text) => Tagged::Text(text),
+            Self::Reasoning(text) => Tagged::Reasoning(text),
+            Self::ToolCall(call) => Tagged::ToolCall(call),
+            Self::Media(media) if media.kind() == MediaKind::Image => Tagged::Image(media),
+            Self::Media(media) => Tagged::File(media),
+            Self::Opaque(opaque) => Tagged::Opaque(opaque),
+        };
+        tagged.serialize(serializer)
+    }
+}
+
+impl From<Media> for Part {
+    fn from(media: Media) -> Self {
+        Self::Media(media)
+    }
+}
+
+impl From<Image> for Part {
+    fn from(image: Image) -> Self {
+        Self::Media(image.into())
+    }
 }
 
 impl Part {
@@ -43,9 +80,13 @@ impl Part {
         Self::note(UNTRUSTED, text)
     }
 
-    /// Whether it is [a stranger's text](Self::untrusted).
+    /// Whether it is [a stranger's text](Self::untrusted) or [file](Media::untrusted).
     pub fn is_untrusted(&self) -> bool {
-        matches!(self, Self::Text(text) if text.source.as_deref() == Some(UNTRUSTED))
+        match self {
+            Self::Text(text) => text.source.as_deref() == Some(UNTRUSTED),
+            Self::Media(media) => media.is_untrusted(),
+            Self::Reasoning(_) | Self::ToolCall(_) | Self::Opaque(_) => false,
+        }
     }
 }
 
@@ -61,12 +102,15 @@ pub struct Text {
     /// What the provider wants back with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opaque: Option<Opaque>,
+    /// The pages that it rests on. Their spans count from the start of this text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub citations: Vec<Citation>,
 }
 
 impl Text {
     /// The speaker's own text.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), source: None, opaque: None }
+        Self { text: text.into(), source: None, opaque: None, citations: Vec::new() }
     }
 }
 
@@ -130,15 +174,15 @@ pub struct Parts(Arc<[Part]>);
 impl Parts {
     /// `content` as something that a stranger wrote, such as an email or a webhook's payload.
     ///
-    /// The model reads its text inside a [fence](super::fence), and from then on the session holds untrusted content, so
+    /// The model reads its text and its text files inside a [fence](super::fence), and from then on the session holds untrusted content, so
     /// calls that act or send data need approval. To put an instruction of your own before it, use [`Part::untrusted`].
     pub fn untrusted(content: impl Into<Self>) -> Self {
-        let content = content.into();
+        let content = content.into().map_media(Media::untrusted);
         let others = content.iter().filter(|part| !matches!(part, Part::Text(_))).cloned();
         [Part::untrusted(content.text())].into_iter().chain(others).collect()
     }
 
-    /// Whether any part is [a stranger's text](Part::untrusted).
+    /// Whether any part is [a stranger's](Part::is_untrusted).
     pub fn has_untrusted(&self) -> bool {
         self.iter().any(Part::is_untrusted)
     }
@@ -156,9 +200,34 @@ impl Parts {
         self.iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
     }
 
-    /// The images, in order.
-    pub fn images(&self) -> impl Iterator<Item = &Image> {
-        self.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None })
+    /// The images and files, in order.
+    pub fn media(&self) -> impl Iterator<Item = &Media> {
+        self.iter().filter_map(|part| if let Part::Media(media) = part { Some(media) } else { None })
+    }
+
+    /// These parts with `change` made to each image and file.
+    #[must_use]
+    pub fn map_media(&self, change: impl Fn(Media) -> Media) -> Self {
+        if self.media().next().is_none() {
+            return self.clone();
+        }
+        let changed = |part| if let Part::Media(media) = part { Part::Media(change(media)) } else { part };
+        self.iter().cloned().map(changed).collect()
+    }
+
+    /// The citations, in order. Their spans count from the start of [`text`](Self::text).
+    pub fn citations(&self) -> Vec<Citation> {
+        let mut citations = Vec::new();
+        let mut start = 0;
+        for part in self.iter() {
+            let Part::Text(text) = part else { continue };
+            for mut citation in text.citations.iter().cloned() {
+                citation.span = start + citation.span.start..start + citation.span.end;
+                citations.push(citation);
+            }
+            start += text.text.len();
+        }
+        citations
     }
 
     /// The parts, to change in place. They are copied first if a clone shares them.

@@ -144,6 +144,10 @@ impl ModelObserver for Listener<'_> {
         self.observer.delta(kind, text);
     }
 
+    fn hosted(&mut self, call: &crate::hosted::HostedCall) {
+        self.observer.hosted(call);
+    }
+
     fn retry(&mut self, retry: ModelRetry) {
         self.has_output = false;
         lock(self.progress).end(Err(retry.error.clone()), Some(retry.clone()));

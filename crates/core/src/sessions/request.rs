@@ -11,7 +11,7 @@ use crate::{CallId, Cancellation, Grants, Key, Principal, Queue, Role, SessionId
 /// What a turn is asked to do.
 #[derive(Clone, Debug)]
 pub enum Input {
-    /// Answer a user's message of text and images.
+    /// Answer a user's message of text and media.
     Message(Parts),
     /// Run one tool, with no model. The call's id is replaced.
     Call(ToolCall),

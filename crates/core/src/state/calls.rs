@@ -168,8 +168,8 @@ impl SessionState {
             result.status,
             fence(&result.parts.text())
         );
-        let parts: Vec<_> =
-            [Part::note("pending", note)].into_iter().chain(result.parts.images().cloned().map(Part::Image)).collect();
+        let media = result.parts.media().cloned().map(|media| if result.untrusted { media.untrusted() } else { media });
+        let parts: Vec<_> = [Part::note("pending", note)].into_iter().chain(media.map(Part::Media)).collect();
         let id = InboxDelivered::id_of_result(call.turn);
         let mut entry = InboxDelivered::new(id, parts, turn.started.principal.clone());
         entry.grants = turn.started.grants.clone();

@@ -31,7 +31,7 @@ use crate::{CallId, Key, SessionId, TurnNumber};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SessionState {
     history: History,
-    has_images: bool,
+    has_media: bool,
     holds_untrusted: bool,
     /// A reply with calls, and whatever came after it, held back until each call has its result.
     held: Vec<Message>,
@@ -63,12 +63,12 @@ impl SessionState {
         &self.history
     }
 
-    /// Whether any event so far has held an image.
-    pub fn has_images(&self) -> bool {
-        self.has_images
+    /// Whether any event so far has held an image or a file.
+    pub fn has_media(&self) -> bool {
+        self.has_media
     }
 
-    /// Whether the conversation has ever taken in an untrusted result or message. Nothing clears this.
+    /// Whether the conversation has ever taken in an untrusted result, message or reply. Nothing clears this.
     pub fn holds_untrusted(&self) -> bool {
         self.holds_untrusted
     }
@@ -150,7 +150,7 @@ impl SessionState {
         if let Some(index) = turn.and_then(|number| self.index_of(number)) {
             self.turns[index].apply(body);
         }
-        self.has_images |= body.parts().is_some_and(|parts| parts.images().next().is_some());
+        self.has_media |= body.parts().is_some_and(|parts| parts.media().next().is_some());
         match body {
             EventBody::TurnStarted(started) => {
                 let Some(number) = turn else { return };
@@ -161,7 +161,7 @@ impl SessionState {
             EventBody::TurnResumed(_) => self.latest_run = turn.unwrap_or(self.latest_run),
             EventBody::RequestConfigured(configured) => self.configured = configured.clone(),
             EventBody::ImagesOmitted(omitted) => {
-                self.history = omit::images(&self.history, omitted);
+                self.history = omit::media(&self.history, omitted);
                 self.memo = Arc::default();
             }
             EventBody::MessagesOmitted(omitted) => {
@@ -175,6 +175,7 @@ impl SessionState {
                 self.add(message.into());
             }
             EventBody::AssistantMessage(message) if self.calls.is_empty() => {
+                self.holds_untrusted |= message.untrusted;
                 message.parts.calls().for_each(|call| self.open(call.clone(), true));
                 self.add(message.clone().into());
             }

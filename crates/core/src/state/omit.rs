@@ -3,15 +3,15 @@
 use crate::event::{ImagesOmitted, MessagesOmitted};
 use crate::message::{History, Message, MessageBody, OMITTED, Part, Parts, ToolCall};
 
-/// `history` with a label in place of each omitted image.
-pub(super) fn images(history: &History, omitted: &ImagesOmitted) -> History {
+/// `history` with a label in place of each omitted image or file.
+pub(super) fn media(history: &History, omitted: &ImagesOmitted) -> History {
     let before = omitted.before.unwrap_or(usize::MAX);
     let relabel = |part: &Part| match part {
-        Part::Image(image) if omitted.blobs.contains(&image.blob()) => Part::note("images", image.label()),
+        Part::Media(media) if omitted.blobs.contains(&media.blob()) => Part::note("images", media.label()),
         other => other.clone(),
     };
     let shown = |(place, message): (usize, &Message)| {
-        if place < before && message.parts().images().any(|image| omitted.blobs.contains(&image.blob())) {
+        if place < before && message.parts().media().any(|media| omitted.blobs.contains(&media.blob())) {
             with_parts(message, message.parts().iter().map(relabel).collect())
         } else {
             message.clone()

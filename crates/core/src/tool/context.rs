@@ -113,6 +113,11 @@ impl ToolContext {
         self.turn.emit(EventBody::ToolProgress(ToolProgress::new(self.call.clone(), self.redact(text.into()))));
     }
 
+    /// Gives an image or a file of the session's history its bytes.
+    pub async fn load(&self, media: &crate::message::Media) -> Result<()> {
+        self.turn.load(media).await
+    }
+
     /// Stores an event in the turn and waits for its commit. It is not redacted.
     pub async fn record(&self, event: Custom) -> Result<()> {
         self.turn.append(event.into())?;

@@ -5,13 +5,13 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::message::{Image, Keep, Part, Parts};
+use crate::message::{Image, Keep, Media, Part, Parts};
 
 /// A successful call's result.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ToolOutput {
-    /// What the model reads: text, and at most [`Image::max_per_result`] images.
+    /// What the model reads: text, and at most [`Media::MAX_PER_RESULT`] images and files.
     pub parts: Parts,
     /// Data for the host, such as a diff. It is stored, and the model never sees it.
     pub details: Option<Value>,
@@ -53,7 +53,7 @@ pub struct Json<T>(pub T);
 /// What a tool may return on success.
 #[diagnostic::on_unimplemented(
     message = "a tool cannot return `{Self}`",
-    note = "return a `String`, `()`, an `Image` or a `ToolOutput`, or wrap a serializable value in `Json(..)`"
+    note = "return a `String`, `()`, an `Image`, `Media` or a `ToolOutput`, or wrap a serializable value in `Json(..)`"
 )]
 pub trait IntoToolOutput {
     /// Makes the result.
@@ -86,7 +86,13 @@ impl IntoToolOutput for () {
 
 impl IntoToolOutput for Image {
     fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
-        Ok(ToolOutput::new(Part::Image(self)))
+        Media::from(self).into_tool_output()
+    }
+}
+
+impl IntoToolOutput for Media {
+    fn into_tool_output(self) -> Result<ToolOutput, ToolError> {
+        Ok(ToolOutput::new(Part::Media(self)))
     }
 }
 

@@ -16,6 +16,7 @@ use crate::plugin::Ports;
 use crate::sessions::Begin;
 use crate::state::{SessionState, UnknownCall};
 use crate::{BlobId, Cancellation, Incarnation, Result, SessionId, SessionKey, Timestamp, TurnNumber};
+use crate::{hook::AdmissionRequest, message::Media};
 use crate::{log::Durability, model::DeltaKind};
 
 /// A turn that this process holds: its [journal](TurnJournal), to which it dereferences, and the ports that it
@@ -54,6 +55,18 @@ impl Turn {
         let mut value = None;
         self.journal.visit_state(&mut |state| value = read.take().map(|read| read(state)));
         value.expect("a journal visits its state once")
+    }
+
+    /// Gives `media` its bytes from the store, unless it has them.
+    ///
+    /// # Errors
+    ///
+    /// `store.corrupt` if they are missing or damaged.
+    pub async fn load(&self, media: &Media) -> Result<()> {
+        if media.content().is_some() {
+            return Ok(());
+        }
+        media.load(self.blob(media.blob()).await?.ok_or_else(|| media.corrupt("missing"))?)
     }
 
     /// Closes the turn as [`TurnJournal::end`] does.
@@ -184,6 +197,13 @@ pub struct RelatedCalls {
 pub trait StepLoop: Send + Sync + 'static {
     /// Works on `turn` until it has an ending. An error fails the turn.
     async fn run(&self, turn: &Turn) -> Result<Ending>;
+
+    /// Refuses input with media or hosted tools that its model could not be given. It is asked before anything is stored,
+    /// and only about such input. `ports` are the turn's own.
+    fn check(&self, request: &AdmissionRequest, ports: &Ports) -> Result<()> {
+        let _ = (request, ports);
+        Ok(())
+    }
 
     /// Whether it sends each model call where the [`OwnerModel`](crate::hook::OwnerModel) hook says. An agent that has
     /// that hook runs no other loop.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use crate::event::{ApprovalRequested, Limit, Origin, TurnStatus, Wait};
+use crate::hosted::Citation;
 use crate::message::{ToolResult, ToolStatus};
 use crate::state::{SessionState, UnknownCall};
 use crate::{CancelReason, Error, Result, SessionId, TurnNumber, Usage, Usd, budget::Spend, json};
@@ -46,6 +47,8 @@ pub struct Outcome {
     /// The text of the model's last reply, or of the result if the host called a tool. If a turn with an output schema
     /// completed, it is the JSON alone.
     pub reply: String,
+    /// The web pages that `reply` rests on.
+    pub citations: Vec<Citation>,
     /// The tokens of the whole turn. `None` if no reply reported any.
     pub usage: Option<Usage>,
     /// The cost of the whole turn. `None` if any reply's is unknown.
@@ -82,11 +85,13 @@ impl Outcome {
         });
         let open = state.open_waits().filter(|open| open.turn == number).map(|open| open.wait.clone());
         let pending = state.pending_approvals().filter(|approval| approval.turn == number);
+        let reply = result.as_ref().map_or(&turn.reply, |result| &result.parts);
         Some(Self {
             session: session.clone(),
             turn: number,
             status: ended.outcome,
-            reply: result.as_ref().map_or(&turn.reply, |result| &result.parts).text().into_owned(),
+            reply: reply.text().into_owned(),
+            citations: reply.citations(),
             usage: ended.usage,
             cost_usd: ended.cost_usd,
             spend: turn.spend,

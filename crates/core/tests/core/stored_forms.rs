@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use keelwork_core::budget::Share;
 use keelwork_core::event::{Custom, Event, EventBody, ToolReconciled, TurnSettings};
 use keelwork_core::log::{Entry, Record};
-use keelwork_core::message::{Image, Opaque, Part, Text, ToolCall};
+use keelwork_core::message::{Media, Opaque, Part, Text, ToolCall};
 use keelwork_core::model::ModelSettings;
 use keelwork_core::{Digest, Result, Seq, SessionId, Timestamp, Unique};
 use serde::{Serialize, de::DeserializeOwned};
@@ -47,7 +47,10 @@ fn each_kind_of_part_is_read_as_its_own_type_reads_it() {
     let call = json!({"id": "c1", "name": "pay", "arguments": {"n": 1.5}, "opaque": opaque});
     check::<ToolCall>("tool_call", Part::ToolCall, call);
     let image = json!({"blob": Digest::of(b"x"), "media_type": "image/png", "width": 2, "height": 3});
-    check::<Image>("image", Part::Image, image);
+    check::<Media>("image", Part::Media, image);
+    let pdf =
+        json!({"blob": Digest::of(b"x"), "media_type": "application/pdf", "pages": 2, "bytes": 9, "name": "a.pdf"});
+    check::<Media>("file", Part::Media, pdf);
     check::<Opaque>("opaque", Part::Opaque, opaque);
 
     assert_eq!(read::<Part>(&json!({"type": "text", "text": "Hi"})), Part::text("Hi"));

@@ -102,7 +102,8 @@ impl Engine {
         reply.finish = if ended { reply.finish } else { Finish::Length };
         reply.usage = Some(usage);
         reply.cost_usd = Some(Usd::default());
-        reply.warnings.extend(request.unseen_images(&self.name));
+        let text_only = keelwork_core::message::MediaSupport::of(|_| false);
+        reply.warnings.extend(request.messages.iter().rev().find_map(|it| text_only.warning(&self.name, it.parts())));
         Ok(reply)
     }
 

@@ -123,9 +123,9 @@ fn keep_required(schema: &mut Value) {
 
 fn readable(parts: &Parts) -> String {
     let each = parts.iter().map(|part| match part {
-        Part::Text(text) => text.text.as_str(),
-        Part::Image(_) => "[An image, which you cannot see.]",
-        Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => "",
+        Part::Text(text) => text.text.clone(),
+        Part::Media(media) => media.quoted_text().unwrap_or_else(|| media.label()),
+        Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => String::new(),
     });
     each.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
 }

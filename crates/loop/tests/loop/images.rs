@@ -2,7 +2,7 @@
 
 use keelwork_conformance::rig::{code, kinds, scripted, session, standard, transcript, without_model};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::message::{Image, ImageFormat, Part};
+use keelwork_core::message::{Extent, Image, Media, MediaType, Part};
 use keelwork_core::model::{ModelErrorKind, ModelRequest};
 use keelwork_core::tool::{Tool, ToolOutput};
 use keelwork_sqlite::Sqlite;
@@ -18,7 +18,11 @@ fn image(width: u16) -> Image {
 }
 
 fn widths(request: &ModelRequest) -> Vec<u32> {
-    request.messages.iter().flat_map(|message| message.parts().images()).map(|image| image.size().0).collect()
+    let width = |image: &Media| match image.extent() {
+        Extent::Pixels { width, .. } => width,
+        other => panic!("{other:?}"),
+    };
+    request.messages.iter().flat_map(|message| message.parts().media()).map(width).collect()
 }
 
 #[test]
@@ -27,10 +31,10 @@ fn four_formats_are_recognised_by_their_bytes() {
     let jpeg = b"\xff\xd8\xff\xe0\0\x04\0\0\xff\xc0\0\x0b\x08\0\x02\0\x03\x01\x01\x11\0".to_vec();
     let webp = b"RIFF\x16\0\0\0WEBPVP8X\x0a\0\0\0\0\0\0\0\x02\0\0\x01\0\0".to_vec();
     for (bytes, format) in
-        [(png, ImageFormat::Png), (jpeg, ImageFormat::Jpeg), (gif(3, 2), ImageFormat::Gif), (webp, ImageFormat::Webp)]
+        [(png, MediaType::Png), (jpeg, MediaType::Jpeg), (gif(3, 2), MediaType::Gif), (webp, MediaType::Webp)]
     {
         let image = Image::new(bytes).unwrap();
-        assert_eq!((image.format(), image.size()), (format, (3, 2)));
+        assert_eq!((image.media_type(), image.extent()), (format, Extent::Pixels { width: 3, height: 2 }));
     }
 }
 
@@ -51,12 +55,12 @@ async fn each_refusal_names_its_cause() {
 #[tokio::test]
 async fn result_keeps_four_images_and_says_what_it_left_out() {
     let shots = Tool::new("shots", "Show", |_: Value, _| async {
-        Ok(ToolOutput::new((1..=6).map(|width| Part::Image(image(width))).collect::<Vec<_>>()))
+        Ok(ToolOutput::new((1..=6).map(|width| Part::from(image(width))).collect::<Vec<_>>()))
     });
     let result = session(without_model().tool(shots)).await.call("shots", json!({})).await.unwrap().result.unwrap();
     assert_eq!(
-        (result.parts.images().count(), result.parts.text().trim()),
-        (4, "[2 images left out: a result holds at most 4]")
+        (result.parts.media().count(), result.parts.text().trim()),
+        (4, "[2 files left out: a result holds at most 4]")
     );
 }
 
@@ -72,7 +76,7 @@ async fn image_is_a_blob_that_a_fork_in_another_process_still_sends() {
     let (builder, model) = scripted([Step::text("still nice")]);
     let agent = builder.plugin(store()).build().await.unwrap();
     agent.existing_session("ada", "copy").await.unwrap().turn("again").await.unwrap();
-    let sent = model.requests()[0].messages[0].parts().images().next().unwrap().clone();
+    let sent = model.requests()[0].messages[0].parts().media().next().unwrap().clone();
     assert_eq!(sent.content().unwrap().bytes()[..], gif(7, 1));
 }
 
@@ -129,7 +133,7 @@ async fn new_copy_of_an_old_image_is_still_sent() {
     let session = session(standard().plugin(model.clone())).await;
     session.turn("look").image(image(1)).await.unwrap();
     session.turn("again").image(image(1)).await.unwrap();
-    assert_eq!(model.requests().pop().unwrap().messages[2].parts().images().count(), 1);
+    assert_eq!(model.requests().pop().unwrap().messages[2].parts().media().count(), 1);
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ pub(super) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
     let mut images = Vec::new();
     for block in blocks {
         match read(block) {
-            Block::Image(image) => images.push(Part::Image(image)),
+            Block::Image(image) => images.push(Part::from(image)),
             Block::Text(text) => lines.push(text),
         }
     }

@@ -26,7 +26,7 @@ async fn each_kind_of_content_is_shown_or_named() {
     let expected = "hello\n[an image was left out: it is not in base64]\n[resource a://1]\ninside\n[two](a://2)\n\
                     [content of the type \"hologram\" was left out]";
     assert_eq!(text(&result), expected);
-    assert_eq!(result.parts.images().map(|image| image.size()).collect::<Vec<_>>(), [(2, 3)]);
+    assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), ["image/gif, 2x3"]);
 }
 
 #[tokio::test]

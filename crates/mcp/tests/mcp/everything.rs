@@ -28,7 +28,7 @@ async fn exercise(agent: &Agent) {
     assert!(server.connected, "{server:?}");
     assert_eq!(text(&call(agent, "e__echo", json!({"message": "é 字"})).await), "Echo: é 字");
     assert!(text(&call(agent, "e__get-sum", json!({"a": 2, "b": 40})).await).contains("42"));
-    assert_eq!(call(agent, "e__get-tiny-image", json!({})).await.parts.images().count(), 1);
+    assert_eq!(call(agent, "e__get-tiny-image", json!({})).await.parts.media().count(), 1);
     assert!(text(&call(agent, "e__get-resource-links", json!({"count": 1})).await).contains("](demo://"));
 
     let weather = call(agent, "e__get-structured-content", json!({"location": "Chicago"})).await;

@@ -204,16 +204,16 @@ async fn a_fork_of_a_compacted_session_builds_the_same_request() {
 async fn old_images_are_left_out_and_the_newest_is_sent() {
     // The header of a GIF of 2048 by 2048 pixels, which counts as 1,600 tokens.
     let image = Image::new([b"GIF89a".as_slice(), &[0, 8, 0, 8], &[0; 8]].concat()).unwrap();
-    let output = ToolOutput::new(Part::Image(image));
+    let output = ToolOutput::new(Part::from(image));
     let snap = Tool::new("snap", "Snap", move |_: Value, _| std::future::ready(Ok(output.clone()))).read_only();
     let model = ScriptedModel::new(
         (0..10).map(|frame| Step::call("snap", json!({ "frame": frame }))).chain([Step::text("Done")]),
     );
     let (_agent, session) = open(within(&model, 8000).tool(snap)).await;
     assert_eq!(session.turn("Watch").await.unwrap().reply, "Done");
-    let images = |request: &ModelRequest| request.messages.iter().flat_map(|it| it.parts().images()).count();
+    let images = |request: &ModelRequest| request.messages.iter().flat_map(|it| it.parts().media()).count();
     assert_eq!(model.requests().iter().map(images).max(), Some(3));
     for request in &model.requests()[1..] {
-        assert!(request.messages.last().unwrap().parts().images().any(|image| image.content().is_some()));
+        assert!(request.messages.last().unwrap().parts().media().any(|image| image.content().is_some()));
     }
 }

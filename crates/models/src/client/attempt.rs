@@ -2,7 +2,7 @@
 
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{Attempt, DeltaKind, ModelChoice, ModelErrorKind, ModelObserver, ReplyFuture, Server};
-use keelwork_core::{Error, Result};
+use keelwork_core::{Error, Result, hosted::HostedCall};
 
 use super::call::{Call, Outgoing};
 use super::{
@@ -22,6 +22,11 @@ impl ModelObserver for Output<'_> {
     fn delta(&mut self, kind: DeltaKind, text: &str) {
         self.attempt.note_output();
         self.observer.delta(kind, text);
+    }
+
+    fn hosted(&mut self, call: &HostedCall) {
+        self.attempt.note_output();
+        self.observer.hosted(call);
     }
 }
 
@@ -54,7 +59,6 @@ impl Shared {
         let reading = response.read(|bytes| reader.feed(bytes)).await;
         let mut reply = reader.finish(reading, &request.tools).map_err(|fault| self.error(name, fault))?;
         reply.request_id = request_id.or(reply.request_id);
-        reply.warnings.extend(route.target.unseen_images(request));
         Ok(reply)
     }
 
@@ -77,7 +81,7 @@ impl Shared {
                     .map_err(|fault| unsent(Error::new("config.invalid", fault)))?;
             }
             let fault = match origin.send(url, &headers, body.map(|encoded| &encoded.body)).await {
-                Ok(response) => match response.success(body.is_some_and(|encoded| encoded.has_images)).await {
+                Ok(response) => match response.success(body.is_some_and(|encoded| encoded.has_media)).await {
                     Ok(response) => return Ok(response),
                     Err(fault) => fault,
                 },

@@ -65,12 +65,14 @@ fn facts(entry: &Value) -> ModelInfo {
     let tokens = |places: &[&str]| {
         places.iter().find_map(|place| u32::try_from(entry.pointer(place)?.as_u64()?).ok().filter(|tokens| *tokens > 0))
     };
-    let listed = entry["architecture"]["input_modalities"].as_array().map(|all| all.contains(&"image".into()));
-    let images = listed.or_else(|| TAKES_IMAGES.iter().find_map(|place| entry.pointer(place)?.as_bool()));
+    let lists = |kind: &str| entry["architecture"]["input_modalities"].as_array().map(|all| all.contains(&kind.into()));
+    let images = lists("image").or_else(|| TAKES_IMAGES.iter().find_map(|place| entry.pointer(place)?.as_bool()));
     ModelInfo {
         context_window: tokens(CONTEXT_WINDOW),
         max_output_tokens: tokens(MAX_OUTPUT),
         modalities: images.map(Modality::all),
+        takes_pdfs: entry["capabilities"]["pdf_input"]["supported"].as_bool(),
+        takes_audio: lists("audio"),
         ..ModelInfo::default()
     }
 }

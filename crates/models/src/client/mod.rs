@@ -45,7 +45,8 @@ use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Set
 /// - Naming `api_key_env` makes a key required. With no key, no auth header is sent.
 /// - The host in the URL gives the defaults for a server's quirks. OpenAI and Azure get `max_completion_tokens`.
 ///   Mistral gets `short_call_ids`, which also puts a short reply between results and a user's message.
-/// - Images are sent unless `images` or the catalog says that the model takes none.
+/// - A model is sent the media that its protocol can carry, less what `images`, its modalities or the table rule out. An
+///   agent refuses a message with any other kind. Here such a file becomes a label, and the reply has a warning.
 /// - For `anthropic`, the tools, the system prompt and the last two user turns are marked for caching. Claude over
 ///   `openai-chat` gets the same markers but for the tools'. GPT-5.6 and later get the system prompt as the first
 ///   message, with a cache breakpoint.
@@ -71,7 +72,8 @@ use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Set
 ///   beside tools, DeepSeek never, and others only while no tool can be called. A schema whose root is not an object is
 ///   wrapped in one where the protocol needs that, and the reply's text then comes unwrapped and in one piece. When the
 ///   schema is not sent, the prompt states it. Servers can ignore a schema silently, so the caller validates; an agent does.
-/// - **Images** in tool results go inside the result, except for Chat and Gemini 2, where they follow the batch.
+/// - **Media** in tool results go inside the result, except for Chat, Gemini 2 and audio, where they follow the batch. A
+///   text file is sent as text.
 /// - **Encoding.** Each message and tool is encoded once for each way of encoding, and a request is one copy of those
 ///   pieces.
 ///
@@ -288,6 +290,7 @@ impl Model for Shared {
             profile.rates = target.pricing.price().map(Price::dearest);
             profile.binds_reasoning = target.info.binds_reasoning == Some(true);
             profile.takes_any_schema = true;
+            profile.media = target.media();
             profile.default_output_tokens = routes.settings.max_output_tokens;
         }
         profile

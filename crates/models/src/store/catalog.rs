@@ -41,6 +41,13 @@ pub struct ModelInfo {
     /// What it takes as input. If that is unknown, images are sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub modalities: Option<Vec<Modality>>,
+    /// Whether it takes PDFs. The default is true for a model that takes images, unless its server has no way to send one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takes_pdfs: Option<bool>,
+    /// Whether it takes audio, which only `gemini` and `openai-chat` can carry. The default is true for Gemini, and for a
+    /// model whose modalities are unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takes_audio: Option<bool>,
     /// The efforts that it takes. Another becomes the nearest of these, and none is sent if the list is empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub efforts: Option<Vec<Effort>>,
@@ -68,6 +75,8 @@ impl ModelInfo {
             context_window: self.context_window.or(other.context_window),
             max_output_tokens: self.max_output_tokens.or(other.max_output_tokens),
             modalities: self.modalities.or_else(|| other.modalities.clone()),
+            takes_pdfs: self.takes_pdfs.or(other.takes_pdfs),
+            takes_audio: self.takes_audio.or(other.takes_audio),
             efforts: self.efforts.or_else(|| other.efforts.clone()),
             takes_temperature: self.takes_temperature.or(other.takes_temperature),
             takes_forced_tool_choice: self.takes_forced_tool_choice.or(other.takes_forced_tool_choice),

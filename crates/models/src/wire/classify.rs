@@ -60,10 +60,32 @@ const BLOCKED: &[&str] = &[
 const SAFETY_STOP: &[&str] =
     &["_policy", "policy_violation", "content_filter", "safety", "moderation", "prohibited_content"];
 /// These count only as whole words, so that the name of a tool or a model does not.
-const IMAGE_WORDS: &[&str] =
-    &["image", "images", "image_url", "input_image", "inline_data", "multimodal", "multi-modal", "vision"];
+const MEDIA_WORDS: &[&str] = &[
+    "image",
+    "images",
+    "image_url",
+    "input_image",
+    "inline_data",
+    "multimodal",
+    "multi-modal",
+    "vision",
+    "pdf",
+    "pdfs",
+    "document",
+    "documents",
+    "file",
+    "files",
+    "file_data",
+    "input_file",
+    "audio",
+    "input_audio",
+];
 /// The last is how a text-only model on Groq refuses the list that an image comes in.
-const IMAGE: &[&str] = &[
+const MEDIA: &[&str] = &[
+    "invalid_file",
+    "unsupported_file",
+    "content[].type",
+    "invalid message format",
     "invalid_image",
     "unsupported_image",
     "image_parse_error",
@@ -90,7 +112,7 @@ const INVALID: &[&str] = &["invalid_", "not_found", "badrequest", "failed_precon
 
 impl Fault {
     /// The fault in a response whose status is not one of success.
-    pub(crate) fn from_response(status: u16, headers: &HeaderMap, body: &str, sent_images: bool) -> Self {
+    pub(crate) fn from_response(status: u16, headers: &HeaderMap, body: &str, sent_media: bool) -> Self {
         let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).map(str::trim);
         if (300..400).contains(&status) {
             let place = header("location").and_then(|url| url.split(['?', '#']).next()).unwrap_or("nowhere");
@@ -102,7 +124,7 @@ impl Fault {
         let wait = header("retry-after-ms").and_then(|millis| seconds(millis, 1e-3));
         let wait = wait.or_else(|| seconds(header("retry-after")?, 1.0));
         let wait = wait.or_else(|| Some(date()?.duration_since(SystemTime::now()).unwrap_or_default()));
-        let mut fault = classify(Some(status), request_id(headers), body, sent_images).wait(wait);
+        let mut fault = classify(Some(status), request_id(headers), body, sent_media).wait(wait);
         if status == 400 && body.contains("v1/responses") {
             fault = fault.remedy(r#"set `protocol = "openai-responses"` for the endpoint"#);
         }
@@ -115,8 +137,8 @@ impl Fault {
     }
 
     /// The fault in an error that arrived in the body of a successful response.
-    pub(crate) fn from_event(event: &str, sent_images: bool) -> Self {
-        classify(None, None, event, sent_images)
+    pub(crate) fn from_event(event: &str, sent_media: bool) -> Self {
+        classify(None, None, event, sent_media)
     }
 }
 
@@ -125,7 +147,7 @@ fn seconds(number: &str, unit: f64) -> Option<Duration> {
     Some(Duration::from_millis((amount * unit * 1e3).round() as u64))
 }
 
-fn classify(status: Option<u16>, request_id: Option<&str>, body: &str, sent_images: bool) -> Fault {
+fn classify(status: Option<u16>, request_id: Option<&str>, body: &str, sent_media: bool) -> Fault {
     let parsed: Value = serde_json::from_str(body).unwrap_or_default();
     let outer = parsed.get(0).unwrap_or(&parsed);
     let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
@@ -150,7 +172,7 @@ fn classify(status: Option<u16>, request_id: Option<&str>, body: &str, sent_imag
     let details = error["details"].as_array().into_iter().flatten();
     let wait = details.filter_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0)).next();
     let codes = format!("{} {}", error["type"], error["code"]).to_lowercase();
-    let kind = match kind_of(status.or(own_status), &labels, &message.to_lowercase(), sent_images) {
+    let kind = match kind_of(status.or(own_status), &labels, &message.to_lowercase(), sent_media) {
         // The conversation can go on without the image.
         Kind::ImageRejected if codes.contains("image") => Kind::ImageRejected,
         _ if SAFETY_STOP.iter().any(|word| codes.contains(word)) => Kind::Blocked,
@@ -175,15 +197,15 @@ fn classify(status: Option<u16>, request_id: Option<&str>, body: &str, sent_imag
 }
 
 /// `labels` are the error's machine-readable fields. Both they and `message` are in lower case.
-fn kind_of(status: Option<u16>, labels: &str, message: &str, sent_images: bool) -> Kind {
+fn kind_of(status: Option<u16>, labels: &str, message: &str, sent_media: bool) -> Kind {
     let labelled = |phrases: &[&str]| phrases.iter().any(|phrase| labels.contains(phrase));
     let says = |phrases: &[&str]| labelled(phrases) || phrases.iter().any(|phrase| message.contains(phrase));
     // Some servers give a 500 for a request that they can never take.
     let rejected = matches!(status, None | Some(400 | 404 | 413 | 415 | 422 | 500));
-    // An agent gives up rejected images for good, so any other explanation comes first.
-    let may_be_images = rejected && sent_images && !says(RATE) && !says(&["overloaded"]) && !says(SCHEMA);
+    // An agent gives up rejected media for good, so any other explanation comes first.
+    let may_be_media = rejected && sent_media && !says(RATE) && !says(&["overloaded"]) && !says(SCHEMA);
     let is_gap = |c: char| !c.is_alphanumeric() && c != '_' && c != '-';
-    let names_images = || labels.split(is_gap).chain(message.split(is_gap)).any(|word| IMAGE_WORDS.contains(&word));
+    let names_media = || labels.split(is_gap).chain(message.split(is_gap)).any(|word| MEDIA_WORDS.contains(&word));
     match status {
         _ if labelled(BAD_SAMPLE) => Kind::Server,
         _ if says(QUOTA) => Kind::Quota,
@@ -192,11 +214,11 @@ fn kind_of(status: Option<u16>, labels: &str, message: &str, sent_images: bool) 
         Some(429) if says(&["overloaded"]) => Kind::Overloaded,
         Some(429) => Kind::RateLimited,
         _ if rejected && says(OVERFLOW) => Kind::ContextOverflow,
-        Some(413) if may_be_images && !says(&["token"]) => Kind::ImageRejected,
+        Some(413) if may_be_media && !says(&["token"]) => Kind::ImageRejected,
         // A request that is larger than a minute's allowance of tokens is not helped by waiting.
         Some(413) => Kind::ContextOverflow,
         _ if rejected && says(&["request_too_large"]) => Kind::ContextOverflow,
-        _ if may_be_images && (says(IMAGE) || names_images()) => Kind::ImageRejected,
+        _ if may_be_media && (says(MEDIA) || names_media()) => Kind::ImageRejected,
         None | Some(400 | 403) if says(BLOCKED) => Kind::Blocked,
         Some(401 | 403 | 407) => Kind::Auth,
         None | Some(400) if says(AUTH) => Kind::Auth,

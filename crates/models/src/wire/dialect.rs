@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use keelwork_core::message::{Image, Opaque, Part, Parts};
+use keelwork_core::message::{Media, MediaKind, MediaSupport, Opaque, Part, Parts};
 use serde_json::Value;
 
 use super::names::{self, IdRule};
@@ -15,7 +15,7 @@ pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
 pub(super) struct Dialect {
     /// The tag on this route's opaque data. Data with any other tag is never sent.
     pub provider: Arc<str>,
-    pub takes_images: bool,
+    pub media: MediaSupport,
     ids: IdRule,
     /// Gemini 3 and later: the first call of each reply must carry a signature.
     pub signs_calls: bool,
@@ -26,18 +26,19 @@ pub(super) struct Dialect {
 /// What a user or a tool says, as this route can take it.
 pub(super) enum Content<'a> {
     Text(Cow<'a, str>),
-    Image(&'a Image),
+    /// An image, a PDF or audio. A text file is text.
+    Media(&'a Media),
 }
 
 impl Dialect {
-    pub(super) fn new(name: &str, id: &str, host: &str, endpoint: &Endpoint, images: bool) -> Self {
+    pub(super) fn new(name: &str, id: &str, host: &str, endpoint: &Endpoint, media: MediaSupport) -> Self {
         let protocol = endpoint.protocol.unwrap_or_default();
         // Behind a router, the id's first segment says whose signatures these are.
         let vendor = id.split_once('/').map(|(vendor, _)| format!("/{vendor}")).unwrap_or_default();
         let is_old_gemini = id.starts_with("gemini-1") || id.starts_with("gemini-2");
         Self {
             provider: format!("{name}{vendor}#{protocol}").into(),
-            takes_images: images,
+            media,
             ids: match protocol {
                 Protocol::OpenAiChat if endpoint.short_call_ids.unwrap_or(host.ends_with(".mistral.ai")) => {
                     IdRule::Nine
@@ -65,21 +66,22 @@ impl Dialect {
         self.ids == IdRule::Nine
     }
 
-    fn shows(&self, image: &Image) -> bool {
-        self.takes_images && image.content().is_some()
+    /// Whether `media` is sent as a part of its own.
+    fn shows(&self, media: &Media) -> bool {
+        media.kind() != MediaKind::Text && self.media.takes(media.media_type()) && media.content().is_some()
     }
 
-    /// The images in `parts` that are sent as images.
-    pub(super) fn images<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = &'a Image> {
-        parts.images().filter(|image| self.shows(image))
+    /// The images, PDFs and audio in `parts` that are sent as such.
+    pub(super) fn media<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = &'a Media> {
+        parts.media().filter(|media| self.shows(media))
     }
 
-    /// The texts that are not blank and the images, with a label for each image that cannot be sent.
+    /// The texts that are not blank and the media, with a label for each file that cannot be sent.
     pub(super) fn content<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = Content<'a>> {
         parts.iter().filter_map(|part| match part {
             Part::Text(text) if !text.text.trim().is_empty() => Some(Content::Text(text.text.as_str().into())),
-            Part::Image(image) if self.shows(image) => Some(Content::Image(image)),
-            Part::Image(image) => Some(Content::Text(image.label().into())),
+            Part::Media(media) if self.shows(media) => Some(Content::Media(media)),
+            Part::Media(media) => Some(Content::Text(media.quoted_text().unwrap_or_else(|| media.label()).into())),
             Part::Text(_) | Part::Reasoning(_) | Part::ToolCall(_) | Part::Opaque(_) => None,
         })
     }
@@ -88,6 +90,14 @@ impl Dialect {
     pub(super) fn user_content<'a>(&self, parts: &'a Parts) -> impl Iterator<Item = Content<'a>> {
         let filler = self.content(parts).next().is_none().then_some(Content::Text("(empty)".into()));
         self.content(parts).chain(filler)
+    }
+}
+
+/// The name under which a PDF is sent. OpenAI requires one, and goes by its ending.
+pub(super) fn pdf_name(pdf: &Media) -> Cow<'_, str> {
+    match pdf.name().unwrap_or("document") {
+        name if name.ends_with(".pdf") => name.into(),
+        name => format!("{name}.pdf").into(),
     }
 }
 

@@ -94,7 +94,7 @@ impl<'a> Draft<'a> {
 
     /// The fault that the server reports in `error`.
     pub(super) fn failure(&self, error: &str) -> Fault {
-        Fault::from_event(error, self.request.has_images)
+        Fault::from_event(error, self.request.has_media)
     }
 
     /// Starts a block, and returns its place.
@@ -210,6 +210,7 @@ impl<'a> Draft<'a> {
         message.paused = self.paused;
         message.usage = self.usage;
         message.warnings.clone_from(&head.warnings);
+        message.warnings.extend(self.request.unseen_media.clone());
         self.receipt.settle(self.target, &mut message);
         Ok(message)
     }

@@ -1,7 +1,7 @@
 //! Writing JSON text piece by piece.
 
 use base64::Engine;
-use keelwork_core::message::{Image, ToolCall};
+use keelwork_core::message::{Media, ToolCall};
 use serde::Serialize;
 
 /// JSON text under construction.
@@ -90,18 +90,18 @@ impl Json {
         self.text(&String::from_utf8_lossy(&Self::after(Vec::with_capacity(128)).arguments(call).buffer))
     }
 
-    /// Adds an image's bytes as a string in base64.
-    pub(super) fn base64(&mut self, image: &Image) -> &mut Self {
-        self.raw("\"").encoded(image).raw("\"")
+    /// Adds a file's bytes as a string in base64.
+    pub(super) fn base64(&mut self, media: &Media) -> &mut Self {
+        self.raw("\"").encoded(media).raw("\"")
     }
 
-    /// Adds an image as a string that holds a `data:` URL.
-    pub(super) fn data_url(&mut self, image: &Image) -> &mut Self {
-        self.raw("\"data:").raw(image.format().media_type()).raw(";base64,").encoded(image).raw("\"")
+    /// Adds a file as a string that holds a `data:` URL.
+    pub(super) fn data_url(&mut self, media: &Media) -> &mut Self {
+        self.raw("\"data:").raw(&media.media_type().to_string()).raw(";base64,").encoded(media).raw("\"")
     }
 
-    fn encoded(&mut self, image: &Image) -> &mut Self {
-        let bytes = image.content().map_or(&[][..], |blob| blob.bytes());
+    fn encoded(&mut self, media: &Media) -> &mut Self {
+        let bytes = media.content().map_or(&[][..], |blob| blob.bytes());
         self.raw(&base64::engine::general_purpose::STANDARD.encode(bytes))
     }
 

@@ -14,6 +14,7 @@ mod fault;
 #[cfg(feature = "gemini")]
 mod gemini;
 mod json;
+mod media;
 mod names;
 mod openai_usage;
 mod preamble;

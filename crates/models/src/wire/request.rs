@@ -5,14 +5,14 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use keelwork_core::Error;
-use keelwork_core::message::{Message, MessageBody, Part};
+use keelwork_core::message::{MediaSupport, Message, MessageBody, Part};
 use keelwork_core::model::{ModelErrorKind, ModelRequest, ModelSettings};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{Adjustment, Adjustments, Ask, Codec, Dialect, Fragment, Json, Layout, Pricing, Speaker, Transcript, Wire};
-use super::{adjust, stale};
-use crate::{Endpoint, MaxTokensField, Modality, ModelInfo, Protocol, SchemaSupport, table};
+use super::{adjust, media, stale};
+use crate::{Endpoint, MaxTokensField, ModelInfo, Protocol, SchemaSupport, table};
 
 /// The beta of Anthropic's that lets a request say what becomes of stale thinking.
 const THINKING_BINDING: &str = "thinking-binding-controls-2026-08-01";
@@ -56,7 +56,9 @@ pub(crate) struct Target {
 /// A body, ready to be sent as often as need be.
 pub(crate) struct Encoded {
     pub body: Bytes,
-    pub has_images: bool,
+    pub has_media: bool,
+    /// The warning that a label stands in for a file that the model does not take.
+    pub(super) unseen_media: Option<Error>,
     pub(super) head: Arc<Head>,
 }
 
@@ -131,8 +133,7 @@ impl Target {
         let name = format!("{provider}:{id}").into();
         let protocol = endpoint.protocol.unwrap_or_default();
         let id = id.strip_prefix("models/").filter(|_| protocol == Protocol::Gemini).unwrap_or(id);
-        let images = info.modalities.as_ref().is_none_or(|all| all.contains(&Modality::Image));
-        let dialect = Dialect::new(provider, id, host, endpoint, images);
+        let dialect = Dialect::new(provider, id, host, endpoint, media::support(protocol, address, &info));
         let mut endpoint = with_defaults(endpoint.clone(), address, &dialect);
         let mut server_tools = Json::default();
         for tool in endpoint.body.remove("tools").iter().filter_map(Value::as_array).flatten() {
@@ -200,9 +201,8 @@ impl Target {
         self.encode(request, adjustments).body != refused
     }
 
-    /// The warning for a `request` that brings new images to a model that takes none.
-    pub(crate) fn unseen_images(&self, request: &ModelRequest) -> Option<Error> {
-        if self.dialect.takes_images { None } else { request.unseen_images(&self.name) }
+    pub(crate) fn media(&self) -> MediaSupport {
+        self.dialect.media
     }
 
     fn transcript<'a>(&self, request: &'a ModelRequest) -> &'a Mutex<Transcript> {
@@ -245,7 +245,9 @@ impl Target {
         if SPARE_BYTES.contains(&body.len()) {
             *self.spare.lock() = body.clone();
         }
-        Encoded { body, has_images: transcript.has_images(), head }
+        let unseen_media =
+            transcript.last_with_refused_media().and_then(|it| self.media().warning(&self.name, it.parts()));
+        Encoded { body, has_media: transcript.has_media(), unseen_media, head }
     }
 
     /// An empty buffer with room for `size` bytes.

@@ -23,7 +23,7 @@ pub(super) fn without_opaque(message: &Message) -> Message {
         match part {
             Part::Text(text) | Part::Reasoning(text) => text.opaque = None,
             Part::ToolCall(call) => call.opaque = None,
-            Part::Image(_) | Part::Opaque(_) => {}
+            Part::Media(_) | Part::Opaque(_) => {}
         }
     }
     let mut reply = reply.clone();

@@ -39,13 +39,15 @@ struct Entry {
     late: Range<usize>,
     /// Takes the place of `items` if the user speaks before the model does again.
     interrupted: Option<Range<usize>>,
-    has_images: bool,
-    /// How many of its images had no bytes loaded when it was encoded.
+    has_media: bool,
+    /// It has a file that the model does not take.
+    has_refused_media: bool,
+    /// How many of its files had no bytes loaded when it was encoded.
     unloaded: usize,
 }
 
 fn unloaded(message: &Message) -> usize {
-    message.parts().images().filter(|image| image.content().is_none()).count()
+    message.parts().media().filter(|media| media.content().is_none()).count()
 }
 
 impl Transcript {
@@ -86,8 +88,18 @@ impl Transcript {
             MessageBody::Tool(_) => (Speaker::Tool, None),
         };
         let interrupted = interrupted.map(|items| self.add(&items));
-        let has_images = dialect.images(message.parts()).next().is_some();
-        self.entries.push(Entry { message: message.clone(), speaker, items, late, interrupted, has_images, unloaded });
+        let has_media = dialect.media(message.parts()).next().is_some();
+        let has_refused_media = dialect.media.first_refused(message.parts()).is_some();
+        self.entries.push(Entry {
+            message: message.clone(),
+            speaker,
+            items,
+            late,
+            interrupted,
+            has_media,
+            has_refused_media,
+            unloaded,
+        });
     }
 
     fn add(&mut self, bytes: &[u8]) -> Range<usize> {
@@ -110,8 +122,13 @@ impl Transcript {
         fragments
     }
 
-    pub(super) fn has_images(&self) -> bool {
-        self.entries.iter().any(|entry| entry.has_images)
+    pub(super) fn has_media(&self) -> bool {
+        self.entries.iter().any(|entry| entry.has_media)
+    }
+
+    /// The latest message with a file that the model does not take.
+    pub(super) fn last_with_refused_media(&self) -> Option<&Message> {
+        self.entries.iter().rfind(|entry| entry.has_refused_media).map(|entry| &entry.message)
     }
 
     /// The bytes of the messages, and of what the protocols put around each.

@@ -56,5 +56,5 @@ pub(crate) const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x0
 pub(crate) const PNG_BASE64: &str = "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAYAAAA=";
 
 pub(crate) fn picture() -> Part {
-    Part::Image(Image::new(PNG).unwrap())
+    Part::from(Image::new(PNG).unwrap())
 }

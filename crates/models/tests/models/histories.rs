@@ -1,6 +1,6 @@
 //! Conversations go out in a form that each provider takes, whoever wrote them.
 
-use keelwork_core::message::{AssistantMessage, Image, Message, Part, ToolCall, ToolResult, ToolStatus};
+use keelwork_core::message::{AssistantMessage, Image, Media, Message, Part, ToolCall, ToolResult, ToolStatus};
 use keelwork_core::{model::ModelRequest, tool::ToolDefinition};
 use keelwork_models::Protocol::{self, Anthropic, Gemini, OpenAiChat, OpenAiResponses};
 use proptest::prelude::*;
@@ -209,8 +209,8 @@ async fn a_text_only_route_gets_a_label_for_each_image() {
 
 #[tokio::test]
 async fn an_image_is_sent_once_its_bytes_are_loaded() {
-    let stored: Image = serde_json::from_value(json!(Image::new(PNG).unwrap())).unwrap();
-    let request = ModelRequest::new([Message::user(Part::Image(stored.clone()))]);
+    let stored: Media = serde_json::from_value(json!(*Image::new(PNG).unwrap())).unwrap();
+    let request = ModelRequest::new([Message::user(Part::from(stored.clone()))]);
     assert!(sent(Anthropic, "lab:test", &request).await.to_string().contains("[image omitted"));
     stored.load(PNG.into()).unwrap();
     assert!(sent(Anthropic, "lab:test", &request).await.to_string().contains(PNG_BASE64));

@@ -2,7 +2,7 @@
 
 use axum::{http::header, response::IntoResponse};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use keelwork_core::message::{Image, ImageFormat, Part, Parts};
+use keelwork_core::message::{Image, Part, Parts};
 use keelwork_core::{BlobId, Error, Key, Result, tool::ClientTool};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -99,7 +99,7 @@ impl NewMessage {
 
 pub(crate) fn decode_image(base64: &str) -> Result<Part> {
     let bytes = BASE64_STANDARD.decode(base64).map_err(|cause| invalid(format!("an image is not base64: {cause}")))?;
-    Image::new(bytes).map(Part::Image)
+    Image::new(bytes).map(Part::from)
 }
 
 #[derive(Deserialize)]
@@ -111,6 +111,6 @@ pub(super) struct OfImage {
 pub(super) async fn image(app: State, Who(caller): Who, Path(OfImage { blob }): Path<OfImage>) -> Reply {
     let bytes = app.sessions().blob(&caller.owner, blob).await?.unwrap_or_default();
     let missing = || Error::new("image.not_found", format!("there is no image {blob}; check the id and the owner"));
-    let format = ImageFormat::detect(&bytes).ok_or_else(missing)?;
-    Ok(([(header::CONTENT_TYPE, format.media_type())], bytes).into_response())
+    let format = Image::detect(&bytes).ok_or_else(missing)?;
+    Ok(([(header::CONTENT_TYPE, format.to_string())], bytes).into_response())
 }

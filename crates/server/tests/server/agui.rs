@@ -51,7 +51,7 @@ async fn run_must_end_in_a_users_own_text_and_images() {
         .await
         .until("RUN_FINISHED")
         .await;
-    assert!(site.agent.session("ada", "t").await.unwrap().state().await.unwrap().has_images());
+    assert!(site.agent.session("ada", "t").await.unwrap().state().await.unwrap().has_media());
 }
 
 #[tokio::test]

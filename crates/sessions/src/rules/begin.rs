@@ -233,7 +233,7 @@ fn reopen(draft: &mut Draft<'_>, number: TurnNumber) -> Result<Plan> {
 
 fn hash(input: &Input) -> Digest {
     json::digest(match input {
-        Input::Message(parts) => json!({ "parts": parts }),
+        Input::Message(parts) => json!({ "parts": parts.map_media(keelwork_core::message::Media::without_size) }),
         Input::Call(call) => json!({ "tool": call.name, "arguments": call.arguments }),
     })
 }

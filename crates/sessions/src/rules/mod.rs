@@ -15,7 +15,7 @@ use begin::Situation;
 
 use keelwork_core::event::{EventBody, InboxDelivered, TurnStatus};
 use keelwork_core::log::Entry;
-use keelwork_core::message::{Image, Part, Parts};
+use keelwork_core::message::{Media, Part, Parts};
 use keelwork_core::state::{SessionState, TurnState};
 use keelwork_core::{Blob, Error, Result, Timestamp, TurnNumber};
 
@@ -110,17 +110,17 @@ pub(crate) fn wake_at(state: &SessionState, now: Timestamp) -> Option<Timestamp>
 
 /// Refuses a message that a provider would refuse, since once stored it would be sent with every later request.
 fn check_message(parts: &Parts) -> Result<()> {
-    let images = parts.images().count();
-    if images > Image::max_per_message() {
-        let message =
-            format!("the message has {images} images and the limit is {}; send fewer", Image::max_per_message());
+    let files = parts.media().count();
+    if files > Media::MAX_PER_MESSAGE {
+        let limit = Media::MAX_PER_MESSAGE;
+        let message = format!("the message has {files} images and files, and the limit is {limit}; send fewer");
         return Err(Error::new("image.too_many", message));
     }
-    if parts.iter().any(|part| !matches!(part, Part::Text(_) | Part::Image(_))) {
-        return Err(Error::new("input.invalid_part", "a user's message can hold only text and images"));
+    if parts.iter().any(|part| !matches!(part, Part::Text(_) | Part::Media(_))) {
+        return Err(Error::new("input.invalid_part", "a user's message can hold only text, images and files"));
     }
-    if images == 0 && parts.text().trim().is_empty() {
-        return Err(Error::new("input.empty", "the message is empty; give it some text or an image"));
+    if files == 0 && parts.text().trim().is_empty() {
+        return Err(Error::new("input.empty", "the message is empty; give it some text, an image or a file"));
     }
     Ok(())
 }

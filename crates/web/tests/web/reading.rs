@@ -59,7 +59,7 @@ async fn deep_nesting_is_read() {
 async fn image_is_an_image_and_other_binaries_are_refused() {
     let gif = b"GIF89a\x02\x00\x03\x00\x00\x00\x00;";
     let result = Site::of(typed("image/gif", gif)).await.fetch(json!({})).await;
-    assert_eq!(result.parts.images().map(|image| image.size()).collect::<Vec<_>>(), [(2, 3)]);
+    assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), ["image/gif, 2x3"]);
     assert_error(&Site::of(typed("application/pdf", "%PDF-1.7")).await.fetch(json!({})).await, "application/pdf");
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
-use keelwork_core::message::{Image, ImageFormat, Part};
+use keelwork_core::message::{Image, MediaKind, Part};
 use keelwork_core::tool::{ToolContext, ToolOutput};
 use keelwork_core::{Error, Result};
 use schemars::JsonSchema;
@@ -34,7 +34,7 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
     let head = &file.start[..file.start.len().min(SNIFF_BYTES)];
     // Text may begin with `GIF8`, too.
     let plain = !text::is_binary(head) && str::from_utf8(head).err().is_none_or(|cause| cause.error_len().is_none());
-    if !plain && ImageFormat::detect(head).is_some() {
+    if !plain && Image::detect(head).is_some() {
         return image(&path, file.into_bytes());
     }
     if file.is_binary {
@@ -67,11 +67,13 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
 
 fn image(path: &WorkspacePath, file: impl Read) -> Result<ToolOutput> {
     let mut bytes = Vec::new();
-    file.take(Image::max_bytes() as u64 + 1).read_to_end(&mut bytes).map_err(|cause| io_error(path, cause))?;
-    if bytes.len() > Image::max_bytes() {
+    file.take(MediaKind::Image.max_bytes() as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| io_error(path, cause))?;
+    if bytes.len() > MediaKind::Image.max_bytes() {
         return Err(Error::new("image.too_large", format!("`{path}` is an image of over 3.75 MiB; compress it")));
     }
-    Ok(ToolOutput::new(Part::Image(Image::new(bytes)?)))
+    Ok(ToolOutput::new(Part::from(Image::new(bytes)?)))
 }
 
 /// Passes over up to `count` lines, and says how many there were.

@@ -109,7 +109,7 @@ async fn binaries_are_named_and_images_are_images() {
     let png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x02\0\0\0";
     fixture.put("picture.dat", png);
     let result = fixture.call("read", json!({"path": "picture.dat"})).await;
-    assert_eq!(result.parts.images().map(|image| image.size()).collect::<Vec<_>>(), [(3, 2)]);
+    assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), ["image/png, 3x2"]);
     fixture.put("huge.png", [&png[..], &vec![0; 4 << 20]].concat());
     fixture.fails("read", json!({"path": "huge.png"}), "over 3.75 MiB").await;
 }

@@ -166,7 +166,7 @@ async fn key_replays_and_a_fork_still_sends_its_image(opened: Opened) {
 
     agent.existing_session(OWNER, "fork").await.unwrap().turn("Again").await.unwrap();
     let request = opened.model.requests().remove(0);
-    let sent: Vec<_> = request.messages.iter().flat_map(|message| message.parts().images()).collect();
+    let sent: Vec<_> = request.messages.iter().flat_map(|message| message.parts().media()).collect();
     assert_eq!(sent.iter().map(|image| image.content().unwrap().bytes()[6]).collect::<Vec<_>>(), [1]);
 }
 

@@ -128,7 +128,7 @@ async fn image(subject: &mut Subject) -> Probed {
     if subject.takes_images == Some(false) {
         return Ok(Finding::new(Verdict::Unsupported, "the model is known to take text alone, so none was sent"));
     }
-    let picture = Part::Image(Image::new(&include_bytes!("green.png")[..])?);
+    let picture = Part::from(Image::new(&include_bytes!("green.png")[..])?);
     let asked = Part::text("What colour is this image? Answer in one word.");
     match subject.ask(&ModelRequest::new([Message::user([picture, asked])])).await {
         Err(error) if is(&error, ModelErrorKind::ImageRejected) && subject.takes_images.is_none() => {

@@ -2,7 +2,7 @@
 
 mod read;
 
-use keelwork_core::message::{AssistantMessage, MessageBody, Part, ToolStatus};
+use keelwork_core::message::{AssistantMessage, MediaKind, MessageBody, Part, ToolStatus};
 use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
@@ -178,9 +178,14 @@ fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json)
     for piece in content {
         match piece {
             Content::Text(text) => out.item(r#"{"type":"text","text":"#).text(&text).raw("}"),
-            Content::Image(image) => {
-                out.item(r#"{"type":"image","source":{"type":"base64","media_type":"#).value(&image.format());
-                out.raw(r#","data":"#).base64(image).raw("}}")
+            Content::Media(media) => {
+                if media.kind() == MediaKind::Pdf {
+                    out.item(r#"{"type":"document""#).optional("title", &media.name().into());
+                } else {
+                    out.item(r#"{"type":"image""#);
+                }
+                out.raw(r#","source":{"type":"base64","media_type":"#).value(&media.media_type());
+                out.raw(r#","data":"#).base64(media).raw("}}")
             }
         };
     }
@@ -214,7 +219,7 @@ fn write_reply<'a>(dialect: &Dialect, parts: impl Iterator<Item = &'a Part>, out
                 out.raw(r#","name":"#).value(&names::tool(&call.name)).raw(r#","input":"#).arguments(call).raw("}")
             }
             Part::Opaque(block) if dialect.own(Some(block)).is_object() => out.item("").value(&block.data),
-            Part::Text(_) | Part::Image(_) | Part::Opaque(_) => continue,
+            Part::Text(_) | Part::Media(_) | Part::Opaque(_) => continue,
         };
         end = out.len();
     }

@@ -59,12 +59,12 @@ pub(super) fn write(target: &Target, layout: Layout, system: &[u8], messages: &[
     out.raw("]");
 }
 
-/// Writes all that comes between two replies: results, then their images, then what the user says.
+/// Writes all that comes between two replies: results, then their media, then what the user says.
 fn write_prompt(target: &Target, layout: Layout, turn: &[Fragment<'_>], marked: bool, out: &mut Pieces) {
     let (results, users) = turn.split_at(turn.iter().take_while(|it| it.speaker == Speaker::Tool).count());
-    let images = results.iter().filter(|result| !result.late.is_empty()).map(|result| Content::Parts(result.late));
-    let has_images = images.clone().next().is_some();
-    let user_is_next = has_images || !users.is_empty();
+    let media = results.iter().filter(|result| !result.late.is_empty()).map(|result| Content::Parts(result.late));
+    let has_media = media.clone().next().is_some();
+    let user_is_next = has_media || !users.is_empty();
     for (place, result) in results.iter().enumerate() {
         write_message(result, marked && !user_is_next && place + 1 == results.len(), out);
     }
@@ -73,11 +73,11 @@ fn write_prompt(target: &Target, layout: Layout, turn: &[Fragment<'_>], marked: 
     }
     if layout.alternates_roles && user_is_next && users.iter().all(|user| user.speaker == Speaker::User) {
         out.item(USER);
-        return write_content(images.chain(users.iter().map(Content::of_user)), marked, out);
+        return write_content(media.chain(users.iter().map(Content::of_user)), marked, out);
     }
-    if has_images {
+    if has_media {
         out.item(USER);
-        write_content(images, marked && users.is_empty(), out);
+        write_content(media, marked && users.is_empty(), out);
     }
     for (place, user) in users.iter().enumerate() {
         write_message(user, marked && place + 1 == users.len(), out);

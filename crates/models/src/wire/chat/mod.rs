@@ -3,13 +3,13 @@
 mod conversation;
 mod read;
 
-use keelwork_core::message::{AssistantMessage, Finish, Image, MessageBody, Part};
+use keelwork_core::message::{AssistantMessage, Finish, Media, MediaKind, MediaType, MessageBody, Part};
 use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
 use super::ask::effort_name;
-use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
+use super::dialect::{Content, FOREIGN_SIGNATURE, lines, pdf_name};
 use super::{Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Target, Wire, names, schema};
 use crate::MaxTokensField;
 
@@ -57,7 +57,7 @@ impl Wire for Chat {
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json) {
         match message {
             // A plain string is the one form of content that every compatible server takes.
-            MessageBody::User(user) if dialect.images(&user.parts).next().is_none() => {
+            MessageBody::User(user) if dialect.media(&user.parts).next().is_none() => {
                 out.raw(r#"{"role":"user","content":"#).text(&lines(dialect.user_content(&user.parts))).raw("}");
             }
             MessageBody::User(user) => {
@@ -65,7 +65,7 @@ impl Wire for Chat {
                 for content in dialect.content(&user.parts) {
                     match content {
                         Content::Text(text) => write_text(&text, out),
-                        Content::Image(image) => write_image(image, out),
+                        Content::Media(media) => write_media(media, out),
                     }
                 }
                 out.raw("]}");
@@ -74,11 +74,11 @@ impl Wire for Chat {
             MessageBody::Tool(result) => {
                 let id = dialect.call_id(&result.call);
                 let mut text = lines(dialect.content(&result.parts));
-                if dialect.images(&result.parts).next().is_some() {
-                    write_text(&format!("Images in the result of call {id}:"), late);
-                    dialect.images(&result.parts).for_each(|image| write_image(image, late));
+                if dialect.media(&result.parts).next().is_some() {
+                    write_text(&format!("Files in the result of call {id}:"), late);
+                    dialect.media(&result.parts).for_each(|media| write_media(media, late));
                     if text.is_empty() {
-                        text = "The images follow.".into();
+                        text = "The files follow.".into();
                     }
                 }
                 out.raw(r#"{"role":"tool","tool_call_id":"#).value(&id).raw(r#","content":"#).text(&text).raw("}");
@@ -111,8 +111,20 @@ fn write_text(text: &str, out: &mut Json) {
     out.item(r#"{"type":"text","text":"#).text(text).raw("}");
 }
 
-fn write_image(image: &Image, out: &mut Json) {
-    out.item(r#"{"type":"image_url","image_url":{"url":"#).data_url(image).raw("}}");
+fn write_media(media: &Media, out: &mut Json) {
+    match media.kind() {
+        MediaKind::Image => out.item(r#"{"type":"image_url","image_url":{"url":"#).data_url(media),
+        MediaKind::Pdf | MediaKind::Text => {
+            out.item(r#"{"type":"file","file":{"filename":"#).text(&pdf_name(media));
+            out.raw(r#","file_data":"#).data_url(media)
+        }
+        MediaKind::Audio => {
+            let format = if media.media_type() == MediaType::Wav { "wav" } else { "mp3" };
+            out.item(r#"{"type":"input_audio","input_audio":{"format":"#).value(format);
+            out.raw(r#","data":"#).base64(media)
+        }
+    };
+    out.raw("}}");
 }
 
 fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
@@ -160,7 +172,7 @@ mod tests {
     #[test]
     fn deepseek_alone_gets_reasoning_content_on_a_plain_reply() {
         for (host, expected) in [("api.deepseek.com", json!("")), ("localhost", Value::Null)] {
-            let dialect = Dialect::new("lab", "m", host, &Default::default(), true);
+            let dialect = Dialect::new("lab", "m", host, &Default::default(), Default::default());
             let mut out = Json::default();
             write_reply(&dialect, &AssistantMessage::new("lab:m", "Hi"), &mut out);
             assert_eq!(serde_json::from_slice::<Value>(&out.finish()).unwrap()["reasoning_content"], expected);

@@ -2,7 +2,7 @@
 
 mod read;
 
-use keelwork_core::message::{AssistantMessage, Image, MessageBody, Part, ToolResult, ToolStatus};
+use keelwork_core::message::{AssistantMessage, Media, MediaKind, MessageBody, Part, ToolResult, ToolStatus};
 use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::{CallId, tool::ToolDefinition};
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ impl Wire for Gemini {
                 for content in dialect.user_content(&user.parts) {
                     match content {
                         Content::Text(text) => drop(out.item(r#"{"text":"#).text(&text).raw("}")),
-                        Content::Image(image) => write_image(image, out),
+                        Content::Media(media) => write_media(media, out),
                     }
                 }
             }
@@ -118,8 +118,8 @@ fn thinking(target: &Target, effort: Effort) -> Value {
     config
 }
 
-fn write_image(image: &Image, out: &mut Json) {
-    out.item(r#"{"inlineData":{"mimeType":"#).value(&image.format()).raw(r#","data":"#).base64(image).raw("}}");
+fn write_media(media: &Media, out: &mut Json) {
+    out.item(r#"{"inlineData":{"mimeType":"#).value(&media.media_type()).raw(r#","data":"#).base64(media).raw("}}");
 }
 
 /// A call that came without an id goes back without one, and so does its result.
@@ -155,7 +155,7 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
                 is_first_call = false;
             }
             Part::Opaque(other) if dialect.own(Some(other)).is_object() => drop(out.item("").value(&other.data)),
-            Part::Image(_) | Part::Opaque(_) => {}
+            Part::Media(_) | Part::Opaque(_) => {}
         }
     }
 }
@@ -164,14 +164,17 @@ fn write_result(dialect: &Dialect, result: &ToolResult, out: &mut Json, late: &m
     write_identity(dialect, &result.call, &result.tool, out.raw(r#"{"functionResponse":"#));
     out.raw(if result.status == ToolStatus::Ok { r#","response":{"output":"# } else { r#","response":{"error":"# });
     out.text(&lines(dialect.content(&result.parts))).raw("}");
-    let mut images = dialect.images(&result.parts).peekable();
-    if images.peek().is_some() && dialect.signs_calls {
+    // A result of Gemini 3 can hold images and PDFs, but no audio.
+    let fits_inside = |media: &&Media| dialect.signs_calls && media.kind() != MediaKind::Audio;
+    let (inside, after): (Vec<_>, Vec<_>) = dialect.media(&result.parts).partition(fits_inside);
+    if !inside.is_empty() {
         out.raw(r#","parts":["#);
-        images.for_each(|image| write_image(image, out));
+        inside.into_iter().for_each(|media| write_media(media, out));
         out.raw("]");
-    } else if images.peek().is_some() {
-        late.item(r#"{"text":"#).value(&format!("Images in the result of {}:", result.tool)).raw("}");
-        images.for_each(|image| write_image(image, late));
+    }
+    if !after.is_empty() {
+        late.item(r#"{"text":"#).value(&format!("Files in the result of {}:", result.tool)).raw("}");
+        after.into_iter().for_each(|media| write_media(media, late));
     }
     out.raw("}}");
 }

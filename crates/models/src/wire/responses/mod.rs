@@ -2,13 +2,13 @@
 
 mod read;
 
-use keelwork_core::message::{AssistantMessage, MessageBody, Part};
+use keelwork_core::message::{AssistantMessage, MediaKind, MessageBody, Part};
 use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
 use super::ask::effort_name;
-use super::dialect::{Content, lines};
+use super::dialect::{Content, lines, pdf_name};
 use super::request::has_cache_breakpoints;
 use super::{Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Target, Wire, names, schema};
 
@@ -68,7 +68,7 @@ impl Wire for Responses {
             MessageBody::Tool(result) => {
                 out.raw(r#"{"type":"function_call_output","call_id":"#).value(&dialect.call_id(&result.call));
                 out.raw(r#","output":"#);
-                if dialect.images(&result.parts).next().is_some() {
+                if dialect.media(&result.parts).next().is_some() {
                     write_content(dialect.content(&result.parts), out);
                 } else {
                     out.text(&lines(dialect.content(&result.parts)));
@@ -114,7 +114,11 @@ fn write_content<'a>(content: impl Iterator<Item = Content<'a>>, out: &mut Json)
     for piece in content {
         match piece {
             Content::Text(text) => out.item(r#"{"type":"input_text","text":"#).text(&text).raw("}"),
-            Content::Image(image) => {
+            Content::Media(pdf) if pdf.kind() == MediaKind::Pdf => {
+                out.item(r#"{"type":"input_file","filename":"#).text(&pdf_name(pdf));
+                out.raw(r#","file_data":"#).data_url(pdf).raw("}")
+            }
+            Content::Media(image) => {
                 out.item(r#"{"type":"input_image","detail":"auto","image_url":"#).data_url(image).raw("}")
             }
         };
@@ -153,7 +157,7 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
                 end = out.item("").value(&item.data).len();
                 continue;
             }
-            Part::Text(_) | Part::Image(_) | Part::Opaque(_) => continue,
+            Part::Text(_) | Part::Media(_) | Part::Opaque(_) => continue,
         };
         end = out.optional("id", if after_reasoning { &own["id"] } else { &Value::Null }).raw("}").len();
     }
