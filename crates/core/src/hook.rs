@@ -1,4 +1,5 @@
-//! The hooks through which a host steers a turn. Nothing else can: subscribers only watch.
+//! The hooks through which a host steers a turn. Subscribers only watch. To rewrite or refuse text, see
+//! [`guardrail`](crate::guardrail).
 //!
 //! Each hook is a trait with its own result type, and an async closure of the same shape implements it. All but
 //! [`Roles`], [`OwnerCap`], [`OwnerModel`], [`SpendGroup`] and [`Today`] are lists, asked in the order in which they were
@@ -47,17 +48,14 @@ macro_rules! hook {
 }
 
 // Declared here, since it uses the macro.
+mod prompt;
 mod tenant;
+pub use prompt::{Placed, Placement, PromptSection};
 pub use tenant::{ChosenModel, Group, OWNER_MODEL_MISSING, OwnerModel, OwnerModelRequest, SpendGroup};
 
 hook! {
     /// Decides whether new input is taken: a turn, a steering message or an inbox entry. Nothing is stored before.
     "admission", Admission::admit(AdmissionRequest) -> Admit
-}
-hook! {
-    /// Adds a section to the system prompt, each time a turn begins or resumes. Text that varies from turn to turn
-    /// defeats the provider's cache.
-    "prompt", PromptSection::section(TurnInfo) -> Option<String>
 }
 hook! {
     /// Gives today's date for a turn's user, as one line, each time a turn begins or resumes. The session's first date

@@ -8,6 +8,7 @@
 //! | a model provider | [`Model`](model::Model) | [`model`] |
 //! | a tool | an async function | [`tool`] |
 //! | a rule for turns | a hook | [`hook`] |
+//! | a check of messages, results and replies | a [`Guardrail`](guardrail::Guardrail) | [`guardrail`] |
 //! | something that an agent can load | [`Plugin`](plugin::Plugin) | [`plugin`] |
 //!
 //! A session is a list of [events](event). Everything else about it is a [fold](state) of that list:
@@ -30,6 +31,7 @@ pub mod budget;
 mod cancel;
 mod error;
 pub mod event;
+pub mod guardrail;
 pub mod hook;
 pub mod hosted;
 mod id;

@@ -189,6 +189,9 @@ pub struct ToolResult {
     /// Someone whom the host does not trust wrote it. In the history its text is [fenced](fence).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub untrusted: bool,
+    /// A [guardrail](crate::guardrail) refused what the tool gave, so the text only says how the call ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withheld: bool,
     /// What the tool asks of memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keep: Option<Keep>,
@@ -208,6 +211,7 @@ impl ToolResult {
             reason: None,
             invalid: false,
             untrusted: false,
+            withheld: false,
             keep: None,
             details: None,
         }

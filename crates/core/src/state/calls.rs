@@ -129,8 +129,8 @@ impl SessionState {
         };
         let untrusted = result.untrusted && call.by_model;
         let parts = if untrusted { fence_parts(&result.parts) } else { result.parts.clone() };
-        let needs_more =
-            result.status == ToolStatus::Pending || result.status == ToolStatus::Unknown || !call.waits.is_empty();
+        let is_unsettled = matches!(result.status, ToolStatus::Pending | ToolStatus::Unknown);
+        let needs_more = is_unsettled || result.withheld || !call.waits.is_empty();
         let before = needs_more.then(|| call.clone());
         call.result = Some(ToolResult { parts, ..result.clone() });
         self.holds_untrusted |= untrusted;
@@ -187,6 +187,10 @@ impl SessionState {
         }
         if result.status == ToolStatus::Unknown && call.dispatch.is_some() {
             self.unknown.push(call.as_unknown());
+        }
+        let is_once = call.dispatch.as_ref().is_some_and(|dispatch| dispatch.effect == Effect::Once);
+        if result.withheld && result.status == ToolStatus::Ok && is_once {
+            self.withheld.push(call.as_unknown());
         }
     }
 

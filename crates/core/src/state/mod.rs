@@ -40,6 +40,7 @@ pub struct SessionState {
     pending: Vec<OpenCall>,
     call_ids: HashSet<CallId>,
     unknown: Vec<UnknownCall>,
+    withheld: Vec<UnknownCall>,
     remembered: Remembered,
     children_with_unknown_calls: Vec<SessionId>,
     waits: Waits,
@@ -81,6 +82,11 @@ impl SessionState {
     /// The calls whose outcome is unknown and not settled, oldest first.
     pub fn unknown_calls(&self) -> &[UnknownCall] {
         &self.unknown
+    }
+
+    /// The once-only calls that succeeded, and whose results a guardrail [withheld](crate::message::ToolResult::withheld).
+    pub fn withheld_calls(&self) -> &[UnknownCall] {
+        &self.withheld
     }
 
     /// The calls of the turns that a fork left out, other than those known not to have happened. The ones that are

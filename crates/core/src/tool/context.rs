@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use tokio::sync::mpsc::Sender;
 
 use super::FlowJournal;
 use crate::budget::{Allowance, Budget};
@@ -19,6 +20,7 @@ pub struct ToolContext {
     key: Arc<str>,
     cancellation: Cancellation,
     flow: Option<Arc<dyn FlowJournal>>,
+    progress: Option<Sender<String>>,
     redact: Arc<dyn Fn(String) -> String + Send + Sync>,
 }
 
@@ -31,13 +33,27 @@ impl ToolContext {
         key: Arc<str>,
         redact: impl Fn(String) -> String + Send + Sync + 'static,
     ) -> Self {
-        Self { turn, call, key, cancellation: Cancellation::new(), flow: None, redact: Arc::new(redact) }
+        Self {
+            turn,
+            call,
+            key,
+            cancellation: Cancellation::new(),
+            flow: None,
+            progress: None,
+            redact: Arc::new(redact),
+        }
     }
 
     /// The context for one run of a durable tool's function, whose steps `journal` keeps.
     #[must_use]
     pub fn with_flow_journal(self, journal: Arc<dyn FlowJournal>) -> Self {
         Self { flow: Some(journal), ..self }
+    }
+
+    /// The context of a call whose progress is sent to `queue` and not shown. What does not fit there is dropped.
+    #[must_use]
+    pub fn with_progress_queue(self, queue: Sender<String>) -> Self {
+        Self { progress: Some(queue), ..self }
     }
 
     /// What keeps the steps of a durable tool. A wrapper can [replace](Self::with_flow_journal) it to watch them.
@@ -110,7 +126,11 @@ impl ToolContext {
 
     /// Shows `text` to live subscribers, redacted. It is not stored.
     pub fn progress(&self, text: impl Into<String>) {
-        self.turn.emit(EventBody::ToolProgress(ToolProgress::new(self.call.clone(), self.redact(text.into()))));
+        let text = self.redact(text.into());
+        match &self.progress {
+            Some(queue) => drop(queue.try_send(text)),
+            None => self.turn.emit(EventBody::ToolProgress(ToolProgress::new(self.call.clone(), text))),
+        }
     }
 
     /// Gives an image or a file of the session's history its bytes.

@@ -58,6 +58,9 @@ struct AskUser {
 }
 
 impl Tool {
+    /// The name of the tool [`ask_user`](Self::ask_user).
+    pub const ASK_USER: &str = "ask_user";
+
     /// A tool that takes named steps and can wait between them, for days if need be. See [`Flow`].
     ///
     /// Its timeout bounds each stretch of running, and not the waits. As a whole it is once-only, unless it is marked
@@ -112,7 +115,7 @@ impl Tool {
     pub fn ask_user() -> Self {
         let description =
             "Ask the user a question and wait for the answer. Use it only if you cannot go on without one.";
-        let mut tool = Self::durable("ask_user", description, |asked: AskUser, mut flow: Flow| async move {
+        let mut tool = Self::durable(Self::ASK_USER, description, |asked: AskUser, mut flow: Flow| async move {
             if asked.question.trim().is_empty() {
                 return Err(ToolError::failed("the question is empty"));
             }

@@ -12,6 +12,7 @@ pub use outcome::{Ending, Outcome};
 use serde::de::DeserializeOwned;
 
 use crate::event::{EventBody, TurnStarted};
+use crate::message::Parts;
 use crate::plugin::Ports;
 use crate::sessions::Begin;
 use crate::state::{SessionState, UnknownCall};
@@ -102,6 +103,8 @@ pub struct TurnInfo {
     pub number: TurnNumber,
     /// Its principal, grants and settings.
     pub started: Arc<TurnStarted>,
+    /// The message that began it, as the model reads it. It is empty if the host called a tool.
+    pub message: Parts,
     /// What its writes survive.
     pub durability: Durability,
     /// Fires when it should stop.
@@ -116,6 +119,7 @@ impl TurnInfo {
             incarnation,
             number,
             started,
+            message: Parts::default(),
             durability: Durability::Volatile,
             cancellation: Cancellation::new(),
         }

@@ -10,7 +10,7 @@ mod writer;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use keelwork_core::event::{Event, EventBody};
+use keelwork_core::event::{Event, EventBody, Origin};
 use keelwork_core::log::{Labels, Receipt};
 use keelwork_core::state::SessionState;
 use keelwork_core::turn::{Ending, Outcome, RelatedCalls, TurnInfo, TurnJournal};
@@ -80,6 +80,8 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
     let Taken { parent, labels, folded, document, receipt, sent, claim, cancellation } = taken;
     let turn = folded.state.open_turn().ok_or_else(|| lost(slot.session()))?;
     let mut info = TurnInfo::new(slot.session().clone(), folded.incarnation, turn.number, turn.started.clone());
+    let first = folded.state.history().get(turn.first_message).filter(|_| turn.started.origin != Origin::Host);
+    info.message = first.map(|message| message.parts().clone()).unwrap_or_default();
     info.durability = shared.store.0.durability();
     info.cancellation = cancellation;
     let inner = Inner {
