@@ -1,17 +1,16 @@
 //! What one turn has left: each attempt is admitted against its worst case, and then charged.
 
-use std::sync::Arc;
-
 use keelwork_core::event::{Custom, EventBody, Limit, ModelCharged, Purpose};
-use keelwork_core::hook::{self, Cap, OwnerCap};
+use keelwork_core::hook::{self, Cap, Group, OwnerCap, SpendGroup};
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelChoice, ModelProfile, Rates};
-use keelwork_core::{Error, Result, SessionKey, Unique, Usage, Usd, memory::PromptSize, turn::Turn};
+use keelwork_core::{Error, Result, Usage, Usd, memory::PromptSize, turn::Turn};
 use keelwork_durable::costs;
 use keelwork_support::trace::{name, provider_and_model};
 use serde_json::json;
 
 use crate::Caps;
+use crate::reservation::{Cover, Reservation};
 
 /// The most that one attempt can take.
 #[derive(Clone, Copy, Debug)]
@@ -41,44 +40,53 @@ pub(crate) struct Account {
     pub(crate) turn: Turn,
     /// What the owner may spend in a period.
     owner_cap: Option<Usd>,
-    /// The hook that may change that, until it has answered.
-    unasked: Option<Arc<dyn OwnerCap>>,
-    reservation: Option<Reservation>,
-}
-
-/// What the owner's ledger has set aside for this turn.
-#[derive(Debug)]
-struct Reservation {
-    session: SessionKey,
-    id: Unique,
-    amount: Usd,
-    used: Usd,
+    group: Option<Group>,
+    /// Whether the host's hooks have answered.
+    knows_caps: bool,
+    owner_reservation: Reservation,
+    group_reservation: Reservation,
 }
 
 impl Account {
     pub(crate) fn new(caps: Caps, turn: Turn) -> Self {
-        let unasked = turn.ports().get().or(caps.owner_cap.as_ref()).cloned();
-        Self { owner_cap: caps.options.owner_max_cost_usd, unasked, caps, turn, reservation: None }
+        Self {
+            owner_cap: caps.options.owner_max_cost_usd,
+            caps,
+            turn,
+            group: None,
+            knows_caps: false,
+            owner_reservation: Reservation::default(),
+            group_reservation: Reservation::default(),
+        }
     }
 
-    /// Asks the host for the owner's cap, unless it has answered already.
-    pub(crate) async fn learn_owner_cap(&mut self) -> Result<()> {
-        let Some(hook) = &self.unasked else { return Ok(()) };
-        match hook::attempt("owner cap", async { hook.cap(self.turn.info().clone()).await }).await? {
-            Cap::Configured => {}
-            Cap::AtMost(cap) => self.owner_cap = Some(cap),
-            Cap::Unlimited => self.owner_cap = None,
+    /// Asks the host for the owner's cap and its group, unless it has answered already.
+    pub(crate) async fn learn_caps(&mut self) -> Result<()> {
+        if self.knows_caps {
+            return Ok(());
         }
-        self.unasked = None;
+        let ports = self.turn.ports();
+        let info = self.turn.info();
+        if let Some(hook) = ports.get::<dyn OwnerCap>().or(self.caps.owner_cap.as_ref()) {
+            match hook::attempt("owner cap", async { hook.cap(info.clone()).await }).await? {
+                Cap::Configured => {}
+                Cap::AtMost(cap) => self.owner_cap = Some(cap),
+                Cap::Unlimited => self.owner_cap = None,
+            }
+        }
+        if let Some(hook) = ports.get::<dyn SpendGroup>().or(self.caps.spend_group.as_ref()) {
+            self.group = hook::attempt("spend group", async { hook.group(info.clone()).await }).await?;
+        }
+        self.knows_caps = true;
         Ok(())
     }
 
     pub(crate) fn has_reservation(&self) -> bool {
-        self.reservation.is_some()
+        self.owner_reservation.is_held() || self.group_reservation.is_held()
     }
 
     pub(crate) fn caps_money(&self) -> bool {
-        self.cost_cap().is_some() || self.owner_cap.is_some()
+        self.cost_cap().is_some() || self.owner_cap.is_some() || self.group.is_some()
     }
 
     /// The prices of the model `choice`, which has this `profile`.
@@ -112,7 +120,7 @@ impl Account {
         if self.cost_cap().is_some_and(|cap| money + cost > cap) {
             return Ok(Some(Limit::Cost));
         }
-        Ok((!Box::pin(self.reserve(cost)).await?).then_some(Limit::OwnerCost))
+        Box::pin(self.reserve(cost)).await
     }
 
     /// Charges an attempt that gave `reply`, and prices the reply if its model did not.
@@ -151,33 +159,39 @@ impl Account {
         self.record(if billed { worst.charge(Purpose::Failed) } else { ModelCharged::new(Purpose::Failed, None, None) })
     }
 
-    /// Gives back what is left of the reservation. If that fails, all of it stays counted.
+    /// Gives back what is left of the reservations. All of one that cannot be settled stays counted.
     pub(crate) async fn settle(&mut self) -> Result<()> {
-        if let Some(Reservation { session, id, used, .. }) = &self.reservation {
-            self.caps.ledger.settle(session, *id, *used).await?;
-        }
-        self.reservation = None;
-        Ok(())
+        let owners = self.owner_reservation.settle(&self.caps.ledger).await;
+        let groups = self.group_reservation.settle(&self.caps.ledger).await;
+        owners.and(groups)
     }
 
-    async fn reserve(&mut self, needed: Usd) -> Result<bool> {
-        let Some(cap) = self.owner_cap.filter(|_| needed > Usd::default()) else { return Ok(true) };
-        let session = self.caps.ledger.key(&self.turn.info().session.owner, self.turn.now())?;
-        if self.reservation.as_ref().is_some_and(|held| held.session == session && held.used + needed <= held.amount) {
-            return Ok(true);
+    /// The cap that leaves less than `needed`, if one does. The owner's comes first, so that an owner who has nothing
+    /// left holds none of the group's money.
+    async fn reserve(&mut self, needed: Usd) -> Result<Option<Limit>> {
+        if needed == Usd::default() {
+            return Ok(None);
         }
-        self.settle().await?;
-        // Noted first, so that it is settled even if this future is dropped while the commit is under way.
-        let id = Unique::random();
-        let held = self.reservation.insert(Reservation { session, id, amount: Usd::default(), used: Usd::default() });
-        let Some(amount) = self.caps.ledger.reserve(&held.session, id, needed, cap).await? else {
-            self.reservation = None;
-            return Ok(false);
-        };
-        held.amount = amount;
-        // It comes before the calls that it pays for, so they are not also counted from the journal.
-        self.turn.append(Custom::new(costs::RESERVED, &json!({ "reservation": id, "usd": amount }))?.into())?;
-        Ok(true)
+        let ledger = &self.caps.ledger;
+        if let Some(cap) = self.owner_cap {
+            let document = ledger.key(&self.turn.info().session.owner, self.turn.now())?;
+            match self.owner_reservation.cover(ledger, document, needed, cap).await? {
+                Cover::Earlier => {}
+                // It comes before the calls that it pays for, so they are not also counted from the journal.
+                Cover::New { id, amount } => {
+                    let reserved = Custom::new(costs::RESERVED, &json!({ "reservation": id, "usd": amount }))?;
+                    self.turn.append(reserved.into())?;
+                }
+                Cover::Refused => return Ok(Some(Limit::OwnerCost)),
+            }
+        }
+        let Some(group) = &self.group else { return Ok(None) };
+        let document = ledger.group_key(&group.name, self.turn.now())?;
+        let cap = group.cap.unwrap_or(Usd::from_nanos(u64::MAX));
+        Ok(match self.group_reservation.cover(ledger, document, needed, cap).await? {
+            Cover::Earlier | Cover::New { .. } => None,
+            Cover::Refused => Some(Limit::GroupCost),
+        })
     }
 
     fn record(&mut self, charge: ModelCharged) -> Result<()> {
@@ -186,9 +200,8 @@ impl Account {
     }
 
     fn draw(&mut self, cost: Option<Usd>) {
-        if let Some((held, cost)) = self.reservation.as_mut().zip(cost) {
-            held.used = held.used + cost;
-        }
+        self.owner_reservation.draw(cost.unwrap_or_default());
+        self.group_reservation.draw(cost.unwrap_or_default());
     }
 
     fn cost_cap(&self) -> Option<Usd> {

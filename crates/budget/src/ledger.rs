@@ -1,10 +1,10 @@
-//! Owners' spending in a store: a document for each owner and period, and the journals for what had no cap.
+//! Spending in a store: a document for each owner or group and period, and the journals for what had no cap.
 
 use std::hash::{BuildHasher, RandomState};
 use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
-use keelwork_core::log::{Entry, SessionLog};
-use keelwork_core::{Error, Key, Owner, Result, SessionId, SessionKey, Timestamp, Unique, Usd};
+use keelwork_core::log::{Entry, List, SessionLog};
+use keelwork_core::{Digest, Error, Key, Owner, Result, SessionId, SessionKey, Timestamp, Unique, Usd};
 use keelwork_durable::{Documents, Draft, costs};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,11 @@ impl Period {
 /// # Without a cap
 ///
 /// A turn writes nothing here. Its costs are [read from its journal](keelwork_durable::costs).
+///
+/// # Groups
+///
+/// A [group](keelwork_core::hook::Group) has such a document too, with a cap or without. It belongs to no owner and
+/// holds only amounts, so erasing an owner leaves what it spent counted against its group.
 #[derive(Clone)]
 pub struct Ledger(Arc<Inner>);
 
@@ -79,7 +84,7 @@ struct Inner {
     /// `None` in a graph that has no store.
     documents: Option<Documents<SpendState>>,
     period: Period,
-    /// An owner's turns in this process change the ledger one at a time, so that only processes conflict.
+    /// The turns of this process change a document one at a time, so that only processes conflict.
     locks: [Mutex<()>; 64],
     hasher: RandomState,
 }
@@ -112,8 +117,7 @@ impl Ledger {
 
     /// As [`balance`](Self::balance), without what the owner spent while it had no cap.
     pub async fn capped_balance(&self, owner: &Owner, at: Timestamp) -> Result<Balance> {
-        let stored = self.documents()?.get(&self.key(owner, at)?).await?;
-        Ok(stored.map(|mut stored| stored.value.expire(stored.head.now)).unwrap_or_default())
+        self.read(&self.key(owner, at)?).await
     }
 
     /// Lets `owner` spend `amount` more in the period that holds `at`, as a refund or a top-up. What is left of it
@@ -127,6 +131,45 @@ impl Ledger {
     /// `budget.credit_conflict` if the key has credited another amount, `budget.too_many_credits` after 1,000 in one
     /// period, `input.*` for an invalid key, and those of [`balance`](Self::balance).
     pub async fn credit(&self, owner: &Owner, at: Timestamp, amount: Usd, key: &str) -> Result<()> {
+        self.add_credit(&self.key(owner, at)?, amount, key).await
+    }
+
+    /// What the owners in `group` have used together of the period that holds `at`. It takes a single read.
+    ///
+    /// # Errors
+    ///
+    /// `input.invalid_id` for a name that no group can have, and those of [`balance`](Self::balance).
+    pub async fn group_balance(&self, group: &str, at: Timestamp) -> Result<Balance> {
+        self.read(&self.group_key(group, at)?).await
+    }
+
+    /// As [`credit`](Self::credit), for a group. It changes no owner's own cap.
+    pub async fn credit_group(&self, group: &str, at: Timestamp, amount: Usd, key: &str) -> Result<()> {
+        self.add_credit(&self.group_key(group, at)?, amount, key).await
+    }
+
+    /// Removes the balances of `group`, for every period. Its cap then starts afresh. It removes nothing of its owners'.
+    pub async fn erase_group(&self, group: &str) -> Result<()> {
+        let documents = self.documents()?;
+        let mut list = List::new(Owner::new(Owner::RESERVED)?);
+        list.prefix = group_prefix(group)?;
+        loop {
+            let page = documents.page(list.clone()).await?;
+            if page.items.is_empty() {
+                return Ok(());
+            }
+            for stored in page.items {
+                documents.remove(&stored.head).await?;
+            }
+        }
+    }
+
+    async fn read(&self, document: &SessionKey) -> Result<Balance> {
+        let stored = self.documents()?.get(document).await?;
+        Ok(stored.map(|mut stored| stored.value.expire(stored.head.now)).unwrap_or_default())
+    }
+
+    async fn add_credit(&self, document: &SessionKey, amount: Usd, key: &str) -> Result<()> {
         let key = Key::new(key)?;
         let credit = |draft: &mut Draft<SpendState>| {
             if draft.value.get_or_insert_default().credit(&key, amount)? {
@@ -134,11 +177,15 @@ impl Ledger {
             }
             Ok(())
         };
-        self.change(&self.key(owner, at)?, credit).await
+        self.change(document, credit).await
     }
 
     pub(crate) fn key(&self, owner: &Owner, at: Timestamp) -> Result<SessionKey> {
         SessionKey::new(owner, format!("{}spend:{}", SessionId::RESERVED_PREFIX, self.0.period.name(at)))
+    }
+
+    pub(crate) fn group_key(&self, group: &str, at: Timestamp) -> Result<SessionKey> {
+        SessionKey::new(Owner::RESERVED, group_prefix(group)? + &self.0.period.name(at))
     }
 
     pub(crate) async fn reserve(&self, key: &SessionKey, id: Unique, needed: Usd, cap: Usd) -> Result<Option<Usd>> {
@@ -160,14 +207,15 @@ impl Ledger {
     }
 
     pub(crate) fn documents(&self) -> Result<&Documents<SpendState>> {
-        let message = "an owner's cap or spend needs a store for its ledger; add a `session-log` plugin";
+        let message =
+            "the cap or spend of an owner or a group needs a store for its ledger; add a `session-log` plugin";
         self.0.documents.as_ref().ok_or_else(|| Error::new("config.invalid", message))
     }
 
     async fn change<R>(&self, key: &SessionKey, rule: impl Fn(&mut Draft<SpendState>) -> Result<R>) -> Result<R> {
         let Inner { locks, hasher, .. } = &*self.0;
         let change = async {
-            let _lock = locks[hasher.hash_one(&key.owner) as usize % locks.len()].lock().await;
+            let _lock = locks[hasher.hash_one((&key.owner, &key.id)) as usize % locks.len()].lock().await;
             self.documents()?.change(key, rule).await
         };
         timeout(PATIENCE, change).await.unwrap_or_else(|_| {
@@ -175,6 +223,13 @@ impl Ledger {
             Err(Error::new("store.unavailable", message).with_retryable(true))
         })
     }
+}
+
+/// What the ids of a group's documents begin with. The digest keeps one name from being the start of another.
+fn group_prefix(group: &str) -> Result<String> {
+    let invalid = |_| Error::new("input.invalid_id", "a group's name must be 1 to 256 bytes of plain text");
+    let name = Key::new(group).map_err(invalid)?;
+    Ok(format!("{}group-spend:{}:", SessionId::RESERVED_PREFIX, Digest::of(name.as_str().as_bytes())))
 }
 
 impl fmt::Debug for Ledger {

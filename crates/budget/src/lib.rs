@@ -1,5 +1,5 @@
 //! Turns that never overspend: [`Caps`] stops a turn before it passes a limit on tokens, money or time, and the
-//! [`Ledger`] says what an owner has spent.
+//! [`Ledger`] says what an owner, or a group of owners, has spent.
 //!
 //! It is in the standard preset, as the plugin `budget`. With no graph, give a `Caps` to `Loop::with_budget`.
 //!
@@ -24,13 +24,15 @@ mod account;
 mod ledger;
 mod meter;
 mod payer;
+mod reservation;
 mod spend;
 
 use std::{fmt, sync::Arc};
 
 use keelwork_core::budget::{Allowance, Budget, Meter};
+use keelwork_core::hook::{OwnerCap, SpendGroup};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Result, Usd, async_trait, hook::OwnerCap, log::SessionLog, model::Rates, turn::Turn};
+use keelwork_core::{Result, Usd, async_trait, log::SessionLog, model::Rates, turn::Turn};
 pub use ledger::{Ledger, Period};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,7 +54,7 @@ pub struct BudgetOptions {
     /// The most US dollars that all of one owner's turns may cost in a period, across sessions and processes.
     /// The host's `owner-cap` hook may give an owner another cap.
     pub owner_max_cost_usd: Option<Usd>,
-    /// The period of the owner's cap, and of its balance.
+    /// The period of the caps of owners and of groups, and of their balances.
     pub owner_period: Period,
     /// Under a cap on money, the limit that is put on a reply which has none, so that it has a worst case. The
     /// default is a quarter of the model's own limit, but at least 8,192 and at most 32,768.
@@ -104,14 +106,21 @@ pub struct Caps {
     options: Arc<BudgetOptions>,
     ledger: Ledger,
     owner_cap: Option<Arc<dyn OwnerCap>>,
+    spend_group: Option<Arc<dyn SpendGroup>>,
 }
 
 impl Caps {
     /// A budget of these options. `log` holds the owners' ledgers, and is not touched unless an owner has a cap.
     ///
-    /// An [`OwnerCap`] among a turn's ports may give that turn's owner another cap.
+    /// An [`OwnerCap`] among a turn's ports may give that turn's owner another cap, and a [`SpendGroup`] there may
+    /// name its group.
     pub fn new(log: Arc<dyn SessionLog>, options: BudgetOptions) -> Self {
-        Self { ledger: Ledger::new(log, options.owner_period), options: Arc::new(options), owner_cap: None }
+        Self {
+            ledger: Ledger::new(log, options.owner_period),
+            options: Arc::new(options),
+            owner_cap: None,
+            spend_group: None,
+        }
     }
 }
 
@@ -157,6 +166,7 @@ impl Plugin for BudgetPlugin {
         keelwork_core::manifest!("budget")
             .uses::<dyn SessionLog>()
             .uses::<dyn OwnerCap>()
+            .uses::<dyn SpendGroup>()
             .provides::<dyn Budget>()
             .provides::<Ledger>()
     }
@@ -167,8 +177,9 @@ impl Plugin for BudgetPlugin {
 
     async fn activate(&self, options: BudgetOptions, wiring: &mut Wiring) -> Result<()> {
         let ledger = Ledger::in_graph(wiring.optional()?, options.owner_period);
-        let caps = Caps { options: Arc::new(options), ledger, owner_cap: wiring.optional()? };
-        if caps.options.owner_max_cost_usd.is_some() || caps.owner_cap.is_some() {
+        let caps =
+            Caps { options: Arc::new(options), ledger, owner_cap: wiring.optional()?, spend_group: wiring.optional()? };
+        if caps.options.owner_max_cost_usd.is_some() || caps.owner_cap.is_some() || caps.spend_group.is_some() {
             caps.ledger.documents()?;
         }
         wiring.provide(Arc::new(caps.ledger.clone()))?;

@@ -92,7 +92,7 @@ impl Meter for TurnMeter {
         let mut worst = WorstCase { prompt: size.unwrap_or_else(|| measure(&request)), output: 0, rates: None };
         let rationed = {
             let mut account = self.account.lock().await;
-            account.learn_owner_cap().await?;
+            account.learn_caps().await?;
             account.caps_money() && price(&account, model, &mut request, &mut worst)?
         };
         let payer = Payer::new(&self.account, model, purpose, worst);

@@ -1,4 +1,5 @@
-//! One owner's spend under a cap in one period, and the rules by which it changes. It is the ledger's document.
+//! The spend of one owner under a cap, or of one group, in one period, and the rules by which it changes. It is the
+//! ledger's document.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -35,7 +36,8 @@ struct Reservation {
     expires_at: Timestamp,
 }
 
-/// What an owner has used of one period. `spent` and `reserved`, less `uncapped`, count against the cap plus `credited`.
+/// What an owner or a group has used of one period. `spent` and `reserved`, less `uncapped`, count against the cap plus
+/// `credited`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Balance {
@@ -79,7 +81,7 @@ impl SpendState {
                 Err(Error::new("budget.credit_conflict", message))
             }
             None if self.credits.len() >= MAX_CREDITS => {
-                let message = format!("the owner has had {MAX_CREDITS} credits in this period; raise its cap instead");
+                let message = format!("there have been {MAX_CREDITS} credits in this period; raise the cap instead");
                 Err(Error::new("budget.too_many_credits", message))
             }
             None => {
