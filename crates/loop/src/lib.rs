@@ -32,6 +32,7 @@ mod judge;
 mod markup;
 mod media;
 mod output;
+mod owner_model;
 mod plugin;
 mod refused;
 mod run;

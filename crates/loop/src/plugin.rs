@@ -11,7 +11,7 @@ use keelwork_core::{budget::Budget, memory::Memory, sessions::Input};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Loop;
+use crate::{Loop, owner_model};
 
 /// The options of the plugin `loop`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -110,9 +110,13 @@ impl Plugin for LoopPlugin {
 
 /// Only the loop knows which model must read a message. The memory may be bound to a smaller one.
 fn admission(memory: Arc<dyn Memory>, model: Arc<dyn Model>) -> Arc<dyn Admission> {
-    Arc::new(move |asked: AdmissionRequest| {
+    Arc::new(move |mut asked: AdmissionRequest| {
         let Input::Message(message) = &asked.input else { return ready(Ok(Admit::Allow)) };
-        let admitted = memory.admit(message, &*model, &asked.settings.model);
+        let owners = match owner_model::model_of(&asked.model, &*model, &mut asked.settings.model) {
+            Ok(owners) => owners,
+            Err(error) => return ready(Err(error.into())),
+        };
+        let admitted = memory.admit(message, &**owners.as_ref().unwrap_or(&model), &asked.settings.model);
         ready(Ok(admitted.map_or_else(|error| Admit::Refuse(error.message().into()), |()| Admit::Allow)))
     })
 }

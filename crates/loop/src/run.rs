@@ -169,6 +169,10 @@ impl StepLoop for Loop {
         };
         meter.run(Box::pin(self.work(turn, &*meter))).await
     }
+
+    fn uses_owner_model(&self) -> bool {
+        true
+    }
 }
 
 impl fmt::Debug for Loop {

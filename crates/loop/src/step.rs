@@ -13,9 +13,10 @@ use keelwork_core::model::{
 };
 use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{BlobId, CallId, Error, Result, state::SessionState};
+use keelwork_support::owner_model::ModelChooser;
 use tracing::{Instrument, field::Empty};
 
-use crate::{Loop, media, traced::Traced};
+use crate::{Loop, media, owner_model, traced::Traced};
 
 struct Relay<'a>(&'a Turn);
 
@@ -45,14 +46,21 @@ impl Loop {
         system: &Arc<str>,
         correcting: bool,
     ) -> Result<Option<Ending>> {
-        let turns_own = turn.ports().get::<dyn Model>();
+        let mut outline = self.outline(turn, step, system, correcting).await?;
+        let owners = match turn.ports().get::<ModelChooser>() {
+            Some(chooser) => {
+                let agent = turn.info().started.agent.clone().unwrap_or_default();
+                Box::pin(owner_model::choose(chooser, turn, agent, &*self.model, &mut outline.settings)).await?
+            }
+            None => None,
+        };
+        let turns_own = owners.as_ref().or(turn.ports().get::<dyn Model>());
         let model = turns_own.unwrap_or(&self.model);
         let summary_model = turns_own.or_else(|| self.memory(turn)?.summary_model()).unwrap_or(model);
         let traced = Traced::of(model, turn);
         let traced_summary = Traced::of(summary_model, turn);
         let mut fit = Fit::new(turn, traced.as_deref().unwrap_or(&**model), meter);
         fit.summary_model = traced_summary.as_deref().unwrap_or(&**summary_model);
-        let outline = self.outline(turn, step, system, correcting).await?;
         let (call, media_sent) = self.call(fit, outline.clone()).await?;
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
         let answer = match meter.generate(call, &mut Relay(turn)).await {

@@ -3,7 +3,7 @@
 use std::{fmt, path::Path, sync::Arc};
 
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
-use keelwork_core::{Error, Result, SecretSource, async_trait, manifest, model::Model};
+use keelwork_core::{Error, Result, SecretSource, async_trait, hook::OwnerModel, manifest, model::Model};
 use keelwork_support::http::{self, reqwest};
 
 use crate::{AuthStore, Client, CredentialHook, Endpoint, Environment, FileAuthStore, FileCatalog, FileSettingsStore};
@@ -152,6 +152,7 @@ impl Plugin for Models {
             .uses::<dyn SettingsStore>()
             .uses::<dyn ModelCatalog>()
             .uses::<dyn CredentialHook>()
+            .uses::<dyn OwnerModel>()
     }
 
     fn defaults(&self) -> ModelsOptions {
@@ -173,7 +174,10 @@ impl Plugin for Models {
             http_client: self.http_client.clone(),
         };
         let client = Arc::new(recipe.build().await?);
-        client.verify().await?;
+        // An agent whose owners bring their models and keys may have none of its own.
+        if wiring.optional::<dyn OwnerModel>()?.is_none() {
+            client.verify().await?;
+        }
         wiring.contribute::<dyn SecretSource>(client.clone())?;
         wiring.provide::<dyn Model>(client.clone())?;
         wiring.provide(client)

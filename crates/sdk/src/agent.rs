@@ -90,7 +90,7 @@ impl Agent {
         let mut steps = wired.steps.clone();
         steps.grants.extend(grants);
         steps.graph = Some(graph.clone());
-        let lifecycle = Lifecycle::new(wired.options.max_turns);
+        let lifecycle = Lifecycle::new(&wired.options);
         let inner = Arc::new(Inner { plan, graph, steps, lifecycle, runtime: Handle::current() });
         inner.graph.run(Arc::new(Runner(Arc::downgrade(&inner))));
         Ok(Self(inner))
@@ -178,7 +178,7 @@ impl Agent {
     /// Runs `job` on a task of its own.
     pub(crate) fn spawn(&self, job: Job) -> Reply {
         let (caller, reply) = oneshot::channel();
-        match self.0.lifecycle.enter(job.begin.cancellation.clone()) {
+        match self.0.lifecycle.enter(&job.begin.session.owner, job.begin.cancellation.clone()) {
             Ok(ticket) => self.launch(job, ticket, Some(caller)),
             Err(error) => {
                 job.done.cancel(CancelReason::Requested);

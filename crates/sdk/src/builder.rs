@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use keelwork_core::hook::{
-    Admission, AdmissionRequest, Admit, CallRequest, Cap, Checked, Completion, CompletionRequest, Done, HookError,
-    OutputCheck, OutputRequest, OwnerCap, Policy, PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite,
-    Rewritten, Roles, SkillMatcher, SkillRequest, StepRequest, Today, Verdict,
+    Admission, AdmissionRequest, Admit, CallRequest, Cap, Checked, ChosenModel, Completion, CompletionRequest, Done,
+    Group, HookError, OutputCheck, OutputRequest, OwnerCap, OwnerModel, OwnerModelRequest, Policy, PrepareStep,
+    PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, SkillMatcher, SkillRequest, SpendGroup,
+    StepRequest, Today, Verdict,
 };
 use keelwork_core::plugin::{Plugin, Port, Relation, Scope};
 use keelwork_core::{Error, Grant, Grants, Queue, Result, Role, Secret, SecretSource};
@@ -18,7 +19,7 @@ use keelwork_durable::Worker;
 use keelwork_runtime::{Graph, Plan};
 use serde_json::{Value, json};
 
-use crate::{Agent, plugin::AgentPlugin};
+use crate::{Agent, plugin::AgentPlugin, recent_keys::RecentKeys};
 
 /// A plugin graph on its way to becoming an [`Agent`]. No call fails: [`build`](Self::build) reports every mistake,
 /// together.
@@ -148,6 +149,28 @@ impl AgentBuilder {
         F: Future<Output = Result<Cap, HookError>> + Send,
     {
         self.provide::<dyn OwnerCap>("owner-cap", Arc::new(hook)).configure("budget", json!({}))
+    }
+
+    /// Sets the [`OwnerModel`] hook, which gives each turn its owner's model and key. The agent then needs no model of its
+    /// own.
+    ///
+    /// A turn's own keys are redacted from all that it stores and sends. The 256 keys that the hook gave last are
+    /// redacted for every other owner too.
+    pub fn owner_model<F>(self, hook: impl Fn(OwnerModelRequest) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<ChosenModel, HookError>> + Send,
+    {
+        let keys = Arc::new(RecentKeys::new(Arc::new(hook)));
+        self.provide::<dyn OwnerModel>("owner-model", keys.clone()).contribute::<dyn SecretSource>(keys)
+    }
+
+    /// Sets the [`SpendGroup`] hook, which counts several owners' spending together and may cap it. The plugin `budget`
+    /// enforces it, and the build fails without that.
+    pub fn spend_group<F>(self, hook: impl Fn(TurnInfo) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Option<Group>, HookError>> + Send,
+    {
+        self.provide::<dyn SpendGroup>("spend-group", Arc::new(hook)).configure("budget", json!({}))
     }
 
     /// Adds a plugin. It replaces a preset one that has the same id or provides the same port.

@@ -2,9 +2,15 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use keelwork_core::{CancelReason, Cancellation, Error, Result};
+use keelwork_core::{CancelReason, Cancellation, Error, Owner, Result};
+use keelwork_support::slots::{NoSlot, OwnerLimit, Slots};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+use crate::plugin::AgentOptions;
+
+/// Many programs have a single owner, so one may take most of the turns.
+const USUAL_SHARE: OwnerLimit = OwnerLimit::TimesFree(9);
 
 /// What an agent is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,13 +23,12 @@ pub struct Activity {
 }
 
 pub(crate) struct Lifecycle {
-    max_turns: usize,
     flights: Mutex<Flights>,
     idle: Notify,
 }
 
-#[derive(Default)]
 struct Flights {
+    slots: Slots,
     signals: HashMap<u64, Cancellation>,
     issued: u64,
     stopping: bool,
@@ -32,27 +37,38 @@ struct Flights {
 /// Counts as a turn in flight until it is dropped.
 pub(crate) struct Ticket {
     id: u64,
+    owner: Owner,
     lifecycle: Arc<Lifecycle>,
 }
 
 impl Lifecycle {
-    pub(crate) fn new(max_turns: usize) -> Arc<Self> {
-        Arc::new(Self { max_turns, flights: Mutex::default(), idle: Notify::new() })
+    pub(crate) fn new(options: &AgentOptions) -> Arc<Self> {
+        let slots = Slots::new(options.max_turns, options.max_turns_per_owner.map_or(USUAL_SHARE, OwnerLimit::AtMost));
+        let flights = Flights { slots, signals: HashMap::new(), issued: 0, stopping: false };
+        Arc::new(Self { flights: Mutex::new(flights), idle: Notify::new() })
     }
 
-    pub(crate) fn enter(self: &Arc<Self>, signal: Cancellation) -> Result<Ticket> {
+    pub(crate) fn enter(self: &Arc<Self>, owner: &Owner, signal: Cancellation) -> Result<Ticket> {
         let mut flights = self.flights.lock();
         if flights.stopping {
             return Err(stopped());
         }
-        if flights.signals.len() >= self.max_turns {
-            let message = format!("{} turns are running; try again, or raise `agent.max_turns`", self.max_turns);
+        if let Err(refusal) = flights.slots.take(owner, 1) {
+            let message = match refusal {
+                NoSlot::Full => {
+                    format!("{} turns are running; try again, or raise `agent.max_turns`", flights.slots.total())
+                }
+                NoSlot::OwnerHasShare { held } => format!(
+                    "this owner has {held} turns running, which is its share; try again, or raise \
+                     `agent.max_turns_per_owner`"
+                ),
+            };
             return Err(Error::new("agent.overloaded", message).with_retryable(true));
         }
         flights.issued += 1;
         let id = flights.issued;
         flights.signals.insert(id, signal);
-        Ok(Ticket { id, lifecycle: self.clone() })
+        Ok(Ticket { id, owner: owner.clone(), lifecycle: self.clone() })
     }
 
     pub(crate) fn activity(&self) -> Activity {
@@ -95,6 +111,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut flights = self.lifecycle.flights.lock();
         flights.signals.remove(&self.id);
+        flights.slots.release(&self.owner, 1);
         if flights.signals.is_empty() {
             self.lifecycle.idle.notify_waiters();
         }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use keelwork_core::hook::{Admission, OwnerModel};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Queue, SecretSource, SessionId, trace::Capture};
-use keelwork_core::{Result, async_trait, hook::Admission, sessions::Sessions, tool::ToolRegistry, turn::StepLoop};
+use keelwork_core::{Result, async_trait, sessions::Sessions, tool::ToolRegistry, turn::StepLoop};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,11 +24,15 @@ pub(crate) struct AgentOptions {
     /// The most turns that run at once. One more is refused before anything is stored.
     #[schemars(range(min = 1))]
     pub(crate) max_turns: usize,
+    /// The most of those that are one owner's. By default an owner gets another only while it has fewer than nine times
+    /// as many as are free, so one owner leaves a tenth of `max_turns` to others.
+    #[schemars(range(min = 1))]
+    pub(crate) max_turns_per_owner: Option<usize>,
 }
 
 impl Default for AgentOptions {
     fn default() -> Self {
-        Self { name: None, max_turns: 10_000 }
+        Self { name: None, max_turns: 10_000, max_turns_per_owner: None }
     }
 }
 
@@ -51,6 +56,7 @@ impl Plugin for AgentPlugin {
             .requires::<dyn ToolRegistry>()
             .uses::<dyn StepLoop>()
             .uses::<dyn Capture>()
+            .uses::<dyn OwnerModel>()
             .collects::<dyn Admission>()
             .collects::<dyn SecretSource>()
             .provides::<Wired>()
@@ -72,6 +78,7 @@ impl Plugin for AgentPlugin {
         steps.admissions = wiring.collect()?;
         steps.name = options.name.as_ref().map(Queue::new).transpose()?;
         steps.capture = wiring.optional()?;
+        steps.owner_model = wiring.optional()?;
         steps.secrets = wiring.collect()?;
         wiring.provide(Arc::new(Wired { steps, options }))
     }

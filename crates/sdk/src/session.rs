@@ -12,10 +12,11 @@ use keelwork_core::state::{SessionState, UnknownCall};
 use keelwork_core::turn::TurnContext;
 use keelwork_core::{CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
 use keelwork_core::{hook::AdmissionRequest, log::Read, tool::Reconcile};
+use keelwork_support::redaction::{redact, redact_parts};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Agent, Continuation, TurnRequest, agent::Job};
+use crate::{Agent, Continuation, TurnRequest, agent::Job, owner_model::Recipient};
 
 /// A handle to one session of one owner. It holds nothing, and clones are cheap.
 ///
@@ -175,10 +176,11 @@ impl Session {
         if self.principal.role < Role::User {
             return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
         }
-        settlement.evidence = self.agent.steps().redact(settlement.evidence);
-        settlement.value = settlement.value.map(|value| self.to_json(value)).transpose()?.map(Arc::new);
+        let recipient = self.recipient_of_answer().await?;
+        settlement.evidence = redact(&recipient.secrets, settlement.evidence);
+        settlement.value = settlement.value.map(|value| recipient.redacted(value)).transpose()?.map(Arc::new);
         settlement.by = Some(self.principal.id.clone());
-        self.admit(settlement.evidence.as_str().into()).await?;
+        self.admit(settlement.evidence.as_str().into(), &recipient).await?;
         let mut settle = Settle::new(self.key.clone(), ToolReconciled::new(call.into(), settlement));
         settle.role = self.role();
         self.sessions().settle(settle).await?;
@@ -302,19 +304,22 @@ impl Session {
         self.sessions().cancel(cancel).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
     }
 
-    pub(crate) async fn admit(&self, message: Parts) -> Result<()> {
+    pub(crate) async fn admit(&self, message: Parts, recipient: &Recipient) -> Result<()> {
         let mut request = AdmissionRequest::new(self.key.clone(), self.principal.clone(), Input::Message(message));
         request.settings.context = self.context.clone();
+        request.model = recipient.model.clone();
         self.agent.steps().admit(request).await
     }
 
     async fn entry(&self, id: Key, mut parts: Parts) -> Result<Deliver> {
-        keelwork_support::redaction::redact_parts(&self.agent.steps().secrets, &mut parts);
-        self.admit(parts.clone()).await?;
+        let recipient = self.recipient().await?;
+        redact_parts(&recipient.secrets, &mut parts);
+        self.admit(parts.clone(), &recipient).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
         entry.agent = Some(self.agent.steps().agent());
         entry.grants = self.agent.steps().grants.clone();
         entry.settings.context = self.context.clone();
+        entry.settings.needs_owner_model = self.agent.steps().owner_model.is_some();
         Ok(Deliver::new(self.key.clone(), entry))
     }
 

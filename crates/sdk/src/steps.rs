@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::event::{Origin, TurnStatus};
-use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit};
+use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit, ChosenModel, OwnerModel};
 use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
 use keelwork_core::trace::Capture;
@@ -14,6 +14,7 @@ use keelwork_support::redaction::{redact, redact_parts};
 use keelwork_support::schema::Validator;
 use tracing::Instrument;
 
+use crate::owner_model;
 use crate::span::{self, TurnSpan};
 
 /// How long work may go on after its turn was told to stop, before it is dropped.
@@ -41,6 +42,7 @@ pub struct Steps {
     pub(crate) step_loop: Option<Arc<dyn StepLoop>>,
     pub(crate) admissions: Vec<Arc<dyn Admission>>,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
+    pub(crate) owner_model: Option<Arc<dyn OwnerModel>>,
     pub(crate) grants: Grants,
     pub(crate) graph: Option<Arc<Running>>,
     pub(crate) name: Option<Queue>,
@@ -57,6 +59,7 @@ impl Steps {
             step_loop: None,
             admissions: Vec::new(),
             secrets: Vec::new(),
+            owner_model: None,
             graph: None,
             name: None,
             capture: None,
@@ -74,6 +77,13 @@ impl Steps {
     #[must_use]
     pub fn with_secrets(mut self, source: Arc<dyn SecretSource>) -> Self {
         self.secrets.push(source);
+        self
+    }
+
+    /// Has `hook` give each turn its owner's model.
+    #[must_use]
+    pub fn with_owner_model(mut self, hook: Arc<dyn OwnerModel>) -> Self {
+        self.owner_model = Some(hook);
         self
     }
 
@@ -170,6 +180,7 @@ impl Steps {
     async fn prepare_with(&self, begin: &mut Begin, ports: &mut Ports) -> Result<()> {
         begin.agent = self.agent();
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
+        let model = self.model_for_new_turn(&begin.session, turn, ports, &begin.cancellation).await;
         if let Input::Message(parts) = &mut turn.input {
             redact_parts(&self.secrets.iter().chain(ports.all()).cloned().collect::<Vec<_>>(), parts);
         }
@@ -177,7 +188,7 @@ impl Steps {
             turn.grants.extend(self.grants.iter().cloned());
         }
         let vetted = async {
-            let Err(refusal) = self.vet(&begin.session, turn, ports).await else { return Ok(()) };
+            let Err(refusal) = self.vet(&begin.session, turn, model, ports).await else { return Ok(()) };
             let Some(key) = &turn.key else { return Err(refusal) };
             self.sessions.state(&begin.session).await?.keyed_turn(key).map(drop).ok_or(refusal)
         };
@@ -192,7 +203,13 @@ impl Steps {
             || self.graph.as_ref().is_some_and(|graph| graph.provides_per_turn::<dyn StepLoop>())
     }
 
-    async fn vet(&self, session: &SessionKey, turn: &NewTurn, ports: &mut Ports) -> Result<()> {
+    async fn vet(
+        &self,
+        session: &SessionKey,
+        turn: &NewTurn,
+        model: Result<ChosenModel>,
+        ports: &mut Ports,
+    ) -> Result<()> {
         if matches!(turn.input, Input::Message(_)) && !self.has_loop(ports) {
             return Err(no_loop());
         }
@@ -208,6 +225,7 @@ impl Steps {
         let principal = turn.principal.clone().unwrap_or_else(|| Principal::owner(&session.owner));
         let mut request = AdmissionRequest::new(session.clone(), principal, turn.input.clone());
         request.settings = turn.settings.clone();
+        request.model = model?;
         self.admit_with(request, ports).await
     }
 
@@ -240,14 +258,14 @@ impl Steps {
         };
         tokio::select! {
             biased;
-            ending = catch_panic(self.work_in_scope(turn)) => {
+            ending = catch_panic(self.work_for_owner(turn)) => {
                 ending.unwrap_or_else(|| Err(Error::panicked("turn.panicked", "the model or another plugin"))).into()
             }
             reason = overdue => Ending::Cancelled(reason),
         }
     }
 
-    async fn work_in_scope(&self, turn: &Turn) -> Result<Ending> {
+    pub(crate) async fn work_in_scope(&self, turn: &Turn) -> Result<Ending> {
         let Some(graph) = self.graph.as_ref().filter(|graph| graph.has_turn_plugins()) else {
             return self.answer(turn).await;
         };
@@ -259,10 +277,16 @@ impl Steps {
         ending
     }
 
-    async fn answer(&self, turn: &Turn) -> Result<Ending> {
+    /// Whether `turn` goes on with a conversation, and not only with the host's own call or a pending one.
+    pub(crate) fn needs_model(turn: &Turn) -> bool {
         let is_overtaken = turn.with_state(|state| state.open_turn().is_some_and(|open| open.is_overtaken));
-        if turn.info().started.origin != Origin::Host && !is_overtaken {
+        turn.info().started.origin != Origin::Host && !is_overtaken
+    }
+
+    async fn answer(&self, turn: &Turn) -> Result<Ending> {
+        if Self::needs_model(turn) {
             let step_loop = turn.ports().get::<dyn StepLoop>().or(self.step_loop.as_ref()).ok_or_else(no_loop)?;
+            owner_model::check_loop(&**step_loop, turn)?;
             let ending = step_loop.run(turn).await;
             span::record_exchange(turn, &ending);
             return ending;

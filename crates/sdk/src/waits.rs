@@ -6,11 +6,11 @@ use keelwork_core::event::{ApprovalDecided, ApprovalRequested, Signal, Wait};
 use keelwork_core::sessions::{Answer, CancelCall, Decide, SendSignal, Start};
 use keelwork_core::state::Approval;
 use keelwork_core::{ApprovalId, CallId, Error, Key, Result, Role, TurnNumber, WaitId, plugin::Ports};
-use keelwork_support::redaction::redact_json;
+use keelwork_support::redaction::{redact, redact_json};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Continuation, Decision, Session};
+use crate::{Continuation, Decision, Session, owner_model::Recipient};
 
 /// What a [`Continuation`] stores before it follows the turn that waited for it.
 #[derive(Debug)]
@@ -62,13 +62,13 @@ impl Session {
     /// The errors are those of [`Sessions::answer`](keelwork_core::sessions::Sessions::answer), and `turn.refused` from
     /// an admission hook. The wait then stays open.
     pub fn answer(&self, wait: impl Into<WaitId>, value: impl Serialize) -> Continuation {
-        self.continuation(self.to_json(value).map(|value| EndOfWait::Answer(wait.into(), value)))
+        self.continuation(to_json(value).map(|value| EndOfWait::Answer(wait.into(), value)))
     }
 
     /// Only stores an [answer](Self::answer), and leaves its turn, which it returns, to a worker or to
     /// [`follow`](Self::follow).
     pub async fn store_answer(&self, wait: impl Into<WaitId>, value: impl Serialize) -> Result<TurnNumber> {
-        let end = EndOfWait::Answer(wait.into(), self.to_json(value)?);
+        let end = EndOfWait::Answer(wait.into(), to_json(value)?);
         self.end_wait(end, &Ports::new()).await
     }
 
@@ -97,7 +97,9 @@ impl Session {
         name: impl AsRef<str>,
         value: impl Serialize,
     ) -> Result<bool> {
-        let mut signal = Signal::new(Key::new(name)?, self.to_json(value)?, self.principal.id.clone());
+        let value = to_json(value)?;
+        let value = self.recipient_of_answer().await?.redacted(value)?;
+        let mut signal = Signal::new(Key::new(name)?, value, self.principal.id.clone());
         signal.key = Key::new(key)?;
         let mut send = SendSignal::new(self.key().clone(), signal);
         send.role = self.role();
@@ -111,8 +113,10 @@ impl Session {
         match end {
             EndOfWait::Decide(approval, decision) => Ok(self.store_decision(approval, decision, ports).await?.turn),
             EndOfWait::Answer(wait, value) => {
+                let recipient = self.recipient_of_answer().await?;
+                let value = recipient.redacted(value)?;
                 // The model may read it, so it is held to the rules of a message.
-                self.admit(value.as_str().map_or_else(|| value.to_string(), str::to_owned).into()).await?;
+                self.admit(value.as_str().map_or_else(|| value.to_string(), str::to_owned).into(), &recipient).await?;
                 let mut answer = Answer::new(self.key().clone(), wait, value);
                 answer.principal = self.principal.clone();
                 self.sessions().answer(answer).await
@@ -123,13 +127,6 @@ impl Session {
                 self.sessions().cancel_call(cancel).await
             }
         }
-    }
-
-    /// `value` without the secrets that the agent knows.
-    pub(crate) fn to_json(&self, value: impl Serialize) -> Result<Value> {
-        let value = serde_json::to_value(value)
-            .map_err(|cause| Error::new("wait.invalid_answer", format!("the value is not JSON: {cause}")))?;
-        Ok(redact_json(&self.agent.steps().secrets, value))
     }
 
     fn continuation(&self, end: Result<EndOfWait>) -> Continuation {
@@ -143,11 +140,14 @@ impl Session {
         }
         let steps = self.agent.steps();
         let mut decided = ApprovalDecided::new(approval, decision.approved, self.principal.id.clone());
-        decided.comment = decision.comment.map(|comment| steps.redact(comment));
-        decided.arguments = decision.arguments.map(|arguments| self.to_json(arguments)).transpose()?.map(Arc::new);
-        // The model reads both, so they are held to the rules of a message.
-        for text in decided.comment.iter().cloned().chain(decided.arguments.as_deref().map(Value::to_string)) {
-            self.admit(text.into()).await?;
+        if decision.comment.is_some() || decision.arguments.is_some() {
+            let recipient = self.recipient_of_answer().await?;
+            decided.comment = decision.comment.map(|comment| redact(&recipient.secrets, comment));
+            decided.arguments = decision.arguments.map(|it| recipient.redacted(it)).transpose()?.map(Arc::new);
+            // The model reads both, so they are held to the rules of a message.
+            for text in decided.comment.iter().cloned().chain(decided.arguments.as_deref().map(Value::to_string)) {
+                self.admit(text.into(), &recipient).await?;
+            }
         }
         if let Some(arguments) = &decided.arguments
             && let Some(asked) = self.state().await?.approval(&decided.approval)
@@ -158,4 +158,16 @@ impl Session {
         decide.role = self.role();
         self.sessions().decide(decide).await
     }
+}
+
+impl Recipient {
+    /// `value` as JSON, without the secrets.
+    pub(crate) fn redacted(&self, value: impl Serialize) -> Result<Value> {
+        Ok(redact_json(&self.secrets, to_json(value)?))
+    }
+}
+
+fn to_json(value: impl Serialize) -> Result<Value> {
+    serde_json::to_value(value)
+        .map_err(|cause| Error::new("wait.invalid_answer", format!("the value is not JSON: {cause}")))
 }

@@ -1,29 +1,23 @@
 //! What the handlers of one router share.
 
-use std::{ops::Deref, sync::Arc};
+use std::ops::Deref;
 
 use keelwork_core::log::{Head, Header, SessionKind, SessionLog, session_not_found};
-use keelwork_core::{Error, Result, SessionId, SessionKey, sessions::Sessions};
+use keelwork_core::{Error, Owner, Result, SessionId, SessionKey, sessions::Sessions};
 use keelwork_durable::removal::is_id_reused;
 use keelwork_render::Projection;
 use keelwork_sdk::{Decision, Session};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use keelwork_support::slots::{NoSlot, OwnerLimit};
 
+use crate::slots::{SharedSlots, Slot};
 use crate::{Action, ActionKind, Caller, Server, cursor::Cursors, ready::Readiness};
-
-/// One of a limited number of slots. Dropping it frees the slot.
-pub(crate) type Slot = OwnedSemaphorePermit;
-
-pub(crate) fn slots(count: usize) -> Arc<Semaphore> {
-    Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
-}
 
 pub(crate) struct App {
     server: Server,
-    turn_slots: Arc<Semaphore>,
-    feed_slots: Arc<Semaphore>,
+    turn_slots: SharedSlots,
+    feed_slots: SharedSlots,
     /// A slot for each byte of the bodies that are being read.
-    upload_room: Arc<Semaphore>,
+    upload_room: SharedSlots,
     pub(crate) readiness: Readiness,
 }
 
@@ -37,11 +31,15 @@ impl Deref for App {
 
 impl App {
     pub(crate) fn new(server: Server) -> Self {
-        let upload_room = slots(server.limits.upload_bytes.max(server.limits.body_bytes));
+        let limits = &server.limits;
+        let has_one_owner = server.auth.has_one_owner();
+        let usual = if has_one_owner { OwnerLimit::AtMost(usize::MAX) } else { OwnerLimit::TimesFree(1) };
+        let upload_bytes = limits.upload_bytes.max(limits.body_bytes);
+        let upload_share = if has_one_owner { upload_bytes } else { limits.body_bytes.max(upload_bytes / 2) };
         Self {
-            turn_slots: slots(server.limits.turns),
-            feed_slots: slots(server.limits.feeds),
-            upload_room,
+            turn_slots: SharedSlots::new(limits.turns, limits.turns_per_owner.map_or(usual, OwnerLimit::AtMost)),
+            feed_slots: SharedSlots::new(limits.feeds, limits.feeds_per_owner.map_or(usual, OwnerLimit::AtMost)),
+            upload_room: SharedSlots::new(upload_bytes, OwnerLimit::AtMost(upload_share)),
             readiness: Readiness::default(),
             server,
         }
@@ -51,34 +49,38 @@ impl App {
         &**self.agent.steps().sessions()
     }
 
-    pub(crate) fn slot_for_turn(&self) -> Result<Slot> {
+    pub(crate) fn slot_for_turn(&self, owner: &Owner) -> Result<Slot> {
         if self.agent.activity().stopping {
             return Err(Error::new("agent.stopped", "this server is shutting down; try again").with_retryable(true));
         }
-        self.turn_slots.clone().try_acquire_owned().map_err(|_| {
-            let message = format!("{} turns are running, which is the limit; try again", self.limits.turns);
+        self.turn_slots.take_one(owner).map_err(|refusal| {
+            let message = match refusal {
+                NoSlot::Full => format!("{} turns are running, which is the limit; try again", self.limits.turns),
+                NoSlot::OwnerHasShare { held } => {
+                    format!("you have {held} turns running, which is your share; try again once one has ended")
+                }
+            };
             Error::new("server.too_many_turns", message).with_retryable(true)
         })
     }
 
-    pub(crate) fn slot_for_feed(&self) -> Result<Slot> {
-        self.feed_slots.clone().try_acquire_owned().map_err(|_| {
-            let message = format!("{} feeds are open, which is the limit; try again", self.limits.feeds);
+    pub(crate) fn slot_for_feed(&self, owner: &Owner) -> Result<Slot> {
+        self.feed_slots.take_one(owner).map_err(|refusal| {
+            let message = match refusal {
+                NoSlot::Full => format!("{} feeds are open, which is the limit; try again", self.limits.feeds),
+                NoSlot::OwnerHasShare { held } => format!("you have {held} feeds open, which is your share; close one"),
+            };
             Error::new("server.too_many_feeds", message).with_retryable(true)
         })
     }
 
-    pub(crate) fn room_for_upload(&self, bytes: usize) -> Result<Slot> {
-        let room =
-            u32::try_from(bytes).ok().and_then(|bytes| self.upload_room.clone().try_acquire_many_owned(bytes).ok());
-        room.ok_or_else(|| {
-            Error::new("server.too_many_uploads", "other requests' bodies fill the room for uploads; try again")
-                .with_retryable(true)
-        })
+    /// Room for no bytes yet, which [grows](Slot::add) as a body arrives.
+    pub(crate) fn room_for_upload(&self, owner: &Owner) -> Slot {
+        self.upload_room.empty(owner)
     }
 
     pub(crate) fn open_feeds(&self) -> usize {
-        self.limits.feeds.min(Semaphore::MAX_PERMITS) - self.feed_slots.available_permits()
+        self.feed_slots.taken()
     }
 
     pub(crate) fn projection_for(&self, caller: &Caller) -> Projection {

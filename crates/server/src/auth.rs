@@ -48,6 +48,12 @@ impl Caller {
 pub trait Authenticate: Send + Sync + 'static {
     /// The caller, or `None` for a 401. The extensions hold whatever the host's own middleware put there.
     async fn authenticate(&self, request: &Parts) -> Result<Option<Caller>>;
+
+    /// Whether all its callers have the same owner. That owner may then use all of the server's
+    /// [limits](crate::Limits), since there is nobody to leave room for.
+    fn has_one_owner(&self) -> bool {
+        false
+    }
 }
 
 #[async_trait]
@@ -89,6 +95,10 @@ impl Token {
 impl Authenticate for Token {
     async fn authenticate(&self, request: &Parts) -> Result<Option<Caller>> {
         Ok((self.admits(request) == Some(true)).then(|| self.caller.clone()))
+    }
+
+    fn has_one_owner(&self) -> bool {
+        true
     }
 }
 

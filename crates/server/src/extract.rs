@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
-use axum::http::{HeaderMap, header, request::Parts};
+use axum::http::{Extensions, HeaderMap, header, request::Parts};
 use futures_util::StreamExt;
-use keelwork_core::{Bytes, Error, Key, Result, Role};
+use keelwork_core::{Bytes, Error, Key, Owner, Result, Role};
 use serde::de::DeserializeOwned;
 
-use crate::app::{App, Slot};
 use crate::failure::{HttpError, Reply};
 use crate::{ActionKind, Caller};
+use crate::{app::App, slots::Slot};
 
 pub(crate) type State = extract::State<Arc<App>>;
 
@@ -50,13 +50,25 @@ impl FromRequestParts<Arc<App>> for Who {
     }
 }
 
+/// The owner whose share a request's turn and body count against. Authentication puts it in the request's extensions.
+#[derive(Clone)]
+struct Sender(Owner);
+
+impl Sender {
+    fn of(extensions: &Extensions) -> Result<&Owner> {
+        extensions.get::<Self>().map(|sender| &sender.0).ok_or_else(unauthenticated)
+    }
+}
+
 /// The authenticated caller of a route whose action is in the body. The only way to the [`Caller`] is to name that
 /// action, so no handler can forget the host's hook.
 pub(crate) struct Unchecked(Caller);
 
 impl Unchecked {
-    async fn sent(request: &Parts, app: &App) -> Result<Self> {
-        app.auth.authenticate(request).await?.map(Self).ok_or_else(unauthenticated)
+    async fn sent(request: &mut Parts, app: &App) -> Result<Self> {
+        let caller = app.auth.authenticate(request).await?.ok_or_else(unauthenticated)?;
+        request.extensions.insert(Sender(caller.owner.clone()));
+        Ok(Self(caller))
     }
 
     pub(crate) async fn permitted(self, app: &App, kind: ActionKind, session: Option<&str>) -> Result<Caller> {
@@ -88,8 +100,8 @@ pub(crate) struct TurnSlot(pub(crate) Slot);
 impl FromRequestParts<Arc<App>> for TurnSlot {
     type Rejection = HttpError;
 
-    async fn from_request_parts(_: &mut Parts, app: &Arc<App>) -> Reply<Self> {
-        Ok(Self(app.slot_for_turn()?))
+    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Reply<Self> {
+        Ok(Self(app.slot_for_turn(Sender::of(&request.extensions)?)?))
     }
 }
 
@@ -155,15 +167,19 @@ async fn read(request: Request, app: &App) -> Result<Bytes> {
     if axum::body::HttpBody::size_hint(request.body()).lower() > limit as u64 {
         return Err(too_large());
     }
+    let no_room = |_| {
+        Error::new("server.too_many_uploads", "other requests' bodies fill the room for uploads; try again")
+            .with_retryable(true)
+    };
+    let mut room = app.room_for_upload(Sender::of(request.extensions())?);
     let mut chunks = request.into_body().into_data_stream();
     let mut bytes = Vec::new();
-    let mut room = app.room_for_upload(0)?;
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|cause| invalid(format!("the body was cut off: {cause}; send it again")))?;
         if bytes.len() + chunk.len() > limit {
             return Err(too_large());
         }
-        room.merge(app.room_for_upload(chunk.len())?);
+        room.add(chunk.len()).map_err(no_room)?;
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes.into())

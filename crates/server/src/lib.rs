@@ -47,6 +47,7 @@ mod ready;
 mod routes;
 mod run;
 mod server;
+mod slots;
 mod unread;
 
 pub use auth::{Authenticate, Caller, Token};

@@ -6,6 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A server's limits. A request past one is refused at once, and nothing of it is stored.
+///
+/// By default an owner gets another turn or feed only while it holds fewer than are free. So one busy owner takes at
+/// most half, and the next at most half of the rest. An owner's bodies take at most half of `upload_bytes`, or one
+/// `body_bytes` if that is more. None of this applies to a server that [has one owner](crate::Authenticate::has_one_owner).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Limits {
@@ -15,8 +19,12 @@ pub struct Limits {
     pub upload_bytes: usize,
     /// The most turns that requests upload, run or wait for: 256. Past it, 429.
     pub turns: usize,
+    /// The most of those that are one owner's, in place of its default share.
+    pub turns_per_owner: Option<usize>,
     /// The most open feeds: 8,192. Past it, 503.
     pub feeds: usize,
+    /// The most of those that are one owner's, in place of its default share.
+    pub feeds_per_owner: Option<usize>,
     /// The most connections to [`serve`](crate::Server::serve): 10,000. Past it, 503.
     pub connections: usize,
     /// How long a client may take to send a request's head or its body, or to read more of a reply: 30 s.
@@ -83,7 +91,9 @@ impl From<LimitOptions> for Limits {
             body_bytes: options.body_bytes,
             upload_bytes: options.upload_bytes,
             turns: options.turns,
+            turns_per_owner: None,
             feeds: options.feeds,
+            feeds_per_owner: None,
             connections: options.connections,
             stall: Duration::from_secs(options.stall_seconds.into()),
             heartbeat: Duration::from_secs(options.heartbeat_seconds.into()),

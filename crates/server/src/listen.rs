@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,11 +13,10 @@ use hyper_util::service::TowerToHyperService;
 use keelwork_core::{Error, Result};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Sleep, sleep, timeout};
 
-use crate::app::{Slot, slots};
 use crate::{Server, failure::Failure, routes::no_route, unread};
 
 /// The most that is buffered for a connection in each direction, and so the largest request head.
@@ -89,7 +89,7 @@ async fn converse(socket: Socket, router: Router, mut closing: watch::Receiver<b
     let _ = connection.await;
 }
 
-async fn refuse(mut stream: TcpStream, _slot: Slot) {
+async fn refuse(mut stream: TcpStream, _slot: OwnedSemaphorePermit) {
     let error = Error::new("server.too_many_connections", "this server has too many connections; try again");
     let body = serde_json::to_string(&Failure { error: error.with_retryable(true) }).unwrap_or_default();
     let head =
@@ -111,7 +111,7 @@ struct Socket {
     stream: TcpStream,
     stall: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
-    _slot: Slot,
+    _slot: OwnedSemaphorePermit,
 }
 
 impl AsyncRead for Socket {
@@ -150,4 +150,8 @@ impl AsyncWrite for Socket {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
+}
+
+fn slots(count: usize) -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)))
 }

@@ -13,8 +13,7 @@ use keelwork_render::Projection;
 use keelwork_sdk::{Continuation, Session, TurnHandle, TurnRequest};
 use tokio::time::{Instant, timeout_at};
 
-use crate::app::{App, Slot};
-use crate::extract::traceparent;
+use crate::{app::App, extract::traceparent, slots::Slot};
 
 /// Joining a turn stores nothing, so a refusal is awaited this long before the stream is taken to have begun.
 const JOIN: Duration = Duration::from_millis(250);

@@ -5,12 +5,14 @@
 pub mod estimate;
 #[cfg(feature = "http")]
 pub mod http;
+pub mod owner_model;
 pub mod redaction;
 pub mod reply;
 #[cfg(feature = "schema")]
 pub mod schema;
 #[cfg(feature = "secrets")]
 pub mod secrets;
+pub mod slots;
 #[cfg(feature = "spelling")]
 pub mod spelling;
 #[cfg(feature = "text")]

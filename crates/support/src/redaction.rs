@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use keelwork_core::message::{Media, Part, Parts};
 use keelwork_core::serde_json::Value;
-use keelwork_core::{Secret, SecretSource};
+use keelwork_core::{Error, Secret, SecretSource};
 
 /// A secret this long is redacted wherever it occurs.
 const DISTINCT_BYTES: usize = 8;
@@ -61,6 +61,19 @@ pub fn redact_media(sources: &[Arc<dyn SecretSource>], media: &Media) -> Part {
     let Ok(file) = crate::estimate::text_file(redacted) else { return Part::text(media.label()) };
     let file = file.named(media.name().unwrap_or_default());
     Part::Media(if media.is_untrusted() { file.untrusted() } else { file })
+}
+
+/// `error` with its message [redacted](redact). If that or one of its sources held a secret, it loses its sources.
+pub fn redact_error(sources: &[Arc<dyn SecretSource>], error: Error) -> Error {
+    let holds_secret = |cause: &dyn std::error::Error| {
+        let text = cause.to_string();
+        redact(sources, text.clone()) != text
+    };
+    if !std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).any(holds_secret) {
+        return error;
+    }
+    let message = redact(sources, error.message().into());
+    error.reworded(message)
 }
 
 /// What to look for of `secret`.

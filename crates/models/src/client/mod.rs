@@ -1,5 +1,6 @@
 //! The client: every configured model behind one handle.
 
+mod account;
 mod attempt;
 mod backend;
 mod call;
@@ -19,7 +20,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 pub use discovery::{Discovery, Provider};
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{
-    AttemptWrapper, Model, ModelChoice, ModelObserver, ModelProfile, ModelRequest, ReplyFuture,
+    AttemptWrapper, Model, ModelAccount, ModelChoice, ModelObserver, ModelProfile, ModelRequest, ReplyFuture,
 };
 use keelwork_core::{BoxFuture, Error, Result, Secret, SecretSource, async_trait, port};
 use keelwork_support::trace;
@@ -31,7 +32,7 @@ use upstream::Upstream;
 use crate::config::{self, ROWS, Row};
 use crate::credentials::{Keyring, Secrets};
 use crate::transport::Transport;
-use crate::{Endpoint, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Settings, SettingsStore};
+use crate::{Endpoint, Environment, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Settings, SettingsStore};
 
 /// Talks to every configured model. Build one with [`Models::build`]. Clones share its connections.
 ///
@@ -117,6 +118,8 @@ port!(Client, "model-client");
 
 struct Shared {
     options: ModelsOptions,
+    environment: Environment,
+    transport: Arc<Transport>,
     upstreams: Vec<Arc<Upstream>>,
     keyring: Arc<Keyring>,
     settings: Option<Arc<dyn SettingsStore>>,
@@ -150,9 +153,17 @@ impl Client {
             Arc::new(Upstream::new(name, endpoint, &options, &environment, &transport, &mut secrets))
         });
         let upstreams = upstreams.collect();
-        let keyring = Keyring::new(Secrets::new(secrets), hook, auth, transport);
-        let client =
-            Self(Arc::new(Shared { options, upstreams, keyring, settings, catalog, routes: RwLock::default() }));
+        let keyring = Keyring::new(Secrets::new(secrets), hook, auth, transport.clone());
+        let client = Self(Arc::new(Shared {
+            options,
+            environment,
+            transport,
+            upstreams,
+            keyring,
+            settings,
+            catalog,
+            routes: RwLock::default(),
+        }));
         client.reload().await.map(|()| client)
     }
 
@@ -257,6 +268,10 @@ impl Model for Client {
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
         self.0.profile(choice)
+    }
+
+    fn for_account(&self, account: &ModelAccount) -> Result<Arc<dyn Model>> {
+        Ok(Arc::new(self.0.client_for(account)?))
     }
 }
 

@@ -7,7 +7,7 @@ use keelwork_core::model::{ModelChoice, ModelSettings};
 use keelwork_core::{Error, Result};
 use parking_lot::RwLock;
 
-use super::{Shared, Upstream, ollama::OllamaWindow};
+use super::{Shared, Upstream, account::Accounts, ollama::OllamaWindow};
 use crate::config::split_name;
 use crate::transport::Url;
 use crate::wire::{self, Address, Pricing, Target};
@@ -36,7 +36,10 @@ impl Route {
 #[derive(Default)]
 pub(super) struct Routes {
     pub settings: Settings,
-    catalog: BTreeMap<String, ModelInfo>,
+    pub accounts: Accounts,
+    /// They are an account's, so a name that is not in `settings` leads to the default model.
+    is_limited: bool,
+    catalog: Arc<BTreeMap<String, ModelInfo>>,
     resolved: RwLock<HashMap<Box<str>, Arc<Route>>>,
 }
 
@@ -48,7 +51,12 @@ pub(super) fn no_model() -> Error {
 
 impl Routes {
     pub(super) fn new(settings: Settings, catalog: BTreeMap<String, ModelInfo>) -> Self {
-        Self { settings, catalog, resolved: RwLock::default() }
+        Self { settings, catalog: Arc::new(catalog), ..Self::default() }
+    }
+
+    /// Routes to the models in `settings`, and to no other.
+    pub(super) fn limited_to(&self, settings: Settings) -> Self {
+        Self { settings, is_limited: true, catalog: self.catalog.clone(), ..Self::default() }
     }
 
     /// Gives the configured value to each of `settings` that is unset.
@@ -60,7 +68,8 @@ impl Routes {
 
     pub(super) fn name_of<'a>(&'a self, choice: &'a ModelChoice) -> Result<&'a str> {
         let for_role = match choice {
-            ModelChoice::Named(name) => return Ok(name),
+            ModelChoice::Named(name) if !self.is_limited => return Ok(name),
+            ModelChoice::Named(name) => self.settings.models().map(|(_, own)| own).find(|own| **own == **name),
             ModelChoice::Code => self.settings.code_model.as_deref(),
             ModelChoice::Fast => self.settings.fast_model.as_deref(),
             ModelChoice::General => None,

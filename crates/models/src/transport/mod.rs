@@ -4,8 +4,10 @@ mod response;
 mod url;
 mod watchdog;
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use keelwork_core::{Secret, model::ModelErrorKind};
@@ -26,6 +28,9 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// A client keeps one HTTP/2 connection, on which servers commonly allow this many requests at once and queue the rest.
 const MAX_STREAMS: usize = 100;
 
+/// The HTTP clients for one server. Each response under way holds its client, so the count of references is the load.
+type Pool = Mutex<Vec<Arc<reqwest::Client>>>;
+
 /// What all servers of a client share.
 pub(crate) struct Transport {
     connector: Connector,
@@ -33,6 +38,8 @@ pub(crate) struct Transport {
     own_client: Option<reqwest::Client>,
     connect_timeout: Duration,
     idle_timeout: Duration,
+    /// By scheme, host and port, so that tenants with different keys use the same connections.
+    pools: Mutex<HashMap<String, Weak<Pool>>>,
 }
 
 impl Transport {
@@ -55,6 +62,7 @@ impl Transport {
             own_client,
             connect_timeout: Duration::from_secs_f64(options.connect_timeout_seconds),
             idle_timeout: Duration::from_secs_f64(options.idle_timeout_seconds),
+            pools: Mutex::default(),
         })
     }
 
@@ -65,7 +73,7 @@ impl Transport {
     /// The way to the server of `url`. Nothing is opened yet.
     pub(crate) fn origin(self: &Arc<Self>, url: Url) -> Result<Origin, String> {
         let has_proxy = self.own_client.is_none() && self.connector.proxies().for_url(url.parsed())?.is_some();
-        let clients = Mutex::default();
+        let clients = self.pool(&url);
         Ok(Origin {
             transport: self.clone(),
             url,
@@ -74,6 +82,18 @@ impl Transport {
             clients,
             was_reached: AtomicBool::new(false),
         })
+    }
+
+    fn pool(&self, url: &Url) -> Arc<Pool> {
+        let server = url.parsed().origin().ascii_serialization();
+        let mut pools = self.pools.lock();
+        if let Some(pool) = pools.get(&server).and_then(Weak::upgrade) {
+            return pool;
+        }
+        pools.retain(|_, pool| pool.strong_count() > 0);
+        let pool = Arc::default();
+        pools.insert(server, Arc::downgrade(&pool));
+        pool
     }
 }
 
@@ -84,8 +104,7 @@ pub(crate) struct Origin {
     /// Whether it begins its response as soon as it takes a request.
     pub streams: bool,
     has_proxy: bool,
-    /// Each response under way holds its client, so the count of references is the load.
-    clients: Mutex<Vec<Arc<reqwest::Client>>>,
+    clients: Arc<Pool>,
     was_reached: AtomicBool,
 }
 

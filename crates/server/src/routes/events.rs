@@ -76,7 +76,7 @@ pub(super) async fn read(
 ) -> Reply {
     // A browser that reconnects sends its first URL again, so the header is the later of the two.
     let cursor = last_event_id(&headers)?.or(query.after).unwrap_or(0);
-    let slot = (socket.is_ok() || wants_stream(&headers)).then(|| app.slot_for_feed()).transpose()?;
+    let slot = (socket.is_ok() || wants_stream(&headers)).then(|| app.slot_for_feed(&caller.owner)).transpose()?;
     let header = app.head(&caller, &path.id).await?.header;
     let incarnation = header.incarnation.0;
     if query.incarnation.is_some_and(|named| named != incarnation) {

@@ -12,11 +12,11 @@ use serde::Serialize;
 use super::message::{NewMessage, NewTurn};
 use super::waits::ShownWait;
 use crate::Caller;
-use crate::app::{App, Slot};
 use crate::extract::{Body, InSession, Path, State, TurnSlot, Who, idempotency_key, wants_stream};
 use crate::failure::{ErrorShape, Reply};
 use crate::outlet::{Message, Outlet};
 use crate::run::{Progress, Work};
+use crate::{app::App, slots::Slot};
 
 /// How a turn ended.
 #[derive(Serialize, JsonSchema)]
@@ -121,7 +121,7 @@ pub(super) async fn start(
 }
 
 pub(super) async fn resume(app: State, Who(caller): Who, Path(path): Path<InSession>, headers: HeaderMap) -> Reply {
-    let slot = app.slot_for_turn()?;
+    let slot = app.slot_for_turn(&caller.owner)?;
     let session = app.session(&caller, &path.id).await?;
     respond(&app, &caller, &session, &headers, slot, Work::Continue(session.resume())).await
 }
