@@ -49,6 +49,7 @@
 //! | write a tool that waits | [`Tool::durable`], [`Flow`] |
 //! | cap spending | [`budget`], [`AgentBuilder::owner_cap`] |
 //! | set a rule for turns | [`hook`] |
+//! | mask or refuse text | [`guardrail`] |
 //! | read what happened | [`event`], [`state`] |
 //! | write a plugin or a store | [`plugin`], [`log`]. A crate of them depends on `keelwork-core`. |
 //! | keep a plugin's records, or do its work after a crash | [`durable`] |
@@ -79,6 +80,8 @@
 // Short names for items whose home is a module.
 #[doc(no_inline)]
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus, Wait, WaitKind};
+#[doc(no_inline)]
+pub use keelwork_core::guardrail::Guardrail;
 #[doc(no_inline)]
 pub use keelwork_core::message::{Image, Media};
 #[doc(no_inline)]
@@ -133,6 +136,12 @@ pub use keelwork_workspace::{self as workspace, Workspace};
 pub mod budget {
     pub use keelwork_budget::{Balance, BudgetOptions, BudgetPlugin, Caps, Ledger, Period};
     pub use keelwork_core::budget::*;
+}
+
+/// Rewriting or refusing messages, results and replies before they are stored or shown.
+pub mod guardrail {
+    pub use keelwork_core::guardrail::*;
+    pub use keelwork_support::guardrail::{GuardedStream, Guardrails, block, mask};
 }
 
 /// JSON as tools, journals and models' replies hold it.

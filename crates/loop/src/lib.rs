@@ -28,6 +28,7 @@
 
 mod date;
 mod decide;
+mod guarded;
 mod judge;
 mod markup;
 mod media;
@@ -36,6 +37,7 @@ mod owner_model;
 mod plugin;
 mod refused;
 mod run;
+mod sections;
 mod step;
 mod tally;
 mod traced;

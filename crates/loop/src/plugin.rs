@@ -38,6 +38,10 @@ pub struct LoopOptions {
     pub output_retries: u32,
     /// How often `completion` hooks may send a turn's reply back to the model before the turn fails.
     pub completion_retries: u32,
+    /// The most bytes that one prompt hook may add to the system prompt. More fails the turn.
+    pub max_section_bytes: usize,
+    /// The most bytes of data that one prompt hook adds after a message. The rest is cut, and the data says so.
+    pub max_data_bytes: usize,
 }
 
 impl Default for LoopOptions {
@@ -50,6 +54,8 @@ impl Default for LoopOptions {
             stop_at_repeats: 5,
             output_retries: 2,
             completion_retries: 5,
+            max_section_bytes: 256 << 10,
+            max_data_bytes: 16 << 10,
         }
     }
 }

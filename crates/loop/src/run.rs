@@ -4,7 +4,7 @@ use std::{fmt, pin::pin, sync::Arc};
 
 use keelwork_core::budget::{Budget, Meter, Unmetered};
 use keelwork_core::event::EventBody;
-use keelwork_core::hook::{self, PromptSection, Today};
+use keelwork_core::hook::{self, Today};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::tool::{Batch, ToolRegistry};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
@@ -85,10 +85,8 @@ impl Loop {
 
     async fn prompt(&self, turn: &Turn) -> Result<Prompt> {
         let mut prompt = Prompt { system: self.system.clone(), date_note: None };
-        for hook in self.hooks::<dyn PromptSection>(turn) {
-            if let Some(section) = hook::attempt("prompt", async { hook.section(turn.info().clone()).await }).await? {
-                prompt.add(section);
-            }
+        for section in self.sections(turn).await? {
+            prompt.add(section);
         }
         if let Some(hook) = turn.ports().get::<dyn Today>().or(self.hooks.get()) {
             let today = hook::attempt("today", async { hook.date(turn.info().clone()).await }).await?;

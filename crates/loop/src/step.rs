@@ -16,7 +16,7 @@ use keelwork_core::{BlobId, CallId, Error, Result, state::SessionState};
 use keelwork_support::owner_model::ModelChooser;
 use tracing::{Instrument, field::Empty};
 
-use crate::{Loop, media, owner_model, traced::Traced};
+use crate::{Loop, guarded, media, owner_model, traced::Traced};
 
 struct Relay<'a>(&'a Turn);
 
@@ -63,7 +63,7 @@ impl Loop {
         fit.summary_model = traced_summary.as_deref().unwrap_or(&**summary_model);
         let (call, media_sent) = self.call(fit, outline.clone()).await?;
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
-        let answer = match meter.generate(call, &mut Relay(turn)).await {
+        let answer = match generate(turn, meter, call).await {
             Err(error) if is(&error, ModelErrorKind::ContextOverflow) && self.memory(turn).is_some() => {
                 Box::pin(self.ask_with_less(fit, outline, error)).await
             }
@@ -92,7 +92,7 @@ impl Loop {
             call => call?,
         };
         fit.turn.emit(EventBody::ModelRetry(ModelRetry::new(1, overflow, Duration::ZERO)));
-        fit.meter.generate(call, &mut Relay(fit.turn)).await
+        generate(fit.turn, fit.meter, call).await
     }
 
     fn memory<'a>(&'a self, turn: &'a Turn) -> Option<&'a Arc<dyn Memory>> {
@@ -156,6 +156,14 @@ impl Loop {
         call.size = size;
         Ok((call, media_sent))
     }
+}
+
+/// Makes `call`, and shows its reply as it is written.
+async fn generate(turn: &Turn, meter: &dyn Meter, call: ModelCall<'_>) -> Result<Metered> {
+    if guarded::applies(turn) {
+        return Box::pin(guarded::generate(turn, meter, call, &mut Relay(turn))).await;
+    }
+    meter.generate(call, &mut Relay(turn)).await
 }
 
 fn is(error: &Error, kind: ModelErrorKind) -> bool {

@@ -15,6 +15,7 @@ pub(crate) mod note {
     pub(crate) const REJECTED: &str = "loop.rejected";
     pub(crate) const NO_ANSWER: &str = "loop.no_answer";
     pub(crate) const COMPLETION: &str = "loop.completion";
+    pub(crate) const DATA: &str = "loop.data";
     pub(crate) const DATE: &str = "loop.date";
 }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use keelwork_core::guardrail::Guardrail;
 use keelwork_core::hook::{
     Admission, AdmissionRequest, Admit, CallRequest, Cap, Checked, ChosenModel, Completion, CompletionRequest, Done,
-    Group, HookError, OutputCheck, OutputRequest, OwnerCap, OwnerModel, OwnerModelRequest, Policy, PrepareStep,
-    PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, SkillMatcher, SkillRequest, SpendGroup,
-    StepRequest, Today, Verdict,
+    Group, HookError, OutputCheck, OutputRequest, OwnerCap, OwnerModel, OwnerModelRequest, Placed, Placement, Policy,
+    PrepareStep, PromptSection, Review, ReviewRequest, Reviewer, Rewrite, Rewritten, Roles, SkillMatcher, SkillRequest,
+    SpendGroup, StepRequest, Today, Verdict,
 };
 use keelwork_core::plugin::{Plugin, Port, Relation, Scope};
 use keelwork_core::{Error, Grant, Grants, Queue, Result, Role, Secret, SecretSource};
@@ -89,12 +90,29 @@ impl AgentBuilder {
         self.contribute::<dyn SecretSource>(Arc::new(secret.into()))
     }
 
+    /// Adds a [`Guardrail`], which rewrites or refuses messages, results and replies before they are stored or shown.
+    pub fn guardrail(self, guardrail: Guardrail) -> Self {
+        self.contribute(Arc::new(guardrail))
+    }
+
+    /// Adds a [`PromptSection`] hook whose text goes to `placement`. For retrieval, use [`Placement::Data`].
+    pub fn prompt_section_at<F>(
+        self,
+        placement: Placement,
+        hook: impl Fn(TurnInfo) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Option<String>, HookError>> + Send,
+    {
+        self.contribute::<dyn PromptSection>(Arc::new(Placed(placement, hook)))
+    }
+
     hook_method! {
         /// Adds an [`Admission`] hook.
         admission: Admission, AdmissionRequest => Admit
     }
     hook_method! {
-        /// Adds a [`PromptSection`] hook.
+        /// Adds a [`PromptSection`] hook, whose text goes in the system prompt.
         prompt_section: PromptSection, TurnInfo => Option<String>
     }
     hook_method! {
@@ -255,6 +273,7 @@ fn check_scopes(plan: &Plan) -> Result<()> {
     for plugin in plan.plugins().filter(|plugin| plugin.scope == Scope::Turn) {
         for (port, loss) in [
             (<dyn Admission>::NAME, "its admission hook would never run"),
+            (Guardrail::NAME, "its guardrail would never see a message"),
             (Skill::NAME, "its skills would never load"),
         ] {
             if plugin.declares(Relation::Contributes, port) {

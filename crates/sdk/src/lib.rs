@@ -26,6 +26,7 @@
 mod agent;
 mod builder;
 mod decision;
+mod guardrails;
 mod handle;
 mod lifecycle;
 mod operations;

@@ -1,6 +1,7 @@
 //! What an operator does with an agent's sessions: finding, labelling, watching, exporting and erasing them.
 
 use keelwork_core::log::{AllOwners, Head, List, Owners, Page};
+use keelwork_core::plugin::Ports;
 use keelwork_core::sessions::{
     EraseOwner, Export, ExportStream, ListPending, Observations, PendingPage, Prune, Pruned, Relabel, SessionSummary,
 };
@@ -82,7 +83,11 @@ impl Session {
     /// # Errors
     ///
     /// `input.invalid_label` for a name that starts with `keelwork.`, or past a [limit](keelwork_core::label).
-    pub async fn relabel(&self, change: Relabel) -> Result<SessionSummary> {
+    /// A title passes the guardrails as a message does, so also `turn.refused`.
+    pub async fn relabel(&self, mut change: Relabel) -> Result<SessionSummary> {
+        if let Some(title) = change.title.take() {
+            change.title = Some(self.guard_text(title, &Ports::new()).await?);
+        }
         Ok(SessionSummary::from(&self.sessions().relabel(self.key(), change).await?))
     }
 

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use keelwork_core::guardrail::Guardrail;
 use keelwork_core::hook::{Admission, OwnerModel};
-use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::plugin::{Manifest, Plugin, Port, Wiring};
 use keelwork_core::{Queue, SecretSource, SessionId, trace::Capture};
 use keelwork_core::{Result, async_trait, sessions::Sessions, tool::ToolRegistry, turn::StepLoop};
 use schemars::JsonSchema;
@@ -58,6 +59,7 @@ impl Plugin for AgentPlugin {
             .uses::<dyn Capture>()
             .uses::<dyn OwnerModel>()
             .collects::<dyn Admission>()
+            .collects::<Guardrail>()
             .collects::<dyn SecretSource>()
             .provides::<Wired>()
     }
@@ -76,6 +78,7 @@ impl Plugin for AgentPlugin {
         let mut steps = Steps::new(wiring.require()?, wiring.require()?);
         steps.step_loop = wiring.optional()?;
         steps.admissions = wiring.collect()?;
+        steps.guardrails.extend_port(wiring.inputs(), Guardrail::NAME);
         steps.name = options.name.as_ref().map(Queue::new).transpose()?;
         steps.capture = wiring.optional()?;
         steps.owner_model = wiring.optional()?;

@@ -11,7 +11,7 @@ use keelwork_core::sessions::{
 use keelwork_core::state::{SessionState, UnknownCall};
 use keelwork_core::turn::TurnContext;
 use keelwork_core::{CallId, Error, Key, Principal, Result, Role, Seq, SessionId, SessionKey, TurnNumber};
-use keelwork_core::{hook::AdmissionRequest, log::Read, tool::Reconcile};
+use keelwork_core::{hook::AdmissionRequest, log::Read, plugin::Ports, tool::Reconcile};
 use keelwork_support::redaction::{redact, redact_parts};
 use serde::Serialize;
 use serde_json::Value;
@@ -153,6 +153,7 @@ impl Session {
         for call in state.unknown_calls().iter().cloned() {
             let mut asked = Reconcile::new(self.key.clone(), call.clone());
             asked.context = state.context_of(&call);
+            asked.ports = self.agent.steps().guardrails.clone();
             if let Some(settlement) = self.agent.steps().tools().reconcile(asked).await? {
                 self.sessions()
                     .settle(Settle::new(self.key.clone(), ToolReconciled::new(call.call, settlement)))
@@ -177,7 +178,7 @@ impl Session {
             return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
         }
         let recipient = self.recipient_of_answer().await?;
-        settlement.evidence = redact(&recipient.secrets, settlement.evidence);
+        settlement.evidence = self.guard_text(redact(&recipient.secrets, settlement.evidence), &Ports::new()).await?;
         settlement.value = settlement.value.map(|value| recipient.redacted(value)).transpose()?.map(Arc::new);
         settlement.by = Some(self.principal.id.clone());
         self.admit(settlement.evidence.as_str().into(), &recipient).await?;
@@ -314,6 +315,7 @@ impl Session {
     async fn entry(&self, id: Key, mut parts: Parts) -> Result<Deliver> {
         let recipient = self.recipient().await?;
         redact_parts(&recipient.secrets, &mut parts);
+        let parts = self.guard_parts(parts).await?;
         self.admit(parts.clone(), &recipient).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
         entry.agent = Some(self.agent.steps().agent());

@@ -3,12 +3,14 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::event::{Origin, TurnStatus};
+use keelwork_core::guardrail::Guardrail;
 use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit, ChosenModel, OwnerModel};
+use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Begun, Input, NewTurn, Sessions, Start};
 use keelwork_core::tool::ToolRegistry;
 use keelwork_core::trace::Capture;
 use keelwork_core::turn::{Ending, Outcome, StepLoop, Turn};
-use keelwork_core::{Error, Grants, Principal, Queue, Result, SecretSource, SessionKey, catch_panic, plugin::Ports};
+use keelwork_core::{Error, Grants, Principal, Queue, Result, SecretSource, SessionKey, catch_panic};
 use keelwork_runtime::Running;
 use keelwork_support::redaction::{redact, redact_parts};
 use keelwork_support::schema::Validator;
@@ -41,6 +43,8 @@ pub struct Steps {
     tools: Arc<dyn ToolRegistry>,
     pub(crate) step_loop: Option<Arc<dyn StepLoop>>,
     pub(crate) admissions: Vec<Arc<dyn Admission>>,
+    /// They join the ports of each turn, where its loop and its gate find them.
+    pub(crate) guardrails: Ports,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) owner_model: Option<Arc<dyn OwnerModel>>,
     pub(crate) grants: Grants,
@@ -58,6 +62,7 @@ impl Steps {
             tools,
             step_loop: None,
             admissions: Vec::new(),
+            guardrails: Ports::new(),
             secrets: Vec::new(),
             owner_model: None,
             graph: None,
@@ -77,6 +82,13 @@ impl Steps {
     #[must_use]
     pub fn with_secrets(mut self, source: Arc<dyn SecretSource>) -> Self {
         self.secrets.push(source);
+        self
+    }
+
+    /// Adds a guardrail.
+    #[must_use]
+    pub fn with_guardrail(mut self, guardrail: Guardrail) -> Self {
+        self.guardrails.insert(Arc::new(guardrail));
         self
     }
 
@@ -165,7 +177,7 @@ impl Steps {
         }
     }
 
-    /// Names the agent in `begin`. For a new turn it also redacts its message, adds the configured grants, and
+    /// Names the agent in `begin`. For a new turn it also redacts its message, has the guardrails check it, adds the configured grants, and
     /// refuses what could not be run or is not [admitted](Self::admit),
     /// unless it repeats a key. It stores nothing.
     ///
@@ -188,6 +200,9 @@ impl Steps {
             turn.grants.extend(self.grants.iter().cloned());
         }
         let vetted = async {
+            if self.has_guardrails(ports) {
+                Box::pin(self.guard_turn(&begin.session, turn, ports)).await?;
+            }
             let Err(refusal) = self.vet(&begin.session, turn, model, ports).await else { return Ok(()) };
             let Some(key) = &turn.key else { return Err(refusal) };
             self.sessions.state(&begin.session).await?.keyed_turn(key).map(drop).ok_or(refusal)
@@ -251,6 +266,8 @@ impl Steps {
 
     /// Works on a held turn, with its turn-scoped plugins active, until it has an ending. A panic fails the turn.
     pub async fn work(&self, turn: &Turn) -> Ending {
+        let guarded = self.guardrails.contains(Guardrail::NAME).then(|| turn.clone().with_ports(&self.guardrails));
+        let turn = guarded.as_ref().unwrap_or(turn);
         let overdue = async {
             let reason = turn.info().cancellation.cancelled().await;
             tokio::time::sleep(STOP_GRACE).await;

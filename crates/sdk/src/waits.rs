@@ -114,7 +114,7 @@ impl Session {
             EndOfWait::Decide(approval, decision) => Ok(self.store_decision(approval, decision, ports).await?.turn),
             EndOfWait::Answer(wait, value) => {
                 let recipient = self.recipient_of_answer().await?;
-                let value = recipient.redacted(value)?;
+                let value = self.guard_answer(&wait, recipient.redacted(value)?, ports).await?;
                 // The model may read it, so it is held to the rules of a message.
                 self.admit(value.as_str().map_or_else(|| value.to_string(), str::to_owned).into(), &recipient).await?;
                 let mut answer = Answer::new(self.key().clone(), wait, value);
@@ -142,8 +142,13 @@ impl Session {
         let mut decided = ApprovalDecided::new(approval, decision.approved, self.principal.id.clone());
         if decision.comment.is_some() || decision.arguments.is_some() {
             let recipient = self.recipient_of_answer().await?;
-            decided.comment = decision.comment.map(|comment| redact(&recipient.secrets, comment));
+            if let Some(comment) = decision.comment {
+                decided.comment = Some(self.guard_text(redact(&recipient.secrets, comment), ports).await?);
+            }
             decided.arguments = decision.arguments.map(|it| recipient.redacted(it)).transpose()?.map(Arc::new);
+            if let Some(arguments) = &decided.arguments {
+                self.guard_edit(arguments, ports).await?;
+            }
             // The model reads both, so they are held to the rules of a message.
             for text in decided.comment.iter().cloned().chain(decided.arguments.as_deref().map(Value::to_string)) {
                 self.admit(text.into(), &recipient).await?;

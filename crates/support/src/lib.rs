@@ -3,6 +3,8 @@
 //! A plugin of your own may use it as ours do.
 
 pub mod estimate;
+#[cfg(feature = "guardrail")]
+pub mod guardrail;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod owner_model;

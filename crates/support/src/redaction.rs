@@ -53,12 +53,16 @@ pub fn redact_parts(sources: &[Arc<dyn SecretSource>], parts: &mut Parts) {
 /// `media` as a part, [redacted](redact) if it is a text file. Other kinds cannot be searched for secrets.
 pub fn redact_media(sources: &[Arc<dyn SecretSource>], media: &Media) -> Part {
     let Some(text) = media.text() else { return media.clone().into() };
-    let redacted = redact(sources, text.to_string());
-    if redacted == text {
+    with_text(media, redact(sources, text.into_owned()))
+}
+
+/// The text file `media` as a part, with `text` as its content.
+pub(crate) fn with_text(media: &Media, text: String) -> Part {
+    if media.text().is_some_and(|before| before == text) {
         return media.clone().into();
     }
-    // The mark that replaces a short secret can take the file past its limit.
-    let Ok(file) = crate::estimate::text_file(redacted) else { return Part::text(media.label()) };
+    // A mark that replaces something shorter can take the file past its limit.
+    let Ok(file) = crate::estimate::text_file(text) else { return Part::text(media.label()) };
     let file = file.named(media.name().unwrap_or_default());
     Part::Media(if media.is_untrusted() { file.untrusted() } else { file })
 }
@@ -74,6 +78,18 @@ pub fn redact_error(sources: &[Arc<dyn SecretSource>], error: Error) -> Error {
     }
     let message = redact(sources, error.message().into());
     error.reworded(message)
+}
+
+/// `text` cut to `max_bytes`, with a line that says so. Redact first, so that the cut cannot leave half a secret.
+pub fn cut(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        let whole = text.len();
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text += &format!("\n[cut: {} of {whole} bytes are shown]", text.len());
+    }
+    // The session's history keeps this buffer.
+    text.shrink_to_fit();
+    text
 }
 
 /// What to look for of `secret`.

@@ -2,15 +2,17 @@
 
 use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
+use keelwork_core::guardrail::{GuardRequest, Guardrail, Subject};
 use keelwork_core::log::{Labels, List, Page, SessionLog};
+use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::{Cancellation, Owner, Result, SessionKey, async_trait, sessions::Sessions, turn::TurnRunner};
-use keelwork_core::{Queue, SecretSource, Unique};
+use keelwork_core::{Principal, Queue, SecretSource, Unique};
 use keelwork_durable::{Documents, Limits, Worker, plugin_queue};
-use keelwork_support::redaction::redact;
+use keelwork_support::{guardrail::Guardrails, redaction::redact};
 
 use crate::background::{TaskHandler, TaskRecord};
 use crate::schedule::{ScheduleHandler, ScheduleRecord};
-use crate::{ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task};
+use crate::{ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task, Work};
 use crate::{SchedulePolicy, TaskRunner, Tasks, TasksOptions, runner::InProcess};
 
 /// The most items in a page.
@@ -38,6 +40,7 @@ pub struct TaskManager {
     pub(crate) policies: Vec<Arc<dyn SchedulePolicy>>,
     pub(crate) labels: Labels,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
+    pub(crate) guardrails: Ports,
     pub(crate) worker: Worker,
 }
 
@@ -61,6 +64,7 @@ impl TaskManager {
             policies: Vec::new(),
             labels: Labels::new(),
             secrets: Vec::new(),
+            guardrails: Ports::new(),
             worker: Worker::default(),
         }
     }
@@ -92,12 +96,37 @@ impl TaskManager {
         self
     }
 
+    /// Has `guardrail` check prompts before they are stored.
+    #[must_use]
+    pub fn with_guardrail(mut self, guardrail: Guardrail) -> Self {
+        self.guardrails.insert(Arc::new(guardrail));
+        self
+    }
+
     /// Labels the session of each task that is made here, or by a schedule that is made here, over its parent's
     /// labels.
     #[must_use]
     pub fn with_label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.insert(name.into(), value.into());
         self
+    }
+
+    /// `work` with its prompt redacted, and as the guardrails leave it.
+    async fn storable(&self, parent: &SessionKey, mut work: Work) -> Result<Work> {
+        work.prompt = redact(&self.secrets, work.prompt);
+        if !self.guardrails.contains(Guardrail::NAME) {
+            return Ok(work);
+        }
+        work.check()?;
+        let mut settings = work.settings.clone();
+        self.sessions.state(parent).await?.carry_over(&mut settings);
+        let principal = work.principal.clone().unwrap_or_else(|| Principal::owner(&parent.owner));
+        let mut request = GuardRequest::new(Subject::Message, parent.clone(), principal);
+        request.context = settings.context;
+        if let Some(guardrails) = Guardrails::new(&self.guardrails, request) {
+            work.prompt = guardrails.text(work.prompt).await?;
+        }
+        Ok(work)
     }
 
     /// The queue of the records and the sessions of this agent's tasks.
@@ -128,7 +157,7 @@ impl TaskManager {
 #[async_trait]
 impl Tasks for TaskManager {
     async fn start(&self, mut task: NewTask) -> Result<Task> {
-        task.work.prompt = redact(&self.secrets, task.work.prompt);
+        task.work = self.storable(&task.parent, task.work).await?;
         let record = self.store_task(&task, &self.labels, None).await?;
         self.describe(&task.parent.owner, record).await
     }
@@ -150,7 +179,7 @@ impl Tasks for TaskManager {
     }
 
     async fn schedule(&self, mut schedule: NewSchedule) -> Result<Schedule> {
-        schedule.work.prompt = redact(&self.secrets, schedule.work.prompt);
+        schedule.work = self.storable(&schedule.session, schedule.work).await?;
         self.store_schedule(schedule).await
     }
 

@@ -2,9 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
+use keelwork_core::guardrail::Guardrail;
 use keelwork_core::hook::HookError;
 use keelwork_core::log::{Labels, SessionLog};
-use keelwork_core::plugin::{Manifest, Plugin, Wiring};
+use keelwork_core::plugin::{Manifest, Plugin, Port, Wiring};
 use keelwork_core::{Result, SecretSource, async_trait, budget::Budget, sessions::Sessions, tool::Tool};
 use keelwork_durable::Worker;
 
@@ -31,7 +32,7 @@ use crate::{NewSchedule, SchedulePolicy, ScheduleVerdict, TaskManager, TaskRunne
 ///   adds none of its own. The turn that answers the result has the task's grants, narrowed again in the same way.
 /// - **Untrusted content.** A task of a session that holds some starts with that mark. A task that reads some marks its
 ///   parent when its result is delivered.
-/// - **Hooks.** The task's turn passes the admission hooks, and its calls the gate, of the agent that runs it. A
+/// - **Hooks.** The task's turn passes the guardrails and admission hooks, and its calls the gate, of the agent that runs it. A
 ///   service that was given to one turn with `with` does not reach its tasks.
 /// - **Spend.** Every model call is charged to the owner's ledger. A task that a model starts takes a third of the
 ///   tokens and money that its turn has left, recorded as `budget.shared`. The task and the turn that answers it share
@@ -107,6 +108,7 @@ impl Plugin for TasksPlugin {
             .uses::<dyn TaskRunner>()
             .collects::<dyn SchedulePolicy>()
             .collects::<dyn SecretSource>()
+            .collects::<Guardrail>()
             .provides::<dyn Tasks>()
             .contributes::<Tool>()
     }
@@ -122,6 +124,7 @@ impl Plugin for TasksPlugin {
         manager.policies = self.policies.iter().cloned().chain(wiring.collect()?).collect();
         manager.labels = self.labels.clone();
         manager.secrets = wiring.collect()?;
+        manager.guardrails.extend_port(wiring.inputs(), Guardrail::NAME);
         let tasks: Arc<dyn Tasks> = Arc::new(manager);
         for tool in options.tools {
             let tool = tool.build(tasks.clone(), wiring.optional()?);

@@ -3,12 +3,13 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use keelwork_core::event::{EventBody, ToolDispatched, ToolStarted};
+use keelwork_core::guardrail::Subject;
 use keelwork_core::message::{ToolCall, ToolResult, ToolStatus};
 use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError, ToolOutput};
 use keelwork_core::{CancelReason, Cancellation, Result, SecretSource, catch_panic, state::OpenCall};
-use keelwork_support::redaction::redact;
+use keelwork_support::{guardrail::Guardrails, redaction::redact};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::{sync::mpsc::Sender, time::timeout};
 use tracing::Instrument;
 
 use crate::{check::Job, gate::TurnGate, output};
@@ -38,7 +39,12 @@ impl TurnGate<'_> {
     pub(crate) async fn perform(&self, job: Job<'_>) -> Result<Answer> {
         let span = self.open_span(&job);
         let answer = match job {
-            Job::Run { call, tool, arguments } => self.dispatch(call, tool, arguments).instrument(span.clone()).await,
+            Job::Run { call, tool, arguments } => match Guardrails::of(self.turn, Subject::Result) {
+                Some(guardrails) => {
+                    Box::pin(self.dispatch_guarded(call, tool, arguments, guardrails)).instrument(span.clone()).await
+                }
+                None => self.dispatch(call, tool, arguments, None).instrument(span.clone()).await,
+            },
             Job::Decline { call, why } => self.withdraw_approval(call).map(|()| Answer::Done(why.into_result(call))),
         };
         let secrets = self.hooks::<dyn SecretSource>();
@@ -56,7 +62,14 @@ impl TurnGate<'_> {
         output::clean_text(text, &self.hooks::<dyn SecretSource>(), self.gate.options.max_result_bytes)
     }
 
-    async fn dispatch(&self, open: &OpenCall, tool: &Tool, arguments: Arc<Value>) -> Result<Answer> {
+    /// With a `progress` queue, the tool's progress goes there and is not shown.
+    pub(crate) async fn dispatch(
+        &self,
+        open: &OpenCall,
+        tool: &Tool,
+        arguments: Arc<Value>,
+        progress: Option<Sender<String>>,
+    ) -> Result<Answer> {
         let turn = self.turn;
         let call = &open.call;
         let effect = tool.rules().effect;
@@ -89,7 +102,9 @@ impl TurnGate<'_> {
         turn.emit(EventBody::ToolStarted(ToolStarted::new(call.id.clone(), call.name.clone())));
         let context = || {
             let secrets = self.hooks::<dyn SecretSource>();
-            ToolContext::new(turn.clone(), call.id.clone(), key.clone(), move |text| redact(&secrets, text))
+            let context =
+                ToolContext::new(turn.clone(), call.id.clone(), key.clone(), move |text| redact(&secrets, text));
+            progress.clone().into_iter().fold(context, ToolContext::with_progress_queue)
         };
         let mut answer = if is_durable {
             Box::pin(self.run_flow(open, tool, &arguments, context)).await?

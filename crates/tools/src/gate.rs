@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use keelwork_core::event::Settlement;
+use keelwork_core::guardrail::{GuardRequest, Subject};
 use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::state::OpenCall;
@@ -11,13 +12,15 @@ use keelwork_core::tool::{
     Batch, ClientTool, Effect, Reconcile, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource,
 };
 use keelwork_core::turn::{Turn, TurnInfo};
-use keelwork_core::{CallId, Error, Grants, Result, Role, SecretSource, async_trait, catch_panic};
+use keelwork_core::{CallId, Error, Grants, Principal, Result, Role, SecretSource, async_trait, catch_panic};
+use keelwork_support::guardrail::Guardrails;
+use keelwork_support::redaction::{cut, redact};
 use serde_json::Value;
 
 use crate::catalog::{Catalog, LiveCatalog, report};
 use crate::check::{Decision, Job};
 use crate::dispatch::Answer;
-use crate::{ToolsOptions, output, skills::Skills};
+use crate::{ToolsOptions, guarded, skills::Skills};
 
 const MAX_CLIENT_TOOLS: usize = 128;
 
@@ -160,13 +163,17 @@ impl ToolRegistry for Gate {
         }
         let catalog = self.catalog_with(&ports, &[])?;
         let Some(tool) = catalog.get(&call.tool).map(|it| &it.tool) else { return Ok(None) };
+        let mut request = GuardRequest::new(Subject::Result, session.clone(), Principal::owner(&session.owner));
+        request.context = context.clone();
         let context = ReconcileContext::new(session, call.key.clone()).with_turn_context(context);
         let look_up = catch_panic(async { Some(tool.look_up(&call.arguments, context)?.await) });
         let Ok(Some(Some(found))) = tokio::time::timeout(self.timeout_of(tool), look_up).await else { return Ok(None) };
         let found = found.inspect_err(|_| tracing::warn!(tool = &*call.tool, "reconcile failed"));
         let Ok(Some(mut settlement)) = found else { return Ok(None) };
         let secrets: Vec<_> = self.hooks.all::<dyn SecretSource>().chain(ports.all()).cloned().collect();
-        settlement.evidence = output::clean_text(settlement.evidence, &secrets, self.options.max_result_bytes);
+        let evidence = redact(&secrets, settlement.evidence);
+        let evidence = guarded::evidence(Guardrails::new(&ports, request), &call.tool, evidence).await;
+        settlement.evidence = cut(evidence, self.options.max_result_bytes);
         settlement.untrusted |= tool.rules().untrusted;
         Ok(Some(settlement))
     }

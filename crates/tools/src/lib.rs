@@ -35,6 +35,7 @@ mod check;
 mod dispatch;
 mod flow;
 mod gate;
+mod guarded;
 mod output;
 mod plugin;
 mod repeats;

@@ -6,7 +6,7 @@ use std::{mem, sync::Arc};
 
 use keelwork_core::message::{Keep, Media, Part, ToolResult};
 use keelwork_core::{SecretSource, json};
-use keelwork_support::redaction::{redact, redact_json, redact_media};
+use keelwork_support::redaction::{cut, redact, redact_json, redact_media};
 use serde_json::Value;
 
 /// The most bytes of JSON kept as a result's details.
@@ -61,15 +61,4 @@ pub(crate) fn is_storable(value: &Value, max_bytes: usize) -> bool {
 /// Redacts first, so that the cut cannot leave half a secret.
 pub(crate) fn clean_text(text: String, secrets: &[Arc<dyn SecretSource>], max_bytes: usize) -> String {
     cut(redact(secrets, text), max_bytes)
-}
-
-pub(crate) fn cut(mut text: String, max_bytes: usize) -> String {
-    if text.len() > max_bytes {
-        let whole = text.len();
-        text.truncate(text.floor_char_boundary(max_bytes));
-        text += &format!("\n[cut: {} of {whole} bytes are shown]", text.len());
-    }
-    // The session's history keeps this buffer.
-    text.shrink_to_fit();
-    text
 }

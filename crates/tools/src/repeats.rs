@@ -48,7 +48,7 @@ struct Candidate<'a> {
 
 impl TurnGate<'_> {
     /// The calls that `call` might repeat: the waiting and unknown ones of this session and of the others under its
-    /// root, and those that a fork remembers.
+    /// root, those that a fork remembers, and those whose results were withheld.
     pub(crate) async fn repeats(&self, call: &OpenCall, passed: &Passed<'_>) -> Result<Repeats> {
         // A call that was dispatched before is run again under its own key, which repeats nothing.
         if passed.request.effect == Effect::ReadOnly || call.may_have_acted() {
@@ -96,6 +96,11 @@ impl TurnGate<'_> {
                     repeats.push(Repeat::left_out(remembered));
                 }
             }
+            for withheld in state.withheld_calls() {
+                if candidate.may_repeat(&Earlier { is_unknown: false, ..withheld.into() }) {
+                    repeats.push(Repeat::withheld(withheld));
+                }
+            }
             Ok(Repeats::Earlier(repeats))
         })
     }
@@ -106,6 +111,11 @@ impl Repeat {
         let id = session.map_or_else(|| call.clone(), |session| format!("{session}/{call}").into());
         let place = place(session);
         Self { id, story: format!("the outcome of the earlier `{tool}` call {call}{place} is unknown") }
+    }
+
+    fn withheld(UnknownCall { call, tool, .. }: &UnknownCall) -> Self {
+        let story = format!("the earlier `{tool}` call {call} took effect, and a guardrail withheld its result");
+        Self { id: call.clone(), story }
     }
 
     fn left_out(ToolRemembered { call, tool, .. }: &ToolRemembered) -> Self {

@@ -8,7 +8,7 @@ use keelwork_core::message::{Part, ToolResult, ToolStatus, UserMessage};
 use keelwork_core::tool::{Skill, Tool, ToolError, ToolOutput};
 use keelwork_core::turn::Turn;
 use keelwork_core::{Error, Result, Role, state::SessionState};
-use keelwork_support::spelling::closest;
+use keelwork_support::{redaction::cut, spelling::closest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +88,7 @@ impl Skills {
             async move {
                 let references = references?.ok_or_else(|| ToolError::failed("this skill has no files"))?;
                 let text = references.read(&args.path).await.map_err(|error| ToolError::failed(error.message()))?;
-                Ok(crate::output::cut(call.redact(text), MAX_REFERENCE_BYTES))
+                Ok(cut(call.redact(text), MAX_REFERENCE_BYTES))
             }
         });
         let wanted = [

@@ -112,11 +112,12 @@ pub(super) async fn relabel(
         let action = Action { label: Some(name.clone()), ..Action::new(ActionKind::ChangeLabel, Some(&path.id)) };
         action.permit(app.authorize.as_deref(), &caller).await?;
     }
-    let session = app.head(&caller, &path.id).await?.header.key;
+    let session = app.session(&caller, &path.id).await?;
     let mut relabel = Relabel::new();
     relabel.title = change.title;
     relabel.labels = change.labels;
-    Ok(Json(Summary::from(&app.sessions().relabel(&session, relabel).await?)))
+    session.relabel(relabel).await?;
+    Ok(Json(Summary::from(&app.head(&caller, &path.id).await?)))
 }
 
 #[cfg(feature = "tasks")]

@@ -5,7 +5,7 @@ use std::{cell::Cell, future::poll_fn, time::Instant};
 
 use keelwork_core::message::{AssistantMessage, Finish};
 use keelwork_core::model::{Attempt, AttemptWrapper, Effort, Model, ModelChoice, ModelRequest, ReplyFuture};
-use keelwork_core::{Result, trace::Content, turn::Turn};
+use keelwork_core::{Result, guardrail::Guardrail, plugin::Port, trace::Content, turn::Turn};
 use tracing::{Span, field::Empty};
 
 use super::{name, provider_and_model};
@@ -89,7 +89,10 @@ impl<'a> ChatSpans<'a> {
                     span.record("gen_ai.provider.name", provider).record("gen_ai.request.model", id);
                 }
                 record_reply(&span, reply);
-                self.capture(&span, Content::Output(reply));
+                // Guardrails have yet to see it. The turn's span and the next request show it as they leave it.
+                if !self.turn.is_some_and(|turn| turn.ports().contains(Guardrail::NAME)) {
+                    self.capture(&span, Content::Output(reply));
+                }
             }
             Err(error) => {
                 ending.record_failure(error.code());

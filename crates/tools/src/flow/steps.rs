@@ -3,14 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{EventBody, FlowStepFinished, FlowStepStarted, Settlement, StepOutcome, WaitKind};
+use keelwork_core::guardrail::Subject;
 use keelwork_core::state::FlowStep;
 use keelwork_core::tool::{Effect, StepAction, StepSpec, ToolError};
 use keelwork_core::{Digest, Result, catch_panic};
-use keelwork_support::{redaction::redact_json, schema::Validator};
+use keelwork_support::redaction::{cut, redact_json};
+use keelwork_support::{guardrail::Guardrails, schema::Validator};
 use serde_json::Value;
 
 use super::stretch::{Halt, Interruption, Stretch};
-use crate::output;
+use crate::{guarded, output};
 
 /// The most bytes of JSON in a step's value.
 const MAX_VALUE_BYTES: usize = 256 << 10;
@@ -184,7 +186,9 @@ impl Stretch {
             return None;
         };
         let mut settlement = found?;
-        settlement.evidence = self.clean(&settlement.evidence);
+        let guardrails = Guardrails::of(&self.turn, Subject::Result);
+        let evidence = guarded::evidence(guardrails, &self.call.name, self.context.redact(settlement.evidence)).await;
+        settlement.evidence = cut(evidence, MAX_MESSAGE_BYTES);
         if settlement.has_happened() {
             let value = self.storable(settlement.value.as_deref().cloned().unwrap_or_default()).ok();
             settlement.value = value.filter(|value| Validator::new(schema).is_ok_and(|schema| schema.is_valid(value)));
@@ -214,7 +218,7 @@ impl Stretch {
     }
 
     pub(super) fn clean(&self, text: &str) -> String {
-        output::cut(self.context.redact(text.to_owned()), MAX_MESSAGE_BYTES)
+        cut(self.context.redact(text.to_owned()), MAX_MESSAGE_BYTES)
     }
 }
 
