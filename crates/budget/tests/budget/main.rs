@@ -1,6 +1,7 @@
 //! Budgets, through whole agents.
 
 mod caps;
+mod groups;
 mod ledger;
 mod owners;
 mod providers;

@@ -1,5 +1,6 @@
 //! The client and the plugin, against servers on loopback.
 
+mod accounts;
 mod adjustments;
 mod allocations;
 mod backends;

@@ -19,5 +19,6 @@ mod openapi;
 mod site;
 mod statuses;
 mod store;
+mod tenants;
 mod turns;
 mod waits;

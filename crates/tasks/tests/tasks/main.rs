@@ -10,5 +10,6 @@ mod limits;
 mod processes;
 mod rig;
 mod schedules;
+mod tenants;
 mod tools;
 mod waiting;

@@ -49,6 +49,7 @@ pages! {
     storage: "docs/storage.md",
     tasks: "docs/tasks.md",
     telemetry: "docs/telemetry.md",
+    tenants: "docs/tenants.md",
     testing: "docs/testing.md",
     tools: "docs/tools.md",
     turns: "docs/turns.md",
