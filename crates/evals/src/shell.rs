@@ -139,6 +139,7 @@ impl Finished {
             Exit::OutOfMemory => "the command used too much memory".into(),
             Exit::TooManyProcesses => "the command started too many processes".into(),
             Exit::TmpFull => "the command filled its /tmp".into(),
+            Exit::DiskFull => "the command nearly filled the disk".into(),
             Exit::TimedOut | Exit::Cancelled | Exit::Unprotected => "the command was stopped".into(),
         };
         if self.stderr.is_empty() { how } else { format!("{how}: {}", self.stderr) }

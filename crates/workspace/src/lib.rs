@@ -33,7 +33,9 @@ compile_error!("keelwork-workspace needs Linux or macOS; elsewhere, turn off the
 
 mod destructive;
 mod diff;
+mod digest;
 mod edit;
+mod exposed;
 mod files;
 pub mod fs;
 mod host;

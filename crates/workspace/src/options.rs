@@ -28,6 +28,8 @@ pub struct WorkspaceOptions {
     /// Environment variables that commands get, besides `PATH`, `HOME`, and those of the locale and of toolchains. A
     /// name may end in `*`.
     pub pass_env: Vec<String>,
+    /// The most that undo copies of the files that are not ignored, in MiB.
+    pub max_undo_mib: u32,
     /// What a command may reach.
     pub sandbox: SandboxOptions,
 }
@@ -41,6 +43,7 @@ impl Default for WorkspaceOptions {
             hide: Vec::new(),
             show: Vec::new(),
             pass_env: Vec::new(),
+            max_undo_mib: 4096,
             sandbox: SandboxOptions::default(),
         }
     }
@@ -94,6 +97,11 @@ pub struct SandboxOptions {
     /// The most processes and threads that a command may have at once.
     #[schemars(range(min = MIN_PROCESSES))]
     pub max_processes: u32,
+    /// A command is killed when a disk that it can write to has less than this free, in MiB. Else 1,024, or a tenth of
+    /// a smaller disk.
+    pub min_free_disk_mib: Option<u32>,
+    /// Makes the files that undo cannot copy read-only, and runs no command if it can copy none.
+    pub protect_uncopied: bool,
 }
 
 impl Default for SandboxOptions {
@@ -106,6 +114,8 @@ impl Default for SandboxOptions {
             mounts: vec![],
             max_memory_mib: 4096,
             max_processes: 1024,
+            min_free_disk_mib: None,
+            protect_uncopied: true,
         }
     }
 }

@@ -6,11 +6,13 @@ use keelwork_core::hook::{HookError, Removal};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, log::Header, tool::Tool};
 
+use crate::exposed::ExposedSecrets;
 use crate::files::{Files, paths::real, policy::Policy};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::shell::{Bash, LocalBash, SandboxedBash, environment};
+use crate::snapshot::{Capacity, Snapshots};
 use crate::{Mount, WorkspaceOptions, blocking, host::Environment};
-use crate::{snapshot::Snapshots, storage::Storage, undo::command::Recorder};
+use crate::{storage::Storage, undo::command::Recorder};
 
 /// The plugin `workspace`: file tools and a sandboxed shell for one folder.
 ///
@@ -225,27 +227,29 @@ impl Workspace {
             let policy = Policy::new(&options, &host, fs.root())?;
             let files = Arc::new(Files::new(fs, policy));
             let root = files.fs.root();
+            let storage = Storage::new(host.keelwork_home(&options));
             let snapshots = if files.fs.on_disk().is_none() || real(&options.root) != root {
                 Err("the file tools do not work on the shell's folder")
             } else if root.parent().is_none() || host.user_home().is_some_and(|home| real(&home) == root) {
                 Err("the workspace is the home folder or the whole disk")
             } else {
-                Ok(Snapshots::new(files.clone(), Storage::new(host.keelwork_home(&options))))
+                Ok(Snapshots::new(files.clone(), storage.clone(), Capacity::of(&options)))
             };
-            Ok(crate::tools::all(&files, shell, Recorder::new(root.into(), snapshots)))
+            let protects = options.sandbox.enabled && options.sandbox.protect_uncopied;
+            Ok(crate::tools::all(&files, shell, Recorder::new(root.into(), snapshots, storage, protects)))
         })
         .await
     }
 
-    /// The hook that deletes a removed session's `/tmp`. The plugin contributes it, so it is needed only by an agent
-    /// that removes sessions and does not have the plugin.
+    /// The hook that deletes a removed session's `/tmp` and the old files that undo kept for it. The plugin contributes
+    /// it, so it is needed only by an agent that removes sessions and does not have the plugin.
     pub fn cleanup(&self) -> Arc<dyn Removal> {
         let (options, host) = self.resolved();
         let storage = Storage::new(host.keelwork_home(&options));
         Arc::new(move |session: Header| {
             let storage = storage.clone();
             async move {
-                tokio::task::spawn_blocking(move || storage.remove_session_tmp(session.incarnation)).await??;
+                tokio::task::spawn_blocking(move || storage.remove_session(session.incarnation)).await??;
                 Ok::<_, HookError>(())
             }
         })
@@ -255,6 +259,13 @@ impl Workspace {
     pub fn secrets(&self) -> Vec<Secret> {
         let (options, host) = self.resolved();
         environment::secrets(&host, &options.pass_env)
+    }
+
+    /// The secrets of the private files that were saved while a command ran, which may have copied them. As a plugin, it
+    /// has them redacted.
+    pub fn exposed_secrets(&self) -> Arc<dyn SecretSource> {
+        let (options, host) = self.resolved();
+        Arc::new(ExposedSecrets::new(Storage::new(host.keelwork_home(&options)), &options.root))
     }
 
     /// The options and the environment as they stand now.
@@ -286,6 +297,7 @@ impl Plugin for Workspace {
         let shell = self.shell.clone().or(wiring.optional()?);
         let workspace = Self { options, fs, shell, ..self.clone() };
         wiring.contribute(workspace.cleanup())?;
+        wiring.contribute(workspace.exposed_secrets())?;
         for secret in workspace.secrets() {
             wiring.contribute::<dyn SecretSource>(Arc::new(secret))?;
         }

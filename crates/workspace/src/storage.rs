@@ -1,16 +1,42 @@
-//! The folders that the workspace keeps in the Keelwork home, and their removal.
+//! The folders that the workspace keeps in the Keelwork home, and their removal; and how much room a disk has.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{io, time::Duration, time::SystemTime};
 
-use keelwork_core::{Digest, Incarnation};
+use keelwork_core::{Digest, Incarnation, TurnNumber};
 
 /// How long a folder is kept once nothing uses it. A session that lived in memory is never removed by name.
 const KEPT_UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
 /// In a cache, a link to the folder that it is about.
 const SUBJECT: &str = "subject";
+/// The folders that have a part for each session.
+const TMP: &str = "tmp";
+const KEPT: &str = "undo";
+/// The one folder whose parts do not expire, since what they guard against does not.
+const EXPOSED: &str = "exposed";
+/// What is left free on a disk by default, unless that is over a tenth of it.
+const RESERVE: FreeSpace = FreeSpace { bytes: 1 << 30, files: 100_000 };
+
+/// Room on a disk.
+#[derive(Clone, Copy)]
+pub(crate) struct FreeSpace {
+    pub(crate) bytes: u64,
+    pub(crate) files: u64,
+}
+
+impl FreeSpace {
+    /// What the disk of `folder` has, and what it should keep, given the option `min_free_disk_mib`. `None` if it does
+    /// not say.
+    pub(crate) fn and_reserve(folder: &Path, reserve_mib: Option<u32>) -> Option<(Self, Self)> {
+        let disk = rustix::fs::statvfs(folder).ok().filter(|disk| disk.f_blocks > 0)?;
+        let free = Self { bytes: disk.f_bavail.saturating_mul(disk.f_frsize), files: disk.f_favail };
+        let usual = RESERVE.bytes.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 10);
+        let bytes = reserve_mib.map_or(usual, |mib| u64::from(mib) << 20);
+        Some((free, Self { bytes, files: RESERVE.files.min(disk.f_files / 10) }))
+    }
+}
 
 /// The workspace's part of one Keelwork home.
 #[derive(Clone, Debug)]
@@ -26,22 +52,32 @@ impl Storage {
     /// The folder that a session's commands see as `/tmp`.
     #[cfg(target_os = "linux")]
     pub(crate) fn session_tmp(&self, session: Incarnation) -> io::Result<PathBuf> {
-        open(&self.home()?.join("tmp"), &session.0.to_string())
+        open(&self.home()?.join(TMP).join(session.0.to_string()))
     }
 
-    pub(crate) fn remove_session_tmp(&self, session: Incarnation) -> io::Result<()> {
-        let folder = self.home.as_ref().map(|home| home.join("tmp").join(session.0.to_string()));
-        folder.filter(|folder| folder.exists()).map_or(Ok(()), |folder| remove(&folder))
+    /// The folder for the old content that a turn's commands replaced, where the journal cannot hold it.
+    pub(crate) fn kept(&self, session: Incarnation, turn: TurnNumber) -> io::Result<PathBuf> {
+        Ok(open(&self.home()?.join(KEPT).join(session.0.to_string()))?.join(turn.to_string()))
+    }
+
+    pub(crate) fn remove_session(&self, session: Incarnation) -> io::Result<()> {
+        let folders = self.home.iter().flat_map(|home| [TMP, KEPT].map(|it| home.join(it).join(session.0.to_string())));
+        folders.filter(|folder| folder.exists()).try_for_each(|folder| remove(&folder))
     }
 
     /// A folder for what can be worked out again from the folder `subject`. It is removed once that is gone.
     pub(crate) fn cache(&self, purpose: &str, subject: &Path) -> io::Result<PathBuf> {
-        let name = Digest::of(subject.as_os_str().as_encoded_bytes()).to_string();
-        let folder = open(&self.home()?.join("cache").join(purpose), &name[..32])?;
-        match std::os::unix::fs::symlink(subject, folder.join(SUBJECT)) {
-            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
-            _ => Ok(folder),
-        }
+        open_about(&self.home()?.join("cache").join(purpose).join(name_for(subject)), subject)
+    }
+
+    /// Where the [exposed secrets](crate::exposed) of the workspace `root` are, if it has any.
+    pub(crate) fn exposed(&self, root: &Path) -> io::Result<PathBuf> {
+        Ok(self.home()?.join(EXPOSED).join(name_for(root)))
+    }
+
+    /// Creates that folder. It is removed once the workspace is gone.
+    pub(crate) fn open_exposed(&self, root: &Path) -> io::Result<PathBuf> {
+        open_about(&self.exposed(root)?, root)
     }
 
     fn home(&self) -> io::Result<&Path> {
@@ -49,20 +85,34 @@ impl Storage {
     }
 }
 
-/// Creates the folder `name` or marks it as used. Creating one clears away its neighbours that are of no more use.
-fn open(parent: &Path, name: &str) -> io::Result<PathBuf> {
-    let folder = parent.join(name);
-    if !folder.exists() {
+fn name_for(subject: &Path) -> String {
+    format!("{:.32}", Digest::of(subject.as_os_str().as_encoded_bytes()).to_string())
+}
+
+fn open_about(folder: &Path, subject: &Path) -> io::Result<PathBuf> {
+    let folder = open(folder)?;
+    match std::os::unix::fs::symlink(subject, folder.join(SUBJECT)) {
+        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
+        _ => Ok(folder),
+    }
+}
+
+/// Creates `folder` or marks it as used. Creating one clears away its neighbours that are of no more use.
+fn open(folder: &Path) -> io::Result<PathBuf> {
+    if let Some(parent) = folder.parent().filter(|_| !folder.exists()) {
         let neighbours = parent.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let is_cache = !parent.ends_with("tmp");
-        for unused in neighbours.filter(|folder| is_expired(folder) || (is_cache && has_lost_its_subject(folder))) {
+        let is_unused = |folder: &PathBuf| {
+            (!parent.ends_with(EXPOSED) && is_expired(folder))
+                || (!parent.ends_with(TMP) && has_lost_its_subject(folder))
+        };
+        for unused in neighbours.filter(is_unused) {
             let _ = remove(&unused);
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-    File::open(&folder)?.set_modified(SystemTime::now())?;
-    Ok(folder)
+    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    File::open(folder)?.set_modified(SystemTime::now())?;
+    Ok(folder.to_owned())
 }
 
 fn is_expired(folder: &Path) -> bool {

@@ -37,13 +37,14 @@ const RESTRICTIONS: [(&str, Rule); 8] = [
 ];
 
 /// What a file may open up. A turn that began under `--config` gets no more of these when it goes on without it.
-const PERMISSIONS: [(&str, Rule); 9] = [
+const PERMISSIONS: [(&str, Rule); 10] = [
     ("/workspace/show", Rule::Allowlist),
     ("/workspace/pass_env", Rule::Allowlist),
     ("/workspace/sandbox/enabled", Rule::Switch { strict: true, default: true }),
     ("/workspace/sandbox/network", Rule::Switch { strict: false, default: false }),
     ("/workspace/sandbox/writable_git", Rule::Switch { strict: false, default: false }),
     ("/workspace/sandbox/enclosing_repository", Rule::Switch { strict: false, default: true }),
+    ("/workspace/sandbox/protect_uncopied", Rule::Switch { strict: true, default: true }),
     ("/workspace/sandbox/mounts", Rule::Allowlist),
     ("/tools/allow_after_untrusted", Rule::Allowlist),
     ("/web/allow_hosts", Rule::Allowlist),

@@ -25,7 +25,14 @@ pub(crate) fn verdict(result: &ToolResult) -> (Tone, String) {
         None | Some(Exit::Code(0)) => {}
         Some(Exit::Code(code)) => return (Tone::Bad, format!("exit {code}")),
         Some(Exit::TimedOut) => return (Tone::Bad, "timed out".into()),
-        Some(Exit::Cancelled | Exit::OutOfMemory | Exit::TooManyProcesses | Exit::TmpFull | Exit::Unprotected) => {
+        Some(
+            Exit::Cancelled
+            | Exit::OutOfMemory
+            | Exit::TooManyProcesses
+            | Exit::TmpFull
+            | Exit::DiskFull
+            | Exit::Unprotected,
+        ) => {
             return (Tone::Bad, "stopped".into());
         }
     }

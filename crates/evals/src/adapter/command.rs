@@ -59,6 +59,7 @@ impl Adapter for CommandAdapter {
             | Exit::OutOfMemory
             | Exit::TooManyProcesses
             | Exit::TmpFull
+            | Exit::DiskFull
             | Exit::Unprotected => TurnStatus::Failed,
         };
         Ok(Output { status, detail: Some(ran.ending()), ..Output::new(ran.stdout) })

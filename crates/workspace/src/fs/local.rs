@@ -1,7 +1,7 @@
 //! The files under a folder of this machine, reached through a handle on it.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -95,6 +95,35 @@ impl LocalFileSystem {
         renamed.map_err(|errno| failure(path, errno))
     }
 
+    /// As [`FileSystem::write`], for content that may be too large for memory.
+    pub(crate) fn write_from(&self, path: &WorkspacePath, content: impl Read) -> Result<()> {
+        let fail = |errno| failure(path, errno);
+        let (parent, name) = path.split().ok_or_else(|| Fault::IsFolder.at(path))?;
+        let folder = self.create_folders(&parent).map_err(fail)?;
+        let old = match sys::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => None,
+            found => Some(found.map_err(fail)?),
+        };
+        if let Some(old) = &old {
+            Fault::unless_file(kind_of(FileType::from_raw_mode(old.st_mode)), path)?;
+            // A rename would replace a file that is marked read-only.
+            if old.st_mode & 0o222 == 0 {
+                return Err(Fault::Denied.at(path));
+            }
+        }
+        let draft = format!(".keelwork-{}.tmp", Unique::random());
+        let mode = Mode::from_raw_mode(if old.is_some() { 0o600 } else { 0o666 });
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = sys::openat(&folder, &draft, flags, mode).map_err(fail)?;
+        let filled = fill(file.into(), content, old.as_ref()).map_err(|cause| io_error(path, cause));
+        let placed = filled.and_then(|()| sys::renameat(&folder, &draft, &folder, name).map_err(fail));
+        match placed {
+            Ok(()) => sync_folder(&folder),
+            Err(_) => drop(sys::unlinkat(&folder, &draft, AtFlags::empty())),
+        }
+        placed
+    }
+
     fn stat(&self, path: &WorkspacePath) -> Option<Stat> {
         self.in_parent(path, |folder, name| sys::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)).ok()
     }
@@ -169,31 +198,7 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn write(&self, path: &WorkspacePath, content: &[u8]) -> Result<()> {
-        let fail = |errno| failure(path, errno);
-        let (parent, name) = path.split().ok_or_else(|| Fault::IsFolder.at(path))?;
-        let folder = self.create_folders(&parent).map_err(fail)?;
-        let old = match sys::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => None,
-            found => Some(found.map_err(fail)?),
-        };
-        if let Some(old) = &old {
-            Fault::unless_file(kind_of(FileType::from_raw_mode(old.st_mode)), path)?;
-            // A rename would replace a file that is marked read-only.
-            if old.st_mode & 0o222 == 0 {
-                return Err(Fault::Denied.at(path));
-            }
-        }
-        let draft = format!(".keelwork-{}.tmp", Unique::random());
-        let mode = Mode::from_raw_mode(if old.is_some() { 0o600 } else { 0o666 });
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = sys::openat(&folder, &draft, flags, mode).map_err(fail)?;
-        let filled = fill(file.into(), content, old.as_ref()).map_err(|cause| io_error(path, cause));
-        let placed = filled.and_then(|()| sys::renameat(&folder, &draft, &folder, name).map_err(fail));
-        match placed {
-            Ok(()) => sync_folder(&folder),
-            Err(_) => drop(sys::unlinkat(&folder, &draft, AtFlags::empty())),
-        }
-        placed
+        self.write_from(path, content)
     }
 
     fn remove(&self, path: &WorkspacePath) -> Result<()> {
@@ -216,8 +221,8 @@ impl FileSystem for LocalFileSystem {
     }
 }
 
-fn fill(mut file: File, content: &[u8], old: Option<&Stat>) -> std::io::Result<()> {
-    file.write_all(content)?;
+fn fill(mut file: File, mut content: impl Read, old: Option<&Stat>) -> std::io::Result<()> {
+    std::io::copy(&mut content, &mut file)?;
     if let Some(old) = old {
         // Only root may give a file away. Anyone else keeps the group if they can, and becomes the owner.
         let _ = fchown(&file, Some(old.st_uid), Some(old.st_gid)).or_else(|_| fchown(&file, None, Some(old.st_gid)));

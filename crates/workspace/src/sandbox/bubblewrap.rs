@@ -5,17 +5,19 @@ use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc, sync::mpsc};
 
-use keelwork_core::{Result, Secret};
+use keelwork_core::Result;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::NamedTempFile;
 
-use super::arrivals::Arrivals;
+use super::arrivals::{Arrivals, Exposure};
+use super::disks::Disks;
 use super::guarded::{GuardedPaths, LastCheck};
 use super::layout::{Layer, Layout, NOTICE};
+use super::limits::Counted;
 use super::{SandboxedBash, guards, limits, seccomp, sockets, tmp::Tmp, unavailable};
 use crate::shell::supervisor::{self, Program, passable};
-use crate::shell::{Command, Exit, Output, Retraction, environment};
+use crate::shell::{Command, Exit, Output, environment};
 use crate::{blocking, storage::Storage};
 
 /// The most that is kept of what `bwrap` says when it fails.
@@ -43,6 +45,7 @@ struct Prepared {
     held: Resources,
     guarded: Arc<GuardedPaths>,
     arrivals: Arc<Mutex<Arrivals>>,
+    disks: Disks,
     tmp: Option<Tmp>,
 }
 
@@ -51,11 +54,13 @@ impl SandboxedBash {
         let sandbox = self.clone();
         let copy = command.clone();
         let (teller, notes) = mpsc::channel();
-        let Prepared { job, held, guarded, arrivals, tmp } = match blocking(move || sandbox.prepare(copy, teller)).await
-        {
-            Err(_) if command.cancellation.is_cancelled() => return Ok(Exit::Cancelled),
-            prepared => prepared?,
-        };
+        let Prepared { job, held, guarded, arrivals, disks, tmp } =
+            match blocking(move || sandbox.prepare(copy, teller)).await {
+                Err(_) if command.cancellation.is_cancelled() => return Ok(Exit::Cancelled),
+                prepared => prepared?,
+            };
+        output.confirm(0);
+        let printed = Mutex::new(Counted { output, bytes: 0 });
         let mut complaint = Some(Vec::new());
         let mut after_prelude = |mut bytes: &[u8]| {
             if let Some(said) = &mut complaint {
@@ -67,11 +72,17 @@ impl SandboxedBash {
             }
             // The check comes after the bytes were printed, so what passes it was printed under all the covers.
             if !bytes.is_empty() && !guarded.has_uncovered() {
-                output.write(bytes);
+                let mut printed = printed.lock();
+                printed.bytes += bytes.len() as u64;
+                printed.output.write(bytes);
             }
         };
-        let watch =
-            |supervisor| limits::watch(supervisor, &self.options.sandbox, guarded.clone(), arrivals.clone(), tmp);
+        let watch = async |supervisor| {
+            tokio::select! {
+                exit = limits::watch(supervisor, &self.options.sandbox, disks, tmp) => exit,
+                exit = limits::watch_files(guarded.clone(), arrivals.clone(), &printed) => exit,
+            }
+        };
         match (supervisor::run(job, held, &command, &mut after_prelude, watch).await?, complaint) {
             (Exit::Code(_), Some(said)) => Err(unavailable(
                 format_args!("bubblewrap said {:?}", String::from_utf8_lossy(&said).trim()),
@@ -79,8 +90,13 @@ impl SandboxedBash {
                  container, in its security options)",
             )),
             (exit, _) => {
-                let secrets = blocking(move || Ok(arrivals.lock().finish())).await.ok().flatten();
-                let warnings = retract(output, &guarded, secrets);
+                let exposure = blocking(move || Ok(arrivals.lock().exposure())).await;
+                let exposure = exposure.unwrap_or(Exposure { file: None, is_incomplete: true });
+                let output = printed.into_inner().output;
+                if exposure.withholds_output() {
+                    output.retract();
+                }
+                let warnings = warnings(&guarded, &exposure);
                 notes.try_iter().chain(warnings).for_each(|note| output.write(format!("\n[{note}]\n").as_bytes()));
                 Ok(exit)
             }
@@ -100,10 +116,15 @@ impl SandboxedBash {
         let host_sockets = sockets::of_host(&layout.mounts);
         layout.hide(host_sockets.as_deref().unwrap_or_default());
         let landlock = options.sandbox.network.then(sockets::abstract_scope).flatten();
-        let filter = seccomp::filter(host_sockets.is_some() && (landlock.is_some() || !options.sandbox.network))?;
+        let allows_sockets = host_sockets.is_some() && (landlock.is_some() || !options.sandbox.network);
 
-        let (mut guards, arrivals) = layout.add_workspace(options, host, &command.cancellation)?;
+        let (mut guards, arrivals) = layout.add_workspace(options, host, &command)?;
         let tmp = self.session_tmp(&command, &mut layout);
+        let disks = Disks::of(layout.writable_folders(), options.sandbox.min_free_disk_mib);
+        let filter = seccomp::filter(allows_sockets, disks.most_room())?;
+        if let Some(room) = disks.room_if_low() {
+            layout.notes.push(format!("The disk is nearly full, so this command could write only {} MiB.", room >> 20));
+        }
         for note in layout.notes.drain(..) {
             let _ = notes.send(note);
         }
@@ -127,13 +148,16 @@ impl SandboxedBash {
         ]);
         let kib = u64::from(options.sandbox.max_memory_mib) << 10;
         let processes = options.sandbox.max_processes;
-        let file_size = if tmp.as_ref().is_some_and(Tmp::was_full) { "0" } else { "unlimited" };
-        program.extend([kib.to_string(), processes.to_string(), file_size.into(), command.script].map(OsString::from));
+        let file_bytes = if tmp.as_ref().is_some_and(Tmp::was_full) { Some(0) } else { disks.room_if_low() };
+        let file_kib = file_bytes.map_or("unlimited".into(), |bytes| (bytes >> 10).to_string());
+        program.extend([kib.to_string(), processes.to_string(), file_kib, command.script].map(OsString::from));
         // What runs outside the sandbox gets no environment: it could be read from inside, or name code to load.
         let job = Program { bash, program, folder: "/".into(), environment: BTreeMap::new(), descriptors, landlock };
         let guarded = Arc::new(GuardedPaths::of(&layout));
-        let held = Resources { _last_check: LastCheck(guarded.clone()), _guards: guards, _notice: notice };
-        Ok(Prepared { job, held, guarded, arrivals: Arc::new(Mutex::new(arrivals)), tmp })
+        let arrivals = Arc::new(Mutex::new(arrivals));
+        let last_check = LastCheck { guarded: guarded.clone(), arrivals: arrivals.clone() };
+        let held = Resources { _last_check: last_check, _guards: guards, _notice: notice };
+        Ok(Prepared { job, held, guarded, arrivals, disks, tmp })
     }
 
     /// Gives the command its session's `/tmp`, if it has a session.
@@ -209,8 +233,8 @@ impl SandboxedBash {
     }
 }
 
-/// Takes back what an ended command may have printed of private files, and returns what the model should know.
-fn retract(output: &mut dyn Output, guarded: &GuardedPaths, secrets: Option<Vec<Secret>>) -> Vec<String> {
+/// What the model should know of the guarded and private files that changed while a command ran.
+fn warnings(guarded: &GuardedPaths, exposure: &Exposure) -> Vec<String> {
     let changed = |place: &Path| {
         format!(
             "`{}` was replaced while the command ran, so the command may have changed it; tell the user.",
@@ -218,16 +242,16 @@ fn retract(output: &mut dyn Output, guarded: &GuardedPaths, secrets: Option<Vec<
         )
     };
     let mut warnings: Vec<_> = guarded.lost().iter().take(MAX_NAMED).map(|path| changed(&path.place)).collect();
-    let cause = match secrets {
-        _ if guarded.has_uncovered() => "the command could read a hidden file that was replaced",
-        None => "more private files or text appeared while the command ran than can be taken out of it",
-        Some(secrets) => {
-            output.retract(Retraction::Secrets(secrets));
-            return warnings;
-        }
-    };
-    output.retract(Retraction::All);
-    warnings.push(format!("The output is withheld, since {cause}. Check what the command did; it can be run again."));
+    if exposure.withholds_output() {
+        let file = exposure.file.as_ref().map_or("a file".into(), |file| format!("`{}`", file.display()));
+        warnings.push(format!(
+            "The output is withheld, since {file} is private and was saved while the command ran, which could read it. \
+             It is hidden from now on. Check what the command did before you run it again."
+        ));
+    }
+    if exposure.is_incomplete {
+        warnings.push("If the command copied it, the copy is not hidden; do not read that, and tell the user.".into());
+    }
     warnings
 }
 

@@ -9,6 +9,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
 
+use super::arrivals::Arrivals;
 use super::layout::{Layer, Layout};
 
 /// The guarded paths of one command.
@@ -28,8 +29,11 @@ pub(super) struct GuardedPath {
     first: Option<Identity>,
 }
 
-/// Dropping it checks the paths for the last time.
-pub(super) struct LastCheck(pub(super) Arc<GuardedPaths>);
+/// Dropping it checks the paths, and looks for new private files, for the last time.
+pub(super) struct LastCheck {
+    pub(super) guarded: Arc<GuardedPaths>,
+    pub(super) arrivals: Arc<Mutex<Arrivals>>,
+}
 
 impl GuardedPaths {
     pub(super) fn of(layout: &Layout) -> Self {
@@ -56,8 +60,12 @@ impl GuardedPaths {
 
 impl Drop for LastCheck {
     fn drop(&mut self) {
-        self.0.lost();
-        self.0.0.lock().holding.clear();
+        let mut arrivals = self.arrivals.lock();
+        for path in self.guarded.lost().iter().filter(|path| path.is_hidden) {
+            arrivals.uncover(&path.place);
+        }
+        self.guarded.0.lock().holding.clear();
+        arrivals.look();
     }
 }
 

@@ -141,6 +141,15 @@ impl Layout {
         }
     }
 
+    /// The folders of the host that commands can write to.
+    pub(super) fn writable_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let sources = self.layers.values().filter_map(|layer| match layer {
+            Layer::Host { source, writable: true } => Some(source.clone()),
+            _ => None,
+        });
+        sources.chain([self.root.clone()])
+    }
+
     /// Whether commands see the host's real `folder` under its own path.
     pub(super) fn has_folder(&self, folder: &Path) -> bool {
         let nearest = folder.ancestors().find_map(|above| self.layers.get(above));

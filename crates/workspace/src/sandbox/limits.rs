@@ -1,4 +1,4 @@
-//! Watching the memory and the processes of a whole command.
+//! Watching a whole command: its memory, its processes, its disks and the private files around it.
 //!
 //! Resource limits are set too, but the one on memory holds for each process alone, and root is exempt from the one
 //! on processes. A cgroup would be exact, but an ordinary process is rarely allowed to make one.
@@ -8,8 +8,9 @@ use std::{fs, path::Path, sync::Arc, time::Duration};
 use keelwork_core::Result;
 use parking_lot::Mutex;
 
-use super::{arrivals::Arrivals, guarded::GuardedPaths, tmp::Tmp, unavailable};
-use crate::{SandboxOptions, shell::Exit};
+use super::{arrivals::Arrivals, disks::Disks, guarded::GuardedPaths, tmp::Tmp, unavailable};
+use crate::SandboxOptions;
+use crate::shell::{Exit, Output};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 /// The supervisor, its watcher and the two processes of `bwrap`.
@@ -26,31 +27,58 @@ pub(super) fn check() -> Result<()> {
     ))
 }
 
-/// Waits until the descendants of `supervisor` go over a limit or a guarded path is replaced, and says which. Meanwhile
-/// it keeps `arrivals` up to date.
-pub(super) async fn watch(
-    supervisor: u32,
-    options: &SandboxOptions,
-    guarded: Arc<GuardedPaths>,
-    arrivals: Arc<Mutex<Arrivals>>,
-    tmp: Option<Tmp>,
-) -> Exit {
-    let watched = Arc::new((guarded, arrivals, Mutex::new(tmp)));
+/// Waits until the descendants of `supervisor` go over a limit, and says which.
+pub(super) async fn watch(supervisor: u32, options: &SandboxOptions, disks: Disks, tmp: Option<Tmp>) -> Exit {
     let kib = u64::from(options.max_memory_mib) << 10;
     let tasks = u64::from(options.max_processes) + OVERHEAD;
+    let quick = move || breach(supervisor, kib, tasks).or_else(|| disks.is_any_full().then_some(Exit::DiskFull));
+    // Measuring a large `/tmp` takes long, and must not delay the other checks.
+    let tmp = Mutex::new(tmp);
+    let slow = move || tmp.lock().as_mut()?.has_overflowed().then_some(Exit::TmpFull);
+    tokio::select! {
+        exit = until(quick) => exit,
+        exit = until(slow) => exit,
+    }
+}
+
+/// Waits until a guarded path is replaced. Meanwhile it looks for new private files, and while there are none, it
+/// confirms what had been printed when the look began.
+pub(super) async fn watch_files(
+    guarded: Arc<GuardedPaths>,
+    arrivals: Arc<Mutex<Arrivals>>,
+    printed: &Printed<'_>,
+) -> Exit {
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let watched = watched.clone();
-        let look = move || {
-            let (guarded, arrivals, tmp) = &*watched;
-            if !guarded.lost().is_empty() {
-                return Some(Exit::Unprotected);
-            }
-            arrivals.lock().look_if_due();
-            breach(supervisor, kib, tasks).or_else(|| tmp.lock().as_mut()?.has_overflowed().then_some(Exit::TmpFull))
-        };
-        if let Ok(Some(breach)) = tokio::task::spawn_blocking(look).await {
-            return breach;
+        let bytes = printed.lock().bytes;
+        let guarded = guarded.clone();
+        let arrivals = arrivals.clone();
+        let look = move || guarded.lost().is_empty().then(|| arrivals.lock().clears_output());
+        match tokio::task::spawn_blocking(look).await {
+            Ok(None) => return Exit::Unprotected,
+            Ok(Some(true)) => printed.lock().output.confirm(bytes),
+            Ok(Some(false)) | Err(_) => {}
+        }
+    }
+}
+
+/// A command's output, which its reader and [`watch_files`] share.
+pub(super) type Printed<'a> = Mutex<Counted<'a>>;
+
+/// An output, and how much has been written to it.
+pub(super) struct Counted<'a> {
+    pub(super) output: &'a mut dyn Output,
+    pub(super) bytes: u64,
+}
+
+/// Runs `check`, which may block, at intervals until it finds something.
+async fn until(check: impl Fn() -> Option<Exit> + Send + Sync + 'static) -> Exit {
+    let check = Arc::new(check);
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let check = check.clone();
+        if let Ok(Some(exit)) = tokio::task::spawn_blocking(move || check()).await {
+            return exit;
         }
     }
 }

@@ -7,6 +7,8 @@ mod arrivals;
 #[cfg(target_os = "linux")]
 mod bubblewrap;
 #[cfg(target_os = "linux")]
+mod disks;
+#[cfg(target_os = "linux")]
 mod enclosing;
 #[cfg(target_os = "linux")]
 mod guarded;

@@ -1,7 +1,7 @@
-//! The system calls that would lead out of the namespaces.
+//! The system calls that would lead out of the namespaces, or fill a disk at once.
 
 use keelwork_core::Result;
-use seccompiler::SeccompCmpOp::{Eq, MaskedEq};
+use seccompiler::SeccompCmpOp::{Eq, Gt, MaskedEq};
 use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter};
 use seccompiler::{SeccompRule, sock_filter};
 
@@ -31,9 +31,9 @@ const REFUSED: [libc::c_long; 13] = [
 const FIRST_X32_CALL: u32 = 0x4000_0000;
 
 /// The filter as `bwrap --seccomp` reads it. A refused call fails with `EPERM`; one of another architecture kills.
-pub(super) fn filter(allows_unix_sockets: bool) -> Result<Vec<u8>> {
+pub(super) fn filter(allows_unix_sockets: bool, disk_room: u64) -> Result<Vec<u8>> {
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
-    let rules = compile(refuse.clone(), allows_unix_sockets).map_err(|cause| {
+    let rules = compile(refuse.clone(), allows_unix_sockets, disk_room).map_err(|cause| {
         unavailable(format_args!("its filter cannot be built: {cause}"), "Use x86-64, AArch64 or RISC-V")
     })?;
     let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
@@ -47,7 +47,7 @@ pub(super) fn filter(allows_unix_sockets: bool) -> Result<Vec<u8>> {
     Ok(no_x32.into_iter().chain(rules).flat_map(encode).collect())
 }
 
-fn compile(refuse: SeccompAction, allows_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
+fn compile(refuse: SeccompAction, allows_unix_sockets: bool, disk_room: u64) -> Result<BpfProgram, BackendError> {
     let when = |argument, compare, value: i32| {
         SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, compare, value as u64)?])
     };
@@ -61,6 +61,9 @@ fn compile(refuse: SeccompAction, allows_unix_sockets: bool) -> Result<BpfProgra
         calls.push((libc::SYS_socketpair, pairs));
     }
     calls.push((libc::SYS_socket, sockets));
+    // One such call could fill a disk between two checks.
+    let too_long = SeccompCondition::new(3, SeccompCmpArgLen::Qword, Gt, disk_room)?;
+    calls.push((libc::SYS_fallocate, vec![SeccompRule::new(vec![too_long])?]));
     #[allow(clippy::useless_conversion, reason = "a call's number has 32 bits on some targets")]
     let rules = calls.into_iter().map(|(call, rules)| (call.into(), rules)).collect();
     SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?.try_into()

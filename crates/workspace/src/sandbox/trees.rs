@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use keelwork_core::{Cancellation, Digest, Result};
 
-use super::arrivals::{Arrivals, SearchedTree};
+use super::arrivals::{self, Arrivals, SearchedTree};
 use super::guards::{self, MountSources};
 use super::history::{self, History, NOTICES, Verdict};
 use super::layout::{Layer, Layout};
@@ -16,7 +16,9 @@ use crate::files::credentials::{self, Suspicion};
 use crate::files::{Files, repository::GitFolders};
 use crate::files::{paths::real, policy::Policy};
 use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath, read_whole};
-use crate::{WorkspaceOptions, host::Environment, shell::environment, storage::Storage};
+use crate::shell::{Command, environment};
+use crate::snapshot::store::Stamp;
+use crate::{WorkspaceOptions, exposed::ExposedSecrets, host::Environment, storage::Storage};
 
 /// The most mounts for hidden files, and again for hidden loose objects. Bubblewrap takes 9,000 arguments.
 const MAX_COVERS: usize = 1000;
@@ -31,6 +33,7 @@ struct Tree {
     found: Found,
     except: Option<WorkspacePath>,
     listed: Listed,
+    indexes: Vec<(PathBuf, Option<Stamp>)>,
 }
 
 impl Tree {
@@ -44,7 +47,10 @@ impl Tree {
         let files = Files::new(fs.clone(), Policy::new(options, host, fs.root())?);
         let mut listed = Listed::new();
         let found = search(&files, except.as_ref(), &mut listed, stop)?;
-        Ok(Self { fs, files, found, except, listed })
+        let repositories = found.working_trees.iter().filter_map(|top| GitFolders::of(&fs.root().join(top.as_path())));
+        let indexes = repositories.map(|folders| folders.own.join("index"));
+        let indexes = indexes.map(|index| (index.clone(), arrivals::stamp_of(&index))).collect();
+        Ok(Self { fs, files, found, except, listed, indexes })
     }
 
     fn place(&self, path: &WorkspacePath) -> PathBuf {
@@ -72,8 +78,9 @@ impl Layout {
         &mut self,
         options: &WorkspaceOptions,
         host: &Environment,
-        stop: &Cancellation,
+        command: &Command,
     ) -> Result<(MountSources, Arrivals)> {
+        let stop = &command.cancellation;
         let mut options = options.clone();
         options.hide.extend(Some(real(&self.home)).filter(|home| home.starts_with(&self.root) && home.exists()));
         let mut inner = Tree::new(self.fs.clone(), &options, host, None, stop)?;
@@ -96,6 +103,8 @@ impl Layout {
             return Err(unavailable(cause, "Hide the folders that hold them"));
         }
 
+        let is_mountable = |path: &&WorkspacePath| matches!(self.fs.kind(path), Ok(Some(Kind::File | Kind::Folder)));
+        inner.found.read_only.extend(command.read_only.iter().filter(is_mountable).cloned());
         let (layers, mut held) = guards::layers(&self.fs, &inner.files, &inner.found, options.sandbox.writable_git)?;
         // A home in the workspace is covered already, by its scratch folder.
         let layers = layers.into_iter().map(|(path, layer)| (inner.place(&path), layer));
@@ -113,8 +122,11 @@ impl Layout {
         }
         let covers = self.layers.iter().filter(|(_, layer)| layer.is_cover()).map(|(place, _)| place.clone());
         let covered = covers.chain(Some(self.home.clone()).filter(|home| home.starts_with(&self.root))).collect();
-        let searched = |Tree { files, except, listed, .. }| SearchedTree { files, except, listed };
-        Ok((held, Arrivals::new([inner].into_iter().chain(outer).map(searched).collect(), covered)))
+        // The repository around the workspace stages the workspace's files too.
+        inner.indexes.extend(outer.iter().flat_map(|outer| outer.indexes.clone()));
+        let searched = |Tree { files, except, listed, indexes, .. }| SearchedTree { files, except, listed, indexes };
+        let exposed = ExposedSecrets::new(Storage::new(host.keelwork_home(&options)), &self.root);
+        Ok((held, Arrivals::new([inner].into_iter().chain(outer).map(searched).collect(), covered, command, exposed)))
     }
 
     /// Mounts are not searched for what a pattern matches, and a guard must not fail open.

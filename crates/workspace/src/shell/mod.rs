@@ -7,10 +7,11 @@ pub(crate) mod supervisor;
 
 use std::time::Duration;
 
-use keelwork_core::{Bytes, Cancellation, Incarnation, Result, Secret, async_trait};
+use keelwork_core::{Bytes, Cancellation, Incarnation, Result, async_trait};
 pub use local::LocalBash;
 use serde::{Deserialize, Serialize};
 
+use crate::fs::WorkspacePath;
 pub use crate::sandbox::SandboxedBash;
 
 /// Runs Bash scripts in a workspace.
@@ -34,18 +35,13 @@ pub trait Output: Send {
     /// Takes the next bytes, which may end inside a character.
     fn write(&mut self, bytes: &[u8]);
 
-    /// Learns, once the command has ended, that some of what was written is private. Whatever keeps output for a model
-    /// must implement this; a closure ignores it.
-    fn retract(&mut self, _private: Retraction) {}
-}
+    /// Learns that the first `bytes` bytes may be shown. From the first call on, later bytes may yet be
+    /// [retracted](Output::retract), so hold them back until they are confirmed or the command has ended.
+    fn confirm(&mut self, _bytes: u64) {}
 
-/// What must not be kept of a command's output.
-#[derive(Clone, Debug)]
-pub enum Retraction {
-    /// All that has been written so far.
-    All,
-    /// These texts, wherever they occur. There may be none.
-    Secrets(Vec<Secret>),
+    /// Learns, once the command has ended, that what was written so far may be private. Whatever keeps output for a model
+    /// must implement this; a closure ignores it.
+    fn retract(&mut self) {}
 }
 
 impl<F: FnMut(&[u8]) + Send> Output for F {
@@ -68,6 +64,8 @@ pub struct Command {
     pub cancellation: Cancellation,
     /// The session that it belongs to. A backend with a private `/tmp` keeps one for all of a session's commands.
     pub session: Option<Incarnation>,
+    /// Further files and folders that it must not change. Only a backend with a sandbox heeds them.
+    pub read_only: Vec<WorkspacePath>,
 }
 
 impl Command {
@@ -82,6 +80,7 @@ impl Command {
             timeout: Duration::from_secs(120),
             cancellation: Cancellation::new(),
             session: None,
+            read_only: Vec::new(),
         }
     }
 }
@@ -102,6 +101,8 @@ pub enum Exit {
     TooManyProcesses,
     /// It was killed for filling the session's `/tmp` beyond what the sandbox allows.
     TmpFull,
+    /// It was killed because a disk that it could write to was nearly full.
+    DiskFull,
     /// It was killed because a protected or hidden path was replaced or removed from outside the sandbox.
     Unprotected,
 }

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 pub enum Gap {
     /// An ignored file or folder was changed or removed.
     Ignored,
-    /// The file is or was over 16 MiB.
+    /// The file is or was over 16 MiB, in a turn of an earlier version, which did not copy those.
     TooLarge,
     /// The file holds a secret that the agent knows, of which no copy is made.
     Secret,
-    /// The copy of the workspace had reached 1 GiB.
+    /// The copy of the workspace had reached `max_undo_mib`, or its disk was too full.
     NoRoom,
     /// The file, or the copy of it, could not be read.
     Unreadable,
@@ -24,6 +24,8 @@ pub enum Gap {
     /// A command removed something that is not copied, so what the turn's commands wrote may be all that is left of it.
     /// Before undo took that back, it copied it to this new folder.
     SetAside,
+    /// This folder in the Keelwork home has the old content of files that undo could not put back.
+    Kept,
     /// The command changed more than is recorded.
     TooMany,
     /// A command ran whose changes were not recorded: its process was killed, or no copy could be made.

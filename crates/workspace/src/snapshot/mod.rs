@@ -5,6 +5,7 @@
 //! that the kernel says which paths to look at, so the cost follows what changed.
 
 pub(crate) mod gap;
+mod room;
 mod scan;
 pub(crate) mod store;
 #[cfg(target_os = "linux")]
@@ -14,14 +15,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::{io, time::SystemTime};
 
+use gap::Gap;
 use keelwork_core::Cancellation;
 use parking_lot::Mutex;
+pub(crate) use room::Capacity;
 use scan::{Scan, Tree};
 use store::{Checkpoint, Entry, Store};
 #[cfg(target_os = "linux")]
 use watch::Watcher;
 
-use crate::{files::Files, fs::WorkspacePath, redaction::Redact, storage::Storage};
+use crate::storage::Storage;
+use crate::{files::Files, fs::WorkspacePath, redaction::Redact};
 
 /// Elsewhere, every scan looks at every file.
 #[cfg(not(target_os = "linux"))]
@@ -57,6 +61,7 @@ pub(crate) type Differences = BTreeMap<WorkspacePath, Difference>;
 pub(crate) struct Snapshots {
     files: Arc<Files>,
     storage: Storage,
+    capacity: Capacity,
     state: Mutex<State>,
 }
 
@@ -71,12 +76,14 @@ struct State {
 pub(crate) struct Snapshot {
     pub(crate) mark: Checkpoint,
     pub(crate) taken: SystemTime,
+    /// The files that are not ignored and have no copy.
+    pub(crate) uncopied: Vec<(WorkspacePath, Gap)>,
     differences: Arc<Mutex<Differences>>,
 }
 
 impl Snapshots {
-    pub(crate) fn new(files: Arc<Files>, storage: Storage) -> Self {
-        Self { files, storage, state: Mutex::default() }
+    pub(crate) fn new(files: Arc<Files>, storage: Storage, capacity: Capacity) -> Self {
+        Self { files, storage, capacity, state: Mutex::default() }
     }
 
     pub(crate) fn take(&self, redact: Redact<'_>, stop: &Cancellation) -> io::Result<Snapshot> {
@@ -89,7 +96,9 @@ impl Snapshots {
         let mark = self.refresh(&mut state, redact, stop)?;
         let differences = Arc::default();
         state.running.push(Arc::downgrade(&differences));
-        Ok(Snapshot { mark, taken: SystemTime::now(), differences })
+        let uncopied = state.tree.iter().flat_map(|tree| &tree.store.uncopied);
+        let uncopied = uncopied.filter_map(|(name, gap)| Some((WorkspacePath::new(name).ok()?, *gap))).collect();
+        Ok(Snapshot { mark, taken: SystemTime::now(), uncopied, differences })
     }
 
     /// What has changed since `snapshot`.
@@ -107,8 +116,9 @@ impl Snapshots {
         let State { tree, running } = std::mem::take(state);
         let mut tree = tree.ok_or_else(|| io::Error::other("there is no copy of the workspace"))?;
         let running: Vec<_> = running.iter().filter_map(Weak::upgrade).collect();
+        let room = self.capacity.room(tree.store.folder());
         let mut scan =
-            Scan { files: &self.files, redact, stop, keeps_verdicts: !running.is_empty(), found: Vec::new() };
+            Scan { files: &self.files, redact, stop, room, keeps_verdicts: !running.is_empty(), found: Vec::new() };
         tree.refresh(&mut scan)?;
         for command in &running {
             let mut differences = command.lock();

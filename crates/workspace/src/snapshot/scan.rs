@@ -3,22 +3,25 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::Metadata;
+use std::io::{self, Read};
 use std::os::unix::{ffi::OsStringExt, fs::MetadataExt};
-use std::{io, path::Path};
+use std::path::Path;
 
 use keelwork_core::{Cancellation, Digest};
 
-use super::store::{Content, Entry, Stamp, Store};
-use super::{Difference, Watcher, gap::Gap};
+use super::store::{Content, Entry, Stamp, Store, copied_bytes};
+use super::{Difference, Watcher, gap::Gap, room::Room};
 use crate::files::ignoring::{Rules, SOURCES};
 use crate::files::{Files, policy::GIT};
 use crate::fs::{Kind, MAX_CHANGED_BYTES, WorkspacePath, read_whole};
-use crate::redaction::{Redact, holds_secret};
+use crate::redaction::{MARGIN, Redact, holds_secret};
 
 /// The most files and folders in a copy.
 const MAX_ENTRIES: usize = 1_000_000;
 /// The most ignored ones that are listed. They are not copied, but undo can then say that one was lost.
 const MAX_IGNORED: usize = 20_000;
+/// How much of a large file is searched for secrets at a time.
+const PIECE_BYTES: u64 = 1 << 20;
 /// Ignored folders that tools fill, and can fill again. What changes in them is not worth reporting.
 const GENERATED: [&str; 14] = [
     "node_modules",
@@ -61,6 +64,7 @@ pub(super) struct Scan<'a> {
     pub(super) files: &'a Files,
     pub(super) redact: Redact<'a>,
     pub(super) stop: &'a Cancellation,
+    pub(super) room: Room,
     /// While a command runs, a path stays ignored or not whatever becomes of the ignore files. Otherwise removing a
     /// `.gitignore` would seem to create all that it had ignored.
     pub(super) keeps_verdicts: bool,
@@ -164,9 +168,7 @@ impl Tree {
         rules: Option<&Rules>,
         scan: &mut Scan<'_>,
     ) -> io::Result<Option<Folder>> {
-        if scan.stop.is_cancelled() {
-            return Err(io::Error::other("the call was stopped"));
-        }
+        scan.check_stop()?;
         let kind = kind_of(&found);
         if kind == Kind::Special || path.as_path().ends_with(GIT) || scan.files.hides(path, kind) {
             return Ok(None);
@@ -189,7 +191,9 @@ impl Tree {
             self.linked.insert(path.clone());
         }
         let stamp = stamp_of(&found);
-        let is_same = known.is_some_and(|entry| entry.stamp == stamp && !entry.is_recent);
+        // A later process may have more room, or other secrets.
+        let deserves_retry = |entry: Entry| self.scans == 1 && entry.gap().is_some();
+        let is_same = known.is_some_and(|entry| entry.stamp == stamp && !entry.is_recent && !deserves_retry(entry));
         if !is_same || was_ignored != Some(is_ignored) {
             if self.store.entries.len() >= MAX_ENTRIES {
                 return Err(io::Error::other(format!(
@@ -217,25 +221,45 @@ impl Tree {
         path: &WorkspacePath,
         found: &Metadata,
         known: Option<Entry>,
-        scan: &Scan<'_>,
+        scan: &mut Scan<'_>,
     ) -> io::Result<Content> {
-        if found.len() > MAX_CHANGED_BYTES as u64 {
-            return Ok(Content::Missing(Gap::TooLarge));
-        }
-        if !self.store.has_room_for(found.len()) {
+        let others = self.store.live_bytes - known.as_ref().map_or(0, copied_bytes);
+        if !scan.room.take(found.len(), others) {
             return Ok(Content::Missing(Gap::NoRoom));
+        }
+        if found.len() > MAX_CHANGED_BYTES as u64 {
+            return self.copy_large(path, found.len(), scan);
         }
         let read = match found.is_symlink() {
             true => scan.files.fs.read_link(path).map(|target| target.into_os_string().into_vec()),
             false => read_whole(&*scan.files.fs, path, MAX_CHANGED_BYTES),
         };
         let Ok(content) = read else { return Ok(Content::Missing(Gap::Unreadable)) };
-        let digest = Digest::of(&content);
-        match known.map(|entry| entry.content) {
-            Some(Content::Copied(copy)) if copy.digest == digest => Ok(Content::Copied(copy)),
+        match known.and_then(|entry| entry.copy()) {
+            Some(copy) if copy.digest == Digest::of(&content) => Ok(Content::Copied(copy)),
             _ if holds_secret(&content, scan.redact) => Ok(Content::Missing(Gap::Secret)),
-            _ => self.store.copy(&content, digest).map(Content::Copied),
+            _ => self.store.copy(&content[..]).map(Content::Copied),
         }
+    }
+
+    /// Reads the file twice, a piece at a time, so that nothing is stored of one that holds a secret.
+    fn copy_large(&mut self, path: &WorkspacePath, length: u64, scan: &Scan<'_>) -> io::Result<Content> {
+        let (Ok(mut searched), Ok(copied)) = (scan.files.fs.open(path), scan.files.fs.open(path)) else {
+            return Ok(Content::Missing(Gap::Unreadable));
+        };
+        let mut piece = Vec::new();
+        for _ in 0..length.div_ceil(PIECE_BYTES) {
+            scan.check_stop()?;
+            // Pieces overlap, since a secret may lie across a cut.
+            piece.drain(..piece.len().saturating_sub(MARGIN));
+            if searched.by_ref().take(PIECE_BYTES).read_to_end(&mut piece).is_err() {
+                return Ok(Content::Missing(Gap::Unreadable));
+            }
+            if holds_secret(&piece, scan.redact) {
+                return Ok(Content::Missing(Gap::Secret));
+            }
+        }
+        self.store.copy(copied.take(length)).map(Content::Copied)
     }
 
     /// Removes the entries at and below `path` that this scan has not met.
@@ -261,6 +285,10 @@ impl Tree {
 }
 
 impl Scan<'_> {
+    fn check_stop(&self) -> io::Result<()> {
+        if self.stop.is_cancelled() { Err(io::Error::other("the call was stopped")) } else { Ok(()) }
+    }
+
     /// With no command running, nobody needs to know.
     fn report(&mut self, path: &WorkspacePath, difference: Difference) {
         if self.keeps_verdicts {

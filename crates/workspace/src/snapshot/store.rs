@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata, TryLockError};
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -16,9 +16,8 @@ use keelwork_core::{Digest, Unique};
 use serde::{Deserialize, Serialize};
 
 use super::gap::Gap;
+use crate::digest;
 
-/// The most bytes of files that are kept.
-const MAX_BYTES: u64 = 1 << 30;
 /// How much outdated content, and how many outdated records, are never worth starting afresh for.
 const SLACK: (u64, usize) = (64 << 20, 100_000);
 /// Starts an index. A later layout takes another word, and an index without it is thrown away.
@@ -53,7 +52,7 @@ impl Stamp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Copied {
     offset: u64,
-    length: u64,
+    pub(crate) length: u64,
     pub(crate) digest: Digest,
 }
 
@@ -76,6 +75,20 @@ pub(crate) struct Entry {
     pub(crate) scan: u64,
 }
 
+impl Entry {
+    pub(crate) fn copy(&self) -> Option<Copied> {
+        if let Content::Copied(copy) = self.content { Some(copy) } else { None }
+    }
+
+    /// Why it has no copy, if it should have one.
+    pub(super) fn gap(&self) -> Option<Gap> {
+        match self.content {
+            Content::Missing(Gap::Ignored) | Content::Copied(_) | Content::Folder => None,
+            Content::Missing(gap) => Some(gap),
+        }
+    }
+}
+
 /// The reasons that an index can hold, by their number in it.
 const GAPS: [Gap; 5] = [Gap::Ignored, Gap::TooLarge, Gap::Secret, Gap::NoRoom, Gap::Unreadable];
 
@@ -93,12 +106,14 @@ pub(crate) type Entries = BTreeMap<OsString, Entry>;
 /// A store that this process alone writes.
 pub(super) struct Store {
     pub(super) entries: Entries,
+    /// The entries that are not ignored and have no copy.
+    pub(super) uncopied: BTreeMap<OsString, Gap>,
     mark: Checkpoint,
     index: BufWriter<File>,
     contents: BufWriter<File>,
     records: usize,
     contents_bytes: u64,
-    live_bytes: u64,
+    pub(super) live_bytes: u64,
 }
 
 impl Store {
@@ -127,6 +142,7 @@ impl Store {
         index.set_len(length)?;
         let mut store = Self {
             live_bytes: entries.values().map(copied_bytes).sum(),
+            uncopied: entries.iter().filter_map(|(path, entry)| Some((path.clone(), entry.gap()?))).collect(),
             entries,
             mark: Checkpoint { folder, header, index_bytes: length },
             records,
@@ -156,6 +172,7 @@ impl Store {
         self.index.get_ref().set_len(0)?;
         self.contents.get_ref().set_len(0)?;
         self.entries.clear();
+        self.uncopied.clear();
         self.records = 0;
         self.contents_bytes = 0;
         self.live_bytes = 0;
@@ -164,14 +181,15 @@ impl Store {
         self.index.write_all(self.mark.header.as_bytes())
     }
 
-    pub(super) fn has_room_for(&self, bytes: u64) -> bool {
-        self.live_bytes + bytes <= MAX_BYTES
+    pub(super) fn folder(&self) -> &Path {
+        &self.mark.folder
     }
 
-    pub(super) fn copy(&mut self, content: &[u8], digest: Digest) -> io::Result<Copied> {
-        let copied = Copied { offset: self.contents_bytes, length: content.len() as u64, digest };
-        self.contents.write_all(content)?;
-        self.contents_bytes += copied.length;
+    /// Appends all of `content`. After an error, drop the store.
+    pub(super) fn copy(&mut self, content: impl Read) -> io::Result<Copied> {
+        let (digest, length) = digest::copy(content, &mut self.contents)?;
+        let copied = Copied { offset: self.contents_bytes, length, digest };
+        self.contents_bytes += length;
         Ok(copied)
     }
 
@@ -181,6 +199,10 @@ impl Store {
         self.index.write_all(&record)?;
         self.mark.index_bytes += record.len() as u64;
         self.records += 1;
+        match entry.as_ref().and_then(Entry::gap) {
+            Some(gap) => self.uncopied.insert(path.into(), gap),
+            None => self.uncopied.remove(path),
+        };
         let old = match entry {
             Some(entry) => self.entries.insert(path.into(), entry),
             None => self.entries.remove(path),
@@ -215,16 +237,16 @@ impl Checkpoint {
         is_intact.then(|| replay(&bytes).0)
     }
 
-    /// The bytes of a copy, unless they are damaged or gone.
-    pub(crate) fn read(&self, copy: Copied) -> Option<Vec<u8>> {
-        let mut content = vec![0; usize::try_from(copy.length).ok().filter(|_| copy.length <= MAX_BYTES)?];
-        File::open(self.folder.join("contents")).ok()?.read_exact_at(&mut content, copy.offset).ok()?;
-        (Digest::of(&content) == copy.digest).then_some(content)
+    /// Opens a copy, which may be damaged: check it against its digest.
+    pub(crate) fn open(&self, copy: Copied) -> io::Result<io::Take<File>> {
+        let mut contents = File::open(self.folder.join("contents"))?;
+        contents.seek(SeekFrom::Start(copy.offset))?;
+        Ok(contents.take(copy.length))
     }
 }
 
-fn copied_bytes(entry: &Entry) -> u64 {
-    if let Content::Copied(copy) = entry.content { copy.length } else { 0 }
+pub(super) fn copied_bytes(entry: &Entry) -> u64 {
+    entry.copy().map_or(0, |copy| copy.length)
 }
 
 const REMOVED: u8 = 0;

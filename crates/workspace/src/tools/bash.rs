@@ -1,18 +1,16 @@
 //! The `bash` tool.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use keelwork_core::message::ToolResult;
 use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolOutput};
-use keelwork_core::{Secret, SecretSource};
-use keelwork_support::redaction::redact;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{definition, failed, note, positive, staleness::NamedFiles};
 use crate::fs::WorkspacePath;
 use crate::shell::capture::{HeadAndTail, Lines};
-use crate::shell::{Bash, Command, Exit, Output, Retraction};
+use crate::shell::{Bash, Command, Exit, Output};
 use crate::{blocking, destructive, files::Files, undo::command::Recorder};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
@@ -72,25 +70,34 @@ struct Printed<'a> {
     call: &'a ToolContext,
     ends: HeadAndTail,
     lines: Lines,
-    private: Vec<Arc<dyn SecretSource>>,
+    /// The progress that is not shown yet, each piece with the number of bytes up to its end.
+    held: VecDeque<(u64, String)>,
+    /// How many bytes may be shown.
+    confirmed: u64,
+}
+
+impl<'a> Printed<'a> {
+    fn new(call: &'a ToolContext) -> Self {
+        Self { call, ends: HeadAndTail::default(), lines: Lines::new(), held: VecDeque::new(), confirmed: u64::MAX }
+    }
 }
 
 impl Output for Printed<'_> {
     fn write(&mut self, bytes: &[u8]) {
         self.ends.push(bytes);
-        self.lines.push(bytes).into_iter().for_each(|text| self.call.progress(text));
+        self.held.extend(self.lines.push(bytes).map(|text| (self.ends.total, text)));
+        self.confirm(self.confirmed);
     }
 
-    fn retract(&mut self, private: Retraction) {
-        match private {
-            Retraction::All => self.ends = HeadAndTail::default(),
-            // They are looked for in text that has lost the agent's own secrets already.
-            Retraction::Secrets(secrets) => {
-                for secret in secrets {
-                    self.private.push(Arc::new(Secret::from(self.call.redact(secret.expose().into()))));
-                }
-            }
+    fn confirm(&mut self, bytes: u64) {
+        self.confirmed = bytes;
+        while let Some((_, text)) = self.held.pop_front_if(|(end, _)| *end <= bytes) {
+            self.call.progress(text);
         }
+    }
+
+    fn retract(&mut self) {
+        *self = Self::new(self.call);
     }
 }
 
@@ -133,8 +140,10 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
     command.session = Some(call.incarnation());
     command.cancellation = call.cancellation().clone();
 
-    let mut output = Printed { call: &call, ends: HeadAndTail::default(), lines: Lines::new(), private: Vec::new() };
+    let mut output = Printed::new(&call);
     let recording = recorder.begin(&call).await.map_err(failed)?;
+    command.read_only = recording.uncopied.read_only();
+    let uncopied = recording.uncopied.clone();
     let exit = match shell.run(command, &mut output).await {
         Ok(exit) => exit,
         Err(error) if error.code() == Command::LOST => return Err(ToolError::unknown(error.message())),
@@ -143,14 +152,15 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
             return Err(failed(error));
         }
     };
-    let recorded = recording.finish(&call).await;
-    let Printed { ends, lines, private, .. } = output;
+    output.confirm(u64::MAX);
+    let recorded = recording.finish(&call, exit).await;
+    let Printed { ends, lines, .. } = output;
     lines.finish().into_iter().for_each(|text| call.progress(text));
 
     let output_bytes = ends.total;
-    let (mut text, cut) = ends.into_text(&|text| redact(&private, call.redact(text)));
-    if !private.is_empty() && text.contains(Secret::REDACTED) {
-        note(&mut text, "A private file appeared while the command ran, and the text that it holds is redacted here.");
+    let (mut text, cut) = ends.into_text(&|text| call.redact(text));
+    if let Some(explanation) = uncopied.explain(&text) {
+        note(&mut text, explanation);
     }
     let script = arguments.command;
     let look_up = move || Ok((hidden_path_in(&script, &files), NamedFiles::new(&files, possible_paths(&script))));
@@ -170,6 +180,7 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
         Exit::OutOfMemory => note(&mut text, "Killed: it went over the sandbox's memory limit."),
         Exit::TooManyProcesses => note(&mut text, "Killed: it went over the sandbox's limit on processes."),
         Exit::TmpFull => note(&mut text, "Killed: /tmp went over its limit. Remove files from it."),
+        Exit::DiskFull => note(&mut text, "Killed: the disk was nearly full. Remove what the command wrote."),
         Exit::Unprotected => note(
             &mut text,
             "Killed: a protected path was replaced from outside the sandbox. Check what it did, then run it again.",

@@ -3,10 +3,10 @@
 //! After `gzip large.csv`, the original cannot be restored and the archive is all that is left. Nothing tells which new
 //! content came from a removed file, so all of it is kept.
 
-use keelwork_core::{Digest, Result, TurnNumber, Unique};
+use keelwork_core::{Result, TurnNumber, Unique};
 
 use super::{change::FileChange, restore};
-use crate::fs::{FileSystem, Kind, WorkspacePath, read_to_change};
+use crate::fs::{FileSystem, Kind, WorkspacePath};
 
 /// Copies each file that undoing its chain would replace or remove to a new folder. `None` if there is no such file.
 pub(super) fn copy(fs: &dyn FileSystem, turn: TurnNumber, chains: &[Vec<FileChange>]) -> Result<Option<WorkspacePath>> {
@@ -15,11 +15,10 @@ pub(super) fn copy(fs: &dyn FileSystem, turn: TurnNumber, chains: &[Vec<FileChan
     for chain in chains {
         let Some(first) = chain.first().filter(|first| fs.kind(&first.path) == Ok(Some(Kind::File))) else { continue };
         // Undo refuses a file that it cannot read.
-        let Ok(Some(content)) = read_to_change(fs, &first.path) else { continue };
-        let digest = Some(Digest::of(&content));
+        let Ok(digest @ Some(_)) = restore::current(fs, &first.path) else { continue };
         if digest != first.digest_before() && chain.iter().any(|change| change.after == digest) {
             let mode = fs.on_disk().and_then(|disk| disk.mode(&first.path));
-            restore::put(fs, &folder.child(first.path.as_path()), &content, mode)?;
+            restore::put(fs, &folder.child(first.path.as_path()), fs.open(&first.path)?, mode)?;
             is_used = true;
         }
     }

@@ -42,13 +42,23 @@ pub(crate) struct FileChange {
 pub(crate) struct PreImage {
     /// Of the whole file.
     pub(crate) digest: Digest,
-    /// The file, less its holes.
-    pub(crate) blob: BlobId,
+    #[serde(flatten)]
+    pub(crate) place: Place,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     holes: Vec<Hole>,
     /// The type and the permission bits, if a command made the change. A link's content is its target.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) mode: Option<u32>,
+}
+
+/// Where a file's old content is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Place {
+    /// In the journal, less its holes.
+    Blob(BlobId),
+    /// In this file of the Keelwork home, which has only the first content that the turn's commands replaced.
+    Kept(PathBuf),
 }
 
 /// At the blob's offset `at` belong the bytes `from` of the new file.
@@ -113,7 +123,17 @@ impl PreImage {
         kept.extend_from_slice(&before[done..]);
         let blob = Blob::new(kept);
         let digest = if holes.is_empty() { blob.id() } else { Digest::of(before) };
-        Ok((Self { digest, blob: blob.id(), holes, mode: None }, blob))
+        Ok((Self { digest, place: Place::Blob(blob.id()), holes, mode: None }, blob))
+    }
+
+    /// The record of content that is kept in `file`.
+    pub(crate) fn kept(digest: Digest, file: PathBuf) -> Self {
+        Self { digest, place: Place::Kept(file), holes: Vec::new(), mode: None }
+    }
+
+    /// Whether it can be rebuilt only from the content that replaced it.
+    pub(crate) fn has_holes(&self) -> bool {
+        !self.holes.is_empty()
     }
 
     /// The file as it was. `None` if the parts do not make it.

@@ -4,9 +4,11 @@ mod aside;
 pub(crate) mod change;
 pub(crate) mod command;
 mod journal;
+mod kept;
 mod recover;
 mod report;
 mod restore;
+mod uncopied;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

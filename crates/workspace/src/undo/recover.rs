@@ -3,9 +3,10 @@
 //! The copy from before the command still tells what the files held, but not who has changed them since. So nothing is
 //! overwritten: a file that is gone is put back, and the old content of one that differs is put beside it.
 
-use keelwork_core::{Digest, Error, Result};
+use keelwork_core::{Error, Result};
 
 use super::{journal::Interrupted, report::Undone, restore};
+use crate::digest;
 use crate::fs::{FileSystem, WorkspacePath};
 use crate::snapshot::store::{Checkpoint, Content, Copied, Stamp};
 
@@ -26,19 +27,19 @@ pub(super) fn files(fs: &dyn FileSystem, command: &Interrupted) -> Vec<(Workspac
 }
 
 fn file(fs: &dyn FileSystem, path: &WorkspacePath, mark: &Checkpoint, copy: Copied, mode: u32) -> Result<Undone> {
-    let now = restore::current(fs, path).map(|content| content.as_deref().map(Digest::of));
+    let now = restore::current(fs, path);
     if now == Ok(Some(copy.digest)) {
         return Ok(Undone::Unchanged);
     }
-    let damaged = || Error::new("store.corrupt", format!("the copy of `{path}` is damaged; restore it by hand"));
-    let content = mark.read(copy).ok_or_else(damaged)?;
+    let is_intact = mark.open(copy).and_then(digest::of).is_ok_and(|digest| digest == copy.digest);
+    let content = mark.open(copy).ok().filter(|_| is_intact).ok_or_else(|| restore::damaged(path))?;
     if now == Ok(None) {
-        return restore::put(fs, path, &content, Some(mode)).map(|()| Undone::Restored);
+        return restore::put(fs, path, content, Some(mode)).map(|()| Undone::Restored);
     }
     let aside =
         WorkspacePath::new(path.as_path().with_added_extension(format!("before-{:.8}", copy.digest.to_string())))?;
     if fs.kind(&aside)?.is_none() {
-        restore::put(fs, &aside, &content, Some(mode))?;
+        restore::put(fs, &aside, content, Some(mode))?;
     }
     let message = format!("`{path}` has changed, perhaps by a command that was cut off; what it held is in `{aside}`");
     Err(Error::new("undo.changed", message))

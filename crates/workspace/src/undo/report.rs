@@ -71,7 +71,7 @@ impl fmt::Display for Uncovered {
             Gap::Ignored => "a command changed or removed it, and ignored files are not copied",
             Gap::TooLarge => "a command changed it, and files over 16 MiB are not copied",
             Gap::Secret => "a command changed it, and files that hold a known secret are not copied",
-            Gap::NoRoom => "a command changed it, and only 1 GiB of the workspace is copied",
+            Gap::NoRoom => "a command changed it, and the copy of the workspace had no room for it",
             Gap::Unreadable => "a command changed it, and no copy of it could be read",
             Gap::Name => "a command changed it, and its name is not UTF-8",
             Gap::MovedIn => "a command moved it here from a place that is not copied, so it was left",
@@ -79,6 +79,7 @@ impl fmt::Display for Uncovered {
                 "this new folder keeps what the commands wrote, which may be all that is left of a file that they \
                  removed; check it, then delete it"
             }
+            Gap::Kept => "this folder has the old content of the files that could not be put back",
             Gap::TooMany => "a command changed more files than are recorded",
             Gap::NotRecorded => "a command's changes were not recorded, so check what it created or changed",
         };

@@ -77,7 +77,8 @@ async fn a_later_process_takes_over_the_copy_and_a_damaged_one_is_made_again() {
 #[tokio::test]
 async fn what_is_not_covered_is_named_and_never_removed() {
     let files = [(".gitignore", "*.log\nout/\n"), ("a.log", "a"), ("b.log", "b"), ("out/made", "m"), ("keyed", KEY)];
-    let fixture = Fixture::with(&files).await;
+    let workspace = |site: &Site| site.workspace().sandbox(false).configure(|options| options.max_undo_mib = 16);
+    let fixture = Fixture::on(Site::with(&files), |site| builder(workspace(site))).await;
     // A file's clock ticks only every few milliseconds.
     fixture.host("truncate -s 17M large; sleep 0.05");
     fixture.bash("rm a.log keyed; mv b.log b.txt; mv out/made .; echo >>large; echo >new.log").await;
@@ -86,7 +87,7 @@ async fn what_is_not_covered_is_named_and_never_removed() {
         ("a.log", Gap::Ignored),
         ("b.log", Gap::Ignored),
         ("keyed", Gap::Secret),
-        ("large", Gap::TooLarge),
+        ("large", Gap::NoRoom),
         ("b.txt", Gap::MovedIn),
         ("made", Gap::MovedIn),
     ];
@@ -154,4 +155,33 @@ async fn undo_never_destroys_all_that_is_left_of_a_file_that_it_cannot_restore()
         fixture.undo().await.unwrap();
         assert_eq!(fixture.names(""), [".gitignore", folder, "notes"]);
     }
+}
+
+#[tokio::test]
+async fn a_file_too_large_for_the_journal_comes_back_and_its_copy_goes_with_the_session() {
+    let steps = vec![bash("echo more >>large"), bash("mv large small"), bash("echo over >small")];
+    let (fixture, _) = Fixture::scripted(Site::with(&[("small", "old")]), vec![steps]).await;
+    fixture.host("truncate -s 17M large; echo end >>large; chmod 640 large");
+    let before = fixture.host(DESCRIBE);
+    fixture.next_turn().await;
+    let report = fixture.undo().await.unwrap();
+    assert!(report.is_complete(), "{report:?}");
+    assert_eq!(fixture.host(DESCRIBE), before);
+
+    let kept = fixture.home.join(".keelwork/undo");
+    assert_eq!(fixture.names(&kept).len(), 1);
+    fixture.session.remove().await.unwrap();
+    assert!(fixture.names(&kept).is_empty());
+}
+
+#[tokio::test]
+async fn old_content_that_undo_cannot_put_back_is_kept_and_named() {
+    let fixture = Fixture::with(&[(".gitignore", "key\n"), ("key", KEY), ("notes", "a week of work")]).await;
+    fixture.host("printf work >$'caf\\xe9'");
+    fixture.bash("cat key >notes; rm caf*").await;
+    let report = fixture.undo().await.unwrap();
+    let [(_, Gap::Name), (Some("notes"), Gap::Secret), (Some(folder), Gap::Kept)] = gaps(&report)[..] else {
+        panic!("{report:?}");
+    };
+    assert_eq!(fixture.host(&format!("cd {folder}; cat notes caf*")), "a week of workwork");
 }

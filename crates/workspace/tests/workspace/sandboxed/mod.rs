@@ -1,12 +1,14 @@
 //! The sandbox. These fail without bubblewrap, Git and Python. They aim only at what they set up themselves.
 
 mod agent;
+mod disk;
 mod hiding;
 mod isolation;
 mod meanwhile;
 mod projects;
 mod protection;
 mod tmp;
+mod uncopied;
 
 use keelwork_workspace::Workspace;
 use keelwork_workspace::shell::{Exit, SandboxedBash};
