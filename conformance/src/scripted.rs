@@ -117,6 +117,13 @@ impl ScriptedModel {
         self
     }
 
+    /// Changes what is known of it, such as the media that it takes.
+    #[must_use]
+    pub fn with_profile(mut self, change: impl FnOnce(&mut ModelProfile)) -> Self {
+        change(&mut self.profile);
+        self
+    }
+
     /// The requests so far, in order.
     pub fn requests(&self) -> Vec<ModelRequest> {
         self.requests.borrow().clone()

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use keelwork_core::hosted::HostedCall;
 use keelwork_core::message::{AssistantMessage, Media};
 use keelwork_core::model::{DeltaKind, ModelObserver, ModelRequest, ModelRetry};
 use keelwork_core::{BlobId, Error, Result, json};
@@ -28,6 +29,7 @@ pub(super) struct Answer {
 #[serde(rename_all = "snake_case")]
 enum Heard {
     Retry(ModelRetry),
+    Hosted(HostedCall),
     /// Deltas that followed each other.
     Deltas {
         kind: DeltaKind,
@@ -126,6 +128,11 @@ impl ModelObserver for Take<'_> {
         self.observer.delta(kind, text);
     }
 
+    fn hosted(&mut self, call: &HostedCall) {
+        self.heard.push(Heard::Hosted(call.clone()));
+        self.observer.hosted(call);
+    }
+
     fn retry(&mut self, retry: ModelRetry) {
         self.heard.push(Heard::Retry(retry.clone()));
         self.observer.retry(retry);
@@ -147,6 +154,7 @@ impl Answer {
         for heard in self.stream {
             match json::read::<Heard>(&scrubber.restore(heard)).map_err(damaged)? {
                 Heard::Deltas { kind, pieces } => pieces.iter().for_each(|piece| observer.delta(kind, piece)),
+                Heard::Hosted(call) => observer.hosted(&call),
                 Heard::Retry(retry) => {
                     observer.retry(retry);
                     // Where a budget pays for the next attempt, or drops it.

@@ -47,10 +47,14 @@ impl Request {
     }
 
     fn with(request: &ModelRequest, store: &dyn Fn(Value) -> Canonical) -> Self {
+        let mut settings = json!(request.settings);
+        if !request.hosted_tools.is_empty() {
+            settings["hosted_tools"] = json!(request.hosted_tools);
+        }
         let context = [
             ("system", json!(request.system)),
             ("tools", json!(request.tools)),
-            ("settings", json!(request.settings)),
+            ("settings", settings),
             ("output_schema", json!(request.output_schema)),
         ];
         Self {

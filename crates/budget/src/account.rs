@@ -2,6 +2,7 @@
 
 use keelwork_core::event::{Custom, EventBody, Limit, ModelCharged, Purpose};
 use keelwork_core::hook::{self, Cap, Group, OwnerCap, SpendGroup};
+use keelwork_core::hosted::HostedSupport;
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelChoice, ModelProfile, Rates};
 use keelwork_core::{Error, Result, Usage, Usd, memory::PromptSize, turn::Turn};
@@ -19,11 +20,13 @@ pub(crate) struct WorstCase {
     pub(crate) output: u64,
     /// Set if money is capped.
     pub(crate) rates: Option<Rates>,
+    /// What its hosted tools may cost beside their tokens.
+    pub(crate) fees: Usd,
 }
 
 impl WorstCase {
     fn cost(&self) -> Option<Usd> {
-        self.rates.map(|rates| rates.cost(Usage::new(self.prompt.most, self.output)))
+        self.rates.map(|rates| rates.cost(Usage::new(self.prompt.most, self.output)) + self.fees)
     }
 
     fn charge(&self, purpose: Purpose) -> ModelCharged {
@@ -124,10 +127,16 @@ impl Account {
     }
 
     /// Charges an attempt that gave `reply`, and prices the reply if its model did not.
-    pub(crate) fn answered(&mut self, worst: WorstCase, purpose: Purpose, reply: &mut AssistantMessage) -> Result<()> {
+    pub(crate) fn answered(
+        &mut self,
+        worst: WorstCase,
+        hosted: HostedSupport,
+        purpose: Purpose,
+        reply: &mut AssistantMessage,
+    ) -> Result<()> {
         let rates = worst.rates.or(self.caps.options.price);
         if let (None, Some(rates), Some(usage)) = (reply.cost_usd, rates, reply.usage) {
-            let cost = *reply.cost_usd.insert(rates.cost(usage));
+            let cost = *reply.cost_usd.insert(rates.cost(usage) + hosted.fees(usage.web_searches, usage.containers));
             // The attempt's span has closed with no cost, so exporters count this, which they find by its target.
             tracing::info!(
                 target: name::BUDGET,

@@ -89,7 +89,12 @@ impl Meter for TurnMeter {
 
     async fn generate(&self, call: ModelCall<'_>, observer: &mut dyn ModelObserver) -> Result<Metered> {
         let ModelCall { model, mut request, purpose, size, .. } = call;
-        let mut worst = WorstCase { prompt: size.unwrap_or_else(|| measure(&request)), output: 0, rates: None };
+        let mut worst = WorstCase {
+            prompt: size.unwrap_or_else(|| measure(&request)),
+            output: 0,
+            rates: None,
+            fees: Default::default(),
+        };
         let rationed = {
             let mut account = self.account.lock().await;
             account.learn_caps().await?;
@@ -111,6 +116,7 @@ fn price(account: &Account, model: &dyn Model, request: &mut ModelRequest, worst
     let choice = request.settings.model.as_ref().unwrap_or(&ModelChoice::General);
     let profile = model.profile(choice);
     worst.rates = Some(account.rates(&profile, choice)?);
+    worst.fees = profile.hosted.most_fees(&request.hosted_tools);
     let chosen = request.settings.max_output_tokens.or(profile.default_output_tokens);
     let bounds = [profile.max_output_tokens, profile.context_window.map(|window| window / 4)];
     let default = (profile.max_output_tokens.unwrap_or(0) / 4).clamp(USUAL_OUTPUT.0, USUAL_OUTPUT.1);

@@ -64,7 +64,14 @@ impl<'a> Payer<'a> {
         let mut result = send.await;
         under_way.worst = None;
         match &mut result {
-            Ok(reply) => under_way.account.answered(worst, self.purpose, reply)?,
+            Ok(reply) => {
+                let hosted = if reply.hosted_calls.is_empty() {
+                    Default::default()
+                } else {
+                    self.model.profile(&attempt.model).hosted
+                };
+                under_way.account.answered(worst, hosted, self.purpose, reply)?;
+            }
             Err(error) => under_way.account.failed(worst, attempt.first_output().is_some() || may_be_billed(error))?,
         }
         Ok(Paid::Made(result))

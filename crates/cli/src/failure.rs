@@ -62,7 +62,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error.code().split_once('.').unwrap_or_default() {
-            ("config" | "graph" | "image" | "input", _)
+            ("config" | "file" | "graph" | "hosted" | "image" | "input", _)
             | ("session", "not_found" | "exists")
             | ("approval", "not_found" | "invalid_arguments")
             | ("wait", "not_found" | "invalid_answer")

@@ -33,6 +33,9 @@ pub(crate) struct TurnFlags {
     /// What tools may do beyond reading: fs.write, shell.exec, net.fetch
     #[arg(long, value_name = "GRANTS", value_delimiter = ',')]
     pub(crate) allow: Vec<String>,
+    /// Let the provider run these, and grant them: web_search, code_execution
+    #[arg(long, value_name = "TOOLS", value_delimiter = ',', value_parser = hosted_tool)]
+    pub(crate) hosted: Vec<keelwork::HostedTool>,
     /// The most model replies in a turn [default: 50]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_steps: Option<u32>,
@@ -42,6 +45,10 @@ pub(crate) struct TurnFlags {
     /// With `off`, shell commands run with all your rights [default: on]
     #[arg(long, value_name = "on|off", hide_possible_values = true)]
     pub(crate) sandbox: Option<Switch>,
+}
+
+fn hosted_tool(name: &str) -> Result<keelwork::HostedTool, &'static str> {
+    keelwork::HostedTool::ALL.into_iter().find(|tool| tool.name() == name).ok_or("write web_search or code_execution")
 }
 
 fn dollars(text: &str) -> Result<Usd, &'static str> {

@@ -1,11 +1,11 @@
 //! Reading what the user hands over: files as editors save them, and the parts of a message.
 
 use std::io::{self, Read};
-use std::{fs::File, path::Path};
+use std::{fs::File, path::Path, path::PathBuf};
 
 use keelwork::event::EventBody;
 use keelwork::message::{Media, MediaKind, Part, Parts, UserMessage};
-use keelwork::{Grant, Grants, Image, json};
+use keelwork::{Grant, Grants, HostedTool, Image, json};
 use keelwork_support::schema::Validator;
 use keelwork_support::spelling::suggestion;
 use serde_json::Value;
@@ -16,7 +16,8 @@ use crate::failure::Failure;
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
 /// The most bytes of a message on stdin.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 8 << 20;
-const GRANTS: [&str; 3] = ["fs.write", "shell.exec", "net.fetch"];
+const GRANTS: [&str; 5] =
+    ["fs.write", "shell.exec", "net.fetch", HostedTool::WebSearch.grant(), HostedTool::CodeExecution.grant()];
 
 fn unreadable(message: String) -> Failure {
     Failure::usage("input.unreadable", message)
@@ -57,23 +58,26 @@ pub(crate) async fn stdin(limit: usize) -> Result<String, Failure> {
     Ok(text.trim_end_matches('\n').to_owned())
 }
 
-pub(crate) fn images(paths: &[impl AsRef<Path>]) -> Result<Vec<Image>, Failure> {
-    if paths.len() > Media::MAX_PER_MESSAGE {
+/// What `--image` and `--file` name.
+pub(crate) fn attachments(images: &[PathBuf], files: &[PathBuf]) -> Result<Vec<Media>, Failure> {
+    let count = images.len() + files.len();
+    if count > Media::MAX_PER_MESSAGE {
         let message =
-            format!("{} images were given and the limit is {}; send fewer", paths.len(), Media::MAX_PER_MESSAGE);
+            format!("{count} images and files were given and the limit is {}; send fewer", Media::MAX_PER_MESSAGE);
         return Err(Failure::usage("image.too_many", message));
     }
-    let image = |path: &Path| {
+    let image = |path: &PathBuf| {
         let image = bytes(File::open(path), MediaKind::Image.max_bytes()).and_then(|bytes| Ok(Image::new(bytes)?));
-        image.map_err(|failure| failure.about(format_args!("--image {}", path.display())))
+        image.map(Media::from).map_err(|failure| failure.about(format_args!("--image {}", path.display())))
     };
-    paths.iter().map(|path| image(path.as_ref())).collect()
+    let file = |path: &PathBuf| Ok(keelwork_support::media::open(path)?);
+    images.iter().map(image).chain(files.iter().map(file)).collect()
 }
 
 /// A message that a session is sure to take, so that none is created in vain.
-pub(crate) fn message(text: String, images: Vec<Image>) -> Result<Parts, Failure> {
+pub(crate) fn message(text: String, attachments: Vec<Media>) -> Result<Parts, Failure> {
     let text = Some(text).filter(|text| !text.trim().is_empty()).map(Part::text);
-    let parts: Parts = text.into_iter().chain(images.into_iter().map(Part::from)).collect();
+    let parts: Parts = text.into_iter().chain(attachments.into_iter().map(Part::Media)).collect();
     if parts.is_empty() {
         return Err(Failure::usage("input.empty", "the prompt is empty; give it as an argument or on stdin"));
     }

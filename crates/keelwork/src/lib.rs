@@ -62,6 +62,7 @@
 //! | --- | --- |
 //! | `models` | `Models`, the plugin `models` in the preset, with no protocol |
 //! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | `models`, with that protocol |
+//! | `media` | The module `media`: reading a PDF, a text file or a recording for a message |
 //! | `sqlite` | `Sqlite`, a store in a file |
 //! | `postgres` | `Postgres`, a store that many machines share |
 //! | `workspace` | `Workspace`, the file and shell tools; skills from folders |
@@ -82,6 +83,8 @@
 pub use keelwork_core::event::{Event, EventBody, Limit, Settlement, TurnStatus, Wait, WaitKind};
 #[doc(no_inline)]
 pub use keelwork_core::guardrail::Guardrail;
+#[doc(no_inline)]
+pub use keelwork_core::hosted::HostedTool;
 #[doc(no_inline)]
 pub use keelwork_core::message::{Image, Media};
 #[doc(no_inline)]
@@ -121,6 +124,8 @@ pub use keelwork_server::{self as server, Server};
 pub use keelwork_sqlite::{self as sqlite, Sqlite};
 #[cfg(feature = "stellar")]
 pub use keelwork_stellar::{self as stellar, Stellar};
+#[cfg(feature = "media")]
+pub use keelwork_support::media;
 #[cfg(feature = "tasks")]
 pub use keelwork_tasks as tasks;
 #[cfg(feature = "telemetry")]

@@ -26,9 +26,11 @@
 //! # }
 //! ```
 
+mod check;
 mod date;
 mod decide;
 mod guarded;
+mod hosted;
 mod judge;
 mod markup;
 mod media;

@@ -95,6 +95,10 @@ impl ModelObserver for RedactedRetries<'_> {
         self.observer.delta(kind, text);
     }
 
+    fn hosted(&mut self, call: &keelwork_core::hosted::HostedCall) {
+        self.observer.hosted(call);
+    }
+
     fn retry(&mut self, mut retry: ModelRetry) {
         retry.error = redact_error(self.secrets, retry.error);
         self.observer.retry(retry);

@@ -3,8 +3,9 @@
 use std::{future::ready, sync::Arc};
 
 use keelwork_core::hook::{
-    Admission, AdmissionRequest, Admit, Completion, OutputCheck, PrepareStep, PromptSection, Today,
+    Admission, AdmissionRequest, Admit, Completion, OutputCheck, PrepareStep, PromptSection, Roles, Today,
 };
+use keelwork_core::hosted::{HostedTool, WebSearchOptions};
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::{Result, SecretSource, async_trait, model::Model, tool::ToolRegistry, turn::StepLoop};
 use keelwork_core::{budget::Budget, memory::Memory, sessions::Input};
@@ -38,6 +39,10 @@ pub struct LoopOptions {
     pub output_retries: u32,
     /// How often `completion` hooks may send a turn's reply back to the model before the turn fails.
     pub completion_retries: u32,
+    /// The tools that the provider runs. Each is offered to the turns that have its grant.
+    pub hosted_tools: Vec<HostedTool>,
+    /// Limits on the hosted tool `web_search`.
+    pub web_search: WebSearchOptions,
     /// The most bytes that one prompt hook may add to the system prompt. More fails the turn.
     pub max_section_bytes: usize,
     /// The most bytes of data that one prompt hook adds after a message. The rest is cut, and the data says so.
@@ -54,6 +59,8 @@ impl Default for LoopOptions {
             stop_at_repeats: 5,
             output_retries: 2,
             completion_retries: 5,
+            hosted_tools: Vec::new(),
+            web_search: WebSearchOptions::default(),
             max_section_bytes: 256 << 10,
             max_data_bytes: 16 << 10,
         }
@@ -90,6 +97,7 @@ impl Plugin for LoopPlugin {
             .uses::<dyn Memory>()
             .uses::<dyn Budget>()
             .uses::<dyn Today>()
+            .uses::<dyn Roles>()
             .collects::<dyn PromptSection>()
             .collects::<dyn OutputCheck>()
             .collects::<dyn PrepareStep>()

@@ -168,6 +168,10 @@ impl StepLoop for Loop {
         meter.run(Box::pin(self.work(turn, &*meter))).await
     }
 
+    fn check(&self, request: &hook::AdmissionRequest, ports: &Ports) -> Result<()> {
+        self.check_input(request, ports)
+    }
+
     fn uses_owner_model(&self) -> bool {
         true
     }

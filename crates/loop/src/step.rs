@@ -16,6 +16,7 @@ use keelwork_core::{BlobId, CallId, Error, Result, state::SessionState};
 use keelwork_support::owner_model::ModelChooser;
 use tracing::{Instrument, field::Empty};
 
+use crate::check::named_profile;
 use crate::{Loop, guarded, media, owner_model, traced::Traced};
 
 struct Relay<'a>(&'a Turn);
@@ -56,6 +57,10 @@ impl Loop {
         };
         let turns_own = owners.as_ref().or(turn.ports().get::<dyn Model>());
         let model = turns_own.unwrap_or(&self.model);
+        if !outline.hosted_tools.is_empty() {
+            let (name, profile) = named_profile(&**model, &outline.settings);
+            profile.hosted.check(&name, &outline.hosted_tools)?;
+        }
         let summary_model = turns_own.or_else(|| self.memory(turn)?.summary_model()).unwrap_or(model);
         let traced = Traced::of(model, turn);
         let traced_summary = Traced::of(summary_model, turn);
@@ -104,6 +109,7 @@ impl Loop {
         let mut request = ModelRequest::default();
         request.system = system.clone();
         request.tools = self.tools(turn).offer(turn).await?;
+        request.hosted_tools = self.hosted_tools(turn).await?;
 
         // Forced at every step, the model could never answer.
         request.settings = turn.info().started.settings.model.clone();

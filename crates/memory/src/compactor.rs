@@ -33,6 +33,9 @@ use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recal
 /// provider reports. A reply that carries opaque data, such as encrypted reasoning or a signature, also counts the
 /// reasoning tokens reported for it.
 ///
+/// An image, a PDF or a recording counts by its pixels, pages or seconds. Its bytes count too, against the most that the
+/// model takes in one request, and space is freed in the same order for either limit.
+///
 /// A session that fits gets no extra tool unless its model binds its reasoning to the tools, and no event unless it
 /// loads a skill whose tools take over 1,000 tokens.
 ///
@@ -78,7 +81,7 @@ use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recal
 ///
 /// | Arguments | Gives |
 /// | --- | --- |
-/// | `id`, `offset?` | A page of that message as it was stored. Previews, pointers and lines name the id. |
+/// | `id`, `offset?` | A page of that message as it was stored, and with the first page its media. Previews, pointers and lines name the id. |
 /// | `id`, `query`, `offset?` | The places in it that hold the text, whatever its ASCII case. |
 /// | `query` | The same over the whole session, newest first. |
 ///
@@ -113,6 +116,10 @@ struct Measured {
 impl Measured {
     fn tokens(&self) -> u64 {
         self.messages.gauge.count(self.fixed.tokens + self.messages.size.tokens)
+    }
+
+    fn has_too_much_media(&self, limits: &Limits) -> bool {
+        self.messages.size.media_bytes > limits.profile.media.max_bytes
     }
 }
 
@@ -219,16 +226,18 @@ impl Compactor {
     /// Records a compaction, unless it could wait and would save little.
     async fn compact(&self, fit: Fit<'_>, offer: &ModelRequest, limits: &Limits, now: &Measured) -> Result<()> {
         let gauge = now.messages.gauge;
-        let required = fit.overflowed || now.tokens() > limits.prompt;
+        let media_limit = now.has_too_much_media(limits).then_some(limits.profile.media.max_bytes);
+        let required = fit.overflowed || now.tokens() > limits.prompt || media_limit.is_some();
         let (situation, past, fixed) = fit.turn.with_state(|state| {
             let mut view = self.views.of(state);
             let fixed = if offer.tools.len() > 1 { view.measure(&offer.system, &offer.tools) } else { now.fixed };
             let limit = gauge.capacity(limits.prompt).saturating_sub(fixed.tokens);
-            (self.situation(state, &view, limit, fit.overflowed), view.compacted().past(), fixed.tokens)
+            (self.situation(state, &view, limit, media_limit, fit.overflowed), view.compacted().past(), fixed.tokens)
         });
         let plan = match situation.plan() {
             Ok(plan) if fit.overflowed && plan.saved == 0 => return Err(overflow(now.tokens(), limits)),
             Ok(plan) if required || plan.saved >= situation.limit / 4 => plan,
+            Err(_) if media_limit.is_some() => return Err(too_much_media(now.messages.size.media_bytes, limits)),
             Err(least) if required => return Err(overflow(gauge.count(fixed + least), limits)),
             _ => return Ok(()),
         };
@@ -254,7 +263,21 @@ impl Compactor {
         fit.turn.append_all(events)
     }
 
-    fn situation(&self, state: &SessionState, view: &View, limit: u64, overflowed: bool) -> Situation {
+    /// If the media are over `media_limit`, a message counts for the greater of its shares of that and of `limit`. A plan
+    /// that fits then fits both.
+    fn situation(
+        &self,
+        state: &SessionState,
+        view: &View,
+        limit: u64,
+        media_limit: Option<u64>,
+        overflowed: bool,
+    ) -> Situation {
+        let weight = |message: &Message| {
+            let size = Size::of_message(message);
+            let share = media_limit.map_or(0, |most| size.media_bytes.saturating_mul(limit).div_ceil(most.max(1)));
+            size.tokens.max(share)
+        };
         let history = state.history();
         let compacted = view.compacted();
         let recall = &*self.options.recall_tool;
@@ -269,8 +292,8 @@ impl Compactor {
                 let mut results = history[place + 1..].iter().take(history[place].parts().calls().count());
                 pin = results.any(stand_in::is_pinned).then_some(place);
             }
-            let tokens = Size::of_message(&view.shown(history, place, recall)).tokens;
-            let least = View::pointer(&history[place], place, recall).map_or(tokens, |it| Size::of_message(&it).tokens);
+            let tokens = weight(&view.shown(history, place, recall));
+            let least = View::pointer(&history[place], place, recall).map_or(tokens, |it| weight(&it));
             Item { place, role, tokens: tokens.max(least), least, pin }
         });
         let Compacted { cut, pointers, .. } = *compacted;
@@ -301,7 +324,7 @@ impl Memory for Compactor {
         }
         let mut measured = self.fill(fit, &offer, &limits, request);
         let trigger = if self.options.strategy == Strategy::Summary { limits.prompt / 5 * 4 } else { limits.prompt };
-        if fit.overflowed || measured.tokens() > trigger {
+        if fit.overflowed || measured.tokens() > trigger || measured.has_too_much_media(&limits) {
             Box::pin(self.compact(fit, &offer, &limits, &measured)).await?;
             measured = self.fill(fit, &offer, &limits, request);
             if measured.tokens() > limits.prompt {
@@ -315,8 +338,18 @@ impl Memory for Compactor {
 
     /// A quarter of the prompt is left for the system prompt, the tools and the work.
     fn admit(&self, message: &Parts, model: &dyn Model, settings: &ModelSettings) -> Result<()> {
-        let size = Size::of_parts(message).tokens;
-        let limit = self.options.limits(model, settings, || size).prompt / 4 * 3;
+        let Size { tokens: size, media_bytes, .. } = Size::of_parts(message);
+        let limits = self.options.limits(model, settings, || size);
+        // The rest is for what stands in for the messages that make way.
+        let media_limit = limits.profile.media.max_bytes / 16 * 15;
+        if media_bytes > media_limit {
+            let message = format!(
+                "the message's images and files have {media_bytes} bytes and the model's limit is {media_limit}; send \
+                 fewer or smaller ones"
+            );
+            return Err(Error::new("input.too_large", message));
+        }
+        let limit = limits.prompt / 4 * 3;
         if size <= limit {
             return Ok(());
         }
@@ -343,7 +376,7 @@ fn is_large(message: &Message, limits: &Limits) -> bool {
     stand_in::result_of(message).is_some_and(|result| *result.tool != *Skill::LOAD_TOOL)
         && Size::of_message(message).tokens > limits.result
         && !stand_in::is_pinned(message)
-        // A preview keeps the images, so only text counts.
+        // A preview keeps the media, so only text counts.
         && tokens(&message.parts().text()) > limits.result
 }
 
@@ -378,6 +411,14 @@ fn turns_after(state: &SessionState, cut: usize) -> Vec<Range<usize>> {
     let mut turns: Vec<_> = turns.take_while(|turn| turn.end > cut).filter(|turn| !turn.is_empty()).collect();
     turns.reverse();
     turns
+}
+
+fn too_much_media(bytes: u64, limits: &Limits) -> Error {
+    ModelErrorKind::ContextOverflow.error(format!(
+        "the request's images and files have {bytes} bytes, too many of them are the current turn's own, and the model's \
+         limit is {}; send fewer or smaller ones",
+        limits.profile.media.max_bytes
+    ))
 }
 
 fn overflow(size: u64, limits: &Limits) -> Error {

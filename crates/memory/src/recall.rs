@@ -1,7 +1,7 @@
 //! The tool that pages and searches the session's messages as they were stored.
 
-use keelwork_core::message::Message;
-use keelwork_core::tool::{Tool, ToolContext, ToolError};
+use keelwork_core::message::{Media, Message, Part};
+use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolOutput};
 use keelwork_core::{Role, state::SessionState};
 use keelwork_support::estimate::{head, tail, tokens};
 use schemars::JsonSchema;
@@ -26,11 +26,29 @@ struct Recall {
     query: Option<String>,
 }
 
+impl Recall {
+    /// The images and files that come with the first page of a message.
+    fn media(&self, state: &SessionState) -> Vec<Media> {
+        let is_first_page = self.offset.unwrap_or(0) == 0 && self.query.as_ref().is_none_or(String::is_empty);
+        let message = self.id.filter(|_| is_first_page).and_then(|id| state.history().get(id));
+        message.into_iter().flat_map(|message| message.parts().media()).cloned().collect()
+    }
+}
+
 pub(crate) fn tool(name: &str, views: Views) -> Tool {
     let description = "Read or search earlier messages and results that were shortened or left out.";
     let own = name.to_owned();
     let run = move |asked: Recall, call: ToolContext| {
-        std::future::ready(call.with_state(|state| recall(state, views, &own, asked)))
+        let media = call.with_state(|state| asked.media(state));
+        let text = call.with_state(|state| recall(state, views, &own, asked));
+        async move {
+            let mut parts = vec![Part::text(text?)];
+            for file in media {
+                call.load(&file).await?;
+                parts.push(Part::Media(file));
+            }
+            Ok::<_, ToolError>(ToolOutput::new(parts))
+        }
     };
     // It shows only messages of the conversation, which any turn's request may hold.
     Tool::new(name, description, run).read_only().least_role(Role::Guest)

@@ -37,7 +37,7 @@ pub(crate) fn guard(message: &Message, text: &str) -> String {
 
 fn is_untrusted(message: &Message) -> bool {
     match message.body() {
-        MessageBody::User(input) => input.parts.has_untrusted(),
+        MessageBody::User(input) => input.parts.iter().any(|part| matches!(part, Part::Text(_)) && part.is_untrusted()),
         MessageBody::Assistant(_) => false,
         MessageBody::Tool(result) => result.untrusted,
     }

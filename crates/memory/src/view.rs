@@ -117,6 +117,8 @@ impl View {
         for place in from..history.len() {
             if let MessageBody::Assistant(reply) = history[place].body()
                 && let Some(usage) = reply.usage.filter(|_| place >= self.compacted.messages)
+                // The provider read the prompt again after each hosted call, and reports the sum.
+                && reply.hosted_calls.is_empty()
             {
                 self.counted = Some(Counted { messages: self.size, reported: usage.input, model: reply.model.clone() });
             }

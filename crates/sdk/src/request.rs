@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, sync::Arc, time::Duration};
 
+use keelwork_core::hosted::HostedTool;
 use keelwork_core::message::{Image, Media, Part};
 use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
 use keelwork_core::plugin::{Port, Ports};
@@ -85,6 +86,14 @@ impl TurnRequest {
     /// [answer](Session::answer) is the result. That is untrusted content. The name of another tool is `tool.invalid`.
     pub fn client_tool(mut self, tool: ClientTool) -> Self {
         self.turn.settings.client_tools.push(tool);
+        self
+    }
+
+    /// Lets the provider run `tool` in this turn, beside those of `loop.hosted_tools`. What it brings back is untrusted
+    /// content. The turn is refused with `hosted.not_granted` unless it has the tool's [grant](HostedTool::grant), and
+    /// with `hosted.unsupported` if its model has no such tool.
+    pub fn hosted_tool(mut self, tool: HostedTool) -> Self {
+        self.turn.settings.hosted_tools.push(tool);
         self
     }
 

@@ -234,6 +234,13 @@ impl Steps {
                 .unwrap_or(&self.tools)
                 .check_client_tools(&turn.settings.client_tools, ports)?;
         }
+        if let Some(tool) = turn.settings.hosted_tools.iter().find(|it| !turn.grants.contains(&it.grant().into())) {
+            let message = format!(
+                "the hosted tool `{tool}` needs the grant `{}`; give it to the agent or the turn",
+                tool.grant()
+            );
+            return Err(Error::new("hosted.not_granted", message));
+        }
         if let Some(schema) = &turn.settings.output_schema {
             ports.insert(Arc::new(Validator::with_formats(schema)?));
         }
@@ -248,12 +255,19 @@ impl Steps {
     ///
     /// # Errors
     ///
-    /// `turn.refused` if one refuses, and `hook.failed` if one fails.
+    /// `turn.refused` if one refuses, and `hook.failed` if one fails. Before that, `file.not_accepted` or
+    /// `hosted.unsupported` if the model could not be given the input.
     pub async fn admit(&self, request: AdmissionRequest) -> Result<()> {
         self.admit_with(request, &Ports::new()).await
     }
 
     async fn admit_with(&self, request: AdmissionRequest, ports: &Ports) -> Result<()> {
+        let has_media = matches!(&request.input, Input::Message(parts) if parts.media().next().is_some());
+        if (has_media || !request.settings.hosted_tools.is_empty())
+            && let Some(step_loop) = ports.get::<dyn StepLoop>().or(self.step_loop.as_ref())
+        {
+            step_loop.check(&request, ports)?;
+        }
         let own: Vec<_> = ports.all::<dyn Admission>().collect();
         for admission in self.admissions.iter().chain(own) {
             match hook::attempt("admission", async { admission.admit(request.clone()).await }).await? {

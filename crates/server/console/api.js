@@ -3,7 +3,8 @@
 /**
  * @typedef {{input: number, cache_read: number, output: number}} Usage
  * @typedef {{code: string, message: string}} Fault
- * @typedef {{type: 'text', text: string, source?: string} | {type: 'reasoning', text: string}
+ * @typedef {{type: 'text', text: string, source?: string, citations?: {url: string, title?: string}[]}
+ *   | {type: 'reasoning', text: string} | {type: 'file', name?: string, media_type: string}
  *   | {type: 'tool_call', id: string, name: string, arguments: unknown}
  *   | {type: 'image', blob: string, width: number, height: number}} Part
  * @typedef {{diff?: unknown, cut?: unknown}} Details
@@ -12,7 +13,8 @@
  *   | {type: 'turn.ended', outcome: string, error: Fault | null, limit?: string}
  *   | {type: 'user.message' | 'inbox.delivered', parts: Part[], entry?: string}
  *   | {type: 'inbox.dropped', entry: string}
- *   | {type: 'assistant.message', parts: Part[], usage: Usage | null, cost_usd: number | null, model: string}
+ *   | {type: 'assistant.message', parts: Part[], usage: Usage | null, cost_usd: number | null, model: string,
+ *       hosted_calls?: {tool: string, status: string, input?: string, output?: string, sources?: string[]}[]}
  *   | {type: 'assistant.delta', kind: string, text: string}
  *   | {type: 'model.retry', error: Fault}
  *   | {type: 'tool.requested' | 'tool.dispatched', call: string, tool: string, arguments?: unknown}

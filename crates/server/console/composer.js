@@ -13,10 +13,12 @@ let key = newKey();
 let isSending = false;
 
 /** @param {File} file @returns {Promise<object>} */
-function imagePart(file) {
+function filePart(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.addEventListener('load', () => resolve({ type: 'image', data: String(reader.result).split(',')[1] }));
+    reader.addEventListener('load', () =>
+      resolve({ type: 'file', name: file.name, data: String(reader.result).split(',')[1] ?? '' }),
+    );
     reader.addEventListener('error', () => reject(reader.error));
     reader.readAsDataURL(file);
   });
@@ -25,18 +27,18 @@ function imagePart(file) {
 function changed() {
   key = newKey();
   const count = files.files?.length ?? 0;
-  attach.textContent = count ? `Remove ${count === 1 ? 'the image' : `${count} images`}` : 'Attach images';
+  attach.textContent = count ? `Remove ${count === 1 ? 'the file' : `${count} files`}` : 'Attach files';
 }
 
 /** @param {(parts: object[], key: string) => Promise<void>} send */
 export async function submit(send) {
-  const [written, images] = [text.value, [...(files.files ?? [])]];
-  if (isSending || (!written.trim() && images.length === 0)) return;
+  const [written, chosen] = [text.value, [...(files.files ?? [])]];
+  if (isSending || (!written.trim() && chosen.length === 0)) return;
   isSending = true;
   try {
     const words = written.trim() ? [{ type: 'text', text: written }] : [];
     const sentKey = key;
-    await send([...words, ...(await Promise.all(images.map(imagePart)))], sentKey);
+    await send([...words, ...(await Promise.all(chosen.map(filePart)))], sentKey);
     // Whatever was typed meanwhile is the start of the next message.
     if (text.value.startsWith(written)) text.value = text.value.slice(written.length);
     files.value = '';

@@ -25,6 +25,11 @@ export function folded(label, text) {
 export function content(parts, show = prose) {
   return parts.flatMap((part) => {
     if (part.type === 'image') return image(part);
+    if (part.type === 'file') return el('p', 'faint', visible(`File: ${part.name ?? 'no name'} (${part.media_type})`));
+    if (part.type === 'text' && part.citations) {
+      const sources = part.citations.map(({ url, title }) => `${url} ${title ?? ''}`);
+      return [show(part.text), folded('Sources', sources.join('\n'))];
+    }
     if (part.type === 'reasoning' && part.text) return folded('Reasoning', part.text);
     if (part.type === 'text' && part.text)
       return part.source ? folded(`Added by ${part.source}`, part.text) : show(part.text);

@@ -2,7 +2,7 @@
 
 import { Call } from './call.js';
 import { button, chip, el } from './dom.js';
-import { content, gist } from './parts.js';
+import { content, folded, gist } from './parts.js';
 
 /**
  * @import {Frame} from './api.js'
@@ -78,13 +78,15 @@ export class Transcript {
         this.#root.append(el('p', 'faint', `Trying again: ${frame.error.message}`));
         return void this.#startDraft('');
       case 'request.images_omitted':
-        return this.#warn(`Images that the model no longer sees: ${frame.blobs.length}. ${frame.error.message}`);
+        return this.#warn(`Files that the model no longer sees: ${frame.blobs.length}. ${frame.error.message}`);
       case 'request.messages_omitted':
         return this.#warn(`Messages that the model no longer sees, after a refusal: ${frame.messages.length}`);
       case 'lagged':
         return this.dropDraft();
       case 'assistant.message':
         this.dropDraft();
+        for (const { tool, status, input = '', output = '', sources = [] } of frame.hosted_calls ?? [])
+          this.#root.append(folded(`Run by the provider: ${tool}, ${status}`, [input, output, ...sources].join('\n')));
         this.#root.append(...content(frame.parts).map((part) => el('div', 'assistant', part)));
         for (const part of frame.parts)
           if (part.type === 'tool_call') this.#addCall(part.id, part.name, part.arguments);

@@ -15,7 +15,7 @@ pub(crate) type Reply<T = Response> = Result<T, HttpError>;
 ///
 /// | Status | Codes |
 /// | --- | --- |
-/// | 400 | `request.invalid`, `task.invalid`, `surface.invalid`, and any other of `input.*` and `image.*` |
+/// | 400 | `request.invalid`, `task.invalid`, `surface.invalid`, and any other of `input.*`, `file.*`, `image.*` and `hosted.unsupported` |
 /// | 401 | `auth.required` |
 /// | 403 | `*.forbidden`, `request.host`, `request.origin`, `turn.refused`, `schedule.refused`, `task.denied`, `task.action_denied` |
 /// | 404 | `*.not_found`, except `local.not_found` |
@@ -86,7 +86,8 @@ fn status(error: &Error) -> StatusCode {
         | ("inbox", "full")
         | ("wait", "too_many_signals")
         | ("task" | "schedule" | "surface", "too_many") => StatusCode::TOO_MANY_REQUESTS,
-        ("input" | "image" | "request", _)
+        ("hosted", "not_granted") => StatusCode::FORBIDDEN,
+        ("input" | "file" | "hosted" | "image" | "request", _)
         | ("task" | "surface" | "tool", "invalid")
         | ("wait", "invalid_answer")
         | ("approval", "invalid_arguments") => StatusCode::BAD_REQUEST,

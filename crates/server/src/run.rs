@@ -6,6 +6,7 @@ use axum::http::HeaderMap;
 use futures_util::future::{self, BoxFuture, FutureExt, Shared};
 use futures_util::stream::{self, BoxStream, Fuse, StreamExt};
 use keelwork_core::event::{Event, EventBody};
+use keelwork_core::hosted::HostedTool;
 use keelwork_core::sessions::{Subscribe, Subscription};
 use keelwork_core::tool::ClientTool;
 use keelwork_core::{CancelReason, Cancellation, Error, Key, Result, message::Parts, turn::Outcome};
@@ -20,7 +21,7 @@ const JOIN: Duration = Duration::from_millis(250);
 
 /// What a request asks of a session.
 pub(crate) enum Work {
-    New { parts: Parts, key: Option<Key>, tools: Vec<ClientTool> },
+    New { parts: Parts, key: Option<Key>, tools: Vec<ClientTool>, hosted_tools: Vec<HostedTool> },
     Continue(Continuation),
 }
 
@@ -37,9 +38,10 @@ impl Work {
     fn spawn(self, session: &Session, headers: &HeaderMap) -> TurnHandle {
         let trace = traceparent(headers).into_iter();
         match self {
-            Self::New { parts, key, tools } => {
+            Self::New { parts, key, tools, hosted_tools } => {
                 let request = key.into_iter().fold(session.turn(parts), TurnRequest::key);
                 let request = tools.into_iter().fold(request, TurnRequest::client_tool);
+                let request = hosted_tools.into_iter().fold(request, TurnRequest::hosted_tool);
                 trace.fold(request, TurnRequest::traceparent).spawn()
             }
             Self::Continue(continuation) => trace.fold(continuation, Continuation::traceparent).spawn(),

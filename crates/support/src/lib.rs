@@ -7,6 +7,8 @@ pub mod estimate;
 pub mod guardrail;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "media")]
+pub mod media;
 pub mod owner_model;
 pub mod redaction;
 pub mod reply;

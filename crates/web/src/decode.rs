@@ -4,7 +4,7 @@ use std::io::Read;
 
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use html5gum::{Token, Tokenizer};
-use keelwork_core::message::Image;
+use keelwork_support::media;
 use keelwork_support::text::{self, Encoding};
 
 use crate::{fetch::Download, html::attribute};
@@ -16,7 +16,8 @@ const SNIFFED_BYTES: usize = 16 << 10;
 pub(crate) enum Kind {
     Html,
     Text,
-    Image,
+    /// An image, a PDF or a recording.
+    Media,
 }
 
 /// Undoes the body's compression, and stops at `limit` bytes.
@@ -50,13 +51,13 @@ pub(crate) fn kind(content_type: &str, body: &[u8]) -> Result<Kind, String> {
     match media_type {
         "text/html" | "application/xhtml+xml" => Ok(Kind::Html),
         _ if is_textual => Ok(Kind::Text),
-        _ if Image::detect(body).is_some() => Ok(Kind::Image),
+        _ if media::detect(body).is_some() => Ok(Kind::Media),
         "" | "application/octet-stream" if !start.contains(&0) => {
             let start = String::from_utf8_lossy(start).to_ascii_lowercase();
             let start = start.trim_start_matches('\u{feff}').trim_start();
             Ok(if start.starts_with("<!doctype html") || start.starts_with("<html") { Kind::Html } else { Kind::Text })
         }
-        _ => Err(format!("the page is of the type {media_type:?}, which is neither text nor an image")),
+        _ => Err(format!("the page is of the type {media_type:?}, which is not text, an image, a PDF or audio")),
     }
 }
 

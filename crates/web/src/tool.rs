@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::message::{Image, Part};
+use keelwork_core::message::Part;
 use keelwork_core::tool::{Tool, ToolContext, ToolError, ToolOutput};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use crate::decode::{self, Kind};
 use crate::fetch::{Download, Fetcher};
 use crate::{WebOptions, html};
 
-const DESCRIPTION: &str = "Fetch a public web page and read it as text. Also reads plain text, JSON, XML and images. \
+const DESCRIPTION: &str = "Fetch a public web page and read it as text. Also reads plain text, JSON, XML, PDFs and images. \
                            Scripts are not run.";
 /// How much of an error page is shown.
 const MAX_ERROR_BYTES: usize = 1000;
@@ -54,19 +54,19 @@ fn present(
     let kind = kind.and_then(|()| decode::kind(&download.content_type, &download.body));
     // Redacted before any cut, so that none falls inside a secret.
     let mut read = |kind| context.redact(text_of(&mut download, kind, limit));
-    let text = kind.clone().ok().filter(|kind| *kind != Kind::Image).map(&mut read).unwrap_or_default();
+    let text = kind.clone().ok().filter(|kind| *kind != Kind::Media).map(&mut read).unwrap_or_default();
 
     let Download { url, status, body, is_cut, .. } = download;
     if !status.is_success() {
         let excerpt = &text[..text.floor_char_boundary(MAX_ERROR_BYTES)];
         return Err(format!("{url} answered {status}\n\n{excerpt}").trim_end().to_owned());
     }
-    if kind? == Kind::Image {
+    if kind? == Kind::Media {
         if is_cut {
-            return Err(format!("the image is larger than {limit} bytes"));
+            return Err(format!("the file is larger than {limit} bytes"));
         }
-        let image = Image::new(body).map_err(|error| error.message().to_owned())?;
-        return Ok(ToolOutput::new([Part::text(format!("URL: {url}")), image.into()]));
+        let file = keelwork_support::media::read("", body).map_err(|error| error.message().to_owned())?;
+        return Ok(ToolOutput::new([Part::text(format!("URL: {url}")), file.into()]));
     }
     if offset > text.len() {
         return Err(format!("the offset is past the end of the page's text, which has {} bytes", text.len()));

@@ -30,6 +30,9 @@ pub(crate) struct Run {
     /// Attach a PNG, JPEG, GIF or WebP; may be repeated
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
+    /// Attach a PDF, a text file, a recording or an image; may be repeated
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
     /// Print only a reply that fits this JSON Schema
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
@@ -123,7 +126,7 @@ impl CheckedRun {
     async fn new(args: Run) -> Result<(Self, Option<Piped>), Failure> {
         let session = named_session(&args).unwrap_or_else(SessionId::random);
         let choices = Choices::new(args.turn)?;
-        let images = input::images(&args.image)?;
+        let attachments = input::attachments(&args.image, &args.file)?;
         let schema = args.output_schema.as_deref().map(input::schema).transpose()?;
         let prompt = args.prompt.clone().filter(|prompt| prompt != "-");
         let piped = match prompt {
@@ -137,7 +140,7 @@ impl CheckedRun {
             None => input::stdin(input::MAX_MESSAGE_BYTES).await?,
         };
         let texts: Vec<_> = prompt.into_iter().chain([from_stdin]).filter(|text| !text.trim().is_empty()).collect();
-        let message = input::message(texts.join("\n\n"), images)?;
+        let message = input::message(texts.join("\n\n"), attachments)?;
         Ok((Self { session, key: args.key, message, schema, choices }, piped))
     }
 }

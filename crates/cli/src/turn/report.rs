@@ -1,7 +1,8 @@
 //! How a turn ended, and how to go on from there.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+use keelwork::hosted::Citation;
 use keelwork::sessions::Pending;
 use keelwork::state::UnknownCall;
 use keelwork::{ApprovalId, CallId, Error, Limit, Outcome, SessionId, TurnNumber, TurnStatus, Usage, Usd, Wait};
@@ -10,7 +11,7 @@ use serde::Serialize;
 use super::{calls, open};
 use crate::failure::{Failure, Status};
 use crate::shell_line::ShellLine;
-use crate::terminal::{Console, Tone};
+use crate::terminal::{Console, Tone, shield};
 
 /// The line that ends a turn's `--json` output.
 #[derive(Serialize)]
@@ -20,6 +21,8 @@ struct ResultLine<'a> {
     turn: Option<TurnNumber>,
     outcome: TurnStatus,
     reply: &'a str,
+    #[serde(skip_serializing_if = "<[Citation]>::is_empty")]
+    citations: &'a [Citation],
     usage: Option<Usage>,
     cost_usd: Option<Usd>,
     error: Option<&'a Error>,
@@ -45,6 +48,7 @@ pub(super) fn outcome(
             turn: Some(outcome.turn),
             outcome: outcome.status,
             reply: &outcome.reply,
+            citations: &outcome.citations,
             usage: outcome.usage,
             cost_usd: outcome.cost_usd,
             error: outcome.error.as_ref(),
@@ -54,6 +58,10 @@ pub(super) fn outcome(
             unknown: outcome.unknown.iter().map(|unknown| &unknown.call).collect(),
             warnings: &outcome.warnings,
         });
+    }
+    let sources: BTreeMap<_, _> = outcome.citations.iter().map(|it| (&it.url, &it.title)).collect();
+    for (url, title) in sources {
+        console.note(Tone::Quiet, shield::line(&format!("source: {url} {title}"), 400).trim_end());
     }
     let mut summary = vec![format!("turn {} {}", outcome.turn, outcome.status)];
     summary.extend(spending(outcome.usage, outcome.cost_usd));
@@ -103,6 +111,7 @@ pub(crate) fn report_failure(console: &mut Console, session: Option<&SessionId>,
             turn: None,
             outcome,
             reply: "",
+            citations: &[],
             usage: None,
             cost_usd: None,
             error: Some(&failure.error),

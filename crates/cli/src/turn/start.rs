@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use keelwork::{Grants, Session, TurnRequest, Usd, message::Parts};
+use keelwork::{Grants, HostedTool, Session, TurnRequest, Usd, message::Parts};
 
 use crate::flags::{Switch, TurnFlags};
 use crate::host::{Host, Setup};
@@ -14,19 +14,25 @@ use crate::{failure::Failure, input};
 pub(crate) struct Choices {
     pub(crate) model: Option<String>,
     pub(crate) grants: Grants,
+    pub(crate) hosted: Vec<HostedTool>,
     pub(crate) max_steps: Option<u32>,
     pub(crate) max_cost: Option<Usd>,
     pub(crate) sandbox: Option<Switch>,
 }
 
 impl Choices {
-    pub(crate) fn new(TurnFlags { model, allow, max_steps, max_cost, sandbox }: TurnFlags) -> Result<Self, Failure> {
-        Ok(Self { model, grants: input::grants(&allow)?, max_steps, max_cost, sandbox })
+    pub(crate) fn new(
+        TurnFlags { model, allow, hosted, max_steps, max_cost, sandbox }: TurnFlags,
+    ) -> Result<Self, Failure> {
+        let mut grants = input::grants(&allow)?;
+        grants.extend(hosted.iter().map(|tool| tool.grant().into()));
+        Ok(Self { model, grants, hosted, max_steps, max_cost, sandbox })
     }
 
     /// A turn that stores these choices and its `model`, so that whoever continues it needs no flags.
     pub(crate) fn request(&self, session: &Session, message: Parts, model: &str) -> TurnRequest {
         let request = self.grants.iter().cloned().fold(session.turn(message).model(model), TurnRequest::grant);
+        let request = self.hosted.iter().copied().fold(request, TurnRequest::hosted_tool);
         let request = self.max_cost.into_iter().fold(request, TurnRequest::max_cost);
         let request = crate::telemetry::traceparent().into_iter().fold(request, TurnRequest::traceparent);
         self.max_steps.into_iter().fold(request, TurnRequest::max_steps)

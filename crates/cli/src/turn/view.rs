@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use keelwork::hosted::{HostedCall, HostedStatus};
 use keelwork::message::{AssistantMessage, Finish, ToolResult, UserMessage};
 use keelwork::model::{DeltaKind, ModelRetry};
 use keelwork::{CallId, Event, EventBody, Outcome, TurnStatus, json, state::SessionState};
@@ -17,6 +18,10 @@ pub(super) struct View {
     is_answered: bool,
     /// The titles of the calls that have no result yet.
     open: HashMap<CallId, String>,
+}
+
+fn hosted_title(call: &HostedCall) -> String {
+    shield::line(&format!("{} {}", call.tool, call.input), 100)
 }
 
 impl View {
@@ -43,6 +48,7 @@ impl View {
                 let latest = progress.text.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default();
                 console.show_passing(&format!("• {}: {latest}", self.title(&progress.call)));
             }
+            EventBody::ToolHosted(call) => console.show_passing(&format!("• {}", hosted_title(call))),
             EventBody::ToolResult(result) | EventBody::ToolFinished(result) => self.result(result, console),
             EventBody::ToolReconciled(reconciled) => {
                 let call = &reconciled.call;
@@ -76,6 +82,11 @@ impl View {
         self.is_answered = reply.finish == Finish::Stop;
         if !self.typed {
             self.replies.complete(reply, console);
+        }
+        for call in &reply.hosted_calls {
+            let verdict =
+                if call.status == HostedStatus::Failed { "failed at the provider" } else { "run by the provider" };
+            console.note(Tone::Quiet, &format!("• {}  {verdict}", hosted_title(call)));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use keelwork_core::message::{Image, Part};
+use keelwork_core::message::{Media, Part};
 use keelwork_core::tool::{ToolError, ToolOutput};
 use serde_json::Value;
 
@@ -16,10 +16,10 @@ pub(super) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
     let blocks = result["content"].as_array().map(Vec::as_slice).unwrap_or_default();
 
     let mut lines = Vec::new();
-    let mut images = Vec::new();
+    let mut files = Vec::new();
     for block in blocks {
         match read(block) {
-            Block::Image(image) => images.push(Part::from(image)),
+            Block::Media(file) => files.push(Part::Media(file)),
             Block::Text(text) => lines.push(text),
         }
     }
@@ -33,7 +33,7 @@ pub(super) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
     if result["isError"] == true {
         return Err(ToolError::failed(if text.is_empty() { "the tool failed and gave no cause" } else { &text }));
     }
-    let output = ToolOutput::new([Part::text(text)].into_iter().chain(images).collect::<Vec<_>>());
+    let output = ToolOutput::new([Part::text(text)].into_iter().chain(files).collect::<Vec<_>>());
     Ok(structured.into_iter().fold(output, ToolOutput::with_details))
 }
 
@@ -45,7 +45,7 @@ fn repeats(text: &str, data: &Value) -> bool {
 
 enum Block {
     Text(String),
-    Image(Image),
+    Media(Media),
 }
 
 fn read(block: &Value) -> Block {
@@ -53,16 +53,16 @@ fn read(block: &Value) -> Block {
     let resource = &block["resource"];
     Block::Text(match kind {
         "text" => text(&block["text"]).to_owned(),
-        "image" => match image(text(&block["data"])) {
-            Ok(image) => return Block::Image(image),
-            Err(cause) => format!("[an image was left out: {cause}]"),
+        "image" | "audio" => match media(text(&block["data"])) {
+            Ok(file) => return Block::Media(file),
+            Err(cause) => format!("[{} was left out: {cause}]", if kind == "image" { "an image" } else { "audio" }),
         },
         "resource" if resource["text"].is_string() => {
             format!("[resource {}]\n{}", text(&resource["uri"]), text(&resource["text"]))
         }
-        "resource" => match image(text(&resource["blob"])) {
-            Ok(image) => return Block::Image(image),
-            Err(_) => format!("[the binary resource {} was left out]", text(&resource["uri"])),
+        "resource" => match media(text(&resource["blob"])) {
+            Ok(file) => return Block::Media(file.named(text(&resource["uri"]))),
+            Err(cause) => format!("[the binary resource {} was left out: {cause}]", text(&resource["uri"])),
         },
         "resource_link" => {
             let [uri, name, description] = ["uri", "name", "description"].map(|key| text(&block[key]));
@@ -76,10 +76,10 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn image(base64: &str) -> Result<Image, String> {
+fn media(base64: &str) -> Result<Media, String> {
     // Some servers send a data URL, or break the lines.
     let digits = base64.split_once(";base64,").map_or(base64, |(_, digits)| digits);
     let digits: Vec<_> = digits.bytes().filter(|byte| !byte.is_ascii_whitespace() && *byte != b'=').collect();
     let bytes = STANDARD_NO_PAD.decode(digits).map_err(|_| "it is not in base64")?;
-    Image::new(bytes).map_err(|error| error.message().to_owned())
+    keelwork_support::media::read("", bytes).map_err(|error| error.message().to_owned())
 }

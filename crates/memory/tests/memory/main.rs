@@ -3,6 +3,7 @@
 mod compaction;
 mod growth;
 mod kit;
+mod media;
 mod results;
 mod rig;
 mod skills;

@@ -31,6 +31,7 @@ impl Call<'_> {
         match self.ask(fallback, request, Place::FallbackFor(name)).await {
             // An agent gives up rejected images for good, though the first model may take them again soon.
             Err(other) if other.code() == ModelErrorKind::ImageRejected.code() => Err(error),
+            Err(other) if other.code() == "hosted.unsupported" => Err(error),
             result => result,
         }
     }
@@ -38,9 +39,13 @@ impl Call<'_> {
     async fn ask(&mut self, name: &str, request: &ModelRequest, place: Place<'_>) -> Result<AssistantMessage> {
         let shared = self.shared;
         if let Some(backend) = shared.options.backend_of(name) {
+            if !request.hosted_tools.is_empty() {
+                backend.profile(&ModelChoice::Named(name.into())).hosted.check(name, &request.hosted_tools)?;
+            }
             return Box::pin(self.ask_backend(backend, name, request.clone())).await;
         }
         let route = self.routes.named(name, shared)?;
+        route.target.check_hosted(request)?;
         let mut outgoing = Outgoing::new(&route, request);
         outgoing.has_fallback = place == Place::BeforeFallback;
         // Providers limit each model apart, so the pause that the first model earned says nothing of this one.

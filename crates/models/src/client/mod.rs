@@ -68,6 +68,8 @@ use crate::{Endpoint, Environment, ModelCatalog, ModelInfo, Models, ModelsOption
 ///   the system prompt, the tools or the earlier messages has made stale.
 /// - **Paused replies.** An Anthropic server-side call that has no result yet goes back if the request continues the
 ///   reply, and is left out if a user's message follows.
+/// - **Hosted tools.** A model that cannot be given those of a request fails with `hosted.unsupported`, and is not sent
+///   it. A reply is marked `untrusted` if a tool of the provider's ran for it or earlier, also one from `body.tools`.
 /// - **Output schemas** are sent in each protocol's own field, in strict form where the schema allows it: not with a
 ///   map, a tuple, a value of any type, or an optional property that cannot be null. Claude, GPT and Gemini 3 get one
 ///   beside tools, DeepSeek never, and others only while no tool can be called. A schema whose root is not an object is
@@ -306,6 +308,7 @@ impl Model for Shared {
             profile.binds_reasoning = target.info.binds_reasoning == Some(true);
             profile.takes_any_schema = true;
             profile.media = target.media();
+            profile.hosted = target.hosted;
             profile.default_output_tokens = routes.settings.max_output_tokens;
         }
         profile

@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 use std::{collections::VecDeque, fmt, pin::Pin, sync::Arc};
 
 use futures_core::Stream;
+use keelwork_core::hosted::HostedCall;
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{DeltaKind, Model, ModelObserver, ModelRequest, ModelRetry};
 use keelwork_core::{BoxFuture, Result};
@@ -19,6 +20,8 @@ pub enum StreamEvent {
     Text(String),
     /// More reasoning.
     Reasoning(String),
+    /// The provider has started or finished a call of a hosted tool.
+    Hosted(HostedCall),
     /// An attempt failed and another follows. Discard the text so far.
     Retry(ModelRetry),
     /// The whole reply. Nothing follows it.
@@ -46,6 +49,10 @@ impl ModelObserver for Queue {
             (DeltaKind::Text, _) => events.push_back(Ok(StreamEvent::Text(text.into()))),
             (DeltaKind::Reasoning, _) => events.push_back(Ok(StreamEvent::Reasoning(text.into()))),
         }
+    }
+
+    fn hosted(&mut self, call: &HostedCall) {
+        self.0.lock().push_back(Ok(StreamEvent::Hosted(call.clone())));
     }
 
     fn retry(&mut self, retry: ModelRetry) {

@@ -22,6 +22,12 @@ pub struct Price {
     /// Reasoning tokens. The default is `output`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<Usd>,
+    /// US dollars for one of the provider's web searches. The default is the list price of the protocol's maker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub web_search: Option<Usd>,
+    /// US dollars for one container that `openai-responses` starts to run code in. The default is OpenAI's list price.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Usd>,
     /// Prices for long prompts. The highest tier that a prompt reaches applies to the whole call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tiers: Vec<PriceTier>,
@@ -51,7 +57,16 @@ impl Price {
     pub fn new(input: f64, output: f64) -> keelwork_core::Result<Self> {
         let input = input.try_into()?;
         let output = output.try_into()?;
-        Ok(Self { input, output, cache_read: None, cache_write: None, reasoning: None, tiers: Vec::new() })
+        Ok(Self {
+            input,
+            output,
+            cache_read: None,
+            cache_write: None,
+            reasoning: None,
+            web_search: None,
+            container: None,
+            tiers: Vec::new(),
+        })
     }
 
     pub(crate) fn dearest(&self) -> Rates {
@@ -60,7 +75,7 @@ impl Price {
         self.tiers.iter().fold(rates, |rates, tier| rates.with_long_prompt(tier.above, tier.price().dearest()))
     }
 
-    /// What `usage` costs, rounded up to a billionth of a dollar.
+    /// What the tokens of `usage` cost, rounded up to a billionth of a dollar.
     pub fn cost(&self, usage: Usage) -> Usd {
         if let Some(tier) = self.tiers.iter().filter(|tier| usage.input > tier.above).max_by_key(|tier| tier.above) {
             return tier.price().cost(usage);
@@ -80,6 +95,15 @@ impl Price {
 impl PriceTier {
     fn price(self) -> Price {
         let Self { input, output, cache_read, cache_write, .. } = self;
-        Price { input, output, cache_read, cache_write, reasoning: None, tiers: Vec::new() }
+        Price {
+            input,
+            output,
+            cache_read,
+            cache_write,
+            reasoning: None,
+            web_search: None,
+            container: None,
+            tiers: Vec::new(),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use keelwork_core::Error;
+use keelwork_core::hosted::HostedTools;
 use keelwork_core::model::{Effort, ModelRequest, ToolChoice};
 use serde_json::Value;
 
@@ -21,6 +22,8 @@ pub(super) struct Ask<'a> {
     pub max_output_tokens: Option<u32>,
     /// `None` if no tools are sent.
     pub tool_choice: Option<&'a ToolChoice>,
+    /// Empty if they are not sent.
+    pub hosted_tools: HostedTools,
     /// The output schema in the protocol's form, if the server is to enforce it.
     pub format: Option<Value>,
     /// The conversation is in the middle of a tool round that began without this provider's reasoning.
@@ -77,7 +80,13 @@ impl<'a> Ask<'a> {
             warn("a forced tool choice, so it was asked for the call in words");
         }
 
-        let may_call = !request.tools.is_empty() && tool_choice != Some(&ToolChoice::None);
+        // They stay beside a choice that forbids them, which keeps the cache. Gemini's choice is only about our tools.
+        let forbids_calls = settings.tool_choice == Some(ToolChoice::None);
+        let can_forbid = tool_choice.is_some() && target.endpoint.protocol != Some(Protocol::Gemini);
+        let hosted_tools =
+            if forbids_calls && !can_forbid { HostedTools::default() } else { request.hosted_tools.clone() };
+
+        let may_call = !forbids_calls && !(request.tools.is_empty() && hosted_tools.is_empty());
         let support = schema_support(target, request, adjustments);
         let is_enforced = support == SchemaSupport::Always || (support == SchemaSupport::WithoutTools && !may_call);
         let enforced = request.output_schema.as_deref().filter(|_| is_enforced);
@@ -95,6 +104,7 @@ impl<'a> Ask<'a> {
             temperature: sent_temperature,
             max_output_tokens: max_output_tokens.map(|tokens| adjustments.within_output_limit(tokens)),
             tool_choice: tool_choice.filter(|_| sends_tools),
+            hosted_tools,
             format,
             unsigned_round,
             layout: Layout {

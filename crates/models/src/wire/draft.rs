@@ -2,10 +2,11 @@
 
 use keelwork_core::message::{AssistantMessage, Finish, Opaque, Part, Text, ToolCall};
 use keelwork_core::model::{DeltaKind, ModelErrorKind, ModelObserver};
-use keelwork_core::{Usage, tool::ToolDefinition};
+use keelwork_core::{Usage, hosted::Citation, tool::ToolDefinition};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use super::hosted::{self, Activity};
 use super::{Encoded, Fault, Target, borrowed::Raw, names, preamble::Preamble, receipt::Receipt, schema};
 
 /// The most calls, texts and other parts in a reply.
@@ -35,6 +36,7 @@ pub(super) struct Block {
     pub name: String,
     /// What must go back to the provider. Null if nothing.
     pub opaque: Value,
+    pub citations: Vec<Citation>,
     /// A call is known not to have been cut off, even if it has no arguments to show it.
     pub whole: bool,
     /// Responses: the id of the item, and whether its finished form has been taken.
@@ -56,11 +58,12 @@ pub(super) struct Draft<'a> {
     /// Gemini: the part of the usage's input that its own tools fed to the model.
     pub tool_tokens: u64,
     pub receipt: Receipt,
+    pub hosted: Activity,
     pub preamble: Preamble,
     size: usize,
-    target: &'a Target,
-    request: &'a Encoded,
-    observer: &'a mut dyn ModelObserver,
+    pub target: &'a Target,
+    pub request: &'a Encoded,
+    pub observer: &'a mut dyn ModelObserver,
 }
 
 impl<'a> Draft<'a> {
@@ -74,6 +77,7 @@ impl<'a> Draft<'a> {
             usage: None,
             tool_tokens: 0,
             receipt: Receipt::default(),
+            hosted: Activity { is_untrusted: request.holds_hosted_results, ..Activity::default() },
             preamble: Preamble::default(),
             size: 0,
             target,
@@ -189,6 +193,7 @@ impl<'a> Draft<'a> {
                 Kind::Text | Kind::Reasoning => {
                     let mut text = Text::new(block.text);
                     text.opaque = opaque;
+                    text.citations = hosted::within(&text.text, block.citations);
                     parts.push(if block.kind == Kind::Text { Part::Text(text) } else { Part::Reasoning(text) });
                 }
                 Kind::Call if finish == Finish::Refusal || (block.name.is_empty() && block.text.is_empty()) => {}
@@ -211,6 +216,7 @@ impl<'a> Draft<'a> {
         message.usage = self.usage;
         message.warnings.clone_from(&head.warnings);
         message.warnings.extend(self.request.unseen_media.clone());
+        self.hosted.finish(&mut message, !head.hosted_tools.is_empty());
         self.receipt.settle(self.target, &mut message);
         Ok(message)
     }

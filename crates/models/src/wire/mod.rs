@@ -13,6 +13,7 @@ mod draft;
 mod fault;
 #[cfg(feature = "gemini")]
 mod gemini;
+mod hosted;
 mod json;
 mod media;
 mod names;
@@ -34,6 +35,7 @@ use dialect::Dialect;
 use draft::Draft;
 pub(crate) use fault::Fault;
 use json::Json;
+use keelwork_core::hosted::{HostedCall, HostedTools};
 use keelwork_core::message::{AssistantMessage, MessageBody};
 use keelwork_core::tool::ToolDefinition;
 pub(crate) use reader::{Heard, Reader};
@@ -61,6 +63,19 @@ trait Wire: Sync {
     fn format(&self, schema: &Value) -> Option<Value>;
 
     fn tool(&self, tool: &ToolDefinition, out: &mut Json);
+
+    /// Writes the items of the `tools` array for `tools`, if the protocol has any.
+    fn hosted_tools(&self, _tools: &HostedTools, _out: &mut Json) {}
+
+    /// What one of the provider's own blocks says of a hosted call, if it is about one.
+    fn hosted_call(&self, _block: &Value) -> Option<HostedCall> {
+        None
+    }
+
+    /// The container in which more code should run, if one of the provider's own blocks names it.
+    fn container<'a>(&self, _block: &'a Value) -> Option<&'a str> {
+        None
+    }
 
     /// Writes a message to `out`, and to `late` whatever must wait until all results of its batch are given.
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json);

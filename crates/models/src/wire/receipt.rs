@@ -79,7 +79,8 @@ impl Receipt {
         let priced = || {
             // A snapshot of the model that was asked has its price, and needs no look-up.
             let answered = self.model.as_deref().filter(|model| !table::is_snapshot_of(model, &target.id));
-            let own = cost_of(answered, reply.usage?)?;
+            let usage = reply.usage?;
+            let own = cost_of(answered, usage)? + target.hosted.fees(usage.web_searches, usage.containers);
             let add = |sum, extra: &Extra| Some(sum + cost_of(extra.model.as_deref().or(answered), extra.usage)?);
             self.extras.iter().try_fold(own, add)
         };

@@ -5,13 +5,14 @@ use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use keelwork_core::Error;
+use keelwork_core::hosted::{HostedSupport, HostedTools};
 use keelwork_core::message::{MediaSupport, Message, MessageBody, Part};
 use keelwork_core::model::{ModelErrorKind, ModelRequest, ModelSettings};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{Adjustment, Adjustments, Ask, Codec, Dialect, Fragment, Json, Layout, Pricing, Speaker, Transcript, Wire};
-use super::{adjust, media, stale};
+use super::{adjust, hosted, media, stale};
 use crate::{Endpoint, MaxTokensField, ModelInfo, Protocol, SchemaSupport, table};
 
 /// The beta of Anthropic's that lets a request say what becomes of stale thinking.
@@ -35,6 +36,7 @@ pub(crate) struct Target {
     pub name: Arc<str>,
     pub info: ModelInfo,
     pub pricing: Pricing,
+    pub hosted: HostedSupport,
     pub id: String,
     pub(super) provider: String,
     pub(super) host: String,
@@ -45,7 +47,7 @@ pub(crate) struct Target {
     /// Tells this dialect's encodings from others in a memo.
     key: u64,
     /// The items of `body.tools`.
-    server_tools: Box<[u8]>,
+    pub(super) server_tools: Box<[u8]>,
     /// What earlier refusals have taught.
     adjustments: Mutex<Adjustments>,
     heads: Mutex<VecDeque<Arc<Head>>>,
@@ -59,6 +61,8 @@ pub(crate) struct Encoded {
     pub has_media: bool,
     /// The warning that a label stands in for a file that the model does not take.
     pub(super) unseen_media: Option<Error>,
+    /// The model will have read what a hosted tool brought back, whether or not its reply shows that.
+    pub(super) holds_hosted_results: bool,
     pub(super) head: Arc<Head>,
 }
 
@@ -77,6 +81,8 @@ pub(super) struct Head {
     system: Box<[u8]>,
     /// A user's message to follow the conversation, or nothing.
     reminder: Box<[u8]>,
+    /// The items of the `tools` array for the tools that the provider runs, those of `body.tools` included.
+    pub hosted_tools: Box<[u8]>,
     pub layout: Layout,
     pub warnings: Vec<Error>,
 }
@@ -89,6 +95,7 @@ struct Source {
     states_output_schema: bool,
     system: Arc<str>,
     settings: ModelSettings,
+    hosted_tools: HostedTools,
     output_schema: Option<Arc<Value>>,
     adjustments: Adjustments,
 }
@@ -142,6 +149,7 @@ impl Target {
         Self {
             name,
             info,
+            hosted: hosted::support(protocol, &dialect, pricing.price()),
             pricing,
             id: id.into(),
             provider: provider.into(),
@@ -228,14 +236,21 @@ impl Target {
             messages.push(Fragment { speaker: Speaker::User, items: &head.reminder, late: &[] });
         }
 
-        let fixed = [&*head.parameters, &head.system, &head.reminder, &self.server_tools]
+        let fixed = [&*head.parameters, &head.system, &head.reminder, &head.hosted_tools]
             .into_iter()
             .chain(tools.iter().copied());
         let mut out = Pieces(self.buffer(fixed.map(|piece| piece.len() + 80).sum::<usize>() + transcript.size()));
         out.raw(&head.parameters);
-        if !tools.is_empty() || !self.server_tools.is_empty() {
+        if request.hosted_tools.code_execution
+            && !head.hosted_tools.is_empty()
+            && !self.endpoint.body.contains_key("container")
+            && let Some(id) = transcript.own_blocks(&self.dialect).find_map(|block| self.wire.container(block))
+        {
+            out.raw(&format!(r#""container":{},"#, Value::from(id)));
+        }
+        if !tools.is_empty() || !head.hosted_tools.is_empty() {
             out.raw(r#""tools":["#);
-            out.item(&self.server_tools);
+            out.item(&head.hosted_tools);
             self.wire.tools(head.layout, &tools, &mut out);
             out.raw("],");
         }
@@ -247,7 +262,8 @@ impl Target {
         }
         let unseen_media =
             transcript.last_with_refused_media().and_then(|it| self.media().warning(&self.name, it.parts()));
-        Encoded { body, has_media: transcript.has_media(), unseen_media, head }
+        let holds_hosted_results = transcript.has_hosted_calls() || self.may_search_unseen();
+        Encoded { body, has_media: transcript.has_media(), unseen_media, holds_hosted_results, head }
     }
 
     /// An empty buffer with room for `size` bytes.
@@ -266,6 +282,7 @@ impl Target {
             states_output_schema: request.states_output_schema,
             system: request.system.clone(),
             settings: request.settings.clone(),
+            hosted_tools: request.hosted_tools.clone(),
             output_schema: request.output_schema.clone(),
             adjustments: adjustments.clone(),
         };
@@ -289,11 +306,15 @@ impl Target {
         if let Some(text) = &ask.reminder {
             self.wire.message(&self.dialect, Message::user(text).body(), &mut reminder, &mut Json::default());
         }
+        let mut hosted_tools = Json::default();
+        hosted_tools.raw(&String::from_utf8_lossy(&self.server_tools));
+        self.wire.hosted_tools(&ask.hosted_tools, &mut hosted_tools);
         let head = Arc::new(Head {
             source,
             parameters: parameters.finish(),
             system: prompt.finish(),
             reminder: reminder.finish(),
+            hosted_tools: hosted_tools.finish(),
             layout: ask.layout,
             warnings: ask.warnings,
         });

@@ -1,8 +1,13 @@
-//! Going on when a provider no longer takes the signatures and encrypted reasoning that it gave.
+//! Going on when a provider no longer takes the signatures, encrypted content or containers that it gave.
 
 use keelwork_core::message::{Message, MessageBody, Part};
 
-const COMPLAINTS: [&str; 5] = [
+const COMPLAINTS: [&str; 10] = [
+    "encrypted index",
+    "search result for citation",
+    "container is expired",
+    "container expired",
+    "container not found",
     "encrypted content",
     "signature in thinking",
     "data in redacted thinking",

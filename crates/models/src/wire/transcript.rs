@@ -5,7 +5,8 @@
 
 use std::{ops::Range, ptr};
 
-use keelwork_core::message::{Message, MessageBody};
+use keelwork_core::message::{Message, MessageBody, Part};
+use serde_json::Value;
 
 use super::{Dialect, Json, Wire, stale};
 
@@ -42,12 +43,20 @@ struct Entry {
     has_media: bool,
     /// It has a file that the model does not take.
     has_refused_media: bool,
+    has_hosted_calls: bool,
     /// How many of its files had no bytes loaded when it was encoded.
     unloaded: usize,
 }
 
 fn unloaded(message: &Message) -> usize {
     message.parts().media().filter(|media| media.content().is_none()).count()
+}
+
+/// The blocks of `message` that only this route understands, the last first.
+fn own_blocks<'a>(message: &'a Message, dialect: &Dialect) -> impl Iterator<Item = &'a Value> {
+    let blocks =
+        message.parts().iter().rev().filter_map(|part| if let Part::Opaque(block) = part { Some(block) } else { None });
+    blocks.map(|block| dialect.own(Some(block)))
 }
 
 impl Transcript {
@@ -90,6 +99,7 @@ impl Transcript {
         let interrupted = interrupted.map(|items| self.add(&items));
         let has_media = dialect.media(message.parts()).next().is_some();
         let has_refused_media = dialect.media.first_refused(message.parts()).is_some();
+        let has_hosted_calls = own_blocks(message, dialect).any(|block| wire.hosted_call(block).is_some());
         self.entries.push(Entry {
             message: message.clone(),
             speaker,
@@ -98,6 +108,7 @@ impl Transcript {
             interrupted,
             has_media,
             has_refused_media,
+            has_hosted_calls,
             unloaded,
         });
     }
@@ -124,6 +135,15 @@ impl Transcript {
 
     pub(super) fn has_media(&self) -> bool {
         self.entries.iter().any(|entry| entry.has_media)
+    }
+
+    pub(super) fn has_hosted_calls(&self) -> bool {
+        self.entries.iter().any(|entry| entry.has_hosted_calls)
+    }
+
+    /// The provider's own blocks that are sent, the last first.
+    pub(super) fn own_blocks(&self, dialect: &Dialect) -> impl Iterator<Item = &Value> {
+        self.entries.iter().skip(self.refused).rev().flat_map(|entry| own_blocks(&entry.message, dialect))
     }
 
     /// The latest message with a file that the model does not take.

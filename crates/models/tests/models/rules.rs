@@ -176,8 +176,11 @@ fn responses(body: &Value) -> Verdict {
         let is_reasoned = items[..place].iter().any(|earlier| earlier["type"] == "reasoning");
         match text(&item["type"]) {
             "message" => {
-                let kinds: &[&str] =
-                    if item["role"] == "assistant" { &["output_text"] } else { &["input_text", "input_image"] };
+                let kinds: &[&str] = if item["role"] == "assistant" {
+                    &["output_text"]
+                } else {
+                    &["input_text", "input_image", "input_file"]
+                };
                 let content = list(&item["content"]);
                 demand!(
                     !content.is_empty() && content.iter().all(|piece| kinds.contains(&text(&piece["type"]))),
@@ -262,7 +265,7 @@ fn anthropic(body: &Value) -> Verdict {
                 "web_search_tool_result" => {
                     demand!(searches.remove(text(&block["tool_use_id"])), "a server-side result follows its call");
                 }
-                "text" | "image" | "redacted_thinking" => {}
+                "text" | "image" | "document" | "redacted_thinking" => {}
                 other => return Err(format!("no block {other} here")),
             }
         }

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{extract::invalid, routes::decode_image};
+use crate::{
+    extract::invalid,
+    routes::{decode_file, decode_image},
+};
 
 /// AG-UI's `RunAgentInput`. Its `tools`, `state`, `context` and `forwardedProps` are ignored.
 #[derive(Deserialize, JsonSchema)]
@@ -55,7 +58,7 @@ enum LastMessage {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "text, or a list of text parts and images given as data")]
+#[serde(untagged, expecting = "text, or a list of text parts, and images, documents and audio given as data")]
 enum Content {
     Text(String),
     Parts(Vec<ContentPart>),
@@ -66,6 +69,8 @@ enum Content {
 enum ContentPart {
     Text { text: String },
     Image { source: Source },
+    Document { source: Source },
+    Audio { source: Source },
 }
 
 /// A URL is not a source, since the server fetches nothing for a client.
@@ -100,21 +105,28 @@ impl Resume {
 }
 
 impl RunInput {
-    pub(super) fn into_wish(mut self) -> Result<Wish> {
+    pub(super) async fn into_wish(mut self) -> Result<Wish> {
         let mut decisions = self.resume.into_iter().flatten().map(Resume::into_decision);
         if let Some(first) = decisions.next() {
             return Ok(Wish::Decide(first?, decisions.collect::<Result<_>>()?));
         }
         let LastMessage::User { id, content } = serde_json::from_value(self.messages.pop().unwrap_or_default())
             .map_err(|cause| invalid(format!("`messages` must end with a user's message: {cause}")))?;
-        let part = |part| match part {
-            ContentPart::Text { text } => Ok(Part::text(text)),
-            ContentPart::Image { source: Source::Data { value } } => decode_image(&value),
+        let given = match content {
+            Content::Text(text) => return Ok(Wish::Say { parts: text.into(), key: id }),
+            Content::Parts(parts) => parts,
         };
-        let parts = match content {
-            Content::Text(text) => text.into(),
-            Content::Parts(parts) => parts.into_iter().map(part).collect::<Result<_>>()?,
-        };
-        Ok(Wish::Say { parts, key: id })
+        let mut parts = Vec::new();
+        for part in given {
+            parts.push(match part {
+                ContentPart::Text { text } => Part::text(text),
+                ContentPart::Image { source: Source::Data { value } } => decode_image(&value)?,
+                ContentPart::Document { source: Source::Data { value } }
+                | ContentPart::Audio { source: Source::Data { value } } => {
+                    decode_file(String::new(), value).await?.into()
+                }
+            });
+        }
+        Ok(Wish::Say { parts: parts.into(), key: id })
     }
 }

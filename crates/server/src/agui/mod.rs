@@ -25,7 +25,7 @@ pub(crate) async fn run(
 ) -> Reply {
     let mut translator = Translator::new(input.thread_id.clone(), input.run_id.clone());
     let id = new_id(Some(input.thread_id.clone()))?;
-    let wish = input.into_wish()?;
+    let wish = input.into_wish().await?;
     let kind = match wish {
         Wish::Say { .. } => ActionKind::RunTurn,
         Wish::Decide(..) => ActionKind::DecideApproval,
@@ -40,7 +40,7 @@ pub(crate) async fn run(
         found => found?,
     };
     let work = match wish {
-        Wish::Say { parts, key } => Work::New { parts, key: Some(key), tools: Vec::new() },
+        Wish::Say { parts, key } => Work::New { parts, key: Some(key), tools: Vec::new(), hosted_tools: Vec::new() },
         Wish::Decide(first, rest) => {
             let turn = decide(&session, first).await?;
             for decision in rest {

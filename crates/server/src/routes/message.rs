@@ -1,9 +1,9 @@
-//! What a client may say: text, images and tools of its own, and nothing that speaks for a model or the host.
+//! What a client may say: text, images, files and tools of its own, and nothing that speaks for a model or the host.
 
 use axum::{http::header, response::IntoResponse};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use keelwork_core::message::{Image, Part, Parts};
-use keelwork_core::{BlobId, Error, Key, Result, tool::ClientTool};
+use keelwork_core::message::{Image, Media, Part, Parts};
+use keelwork_core::{BlobId, Error, Key, Result, hosted::HostedTool, tool::ClientTool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -35,6 +35,9 @@ pub(super) struct NewTurn {
     /// Tools that the client runs. A call of one suspends the turn with a wait of the kind `client`.
     #[serde(default)]
     tools: Vec<NewTool>,
+    /// Tools that the provider runs. The server must have their grants.
+    #[serde(default)]
+    hosted_tools: Vec<HostedTool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,14 +55,15 @@ struct NewTool {
 }
 
 impl NewTurn {
-    pub(super) fn into_work(self, key: Option<Key>) -> Result<Work> {
-        let Self { text, parts, untrusted, tools } = self;
+    pub(super) async fn into_work(self, key: Option<Key>) -> Result<Work> {
+        let Self { text, parts, untrusted, tools, hosted_tools } = self;
+        let parts = NewMessage { text, parts, untrusted }.into_parts().await?;
         let tools = tools.into_iter().map(|new| {
             let mut tool = ClientTool::new(&new.name, &new.description, new.parameters.into());
             tool.read_only = new.read_only;
             tool
         });
-        Ok(Work::New { parts: NewMessage { text, parts, untrusted }.into_parts()?, key, tools: tools.collect() })
+        Ok(Work::New { parts, key, tools: tools.collect(), hosted_tools })
     }
 }
 
@@ -79,18 +83,46 @@ enum NewPart {
         #[serde(default, rename = "media_type")]
         _media_type: Option<String>,
     },
+    File {
+        /// The name that the model is told.
+        #[serde(default)]
+        name: String,
+        /// A PDF, a text file, a recording or an image, in base64.
+        data: String,
+        /// As for a text part.
+        #[serde(default)]
+        untrusted: bool,
+        /// Ignored: the format is read from the bytes.
+        #[serde(default, rename = "media_type")]
+        _media_type: Option<String>,
+    },
+}
+
+impl NewPart {
+    async fn into_part(self) -> Result<Part> {
+        match self {
+            Self::Text { text, untrusted: true } => Ok(Part::untrusted(text)),
+            Self::Text { text, untrusted: false } => Ok(Part::text(text)),
+            Self::Image { data, .. } => decode_image(&data),
+            Self::File { name, data, untrusted, .. } => {
+                let file = decode_file(name, data).await?;
+                Ok(Part::Media(if untrusted { file.untrusted() } else { file }))
+            }
+        }
+    }
 }
 
 impl NewMessage {
-    pub(super) fn into_parts(self) -> Result<Parts> {
-        let part = |part| match part {
-            NewPart::Text { text, untrusted: true } => Ok(Part::untrusted(text)),
-            NewPart::Text { text, untrusted: false } => Ok(Part::text(text)),
-            NewPart::Image { data, .. } => decode_image(&data),
-        };
+    pub(super) async fn into_parts(self) -> Result<Parts> {
         let parts: Parts = match (self.text, self.parts) {
             (Some(text), None) => text.into(),
-            (None, Some(parts)) => parts.into_iter().map(part).collect::<Result<_>>()?,
+            (None, Some(given)) => {
+                let mut parts = Vec::new();
+                for part in given {
+                    parts.push(part.into_part().await?);
+                }
+                parts.into()
+            }
             _ => return Err(invalid("a message has either `text` or `parts`; send one of them")),
         };
         Ok(if self.untrusted { Parts::untrusted(parts) } else { parts })
@@ -100,6 +132,16 @@ impl NewMessage {
 pub(crate) fn decode_image(base64: &str) -> Result<Part> {
     let bytes = BASE64_STANDARD.decode(base64).map_err(|cause| invalid(format!("an image is not base64: {cause}")))?;
     Image::new(bytes).map(Part::from)
+}
+
+/// Parsing a large PDF takes too long for the runtime's own threads.
+pub(crate) async fn decode_file(name: String, base64: String) -> Result<Media> {
+    let read = move || {
+        let bytes =
+            BASE64_STANDARD.decode(base64).map_err(|cause| invalid(format!("a file is not base64: {cause}")))?;
+        keelwork_support::media::read(&name, bytes)
+    };
+    tokio::task::spawn_blocking(read).await.map_err(|cause| invalid(format!("a file could not be read: {cause}")))?
 }
 
 #[derive(Deserialize)]

@@ -28,6 +28,9 @@ pub(super) struct TurnResult {
     /// `completed`, `partial`, `suspended`, `failed`, `cancelled` or `interrupted`.
     outcome: String,
     reply: String,
+    /// The web pages that the reply rests on. It is left out if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    citations: Vec<keelwork_core::hosted::Citation>,
     #[schemars(with = "Option<std::collections::BTreeMap<String, u64>>")]
     usage: Option<Usage>,
     cost_usd: Option<Usd>,
@@ -55,6 +58,7 @@ impl TurnResult {
             turn: None,
             outcome: "failed".to_owned(),
             reply: String::new(),
+            citations: Vec::new(),
             usage: None,
             cost_usd: None,
             error: None,
@@ -70,6 +74,7 @@ impl TurnResult {
                 turn: Some(outcome.turn.0),
                 outcome: outcome.status.to_string(),
                 reply: outcome.reply,
+                citations: outcome.citations,
                 usage: outcome.usage,
                 cost_usd: outcome.cost_usd,
                 error: outcome.error,
@@ -116,7 +121,7 @@ pub(super) async fn start(
     headers: HeaderMap,
     Body(turn): Body<NewTurn>,
 ) -> Reply {
-    let work = turn.into_work(idempotency_key(&headers)?)?;
+    let work = turn.into_work(idempotency_key(&headers)?).await?;
     respond(&app, &caller, &app.session(&caller, &path.id).await?, &headers, slot, work).await
 }
 
@@ -141,7 +146,7 @@ pub(super) async fn steer(
     Body(message): Body<NewMessage>,
 ) -> Reply<(StatusCode, Json<Steered>)> {
     let entry = idempotency_key(&headers)?.unwrap_or_else(Key::random);
-    app.session(&caller, &path.id).await?.steer_once(&entry, message.into_parts()?).await?;
+    app.session(&caller, &path.id).await?.steer_once(&entry, message.into_parts().await?).await?;
     Ok((StatusCode::ACCEPTED, Json(Steered { entry: entry.to_string() })))
 }
 

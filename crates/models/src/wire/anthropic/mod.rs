@@ -1,7 +1,9 @@
 //! Anthropic Messages: writing requests.
 
+mod hosted;
 mod read;
 
+use keelwork_core::hosted::{HostedCall, HostedTools};
 use keelwork_core::message::{AssistantMessage, MediaKind, MessageBody, Part, ToolStatus};
 use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
@@ -88,6 +90,18 @@ impl Wire for Anthropic {
     fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
         out.raw(r#"{"name":"#).value(&names::tool(tool.name())).raw(r#","description":"#).value(tool.description());
         out.raw(r#","input_schema":"#).value(&schema::parameters(tool.parameters())).raw("}");
+    }
+
+    fn hosted_tools(&self, tools: &HostedTools, out: &mut Json) {
+        hosted::write_tools(tools, out);
+    }
+
+    fn hosted_call(&self, block: &Value) -> Option<HostedCall> {
+        hosted::call(block)
+    }
+
+    fn container<'a>(&self, block: &'a Value) -> Option<&'a str> {
+        hosted::live_container(block)
     }
 
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, _: &mut Json) {
@@ -212,13 +226,14 @@ fn write_reply<'a>(dialect: &Dialect, parts: impl Iterator<Item = &'a Part>, out
                 continue;
             }
             Part::Text(text) if !text.text.trim().is_empty() => {
-                out.item(r#"{"type":"text","text":"#).text(&text.text).raw("}")
+                out.item(r#"{"type":"text","text":"#).text(&text.text);
+                out.optional("citations", &dialect.own(text.opaque.as_ref())[hosted::CITATIONS]).raw("}")
             }
             Part::ToolCall(call) => {
                 out.item(r#"{"type":"tool_use","id":"#).value(&dialect.call_id(&call.id));
                 out.raw(r#","name":"#).value(&names::tool(&call.name)).raw(r#","input":"#).arguments(call).raw("}")
             }
-            Part::Opaque(block) if dialect.own(Some(block)).is_object() => out.item("").value(&block.data),
+            Part::Opaque(block) if dialect.own(Some(block)).get("type").is_some() => out.item("").value(&block.data),
             Part::Text(_) | Part::Media(_) | Part::Opaque(_) => continue,
         };
         end = out.len();

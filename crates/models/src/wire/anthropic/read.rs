@@ -4,6 +4,7 @@ use keelwork_core::{Usage, message::Finish, model::ModelErrorKind};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::hosted::{take_citation, take_container};
 use crate::wire::borrowed::{Few, Raw, parse};
 use crate::wire::draft::{Kind, update};
 use crate::wire::receipt::{Extra, name_in};
@@ -27,6 +28,7 @@ struct Event<'a> {
     message: Raw<'a>,
     content: Few<Raw<'a>>,
     stop_reason: Raw<'a>,
+    container: Raw<'a>,
     usage: Option<Counts<'a>>,
     error: Raw<'a>,
 }
@@ -44,6 +46,9 @@ struct Block<'a> {
     name: Raw<'a>,
     input: Raw<'a>,
     partial_json: Raw<'a>,
+    citation: Raw<'a>,
+    citations: Few<Raw<'a>>,
+    container: Raw<'a>,
     stop_reason: Raw<'a>,
 }
 
@@ -55,6 +60,7 @@ struct Counts<'a> {
     cache_creation_input_tokens: Raw<'a>,
     output_tokens: Raw<'a>,
     output_tokens_details: Option<OutputCounts<'a>>,
+    server_tool_use: Option<ToolCounts<'a>>,
     /// Each is itself a [`Counts`], with the two fields below.
     iterations: Raw<'a>,
     r#type: Raw<'a>,
@@ -65,6 +71,12 @@ struct Counts<'a> {
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct OutputCounts<'a> {
     thinking_tokens: Raw<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct ToolCounts<'a> {
+    web_search_requests: Raw<'a>,
 }
 
 pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
@@ -78,7 +90,10 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
         ("content_block_start", _) => return start_block(event.content_block, index, draft),
         ("content_block_stop", _) => stop_block(index, draft)?,
         ("message_start", _) if event.message.is_given() => take_message(&parse(event.message.json())?, draft)?,
-        ("message_delta", Some(delta)) => take_stop(delta.stop_reason, draft)?,
+        ("message_delta", Some(delta)) => {
+            take_container(delta.container, draft)?;
+            take_stop(delta.stop_reason, draft)?;
+        }
         ("message_stop", _) => draft.ended = true,
         ("message" | "", _) => return take_message(&event, draft),
         _ => {}
@@ -89,6 +104,7 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
 fn take_message(message: &Event<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
     draft.identify_reply(message.id, message.model);
     message.content.iter().try_for_each(|block| start_block(*block, None, draft))?;
+    take_container(message.container, draft)?;
     take_usage(message.usage.as_ref(), draft)?;
     take_stop(message.stop_reason, draft)
 }
@@ -100,7 +116,11 @@ fn start_block(json: Raw<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> Resu
         previous.whole = true;
     }
     match block.r#type.word() {
-        "text" => draft.open(Kind::Text, index).and_then(|place| draft.append(place, block.text)),
+        "text" => {
+            let place = draft.open(Kind::Text, index)?;
+            block.citations.iter().try_for_each(|citation| take_citation(place, *citation, draft))?;
+            draft.append(place, block.text)
+        }
         "thinking" => {
             let place = draft.open(Kind::Reasoning, index)?;
             draft.append(place, block.thinking).and_then(|()| sign(place, block.signature, draft))
@@ -119,6 +139,7 @@ fn start_block(json: Raw<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> Resu
         _ => {
             let place = draft.open(Kind::Other, index)?;
             draft.blocks[place].opaque = draft.counted_value(json)?;
+            draft.note_block(place);
             Ok(())
         }
     }
@@ -130,6 +151,7 @@ fn take_delta(delta: &Block<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> R
         "thinking_delta" => {
             draft.find_or_open(Kind::Reasoning, index).and_then(|place| draft.append(place, delta.thinking))
         }
+        "citations_delta" => take_citation(draft.find_or_open(Kind::Text, index)?, delta.citation, draft),
         "signature_delta" => sign(draft.find_or_open(Kind::Reasoning, index)?, delta.signature, draft),
         "input_json_delta" => match draft.find(Kind::Call, index).or_else(|| draft.find(Kind::Other, index)) {
             Some(place) => {
@@ -158,6 +180,7 @@ fn stop_block(index: Option<u64>, draft: &mut Draft<'_>) -> Result<(), Fault> {
             (Ok(input), Some(fields)) => drop(fields.insert("input".into(), input.value()?)),
             _ => block.opaque = Value::Null,
         }
+        draft.note_block(place);
     }
     Ok(())
 }
@@ -179,6 +202,9 @@ fn take_stop(reason: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
 fn take_usage(counts: Option<&Counts<'_>>, draft: &mut Draft<'_>) -> Result<(), Fault> {
     let Some(counts) = counts else { return Ok(()) };
     update_usage(draft.usage.get_or_insert_default(), counts);
+    if let Some(searches) = counts.server_tool_use.as_ref().and_then(|tools| tools.web_search_requests.count()) {
+        draft.hosted.searches = searches.try_into().unwrap_or(u32::MAX);
+    }
     if counts.iterations.is_given() {
         take_iterations(&parse(counts.iterations.json())?, draft);
     }

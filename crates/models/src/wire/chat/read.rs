@@ -22,6 +22,8 @@ struct Chunk<'a> {
     usage: Raw<'a>,
     error: Raw<'a>,
     object: Raw<'a>,
+    /// Perplexity's sources.
+    citations: Raw<'a>,
     x_groq: Option<Groq<'a>>,
 }
 
@@ -52,6 +54,9 @@ struct Delta<'a> {
     reasoning_content: Raw<'a>,
     reasoning_details: Few<Raw<'a>>,
     tool_calls: Few<Call<'a>>,
+    annotations: Few<Raw<'a>>,
+    /// The tools that Groq ran.
+    executed_tools: Raw<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +95,7 @@ fn take_chunk(chunk: &Chunk<'_>, json: &str, draft: &mut Draft<'_>) -> Result<()
         return Err(draft.failure(json));
     }
     draft.identify_reply(chunk.id, chunk.model);
+    draft.hosted.is_untrusted |= chunk.citations.is_given();
     if let Some(groq) = &chunk.x_groq {
         if groq.error.is_given() {
             return Err(draft.failure(groq.error.json()));
@@ -162,6 +168,15 @@ fn take_delta(delta: &Delta<'_>, is_whole: bool, draft: &mut Draft<'_>) -> Resul
     if delta.refusal.is_given() {
         take_text(Kind::Text, delta.refusal, draft)?;
         draft.refused = true;
+    }
+    draft.hosted.is_untrusted |= delta.executed_tools.is_given();
+    for annotation in delta.annotations.iter() {
+        let annotation = draft.counted_value(*annotation)?;
+        if let Some(given) = annotation.get("url_citation") {
+            let place = draft.find_or_open(Kind::Text, None)?;
+            let citation = crate::wire::hosted::url_citation(given, &draft.blocks[place].text);
+            draft.cite(place, citation);
+        }
     }
     delta.tool_calls.iter().try_for_each(|call| take_call(call, is_whole, draft))
 }

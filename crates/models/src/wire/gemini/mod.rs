@@ -1,7 +1,9 @@
 //! Gemini `generateContent`: writing requests.
 
+mod hosted;
 mod read;
 
+use keelwork_core::hosted::{HostedCall, HostedTools};
 use keelwork_core::message::{AssistantMessage, Media, MediaKind, MessageBody, Part, ToolResult, ToolStatus};
 use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::{CallId, tool::ToolDefinition};
@@ -37,9 +39,14 @@ impl Wire for Gemini {
             ToolChoice::Tool(name) => json!({"mode": "ANY", "allowedFunctionNames": [names::tool(name)]}),
             ToolChoice::Auto => json!({"mode": "AUTO"}),
         });
+        let mut tool_config = calling.map_or(Value::Null, |calling| json!({"functionCallingConfig": calling}));
+        // Gemini 3 needs this to use its own tools beside ours, and older models refuse it.
+        if !ask.hosted_tools.is_empty() && target.dialect.signs_calls {
+            tool_config["includeServerSideToolInvocations"] = true.into();
+        }
         json!({
             "generationConfig": (generation != json!({})).then_some(generation),
-            "toolConfig": calling.map(|calling| json!({"functionCallingConfig": calling})),
+            "toolConfig": tool_config,
         })
     }
 
@@ -52,6 +59,14 @@ impl Wire for Gemini {
         out.raw(r#","parametersJsonSchema":"#)
             .value(&schema::for_gemini(&schema::parameters(tool.parameters())))
             .raw("}");
+    }
+
+    fn hosted_tools(&self, tools: &HostedTools, out: &mut Json) {
+        hosted::write_tools(tools, out);
+    }
+
+    fn hosted_call(&self, block: &Value) -> Option<HostedCall> {
+        hosted::call(block)
     }
 
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json) {

@@ -3,6 +3,7 @@
 use keelwork_core::{message::Finish, model::ModelErrorKind};
 use serde::Deserialize;
 
+use super::hosted;
 use crate::wire::borrowed::{Few, Raw, parse};
 use crate::wire::draft::{Kind, update};
 use crate::wire::{Draft, Fault};
@@ -31,6 +32,8 @@ struct Candidate<'a> {
     content: Option<Content<'a>>,
     finish_reason: Raw<'a>,
     finish_message: Raw<'a>,
+    grounding_metadata: Raw<'a>,
+    url_context_metadata: Raw<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -87,6 +90,10 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
             .iter()
             .flat_map(|content| content.parts.iter())
             .try_for_each(|part| take_part(*part, draft))?;
+        if candidate.grounding_metadata.is_given() {
+            hosted::take_grounding(candidate.grounding_metadata, draft)?;
+        }
+        draft.hosted.is_untrusted |= candidate.url_context_metadata.is_given();
         draft.finish = finish(candidate)?.or(draft.finish);
     }
     // Some servers attach an object with no counts to every chunk.
@@ -147,6 +154,7 @@ fn take_part(json: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
         if json.is_given() && !part.text.is_string() {
             let place = draft.open(Kind::Other, None)?;
             draft.blocks[place].opaque = draft.counted_value(json)?;
+            hosted::take_part(place, draft);
         }
         return Ok(());
     };

@@ -1,7 +1,9 @@
 //! OpenAI Responses: writing requests. Nothing is stored at the provider, so each request holds the whole conversation.
 
+mod hosted;
 mod read;
 
+use keelwork_core::hosted::{HostedCall, HostedTools};
 use keelwork_core::message::{AssistantMessage, MediaKind, MessageBody, Part};
 use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
@@ -27,11 +29,14 @@ impl Wire for Responses {
         let can_reason = !WITHOUT_REASONING.iter().any(|name| target.id.starts_with(name));
         let effort = ask.effort.filter(|_| can_reason);
         let keeps_reasoning = can_reason && !ask.adjustments.has(&Adjustment::NoEncryptedReasoning);
+        let reasoning = keeps_reasoning.then_some("reasoning.encrypted_content");
+        let include: Vec<_> = reasoning.into_iter().chain(hosted::included(&ask.hosted_tools)).collect();
         json!({
             "model": target.id,
             "stream": target.streams(),
             "store": false,
-            "include": keeps_reasoning.then_some(["reasoning.encrypted_content"]),
+            "include": (!include.is_empty()).then_some(include),
+            "max_tool_calls": hosted::max_calls(&ask.hosted_tools),
             "max_output_tokens": ask.max_output_tokens.map(|tokens| tokens.max(MIN_OUTPUT_TOKENS)),
             "temperature": ask.temperature.filter(|_| effort.is_none_or(|effort| effort == Effort::None)),
             "reasoning": effort.map(|effort| json!({"effort": effort_name(effort)})),
@@ -55,6 +60,14 @@ impl Wire for Responses {
         out.raw(r#"{"type":"function","strict":false,"name":"#).value(&names::tool(tool.name()));
         out.raw(r#","description":"#).value(tool.description());
         out.raw(r#","parameters":"#).value(&schema::parameters(tool.parameters())).raw("}");
+    }
+
+    fn hosted_tools(&self, tools: &HostedTools, out: &mut Json) {
+        hosted::write_tools(tools, out);
+    }
+
+    fn hosted_call(&self, block: &Value) -> Option<HostedCall> {
+        hosted::call(block)
     }
 
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, _: &mut Json) {
@@ -144,7 +157,9 @@ fn write_reply(dialect: &Dialect, reply: &AssistantMessage, out: &mut Json) {
             Part::Text(text) if !text.text.is_empty() => {
                 let own = dialect.own(text.opaque.as_ref());
                 out.item(r#"{"type":"message","role":"assistant","status":"completed","content":["#);
-                out.raw(r#"{"type":"output_text","annotations":[],"text":"#).text(&text.text).raw("}]");
+                out.raw(r#"{"type":"output_text","annotations":"#);
+                out.value(own.get(hosted::ANNOTATIONS).unwrap_or(&Value::Array(Vec::new())));
+                out.raw(r#","text":"#).text(&text.text).raw("}]");
                 out.optional("phase", &own["phase"]);
                 own
             }

@@ -7,6 +7,7 @@ use keelwork_core::message::Finish;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::hosted;
 use crate::wire::borrowed::{Few, Raw, parse};
 use crate::wire::draft::{Block, Kind};
 use crate::wire::{Draft, Fault, openai_usage::take_usage};
@@ -36,6 +37,7 @@ struct Response<'a> {
     output: Few<Raw<'a>>,
     incomplete_details: Option<Incomplete<'a>>,
     usage: Raw<'a>,
+    tool_usage: Raw<'a>,
     error: Raw<'a>,
 }
 
@@ -135,6 +137,12 @@ fn take_item(json: Raw<'_>, index: Option<u64>, is_done: bool, draft: &mut Draft
     let known = same.or_else(|| find(&is_begun).filter(|_| is_done));
     let place = known.map_or_else(|| draft.open(kind, index), Ok)?;
     draft.blocks[place].item = item.id.word().chars().take(MAX_ID).collect();
+    if kind == Kind::Other
+        && !is_done
+        && let Some(call) = hosted::call(&draft.counted_value(json)?)
+    {
+        draft.note_call(call);
+    }
     if is_done { finish_item(place, &item, json, draft) } else { draft.identify(place, item.call_id, item.name) }
 }
 
@@ -156,12 +164,17 @@ fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'
     let kind = draft.blocks[place].kind;
     let was_streamed = !draft.blocks[place].text.is_empty();
     if std::mem::replace(&mut draft.blocks[place].finished, true) {
-        // Some servers give the encrypted reasoning only in the final response.
+        // Some servers give the annotations or the encrypted reasoning only in the final response.
+        if kind == Kind::Text {
+            return hosted::take_annotations(place, item.content, draft);
+        }
         let lacks_reasoning = kind == Kind::Reasoning && draft.blocks[place].opaque.is_null();
         return if lacks_reasoning { keep_reasoning(place, item, json, draft) } else { Ok(()) };
     }
     if kind == Kind::Other {
         draft.blocks[place].opaque = draft.counted_value(json)?;
+        draft.note_block(place);
+        hosted::count_fees(place, draft);
         return Ok(());
     }
     let pieces = if item.summary.is_given() { item.summary } else { item.content };
@@ -177,6 +190,8 @@ fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'
     if kind == Kind::Call {
         draft.identify(place, item.call_id, item.name)?;
         replace_arguments(place, item.arguments, draft)?;
+    } else {
+        hosted::take_annotations(place, item.content, draft)?;
     }
     // An id matters only as the partner of reasoning that goes back.
     let after_reasoning = draft.blocks[..place].iter().any(|block| block.kind == Kind::Reasoning);
@@ -212,6 +227,7 @@ fn take_response(json: &str, end: &str, draft: &mut Draft<'_>) -> Result<(), Fau
     }
     draft.identify_reply(response.id, response.model);
     take_output(&response.output, draft)?;
+    hosted::take_tool_usage(response.tool_usage, draft)?;
     draft.finish = match response.incomplete_details.unwrap_or_default().reason.word() {
         "content_filter" => Some(Finish::Refusal),
         _ if is("incomplete") => Some(Finish::Length),
