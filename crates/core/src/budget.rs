@@ -37,6 +37,13 @@ impl Allowance {
         Self { prompt_tokens, cost_usd }
     }
 
+    /// The lower of each cap of the two.
+    #[must_use]
+    pub fn at_most(self, other: Self) -> Self {
+        let prompt_tokens = self.prompt_tokens.into_iter().chain(other.prompt_tokens).min();
+        Self { prompt_tokens, cost_usd: self.cost_usd.into_iter().chain(other.cost_usd).min() }
+    }
+
     /// What is left once `prompt_tokens` and `cost` are taken.
     #[must_use]
     pub fn less(self, prompt_tokens: u64, cost: Usd) -> Self {
@@ -132,13 +139,16 @@ pub struct Spend {
     /// Attempts that failed or were given up. Providers report nothing for these, so one that may have been billed
     /// stands at its worst case.
     pub failed: Calls,
+    /// All the calls of the turns that it delegated.
+    #[serde(skip_serializing_if = "Calls::is_empty")]
+    pub delegated: Calls,
 }
 
 impl Spend {
-    /// All three together.
+    /// All of them together.
     pub fn total(&self) -> Calls {
         let mut total = self.replies;
-        for calls in [self.summaries, self.failed] {
+        for calls in [self.summaries, self.failed, self.delegated] {
             total.add(calls.count, Some(calls.usage), Some(calls.cost_usd));
         }
         total
@@ -146,7 +156,7 @@ impl Spend {
 }
 
 /// Some model calls, summed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Calls {
     /// How many.
@@ -158,6 +168,10 @@ pub struct Calls {
 }
 
 impl Calls {
+    fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
     pub(crate) fn add(&mut self, count: u32, usage: Option<Usage>, cost: Option<Usd>) {
         self.count = self.count.saturating_add(count);
         self.usage = self.usage + usage.unwrap_or_default();

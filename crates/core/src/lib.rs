@@ -26,6 +26,7 @@
 //! ```
 
 mod access;
+pub mod agent;
 mod blob;
 pub mod budget;
 mod cancel;

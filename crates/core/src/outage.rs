@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use crate::{Error, hook::OWNER_MODEL_MISSING, tool::TOOL_MISSING};
+use crate::{Error, agent::AGENT_MISSING, hook::OWNER_MODEL_MISSING, tool::TOOL_MISSING};
 
 const FAILED_CONNECTIONS: [ErrorKind; 5] = [
     ErrorKind::BrokenPipe,
@@ -13,11 +13,11 @@ const FAILED_CONNECTIONS: [ErrorKind; 5] = [
 ];
 
 impl Error {
-    /// Whether a store, something that a hook needs, the tool of a call that has waited, or the hook that gives a turn's
+    /// Whether a store, something that a hook needs, the tool of a call that has waited, a turn's named agent, or the hook that gives a turn's
     /// model is unavailable for now. Such an error interrupts a turn, which is then tried again. Any other error fails the turn.
     pub fn is_outage(&self) -> bool {
         self.is_retryable()
-            && (matches!(self.code(), "hook.failed" | TOOL_MISSING | OWNER_MODEL_MISSING)
+            && (matches!(self.code(), "hook.failed" | TOOL_MISSING | AGENT_MISSING | OWNER_MODEL_MISSING)
                 || self.code().starts_with("store."))
     }
 }

@@ -1,6 +1,6 @@
 //! Reading a session, applying a rule, and committing what it decided.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use keelwork_core::event::{Event, Origin};
 use keelwork_core::hook::Removal;
@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use crate::SessionsOptions;
 use crate::cache::{Cache, Folded};
+use crate::delegation::has_work_below;
 use crate::family::concerns_the_family;
 use crate::holder::{self, Taken};
 use crate::journal::Replay;
@@ -23,7 +24,7 @@ use crate::labels;
 use crate::lease::{Document, Holding};
 use crate::local::{Slot, Slots};
 use crate::rules::begin::{self, Plan, Situation};
-use crate::rules::{self, Draft, Staged};
+use crate::rules::{self, Draft, Staged, delegation::has_abandoned_child, queue::Caller};
 use crate::store::Store;
 
 /// How often someone who waits for a holder checks that it is still alive.
@@ -152,11 +153,14 @@ impl Shared {
     }
 
     pub(crate) async fn begin(self: &Arc<Self>, begin: Begin) -> Result<Begun> {
-        let Begin { session, mut start, cancellation, calls_only, agent, role, .. } = begin;
-        let slot = self.slots.slot(&session);
+        let Begin { session, cancellation, calls_only, role, .. } = &begin;
+        let agent = Caller { name: &begin.agent, former_names: &begin.former_agents };
+        let mut start = Cow::Borrowed(&begin.start);
+        let mut has_synced = false;
+        let slot = self.slots.slot(session);
         let mut conflicts = Conflicts::default();
         let mut watched = None;
-        let is_due = matches!(start, Start::Due);
+        let is_due = matches!(begin.start, Start::Due);
         if is_due && !self.may_be_due(&slot).await? {
             return Ok(Begun::Idle);
         }
@@ -166,30 +170,49 @@ impl Shared {
             let now = view.head.now;
             if let Some((attached_to, seen)) = watched {
                 if attached_to != incarnation {
-                    return Err(session_not_found(&session));
+                    return Err(session_not_found(session));
                 }
                 slot.audience.elsewhere(incarnation, seen, view.head.last_seq);
             }
-            let at = self.situation(&session, &view);
+            let state = &view.folded.state;
+            let is_for_its_parent = state.is_delegated() && !begin.by_parent;
+            if is_for_its_parent && is_due {
+                return self.begin_at_root(begin).await;
+            }
+            let has_children = view.holding == Holding::Free && state.open_delegations().next().is_some();
+            if has_children && (!has_synced || has_abandoned_child(state)) {
+                drop(view);
+                has_synced = self.sync(session).await?;
+                match (has_synced, is_due) {
+                    (true, _) => {}
+                    (false, true) => return Ok(Begun::Idle),
+                    (false, false) => _ = cancellation.guard(tokio::time::sleep(LIVENESS_POLL)).await,
+                }
+                continue;
+            }
+            let at = self.situation(session, &view);
             // Out of the cache, the state is changed in place.
-            self.cache.lock().take(&session);
+            self.cache.lock().take(session);
             let mut draft = Draft::new(&mut view.folded.state);
-            let plan = begin::plan(&mut draft, &start, role, &agent, &at);
+            let plan = begin::plan(&mut draft, &start, *role, &agent, &at);
             let events = draft.events;
             if events.is_empty() {
-                self.cache.lock().put(&session, view.folded.clone());
+                self.cache.lock().put(session, view.folded.clone());
             }
             let plan = plan?;
+            if is_for_its_parent && plan == Plan::Take {
+                return self.begin_at_root(begin).await;
+            }
             let taken = view.folded.state.open_turn().filter(|_| plan == Plan::Take);
             if let Some(turn) = taken.filter(|turn| !rules::queue::may_continue(&agent, turn)) {
-                return Err(other_agent(&session, turn, &agent));
+                return Err(other_agent(session, turn, agent.name));
             }
             let needs_model = view
                 .folded
                 .state
                 .open_turn()
                 .is_some_and(|turn| turn.started.origin != Origin::Host && !turn.is_overtaken);
-            if plan == Plan::Take && calls_only && needs_model {
+            if plan == Plan::Take && *calls_only && needs_model {
                 return if is_due { Ok(Begun::Idle) } else { Err(no_model()) };
             }
 
@@ -206,24 +229,34 @@ impl Shared {
                 }
                 let sent = Instant::now();
                 let Some((receipt, _)) = self.commit(&slot, &mut view, events, lease).await? else {
-                    conflicts.lost(&session).await?;
+                    conflicts.lost(session).await?;
                     continue;
                 };
                 if let Some(claim) = claim {
                     let View { head, folded, document, .. } = view;
                     let Header { parent, labels, .. } = head.header;
+                    let cancellation = cancellation.clone();
                     let taken = Taken { parent, labels, folded, document, receipt, sent, claim, cancellation };
-                    return Ok(Begun::Held(Turn::new(holder::start(self.clone(), slot, taken)?)));
+                    let turn = Turn::new(holder::start(self.clone(), slot, taken)?);
+                    return if begin.by_parent {
+                        Box::pin(self.hold_if_awaited(turn)).await
+                    } else {
+                        Ok(Begun::Held(turn))
+                    };
                 }
-                self.cache.lock().put(&session, view.folded.clone());
+                self.cache.lock().put(session, view.folded.clone());
             }
             match plan {
                 Plan::Report(number) => {
-                    let outcome = Outcome::of(&session.id, &view.folded.state, number);
-                    return Ok(outcome.map_or(Begun::Idle, |outcome| Begun::Ended(Box::new(outcome))));
+                    let state = &view.folded.state;
+                    let Some(mut outcome) = Outcome::of(&session.id, state, number) else { return Ok(Begun::Idle) };
+                    if has_work_below(state) {
+                        outcome = Box::pin(self.with_pending_below(session, state, outcome)).await?;
+                    }
+                    return Ok(Begun::Ended(Box::new(outcome)));
                 }
                 Plan::Attach(number) => {
-                    start = Start::Follow(number);
+                    start = Cow::Owned(Start::Follow(number));
                     watched = Some((incarnation, view.head.last_seq));
                 }
                 Plan::Wait => {}
@@ -231,6 +264,7 @@ impl Shared {
             }
             let changed = self.store.0.changed(Watch::new(session.clone(), incarnation, view.head.revision));
             drop(view);
+            has_synced = false;
             if let Ok(changed) = cancellation.guard(tokio::time::timeout(LIVENESS_POLL, changed)).await {
                 changed.unwrap_or(Ok(()))?;
             }
@@ -272,7 +306,7 @@ impl Shared {
         let session = slot.session();
         let incarnation = view.head.header.incarnation;
         if let Some(parent) = &view.head.header.parent
-            && events.iter().any(|staged| concerns_the_family(&staged.body))
+            && events.iter().any(|staged| concerns_the_family(&staged.body, &view.folded.state))
         {
             self.tell_root(session, parent).await?;
         }

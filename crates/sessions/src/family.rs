@@ -17,10 +17,10 @@ use keelwork_durable::retry;
 use crate::change::Shared;
 
 /// Whether `event` leaves a call that the rest of the family must not repeat: an unknown one, or one that may wait long.
-pub(crate) fn concerns_the_family(event: &EventBody) -> bool {
+pub(crate) fn concerns_the_family(event: &EventBody, state: &SessionState) -> bool {
     match event {
         EventBody::ToolResult(result) | EventBody::ToolFinished(result) => result.status == ToolStatus::Unknown,
-        EventBody::ApprovalRequested(request) => request.approver.is_some(),
+        EventBody::ApprovalRequested(request) => request.approver.is_some() || state.is_delegated(),
         EventBody::WaitOpened(_) => true,
         _ => false,
     }

@@ -46,6 +46,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     } else if first_left_out.is_some_and(|number| folded.state.turn(number).is_some()) {
         left_out.extend(left_out::of_descendants(shared, source, kept_until).await?);
     }
+    left_out.extend(left_out::of_open_delegations(shared, source, &kept).await?);
     let mut draft = Draft::new(&mut kept);
     close::supersede(&mut draft)?;
     for call in left_out {

@@ -27,7 +27,7 @@ impl LeftOut {
             EventBody::ToolDispatched(dispatch) => self.update(state.to_remember(&dispatch.call)),
             EventBody::FlowStepStarted(step) => self.update(state.to_remember(&step.call)),
             EventBody::WaitOpened(wait) => self.update(wait.call.as_ref().and_then(|call| state.to_remember(call))),
-            EventBody::ApprovalRequested(request) if request.approver.is_some() => {
+            EventBody::ApprovalRequested(request) if request.approver.is_some() || state.is_delegated() => {
                 self.update(state.to_remember(&request.call));
             }
             EventBody::ToolRemembered(call) => self.update(Some(ToolRemembered::clone(call))),
@@ -95,6 +95,31 @@ pub(crate) async fn of_descendants(
     Ok(calls)
 }
 
+/// The calls of a delegated session and of those below it.
+pub(crate) async fn of_delegated(shared: &Shared, session: &SessionKey) -> Result<Vec<ToolRemembered>> {
+    let mut calls = own_calls(shared, &shared.store.head(session).await?).await?;
+    calls.extend(of_descendants(shared, session, None).await?);
+    calls.iter_mut().for_each(|call| call.delegated = true);
+    Ok(calls)
+}
+
+/// The calls of the delegations that go on in `source`, whose fold up to a fork's cut is `kept`.
+pub(crate) async fn of_open_delegations(
+    shared: &Shared,
+    source: &SessionKey,
+    kept: &SessionState,
+) -> Result<Vec<ToolRemembered>> {
+    let mut calls = Vec::new();
+    for delegation in kept.open_delegations() {
+        match of_delegated(shared, &source.sibling(delegation.started.child.clone())).await {
+            Ok(found) => calls.extend(found),
+            Err(error) if error.code() == "session.not_found" => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(calls)
+}
+
 /// The calls that a session made itself. Each id starts with `SESSION/`, since ids are unique only within a session.
 async fn own_calls(shared: &Shared, head: &Head) -> Result<Vec<ToolRemembered>> {
     let session = &head.header.key.id;
@@ -108,7 +133,7 @@ async fn own_calls(shared: &Shared, head: &Head) -> Result<Vec<ToolRemembered>> 
         }
     }
     for remembered in &mut calls.calls {
-        remembered.call = format!("{session}/{}", remembered.call).into();
+        remembered.call = remembered.call.in_session(session);
     }
     Ok(calls.calls)
 }

@@ -29,6 +29,7 @@
 
 mod cache;
 mod change;
+mod delegation;
 mod erase;
 mod export;
 mod facts;

@@ -2,13 +2,13 @@
 
 use std::{fmt, sync::Arc};
 
-use keelwork_core::event::Event;
+use keelwork_core::event::{Event, ToolRemembered};
 use keelwork_core::hook::Removal;
 use keelwork_core::log::{AllOwners, Create, Due, Head, Header, List, Owners, Page, Position, Read, SessionLog};
 use keelwork_core::sessions::{
     Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, EraseOwner, Export, ExportStream, Fork, ListPending,
-    Observations, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, SendSignal, Sessions, Settle,
-    Subscribe, Subscription,
+    Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, SendSignal, Sessions,
+    Settle, Subscribe, Subscription,
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Error, Owner, Result, SessionKey, TurnNumber, async_trait, label};
@@ -16,11 +16,8 @@ use keelwork_durable::{Leases, retry};
 
 use crate::store::{Store, check_id};
 use crate::{
-    SessionsOptions,
-    change::Shared,
-    erase, export, labels, left_out, pending, prune,
-    rules::{control, signals, waits},
-    subscription, tree,
+    SessionsOptions, change::Shared, erase, export, labels, left_out, pending, prune, rules::control, subscription,
+    tree,
 };
 
 /// [`Sessions`] over a store. Any number of managers, in any number of processes, may share one store. Clones are one
@@ -102,6 +99,15 @@ impl Sessions for SessionManager {
         pending::page(&self.0, list).await
     }
 
+    async fn pending_below(&self, session: &SessionKey) -> Result<Vec<Pending>> {
+        let found = self.0.pending_below(session, &*self.state(session).await?).await?;
+        Ok(found.into_iter().map(|(_, pending)| pending).collect())
+    }
+
+    async fn effects(&self, session: &SessionKey) -> Result<Vec<ToolRemembered>> {
+        left_out::of_delegated(&self.0, session).await
+    }
+
     async fn relabel(&self, session: &SessionKey, change: Relabel) -> Result<Head> {
         labels::relabel(&self.0, session, &change).await
     }
@@ -123,38 +129,40 @@ impl Sessions for SessionManager {
     }
 
     async fn cancel(&self, cancel: Cancel) -> Result<Option<TurnNumber>> {
-        self.0.control(&cancel.session, |draft, at| control::cancel(draft, &cancel, at)).await
+        self.0.cancel(&cancel).await
     }
 
     async fn decide(&self, decide: Decide) -> Result<Approval> {
-        self.0.control(&decide.session, |draft, at| waits::decide(draft, &decide, at)).await
+        self.0.decide(&decide).await
     }
 
     async fn answer(&self, answer: Answer) -> Result<TurnNumber> {
-        self.0.control(&answer.session, |draft, at| waits::answer(draft, &answer, at)).await
+        self.0.answer(&answer).await
     }
 
     async fn signal(&self, send: SendSignal) -> Result<bool> {
-        self.0.control(&send.session, |draft, at| signals::send(draft, &send, at, self.0.options.max_signals)).await
+        self.0.signal(&send).await
     }
 
     async fn cancel_call(&self, cancel: CancelCall) -> Result<TurnNumber> {
-        self.0.control(&cancel.session, |draft, at| waits::cancel_call(draft, &cancel, at)).await
+        self.0.cancel_call(cancel).await
     }
 
     async fn deliver(&self, deliver: Deliver) -> Result<bool> {
         let Deliver { session, mut entry, .. } = deliver;
         entry.steers = None;
-        self.0.control(&session, |draft, _| control::deliver(draft, entry.clone(), self.0.options.max_waiting)).await
+        self.0
+            .control(&session, |draft, at| control::deliver(draft, entry.clone(), at, self.0.options.max_waiting))
+            .await
     }
 
     async fn steer(&self, deliver: Deliver) -> Result<bool> {
         let Deliver { session, entry, .. } = deliver;
-        self.0.control(&session, |draft, _| control::steer(draft, entry.clone(), self.0.options.max_waiting)).await
+        self.0.control(&session, |draft, at| control::steer(draft, entry.clone(), at, self.0.options.max_waiting)).await
     }
 
     async fn settle(&self, settle: Settle) -> Result<()> {
-        self.0.control(&settle.session, |draft, at| control::settle(draft, &settle, at)).await
+        self.0.settle(settle).await
     }
 
     async fn record(&self, record: RecordEvent) -> Result<()> {

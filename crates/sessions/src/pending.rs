@@ -26,7 +26,7 @@ pub(crate) async fn page(shared: &Shared, request: ListPending) -> Result<Pendin
     for head in found.items {
         let session = head.header.key;
         match shared.load(&shared.slots.slot(&session)).await {
-            Ok((_, folded)) => page.items.extend(Pending::of(&folded.state).map(|pending| (session.clone(), pending))),
+            Ok((_, folded)) => page.items.extend(shared.listed(&session, &folded.state).await?),
             Err(error) if error.code() == "store.corrupt" => page.damaged.push(session),
             Err(error) if error.code() == "session.not_found" => {}
             Err(error) => return Err(error),

@@ -22,6 +22,7 @@ pub(crate) fn text_size(body: &EventBody) -> usize {
     match body {
         EventBody::Delta(delta) => delta.text.len(),
         EventBody::ToolProgress(progress) => progress.text.len(),
+        EventBody::ChildEvent(child) => text_size(&child.event.body),
         EventBody::ToolHosted(call) => call.input.len() + call.output.len() + call.suggestions.len(),
         _ => 0,
     }

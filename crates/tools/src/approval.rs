@@ -77,8 +77,10 @@ impl TurnGate<'_> {
             self.cancel(&approval)?;
             return self.ask(call, passed, need).await;
         }
-        // Someone else's approval, or a pending call's, may have to wait for the session through no fault of the call.
-        let must_be_fresh = call.dispatch.is_none() && approval.request.approver.is_none() && !call.is_pending();
+        // Someone else's approval, or a pending or delegated call's, may have to wait for the session through no fault of the call.
+        let may_be_kept_waiting =
+            approval.request.approver.is_some() || call.is_pending() || request.turn.started.depth > 0;
+        let must_be_fresh = call.dispatch.is_none() && !may_be_kept_waiting;
         Ok(match approval.status {
             ApprovalStatus::Pending => Consent::Awaited,
             ApprovalStatus::Approved if !(must_be_fresh && approval.is_expired(self.turn.now())) => Consent::Given,

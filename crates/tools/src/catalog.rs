@@ -135,16 +135,16 @@ impl LiveCatalog {
         Self { latest: Mutex::new(Stock { lists: Vec::new(), catalog: fixed.clone() }), fixed, sources }
     }
 
-    /// Says which names in `ask` can be no tool's. A misspelt one would leave a tool unguarded.
-    pub(crate) fn faults_in(&self, ask: &[String], skills: &Skills) -> Vec<String> {
+    /// Says which `names`, the value of `option`, can be no tool's. A misspelt one would leave a tool unguarded or unused.
+    pub(crate) fn faults_in(&self, option: &str, names: &[String], skills: &Skills) -> Vec<String> {
         let (catalog, mut faults) = (self.current(skills), Vec::new());
-        for name in ask.iter().filter(|name| catalog.get(name).is_none()) {
+        for name in names.iter().filter(|name| catalog.get(name).is_none()) {
             let meant = closest(name, catalog.iter().map(|tool| tool.definition().name()));
             let remedy = meant.map_or("remove it".into(), |meant| format!("did you mean `{meant}`?"));
-            let fault = format!("option `tools.ask`: there is no tool {name:?}; {remedy}");
+            let fault = format!("option `{option}`: there is no tool {name:?}; {remedy}");
             if is_acceptable(name) && self.sources.iter().any(|source| source.may_offer(name)) {
                 // Its source may be down for now.
-                tracing::warn!(fault, "a tool that needs approval is not there");
+                tracing::warn!(fault, "a tool that an option names is not there");
             } else {
                 faults.push(fault);
             }

@@ -11,6 +11,7 @@ use keelwork_core::{Error, Result, Role, json, log::Durability};
 use keelwork_support::spelling::closest;
 use serde_json::Value;
 
+use crate::agents::Caller;
 use crate::approval::{Consent, edited_arguments};
 use crate::{ToolsOptions, catalog::Registered, gate::TurnGate};
 
@@ -52,7 +53,7 @@ pub(crate) enum Declined {
 /// Why a call gets no further than a check.
 enum Stop {
     Declined(Declined),
-    /// A hook cannot answer for now, so the call stays open.
+    /// A hook or a named agent is away for now, so the call stays open.
     Outage(Error),
 }
 
@@ -114,6 +115,13 @@ impl TurnGate<'_> {
         if self.must_wait(call)? {
             return Ok(Decision::Wait);
         }
+        // A delegation that has begun is seen through. Each call of its child passes the gate itself.
+        if let Some((registered, dispatch)) = self.catalog.get(&call.call.name).zip(call.dispatch.as_ref())
+            && call.delegated.is_some()
+        {
+            let arguments = dispatch.arguments.as_ref().unwrap_or(&call.call.arguments).clone();
+            return Ok(Decision::Go(Job::Run { call, tool: &registered.tool, arguments }));
+        }
         let approval = self.approval_of(call)?;
         let why = match self.pass(call, approval.as_ref(), ahead).await {
             Err(Stop::Outage(error)) => return Err(error),
@@ -157,11 +165,11 @@ impl TurnGate<'_> {
     }
 
     /// The tools in no skill, then those of each skill in the order of loading, so that the list only grows at its end.
-    pub(crate) fn offered(&self, role: Role) -> Vec<&Tool> {
+    pub(crate) fn offered(&self, role: Role, caller: Caller<'_>) -> Vec<&Tool> {
         let rank = |tool: &Tool| self.skills.iter().position(|skill| Some(skill) == tool.rules().skill.as_ref());
         let mut tools = Vec::new();
         let mut by_skill = vec![Vec::new(); self.skills.len()];
-        for tool in self.catalog.iter().filter(|tool| self.permit(tool, role).is_ok()) {
+        for tool in self.catalog.iter().filter(|tool| self.permit(tool, role, caller).is_ok()) {
             match rank(tool) {
                 Some(skill) => by_skill[skill].push(tool),
                 None => tools.push(tool),
@@ -173,11 +181,12 @@ impl TurnGate<'_> {
 
     async fn pass(&self, open: &OpenCall, approval: Option<&Approval>, ahead: &[Job<'_>]) -> Result<Passed<'_>, Stop> {
         let call = &open.call;
+        let caller = self.caller_of(open).map_err(Stop::Outage)?;
         // Only a tool that exists is refused, since a refusal's name becomes a metric's label.
         let (registered, role) = match (self.catalog.get(&call.name), self.role().await) {
             (Some(registered), Ok(role)) => (registered, role),
             (Some(_), Err(error)) => return Err(Stop::after_failed_hook(Refusal::Forbidden, error)),
-            (None, Ok(role)) => return Err(self.no_such_tool(call, role).into()),
+            (None, Ok(role)) => return Err(self.no_such_tool(call, role, caller).into()),
             (None, Err(_)) => return Err(Declined::Invalid(format!("there is no tool `{:.64}`.", call.name)).into()),
         };
         let tool = &registered.tool;
@@ -188,7 +197,8 @@ impl TurnGate<'_> {
         if !open.may_run() || would_repeat {
             return Err(Declined::denied("it must run at most once").into());
         }
-        self.permit(tool, role)?;
+        self.permit(tool, role, caller)?;
+        self.check_handoff(open, tool)?;
         if let Some(cause) = unsynced(tool, self.turn.info().durability, &self.gate.options) {
             return Err(Declined::Refused(Refusal::Forbidden, cause).into());
         }
@@ -220,11 +230,14 @@ impl TurnGate<'_> {
         Ok(Passed { tool, request, asks })
     }
 
-    fn permit(&self, tool: &Tool, role: Role) -> Result<(), Declined> {
+    fn permit(&self, tool: &Tool, role: Role, caller: Caller<'_>) -> Result<(), Declined> {
         let name = tool.definition().name();
         let rules = tool.rules();
         let started = &self.turn.info().started;
         let by_model = started.origin != Origin::Host;
+        if by_model {
+            self.check_offered(tool, caller)?;
+        }
         if started.settings.tools.as_ref().is_some_and(|active| !active.iter().any(|name| tool.answers_to(name))) {
             Err(Declined::Refused(Refusal::Inactive, format!("`{name}` is not active in this turn.")))
         } else if let Some(grant) = rules.grant.as_ref().filter(|grant| !started.grants.contains(*grant)) {
@@ -302,8 +315,8 @@ impl TurnGate<'_> {
         Ok(asks)
     }
 
-    fn no_such_tool(&self, call: &ToolCall, role: Role) -> Declined {
-        let mut names: Vec<_> = self.offered(role).into_iter().map(|tool| tool.definition().name()).collect();
+    fn no_such_tool(&self, call: &ToolCall, role: Role, caller: Caller<'_>) -> Declined {
+        let mut names: Vec<_> = self.offered(role, caller).into_iter().map(|tool| tool.definition().name()).collect();
         // Memory withdraws a tool that is of no use yet, so a model is told only of those that its request held. That
         // list is out of date if a tool on it is gone, as after a deploy.
         let (configured, has_replied) = self

@@ -5,7 +5,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use keelwork_core::event::{EventBody, ToolDispatched, ToolStarted};
 use keelwork_core::guardrail::Subject;
 use keelwork_core::message::{ToolCall, ToolResult, ToolStatus};
-use keelwork_core::tool::{Effect, Tool, ToolContext, ToolError, ToolOutput};
+use keelwork_core::tool::{AgentAction, Effect, Tool, ToolContext, ToolError, ToolOutput};
 use keelwork_core::{CancelReason, Cancellation, Result, SecretSource, catch_panic, state::OpenCall};
 use keelwork_support::{guardrail::Guardrails, redaction::redact};
 use serde_json::Value;
@@ -100,13 +100,19 @@ impl TurnGate<'_> {
             }
         }
         turn.emit(EventBody::ToolStarted(ToolStarted::new(call.id.clone(), call.name.clone())));
+        let delegate = match &tool.rules().agent_action {
+            Some(AgentAction::Delegate(agent)) => Some(agent),
+            Some(AgentAction::HandOff(_) | AgentAction::HandBack) | None => None,
+        };
         let context = || {
             let secrets = self.hooks::<dyn SecretSource>();
             let context =
                 ToolContext::new(turn.clone(), call.id.clone(), key.clone(), move |text| redact(&secrets, text));
             progress.clone().into_iter().fold(context, ToolContext::with_progress_queue)
         };
-        let mut answer = if is_durable {
+        let mut answer = if let Some(agent) = open.delegated.as_ref().map(|begun| &begun.agent).or(delegate) {
+            Box::pin(self.delegate(open, agent, &arguments)).await?
+        } else if is_durable {
             Box::pin(self.run_flow(open, tool, &arguments, context)).await?
         } else {
             self.supervise(call, tool, &arguments, context()).await

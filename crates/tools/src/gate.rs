@@ -1,26 +1,29 @@
 //! The `ToolRegistry` port: the order in which a batch is checked and run.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use keelwork_core::event::Settlement;
+use keelwork_core::agent::NamedAgents;
+use keelwork_core::event::{ChildReport, Settlement};
 use keelwork_core::guardrail::{GuardRequest, Subject};
 use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::state::OpenCall;
 use keelwork_core::tool::{
-    Batch, ClientTool, Effect, Reconcile, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry, ToolSource,
+    AgentAction, Batch, ClientTool, Effect, Reconcile, ReconcileContext, Skill, Tool, ToolDefinition, ToolRegistry,
+    ToolSource,
 };
 use keelwork_core::turn::{Turn, TurnInfo};
 use keelwork_core::{CallId, Error, Grants, Principal, Result, Role, SecretSource, async_trait, catch_panic};
 use keelwork_support::guardrail::Guardrails;
 use keelwork_support::redaction::{cut, redact};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::catalog::{Catalog, LiveCatalog, report};
 use crate::check::{Decision, Job};
 use crate::dispatch::Answer;
-use crate::{ToolsOptions, guarded, skills::Skills};
+use crate::{ToolsOptions, agents, guarded, skills::Skills};
 
 const MAX_CLIENT_TOOLS: usize = 128;
 
@@ -41,6 +44,8 @@ pub(crate) struct TurnGate<'a> {
     pub(crate) catalog: Arc<Catalog>,
     /// The skills whose tools are active, in the order of their loading.
     pub(crate) skills: Vec<Arc<str>>,
+    /// Those of the delegations that have ended, until their results are appended.
+    pub(crate) final_reports: Mutex<HashMap<CallId, ChildReport>>,
 }
 
 impl Gate {
@@ -69,8 +74,10 @@ impl Gate {
             &skills,
         );
         let tools = LiveCatalog::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
-        faults.extend(tools.faults_in(&options.ask, &skills));
-        report(faults).map(|()| Self { tools, skills, options, hooks: ports.clone() })
+        faults.extend(tools.faults_in("tools.ask", &options.ask, &skills));
+        report(faults)?;
+        ports.get::<NamedAgents>().map_or(Ok(()), |named| agents::check_tools(named, &tools, &skills))?;
+        Ok(Self { tools, skills, options, hooks: ports.clone() })
     }
 
     pub(crate) fn timeout_of(&self, tool: &Tool) -> Duration {
@@ -99,7 +106,7 @@ impl Gate {
 
     fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
         let catalog = self.catalog_with(turn.ports(), &turn.info().started.settings.client_tools)?;
-        Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(turn) })
+        Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(turn), final_reports: Mutex::default() })
     }
 }
 
@@ -149,7 +156,7 @@ impl ToolRegistry for Gate {
             Err(error) if error.is_outage() => return Err(error),
             role => role.unwrap_or(Role::Guest),
         };
-        Ok(gate.offered(role).into_iter().map(|tool| tool.definition().clone()).collect())
+        Ok(gate.offered(role, turn.named_agent()?).into_iter().map(|tool| tool.definition().clone()).collect())
     }
 
     async fn run(&self, turn: &Turn) -> Result<Batch> {
@@ -185,7 +192,7 @@ impl TurnGate<'_> {
         self.gate.hooks.all::<P>().chain(self.turn.ports().all::<P>()).cloned().collect()
     }
 
-    /// Calls keep their order. A run of read-only ones goes together, and none goes past one that waits.
+    /// Calls keep their order. A run of read-only ones and delegations goes together, and none goes past one that waits.
     async fn run(&self) -> Result<Batch> {
         let info = self.turn.info();
         let calls: Vec<_> = self.turn.with_state(|state| state.calls_of(info.number).cloned().collect());
@@ -194,10 +201,16 @@ impl TurnGate<'_> {
         if batch != Batch::Suspended {
             return Ok(batch);
         }
-        // The later calls are checked now only so that a person sees all the batch's requests at once.
+        // The later calls are checked now so that a person sees all the batch's requests at once. Only the delegations
+        // that have begun go on.
+        let mut delegations = Vec::new();
         for call in rest {
-            let _ = info.cancellation.guard(self.check(call, &[])).await.ok().transpose()?;
+            let decision = info.cancellation.guard(self.check(call, &[])).await.ok().transpose()?;
+            if let Some(Decision::Go(job)) = decision.filter(|_| call.delegated.is_some()) {
+                delegations.push(job);
+            }
         }
+        self.finish(&mut delegations).await?;
         Ok(info.cancellation.reason().map_or(Batch::Suspended, Batch::Cancelled))
     }
 
@@ -206,7 +219,11 @@ impl TurnGate<'_> {
         let mut ready = Vec::new();
         for call in calls {
             let rules = self.catalog.get(&call.call.name).map(|it| it.tool.rules());
-            let alone = rules.is_some_and(|rules| rules.effect != Effect::ReadOnly || rules.is_durable);
+            let alone = rules.is_some_and(|rules| match rules.agent_action {
+                Some(AgentAction::Delegate(_)) => false,
+                Some(AgentAction::HandOff(_) | AgentAction::HandBack) => true,
+                None => rules.effect != Effect::ReadOnly || rules.is_durable,
+            });
             if alone && let Some(stopped) = self.finish(&mut ready).await? {
                 return Ok(stopped);
             }
@@ -243,12 +260,15 @@ impl TurnGate<'_> {
         }
         let running: Vec<_> = jobs.drain(..).map(|job| async { (job.call(), self.perform(job).await) }).collect();
         let mut results = stream::iter(running).buffered(self.gate.options.concurrency.max(1));
+        let mut stopped = None;
         while let Some((call, answer)) = results.next().await {
-            if let Some(stopped) = self.record(call, answer?)? {
-                return Ok(Some(stopped));
+            let answer = answer?;
+            // A read behind a call with no result is simply run again later. A delegation's answer is stored at once.
+            if stopped.is_none() || self.final_reports.lock().contains_key(&call.call.id) {
+                stopped = stopped.or(self.record(call, answer)?);
             }
         }
-        Ok(None)
+        Ok(self.turn.info().cancellation.reason().filter(|_| stopped.is_some()).map(Batch::Cancelled).or(stopped))
     }
 
     /// Appends a call's result, or says why it has none.
@@ -259,6 +279,7 @@ impl TurnGate<'_> {
             Answer::Stopped(reason) => return Ok(Some(Batch::Cancelled(reason))),
         };
         let loaded = self.loading_by(&result)?;
-        self.turn.append_all(loaded.into_iter().chain([call.ending_with(result)]).collect()).map(|()| None)
+        let with_it = loaded.into_iter().chain(self.handoff_by(call, &result)?).chain(self.take_report(call, &result));
+        self.turn.append_all(with_it.chain([call.ending_with(result)]).collect()).map(|()| None)
     }
 }

@@ -29,9 +29,11 @@
 //! # }
 //! ```
 
+mod agents;
 mod approval;
 mod catalog;
 mod check;
+mod delegate;
 mod dispatch;
 mod flow;
 mod gate;

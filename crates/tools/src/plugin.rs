@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use keelwork_core::agent::NamedAgents;
+use keelwork_core::budget::Budget;
 use keelwork_core::hook::{Policy, PromptSection, Reviewer, Rewrite, Roles, SkillMatcher};
 use keelwork_core::log::SessionLog;
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
@@ -28,9 +30,11 @@ pub struct ToolsOptions {
     /// How long one call may take, unless its tool sets a time of its own.
     #[schemars(range(min = 1))]
     pub timeout_seconds: u32,
-    /// How many read-only calls of a batch run at once.
+    /// How many read-only calls and delegations of a batch run at once.
     #[schemars(range(min = 1))]
     pub concurrency: usize,
+    /// How often one task may be delegated onward. An agent at this depth is offered no tool that delegates.
+    pub max_delegation_depth: u32,
     /// How long an approval can be decided, unless its tool sets a time of its own. A requester's own approval must also be
     /// used within it.
     #[schemars(range(min = 1))]
@@ -59,7 +63,8 @@ impl Default for ToolsOptions {
             allow_after_untrusted: Vec::new(),
             max_calls: 200,
             timeout_seconds: 120,
-            concurrency: 16,
+            concurrency: 32,
+            max_delegation_depth: 3,
             approval_seconds: 24 * 60 * 60,
             wait_seconds: 7 * 24 * 60 * 60,
             step_attempts: 16,
@@ -104,6 +109,8 @@ impl Plugin for ToolsPlugin {
             .collects::<dyn SecretSource>()
             .uses::<dyn Roles>()
             .uses::<dyn SessionLog>()
+            .uses::<dyn Budget>()
+            .uses::<NamedAgents>()
             .provides::<dyn ToolRegistry>()
             .contributes::<dyn PromptSection>()
     }

@@ -91,7 +91,8 @@ impl TurnGate<'_> {
                     repeats.push(Repeat::unknown(unknown, Some(session)));
                 }
             }
-            for remembered in state.remembered_calls().iter().filter(|remembered| !is_own(&remembered.key)) {
+            let is_unknown = |key: &str| is_own(key) || related.unknown.iter().any(|(_, unknown)| *unknown.key == *key);
+            for remembered in state.remembered_calls().iter().filter(|remembered| !is_unknown(&remembered.key)) {
                 if candidate.may_repeat(&(&**remembered).into()) {
                     repeats.push(Repeat::left_out(remembered));
                 }
@@ -108,7 +109,7 @@ impl TurnGate<'_> {
 
 impl Repeat {
     fn unknown(UnknownCall { call, tool, .. }: &UnknownCall, session: Option<&SessionId>) -> Self {
-        let id = session.map_or_else(|| call.clone(), |session| format!("{session}/{call}").into());
+        let id = session.map_or_else(|| call.clone(), |session| call.in_session(session));
         let place = place(session);
         Self { id, story: format!("the outcome of the earlier `{tool}` call {call}{place} is unknown") }
     }
@@ -118,8 +119,9 @@ impl Repeat {
         Self { id: call.clone(), story }
     }
 
-    fn left_out(ToolRemembered { call, tool, .. }: &ToolRemembered) -> Self {
-        let story = format!("the earlier `{tool}` call {call} took effect in a turn that a fork left out");
+    fn left_out(ToolRemembered { call, tool, delegated, .. }: &ToolRemembered) -> Self {
+        let place = if *delegated { "a delegated turn" } else { "a turn that a fork left out" };
+        let story = format!("the earlier `{tool}` call {call} took effect in {place}");
         Self { id: call.clone(), story }
     }
 }

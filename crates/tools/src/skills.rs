@@ -5,7 +5,7 @@ use std::{fmt::Write, sync::Arc};
 use keelwork_core::event::{Custom, EventBody, Origin};
 use keelwork_core::hook::{self, SkillMatcher, SkillRequest};
 use keelwork_core::message::{Part, ToolResult, ToolStatus, UserMessage};
-use keelwork_core::tool::{Skill, Tool, ToolError, ToolOutput};
+use keelwork_core::tool::{OfferedTo, Skill, Tool, ToolError, ToolOutput};
 use keelwork_core::turn::Turn;
 use keelwork_core::{Error, Result, Role, state::SessionState};
 use keelwork_support::{redaction::cut, spelling::closest};
@@ -95,7 +95,11 @@ impl Skills {
             self.0.iter().any(|skill| !skill.always_on).then_some(load),
             self.0.iter().any(|skill| skill.references.is_some()).then_some(read),
         ];
-        wanted.into_iter().flatten().map(|tool| tool.read_only().least_role(Role::Guest)).collect()
+        wanted
+            .into_iter()
+            .flatten()
+            .map(|tool| tool.read_only().least_role(Role::Guest).offered_to(OfferedTo::All))
+            .collect()
     }
 
     /// The section of the system prompt. It does not depend on what is loaded, so that the prompt stays the same.

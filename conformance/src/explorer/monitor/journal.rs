@@ -4,9 +4,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use keelwork_core::event::{ApprovalRequested, Event, EventBody, InboxDelivered, Origin, ToolDispatched, TurnStatus};
+use keelwork_core::event::{
+    ApprovalRequested, Event, EventBody, InboxDelivered, Origin, ToolDispatched, ToolRemembered, TurnStatus,
+};
 use keelwork_core::message::ToolStatus;
-use keelwork_core::{ApprovalId, CallId, Seq, TurnNumber, tool::TOOL_MISSING};
+use keelwork_core::{ApprovalId, CallId, Seq, SessionId, TurnNumber, tool::TOOL_MISSING};
 use serde_json::Value;
 
 use super::Promise;
@@ -51,8 +53,10 @@ pub(super) struct Call<'a> {
     pub(super) settled: Option<bool>,
     /// It was copied by a fork.
     pub(super) inherited: bool,
-    /// A fork left its turn out.
+    /// A fork left its turn out, or a delegated turn made it and gave no account of it.
     left_out: bool,
+    /// The session that it delegated to.
+    child: Option<&'a SessionId>,
 }
 
 pub(super) struct Approval<'a> {
@@ -89,6 +93,7 @@ impl<'a> Call<'a> {
             settled: None,
             inherited: false,
             left_out: false,
+            child: None,
         }
     }
 
@@ -182,7 +187,7 @@ impl<'a> Journal<'a> {
             }
             (
                 AssistantMessage(_) | UserMessage(_) | ToolRequested(_) | ToolDispatched(_) | ApprovalRequested(_)
-                | FlowStepStarted(_) | FlowStepFinished(_) | WaitOpened(_),
+                | FlowStepStarted(_) | FlowStepFinished(_) | WaitOpened(_) | Delegated(_) | HandedOff(_),
                 own,
             ) => match own.filter(|turn| turn.ended.is_none()) {
                 None => "is outside any open turn",
@@ -230,11 +235,12 @@ impl<'a> Journal<'a> {
                 let approved = call.approvals.last().is_some_and(|it| stands(it) && *it.arguments == *arguments);
                 call.dispatches.push(Dispatch { seq, record, arguments, approved, after_cancel, guarded });
             }
-            EventBody::ToolRemembered(remembered) => {
-                let mut call = Call::new(&remembered.call, &remembered.tool, &remembered.arguments);
-                call.result = Some(if remembered.unknown { ToolStatus::Unknown } else { ToolStatus::Ok });
-                call.left_out = true;
-                self.calls.push(call);
+            EventBody::ToolRemembered(remembered) => self.remember(remembered),
+            EventBody::ChildReported(report) => report.effects.iter().for_each(|effect| self.remember(effect)),
+            EventBody::Delegated(delegated) => {
+                if self.open_call(&delegated.call)?.child.replace(&delegated.child).is_some() {
+                    return Err((Promise::OneResult, format!("delegates `{}` a second time", delegated.call)));
+                }
             }
             EventBody::FlowStepStarted(step) => self.open_call(&step.call)?.steps_started.push(seq),
             EventBody::ToolResult(result) | EventBody::ToolFinished(result) => {
@@ -311,9 +317,10 @@ impl<'a> Journal<'a> {
                 return Err((Promise::InboxOnce, "repeats an earlier entry".into()));
             }
             EventBody::InboxDelivered(entry) => self.waiting.push(entry.entry.to_string()),
-            EventBody::ToolFinished(_) => {
+            EventBody::ToolFinished(result) => {
+                let child = self.calls.iter().find(|call| *call.id == result.call).and_then(|call| call.child);
                 let turn = self.turns.iter().find(|turn| Some(turn.number) == event.turn && !turn.is_hosts);
-                self.waiting.extend(turn.map(|turn| InboxDelivered::id_of_result(turn.number).to_string()));
+                self.waiting.extend(turn.map(|turn| InboxDelivered::id_of_result(turn.number, child).to_string()));
             }
             EventBody::UserMessage(message) if message.entry.is_some() => {
                 let place = self
@@ -354,6 +361,13 @@ impl<'a> Journal<'a> {
 
     fn open(&mut self, event: &Event, id: &'a CallId, tool: &'a Arc<str>, arguments: &'a Value) {
         self.calls.push(Call { turn: event.turn, ..Call::new(id, tool, arguments) });
+    }
+
+    fn remember(&mut self, remembered: &'a ToolRemembered) {
+        let mut call = Call::new(&remembered.call, &remembered.tool, &remembered.arguments);
+        call.result = Some(if remembered.unknown { ToolStatus::Unknown } else { ToolStatus::Ok });
+        call.left_out = true;
+        self.calls.push(call);
     }
 
     fn open_call(&mut self, id: &CallId) -> Result<&mut Call<'a>, Fault> {

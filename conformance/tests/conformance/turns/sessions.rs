@@ -129,6 +129,14 @@ impl Sessions for Broken {
         self.inner.list_all_owners(list).await
     }
 
+    async fn pending_below(&self, session: &SessionKey) -> Result<Vec<keelwork_core::sessions::Pending>> {
+        self.inner.pending_below(session).await
+    }
+
+    async fn effects(&self, session: &SessionKey) -> Result<Vec<keelwork_core::event::ToolRemembered>> {
+        self.inner.effects(session).await
+    }
+
     async fn owners(&self, owners: Owners) -> Result<Page<Owner>> {
         if self.fault == Fault::HidesOwners { Ok(Page::take([], 1)) } else { self.inner.owners(owners).await }
     }

@@ -51,6 +51,9 @@ fn describe_wait(session: &SessionId, wait: &Wait, shell: &ShellLine) -> Lines {
         ],
         WaitKind::Signal { .. } => vec![(Tone::Warning, format!("{tool} waits for the signal `{name}` until {until}"))],
         WaitKind::Timer => vec![(Tone::Warning, format!("{tool} sleeps until {until}"))],
+        WaitKind::Agent { agent, child } => {
+            vec![(Tone::Quiet, format!("Waiting for the agent {}, in session {child}", shield::line(agent, 200)))]
+        }
         WaitKind::Retry { cause } => {
             vec![(Tone::Warning, format!("Trying again at {until}, after: {}", shield::line(cause, 400)))]
         }

@@ -12,6 +12,7 @@
 //! Each stored kind has its own version, the number after its name in the table `event_kinds!`. It is written with that
 //! version, and its type must read every version up to it.
 
+mod agent;
 mod call;
 mod custom;
 mod display;
@@ -24,6 +25,7 @@ mod wait;
 
 use std::sync::Arc;
 
+pub use agent::{ChildEvent, ChildReport, Delegated, HandedOff};
 pub use call::{
     ApprovalCancelled, ApprovalDecided, ApprovalRequested, Settlement, ToolDispatched, ToolReconciled, ToolRequested,
 };
@@ -125,6 +127,7 @@ event_kinds! {
         "turn.resumed" @ 1 => TurnResumed(TurnResumed),
         "turn.cancel_requested" @ 1 => CancelRequested(CancelRequested),
         "turn.ended" @ 1 => TurnEnded(TurnEnded),
+        "turn.handed_off" @ 1 => HandedOff(HandedOff),
         "request.configured" @ 1 => RequestConfigured(RequestConfigured),
         "request.images_omitted" @ 1 => ImagesOmitted(ImagesOmitted),
         "request.messages_omitted" @ 1 => MessagesOmitted(MessagesOmitted),
@@ -140,6 +143,8 @@ event_kinds! {
         "tool.wait_ended" @ 1 => WaitEnded(WaitEnded),
         /// The real result of a call whose `tool.result` was `pending`. The model is given it as a note.
         "tool.finished" @ 1 => ToolFinished(ToolResult),
+        "tool.delegated" @ 1 => Delegated(Arc<Delegated>),
+        "tool.child_reported" @ 1 => ChildReported(Arc<ChildReport>),
         "tool.reconciled" @ 1 => ToolReconciled(ToolReconciled),
         "tool.remembered" @ 1 => ToolRemembered(Arc<ToolRemembered>),
         "approval.requested" @ 1 => ApprovalRequested(Arc<ApprovalRequested>),
@@ -159,6 +164,7 @@ event_kinds! {
         "tool.progress" => ToolProgress(ToolProgress),
         /// The provider has started or finished a call of a hosted tool. The reply's `hosted_calls` keep the last of each.
         "tool.hosted" => ToolHosted(Arc<HostedCall>),
+        "tool.child_event" => ChildEvent(Arc<ChildEvent>),
         "model.retry" => ModelRetry(ModelRetry),
         "lagged" => Lagged(Lagged),
     }

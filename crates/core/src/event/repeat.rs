@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{CallId, Role, SessionId, tool::Effect};
 
-/// A call in a turn that a fork left out had its effect, or may have. Repeating it needs approval.
+/// A call in a turn that a fork left out, or in a delegated one, had its effect, or may have. Repeating it needs approval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolRemembered {
@@ -38,6 +38,9 @@ pub struct ToolRemembered {
     pub by_model: bool,
     /// The original held untrusted content by then, so the model is not shown the arguments.
     pub untrusted: bool,
+    /// A delegated turn made it, and gave no account of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delegated: bool,
 }
 
 /// A session below this one, such as a task's, has a call that waits or whose outcome is unknown.

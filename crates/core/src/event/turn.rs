@@ -33,6 +33,10 @@ pub struct TurnSettings {
     /// Which model answers, and how. A choice that forces a tool call holds for the first step only.
     #[serde(flatten)]
     pub model: ModelSettings,
+    /// The named agent that takes its first step. A new turn that names none goes to the one that the conversation is
+    /// with. In a stored turn, `None` is the root agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<Arc<str>>,
     /// The most model requests, in place of the loop's limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_steps: Option<u32>,
@@ -66,6 +70,14 @@ pub struct TurnSettings {
 }
 
 impl TurnSettings {
+    /// What a turn that this one delegates starts from: its model settings and its context.
+    #[must_use]
+    pub fn for_child(&self) -> Self {
+        let mut model = self.model.clone();
+        model.tool_choice = None;
+        Self { model, context: self.context.clone(), needs_owner_model: self.needs_owner_model, ..Self::default() }
+    }
+
     pub(super) fn is_default(&self) -> bool {
         *self == Self::default()
     }
@@ -84,6 +96,9 @@ pub struct TurnStarted {
     /// and any agent may continue it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<Queue>,
+    /// How many delegations lie between it and a turn that nobody delegated.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub depth: u32,
     /// What began it.
     pub origin: Origin,
     /// On whose behalf it runs.
@@ -102,12 +117,17 @@ impl TurnStarted {
             key: None,
             input_hash: None,
             agent: None,
+            depth: 0,
             origin: Origin::User,
             principal,
             grants: Grants::new(),
             settings: TurnSettings::default(),
         }
     }
+}
+
+fn is_zero(depth: &u32) -> bool {
+    *depth == 0
 }
 
 /// A turn that had ended goes on, under the same number.
@@ -170,7 +190,7 @@ pub enum Limit {
 pub struct TurnEnded {
     /// How.
     pub outcome: TurnStatus,
-    /// The tokens of the whole turn so far. `None` if no reply reported any.
+    /// The tokens of the whole turn so far, and of the turns that it delegated. `None` if no reply reported any.
     pub usage: Option<Usage>,
     /// The cost of the whole turn so far. `None` if any reply's is unknown.
     pub cost_usd: Option<Usd>,

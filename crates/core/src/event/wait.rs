@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ApprovalDecided, ApprovalRequested, Settlement};
-use crate::{CallId, Key, Role, Timestamp, WaitId};
+use crate::{CallId, Key, Role, SessionId, Timestamp, WaitId};
 
 /// A call, or a turn itself, cannot go on until an answer comes or a time passes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct Wait {
     /// The JSON Schema that its answer must fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Arc<Value>>,
-    /// When it ends without an answer, on the store's clock. Only a settlement never does.
+    /// When it ends without an answer, on the store's clock. Only a settlement, or an agent that waits for one, never does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
 }
@@ -93,6 +93,13 @@ pub enum WaitKind {
     },
     /// Its deadline.
     Timer,
+    /// A delegated turn, which itself waits. This wait ends whenever that turn can go on.
+    Agent {
+        /// The named agent.
+        agent: Arc<str>,
+        /// The session of its turn.
+        child: SessionId,
+    },
     /// Evidence of whether the once-only step that has the wait's name happened.
     Settlement {
         /// The key that the step was given.
@@ -119,6 +126,7 @@ impl WaitKind {
             Self::Client { .. } => "client",
             Self::Signal { .. } => "signal",
             Self::Timer => "timer",
+            Self::Agent { .. } => "agent",
             Self::Settlement { .. } => "settlement",
             Self::Retry { .. } => "retry",
         }
@@ -128,7 +136,7 @@ impl WaitKind {
     pub fn needs_a_person(&self) -> bool {
         match self {
             Self::Approval { .. } | Self::Question { .. } | Self::Client { .. } | Self::Settlement { .. } => true,
-            Self::Signal { .. } | Self::Timer | Self::Retry { .. } => false,
+            Self::Signal { .. } | Self::Timer | Self::Agent { .. } | Self::Retry { .. } => false,
         }
     }
 
@@ -137,7 +145,9 @@ impl WaitKind {
         match self {
             Self::Approval { approver, .. } => approver.is_none(),
             Self::Question { .. } | Self::Client { .. } => true,
-            Self::Signal { .. } | Self::Timer | Self::Settlement { .. } | Self::Retry { .. } => false,
+            Self::Signal { .. } | Self::Timer | Self::Agent { .. } | Self::Settlement { .. } | Self::Retry { .. } => {
+                false
+            }
         }
     }
 }
@@ -166,7 +176,7 @@ impl WaitEnded {
 pub enum WaitEnd {
     /// An approval was decided. It is stored as `approval.decided`.
     Decided(ApprovalDecided),
-    /// A question, a client's tool or a signal was answered.
+    /// A question, a client's tool or a signal was answered, or a delegated turn can go on.
     Answered {
         /// The answer, which fits the wait's schema.
         value: Arc<Value>,

@@ -228,6 +228,7 @@ impl ToolResult {
         let doing = match wait.map(|wait| &wait.kind) {
             Some(WaitKind::Approval { .. }) => "waits for someone else's approval",
             Some(WaitKind::Signal { .. }) => "waits for word from another system",
+            Some(WaitKind::Agent { .. }) => "is with another agent, which waits for someone or something",
             Some(WaitKind::Timer) => "waits for a set time",
             Some(WaitKind::Settlement { .. }) => "waits for someone to confirm whether one of its steps happened",
             Some(WaitKind::Retry { .. }) => "waits to try one of its steps again",

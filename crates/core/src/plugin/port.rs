@@ -98,6 +98,12 @@ impl Ports {
         self.0.iter().any(|held| held.name == name)
     }
 
+    /// These services, without those for the port called `name`.
+    #[must_use]
+    pub fn without(&self, name: &str) -> Self {
+        Self(self.0.iter().filter(|held| held.name != name).cloned().collect())
+    }
+
     /// Adds all of `other`'s services.
     pub fn extend(&mut self, other: &Self) {
         self.0.extend_from_slice(&other.0);

@@ -18,7 +18,7 @@ pub use request::{
 };
 pub use summary::{Relabel, SessionStatus, SessionSummary};
 
-use crate::event::Event;
+use crate::event::{Event, ToolRemembered};
 use crate::log::{AllOwners, Due, Head, Header, List, Owners, Page, Position, Read};
 use crate::state::{Approval, SessionState};
 use crate::{BlobId, Owner, Result, SessionKey, TurnNumber};
@@ -56,6 +56,12 @@ pub enum Observed {
 /// - A session with a critical event that is not understood can be read and removed; any other change to its
 ///   journal is `session.read_only`.
 ///
+/// # Delegated turns
+///
+/// A delegated turn is stored in a child session, and runs only while its parent's call waits for it. A decision, an
+/// answer, a signal, a settlement or a cancellation that is sent to a session above it reaches it, and ends the `agent`
+/// waits in between. An outcome includes what is [pending below](Self::pending_below) its turn.
+///
 /// # Roles
 ///
 /// A turn works with the authority that it began with. A request of a lesser role is `turn.forbidden` if it would:
@@ -89,6 +95,12 @@ pub trait Sessions: Send + Sync + 'static {
 
     /// A page of what needs attention. It reads the journals of those sessions alone that have something pending.
     async fn pending(&self, list: ListPending) -> Result<PendingPage>;
+
+    /// What is pending in the delegated turns below a session. Each call's id is `SESSION/CALL`.
+    async fn pending_below(&self, session: &SessionKey) -> Result<Vec<Pending>>;
+
+    /// The calls that took effect, or may have, in a delegated session and those below it. Each id is `SESSION/CALL`.
+    async fn effects(&self, session: &SessionKey) -> Result<Vec<ToolRemembered>>;
 
     /// Changes a session's title and labels, also while a turn runs, and returns its head. It is no activity.
     ///

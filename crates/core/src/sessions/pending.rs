@@ -26,7 +26,7 @@ pub enum Pending {
         /// When the work became due.
         since: Timestamp,
     },
-    /// Any other wait, under its own kind: `question`, `client`, `settlement`, `signal`, `timer` or `retry`.
+    /// Any other wait, under its own kind: `question`, `client`, `settlement`, `signal`, `timer`, `agent` or `retry`.
     #[serde(untagged)]
     Wait(Arc<Wait>),
 }

@@ -33,6 +33,10 @@ pub struct NewTurn {
     pub only_own_grants: bool,
     /// Its message was written under the influence of untrusted content, and marks the session as holding some.
     pub untrusted: bool,
+    /// How many delegations lie above it. Only its parent's call sets this.
+    pub depth: u32,
+    /// It goes to the root agent, even if the conversation has been handed to a named one.
+    pub returns_to_root: bool,
     /// What else the caller chose.
     pub settings: TurnSettings,
 }
@@ -47,6 +51,8 @@ impl NewTurn {
             grants: Grants::new(),
             only_own_grants: false,
             untrusted: false,
+            depth: 0,
+            returns_to_root: false,
             settings: TurnSettings::default(),
         }
     }
@@ -98,6 +104,11 @@ pub struct Begin {
     /// The name of the caller's agent, which a new turn is stored with. Another agent's turn is left as it is: it is not
     /// due, and asking to continue it is `turn.other_agent`.
     pub agent: Queue,
+    /// The names that the caller's agent had in earlier deploys. Their turns are its own.
+    pub former_agents: Vec<Queue>,
+    /// The caller is the call that delegated to this session. Any other request to continue a delegated turn continues
+    /// the root session above it, and is answered with that session's turn.
+    pub by_parent: bool,
     /// The role of whoever asks to [resume](Start::Resume). A new turn has that of its own principal.
     pub role: Role,
 }
@@ -111,6 +122,8 @@ impl Begin {
             cancellation: Cancellation::new(),
             calls_only: false,
             agent: Queue::default(),
+            former_agents: Vec::new(),
+            by_parent: false,
             role: Role::Owner,
         }
     }

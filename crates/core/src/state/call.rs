@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{FlowStep, TurnState};
-use crate::event::{EventBody, ToolDispatched, ToolRemembered};
-use crate::message::{ToolCall, ToolResult};
-use crate::{CallId, Incarnation, Role, TurnNumber, WaitId, tool::Effect};
+use crate::event::{Delegated, EventBody, ToolDispatched, ToolRemembered};
+use crate::message::{ToolCall, ToolResult, ToolStatus};
+use crate::{CallId, Incarnation, Role, SessionId, TurnNumber, WaitId, tool::Effect};
 
 /// A call that has not ended.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,10 @@ pub struct OpenCall {
     pub dispatch: Option<ToolDispatched>,
     /// The steps that it has reached, if its tool is durable.
     pub steps: Vec<FlowStep>,
+    /// The named agent that made it. `None` is the root agent, or the host.
+    pub agent: Option<Arc<str>>,
+    /// The delegation that it has begun.
+    pub delegated: Option<Arc<Delegated>>,
     pub(super) turn: TurnNumber,
     role: Role,
     place: u32,
@@ -38,6 +42,8 @@ impl OpenCall {
             call,
             dispatch: None,
             steps: Vec::new(),
+            agent: turn.agent.clone().filter(|_| by_model),
+            delegated: None,
             turn: turn.number,
             role: turn.started.principal.role,
             place,
@@ -99,6 +105,11 @@ impl OpenCall {
 
     /// Its result if it is given up now because of `cause`: unknown if it may have acted, otherwise cancelled.
     pub fn abandoned(&self, cause: &str) -> ToolResult {
+        if self.delegated.is_some() {
+            let text =
+                "Cancelled: the agent was stopped before it had answered. What it had already done is not undone.";
+            return ToolResult::new(&self.call, ToolStatus::Cancelled, text);
+        }
         if self.may_have_acted() { self.unknown(cause) } else { ToolResult::cancelled(&self.call) }
     }
 
@@ -137,6 +148,7 @@ impl OpenCall {
             role: self.role,
             approver: self.approver,
             waited_in_original: false,
+            session: None,
             by_model: self.by_model,
         }
     }
@@ -166,6 +178,8 @@ pub struct UnknownCall {
     pub approver: Option<Role>,
     /// It still waited in the session that this one is a fork of. It may yet act there, so no evidence can settle it.
     pub waited_in_original: bool,
+    /// The delegated session that made it, if it is shown by one above that. Its id is then `SESSION/CALL`.
+    pub session: Option<SessionId>,
     pub(super) by_model: bool,
 }
 
@@ -182,6 +196,7 @@ impl UnknownCall {
             role: call.role,
             approver: call.approver,
             waited_in_original: call.waiting,
+            session: None,
             by_model: call.by_model,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{FlowStep, OpenCall, SessionState, UnknownCall};
 use crate::event::{FlowStepStarted, InboxDelivered, StepOutcome, ToolReconciled, ToolRemembered, TurnStatus, WaitEnd};
 use crate::message::{Message, Part, ToolCall, ToolResult, ToolStatus, fence, fence_parts};
-use crate::{CallId, Key, TurnNumber, tool::Effect};
+use crate::{CallId, Key, SessionId, TurnNumber, tool::Effect};
 
 impl SessionState {
     /// The last turn's calls that have no result yet, in call order.
@@ -23,18 +23,29 @@ impl SessionState {
         self.unfinished_calls().find(|open| open.call.id == *id)
     }
 
-    /// Those of them that `turn` made. Any turn but the last has at most one.
+    /// Those of them that `turn` made. Any turn but the last has at most one, unless they are delegations.
     pub fn calls_of(&self, turn: TurnNumber) -> impl Iterator<Item = &OpenCall> {
         self.unfinished_calls().filter(move |call| call.turn == turn)
     }
 
-    /// Those of them that go on whatever is said in the conversation.
+    /// Those of them that can run next. Calls run in order, but a delegation that has begun waits for no other call.
+    pub fn next_calls(&self, turn: TurnNumber) -> impl Iterator<Item = &OpenCall> {
+        next_among(self.calls_of(turn))
+    }
+
+    /// The last turn's calls that a new message would make pending.
+    pub fn calls_that_outlast(&self) -> impl Iterator<Item = &OpenCall> {
+        next_among(self.open_calls()).filter(|call| self.outlasts_a_message(call))
+    }
+
+    /// The calls that go on whatever is said in the conversation.
     pub fn waiting_calls(&self) -> impl Iterator<Item = &OpenCall> {
-        self.pending.iter().chain(self.open_calls().next().filter(|call| self.outlasts_a_message(call)))
+        self.pending.iter().chain(self.calls_that_outlast())
     }
 
     /// Whether a new message makes `call` pending, rather than cancelling it. That is so once a step of it has had an
     /// effect, while it waits for someone other than the requester, and when it has an answer that it has not yet used.
+    /// A delegation always goes on, and no message reaches the calls that wait inside it.
     pub fn outlasts_a_message(&self, call: &OpenCall) -> bool {
         let has_performed = call.steps.iter().any(FlowStep::may_have_acted);
         let has_waited = match self.open_wait(call) {
@@ -44,12 +55,13 @@ impl SessionState {
                 .filter(|it| !it.is_void)
                 .any(|it| !it.wait.kind.is_for_the_requester() || matches!(it.end, Some(WaitEnd::Answered { .. }))),
         };
-        call.may_run() && (has_performed || has_waited)
+        let is_beyond_reach = call.delegated.is_some() || (self.is_delegated() && !call.waits.is_empty());
+        call.may_run() && (has_performed || has_waited || is_beyond_reach)
     }
 
     /// The suspended turns whose next call has had a wait, and is no longer held up.
     pub fn turns_just_answered(&self) -> impl Iterator<Item = TurnNumber> {
-        let next_calls = self.pending.iter().chain(self.open_calls().next());
+        let next_calls = self.pending.iter().chain(next_among(self.open_calls()));
         let answered = next_calls.filter(|call| !call.waits.is_empty() && !self.is_held_up(call));
         let is_suspended =
             |number: &TurnNumber| self.turn(*number).and_then(|turn| turn.status()) == Some(TurnStatus::Suspended);
@@ -76,6 +88,7 @@ impl SessionState {
             waiting,
             by_model,
             untrusted: self.holds_untrusted,
+            delegated: false,
         })
     }
 
@@ -170,7 +183,7 @@ impl SessionState {
         );
         let media = result.parts.media().cloned().map(|media| if result.untrusted { media.untrusted() } else { media });
         let parts: Vec<_> = [Part::note("pending", note)].into_iter().chain(media.map(Part::Media)).collect();
-        let id = InboxDelivered::id_of_result(call.turn);
+        let id = InboxDelivered::id_of_result(call.turn, call.delegated.as_ref().map(|delegated| &delegated.child));
         let mut entry = InboxDelivered::new(id, parts, turn.started.principal.clone());
         entry.grants = turn.started.grants.clone();
         entry.settings = turn.started.settings.clone();
@@ -196,15 +209,15 @@ impl SessionState {
 
     /// The result stays as the model saw it, so that the prompt's prefix is stable, and a note follows.
     pub(super) fn settle(&mut self, ToolReconciled { call, settlement }: &ToolReconciled) {
-        let Some(index) = self.unknown.iter().position(|unknown| unknown.call == *call) else { return };
-        let unknown = self.unknown.remove(index);
+        let own = self.unknown.iter().position(|unknown| unknown.call == *call).map(|index| self.unknown.remove(index));
+        let own = own.map(|unknown| (unknown.tool, unknown.by_model));
+        let Some((tool, is_known_to_model)) = own.or_else(|| self.settle_delegated(call)) else { return };
         if !settlement.has_happened() {
             self.remembered.calls.retain(|remembered| remembered.call != *call);
         }
-        if unknown.by_model {
+        if is_known_to_model {
             let verdict = if settlement.has_happened() { "did happen" } else { "did not happen" };
             let evidence = if settlement.untrusted { &fence(&settlement.evidence) } else { &settlement.evidence };
-            let tool = &unknown.tool;
             self.holds_untrusted |= settlement.untrusted;
             let note =
                 format!("Update on the `{tool}` call {call}, whose outcome was unknown: it {verdict}. {evidence}");
@@ -213,9 +226,14 @@ impl SessionState {
     }
 }
 
+fn next_among<'a>(calls: impl Iterator<Item = &'a OpenCall>) -> impl Iterator<Item = &'a OpenCall> {
+    calls.enumerate().filter(|(place, call)| *place == 0 || call.delegated.is_some()).map(|(_, call)| call)
+}
+
 impl InboxDelivered {
-    /// The id of the entry that stands for the result of `turn`'s pending call.
-    pub fn id_of_result(turn: TurnNumber) -> Key {
-        Key::new(format!("keelwork:result:{turn}")).expect("it is a valid key")
+    /// The id of the entry that stands for the result of `turn`'s pending call, which may have delegated to `child`.
+    pub fn id_of_result(turn: TurnNumber, child: Option<&SessionId>) -> Key {
+        let child = child.map(|child| format!(":{:.32}", child.as_str())).unwrap_or_default();
+        Key::new(format!("keelwork:result:{turn}{child}")).expect("it is a valid key")
     }
 }

@@ -7,6 +7,7 @@
 mod call;
 mod calls;
 mod carry;
+mod delegation;
 mod omit;
 mod remembered;
 mod step;
@@ -17,6 +18,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use call::{OpenCall, UnknownCall};
+use delegation::Delegations;
+pub use delegation::{Delegation, Totals};
 use remembered::Remembered;
 pub use step::FlowStep;
 pub use turn::TurnState;
@@ -43,6 +46,7 @@ pub struct SessionState {
     withheld: Vec<UnknownCall>,
     remembered: Remembered,
     children_with_unknown_calls: Vec<SessionId>,
+    delegations: Delegations,
     waits: Waits,
     turns: Vec<TurnState>,
     /// The turn that began or resumed last, and is the only one that can be open.
@@ -89,8 +93,8 @@ impl SessionState {
         &self.withheld
     }
 
-    /// The calls of the turns that a fork left out, other than those known not to have happened. The ones that are
-    /// still unknown are among the [`unknown_calls`](Self::unknown_calls) too.
+    /// The calls of the turns that a fork left out, other than those known not to have happened, and those that delegated
+    /// turns gave no account of. A fork's that are still unknown are among the [`unknown_calls`](Self::unknown_calls) too.
     pub fn remembered_calls(&self) -> &[Arc<ToolRemembered>] {
         &self.remembered.calls
     }
@@ -207,6 +211,8 @@ impl SessionState {
             EventBody::WaitEnded(ended) => self.end_wait(&ended.wait, ended.end.clone()),
             EventBody::Signal(signal) => self.keep_signal(signal),
             EventBody::SignalRejected(rejected) => self.drop_signal(&rejected.key),
+            EventBody::Delegated(started) => self.delegate(started),
+            EventBody::ChildReported(report) => self.take_report(report),
             EventBody::ToolReconciled(reconciled) => self.settle(reconciled),
             EventBody::ToolRemembered(call) => self.remember(call),
             EventBody::ChildUnknown(told) => self.children_with_unknown_calls.push(told.child.clone()),
@@ -248,7 +254,7 @@ impl SessionState {
         }
     }
 
-    /// Keys, messages that wait, waits and pending calls all stay with the original.
+    /// Keys, messages that wait, waits, pending calls and delegations all stay with the original.
     fn become_a_fork(&mut self) {
         for entry in std::mem::take(&mut self.inbox).into_iter().filter(|entry| entry.result_of.is_some()) {
             self.add(Message::user(entry.parts.clone()));
@@ -257,6 +263,7 @@ impl SessionState {
         self.delivered.clear();
         self.pending.clear();
         self.waits = Waits::default();
+        self.delegations = Delegations::default();
         self.turns.iter_mut().for_each(|turn| turn.inherited = true);
         if let Some(note) = self.remembered.take_note() {
             self.add(note);

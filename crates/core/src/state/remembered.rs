@@ -1,8 +1,8 @@
-//! The calls that a fork remembers from the turns that it left out, and what the model is told of them.
+//! The calls that are remembered from the turns that a fork left out or a call delegated, and what the model is told.
 
 use std::sync::Arc;
 
-use crate::event::ToolRemembered;
+use crate::event::{Delegated, ToolRemembered};
 use crate::message::{Message, Part};
 
 /// The most calls that a note lists. The gate knows them all.
@@ -31,17 +31,31 @@ impl Remembered {
         if untold.is_empty() {
             return None;
         }
-        let mut lines = vec![
-            "Later turns of this conversation are not shown here, but their tool calls were not undone. Do not repeat \
-             these calls unless the user wants their effects a second time:"
-                .to_owned(),
-        ];
-        lines.extend(untold.iter().take(MAX_LISTED).map(|call| describe(call)));
-        if untold.len() > MAX_LISTED {
-            lines.push(format!("- and {} more", untold.len() - MAX_LISTED));
-        }
-        Some(Message::user(Part::note("fork", lines.join("\n"))))
+        Some(note(
+            "fork",
+            "Later turns of this conversation are not shown here, but their tool calls were not undone.",
+            &untold,
+        ))
     }
+}
+
+/// A note on the `calls` of a delegated turn that its result does not account for, if there are any.
+pub(super) fn note_of_child(
+    Delegated { call, agent, .. }: &Delegated,
+    calls: &[Arc<ToolRemembered>],
+) -> Option<Message> {
+    let opening = format!("The agent `{agent}` made tool calls for the call {call}, and they were not undone.");
+    (!calls.is_empty()).then(|| note("delegation", &opening, calls))
+}
+
+fn note(source: &str, opening: &str, calls: &[Arc<ToolRemembered>]) -> Message {
+    let mut lines =
+        vec![format!("{opening} Do not repeat these calls unless the user wants their effects a second time:")];
+    lines.extend(calls.iter().take(MAX_LISTED).map(|call| describe(call)));
+    if calls.len() > MAX_LISTED {
+        lines.push(format!("- and {} more", calls.len() - MAX_LISTED));
+    }
+    Message::user(Part::note(source, lines.join("\n")))
 }
 
 fn describe(remembered: &ToolRemembered) -> String {

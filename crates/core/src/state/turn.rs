@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Delegation;
 use crate::budget::{Share, Spend};
 use crate::event::{
     AcceptedOutput, EventBody, ModelCharged, Origin, Purpose, Retry, TurnEnded, TurnStarted, TurnStatus,
@@ -19,6 +20,8 @@ pub struct TurnState {
     pub number: TurnNumber,
     /// How it began.
     pub started: Arc<TurnStarted>,
+    /// The named agent that takes its next step. `None` is the root agent.
+    pub agent: Option<Arc<str>>,
     /// How it ended. `None` while it is open.
     pub ended: Option<TurnEnded>,
     /// The index in the history of its first message.
@@ -35,6 +38,8 @@ pub struct TurnState {
     pub spend: Spend,
     /// What its calls have given away of its allowance.
     pub shares: Vec<Share>,
+    /// The tasks that its calls have given to named agents. Their figures are in its [totals](Self::totals).
+    pub delegations: Vec<Delegation>,
     /// How many of its replies came with no usage.
     pub unreported: u32,
     /// How often its holder has vanished, perhaps with a model call under way.
@@ -82,10 +87,12 @@ impl TurnState {
         self.calls_used.iter().filter(|(name, _)| tool.is_none_or(|tool| **name == *tool)).map(|(_, used)| used).sum()
     }
 
-    /// The prompt tokens and the money that count against its caps: its `spend` and its `shares`.
+    /// The prompt tokens and the money that count against its caps: its `spend`, its `shares` and its `delegations`.
     pub fn taken(&self) -> (u64, Usd) {
         let total = self.spend.total();
-        self.shares.iter().fold((total.usage.input, total.cost_usd), |(tokens, cost), Share { allowance, .. }| {
+        let given =
+            self.shares.iter().map(|share| share.allowance).chain(self.delegations.iter().map(Delegation::taken));
+        given.fold((total.usage.input, total.cost_usd), |(tokens, cost), allowance| {
             (tokens.saturating_add(allowance.prompt_tokens.unwrap_or(0)), cost + allowance.cost_usd.unwrap_or_default())
         })
     }
@@ -93,6 +100,7 @@ impl TurnState {
     pub(super) fn new(number: TurnNumber, started: Arc<TurnStarted>, first_message: usize) -> Self {
         Self {
             number,
+            agent: started.settings.agent.clone(),
             started,
             ended: None,
             first_message,
@@ -102,6 +110,7 @@ impl TurnState {
             cost_usd: None,
             spend: Spend::default(),
             shares: Vec::new(),
+            delegations: Vec::new(),
             unreported: 0,
             abandonments: 0,
             reply: Parts::default(),
@@ -136,7 +145,8 @@ impl TurnState {
                     self.failing_since = ended.retry.map(|retry| retry.since);
                 }
             }
-            EventBody::FlowStepFinished(_) => self.note_progress(),
+            EventBody::HandedOff(handoff) => self.agent = handoff.agent.clone(),
+            EventBody::FlowStepFinished(_) | EventBody::ChildReported(_) => self.note_progress(),
             EventBody::ToolFinished(result) => self.result = Some(result.clone()),
             EventBody::UserMessage(message) if self.started.origin == Origin::Inbox => {
                 self.entry = self.entry.take().or_else(|| message.entry.clone());

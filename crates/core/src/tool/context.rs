@@ -86,6 +86,11 @@ impl ToolContext {
         self.turn.info().number
     }
 
+    /// The named agent that made the call. `None` is the root agent, or the host.
+    pub fn agent(&self) -> Option<Arc<str>> {
+        self.with_state(|state| state.unfinished_call(&self.call)?.agent.clone())
+    }
+
     /// On whose behalf the tool runs.
     pub fn principal(&self) -> &Principal {
         &self.turn.info().started.principal
@@ -104,12 +109,7 @@ impl ToolContext {
     /// What the turn may still spend: under its own caps, else those of its own [`Budget`], else those of the agent's
     /// `budget`. To give some of it to other work, [record](Self::record) a [`Share`](crate::budget::Share).
     pub fn allowance(&self, budget: Option<&Arc<dyn Budget>>) -> Allowance {
-        let usual = self.turn.ports().get::<dyn Budget>().or(budget).map(|it| it.allowance()).unwrap_or_default();
-        let chosen = &self.turn.info().started.settings;
-        let (tokens, cost) =
-            self.with_state(|state| state.turn(self.turn()).map(|turn| turn.taken())).unwrap_or_default();
-        Allowance::new(chosen.max_prompt_tokens.or(usual.prompt_tokens), chosen.max_cost_usd.or(usual.cost_usd))
-            .less(tokens, cost)
+        self.turn.allowance(budget)
     }
 
     /// Fires when the call is cancelled or times out. The tool's future is dropped soon after, so this matters to work

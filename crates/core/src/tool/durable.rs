@@ -43,6 +43,7 @@ impl From<&ClientTool> for Tool {
                 Err(error) => Err(ToolError::unknown(error)),
             }
         });
+        let tool = tool.offered_to(super::OfferedTo::All);
         // The arguments leave the process, even for a tool that changes nothing.
         if client.read_only { tool.read_only().sends_data() } else { tool }
     }

@@ -17,6 +17,7 @@
 //! assert_eq!(tool.definition().parameters()["required"][0], "terms");
 //! ```
 
+mod agent;
 mod context;
 mod definition;
 mod durable;
@@ -27,6 +28,7 @@ mod skill;
 
 use std::{fmt, sync::Arc, time::Duration};
 
+pub use agent::{AgentAction, DelegatedTask, OfferedTo};
 pub use context::{ReconcileContext, ToolContext};
 pub use definition::{Effect, ToolArguments, ToolDefinition};
 pub use durable::ClientTool;
@@ -92,6 +94,10 @@ pub struct ToolRules {
     pub sends_data: bool,
     /// The skill that must be loaded before it is offered.
     pub skill: Option<Arc<str>>,
+    /// Which agents have it.
+    pub offered_to: OfferedTo,
+    /// What a call does with a named agent.
+    pub agent_action: Option<AgentAction>,
 }
 
 impl Tool {
@@ -151,6 +157,8 @@ impl Tool {
             untrusted: false,
             sends_data: false,
             skill: None,
+            offered_to: OfferedTo::Root,
+            agent_action: None,
         };
         Self { definition, rules, fits, asks: Vec::new(), effect_key: None, run, reconcile: None }
     }

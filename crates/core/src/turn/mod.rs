@@ -11,6 +11,8 @@ pub use context::TurnContext;
 pub use outcome::{Ending, Outcome};
 use serde::de::DeserializeOwned;
 
+use crate::agent::{self, AgentSpec, NamedAgents};
+use crate::budget::{Allowance, Budget};
 use crate::event::{EventBody, TurnStarted};
 use crate::message::Parts;
 use crate::plugin::Ports;
@@ -70,6 +72,47 @@ impl Turn {
         media.load(self.blob(media.blob()).await?.ok_or_else(|| media.corrupt("missing"))?)
     }
 
+    /// The named agent that takes the next step, with its present name. `None` is the root agent.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`named_agent_called`](Self::named_agent_called).
+    pub fn named_agent(&self) -> Result<Option<(&str, &AgentSpec)>> {
+        // Only an agent that has named ones hands off.
+        let name = match self.ports.get::<NamedAgents>() {
+            Some(_) => self.with_state(|state| state.turn(self.info().number)?.agent.clone()),
+            None => self.info().agent.clone(),
+        };
+        name.map(|name| self.named_agent_called(&name)).transpose()
+    }
+
+    /// The named agent that has or had `name`, with its present name.
+    ///
+    /// # Errors
+    ///
+    /// [`AGENT_MISSING`](agent::AGENT_MISSING) unless it is among the [`NamedAgents`] in the turn's ports.
+    pub fn named_agent_called(&self, name: &str) -> Result<(&str, &AgentSpec)> {
+        self.ports.get::<NamedAgents>().and_then(|agents| agents.get(name)).ok_or_else(|| agent::missing(name))
+    }
+
+    /// The turn's caps: its own, else the `usual` ones, and no more than its named agent's.
+    pub fn caps(&self, usual: Allowance) -> Allowance {
+        let chosen = &self.info().started.settings;
+        let caps =
+            Allowance::new(chosen.max_prompt_tokens.or(usual.prompt_tokens), chosen.max_cost_usd.or(usual.cost_usd));
+        let spec = self.named_agent().ok().flatten().map(|(_, spec)| spec);
+        spec.map_or(caps, |spec| caps.at_most(Allowance::new(spec.max_prompt_tokens, spec.max_cost_usd)))
+    }
+
+    /// What the turn may still spend under its [`caps`](Self::caps). The usual ones are those of its own [`Budget`], else
+    /// those of the agent's `budget`.
+    pub fn allowance(&self, budget: Option<&Arc<dyn Budget>>) -> Allowance {
+        let usual = self.ports.get::<dyn Budget>().or(budget).map(|budget| budget.allowance()).unwrap_or_default();
+        let taken = self.with_state(|state| state.turn(self.info().number).map(|turn| turn.taken()));
+        let (tokens, cost) = taken.unwrap_or_default();
+        self.caps(usual).less(tokens, cost)
+    }
+
     /// Closes the turn as [`TurnJournal::end`] does.
     pub async fn end(&self, ending: impl Into<Ending>) -> Result<Outcome> {
         self.journal.end(ending.into()).await
@@ -105,6 +148,8 @@ pub struct TurnInfo {
     pub started: Arc<TurnStarted>,
     /// The message that began it, as the model reads it. It is empty if the host called a tool.
     pub message: Parts,
+    /// The named agent that it was with when it began or last resumed. `None` is the root agent.
+    pub agent: Option<Arc<str>>,
     /// What its writes survive.
     pub durability: Durability,
     /// Fires when it should stop.
@@ -118,6 +163,7 @@ impl TurnInfo {
             session,
             incarnation,
             number,
+            agent: started.settings.agent.clone(),
             started,
             message: Parts::default(),
             durability: Durability::Volatile,
@@ -224,3 +270,6 @@ pub trait TurnRunner: Send + Sync + 'static {
     /// Runs a turn to its ending. `None` if nothing was due.
     async fn run(&self, begin: Begin) -> Result<Option<Outcome>>;
 }
+
+// Among a turn's ports, it runs the turns that the turn delegates.
+crate::port!(dyn TurnRunner, "turn-runner");

@@ -42,6 +42,8 @@ pub struct Outcome {
     pub session: SessionId,
     /// The turn.
     pub turn: TurnNumber,
+    /// The named agent that the conversation is with after it. `None` is the root agent.
+    pub agent: Option<Arc<str>>,
     /// How it ended.
     pub status: TurnStatus,
     /// The text of the model's last reply, or of the result if the host called a tool. If a turn with an output schema
@@ -49,9 +51,9 @@ pub struct Outcome {
     pub reply: String,
     /// The web pages that `reply` rests on.
     pub citations: Vec<Citation>,
-    /// The tokens of the whole turn. `None` if no reply reported any.
+    /// The tokens of the whole turn, and of the turns that it delegated. `None` if no reply reported any.
     pub usage: Option<Usage>,
-    /// The cost of the whole turn. `None` if any reply's is unknown.
+    /// Their cost. `None` if any reply's is unknown.
     pub cost_usd: Option<Usd>,
     /// Its replies, summaries and failed attempts, apart. `usage` and `cost_usd` hold only what providers reported.
     pub spend: Spend,
@@ -61,11 +63,11 @@ pub struct Outcome {
     pub limit: Option<Limit>,
     /// What the model was not given, such as an image that its provider rejected.
     pub warnings: Vec<Error>,
-    /// The decisions that it waits for.
+    /// The decisions that it, or a turn that it delegated, waits for.
     pub approvals: Vec<Arc<ApprovalRequested>>,
     /// All that it waits for, those approvals included.
     pub waits: Vec<Arc<Wait>>,
-    /// The session's calls, of this turn or an earlier one, whose outcome is still unknown.
+    /// The session's calls, of this turn, an earlier one or a delegated one, whose outcome is still unknown.
     pub unknown: Vec<UnknownCall>,
     /// The result, if the host called a tool or if the turn went on for a pending call.
     pub result: Option<ToolResult>,
@@ -86,15 +88,17 @@ impl Outcome {
         let open = state.open_waits().filter(|open| open.turn == number).map(|open| open.wait.clone());
         let pending = state.pending_approvals().filter(|approval| approval.turn == number);
         let reply = result.as_ref().map_or(&turn.reply, |result| &result.parts);
+        let totals = turn.totals();
         Some(Self {
             session: session.clone(),
             turn: number,
+            agent: turn.agent.clone(),
             status: ended.outcome,
             reply: reply.text().into_owned(),
             citations: reply.citations(),
-            usage: ended.usage,
-            cost_usd: ended.cost_usd,
-            spend: turn.spend,
+            usage: totals.usage,
+            cost_usd: totals.cost_usd,
+            spend: totals.spend,
             error: ended.error.clone(),
             limit: ended.limit,
             warnings: turn.warnings.clone(),

@@ -19,6 +19,7 @@ use keelwork_core::{async_trait, model::DeltaKind};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
+use crate::delegation::has_work_below;
 use crate::lease::{Document, lost};
 use crate::local::{Claim, Slot};
 use crate::rules::{Draft, Staged, close};
@@ -84,6 +85,7 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
     info.message = first.map(|message| message.parts().clone()).unwrap_or_default();
     info.durability = shared.store.0.durability();
     info.cancellation = cancellation;
+    info.agent = turn.agent.clone();
     let inner = Inner {
         folded,
         revision: receipt.revision,
@@ -294,10 +296,13 @@ impl TurnJournal for Handle {
     }
 
     async fn end(&self, ending: Ending) -> Result<Outcome> {
+        let Holder { shared, info, inner, .. } = &*self.0;
+        let has_children = has_work_below(&inner.lock().folded.state);
         self.0.start_ending(ending)?;
-        self.0
-            .wait_for(|inner| if let Phase::Ended(outcome) = &inner.phase { Some(Ok(*outcome.clone())) } else { None })
-            .await
+        let ended =
+            |inner: &Inner| if let Phase::Ended(outcome) = &inner.phase { Some(Ok(*outcome.clone())) } else { None };
+        let outcome = self.0.wait_for(ended).await?;
+        if has_children { Box::pin(shared.outcome_after_sync(&info.session, outcome)).await } else { Ok(outcome) }
     }
 }
 

@@ -137,7 +137,7 @@ impl Writer {
         commit.id = Unique::from_bytes(id.to_be_bytes());
         commit.expected = inner.revision;
         inner.outbox.fill(&mut commit);
-        let must_tell_root = inner.outbox.uncommitted().any(concerns_the_family);
+        let must_tell_root = inner.outbox.uncommitted().any(|event| concerns_the_family(event, &inner.folded.state));
         commit.active = inner.outbox.uncommitted().any(is_activity);
         commit.labels = label::derive(&inner.folded.state, &inner.labels);
         commit.queue = ending.then(|| rules::queue::of(&inner.folded.state, &inner.labels, inner.now()));

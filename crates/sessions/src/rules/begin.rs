@@ -6,9 +6,10 @@ use keelwork_core::event::{EventBody, Origin, TurnResumed, TurnStarted, TurnStat
 use keelwork_core::message::{ToolCall, UserMessage};
 use keelwork_core::sessions::{Input, NewTurn, Start};
 use keelwork_core::state::{SessionState, TurnState};
-use keelwork_core::{CallId, Digest, Error, Principal, Queue, Result, Role, SessionKey, Timestamp, TurnNumber, json};
+use keelwork_core::{CallId, Digest, Error, Principal, Result, Role, SessionKey, Timestamp, TurnNumber, json};
 use serde_json::json;
 
+use super::queue::Caller;
 use super::{
     Draft, can_answer_inbox, check_message, close, continues_at, inbox, live_turns, own_turn, queue, standing,
     unfinished_turn, waits,
@@ -41,7 +42,7 @@ pub(crate) fn plan(
     draft: &mut Draft<'_>,
     start: &Start,
     role: Role,
-    agent: &Queue,
+    agent: &Caller<'_>,
     at: &Situation<'_>,
 ) -> Result<Plan> {
     match start {
@@ -52,7 +53,7 @@ pub(crate) fn plan(
     }
 }
 
-fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Queue, at: &Situation<'_>) -> Result<Plan> {
+fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Caller<'_>, at: &Situation<'_>) -> Result<Plan> {
     let input_hash = turn.key.as_ref().map(|_| hash(&turn.input));
     if let Some((key, first)) = turn.key.as_ref().and_then(|key| Some((key, draft.state().keyed_turn(key)?))) {
         if first.started.input_hash != input_hash {
@@ -99,7 +100,11 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Queue, at: &Situation
     started.origin = origin;
     started.grants = turn.grants.clone();
     started.settings = turn.settings.clone();
-    started.agent = Some(agent.clone());
+    if started.settings.agent.is_none() && !turn.returns_to_root {
+        started.settings.agent = draft.state().agent().cloned();
+    }
+    started.agent = Some(agent.name.clone());
+    started.depth = turn.depth;
     open(draft, started, input)
 }
 
@@ -146,7 +151,7 @@ fn follow(draft: &mut Draft<'_>, number: TurnNumber, at: &Situation<'_>) -> Resu
     Ok(Plan::Report(number))
 }
 
-fn due(draft: &mut Draft<'_>, agent: &Queue, at: &Situation<'_>) -> Result<Plan> {
+fn due(draft: &mut Draft<'_>, agent: &Caller<'_>, at: &Situation<'_>) -> Result<Plan> {
     let is_ours = |turn: &TurnState| queue::may_continue(agent, turn);
     if at.holding != Holding::Free || !draft.state().open_turn().is_none_or(is_ours) {
         return Ok(Plan::Idle);
@@ -163,7 +168,7 @@ fn due(draft: &mut Draft<'_>, agent: &Queue, at: &Situation<'_>) -> Result<Plan>
         return Ok(Plan::Idle);
     };
     let inbox::Opening { mut started, message, spent } = inbox::opening(state, entry)?;
-    started.agent = Some(agent.clone());
+    started.agent = Some(agent.name.clone());
     let plan = open(draft, started, message)?;
     let number = draft.state().last_turn().map(|turn| turn.number);
     spent.map_or(Ok(()), |spent| draft.push(number, spent)).map(|()| plan)

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keelwork_core::agent::AGENT_MISSING;
 use keelwork_core::event::{ApprovalCancelled, EventBody, InboxDropped, Limit, Origin, Retry, TurnEnded, TurnStatus};
 use keelwork_core::message::{ToolResult, ToolStatus};
 use keelwork_core::state::{OpenCall, SessionState, TurnState};
@@ -19,8 +20,8 @@ pub(crate) fn end(draft: &mut Draft<'_>, ending: Ending, now: Timestamp, max_out
     let Some(turn) = draft.state().open_turn() else { return Ok(()) };
     let since = turn.failing_since.unwrap_or(now);
     let may_retry = |error: &Error| {
-        // A call that has waited is never dropped, however long its tool is away.
-        let is_unbounded = turn.is_overtaken || error.code() == TOOL_MISSING;
+        // A call that has waited is never dropped, however long its tool or its agent is away.
+        let is_unbounded = turn.is_overtaken || matches!(error.code(), TOOL_MISSING | AGENT_MISSING);
         !turn.cancel_requested && (is_unbounded || now.since(since) < max_outage)
     };
     let retrying = |status, error: Error| {
@@ -78,12 +79,10 @@ pub(crate) fn honour_cancel(draft: &mut Draft<'_>) -> Result<()> {
 pub(crate) fn supersede(draft: &mut Draft<'_>) -> Result<()> {
     let state = draft.state();
     let Some(number) = state.last_turn().map(|turn| turn.number) else { return Ok(()) };
-    let pending = state.open_calls().next().filter(|call| state.outlasts_a_message(call)).map(|call| {
-        let wait = state.open_wait(call).map(|open| &*open.wait);
-        ToolResult::pending(&call.call, wait)
-    });
-    let goes_on = pending.is_some();
-    if let Some(result) = pending {
+    let as_pending = |call: &OpenCall| ToolResult::pending(&call.call, state.open_wait(call).map(|open| &*open.wait));
+    let pending: Vec<_> = state.calls_that_outlast().map(as_pending).collect();
+    let goes_on = !pending.is_empty();
+    for result in pending {
         draft.push(Some(number), EventBody::ToolResult(result))?;
     }
     withdraw_approvals(draft, number, |call| !call.is_pending())?;
@@ -154,8 +153,9 @@ fn write_ending(draft: &mut Draft<'_>, number: TurnNumber, mut ended: TurnEnded)
     if is_overtaken && !is_final && state.calls_of(number).next().is_none() {
         ended = completed(turn);
     }
-    ended.usage = turn.usage;
-    ended.cost_usd = turn.cost_usd;
+    let totals = turn.totals();
+    ended.usage = totals.usage;
+    ended.cost_usd = totals.cost_usd;
     let is_given_up = ended.outcome == TurnStatus::Failed && turn.failures == 0 && !is_overtaken;
     let dropped = turn.entry.clone().filter(|_| is_given_up).map(|entry| InboxDropped::new(entry, ended.error.clone()));
     draft.push(Some(number), EventBody::TurnEnded(ended))?;

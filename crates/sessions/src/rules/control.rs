@@ -8,6 +8,7 @@ use keelwork_core::state::TurnState;
 use keelwork_core::{Error, Principal, Result, TurnNumber};
 
 use super::{Draft, begin::Situation, check_message, close, own_turn, standing, unfinished_turn, waits};
+use crate::delegation::belongs_to_parent;
 use crate::lease::{Holding, busy};
 
 pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>) -> Result<Option<TurnNumber>> {
@@ -29,9 +30,17 @@ pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>)
     Ok(number)
 }
 
-pub(crate) fn deliver(draft: &mut Draft<'_>, entry: InboxDelivered, max_waiting: usize) -> Result<bool> {
+pub(crate) fn deliver(
+    draft: &mut Draft<'_>,
+    entry: InboxDelivered,
+    at: &Situation<'_>,
+    max_waiting: usize,
+) -> Result<bool> {
     if draft.state().was_delivered(&entry.entry) {
         return Ok(false);
+    }
+    if draft.state().is_delegated() {
+        return Err(belongs_to_parent(at.session));
     }
     check_message(&entry.parts)?;
     if draft.state().inbox().len() >= max_waiting {
@@ -41,7 +50,12 @@ pub(crate) fn deliver(draft: &mut Draft<'_>, entry: InboxDelivered, max_waiting:
     draft.push(None, EventBody::InboxDelivered(Arc::new(entry))).map(|()| true)
 }
 
-pub(crate) fn steer(draft: &mut Draft<'_>, mut entry: InboxDelivered, max_waiting: usize) -> Result<bool> {
+pub(crate) fn steer(
+    draft: &mut Draft<'_>,
+    mut entry: InboxDelivered,
+    at: &Situation<'_>,
+    max_waiting: usize,
+) -> Result<bool> {
     if draft.state().was_delivered(&entry.entry) {
         return Ok(false);
     }
@@ -50,7 +64,11 @@ pub(crate) fn steer(draft: &mut Draft<'_>, mut entry: InboxDelivered, max_waitin
     };
     standing::check(entry.principal.role, turn, "steer it; deliver the message to the inbox instead")?;
     entry.steers = Some(turn.number);
-    deliver(draft, entry, max_waiting)
+    deliver(draft, entry, at, max_waiting)
+}
+
+pub(crate) fn check_not_running(at: &Situation<'_>) -> Result<()> {
+    if at.holding == Holding::Free { Ok(()) } else { Err(busy(at.session)) }
 }
 
 /// A whole call waits for a quiet session, because its settlement adds a note to the history.
@@ -79,9 +97,7 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
     if let Some(turn) = own_turn(state).filter(can_go_on).filter(|_| !has_approver) {
         standing::check(*role, turn, "settle a call until the turn is over")?;
     }
-    if at.holding != Holding::Free {
-        return Err(busy(at.session));
-    }
+    check_not_running(at)?;
     close::recover(draft)?;
     let Some(unknown) = draft.state().unknown_calls().iter().find(|unknown| unknown.call == reconciled.call) else {
         let message = format!("session `{}` has no unknown call {:?}", at.session.id, reconciled.call.as_str());

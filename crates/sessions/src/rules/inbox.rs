@@ -18,6 +18,7 @@ pub(super) fn opening(state: &SessionState, entry: &InboxDelivered) -> Result<Op
     started.origin = Origin::Inbox;
     started.grants = entry.grants.clone();
     started.settings = entry.settings.clone();
+    started.settings.agent = state.agent().cloned();
     // A pending call's result has all that its turn had, and gains nothing from later turns.
     if entry.result_of.is_none() {
         state.carry_over(&mut started.settings);
@@ -44,7 +45,16 @@ fn answer_for(started: &mut TurnStarted, original: &TurnState, state: &SessionSt
     started.settings.output_schema = None;
     started.settings.model.tool_choice = None;
 
-    let (tokens, cost) = original.taken();
+    // Several of its calls may have been pending, and the answers to all of them share what is left.
+    let results: Vec<_> = original.delegations.iter().map(|it| Some(&it.started.child)).chain([None]).collect();
+    let results: Vec<_> =
+        results.into_iter().map(|child| InboxDelivered::id_of_result(original.number, child)).collect();
+    let since = (original.number.0..=last.0).filter_map(|number| state.turn(TurnNumber(number)));
+    let answers = since.filter(|turn| turn.entry.as_ref().is_some_and(|entry| results.contains(entry)));
+    let (tokens, cost) =
+        answers.map(|turn| turn.totals().spend.total()).fold(original.taken(), |(tokens, cost), spent| {
+            (tokens.saturating_add(spent.usage.input), cost + spent.cost_usd)
+        });
     let share = Share::new(format!("turn_{}", original.number).into(), Allowance::new(Some(tokens), Some(cost)));
     Custom::new(Share::KIND, &share).map(Into::into)
 }

@@ -3,6 +3,7 @@
 pub(crate) mod begin;
 pub(crate) mod close;
 pub(crate) mod control;
+pub(crate) mod delegation;
 mod inbox;
 pub(crate) mod queue;
 pub(crate) mod signals;
@@ -51,6 +52,10 @@ impl<'a> Draft<'a> {
         self.state
     }
 
+    pub(crate) fn shared_state(&self) -> Arc<SessionState> {
+        self.state.clone()
+    }
+
     pub(crate) fn push(&mut self, turn: Option<TurnNumber>, body: EventBody) -> Result<()> {
         Staged::new(turn, body).map(|staged| self.add(staged))
     }
@@ -77,35 +82,38 @@ fn live_turns(state: &SessionState) -> impl Iterator<Item = &TurnState> {
     pending.filter_map(|call| state.turn(call.turn())).chain(unfinished_turn(state))
 }
 
-/// When a [live](live_turns) turn can go on. Calls run in order, so only the next one's wait matters. `None` if only an
-/// answer can end that wait.
+/// When a [live](live_turns) turn can go on. Only the waits of its next calls matter. `None` if only an answer can
+/// end those.
 fn continues_at(state: &SessionState, turn: &TurnState, now: Timestamp) -> Option<Timestamp> {
     if let Some(retry) = turn.retry() {
         return Some(retry.at);
     }
-    let next = state.calls_of(turn.number).next().filter(|call| state.is_held_up(call));
-    match next.and_then(|call| state.open_wait(call)) {
-        Some(open) if turn.status() == Some(TurnStatus::Suspended) || turn.is_overtaken => open.wait.expires_at,
-        _ => Some(now),
+    let has_stopped = turn.status() == Some(TurnStatus::Suspended) || turn.is_overtaken;
+    if !has_stopped || state.next_calls(turn.number).next().is_none() {
+        return Some(now);
     }
+    let continues_at = |call| match state.open_wait(call).filter(|_| state.is_held_up(call)) {
+        Some(open) => open.wait.expires_at,
+        None => Some(now),
+    };
+    state.next_calls(turn.number).filter_map(continues_at).min()
 }
 
 /// Whether an entry waits that can have a turn now. None may cancel what the last turn waits for.
 fn can_answer_inbox(state: &SessionState) -> bool {
     let Some(turn) = unfinished_turn(state) else { return !state.inbox().is_empty() };
-    let mut calls = state.open_calls();
-    let goes_on = calls.next().is_some_and(|call| state.outlasts_a_message(call));
-    // The calls behind that one are cancelled. Only a message may do that, and not one of a lesser role.
-    let is_alone = calls.next().is_none();
+    let going_on = state.calls_that_outlast().count();
+    // The other calls are cancelled. Only a message may do that, and not one of a lesser role.
+    let is_alone = state.open_calls().count() == going_on;
     let may_cancel =
         |entry: &InboxDelivered| entry.result_of.is_none() && entry.principal.role >= turn.started.principal.role;
-    goes_on && state.inbox().iter().any(|entry| is_alone || may_cancel(entry))
+    going_on > 0 && state.inbox().iter().any(|entry| is_alone || may_cancel(entry))
 }
 
 /// When a worker should look at a session that nobody holds.
 pub(crate) fn wake_at(state: &SessionState, now: Timestamp) -> Option<Timestamp> {
     let turns = live_turns(state).filter_map(|turn| continues_at(state, turn, now));
-    turns.chain(can_answer_inbox(state).then_some(now)).min()
+    turns.chain((can_answer_inbox(state) || delegation::has_abandoned_child(state)).then_some(now)).min()
 }
 
 /// Refuses a message that a provider would refuse, since once stored it would be sent with every later request.

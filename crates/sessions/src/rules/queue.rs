@@ -33,12 +33,24 @@ fn agent_for<'a>(entry: &'a InboxDelivered, state: &'a SessionState) -> Option<&
     entry.agent.as_ref().or_else(|| agent_of(turn?))
 }
 
+/// The agent that asks for a turn.
+pub(crate) struct Caller<'a> {
+    pub(crate) name: &'a Queue,
+    pub(crate) former_names: &'a [Queue],
+}
+
+impl Caller<'_> {
+    fn answers_to(&self, name: &Queue) -> bool {
+        self.name == name || self.former_names.contains(name)
+    }
+}
+
 /// Whether `agent` may continue `turn`.
-pub(crate) fn may_continue(agent: &Queue, turn: &TurnState) -> bool {
-    agent_of(turn).is_none_or(|its_own| its_own == agent)
+pub(crate) fn may_continue(agent: &Caller<'_>, turn: &TurnState) -> bool {
+    agent_of(turn).is_none_or(|its_own| agent.answers_to(its_own))
 }
 
 /// Whether `agent` may give `entry` a turn.
-pub(super) fn may_answer(agent: &Queue, entry: &InboxDelivered, state: &SessionState) -> bool {
-    agent_for(entry, state).is_none_or(|its_own| its_own == agent)
+pub(super) fn may_answer(agent: &Caller<'_>, entry: &InboxDelivered, state: &SessionState) -> bool {
+    agent_for(entry, state).is_none_or(|its_own| agent.answers_to(its_own))
 }

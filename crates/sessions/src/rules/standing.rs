@@ -43,8 +43,8 @@ pub(crate) fn check_second_person(
 /// ever, as shielding each turn that could be resumed would.
 pub(crate) fn check_waits(role: Role, state: &SessionState, now: Timestamp) -> Result<()> {
     let Some(turn) = unfinished_turn(state) else { return Ok(()) };
-    let goes_on = state.open_calls().next().is_some_and(|call| state.outlasts_a_message(call));
-    let deadlines = state.open_calls().skip(usize::from(goes_on)).filter_map(|call| {
+    let going_on: Vec<_> = state.calls_that_outlast().map(|call| &call.call.id).collect();
+    let deadlines = state.open_calls().filter(|call| !going_on.contains(&&call.call.id)).filter_map(|call| {
         let unused = state.approval_of(call).filter(|approval| call.dispatch.is_none() && approval.is_usable());
         unused.map(|approval| approval.request.expires_at).or_else(|| state.open_wait(call)?.wait.expires_at)
     });

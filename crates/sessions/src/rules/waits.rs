@@ -64,6 +64,7 @@ pub(crate) fn answer(draft: &mut Draft<'_>, answer: &Answer, at: &Situation<'_>)
         WaitKind::Approval { .. } => Some("approve or deny it"),
         WaitKind::Signal { .. } => Some("send its signal"),
         WaitKind::Settlement { .. } => Some("settle its call"),
+        WaitKind::Agent { .. } => Some("end the wait that its agent has, or cancel its call"),
         WaitKind::Timer | WaitKind::Retry { .. } => Some("let its time pass, or cancel its call"),
     };
     if let Some(remedy) = remedy {
@@ -128,7 +129,7 @@ fn cancel_after_wait(draft: &mut Draft<'_>, call: &OpenCall, at: &Situation<'_>)
     let number = call.turn();
     let is_stuck =
         state.turn(number).is_some_and(|turn| turn.retry().is_some() || turn.status() == Some(TurnStatus::Failed));
-    let is_next = state.calls_of(number).next().is_some_and(|next| next.call.id == call.call.id);
+    let is_next = state.next_calls(number).any(|next| next.call.id == call.call.id);
     let last_end = state.waits_of(call).next_back().and_then(|wait| wait.end.as_ref());
     if !is_stuck && matches!(last_end, Some(WaitEnd::Cancelled { .. })) {
         return Ok(());
@@ -173,7 +174,9 @@ fn check_who(draft: &Draft<'_>, state: &WaitState, who: &Principal) -> Result<()
         WaitKind::Question { .. } | WaitKind::Client { .. } => {
             Err(Error::new("wait.forbidden", "only the person who began the turn can answer this; ask them"))
         }
-        WaitKind::Signal { .. } | WaitKind::Timer | WaitKind::Retry { .. } => check_host(who.role),
+        WaitKind::Signal { .. } | WaitKind::Timer | WaitKind::Agent { .. } | WaitKind::Retry { .. } => {
+            check_host(who.role)
+        }
     }
 }
 

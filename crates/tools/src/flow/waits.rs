@@ -38,6 +38,7 @@ impl Stretch {
             WaitKind::Signal { .. } => Some(schema()),
             WaitKind::Client { .. }
             | WaitKind::Timer
+            | WaitKind::Agent { .. }
             | WaitKind::Approval { .. }
             | WaitKind::Settlement { .. }
             | WaitKind::Retry { .. } => None,

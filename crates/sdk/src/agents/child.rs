@@ -1,0 +1,68 @@
+//! What a turn needs in order to have named agents, and to run the turns that it delegates.
+
+use std::sync::Arc;
+
+use keelwork_core::hook::OutputCheck;
+use keelwork_core::plugin::{Port, Ports};
+use keelwork_core::sessions::{Begin, NewTurn};
+use keelwork_core::turn::{Outcome, TurnRunner};
+use keelwork_core::{Error, Result, async_trait};
+use keelwork_support::spelling::closest;
+use tracing::{Instrument, instrument::WithSubscriber};
+
+use crate::Steps;
+
+impl Steps {
+    /// The ports that a turn needs for its named agents, given those of its caller. A child has the caller's too, but for
+    /// the checks of the parent's own output.
+    pub(crate) fn agent_ports(&self, of_caller: &Ports, is_awaited: bool) -> Ports {
+        let Some(agents) = &self.agents else { return Ports::new() };
+        let ports = of_caller.without(<dyn OutputCheck>::NAME);
+        let runner: Arc<dyn TurnRunner> = Arc::new(ChildRunner { steps: self.clone(), ports, is_awaited });
+        Ports::new().with(agents.clone()).with(self.sessions().clone()).with(runner)
+    }
+
+    /// Checks the agent that a new turn names, and gives the turn that agent's present name and output schema.
+    pub(crate) fn choose_agent(&self, turn: &mut NewTurn) -> Result<()> {
+        let Some(chosen) = turn.settings.agent.take() else { return Ok(()) };
+        let agents = self.agents.as_deref();
+        if let Some((name, spec)) = agents.and_then(|agents| agents.get(&chosen)) {
+            turn.settings.agent = Some(name.into());
+            if turn.settings.output_schema.is_none() {
+                turn.settings.output_schema = spec.output_schema.clone().map(Arc::new);
+            }
+            return Ok(());
+        }
+        let root = self.agent();
+        if *chosen == *root.as_str() {
+            turn.returns_to_root = true;
+            return Ok(());
+        }
+        let named = agents.into_iter().flat_map(|agents| agents.0.keys().map(String::as_str));
+        let names: Vec<_> = std::iter::once(root.as_str()).chain(named).collect();
+        let remedy = match closest(&chosen, names.iter().copied()) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!("the agents are: {}", names.join(", ")),
+        };
+        Err(Error::new("input.unknown_agent", format!("there is no agent {chosen:.64?}; {remedy}")))
+    }
+}
+
+/// Runs each delegated turn on a task of its own. It takes no place among the agent's turns, since its parent has one.
+struct ChildRunner {
+    steps: Steps,
+    ports: Ports,
+    is_awaited: bool,
+}
+
+#[async_trait]
+impl TurnRunner for ChildRunner {
+    async fn run(&self, begin: Begin) -> Result<Option<Outcome>> {
+        let steps = self.steps.clone();
+        let ports = self.ports.clone();
+        let is_awaited = self.is_awaited;
+        let work = async move { steps.run_under(begin, &ports, None, &|| is_awaited).await };
+        let ended = tokio::spawn(work.in_current_span().with_current_subscriber()).await;
+        ended.unwrap_or_else(|_| Err(Error::panicked("turn.panicked", "a delegated turn")))
+    }
+}
