@@ -1,11 +1,13 @@
 //! The agent: its kit, hooks, wiring and lifecycle.
 
 mod context;
+mod guardrails;
 mod hooks;
 mod kit;
 mod lifecycle;
 mod operations;
 mod owner_model;
+mod retrieval;
 mod secrets;
 mod shares;
 mod wiring;

@@ -10,6 +10,7 @@ mod calls;
 mod client;
 mod console;
 mod feeds;
+mod guardrails;
 #[cfg(feature = "guided")]
 mod guided;
 mod limits;

@@ -1,5 +1,7 @@
 //! The shared plumbing, through its public API.
 
+#[cfg(feature = "guardrail")]
+mod guardrail;
 #[cfg(feature = "http")]
 mod http;
 #[cfg(feature = "schema")]

@@ -5,6 +5,7 @@ mod calendar;
 mod crashes;
 mod forks;
 mod format;
+mod guardrails;
 mod kits;
 mod limits;
 mod processes;

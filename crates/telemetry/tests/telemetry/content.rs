@@ -40,6 +40,21 @@ async fn without_the_plugin_no_subscriber_sees_content() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn spans_show_only_what_a_guardrail_leaves() {
+    let rig = Rig::new();
+    let steps = [Step::call("look", json!({"at": "private argument"})), Step::text("private reply")];
+    let guardrail = keelwork::guardrail::mask("private", "masked").unwrap();
+    session(agent(steps).plugin(CapturePlugin::new()).guardrail(guardrail))
+        .await
+        .turn("private message")
+        .await
+        .unwrap();
+    let seen = format!("{:?}", rig.received().await);
+    assert!(["masked message", "masked argument", "masked reply"].iter().all(|it| seen.contains(it)), "{seen}");
+    assert!(!seen.contains("private"), "{seen}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn with_the_plugin_content_has_the_conventions_form() {
     let rig = Rig::new();
     converse(|agent| agent.plugin(CapturePlugin::new())).await;
