@@ -33,6 +33,7 @@ const PLUGINS: &[&str] = &[
     "mcp",
     "memory",
     "models",
+    "notes",
     "notify",
     "postgres",
     "render",

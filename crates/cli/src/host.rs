@@ -60,6 +60,7 @@ pub(crate) fn preset(home: &Path, skills: Skills, local: &InProcess, wants: impl
     let builder = crate::telemetry::plugins(builder, &wants);
     let builder = crate::table::with_serve_tables(builder, &wants);
     let builder = builder.preset(TasksPlugin::new().without_worker());
+    let builder = if wants("notes") { builder.plugin(keelwork::Notes::new()) } else { builder };
     let builder = if wants("notify") { builder.plugin(keelwork::Notifier::default()) } else { builder };
     let builder = if wants("mcp") { builder.plugin(Mcp::new()) } else { builder };
     if wants("postgres") { builder.plugin(Postgres::new()) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }

@@ -74,6 +74,7 @@
 //! | `render` | The module `render`: feeds and surfaces, for a transport of your own |
 //! | `telemetry` | `Telemetry`, traces and metrics over OTLP |
 //! | `evals`, `langfuse`, `langsmith` | The module `evals`: suites, graders and reports; its exporters |
+//! | `notes` | `Notes`, the tools `remember` and `forget` |
 //! | `notify` | `Notifier`, a signed webhook when something waits for a person |
 //! | `web` | `Web`, the tool `web_fetch` |
 //! | `stellar` | `Stellar`, tools for payments |
@@ -109,6 +110,8 @@ pub use keelwork_local::{self as local, Local};
 pub use keelwork_mcp::{self as mcp, Mcp};
 #[cfg(feature = "models")]
 pub use keelwork_models::{self as models, Models};
+#[cfg(feature = "notes")]
+pub use keelwork_notes::{self as notes, Notes};
 #[cfg(feature = "notify")]
 pub use keelwork_notify::{self as notify, Notifier};
 #[cfg(feature = "postgres")]

@@ -17,6 +17,7 @@ fn schemas() -> Vec<(String, Value)> {
         .plugin(Local::new())
         .plugin(Mcp::new())
         .plugin(Models::new())
+        .plugin(keelwork::Notes::new())
         .plugin(Notifier::default())
         .plugin(Postgres::new())
         .plugin(Skills::new())

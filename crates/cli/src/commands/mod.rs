@@ -8,6 +8,7 @@ mod lines;
 mod mcp;
 mod models;
 mod models_check;
+mod notes;
 mod pending;
 mod resume;
 mod run;
@@ -69,6 +70,12 @@ pub(crate) enum Command {
     /// List, show, fork, export or remove sessions
     #[command(subcommand, after_help = help::SESSIONS)]
     Sessions(sessions::Sessions),
+    /// List, edit or erase what the agent remembers across sessions
+    #[command(after_help = notes::EXAMPLES, disable_help_subcommand = true)]
+    Notes {
+        #[command(subcommand)]
+        command: Option<notes::NotesCommand>,
+    },
     /// List, add or cancel background tasks and schedules
     Tasks(tasks::TasksArgs),
     /// Serve the HTTP API and the console, and run tasks and schedules
@@ -168,6 +175,7 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Settle(args) => settle::settle(args, &host()?, console).await,
         Command::Pending => pending::pending(&host()?, &ShellLine::new(common, None), console).await,
         Command::Sessions(command) => sessions::manage(command, &host()?, &ShellLine::new(common, None), console).await,
+        Command::Notes { command } => notes::manage(command, &host()?, console).await,
         Command::Tasks(args) => tasks::manage(args, &host()?, &ShellLine::new(common, None), console).await,
         Command::Serve(args) => serve::serve(args, &host()?, console).await,
         Command::Eval(command) => eval::dispatch(command, common, console).await,

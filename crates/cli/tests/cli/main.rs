@@ -9,6 +9,7 @@ mod local;
 mod logs;
 mod mcp_servers;
 mod models;
+mod notes;
 mod operations;
 mod outside;
 mod process;

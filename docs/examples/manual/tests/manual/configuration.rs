@@ -14,6 +14,7 @@ fn agent() -> AgentBuilder {
     keelwork::standard()
         .plugin(CapturePlugin::new())
         .plugin(Mcp::new())
+        .plugin(keelwork::Notes::new())
         .plugin(Notifier::to("https://example.com"))
         .plugin(Postgres::new())
         .plugin(TasksPlugin::new())
