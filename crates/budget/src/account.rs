@@ -1,5 +1,6 @@
 //! What one turn has left: each attempt is admitted against its worst case, and then charged.
 
+use keelwork_core::budget::{Allowance, Budget};
 use keelwork_core::event::{Custom, EventBody, Limit, ModelCharged, Purpose};
 use keelwork_core::hook::{self, Cap, Group, OwnerCap, SpendGroup};
 use keelwork_core::hosted::HostedSupport;
@@ -114,9 +115,8 @@ impl Account {
 
     /// The cap that `next` could pass. If there is none, the attempt is paid for.
     pub(crate) async fn admit(&mut self, next: WorstCase) -> Result<Option<Limit>> {
-        let chosen = self.turn.info().started.settings.max_prompt_tokens;
         let (tokens, money) = self.spent(next);
-        if tokens.saturating_add(next.prompt.most) > chosen.unwrap_or(self.caps.options.max_prompt_tokens) {
+        if tokens.saturating_add(next.prompt.most) > self.turn_caps().prompt_tokens.unwrap_or(u64::MAX) {
             return Ok(Some(Limit::Tokens));
         }
         let Some(cost) = next.cost() else { return Ok(None) };
@@ -214,7 +214,11 @@ impl Account {
     }
 
     fn cost_cap(&self) -> Option<Usd> {
-        self.turn.info().started.settings.max_cost_usd.or(self.caps.options.max_cost_usd)
+        self.turn_caps().cost_usd
+    }
+
+    fn turn_caps(&self) -> Allowance {
+        self.turn.caps(self.caps.allowance())
     }
 
     /// The turn's prompt tokens and cost, from its journal. A call of which that has no figures, because its provider

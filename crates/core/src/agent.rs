@@ -22,7 +22,7 @@ pub struct AgentSpec {
     pub description: String,
     /// Its system prompt.
     pub system: String,
-    /// The tools that it may use, by name. They may include other agents' tools, such as `transfer_to_billing`.
+    /// The tools that it may use, by name. They may include hosted tools, and other agents' such as `transfer_to_billing`.
     pub tools: Vec<String>,
     /// Its model, as a role or as `provider:id`. Unset, it has the turn's.
     pub model: Option<String>,

@@ -21,6 +21,11 @@ pub enum HostedTool {
 }
 
 impl HostedTool {
+    /// The one that has this [`name`](Self::name).
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|tool| tool.name() == name)
+    }
+
     /// Every one.
     pub const ALL: [Self; 2] = [Self::WebSearch, Self::CodeExecution];
 

@@ -19,7 +19,14 @@ pub(crate) enum Next {
     Stop(Limit),
 }
 
-pub(crate) fn next(state: &SessionState, turn: &TurnState, tally: &mut Tally, options: &LoopOptions) -> Next {
+/// `max_steps` is the limit of the agent that takes the next step.
+pub(crate) fn next(
+    state: &SessionState,
+    turn: &TurnState,
+    tally: &mut Tally,
+    options: &LoopOptions,
+    max_steps: u32,
+) -> Next {
     if state.open_calls().next().is_some() {
         return Next::RunTools;
     }
@@ -28,7 +35,7 @@ pub(crate) fn next(state: &SessionState, turn: &TurnState, tally: &mut Tally, op
     tally.read(messages);
 
     // Steering that the turn has no step left for stays in the inbox, and gets a turn of its own.
-    let may_ask = turn.steps < settings.max_steps.unwrap_or(options.max_steps) && tally.steps_over_call_limit < 2;
+    let may_ask = turn.steps < settings.max_steps.unwrap_or(max_steps) && tally.steps_over_call_limit < 2;
     let last = messages.last().map(|message| message.body());
     // So does steering after a refusal, since the provider would refuse this turn's next request too.
     let may_steer = may_ask && !matches!(last, Some(MessageBody::Assistant(reply)) if reply.finish == Finish::Refusal);

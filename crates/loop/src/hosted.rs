@@ -1,5 +1,6 @@
 //! Which of the provider's own tools a step offers. No gate sees their calls, so its rules apply to the offer.
 
+use keelwork_core::agent::AgentSpec;
 use keelwork_core::hook::{self, Roles};
 use keelwork_core::hosted::{HostedTool, HostedTools};
 use keelwork_core::{Grant, Result, Role, turn::Turn};
@@ -15,7 +16,11 @@ impl Loop {
         let is_active = |tool: &&HostedTool| {
             started.settings.tools.as_ref().is_none_or(|active| active.iter().any(|it| it == tool.name()))
         };
-        let chosen = self.options.hosted_tools.iter().filter(is_active).chain(&started.settings.hosted_tools);
+        let listed =
+            |spec: &AgentSpec| spec.tools.iter().filter_map(|name| HostedTool::named(name)).collect::<Vec<_>>();
+        let of_named_agent = turn.named_agent()?.map(|(_, spec)| listed(spec));
+        let of_agent = of_named_agent.as_ref().unwrap_or(&self.options.hosted_tools);
+        let chosen = of_agent.iter().filter(is_active).chain(&started.settings.hosted_tools);
         let tools = HostedTools::new(chosen.copied().filter(is_granted), &self.options.web_search);
         if tools.is_empty() {
             return Ok(tools);

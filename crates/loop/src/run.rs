@@ -84,7 +84,8 @@ impl Loop {
     }
 
     async fn prompt(&self, turn: &Turn) -> Result<Prompt> {
-        let mut prompt = Prompt { system: self.system.clone(), date_note: None };
+        let system = turn.named_agent()?.map_or_else(|| self.system.clone(), |(_, spec)| spec.system.as_str().into());
+        let mut prompt = Prompt { system, date_note: None };
         for section in self.sections(turn).await? {
             prompt.add(section);
         }
@@ -113,7 +114,8 @@ impl Loop {
         let cancellation = &turn.info().cancellation;
         let mut tally = Tally::default();
         let validator = output::validator(turn)?;
-        let Prompt { system, mut date_note } = match cancellation.guard(self.prompt(turn)).await {
+        let mut agent = turn.named_agent()?;
+        let mut prompt = match cancellation.guard(self.prompt(turn)).await {
             Ok(prompt) => prompt?,
             Err(reason) => return Ok(Ending::Cancelled(reason)),
         };
@@ -126,8 +128,17 @@ impl Loop {
         // A step is a reply and the calls that it makes.
         let mut span = Span::none();
         loop {
-            let next =
-                turn.with_state(|state| Some(decide::next(state, state.last_turn()?, &mut tally, &self.options)));
+            let before = std::mem::replace(&mut agent, turn.named_agent()?);
+            if before.map(|(name, _)| name) != agent.map(|(name, _)| name) {
+                prompt = match cancellation.guard(Box::pin(self.prompt(turn))).await {
+                    Ok(prompt) => prompt?,
+                    Err(reason) => return Ok(Ending::Cancelled(reason)),
+                };
+            }
+            let max_steps = agent.and_then(|(_, spec)| spec.max_steps).unwrap_or(self.options.max_steps);
+            let next = turn.with_state(|state| {
+                Some(decide::next(state, state.last_turn()?, &mut tally, &self.options, max_steps))
+            });
             let next = next.ok_or_else(|| Error::new("turn.ended", "the turn has already ended"))?;
             // The gate minds the signal itself, since a call with effects must be recorded however it ends.
             let ending = match next {
@@ -137,13 +148,13 @@ impl Loop {
                     cancellation.guard(async { turn.append(EventBody::UserMessage(message)).map(|()| None) }).await
                 }
                 Next::AskModel { step } => {
-                    if let Some(text) = date_note.take() {
+                    if let Some(text) = prompt.date_note.take() {
                         turn.append(say(note::DATE, text))?;
                     }
                     span = tracing::info_span!(keelwork_support::trace::name::STEP, keelwork.step = i64::from(step));
                     let correcting = tally.is_correcting_form;
                     // The future is large. Pinned here, it is not moved into each of its wrappers.
-                    let asking = pin!(self.step(turn, meter, step, &system, correcting));
+                    let asking = pin!(self.step(turn, meter, step, &prompt.system, correcting));
                     cancellation.guard(asking.instrument(span.clone())).await
                 }
                 Next::Judge(reply) => {

@@ -64,7 +64,7 @@ impl Loop {
 }
 
 async fn ask(turn: &Turn, hook: &Arc<dyn PromptSection>) -> Result<Option<String>> {
-    hook::attempt("prompt", async { hook.section(turn.info().clone()).await }).await
+    hook::attempt("prompt", async { hook.section(turn.info_now()).await }).await
 }
 
 /// Whether the turn has neither data nor a reply yet.

@@ -12,7 +12,7 @@ use keelwork_core::model::{
     DeltaKind, Model, ModelChoice, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry, ToolChoice,
 };
 use keelwork_core::turn::{Ending, Turn};
-use keelwork_core::{BlobId, CallId, Error, Result, state::SessionState};
+use keelwork_core::{BlobId, CallId, Error, Queue, Result, state::SessionState};
 use keelwork_support::owner_model::ModelChooser;
 use tracing::{Instrument, field::Empty};
 
@@ -50,7 +50,8 @@ impl Loop {
         let mut outline = self.outline(turn, step, system, correcting).await?;
         let owners = match turn.ports().get::<ModelChooser>() {
             Some(chooser) => {
-                let agent = turn.info().started.agent.clone().unwrap_or_default();
+                let root = || Ok(turn.info().started.agent.clone().unwrap_or_default());
+                let agent = turn.named_agent()?.map_or_else(root, |(name, _)| Queue::new(name))?;
                 Box::pin(owner_model::choose(chooser, turn, agent, &*self.model, &mut outline.settings)).await?
             }
             None => None,
@@ -114,8 +115,11 @@ impl Loop {
         // Forced at every step, the model could never answer.
         request.settings = turn.info().started.settings.model.clone();
         request.settings.tool_choice.take_if(|choice| step > 1 && *choice != ToolChoice::None);
+        if let Some(model) = turn.named_agent()?.and_then(|(_, spec)| spec.model.as_deref()) {
+            request.settings.model = Some(model.into());
+        }
         for hook in self.hooks::<dyn PrepareStep>(turn) {
-            let asked = StepRequest::new(turn.info().clone(), step, request.settings);
+            let asked = StepRequest::new(turn.info_now(), step, request.settings);
             request.settings = hook::attempt("step", async { hook.prepare(asked).await }).await?;
         }
         if correcting {

@@ -51,7 +51,10 @@ pub(crate) fn tool(name: &str, views: Views) -> Tool {
         }
     };
     // It shows only messages of the conversation, which any turn's request may hold.
-    Tool::new(name, description, run).read_only().least_role(Role::Guest)
+    Tool::new(name, description, run)
+        .read_only()
+        .least_role(Role::Guest)
+        .offered_to(keelwork_core::tool::OfferedTo::All)
 }
 
 fn recall(state: &SessionState, views: Views, tool: &str, asked: Recall) -> Result<String, ToolError> {

@@ -232,7 +232,7 @@ impl Agent {
         if outcome.waiting == 0 && outcome.ready.is_empty() {
             return;
         }
-        let begin = Begin::new(session, Start::Due);
+        let begin = Begin::new(session.sibling(outcome.session.clone()), Start::Due);
         if let Some(ticket) = ticket.pass_on(begin.cancellation.clone()) {
             self.launch(Job::new(begin), ticket, None);
         }

@@ -20,7 +20,7 @@ use keelwork_durable::Worker;
 use keelwork_runtime::{Graph, Plan};
 use serde_json::{Value, json};
 
-use crate::{Agent, plugin::AgentPlugin, recent_keys::RecentKeys};
+use crate::{Agent, AgentsPlugin, NamedAgent, plugin::AgentPlugin, recent_keys::RecentKeys};
 
 /// A plugin graph on its way to becoming an [`Agent`]. No call fails: [`build`](Self::build) reports every mistake,
 /// together.
@@ -31,6 +31,9 @@ pub struct AgentBuilder {
     grants: Grants,
     /// A copy of the option `agent.name`. The plugins that need it start before the plugin `agent` does.
     name: Queue,
+    /// A copy of the option `agent.formerly`.
+    former_names: Vec<Queue>,
+    has_named_agents: bool,
 }
 
 macro_rules! hook_method {
@@ -47,7 +50,13 @@ macro_rules! hook_method {
 
 impl AgentBuilder {
     pub(crate) fn new() -> Self {
-        Self { graph: Graph::new().preset(AgentPlugin), grants: Grants::new(), name: Queue::default() }
+        Self {
+            graph: Graph::new().preset(AgentPlugin),
+            grants: Grants::new(),
+            name: Queue::default(),
+            former_names: Vec::new(),
+            has_named_agents: false,
+        }
     }
 
     /// Names the agent. It is the option `agent.name`, and is `default` unless it is set.
@@ -56,6 +65,18 @@ impl AgentBuilder {
     /// store one name if they have the same tools and plugins, and different names if not. Telemetry uses it too.
     pub fn name(self, name: impl Into<String>) -> Self {
         self.configure("agent", json!({ "name": name.into() }))
+    }
+
+    /// Says that an earlier deploy called the agent `name`, so that it continues the turns, tasks and schedules of that
+    /// name. An agent that had no name was called `default`. It adds to the option `agent.formerly`.
+    pub fn formerly(self, name: impl Into<String>) -> Self {
+        let names: Vec<_> = self.former_names.iter().map(Queue::to_string).chain([name.into()]).collect();
+        self.configure("agent", json!({ "formerly": names }))
+    }
+
+    /// Adds a named agent, which this one can delegate or hand off to. It adds to the options of the plugin `agents`.
+    pub fn agent(self, agent: NamedAgent) -> Self {
+        agent.add_to(self)
     }
 
     /// Sets the default model, as `provider:id`. It is the option `models.model`.
@@ -218,6 +239,12 @@ impl AgentBuilder {
             // The plugin's own check reports a name that is not valid.
             self.name = name.as_str().and_then(|name| name.parse().ok()).unwrap_or_default();
         }
+        if let Some(names) = options.get("formerly").and_then(Value::as_array).filter(|_| id == "agent") {
+            self.former_names = names.iter().filter_map(|name| name.as_str()?.parse().ok()).collect();
+        }
+        if id == "agents" && !std::mem::replace(&mut self.has_named_agents, true) {
+            self = self.preset(AgentsPlugin);
+        }
         self.with_graph(|graph| graph.configure(id, options))
     }
 
@@ -257,7 +284,10 @@ impl AgentBuilder {
     ///
     /// Outside a Tokio runtime.
     pub async fn build(self) -> Result<Agent> {
-        let plan = self.graph.provide("durable", Arc::new(Worker::new(self.name))).resolve()?;
+        let plan = self
+            .graph
+            .provide("durable", Arc::new(Worker::with_former_names(self.name, self.former_names)))
+            .resolve()?;
         check_scopes(&plan)?;
         let running = plan.start().await?;
         Agent::start(plan, running, self.grants)

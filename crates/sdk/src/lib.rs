@@ -24,6 +24,7 @@
 //! ```
 
 mod agent;
+mod agents;
 mod builder;
 mod decision;
 mod guardrails;
@@ -41,6 +42,7 @@ mod steps;
 mod waits;
 
 pub use agent::Agent;
+pub use agents::{AgentsPlugin, NamedAgent};
 pub use builder::AgentBuilder;
 pub use decision::Decision;
 pub use handle::{TurnHandle, TurnStream, Waiter};

@@ -8,7 +8,7 @@ use keelwork_core::event::TurnSettings;
 use keelwork_core::hook::{ChosenModel, OWNER_MODEL_MISSING, OwnerModel, OwnerModelRequest};
 use keelwork_core::sessions::{Input, NewTurn};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
-use keelwork_core::{Cancellation, Error, Result, SecretSource, SessionKey, model::Model, plugin::Ports};
+use keelwork_core::{Cancellation, Error, Queue, Result, SecretSource, SessionKey, model::Model, plugin::Ports};
 use keelwork_support::{owner_model::ModelChooser, redaction::redact_error};
 
 use crate::{Session, Steps};
@@ -38,8 +38,10 @@ impl Steps {
     }
 
     async fn choose(&self, chooser: &ModelChooser, session: &SessionKey, asked: &TurnSettings) -> Result<ChosenModel> {
-        let mut request = OwnerModelRequest::new(session.clone(), asked.context.clone(), self.agent());
-        request.model = asked.model.model.clone();
+        let named = asked.agent.as_deref().and_then(|name| self.agents.as_ref()?.get(name));
+        let agent = named.map_or_else(|| Ok(self.agent()), |(name, _)| Queue::new(name))?;
+        let mut request = OwnerModelRequest::new(session.clone(), asked.context.clone(), agent);
+        request.model = named.and_then(|(_, spec)| spec.model.as_deref().map(Into::into)).or(asked.model.model.clone());
         chooser.choose(request).await.map_err(|error| redact_error(&self.secrets, error))
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelwork_core::agent::NamedAgents;
 use keelwork_core::guardrail::Guardrail;
 use keelwork_core::hook::{Admission, OwnerModel};
 use keelwork_core::plugin::{Manifest, Plugin, Port, Wiring};
@@ -22,6 +23,8 @@ pub(crate) struct AgentOptions {
     /// The agent's name, which is `default` unless it is set. It is stored with each turn, and only an agent of that name
     /// continues the turn. Telemetry uses it too.
     name: Option<String>,
+    /// The names that it had in earlier deploys, such as `default`. It continues their turns, tasks and schedules.
+    formerly: Vec<String>,
     /// The most turns that run at once. One more is refused before anything is stored.
     #[schemars(range(min = 1))]
     pub(crate) max_turns: usize,
@@ -33,7 +36,7 @@ pub(crate) struct AgentOptions {
 
 impl Default for AgentOptions {
     fn default() -> Self {
-        Self { name: None, max_turns: 10_000, max_turns_per_owner: None }
+        Self { name: None, formerly: Vec::new(), max_turns: 10_000, max_turns_per_owner: None }
     }
 }
 
@@ -57,6 +60,7 @@ impl Plugin for AgentPlugin {
             .requires::<dyn ToolRegistry>()
             .uses::<dyn StepLoop>()
             .uses::<dyn Capture>()
+            .uses::<NamedAgents>()
             .uses::<dyn OwnerModel>()
             .collects::<dyn Admission>()
             .collects::<Guardrail>()
@@ -68,10 +72,12 @@ impl Plugin for AgentPlugin {
         let reserved = SessionId::RESERVED_PREFIX;
         let is_valid =
             |name: &str| Queue::new(name).is_ok() && name.len() <= MAX_NAME_BYTES && !name.starts_with(reserved);
-        if options.name.as_deref().is_none_or(is_valid) {
+        if options.name.iter().chain(&options.formerly).all(|name| is_valid(name)) {
             return Vec::new();
         }
-        vec![format!("`name` must be 1 to {MAX_NAME_BYTES} bytes of plain text, and must not start with `{reserved}`.")]
+        vec![format!(
+            "`name`, and each of `formerly`, must be 1 to {MAX_NAME_BYTES} bytes of plain text, and must not start with `{reserved}`."
+        )]
     }
 
     async fn activate(&self, options: AgentOptions, wiring: &mut Wiring) -> Result<()> {
@@ -80,6 +86,9 @@ impl Plugin for AgentPlugin {
         steps.admissions = wiring.collect()?;
         steps.guardrails.extend_port(wiring.inputs(), Guardrail::NAME);
         steps.name = options.name.as_ref().map(Queue::new).transpose()?;
+        steps.former_names = options.formerly.iter().map(Queue::new).collect::<Result<_>>()?;
+        steps.agents = wiring.optional()?;
+        steps.check_names()?;
         steps.capture = wiring.optional()?;
         steps.owner_model = wiring.optional()?;
         steps.secrets = wiring.collect()?;

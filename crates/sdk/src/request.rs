@@ -97,6 +97,13 @@ impl TurnRequest {
         self
     }
 
+    /// Gives the turn, and the later ones, to the [named agent](crate::NamedAgent) of this name. The root agent's own name
+    /// takes the conversation back. Any other is `input.unknown_agent`.
+    pub fn agent(mut self, name: impl AsRef<str>) -> Self {
+        self.turn.settings.agent = Some(name.as_ref().into());
+        self
+    }
+
     /// Makes only these tools active.
     pub fn only_tools<T: Into<String>>(mut self, tools: impl IntoIterator<Item = T>) -> Self {
         self.turn.settings.tools = Some(tools.into_iter().map(Into::into).collect());

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use keelwork_core::event::{Custom, Event, InboxDelivered, Settlement, ToolReconciled};
 use keelwork_core::message::{History, Parts, ToolCall};
 use keelwork_core::sessions::{
-    Begin, Cancel, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession, Sessions, Settle, Start, Subscribe,
-    Subscription,
+    Begin, Cancel, Deliver, Fork, Input, NewTurn, Pending, RecordEvent, RemoveSession, Sessions, Settle, Start,
+    Subscribe, Subscription,
 };
 use keelwork_core::state::{SessionState, UnknownCall};
 use keelwork_core::turn::TurnContext;
@@ -134,10 +134,13 @@ impl Session {
         Ok(is_new)
     }
 
-    /// The calls whose outcome is unknown. One that a crash interrupted is listed once the session has been resumed,
+    /// The calls whose outcome is unknown, with those of delegated turns. One that a crash interrupted is listed once the session has been resumed,
     /// cancelled or given a new turn.
     pub async fn unknown_calls(&self) -> Result<Vec<UnknownCall>> {
-        Ok(self.state().await?.unknown_calls().to_vec())
+        let state = self.state().await?;
+        let below = self.pending_below(&state).await?.into_iter();
+        let below = below.filter_map(|pending| if let Pending::Unknown(call) = pending { Some(call) } else { None });
+        Ok(state.unknown_calls().iter().cloned().chain(below).collect())
     }
 
     /// Asks each unknown call's tool what became of it, stores what is learnt, and returns the calls that are still
@@ -150,9 +153,14 @@ impl Session {
     /// `turn.busy` if something is learnt while a turn runs.
     pub async fn reconcile(&self) -> Result<Vec<UnknownCall>> {
         let state = self.state().await?;
-        for call in state.unknown_calls().iter().cloned() {
-            let mut asked = Reconcile::new(self.key.clone(), call.clone());
-            asked.context = state.context_of(&call);
+        for call in self.unknown_calls().await? {
+            let child = call.session.clone().map(|child| self.key.sibling(child));
+            let context = match &child {
+                Some(child) => self.sessions().state(child).await?.latest_context(),
+                None => state.context_of(&call),
+            };
+            let mut asked = Reconcile::new(child.unwrap_or_else(|| self.key.clone()), call.clone());
+            asked.context = context;
             asked.ports = self.agent.steps().guardrails.clone();
             if let Some(settlement) = self.agent.steps().tools().reconcile(asked).await? {
                 self.sessions()

@@ -44,6 +44,9 @@ impl<'a> TurnSpan<'a> {
         if self.span.is_none() {
             self.span = open(&turn.info().session, self.agent, None);
         }
+        if let Some(agent) = &turn.info().agent {
+            self.span.record("gen_ai.agent.name", &**agent).record("otel.name", format!("invoke_agent {agent}"));
+        }
         self.span.record("keelwork.turn.origin", display(turn.info().started.origin));
     }
 

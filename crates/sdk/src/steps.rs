@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use keelwork_core::agent::NamedAgents;
 use keelwork_core::event::{Origin, TurnStatus};
 use keelwork_core::guardrail::Guardrail;
 use keelwork_core::hook::{self, Admission, AdmissionRequest, Admit, ChosenModel, OwnerModel};
@@ -50,6 +51,8 @@ pub struct Steps {
     pub(crate) grants: Grants,
     pub(crate) graph: Option<Arc<Running>>,
     pub(crate) name: Option<Queue>,
+    pub(crate) former_names: Vec<Queue>,
+    pub(crate) agents: Option<Arc<NamedAgents>>,
     pub(crate) capture: Option<Arc<dyn Capture>>,
 }
 
@@ -67,6 +70,8 @@ impl Steps {
             owner_model: None,
             graph: None,
             name: None,
+            former_names: Vec::new(),
+            agents: None,
             capture: None,
         }
     }
@@ -133,7 +138,9 @@ impl Steps {
     ) -> Result<Option<Outcome>> {
         let mut span = TurnSpan::new(&begin, self.name.as_ref().map(Queue::as_str), traceparent);
         begin.calls_only |= !self.has_loop(ports);
+        let for_agents = self.agent_ports(ports, matches!(begin.start, Start::New(_)) && is_awaited());
         let mut ports = ports.clone();
+        for_agents.iter().for_each(|added| ports.extend(added));
         let prepared = self.prepare_with(&mut begin, &mut ports).instrument(span.span()).await;
         if let Some(capture) = self.capture.as_ref().filter(|_| ports.get::<dyn Capture>().is_none()) {
             ports.insert(capture.clone());
@@ -165,6 +172,8 @@ impl Steps {
                 Begun::Idle => return Ok(None),
             };
             span.hold(&turn);
+            // A request for a delegated turn is answered with its root's.
+            begin.session.clone_from(&turn.info().session);
             let ended = async {
                 let ending = wait_for_provider(self.work(&turn).await, &turn, is_new && is_awaited());
                 turn.end(ending).await
@@ -183,7 +192,7 @@ impl Steps {
     ///
     /// # Errors
     ///
-    /// Those of [`admit`](Self::admit), `input.invalid_schema`, and `agent.no_model` for a message with no loop.
+    /// Those of [`admit`](Self::admit), `input.invalid_schema`, `input.unknown_agent`, and `agent.no_model` for a message with no loop.
     pub async fn prepare(&self, begin: &mut Begin) -> Result<()> {
         self.prepare_with(begin, &mut Ports::new()).await
     }
@@ -191,7 +200,9 @@ impl Steps {
     /// Adds the compiled output schema to `ports`, so that the loop need not compile it again.
     async fn prepare_with(&self, begin: &mut Begin, ports: &mut Ports) -> Result<()> {
         begin.agent = self.agent();
+        begin.former_agents.clone_from(&self.former_names);
         let Start::New(turn) = &mut begin.start else { return Ok(()) };
+        self.choose_agent(turn)?;
         let model = self.model_for_new_turn(&begin.session, turn, ports, &begin.cancellation).await;
         if let Input::Message(parts) = &mut turn.input {
             redact_parts(&self.secrets.iter().chain(ports.all()).cloned().collect::<Vec<_>>(), parts);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use keelwork_core::event::{ApprovalDecided, ApprovalRequested, Signal, Wait};
-use keelwork_core::sessions::{Answer, CancelCall, Decide, SendSignal, Start};
-use keelwork_core::state::Approval;
+use keelwork_core::sessions::{Answer, CancelCall, Decide, Pending, SendSignal, Start};
+use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{ApprovalId, CallId, Error, Key, Result, Role, TurnNumber, WaitId, plugin::Ports};
 use keelwork_support::redaction::{redact, redact_json};
 use serde::Serialize;
@@ -21,14 +21,33 @@ pub(crate) enum EndOfWait {
 }
 
 impl Session {
-    /// All that it waits for, approvals included. The time of some may have passed.
+    /// All that it and its delegated turns wait for, approvals included. The time of some may have passed.
     pub async fn waits(&self) -> Result<Vec<Arc<Wait>>> {
-        Ok(self.state().await?.waits().collect())
+        let state = self.state().await?;
+        let below = self.pending_below(&state).await?.into_iter().filter_map(|pending| match pending {
+            Pending::Approval(request) => Some(Arc::new(Wait::from(&*request))),
+            Pending::Wait(wait) => Some(wait),
+            Pending::Unknown(_) | Pending::Overdue { .. } => None,
+        });
+        Ok(state.waits().chain(below).collect())
     }
 
-    /// The approvals that nobody has decided, in call order. Some may have expired.
+    /// The approvals that nobody has decided, in call order, and then those of its delegated turns. Some may have expired.
     pub async fn approvals(&self) -> Result<Vec<Arc<ApprovalRequested>>> {
-        Ok(self.state().await?.pending_approvals().map(|approval| approval.request).collect())
+        let state = self.state().await?;
+        let below = self.pending_below(&state).await?.into_iter();
+        let below =
+            below.filter_map(|pending| if let Pending::Approval(request) = pending { Some(request) } else { None });
+        Ok(state.pending_approvals().map(|approval| approval.request).chain(below).collect())
+    }
+
+    /// What is pending in the turns that it delegated. `state` is its own.
+    pub(crate) async fn pending_below(&self, state: &SessionState) -> Result<Vec<Pending>> {
+        if state.delegations().next().is_none() {
+            Ok(Vec::new())
+        } else {
+            self.sessions().pending_below(self.key()).await
+        }
     }
 
     /// Stores an approval, then continues the turn. Like every way to end a wait, it is [detached](Continuation::detached).
@@ -155,9 +174,9 @@ impl Session {
             }
         }
         if let Some(arguments) = &decided.arguments
-            && let Some(asked) = self.state().await?.approval(&decided.approval)
+            && let Some(asked) = self.approvals().await?.into_iter().find(|asked| asked.approval == decided.approval)
         {
-            steps.tools().check_arguments(&asked.request.tool, arguments, ports)?;
+            steps.tools().check_arguments(&asked.tool, arguments, ports)?;
         }
         let mut decide = Decide::new(self.key().clone(), decided);
         decide.role = self.role();

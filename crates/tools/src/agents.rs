@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keelwork_core::agent::{AgentSpec, NamedAgents};
 use keelwork_core::event::{EventBody, HandedOff};
+use keelwork_core::hosted::HostedTool;
 use keelwork_core::message::{Refusal, ToolResult, ToolStatus};
 use keelwork_core::state::OpenCall;
 use keelwork_core::tool::{AgentAction, OfferedTo, Tool};
@@ -16,8 +17,10 @@ pub(crate) type Caller<'a> = Option<(&'a str, &'a AgentSpec)>;
 
 /// `graph.invalid` if an agent lists a tool that is not there.
 pub(crate) fn check_tools(agents: &NamedAgents, tools: &LiveCatalog, skills: &Skills) -> Result<()> {
-    let faults_of =
-        |(name, spec): (&String, &AgentSpec)| tools.faults_in(&format!("agents.{name}.tools"), &spec.tools, skills);
+    let faults_of = |(name, spec): (&String, &AgentSpec)| {
+        let own: Vec<_> = spec.tools.iter().filter(|tool| HostedTool::named(tool).is_none()).cloned().collect();
+        tools.faults_in(&format!("agents.{name}.tools"), &own, skills)
+    };
     let faults: Vec<_> = agents.0.iter().flat_map(faults_of).collect();
     if faults.is_empty() { Ok(()) } else { Err(Error::new("graph.invalid", faults.join("\n"))) }
 }

@@ -214,6 +214,7 @@ impl TurnGate<'_> {
         let edited = approval.and_then(edited_arguments).filter(|_| dispatched.is_none());
         let settled = dispatched.or(edited).or(approval.map(|approval| &approval.request.arguments));
         let mut request = CallRequest::new(self.turn.info().clone(), call, tool.rules().effect);
+        request.turn.agent = caller.map(|(name, _)| name.into());
         let repaired = || (request.turn.started.origin != Origin::Host).then(|| registered.repair(&call.arguments))?;
         request.arguments = settled.cloned().or_else(repaired).unwrap_or_else(|| call.arguments.clone());
         if *call.name != *tool.definition().name() {

@@ -86,6 +86,15 @@ impl Turn {
         name.map(|name| self.named_agent_called(&name)).transpose()
     }
 
+    /// Its [`info`](TurnJournal::info), with the agent that takes the next step.
+    pub fn info_now(&self) -> TurnInfo {
+        let mut info = self.info().clone();
+        if let Ok(agent) = self.named_agent() {
+            info.agent = agent.map(|(name, _)| name.into());
+        }
+        info
+    }
+
     /// The named agent that has or had `name`, with its present name.
     ///
     /// # Errors
@@ -148,7 +157,8 @@ pub struct TurnInfo {
     pub started: Arc<TurnStarted>,
     /// The message that began it, as the model reads it. It is empty if the host called a tool.
     pub message: Parts,
-    /// The named agent that it was with when it began or last resumed. `None` is the root agent.
+    /// The named agent that it was with when it began or last resumed. In a hook's request, it is the one that takes the
+    /// step or made the call. `None` is the root agent.
     pub agent: Option<Arc<str>>,
     /// What its writes survive.
     pub durability: Durability,

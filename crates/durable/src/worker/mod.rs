@@ -7,6 +7,7 @@ mod service;
 use std::sync::{Arc, Weak};
 use std::{convert::Infallible, fmt, time::Duration};
 
+use futures_util::future::select_all;
 use keelwork_core::log::{AllOwners, Head, List, SessionLog};
 use keelwork_core::plugin::Wiring;
 use keelwork_core::{Queue, Result, SessionId, SessionKey, async_trait};
@@ -92,6 +93,7 @@ pub struct Worker(Arc<Inner>);
 #[derive(Default)]
 struct Inner {
     agent: Queue,
+    former_names: Vec<Queue>,
     claims: Arc<Claims>,
     poller: Poller,
     services: Mutex<Vec<Weak<Service>>>,
@@ -103,6 +105,11 @@ impl Worker {
     /// The worker of the agent with this name.
     pub fn new(agent: Queue) -> Self {
         Self(Arc::new(Inner { agent, ..Inner::default() }))
+    }
+
+    /// The worker of an agent that had other names in earlier deploys. It serves the queues of those names too.
+    pub fn with_former_names(agent: Queue, former_names: Vec<Queue>) -> Self {
+        Self(Arc::new(Inner { agent, former_names, ..Inner::default() }))
     }
 
     /// The agent's worker, for a plugin whose manifest has `.uses::<Worker>()`. In a graph with no agent, the plugin
@@ -125,6 +132,29 @@ impl Worker {
     ///
     /// A plugin runs it in [`Wiring::on_run`], as `stop.guard(worker.serve(..))`.
     pub async fn serve(
+        &self,
+        log: Arc<dyn SessionLog>,
+        queue: Queue,
+        handler: Arc<dyn Handler>,
+        limits: Limits,
+    ) -> Infallible {
+        let mut queues = self.former_queues(&queue);
+        queues.push(queue);
+        let services =
+            queues.into_iter().map(|queue| Box::pin(self.serve_one(log.clone(), queue, handler.clone(), limits)));
+        select_all(services).await.0
+    }
+
+    /// What `queue`, if it is the agent's own or a [plugin's](plugin_queue), was called under the agent's former names.
+    fn former_queues(&self, queue: &Queue) -> Vec<Queue> {
+        let Some(prefix) = queue.as_str().strip_suffix(self.0.agent.as_str()) else { return Vec::new() };
+        if !prefix.is_empty() && !(prefix.starts_with(SessionId::RESERVED_PREFIX) && prefix.ends_with(':')) {
+            return Vec::new();
+        }
+        self.0.former_names.iter().filter_map(|name| Queue::new(format!("{prefix}{name}")).ok()).collect()
+    }
+
+    async fn serve_one(
         &self,
         log: Arc<dyn SessionLog>,
         queue: Queue,

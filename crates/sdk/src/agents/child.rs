@@ -15,11 +15,23 @@ use crate::Steps;
 impl Steps {
     /// The ports that a turn needs for its named agents, given those of its caller. A child has the caller's too, but for
     /// the checks of the parent's own output.
-    pub(crate) fn agent_ports(&self, of_caller: &Ports, is_awaited: bool) -> Ports {
-        let Some(agents) = &self.agents else { return Ports::new() };
+    pub(crate) fn agent_ports(&self, of_caller: &Ports, is_awaited: bool) -> Option<Ports> {
+        let agents = self.agents.as_ref()?;
         let ports = of_caller.without(<dyn OutputCheck>::NAME);
         let runner: Arc<dyn TurnRunner> = Arc::new(ChildRunner { steps: self.clone(), ports, is_awaited });
-        Ports::new().with(agents.clone()).with(self.sessions().clone()).with(runner)
+        Some(Ports::new().with(agents.clone()).with(self.sessions().clone()).with(runner))
+    }
+
+    /// `graph.invalid` if a named agent has the root agent's name, by which a turn could not tell them apart.
+    pub(crate) fn check_names(&self) -> Result<()> {
+        let root = self.agent();
+        if self.agents.as_ref().is_some_and(|agents| agents.get(root.as_str()).is_some()) {
+            return Err(Error::new(
+                "graph.invalid",
+                format!("`{root}` is the root agent's name; give the named agent another"),
+            ));
+        }
+        Ok(())
     }
 
     /// Checks the agent that a new turn names, and gives the turn that agent's present name and output schema.

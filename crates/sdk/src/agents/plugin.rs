@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use keelwork_core::agent::{AgentSpec, NamedAgents};
+use keelwork_core::budget::Budget;
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::tool::{AgentAction, OfferedTo, Tool};
-use keelwork_core::{Result, async_trait};
+use keelwork_core::{Error, Result, async_trait};
 use keelwork_support::{schema::Validator, spelling::closest};
 
 const HANDOFF_PREFIX: &str = "transfer_to_";
@@ -22,7 +23,7 @@ impl Plugin for AgentsPlugin {
     type Options = NamedAgents;
 
     fn manifest(&self) -> Manifest {
-        keelwork_core::manifest!("agents").provides::<NamedAgents>().contributes::<Tool>()
+        keelwork_core::manifest!("agents").uses::<dyn Budget>().provides::<NamedAgents>().contributes::<Tool>()
     }
 
     fn check(&self, agents: &NamedAgents) -> Vec<String> {
@@ -34,7 +35,12 @@ impl Plugin for AgentsPlugin {
     }
 
     async fn activate(&self, agents: NamedAgents, wiring: &mut Wiring) -> Result<()> {
+        let has_budget = wiring.optional::<dyn Budget>()?.is_some();
         for (name, spec) in &agents.0 {
+            if !has_budget && (spec.max_cost_usd.is_some() || spec.max_prompt_tokens.is_some()) {
+                let message = format!("the agent `{name}` has a cap, and nothing enforces it; add the plugin `budget`");
+                return Err(Error::new("graph.invalid", message));
+            }
             wiring.contribute(Arc::new(tool_for(name, spec)))?;
         }
         if agents.0.values().any(|spec| spec.handoff) {
@@ -63,7 +69,9 @@ fn tool_for(name: &str, spec: &AgentSpec) -> Tool {
 fn faults(agents: &NamedAgents, name: &str, spec: &AgentSpec) -> Vec<String> {
     let mut faults = Vec::new();
     if !is_plain(name) {
-        faults.push(format!("needs a name of 1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`, starting with a letter"));
+        faults.push(format!(
+            "needs a name of 1 to {MAX_NAME_BYTES} letters, digits, `_` and `-`, starting with a letter"
+        ));
     }
     if spec.description.trim().is_empty() {
         faults.push("has no `description`, which a model needs in order to choose it".to_owned());
@@ -81,7 +89,9 @@ fn faults(agents: &NamedAgents, name: &str, spec: &AgentSpec) -> Vec<String> {
         faults.push(format!("has the former name `{former}`, which belongs to another agent"));
     }
     match &spec.output_schema {
-        Some(_) if spec.handoff => faults.push("talks to the user after a handoff, so it takes no `output_schema`".to_owned()),
+        Some(_) if spec.handoff => {
+            faults.push("talks to the user after a handoff, so it takes no `output_schema`".to_owned())
+        }
         Some(schema) => {
             let fault = Validator::with_formats(schema).err();
             faults.extend(fault.map(|error| format!("has an invalid `output_schema`: {}", error.message())));
