@@ -47,6 +47,7 @@
 //! | get a typed answer | [`TurnRequest::output_as`] |
 //! | write a tool | [`Tool`], [`tool`] |
 //! | write a tool that waits | [`Tool::durable`], [`Flow`] |
+//! | delegate or hand off to another agent | [`NamedAgent`] |
 //! | cap spending | [`budget`], [`AgentBuilder::owner_cap`] |
 //! | set a rule for turns | [`hook`] |
 //! | mask or refuse text | [`guardrail`] |
@@ -119,7 +120,7 @@ pub use keelwork_postgres::{self as postgres, Postgres};
 #[cfg(feature = "render")]
 pub use keelwork_render as render;
 pub use keelwork_sdk::{
-    Activity, Agent, AgentBuilder, Continuation, Decision, Session, Steps, TurnHandle, TurnRequest, TurnStream, Waiter,
+    Activity, Agent, AgentBuilder, Continuation, Decision, NamedAgent, Session, Steps, TurnHandle, TurnRequest, TurnStream, Waiter,
 };
 #[cfg(feature = "server")]
 pub use keelwork_server::{self as server, Server};
@@ -139,6 +140,12 @@ pub use keelwork_web::{self as web, Web};
 pub use keelwork_workspace::{self as workspace, Workspace};
 
 // Each of these modules has one glob at most. With two, a name that both crates later gained would vanish from it.
+
+/// Named agents, as configuration and plugins see them. A program starts at [`NamedAgent`].
+pub mod agent {
+    pub use keelwork_core::agent::*;
+    pub use keelwork_sdk::AgentsPlugin;
+}
 
 /// Caps on tokens, money and time, and what a turn has spent.
 pub mod budget {
