@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use keelwork::agent::NamedAgents;
 use keelwork::models::{Client, Models, ModelsOptions};
 use keelwork::plugin::Plan;
 use keelwork::sqlite::SqliteOptions;
@@ -283,9 +284,14 @@ impl Host {
         }
         if setup.replaces_stored {
             let model = ModelChoice::from(setup.model);
+            let agents: NamedAgents = self.config.options("agents")?;
             builder = builder.prepare_step(move |step| {
                 let mut settings = step.settings;
-                settings.model = Some(model.clone());
+                let named = step.turn.agent.as_deref().and_then(|name| agents.get(name));
+                // A named agent's own model may have been chosen to keep its work private.
+                if named.is_none_or(|(_, spec)| spec.model.is_none()) {
+                    settings.model = Some(model.clone());
+                }
                 async { Ok(settings) }
             });
         }

@@ -131,6 +131,16 @@ impl Store {
         self.past(&session).await.map(Some)
     }
 
+    /// The session `id` or, if it holds a delegated turn, the root above it. Only the root knows the workspace and its guards.
+    pub(crate) async fn root(&self, id: &SessionId) -> Result<Session> {
+        let mut session = self.session(id).await?;
+        while session.state().await?.is_delegated() {
+            let Some(parent) = self.0.steps().sessions().head(session.key()).await?.header.parent else { break };
+            session = self.session(&parent).await?;
+        }
+        Ok(session)
+    }
+
     pub(crate) async fn past(&self, session: &Session) -> Result<Past> {
         let head = self.0.steps().sessions().head(session.key()).await?;
         let labels = &head.header.labels;

@@ -120,7 +120,8 @@ pub use keelwork_postgres::{self as postgres, Postgres};
 #[cfg(feature = "render")]
 pub use keelwork_render as render;
 pub use keelwork_sdk::{
-    Activity, Agent, AgentBuilder, Continuation, Decision, NamedAgent, Session, Steps, TurnHandle, TurnRequest, TurnStream, Waiter,
+    Activity, Agent, AgentBuilder, Continuation, Decision, NamedAgent, Session, Steps, TurnHandle, TurnRequest,
+    TurnStream, Waiter,
 };
 #[cfg(feature = "server")]
 pub use keelwork_server::{self as server, Server};

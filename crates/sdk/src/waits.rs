@@ -41,6 +41,13 @@ impl Session {
         Ok(state.pending_approvals().map(|approval| approval.request).chain(below).collect())
     }
 
+    /// Its approvals, other waits and unknown calls, and then those of its delegated turns.
+    pub async fn pending(&self) -> Result<Vec<Pending>> {
+        let state = self.state().await?;
+        let below = self.pending_below(&state).await?;
+        Ok(Pending::of(&state).chain(below).collect())
+    }
+
     /// What is pending in the turns that it delegated. `state` is its own.
     pub(crate) async fn pending_below(&self, state: &SessionState) -> Result<Vec<Pending>> {
         if state.delegations().next().is_none() {

@@ -93,6 +93,8 @@ fn work_of(call: &ToolContext, prompt: String) -> Work {
         work.settings = started.settings.clone();
     }
     work.principal = Some(call.principal().clone());
+    // A named agent must not gain the root agent's tools by starting a task.
+    work.settings.agent = call.agent();
     work.settings.output_schema = None;
     work.settings.model.tool_choice = None;
     work

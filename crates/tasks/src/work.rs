@@ -63,6 +63,14 @@ impl Work {
         self
     }
 
+    /// Gives the work to the named agent `name`. If the agent that runs the task has none of that name, the task fails with
+    /// `input.unknown_agent`.
+    #[must_use]
+    pub fn agent(mut self, name: impl AsRef<str>) -> Self {
+        self.settings.agent = Some(name.as_ref().into());
+        self
+    }
+
     /// Gives its turn `context`, in place of the parent's latest.
     #[must_use]
     pub fn context(mut self, context: TurnContext) -> Self {

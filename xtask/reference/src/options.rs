@@ -13,6 +13,7 @@ use crate::markdown::{prose, table};
 /// The schema of each table, by id.
 fn schemas() -> Vec<(String, Value)> {
     let builder = keelwork::standard()
+        .plugin(keelwork::agent::AgentsPlugin)
         .plugin(CapturePlugin::new())
         .plugin(Local::new())
         .plugin(Mcp::new())
@@ -34,7 +35,9 @@ fn schemas() -> Vec<(String, Value)> {
     tables["server"] = generator.subschema_for::<LimitOptions>().to_value();
     tables["telemetry"] = generator.subschema_for::<TelemetryOptions>().to_value();
     let mut tables: Vec<_> = entries(&tables).map(|(id, schema)| (id.clone(), schema.clone())).collect();
-    tables.retain(|(_, schema)| entries(&schema["properties"]).next().is_some());
+    tables.retain(|(_, schema)| {
+        entries(&schema["properties"]).next().is_some() || schema["additionalProperties"].is_object()
+    });
     tables.sort_by(|a, b| a.0.cmp(&b.0));
     tables
 }

@@ -1,7 +1,6 @@
 //! `keelwork sessions show`: a session's stored events.
 
 use keelwork::message::{Part, Parts};
-use keelwork::sessions::Pending;
 use keelwork::{Event, EventBody, Result, SessionId};
 
 use crate::shell_line::ShellLine;
@@ -18,8 +17,7 @@ pub(super) async fn show(store: &Store, id: &SessionId, shell: &ShellLine, conso
         return each_event(&session, |event| console.json(event)).await;
     }
     each_event(&session, |event| print(event, console)).await?;
-    let state = session.state().await?;
-    for (tone, line) in Pending::of(&state).flat_map(|pending| open::describe(id, &pending, shell)) {
+    for (tone, line) in session.pending().await?.iter().flat_map(|pending| open::describe(id, pending, shell)) {
         console.print(tone, &line);
     }
     Ok(())

@@ -1,8 +1,10 @@
 //! `keelwork resume`, `approve`, `deny` and `answer`.
 
+use std::sync::Arc;
+
 use clap::Args;
 use keelwork::state::{SessionState, TurnState};
-use keelwork::{Decision, SessionId, TurnStatus};
+use keelwork::{Decision, Session, SessionId, TurnStatus, Wait};
 use serde_json::Value;
 
 use crate::failure::{Failure, Status};
@@ -66,17 +68,22 @@ pub(super) async fn resume(
     let host = Host::load(common)?;
     let choices = Choices::new(args.turn)?;
     let mut store = host.store().await?;
-    let past = store.past(&store.session(&args.session).await?).await?;
-    let wait = end.as_ref().and_then(|(id, _)| past.state.wait(&id.as_str().into()));
-    let turn = if end.is_some() { wait.and_then(|wait| past.state.turn(wait.turn)) } else { past.state.last_turn() };
+    let root = store.root(&args.session).await?;
+    let past = store.past(&root).await?;
+    let (wait, turn) = match &end {
+        Some((id, _)) => find_wait(&root, &past.state, id).await?,
+        None => (None, past.state.last_turn()),
+    };
     if turn.is_some_and(|turn| can_go_on(turn, &past.state)) {
         store.close().await;
         store = driver.signals.guard(reopen(&host, &past, &choices, driver.console)).await??;
     }
-    let session = store.session(&args.session).await?;
+    let session = store.session(root.id()).await?;
     let continuation = match end {
         Some((id, EndOfWait::Decision(decision))) => session.continue_with(id, decision),
-        Some((id, EndOfWait::Answer(text))) => session.answer(id, wait.map(|open| read_answer(&open.wait, &text))),
+        Some((id, EndOfWait::Answer(text))) => {
+            session.answer(id, wait.map_or_else(|| text.as_str().into(), |wait| read_answer(&wait, &text)))
+        }
         // By its number, so that a turn which another process has just begun is not taken up without a model.
         None => match turn.filter(|turn| !turn.inherited && !can_go_on(turn, &past.state)) {
             Some(over) => session.follow(over.number),
@@ -89,6 +96,19 @@ pub(super) async fn resume(
     let result = driver.drive(&session, typed, || continuation.stream()).await;
     store.close().await;
     result
+}
+
+/// The wait `id`, which may be a delegated turn's, and the turn of `session` that goes on when it ends.
+async fn find_wait<'a>(
+    session: &Session,
+    state: &'a SessionState,
+    id: &str,
+) -> Result<(Option<Arc<Wait>>, Option<&'a TurnState>), Failure> {
+    if let Some(own) = state.wait(&id.into()) {
+        return Ok((Some(own.wait.clone()), state.turn(own.turn)));
+    }
+    let below = session.waits().await?.into_iter().find(|wait| wait.wait.as_str() == id);
+    Ok((below, state.open_delegations().last().and_then(|delegation| state.turn(delegation.turn))))
 }
 
 fn can_go_on(turn: &TurnState, state: &SessionState) -> bool {

@@ -51,8 +51,13 @@ const PERMISSIONS: [(&str, Rule); 10] = [
 ];
 
 /// What decides who is sent the conversation, besides the model that is stored with the turn.
-const DESTINATIONS: [&str; 4] =
-    ["/models/endpoints/*/url", "/models/code_model", "/models/fast_model", "/models/fallback_model"];
+const DESTINATIONS: [&str; 5] = [
+    "/agents/*/model",
+    "/models/endpoints/*/url",
+    "/models/code_model",
+    "/models/fast_model",
+    "/models/fallback_model",
+];
 
 /// The guards of a configuration. Its JSON is stored with turns and tasks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

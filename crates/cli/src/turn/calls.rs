@@ -12,7 +12,8 @@ const TAIL_LINES: usize = 4;
 
 /// The tool and the arguments that tell this call from others.
 pub(crate) fn title(tool: &str, arguments: &Value) -> String {
-    let telling: Vec<_> = ["command", "pattern", "path"].iter().filter_map(|key| arguments[key].as_str()).collect();
+    let telling: Vec<_> =
+        ["command", "pattern", "path", "task"].iter().filter_map(|key| arguments[key].as_str()).collect();
     let is_bare = arguments.as_object().is_some_and(|fields| fields.is_empty());
     let subject = if telling.is_empty() && !is_bare { arguments.to_string() } else { telling.join(" ") };
     shield::line(&format!("{tool} {subject}"), columns().saturating_sub(20).max(40))

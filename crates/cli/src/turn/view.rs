@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use keelwork::event::ChildEvent;
 use keelwork::hosted::{HostedCall, HostedStatus};
-use keelwork::message::{AssistantMessage, Finish, ToolResult, UserMessage};
+use keelwork::message::{AssistantMessage, Finish, ToolCall, ToolResult, UserMessage};
 use keelwork::model::{DeltaKind, ModelRetry};
 use keelwork::{CallId, Event, EventBody, Outcome, TurnStatus, json, state::SessionState};
 
@@ -49,12 +50,40 @@ impl View {
                 console.show_passing(&format!("• {}: {latest}", self.title(&progress.call)));
             }
             EventBody::ToolHosted(call) => console.show_passing(&format!("• {}", hosted_title(call))),
-            EventBody::ToolResult(result) | EventBody::ToolFinished(result) => self.result(result, console),
+            EventBody::ToolResult(result) | EventBody::ToolFinished(result) => {
+                self.result(&result.call, "", result, console)
+            }
             EventBody::ToolReconciled(reconciled) => {
                 let call = &reconciled.call;
                 let evidence = &reconciled.settlement.evidence;
                 console.note(Tone::Quiet, &format!("the outcome of call {call} is now known: {evidence}"));
             }
+            EventBody::HandedOff(handoff) => {
+                let agent = handoff.agent.as_deref().map_or("the main agent".into(), |name| shield::line(name, 100));
+                console.note(Tone::Quiet, &format!("transferred to {agent}"));
+            }
+            EventBody::ChildEvent(child) => self.child_event(child, "", console),
+            _ => {}
+        }
+    }
+
+    /// Shows the calls of a delegated turn, each after the names of the agents that lead to it.
+    fn child_event(&mut self, child: &ChildEvent, above: &str, console: &mut Console) {
+        let agents = format!("{above}{} › ", shield::line(&child.agent, 60));
+        let session = &child.event.session;
+        match &child.event.body {
+            EventBody::StepStarted(_) => console.show_passing(&format!("• {agents}waiting for the model…")),
+            EventBody::AssistantMessage(reply) => {
+                let titled = |call: &ToolCall| (call.id.in_session(session), calls::title(&call.name, &call.arguments));
+                self.open.extend(reply.parts.calls().map(titled));
+            }
+            EventBody::ToolStarted(started) => {
+                console.show_passing(&format!("• {agents}{}", self.title(&started.call.in_session(session))));
+            }
+            EventBody::ToolResult(result) | EventBody::ToolFinished(result) => {
+                self.result(&result.call.in_session(session), &agents, result, console);
+            }
+            EventBody::ChildEvent(below) => self.child_event(below, &agents, console),
             _ => {}
         }
     }
@@ -113,11 +142,16 @@ impl View {
         self.replies.restart();
     }
 
-    fn result(&mut self, result: &ToolResult, console: &mut Console) {
-        let title =
-            self.open.remove(&result.call).unwrap_or_else(|| calls::title(&result.tool, &serde_json::json!({})));
+    fn result(&mut self, call: &CallId, agents: &str, result: &ToolResult, console: &mut Console) {
+        let title = self.open.remove(call).unwrap_or_else(|| calls::title(&result.tool, &serde_json::json!({})));
         let (tone, verdict) = calls::verdict(result);
-        console.note_spans(&[(tone, "• "), (Tone::Strong, &title), (Tone::Plain, "  "), (tone, &verdict)]);
+        console.note_spans(&[
+            (tone, "• "),
+            (Tone::Quiet, agents),
+            (Tone::Strong, &title),
+            (Tone::Plain, "  "),
+            (tone, &verdict),
+        ]);
         calls::details(result).iter().for_each(|(tone, line)| console.note(*tone, &format!("    {line}")));
     }
 }

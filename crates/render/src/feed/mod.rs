@@ -6,7 +6,7 @@ use std::{fmt, pin::Pin, sync::Arc};
 
 use futures_core::Stream;
 pub use journal::JournalFeeds;
-use keelwork_core::event::{Event, EventBody};
+use keelwork_core::event::{ChildEvent, Event, EventBody};
 use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, async_trait};
 
 /// A session's backlog, then [`Frame::Ready`], then what happens next. It ends only after an error; follow again from
@@ -37,10 +37,21 @@ impl Projection {
     }
 
     /// The event as the client sees it. Its place in the journal never changes.
+    ///
+    /// A delegated turn's event is shown as it would be in that turn's own session. So what a projection hides of a
+    /// tool's calls stays hidden when a named agent makes them.
     pub fn apply(&self, mut event: Event) -> Option<Event> {
-        if let Some(project) = &self.0 {
-            event.body = project(&event)?;
+        let Some(project) = &self.0 else { return Some(event) };
+        match &mut event.body {
+            EventBody::ChildEvent(child) => {
+                let child: &mut ChildEvent = Arc::make_mut(child);
+                child.event = self.apply(child.event.clone())?;
+            }
+            // They quote the arguments and results of the child's calls.
+            EventBody::ChildReported(report) => Arc::make_mut(report).effects.clear(),
+            _ => {}
         }
+        event.body = project(&event)?;
         Some(event)
     }
 }

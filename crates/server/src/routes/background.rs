@@ -62,6 +62,8 @@ struct NewBackgroundTask {
     /// Random if it is left out.
     id: Option<String>,
     prompt: String,
+    /// The named agent that does the work. The default is the root agent.
+    agent: Option<String>,
     /// Begin with a copy of the session's closed turns.
     #[serde(default)]
     fork: bool,
@@ -207,6 +209,7 @@ impl NewBackgroundTask {
         let mut work = Work::new(self.prompt);
         turn.principal = Some(caller.principal.clone());
         turn.settings.context = caller.context.clone();
+        turn.settings.agent = self.agent.map(Arc::from);
         work.principal = Some(caller.principal.clone());
         let mut begin = Begin::new(parent.clone(), turn);
         app.agent.steps().prepare(&mut begin).await?;

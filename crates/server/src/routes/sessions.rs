@@ -134,11 +134,13 @@ pub(super) struct ListQuery {
 pub(super) struct Standing {
     #[serde(flatten)]
     summary: Summary,
+    /// The named agent that the conversation is with. Null for the root agent.
+    agent: Option<String>,
     /// The last turn.
     turn: Option<u64>,
     /// How it ended. Null while it is open.
     outcome: Option<String>,
-    /// The approvals that wait for a decision.
+    /// The approvals that wait for a decision. This and the next two include those of delegated turns.
     approvals: Vec<String>,
     /// All that it waits for, those approvals included.
     waits: Vec<ShownWait>,
@@ -148,15 +150,17 @@ pub(super) struct Standing {
 
 pub(super) async fn show(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<Json<Standing>> {
     let head = app.head(&caller, &path.id).await?;
-    let state = app.sessions().state(&head.header.key).await?;
+    let session = app.agent.existing_session(&caller.owner, &path.id).await?;
+    let state = session.state().await?;
     let projection = app.projection_for(&caller);
     Ok(Json(Standing {
         summary: Summary::from(&head),
+        agent: state.agent().map(|name| name.to_string()),
         turn: state.last_turn().map(|turn| turn.number.0),
         outcome: state.last_turn().and_then(|turn| turn.status()).map(|status| status.to_string()),
-        approvals: state.pending_approvals().map(|approval| approval.request.approval.to_string()).collect(),
-        waits: state.waits().map(|wait| ShownWait::new(&head.header.key.id, &wait, &projection)).collect(),
-        unknown: state.unknown_calls().iter().map(|unknown| unknown.call.to_string()).collect(),
+        approvals: session.approvals().await?.iter().map(|request| request.approval.to_string()).collect(),
+        waits: session.waits().await?.iter().map(|wait| ShownWait::new(session.id(), wait, &projection)).collect(),
+        unknown: session.unknown_calls().await?.iter().map(|unknown| unknown.call.to_string()).collect(),
     }))
 }
 

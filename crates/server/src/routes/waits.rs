@@ -22,7 +22,7 @@ use crate::{app::decision_of, failure::Reply, run::Work};
 #[schemars(rename = "Wait")]
 pub(super) struct ShownWait {
     wait: String,
-    /// `approval`, `question`, `client`, `signal`, `timer`, `settlement` or `retry`. Later releases add kinds.
+    /// `approval`, `question`, `client`, `signal`, `timer`, `agent`, `settlement` or `retry`. Later releases add kinds.
     kind: &'static str,
     #[serde(flatten)]
     fields: Map<String, Value>,

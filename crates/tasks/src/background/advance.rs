@@ -18,7 +18,7 @@ use tracing::{Instrument, Span, field::Empty};
 
 use super::TaskStatus;
 use super::control::unless_gone;
-use super::record::{Debt, End, FailedStart, Next, PREFIX, TaskRecord, turn_in};
+use super::record::{Debt, End, FailedStart, Next, PREFIX, TaskRecord, approvals_in, turn_in};
 use super::slots::Slots;
 use crate::{Job, TaskManager, schedule};
 
@@ -213,8 +213,8 @@ impl TaskHandler {
 
     /// Tells the parent's journal, once, of each approval that the task waits for.
     async fn announce(&self, parent: &SessionKey, record: &TaskRecord, child: &SessionState) -> Result<()> {
-        for approval in child.pending_approvals() {
-            let request = &approval.request;
+        let pending = self.manager.pending_in(&parent.sibling(record.child.clone()), child).await?;
+        for request in approvals_in(&pending) {
             let waiting =
                 Waiting { task: &record.id, child: &record.child, approval: &request.approval, tool: &request.tool };
             let mut event = RecordEvent::new(parent.clone(), Custom::new("task.waiting", &waiting)?);

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use keelwork_core::event::TurnStatus;
 use keelwork_core::log::{List, Page};
-use keelwork_core::sessions::{Begin, Begun, Cancel};
+use keelwork_core::sessions::{Begin, Begun, Cancel, Pending};
 use keelwork_core::{CancelReason, Error, Grants, Owner, Result, SessionKey, state::SessionState, turn::Ending};
 use keelwork_durable::{Stored, retry::contended};
 use tokio::time::timeout;
@@ -36,11 +36,22 @@ impl TaskManager {
     }
 
     pub(crate) async fn describe(&self, owner: &Owner, record: TaskRecord) -> Result<Task> {
-        let child = match record.end {
-            Some(_) => None,
-            None => unless_gone(self.sessions.state(&(owner.clone(), record.child.clone()).into()).await)?,
+        let session = SessionKey::from((owner.clone(), record.child.clone()));
+        let state = match record.end {
+            Some(_) => Arc::default(),
+            None => unless_gone(self.sessions.state(&session).await)?.unwrap_or_default(),
         };
-        Ok(record.into_task(owner, &child.unwrap_or_default()))
+        let pending = self.pending_in(&session, &state).await?;
+        Ok(record.into_task(owner, &state, &pending))
+    }
+
+    /// What a task's `session`, whose fold is `state`, and the turns that it delegated wait for.
+    pub(super) async fn pending_in(&self, session: &SessionKey, state: &SessionState) -> Result<Vec<Pending>> {
+        let mut pending: Vec<_> = Pending::of(state).collect();
+        if state.open_delegations().next().is_some() {
+            pending.extend(unless_gone(self.sessions.pending_below(session).await)?.unwrap_or_default());
+        }
+        Ok(pending)
     }
 
     pub(crate) async fn list_tasks(&self, list: ListTasks) -> Result<Page<Task>> {

@@ -1,12 +1,12 @@
 //! What is stored of a task, and what follows from it and its session. Nothing here does I/O.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use keelwork_core::budget::Allowance;
-use keelwork_core::event::{InboxDelivered, Limit, Origin, TurnSettings, TurnStatus};
+use keelwork_core::event::{ApprovalRequested, InboxDelivered, Limit, Origin, TurnSettings, TurnStatus};
 use keelwork_core::log::{Head, Labels};
 use keelwork_core::message::{Part, fence};
-use keelwork_core::sessions::{NewTurn, Start};
+use keelwork_core::sessions::{NewTurn, Pending, Start};
 use keelwork_core::state::{SessionState, TurnState};
 use keelwork_core::{Digest, Error, Key, Owner, Principal, Queue, Result, SessionId, SessionKey, Timestamp, Unique};
 use keelwork_durable::{Document, Wake, debt, debt::Debtor};
@@ -161,6 +161,10 @@ pub(super) enum Next {
     Wait,
 }
 
+pub(super) fn approvals_in(pending: &[Pending]) -> impl Iterator<Item = &Arc<ApprovalRequested>> {
+    pending.iter().filter_map(|pending| if let Pending::Approval(request) = pending { Some(request) } else { None })
+}
+
 fn turn_key() -> Key {
     Key::new("task").expect("it is a valid key")
 }
@@ -259,6 +263,8 @@ impl TaskRecord {
         // It runs on behalf of the task's principal.
         settings.context = self.work.settings.context.clone();
         settings.needs_owner_model |= turn.is_some_and(|turn| turn.started.settings.needs_owner_model);
+        // The conversation may have been handed off since, and stays where it is.
+        settings.agent = None;
         settings.output_schema = None;
         settings.model.tool_choice = None;
         let caps = Allowance::new(self.work.settings.max_prompt_tokens, self.work.settings.max_cost_usd);
@@ -269,15 +275,16 @@ impl TaskRecord {
         settings
     }
 
-    /// `child` matters only while the task has not ended.
-    pub(super) fn into_task(self, owner: &Owner, child: &SessionState) -> Task {
+    /// `child`, and what is `pending` in it, matter only while the task has not ended.
+    pub(super) fn into_task(self, owner: &Owner, child: &SessionState, pending: &[Pending]) -> Task {
         let turn = turn_in(child).map(|(turn, _)| turn);
         let is_suspended = self.end.is_none() && turn.is_some_and(|turn| turn.status() == Some(TurnStatus::Suspended));
-        let pending = child.pending_approvals().filter(|_| is_suspended);
-        let approvals: Vec<_> = pending.map(|approval| approval.request.clone()).collect();
+        let pending = if is_suspended { pending } else { &[] };
+        let approvals: Vec<_> = approvals_in(pending).cloned().collect();
         let deadline = self.deadline();
         let ended_at = self.end.as_ref().map(|end| end.at);
-        let needs_a_person = is_suspended && child.open_waits().any(|open| open.wait.kind.needs_a_person());
+        let is_for_a_person = |pending: &Pending| matches!(pending, Pending::Wait(wait) if wait.kind.needs_a_person());
+        let needs_a_person = !approvals.is_empty() || pending.iter().any(is_for_a_person);
         let unfinished = match turn {
             None => End { error: self.start_error(), ..End::new(TaskStatus::Queued) },
             Some(_) if needs_a_person => End::new(TaskStatus::Suspended),

@@ -93,8 +93,11 @@ impl TaskManager {
         })
     }
 
-    /// Refuses a parent that is as deep in tasks as one may be.
+    /// Refuses a parent that is as deep in tasks as one may be, or that could never answer a task's result.
     pub(crate) async fn check_depth(&self, parent: &Head) -> Result<()> {
+        if self.sessions.state(&parent.header.key).await?.is_delegated() {
+            return Err(Error::new("task.too_deep", "a delegated turn cannot start a task; do the work here"));
+        }
         let mut header = parent.header.clone();
         for _ in 0..self.options.max_depth {
             let Some(above) = header.parent.filter(|_| header.labels.contains_key(LABEL)) else { return Ok(()) };

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use keelwork_core::event::{Custom, EventBody};
-use keelwork_core::{CallId, Result, Seq, SessionKey, TurnNumber, log::Read, sessions::Sessions};
+use keelwork_core::{BoxFuture, CallId, Result, Seq, SessionId, SessionKey, Timestamp, TurnNumber};
+use keelwork_core::{log::Read, sessions::Sessions};
 
 use super::change::{FileChange, WriteRecord};
 use super::command::CommandRecord;
 use super::report::{Uncovered, UndoReport, Undone};
-use crate::{fs::WorkspacePath, snapshot::store::Checkpoint};
+use crate::{fs::WorkspacePath, snapshot::gap::Gap, snapshot::store::Checkpoint};
 
 /// The changes of one turn.
 #[derive(Default)]
@@ -103,35 +104,87 @@ pub(crate) fn changes_in(event: &Custom) -> Vec<FileChange> {
     }
 }
 
+/// Something that undo must know of, from a session or from one that it delegated to.
+struct Entry {
+    at: Timestamp,
+    /// The turn that it belongs to, or that delegated the work.
+    turn: TurnNumber,
+    record: Record,
+}
+
+enum Record {
+    Write(WriteRecord),
+    Command(CommandRecord),
+    Undo(UndoReport),
+    /// A delegated session has been removed, and its records with it.
+    Lost,
+}
+
 pub(super) async fn changes(
     sessions: &dyn Sessions,
     session: &SessionKey,
 ) -> Result<BTreeMap<TurnNumber, TurnChanges>> {
-    let mut turns = BTreeMap::new();
-    let mut after = Seq(0);
-    loop {
-        let events = sessions.events(Read::new(session.clone(), after)).await?;
-        let Some(last) = events.last().and_then(|event| event.seq) else { return Ok(turns) };
-        after = last;
-        for event in events {
-            if let EventBody::Custom(custom) = &event.body {
-                apply(&mut turns, event.turn, custom)?;
-            }
+    let mut entries = entries(sessions, session).await?;
+    // Delegated turns run at the same time, and may change the same file.
+    entries.sort_by_key(|entry| entry.at);
+    let mut turns = BTreeMap::<_, TurnChanges>::new();
+    for Entry { turn, record, .. } in entries {
+        let changes = turns.entry(turn).or_default();
+        match record {
+            Record::Write(write) => changes.add_write(write),
+            Record::Command(command) => changes.add_command(command),
+            Record::Undo(report) => changes.add_undo(report),
+            Record::Lost => changes.uncovered.push(Uncovered { path: None, reason: Gap::NotRecorded }),
         }
     }
+    Ok(turns)
 }
 
-fn apply(turns: &mut BTreeMap<TurnNumber, TurnChanges>, turn: Option<TurnNumber>, event: &Custom) -> Result<()> {
-    match (event.kind(), turn) {
-        (WriteRecord::KIND, Some(turn)) => turns.entry(turn).or_default().add_write(event.data()?),
-        (CommandRecord::KIND, Some(turn)) => turns.entry(turn).or_default().add_command(event.data()?),
-        (UndoReport::KIND, _) => {
-            let report: UndoReport = event.data()?;
-            if let Some(turn) = report.turn {
-                turns.entry(turn).or_default().add_undo(report);
+fn entries<'a>(sessions: &'a dyn Sessions, session: &'a SessionKey) -> BoxFuture<'a, Result<Vec<Entry>>> {
+    Box::pin(async move {
+        let mut found = Vec::new();
+        let mut after = Seq(0);
+        let mut at = Timestamp::default();
+        loop {
+            let events = sessions.events(Read::new(session.clone(), after)).await?;
+            let Some(last) = events.last().and_then(|event| event.seq) else { return Ok(found) };
+            after = last;
+            for event in events {
+                // The journal's order holds even if the store's clock was set back.
+                at = at.max(event.at.unwrap_or_default());
+                match (&event.body, event.turn) {
+                    (EventBody::Custom(custom), turn) => found.extend(entry_of(custom, turn, at, &session.id)?),
+                    (EventBody::Delegated(delegated), Some(turn)) => {
+                        match entries(sessions, &session.sibling(delegated.child.clone())).await {
+                            Ok(below) => {
+                                found.extend(below.into_iter().map(|it| Entry { turn, at: at.max(it.at), ..it }))
+                            }
+                            Err(error) if error.code() == "session.not_found" => {
+                                found.push(Entry { at, turn, record: Record::Lost });
+                            }
+                            Err(error) => return Err(error),
+                        }
+                    }
+                    _ => {}
+                }
             }
         }
-        _ => {}
-    }
-    Ok(())
+    })
+}
+
+fn entry_of(event: &Custom, turn: Option<TurnNumber>, at: Timestamp, session: &SessionId) -> Result<Option<Entry>> {
+    let (turn, record) = match event.kind() {
+        WriteRecord::KIND => (turn, Record::Write(event.data()?)),
+        CommandRecord::KIND => {
+            let mut command: CommandRecord = event.data()?;
+            command.call = command.call.in_session(session);
+            (turn, Record::Command(command))
+        }
+        UndoReport::KIND => {
+            let report: UndoReport = event.data()?;
+            (report.turn, Record::Undo(report))
+        }
+        _ => return Ok(None),
+    };
+    Ok(turn.map(|turn| Entry { at, turn, record }))
 }

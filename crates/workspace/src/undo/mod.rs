@@ -37,7 +37,8 @@ pub async fn undo(sessions: &dyn Sessions, session: &SessionKey, fs: Arc<dyn Fil
     }
 }
 
-/// Restores the files that `turn` changed with `write`, `edit` and `bash`, and removes those that it created.
+/// Restores the files that `turn` changed with `write`, `edit` and `bash`, and removes those that it created. That
+/// includes the work of the named agents that it delegated to.
 ///
 /// A file that anything else has changed since, a later turn included, is refused with the code `undo.changed`, and the
 /// others are still restored. What a command changed beyond undo's reach is listed in [`UndoReport::uncovered`]. Each

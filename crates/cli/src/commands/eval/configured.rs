@@ -22,7 +22,8 @@ pub(super) struct Configured {
 impl Configured {
     pub(super) fn new(agent: AgentAdapter, host: &Host) -> Result<Self, Failure> {
         let table = |id: &str| host.config.options::<Value>(id);
-        let tables = TABLES.into_iter().map(table).collect::<Result<Vec<_>, _>>()?;
+        let agents = Some("agents").filter(|id| host.config.has(id));
+        let tables = TABLES.into_iter().chain(agents).map(table).collect::<Result<Vec<_>, _>>()?;
         let models = table("models")?;
         let mcp = table("mcp")?;
         // A server's table may hold its key, so only its name counts.

@@ -85,6 +85,9 @@ pub(super) struct Add {
     /// Begin with a copy of that session's conversation
     #[arg(long, requires = "session")]
     pub(super) fork: bool,
+    /// Give the work to this named agent of the configuration
+    #[arg(long, value_name = "NAME")]
+    pub(super) agent: Option<String>,
     /// The time to a task's deadline, from when a server first runs it [default: 1800]
     #[arg(long, value_name = "N")]
     pub(super) timeout_seconds: Option<u32>,

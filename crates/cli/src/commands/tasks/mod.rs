@@ -4,6 +4,7 @@ mod args;
 
 pub(crate) use args::TasksArgs;
 use args::{Add, OnMissed, OnOverlap, Verb};
+use keelwork::agent::NamedAgents;
 use keelwork::tasks::{ListSchedules, ListTasks, Missed, NewSchedule, NewTask, Overlap, Schedule, Task, Tasks};
 use keelwork::tasks::{TaskManager, When, Work};
 use keelwork::{Error, Owner, Result, SessionId, SessionKey, Timestamp, log::List};
@@ -73,6 +74,13 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
     host.require_trust()?;
     let prompt = if args.prompt == "-" { input::stdin(input::MAX_FILE_BYTES).await? } else { args.prompt };
     let mut work = Work::new(host.redact(prompt).await?);
+    if let Some(name) = &args.agent {
+        if host.config.options::<NamedAgents>("agents")?.get(name).is_none() {
+            let message = format!("there is no agent {name:?}; describe it as [agents.NAME] in keelwork.toml");
+            return Err(Failure::usage("input.unknown_agent", message));
+        }
+        work = work.agent(name);
+    }
     work.fork = args.fork;
     work.report = args.session.is_some();
     work.timeout_seconds = args.timeout_seconds;
