@@ -1,5 +1,6 @@
 //! The agent: its kit, hooks, wiring and lifecycle.
 
+mod agents;
 mod context;
 mod guardrails;
 mod hooks;
