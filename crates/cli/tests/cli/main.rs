@@ -1,5 +1,6 @@
 //! The real binary as a child process, against model servers that the tests start on loopback.
 
+mod agents;
 mod approvals;
 mod chat;
 mod configuration;

@@ -1,6 +1,7 @@
 //! The server, as clients meet it on a loopback socket.
 
 mod access;
+mod agents;
 mod agui;
 mod authorize;
 #[cfg(feature = "tasks")]

@@ -1,5 +1,6 @@
 //! Tasks, through the public API.
 
+mod agents;
 mod background;
 mod calendar;
 mod crashes;

@@ -38,6 +38,18 @@ async fn background_task_is_exported_under_its_call_without_holding_that_turn_ba
     assert_eq!(received.by("keelwork.task.duration", "keelwork.task.kind"), json!({"background": 1}));
 }
 
+#[tokio::test]
+async fn delegated_turn_is_exported_under_its_call_with_its_agents_name() {
+    let rig = Rig::new();
+    let model =
+        ScriptedModel::new([Step::call("auditor", json!({"task": "Audit"})), Step::text("Fine"), Step::text("Ok")]);
+    let builder = keelwork::standard().plugin(model).agent(keelwork::NamedAgent::new("auditor", "Audits"));
+    builder.build().await.unwrap().session("owner", "parent").await.unwrap().turn("Delegate").await.unwrap();
+    let tree = rig.received().await.tree();
+    let branch = ["    execute_tool auditor", "      invoke_agent auditor"];
+    assert!(tree.windows(2).any(|lines| lines == branch), "{tree:#?}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn task_that_is_cancelled_or_runs_out_of_time_says_so() {
     let (rig, model) = (Rig::new(), ScriptedModel::from_fn(|_| Step::hang()));

@@ -1,99 +1,23 @@
-//! An insurance claim is paid out: an adjuster approves, the money is reserved, the bank confirms within three days,
-//! and the customer is told. Each command is a process of its own, and any of them can be killed.
+//! A claims desk for two insurers. Each command is a process of its own, and any of them can be killed.
 
+mod payout;
+mod team;
 #[cfg(test)]
 mod tests;
 
-use std::io::Write;
-use std::{env, error::Error, fs, path::PathBuf, time::Duration};
+use std::{env, error::Error, time::Duration};
 
 use keelwork::sessions::WorkerPlugin;
-use keelwork::{Flow, Postgres, Principal, Role, Settlement, Sqlite, Tool, ToolError};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use keelwork::{Postgres, Principal, Role, Sqlite};
+use payout::{Bank, pay_claim};
 use serde_json::json;
+use team::Visit;
 
-const THREE_DAYS: Duration = Duration::from_secs(3 * 24 * 60 * 60);
-const USAGE: &str = "usage: claims say TEXT | approve APPROVAL | paid HOLD REFERENCE | work";
-
-#[derive(Deserialize, JsonSchema)]
-struct Claim {
-    number: u32,
-    dollars: u32,
-}
-
-/// What the bank's webhook says.
-#[derive(Deserialize, JsonSchema)]
-struct Paid {
-    reference: String,
-}
-
-/// This runs again from the top whenever the call continues. A step or a wait that has finished gives what it stored.
-async fn pay(bank: Bank, claim: Claim, mut flow: Flow) -> Result<String, ToolError> {
-    let reserve = flow.once("reserve", |key| bank.reserve(&claim, key));
-    let hold: String = reserve.reconcile(|key| bank.find_hold(key)).await?;
-    let Some(paid) = flow.signal::<Paid>(&hold).trusted().within(THREE_DAYS).await? else {
-        flow.idempotent("release", |key| bank.record_once(format!("released {hold}"), key)).await?;
-        return Ok("The bank did not confirm, and the hold is released.".into());
-    };
-    flow.idempotent("notify", |key| bank.record_once(format!("notified of {}", paid.reference), key)).await?;
-    Ok("Paid.".into())
-}
-
-fn pay_claim(bank: Bank) -> Tool {
-    Tool::durable("pay_claim", "Pay a claim", move |claim, flow| pay(bank.clone(), claim, flow))
-        .needs_approval_by(Role::Admin)
-        .approval_expires_after(THREE_DAYS)
-        .same_effect(|claim: Claim| claim.number)
-}
-
-/// Stands in for the bank and the mail server: a file with a line for each thing that they did.
-#[derive(Clone)]
-struct Bank(PathBuf);
-
-impl Bank {
-    /// It takes no notice of the key, so asking twice would reserve twice.
-    async fn reserve(&self, claim: &Claim, key: String) -> Result<String, ToolError> {
-        let hold = format!("hold-{}", self.lines()?.len() + 1);
-        self.record(format!("reserved {hold} of ${} for claim {}", claim.dollars, claim.number), key).await?;
-        Ok(hold)
-    }
-
-    /// A real bank could still be working on the request. Say `did_not_happen` only once it no longer can.
-    async fn find_hold(&self, key: String) -> Result<Option<Settlement>, ToolError> {
-        let lines = self.lines()?;
-        let hold = lines.iter().find(|line| line.ends_with(&key)).and_then(|line| line.split(' ').nth(1));
-        Ok(Some(match hold {
-            Some(hold) => Settlement::happened("the bank has the hold").with_value(hold),
-            None => Settlement::did_not_happen("the bank has no such hold"),
-        }))
-    }
-
-    async fn record_once(&self, what: String, key: String) -> Result<(), ToolError> {
-        if self.lines()?.iter().any(|line| line.ends_with(&key)) { Ok(()) } else { self.record(what, key).await }
-    }
-
-    async fn record(&self, what: String, key: String) -> Result<(), ToolError> {
-        let mut file = fs::OpenOptions::new().create(true).append(true).open(&self.0)?;
-        file.write_all(format!("{what} under {key}\n").as_bytes())?;
-        println!("bank: {what}");
-        // Its answer takes a while, which is the worst time to be killed.
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        Ok(())
-    }
-
-    fn lines(&self) -> Result<Vec<String>, ToolError> {
-        let text = if self.0.exists() { fs::read_to_string(&self.0)? } else { String::new() };
-        Ok(text.lines().map(str::to_owned).collect())
-    }
-}
+const USAGE: &str = "usage: [INSURER=acme|globex] claims say TEXT | approve APPROVAL | paid HOLD REFERENCE | work";
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let builder = keelwork::standard()
-        .model("anthropic:claude-sonnet-5")
-        .system("You settle insurance claims. Be brief.")
-        .tool(pay_claim(Bank("bank.txt".into())));
+    let builder = team::team(pay_claim(Bank("bank.txt".into())), team::register())?.owner_model(team::model_of);
     let builder = match env::var_os("DATABASE_URL") {
         Some(_) => builder.plugin(Postgres::new()),
         None => builder.plugin(Sqlite::at("claims.db")),
@@ -103,7 +27,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let builder = if arguments == ["work"] { builder.plugin(WorkerPlugin::new()) } else { builder };
     let agent = builder.build().await?;
 
-    let host = agent.session("customer-1", "claims").await?;
+    let insurer = env::var("INSURER").unwrap_or_else(|_| "acme".into());
+    let host = agent.session(format!("{insurer}/customer-1"), "claims").await?.with_context(Visit { insurer })?;
     let customer = host.acting_as(Principal::new("customer-1", Role::User));
     let adjuster = host.acting_as(Principal::new("adjuster-1", Role::Admin));
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {

@@ -20,6 +20,7 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     changelog: "CHANGELOG.md",
+    agents: "docs/agents.md",
     architecture: "docs/architecture.md",
     backends: "docs/backends.md",
     cli: "docs/cli.md",

@@ -21,7 +21,10 @@ async fn twenty_children_run_at_once_and_stay_within_the_parents_cap() {
     let all_running = Arc::new(Barrier::new(20));
     let meet = Tool::new("meet", "Waits for the others", move |_: Value, _| {
         let all_running = all_running.clone();
-        async move { Ok(all_running.wait().await.is_leader()) }
+        async move {
+            all_running.wait().await;
+            Ok("met")
+        }
     });
     let runs = Runs::default();
     let session = session(priced().agent(clerk([meet.read_only(), runs.tool("look").read_only()]))).await;

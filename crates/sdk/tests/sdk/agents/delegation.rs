@@ -1,9 +1,8 @@
 //! A task given to a named agent, and its answer.
 
-use futures_util::StreamExt;
 use keelwork_core::guardrail::Subject;
 use keelwork_core::hook::ChosenModel;
-use keelwork_core::{Settlement, model::ModelChoice};
+use keelwork_core::{event::Settlement, model::ModelChoice};
 use keelwork_support::guardrail::mask;
 
 use super::*;

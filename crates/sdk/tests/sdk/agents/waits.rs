@@ -61,7 +61,7 @@ async fn two_children_wait_and_each_goes_on_when_its_own_approval_is_decided() {
 #[tokio::test]
 async fn childs_question_is_answered_at_the_root() {
     let ask = Tool::durable("ask", "Asks", |_: Value, mut flow: Flow| async move {
-        flow.ask::<String>("colour", "Which colour?").await
+        Ok(flow.ask::<String>("colour", "Which colour?").await?.unwrap())
     });
     let session = session(obedient().0.agent(clerk([ask]))).await;
     let asked = session.turn("clerk: ask").await.unwrap();

@@ -22,7 +22,7 @@ impl Default for World {
     }
 }
 
-fn bank(process: &Process) -> Bank {
+pub(super) fn bank(process: &Process) -> Bank {
     Bank(process.world::<World>().folder.path().join("bank.txt"))
 }
 
@@ -48,7 +48,7 @@ async fn start(process: &Process, tool: Tool) -> Result<(Agent, Session)> {
 }
 
 /// Either the claim was paid once, or the reservation never reached the bank. The model knows which.
-async fn assert_paid_at_most_once(process: &Process, host: &Session) -> Checked {
+pub(super) async fn assert_paid_at_most_once(process: &Process, host: &Session) -> Checked {
     let deeds = deeds(&bank(process));
     assert!(deeds == ["reserved", "notified"] || deeds.is_empty(), "{deeds:?}");
     assert!(was_told(host, if deeds.is_empty() { "no such hold" } else { "Paid." }).await?);

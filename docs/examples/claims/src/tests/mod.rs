@@ -3,13 +3,15 @@
 mod explored;
 #[cfg(unix)]
 mod killed;
+mod team;
 
 use keelwork::message::MessageBody;
 use keelwork::sessions::{Begin, Start};
 use keelwork::turn::TurnRunner;
-use keelwork::{Agent, Result, Session, TurnStatus, Wait, WaitKind};
+use keelwork::{Agent, Flow, Result, Session, Tool, TurnStatus, Wait, WaitKind};
 use keelwork_conformance::{ScriptedModel, Step};
 
+use super::payout::{Claim, THREE_DAYS};
 use super::*;
 
 /// Asks for the payout when it is told to, and otherwise repeats what it last heard.
@@ -45,8 +47,8 @@ async fn play(agent: &Agent, host: &Session, number: u32, respond: impl AsyncFn(
         }
         let state = host.state().await?;
         let is_over = state.last_turn().and_then(|turn| turn.status()) == Some(TurnStatus::Completed);
-        match state.open_waits().next() {
-            Some(open) => respond(&open.wait).await?,
+        match host.waits().await?.iter().find(|wait| !matches!(wait.kind, WaitKind::Agent { .. })) {
+            Some(wait) => respond(wait).await?,
             None if is_over && state.unfinished_calls().next().is_none() && state.inbox().is_empty() => return Ok(()),
             // A dead holder's lease, or a back-off, has yet to run out.
             None => tokio::time::sleep(Duration::from_millis(300)).await,
@@ -81,6 +83,6 @@ async fn was_told(host: &Session, words: &str) -> Result<bool> {
 }
 
 #[test]
-fn application_is_under_150_lines() {
-    assert!(include_str!("../main.rs").lines().count() < 150);
+fn payout_and_its_commands_are_under_150_lines() {
+    assert!(include_str!("../main.rs").lines().count() + include_str!("../payout.rs").lines().count() < 150);
 }
