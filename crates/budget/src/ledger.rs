@@ -5,7 +5,7 @@ use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
 use keelwork_core::log::{Entry, List, SessionLog};
 use keelwork_core::{Digest, Error, Key, Owner, Result, SessionId, SessionKey, Timestamp, Unique, Usd};
-use keelwork_durable::{Documents, Draft, costs};
+use keelwork_durable::{Documents, Draft, costs, names};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -181,7 +181,7 @@ impl Ledger {
     }
 
     pub(crate) fn key(&self, owner: &Owner, at: Timestamp) -> Result<SessionKey> {
-        SessionKey::new(owner, format!("{}spend:{}", SessionId::RESERVED_PREFIX, self.0.period.name(at)))
+        SessionKey::new(owner, format!("{}{}", names::LEDGER_PREFIX, self.0.period.name(at)))
     }
 
     pub(crate) fn group_key(&self, group: &str, at: Timestamp) -> Result<SessionKey> {

@@ -47,6 +47,7 @@ mod document;
 mod journal;
 mod lease;
 pub mod migration;
+pub mod names;
 pub mod removal;
 pub mod retry;
 mod worker;

@@ -5,6 +5,7 @@
 
 use keelwork_core::{Key, Result, SessionKey, Timestamp, Unique};
 use keelwork_durable::Document;
+use keelwork_durable::names::GUIDED_CHOICE_PREFIX;
 use serde::{Deserialize, Serialize};
 
 use crate::choice::{no_such_choice, stale};
@@ -12,9 +13,6 @@ use crate::document::Edit;
 use crate::errors::denied;
 use crate::store::Loaded;
 use crate::{Choice, ChoiceId, Chosen, GuidedId, GuidedRef, GuidedStatus, GuidedTask, GuidedTasks, Offer};
-
-/// Begins the id of each [`ChoiceDocument`].
-pub(crate) const CHOICE_PREFIX: &str = "keelwork:guided-choice:";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ChoiceDocument {
@@ -27,7 +25,7 @@ pub(crate) struct ChoiceDocument {
 impl Document for ChoiceDocument {}
 
 fn choice_key(task: &GuidedTask, id: ChoiceId) -> Result<SessionKey> {
-    SessionKey::new(&task.owner, format!("{CHOICE_PREFIX}{}:{id}", task.id))
+    SessionKey::new(&task.owner, format!("{GUIDED_CHOICE_PREFIX}{}:{id}", task.id))
 }
 
 impl GuidedTasks {

@@ -5,6 +5,9 @@
 
 use keelwork_core::log::{Entry, Labels, Record};
 use keelwork_core::{Error, Owner, Queue, Result, SessionKey, Timestamp};
+use keelwork_durable::names::{
+    GUIDED_CLEANUP_PENDING, GUIDED_LEASED, GUIDED_QUEUE, GUIDED_TASK_PREFIX, guided_task_id,
+};
 use keelwork_durable::{Document, Draft, Lease, Wake, removal::IN_USE};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -13,27 +16,20 @@ use crate::choice::Offers;
 use crate::errors::{corrupt, not_found, quarantined};
 use crate::{Cleanup, GuidedEvent, GuidedRef, GuidedStatus, GuidedTask, Operation, Transition, TransitionKind};
 
-/// Begins the id of each task's document.
-pub(crate) const TASK_PREFIX: &str = "keelwork:guided-task:";
-/// The label of a task that has a lease.
-pub(crate) const LEASED: &str = "keelwork.guided.leased";
-/// The label of a task that has a pending cleanup.
-pub(crate) const CLEANUP_PENDING: &str = "keelwork.guided.cleanup";
-
-/// The key of the owner's task of this number. Ids count down, so a list of them begins with the newest task.
+/// The key of the owner's task of this number.
 pub(crate) fn task_key(owner: &Owner, number: u32) -> Result<SessionKey> {
-    SessionKey::new(owner, format!("{TASK_PREFIX}{:08x}", u32::MAX - number))
+    SessionKey::new(owner, guided_task_id(number))
 }
 
 /// The inverse of [`task_key`].
 pub(crate) fn task_number(key: &SessionKey) -> Result<u32> {
-    let countdown = key.id.as_str().strip_prefix(TASK_PREFIX).and_then(|hex| u32::from_str_radix(hex, 16).ok());
+    let countdown = key.id.as_str().strip_prefix(GUIDED_TASK_PREFIX).and_then(|hex| u32::from_str_radix(hex, 16).ok());
     countdown.map(|countdown| u32::MAX - countdown).ok_or_else(|| corrupt(format_args!("`{}` is no task", key.id)))
 }
 
 /// Any process on the store may recover a task or run its cleanups, so the queue names no agent.
 pub(crate) fn queue() -> Queue {
-    Queue::new("keelwork:guided").expect("the name is valid")
+    Queue::new(GUIDED_QUEUE).expect("the name is valid")
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,8 +64,8 @@ pub(crate) struct TransitionRecord {
 impl Document for TaskDocument {
     fn labels(&self) -> Labels {
         let names = [
-            self.lease.map(|_| LEASED),
-            self.cleanups.first().map(|_| CLEANUP_PENDING),
+            self.lease.map(|_| GUIDED_LEASED),
+            self.cleanups.first().map(|_| GUIDED_CLEANUP_PENDING),
             self.is_in_use().then_some(IN_USE),
         ];
         names.into_iter().flatten().map(|name| (name.into(), keelwork_core::label::YES.into())).collect()

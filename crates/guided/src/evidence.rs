@@ -2,6 +2,7 @@
 
 use keelwork_core::{Error, Key, Result, Seq, SessionKey, Timestamp, log::Entry};
 use keelwork_durable::Document;
+use keelwork_durable::names::GUIDED_EVIDENCE_PREFIX;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,8 +11,6 @@ use crate::errors::{check_size, limit};
 use crate::store::Loaded;
 use crate::{GuidedId, GuidedRef, GuidedTask, GuidedTasks};
 
-/// Begins the id of each [`EvidenceLog`].
-pub(crate) const EVIDENCE_PREFIX: &str = "keelwork:guided-evidence:";
 const MAX_ENTRIES: usize = 128;
 const MAX_BYTES: usize = 8192;
 
@@ -57,7 +56,7 @@ pub(crate) struct EvidenceLog {
 impl Document for EvidenceLog {}
 
 fn evidence_key(task: &GuidedTask) -> Result<SessionKey> {
-    SessionKey::new(&task.owner, format!("{EVIDENCE_PREFIX}{}", task.id))
+    SessionKey::new(&task.owner, format!("{GUIDED_EVIDENCE_PREFIX}{}", task.id))
 }
 
 impl GuidedTasks {

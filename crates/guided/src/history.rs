@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use keelwork_core::log::{Head, List, Position};
 use keelwork_core::{Owner, Result, Seq};
+use keelwork_durable::names::{GUIDED_CHOICE_PREFIX, GUIDED_EVIDENCE_PREFIX, GUIDED_TASK_PREFIX};
 use keelwork_durable::{Document, Documents, Stored, retry::Conflicts};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::choosing::{CHOICE_PREFIX, ChoiceDocument};
-use crate::document::{TASK_PREFIX, TaskDocument, TransitionRecord, decode, task_key};
+use crate::choosing::ChoiceDocument;
+use crate::document::{TaskDocument, TransitionRecord, decode, task_key};
 use crate::errors::{corrupt, invalid, limit, unreadable};
-use crate::evidence::{EVIDENCE_PREFIX, EvidenceLog};
+use crate::evidence::EvidenceLog;
 use crate::feed::PAGE_EVENTS;
 use crate::store::{Loaded, Store};
 use crate::{Choice, EvidenceRecord, GuidedEvent, GuidedPage, GuidedRef, GuidedTask, GuidedTasks, Operation};
@@ -152,9 +153,9 @@ impl Snapshot {
 
     async fn read(store: &Store, owner: &Owner) -> Result<Self> {
         let mut size = Size::default();
-        let tasks = size.read_documents(&store.tasks, owner, TASK_PREFIX).await?;
-        let choices = size.read_documents(&store.choices, owner, CHOICE_PREFIX).await?;
-        let evidence = size.read_documents(&store.evidence, owner, EVIDENCE_PREFIX).await?;
+        let tasks = size.read_documents(&store.tasks, owner, GUIDED_TASK_PREFIX).await?;
+        let choices = size.read_documents(&store.choices, owner, GUIDED_CHOICE_PREFIX).await?;
+        let evidence = size.read_documents(&store.evidence, owner, GUIDED_EVIDENCE_PREFIX).await?;
         Ok(Self { tasks, choices, evidence, size })
     }
 

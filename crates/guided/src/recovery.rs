@@ -4,9 +4,9 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use keelwork_core::log::{AllOwners, Head, List, SessionKind};
 use keelwork_core::{Owner, Result, async_trait, label};
-use keelwork_durable::{Handler, Job, Lease, Limits, Stored};
+use keelwork_durable::{Handler, Job, Lease, Limits, Stored, names::GUIDED_LEASED};
 
-use crate::document::{LEASED, TaskDocument, queue};
+use crate::document::{TaskDocument, queue};
 use crate::store::Loaded;
 use crate::{GuidedRef, GuidedTasks, Transition};
 
@@ -75,7 +75,7 @@ impl Handler for Recovery {
     }
 
     fn leased(&self) -> Option<List<AllOwners>> {
-        let mut list = List::all_owners().label(LEASED, label::YES);
+        let mut list = List::all_owners().label(GUIDED_LEASED, label::YES);
         list.kind = Some(SessionKind::Internal);
         Some(list)
     }

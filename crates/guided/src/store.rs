@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use keelwork_core::log::{Head, List, SessionLog};
 use keelwork_core::{Owner, Result, SessionKey, label};
+use keelwork_durable::names::{GUIDED_CLEANUP_PENDING, GUIDED_TASK_PREFIX};
 use keelwork_durable::{Documents, Stored};
 
 use crate::choosing::ChoiceDocument;
-use crate::document::{CLEANUP_PENDING, Edit, TASK_PREFIX, TaskDocument, task_key};
+use crate::document::{Edit, TaskDocument, task_key};
 use crate::errors::{not_found, unreadable};
 use crate::evidence::EvidenceLog;
 use crate::{GuidedRef, GuidedTask};
@@ -43,13 +44,13 @@ impl Store {
     /// The document of the owner's newest task.
     pub(crate) async fn newest(&self, owner: &Owner) -> Result<Option<Stored<TaskDocument>>> {
         let mut list = List::new(owner.clone());
-        list.prefix = TASK_PREFIX.into();
+        list.prefix = GUIDED_TASK_PREFIX.into();
         self.first(list).await
     }
 
     /// The document of the owner's newest task that has a pending cleanup.
     pub(crate) async fn newest_with_cleanup(&self, owner: &Owner) -> Result<Option<Stored<TaskDocument>>> {
-        self.first(List::new(owner.clone()).label(CLEANUP_PENDING, label::YES)).await
+        self.first(List::new(owner.clone()).label(GUIDED_CLEANUP_PENDING, label::YES)).await
     }
 
     /// A damaged document is never passed over for the one after it.

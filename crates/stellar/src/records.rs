@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use keelwork_core::log::{Entry, Head, SessionLog};
-use keelwork_core::{Digest, Incarnation, Owner, Result, Revision, SessionId, SessionKey, Timestamp};
-use keelwork_durable::{Document, Documents};
+use keelwork_core::{Digest, Incarnation, Owner, Result, Revision, SessionKey, Timestamp};
+use keelwork_durable::{Document, Documents, names};
 use serde_json::json;
 
 use crate::state::{Change, Fate, Settled, WalletState};
@@ -51,8 +51,8 @@ impl<'a> Lookup<'a> {
 
     fn key(self, wallet: &SessionKey) -> Result<SessionKey> {
         let id = match self {
-            Self::Call(call) => format!("{}:call:{}", wallet.id, Digest::of(call.as_bytes())),
-            Self::Paid(hash) => format!("{}:paid:{hash}", wallet.id),
+            Self::Call(call) => names::wallet_call_id(&wallet.id, call),
+            Self::Paid(hash) => names::wallet_payment_id(&wallet.id, hash),
         };
         SessionKey::new(&wallet.owner, id)
     }
@@ -70,7 +70,7 @@ impl Records {
 
     /// The state of the account with this G address. It writes nothing.
     pub(crate) async fn read(&self, account: &str) -> Result<Reading> {
-        let id = format!("{}stellar:{}:{account}", SessionId::RESERVED_PREFIX, self.network);
+        let id = format!("{}{}:{account}", names::WALLET_PREFIX, self.network);
         // Every owner who may use the account shares its state, so it belongs to none of them.
         let key = SessionKey::new(Owner::RESERVED, id)?;
         Ok(match self.states.get(&key).await? {

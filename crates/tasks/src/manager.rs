@@ -7,7 +7,7 @@ use keelwork_core::log::{Labels, List, Page, SessionLog};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::{Cancellation, Owner, Result, SessionKey, async_trait, sessions::Sessions, turn::TurnRunner};
 use keelwork_core::{Principal, Queue, SecretSource, Unique};
-use keelwork_durable::{Documents, Limits, Worker, plugin_queue};
+use keelwork_durable::{Documents, Limits, Worker, names, plugin_queue};
 use keelwork_support::{guardrail::Guardrails, redaction::redact};
 
 use crate::background::{TaskHandler, TaskRecord};
@@ -131,11 +131,11 @@ impl TaskManager {
 
     /// The queue of the records and the sessions of this agent's tasks.
     pub(crate) fn task_queue(&self) -> Result<Queue> {
-        plugin_queue("tasks", self.worker.agent())
+        plugin_queue(names::TASK_QUEUE, self.worker.agent())
     }
 
     pub(crate) fn schedule_queue(&self) -> Result<Queue> {
-        plugin_queue("schedules", self.worker.agent())
+        plugin_queue(names::SCHEDULE_QUEUE, self.worker.agent())
     }
 
     async fn serve(&self, turns: Arc<dyn TurnRunner>) -> Result<Infallible> {

@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::stored::parse;
-use crate::{journal, removal::IN_USE, retry};
+use crate::{journal, names, removal::IN_USE, retry};
 
-/// The id of the old session, and the name of the new queue.
+/// The id of the old session.
 pub(super) const SESSION: &str = "keelwork:guided";
 
 /// The old session's state.
@@ -213,15 +213,15 @@ impl Task {
             "cleanups": self.cleanups,
             "offers": self.offers(),
         });
-        let mut main = document(owner, format!("keelwork:guided-task:{:08x}", u32::MAX - number), state)?;
+        let mut main = document(owner, names::guided_task_id(number), state)?;
         main.records = self.transitions;
-        main.queue = Queue::new(SESSION)?;
+        main.queue = Queue::new(names::GUIDED_QUEUE)?;
         if let Some(lease) = &self.lease {
-            main.header.labels.insert("keelwork.guided.leased".into(), label::YES.into());
+            main.header.labels.insert(names::GUIDED_LEASED.into(), label::YES.into());
             main.wake_at = Some(lease.expires_at);
         }
         if !self.cleanups.is_empty() {
-            main.header.labels.insert("keelwork.guided.cleanup".into(), label::YES.into());
+            main.header.labels.insert(names::GUIDED_CLEANUP_PENDING.into(), label::YES.into());
             main.wake_at = Some(updated_at);
         }
         let is_unknown = task.is_null() || (task["operation"]["status"] == "unknown" && task["acknowledged"] != true);
@@ -233,11 +233,11 @@ impl Task {
         let Some(id) = self.id else { return Ok(documents) };
         for (position, (choice_id, choice)) in self.choices.into_iter().enumerate() {
             let state = json!({"task": id, "position": position, "choice": choice});
-            documents.push(document(owner, format!("keelwork:guided-choice:{id}:{choice_id}"), state)?);
+            documents.push(document(owner, format!("{}{id}:{choice_id}", names::GUIDED_CHOICE_PREFIX), state)?);
         }
         if !self.evidence.is_empty() {
             let state = json!({"task": id, "ids": self.evidence_ids});
-            let mut log = document(owner, format!("keelwork:guided-evidence:{id}"), state)?;
+            let mut log = document(owner, format!("{}{id}", names::GUIDED_EVIDENCE_PREFIX), state)?;
             log.records = self.evidence;
             documents.push(log);
         }

@@ -10,7 +10,6 @@ use serde_json::{Map, Value};
 use crate::costs::CountedFrom;
 use crate::{document, retry};
 
-pub(super) const PREFIX: &str = "keelwork:spend:";
 const CONVERTED: u64 = 3;
 
 pub(super) async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Commit>> {

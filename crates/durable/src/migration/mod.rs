@@ -16,6 +16,7 @@ use keelwork_core::log::{Commit, Head, List, Position, SessionKind, SessionLog};
 use keelwork_core::{Error, Result, SessionKey};
 use tokio::sync::Semaphore;
 
+use crate::names;
 use crate::retry::{self, Conflicts, Settled};
 
 const PAGE: usize = 1000;
@@ -132,10 +133,10 @@ async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Commit>> {
         SessionKind::Conversation => conversation::plan(log, head).await,
         SessionKind::Internal if id == guided::SESSION => guided::plan(log, head).await,
         SessionKind::Internal if stellar::is_wallet(id) => stellar::plan(log, head).await,
-        SessionKind::Internal if id.starts_with("keelwork:task:") => tasks::plan_task(log, head).await,
-        SessionKind::Internal if id.starts_with("keelwork:schedule:") => tasks::plan_schedule(head),
+        SessionKind::Internal if id.starts_with(names::TASK_PREFIX) => tasks::plan_task(log, head).await,
+        SessionKind::Internal if id.starts_with(names::SCHEDULE_PREFIX) => tasks::plan_schedule(head),
         SessionKind::Internal if id.starts_with("keelwork:places:") => tasks::remove_places(log, head).await,
-        SessionKind::Internal if id.starts_with(ledger::PREFIX) => ledger::plan(log, head).await,
+        SessionKind::Internal if id.starts_with(names::LEDGER_PREFIX) => ledger::plan(log, head).await,
         SessionKind::Internal => Ok(None),
     }
 }

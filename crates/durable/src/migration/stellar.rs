@@ -6,11 +6,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::stored;
-use crate::{journal, retry};
+use crate::{journal, names, retry};
 
 /// Whether `id` is a wallet's, `keelwork:stellar:NETWORK:ACCOUNT`. The ids of its index go on from there.
 pub(super) fn is_wallet(id: &str) -> bool {
-    id.strip_prefix("keelwork:stellar:").is_some_and(|rest| rest.split(':').count() == 2)
+    id.strip_prefix(names::WALLET_PREFIX).is_some_and(|rest| rest.split(':').count() == 2)
 }
 
 #[derive(Deserialize)]
@@ -40,10 +40,10 @@ pub(super) async fn plan(log: &dyn SessionLog, head: &Head) -> Result<Option<Com
 async fn index(log: &dyn SessionLog, wallet: &SessionKey, settled: Settled) -> Result<()> {
     let Settled { call, hash, fate, evidence } = settled;
     let document = json!({"format": 1, "call": call, "hash": hash, "fate": fate, "evidence": evidence});
-    let by_call = call.map(|call| format!("call:{}", Digest::of(call.as_bytes())));
-    let by_hash = (fate == "paid").then(|| format!("paid:{hash}"));
-    for name in by_call.into_iter().chain(by_hash) {
-        let mut create = Create::internal(SessionKey::new(&wallet.owner, format!("{}:{name}", wallet.id))?);
+    let by_call = call.map(|call| names::wallet_call_id(&wallet.id, &call));
+    let by_hash = (fate == "paid").then(|| names::wallet_payment_id(&wallet.id, &hash));
+    for id in by_call.into_iter().chain(by_hash) {
+        let mut create = Create::internal(SessionKey::new(&wallet.owner, id)?);
         create.state = document.to_string().into();
         retry::call(retry::deadline(), || log.create(create.clone())).await?;
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{conversation, stored};
-use crate::{debt, plugin_queue, retry};
+use crate::{debt, names, plugin_queue, retry};
 
 /// The label by which a task's session named the task's record.
 const ATTENDED_BY: &str = "keelwork.attended_by";
@@ -32,7 +32,7 @@ pub(super) async fn plan_task(log: &dyn SessionLog, head: &Head) -> Result<Optio
     let Some(mut fields) = stored::format_1_fields(head)? else { return Ok(None) };
     let task: Task = stored::parse(head, &head.state)?;
     let has_begun = task.end.is_some() || has_turn(log, head, &task.child).await?;
-    let queue = plugin_queue("tasks", &Queue::default())?;
+    let queue = plugin_queue(names::TASK_QUEUE, &Queue::default())?;
     fields.remove("deadline");
     fields.insert("timeout_seconds".into(), json!(task.deadline.since(task.started_at).as_secs()));
     fields.insert("first_run_at".into(), json!(has_begun.then_some(task.started_at)));
@@ -41,7 +41,7 @@ pub(super) async fn plan_task(log: &dyn SessionLog, head: &Head) -> Result<Optio
     let mut commit = stored::as_format_2(head, fields);
     commit.queue = Some(queue);
     if task.end.is_none() {
-        commit.labels = Some(Labels::from([("keelwork.unfinished_task_of".to_owned(), task.parent.to_string())]));
+        commit.labels = Some(Labels::from([(names::TASK_UNFINISHED.to_owned(), task.parent.to_string())]));
         commit.wake_at = Some(if has_begun { task.deadline } else { task.started_at });
     }
     Ok(Some(commit))
@@ -80,7 +80,7 @@ pub(super) async fn plan_session(log: &dyn SessionLog, head: &Head, commit: &mut
     if progress.as_ref().is_some_and(|task| task.closed || task.child != session.id) {
         return Ok(());
     }
-    let queue = plugin_queue("tasks", &Queue::default())?;
+    let queue = plugin_queue(names::TASK_QUEUE, &Queue::default())?;
     labels.insert(label::QUEUE.to_owned(), queue.to_string());
     labels.insert(debt::CREDITOR.to_owned(), record.clone());
     commit.queue = Some(queue);
@@ -92,7 +92,7 @@ pub(super) async fn plan_session(log: &dyn SessionLog, head: &Head, commit: &mut
 
 pub(super) fn plan_schedule(head: &Head) -> Result<Option<Commit>> {
     let Some(mut fields) = stored::format_1_fields(head)? else { return Ok(None) };
-    let queue = plugin_queue("schedules", &Queue::default())?;
+    let queue = plugin_queue(names::SCHEDULE_QUEUE, &Queue::default())?;
     fields.insert("queue".into(), json!(queue));
     let mut commit = stored::as_format_2(head, fields);
     commit.queue = Some(queue);

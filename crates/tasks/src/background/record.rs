@@ -9,7 +9,7 @@ use keelwork_core::message::{Part, fence};
 use keelwork_core::sessions::{NewTurn, Pending, Start};
 use keelwork_core::state::{SessionState, TurnState};
 use keelwork_core::{Digest, Error, Key, Owner, Principal, Queue, Result, SessionId, SessionKey, Timestamp, Unique};
-use keelwork_durable::{Document, Wake, debt, debt::Debtor};
+use keelwork_durable::{Document, Wake, debt, debt::Debtor, names};
 use serde::{Deserialize, Serialize};
 
 use super::start::{narrow, own_turns};
@@ -17,9 +17,8 @@ use super::{NewTask, Task, TaskStatus};
 use crate::Work;
 
 /// The start of a record's id, and of a result's inbox entry, which no key of a host's should be taken for.
-pub(super) const PREFIX: &str = "keelwork:task:";
-/// The label of a record whose task has not ended. It holds the id of the task's parent.
-pub(super) const UNFINISHED: &str = "keelwork.unfinished_task_of";
+pub(super) const PREFIX: &str = names::TASK_PREFIX;
+pub(super) const UNFINISHED: &str = names::TASK_UNFINISHED;
 const MAX_REPLY_BYTES: usize = 32 << 10;
 
 /// What the ids of the records of one session's tasks begin with.

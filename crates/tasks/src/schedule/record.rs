@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use keelwork_core::{Digest, Error, Owner, Queue, Result, SessionId, SessionKey, Timestamp, Unique, log::Labels};
-use keelwork_durable::{Document, Wake, debt::Debtor};
+use keelwork_durable::{Document, Wake, debt::Debtor, names};
 use serde::{Deserialize, Serialize};
 
 use super::{Missed, NewSchedule, Overlap, Schedule, Skip, When, to_the_second};
 use crate::Work;
 
-pub(super) const PREFIX: &str = "keelwork:schedule:";
+pub(super) const PREFIX: &str = names::SCHEDULE_PREFIX;
 
 pub(crate) fn key_of(owner: &Owner, id: &str) -> Result<SessionKey> {
     crate::work::check_id(id, 64)?;
