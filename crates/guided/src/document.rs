@@ -38,6 +38,9 @@ pub(crate) struct TaskDocument {
     task: Value,
     /// The task is not valid, and the host has acknowledged that.
     pub(crate) is_set_aside: bool,
+    /// It holds no task yet. It keeps the number of the owner's next one, now that the earlier ones are pruned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_placeholder: bool,
     /// Who runs the task, unless it is paused or has ended.
     pub(crate) lease: Option<Lease>,
     /// Oldest first.
@@ -79,6 +82,16 @@ impl Document for TaskDocument {
 }
 
 impl TaskDocument {
+    /// It is set aside, so nothing takes it for a task.
+    pub(crate) fn placeholder() -> Self {
+        Self { is_set_aside: true, is_placeholder: true, ..Self::default() }
+    }
+
+    /// Whether its task is over, and nothing more is owed for it.
+    pub(crate) fn is_prunable(&self, key: &SessionKey) -> bool {
+        !self.is_placeholder && !self.is_in_use() && matches!(self.unfinished_task(key), Ok(None))
+    }
+
     /// Whether the task runs, awaits a cleanup, or may have had an effect that the host has not acknowledged.
     fn is_in_use(&self) -> bool {
         if self.lease.is_some() || !self.cleanups.is_empty() {
@@ -120,6 +133,7 @@ impl TaskDocument {
     /// The task, if it is the one that `target` names and is at the revision named.
     pub(crate) fn task_for(&self, key: &SessionKey, target: &GuidedRef) -> Result<GuidedTask> {
         let found = match target.id {
+            Some(_) if self.is_placeholder => None,
             Some(id) => Some(self.task(key)?).filter(|task| task.id == id),
             None => self.unfinished_task(key)?,
         };

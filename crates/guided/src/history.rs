@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::choosing::ChoiceDocument;
-use crate::document::{TaskDocument, TransitionRecord, decode, task_key};
+use crate::document::{TaskDocument, TransitionRecord, decode, task_key, task_number};
 use crate::errors::{corrupt, invalid, limit, unreadable};
 use crate::evidence::EvidenceLog;
 use crate::feed::PAGE_EVENTS;
@@ -88,7 +88,9 @@ impl GuidedTasks {
         let evidence_of: HashMap<_, _> = evidence.into_iter().map(|log| (log.value.task, log.head)).collect();
 
         let mut history = OwnerHistory::default();
-        for (stored, number) in tasks.into_iter().rev().zip(0..) {
+        let oldest = tasks.last().map_or(Ok(0), |stored| task_number(&stored.head.header.key))?;
+        let tasks = tasks.into_iter().rev().filter(|stored| !stored.value.is_placeholder);
+        for (stored, number) in tasks.zip(oldest..=u32::MAX) {
             if stored.head.header.key != task_key(owner, number)? {
                 return Err(corrupt("a task is missing"));
             }

@@ -35,6 +35,7 @@ mod lease;
 mod operation;
 mod plugin;
 mod policy;
+mod prune;
 mod recovery;
 mod reducer;
 mod running;

@@ -166,7 +166,7 @@ impl GuidedBuilder {
 /// | An offer | 32 options |
 /// | A page | 128 events |
 /// | `history` | 100,000 records and 64 MiB; more is refused, never cut |
-/// | An owner | 2³² tasks, none of which is ever removed |
+/// | An owner | 2³² tasks, [pruned](GuidedTasks::prune) ones included |
 /// | The lease (`lease`) | 60 s, renewed every 20 s |
 /// | A call of the actuator (`call_timeout`) | 5 minutes, and 5 s more after its abort |
 /// | A stop's wait for the store | 10 s for each call, after the owner's earlier stops |

@@ -47,7 +47,7 @@ impl GuidedTasks {
         let claim = self.0.leases.claim().await;
         let creation = self.0.store.tasks.change(&key, |draft| {
             self.require_healthy()?;
-            if draft.value.is_some() {
+            if draft.value.as_ref().is_some_and(|document| !document.is_placeholder) {
                 return Err(has_unfinished_task());
             }
             let now = draft.now();
@@ -70,6 +70,9 @@ impl GuidedTasks {
     async fn next_number(&self, owner: &Owner) -> Result<u32> {
         let Some(newest) = self.0.store.newest(owner).await? else { return Ok(0) };
         let key = &newest.head.header.key;
+        if newest.value.is_placeholder {
+            return task_number(key);
+        }
         if newest.value.unfinished_task(key)?.is_some() {
             return Err(has_unfinished_task());
         }

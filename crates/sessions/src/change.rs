@@ -286,6 +286,7 @@ impl Shared {
             return Err(read_only(slot.session(), kind));
         }
         let document = Document::of(&head)?;
+        document.check_not_being_removed(&head)?;
         let holding = self.holding(slot, &head, &document).await;
         Ok(View { head, folded, document, holding })
     }

@@ -6,6 +6,7 @@ use keelwork_core::{Result, SessionKey, label, sessions::Relabel};
 use keelwork_durable::retry::{Conflicts, Settled};
 
 use crate::change::{Shared, read_only};
+use crate::lease::Document;
 
 /// Whether a commit that holds `event` moves its session to the top of the recent ones.
 pub(crate) fn is_activity(event: &EventBody) -> bool {
@@ -33,6 +34,7 @@ pub(crate) async fn relabel(shared: &Shared, session: &SessionKey, change: &Rela
         if labels == head.header.labels {
             return Ok(head);
         }
+        Document::of(&head).unwrap_or_default().check_not_being_removed(&head)?;
         let mut commit = Commit::on(&head);
         commit.labels = Some(labels.clone());
         if let Settled::Committed(receipt) = shared.store.commit(&commit, shared.give_up_at()).await? {

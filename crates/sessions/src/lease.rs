@@ -11,6 +11,9 @@ pub(crate) struct Document {
     pub(crate) epoch: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) lease: Option<Lease>,
+    /// Its children are being removed, so it takes no change until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) removing_until: Option<Timestamp>,
 }
 
 impl Document {
@@ -26,7 +29,16 @@ impl Document {
 
     /// The document after the lease has passed to `lease`.
     pub(crate) fn succeeded_by(&self, lease: Option<Lease>) -> Self {
-        Self { epoch: self.epoch.wrapping_add(1), lease }
+        Self { epoch: self.epoch.wrapping_add(1), lease, removing_until: None }
+    }
+
+    /// Refuses a change to the session at `head` while its removal is under way.
+    pub(crate) fn check_not_being_removed(&self, head: &Head) -> Result<()> {
+        if self.removing_until.is_none_or(|until| until <= head.now) {
+            return Ok(());
+        }
+        let message = format!("session `{}` is being removed; try again once it is gone", head.header.key.id);
+        Err(Error::new("turn.busy", message).with_retryable(true))
     }
 
     pub(crate) fn to_bytes(&self) -> Bytes {

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use futures_util::TryStreamExt;
-use keelwork_core::log::{Head, Header, List, RemoveOutcome, SessionKind};
+use keelwork_core::log::{Commit, Head, Header, List, RemoveOutcome, SessionKind};
 use keelwork_core::state::SessionState;
-use keelwork_core::{Error, Result, Role, SessionKey, hook, sessions::RemoveSession};
-use keelwork_durable::retry::contended;
+use keelwork_core::{Error, Result, Role, SessionKey, Timestamp, hook, sessions::RemoveSession};
+use keelwork_durable::retry::{Settled, contended};
 
 use crate::change::Shared;
 use crate::family::own_unknown_calls;
@@ -108,16 +108,36 @@ impl Family {
             announce(shared, session).await?;
         }
         // The checks and hooks take time, and a conflict at the root would come only after its children are gone.
-        if self.readable.len() + self.damaged.len() > 1 && self.has_changed(shared).await? {
+        let has_children = self.readable.len() + self.damaged.len() > 1;
+        if has_children && self.has_changed(shared).await? {
             return Ok(false);
         }
+        let is_root = |head: &Head| head.header.key == request.session;
+        let Some((root, children)) = self.readable.split_first().filter(|(head, _)| has_children && is_root(head))
+        else {
+            return self.remove_with(shared, &self.readable).await;
+        };
+        // The hooks may have taken long since `root` was read.
+        let Some(latest) = shared.store.0.head(&root.header.key).await? else { return Ok(false) };
+        let until = latest.now + shared.options.lease();
+        let Some(root) = mark_as_being_removed(shared, root, Some(until)).await? else { return Ok(false) };
+        let removed = async { Ok(self.remove_with(shared, children).await? && remove_one(shared, &root).await?) }.await;
+        if !matches!(removed, Ok(true)) {
+            // If this fails too, the mark runs out.
+            let _ = mark_as_being_removed(shared, &root, None).await;
+        }
+        removed
+    }
+
+    /// Removes the damaged sessions, and then those at `heads`.
+    async fn remove_with(&self, shared: &Shared, heads: &[Head]) -> Result<bool> {
         for session in &self.damaged {
             if !remove_one_damaged(shared, session).await? {
                 return Ok(false);
             }
         }
         // Children first, so that after a crash what is left can still be found.
-        for head in self.readable.iter().rev() {
+        for head in heads.iter().rev() {
             if !remove_one(shared, head).await? {
                 return Ok(false);
             }
@@ -135,6 +155,24 @@ impl Family {
         }
         Ok(false)
     }
+}
+
+/// Keeps every change out of the session `until` then, so that none finds it with some of its children gone. Gives its
+/// new head, or `None` if it is no longer at `head`.
+async fn mark_as_being_removed(shared: &Shared, head: &Head, until: Option<Timestamp>) -> Result<Option<Head>> {
+    let document = Document { removing_until: until, ..Document::of(head).unwrap_or_default() };
+    let mut marked = head.clone();
+    marked.state = document.to_bytes();
+    let mut commit = Commit::on(head);
+    commit.state = Some(marked.state.clone());
+    match shared.store.commit(&commit, shared.give_up_at()).await {
+        Ok(Settled::Committed(receipt)) => marked.revision = receipt.revision,
+        Ok(Settled::Conflict | Settled::Expired) => return Ok(None),
+        // Removal is how room is made, and a store that is full takes no turn either.
+        Err(error) if error.code() == "store.full" => return Ok(Some(head.clone())),
+        Err(error) => return Err(error),
+    }
+    Ok(Some(marked))
 }
 
 /// Refuses to remove the session at `head`, as part of `request`, if it is in use or its record is still needed.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::event::{ApprovalRequested, Wait};
 use crate::log::Position;
-use crate::state::{SessionState, UnknownCall, WaitState};
+use crate::state::{OpenCall, SessionState, UnknownCall, WaitState};
 use crate::{Owner, Queue, SessionKey, Timestamp};
 
 /// Something that needs attention. As JSON it is one object, with a `kind` beside its other fields.
@@ -16,7 +16,8 @@ use crate::{Owner, Queue, SessionKey, Timestamp};
 pub enum Pending {
     /// `approval`: nobody has decided it. It may have expired.
     Approval(Arc<ApprovalRequested>),
-    /// `unknown`: nobody knows whether this call had its effect.
+    /// `unknown`: nobody knows whether this call had its effect. One that a failed turn [left
+    /// open](SessionState::stranded_calls) counts too.
     #[serde(serialize_with = "serialize_unknown")]
     Unknown(UnknownCall),
     /// `overdue`: work has been due for over a minute, so no worker serves its queue, or none keeps up.
@@ -38,7 +39,8 @@ impl Pending {
             Some(approval) => Self::Approval(approval.request),
             None => Self::Wait(wait),
         });
-        waits.chain(state.unknown_calls().iter().cloned().map(Self::Unknown))
+        let stranded = state.stranded_calls().map(OpenCall::as_unknown);
+        waits.chain(state.unknown_calls().iter().cloned().chain(stranded).map(Self::Unknown))
     }
 }
 

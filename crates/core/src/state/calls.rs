@@ -33,6 +33,14 @@ impl SessionState {
         next_among(self.calls_of(turn))
     }
 
+    /// The open calls of a failed turn that may have acted and wait for nothing. No worker will continue them.
+    pub fn stranded_calls(&self) -> impl Iterator<Item = &OpenCall> {
+        let has_failed = self.last_turn().is_some_and(|turn| turn.status() == Some(TurnStatus::Failed));
+        self.open_calls().filter(move |call| {
+            has_failed && call.may_have_acted() && call.delegated.is_none() && self.open_wait(call).is_none()
+        })
+    }
+
     /// The last turn's calls that a new message would make pending.
     pub fn calls_that_outlast(&self) -> impl Iterator<Item = &OpenCall> {
         next_among(self.open_calls()).filter(|call| self.outlasts_a_message(call))

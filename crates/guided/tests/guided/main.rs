@@ -11,6 +11,7 @@ mod migration;
 mod processes;
 mod records;
 mod reducer;
+mod retention;
 mod stops;
 mod store;
 mod work;

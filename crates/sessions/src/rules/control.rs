@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keelwork_core::event::{CancelRequested, EventBody, InboxDelivered, Origin, TurnStatus, WaitKind};
 use keelwork_core::sessions::{Cancel, Settle};
-use keelwork_core::state::TurnState;
+use keelwork_core::state::{OpenCall, TurnState};
 use keelwork_core::{Error, Principal, Result, TurnNumber};
 
 use super::{Draft, begin::Situation, check_message, close, own_turn, standing, unfinished_turn, waits};
@@ -99,6 +99,11 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
     }
     check_not_running(at)?;
     close::recover(draft)?;
+    let is_meant = |call: &OpenCall| call.call.id == reconciled.call;
+    let stranded_in = draft.state().stranded_calls().find(|call| is_meant(call)).map(OpenCall::turn);
+    if let Some(turn) = stranded_in {
+        close::close_calls(draft, turn, "its turn failed while it ran", is_meant)?;
+    }
     let Some(unknown) = draft.state().unknown_calls().iter().find(|unknown| unknown.call == reconciled.call) else {
         let message = format!("session `{}` has no unknown call {:?}", at.session.id, reconciled.call.as_str());
         return Err(Error::new("call.not_unknown", format!("{message}; it may be settled already")));

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
 use keelwork_conformance::store::{Intercept, Intercepted};
-use keelwork_core::event::{ApprovalRequested, EventBody, TurnStatus};
+use keelwork_core::event::{ApprovalRequested, EventBody, Settlement, ToolDispatched, ToolReconciled, TurnStatus};
 use keelwork_core::hook::{HookError, Removal};
 use keelwork_core::log::{
     AllOwners, Commit, CommitOutcome, Create, Entry, Head, Header, Labels, List, Owners, Page, Read, Record, Remove,
@@ -14,9 +14,10 @@ use keelwork_core::log::{
 };
 use keelwork_core::message::{AssistantMessage, Part, ToolCall};
 use keelwork_core::sessions::{
-    Begin, Begun, EraseOwner, EventStream, Export, Exported, Fork, KeptBecause, ListPending, NewTurn, Prune, Relabel,
-    RemoveSession, SessionSummary, Sessions,
+    Begin, Begun, EraseOwner, EventStream, Export, Exported, Fork, KeptBecause, ListPending, NewTurn, Pending, Prune,
+    Relabel, RemoveSession, SessionSummary, Sessions, Settle, Start,
 };
+use keelwork_core::tool::Effect;
 use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{Error, Owner, Result, Seq, SessionKey, async_trait, label};
 use keelwork_sessions::{MemoryLog, SessionManager, SessionsOptions};
@@ -392,6 +393,88 @@ async fn session_that_is_used_while_prunes_hooks_run_keeps_its_children() {
     log.advance(DAY * 2);
     assert_eq!(sessions.prune(Prune::new(ada(), DAY)).await.unwrap().kept, [(key("s"), KeptBecause::Running)]);
     assert!(log.head(&task.header.key).await.unwrap().is_some());
+}
+
+/// Has another process ask for a turn in the session `s` just after each removal from the store.
+struct TurnAfterRemoval(SessionManager, Mutex<Vec<Result<Begun>>>);
+
+#[async_trait]
+impl Intercept for TurnAfterRemoval {
+    async fn remove(&self, log: &dyn SessionLog, remove: Remove) -> Result<RemoveOutcome> {
+        let outcome = log.remove(remove).await;
+        let begun = self.0.begin(Begin::new(key("s"), NewTurn::message("hello"))).await;
+        self.1.lock().push(begun);
+        outcome
+    }
+}
+
+#[tokio::test]
+async fn no_turn_begins_in_a_session_whose_children_are_being_pruned() {
+    let log = MemoryLog::new();
+    let other = TurnAfterRemoval(SessionManager::new(Arc::new(log.handle())), Mutex::default());
+    let watched = Arc::new(Intercepted::new(Arc::new(log.handle()), other));
+    let sessions = SessionManager::new(watched.clone());
+    exchange(&sessions, &key("s")).await;
+    document(&log, "finished-task", Some("s")).await;
+    log.advance(DAY * 2);
+
+    assert_eq!(sessions.prune(Prune::new(ada(), DAY)).await.unwrap().removed, [key("s")]);
+    let answers = watched.intercept().1.lock();
+    let codes: Vec<_> = answers.iter().map(|begun| begun.as_ref().unwrap_err().code()).collect();
+    assert_eq!(codes, ["turn.busy", "session.not_found"]);
+}
+
+/// Never answers a removal.
+struct DiesAtRemoval;
+
+#[async_trait]
+impl Intercept for DiesAtRemoval {
+    async fn remove(&self, _: &dyn SessionLog, _: Remove) -> Result<RemoveOutcome> {
+        std::future::pending().await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn session_whose_removal_was_cut_off_can_be_used_after_one_lease() {
+    let log = MemoryLog::new();
+    let dying = SessionManager::new(Arc::new(Intercepted::new(Arc::new(log.handle()), DiesAtRemoval)));
+    exchange(&dying, &key("s")).await;
+    document(&log, "finished-task", Some("s")).await;
+    tokio::time::timeout(Duration::from_secs(1), dying.remove(RemoveSession::new(key("s")))).await.unwrap_err();
+
+    let sessions = SessionManager::new(Arc::new(log.handle()));
+    assert_eq!(sessions.relabel(&key("s"), Relabel::new().title("Title")).await.unwrap_err().code(), "turn.busy");
+    log.advance(Duration::from_secs(60));
+    exchange(&sessions, &key("s")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn parked_turns_call_that_may_have_acted_is_pending_and_can_be_settled() {
+    let log = MemoryLog::new();
+    let sessions = SessionManager::new(Arc::new(log.handle()));
+    let turn = hold(&sessions, &key("s")).await;
+    let call = ToolCall::new("c", "save", json!({}));
+    turn.append(EventBody::AssistantMessage(AssistantMessage::new("m", Part::ToolCall(call.clone())))).unwrap();
+    turn.append(EventBody::ToolDispatched(ToolDispatched::new(&call, Effect::Idempotent, "key".into()))).unwrap();
+    turn.flush().await.unwrap();
+    let mut crashed = vec![turn];
+    let parked = loop {
+        log.advance(DAY);
+        match SessionManager::new(Arc::new(log.handle())).begin(Begin::new(key("s"), Start::Due)).await.unwrap() {
+            Begun::Held(turn) => crashed.push(turn),
+            Begun::Ended(outcome) => break outcome,
+            Begun::Idle => panic!("the turn is not due"),
+        }
+    };
+    assert_eq!(parked.into_result().unwrap_err().code(), "session.parked");
+
+    let sessions = SessionManager::new(Arc::new(log.handle()));
+    let pending = async || sessions.pending(ListPending::all_owners()).await.unwrap().items;
+    assert!(matches!(&*pending().await, [(_, Pending::Unknown(unknown))] if unknown.call == call.id));
+    let saved = ToolReconciled::new(call.id, Settlement::happened("The file is there"));
+    sessions.settle(Settle::new(key("s"), saved)).await.unwrap();
+    assert_eq!(pending().await, []);
+    sessions.remove(RemoveSession::new(key("s"))).await.unwrap();
 }
 
 /// Makes some heads and records unreadable.
