@@ -63,9 +63,23 @@ async fn check(turn: &Turn, reply: &mut AssistantMessage) -> Result<()> {
         }
     }
     for call in &mut reply.hosted_calls {
-        for (subject, text) in [(Subject::Arguments, &mut call.input), (Subject::Result, &mut call.output)] {
-            if let Some(guardrails) = Guardrails::of(turn, subject) {
-                *text = guardrails.for_tool(call.tool.as_str().into()).text(std::mem::take(text)).await?;
+        check_hosted(turn, call).await?;
+    }
+    Ok(())
+}
+
+async fn check_hosted(turn: &Turn, call: &mut HostedCall) -> Result<()> {
+    for (subject, text) in [(Subject::Arguments, &mut call.input), (Subject::Result, &mut call.output)] {
+        let Some(guardrails) = Guardrails::of(turn, subject) else { continue };
+        let guardrails = guardrails.for_tool(call.tool.as_str().into());
+        *text = guardrails.text(std::mem::take(text)).await?;
+        // Suggested searches and addresses may repeat what was asked, as well as what was found.
+        if !guardrails.leaves_alone(&call.suggestions).await? {
+            call.suggestions.clear();
+        }
+        for source in std::mem::take(&mut call.sources) {
+            if guardrails.leaves_alone(&source).await? {
+                call.sources.push(source);
             }
         }
     }

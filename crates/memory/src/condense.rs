@@ -3,9 +3,9 @@
 use keelwork_core::budget::{Metered, ModelCall};
 use keelwork_core::message::{Finish, Message, MessageBody, fence};
 use keelwork_core::model::{ModelChoice, ModelRequest};
-use keelwork_core::{event::Purpose, memory::Fit};
+use keelwork_core::{event::Purpose, guardrail::Subject, memory::Fit};
 use keelwork_support::estimate::{Size, excerpt, fair_share, tokens};
-use keelwork_support::reply::without_reasoning;
+use keelwork_support::{guardrail::Guardrails, reply::without_reasoning};
 use tracing::Instrument;
 
 use crate::stand_in::{FRAME, content, guard, keep_latest, readable, speaker};
@@ -85,7 +85,10 @@ impl<'a> Condenser<'a> {
         match fit.meter.generate(ModelCall::new(fit.summary_model, request, purpose), &mut ()).instrument(span).await {
             // One that was cut off, or would have to be, lacks the latest facts and does not say so.
             Ok(Metered::Reply(reply)) if reply.finish == Finish::Stop => {
-                let text = without_reasoning(&reply.parts.text()).into_owned();
+                let mut text = without_reasoning(&reply.parts.text()).into_owned();
+                if let Some(guardrails) = Guardrails::of(fit.turn, Subject::Reply) {
+                    text = guardrails.text(text).await.ok()?;
+                }
                 (1..=output).contains(&tokens(&text)).then_some(text)
             }
             Ok(_) => None,

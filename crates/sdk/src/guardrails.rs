@@ -1,6 +1,6 @@
 //! What people send, on its way through the agent's guardrails.
 
-use keelwork_core::event::{TurnSettings, WaitKind};
+use keelwork_core::event::WaitKind;
 use keelwork_core::guardrail::{GuardRequest, Guardrail, Subject};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Input, NewTurn};
@@ -9,6 +9,10 @@ use keelwork_support::guardrail::{Guardrails, REFUSED};
 use serde_json::Value;
 
 use crate::{Session, Steps};
+
+/// A guardrail is asked about each piece of an input, before any admission hook can limit its sender.
+const MAX_PARTS: usize = 256;
+const MAX_VALUES: usize = 10_000;
 
 impl Steps {
     /// Whether the agent, or a turn with its own `ports`, has a guardrail.
@@ -37,30 +41,26 @@ impl Steps {
                 return Ok(());
             }
         }
-        *parts = guardrails.parts(parts).await?;
+        *parts = check_parts(&guardrails, parts).await?;
         Ok(())
     }
 }
 
 impl Session {
-    /// Words with no context of their own have that of the session's latest turn.
     async fn guardrails(&self, subject: Subject, ports: &Ports) -> Result<Option<Guardrails>> {
         let steps = self.agent.steps();
         if !steps.has_guardrails(ports) {
             return Ok(None);
         }
-        let mut settings = TurnSettings::default();
-        settings.context = self.context.clone();
-        self.state().await?.carry_over(&mut settings);
         let mut request = GuardRequest::new(subject, self.key().clone(), self.principal.clone());
-        request.context = settings.context;
+        request.context = self.input_settings().await?.context;
         Ok(steps.guardrails_for(request, ports))
     }
 
     /// A message as it may be stored.
     pub(crate) async fn guard_parts(&self, parts: Parts) -> Result<Parts> {
         match self.guardrails(Subject::Message, &Ports::new()).await? {
-            Some(guardrails) => guardrails.parts(&parts).await,
+            Some(guardrails) => check_parts(&guardrails, &parts).await,
             None => Ok(parts),
         }
     }
@@ -87,7 +87,7 @@ impl Session {
             None => as_message,
         };
         match guardrails {
-            Some(guardrails) => guardrails.json(value).await,
+            Some(guardrails) => check_json(&guardrails, value).await,
             None => Ok(value),
         }
     }
@@ -96,7 +96,7 @@ impl Session {
     pub(crate) async fn guard_edit(&self, arguments: &Value, ports: &Ports) -> Result<()> {
         for subject in [Subject::Message, Subject::Arguments] {
             if let Some(guardrails) = self.guardrails(subject, ports).await?
-                && guardrails.json(arguments.clone()).await? != *arguments
+                && check_json(&guardrails, arguments.clone()).await? != *arguments
             {
                 let message = "a guardrail would rewrite these arguments, so nothing was decided; send others";
                 return Err(Error::new(REFUSED, message));
@@ -104,4 +104,30 @@ impl Session {
         }
         Ok(())
     }
+}
+
+async fn check_parts(guardrails: &Guardrails, parts: &Parts) -> Result<Parts> {
+    check_count("parts", parts.len(), MAX_PARTS)?;
+    guardrails.parts(parts).await
+}
+
+async fn check_json(guardrails: &Guardrails, value: Value) -> Result<Value> {
+    check_count("values", count_values(&value), MAX_VALUES)?;
+    guardrails.json(value).await
+}
+
+fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        Value::Object(fields) => fields.values().map(count_values).sum(),
+        Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => 0,
+    }
+}
+
+fn check_count(pieces: &str, count: usize, limit: usize) -> Result<()> {
+    if count <= limit {
+        return Ok(());
+    }
+    let message = format!("the input has {count} {pieces} and guardrails check at most {limit}; send it as one text");
+    Err(Error::new("input.too_large", message))
 }

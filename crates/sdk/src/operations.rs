@@ -6,6 +6,7 @@ use keelwork_core::sessions::{
     EraseOwner, Export, ExportStream, ListPending, Observations, PendingPage, Prune, Pruned, Relabel, SessionSummary,
 };
 use keelwork_core::{Owner, Result};
+use keelwork_support::redaction::redact;
 
 use crate::{Agent, Session};
 
@@ -83,9 +84,10 @@ impl Session {
     /// # Errors
     ///
     /// `input.invalid_label` for a name that starts with `keelwork.`, or past a [limit](keelwork_core::label).
-    /// A title passes the guardrails as a message does, so also `turn.refused`.
+    /// A title is redacted and passes the guardrails as a message does, so also `turn.refused`.
     pub async fn relabel(&self, mut change: Relabel) -> Result<SessionSummary> {
         if let Some(title) = change.title.take() {
+            let title = redact(&self.recipient_of_answer().await?.secrets, title);
             change.title = Some(self.guard_text(title, &Ports::new()).await?);
         }
         Ok(SessionSummary::from(&self.sessions().relabel(self.key(), change).await?))

@@ -102,10 +102,7 @@ impl Session {
         let Some(chooser) = steps.chooser(&mut Ports::new()) else {
             return Ok(Recipient { model: ChosenModel::Configured, secrets });
         };
-        let mut settings = TurnSettings::default();
-        settings.context = self.context.clone();
-        self.state().await?.carry_over(&mut settings);
-        let model = steps.choose(&chooser, self.key(), &settings).await?;
+        let model = steps.choose(&chooser, self.key(), &self.input_settings().await?).await?;
         secrets.push(chooser);
         Ok(Recipient { model, secrets })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{Custom, Event, InboxDelivered, Settlement, ToolReconciled};
+use keelwork_core::event::{Custom, Event, InboxDelivered, Settlement, ToolReconciled, TurnSettings};
 use keelwork_core::message::{History, Parts, ToolCall};
 use keelwork_core::sessions::{
     Begin, Cancel, Deliver, Fork, Input, NewTurn, Pending, RecordEvent, RemoveSession, Sessions, Settle, Start,
@@ -162,6 +162,8 @@ impl Session {
             let mut asked = Reconcile::new(child.unwrap_or_else(|| self.key.clone()), call.clone());
             asked.context = context;
             asked.ports = self.agent.steps().guardrails.clone();
+            let secrets = self.recipient_of_answer().await?.secrets;
+            secrets.into_iter().for_each(|source| asked.ports.insert(source));
             if let Some(settlement) = self.agent.steps().tools().reconcile(asked).await? {
                 self.sessions()
                     .settle(Settle::new(self.key.clone(), ToolReconciled::new(call.call, settlement)))
@@ -313,9 +315,20 @@ impl Session {
         self.sessions().cancel(cancel).await.inspect(|cancelled| cancelled.iter().for_each(|_| self.wake()))
     }
 
+    /// The settings of input that begins no turn by itself. It has the handle's context, or else the session's latest.
+    pub(crate) async fn input_settings(&self) -> Result<TurnSettings> {
+        let mut settings = TurnSettings::default();
+        settings.context = self.context.clone();
+        self.state().await?.carry_over(&mut settings);
+        Ok(settings)
+    }
+
     pub(crate) async fn admit(&self, message: Parts, recipient: &Recipient) -> Result<()> {
         let mut request = AdmissionRequest::new(self.key.clone(), self.principal.clone(), Input::Message(message));
         request.settings.context = self.context.clone();
+        if !self.agent.steps().admissions.is_empty() {
+            request.settings.context = self.input_settings().await?.context;
+        }
         request.model = recipient.model.clone();
         self.agent.steps().admit(request).await
     }

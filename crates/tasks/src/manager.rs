@@ -3,14 +3,16 @@
 use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use keelwork_core::guardrail::{GuardRequest, Guardrail, Subject};
+use keelwork_core::hook::{OwnerModel, OwnerModelRequest};
 use keelwork_core::log::{Labels, List, Page, SessionLog};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::{Cancellation, Owner, Result, SessionKey, async_trait, sessions::Sessions, turn::TurnRunner};
-use keelwork_core::{Principal, Queue, SecretSource, Unique};
+use keelwork_core::{Principal, Queue, SecretSource, Unique, state::SessionState};
 use keelwork_durable::{Documents, Limits, Worker, names, plugin_queue};
-use keelwork_support::{guardrail::Guardrails, redaction::redact};
+use keelwork_support::redaction::{redact, redact_error};
+use keelwork_support::{guardrail::Guardrails, owner_model::ModelChooser};
 
-use crate::background::{TaskHandler, TaskRecord};
+use crate::background::{TaskHandler, TaskRecord, narrow};
 use crate::schedule::{ScheduleHandler, ScheduleRecord};
 use crate::{ListSchedules, ListTasks, NewSchedule, NewTask, Schedule, Task, Work};
 use crate::{SchedulePolicy, TaskRunner, Tasks, TasksOptions, runner::InProcess};
@@ -41,6 +43,7 @@ pub struct TaskManager {
     pub(crate) labels: Labels,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) guardrails: Ports,
+    pub(crate) owner_model: Option<Arc<dyn OwnerModel>>,
     pub(crate) worker: Worker,
 }
 
@@ -65,6 +68,7 @@ impl TaskManager {
             labels: Labels::new(),
             secrets: Vec::new(),
             guardrails: Ports::new(),
+            owner_model: None,
             worker: Worker::default(),
         }
     }
@@ -103,6 +107,12 @@ impl TaskManager {
         self
     }
 
+    /// Has the keys that `hook` gives redacted from prompts, and keeps the work from any agent without such a hook.
+    #[must_use]
+    pub fn with_owner_model(self, hook: Arc<dyn OwnerModel>) -> Self {
+        Self { owner_model: Some(hook), ..self }
+    }
+
     /// Labels the session of each task that is made here, or by a schedule that is made here, over its parent's
     /// labels.
     #[must_use]
@@ -114,12 +124,20 @@ impl TaskManager {
     /// `work` with its prompt redacted, and as the guardrails leave it.
     async fn storable(&self, parent: &SessionKey, mut work: Work) -> Result<Work> {
         work.prompt = redact(&self.secrets, work.prompt);
-        if !self.guardrails.contains(Guardrail::NAME) {
+        if !self.guardrails.contains(Guardrail::NAME) && self.owner_model.is_none() {
             return Ok(work);
         }
         work.check()?;
         let mut settings = work.settings.clone();
         self.sessions.state(parent).await?.carry_over(&mut settings);
+        if let Some(hook) = &self.owner_model {
+            let agent = settings.agent.as_deref().map_or_else(|| Ok(self.worker.agent().clone()), Queue::new)?;
+            let mut request = OwnerModelRequest::new(parent.clone(), settings.context.clone(), agent);
+            request.model = settings.model.model.clone();
+            let chooser = Arc::new(ModelChooser::new(hook.clone()));
+            chooser.choose(request).await.map_err(|error| redact_error(&self.secrets, error))?;
+            work.prompt = redact(&[chooser], work.prompt);
+        }
         let principal = work.principal.clone().unwrap_or_else(|| Principal::owner(&parent.owner));
         let mut request = GuardRequest::new(Subject::Message, parent.clone(), principal);
         request.context = settings.context;
@@ -127,6 +145,13 @@ impl TaskManager {
             work.prompt = guardrails.text(work.prompt).await?;
         }
         Ok(work)
+    }
+
+    /// Gives `work` what it inherits from `parent`, and from the agent that stores it.
+    pub(crate) fn inherit(&self, work: &mut Work, parent: &SessionState) {
+        narrow(&mut work.grants, parent);
+        parent.carry_over(&mut work.settings);
+        work.settings.needs_owner_model |= self.owner_model.is_some();
     }
 
     /// The queue of the records and the sessions of this agent's tasks.

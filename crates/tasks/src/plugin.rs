@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use keelwork_core::guardrail::Guardrail;
-use keelwork_core::hook::HookError;
+use keelwork_core::hook::{HookError, OwnerModel};
 use keelwork_core::log::{Labels, SessionLog};
 use keelwork_core::plugin::{Manifest, Plugin, Port, Wiring};
 use keelwork_core::{Result, SecretSource, async_trait, budget::Budget, sessions::Sessions, tool::Tool};
@@ -106,6 +106,7 @@ impl Plugin for TasksPlugin {
             .uses::<Worker>()
             .uses::<dyn Budget>()
             .uses::<dyn TaskRunner>()
+            .uses::<dyn OwnerModel>()
             .collects::<dyn SchedulePolicy>()
             .collects::<dyn SecretSource>()
             .collects::<Guardrail>()
@@ -124,6 +125,7 @@ impl Plugin for TasksPlugin {
         manager.policies = self.policies.iter().cloned().chain(wiring.collect()?).collect();
         manager.labels = self.labels.clone();
         manager.secrets = wiring.collect()?;
+        manager.owner_model = wiring.optional()?;
         manager.guardrails.extend_port(wiring.inputs(), Guardrail::NAME);
         let tasks: Arc<dyn Tasks> = Arc::new(manager);
         for tool in options.tools {

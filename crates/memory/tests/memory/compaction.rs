@@ -10,6 +10,7 @@ use keelwork_core::sessions::RecordEvent;
 use keelwork_core::tool::{Tool, ToolOutput};
 use keelwork_core::{Usage, event::Custom};
 use keelwork_sdk::{AgentBuilder, Session};
+use keelwork_support::guardrail::{block, mask};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -104,6 +105,23 @@ async fn the_window_takes_over_from_a_summary_that_fails() {
     chat(&session, 6, 2000).await;
     assert!(wire(&model.requests().pop().unwrap()).contains("id 0: user"));
     assert_eq!(count(&agent, &session, "model.charged").await, 1);
+}
+
+#[tokio::test]
+async fn a_summary_passes_the_guardrails_for_replies() {
+    for (guardrail, expected) in
+        [(mask("Bluebird", "it"), "They spoke of it."), (block("Bluebird", "no"), "id 0: user")]
+    {
+        let model = ScriptedModel::from_fn(|request| match is_fast(request) {
+            true => Step::text("They spoke of Bluebird."),
+            false => Step::text("Noted."),
+        });
+        let builder = within(&model, 4000).configure("memory", json!({ "strategy": "summary" }));
+        let (agent, session) = open(builder.guardrail(guardrail.unwrap())).await;
+        chat(&session, 6, 2000).await;
+        assert!(wire(&model.requests().pop().unwrap()).contains(expected), "{expected}");
+        assert!(!json!(events(&agent, &session).await).to_string().contains("Bluebird"));
+    }
 }
 
 #[tokio::test]

@@ -145,3 +145,15 @@ fn context_that_is_missing_or_of_another_type_says_so() {
     let unfit = TurnContext::new(json!({"locale": 7})).unwrap().get::<Visit>().unwrap_err();
     assert!(unfit.message().contains("locale"), "{unfit}");
 }
+
+#[tokio::test]
+async fn admission_of_a_delivered_message_has_the_sessions_latest_context() {
+    let builder = standard().plugin(ScriptedModel::from_fn(|_| Step::text("ok"))).admission(|asked| async move {
+        let locale = asked.settings.context.get::<Visit>()?.locale;
+        Ok(if &*asked.principal.id == "visitor" { Admit::Refuse(locale) } else { Admit::Allow })
+    });
+    let session = session(builder).await;
+    session.turn("one").context(visit("sv")).await.unwrap();
+    let visitor = session.acting_as(keelwork_core::Principal::new("visitor", keelwork_core::Role::User));
+    assert_eq!(visitor.deliver("two", "two").await.unwrap_err().message(), "sv");
+}

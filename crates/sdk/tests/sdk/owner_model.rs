@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_conformance::rig::{Runs, call, code, kinds, results, session, standard};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::event::{Limit, TurnStatus};
+use keelwork_core::event::{Limit, Settlement, TurnStatus};
 use keelwork_core::hook::{ChosenModel, HookError, OwnerModelRequest};
 use keelwork_core::model::{Model, ModelChoice, ModelErrorKind, Rates};
-use keelwork_core::tool::{Flow, Tool};
+use keelwork_core::tool::{Flow, ReconcileContext, Tool, ToolError};
 use keelwork_core::turn::{Ending, StepLoop, Turn};
 use keelwork_core::{Error, Result, Usage, Usd, async_trait};
 use keelwork_sdk::{AgentBuilder, Decision, Session};
@@ -255,4 +255,21 @@ async fn loop_that_ignores_the_hook_is_not_run() {
 
     let session = session(giving(&saying("own"), KEY)).await;
     assert_eq!(code(session.turn("go").with::<dyn StepLoop>(Arc::new(Ignorant)).await), "config.invalid");
+}
+
+#[tokio::test]
+async fn process_that_has_run_no_turn_takes_the_owners_key_out_of_evidence_and_titles() {
+    let log = MemoryLog::new();
+    let mail = || Tool::new("mail", "Mails", |_: Value, _| async { Err::<(), _>(ToolError::unknown("cut off")) });
+    let process = |tool: Tool| session(giving(&saying("ok"), KEY).plugin(log.handle()).tool(tool));
+    process(mail()).await.call("mail", json!({})).await.unwrap();
+
+    let look_up = |_: Value, _: ReconcileContext| async { Ok(Some(Settlement::happened(format!("sent with {KEY}")))) };
+    let session = process(mail().reconcile(look_up)).await;
+    assert_eq!(session.reconcile().await.unwrap().len(), 0);
+    assert!(stored(&session).await.contains("sent with [redacted]"));
+
+    let session = process(mail()).await;
+    session.set_title(format!("About {KEY}")).await.unwrap();
+    assert_eq!(session.summary().await.unwrap().title.unwrap(), "About [redacted]");
 }

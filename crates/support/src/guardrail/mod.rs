@@ -77,6 +77,11 @@ impl Guardrails {
         Ok(text)
     }
 
+    /// Whether `text` passes unchanged. It is for an address or markup, which a rewrite would break.
+    pub async fn leaves_alone(&self, text: &str) -> Result<bool> {
+        Ok(self.text(text.to_owned()).await? == text)
+    }
+
     /// `parts` with their text, text files and file names as the guardrails leave it.
     ///
     /// Some readers see parts apart and others see them joined. So each is checked alone, and then joined with its
@@ -89,9 +94,12 @@ impl Guardrails {
             for text in run.iter_mut() {
                 let checked = self.text(text.text.clone()).await?;
                 self.rewrite(text, checked);
-                for citation in &mut text.citations {
-                    citation.title = self.text(mem::take(&mut citation.title)).await?;
-                    citation.quote = self.text(mem::take(&mut citation.quote)).await?;
+                for mut citation in mem::take(&mut text.citations) {
+                    if self.leaves_alone(&citation.url).await? {
+                        citation.title = self.text(citation.title).await?;
+                        citation.quote = self.text(citation.quote).await?;
+                        text.citations.push(citation);
+                    }
                 }
             }
             if run.len() > 1 {

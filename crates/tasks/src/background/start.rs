@@ -53,8 +53,7 @@ impl TaskManager {
             let child = self.open_child(new, &parent, digest, labels).await?;
             let state = self.sessions.state(&new.parent).await?;
             let mut work = new.work.clone();
-            narrow(&mut work.grants, &state);
-            state.carry_over(&mut work.settings);
+            self.inherit(&mut work, &state);
             Ok(TaskRecord {
                 id: new.id.clone(),
                 parent: new.parent.id.clone(),

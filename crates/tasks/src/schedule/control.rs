@@ -10,7 +10,7 @@ use serde_json::json;
 use super::record::{PREFIX, ScheduleRecord, key_of};
 use super::{ListSchedules, NewSchedule, Schedule, When, policy, when::invalid};
 use crate::manager::{TaskManager, page_of};
-use crate::{background::narrow, quota::Quota};
+use crate::quota::Quota;
 
 fn not_found(id: &str) -> Error {
     Error::new("schedule.not_found", format!("there is no schedule `{id}`; check the id"))
@@ -40,8 +40,7 @@ impl TaskManager {
 
         let mut work = new.work.clone();
         let state = self.sessions.state(&new.session).await?;
-        narrow(&mut work.grants, &state);
-        state.carry_over(&mut work.settings);
+        self.inherit(&mut work, &state);
         let record = ScheduleRecord {
             id: id.clone(),
             parent: new.session.id.clone(),

@@ -71,3 +71,20 @@ async fn worker_with_no_hook_does_not_give_a_tenants_task_to_its_own_model() {
     assert_eq!(tasks.wait(session.key(), "a").await.unwrap().reply, "acme");
     assert_eq!(house.requests().len(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn task_in_a_session_with_no_turn_hides_its_owners_key_and_waits_for_the_hook() {
+    const KEY: &str = "sk-acme-0a1b2c3d4e5f6a7b";
+    let log = MemoryLog::new();
+    let house = replying(|_| Step::text("house"));
+    let with_hook = agent(&log, &house, TasksPlugin::new().without_worker()).owner_model(|_| async {
+        Ok(ChosenModel::Custom { model: Arc::new(ScriptedModel::new([])), secrets: vec![KEY.into()] })
+    });
+    let (_first, tasks, session) = open(with_hook).await;
+    let task = tasks.start(NewTask::new(session.key(), "a", Work::new(format!("dig with {KEY}")))).await.unwrap();
+    assert_eq!(task.prompt, "dig with [redacted]");
+
+    let _plain = open(agent(&log, &house, TasksPlugin::new())).await;
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(house.requests().len(), 0);
+}

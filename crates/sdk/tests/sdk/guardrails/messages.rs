@@ -124,3 +124,16 @@ async fn guardrail_is_told_the_context_the_subject_and_the_tool() {
     ];
     assert_eq!(*seen.lock(), expected.map(|(subject, tool)| ("acme".to_owned(), subject, tool.map(str::to_owned))));
 }
+
+#[tokio::test]
+async fn input_of_too_many_pieces_is_refused_before_a_guardrail_is_asked() {
+    let ask = Step::call("ask_user", json!({ "question": "Which?" }));
+    let builder = scripted([ask]).0.tool(Tool::ask_user());
+    let session = session(builder.guardrail(blocking(Subject::Message))).await;
+    let parts = |count: usize, text: &str| Parts::from(vec![Part::text(text); count]);
+    assert_eq!(code(session.turn(parts(257, NUMBER)).await), "input.too_large");
+    assert_eq!(code(session.deliver("mail", parts(257, NUMBER)).await), "input.too_large");
+
+    let asked = session.turn(parts(256, "word ")).await.unwrap();
+    assert_eq!(code(session.answer(asked.waits[0].wait.clone(), vec![NUMBER; 10_000]).await), "input.too_large");
+}

@@ -135,10 +135,13 @@ impl Model for Searcher {
         let mut search = HostedCall::new("1", "web_search");
         search.input = format!("who has {NUMBER}");
         search.output = format!("Ada has {NUMBER}");
+        search.suggestions = format!("<a>who has {NUMBER}</a>");
+        search.sources = vec![format!("https://example.com/{NUMBER}"), "https://example.com/plain".into()];
         observer.hosted(&search);
         let mut text = Text::new(format!("It is {NUMBER}"));
         text.citations.push(Citation::new("https://example.com", 6..17));
         text.citations[0].quote = NUMBER.into();
+        text.citations.push(Citation::new(format!("https://example.com/?q={NUMBER}"), 6..17));
         let mut reply = AssistantMessage::new("searcher", Part::Text(text));
         reply.hosted_calls.push(search);
         Ok(reply)
@@ -152,6 +155,7 @@ async fn hosted_calls_and_citations_are_masked() {
     let (events, _) = watch(session.turn("go")).await;
     let seen = format!("{events:?}");
     assert!(seen.contains("who has #") && seen.contains("Ada has #") && !seen.contains(NUMBER), "{seen}");
+    assert!(seen.contains("https://example.com/plain"), "{seen}");
     assert!(bodies(&events).any(|body| matches!(body, EventBody::ToolHosted(_))));
     assert_eq!(session.history().await.unwrap()[1].parts().citations()[0].span, 0.."It is #".len());
 }
