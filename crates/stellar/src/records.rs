@@ -52,7 +52,7 @@ impl<'a> Lookup<'a> {
     fn key(self, wallet: &SessionKey) -> Result<SessionKey> {
         let id = match self {
             Self::Call(call) => names::wallet_call_id(&wallet.id, call),
-            Self::Paid(hash) => names::wallet_payment_id(&wallet.id, hash),
+            Self::Paid(hash) => names::wallet_payment_id(&wallet.id, &hash),
         };
         SessionKey::new(&wallet.owner, id)
     }

@@ -38,7 +38,7 @@ async fn childs_unknown_call_is_settled_at_the_root() {
     let call = site.say("mail").expect(200).await["unknown"][0].take();
     let path = format!("/sessions/s/calls/{}/settle", call.as_str().unwrap().replace('/', "%2F"));
     let settled = site.post(&path, json!({ "happened": true, "evidence": "It arrived" })).send().await;
-    assert!(settled.status.is_success(), "{}", settled.status);
+    assert!((200..300).contains(&settled.status), "{}", settled.status);
     assert_eq!(site.get("/sessions/s").expect(200).await["unknown"], json!([]));
 }
 

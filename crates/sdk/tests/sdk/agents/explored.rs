@@ -63,7 +63,7 @@ fn kill_anywhere_in_parent_or_child() {
         root.turn("clerk: pay 1").key("first").await?;
         finish(&agent, &root, async |asked| root.approve(&asked.approval).await.map(drop)).await?;
 
-        assert_eq!(children(&root).await.len(), 1);
+        assert_eq!(root.state().await?.delegations().count(), 1);
         let reply = root.state().await?.last_turn().unwrap().reply.text().into_owned();
         match unknown_calls(&root).await? {
             0 => assert_eq!((runs.all(), &*reply), (vec!["pay1".to_owned()], "pay")),
@@ -121,10 +121,10 @@ fn cancel_racing_the_childs_approval() {
 
             let paid = world.runs.all().len();
             assert!(paid <= usize::from(!world.cancelled_in_time.load(SeqCst)), "paid {paid} times");
-            let was_told = transcript(&root).await.iter().skip(2).any(|text| text.contains("pay"));
+            let was_told = root.history().await?.iter().skip(2).any(|message| message.parts().text().contains("pay"));
             assert!(paid == 0 || was_told, "the root's model does not know of the payment");
-            for child in children(&root).await {
-                let child = agent.existing_session("ada", child).await?.state().await?;
+            for delegation in root.state().await?.delegations() {
+                let child = agent.existing_session("ada", &delegation.started.child).await?.state().await?;
                 assert!(child.open_turn().is_none() && child.waits().next().is_none());
             }
             Ok(())
@@ -144,7 +144,7 @@ fn second_delegation_after_an_unknown_payment() {
         };
         finish(&agent, &root, deny).await?;
         assert!(runs.all().len() <= 1, "{:?}", runs.all());
-        assert_eq!((children(&root).await.len(), unknown_calls(&root).await?), (2, 1));
+        assert_eq!((root.state().await?.delegations().count(), unknown_calls(&root).await?), (2, 1));
         Ok(())
     });
 }

@@ -71,7 +71,9 @@ fn lost_payment(runs: &Runs) -> Tool {
 }
 
 fn tools_of(request: &ModelRequest) -> Vec<&str> {
-    request.tools.iter().map(|tool| tool.name()).collect()
+    let mut names: Vec<_> = request.tools.iter().map(|tool| tool.name()).collect();
+    names.sort_unstable();
+    names
 }
 
 async fn children(session: &Session) -> Vec<SessionId> {

@@ -80,7 +80,7 @@ async fn requester_cannot_approve_through_the_root_what_needs_a_second_person_an
     assert_eq!(customer.turn("say not yet").await.unwrap().reply, "not yet");
     assert_eq!(results(&host).await[0].status, ToolStatus::Pending);
     let again = customer.turn("clerk: pay").await.unwrap();
-    assert!(again.approvals.is_empty() && children(&host).await.len() == 1, "{again:?}");
+    assert!(again.approvals.is_empty() && again.reply.contains("still pending"), "{again:?}");
 
     host.acting_as(Principal::new("adjuster", Role::Admin)).approve(&approval).await.unwrap();
     agent.await_idle().await;
