@@ -16,10 +16,14 @@ use keelwork_durable::retry;
 
 use crate::change::Shared;
 
-/// Whether `event` leaves a call that the rest of the family must not repeat: an unknown one, or one that may wait long.
+/// Whether `event` leaves a call that the rest of the family must not repeat: an unknown one, one whose result is
+/// withheld, or one that may wait long.
 pub(crate) fn concerns_the_family(event: &EventBody, state: &SessionState) -> bool {
     match event {
-        EventBody::ToolResult(result) | EventBody::ToolFinished(result) => result.status == ToolStatus::Unknown,
+        EventBody::ToolResult(result) | EventBody::ToolFinished(result) => {
+            result.status == ToolStatus::Unknown || result.withheld
+        }
+        EventBody::TurnEnded(_) => state.waiting_calls().next().is_some(),
         EventBody::ApprovalRequested(request) => request.approver.is_some() || state.is_delegated(),
         EventBody::WaitOpened(_) => true,
         _ => false,
@@ -38,6 +42,7 @@ fn add<'a>(
     unknown: impl Iterator<Item = &'a UnknownCall>,
 ) {
     related.unknown.extend(unknown.map(|call| (session.clone(), call.clone())));
+    related.withheld.extend(state.withheld_calls().iter().map(|call| (session.clone(), call.clone())));
     for call in state.waiting_calls() {
         if call.has_unknown_step() {
             related.unknown.push((session.clone(), call.as_unknown()));

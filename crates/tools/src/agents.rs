@@ -69,8 +69,11 @@ impl TurnGate<'_> {
     /// The handoff that `result` makes, if it does. It is stored in the same commit.
     pub(crate) fn handoff_by(&self, call: &OpenCall, result: &ToolResult) -> Result<Option<EventBody>> {
         let tool = self.catalog.get(&call.call.name).filter(|_| result.status == ToolStatus::Ok);
+        let started = &self.turn.info().started;
         let agent = match tool.and_then(|registered| registered.tool.rules().agent_action.as_ref()) {
             Some(AgentAction::HandOff(agent)) => Some(agent.clone()),
+            // The agents above a delegated one have tools that the task was not given.
+            Some(AgentAction::HandBack) if started.depth > 0 => started.settings.agent.clone(),
             Some(AgentAction::HandBack) => {
                 self.caller_of(call)?.and_then(|(_, spec)| spec.parent.as_deref().map(Arc::from))
             }

@@ -130,7 +130,7 @@ impl Child<'_> {
                 // Each further try counts as a crash of the child, so it ends as parked at the latest.
                 Ok(None) => {}
                 Err(error) if error.code() == "turn.lease_lost" => {}
-                Err(error) if is_new && !error.is_retryable() => return Ok(self.refused(&error)),
+                Err(error) if is_new && !error.is_retryable() => return self.refused(error).await,
                 Err(error) => return Err(error),
             }
         }
@@ -140,7 +140,8 @@ impl Child<'_> {
         let parent = self.gate.turn;
         let key = Key::new("delegated")?;
         if let Some(begun) = state.keyed_turn(&key) {
-            if parent.with_state(|state| state.open_turn().is_some_and(|open| open.crashes > 0)) {
+            let goes_on = matches!(begun.status(), None | Some(TurnStatus::Interrupted));
+            if goes_on && parent.with_state(|state| state.open_turn().is_some_and(|open| open.crashes > 0)) {
                 // It counts as the parent's progress. A child that keeps killing the process is parked, and answers.
                 self.report(state)?;
             }
@@ -233,10 +234,14 @@ impl Child<'_> {
         self.error(&format!("did not finish: {cause}{last_words}"))
     }
 
-    /// The answer for a task that was not admitted.
-    fn refused(&self, error: &Error) -> Answer {
-        let report = ChildReport::of(self.session.id.clone(), &SessionState::default());
-        self.done(self.error(&format!("did not take the task: {}", error.message())), report.into_final(Vec::new()))
+    /// The answer for a task that was not admitted. If it was, the child may have acted, so the call stays open.
+    async fn refused(&self, error: Error) -> Result<Answer> {
+        let state = self.sessions.state(&self.session).await?;
+        if state.last_turn().is_some() {
+            return Err(error);
+        }
+        let report = ChildReport::of(self.session.id.clone(), &state).into_final(Vec::new());
+        Ok(self.done(self.error(&format!("did not take the task: {}", error.message())), report))
     }
 
     fn lost(&self) -> Answer {

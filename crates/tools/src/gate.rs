@@ -261,12 +261,21 @@ impl TurnGate<'_> {
         let running: Vec<_> = jobs.drain(..).map(|job| async { (job.call(), self.perform(job).await) }).collect();
         let mut results = stream::iter(running).buffered(self.gate.options.concurrency.max(1));
         let mut stopped = None;
+        // A failure waits for the other jobs, since dropping a delegation would cut off its child's effects.
+        let mut failure = None;
         while let Some((call, answer)) = results.next().await {
-            let answer = answer?;
             // A read behind a call with no result is simply run again later. A delegation's answer is stored at once.
-            if stopped.is_none() || self.final_reports.lock().contains_key(&call.call.id) {
-                stopped = stopped.or(self.record(call, answer)?);
+            let is_next = stopped.is_none() && failure.is_none();
+            match answer {
+                Ok(answer) if is_next || self.final_reports.lock().contains_key(&call.call.id) => {
+                    stopped = stopped.or(self.record(call, answer)?);
+                }
+                Ok(_) => {}
+                Err(error) => failure = failure.or(Some(error)),
             }
+        }
+        if let Some(error) = failure {
+            return Err(error);
         }
         Ok(self.turn.info().cancellation.reason().filter(|_| stopped.is_some()).map(Batch::Cancelled).or(stopped))
     }

@@ -3,8 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use keelwork_core::event::ToolRemembered;
-use keelwork_core::state::{OpenCall, UnknownCall};
-use keelwork_core::tool::{Effect, Tool};
+use keelwork_core::state::{OpenCall, SessionState, UnknownCall};
+use keelwork_core::tool::{AgentAction, Effect, Tool};
 use keelwork_core::{CallId, Result, SessionId};
 use serde_json::Value;
 
@@ -50,17 +50,20 @@ impl TurnGate<'_> {
     /// The calls that `call` might repeat: the waiting and unknown ones of this session and of the others under its
     /// root, those that a fork remembers, and those whose results were withheld.
     pub(crate) async fn repeats(&self, call: &OpenCall, passed: &Passed<'_>) -> Result<Repeats> {
-        // A call that was dispatched before is run again under its own key, which repeats nothing.
-        if passed.request.effect == Effect::ReadOnly || call.may_have_acted() {
-            return Ok(Repeats::Earlier(Vec::new()));
-        }
-        let related = self.turn.related_calls().await?;
         let candidate = Candidate {
             catalog: &self.catalog,
             tool: passed.tool,
             arguments: &passed.request.arguments,
             requested: &call.call.arguments,
         };
+        if matches!(passed.tool.rules().agent_action, Some(AgentAction::Delegate(_))) {
+            return Ok(self.turn.with_state(|state| candidate.among_pending_delegations(state, call)));
+        }
+        // A call that was dispatched before is run again under its own key, which repeats nothing.
+        if passed.request.effect == Effect::ReadOnly || call.may_have_acted() {
+            return Ok(Repeats::Earlier(Vec::new()));
+        }
+        let related = self.turn.related_calls().await?;
         self.turn.with_state(|state| {
             let own = state.unknown_calls();
             let is_own = |key: &str| own.iter().any(|unknown| *unknown.key == *key);
@@ -97,9 +100,11 @@ impl TurnGate<'_> {
                     repeats.push(Repeat::left_out(remembered));
                 }
             }
-            for withheld in state.withheld_calls() {
+            let elsewhere = related.withheld.iter().map(|(session, withheld)| (Some(session), withheld));
+            let elsewhere = elsewhere.filter(|(_, it)| !state.withheld_calls().iter().any(|own| own.key == it.key));
+            for (session, withheld) in state.withheld_calls().iter().map(|own| (None, own)).chain(elsewhere) {
                 if candidate.may_repeat(&Earlier { is_unknown: false, ..withheld.into() }) {
-                    repeats.push(Repeat::withheld(withheld));
+                    repeats.push(Repeat::withheld(withheld, session));
                 }
             }
             Ok(Repeats::Earlier(repeats))
@@ -114,9 +119,11 @@ impl Repeat {
         Self { id, story: format!("the outcome of the earlier `{tool}` call {call}{place} is unknown") }
     }
 
-    fn withheld(UnknownCall { call, tool, .. }: &UnknownCall) -> Self {
-        let story = format!("the earlier `{tool}` call {call} took effect, and a guardrail withheld its result");
-        Self { id: call.clone(), story }
+    fn withheld(UnknownCall { call, tool, .. }: &UnknownCall, session: Option<&SessionId>) -> Self {
+        let id = session.map_or_else(|| call.clone(), |session| call.in_session(session));
+        let place = place(session);
+        let story = format!("the earlier `{tool}` call {call}{place} took effect, and a guardrail withheld its result");
+        Self { id, story }
     }
 
     fn left_out(ToolRemembered { call, tool, delegated, .. }: &ToolRemembered) -> Self {
@@ -175,6 +182,16 @@ impl<'a> From<&'a ToolRemembered> for Earlier<'a> {
 }
 
 impl Candidate<'_> {
+    /// A pending child may not have come to its effects yet, so only its task can show that `call` repeats it.
+    fn among_pending_delegations(&self, state: &SessionState, call: &OpenCall) -> Repeats {
+        let pending = state.unfinished_calls().filter(|other| other.is_pending() && other.call.id != call.call.id);
+        let is_same = |other: &UnknownCall| self.tool.answers_to(&other.tool) && self.has_arguments_of(&other.into());
+        match pending.map(OpenCall::as_unknown).find(is_same) {
+            Some(same) => Repeats::Waiting(refusal(&same, None)),
+            None => Repeats::Earlier(Vec::new()),
+        }
+    }
+
     fn may_repeat(&self, earlier: &Earlier<'_>) -> bool {
         if !self.tool.answers_to(earlier.tool) {
             // If no tool with effects has the earlier name any more, this one may be that tool under a new name.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, ToolRemembered};
+use super::{Event, ToolRemembered, TurnStatus};
 use crate::budget::{Allowance, Calls};
 use crate::state::SessionState;
 use crate::{CallId, SessionId, Usage, Usd};
@@ -65,6 +65,10 @@ pub struct ChildReport {
     /// repeating one needs approval.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub effects: Vec<Arc<ToolRemembered>>,
+    /// Those of these sessions that have ended with no unknown, waiting or withheld call. The guard against repeats need
+    /// not read them again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cleared: Vec<SessionId>,
 }
 
 impl ChildReport {
@@ -73,8 +77,12 @@ impl ChildReport {
         let turn = state.last_turn();
         let totals = turn.map(|turn| turn.totals()).unwrap_or_default();
         let (tokens, cost) = turn.map(|turn| turn.taken()).unwrap_or_default();
+        let reports = state.delegations().filter_map(|delegation| delegation.report.as_ref());
+        let mut cleared: Vec<_> = reports.flat_map(|report| report.cleared.iter().cloned()).collect();
+        cleared.extend(leaves_nothing_to_guard(state).then(|| child.clone()));
         Self {
             child,
+            cleared,
             is_final: false,
             usage: totals.usage,
             cost_usd: if totals.has_replies { totals.cost_usd } else { Some(Usd::default()) },
@@ -89,6 +97,13 @@ impl ChildReport {
     pub fn into_final(self, effects: Vec<ToolRemembered>) -> Self {
         Self { is_final: true, effects: effects.into_iter().map(Arc::new).collect(), ..self }
     }
+}
+
+fn leaves_nothing_to_guard(child: &SessionState) -> bool {
+    let status = child.last_turn().and_then(|turn| turn.status());
+    let may_go_on = matches!(status, None | Some(TurnStatus::Suspended | TurnStatus::Interrupted));
+    let has_doubts = !child.unknown_calls().is_empty() || !child.withheld_calls().is_empty();
+    !may_go_on && !has_doubts && child.waiting_calls().next().is_none()
 }
 
 /// Something happened in a delegated turn. A stored event of the child is in the child's own journal.

@@ -45,18 +45,21 @@ pub struct ToolRemembered {
 
 /// A session below this one, such as a task's, has a call that waits or whose outcome is unknown.
 ///
-/// It is stored once for each such session, just before that session stores the wait or the result. Whether the call has been
-/// settled since is read there.
+/// It is stored just before that session stores the wait or the result. Whether the call has been settled since is read
+/// there.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChildUnknown {
     /// The session with the call.
     pub child: SessionId,
+    /// The name of a signal that the call is about to wait for. No other wait under this root may have that name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Arc<str>>,
 }
 
 impl ChildUnknown {
     /// A record that `child` has an unknown call.
     pub fn new(child: SessionId) -> Self {
-        Self { child }
+        Self { child, signal: None }
     }
 }

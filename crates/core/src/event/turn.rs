@@ -70,12 +70,19 @@ pub struct TurnSettings {
 }
 
 impl TurnSettings {
-    /// What a turn that this one delegates starts from: its model settings and its context.
+    /// What a turn that this one delegates starts from: its model settings, its active tools, its time and its context.
     #[must_use]
     pub fn for_child(&self) -> Self {
         let mut model = self.model.clone();
         model.tool_choice = None;
-        Self { model, context: self.context.clone(), needs_owner_model: self.needs_owner_model, ..Self::default() }
+        Self {
+            model,
+            tools: self.tools.clone(),
+            max_time_ms: self.max_time_ms,
+            context: self.context.clone(),
+            needs_owner_model: self.needs_owner_model,
+            ..Self::default()
+        }
     }
 
     pub(super) fn is_default(&self) -> bool {

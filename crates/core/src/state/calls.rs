@@ -53,7 +53,7 @@ impl SessionState {
 
     /// Whether a new message makes `call` pending, rather than cancelling it. That is so once a step of it has had an
     /// effect, while it waits for someone other than the requester, and when it has an answer that it has not yet used.
-    /// A delegation always goes on, and no message reaches the calls that wait inside it.
+    /// A delegation always goes on, and no message reaches the calls that have begun inside it.
     pub fn outlasts_a_message(&self, call: &OpenCall) -> bool {
         let has_performed = call.steps.iter().any(FlowStep::may_have_acted);
         let has_waited = match self.open_wait(call) {
@@ -63,7 +63,8 @@ impl SessionState {
                 .filter(|it| !it.is_void)
                 .any(|it| !it.wait.kind.is_for_the_requester() || matches!(it.end, Some(WaitEnd::Answered { .. }))),
         };
-        let is_beyond_reach = call.delegated.is_some() || (self.is_delegated() && !call.waits.is_empty());
+        let has_begun = !call.waits.is_empty() || call.may_have_acted();
+        let is_beyond_reach = call.delegated.is_some() || (self.is_delegated() && has_begun);
         call.may_run() && (has_performed || has_waited || is_beyond_reach)
     }
 

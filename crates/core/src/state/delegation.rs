@@ -1,10 +1,10 @@
 //! Where the delegations of a session stand, and what they add to their turn's totals.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use super::{OpenCall, SessionState, TurnState, remembered};
 use crate::budget::{Allowance, Spend};
-use crate::event::{ChildReport, Delegated, WaitEnd};
+use crate::event::{ChildReport, ChildUnknown, Delegated, WaitEnd};
 use crate::{CallId, SessionId, TurnNumber, Usage, Usd};
 
 /// A task that one call gave to a named agent.
@@ -80,6 +80,8 @@ pub(super) struct Delegations {
     open: Vec<(TurnNumber, usize)>,
     /// The calls, as `SESSION/CALL`, that a final report gave as unknown.
     unknown: Vec<CallId>,
+    /// The delegated session that each signal's name serves.
+    signals: HashMap<Arc<str>, SessionId>,
 }
 
 impl SessionState {
@@ -118,6 +120,20 @@ impl SessionState {
         &self.delegations.unknown
     }
 
+    /// The delegated session below this root whose wait the signal `name` serves.
+    pub fn child_with_signal(&self, name: &str) -> Option<&SessionId> {
+        self.delegations.signals.get(name)
+    }
+
+    pub(super) fn note_child(&mut self, told: &ChildUnknown) {
+        if !self.children_with_unknown_calls.contains(&told.child) {
+            self.children_with_unknown_calls.push(told.child.clone());
+        }
+        if let Some(name) = &told.signal {
+            self.delegations.signals.insert(name.clone(), told.child.clone());
+        }
+    }
+
     fn delegation_at(&self, (turn, index): (TurnNumber, usize)) -> Option<&Delegation> {
         self.turn(turn)?.delegations.get(index)
     }
@@ -150,6 +166,7 @@ impl SessionState {
         }
         let note = remembered::note_of_child(&delegation.started, &report.effects).filter(|_| delegation.is_by_model);
         self.delegations.open.remove(position);
+        self.children_with_unknown_calls.retain(|child| !report.cleared.contains(child));
         for effect in &report.effects {
             self.remembered.calls.push(effect.clone());
             self.delegations.unknown.extend(effect.unknown.then(|| effect.call.clone()));

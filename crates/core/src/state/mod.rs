@@ -99,7 +99,7 @@ impl SessionState {
         &self.remembered.calls
     }
 
-    /// The sessions below this one that have had an unknown call. Their own states say whether they still do.
+    /// The sessions below this one that may have a call which must not be repeated. Their own states say whether they do.
     pub fn children_with_unknown_calls(&self) -> &[SessionId] {
         &self.children_with_unknown_calls
     }
@@ -215,7 +215,7 @@ impl SessionState {
             EventBody::ChildReported(report) => self.take_report(report),
             EventBody::ToolReconciled(reconciled) => self.settle(reconciled),
             EventBody::ToolRemembered(call) => self.remember(call),
-            EventBody::ChildUnknown(told) => self.children_with_unknown_calls.push(told.child.clone()),
+            EventBody::ChildUnknown(told) => self.note_child(told),
             EventBody::ApprovalRequested(request) => {
                 self.begin_wait(Arc::new((&**request).into()), Some(request.clone()))
             }

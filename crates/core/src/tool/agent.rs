@@ -26,7 +26,8 @@ pub enum AgentAction {
     Delegate(Arc<str>),
     /// It hands the conversation to this named agent.
     HandOff(Arc<str>),
-    /// It hands the conversation back to the present agent's parent.
+    /// It hands the conversation back to the present agent's parent. In a delegated turn, that is the agent that was given
+    /// the task.
     HandBack,
 }
 

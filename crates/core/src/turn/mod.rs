@@ -229,6 +229,12 @@ pub trait TurnJournal: Send + Sync + 'static {
         Ok(RelatedCalls::default())
     }
 
+    /// Takes the signal `name` for a wait that is about to open. `false` if the name serves another session of this
+    /// one's delegations. The default suits only a journal whose turns do not delegate.
+    async fn claim_signal(&self, _name: Arc<str>) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Stores the ending and gives up the lease, in one commit.
     ///
     /// A dispatched `once` call with no result becomes unknown. Other open calls stay open if the turn can be resumed,
@@ -243,6 +249,8 @@ pub struct RelatedCalls {
     pub unknown: Vec<(SessionId, UnknownCall)>,
     /// Those that wait, and will go on.
     pub waiting: Vec<(SessionId, UnknownCall)>,
+    /// Those that took effect, and whose results a guardrail withheld.
+    pub withheld: Vec<(SessionId, UnknownCall)>,
 }
 
 /// Takes a turn from its input, or from wherever it was interrupted, to its ending.

@@ -44,8 +44,8 @@ impl Plugin for AgentsPlugin {
             wiring.contribute(Arc::new(tool_for(name, spec)))?;
         }
         if agents.0.values().any(|spec| spec.handoff) {
-            let description = "Give the conversation back to the agent that transferred it to you. Use it when the user \
-                               needs something that is not your job.";
+            let description = "Give the conversation back to the agent that you work for. Use it when the user needs \
+                               something that is not your job.";
             let back = Tool::for_agent("transfer_back", description, AgentAction::HandBack);
             wiring.contribute(Arc::new(back.offered_to(OfferedTo::All)))?;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{EventBody, ToolReconciled};
+use keelwork_core::event::{ChildUnknown, EventBody, ToolReconciled};
 use keelwork_core::sessions::{Answer, Begin, Begun, Cancel, CancelCall, Decide, SendSignal, Settle, Start};
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::turn::{Ending, Turn};
@@ -48,6 +48,20 @@ impl Shared {
         sent.await.map(|(is_new, _)| is_new)
     }
 
+    /// Has the root above the delegated `child` give it the signal `name`, unless that serves another wait. So a payload
+    /// that is sent twice cannot answer two children.
+    pub(crate) async fn claim_signal(&self, child: &SessionKey, name: Arc<str>) -> Result<bool> {
+        let Some(root) = self.ancestors(child).await?.pop() else { return Ok(true) };
+        let mut claim = ChildUnknown::new(child.id.clone());
+        claim.signal = Some(name.clone());
+        let claimed = self.control(&root.head.header.key, |draft, _| match draft.state().child_with_signal(&name) {
+            Some(holder) => Ok(*holder == child.id),
+            None if draft.state().signal_wait(&name).is_some() => Ok(false),
+            None => draft.push(None, EventBody::ChildUnknown(claim.clone())).map(|()| true),
+        });
+        claimed.await
+    }
+
     pub(crate) async fn cancel_call(&self, mut cancel: CancelCall) -> Result<TurnNumber> {
         let asked = cancel.session.clone();
         if let Some((session, call)) = self.call_below(&asked, &cancel.call).await? {
@@ -55,8 +69,24 @@ impl Shared {
             cancel.call = call;
         }
         let cancelled = self.route(&cancel.session, Target::Itself, |draft, at| waits::cancel_call(draft, &cancel, at));
-        let (turn, _) = cancelled.await?;
+        let turn = match cancelled.await {
+            Err(error) if error.code() == "call.not_waiting" => {
+                self.cancel_running_child(&cancel).await?.ok_or(error)?
+            }
+            cancelled => cancelled?.0,
+        };
         Ok(self.delegating_turn(&asked, &cancel.session).await?.unwrap_or(turn))
+    }
+
+    /// If the call is a delegation whose child runs, this cancels the child and gives the call's turn.
+    async fn cancel_running_child(&self, cancel: &CancelCall) -> Result<Option<TurnNumber>> {
+        let (_, state) = self.head_and_state(&cancel.session).await?;
+        let Some(open) = state.open_delegations().find(|open| open.started.call == cancel.call) else {
+            return Ok(None);
+        };
+        let mut of_child = Cancel::new(cancel.session.sibling(open.started.child.clone()));
+        of_child.role = cancel.principal.role;
+        Ok(self.cancel(&of_child).await?.map(|_| open.turn))
     }
 
     /// The sessions above an ended child have told their models that its call is unknown, so they are told again.

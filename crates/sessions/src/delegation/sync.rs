@@ -17,7 +17,7 @@ use crate::rules::{self, close, control, signals};
 type KeptSignal = (SessionKey, Arc<Signal>);
 
 impl Shared {
-    /// Brings `session` and the delegated sessions below it into step. `false` if one that must stop is still held.
+    /// Brings `session` and the delegated sessions below it into step. `false` if one of the delegated ones is still held.
     pub(crate) async fn sync(&self, session: &SessionKey) -> Result<bool> {
         self.sync_below(session, Vec::new()).await
     }
@@ -34,23 +34,25 @@ impl Shared {
 
     fn sync_below<'a>(&'a self, session: &'a SessionKey, mut kept: Vec<KeptSignal>) -> BoxFuture<'a, Result<bool>> {
         Box::pin(async move {
-            // A turn that was cancelled just before its holder vanished has not closed its calls yet.
-            let state = self
+            // A turn whose holder vanished has not closed its calls yet, so the rest of the family cannot see them.
+            let (state, is_free) = self
                 .control(session, |draft, at| {
-                    if at.holding == Holding::Free && draft.state().open_turn().is_some_and(|it| it.cancel_requested) {
+                    let is_free = at.holding == Holding::Free;
+                    let is_cancelled = draft.state().open_turn().is_some_and(|turn| turn.cancel_requested);
+                    if is_free && (is_cancelled || draft.state().is_delegated()) {
                         close::recover(draft)?;
                     }
-                    Ok(draft.shared_state())
+                    Ok((draft.shared_state(), is_free))
                 })
                 .await?;
             self.pass_on_signals(session, &state, &kept).await?;
             kept.extend(state.kept_signals().iter().map(|signal| (session.clone(), signal.clone())));
 
-            let mut is_in_step = true;
+            let mut is_in_step = is_free || !state.is_delegated();
             for delegation in state.open_delegations() {
                 let child = session.sibling(delegation.started.child.clone());
                 if state.waits_for(delegation) {
-                    unless_lost(self.sync_below(&child, kept.clone()).await)?;
+                    is_in_step &= unless_lost(self.sync_below(&child, kept.clone()).await)?.unwrap_or(true);
                     self.wake(session, delegation, &child).await?;
                 } else if !self.stop(&child).await? {
                     is_in_step = false;
@@ -98,10 +100,8 @@ impl Shared {
     async fn stop(&self, child: &SessionKey) -> Result<bool> {
         let stopped = async {
             let cancel = Cancel::new(child.clone());
-            let is_free = self
-                .control(child, |draft, at| control::cancel(draft, &cancel, at).map(|_| at.holding == Holding::Free))
-                .await?;
-            Ok(self.sync(child).await? && is_free)
+            self.control(child, |draft, at| control::cancel(draft, &cancel, at)).await?;
+            self.sync(child).await
         };
         Ok(unless_lost(stopped.await)?.unwrap_or(true))
     }

@@ -295,6 +295,14 @@ impl TurnJournal for Handle {
         Box::pin(shared.related_calls(&info.session, parent.as_ref(), children)).await
     }
 
+    async fn claim_signal(&self, name: Arc<str>) -> Result<bool> {
+        let Holder { shared, info, inner, .. } = &*self.0;
+        if info.started.depth == 0 {
+            return Ok(inner.lock().folded.state.child_with_signal(&name).is_none());
+        }
+        Box::pin(shared.claim_signal(&info.session, name)).await
+    }
+
     async fn end(&self, ending: Ending) -> Result<Outcome> {
         let Holder { shared, info, inner, .. } = &*self.0;
         let has_children = has_work_below(&inner.lock().folded.state);

@@ -130,7 +130,8 @@ impl Writer {
             (false, true) => Some(lease.renewed(inner.now() + lease_time)),
             (false, false) => Some(lease),
         };
-        let document = (ending || renews).then_some(Document { epoch: inner.document.epoch, lease: held, removing_until: None });
+        let document =
+            (ending || renews).then_some(Document { epoch: inner.document.epoch, lease: held, removing_until: None });
         inner.commits += 1;
         let id = u128::from_be_bytes(self.blank.id.to_bytes()).wrapping_add(inner.commits.into());
         let mut commit = self.blank.clone();

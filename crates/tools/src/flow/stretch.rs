@@ -220,7 +220,7 @@ impl FlowJournal for Stretch {
     async fn wait(&self, wait: WaitSpec) -> Result<Option<Arc<Value>>, ToolError> {
         self.answer(async {
             self.reach(&wait.name)?;
-            self.take_wait(wait)
+            self.take_wait(wait).await
         })
         .await
     }

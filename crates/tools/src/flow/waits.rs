@@ -14,12 +14,15 @@ use super::stretch::{Halt, Interruption, Stretch};
 const MAX_OPTIONS: usize = 100;
 
 impl Stretch {
-    pub(super) fn take_wait(&self, spec: WaitSpec) -> Result<Option<Arc<Value>>, Halt> {
+    pub(super) async fn take_wait(&self, spec: WaitSpec) -> Result<Option<Arc<Value>>, Halt> {
         let WaitSpec { name, mut kind, schema, within, .. } = spec;
         match self.answer_of(&name, |stored| discriminant(stored) == discriminant(&kind))? {
             Some(WaitEnd::Answered { value, .. }) => return Ok(Some(value)),
             Some(_) => return Ok(None),
             None => {}
+        }
+        if matches!(kind, WaitKind::Signal { .. }) {
+            self.claim_signal(&name).await?;
         }
         let schema = match &mut kind {
             WaitKind::Question { options, .. } if options.len() > MAX_OPTIONS => {
@@ -29,11 +32,6 @@ impl Stretch {
                 *question = self.clean(question);
                 options.iter_mut().for_each(|option| *option = self.clean(option));
                 Some(if options.is_empty() { schema() } else { json!({ "type": "string", "enum": options }) })
-            }
-            WaitKind::Signal { .. } if self.turn.with_state(|state| state.signal_wait(&name).is_some()) => {
-                let message =
-                    format!("the signal `{name}` has served another wait of this session; put an id in its name");
-                return Err(Halt::failed(message));
             }
             WaitKind::Signal { .. } => Some(schema()),
             WaitKind::Client { .. }
@@ -47,6 +45,15 @@ impl Stretch {
         wait.schema = schema.map(Arc::new);
         wait.expires_at = Some(self.turn.now() + within.unwrap_or(self.limits.wait));
         Err(self.suspend(vec![EventBody::WaitOpened(Arc::new(wait))]).into())
+    }
+
+    /// A signal's name serves one wait in a session and the turns that it delegates.
+    async fn claim_signal(&self, name: &str) -> Result<(), Halt> {
+        let is_new_here = self.turn.with_state(|state| state.signal_wait(name).is_none());
+        if is_new_here && self.turn.claim_signal(name.into()).await.map_err(Interruption::Failed)? {
+            return Ok(());
+        }
+        Err(Halt::failed(format!("the signal `{name}` has served another wait of this session; put an id in its name")))
     }
 
     /// Lets the step `name` go on once a person has approved it.

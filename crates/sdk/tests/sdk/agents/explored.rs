@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use keelwork_conformance::Checked;
 use keelwork_conformance::explorer::{Explorer, Process};
 use keelwork_core::sessions::{Begin, Pending, Start};
+use keelwork_core::tool::OfferedTo;
 use keelwork_core::turn::TurnRunner;
 use keelwork_core::{Result, event::ApprovalRequested};
 
@@ -25,8 +26,12 @@ fn explore<F: Future<Output = Checked> + 'static>(story: impl Fn(Process) -> F +
 }
 
 async fn start(process: &Process, agent: NamedAgent) -> Result<(Agent, Session)> {
+    start_with(process, standard().agent(agent)).await
+}
+
+async fn start_with(process: &Process, builder: AgentBuilder) -> Result<(Agent, Session)> {
     let model = process.model(ScriptedModel::from_fn(obey));
-    let agent = standard().provide("store", process.log()).provide("model", model).agent(agent).build().await?;
+    let agent = builder.provide("store", process.log()).provide("model", model).build().await?;
     let session = agent.session("ada", "talk").await?;
     process.monitor().subscribe(session.key(), session.subscribe());
     Ok((agent, session))
@@ -69,6 +74,32 @@ fn kill_anywhere_in_parent_or_child() {
             0 => assert_eq!((runs.all(), &*reply), (vec!["pay1".to_owned()], "pay")),
             _ => assert!(runs.all().len() <= 1),
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn new_message_after_a_kill_does_not_repeat_the_childs_payment() {
+    explore(|process| async move {
+        let runs = process.world::<World>().runs.clone();
+        let pay = process.tool(runs.tool("pay").offered_to(OfferedTo::All));
+        let (agent, root) = start_with(&process, standard().tool(pay).agent(clerk([]))).await?;
+        // Only a kill inside the child's payment is followed by a second request for it.
+        let state = root.state().await?;
+        let mut was_cut_off = state.last_turn().is_some_and(|turn| turn.number.0 > 1);
+        for delegation in state.open_delegations() {
+            let child = agent.existing_session("ada", &delegation.started.child).await?.state().await?;
+            was_cut_off |= child.open_calls().any(|call| call.may_have_acted());
+        }
+        let (message, key) = if was_cut_off { ("pay 1", "second") } else { ("clerk: pay 1", "first") };
+        while let Err(error) = root.turn(message).key(key).await {
+            if error.code() != "session.busy" {
+                return Err(error.into());
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        finish(&agent, &root, async |asked| root.deny(&asked.approval).await.map(drop)).await?;
+        assert!(runs.all().len() <= 1, "{:?}", runs.all());
         Ok(())
     });
 }

@@ -5,6 +5,7 @@ mod caps;
 mod delegation;
 mod explored;
 mod handoff;
+mod repeats;
 mod waits;
 
 use std::{sync::Arc, time::Duration};

@@ -2,6 +2,7 @@
 
 use keelwork_core::event::WaitKind;
 use keelwork_core::sessions::{ListPending, Pending};
+use keelwork_core::tool::OfferedTo;
 use keelwork_sessions::WorkerPlugin;
 
 use super::*;
@@ -126,6 +127,41 @@ async fn signal_to_the_root_reaches_the_child_early_or_late() {
         agent.await_idle().await;
         assert_eq!(transcript(&session).await.last().unwrap(), "R1", "early: {is_early}");
     }
+}
+
+#[tokio::test]
+async fn signals_name_serves_one_wait_among_the_root_and_its_children() {
+    let transfer = confirmed_by_the_bank().offered_to(OfferedTo::All);
+    for orders in [
+        "clerk: transfer 1 & clerk: transfer 2",
+        "transfer 1 then clerk: transfer 2",
+        "clerk: transfer 1 then transfer 2",
+    ] {
+        let (agent, session) = root(obedient().0.tool(transfer.clone()).agent(clerk([]))).await;
+        session.signal("bank", "R1").await.unwrap();
+        session.turn(orders).await.unwrap();
+        agent.await_idle().await;
+        let results: Vec<_> = results(&session).await.iter().map(|result| result.parts.text().into_owned()).collect();
+        let count = |text| results.iter().filter(|result| result.contains(text)).count();
+        assert_eq!((count("R1"), count("has served another wait")), (1, 1), "{orders}: {results:?}");
+    }
+}
+
+#[tokio::test]
+async fn pending_delegation_is_cancelled_while_its_child_runs() {
+    let runs = Runs::default();
+    let (agent, session) = root(obedient().0.agent(clerk([runs.tool("pay").needs_approval()]))).await;
+    let approval = session.turn("clerk: pay next hang").await.unwrap().approvals[0].approval.clone();
+    session.turn("say not yet").await.unwrap();
+    let call = results(&session).await[0].call.clone();
+    let cancel = async {
+        runs.wait_for(1).await;
+        session.cancel_call(call).await.unwrap();
+    };
+    tokio::join!(session.approve(&approval), cancel).0.unwrap();
+    agent.await_idle().await;
+    assert_eq!(status(&last_child(&agent, &session).await).await, Some(TurnStatus::Cancelled));
+    assert_eq!(session.turn("say hello").await.unwrap().reply, "hello");
 }
 
 #[tokio::test(start_paused = true)]

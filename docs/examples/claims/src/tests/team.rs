@@ -16,7 +16,7 @@ fn staff(request: &ModelRequest) -> Step {
     let claim = json!({ "number": 7, "dollars": 1200 });
     if has("transfer_to_specialist") {
         Step::call("transfer_to_specialist", json!({}))
-    } else if has("search_register") && request.messages.len() == 1 {
+    } else if has("search_register") && !request.messages.iter().any(|it| it.parts().calls().next().is_some()) {
         Step::call("search_register", json!({ "number": 7 }))
     } else if has("search_register") {
         Step::text(json!({ "is_suspect": false, "reason": heard }).to_string())
