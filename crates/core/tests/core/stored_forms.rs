@@ -76,7 +76,8 @@ fn objects_of_two_types_keep_the_fields_of_both() {
     let stored = json!({
         "model": "lab:m", "effort": "high", "temperature": 0.5, "max_output_tokens": 1, "tool_choice": {"tool": "pay"},
         "max_steps": 2, "tools": ["pay"], "output_schema": {"type": "object"}, "max_prompt_tokens": 3,
-        "max_cost_usd": 0.25, "max_time_ms": 4,
+        "max_cost_usd": 0.25, "max_time_ms": 4, "agent": "clerk", "context": {"tenant": "acme"},
+        "needs_owner_model": true,
     });
     let settings: TurnSettings = read_whole(&stored);
     assert_eq!(settings.model, serde_json::from_value::<ModelSettings>(stored).unwrap());
