@@ -7,6 +7,7 @@
 //! | An agent, with no key and no network | [`ScriptedModel`] | |
 //! | The same, on a live model's recorded run | `Recording` | `recording` |
 //! | The standard plugins around that model, with tools that record their runs | `rig` | `rig` |
+//! | An agent that reads a PDF or a recording | [`files`] | |
 //! | What a crash does to an agent | [`explorer`] | |
 //! | An agent on a store that misbehaves | [`store::Intercepted`] | |
 //! | A plugin, with no agent | [`Activation`] | |
@@ -49,6 +50,7 @@ mod macros;
 
 mod activation;
 pub mod explorer;
+pub mod files;
 #[cfg(feature = "guided")]
 pub mod guided;
 mod kit;

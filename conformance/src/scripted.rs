@@ -23,6 +23,7 @@ pub struct Step {
     usage: Option<Usage>,
     cost: Option<Usd>,
     after: Option<Cancellation>,
+    streams_arguments: bool,
 }
 
 impl Step {
@@ -55,6 +56,11 @@ impl Step {
     pub fn and_call(mut self, tool: &str, arguments: Value) -> Self {
         self.parts.push(Part::ToolCall(ToolCall::new("", tool, arguments)));
         self
+    }
+
+    /// Streams the arguments of its calls, in pieces that end after each colon.
+    pub fn streaming_arguments(self) -> Self {
+        Self { streams_arguments: true, ..self }
     }
 
     /// Answers only once `signal` has fired.
@@ -169,10 +175,16 @@ impl Model for ScriptedModel {
                     text.text.split_inclusive(' ').for_each(|word| observer.delta(DeltaKind::Text, word))
                 }
                 Part::Reasoning(text) => observer.delta(DeltaKind::Reasoning, &text.text),
-                Part::ToolCall(call) if call.id.as_str().is_empty() => {
-                    call.id = format!("call_{reply}_{}", place + 1).into();
+                Part::ToolCall(call) => {
+                    if call.id.as_str().is_empty() {
+                        call.id = format!("call_{reply}_{}", place + 1).into();
+                    }
+                    if step.streams_arguments {
+                        let text = call.arguments.to_string();
+                        text.split_inclusive(':').for_each(|it| observer.arguments(call.id.as_str(), &call.name, it));
+                    }
                 }
-                Part::ToolCall(_) | Part::Media(_) | Part::Opaque(_) => {}
+                Part::Media(_) | Part::Opaque(_) => {}
             }
         }
         let mut message = AssistantMessage::new("scripted:model", step.parts);

@@ -24,7 +24,9 @@ FAMILIES = {
     "openai": ("gpt-", "o1", "o3", "o4"),
 }
 NOT_CHAT = ("audio", "embedding", "gpt-oss", "image", "instruct", "live", "realtime", "transcribe", "tts")
-EFFORTS = {"none": "off", "low": "low", "medium": "medium", "high": "high"}
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+# pi-ai's names for the efforts that a reasoning model has unless its map says otherwise.
+USUAL_EFFORTS = ("off", "low", "medium", "high")
 RATES = {"input": "input", "output": "output", "cache_read": "cacheRead", "cache_write": "cacheWrite"}
 
 # Neither data set has these two rules. They follow the model profiles of pydantic-ai 2.85.0.
@@ -98,9 +100,16 @@ def with_tiers(price: Json, tiers: list[Json]) -> Json:
     return {**price, "tiers": tiers} if tiers else price
 
 
-def facts(provider: str, model: Json) -> Json:
+def takes_effort(model: Json, effort: str) -> bool:
+    level = "off" if effort == "none" else effort
     levels = model.get("thinkingLevelMap", {})
-    efforts = [ours for ours, theirs in EFFORTS.items() if model["reasoning"] and levels.get(theirs, "") is not None]
+    if level in USUAL_EFFORTS:
+        return levels.get(level, level) is not None
+    return str(levels.get(level)).lower() == level
+
+
+def facts(provider: str, model: Json) -> Json:
+    efforts = [effort for effort in EFFORTS if model["reasoning"] and takes_effort(model, effort)]
     info = {
         "max_output_tokens": model["maxTokens"],
         "modalities": [m for m in ("text", "image") if m in model["input"]],

@@ -6,6 +6,7 @@
 //! | `chromium`, or the binary that `KEELWORK_CHROMIUM` names | `browser::` |
 //! | `git` | `sandboxed::`, `confinement::git_`, `release::git::` |
 //! | `node`, with npm | `agui::`, `browser::`, `everything::` |
+//! | `openssl` | `private_keys::` |
 //! | `pgbouncer` | `pgbouncer::` |
 //! | `postgresql` 15 or later, with OpenSSL | `postgres::`, and all of `keelwork-postgres` |
 //! | `python` 3.10 or later, with `ps` | `mcp_servers::`, `sandboxed::`, and all of `keelwork-mcp` |
@@ -70,6 +71,13 @@ const PROGRAMS: &[Program] = &[
         filters: &["agui::", "browser::", "everything::"],
         package: None,
         install: "Node 20.19 or later with npm, which must reach its registry once",
+    },
+    Program {
+        name: "openssl",
+        works: || succeeds(&["openssl", "version"]),
+        filters: &["private_keys::"],
+        package: None,
+        install: "`apt-get install openssl` or `brew install openssl`",
     },
     Program {
         name: "pgbouncer",

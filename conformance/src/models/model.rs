@@ -3,7 +3,8 @@
 //! The kit says what the provider's server is to do, as [`Scene`]s. The subject plays them in its own protocol, to the
 //! real adapter.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use keelwork_core::message::{AssistantMessage, Finish, Message, Opaque, Part, Text, ToolCall, ToolResult, ToolStatus};
 use keelwork_core::model::{DeltaKind, Model, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry};
@@ -48,6 +49,11 @@ pub trait Subject: Send + Sync + 'static {
 
     /// Waits until the latest stage's server sees that a request was abandoned.
     async fn abandoned(&self);
+
+    /// Whether the provider says how many of the output's tokens were reasoning.
+    fn counts_reasoning(&self) -> bool {
+        true
+    }
 }
 
 kit! { $ model_tests, models::model::kit, dyn Subject;
@@ -56,6 +62,7 @@ kit! { $ model_tests, models::model::kit, dyn Subject;
     usage_is_normalised needs reported_usage: "Input includes the cached tokens, and output the reasoning.",
     unreported_usage_is_none needs reported_usage: "A reply with no counts has no usage and no cost.",
     calls_are_whole_with_distinct_ids: "Calls come in order, with their arguments and distinct, non-empty ids.",
+    streamed_arguments_are_the_calls: "Arguments that the observer hears of add up to those of the call with that id.",
     a_cut_call_is_left_out: "A call that the output limit cut off is not in the reply, which ends with `length`.",
     a_truncated_reply_is_an_error: "A body that ends early is `model.truncated_stream`, and is retryable.",
     errors_have_their_kind: "An error has the code of its kind, and is retryable if the kind is.",
@@ -69,6 +76,8 @@ kit! { $ model_tests, models::model::kit, dyn Subject;
 #[derive(Default)]
 struct Heard {
     text: String,
+    /// By the call's id.
+    arguments: HashMap<String, String>,
     first_text: Cancellation,
 }
 
@@ -80,7 +89,12 @@ impl ModelObserver for Heard {
         }
     }
 
+    fn arguments(&mut self, call: &str, _: &str, text: &str) {
+        self.arguments.entry(call.into()).or_default().push_str(text);
+    }
+
     fn retry(&mut self, _: ModelRetry) {
+        self.arguments.clear();
         self.text.clear();
     }
 }
@@ -134,7 +148,8 @@ async fn text_is_given_as_it_arrives(subject: &dyn Subject) -> Checked {
 
 async fn usage_is_normalised(subject: &dyn Subject) -> Checked {
     let mut usage = Usage::new(1000, 70);
-    (usage.cache_read, usage.reasoning) = (600, 30);
+    usage.cache_read = 600;
+    usage.reasoning = if subject.counts_reasoning() { 30 } else { 0 };
     ensure_eq!(ask(subject, Scene::Usage(usage)).await?.usage, Some(usage), "the usage");
     Ok(())
 }
@@ -157,6 +172,19 @@ async fn calls_are_whole_with_distinct_ids(subject: &dyn Subject) -> Checked {
     let ids: HashSet<_> = reply.parts.calls().map(|call| call.id.as_str()).filter(|id| !id.is_empty()).collect();
     ensure_eq!(ids.len(), arguments.len(), "the number of distinct ids");
     ensure_eq!(reply.finish, Finish::ToolCalls, "the finish");
+    Ok(())
+}
+
+async fn streamed_arguments_are_the_calls(subject: &dyn Subject) -> Checked {
+    let model = subject.stage(vec![Scene::Calls(vec![json!({"path": "a.txt"}), json!({"path": "b.txt"})])]).await?;
+    let mut heard = Heard::default();
+    let reply = model.generate(request(), &mut heard).await?;
+    for (id, text) in heard.arguments {
+        let call = reply.parts.calls().find(|call| call.id.as_str() == id);
+        let streamed = serde_json::from_str::<Value>(&text).ok();
+        ensure!(call.is_some(), "arguments came under the id {id:?}, which no call has");
+        ensure_eq!(streamed.as_ref(), call.map(|call| &*call.arguments), "the arguments that were streamed");
+    }
     Ok(())
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Answer {
 enum Heard {
     Retry(ModelRetry),
     Hosted(HostedCall),
+    /// The id of a call whose arguments were streamed. They are played from the reply, where no escape hides a secret.
+    Arguments(String),
     /// Deltas that followed each other.
     Deltas {
         kind: DeltaKind,
@@ -128,6 +130,14 @@ impl ModelObserver for Take<'_> {
         self.observer.delta(kind, text);
     }
 
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        let mut attempt = self.heard.iter().rev().take_while(|heard| !matches!(heard, Heard::Retry(_)));
+        if !attempt.any(|heard| matches!(heard, Heard::Arguments(earlier) if earlier == call)) {
+            self.heard.push(Heard::Arguments(call.into()));
+        }
+        self.observer.arguments(call, tool, text);
+    }
+
     fn hosted(&mut self, call: &HostedCall) {
         self.heard.push(Heard::Hosted(call.clone()));
         self.observer.hosted(call);
@@ -151,9 +161,17 @@ impl Drop for Take<'_> {
 
 impl Answer {
     pub(super) async fn play(self, scrubber: &Scrubber, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
+        let outcome = json::read::<Outcome>(&scrubber.restore(self.outcome)).map_err(damaged)?;
         for heard in self.stream {
             match json::read::<Heard>(&scrubber.restore(heard)).map_err(damaged)? {
                 Heard::Deltas { kind, pieces } => pieces.iter().for_each(|piece| observer.delta(kind, piece)),
+                Heard::Arguments(id) => {
+                    if let Outcome::Reply(reply) = &outcome
+                        && let Some(call) = reply.parts.calls().find(|call| call.id.as_str() == id)
+                    {
+                        observer.arguments(&id, &call.name, &call.arguments.to_string());
+                    }
+                }
                 Heard::Hosted(call) => observer.hosted(&call),
                 Heard::Retry(retry) => {
                     observer.retry(retry);
@@ -162,7 +180,6 @@ impl Answer {
                 }
             }
         }
-        let outcome = json::read::<Outcome>(&scrubber.restore(self.outcome)).map_err(damaged)?;
         match outcome {
             Outcome::Reply(reply) => {
                 for (image, text) in reply.parts.media().filter_map(|it| Some((it, self.images.get(&it.blob())?))) {

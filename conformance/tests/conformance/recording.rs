@@ -41,6 +41,10 @@ impl ModelObserver for Heard {
         self.0.push(json!([kind, text]));
     }
 
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        self.0.push(json!([call, tool, text]));
+    }
+
     fn retry(&mut self, retry: ModelRetry) {
         self.0.push(json!(retry));
     }
@@ -94,6 +98,17 @@ async fn a_caller_sees_the_same_of_a_model_of_its_recorder_and_of_its_replay() {
     let ((_folder, path), live) = (place(), observe(&Versatile::default()).await);
     assert_eq!(observe(&Recording::record(&path).wrap(Arc::new(Versatile::default()))).await, live);
     assert_eq!(observe(&Recording::replay(&path).unwrap()).await, live);
+}
+
+#[tokio::test]
+async fn arguments_that_were_streamed_are_replayed_in_one_piece() {
+    let (_folder, path) = place();
+    let model = ScriptedModel::new([Step::call("ls", json!({"path": "a"})).streaming_arguments()]);
+    let [mut live, mut replayed] = [Heard::default(), Heard::default()];
+    Recording::record(&path).wrap(Arc::new(model)).generate(ask("List"), &mut live).await.unwrap();
+    Recording::replay(&path).unwrap().generate(ask("List"), &mut replayed).await.unwrap();
+    assert_eq!(live.0.len(), 2);
+    assert_eq!(replayed.0, [json!(["call_1_1", "ls", r#"{"path":"a"}"#])]);
 }
 
 #[tokio::test]

@@ -100,7 +100,7 @@ impl Meter for TurnMeter {
             account.learn_caps().await?;
             account.caps_money() && price(&account, model, &mut request, &mut worst)?
         };
-        let payer = Payer::new(&self.account, model, purpose, worst);
+        let payer = Payer::new(&self.account, model, purpose, worst, request.settings.options.clone());
         let result = model.generate_wrapped(request, observer, &payer).await;
         if let Some(stop) = payer.into_stop() {
             return stop.map(Metered::Stopped);
@@ -115,7 +115,7 @@ impl Meter for TurnMeter {
 fn price(account: &Account, model: &dyn Model, request: &mut ModelRequest, worst: &mut WorstCase) -> Result<bool> {
     let choice = request.settings.model.as_ref().unwrap_or(&ModelChoice::General);
     let profile = model.profile(choice);
-    worst.rates = Some(account.rates(&profile, choice)?);
+    worst.rates = Some(account.rates(&profile, choice, request.settings.options.as_deref())?);
     worst.fees = profile.hosted.most_fees(&request.hosted_tools);
     let chosen = request.settings.max_output_tokens.or(profile.default_output_tokens);
     let bounds = [profile.max_output_tokens, profile.context_window.map(|window| window / 4)];

@@ -1,10 +1,10 @@
 //! The budget as a wrapper around each attempt: admitted before it is made, and charged when it ends.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use keelwork_core::event::{Limit, Purpose};
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{Attempt, AttemptWrapper, Model, ModelErrorKind, ReplyFuture};
+use keelwork_core::model::{ProviderOptions, Attempt, AttemptWrapper, Model, ModelErrorKind, ReplyFuture};
 use keelwork_core::{Error, Result};
 use tokio::sync::Mutex;
 
@@ -17,6 +17,8 @@ pub(crate) struct Payer<'a> {
     purpose: Purpose,
     /// At the prices of the model that is asked first.
     worst: WorstCase,
+    /// Some of them raise the prices.
+    options: Option<Arc<ProviderOptions>>,
     /// The cap or the failure of the budget's own that ended the call.
     stop: OnceLock<Result<Limit>>,
 }
@@ -42,8 +44,8 @@ enum Paid {
 }
 
 impl<'a> Payer<'a> {
-    pub(crate) fn new(account: &'a Mutex<Account>, model: &'a dyn Model, purpose: Purpose, worst: WorstCase) -> Self {
-        Self { account, model, purpose, worst, stop: OnceLock::new() }
+    pub(crate) fn new(account: &'a Mutex<Account>, model: &'a dyn Model, purpose: Purpose, worst: WorstCase, options: Option<Arc<ProviderOptions>>) -> Self {
+        Self { account, model, purpose, worst, options, stop: OnceLock::new() }
     }
 
     /// The cap or the failure that ended the call, if the budget ended it.
@@ -55,7 +57,7 @@ impl<'a> Payer<'a> {
         let mut account = self.account.lock().await;
         let mut worst = self.worst;
         if worst.rates.is_some() {
-            worst.rates = Some(account.rates(&self.model.profile(&attempt.model), &attempt.model)?);
+            worst.rates = Some(account.rates(&self.model.profile(&attempt.model), &attempt.model, self.options.as_deref())?);
         }
         if let Some(limit) = account.admit(worst).await? {
             return Ok(Paid::Forbidden(limit));

@@ -48,7 +48,7 @@ pub(crate) struct TurnFlags {
 }
 
 fn hosted_tool(name: &str) -> Result<keelwork::HostedTool, &'static str> {
-    keelwork::HostedTool::ALL.into_iter().find(|tool| tool.name() == name).ok_or("write web_search or code_execution")
+    keelwork::HostedTool::named(name).ok_or("write web_search or code_execution")
 }
 
 fn dollars(text: &str) -> Result<Usd, &'static str> {

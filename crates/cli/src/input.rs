@@ -5,7 +5,7 @@ use std::{fs::File, path::Path, path::PathBuf};
 
 use keelwork::event::EventBody;
 use keelwork::message::{Media, MediaKind, Part, Parts, UserMessage};
-use keelwork::{Grant, Grants, HostedTool, Image, json};
+use keelwork::{Grant, Grants, HostedTool, json, media};
 use keelwork_support::schema::Validator;
 use keelwork_support::spelling::suggestion;
 use serde_json::Value;
@@ -39,8 +39,7 @@ fn decode(bytes: &[u8]) -> Result<String, Failure> {
     let decoded = keelwork_support::text::decode(bytes, None);
     match decoded.first_bad_line() {
         Some(line) => Err(unreadable(format!("line {line} is not text in one encoding; save it as UTF-8"))),
-        None if decoded.text.contains('\n') => Ok(decoded.text.replace("\r\n", "\n")),
-        None => Ok(decoded.text.replace('\r', "\n")),
+        None => Ok(decoded.with_lf()),
     }
 }
 
@@ -67,10 +66,10 @@ pub(crate) fn attachments(images: &[PathBuf], files: &[PathBuf]) -> Result<Vec<M
         return Err(Failure::usage("image.too_many", message));
     }
     let image = |path: &PathBuf| {
-        let image = bytes(File::open(path), MediaKind::Image.max_bytes()).and_then(|bytes| Ok(Image::new(bytes)?));
+        let image = bytes(File::open(path), MediaKind::MAX_BYTES).and_then(|bytes| Ok(media::image(bytes)?));
         image.map(Media::from).map_err(|failure| failure.about(format_args!("--image {}", path.display())))
     };
-    let file = |path: &PathBuf| Ok(keelwork_support::media::open(path)?);
+    let file = |path: &PathBuf| Ok(media::open(path)?);
     images.iter().map(image).chain(files.iter().map(file)).collect()
 }
 

@@ -2,19 +2,21 @@
 
 mod account;
 mod attempt;
+mod options;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use account::ModelAccount;
 use async_trait::async_trait;
 pub use attempt::{Attempt, AttemptWrapper, ReplyFuture, Server};
+pub use options::{CacheLifetime, ProviderOptions, ServiceTier};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::hosted::{HostedCall, HostedSupport, HostedTools};
 use crate::message::{AssistantMessage, History, MediaSupport, Message};
-use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
+use crate::{Error, Owner, Result, Usage, Usd, tool::ToolDefinition};
 
 /// Answers a conversation with one reply.
 ///
@@ -22,6 +24,7 @@ use crate::{Error, Result, Usage, Usd, tool::ToolDefinition};
 ///
 /// - Text is given to the observer as it arrives. The deltas since the last retry, joined, are the reply's text.
 /// - Each call in a reply is whole and has a distinct, non-empty id. A call cut off by a limit is left out.
+/// - If it tells the observer of a call's arguments, it does so under the id that the call has in the reply.
 /// - A reply that fails anywhere is an error as a whole, with a code from [`ModelErrorKind`].
 /// - Opaque data goes back only to the provider that it names.
 /// - A reply that a hosted tool had a part in is marked [`untrusted`](AssistantMessage::untrusted).
@@ -144,6 +147,18 @@ impl Rates {
         Self { long_prompt: Some(long_prompt), ..self }
     }
 
+    /// The most that these rates become under `options`. The priority tier counts at twice the price, and so does a
+    /// prompt that is cached for long.
+    #[must_use]
+    pub fn under(self, options: &ProviderOptions) -> Self {
+        let doubled_if = |applies: bool, rate: Usd| if applies { rate + rate } else { rate };
+        let output = |rate| doubled_if(options.service_tier == Some(ServiceTier::Priority), rate);
+        let input = |rate| doubled_if(options.cache_lifetime == Some(CacheLifetime::Long), output(rate));
+        let long_prompt =
+            self.long_prompt.map(|long| LongPrompt { input: input(long.input), output: output(long.output), ..long });
+        Self { input: input(self.input), output: output(self.output), long_prompt }
+    }
+
     /// The rates of a call whose prompt has this many tokens.
     #[must_use]
     pub fn for_prompt(self, tokens: u64) -> Self {
@@ -163,6 +178,11 @@ impl Rates {
 pub trait ModelObserver: Send {
     /// More text or reasoning has arrived.
     fn delta(&mut self, kind: DeltaKind, text: &str);
+
+    /// More of the JSON text of a call's arguments has arrived. A call that is then cut off is not in the reply.
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        let _ = (call, tool, text);
+    }
 
     /// The provider has started or finished a call of a hosted tool.
     fn hosted(&mut self, call: &HostedCall) {
@@ -229,6 +249,8 @@ pub struct ModelRequest {
     pub output_schema: Option<Arc<Value>>,
     /// The messages state the output schema, so a model that cannot enforce it need not state it again.
     pub states_output_schema: bool,
+    /// Whose session it is for. A provider is told only under [`ProviderOptions::identify_owner`].
+    pub owner: Option<Owner>,
 }
 
 impl ModelRequest {
@@ -258,6 +280,9 @@ pub struct ModelSettings {
     /// Whether the model may, must or must not call a tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_choice: Option<ToolChoice>,
+    /// What else the provider is asked for. Each option that is set takes precedence over the model's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<Arc<ProviderOptions>>,
 }
 
 /// A model, by its role or its name. As text it is `general`, `code`, `fast` or `provider:id`.
@@ -308,18 +333,43 @@ impl fmt::Display for ModelChoice {
     }
 }
 
-/// How hard a model reasons before it answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// How hard a model reasons before it answers. A model that lacks a level is given the nearest that it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effort {
     /// As little as the model allows.
     None,
+    /// Barely.
+    Minimal,
     /// A little.
     Low,
     /// A fair amount.
     Medium,
     /// A lot.
     High,
+    /// More still.
+    #[serde(rename = "xhigh")]
+    XHigh,
+    /// As much as the model can.
+    Max,
+}
+
+impl Effort {
+    /// Every level, from the least to the most.
+    pub const ALL: [Self; 7] = [Self::None, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+
+    /// Its name in configuration, which is also what providers call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Minimal => "minimal",
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+            Self::XHigh => "xhigh",
+            Self::Max => "max",
+        }
+    }
 }
 
 /// Whether a model may, must or must not call a tool.

@@ -86,9 +86,13 @@ async fn check_hosted(turn: &Turn, call: &mut HostedCall) -> Result<()> {
     Ok(())
 }
 
+/// What the arguments of a call of `tool` are checked as. A question for the user is a reply too.
+fn subjects_of_arguments(tool: &str) -> impl Iterator<Item = Subject> + use<> {
+    [Subject::Arguments].into_iter().chain((tool == Tool::ASK_USER).then_some(Subject::Reply))
+}
+
 async fn check_arguments(turn: &Turn, call: &mut ToolCall) -> Result<()> {
-    let is_for_the_user = *call.name == *Tool::ASK_USER;
-    for subject in [Subject::Arguments].into_iter().chain(is_for_the_user.then_some(Subject::Reply)) {
+    for subject in subjects_of_arguments(&call.name) {
         if let Some(guardrails) = Guardrails::of(turn, subject) {
             call.arguments = Arc::new(guardrails.for_tool(call.name.clone()).json((*call.arguments).clone()).await?);
         }
@@ -117,6 +121,7 @@ impl Drop for Unstored<'_> {
 
 enum Heard {
     Delta(DeltaKind, String),
+    Arguments { call: String, tool: String, text: String },
     Retry(ModelRetry),
     Hosted(HostedCall),
 }
@@ -127,6 +132,10 @@ struct Queue(UnboundedSender<Heard>);
 impl ModelObserver for Queue {
     fn delta(&mut self, kind: DeltaKind, text: &str) {
         let _ = self.0.send(Heard::Delta(kind, text.to_owned()));
+    }
+
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        let _ = self.0.send(Heard::Arguments { call: call.into(), tool: tool.into(), text: text.into() });
     }
 
     fn retry(&mut self, retry: ModelRetry) {
@@ -198,6 +207,12 @@ impl Screen<'_> {
             (Heard::Retry(retry), _) => {
                 self.streams = Streams::of(self.turn);
                 self.relay.retry(retry);
+            }
+            // Arguments are checked once they are whole, so those that a guardrail is for are not shown before.
+            (Heard::Arguments { call, tool, text }, _) => {
+                if subjects_of_arguments(&tool).all(|subject| Guardrails::of(self.turn, subject).is_none()) {
+                    self.relay.arguments(&call, &tool, &text);
+                }
             }
             (Heard::Hosted(call), _) => self.relay.hosted(&call),
             (Heard::Delta(kind, piece), None) => self.relay.delta(kind, &piece),

@@ -38,6 +38,7 @@ mod output;
 mod owner_model;
 mod plugin;
 mod refused;
+mod relay;
 mod run;
 mod sections;
 mod step;

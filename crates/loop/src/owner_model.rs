@@ -95,6 +95,10 @@ impl ModelObserver for RedactedRetries<'_> {
         self.observer.delta(kind, text);
     }
 
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        self.observer.arguments(call, tool, text);
+    }
+
     fn hosted(&mut self, call: &keelwork_core::hosted::HostedCall) {
         self.observer.hosted(call);
     }

@@ -5,37 +5,17 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use keelwork_core::budget::{Meter, Metered, ModelCall};
 use keelwork_core::event::{EventBody, Purpose, RequestConfigured, StepStarted};
 use keelwork_core::hook::{self, PrepareStep, StepRequest};
-use keelwork_core::hosted::HostedCall;
 use keelwork_core::memory::{Fit, Memory};
 use keelwork_core::message::{AssistantMessage, Part};
-use keelwork_core::model::{
-    DeltaKind, Model, ModelChoice, ModelErrorKind, ModelObserver, ModelRequest, ModelRetry, ToolChoice,
-};
+use keelwork_core::model::{Model, ModelChoice, ModelErrorKind, ModelRequest, ModelRetry, ToolChoice};
 use keelwork_core::turn::{Ending, Turn};
 use keelwork_core::{BlobId, CallId, Error, Queue, Result, state::SessionState};
 use keelwork_support::owner_model::ModelChooser;
 use tracing::{Instrument, field::Empty};
 
 use crate::check::named_profile;
+use crate::relay::{Relay, fresh_call_id};
 use crate::{Loop, guarded, media, owner_model, traced::Traced};
-
-struct Relay<'a>(&'a Turn);
-
-impl ModelObserver for Relay<'_> {
-    fn delta(&mut self, kind: DeltaKind, text: &str) {
-        if !text.is_empty() {
-            self.0.emit_delta(kind, text);
-        }
-    }
-
-    fn hosted(&mut self, call: &HostedCall) {
-        self.0.emit(EventBody::ToolHosted(Arc::new(call.clone())));
-    }
-
-    fn retry(&mut self, retry: ModelRetry) {
-        self.0.emit(EventBody::ModelRetry(retry));
-    }
-}
 
 impl Loop {
     /// Gives an ending if a cap was met. `correcting` says that the model has already answered, in the wrong form.
@@ -109,6 +89,7 @@ impl Loop {
     async fn outline(&self, turn: &Turn, step: u32, system: &Arc<str>, correcting: bool) -> Result<ModelRequest> {
         let mut request = ModelRequest::default();
         request.system = system.clone();
+        request.owner = Some(turn.info().session.owner.clone());
         request.tools = self.tools(turn).offer(turn).await?;
         request.hosted_tools = self.hosted_tools(turn).await?;
 
@@ -170,10 +151,16 @@ impl Loop {
 
 /// Makes `call`, and shows its reply as it is written.
 async fn generate(turn: &Turn, meter: &dyn Meter, call: ModelCall<'_>) -> Result<Metered> {
-    if guarded::applies(turn) {
-        return Box::pin(guarded::generate(turn, meter, call, &mut Relay(turn))).await;
+    let mut relay = Relay::new(turn);
+    let mut answer = if guarded::applies(turn) {
+        Box::pin(guarded::generate(turn, meter, call, &mut relay)).await?
+    } else {
+        meter.generate(call, &mut relay).await?
+    };
+    if let Metered::Reply(reply) | Metered::Cut(reply, _) = &mut answer {
+        relay.finish(reply);
     }
-    meter.generate(call, &mut Relay(turn)).await
+    Ok(answer)
 }
 
 fn is(error: &Error, kind: ModelErrorKind) -> bool {
@@ -187,7 +174,7 @@ fn with_distinct_ids(mut reply: AssistantMessage, state: &SessionState) -> Assis
     let taken: Vec<_> =
         reply.parts.iter().map(|part| matches!(part, Part::ToolCall(call) if !is_free(&call.id))).collect();
     if taken.contains(&true) {
-        let mut fresh = (1..).map(|n| CallId::from(format!("call_{}x{n}", state.history().len()))).filter(is_free);
+        let mut fresh = (1..).map(|n| fresh_call_id(state, n)).filter(is_free);
         for (part, _) in reply.parts.make_mut().iter_mut().zip(taken).filter(|(_, taken)| *taken) {
             if let (Part::ToolCall(call), Some(id)) = (part, fresh.next()) {
                 call.id = id;

@@ -36,6 +36,7 @@ pub(crate) struct Condenser<'a> {
 impl<'a> Condenser<'a> {
     pub(crate) fn new(fit: Fit<'a>, options: &MemoryOptions, output: u64) -> Self {
         let mut request = ModelRequest::default();
+        request.owner = Some(fit.turn.info().session.owner.clone());
         request.settings.model = Some(ModelChoice::Fast);
         let limits = options.limits(fit.summary_model, &request.settings, || 0);
         request.settings.max_output_tokens = (output + output.max(REASONING)).min(limits.reply).try_into().ok();

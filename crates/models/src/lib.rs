@@ -1,4 +1,4 @@
-//! Language models over four protocols, with routing, retries, credentials and prices.
+//! Language models over five protocols, with routing, retries, credentials and prices.
 //!
 //! [`Models`] is a plugin that gives an agent its [`Model`](keelwork_core::model::Model). It also builds a [`Client`],
 //! which needs no agent:
@@ -33,15 +33,14 @@
 //! ```
 //!
 //! A model is named `provider:id`. The providers `anthropic`, `openai`, `google`, `openrouter`, `groq`, `deepseek`,
-//! `ollama` and `llamacpp` are built in, and any other is an [`Endpoint`]. Each [`Protocol`] is a cargo feature.
+//! `ollama` and `llamacpp` are built in, as are the clouds `bedrock`, `vertex` and `azure`. Any other is an
+//! [`Endpoint`]. Each [`Protocol`] and each [`Cloud`] is a cargo feature.
 
 // The protocols share their building blocks, and no single one uses them all.
-#![cfg_attr(
-    not(all(feature = "anthropic", feature = "gemini", feature = "openai-chat", feature = "openai-responses")),
-    allow(dead_code, unused_imports)
-)]
+#![cfg_attr(not(all(feature = "azure", feature = "bedrock", feature = "vertex")), allow(dead_code, unused_imports))]
 
 mod client;
+mod cloud;
 mod config;
 mod credentials;
 mod plugin;
@@ -52,10 +51,10 @@ mod wire;
 
 pub use client::{Client, Discovery, Provider, ReplyStream, StreamEvent};
 use config::Environment;
-pub use config::{Endpoint, MaxTokensField, ModelsOptions, Price, PriceTier, Protocol, SchemaSupport};
+pub use config::{Cloud, Endpoint, MaxTokensField, ModelsOptions, Price, PriceTier, Protocol, SchemaSupport};
 pub use credentials::{CredentialHook, CredentialRequest, KeySource};
 pub use keelwork_core::message::{AssistantMessage, Message};
-pub use keelwork_core::model::ModelRequest;
+pub use keelwork_core::model::{CacheLifetime, ModelRequest, ProviderOptions, ServiceTier};
 pub use keelwork_core::{Error, Result};
 pub use keelwork_support::http::reqwest;
 pub use plugin::Models;

@@ -4,7 +4,7 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use keelwork_core::hosted::HostedTool;
 use keelwork_core::message::{Image, Media, Part};
-use keelwork_core::model::{Effort, ModelChoice, ToolChoice};
+use keelwork_core::model::{Effort, ModelChoice, ProviderOptions, ToolChoice};
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, Input, NewTurn, Start};
 use keelwork_core::tool::ClientTool;
@@ -141,6 +141,17 @@ impl TurnRequest {
     /// Forces or forbids tool calls. Forcing holds for the first step only.
     pub fn tool_choice(mut self, choice: ToolChoice) -> Self {
         self.turn.settings.model.tool_choice = Some(choice);
+        self
+    }
+
+    /// Asks the provider for more than the usual settings, such as a service tier or a field of its own. Each option
+    /// that is set takes precedence over the model's. A header that may hold a secret, or a field that the protocol
+    /// writes, is `input.invalid_setting`.
+    pub fn provider_options(mut self, options: ProviderOptions) -> Self {
+        if let Err(fault) = keelwork_support::options::check(&options) {
+            self.fault = Some(Error::new("input.invalid_setting", fault));
+        }
+        self.turn.settings.model.options = Some(Arc::new(options));
         self
     }
 

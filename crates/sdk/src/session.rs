@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keelwork_core::event::{Custom, Event, InboxDelivered, Settlement, ToolReconciled, TurnSettings};
 use keelwork_core::message::{History, Parts, ToolCall};
+use keelwork_core::model::ModelChoice;
 use keelwork_core::sessions::{
     Begin, Cancel, Deliver, Fork, Input, NewTurn, Pending, RecordEvent, RemoveSession, Sessions, Settle, Start,
     Subscribe, Subscription,
@@ -116,7 +117,7 @@ impl Session {
 
     /// As [`steer`](Self::steer), but a repeat of `id` changes nothing and returns `false`.
     pub async fn steer_once(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
-        let is_new = self.sessions().steer(self.entry(Key::new(id)?, message.into()).await?).await?;
+        let is_new = self.sessions().steer(self.entry(Key::new(id)?, message.into(), true).await?).await?;
         // The turn may wait for days, and the conversation goes on meanwhile.
         self.wake();
         Ok(is_new)
@@ -129,7 +130,7 @@ impl Session {
     ///
     /// `input.invalid_id`, `turn.refused` from an admission hook, and `inbox.full`.
     pub async fn deliver(&self, id: impl AsRef<str>, message: impl Into<Parts>) -> Result<bool> {
-        let is_new = self.sessions().deliver(self.entry(Key::new(id)?, message.into()).await?).await?;
+        let is_new = self.sessions().deliver(self.entry(Key::new(id)?, message.into(), false).await?).await?;
         self.wake();
         Ok(is_new)
     }
@@ -324,20 +325,35 @@ impl Session {
     }
 
     pub(crate) async fn admit(&self, message: Parts, recipient: &Recipient) -> Result<()> {
+        self.agent.steps().admit(self.admission(message, recipient).await?).await
+    }
+
+    async fn admission(&self, message: Parts, recipient: &Recipient) -> Result<AdmissionRequest> {
         let mut request = AdmissionRequest::new(self.key.clone(), self.principal.clone(), Input::Message(message));
         request.settings.context = self.context.clone();
         if !self.agent.steps().admissions.is_empty() {
             request.settings.context = self.input_settings().await?.context;
         }
         request.model = recipient.model.clone();
-        self.agent.steps().admit(request).await
+        Ok(request)
     }
 
-    async fn entry(&self, id: Key, mut parts: Parts) -> Result<Deliver> {
+    /// The model that will read a message in the inbox, or one that `steers` the last turn, unless that is the usual one.
+    async fn reader(&self, steers: bool) -> Result<Option<ModelChoice>> {
+        let state = self.state().await?;
+        let of_turn = || state.last_turn().filter(|_| steers)?.started.settings.model.model.clone();
+        Ok(self.agent.steps().own_model(state.agent()).or_else(of_turn))
+    }
+
+    async fn entry(&self, id: Key, mut parts: Parts, steers: bool) -> Result<Deliver> {
         let recipient = self.recipient().await?;
         redact_parts(&recipient.secrets, &mut parts);
         let parts = self.guard_parts(parts).await?;
-        self.admit(parts.clone(), &recipient).await?;
+        let mut request = self.admission(parts.clone(), &recipient).await?;
+        if parts.media().next().is_some() {
+            request.settings.model.model = self.reader(steers).await?;
+        }
+        self.agent.steps().admit(request).await?;
         let mut entry = InboxDelivered::new(id, parts, self.principal.clone());
         entry.agent = Some(self.agent.steps().agent());
         entry.grants = self.agent.steps().grants.clone();

@@ -42,10 +42,7 @@ impl<'a> TurnSpan<'a> {
             return;
         }
         if self.span.is_none() {
-            self.span = open(&turn.info().session, self.agent, None);
-        }
-        if let Some(agent) = &turn.info().agent {
-            self.span.record("gen_ai.agent.name", &**agent).record("otel.name", format!("invoke_agent {agent}"));
+            self.span = open(&turn.info().session, turn.info().agent.as_deref().or(self.agent), None);
         }
         self.span.record("keelwork.turn.origin", display(turn.info().started.origin));
     }

@@ -136,7 +136,8 @@ impl Steps {
         traceparent: Option<&str>,
         is_awaited: &(dyn Fn() -> bool + Sync),
     ) -> Result<Option<Outcome>> {
-        let mut span = TurnSpan::new(&begin, self.name.as_ref().map(Queue::as_str), traceparent);
+        let named = self.named_agent_for_span(&begin).await;
+        let mut span = TurnSpan::new(&begin, named.as_deref().or(self.name.as_ref().map(Queue::as_str)), traceparent);
         begin.calls_only |= !self.has_loop(ports);
         let for_agents = self.agent_ports(ports, matches!(begin.start, Start::New(_)) && is_awaited());
         let mut ports = ports.clone();
@@ -151,6 +152,19 @@ impl Steps {
         };
         span.end(&result);
         result
+    }
+
+    /// The named agent that `begin` will go to. A span cannot be renamed once it has started.
+    async fn named_agent_for_span(&self, begin: &Begin) -> Option<Arc<str>> {
+        if self.agents.is_none() || !keelwork_support::trace::is_on() {
+            return None;
+        }
+        match &begin.start {
+            // Its span opens once it holds a turn.
+            Start::Due => None,
+            Start::New(turn) if turn.settings.agent.is_some() => turn.settings.agent.clone(),
+            Start::New(_) | Start::Resume | Start::Follow(_) => self.sessions.state(&begin.session).await.ok()?.agent().cloned(),
+        }
     }
 
     /// A turn that suspends on a wait whose answer has already come is taken again at once.
@@ -259,6 +273,9 @@ impl Steps {
         let mut request = AdmissionRequest::new(session.clone(), principal, turn.input.clone());
         request.settings = turn.settings.clone();
         request.model = model?;
+        if let Some(model) = self.model_of_named_agent(session, turn).await? {
+            request.settings.model.model = Some(model);
+        }
         self.admit_with(request, ports).await
     }
 

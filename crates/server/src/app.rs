@@ -10,7 +10,7 @@ use keelwork_sdk::{Decision, Session};
 use keelwork_support::slots::{NoSlot, OwnerLimit};
 
 use crate::slots::{SharedSlots, Slot};
-use crate::{Action, ActionKind, Caller, Server, cursor::Cursors, ready::Readiness};
+use crate::{Action, ActionKind, Caller, Server, cursor::Cursors, decoder::Decoder, ready::Readiness};
 
 pub(crate) struct App {
     server: Server,
@@ -18,6 +18,7 @@ pub(crate) struct App {
     feed_slots: SharedSlots,
     /// A slot for each byte of the bodies that are being read.
     upload_room: SharedSlots,
+    pub(crate) decoder: Decoder,
     pub(crate) readiness: Readiness,
 }
 
@@ -40,6 +41,7 @@ impl App {
             turn_slots: SharedSlots::new(limits.turns, limits.turns_per_owner.map_or(usual, OwnerLimit::AtMost)),
             feed_slots: SharedSlots::new(limits.feeds, limits.feeds_per_owner.map_or(usual, OwnerLimit::AtMost)),
             upload_room: SharedSlots::new(upload_bytes, OwnerLimit::AtMost(upload_share)),
+            decoder: Decoder::default(),
             readiness: Readiness::default(),
             server,
         }

@@ -36,6 +36,7 @@ mod auth;
 mod authorize;
 mod console;
 mod cursor;
+mod decoder;
 mod extract;
 mod failure;
 mod guard;

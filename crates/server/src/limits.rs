@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The largest request body: 8 MiB. Past it, 413.
+    /// The largest request body: 32 MiB, which holds the largest file in base64. Past it, 413.
     pub body_bytes: usize,
     /// The most bytes of all the bodies that are being read: 256 MiB, and never less than `body_bytes`. Past it, 503.
     pub upload_bytes: usize,
@@ -73,7 +73,7 @@ pub struct LimitOptions {
 impl Default for LimitOptions {
     fn default() -> Self {
         Self {
-            body_bytes: 8 << 20,
+            body_bytes: 32 << 20,
             upload_bytes: 256 << 20,
             turns: 256,
             feeds: 8192,

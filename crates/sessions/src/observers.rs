@@ -23,6 +23,10 @@ impl Observers {
         }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.get().is_none_or(|sender| sender.receiver_count() == 0)
+    }
+
     pub(crate) fn subscribe(&self) -> Observations {
         let receiver = self.0.get_or_init(|| broadcast::Sender::new(CAPACITY)).subscribe();
         Box::pin(stream::unfold(receiver, |mut receiver| async move {

@@ -21,11 +21,22 @@ pub(crate) const MAX_TEXT: usize = 1 << 20;
 pub(crate) fn text_size(body: &EventBody) -> usize {
     match body {
         EventBody::Delta(delta) => delta.text.len(),
+        EventBody::ToolDelta(delta) => delta.text.len(),
         EventBody::ToolProgress(progress) => progress.text.len(),
         EventBody::ChildEvent(child) => text_size(&child.event.body),
         EventBody::ToolHosted(call) => call.input.len() + call.output.len() + call.suggestions.len(),
         _ => 0,
     }
+}
+
+/// Makes `next` part of `last`, the live event before it, if the two can be one. Returns whether it did.
+pub(crate) fn join(last: &mut EventBody, next: &EventBody) -> bool {
+    match (last, next) {
+        (EventBody::ToolDelta(last), EventBody::ToolDelta(next)) if last.call == next.call => last.text += &next.text,
+        (EventBody::PartialOutput(last), EventBody::PartialOutput(next)) => last.clone_from(next),
+        _ => return false,
+    }
+    true
 }
 
 /// Those who watch a session. Telling them never waits.
@@ -64,6 +75,10 @@ impl Audience {
         Self { session, subscribers: Mutex::default(), observers }
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.observers.is_empty() && self.subscribers.lock().is_empty()
+    }
+
     /// Announces an event that the caller has just committed. Each event comes here once, in one process.
     pub(crate) fn committed(&self, incarnation: Incarnation, event: &Event) {
         facts::committed(event);
@@ -96,7 +111,13 @@ impl Audience {
         self.observers.tell(&self.session.owner, event);
         self.each(|queue| {
             queue.text += text_size(body);
-            queue.items.push_back(Item::Event(event()));
+            let is_joined = queue.items.back_mut().is_some_and(|last| match last {
+                Item::Event(last) => join(&mut last.body, body),
+                Item::Missed { .. } => false,
+            });
+            if !is_joined {
+                queue.items.push_back(Item::Event(event()));
+            }
         });
     }
 
@@ -105,7 +126,9 @@ impl Audience {
         self.observers.tell(&self.session.owner, event);
         self.each(|queue| {
             queue.text += text.len();
-            match queue.items.back_mut() {
+            // A partial value stays last, where the next one takes its place.
+            let is_partial = |item: &Item| matches!(item, Item::Event(Event { body: EventBody::PartialOutput(_), .. }));
+            match queue.items.iter_mut().rfind(|item| !is_partial(item)) {
                 Some(Item::Event(Event { body: EventBody::Delta(last), .. })) if last.kind == kind => last.text += text,
                 Some(_) | None => queue.items.push_back(Item::Event(event())),
             }

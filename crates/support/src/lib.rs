@@ -9,7 +9,9 @@ pub mod guardrail;
 pub mod http;
 #[cfg(feature = "media")]
 pub mod media;
+pub mod options;
 pub mod owner_model;
+pub mod partial;
 pub mod redaction;
 pub mod reply;
 #[cfg(feature = "schema")]

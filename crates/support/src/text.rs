@@ -29,6 +29,11 @@ impl Decoded<'_> {
         [UTF_8, UTF_16LE, UTF_16BE].contains(&self.encoding)
     }
 
+    /// The text with LF in place of CRLF, or of CR if that ends all its lines.
+    pub fn with_lf(&self) -> String {
+        if self.text.contains('\n') { self.text.replace("\r\n", "\n") } else { self.text.replace('\r', "\n") }
+    }
+
     /// The first line, counted from 1, that has a NUL or a damaged character.
     pub fn first_bad_line(&self) -> Option<usize> {
         let at = self.text.find(|c| c == '\0' || (self.damaged && c == char::REPLACEMENT_CHARACTER))?;

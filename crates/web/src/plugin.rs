@@ -64,7 +64,7 @@ impl Default for WebOptions {
 /// | HTML | The title and text, with headings, lists, table rows, code blocks, images' `alt` and absolute links in the manner of Markdown. Scripts, styles, `nav` and most `hidden` elements are left out. No script is run and no CSS is applied. |
 /// | Other text, JSON, XML | The text as it is. |
 /// | An image, a PDF or audio | The file itself. |
-/// | Anything else, PDF too | An error that names the type. |
+/// | Anything else | An error that names the type. |
 /// | A status that is not 2xx | An error with the start of the page. |
 ///
 /// The charset comes from the byte-order mark, else the `Content-Type` header, else an XML declaration or `meta`

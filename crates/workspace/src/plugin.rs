@@ -48,8 +48,8 @@ use crate::{storage::Storage, undo::command::Recorder};
 /// # Reading and searching
 ///
 /// `read` returns plain text from line `offset`, which counts from 1, and streams the file. It decodes UTF-8 and
-/// UTF-16, and recognises legacy encodings such as Shift_JIS and Windows-1251, with a note. PNG, JPEG, GIF and WebP
-/// files come back as images, and other binary files are named as such. A line over 50 KiB is cut.
+/// UTF-16, and recognises legacy encodings such as Shift_JIS and Windows-1251, with a note. Images, PDFs and
+/// recordings come back whole, and other binary files are named as such. A line over 50 KiB is cut.
 ///
 /// `ls`, `find` and `grep` are sorted by path and stop at 50 KiB. They include dot files, leave out `.git`, and do not
 /// follow the links that they meet. They heed `.gitignore`, `.ignore` and `.git/info/exclude`, in the workspace and

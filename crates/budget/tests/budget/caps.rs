@@ -7,7 +7,8 @@ use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::{Limit, TurnStatus};
 use keelwork_core::message::{AssistantMessage, Finish, Opaque, Part, Text, ToolCall};
 use keelwork_core::model::{
-    Model, ModelChoice, ModelErrorKind, ModelObserver, ModelProfile, ModelRequest, ModelRetry, Rates,
+    Model, ModelChoice, ModelErrorKind, ModelObserver, ModelProfile, ModelRequest, ModelRetry, ProviderOptions, Rates,
+    ServiceTier,
 };
 use keelwork_core::{Result, Usage, async_trait, tool::Tool};
 use keelwork_sdk::AgentBuilder;
@@ -39,6 +40,15 @@ async fn a_model_that_reports_nothing_is_capped_too() {
     let outcome = session.turn("Go").max_cost(usd(1.0)).max_output_tokens(300).await.unwrap();
     assert_eq!((outcome.limit, outcome.spend.replies.count), (Some(Limit::Cost), 3));
     assert_eq!((outcome.spend.replies.cost_usd, outcome.cost_usd), (usd(0.9), None));
+}
+
+#[tokio::test]
+async fn a_turns_priority_tier_counts_double_in_its_worst_case() {
+    for (tier, limit) in [(ServiceTier::Standard, None), (ServiceTier::Priority, Some(Limit::Cost))] {
+        let (_agent, session) = open(priced(&ScriptedModel::new([Step::text("Hi")]))).await;
+        let turn = session.turn("Go").max_cost(usd(0.5)).max_output_tokens(300);
+        assert_eq!(turn.provider_options(ProviderOptions::new().service_tier(tier)).await.unwrap().limit, limit);
+    }
 }
 
 #[tokio::test]

@@ -38,7 +38,10 @@ pub(super) async fn list(
     let mut providers = client.providers().await?;
     match &only {
         Some(name) => providers = vec![provider(name, &client).await?],
-        None => providers.retain(|it| it.key.is_some() || !it.needs_key || configured.contains_key(&it.name)),
+        None => providers.retain(|it| {
+            // A cloud has no list to ask for.
+            it.cloud.is_none() && (it.key.is_some() || !it.needs_key || configured.contains_key(&it.name))
+        }),
     }
     if save {
         home::create(&host.home)?;

@@ -82,6 +82,9 @@ async fn carry_out(checked: CheckedRun, host: &Host, driver: &mut Driver<'_>) ->
     let start = Start::prepare(host, past.as_ref(), &checked.choices, driver.console);
     let Start { store, workspace, model } = driver.signals.guard(start).await??;
     let begin = async |store: &Store| {
+        if past.is_none() {
+            checked.choices.check_first(store.agent(), &checked.session, &checked.message, &model).await?;
+        }
         let session = store.enter(&checked.session, &workspace).await?;
         let typed = checked.schema.is_some();
         let request =

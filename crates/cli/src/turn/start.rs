@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use keelwork::{Grants, HostedTool, Session, TurnRequest, Usd, message::Parts};
+use keelwork::{Agent, Grants, HostedTool, Principal, Session, SessionId, SessionKey, TurnRequest, Usd};
+use keelwork::{hook::AdmissionRequest, message::Parts, sessions::Input};
 
 use crate::flags::{Switch, TurnFlags};
 use crate::host::{Host, Setup};
-use crate::store::{Past, Store, model_of};
+use crate::store::{OWNER, Past, Store, model_of};
 use crate::terminal::{Console, Tone};
 use crate::{failure::Failure, input};
 
@@ -27,6 +28,25 @@ impl Choices {
         let mut grants = input::grants(&allow)?;
         grants.extend(hosted.iter().map(|tool| tool.grant().into()));
         Ok(Self { model, grants, hosted, max_steps, max_cost, sandbox })
+    }
+
+    /// Refuses a file or a hosted tool that `model` cannot be given, so that `session` is not created in vain.
+    pub(crate) async fn check_first(
+        &self,
+        agent: &Agent,
+        session: &SessionId,
+        message: &Parts,
+        model: &str,
+    ) -> keelwork::Result<()> {
+        if message.media().next().is_none() && self.hosted.is_empty() {
+            return Ok(());
+        }
+        let key = SessionKey::new(OWNER, session)?;
+        let principal = Principal::owner(&key.owner);
+        let mut request = AdmissionRequest::new(key, principal, Input::Message(message.clone()));
+        request.settings.model.model = Some(model.into());
+        request.settings.hosted_tools.clone_from(&self.hosted);
+        agent.steps().admit(request).await
     }
 
     /// A turn that stores these choices and its `model`, so that whoever continues it needs no flags.

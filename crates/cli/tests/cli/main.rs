@@ -5,6 +5,7 @@ mod approvals;
 mod chat;
 mod configuration;
 mod evals;
+mod files;
 mod guards;
 mod local;
 mod logs;
@@ -14,6 +15,8 @@ mod notes;
 mod operations;
 mod outside;
 mod process;
+#[path = "../../../models/tests/models/provider_rules/mod.rs"]
+mod provider_rules;
 mod questions;
 mod removal;
 mod run;

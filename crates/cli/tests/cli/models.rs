@@ -1,6 +1,7 @@
 //! Finding a model, `models`, `login` and `logout`.
 
 mod check;
+mod routes;
 
 use std::os::unix::fs::PermissionsExt;
 

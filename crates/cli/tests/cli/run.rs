@@ -68,7 +68,7 @@ fn bad_input_exits_2_with_a_result_and_creates_nothing() {
         ("", "input.empty", "the prompt is empty"),
         ("hi --image missing.png", "input.unreadable", "missing.png: cannot be read"),
         ("hi --image a.txt", "image.unsupported", "a.txt: the image is not a PNG"),
-        ("hi --image /dev/zero", "input.too_large", "3.75 MiB"),
+        ("hi --image /dev/zero", "input.too_large", "20 MiB"),
         (&nine, "image.too_many", "the limit is 8"),
         ("hi --output-schema a.txt", "input.invalid_schema", "line 1 column 2"),
         ("hi --output-schema schema.json", "input.invalid_schema", "not a valid JSON Schema"),

@@ -8,6 +8,8 @@ use std::sync::{Arc, mpsc};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::provider_rules::Seen;
+
 /// The answer to one request.
 pub(crate) enum Reply {
     /// The deltas of a whole reply.
@@ -17,6 +19,8 @@ pub(crate) enum Reply {
     /// Some text, and the rest once the sender is dropped.
     Held(&'static str, mpsc::Receiver<()>, &'static str),
     Status(u16),
+    /// A body in any protocol, for an endpoint that does not stream.
+    Whole(Value),
     /// A word, with this many prompt tokens read from the cache.
     Cached(u64),
 }
@@ -48,6 +52,7 @@ pub(crate) fn held(first: &'static str, rest: &'static str) -> (Reply, mpsc::Sen
 
 #[derive(Clone)]
 pub(crate) struct Request {
+    pub(crate) seen: Seen,
     pub(crate) body: Value,
     pub(crate) authorization: Option<String>,
 }
@@ -115,12 +120,23 @@ fn serve(mut socket: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
     }
     let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
-    let request = Request { body: serde_json::from_slice(&body)?, authorization: header("authorization: ") };
+    let mut start = head.first().into_iter().flat_map(|line| line.split(' ')).map(str::to_owned);
+    let headers = head.iter().filter_map(|line| line.split_once(": "));
+    let seen = Seen {
+        method: start.next().unwrap_or_default(),
+        target: start.next().unwrap_or_default(),
+        headers: headers.map(|(name, value)| (name.into(), value.into())).collect(),
+        text: String::from_utf8_lossy(&body).into(),
+    };
+    let request = Request { seen, body: serde_json::from_slice(&body)?, authorization: header("authorization: ") };
     let reply = {
         let mut shared = shared.lock();
         shared.requests.push(request);
         shared.script.pop_front().unwrap_or(Reply::Status(400))
     };
+    if let Reply::Whole(body) = &reply {
+        return respond(&mut socket, 200, body);
+    }
     if let Reply::Status(status) = reply {
         return respond(&mut socket, status, &json!({"error": {"message": "the script says no"}}));
     }
@@ -139,7 +155,7 @@ fn serve(mut socket: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
             send(&json!({"content": rest}))?;
         }
         Reply::Cut(first) => return send(&json!({"content": first})),
-        Reply::Status(_) => unreachable!(),
+        Reply::Status(_) | Reply::Whole(_) => unreachable!(),
     }
     write!(
         socket,

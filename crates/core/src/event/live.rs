@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{CallId, model::DeltaKind};
 
@@ -35,6 +36,41 @@ impl Delta {
     /// A delta of `text`.
     pub fn new(kind: DeltaKind, text: impl Into<String>) -> Self {
         Self { kind, text: text.into() }
+    }
+}
+
+/// More of the arguments of a call that the model is writing. Deltas that wait for the same subscriber are joined.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ToolDelta {
+    /// The id that the call will have in the reply. A call that is cut off, or whose reply fails, is in none.
+    pub call: CallId,
+    /// The tool's name.
+    pub tool: Arc<str>,
+    /// What it adds to the arguments' JSON text.
+    pub text: String,
+}
+
+impl ToolDelta {
+    /// A delta of `text`.
+    pub fn new(call: CallId, tool: Arc<str>, text: impl Into<String>) -> Self {
+        Self { call, tool, text: text.into() }
+    }
+}
+
+/// What the reply of a turn with an output schema holds so far. Each takes the place of the one before.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PartialOutput {
+    /// The value, which has not been checked against the schema. It lacks the members that have not begun, and its last
+    /// string may be unfinished.
+    pub value: Arc<Value>,
+}
+
+impl PartialOutput {
+    /// The output so far.
+    pub fn new(value: Arc<Value>) -> Self {
+        Self { value }
     }
 }
 

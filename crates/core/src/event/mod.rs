@@ -32,7 +32,7 @@ pub use call::{
 pub use custom::{Custom, KnownEvents};
 pub use flow::{FlowStepFinished, FlowStepStarted, StepOutcome};
 pub use inbox::{InboxDelivered, InboxDropped};
-pub use live::{Delta, Lagged, StepStarted, ToolProgress, ToolStarted};
+pub use live::{Delta, Lagged, PartialOutput, StepStarted, ToolDelta, ToolProgress, ToolStarted};
 pub use repeat::{ChildUnknown, ToolRemembered};
 use serde::{Serialize, Serializer};
 pub use turn::{
@@ -160,6 +160,8 @@ event_kinds! {
     live {
         "step.started" => StepStarted(StepStarted),
         "assistant.delta" => Delta(Delta),
+        "assistant.partial_output" => PartialOutput(PartialOutput),
+        "tool.delta" => ToolDelta(ToolDelta),
         "tool.started" => ToolStarted(ToolStarted),
         "tool.progress" => ToolProgress(ToolProgress),
         /// The provider has started or finished a call of a hosted tool. The reply's `hosted_calls` keep the last of each.
@@ -273,6 +275,15 @@ impl Event {
     pub fn text_delta(&self) -> Option<&str> {
         match &self.body {
             EventBody::Delta(delta) if delta.kind == crate::model::DeltaKind::Text => Some(&delta.text),
+            _ => None,
+        }
+    }
+
+    /// The typed output so far, if this event has it and a `T` can be read from it. Give `T` defaults for its fields, since
+    /// those that have not begun are missing.
+    pub fn partial_output<T: serde::de::DeserializeOwned>(&self) -> Option<T> {
+        match &self.body {
+            EventBody::PartialOutput(partial) => T::deserialize(&*partial.value).ok(),
             _ => None,
         }
     }

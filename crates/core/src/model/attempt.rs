@@ -136,12 +136,23 @@ struct Listener<'a> {
     has_output: bool,
 }
 
-impl ModelObserver for Listener<'_> {
-    fn delta(&mut self, kind: DeltaKind, text: &str) {
+impl Listener<'_> {
+    fn note_output(&mut self) {
         if !std::mem::replace(&mut self.has_output, true) {
             lock(self.progress).first_output = Some(Instant::now());
         }
+    }
+}
+
+impl ModelObserver for Listener<'_> {
+    fn delta(&mut self, kind: DeltaKind, text: &str) {
+        self.note_output();
         self.observer.delta(kind, text);
+    }
+
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        self.note_output();
+        self.observer.arguments(call, tool, text);
     }
 
     fn hosted(&mut self, call: &crate::hosted::HostedCall) {

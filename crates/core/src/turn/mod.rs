@@ -220,6 +220,11 @@ pub trait TurnJournal: Send + Sync + 'static {
     /// Announces an `assistant.delta`, as [`emit`](Self::emit) would but with no allocation.
     fn emit_delta(&self, kind: DeltaKind, text: &str);
 
+    /// Whether a live event would reach anyone now. One that costs work to make may be left out if not.
+    fn is_watched(&self) -> bool {
+        true
+    }
+
     /// The bytes of one of the owner's blobs.
     async fn blob(&self, id: BlobId) -> Result<Option<Bytes>>;
 

@@ -46,7 +46,10 @@ fn each_kind_of_part_is_read_as_its_own_type_reads_it() {
     check::<Text>("reasoning", Part::Reasoning, text);
     let call = json!({"id": "c1", "name": "pay", "arguments": {"n": 1.5}, "opaque": opaque});
     check::<ToolCall>("tool_call", Part::ToolCall, call);
-    let image = json!({"blob": Digest::of(b"x"), "media_type": "image/png", "width": 2, "height": 3});
+    let image = json!({
+        "blob": Digest::of(b"x"), "media_type": "image/png", "width": 2, "height": 3,
+        "bytes": 1, "name": "x.png", "untrusted": true,
+    });
     check::<Media>("image", Part::Media, image);
     let pdf =
         json!({"blob": Digest::of(b"x"), "media_type": "application/pdf", "pages": 2, "bytes": 9, "name": "a.pdf"});

@@ -72,7 +72,7 @@ async fn follow(mut stream: TurnStream) -> Result<(Outcome, Option<Error>)> {
     while let Some(event) = stream.next().await {
         match &event.body {
             EventBody::ModelRetry(retry) => retried = Some(retry.error.clone()),
-            EventBody::Delta(_) | EventBody::AssistantMessage(_) => retried = None,
+            EventBody::Delta(_) | EventBody::ToolDelta(_) | EventBody::AssistantMessage(_) => retried = None,
             _ => {}
         }
     }

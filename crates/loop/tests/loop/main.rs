@@ -5,4 +5,6 @@ mod images;
 mod kit;
 mod limits;
 mod output;
+mod profile;
 mod refusals;
+mod streaming;

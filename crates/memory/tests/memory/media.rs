@@ -30,7 +30,7 @@ async fn old_files_make_way_when_their_bytes_pass_the_models_limit_though_their_
     }
     let requests = model.requests();
     assert_eq!((names(&requests[1]), names(&requests[2])), (vec!["1.pdf", "2.pdf"], vec!["3.pdf"]));
-    assert!(requests[2].messages[0].parts().text().contains(r#"[PDF omitted: "1.pdf", application/pdf, 1 page]"#));
+    assert!(requests[2].messages[0].parts().text().contains(r#"[PDF omitted: \"1.pdf\", application/pdf, 1 page]"#));
     // The largest message that is admitted also fits.
     assert_eq!(session.turn("Read").file(pdf(4, 1, 93_750)).await.unwrap().reply, "Yes");
 }

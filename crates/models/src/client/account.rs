@@ -102,8 +102,12 @@ impl Shared {
         endpoint.api_key = Some(key.clone());
         endpoint.api_key_env = None;
         if let Some(url) = url {
+            let upstream = self.upstream(provider)?;
             endpoint.url = Some(url.into());
-            endpoint.protocol = Some(self.upstream(provider)?.protocol());
+            endpoint.cloud = upstream.endpoint.cloud;
+            if endpoint.cloud.is_none() {
+                endpoint.protocol = Some(upstream.protocol());
+            }
         }
         // A configured header may be a gateway's password, so none goes to another server.
         let key_header = endpoint.api_key_header.clone();

@@ -2,13 +2,14 @@
 
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{Attempt, DeltaKind, ModelChoice, ModelErrorKind, ModelObserver, ReplyFuture, Server};
-use keelwork_core::{Error, Result, hosted::HostedCall};
+use keelwork_core::{Error, Result, Secret, hosted::HostedCall};
 
 use super::call::{Call, Outgoing};
 use super::{
     Shared, Upstream,
-    upstream::{Authorized, add_anthropic_beta},
+    upstream::{Authorized, add_header},
 };
+use crate::cloud::Unsigned;
 use crate::transport::{Response, Url};
 use crate::wire::{Encoded, Fault, Reader};
 
@@ -22,6 +23,11 @@ impl ModelObserver for Output<'_> {
     fn delta(&mut self, kind: DeltaKind, text: &str) {
         self.attempt.note_output();
         self.observer.delta(kind, text);
+    }
+
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        self.attempt.note_output();
+        self.observer.arguments(call, tool, text);
     }
 
     fn hosted(&mut self, call: &HostedCall) {
@@ -51,13 +57,13 @@ impl Call<'_> {
 
 impl Shared {
     async fn exchange(&self, outgoing: &Outgoing<'_>, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
-        let Outgoing { route, request, encoded, .. } = outgoing;
+        let Outgoing { route, encoded, .. } = outgoing;
         let name = &route.target.name;
         let response = self.send(&route.upstream, name, &route.url, Some(encoded)).await?;
         let request_id = response.request_id.clone();
         let mut reader = Reader::new(&route.target, encoded, observer);
         let reading = response.read(|bytes| reader.feed(bytes)).await;
-        let mut reply = reader.finish(reading, &request.tools).map_err(|fault| self.error(name, fault))?;
+        let mut reply = reader.finish(reading).map_err(|fault| self.error(name, fault))?;
         reply.request_id = request_id.or(reply.request_id);
         Ok(reply)
     }
@@ -72,13 +78,24 @@ impl Shared {
     ) -> Result<Response<'a>> {
         let origin = upstream.origin()?;
         let mut may_recover = true;
+        let mut refused: Option<(Secret, Fault)> = None;
         let unsent = |error: Error| error.with_accepted(false);
         loop {
-            let Authorized { mut headers, stored, is_keyless } =
+            let Authorized { mut headers, stored, is_keyless, identity } =
                 upstream.authorize(&self.keyring).await.map_err(unsent)?;
-            if let Some(beta) = body.and_then(Encoded::anthropic_beta) {
-                add_anthropic_beta(beta, headers.to_mut())
+            for (name, value) in body.into_iter().flat_map(Encoded::headers) {
+                add_header(name, value, headers.to_mut())
                     .map_err(|fault| unsent(Error::new("config.invalid", fault)))?;
+            }
+            let mut signed_with = None;
+            if let Some((identity, encoded)) = identity.zip(body) {
+                let request = Unsigned { url, body: &encoded.body, headers: headers.to_mut() };
+                let signed = identity.sign(request, refused.as_ref().map(|(secret, _)| secret), &self.keyring.secrets);
+                signed_with = Some(signed.await.map_err(|fault| self.error(subject, fault))?);
+            }
+            // The cloud has no other credentials than those that it has just refused.
+            if let Some((_, fault)) = refused.take().filter(|(secret, _)| signed_with.as_ref() == Some(secret)) {
+                return Err(self.error(subject, fault));
             }
             let fault = match origin.send(url, &headers, body.map(|encoded| &encoded.body)).await {
                 Ok(response) => match response.success(body.is_some_and(|encoded| encoded.has_media)).await {
@@ -89,6 +106,14 @@ impl Shared {
             };
             if !fault.is(ModelErrorKind::Auth) {
                 return Err(self.error(subject, fault));
+            }
+            if let Some(secret) = signed_with {
+                let fault = fault.remedy("check that the cloud's credentials are current and may use this model");
+                if !std::mem::take(&mut may_recover) {
+                    return Err(self.error(subject, fault));
+                }
+                refused = Some((secret, fault));
+                continue;
             }
             // A token may have been revoked early, or the user may have logged in since the store was read.
             let is_up_to_store = (is_keyless && !upstream.is_namesake) || stored.is_some();

@@ -56,6 +56,9 @@ impl Shared {
         if request.messages.is_empty() {
             return Err(ModelErrorKind::InvalidRequest.error("the request has no message; add one"));
         }
+        if let Some(options) = &request.settings.options {
+            keelwork_support::options::check(options).map_err(|fault| Error::new("input.invalid_setting", fault))?;
+        }
         let routes = self.routes.read().clone();
         routes.complete(&mut request.settings);
         Call { shared: self, routes: &routes, observer, wrapper, failures: 0 }.with_fallback(&request).await

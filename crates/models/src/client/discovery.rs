@@ -6,7 +6,7 @@ use keelwork_core::{Error, Result};
 
 use super::{Client, Upstream};
 use crate::config::ROWS;
-use crate::{KeySource, ModelInfo, Protocol, wire};
+use crate::{Cloud, KeySource, ModelInfo, Protocol, wire};
 
 /// How long a local server has to list its models.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,6 +23,8 @@ pub struct Provider {
     pub url: String,
     /// What it speaks.
     pub protocol: Protocol,
+    /// Its cloud, whose credentials are used when it has no key.
+    pub cloud: Option<Cloud>,
     /// Whether requests fail without a key.
     pub needs_key: bool,
     /// The environment variables that its key is looked for in.
@@ -54,6 +56,7 @@ impl Client {
                 name: upstream.name.clone(),
                 url: upstream.endpoint.url.clone().unwrap_or_default(),
                 protocol: upstream.protocol(),
+                cloud: upstream.endpoint.cloud,
                 needs_key: upstream.needs_key(),
                 key_variables: upstream.key_variables.clone(),
                 key: upstream.key_source(&self.0.keyring).await?,

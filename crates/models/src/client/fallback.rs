@@ -1,6 +1,6 @@
 //! Asking a second model when the first cannot answer.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelChoice, ModelErrorKind, ModelRequest};
@@ -28,6 +28,7 @@ impl Call<'_> {
             result => return result,
         };
         self.announce(error.clone(), Duration::ZERO, Some(fallback)).await;
+        let request = &for_provider_of(fallback, name, request);
         match self.ask(fallback, request, Place::FallbackFor(name)).await {
             // An agent gives up rejected images for good, though the first model may take them again soon.
             Err(other) if other.code() == ModelErrorKind::ImageRejected.code() => Err(error),
@@ -52,6 +53,18 @@ impl Call<'_> {
         outgoing.skips_backoff = matches!(place, Place::FallbackFor(first) if provider(first) == provider(name));
         self.with_retries(&mut outgoing).await
     }
+}
+
+/// `request` as it goes to `fallback`. Its own fields and headers were written for the provider of `first`, and go to no
+/// other.
+fn for_provider_of(fallback: &str, first: &str, request: &ModelRequest) -> ModelRequest {
+    let mut request = request.clone();
+    if let Some(options) = request.settings.options.as_mut().filter(|_| provider(fallback) != provider(first)) {
+        let options = Arc::make_mut(options);
+        options.body.clear();
+        options.headers.clear();
+    }
+    request
 }
 
 fn provider(name: &str) -> Option<&str> {

@@ -1,6 +1,6 @@
 //! Asking a server which models it has.
 
-use keelwork_core::{Result, model::ModelErrorKind};
+use keelwork_core::{Error, Result, model::ModelErrorKind};
 use serde_json::Value;
 
 use super::{Shared, Upstream};
@@ -25,6 +25,11 @@ const TAKES_IMAGES: &[&str] = &["/capabilities/image_input/supported", "/capabil
 impl Shared {
     /// Each model's `provider:id` and facts, in the server's order.
     pub(super) async fn list(&self, upstream: &Upstream) -> Result<Vec<(String, ModelInfo)>> {
+        if let Some(cloud) = upstream.endpoint.cloud {
+            let name = &upstream.name;
+            let message = format!("`{cloud}` lists its models only in its own console; name one as `{name}:ID`");
+            return Err(Error::new("config.invalid", message));
+        }
         let url = upstream.url(match upstream.protocol() {
             Protocol::Anthropic => "/models?limit=1000",
             Protocol::Gemini => "/models?pageSize=1000",

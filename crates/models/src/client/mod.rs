@@ -29,10 +29,10 @@ use routes::{Route, Routes};
 pub use stream::{ReplyStream, StreamEvent};
 use upstream::Upstream;
 
-use crate::config::{self, ROWS, Row};
+use crate::config::{self, ROWS};
 use crate::credentials::{Keyring, Secrets};
 use crate::transport::Transport;
-use crate::{Endpoint, Environment, ModelCatalog, ModelInfo, Models, ModelsOptions, Price, Settings, SettingsStore};
+use crate::{Cloud, Endpoint, Environment, ModelCatalog, ModelInfo, Models, ModelsOptions, Settings, SettingsStore};
 
 /// Talks to every configured model. Build one with [`Models::build`]. Clones share its connections.
 ///
@@ -73,7 +73,7 @@ use crate::{Endpoint, Environment, ModelCatalog, ModelInfo, Models, ModelsOption
 /// - **Output schemas** are sent in each protocol's own field, in strict form where the schema allows it: not with a
 ///   map, a tuple, a value of any type, or an optional property that cannot be null. Claude, GPT and Gemini 3 get one
 ///   beside tools, DeepSeek never, and others only while no tool can be called. A schema whose root is not an object is
-///   wrapped in one where the protocol needs that, and the reply's text then comes unwrapped and in one piece. When the
+///   wrapped in one where the protocol needs that, and the reply's text then comes unwrapped. When the
 ///   schema is not sent, the prompt states it. Servers can ignore a schema silently, so the caller validates; an agent does.
 /// - **Media** in tool results go inside the result, except for Chat, Gemini 2 and audio, where they follow the batch. A
 ///   text file is sent as text.
@@ -146,11 +146,15 @@ impl Client {
             return Err(Error::new("config.invalid", faults.join("\n")));
         }
         let transport = Transport::new(&options, &environment, http_client.transpose()?);
+        #[cfg(feature = "bedrock")]
+        let options = crate::cloud::with_aws_regions(options, &environment, &transport).await;
         // A provider's usual key is a secret even where an endpoint has taken the provider's name.
-        let usual_keys = ROWS.iter().flat_map(|row| row.key_variables).filter_map(|name| environment.get(name));
+        let usual_keys = ROWS.iter().flat_map(|row| row.key_variables).chain(&Cloud::SECRET_VARIABLES);
+        let usual_keys = usual_keys.filter_map(|name| environment.get(name));
         let mut secrets: Vec<_> = usual_keys.map(Secret::from).chain(transport.secrets().iter().cloned()).collect();
-        let own = options.endpoints.keys().map(String::as_str).filter(|name| Row::named(name).is_none());
-        let upstreams = own.chain(ROWS.iter().map(|row| row.name)).map(|name| {
+        let own = options.endpoints.keys().map(String::as_str);
+        let own = own.filter(|name| config::built_in_providers().all(|built_in| built_in != *name));
+        let upstreams = own.chain(config::built_in_providers().map(|name| name as &str)).map(|name| {
             let endpoint = options.endpoints.get(name).map_or_else(Endpoint::default, Endpoint::clone);
             Arc::new(Upstream::new(name, endpoint, &options, &environment, &transport, &mut secrets))
         });
@@ -304,7 +308,7 @@ impl Model for Shared {
             profile.name = Some(target.name.clone());
             profile.context_window = route.context_window();
             profile.max_output_tokens = target.info.max_output_tokens;
-            profile.rates = target.pricing.price().map(Price::dearest);
+            profile.rates = target.rates();
             profile.binds_reasoning = target.info.binds_reasoning == Some(true);
             profile.takes_any_schema = true;
             profile.media = target.media();

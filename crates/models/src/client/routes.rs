@@ -84,8 +84,9 @@ impl Routes {
         let invalid = |fault| Error::new("config.invalid", fault);
         let (provider, id) = split_name(name, &shared.options).map_err(invalid)?;
         let upstream = shared.upstream(provider)?.clone();
-        let codec = wire::of(upstream.protocol()).map_err(invalid)?;
         let host = upstream.origin()?.url.host();
+        let endpoint = upstream.endpoint_for(id);
+        let codec = wire::of(endpoint.protocol.unwrap_or_default()).map_err(invalid)?;
         let ollama = OllamaWindow::of(&upstream);
         // No listed window or price holds for open weights on the user's own machine.
         let is_local = ollama.is_some() || provider == "llamacpp";
@@ -95,7 +96,8 @@ impl Routes {
             Some(price) => Pricing::Configured(price.clone()),
             None => listed.price.map_or(Pricing::Unknown, Pricing::Listed),
         };
-        let target = Target::new(codec, Address { provider, id, host }, &upstream.endpoint, info, pricing);
+        let options = wire::layered([provider, name].into_iter().filter_map(|key| shared.options.options.get(key)));
+        let target = Target::new(codec, Address { provider, id, host }, &endpoint, info, pricing, options);
         let url = upstream.url(&target.path())?;
         let route = Arc::new(Route { upstream, target, url, ollama });
         let mut resolved = self.resolved.write();

@@ -7,7 +7,7 @@ use futures_core::Stream;
 use keelwork_core::hosted::HostedCall;
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{DeltaKind, Model, ModelObserver, ModelRequest, ModelRetry};
-use keelwork_core::{BoxFuture, Result};
+use keelwork_core::{BoxFuture, Result, event::ToolDelta};
 use parking_lot::Mutex;
 
 use super::Client;
@@ -20,6 +20,8 @@ pub enum StreamEvent {
     Text(String),
     /// More reasoning.
     Reasoning(String),
+    /// More of the JSON text of a call's arguments.
+    Arguments(ToolDelta),
     /// The provider has started or finished a call of a hosted tool.
     Hosted(HostedCall),
     /// An attempt failed and another follows. Discard the text so far.
@@ -48,6 +50,14 @@ impl ModelObserver for Queue {
             | (DeltaKind::Reasoning, Some(Ok(StreamEvent::Reasoning(last)))) => last.push_str(text),
             (DeltaKind::Text, _) => events.push_back(Ok(StreamEvent::Text(text.into()))),
             (DeltaKind::Reasoning, _) => events.push_back(Ok(StreamEvent::Reasoning(text.into()))),
+        }
+    }
+
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        let mut events = self.0.lock();
+        match events.back_mut() {
+            Some(Ok(StreamEvent::Arguments(last))) if last.call.as_str() == call => last.text.push_str(text),
+            _ => events.push_back(Ok(StreamEvent::Arguments(ToolDelta::new(call.into(), tool.into(), text)))),
         }
     }
 

@@ -6,10 +6,11 @@ use keelwork_core::{Error, Result, Secret, model::ModelErrorKind};
 use keelwork_support::http::reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
 use super::throttle::Throttle;
+use crate::cloud::{self, Identity};
 use crate::config::Row;
 use crate::credentials::{Keyring, Secrets};
 use crate::transport::{Origin, Transport, Url};
-use crate::{Credential, Endpoint, Environment, KeySource, ModelsOptions, Protocol};
+use crate::{Cloud, Credential, Endpoint, Environment, KeySource, ModelsOptions, Protocol};
 
 pub(super) struct Upstream {
     pub name: String,
@@ -21,6 +22,8 @@ pub(super) struct Upstream {
     /// It has a built-in provider's name and another address, so what is kept under that name is not meant for it.
     pub is_namesake: bool,
     pub throttle: Throttle,
+    /// The protocol was left to the cloud, which may speak several.
+    protocol_follows_model: bool,
     /// The key from the options or the environment.
     key: Option<(KeySource, Secret)>,
     /// A fault in the environment is kept until this provider is used, since most never are.
@@ -31,6 +34,8 @@ struct Link {
     origin: Origin,
     /// All that is fixed, a fixed key included.
     headers: HeaderMap,
+    /// What signs a request to a cloud that has no key.
+    identity: Option<Box<dyn Identity>>,
 }
 
 /// The headers for one attempt.
@@ -39,6 +44,8 @@ pub(super) struct Authorized<'a> {
     /// The stored credential that they carry.
     pub stored: Option<Credential>,
     pub is_keyless: bool,
+    /// What must still sign the request.
+    pub identity: Option<&'a dyn Identity>,
 }
 
 impl Upstream {
@@ -52,15 +59,23 @@ impl Upstream {
         secrets: &mut Vec<Secret>,
     ) -> Self {
         // An endpoint with an address of its own inherits nothing, so a provider's usual key cannot stray to it.
-        let row = Row::named(name).filter(|_| endpoint.url.is_none());
+        endpoint.cloud = Cloud::of(name, Some(&endpoint));
+        let cloud = endpoint.cloud;
+        let row = Row::named(name).filter(|_| endpoint.url.is_none() && cloud.is_none());
+        let completed = cloud.map_or(Ok(()), |cloud| cloud.complete(&mut endpoint, environment));
+        let protocol_follows_model = cloud.is_some() && endpoint.protocol.is_none();
         let is_namesake = Row::named(name)
             .zip(endpoint.url.as_deref())
             .is_some_and(|(row, url)| url.trim_end_matches('/') != row.url(environment));
         endpoint.url = endpoint.url.or(row.map(|row| row.url(environment)));
-        endpoint.protocol = Some(endpoint.protocol.or(row.map(|row| row.protocol)).unwrap_or_default());
+        let usual_protocol = row.map(|row| row.protocol).or(cloud.map(|cloud| cloud.protocol("")));
+        endpoint.protocol = Some(endpoint.protocol.or(usual_protocol).unwrap_or_default());
+        let usual_variables = row.map(|row| row.key_variables).or(cloud.map(Cloud::key_variables));
+        // A profile says whose credentials to use, so no key that happens to be in the environment takes its place.
+        let usual_variables = usual_variables.filter(|_| endpoint.profile.is_none()).unwrap_or_default();
         let mut key_variables = match &endpoint.api_key_env {
             Some(variable) => vec![variable.clone()],
-            None => row.iter().flat_map(|row| row.key_variables).map(|name| name.to_string()).collect(),
+            None => usual_variables.iter().map(|name| name.to_string()).collect(),
         };
         let given = endpoint.api_key.iter().map(|key| key.expose().trim()).filter(|key| !key.is_empty());
         let variables = key_variables.iter().filter_map(|name| Some((name.clone(), environment.get(name)?)));
@@ -73,10 +88,26 @@ impl Upstream {
 
         key_variables.retain(|name| !may_be_a_key(name));
         let key = keys.into_iter().next();
-        let link = link(&endpoint, key.as_ref().map(|(_, key)| key), environment, transport);
+        let link = completed.and_then(|()| link(&endpoint, key.as_ref().map(|(_, key)| key), environment, transport));
         let link = link.map_err(|fault| Error::new("config.invalid", format!("provider `{name}`: {fault}")));
         let throttle = Throttle::new(endpoint.max_concurrent_requests.unwrap_or(options.max_concurrent_requests).get());
-        Self { name: name.into(), endpoint, row, key_variables, is_namesake, throttle, key, link }
+        Self {
+            name: name.into(),
+            endpoint,
+            row,
+            key_variables,
+            is_namesake,
+            throttle,
+            protocol_follows_model,
+            key,
+            link,
+        }
+    }
+
+    /// The endpoint as the model `id` is reached on it.
+    pub(super) fn endpoint_for(&self, id: &str) -> Endpoint {
+        let protocol = self.endpoint.cloud.filter(|_| self.protocol_follows_model).map(|cloud| cloud.protocol(id));
+        self.endpoint.clone().protocol(protocol.unwrap_or(self.protocol()))
     }
 
     pub(super) fn protocol(&self) -> Protocol {
@@ -127,7 +158,8 @@ impl Upstream {
 
     pub(super) async fn authorize(&self, keyring: &Arc<Keyring>) -> Result<Authorized<'_>> {
         let link = self.link.as_ref().map_err(Error::clone)?;
-        let mut authorized = Authorized { headers: Cow::Borrowed(&link.headers), stored: None, is_keyless: false };
+        let headers = Cow::Borrowed(&link.headers);
+        let mut authorized = Authorized { headers, stored: None, is_keyless: false, identity: None };
         let invalid = |fault| ModelErrorKind::Auth.error(format!("provider `{}`: {fault}", self.name));
         let has_hook = keyring.has_hook() && !self.is_namesake;
         if self.key.is_none() {
@@ -154,6 +186,10 @@ impl Upstream {
                 insert(authorized.headers.to_mut(), &name, value.expose()).map_err(invalid)?;
             }
         }
+        // A host that writes the header itself has its own way to get a token.
+        if authorized.is_keyless && !authorized.headers.contains_key(AUTHORIZATION) {
+            authorized.identity = link.identity.as_deref();
+        }
         Ok(authorized)
     }
 }
@@ -175,7 +211,7 @@ fn link(
     let mut url = Url::parse(endpoint.url.as_deref().unwrap_or_default()).map_err(invalid)?;
     let mut headers = HeaderMap::new();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    if endpoint.protocol == Some(Protocol::Anthropic) {
+    if endpoint.protocol == Some(Protocol::Anthropic) && endpoint.cloud.is_none() {
         headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         // Anthropic's own clients take a base URL without the version, so that is how services publish theirs.
         if !url.parsed().path().trim_end_matches('/').ends_with("/v1") {
@@ -193,9 +229,10 @@ fn link(
         let value = environment.get(variable).ok_or_else(|| format!("the header `{name}` needs {shown}; set it"))?;
         insert(&mut headers, name, &value)?;
     }
+    let identity = endpoint.cloud.and_then(|cloud| cloud::identity(cloud, endpoint, &url, environment, transport));
     let mut origin = transport.origin(url)?;
     origin.streams = endpoint.stream != Some(false);
-    Ok(Link { origin, headers })
+    Ok(Link { origin, headers, identity })
 }
 
 /// Puts `credential` where the endpoint looks for it.
@@ -211,17 +248,18 @@ fn present(endpoint: &Endpoint, credential: &Credential, headers: &mut HeaderMap
         Credential::OAuth(token) => (AUTHORIZATION.as_str(), &token.access),
     };
     if protocol == Protocol::Anthropic && matches!(credential, Credential::OAuth(_)) {
-        add_anthropic_beta("oauth-2025-04-20", headers)?;
+        add_header("anthropic-beta", "oauth-2025-04-20", headers)?;
     }
     let scheme = if AUTHORIZATION == name { "Bearer " } else { "" };
     insert(headers, name, &format!("{scheme}{}", secret.expose().trim()))
 }
 
-/// Adds `beta` to those that the headers already ask for.
-pub(super) fn add_anthropic_beta(beta: &str, headers: &mut HeaderMap) -> Result<(), String> {
-    let others = headers.get("anthropic-beta").and_then(|betas| betas.to_str().ok());
-    let betas = others.into_iter().chain([beta]).collect::<Vec<_>>().join(",");
-    insert(headers, "anthropic-beta", &betas)
+/// Sets a header. Anthropic's betas are a list, which is added to.
+pub(super) fn add_header(name: &str, value: &str, headers: &mut HeaderMap) -> Result<(), String> {
+    let is_list = name.eq_ignore_ascii_case("anthropic-beta");
+    let others = headers.get(name).filter(|_| is_list).and_then(|betas| betas.to_str().ok());
+    let value = others.into_iter().chain([value]).collect::<Vec<_>>().join(",");
+    insert(headers, name, &value)
 }
 
 fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), String> {

@@ -3,7 +3,7 @@
 use keelwork_support::http::Proxies;
 use keelwork_support::http::reqwest::header::{HeaderName, HeaderValue};
 
-use super::{Endpoint, ModelsOptions, Protocol, ROWS, Row};
+use super::{Cloud, Endpoint, ModelsOptions, Protocol, ROWS, Row};
 use crate::transport::Url;
 use crate::{Settings, wire};
 
@@ -16,8 +16,8 @@ pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(
     let Some((provider, id)) = name.split_once(':').filter(|(_, id)| !id.trim().is_empty()) else {
         return Err(format!("{name:?} is not a model's name; write `provider:id`, such as `ollama:llama3.1:8b`"));
     };
-    if options.endpoints.contains_key(provider) || Row::named(provider).is_some() || options.backend_of(name).is_some()
-    {
+    let is_built_in = Row::named(provider).is_some() || options.cloud_of(provider).is_some();
+    if is_built_in || options.endpoints.contains_key(provider) || options.backend_of(name).is_some() {
         return Ok((provider, id));
     }
     if provider == "local" {
@@ -27,8 +27,8 @@ pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(
         ));
     }
     let own = options.endpoints.keys().chain(options.backends.0.keys()).map(String::as_str);
-    let own = own.filter(|name| Row::named(name).is_none());
-    let known = own.chain(ROWS.iter().map(|row| row.name)).collect::<Vec<_>>().join(", ");
+    let own = own.filter(|name| built_in_providers().all(|built_in| built_in != *name));
+    let known = own.chain(built_in_providers().map(|name| name as &str)).collect::<Vec<_>>().join(", ");
     let provider = provider.escape_debug();
     Err(format!(
         "{name:?} names the unknown provider `{provider}`; use one of {known}, or add `[models.endpoints.{provider}]` \
@@ -36,17 +36,30 @@ pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(
     ))
 }
 
+/// The providers that need no table, in the order in which they are listed.
+pub(crate) fn built_in_providers() -> impl Iterator<Item = &'static str> {
+    ROWS.iter().map(|row| row.name).chain(Cloud::ALL.map(Cloud::name))
+}
+
 /// Everything that is wrong with `options`, one sentence each.
 pub(crate) fn faults(options: &ModelsOptions) -> Vec<String> {
     let mut faults = Vec::new();
     let settings = options.over(Settings::default());
     for (key, name) in settings.models().filter(|(_, name)| options.backend_of(name).is_none()) {
-        let protocol = split_name(name, options).map(|(provider, _)| protocol_of(provider, options));
-        faults.extend(protocol.and_then(wire::of).err().map(|fault| format!("`{key}`: {fault}")));
+        let built = split_name(name, options).and_then(|(provider, _)| match options.cloud_of(provider) {
+            Some(cloud) => cloud.check_built(),
+            None => wire::of(protocol_of(provider, options)).map(drop),
+        });
+        faults.extend(built.err().map(|fault| format!("`{key}`: {fault}")));
     }
     let priced = options.prices.keys().map(|name| ("prices", name));
     for (key, name) in priced.chain(options.catalog.keys().map(|name| ("catalog", name))) {
         faults.extend(split_name(name, options).err().map(|fault| format!("`{key}`: {fault}")));
+    }
+    for (name, chosen) in &options.options {
+        let model = if name.contains(':') { name.clone() } else { format!("{name}:*") };
+        let checked = split_name(&model, options).and_then(|_| keelwork_support::options::check(chosen));
+        faults.extend(checked.err().map(|fault| format!("`options.{name:?}`: {fault}")));
     }
     for (name, endpoint) in &options.endpoints {
         faults.extend(endpoint_faults(name, endpoint).into_iter().map(|fault| format!("`endpoints.{name}`: {fault}")));
@@ -73,9 +86,11 @@ fn endpoint_faults(name: &str, endpoint: &Endpoint) -> Vec<String> {
     if name.is_empty() || name.contains(':') {
         faults.push("a provider's name cannot be empty or hold a colon; rename it".to_owned());
     }
+    let cloud = Cloud::of(name, Some(endpoint));
+    faults.extend(cloud_faults(cloud, endpoint));
     match &endpoint.url {
         Some(url) => faults.extend(Url::parse(url).err().map(|fault| format!("`url` {fault}"))),
-        None if Row::named(name).is_none() => faults.push("it has no `url`; add one".to_owned()),
+        None if Row::named(name).is_none() && cloud.is_none() => faults.push("it has no `url`; add one".to_owned()),
         None => {}
     }
     // The value is not quoted: the usual mistake is to put the key itself here.
@@ -100,4 +115,24 @@ fn endpoint_faults(name: &str, endpoint: &Endpoint) -> Vec<String> {
         faults.push("`body.tools` is not a list; make it one".to_owned());
     }
     faults
+}
+
+fn cloud_faults(cloud: Option<Cloud>, endpoint: &Endpoint) -> Vec<String> {
+    let is_spoken = |protocol: &Protocol| match cloud {
+        Some(Cloud::Bedrock) => *protocol == Protocol::Bedrock,
+        Some(Cloud::Vertex) => matches!(protocol, Protocol::Anthropic | Protocol::Gemini),
+        Some(Cloud::Azure) => matches!(protocol, Protocol::OpenAiChat | Protocol::OpenAiResponses),
+        None => true,
+    };
+    let unspoken = endpoint.protocol.filter(|protocol| !is_spoken(protocol));
+    let unspoken = unspoken.map(|protocol| format!("its cloud does not speak `{protocol}`; remove `protocol`"));
+    let misplaced = [
+        ("region", endpoint.region.is_some() && !matches!(cloud, Some(Cloud::Bedrock | Cloud::Vertex))),
+        ("project", endpoint.project.is_some() && cloud != Some(Cloud::Vertex)),
+        ("profile", endpoint.profile.is_some() && cloud != Some(Cloud::Bedrock)),
+        ("instance_metadata", endpoint.instance_metadata.is_some() && cloud.is_none()),
+    ];
+    let misplaced = misplaced.into_iter().filter(|(_, is_misplaced)| *is_misplaced);
+    let misplaced = misplaced.map(|(option, _)| format!("`{option}` means nothing to it; remove that, or set `cloud`"));
+    misplaced.chain(unspoken).collect()
 }

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Cloud;
+
 /// A way of talking to a model server. Each needs the cargo feature of the same name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
@@ -24,6 +26,9 @@ pub enum Protocol {
     /// Gemini `generateContent`.
     #[serde(rename = "gemini")]
     Gemini,
+    /// Amazon Bedrock's Converse.
+    #[serde(rename = "bedrock")]
+    Bedrock,
 }
 
 impl fmt::Display for Protocol {
@@ -33,6 +38,7 @@ impl fmt::Display for Protocol {
             Self::OpenAiResponses => "openai-responses",
             Self::Anthropic => "anthropic",
             Self::Gemini => "gemini",
+            Self::Bedrock => "bedrock",
         })
     }
 }
@@ -72,6 +78,22 @@ pub struct Endpoint {
     /// What it speaks. The default is `openai-chat`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
+    /// The cloud whose addresses and credentials it uses. The protocol `bedrock` implies that cloud.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud: Option<Cloud>,
+    /// Bedrock and Vertex: the region, in place of the one in the cloud's variables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    /// Vertex: the project, in place of `GOOGLE_CLOUD_PROJECT`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// Bedrock: the profile in AWS's files that gives the credentials, in place of the default chain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    /// Whether a cloud's metadata service may be asked for the machine's credentials. The default is true, unless `url`
+    /// is on this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_metadata: Option<bool>,
     /// The key itself. In a file, prefer `api_key_env`.
     #[serde(skip_serializing)]
     pub api_key: Option<Secret>,
@@ -115,8 +137,8 @@ pub struct Endpoint {
     /// default is true for `llamacpp`, and any other server is taken at its word once it refuses a request for that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alternate_roles: Option<bool>,
-    /// Whether the prompt is marked for caching. The default is true for `anthropic`, for Claude over `openai-chat`, and
-    /// for GPT-5.6 and later over `openai-responses`.
+    /// Whether the prompt is marked for caching. The default is true for `anthropic`, for Claude over `openai-chat`, for
+    /// Claude and Nova over `bedrock`, and for GPT-5.6 and later over `openai-responses`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_markers: Option<bool>,
 }
@@ -125,6 +147,29 @@ impl Endpoint {
     /// A Chat Completions server at `url`, with no key.
     pub fn new(url: impl Into<String>) -> Self {
         Self { url: Some(url.into()), ..Self::default() }
+    }
+
+    /// The models in `cloud`. What is not set here comes from that cloud's usual variables and files.
+    pub fn in_cloud(cloud: Cloud) -> Self {
+        Self { cloud: Some(cloud), ..Self::default() }
+    }
+
+    /// Sets its base URL.
+    #[must_use]
+    pub fn url(self, url: impl Into<String>) -> Self {
+        Self { url: Some(url.into()), ..self }
+    }
+
+    /// Sets its region in Bedrock or Vertex.
+    #[must_use]
+    pub fn region(self, region: impl Into<String>) -> Self {
+        Self { region: Some(region.into()), ..self }
+    }
+
+    /// Sets its project in Vertex.
+    #[must_use]
+    pub fn project(self, project: impl Into<String>) -> Self {
+        Self { project: Some(project.into()), ..self }
     }
 
     /// Sets what it speaks.

@@ -1,6 +1,6 @@
 //! Where environment variables come from.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc};
 
 /// The variables that keys, proxies and local servers are found in. The default is the process's own.
 #[derive(Clone, Default)]
@@ -14,6 +14,20 @@ impl Environment {
             None => std::env::var(name).ok(),
         };
         value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    /// Every variable that is set.
+    pub(crate) fn all(&self) -> HashMap<String, String> {
+        let names: Vec<_> = match &self.0 {
+            Some(variables) => variables.keys().cloned().collect(),
+            None => std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect(),
+        };
+        names.into_iter().filter_map(|name| self.get(&name).map(|value| (name, value))).collect()
+    }
+
+    /// The user's home folder.
+    pub(crate) fn home(&self) -> Option<PathBuf> {
+        if self.0.is_some() { self.get("HOME").map(Into::into) } else { std::env::home_dir() }
     }
 }
 

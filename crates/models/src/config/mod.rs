@@ -2,6 +2,7 @@
 
 mod backends;
 mod check;
+mod cloud;
 mod endpoint;
 mod environment;
 mod price;
@@ -10,10 +11,13 @@ mod providers;
 use std::{collections::BTreeMap, num::NonZeroU32};
 
 use backends::Backends;
-pub(crate) use check::{faults, split_name};
+pub(crate) use check::{built_in_providers, faults, split_name};
+pub use cloud::Cloud;
+pub(crate) use cloud::NO_AWS_REGION;
 pub use endpoint::{Endpoint, MaxTokensField, Protocol, SchemaSupport};
 pub(crate) use environment::Environment;
-use keelwork_core::{Secret, model::Effort};
+use keelwork_core::Secret;
+use keelwork_core::model::{Effort, ProviderOptions};
 pub use price::{Price, PriceTier};
 pub(crate) use providers::{ROWS, Row};
 use schemars::JsonSchema;
@@ -74,6 +78,9 @@ pub struct ModelsOptions {
     pub prices: BTreeMap<String, Price>,
     /// Facts about models, by `provider:id`. They take precedence over the stored catalog and the built-in table.
     pub catalog: BTreeMap<String, ModelInfo>,
+    /// What requests ask for beyond the usual, by `provider` or by `provider:id`. A model's options take precedence
+    /// over its provider's, and a turn's over both.
+    pub options: BTreeMap<String, ProviderOptions>,
     #[serde(skip)]
     pub(crate) backends: Backends,
 }
@@ -99,6 +106,7 @@ impl Default for ModelsOptions {
             endpoints: BTreeMap::new(),
             prices: BTreeMap::new(),
             catalog: BTreeMap::new(),
+            options: BTreeMap::new(),
             backends: Backends::default(),
         }
     }

@@ -3,13 +3,11 @@
 use std::collections::VecDeque;
 
 use keelwork_core::Secret;
+use keelwork_support::options::is_secret_header;
 use parking_lot::Mutex;
 
 /// How many secrets that came after the build, such as rotated tokens, are remembered.
 const MAX_LATER: usize = 256;
-/// A header is secret if its name holds one of these. Redacting every header would garble ordinary words.
-const SECRET_HEADERS: [&str; 9] =
-    ["auth", "key", "token", "secret", "cookie", "pass", "signature", "credential", "jwt"];
 
 pub(crate) struct Secrets {
     fixed: Vec<Secret>,
@@ -24,8 +22,7 @@ impl Secrets {
 
     /// The secrets in a header, judged by its name.
     pub(crate) fn in_header(name: &str, value: &Secret) -> Vec<Secret> {
-        let name = name.to_lowercase();
-        if SECRET_HEADERS.iter().any(|word| name.contains(word)) { Self::in_value(value) } else { Vec::new() }
+        if is_secret_header(name) { Self::in_value(value) } else { Vec::new() }
     }
 
     /// A secret header's value, and its token apart from a scheme such as `Bearer`.
@@ -34,7 +31,7 @@ impl Secrets {
         [value.clone()].into_iter().chain(token).collect()
     }
 
-    pub(super) fn remember(&self, secret: Secret) {
+    pub(crate) fn remember(&self, secret: Secret) {
         let mut later = self.later.lock();
         later.retain(|known| *known != secret);
         if later.len() == MAX_LATER {

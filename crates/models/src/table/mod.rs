@@ -51,8 +51,22 @@ pub(crate) fn is_snapshot_of(id: &str, model: &str) -> bool {
     without_date(id) == Some(model)
 }
 
+/// The maker and the model in one of Bedrock's ids, such as `us.anthropic.claude-sonnet-4-5-20250929-v1:0`, or in the ARN
+/// of one.
+pub(crate) fn bedrock_parts(id: &str) -> Option<(&str, &str)> {
+    const PLACES: [&str; 9] = ["apac", "au", "ca", "eu", "global", "in", "jp", "us", "us-gov"];
+    let (maker, model) = match bare_id(id).split_once('.')? {
+        (place, rest) if PLACES.contains(&place) => rest.split_once('.')?,
+        parts => parts,
+    };
+    let is_version = |version: &str| version.chars().all(|c| c.is_ascii_digit() || c == ':');
+    Some((maker, model.rsplit_once("-v").filter(|(_, version)| is_version(version)).map_or(model, |(model, _)| model)))
+}
+
 fn of_maker(id: &str) -> Option<Entry> {
-    let id = bare_id(id);
+    let on_bedrock = bedrock_parts(id).filter(|(maker, _)| MAKERS.iter().any(|(_, known)| known == maker));
+    // Vertex writes a snapshot's date after an `@`.
+    let id = &on_bedrock.map_or(bare_id(id), |(_, model)| model).replace('@', "-");
     let (_, maker) = MAKERS.iter().find(|(start, _)| id.starts_with(start))?;
     // Gateways write Claude's version with a dot.
     of_provider(maker, id).or_else(|| of_provider(maker, &id.replace('.', "-")))

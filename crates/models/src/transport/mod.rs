@@ -70,6 +70,16 @@ impl Transport {
         self.connector.proxies().secrets()
     }
 
+    /// A client for the server of `url` that has no connection yet, unless it is the host's.
+    pub(crate) async fn client_for(&self, url: &reqwest::Url) -> Result<reqwest::Client, String> {
+        if let Some(client) = &self.own_client {
+            return Ok(client.clone());
+        }
+        let builder = self.connector.client_for(url).await?;
+        let builder = builder.connect_timeout(self.connect_timeout).pool_idle_timeout(MAX_IDLE_TIME);
+        builder.http2_keep_alive_interval(PING_INTERVAL).build().map_err(|cause| root_cause(&cause))
+    }
+
     /// The way to the server of `url`. Nothing is opened yet.
     pub(crate) fn origin(self: &Arc<Self>, url: Url) -> Result<Origin, String> {
         let has_proxy = self.own_client.is_none() && self.connector.proxies().for_url(url.parsed())?.is_some();
@@ -168,24 +178,12 @@ impl Origin {
         }))
     }
 
-    /// A client that has no connection yet, unless it is the host's.
     async fn new_client(&self) -> Result<Arc<reqwest::Client>, Fault> {
-        let Transport { connector, own_client, connect_timeout, .. } = &*self.transport;
-        if let Some(client) = own_client {
-            return Ok(Arc::new(client.clone()));
-        }
-        let failed = |cause: String| {
+        self.transport.client_for(self.url.parsed()).await.map(Arc::new).map_err(|cause| {
             let fault =
                 Fault::new(ModelErrorKind::Server, format!("no connection to {}: {cause}", self.url.authority()));
             fault.retryable(false).accepted(false).remedy("nothing was sent")
-        };
-        let builder = connector.client_for(self.url.parsed()).await.map_err(failed)?;
-        let builder = builder.connect_timeout(*connect_timeout).pool_idle_timeout(MAX_IDLE_TIME);
-        builder
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .build()
-            .map(Arc::new)
-            .map_err(|cause| failed(root_cause(&cause)))
+        })
     }
 
     /// What it means that a request got no response.

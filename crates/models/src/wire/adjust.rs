@@ -15,13 +15,17 @@ const SCHEMA_WORDS: &[&str] = &[
     "json mode",
     "output config.format",
     "output format",
+    "textformat",
+    "outputconfig",
     "text.format",
     "mime type",
     "responsemimetype",
     "structured output",
     "grammar",
 ];
-const TOOL_CHOICE_WORDS: &[&str] = &["tool choice", "forces tool", "forced tool", "function calling config"];
+const TOOL_CHOICE_WORDS: &[&str] =
+    &["tool choice", "toolchoice", "forces tool", "forced tool", "function calling config"];
+const STRICT_TOOL_WORDS: &[&str] = &["strict", "validated", "too complex", "grammar is too large"];
 const EFFORT_WORDS: &[&str] = &["effort", "thinking", "reasoning"];
 const ROLE_WORDS: &[&str] =
     &["alternate", "alternating", "alternation", "successive", "consecutive", "after role", "jinja", "chat template"];
@@ -43,6 +47,9 @@ pub(crate) enum Adjustment {
     NoStreamUsage,
     NoCacheMarkers,
     NoEncryptedReasoning,
+    /// The model is not asked to show its reasoning.
+    NoReasoningText,
+    NoStrictTools,
     /// The server has said that a reply may have this many tokens at most.
     OutputLimit(u32),
     /// Chat: the output limit goes by its other name.
@@ -69,6 +76,8 @@ impl Adjustment {
             Self::NoStreamUsage => "without `stream_options`",
             Self::NoCacheMarkers => "without cache markers",
             Self::NoEncryptedReasoning => "without asking for encrypted reasoning",
+            Self::NoReasoningText => "without asking for the text of the reasoning",
+            Self::NoStrictTools => "without strict tool arguments",
             Self::OtherLimitField => "with the output limit under its other name",
             Self::OutputLimit(_) | Self::CautiousLimit => "with a lower output limit",
             Self::DropStaleThinking => "letting the provider drop stale thinking",
@@ -140,26 +149,32 @@ pub(super) fn suggested(error: &Error, complaint: &str, request: &ModelRequest) 
     // Above 1, it may be the value that is refused.
     let temperature = request.settings.temperature.filter(|temperature| *temperature > 1.0).unwrap_or(0.0);
     let quotes = |effort: &Effort| {
-        let name = super::ask::effort_name(*effort);
+        let name = effort.name();
         says(&[&format!("'{name}'"), &format!("\"{name}\"")])
     };
     let hints = [
         (says(ROLE_WORDS), Some(Adjustment::AlternateRoles)),
-        (says(&["block binding", "thinking-binding"]), Some(Adjustment::NoThinkingBinding)),
+        (says(&["block binding", "thinking-binding", "beta flag"]), Some(Adjustment::NoThinkingBinding)),
         (says(&["temperature"]), Some(Adjustment::NoTemperatureFrom(temperature))),
         (says(TOOL_CHOICE_WORDS), Some(Adjustment::NoForcedTool)),
         (says(&["stream options", "include usage"]), Some(Adjustment::NoStreamUsage)),
-        (says(&["cache control", "cache breakpoint"]), Some(Adjustment::NoCacheMarkers)),
+        (
+            says(&["cache control", "cache breakpoint", "cachepoint", "prompt caching"]),
+            Some(Adjustment::NoCacheMarkers),
+        ),
         (says(&["reasoning.encrypted", "parameter include"]), Some(Adjustment::NoEncryptedReasoning)),
+        (says(&["summary", "summaries", "display", "include thoughts"]), Some(Adjustment::NoReasoningText)),
+        (says(STRICT_TOOL_WORDS), Some(Adjustment::NoStrictTools)),
         (says(OUTPUT_LIMIT_WORDS), stated_output_limit(complaint).map(Adjustment::OutputLimit)),
         (says(&["max tokens", "max completion tokens"]), Some(Adjustment::CautiousLimit)),
         (says(&["max completion tokens"]), Some(Adjustment::OtherLimitField)),
         (says(SCHEMA_WORDS) && says(&["tool", "function call"]), Some(Adjustment::NoSchemaBesideTools)),
         (says(SCHEMA_WORDS), request.output_schema.clone().map(Adjustment::NotThisSchema)),
-        (says(EFFORT_WORDS), request.settings.effort.filter(quotes).map(Adjustment::NotThisEffort)),
-        (says(EFFORT_WORDS), Some(Adjustment::NoEffort)),
     ];
-    hints.into_iter().filter_map(|(is_named, adjustment)| adjustment.filter(|_| is_named)).collect()
+    // Of the efforts that an error quotes, only the one that was sent makes a difference.
+    let efforts = Effort::ALL.into_iter().filter(quotes).map(Adjustment::NotThisEffort).chain([Adjustment::NoEffort]);
+    let hinted = hints.into_iter().filter_map(|(is_named, adjustment)| adjustment.filter(|_| is_named));
+    hinted.chain(efforts.filter(|_| says(EFFORT_WORDS))).collect()
 }
 
 /// The output limit that `complaint` gives. Beside it there may be the larger number that was refused.

@@ -7,17 +7,18 @@ use keelwork_core::hosted::HostedTools;
 use keelwork_core::model::{Effort, ModelRequest, ToolChoice};
 use serde_json::Value;
 
+use super::dialect::Maker;
+use super::options::Extras;
 use super::{Adjustment, Adjustments, Target, names, schema};
 use crate::{Protocol, SchemaSupport};
-
-/// From the least to the most.
-const EFFORTS: [Effort; 4] = [Effort::None, Effort::Low, Effort::Medium, Effort::High];
 
 /// What a request asks for, apart from its tools and conversation.
 pub(super) struct Ask<'a> {
     /// It states the output schema if the server is not to enforce that, and the conversation does not state it.
     pub system: Cow<'a, str>,
     pub effort: Option<Effort>,
+    /// The model will reason, and is to be asked for the text of that.
+    pub wants_reasoning_text: bool,
     pub temperature: Option<f64>,
     pub max_output_tokens: Option<u32>,
     /// `None` if no tools are sent.
@@ -41,6 +42,9 @@ pub(super) struct Ask<'a> {
 pub(super) struct Layout {
     pub sends_tools: bool,
     pub marks_cache: bool,
+    /// The markers ask for an hour.
+    pub caches_long: bool,
+    pub strict_tools: bool,
     pub alternates_roles: bool,
     /// The provider is asked to drop thinking whose prompt has changed, where it would refuse the request.
     pub drops_stale_thinking: bool,
@@ -53,6 +57,7 @@ impl<'a> Ask<'a> {
         target: &Target,
         request: &'a ModelRequest,
         adjustments: &'a Adjustments,
+        extras: &Extras,
         unsigned_round: bool,
     ) -> Self {
         let settings = &request.settings;
@@ -62,6 +67,9 @@ impl<'a> Ask<'a> {
             warnings.push(Error::new("model.setting_ignored", format!("{} does not take {what}", target.name)));
         };
 
+        for option in &extras.ignored {
+            warn(&format!("{option}, so none was sent"));
+        }
         let temperature = settings.temperature.filter(|temperature| temperature.is_finite());
         let sent_temperature = temperature.filter(|temperature| takes_temperature(target, adjustments, *temperature));
         if sent_temperature != temperature {
@@ -71,13 +79,20 @@ impl<'a> Ask<'a> {
         if effort.is_none() && settings.effort.is_some_and(|effort| effort != Effort::None) {
             warn("an effort, so none was sent");
         }
+        let always_reasons = info.efforts.as_ref().is_some_and(|all| !all.is_empty() && !all.contains(&Effort::None));
+        let reasons = effort.map_or(always_reasons && !adjustments.has(&Adjustment::NoEffort), |it| it != Effort::None);
 
         let mut tool_choice = settings.tool_choice.as_ref().filter(|_| !request.tools.is_empty());
         let takes_forcing = info.takes_forced_tool_choice != Some(false) && !adjustments.has(&Adjustment::NoForcedTool);
-        let reminder = tool_choice.filter(|_| !takes_forcing).and_then(reminder_of);
+        let mut reminder = tool_choice.filter(|_| !takes_forcing).and_then(reminder_of);
         if reminder.is_some() {
             tool_choice = None;
             warn("a forced tool choice, so it was asked for the call in words");
+        }
+        let is_bedrock = target.endpoint.protocol == Some(Protocol::Bedrock);
+        let is_claude_on_bedrock = is_bedrock && target.dialect.maker == Maker::Anthropic;
+        if is_bedrock && !is_claude_on_bedrock && tool_choice == Some(&ToolChoice::None) {
+            reminder = Some("Answer in text now. Call no tool.".into());
         }
 
         // They stay beside a choice that forbids them, which keeps the cache. Gemini's choice is only about our tools.
@@ -101,6 +116,7 @@ impl<'a> Ask<'a> {
         Self {
             system: with_schema(&request.system, stated, may_call),
             effort,
+            wants_reasoning_text: reasons && !adjustments.has(&Adjustment::NoReasoningText),
             temperature: sent_temperature,
             max_output_tokens: max_output_tokens.map(|tokens| adjustments.within_output_limit(tokens)),
             tool_choice: tool_choice.filter(|_| sends_tools),
@@ -111,10 +127,12 @@ impl<'a> Ask<'a> {
                 sends_tools,
                 marks_cache: target.endpoint.cache_markers == Some(true)
                     && !adjustments.has(&Adjustment::NoCacheMarkers),
+                caches_long: extras.surcharge.long_cache,
+                strict_tools: extras.strict_tools && !request.tools.is_empty(),
                 alternates_roles: target.endpoint.alternate_roles == Some(true)
                     || adjustments.has(&Adjustment::AlternateRoles),
                 drops_stale_thinking: binds
-                    && target.endpoint.protocol == Some(Protocol::Anthropic)
+                    && (target.endpoint.protocol == Some(Protocol::Anthropic) || is_claude_on_bedrock)
                     && !adjustments.has(&Adjustment::NoThinkingBinding),
                 wraps_output: wraps_output.unwrap_or(false),
             },
@@ -139,8 +157,8 @@ fn nearest_effort(target: &Target, adjustments: &Adjustments, asked: Effort) -> 
         target.info.efforts.as_ref().is_none_or(|efforts| efforts.contains(effort))
             && !adjustments.has(&Adjustment::NotThisEffort(*effort))
     };
-    let enough = EFFORTS.into_iter().skip_while(|effort| *effort != asked).find(is_taken);
-    enough.or_else(|| EFFORTS.into_iter().rfind(is_taken))
+    let enough = Effort::ALL.into_iter().filter(|effort| *effort >= asked).find(is_taken);
+    enough.or_else(|| Effort::ALL.into_iter().rfind(is_taken))
 }
 
 fn reminder_of(choice: &ToolChoice) -> Option<String> {
@@ -173,14 +191,4 @@ fn with_schema<'a>(system: &'a str, schema: Option<&Value>, may_call: bool) -> C
     let gap = if system.is_empty() { "" } else { "\n\n" };
     let answer = if may_call { "Use tools as needed. Then give your final answer" } else { "Answer" };
     format!("{system}{gap}{answer} as JSON alone, matching this JSON Schema: {schema}").into()
-}
-
-/// What OpenAI's two protocols call an effort.
-pub(super) fn effort_name(effort: Effort) -> &'static str {
-    match effort {
-        Effort::None => "none",
-        Effort::Low => "low",
-        Effort::High => "high",
-        Effort::Medium => "medium",
-    }
 }

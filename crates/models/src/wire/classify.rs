@@ -151,7 +151,8 @@ fn classify(status: Option<u16>, request_id: Option<&str>, body: &str, sent_medi
     let parsed: Value = serde_json::from_str(body).unwrap_or_default();
     let outer = parsed.get(0).unwrap_or(&parsed);
     let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
-    let message = [error, &error["message"], &error["detail"], &outer["message"]].into_iter().find_map(Value::as_str);
+    let places = [error, &error["message"], &error["detail"], &outer["message"], &outer["Message"]];
+    let message = places.into_iter().find_map(Value::as_str);
     let mut message =
         message.map_or_else(|| if parsed.is_null() { page_text(body) } else { error.to_string() }, Into::into);
     // A router passes on what the provider behind it said.
@@ -223,7 +224,8 @@ fn kind_of(status: Option<u16>, labels: &str, message: &str, sent_media: bool) -
         Some(401 | 403 | 407) => Kind::Auth,
         None | Some(400) if says(AUTH) => Kind::Auth,
         Some(503 | 529) => Kind::Overloaded,
-        Some(408 | 409 | 500..) => Kind::Server,
+        // Bedrock gives 424 for a fault in the model behind it.
+        Some(408 | 409 | 424 | 500..) => Kind::Server,
         Some(_) => Kind::InvalidRequest,
         None if says(RATE) => Kind::RateLimited,
         None if says(OVERLOADED) => Kind::Overloaded,

@@ -6,13 +6,30 @@ use keelwork_core::message::{Media, MediaKind, MediaSupport, Opaque, Part, Parts
 use serde_json::Value;
 
 use super::names::{self, IdRule};
-use crate::{Endpoint, Protocol};
+use crate::{Endpoint, Protocol, table};
 
 /// Gemini takes this in place of a signature on a call that another model made.
 pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
 
+/// Who made a model, where that decides what it takes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Maker {
+    Amazon,
+    Anthropic,
+    OpenAi,
+    Other,
+}
+
+impl Maker {
+    fn of(id: &str) -> Self {
+        let names = [("claude-", Self::Anthropic), ("gpt-", Self::OpenAi), ("amazon.", Self::Amazon)];
+        names.into_iter().find(|(name, _)| id.contains(name)).map_or(Self::Other, |(_, maker)| maker)
+    }
+}
+
 #[derive(Hash)]
 pub(super) struct Dialect {
+    pub maker: Maker,
     /// The tag on this route's opaque data. Data with any other tag is never sent.
     pub provider: Arc<str>,
     pub media: MediaSupport,
@@ -34,9 +51,14 @@ impl Dialect {
     pub(super) fn new(name: &str, id: &str, host: &str, endpoint: &Endpoint, media: MediaSupport) -> Self {
         let protocol = endpoint.protocol.unwrap_or_default();
         // Behind a router, the id's first segment says whose signatures these are.
-        let vendor = id.split_once('/').map(|(vendor, _)| format!("/{vendor}")).unwrap_or_default();
+        let vendor = match protocol {
+            Protocol::Bedrock => Some(table::bedrock_parts(id).map_or(id, |(maker, _)| maker)),
+            _ => id.split_once('/').map(|(vendor, _)| vendor),
+        };
+        let vendor = vendor.map(|vendor| format!("/{vendor}")).unwrap_or_default();
         let is_old_gemini = id.starts_with("gemini-1") || id.starts_with("gemini-2");
         Self {
+            maker: Maker::of(id),
             provider: format!("{name}{vendor}#{protocol}").into(),
             media,
             ids: match protocol {
@@ -45,7 +67,7 @@ impl Dialect {
                 }
                 Protocol::OpenAiChat => IdRule::AtMost(40),
                 Protocol::OpenAiResponses | Protocol::Gemini => IdRule::AtMost(64),
-                Protocol::Anthropic => IdRule::Plain,
+                Protocol::Anthropic | Protocol::Bedrock => IdRule::Plain,
             },
             signs_calls: !is_old_gemini && (protocol == Protocol::Gemini || id.starts_with("gemini-")),
             needs_reasoning: host == "api.deepseek.com",

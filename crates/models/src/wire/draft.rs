@@ -2,12 +2,12 @@
 
 use keelwork_core::message::{AssistantMessage, Finish, Opaque, Part, Text, ToolCall};
 use keelwork_core::model::{DeltaKind, ModelErrorKind, ModelObserver};
-use keelwork_core::{Usage, hosted::Citation, tool::ToolDefinition};
+use keelwork_core::{Usage, hosted::Citation};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::hosted::{self, Activity};
-use super::{Encoded, Fault, Target, borrowed::Raw, names, preamble::Preamble, receipt::Receipt, schema};
+use super::{Encoded, Fault, Target, borrowed::Raw, names, preamble::Preamble, receipt::Receipt};
 
 /// The most calls, texts and other parts in a reply.
 pub(super) const MAX_BLOCKS: usize = 1024;
@@ -42,6 +42,8 @@ pub(super) struct Block {
     /// Responses: the id of the item, and whether its finished form has been taken.
     pub item: String,
     pub finished: bool,
+    /// How much of the text the observer has been told of, for a call or a wrapped output.
+    pub shown: usize,
     half: Option<u16>,
 }
 
@@ -130,17 +132,17 @@ impl<'a> Draft<'a> {
             _ => piece.append_to(&mut block.text, &mut block.half),
         }
         let added = &block.text[before..];
+        let size = added.len();
         match block.kind {
             _ if added.is_empty() => {}
-            // It is given out whole, once its wrapping is off.
-            Kind::Text if self.request.head.layout.wraps_output => {}
+            Kind::Text if self.request.head.layout.wraps_output => self.show_unwrapped(place, before),
             Kind::Text => self.observer.delta(DeltaKind::Text, added),
             Kind::Reasoning => self.observer.delta(DeltaKind::Reasoning, added),
             _ if block.text.len() > MAX_ARGUMENTS => return Err(Fault::too_large("a call's input", MAX_ARGUMENTS)),
-            _ => {}
+            Kind::Call => self.show_arguments(place),
+            Kind::Other => {}
         }
-        let added = added.len();
-        self.charge(added)
+        self.charge(size)
     }
 
     /// Gives a call its id and its name, where they are given.
@@ -166,8 +168,8 @@ impl<'a> Draft<'a> {
         if self.size > MAX_REPLY { Err(Fault::too_large("the reply", MAX_REPLY)) } else { Ok(()) }
     }
 
-    /// The finished reply to a request that offered `tools`.
-    pub(super) fn into_message(self, tools: &[ToolDefinition]) -> Result<AssistantMessage, Fault> {
+    /// The finished reply.
+    pub(super) fn into_message(self) -> Result<AssistantMessage, Fault> {
         let provider = &self.target.dialect.provider;
         let head = &self.request.head;
         let Some(finish) = self.finish else {
@@ -179,14 +181,13 @@ impl<'a> Draft<'a> {
         let last = self.blocks.iter().rposition(|block| block.kind != Kind::Text || !block.text.trim().is_empty());
         for (place, mut block) in self.blocks.into_iter().enumerate() {
             if head.layout.wraps_output && block.kind == Kind::Text && !block.text.is_empty() {
-                block.text = schema::unwrapped(&block.text).map_or(block.text.clone(), Into::into);
-                self.observer.delta(DeltaKind::Text, &block.text);
+                block.unwrap_output(self.observer);
             }
             let is_cut = finish == Finish::Length
                 && block.kind == Kind::Call
                 && !block.whole
                 && (last == Some(place) || !is_whole_object(&block.text));
-            let opaque = (!block.opaque.is_null()).then(|| Opaque::new(provider.clone(), block.opaque));
+            let opaque = (!block.opaque.is_null()).then(|| Opaque::new(provider.clone(), block.opaque.take()));
             match block.kind {
                 Kind::Other => parts.extend(opaque.map(Part::Opaque)),
                 Kind::Text | Kind::Reasoning if block.text.is_empty() && opaque.is_none() => {}
@@ -200,9 +201,12 @@ impl<'a> Draft<'a> {
                 Kind::Call if is_cut => {}
                 Kind::Call => {
                     let taken = |part: &Part| matches!(part, Part::ToolCall(call) if call.id.as_str() == block.id);
-                    let id =
-                        if block.id.is_empty() || parts.iter().any(taken) { names::new_call_id() } else { block.id };
-                    let mut call = ToolCall::parse(id, names::original_tool(&block.name, tools), &block.text);
+                    if block.id.is_empty() || parts.iter().any(taken) {
+                        block.id = names::new_call_id();
+                    }
+                    let name = names::original_tool(&block.name, &self.request.tools);
+                    block.unshown().into_iter().for_each(|rest| self.observer.arguments(&block.id, name, rest));
+                    let mut call = ToolCall::parse(block.id, name, &block.text);
                     call.opaque = opaque;
                     parts.push(Part::ToolCall(call));
                 }
@@ -217,7 +221,7 @@ impl<'a> Draft<'a> {
         message.warnings.clone_from(&head.warnings);
         message.warnings.extend(self.request.unseen_media.clone());
         self.hosted.finish(&mut message, !head.hosted_tools.is_empty());
-        self.receipt.settle(self.target, &mut message);
+        self.receipt.settle(self.target, head.surcharge, &mut message);
         Ok(message)
     }
 }

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, ops::Range};
 use keelwork_core::hosted::{self, Citation, HostedCall, HostedStatus, HostedSupport, HostedTool};
 use keelwork_core::message::{AssistantMessage, Part};
 use keelwork_core::{Result, Usd, model::ModelRequest};
+use keelwork_support::options::CHAT_SEARCH_FIELDS;
 use serde_json::Value;
 
 use super::{Dialect, Draft, Target};
@@ -16,8 +17,6 @@ const MAX_SHOWN: usize = 16 << 10;
 const MAX_SOURCES: usize = 256;
 /// Stands for all of a text whose length is not known yet.
 pub(super) const WHOLE_TEXT: Range<usize> = 0..usize::MAX;
-/// Fields of `body` that turn on a search in a Chat server, whose replies need not show it.
-const CHAT_SEARCH_FIELDS: [&str; 4] = ["web_search_options", "plugins", "search_parameters", "enable_search"];
 
 /// The tools of `protocol`, at the providers' list prices unless `price` has others.
 pub(super) fn support(protocol: Protocol, dialect: &Dialect, price: Option<&Price>) -> HostedSupport {
@@ -28,7 +27,7 @@ pub(super) fn support(protocol: Protocol, dialect: &Dialect, price: Option<&Pric
         Protocol::OpenAiResponses => (1.0, 3),
         Protocol::Gemini if dialect.signs_calls => (1.4, 0),
         Protocol::Gemini => (3.5, 0),
-        Protocol::OpenAiChat => return support,
+        Protocol::OpenAiChat | Protocol::Bedrock => return support,
     };
     support.web_search = price.and_then(|price| price.web_search).or(Usd::try_from(search_cents / 100.0).ok());
     support.code_execution = price.and_then(|price| price.container).or(Some(Usd::from_cents(container_cents)));

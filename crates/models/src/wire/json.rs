@@ -22,6 +22,11 @@ impl Json {
         self.buffer.len() - self.start
     }
 
+    /// Where the next byte goes in the whole buffer. No two places in a conversation have the same.
+    pub(super) fn offset(&self) -> usize {
+        self.buffer.len()
+    }
+
     pub(super) fn truncate(&mut self, length: usize) {
         self.buffer.truncate(self.start + length);
     }

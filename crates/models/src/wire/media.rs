@@ -7,6 +7,8 @@ use crate::{Modality, ModelInfo, Protocol};
 
 /// Anthropic takes a request of 32 MB, and base64 adds a third.
 const ANTHROPIC_MAX_BYTES: u64 = 22 << 20;
+/// Bedrock takes a request of 20 MB.
+const BEDROCK_MAX_BYTES: u64 = 14 << 20;
 /// Providers whose Chat Completions have no part for a file, whatever the model.
 const WITHOUT_PDFS: [&str; 4] = ["deepseek", "groq", "llamacpp", "ollama"];
 
@@ -17,20 +19,24 @@ pub(super) fn support(protocol: Protocol, address: Address<'_>, info: &ModelInfo
     // OpenRouter reads a PDF itself for a model that cannot. Elsewhere its pages are shown as pictures.
     let usually_takes_pdfs =
         address.host == "openrouter.ai" || (takes_images && !WITHOUT_PDFS.contains(&address.provider));
-    let usually_takes_audio = info.modalities.is_none() || (takes_images && address.id.contains("gemini-"));
+    // Few of Bedrock's models take audio.
+    let is_unknown = info.modalities.is_none() && protocol != Protocol::Bedrock;
+    let usually_takes_audio = is_unknown || (takes_images && address.id.contains("gemini-"));
     let mut support = MediaSupport::of(|format| match format.kind() {
         MediaKind::Text => true,
         MediaKind::Image => takes_images,
         MediaKind::Pdf => info.takes_pdfs.unwrap_or(usually_takes_pdfs),
         MediaKind::Audio => carries_audio(protocol, format) && info.takes_audio.unwrap_or(usually_takes_audio),
     });
-    if protocol == Protocol::Anthropic {
-        support.max_bytes = ANTHROPIC_MAX_BYTES;
+    match protocol {
+        Protocol::Anthropic => support.max_bytes = ANTHROPIC_MAX_BYTES,
+        Protocol::Bedrock => support.max_bytes = BEDROCK_MAX_BYTES,
+        Protocol::Gemini | Protocol::OpenAiChat | Protocol::OpenAiResponses => {}
     }
     support
 }
 
 fn carries_audio(protocol: Protocol, format: MediaType) -> bool {
-    protocol == Protocol::Gemini
+    matches!(protocol, Protocol::Gemini | Protocol::Bedrock)
         || (protocol == Protocol::OpenAiChat && matches!(format, MediaType::Wav | MediaType::Mp3))
 }

@@ -4,10 +4,13 @@ mod adjust;
 #[cfg(feature = "anthropic")]
 mod anthropic;
 mod ask;
+#[cfg(feature = "bedrock")]
+mod bedrock;
 mod borrowed;
 #[cfg(feature = "openai-chat")]
 mod chat;
 mod classify;
+mod claude;
 mod dialect;
 mod draft;
 mod fault;
@@ -15,9 +18,11 @@ mod fault;
 mod gemini;
 mod hosted;
 mod json;
+mod live;
 mod media;
 mod names;
 mod openai_usage;
+mod options;
 mod preamble;
 mod reader;
 mod receipt;
@@ -29,6 +34,8 @@ mod sse;
 mod stale;
 mod transcript;
 
+use std::borrow::Cow;
+
 pub(crate) use adjust::{Adjustment, Adjustments};
 use ask::{Ask, Layout};
 use dialect::Dialect;
@@ -38,6 +45,7 @@ use json::Json;
 use keelwork_core::hosted::{HostedCall, HostedTools};
 use keelwork_core::message::{AssistantMessage, MessageBody};
 use keelwork_core::tool::ToolDefinition;
+pub(crate) use options::layered;
 pub(crate) use reader::{Heard, Reader};
 pub(crate) use receipt::{Pricing, request_id};
 use request::Pieces;
@@ -62,7 +70,18 @@ trait Wire: Sync {
     /// An output schema in the form that the provider takes, if it can carry this one.
     fn format(&self, schema: &Value) -> Option<Value>;
 
-    fn tool(&self, tool: &ToolDefinition, out: &mut Json);
+    /// Writes a tool. If `strict`, the provider is to hold its arguments to the schema, where that has a strict form.
+    fn tool(&self, tool: &ToolDefinition, strict: bool, out: &mut Json);
+
+    /// What goes before and after the items of the `tools` array. Any of the `parameters` that belong in there are taken.
+    fn around_tools(&self, _parameters: &mut Value) -> (Cow<'static, str>, &'static str) {
+        (r#""tools":["#.into(), "],")
+    }
+
+    /// A tool to offer when there is none, if the provider would refuse `messages` without one.
+    fn stand_in_tool(&self, _messages: &[Fragment<'_>]) -> Option<&'static str> {
+        None
+    }
 
     /// Writes the items of the `tools` array for `tools`, if the protocol has any.
     fn hosted_tools(&self, _tools: &HostedTools, _out: &mut Json) {}
@@ -113,6 +132,8 @@ pub(crate) fn of(protocol: Protocol) -> Result<Codec, String> {
         Protocol::Anthropic => Ok(Codec(&anthropic::Anthropic)),
         #[cfg(feature = "gemini")]
         Protocol::Gemini => Ok(Codec(&gemini::Gemini)),
+        #[cfg(feature = "bedrock")]
+        Protocol::Bedrock => Ok(Codec(&bedrock::Bedrock)),
         #[allow(unreachable_patterns)]
         _ => Err(format!("this build lacks the protocol `{protocol}`; turn on the cargo feature `{protocol}`")),
     }

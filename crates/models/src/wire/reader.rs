@@ -2,7 +2,6 @@
 
 use keelwork_core::message::AssistantMessage;
 use keelwork_core::model::{ModelErrorKind, ModelObserver};
-use keelwork_core::tool::ToolDefinition;
 use serde_json::value::RawValue;
 
 use super::sse::{Event, Parser};
@@ -20,19 +19,36 @@ pub(crate) enum Heard {
 
 pub(crate) struct Reader<'a> {
     target: &'a Target,
-    parser: Parser,
+    framing: Framing,
     draft: Draft<'a>,
+}
+
+/// How a body is divided into events.
+enum Framing {
+    Text(Parser),
+    #[cfg(feature = "bedrock")]
+    Binary(super::bedrock::Frames),
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(target: &'a Target, request: &'a Encoded, observer: &'a mut dyn ModelObserver) -> Self {
-        Self { target, parser: Parser::default(), draft: Draft::new(target, request, observer) }
+        let framing = match target.endpoint.protocol {
+            #[cfg(feature = "bedrock")]
+            Some(crate::Protocol::Bedrock) if target.streams() => Framing::Binary(Default::default()),
+            _ => Framing::Text(Parser::default()),
+        };
+        Self { target, framing, draft: Draft::new(target, request, observer) }
     }
 
     /// Takes more of the body. It has had enough once the protocol's last event has arrived.
     pub(crate) fn feed(&mut self, bytes: &[u8]) -> Result<Heard, Fault> {
         let before = self.draft.progress();
-        self.parser.feed(bytes, &mut |event| take(self.target, &mut self.draft, event))?;
+        let emit = &mut |event: Event<'_>| take(self.target, &mut self.draft, event);
+        match &mut self.framing {
+            Framing::Text(parser) => parser.feed(bytes, emit)?,
+            #[cfg(feature = "bedrock")]
+            Framing::Binary(frames) => frames.feed(bytes, emit)?,
+        }
         Ok(if self.draft.ended {
             Heard::Enough
         } else if self.draft.progress() > before {
@@ -43,22 +59,24 @@ impl<'a> Reader<'a> {
     }
 
     /// Ends the reply. `reading` is how the body ended.
-    pub(crate) fn finish(
-        mut self,
-        reading: Result<(), Fault>,
-        tools: &[ToolDefinition],
-    ) -> Result<AssistantMessage, Fault> {
+    pub(crate) fn finish(mut self, reading: Result<(), Fault>) -> Result<AssistantMessage, Fault> {
         let was_cut = |fault: &Fault| fault.is(ModelErrorKind::TruncatedStream);
         let cut = match reading {
             Err(fault) if !was_cut(&fault) => return Err(fault),
             reading => reading.err(),
         };
-        match self.parser.finish(&mut |event| take(self.target, &mut self.draft, event)) {
+        let rest = match self.framing {
+            Framing::Text(parser) => parser.finish(&mut |event| take(self.target, &mut self.draft, event)),
+            // Part of a frame says nothing.
+            #[cfg(feature = "bedrock")]
+            Framing::Binary(_) => Ok(()),
+        };
+        match rest {
             Err(fault) if !was_cut(&fault) => Err(fault),
             // A cut after the sign of completion loses at most the usage, and the reply has been paid for.
             rest => match cut.or(rest.err()) {
                 Some(fault) if self.draft.finish.is_none() => Err(fault),
-                _ => self.draft.into_message(tools),
+                _ => self.draft.into_message(),
             },
         }
     }

@@ -6,7 +6,7 @@ use keelwork_core::message::AssistantMessage;
 use keelwork_core::{Usage, Usd};
 use keelwork_support::http::reqwest::header::HeaderMap;
 
-use super::{Target, borrowed::Raw};
+use super::{Target, borrowed::Raw, options::Surcharge};
 use crate::{Price, table};
 
 /// A longer id or name is not kept.
@@ -47,7 +47,7 @@ pub(super) struct Extra {
 
 /// The provider's id of the request, from the headers of its response.
 pub(crate) fn request_id(headers: &HeaderMap) -> Option<&str> {
-    let id = headers.get("request-id").or_else(|| headers.get("x-request-id"))?;
+    let id = ["request-id", "x-request-id", "x-amzn-requestid", "apim-request-id"].into_iter().find_map(|name| headers.get(name))?;
     id.to_str().ok().filter(|id| (1..=MAX_NAME).contains(&id.len()))
 }
 
@@ -70,11 +70,13 @@ impl Receipt {
     }
 
     /// Gives `reply`, which has its own usage, the rest of its usage, its cost and its origin.
-    pub(super) fn settle(self, target: &Target, reply: &mut AssistantMessage) {
+    pub(super) fn settle(self, target: &Target, surcharge: Surcharge, reply: &mut AssistantMessage) {
+        let is_configured = matches!(target.pricing, Pricing::Configured(_));
+        let surcharge = if is_configured { surcharge.beyond_own(target) } else { surcharge };
         let cost_of = |model: Option<&str>, usage: Usage| {
-            let other = model.filter(|_| !matches!(target.pricing, Pricing::Configured(_)));
+            let other = model.filter(|_| !is_configured);
             let listed = other.and_then(|model| table::find(&target.provider, &target.host, model)?.price);
-            Some(listed.as_ref().or(target.pricing.price())?.cost(usage))
+            Some(surcharge.on(listed.as_ref().or(target.pricing.price())?).cost(usage))
         };
         let priced = || {
             // A snapshot of the model that was asked has its price, and needs no look-up.

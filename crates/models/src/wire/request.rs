@@ -1,22 +1,22 @@
 //! A request's body, put together from pieces that were each encoded once.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::{collections::VecDeque, ops::Range, sync::Arc};
+use std::{borrow::Cow, collections::VecDeque, ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use keelwork_core::Error;
 use keelwork_core::hosted::{HostedSupport, HostedTools};
 use keelwork_core::message::{MediaSupport, Message, MessageBody, Part};
-use keelwork_core::model::{ModelErrorKind, ModelRequest, ModelSettings};
+use keelwork_core::model::{ModelErrorKind, ModelRequest, ModelSettings, ProviderOptions, Rates};
+use keelwork_core::{Error, Owner, tool::ToolDefinition};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::dialect::Maker;
+use super::options::{Extras, Surcharge};
 use super::{Adjustment, Adjustments, Ask, Codec, Dialect, Fragment, Json, Layout, Pricing, Speaker, Transcript, Wire};
-use super::{adjust, hosted, media, stale};
-use crate::{Endpoint, MaxTokensField, ModelInfo, Protocol, SchemaSupport, table};
+use super::{adjust, claude, hosted, media, stale};
+use crate::{Cloud, Endpoint, MaxTokensField, ModelInfo, Protocol, SchemaSupport, table};
 
-/// The beta of Anthropic's that lets a request say what becomes of stale thinking.
-const THINKING_BINDING: &str = "thinking-binding-controls-2026-08-01";
 /// How many combinations of system prompt, settings and output schema a model keeps encoded.
 const MAX_HEADS: usize = 16;
 /// An allocator gives a buffer of this size back to the system, and a new one costs a fault for each page.
@@ -42,6 +42,8 @@ pub(crate) struct Target {
     pub(super) host: String,
     /// With the defaults for this server and model filled in.
     pub(super) endpoint: Endpoint,
+    /// The provider's options and the model's, as one.
+    pub(super) options: ProviderOptions,
     pub(super) wire: &'static dyn Wire,
     pub(super) dialect: Dialect,
     /// Tells this dialect's encodings from others in a memo.
@@ -63,13 +65,14 @@ pub(crate) struct Encoded {
     pub(super) unseen_media: Option<Error>,
     /// The model will have read what a hosted tool brought back, whether or not its reply shows that.
     pub(super) holds_hosted_results: bool,
+    pub(super) tools: Arc<[ToolDefinition]>,
     pub(super) head: Arc<Head>,
 }
 
 impl Encoded {
-    /// What the header `anthropic-beta` must list for this body.
-    pub(crate) fn anthropic_beta(&self) -> Option<&'static str> {
-        self.head.layout.drops_stale_thinking.then_some(THINKING_BINDING)
+    /// The names and values of the headers that go with this body.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.head.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()))
     }
 }
 
@@ -78,11 +81,15 @@ pub(super) struct Head {
     source: Source,
     /// An object that lacks its closing brace.
     parameters: Box<[u8]>,
+    /// What goes before and after the items of the `tools` array.
+    around_tools: (Cow<'static, str>, &'static str),
     system: Box<[u8]>,
     /// A user's message to follow the conversation, or nothing.
     reminder: Box<[u8]>,
     /// The items of the `tools` array for the tools that the provider runs, those of `body.tools` included.
     pub hosted_tools: Box<[u8]>,
+    headers: Vec<(String, String)>,
+    pub surcharge: Surcharge,
     pub layout: Layout,
     pub warnings: Vec<Error>,
 }
@@ -95,6 +102,7 @@ struct Source {
     states_output_schema: bool,
     system: Arc<str>,
     settings: ModelSettings,
+    owner: Option<Owner>,
     hosted_tools: HostedTools,
     output_schema: Option<Arc<Value>>,
     adjustments: Adjustments,
@@ -103,26 +111,38 @@ struct Source {
 struct EncodedTool(Box<[u8]>);
 
 /// A body under construction.
-pub(super) struct Pieces(Vec<u8>);
+pub(super) struct Pieces {
+    bytes: Vec<u8>,
+    caches_long: bool,
+}
 
 impl Pieces {
     pub(super) fn raw(&mut self, json: &(impl AsRef<[u8]> + ?Sized)) {
-        self.0.extend_from_slice(json.as_ref());
+        self.bytes.extend_from_slice(json.as_ref());
     }
 
     /// Adds an item of an array, after a comma unless it is the first. Nothing is no item.
     pub(super) fn item(&mut self, json: &(impl AsRef<[u8]> + ?Sized)) {
         if !json.as_ref().is_empty() {
-            if self.0.last() != Some(&b'[') {
-                self.0.push(b',');
+            if self.bytes.last() != Some(&b'[') {
+                self.bytes.push(b',');
             }
             self.raw(json);
         }
     }
 
+    /// Adds Claude's cache marker to the object that was written last.
+    pub(super) fn mark_for_cache(&mut self) {
+        self.reopen(if self.caches_long {
+            r#","cache_control":{"type":"ephemeral","ttl":"1h"}}"#
+        } else {
+            r#","cache_control":{"type":"ephemeral"}}"#
+        });
+    }
+
     /// Puts `fields`, which end in a brace, in the place of the brace that was written last.
     pub(super) fn reopen(&mut self, fields: &str) {
-        self.0.pop();
+        self.bytes.pop();
         self.raw(fields);
     }
 }
@@ -135,6 +155,7 @@ impl Target {
         endpoint: &Endpoint,
         info: ModelInfo,
         pricing: Pricing,
+        options: ProviderOptions,
     ) -> Self {
         let Address { provider, id, host } = address;
         let name = format!("{provider}:{id}").into();
@@ -155,6 +176,7 @@ impl Target {
             provider: provider.into(),
             host: host.into(),
             endpoint,
+            options,
             wire: codec.0,
             key: BuildHasherDefault::<DefaultHasher>::new().hash_one(&dialect),
             dialect,
@@ -172,6 +194,15 @@ impl Target {
 
     pub(crate) fn streams(&self) -> bool {
         self.endpoint.stream != Some(false)
+    }
+
+    /// The most that its tokens cost under its own options.
+    pub(crate) fn rates(&self) -> Option<Rates> {
+        match &self.pricing {
+            Pricing::Configured(price) => Some(price.dearest()),
+            Pricing::Listed(price) => Some(Surcharge::of(self, &self.options).on(price).dearest()),
+            Pricing::Unknown => None,
+        }
     }
 
     /// The adjustments that this model is known to need.
@@ -222,13 +253,15 @@ impl Target {
         let head = self.head(request, adjustments);
         let mut transcript = self.transcript(request).lock();
         transcript.follow(&request.messages, self.wire, &self.dialect);
+        let strict = head.layout.strict_tools;
+        let form = 2 * self.endpoint.protocol.unwrap_or_default() as u64 + u64::from(strict);
         let tools = request.tools.iter().filter(|_| head.layout.sends_tools).map(|tool| {
             let encode = || {
                 let mut out = Json::default();
-                self.wire.tool(tool, &mut out);
+                self.wire.tool(tool, strict, &mut out);
                 EncodedTool(out.finish())
             };
-            &*tool.memo().get_or_insert_with(self.endpoint.protocol.unwrap_or_default() as u64, encode).0
+            &*tool.memo().get_or_insert_with(form, encode).0
         });
         let tools: Vec<_> = tools.collect();
         let mut messages = transcript.fragments();
@@ -239,7 +272,8 @@ impl Target {
         let fixed = [&*head.parameters, &head.system, &head.reminder, &head.hosted_tools]
             .into_iter()
             .chain(tools.iter().copied());
-        let mut out = Pieces(self.buffer(fixed.map(|piece| piece.len() + 80).sum::<usize>() + transcript.size()));
+        let bytes = self.buffer(fixed.map(|piece| piece.len() + 80).sum::<usize>() + transcript.size());
+        let mut out = Pieces { bytes, caches_long: head.layout.caches_long };
         out.raw(&head.parameters);
         if request.hosted_tools.code_execution
             && !head.hosted_tools.is_empty()
@@ -248,22 +282,33 @@ impl Target {
         {
             out.raw(&format!(r#""container":{},"#, Value::from(id)));
         }
-        if !tools.is_empty() || !head.hosted_tools.is_empty() {
-            out.raw(r#""tools":["#);
+        let has_tools = !tools.is_empty() || !head.hosted_tools.is_empty();
+        let stand_in = if has_tools { None } else { self.wire.stand_in_tool(&messages) };
+        if has_tools || stand_in.is_some() {
+            let (before, after) = &head.around_tools;
+            out.raw(before.as_bytes());
+            out.item(stand_in.unwrap_or_default());
             out.item(&head.hosted_tools);
             self.wire.tools(head.layout, &tools, &mut out);
-            out.raw("],");
+            out.raw(after);
         }
         self.wire.conversation(self, head.layout, &head.system, &messages, &mut out);
         out.raw("}");
-        let body = Bytes::from(out.0);
+        let body = Bytes::from(out.bytes);
         if SPARE_BYTES.contains(&body.len()) {
             *self.spare.lock() = body.clone();
         }
         let unseen_media =
             transcript.last_with_refused_media().and_then(|it| self.media().warning(&self.name, it.parts()));
         let holds_hosted_results = transcript.has_hosted_calls() || self.may_search_unseen();
-        Encoded { body, has_media: transcript.has_media(), unseen_media, holds_hosted_results, head }
+        Encoded {
+            body,
+            has_media: transcript.has_media(),
+            unseen_media,
+            holds_hosted_results,
+            tools: request.tools.clone(),
+            head,
+        }
     }
 
     /// An empty buffer with room for `size` bytes.
@@ -282,6 +327,7 @@ impl Target {
             states_output_schema: request.states_output_schema,
             system: request.system.clone(),
             settings: request.settings.clone(),
+            owner: self.identified_owner(request).cloned(),
             hosted_tools: request.hosted_tools.clone(),
             output_schema: request.output_schema.clone(),
             adjustments: adjustments.clone(),
@@ -290,9 +336,17 @@ impl Target {
             return head.clone();
         }
 
-        let ask = Ask::new(self, request, adjustments, source.unsigned_round);
+        let extras = Extras::new(self, request, adjustments);
+        let ask = Ask::new(self, request, adjustments, &extras, source.unsigned_round);
         let mut fields = self.wire.parameters(self, &ask);
-        merge(&mut fields, &self.endpoint.body.clone().into());
+        for over in [&extras.fields, &self.endpoint.body.clone().into(), &extras.body] {
+            merge(&mut fields, over);
+        }
+        let around_tools = self.wire.around_tools(&mut fields);
+        let mut headers = extras.headers;
+        if ask.layout.drops_stale_thinking && self.endpoint.protocol == Some(Protocol::Anthropic) {
+            headers.push(("anthropic-beta".into(), claude::THINKING_BINDING.into()));
+        }
         let mut parameters = Json::default();
         let mut prompt = Json::default();
         parameters.raw("{");
@@ -312,9 +366,12 @@ impl Target {
         let head = Arc::new(Head {
             source,
             parameters: parameters.finish(),
+            around_tools,
             system: prompt.finish(),
             reminder: reminder.finish(),
             hosted_tools: hosted_tools.finish(),
+            headers,
+            surcharge: extras.surcharge,
             layout: ask.layout,
             warnings: ask.warnings,
         });
@@ -337,14 +394,14 @@ impl Target {
 fn with_defaults(mut endpoint: Endpoint, address: Address<'_>, dialect: &Dialect) -> Endpoint {
     let Address { provider, id, host } = address;
     let protocol = endpoint.protocol.unwrap_or_default();
-    let is_openai = host == "api.openai.com" || host.ends_with(".azure.com");
-    let is_claude = id.contains("claude-");
+    let is_openai = host == "api.openai.com" || host.ends_with(".azure.com") || endpoint.cloud == Some(Cloud::Azure);
+    let is_claude = dialect.maker == Maker::Anthropic;
     endpoint.max_tokens_field = endpoint.max_tokens_field.or(is_openai.then_some(MaxTokensField::MaxCompletionTokens));
     // Servers that only imitate a protocol often never call a tool under a schema, and give no error.
     let takes_schema_beside_tools = match protocol {
         Protocol::OpenAiChat => is_openai,
         Protocol::OpenAiResponses => is_openai || gpt_version(id).is_some(),
-        Protocol::Anthropic => is_claude,
+        Protocol::Anthropic | Protocol::Bedrock => is_claude,
         Protocol::Gemini => dialect.signs_calls,
     };
     endpoint.output_schema.get_or_insert(if takes_schema_beside_tools {
@@ -359,6 +416,7 @@ fn with_defaults(mut endpoint: Endpoint, address: Address<'_>, dialect: &Dialect
         Protocol::OpenAiResponses => has_cache_breakpoints(id),
         Protocol::Anthropic => true,
         Protocol::Gemini => false,
+        Protocol::Bedrock => is_claude || id.contains("amazon.nova"),
     });
     endpoint.alternate_roles.get_or_insert(provider == "llamacpp");
     endpoint
@@ -377,7 +435,7 @@ fn gpt_version(id: &str) -> Option<(u32, u32)> {
 }
 
 /// Objects are merged, and anything else replaces what was there.
-fn merge(base: &mut Value, over: &Value) {
+pub(super) fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
             over.iter().for_each(|(name, value)| merge(base.entry(name).or_insert(Value::Null), value));

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value, json, value::RawValue};
+use keelwork_core::tool::ToolDefinition;
+use serde_json::{Map, Value, json};
 
 type Object = Map<String, Value>;
 
@@ -72,6 +73,14 @@ pub(super) fn parameters(schema: &Value) -> Value {
     root.into()
 }
 
+/// A tool's parameters, and whether they are in strict form. They are if that is `wanted` and `close` finds one.
+pub(super) fn for_tool(tool: &ToolDefinition, wanted: bool, close: fn(&Value) -> Option<Value>) -> (Value, bool) {
+    match wanted.then(|| close(tool.parameters())).flatten() {
+        Some(closed) => (closed, true),
+        None => (parameters(tool.parameters()), false),
+    }
+}
+
 /// Whether the root is an object and nothing else, as OpenAI and Anthropic demand of an output schema.
 pub(super) fn is_plain_object(schema: &Value) -> bool {
     schema["type"] == "object" && COMBINATORS.iter().all(|keyword| schema.get(keyword).is_none())
@@ -95,10 +104,12 @@ pub(super) fn wrapped(schema: &Value) -> Option<Value> {
     Some(outer)
 }
 
-/// The JSON text of the value in an answer to a [`wrapped`] schema. `None` if the answer is not in that form.
-pub(super) fn unwrapped(answer: &str) -> Option<&str> {
-    let fields: BTreeMap<&str, &RawValue> = serde_json::from_str(answer).ok()?;
-    fields.get(WRAPPER).filter(|_| fields.len() == 1).map(|value| value.get())
+/// Where the value begins in an answer to a [`wrapped`] schema. `None` if it has not begun, or the answer is not in that
+/// form.
+pub(super) fn wrapped_value_start(answer: &str) -> Option<usize> {
+    let key = answer.trim_start().strip_prefix('{')?.trim_start().strip_prefix('"')?;
+    let value = key.strip_prefix(WRAPPER)?.strip_prefix('"')?.trim_start().strip_prefix(':')?.trim_start();
+    (!value.is_empty()).then(|| answer.len() - value.len())
 }
 
 /// Turns each `enum` whose `type` is a list into a union with a branch for each type, which is how Anthropic takes it.

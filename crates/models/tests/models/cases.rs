@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use keelwork_core::message::{AssistantMessage, Part};
+use keelwork_core::message::{AssistantMessage, Part, ToolCall};
 use keelwork_core::{Result, model::Model};
 use keelwork_models::{Client, Protocol};
 use serde::Deserialize;
@@ -68,6 +68,12 @@ fn describe(outcome: Result<AssistantMessage>, heard: &Heard) -> Value {
             let calls: Vec<_> =
                 reply.parts.calls().map(|call| json!({"name": call.name, "arguments": call.arguments})).collect();
             assert_eq!(ids.len(), calls.len(), "each call has an id of its own");
+            for call in reply.parts.calls() {
+                let pieces =
+                    heard.arguments.iter().filter(|[id, tool, _]| id == call.id.as_str() && *tool == *call.name);
+                let streamed: String = pieces.map(|[.., text]| text.as_str()).collect();
+                assert_eq!(ToolCall::parse("", "", &streamed).arguments, call.arguments, "streamed as {streamed}");
+            }
             let reasoning = Some(&heard.reasoning).filter(|text| !text.is_empty());
             json!({"text": heard.text, "reasoning": reasoning, "tool_calls": calls, "finish": reply.finish, "usage": reply.usage})
         }

@@ -28,7 +28,7 @@ async fn each_protocols_list_of_models_is_read() {
             OpenAiChat,
             "/v1/models",
             json!({"data": [{"id": "a", "context_length": 9, "architecture": {"input_modalities": ["text"]}}, {"id": "b"}, {"id": "\u{1b}[2J"}]}),
-            json!({"lab:a": {"context_window": 9, "modalities": ["text"]}, "lab:b": {}}),
+            json!({"lab:a": {"context_window": 9, "modalities": ["text"], "takes_audio": false}, "lab:b": {}}),
         ),
         (
             Anthropic,

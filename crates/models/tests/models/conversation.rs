@@ -36,6 +36,8 @@ pub(crate) fn continue_with(request: &mut ModelRequest, reply: &AssistantMessage
 pub(crate) struct Heard {
     pub text: String,
     pub reasoning: String,
+    /// The id of a call, its tool, and a piece of its arguments.
+    pub arguments: Vec<[String; 3]>,
     pub retries: Vec<ModelRetry>,
 }
 
@@ -44,7 +46,12 @@ impl ModelObserver for Heard {
         if kind == DeltaKind::Text { &mut self.text } else { &mut self.reasoning }.push_str(text);
     }
 
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        self.arguments.push([call, tool, text].map(Into::into));
+    }
+
     fn retry(&mut self, retry: ModelRetry) {
+        self.arguments.clear();
         self.text.clear();
         self.reasoning.clear();
         self.retries.push(retry);

@@ -77,7 +77,11 @@ async fn each_protocol_is_offered_its_own_tools_before_ours() {
             json!({"type": "web_search_20250305", "name": "web_search", "max_uses": 5}),
             json!({"type": "code_execution_20250825", "name": "code_execution"}),
         ),
-        (OpenAiResponses, json!({"type": "web_search"}), json!({"type": "code_interpreter", "container": {"type": "auto"}})),
+        (
+            OpenAiResponses,
+            json!({"type": "web_search"}),
+            json!({"type": "code_interpreter", "container": {"type": "auto"}}),
+        ),
         (Gemini, json!({"googleSearch": {}}), json!({"codeExecution": {}})),
     ] {
         let server = Server::replying([Reply::error(400, "no")]).await;
@@ -143,11 +147,14 @@ fn anthropic_stream(blocks: &[(Value, Vec<Value>)], container: &Value) -> Vec<Va
     let mut events = vec![json!({"type": "message_start", "message": {"usage": {"input_tokens": 9}}})];
     for (index, (block, deltas)) in blocks.iter().enumerate() {
         events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
-        events.extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
+        events
+            .extend(deltas.iter().map(|delta| json!({"type": "content_block_delta", "index": index, "delta": delta})));
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
     let usage = json!({"output_tokens": 9, "server_tool_use": {"web_search_requests": 1}});
-    events.push(json!({"type": "message_delta", "delta": {"stop_reason": "end_turn", "container": container}, "usage": usage}));
+    events.push(
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn", "container": container}, "usage": usage}),
+    );
     events
 }
 
@@ -155,7 +162,8 @@ fn anthropic_stream(blocks: &[(Value, Vec<Value>)], container: &Value) -> Vec<Va
 async fn anthropic_search_and_code_are_heard_cited_billed_and_sent_back_whole() {
     let found = json!({"type": "web_search_tool_result", "tool_use_id": "s1", "content": [
         {"type": "web_search_result", "url": PAGE, "title": "Tides", "encrypted_content": "sealed"}]});
-    let run = json!({"type": "server_tool_use", "id": "s2", "name": "bash_code_execution", "input": {"command": "date"}});
+    let run =
+        json!({"type": "server_tool_use", "id": "s2", "name": "bash_code_execution", "input": {"command": "date"}});
     let ran = json!({"type": "bash_code_execution_tool_result", "tool_use_id": "s2", "content":
         {"type": "bash_code_execution_result", "stdout": "Monday", "stderr": "", "return_code": 0, "content": []}});
     let citation = json!({"type": "web_search_result_location", "url": PAGE, "title": "Tides", "cited_text": "12:04",
@@ -171,7 +179,10 @@ async fn anthropic_search_and_code_are_heard_cited_billed_and_sent_back_whole() 
         (ran.clone(), vec![]),
         (
             json!({"type": "text", "text": ""}),
-            vec![json!({"type": "citations_delta", "citation": citation}), json!({"type": "text_delta", "text": "At noon."})],
+            vec![
+                json!({"type": "citations_delta", "citation": citation}),
+                json!({"type": "text_delta", "text": "At noon."}),
+            ],
         ),
     ];
     let container = json!({"id": "box_1", "expires_at": "9999-01-01T00:00:00.123456Z"});
@@ -196,8 +207,7 @@ async fn anthropic_search_and_code_are_heard_cited_billed_and_sent_back_whole() 
 async fn responses_search_and_code_are_heard_cited_billed_and_sent_back_whole() {
     let search = json!({"type": "web_search_call", "id": "ws_1", "status": "completed",
         "action": {"type": "search", "query": "tides", "sources": [{"type": "url", "url": PAGE}]}});
-    let opened =
-        json!({"type": "web_search_call", "id": "ws_2", "status": "completed", "action": {"type": "open_page", "url": PAGE}});
+    let opened = json!({"type": "web_search_call", "id": "ws_2", "status": "completed", "action": {"type": "open_page", "url": PAGE}});
     let code = json!({"type": "code_interpreter_call", "id": "ci_1", "status": "completed", "container_id": "box_1",
         "code": "6*2", "outputs": [{"type": "logs", "logs": "12"}, {"type": "image", "url": "data:image/png;base64,AAAA"}]});
     let cite = |url| json!({"type": "url_citation", "url": url, "title": "Tides", "start_index": 7, "end_index": 11});
@@ -213,7 +223,8 @@ async fn responses_search_and_code_are_heard_cited_billed_and_sent_back_whole() 
     let Exchange { reply, heard, next, next_reply } = exchange(OpenAiResponses, events).await;
 
     let done = HostedStatus::Completed;
-    let expected = [("web_search", done, "tides", ""), ("web_search", done, PAGE, ""), ("code_execution", done, "6*2", "12")];
+    let expected =
+        [("web_search", done, "tides", ""), ("web_search", done, PAGE, ""), ("code_execution", done, "6*2", "12")];
     assert_eq!(summary(&reply), expected);
     assert_eq!((heard[0].status, heard.len()), (HostedStatus::Started, 4));
     assert_eq!(cited(&reply), [(PAGE.into(), "midi".into())]);
@@ -256,7 +267,8 @@ async fn gemini_search_and_code_are_heard_cited_billed_and_sent_back_whole() {
 #[tokio::test]
 async fn search_that_a_chat_server_makes_by_itself_is_untrusted_too() {
     let annotation = json!({"type": "url_citation", "url_citation": {"url": PAGE, "start_index": 3, "end_index": 7}});
-    let server = Server::replying([Reply::deltas([json!({"content": "At noon."}), json!({"annotations": [annotation]})])]).await;
+    let server =
+        Server::replying([Reply::deltas([json!({"content": "At noon."}), json!({"annotations": [annotation]})])]).await;
     let reply = server.client(OpenAiChat).await.reply(with_tools()).await.unwrap();
     assert_eq!((reply.untrusted, cited(&reply)), (true, vec![(PAGE.into(), "noon".into())]));
 

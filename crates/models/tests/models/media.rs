@@ -1,6 +1,8 @@
 //! PDFs, text files and audio: how each protocol sends them, and which models take them.
 
-use keelwork_core::message::{AssistantMessage, Extent, Media, MediaType, Message, Part, ToolCall, ToolResult, ToolStatus};
+use keelwork_core::message::{
+    AssistantMessage, Extent, Media, MediaType, Message, Part, ToolCall, ToolResult, ToolStatus,
+};
 use keelwork_core::model::{Model, ModelRequest};
 use keelwork_models::Protocol::{self, Anthropic, Gemini, OpenAiChat, OpenAiResponses};
 use serde_json::{Value, json};

@@ -79,7 +79,7 @@ async fn effort_takes_the_form_that_the_model_knows() {
         (OpenAiChat, "m", "/reasoning_effort", json!("high")),
         (OpenAiResponses, "m", "/reasoning/effort", json!("high")),
         (Anthropic, "claude-sonnet-5", "/output_config/effort", json!("high")),
-        (Anthropic, "claude-sonnet-5", "/thinking", json!({"type": "adaptive"})),
+        (Anthropic, "claude-sonnet-5", "/thinking", json!({"type": "adaptive", "display": "summarized"})),
         (Anthropic, "claude-haiku-4-5", "/thinking", json!({"type": "enabled", "budget_tokens": 16384})),
         (Gemini, "gemini-3.8-flash", "/generationConfig/thinkingConfig/thinkingLevel", json!("HIGH")),
         (Gemini, "gemini-2.5-flash", "/generationConfig/thinkingConfig/thinkingBudget", json!(24576)),

@@ -9,26 +9,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
+pub(crate) use crate::provider_rules::Seen;
+
 pub(crate) const NO_VARIABLES: [(&str, &str); 0] = [];
-
-/// A request as it arrived.
-#[derive(Clone, Debug)]
-pub(crate) struct Seen {
-    pub method: String,
-    pub target: String,
-    pub headers: BTreeMap<String, String>,
-    pub text: String,
-}
-
-impl Seen {
-    pub(crate) fn json(&self) -> Value {
-        serde_json::from_str(&self.text).unwrap()
-    }
-
-    pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name).map(String::as_str)
-    }
-}
 
 /// What happens after a reply's last chunk.
 #[derive(Clone, Copy, Debug, PartialEq)]

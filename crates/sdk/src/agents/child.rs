@@ -3,16 +3,39 @@
 use std::sync::Arc;
 
 use keelwork_core::hook::OutputCheck;
+use keelwork_core::model::ModelChoice;
 use keelwork_core::plugin::{Port, Ports};
 use keelwork_core::sessions::{Begin, NewTurn};
 use keelwork_core::turn::{Outcome, TurnRunner};
-use keelwork_core::{Error, Result, async_trait};
+use keelwork_core::{Error, Result, SessionKey, async_trait};
 use keelwork_support::spelling::closest;
 use tracing::{Instrument, instrument::WithSubscriber};
 
 use crate::Steps;
 
 impl Steps {
+    /// The model of the named agent that will take `turn`, if that agent has its own.
+    pub(crate) async fn model_of_named_agent(
+        &self,
+        session: &SessionKey,
+        turn: &NewTurn,
+    ) -> Result<Option<ModelChoice>> {
+        let any_has_one = self.agents.iter().flat_map(|agents| agents.0.values()).any(|spec| spec.model.is_some());
+        if !any_has_one || turn.returns_to_root {
+            return Ok(None);
+        }
+        Ok(match &turn.settings.agent {
+            Some(name) => self.own_model(Some(name)),
+            None => self.own_model(self.sessions().state(session).await?.agent()),
+        })
+    }
+
+    /// The model of the named agent `name`, if it has its own.
+    pub(crate) fn own_model(&self, name: Option<&Arc<str>>) -> Option<ModelChoice> {
+        let (_, spec) = self.agents.as_ref()?.get(name?)?;
+        spec.model.as_deref().map(Into::into)
+    }
+
     /// The ports that a turn needs for its named agents, given those of its caller. A child has the caller's too, but for
     /// the checks of the parent's own output.
     pub(crate) fn agent_ports(&self, of_caller: &Ports, is_awaited: bool) -> Option<Ports> {

@@ -6,10 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    extract::invalid,
-    routes::{decode_file, decode_image},
-};
+use crate::{decoder::Decoder, extract::invalid};
 
 /// AG-UI's `RunAgentInput`. Its `tools`, `state`, `context` and `forwardedProps` are ignored.
 #[derive(Deserialize, JsonSchema)]
@@ -105,7 +102,7 @@ impl Resume {
 }
 
 impl RunInput {
-    pub(super) async fn into_wish(mut self) -> Result<Wish> {
+    pub(super) async fn into_wish(mut self, decoder: &Decoder) -> Result<Wish> {
         let mut decisions = self.resume.into_iter().flatten().map(Resume::into_decision);
         if let Some(first) = decisions.next() {
             return Ok(Wish::Decide(first?, decisions.collect::<Result<_>>()?));
@@ -120,10 +117,10 @@ impl RunInput {
         for part in given {
             parts.push(match part {
                 ContentPart::Text { text } => Part::text(text),
-                ContentPart::Image { source: Source::Data { value } } => decode_image(&value)?,
+                ContentPart::Image { source: Source::Data { value } } => decoder.image(value).await?.into(),
                 ContentPart::Document { source: Source::Data { value } }
                 | ContentPart::Audio { source: Source::Data { value } } => {
-                    decode_file(String::new(), value).await?.into()
+                    decoder.file(String::new(), value).await?.into()
                 }
             });
         }

@@ -25,7 +25,7 @@ pub(crate) async fn run(
 ) -> Reply {
     let mut translator = Translator::new(input.thread_id.clone(), input.run_id.clone());
     let id = new_id(Some(input.thread_id.clone()))?;
-    let wish = input.into_wish().await?;
+    let wish = input.into_wish(&app.decoder).await?;
     let kind = match wish {
         Wish::Say { .. } => ActionKind::RunTurn,
         Wish::Decide(..) => ActionKind::DecideApproval,

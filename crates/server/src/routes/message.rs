@@ -1,15 +1,14 @@
 //! What a client may say: text, images, files and tools of its own, and nothing that speaks for a model or the host.
 
 use axum::{http::header, response::IntoResponse};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use keelwork_core::message::{Image, Media, Part, Parts};
+use keelwork_core::message::{Image, Part, Parts};
 use keelwork_core::{BlobId, Error, Key, Result, hosted::HostedTool, tool::ClientTool};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::extract::{Path, State, Who, invalid};
-use crate::{failure::Reply, run::Work};
+use crate::{decoder::Decoder, failure::Reply, run::Work};
 
 /// A user's message: either `text` or `parts`.
 #[derive(Deserialize, JsonSchema)]
@@ -55,9 +54,9 @@ struct NewTool {
 }
 
 impl NewTurn {
-    pub(super) async fn into_work(self, key: Option<Key>) -> Result<Work> {
+    pub(super) async fn into_work(self, key: Option<Key>, decoder: &Decoder) -> Result<Work> {
         let Self { text, parts, untrusted, tools, hosted_tools } = self;
-        let parts = NewMessage { text, parts, untrusted }.into_parts().await?;
+        let parts = NewMessage { text, parts, untrusted }.into_parts(decoder).await?;
         let tools = tools.into_iter().map(|new| {
             let mut tool = ClientTool::new(&new.name, &new.description, new.parameters.into());
             tool.read_only = new.read_only;
@@ -77,7 +76,7 @@ enum NewPart {
         untrusted: bool,
     },
     Image {
-        /// A PNG, JPEG, GIF or WebP, in base64.
+        /// A PNG, JPEG, GIF or WebP, in base64. A large PNG or JPEG is scaled down.
         data: String,
         /// Ignored: the format is read from the bytes.
         #[serde(default, rename = "media_type")]
@@ -99,13 +98,13 @@ enum NewPart {
 }
 
 impl NewPart {
-    async fn into_part(self) -> Result<Part> {
+    async fn into_part(self, decoder: &Decoder) -> Result<Part> {
         match self {
             Self::Text { text, untrusted: true } => Ok(Part::untrusted(text)),
             Self::Text { text, untrusted: false } => Ok(Part::text(text)),
-            Self::Image { data, .. } => decode_image(&data),
+            Self::Image { data, .. } => decoder.image(data).await.map(Part::from),
             Self::File { name, data, untrusted, .. } => {
-                let file = decode_file(name, data).await?;
+                let file = decoder.file(name, data).await?;
                 Ok(Part::Media(if untrusted { file.untrusted() } else { file }))
             }
         }
@@ -113,13 +112,13 @@ impl NewPart {
 }
 
 impl NewMessage {
-    pub(super) async fn into_parts(self) -> Result<Parts> {
+    pub(super) async fn into_parts(self, decoder: &Decoder) -> Result<Parts> {
         let parts: Parts = match (self.text, self.parts) {
             (Some(text), None) => text.into(),
             (None, Some(given)) => {
                 let mut parts = Vec::new();
                 for part in given {
-                    parts.push(part.into_part().await?);
+                    parts.push(part.into_part(decoder).await?);
                 }
                 parts.into()
             }
@@ -127,21 +126,6 @@ impl NewMessage {
         };
         Ok(if self.untrusted { Parts::untrusted(parts) } else { parts })
     }
-}
-
-pub(crate) fn decode_image(base64: &str) -> Result<Part> {
-    let bytes = BASE64_STANDARD.decode(base64).map_err(|cause| invalid(format!("an image is not base64: {cause}")))?;
-    Image::new(bytes).map(Part::from)
-}
-
-/// Parsing a large PDF takes too long for the runtime's own threads.
-pub(crate) async fn decode_file(name: String, base64: String) -> Result<Media> {
-    let read = move || {
-        let bytes =
-            BASE64_STANDARD.decode(base64).map_err(|cause| invalid(format!("a file is not base64: {cause}")))?;
-        keelwork_support::media::read(&name, bytes)
-    };
-    tokio::task::spawn_blocking(read).await.map_err(|cause| invalid(format!("a file could not be read: {cause}")))?
 }
 
 #[derive(Deserialize)]

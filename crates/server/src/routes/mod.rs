@@ -17,7 +17,6 @@ use std::sync::Arc;
 
 use axum::{Router, http::Method, middleware};
 use keelwork_core::Error;
-pub(crate) use message::{decode_file, decode_image};
 
 use crate::openapi::{self, Operation};
 use crate::{ActionKind, agui, app::App, console, failure::HttpError, guard::guard, unread};

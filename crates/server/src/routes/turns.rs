@@ -121,7 +121,7 @@ pub(super) async fn start(
     headers: HeaderMap,
     Body(turn): Body<NewTurn>,
 ) -> Reply {
-    let work = turn.into_work(idempotency_key(&headers)?).await?;
+    let work = turn.into_work(idempotency_key(&headers)?, &app.decoder).await?;
     respond(&app, &caller, &app.session(&caller, &path.id).await?, &headers, slot, work).await
 }
 
@@ -146,7 +146,7 @@ pub(super) async fn steer(
     Body(message): Body<NewMessage>,
 ) -> Reply<(StatusCode, Json<Steered>)> {
     let entry = idempotency_key(&headers)?.unwrap_or_else(Key::random);
-    app.session(&caller, &path.id).await?.steer_once(&entry, message.into_parts().await?).await?;
+    app.session(&caller, &path.id).await?.steer_once(&entry, message.into_parts(&app.decoder).await?).await?;
     Ok((StatusCode::ACCEPTED, Json(Steered { entry: entry.to_string() })))
 }
 

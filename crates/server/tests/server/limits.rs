@@ -38,7 +38,7 @@ async fn client_that_sends_its_whole_body_before_reading_gets_its_refusal() {
     tokio::spawn(axum::serve(mounted, router).into_future());
 
     // It is more than the limit, and than the sockets can buffer.
-    let body = vec![b' '; 32 << 20];
+    let body = vec![b' '; 33 << 20];
     let sized = format!("content-length: {}\r\n\r\n", body.len());
     let chunked = format!("transfer-encoding: chunked\r\n\r\n{:x}\r\n", body.len());
     let closing = format!("connection: close\r\n{sized}");

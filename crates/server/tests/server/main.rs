@@ -11,6 +11,7 @@ mod calls;
 mod client;
 mod console;
 mod feeds;
+mod files;
 mod guardrails;
 #[cfg(feature = "guided")]
 mod guided;

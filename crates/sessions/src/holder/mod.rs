@@ -279,6 +279,10 @@ impl TurnJournal for Handle {
         }
     }
 
+    fn is_watched(&self) -> bool {
+        !self.0.slot.audience.is_empty()
+    }
+
     async fn blob(&self, id: BlobId) -> Result<Option<Bytes>> {
         let bytes = self.0.shared.store.0.blob(&self.0.info.session.owner, id).await?;
         // It is loaded to be kept with the history, so it counts against the cache.

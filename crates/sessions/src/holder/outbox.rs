@@ -12,7 +12,7 @@ use keelwork_core::{
 };
 
 use crate::rules::Staged;
-use crate::subscription::{MAX_EVENTS, MAX_TEXT, text_size};
+use crate::subscription::{MAX_EVENTS, MAX_TEXT, join, text_size};
 
 pub(super) enum Item {
     Stored(EventBody),
@@ -59,13 +59,19 @@ impl Outbox {
             self.live_events = 1;
             self.live_text = 0;
         }
-        self.live_events += 1;
         self.live_text += text_size(&event);
+        if let Some(Item::Live(last)) = self.items.back_mut()
+            && join(last, &event)
+        {
+            return;
+        }
+        self.live_events += 1;
         self.items.push_back(Item::Live(event));
     }
 
     pub(super) fn hold_delta(&mut self, kind: DeltaKind, text: &str) {
-        match self.items.back_mut() {
+        // A partial value stays last, where the next one takes its place.
+        match self.items.iter_mut().rfind(|item| !matches!(item, Item::Live(EventBody::PartialOutput(_)))) {
             Some(Item::Live(EventBody::Delta(last))) if last.kind == kind && self.live_text < MAX_TEXT => {
                 last.text += text;
                 self.live_text += text.len();

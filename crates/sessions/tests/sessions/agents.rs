@@ -97,6 +97,6 @@ async fn turn_that_was_stored_with_no_name_can_be_continued_by_a_named_agent() {
 async fn name_that_cannot_be_a_queues_is_refused() {
     for name in ["", "keelwork:tasks:default", "two\nlines", &"x".repeat(201)] {
         let error = named("billing", &MemoryLog::new(), []).name(name).build().await.unwrap_err();
-        assert!(error.code() == "graph.invalid" && error.message().contains("`name` must be"), "{error}");
+        assert!(error.code() == "graph.invalid" && error.message().contains("must be 1 to 200 bytes"), "{error}");
     }
 }

@@ -119,7 +119,7 @@ impl<'a> ChatSpans<'a> {
             gen_ai.conversation.id = self.turn.map(|turn| turn.info().session.id.as_str()),
             gen_ai.request.max_tokens = request.settings.max_output_tokens.map(i64::from),
             gen_ai.request.temperature = request.settings.temperature,
-            gen_ai.request.reasoning.level = request.settings.effort.map(reasoning_level),
+            gen_ai.request.reasoning.level = request.settings.effort.map(Effort::name),
             gen_ai.request.stream = Empty,
             "gen_ai.output.type" = request.output_schema.as_ref().map(|_| "json"),
             server.address = Empty,
@@ -184,15 +184,6 @@ fn record_server(span: &Span, attempt: &Attempt<'_>) {
     if let Some(server) = attempt.server {
         span.record("server.address", server.host).record("server.port", i64::from(server.port));
         span.record("gen_ai.request.stream", server.streams);
-    }
-}
-
-fn reasoning_level(effort: Effort) -> &'static str {
-    match effort {
-        Effort::None => "none",
-        Effort::Low => "low",
-        Effort::Medium => "medium",
-        Effort::High => "high",
     }
 }
 

@@ -4,6 +4,8 @@
 mod guardrail;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "media")]
+mod media;
 #[cfg(feature = "schema")]
 mod schema;
 #[cfg(feature = "secrets")]

@@ -11,7 +11,7 @@ use crate::rig::{after_turn, agent, open};
 fn office() -> AgentBuilder {
     let model = ScriptedModel::from_fn(|request| match &*request.messages.last().unwrap().parts().text() {
         "start" => Step::call("start_task", json!({ "prompt": "dig" })),
-        "pay" => Step::call("pay", json!({})),
+        "the bill" => Step::call("pay", json!({})),
         text => match text.strip_prefix("delegate ") {
             Some(task) => Step::call("clerk", json!({ "task": task })),
             None => Step::text(&*request.system),
@@ -55,7 +55,7 @@ async fn delegated_turn_starts_no_task() {
 #[tokio::test(start_paused = true)]
 async fn task_shows_and_announces_the_approval_of_a_turn_that_it_delegated() {
     let (agent, tasks, session) = open(office()).await;
-    tasks.start(NewTask::new(session.key(), "a", Work::new("delegate pay").quiet())).await.unwrap();
+    tasks.start(NewTask::new(session.key(), "a", Work::new("delegate the bill").quiet())).await.unwrap();
     tokio::time::sleep(std::time::Duration::from_secs(5)).await;
     let task = tasks.status(session.key(), "a").await.unwrap();
     assert_eq!((task.status, task.approvals.len()), (TaskStatus::Suspended, 1));

@@ -56,11 +56,14 @@ async fn deep_nesting_is_read() {
 }
 
 #[tokio::test]
-async fn image_is_an_image_and_other_binaries_are_refused() {
+async fn images_and_pdfs_come_whole_and_other_binaries_are_refused() {
     let gif = b"GIF89a\x02\x00\x03\x00\x00\x00\x00;";
     let result = Site::of(typed("image/gif", gif)).await.fetch(json!({})).await;
     assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), ["image/gif, 2x3"]);
-    assert_error(&Site::of(typed("application/pdf", "%PDF-1.7")).await.fetch(json!({})).await, "application/pdf");
+    let result = Site::of(typed("application/pdf", keelwork_conformance::files::pdf(2))).await.fetch(json!({})).await;
+    assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), ["application/pdf, 2 pages"]);
+    assert_error(&Site::of(typed("application/pdf", "%PDF-1.7")).await.fetch(json!({})).await, "the PDF is damaged");
+    assert_error(&Site::of(typed("application/zip", "PK\x03\x04")).await.fetch(json!({})).await, "application/zip");
 }
 
 #[tokio::test]

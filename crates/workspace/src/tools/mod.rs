@@ -27,7 +27,7 @@ const NAMED_IGNORED: usize = 5;
 pub(crate) fn all(files: &Arc<Files>, shell: Arc<dyn Bash>, recorder: Recorder) -> Vec<Tool> {
     let acting = |tool: Tool, grant: &str| tool.needs_grant(grant).in_workspace(files.fs.root().to_string_lossy());
     vec![
-        reading(files, "read", "Read a file.", read::read),
+        reading(files, "read", "Read a file: text, image, PDF or audio.", read::read),
         reading(files, "ls", "List a folder.", ls::ls),
         reading(files, "find", "Find files by name, with a glob such as *.md.", find::find),
         reading(files, "grep", "Search inside files for a regex.", grep::grep),

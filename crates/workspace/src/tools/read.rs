@@ -1,19 +1,20 @@
-//! The `read` tool: one page of a file, streamed, or an image.
+//! The `read` tool: one page of a file, streamed, or a whole image, PDF or recording.
 
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
-use keelwork_core::message::{Image, MediaKind, Part};
+use keelwork_core::message::Part;
 use keelwork_core::tool::{ToolContext, ToolOutput};
 use keelwork_core::{Error, Result};
+use keelwork_support::media;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{MAX_BYTES, Stoppable, note, positive, staleness::ReadDetails, still_wanted};
 use crate::files::Files;
-use crate::fs::{Fault, WorkspacePath, io_error};
+use crate::fs::{Fault, io_error};
 use crate::redaction::{self, MARGIN, Redact};
-use crate::text::{self, Loaded, SNIFF_BYTES};
+use crate::text::{self, Loaded};
 
 const MAX_LINES: usize = 2000;
 
@@ -31,11 +32,8 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
     Fault::unless_file(kind, &path)?;
     let fail = |cause| io_error(&path, cause);
     let file = Loaded::from(Stoppable(files.fs.open(&path)?, call.cancellation())).map_err(fail)?;
-    let head = &file.start[..file.start.len().min(SNIFF_BYTES)];
-    // Text may begin with `GIF8`, too.
-    let plain = !text::is_binary(head) && str::from_utf8(head).err().is_none_or(|cause| cause.error_len().is_none());
-    if !plain && Image::detect(head).is_some() {
-        return image(&path, file.into_bytes());
+    if media::detect(&file.start).is_some() {
+        return Ok(ToolOutput::new(Part::from(media::read_from(&path.to_string(), file.into_bytes())?)));
     }
     if file.is_binary {
         return Ok(ToolOutput::new(format!("[`{path}` is a binary file and cannot be shown as text.]")));
@@ -63,17 +61,6 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
         );
     }
     Ok(ToolOutput::new(page).with_details(serde_json::to_value(seen).unwrap_or_default()))
-}
-
-fn image(path: &WorkspacePath, file: impl Read) -> Result<ToolOutput> {
-    let mut bytes = Vec::new();
-    file.take(MediaKind::Image.max_bytes() as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|cause| io_error(path, cause))?;
-    if bytes.len() > MediaKind::Image.max_bytes() {
-        return Err(Error::new("image.too_large", format!("`{path}` is an image of over 3.75 MiB; compress it")));
-    }
-    Ok(ToolOutput::new(Part::from(Image::new(bytes)?)))
 }
 
 /// Passes over up to `count` lines, and says how many there were.

@@ -106,12 +106,28 @@ async fn text_is_decoded_as_people_save_it() {
 async fn binaries_are_named_and_images_are_images() {
     let fixture = Fixture::with(&[("program", "\u{7f}ELF\0\0")]).await;
     assert_has(&fixture.ok("read", json!({"path": "program"})).await, "is a binary file");
-    let png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x02\0\0\0";
+    let png = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x03\0\0\0\x02\x08\x02\0\0\0IEND";
     fixture.put("picture.dat", png);
     let result = fixture.call("read", json!({"path": "picture.dat"})).await;
-    assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), ["image/png, 3x2"]);
+    assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), [r#""picture.dat", image/png, 3x2"#]);
     fixture.put("huge.png", [&png[..], &vec![0; 4 << 20]].concat());
-    fixture.fails("read", json!({"path": "huge.png"}), "over 3.75 MiB").await;
+    fixture.fails("read", json!({"path": "huge.png"}), "over the limit of 3.75 MiB").await;
+}
+
+#[tokio::test]
+async fn documents_and_recordings_come_back_whole_or_with_their_fault() {
+    let fixture = Fixture::with(&[]).await;
+    let pdf = keelwork_conformance::files::pdf(2);
+    fixture.put("plan.pdf", &pdf);
+    fixture.put("call.wav", keelwork_conformance::files::wav(3));
+    for (path, expected) in
+        [("plan.pdf", r#""plan.pdf", application/pdf, 2 pages"#), ("call.wav", r#""call.wav", audio/wav, 3 s"#)]
+    {
+        let result = fixture.call("read", json!({ "path": path })).await;
+        assert_eq!(result.parts.media().map(ToString::to_string).collect::<Vec<_>>(), [expected]);
+    }
+    fixture.put("half.pdf", &pdf[..pdf.len() / 2]);
+    fixture.fails("read", json!({"path": "half.pdf"}), "the PDF is damaged: its end is missing").await;
 }
 
 #[tokio::test]

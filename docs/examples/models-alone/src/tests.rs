@@ -33,17 +33,17 @@ async fn reply_is_streamed_with_its_usage() {
 fn nothing_else_is_compiled() {
     let expected = "keelwork-core keelwork-models keelwork-support \
         atomic-waker base64 bitflags block-buffer bytes cfg-if chardetng core_detect cpufeatures crypto-common \
-        digest dyn-clone encoding_rs equivalent fastrand fnv form_urlencoded futures-channel futures-core \
-        futures-sink futures-task futures-util getrandom h2 hashbrown heck http http-body http-body-util httparse \
-        httpdate humantime hybrid-array hyper hyper-rustls hyper-util icu_collections icu_locale_core icu_normalizer \
-        icu_normalizer_data icu_properties icu_properties_data icu_provider idna idna_adapter imagesize indexmap \
-        ipnet itoa libc litemap lock_api log memchr mio once_cell openssl-probe parking_lot parking_lot_core \
-        percent-encoding pin-project-lite potential_utf ref-cast reqwest ring rustls rustls-native-certs \
-        rustls-pki-types rustls-platform-verifier rustls-webpki schemars scopeguard semver serde serde_core \
-        serde_json serde_path_to_error sha2 simdutf8 slab smallvec socket2 stable_deref_trait subtle sync_wrapper \
-        tinystr tokio tokio-rustls tokio-util tower tower-http tower-layer tower-service tracing tracing-core \
-        try-lock typenum untrusted url utf8_iter utf_types want writeable yoke zerofrom zeroize zerotrie zerovec \
-        zmij";
+        digest dyn-clone encoding_rs equivalent fastrand fnv foldhash form_urlencoded futures-channel futures-core \
+        futures-sink futures-task futures-util getrandom h2 hashbrown hashlink heck http http-body http-body-util \
+        httparse httpdate humantime hybrid-array hyper hyper-rustls hyper-util icu_collections icu_locale_core \
+        icu_normalizer icu_normalizer_data icu_properties icu_properties_data icu_provider idna idna_adapter imagesize \
+        indexmap ipnet itoa libc litemap lock_api log memchr mio once_cell openssl-probe parking_lot \
+        parking_lot_core percent-encoding pin-project-lite potential_utf ref-cast reqwest ring rustls \
+        rustls-native-certs rustls-pki-types rustls-platform-verifier rustls-webpki schemars scopeguard \
+        semver serde serde_core serde_json serde_path_to_error sha2 simdutf8 slab smallvec socket2 \
+        stable_deref_trait subtle sync_wrapper tinystr tokio tokio-rustls tokio-util tower tower-http \
+        tower-layer tower-service tracing tracing-core try-lock typenum untrusted url utf8_iter utf_types want writeable \
+        yoke zerofrom zeroize zerotrie zerovec zmij";
     let tree = "tree --locked --target x86_64-unknown-linux-gnu --edges normal,no-proc-macro --prefix none";
     let output = Command::new(env!("CARGO")).args(tree.split(' ')).output().unwrap();
     let listing = String::from_utf8(output.stdout).unwrap();

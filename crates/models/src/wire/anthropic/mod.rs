@@ -5,66 +5,46 @@ mod read;
 
 use keelwork_core::hosted::{HostedCall, HostedTools};
 use keelwork_core::message::{AssistantMessage, MediaKind, MessageBody, Part, ToolStatus};
-use keelwork_core::model::{Effort, ToolChoice};
+use keelwork_core::model::ToolChoice;
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
-use super::ask::effort_name;
+use super::claude::{self, Sampling};
 use super::dialect::Content;
-use super::{
-    Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Speaker, Target, Wire, names, schema,
-};
+use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Speaker, Target, Wire, names, schema};
+use crate::{Cloud, transport::escape};
 
-/// The protocol demands a limit. This one applies if none is set and the model's own is unknown.
-const DEFAULT_MAX_TOKENS: u32 = 16_384;
-/// The limit for a server that has refused the usual one.
-const CAUTIOUS_MAX_TOKENS: u32 = 8192;
-const MIN_THINKING_BUDGET: u32 = 1024;
-/// The most properties of an output schema that may have a union type.
-const MAX_UNIONS: usize = 16;
-/// Models that know a thinking budget and not adaptive thinking.
-const BUDGETED: [&str; 5] = ["claude-3", "-4-0", "-4-1", "-4-2025", "-4-5"];
-/// Takes the place of a block's closing brace.
-const MARKER: &str = r#","cache_control":{"type":"ephemeral"}}"#;
+/// Vertex takes the protocol's version in the body.
+const VERTEX_VERSION: &str = "vertex-2023-10-16";
 
 pub(super) struct Anthropic;
 
 impl Wire for Anthropic {
-    fn path(&self, _: &Target) -> String {
-        "/messages".into()
+    fn path(&self, target: &Target) -> String {
+        if target.endpoint.cloud != Some(Cloud::Vertex) {
+            return "/messages".into();
+        }
+        let model = escape(&target.id).to_string().replace("%40", "@");
+        let method = if target.streams() { "streamRawPredict" } else { "rawPredict" };
+        format!("/publishers/anthropic/models/{model}:{method}")
     }
 
     fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
-        let most = ask.adjustments.within_output_limit(target.info.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
-        let usual = if ask.adjustments.has(&Adjustment::CautiousLimit) { most.min(CAUTIOUS_MAX_TOKENS) } else { most };
-        let max_tokens = ask.max_output_tokens.unwrap_or(usual);
-        let is_budgeted = BUDGETED.iter().any(|name| target.id.contains(name));
-        let is_forced = matches!(ask.tool_choice, Some(ToolChoice::Required | ToolChoice::Tool(_)));
-        let thinking = match ask.effort {
-            // A model that binds its thinking also thinks when it is not asked to.
-            _ if ask.layout.drops_stale_thinking => {
-                Some(json!({"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}))
-            }
-            None | Some(Effort::None) => None,
-            Some(_) if !is_budgeted => Some(json!({"type": "adaptive"})),
-            // A budget cannot be combined with a forced call, and a tool round must have begun with signed thinking.
-            Some(_) if is_forced || ask.unsigned_round => None,
-            Some(effort) => {
-                budget(effort, max_tokens).map(|budget| json!({"type": "enabled", "budget_tokens": budget}))
-            }
-        };
+        let Sampling { max_tokens, thinking, effort, temperature } = Sampling::new(target, ask);
+        let is_vertex = target.endpoint.cloud == Some(Cloud::Vertex);
         let mut output = Value::Null;
-        if let Some(effort) = ask.effort.filter(|_| !is_budgeted) {
-            output["effort"] = effort_name(if effort == Effort::None { Effort::Low } else { effort }).into();
+        if let Some(effort) = effort {
+            output["effort"] = effort.into();
         }
         if let Some(format) = &ask.format {
             output["format"] = format.clone();
         }
         json!({
-            "model": target.id,
+            "model": (!is_vertex).then_some(&target.id),
+            "anthropic_version": is_vertex.then_some(VERTEX_VERSION),
             "stream": target.streams(),
             "max_tokens": max_tokens,
-            "temperature": ask.temperature.filter(|_| thinking.is_none()).map(|temperature| temperature.min(1.0)),
+            "temperature": temperature,
             "thinking": thinking,
             "output_config": output,
             "tool_choice": ask.tool_choice.map(|choice| match choice {
@@ -77,19 +57,14 @@ impl Wire for Anthropic {
     }
 
     fn format(&self, schema: &Value) -> Option<Value> {
-        let mut schema = schema::strict(schema)?;
-        schema::split_mixed_enums(&mut schema);
-        // Derived schemas use references only for recursion, which is refused.
-        let references = schema::count(&mut schema, |schema| schema.contains_key("$ref"));
-        let unions = schema::count(&mut schema, |schema| {
-            schema.contains_key("anyOf") || schema.get("type").is_some_and(Value::is_array)
-        });
-        (references == 0 && unions <= MAX_UNIONS).then(|| json!({"type": "json_schema", "schema": schema}))
+        claude::strict_schema(schema).map(|schema| json!({"type": "json_schema", "schema": schema}))
     }
 
-    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
+    fn tool(&self, tool: &ToolDefinition, strict: bool, out: &mut Json) {
+        let (schema, is_strict) = schema::for_tool(tool, strict, claude::strict_schema);
         out.raw(r#"{"name":"#).value(&names::tool(tool.name())).raw(r#","description":"#).value(tool.description());
-        out.raw(r#","input_schema":"#).value(&schema::parameters(tool.parameters())).raw("}");
+        out.raw(if is_strict { r#","strict":true"# } else { "" });
+        out.raw(r#","input_schema":"#).value(&schema).raw("}");
     }
 
     fn hosted_tools(&self, tools: &HostedTools, out: &mut Json) {
@@ -145,7 +120,10 @@ impl Wire for Anthropic {
         if !system.is_empty() {
             out.raw(r#""system":[{"type":"text","text":"#);
             out.raw(system);
-            out.raw(if marks { MARKER } else { "}" });
+            out.raw("}");
+            if marks {
+                out.mark_for_cache();
+            }
             out.raw("],");
         }
         out.raw(r#""messages":["#);
@@ -167,24 +145,13 @@ impl Wire for Anthropic {
     }
 }
 
-/// At most half of the reply, so that an answer has room. `None` if that is less than the provider takes.
-fn budget(effort: Effort, max_tokens: u32) -> Option<u32> {
-    let wanted = match effort {
-        Effort::None => return None,
-        Effort::Low => MIN_THINKING_BUDGET,
-        Effort::High => 16_384,
-        Effort::Medium => 4096,
-    };
-    Some(wanted.min(max_tokens / 2)).filter(|budget| *budget >= MIN_THINKING_BUDGET)
-}
-
 /// Adds lists of objects as items, with a cache marker in the very last object if `marked`.
-fn write_blocks<'a>(mut lists: impl DoubleEndedIterator<Item = &'a [u8]>, marked: bool, out: &mut Pieces) {
-    let last = if marked { lists.next_back() } else { None };
+fn write_blocks<'a>(lists: impl Iterator<Item = &'a [u8]>, marked: bool, out: &mut Pieces) {
+    let mut lists = lists.peekable();
+    let has_any = lists.peek().is_some();
     lists.for_each(|list| out.item(list));
-    if let Some([unclosed @ .., _]) = last {
-        out.item(unclosed);
-        out.raw(MARKER);
+    if marked && has_any {
+        out.mark_for_cache();
     }
 }
 

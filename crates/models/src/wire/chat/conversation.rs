@@ -8,8 +8,6 @@ const ACKNOWLEDGEMENT: &str = r#"{"role":"assistant","content":"I have the resul
 const GO_ON: &str = r#"{"role":"user","content":"Go on."}"#;
 /// How each user's message begins. It ends with its content and a brace.
 const USER: &str = r#"{"role":"user","content":"#;
-/// Takes the place of the closing brace of a content's last part.
-const MARKER: &str = r#","cache_control":{"type":"ephemeral"}}"#;
 
 /// A message's content, as JSON text without its first and last byte.
 #[derive(Clone, Copy)]
@@ -120,7 +118,7 @@ fn write_content<'a>(pieces: impl Iterator<Item = Content<'a>> + Clone, marked: 
         }
     }
     if marked {
-        out.reopen(MARKER);
+        out.mark_for_cache();
     }
     out.raw("]}");
 }

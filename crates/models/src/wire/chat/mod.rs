@@ -8,7 +8,6 @@ use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
-use super::ask::effort_name;
 use super::dialect::{Content, FOREIGN_SIGNATURE, lines, pdf_name};
 use super::{Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Target, Wire, names, schema};
 use crate::MaxTokensField;
@@ -33,7 +32,7 @@ impl Wire for Chat {
             "stream_options": wants_usage.then(|| json!({"include_usage": true})),
             (if has_newer_limit { "max_completion_tokens" } else { "max_tokens" }): ask.max_output_tokens,
             "temperature": ask.temperature.filter(|_| !(is_openai && reasons)),
-            "reasoning_effort": ask.effort.map(effort_name),
+            "reasoning_effort": ask.effort.map(Effort::name),
             "response_format": ask.format,
             "tool_choice": ask.tool_choice.map(|choice| match choice {
                 ToolChoice::None => json!("none"),
@@ -48,10 +47,12 @@ impl Wire for Chat {
         schema::openai_format(schema).map(|format| json!({"type": "json_schema", "json_schema": format}))
     }
 
-    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
+    fn tool(&self, tool: &ToolDefinition, strict: bool, out: &mut Json) {
+        let (schema, is_strict) = schema::for_tool(tool, strict, schema::strict);
         out.raw(r#"{"type":"function","function":{"name":"#).value(&names::tool(tool.name()));
         out.raw(r#","description":"#).value(tool.description());
-        out.raw(r#","parameters":"#).value(&schema::parameters(tool.parameters())).raw("}}");
+        out.raw(if is_strict { r#","strict":true"# } else { "" });
+        out.raw(r#","parameters":"#).value(&schema).raw("}}");
     }
 
     fn message(&self, dialect: &Dialect, message: &MessageBody, out: &mut Json, late: &mut Json) {

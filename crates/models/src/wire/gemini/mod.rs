@@ -9,34 +9,36 @@ use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::{CallId, tool::ToolDefinition};
 use serde_json::{Value, json};
 
-use super::ask::effort_name;
 use super::dialect::{Content, FOREIGN_SIGNATURE, lines};
 use super::{Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Speaker, Target, Wire, names, schema};
-use crate::transport::escape;
+use crate::{Cloud, transport::escape};
 
 pub(super) struct Gemini;
 
 impl Wire for Gemini {
     fn path(&self, target: &Target) -> String {
         let method = if target.streams() { "streamGenerateContent?alt=sse" } else { "generateContent" };
-        format!("/models/{}:{method}", escape(&target.id))
+        let publisher = if target.endpoint.cloud == Some(Cloud::Vertex) { "/publishers/google" } else { "" };
+        format!("{publisher}/models/{}:{method}", escape(&target.id))
     }
 
     fn parameters(&self, target: &Target, ask: &Ask<'_>) -> Value {
         let mut generation = json!({
             "maxOutputTokens": ask.max_output_tokens,
             "temperature": ask.temperature,
-            "thinkingConfig": ask.effort.map(|effort| thinking(target, effort)),
+            "thinkingConfig": thinking(target, ask),
             "responseMimeType": ask.format.as_ref().map(|_| "application/json"),
             "responseJsonSchema": ask.format,
         });
         if let Some(fields) = generation.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
         }
-        let calling = ask.tool_choice.map(|choice| match choice {
+        let choice = ask.tool_choice.or(ask.layout.strict_tools.then_some(&ToolChoice::Auto));
+        let calling = choice.map(|choice| match choice {
             ToolChoice::None => json!({"mode": "NONE"}),
             ToolChoice::Required => json!({"mode": "ANY"}),
             ToolChoice::Tool(name) => json!({"mode": "ANY", "allowedFunctionNames": [names::tool(name)]}),
+            ToolChoice::Auto if ask.layout.strict_tools => json!({"mode": "VALIDATED"}),
             ToolChoice::Auto => json!({"mode": "AUTO"}),
         });
         let mut tool_config = calling.map_or(Value::Null, |calling| json!({"functionCallingConfig": calling}));
@@ -54,7 +56,8 @@ impl Wire for Gemini {
         Some(schema::for_gemini(schema))
     }
 
-    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
+    /// Strictness is a mode of the whole request.
+    fn tool(&self, tool: &ToolDefinition, _: bool, out: &mut Json) {
         out.raw(r#"{"name":"#).value(&names::tool(tool.name())).raw(r#","description":"#).value(tool.description());
         out.raw(r#","parametersJsonSchema":"#)
             .value(&schema::for_gemini(&schema::parameters(tool.parameters())))
@@ -120,16 +123,24 @@ impl Wire for Gemini {
 }
 
 /// Gemini 3 and later take a level, and older models a budget. Not every model can do without thinking.
-fn thinking(target: &Target, effort: Effort) -> Value {
-    let mut config = match effort {
-        Effort::None if target.dialect.signs_calls => json!({"thinkingLevel": "LOW"}),
-        _ if target.dialect.signs_calls => json!({"thinkingLevel": effort_name(effort).to_uppercase()}),
-        Effort::None => json!({"thinkingBudget": if target.id.contains("pro") { 128 } else { 0 }}),
-        Effort::Low => json!({"thinkingBudget": 1024}),
-        Effort::High => json!({"thinkingBudget": 24_576}),
-        Effort::Medium => json!({"thinkingBudget": 8192}),
+fn thinking(target: &Target, ask: &Ask<'_>) -> Value {
+    let is_pro = target.id.contains("pro");
+    let mut config = match ask.effort {
+        None => Value::Null,
+        Some(Effort::None) if target.dialect.signs_calls => json!({"thinkingLevel": "LOW"}),
+        Some(effort) if target.dialect.signs_calls => {
+            json!({"thinkingLevel": effort.min(Effort::XHigh).name().to_uppercase()})
+        }
+        Some(Effort::None) => json!({"thinkingBudget": if is_pro { 128 } else { 0 }}),
+        Some(Effort::Minimal) => json!({"thinkingBudget": 512}),
+        Some(Effort::Low) => json!({"thinkingBudget": 1024}),
+        Some(Effort::Medium) => json!({"thinkingBudget": 8192}),
+        Some(Effort::XHigh | Effort::Max) if is_pro => json!({"thinkingBudget": 32_768}),
+        Some(Effort::High | Effort::XHigh | Effort::Max) => json!({"thinkingBudget": 24_576}),
     };
-    config["includeThoughts"] = (effort != Effort::None).into();
+    if ask.effort.is_some() || ask.wants_reasoning_text {
+        config["includeThoughts"] = ask.wants_reasoning_text.into();
+    }
     config
 }
 

@@ -9,7 +9,6 @@ use keelwork_core::model::{Effort, ToolChoice};
 use keelwork_core::tool::ToolDefinition;
 use serde_json::{Value, json};
 
-use super::ask::effort_name;
 use super::dialect::{Content, lines, pdf_name};
 use super::request::has_cache_breakpoints;
 use super::{Adjustment, Ask, Dialect, Draft, Fault, Fragment, Json, Layout, Pieces, Target, Wire, names, schema};
@@ -31,6 +30,13 @@ impl Wire for Responses {
         let keeps_reasoning = can_reason && !ask.adjustments.has(&Adjustment::NoEncryptedReasoning);
         let reasoning = keeps_reasoning.then_some("reasoning.encrypted_content");
         let include: Vec<_> = reasoning.into_iter().chain(hosted::included(&ask.hosted_tools)).collect();
+        let mut reasoning = Value::Null;
+        if let Some(effort) = effort {
+            reasoning["effort"] = effort.name().into();
+        }
+        if can_reason && ask.wants_reasoning_text {
+            reasoning["summary"] = "auto".into();
+        }
         json!({
             "model": target.id,
             "stream": target.streams(),
@@ -39,7 +45,7 @@ impl Wire for Responses {
             "max_tool_calls": hosted::max_calls(&ask.hosted_tools),
             "max_output_tokens": ask.max_output_tokens.map(|tokens| tokens.max(MIN_OUTPUT_TOKENS)),
             "temperature": ask.temperature.filter(|_| effort.is_none_or(|effort| effort == Effort::None)),
-            "reasoning": effort.map(|effort| json!({"effort": effort_name(effort)})),
+            "reasoning": reasoning,
             "text": ask.format.as_ref().map(|format| json!({"format": format})),
             "tool_choice": ask.tool_choice.map(|choice| match choice {
                 ToolChoice::None => json!("none"),
@@ -56,10 +62,14 @@ impl Wire for Responses {
         Some(format)
     }
 
-    fn tool(&self, tool: &ToolDefinition, out: &mut Json) {
-        out.raw(r#"{"type":"function","strict":false,"name":"#).value(&names::tool(tool.name()));
+    fn tool(&self, tool: &ToolDefinition, strict: bool, out: &mut Json) {
+        let (schema, is_strict) = schema::for_tool(tool, strict, schema::strict);
+        out.raw(r#"{"type":"function","strict":"#)
+            .value(&is_strict)
+            .raw(r#","name":"#)
+            .value(&names::tool(tool.name()));
         out.raw(r#","description":"#).value(tool.description());
-        out.raw(r#","parameters":"#).value(&schema::parameters(tool.parameters())).raw("}");
+        out.raw(r#","parameters":"#).value(&schema).raw("}");
     }
 
     fn hosted_tools(&self, tools: &HostedTools, out: &mut Json) {

@@ -81,6 +81,9 @@ pub(super) fn event(json: &str, draft: &mut Draft<'_>) -> Result<(), Fault> {
             Kind::Text
         }
         "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta" => Kind::Reasoning,
+        "reasoning_summary_part.added" => {
+            return start_paragraph(locate(Kind::Reasoning, event.item_id, index, draft)?, draft);
+        }
         "function_call_arguments.delta" => Kind::Call,
         "function_call_arguments.done" => {
             return replace_arguments(locate(Kind::Call, event.item_id, index, draft)?, event.arguments, draft);
@@ -104,6 +107,11 @@ fn locate(kind: Kind, id: Raw<'_>, index: Option<u64>, draft: &mut Draft<'_>) ->
     let found =
         by_id.or_else(|| of_kind().find(|(_, block)| index.is_none() || block.index.is_none() || block.index == index));
     found.map(|(place, _)| place).map_or_else(|| draft.open(kind, index), Ok)
+}
+
+/// Each part of a summary of reasoning is a paragraph, which often begins with a heading.
+fn start_paragraph(place: usize, draft: &mut Draft<'_>) -> Result<(), Fault> {
+    if draft.blocks[place].text.is_empty() { Ok(()) } else { draft.append(place, parse(r#""\n\n""#)?) }
 }
 
 fn replace_arguments(place: usize, arguments: Raw<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> {
@@ -180,6 +188,9 @@ fn finish_item(place: usize, item: &Item<'_>, json: Raw<'_>, draft: &mut Draft<'
     let pieces = if item.summary.is_given() { item.summary } else { item.content };
     if kind != Kind::Call && !was_streamed && pieces.is_given() {
         for piece in parse::<Few<Piece<'_>>>(pieces.json())?.iter() {
+            if item.summary.is_given() {
+                start_paragraph(place, draft)?;
+            }
             draft.refused |= piece.refusal.is_given();
             draft.append(place, if piece.refusal.is_given() { piece.refusal } else { piece.text })?;
         }

@@ -18,6 +18,7 @@ enum Flaw {
     CountsCacheApart,
     InventsUsage,
     ReusesIds,
+    StreamsUnderOtherIds,
     KeepsCutCalls,
     AcceptsTruncation,
     BlamesTheServer,
@@ -50,6 +51,10 @@ impl ModelObserver for Flawed<&mut (dyn ModelObserver + '_)> {
         if self.0 != Flaw::HoldsTextBack {
             self.1.delta(kind, if self.0 == Flaw::TrimsDeltas { text.trim() } else { text });
         }
+    }
+
+    fn arguments(&mut self, call: &str, tool: &str, text: &str) {
+        self.1.arguments(if self.0 == Flaw::StreamsUnderOtherIds { "0" } else { call }, tool, text);
     }
 
     fn retry(&mut self, retry: ModelRetry) {
@@ -119,6 +124,7 @@ async fn each_check_catches_its_flaw() {
         (Flaw::CountsCacheApart, "usage_is_normalised", "the usage is"),
         (Flaw::InventsUsage, "unreported_usage_is_none", "the usage and the cost"),
         (Flaw::ReusesIds, "calls_are_whole_with_distinct_ids", "distinct ids is 1"),
+        (Flaw::StreamsUnderOtherIds, "streamed_arguments_are_the_calls", "which no call has"),
         (Flaw::KeepsCutCalls, "a_cut_call_is_left_out", "the call that was cut"),
         (Flaw::AcceptsTruncation, "a_truncated_reply_is_an_error", "the outcome is Ok"),
         (Flaw::BlamesTheServer, "errors_have_their_kind", "model.rate_limited"),

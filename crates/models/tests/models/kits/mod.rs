@@ -3,7 +3,7 @@
 mod broken_models;
 mod broken_stores;
 mod recorded;
-mod stage;
+pub(crate) mod stage;
 
 use std::sync::Arc;
 

@@ -54,7 +54,7 @@ impl Subject for Stage {
     }
 }
 
-fn play(protocol: Protocol, scene: &Scene) -> Reply {
+pub(crate) fn play(protocol: Protocol, scene: &Scene) -> Reply {
     let stop = end(protocol, false, None);
     match scene {
         Scene::Text(pieces) => Reply::events(pieces.iter().map(|piece| text(protocol, piece)).chain([stop])),

@@ -169,6 +169,17 @@ async fn typed_output_is_masked_however_it_is_escaped() {
 }
 
 #[tokio::test]
+async fn what_a_guardrail_checks_whole_is_not_streamed_as_values_or_arguments() {
+    for (subject, expected) in [(Subject::Reply, (false, true)), (Subject::Arguments, (true, false))] {
+        let steps = [Step::call("pay", json!({ "to": NUMBER })).streaming_arguments(), Step::text(r#"{"a": "b"}"#)];
+        let session = session(scripted(steps).0.tool(Runs::default().tool("pay")).guardrail(masking(subject))).await;
+        let (events, _) = watch(session.turn("go").output_schema(json!({"type": "object"}))).await;
+        let has = |kind| events.iter().any(|event| event.kind() == kind);
+        assert_eq!((has("assistant.partial_output"), has("tool.delta")), expected);
+    }
+}
+
+#[tokio::test]
 async fn arguments_are_masked_only_if_they_are_a_subject_or_a_question() {
     for (subject, expected) in [(Subject::Arguments, "[number]"), (Subject::Reply, NUMBER)] {
         let steps = [Step::call("pay", json!({ "to": NUMBER }))];

@@ -2,12 +2,15 @@
 //!
 //! | Kind | Formats | Limit |
 //! | --- | --- | --- |
-//! | Image | PNG, JPEG, GIF, WebP | 3.75 MiB, and 8,000 pixels a side |
+//! | Image | PNG, JPEG, GIF, WebP | 3.75 MiB and 8,000 pixels a side. A larger JPEG or PNG of up to 20 MiB is scaled down |
 //! | PDF | Any that opens without a password | 20 MiB |
 //! | Audio | WAV, MP3, Ogg, FLAC, M4A | 20 MiB |
-//! | Text | Any text in any encoding. It is kept as UTF-8 | 8 MiB |
+//! | Text | Any text in any encoding. It is kept as UTF-8, with LF line ends | 8 MiB |
 //!
 //! The content decides the kind, and a name that promises another kind is an error. These functions block while they parse.
+
+mod picture;
+mod scale;
 
 use std::io::{Cursor, Read};
 use std::{fs::File, path::Path};
@@ -17,6 +20,8 @@ use keelwork_core::{Bytes, Error, Result};
 use lofty::config::ParseOptions;
 use lofty::file::{AudioFile, FileType};
 use lofty::probe::Probe;
+use memchr::memmem;
+pub use picture::image;
 
 use crate::{estimate, text};
 
@@ -47,7 +52,7 @@ pub fn read_from(name: &str, source: impl Read) -> Result<Media> {
 ///
 /// # Errors
 ///
-/// `file.empty`, `file.too_large`, `file.damaged`, `file.encrypted`, `file.unsupported`, and those of [`Image::new`].
+/// `file.empty`, `file.too_large`, `file.damaged`, `file.encrypted`, `file.unsupported`, and those of [`image()`].
 ///
 /// ```
 /// let notes = keelwork_support::media::read("notes.txt", &b"Gr\xfc\xdfe aus Z\xfcrich"[..])?;
@@ -86,16 +91,21 @@ fn inspect(name: &str, bytes: Bytes) -> Result<Media> {
         return Err(damaged(kind, "its content is not what its name says"));
     }
     match format.kind() {
-        MediaKind::Image => Image::new(bytes).map(Media::from),
+        MediaKind::Image => picture::image(bytes).map(Media::from),
         MediaKind::Text => text_file(&bytes),
         kind @ (MediaKind::Pdf | MediaKind::Audio) => {
             kind.check_size(bytes.len())?;
             let measure = || if kind == MediaKind::Pdf { pages(&bytes) } else { seconds(&bytes) };
-            let measured = std::panic::catch_unwind(std::panic::AssertUnwindSafe(measure));
-            let extent = measured.unwrap_or_else(|_| Err(damaged(kind, "it cannot be parsed")))?;
+            let extent = without_panic(kind, measure)?;
             Media::inspected(bytes, format, extent)
         }
     }
+}
+
+/// A parser's panic over a strange file is that file's error.
+fn without_panic<T>(kind: MediaKind, parse: impl FnOnce() -> Result<T>) -> Result<T> {
+    let parsed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse));
+    parsed.unwrap_or_else(|_| Err(damaged(kind, "it cannot be parsed")))
 }
 
 /// A failed download is often an error page under the document's name, and would pass for a text file.
@@ -110,8 +120,10 @@ fn promised_kind(name: &str) -> Option<MediaKind> {
 
 /// Readers take a PDF whose header follows other bytes. A text that only quotes a header has no object after it.
 fn is_pdf(head: &[u8]) -> bool {
-    let find = |bytes: &[u8], word: &[u8]| bytes.windows(word.len()).position(|window| window == word);
-    find(head, b"%PDF-").is_some_and(|at| at == 0 || (!is_plain_text(head) && find(&head[at..], b" obj").is_some()))
+    let Some(at) = memmem::find(head, b"%PDF-") else { return false };
+    let (before, rest) = head.split_at(at);
+    let is_first = before.strip_prefix(b"\xef\xbb\xbf").unwrap_or(before).trim_ascii().is_empty();
+    is_first || (!is_plain_text(head) && memmem::find(rest, b" obj").is_some())
 }
 
 fn is_plain_text(head: &[u8]) -> bool {
@@ -148,10 +160,14 @@ fn text_file(bytes: &[u8]) -> Result<Media> {
     if let Some(line) = decoded.first_bad_line() {
         return Err(damaged(MediaKind::Text, &format!("line {line} is not text in the encoding of the rest")));
     }
-    estimate::text_file(decoded.text.into_owned())
+    estimate::text_file(decoded.with_lf())
 }
 
 fn pages(bytes: &[u8]) -> Result<Extent> {
+    // The parser recovers what it can of a file that was cut off, and the model would take that for the whole.
+    if memmem::rfind(bytes, b"%%EOF") <= memmem::rfind(bytes, b"endobj") {
+        return Err(damaged(MediaKind::Pdf, "its end is missing"));
+    }
     let encrypted = || Error::new("file.encrypted", "the PDF needs a password; save a copy without one");
     let options = lopdf::LoadOptions { max_decompressed_size: Some(MAX_PDF_STREAM_BYTES), ..Default::default() };
     let document = lopdf::Document::load_mem_with_options(bytes, options).map_err(|cause| match cause {
@@ -162,11 +178,6 @@ fn pages(bytes: &[u8]) -> Result<Extent> {
     })?;
     if document.is_encrypted() {
         return Err(encrypted());
-    }
-    // The parser recovers what it can of a file that was cut off, and the model would take that for the whole.
-    let last = |word: &[u8]| bytes.windows(word.len()).rposition(|window| window == word);
-    if last(b"%%EOF") <= last(b"endobj") {
-        return Err(damaged(MediaKind::Pdf, "its end is missing"));
     }
     match document.page_iter().count() {
         0 => Err(damaged(MediaKind::Pdf, "it has no pages")),
