@@ -24,6 +24,7 @@ pub struct Step {
     cost: Option<Usd>,
     after: Option<Cancellation>,
     streams_arguments: bool,
+    pause: Option<(usize, Cancellation)>,
 }
 
 impl Step {
@@ -66,6 +67,11 @@ impl Step {
     /// Answers only once `signal` has fired.
     pub fn after(self, signal: Cancellation) -> Self {
         Self { after: Some(signal), ..self }
+    }
+
+    /// Streams this many words of its text, and the rest only once `signal` has fired.
+    pub fn pause_after(self, words: usize, signal: Cancellation) -> Self {
+        Self { pause: Some((words, signal)), ..self }
     }
 
     /// Ends the reply for this reason.
@@ -172,7 +178,12 @@ impl Model for ScriptedModel {
         for (place, part) in step.parts.iter_mut().enumerate() {
             match part {
                 Part::Text(text) => {
-                    text.text.split_inclusive(' ').for_each(|word| observer.delta(DeltaKind::Text, word))
+                    for (said, word) in text.text.split_inclusive(' ').enumerate() {
+                        if let Some((_, signal)) = step.pause.as_ref().filter(|(words, _)| *words == said) {
+                            signal.cancelled().await;
+                        }
+                        observer.delta(DeltaKind::Text, word);
+                    }
                 }
                 Part::Reasoning(text) => observer.delta(DeltaKind::Reasoning, &text.text),
                 Part::ToolCall(call) => {

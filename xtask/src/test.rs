@@ -5,7 +5,7 @@
 //! | `bubblewrap` | `sandboxed::`, `everything::over_http` |
 //! | `chromium`, or the binary that `KEELWORK_CHROMIUM` names | `browser::` |
 //! | `git` | `sandboxed::`, `confinement::git_`, `release::git::` |
-//! | `node`, with npm | `agui::`, `browser::`, `everything::` |
+//! | `node`, with npm | `agui::`, `browser::`, `everything::`, `openapi::typescript`, `use_chat::` |
 //! | `openssl` | `private_keys::` |
 //! | `pgbouncer` | `pgbouncer::` |
 //! | `postgresql` 15 or later, with OpenSSL | `postgres::`, and all of `keelwork-postgres` |
@@ -68,7 +68,7 @@ const PROGRAMS: &[Program] = &[
     Program {
         name: NODE,
         works: || succeeds(&["node", "--version"]) && npm::install().inspect_err(|error| eprintln!("{error}")).is_ok(),
-        filters: &["agui::", "browser::", "everything::"],
+        filters: &["agui::", "browser::", "everything::", "openapi::typescript", "use_chat::"],
         package: None,
         install: "Node 20.19 or later with npm, which must reach its registry once",
     },

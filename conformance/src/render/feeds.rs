@@ -17,6 +17,7 @@ kit! { $ feeds_tests, render::feeds::kit, dyn Subject;
     racing_writers_leave_no_gap_or_repeat: "A feed that begins amid writers gives each stored event once, in order.",
     live_events_come_in_place: "Live events come after the stored events before them.",
     replayed_message_is_not_followed_by_its_deltas: "No live event comes after the stored event that replaces it.",
+    reply_is_joined_midway: "A feed that begins in mid-reply gives the text so far and then the rest, in any process.",
     projection_sees_every_event: "The projection applies to the backlog, to what follows and to pages.",
     pages_cover_the_journal: "Pages that follow each other's cursors give each event once, and say if more follow.",
     idle_reader_loses_nothing_stored: "A reader that stops holds up no turn, and later gets every stored event.",
@@ -116,6 +117,43 @@ async fn replayed_message_is_not_followed_by_its_deltas(subject: &dyn Subject) -
     through(&mut feed, 3).await?;
     turn.end(Ending::Completed).await?;
     ensure_eq!(through(&mut feed, 4).await?.iter().map(Event::kind).collect::<Vec<_>>(), ["turn.ended"], "the rest");
+    Ok(())
+}
+
+/// The text of the next deltas, until there are `bytes` of it.
+async fn deltas(feed: &mut Feed, bytes: usize) -> Checked<String> {
+    let mut text = String::new();
+    while text.len() < bytes {
+        if let Frame::Event(event) = next(feed).await? {
+            text.extend(event.text_delta());
+        }
+    }
+    Ok(text)
+}
+
+async fn reply_is_joined_midway(subject: &dyn Subject) -> Checked {
+    let (key, here, there) = shared(subject).await?;
+    let turn = here.hold(&key).await?;
+    let mut written = String::new();
+    let mut feeds = Vec::new();
+    for (process, more) in [(&here, "Once "), (&there, "upon "), (&there, "a time, éé ")] {
+        // A long reply, of which a store may hold only the end.
+        let more = more.repeat(2000);
+        turn.emit_delta(DeltaKind::Text, &more);
+        written.push_str(&more);
+        for feed in &mut feeds {
+            ensure!(deltas(feed, more.len()).await? == more, "a feed that was following got other text");
+        }
+        let mut feed = follow(process, &key, 0).await?;
+        ensure!(deltas(&mut feed, written.len()).await? == written, "a new feed got other text than that so far");
+        feeds.push(feed);
+    }
+    turn.append(reply(&written))?;
+    turn.end(Ending::Completed).await?;
+    for feed in &mut feeds {
+        let rest = through(feed, 4).await?;
+        ensure_eq!(Vec::from_iter(rest.iter().map(Event::kind)), ["assistant.message", "turn.ended"], "the rest");
+    }
     Ok(())
 }
 

@@ -120,6 +120,10 @@ async fn the_format_is_pinned_and_survives_an_editor() {
 
     fs::write(&path, format!("\u{feff}{}", pinned.replace('\n', "\r\n"))).unwrap();
     assert_eq!(observe(&Recording::replay(&path).unwrap()).await, live);
+
+    // An image that 0.1 recorded has no size.
+    fs::write(&path, pinned.replace(r#""bytes": 29,"#, "")).unwrap();
+    assert!(format!("{:?}", observe(&Recording::replay(&path).unwrap()).await).contains("A cat"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

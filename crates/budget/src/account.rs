@@ -5,7 +5,7 @@ use keelwork_core::event::{Custom, EventBody, Limit, ModelCharged, Purpose};
 use keelwork_core::hook::{self, Cap, Group, OwnerCap, SpendGroup};
 use keelwork_core::hosted::HostedSupport;
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{ProviderOptions, ModelChoice, ModelProfile, Rates};
+use keelwork_core::model::{ModelChoice, ModelProfile, ProviderOptions, Rates};
 use keelwork_core::{Error, Result, Usage, Usd, memory::PromptSize, turn::Turn};
 use keelwork_durable::costs;
 use keelwork_support::trace::{name, provider_and_model};
@@ -94,7 +94,12 @@ impl Account {
     }
 
     /// The prices of the model `choice`, which has this `profile`, for a request with these `options`.
-    pub(crate) fn rates(&self, profile: &ModelProfile, choice: &ModelChoice, options: Option<&ProviderOptions>) -> Result<Rates> {
+    pub(crate) fn rates(
+        &self,
+        profile: &ModelProfile,
+        choice: &ModelChoice,
+        options: Option<&ProviderOptions>,
+    ) -> Result<Rates> {
         let rates = profile.rates.or(self.caps.options.price);
         rates.map(|rates| options.map_or(rates, |options| rates.under(options))).ok_or_else(|| {
             let model = profile.name.clone().map_or_else(|| choice.clone(), ModelChoice::Named);

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use keelwork_core::event::{Limit, Purpose};
 use keelwork_core::message::AssistantMessage;
-use keelwork_core::model::{ProviderOptions, Attempt, AttemptWrapper, Model, ModelErrorKind, ReplyFuture};
+use keelwork_core::model::{Attempt, AttemptWrapper, Model, ModelErrorKind, ProviderOptions, ReplyFuture};
 use keelwork_core::{Error, Result};
 use tokio::sync::Mutex;
 
@@ -44,7 +44,13 @@ enum Paid {
 }
 
 impl<'a> Payer<'a> {
-    pub(crate) fn new(account: &'a Mutex<Account>, model: &'a dyn Model, purpose: Purpose, worst: WorstCase, options: Option<Arc<ProviderOptions>>) -> Self {
+    pub(crate) fn new(
+        account: &'a Mutex<Account>,
+        model: &'a dyn Model,
+        purpose: Purpose,
+        worst: WorstCase,
+        options: Option<Arc<ProviderOptions>>,
+    ) -> Self {
         Self { account, model, purpose, worst, options, stop: OnceLock::new() }
     }
 
@@ -57,7 +63,8 @@ impl<'a> Payer<'a> {
         let mut account = self.account.lock().await;
         let mut worst = self.worst;
         if worst.rates.is_some() {
-            worst.rates = Some(account.rates(&self.model.profile(&attempt.model), &attempt.model, self.options.as_deref())?);
+            worst.rates =
+                Some(account.rates(&self.model.profile(&attempt.model), &attempt.model, self.options.as_deref())?);
         }
         if let Some(limit) = account.admit(worst).await? {
             return Ok(Paid::Forbidden(limit));

@@ -70,7 +70,8 @@ impl From<Error> for Failure {
             | ("task" | "schedule", "not_found" | "conflict")
             | ("turn" | "undo", "other_workspace")
             | ("undo", "no_turn")
-            | ("turn", "key_conflict" | "other_guards" | "nothing_to_resume" | "not_closed") => Status::Usage,
+            | ("turn", "key_conflict" | "other_guards" | "nothing_to_resume" | "not_closed")
+            | ("turn", "not_found" | "not_redoable" | "withdrawn") => Status::Usage,
             ("turn", "cancelled") => Status::Cancelled,
             _ => Status::Failed,
         };

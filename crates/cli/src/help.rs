@@ -17,6 +17,7 @@ Examples:
   keelwork run \"Summarise README.md\"
   keelwork run --session fix --allow fs.write,shell.exec \"Make the tests pass\"
   git diff | keelwork run \"Review this change\"
+  keelwork run --session fix --redo 2 \"Make only the unit tests pass\"
   keelwork run --image error.png \"What went wrong here?\"
   keelwork run --output-schema person.json \"Who wrote this project?\" | jq .name
   keelwork run --json --key report-2031-01 - < prompt.txt";

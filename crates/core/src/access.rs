@@ -27,7 +27,7 @@ impl fmt::Display for Role {
 }
 
 /// The person or program on whose behalf a turn runs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Principal {
     /// The host's name for them.

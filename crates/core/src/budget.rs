@@ -22,7 +22,7 @@ pub trait Budget: Send + Sync + 'static {
 crate::port!(dyn Budget, "budget");
 
 /// What model calls may take. `None` is no cap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Allowance {
     /// The prompt tokens of all of them together.
@@ -54,7 +54,7 @@ impl Allowance {
 
 /// `budget.shared`: a call gave part of its turn's allowance to work outside the turn. A [`Meter`] counts it as spent.
 /// A later share of the same call takes the place of the earlier.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Share {
     /// The call.
@@ -156,7 +156,7 @@ impl Spend {
 }
 
 /// Some model calls, summed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Calls {
     /// How many.

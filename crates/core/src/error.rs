@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A result whose error is Keelwork's [`Error`] unless another is named.
@@ -11,12 +12,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Match on the code; messages may be reworded. As JSON it is `{code, message, retryable}`, so the message must stand
 /// without the source and must hold no secret.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 // An `Arc` is dropped by one call, where a `Box` would put the drop of each field at every `?` of every crate.
 pub struct Error(Arc<Details>);
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct Details {
     code: Cow<'static, str>,
     message: String,

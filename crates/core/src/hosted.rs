@@ -161,7 +161,7 @@ pub fn unsupported(message: String) -> Error {
 
 /// One use of a hosted tool, in the same form for every provider. It is for showing: what goes back to the provider is
 /// in the reply's opaque parts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct HostedCall {
     /// Tells it from the other calls of its reply.
@@ -200,7 +200,7 @@ impl HostedCall {
 }
 
 /// How far a hosted call has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HostedStatus {
     /// It has no result yet.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 use std::{fmt, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -24,8 +25,9 @@ fn check_name(what: &str, text: &str) -> Result<()> {
 
 macro_rules! text_id {
     ($(#[$meta:meta])* $name:ident) => {
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         $(#[$meta])*
+        #[schemars(inline)]
         pub struct $name(Arc<str>);
 
         impl $name {
@@ -210,8 +212,9 @@ impl From<(Owner, SessionId)> for SessionKey {
 }
 
 /// 128 random bits, written as 32 hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(inline)]
 pub struct Unique(u128);
 
 impl Unique {
@@ -291,7 +294,8 @@ impl Incarnation {
 macro_rules! counter {
     ($(#[$meta:meta])* $name:ident) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+        #[schemars(inline)]
         pub struct $name(pub u64);
 
         impl $name {

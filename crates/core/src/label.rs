@@ -18,7 +18,8 @@ pub const MAX_VALUE_BYTES: usize = 4096;
 /// The longest title.
 pub const MAX_TITLE_CHARS: usize = 200;
 const MAX_PREVIEW_BYTES: usize = 160;
-/// Only notes, such as a fork's, can come before the first message, so the search for it is short.
+const FIRST_TITLE_CHARS: usize = 60;
+/// How many messages are searched for the first words of a person, from the start of the first turn.
 const PREVIEW_SEARCH: usize = 4;
 
 /// Begins the name of each label of the engine and of Keelwork's plugins. A host cannot set those.
@@ -74,12 +75,25 @@ pub fn derive(state: &SessionState, labels: &Labels) -> Option<Labels> {
 }
 
 fn preview(state: &SessionState) -> Option<&str> {
-    let first = state.history().iter().take(PREVIEW_SEARCH);
+    let start = state.turns().next()?.first_message;
+    let first = state.history().iter().skip(start).take(PREVIEW_SEARCH);
     let messages = first.filter(|message| matches!(message.body(), MessageBody::User(_)));
     messages.flat_map(|message| message.parts().iter()).find_map(|part| {
         let Part::Text(text) = part else { return None };
         text.source.is_none().then(|| text.text[..text.text.floor_char_boundary(MAX_PREVIEW_BYTES)].trim())
     })
+}
+
+/// The title that a session's first `message` gives it: its first words, on one line. `None` if it is blank.
+pub fn title_from(message: &str) -> Option<String> {
+    let words = message.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let line = words.collect::<Vec<_>>().join(" ");
+    let Some((end, _)) = line.char_indices().nth(FIRST_TITLE_CHARS) else {
+        return Some(line).filter(|line| !line.is_empty());
+    };
+    // Some scripts have no spaces, and some words are addresses.
+    let end = line[..end].rfind(' ').filter(|space| *space >= end / 2).unwrap_or(end);
+    Some(format!("{}…", &line[..end]))
 }
 
 /// The host's own among `labels`: those that are not [reserved](RESERVED_PREFIX).

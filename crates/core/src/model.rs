@@ -200,7 +200,7 @@ impl ModelObserver for () {
 }
 
 /// What a delta adds to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DeltaKind {
     /// The visible text.
@@ -210,7 +210,7 @@ pub enum DeltaKind {
 }
 
 /// `model.retry`: an attempt failed and another follows, so clients discard the step's partial text.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelRetry {
     /// The attempt that failed, from 1.
@@ -261,7 +261,7 @@ impl ModelRequest {
 }
 
 /// Which model answers, and how. What is unset is left to the configuration, then to the provider.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct ModelSettings {
@@ -286,8 +286,9 @@ pub struct ModelSettings {
 }
 
 /// A model, by its role or its name. As text it is `general`, `code`, `fast` or `provider:id`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "String", into = "String")]
+#[schemars(inline)]
 pub enum ModelChoice {
     /// The default model.
     General,
@@ -373,7 +374,7 @@ impl Effort {
 }
 
 /// Whether a model may, must or must not call a tool.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolChoice {
     /// It decides.

@@ -3,14 +3,16 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fmt, ops::Add, str::FromStr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The last millisecond of the year 9999, the latest that RFC 3339 can write.
 const MAX_MILLIS: u64 = 253_402_300_799_999;
 
 /// Milliseconds since 1970, UTC. As text and as JSON it is RFC 3339. Arithmetic saturates at 1970 and 9999.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(inline)]
 pub struct Timestamp(u64);
 
 impl Timestamp {

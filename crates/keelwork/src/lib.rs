@@ -187,6 +187,7 @@ pub mod plugin {
 /// Sessions: the port, its standard implementation, the store in memory and the worker.
 pub mod sessions {
     pub use keelwork_core::sessions::*;
+    pub use keelwork_sdk::{Chats, Search};
     pub use keelwork_sessions::{
         MemoryLog, SessionManager, SessionsOptions, SessionsPlugin, TurnWorker, WorkerOptions, WorkerPlugin,
     };

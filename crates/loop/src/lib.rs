@@ -44,6 +44,7 @@ mod sections;
 mod step;
 mod tally;
 mod traced;
+mod unfinished;
 
 pub use plugin::{LoopOptions, LoopPlugin};
 pub use run::Loop;

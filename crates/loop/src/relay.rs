@@ -5,9 +5,13 @@ use std::sync::Arc;
 use keelwork_core::event::{EventBody, PartialOutput, ToolDelta};
 use keelwork_core::message::{AssistantMessage, Part};
 use keelwork_core::model::{DeltaKind, ModelObserver, ModelRetry};
-use keelwork_core::{CallId, guardrail::Subject, hosted::HostedCall, state::SessionState, turn::Turn};
+use keelwork_core::{
+    CallId, budget::ModelCall, guardrail::Subject, hosted::HostedCall, state::SessionState, turn::Turn,
+};
 use keelwork_support::{guardrail::Guardrails, partial::partial_json};
 use serde_json::Value;
+
+use crate::unfinished::UnfinishedReply;
 
 /// A typed reply is read again once it has grown by one part in this many, so all the readings together cost no more
 /// than that many of the whole.
@@ -21,6 +25,7 @@ pub(crate) fn fresh_call_id(state: &SessionState, number: u32) -> CallId {
 /// Makes live events of what a model says, after any guardrails have released it.
 pub(crate) struct Relay<'a> {
     turn: &'a Turn,
+    reply: UnfinishedReply<'a>,
     /// The calls that have been announced, each with the id that the model gave it.
     calls: Vec<(Box<str>, ToolDelta)>,
     /// `None` unless partial values are announced.
@@ -29,23 +34,35 @@ pub(crate) struct Relay<'a> {
 
 #[derive(Default)]
 struct TypedReply {
-    text: String,
     /// How much of the text was last read.
     read: usize,
     value: Option<Arc<Value>>,
 }
 
 impl<'a> Relay<'a> {
-    pub(crate) fn new(turn: &'a Turn) -> Self {
+    pub(crate) fn new(turn: &'a Turn, call: &ModelCall<'a>) -> Self {
         let is_typed = turn.info().started.settings.output_schema.is_some();
         // Guardrails see a stream's text with its escapes, and a value would show what those hid from them.
         let has_values = is_typed && Guardrails::of(turn, Subject::Reply).is_none();
-        Self { turn, calls: Vec::new(), output: has_values.then(TypedReply::default) }
+        Self {
+            turn,
+            reply: UnfinishedReply::new(turn, call),
+            calls: Vec::new(),
+            output: has_values.then(TypedReply::default),
+        }
     }
 
     /// Announces the last partial value, and gives the calls of `reply` the ids under which they were announced.
-    pub(crate) fn finish(mut self, reply: &mut AssistantMessage) {
-        self.announce_output();
+    /// A call that failed has no `reply`.
+    pub(crate) fn finish(mut self, reply: Option<&mut AssistantMessage>) {
+        if let Some(reply) = reply {
+            self.announce_output();
+            self.keep_announced_ids(reply);
+        }
+        self.reply.discard();
+    }
+
+    fn keep_announced_ids(&self, reply: &mut AssistantMessage) {
         for (given, announced) in self.calls.iter().filter(|(given, announced)| **given != *announced.call.as_str()) {
             let call = reply.parts.make_mut().iter_mut().find_map(|part| match part {
                 Part::ToolCall(call) if *call.id.as_str() == **given => Some(call),
@@ -59,8 +76,8 @@ impl<'a> Relay<'a> {
 
     fn announce_output(&mut self) {
         let Some(output) = self.output.as_mut().filter(|_| self.turn.is_watched()) else { return };
-        output.read = output.text.len();
-        if let Some(value) = partial_json(&output.text).filter(|value| output.value.as_deref() != Some(value)) {
+        output.read = self.reply.text().len();
+        if let Some(value) = partial_json(self.reply.text()).filter(|value| output.value.as_deref() != Some(value)) {
             let value = output.value.insert(Arc::new(value)).clone();
             self.turn.emit(EventBody::PartialOutput(PartialOutput::new(value)));
         }
@@ -83,9 +100,10 @@ impl ModelObserver for Relay<'_> {
             return;
         }
         self.turn.emit_delta(kind, text);
-        if let Some(output) = self.output.as_mut().filter(|_| kind == DeltaKind::Text) {
-            output.text.push_str(text);
-            if output.text.len() - output.read > output.read / GROWTH {
+        if kind == DeltaKind::Text {
+            self.reply.push(text);
+            let written = self.reply.text().len();
+            if self.output.as_ref().is_some_and(|output| written - output.read > output.read / GROWTH) {
                 self.announce_output();
             }
         }
@@ -109,6 +127,7 @@ impl ModelObserver for Relay<'_> {
 
     fn retry(&mut self, retry: ModelRetry) {
         self.calls.clear();
+        self.reply.restart(&retry);
         self.output = self.output.take().map(|_| TypedReply::default());
         self.turn.emit(EventBody::ModelRetry(retry));
     }

@@ -151,16 +151,17 @@ impl Loop {
 
 /// Makes `call`, and shows its reply as it is written.
 async fn generate(turn: &Turn, meter: &dyn Meter, call: ModelCall<'_>) -> Result<Metered> {
-    let mut relay = Relay::new(turn);
+    let mut relay = Relay::new(turn, &call);
     let mut answer = if guarded::applies(turn) {
-        Box::pin(guarded::generate(turn, meter, call, &mut relay)).await?
+        Box::pin(guarded::generate(turn, meter, call, &mut relay)).await
     } else {
-        meter.generate(call, &mut relay).await?
+        meter.generate(call, &mut relay).await
     };
-    if let Metered::Reply(reply) | Metered::Cut(reply, _) = &mut answer {
-        relay.finish(reply);
-    }
-    Ok(answer)
+    relay.finish(match &mut answer {
+        Ok(Metered::Reply(reply) | Metered::Cut(reply, _)) => Some(reply),
+        _ => None,
+    });
+    answer
 }
 
 fn is(error: &Error, kind: ModelErrorKind) -> bool {

@@ -40,6 +40,8 @@ pub(crate) struct Job {
     pub(crate) ports: Ports,
     /// What to store first, and as whom. The turn that waited for it is then followed.
     pub(crate) first: Option<Box<(Session, EndOfWait)>>,
+    /// It is a redo that keeps the withdrawn turn's message.
+    pub(crate) resends_message: bool,
     /// The application asked for it, and not a worker or a plugin, so someone may be there to hear of a failure.
     pub(crate) has_caller: bool,
     /// Fires when the one whom that caller waits for has left.
@@ -59,6 +61,7 @@ impl Job {
             begin,
             ports: Ports::new(),
             first: None,
+            resends_message: false,
             has_caller: false,
             waiter_left: Cancellation::new(),
             traceparent: None,
@@ -218,7 +221,10 @@ impl Agent {
     }
 
     async fn perform(&self, job: Job, is_awaited: &(dyn Fn() -> bool + Sync)) -> Result<Option<Outcome>> {
-        let Job { mut begin, ports, first, traceparent, .. } = job;
+        let Job { mut begin, ports, first, resends_message, traceparent, .. } = job;
+        if resends_message && let Start::New(turn) = &mut begin.start {
+            Box::pin(self.0.steps.resend_message(&begin.session, turn)).await?;
+        }
         if let Some(first) = first {
             let (session, end) = *first;
             begin.start = Start::Follow(Box::pin(session.end_wait(end, &ports)).await?);

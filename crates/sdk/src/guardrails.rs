@@ -21,7 +21,7 @@ impl Steps {
     }
 
     /// The agent's guardrails for `request`, then those among a turn's own `ports`.
-    fn guardrails_for(&self, request: GuardRequest, ports: &Ports) -> Option<Guardrails> {
+    pub(crate) fn guardrails_for(&self, request: GuardRequest, ports: &Ports) -> Option<Guardrails> {
         let mut all = self.guardrails.clone();
         all.extend_port(ports, Guardrail::NAME);
         Guardrails::new(&all, request)

@@ -24,7 +24,9 @@ use crate::{Session, TurnHandle, TurnStream, agent::Job, output, span, waits::En
 #[must_use = "a turn does nothing until it is awaited, streamed or spawned"]
 pub struct TurnRequest {
     session: Session,
-    turn: NewTurn,
+    pub(crate) turn: NewTurn,
+    /// It is a redo that keeps the withdrawn turn's message.
+    pub(crate) resends_message: bool,
     ports: Ports,
     traceparent: Option<Box<str>>,
     is_detached: bool,
@@ -33,7 +35,15 @@ pub struct TurnRequest {
 
 impl TurnRequest {
     pub(crate) fn new(session: Session, turn: NewTurn) -> Self {
-        Self { session, turn, ports: Ports::new(), traceparent: None, is_detached: false, fault: None }
+        Self {
+            session,
+            turn,
+            resends_message: false,
+            ports: Ports::new(),
+            traceparent: None,
+            is_detached: false,
+            fault: None,
+        }
     }
 
     /// Makes a repeat harmless: it waits for the first, continues it, or gives its stored outcome. If the first is
@@ -47,6 +57,20 @@ impl TurnRequest {
         self
     }
 
+    /// Adds text to the message. In a [redo](Session::redo) it takes the place of the text that the message had.
+    pub fn text(self, text: impl Into<String>) -> Self {
+        self.part(Part::text(text))
+    }
+
+    /// Lets a [redo](Session::redo) withdraw turns whose calls are pending or unknown. The pending ones are given up, and
+    /// the unknown ones stay unknown.
+    pub fn force(mut self) -> Self {
+        if let Some(redo) = &mut self.turn.redo {
+            redo.force = true;
+        }
+        self
+    }
+
     /// Adds an image to the message.
     pub fn image(self, image: Image) -> Self {
         self.file(image.into())
@@ -54,11 +78,16 @@ impl TurnRequest {
 
     /// Adds an image, a PDF, a text file or a recording to the message. If the model does not take its kind, the turn is
     /// refused with `file.not_accepted` and nothing is stored.
-    pub fn file(mut self, file: Media) -> Self {
+    pub fn file(self, file: Media) -> Self {
+        self.part(Part::Media(file))
+    }
+
+    /// Adds text, which may be [untrusted](Part::untrusted), or a file to the message.
+    pub fn part(mut self, part: Part) -> Self {
         match &mut self.turn.input {
-            Input::Message(parts) => *parts = parts.iter().cloned().chain([Part::Media(file)]).collect(),
+            Input::Message(parts) => *parts = parts.iter().cloned().chain([part]).collect(),
             Input::Call(_) => {
-                self.fault = Some(Error::new("input.invalid_part", "a tool call takes no file; send a message"))
+                self.fault = Some(Error::new("input.invalid_part", "a tool call takes no text or file; send a message"))
             }
         }
         self
@@ -253,10 +282,11 @@ impl TurnRequest {
     }
 
     fn into_continuation(self) -> Continuation {
-        let Self { session, turn, ports, traceparent, is_detached, fault } = self;
+        let Self { session, turn, resends_message, ports, traceparent, is_detached, fault } = self;
         Continuation {
             session,
             start: turn.into(),
+            resends_message,
             first: fault.map_or(Ok(None), Err),
             ports,
             traceparent,
@@ -281,6 +311,7 @@ impl IntoFuture for TurnRequest {
 pub struct Continuation {
     session: Session,
     start: Start,
+    resends_message: bool,
     /// What to store first, or why nothing can be done.
     first: Result<Option<Box<EndOfWait>>>,
     ports: Ports,
@@ -290,7 +321,15 @@ pub struct Continuation {
 
 impl Continuation {
     pub(crate) fn new(session: Session, start: Start, first: Result<Option<Box<EndOfWait>>>) -> Self {
-        Self { session, start, first, ports: Ports::new(), traceparent: None, is_detached: false }
+        Self {
+            session,
+            start,
+            resends_message: false,
+            first,
+            ports: Ports::new(),
+            traceparent: None,
+            is_detached: false,
+        }
     }
 
     /// See [`TurnRequest::with`].
@@ -338,12 +377,12 @@ impl Continuation {
     }
 
     fn into_job(self) -> (Session, Result<Job>) {
-        let Self { session, start, first, ports, traceparent, .. } = self;
+        let Self { session, start, resends_message, first, ports, traceparent, .. } = self;
         let mut begin = Begin::new(session.key().clone(), start);
         begin.role = session.role();
         let job = first.map(|first| {
             let first = first.map(|end| Box::new((session.clone(), *end)));
-            Job { first, ports, traceparent, has_caller: true, ..Job::new(begin) }
+            Job { first, resends_message, ports, traceparent, has_caller: true, ..Job::new(begin) }
         });
         (session, job)
     }

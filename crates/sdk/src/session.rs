@@ -7,7 +7,7 @@ use keelwork_core::message::{History, Parts, ToolCall};
 use keelwork_core::model::ModelChoice;
 use keelwork_core::sessions::{
     Begin, Cancel, Deliver, Fork, Input, NewTurn, Pending, RecordEvent, RemoveSession, Sessions, Settle, Start,
-    Subscribe, Subscription,
+    Subscribe, Subscription, Withdraw,
 };
 use keelwork_core::state::{SessionState, UnknownCall};
 use keelwork_core::turn::TurnContext;
@@ -89,7 +89,8 @@ impl Session {
     }
 
     /// Stops the turn that is running, suspended or interrupted, in whichever process, and returns its number. Its waits
-    /// are cancelled, and a durable call of it that has had an effect becomes unknown. The pending calls of earlier turns
+    /// are cancelled, and a durable call of it that has had an effect becomes unknown. A reply that it was writing is kept,
+    /// cut short, and the steering that it has not read is withdrawn. The pending calls of earlier turns
     /// go on: see [`cancel_call`](Self::cancel_call).
     ///
     /// # Errors
@@ -105,7 +106,7 @@ impl Session {
     }
 
     /// Gives the unfinished turn a message, which it reads before its next step. If it ends first, the message gets a
-    /// turn of its own.
+    /// turn of its own, unless it was cancelled.
     ///
     /// # Errors
     ///
@@ -133,6 +134,18 @@ impl Session {
         let is_new = self.sessions().deliver(self.entry(Key::new(id)?, message.into(), false).await?).await?;
         self.wake();
         Ok(is_new)
+    }
+
+    /// Takes back the steering or delivered message with this id. It returns `false` if that no longer waits. A turn that
+    /// is reading it at that instant may still answer it.
+    ///
+    /// # Errors
+    ///
+    /// `turn.forbidden` if a greater role sent it.
+    pub async fn withdraw(&self, id: impl AsRef<str>) -> Result<bool> {
+        let mut withdraw = Withdraw::new(self.key.clone(), Key::new(id)?);
+        withdraw.role = self.role();
+        self.sessions().withdraw(withdraw).await
     }
 
     /// The calls whose outcome is unknown, with those of delegated turns. One that a crash interrupted is listed once the session has been resumed,

@@ -163,7 +163,9 @@ impl Steps {
             // Its span opens once it holds a turn.
             Start::Due => None,
             Start::New(turn) if turn.settings.agent.is_some() => turn.settings.agent.clone(),
-            Start::New(_) | Start::Resume | Start::Follow(_) => self.sessions.state(&begin.session).await.ok()?.agent().cloned(),
+            Start::New(_) | Start::Resume | Start::Follow(_) => {
+                self.sessions.state(&begin.session).await.ok()?.agent().cloned()
+            }
         }
     }
 

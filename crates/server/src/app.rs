@@ -6,7 +6,7 @@ use keelwork_core::log::{Head, Header, SessionKind, SessionLog, session_not_foun
 use keelwork_core::{Error, Owner, Result, SessionId, SessionKey, sessions::Sessions};
 use keelwork_durable::removal::is_id_reused;
 use keelwork_render::Projection;
-use keelwork_sdk::{Decision, Session};
+use keelwork_sdk::Session;
 use keelwork_support::slots::{NoSlot, OwnerLimit};
 
 use crate::slots::{SharedSlots, Slot};
@@ -123,15 +123,6 @@ impl App {
             return Err(Error::new("session.exists", format!("the id `{id}` is taken; choose another")));
         }
         Ok(())
-    }
-}
-
-/// A decision as clients send it.
-pub(crate) fn decision_of(approved: bool, comment: Option<String>) -> Decision {
-    let decision = if approved { Decision::approve() } else { Decision::deny() };
-    match comment {
-        Some(comment) => decision.with_comment(comment),
-        None => decision,
     }
 }
 

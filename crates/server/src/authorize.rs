@@ -23,12 +23,16 @@ impl Action {
         Self { kind, session: session.map(str::to_owned), label: None }
     }
 
-    /// Refuses unless the host's hook allows it. With no hook, all but a signal is allowed.
+    /// Refuses unless the host's hook allows it. With no hook, all but a signal and an import is allowed.
     pub(crate) async fn permit(&self, hook: Option<&dyn Authorize>, caller: &Caller) -> Result<()> {
         let kind = self.kind;
         let Some(hook) = hook else {
-            let message = "this server takes no signals; its host must allow `SendSignal` in `Server::authorize`";
-            return if kind == ActionKind::SendSignal { Err(Error::new("auth.forbidden", message)) } else { Ok(()) };
+            if !matches!(kind, ActionKind::SendSignal | ActionKind::ImportSession) {
+                return Ok(());
+            }
+            let message =
+                format!("this server refuses this to everyone; its host must allow `{kind:?}` in `Server::authorize`");
+            return Err(Error::new("auth.forbidden", message));
         };
         match hook::attempt("authorize", async { hook.authorize(caller, self).await }).await {
             Ok(true) => Ok(()),
@@ -51,8 +55,10 @@ pub enum ActionKind {
     ReadApi,
     /// Reading the plugin graph. It names no session.
     ReadPlugins,
-    /// Creating a session: directly, as a fork's copy, or as a new AG-UI thread.
+    /// Creating a session: directly, as a fork's copy, or as a front end's new chat.
     CreateSession,
+    /// Creating one with a history, whose replies the caller writes. A server with no hook refuses it to everyone.
+    ImportSession,
     /// Listing the caller's sessions. It names no session.
     ListSessions,
     /// Listing what is pending in all the caller's sessions. It names no session.
@@ -69,15 +75,21 @@ pub enum ActionKind {
     ForceRemoval,
     /// Copying a session. The copy is asked about as [`CreateSession`](Self::CreateSession).
     ForkSession,
-    /// Starting a turn, also through AG-UI. The caller may have that turn's events as a stream.
+    /// Starting a turn, also from a front end. The caller may have that turn's events as a stream.
     RunTurn,
+    /// Withdrawing a turn and the later ones, to edit its message or get another reply. It is asked after `RunTurn`.
+    RedoTurn,
+    /// Doing that with `force`, although one of their calls is pending or unknown. It is asked after `RedoTurn`.
+    ForceRedo,
     /// Giving the unfinished turn a message.
     SteerTurn,
+    /// Taking back a message that no turn has read yet.
+    WithdrawMessage,
     /// Stopping the unfinished turn.
     CancelTurn,
     /// Continuing the last turn, or getting its result.
     ResumeTurn,
-    /// Approving or denying a call, also through AG-UI.
+    /// Approving or denying a call, also from a front end.
     DecideApproval,
     /// Answering a question, or giving the result of a client's tool.
     AnswerWait,
@@ -87,7 +99,7 @@ pub enum ActionKind {
     CancelCall,
     /// Saying what became of an unknown call.
     SettleCall,
-    /// Reading a session's events: a page, SSE or a WebSocket. A feed is asked about when it opens.
+    /// Reading a session's events: a page, SSE, a WebSocket or a front end's history. A feed is asked about when it opens.
     ReadEvents,
     /// Reading a session's surfaces.
     ReadSurfaces,

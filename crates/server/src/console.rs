@@ -21,10 +21,23 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str, &str)] = files! {
-    "text/css": "console.css",
+    "text/css": "styles/base.css" "styles/chat.css" "styles/layout.css" "styles/markdown.css" "styles/panels.css",
+    "text/css": "styles/pending.css",
     "image/svg+xml": "icon.svg",
-    "text/javascript": "api.js" "call.js" "composer.js" "dom.js" "graph.js" "main.js" "parts.js",
-    "text/javascript": "sessions.js" "surfaces.js" "tasks.js" "timeline.js" "transcript.js",
+    "text/plain": "vendor/LICENSES.txt",
+    "text/javascript": "account.js" "main.js",
+    "text/javascript": "api/background.js" "api/feed.js" "api/json.js" "api/refresh.js" "api/request.js",
+    "text/javascript": "chat/call.js" "chat/calls.js" "chat/citations.js" "chat/commands.js" "chat/composer.js",
+    "text/javascript": "chat/delegation.js" "chat/draft.js" "chat/files.js" "chat/inbox.js" "chat/parts.js",
+    "text/javascript": "chat/scroll.js" "chat/send.js" "chat/session.js" "chat/steps.js" "chat/stored-files.js",
+    "text/javascript": "chat/streaming.js" "chat/transcript.js",
+    "text/javascript": "panels/graph.js" "panels/sessions.js" "panels/spending.js" "panels/surfaces.js",
+    "text/javascript": "panels/tasks.js" "panels/timeline.js",
+    "text/javascript": "pending/approval.js" "pending/cards.js" "pending/inputs.js" "pending/kinds.js",
+    "text/javascript": "pending/page.js" "pending/question.js" "pending/settlement.js",
+    "text/javascript": "ui/action.js" "ui/chip.js" "ui/dialog.js" "ui/dom.js" "ui/drawers.js" "ui/format.js",
+    "text/javascript": "ui/links.js" "ui/markdown.js" "ui/values.js",
+    "text/javascript": "vendor/markdown-it.mjs",
 };
 
 fn file(media_type: &str, content: impl IntoResponse) -> Response {

@@ -45,18 +45,7 @@ pub struct HttpError {
 /// The body of every response that is not a success.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Failure {
-    #[schemars(with = "ErrorShape")]
     pub(crate) error: Error,
-}
-
-/// A failure. Match on the code; the message names the cause and the remedy.
-#[derive(JsonSchema)]
-#[schemars(rename = "Error")]
-#[expect(dead_code, reason = "it only describes core's `Error`")]
-pub(crate) struct ErrorShape {
-    code: String,
-    message: String,
-    retryable: bool,
 }
 
 impl From<Error> for HttpError {

@@ -1,5 +1,5 @@
-//! An agent over HTTP: sessions, turns and approvals as JSON, live feeds as SSE and WebSocket, AG-UI for chat front
-//! ends, and a console.
+//! An agent over HTTP: sessions, turns and approvals as JSON, live feeds as SSE and WebSocket, AG-UI and `useChat` for
+//! chat front ends, and a console.
 //!
 //! [`Server::serve`] runs it on a listener. [`Server::router`] is the same routes, to mount in an axum application.
 //! Once served, `/openapi.json` describes them.
@@ -34,6 +34,7 @@ mod agui;
 mod app;
 mod auth;
 mod authorize;
+mod chat;
 mod console;
 mod cursor;
 mod decoder;
@@ -50,6 +51,7 @@ mod run;
 mod server;
 mod slots;
 mod unread;
+mod use_chat;
 
 pub use auth::{Authenticate, Caller, Token};
 pub use authorize::{Action, ActionKind, Authorize};

@@ -4,11 +4,11 @@ use std::{future::ready, sync::Arc};
 
 use axum::routing::{MethodFilter, MethodRouter, on};
 use axum::{Extension, Json, Router, handler::Handler, http::Method};
-use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
 use crate::extract::{RouteAction, Who};
-use crate::{ActionKind, app::App, failure::Failure};
+use crate::{ActionKind, app::App, failure::Failure, routes::shapes::ServedEvent};
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -55,7 +55,8 @@ impl Operation {
 
     /// What the host's hook is asked before a handler that takes [`Who`].
     pub(crate) fn action(self, kind: ActionKind) -> Self {
-        let action = RouteAction { kind, is_in_session: self.path.starts_with("/sessions/{id}") };
+        let is_in_session = ["/sessions/{id}", "/chat/{id}"].iter().any(|start| self.path.starts_with(start));
+        let action = RouteAction { kind, is_in_session };
         Self { handler: self.handler.route_layer(Extension(action)), ..self }
     }
 
@@ -84,8 +85,9 @@ impl Operation {
         self.reply::<T>("application/json")
     }
 
-    pub(crate) fn sse(self) -> Self {
-        self.reply::<String>("text/event-stream")
+    /// A stream, whose frames each have a `T` as their data.
+    pub(crate) fn sse<T: JsonSchema>(self) -> Self {
+        self.reply::<T>("text/event-stream")
     }
 
     pub(crate) fn reply<T: JsonSchema>(mut self, media_type: &'static str) -> Self {
@@ -130,10 +132,23 @@ impl Operation {
     }
 }
 
+/// Avoids two forms that generators of clients misread.
+fn suit_generators(schema: &mut Schema) {
+    // They take a field with a default for one that every request must have.
+    schema.remove("default");
+    // They ignore what stands beside a reference, such as a variant's tag.
+    if schema.get("properties").is_some()
+        && let Some(reference) = schema.remove("$ref")
+    {
+        schema.insert("allOf".to_owned(), json!([{ "$ref": reference }]));
+    }
+}
+
 fn document(operations: &[Operation]) -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
-    let mut schemas = settings.into_generator();
+    let mut schemas = settings.with_transform(RecursiveTransform(suit_generators)).into_generator();
+    schemas.subschema_for::<ServedEvent>();
     let mut paths = json!({});
     for operation in operations {
         paths[operation.path][operation.method.as_str().to_lowercase()] = operation.describe(&mut schemas);

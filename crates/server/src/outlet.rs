@@ -29,6 +29,11 @@ impl Message {
         Self { id, json: serde_json::to_string(data).expect("frames have only string keys") }
     }
 
+    /// A protocol's fixed word, in place of JSON.
+    pub(crate) fn word(word: &'static str) -> Self {
+        Self { id: None, json: word.to_owned() }
+    }
+
     pub(crate) fn event(event: &Event, cursors: Cursors) -> Self {
         Self::new(event.seq.map(|seq| cursors.at(seq)), event)
     }

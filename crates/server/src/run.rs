@@ -6,12 +6,10 @@ use axum::http::HeaderMap;
 use futures_util::future::{self, BoxFuture, FutureExt, Shared};
 use futures_util::stream::{self, BoxStream, Fuse, StreamExt};
 use keelwork_core::event::{Event, EventBody};
-use keelwork_core::hosted::HostedTool;
 use keelwork_core::sessions::{Subscribe, Subscription};
-use keelwork_core::tool::ClientTool;
-use keelwork_core::{CancelReason, Cancellation, Error, Key, Result, message::Parts, turn::Outcome};
+use keelwork_core::{CancelReason, Cancellation, Error, Key, Result, turn::Outcome};
 use keelwork_render::Projection;
-use keelwork_sdk::{Continuation, Session, TurnHandle, TurnRequest};
+use keelwork_sdk::{Continuation, Session, TurnHandle, TurnRequest, Waiter};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{app::App, extract::traceparent, slots::Slot};
@@ -21,7 +19,7 @@ const JOIN: Duration = Duration::from_millis(250);
 
 /// What a request asks of a session.
 pub(crate) enum Work {
-    New { parts: Parts, key: Option<Key>, tools: Vec<ClientTool>, hosted_tools: Vec<HostedTool> },
+    New { request: Box<TurnRequest>, key: Option<Key> },
     Continue(Continuation),
 }
 
@@ -34,25 +32,33 @@ pub(crate) enum Progress {
 
 type Ending = Shared<BoxFuture<'static, Result<Outcome>>>;
 
+/// A turn that a client waits for. Dropping this leaves it running, unattended.
+pub(crate) struct Running {
+    ending: Ending,
+    _client: Waiter,
+}
+
+impl Running {
+    pub(crate) fn ending(&self) -> impl Future<Output = Result<Outcome>> + use<> {
+        self.ending.clone()
+    }
+}
+
 impl Work {
-    fn spawn(self, session: &Session, headers: &HeaderMap) -> TurnHandle {
+    fn spawn(self, headers: &HeaderMap) -> TurnHandle {
         let trace = traceparent(headers).into_iter();
         match self {
-            Self::New { parts, key, tools, hosted_tools } => {
-                let request = key.into_iter().fold(session.turn(parts), TurnRequest::key);
-                let request = tools.into_iter().fold(request, TurnRequest::client_tool);
-                let request = hosted_tools.into_iter().fold(request, TurnRequest::hosted_tool);
+            Self::New { request, key } => {
+                let request = key.into_iter().fold(*request, TurnRequest::key);
                 trace.fold(request, TurnRequest::traceparent).spawn()
             }
             Self::Continue(continuation) => trace.fold(continuation, Continuation::traceparent).spawn(),
         }
     }
 
-    /// Runs the turn to its ending. Dropping the future leaves it running, unattended.
-    pub(crate) async fn outcome(self, session: &Session, headers: &HeaderMap, slot: Slot) -> Result<Outcome> {
-        let handle = self.spawn(session, headers);
-        let _client = handle.waiter();
-        hold(handle, slot, Cancellation::new()).await
+    pub(crate) fn start(self, headers: &HeaderMap, slot: Slot) -> Running {
+        let handle = self.spawn(headers);
+        Running { _client: handle.waiter(), ending: hold(handle, slot, Cancellation::new()) }
     }
 
     /// Starts the turn, and returns once it has begun, so that a refusal can still be an HTTP status.
@@ -73,7 +79,7 @@ impl Work {
         let subscribe = Subscribe::new(session.key().clone());
         let done = subscribe.until.clone();
         let mut events = app.sessions().subscribe(subscribe).fuse();
-        let handle = self.spawn(session, headers);
+        let handle = self.spawn(headers);
         let client = handle.waiter();
         let ending = hold(handle, slot, done);
         let first = match new_key {

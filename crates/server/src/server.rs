@@ -23,10 +23,9 @@ pub(crate) type Project = dyn Fn(&Caller, &Event) -> Option<EventBody> + Send + 
 ///
 /// # The console
 ///
-/// It lists an owner's 60 latest sessions, and a filter finds others among the latest 5,000 by id or title.
-///
-/// All text is shown as text: only code and bold are set apart, no link is made, and invisible characters in a call's
-/// arguments are spelt out. The content security policy allows no inline script and no other origin.
+/// It is served at `/`, and calls only the public routes, with its user's credentials. It draws replies as Markdown, but
+/// parses no string as HTML and loads no picture that a reply names. Its content security policy allows no inline script
+/// and no other origin.
 #[derive(Clone)]
 #[must_use]
 pub struct Server {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use keelwork_core::event::{Event, Origin};
 use keelwork_core::hook::Removal;
 use keelwork_core::log::{Commit, Head, Header, Receipt, SessionKind, Watch, session_not_found};
-use keelwork_core::sessions::{Begin, Begun, Start};
+use keelwork_core::sessions::{Begin, Begun, NewTurn, Start};
 use keelwork_core::state::TurnState;
 use keelwork_core::turn::{Outcome, Turn};
 use keelwork_core::{CancelReason, Error, Queue, Result, Seq, SessionKey, label};
@@ -22,6 +22,7 @@ use crate::holder::{self, Taken};
 use crate::journal::Replay;
 use crate::labels;
 use crate::lease::{Document, Holding};
+use crate::left_out::{self, LeftOut};
 use crate::local::{Slot, Slots};
 use crate::rules::begin::{self, Plan, Situation};
 use crate::rules::{self, Draft, Staged, delegation::has_abandoned_child, queue::Caller};
@@ -40,7 +41,7 @@ pub(crate) struct Shared {
     pub(crate) removal_hooks: Vec<Arc<dyn Removal>>,
     pub(crate) cache: Mutex<Cache>,
     pub(crate) slots: Arc<Slots>,
-    leases: Leases,
+    pub(crate) leases: Leases,
 }
 
 /// A session at one revision.
@@ -190,11 +191,15 @@ impl Shared {
                 }
                 continue;
             }
+            let left_out = match &*start {
+                Start::New(turn) if turn.redo.is_some() => Box::pin(self.calls_withdrawn_by(turn, &view)).await?,
+                Start::New(_) | Start::Resume | Start::Follow(_) | Start::Due => LeftOut::default(),
+            };
             let at = self.situation(session, &view);
             // Out of the cache, the state is changed in place.
             self.cache.lock().take(session);
             let mut draft = Draft::new(&mut view.folded.state);
-            let plan = begin::plan(&mut draft, &start, *role, &agent, &at);
+            let plan = begin::plan(&mut draft, &start, *role, &agent, left_out, &at);
             let events = draft.events;
             if events.is_empty() {
                 self.cache.lock().put(session, view.folded.clone());
@@ -268,6 +273,16 @@ impl Shared {
             if let Ok(changed) = cancellation.guard(tokio::time::timeout(LIVENESS_POLL, changed)).await {
                 changed.unwrap_or(Ok(()))?;
             }
+        }
+    }
+
+    /// The calls of the turns that `turn` would withdraw if it began now.
+    async fn calls_withdrawn_by(&self, turn: &NewTurn, view: &View) -> Result<LeftOut> {
+        let state = &view.folded.state;
+        let first = turn.redo.and_then(|redo| state.turn(redo.turn));
+        match first.filter(|first| !first.is_withdrawn && view.holding == Holding::Free) {
+            Some(first) => left_out::of_turns(self, &view.head, state, first.number).await,
+            None => Ok(LeftOut::default()),
         }
     }
 

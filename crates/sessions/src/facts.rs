@@ -14,7 +14,7 @@ pub(crate) fn committed(event: &Event) {
         EventBody::TurnEnded(ended) if ended.outcome == TurnStatus::Failed => {
             report(event, "a turn failed", ended.error.as_ref());
         }
-        EventBody::InboxDropped(dropped) => {
+        EventBody::InboxDropped(dropped) if !dropped.withdrawn => {
             report(event, "a message was dropped, because its turn failed", dropped.error.as_ref());
         }
         _ => {}

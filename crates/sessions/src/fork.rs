@@ -7,7 +7,6 @@ use keelwork_core::log::{Create, Head, Record};
 use keelwork_core::{
     Error, Result, Seq, Timestamp, TurnNumber, label, sessions::Fork, state::SessionState, tool::Effect,
 };
-use keelwork_durable::retry;
 
 use crate::change::{Shared, read_only};
 use crate::journal::Replay;
@@ -74,12 +73,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
     labels.extend(fork.labels);
     create.header.labels = label::derive(&kept, &labels).unwrap_or(labels);
     create.header.parent = fork.parent;
-    let created = retry::call(shared.give_up_at(), || shared.store.0.create(create.clone())).await?;
-    if created.header.incarnation != create.header.incarnation {
-        let message = format!("there is already a session `{}`; choose another id", fork.id);
-        return Err(Error::new("session.exists", message));
-    }
-    Ok(created)
+    shared.store.create_new(&create, shared.give_up_at()).await
 }
 
 /// A journal, cut in two.

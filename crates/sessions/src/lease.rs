@@ -1,9 +1,11 @@
-//! A session's state document, which says who may write its turn.
+//! A session's state document, which says who may write its turn, and who waits to read its reply.
 
 use keelwork_core::log::Head;
 use keelwork_core::{Bytes, Error, Result, SessionKey, Timestamp};
 use keelwork_durable::Lease;
 use serde::{Deserialize, Serialize};
+
+use crate::reply::{Demand, Excerpt};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Document {
@@ -14,6 +16,11 @@ pub(crate) struct Document {
     /// Its children are being removed, so it takes no change until then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) removing_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) demand: Option<Demand>,
+    /// It is of a reply that is not yet among the session's records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) excerpt: Option<Excerpt>,
 }
 
 impl Document {
@@ -29,7 +36,7 @@ impl Document {
 
     /// The document after the lease has passed to `lease`.
     pub(crate) fn succeeded_by(&self, lease: Option<Lease>) -> Self {
-        Self { epoch: self.epoch.wrapping_add(1), lease, removing_until: None }
+        Self { epoch: self.epoch.wrapping_add(1), lease, ..Self::default() }
     }
 
     /// Refuses a change to the session at `head` while its removal is under way.

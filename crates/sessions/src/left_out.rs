@@ -1,11 +1,11 @@
-//! The calls that a fork leaves out: finding them, and passing them on to the fork's children.
+//! The calls that a fork or a redo leaves out: finding them, and passing them on to children.
 
 use std::{collections::HashSet, sync::Arc};
 
 use keelwork_core::event::{EventBody, ToolRemembered};
 use keelwork_core::log::{Head, Header, Record};
 use keelwork_core::message::ToolStatus;
-use keelwork_core::{CallId, Result, Seq, SessionKey, Timestamp, state::SessionState};
+use keelwork_core::{CallId, Result, Seq, SessionKey, Timestamp, TurnNumber, state::SessionState};
 
 use crate::change::Shared;
 use crate::journal::Replay;
@@ -30,7 +30,11 @@ impl LeftOut {
             EventBody::ApprovalRequested(request) if request.approver.is_some() || state.is_delegated() => {
                 self.update(state.to_remember(&request.call));
             }
-            EventBody::ToolRemembered(call) => self.update(Some(ToolRemembered::clone(call))),
+            EventBody::ToolRemembered(call) => {
+                let mut call = ToolRemembered::clone(call);
+                call.withdrawn = false;
+                self.update(Some(call));
+            }
             EventBody::ToolResult(result) | EventBody::ToolFinished(result) => self.end(&result.call, result.status),
             EventBody::ToolReconciled(settled) => {
                 let status = if settled.settlement.has_happened() { ToolStatus::Ok } else { ToolStatus::Error };
@@ -75,6 +79,28 @@ impl LeftOut {
     fn place_of(&self, call: &CallId) -> Option<usize> {
         self.seen.contains(call).then(|| self.calls.iter().rposition(|remembered| remembered.call == *call))?
     }
+}
+
+/// The calls of the turn `from` and the later ones, and of the sessions that were made below since. `state` is the fold at
+/// `head`.
+pub(crate) async fn of_turns(shared: &Shared, head: &Head, state: &SessionState, from: TurnNumber) -> Result<LeftOut> {
+    let mut left_out = LeftOut::default();
+    let mut turns = state.turns().rev().take_while(|turn| turn.number >= from);
+    // Most redos follow plain replies, and need not read the journal.
+    if turns.all(|turn| turn.result.is_none()) && state.open_calls().next().is_none() {
+        return Ok(left_out);
+    }
+    let mut began_at = None;
+    let mut replay = Replay::new(&shared.store, head);
+    while let Some((record, event)) = replay.next().await? {
+        let is_withdrawn = event.turn >= Some(from);
+        began_at = began_at.or(is_withdrawn.then_some(record.at));
+        if is_withdrawn || matches!(event.body, EventBody::ToolReconciled(_)) {
+            left_out.observe(&event.body, &replay.folded.state);
+        }
+    }
+    left_out.calls.extend(of_descendants(shared, &head.header.key, began_at).await?);
+    Ok(left_out)
 }
 
 /// The calls of the sessions, such as tasks', that were made below `source` at `since` or later.

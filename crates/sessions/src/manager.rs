@@ -6,15 +6,15 @@ use keelwork_core::event::{Event, ToolRemembered};
 use keelwork_core::hook::Removal;
 use keelwork_core::log::{AllOwners, Create, Due, Head, Header, List, Owners, Page, Position, Read, SessionLog};
 use keelwork_core::sessions::{
-    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, EraseOwner, Export, ExportStream, Fork, ListPending,
-    Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, SendSignal, Sessions,
-    Settle, Subscribe, Subscription,
+    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, EraseOwner, Export, ExportStream, Fork, Import,
+    ListPending, Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, ReplyCursor,
+    SendSignal, Sessions, Settle, Subscribe, Subscription, Withdraw,
 };
 use keelwork_core::state::{Approval, SessionState};
-use keelwork_core::{BlobId, Bytes, Error, Owner, Result, SessionKey, TurnNumber, async_trait, label};
+use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait, label};
 use keelwork_durable::{Leases, retry};
 
-use crate::store::{Store, check_id};
+use crate::store::{Store, check_id, check_owner};
 use crate::{
     SessionsOptions, change::Shared, erase, export, labels, left_out, pending, prune, rules::control, subscription,
     tree,
@@ -59,12 +59,7 @@ impl Sessions for SessionManager {
         if let Some(head) = log.head(&header.key).await? {
             return Ok(head);
         }
-        // A conversation from an older store may still need children, for its tasks and subagents.
-        if erase::is_reserved(&header.key.owner) && header.parent.is_none() {
-            let message =
-                format!("the owner `{}` is reserved for what all owners share; name another", header.key.owner);
-            return Err(Error::new("input.invalid_id", message));
-        }
+        check_owner(&header)?;
         let mut create = Create::new(header);
         // A child may be given its parent's labels, and has had none of its parent's turns.
         if let Some(labels) = label::derive(&SessionState::default(), &create.header.labels) {
@@ -161,13 +156,17 @@ impl Sessions for SessionManager {
         self.0.control(&session, |draft, at| control::steer(draft, entry.clone(), at, self.0.options.max_waiting)).await
     }
 
+    async fn withdraw(&self, withdraw: Withdraw) -> Result<bool> {
+        self.0.control(&withdraw.session, |draft, _| control::withdraw(draft, &withdraw)).await
+    }
+
     async fn settle(&self, settle: Settle) -> Result<()> {
         self.0.settle(settle).await
     }
 
     async fn record(&self, record: RecordEvent) -> Result<()> {
         let recorded = self.0.control(&record.session, |draft, _| {
-            let is_repeat = record.once && draft.state().plugin_events().iter().any(|event| **event == record.event);
+            let is_repeat = record.once && draft.state().all_plugin_events().any(|event| **event == record.event);
             if is_repeat { Ok(()) } else { draft.push(None, record.event.clone().into()) }
         });
         recorded.await
@@ -175,6 +174,10 @@ impl Sessions for SessionManager {
 
     async fn fork(&self, fork: Fork) -> Result<Head> {
         crate::fork::fork(&self.0, fork).await
+    }
+
+    async fn import(&self, import: Import) -> Result<Head> {
+        crate::import::import(&self.0, import).await
     }
 
     async fn remove(&self, remove: RemoveSession) -> Result<()> {
@@ -198,7 +201,11 @@ impl Sessions for SessionManager {
     }
 
     fn subscribe(&self, subscribe: Subscribe) -> Subscription {
-        subscription::subscribe(self.0.slots.slot(&subscribe.session), self.0.store.clone(), subscribe.until)
+        subscription::subscribe(self.0.slots.slot(&subscribe.session), self.0.store.clone(), subscribe)
+    }
+
+    async fn reply_elsewhere(&self, head: &Head, cursor: &mut ReplyCursor) -> Vec<Event> {
+        crate::reply::elsewhere(&self.0, head, cursor).await
     }
 
     fn subscribe_all(&self) -> Observations {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelwork_core::event::Event;
-use keelwork_core::log::{Commit, Head, Read, Record, RemoveOutcome, SessionLog, session_not_found};
+use keelwork_core::log::{Commit, Create, Head, Header, Read, Record, RemoveOutcome, SessionLog, session_not_found};
 use keelwork_core::{Error, Result, Seq, SessionId, SessionKey};
 use keelwork_durable::retry::Settled;
 use keelwork_durable::{removal, retry};
@@ -15,6 +15,16 @@ pub(crate) struct Store(pub(crate) Arc<dyn SessionLog>);
 impl Store {
     pub(crate) async fn commit(&self, commit: &Commit, give_up: Instant) -> Result<Settled> {
         retry::commit(&*self.0, commit, give_up).await
+    }
+
+    /// Creates a session, and is `session.exists` if its id is taken.
+    pub(crate) async fn create_new(&self, create: &Create, give_up: Instant) -> Result<Head> {
+        let created = retry::call(give_up, || self.0.create(create.clone())).await?;
+        if created.header.incarnation != create.header.incarnation {
+            let message = format!("there is already a session `{}`; choose another id", create.header.key.id);
+            return Err(Error::new("session.exists", message));
+        }
+        Ok(created)
     }
 
     pub(crate) async fn remove(&self, head: &Head, give_up: Instant) -> Result<RemoveOutcome> {
@@ -71,6 +81,15 @@ pub(crate) fn check_id(session: &SessionKey) -> Result<()> {
     }
     let message = format!("session ids that start with `{}` are reserved; choose another", SessionId::RESERVED_PREFIX);
     Err(Error::new("input.invalid_id", message))
+}
+
+/// Refuses a new conversation of the reserved owner. One from an older store may still need children, for its tasks.
+pub(crate) fn check_owner(header: &Header) -> Result<()> {
+    if crate::erase::is_reserved(&header.key.owner) && header.parent.is_none() {
+        let message = format!("the owner `{}` is reserved for what all owners share; name another", header.key.owner);
+        return Err(Error::new("input.invalid_id", message));
+    }
+    Ok(())
 }
 
 fn gap(session: &SessionKey, after: Seq) -> Error {

@@ -5,12 +5,12 @@ use std::sync::{Arc, Weak};
 
 use keelwork_core::event::{Delta, Event, EventBody, Lagged};
 use keelwork_core::log::{Read, session_not_found};
-use keelwork_core::sessions::Subscription;
+use keelwork_core::sessions::{Subscribe, Subscription};
 use keelwork_core::{Cancellation, Incarnation, Result, Seq, SessionId, SessionKey, TurnNumber, model::DeltaKind};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{facts, local::Slot, observers::Observers, store::Store};
+use crate::{facts, local::Slot, observers::Observers, reply::Reply, store::Store};
 
 /// The most events that wait in one place.
 pub(crate) const MAX_EVENTS: usize = 1024;
@@ -42,8 +42,18 @@ pub(crate) fn join(last: &mut EventBody, next: &EventBody) -> bool {
 /// Those who watch a session. Telling them never waits.
 pub(crate) struct Audience {
     session: SessionKey,
-    subscribers: Mutex<Vec<Weak<Subscriber>>>,
+    told: Mutex<Told>,
     observers: Arc<Observers>,
+}
+
+/// One lock covers all of this, so that a newcomer gets each piece of the reply once.
+#[derive(Default)]
+struct Told {
+    subscribers: Vec<Weak<Subscriber>>,
+    reply: Reply,
+    /// The turn that writes the reply.
+    turn: TurnNumber,
+    last_stored: Option<(Incarnation, Seq)>,
 }
 
 struct Subscriber {
@@ -60,6 +70,7 @@ struct Queue {
     cursor: Option<(Incarnation, Seq)>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every one is an event, which a box would cost an allocation")]
 enum Item {
     Event(Event),
     /// Stored events that the subscriber reads for itself.
@@ -72,11 +83,11 @@ enum Item {
 
 impl Audience {
     pub(crate) fn new(session: SessionKey, observers: Arc<Observers>) -> Self {
-        Self { session, subscribers: Mutex::default(), observers }
+        Self { session, told: Mutex::default(), observers }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.observers.is_empty() && self.subscribers.lock().is_empty()
+        self.observers.is_empty() && self.told.lock().subscribers.is_empty()
     }
 
     /// Announces an event that the caller has just committed. Each event comes here once, in one process.
@@ -90,7 +101,12 @@ impl Audience {
     pub(crate) fn stored(&self, incarnation: Incarnation, event: &Event) {
         let Some(seq) = event.seq else { return };
         let before = Seq(seq.0.saturating_sub(1));
-        self.each(|queue| {
+        let mut told = self.told.lock();
+        if told.last_stored.is_none_or(|(known, last)| known != incarnation || last < seq) {
+            told.last_stored = Some((incarnation, seq));
+            told.reply.observe(&event.body);
+        }
+        self.each(&mut told, |queue| {
             if queue.reach(incarnation, before, before) == before {
                 queue.items.push_back(Item::Event(event.clone()));
                 queue.cursor = Some((incarnation, seq));
@@ -100,7 +116,7 @@ impl Audience {
 
     /// Announces the events after `after` up to `last`, which someone else committed.
     pub(crate) fn elsewhere(&self, incarnation: Incarnation, after: Seq, last: Seq) {
-        self.each(|queue| _ = queue.reach(incarnation, after, last));
+        self.each(&mut self.told.lock(), |queue| _ = queue.reach(incarnation, after, last));
     }
 
     pub(crate) fn live(&self, turn: TurnNumber, body: &EventBody) {
@@ -109,7 +125,9 @@ impl Audience {
         }
         let event = || Event::live(self.session.id.clone(), Some(turn), body.clone());
         self.observers.tell(&self.session.owner, event);
-        self.each(|queue| {
+        let mut told = self.told.lock();
+        told.reply.observe(body);
+        self.each(&mut told, |queue| {
             queue.text += text_size(body);
             let is_joined = queue.items.back_mut().is_some_and(|last| match last {
                 Item::Event(last) => join(&mut last.body, body),
@@ -124,7 +142,10 @@ impl Audience {
     pub(crate) fn delta(&self, turn: TurnNumber, kind: DeltaKind, text: &str) {
         let event = || Event::live(self.session.id.clone(), Some(turn), EventBody::Delta(Delta::new(kind, text)));
         self.observers.tell(&self.session.owner, event);
-        self.each(|queue| {
+        let mut told = self.told.lock();
+        told.turn = turn;
+        told.reply.push(kind, text);
+        self.each(&mut told, |queue| {
             queue.text += text.len();
             // A partial value stays last, where the next one takes its place.
             let is_partial = |item: &Item| matches!(item, Item::Event(Event { body: EventBody::PartialOutput(_), .. }));
@@ -135,8 +156,33 @@ impl Audience {
         });
     }
 
-    fn each(&self, tell: impl Fn(&mut Queue)) {
-        self.subscribers.lock().retain(|subscriber| {
+    /// The reply so far.
+    pub(crate) fn with_reply<T>(&self, visit: impl FnOnce(&mut Reply) -> T) -> T {
+        visit(&mut self.told.lock().reply)
+    }
+
+    fn admit(&self, subscribe: Subscribe) -> Arc<Subscriber> {
+        let mut told = self.told.lock();
+        let mut queue = Queue::default();
+        if let Some((incarnation, last)) = told.last_stored
+            && subscribe.from_start_of_reply
+            && !told.reply.is_empty()
+        {
+            queue.reach(incarnation, Seq(last.0.saturating_sub(1)), last);
+            for delta in told.reply.deltas() {
+                queue.text += text_size(&delta);
+                queue.items.push_back(Item::Event(Event::live(self.session.id.clone(), Some(told.turn), delta)));
+            }
+        }
+        let subscriber =
+            Arc::new(Subscriber { until: subscribe.until, queue: Mutex::new(queue), ready: Notify::new() });
+        told.subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        told.subscribers.push(Arc::downgrade(&subscriber));
+        subscriber
+    }
+
+    fn each(&self, told: &mut Told, tell: impl Fn(&mut Queue)) {
+        told.subscribers.retain(|subscriber| {
             let Some(subscriber) = subscriber.upgrade().filter(|subscriber| !subscriber.until.is_cancelled()) else {
                 return false;
             };
@@ -236,13 +282,8 @@ impl Reader {
     }
 }
 
-pub(crate) fn subscribe(slot: Arc<Slot>, store: Store, until: Cancellation) -> Subscription {
-    let subscriber = Arc::new(Subscriber { until, queue: Mutex::default(), ready: Notify::new() });
-    {
-        let mut subscribers = slot.audience.subscribers.lock();
-        subscribers.retain(|subscriber| subscriber.strong_count() > 0);
-        subscribers.push(Arc::downgrade(&subscriber));
-    }
+pub(crate) fn subscribe(slot: Arc<Slot>, store: Store, subscribe: Subscribe) -> Subscription {
+    let subscriber = slot.audience.admit(subscribe);
     // The reader and its future are moved for every event, so both are kept small by boxes.
     let reader = Box::new(Reader { subscriber, slot, store, page: Default::default(), rest: None });
     let events = futures_util::stream::try_unfold(reader, |mut reader| async move {

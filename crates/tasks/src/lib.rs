@@ -32,7 +32,7 @@ mod schedule;
 mod tools;
 mod work;
 
-pub use background::{ListTasks, NewTask, Task, TaskStatus};
+pub use background::{ListTasks, NewTask, Task, TaskStatus, TaskWaiting};
 pub use manager::TaskManager;
 pub use options::{TaskTool, TasksOptions};
 pub use plugin::TasksPlugin;

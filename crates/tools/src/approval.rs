@@ -138,6 +138,7 @@ impl TurnGate<'_> {
                 Consent::Withheld(denial(decision.comment.as_deref()))
             }
             Review::Defer => {
+                asked.preview = Box::pin(self.preview(call, passed)).await;
                 return self.turn.append(EventBody::ApprovalRequested(Arc::new(asked))).map(|()| Consent::Awaited);
             }
         };

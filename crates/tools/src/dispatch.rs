@@ -62,6 +62,12 @@ impl TurnGate<'_> {
         output::clean_text(text, &self.hooks::<dyn SecretSource>(), self.gate.options.max_result_bytes)
     }
 
+    pub(crate) fn context_of(&self, open: &OpenCall) -> ToolContext {
+        let secrets = self.hooks::<dyn SecretSource>();
+        let key = open.idempotency_key(self.turn.info().incarnation);
+        ToolContext::new(self.turn.clone(), open.call.id.clone(), key, move |text| redact(&secrets, text))
+    }
+
     /// With a `progress` queue, the tool's progress goes there and is not shown.
     pub(crate) async fn dispatch(
         &self,
@@ -77,11 +83,10 @@ impl TurnGate<'_> {
         if let Some(reason) = turn.info().cancellation.reason() {
             return Ok(Answer::Stopped(reason));
         }
-        let key = open.idempotency_key(turn.info().incarnation);
         let rewritten = (arguments != call.arguments).then(|| arguments.clone());
         let is_recorded = is_durable && open.dispatch.as_ref().is_some_and(|it| it.durable && it.effect == effect);
         if !is_recorded && (effect != Effect::ReadOnly || rewritten.is_some() || is_durable) {
-            let mut dispatched = ToolDispatched::new(call, effect, key.clone());
+            let mut dispatched = ToolDispatched::new(call, effect, open.idempotency_key(turn.info().incarnation));
             dispatched.arguments = rewritten;
             dispatched.durable = is_durable;
             turn.append(EventBody::ToolDispatched(dispatched))?;
@@ -104,12 +109,7 @@ impl TurnGate<'_> {
             Some(AgentAction::Delegate(agent)) => Some(agent),
             Some(AgentAction::HandOff(_) | AgentAction::HandBack) | None => None,
         };
-        let context = || {
-            let secrets = self.hooks::<dyn SecretSource>();
-            let context =
-                ToolContext::new(turn.clone(), call.id.clone(), key.clone(), move |text| redact(&secrets, text));
-            progress.clone().into_iter().fold(context, ToolContext::with_progress_queue)
-        };
+        let context = || progress.clone().into_iter().fold(self.context_of(open), ToolContext::with_progress_queue);
         let mut answer = if let Some(agent) = open.delegated.as_ref().map(|begun| &begun.agent).or(delegate) {
             Box::pin(self.delegate(open, agent, &arguments)).await?
         } else if is_durable {

@@ -40,6 +40,7 @@ mod gate;
 mod guarded;
 mod output;
 mod plugin;
+mod preview;
 mod repeats;
 mod skills;
 mod span;

@@ -48,7 +48,7 @@ struct Candidate<'a> {
 
 impl TurnGate<'_> {
     /// The calls that `call` might repeat: the waiting and unknown ones of this session and of the others under its
-    /// root, those that a fork remembers, and those whose results were withheld.
+    /// root, those that a fork or a redo remembers, and those whose results were withheld.
     pub(crate) async fn repeats(&self, call: &OpenCall, passed: &Passed<'_>) -> Result<Repeats> {
         let candidate = Candidate {
             catalog: &self.catalog,
@@ -126,8 +126,12 @@ impl Repeat {
         Self { id, story }
     }
 
-    fn left_out(ToolRemembered { call, tool, delegated, .. }: &ToolRemembered) -> Self {
-        let place = if *delegated { "a delegated turn" } else { "a turn that a fork left out" };
+    fn left_out(ToolRemembered { call, tool, delegated, withdrawn, .. }: &ToolRemembered) -> Self {
+        let place = match (delegated, withdrawn) {
+            (true, _) => "a delegated turn",
+            (false, true) => "a turn that a redo withdrew",
+            (false, false) => "a turn that a fork left out",
+        };
         let story = format!("the earlier `{tool}` call {call} took effect in {place}");
         Self { id: call.clone(), story }
     }

@@ -8,7 +8,10 @@ use keelwork_core::event::{
     ApprovalRequested, Event, EventBody, InboxDelivered, Origin, ToolDispatched, ToolRemembered, TurnStatus,
 };
 use keelwork_core::message::ToolStatus;
-use keelwork_core::{ApprovalId, CallId, Seq, SessionId, TurnNumber, tool::TOOL_MISSING};
+use keelwork_core::{
+    ApprovalId, CallId, Seq, SessionId, TurnNumber,
+    tool::{Effect, TOOL_MISSING},
+};
 use serde_json::Value;
 
 use super::Promise;
@@ -23,6 +26,10 @@ pub(super) struct Journal<'a> {
     delivered: HashSet<&'a str>,
     /// The ids of the inbox's entries.
     waiting: Vec<String>,
+    /// Those that were taken back. A turn that was reading one just then still stores it.
+    withdrawn: Vec<String>,
+    /// The ids of the entries that stand for results, each with the turn of its call.
+    results: Vec<(TurnNumber, String)>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +60,7 @@ pub(super) struct Call<'a> {
     pub(super) settled: Option<bool>,
     /// It was copied by a fork.
     pub(super) inherited: bool,
-    /// A fork left its turn out, or a delegated turn made it and gave no account of it.
+    /// A fork left its turn out, a redo withdrew it, or a delegated turn made it and gave no account of it.
     left_out: bool,
     /// The session that it delegated to.
     child: Option<&'a SessionId>,
@@ -110,6 +117,11 @@ impl<'a> Call<'a> {
     }
 }
 
+fn take(ids: &mut Vec<String>, id: &str) -> Option<String> {
+    let place = ids.iter().position(|it| it == id)?;
+    Some(ids.remove(place))
+}
+
 /// A promise, and how the event that is being read breaks it.
 type Fault = (Promise, String);
 
@@ -122,6 +134,8 @@ impl<'a> Journal<'a> {
             turns: Vec::new(),
             delivered: HashSet::new(),
             waiting: Vec::new(),
+            withdrawn: Vec::new(),
+            results: Vec::new(),
         };
         for event in events {
             let (id, seq) = (&traffic.key.id, event.seq.unwrap_or_default());
@@ -235,10 +249,23 @@ impl<'a> Journal<'a> {
                 let approved = call.approvals.last().is_some_and(|it| stands(it) && *it.arguments == *arguments);
                 call.dispatches.push(Dispatch { seq, record, arguments, approved, after_cancel, guarded });
             }
+            EventBody::TurnsWithdrawn(withdrawn) => {
+                self.all_answered()?;
+                for call in self.calls.iter_mut().filter(|call| call.turn >= Some(withdrawn.from)) {
+                    if call.is_unfinished() {
+                        return Err((Promise::OneResult, format!("comes while `{}` is pending", call.id)));
+                    }
+                    let has_effects = call.dispatches.iter().any(|it| it.record.effect != Effect::ReadOnly);
+                    call.left_out |= has_effects && matches!(call.result, Some(ToolStatus::Ok | ToolStatus::Unknown));
+                }
+            }
+            // The withdrawal itself says which calls are guarded.
+            EventBody::ToolRemembered(remembered) if remembered.withdrawn => {}
             EventBody::ToolRemembered(remembered) => self.remember(remembered),
             EventBody::ChildReported(report) => report.effects.iter().for_each(|effect| self.remember(effect)),
             EventBody::Delegated(delegated) => {
-                if self.open_call(&delegated.call)?.child.replace(&delegated.child).is_some() {
+                let earlier = self.open_call(&delegated.call)?.child.replace(&delegated.child);
+                if earlier.is_some() {
                     return Err((Promise::OneResult, format!("delegates `{}` a second time", delegated.call)));
                 }
             }
@@ -320,14 +347,22 @@ impl<'a> Journal<'a> {
             EventBody::ToolFinished(result) => {
                 let child = self.calls.iter().find(|call| *call.id == result.call).and_then(|call| call.child);
                 let turn = self.turns.iter().find(|turn| Some(turn.number) == event.turn && !turn.is_hosts);
-                self.waiting.extend(turn.map(|turn| InboxDelivered::id_of_result(turn.number, child).to_string()));
+                if let Some(turn) = turn {
+                    let id = InboxDelivered::id_of_result(turn.number, child).to_string();
+                    self.results.push((turn.number, id.clone()));
+                    self.waiting.push(id);
+                }
             }
-            EventBody::UserMessage(message) if message.entry.is_some() => {
-                let place = self
-                    .waiting
-                    .iter()
-                    .position(|waiting| message.entry.as_ref().is_some_and(|id| id.as_str() == waiting));
-                self.waiting.remove(place.ok_or((Promise::InboxOnce, "reads an entry that is not waiting".into()))?);
+            EventBody::UserMessage(message) => {
+                let Some(id) = message.entry.as_ref().map(|id| id.as_str()) else { return Ok(()) };
+                let read = take(&mut self.waiting, id).or_else(|| take(&mut self.withdrawn, id));
+                read.ok_or((Promise::InboxOnce, "reads an entry that is not waiting".into()))?;
+            }
+            EventBody::InboxDropped(dropped) => self.withdrawn.extend(take(&mut self.waiting, dropped.entry.as_str())),
+            EventBody::TurnsWithdrawn(withdrawn) => {
+                for (_, id) in self.results.iter().filter(|(turn, _)| *turn >= withdrawn.from) {
+                    take(&mut self.waiting, id);
+                }
             }
             EventBody::SessionForked(_) => {
                 self.delivered.clear();

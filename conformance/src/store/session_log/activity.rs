@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keelwork_core::log::{CommitOutcome, List, Order, Position};
-use keelwork_core::{Owner, SessionKey};
+use keelwork_core::{Owner, SessionKey, Timestamp};
 
 use crate::Checked;
 use crate::store::Store;
@@ -21,6 +21,19 @@ async fn one_after_another(log: &Log, ids: &[&str]) -> Checked<Vec<Probe>> {
         probes.push(probe);
     }
     Ok(probes)
+}
+
+pub(super) async fn create_keeps_its_dates(store: &dyn Store) -> Checked {
+    let log = store.open().await?;
+    Probe::new(&log, "ann", "new").await?;
+    let dates = (Timestamp::from_millis(1_600_000_000_000), Timestamp::from_millis(1_700_000_000_000));
+    let mut create = draft("ann", "old")?;
+    create.dates = Some(dates.0..=dates.1);
+    for head in [log.create(create.clone()).await?, Probe::of(&log, &create.header).head().await?] {
+        ensure_eq!((head.created_at, head.active_at), dates, "an imported session's creation and last activity");
+    }
+    ensure_eq!(listed(&log, List::new(Owner::new("ann")?).recent()).await?, ["new", "old"], "the recent list");
+    Ok(())
 }
 
 pub(super) async fn only_an_active_commit_is_activity(store: &dyn Store) -> Checked {

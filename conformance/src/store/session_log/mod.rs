@@ -24,6 +24,7 @@ use super::Store;
 kit! { $ session_log_tests, store::session_log::kit, dyn Store;
     create_keeps_the_header: "A new session has its header as given, revision 0, no state and the store's time.",
     create_keeps_first_records: "A session's first records keep their times, and commits number on from them.",
+    create_keeps_its_dates: "An imported session has the dates that it was given, and is listed by them.",
     create_keeps_state_and_wake: "A new session has the state, the wake time and the queue that it was given.",
     create_leaves_a_taken_name_alone: "Creating a name that is taken changes nothing and returns the existing head.",
     racing_creates_agree: "Of rival creates one wins whole, and all return its head.",

@@ -5,9 +5,9 @@ use keelwork_conformance::turns::sessions::{Subject, kit};
 use keelwork_core::event::Event;
 use keelwork_core::log::{AllOwners, Due, Head, Header, List, Order, Owners, Page, Position, Read};
 use keelwork_core::sessions::{
-    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, EraseOwner, Export, ExportStream, Exported, Fork, Input,
-    ListPending, Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession, SendSignal,
-    Sessions, Settle, Start, Subscribe, Subscription,
+    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, EraseOwner, Export, ExportStream, Exported, Fork,
+    Import, Input, ListPending, Observations, Pending, PendingPage, Prune, Pruned, RecordEvent, Relabel, RemoveSession,
+    ReplyCursor, SendSignal, Sessions, Settle, Start, Subscribe, Subscription, Withdraw,
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Key, Owner, Principal, Result, Role, SessionKey, TurnNumber, async_trait};
@@ -281,6 +281,18 @@ impl Sessions for Broken {
             _ => {}
         }
         self.inner.settle(settle).await
+    }
+
+    async fn withdraw(&self, withdraw: Withdraw) -> Result<bool> {
+        self.inner.withdraw(withdraw).await
+    }
+
+    async fn import(&self, import: Import) -> Result<Head> {
+        self.inner.import(import).await
+    }
+
+    async fn reply_elsewhere(&self, head: &Head, cursor: &mut ReplyCursor) -> Vec<Event> {
+        self.inner.reply_elsewhere(head, cursor).await
     }
 
     async fn record(&self, record: RecordEvent) -> Result<()> {

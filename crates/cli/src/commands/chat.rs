@@ -133,7 +133,7 @@ impl Conversation<'_> {
         let message = input::message(line, Vec::new())?;
         // Each time, since another process may have run a turn of this session elsewhere or with other guards.
         let session = self.entered.insert(self.start.store.enter(&self.id, &self.start.workspace).await?);
-        let request = self.choices.request(session, message, &self.start.model);
+        let request = self.choices.apply(session.turn(message), &self.start.model);
         self.driver.drive(session, false, || request.stream()).await
     }
 

@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, path::PathBuf};
 
 use clap::Args;
-use keelwork::{Digest, Error, Key, SessionId, TurnRequest, TurnStatus};
+use keelwork::{Digest, Error, Key, Session, SessionId, TurnNumber, TurnRequest, TurnStatus};
 use keelwork::{message::Parts, state::TurnState};
 use serde_json::Value;
 
@@ -24,6 +24,12 @@ pub(crate) struct Run {
     /// Continue this session, or create it [default: a new one]
     #[arg(long, value_name = "ID")]
     session: Option<SessionId>,
+    /// Withdraw this turn and the later ones, and run it again. A prompt replaces its text. No effect is undone
+    #[arg(long, value_name = "TURN", requires = "session")]
+    redo: Option<u64>,
+    /// Redo even if the outcome of one of their calls is pending or unknown
+    #[arg(long, requires = "redo")]
+    force: bool,
     /// Idempotency key: a repeat returns the stored outcome and calls no model
     #[arg(long)]
     key: Option<Key>,
@@ -44,7 +50,10 @@ pub(crate) struct Run {
 struct CheckedRun {
     session: SessionId,
     key: Option<Key>,
+    /// It may be empty in a redo.
     message: Parts,
+    redo: Option<TurnNumber>,
+    force: bool,
     schema: Option<Value>,
     choices: Choices,
 }
@@ -74,6 +83,12 @@ pub(super) async fn run(args: Run, common: &Common, driver: &mut Driver<'_>) -> 
 async fn carry_out(checked: CheckedRun, host: &Host, driver: &mut Driver<'_>) -> Result<Status, Failure> {
     let store = host.store().await?;
     let past = store.past_of(&checked.session).await?;
+    if checked.redo.is_some() && past.is_none() {
+        store.close().await;
+        let message =
+            format!("there is no session `{}` to redo a turn of; see `keelwork sessions list`", checked.session);
+        return Err(Failure::usage("session.not_found", message));
+    }
     let first = past.as_ref().zip(checked.key.as_ref()).and_then(|(past, key)| past.state.keyed_turn(key));
     if let Some((first, past)) = first.zip(past.as_ref()) {
         return repeat(checked, first, past, store, host, driver).await;
@@ -87,8 +102,7 @@ async fn carry_out(checked: CheckedRun, host: &Host, driver: &mut Driver<'_>) ->
         }
         let session = store.enter(&checked.session, &workspace).await?;
         let typed = checked.schema.is_some();
-        let request =
-            checked.key.iter().fold(checked.choices.request(&session, checked.message, &model), TurnRequest::key);
+        let request = checked.choices.apply(checked.request(&session), &model);
         let request = checked.schema.into_iter().fold(request, TurnRequest::output_schema);
         driver.drive(&session, typed, || request.stream()).await
     };
@@ -112,7 +126,7 @@ async fn repeat(
     }
     let go_on = async |store: &Store| {
         let session = store.session(&checked.session).await?;
-        let request = checked.key.iter().fold(session.turn(checked.message), TurnRequest::key);
+        let request = checked.request(&session);
         driver.drive(&session, typed, || request.stream()).await
     };
     store.close_after(go_on).await
@@ -125,6 +139,15 @@ fn is_settled(turn: &TurnState, past: &Past) -> bool {
 }
 
 impl CheckedRun {
+    fn request(&self, session: &Session) -> TurnRequest {
+        let request = match self.redo {
+            Some(turn) => self.message.iter().cloned().fold(session.redo(turn), TurnRequest::part),
+            None => session.turn(self.message.clone()),
+        };
+        let request = if self.force { request.force() } else { request };
+        self.key.iter().fold(request, TurnRequest::key)
+    }
+
     /// The checked run, and what stdin had if the prompt did not come from there.
     async fn new(args: Run) -> Result<(Self, Option<Piped>), Failure> {
         let session = named_session(&args).unwrap_or_else(SessionId::random);
@@ -132,10 +155,8 @@ impl CheckedRun {
         let attachments = input::attachments(&args.image, &args.file)?;
         let schema = args.output_schema.as_deref().map(input::schema).transpose()?;
         let prompt = args.prompt.clone().filter(|prompt| prompt != "-");
-        let piped = match prompt {
-            Some(_) if !args.stdin => Some(Piped::read().await?),
-            _ => None,
-        };
+        let is_stdin_optional = prompt.is_some() || (args.redo.is_some() && args.prompt.is_none());
+        let piped = if is_stdin_optional && !args.stdin { Some(Piped::read().await?) } else { None };
         let from_stdin = match &piped {
             Some(Piped::Text(text)) => text.clone(),
             Some(Piped::Silent | Piped::InUse) => String::new(),
@@ -143,7 +164,9 @@ impl CheckedRun {
             None => input::stdin(input::MAX_MESSAGE_BYTES).await?,
         };
         let texts: Vec<_> = prompt.into_iter().chain([from_stdin]).filter(|text| !text.trim().is_empty()).collect();
-        let message = input::message(texts.join("\n\n"), attachments)?;
-        Ok((Self { session, key: args.key, message, schema, choices }, piped))
+        let redo = args.redo.map(TurnNumber);
+        let keeps_message = redo.is_some() && args.prompt.is_none() && texts.is_empty() && attachments.is_empty();
+        let message = if keeps_message { Parts::default() } else { input::message(texts.join("\n\n"), attachments)? };
+        Ok((Self { session, key: args.key, message, redo, force: args.force, schema, choices }, piped))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use keelwork::{Agent, Grants, HostedTool, Principal, Session, SessionId, SessionKey, TurnRequest, Usd};
+use keelwork::{Agent, Grants, HostedTool, Principal, SessionId, SessionKey, TurnRequest, Usd};
 use keelwork::{hook::AdmissionRequest, message::Parts, sessions::Input};
 
 use crate::flags::{Switch, TurnFlags};
@@ -49,9 +49,9 @@ impl Choices {
         agent.steps().admit(request).await
     }
 
-    /// A turn that stores these choices and its `model`, so that whoever continues it needs no flags.
-    pub(crate) fn request(&self, session: &Session, message: Parts, model: &str) -> TurnRequest {
-        let request = self.grants.iter().cloned().fold(session.turn(message).model(model), TurnRequest::grant);
+    /// Has a turn store these choices and its `model`, so that whoever continues it needs no flags.
+    pub(crate) fn apply(&self, request: TurnRequest, model: &str) -> TurnRequest {
+        let request = self.grants.iter().cloned().fold(request.model(model), TurnRequest::grant);
         let request = self.hosted.iter().copied().fold(request, TurnRequest::hosted_tool);
         let request = self.max_cost.into_iter().fold(request, TurnRequest::max_cost);
         let request = crate::telemetry::traceparent().into_iter().fold(request, TurnRequest::traceparent);

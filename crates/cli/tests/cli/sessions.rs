@@ -58,6 +58,22 @@ fn a_fork_goes_its_own_way_and_outlives_the_original() {
 }
 
 #[test]
+fn a_turn_is_redone_with_its_own_message_or_a_new_one() {
+    let world = World::new([text("A"), text("B"), text("C"), text("D")]);
+    world.run("run --session s --redo 1").exits(2).says("there is no session `s`");
+    world.run("run one --session s").exits(0);
+    world.run("run two --session s").exits(0);
+    assert_eq!(world.run("run --session s --redo 2").exits(0).out, "C\n");
+    assert_eq!(world.server.last().said(), ["one", "A", "two"]);
+    for _ in 0..2 {
+        assert_eq!(world.run("run uno --session s --redo 1 --key k").exits(0).out, "D\n");
+    }
+    assert_eq!(world.server.last().said(), ["uno"]);
+    world.run("run --session s --redo 2").exits(2).says("turn.withdrawn");
+    world.run("run --redo 1").exits(2).says("--session");
+}
+
+#[test]
 fn a_damaged_database_is_a_failure_and_is_left_alone() {
     let world = World::new([]);
     let garbage = "not a database ".repeat(500);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, ToolRemembered, TurnStatus};
@@ -10,7 +11,7 @@ use crate::state::SessionState;
 use crate::{CallId, SessionId, Usage, Usd};
 
 /// The session's next step, and its later turns, belong to another agent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct HandedOff {
     /// The named agent. `None` is the root agent.
@@ -25,7 +26,7 @@ impl HandedOff {
 }
 
 /// A call gave its task to a named agent, in a child session. The child's turn begins only once this is committed.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Delegated {
     /// The call's id.
@@ -46,7 +47,7 @@ impl Delegated {
 }
 
 /// What a child has used so far, with all the sessions below it. A later report takes the place of an earlier one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ChildReport {
     /// The child session.
@@ -107,7 +108,7 @@ fn leaves_nothing_to_guard(child: &SessionState) -> bool {
 }
 
 /// Something happened in a delegated turn. A stored event of the child is in the child's own journal.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ChildEvent {
     /// The call that delegated.

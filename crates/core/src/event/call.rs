@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use crate::message::ToolCall;
 use crate::{ApprovalId, CallId, Role, Timestamp, tool::Effect};
 
 /// The host called a tool itself. Neither the call nor its result is shown to a model.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolRequested {
     /// The call's id.
@@ -27,7 +28,7 @@ impl From<ToolCall> for ToolRequested {
 }
 
 /// A call passed the gate. A tool with effects runs only once this is committed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolDispatched {
     /// The call's id.
@@ -54,7 +55,7 @@ impl ToolDispatched {
 }
 
 /// What became of a call whose outcome was unknown, and how that is known.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Settlement {
     /// `Ok` if the effect happened, `Error` if it did not and no longer can.
@@ -73,7 +74,7 @@ pub struct Settlement {
 }
 
 /// The only two statuses that a settled call can have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum SettledStatus {
     Ok,
@@ -104,7 +105,7 @@ impl Settlement {
 }
 
 /// An unknown call was settled, by its tool's `reconcile` or by the host.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolReconciled {
     /// The call's id.
@@ -122,7 +123,7 @@ impl ToolReconciled {
 }
 
 /// A call waits for a decision, which holds for this call, these arguments and this workspace alone.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ApprovalRequested {
     /// What a decision names.
@@ -135,6 +136,9 @@ pub struct ApprovalRequested {
     pub arguments: Arc<Value>,
     /// Why a decision is needed.
     pub reason: String,
+    /// What the call would change as things stood when it was asked for, if its tool says: text, or a unified diff.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
     /// The id of the turn's principal.
     pub requester: Arc<str>,
     /// A second person must decide: one with this role or a greater one, who is not the requester.
@@ -167,6 +171,7 @@ impl ApprovalRequested {
             tool: call.name.clone(),
             arguments: call.arguments.clone(),
             reason: reason.into(),
+            preview: None,
             requester,
             approver: None,
             step: None,
@@ -179,7 +184,7 @@ impl ApprovalRequested {
 }
 
 /// A decision on an approval. The first one stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ApprovalDecided {
     /// The approval.
@@ -207,7 +212,7 @@ impl ApprovalDecided {
 }
 
 /// An approval that was not used is void.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ApprovalCancelled {
     /// The approval.

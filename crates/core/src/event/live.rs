@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{CallId, model::DeltaKind};
 
 /// A model request is about to be sent.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StepStarted {
     /// Its place in the turn, from 1.
@@ -23,7 +24,7 @@ impl StepStarted {
 }
 
 /// More of the reply. Deltas that wait for the same subscriber are joined.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Delta {
     /// What it adds to.
@@ -40,7 +41,7 @@ impl Delta {
 }
 
 /// More of the arguments of a call that the model is writing. Deltas that wait for the same subscriber are joined.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolDelta {
     /// The id that the call will have in the reply. A call that is cut off, or whose reply fails, is in none.
@@ -59,7 +60,7 @@ impl ToolDelta {
 }
 
 /// What the reply of a turn with an output schema holds so far. Each takes the place of the one before.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PartialOutput {
     /// The value, which has not been checked against the schema. It lacks the members that have not begun, and its last
@@ -75,7 +76,7 @@ impl PartialOutput {
 }
 
 /// A tool is about to run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolStarted {
     /// The call's id.
@@ -92,7 +93,7 @@ impl ToolStarted {
 }
 
 /// A running tool has something to show.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolProgress {
     /// The call's id.
@@ -109,6 +110,6 @@ impl ToolProgress {
 }
 
 /// The subscriber was too slow and lost live events. Stored events are never lost: they follow from the journal.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Lagged {}

@@ -20,6 +20,7 @@ mod flow;
 mod inbox;
 mod live;
 mod repeat;
+mod schema;
 mod turn;
 mod wait;
 
@@ -34,10 +35,11 @@ pub use flow::{FlowStepFinished, FlowStepStarted, StepOutcome};
 pub use inbox::{InboxDelivered, InboxDropped};
 pub use live::{Delta, Lagged, PartialOutput, StepStarted, ToolDelta, ToolProgress, ToolStarted};
 pub use repeat::{ChildUnknown, ToolRemembered};
+pub use schema::EventSchema;
 use serde::{Serialize, Serializer};
 pub use turn::{
     AcceptedOutput, CancelRequested, ImagesOmitted, Limit, MessagesOmitted, ModelCharged, Origin, Purpose,
-    RequestConfigured, SessionForked, TurnEnded, TurnResumed, TurnSettings, TurnStarted, TurnStatus,
+    RequestConfigured, SessionForked, TurnEnded, TurnResumed, TurnSettings, TurnStarted, TurnStatus, TurnsWithdrawn,
 };
 pub use wait::{Retry, Signal, SignalRejected, Wait, WaitEnd, WaitEnded, WaitKind};
 
@@ -101,6 +103,14 @@ macro_rules! event_kinds {
                 }
             }
 
+            /// The schema of each kind that is defined here.
+            fn schemas() -> Vec<EventSchema> {
+                vec![
+                    $(EventSchema::stored::<$stored_payload>($stored_kind),)*
+                    $(EventSchema::live::<$live_payload>($live_kind),)*
+                ]
+            }
+
             /// Whether `kind` has the first word of a kind defined here.
             fn is_reserved(kind: &str) -> bool {
                 [$($stored_kind,)* $($live_kind,)*].iter().any(|own| own.split('.').next() == kind.split('.').next())
@@ -128,6 +138,7 @@ event_kinds! {
         "turn.cancel_requested" @ 1 => CancelRequested(CancelRequested),
         "turn.ended" @ 1 => TurnEnded(TurnEnded),
         "turn.handed_off" @ 1 => HandedOff(HandedOff),
+        "turn.withdrawn" @ 1 => TurnsWithdrawn(TurnsWithdrawn),
         "request.configured" @ 1 => RequestConfigured(RequestConfigured),
         "request.images_omitted" @ 1 => ImagesOmitted(ImagesOmitted),
         "request.messages_omitted" @ 1 => MessagesOmitted(MessagesOmitted),

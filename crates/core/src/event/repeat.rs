@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{CallId, Role, SessionId, tool::Effect};
 
-/// A call in a turn that a fork left out, or in a delegated one, had its effect, or may have. Repeating it needs approval.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A call in a turn that a fork left out or a redo withdrew, or in a delegated one, had its effect, or may have.
+/// Repeating it needs approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolRemembered {
     /// The call's id.
@@ -41,13 +43,16 @@ pub struct ToolRemembered {
     /// A delegated turn made it, and gave no account of it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delegated: bool,
+    /// A redo withdrew its turn. If it is unknown, it is settled as before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
 }
 
 /// A session below this one, such as a task's, has a call that waits or whose outcome is unknown.
 ///
 /// It is stored just before that session stores the wait or the result. Whether the call has been settled since is read
 /// there.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ChildUnknown {
     /// The session with the call.

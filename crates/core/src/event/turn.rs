@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,10 +12,10 @@ use crate::message::omission_code;
 use crate::model::ModelSettings;
 use crate::tool::{ClientTool, ToolDefinition};
 use crate::turn::TurnContext;
-use crate::{BlobId, Digest, Error, Grants, Key, Principal, Queue, SessionId, Usage, Usd};
+use crate::{BlobId, Digest, Error, Grants, Key, Principal, Queue, SessionId, TurnNumber, Usage, Usd};
 
 /// What began a turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Origin {
@@ -27,7 +28,7 @@ pub enum Origin {
 }
 
 /// What a caller chose for one turn. It is stored, so that whoever resumes the turn does the same.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TurnSettings {
     /// Which model answers, and how. A choice that forces a tool call holds for the first step only.
@@ -91,7 +92,7 @@ impl TurnSettings {
 }
 
 /// A turn began.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TurnStarted {
     /// The caller's idempotency key.
@@ -138,17 +139,33 @@ fn is_zero(depth: &u32) -> bool {
 }
 
 /// A turn that had ended goes on, under the same number.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TurnResumed {}
 
 /// Someone asked the turn's holder to stop.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CancelRequested {}
 
+/// This turn is a redo, and takes the place of the turns from `from` up to itself. They stay in the journal, and the model
+/// no longer sees them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TurnsWithdrawn {
+    /// The first turn that is withdrawn.
+    pub from: TurnNumber,
+}
+
+impl TurnsWithdrawn {
+    /// A record that `from` and the turns after it are withdrawn.
+    pub fn new(from: TurnNumber) -> Self {
+        Self { from }
+    }
+}
+
 /// How a turn ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TurnStatus {
     /// It finished.
@@ -166,7 +183,7 @@ pub enum TurnStatus {
 }
 
 /// The limit that made a turn partial.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     /// The most model requests in a turn.
@@ -192,7 +209,7 @@ pub enum Limit {
 }
 
 /// A turn ended. If it is resumed it ends again, and the last ending counts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TurnEnded {
     /// How.
@@ -222,7 +239,7 @@ impl TurnEnded {
 }
 
 /// What a model call was for, or that it came to nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     /// The next reply in the conversation.
@@ -236,7 +253,7 @@ pub enum Purpose {
 }
 
 /// A model call took something that no `assistant.message` shows.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelCharged {
     /// What it was for.
@@ -258,7 +275,7 @@ impl ModelCharged {
 }
 
 /// The system prompt and the tools changed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct RequestConfigured {
     /// The system prompt.
@@ -275,7 +292,7 @@ impl RequestConfigured {
 }
 
 /// A provider rejected images or files, so those in the history so far are replaced by their labels.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ImagesOmitted {
     /// The images and files.
@@ -304,7 +321,7 @@ impl ImagesOmitted {
 }
 
 /// A provider refused the conversation for its content, so notes replace these messages of the history.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MessagesOmitted {
     /// Their places in the history, from 0.
@@ -331,7 +348,7 @@ fn counted(count: usize, noun: &str) -> String {
 
 /// `loop.output`: the JSON that a turn accepted as its typed output, where that is not the reply's whole text. It takes
 /// the place of that text in the turn's outcome.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AcceptedOutput {
     /// The JSON, as text.
@@ -349,7 +366,7 @@ impl AcceptedOutput {
 }
 
 /// The events before this one are a copy. Their keys, inbox entries, approvals and charges belong to the original.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SessionForked {
     /// The original.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -9,7 +10,7 @@ use super::{ApprovalDecided, ApprovalRequested, Settlement};
 use crate::{CallId, Key, Role, SessionId, Timestamp, WaitId};
 
 /// A call, or a turn itself, cannot go on until an answer comes or a time passes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Wait {
     /// What an answer names. An approval's is the approval's own id.
@@ -61,7 +62,7 @@ impl From<&ApprovalRequested> for Wait {
 }
 
 /// What a [`Wait`] waits for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum WaitKind {
     /// A decision. It is stored as `approval.requested`.
@@ -153,7 +154,7 @@ impl WaitKind {
 }
 
 /// A wait ended. It is written only by a commit that saw the wait open, never by the turn's holder.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WaitEnded {
     /// The wait.
@@ -171,7 +172,7 @@ impl WaitEnded {
 }
 
 /// How a wait ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum WaitEnd {
     /// An approval was decided. It is stored as `approval.decided`.
@@ -195,7 +196,7 @@ pub enum WaitEnd {
 }
 
 /// The host sent a signal. It is kept until the wait that has its name takes it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Signal {
     /// The name of the wait that it is for.
@@ -216,7 +217,7 @@ impl Signal {
 }
 
 /// A signal that was kept will not be used.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct SignalRejected {
     /// The signal's id.
@@ -233,7 +234,7 @@ impl SignalRejected {
 }
 
 /// When a turn that an outage stopped is tried again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Retry {
     /// When, on the store's clock.

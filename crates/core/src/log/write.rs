@@ -1,6 +1,6 @@
 //! What is written to a store, and how a write ends.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::RangeInclusive};
 
 use bytes::Bytes;
 
@@ -68,6 +68,8 @@ pub struct Create {
     pub wake_at: Option<Timestamp>,
     /// Whose workers should.
     pub queue: Queue,
+    /// When it counts as created and as last active, if it is imported. `None` means now.
+    pub dates: Option<RangeInclusive<Timestamp>>,
 }
 
 impl Create {
@@ -80,6 +82,21 @@ impl Create {
             state: Bytes::new(),
             wake_at: None,
             queue: Queue::default(),
+            dates: None,
+        }
+    }
+
+    /// The head that the session has once it is created at `now`.
+    pub fn head(&self, now: Timestamp) -> Head {
+        let (created_at, active_at) = self.dates.clone().map_or((now, now), RangeInclusive::into_inner);
+        Head {
+            last_seq: Seq(self.records.len() as u64),
+            state: self.state.clone(),
+            wake_at: self.wake_at,
+            queue: self.queue.clone(),
+            created_at,
+            active_at,
+            ..Head::new(self.header.clone(), now)
         }
     }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{MediaKind, MediaType, fence};
@@ -17,7 +18,7 @@ const MAX_NAME_CHARS: usize = 200;
 ///
 /// `keelwork::media::open` and `keelwork::media::read` make one of any kind, and [`Image::new`](super::Image::new) makes
 /// an image.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Media {
     blob: BlobId,
     media_type: MediaType,
@@ -34,7 +35,7 @@ pub struct Media {
 }
 
 /// How much a file holds, in the unit by which a model's cost for it grows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`width` and `height`, `pages`, `seconds` or `tokens`")]
 pub enum Extent {
     /// Of an image.

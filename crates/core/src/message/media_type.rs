@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Media, Parts};
@@ -65,7 +66,7 @@ impl fmt::Display for MediaKind {
 }
 
 /// A file's format. As text it is its media type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MediaType {
     /// `image/png`
     #[serde(rename = "image/png")]

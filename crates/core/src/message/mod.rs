@@ -18,6 +18,7 @@ pub(crate) use media_type::omission_code;
 pub use media_type::{MediaKind, MediaSupport, MediaType};
 pub use memo::Memo;
 pub use part::{Opaque, Part, Parts, Text, ToolCall};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,7 +30,7 @@ use crate::{CallId, Error, Key, Usage, Usd};
 pub(crate) const OMITTED: &str = "omitted";
 
 /// Input for the model: from a person, or from the host or a plugin, whose parts then name their source.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct UserMessage {
     /// Text and media.
@@ -48,14 +49,20 @@ impl UserMessage {
         Self { parts: parts.into(), entry: None, untrusted: false }
     }
 
+    /// Whether it came through the inbox and tells of something, such as a task's result, with no word of a person's.
+    pub(crate) fn is_report(&self) -> bool {
+        let mut texts = self.parts.iter().filter(|part| matches!(part, Part::Text(_))).peekable();
+        self.entry.is_some() && texts.peek().is_some() && texts.all(Part::is_note)
+    }
+
     /// Whether the host or a plugin wrote all of it.
     pub fn is_note(&self) -> bool {
-        self.parts.iter().all(|part| matches!(part, Part::Text(text) if text.source.is_some()) && !part.is_untrusted())
+        self.parts.iter().all(Part::is_note)
     }
 }
 
 /// Why a model stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
     /// It had finished.
@@ -69,7 +76,7 @@ pub enum Finish {
 }
 
 /// A model's whole reply.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct AssistantMessage {
     /// Text, reasoning and calls, in the model's order.
@@ -79,6 +86,9 @@ pub struct AssistantMessage {
     /// The provider paused the reply, and goes on with it when the conversation is sent again. Its finish is `length`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
+    /// Its turn was cancelled while it was being written, and this is the text that had been shown. Its finish is `length`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut_short: bool,
     /// `None` if the provider reported none.
     pub usage: Option<Usage>,
     /// What the provider reported, or else the usage at the model's price. `None` if neither is known.
@@ -111,6 +121,7 @@ impl AssistantMessage {
             parts,
             finish,
             paused: false,
+            cut_short: false,
             usage: None,
             cost_usd: None,
             model: model.into(),
@@ -121,10 +132,15 @@ impl AssistantMessage {
             untrusted: false,
         }
     }
+
+    /// The `text` that `model` had written when its turn was cancelled.
+    pub fn cut_short(model: impl Into<Arc<str>>, text: String) -> Self {
+        Self { finish: Finish::Length, cut_short: true, ..Self::new(model, text) }
+    }
 }
 
 /// How a tool call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolStatus {
     /// It ran and succeeded.
@@ -142,7 +158,7 @@ pub enum ToolStatus {
 }
 
 /// Why the gate refused a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Refusal {
@@ -159,7 +175,7 @@ pub enum Refusal {
 }
 
 /// What a tool asks of the memory that compacts its result.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Keep {
     /// The call and its result outlive compaction.
@@ -169,7 +185,7 @@ pub enum Keep {
 }
 
 /// The one answer to a tool call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolResult {
     /// The call answered.

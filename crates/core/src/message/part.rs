@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, ops::Deref, sync::Arc};
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
@@ -28,18 +29,21 @@ pub enum Part {
     Opaque(Opaque),
 }
 
+/// A part as it is written.
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[schemars(inline)]
+enum Tagged<'a> {
+    Text(&'a Text),
+    Reasoning(&'a Text),
+    ToolCall(&'a ToolCall),
+    Image(&'a Media),
+    File(&'a Media),
+    Opaque(&'a Opaque),
+}
+
 impl Serialize for Part {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        #[serde(tag = "type", rename_all = "snake_case")]
-        enum Tagged<'a> {
-            Text(&'a Text),
-            Reasoning(&'a Text),
-            ToolCall(&'a ToolCall),
-            Image(&'a Media),
-            File(&'a Media),
-            Opaque(&'a Opaque),
-        }
         let tagged = match self {
             Self::Text(text) => Tagged::Text(text),
             Self::Reasoning(text) => Tagged::Reasoning(text),
@@ -49,6 +53,16 @@ impl Serialize for Part {
             Self::Opaque(opaque) => Tagged::Opaque(opaque),
         };
         tagged.serialize(serializer)
+    }
+}
+
+impl JsonSchema for Part {
+    fn schema_name() -> Cow<'static, str> {
+        "Part".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        Tagged::json_schema(generator)
     }
 }
 
@@ -80,6 +94,11 @@ impl Part {
         Self::note(UNTRUSTED, text)
     }
 
+    /// Whether it is a [note](Self::note), and so no person's words.
+    pub fn is_note(&self) -> bool {
+        matches!(self, Self::Text(text) if text.source.is_some()) && !self.is_untrusted()
+    }
+
     /// Whether it is [a stranger's text](Self::untrusted) or [file](Media::untrusted).
     pub fn is_untrusted(&self) -> bool {
         match self {
@@ -91,7 +110,7 @@ impl Part {
 }
 
 /// Text, with where it came from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Text {
     /// The text.
@@ -115,7 +134,7 @@ impl Text {
 }
 
 /// Data, such as a signature, that goes back unchanged to its provider and to no other.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Opaque {
     /// Whom it must go back to.
@@ -132,7 +151,7 @@ impl Opaque {
 }
 
 /// A request to run a tool.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolCall {
     /// Pairs the call with its result.
@@ -168,7 +187,8 @@ impl ToolCall {
 }
 
 /// The content of a message. Clones share it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Parts(Arc<[Part]>);
 
 impl Parts {
@@ -193,6 +213,11 @@ impl Parts {
             self.iter().filter_map(|part| if let Part::Text(text) = part { Some(&*text.text) } else { None });
         let first = Cow::Borrowed(texts.next().unwrap_or_default());
         texts.fold(first, |all, text| all + text)
+    }
+
+    /// These parts, apart from the [notes](Part::note).
+    pub fn without_notes(&self) -> Self {
+        self.iter().filter(|part| !part.is_note()).cloned().collect()
     }
 
     /// The tool calls, in order.

@@ -1,5 +1,6 @@
 //! The port for conversations: who holds a turn, and what others may do meanwhile.
 
+mod import;
 mod lifetime;
 mod pending;
 mod request;
@@ -10,11 +11,12 @@ use std::{pin::Pin, sync::Arc};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_core::Stream;
+pub use import::{Author, Import, ImportedMessage};
 pub use lifetime::{EraseOwner, Export, ExportStream, Exported, KeptBecause, Prune, Pruned};
 pub use pending::{ListPending, Pending, PendingPage};
 pub use request::{
-    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, RemoveSession,
-    SendSignal, Settle, Start, Subscribe,
+    Answer, Begin, Begun, Cancel, CancelCall, Decide, Deliver, Fork, Input, NewTurn, RecordEvent, Redo, RemoveSession,
+    ReplyCursor, SendSignal, Settle, Start, Subscribe, Withdraw,
 };
 pub use summary::{Relabel, SessionStatus, SessionSummary};
 
@@ -66,7 +68,7 @@ pub enum Observed {
 ///
 /// A turn works with the authority that it began with. A request of a lesser role is `turn.forbidden` if it would:
 ///
-/// - steer, resume or cancel that turn;
+/// - steer, resume, cancel or redo that turn;
 /// - approve, deny or settle one of that turn's calls, or remove a session in which one is unknown;
 /// - settle any call while that turn is the last, and is neither completed nor partial;
 /// - begin a new turn, or remove the session or its parent, while that turn waits on an approval: it is suspended or
@@ -122,6 +124,7 @@ pub trait Sessions: Send + Sync + 'static {
     /// Stops the turn that is running, suspended or interrupted, wherever it runs, and returns its number.
     ///
     /// It returns once the request is stored. Only a call that was dispatched before then can still have an effect.
+    /// The steering messages that the turn has not read are withdrawn.
     /// `None` means that there is no such turn, or that it is not [the one named](Cancel::turn).
     async fn cancel(&self, cancel: Cancel) -> Result<Option<TurnNumber>>;
 
@@ -154,6 +157,10 @@ pub trait Sessions: Send + Sync + 'static {
     /// it is `turn.not_running`, and for a principal of a lesser role than the turn's it is `turn.forbidden`.
     async fn steer(&self, deliver: Deliver) -> Result<bool>;
 
+    /// Takes back a message that waits in the inbox, and returns `false` if it does not wait there. A turn that is reading
+    /// it at that instant may still answer it. A greater role's message is `turn.forbidden`.
+    async fn withdraw(&self, withdraw: Withdraw) -> Result<bool>;
+
     /// Settles an unknown call, or the unknown step that a call waits on. It is `call.not_unknown` for any other call,
     /// and for a whole call it is `turn.busy` while a turn runs.
     async fn settle(&self, settle: Settle) -> Result<()>;
@@ -164,6 +171,10 @@ pub trait Sessions: Send + Sync + 'static {
     /// Copies a session up to a closed turn, and [remembers](crate::event::ToolRemembered) the effects of the turns that
     /// it leaves out. The errors are `turn.not_closed` and `session.exists`.
     async fn fork(&self, fork: Fork) -> Result<Head>;
+
+    /// Creates a session with an existing history and its dates, whole or not at all. The errors are
+    /// `input.invalid_history`, those of a message or a label that is not valid, and `session.exists`.
+    async fn import(&self, import: Import) -> Result<Head>;
 
     /// Removes a session and its children. It is `turn.busy` while a turn of any of them runs, and without
     /// [`force`](RemoveSession::force) it is `session.unknown_calls` while any of them has an unknown call.
@@ -189,6 +200,13 @@ pub trait Sessions: Send + Sync + 'static {
     /// Stored events come in order, once each and with no gap. The queue is bounded: a slow subscriber loses live
     /// events and is told so, and never slows the turn.
     fn subscribe(&self, subscribe: Subscribe) -> Subscription;
+
+    /// The live events that take a reader from `cursor` to the reply that another process was writing at `head`. They
+    /// follow the event `head.last_seq`. Reset the cursor at each `assistant.message` and `turn.ended`.
+    ///
+    /// This is the one read that may write: it asks that process to share its replies through the store for a few seconds.
+    /// Call it with each new head, and at least every two seconds while a turn runs.
+    async fn reply_elsewhere(&self, head: &Head, cursor: &mut ReplyCursor) -> Vec<Event>;
 
     /// Follows what this process does to every session of every owner, from now on.
     ///

@@ -17,6 +17,23 @@ pub enum Input {
     Call(ToolCall),
 }
 
+/// The turns that a new one takes the place of.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Redo {
+    /// The first of them. All later ones are withdrawn with it.
+    pub turn: TurnNumber,
+    /// Withdraws them even if one of their calls is pending, which is then given up, or unknown.
+    pub force: bool,
+}
+
+impl Redo {
+    /// A redo of `turn`, without force.
+    pub fn new(turn: TurnNumber) -> Self {
+        Self { turn, force: false }
+    }
+}
+
 /// A turn that has not begun.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -37,6 +54,10 @@ pub struct NewTurn {
     pub depth: u32,
     /// It goes to the root agent, even if the conversation has been handed to a named one.
     pub returns_to_root: bool,
+    /// The turns that it withdraws, in the commit that begins it. Their effects are
+    /// [remembered](crate::event::ToolRemembered). The errors are `turn.not_found`, `turn.withdrawn`,
+    /// `turn.not_redoable`, `turn.forbidden` for a greater role's turn, and `session.unknown_calls`.
+    pub redo: Option<Redo>,
     /// What else the caller chose.
     pub settings: TurnSettings,
 }
@@ -53,6 +74,7 @@ impl NewTurn {
             untrusted: false,
             depth: 0,
             returns_to_root: false,
+            redo: None,
             settings: TurnSettings::default(),
         }
     }
@@ -255,6 +277,25 @@ impl Deliver {
     }
 }
 
+/// Asks to take back a message that waits in the inbox.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Withdraw {
+    /// The session.
+    pub session: SessionKey,
+    /// The message's id.
+    pub entry: Key,
+    /// The role of whoever asks.
+    pub role: Role,
+}
+
+impl Withdraw {
+    /// The owner's request.
+    pub fn new(session: SessionKey, entry: Key) -> Self {
+        Self { session, entry, role: Role::Owner }
+    }
+}
+
 /// Asks to settle an unknown call.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -343,11 +384,26 @@ pub struct Subscribe {
     pub session: SessionKey,
     /// When this fires, the stream gives what was announced until then and ends.
     pub until: Cancellation,
+    /// If this process is writing a reply, the stream begins with the last stored event and then that reply so far.
+    pub from_start_of_reply: bool,
 }
 
 impl Subscribe {
     /// Follows `session` until the stream is dropped.
     pub fn new(session: SessionKey) -> Self {
-        Self { session, until: Cancellation::new() }
+        Self { session, until: Cancellation::new(), from_start_of_reply: false }
     }
+}
+
+/// How much a reader has of a reply that [another process writes](super::Sessions::reply_elsewhere). The default is none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct ReplyCursor {
+    /// Tells the process's hold on the session from any other.
+    pub hold: u64,
+    /// Tells one attempt at a reply from the others in that hold.
+    pub attempt: u64,
+    /// The bytes of its reasoning.
+    pub reasoning: usize,
+    /// The bytes of its text.
+    pub text: usize,
 }

@@ -87,6 +87,13 @@ pub struct SessionSummary {
     pub active_at: Timestamp,
 }
 
+impl SessionSummary {
+    /// What a list calls it: its title, or else the start of its first message, on one line.
+    pub fn shown_title(&self) -> Option<String> {
+        self.title.clone().or_else(|| label::title_from(self.preview.as_deref()?))
+    }
+}
+
 impl From<&Head> for SessionSummary {
     fn from(head: &Head) -> Self {
         let labels = &head.header.labels;

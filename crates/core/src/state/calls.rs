@@ -98,6 +98,7 @@ impl SessionState {
             by_model,
             untrusted: self.holds_untrusted,
             delegated: false,
+            withdrawn: false,
         })
     }
 
@@ -111,7 +112,8 @@ impl SessionState {
     pub(super) fn remember(&mut self, call: &Arc<ToolRemembered>) {
         self.call_ids.insert(call.call.clone());
         self.remembered.add(call);
-        if call.unknown {
+        // A withdrawn call is still among the unknown ones of the session that made it.
+        if call.unknown && !call.withdrawn {
             let last_copied = self.last_turn().map(|turn| turn.number).unwrap_or_default();
             self.unknown.push(UnknownCall::remembered(call, last_copied));
         }
@@ -219,6 +221,8 @@ impl SessionState {
     /// The result stays as the model saw it, so that the prompt's prefix is stable, and a note follows.
     pub(super) fn settle(&mut self, ToolReconciled { call, settlement }: &ToolReconciled) {
         let own = self.unknown.iter().position(|unknown| unknown.call == *call).map(|index| self.unknown.remove(index));
+        let is_remembered = self.remembered.calls.iter().any(|remembered| remembered.call == *call);
+        let about = own.as_ref().map(|unknown| unknown.turn).filter(|_| !is_remembered);
         let own = own.map(|unknown| (unknown.tool, unknown.by_model));
         let Some((tool, is_known_to_model)) = own.or_else(|| self.settle_delegated(call)) else { return };
         if !settlement.has_happened() {
@@ -230,7 +234,7 @@ impl SessionState {
             self.holds_untrusted |= settlement.untrusted;
             let note =
                 format!("Update on the `{tool}` call {call}, whose outcome was unknown: it {verdict}. {evidence}");
-            self.add(Message::user(Part::note("reconcile", note)));
+            self.add_aside(Message::user(Part::note("reconcile", note)), about);
         }
     }
 }

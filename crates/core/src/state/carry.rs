@@ -14,7 +14,7 @@ impl SessionState {
     /// The context of the turn that made `call`, or the latest if a fork left that turn out.
     pub fn context_of(&self, call: &UnknownCall) -> TurnContext {
         // A fork's own turns reuse the numbers of those that it left out.
-        let is_left_out = self.remembered_calls().iter().any(|remembered| remembered.call == call.call);
+        let is_left_out = self.remembered_calls().iter().any(|it| it.call == call.call && !it.withdrawn);
         let turn = self.turn(call.turn).filter(|_| !is_left_out);
         turn.map_or_else(|| self.latest_context(), |turn| turn.started.settings.context.clone())
     }

@@ -172,7 +172,7 @@ impl SessionState {
             self.delegations.unknown.extend(effect.unknown.then(|| effect.call.clone()));
         }
         if let Some(note) = note {
-            self.add(note);
+            self.add_aside(note, None);
         }
     }
 

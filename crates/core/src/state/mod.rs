@@ -13,6 +13,7 @@ mod remembered;
 mod step;
 mod turn;
 mod wait;
+mod withdraw;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -25,9 +26,10 @@ pub use step::FlowStep;
 pub use turn::TurnState;
 use wait::Waits;
 pub use wait::{Approval, ApprovalStatus, WaitState};
+use withdraw::Aside;
 
 use crate::event::{Custom, EventBody, InboxDelivered, KnownEvents, RequestConfigured, ToolRemembered, WaitEnd};
-use crate::message::{History, Memo, Message, Part, ToolCall};
+use crate::message::{History, Memo, Message, MessageBody, Part, ToolCall};
 use crate::{CallId, Key, SessionId, TurnNumber};
 
 /// All that a session's events amount to.
@@ -38,6 +40,8 @@ pub struct SessionState {
     holds_untrusted: bool,
     /// A reply with calls, and whatever came after it, held back until each call has its result.
     held: Vec<Message>,
+    /// The notes in the history that tell of something outside the turn that they are in.
+    asides: Vec<Aside>,
     calls: Vec<OpenCall>,
     /// The calls that go on although the conversation has moved past them, oldest first.
     pending: Vec<OpenCall>,
@@ -56,6 +60,8 @@ pub struct SessionState {
     delivered: HashSet<Key>,
     configured: RequestConfigured,
     plugin_events: Vec<Arc<Custom>>,
+    /// Those and the events of withdrawn turns, each with its turn.
+    all_plugin_events: Vec<(Option<TurnNumber>, Arc<Custom>)>,
     /// What an agent must know in order to change the session.
     critical_events: KnownEvents,
     memo: Arc<Memo>,
@@ -93,8 +99,9 @@ impl SessionState {
         &self.withheld
     }
 
-    /// The calls of the turns that a fork left out, other than those known not to have happened, and those that delegated
-    /// turns gave no account of. A fork's that are still unknown are among the [`unknown_calls`](Self::unknown_calls) too.
+    /// The calls of the turns that a fork left out or a redo withdrew, other than those known not to have happened, and
+    /// those that delegated turns gave no account of. A fork's that are still unknown are among the
+    /// [`unknown_calls`](Self::unknown_calls) too.
     pub fn remembered_calls(&self) -> &[Arc<ToolRemembered>] {
         &self.remembered.calls
     }
@@ -102,6 +109,11 @@ impl SessionState {
     /// The sessions below this one that may have a call which must not be repeated. Their own states say whether they do.
     pub fn children_with_unknown_calls(&self) -> &[SessionId] {
         &self.children_with_unknown_calls
+    }
+
+    /// Its turns, oldest first, with those that were [withdrawn](TurnState::is_withdrawn).
+    pub fn turns(&self) -> impl DoubleEndedIterator<Item = &TurnState> {
+        self.turns.iter()
     }
 
     /// The latest turn.
@@ -139,9 +151,14 @@ impl SessionState {
         &self.configured
     }
 
-    /// The events of plugins, in order, for their own folds. The host's are left out.
+    /// The events of plugins, in order, for their own folds. The host's are left out, and so are those of withdrawn turns.
     pub fn plugin_events(&self) -> &[Arc<Custom>] {
         &self.plugin_events
+    }
+
+    /// As [`plugin_events`](Self::plugin_events), with those of withdrawn turns. It is for what a redo does not undo.
+    pub fn all_plugin_events(&self) -> impl Iterator<Item = &Arc<Custom>> {
+        self.all_plugin_events.iter().map(|(_, event)| event)
     }
 
     /// Where a plugin keeps a fold of its own, for as long as this state is cached. Clones share it, so check what was
@@ -168,7 +185,8 @@ impl SessionState {
                 self.turns.push(TurnState::new(number, started.clone(), self.history.len()));
                 self.latest_run = number;
             }
-            EventBody::TurnResumed(_) => self.latest_run = turn.unwrap_or(self.latest_run),
+            EventBody::TurnResumed(_) => self.resume(turn.unwrap_or(self.latest_run)),
+            EventBody::TurnsWithdrawn(withdrawn) => self.withdraw(withdrawn.from),
             EventBody::RequestConfigured(configured) => self.configured = configured.clone(),
             EventBody::ImagesOmitted(omitted) => {
                 self.history = omit::media(&self.history, omitted);
@@ -179,10 +197,14 @@ impl SessionState {
                 self.memo = Arc::default();
             }
             EventBody::UserMessage(message) => {
-                self.inbox.retain(|waiting| Some(&waiting.entry) != message.entry.as_ref());
+                let entry = message.entry.as_ref().and_then(|entry| self.take_from_inbox(entry));
                 let message = message.fenced();
                 self.holds_untrusted |= message.untrusted;
-                self.add(message.into());
+                if message.is_report() {
+                    self.add_aside(message.into(), entry.and_then(|entry| entry.result_of));
+                } else {
+                    self.add(message.into());
+                }
             }
             EventBody::AssistantMessage(message) if self.calls.is_empty() => {
                 self.holds_untrusted |= message.untrusted;
@@ -227,16 +249,19 @@ impl SessionState {
                 self.holds_untrusted |= entry.untrusted;
                 self.inbox.push(entry.clone());
             }
+            EventBody::InboxDropped(dropped) => drop(self.take_from_inbox(&dropped.entry)),
             EventBody::SessionForked(_) => self.become_a_fork(),
             EventBody::Custom(custom) => {
                 if custom.is_critical() {
                     self.critical_events.insert(custom.kind(), custom.version());
                 }
                 if let Some(note) = custom.note() {
-                    self.add(Message::user(Part::note(custom.kind(), note)));
+                    self.add_aside(Message::user(Part::note(custom.kind(), note)), turn);
                 }
                 if !custom.kind().starts_with("host.") {
-                    self.plugin_events.push(Arc::new(custom.without_blobs()));
+                    let event = Arc::new(custom.without_blobs());
+                    self.plugin_events.push(event.clone());
+                    self.all_plugin_events.push((turn, event));
                 }
             }
             _ => {}
@@ -245,6 +270,24 @@ impl SessionState {
 
     fn add(&mut self, message: Message) {
         if self.calls.is_empty() { self.history.push(message) } else { self.held.push(message) }
+    }
+
+    fn take_from_inbox(&mut self, entry: &Key) -> Option<Arc<InboxDelivered>> {
+        let place = self.inbox.iter().position(|waiting| waiting.entry == *entry)?;
+        Some(self.inbox.remove(place))
+    }
+
+    /// A reply that was cut short is written anew.
+    fn resume(&mut self, turn: TurnNumber) {
+        self.latest_run = turn;
+        if let Some((last, earlier)) = self.history.split_last()
+            && matches!(last.body(), MessageBody::Assistant(reply) if reply.cut_short)
+            && let Some(resumed) = self.turns.last_mut().filter(|last| last.number == turn)
+        {
+            resumed.reply = Default::default();
+            self.history = earlier.iter().cloned().collect();
+            self.memo = Arc::default();
+        }
     }
 
     fn index_of(&self, number: TurnNumber) -> Option<usize> {
@@ -257,7 +300,7 @@ impl SessionState {
     /// Keys, messages that wait, waits, pending calls and delegations all stay with the original.
     fn become_a_fork(&mut self) {
         for entry in std::mem::take(&mut self.inbox).into_iter().filter(|entry| entry.result_of.is_some()) {
-            self.add(Message::user(entry.parts.clone()));
+            self.add_aside(Message::user(entry.parts.clone()), entry.result_of);
         }
         self.keys.clear();
         self.delivered.clear();
@@ -265,8 +308,8 @@ impl SessionState {
         self.waits = Waits::default();
         self.delegations = Delegations::default();
         self.turns.iter_mut().for_each(|turn| turn.inherited = true);
-        if let Some(note) = self.remembered.take_note() {
-            self.add(note);
+        if let Some(note) = self.remembered.take_note("fork", "Later turns of this conversation are not shown here") {
+            self.add_aside(note, None);
         }
     }
 }

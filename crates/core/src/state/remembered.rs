@@ -1,4 +1,5 @@
-//! The calls that are remembered from the turns that a fork left out or a call delegated, and what the model is told.
+//! The calls that are remembered from the turns that a fork left out, a redo withdrew or a call delegated, and what the
+//! model is told of them.
 
 use std::sync::Arc;
 
@@ -25,17 +26,13 @@ impl Remembered {
         }
     }
 
-    /// One note on the calls that were added since the last note, if there are any.
-    pub(super) fn take_note(&mut self) -> Option<Message> {
+    /// One note on the calls that were added since the last note, if there are any. `why` says where their turns went.
+    pub(super) fn take_note(&mut self, source: &str, why: &str) -> Option<Message> {
         let untold = std::mem::take(&mut self.untold);
         if untold.is_empty() {
             return None;
         }
-        Some(note(
-            "fork",
-            "Later turns of this conversation are not shown here, but their tool calls were not undone.",
-            &untold,
-        ))
+        Some(note(source, &format!("{why}, but their tool calls were not undone."), &untold))
     }
 }
 

@@ -26,6 +26,9 @@ pub struct TurnState {
     pub ended: Option<TurnEnded>,
     /// The index in the history of its first message.
     pub first_message: usize,
+    /// The person's message that began it, as it was stored. `None` for the host's own call, and for a turn that answers
+    /// the result of a task or of a pending call.
+    pub message: Option<Parts>,
     /// The inbox entry that it answers.
     pub entry: Option<Key>,
     /// How many replies it has had.
@@ -62,6 +65,9 @@ pub struct TurnState {
     pub is_overtaken: bool,
     /// It was copied by a fork, and cannot be resumed here.
     pub inherited: bool,
+    /// A redo has taken its place, so none of its messages are in the history.
+    pub is_withdrawn: bool,
+    awaits_message: bool,
     images_omitted: usize,
     calls_opened: u32,
     calls_used: Vec<(Arc<str>, u32)>,
@@ -101,9 +107,11 @@ impl TurnState {
         Self {
             number,
             agent: started.settings.agent.clone(),
+            awaits_message: started.origin != Origin::Host,
             started,
             ended: None,
             first_message,
+            message: None,
             entry: None,
             steps: 0,
             usage: None,
@@ -122,6 +130,7 @@ impl TurnState {
             failing_since: None,
             is_overtaken: false,
             inherited: false,
+            is_withdrawn: false,
             images_omitted: 0,
             calls_opened: 0,
             calls_used: Vec::new(),
@@ -148,9 +157,16 @@ impl TurnState {
             EventBody::HandedOff(handoff) => self.agent = handoff.agent.clone(),
             EventBody::FlowStepFinished(_) | EventBody::ChildReported(_) => self.note_progress(),
             EventBody::ToolFinished(result) => self.result = Some(result.clone()),
-            EventBody::UserMessage(message) if self.started.origin == Origin::Inbox => {
-                self.entry = self.entry.take().or_else(|| message.entry.clone());
+            EventBody::UserMessage(message) => {
+                if std::mem::take(&mut self.awaits_message) && !message.is_report() {
+                    self.message = Some(message.parts.clone());
+                }
+                if self.started.origin == Origin::Inbox {
+                    self.entry = self.entry.take().or_else(|| message.entry.clone());
+                }
             }
+            // Its call is charged as one that was given up.
+            EventBody::AssistantMessage(reply) if reply.cut_short => self.reply = reply.parts.clone(),
             EventBody::AssistantMessage(reply) => {
                 self.report(reply.usage, reply.cost_usd);
                 self.spend.replies.add(1, reply.usage, reply.cost_usd);

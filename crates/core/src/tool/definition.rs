@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::message::Memo;
 
 /// What running a tool again would do, which decides what happens after a crash in mid-call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// Nothing. It is run again on resume.
@@ -31,10 +31,11 @@ pub trait ToolArguments: DeserializeOwned + JsonSchema {}
 impl<T: DeserializeOwned + JsonSchema> ToolArguments for T {}
 
 /// A tool as a model is shown it. Clones share it and its [`Memo`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolDefinition(Arc<Fields>);
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 struct Fields {
     name: Box<str>,
     description: Box<str>,

@@ -8,7 +8,7 @@ use super::{Effect, Flow, IntoToolOutput, Tool, ToolArguments, ToolContext, Tool
 use crate::json;
 
 /// A tool that runs in the caller's program, such as a browser. It is given with a turn, and stored with it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ClientTool {
     /// What the model is shown.

@@ -60,6 +60,7 @@ pub struct Tool {
     effect_key: Option<Check<Result<Value, String>>>,
     run: Handler<ToolContext, ToolOutput>,
     reconcile: Option<Handler<ReconcileContext, Option<Settlement>>>,
+    preview: Option<Handler<ToolContext, String>>,
 }
 
 crate::port!(Tool, "tool");
@@ -160,7 +161,7 @@ impl Tool {
             offered_to: OfferedTo::Root,
             agent_action: None,
         };
-        Self { definition, rules, fits, asks: Vec::new(), effect_key: None, run, reconcile: None }
+        Self { definition, rules, fits, asks: Vec::new(), effect_key: None, run, reconcile: None, preview: None }
     }
 
     /// It changes nothing, so it may run beside other such calls and again after a crash.
@@ -348,6 +349,19 @@ impl Tool {
         self.reconcile = Some(typed(look_up));
         self
     }
+
+    /// Shows whoever must approve a call what it would change, as text or as a unified diff. `describe` must only read.
+    ///
+    /// Its answer is stored as the request's [`preview`](crate::event::ApprovalRequested::preview), and the model never
+    /// sees it. If it fails or outlasts the tool's timeout, the approval is asked for without one.
+    pub fn preview<A, F>(mut self, describe: impl Fn(A, ToolContext) -> F + Send + Sync + 'static) -> Self
+    where
+        A: DeserializeOwned,
+        F: Future<Output = Result<String, ToolError>> + Send + 'static,
+    {
+        self.preview = Some(typed(describe));
+        self
+    }
 }
 
 /// For wrappers, such as a recorder.
@@ -419,6 +433,11 @@ impl Tool {
     /// Runs its [`reconcile`](Self::reconcile), if it has one.
     pub fn look_up(&self, arguments: &Value, context: ReconcileContext) -> Option<Pending<Option<Settlement>>> {
         self.reconcile.as_ref().map(|look_up| look_up(arguments, context))
+    }
+
+    /// Runs its [`preview`](Self::preview), if it has one.
+    pub fn describe(&self, arguments: &Value, context: ToolContext) -> Option<Pending<String>> {
+        self.preview.as_ref().map(|describe| describe(arguments, context))
     }
 }
 

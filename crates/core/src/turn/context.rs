@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -11,8 +12,9 @@ use crate::{Error, Result, json};
 /// whichever process runs the turn. The model is never shown it. The default is no context.
 ///
 /// A stored context outlives a deploy, so give each field that you add later a default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline)]
 pub struct TurnContext(Option<Arc<Value>>);
 
 impl TurnContext {

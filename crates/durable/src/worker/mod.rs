@@ -148,7 +148,8 @@ impl Worker {
     /// What `queue`, if it is the agent's own or a [plugin's](plugin_queue), was called under the agent's former names.
     fn former_queues(&self, queue: &Queue) -> Vec<Queue> {
         let Some(prefix) = queue.as_str().strip_suffix(self.0.agent.as_str()) else { return Vec::new() };
-        if !prefix.is_empty() && !(prefix.starts_with(SessionId::RESERVED_PREFIX) && prefix.ends_with(':')) {
+        let is_reserved = prefix.starts_with(SessionId::RESERVED_PREFIX) && prefix.ends_with(':');
+        if !prefix.is_empty() && !is_reserved {
             return Vec::new();
         }
         self.0.former_names.iter().filter_map(|name| Queue::new(format!("{prefix}{name}")).ok()).collect()

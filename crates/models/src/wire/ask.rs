@@ -101,7 +101,8 @@ impl<'a> Ask<'a> {
         let hosted_tools =
             if forbids_calls && !can_forbid { HostedTools::default() } else { request.hosted_tools.clone() };
 
-        let may_call = !forbids_calls && !(request.tools.is_empty() && hosted_tools.is_empty());
+        let has_tools = !request.tools.is_empty() || !hosted_tools.is_empty();
+        let may_call = has_tools && !forbids_calls;
         let support = schema_support(target, request, adjustments);
         let is_enforced = support == SchemaSupport::Always || (support == SchemaSupport::WithoutTools && !may_call);
         let enforced = request.output_schema.as_deref().filter(|_| is_enforced);

@@ -47,7 +47,9 @@ pub(super) struct Extra {
 
 /// The provider's id of the request, from the headers of its response.
 pub(crate) fn request_id(headers: &HeaderMap) -> Option<&str> {
-    let id = ["request-id", "x-request-id", "x-amzn-requestid", "apim-request-id"].into_iter().find_map(|name| headers.get(name))?;
+    let id = ["request-id", "x-request-id", "x-amzn-requestid", "apim-request-id"]
+        .into_iter()
+        .find_map(|name| headers.get(name))?;
     id.to_str().ok().filter(|id| (1..=MAX_NAME).contains(&id.len()))
 }
 

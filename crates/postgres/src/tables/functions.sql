@@ -69,7 +69,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION keelwork.create_session(
     _format integer, _owner text, _id text, _incarnation bytea, _kind text, _parent text, _labels text, _state bytea,
-    _wake_at bigint, _queue text,
+    _wake_at bigint, _queue text, _created_at bigint, _active_at bigint,
     _times bigint[], _turns bigint[], _versions integer[], _criticals boolean[], _kinds text[], _blobs bytea[],
     _payloads bytea[], _digests bytea[], _bodies bytea[]
 ) RETURNS keelwork.sessions LANGUAGE plpgsql AS $$
@@ -87,7 +87,7 @@ BEGIN
         _now := keelwork.clock();
         INSERT INTO keelwork.sessions VALUES (
             DEFAULT, _owner, _id, _incarnation, _kind, _parent, _labels, 0, cardinality(_times), _state, _wake_at,
-            _now, _now, _now, _queue
+            coalesce(_created_at, _now), _now, coalesce(_active_at, _now), _queue
         ) ON CONFLICT (owner, id) DO NOTHING RETURNING * INTO head;
         EXIT WHEN FOUND;
     END LOOP;

@@ -24,7 +24,7 @@ pub(crate) async fn create(db: &Pool, schema: &Schema, create: &Create) -> Fault
     let call = schema
         .call(
             "SELECT *, keelwork.clock() FROM keelwork.create_session(
-                 $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)",
+                 $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)",
         )
         .with_key(&header.key)
         .with(Type::BYTEA, bytes_of(header.incarnation))
@@ -34,6 +34,8 @@ pub(crate) async fn create(db: &Pool, schema: &Schema, create: &Create) -> Fault
         .with(Type::BYTEA, &*create.state)
         .with(Type::INT8, create.wake_at.map(millis))
         .with(Type::TEXT, create.queue.as_str())
+        .with(Type::INT8, create.dates.as_ref().map(|dates| millis(*dates.start())))
+        .with(Type::INT8, create.dates.as_ref().map(|dates| millis(*dates.end())))
         .with(Type::INT8_ARRAY, Vec::from_iter(create.records.iter().map(|record| millis(record.at))));
     let call = with_entries(call, size, create.records.iter().map(|record| &record.entry), &create.blobs)?;
     read::head_of(only(&db.query(&call).await?)?)

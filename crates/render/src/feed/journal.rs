@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use keelwork_core::event::{Event, EventBody};
 use keelwork_core::log::{Head, Read, SessionLog, Watch, session_not_found};
-use keelwork_core::sessions::{Sessions, Subscribe, Subscription};
-use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, async_trait};
+use keelwork_core::sessions::{ReplyCursor, Sessions, Subscribe, Subscription};
+use keelwork_core::{Error, Incarnation, Result, Seq, SessionKey, async_trait, label};
 use keelwork_durable::removal::is_id_reused;
 
 use super::{Feed, FeedPage, Feeds, Follow, Frame, stale_cursor};
@@ -16,6 +16,8 @@ const PAGE: usize = 256;
 /// The pause between the store's word of a change and looking at it. By then this process has announced its own
 /// commits, with their live events in place, and a burst of commits costs one read.
 const SETTLE: Duration = Duration::from_millis(20);
+/// How often a feed looks at a running turn that stores nothing, so that its holder goes on sharing its replies.
+const RUNNING_POLL: Duration = Duration::from_secs(2);
 
 /// [`Feeds`] over sessions and the store beneath them. It needs a Tokio runtime with the time driver.
 #[derive(Clone)]
@@ -60,26 +62,38 @@ impl JournalFeeds {
         self.sessions.events(read).await
     }
 
-    /// The end of the journal, each time that the session moves on from `head`.
-    fn ends(&self, head: &Head) -> BoxStream<'static, Result<Seq>> {
+    /// The session's head, each time that it moves on from `head`.
+    fn heads(&self, head: &Head) -> BoxStream<'static, Result<Box<Head>>> {
         let watch = Watch::new(head.header.key.clone(), head.header.incarnation, head.revision);
-        Box::pin(stream::try_unfold((self.clone(), watch), |(feeds, mut watch)| async move {
-            feeds.log.changed(watch.clone()).await?;
+        Box::pin(stream::try_unfold((self.clone(), watch, is_running(head)), |(feeds, mut watch, runs)| async move {
+            let changed = feeds.log.changed(watch.clone());
+            if runs {
+                tokio::time::timeout(RUNNING_POLL, changed).await.unwrap_or(Ok(()))?;
+            } else {
+                changed.await?;
+            }
             tokio::time::sleep(SETTLE).await;
             let head = feeds.same_head(&watch.session, watch.incarnation).await?;
             watch.revision = head.revision;
-            Ok(Some((head.last_seq, (feeds, watch))))
+            let runs = is_running(&head);
+            Ok(Some((Box::new(head), (feeds, watch, runs))))
         }))
     }
+}
+
+fn is_running(head: &Head) -> bool {
+    head.header.labels.get(label::STATUS).is_some_and(|status| status == label::RUNNING)
 }
 
 #[async_trait]
 impl Feeds for JournalFeeds {
     async fn follow(&self, follow: Follow) -> Result<Feed> {
         let head = self.head(&follow).await?;
+        let mut subscribe = Subscribe::new(follow.session.clone());
+        subscribe.from_start_of_reply = true;
         let reader = Reader {
-            announced: self.sessions.subscribe(Subscribe::new(follow.session.clone())),
-            ends: self.ends(&head),
+            announced: self.sessions.subscribe(subscribe),
+            heads: self.heads(&head),
             feeds: self.clone(),
             incarnation: head.header.incarnation,
             page: Default::default(),
@@ -88,6 +102,8 @@ impl Feeds for JournalFeeds {
             heard: head.last_seq,
             replaced: Seq(0),
             is_ready: false,
+            reply: ReplyCursor::default(),
+            running: Some(Box::new(head)).filter(|head| is_running(head)),
             follow,
         };
         Ok(Box::pin(stream::try_unfold(reader, |mut reader| async move { Ok(Some((reader.next().await?, reader))) })))
@@ -113,7 +129,7 @@ struct Reader {
     follow: Follow,
     incarnation: Incarnation,
     announced: Subscription,
-    ends: BoxStream<'static, Result<Seq>>,
+    heads: BoxStream<'static, Result<Box<Head>>>,
     page: std::vec::IntoIter<Event>,
     /// The last stored event that was given or hidden.
     cursor: Seq,
@@ -124,6 +140,10 @@ struct Reader {
     /// The last stored event given that makes the live events before it stale.
     replaced: Seq,
     is_ready: bool,
+    /// How much was given of a reply that another process writes.
+    reply: ReplyCursor,
+    /// The latest head, if a turn runs at it and it has not been searched for more of that reply.
+    running: Option<Box<Head>>,
 }
 
 impl Reader {
@@ -137,6 +157,11 @@ impl Reader {
             } else if !self.is_ready {
                 self.is_ready = true;
                 return Ok(Frame::Ready(self.cursor));
+            } else if let Some(head) = self.running.take() {
+                if head.last_seq >= self.replaced {
+                    self.page = self.feeds.sessions.reply_elsewhere(&head, &mut self.reply).await.into_iter();
+                }
+                None
             } else {
                 // An idle feed keeps no buffer.
                 self.page = Default::default();
@@ -162,8 +187,10 @@ impl Reader {
         let event = tokio::select! {
             biased;
             Some(event) = self.announced.next() => event?,
-            Some(end) = self.ends.next() => {
-                self.end = self.end.max(end?);
+            Some(head) = self.heads.next() => {
+                let head = head?;
+                self.end = self.end.max(head.last_seq);
+                self.running = Some(head).filter(|head| is_running(head));
                 return Ok(None);
             }
         };
@@ -183,6 +210,9 @@ impl Reader {
             if matches!(event.body, EventBody::AssistantMessage(_) | EventBody::ToolResult(_) | EventBody::TurnEnded(_))
             {
                 self.replaced = seq;
+            }
+            if matches!(event.body, EventBody::AssistantMessage(_) | EventBody::TurnEnded(_)) {
+                self.reply = ReplyCursor::default();
             }
         }
         self.follow.projection.apply(event)

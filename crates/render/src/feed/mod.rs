@@ -39,7 +39,8 @@ impl Projection {
     /// The event as the client sees it. Its place in the journal never changes.
     ///
     /// A delegated turn's event is shown as it would be in that turn's own session. So what a projection hides of a
-    /// tool's calls stays hidden when a named agent makes them.
+    /// tool's calls stays hidden when a named agent makes them. Streamed arguments and partial output are never shown,
+    /// since a piece cannot be judged without its whole, which follows in the reply.
     pub fn apply(&self, mut event: Event) -> Option<Event> {
         let Some(project) = &self.0 else { return Some(event) };
         match &mut event.body {
@@ -49,6 +50,7 @@ impl Projection {
             }
             // They quote the arguments and results of the child's calls.
             EventBody::ChildReported(report) => Arc::make_mut(report).effects.clear(),
+            EventBody::ToolDelta(_) | EventBody::PartialOutput(_) => return None,
             _ => {}
         }
         event.body = project(&event)?;
@@ -118,7 +120,8 @@ impl FeedPage {
 /// # What an implementer promises
 ///
 /// - Each stored event after the cursor comes once and in order, whichever process wrote it.
-/// - Live events come only from this process's turns, and never after the stored event that replaces them.
+/// - A reply that is under way comes after [`Frame::Ready`] as deltas from its start, whichever process writes it.
+/// - Other live events come only from this process's turns. None comes after the stored event that replaces it.
 /// - Every event passes the projection.
 /// - A reader that stops reading slows no writer.
 /// - A session that is missing, another owner's, removed meanwhile or not the [incarnation](Follow::incarnation) asked

@@ -24,7 +24,7 @@ impl JournalSurfaces {
     async fn write(&self, session: &SessionKey, call: Option<&ToolContext>, publish: Publish) -> Result<u64> {
         ledger::check(&publish)?;
         for races in 0.. {
-            let decision = Ledger::of(self.0.state(session).await?.plugin_events()).decide(&publish)?;
+            let decision = Ledger::of(self.0.state(session).await?.all_plugin_events()).decide(&publish)?;
             match (decision, call) {
                 (Decision::Done(version), _) => return Ok(version),
                 _ if races == MAX_RACES => break,
@@ -48,7 +48,7 @@ impl Surfaces for JournalSurfaces {
     }
 
     async fn list(&self, session: &SessionKey) -> Result<Vec<Surface>> {
-        Ledger::of(self.0.state(session).await?.plugin_events()).surfaces()
+        Ledger::of(self.0.state(session).await?.all_plugin_events()).surfaces()
     }
 }
 

@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::{Publish, Surface};
 
-const PUBLISHED: &str = "surface.published";
 /// The largest content, as compact JSON.
 const MAX_BYTES: usize = 32 << 10;
 /// The most names in a session.
@@ -40,9 +39,9 @@ pub(super) enum Decision {
 }
 
 impl<'a> Ledger<'a> {
-    pub(super) fn of(events: &'a [Arc<Custom>]) -> Self {
+    pub(super) fn of(events: impl Iterator<Item = &'a Arc<Custom>>) -> Self {
         let mut ledger = Self::default();
-        for event in events.iter().filter(|event| event.kind() == PUBLISHED) {
+        for event in events.filter(|event| event.kind() == Surface::PUBLISHED) {
             let Ok(Stamp { name, version, operation }) = event.data() else { continue };
             let operation = (name.clone(), operation);
             if version == ledger.version(&name) + 1 && !ledger.operations.contains_key(&operation) {
@@ -77,7 +76,7 @@ impl<'a> Ledger<'a> {
             return Err(Error::new("surface.too_many", message));
         }
         let data = json!({ "name": name, "version": current + 1, "operation": operation, "content": content });
-        Custom::new(PUBLISHED, &data).map(Decision::Store)
+        Custom::new(Surface::PUBLISHED, &data).map(Decision::Store)
     }
 
     fn version(&self, name: &str) -> u64 {

@@ -4,7 +4,8 @@ mod journal;
 mod ledger;
 
 pub use journal::JournalSurfaces;
-use keelwork_core::{Key, Result, SessionKey, async_trait, tool::ToolContext};
+use keelwork_core::{Key, Result, SessionKey, async_trait, event::Custom, tool::ToolContext};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use serde_json::Value;
 ///
 /// Each is stored as a `surface.published` event with these fields. A client that follows a feed takes one only if its
 /// version is greater than the one that it has: an event with any other version lost a race.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Surface {
     /// Its name in the session.
@@ -24,9 +25,17 @@ pub struct Surface {
 }
 
 impl Surface {
+    /// The kind of the event that stores a snapshot.
+    pub const PUBLISHED: &str = "surface.published";
+
     /// A snapshot.
     pub fn new(name: impl Into<String>, version: u64, content: Value) -> Self {
         Self { name: name.into(), version, content }
+    }
+
+    /// The snapshot in `event`, if that is a `surface.published`.
+    pub fn published_by(event: &Custom) -> Option<Self> {
+        (event.kind() == Self::PUBLISHED).then(|| event.data().ok())?
     }
 }
 

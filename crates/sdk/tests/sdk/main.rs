@@ -1,6 +1,7 @@
 //! The agent: its kit, hooks, wiring and lifecycle.
 
 mod agents;
+mod chats;
 mod context;
 mod guardrails;
 mod hooks;
@@ -8,6 +9,7 @@ mod kit;
 mod lifecycle;
 mod operations;
 mod owner_model;
+mod redo;
 mod retrieval;
 mod secrets;
 mod shares;

@@ -1,14 +1,16 @@
-//! What counts of a run's input: the new user message, or decisions. The journal is the only history.
+//! What counts of a run's input: the last message, the answers to waits, and the page's tools, context and state.
 
-use keelwork_core::message::{Part, Parts};
-use keelwork_core::{Key, Result};
+use std::collections::HashSet;
+
+use keelwork_core::{CallId, Result, tool::ClientTool};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{decoder::Decoder, extract::invalid};
+use crate::chat::{Answer, Attachment, Given, Say};
+use crate::{ActionKind, extract::invalid};
 
-/// AG-UI's `RunAgentInput`. Its `tools`, `state`, `context` and `forwardedProps` are ignored.
+/// AG-UI's `RunAgentInput`. Its `forwardedProps` are ignored.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "AgUiRunInput")]
@@ -16,11 +18,33 @@ pub(crate) struct RunInput {
     /// The session, which is created if it is missing.
     pub(super) thread_id: String,
     pub(super) run_id: String,
-    /// Only the last one is read, and it must be a user's. Its id is the turn's idempotency key.
+    /// A user's message at the end is answered. Of the others, only the ids and the results of the page's tools are read.
     #[serde(default)]
     messages: Vec<Value>,
-    /// Decisions on approvals. With any, `messages` is not read.
+    /// Answers to interrupts. With any, `messages` is not read.
     resume: Option<Vec<Resume>>,
+    /// Tools that the page runs.
+    tools: Option<Vec<Tool>>,
+    /// What the model is told beside the message.
+    pub(super) context: Option<Vec<Context>>,
+    /// The model is told this too.
+    #[serde(default)]
+    pub(super) state: Value,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "AgUiTool")]
+struct Tool {
+    name: String,
+    description: String,
+    parameters: Option<Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "AgUiContext")]
+pub(super) struct Context {
+    pub(super) description: String,
+    pub(super) value: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,7 +53,9 @@ pub(crate) struct RunInput {
 struct Resume {
     interrupt_id: String,
     status: ResumeStatus,
-    payload: Option<Answer>,
+    /// It must fit the interrupt's `responseSchema`.
+    #[serde(default)]
+    payload: Value,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -37,25 +63,18 @@ struct Resume {
 #[schemars(rename = "AgUiResumeStatus")]
 enum ResumeStatus {
     Resolved,
-    /// A denial.
+    /// A denial, or no answer.
     Cancelled,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[schemars(rename = "AgUiAnswer")]
-struct Answer {
-    approved: bool,
-    comment: Option<String>,
+#[derive(Deserialize)]
+struct UserMessage {
+    id: String,
+    content: Content,
 }
 
 #[derive(Deserialize)]
-#[serde(tag = "role", rename_all = "snake_case")]
-enum LastMessage {
-    User { id: Key, content: Content },
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "text, or a list of text parts, and images, documents and audio given as data")]
+#[serde(untagged, expecting = "text, or a list of text parts, images, documents and audio")]
 enum Content {
     Text(String),
     Parts(Vec<ContentPart>),
@@ -64,66 +83,115 @@ enum Content {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum ContentPart {
-    Text { text: String },
-    Image { source: Source },
-    Document { source: Source },
-    Audio { source: Source },
+    Text {
+        text: String,
+    },
+    #[serde(alias = "image", alias = "audio")]
+    Document {
+        source: Source,
+        #[serde(default)]
+        metadata: Value,
+    },
 }
 
-/// A URL is not a source, since the server fetches nothing for a client.
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
+#[serde(tag = "type", content = "value", rename_all = "snake_case")]
 enum Source {
-    Data { value: String },
-}
-
-pub(super) enum Wish {
-    Say { parts: Parts, key: Key },
-    Decide(Decision, Vec<Decision>),
-}
-
-pub(super) struct Decision {
-    pub(super) approval: String,
-    pub(super) approved: bool,
-    pub(super) comment: Option<String>,
-}
-
-impl Resume {
-    fn into_decision(self) -> Result<Decision> {
-        let (approved, comment) = match (self.status, self.payload) {
-            (ResumeStatus::Cancelled, _) => (false, None),
-            (ResumeStatus::Resolved, Some(answer)) => (answer.approved, answer.comment),
-            (ResumeStatus::Resolved, None) => {
-                return Err(invalid("a resolved interrupt needs the payload `{approved}`"));
-            }
-        };
-        Ok(Decision { approval: self.interrupt_id, approved, comment })
-    }
+    Data(String),
+    Url(String),
 }
 
 impl RunInput {
-    pub(super) async fn into_wish(mut self, decoder: &Decoder) -> Result<Wish> {
-        let mut decisions = self.resume.into_iter().flatten().map(Resume::into_decision);
-        if let Some(first) = decisions.next() {
-            return Ok(Wish::Decide(first?, decisions.collect::<Result<_>>()?));
+    /// What the host's hook is asked first.
+    pub(super) fn action(&self) -> ActionKind {
+        match (self.resume.iter().flatten().next(), self.messages.last().and_then(|last| last["role"].as_str())) {
+            (Some(resume), _) if resume.payload.is_null() || resume.payload.get("approved").is_some() => {
+                ActionKind::DecideApproval
+            }
+            (Some(_), _) | (None, Some("tool")) => ActionKind::AnswerWait,
+            (None, Some("user")) => ActionKind::RunTurn,
+            (None, _) => ActionKind::ReadEvents,
         }
-        let LastMessage::User { id, content } = serde_json::from_value(self.messages.pop().unwrap_or_default())
-            .map_err(|cause| invalid(format!("`messages` must end with a user's message: {cause}")))?;
-        let given = match content {
-            Content::Text(text) => return Ok(Wish::Say { parts: text.into(), key: id }),
-            Content::Parts(parts) => parts,
+    }
+
+    pub(super) fn has_messages(&self) -> bool {
+        !self.messages.is_empty()
+    }
+
+    /// The ids of the user's messages, latest first.
+    pub(super) fn user_ids(&self) -> impl Iterator<Item = &str> {
+        self.messages
+            .iter()
+            .rev()
+            .filter(|message| message["role"] == "user")
+            .filter_map(|message| message["id"].as_str())
+    }
+
+    /// The calls for which the page has a result.
+    pub(super) fn answered_calls(&self) -> HashSet<CallId> {
+        self.messages.iter().filter_map(|message| message["toolCallId"].as_str()).map(CallId::from).collect()
+    }
+
+    /// Takes the user's message off the end of the list.
+    pub(super) fn take_message(&mut self) -> Result<Say> {
+        let unfit = |cause| invalid(format!("the last of `messages` is not a user's message: {cause}"));
+        let UserMessage { id, content } =
+            serde_json::from_value(self.messages.pop().unwrap_or_default()).map_err(unfit)?;
+        let content = match content {
+            Content::Text(text) => vec![Attachment::Text(text)],
+            Content::Parts(parts) => parts.into_iter().map(Attachment::from).collect(),
         };
-        let mut parts = Vec::new();
-        for part in given {
-            parts.push(match part {
-                ContentPart::Text { text } => Part::text(text),
-                ContentPart::Image { source: Source::Data { value } } => decoder.image(value).await?.into(),
-                ContentPart::Document { source: Source::Data { value } }
-                | ContentPart::Audio { source: Source::Data { value } } => {
-                    decoder.file(String::new(), value).await?.into()
-                }
-            });
+        let tools = self.tools.take().into_iter().flatten().map(ClientTool::from).collect();
+        Ok(Say { id, run: self.run_id.clone(), content, note: None, tools })
+    }
+
+    /// The answers to interrupts, or else the results that follow the last of the user's messages.
+    pub(super) fn take_answers(&mut self) -> Vec<Answer> {
+        let resumed: Vec<_> = self.resume.take().into_iter().flatten().map(Answer::from).collect();
+        if !resumed.is_empty() {
+            return resumed;
         }
-        Ok(Wish::Say { parts: parts.into(), key: id })
+        self.messages.iter().rev().take_while(|message| message["role"] != "user").filter_map(result_in).collect()
+    }
+}
+
+fn result_in(message: &Value) -> Option<Answer> {
+    let to = message["toolCallId"].as_str().filter(|_| message["role"] == "tool")?.to_owned();
+    let given = match message["error"].as_str() {
+        Some(error) => Given::Nothing(error.to_owned()),
+        None => Given::Value(message["content"].clone()),
+    };
+    Some(Answer { to, given })
+}
+
+impl From<Resume> for Answer {
+    fn from(resume: Resume) -> Self {
+        let given = match resume.status {
+            ResumeStatus::Resolved => Given::Value(resume.payload),
+            ResumeStatus::Cancelled => Given::Nothing("cancelled".to_owned()),
+        };
+        Self { to: resume.interrupt_id, given }
+    }
+}
+
+impl From<Tool> for ClientTool {
+    fn from(tool: Tool) -> Self {
+        let parameters = tool.parameters.filter(|schema| *schema != json!({}));
+        Self::new(&tool.name, &tool.description, parameters.unwrap_or_else(|| json!({ "type": "object" })))
+    }
+}
+
+impl From<ContentPart> for Attachment {
+    fn from(part: ContentPart) -> Self {
+        match part {
+            ContentPart::Text { text } => Self::Text(text),
+            ContentPart::Document { source, metadata } => {
+                let name = metadata["filename"].as_str().unwrap_or_default().to_owned();
+                match source {
+                    Source::Data(base64) => Self::File { name, base64 },
+                    Source::Url(url) => Self::from_url(name, url),
+                }
+            }
+        }
     }
 }

@@ -32,7 +32,6 @@ pub(super) struct EventQuery {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct EventPage {
-    #[schemars(with = "Vec<EventShape>")]
     events: Vec<Event>,
     cursor: u64,
     /// Tells the session from any other that has had its id, or will.
@@ -40,24 +39,30 @@ pub(super) struct EventPage {
     has_more: bool,
 }
 
-/// A stored event. Its other fields depend on its type.
+/// What a feed sends, as SSE or over a WebSocket.
 #[derive(JsonSchema)]
-#[schemars(rename = "Event")]
-#[expect(dead_code, reason = "it only describes core's `Event`")]
-struct EventShape {
-    r#type: String,
-    session: String,
-    turn: Option<u64>,
-    seq: u64,
-    at: String,
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the frames")]
+pub(super) enum FeedFrame {
+    Event(Box<Event>),
+    Notice(Notice<'static>),
 }
 
 /// The frames of a feed that are not events.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Notice<'a> {
-    Ready { session: &'a SessionId, cursor: u64, incarnation: Unique },
-    Error { session: &'a SessionId, error: Error },
+#[schemars(rename = "FeedNotice")]
+pub(super) enum Notice<'a> {
+    Ready {
+        session: &'a SessionId,
+        cursor: u64,
+        #[schemars(with = "String")]
+        incarnation: Unique,
+    },
+    Error {
+        session: &'a SessionId,
+        error: Error,
+    },
 }
 
 fn last_event_id(headers: &HeaderMap) -> Result<Option<u64>> {

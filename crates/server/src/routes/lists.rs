@@ -2,8 +2,9 @@
 
 use axum::Json;
 use keelwork_core::log::{List, Position};
-use keelwork_core::sessions::{ListPending, SessionStatus};
-use keelwork_core::{Owner, Result, SessionKey};
+use keelwork_core::sessions::{ListPending, Pending, SessionStatus};
+use keelwork_core::{Owner, Result, SessionId, SessionKey};
+use keelwork_sdk::Search;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -32,6 +33,10 @@ pub(super) struct SessionQuery {
     status: Option<String>,
     /// Only those with this label, as `NAME:VALUE`.
     label: Option<String>,
+    /// Only those with each of these words in their id, title or messages. A page may then be short, and not the last.
+    q: Option<String>,
+    /// The sessions of this one's tasks and delegated turns, in place of the chats.
+    parent: Option<String>,
     /// The cursor of the page before, in the same order.
     after: Option<String>,
     /// From 1 to 1,000. The default is 100.
@@ -53,7 +58,8 @@ pub(super) async fn sessions(
     Query(query): Query<SessionQuery>,
 ) -> Reply<Json<SessionPage>> {
     let order = query.order.unwrap_or_default();
-    let mut list = List::new(caller.owner);
+    let mut list = List::new(caller.owner.clone());
+    list.parent = query.parent.map(SessionId::new).transpose()?;
     list.limit = query.limit.unwrap_or(list.limit).clamp(1, 1000);
     match order {
         Order::Id => list.after = after_id(&list.owner, query.after)?,
@@ -69,16 +75,23 @@ pub(super) async fn sessions(
     if let Some(status) = &query.status {
         list = list.status(status.parse::<SessionStatus>()?);
     }
-    let page = app.agent.list(list).await?;
-    let cursor = page.items.last().map(|last| match order {
-        Order::Id => last.header.key.id.to_string(),
-        Order::Recent => Position::from(last).to_string(),
+    let projection = app.projection_for(&caller);
+    let mut search = Search::new(list).words(query.q.unwrap_or_default());
+    if app.project.is_some() {
+        let projection = projection.clone();
+        search = search.as_shown(move |event| projection.apply(event));
+    }
+    let page = app.agent.chats(search).await?;
+    let has_more = page.next.is_some();
+    let cursor = page.next.or_else(|| page.items.last().map(Position::from)).map(|last| match order {
+        Order::Id => last.session.id.to_string(),
+        Order::Recent => last.to_string(),
     });
     Ok(Json(SessionPage {
-        sessions: page.items.iter().map(Summary::from).collect(),
+        sessions: page.items.iter().map(|head| Summary::new(head, &projection)).collect(),
         damaged: ids(&page.damaged),
         cursor,
-        has_more: page.has_more,
+        has_more,
     }))
 }
 
@@ -100,13 +113,12 @@ pub(super) struct PendingPage {
     has_more: bool,
 }
 
-/// Its `kind` is `approval` (with `approval`, `call`, `tool`, `arguments`, `reason` and `expires_at`), `unknown` (with
-/// `call`, `tool`, `arguments` and `turn`), `overdue` (with `queue` and `since`), or that of another `Wait`, with its
-/// fields. Later releases add kinds. A server that hides parts of events gives only the ids.
+/// A wait, an unknown call or overdue work. A server that hides parts of events gives only the ids.
 #[derive(Serialize, JsonSchema)]
 struct PendingItem {
     session: String,
     #[serde(flatten)]
+    #[schemars(with = "super::shapes::PendingDetails")]
     fields: Map<String, Value>,
 }
 
@@ -120,8 +132,7 @@ pub(super) async fn pending(
     list.limit = query.limit.unwrap_or(list.limit).clamp(1, list.limit);
     let page = app.agent.pending(list).await?;
     let items = page.items.iter().map(|(session, pending)| {
-        let mut fields = json!(pending).as_object().cloned().unwrap_or_default();
-        fields.retain(|name, _| app.project.is_none() || NAMES.contains(&name.as_str()));
+        let fields = if app.project.is_some() { names_of(pending) } else { fields_of(pending) };
         PendingItem { session: session.id.to_string(), fields }
     });
     Ok(Json(PendingPage {
@@ -130,6 +141,16 @@ pub(super) async fn pending(
         has_more: page.next.is_some(),
         cursor: page.next.map(|next| next.session.id.to_string()),
     }))
+}
+
+pub(super) fn fields_of(pending: &Pending) -> Map<String, Value> {
+    json!(pending).as_object().cloned().unwrap_or_default()
+}
+
+pub(super) fn names_of(pending: &Pending) -> Map<String, Value> {
+    let mut fields = fields_of(pending);
+    fields.retain(|name, _| NAMES.contains(&name.as_str()));
+    fields
 }
 
 /// In order of id, a cursor is the last id.

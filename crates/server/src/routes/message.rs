@@ -2,24 +2,25 @@
 
 use axum::{http::header, response::IntoResponse};
 use keelwork_core::message::{Image, Part, Parts};
-use keelwork_core::{BlobId, Error, Key, Result, hosted::HostedTool, tool::ClientTool};
+use keelwork_core::{BlobId, Error, Result, TurnNumber, hosted::HostedTool, tool::ClientTool};
+use keelwork_sdk::{Session, TurnRequest};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::extract::{Path, State, Who, invalid};
-use crate::{decoder::Decoder, failure::Reply, run::Work};
+use crate::{decoder::Decoder, failure::Reply};
 
 /// A user's message: either `text` or `parts`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewMessage {
-    text: Option<String>,
-    parts: Option<Vec<NewPart>>,
+    pub(super) text: Option<String>,
+    pub(super) parts: Option<Vec<NewPart>>,
     /// A stranger wrote it, as with an email or a webhook. The model reads it as data, and from then on the session's
     /// calls that act or send data need approval.
     #[serde(default)]
-    untrusted: bool,
+    pub(super) untrusted: bool,
 }
 
 /// A message that starts a turn.
@@ -39,10 +40,32 @@ pub(super) struct NewTurn {
     hosted_tools: Vec<HostedTool>,
 }
 
+/// A turn that takes the place of an earlier one and of all after it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "ClientTool")]
-struct NewTool {
+pub(super) struct NewRedo {
+    /// The first turn to withdraw.
+    turn: u64,
+    /// New text for its message, which keeps its files. With neither this nor `parts`, the message is sent again.
+    text: Option<String>,
+    /// A whole new message.
+    parts: Option<Vec<NewPart>>,
+    /// Withdraws the turns even if one of their calls is pending or unknown.
+    #[serde(default)]
+    pub(super) force: bool,
+    /// As for any turn. Those of the withdrawn turn do not carry over.
+    #[serde(default)]
+    tools: Vec<NewTool>,
+    /// As for any turn.
+    #[serde(default)]
+    hosted_tools: Vec<HostedTool>,
+}
+
+/// A tool that the client runs.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "NewClientTool")]
+pub(crate) struct NewTool {
     /// It cannot be that of one of the agent's tools.
     name: String,
     description: String,
@@ -53,22 +76,45 @@ struct NewTool {
     read_only: bool,
 }
 
+impl From<NewTool> for ClientTool {
+    fn from(new: NewTool) -> Self {
+        let mut tool = Self::new(&new.name, &new.description, new.parameters.into());
+        tool.read_only = new.read_only;
+        tool
+    }
+}
+
+fn offer(request: TurnRequest, tools: Vec<NewTool>, hosted_tools: Vec<HostedTool>) -> TurnRequest {
+    let request = tools.into_iter().map(ClientTool::from).fold(request, TurnRequest::client_tool);
+    hosted_tools.into_iter().fold(request, TurnRequest::hosted_tool)
+}
+
 impl NewTurn {
-    pub(super) async fn into_work(self, key: Option<Key>, decoder: &Decoder) -> Result<Work> {
+    pub(super) async fn into_request(self, session: &Session, decoder: &Decoder) -> Result<TurnRequest> {
         let Self { text, parts, untrusted, tools, hosted_tools } = self;
         let parts = NewMessage { text, parts, untrusted }.into_parts(decoder).await?;
-        let tools = tools.into_iter().map(|new| {
-            let mut tool = ClientTool::new(&new.name, &new.description, new.parameters.into());
-            tool.read_only = new.read_only;
-            tool
-        });
-        Ok(Work::New { parts, key, tools: tools.collect(), hosted_tools })
+        Ok(offer(session.turn(parts), tools, hosted_tools))
+    }
+}
+
+impl NewRedo {
+    pub(super) async fn into_request(self, session: &Session, decoder: &Decoder) -> Result<TurnRequest> {
+        let turn = TurnNumber(self.turn);
+        let request = match (self.text, self.parts) {
+            (None, None) => session.redo(turn),
+            (Some(text), None) => session.redo(turn).text(text),
+            (text, parts) => {
+                session.redo_with(turn, NewMessage { text, parts, untrusted: false }.into_parts(decoder).await?)
+            }
+        };
+        let request = if self.force { request.force() } else { request };
+        Ok(offer(request, self.tools, self.hosted_tools))
     }
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
-enum NewPart {
+pub(super) enum NewPart {
     Text {
         text: String,
         /// As for the whole message, but only this part is fenced.

@@ -5,21 +5,26 @@ mod about;
 mod background;
 mod calls;
 mod events;
+mod files;
 #[cfg(feature = "guided")]
 mod guided;
+mod import;
 mod lists;
-mod message;
+pub(crate) mod message;
+pub(crate) mod pending;
 mod sessions;
+pub(crate) mod shapes;
 mod turns;
-mod waits;
+pub(crate) mod waits;
 
 use std::sync::Arc;
 
 use axum::{Router, http::Method, middleware};
 use keelwork_core::Error;
+use serde_json::Value;
 
 use crate::openapi::{self, Operation};
-use crate::{ActionKind, agui, app::App, console, failure::HttpError, guard::guard, unread};
+use crate::{ActionKind, agui, app::App, console, failure::HttpError, guard::guard, unread, use_chat};
 
 const KEY: &str = "Makes a repeat harmless.";
 
@@ -44,7 +49,7 @@ fn operations() -> Vec<Operation> {
             .json::<sessions::Created>(),
         Operation::new("listSessions", Method::GET, "/sessions", lists::sessions)
             .action(ActionKind::ListSessions)
-            .summary("A page of the caller's sessions, by id or by last activity, and by status or label.")
+            .summary("A page of the caller's chats, by id or by last activity, and by status, label or words.")
             .query::<lists::SessionQuery>()
             .json::<lists::SessionPage>(),
         Operation::new("listPending", Method::GET, "/pending", lists::pending)
@@ -56,6 +61,10 @@ fn operations() -> Vec<Operation> {
             .action(ActionKind::ReadSession)
             .summary("Where a session stands.")
             .json::<sessions::Standing>(),
+        Operation::new("listSessionPending", Method::GET, "/sessions/{id}/pending", pending::list)
+            .action(ActionKind::ReadSession)
+            .summary("The waits and unknown calls of a session and of its delegated turns.")
+            .json::<pending::SessionPending>(),
         Operation::new("relabelSession", Method::PATCH, "/sessions/{id}", sessions::relabel)
             .action(ActionKind::RelabelSession)
             .summary("Changes a session's title and labels, also while a turn runs. Not for guests.")
@@ -75,13 +84,26 @@ fn operations() -> Vec<Operation> {
             .body::<sessions::NewFork>()
             .status(201)
             .json::<sessions::Created>(),
+        Operation::new("importSession", Method::POST, "/sessions/{id}/import", import::import)
+            .action(ActionKind::ImportSession)
+            .summary("Creates a session with an existing history and its dates. It is 403 unless the host allows it.")
+            .body::<import::History>()
+            .status(201)
+            .json::<sessions::Summary>(),
         Operation::new("runTurn", Method::POST, "/sessions/{id}/turns", turns::start)
             .action(ActionKind::RunTurn)
             .summary("Runs a turn, which goes on if the client leaves. It is 409 if another runs.")
             .header("Idempotency-Key", KEY)
             .body::<message::NewTurn>()
             .json::<turns::TurnResult>()
-            .sse(),
+            .sse::<turns::TurnFrame>(),
+        Operation::new("redoTurn", Method::POST, "/sessions/{id}/redo", turns::redo)
+            .action(ActionKind::RunTurn)
+            .summary("Withdraws a turn and the later ones, and runs it again. Their effects are not undone.")
+            .header("Idempotency-Key", KEY)
+            .body::<message::NewRedo>()
+            .json::<turns::TurnResult>()
+            .sse::<turns::TurnFrame>(),
         Operation::new("steerTurn", Method::POST, "/sessions/{id}/steer", turns::steer)
             .action(ActionKind::SteerTurn)
             .summary("Gives the unfinished turn a message, which it reads before its next step.")
@@ -89,6 +111,10 @@ fn operations() -> Vec<Operation> {
             .body::<message::NewMessage>()
             .status(202)
             .json::<turns::Steered>(),
+        Operation::new("withdrawMessage", Method::DELETE, "/sessions/{id}/inbox/{entry}", turns::withdraw)
+            .action(ActionKind::WithdrawMessage)
+            .summary("Takes back a steering or delivered message that no turn has read.")
+            .json::<turns::Withdrawn>(),
         Operation::new("cancelTurn", Method::POST, "/sessions/{id}/cancel", turns::cancel)
             .action(ActionKind::CancelTurn)
             .summary("Stops the unfinished turn, in whichever process it runs.")
@@ -97,19 +123,19 @@ fn operations() -> Vec<Operation> {
             .action(ActionKind::ResumeTurn)
             .summary("Continues the last turn, or waits for it, or gives its result.")
             .json::<turns::TurnResult>()
-            .sse(),
+            .sse::<turns::TurnFrame>(),
         Operation::new("decideApproval", Method::POST, "/sessions/{id}/approvals/{approval}", waits::decide)
             .action(ActionKind::DecideApproval)
             .summary("Stores a decision, then continues the turn.")
             .body::<waits::ApprovalDecision>()
             .json::<turns::TurnResult>()
-            .sse(),
+            .sse::<turns::TurnFrame>(),
         Operation::new("answerWait", Method::POST, "/sessions/{id}/waits/{wait}", waits::answer)
             .action(ActionKind::AnswerWait)
             .summary("Stores the answer to a question, or the result of a client's tool, then continues the turn.")
             .body::<waits::Payload>()
             .json::<turns::TurnResult>()
-            .sse(),
+            .sse::<turns::TurnFrame>(),
         Operation::new("sendSignal", Method::POST, "/sessions/{id}/signals/{name}", waits::signal)
             .action(ActionKind::SendSignal)
             .summary("Stores a signal for the call that waits for it, or will. It is 403 unless the host allows it.")
@@ -121,7 +147,7 @@ fn operations() -> Vec<Operation> {
             .action(ActionKind::CancelCall)
             .summary("Ends a call's wait early, then continues the turn.")
             .json::<turns::TurnResult>()
-            .sse(),
+            .sse::<turns::TurnFrame>(),
         Operation::new("settleCall", Method::POST, "/sessions/{id}/calls/{call}/settle", calls::settle)
             .action(ActionKind::SettleCall)
             .summary(
@@ -135,7 +161,11 @@ fn operations() -> Vec<Operation> {
             .header("Last-Event-ID", "The cursor of a feed, in place of `after`.")
             .query::<events::EventQuery>()
             .json::<events::EventPage>()
-            .sse(),
+            .sse::<events::FeedFrame>(),
+        Operation::new("getFile", Method::GET, "/sessions/{id}/events/{seq}/files/{blob}", files::download)
+            .action(ActionKind::ReadEvents)
+            .summary("The bytes of a document, a recording or an image among the parts of that event.")
+            .reply::<String>("*/*"),
         Operation::new("listSurfaces", Method::GET, "/sessions/{id}/surfaces", sessions::surfaces)
             .action(ActionKind::ReadSurfaces)
             .summary("The latest snapshot of each surface.")
@@ -147,7 +177,19 @@ fn operations() -> Vec<Operation> {
         Operation::new("runAgUi", Method::POST, "/agui", agui::run)
             .summary("Runs a turn for an AG-UI client.")
             .body::<agui::RunInput>()
-            .sse(),
+            .sse::<Value>(),
+        Operation::new("sendChat", Method::POST, "/chat", use_chat::send)
+            .summary("Runs or continues a turn for `useChat`, as a UI message stream.")
+            .body::<use_chat::ChatRequest>()
+            .sse::<Value>(),
+        Operation::new("getChat", Method::GET, "/chat/{id}", use_chat::history)
+            .action(ActionKind::ReadEvents)
+            .summary("A session's messages, for `useChat` to begin with.")
+            .json::<use_chat::History>(),
+        Operation::new("resumeChat", Method::GET, "/chat/{id}/stream", use_chat::resume)
+            .action(ActionKind::ReadEvents)
+            .summary("The reply that is under way, from its start, as a UI message stream. It is 204 if there is none.")
+            .sse::<Value>(),
     ]
 }
 

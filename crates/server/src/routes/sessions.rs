@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use axum::{Json, http::StatusCode};
+use keelwork_core::event::{Event, EventBody, TurnStatus};
 use keelwork_core::log::{Head, Labels};
 use keelwork_core::sessions::{Fork, Relabel, SessionStatus, SessionSummary};
-use keelwork_core::{Role, SessionId, TurnNumber, label};
-use keelwork_render::Surface;
+use keelwork_core::{Role, SessionId, TurnNumber, label, message::UserMessage};
+use keelwork_render::{Projection, Surface};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 
 use super::waits::ShownWait;
 use crate::extract::{Body, InSession, Path, Query, State, Unchecked, Who, invalid, require};
@@ -52,10 +52,14 @@ pub(super) struct Summary {
     id: String,
     /// Tells the session from any other that has had its id, or will.
     incarnation: String,
-    /// Null until one is set.
+    /// The session that it is part of, if it is a task's or a delegated turn's.
+    parent: Option<String>,
+    /// The title that was set, or else the start of the first message.
     title: Option<String>,
     /// `running`, or the last turn's outcome. Null before the first turn.
     status: Option<&'static str>,
+    /// Whether it has a wait or an unknown call. `/pending` lists them.
+    has_pending: bool,
     labels: Labels,
     created_at: String,
     /// When a turn last began or ended, or a message was delivered.
@@ -65,13 +69,18 @@ pub(super) struct Summary {
     last_seq: u64,
 }
 
-impl From<&Head> for Summary {
-    fn from(head: &Head) -> Self {
-        let SessionSummary { key, title, status, labels, created_at, active_at, .. } = head.into();
+impl Summary {
+    pub(super) fn new(head: &Head, projection: &Projection) -> Self {
+        let mut summary = SessionSummary::from(head);
+        summary.preview = summary.preview.take().and_then(|text| shown_message(&summary.key.id, text, projection));
+        let title = summary.shown_title();
+        let SessionSummary { key, parent, status, has_pending, labels, created_at, active_at, .. } = summary;
         Self {
             id: key.id.to_string(),
             incarnation: head.header.incarnation.0.to_string(),
+            parent: parent.map(|parent| parent.to_string()),
             title,
+            has_pending,
             status: status.map(SessionStatus::as_str),
             labels,
             created_at: created_at.to_string(),
@@ -82,10 +91,17 @@ impl From<&Head> for Summary {
     }
 }
 
+/// What the caller would see of a person's message with this `text`.
+fn shown_message(session: &SessionId, text: String, projection: &Projection) -> Option<String> {
+    let said = Event::live(session.clone(), None, EventBody::UserMessage(UserMessage::new(text)));
+    let EventBody::UserMessage(shown) = projection.apply(said)?.body else { return None };
+    Some(shown.parts.text().into_owned())
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SessionChange {
-    /// The new title. Null or a blank one removes it.
+    /// The new title. Null or a blank one goes back to the start of the first message.
     #[serde(default, deserialize_with = "null_as_blank")]
     title: Option<String>,
     /// The labels to set and, with null, to remove. The others stay.
@@ -117,7 +133,7 @@ pub(super) async fn relabel(
     relabel.title = change.title;
     relabel.labels = change.labels;
     session.relabel(relabel).await?;
-    Ok(Json(Summary::from(&app.head(&caller, &path.id).await?)))
+    Ok(Json(Summary::new(&app.head(&caller, &path.id).await?, &app.projection_for(&caller))))
 }
 
 #[cfg(feature = "tasks")]
@@ -139,13 +155,15 @@ pub(super) struct Standing {
     /// The last turn.
     turn: Option<u64>,
     /// How it ended. Null while it is open.
-    outcome: Option<String>,
+    outcome: Option<TurnStatus>,
     /// The approvals that wait for a decision. This and the next two include those of delegated turns.
     approvals: Vec<String>,
     /// All that it waits for, those approvals included.
     waits: Vec<ShownWait>,
     /// The calls whose outcome is unknown.
     unknown: Vec<String>,
+    /// The ids of the messages that no turn has read yet.
+    inbox: Vec<String>,
 }
 
 pub(super) async fn show(app: State, Who(caller): Who, Path(path): Path<InSession>) -> Reply<Json<Standing>> {
@@ -153,14 +171,16 @@ pub(super) async fn show(app: State, Who(caller): Who, Path(path): Path<InSessio
     let session = app.agent.existing_session(&caller.owner, &path.id).await?;
     let state = session.state().await?;
     let projection = app.projection_for(&caller);
+    let unread = state.inbox().iter().filter(|entry| entry.result_of.is_none());
     Ok(Json(Standing {
-        summary: Summary::from(&head),
+        summary: Summary::new(&head, &projection),
         agent: state.agent().map(|name| name.to_string()),
         turn: state.last_turn().map(|turn| turn.number.0),
-        outcome: state.last_turn().and_then(|turn| turn.status()).map(|status| status.to_string()),
+        outcome: state.last_turn().and_then(|turn| turn.status()),
         approvals: session.approvals().await?.iter().map(|request| request.approval.to_string()).collect(),
         waits: session.waits().await?.iter().map(|wait| ShownWait::new(session.id(), wait, &projection)).collect(),
         unknown: session.unknown_calls().await?.iter().map(|unknown| unknown.call.to_string()).collect(),
+        inbox: unread.map(|entry| entry.entry.to_string()).collect(),
     }))
 }
 
@@ -217,8 +237,6 @@ pub(super) async fn fork(
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct SurfaceList {
-    /// Each has `name`, `version` and `content`.
-    #[schemars(with = "Vec<serde_json::Map<String, Value>>")]
     surfaces: Vec<Surface>,
 }
 

@@ -3,51 +3,56 @@
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Json, response::IntoResponse};
 use futures_util::StreamExt;
+use keelwork_core::event::{Event, Limit, TurnStatus};
 use keelwork_core::{Error, Key, Result, SessionId, Usage, Usd, turn::Outcome};
 use keelwork_render::Projection;
 use keelwork_sdk::Session;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::message::{NewMessage, NewTurn};
+use super::message::{NewMessage, NewRedo, NewTurn};
 use super::waits::ShownWait;
-use crate::Caller;
 use crate::extract::{Body, InSession, Path, State, TurnSlot, Who, idempotency_key, wants_stream};
-use crate::failure::{ErrorShape, Reply};
+use crate::failure::Reply;
 use crate::outlet::{Message, Outlet};
 use crate::run::{Progress, Work};
-use crate::{app::App, slots::Slot};
+use crate::{ActionKind, Caller, app::App, slots::Slot};
 
 /// How a turn ended.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct TurnResult {
-    /// Always `result`.
+    #[schemars(extend("const" = "result"))]
     r#type: &'static str,
     session: String,
     turn: Option<u64>,
-    /// `completed`, `partial`, `suspended`, `failed`, `cancelled` or `interrupted`.
-    outcome: String,
+    outcome: TurnStatus,
     reply: String,
     /// The web pages that the reply rests on. It is left out if there are none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     citations: Vec<keelwork_core::hosted::Citation>,
-    #[schemars(with = "Option<std::collections::BTreeMap<String, u64>>")]
     usage: Option<Usage>,
     cost_usd: Option<Usd>,
-    #[schemars(with = "Option<ErrorShape>")]
     error: Option<Error>,
     /// The approvals that the turn waits for.
     approvals: Vec<String>,
     /// All that it waits for, those approvals included.
     waits: Vec<ShownWait>,
     /// What made it partial.
-    limit: Option<String>,
+    limit: Option<Limit>,
     /// The session's calls whose outcome is unknown.
     unknown: Vec<String>,
     /// What the model was not given, such as an image that its provider rejected. It is left out if there is nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<ErrorShape>")]
     warnings: Vec<Error>,
+}
+
+/// A turn's stream has its events, and then its result.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "it only describes the frames")]
+pub(super) enum TurnFrame {
+    Event(Box<Event>),
+    Result(Box<TurnResult>),
 }
 
 impl TurnResult {
@@ -56,7 +61,7 @@ impl TurnResult {
             r#type: "result",
             session: session.to_string(),
             turn: None,
-            outcome: "failed".to_owned(),
+            outcome: TurnStatus::Failed,
             reply: String::new(),
             citations: Vec::new(),
             usage: None,
@@ -72,7 +77,7 @@ impl TurnResult {
             Err(error) => Self { error: Some(error), ..blank },
             Ok(outcome) => Self {
                 turn: Some(outcome.turn.0),
-                outcome: outcome.status.to_string(),
+                outcome: outcome.status,
                 reply: outcome.reply,
                 citations: outcome.citations,
                 usage: outcome.usage,
@@ -80,7 +85,7 @@ impl TurnResult {
                 error: outcome.error,
                 approvals: outcome.approvals.iter().map(|request| request.approval.to_string()).collect(),
                 waits: outcome.waits.iter().map(|wait| ShownWait::new(session, wait, projection)).collect(),
-                limit: outcome.limit.map(|limit| limit.to_string()),
+                limit: outcome.limit,
                 unknown: outcome.unknown.iter().map(|unknown| unknown.call.to_string()).collect(),
                 warnings: outcome.warnings,
                 ..blank
@@ -101,7 +106,8 @@ pub(super) async fn respond(
     let id = session.id().clone();
     let projection = app.projection_for(caller);
     if !wants_stream(headers) {
-        let outcome = work.outcome(session, headers, slot).await?;
+        let running = work.start(headers, slot);
+        let outcome = running.ending().await?;
         return Ok(Json(TurnResult::new(&id, Ok(outcome), &projection)).into_response());
     }
     let cursors = app.cursors(&app.head(caller, id.as_str()).await?.header).await?;
@@ -121,8 +127,28 @@ pub(super) async fn start(
     headers: HeaderMap,
     Body(turn): Body<NewTurn>,
 ) -> Reply {
-    let work = turn.into_work(idempotency_key(&headers)?, &app.decoder).await?;
-    respond(&app, &caller, &app.session(&caller, &path.id).await?, &headers, slot, work).await
+    let key = idempotency_key(&headers)?;
+    let session = app.session(&caller, &path.id).await?;
+    let request = Box::new(turn.into_request(&session, &app.decoder).await?);
+    respond(&app, &caller, &session, &headers, slot, Work::New { request, key }).await
+}
+
+pub(super) async fn redo(
+    app: State,
+    Who(caller): Who,
+    Path(path): Path<InSession>,
+    TurnSlot(slot): TurnSlot,
+    headers: HeaderMap,
+    Body(redo): Body<NewRedo>,
+) -> Reply {
+    app.permit(&caller, ActionKind::RedoTurn, Some(&path.id)).await?;
+    if redo.force {
+        app.permit(&caller, ActionKind::ForceRedo, Some(&path.id)).await?;
+    }
+    let key = idempotency_key(&headers)?;
+    let session = app.session(&caller, &path.id).await?;
+    let request = Box::new(redo.into_request(&session, &app.decoder).await?);
+    respond(&app, &caller, &session, &headers, slot, Work::New { request, key }).await
 }
 
 pub(super) async fn resume(app: State, Who(caller): Who, Path(path): Path<InSession>, headers: HeaderMap) -> Reply {
@@ -148,6 +174,24 @@ pub(super) async fn steer(
     let entry = idempotency_key(&headers)?.unwrap_or_else(Key::random);
     app.session(&caller, &path.id).await?.steer_once(&entry, message.into_parts(&app.decoder).await?).await?;
     Ok((StatusCode::ACCEPTED, Json(Steered { entry: entry.to_string() })))
+}
+
+#[derive(Deserialize)]
+pub(super) struct OfEntry {
+    id: String,
+    entry: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "WithdrawnMessage")]
+pub(super) struct Withdrawn {
+    /// False if the message does not wait, because a turn has read it or it was withdrawn before.
+    withdrawn: bool,
+}
+
+pub(super) async fn withdraw(app: State, Who(caller): Who, Path(path): Path<OfEntry>) -> Reply<Json<Withdrawn>> {
+    let session = app.session(&caller, &path.id).await?;
+    Ok(Json(Withdrawn { withdrawn: session.withdraw(path.entry).await? }))
 }
 
 #[derive(Serialize, JsonSchema)]

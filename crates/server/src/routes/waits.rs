@@ -5,26 +5,27 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use keelwork_core::event::{Event, EventBody, Wait, WaitKind};
-use keelwork_core::{Key, Principal, Role, SessionId};
+use keelwork_core::{Key, Principal, Result, Role, SessionId};
 use keelwork_render::Projection;
 use keelwork_sdk::Decision;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::shapes::{PendingKind, WaitDetails};
 use super::{calls::OfCall, turns::respond};
 use crate::extract::{Body, Path, State, TurnSlot, Who, idempotency_key, invalid};
-use crate::{app::decision_of, failure::Reply, run::Work};
+use crate::{failure::Reply, run::Work};
 
-/// It may also have `call`, `tool`, `name`, `schema` and `expires_at`. A `question` has `question` and perhaps `options`,
-/// and a `client` has `arguments`. Where the server hides the wait's event, it has only its id and kind.
+/// A wait that has not ended.
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Wait")]
+#[schemars(rename = "OpenWait")]
 pub(super) struct ShownWait {
     wait: String,
-    /// `approval`, `question`, `client`, `signal`, `timer`, `agent`, `settlement` or `retry`. Later releases add kinds.
+    #[schemars(with = "PendingKind")]
     kind: &'static str,
     #[serde(flatten)]
+    #[schemars(with = "WaitDetails")]
     fields: Map<String, Value>,
 }
 
@@ -53,12 +54,32 @@ pub(super) struct OfApproval {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct ApprovalDecision {
+pub(crate) struct ApprovalDecision {
     approved: bool,
     /// What the model is told of a denial.
     comment: Option<String>,
     /// The arguments that an approved call runs with, in place of its own.
     arguments: Option<Map<String, Value>>,
+}
+
+impl ApprovalDecision {
+    /// Reads one from a chat protocol's payload, which may have other members too.
+    pub(crate) fn from_loose(payload: Value) -> serde_json::Result<Self> {
+        let known = ["approved", "comment", "arguments"]
+            .into_iter()
+            .filter_map(|name| Some((name, payload.get(name)?.clone())));
+        serde_json::from_value(known.collect())
+    }
+
+    pub(crate) fn into_decision(self) -> Result<Decision> {
+        let decision = match (self.approved, self.arguments) {
+            (true, None) => Decision::approve(),
+            (true, Some(arguments)) => Decision::approve_with(arguments.into()),
+            (false, None) => Decision::deny(),
+            (false, Some(_)) => return Err(invalid("a denial cannot have `arguments`; leave them out")),
+        };
+        Ok(self.comment.into_iter().fold(decision, Decision::with_comment))
+    }
 }
 
 pub(super) async fn decide(
@@ -67,13 +88,9 @@ pub(super) async fn decide(
     Path(path): Path<OfApproval>,
     TurnSlot(slot): TurnSlot,
     headers: HeaderMap,
-    Body(ApprovalDecision { approved, comment, arguments }): Body<ApprovalDecision>,
+    Body(decision): Body<ApprovalDecision>,
 ) -> Reply {
-    let decision = match arguments {
-        None => decision_of(approved, comment),
-        Some(_) if !approved => return Err(invalid("a denial cannot have `arguments`; leave them out").into()),
-        Some(arguments) => comment.into_iter().fold(Decision::approve_with(arguments.into()), Decision::with_comment),
-    };
+    let decision = decision.into_decision()?;
     let session = app.session(&caller, &path.id).await?;
     let turn = session.decide(path.approval, decision).await?.turn;
     respond(&app, &caller, &session, &headers, slot, Work::Continue(session.follow(turn))).await

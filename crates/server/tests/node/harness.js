@@ -6,7 +6,7 @@ import { createRequire } from 'node:module';
 import { delimiter, join } from 'node:path';
 
 export const load = createRequire(join(process.env.KEELWORK_TEST_NPM ?? '', 'package.json'));
-export const [url, token] = process.argv.slice(2);
+export const [token, url, otherUrl] = process.argv.slice(2);
 
 export function launch() {
   const folders = (process.env.PATH ?? '').split(delimiter);

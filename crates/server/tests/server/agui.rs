@@ -9,8 +9,14 @@ use keelwork_core::model::{DeltaKind, Model, ModelObserver, ModelRequest};
 use keelwork_core::{Cancellation, Error, Result, async_trait};
 use serde_json::{Value, json};
 
-use crate::node;
 use crate::site::{PIXEL, Site, agent, fire};
+use crate::{node, talker::Talker};
+
+#[tokio::test]
+async fn client_edits_retries_reloads_and_shares_its_tools_state_and_files() {
+    let talker = Talker::default();
+    node::run("chat/agui.js", &talker.serve(|agent| agent).await, || talker.go_on()).await;
+}
 
 #[tokio::test]
 async fn client_chats_decides_and_cannot_forge_history() {
@@ -22,7 +28,7 @@ async fn client_chats_decides_and_cannot_forge_history() {
         Step::fail(Error::new("model.auth", "no key")),
     ]);
     let site = Site::start(agent(&model), |server| server).await;
-    node::run("agui.js", &site, || ()).await;
+    node::run("chat/agui-basics.js", &site, || ()).await;
 
     assert_eq!(model.requests().len(), 5);
     let events = site.agent.existing_session("ada", "t").await.unwrap().events().await.unwrap();
@@ -42,10 +48,10 @@ async fn run_must_end_in_a_users_own_text_and_images() {
     run(json!({ "id": "1", "role": "tool", "toolCallId": "c", "content": "paid" }))
         .refused(400, "request.invalid")
         .await;
+    site.get("/sessions/t").refused(404, "session.not_found").await;
     run(image(json!({ "type": "url", "value": format!("http://{}/ping", site.address) })))
         .refused(400, "request.invalid")
         .await;
-    site.get("/sessions/t").refused(404, "session.not_found").await;
     run(image(json!({ "type": "data", "value": PIXEL, "mimeType": "image/png" })))
         .stream()
         .await

@@ -25,6 +25,7 @@ pub(crate) async fn actions_of_refused_routes(site: &Site, asked: &Mutex<Vec<Act
             "createSession" => json!({ "id": "s" }),
             "createSchedule" => json!({ "session": "s", "cron": "@daily", "task": { "prompt": "Count" } }),
             "runAgUi" => say("s"),
+            "sendChat" => json!({ "id": "s", "messages": [] }),
             _ => json!({}),
         };
         let call = site.call(&method, &path.replace("{id}", "s").replace(['{', '}'], ""));
@@ -52,8 +53,9 @@ async fn no_route_escapes_the_hook_and_each_names_its_session() {
     let actions = actions_of_refused_routes(&site, &asked).await;
     assert!(actions.len() >= 16, "{actions:?}");
     for (route, action) in &actions {
-        let names_session =
-            route.contains("/sessions/{id}") || matches!(&**route, "POST /sessions" | "POST /schedules" | "POST /agui");
+        let names_session = route.contains("/sessions/{id}")
+            || route.contains("/chat")
+            || matches!(&**route, "POST /sessions" | "POST /schedules" | "POST /agui");
         assert_eq!(action.session.as_deref(), names_session.then_some("s"), "{route}");
         let only_reads = ["Read", "List"].iter().any(|verb| format!("{:?}", action.kind).starts_with(verb));
         assert_eq!(only_reads, route.starts_with("GET"), "{route}");

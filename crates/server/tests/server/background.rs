@@ -125,7 +125,7 @@ mod browser {
         run(&site, "refund", "Refund the double charge").await;
         site.post("/sessions/s/tasks", json!({"id": "crawl", "prompt": "Read <img src=x>"})).expect(202).await;
         site.post("/schedules", nightly()).expect(201).await;
-        crate::node::run("tasks.js", &site, || {}).await;
+        crate::node::run("console/tasks.js", &site, || {}).await;
         assert_eq!(site.get("/schedules").expect(200).await["schedules"], json!([]));
     }
 }

@@ -18,6 +18,12 @@ async fn page_needs_no_token_has_a_strict_policy_and_can_be_left_out() {
 }
 
 #[tokio::test]
+async fn licences_of_the_embedded_library_are_served() {
+    let licences = Site::scripted([]).await.get("/console/vendor/LICENSES.txt").anonymous().send().await;
+    assert!(String::from_utf8(licences.bytes().await).unwrap().contains("==== markdown-it ===="));
+}
+
+#[tokio::test]
 async fn nested_console_finds_its_files() {
     let server = Server::new(agent(&ScriptedModel::new([])).build().await.unwrap(), Token::new(TOKEN, "ada").unwrap());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -120,9 +120,14 @@ async fn turns_and_the_consoles_routes_read_no_earlier_record() {
         site.say("Hello").expect(200).await;
         site.say("Hello").header("idempotency-key", &format!("k{turn}")).stream().await.until("result").await;
         let message = json!({ "id": format!("m{turn}"), "role": "user", "content": "Hello" });
-        let run = json!({ "threadId": "s", "runId": "r", "messages": [message] });
+        let earlier = json!({ "id": format!("k{turn}"), "role": "user", "content": "Hello" });
+        let run = json!({ "threadId": "s", "runId": "r", "messages": [earlier, message] });
         site.post("/agui", run).stream().await.until("RUN_FINISHED").await;
-        for path in ["/sessions?order=recent", "/sessions/s", "/sessions/s/surfaces", "/pending"] {
+        let message =
+            json!({ "id": format!("u{turn}"), "role": "user", "parts": [{ "type": "text", "text": "Hello" }] });
+        site.post("/chat", json!({ "id": "s", "messages": [message] })).stream().await.until("finish").await;
+        for path in ["/sessions?order=recent", "/sessions/s", "/sessions/s/surfaces", "/sessions/s/pending", "/pending"]
+        {
             site.get(path).expect(200).await;
         }
         patch(&site, "s", json!({ "title": format!("Turn {turn}") }), 200).await;

@@ -45,7 +45,14 @@ async fn each_path_has_exactly_the_described_methods_and_all_but_the_probes_need
 #[tokio::test]
 async fn requests_and_answers_fit_their_schemas() {
     let ask = || Step::call("ask_user", json!({ "question": "Which?" }));
-    let steps = [Step::call("mail", json!({})), Step::call("pay", json!({})), ask(), ask(), Step::text("Done")];
+    let steps = [
+        Step::call("mail", json!({})),
+        Step::call("pay", json!({})),
+        ask(),
+        ask(),
+        Step::text("Done"),
+        Step::text("Again"),
+    ];
     let builder = agent(&ScriptedModel::new(steps)).tool(mail()).tool(Tool::ask_user());
     #[cfg(feature = "tasks")]
     let builder = builder.plugin(keelwork_tasks::TasksPlugin::new().without_worker());
@@ -63,6 +70,7 @@ async fn requests_and_answers_fit_their_schemas() {
         ("runTurn", Some(json!({ "parts": [{ "type": "text", "text": "Pay" }] }))),
         ("getSession", None),
         ("listPending", None),
+        ("listSessionPending", None),
         ("relabelSession", Some(json!({ "title": null, "labels": { "team": "red", "old": null } }))),
         ("steerTurn", Some(json!({ "text": "Quickly" }))),
         ("decideApproval", Some(json!({ "approved": true }))),
@@ -72,9 +80,16 @@ async fn requests_and_answers_fit_their_schemas() {
         ("resumeTurn", None),
         ("cancelTurn", None),
         ("settleCall", Some(json!({ "happened": true, "evidence": "It arrived" }))),
+        ("withdrawMessage", None),
+        ("redoTurn", Some(json!({ "turn": 1, "text": "Hello" }))),
+        (
+            "importSession",
+            Some(json!({ "messages": [{ "role": "user", "text": "Hi", "at": "2024-03-01T10:00:00Z" }] })),
+        ),
         ("forkSession", Some(json!({ "turn": 1 }))),
         ("listSessions", None),
         ("readEvents", None),
+        ("getChat", None),
         ("listSurfaces", None),
     ];
     let of_tasks = [
@@ -89,12 +104,13 @@ async fn requests_and_answers_fit_their_schemas() {
     let of_tasks = of_tasks.into_iter().filter(|_| cfg!(feature = "tasks"));
     for (id, body) in of_sessions.into_iter().chain(of_tasks).chain([("removeSession", None)]) {
         let (method, path, operation) = operations(&document).find(|(.., one)| one["operationId"] == id).unwrap();
-        let path = path.replace("{task}", "a").replace("{schedule}", "a").replace("{name}", "a");
+        let path =
+            path.replace("{task}", "a").replace("{schedule}", "a").replace("{name}", "a").replace("{entry}", "a");
         let wait = last_wait["wait"].as_str().unwrap();
         let path = path.replace("{approval}", wait).replace("{wait}", wait);
         let path =
             path.replace("{call}", if id == "cancelCall" { last_wait["call"].as_str().unwrap() } else { &unknown });
-        let mut call = site.call(&method, &path.replace("{id}", "s"));
+        let mut call = site.call(&method, &path.replace("{id}", if id == "importSession" { "old" } else { "s" }));
         if let Some(body) = body {
             assert_fits(&document, &operation["requestBody"]["content"], &body);
             call = call.body(body.to_string());
@@ -114,6 +130,12 @@ async fn requests_and_answers_fit_their_schemas() {
     for (.., operation) in operations(&document).filter(|(.., operation)| has_json(operation)) {
         assert!(tried.contains(operation["operationId"].as_str().unwrap()), "{operation} was not tried");
     }
+}
+
+#[tokio::test]
+async fn typescript_client_needs_no_cast() {
+    let site = Site::scripted([Step::call("pay", json!({})), Step::text("Paid")]).await;
+    crate::node::run("typed.js", &site, || ()).await;
 }
 
 #[tokio::test]

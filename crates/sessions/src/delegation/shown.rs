@@ -21,6 +21,9 @@ pub(crate) fn has_work_below(state: &SessionState) -> bool {
     state.open_delegations().next().is_some() || !state.delegated_unknown_calls().is_empty()
 }
 
+/// Something that is pending below a session, and the turn there that delegated it.
+type OfTurn = (Option<TurnNumber>, Pending);
+
 impl Shared {
     /// The outcome of a turn that this process has just ended, once its children are in step with it.
     pub(crate) async fn outcome_after_sync(&self, session: &SessionKey, ended: Outcome) -> Result<Outcome> {
@@ -60,7 +63,7 @@ impl Shared {
         &'a self,
         session: &'a SessionKey,
         state: &'a SessionState,
-    ) -> BoxFuture<'a, Result<Vec<(Option<TurnNumber>, Pending)>>> {
+    ) -> BoxFuture<'a, Result<Vec<OfTurn>>> {
         Box::pin(async move {
             let mut found = Vec::new();
             for delegation in state.open_delegations() {

@@ -6,6 +6,7 @@
 //! against 294,000 (callgrind, on the benchmark's workload `loop` in memory).
 
 mod outbox;
+mod sharing;
 mod writer;
 
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -25,6 +26,7 @@ use crate::local::{Claim, Slot};
 use crate::rules::{Draft, Staged, close};
 use crate::{cache::Folded, change::Shared};
 use outbox::Outbox;
+use sharing::Sharing;
 
 /// A turn whose opening commit has just been made.
 pub(crate) struct Taken {
@@ -61,6 +63,7 @@ struct Inner {
     /// An instant, and the latest that the store's clock can have shown at it.
     clock: (Timestamp, Instant),
     outbox: Outbox,
+    sharing: Sharing,
     /// How many commits the writer has made up.
     commits: u64,
     /// Someone else is known to have committed.
@@ -93,6 +96,7 @@ pub(crate) fn start(shared: Arc<Shared>, slot: Arc<Slot>, taken: Taken) -> Resul
         document,
         clock: (receipt.at, sent),
         outbox: Outbox::default(),
+        sharing: Sharing::default(),
         commits: 0,
         behind: false,
         phase: Phase::Open,
@@ -263,6 +267,9 @@ impl TurnJournal for Handle {
 
     fn emit(&self, event: EventBody) {
         let mut inner = self.0.inner.lock();
+        if matches!(event, EventBody::Delta(_) | EventBody::ModelRetry(_)) {
+            self.0.note_reply(&inner);
+        }
         match inner.phase {
             Phase::Open if inner.outbox.is_idle() => self.0.slot.audience.live(self.0.info.number, &event),
             Phase::Open => inner.outbox.hold(event),
@@ -272,6 +279,7 @@ impl TurnJournal for Handle {
 
     fn emit_delta(&self, kind: DeltaKind, text: &str) {
         let mut inner = self.0.inner.lock();
+        self.0.note_reply(&inner);
         match inner.phase {
             Phase::Open if inner.outbox.is_idle() => self.0.slot.audience.delta(self.0.info.number, kind, text),
             Phase::Open => inner.outbox.hold_delta(kind, text),
@@ -336,6 +344,7 @@ fn check_own(event: &EventBody) -> Result<()> {
         EventBody::TurnStarted(_)
             | EventBody::TurnResumed(_)
             | EventBody::TurnEnded(_)
+            | EventBody::TurnsWithdrawn(_)
             | EventBody::CancelRequested(_)
             | EventBody::InboxDelivered(_)
             | EventBody::SessionForked(_)

@@ -116,8 +116,11 @@ impl Writer {
         let stopping = info.cancellation.is_cancelled();
         let renew_at = lease_end.checked_sub(lease_time * 2 / 3).unwrap_or(now);
         let renews = !stopping && now >= renew_at;
-        if inner.outbox.is_idle() && !renews {
-            return Ok(Next::Idle(if stopping { lease_end } else { renew_at.min(self.deadline) }));
+        let share_at = self.holder.excerpt_due_at(inner, now).filter(|_| inner.outbox.is_idle());
+        let shares = share_at.is_some_and(|at| at <= now);
+        if inner.outbox.is_idle() && !renews && !shares {
+            let until = if stopping { lease_end } else { renew_at.min(self.deadline) };
+            return Ok(Next::Idle(share_at.map_or(until, |at| at.min(until))));
         }
 
         let ending = matches!(inner.phase, Phase::Ending);
@@ -130,8 +133,16 @@ impl Writer {
             (false, true) => Some(lease.renewed(inner.now() + lease_time)),
             (false, false) => Some(lease),
         };
-        let document =
-            (ending || renews).then_some(Document { epoch: inner.document.epoch, lease: held, removing_until: None });
+        // The events may hold the reply that the last excerpt is of.
+        let drops_excerpt = !inner.outbox.is_idle() && inner.document.excerpt.is_some();
+        let document = (ending || renews || shares || drops_excerpt).then(|| {
+            let (excerpt, demand) = match (ending, shares) {
+                (true, _) => (None, None),
+                (false, true) => self.holder.excerpt(inner, now),
+                (false, false) => (inner.document.excerpt.clone().filter(|_| !drops_excerpt), inner.document.demand),
+            };
+            Document { epoch: inner.document.epoch, lease: held, removing_until: None, demand, excerpt }
+        });
         inner.commits += 1;
         let id = u128::from_be_bytes(self.blank.id.to_bytes()).wrapping_add(inner.commits.into());
         let mut commit = self.blank.clone();
@@ -197,7 +208,8 @@ impl Writer {
         let head = retry::call(give_up, || shared.store.0.head(&info.session)).await?;
         let head =
             head.filter(|head| head.header.incarnation == info.incarnation).ok_or_else(|| lost(&info.session))?;
-        if Document::of(&head)?.epoch != epoch || head.last_seq < after {
+        let document = Document::of(&head)?;
+        if document.epoch != epoch || head.last_seq < after {
             return Err(lost(&info.session));
         }
         while after < head.last_seq {
@@ -210,6 +222,7 @@ impl Writer {
         if head.revision > inner.revision {
             inner.revision = head.revision;
             inner.labels = head.header.labels;
+            inner.document.demand = document.demand;
         }
         inner
             .folded
@@ -259,6 +272,7 @@ impl Writer {
     fn finish(&mut self, result: Result<Outcome>) {
         // Before the caller hears, so that its next turn does not find the session busy.
         let Some(claim) = self.claim.take() else { return };
+        self.holder.slot.audience.with_reply(|reply| reply.restart(None));
         drop(claim);
         let failed = result.is_err();
         self.holder.inner.lock().phase = result.map_or_else(Phase::Failed, |outcome| Phase::Ended(Box::new(outcome)));

@@ -42,8 +42,9 @@ struct Blobs(HashMap<BlobId, (Bytes, usize)>);
 
 impl Tables {
     pub(super) fn create(&mut self, create: Create, now: Timestamp) -> Result<Head> {
-        let Create { header, records, blobs: supplied, state, wake_at, queue, .. } = create;
-        let key = header.key.clone();
+        let head = create.head(now);
+        let Create { header, records, blobs: supplied, .. } = create;
+        let key = header.key;
         if let Some(existing) = self.head(&key, now) {
             return Ok(existing);
         }
@@ -56,11 +57,6 @@ impl Tables {
             self.forget_if_empty(&key.owner);
             return Err(missing);
         }
-        let mut head = Head::new(header, now);
-        head.last_seq = Seq(records.len() as u64);
-        head.state = state;
-        head.wake_at = wake_at;
-        head.queue = queue;
         let session = Session { head: head.clone(), records, commits: VecDeque::new(), blobs, watchers: None };
         holdings.sessions.insert(key.id.clone(), Box::new(session));
         self.lists.add(&head);

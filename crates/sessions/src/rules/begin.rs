@@ -11,10 +11,11 @@ use serde_json::json;
 
 use super::queue::Caller;
 use super::{
-    Draft, can_answer_inbox, check_message, close, continues_at, inbox, live_turns, own_turn, queue, standing,
+    Draft, can_answer_inbox, check_message, close, continues_at, inbox, live_turns, own_turn, queue, redo, standing,
     unfinished_turn, waits,
 };
 use crate::lease::{Holding, busy};
+use crate::left_out::LeftOut;
 
 /// What the rules need to know besides the state.
 pub(crate) struct Situation<'a> {
@@ -38,23 +39,31 @@ pub(crate) enum Plan {
     Idle,
 }
 
+/// `left_out` are the calls of the turns that `start` would withdraw.
 pub(crate) fn plan(
     draft: &mut Draft<'_>,
     start: &Start,
     role: Role,
     agent: &Caller<'_>,
+    left_out: LeftOut,
     at: &Situation<'_>,
 ) -> Result<Plan> {
     match start {
-        Start::New(turn) => new_turn(draft, turn, agent, at),
+        Start::New(turn) => new_turn(draft, turn, agent, left_out, at),
         Start::Resume => resume(draft, role, at),
         Start::Follow(number) => follow(draft, *number, at),
         Start::Due => due(draft, agent, at),
     }
 }
 
-fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Caller<'_>, at: &Situation<'_>) -> Result<Plan> {
-    let input_hash = turn.key.as_ref().map(|_| hash(&turn.input));
+fn new_turn(
+    draft: &mut Draft<'_>,
+    turn: &NewTurn,
+    agent: &Caller<'_>,
+    left_out: LeftOut,
+    at: &Situation<'_>,
+) -> Result<Plan> {
+    let input_hash = turn.key.as_ref().map(|_| hash(turn));
     if let Some((key, first)) = turn.key.as_ref().and_then(|key| Some((key, draft.state().keyed_turn(key)?))) {
         if first.started.input_hash != input_hash {
             let message = format!("the key `{key}` began turn {} with other input; use a new key", first.number);
@@ -68,6 +77,10 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Caller<'_>, at: &Situ
         }
         return follow(draft, number, at);
     }
+    let principal = turn.principal.clone().unwrap_or_else(|| Principal::owner(&at.session.owner));
+    let redone =
+        turn.redo.map(|asked| redo::check(draft.state(), asked.turn, principal.role, at.session)).transpose()?;
+    let named_agent = redone.map_or(draft.state().agent(), |first| first.started.settings.agent.as_ref()).cloned();
     let (origin, input) = match &turn.input {
         Input::Message(parts) => {
             check_message(parts)?;
@@ -93,7 +106,7 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Caller<'_>, at: &Situ
             format!("session `{}` has an unfinished turn; end its wait, resume it or cancel it", at.session.id);
         return Err(Error::new("turn.unfinished", message));
     }
-    let mut started = TurnStarted::new(turn.principal.clone().unwrap_or_else(|| Principal::owner(&at.session.owner)));
+    let mut started = TurnStarted::new(principal);
     standing::check_waits(started.principal.role, draft.state(), at.now)?;
     started.key = turn.key.clone();
     started.input_hash = input_hash;
@@ -101,11 +114,12 @@ fn new_turn(draft: &mut Draft<'_>, turn: &NewTurn, agent: &Caller<'_>, at: &Situ
     started.grants = turn.grants.clone();
     started.settings = turn.settings.clone();
     if started.settings.agent.is_none() && !turn.returns_to_root {
-        started.settings.agent = draft.state().agent().cloned();
+        started.settings.agent = named_agent;
     }
     started.agent = Some(agent.name.clone());
     started.depth = turn.depth;
-    open(draft, started, input)
+    let withdrawal = turn.redo.map(|asked| redo::withdraw(draft, asked, left_out, at.session)).transpose()?;
+    open(draft, started, withdrawal.into_iter().flatten().chain([input]))
 }
 
 fn resume(draft: &mut Draft<'_>, role: Role, at: &Situation<'_>) -> Result<Plan> {
@@ -129,7 +143,7 @@ fn resume(draft: &mut Draft<'_>, role: Role, at: &Situation<'_>) -> Result<Plan>
 
 fn follow(draft: &mut Draft<'_>, number: TurnNumber, at: &Situation<'_>) -> Result<Plan> {
     if draft.state().turn(number).is_none() {
-        return Err(Error::new("turn.not_found", format!("session `{}` has no turn {number}", at.session.id)));
+        return Err(no_turn(at.session, number));
     }
     let state = draft.state();
     let is_last = own_turn(state).is_some_and(|last| last.number == number);
@@ -169,7 +183,7 @@ fn due(draft: &mut Draft<'_>, agent: &Caller<'_>, at: &Situation<'_>) -> Result<
     };
     let inbox::Opening { mut started, message, spent } = inbox::opening(state, entry)?;
     started.agent = Some(agent.name.clone());
-    let plan = open(draft, started, message)?;
+    let plan = open(draft, started, [message])?;
     let number = draft.state().last_turn().map(|turn| turn.number);
     spent.map_or(Ok(()), |spent| draft.push(number, spent)).map(|()| plan)
 }
@@ -224,11 +238,11 @@ fn host_call_id(draft: &Draft<'_>) -> CallId {
     id
 }
 
-fn open(draft: &mut Draft<'_>, started: TurnStarted, input: EventBody) -> Result<Plan> {
+fn open(draft: &mut Draft<'_>, started: TurnStarted, events: impl IntoIterator<Item = EventBody>) -> Result<Plan> {
     close::supersede(draft)?;
     let number = Some(next_number(draft));
     draft.push(number, EventBody::TurnStarted(Arc::new(started)))?;
-    draft.push(number, input)?;
+    events.into_iter().try_for_each(|event| draft.push(number, event))?;
     Ok(Plan::Take)
 }
 
@@ -236,9 +250,17 @@ fn reopen(draft: &mut Draft<'_>, number: TurnNumber) -> Result<Plan> {
     draft.push(Some(number), EventBody::TurnResumed(TurnResumed::default())).map(|()| Plan::Take)
 }
 
-fn hash(input: &Input) -> Digest {
-    json::digest(match input {
+pub(super) fn no_turn(session: &SessionKey, number: TurnNumber) -> Error {
+    Error::new("turn.not_found", format!("session `{}` has no turn {number}", session.id))
+}
+
+fn hash(turn: &NewTurn) -> Digest {
+    let mut input = match &turn.input {
         Input::Message(parts) => json!({ "parts": parts.map_media(keelwork_core::message::Media::without_size) }),
         Input::Call(call) => json!({ "tool": call.name, "arguments": call.arguments }),
-    })
+    };
+    if let Some(redo) = turn.redo {
+        input["redo"] = redo.turn.0.into();
+    }
+    json::digest(input)
 }

@@ -45,7 +45,28 @@ pub(crate) fn end(draft: &mut Draft<'_>, ending: Ending, now: Timestamp, max_out
         Ending::Cancelled(CancelReason::Deadline) => partial(Limit::Deadline),
         Ending::Cancelled(_) => interrupted("turn.shut_down", "shut down"),
     };
-    write_ending(draft, turn.number, ended)
+    let number = turn.number;
+    // A request to cancel has withdrawn those that came before it, and a later one is meant to be answered.
+    if ended.outcome == TurnStatus::Cancelled && !turn.cancel_requested {
+        withdraw_steering(draft, number)?;
+    }
+    write_ending(draft, number, ended)
+}
+
+/// Takes back the messages that wait to steer the turn, so that none of them begins a turn of its own.
+pub(super) fn withdraw_steering(draft: &mut Draft<'_>, number: TurnNumber) -> Result<()> {
+    let steering = draft.state().inbox().iter().filter(|entry| entry.steers == Some(number));
+    let dropped: Vec<_> = steering.map(|entry| InboxDropped::withdrawn(entry.entry.clone())).collect();
+    dropped.into_iter().try_for_each(|dropped| draft.push(None, EventBody::InboxDropped(dropped)))
+}
+
+/// Ends every call and wait of a turn that nobody holds, pending ones too, so that it never goes on.
+pub(super) fn give_up(draft: &mut Draft<'_>, number: TurnNumber) -> Result<()> {
+    withdraw_steering(draft, number)?;
+    let is_live = super::live_turns(draft.state()).any(|turn| turn.number == number);
+    withdraw_approvals(draft, number, |_| true)?;
+    close_calls(draft, number, "its turn was withdrawn", |_| true)?;
+    if is_live { cancel(draft, number) } else { Ok(()) }
 }
 
 /// Ends a turn that nobody holds, or that is ending, as cancelled.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{CancelRequested, EventBody, InboxDelivered, Origin, TurnStatus, WaitKind};
-use keelwork_core::sessions::{Cancel, Settle};
+use keelwork_core::event::{CancelRequested, EventBody, InboxDelivered, InboxDropped, Origin, TurnStatus, WaitKind};
+use keelwork_core::sessions::{Cancel, Settle, Withdraw};
 use keelwork_core::state::{OpenCall, TurnState};
 use keelwork_core::{Error, Principal, Result, TurnNumber};
 
@@ -20,14 +20,29 @@ pub(crate) fn cancel(draft: &mut Draft<'_>, cancel: &Cancel, at: &Situation<'_>)
         return Ok(None);
     };
     standing::check(cancel.role, turn, "cancel it")?;
-    let number = Some(turn.number);
+    let number = turn.number;
     // A holder may be there for an earlier turn's pending call.
     if at.holding == Holding::Free || turn.ended.is_some() {
-        close::cancel(draft, turn.number)?;
+        close::cancel(draft, number)?;
     } else if !turn.cancel_requested {
-        draft.push(number, EventBody::CancelRequested(CancelRequested::default()))?;
+        draft.push(Some(number), EventBody::CancelRequested(CancelRequested::default()))?;
     }
-    Ok(number)
+    close::withdraw_steering(draft, number)?;
+    Ok(Some(number))
+}
+
+/// The result of a pending call waits in the inbox too, and is nobody's to take back.
+pub(crate) fn withdraw(draft: &mut Draft<'_>, withdraw: &Withdraw) -> Result<bool> {
+    let mut messages = draft.state().inbox().iter().filter(|entry| entry.result_of.is_none());
+    let Some(entry) = messages.find(|entry| entry.entry == withdraw.entry) else { return Ok(false) };
+    let (sender, role) = (entry.principal.role, withdraw.role);
+    if role < sender {
+        let message =
+            format!("this message was sent with the role {sender}, and your role is {role}, so you cannot withdraw it");
+        return Err(Error::new("turn.forbidden", message));
+    }
+    draft.push(None, EventBody::InboxDropped(InboxDropped::withdrawn(withdraw.entry.clone())))?;
+    Ok(true)
 }
 
 pub(crate) fn deliver(

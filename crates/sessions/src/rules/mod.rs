@@ -6,6 +6,7 @@ pub(crate) mod control;
 pub(crate) mod delegation;
 mod inbox;
 pub(crate) mod queue;
+mod redo;
 pub(crate) mod signals;
 pub(crate) mod standing;
 pub(crate) mod waits;
@@ -117,7 +118,7 @@ pub(crate) fn wake_at(state: &SessionState, now: Timestamp) -> Option<Timestamp>
 }
 
 /// Refuses a message that a provider would refuse, since once stored it would be sent with every later request.
-fn check_message(parts: &Parts) -> Result<()> {
+pub(crate) fn check_message(parts: &Parts) -> Result<()> {
     let files = parts.media().count();
     if files > Media::MAX_PER_MESSAGE {
         let limit = Media::MAX_PER_MESSAGE;

@@ -61,11 +61,7 @@ impl Change for Create {
             Err(missing) => return Ok(Err(missing)),
         };
 
-        let mut head = Head::new(self.header.clone(), Timestamp::now());
-        head.last_seq = Seq(self.records.len() as u64);
-        head.state = self.state.clone();
-        head.wake_at = self.wake_at;
-        head.queue = self.queue.clone();
+        let head = self.head(Timestamp::now());
         let session = Session::insert(db, Session::next_number(db)?, &head)?;
         session.insert_commit(db, session.incarnation.0, Receipt::new(Revision(0), head.last_seq, head.now))?;
         for record in &self.records {

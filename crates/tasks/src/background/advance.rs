@@ -9,27 +9,17 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::event::Custom;
 use keelwork_core::log::{AllOwners, Head, List};
 use keelwork_core::sessions::{Begin, Deliver, RecordEvent, RemoveSession, Start};
-use keelwork_core::{ApprovalId, Error, Queue, Result, SessionId, SessionKey};
+use keelwork_core::{Error, Queue, Result, SessionKey};
 use keelwork_core::{async_trait, label, state::SessionState, turn::TurnRunner};
 use keelwork_durable::{Handler, Lease, Stored, debt, debt::Debtor};
-use serde::Serialize;
 use tokio::time::timeout;
 use tracing::{Instrument, Span, field::Empty};
 
-use super::TaskStatus;
 use super::control::unless_gone;
 use super::record::{Debt, End, FailedStart, Next, PREFIX, TaskRecord, approvals_in, turn_in};
 use super::slots::Slots;
+use super::{TaskStatus, TaskWaiting};
 use crate::{Job, TaskManager, schedule};
-
-/// `task.waiting`, in the parent's journal: a task needs an approval, which is decided in the session `child`.
-#[derive(Serialize)]
-struct Waiting<'a> {
-    task: &'a str,
-    child: &'a SessionId,
-    approval: &'a ApprovalId,
-    tool: &'a str,
-}
 
 /// Whether a turn that could not begin would be refused by every process, every time.
 fn is_final(error: &Error) -> bool {
@@ -215,9 +205,13 @@ impl TaskHandler {
     async fn announce(&self, parent: &SessionKey, record: &TaskRecord, child: &SessionState) -> Result<()> {
         let pending = self.manager.pending_in(&parent.sibling(record.child.clone()), child).await?;
         for request in approvals_in(&pending) {
-            let waiting =
-                Waiting { task: &record.id, child: &record.child, approval: &request.approval, tool: &request.tool };
-            let mut event = RecordEvent::new(parent.clone(), Custom::new("task.waiting", &waiting)?);
+            let waiting = TaskWaiting {
+                task: record.id.clone(),
+                child: record.child.clone(),
+                approval: request.approval.clone(),
+                tool: request.tool.clone(),
+            };
+            let mut event = RecordEvent::new(parent.clone(), Custom::new(TaskWaiting::KIND, &waiting)?);
             event.once = true;
             self.manager.sessions.record(event).await?;
         }

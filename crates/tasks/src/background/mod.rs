@@ -10,7 +10,7 @@ use std::{fmt, sync::Arc};
 
 pub(crate) use advance::TaskHandler;
 use keelwork_core::event::{ApprovalRequested, Limit};
-use keelwork_core::{Error, Grants, Principal, SessionId, SessionKey, Timestamp};
+use keelwork_core::{ApprovalId, Error, Grants, Principal, SessionId, SessionKey, Timestamp};
 pub(crate) use record::{TaskRecord, key_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,25 @@ use serde_json::{Map, Value};
 pub(crate) use start::narrow;
 
 use crate::Work;
+
+/// An event in a session's journal: one of its tasks needs a decision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct TaskWaiting {
+    /// The task's id.
+    pub task: String,
+    /// The session in which to decide.
+    pub child: SessionId,
+    /// The approval.
+    pub approval: ApprovalId,
+    /// The tool that it is for.
+    pub tool: Arc<str>,
+}
+
+impl TaskWaiting {
+    /// The event's `type`.
+    pub const KIND: &str = "task.waiting";
+}
 
 /// A task that has not been stored.
 #[derive(Clone, Debug)]

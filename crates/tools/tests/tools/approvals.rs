@@ -212,3 +212,24 @@ async fn cancel_withdraws_the_approval_of_a_turn_that_failed_before_the_call() {
     assert!(session.cancel().await.unwrap().is_some());
     assert_eq!((session.resume().await.unwrap().status, runs.all().len()), (TurnStatus::Suspended, 0));
 }
+
+#[tokio::test]
+async fn preview_is_for_the_approver_alone_and_its_failure_still_asks() {
+    let describe = |arguments: Value, _| async move {
+        match arguments["n"].as_u64() {
+            Some(1) => Ok("The balance falls to 90".to_owned()),
+            Some(2) => Err(ToolError::failed("the bank is away")),
+            _ => panic!("a fault in the preview"),
+        }
+    };
+    let calls = Step::call("pay", json!({"n": 1})).and_call("pay", json!({"n": 2})).and_call("pay", json!({"n": 3}));
+    let (builder, model) = scripted([calls, Step::text("done")]);
+    let session = session(builder.tool(Runs::default().tool("pay").needs_approval().preview(describe))).await;
+    let asked = session.turn("go").await.unwrap().approvals;
+    let previews: Vec<_> = asked.iter().map(|request| request.preview.as_deref()).collect();
+    assert_eq!(previews, [Some("The balance falls to 90"), None, None]);
+    for request in &asked {
+        session.approve(&request.approval).await.unwrap();
+    }
+    assert!(model.requests()[1].messages.iter().all(|message| !message.parts().text().contains("balance")));
+}

@@ -51,10 +51,21 @@ pub(super) fn write(files: &Arc<Files>) -> Tool {
         })
     };
     let definition = definition::<WriteArguments>("write", "Create a file, or replace all of one.");
-    Tool::from_definition(definition, run).reconcile(look_up)
+    let previewer = files.clone();
+    let describe = move |WriteArguments { path, content }, call| {
+        preview(&previewer, call, path, move |_, path, before, _| rewritten(path, before, content))
+    };
+    Tool::from_definition(definition, run).reconcile(look_up).preview(describe)
 }
 
 pub(super) fn edit(files: &Arc<Files>) -> Tool {
+    let previewer = files.clone();
+    let describe = move |EditArguments { path, edits }, call| {
+        preview(&previewer, call, path, move |files, path, before, call| {
+            let before = before.ok_or_else(|| files.not_found(path))?;
+            Ok(edited(path, before, &edits, &|text| call.redact(text))?.content)
+        })
+    };
     let files = files.clone();
     let run = move |EditArguments { path, edits }, call| {
         change(files.clone(), call, path, move |files, path, before, call| {
@@ -62,7 +73,28 @@ pub(super) fn edit(files: &Arc<Files>) -> Tool {
         })
     };
     let about = "Replace text in a file. Each `old` must occur exactly once in the file as it is now.";
-    Tool::from_definition(definition::<EditArguments>("edit", about), run)
+    Tool::from_definition(definition::<EditArguments>("edit", about), run).preview(describe)
+}
+
+/// The diff between the file and the `content` that it would get.
+fn preview<C>(
+    files: &Arc<Files>,
+    call: ToolContext,
+    given: String,
+    content: C,
+) -> impl Future<Output = Result<String, ToolError>> + use<C>
+where
+    C: FnOnce(&Files, &WorkspacePath, Option<&[u8]>, &ToolContext) -> Result<Vec<u8>> + Send + 'static,
+{
+    let files = files.clone();
+    let compare = move |files: &Files| {
+        let path = files.writable(&given)?;
+        let before = read_to_change(&*files.fs, &path)?;
+        let after = content(files, &path, before.as_deref(), &call)?;
+        let FileDiff { diff, cut, .. } = FileDiff::between(&path, before.as_deref(), &after, &|text| call.redact(text));
+        Ok(if cut { format!("{diff}\n@@ the rest was cut @@\n") } else { diff })
+    };
+    async move { on_thread(&files, compare).await }
 }
 
 /// What a file is to become.

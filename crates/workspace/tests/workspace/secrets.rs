@@ -93,3 +93,21 @@ async fn a_file_with_secrets_is_edited_and_restored_with_none_in_the_journal() {
         assert_eq!(std::fs::read(fixture.root.join("settings")).unwrap(), original);
     }
 }
+
+#[tokio::test]
+async fn an_approval_of_a_change_shows_its_diff_without_secrets() {
+    let pem = "first-line-of-key\nsecond-line-of-key";
+    let original = format!("{pem}\nPORT=1\n");
+    let asking =
+        |site: &Site| builder(site.workspace()).secret(pem).configure("tools", json!({"ask": ["write", "edit"]}));
+    let fixture = Fixture::on(Site::with(&[("app.txt", &original)]), asking).await;
+    let rewrite = json!({"path": "app.txt", "content": "PORT=2\n"});
+    for (tool, arguments) in [("write", rewrite), ("edit", edits("app.txt", &[("PORT=1", "PORT=2")]))] {
+        let asked = fixture.session.call(tool, arguments).await.unwrap().approvals;
+        let preview = asked[0].preview.as_deref().unwrap();
+        assert_has(preview, "[redacted]\n-PORT=1\n+PORT=2\n");
+        assert!(!preview.contains("line-of-key"), "{preview}");
+        fixture.session.deny(&asked[0].approval).await.unwrap();
+    }
+    assert_eq!(fixture.text("app.txt"), original);
+}

@@ -67,11 +67,7 @@ pub(crate) fn create(db: &Database, create: Create) -> Fallible<Head> {
     if let Some(taken) = find(&write.open_table(HEADS)?, &create.header.key)? {
         return Ok(taken);
     }
-    let mut head = Head::new(create.header, Timestamp::now());
-    head.last_seq = Seq(create.records.len() as u64);
-    head.state = create.state;
-    head.wake_at = create.wake_at;
-    head.queue = create.queue;
+    let head = create.head(Timestamp::now());
     indexes::update(&write, None, Some(&head))?;
     store(&write, &head, &create.records, &create.blobs)?;
     write.commit()?;

@@ -141,8 +141,8 @@ fn checked(endpoint: &str, id: &str, reply: fn(&Says) -> Value, rules: impl Fn(&
 
 #[test]
 fn each_protocol_passes_the_check_of_models() {
-    let routes: [(_, _, fn(&Says) -> Value); 4] = [
-        (Protocol::Anthropic, "claude-sonnet-5-6", claude),
+    let routes = [
+        (Protocol::Anthropic, "claude-sonnet-5-6", claude as fn(&Says) -> Value),
         (Protocol::Gemini, "gemini-3.8-flash", gemini),
         (Protocol::OpenAiChat, "gpt-6.2-sol", chat),
         (Protocol::OpenAiResponses, "gpt-6.2-sol", responses),

@@ -8,6 +8,7 @@ mod forged;
 #[cfg(all(unix, feature = "sqlite"))]
 mod killed;
 mod planted;
+mod redone;
 #[cfg(all(unix, feature = "sqlite"))]
 mod refund;
 mod renamed;

@@ -61,10 +61,10 @@ async fn profiles_give_keys_and_a_region_and_one_that_is_named_comes_before_the_
 }
 
 #[tokio::test]
-async fn a_role_is_assumed_with_a_web_identity_or_a_profiles_keys_and_a_named_profile_gets_no_other() {
+async fn a_role_is_assumed_with_a_web_identity_unless_a_profile_is_named() {
     let sts = Server::new(|_, seen| {
-        let by_token = format!("{}{}", seen.target, seen.text).contains("from-the-cluster");
-        let (action, id) = if by_token { ("AssumeRoleWithWebIdentity", "AKIDPOD") } else { ("AssumeRole", "AKIDROLE") };
+        assert!(format!("{}{}", seen.target, seen.text).contains("from-the-cluster"));
+        let (action, id) = ("AssumeRoleWithWebIdentity", "AKIDPOD");
         let credentials = format!(
             "<Credentials><AccessKeyId>{id}</AccessKeyId><SecretAccessKey>secret-{id}</SecretAccessKey>\
              <SessionToken>session-5e4d3c2b</SessionToken><Expiration>2099-01-01T00:00:00Z</Expiration></Credentials>"
@@ -88,13 +88,17 @@ async fn a_role_is_assumed_with_a_web_identity_or_a_profiles_keys_and_a_named_pr
         ("AWS_WEB_IDENTITY_TOKEN_FILE", token.to_str().unwrap()),
     ];
     let server = Route::Bedrock.greeting().await;
-    for (profile, expected) in [(None, Some("AKIDPOD")), (Some("role"), Some("AKIDROLE")), (Some("missing"), None)] {
-        let models = Route::Bedrock.models(&server, &server, &variables);
+    let proxy = Server::replying([Reply::error(403, "no")]).await;
+    for (profile, expected) in [(None, Some("AKIDPOD")), (Some("role"), None), (Some("missing"), None)] {
+        let models = Route::Bedrock.models(&server, &proxy, &variables);
         let models = models.configure(|it| it.endpoints.get_mut("lab").unwrap().profile = profile.map(Into::into));
         let reply = models.build().await.unwrap().reply(hello()).await;
         let used = reply.is_ok().then(|| signing_key_id(&server.last()).unwrap().to_owned());
         assert_eq!(used.as_deref(), expected, "{reply:?}");
     }
+    // A profile's role is asked of AWS's own host, whatever the variables say, so the proxy stops it.
+    let asked: Vec<_> = proxy.seen().into_iter().map(|seen| seen.target).collect();
+    assert_eq!(asked, ["sts.eu-west-1.amazonaws.com:443"]);
 }
 
 #[tokio::test]

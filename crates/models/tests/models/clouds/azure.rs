@@ -61,7 +61,8 @@ async fn with_no_managed_identity_the_az_commands_login_is_used() {
     let folder = tempfile::tempdir().unwrap();
     // `az account get-access-token ..` is then the shell running the script `account`, which it finds in `PATH`.
     std::os::unix::fs::symlink("/bin/bash", folder.path().join("az")).unwrap();
-    let script = format!(r#"echo "{{\"accessToken\": \"{TOKEN} $3\", \"expires_on\": 4070908800, \"tokenType\": \"Bearer\"}}""#);
+    let script =
+        format!(r#"echo "{{\"accessToken\": \"{TOKEN} $3\", \"expires_on\": 4070908800, \"tokenType\": \"Bearer\"}}""#);
     std::fs::write(folder.path().join("account"), script).unwrap();
     let models = ROUTE.models(&server, &no_identity, &[("PATH", folder.path().to_str().unwrap())]);
     models.build().await.unwrap().reply(hello()).await.unwrap();

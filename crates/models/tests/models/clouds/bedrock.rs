@@ -173,7 +173,11 @@ async fn effort_and_a_schema_go_in_each_makers_fields() {
     request.settings.temperature = Some(0.5);
     let newest = "global.anthropic.claude-sonnet-5-6";
     for (id, place, expected) in [
-        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", "/additionalModelRequestFields/thinking/budget_tokens", json!(16_384)),
+        (
+            "us.anthropic.claude-haiku-4-5-20251001-v1:0",
+            "/additionalModelRequestFields/thinking/budget_tokens",
+            json!(16_384),
+        ),
         (newest, "/additionalModelRequestFields/thinking/display", json!("summarized")),
         (newest, "/outputConfig/effort", json!("high")),
         ("openai.gpt-oss-120b-1:0", "/additionalModelRequestFields/reasoning_effort", json!("high")),

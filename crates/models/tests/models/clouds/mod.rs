@@ -1,7 +1,7 @@
 //! Bedrock, Vertex and Azure, against stand-ins that refuse what those are documented or reported to refuse.
 //!
 //! No test may reach a real metadata service. So each client is made by [`Route::models`], whose variables turn AWS's off,
-//! and put a server on loopback in the place of Google's and Azure's.
+//! and put a server on loopback in the place of Google's and Azure's. That server is also the proxy for any other host.
 
 mod addresses;
 mod aws;
@@ -79,8 +79,10 @@ impl Route {
     pub(crate) fn models(self, server: &Server, tokens: &Server, variables: &[(&str, &str)]) -> Models {
         let host = tokens.address.to_string();
         let identity = format!("http://{host}/identity");
+        let proxy = format!("http://{host}");
         let isolation = [
             ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("ALL_PROXY", &proxy),
             ("GCE_METADATA_HOST", &host),
             ("IDENTITY_ENDPOINT", &identity),
             ("IDENTITY_HEADER", "identity-7c6b5a49"),
