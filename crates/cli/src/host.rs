@@ -115,10 +115,12 @@ impl Host {
         if let Some(root) = real_root.as_deref().filter(|_| !common.ignore_workspace_config) {
             usual.guard_as_above(root, &home)?;
         }
-        let config = match flagged {
+        let mut config = match flagged {
             Some(mut config) => config.replace(&usual, real_root.as_deref()).map(|()| config)?,
             None => usual,
         };
+        real_root.iter().for_each(|root| config.set_mcp_workspace(root));
+        let skills = std::env::home_dir().map(Folder::user).into_iter().fold(skills, Skills::user);
         let skills = config.mcp_skills().fold(skills, Skills::reserve);
         let local = InProcess::new(&config)?;
         Ok(Self { home, config, plan, skills, untrusted, changed_config, root, common: common.clone(), local })
@@ -305,6 +307,11 @@ impl Host {
         let guards = Some(self.config.guards()?).filter(|guards| guards.config.is_some());
         labels.extend(guards.map(|guards| (store::GUARDS, json!(guards).to_string())));
         Ok(labels)
+    }
+
+    pub(crate) fn has_skill(&self, name: &str) -> Result<bool, Failure> {
+        let (found, _) = self.skills.found(&self.config.options("skills")?);
+        Ok(found.iter().any(|found| *found.skill.name == *name) || self.config.mcp_skills().any(|server| server == name))
     }
 
     /// Makes the folder that the home's MCP servers start in.

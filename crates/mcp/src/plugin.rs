@@ -63,9 +63,9 @@ impl Mcp {
 
     /// Adds the servers of a JSON file with an `mcpServers` object. It is read at the build.
     ///
-    /// The keys `command`, `args`, `cwd`, `env`, `url` (or `serverUrl`, `httpUrl`), `headers`, `disabled` and `enabled`
-    /// are read, as are lists of tools such as `disabledTools` and `includeTools`. Others are passed over.
-    /// The servers may be under `servers` instead. Comments, trailing commas, a
+    /// The keys `command`, `args`, `cwd`, `env`, `envFile`, `url` (or `serverUrl`, `httpUrl`), `headers`, `timeout`,
+    /// `disabled` and `enabled` are read, as are lists of tools such as `disabledTools` and `includeTools`. A key that is not
+    /// supported stops its server. The servers may be under `servers` instead, or at the top. Comments, trailing commas, a
     /// byte-order mark and UTF-16 are accepted. A file that cannot be read fails the build, and one bad entry stops
     /// only its own server.
     pub fn file(mut self, path: impl Into<PathBuf>) -> Self {
@@ -98,8 +98,8 @@ impl Mcp {
     /// The secrets that the configured servers would be given, without starting any. It blocks to read `files`, and
     /// gives none for a server that could not be started.
     pub fn secrets(&self) -> Vec<Secret> {
-        let variables = self.environment.clone().unwrap_or_else(process_variables);
-        let servers = config::with_files(&self.options).unwrap_or_default().into_values().flatten();
+        let variables = self.variables();
+        let servers = config::with_files(&self.options, &variables).unwrap_or_default().into_values().flatten();
         servers
             .filter_map(|server| Launch::of(&server, &variables, false).ok())
             .flat_map(|(_, secrets)| secrets)
@@ -118,7 +118,9 @@ impl Mcp {
             return Err(Error::new("config.invalid", faults.join("\n")));
         }
         let patience = Duration::from_secs(self.options.start_timeout_seconds.into());
-        let reading = tokio::task::spawn_blocking(move || config::with_files(&self.options)).await;
+        let variables = self.variables();
+        let host = variables.clone();
+        let reading = tokio::task::spawn_blocking(move || config::with_files(&self.options, &host)).await;
         let configured = reading.map_err(|_| Error::panicked("config.invalid", "reading the MCP servers"))??;
         if let Some(name) = self.proposed.keys().find(|name| configured.contains_key(*name)) {
             let message = format!("the MCP server {name:?} is both configured and proposed; rename one");
@@ -128,7 +130,12 @@ impl Mcp {
         let proposed = self.proposed.into_iter();
         let proposed = proposed.map(|(name, server)| (name, Ok(server), Warrant::Proposed(self.authorizer.clone())));
         let entries = configured.chain(proposed).collect();
-        Ok(McpClient::start(entries, &self.environment.unwrap_or_else(process_variables), patience).await)
+        Ok(McpClient::start(entries, &variables, patience).await)
+    }
+
+    fn variables(&self) -> Variables {
+        let host = self.environment.clone().unwrap_or_else(process_variables);
+        config::with_editors_variables(host, self.options.workspace_folder.as_deref())
     }
 }
 

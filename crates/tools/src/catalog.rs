@@ -1,6 +1,7 @@
 //! The tools by name, each checked and with its schema compiled.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use keelwork_core::tool::{Tool, ToolSource};
 use keelwork_core::{Error, Result};
@@ -8,7 +9,7 @@ use keelwork_support::{schema::Validator, spelling::closest};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::skills::Skills;
+use crate::{search, skills::Skills};
 
 #[derive(Debug)]
 pub(crate) struct Registered {
@@ -20,6 +21,10 @@ pub(crate) struct Registered {
 pub(crate) struct Catalog {
     tools: Vec<Arc<Registered>>,
     by_name: HashMap<String, usize>,
+    /// The places in `tools` of those that came from a source and are in no skill.
+    searchable: BTreeSet<usize>,
+    /// Whether it has the tool that searches them.
+    pub(crate) has_search: bool,
 }
 
 impl Registered {
@@ -95,10 +100,32 @@ impl Catalog {
     }
 
     /// Adds what `lists` of sources hold. Those are not the host's to mend, so a fault is only logged.
-    pub(crate) fn extend_from_sources(&mut self, lists: &[Arc<[Tool]>], skills: &Skills) {
+    ///
+    /// With over `search_above` such tools, it also adds the tool that searches them.
+    pub(crate) fn extend_from_sources(&mut self, lists: &[Arc<[Tool]>], skills: &Skills, search_above: usize) {
+        let first = self.tools.len();
         for fault in self.extend(lists.iter().flat_map(|list| list.iter().cloned()).collect(), skills) {
             tracing::warn!(fault, "a tool of a source is passed over");
         }
+        self.searchable
+            .extend((first..self.tools.len()).filter(|place| self.tools[*place].tool.rules().skill.is_none()));
+        if self.searchable.len() > search_above {
+            self.set_search(skills);
+        }
+    }
+
+    /// Adds the search tool, or renews it. If another tool has its name there is none, and all tools are offered.
+    fn set_search(&mut self, skills: &Skills) {
+        let tool =
+            search::tool(self.searchable.iter().map(|place| self.tools[*place].tool.definition().clone()).collect());
+        match self.by_name.get(tool.definition().name()).filter(|_| self.has_search) {
+            Some(place) => Registered::new(tool).into_iter().for_each(|it| self.tools[*place] = Arc::new(it)),
+            None => self.has_search = self.extend(vec![tool], skills).is_empty(),
+        }
+    }
+
+    pub(crate) fn is_searchable(&self, name: &str) -> bool {
+        self.by_name.get(name).is_some_and(|place| self.searchable.contains(place))
     }
 
     /// The tool that has this name, or formerly had it.
@@ -120,6 +147,7 @@ pub(crate) fn report(faults: Vec<String>) -> Result<()> {
 pub(crate) struct LiveCatalog {
     fixed: Arc<Catalog>,
     sources: Vec<Arc<dyn ToolSource>>,
+    search_above: usize,
     latest: Mutex<Stock>,
 }
 
@@ -130,9 +158,9 @@ struct Stock {
 }
 
 impl LiveCatalog {
-    pub(crate) fn new(fixed: Catalog, sources: Vec<Arc<dyn ToolSource>>) -> Self {
+    pub(crate) fn new(fixed: Catalog, sources: Vec<Arc<dyn ToolSource>>, search_above: usize) -> Self {
         let fixed = Arc::new(fixed);
-        Self { latest: Mutex::new(Stock { lists: Vec::new(), catalog: fixed.clone() }), fixed, sources }
+        Self { latest: Mutex::new(Stock { lists: Vec::new(), catalog: fixed.clone() }), fixed, sources, search_above }
     }
 
     /// Says which `names`, the value of `option`, can be no tool's. A misspelt one would leave a tool unguarded or unused.
@@ -161,7 +189,7 @@ impl LiveCatalog {
             || lists.iter().zip(&latest.lists).any(|(now, then)| !Arc::ptr_eq(now, then))
         {
             let mut catalog = Catalog::clone(&self.fixed);
-            catalog.extend_from_sources(&lists, skills);
+            catalog.extend_from_sources(&lists, skills, self.search_above);
             *latest = Stock { lists, catalog: Arc::new(catalog) };
         }
         latest.catalog.clone()

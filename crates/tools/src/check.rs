@@ -175,6 +175,7 @@ impl TurnGate<'_> {
                 None => tools.push(tool),
             }
         }
+        let mut tools = self.narrow_to_found(tools);
         tools.extend(by_skill.into_iter().flatten());
         tools
     }

@@ -73,7 +73,7 @@ impl Gate {
             tools_in(ports).chain(skills.tools()).chain(options.ask_user.then(Tool::ask_user)).collect(),
             &skills,
         );
-        let tools = LiveCatalog::new(catalog, ports.all::<dyn ToolSource>().cloned().collect());
+        let tools = LiveCatalog::new(catalog, ports.all::<dyn ToolSource>().cloned().collect(), options.search_above);
         faults.extend(tools.faults_in("tools.ask", &options.ask, &skills));
         report(faults)?;
         ports.get::<NamedAgents>().map_or(Ok(()), |named| agents::check_tools(named, &tools, &skills))?;
@@ -96,7 +96,7 @@ impl Gate {
         }
         if ports.contains(<dyn ToolSource>::NAME) {
             let lists: Vec<_> = ports.all::<dyn ToolSource>().map(|source| source.tools()).collect();
-            Arc::make_mut(&mut catalog).extend_from_sources(&lists, &self.skills);
+            Arc::make_mut(&mut catalog).extend_from_sources(&lists, &self.skills, self.options.search_above);
         }
         if !client_tools.is_empty() {
             report(Arc::make_mut(&mut catalog).extend(client_tools.iter().map(Tool::from).collect(), &self.skills))?;
@@ -150,6 +150,7 @@ impl ToolRegistry for Gate {
 
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>> {
         let mut gate = self.for_turn(turn)?;
+        gate.invoke_skill().await?;
         gate.match_skills().await?;
         gate.skills = self.skills.active(turn);
         let role = match gate.role().await {
@@ -287,7 +288,7 @@ impl TurnGate<'_> {
             Answer::Waits => return Ok(Some(Batch::Suspended)),
             Answer::Stopped(reason) => return Ok(Some(Batch::Cancelled(reason))),
         };
-        let loaded = self.loading_by(&result)?;
+        let loaded = self.loading_by(&result)?.or(self.finding_by(&result)?);
         let with_it = loaded.into_iter().chain(self.handoff_by(call, &result)?).chain(self.take_report(call, &result));
         self.turn.append_all(with_it.chain([call.ending_with(result)]).collect()).map(|()| None)
     }

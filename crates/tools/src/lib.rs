@@ -42,6 +42,7 @@ mod output;
 mod plugin;
 mod preview;
 mod repeats;
+mod search;
 mod skills;
 mod span;
 

@@ -48,6 +48,9 @@ pub struct ToolsOptions {
     pub step_attempts: u32,
     /// Offers the tool `ask_user`, with which the model asks a question and waits for the answer.
     pub ask_user: bool,
+    /// When MCP servers and other sources offer more tools than this, the model is given `search_tools` and the tools
+    /// that it has found, in place of them all.
+    pub search_above: usize,
     /// The most bytes of text kept of one result. The rest is cut, and the result says so.
     #[schemars(range(min = 1, max = 2_097_152))]
     pub max_result_bytes: usize,
@@ -69,6 +72,7 @@ impl Default for ToolsOptions {
             wait_seconds: 7 * 24 * 60 * 60,
             step_attempts: 16,
             ask_user: false,
+            search_above: 80,
             max_result_bytes: 1 << 20,
             allow_unsynced: false,
         }

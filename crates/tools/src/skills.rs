@@ -4,7 +4,8 @@ use std::{fmt::Write, sync::Arc};
 
 use keelwork_core::event::{Custom, EventBody, Origin};
 use keelwork_core::hook::{self, SkillMatcher, SkillRequest};
-use keelwork_core::message::{Part, ToolResult, ToolStatus, UserMessage};
+use keelwork_core::log::SessionLog;
+use keelwork_core::message::{Part, Parts, ToolResult, ToolStatus, UserMessage};
 use keelwork_core::tool::{OfferedTo, Skill, Tool, ToolError, ToolOutput};
 use keelwork_core::turn::Turn;
 use keelwork_core::{Error, Result, Role, state::SessionState};
@@ -18,6 +19,8 @@ use crate::gate::TurnGate;
 const MAX_REFERENCE_BYTES: usize = 64 << 10;
 /// The most references that are named when a skill is loaded.
 const MAX_LISTED: usize = 100;
+/// What a skill's instructions write for the words that follow its name in a person's message.
+const ARGUMENTS: &str = "$ARGUMENTS";
 
 /// `skills.loaded`
 #[derive(Serialize, Deserialize)]
@@ -33,6 +36,7 @@ struct Loaded {
 enum LoadedBy {
     Call,
     Matcher,
+    User,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -78,7 +82,10 @@ impl Skills {
             Skill::LOAD_TOOL,
             "Load a skill: get its instructions and enable its tools.",
             move |args: Named, _| {
-                let output = skills.find(&args.name).map(|skill| ToolOutput::new(instructions(skill)));
+                let output = skills.find(&args.name).and_then(|skill| match is_manual(skill) {
+                    true => Err(ToolError::failed(format!("only the user can invoke this skill, as /{}", skill.name))),
+                    false => Ok(ToolOutput::new(instructions(skill))),
+                });
                 async move { Ok(output?.with_details(serde_json::to_value(args)?)) }
             },
         );
@@ -87,12 +94,14 @@ impl Skills {
             let references = skills.find(&args.skill).map(|skill| skill.references.clone());
             async move {
                 let references = references?.ok_or_else(|| ToolError::failed("this skill has no files"))?;
-                let text = references.read(&args.path).await.map_err(|error| ToolError::failed(error.message()))?;
+                let names: Vec<_> = args.path.split('/').filter(|name| *name != ".").collect();
+                let path = if references.paths().contains(&args.path) { args.path.clone() } else { names.join("/") };
+                let text = references.read(&path).await.map_err(|error| ToolError::failed(error.message()))?;
                 Ok(cut(call.redact(text), MAX_REFERENCE_BYTES))
             }
         });
         let wanted = [
-            self.0.iter().any(|skill| !skill.always_on).then_some(load),
+            self.0.iter().any(|skill| !skill.always_on && !is_manual(skill)).then_some(load),
             self.0.iter().any(|skill| skill.references.is_some()).then_some(read),
         ];
         wanted
@@ -104,7 +113,8 @@ impl Skills {
 
     /// The section of the system prompt. It does not depend on what is loaded, so that the prompt stays the same.
     pub(crate) fn catalogue(&self) -> Option<String> {
-        let (always, optional): (Vec<_>, Vec<_>) = self.0.iter().partition(|skill| skill.always_on);
+        let (always, optional): (Vec<_>, Vec<_>) =
+            self.0.iter().filter(|skill| !is_manual(skill)).partition(|skill| skill.always_on);
         let list = (!optional.is_empty()).then(|| {
             optional.iter().fold(
                 format!("Skills. Call `{}` before a task that one fits:", Skill::LOAD_TOOL),
@@ -134,11 +144,24 @@ impl Skills {
 
     fn find(&self, name: &str) -> Result<&Skill, ToolError> {
         self.get(name).ok_or_else(|| {
-            let meant = closest(name, self.0.iter().map(|skill| &*skill.name));
+            let meant = closest(name, self.0.iter().filter(|skill| !is_manual(skill)).map(|skill| &*skill.name));
             let remedy = meant.map_or("see the list of skills".into(), |meant| format!("did you mean `{meant}`?"));
             ToolError::failed(format!("there is no skill `{name:.128}`; {remedy}"))
         })
     }
+}
+
+/// A skill with no description has no line in the prompt, and is not for the model to load.
+fn is_manual(skill: &Skill) -> bool {
+    !skill.always_on && skill.description.trim().is_empty()
+}
+
+/// The name and the arguments of a message that begins `/NAME` in its speaker's own words.
+fn command_in(message: &Parts) -> Option<(&str, &str)> {
+    let Some(Part::Text(first)) = message.first() else { return None };
+    let line = first.text.trim().strip_prefix('/').filter(|_| first.source.is_none())?;
+    let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    Some((name, arguments.trim_start()))
 }
 
 fn loaded(state: &SessionState) -> impl Iterator<Item = Loaded> {
@@ -169,6 +192,32 @@ impl TurnGate<'_> {
             Some(Named { name }) => self.loading(&name, LoadedBy::Call),
             None => Ok(None),
         }
+    }
+
+    /// Before a turn's first reply, loads the skill that its message names as `/NAME`.
+    pub(crate) async fn invoke_skill(&self) -> Result<()> {
+        let info = self.turn.info();
+        let Some((name, arguments)) = command_in(&info.message) else { return Ok(()) };
+        let Some(skill) = self.gate.skills.get(name) else { return Ok(()) };
+        let note = Part::note("skills", self.clean(instructions(skill).replace(ARGUMENTS, arguments)));
+        let is_due = self.turn.with_state(|state| {
+            state.last_turn().is_some_and(|turn| {
+                let mut messages = (turn.first_message..state.history().len()).map(|place| &state.history()[place]);
+                turn.steps == 0 && !messages.any(|message| message.parts().contains(&note))
+            })
+        });
+        if !is_due || is_manual(skill) && self.is_prompted_by_a_model().await? {
+            return Ok(());
+        }
+        let record = self.loading(name, LoadedBy::User)?;
+        self.turn.append_all(record.into_iter().chain([EventBody::UserMessage(UserMessage::new(note))]).collect())
+    }
+
+    /// Whether a model may have written the turn's message, as it does that of a delegation or a background task.
+    async fn is_prompted_by_a_model(&self) -> Result<bool> {
+        let info = self.turn.info();
+        let Some(log) = self.hooks::<dyn SessionLog>().pop() else { return Ok(info.started.depth > 0) };
+        Ok(log.head(&info.session).await?.is_some_and(|head| head.header.parent.is_some()))
     }
 
     /// Before a turn's first reply, loads the skills that the host's matchers choose for its message.

@@ -102,6 +102,9 @@ pub struct SandboxOptions {
     pub min_free_disk_mib: Option<u32>,
     /// Makes the files that undo cannot copy read-only, and runs no command if it can copy none.
     pub protect_uncopied: bool,
+    /// The real folders of the agent's skills, which the plugin `skills` names.
+    #[serde(skip)]
+    pub(crate) skill_folders: Vec<PathBuf>,
 }
 
 impl Default for SandboxOptions {
@@ -116,6 +119,7 @@ impl Default for SandboxOptions {
             max_processes: 1024,
             min_free_disk_mib: None,
             protect_uncopied: true,
+            skill_folders: Vec::new(),
         }
     }
 }

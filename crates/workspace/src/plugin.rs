@@ -10,6 +10,7 @@ use crate::exposed::ExposedSecrets;
 use crate::files::{Files, paths::real, policy::Policy};
 use crate::fs::{FileSystem, LocalFileSystem};
 use crate::shell::{Bash, LocalBash, SandboxedBash, environment};
+use crate::skills::SkillFolder;
 use crate::snapshot::{Capacity, Snapshots};
 use crate::{Mount, WorkspaceOptions, blocking, host::Environment};
 use crate::{storage::Storage, undo::command::Recorder};
@@ -281,6 +282,7 @@ impl Plugin for Workspace {
 
     fn manifest(&self) -> Manifest {
         let manifest = keelwork_core::manifest!("workspace").uses::<dyn FileSystem>().uses::<dyn Bash>();
+        let manifest = manifest.collects::<SkillFolder>();
         manifest.contributes::<Tool>().contributes::<dyn Removal>().contributes::<dyn SecretSource>()
     }
 
@@ -292,7 +294,9 @@ impl Plugin for Workspace {
         options.faults()
     }
 
-    async fn activate(&self, options: WorkspaceOptions, wiring: &mut Wiring) -> Result<()> {
+    async fn activate(&self, mut options: WorkspaceOptions, wiring: &mut Wiring) -> Result<()> {
+        options.sandbox.skill_folders =
+            wiring.collect::<SkillFolder>()?.iter().map(|folder| folder.0.clone()).collect();
         let fs = self.fs.clone().or(wiring.optional()?);
         let shell = self.shell.clone().or(wiring.optional()?);
         let workspace = Self { options, fs, shell, ..self.clone() };

@@ -13,6 +13,7 @@ use crate::{host::Host, input, store::Past};
 const HELP: &str = "\
 /resume  continue the last turn, or answer its approval
 /undo    restore the files that the last turn changed
+/NAME    use the skill of that name, with any words after it
 /exit    leave, as Ctrl-D does
 Ctrl-C cancels a turn. Ctrl-R searches what you typed before. Pasted lines stay one message.";
 
@@ -123,6 +124,7 @@ impl Conversation<'_> {
                 self.driver.console.note(Tone::Plain, HELP);
                 Ok(Status::Completed)
             }
+            Some(word) if self.host.has_skill(word)? => self.send(line).await,
             Some(word) => {
                 Err(Failure::usage("input.unknown_command", format!("there is no command /{word}; see /help")))
             }

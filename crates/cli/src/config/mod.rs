@@ -158,6 +158,13 @@ impl Config {
         self.tables.contains_key(id)
     }
 
+    /// Gives MCP servers the `workspace` as their `${workspaceFolder}`, unless the configuration names another.
+    pub(crate) fn set_mcp_workspace(&mut self, workspace: &Path) {
+        if let Some(Value::Object(mcp)) = self.tables.get_mut("mcp") {
+            mcp.entry("workspace_folder").or_insert_with(|| workspace.to_string_lossy().into());
+        }
+    }
+
     /// The names of the MCP servers whose tools sit behind a skill.
     pub(crate) fn mcp_skills(&self) -> impl Iterator<Item = &String> {
         let servers = self.tables.get("mcp").and_then(|mcp| mcp["servers"].as_object()).into_iter().flatten();

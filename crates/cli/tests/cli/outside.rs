@@ -64,6 +64,25 @@ fn faulty_skills_and_configuration_are_named_by_file_and_line() {
 }
 
 #[test]
+fn users_shared_skill_is_invoked_by_name_in_a_chat_though_the_model_cannot_load_it() {
+    let world = World::new([text("Deployed")]);
+    let skill = "---\ndescription: SHIPS\ndisable-model-invocation: true\n---\nRun the release.";
+    world.write("user/.claude/skills/deploy/SKILL.md", skill);
+    world.write("lines", "/deploy\n");
+    world.run_with("chat", |command| command.stdin(std::fs::File::open(world.path("lines")).unwrap())).exits(0);
+    let sent = &world.server.requests()[0].seen.text;
+    assert!(sent.contains("Run the release.") && !sent.contains("SHIPS"), "{sent}");
+}
+
+#[test]
+fn mcp_server_is_given_the_workspace_and_is_mentioned_while_it_starts() {
+    let server = "[mcp]\nstart_timeout_seconds = 1\n[mcp.servers.slow]\ncommand = ['sh', '-c', 'touch $0/began; sleep 60', '${workspaceFolder}']";
+    let world = World::configured(server, [text("Hi")]);
+    world.run("run Hello").exits(0).says("`slow`: it is still starting");
+    assert!(world.read("work/began").is_some());
+}
+
+#[test]
 fn web_fetch_needs_its_grant_and_a_host_that_is_public_or_allowed() {
     let site = TcpListener::bind("127.0.0.1:0").unwrap();
     let fetch = || call("web_fetch", json!({"url": format!("http://{}/", site.local_addr().unwrap())}));

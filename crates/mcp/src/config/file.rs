@@ -3,25 +3,21 @@
 use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
 
 use keelwork_core::{Error, Result};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{McpOptions, ServerOptions, selection::narrowed};
+use super::{McpOptions, ServerOptions, Variables, entry, env_file, launch, selection::narrowed};
 
 const MAX_BYTES: usize = 1 << 20;
-/// What various programs call the list of tools to leave out, and the list of the only tools to offer.
-const DENYLISTS: [&str; 6] =
-    ["disabledTools", "disabled_tools", "excludeTools", "excludedTools", "exclude_tools", "blockedTools"];
-const ALLOWLISTS: [&str; 7] =
-    ["enabledTools", "enabled_tools", "includeTools", "include_tools", "allowedTools", "allowed_tools", "tools"];
 
 /// Each server, or what is wrong with its entry.
 pub(crate) type Entries = BTreeMap<String, Result<ServerOptions, String>>;
 
 /// The servers of the files, the later over the earlier, with those of `options` over all. It blocks.
-pub(crate) fn with_files(options: &McpOptions) -> Result<Entries> {
+pub(crate) fn with_files(options: &McpOptions, host: &Variables) -> Result<Entries> {
     let mut entries = Entries::new();
     for path in &options.files {
-        entries.extend(read(path).and_then(|bytes| parse(&bytes)).map_err(|cause| {
+        let env_file = |name: &str| read_env_file(name, path, host).map_err(|cause| format!("its `envFile` cannot be read: {cause}"));
+        entries.extend(read(path).and_then(|bytes| parse(&bytes, env_file)).map_err(|cause| {
             Error::new("config.invalid", format!("the MCP servers in `{}` cannot be read: {cause}", path.display()))
         })?);
     }
@@ -39,7 +35,9 @@ pub(crate) fn with_files(options: &McpOptions) -> Result<Entries> {
 }
 
 fn laid_over(own: ServerOptions, filed: ServerOptions) -> ServerOptions {
+    let has_own_timeout = own.timeout_seconds != ServerOptions::default().timeout_seconds;
     ServerOptions {
+        timeout_seconds: if has_own_timeout { own.timeout_seconds } else { filed.timeout_seconds },
         command: filed.command,
         url: filed.url,
         cwd: own.cwd.or(filed.cwd),
@@ -63,12 +61,21 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
     if bytes.len() > MAX_BYTES { Err("it is larger than 1 MiB".into()) } else { Ok(bytes) }
 }
 
-fn parse(bytes: &[u8]) -> Result<Entries, String> {
+/// A relative `name` starts at the folder of the JSON file at `beside`.
+fn read_env_file(name: &str, beside: &Path, host: &Variables) -> Result<Variables, String> {
+    let path = beside.parent().unwrap_or(beside).join(launch::expand(name, host)?);
+    let variables = env_file::parse(&decode(&read(&path)?)?)?;
+    // The values are expanded with the entry's own, and must come out as they are.
+    Ok(variables.into_iter().map(|(name, value)| (name, value.replace("${", "$${"))).collect())
+}
+
+fn parse(bytes: &[u8], env_file: impl Fn(&str) -> Result<Variables, String>) -> Result<Entries, String> {
     let root: Value = serde_json::from_slice(&strict(decode(bytes)?)).map_err(|cause| cause.to_string())?;
     let servers = ["/mcpServers", "/servers", "/mcp/servers"].iter().find_map(|at| root.pointer(at)?.as_object());
-    let servers = servers.ok_or("it has no `mcpServers` object")?;
+    let bare = || root.as_object().filter(|all| all.values().any(entry::is_entry) && all.values().all(Value::is_object));
+    let servers = servers.or_else(bare).ok_or("it has no `mcpServers` object")?;
     let read = |(name, entry): (&String, &Value)| {
-        let server = server(entry).map(|it| ServerOptions { enabled: it.enabled && is_wanted(&root, name), ..it });
+        let server = entry::server(entry, &env_file).map(|it| ServerOptions { enabled: it.enabled && is_wanted(&root, name), ..it });
         (name.clone(), server)
     };
     Ok(servers.iter().map(read).collect())
@@ -130,80 +137,6 @@ fn strict(text: String) -> Vec<u8> {
     bytes
 }
 
-/// Keys that would loosen a rule, such as `autoApprove`, are passed over, like all unknown ones.
-fn server(entry: &Value) -> Result<ServerOptions, String> {
-    let entry = entry.as_object().ok_or("its entry is not an object")?;
-    if text(entry, "type")?.or(text(entry, "transport").unwrap_or_default()).is_some_and(|kind| kind == "sse") {
-        return Err("the older `sse` transport is not supported; give its streamable HTTP endpoint".into());
-    }
-    let arguments = words(entry, "args")?;
-    let mut command = words(entry, "command")?;
-    // Some programs take a whole command line here. A path with a space in it is one word, though.
-    if let [line] = command.as_slice()
-        && arguments.is_empty()
-        && !line.contains(['"', '\''])
-        && line.split_whitespace().next().is_some_and(|program| !program.contains('/'))
-    {
-        command = line.split_whitespace().map(Into::into).collect();
-    }
-    if !command.is_empty() {
-        command.extend(arguments);
-    }
-    let is = |key, truth: bool| text(entry, key).map(|value| value == Some(truth.to_string()));
-    let enabled = !(is("disabled", true)? || is("enabled", false)? || is("isActive", false)?);
-    let server = match text(entry, "url")?.or(text(entry, "serverUrl")?).or(text(entry, "httpUrl")?) {
-        Some(url) => ServerOptions { command, headers: table(entry, "headers")?, ..ServerOptions::url(url) },
-        None => {
-            ServerOptions { command, cwd: text(entry, "cwd")?, env: table(entry, "env")?, ..ServerOptions::default() }
-        }
-    };
-    let mut server = ServerOptions { enabled, ..server };
-    for key in DENYLISTS {
-        server.disabled_tools.extend(tool_names(entry, key)?.unwrap_or_default());
-    }
-    for key in ALLOWLISTS {
-        server.enabled_tools = narrowed(server.enabled_tools, tool_names(entry, key)?);
-    }
-    Ok(server)
-}
-
-fn tool_names(entry: &Map<String, Value>, key: &str) -> Result<Option<Vec<String>>, String> {
-    match entry.get(key) {
-        None | Some(Value::Null) => Ok(None),
-        Some(_) => words(entry, key).map(Some).map_err(|_| format!("`{key}` is not a list of tools' names")),
-    }
-}
-
-fn scalar(value: &Value, key: &str) -> Result<String, String> {
-    match value {
-        Value::String(text) => Ok(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        _ => Err(format!("`{key}` has a value that is not text")),
-    }
-}
-
-fn text(entry: &Map<String, Value>, key: &str) -> Result<Option<String>, String> {
-    entry.get(key).filter(|value| !value.is_null() && *value != "").map(|value| scalar(value, key)).transpose()
-}
-
-fn words(entry: &Map<String, Value>, key: &str) -> Result<Vec<String>, String> {
-    match entry.get(key) {
-        Some(Value::Array(words)) => words.iter().map(|word| scalar(word, key)).collect(),
-        _ => Ok(text(entry, key)?.into_iter().collect()),
-    }
-}
-
-fn table(entry: &Map<String, Value>, key: &str) -> Result<BTreeMap<String, String>, String> {
-    match entry.get(key) {
-        None | Some(Value::Null) => Ok(BTreeMap::new()),
-        Some(Value::Object(table)) => {
-            let set = table.iter().filter(|(_, value)| !value.is_null());
-            set.map(|(name, value)| Ok((name.clone(), scalar(value, key)?))).collect()
-        }
-        Some(_) => Err(format!("`{key}` is not an object")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -217,6 +150,10 @@ mod tests {
             "remote": {"serverUrl": "https://a.test/mcp", "headers": {"X-Key": "k"}, "env": {"N": "1"}},
         },
     }"#;
+
+    fn parse(bytes: &[u8]) -> Result<Entries, String> {
+        super::parse(bytes, |_| Ok(Variables::new()))
+    }
 
     #[test]
     fn file_reads_the_same_however_it_was_saved() {

@@ -1,6 +1,7 @@
 //! From a server's options and the host's variables to exactly what is run or sent, and the secrets in that.
 
 use std::collections::{BTreeMap, HashMap};
+use std::{ffi::OsStr, path::Path};
 
 use keelwork_core::Secret;
 use keelwork_support::http::reqwest::Url;
@@ -14,6 +15,8 @@ pub(crate) type Variables = BTreeMap<String, String>;
 /// What every program gets of the host's variables: places and the locale. Proxy settings can hold passwords.
 const INHERITED: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+
+const WORKSPACE_FOLDER: &str = "workspaceFolder";
 
 pub(crate) enum Launch {
     Program(Program),
@@ -137,8 +140,33 @@ impl Reader<'_> {
     }
 }
 
+/// `text` with the host's variables in it.
+pub(super) fn expand(text: &str, host: &Variables) -> Result<String, String> {
+    Reader { host, expands: true, secrets: Vec::new() }.expand(text)
+}
+
+/// The host's variables, with those that editors define.
+pub(crate) fn with_editors_variables(mut host: Variables, workspace: Option<&Path>) -> Variables {
+    let text = |path: &OsStr| path.to_string_lossy().into_owned();
+    let defined = [
+        ("userHome", host.get("HOME").cloned()),
+        ("pathSeparator", Some("/".to_owned())),
+        ("/", Some("/".to_owned())),
+        (WORKSPACE_FOLDER, workspace.map(Path::as_os_str).map(text)),
+        ("workspaceFolderBasename", workspace.and_then(Path::file_name).map(text)),
+    ];
+    host.extend(defined.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+    host
+}
+
 fn unset(name: &str) -> String {
-    format!("the variable {name:?} is not set; set it before the agent starts")
+    if name.starts_with(WORKSPACE_FOLDER) {
+        format!("it uses `${{{name}}}`, so set `mcp.workspace_folder`")
+    } else if name.starts_with("input:") {
+        format!("it uses `${{{name}}}`, for which an editor would prompt; use a variable, as in `${{API_KEY}}`")
+    } else {
+        format!("the variable {name:?} is not set; set it before the agent starts")
+    }
 }
 
 pub(super) fn url(text: &str) -> Result<Url, String> {

@@ -1,5 +1,7 @@
 //! The options, and what can be wrong with them.
 
+mod entry;
+mod env_file;
 mod file;
 mod launch;
 mod selection;
@@ -8,7 +10,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 pub(crate) use file::with_files;
 use keelwork_core::Digest;
-pub(crate) use launch::{Launch, Program, Remote, Variables};
+pub(crate) use launch::{Launch, Program, Remote, Variables, with_editors_variables};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,13 +25,15 @@ pub struct McpOptions {
     pub files: Vec<PathBuf>,
     /// Where the servers start that name no folder of their own. Else the host's current one.
     pub cwd: Option<String>,
+    /// What `${workspaceFolder}` stands for. The command gives its workspace.
+    pub workspace_folder: Option<PathBuf>,
     /// How long the build waits for the servers. A slower server's tools are offered once it is ready.
     pub start_timeout_seconds: u32,
 }
 
 impl Default for McpOptions {
     fn default() -> Self {
-        Self { servers: BTreeMap::new(), files: Vec::new(), cwd: None, start_timeout_seconds: 10 }
+        Self { servers: BTreeMap::new(), files: Vec::new(), cwd: None, workspace_folder: None, start_timeout_seconds: 10 }
     }
 }
 

@@ -77,6 +77,9 @@ fn status(link: &Link, name: &str, entry: &Value) -> ListedTool {
     let hash = hash(entry);
     let pins = &link.server.pins;
     let withheld = match pins.get(name) {
+        _ if entry["execution"]["taskSupport"] == "required" => {
+            Some("it runs only as an MCP task, which is not supported".to_owned())
+        }
         Some(pin) if pin.parse().ok() == Some(hash) => None,
         Some(_) => Some(format!("its definition does not match its pin; once you have read it, pin {hash}")),
         // A new tool could carry the words that a pinned one may not.

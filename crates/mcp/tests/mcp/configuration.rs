@@ -40,6 +40,55 @@ async fn json_file_gives_servers_that_options_can_add_to_and_one_bad_entry_hides
 }
 
 #[tokio::test]
+async fn file_with_no_wrapper_takes_an_editors_variables_and_a_file_of_more() {
+    let fake = Fake::new();
+    let command = fake.server("stdio").command;
+    let env = json!({"WHERE": "${workspaceFolder}${/}notes", "WHO": "${userHome}", "BOTH": "entry"});
+    let entry = json!({"command": command[0], "args": command[1..], "env": env, "envFile": "${workspaceFolder}/vars"});
+    std::fs::write(fake.path("mcp.json"), json!({"s": entry}).to_string()).unwrap();
+    let lines = "\u{feff}# Mine\r\nexport PLAIN = a b # why\r\nODD='${x} #$y'\r\n\r\nTWO=\"a\\nb\"\r\nBOTH=file\r\n";
+    std::fs::write(fake.path("vars"), lines).unwrap();
+    let mcp = Mcp::new().file(fake.path("mcp.json")).configure(|it| it.workspace_folder = Some(fake.path("")));
+    let agent = crate::fixture::agent(mcp.environment([("HOME", "/home/ada"), ("PATH", env!("PATH"))])).await;
+
+    let result = call(&agent, "s__act", json!({"do": "environment"})).await;
+    let given: Value = serde_json::from_str(&text(&result)).unwrap();
+    let given = ["WHO", "PLAIN", "ODD", "TWO", "BOTH", "WHERE"].map(|name| given[name].as_str().unwrap());
+    assert_eq!(given[..5], ["/home/ada", "a b", "${x} #$y", "a\nb", "entry"]);
+    assert_eq!(std::path::Path::new(given[5]), fake.path("notes"));
+}
+
+#[tokio::test]
+async fn what_cannot_be_honoured_stops_its_server_and_is_named() {
+    let fake = Fake::new();
+    std::fs::write(fake.path("broken"), "A=1\nKEY=\"hunter2\n").unwrap();
+    let cases = [
+        (json!({"sandboxEnabled": true}), "\"sandboxEnabled\", which is not supported"),
+        (json!({"type": "ws"}), "transport \"ws\""),
+        (json!({"envFile": "missing"}), "`envFile` cannot be read"),
+        (json!({"envFile": "broken"}), "line 2 is not"),
+        (json!({"env": {"KEY": "${input:key}"}}), "an editor would prompt"),
+        (json!({"cwd": "${workspaceFolder}"}), "`mcp.workspace_folder`"),
+        (json!({"timeout": "soon"}), "`timeout`"),
+    ];
+    for (mut entry, cause) in cases {
+        entry["command"] = json!(fake.server("stdio").command);
+        std::fs::write(fake.path("mcp.json"), json!({"servers": {"s": entry}}).to_string()).unwrap();
+        assert_problem(&Mcp::new().file(fake.path("mcp.json")).start().await.unwrap().servers()[0], cause);
+    }
+    assert!(!fake.path("received").exists());
+}
+
+#[tokio::test]
+async fn tool_that_runs_only_as_a_task_is_withheld_with_that_cause() {
+    let mut slow = tool("slow");
+    slow["execution"] = json!({"taskSupport": "required"});
+    let agent = Fake::listing(json!([tool("act"), slow])).agent("stdio").await;
+    assert_eq!(client(&agent).tools().len(), 1);
+    assert!(client(&agent).servers()[0].tools[1].withheld.as_ref().unwrap().contains("MCP task"));
+}
+
+#[tokio::test]
 async fn unreadable_file_fails_the_start_with_its_name_and_cause() {
     let fake = Fake::new();
     std::fs::write(fake.path("large.json"), " ".repeat(2 << 20)).unwrap();

@@ -4,6 +4,7 @@ mod approvals;
 mod kit;
 mod repairs;
 mod repeats;
+mod search;
 mod skills;
 mod untrusted;
 mod waits;

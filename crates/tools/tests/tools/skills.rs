@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use keelwork_conformance::Step;
 use keelwork_conformance::rig::{Runs, call, kinds, results, scripted, session, statuses, transcript};
-use keelwork_core::message::ToolStatus;
+use keelwork_core::message::{Parts, ToolStatus};
 use keelwork_core::model::ModelRequest;
 use keelwork_core::tool::{Skill, Tool, ToolSource};
+use keelwork_sdk::NamedAgent;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -21,7 +22,7 @@ async fn skill_costs_one_line_until_it_is_loaded_and_its_files_can_be_read() {
     let read = |path: &str| Step::call("read_skill_reference", json!({"skill": "tax", "path": path}));
     let script = [
         Step::call("load_skill", json!({"name": "tax"})),
-        read("forms.md"),
+        read("./forms.md"),
         read("../x"),
         read("big.md"),
         Step::text("ok"),
@@ -100,4 +101,27 @@ async fn sources_tools_come_and_go_and_cannot_take_a_name() {
     session.turn("go").await.unwrap();
     assert_eq!(model.requests().iter().map(offered).collect::<Vec<_>>(), ["read old", "read old", "read new"]);
     assert_eq!((own.all().len(), remote.all().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn skill_with_no_description_is_loaded_only_by_a_persons_own_words() {
+    let ok = || Step::text("ok");
+    let delegation = Step::call("helper", json!({"task": "/ship it"}));
+    let script = [Step::call("load_skill", json!({"name": "ship"})), delegation, ok(), ok(), ok(), ok(), ok()];
+    let (builder, model) = scripted(script);
+    let builder =
+        builder.skill(Skill::new("tax", "Tax", "Be exact.")).skill(Skill::new("ship", "", "Deploy $ARGUMENTS."));
+    let session = session(builder.agent(NamedAgent::new("helper", "Helps"))).await;
+    session.turn("/shipment").await.unwrap();
+    session.turn(Parts::untrusted("/ship it")).await.unwrap();
+    assert!(!format!("{:?}", model.requests()).contains("Deploy"));
+    assert!(!model.requests()[0].system.contains("ship"));
+    assert!(results(&session).await[0].parts.text().contains("only the user can invoke this skill"));
+
+    for version in ["v1", "v2"] {
+        session.turn(format!("/ship {version}")).await.unwrap();
+        let told = model.requests().pop().unwrap().messages.last().unwrap().parts().text().into_owned();
+        assert_eq!(told, format!("Skill `ship`:\nDeploy {version}."));
+    }
+    assert_eq!(kinds(&session).await.iter().filter(|kind| *kind == "skills.loaded").count(), 1);
 }

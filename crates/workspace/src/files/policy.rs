@@ -14,6 +14,8 @@ pub const CONFIG_FILE: &str = "keelwork.toml";
 #[cfg(target_os = "linux")]
 pub(crate) const AGENTS: &str = ".agents";
 pub(crate) const SKILLS: &str = ".agents/skills";
+/// Where a folder keeps skills.
+pub(crate) const SKILL_FOLDERS: [&str; 2] = [SKILLS, ".claude/skills"];
 
 /// The rules of one workspace.
 #[derive(Clone, Debug)]
@@ -82,10 +84,11 @@ impl Policy {
     }
 }
 
-/// Whether `path` is or lies in a `.git`, a `keelwork.toml` or an `.agents/skills`, at any depth.
+/// Whether `path` is or lies in a `.git`, a `keelwork.toml` or a folder of skills, at any depth.
 pub(crate) fn has_protected_name(path: &WorkspacePath) -> bool {
     let names: Vec<_> = path.as_path().iter().map(fold).collect();
-    names.iter().any(|name| name == GIT || name == CONFIG_FILE) || names.windows(2).any(|pair| pair.join("/") == SKILLS)
+    names.iter().any(|name| name == GIT || name == CONFIG_FILE)
+        || names.windows(2).any(|pair| SKILL_FOLDERS.contains(&pair.join("/").as_str()))
 }
 
 /// Whether Git would take a folder with these entries for a repository's own, whatever it is called. That covers

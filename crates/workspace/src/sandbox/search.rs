@@ -8,7 +8,7 @@ use keelwork_core::{Cancellation, Error, Result};
 use super::{sockets, unavailable};
 use crate::files::Files;
 use crate::files::credentials::{self, Suspicion};
-use crate::files::policy::{self, AGENTS, CONFIG_FILE, GIT};
+use crate::files::policy::{self, AGENTS, CONFIG_FILE, GIT, SKILL_FOLDERS};
 use crate::fs::{Entry, Fault, Kind, WorkspacePath};
 use crate::snapshot::store::Stamp;
 
@@ -91,7 +91,9 @@ impl Found {
         let has_patterns = files.policy.hide.need_search() || files.policy.protect.need_search();
         let mut below = Vec::new();
         for Entry { name, kind } in entries {
-            let is_protected = [GIT, CONFIG_FILE, AGENTS].iter().any(|protected| name.eq_ignore_ascii_case(protected));
+            let is_protected = [GIT, CONFIG_FILE, AGENTS].iter().any(|protected| name.eq_ignore_ascii_case(protected))
+                || kind == Kind::Folder
+                    && SKILL_FOLDERS.iter().any(|skills| folder.as_path().join(&name).ends_with(skills));
             let suspicion = files.policy.credentials.suspicion(folder.as_path(), &name, false);
             // Nearly every entry ends here, before a path is made for it.
             if kind == Kind::File && !is_protected && !has_patterns && matches!(suspicion, Suspicion::None) {

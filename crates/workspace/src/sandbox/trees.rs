@@ -14,7 +14,7 @@ use super::search::{Found, Listed, search};
 use super::{enclosing, unavailable};
 use crate::files::credentials::{self, Suspicion};
 use crate::files::{Files, repository::GitFolders};
-use crate::files::{paths::real, policy::Policy};
+use crate::files::{paths::real, policy::GIT, policy::Policy};
 use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath, read_whole};
 use crate::shell::{Command, environment};
 use crate::snapshot::store::Stamp;
@@ -22,6 +22,8 @@ use crate::{WorkspaceOptions, exposed::ExposedSecrets, host::Environment, storag
 
 /// The most mounts for hidden files, and again for hidden loose objects. Bubblewrap takes 9,000 arguments.
 const MAX_COVERS: usize = 1000;
+/// The same, in one folder of skills.
+const MAX_SKILL_COVERS: usize = 100;
 const MAX_LOCKFILE_BYTES: usize = 16 << 20;
 /// Where Cargo builds when its workspace's own `target` is read-only.
 const CARGO_TARGET: &str = "/var/cache/cargo-target";
@@ -110,8 +112,11 @@ impl Layout {
         let layers = layers.into_iter().map(|(path, layer)| (inner.place(&path), layer));
         self.layers.extend(layers.filter(|(place, _)| *place != self.home));
         if let Some(outer) = &outer {
-            self.cover_enclosing(outer);
+            self.cover_hidden(outer);
             self.let_cargo_build(outer, &Storage::new(host.keelwork_home(&options)), &mut held);
+        }
+        for folder in &options.sandbox.skill_folders {
+            self.show_skills(folder, &options, host, stop);
         }
         let trees: Vec<_> = [Some(&inner), outer.as_ref()].into_iter().flatten().collect();
         self.cover_histories(&trees, &options, host, &mut held);
@@ -129,6 +134,33 @@ impl Layout {
         Ok((held, Arrivals::new([inner].into_iter().chain(outer).map(searched).collect(), covered, command, exposed)))
     }
 
+    /// Shows a real `folder` of skills read-only, less what would be hidden in a workspace and less its Git history.
+    ///
+    /// A folder that cannot be shown safely is left out, so that it costs only its own scripts.
+    fn show_skills(&mut self, folder: &Path, options: &WorkspaceOptions, host: &Environment, stop: &Cancellation) {
+        let is_vacant = matches!(folder.ancestors().find_map(|it| self.layers.get(it)), None | Some(Layer::Scratch));
+        let holds_more = self.root.starts_with(folder) || real(&self.home).starts_with(folder);
+        let homes = host.homes(options);
+        let hidden = host.paths(&options.hide, &self.root);
+        let is_hidden = hidden.iter().any(|path| !homes.contains(path) && folder.starts_with(real(path)));
+        if !is_vacant || holds_more || is_hidden || self.is_changeable(folder) {
+            return;
+        }
+        let tree = LocalFileSystem::new(folder).and_then(|fs| Tree::new(Arc::new(fs), options, host, None, stop));
+        let Some(mut tree) = tree.ok().filter(|tree| tree.found.hidden.len() <= MAX_SKILL_COVERS) else { return };
+        let histories = tree.found.working_trees.iter().map(|top| top.child(GIT));
+        let histories: Vec<_> = histories.filter(|git| tree.fs.kind(git) == Ok(Some(Kind::Folder))).collect();
+        let is_history = |path: &WorkspacePath| histories.iter().any(|git| path.as_path().starts_with(git.as_path()));
+        tree.found.git_configs.retain(|path, _| !is_history(path));
+        tree.found.hidden.retain(|(path, _)| !is_history(path));
+        tree.found.hidden.extend(histories.into_iter().map(|git| (git, Kind::Folder)));
+        self.layers.insert(folder.to_owned(), Layer::Host { source: folder.to_owned(), writable: false });
+        self.cover_hidden(&tree);
+        let private = host.hidden(options, &self.root).into_iter().map(|path| real(&path));
+        let private: Vec<_> = private.chain(tree.found.behind_links).filter(|path| path.starts_with(folder)).collect();
+        self.hide(&private);
+    }
+
     /// Mounts are not searched for what a pattern matches, and a guard must not fail open.
     fn refuse_patterns_in_mounts(&self, policy: &Policy) -> Result<()> {
         for (folder, _) in &policy.hide.absolute {
@@ -141,7 +173,7 @@ impl Layout {
         Ok(())
     }
 
-    fn cover_enclosing(&mut self, outer: &Tree) {
+    fn cover_hidden(&mut self, outer: &Tree) {
         for (path, kind) in &outer.found.hidden {
             let layer = if *kind == Kind::Folder { Layer::HiddenFolder } else { Layer::HiddenFile };
             self.layers.entry(outer.place(path)).or_insert(layer);

@@ -2,7 +2,7 @@
 //!
 //! A YAML parser cannot serve, because such files are often not YAML. `yaml-rust2` (0.13) refuses
 //! `description: Use when: tax time`, and the whole file for an `argument-hint: [a] [b]` that we do not even use. It cuts
-//! `Fill in form #12` after `form`. Only three plain values are needed, so this reads top-level `key: value` entries in
+//! `Fill in form #12` after `form`. Only four plain values are needed, so this reads top-level `key: value` entries in
 //! each of YAML's scalar styles, and ignores the rest.
 
 /// The most characters of a description, as the Agent Skills layout has it.
@@ -15,6 +15,7 @@ pub(super) struct SkillFile {
     pub(super) name: Option<String>,
     pub(super) description: String,
     pub(super) always_on: bool,
+    pub(super) is_manual: bool,
     pub(super) instructions: String,
 }
 
@@ -58,17 +59,22 @@ pub(super) fn parse(text: &str) -> Result<SkillFile, Fault> {
     if description.chars().count() > MAX_DESCRIPTION_CHARS {
         return Err((line, format!("the description has over {MAX_DESCRIPTION_CHARS} characters; shorten it")));
     }
-    let always_on = match value("always-on")? {
-        None => false,
+    let switch = |key: &str| match value(key)? {
+        None => Ok(false),
         Some((line, text)) => match text.to_lowercase().as_str() {
-            "true" | "yes" => true,
-            "false" | "no" => false,
-            _ => return Err((line, "`always-on` is neither `true` nor `false`".into())),
+            "true" | "yes" | "on" | "1" => Ok(true),
+            "false" | "no" | "off" | "0" => Ok(false),
+            _ => Err((line, format!("`{key}` is neither `true` nor `false`"))),
         },
     };
+    let always_on = switch("always-on")?;
+    let is_manual = switch("disable-model-invocation")?;
+    if always_on && is_manual {
+        return Err((open + 1, "it has both `always-on` and `disable-model-invocation`; keep one".into()));
+    }
     let name = value("name")?.map(|(_, name)| name);
     let instructions = lines[close + 1..].join("\n");
-    Ok(SkillFile { name, description, always_on, instructions })
+    Ok(SkillFile { name, description, always_on, is_manual, instructions })
 }
 
 fn entries<'a>(lines: &[&'a str], first_line: usize) -> Vec<Entry<'a>> {

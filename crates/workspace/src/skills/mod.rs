@@ -1,4 +1,4 @@
-//! What a folder says to an agent: its `keelwork.toml`, its `AGENTS.md` and the skills under `.agents/skills`.
+//! What a folder says to an agent: its `keelwork.toml`, its instructions, such as `AGENTS.md`, and its skills.
 //!
 //! Whoever wrote the folder wrote these, so they are used only once the host has accepted them: by giving the
 //! [`Folder`] to the [`Skills`] plugin, or by first passing it through a [`Trust`] store.
@@ -23,14 +23,17 @@
 mod collect;
 mod folder;
 mod front_matter;
+mod instructions;
 mod plugin;
 mod reader;
+mod references;
 mod trust;
 
 use std::{fmt, path::PathBuf};
 
 pub use folder::Folder;
 use keelwork_core::tool::Skill;
+pub(crate) use plugin::SkillFolder;
 pub use plugin::{Skills, SkillsOptions};
 pub use trust::Trust;
 
@@ -42,6 +45,13 @@ pub struct FoundSkill {
     pub skill: Skill,
     /// Its file.
     pub file: PathBuf,
+    /// Whether only a person may invoke it, as `disable-model-invocation` asks.
+    pub is_manual: bool,
+    /// The real path of its folder.
+    pub folder: PathBuf,
+    /// The real folder that commands must see to run its scripts. Skills use their neighbours' files, so it is the whole
+    /// collection unless the skill is only linked from there.
+    collection: PathBuf,
 }
 
 /// Why a file was left out. It never keeps another from being used.

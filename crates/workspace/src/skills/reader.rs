@@ -9,11 +9,10 @@ use keelwork_core::Digest;
 use rustix::fs::{Mode, OFlags};
 
 use super::{Problem, front_matter::decode};
-use crate::text::is_binary_file;
 
 pub(super) const LEADS_OUTSIDE: &str = "it is a link that leads out of the workspace; copy what it points to";
-/// The largest file that is read.
-const MAX_FILE_BYTES: usize = 64 << 10;
+/// The largest `SKILL.md`, instruction file or configuration.
+pub(super) const MAX_FILE_BYTES: usize = 256 << 10;
 
 /// Each file's path in the folder, with the digest of its content.
 pub(super) type Digests = BTreeMap<String, Digest>;
@@ -21,13 +20,14 @@ pub(super) type Digests = BTreeMap<String, Digest>;
 /// Reads files, and notes their digests and their faults.
 pub(super) struct Reader {
     root: PathBuf,
-    confined: bool,
+    pub(super) bound: Bound,
     pub(super) digests: Digests,
     pub(super) problems: Vec<Problem>,
 }
 
 /// Where links may lead.
-pub(super) struct Bound(Option<PathBuf>);
+#[derive(Clone)]
+pub(super) struct Bound(pub(super) Option<PathBuf>);
 
 impl Bound {
     pub(super) fn holds(&self, path: &Path) -> bool {
@@ -36,31 +36,20 @@ impl Bound {
 }
 
 impl Reader {
-    /// A `confined` reader follows no link that leads out of `root`.
-    pub(super) fn new(root: PathBuf, confined: bool) -> Self {
-        Self { root, confined, digests: Digests::new(), problems: Vec::new() }
-    }
-
-    pub(super) fn bound(&self) -> Bound {
-        Bound(self.confined.then(|| self.root.clone()))
+    /// A reader that names files by their paths from `root`, and follows no link out of `bound`.
+    pub(super) fn new(root: PathBuf, bound: Bound) -> Self {
+        Self { root, bound, digests: Digests::new(), problems: Vec::new() }
     }
 
     pub(super) fn report(&mut self, file: &Path, line: Option<usize>, cause: impl Into<String>) {
         self.problems.push(Problem::new(file, line, cause));
     }
 
-    /// The bytes that reading `file` would keep.
-    pub(super) fn size(&self, file: &Path) -> usize {
-        file.metadata().ok().map(|it| it.len() as usize).filter(|size| *size <= MAX_FILE_BYTES).unwrap_or(0)
-    }
-
     pub(super) fn read(&mut self, file: &Path) -> Option<Vec<u8>> {
-        let cause = match self.bound().holds(file).then(|| read_start(file, MAX_FILE_BYTES)) {
+        let cause = match self.bound.holds(file).then(|| read_start(file, MAX_FILE_BYTES)) {
             None => LEADS_OUTSIDE.to_owned(),
             Some(Err(cause)) => format!("it cannot be read: {cause}"),
-            // A large picture or font is of no use as a reference, and no fault either.
-            Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES && is_binary_file(&bytes) => return None,
-            Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES => "it is larger than 64 KiB; split it".to_owned(),
+            Some(Ok(bytes)) if bytes.len() > MAX_FILE_BYTES => "it is larger than 256 KiB; split it".to_owned(),
             Some(Ok(bytes)) => {
                 self.digests.insert(name_in(&self.root, file), Digest::of(&bytes));
                 return Some(bytes);
@@ -70,10 +59,17 @@ impl Reader {
         None
     }
 
+    /// Takes back the digest of a file that was read and is not used.
+    pub(super) fn forget(&mut self, file: &Path) {
+        self.digests.remove(&name_in(&self.root, file));
+    }
+
     /// A folder of that name is no fault: the sandbox makes one as a mount point.
-    pub(super) fn text(&mut self, name: &str) -> Option<String> {
-        let file = Some(self.root.join(name)).filter(|file| file.exists() && !file.is_dir())?;
-        decode(&self.read(&file)?).map_err(|(line, cause)| self.report(&file, Some(line), cause)).ok()
+    pub(super) fn text(&mut self, file: &Path) -> Option<String> {
+        if !file.exists() || file.is_dir() {
+            return None;
+        }
+        decode(&self.read(file)?).map_err(|(line, cause)| self.report(file, Some(line), cause)).ok()
     }
 }
 

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use keelwork_core::{Digest, Error, Result, Unique};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, INSTRUCTIONS};
-use super::reader::Digests;
-use crate::files::policy::{CONFIG_FILE, SKILLS};
+use super::folder::{Folder, INHERITED};
+use super::{instructions, reader::Digests};
+use crate::files::policy::CONFIG_FILE;
 
 const FORMAT: u32 = 1;
 
@@ -19,6 +19,7 @@ const FORMAT: u32 = 1;
 ///
 /// Trust is bound to a folder's real path and to its files' content. The configuration, the instructions and the
 /// skills are trusted apart, so that a change to `AGENTS.md` does not switch off the configuration's rules.
+/// The instructions above a folder are also trusted if each file was accepted with the folder that holds it.
 ///
 /// A record that cannot be read or written is the error `trust.failed`.
 ///
@@ -45,7 +46,7 @@ impl Trust {
     pub fn accept(&self, folder: &Folder) -> Result<()> {
         let accepted = folder.parts.iter().map(|(part, files)| (part.to_string(), files.clone())).collect();
         let record = Record { format: FORMAT, folder: folder.root.to_string_lossy().into(), accepted };
-        let path = self.file(folder);
+        let path = self.file(&folder.root);
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
             let draft = path.with_extension(Unique::random().to_string());
@@ -58,42 +59,62 @@ impl Trust {
 
     /// Forgets what was accepted of `folder`.
     pub fn revoke(&self, folder: &Folder) -> Result<()> {
-        match fs::remove_file(self.file(folder)) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failed(&self.file(folder), cause)),
+        let path = self.file(&folder.root);
+        match fs::remove_file(&path) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failed(&path, cause)),
             _ => Ok(()),
         }
     }
 
     /// `folder` without the parts that were never accepted or have changed since. See [`Folder::untrusted`].
     pub fn filter(&self, mut folder: Folder) -> Result<Folder> {
-        let path = self.file(&folder);
-        let record = match fs::read(&path) {
-            Ok(bytes) => serde_json::from_slice::<Record>(&bytes).ok().filter(|record| record.format == FORMAT),
-            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                Some(Record::default())
-            }
-            Err(cause) => return Err(failed(&path, cause)),
-        };
+        let record = self.record(&folder.root)?;
         // A record that is damaged or of a later format accepts nothing, though it may once have accepted a
         // configuration. Accepting again mends it.
         folder.config_changed = record.as_ref().is_none_or(|record| {
             record.accepted.get(CONFIG_FILE).is_some_and(|files| folder.parts.get(CONFIG_FILE) != Some(files))
         });
-        let record = record.unwrap_or_default();
-        for (part, _) in folder.parts.extract_if(.., |part, files| record.accepted.get(*part) != Some(files)) {
-            match part {
-                CONFIG_FILE => folder.config = None,
-                INSTRUCTIONS => folder.instructions = None,
-                SKILLS => folder.skills.clear(),
-                other => unreachable!("a folder has no part called {other}"),
+        let mut accepted = record.unwrap_or_default().accepted;
+        if let Some(files) = folder.parts.get(INHERITED)
+            && self.accepted_above(&folder.root, files)?
+        {
+            accepted.insert(INHERITED.into(), files.clone());
+        }
+        for (part, _) in folder.parts.extract_if(.., |part, files| accepted.get(*part) != Some(files)) {
+            if part == CONFIG_FILE {
+                folder.config = None;
             }
+            folder.instructions.retain(|instructions| instructions.part != part);
+            folder.skills.retain(|(own, _)| *own != part);
             folder.untrusted.push(part);
         }
         Ok(folder)
     }
 
-    fn file(&self, folder: &Folder) -> PathBuf {
-        self.0.join(format!("{}.json", Digest::of(folder.root.as_os_str().as_bytes())))
+    /// Whether each of `files`, named by its whole path, was accepted with a folder above `root`.
+    fn accepted_above(&self, root: &Path, files: &Digests) -> Result<bool> {
+        let mut accepted = Vec::new();
+        for folder in instructions::folders_above(root) {
+            let parts = self.record(&folder)?.unwrap_or_default().accepted;
+            accepted.extend(parts.into_values().flatten().map(|(name, digest)| (folder.join(name), digest)));
+        }
+        Ok(files.iter().all(|(file, digest)| accepted.contains(&(file.into(), *digest))))
+    }
+
+    /// What was accepted of the folder `root`. `None` if its record cannot be understood.
+    fn record(&self, root: &Path) -> Result<Option<Record>> {
+        let path = self.file(root);
+        match fs::read(&path) {
+            Ok(bytes) => Ok(serde_json::from_slice::<Record>(&bytes).ok().filter(|record| record.format == FORMAT)),
+            Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                Ok(Some(Record::default()))
+            }
+            Err(cause) => Err(failed(&path, cause)),
+        }
+    }
+
+    fn file(&self, root: &Path) -> PathBuf {
+        self.0.join(format!("{}.json", Digest::of(root.as_os_str().as_bytes())))
     }
 }
 

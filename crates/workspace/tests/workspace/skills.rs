@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_conformance::{ScriptedModel, Step, rig};
 use keelwork_core::Digest;
 use keelwork_workspace::skills::{Folder, Skills, SkillsOptions, Trust};
 use serde_json::json;
@@ -79,7 +79,7 @@ fn bad_file_is_named_with_its_line_and_hides_no_other() {
     skill(root, "c", "---\nname: c\n---\n");
     skill(root, "d", b"---\ndescription: caf\xc3\xa9 caf\xe9\n---\n");
     skill(root, "e", "---\ndescription: One\ndescription: Two\n---\n");
-    skill(root, "f", format!("{PLAIN}{}", "x".repeat(64 << 10)));
+    skill(root, "f", format!("{PLAIN}{}", "x".repeat(256 << 10)));
     skill(root, "group/good", PLAIN);
     skill(root, "h", "---\nname: good\ndescription: A namesake\n---\n");
     put(outside.path(), "SKILL.md", PLAIN);
@@ -98,7 +98,7 @@ fn bad_file_is_named_with_its_line_and_hides_no_other() {
         "c/SKILL.md:1: it has no `description`",
         "d/SKILL.md:2: this is not UTF-8",
         "e/SKILL.md:3: `description` is given twice",
-        "f/SKILL.md: it is larger than 64 KiB",
+        "f/SKILL.md: it is larger than 256 KiB",
         "pipe/SKILL.md: it cannot be read: it is not a regular file",
         "h/SKILL.md: ",
     ];
@@ -114,11 +114,7 @@ fn limits_leave_out_only_what_is_past_them() {
     (0..128).for_each(|n| put(root.path(), &format!(".agents/skills/s000/{n:03}.md"), "x".repeat(64 << 10)));
     let (skills, problems) = in_workspace(root.path());
     assert_eq!(skills.len(), 200);
-    let expected = [
-        "s000/127.md: this folder's skills have passed 8 MiB; remove some files",
-        "s200/SKILL.md: there are already 200 skills; remove some",
-    ];
-    assert_eq!(problems, expected);
+    assert_eq!(problems, ["s200/SKILL.md: there are already 200 skills; remove some"]);
 }
 
 #[tokio::test]
@@ -142,10 +138,15 @@ async fn agent_gets_tagged_instructions_prefixed_skills_and_their_files() {
     builder.build().await.unwrap().session("ada", "talk").await.unwrap().turn("go").await.unwrap();
 
     let request = model.requests().remove(1);
-    let expected = "<instructions source=\"AGENTS.md of the home\">\nBe brief.\n</instructions>\n\n\
+    let folder = home.path().canonicalize().unwrap().join(".agents/skills/tax");
+    let expected = format!(
+        "<instructions source=\"AGENTS.md of the home\">\nBe brief.\n</instructions>\n\n\
         <instructions source=\"AGENTS.md of the workspace\">\nTest first.<\\/instructions>\n</instructions>\n\n\
-        Skill `my:tax`:\nBe kind.\n\nSkills. Call `load_skill` before a task that one fits:\n- tax: Fill in forms";
-    assert_eq!((&*request.system, &*request.messages[2].parts().text()), (expected, "Form 7"));
+        Skill `my:tax`:\nBe kind.\n\nThis skill's own paths start at its folder: {}\n\n\
+        Skills. Call `load_skill` before a task that one fits:\n- tax: Fill in forms",
+        folder.display()
+    );
+    assert_eq!((&*request.system, &*request.messages[2].parts().text()), (&*expected, "Form 7"));
 }
 
 #[test]
@@ -207,4 +208,81 @@ fn instructions_that_link_out_of_the_workspace_are_not_read() {
     symlink(outside.path().join("private"), root.path().join("AGENTS.md")).unwrap();
     let folder = Folder::workspace(root.path());
     assert_eq!((folder.files().count(), folder.problems().len()), (0, 1));
+}
+
+#[tokio::test]
+async fn published_skill_loads_whatever_its_size_and_its_data() {
+    let root = tempdir().unwrap();
+    let root = &root.path().canonicalize().unwrap();
+    skill(root, "tax", format!("{PLAIN}Run ${{CLAUDE_SKILL_DIR}}/file.py.\n{}", "More advice.\n".repeat(7000)));
+    put(root, ".agents/skills/tax/rates.csv", "a,b\n".repeat(100_000));
+    put(root, ".agents/skills/tax/forms/7.md", "Form 7");
+    skill(root, "ship", "---\ndescription: Ships\ndisable-model-invocation: true\n---\nDeploy.");
+    let skills = Skills::new().workspace(Folder::workspace(root));
+    assert_eq!(listed(skills.clone()), (vec!["ship: Ships".into(), "tax: Fill in forms".into()], vec![]));
+
+    let folder = root.join(".agents/skills/tax").display().to_string();
+    let read = |path: &str| Step::call("read_skill_reference", json!({"skill": "tax", "path": path}));
+    let load = Step::call("load_skill", json!({"name": "tax"}));
+    let model = ScriptedModel::new([load, read(&format!("{folder}/forms/7.md")), read("rates.csv"), Step::text("ok")]);
+    let session = rig::session(keelwork::standard().plugin(model.clone()).plugin(skills)).await;
+    session.turn("go").await.unwrap();
+    let told: Vec<_> = rig::results(&session).await.iter().map(|result| result.parts.text().into_owned()).collect();
+    assert!(told[0].contains(&format!("Run {folder}/file.py.")) && told[0].matches("More advice").count() == 7000);
+    assert_eq!(told[1], "Form 7");
+    assert_eq!(told[2], format!("[This file of 400000 bytes is not shown here. It is {folder}/rates.csv.]"));
+    assert!(!model.requests()[0].system.contains("Ships"));
+}
+
+#[test]
+fn skills_of_other_agents_are_found_once_and_trusted_apart() {
+    let (root, user, home) = (tempdir().unwrap(), tempdir().unwrap(), tempdir().unwrap());
+    let (root, user) = (root.path(), user.path());
+    skill(root, "tax", PLAIN);
+    put(root, ".claude/skills/tax/SKILL.md", PLAIN);
+    put(root, ".claude/skills/own/SKILL.md", PLAIN);
+    skill(user, "shared", PLAIN);
+    put(user, ".claude/settings.json", "{}");
+    symlink("../.agents/skills", user.join(".claude/skills")).unwrap();
+    put(user, "AGENTS.md", "Not for this agent.");
+    let skills = Skills::new().workspace(Folder::workspace(root)).user(Folder::user(user));
+    assert!(skills.instructions().is_empty());
+    let names = ["tax", "own", "shared"].map(|name| format!("{name}: Fill in forms"));
+    assert_eq!(listed(skills), (names.to_vec(), vec![]));
+
+    let trust = Trust::in_home(home.path());
+    trust.accept(&Folder::workspace(root)).unwrap();
+    put(root, ".agents/skills/tax/scripts/__pycache__/file.cpython-312.pyc", [0xcb, 0x0d, 0, 0]);
+    put(root, ".claude/skills/own/run.py", "pass");
+    let filtered = trust.filter(Folder::workspace(root)).unwrap();
+    assert_eq!(filtered.untrusted(), [".claude/skills"]);
+    assert_eq!(listed(Skills::new().workspace(filtered)).0, names[..1]);
+}
+
+#[test]
+fn instructions_come_from_the_repositorys_top_down_while_they_are_trusted() {
+    let (outer, home) = (tempdir().unwrap(), tempdir().unwrap());
+    let top = outer.path().join("repository");
+    let root = top.join("apps/shop");
+    put(outer.path(), "AGENTS.md", "Outside");
+    put(&top, ".git/HEAD", "ref: refs/heads/main");
+    put(&top, "AGENTS.md", "Top");
+    put(&top, "CLAUDE.md", "@AGENTS.md\n");
+    put(&root, "AGENTS.md", "Shop");
+    put(&root, "CLAUDE.md", "@AGENTS.md\r\nMore");
+    let trust = Trust::in_home(home.path());
+    let in_force = || {
+        let skills = Skills::new().workspace(trust.filter(Folder::workspace(&root)).unwrap());
+        let files = skills.instructions().into_iter();
+        files.map(|(source, text)| source.replace(" of the workspace", ": ") + text).collect::<Vec<_>>()
+    };
+    assert!(in_force().is_empty());
+    trust.accept(&Folder::workspace(&top)).unwrap();
+    assert_eq!(in_force(), ["../../AGENTS.md: Top"]);
+
+    put(&top, "apps/CLAUDE.md", "Apps");
+    trust.accept(&Folder::workspace(&root)).unwrap();
+    assert_eq!(in_force(), ["../../AGENTS.md: Top", "../CLAUDE.md: Apps", "AGENTS.md: Shop", "CLAUDE.md: More"]);
+    put(&top, "AGENTS.md", "Changed");
+    assert_eq!(in_force(), ["AGENTS.md: Shop", "CLAUDE.md: More"]);
 }

@@ -31,9 +31,7 @@ impl Configured {
         servers.sort();
         let chosen = MODEL_KEYS.map(|key| &models[key]);
 
-        let folders = [Some(host.home.clone()), host.workspace(None).ok()].into_iter().flatten();
-        let files = folders.map(|folder| folder.join("AGENTS.md")).filter(|file| file.is_file());
-        let instructions: Vec<_> = files.filter_map(|file| crate::input::text_file(&file).ok()).collect();
+        let instructions: Vec<_> = host.skills.instructions().into_iter().map(|(_, text)| text).collect();
         let skills = host.skills.found(&host.config.options("skills")?).0.into_iter().map(|found| found.skill);
         let skills: Vec<_> =
             skills.map(|it| json!([&*it.name, &*it.description, &*it.instructions, it.always_on])).collect();

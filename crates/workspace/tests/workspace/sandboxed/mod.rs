@@ -7,6 +7,7 @@ mod isolation;
 mod meanwhile;
 mod projects;
 mod protection;
+mod skills;
 mod tmp;
 mod uncopied;
 
