@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::chat::{Answer, Attachment, Given, Say};
+use crate::chat::{Answer, Attachment, Given, Sent};
 use crate::{ActionKind, extract::invalid};
 
 /// AG-UI's `RunAgentInput`. Its `forwardedProps` are ignored.
@@ -38,6 +38,9 @@ struct Tool {
     name: String,
     description: String,
     parameters: Option<Value>,
+    /// With `readOnly: true` in it, a call that gets no result is not unknown.
+    #[serde(default)]
+    metadata: Value,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -133,7 +136,7 @@ impl RunInput {
     }
 
     /// Takes the user's message off the end of the list.
-    pub(super) fn take_message(&mut self) -> Result<Say> {
+    pub(super) fn take_message(&mut self) -> Result<Sent> {
         let unfit = |cause| invalid(format!("the last of `messages` is not a user's message: {cause}"));
         let UserMessage { id, content } =
             serde_json::from_value(self.messages.pop().unwrap_or_default()).map_err(unfit)?;
@@ -142,7 +145,7 @@ impl RunInput {
             Content::Parts(parts) => parts.into_iter().map(Attachment::from).collect(),
         };
         let tools = self.tools.take().into_iter().flatten().map(ClientTool::from).collect();
-        Ok(Say { id, run: self.run_id.clone(), content, note: None, tools })
+        Ok(Sent { id, run: self.run_id.clone(), content, tools })
     }
 
     /// The answers to interrupts, or else the results that follow the last of the user's messages.
@@ -177,7 +180,9 @@ impl From<Resume> for Answer {
 impl From<Tool> for ClientTool {
     fn from(tool: Tool) -> Self {
         let parameters = tool.parameters.filter(|schema| *schema != json!({}));
-        Self::new(&tool.name, &tool.description, parameters.unwrap_or_else(|| json!({ "type": "object" })))
+        let mut offered = Self::new(&tool.name, &tool.description, parameters.unwrap_or_else(|| json!({ "type": "object" })));
+        offered.read_only = tool.metadata["readOnly"] == true;
+        offered
     }
 }
 

@@ -12,7 +12,7 @@ use std::mem;
 use axum::{extract::OriginalUri, http::HeaderMap};
 use futures_util::{StreamExt, stream};
 pub(crate) use input::RunInput;
-use keelwork_core::{Result, SessionKey, event::TurnStatus};
+use keelwork_core::{Result, SessionKey};
 use output::Translator;
 use place::Page;
 use state::SharedState;
@@ -40,19 +40,20 @@ pub(crate) async fn run(
     let id = new_id(Some(input.thread_id.clone()))?;
     let action = input.action();
     let caller = caller.permitted(&app, action, Some(id.as_str())).await?;
-    let state = SharedState::new(mem::take(&mut input.state));
+    let state = mem::take(&mut input.state);
     let page_has_messages = input.has_messages();
     let launch = Launch { headers, slot };
-    let response = if action == ActionKind::RunTurn {
-        let mut say = input.take_message()?;
-        let chat = Chat::open_or_create(&app, &caller, &id).await?;
+    let (state, response) = if action == ActionKind::RunTurn {
+        let (chat, mut say) = Chat::receive(&app, &caller, &id, input.take_message()?).await?;
+        let state = SharedState::new(state, Some(&chat));
         let surfaces = app.surfaces.list(&SessionKey::new(&caller.owner, &id)?).await?;
         say.note = state.note(input.context.as_deref().unwrap_or_default(), &surfaces)?;
-        send_message(&chat, say, &mut input, &state, launch).await?
+        let response = send_message(&chat, say, &mut input, &state, launch).await?;
+        (state, response)
     } else if let Some(chat) = Chat::find(&app, &caller, &id).await? {
-        go_on(&chat, &mut input, launch).await?
+        (SharedState::new(state, Some(&chat)), go_on(&chat, &mut input, launch).await?)
     } else if action == ActionKind::ReadEvents && !page_has_messages {
-        Response { transcript: Some(Transcript::default()), run: None }
+        (SharedState::new(state, None), Response { transcript: Some(Transcript::default()), run: None })
     } else {
         return Err(invalid("this thread is new, so `messages` must end with a user's message").into());
     };
@@ -86,7 +87,7 @@ async fn send_message(
 ) -> Result<Response> {
     let has = input.user_ids().find_map(|id| chat.turn_of(id)).map(|turn| turn.number);
     let page = Page { has, seen: state.seen() };
-    let place = page.place(chat, &say);
+    let place = page.place(chat, &say)?;
     if let Place::End = place {
         // A page may run its tool, and send the result only with the next message.
         chat.store_answers(input.take_answers()).await?;
@@ -107,10 +108,10 @@ async fn go_on(chat: &Chat, input: &mut RunInput, launch: Launch) -> Result<Resp
     }
     chat.permit(ActionKind::ReadEvents).await?;
     let own_turn = input.user_ids().next().and_then(|id| chat.turn_of(id));
-    let run = match own_turn.filter(|turn| turn.status() == Some(TurnStatus::Failed)) {
+    let run = match own_turn.filter(|turn| chat.can_retry(turn.number)) {
         Some(failed) => {
             chat.permit(ActionKind::RunTurn).await?;
-            Some(chat.say(Say::default(), Place::Repeat(failed.number), launch).await?)
+            Some(chat.repeat(failed.number, launch).await?)
         }
         None => chat.watch().await?,
     };

@@ -8,6 +8,7 @@ use keelwork_render::Surface;
 use serde_json::{Map, Value, json};
 
 use super::input::Context;
+use crate::chat::Chat;
 
 /// The member that has the last turn which the page was shown. It tells an edit from a tab that is out of date.
 const BOOKMARK: &str = "keelwork";
@@ -16,13 +17,16 @@ const MAX_NOTE: usize = 64 << 10;
 
 pub(super) struct SharedState {
     value: Value,
+    /// The session's incarnation. A bookmark of another says nothing of it.
+    session: String,
     /// The latest version of each surface that this run has met.
     versions: HashMap<String, u64>,
 }
 
 impl SharedState {
-    pub(super) fn new(value: Value) -> Self {
-        Self { value: if value.is_null() { json!({}) } else { value }, versions: HashMap::new() }
+    pub(super) fn new(value: Value, chat: Option<&Chat>) -> Self {
+        let value = if value.is_null() { json!({}) } else { value };
+        Self { value, session: chat.map(Chat::incarnation).unwrap_or_default(), versions: HashMap::new() }
     }
 
     /// `None` unless it is an object, since the server has no place in any other value.
@@ -31,11 +35,12 @@ impl SharedState {
     }
 
     pub(super) fn seen(&self) -> Option<TurnNumber> {
-        self.value[BOOKMARK]["turn"].as_u64().map(TurnNumber)
+        let bookmark = &self.value[BOOKMARK];
+        bookmark["turn"].as_u64().map(|turn| TurnNumber(if bookmark["session"] == self.session { turn } else { 0 }))
     }
 
     pub(super) fn set_seen(&mut self, turn: TurnNumber) {
-        self.set(BOOKMARK.to_owned(), json!({ "turn": turn }));
+        self.set(BOOKMARK.to_owned(), json!({ "session": self.session, "turn": turn }));
     }
 
     pub(super) fn set_surface(&mut self, surface: Surface) {

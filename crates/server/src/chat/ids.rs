@@ -5,9 +5,10 @@
 
 use std::borrow::Cow;
 
-use keelwork_core::{Digest, Key, Result, TurnNumber, state::TurnState};
+use keelwork_core::{Digest, Key, Result, Seq, TurnNumber, state::TurnState};
 
 const PREFIX: &str = "chat:";
+const STEERING: &str = "steer-";
 
 pub(super) fn key(after: Option<TurnNumber>, run: &str, message: &str) -> Result<Key> {
     Key::new(format!("{PREFIX}{}:{}:{message}", after.map_or(0, |turn| turn.0), tag(run)))
@@ -19,6 +20,15 @@ pub(crate) fn of_message(turn: &TurnState) -> Cow<'_, str> {
         Some(key) => split(key).map_or(key.as_str(), |(_, message)| message).into(),
         None => format!("turn-{}", turn.number).into(),
     }
+}
+
+/// The id of a message that steered a turn, and was stored at `seq`.
+pub(super) fn of_steering(seq: Seq) -> String {
+    format!("{STEERING}{seq}")
+}
+
+pub(super) fn is_of_steering(id: &str) -> bool {
+    id.strip_prefix(STEERING).is_some_and(|seq| seq.parse::<u64>().is_ok())
 }
 
 /// Whether the request with the id `run` began `turn`.

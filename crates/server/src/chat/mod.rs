@@ -8,6 +8,7 @@ mod answers;
 mod ending;
 mod follow;
 pub(crate) mod ids;
+mod message;
 mod narrator;
 mod say;
 mod transcript;
@@ -23,7 +24,8 @@ use keelwork_core::state::{SessionState, TurnState};
 use keelwork_core::{Result, Seq, SessionId, log::Head};
 use keelwork_render::{Follow, Projection};
 use keelwork_sdk::Session;
-pub(crate) use say::{Attachment, Place, Say};
+pub(crate) use message::{Attachment, Say, Sent};
+pub(crate) use say::{Place, out_of_date};
 pub(crate) use transcript::{CallView, Entry, ReplyView, Transcript, TurnView};
 pub(crate) use update::{Call, CallResult, FileLinks, Said, Update};
 
@@ -65,15 +67,6 @@ impl Chat {
         })
     }
 
-    pub(crate) async fn open_or_create(app: &Arc<App>, caller: &Caller, id: &SessionId) -> Result<Self> {
-        if let Some(chat) = Self::find(app, caller, id).await? {
-            return Ok(chat);
-        }
-        app.permit(caller, ActionKind::CreateSession, Some(id.as_str())).await?;
-        app.create(caller, id).await?;
-        Self::open(app, caller, id).await
-    }
-
     /// The same session, as it stands now.
     pub(crate) async fn reopen(&self) -> Result<Self> {
         Self::open(&self.app, &self.caller, self.session.id()).await
@@ -81,6 +74,11 @@ impl Chat {
 
     pub(crate) async fn permit(&self, kind: ActionKind) -> Result<()> {
         self.app.permit(&self.caller, kind, Some(self.session.id().as_str())).await
+    }
+
+    /// Tells the session from any other, also from one that had its id.
+    pub(crate) fn incarnation(&self) -> String {
+        self.head.header.incarnation.0.to_string()
     }
 
     /// The turns that no redo has withdrawn, oldest first.

@@ -1,34 +1,10 @@
 //! A page's message as a turn: a new one, a redo, or one that it has begun before.
 
-use keelwork_core::message::{Media, Part, Parts};
-use keelwork_core::{Result, TurnNumber, event::TurnStatus, state::TurnState, tool::ClientTool};
+use keelwork_core::{Error, Result, TurnNumber, event::TurnStatus};
 use keelwork_sdk::TurnRequest;
 
-use super::{Chat, Launch, Run, follow::Has, ids};
-use crate::{ActionKind, extract::invalid};
-
-/// A user's message, and what comes with it.
-#[derive(Default)]
-pub(crate) struct Say {
-    pub(crate) id: String,
-    /// The request's own id, if the protocol has one.
-    pub(crate) run: String,
-    pub(crate) content: Vec<Attachment>,
-    /// What the page tells the model beside the message.
-    pub(crate) note: Option<Part>,
-    pub(crate) tools: Vec<ClientTool>,
-}
-
-/// A piece of a message, as a page sends it.
-pub(crate) enum Attachment {
-    Text(String),
-    File {
-        name: String,
-        base64: String,
-    },
-    /// The address of a file that the session has. The server fetches nothing for a client.
-    Link(String),
-}
+use super::{Chat, Launch, Run, Say, follow::Has, ids};
+use crate::ActionKind;
 
 /// Where a message goes in the conversation.
 #[derive(Clone, Copy)]
@@ -42,47 +18,23 @@ pub(crate) enum Place {
     Repeat(TurnNumber),
 }
 
-impl Attachment {
-    /// A `data:` URL holds a file, and any other is a link.
-    pub(crate) fn from_url(name: String, url: String) -> Self {
-        match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
-            Some((_, base64)) => Self::File { name, base64: base64.to_owned() },
-            None => Self::Link(url),
-        }
-    }
-}
-
-impl Say {
-    /// Whether it has the text of `turn`'s message, and as many files.
-    pub(crate) fn is_like(&self, turn: &TurnState) -> bool {
-        let texts = || {
-            self.content
-                .iter()
-                .filter_map(|piece| if let Attachment::Text(text) = piece { Some(&**text) } else { None })
-        };
-        let stored = turn.message.as_ref().map(Parts::without_notes).unwrap_or_default();
-        stored.text() == texts().collect::<String>() && stored.media().count() == self.content.len() - texts().count()
-    }
+/// The page shows a conversation that has changed since, as `how` says.
+pub(crate) fn out_of_date(how: &str) -> Error {
+    Error::new("session.out_of_date", format!("{how}; load the chat again"))
 }
 
 impl Chat {
     pub(crate) async fn say(&self, say: Say, place: Place, launch: Launch) -> Result<Run> {
-        let last = self.last_turn();
-        let failed = last.filter(|turn| turn.status() == Some(TurnStatus::Failed) && !turn.inherited);
         let request = match place {
-            // It goes on from where it failed, so that none of its calls is made again.
-            Place::Repeat(turn) | Place::Regenerate(turn) if failed.is_some_and(|failed| failed.number == turn) => {
-                self.permit_replay(turn).await?;
-                return self.continue_turn(turn, self.session.resume(), Has::Nothing, launch).await;
+            Place::Repeat(turn) => return self.repeat(turn, launch).await,
+            Place::Regenerate(turn) if self.can_retry(turn) => return self.repeat(turn, launch).await,
+            Place::End => {
+                self.check_is_new(&say.id)?;
+                self.session.turn(say.parts)
             }
-            Place::Repeat(turn) => {
-                self.permit_replay(turn).await?;
-                return self.continue_turn(turn, self.session.follow(turn), Has::Nothing, launch).await;
-            }
-            Place::End => self.session.turn(self.read(say.content).await?),
             Place::Edit(turn) => {
                 self.permit(ActionKind::RedoTurn).await?;
-                self.session.redo_with(turn, self.read(say.content).await?)
+                self.session.redo_with(turn, say.parts)
             }
             Place::Regenerate(turn) => {
                 self.permit(ActionKind::RedoTurn).await?;
@@ -91,33 +43,31 @@ impl Chat {
         };
         let request = say.note.into_iter().fold(request, TurnRequest::part);
         let request = say.tools.into_iter().fold(request, TurnRequest::client_tool);
-        self.start(request, ids::key(last.map(|turn| turn.number), &say.run, &say.id)?, launch).await
+        self.start(request, ids::key(self.last_turn().map(|turn| turn.number), &say.run, &say.id)?, launch).await
     }
 
-    /// The right to run turns is no right to read someone else's.
-    async fn permit_replay(&self, turn: TurnNumber) -> Result<()> {
-        let is_own = self.state.turn(turn).is_some_and(|turn| turn.started.principal.id == self.caller.principal.id);
-        if is_own { Ok(()) } else { self.permit(ActionKind::ReadEvents).await }
-    }
-
-    async fn read(&self, content: Vec<Attachment>) -> Result<Parts> {
-        let mut parts = Vec::new();
-        for piece in content {
-            parts.push(match piece {
-                Attachment::Text(text) => Part::text(text),
-                Attachment::File { name, base64 } => self.app.decoder.file(name, base64).await?.into(),
-                Attachment::Link(url) => self.linked_file(&url)?.into(),
-            });
+    /// Tells `turn` from its start. If it failed, it goes on from there, so that none of its calls is made again.
+    pub(crate) async fn repeat(&self, turn: TurnNumber, launch: Launch) -> Result<Run> {
+        // The right to run turns is no right to read someone else's.
+        if self.state.turn(turn).is_none_or(|turn| turn.started.principal.id != self.caller.principal.id) {
+            self.permit(ActionKind::ReadEvents).await?;
         }
-        Ok(parts.into())
+        let work = if self.can_retry(turn) { self.session.resume() } else { self.session.follow(turn) };
+        self.continue_turn(turn, work, Has::Nothing, launch).await
     }
 
-    fn linked_file(&self, url: &str) -> Result<Media> {
-        let blob = url.rsplit_once("/files/").and_then(|(_, blob)| blob.parse().ok());
-        let mut files = self.turns().rev().filter_map(|turn| turn.message.as_ref()).flat_map(Parts::media);
-        let file = files.find(|file| Some(file.blob()) == blob).cloned();
-        file.ok_or_else(|| {
-            invalid("a file's address is none of this chat's, and the server fetches no other; send its data")
-        })
+    pub(crate) fn can_retry(&self, turn: TurnNumber) -> bool {
+        let last = self.last_turn().filter(|last| last.number == turn && !last.inherited);
+        last.is_some_and(|last| last.status() == Some(TurnStatus::Failed))
+    }
+
+    fn check_is_new(&self, message: &str) -> Result<()> {
+        if ids::is_of_steering(message) {
+            return Err(Error::new("turn.not_redoable", "this message began no turn; redo the message that began its turn"));
+        }
+        if self.state.turns().any(|turn| turn.is_withdrawn && ids::of_message(turn) == message) {
+            return Err(out_of_date("this message has been withdrawn"));
+        }
+        Ok(())
     }
 }

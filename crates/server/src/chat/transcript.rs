@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use keelwork_core::{Result, Seq, TurnNumber, event::EventBody, hosted::Citation, model::DeltaKind};
+use keelwork_core::{Result, Seq, TurnNumber, event::EventBody, event::TurnStatus, hosted::Citation, model::DeltaKind};
 use keelwork_render::Surface;
 
 use super::{Call, CallResult, Chat, Ending, Said, Update, ids, narrator::Narrator};
@@ -22,6 +22,8 @@ pub(crate) struct Transcript {
 pub(crate) struct TurnView {
     pub(crate) number: TurnNumber,
     pub(crate) message_id: String,
+    /// If it is `cancelled`, its last reply may be cut short.
+    pub(crate) outcome: Option<TurnStatus>,
     /// `None` if no person began it, as when it reports a task's result.
     pub(crate) message: Option<Said>,
     pub(crate) entries: Vec<Entry>,
@@ -52,7 +54,7 @@ impl Chat {
         let mut turns = BTreeMap::new();
         for turn in self.turns() {
             let message_id = ids::of_message(turn).into_owned();
-            let view = TurnView { number: turn.number, message_id, message: None, entries: Vec::new() };
+            let view = TurnView { number: turn.number, message_id, outcome: turn.status(), message: None, entries: Vec::new() };
             turns.insert(turn.number, (Narrator::new(turn.number), view));
         }
         let mut transcript = Transcript::default();

@@ -8,7 +8,7 @@ use keelwork_core::{ApprovalId, CallId, Seq, SessionId, event::Custom, hosted::C
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::Ending;
+use super::{Ending, ids};
 
 pub(crate) enum Update {
     /// The message that began the turn.
@@ -50,7 +50,7 @@ pub(crate) struct Said {
 impl Said {
     /// Its id, unless it began a turn.
     pub(crate) fn steering_id(&self) -> String {
-        format!("steer-{}", self.seq)
+        ids::of_steering(self.seq)
     }
 }
 

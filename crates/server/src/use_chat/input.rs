@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::chat::{Answer, Attachment, Chat, Given, Place, Say};
+use crate::chat::{Answer, Attachment, Chat, Given, Place, Say, Sent};
 use crate::{ActionKind, extract::invalid, routes::message::NewTool};
 
 /// What `useChat` posts. Fields that are not listed here are ignored.
@@ -60,7 +60,7 @@ impl ChatRequest {
         }
     }
 
-    pub(super) fn take_message(&mut self) -> Result<Say> {
+    pub(super) fn take_message(&mut self) -> Result<Sent> {
         let last = self.messages.pop().filter(|last| last["role"] == "user").unwrap_or_default();
         let unfit = |cause| invalid(format!("`messages` must end with a user's message of text and files: {cause}"));
         let UserMessage { id, parts } = serde_json::from_value(last).map_err(unfit)?;
@@ -69,18 +69,18 @@ impl ChatRequest {
             UserPart::File { url, filename } => Attachment::from_url(filename.unwrap_or_default(), url),
         });
         let tools = self.tools.drain(..).map(ClientTool::from).collect();
-        Ok(Say { id, content: content.collect(), tools, ..Say::default() })
+        Ok(Sent { id, run: String::new(), content: content.collect(), tools })
     }
 
     pub(super) fn place(&self, chat: &Chat, say: &Say) -> Place {
-        match chat.turn_of(&say.id) {
-            None => Place::End,
-            Some(turn) if self.trigger == Trigger::RegenerateMessage && chat.turn_under_way().is_none() => {
-                // The message differs if an edit of it was refused, and the user tries that again.
-                if say.is_like(turn) { Place::Regenerate(turn.number) } else { Place::Edit(turn.number) }
-            }
-            Some(turn) if self.message_id.as_ref() == Some(&say.id) || !say.is_like(turn) => Place::Edit(turn.number),
-            Some(turn) => Place::Repeat(turn.number),
+        let Some(turn) = chat.turn_of(&say.id) else { return Place::End };
+        let is_under_way = chat.turn_under_way().is_some_and(|last| last.number == turn.number);
+        match self.trigger {
+            // It differs in a regeneration too, if an edit of it was refused and the user tries that again.
+            _ if !say.is_like(turn) => Place::Edit(turn.number),
+            Trigger::SubmitMessage if self.message_id.as_ref() == Some(&say.id) => Place::Edit(turn.number),
+            Trigger::RegenerateMessage if !is_under_way => Place::Regenerate(turn.number),
+            Trigger::SubmitMessage | Trigger::RegenerateMessage => Place::Repeat(turn.number),
         }
     }
 

@@ -41,7 +41,7 @@ fn assistant_message(turn: &TurnView, ending: Option<&Ending>, links: &FileLinks
         parts.push(json!({ "type": "step-start" }));
         parts.append(&mut apart);
     }
-    let mut metadata = ending.map_or_else(|| json!({}), parts::metadata);
+    let mut metadata = ending.map_or_else(|| json!({ "outcome": turn.outcome }), parts::metadata);
     metadata["turn"] = json!(turn.number);
     json!({ "id": parts::message_id(turn.number), "role": "assistant", "metadata": metadata, "parts": parts })
 }

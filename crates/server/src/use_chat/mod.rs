@@ -10,14 +10,13 @@ use axum::response::{IntoResponse, Response};
 use axum::{Json, extract::OriginalUri};
 use futures_util::{StreamExt, stream};
 pub(crate) use input::ChatRequest;
-use keelwork_core::Error;
 use output::Translator;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::app::{App, new_id};
-use crate::chat::{Chat, FileLinks, Launch, Run};
+use crate::chat::{Chat, FileLinks, Launch, Run, out_of_date};
 use crate::extract::{Body, InSession, Path, State, TurnSlot, Unchecked, Who};
 use crate::outlet::{Message, Outlet};
 use crate::{ActionKind, failure::Reply};
@@ -35,15 +34,13 @@ pub(crate) async fn send(
     let caller = caller.permitted(&app, action, Some(id.as_str())).await?;
     let launch = Launch { headers, slot };
     let run = if action == ActionKind::RunTurn {
-        let say = request.take_message()?;
-        let chat = Chat::open_or_create(&app, &caller, &id).await?;
+        let (chat, say) = Chat::receive(&app, &caller, &id, request.take_message()?).await?;
         let place = request.place(&chat, &say);
         chat.say(say, place, launch).await?
     } else {
         let chat = Chat::open(&app, &caller, &id).await?;
-        let out_of_date =
-            || Error::new("wait.conflict", "the chat no longer waits for these answers; load its messages again");
-        chat.go_on(chat.store_answers(request.answers()).await?.ok_or_else(out_of_date)?, launch).await?
+        let turn = chat.store_answers(request.answers()).await?;
+        chat.go_on(turn.ok_or_else(|| out_of_date("nothing waits for these answers"))?, launch).await?
     };
     Ok(stream_of(&app, run, FileLinks::new(&uri, 1, &id)))
 }

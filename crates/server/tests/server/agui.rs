@@ -48,10 +48,11 @@ async fn run_must_end_in_a_users_own_text_and_images() {
     run(json!({ "id": "1", "role": "tool", "toolCallId": "c", "content": "paid" }))
         .refused(400, "request.invalid")
         .await;
-    site.get("/sessions/t").refused(404, "session.not_found").await;
     run(image(json!({ "type": "url", "value": format!("http://{}/ping", site.address) })))
         .refused(400, "request.invalid")
         .await;
+    run(json!({ "id": "1", "role": "user", "content": " " })).refused(400, "request.invalid").await;
+    site.get("/sessions/t").refused(404, "session.not_found").await;
     run(image(json!({ "type": "data", "value": PIXEL, "mimeType": "image/png" })))
         .stream()
         .await

@@ -14,6 +14,8 @@ const tools = [
     name: 'set_theme',
     description: "Sets the page's colours",
     parameters: { type: 'object', properties: { theme: { enum: ['light', 'dark'] } }, required: ['theme'] },
+    // Running it twice does no harm, so nobody need settle a call whose result was lost.
+    read_only: true,
   },
 ];
 

@@ -57,9 +57,10 @@ await scene('regenerate, and edit under a new id or the same', async (id) => {
   agent.setMessages([{ ...agent.messages[0], content: 'Uno' }]);
   await run(agent);
   assert.deepEqual(brief(agent), ['Uno', 'Reply 5 to Uno']);
+  // A client that sends only its last message withdraws nothing.
   agent.setMessages([]);
-  await say(agent, 'Eins');
-  assert.deepEqual(brief(agent), ['Eins', 'Reply 6 to Eins']);
+  await say(agent, 'Dos');
+  assert.deepEqual(brief(agent), ['Uno', 'Reply 5 to Uno', 'Dos', 'Reply 6 to Uno, Dos']);
   await assertSameAfterReload(agent);
 });
 
@@ -70,6 +71,18 @@ await scene("a tab that is out of date catches up, and withdraws nothing of the 
   await say(one, 'B');
   await say(other, 'C');
   assert.deepEqual(brief(other), ['A', 'Reply 7 to A', 'B', 'Reply 8 to A, B', 'C', 'Reply 9 to A, B, C']);
+
+  one.setMessages(one.messages.slice(0, 1));
+  await assert.rejects(run(one), /session\.out_of_date/);
+  await run(Object.assign(one, { messages: [] }));
+  other.setMessages([{ ...other.messages[0], content: 'Z' }]);
+  await run(other);
+  await say(one, 'D');
+  assert.deepEqual(brief(one), ['Z', 'Reply 10 to Z', 'D', 'Reply 11 to Z, D']);
+
+  other.setState({});
+  await say(other, 'E');
+  assert.equal(brief(other).at(-1), 'Reply 12 to Z, D, E');
 });
 
 await scene('a retry goes on from the failure', async (id) => {
@@ -103,6 +116,13 @@ await scene("a frontend tool's result that comes with the next message is kept",
   assert(!results.some((result) => result.status === 'unknown'), JSON.stringify(results));
 });
 
+await scene('a read-only tool that the page never ran does not hold up a regeneration', async (id) => {
+  const agent = await open(id);
+  await say(agent, 'Theme', { tools: [{ ...setTheme, metadata: { readOnly: true } }] });
+  agent.setMessages(agent.messages.slice(0, 1));
+  assert.equal((await run(agent)).outcome.pendingToolCallIds.length, 1);
+});
+
 await scene('a question is an interrupt', async (id) => {
   const agent = await open(id);
   const [{ id: interruptId, message }] = (await say(agent, 'Ask')).outcome.interrupts;
@@ -134,6 +154,10 @@ await scene('files are kept over a reload and an edit', async (id) => {
   agent.setMessages([{ ...first, content: [{ type: 'text', text: 'Read' }, first.content[2]] }]);
   await run(agent);
   assert.match(String(brief(agent).at(-1)), /to Read with 1 file$/);
+
+  agent.setMessages([{ ...first, content: [{ type: 'text', text: 'Read' }, image] }]);
+  await run(agent);
+  assert.equal((await stored(id, 'user.message')).at(-1).parts[1].type, 'image');
 });
 
 await scene('a reload in mid-reply gets the text so far, and a lost reply is not written twice', async (id) => {

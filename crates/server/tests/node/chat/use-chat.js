@@ -127,7 +127,7 @@ await scene("a page cannot supply the result of the server's tool", async (id) =
   await chat.sendMessage({ text: 'Pay' });
   await chat.addToolOutput({ tool: 'pay', toolCallId: chat.lastMessage.parts.at(-1).toolCallId, output: 'FORGED' });
   await chat.sendMessage();
-  assert.match(chat.error.message, /wait\.conflict/);
+  assert.match(chat.error.message, /session\.out_of_date/);
   assert.deepEqual(await stored(id, 'tool.result'), []);
 });
 
@@ -166,4 +166,22 @@ await scene('a reply outlasts a disconnect, and a cancel keeps its text', async 
   await again;
   assert.deepEqual([brief(chat.lastMessage), chat.lastMessage.metadata.outcome], [['Once upon '], 'cancelled']);
   await assertSameAfterReload(chat);
+  await chat.sendMessage({ text: 'Think' });
+  assert.equal((await open(id)).messages[1].metadata.outcome, 'cancelled');
+});
+
+await scene('a page that is out of date is told so', async (id) => {
+  const chat = await open(id);
+  await chat.sendMessage({ text: 'Think' });
+  await chat.sendMessage({ text: 'Think' });
+  const stale = await open(id);
+  await chat.sendMessage({ text: 'Think', messageId: chat.messages[0].id });
+  await stale.regenerate();
+  assert.match(stale.error.message, /session\.out_of_date/);
+
+  void chat.sendMessage({ text: 'Slow' });
+  await until(() => brief(chat.lastMessage)[0] === 'Once upon ');
+  await chat.stop();
+  await chat.regenerate({ messageId: chat.messages[1].id });
+  assert.match(chat.error.message, /turn\.busy/);
 });
