@@ -68,13 +68,20 @@ fn kinds_named(rejection: &str) -> Vec<MediaKind> {
     words.into_iter().filter(|(word, _)| named(word)).map(|(_, kind)| kind).collect()
 }
 
+pub(crate) enum Omission {
+    /// From the session's history, for good.
+    Stored(ImagesOmitted),
+    /// From this request alone. The fault is this model's, and another can read the documents or recordings.
+    Once(ImagesOmitted),
+}
+
 /// Which of the media that were `sent` to omit from `history`, after the provider's `rejection`. `None` if there are
 /// none.
 ///
 /// If the rejection names a kind that was sent, only that kind is considered. An unusable file must
 /// be among those that no model has answered. If there are none such, the model may be another
 /// one now, and all go. Any other rejection is taken for a limit, and the oldest go first.
-pub(crate) fn omission(history: &[Message], sent: &[BlobId], rejection: &Error) -> Option<ImagesOmitted> {
+pub(crate) fn omission(history: &[Message], sent: &[BlobId], rejection: &Error) -> Option<Omission> {
     let message = rejection.message().to_lowercase();
     let placed = history.iter().enumerate().flat_map(|(place, it)| it.parts().media().map(move |media| (place, media)));
     let mut suspects: Vec<_> = placed.filter(|(_, media)| sent.contains(&media.blob())).collect();
@@ -86,7 +93,12 @@ pub(crate) fn omission(history: &[Message], sent: &[BlobId], rejection: &Error) 
     let (answered, new) = suspects.split_at(suspects.partition_point(|(place, _)| Some(*place) < last_reply));
 
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
-    let chosen = if says(UNUSABLE) && !says(OVER_A_LIMIT) {
+    let is_unusable = says(UNUSABLE) && !says(OVER_A_LIMIT);
+    let are_all_files = suspects.iter().all(|(_, media)| media.kind() != MediaKind::Image);
+    let is_once = is_unusable && are_all_files && (new.is_empty() || message.contains("support"));
+    let chosen = if is_once {
+        &suspects
+    } else if is_unusable {
         if new.is_empty() { answered } else { new }
     } else if answered.is_empty() {
         &new[..new.len().div_ceil(8)]
@@ -98,5 +110,5 @@ pub(crate) fn omission(history: &[Message], sent: &[BlobId], rejection: &Error) 
     let mut omitted = ImagesOmitted::new(chosen.iter().map(|(_, media)| media.blob()).collect(), rejection.clone());
     omitted.has_files = chosen.iter().any(|(_, media)| media.kind() != MediaKind::Image);
     omitted.before = Some(last_place + 1);
-    Some(omitted)
+    Some(if is_once { Omission::Once(omitted) } else { Omission::Stored(omitted) })
 }

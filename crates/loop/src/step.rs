@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use keelwork_core::budget::{Meter, Metered, ModelCall};
-use keelwork_core::event::{EventBody, Purpose, RequestConfigured, StepStarted};
+use keelwork_core::event::{EventBody, ImagesOmitted, Purpose, RequestConfigured, StepStarted};
 use keelwork_core::hook::{self, PrepareStep, StepRequest};
 use keelwork_core::memory::{Fit, Memory};
 use keelwork_core::message::{AssistantMessage, Part};
@@ -14,6 +14,7 @@ use keelwork_support::owner_model::ModelChooser;
 use tracing::{Instrument, field::Empty};
 
 use crate::check::named_profile;
+use crate::media::Omission;
 use crate::relay::{Relay, fresh_call_id};
 use crate::{Loop, guarded, media, owner_model, traced::Traced};
 
@@ -51,20 +52,23 @@ impl Loop {
         turn.emit(EventBody::StepStarted(StepStarted::new(step)));
         let answer = match generate(turn, meter, call).await {
             Err(error) if is(&error, ModelErrorKind::ContextOverflow) && self.memory(turn).is_some() => {
-                Box::pin(self.ask_with_less(fit, outline, error)).await
+                Box::pin(self.ask_with_less(fit, outline.clone(), error)).await
             }
             answer => answer,
         };
-        let (reply, limit) = match answer {
-            Ok(Metered::Reply(reply)) => (reply, None),
-            Ok(Metered::Cut(reply, limit)) => (reply, Some(limit)),
-            Ok(Metered::Stopped(limit)) => return Ok(Some(Ending::Partial(limit))),
+        let answer = match answer {
             Err(error) if is(&error, ModelErrorKind::ImageRejected) => {
-                let omitted =
-                    turn.with_state(|state| media::omission(state.history(), &media_sent, &error)).ok_or(error)?;
-                return turn.append(EventBody::ImagesOmitted(omitted)).map(|()| None);
+                match turn.with_state(|state| media::omission(state.history(), &media_sent, &error)).ok_or(error)? {
+                    Omission::Stored(omitted) => return turn.append(EventBody::ImagesOmitted(omitted)).map(|()| None),
+                    Omission::Once(omitted) => Box::pin(self.ask_without(fit, outline, omitted)).await?,
+                }
             }
-            Err(error) => return Err(error),
+            answer => answer?,
+        };
+        let (reply, limit) = match answer {
+            Metered::Reply(reply) => (reply, None),
+            Metered::Cut(reply, limit) => (reply, Some(limit)),
+            Metered::Stopped(limit) => return Ok(Some(Ending::Partial(limit))),
         };
         let reply = turn.with_state(|state| with_distinct_ids(reply, state));
         turn.append(EventBody::AssistantMessage(reply)).map(|()| limit.map(Ending::Partial))
@@ -79,6 +83,20 @@ impl Loop {
         };
         fit.turn.emit(EventBody::ModelRetry(ModelRetry::new(1, overflow, Duration::ZERO)));
         generate(fit.turn, fit.meter, call).await
+    }
+
+    /// The one further try with labels in place of the `omitted` files. The history keeps them.
+    async fn ask_without(&self, fit: Fit<'_>, outline: ModelRequest, mut omitted: ImagesOmitted) -> Result<Metered> {
+        let (mut call, _) = self.call(fit, outline).await?;
+        // Memory may have moved the messages.
+        omitted.before = None;
+        call.request.messages = call.request.messages.without_media(&omitted);
+        fit.turn.emit(EventBody::ModelRetry(ModelRetry::new(1, omitted.error.clone(), Duration::ZERO)));
+        let mut answer = generate(fit.turn, fit.meter, call).await?;
+        if let Metered::Reply(reply) | Metered::Cut(reply, _) = &mut answer {
+            reply.warnings.push(omitted.warning(omitted.blobs.len()));
+        }
+        Ok(answer)
     }
 
     fn memory<'a>(&'a self, turn: &'a Turn) -> Option<&'a Arc<dyn Memory>> {

@@ -1,6 +1,7 @@
 //! Checks on the options that a turn or a configuration gives a provider.
 
 use keelwork_core::model::ProviderOptions;
+use serde_json::{Map, Value};
 
 /// A header is secret if its name holds one of these. Redacting every header would garble ordinary words.
 const SECRET_HEADERS: [&str; 9] =
@@ -8,16 +9,9 @@ const SECRET_HEADERS: [&str; 9] =
 /// Headers that the HTTP client writes.
 const RESERVED_HEADERS: [&str; 5] = ["connection", "content-length", "content-type", "host", "transfer-encoding"];
 /// Fields that the protocols write. The model and the tools also decide the price and the grants that a call needs.
-const RESERVED_FIELDS: [&str; 9] =
-    ["contents", "input", "instructions", "messages", "model", "stream", "system", "systemInstruction", "tools"];
+const RESERVED_FIELDS: [&str; 14] = ["additionalModelRequestFields.tools", "contents", "input", "instructions", "mcp_servers", "messages", "model", "models", "stream", "system", "systemInstruction", "toolConfig.tools", "tools", "cachedContent"];
 /// The protocols' fields for the output limit, on which a cap on money relies.
-const LIMIT_FIELDS: [(&str, Option<&str>); 5] = [
-    ("generationConfig", Some("maxOutputTokens")),
-    ("inferenceConfig", Some("maxTokens")),
-    ("max_completion_tokens", None),
-    ("max_output_tokens", None),
-    ("max_tokens", None),
-];
+const LIMIT_FIELDS: [&str; 6] = ["additionalModelRequestFields.max_tokens", "generationConfig.maxOutputTokens", "inferenceConfig.maxTokens", "max_completion_tokens", "max_output_tokens", "max_tokens"];
 /// Fields that have a Chat Completions server search the web, with no sign of that in its reply.
 pub const CHAT_SEARCH_FIELDS: [&str; 4] = ["web_search_options", "plugins", "search_parameters", "enable_search"];
 
@@ -33,18 +27,24 @@ pub fn is_secret_header(name: &str) -> bool {
 ///
 /// The first fault and its remedy. No header's value is quoted.
 pub fn check(options: &ProviderOptions) -> Result<(), String> {
-    if let Some(field) = RESERVED_FIELDS.into_iter().find(|field| options.body.contains_key(*field)) {
+    if let Some(field) = RESERVED_FIELDS.into_iter().find(|field| has(&options.body, field)) {
         return Err(format!("`body.{field}` is written by the protocol; remove it"));
     }
     if let Some(field) = CHAT_SEARCH_FIELDS.into_iter().find(|field| options.body.contains_key(*field)) {
         return Err(format!("`body.{field}` lets the provider search; use a hosted tool, or the endpoint's `body`"));
     }
-    for (field, inner) in LIMIT_FIELDS {
-        if options.body.get(field).is_some_and(|value| inner.is_none_or(|inner| value.get(inner).is_some())) {
-            return Err(format!("`body.{field}` sets the output limit; use the setting `max_output_tokens`"));
-        }
+    if let Some(field) = LIMIT_FIELDS.into_iter().find(|field| has(&options.body, field)) {
+        return Err(format!("`body.{field}` sets the output limit; use the setting `max_output_tokens`"));
     }
     options.headers.iter().try_for_each(|(name, value)| check_header(name, value))
+}
+
+/// Whether `body` has the field at this dotted `path`. Gemini takes each name in snake case too.
+fn has(body: &Map<String, Value>, path: &str) -> bool {
+    let plain = |name: &str| name.replace('_', "").to_lowercase();
+    let (first, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
+    let mut named = body.iter().filter(|(name, _)| plain(name) == plain(first));
+    named.any(|(_, value)| rest.is_none_or(|rest| value.as_object().is_some_and(|inner| has(inner, rest))))
 }
 
 fn check_header(name: &str, value: &str) -> Result<(), String> {

@@ -314,7 +314,7 @@ impl ImagesOmitted {
     }
 
     /// What the turn's caller is told, once the turn has omitted `total` images and files.
-    pub(crate) fn warning(&self, total: usize) -> Error {
+    pub fn warning(&self, total: usize) -> Error {
         let media = counted(total, if self.has_files { "file" } else { "image" });
         Error::new(omission_code(self.has_files), format!("the model no longer sees {media}: {}", self.error.message()))
     }

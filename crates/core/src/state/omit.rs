@@ -3,6 +3,14 @@
 use crate::event::{ImagesOmitted, MessagesOmitted};
 use crate::message::{History, Message, MessageBody, OMITTED, Part, Parts, ToolCall};
 
+impl History {
+    /// These messages with a label in place of each omitted image or file.
+    #[must_use]
+    pub fn without_media(&self, omitted: &ImagesOmitted) -> Self {
+        media(self, omitted)
+    }
+}
+
 /// `history` with a label in place of each omitted image or file.
 pub(super) fn media(history: &History, omitted: &ImagesOmitted) -> History {
     let before = omitted.before.unwrap_or(usize::MAX);

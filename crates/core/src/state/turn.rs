@@ -68,6 +68,8 @@ pub struct TurnState {
     /// A redo has taken its place, so none of its messages are in the history.
     pub is_withdrawn: bool,
     awaits_message: bool,
+    /// The provider paused the latest reply, so the next is the rest of it.
+    is_paused: bool,
     images_omitted: usize,
     calls_opened: u32,
     calls_used: Vec<(Arc<str>, u32)>,
@@ -131,6 +133,7 @@ impl TurnState {
             is_overtaken: false,
             inherited: false,
             is_withdrawn: false,
+            is_paused: false,
             images_omitted: 0,
             calls_opened: 0,
             calls_used: Vec::new(),
@@ -173,7 +176,8 @@ impl TurnState {
                 self.unreported += u32::from(reply.usage.is_none());
                 self.steps += 1;
                 self.note_progress();
-                self.reply = reply.parts.clone();
+                let goes_on = std::mem::replace(&mut self.is_paused, reply.paused) && self.started.settings.output_schema.is_none();
+                self.reply = if goes_on { self.reply.iter().chain(reply.parts.iter()).cloned().collect() } else { reply.parts.clone() };
                 reply.warnings.iter().for_each(|warning| self.warn(warning.clone()));
             }
             EventBody::ImagesOmitted(omitted) => {

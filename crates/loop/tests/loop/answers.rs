@@ -113,7 +113,7 @@ impl Model for Pausing {
 async fn paused_reply_goes_on_within_the_limit_of_steps() {
     let model = ScriptedModel::new(["Searching…", "At noon", "One…", "Two…"].map(Step::text));
     let session = session(standard().provide::<dyn Model>("model", Arc::new(Pausing(model.clone())))).await;
-    assert_eq!(session.turn("When is high tide?").await.unwrap().reply, "At noon");
+    assert_eq!(session.turn("When is high tide?").await.unwrap().reply, "Searching…At noon");
     assert_eq!(model.requests()[1].messages.last().unwrap().parts().text(), "Searching…");
     assert_eq!(session.turn("Count").max_steps(2).await.unwrap().limit, Some(Limit::Steps));
 }

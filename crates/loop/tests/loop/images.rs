@@ -99,6 +99,21 @@ async fn rejected_image_is_omitted_on_record_and_the_step_resent() {
     );
 }
 
+#[tokio::test]
+async fn document_that_one_model_refuses_is_kept_for_the_next() {
+    use keelwork_core::message::{Extent, Media, MediaType};
+
+    let refused = || Step::fail(ModelErrorKind::ImageRejected.error("This model does not support PDF input"));
+    let (builder, model) = scripted([refused(), Step::text("1"), refused(), Step::text("2"), Step::text("3")]);
+    let session = session(builder).await;
+    let pdf = Media::inspected("bytes", MediaType::Pdf, Extent::Pages { pages: 1 }).unwrap();
+    assert_eq!(session.turn("Read").file(pdf).await.unwrap().warnings[0].code(), "omitted.files");
+    assert_eq!(session.turn("Again").await.unwrap().warnings[0].code(), "omitted.files");
+    assert!(session.turn("And you?").await.unwrap().warnings.is_empty());
+    let files = model.requests().into_iter().map(|request| request.messages[0].parts().media().count());
+    assert_eq!(files.collect::<Vec<_>>(), [1, 0, 1, 0, 1]);
+}
+
 /// A model that answers a request of over `limit` images with `message`.
 fn limited(limit: usize, message: &'static str) -> ScriptedModel {
     ScriptedModel::from_fn(move |request| match widths(request).len() > limit {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::message::AssistantMessage;
+use keelwork_core::message::{AssistantMessage, Message, MessageBody, Parts};
 use keelwork_core::model::{ModelChoice, ModelErrorKind, ModelRequest};
 use keelwork_core::{Error, Result};
 
@@ -32,7 +32,7 @@ impl Call<'_> {
         match self.ask(fallback, request, Place::FallbackFor(name)).await {
             // An agent gives up rejected images for good, though the first model may take them again soon.
             Err(other) if other.code() == ModelErrorKind::ImageRejected.code() => Err(error),
-            Err(other) if other.code() == "hosted.unsupported" => Err(error),
+            Err(other) if matches!(other.code(), "hosted.unsupported" | "file.not_accepted") => Err(error),
             result => result,
         }
     }
@@ -47,6 +47,10 @@ impl Call<'_> {
         }
         let route = self.routes.named(name, shared)?;
         route.target.check_hosted(request)?;
+        if let Place::FallbackFor(_) = place {
+            // It would answer the message without having seen its file.
+            unanswered(request).try_for_each(|parts| route.target.media().check(name, parts))?;
+        }
         let mut outgoing = Outgoing::new(&route, request);
         outgoing.has_fallback = place == Place::BeforeFallback;
         // Providers limit each model apart, so the pause that the first model earned says nothing of this one.
@@ -65,6 +69,11 @@ fn for_provider_of(fallback: &str, first: &str, request: &ModelRequest) -> Model
         options.headers.clear();
     }
     request
+}
+
+/// What the user has said since the last reply.
+fn unanswered(request: &ModelRequest) -> impl Iterator<Item = &Parts> {
+    request.messages.iter().rev().take_while(|message| matches!(message.body(), MessageBody::User(_))).map(Message::parts)
 }
 
 fn provider(name: &str) -> Option<&str> {

@@ -111,6 +111,9 @@ fn endpoint_faults(name: &str, endpoint: &Endpoint) -> Vec<String> {
     for field in RESERVED_FIELDS.into_iter().filter(|field| endpoint.body.contains_key(*field)) {
         faults.push(format!("`body.{field}` is written by the protocol; remove it"));
     }
+    if endpoint.body.get("toolConfig").is_some_and(|config| config.get("tools").is_some()) {
+        faults.push("`body.toolConfig.tools` is written by the protocol; remove it".to_owned());
+    }
     if endpoint.body.get("tools").is_some_and(|tools| !tools.is_array()) {
         faults.push("`body.tools` is not a list; make it one".to_owned());
     }

@@ -35,6 +35,9 @@ pub(super) fn support(protocol: Protocol, dialect: &Dialect, price: Option<&Pric
     support
 }
 
+/// Words in the ids of models that search by themselves, such as `gpt-5-search-api` and `groq/compound`.
+const SEARCHING_MODELS: [&str; 4] = ["compound", "online", "search", "sonar"];
+
 impl Target {
     /// Refuses hosted tools that this model cannot be given.
     pub(crate) fn check_hosted(&self, request: &ModelRequest) -> Result<()> {
@@ -60,7 +63,8 @@ impl Target {
     pub(super) fn may_search_unseen(&self) -> bool {
         let is_asked = CHAT_SEARCH_FIELDS.iter().any(|field| self.endpoint.body.contains_key(*field));
         let is_chat = self.endpoint.protocol.unwrap_or_default() == Protocol::OpenAiChat;
-        is_chat && (is_asked || !self.server_tools.is_empty() || self.id.ends_with(":online"))
+        let always_searches = self.id.split(['-', '/', ':']).any(|word| SEARCHING_MODELS.contains(&word));
+        is_chat && (is_asked || !self.server_tools.is_empty() || always_searches)
     }
 }
 

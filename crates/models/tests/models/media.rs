@@ -150,3 +150,19 @@ async fn complaint_about_a_file_that_was_sent_is_a_rejection_of_media() {
         assert_eq!(error.code(), "model.image_rejected", "{message}");
     }
 }
+
+#[tokio::test]
+async fn outage_costs_no_file_and_a_fallback_that_cannot_see_it_is_not_asked() {
+    let away = Server::new(|_, _| Reply::error(500, "Internal error while processing the document")).await;
+    let blind = strict(OpenAiChat, None).await;
+    let mut endpoint = blind.endpoint();
+    endpoint.images = Some(false);
+    let models = models(away.endpoint()).endpoint("spare", endpoint).configure(|options| {
+        options.fallback_model = Some("spare:m".into());
+        options.max_retries = Some(0);
+    });
+    let mut request = ModelRequest::default();
+    request.messages.push(Message::user([Part::text("Read"), pdf().into()]));
+    let error = models.build().await.unwrap().reply(request).await.unwrap_err();
+    assert_eq!((error.code(), blind.seen().len()), ("model.server", 0));
+}

@@ -95,6 +95,7 @@ fn inspect(name: &str, bytes: Bytes) -> Result<Media> {
         MediaKind::Text => text_file(&bytes),
         kind @ (MediaKind::Pdf | MediaKind::Audio) => {
             kind.check_size(bytes.len())?;
+            let bytes = if format == MediaType::Wav { with_wav_sizes(bytes) } else { bytes };
             let measure = || if kind == MediaKind::Pdf { pages(&bytes) } else { seconds(&bytes) };
             let extent = without_panic(kind, measure)?;
             Media::inspected(bytes, format, extent)
@@ -133,7 +134,7 @@ fn is_plain_text(head: &[u8]) -> bool {
 
 fn audio_format(head: &[u8]) -> Option<MediaType> {
     // The audio can start beyond `head`, after a tag with a picture.
-    if head.starts_with(b"ID3") {
+    if matches!(head, [b'I', b'D', b'3', 2..=4, ..]) {
         return Some(MediaType::Mp3);
     }
     match FileType::from_buffer(head)? {
@@ -183,6 +184,18 @@ fn pages(bytes: &[u8]) -> Result<Extent> {
         0 => Err(damaged(MediaKind::Pdf, "it has no pages")),
         pages => Ok(Extent::Pages { pages: pages.try_into().unwrap_or(u32::MAX) }),
     }
+}
+
+/// A recorder that writes to a pipe cannot go back to fill in the sizes, and leaves the greatest number there.
+fn with_wav_sizes(bytes: Bytes) -> Bytes {
+    let head = &bytes[..bytes.len().min(HEAD_BYTES)];
+    let Some(data) = memmem::find(head, b"data\xff\xff\xff\xff") else { return bytes };
+    let mut mended = bytes.to_vec();
+    for place in [4, data + 4] {
+        let rest = u32::try_from(mended.len() - place - 4).unwrap_or(u32::MAX);
+        mended[place..place + 4].copy_from_slice(&rest.to_le_bytes());
+    }
+    mended.into()
 }
 
 fn seconds(bytes: &[u8]) -> Result<Extent> {

@@ -45,6 +45,8 @@ fn is_cut_off(format: MediaType, bytes: &[u8]) -> bool {
         lacks(bytes, b"IEND")
     } else if format == MediaType::Jpeg {
         lacks(after_jpeg_headers(bytes), b"\xff\xd9")
+    } else if format == MediaType::Gif {
+        lacks(&bytes[bytes.len().saturating_sub(256)..], b"\0;")
     } else if let [b'R', b'I', b'F', b'F', a, b, c, d, rest @ ..] = bytes {
         rest.len() < u32::from_le_bytes([*a, *b, *c, *d]) as usize
     } else {

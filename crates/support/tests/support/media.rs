@@ -150,3 +150,18 @@ fn image_of_too_many_pixels_is_not_decoded() {
     let error = read("", bytes).unwrap_err();
     assert!(error.code() == "image.too_wide" && error.message().contains("over 67 million pixels"), "{error}");
 }
+
+#[test]
+fn piped_recording_is_whole_and_a_cut_gif_is_not_and_text_may_begin_like_a_tag() {
+    let mut piped = wav(2);
+    let data = piped.windows(4).position(|word| word == b"data").unwrap();
+    for place in [4, data + 4] {
+        piped[place..place + 4].fill(0xff);
+    }
+    assert_eq!(seen("a.wav", piped), seen("a.wav", wav(2)));
+
+    let gif = b"GIF89a\x01\0\x01\0\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
+    assert_eq!(read("a.gif", gif.to_vec()).unwrap().kind(), MediaKind::Image);
+    assert_eq!(seen("a.gif", &gif[..gif.len() - 3]), "image.damaged");
+    assert_eq!(read("a.csv", b"ID3,city\n1,Z\xfcrich\n".to_vec()).unwrap().kind(), MediaKind::Text);
+}
