@@ -139,8 +139,9 @@ Examples:
   keelwork trust --revoke";
 
 pub(crate) const MCP: &str = "\
-Example:
-  keelwork mcp --json | jq .tools";
+Examples:
+  keelwork mcp --json | jq .tools
+  keelwork mcp login crm";
 
 pub(crate) const MODELS: &str = "\
 Examples:

@@ -119,7 +119,8 @@ impl Host {
             Some(mut config) => config.replace(&usual, real_root.as_deref()).map(|()| config)?,
             None => usual,
         };
-        real_root.iter().for_each(|root| config.set_mcp_workspace(root));
+        real_root.iter().for_each(|root| config.default_mcp_folder("workspace_folder", root));
+        config.default_mcp_folder("token_folder", &home.join("mcp-tokens"));
         let skills = std::env::home_dir().map(Folder::user).into_iter().fold(skills, Skills::user);
         let skills = config.mcp_skills().fold(skills, Skills::reserve);
         let local = InProcess::new(&config)?;

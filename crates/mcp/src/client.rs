@@ -1,14 +1,15 @@
 //! The running servers, as a source of tools and as a host sees them.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use keelwork_core::tool::{Skill, Tool, ToolSource};
-use keelwork_core::{CancelReason, Cancellation, Digest, Secret, SecretSource};
+use keelwork_core::{CancelReason, Cancellation, Digest, Error, Result, Secret, SecretSource};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::ServerOptions;
+use crate::oauth::Account;
+use crate::{OAuthGrant, ServerOptions, SignIn};
 use crate::config::{Launch, Variables};
 use crate::link::{Link, Phase, Warrant};
 use crate::tools::{Catalog, alias};
@@ -95,6 +96,8 @@ pub struct ServerStatus {
     pub connected: bool,
     /// Why it is not connected, with the last that it printed. `None` while its first attempt goes on.
     pub problem: Option<String>,
+    /// Whether it has refused a request for want of a [sign-in](McpClient::sign_in), or of a further scope.
+    pub needs_sign_in: bool,
     /// What it last listed, by name.
     pub tools: Vec<ListedTool>,
 }
@@ -122,6 +125,7 @@ impl McpClient {
     pub(crate) async fn start(
         entries: Vec<(String, Result<ServerOptions, String>, Warrant)>,
         host: &Variables,
+        token_folder: Option<&Path>,
         patience: Duration,
     ) -> Self {
         let news = watch::Sender::default();
@@ -134,9 +138,10 @@ impl McpClient {
                 continue;
             }
             let is_proposed = matches!(warrant, Warrant::Proposed(_));
-            let launch = entry.as_ref().map_err(String::clone).and_then(|server| Launch::of(server, host, is_proposed));
+            let launch = entry.as_ref().map_err(String::clone).and_then(|server| Launch::of(server, host, token_folder, is_proposed));
             let secrets = launch.as_ref().map(|(_, secrets)| secrets.clone()).unwrap_or_default();
-            let link = Link::new(name, entry.unwrap_or_default(), secrets, news.clone());
+            let account = launch.as_ref().ok().and_then(|(launch, _)| launch.account().cloned());
+            let link = Link::new(name, entry.unwrap_or_default(), secrets, account, news.clone());
             match launch {
                 Ok((launch, _)) => {
                     supervisors.push(tokio::spawn(link.clone().supervise(launch, warrant, stop.clone())))
@@ -161,7 +166,8 @@ impl McpClient {
             let connected = matches!(state.phase, Phase::Up(..));
             let problem = if let Phase::Down(problem) = state.phase { Some(problem) } else { None };
             let tools = state.catalog.statuses.values().cloned().collect();
-            ServerStatus { name: link.name.clone(), connected, problem, tools }
+            let needs_sign_in = link.account.as_ref().is_some_and(|account| account.needs_sign_in());
+            ServerStatus { name: link.name.clone(), connected, problem, needs_sign_in, tools }
         };
         self.links.iter().map(status).collect()
     }
@@ -175,6 +181,34 @@ impl McpClient {
                 return servers;
             }
         }
+    }
+
+    /// Begins a person's sign-in to the server `name`. Every turn then uses that identity, whoever its owner is.
+    ///
+    /// # Errors
+    ///
+    /// `mcp.sign_in_failed`.
+    pub async fn sign_in(&self, name: &str) -> Result<SignIn> {
+        let (link, account) = self.account(name)?;
+        SignIn::begin(link.clone(), account.clone()).await
+    }
+
+    /// Forgets the tokens for the server `name`. The server is not asked to revoke them.
+    ///
+    /// # Errors
+    ///
+    /// `mcp.sign_in_failed`.
+    pub async fn sign_out(&self, name: &str) -> Result<()> {
+        let (link, account) = self.account(name)?;
+        account.forget().await.map_err(|cause| link.sign_in_failed(cause))
+    }
+
+    fn account(&self, name: &str) -> Result<(&Arc<Link>, &Arc<Account>)> {
+        let missing = || Error::new("mcp.sign_in_failed", format!("there is no MCP server {name:?}; check its name"));
+        let link = self.links.iter().find(|link| link.name == name).ok_or_else(missing)?;
+        let account = link.account.as_ref().filter(|_| link.server.oauth.grant == OAuthGrant::AuthorizationCode);
+        let cause = "only a configured server at an https `url`, with no token or client credentials, takes a sign-in";
+        Ok((link, account.ok_or_else(|| link.sign_in_failed(cause))?))
     }
 
     /// The skills that servers' tools are behind.

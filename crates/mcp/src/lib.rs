@@ -22,6 +22,7 @@ mod authorizer;
 mod client;
 mod config;
 mod link;
+mod oauth;
 mod plugin;
 mod text;
 mod tools;
@@ -29,5 +30,6 @@ mod wire;
 
 pub use authorizer::{Authorizer, ProposedServer, ServerVerdict};
 pub use client::{ListedTool, McpClient, ServerStatus};
-pub use config::{McpOptions, ServerOptions};
+pub use config::{McpOptions, OAuthGrant, OAuthOptions, ServerOptions};
+pub use oauth::SignIn;
 pub use plugin::Mcp;

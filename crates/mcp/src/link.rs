@@ -8,6 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Launch;
+use crate::oauth::Account;
 use crate::tools::Catalog;
 use crate::wire::{Connection, Heard, Peer, Stderr};
 use crate::{Authorizer, ProposedServer, ServerOptions, ServerVerdict, text::bounded};
@@ -26,9 +27,12 @@ pub(crate) struct Link {
     pub(crate) name: String,
     pub(crate) server: ServerOptions,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
+    pub(crate) account: Option<Arc<Account>>,
     pub(crate) state: watch::Sender<State>,
     /// Asks the supervisor to see whether the server still answers.
     pub(crate) doubt: Notify,
+    /// Asks it for a new connection.
+    restart: Notify,
     /// How often the server has said that its tools changed.
     changes: watch::Sender<u64>,
     /// Shared by all links, and touched whenever a state changes.
@@ -42,6 +46,8 @@ pub(crate) struct State {
     pub(crate) catalog: Arc<Catalog>,
     /// The count of changes that the catalog has taken in.
     listed: u64,
+    /// How often a new connection has been asked for and begun.
+    restarts: u64,
 }
 
 #[derive(Clone, Default)]
@@ -59,11 +65,12 @@ pub(crate) enum Warrant {
 }
 
 impl Link {
-    pub(crate) fn new(name: String, server: ServerOptions, secrets: Vec<Secret>, news: watch::Sender<()>) -> Arc<Self> {
-        let secrets = secrets.into_iter().map(|secret| Arc::new(secret) as _).collect();
+    pub(crate) fn new(name: String, server: ServerOptions, secrets: Vec<Secret>, account: Option<Arc<Account>>, news: watch::Sender<()>) -> Arc<Self> {
+        let secrets = secrets.into_iter().map(|secret| Arc::new(secret) as Arc<dyn SecretSource>);
+        let secrets = secrets.chain(account.clone().map(|account| account as _)).collect();
         let state = watch::Sender::default();
         let changes = watch::Sender::default();
-        Arc::new(Self { name, server, secrets, state, doubt: Notify::new(), changes, news })
+        Arc::new(Self { name, server, secrets, account, state, doubt: Notify::new(), restart: Notify::new(), changes, news })
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -81,6 +88,15 @@ impl Link {
         let mut state = self.state.subscribe();
         let _ = state.wait_for(|state| state.listed >= announced || matches!(state.phase, Phase::Down(_))).await;
         self.state.borrow().clone()
+    }
+
+    /// Has the supervisor connect anew, and waits until that attempt has ended.
+    pub(crate) async fn reconnect(&self) {
+        let mut state = self.state.subscribe();
+        let before = state.borrow().restarts;
+        self.restart.notify_one();
+        let has_ended = |state: &State| state.restarts > before && !matches!(state.phase, Phase::Starting);
+        let _ = timeout(self.timeout(), state.wait_for(has_ended)).await;
     }
 
     /// Records and logs why the server cannot be used. The same cause is logged once.
@@ -114,6 +130,7 @@ impl Link {
                 }
                 let opening = Connection::open(&launch, &self.changes, &stderr);
                 let connection = connection.insert(self.within_time("it", opening).await?);
+                self.account.iter().for_each(|account| account.accepted());
                 self.read_list(connection).await?;
                 let since = Instant::now();
                 let cause = self.follow(connection, matches!(launch, Launch::Remote(_))).await;
@@ -122,7 +139,13 @@ impl Link {
                 }
                 Err(cause)
             };
-            let ended = stop.guard(attempt).await;
+            let ended = tokio::select! {
+                ended = stop.guard(attempt) => ended,
+                () = self.restart.notified() => {
+                    self.begin_again();
+                    continue;
+                }
+            };
             let is_final = !matches!(ended, Ok(Err(_)));
             match ended {
                 Ok(Ok(cause) | Err(cause)) => self.fail(cause, &stderr),
@@ -131,11 +154,23 @@ impl Link {
             if let Some(connection) = connection {
                 connection.close().await;
             }
-            if is_final || stop.guard(sleep(backoff)).await.is_err() {
+            let pause = async {
+                if timeout(backoff, self.restart.notified()).await.is_ok() {
+                    self.begin_again();
+                }
+            };
+            if is_final || stop.guard(pause).await.is_err() {
                 return;
             }
             backoff = (backoff * 2).min(MAX_BACKOFF);
         }
+    }
+
+    fn begin_again(&self) {
+        self.update(|state| {
+            state.phase = Phase::Starting;
+            state.restarts += 1;
+        });
     }
 
     /// Why the server may not be used, if it may not.
@@ -180,8 +215,14 @@ impl Link {
         }
     }
 
+    pub(crate) async fn renew_token(&self) -> Result<(), String> {
+        let Some(account) = &self.account else { return Ok(()) };
+        account.renew().await.map_err(|cause| cause.to_string())
+    }
+
     async fn read_list(self: &Arc<Self>, connection: &mut Connection) -> Result<(), String> {
         let listed = *self.changes.borrow();
+        self.within_time("its authorization server", self.renew_token()).await?;
         let entries = self.within_time("it", connection.list()).await?;
         let link = self.clone();
         let earlier = self.state.borrow().catalog.clone();
@@ -189,7 +230,7 @@ impl Link {
         let catalog = tokio::task::spawn_blocking(move || Catalog::of(&link, entries, earlier)).await;
         let catalog = catalog.map_err(|_| "its list of tools could not be read")?;
         let phase = Phase::Up(connection.peer().clone(), connection.heard().clone());
-        self.update(|state| *state = State { phase, catalog, listed });
+        self.update(|state| *state = State { phase, catalog, listed, restarts: state.restarts });
         Ok(())
     }
 }

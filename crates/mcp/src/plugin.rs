@@ -101,7 +101,7 @@ impl Mcp {
         let variables = self.variables();
         let servers = config::with_files(&self.options, &variables).unwrap_or_default().into_values().flatten();
         servers
-            .filter_map(|server| Launch::of(&server, &variables, false).ok())
+            .filter_map(|server| Launch::of(&server, &variables, None, false).ok())
             .flat_map(|(_, secrets)| secrets)
             .collect()
     }
@@ -120,6 +120,7 @@ impl Mcp {
         let patience = Duration::from_secs(self.options.start_timeout_seconds.into());
         let variables = self.variables();
         let host = variables.clone();
+        let token_folder = self.options.token_folder.clone();
         let reading = tokio::task::spawn_blocking(move || config::with_files(&self.options, &host)).await;
         let configured = reading.map_err(|_| Error::panicked("config.invalid", "reading the MCP servers"))??;
         if let Some(name) = self.proposed.keys().find(|name| configured.contains_key(*name)) {
@@ -130,7 +131,7 @@ impl Mcp {
         let proposed = self.proposed.into_iter();
         let proposed = proposed.map(|(name, server)| (name, Ok(server), Warrant::Proposed(self.authorizer.clone())));
         let entries = configured.chain(proposed).collect();
-        Ok(McpClient::start(entries, &variables, patience).await)
+        Ok(McpClient::start(entries, &variables, token_folder.as_deref(), patience).await)
     }
 
     fn variables(&self) -> Variables {

@@ -1,20 +1,84 @@
 //! `keelwork mcp`.
 
-use keelwork::Mcp;
+use std::{future::pending, io, thread};
+
+use clap::Subcommand;
+use keelwork::mcp::{McpClient, SignIn};
+use keelwork::{Agent, Error, Mcp};
+use serde_json::json;
+use tokio::sync::oneshot;
 
 use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone, table};
-use crate::{host::Host, mcp, store::Store};
+use crate::{home, host::Host, mcp, store::Store};
 
-pub(super) async fn list(host: &Host, console: &mut Console) -> Result<Status, Failure> {
+#[derive(Debug, Subcommand)]
+pub(crate) enum McpCommand {
+    /// Sign in to a server with OAuth, in a browser
+    #[command(after_help = "Example:\n  keelwork mcp login crm")]
+    Login {
+        /// The server's name in the configuration
+        server: String,
+    },
+    /// Forget the tokens of a server
+    #[command(after_help = "Example:\n  keelwork mcp logout crm")]
+    Logout {
+        /// The server's name in the configuration
+        server: String,
+    },
+}
+
+pub(super) async fn run(command: Option<McpCommand>, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     host.mention_untrusted(console);
     host.prepare_servers();
     let builder = host.config.apply_table(keelwork::without_model().plugin(Mcp::new()), "mcp");
     let agent = builder.build().await.map_err(Failure::of_setup)?;
-    let servers = mcp::servers(&agent);
-    mcp::mention_problems(&agent, console);
+    let client = agent.port::<McpClient>().ok_or_else(|| Error::new("plugin.missing_port", "the agent has no MCP client"))?;
+    let status = match command {
+        None => Ok(list(&agent, console)),
+        Some(McpCommand::Login { server }) => login(&client, &server, host, console).await,
+        Some(McpCommand::Logout { server }) => client.sign_out(&server).await.map(|()| Status::Completed).map_err(Failure::from),
+    };
     Store::new(agent).close().await;
+    status
+}
 
+async fn login(client: &McpClient, server: &str, host: &Host, console: &mut Console) -> Result<Status, Failure> {
+    let sign_in = client.sign_in(server).await?;
+    home::create(&host.home)?;
+    if console.is_json() {
+        console.record("sign_in", &json!({"server": server, "url": sign_in.url()}));
+    } else {
+        console.note(Tone::Plain, "Open this page. If the browser is on another machine, paste the address that it ends at.");
+        console.print(Tone::Plain, sign_in.url());
+    }
+    finish(&sign_in).await?;
+    let status = client.servers().into_iter().find(|status| status.name == server);
+    if let Some(problem) = status.and_then(|status| status.problem) {
+        console.note(Tone::Warning, &format!("Signed in, but MCP server `{server}` is not available: {problem}"));
+        return Ok(Status::Failed);
+    }
+    console.note(Tone::Plain, &format!("Signed in to `{server}`."));
+    Ok(Status::Completed)
+}
+
+async fn finish(sign_in: &SignIn) -> keelwork::Result<()> {
+    let (sender, pasted) = oneshot::channel();
+    // A read of the runtime's own would keep the command from exiting.
+    thread::spawn(move || io::stdin().lines().map_while(Result::ok).find(|line| !line.trim().is_empty()).map(|line| sender.send(line)));
+    let by_hand = async {
+        let Ok(address) = pasted.await else { return pending().await };
+        sign_in.finish_at(&address).await
+    };
+    tokio::select! {
+        finished = sign_in.finish() => finished,
+        finished = by_hand => finished,
+    }
+}
+
+fn list(agent: &Agent, console: &mut Console) -> Status {
+    let servers = mcp::servers(agent);
+    mcp::mention_problems(agent, console);
     if console.is_json() {
         servers.iter().for_each(|server| console.record("server", server));
     } else if servers.is_empty() {
@@ -27,5 +91,5 @@ pub(super) async fn list(host: &Host, console: &mut Console) -> Result<Status, F
             [["SERVER", "TOOL", "OFFERED AS", "HASH"].map(String::from)].into_iter().chain(rows).collect();
         table(&rows).iter().for_each(|line| console.print(Tone::Plain, line));
     }
-    Ok(if servers.iter().all(|server| server.problem.is_none()) { Status::Completed } else { Status::Failed })
+    if servers.iter().all(|server| server.problem.is_none()) { Status::Completed } else { Status::Failed }
 }

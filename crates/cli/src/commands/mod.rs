@@ -113,9 +113,12 @@ pub(crate) enum Command {
         #[arg(long)]
         revoke: bool,
     },
-    /// Start the configured MCP servers, and list their tools with the hashes to pin them by
-    #[command(after_help = help::MCP)]
-    Mcp,
+    /// Start the configured MCP servers, and list their tools with the hashes to pin them by, or sign in to one
+    #[command(after_help = help::MCP, disable_help_subcommand = true)]
+    Mcp {
+        #[command(subcommand)]
+        command: Option<mcp::McpCommand>,
+    },
     /// List the models that providers offer, or try one
     #[command(after_help = help::MODELS, disable_help_subcommand = true)]
     Models {
@@ -186,7 +189,7 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
         Command::Schema => Ok(check::schema(console)),
         Command::Skills => skills::list(&host()?, console),
         Command::Trust { revoke } => skills::trust(revoke, common, console),
-        Command::Mcp => mcp::list(&host()?, console).await,
+        Command::Mcp { command } => mcp::run(command, &host()?, console).await,
         Command::Models { command: Some(ModelsCommand::Check(args)), provider: None, save: false } => {
             models_check::check(args, &host()?, console).await
         }

@@ -158,10 +158,10 @@ impl Config {
         self.tables.contains_key(id)
     }
 
-    /// Gives MCP servers the `workspace` as their `${workspaceFolder}`, unless the configuration names another.
-    pub(crate) fn set_mcp_workspace(&mut self, workspace: &Path) {
+    /// Sets the `option` of the plugin `mcp` to `folder`, unless the configuration names another.
+    pub(crate) fn default_mcp_folder(&mut self, option: &str, folder: &Path) {
         if let Some(Value::Object(mcp)) = self.tables.get_mut("mcp") {
-            mcp.entry("workspace_folder").or_insert_with(|| workspace.to_string_lossy().into());
+            mcp.entry(option).or_insert_with(|| folder.to_string_lossy().into());
         }
     }
 

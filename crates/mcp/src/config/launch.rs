@@ -1,14 +1,15 @@
 //! From a server's options and the host's variables to exactly what is run or sent, and the secrets in that.
 
 use std::collections::{BTreeMap, HashMap};
-use std::{ffi::OsStr, path::Path};
+use std::{ffi::OsStr, path::Path, sync::Arc};
 
 use keelwork_core::Secret;
 use keelwork_support::http::reqwest::Url;
 use keelwork_support::http::reqwest::header::{self, HeaderName, HeaderValue};
 use keelwork_support::secrets;
 
-use super::ServerOptions;
+use super::{OAuthOptions, ServerOptions};
+use crate::oauth::{Account, is_private_channel};
 
 pub(crate) type Variables = BTreeMap<String, String>;
 
@@ -32,13 +33,23 @@ pub(crate) struct Program {
 pub(crate) struct Remote {
     pub(crate) url: Url,
     pub(crate) headers: HashMap<HeaderName, HeaderValue>,
+    /// `None` if it cannot be signed in to.
+    pub(crate) account: Option<Arc<Account>>,
 }
 
 impl Launch {
+    pub(crate) fn account(&self) -> Option<&Arc<Account>> {
+        match self {
+            Self::Remote(remote) => remote.account.as_ref(),
+            Self::Program(_) => None,
+        }
+    }
+
     /// A server that `is_proposed` is taken to the letter: it can ask for none of the host's variables.
     pub(crate) fn of(
         server: &ServerOptions,
         host: &Variables,
+        token_folder: Option<&Path>,
         is_proposed: bool,
     ) -> Result<(Self, Vec<Secret>), String> {
         if let Some(fault) = server.faults().into_iter().next() {
@@ -49,7 +60,12 @@ impl Launch {
         }
         let mut reader = Reader { host, expands: !is_proposed, secrets: Vec::new() };
         let launch = match &server.url {
-            Some(url) => Self::Remote(reader.remote(url, server)?),
+            Some(url) => {
+                let mut remote = reader.remote(url, server)?;
+                remote.account = reader.account(&remote, &server.oauth, token_folder)?;
+                Self::Remote(remote)
+            }
+            None if server.oauth != OAuthOptions::default() => return Err("`oauth` needs a `url`".into()),
             None if server.has_target() => Self::Program(reader.program(server)?),
             None => return Err("it has neither a `command` nor a `url`".into()),
         };
@@ -104,7 +120,19 @@ impl Reader<'_> {
             let token = value.split_once(' ').filter(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
             self.secrets.extend(secrets::presume(name.as_str(), token.map_or(&value, |(_, token)| token)));
         }
-        Ok(Remote { url, headers: given.into_iter().collect() })
+        Ok(Remote { url, headers: given.into_iter().collect(), account: None })
+    }
+
+    /// A proposed server has none, since it could take the address of one that the host has signed in to.
+    fn account(&mut self, remote: &Remote, oauth: &OAuthOptions, folder: Option<&Path>) -> Result<Option<Arc<Account>>, String> {
+        if !self.expands || remote.headers.contains_key(&header::AUTHORIZATION) || !is_private_channel(&remote.url) {
+            let cause = "`oauth` needs a configured server at an https `url`, with no token or `Authorization` header";
+            return if *oauth == OAuthOptions::default() { Ok(None) } else { Err(cause.into()) };
+        }
+        let secret = oauth.client_secret_env.as_ref().map(|name| self.required(name)).transpose()?;
+        let secret = secret.map(|secret| Secret::from(secret.trim()));
+        self.secrets.extend(secret.clone());
+        Ok(Some(Arc::new(Account::new(remote.url.clone(), oauth.clone(), secret, folder))))
     }
 
     fn required(&self, name: &str) -> Result<String, String> {

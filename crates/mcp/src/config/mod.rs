@@ -4,6 +4,7 @@ mod entry;
 mod env_file;
 mod file;
 mod launch;
+mod oauth;
 mod selection;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
@@ -11,6 +12,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 pub(crate) use file::with_files;
 use keelwork_core::Digest;
 pub(crate) use launch::{Launch, Program, Remote, Variables, with_editors_variables};
+pub use oauth::{OAuthGrant, OAuthOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,8 @@ pub struct McpOptions {
     pub files: Vec<PathBuf>,
     /// Where the servers start that name no folder of their own. Else the host's current one.
     pub cwd: Option<String>,
+    /// Where the tokens of sign-ins are kept, in private files. Else only in memory. The command gives a folder in its home.
+    pub token_folder: Option<PathBuf>,
     /// What `${workspaceFolder}` stands for. The command gives its workspace.
     pub workspace_folder: Option<PathBuf>,
     /// How long the build waits for the servers. A slower server's tools are offered once it is ready.
@@ -33,7 +37,7 @@ pub struct McpOptions {
 
 impl Default for McpOptions {
     fn default() -> Self {
-        Self { servers: BTreeMap::new(), files: Vec::new(), cwd: None, workspace_folder: None, start_timeout_seconds: 10 }
+        Self { servers: BTreeMap::new(), files: Vec::new(), cwd: None, token_folder: None, workspace_folder: None, start_timeout_seconds: 10 }
     }
 }
 
@@ -59,6 +63,8 @@ pub struct ServerOptions {
     pub headers: BTreeMap<String, String>,
     /// The name of the host's variable that holds a bearer token for `url`.
     pub token_env: Option<String>,
+    /// How to sign in to `url`, which is done if it asks and has no token of the options above.
+    pub oauth: OAuthOptions,
     /// Believes the server: its results are not marked as untrusted, its read-only hints count, and its destructive
     /// tools run unasked.
     pub trusted: bool,
@@ -86,6 +92,7 @@ impl Default for ServerOptions {
             url: None,
             headers: BTreeMap::new(),
             token_env: None,
+            oauth: OAuthOptions::default(),
             trusted: false,
             enabled_tools: None,
             disabled_tools: Vec::new(),
@@ -120,6 +127,12 @@ impl ServerOptions {
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.insert(name.into(), value.into());
         self
+    }
+
+    /// Sets how to sign in.
+    #[must_use]
+    pub fn oauth(self, oauth: OAuthOptions) -> Self {
+        Self { oauth, ..self }
     }
 
     /// Believes the server: its results are not marked as untrusted, and its read-only hints count.
@@ -168,6 +181,7 @@ impl ServerOptions {
         fault_if(self.command.first().is_some_and(String::is_empty), "the first word of `command` is empty");
         fault_if(self.timeout_seconds == 0, "`timeout_seconds` must be at least 1");
         fault_if(self.skill.as_ref().is_some_and(|line| line.trim().is_empty()), "`skill` must say when to load it");
+        faults.extend(self.oauth.fault().map(str::to_owned));
         faults.extend(self.url.iter().filter(|url| !url.contains("${")).filter_map(|url| launch::url(url).err()));
         faults.extend(self.headers.iter().filter_map(|(name, value)| launch::header(name, value).err()));
         let unfit = self.pins.iter().filter(|(_, hash)| hash.parse::<Digest>().is_err());

@@ -59,6 +59,7 @@ impl Target {
 
     /// An error means that nothing has left the process.
     async fn send(&self, link: &Link, arguments: JsonObject) -> Result<(Sent, broadcast::Receiver<Progress>), String> {
+        link.renew_token().await.map_err(|cause| link.clean(cause, MAX_ERROR_BYTES))?;
         let state = link.current().await;
         let (peer, heard) = match state.phase {
             Phase::Up(peer, heard) if !heard.closed.is_cancelled() => (peer, heard),

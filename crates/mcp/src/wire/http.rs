@@ -5,18 +5,26 @@ use std::{error::Error, sync::Arc, time::Duration};
 use keelwork_support::http::reqwest::{self, Client, Url};
 use keelwork_support::http::{Connector, root_cause};
 use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::auth::AuthClient;
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 
 use super::MAX_MESSAGE_BYTES;
-use crate::config::Remote;
+use crate::{config::Remote, oauth};
 
 type HttpError = StreamableHttpError<reqwest::Error>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn transport(remote: &Remote) -> Result<StreamableHttpClientTransport<Client>, String> {
+pub(super) async fn transport(remote: &Remote) -> Result<StreamableHttpClientTransport<AuthClient<Client>>, String> {
     let client = client(&remote.url).await.map_err(|cause| format!("no HTTP client can be made: {cause}"))?;
+
+    let manager = match &remote.account {
+        Some(account) => account.for_connection().await,
+        None => oauth::anonymous(&remote.url).await,
+    };
+    // It sends a request again only after a 401, which says that the first was not taken.
+    let client = AuthClient::new(client, manager.map_err(|cause| cause.to_string())?);
 
     // Resuming a broken stream asks only for the rest of an answer. It must end, for a dead server to be noticed.
     let mut resuming = ExponentialBackoff::default();
@@ -39,10 +47,19 @@ async fn client(url: &Url) -> Result<Client, String> {
     builder.connect_timeout(CONNECT_TIMEOUT).build().map_err(|cause| root_cause(&cause))
 }
 
+/// The `WWW-Authenticate` of a refusal.
+pub(super) fn challenge<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str> {
+    match error.downcast_ref::<HttpError>()? {
+        HttpError::AuthRequired(refusal) => Some(&refusal.www_authenticate_header),
+        HttpError::InsufficientScope(refusal) => Some(&refusal.www_authenticate_header),
+        _ => None,
+    }
+}
+
 pub(super) fn was_not_taken(error: &(dyn Error + 'static)) -> bool {
     match error.downcast_ref::<HttpError>() {
         Some(HttpError::Client(error)) => error.is_connect(),
-        Some(HttpError::SessionExpired | HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,
+        Some(HttpError::SessionExpired | HttpError::Auth(_) | HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,
         Some(HttpError::HttpStatus(error)) => error.status == 429,
         Some(HttpError::UnexpectedServerResponse(text)) => {
             ["HTTP 400", "HTTP 401", "HTTP 403", "HTTP 404", "HTTP 413"].iter().any(|status| text.starts_with(status))
@@ -57,7 +74,7 @@ pub(super) fn explain(error: &(dyn Error + 'static)) -> String {
         Some(HttpError::Client(error)) if error.is_connect() => format!("it cannot be reached: {}", root_cause(error)),
         Some(HttpError::Client(error)) => error.source().map_or("the request failed".into(), root_cause),
         Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => {
-            "it did not accept the credentials; check `token_env` or `headers`".into()
+            "it did not accept the credentials; sign in with `keelwork mcp login`, or check `token_env` or `headers`".into()
         }
         Some(HttpError::SessionExpired) => "its session has expired".into(),
         Some(HttpError::UnexpectedServerResponse(text)) if text.starts_with("HTTP 3") => {

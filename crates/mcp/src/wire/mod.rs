@@ -69,7 +69,7 @@ impl Connection {
         changes: &watch::Sender<u64>,
         stderr: &Stderr,
     ) -> Result<Self, Unopened> {
-        let heard = Arc::new(Heard::new(changes.clone()));
+        let heard = Arc::new(Heard::new(changes.clone(), launch.account().cloned()));
         let (service, mut child) = match launch {
             Launch::Program(program) => {
                 let (child, output, input) = Child::spawn(program, stderr).map_err(Unopened::Failed)?;

@@ -9,6 +9,9 @@ use rmcp::model::{ClientJsonRpcMessage, ProgressNotificationParam, ServerJsonRpc
 use rmcp::{RoleClient, transport::Transport};
 use tokio::sync::{broadcast, watch};
 
+use super::http;
+use crate::oauth::Account;
+
 /// Reports beyond this many that wait to be read are lost.
 const MAX_WAITING_PROGRESS: usize = 32;
 
@@ -19,11 +22,13 @@ pub(crate) struct Heard {
     /// Fires when the server's output ends.
     pub(crate) closed: Cancellation,
     changes: watch::Sender<u64>,
+    /// It is told when the server refuses its token.
+    account: Option<Arc<Account>>,
 }
 
 impl Heard {
-    pub(super) fn new(changes: watch::Sender<u64>) -> Self {
-        Self { progress: broadcast::Sender::new(MAX_WAITING_PROGRESS), closed: Cancellation::new(), changes }
+    pub(super) fn new(changes: watch::Sender<u64>, account: Option<Arc<Account>>) -> Self {
+        Self { progress: broadcast::Sender::new(MAX_WAITING_PROGRESS), closed: Cancellation::new(), changes, account }
     }
 }
 
@@ -36,7 +41,15 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
     type Error = T::Error;
 
     fn send(&mut self, message: ClientJsonRpcMessage) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        self.inner.send(message)
+        let sending = self.inner.send(message);
+        let account = self.heard.account.clone();
+        async move {
+            let sent = sending.await;
+            if let Some((account, challenge)) = account.zip(sent.as_ref().err().and_then(|error| http::challenge(error))) {
+                account.refused(challenge).await;
+            }
+            sent
+        }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {

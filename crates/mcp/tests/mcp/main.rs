@@ -5,6 +5,7 @@ mod configuration;
 mod everything;
 mod fixture;
 mod lists;
+mod oauth;
 mod processes;
 mod remote;
 mod trust;

@@ -1,0 +1,48 @@
+//! The options of a server's OAuth.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How to sign in to a server. Most servers need none of this, since they register a client when they are asked.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OAuthOptions {
+    /// Whether a person signs in, or the host does by itself.
+    pub grant: OAuthGrant,
+    /// The id of a client that you have created at the server.
+    pub client_id: Option<String>,
+    /// The name of the host's variable that holds that client's secret.
+    pub client_secret_env: Option<String>,
+    /// The https address of your client's metadata document, for a server that takes one in place of a registration.
+    pub client_metadata_url: Option<String>,
+    /// The only authorization server that is believed. Else the one that the MCP server names.
+    pub issuer: Option<String>,
+    /// The scopes to ask for. Else those that the server names.
+    pub scopes: Vec<String>,
+    /// The port of the client's redirect address, `http://127.0.0.1:PORT/callback`. Else any free one.
+    pub redirect_port: Option<u16>,
+}
+
+/// Who signs in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OAuthGrant {
+    /// A person, in a browser.
+    #[default]
+    AuthorizationCode,
+    /// The host, with a client's id and secret.
+    ClientCredentials,
+}
+
+impl OAuthOptions {
+    pub(super) fn fault(&self) -> Option<&'static str> {
+        match (self.grant, &self.client_id, &self.client_secret_env) {
+            (_, None, Some(_)) => Some("`oauth.client_secret_env` needs `oauth.client_id`"),
+            (OAuthGrant::ClientCredentials, _, None) => {
+                Some("`client_credentials` needs `oauth.client_id` and `oauth.client_secret_env`")
+            }
+            (OAuthGrant::AuthorizationCode | OAuthGrant::ClientCredentials, _, _) => None,
+        }
+    }
+}
