@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod generate;
 mod layers;
+mod mcp_suite;
 mod models;
 mod npm;
 mod process;
@@ -24,6 +25,7 @@ Usage: cargo xtask COMMAND
   docs [--check] Generate the reference pages in docs/reference, or only see that they match the code.
   fixture NAME   Write a database with every kind of event, for later versions to open.
   models         Write the built-in table of models from the newest data. It needs pip, npm and tar.
+  mcp-suite      Run the official MCP suite against our client. It needs Node 22 and bubblewrap.
   release [ARGS] Check that this commit can be released. `cargo xtask release --help` lists ARGS.
   soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Some((Some("docs"), [flag])) if flag == "--check" => generate::check_docs(),
         Some((Some("fixture"), [name])) => generate::fixture(name),
         Some((Some("models"), [])) => models::run(),
+        Some((Some("mcp-suite"), [])) => mcp_suite::run(),
         Some((Some("release"), rest)) => release::run(rest),
         Some((Some("soak"), rest)) => soak::run(rest),
         Some((Some("bench"), rest)) => bench::run(rest),

@@ -8,29 +8,29 @@ use std::{env, fs, path::PathBuf};
 
 use crate::{Result, process};
 
-const PINS: &str = include_str!("../../.ci/test-packages/package.json");
+pub(crate) const TEST_PINS: &str = include_str!("../../.ci/test-packages/package.json");
 
-/// Where they go. Other pins get another folder.
-pub(crate) fn folder() -> PathBuf {
+/// Where the packages of `pins`, a `package.json`, go. Other pins get another folder.
+pub(crate) fn folder(pins: &str) -> PathBuf {
     let cache = env::var_os("XDG_CACHE_HOME").filter(|cache| !cache.is_empty()).map(PathBuf::from);
     let cache =
         cache.or_else(|| Some(env::home_dir()?.join(".cache"))).unwrap_or_else(|| process::root().join("target"));
     let mut hasher = DefaultHasher::new();
-    PINS.hash(&mut hasher);
+    pins.hash(&mut hasher);
     cache.join(format!("keelwork/test-packages-{:016x}", hasher.finish()))
 }
 
-pub(crate) fn install() -> Result {
-    let folder = folder();
+pub(crate) fn install(pins: &str) -> Result<PathBuf> {
+    let folder = folder(pins);
     fs::create_dir_all(&folder)?;
     // Two checkouts may be tested at once.
     let lock = fs::File::create(folder.join("lock"))?;
     lock.lock()?;
     if !folder.join("complete").exists() {
-        fs::write(folder.join("package.json"), PINS)?;
+        fs::write(folder.join("package.json"), pins)?;
         let mut npm = process::command("npm");
         process::run(npm.current_dir(&folder).args(["install", "--ignore-scripts", "--no-audit", "--no-fund"]))?;
         fs::write(folder.join("complete"), "")?;
     }
-    Ok(())
+    Ok(folder)
 }

@@ -67,7 +67,7 @@ const PROGRAMS: &[Program] = &[
     },
     Program {
         name: NODE,
-        works: || succeeds(&["node", "--version"]) && npm::install().inspect_err(|error| eprintln!("{error}")).is_ok(),
+        works: || succeeds(&["node", "--version"]) && npm::install(npm::TEST_PINS).inspect_err(|error| eprintln!("{error}")).is_ok(),
         filters: &["agui::", "browser::", "everything::", "openapi::typescript", "use_chat::"],
         package: None,
         install: "Node 20.19 or later with npm, which must reach its registry once",
@@ -132,7 +132,7 @@ pub(crate) fn run(args: &[OsString]) -> Result {
         Some(cluster) => cargo.env(POSTGRES_URL, cluster.url()),
         None => cargo.env_remove(POSTGRES_URL),
     };
-    cargo.env(NPM_FOLDER, npm::folder());
+    cargo.env(NPM_FOLDER, npm::folder(npm::TEST_PINS));
     if missing.is_empty() {
         cargo.env_remove(WITHOUT);
     } else {

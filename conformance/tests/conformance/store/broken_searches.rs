@@ -96,6 +96,7 @@ impl Intercept for BrokenSearches {
     async fn create(&self, log: &dyn SessionLog, mut create: Create) -> Result<Head> {
         match self.bug {
             Some(DropsFirstState) => create.state.clear(),
+            Some(DropsDates) => create.dates = None,
             Some(DropsFirstQueue | HasOneQueue) => create.queue = Queue::default(),
             _ => {}
         }

@@ -75,6 +75,7 @@ pub(super) enum Bug {
     // This one and those after it are in `BrokenSearches`.
     DropsFirstState,
     DropsFirstQueue,
+    DropsDates,
     KeepsOneReceiptTooFew,
     KeepsEveryReceipt,
     NoLabelsClearsThem,
@@ -172,6 +173,7 @@ pub(super) const SESSION_LOG: &[(Bug, &str, &str)] = &[
     (NeverWaits, "changed_does_not_spin", "though nothing changed"),
     (DropsFirstState, "create_keeps_state_and_wake", "a new session's state"),
     (DropsFirstQueue, "create_keeps_state_and_wake", "a new session's queue"),
+    (DropsDates, "create_keeps_its_dates", "an imported session's creation"),
     (KeepsOneReceiptTooFew, "internal_session_keeps_its_last_receipts", "after 63 later commits is Conflict"),
     (KeepsEveryReceipt, "internal_session_keeps_its_last_receipts", "after 64 later commits is Committed"),
     (NoLabelsClearsThem, "labels_last_until_replaced", "a commit that sets none is {}"),

@@ -46,12 +46,13 @@ fn a_server_logs_a_turn_that_it_parks() {
 
 #[test]
 fn a_server_logs_a_dropped_message_without_the_providers_words() {
-    let (reply, _release) = held("Once", "");
-    let world = World::new([reply]);
+    let (reply, release) = held("Once", "");
+    // The turn has no step left to read the message in, so that gets a turn of its own.
+    let world = World::configured("[loop]\nmax_steps = 1", [reply]);
     let served = serve_with(&world, &[]);
     let _turn = served.begin();
     served.post("/sessions/s/steer", json!({"text": "more"}));
-    served.post("/sessions/s/cancel", json!({}));
+    drop(release);
     served.stream("GET /sessions/s/events", Value::Null, "inbox.dropped");
     let log = log_of(served);
     let is_drop = |line: &Value| line["message"].as_str().unwrap().contains("message was dropped");

@@ -1,10 +1,11 @@
 //! MCP servers, through configuration alone. They are Python scripts.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use serde_json::json;
 
-use crate::{server::call, world::World};
+use crate::server::{call, text};
+use crate::{process::Process, world::World};
 
 const MCP_SERVER: &str = r#"
 import json, sys
@@ -54,4 +55,25 @@ fn homes_mcp_server_starts_neither_in_the_home_nor_in_the_workspace() {
     world.run("mcp").exits(0).prints("notes__note");
     assert_eq!(world.names("home-mcp"), ["filed", "own"]);
     assert_eq!(world.names("work"), ["keelwork.toml", "project"]);
+}
+
+#[test]
+fn sign_in_with_a_pasted_address_lasts_until_logout() {
+    let world = World::new([call("crm__read", json!({})), text("Done")]);
+    let mut python = Command::new("python3");
+    python.args(["-IS", concat!(env!("CARGO_MANIFEST_DIR"), "/../mcp/tests/mcp/oauth_server.py")]).arg(world.path("user"));
+    let mut server = Process::piped(python);
+    let table = format!("\n[mcp.servers.crm]\nurl = 'http://127.0.0.1:{}/mcp'", server.first_line());
+    world.write("home/keelwork.toml", world.read("home/keelwork.toml").unwrap() + &table);
+    world.run("mcp").exits(1).says("keelwork mcp login crm");
+
+    let mut login = world.start("mcp login crm");
+    let mut browser = Command::new("curl");
+    browser.args(["-sS", "--noproxy", "*", "-o", "/dev/null", "-w", "%{redirect_url}\n", &login.first_line()]);
+    login.send(browser.output().unwrap().stdout).finish().exits(0).says("Signed in to `crm`");
+    world.run("run hi --session s").exits(0);
+    assert!(json!(world.stored("s", "tool.result", "content")).to_string().contains("read by [redacted]"));
+
+    world.run("mcp logout crm").exits(0);
+    world.run("mcp").exits(1).says("keelwork mcp login crm");
 }

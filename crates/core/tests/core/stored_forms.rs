@@ -51,8 +51,10 @@ fn each_kind_of_part_is_read_as_its_own_type_reads_it() {
         "bytes": 1, "name": "x.png", "untrusted": true,
     });
     check::<Media>("image", Part::Media, image);
-    let pdf =
-        json!({"blob": Digest::of(b"x"), "media_type": "application/pdf", "pages": 2, "bytes": 9, "name": "a.pdf"});
+    let pdf = json!({
+        "blob": Digest::of(b"x"), "media_type": "application/pdf", "pages": 2,
+        "bytes": 9, "name": "a.pdf", "untrusted": true,
+    });
     check::<Media>("file", Part::Media, pdf);
     check::<Opaque>("opaque", Part::Opaque, opaque);
 
@@ -80,7 +82,10 @@ fn objects_of_two_types_keep_the_fields_of_both() {
         "model": "lab:m", "effort": "high", "temperature": 0.5, "max_output_tokens": 1, "tool_choice": {"tool": "pay"},
         "max_steps": 2, "tools": ["pay"], "output_schema": {"type": "object"}, "max_prompt_tokens": 3,
         "max_cost_usd": 0.25, "max_time_ms": 4, "agent": "clerk", "context": {"tenant": "acme"},
-        "needs_owner_model": true,
+        "needs_owner_model": true, "options": {
+            "body": {"seed": 7}, "headers": {"x-team": "claims"}, "service_tier": "flex", "identify_owner": true,
+            "user": "u1", "cache_key": "k1", "cache_lifetime": "long", "strict_tools": true,
+        },
     });
     let settings: TurnSettings = read_whole(&stored);
     assert_eq!(settings.model, serde_json::from_value::<ModelSettings>(stored).unwrap());
