@@ -25,7 +25,8 @@ pub(crate) fn run() -> Result {
 
 fn failures(version: &str, folder: &Path, client: &str) -> Result<Vec<String>> {
     let listing = process::read(suite(folder).args(["list", "--client"]))?;
-    let scenarios: Vec<&str> = listing.lines().filter_map(|line| line.strip_prefix("  - ")?.split(' ').next()).collect();
+    let scenarios: Vec<&str> =
+        listing.lines().filter_map(|line| line.strip_prefix("  - ")?.split(' ').next()).collect();
     let logs = process::root().join("target/mcp-suite").join(version);
     fs::create_dir_all(&logs)?;
     let mut failed = Vec::new();

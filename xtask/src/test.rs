@@ -67,7 +67,10 @@ const PROGRAMS: &[Program] = &[
     },
     Program {
         name: NODE,
-        works: || succeeds(&["node", "--version"]) && npm::install(npm::TEST_PINS).inspect_err(|error| eprintln!("{error}")).is_ok(),
+        works: || {
+            succeeds(&["node", "--version"])
+                && npm::install(npm::TEST_PINS).inspect_err(|error| eprintln!("{error}")).is_ok()
+        },
         filters: &["agui::", "browser::", "everything::", "openapi::typescript", "use_chat::"],
         package: None,
         install: "Node 20.19 or later with npm, which must reach its registry once",

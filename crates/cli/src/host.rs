@@ -312,7 +312,8 @@ impl Host {
 
     pub(crate) fn has_skill(&self, name: &str) -> Result<bool, Failure> {
         let (found, _) = self.skills.found(&self.config.options("skills")?);
-        Ok(found.iter().any(|found| *found.skill.name == *name) || self.config.mcp_skills().any(|server| server == name))
+        Ok(found.iter().any(|found| *found.skill.name == *name)
+            || self.config.mcp_skills().any(|server| server == name))
     }
 
     /// Makes the folder that the home's MCP servers start in.

@@ -29,7 +29,8 @@ async fn main() -> Result {
         oauth.grant = OAuthGrant::ClientCredentials;
     }
     let mcp = Mcp::new().server("s", ServerOptions::url(url).oauth(oauth).trusted());
-    let agent = keelwork::without_model().plugin(mcp.environment(secret.map(|secret| ("SECRET", secret)))).build().await?;
+    let agent =
+        keelwork::without_model().plugin(mcp.environment(secret.map(|secret| ("SECRET", secret)))).build().await?;
     let client = agent.port::<McpClient>().ok_or("the agent has no MCP client")?;
 
     call_tools(&agent, &client, &context).await?;

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::oauth::Account;
-use crate::{OAuthGrant, ServerOptions, SignIn};
 use crate::config::{Launch, Variables};
 use crate::link::{Link, Phase, Warrant};
+use crate::oauth::Account;
 use crate::tools::{Catalog, alias};
 use crate::wire::Stderr;
+use crate::{OAuthGrant, ServerOptions, SignIn};
 
 /// The connections to a set of servers. The plugin provides it as the port `mcp`, and [`Mcp::start`](crate::Mcp::start)
 /// makes one with no graph. Dropping it ends them.
@@ -138,7 +138,10 @@ impl McpClient {
                 continue;
             }
             let is_proposed = matches!(warrant, Warrant::Proposed(_));
-            let launch = entry.as_ref().map_err(String::clone).and_then(|server| Launch::of(server, host, token_folder, is_proposed));
+            let launch = entry
+                .as_ref()
+                .map_err(String::clone)
+                .and_then(|server| Launch::of(server, host, token_folder, is_proposed));
             let secrets = launch.as_ref().map(|(_, secrets)| secrets.clone()).unwrap_or_default();
             let account = launch.as_ref().ok().and_then(|(launch, _)| launch.account().cloned());
             let link = Link::new(name, entry.unwrap_or_default(), secrets, account, news.clone());

@@ -65,12 +65,28 @@ pub(crate) enum Warrant {
 }
 
 impl Link {
-    pub(crate) fn new(name: String, server: ServerOptions, secrets: Vec<Secret>, account: Option<Arc<Account>>, news: watch::Sender<()>) -> Arc<Self> {
+    pub(crate) fn new(
+        name: String,
+        server: ServerOptions,
+        secrets: Vec<Secret>,
+        account: Option<Arc<Account>>,
+        news: watch::Sender<()>,
+    ) -> Arc<Self> {
         let secrets = secrets.into_iter().map(|secret| Arc::new(secret) as Arc<dyn SecretSource>);
         let secrets = secrets.chain(account.clone().map(|account| account as _)).collect();
         let state = watch::Sender::default();
         let changes = watch::Sender::default();
-        Arc::new(Self { name, server, secrets, account, state, doubt: Notify::new(), restart: Notify::new(), changes, news })
+        Arc::new(Self {
+            name,
+            server,
+            secrets,
+            account,
+            state,
+            doubt: Notify::new(),
+            restart: Notify::new(),
+            changes,
+            news,
+        })
     }
 
     pub(crate) fn timeout(&self) -> Duration {

@@ -9,9 +9,31 @@ const SECRET_HEADERS: [&str; 9] =
 /// Headers that the HTTP client writes.
 const RESERVED_HEADERS: [&str; 5] = ["connection", "content-length", "content-type", "host", "transfer-encoding"];
 /// Fields that the protocols write. The model and the tools also decide the price and the grants that a call needs.
-const RESERVED_FIELDS: [&str; 14] = ["additionalModelRequestFields.tools", "contents", "input", "instructions", "mcp_servers", "messages", "model", "models", "stream", "system", "systemInstruction", "toolConfig.tools", "tools", "cachedContent"];
+const RESERVED_FIELDS: [&str; 14] = [
+    "additionalModelRequestFields.tools",
+    "contents",
+    "input",
+    "instructions",
+    "mcp_servers",
+    "messages",
+    "model",
+    "models",
+    "stream",
+    "system",
+    "systemInstruction",
+    "toolConfig.tools",
+    "tools",
+    "cachedContent",
+];
 /// The protocols' fields for the output limit, on which a cap on money relies.
-const LIMIT_FIELDS: [&str; 6] = ["additionalModelRequestFields.max_tokens", "generationConfig.maxOutputTokens", "inferenceConfig.maxTokens", "max_completion_tokens", "max_output_tokens", "max_tokens"];
+const LIMIT_FIELDS: [&str; 6] = [
+    "additionalModelRequestFields.max_tokens",
+    "generationConfig.maxOutputTokens",
+    "inferenceConfig.maxTokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_tokens",
+];
 /// Fields that have a Chat Completions server search the web, with no sign of that in its reply.
 pub const CHAT_SEARCH_FIELDS: [&str; 4] = ["web_search_options", "plugins", "search_parameters", "enable_search"];
 

@@ -33,11 +33,14 @@ pub(super) async fn run(command: Option<McpCommand>, host: &Host, console: &mut 
     host.prepare_servers();
     let builder = host.config.apply_table(keelwork::without_model().plugin(Mcp::new()), "mcp");
     let agent = builder.build().await.map_err(Failure::of_setup)?;
-    let client = agent.port::<McpClient>().ok_or_else(|| Error::new("plugin.missing_port", "the agent has no MCP client"))?;
+    let client =
+        agent.port::<McpClient>().ok_or_else(|| Error::new("plugin.missing_port", "the agent has no MCP client"))?;
     let status = match command {
         None => Ok(list(&agent, console)),
         Some(McpCommand::Login { server }) => login(&client, &server, host, console).await,
-        Some(McpCommand::Logout { server }) => client.sign_out(&server).await.map(|()| Status::Completed).map_err(Failure::from),
+        Some(McpCommand::Logout { server }) => {
+            client.sign_out(&server).await.map(|()| Status::Completed).map_err(Failure::from)
+        }
     };
     Store::new(agent).close().await;
     status
@@ -49,7 +52,10 @@ async fn login(client: &McpClient, server: &str, host: &Host, console: &mut Cons
     if console.is_json() {
         console.record("sign_in", &json!({"server": server, "url": sign_in.url()}));
     } else {
-        console.note(Tone::Plain, "Open this page. If the browser is on another machine, paste the address that it ends at.");
+        console.note(
+            Tone::Plain,
+            "Open this page. If the browser is on another machine, paste the address that it ends at.",
+        );
         console.print(Tone::Plain, sign_in.url());
     }
     finish(&sign_in).await?;
@@ -65,7 +71,9 @@ async fn login(client: &McpClient, server: &str, host: &Host, console: &mut Cons
 async fn finish(sign_in: &SignIn) -> keelwork::Result<()> {
     let (sender, pasted) = oneshot::channel();
     // A read of the runtime's own would keep the command from exiting.
-    thread::spawn(move || io::stdin().lines().map_while(Result::ok).find(|line| !line.trim().is_empty()).map(|line| sender.send(line)));
+    thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).find(|line| !line.trim().is_empty()).map(|line| sender.send(line))
+    });
     let by_hand = async {
         let Ok(address) = pasted.await else { return pending().await };
         sign_in.finish_at(&address).await

@@ -61,7 +61,9 @@ fn homes_mcp_server_starts_neither_in_the_home_nor_in_the_workspace() {
 fn sign_in_with_a_pasted_address_lasts_until_logout() {
     let world = World::new([call("crm__read", json!({})), text("Done")]);
     let mut python = Command::new("python3");
-    python.args(["-IS", concat!(env!("CARGO_MANIFEST_DIR"), "/../mcp/tests/mcp/oauth_server.py")]).arg(world.path("user"));
+    python
+        .args(["-IS", concat!(env!("CARGO_MANIFEST_DIR"), "/../mcp/tests/mcp/oauth_server.py")])
+        .arg(world.path("user"));
     let mut server = Process::piped(python);
     let table = format!("\n[mcp.servers.crm]\nurl = 'http://127.0.0.1:{}/mcp'", server.first_line());
     world.write("home/keelwork.toml", world.read("home/keelwork.toml").unwrap() + &table);

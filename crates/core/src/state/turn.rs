@@ -176,8 +176,13 @@ impl TurnState {
                 self.unreported += u32::from(reply.usage.is_none());
                 self.steps += 1;
                 self.note_progress();
-                let goes_on = std::mem::replace(&mut self.is_paused, reply.paused) && self.started.settings.output_schema.is_none();
-                self.reply = if goes_on { self.reply.iter().chain(reply.parts.iter()).cloned().collect() } else { reply.parts.clone() };
+                let goes_on = std::mem::replace(&mut self.is_paused, reply.paused)
+                    && self.started.settings.output_schema.is_none();
+                self.reply = if goes_on {
+                    self.reply.iter().chain(reply.parts.iter()).cloned().collect()
+                } else {
+                    reply.parts.clone()
+                };
                 reply.warnings.iter().for_each(|warning| self.warn(warning.clone()));
             }
             EventBody::ImagesOmitted(omitted) => {

@@ -13,11 +13,34 @@ const ALLOWLISTS: [&str; 7] =
     ["enabledTools", "enabled_tools", "includeTools", "include_tools", "allowedTools", "allowed_tools", "tools"];
 const URLS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 const KINDS: [&str; 3] = ["type", "transport", "transportType"];
-const OTHERS: [&str; 11] =
-    ["args", "command", "cwd", "disabled", "enabled", "env", "envFile", "environment", "headers", "isActive", "timeout"];
+const OTHERS: [&str; 11] = [
+    "args",
+    "command",
+    "cwd",
+    "disabled",
+    "enabled",
+    "env",
+    "envFile",
+    "environment",
+    "headers",
+    "isActive",
+    "timeout",
+];
 /// Keys that describe a server.
-const LABELS: [&str; 12] =
-    ["$comment", "comment", "description", "gallery", "icon", "id", "name", "note", "source", "tags", "title", "version"];
+const LABELS: [&str; 12] = [
+    "$comment",
+    "comment",
+    "description",
+    "gallery",
+    "icon",
+    "id",
+    "name",
+    "note",
+    "source",
+    "tags",
+    "title",
+    "version",
+];
 /// Keys that would run tools unasked. Only the host's own options can loosen a rule.
 const APPROVALS: [&str; 4] = ["alwaysAllow", "autoApprove", "trust", "trusted"];
 /// A greater `timeout` is in milliseconds, as some programs have it.
@@ -112,9 +135,13 @@ fn table(entry: &Map<String, Value>, key: &str) -> Result<BTreeMap<String, Strin
 
 fn check_keys(entry: &Map<String, Value>) -> Result<(), String> {
     let known = [&DENYLISTS[..], &ALLOWLISTS, &URLS, &KINDS, &OTHERS, &LABELS, &APPROVALS].concat();
-    let is_unknown = |(key, value): &(&String, &Value)| !known.contains(&key.as_str()) && !key.starts_with(['_', '/']) && !value.is_null();
+    let is_unknown = |(key, value): &(&String, &Value)| {
+        !known.contains(&key.as_str()) && !key.starts_with(['_', '/']) && !value.is_null()
+    };
     if let Some((key, _)) = entry.iter().find(is_unknown) {
-        return Err(format!("its entry has {key:?}, which is not supported; remove that, or describe the server in the options"));
+        return Err(format!(
+            "its entry has {key:?}, which is not supported; remove that, or describe the server in the options"
+        ));
     }
     for kind in KINDS.iter().filter_map(|key| entry.get(*key)?.as_str()) {
         match &*kind.to_lowercase().replace(['-', '_'], "") {

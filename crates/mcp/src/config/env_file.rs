@@ -28,7 +28,8 @@ fn variable(line: &str) -> Option<(String, String)> {
 
 /// What `value` has between its quotes, if only a comment follows them.
 fn quoted(value: &str, quote: char) -> Option<&str> {
-    let is_last = |(place, _): &(usize, &str)| matches!(value[place + 1..].trim_start().chars().next(), None | Some('#'));
+    let is_last =
+        |(place, _): &(usize, &str)| matches!(value[place + 1..].trim_start().chars().next(), None | Some('#'));
     let (end, _) = value.match_indices(quote).skip(1).find(is_last)?;
     Some(&value[1..end])
 }

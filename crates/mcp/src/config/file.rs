@@ -16,7 +16,9 @@ pub(crate) type Entries = BTreeMap<String, Result<ServerOptions, String>>;
 pub(crate) fn with_files(options: &McpOptions, host: &Variables) -> Result<Entries> {
     let mut entries = Entries::new();
     for path in &options.files {
-        let env_file = |name: &str| read_env_file(name, path, host).map_err(|cause| format!("its `envFile` cannot be read: {cause}"));
+        let env_file = |name: &str| {
+            read_env_file(name, path, host).map_err(|cause| format!("its `envFile` cannot be read: {cause}"))
+        };
         entries.extend(read(path).and_then(|bytes| parse(&bytes, env_file)).map_err(|cause| {
             Error::new("config.invalid", format!("the MCP servers in `{}` cannot be read: {cause}", path.display()))
         })?);
@@ -72,10 +74,12 @@ fn read_env_file(name: &str, beside: &Path, host: &Variables) -> Result<Variable
 fn parse(bytes: &[u8], env_file: impl Fn(&str) -> Result<Variables, String>) -> Result<Entries, String> {
     let root: Value = serde_json::from_slice(&strict(decode(bytes)?)).map_err(|cause| cause.to_string())?;
     let servers = ["/mcpServers", "/servers", "/mcp/servers"].iter().find_map(|at| root.pointer(at)?.as_object());
-    let bare = || root.as_object().filter(|all| all.values().any(entry::is_entry) && all.values().all(Value::is_object));
+    let bare =
+        || root.as_object().filter(|all| all.values().any(entry::is_entry) && all.values().all(Value::is_object));
     let servers = servers.or_else(bare).ok_or("it has no `mcpServers` object")?;
     let read = |(name, entry): (&String, &Value)| {
-        let server = entry::server(entry, &env_file).map(|it| ServerOptions { enabled: it.enabled && is_wanted(&root, name), ..it });
+        let server = entry::server(entry, &env_file)
+            .map(|it| ServerOptions { enabled: it.enabled && is_wanted(&root, name), ..it });
         (name.clone(), server)
     };
     Ok(servers.iter().map(read).collect())

@@ -124,7 +124,12 @@ impl Reader<'_> {
     }
 
     /// A proposed server has none, since it could take the address of one that the host has signed in to.
-    fn account(&mut self, remote: &Remote, oauth: &OAuthOptions, folder: Option<&Path>) -> Result<Option<Arc<Account>>, String> {
+    fn account(
+        &mut self,
+        remote: &Remote,
+        oauth: &OAuthOptions,
+        folder: Option<&Path>,
+    ) -> Result<Option<Arc<Account>>, String> {
         if !self.expands || remote.headers.contains_key(&header::AUTHORIZATION) || !is_private_channel(&remote.url) {
             let cause = "`oauth` needs a configured server at an https `url`, with no token or `Authorization` header";
             return if *oauth == OAuthOptions::default() { Ok(None) } else { Err(cause.into()) };

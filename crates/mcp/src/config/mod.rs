@@ -37,7 +37,14 @@ pub struct McpOptions {
 
 impl Default for McpOptions {
     fn default() -> Self {
-        Self { servers: BTreeMap::new(), files: Vec::new(), cwd: None, token_folder: None, workspace_folder: None, start_timeout_seconds: 10 }
+        Self {
+            servers: BTreeMap::new(),
+            files: Vec::new(),
+            cwd: None,
+            token_folder: None,
+            workspace_folder: None,
+            start_timeout_seconds: 10,
+        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 
 use keelwork_support::http::reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use keelwork_support::http::{Connector, Url, reqwest, root_cause};
-use rmcp::transport::auth::{OAuthAddressPolicy, OAuthHttpClient, OAuthHttpClientError, OAuthHttpClientFuture, OAuthHttpRequest};
+use rmcp::transport::auth::{
+    OAuthAddressPolicy, OAuthHttpClient, OAuthHttpClientError, OAuthHttpClientFuture, OAuthHttpRequest,
+};
 
 use super::is_private_channel;
 
@@ -30,7 +32,7 @@ impl OAuthClient {
         let builder = self.connector.client_for(url).await?;
         // A proxy looks the name up itself, and its own address may be private.
         let is_checked = !is_the_servers && self.connector.proxies().for_url(url)?.is_none();
-        Ok(if is_checked { builder.dns_resolver(AllowedAddresses(self.policy.clone())) } else { builder }.build()?)
+        Ok(if is_checked { builder.dns_resolver(AllowedAddresses(self.policy)) } else { builder }.build()?)
     }
 }
 
@@ -59,7 +61,7 @@ struct AllowedAddresses(OAuthAddressPolicy);
 
 impl Resolve for AllowedAddresses {
     fn resolve(&self, name: Name) -> Resolving {
-        let policy = self.0.clone();
+        let policy = self.0;
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
             let allowed: Vec<SocketAddr> = found.filter(|address| policy.allows_resolved_ip(address.ip())).collect();

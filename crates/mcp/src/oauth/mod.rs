@@ -42,7 +42,13 @@ impl Account {
     /// A person's tokens are kept in `folder`, if there is one. Those of client credentials are only held in memory.
     pub(crate) fn new(url: Url, options: OAuthOptions, client_secret: Option<Secret>, folder: Option<&Path>) -> Self {
         let folder = folder.filter(|_| options.grant == OAuthGrant::AuthorizationCode);
-        Self { tokens: Tokens::new(folder, &url, options.client_id.as_deref()), url, options, client_secret, challenge: Mutex::default() }
+        Self {
+            tokens: Tokens::new(folder, &url, options.client_id.as_deref()),
+            url,
+            options,
+            client_secret,
+            challenge: Mutex::default(),
+        }
     }
 
     pub(crate) fn needs_sign_in(&self) -> bool {
@@ -55,7 +61,9 @@ impl Account {
         let asked = WWWAuthenticateParams::parse(challenge, &self.url);
         let kept = match (self.options.grant, &asked.scope) {
             (OAuthGrant::ClientCredentials, _) => self.tokens.clear().await,
-            (OAuthGrant::AuthorizationCode, Some(scopes)) if asked.is_insufficient_scope() => self.tokens.want(scopes).await,
+            (OAuthGrant::AuthorizationCode, Some(scopes)) if asked.is_insufficient_scope() => {
+                self.tokens.want(scopes).await
+            }
             (OAuthGrant::AuthorizationCode, _) => Ok(()),
         };
         if let Err(error) = kept {
@@ -76,7 +84,9 @@ impl Account {
             let record = self.tokens.read().await?;
             let own = self.client_secret.as_ref().map(|secret| secret.expose().to_owned());
             if let Some((credentials, secret)) = record.credentials.zip(own.or(record.client_secret)) {
-                manager.configure_client(OAuthClientConfig::new(credentials.client_id, self.url.as_str()).with_client_secret(secret))?;
+                manager.configure_client(
+                    OAuthClientConfig::new(credentials.client_id, self.url.as_str()).with_client_secret(secret),
+                )?;
             }
         }
         Ok(manager)
@@ -84,7 +94,9 @@ impl Account {
 
     /// With client credentials, gets a new token unless the last is still good. They have none to refresh with.
     pub(crate) async fn renew(&self) -> Result<(), AuthError> {
-        let (OAuthGrant::ClientCredentials, Some(id), Some(secret)) = (self.options.grant, &self.options.client_id, &self.client_secret) else {
+        let (OAuthGrant::ClientCredentials, Some(id), Some(secret)) =
+            (self.options.grant, &self.options.client_id, &self.client_secret)
+        else {
             return Ok(());
         };
         let mut manager = self.manager().await?;

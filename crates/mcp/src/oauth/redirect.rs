@@ -34,7 +34,8 @@ impl Redirect {
                 Some(_) => ("200 OK", "You can close this page."),
                 None => ("404 Not Found", "This is not the sign-in that is awaited."),
             };
-            let response = format!("HTTP/1.1 {status}\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n{text}\n");
+            let response =
+                format!("HTTP/1.1 {status}\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n{text}\n");
             let _ = timeout(PATIENCE, stream.write_all(response.as_bytes())).await;
             if let Some(url) = url {
                 return Ok(url);

@@ -31,8 +31,10 @@ impl SignIn {
     pub(crate) async fn begin(link: Arc<Link>, account: Arc<Account>) -> Result<Self> {
         let port = account.options.redirect_port.unwrap_or(0);
         let redirect = Redirect::listen(port).await;
-        let redirect = redirect.map_err(|cause| link.sign_in_failed(format!("port {port} cannot be listened on: {cause}")))?;
-        let (session, client_secret) = account.authorize(&redirect.url).await.map_err(|cause| link.sign_in_failed(cause))?;
+        let redirect =
+            redirect.map_err(|cause| link.sign_in_failed(format!("port {port} cannot be listened on: {cause}")))?;
+        let (session, client_secret) =
+            account.authorize(&redirect.url).await.map_err(|cause| link.sign_in_failed(cause))?;
         let url = Url::parse(session.get_authorization_url()).ok().filter(is_private_channel);
         let url = url.filter(|url| url.scheme().starts_with("http"));
         let url = url.ok_or_else(|| link.sign_in_failed("its page for signing in is not an https address"))?;
@@ -54,9 +56,12 @@ impl SignIn {
     /// another machine.
     pub async fn finish_at(&self, address: &str) -> Result<()> {
         let failed = |cause: &dyn fmt::Display| self.link.sign_in_failed(cause);
-        let address = Url::parse(address.trim()).map_err(|_| failed(&"that is not the address that the browser was sent to"))?;
+        let address =
+            Url::parse(address.trim()).map_err(|_| failed(&"that is not the address that the browser was sent to"))?;
         if let Some(error) = parameter(&address, "error") {
-            return Err(failed(&format!("{error} {}", parameter(&address, "error_description").unwrap_or_default()).trim()));
+            return Err(failed(
+                &format!("{error} {}", parameter(&address, "error_description").unwrap_or_default()).trim(),
+            ));
         }
         self.session.handle_callback_url(address.as_str()).await.map_err(|cause| failed(&cause))?;
         let secret = self.client_secret.clone();
@@ -72,7 +77,8 @@ impl Account {
         let mut manager = self.manager().await?;
         let challenge = self.challenge.lock().clone();
         let metadata = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?.metadata;
-        let takes_urls = metadata.additional_fields.get("client_id_metadata_document_supported").is_some_and(|it| *it == true);
+        let takes_urls =
+            metadata.additional_fields.get("client_id_metadata_document_supported").is_some_and(|it| *it == true);
         let can_register = metadata.registration_endpoint.is_some();
         manager.set_metadata(metadata);
 
@@ -89,7 +95,9 @@ impl Account {
                 let scopes: Vec<_> = scopes.iter().map(String::as_str).collect();
                 let client = manager.register_client(CLIENT_NAME, redirect.as_str(), &scopes).await?;
                 registered_secret = client.client_secret;
-                registered_secret.iter().fold(request.with_preregistered_client(client.client_id), AuthorizationRequest::with_client_secret)
+                registered_secret
+                    .iter()
+                    .fold(request.with_preregistered_client(client.client_id), AuthorizationRequest::with_client_secret)
             }
             (None, _) => {
                 let cause = "the server registers no clients; create one there, and set `oauth.client_id`";

@@ -73,7 +73,10 @@ impl Tokens {
         self.change(|record| *record = Record::default()).await
     }
 
-    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Shared) -> io::Result<T> + Send + 'static) -> Result<T, AuthError> {
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shared) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, AuthError> {
         let shared = self.0.clone();
         let done = tokio::task::spawn_blocking(move || work(&shared)).await;
         done.unwrap_or_else(|cause| Err(cause.into())).map_err(|cause| {
@@ -120,7 +123,8 @@ impl Shared {
 
     fn note_secrets(&self, record: &Record) {
         let tokens = json!(record.credentials.as_ref().and_then(|credentials| credentials.token_response.as_ref()));
-        let found = [tokens["access_token"].as_str(), tokens["refresh_token"].as_str(), record.client_secret.as_deref()];
+        let found =
+            [tokens["access_token"].as_str(), tokens["refresh_token"].as_str(), record.client_secret.as_deref()];
         let mut secrets = self.secrets.lock();
         for secret in found.into_iter().flatten() {
             secrets.retain(|known| known != secret);

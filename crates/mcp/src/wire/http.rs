@@ -59,7 +59,12 @@ pub(super) fn challenge<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str>
 pub(super) fn was_not_taken(error: &(dyn Error + 'static)) -> bool {
     match error.downcast_ref::<HttpError>() {
         Some(HttpError::Client(error)) => error.is_connect(),
-        Some(HttpError::SessionExpired | HttpError::Auth(_) | HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => true,
+        Some(
+            HttpError::SessionExpired
+            | HttpError::Auth(_)
+            | HttpError::AuthRequired(_)
+            | HttpError::InsufficientScope(_),
+        ) => true,
         Some(HttpError::HttpStatus(error)) => error.status == 429,
         Some(HttpError::UnexpectedServerResponse(text)) => {
             ["HTTP 400", "HTTP 401", "HTTP 403", "HTTP 404", "HTTP 413"].iter().any(|status| text.starts_with(status))
@@ -74,7 +79,8 @@ pub(super) fn explain(error: &(dyn Error + 'static)) -> String {
         Some(HttpError::Client(error)) if error.is_connect() => format!("it cannot be reached: {}", root_cause(error)),
         Some(HttpError::Client(error)) => error.source().map_or("the request failed".into(), root_cause),
         Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => {
-            "it did not accept the credentials; sign in with `keelwork mcp login`, or check `token_env` or `headers`".into()
+            "it did not accept the credentials; sign in with `keelwork mcp login`, or check `token_env` or `headers`"
+                .into()
         }
         Some(HttpError::SessionExpired) => "its session has expired".into(),
         Some(HttpError::UnexpectedServerResponse(text)) if text.starts_with("HTTP 3") => {

@@ -45,7 +45,9 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Tap<T> {
         let account = self.heard.account.clone();
         async move {
             let sent = sending.await;
-            if let Some((account, challenge)) = account.zip(sent.as_ref().err().and_then(|error| http::challenge(error))) {
+            if let Some((account, challenge)) =
+                account.zip(sent.as_ref().err().and_then(|error| http::challenge(error)))
+            {
                 account.refused(challenge).await;
             }
             sent

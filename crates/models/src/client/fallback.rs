@@ -73,7 +73,12 @@ fn for_provider_of(fallback: &str, first: &str, request: &ModelRequest) -> Model
 
 /// What the user has said since the last reply.
 fn unanswered(request: &ModelRequest) -> impl Iterator<Item = &Parts> {
-    request.messages.iter().rev().take_while(|message| matches!(message.body(), MessageBody::User(_))).map(Message::parts)
+    request
+        .messages
+        .iter()
+        .rev()
+        .take_while(|message| matches!(message.body(), MessageBody::User(_)))
+        .map(Message::parts)
 }
 
 fn provider(name: &str) -> Option<&str> {

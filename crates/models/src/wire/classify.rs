@@ -204,7 +204,8 @@ fn kind_of(status: Option<u16>, labels: &str, message: &str, sent_media: bool) -
     // Some servers give a 500 for a request that they can never take.
     let rejected = matches!(status, None | Some(400 | 404 | 413 | 415 | 422 | 500));
     // An agent gives up rejected media for good, so any other explanation comes first.
-    let may_pass = status == Some(500) && ["internal", "try again", "retry", "temporar"].iter().any(|it| message.contains(it));
+    let may_pass =
+        status == Some(500) && ["internal", "try again", "retry", "temporar"].iter().any(|it| message.contains(it));
     let may_be_media = rejected && sent_media && !may_pass && !says(RATE) && !says(&["overloaded"]) && !says(SCHEMA);
     let is_gap = |c: char| !c.is_alphanumeric() && c != '_' && c != '-';
     let names_media = || labels.split(is_gap).chain(message.split(is_gap)).any(|word| MEDIA_WORDS.contains(&word));

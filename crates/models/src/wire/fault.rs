@@ -126,7 +126,9 @@ fn usual_remedy(kind: Kind) -> &'static str {
         Kind::Quota => "check the account's credit and limits",
         Kind::Auth => "check the key and what it may use",
         Kind::Blocked => "reword the prompt",
-        Kind::ImageRejected => "send it without images and files, or set `images = false` for the endpoint, or `takes_pdfs = false` for the model",
+        Kind::ImageRejected => {
+            "send it without images and files, or set `images = false` for the endpoint, or `takes_pdfs = false` for the model"
+        }
         Kind::InvalidRequest => "check the model's name and settings",
         _ => "try again later",
     }

@@ -18,6 +18,7 @@ enum Bug {
     RepeatsAnEvent,
     NoLiveEvents,
     LateDeltas,
+    CutsTheTextSoFar,
     FeedSkipsProjection,
     NeverMore,
     LosesEventsWhenLagging,
@@ -66,6 +67,7 @@ fn garble(bug: Bug, frame: Result<Frame>) -> Vec<Result<Frame>> {
                 Event::live(event.session.clone(), event.turn, EventBody::Delta(Delta::new(DeltaKind::Text, "Hi")));
             vec![frame, Ok(Frame::Event(late))]
         }
+        Bug::CutsTheTextSoFar if event.text_delta().is_some_and(|text| text.len() > 1000) => vec![],
         _ => vec![frame],
     }
 }
@@ -144,6 +146,7 @@ async fn each_check_catches_its_bug_and_passes_another_kits() {
         (Bug::RepeatsAnEvent, "racing_writers_leave_no_gap_or_repeat", "10, 11, 11, 12"),
         (Bug::NoLiveEvents, "live_events_come_in_place", r#"is ["turn.started", "user.message", "assistant.message""#),
         (Bug::LateDeltas, "replayed_message_is_not_followed_by_its_deltas", r#"the rest is ["assistant.delta""#),
+        (Bug::CutsTheTextSoFar, "reply_is_joined_midway", "no answer within"),
         (Bug::FeedSkipsProjection, "projection_sees_every_event", "the frame after the backlog"),
         (Bug::NeverMore, "pages_cover_the_journal", "`has_more` is (3, false)"),
         (Bug::LosesEventsWhenLagging, "idle_reader_loses_nothing_stored", "events were lost or repeated"),

@@ -180,7 +180,8 @@ impl From<Resume> for Answer {
 impl From<Tool> for ClientTool {
     fn from(tool: Tool) -> Self {
         let parameters = tool.parameters.filter(|schema| *schema != json!({}));
-        let mut offered = Self::new(&tool.name, &tool.description, parameters.unwrap_or_else(|| json!({ "type": "object" })));
+        let mut offered =
+            Self::new(&tool.name, &tool.description, parameters.unwrap_or_else(|| json!({ "type": "object" })));
         offered.read_only = tool.metadata["readOnly"] == true;
         offered
     }

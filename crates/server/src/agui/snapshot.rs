@@ -15,7 +15,8 @@ pub(super) fn messages(turns: &[TurnView], links: &FileLinks) -> Vec<Value> {
                 Entry::Reply(reply) => messages.extend(reply_messages(reply)),
             }
         }
-        if let Some(reply) = messages.last_mut().filter(|last| last["role"] == "assistant" && !turn.entries.is_empty()) {
+        if let Some(reply) = messages.last_mut().filter(|last| last["role"] == "assistant" && !turn.entries.is_empty())
+        {
             reply["metadata"] = json!({ "outcome": turn.outcome });
         }
     }

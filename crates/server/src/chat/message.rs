@@ -19,7 +19,10 @@ pub(crate) struct Sent {
 
 pub(crate) enum Attachment {
     Text(String),
-    File { name: String, base64: String },
+    File {
+        name: String,
+        base64: String,
+    },
     /// The address of a file that the session has. The server fetches nothing for a client.
     Link(String),
 }
@@ -85,5 +88,7 @@ fn linked_file(chat: Option<&Chat>, url: &str) -> Result<Media> {
     let blob = url.rsplit_once("/files/").and_then(|(_, blob)| blob.parse().ok());
     let messages = chat.into_iter().flat_map(|chat| chat.turns().rev()).filter_map(|turn| turn.message.as_ref());
     let file = messages.flat_map(Parts::media).find(|file| Some(file.blob()) == blob).cloned();
-    file.ok_or_else(|| invalid("a file's address is none of this chat's, and the server fetches no other; send its data"))
+    file.ok_or_else(|| {
+        invalid("a file's address is none of this chat's, and the server fetches no other; send its data")
+    })
 }

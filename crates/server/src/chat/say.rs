@@ -63,7 +63,10 @@ impl Chat {
 
     fn check_is_new(&self, message: &str) -> Result<()> {
         if ids::is_of_steering(message) {
-            return Err(Error::new("turn.not_redoable", "this message began no turn; redo the message that began its turn"));
+            return Err(Error::new(
+                "turn.not_redoable",
+                "this message began no turn; redo the message that began its turn",
+            ));
         }
         if self.state.turns().any(|turn| turn.is_withdrawn && ids::of_message(turn) == message) {
             return Err(out_of_date("this message has been withdrawn"));

@@ -54,7 +54,13 @@ impl Chat {
         let mut turns = BTreeMap::new();
         for turn in self.turns() {
             let message_id = ids::of_message(turn).into_owned();
-            let view = TurnView { number: turn.number, message_id, outcome: turn.status(), message: None, entries: Vec::new() };
+            let view = TurnView {
+                number: turn.number,
+                message_id,
+                outcome: turn.status(),
+                message: None,
+                entries: Vec::new(),
+            };
             turns.insert(turn.number, (Narrator::new(turn.number), view));
         }
         let mut transcript = Transcript::default();

@@ -136,7 +136,9 @@ async fn every_conversation_takes_another_turn_and_keeps_its_past(opened: Opened
         let session = agent.existing_session(OWNER, &head.header.key.id).await.unwrap();
         let past = session.events().await.unwrap();
         // The scripted model refuses a history that a provider would.
-        assert_eq!(session.turn("And now?").await.unwrap().reply, "Later", "{}", session.id());
+        let reply = session.turn("And now?").await.map(|outcome| outcome.reply);
+        let expected = if session.id().as_str().starts_with("agent-") { Err("turn.delegated") } else { Ok("Later") };
+        assert_eq!(reply.as_deref().map_err(|error| error.code()), expected, "{}", session.id());
         assert_eq!(session.events().await.unwrap()[..past.len()], past);
     }
 }
