@@ -164,6 +164,19 @@ async fn pending_delegation_is_cancelled_while_its_child_runs() {
     assert_eq!(session.turn("say hello").await.unwrap().reply, "hello");
 }
 
+#[tokio::test]
+async fn cancelling_one_pending_delegation_leaves_its_sibling() {
+    let runs = Runs::default();
+    let (agent, session) = root(obedient().0.agent(clerk([runs.tool("pay").needs_approval()]))).await;
+    let asked = session.turn("clerk: pay 1 & clerk: pay 2").await.unwrap();
+    session.turn("say not yet").await.unwrap();
+    session.cancel_call(results(&session).await[0].call.clone()).await.unwrap();
+    agent.await_idle().await;
+    assert_eq!(session.approvals().await.unwrap(), asked.approvals[1..]);
+    session.approve(&asked.approvals[1].approval).await.unwrap();
+    assert_eq!(runs.all(), ["pay2"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn worker_continues_the_root_when_a_childs_time_has_passed() {
     let (_agent, session) =
