@@ -71,7 +71,7 @@ const PROGRAMS: &[Program] = &[
             succeeds(&["node", "--version"])
                 && npm::install(npm::TEST_PINS).inspect_err(|error| eprintln!("{error}")).is_ok()
         },
-        filters: &["agui::", "browser::", "everything::", "openapi::typescript", "use_chat::"],
+        filters: &["agui::", "browser::", "everything::", "official_client", "openapi::typescript", "use_chat::"],
         package: None,
         install: "Node 20.19 or later with npm, which must reach its registry once",
     },

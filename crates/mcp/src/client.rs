@@ -2,8 +2,9 @@
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
+use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::tool::{Skill, Tool, ToolSource};
-use keelwork_core::{CancelReason, Cancellation, Digest, Error, Result, Secret, SecretSource};
+use keelwork_core::{CancelReason, Cancellation, Digest, Error, Result, Secret, SecretSource, async_trait, turn::TurnInfo};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{sync::watch, task::JoinHandle};
@@ -13,7 +14,10 @@ use crate::link::{Link, Phase, Warrant};
 use crate::oauth::Account;
 use crate::tools::{Catalog, alias};
 use crate::wire::Stderr;
-use crate::{OAuthGrant, ServerOptions, SignIn};
+use crate::{Instructions, OAuthGrant, ServerOptions, SignIn, text::bounded};
+
+/// A prompt section that is too long would fail the turn.
+const MAX_SECTION_BYTES: usize = 64 << 10;
 
 /// The connections to a set of servers. The plugin provides it as the port `mcp`, and [`Mcp::start`](crate::Mcp::start)
 /// makes one with no graph. Dropping it ends them.
@@ -64,6 +68,7 @@ use crate::{OAuthGrant, ServerOptions, SignIn};
 /// | A list | 1000 tools, 200 pages, 16 MiB | The server counts as down. |
 /// | A tool's name | 256 bytes | The tool is passed over. |
 /// | A description or a protocol error | 4 KiB | It is cut. |
+/// | A server's instructions | 8 KiB, and 64 KiB for all servers | They are cut. |
 /// | A schema | 64 KiB | Only its properties' types and descriptions are kept, or failing that nothing. |
 /// | A progress report; what is shown of standard error | 1000 bytes | It is cut. |
 /// | A JSON file | 1 MiB | The build fails. |
@@ -100,6 +105,8 @@ pub struct ServerStatus {
     pub needs_sign_in: bool,
     /// What it last listed, by name.
     pub tools: Vec<ListedTool>,
+    /// What it says of how to use them.
+    pub instructions: Option<Instructions>,
 }
 
 /// One tool that a server lists.
@@ -170,7 +177,7 @@ impl McpClient {
             let problem = if let Phase::Down(problem) = state.phase { Some(problem) } else { None };
             let tools = state.catalog.statuses.values().cloned().collect();
             let needs_sign_in = link.account.as_ref().is_some_and(|account| account.needs_sign_in());
-            ServerStatus { name: link.name.clone(), connected, problem, needs_sign_in, tools }
+            ServerStatus { name: link.name.clone(), connected, problem, needs_sign_in, tools, instructions: state.catalog.instructions.clone() }
         };
         self.links.iter().map(status).collect()
     }
@@ -206,9 +213,14 @@ impl McpClient {
         account.forget().await.map_err(|cause| link.sign_in_failed(cause))
     }
 
+    /// The server `name`, or an error with this `code`.
+    pub(crate) fn link(&self, name: &str, code: &'static str) -> Result<&Arc<Link>> {
+        let missing = || Error::new(code, format!("there is no MCP server {name:?}; check its name"));
+        self.links.iter().find(|link| link.name == name).ok_or_else(missing)
+    }
+
     fn account(&self, name: &str) -> Result<(&Arc<Link>, &Arc<Account>)> {
-        let missing = || Error::new("mcp.sign_in_failed", format!("there is no MCP server {name:?}; check its name"));
-        let link = self.links.iter().find(|link| link.name == name).ok_or_else(missing)?;
+        let link = self.link(name, "mcp.sign_in_failed")?;
         let account = link.account.as_ref().filter(|_| link.server.oauth.grant == OAuthGrant::AuthorizationCode);
         let cause = "only a configured server at an https `url`, with no token or client credentials, takes a sign-in";
         Ok((link, account.ok_or_else(|| link.sign_in_failed(cause))?))
@@ -217,7 +229,8 @@ impl McpClient {
     /// The skills that servers' tools are behind.
     pub fn skills(&self) -> Vec<Skill> {
         let skill = |link: &Arc<Link>| {
-            let instructions = format!("You can now call the tools of the MCP server {:?}.", link.name);
+            let mut instructions = format!("You can now call the tools of the MCP server {:?}.", link.name);
+            instructions.extend(link.instructions().map(|text| format!(" {text}")));
             Some(Skill::new(alias::of_skill(&link.name), link.server.skill.as_deref()?, instructions))
         };
         self.links.iter().filter_map(skill).collect()
@@ -245,6 +258,16 @@ impl ToolSource for McpClient {
 
     fn may_offer(&self, name: &str) -> bool {
         self.names.iter().any(|server| alias::could_be_of(server, name))
+    }
+}
+
+/// The instructions of the servers that are behind no skill.
+#[async_trait]
+impl PromptSection for McpClient {
+    async fn section(&self, _: TurnInfo) -> Result<Option<String>, HookError> {
+        let in_view = self.links.iter().filter(|link| link.server.skill.is_none());
+        let texts: Vec<_> = in_view.filter_map(|link| link.instructions()).collect();
+        Ok((!texts.is_empty()).then(|| bounded(&texts.join("\n\n"), MAX_SECTION_BYTES)))
     }
 }
 

@@ -21,9 +21,11 @@
 mod authorizer;
 mod client;
 mod config;
+mod instructions;
 mod link;
 mod oauth;
 mod plugin;
+mod prompts;
 mod text;
 mod tools;
 mod wire;
@@ -31,5 +33,11 @@ mod wire;
 pub use authorizer::{Authorizer, ProposedServer, ServerVerdict};
 pub use client::{ListedTool, McpClient, ServerStatus};
 pub use config::{McpOptions, OAuthGrant, OAuthOptions, ServerOptions};
+pub use instructions::Instructions;
 pub use oauth::SignIn;
 pub use plugin::Mcp;
+pub use prompts::ListedPrompt;
+
+/// The variable that tells a program which is run as `… mcp serve` how many agents stand above it, so that one whose
+/// configuration names itself can stop.
+pub const NESTING_VARIABLE: &str = "KEELWORK_MCP_NESTING";

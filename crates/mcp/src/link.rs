@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use keelwork_core::{Cancellation, Secret, SecretSource, catch_panic};
+use keelwork_core::{Cancellation, Digest, Secret, SecretSource, catch_panic};
 use keelwork_support::redaction::redact;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -96,6 +96,16 @@ impl Link {
     /// A server's `text` with no secret that it was given, and bounded.
     pub(crate) fn clean(&self, text: String, limit: usize) -> String {
         bounded(&redact(&self.secrets, text), limit)
+    }
+
+    /// Why the pins keep the model from seeing the definition `name`, which has this `hash`.
+    pub(crate) fn pin_fault(&self, name: &str, hash: Digest) -> Option<String> {
+        match self.server.pins.get(name) {
+            Some(pin) if pin.parse().ok() == Some(hash) => None,
+            Some(_) => Some(format!("its definition does not match its pin; once you have read it, pin {hash}")),
+            // A new tool could carry the words that a pinned one may not.
+            None => (!self.server.pins.is_empty()).then(|| "it has no pin, and other tools of its server have".to_owned()),
+        }
     }
 
     /// The state, once it has taken in every change that the server has announced so far.
@@ -239,11 +249,11 @@ impl Link {
     async fn read_list(self: &Arc<Self>, connection: &mut Connection) -> Result<(), String> {
         let listed = *self.changes.borrow();
         self.within_time("its authorization server", self.renew_token()).await?;
-        let entries = self.within_time("it", connection.list()).await?;
+        let listing = self.within_time("it", connection.list()).await?;
         let link = self.clone();
         let earlier = self.state.borrow().catalog.clone();
         // Hashing and compiling a thousand schemas is too much for the runtime's threads.
-        let catalog = tokio::task::spawn_blocking(move || Catalog::of(&link, entries, earlier)).await;
+        let catalog = tokio::task::spawn_blocking(move || Catalog::of(&link, listing, earlier)).await;
         let catalog = catalog.map_err(|_| "its list of tools could not be read")?;
         let phase = Phase::Up(connection.peer().clone(), connection.heard().clone());
         self.update(|state| *state = State { phase, catalog, listed, restarts: state.restarts });

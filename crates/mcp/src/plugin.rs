@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
+use keelwork_core::hook::PromptSection;
 use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::tool::{Skill, ToolSource};
 use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, manifest};
@@ -160,6 +161,7 @@ impl Plugin for Mcp {
             .contributes::<dyn ToolSource>()
             .contributes::<dyn SecretSource>()
             .contributes::<Skill>()
+            .contributes::<dyn PromptSection>()
     }
 
     fn defaults(&self) -> McpOptions {
@@ -188,6 +190,7 @@ impl Plugin for Mcp {
         client.skills().into_iter().try_for_each(|skill| wiring.contribute(Arc::new(skill)))?;
         wiring.contribute::<dyn ToolSource>(client.clone())?;
         wiring.contribute::<dyn SecretSource>(client.clone())?;
+        wiring.contribute::<dyn PromptSection>(client.clone())?;
         wiring.provide(client)
     }
 }

@@ -10,7 +10,7 @@ use keelwork_sdk::Session;
 use keelwork_support::slots::{NoSlot, OwnerLimit};
 
 use crate::slots::{SharedSlots, Slot};
-use crate::{Action, ActionKind, Caller, Server, cursor::Cursors, decoder::Decoder, ready::Readiness};
+use crate::{Action, ActionKind, Caller, Server, cursor::Cursors, decoder::Decoder, mcp::InFlight, ready::Readiness};
 
 pub(crate) struct App {
     server: Server,
@@ -20,6 +20,7 @@ pub(crate) struct App {
     upload_room: SharedSlots,
     pub(crate) decoder: Decoder,
     pub(crate) readiness: Readiness,
+    pub(crate) mcp_calls: InFlight,
 }
 
 impl Deref for App {
@@ -43,6 +44,7 @@ impl App {
             upload_room: SharedSlots::new(upload_bytes, OwnerLimit::AtMost(upload_share)),
             decoder: Decoder::default(),
             readiness: Readiness::default(),
+            mcp_calls: InFlight::default(),
             server,
         }
     }

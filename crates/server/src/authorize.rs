@@ -105,6 +105,10 @@ pub enum ActionKind {
     ReadSurfaces,
     /// Reading an image by its digest. It names no session.
     ReadImage,
+    /// Sending any message to the MCP server. It names no session, and is asked before what the message asks for.
+    UseMcp,
+    /// Calling a tool with no model, as an MCP client does. The session is `mcp-` and the tool's name.
+    CallTool,
     /// Starting a background task.
     StartTask,
     /// Reading a session's background tasks.

@@ -53,7 +53,8 @@ pub(crate) async fn guard(State(app): State<Arc<App>>, request: Request, next: N
             (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PATCH, DELETE"),
             (
                 header::ACCESS_CONTROL_ALLOW_HEADERS,
-                "authorization, content-type, idempotency-key, last-event-id, traceparent, tracestate",
+                "authorization, content-type, idempotency-key, last-event-id, traceparent, tracestate, \
+                 mcp-method, mcp-name, mcp-protocol-version, mcp-session-id",
             ),
             (header::ACCESS_CONTROL_MAX_AGE, "600"),
         ];

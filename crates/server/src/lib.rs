@@ -1,5 +1,5 @@
 //! An agent over HTTP: sessions, turns and approvals as JSON, live feeds as SSE and WebSocket, AG-UI and `useChat` for
-//! chat front ends, and a console.
+//! chat front ends, MCP, and a console.
 //!
 //! [`Server::serve`] runs it on a listener. [`Server::router`] is the same routes, to mount in an axum application.
 //! Once served, `/openapi.json` describes them.
@@ -43,6 +43,7 @@ mod failure;
 mod guard;
 mod limits;
 mod listen;
+mod mcp;
 mod openapi;
 mod outlet;
 mod ready;

@@ -24,7 +24,7 @@ const BUFFER: usize = 64 << 10;
 /// The most connections that are being told that there are too many. Any more are just closed.
 const MAX_REFUSALS: usize = 256;
 /// How long a last reply has to reach its client.
-const LINGER: Duration = Duration::from_secs(2);
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
 
 pub(crate) async fn serve(
     server: Server,

@@ -35,12 +35,17 @@ type Ending = Shared<BoxFuture<'static, Result<Outcome>>>;
 /// A turn that a client waits for. Dropping this leaves it running, unattended.
 pub(crate) struct Running {
     ending: Ending,
+    cancellation: Cancellation,
     _client: Waiter,
 }
 
 impl Running {
     pub(crate) fn ending(&self) -> impl Future<Output = Result<Outcome>> + use<> {
         self.ending.clone()
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.cancellation.cancel(CancelReason::Requested);
     }
 }
 
@@ -58,7 +63,8 @@ impl Work {
 
     pub(crate) fn start(self, headers: &HeaderMap, slot: Slot) -> Running {
         let handle = self.spawn(headers);
-        Running { _client: handle.waiter(), ending: hold(handle, slot, Cancellation::new()) }
+        let cancellation = handle.cancellation().clone();
+        Running { cancellation, _client: handle.waiter(), ending: hold(handle, slot, Cancellation::new()) }
     }
 
     /// Starts the turn, and returns once it has begun, so that a refusal can still be an HTTP status.

@@ -1,6 +1,6 @@
 //! Choosing what is served, and to whom.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use axum::Router;
 use keelwork_core::event::{Event, EventBody};
@@ -9,17 +9,11 @@ use keelwork_render::{Feeds, JournalFeeds, JournalSurfaces, Surfaces};
 use keelwork_sdk::Agent;
 use tokio::sync::watch;
 
-use crate::{Authenticate, Authorize, Caller, Limits, app::App, guard::Sites, listen, routes};
+use crate::{Authenticate, Authorize, Caller, Limits, app::App, guard::Sites, listen, mcp, routes};
 
 pub(crate) type Project = dyn Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync;
 
 /// An agent's HTTP interface.
-///
-/// # AG-UI
-///
-/// A failed turn is `RUN_ERROR`. Surfaces and other plugins' events are `CUSTOM` events. Reasoning is not sent. If the
-/// model is retried in mid-reply, the new attempt is a new message. Aborting a run only disconnects: to stop the turn,
-/// use `/cancel`. A repeat that joins a turn in mid-reply gets that reply whole, once it is stored.
 ///
 /// # The console
 ///
@@ -38,6 +32,7 @@ pub struct Server {
     pub(crate) limits: Limits,
     pub(crate) sites: Sites,
     pub(crate) has_console: bool,
+    pub(crate) mcp_tools: BTreeSet<String>,
     pub(crate) closing: watch::Sender<bool>,
     #[cfg(feature = "guided")]
     pub(crate) guided: Option<keelwork_guided::GuidedTasks>,
@@ -68,6 +63,7 @@ impl Server {
             limits: Limits::default(),
             sites: Sites::default(),
             has_console: true,
+            mcp_tools: BTreeSet::new(),
             closing: watch::Sender::new(false),
             #[cfg(feature = "guided")]
             guided: None,
@@ -137,6 +133,18 @@ impl Server {
         Self { guided: Some(tasks), ..self }
     }
 
+    /// Lets MCP clients call the agent's tool `name` themselves, through the gate and with no model.
+    ///
+    /// # Errors
+    ///
+    /// `tool.invalid` if the agent has no such tool, or if it is called `agent`.
+    pub fn mcp_tool(mut self, name: impl Into<String>) -> Result<Self> {
+        let name = name.into();
+        mcp::tools::check(&self, &name)?;
+        self.mcp_tools.insert(name);
+        Ok(self)
+    }
+
     /// Leaves out the console, and so leaves `/` to the host.
     pub fn without_console(self) -> Self {
         Self { has_console: false, ..self }
@@ -164,6 +172,16 @@ impl Server {
     /// `server.listen` if the listener cannot be used, or whatever [`Agent::shutdown`] gives.
     pub async fn serve(self, listener: std::net::TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
         listen::serve(self, listener, stop).await
+    }
+
+    /// Serves MCP on stdin and stdout to the program that started this one, as `caller`. When stdin closes or `stop`
+    /// completes, it drains and shuts the agent down. Nothing else may write to stdout meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// `auth.forbidden` if the [hook](Self::authorize) refuses `caller`, or whatever [`Agent::shutdown`] gives.
+    pub async fn serve_mcp(self, caller: Caller, stop: impl Future<Output = ()>) -> Result<()> {
+        mcp::stdio::serve(self, caller, stop).await
     }
 }
 

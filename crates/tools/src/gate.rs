@@ -148,6 +148,10 @@ impl ToolRegistry for Gate {
         Err(Error::new("approval.invalid_arguments", message))
     }
 
+    fn tool(&self, name: &str) -> Option<Tool> {
+        self.tools.current(&self.skills).get(name).map(|registered| registered.tool.clone())
+    }
+
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>> {
         let mut gate = self.for_turn(turn)?;
         gate.invoke_skill().await?;

@@ -113,7 +113,7 @@ pub(crate) enum Command {
         #[arg(long)]
         revoke: bool,
     },
-    /// Start the configured MCP servers, and list their tools with the hashes to pin them by, or sign in to one
+    /// List the configured MCP servers' tools with the hashes to pin them by, sign in to one, or serve the agent as one
     #[command(after_help = help::MCP, disable_help_subcommand = true)]
     Mcp {
         #[command(subcommand)]
@@ -207,9 +207,10 @@ pub(crate) async fn dispatch(command: Command, common: &Common, console: &mut Co
 /// A server tells its operator what goes wrong. Any other command has a person or a script to tell, and does that itself.
 fn prepare_log(command: &Command, console: &mut Console) {
     use Command::{Answer, Approve, Chat, Deny, Eval, Resume, Run, Serve};
-    crate::logs::configure(if matches!(command, Serve(_)) { LevelFilter::WARN } else { LevelFilter::OFF }, console);
+    let is_server = matches!(command, Serve(_) | Command::Mcp { command: Some(mcp::McpCommand::Serve(_)) });
+    crate::logs::configure(if is_server { LevelFilter::WARN } else { LevelFilter::OFF }, console);
     // A command that runs turns starts its log with its exporter, once the configuration has been read.
-    if !matches!(command, Answer(_) | Approve(_) | Chat(_) | Deny(_) | Eval(_) | Resume(_) | Run(_) | Serve(_)) {
+    if !is_server && !matches!(command, Answer(_) | Approve(_) | Chat(_) | Deny(_) | Eval(_) | Resume(_) | Run(_)) {
         crate::telemetry::start_log_alone();
     }
 }

@@ -79,3 +79,31 @@ fn sign_in_with_a_pasted_address_lasts_until_logout() {
     world.run("mcp logout crm").exits(0);
     world.run("mcp").exits(1).says("keelwork mcp login crm");
 }
+
+#[test]
+fn agent_is_served_on_stdio_and_a_form_approves_its_write() {
+    let write = call("write", json!({"path": "a.txt", "content": "x"}));
+    let world = World::configured("[tools]\nask = ['write']", [write, text("Written")]);
+    let mut server = world.start("mcp serve --allow fs.write --mcp-tool read");
+    let request = |id: u32, method: &str, params| format!("{}\n", json!({"id": id, "method": method, "params": params}));
+    server.send(request(1, "initialize", json!({"capabilities": {"elicitation": {}}}))).expect("serverInfo");
+    server.send("not JSON\n").expect("-32700");
+    let ask = json!({"name": "agent", "arguments": {"message": "Write", "session": "s"}});
+    server.send(request(2, "tools/call", ask)).expect("elicitation/create");
+    assert_eq!(world.read("work/a.txt"), None);
+
+    let form = json!(["s", world.stored("s", "approval.requested", "approval")[0]]).to_string();
+    let answer = json!({"id": form, "result": {"action": "accept", "content": {"approved": true}}});
+    server.send(format!("{answer}\n")).expect("Written");
+    server.send(request(3, "tools/call", json!({"name": "read", "arguments": {"path": "a.txt"}}))).expect(r#""id":3"#);
+    let lines = server.without_input().finish().exits(0).lines();
+    assert_eq!((lines.len(), &lines[4]["result"]["isError"]), (5, &json!(false)), "{lines:?}");
+}
+
+#[test]
+fn agent_whose_configuration_names_itself_stops_starting_more() {
+    let table = "[mcp.servers.me]\ncommand = ['keelwork', 'mcp', 'serve']\npass_env = ['KEELWORK_HOME']";
+    let world = World::configured(table, []);
+    world.run("mcp").exits(0).prints("me__agent");
+    world.run_with("mcp serve", |command| command.env("KEELWORK_MCP_NESTING", "2")).exits(2).says("keeps starting itself");
+}

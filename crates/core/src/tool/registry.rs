@@ -53,6 +53,12 @@ pub trait ToolRegistry: Send + Sync + 'static {
         Ok(())
     }
 
+    /// The tool of this name among those that every turn has, for a host that offers it to its own clients.
+    fn tool(&self, name: &str) -> Option<Tool> {
+        let _ = name;
+        None
+    }
+
     /// The tools that the model is shown in the next step, in a stable order.
     async fn offer(&self, turn: &Turn) -> Result<Arc<[ToolDefinition]>>;
 

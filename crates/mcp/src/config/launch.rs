@@ -9,6 +9,7 @@ use keelwork_support::http::reqwest::header::{self, HeaderName, HeaderValue};
 use keelwork_support::secrets;
 
 use super::{OAuthOptions, ServerOptions};
+use crate::NESTING_VARIABLE;
 use crate::oauth::{Account, is_private_channel};
 
 pub(crate) type Variables = BTreeMap<String, String>;
@@ -98,6 +99,10 @@ impl Reader<'_> {
             let flag = if before.starts_with('-') && !word.starts_with('-') { before.as_str() } else { "" };
             self.note(flag, word);
             word.split_once('=').inspect(|(name, value)| self.note(name, value));
+        }
+        if command.windows(2).any(|words| words == ["mcp", "serve"]) {
+            let depth: u32 = self.host.get(NESTING_VARIABLE).and_then(|depth| depth.parse().ok()).unwrap_or(0);
+            env.insert(NESTING_VARIABLE.to_owned(), depth.saturating_add(1).to_string());
         }
         Ok(Program { command, cwd: server.cwd.as_ref().map(|cwd| self.expand(cwd)).transpose()?, env })
     }

@@ -4,12 +4,12 @@ use std::{sync::Arc, sync::Weak, time::Duration};
 
 use keelwork_core::Digest;
 use keelwork_core::tool::{ToolContext, ToolError, ToolOutput};
-use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, JsonObject, ServerResult};
+use rmcp::model::{JsonObject, ServerResult};
 use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::{RoleClient, ServiceError};
 use tokio::{runtime::Handle, sync::broadcast, time::timeout};
 
-use super::content;
+use super::{content, resources::Method};
 use crate::link::{Link, Phase};
 use crate::wire::{self, Progress};
 
@@ -25,6 +25,7 @@ pub(super) struct Target {
     pub(super) link: Weak<Link>,
     pub(super) name: String,
     pub(super) hash: Digest,
+    pub(super) method: Method,
 }
 
 impl Target {
@@ -54,7 +55,7 @@ impl Target {
             }
         })?;
         let _ = stop.guard(timeout(LIST_WAIT, link.current())).await;
-        tokio::task::spawn_blocking(move || content::output(serde_json::to_value(result)?)).await?
+        tokio::task::spawn_blocking(move || content::output(self.method.result(serde_json::to_value(result)?))).await?
     }
 
     /// An error means that nothing has left the process.
@@ -71,9 +72,8 @@ impl Target {
             return Err(listed.withheld.clone().unwrap_or_else(|| "the tool has changed; read it again".into()));
         }
         let progress = heard.progress.subscribe();
-        let request = CallToolRequest::new(CallToolRequestParams::new(self.name.clone()).with_arguments(arguments));
-        let sending =
-            peer.send_cancellable_request(ClientRequest::CallToolRequest(request), PeerRequestOptions::no_options());
+        let (method, params) = self.method.request(&self.name, arguments);
+        let sending = peer.send_cancellable_request(wire::request(method, params)?, PeerRequestOptions::no_options());
         Ok((Sent(Some(sending.await.map_err(|error| wire::explain(&error))?)), progress))
     }
 }

@@ -6,7 +6,7 @@ use keelwork_core::message::{Media, Part};
 use keelwork_core::tool::{ToolError, ToolOutput};
 use serde_json::Value;
 
-pub(super) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
+pub(crate) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
     if !result.is_object() || result["resultType"].as_str().is_some_and(|kind| kind != "complete") {
         return Err(ToolError::unknown(
             "the server answered with no result; it may want input or a task, which are not supported",

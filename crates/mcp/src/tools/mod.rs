@@ -2,7 +2,8 @@
 
 pub(crate) mod alias;
 mod call;
-mod content;
+pub(crate) mod content;
+mod resources;
 mod schema;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -12,7 +13,8 @@ use keelwork_core::{Digest, json};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{ListedTool, link::Link};
+use self::resources::Method;
+use crate::{Instructions, ListedTool, link::Link, wire::Listing};
 
 const MAX_NAME_BYTES: usize = 256;
 const MAX_DESCRIPTION_BYTES: usize = 4096;
@@ -24,23 +26,28 @@ pub(crate) struct Catalog {
     pub(crate) statuses: BTreeMap<String, ListedTool>,
     /// Those that are offered, in that order, so that a server which shuffles its list does not change the prompt.
     pub(crate) tools: Vec<Tool>,
+    pub(crate) instructions: Option<Instructions>,
 }
 
 impl Catalog {
-    /// The catalog of `entries`, which is `earlier` itself if nothing has changed.
-    pub(crate) fn of(link: &Arc<Link>, entries: Vec<Value>, earlier: Arc<Self>) -> Arc<Self> {
-        let count = entries.len();
+    /// The catalog of `listing`, which is `earlier` itself if nothing has changed.
+    pub(crate) fn of(link: &Arc<Link>, listing: Listing, earlier: Arc<Self>) -> Arc<Self> {
+        let count = listing.tools.len();
         let mut listed = BTreeMap::new();
-        for entry in entries {
+        for entry in listing.tools {
             if let Some(name) = entry["name"].as_str().filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len())) {
-                listed.entry(name.to_owned()).or_insert(entry);
+                listed.entry(name.to_owned()).or_insert((Method::Call, entry));
             }
         }
         let unusable = count - listed.len();
+        for (method, entry) in resources::entries().into_iter().filter(|_| listing.has_resources) {
+            listed.entry(entry["name"].as_str().unwrap_or_default().to_owned()).or_insert((method, entry));
+        }
         listed.retain(|name, _| link.server.selects(name));
         let statuses: BTreeMap<_, _> =
-            listed.iter().map(|(name, entry)| (name.clone(), status(link, name, entry))).collect();
-        if statuses == earlier.statuses {
+            listed.iter().map(|(name, (_, entry))| (name.clone(), status(link, name, entry))).collect();
+        let instructions = Instructions::of(link, listing.instructions);
+        if statuses == earlier.statuses && instructions == earlier.instructions {
             return earlier;
         }
         if unusable > 0 {
@@ -55,7 +62,8 @@ impl Catalog {
             }
         }
         let offered = statuses.values().zip(listed.values()).filter(|(status, _)| status.withheld.is_none());
-        Arc::new(Self { tools: offered.map(|(status, entry)| tool(link, status, entry)).collect(), statuses })
+        let tools = offered.map(|(status, (method, entry))| tool(link, status, *method, entry)).collect();
+        Arc::new(Self { tools, statuses, instructions })
     }
 }
 
@@ -75,26 +83,19 @@ fn hash(entry: &Value) -> Digest {
 
 fn status(link: &Link, name: &str, entry: &Value) -> ListedTool {
     let hash = hash(entry);
-    let pins = &link.server.pins;
-    let withheld = match pins.get(name) {
-        _ if entry["execution"]["taskSupport"] == "required" => {
-            Some("it runs only as an MCP task, which is not supported".to_owned())
-        }
-        Some(pin) if pin.parse().ok() == Some(hash) => None,
-        Some(_) => Some(format!("its definition does not match its pin; once you have read it, pin {hash}")),
-        // A new tool could carry the words that a pinned one may not.
-        None => (!pins.is_empty()).then(|| "it has no pin, and other tools of its server have".to_owned()),
-    };
+    let is_task = entry["execution"]["taskSupport"] == "required";
+    let unsupported = is_task.then(|| "it runs only as an MCP task, which is not supported".to_owned());
+    let withheld = unsupported.or_else(|| link.pin_fault(name, hash));
     let description = link.clean(entry["description"].as_str().unwrap_or_default().into(), MAX_DESCRIPTION_BYTES);
     let destructive = entry["annotations"]["destructiveHint"] == true;
     ListedTool { name: name.into(), alias: alias::of_tool(&link.name, name), description, hash, destructive, withheld }
 }
 
-fn tool(link: &Arc<Link>, status: &ListedTool, entry: &Value) -> Tool {
+fn tool(link: &Arc<Link>, status: &ListedTool, method: Method, entry: &Value) -> Tool {
     let description = if status.description.trim().is_empty() { &status.alias } else { &status.description };
     let definition = ToolDefinition::new(&status.alias, description, schema::acceptable(&entry["inputSchema"]));
     // The link holds its tools.
-    let target = Arc::new(call::Target { link: Arc::downgrade(link), name: status.name.clone(), hash: status.hash });
+    let target = Arc::new(call::Target { link: Arc::downgrade(link), name: status.name.clone(), hash: status.hash, method });
     let run = move |arguments, context| target.clone().call(arguments, context);
     let tool = Tool::from_definition(definition, run).timeout(link.timeout()).sends_data();
     let tool = match link.server.trusted {
@@ -106,5 +107,6 @@ fn tool(link: &Arc<Link>, status: &ListedTool, entry: &Value) -> Tool {
         }
         false => tool.untrusted(),
     };
+    let tool = if method == Method::Call { tool } else { tool.read_only() };
     if link.server.skill.is_some() { tool.in_skill(alias::of_skill(&link.name)) } else { tool }
 }

@@ -38,6 +38,13 @@ pub(crate) struct Connection {
     child: Option<Child>,
 }
 
+/// What a server offers.
+pub(crate) struct Listing {
+    pub(crate) tools: Vec<Value>,
+    pub(crate) has_resources: bool,
+    pub(crate) instructions: Option<String>,
+}
+
 enum Unopened {
     /// The server answered, but would not take this handshake.
     Declined(String),
@@ -101,8 +108,15 @@ impl Connection {
         &self.heard
     }
 
+    pub(crate) async fn list(&mut self) -> Result<Listing, String> {
+        let tools = self.list_tools().await?;
+        let info = self.service.peer_info();
+        let has_resources = info.as_ref().is_some_and(|info| info.capabilities.resources.is_some());
+        Ok(Listing { tools, has_resources, instructions: info.and_then(|info| info.instructions.clone()) })
+    }
+
     /// The entries of every page, as JSON: so one that is malformed does not hide the others.
-    pub(crate) async fn list(&mut self) -> Result<Vec<Value>, String> {
+    async fn list_tools(&mut self) -> Result<Vec<Value>, String> {
         let mut tools = Vec::new();
         let mut cursor = None;
         let mut bytes = 0;
@@ -179,6 +193,10 @@ async fn handshake(
 /// How the process ended, if it has or is just about to: that says more than a broken pipe.
 async fn exit_of(child: &mut Option<Child>) -> Option<String> {
     timeout(GRACE / 4, child.as_mut()?.exit()).await.ok()
+}
+
+pub(crate) fn request(method: &str, params: Value) -> Result<ClientRequest, String> {
+    serde_json::from_value(serde_json::json!({ "method": method, "params": params })).map_err(|cause| cause.to_string())
 }
 
 /// Whether `error` proves that the server did not act on the request.

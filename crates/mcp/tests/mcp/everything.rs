@@ -3,12 +3,13 @@
 use std::process::Stdio;
 
 use keelwork::{Agent, message::ToolStatus};
-use keelwork_mcp::{Mcp, ServerOptions};
+use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_mcp::{Instructions, Mcp, ServerOptions};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use crate::fixture::{PATIENCE, agent, assert_result, call, client, progress, rerun, text, until};
+use crate::fixture::{PATIENCE, agent, assert_result, call, client, progress, rerun, session, text, until};
 
 /// Names the folder that holds `node_modules`.
 const PACKAGES: &str = "KEELWORK_TEST_NPM";
@@ -35,6 +36,38 @@ async fn exercise(agent: &Agent) {
     assert_eq!(weather.details.as_deref(), Some(&text(&weather).parse::<Value>().unwrap()));
     let reports = progress(agent, "e__trigger-long-running-operation", json!({"duration": 0.2, "steps": 2})).await;
     assert_eq!(reports, ["1/2", "2/2"]);
+
+    let listed: Value = text(&call(agent, "e__list_resources", json!({})).await).parse().unwrap();
+    let uri = listed["resources"][0]["uri"].as_str().unwrap();
+    let read = call(agent, "e__read_resource", json!({ "uri": uri })).await;
+    assert!(read.untrusted && text(&read).starts_with(&format!("[resource {uri}]\n#")), "{read:?}");
+    assert!(text(&call(agent, "e__list_resources", json!({"templates": true})).await).contains("uriTemplate"));
+    assert_result(&call(agent, "e__read_resource", json!({"uri": "demo://none"})).await, ToolStatus::Error, "not found");
+
+    let prompts = client(agent).prompts("e").await.unwrap();
+    assert!(prompts.iter().any(|prompt| prompt.name == "args-prompt" && prompt.arguments == ["city", "state"]));
+    let prompt = client(agent).prompt("e", "args-prompt", [("city".into(), "Oslo".into())].into()).await.unwrap();
+    assert!(prompt.has_untrusted() && prompt.text().contains("Oslo"), "{prompt:?}");
+    assert_eq!(client(agent).prompt("e", "args-prompt", [].into()).await.unwrap_err().code(), "mcp.prompt_failed");
+}
+
+#[tokio::test]
+async fn instructions_reach_the_prompt_unless_the_server_has_pins_and_they_have_none() {
+    let server = ServerOptions::command([program(), "stdio".into()]);
+    let told = async |server: ServerOptions| {
+        let model = ScriptedModel::new([Step::text("Hi")]);
+        let mcp = Mcp::new().server("e", server).environment(clean_environment());
+        let agent = keelwork::standard().plugin(model.clone()).plugin(mcp).build().await.unwrap();
+        let status = until(&agent, |server| server.connected).await;
+        session(&agent).await.turn("Hello").await.unwrap();
+        agent.shutdown(PATIENCE).await.unwrap();
+        (model.requests()[0].system.contains(status.instructions.as_ref().unwrap().text.trim()), status)
+    };
+    let (is_told, status) = told(server.clone()).await;
+    assert!(is_told);
+    let pinned = server.pin("echo", status.tools.iter().find(|tool| tool.name == "echo").unwrap().hash.to_string());
+    assert!(!told(pinned.clone()).await.0);
+    assert!(told(pinned.pin(Instructions::PIN, status.instructions.unwrap().hash.to_string())).await.0);
 }
 
 #[tokio::test]

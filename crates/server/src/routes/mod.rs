@@ -24,7 +24,7 @@ use keelwork_core::Error;
 use serde_json::Value;
 
 use crate::openapi::{self, Operation};
-use crate::{ActionKind, agui, app::App, console, failure::HttpError, guard::guard, unread, use_chat};
+use crate::{ActionKind, agui, app::App, console, failure::HttpError, guard::guard, mcp, unread, use_chat};
 
 const KEY: &str = "Makes a repeat harmless.";
 
@@ -189,6 +189,12 @@ fn operations() -> Vec<Operation> {
         Operation::new("resumeChat", Method::GET, "/chat/{id}/stream", use_chat::resume)
             .action(ActionKind::ReadEvents)
             .summary("The reply that is under way, from its start, as a UI message stream. It is 204 if there is none.")
+            .sse::<Value>(),
+        Operation::new("sendMcp", Method::POST, "/mcp", mcp::http::post)
+            .action(ActionKind::UseMcp)
+            .summary("Takes one JSON-RPC message of an MCP client.")
+            .body::<Value>()
+            .json::<Value>()
             .sse::<Value>(),
     ]
 }

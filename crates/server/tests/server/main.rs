@@ -19,6 +19,7 @@ mod guardrails;
 mod guided;
 mod limits;
 mod lists;
+mod mcp;
 mod node;
 mod openapi;
 mod pending;

@@ -1,14 +1,15 @@
 //! `keelwork serve`.
 
 mod folder;
+pub(super) mod stdio;
 mod token;
 
 use std::net::{SocketAddr, TcpListener};
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use clap::Args;
-use keelwork::{AgentBuilder, Cancellation};
-use keelwork_server::{Action, Caller, LimitOptions, Limits, Server};
+use keelwork::{Agent, AgentBuilder, Cancellation};
+use keelwork_server::{Action, Authenticate, Caller, LimitOptions, Limits, Server};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 
@@ -32,6 +33,13 @@ pub(crate) struct Serve {
     /// How long running turns have to end after SIGTERM or Ctrl-C [default: server.drain_seconds, else 20]
     #[arg(long, value_name = "N")]
     drain_seconds: Option<u32>,
+    #[command(flatten)]
+    agent: ServedAgent,
+}
+
+/// The flags of both `serve` and `mcp serve`.
+#[derive(Debug, Args)]
+pub(crate) struct ServedAgent {
     /// The model, such as ollama:llama3.1:8b
     #[arg(long, value_name = "PROVIDER:ID")]
     model: Option<String>,
@@ -41,18 +49,32 @@ pub(crate) struct Serve {
     /// With `off`, shell commands run with all your rights [default: on]
     #[arg(long, value_name = "on|off", hide_possible_values = true)]
     sandbox: Option<Switch>,
+    /// A tool that MCP clients may call themselves, beside the agent; may be repeated
+    #[arg(long, value_name = "NAME")]
+    mcp_tool: Vec<String>,
+}
+
+impl ServedAgent {
+    async fn builder(&self, workspace: &Path, host: &Host, console: &mut Console) -> Result<AgentBuilder, Failure> {
+        let grants = input::grants(&self.allow)?;
+        let model = match &self.model {
+            Some(model) => model.clone(),
+            None => host.require_model(console).await?,
+        };
+        let setup = Setup { workspace, model: &model, replaces_stored: false, sandbox: self.sandbox };
+        Ok(grants.into_iter().fold(host.builder(setup, console).await?, AgentBuilder::grant))
+    }
+
+    fn server(&self, agent: &Agent, auth: impl Authenticate) -> Result<Server, Failure> {
+        let server = Server::new(agent.clone(), auth)?;
+        self.mcp_tool.iter().try_fold(server, Server::mcp_tool).map_err(Failure::of_setup)
+    }
 }
 
 pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Result<Status, Failure> {
-    let grants = input::grants(&args.allow)?;
     let workspace = host.workspace(None)?;
     let (listener, address) = listen(args.listen)?;
-    let model = match args.model {
-        Some(model) => model,
-        None => host.require_model(console).await?,
-    };
-    let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: args.sandbox };
-    let builder = grants.into_iter().fold(host.builder(setup, console).await?, AgentBuilder::grant);
+    let builder = args.agent.builder(&workspace, host, console).await?;
     let (token, secret, source) = token::find(&host.home)?;
     let builder = builder.secret(secret);
     let stop = Cancellation::new();
@@ -63,7 +85,7 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     let mut limits = Limits::from(host.config.options::<LimitOptions>(table::SERVER)?);
     limits.drain = args.drain_seconds.map_or(limits.drain, |seconds| Duration::from_secs(seconds.into()));
     make_room_for(limits.connections);
-    let server = Server::new(agent.clone(), token)?.limits(limits);
+    let server = args.agent.server(&agent, token)?.limits(limits);
     // These labels decide where a turn may go on, and under which guards.
     let server = server.authorize(|_: &Caller, action: &Action| {
         !matches!(action.label.as_deref(), Some(store::WORKSPACE | store::GUARDS))

@@ -1,0 +1,74 @@
+//! How a turn ended, as a tool's result.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use keelwork_core::event::TurnStatus;
+use keelwork_core::message::{Media, MediaKind, ToolStatus};
+use keelwork_core::{Error, Result, turn::Outcome};
+use serde_json::{Value, json};
+
+use super::{Client, describe};
+
+pub(super) fn of_error(error: &Error) -> Value {
+    json!({ "content": [text(&describe(error))], "isError": true })
+}
+
+/// The reply, and the session to continue.
+pub(super) fn of_agent(outcome: &Outcome) -> Value {
+    let mut lines: Vec<String> = why_unfinished(outcome).into_iter().collect();
+    if outcome.status == TurnStatus::Suspended {
+        lines.push("To get the result later, call this tool with the session and no message.".to_owned());
+    }
+    let unknown = outcome.unknown.iter().map(|call| format!("A call of `{}` may or may not have taken effect.", call.tool));
+    lines.extend(unknown);
+    lines.push(format!("Session: {}", outcome.session));
+    let note = lines.join("\n");
+    json!({
+        "content": [text(&outcome.reply), text(&note)],
+        "structuredContent": { "reply": outcome.reply, "note": note, "session": outcome.session, "outcome": outcome.status },
+        "isError": !matches!(outcome.status, TurnStatus::Completed | TurnStatus::Suspended),
+    })
+}
+
+/// The result of the one call that the turn made.
+pub(super) async fn of_call(client: &Client, outcome: &Outcome) -> Result<Value> {
+    let Some(result) = &outcome.result else {
+        let why = why_unfinished(outcome).unwrap_or_default();
+        return Ok(json!({ "content": [text(&format!("The call has no result. {why}"))], "isError": true }));
+    };
+    let mut content = vec![text(&result.parts.text())];
+    for file in result.parts.media() {
+        let bytes = client.app.sessions().blob(&client.caller.owner, file.blob()).await?;
+        content.push(bytes.map_or_else(|| text(&file.label()), |bytes| block(file, &bytes)));
+    }
+    Ok(json!({ "content": content, "isError": result.status != ToolStatus::Ok }))
+}
+
+fn why_unfinished(outcome: &Outcome) -> Option<String> {
+    Some(match (outcome.status, &outcome.error, outcome.limit) {
+        (TurnStatus::Completed, ..) => return None,
+        (TurnStatus::Suspended, ..) => {
+            let waits: Vec<_> = outcome.waits.iter().map(|wait| format!("{} {}", wait.kind.name(), wait.wait)).collect();
+            format!("The turn waits in session {}, and goes on once these end: {}.", outcome.session, waits.join(", "))
+        }
+        (_, Some(error), _) => format!("The turn stopped: {}", describe(error)),
+        (_, None, Some(limit)) => format!("The turn stopped at its limit {}.", json!(limit)),
+        (_, None, None) => "The turn was cancelled.".to_owned(),
+    })
+}
+
+fn text(text: &str) -> Value {
+    json!({ "type": "text", "text": text })
+}
+
+fn block(file: &Media, bytes: &[u8]) -> Value {
+    let data = STANDARD.encode(bytes);
+    let media_type = file.media_type().to_string();
+    match file.kind() {
+        MediaKind::Image => json!({ "type": "image", "data": data, "mimeType": media_type }),
+        MediaKind::Audio => json!({ "type": "audio", "data": data, "mimeType": media_type }),
+        MediaKind::Pdf | MediaKind::Text => {
+            let uri = format!("keelwork:blob/{}", file.blob());
+            json!({ "type": "resource", "resource": { "uri": uri, "blob": data, "mimeType": media_type } })
+        }
+    }
+}
