@@ -4,7 +4,9 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::tool::{Skill, Tool, ToolSource};
-use keelwork_core::{CancelReason, Cancellation, Digest, Error, Result, Secret, SecretSource, async_trait, turn::TurnInfo};
+use keelwork_core::{
+    CancelReason, Cancellation, Digest, Error, Result, Secret, SecretSource, async_trait, turn::TurnInfo,
+};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{sync::watch, task::JoinHandle};
@@ -177,7 +179,14 @@ impl McpClient {
             let problem = if let Phase::Down(problem) = state.phase { Some(problem) } else { None };
             let tools = state.catalog.statuses.values().cloned().collect();
             let needs_sign_in = link.account.as_ref().is_some_and(|account| account.needs_sign_in());
-            ServerStatus { name: link.name.clone(), connected, problem, needs_sign_in, tools, instructions: state.catalog.instructions.clone() }
+            ServerStatus {
+                name: link.name.clone(),
+                connected,
+                problem,
+                needs_sign_in,
+                tools,
+                instructions: state.catalog.instructions.clone(),
+            }
         };
         self.links.iter().map(status).collect()
     }

@@ -104,7 +104,9 @@ impl Link {
             Some(pin) if pin.parse().ok() == Some(hash) => None,
             Some(_) => Some(format!("its definition does not match its pin; once you have read it, pin {hash}")),
             // A new tool could carry the words that a pinned one may not.
-            None => (!self.server.pins.is_empty()).then(|| "it has no pin, and other tools of its server have".to_owned()),
+            None => {
+                (!self.server.pins.is_empty()).then(|| "it has no pin, and other tools of its server have".to_owned())
+            }
         }
     }
 

@@ -61,7 +61,10 @@ pub(super) async fn run(command: Option<McpCommand>, host: &Host, console: &mut 
             with_servers(host, console, async |_, client, console| login(client, &server, host, console).await).await
         }
         Some(McpCommand::Logout { server }) => {
-            with_servers(host, console, async |_, client, _| Ok(client.sign_out(&server).await.map(|()| Status::Completed)?)).await
+            with_servers(host, console, async |_, client, _| {
+                Ok(client.sign_out(&server).await.map(|()| Status::Completed)?)
+            })
+            .await
         }
     }
 }
@@ -76,7 +79,8 @@ async fn with_servers(
     host.prepare_servers();
     let builder = host.config.apply_table(keelwork::without_model().plugin(Mcp::new()), "mcp");
     let agent = builder.build().await.map_err(Failure::of_setup)?;
-    let client = agent.port::<McpClient>().ok_or_else(|| Error::new("plugin.missing_port", "the agent has no MCP client"))?;
+    let client =
+        agent.port::<McpClient>().ok_or_else(|| Error::new("plugin.missing_port", "the agent has no MCP client"))?;
     let status = work(&agent, &client, console).await;
     Store::new(agent).close().await;
     status

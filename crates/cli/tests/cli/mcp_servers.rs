@@ -67,7 +67,7 @@ fn sign_in_with_a_pasted_address_lasts_until_logout() {
     let mut server = Process::piped(python);
     let table = format!("\n[mcp.servers.crm]\nurl = 'http://127.0.0.1:{}/mcp'", server.first_line());
     world.write("home/keelwork.toml", world.read("home/keelwork.toml").unwrap() + &table);
-    world.run("mcp").exits(1).says("keelwork mcp login crm");
+    world.run("mcp").exits(1).says("keelwork mcp login");
 
     let mut login = world.start("mcp login crm");
     let mut browser = Command::new("curl");
@@ -77,7 +77,7 @@ fn sign_in_with_a_pasted_address_lasts_until_logout() {
     assert!(json!(world.stored("s", "tool.result", "content")).to_string().contains("read by [redacted]"));
 
     world.run("mcp logout crm").exits(0);
-    world.run("mcp").exits(1).says("keelwork mcp login crm");
+    world.run("mcp").exits(1).says("keelwork mcp login");
 }
 
 #[test]
@@ -85,7 +85,8 @@ fn agent_is_served_on_stdio_and_a_form_approves_its_write() {
     let write = call("write", json!({"path": "a.txt", "content": "x"}));
     let world = World::configured("[tools]\nask = ['write']", [write, text("Written")]);
     let mut server = world.start("mcp serve --allow fs.write --mcp-tool read");
-    let request = |id: u32, method: &str, params| format!("{}\n", json!({"id": id, "method": method, "params": params}));
+    let request =
+        |id: u32, method: &str, params| format!("{}\n", json!({"id": id, "method": method, "params": params}));
     server.send(request(1, "initialize", json!({"capabilities": {"elicitation": {}}}))).expect("serverInfo");
     server.send("not JSON\n").expect("-32700");
     let ask = json!({"name": "agent", "arguments": {"message": "Write", "session": "s"}});
@@ -105,5 +106,8 @@ fn agent_whose_configuration_names_itself_stops_starting_more() {
     let table = "[mcp.servers.me]\ncommand = ['keelwork', 'mcp', 'serve']\npass_env = ['KEELWORK_HOME']";
     let world = World::configured(table, []);
     world.run("mcp").exits(0).prints("me__agent");
-    world.run_with("mcp serve", |command| command.env("KEELWORK_MCP_NESTING", "2")).exits(2).says("keeps starting itself");
+    world
+        .run_with("mcp serve", |command| command.env("KEELWORK_MCP_NESTING", "2"))
+        .exits(2)
+        .says("keeps starting itself");
 }

@@ -68,8 +68,9 @@ fn users_shared_skill_is_invoked_by_name_in_a_chat_though_the_model_cannot_load_
     let world = World::new([text("Deployed")]);
     let skill = "---\ndescription: SHIPS\ndisable-model-invocation: true\n---\nRun the release.";
     world.write("user/.claude/skills/deploy/SKILL.md", skill);
-    world.write("lines", "/deploy\n");
-    world.run_with("chat", |command| command.stdin(std::fs::File::open(world.path("lines")).unwrap())).exits(0);
+    let mut chat = world.start("chat");
+    chat.send("/deploy\n");
+    chat.without_input().finish().exits(0);
     let sent = &world.server.requests()[0].seen.text;
     assert!(sent.contains("Run the release.") && !sent.contains("SHIPS"), "{sent}");
 }

@@ -80,7 +80,7 @@ impl Account {
     pub(crate) async fn for_connection(&self) -> Result<AuthorizationManager, AuthError> {
         self.renew().await?;
         let mut manager = self.manager().await?;
-        if self.options.grant == OAuthGrant::AuthorizationCode && manager.initialize_from_store().await? {
+        if manager.initialize_from_store().await? {
             let record = self.tokens.read().await?;
             let own = self.client_secret.as_ref().map(|secret| secret.expose().to_owned());
             if let Some((credentials, secret)) = record.credentials.zip(own.or(record.client_secret)) {

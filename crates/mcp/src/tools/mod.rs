@@ -83,9 +83,7 @@ fn hash(entry: &Value) -> Digest {
 
 fn status(link: &Link, name: &str, entry: &Value) -> ListedTool {
     let hash = hash(entry);
-    let is_task = entry["execution"]["taskSupport"] == "required";
-    let unsupported = is_task.then(|| "it runs only as an MCP task, which is not supported".to_owned());
-    let withheld = unsupported.or_else(|| link.pin_fault(name, hash));
+    let withheld = link.pin_fault(name, hash);
     let description = link.clean(entry["description"].as_str().unwrap_or_default().into(), MAX_DESCRIPTION_BYTES);
     let destructive = entry["annotations"]["destructiveHint"] == true;
     ListedTool { name: name.into(), alias: alias::of_tool(&link.name, name), description, hash, destructive, withheld }
@@ -95,7 +93,8 @@ fn tool(link: &Arc<Link>, status: &ListedTool, method: Method, entry: &Value) ->
     let description = if status.description.trim().is_empty() { &status.alias } else { &status.description };
     let definition = ToolDefinition::new(&status.alias, description, schema::acceptable(&entry["inputSchema"]));
     // The link holds its tools.
-    let target = Arc::new(call::Target { link: Arc::downgrade(link), name: status.name.clone(), hash: status.hash, method });
+    let target =
+        Arc::new(call::Target { link: Arc::downgrade(link), name: status.name.clone(), hash: status.hash, method });
     let run = move |arguments, context| target.clone().call(arguments, context);
     let tool = Tool::from_definition(definition, run).timeout(link.timeout()).sends_data();
     let tool = match link.server.trusted {

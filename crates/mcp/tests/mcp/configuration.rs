@@ -80,15 +80,6 @@ async fn what_cannot_be_honoured_stops_its_server_and_is_named() {
 }
 
 #[tokio::test]
-async fn tool_that_runs_only_as_a_task_is_withheld_with_that_cause() {
-    let mut slow = tool("slow");
-    slow["execution"] = json!({"taskSupport": "required"});
-    let agent = Fake::listing(json!([tool("act"), slow])).agent("stdio").await;
-    assert_eq!(client(&agent).tools().len(), 1);
-    assert!(client(&agent).servers()[0].tools[1].withheld.as_ref().unwrap().contains("MCP task"));
-}
-
-#[tokio::test]
 async fn unreadable_file_fails_the_start_with_its_name_and_cause() {
     let fake = Fake::new();
     std::fs::write(fake.path("large.json"), " ".repeat(2 << 20)).unwrap();

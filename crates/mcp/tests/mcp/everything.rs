@@ -42,7 +42,11 @@ async fn exercise(agent: &Agent) {
     let read = call(agent, "e__read_resource", json!({ "uri": uri })).await;
     assert!(read.untrusted && text(&read).starts_with(&format!("[resource {uri}]\n#")), "{read:?}");
     assert!(text(&call(agent, "e__list_resources", json!({"templates": true})).await).contains("uriTemplate"));
-    assert_result(&call(agent, "e__read_resource", json!({"uri": "demo://none"})).await, ToolStatus::Error, "not found");
+    assert_result(
+        &call(agent, "e__read_resource", json!({"uri": "demo://none"})).await,
+        ToolStatus::Error,
+        "not found",
+    );
 
     let prompts = client(agent).prompts("e").await.unwrap();
     assert!(prompts.iter().any(|prompt| prompt.name == "args-prompt" && prompt.arguments == ["city", "state"]));

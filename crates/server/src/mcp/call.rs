@@ -69,7 +69,8 @@ impl Call {
     }
 
     async fn ask_agent(&self, arguments: Value) -> Result<(Session, Outcome)> {
-        let ask: Ask = serde_json::from_value(arguments).map_err(|cause| invalid(format!("the arguments do not fit: {cause}")))?;
+        let ask: Ask =
+            serde_json::from_value(arguments).map_err(|cause| invalid(format!("the arguments do not fit: {cause}")))?;
         let has_session = ask.session.is_some();
         let id = new_id(ask.session)?;
         let (session, work) = match ask.message {

@@ -98,7 +98,12 @@ impl Client {
     }
 
     /// Gives the turn that waited, or `None` if the wait has ended already.
-    pub(super) async fn store_form(&self, session: &SessionId, wait: &str, result: &Value) -> Result<Option<TurnNumber>> {
+    pub(super) async fn store_form(
+        &self,
+        session: &SessionId,
+        wait: &str,
+        result: &Value,
+    ) -> Result<Option<TurnNumber>> {
         let chat = Chat::open(&self.app, &self.caller, session).await?;
         let store = |given| chat.store_answers(vec![Answer { to: wait.to_owned(), given }]);
         match store(given(result)).await {

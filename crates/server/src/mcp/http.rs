@@ -6,9 +6,7 @@ use futures_util::stream::{self, StreamExt};
 use keelwork_core::Unique;
 use serde_json::Value;
 
-use super::{
-    Client, HEADER_MISMATCH, INVALID_REQUEST, Response, UNSUPPORTED_VERSION, VERSION_KEY, has_forms, refusal,
-};
+use super::{Client, HEADER_MISMATCH, INVALID_REQUEST, Response, UNSUPPORTED_VERSION, VERSION_KEY, has_forms, refusal};
 use crate::extract::{Body, State, Who};
 use crate::failure::Reply;
 use crate::outlet::{Message, Outlet};
@@ -19,7 +17,11 @@ const WITH_FORMS: &str = "forms-";
 
 pub(crate) async fn post(app: State, Who(caller): Who, headers: HeaderMap, Body(message): Body<Value>) -> Reply {
     if let Some(name) = mismatch(&headers, &message) {
-        return Ok(single(refusal(&message["id"], HEADER_MISMATCH, &format!("the header `{name}` differs from the body"))));
+        return Ok(single(refusal(
+            &message["id"],
+            HEADER_MISMATCH,
+            &format!("the header `{name}` differs from the body"),
+        )));
     }
     let is_handshake = message["method"] == "initialize";
     let connection = match headers.get(CONNECTION).and_then(|id| id.to_str().ok()) {
@@ -28,7 +30,8 @@ pub(crate) async fn post(app: State, Who(caller): Who, headers: HeaderMap, Body(
         _ => Unique::random().to_string(),
     };
     let told = HeaderValue::from_str(&connection).ok().filter(|_| is_handshake);
-    let client = Client { app: app.0.clone(), caller, headers, has_forms: connection.starts_with(WITH_FORMS), connection };
+    let client =
+        Client { app: app.0.clone(), caller, headers, has_forms: connection.starts_with(WITH_FORMS), connection };
     let mut response = match client.receive(message).await? {
         Response::None => StatusCode::ACCEPTED.into_response(),
         Response::One(answer) => single(answer),
@@ -45,7 +48,8 @@ pub(crate) async fn post(app: State, Who(caller): Who, headers: HeaderMap, Body(
 }
 
 fn single(answer: Value) -> axum::response::Response {
-    let is_bad = [INVALID_REQUEST, HEADER_MISMATCH, UNSUPPORTED_VERSION].iter().any(|code| answer["error"]["code"] == *code);
+    let is_bad =
+        [INVALID_REQUEST, HEADER_MISMATCH, UNSUPPORTED_VERSION].iter().any(|code| answer["error"]["code"] == *code);
     (if is_bad { StatusCode::BAD_REQUEST } else { StatusCode::OK }, Json(answer)).into_response()
 }
 
@@ -57,6 +61,7 @@ fn mismatch(headers: &HeaderMap, message: &Value) -> Option<&'static str> {
         ("mcp-name", &params["name"]),
         ("mcp-protocol-version", &params["_meta"][VERSION_KEY]),
     ];
-    let differs = |name: &str, value: &Value| headers.get(name).zip(value.as_str()).is_some_and(|(sent, value)| sent != value);
+    let differs =
+        |name: &str, value: &Value| headers.get(name).zip(value.as_str()).is_some_and(|(sent, value)| sent != value);
     repeated.into_iter().find(|(name, value)| differs(name, value)).map(|(name, _)| name)
 }

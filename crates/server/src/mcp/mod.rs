@@ -66,7 +66,9 @@ impl Client {
             }
             (Some(_), Value::Null) => return Ok(Response::None),
             (Some(method), Value::String(_) | Value::Number(_)) => method,
-            (None, Value::String(form)) => return self.take_form(form, &message["result"]).await.map(|()| Response::None),
+            (None, Value::String(form)) => {
+                return self.take_form(form, &message["result"]).await.map(|()| Response::None);
+            }
             _ => return Ok(Response::One(refusal(&id, INVALID_REQUEST, "this is not a JSON-RPC request"))),
         };
         let is_stateless = match params["_meta"][VERSION_KEY].as_str() {

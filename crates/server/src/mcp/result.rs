@@ -18,7 +18,8 @@ pub(super) fn of_agent(outcome: &Outcome) -> Value {
     if outcome.status == TurnStatus::Suspended {
         lines.push("To get the result later, call this tool with the session and no message.".to_owned());
     }
-    let unknown = outcome.unknown.iter().map(|call| format!("A call of `{}` may or may not have taken effect.", call.tool));
+    let unknown =
+        outcome.unknown.iter().map(|call| format!("A call of `{}` may or may not have taken effect.", call.tool));
     lines.extend(unknown);
     lines.push(format!("Session: {}", outcome.session));
     let note = lines.join("\n");
@@ -47,7 +48,8 @@ fn why_unfinished(outcome: &Outcome) -> Option<String> {
     Some(match (outcome.status, &outcome.error, outcome.limit) {
         (TurnStatus::Completed, ..) => return None,
         (TurnStatus::Suspended, ..) => {
-            let waits: Vec<_> = outcome.waits.iter().map(|wait| format!("{} {}", wait.kind.name(), wait.wait)).collect();
+            let waits: Vec<_> =
+                outcome.waits.iter().map(|wait| format!("{} {}", wait.kind.name(), wait.wait)).collect();
             format!("The turn waits in session {}, and goes on once these end: {}.", outcome.session, waits.join(", "))
         }
         (_, Some(error), _) => format!("The turn stopped: {}", describe(error)),

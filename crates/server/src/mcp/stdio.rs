@@ -23,7 +23,8 @@ pub(crate) async fn serve(server: Server, caller: Caller, stop: impl Future<Outp
         }
         Ok(())
     });
-    let mut client = Client { app: app.clone(), caller, headers: HeaderMap::new(), connection: String::new(), has_forms: false };
+    let mut client =
+        Client { app: app.clone(), caller, headers: HeaderMap::new(), connection: String::new(), has_forms: false };
     let mut calls = JoinSet::new();
     let mut stop = pin!(stop);
     loop {

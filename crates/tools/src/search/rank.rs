@@ -1,6 +1,6 @@
 //! Ordering tools by how well their words fit a query, with BM25.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use keelwork_core::tool::ToolDefinition;
 
@@ -12,13 +12,15 @@ const NAME_WEIGHT: usize = 3;
 /// The most words of a query that count.
 const MAX_QUERY_WORDS: usize = 64;
 
-/// The tools that share a word with `query`, best first. One that it names in full comes before all others.
+/// The tools that share a word with `query`, best first. One that it names in full comes before all others,
+/// and then those whose name has all of its words.
 pub(super) fn rank<'a>(query: &str, tools: &[&'a ToolDefinition]) -> Vec<&'a ToolDefinition> {
     let texts: Vec<_> = tools.iter().map(|tool| words_of_tool(tool)).collect();
     let usual_length = texts.iter().map(Vec::len).sum::<usize>().max(1) as f64 / texts.len().max(1) as f64;
     let mut scores = vec![0.0; tools.len()];
-    for word in words(query).into_iter().take(MAX_QUERY_WORDS).collect::<BTreeSet<_>>() {
-        let counts: Vec<_> = texts.iter().map(|text| text.iter().filter(|it| **it == word).count() as f64).collect();
+    let wanted: BTreeSet<_> = words(query).into_iter().take(MAX_QUERY_WORDS).collect();
+    for word in &wanted {
+        let counts: Vec<_> = texts.iter().map(|text| text.iter().filter(|it| *it == word).count() as f64).collect();
         let holders = counts.iter().filter(|count| **count > 0.0).count() as f64;
         let rarity = (1.0 + (tools.len() as f64 - holders + 0.5) / (holders + 0.5)).ln();
         for ((score, count), text) in scores.iter_mut().zip(counts).zip(&texts) {
@@ -27,10 +29,12 @@ pub(super) fn rank<'a>(query: &str, tools: &[&'a ToolDefinition]) -> Vec<&'a Too
         }
     }
     let named: BTreeSet<_> = query.split([' ', ',', '`', '"', '\'', '\n']).collect();
-    let scored = tools.iter().zip(scores);
-    let scored = scored.map(|(tool, score)| (*tool, if named.contains(tool.name()) { f64::INFINITY } else { score }));
-    let mut fitting: Vec<_> = scored.filter(|(_, score)| *score > 0.0).collect();
+    let mut fitting: Vec<_> = tools.iter().copied().zip(scores).filter(|(_, score)| *score > 0.0).collect();
     fitting.sort_by(|a, b| b.1.total_cmp(&a.1));
+    fitting.sort_by_cached_key(|(tool, _)| {
+        let in_name = BTreeSet::from_iter(words(tool.name()));
+        Reverse((named.contains(tool.name()), wanted.is_subset(&in_name)))
+    });
     fitting.into_iter().map(|(tool, _)| tool).collect()
 }
 

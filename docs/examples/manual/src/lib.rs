@@ -29,6 +29,7 @@ pages! {
     contributing: "docs/contributing.md",
     clouds: "docs/clouds.md",
     front_ends: "docs/front-ends.md",
+    mcp_server: "docs/mcp-server.md",
     credentials: "docs/credentials.md",
     deployment: "docs/deployment.md",
     durability: "docs/durability.md",
