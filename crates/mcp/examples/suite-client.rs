@@ -6,7 +6,7 @@ use std::{env, error::Error};
 
 use keelwork::Agent;
 use keelwork_mcp::{Mcp, McpClient, OAuthGrant, OAuthOptions, ServerOptions};
-use keelwork_support::http::{Connector, Url};
+use keelwork_support::http::{Connector, Url, reqwest::Response};
 use serde_json::{Value, json};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
@@ -24,6 +24,9 @@ async fn main() -> Result {
     let mut oauth = OAuthOptions::default();
     oauth.client_id = context["client_id"].as_str().map(str::to_owned);
     oauth.client_secret_env = secret.map(|_| "SECRET".to_owned());
+    if secret.is_some() {
+        oauth.issuer = Some(issuer_of(&url).await?);
+    }
     oauth.client_metadata_url = Some(METADATA_URL.to_owned());
     if env::var("MCP_CONFORMANCE_SCENARIO")?.contains("client-credentials") {
         oauth.grant = OAuthGrant::ClientCredentials;
@@ -47,8 +50,19 @@ async fn main() -> Result {
     Ok(())
 }
 
+async fn get(url: Url) -> Result<Response> {
+    Ok(Connector::from_env().client_for(&url).await?.build()?.get(url).send().await?)
+}
+
+/// A person knows where they created their client. The suite does not say, so this takes the server's word.
+async fn issuer_of(server: &str) -> Result<String> {
+    let metadata = get(Url::parse(server)?.join("/.well-known/oauth-protected-resource/mcp")?).await?;
+    let metadata: Value = serde_json::from_slice(&metadata.bytes().await?)?;
+    Ok(metadata["authorization_servers"][0].as_str().ok_or("it names no authorization server")?.to_owned())
+}
+
 async fn redirect_from(page: &str) -> Result<String> {
-    let response = Connector::from_env().client_for(&Url::parse(page)?).await?.build()?.get(page).send().await?;
+    let response = get(Url::parse(page)?).await?;
     Ok(response.headers().get("location").ok_or("the page sent the browser nowhere")?.to_str()?.to_owned())
 }
 

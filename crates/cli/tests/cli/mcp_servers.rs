@@ -74,7 +74,7 @@ fn sign_in_with_a_pasted_address_lasts_until_logout() {
     browser.args(["-sS", "--noproxy", "*", "-o", "/dev/null", "-w", "%{redirect_url}\n", &login.first_line()]);
     login.send(browser.output().unwrap().stdout).finish().exits(0).says("Signed in to `crm`");
     world.run("run hi --session s").exits(0);
-    assert!(json!(world.stored("s", "tool.result", "content")).to_string().contains("read by [redacted]"));
+    assert!(json!(world.stored("s", "tool.result", "parts")).to_string().contains("read by [redacted]"));
 
     world.run("mcp logout crm").exits(0);
     world.run("mcp").exits(1).says("keelwork mcp login");
@@ -103,7 +103,7 @@ fn agent_is_served_on_stdio_and_a_form_approves_its_write() {
 
 #[test]
 fn agent_whose_configuration_names_itself_stops_starting_more() {
-    let table = "[mcp.servers.me]\ncommand = ['keelwork', 'mcp', 'serve']\npass_env = ['KEELWORK_HOME']";
+    let table = "[mcp.servers.me]\ncommand = ['keelwork', 'mcp', 'serve']\ncwd = '${workspaceFolder}'\npass_env = ['KEELWORK_HOME']";
     let world = World::configured(table, []);
     world.run("mcp").exits(0).prints("me__agent");
     world

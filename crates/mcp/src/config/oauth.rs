@@ -16,7 +16,7 @@ pub struct OAuthOptions {
     pub client_secret_env: Option<String>,
     /// The https address of your client's metadata document, for a server that takes one in place of a registration.
     pub client_metadata_url: Option<String>,
-    /// The only authorization server that is believed. Else the one that the MCP server names.
+    /// The only authorization server that is believed. Else the one that the MCP server names. A client's secret needs it.
     pub issuer: Option<String>,
     /// The scopes to ask for. Else those that the server names.
     pub scopes: Vec<String>,
@@ -39,6 +39,9 @@ impl OAuthOptions {
     pub(super) fn fault(&self) -> Option<&'static str> {
         match (self.grant, &self.client_id, &self.client_secret_env) {
             (_, None, Some(_)) => Some("`oauth.client_secret_env` needs `oauth.client_id`"),
+            (_, _, Some(_)) if self.issuer.is_none() => Some(
+                "`oauth.client_secret_env` needs `oauth.issuer`, the authorization server that may be sent the secret",
+            ),
             (OAuthGrant::ClientCredentials, _, None) => {
                 Some("`client_credentials` needs `oauth.client_id` and `oauth.client_secret_env`")
             }

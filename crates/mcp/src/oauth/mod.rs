@@ -11,7 +11,7 @@ use keelwork_core::{Secret, SecretSource};
 use keelwork_support::http::{Url, is_loopback};
 use parking_lot::Mutex;
 use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, ClientCredentialsConfig, CredentialStore, OAuthClientConfig, WWWAuthenticateParams,
+    AuthError, AuthorizationManager, ClientCredentialsConfig, OAuthClientConfig, WWWAuthenticateParams,
 };
 pub use sign_in::SignIn;
 use tokens::Tokens;
@@ -59,13 +59,8 @@ impl Account {
     pub(crate) async fn refused(&self, challenge: &str) {
         *self.challenge.lock() = Some(challenge.to_owned());
         let asked = WWWAuthenticateParams::parse(challenge, &self.url);
-        let kept = match (self.options.grant, &asked.scope) {
-            (OAuthGrant::ClientCredentials, _) => self.tokens.clear().await,
-            (OAuthGrant::AuthorizationCode, Some(scopes)) if asked.is_insufficient_scope() => {
-                self.tokens.want(scopes).await
-            }
-            (OAuthGrant::AuthorizationCode, _) => Ok(()),
-        };
+        let wanted = asked.scope.clone().filter(|_| asked.is_insufficient_scope());
+        let kept = self.tokens.note_refusal(wanted, self.options.grant == OAuthGrant::ClientCredentials).await;
         if let Err(error) = kept {
             tracing::warn!(%error, "an MCP server's refusal could not be noted");
         }
@@ -80,8 +75,16 @@ impl Account {
     pub(crate) async fn for_connection(&self) -> Result<AuthorizationManager, AuthError> {
         self.renew().await?;
         let mut manager = self.manager().await?;
+        let record = self.tokens.read().await?;
+        if record.credentials.is_some() {
+            let found = manager.resolve_metadata().await?;
+            // `rmcp` would take this for a move to another authorization server, and erase the tokens.
+            if record.had_metadata && !found.source.is_discovered() {
+                return Err(AuthError::MetadataError("it no longer names its authorization server".to_owned()));
+            }
+            manager.set_metadata(found.metadata);
+        }
         if manager.initialize_from_store().await? {
-            let record = self.tokens.read().await?;
             let own = self.client_secret.as_ref().map(|secret| secret.expose().to_owned());
             if let Some((credentials, secret)) = record.credentials.zip(own.or(record.client_secret)) {
                 manager.configure_client(
@@ -104,10 +107,12 @@ impl Account {
             return Ok(());
         }
         manager.set_metadata(manager.resolve_metadata().await?.metadata);
+        let mut scopes = self.scopes(&manager).await?;
+        scopes.retain(|scope| scope != "offline_access");
         let config = ClientCredentialsConfig::ClientSecret {
             client_id: id.clone(),
             client_secret: secret.expose().to_owned(),
-            scopes: self.options.scopes.clone(),
+            scopes,
             resource: Some(self.url.to_string()),
         };
         manager.validate_client_credentials_metadata(&config)?;

@@ -76,7 +76,10 @@ impl Account {
     async fn authorize(&self, redirect: &Url) -> Result<(AuthorizationSession, Option<String>), AuthError> {
         let mut manager = self.manager().await?;
         let challenge = self.challenge.lock().clone();
-        let metadata = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?.metadata;
+        let found = manager.resolve_metadata_from_challenge(challenge.as_deref()).await?;
+        let had_metadata = found.source.is_discovered();
+        self.tokens.change(move |record| record.had_metadata = had_metadata).await?;
+        let metadata = found.metadata;
         let takes_urls =
             metadata.additional_fields.get("client_id_metadata_document_supported").is_some_and(|it| *it == true);
         let can_register = metadata.registration_endpoint.is_some();
@@ -109,7 +112,7 @@ impl Account {
     }
 
     /// The configured scopes, or else the server's. After a refusal for want of one, also that and those that we have.
-    async fn scopes(&self, manager: &AuthorizationManager) -> Result<Vec<String>, AuthError> {
+    pub(super) async fn scopes(&self, manager: &AuthorizationManager) -> Result<Vec<String>, AuthError> {
         let record = self.tokens.read().await?;
         let mut scopes: BTreeSet<_> = self.options.scopes.iter().cloned().collect();
         if !record.wanted_scopes.is_empty() {

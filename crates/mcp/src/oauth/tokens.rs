@@ -25,6 +25,8 @@ pub(super) struct Record {
     pub(super) client_secret: Option<String>,
     /// The scopes for want of which the server has refused a request.
     pub(super) wanted_scopes: BTreeSet<String>,
+    /// Whether the server published its metadata at the sign-in. The oldest revision's servers need not.
+    pub(super) had_metadata: bool,
 }
 
 /// Clones share them.
@@ -64,9 +66,19 @@ impl Tokens {
         self.blocking(rewrite).await
     }
 
-    pub(super) async fn want(&self, scopes: &str) -> Result<(), AuthError> {
-        let scopes: Vec<_> = scopes.split_whitespace().map(str::to_owned).collect();
-        self.change(|record| record.wanted_scopes.extend(scopes)).await
+    /// Keeps the scopes that are `wanted`, beside those that we have, for the next token.
+    pub(super) async fn note_refusal(&self, wanted: Option<String>, drops_token: bool) -> Result<(), AuthError> {
+        if wanted.is_none() && !drops_token {
+            return Ok(());
+        }
+        let note = move |record: &mut Record| {
+            if let Some(wanted) = wanted {
+                record.wanted_scopes.extend(wanted.split_whitespace().map(str::to_owned));
+                record.wanted_scopes.extend(record.credentials.iter().flat_map(|held| held.granted_scopes.clone()));
+            }
+            record.credentials.take_if(|_| drops_token);
+        };
+        self.change(note).await
     }
 
     pub(super) async fn remove(&self) -> Result<(), AuthError> {

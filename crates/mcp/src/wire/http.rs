@@ -79,7 +79,7 @@ pub(super) fn explain(error: &(dyn Error + 'static)) -> String {
         Some(HttpError::Client(error)) if error.is_connect() => format!("it cannot be reached: {}", root_cause(error)),
         Some(HttpError::Client(error)) => error.source().map_or("the request failed".into(), root_cause),
         Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => {
-            "it did not accept the credentials; sign in with `keelwork mcp login`, or check `token_env` or `headers`"
+            "it did not accept the credentials; sign in with `keelwork mcp login`, or check `oauth`, `token_env` or `headers`"
                 .into()
         }
         Some(HttpError::SessionExpired) => "its session has expired".into(),

@@ -72,6 +72,12 @@ async fn sign_in_outlasts_a_restart_is_refreshed_and_is_kept_from_the_model() {
     sign_in(&first).await.unwrap();
     assert_eq!(read(&first).await, "read by [redacted]");
 
+    server.set("hidden");
+    let unlucky = server.agent().await;
+    assert_problem(&client(&unlucky).servers()[0], "no longer names");
+    client(&unlucky).shutdown().await;
+    fs::remove_file(server.folder.path("hidden")).unwrap();
+
     let second = server.agent().await;
     for agent in [&second, &first, &second] {
         server.set("revoked");
@@ -104,6 +110,9 @@ async fn host_signs_in_by_itself_and_again_when_its_token_is_refused() {
     oauth.grant = OAuthGrant::ClientCredentials;
     oauth.client_id = Some("robot".into());
     oauth.client_secret_env = Some("SECRET".into());
+    let unbound = server.mcp(oauth.clone()).environment([("SECRET", "robot-secret-5e4d3c2b")]).start().await;
+    assert!(unbound.unwrap_err().message().contains("needs `oauth.issuer`"));
+    oauth.issuer = Some(server.url.replace("/mcp", ""));
     let wrong = agent(server.mcp(oauth.clone()).environment([("SECRET", "wrong-secret-9f8e7d6c")])).await;
     assert_problem(&client(&wrong).servers()[0], "invalid_grant");
     client(&wrong).shutdown().await;
@@ -113,6 +122,8 @@ async fn host_signs_in_by_itself_and_again_when_its_token_is_refused() {
     server.set("revoked");
     assert_result(&call(&robot, "s__read", json!({})).await, ToolStatus::Error, "did not take the call");
     assert_eq!(read(&robot).await, "read by [redacted]");
+    assert_result(&call(&robot, "s__write", json!({})).await, ToolStatus::Error, "did not take the call");
+    assert_eq!(text(&call(&robot, "s__write", json!({})).await), "read write by [redacted]");
     assert!(!server.folder.path("tokens").exists());
 }
 

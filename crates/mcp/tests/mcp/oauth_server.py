@@ -2,7 +2,7 @@
 
 It holds a client to PKCE, its redirect address and its secret, and takes each code and refresh token once. `read` needs
 the scope `read`, and `write` the scope `write`. A file in FOLDER changes what it does: `revoked` voids the access tokens
-so far, `deny` refuses the next sign-in, and `issuer` names another authorization server.
+so far, `deny` refuses the next sign-in, `hidden` hides the metadata, and `issuer` names another authorization server.
 """
 
 import base64
@@ -43,7 +43,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, origin = urlsplit(self.path).path, self.origin()
-        if path.startswith("/.well-known/oauth-protected-resource"):
+        if (FOLDER / "hidden").exists():
+            self.reply(404)
+        elif path.startswith("/.well-known/oauth-protected-resource"):
             issuer = (FOLDER / "issuer").read_text() if (FOLDER / "issuer").exists() else origin
             self.reply(200, {"resource": f"{origin}/mcp", "authorization_servers": [issuer]})
         elif path == "/.well-known/oauth-authorization-server":
@@ -76,7 +78,8 @@ class Handler(BaseHTTPRequestHandler):
         basic = base64.b64decode(self.headers.get("authorization", "").removeprefix("Basic ")).decode()
         name, secret = basic.split(":") if basic else (asked.get("client_id", ""), asked.get("client_secret"))
         is_robot = asked["grant_type"] == "client_credentials"
-        grant = {"scope": "read"} if is_robot else grants.pop(asked.get("code") or asked["refresh_token"], None)
+        wish = {"scope": asked.get("scope", "read")}
+        grant = wish if is_robot else grants.pop(asked.get("code") or asked["refresh_token"], None)
         digest = hashlib.sha256(asked.get("code_verifier", "").encode()).digest()
         proof = base64.urlsafe_b64encode(digest).decode().rstrip("=")
         if grant is None or clients[name]["secret"] != secret or grant.get("code_challenge", proof) != proof:

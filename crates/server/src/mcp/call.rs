@@ -1,12 +1,15 @@
 //! One `tools/call`: a turn, the forms that it needs on its way, and its result.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
-use keelwork_core::event::TurnStatus;
+use keelwork_core::event::{Origin, TurnStatus};
 use keelwork_core::{CancelReason, Cancellation, Error, Result, SessionId, TurnNumber, turn::Outcome};
 use keelwork_sdk::{Session, TurnRequest};
 use serde_json::{Map, Value, json};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
 
 use super::form::Form;
 use super::tools::{AGENT, Ask};
@@ -17,11 +20,17 @@ use crate::{ActionKind, app::new_id, chat::Chat, extract::invalid, run::Work};
 const FORM_POLL: Duration = Duration::from_millis(200);
 /// How often a call looks whether the earlier call of its tool has ended.
 const BUSY_POLL: Duration = Duration::from_millis(20);
+/// How long it waits while that call waits for something else. Clients commonly give up after a minute.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(30);
 
 struct Call {
     client: Client,
     tool: String,
     is_stateless: bool,
+    /// It asks for the result of a turn that another request began, so giving it up cancels nothing.
+    only_fetches: bool,
+    /// The session in which something may have been set going.
+    begun_in: OnceLock<SessionId>,
     cancelled: Cancellation,
     out: mpsc::Sender<Value>,
 }
@@ -33,11 +42,12 @@ pub(super) fn begin(client: Client, id: Value, params: Value, is_stateless: bool
     }
     let (out, messages) = mpsc::channel(1);
     let cancelled = client.app.mcp_calls.add(&client, &id);
-    let call = Call { client, tool, is_stateless, cancelled, out };
+    let only_fetches = tool == AGENT && params["arguments"]["message"].is_null();
+    let call = Call { client, tool, is_stateless, only_fetches, begun_in: OnceLock::new(), cancelled, out };
     tokio::spawn(async move {
         let ended = call.run(&params).await;
         call.client.app.mcp_calls.remove(&call.client, &id);
-        let mut result = ended.unwrap_or_else(|error| result::of_error(&error));
+        let mut result = ended.unwrap_or_else(|error| result::of_error(&error, call.begun_in.get()));
         if is_stateless && result["resultType"].is_null() {
             result["resultType"] = "complete".into();
         }
@@ -57,7 +67,7 @@ impl Call {
             None => self.call_tool(arguments).await?,
         };
         while outcome.status == TurnStatus::Suspended {
-            let forms = self.client.forms(&session).await?;
+            let forms = self.client.forms(&session, &outcome).await?;
             let Some(first) = forms.first() else { break };
             if self.is_stateless {
                 return Ok(input_required(forms, &outcome));
@@ -83,8 +93,10 @@ impl Call {
                 self.permit(ActionKind::ResumeTurn, &id).await?;
                 let session = self.client.app.session(&self.client.caller, id.as_str()).await?;
                 let last = session.state().await?.last_turn().map(|turn| turn.number);
-                let last = last.ok_or_else(|| invalid("this session has no turn yet; give a `message`"))?;
-                let work = Work::Continue(session.follow(last));
+                let turn =
+                    ask.turn.or(last).ok_or_else(|| invalid("this session has no turn yet; give a `message`"))?;
+                self.check_own(&session, turn).await?;
+                let work = Work::Continue(session.follow(turn));
                 (session, work)
             }
             None => return Err(invalid("give a `message`, or the `session` whose result you want")),
@@ -96,11 +108,39 @@ impl Call {
     /// All calls of a tool share a session, so that the guard against repeats sees the earlier ones.
     async fn call_tool(&self, arguments: Value) -> Result<(Session, Outcome)> {
         let session = self.open(&self.session_of_tool()?, ActionKind::CallTool).await?;
+        let deadline = Instant::now() + QUEUE_PATIENCE;
         loop {
             match self.work(&session, new_turn(session.call(&self.tool, arguments.clone()))).await {
                 Err(error) if error.code() == "turn.busy" => self.pause(BUSY_POLL).await?,
-                ended => return Ok((session, ended?)),
+                Err(error) if error.code() != "turn.unfinished" => return Err(error),
+                Err(_) if Instant::now() < deadline => self.pause(FORM_POLL).await?,
+                Err(_) => return Err(self.blocked_in(&session).await?),
+                Ok(outcome) => return Ok((session, outcome)),
             }
+        }
+    }
+
+    async fn blocked_in(&self, session: &Session) -> Result<Error> {
+        let waits = result::list(&session.waits().await?);
+        let message = format!(
+            "this call did not run, because an earlier call of `{}` still waits in session {} ({waits}); \
+             a person must end that wait, as with `keelwork approve` or `keelwork deny`",
+            self.tool,
+            session.id()
+        );
+        Ok(Error::new("turn.unfinished", message))
+    }
+
+    /// Refuses a turn that is not the caller's own, since its result passes no projection.
+    async fn check_own(&self, session: &Session, turn: TurnNumber) -> Result<()> {
+        let state = session.state().await?;
+        let caller = &self.client.caller.principal;
+        let started = state.turn(turn).map(|turn| &turn.started);
+        let own = started.filter(|started| started.principal.id == caller.id && started.principal.role <= caller.role);
+        match own {
+            None => Err(Error::new("turn.forbidden", format!("this session has no turn {turn} that you began"))),
+            Some(started) if started.origin == Origin::Host => self.permit(ActionKind::CallTool, session.id()).await,
+            Some(_) => Ok(()),
         }
     }
 
@@ -108,22 +148,24 @@ impl Call {
         SessionId::new(format!("mcp-{}", self.tool))
     }
 
-    /// Takes the answers to an `input_required` result. The client could have forged `state`, so it gives no rights.
+    /// Takes the answers to an `input_required` result. The client could have forged `state`, so it is checked.
     async fn go_on(&self, state: &str, responses: &Value) -> Result<(Session, Outcome)> {
         let forged = || invalid("this server did not give that `requestState`; send it back unchanged");
-        let (id, asked_in): (SessionId, TurnNumber) = serde_json::from_str(state).map_err(|_| forged())?;
+        let (id, turn): (SessionId, TurnNumber) = serde_json::from_str(state).map_err(|_| forged())?;
         if self.tool != AGENT && id != self.session_of_tool()? {
             return Err(forged());
         }
+        let session = self.client.app.session(&self.client.caller, id.as_str()).await?;
+        self.check_own(&session, turn).await?;
+        self.begun_in.get_or_init(|| id.clone());
         let mut answered = None;
         for (wait, response) in responses.as_object().into_iter().flatten() {
             answered = answered.max(self.client.store_form(&id, wait, response).await?);
         }
-        if answered.is_none() {
+        if answered != Some(turn) {
             self.permit(ActionKind::ResumeTurn, &id).await?;
         }
-        let session = self.client.app.session(&self.client.caller, id.as_str()).await?;
-        let outcome = self.work(&session, Work::Continue(session.follow(answered.unwrap_or(asked_in)))).await?;
+        let outcome = self.work(&session, Work::Continue(session.follow(turn))).await?;
         Ok((session, outcome))
     }
 
@@ -145,7 +187,11 @@ impl Call {
     async fn work(&self, session: &Session, work: Work) -> Result<Outcome> {
         let running = work.start(&self.client.headers, self.client.app.slot_for_turn(&self.client.caller.owner)?);
         tokio::select! {
-            outcome = running.ending() => outcome,
+            outcome = running.ending() => outcome.inspect_err(|error| {
+                if matches!(error.code(), "turn.abandoned" | "turn.lease_lost") || error.code().starts_with("store.") {
+                    self.begun_in.get_or_init(|| session.id().clone());
+                }
+            }),
             gone = self.given_up() => {
                 if self.may_cancel(session).await {
                     running.cancel();
@@ -157,15 +203,28 @@ impl Call {
 
     /// Sends `form`, and waits until its wait has ended in whatever way.
     async fn elicit(&self, session: &Session, turn: TurnNumber, form: &Form) -> Result<()> {
-        let _slot = self.client.app.slot_for_feed(&self.client.caller.owner)?;
-        let _ = self.out.send(form.as_message(session.id())).await;
-        while session.waits().await?.iter().any(|wait| wait.wait.as_str() == form.wait) {
-            if let Err(gone) = self.pause(FORM_POLL).await {
-                if self.may_cancel(session).await {
-                    session.cancel_turn(turn).await?;
-                }
-                return Err(gone);
-            }
+        let Client { app, caller, .. } = &self.client;
+        self.begun_in.get_or_init(|| session.id().clone());
+        let _slot = app.slot_for_feed(&caller.owner)?;
+        let message = form.as_message(session.id());
+        let refused = app.mcp_calls.add(&self.client, &message["id"]);
+        let _ = self.out.send(message.clone()).await;
+        let ended = tokio::select! {
+            ended = end_of(session, form) => ended,
+            _ = refused.cancelled() => Err(invalid("the form's answer could not be stored, so the turn still waits")),
+            gone = self.given_up() => self.abandon(session, turn, form).await.and(Err(gone)),
+            _ = self.client.has_left.cancelled() => self.abandon(session, turn, form).await.and(Err(no_client())),
+        };
+        app.mcp_calls.remove(&self.client, &message["id"]);
+        ended
+    }
+
+    /// A direct call that nobody will approve would hold up all later calls of its tool.
+    async fn abandon(&self, session: &Session, turn: TurnNumber, form: &Form) -> Result<()> {
+        let is_unanswered =
+            session.approvals().await?.iter().any(|it| it.approval.as_str() == form.wait && it.step.is_none());
+        if self.may_cancel(session).await || self.tool != AGENT && is_unanswered {
+            session.cancel_turn(turn).await?;
         }
         Ok(())
     }
@@ -185,12 +244,25 @@ impl Call {
                 self.cancelled.cancel(CancelReason::Requested);
             },
         }
-        Error::new("turn.abandoned", "the client no longer waits for this call")
+        no_client()
     }
 
     async fn may_cancel(&self, session: &Session) -> bool {
-        self.cancelled.is_cancelled() && self.permit(ActionKind::CancelTurn, session.id()).await.is_ok()
+        !self.only_fetches
+            && self.cancelled.is_cancelled()
+            && self.permit(ActionKind::CancelTurn, session.id()).await.is_ok()
     }
+}
+
+async fn end_of(session: &Session, form: &Form) -> Result<()> {
+    while session.waits().await?.iter().any(|wait| wait.wait.as_str() == form.wait) {
+        sleep(FORM_POLL).await;
+    }
+    Ok(())
+}
+
+fn no_client() -> Error {
+    Error::new("turn.abandoned", "the client no longer waits for this call")
 }
 
 fn new_turn(request: TurnRequest) -> Work {

@@ -1,7 +1,7 @@
 //! Approvals and questions as elicitations, and a filled form as their answer.
 
 use keelwork_core::event::{ApprovalRequested, WaitKind};
-use keelwork_core::{Result, SessionId, TurnNumber, sessions::Pending};
+use keelwork_core::{Result, Role, SessionId, TurnNumber, sessions::Pending, turn::Outcome};
 use keelwork_sdk::Session;
 use serde_json::{Map, Value, json};
 
@@ -63,8 +63,8 @@ fn given(result: &Value) -> Given {
 }
 
 impl Client {
-    /// The forms for those waits of `session` that this caller may see and end.
-    pub(super) async fn forms(&self, session: &Session) -> Result<Vec<Form>> {
+    /// The forms for those waits of the caller's own turn that the caller may see and end.
+    pub(super) async fn forms(&self, session: &Session, outcome: &Outcome) -> Result<Vec<Form>> {
         if !self.has_forms {
             return Ok(Vec::new());
         }
@@ -73,7 +73,9 @@ impl Client {
         for pending in session.pending().await? {
             let (action, form) = match project(&pending, session.id(), &projection) {
                 // A second person decides elsewhere.
-                Some(Pending::Approval(request)) if request.approver.is_none() => {
+                Some(Pending::Approval(request))
+                    if request.approver.is_none() && self.caller.principal.role > Role::Guest =>
+                {
                     (ActionKind::DecideApproval, Form::of_approval(&request))
                 }
                 Some(Pending::Wait(wait)) => {
@@ -83,7 +85,8 @@ impl Client {
                 }
                 Some(Pending::Approval(_) | Pending::Unknown(_) | Pending::Overdue { .. }) | None => continue,
             };
-            if self.app.permit(&self.caller, action, Some(session.id().as_str())).await.is_ok() {
+            let is_own = outcome.waits.iter().any(|wait| wait.wait.as_str() == form.wait);
+            if is_own && self.app.permit(&self.caller, action, Some(session.id().as_str())).await.is_ok() {
                 forms.push(form);
             }
         }
@@ -94,7 +97,8 @@ impl Client {
     pub(super) async fn take_form(&self, id: &str, result: &Value) -> Result<()> {
         let (session, wait): (SessionId, String) =
             serde_json::from_str(id).map_err(|_| invalid("this server sent no request with that id"))?;
-        self.store_form(&session, &wait, result).await.map(drop)
+        let stored = self.store_form(&session, &wait, result).await;
+        stored.map(drop).inspect_err(|_| self.app.mcp_calls.cancel(self, &id.into()))
     }
 
     /// Gives the turn that waited, or `None` if the wait has ended already.

@@ -3,7 +3,7 @@
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::{Json, response::IntoResponse};
 use futures_util::stream::{self, StreamExt};
-use keelwork_core::Unique;
+use keelwork_core::{Cancellation, Unique};
 use serde_json::Value;
 
 use super::{Client, HEADER_MISMATCH, INVALID_REQUEST, Response, UNSUPPORTED_VERSION, VERSION_KEY, has_forms, refusal};
@@ -30,8 +30,14 @@ pub(crate) async fn post(app: State, Who(caller): Who, headers: HeaderMap, Body(
         _ => Unique::random().to_string(),
     };
     let told = HeaderValue::from_str(&connection).ok().filter(|_| is_handshake);
-    let client =
-        Client { app: app.0.clone(), caller, headers, has_forms: connection.starts_with(WITH_FORMS), connection };
+    let client = Client {
+        has_left: Cancellation::new(),
+        app: app.0.clone(),
+        caller,
+        headers,
+        has_forms: connection.starts_with(WITH_FORMS),
+        connection,
+    };
     let mut response = match client.receive(message).await? {
         Response::None => StatusCode::ACCEPTED.into_response(),
         Response::One(answer) => single(answer),

@@ -1,4 +1,4 @@
-//! The calls that this process is answering, so that their clients can cancel them.
+//! The calls and forms that this process waits on, so that a later message of their client can end them.
 
 use std::collections::HashMap;
 

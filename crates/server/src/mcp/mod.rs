@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 pub(crate) use in_flight::InFlight;
-use keelwork_core::{Error, Result};
+use keelwork_core::{Cancellation, Error, Result};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
@@ -45,6 +45,8 @@ struct Client {
     connection: String,
     /// Whether it said in its handshake that it can show a form.
     has_forms: bool,
+    /// Fires when it can send no more, although it may still read.
+    has_left: Cancellation,
 }
 
 enum Response {

@@ -1,23 +1,32 @@
 //! How a turn ended, as a tool's result.
 
+use std::sync::Arc;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
-use keelwork_core::event::TurnStatus;
+use keelwork_core::event::{TurnStatus, Wait};
 use keelwork_core::message::{Media, MediaKind, ToolStatus};
-use keelwork_core::{Error, Result, turn::Outcome};
+use keelwork_core::{Error, Result, SessionId, turn::Outcome};
 use serde_json::{Value, json};
 
-use super::{Client, describe};
+use super::{Client, describe, tools::AGENT};
 
-pub(super) fn of_error(error: &Error) -> Value {
-    json!({ "content": [text(&describe(error))], "isError": true })
+/// The work may go on in the session that it has `begun_in`.
+pub(super) fn of_error(error: &Error, begun_in: Option<&SessionId>) -> Value {
+    let advice = begun_in.map(|session| format!("\n{}", how_to_fetch(json!({ "session": session }))));
+    json!({ "content": [text(&(describe(error) + &advice.unwrap_or_default()))], "isError": true })
+}
+
+fn how_to_fetch(arguments: Value) -> String {
+    format!("Do not send this again, since it may yet take effect. For its result, call `{AGENT}` with {arguments}.")
+}
+
+pub(super) fn list(waits: &[Arc<Wait>]) -> String {
+    Vec::from_iter(waits.iter().map(|wait| format!("{} {}", wait.kind.name(), wait.wait))).join(", ")
 }
 
 /// The reply, and the session to continue.
 pub(super) fn of_agent(outcome: &Outcome) -> Value {
     let mut lines: Vec<String> = why_unfinished(outcome).into_iter().collect();
-    if outcome.status == TurnStatus::Suspended {
-        lines.push("To get the result later, call this tool with the session and no message.".to_owned());
-    }
     let unknown =
         outcome.unknown.iter().map(|call| format!("A call of `{}` may or may not have taken effect.", call.tool));
     lines.extend(unknown);
@@ -48,9 +57,8 @@ fn why_unfinished(outcome: &Outcome) -> Option<String> {
     Some(match (outcome.status, &outcome.error, outcome.limit) {
         (TurnStatus::Completed, ..) => return None,
         (TurnStatus::Suspended, ..) => {
-            let waits: Vec<_> =
-                outcome.waits.iter().map(|wait| format!("{} {}", wait.kind.name(), wait.wait)).collect();
-            format!("The turn waits in session {}, and goes on once these end: {}.", outcome.session, waits.join(", "))
+            let advice = how_to_fetch(json!({ "session": outcome.session, "turn": outcome.turn }));
+            format!("The turn goes on once these waits end: {}. {advice}", list(&outcome.waits))
         }
         (_, Some(error), _) => format!("The turn stopped: {}", describe(error)),
         (_, None, Some(limit)) => format!("The turn stopped at its limit {}.", json!(limit)),

@@ -4,13 +4,13 @@ use std::io::{self, BufRead, Read, Write};
 use std::{pin::pin, sync::Arc, thread};
 
 use axum::http::HeaderMap;
-use keelwork_core::Result;
+use keelwork_core::{CancelReason, Cancellation, Result};
 use serde_json::Value;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{Client, PARSE_ERROR, Response, describe, has_forms, refusal};
 use crate::extract::{invalid, parse};
-use crate::{ActionKind, Caller, Server, app::App};
+use crate::{ActionKind, Caller, Server, app::App, listen::LINGER};
 
 pub(crate) async fn serve(server: Server, caller: Caller, stop: impl Future<Output = ()>) -> Result<()> {
     let app = Arc::new(App::new(server));
@@ -23,8 +23,14 @@ pub(crate) async fn serve(server: Server, caller: Caller, stop: impl Future<Outp
         }
         Ok(())
     });
-    let mut client =
-        Client { app: app.clone(), caller, headers: HeaderMap::new(), connection: String::new(), has_forms: false };
+    let mut client = Client {
+        has_left: Cancellation::new(),
+        app: app.clone(),
+        caller,
+        headers: HeaderMap::new(),
+        connection: String::new(),
+        has_forms: false,
+    };
     let mut calls = JoinSet::new();
     let mut stop = pin!(stop);
     loop {
@@ -42,12 +48,19 @@ pub(crate) async fn serve(server: Server, caller: Caller, stop: impl Future<Outp
             Response::Many(messages) => drop(calls.spawn(forward(messages, output.clone()))),
         }
     }
+    // The calls that wait for a form end first, while the store is still open.
+    client.has_left.cancel(CancelReason::Shutdown);
+    linger(&mut calls).await;
     let drained = app.agent.shutdown(app.limits.drain).await;
-    // The turns have ended. A call that is still here waits for a form, which can no longer come.
-    let _ = tokio::time::timeout(crate::listen::LINGER, calls.join_all()).await;
+    linger(&mut calls).await;
+    drop(calls);
     drop(output);
     let _ = writer.await;
     drained
+}
+
+async fn linger(calls: &mut JoinSet<()>) {
+    let _ = tokio::time::timeout(LINGER, async { while calls.join_next().await.is_some() {} }).await;
 }
 
 async fn respond(client: &mut Client, message: Result<Value>) -> Response {

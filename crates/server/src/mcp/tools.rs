@@ -1,7 +1,7 @@
 //! The tools that an MCP client is offered.
 
 use keelwork_core::tool::{Effect, Tool};
-use keelwork_core::{Error, Result};
+use keelwork_core::{Error, Result, TurnNumber};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,6 +15,7 @@ pub(super) const AGENT: &str = "agent";
 pub(super) struct Ask {
     pub(super) message: Option<String>,
     pub(super) session: Option<String>,
+    pub(super) turn: Option<TurnNumber>,
 }
 
 /// Refuses a `name` that cannot be offered.
@@ -44,6 +45,7 @@ fn agent() -> Value {
             "properties": {
                 "message": { "type": "string", "description": message },
                 "session": { "type": "string", "description": session },
+                "turn": { "type": "integer", "description": "With no message, the turn whose result you want." },
             },
         },
     })

@@ -81,6 +81,50 @@ async fn caller_who_may_not_decide_gets_no_form_and_cannot_forge_its_answer() {
 }
 
 #[tokio::test]
+async fn call_waits_behind_an_open_form_and_runs_once_its_client_has_left() {
+    let site = Site::start(agent(&ScriptedModel::new([])), |server| server.mcp_tool("pay").unwrap()).await;
+    let mut first = call(&site, "pay", json!({ "n": 1 })).stream().await;
+    first.frame().await.unwrap();
+    let mut second = call(&site, "pay", json!({ "n": 2 })).stream().await;
+    drop(first);
+    let form = second.frame().await.unwrap();
+    assert!(form["params"]["message"].as_str().unwrap().contains(r#"{"n":2}"#), "{form}");
+}
+
+#[tokio::test]
+async fn result_of_anothers_turn_is_refused() {
+    let model = ScriptedModel::new([Step::text("PRIVATE")]);
+    let site = Site::start(agent(&model), |server| server).await;
+    let colleague = site.agent.session("ada", "s").await.unwrap().acting_as(Principal::new("bob", Role::User));
+    colleague.turn("Hello").await.unwrap();
+    let forged =
+        json!({ "id": 1, "method": "tools/call", "params": { "name": "agent", "requestState": r#"["s",1]"# } });
+    for request in [call(&site, "agent", json!({ "session": "s" })), site.post("/mcp", forged)] {
+        let message = first_message(request).await.to_string();
+        assert!(message.contains("turn.forbidden") && !message.contains("PRIVATE"), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn request_for_a_result_cancels_nothing_and_an_answer_that_is_refused_ends_the_call() {
+    let no_cancels = |_: &Caller, action: &Action| action.kind != ActionKind::CancelCall;
+    let model = ScriptedModel::new([Step::call("ask_user", json!({ "question": "Which?" }))]);
+    let site = Site::start(agent(&model).tool(Tool::ask_user()), |server| server.authorize(no_cancels)).await;
+    site.say("Ask").expect(200).await;
+    let mut given_up = call(&site, "agent", json!({ "session": "s" })).stream().await;
+    given_up.frame().await.unwrap();
+    let cancel = json!({ "method": "notifications/cancelled", "params": { "requestId": 1 } });
+    site.post("/mcp", cancel).header("mcp-session-id", "forms-1").send().await;
+    assert_eq!(given_up.frame().await, None);
+
+    let mut asked = call(&site, "agent", json!({ "session": "s" })).stream().await;
+    let declined = json!({ "id": asked.frame().await.unwrap()["id"], "result": { "action": "decline" } });
+    site.post("/mcp", declined).header("mcp-session-id", "forms-1").refused(403, "auth.forbidden").await;
+    let ended = asked.frame().await.unwrap().to_string();
+    assert!(ended.contains("still waits") && ended.contains("Do not send this again"), "{ended}");
+}
+
+#[tokio::test]
 async fn call_has_its_callers_identity() {
     let seen = Arc::new(parking_lot::Mutex::new(None));
     let note = seen.clone();

@@ -90,6 +90,7 @@ async fn requests_and_answers_fit_their_schemas() {
         ("listSessions", None),
         ("readEvents", None),
         ("getChat", None),
+        ("sendMcp", Some(json!({ "jsonrpc": "2.0", "id": 1, "method": "ping" }))),
         ("listSurfaces", None),
     ];
     let of_tasks = [
