@@ -31,10 +31,12 @@ fn failures(version: &str, folder: &Path, client: &str) -> Result<Vec<String>> {
     fs::create_dir_all(&logs)?;
     let mut failed = Vec::new();
     for scenario in &scenarios {
-        let log = fs::File::create(logs.join(scenario.replace('/', "-")))?;
+        let path = logs.join(scenario.replace('/', "-"));
+        let log = fs::File::create(&path)?;
         let mut command = suite(folder);
         command.args(["client", "--command", client, "--scenario", scenario]).stdout(log.try_clone()?).stderr(log);
-        if !command.status()?.success() {
+        // The suite also passes a scenario in which it could check nothing.
+        if !command.status()?.success() || fs::read_to_string(path)?.contains("Passed: 0/0") {
             println!("{version}: {scenario} fails");
             failed.push((*scenario).to_owned());
         }
