@@ -1,8 +1,9 @@
 """An MCP server behind OAuth, with its authorization server. Usage: oauth_server.py FOLDER. It prints its port.
 
 It holds a client to PKCE, its redirect address and its secret, and takes each code and refresh token once. `read` needs
-the scope `read`, and `write` the scope `write`. A file in FOLDER changes what it does: `revoked` voids the access tokens
-so far, `deny` refuses the next sign-in, `hidden` hides the metadata, and `issuer` names another authorization server.
+the scope `read`, and `write` the scope `write`. A file in FOLDER changes what it does: `revoked` voids the access
+tokens so far, `deny` refuses the next sign-in, `hidden` hides the metadata, and `issuer` names another authorization
+server.
 """
 
 import base64
@@ -61,7 +62,8 @@ class Handler(BaseHTTPRequestHandler):
         code = secrets.token_hex()
         grants[code] = asked
         answer = {"error": "access_denied"} if taken("deny") else {"code": code}
-        self.reply(302, header=("location", f"{asked['redirect_uri']}?{urlencode({**answer, 'state': asked['state']})}"))
+        query = urlencode({**answer, "state": asked["state"]})
+        self.reply(302, header=("location", f"{asked['redirect_uri']}?{query}"))
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"])).decode()
