@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Call, wait::FORM_POLL};
 use crate::mcp::tools::{AGENT, Ask};
 use crate::mcp::{Client, result};
-use crate::{ActionKind, app::new_id, chat::Chat, extract::invalid, run::Work};
+use crate::{ActionKind, app::new_id, extract::invalid, run::Work};
 
 /// How often a call looks whether the earlier call of its tool has ended.
 const BUSY_POLL: Duration = Duration::from_millis(20);
@@ -113,10 +113,11 @@ impl Call {
     async fn open(&self, id: &SessionId, action: ActionKind) -> Result<Session> {
         let Client { app, caller, .. } = &self.client;
         self.permit(action, id).await?;
-        if Chat::find(app, caller, id).await?.is_none() {
-            self.permit(ActionKind::CreateSession, id).await?;
-            app.create(caller, id).await?;
+        match app.session(caller, id.as_str()).await {
+            Err(error) if error.code() == "session.not_found" => self.permit(ActionKind::CreateSession, id).await?,
+            found => return found,
         }
+        app.create(caller, id).await?;
         app.session(caller, id.as_str()).await
     }
 }
