@@ -108,7 +108,7 @@ pub use keelwork_guided as guided;
 #[cfg(feature = "local")]
 pub use keelwork_local::{self as local, Local};
 #[cfg(feature = "mcp")]
-pub use keelwork_mcp::{self as mcp, Mcp};
+pub use keelwork_mcp::{self as mcp, Mcp, OwnerMcp};
 #[cfg(feature = "models")]
 pub use keelwork_models::{self as models, Models};
 #[cfg(feature = "notes")]

@@ -1,6 +1,6 @@
 //! The running servers, as a source of tools and as a host sees them.
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use keelwork_core::hook::{HookError, PromptSection};
 use keelwork_core::tool::{Skill, Tool, ToolSource};
@@ -11,12 +11,13 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{sync::watch, task::JoinHandle};
 
-use crate::config::{Launch, Variables};
+use crate::config::{Host, Launch};
 use crate::link::{Link, Phase, Warrant};
 use crate::oauth::Account;
 use crate::tools::{Catalog, alias};
 use crate::wire::Stderr;
 use crate::{Instructions, OAuthGrant, ServerOptions, SignIn, text::bounded};
+use keelwork_support::http::Url;
 
 /// A prompt section that is too long would fail the turn.
 const MAX_SECTION_BYTES: usize = 64 << 10;
@@ -74,6 +75,8 @@ const MAX_SECTION_BYTES: usize = 64 << 10;
 /// | A schema | 64 KiB | Only its properties' types and descriptions are kept, or failing that nothing. |
 /// | A progress report; what is shown of standard error | 1000 bytes | It is cut. |
 /// | A JSON file | 1 MiB | The build fails. |
+/// | A call's rounds of `input_required` | 10 | The call fails. |
+/// | Calls that a server holds open for an answer | 256, for 15 minutes each | The server is told that the user cancelled. |
 pub struct McpClient {
     links: Vec<Arc<Link>>,
     /// Of every server, enabled or not, so that turning one off does not make a mistake of the rules for its tools.
@@ -133,8 +136,8 @@ impl McpClient {
     /// Starts every enabled server at once, and waits for their first attempts for at most `patience`.
     pub(crate) async fn start(
         entries: Vec<(String, Result<ServerOptions, String>, Warrant)>,
-        host: &Variables,
-        token_folder: Option<&Path>,
+        host: &Host,
+        redirect: Option<&Url>,
         patience: Duration,
     ) -> Self {
         let news = watch::Sender::default();
@@ -147,13 +150,11 @@ impl McpClient {
                 continue;
             }
             let is_proposed = matches!(warrant, Warrant::Proposed(_));
-            let launch = entry
-                .as_ref()
-                .map_err(String::clone)
-                .and_then(|server| Launch::of(server, host, token_folder, is_proposed));
+            let launch =
+                entry.as_ref().map_err(String::clone).and_then(|server| Launch::of(&name, server, host, is_proposed));
             let secrets = launch.as_ref().map(|(_, secrets)| secrets.clone()).unwrap_or_default();
-            let account = launch.as_ref().ok().and_then(|(launch, _)| launch.account().cloned());
-            let link = Link::new(name, entry.unwrap_or_default(), secrets, account, news.clone());
+            let launched = launch.as_ref().ok().map(|(launch, _)| launch);
+            let link = Link::new(name, entry.unwrap_or_default(), secrets, launched, redirect.cloned(), news.clone());
             match launch {
                 Ok((launch, _)) => {
                     supervisors.push(tokio::spawn(link.clone().supervise(launch, warrant, stop.clone())))
@@ -202,14 +203,15 @@ impl McpClient {
         }
     }
 
-    /// Begins a person's sign-in to the server `name`. Every turn then uses that identity, whoever its owner is.
+    /// Begins a person's sign-in to the server `name`. Every turn then uses that identity, whoever its owner is. For
+    /// an identity for each owner, see [`OwnerMcp`](crate::OwnerMcp).
     ///
     /// # Errors
     ///
     /// `mcp.sign_in_failed`.
     pub async fn sign_in(&self, name: &str) -> Result<SignIn> {
         let (link, account) = self.account(name)?;
-        SignIn::begin(link.clone(), account.clone()).await
+        SignIn::begin(Some(link.clone()), account.clone()).await
     }
 
     /// Forgets the tokens for the server `name`. The server is not asked to revoke them.
@@ -220,6 +222,17 @@ impl McpClient {
     pub async fn sign_out(&self, name: &str) -> Result<()> {
         let (link, account) = self.account(name)?;
         account.forget().await.map_err(|cause| link.sign_in_failed(cause))
+    }
+
+    /// Connects again to the servers that the owner has signed in to through another process.
+    pub(crate) async fn catch_up(&self) {
+        for link in self.links.iter().filter(|link| link.awaits_owner() && !link.is_up()) {
+            if let Some(account) = &link.account
+                && account.has_tokens().await
+            {
+                link.reconnect().await;
+            }
+        }
     }
 
     /// The server `name`, or an error with this `code`.

@@ -21,11 +21,14 @@
 mod authorizer;
 mod client;
 mod config;
+mod headers;
 mod instructions;
 mod link;
 mod oauth;
+mod owners;
 mod plugin;
 mod prompts;
+mod recent_secrets;
 mod text;
 mod tools;
 mod wire;
@@ -33,8 +36,10 @@ mod wire;
 pub use authorizer::{Authorizer, ProposedServer, ServerVerdict};
 pub use client::{ListedTool, McpClient, ServerStatus};
 pub use config::{McpOptions, OAuthGrant, OAuthOptions, ServerOptions};
+pub use headers::{HeaderHook, HeaderRequest, Headers};
 pub use instructions::Instructions;
-pub use oauth::SignIn;
+pub use oauth::{IssuedTokens, PublicClient, SignIn};
+pub use owners::{OwnerMcp, OwnerMcpOptions};
 pub use plugin::Mcp;
 pub use prompts::ListedPrompt;
 

@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::{Cancellation, Digest, Secret, SecretSource, catch_panic};
-use keelwork_support::redaction::redact;
+use keelwork_support::{http::Url, redaction::redact};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::Launch;
 use crate::oauth::Account;
-use crate::tools::Catalog;
+use crate::tools::{Catalog, ParkedCalls};
 use crate::wire::{Connection, Heard, Peer, Stderr};
 use crate::{Authorizer, ProposedServer, ServerOptions, ServerVerdict, text::bounded};
 
@@ -28,6 +28,9 @@ pub(crate) struct Link {
     pub(crate) server: ServerOptions,
     pub(crate) secrets: Vec<Arc<dyn SecretSource>>,
     pub(crate) account: Option<Arc<Account>>,
+    /// Where an owner's browser comes back to. With it, a call that needs a sign-in asks for one.
+    pub(crate) redirect: Option<Url>,
+    pub(crate) parked: ParkedCalls,
     pub(crate) state: watch::Sender<State>,
     /// Asks the supervisor to see whether the server still answers.
     pub(crate) doubt: Notify,
@@ -69,11 +72,14 @@ impl Link {
         name: String,
         server: ServerOptions,
         secrets: Vec<Secret>,
-        account: Option<Arc<Account>>,
+        launch: Option<&Launch>,
+        redirect: Option<Url>,
         news: watch::Sender<()>,
     ) -> Arc<Self> {
         let secrets = secrets.into_iter().map(|secret| Arc::new(secret) as Arc<dyn SecretSource>);
-        let secrets = secrets.chain(account.clone().map(|account| account as _)).collect();
+        let account = launch.and_then(Launch::account).cloned();
+        let hooked = launch.and_then(Launch::hooked).cloned();
+        let secrets = secrets.chain(account.clone().map(|it| it as _)).chain(hooked.map(|it| it as _)).collect();
         let state = watch::Sender::default();
         let changes = watch::Sender::default();
         Arc::new(Self {
@@ -81,6 +87,8 @@ impl Link {
             server,
             secrets,
             account,
+            redirect,
+            parked: ParkedCalls::default(),
             state,
             doubt: Notify::new(),
             restart: Notify::new(),
@@ -118,6 +126,26 @@ impl Link {
         self.state.borrow().clone()
     }
 
+    /// The connection, with a token that is good and a list that is current.
+    pub(crate) async fn connected(&self) -> Result<(Peer, Arc<Heard>, Arc<Catalog>), String> {
+        self.renew_token().await?;
+        let state = self.current().await;
+        match state.phase {
+            Phase::Up(peer, heard) if !heard.closed.is_cancelled() => Ok((peer, heard, state.catalog)),
+            Phase::Down(problem) => Err(problem),
+            Phase::Up(..) | Phase::Starting => Err("it is not connected".into()),
+        }
+    }
+
+    pub(crate) fn is_up(&self) -> bool {
+        matches!(self.state.borrow().phase, Phase::Up(..))
+    }
+
+    /// Whether it is an owner's connection that the server will not let in until they sign in.
+    pub(crate) fn awaits_owner(&self) -> bool {
+        self.redirect.is_some() && self.account.as_ref().is_some_and(|account| account.needs_sign_in())
+    }
+
     /// Has the supervisor connect anew, and waits until that attempt has ended.
     pub(crate) async fn reconnect(&self) {
         let mut state = self.state.subscribe();
@@ -128,7 +156,13 @@ impl Link {
     }
 
     /// Records and logs why the server cannot be used. The same cause is logged once.
-    pub(crate) fn fail(&self, cause: String, stderr: &Stderr) {
+    pub(crate) fn fail(self: &Arc<Self>, cause: String, stderr: &Stderr) {
+        if self.awaits_owner() {
+            let earlier = self.state.borrow().catalog.clone();
+            let catalog = if earlier.tools.is_empty() { Catalog::for_sign_in(self) } else { earlier };
+            let phase = Phase::Down("the user has not signed in".into());
+            return self.update(|state| *state = State { phase, catalog, ..*state });
+        }
         let mut problem = self.clean(cause, MAX_PROBLEM_BYTES);
         let printed = redact(&self.secrets, stderr.take());
         let printed = printed[printed.ceil_char_boundary(printed.len().saturating_sub(MAX_PROBLEM_BYTES))..].trim();
@@ -183,7 +217,8 @@ impl Link {
                 connection.close().await;
             }
             let pause = async {
-                if timeout(backoff, self.restart.notified()).await.is_ok() {
+                let pause = if self.awaits_owner() { Duration::MAX } else { backoff };
+                if timeout(pause, self.restart.notified()).await.is_ok() {
                     self.begin_again();
                 }
             };
@@ -195,6 +230,7 @@ impl Link {
     }
 
     fn begin_again(&self) {
+        self.account.iter().filter(|_| self.redirect.is_some()).for_each(|account| account.accepted());
         self.update(|state| {
             state.phase = Phase::Starting;
             state.restarts += 1;
@@ -243,7 +279,7 @@ impl Link {
         }
     }
 
-    pub(crate) async fn renew_token(&self) -> Result<(), String> {
+    async fn renew_token(&self) -> Result<(), String> {
         let Some(account) = &self.account else { return Ok(()) };
         account.renew().await.map_err(|cause| cause.to_string())
     }

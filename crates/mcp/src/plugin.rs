@@ -7,9 +7,10 @@ use keelwork_core::plugin::{Manifest, Plugin, Wiring};
 use keelwork_core::tool::{Skill, ToolSource};
 use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, manifest};
 
-use crate::config::{self, Launch, Variables};
+use crate::config::{self, Host, Launch, Variables};
 use crate::link::Warrant;
-use crate::{Authorizer, McpClient, McpOptions, ServerOptions};
+use crate::oauth::Keeping;
+use crate::{Authorizer, HeaderHook, McpClient, McpOptions, ServerOptions};
 
 /// The plugin `mcp`. It contributes its servers' tools, skills and secrets, and provides the [`McpClient`].
 ///
@@ -36,6 +37,7 @@ pub struct Mcp {
     options: McpOptions,
     proposed: BTreeMap<String, ServerOptions>,
     authorizer: Option<Arc<dyn Authorizer>>,
+    header_hook: Option<Arc<dyn HeaderHook>>,
     environment: Option<Variables>,
 }
 
@@ -87,6 +89,12 @@ impl Mcp {
         self
     }
 
+    /// Sets the hook that gives headers for the configured servers, such as a token that expires.
+    pub fn headers(mut self, hook: impl HeaderHook) -> Self {
+        self.header_hook = Some(Arc::new(hook));
+        self
+    }
+
     /// Takes the host's variables from `variables`, in place of the process's.
     pub fn environment<K: Into<String>, V: Into<String>>(
         mut self,
@@ -99,10 +107,10 @@ impl Mcp {
     /// The secrets that the configured servers would be given, without starting any. It blocks to read `files`, and
     /// gives none for a server that could not be started.
     pub fn secrets(&self) -> Vec<Secret> {
-        let variables = self.variables();
-        let servers = config::with_files(&self.options, &variables).unwrap_or_default().into_values().flatten();
+        let host = Host { variables: self.variables(), ..Host::default() };
+        let servers = config::with_files(&self.options, &host.variables).unwrap_or_default().into_iter();
         servers
-            .filter_map(|server| Launch::of(&server, &variables, None, false).ok())
+            .filter_map(|(name, server)| Launch::of(&name, &server.ok()?, &host, false).ok())
             .flat_map(|(_, secrets)| secrets)
             .collect()
     }
@@ -120,9 +128,9 @@ impl Mcp {
         }
         let patience = Duration::from_secs(self.options.start_timeout_seconds.into());
         let variables = self.variables();
-        let host = variables.clone();
-        let token_folder = self.options.token_folder.clone();
-        let reading = tokio::task::spawn_blocking(move || config::with_files(&self.options, &host)).await;
+        let keeping = self.options.token_folder.clone().map_or(Keeping::InMemory, Keeping::InFolder);
+        let host = Host { variables: variables.clone(), keeping, header_hook: self.header_hook };
+        let reading = tokio::task::spawn_blocking(move || config::with_files(&self.options, &variables)).await;
         let configured = reading.map_err(|_| Error::panicked("config.invalid", "reading the MCP servers"))??;
         if let Some(name) = self.proposed.keys().find(|name| configured.contains_key(*name)) {
             let message = format!("the MCP server {name:?} is both configured and proposed; rename one");
@@ -132,7 +140,7 @@ impl Mcp {
         let proposed = self.proposed.into_iter();
         let proposed = proposed.map(|(name, server)| (name, Ok(server), Warrant::Proposed(self.authorizer.clone())));
         let entries = configured.chain(proposed).collect();
-        Ok(McpClient::start(entries, &variables, token_folder.as_deref(), patience).await)
+        Ok(McpClient::start(entries, &host, None, patience).await)
     }
 
     fn variables(&self) -> Variables {
@@ -141,7 +149,7 @@ impl Mcp {
     }
 }
 
-fn process_variables() -> Variables {
+pub(crate) fn process_variables() -> Variables {
     std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect()
 }
 

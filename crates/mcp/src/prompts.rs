@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::link::{Link, Phase};
+use crate::link::Link;
 use crate::{McpClient, tools::content, wire};
 
 const MAX_PAGES: usize = 20;
@@ -70,12 +70,7 @@ impl McpClient {
 impl Link {
     async fn ask(&self, method: &str, params: Value) -> Result<Value> {
         let asking = async {
-            self.renew_token().await?;
-            let peer = match self.current().await.phase {
-                Phase::Up(peer, _) => peer,
-                Phase::Down(problem) => return Err(problem),
-                Phase::Starting => return Err("it is not connected".to_owned()),
-            };
+            let (peer, ..) = self.connected().await?;
             let answer = peer.send_request(wire::request(method, params)?).await;
             answer.map(|result| json!(result)).map_err(|error| wire::explain(&error))
         };

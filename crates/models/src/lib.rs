@@ -51,7 +51,9 @@ mod wire;
 
 pub use client::{Client, Discovery, Provider, ReplyStream, StreamEvent};
 use config::Environment;
-pub use config::{Cloud, Endpoint, MaxTokensField, ModelsOptions, Price, PriceTier, Protocol, SchemaSupport};
+pub use config::{
+    Cloud, Endpoint, MaxTokensField, ModelsOptions, OAuthClient, Price, PriceTier, Protocol, SchemaSupport,
+};
 pub use credentials::{CredentialHook, CredentialRequest, KeySource};
 pub use keelwork_core::message::{AssistantMessage, Message};
 pub use keelwork_core::model::{CacheLifetime, ModelRequest, ProviderOptions, ServiceTier};

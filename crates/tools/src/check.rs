@@ -193,8 +193,9 @@ impl TurnGate<'_> {
         let tool = &registered.tool;
         // Steps that a durable tool has taken guard only a tool that is still durable.
         let has_steps = open.is_durable() && tool.rules().is_durable;
+        let goes_on = has_steps || (open.is_asking() && !tool.rules().is_durable);
         let would_repeat =
-            open.may_have_acted() && !has_steps && (open.is_durable() || tool.rules().effect == Effect::Once);
+            open.may_have_acted() && !goes_on && (open.is_durable() || tool.rules().effect == Effect::Once);
         if !open.may_run() || would_repeat {
             return Err(Declined::denied("it must run at most once").into());
         }
@@ -204,7 +205,7 @@ impl TurnGate<'_> {
             return Err(Declined::Refused(Refusal::Forbidden, cause).into());
         }
         // A call that continues has been counted, and nothing that was said since has shaped its arguments.
-        let continues = open.is_durable() || open.is_pending();
+        let continues = open.is_durable() || open.is_pending() || open.asked.is_some();
         let holds_untrusted = !continues
             && self
                 .turn

@@ -115,7 +115,7 @@ impl TurnGate<'_> {
         } else if is_durable {
             Box::pin(self.run_flow(open, tool, &arguments, context)).await?
         } else {
-            self.supervise(call, tool, &arguments, context()).await
+            self.supervise(call, tool, &arguments, context()).await?
         };
         if let Answer::Done(result) = &mut answer {
             result.untrusted |= tool.rules().untrusted;
@@ -124,7 +124,7 @@ impl TurnGate<'_> {
         Ok(answer)
     }
 
-    async fn supervise(&self, call: &ToolCall, tool: &Tool, arguments: &Value, context: ToolContext) -> Answer {
+    async fn supervise(&self, call: &ToolCall, tool: &Tool, arguments: &Value, context: ToolContext) -> Result<Answer> {
         let effect = tool.rules().effect;
         let limit = self.gate.timeout_of(tool);
         let stop = StopOnDrop(context.cancellation().clone());
@@ -134,11 +134,15 @@ impl TurnGate<'_> {
         });
         let (reason, cause) = tokio::select! {
             biased;
-            finished = &mut running => return Answer::Done(result(call, effect, finished)),
+            finished = &mut running => {
+                let question = finished.as_ref().err().and_then(ToolError::question);
+                let waits = question.map_or(Ok(false), |question| self.ask_question(call, tool, question))?;
+                return Ok(if waits { Answer::Waits } else { Answer::Done(result(call, effect, finished)) });
+            }
             reason = self.turn.info().cancellation.cancelled() => {
                 stop.0.cancel(reason);
                 if effect != Effect::Once {
-                    return Answer::Stopped(reason);
+                    return Ok(Answer::Stopped(reason));
                 }
                 (reason, "the turn was stopped while the call ran".to_owned())
             }
@@ -146,7 +150,7 @@ impl TurnGate<'_> {
         };
         stop.0.cancel(reason);
         let late = if effect == Effect::Once { timeout(GRACE, running).await.ok() } else { None };
-        Answer::Done(result(call, effect, late.unwrap_or_else(|| Err(cause.into()))))
+        Ok(Answer::Done(result(call, effect, late.unwrap_or_else(|| Err(cause.into())))))
     }
 }
 

@@ -41,6 +41,7 @@ mod guarded;
 mod output;
 mod plugin;
 mod preview;
+mod question;
 mod repeats;
 mod search;
 mod skills;

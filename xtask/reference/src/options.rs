@@ -17,6 +17,7 @@ fn schemas() -> Vec<(String, Value)> {
         .plugin(CapturePlugin::new())
         .plugin(Local::new())
         .plugin(Mcp::new())
+        .plugin(keelwork::OwnerMcp::new("a key that only this reference ever uses", "https://app.example/signed-in"))
         .plugin(Models::new())
         .plugin(keelwork::Notes::new())
         .plugin(Notifier::default())

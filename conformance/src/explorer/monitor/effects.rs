@@ -43,9 +43,9 @@ pub(super) fn check(seen: &Seen, journals: &[Journal<'_>], found: &mut Violation
         };
         let runs: Vec<_> = seen.invocations.iter().filter(is_of_call).collect();
         let once = call.dispatches.iter().filter(|dispatch| dispatch.record.effect == Effect::Once).count();
-        if runs.len() > 1 && runs.iter().any(|run| run.effect == Effect::Once) {
+        if runs.len() > 1 + call.questions && runs.iter().any(|run| run.effect == Effect::Once) {
             found.add(Promise::AtMostOnce, format!("{name} ran {} times", runs.len()));
-        } else if once > 1 {
+        } else if once > 1 + call.questions {
             found.add(Promise::AtMostOnce, format!("{name} was dispatched {once} times"));
         }
         let has_effects = call.dispatches.iter().any(|dispatch| dispatch.record.effect != Effect::ReadOnly);

@@ -50,6 +50,8 @@ pub(super) struct Call<'a> {
     pub(super) arguments: &'a Value,
     pub(super) approvals: Vec<Approval<'a>>,
     pub(super) dispatches: Vec<Dispatch<'a>>,
+    /// How many questions its tool returned. Each allows one more dispatch.
+    pub(super) questions: usize,
     turn: Option<TurnNumber>,
     /// Where each start of a step is.
     pub(super) steps_started: Vec<Seq>,
@@ -93,6 +95,7 @@ impl<'a> Call<'a> {
             arguments,
             approvals: Vec::new(),
             dispatches: Vec::new(),
+            questions: 0,
             turn: None,
             steps_started: Vec::new(),
             open_wait: None,
@@ -201,7 +204,7 @@ impl<'a> Journal<'a> {
             }
             (
                 AssistantMessage(_) | UserMessage(_) | ToolRequested(_) | ToolDispatched(_) | ApprovalRequested(_)
-                | FlowStepStarted(_) | FlowStepFinished(_) | WaitOpened(_) | Delegated(_) | HandedOff(_),
+                | ToolAsked(_) | FlowStepStarted(_) | FlowStepFinished(_) | WaitOpened(_) | Delegated(_) | HandedOff(_),
                 own,
             ) => match own.filter(|turn| turn.ended.is_none()) {
                 None => "is outside any open turn",
@@ -269,6 +272,7 @@ impl<'a> Journal<'a> {
                     return Err((Promise::OneResult, format!("delegates `{}` a second time", delegated.call)));
                 }
             }
+            EventBody::ToolAsked(asked) => self.open_call(&asked.call)?.questions += 1,
             EventBody::FlowStepStarted(step) => self.open_call(&step.call)?.steps_started.push(seq),
             EventBody::ToolResult(result) | EventBody::ToolFinished(result) => {
                 let is_late = matches!(event.body, EventBody::ToolFinished(_));

@@ -41,7 +41,7 @@ async fn suspend_on(turn: Turn, call: &ToolCall, kind: WaitKind) -> Checked<Wait
 
 async fn question(talk: &Talk) -> Checked<WaitId> {
     let (turn, call) = durable_call(talk).await?;
-    suspend_on(turn, &call, WaitKind::Question { question: "How much?".into(), options: Vec::new() }).await
+    suspend_on(turn, &call, WaitKind::Question { question: "How much?".into(), options: Vec::new(), url: None }).await
 }
 
 /// A call that has begun a once-only step, and waits for the signal `paid`.

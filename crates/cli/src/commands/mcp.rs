@@ -1,14 +1,12 @@
 //! `keelwork mcp`.
 
-use std::{future::pending, io, thread};
-
 use clap::Subcommand;
-use keelwork::mcp::{Instructions, McpClient, SignIn};
+use keelwork::mcp::{Instructions, McpClient};
 use keelwork::{Agent, Error, Mcp, message::Parts};
 use serde_json::json;
-use tokio::sync::oneshot;
 
 use super::serve::{ServedAgent, stdio};
+use super::sign_in;
 use crate::failure::{Failure, Status};
 use crate::terminal::{Console, Tone, table};
 use crate::{home, host::Host, mcp, store::Store};
@@ -117,16 +115,7 @@ fn print_prompt(prompt: &Parts, console: &mut Console) {
 async fn login(client: &McpClient, server: &str, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let sign_in = client.sign_in(server).await?;
     home::create(&host.home)?;
-    if console.is_json() {
-        console.record("sign_in", &json!({"server": server, "url": sign_in.url()}));
-    } else {
-        console.note(
-            Tone::Plain,
-            "Open this page. If the browser is on another machine, paste the address that it ends at.",
-        );
-        console.print(Tone::Plain, sign_in.url());
-    }
-    finish(&sign_in).await?;
+    sign_in::complete(&sign_in, "server", server, console).await?;
     let status = client.servers().into_iter().find(|status| status.name == server);
     if let Some(problem) = status.and_then(|status| status.problem) {
         console.note(Tone::Warning, &format!("Signed in, but MCP server `{server}` is not available: {problem}"));
@@ -134,22 +123,6 @@ async fn login(client: &McpClient, server: &str, host: &Host, console: &mut Cons
     }
     console.note(Tone::Plain, &format!("Signed in to `{server}`."));
     Ok(Status::Completed)
-}
-
-async fn finish(sign_in: &SignIn) -> keelwork::Result<()> {
-    let (sender, pasted) = oneshot::channel();
-    // A read of the runtime's own would keep the command from exiting.
-    thread::spawn(move || {
-        io::stdin().lines().map_while(Result::ok).find(|line| !line.trim().is_empty()).map(|line| sender.send(line))
-    });
-    let by_hand = async {
-        let Ok(address) = pasted.await else { return pending().await };
-        sign_in.finish_at(&address).await
-    };
-    tokio::select! {
-        finished = sign_in.finish() => finished,
-        finished = by_hand => finished,
-    }
 }
 
 fn list(agent: &Agent, console: &mut Console) -> Status {

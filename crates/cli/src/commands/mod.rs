@@ -15,6 +15,7 @@ mod run;
 mod serve;
 mod sessions;
 mod settle;
+mod sign_in;
 mod skills;
 mod tasks;
 mod undo;
@@ -130,7 +131,7 @@ pub(crate) enum Command {
         #[arg(long)]
         save: bool,
     },
-    /// Store a provider's key, from a prompt or stdin
+    /// Store a provider's key, from a prompt or stdin, or sign in to an endpoint that has an OAuth client
     #[command(after_help = help::LOGIN)]
     Login {
         /// A built-in provider, such as anthropic, or a configured endpoint

@@ -111,18 +111,12 @@ async fn provider(name: &str, client: &Client) -> Result<Provider, Failure> {
 
 pub(super) async fn login(name: &str, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let provider = provider(name, &host.client(None).await?).await?;
-    let typed = if std::io::stdin().is_terminal() {
-        ask_key(name, console).await?
-    } else {
-        input::stdin(MAX_KEY_BYTES).await?
+    let credential = match &provider.oauth {
+        Some(client) => super::sign_in::to_provider(&provider, client, console).await?,
+        None => read_key(name, console).await?,
     };
-    let key = typed.trim();
-    if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let message = "a key is one word of ASCII characters; give the key alone, at the prompt or on stdin";
-        return Err(Failure::usage("input.invalid_key", message));
-    }
     home::create(&host.home)?;
-    FileAuthStore::new(&host.home).set(name, Credential::api_key(key)).await?;
+    FileAuthStore::new(&host.home).set(name, credential).await?;
     if console.is_json() {
         console.record("login", &json!({"provider": name, "stored": true}));
     } else {
@@ -132,6 +126,20 @@ pub(super) async fn login(name: &str, host: &Host, console: &mut Console) -> Res
         console.note(Tone::Warning, &format!("The key in {source} is used while it is set."));
     }
     Ok(Status::Completed)
+}
+
+async fn read_key(provider: &str, console: &mut Console) -> Result<Credential, Failure> {
+    let typed = if std::io::stdin().is_terminal() {
+        ask_key(provider, console).await?
+    } else {
+        input::stdin(MAX_KEY_BYTES).await?
+    };
+    let key = typed.trim();
+    if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let message = "a key is one word of ASCII characters; give the key alone, at the prompt or on stdin";
+        return Err(Failure::usage("input.invalid_key", message));
+    }
+    Ok(Credential::api_key(key))
 }
 
 async fn ask_key(provider: &str, console: &mut Console) -> Result<String, Failure> {

@@ -7,7 +7,7 @@ use crate::terminal::{Console, Tone, keyboard, shield};
 
 /// The lines that say what is asked. There are none if `wait` is not a question.
 pub(super) fn describe(wait: &Wait) -> Vec<(Tone, String)> {
-    let WaitKind::Question { question, options } = &wait.kind else { return Vec::new() };
+    let WaitKind::Question { question, options, .. } = &wait.kind else { return Vec::new() };
     // Indented, so that the model's words cannot pass for a line of ours.
     let question = question.lines().map(|line| (Tone::Plain, format!("  {line}")));
     let options =

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::message::ToolCall;
-use crate::{ApprovalId, CallId, Role, Timestamp, tool::Effect};
+use crate::{ApprovalId, CallId, Role, Timestamp, WaitId, tool::Effect};
 
 /// The host called a tool itself. Neither the call nor its result is shown to a model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +51,28 @@ impl ToolDispatched {
     /// The dispatch of `call` with its own arguments.
     pub fn new(call: &ToolCall, effect: Effect, key: Arc<str>) -> Self {
         Self { call: call.id.clone(), tool: call.name.clone(), effect, key, arguments: None, durable: false }
+    }
+}
+
+/// A tool that is not durable returned a question in place of a result. It is dispatched again once that wait has ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ToolAsked {
+    /// The call's id.
+    pub call: CallId,
+    /// The question's wait, which opens in the same commit.
+    pub wait: WaitId,
+    /// What the tool is given back with the answer.
+    pub state: Arc<Value>,
+    /// The call's effect may be under way, so the call is unknown if it is given up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_begun: bool,
+}
+
+impl ToolAsked {
+    /// A record that `call` waits for `wait`, and has had no effect.
+    pub fn new(call: CallId, wait: WaitId, state: Value) -> Self {
+        Self { call, wait, state: Arc::new(state), has_begun: false }
     }
 }
 

@@ -28,7 +28,8 @@ use std::sync::Arc;
 
 pub use agent::{ChildEvent, ChildReport, Delegated, HandedOff};
 pub use call::{
-    ApprovalCancelled, ApprovalDecided, ApprovalRequested, Settlement, ToolDispatched, ToolReconciled, ToolRequested,
+    ApprovalCancelled, ApprovalDecided, ApprovalRequested, Settlement, ToolAsked, ToolDispatched, ToolReconciled,
+    ToolRequested,
 };
 pub use custom::{Custom, KnownEvents};
 pub use flow::{FlowStepFinished, FlowStepStarted, StepOutcome};
@@ -147,6 +148,7 @@ event_kinds! {
         "model.charged" @ 1 => ModelCharged(ModelCharged),
         "tool.requested" @ 1 => ToolRequested(ToolRequested),
         "tool.dispatched" @ 1 => ToolDispatched(ToolDispatched),
+        "tool.asked" @ 1 => ToolAsked(Arc<ToolAsked>),
         "tool.result" @ 1 => ToolResult(ToolResult),
         "tool.step_started" @ 1 => FlowStepStarted(FlowStepStarted),
         "tool.step_finished" @ 1 => FlowStepFinished(FlowStepFinished),

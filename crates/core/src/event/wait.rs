@@ -80,6 +80,9 @@ pub enum WaitKind {
         /// The only answers that they may give, if there is such a list.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         options: Vec<String>,
+        /// A page that they must open first, such as a sign-in.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        url: Option<String>,
     },
     /// The result of a tool that runs in the caller's program.
     Client {

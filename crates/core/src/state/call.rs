@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{FlowStep, TurnState};
-use crate::event::{Delegated, EventBody, ToolDispatched, ToolRemembered};
+use crate::event::{Delegated, EventBody, ToolAsked, ToolDispatched, ToolRemembered};
 use crate::message::{ToolCall, ToolResult, ToolStatus};
 use crate::{CallId, Incarnation, Role, SessionId, TurnNumber, WaitId, tool::Effect};
 
@@ -23,6 +23,9 @@ pub struct OpenCall {
     pub agent: Option<Arc<str>>,
     /// The delegation that it has begun.
     pub delegated: Option<Arc<Delegated>>,
+    /// The latest question that its tool returned.
+    pub asked: Option<Arc<ToolAsked>>,
+    pub(super) is_asking: bool,
     pub(super) turn: TurnNumber,
     role: Role,
     place: u32,
@@ -44,6 +47,8 @@ impl OpenCall {
             steps: Vec::new(),
             agent: turn.agent.clone().filter(|_| by_model),
             delegated: None,
+            asked: None,
+            is_asking: false,
             turn: turn.number,
             role: turn.started.principal.role,
             place,
@@ -70,12 +75,20 @@ impl OpenCall {
     /// Whether its effect, or that of one of its steps, may have happened.
     pub fn may_have_acted(&self) -> bool {
         let has_effects = self.dispatch.as_ref().is_some_and(|dispatch| dispatch.effect != Effect::ReadOnly);
+        if let Some(asked) = self.asked.as_ref().filter(|_| self.is_asking) {
+            return has_effects && asked.has_begun;
+        }
         has_effects && (!self.is_durable() || self.is_with_client || self.steps.iter().any(FlowStep::may_have_acted))
     }
 
     /// Whether one of its once-only steps is unknown.
     pub fn has_unknown_step(&self) -> bool {
         self.steps.iter().any(|step| step.effect == Effect::Once && step.is_unknown())
+    }
+
+    /// Whether its tool returned a question, and it has not been dispatched since.
+    pub fn is_asking(&self) -> bool {
+        self.is_asking
     }
 
     /// Whether the model asked for it, and not the host.
@@ -98,9 +111,10 @@ impl OpenCall {
         self.approver
     }
 
-    /// Whether it may still be run: it is not a `once` call that was dispatched, unless it is durable.
+    /// Whether it may still be run: it is not a `once` call that was dispatched, unless it is durable or has asked.
     pub fn may_run(&self) -> bool {
-        self.dispatch.as_ref().is_none_or(|dispatch| dispatch.effect != Effect::Once || dispatch.durable)
+        self.is_asking
+            || self.dispatch.as_ref().is_none_or(|dispatch| dispatch.effect != Effect::Once || dispatch.durable)
     }
 
     /// Its result if it is given up now because of `cause`: unknown if it may have acted, otherwise cancelled.

@@ -223,6 +223,13 @@ impl SessionState {
             EventBody::ToolDispatched(dispatch) => {
                 if let Some(call) = self.unfinished_call_mut(&dispatch.call) {
                     call.dispatch = Some(dispatch.clone());
+                    call.is_asking = false;
+                }
+            }
+            EventBody::ToolAsked(asked) => {
+                if let Some(call) = self.unfinished_call_mut(&asked.call) {
+                    call.asked = Some(asked.clone());
+                    call.is_asking = true;
                 }
             }
             EventBody::ToolResult(result) => self.answer(result),

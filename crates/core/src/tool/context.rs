@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 
-use super::FlowJournal;
+use super::{Answered, FlowJournal};
 use crate::budget::{Allowance, Budget};
-use crate::event::{Custom, EventBody, ToolProgress};
+use crate::event::{Custom, EventBody, ToolProgress, WaitEnd};
 use crate::state::SessionState;
 use crate::turn::{Turn, TurnContext};
 use crate::{CallId, Cancellation, Incarnation, Principal, Result, SessionKey, TurnNumber};
@@ -89,6 +89,16 @@ impl ToolContext {
     /// The named agent that made the call. `None` is the root agent, or the host.
     pub fn agent(&self) -> Option<Arc<str>> {
         self.with_state(|state| state.unfinished_call(&self.call)?.agent.clone())
+    }
+
+    /// How the question ended that this call last [asked](super::ToolError::ask). `None` if it has asked none.
+    pub fn answered(&self) -> Option<Answered> {
+        self.with_state(|state| {
+            let asked = state.unfinished_call(&self.call)?.asked.as_ref()?;
+            let end = state.wait(&asked.wait)?.end.as_ref();
+            let value = if let Some(WaitEnd::Answered { value, .. }) = end { Some(value.clone()) } else { None };
+            Some(Answered { state: asked.state.clone(), value })
+        })
     }
 
     /// On whose behalf the tool runs.

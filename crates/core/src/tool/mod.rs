@@ -23,6 +23,7 @@ mod definition;
 mod durable;
 mod flow;
 mod output;
+mod question;
 mod registry;
 mod skill;
 
@@ -34,6 +35,7 @@ pub use definition::{Effect, ToolArguments, ToolDefinition};
 pub use durable::ClientTool;
 pub use flow::{Flow, FlowJournal, Step, StepAction, StepSpec, WaitSpec, Waiting};
 pub use output::{IntoToolOutput, Json, ToolError, ToolOutput};
+pub use question::{Answered, Question};
 pub use registry::{Batch, Reconcile, TOOL_MISSING, ToolRegistry, ToolSource};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};

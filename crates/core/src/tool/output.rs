@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::Question;
 use crate::message::{Image, Keep, Media, Part, Parts};
 
 /// A successful call's result.
@@ -119,6 +120,7 @@ impl<T: Serialize> IntoToolOutput for Json<T> {
 pub struct ToolError {
     message: String,
     acted: Acted,
+    question: Option<Box<Question>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,19 +132,37 @@ enum Acted {
 }
 
 impl ToolError {
+    fn new(message: String, acted: Acted) -> Self {
+        Self { message, acted, question: None }
+    }
+
     /// The call failed, and it is known that nothing happened.
     pub fn failed(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), acted: Acted::No }
+        Self::new(message.to_string(), Acted::No)
     }
 
     /// The call may have had its effect. Unlike `?`, this also makes an idempotent tool's call `unknown`.
     pub fn unknown(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), acted: Acted::Perhaps }
+        Self::new(message.to_string(), Acted::Perhaps)
     }
 
     /// What a wait gives when someone has cancelled its call.
     pub fn cancelled() -> Self {
-        Self { message: "the call was cancelled while it waited".into(), acted: Acted::Cancelled }
+        Self::new("the call was cancelled while it waited".into(), Acted::Cancelled)
+    }
+
+    /// Makes the call wait for an answer to `question`. The tool is then called again, with the same arguments and key,
+    /// and finds the answer in [`ToolContext::answered`](super::ToolContext::answered).
+    ///
+    /// From a durable tool it is an ordinary error.
+    pub fn ask(question: Question) -> Self {
+        let acted = if question.has_begun { Acted::Perhaps } else { Acted::No };
+        Self { message: "the tool's question could not be asked".into(), acted, question: Some(Box::new(question)) }
+    }
+
+    /// What it [asks](Self::ask).
+    pub fn question(&self) -> Option<&Question> {
+        self.question.as_deref()
     }
 
     /// Whether someone cancelled the call while it waited. A durable tool can still take steps that undo earlier ones.
@@ -168,7 +188,7 @@ impl ToolError {
 // This is why `ToolError` cannot itself be a `std::error::Error`.
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for ToolError {
     fn from(error: E) -> Self {
-        Self { message: error.into().to_string(), acted: Acted::Unsaid }
+        Self::new(error.into().to_string(), Acted::Unsaid)
     }
 }
 

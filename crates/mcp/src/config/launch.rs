@@ -9,8 +9,10 @@ use keelwork_support::http::reqwest::header::{self, HeaderName, HeaderValue};
 use keelwork_support::secrets;
 
 use super::{OAuthOptions, ServerOptions};
+use crate::HeaderHook;
 use crate::NESTING_VARIABLE;
-use crate::oauth::{Account, is_private_channel};
+use crate::headers::{HookedHeaders, secret_in};
+use crate::oauth::{Account, Keeping, is_private_channel};
 
 pub(crate) type Variables = BTreeMap<String, String>;
 
@@ -19,6 +21,14 @@ const INHERITED: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 
 const WORKSPACE_FOLDER: &str = "workspaceFolder";
+
+/// What the host gives its servers.
+#[derive(Clone, Default)]
+pub(crate) struct Host {
+    pub(crate) variables: Variables,
+    pub(crate) keeping: Keeping,
+    pub(crate) header_hook: Option<Arc<dyn HeaderHook>>,
+}
 
 pub(crate) enum Launch {
     Program(Program),
@@ -34,6 +44,7 @@ pub(crate) struct Program {
 pub(crate) struct Remote {
     pub(crate) url: Url,
     pub(crate) headers: HashMap<HeaderName, HeaderValue>,
+    pub(crate) hooked: Option<Arc<HookedHeaders>>,
     /// `None` if it cannot be signed in to.
     pub(crate) account: Option<Arc<Account>>,
 }
@@ -46,11 +57,18 @@ impl Launch {
         }
     }
 
-    /// A server that `is_proposed` is taken to the letter: it can ask for none of the host's variables.
+    pub(crate) fn hooked(&self) -> Option<&Arc<HookedHeaders>> {
+        match self {
+            Self::Remote(remote) => remote.hooked.as_ref(),
+            Self::Program(_) => None,
+        }
+    }
+
+    /// A server that `is_proposed` is taken to the letter: it gets none of the host's variables, tokens or headers.
     pub(crate) fn of(
+        name: &str,
         server: &ServerOptions,
-        host: &Variables,
-        token_folder: Option<&Path>,
+        host: &Host,
         is_proposed: bool,
     ) -> Result<(Self, Vec<Secret>), String> {
         if let Some(fault) = server.faults().into_iter().next() {
@@ -59,11 +77,13 @@ impl Launch {
         if is_proposed && (server.token_env.is_some() || !server.pass_env.is_empty()) {
             return Err("a proposed server cannot have `token_env` or `pass_env`".into());
         }
-        let mut reader = Reader { host, expands: !is_proposed, secrets: Vec::new() };
+        let mut reader = Reader { host: &host.variables, expands: !is_proposed, secrets: Vec::new() };
         let launch = match &server.url {
             Some(url) => {
                 let mut remote = reader.remote(url, server)?;
-                remote.account = reader.account(&remote, &server.oauth, token_folder)?;
+                remote.account = reader.account(&remote, &server.oauth, &host.keeping)?;
+                let hook = host.header_hook.clone().filter(|_| !is_proposed);
+                remote.hooked = hook.map(|hook| Arc::new(HookedHeaders::new(hook, name, host.keeping.owner())));
                 Self::Remote(remote)
             }
             None if server.oauth != OAuthOptions::default() => return Err("`oauth` needs a `url`".into()),
@@ -120,12 +140,9 @@ impl Reader<'_> {
         // Files often spell these out, but they are the transport's to set.
         given.retain(|(name, _)| ![header::ACCEPT, header::CONTENT_TYPE].contains(name));
         for (name, value) in &given {
-            let value = String::from_utf8_lossy(value.as_bytes());
-            // A token is quoted without its scheme as often as with it.
-            let token = value.split_once(' ').filter(|(scheme, _)| scheme.chars().all(char::is_alphabetic));
-            self.secrets.extend(secrets::presume(name.as_str(), token.map_or(&value, |(_, token)| token)));
+            self.secrets.extend(secret_in(name.as_str(), &String::from_utf8_lossy(value.as_bytes())));
         }
-        Ok(Remote { url, headers: given.into_iter().collect(), account: None })
+        Ok(Remote { url, headers: given.into_iter().collect(), hooked: None, account: None })
     }
 
     /// A proposed server has none, since it could take the address of one that the host has signed in to.
@@ -133,16 +150,17 @@ impl Reader<'_> {
         &mut self,
         remote: &Remote,
         oauth: &OAuthOptions,
-        folder: Option<&Path>,
+        keeping: &Keeping,
     ) -> Result<Option<Arc<Account>>, String> {
         if !self.expands || remote.headers.contains_key(&header::AUTHORIZATION) || !is_private_channel(&remote.url) {
             let cause = "`oauth` needs a configured server at an https `url`, with no token or `Authorization` header";
             return if *oauth == OAuthOptions::default() { Ok(None) } else { Err(cause.into()) };
         }
-        let secret = oauth.client_secret_env.as_ref().map(|name| self.required(name)).transpose()?;
+        let variable = oauth.client_secret_env.as_ref().or(oauth.private_key_env.as_ref());
+        let secret = variable.map(|name| self.required(name)).transpose()?;
         let secret = secret.map(|secret| Secret::from(secret.trim()));
         self.secrets.extend(secret.clone());
-        Ok(Some(Arc::new(Account::new(remote.url.clone(), oauth.clone(), secret, folder))))
+        Ok(Some(Arc::new(Account::new(remote.url.clone(), oauth.clone(), secret, keeping))))
     }
 
     fn required(&self, name: &str) -> Result<String, String> {
@@ -212,7 +230,7 @@ pub(super) fn url(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| "`url` is not a full http or https URL".into())
 }
 
-pub(super) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+pub(crate) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     let parsed = HeaderName::try_from(name).map_err(|_| "a key of `headers` is not a header's name")?;
     let value = HeaderValue::try_from(value.trim());
     let mut value = value.map_err(|_| format!("the header `{parsed}` has a line end or control character in it"))?;

@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 pub(crate) use file::with_files;
 use keelwork_core::Digest;
-pub(crate) use launch::{Launch, Program, Remote, Variables, with_editors_variables};
+pub(crate) use launch::{Host, Launch, Program, Remote, Variables, header, with_editors_variables};
 pub use oauth::{OAuthGrant, OAuthOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

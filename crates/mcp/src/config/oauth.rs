@@ -14,6 +14,9 @@ pub struct OAuthOptions {
     pub client_id: Option<String>,
     /// The name of the host's variable that holds that client's secret.
     pub client_secret_env: Option<String>,
+    /// With `client_credentials`: the name of the host's variable that holds that client's private key, in place of a
+    /// secret. It is a P-256 or RSA key, as PKCS #8 in PEM.
+    pub private_key_env: Option<String>,
     /// The https address of your client's metadata document, for a server that takes one in place of a registration.
     pub client_metadata_url: Option<String>,
     /// The only authorization server that is believed. Else the one that the MCP server names. A client's secret needs it.
@@ -31,19 +34,23 @@ pub enum OAuthGrant {
     /// A person, in a browser.
     #[default]
     AuthorizationCode,
-    /// The host, with a client's id and secret.
+    /// The host, with a client's id and its secret or key.
     ClientCredentials,
 }
 
 impl OAuthOptions {
     pub(super) fn fault(&self) -> Option<&'static str> {
-        match (self.grant, &self.client_id, &self.client_secret_env) {
-            (_, None, Some(_)) => Some("`oauth.client_secret_env` needs `oauth.client_id`"),
+        let is_for_a_person = self.grant == OAuthGrant::AuthorizationCode;
+        if self.private_key_env.is_some() && (is_for_a_person || self.client_secret_env.is_some()) {
+            return Some("`oauth.private_key_env` needs the grant `client_credentials`, and no `client_secret_env`");
+        }
+        match (self.grant, &self.client_id, self.client_secret_env.as_ref().or(self.private_key_env.as_ref())) {
+            (_, None, Some(_)) => Some("a client's secret or key needs `oauth.client_id`"),
             (_, _, Some(_)) if self.issuer.is_none() => Some(
-                "`oauth.client_secret_env` needs `oauth.issuer`, the authorization server that may be sent the secret",
+                "a client's secret or key needs `oauth.issuer`, the only authorization server that it is used with",
             ),
             (OAuthGrant::ClientCredentials, _, None) => {
-                Some("`client_credentials` needs `oauth.client_id` and `oauth.client_secret_env`")
+                Some("`client_credentials` needs `oauth.client_id`, and `oauth.client_secret_env` or `private_key_env`")
             }
             (OAuthGrant::AuthorizationCode | OAuthGrant::ClientCredentials, _, _) => None,
         }

@@ -1,27 +1,39 @@
-//! OAuth for a remote server, as one identity: the user of the command, or the host itself. `rmcp` speaks the protocol.
+//! OAuth for a remote server, as the user of the command, an owner, or the host itself. `rmcp` speaks the protocol.
 
+mod assertion;
+mod authorization;
 mod client;
+mod file;
 mod redirect;
 mod sign_in;
 mod tokens;
+mod vault;
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use keelwork_core::{Secret, SecretSource};
 use keelwork_support::http::{Url, is_loopback};
 use parking_lot::Mutex;
 use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, ClientCredentialsConfig, OAuthClientConfig, WWWAuthenticateParams,
+    AuthError, AuthorizationManager, AuthorizationMetadata, ClientCredentialsConfig, CredentialStore,
+    OAuthClientConfig, WWWAuthenticateParams,
 };
-pub use sign_in::SignIn;
+pub use sign_in::{IssuedTokens, PublicClient, SignIn};
+pub(crate) use tokens::Keeping;
 use tokens::Tokens;
+pub(crate) use vault::OwnerVault;
 
 use crate::{OAuthGrant, OAuthOptions};
 
 /// What one server knows us as.
 pub(crate) struct Account {
     url: Url,
+    /// The one origin that requests may go to even if it is on a private network.
+    trusted_origin: Url,
     options: OAuthOptions,
+    /// The authorization server's addresses, if they are not to be discovered.
+    configured_metadata: Option<AuthorizationMetadata>,
+    /// The client's secret, or its private key.
     client_secret: Option<Secret>,
     tokens: Tokens,
     /// The `WWW-Authenticate` with which the server last refused us.
@@ -39,11 +51,13 @@ pub(crate) async fn anonymous(url: &Url) -> Result<AuthorizationManager, AuthErr
 }
 
 impl Account {
-    /// A person's tokens are kept in `folder`, if there is one. Those of client credentials are only held in memory.
-    pub(crate) fn new(url: Url, options: OAuthOptions, client_secret: Option<Secret>, folder: Option<&Path>) -> Self {
-        let folder = folder.filter(|_| options.grant == OAuthGrant::AuthorizationCode);
+    /// A person's tokens are kept as `keeping` says. Those of client credentials are only held in memory.
+    pub(crate) fn new(url: Url, options: OAuthOptions, client_secret: Option<Secret>, keeping: &Keeping) -> Self {
+        let keeping = if options.grant == OAuthGrant::AuthorizationCode { keeping } else { &Keeping::InMemory };
         Self {
-            tokens: Tokens::new(folder, &url, options.client_id.as_deref()),
+            tokens: Tokens::new(keeping, &url, options.client_id.as_deref()),
+            trusted_origin: url.clone(),
+            configured_metadata: None,
             url,
             options,
             client_secret,
@@ -53,6 +67,11 @@ impl Account {
 
     pub(crate) fn needs_sign_in(&self) -> bool {
         self.options.grant == OAuthGrant::AuthorizationCode && self.challenge.lock().is_some()
+    }
+
+    /// Whether someone has signed in, here or in another process. The tokens may have been revoked since.
+    pub(crate) async fn has_tokens(&self) -> bool {
+        self.tokens.read().await.is_ok_and(|record| record.credentials.is_some())
     }
 
     /// Notes that the server refused a request. The scopes that it names are kept for the next sign-in, in any process.
@@ -84,13 +103,11 @@ impl Account {
             }
             manager.set_metadata(found.metadata);
         }
-        if manager.initialize_from_store().await? {
-            let own = self.client_secret.as_ref().map(|secret| secret.expose().to_owned());
-            if let Some((credentials, secret)) = record.credentials.zip(own.or(record.client_secret)) {
-                manager.configure_client(
-                    OAuthClientConfig::new(credentials.client_id, self.url.as_str()).with_client_secret(secret),
-                )?;
-            }
+        if manager.initialize_from_store().await?
+            && let Some((credentials, secret)) = record.credentials.zip(self.own_secret().or(record.client_secret))
+        {
+            let client = OAuthClientConfig::new(credentials.client_id, self.url.as_str());
+            manager.configure_client(client.with_client_secret(secret))?;
         }
         Ok(manager)
     }
@@ -106,9 +123,17 @@ impl Account {
         if manager.get_access_token().await.is_ok() {
             return Ok(());
         }
-        manager.set_metadata(manager.resolve_metadata().await?.metadata);
+        let metadata = manager.resolve_metadata().await?.metadata;
+        manager.set_metadata(metadata.clone());
         let mut scopes = self.scopes(&manager).await?;
         scopes.retain(|scope| scope != "offline_access");
+        if self.options.private_key_env.is_some() {
+            // This refuses another issuer than the configured one.
+            manager.configure_client_id(id)?;
+            let exchanged = self.exchange_assertion(&metadata, id, secret, scopes).await;
+            let credentials = exchanged.map_err(|cause| AuthError::ClientCredentialsError(cause.to_string()))?;
+            return self.tokens.save(credentials).await;
+        }
         let config = ClientCredentialsConfig::ClientSecret {
             client_id: id.clone(),
             client_secret: secret.expose().to_owned(),
@@ -124,8 +149,14 @@ impl Account {
         self.tokens.remove().await
     }
 
+    fn own_secret(&self) -> Option<String> {
+        let secret = self.client_secret.as_ref().filter(|_| self.options.private_key_env.is_none());
+        secret.map(|secret| secret.expose().to_owned())
+    }
+
     async fn manager(&self) -> Result<AuthorizationManager, AuthError> {
-        let mut manager = anonymous(&self.url).await?;
+        let client = Arc::new(client::OAuthClient::new(&self.trusted_origin));
+        let mut manager = AuthorizationManager::new_with_oauth_http_client(self.url.clone(), client).await?;
         manager.set_credential_store(self.tokens.clone());
         if let Some(issuer) = &self.options.issuer {
             manager.set_expected_issuer(issuer)?;

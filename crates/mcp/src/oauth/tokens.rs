@@ -1,21 +1,19 @@
-//! One account's tokens: in a private file that several processes may share, or in memory.
+//! One account's tokens, wherever they are kept.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-use keelwork_core::{Digest, Secret, Unique, async_trait};
+use keelwork_core::{Digest, Owner, Secret, async_trait};
 use keelwork_support::http::Url;
 use parking_lot::Mutex;
 use rmcp::transport::auth::{AuthError, CredentialRefreshGuard, CredentialStore, StoredCredentials};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// How many of the latest tokens are redacted.
-const MAX_SECRETS: usize = 12;
+use super::authorization::Begun;
+use super::file::TokenFile;
+use super::vault::{OwnerVault, SealedTokens};
+use crate::recent_secrets::RecentSecrets;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,43 +25,83 @@ pub(super) struct Record {
     pub(super) wanted_scopes: BTreeSet<String>,
     /// Whether the server published its metadata at the sign-in. The oldest revision's servers need not.
     pub(super) had_metadata: bool,
+    /// The sign-ins that wait for a browser, oldest first.
+    pub(super) begun: VecDeque<Begun>,
+    /// The `state` of the last sign-in that was finished.
+    pub(super) finished: Option<String>,
+}
+
+/// Where a host keeps the tokens of people's sign-ins.
+#[derive(Clone, Default)]
+pub(crate) enum Keeping {
+    #[default]
+    InMemory,
+    InFolder(PathBuf),
+    ForOwner(OwnerVault),
+}
+
+impl Keeping {
+    pub(crate) fn owner(&self) -> Option<Owner> {
+        match self {
+            Self::ForOwner(vault) => Some(vault.owner.clone()),
+            Self::InMemory | Self::InFolder(_) => None,
+        }
+    }
+}
+
+enum Place {
+    Memory(Box<Mutex<Record>>),
+    File(TokenFile),
+    Store(SealedTokens),
 }
 
 /// Clones share them.
 #[derive(Clone)]
-pub(super) struct Tokens(Arc<Shared>);
-
-struct Shared {
-    file: Option<PathBuf>,
-    /// The record, if there is no file.
-    held: Mutex<Record>,
-    secrets: Mutex<VecDeque<String>>,
+pub(super) struct Tokens {
+    place: Arc<Place>,
+    secrets: Arc<RecentSecrets>,
 }
 
 impl Tokens {
-    /// The file is named by the server's address, so a token never goes to another server that takes this one's name.
-    pub(super) fn new(folder: Option<&Path>, server: &Url, client_id: Option<&str>) -> Self {
+    /// They are kept under the server's address, so a token never goes to another server that takes this one's name.
+    pub(super) fn new(keeping: &Keeping, server: &Url, client_id: Option<&str>) -> Self {
         let name = Digest::of(json!([server.as_str(), client_id]).to_string().as_bytes());
-        let file = folder.map(|folder| folder.join(format!("{name}.json")));
-        Self(Arc::new(Shared { file, held: Mutex::default(), secrets: Mutex::default() }))
+        let place = match keeping {
+            Keeping::InMemory => Place::Memory(Box::default()),
+            Keeping::InFolder(folder) => Place::File(TokenFile(folder.join(format!("{name}.json")))),
+            Keeping::ForOwner(vault) => Place::Store(vault.tokens(name)),
+        };
+        Self { place: Arc::new(place), secrets: Arc::default() }
     }
 
     pub(super) fn secrets(&self) -> Vec<Secret> {
-        self.0.secrets.lock().iter().map(|secret| secret.as_str().into()).collect()
+        self.secrets.all()
     }
 
     pub(super) async fn read(&self) -> Result<Record, AuthError> {
-        self.blocking(Shared::read).await
+        let record = match &*self.place {
+            Place::Memory(held) => Ok(held.lock().clone()),
+            Place::File(file) => file.read().await,
+            Place::Store(sealed) => sealed.read().await,
+        };
+        record.map_err(AuthError::CredentialStoreError).inspect(|record| self.note_secrets(record))
     }
 
-    pub(super) async fn change(&self, change: impl FnOnce(&mut Record) + Send + 'static) -> Result<(), AuthError> {
-        let rewrite = |shared: &Shared| {
-            let _alone = shared.lock("writing")?;
-            let mut record = shared.read()?;
-            change(&mut record);
-            shared.write(record)
+    /// `change` runs again if another process wrote first.
+    pub(super) async fn change(&self, change: impl Fn(&mut Record) + Send + Sync + 'static) -> Result<(), AuthError> {
+        let tokens = self.clone();
+        let change = move |record: &mut Record| {
+            change(record);
+            tokens.note_secrets(record);
         };
-        self.blocking(rewrite).await
+        match &*self.place {
+            Place::Memory(held) => {
+                change(&mut held.lock());
+                Ok(())
+            }
+            Place::File(file) => file.change(change).await.map_err(AuthError::CredentialStoreError),
+            Place::Store(sealed) => sealed.change(change).await.map_err(AuthError::CredentialStoreError),
+        }
     }
 
     /// Keeps the scopes that are `wanted`, beside those that we have, for the next token.
@@ -72,7 +110,7 @@ impl Tokens {
             return Ok(());
         }
         let note = move |record: &mut Record| {
-            if let Some(wanted) = wanted {
+            if let Some(wanted) = &wanted {
                 record.wanted_scopes.extend(wanted.split_whitespace().map(str::to_owned));
                 record.wanted_scopes.extend(record.credentials.iter().flat_map(|held| held.granted_scopes.clone()));
             }
@@ -82,67 +120,18 @@ impl Tokens {
     }
 
     pub(super) async fn remove(&self) -> Result<(), AuthError> {
-        self.change(|record| *record = Record::default()).await
-    }
-
-    async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Shared) -> io::Result<T> + Send + 'static,
-    ) -> Result<T, AuthError> {
-        let shared = self.0.clone();
-        let done = tokio::task::spawn_blocking(move || work(&shared)).await;
-        done.unwrap_or_else(|cause| Err(cause.into())).map_err(|cause| {
-            let place = self.0.file.as_deref().unwrap_or(Path::new("memory"));
-            AuthError::CredentialStoreError(format!("{}: {cause}", place.display()))
-        })
-    }
-}
-
-impl Shared {
-    fn read(&self) -> io::Result<Record> {
-        let record = match self.file.as_ref().map(fs::read) {
-            None => self.held.lock().clone(),
-            // A damaged file costs a sign-in, which writes it anew.
-            Some(Ok(bytes)) => serde_json::from_slice(&bytes).unwrap_or_default(),
-            Some(Err(cause)) if cause.kind() == io::ErrorKind::NotFound => Record::default(),
-            Some(Err(cause)) => return Err(cause),
-        };
-        self.note_secrets(&record);
-        Ok(record)
-    }
-
-    fn write(&self, record: Record) -> io::Result<()> {
-        self.note_secrets(&record);
-        let Some(path) = &self.file else {
-            *self.held.lock() = record;
-            return Ok(());
-        };
-        let draft = path.with_extension(Unique::random().to_string());
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        file.write_all(&serde_json::to_vec(&record)?)?;
-        file.sync_all()?;
-        fs::rename(draft, path)
-    }
-
-    /// Waits until no other process does `job`.
-    fn lock(&self, job: &str) -> io::Result<Option<File>> {
-        let Some(path) = &self.file else { return Ok(None) };
-        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-        let file = File::options().append(true).create(true).mode(0o600).open(path.with_extension(job))?;
-        file.lock()?;
-        Ok(Some(file))
+        match &*self.place {
+            // This needs no key, so it also clears what a lost key has sealed.
+            Place::Store(sealed) => sealed.remove().await.map_err(AuthError::CredentialStoreError),
+            Place::Memory(_) | Place::File(_) => self.change(|record| *record = Record::default()).await,
+        }
     }
 
     fn note_secrets(&self, record: &Record) {
         let tokens = json!(record.credentials.as_ref().and_then(|credentials| credentials.token_response.as_ref()));
         let found =
             [tokens["access_token"].as_str(), tokens["refresh_token"].as_str(), record.client_secret.as_deref()];
-        let mut secrets = self.secrets.lock();
-        for secret in found.into_iter().flatten() {
-            secrets.retain(|known| known != secret);
-            secrets.push_front(secret.to_owned());
-        }
-        secrets.truncate(MAX_SECRETS);
+        self.secrets.note(found.into_iter().flatten().map(Secret::from));
     }
 }
 
@@ -153,7 +142,7 @@ impl CredentialStore for Tokens {
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        self.change(|record| record.credentials = Some(credentials)).await
+        self.change(move |record| record.credentials = Some(credentials.clone())).await
     }
 
     async fn clear(&self) -> Result<(), AuthError> {
@@ -162,6 +151,11 @@ impl CredentialStore for Tokens {
 
     /// A refresh token may be good only once, and a second use can revoke all the tokens.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
-        Ok(self.blocking(|shared| shared.lock("refreshing")).await?.map(CredentialRefreshGuard::new))
+        let guard = match &*self.place {
+            Place::Memory(_) => return Ok(None),
+            Place::File(file) => file.lock_for_refresh().await.map(CredentialRefreshGuard::new),
+            Place::Store(sealed) => sealed.lease_for_refresh().await.map(CredentialRefreshGuard::new),
+        };
+        guard.map(Some).map_err(AuthError::CredentialStoreError)
     }
 }

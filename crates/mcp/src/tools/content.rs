@@ -9,7 +9,7 @@ use serde_json::Value;
 pub(crate) fn output(mut result: Value) -> Result<ToolOutput, ToolError> {
     if !result.is_object() || result["resultType"].as_str().is_some_and(|kind| kind != "complete") {
         return Err(ToolError::unknown(
-            "the server answered with no result; it may want input or a task, which are not supported",
+            "the server answered with no result; it may have begun a task, which is not supported",
         ));
     }
     let structured = result.get_mut("structuredContent").map(Value::take).filter(|data| !data.is_null());

@@ -3,8 +3,12 @@
 pub(crate) mod alias;
 mod call;
 pub(crate) mod content;
+mod form;
+mod parked;
+mod request;
 mod resources;
 mod schema;
+mod sign_in;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,6 +17,7 @@ use keelwork_core::{Digest, json};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+pub(crate) use self::parked::ParkedCalls;
 use self::resources::Method;
 use crate::{Instructions, ListedTool, link::Link, wire::Listing};
 
@@ -27,6 +32,7 @@ pub(crate) struct Catalog {
     /// Those that are offered, in that order, so that a server which shuffles its list does not change the prompt.
     pub(crate) tools: Vec<Tool>,
     pub(crate) instructions: Option<Instructions>,
+    is_for_sign_in: bool,
 }
 
 impl Catalog {
@@ -44,10 +50,13 @@ impl Catalog {
             listed.entry(entry["name"].as_str().unwrap_or_default().to_owned()).or_insert((method, entry));
         }
         listed.retain(|name, _| link.server.selects(name));
-        let statuses: BTreeMap<_, _> =
+        let mut statuses: BTreeMap<_, _> =
             listed.iter().map(|(name, (_, entry))| (name.clone(), status(link, name, entry))).collect();
+        for status in statuses.values_mut().filter(|status| listing.task_only.contains(&status.name)) {
+            status.withheld = Some("it runs only as an MCP task, and those are not supported".into());
+        }
         let instructions = Instructions::of(link, listing.instructions);
-        if statuses == earlier.statuses && instructions == earlier.instructions {
+        if statuses == earlier.statuses && !earlier.is_for_sign_in && instructions == earlier.instructions {
             return earlier;
         }
         if unusable > 0 {
@@ -56,14 +65,20 @@ impl Catalog {
                 link.name
             );
         }
-        for status in statuses.values().filter(|status| link.server.pins.contains_key(&status.name)) {
+        let is_missed = |name: &String| link.server.pins.contains_key(name) || listing.task_only.contains(name);
+        for status in statuses.values().filter(|status| is_missed(&status.name)) {
             if let Some(reason) = &status.withheld {
                 tracing::warn!("the MCP tool `{}` is withheld: {reason}", status.alias);
             }
         }
         let offered = statuses.values().zip(listed.values()).filter(|(status, _)| status.withheld.is_none());
         let tools = offered.map(|(status, (method, entry))| tool(link, status, *method, entry)).collect();
-        Arc::new(Self { tools, statuses, instructions })
+        Arc::new(Self { tools, statuses, instructions, is_for_sign_in: false })
+    }
+
+    /// The catalog of a server that lists nothing until its user has signed in.
+    pub(crate) fn for_sign_in(link: &Arc<Link>) -> Arc<Self> {
+        Arc::new(Self { tools: vec![sign_in::tool(link)], is_for_sign_in: true, ..Self::default() })
     }
 }
 

@@ -9,15 +9,19 @@ use rmcp::transport::auth::AuthClient;
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 
-use super::MAX_MESSAGE_BYTES;
+use super::{Heard, MAX_MESSAGE_BYTES, requests::Requests};
 use crate::{config::Remote, oauth};
 
-type HttpError = StreamableHttpError<reqwest::Error>;
+pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) async fn transport(remote: &Remote) -> Result<StreamableHttpClientTransport<AuthClient<Client>>, String> {
+pub(super) async fn transport(
+    remote: &Remote,
+    heard: Arc<Heard>,
+) -> Result<StreamableHttpClientTransport<AuthClient<Requests>>, String> {
     let client = client(&remote.url).await.map_err(|cause| format!("no HTTP client can be made: {cause}"))?;
+    let client = Requests { client, hooked: remote.hooked.clone(), heard };
 
     let manager = match &remote.account {
         Some(account) => account.for_connection().await,

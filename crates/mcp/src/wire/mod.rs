@@ -1,16 +1,20 @@
 //! One connection to a server, on either transport.
 
 mod child;
+mod elicitation;
 mod http;
+mod requests;
 mod tap;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, mem, sync::Arc, time::Duration};
 
 use child::Child;
 pub(crate) use child::Stderr;
+use elicitation::Handler;
+pub(crate) use elicitation::{Elicitation, InFlight};
 use rmcp::model::{
-    ClientCapabilities, ClientConfig, ClientRequest, Implementation, ListToolsRequest, PaginatedRequestParams,
-    ProtocolVersion, SubscriptionFilter,
+    ClientCapabilities, ClientConfig, ClientRequest, ElicitationCapability, Implementation, ListToolsRequest,
+    PaginatedRequestParams, ProtocolVersion, SubscriptionFilter,
 };
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService, Subscription};
 use rmcp::transport::{Transport, async_rw::AsyncRwTransport};
@@ -19,6 +23,7 @@ use serde_json::Value;
 use tap::Tap;
 pub(crate) use tap::{Heard, Progress};
 use tokio::{sync::watch, time::timeout};
+use tokio_util::io::InspectReader;
 
 use crate::config::Launch;
 
@@ -32,15 +37,17 @@ const MAX_LIST_BYTES: usize = 16 << 20;
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Connection {
-    service: RunningService<RoleClient, ClientConfig>,
+    service: RunningService<RoleClient, Handler>,
     heard: Arc<Heard>,
     subscription: Option<Subscription>,
     child: Option<Child>,
 }
 
 /// What a server offers.
+#[derive(Default)]
 pub(crate) struct Listing {
     pub(crate) tools: Vec<Value>,
+    pub(crate) task_only: HashSet<String>,
     pub(crate) has_resources: bool,
     pub(crate) instructions: Option<String>,
 }
@@ -80,12 +87,14 @@ impl Connection {
         let (service, mut child) = match launch {
             Launch::Program(program) => {
                 let (child, output, input) = Child::spawn(program, stderr).map_err(Unopened::Failed)?;
+                let output = InspectReader::new(output, heard.clone().line_listener());
                 let transport = AsyncRwTransport::new(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
                 (handshake(transport, mode, &heard).await, Some(child))
             }
-            Launch::Remote(remote) => {
-                (handshake(http::transport(remote).await.map_err(Unopened::Failed)?, mode, &heard).await, None)
-            }
+            Launch::Remote(remote) => (
+                handshake(http::transport(remote, heard.clone()).await.map_err(Unopened::Failed)?, mode, &heard).await,
+                None,
+            ),
         };
         match service {
             Ok(service) => Ok(Self { service, heard, subscription: None, child }),
@@ -112,7 +121,8 @@ impl Connection {
         let tools = self.list_tools().await?;
         let info = self.service.peer_info();
         let has_resources = info.as_ref().is_some_and(|info| info.capabilities.resources.is_some());
-        Ok(Listing { tools, has_resources, instructions: info.and_then(|info| info.instructions.clone()) })
+        let task_only = mem::take(&mut *self.heard.task_only.lock());
+        Ok(Listing { tools, task_only, has_resources, instructions: info.and_then(|info| info.instructions.clone()) })
     }
 
     /// The entries of every page, as JSON: so one that is malformed does not hide the others.
@@ -182,11 +192,14 @@ async fn handshake(
     inner: impl Transport<RoleClient> + 'static,
     mode: ClientLifecycleMode,
     heard: &Arc<Heard>,
-) -> Result<RunningService<RoleClient, ClientConfig>, ClientInitializeError> {
-    // With no capabilities, a server cannot ask for the model, the user or the file system.
+) -> Result<RunningService<RoleClient, Handler>, ClientInitializeError> {
+    // A server may ask the user, but not for the model or the file system.
+    let mut capabilities = ClientCapabilities::default();
+    let elicitation = ElicitationCapability::new().with_form(Default::default()).with_url(Default::default());
+    capabilities.elicitation = Some(elicitation);
+    let config = ClientConfig::new(capabilities, Implementation::new("keelwork", env!("CARGO_PKG_VERSION")));
     let us =
-        ClientConfig::new(ClientCapabilities::default(), Implementation::new("keelwork", env!("CARGO_PKG_VERSION")));
-    let us = us.with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        Handler { config: config.with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE), heard: heard.clone() };
     Box::pin(us.serve_with_lifecycle(Tap { inner, heard: heard.clone() }, mode)).await
 }
 
@@ -207,6 +220,11 @@ pub(crate) fn was_not_taken(error: &ServiceError) -> bool {
         ServiceError::TransportSend(error) => http::was_not_taken(&*error.error),
         _ => false,
     }
+}
+
+/// Whether the server refused the request for want of a sign-in, or of a further scope.
+pub(crate) fn needs_sign_in(error: &ServiceError) -> bool {
+    matches!(error, ServiceError::TransportSend(error) if http::challenge(&*error.error).is_some())
 }
 
 pub(crate) fn explain(error: &ServiceError) -> String {

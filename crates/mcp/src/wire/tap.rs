@@ -2,14 +2,16 @@
 //!
 //! `rmcp` hands each to a task of its own, so a call's result could overtake the news that the tools have changed.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use keelwork_core::{CancelReason, Cancellation};
+use parking_lot::Mutex;
 use rmcp::model::{ClientJsonRpcMessage, ProgressNotificationParam, ServerJsonRpcMessage, ServerNotification};
 use rmcp::{RoleClient, transport::Transport};
+use serde_json::Value;
 use tokio::sync::{broadcast, watch};
 
-use super::http;
+use super::{MAX_MESSAGE_BYTES, elicitation::Calls, http};
 use crate::oauth::Account;
 
 /// Reports beyond this many that wait to be read are lost.
@@ -21,6 +23,9 @@ pub(crate) struct Heard {
     pub(crate) progress: broadcast::Sender<Progress>,
     /// Fires when the server's output ends.
     pub(crate) closed: Cancellation,
+    pub(crate) calls: Calls,
+    /// The tools that run only as MCP tasks.
+    pub(super) task_only: Mutex<HashSet<String>>,
     changes: watch::Sender<u64>,
     /// It is told when the server refuses its token.
     account: Option<Arc<Account>>,
@@ -28,7 +33,40 @@ pub(crate) struct Heard {
 
 impl Heard {
     pub(super) fn new(changes: watch::Sender<u64>, account: Option<Arc<Account>>) -> Self {
-        Self { progress: broadcast::Sender::new(MAX_WAITING_PROGRESS), closed: Cancellation::new(), changes, account }
+        Self {
+            progress: broadcast::Sender::new(MAX_WAITING_PROGRESS),
+            closed: Cancellation::new(),
+            calls: Calls::default(),
+            task_only: Mutex::default(),
+            changes,
+            account,
+        }
+    }
+
+    /// Reads of a raw message what `rmcp` drops in parsing it: the `execution` of each tool in a list.
+    pub(super) fn overhear(&self, message: &[u8]) {
+        if !str::from_utf8(message).is_ok_and(|message| message.contains("\"taskSupport\"")) {
+            return;
+        }
+        let message: Value = serde_json::from_slice(message).unwrap_or_default();
+        let tools = message["result"]["tools"].as_array().into_iter().flatten();
+        let task_only = tools.filter(|tool| tool["execution"]["taskSupport"] == "required");
+        self.task_only.lock().extend(task_only.filter_map(|tool| tool["name"].as_str().map(str::to_owned)));
+    }
+
+    /// What [overhears](Self::overhear) each line of a program's output, given that output piece by piece.
+    pub(super) fn line_listener(self: Arc<Self>) -> impl FnMut(&[u8]) {
+        let mut line = Vec::new();
+        move |bytes| {
+            for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+                if line.len() < MAX_MESSAGE_BYTES {
+                    line.extend_from_slice(piece);
+                }
+                if piece.ends_with(b"\n") {
+                    self.overhear(&std::mem::take(&mut line));
+                }
+            }
+        }
     }
 }
 

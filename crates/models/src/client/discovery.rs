@@ -25,6 +25,8 @@ pub struct Provider {
     pub protocol: Protocol,
     /// Its cloud, whose credentials are used when it has no key.
     pub cloud: Option<Cloud>,
+    /// The client that a person signs in to it with, if it has one.
+    pub oauth: Option<crate::OAuthClient>,
     /// Whether requests fail without a key.
     pub needs_key: bool,
     /// The environment variables that its key is looked for in.
@@ -57,6 +59,7 @@ impl Client {
                 url: upstream.endpoint.url.clone().unwrap_or_default(),
                 protocol: upstream.protocol(),
                 cloud: upstream.endpoint.cloud,
+                oauth: upstream.endpoint.oauth.clone(),
                 needs_key: upstream.needs_key(),
                 key_variables: upstream.key_variables.clone(),
                 key: upstream.key_source(&self.0.keyring).await?,

@@ -67,6 +67,25 @@ pub enum SchemaSupport {
     Never,
 }
 
+/// An OAuth client with no secret, which you have created at an authorization server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OAuthClient {
+    /// The client's id.
+    pub client_id: String,
+    /// The page where a person signs in.
+    pub authorization_url: String,
+    /// Where tokens are issued and renewed.
+    pub token_url: String,
+    /// The scopes to ask for. Many servers issue a refresh token only with `offline_access`.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// The port of the client's redirect address, `http://127.0.0.1:PORT/callback`. Else any free one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub redirect_port: Option<u16>,
+}
+
 /// A model server. Without a `url`, it adjusts the built-in provider of the same name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -103,6 +122,9 @@ pub struct Endpoint {
     /// The header that carries the key, if not the protocol's own. Azure's is `api-key`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub api_key_header: Option<String>,
+    /// Your OAuth client at this endpoint's authorization server. `keelwork login` then signs in with a browser.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oauth: Option<OAuthClient>,
     /// More headers for every request.
     #[serde(skip_serializing)]
     pub headers: BTreeMap<String, Secret>,

@@ -14,7 +14,7 @@ use backends::Backends;
 pub(crate) use check::{built_in_providers, faults, split_name};
 pub use cloud::Cloud;
 pub(crate) use cloud::NO_AWS_REGION;
-pub use endpoint::{Endpoint, MaxTokensField, Protocol, SchemaSupport};
+pub use endpoint::{Endpoint, MaxTokensField, OAuthClient, Protocol, SchemaSupport};
 pub(crate) use environment::Environment;
 use keelwork_core::Secret;
 use keelwork_core::model::{Effort, ProviderOptions};

@@ -98,7 +98,7 @@ impl Prompt {
             Pending::Approval(_) | Pending::Unknown(_) | Pending::Overdue { .. } => return None,
         };
         match wait.kind.clone() {
-            WaitKind::Question { question, options } => Some(Self::Question { wait, question, options }),
+            WaitKind::Question { question, options, .. } => Some(Self::Question { wait, question, options }),
             WaitKind::Client { arguments } => Some(Self::Client(client_call(&wait, arguments)?)),
             WaitKind::Approval { .. }
             | WaitKind::Signal { .. }

@@ -165,8 +165,9 @@ fn write_ending(draft: &mut Draft<'_>, number: TurnNumber, mut ended: TurnEnded)
     if is_final || is_cancelled {
         withdraw_approvals(draft, number, |_| true)?;
     }
-    // A durable call that was left open would go on by itself after the next message.
-    let closes = |call: &OpenCall| is_final || !call.may_run() || (is_cancelled && call.is_durable());
+    // A call with a wait of its own that was left open would go on by itself after the next message.
+    let closes =
+        |call: &OpenCall| is_final || !call.may_run() || (is_cancelled && (call.is_durable() || call.is_asking()));
     close_calls(draft, number, "the turn stopped while the call ran", closes)?;
 
     let state = draft.state();

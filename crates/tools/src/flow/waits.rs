@@ -28,7 +28,7 @@ impl Stretch {
             WaitKind::Question { options, .. } if options.len() > MAX_OPTIONS => {
                 return Err(Halt::failed(format!("a question can have at most {MAX_OPTIONS} options")));
             }
-            WaitKind::Question { question, options } => {
+            WaitKind::Question { question, options, .. } => {
                 *question = self.clean(question);
                 options.iter_mut().for_each(|option| *option = self.clean(option));
                 Some(if options.is_empty() { schema() } else { json!({ "type": "string", "enum": options }) })

@@ -114,7 +114,7 @@ impl Flow {
         name: impl fmt::Display,
         question: impl Into<String>,
     ) -> Waiting<'_, T> {
-        let kind = WaitKind::Question { question: question.into(), options: Vec::new() };
+        let kind = WaitKind::Question { question: question.into(), options: Vec::new(), url: None };
         Waiting::new(&*self.journal, name.to_string(), kind)
     }
 

@@ -15,7 +15,10 @@ async fn asked(arguments: Value) -> (Session, Outcome) {
 async fn only_the_requester_answers_and_only_with_an_option() {
     let (session, outcome) = asked(json!({"question": "Which?", "options": ["red", "blue"]})).await;
     let wait = &outcome.waits[0];
-    assert_eq!(wait.kind, WaitKind::Question { question: "Which?".into(), options: vec!["red".into(), "blue".into()] });
+    assert_eq!(
+        wait.kind,
+        WaitKind::Question { question: "Which?".into(), options: vec!["red".into(), "blue".into()], url: None }
+    );
     assert_eq!(code(session.answer("wt_none", "red").await), "wait.not_found");
     assert_eq!(code(acting(&session, "bob", Role::Owner).answer(&wait.wait, "red").await), "wait.forbidden");
     for misfit in [json!("green"), json!(1), json!(null)] {

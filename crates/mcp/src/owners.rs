@@ -1,0 +1,219 @@
+//! The plugin that gives each owner connections and tokens of their own.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::{fmt, time::Duration};
+
+use hashlink::LruCache;
+use keelwork_core::plugin::{Manifest, Plugin, Scope, Wiring};
+use keelwork_core::{Error, Owner, Result, Secret, SecretSource, async_trait, manifest};
+use keelwork_core::{hook::PromptSection, log::SessionLog, tool::ToolSource};
+use keelwork_support::http::Url;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+use tokio::time::{Instant, sleep_until};
+
+use crate::config::{Host, Launch, Variables};
+use crate::oauth::{Keeping, OwnerVault, is_private_channel};
+use crate::{HeaderHook, McpClient, ServerOptions, link::Warrant, plugin::process_variables};
+
+const MIN_KEY_BYTES: usize = 32;
+/// The most owners who stay connected.
+const MAX_OWNERS: usize = 1024;
+/// How long an owner stays connected after their last turn began. It outlasts a call that is held open for an answer.
+const IDLE: Duration = Duration::from_secs(20 * 60);
+
+/// The options of the plugin `mcp-owners`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct OwnerMcpOptions {
+    /// The servers, each under the name that prefixes its tools. Each has a `url`, and no `skill`.
+    pub servers: BTreeMap<String, ServerOptions>,
+    /// Your page that a browser is sent back to after a sign-in. It answers the wait with its own full address.
+    pub redirect_url: String,
+    /// How long a turn waits for its owner's first connections.
+    pub start_timeout_seconds: u32,
+}
+
+impl Default for OwnerMcpOptions {
+    fn default() -> Self {
+        Self { servers: BTreeMap::new(), redirect_url: String::new(), start_timeout_seconds: 10 }
+    }
+}
+
+/// The plugin `mcp-owners`: remote servers that each owner signs in to as themselves.
+///
+/// Each owner has their own connection, list of tools and tokens. The tokens are encrypted in the store, and are erased
+/// with their owner. A call that needs a sign-in waits on a question that has the page's `url`. Its answer is the address
+/// that the browser was sent back to. Only whoever began the turn can give that, so a link that is passed on signs
+/// nobody in. Until a server lists its tools for an owner, they have the one tool `SERVER__sign_in`.
+///
+/// ```
+/// use keelwork_mcp::{OwnerMcp, ServerOptions};
+///
+/// fn crm(key: String) -> OwnerMcp {
+///     OwnerMcp::new(key, "https://app.example/signed-in").server("crm", ServerOptions::url("https://crm.example/mcp"))
+/// }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct OwnerMcp {
+    options: OwnerMcpOptions,
+    keys: Vec<Secret>,
+    header_hook: Option<Arc<dyn HeaderHook>>,
+    environment: Variables,
+    connected: Arc<Connected>,
+}
+
+type Connected = Mutex<LruCache<Owner, Connections>>;
+
+struct Connections {
+    client: Arc<OnceCell<Arc<McpClient>>>,
+    used_at: Instant,
+}
+
+impl OwnerMcp {
+    /// No servers yet. `key` encrypts the tokens: give it 32 or more random characters, the same in every process.
+    pub fn new(key: impl Into<Secret>, redirect_url: impl Into<String>) -> Self {
+        Self {
+            options: OwnerMcpOptions { redirect_url: redirect_url.into(), ..OwnerMcpOptions::default() },
+            keys: vec![key.into()],
+            header_hook: None,
+            environment: process_variables(),
+            connected: Arc::new(Mutex::new(LruCache::new(MAX_OWNERS))),
+        }
+    }
+
+    /// Adds a server, whose tools are named `name__tool`.
+    pub fn server(mut self, name: impl Into<String>, server: ServerOptions) -> Self {
+        self.options.servers.insert(name.into(), server);
+        self
+    }
+
+    /// Also reads tokens that were encrypted under `key`. They move to the present key when they are next refreshed.
+    pub fn former_key(mut self, key: impl Into<Secret>) -> Self {
+        self.keys.push(key.into());
+        self
+    }
+
+    /// Sets the hook that gives an owner's headers, for a host that has their tokens already.
+    pub fn headers(mut self, hook: impl HeaderHook) -> Self {
+        self.header_hook = Some(Arc::new(hook));
+        self
+    }
+
+    /// Forgets the tokens that `owner` has in `log` for `server`, which is not asked to revoke them.
+    ///
+    /// # Errors
+    ///
+    /// `mcp.sign_in_failed`.
+    pub async fn sign_out(&self, log: Arc<dyn SessionLog>, owner: &Owner, server: &ServerOptions) -> Result<()> {
+        let failed = |cause: String| Error::new("mcp.sign_in_failed", format!("cannot sign out: {cause}"));
+        let (launch, _) = Launch::of("", server, &self.host(log, owner), false).map_err(failed)?;
+        let account = launch.account().ok_or_else(|| failed("the server takes no sign-in".into()))?;
+        account.forget().await.map_err(|cause| failed(cause.to_string()))?;
+        self.connected.lock().remove(owner);
+        Ok(())
+    }
+
+    fn host(&self, log: Arc<dyn SessionLog>, owner: &Owner) -> Host {
+        let vault = OwnerVault { owner: owner.clone(), log, keys: self.keys.clone() };
+        Host {
+            variables: self.environment.clone(),
+            keeping: Keeping::ForOwner(vault),
+            header_hook: self.header_hook.clone(),
+        }
+    }
+
+    async fn client(&self, options: OwnerMcpOptions, log: Arc<dyn SessionLog>, owner: &Owner) -> Arc<McpClient> {
+        let cell = self.cell_of(owner);
+        if let Some(client) = cell.get() {
+            client.catch_up().await;
+        }
+        let start = || async {
+            let redirect = Url::parse(&options.redirect_url).ok();
+            let entries = options.servers.into_iter().map(|(name, server)| (name, Ok(server), Warrant::Configured));
+            let patience = Duration::from_secs(options.start_timeout_seconds.into());
+            Arc::new(McpClient::start(entries.collect(), &self.host(log, owner), redirect.as_ref(), patience).await)
+        };
+        cell.get_or_init(start).await.clone()
+    }
+
+    fn cell_of(&self, owner: &Owner) -> Arc<OnceCell<Arc<McpClient>>> {
+        let mut connected = self.connected.lock();
+        if let Some(connections) = connected.get_mut(owner) {
+            connections.used_at = Instant::now();
+            return connections.client.clone();
+        }
+        let client = Arc::new(OnceCell::new());
+        connected.insert(owner.clone(), Connections { client: client.clone(), used_at: Instant::now() });
+        tokio::spawn(disconnect_when_idle(Arc::downgrade(&self.connected), owner.clone()));
+        client
+    }
+}
+
+async fn disconnect_when_idle(connected: Weak<Connected>, owner: Owner) -> Option<Connections> {
+    loop {
+        let idle_at = connected.upgrade()?.lock().peek(&owner)?.used_at + IDLE;
+        if idle_at <= Instant::now() {
+            return connected.upgrade()?.lock().remove(&owner);
+        }
+        sleep_until(idle_at).await;
+    }
+}
+
+#[async_trait]
+impl Plugin for OwnerMcp {
+    type Options = OwnerMcpOptions;
+
+    fn manifest(&self) -> Manifest {
+        manifest!("mcp-owners")
+            .scope(Scope::Turn)
+            .requires::<dyn SessionLog>()
+            .contributes::<dyn ToolSource>()
+            .contributes::<dyn SecretSource>()
+            .contributes::<dyn PromptSection>()
+    }
+
+    fn defaults(&self) -> OwnerMcpOptions {
+        self.options.clone()
+    }
+
+    fn check(&self, options: &OwnerMcpOptions) -> Vec<String> {
+        let mut all = Vec::new();
+        if self.keys.iter().any(|key| key.expose().trim().len() < MIN_KEY_BYTES) {
+            all.push(format!("a key needs {MIN_KEY_BYTES} characters or more; `openssl rand -base64 32` makes one"));
+        }
+        if !Url::parse(&options.redirect_url).is_ok_and(|url| is_private_channel(&url)) {
+            all.push("`redirect_url` must be a full https address, or one on loopback".into());
+        }
+        for (name, server) in options.servers.iter().filter(|(_, server)| server.enabled) {
+            let mut faults = server.faults();
+            if server.url.is_none() || server.skill.is_some() {
+                faults.push("a server for each owner needs a `url`, and cannot have a `skill`".into());
+            }
+            all.extend(faults.iter().map(|fault| format!("server {name:?}: {fault}")));
+        }
+        all
+    }
+
+    async fn activate(&self, options: OwnerMcpOptions, wiring: &mut Wiring) -> Result<()> {
+        let Some(owner) = wiring.turn().map(|turn| turn.info().session.owner.clone()) else { return Ok(()) };
+        let client = self.client(options, wiring.require()?, &owner).await;
+        for key in &self.keys {
+            wiring.contribute::<dyn SecretSource>(Arc::new(key.clone()))?;
+        }
+        wiring.contribute::<dyn ToolSource>(client.clone())?;
+        wiring.contribute::<dyn SecretSource>(client.clone())?;
+        wiring.contribute::<dyn PromptSection>(client)
+    }
+}
+
+impl fmt::Debug for OwnerMcp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OwnerMcp").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,116 @@
+//! The HTTP client under the transport. It adds the hook's headers to each request, and overhears each streamed answer.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
+use keelwork_support::http::reqwest::{self, Client};
+use rmcp::model::ClientJsonRpcMessage;
+use rmcp::transport::auth::AuthError;
+use rmcp::transport::streamable_http_client::{
+    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse, StreamableHttpResponseLimits,
+};
+use sse_stream::Sse;
+
+use super::{Heard, MAX_MESSAGE_BYTES, http::HttpError};
+use crate::headers::HookedHeaders;
+
+type HeaderMap = HashMap<HeaderName, HeaderValue>;
+
+#[derive(Clone)]
+pub(super) struct Requests {
+    pub(super) client: Client,
+    pub(super) hooked: Option<Arc<HookedHeaders>>,
+    pub(super) heard: Arc<Heard>,
+}
+
+impl Requests {
+    /// A 401 says that the request was not taken, so it is sent once more if the hook may have a newer answer.
+    async fn send<T, F>(
+        &self,
+        token: Option<String>,
+        headers: HeaderMap,
+        send: impl Fn(Option<String>, HeaderMap) -> F,
+    ) -> Result<T, HttpError>
+    where
+        F: Future<Output = Result<T, HttpError>>,
+    {
+        let Some(hooked) = &self.hooked else { return send(token, headers).await };
+        let mut may_repeat = true;
+        loop {
+            let added =
+                hooked.current().await.map_err(|cause| HttpError::Auth(AuthError::AuthorizationFailed(cause)))?;
+            let token = token.clone().filter(|_| !added.contains_key(&AUTHORIZATION));
+            let sent = send(token, headers.clone().into_iter().chain(added.clone()).collect()).await;
+            if !(sent.as_ref().is_err_and(is_unauthorized) && hooked.forget(&added).await && may_repeat) {
+                return sent;
+            }
+            may_repeat = false;
+        }
+    }
+}
+
+fn is_unauthorized(error: &HttpError) -> bool {
+    match error {
+        StreamableHttpError::AuthRequired(_) => true,
+        StreamableHttpError::HttpStatus(error) => error.status == 401,
+        StreamableHttpError::UnexpectedServerResponse(text) => text.starts_with("HTTP 401"),
+        _ => false,
+    }
+}
+
+impl StreamableHttpClient for Requests {
+    type Error = reqwest::Error;
+
+    /// The transport's other ways to post all come here.
+    async fn post_message(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: HeaderMap,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        let mut limits = StreamableHttpResponseLimits::default();
+        limits.max_sse_event_size = MAX_MESSAGE_BYTES;
+        limits.max_json_response_size = MAX_MESSAGE_BYTES;
+        let post = |token, headers| {
+            let (uri, message, session) = (uri.clone(), message.clone(), session.clone());
+            self.client.post_message_with_response_limits(uri, message, session, token, headers, limits)
+        };
+        let heard = self.heard.clone();
+        let overhear = move |event: &Sse| event.data.iter().for_each(|data| heard.overhear(data.as_bytes()));
+        Ok(match self.send(token, headers, post).await? {
+            StreamableHttpPostResponse::Sse(events, session) => {
+                StreamableHttpPostResponse::Sse(events.inspect_ok(overhear).boxed(), session)
+            }
+            whole => whole,
+        })
+    }
+
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        headers: HeaderMap,
+    ) -> Result<(), HttpError> {
+        let delete = |token, headers| self.client.delete_session(uri.clone(), session.clone(), token, headers);
+        self.send(token, headers, delete).await
+    }
+
+    async fn get_stream(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: HeaderMap,
+    ) -> Result<BoxStream<'static, Result<Sse, SseError>>, HttpError> {
+        let get = |token, headers| {
+            let (uri, session, last_event) = (uri.clone(), session.clone(), last_event.clone());
+            self.client.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_MESSAGE_BYTES)
+        };
+        self.send(token, headers, get).await
+    }
+}
