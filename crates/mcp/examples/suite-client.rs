@@ -1,6 +1,6 @@
 //! The client that the official conformance suite drives: `cargo xtask mcp-suite`.
 //!
-//! It stands in for the person, who signs in when asked, and for the model, which calls every tool.
+//! It stands in for the person, who signs in and fills in forms when asked, and for the model, which calls every tool.
 
 use std::{env, error::Error};
 
@@ -20,10 +20,12 @@ const SIGN_INS: usize = 3;
 async fn main() -> Result {
     let url = env::args().next_back().ok_or("give the server's address")?;
     let context: Value = serde_json::from_str(&env::var("MCP_CONFORMANCE_CONTEXT").unwrap_or("{}".into()))?;
-    let secret = context["client_secret"].as_str();
+    let key = context["private_key_pem"].as_str();
+    let secret = context["client_secret"].as_str().or(key);
     let mut oauth = OAuthOptions::default();
     oauth.client_id = context["client_id"].as_str().map(str::to_owned);
-    oauth.client_secret_env = secret.map(|_| "SECRET".to_owned());
+    let variable = if key.is_some() { &mut oauth.private_key_env } else { &mut oauth.client_secret_env };
+    *variable = secret.map(|_| "SECRET".to_owned());
     if secret.is_some() {
         oauth.issuer = Some(issuer_of(&url).await?);
     }
@@ -74,7 +76,12 @@ async fn call_tools(agent: &Agent, client: &McpClient, context: &Value) -> Resul
         let calls = context["toolCalls"].as_array().map_or(&usual[..], Vec::as_slice);
         for call in calls.iter().filter(|call| call["name"] == tool.name) {
             let session = agent.session("person", keelwork::SessionId::random()).await?;
-            eprintln!("{}: {}", tool.name, session.call(&tool.alias, call["arguments"].clone()).await?.reply);
+            let mut outcome = session.call(&tool.alias, call["arguments"].clone()).await?;
+            while let Some(wait) = outcome.waits.first() {
+                let is_form = wait.schema.as_ref().is_some_and(|schema| schema["type"] == "object");
+                outcome = session.answer(&wait.wait, if is_form { json!({}) } else { json!(true) }).await?;
+            }
+            eprintln!("{}: {}", tool.name, outcome.reply);
         }
     }
     Ok(())

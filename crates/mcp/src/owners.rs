@@ -105,14 +105,15 @@ impl OwnerMcp {
         self
     }
 
-    /// Forgets the tokens that `owner` has in `log` for `server`, which is not asked to revoke them.
+    /// Forgets the tokens that `owner` has in `log` for the server `name`, which is not asked to revoke them.
     ///
     /// # Errors
     ///
     /// `mcp.sign_in_failed`.
-    pub async fn sign_out(&self, log: Arc<dyn SessionLog>, owner: &Owner, server: &ServerOptions) -> Result<()> {
+    pub async fn sign_out(&self, log: Arc<dyn SessionLog>, owner: &Owner, name: &str) -> Result<()> {
         let failed = |cause: String| Error::new("mcp.sign_in_failed", format!("cannot sign out: {cause}"));
-        let (launch, _) = Launch::of("", server, &self.host(log, owner), false).map_err(failed)?;
+        let server = self.options.servers.get(name).ok_or_else(|| failed(format!("`server` has added no {name:?}")))?;
+        let (launch, _) = Launch::of(name, server, &self.host(log, owner), false).map_err(failed)?;
         let account = launch.account().ok_or_else(|| failed("the server takes no sign-in".into()))?;
         account.forget().await.map_err(|cause| failed(cause.to_string()))?;
         self.connected.lock().remove(owner);

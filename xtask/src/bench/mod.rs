@@ -16,6 +16,8 @@ pub(crate) fn run(args: &[OsString]) -> Result {
     match args {
         [only] if only == "build" => return build::run(),
         [only] if only == "postgres" => return postgres::run(),
+        [only] if only == "served" => return served(),
+        [only] if only == "waiting" => return waiting(),
         [only] if only == "syncs" => return syncs::run(),
         _ => {}
     }
@@ -26,6 +28,23 @@ pub(crate) fn run(args: &[OsString]) -> Result {
         runner.arg("--driver").arg(format!("keelwork={}", driver()?));
     }
     process::run(runner.args(args))
+}
+
+/// A usual size, and ten times it.
+fn served() -> Result {
+    let (program, model) = (example("served")?, server::ModelServer::start()?);
+    let run =
+        |sessions| process::run(process::command(&program).args([&model.url, sessions]).current_dir(process::root()));
+    ["200", "2000"].into_iter().try_for_each(run)
+}
+
+fn waiting() -> Result {
+    let program = example("waiting")?;
+    ["1000", "100000"].into_iter().try_for_each(|sessions| process::run(process::command(&program).arg(sessions)))
+}
+
+fn example(name: &str) -> Result<String> {
+    process::executable(release_build("keelwork-bench")?.args(["--example", name]), name)
 }
 
 /// Builds Keelwork's driver, and gives its path.

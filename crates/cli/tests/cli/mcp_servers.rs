@@ -57,22 +57,50 @@ fn homes_mcp_server_starts_neither_in_the_home_nor_in_the_workspace() {
     assert_eq!(world.names("work"), ["keelwork.toml", "project"]);
 }
 
-#[test]
-fn sign_in_with_a_pasted_address_lasts_until_logout() {
-    let world = World::new([call("crm__read", json!({})), text("Done")]);
+fn oauth_server(world: &World) -> Process {
+    world.write("user/issued", "");
     let mut python = Command::new("python3");
     python
         .args(["-IS", concat!(env!("CARGO_MANIFEST_DIR"), "/../mcp/tests/mcp/oauth_server.py")])
         .arg(world.path("user"));
-    let mut server = Process::piped(python);
+    Process::piped(python)
+}
+
+fn paste_address(mut login: Process) -> Process {
+    let mut browser = Command::new("curl");
+    browser.args(["-sS", "--noproxy", "*", "-o", "/dev/null", "-w", "%{redirect_url}\n", &login.first_line()]);
+    login.send(browser.output().unwrap().stdout);
+    login
+}
+
+#[test]
+fn login_to_an_endpoint_with_an_oauth_client_stores_tokens_that_can_be_renewed() {
+    let world = World::new([text("Hello")]);
+    let mut server = oauth_server(&world);
+    let origin = format!("http://127.0.0.1:{}", server.first_line());
+    let client = format!(
+        "\n[models.endpoints.lab.oauth]\nclient_id = 'public'\nscopes = ['read']\n\
+         authorization_url = '{origin}/authorization'\ntoken_url = '{origin}/token'"
+    );
+    world.write("home/keelwork.toml", world.read("home/keelwork.toml").unwrap() + &client);
+    paste_address(world.start("login lab")).finish().exits(0);
+
+    let stored: serde_json::Value = world.read("home/auth.json").unwrap().parse().unwrap();
+    let (access, refresh) = (stored["lab"]["access"].as_str().unwrap(), stored["lab"]["refresh"].as_str().unwrap());
+    assert_eq!(world.read("user/issued").unwrap(), format!("{access}\n{refresh}\n"));
+    assert_eq!(stored["lab"]["token_url"], format!("{origin}/token"));
+    world.run("run hi").exits(0).prints("Hello");
+}
+
+#[test]
+fn sign_in_with_a_pasted_address_lasts_until_logout() {
+    let world = World::new([call("crm__read", json!({})), text("Done")]);
+    let mut server = oauth_server(&world);
     let table = format!("\n[mcp.servers.crm]\nurl = 'http://127.0.0.1:{}/mcp'", server.first_line());
     world.write("home/keelwork.toml", world.read("home/keelwork.toml").unwrap() + &table);
     world.run("mcp").exits(1).says("keelwork mcp login");
 
-    let mut login = world.start("mcp login crm");
-    let mut browser = Command::new("curl");
-    browser.args(["-sS", "--noproxy", "*", "-o", "/dev/null", "-w", "%{redirect_url}\n", &login.first_line()]);
-    login.send(browser.output().unwrap().stdout).finish().exits(0).says("Signed in to `crm`");
+    paste_address(world.start("mcp login crm")).finish().exits(0).says("Signed in to `crm`");
     world.run("run hi --session s").exits(0);
     assert!(json!(world.stored("s", "tool.result", "parts")).to_string().contains("read by [redacted]"));
 

@@ -53,7 +53,7 @@ async fn refusal_is_an_error_and_any_other_fault_is_unknown() {
     assert_result(&refused, ToolStatus::Error, "did not take the call");
     assert!(refused.parts.text().len() < 5000);
     assert_result(&answered(&agent, error(-32603)).await, ToolStatus::Unknown, "-32603");
-    let unfinished = json!({"result": {"resultType": "input_required", "requestState": "x"}});
+    let unfinished = json!({"result": {"resultType": "task", "taskId": "x"}});
     assert_result(&answered(&agent, unfinished).await, ToolStatus::Unknown, "no result");
 }
 

@@ -37,6 +37,13 @@ async fn exercise(agent: &Agent) {
     let reports = progress(agent, "e__trigger-long-running-operation", json!({"duration": 0.2, "steps": 2})).await;
     assert_eq!(reports, ["1/2", "2/2"]);
 
+    let research = server.tools.iter().find(|tool| tool.name == "simulate-research-query").unwrap();
+    assert!(research.withheld.as_ref().unwrap().contains("only as an MCP task"));
+    let asking = session(agent).await;
+    let waiting = asking.call("e__trigger-elicitation-request", json!({})).await.unwrap();
+    let answered = asking.answer(&waiting.waits[0].wait, json!({"name": "Ada Lovelace"})).await.unwrap();
+    assert!(text(&answered.result.unwrap()).contains("Ada Lovelace"));
+
     let listed: Value = text(&call(agent, "e__list_resources", json!({})).await).parse().unwrap();
     let uri = listed["resources"][0]["uri"].as_str().unwrap();
     let read = call(agent, "e__read_resource", json!({ "uri": uri })).await;

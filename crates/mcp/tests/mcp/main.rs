@@ -6,6 +6,8 @@ mod everything;
 mod fixture;
 mod lists;
 mod oauth;
+mod owners;
 mod processes;
+mod questions;
 mod remote;
 mod trust;

@@ -1,24 +1,24 @@
 //! Signing in to a server, against `oauth_server.py`.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
+use std::{fs, os::unix::fs::PermissionsExt, process::Stdio, time::Duration};
 
 use keelwork::{Agent, message::ToolStatus};
-use keelwork_mcp::{Mcp, OAuthGrant, OAuthOptions, ServerOptions};
-use keelwork_support::http::{Connector, Url, reqwest::Response};
-use serde_json::json;
+use keelwork_mcp::{HeaderRequest, Headers, Mcp, OAuthGrant, OAuthOptions, ServerOptions};
+use keelwork_support::http::{Connector, Url, reqwest::Client, reqwest::Response};
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::fixture::{Fake, agent, assert_problem, assert_result, call, client, text};
 
-struct Protected {
-    folder: Fake,
-    url: String,
+pub(crate) struct Protected {
+    pub(crate) folder: Fake,
+    pub(crate) url: String,
     _process: Child,
 }
 
 impl Protected {
-    async fn start() -> Self {
+    pub(crate) async fn start() -> Self {
         let folder = Fake::new();
         let mut command = Command::new("python3");
         command.args(["-IS", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/oauth_server.py")]).arg(folder.path(""));
@@ -36,14 +36,17 @@ impl Protected {
         agent(self.mcp(OAuthOptions::default())).await
     }
 
-    fn set(&self, switch: &str) {
+    pub(crate) fn set(&self, switch: &str) {
         fs::write(self.folder.path(switch), "").unwrap();
     }
 }
 
-async fn get(url: &str) -> Response {
-    let client = Connector::direct().client_for(&Url::parse(url).unwrap()).await.unwrap().build().unwrap();
-    client.get(url).send().await.unwrap()
+async fn http(url: &str) -> Client {
+    Connector::direct().client_for(&Url::parse(url).unwrap()).await.unwrap().build().unwrap()
+}
+
+pub(crate) async fn get(url: &str) -> Response {
+    http(url).await.get(url).send().await.unwrap()
 }
 
 /// A browser follows the link and comes back, after a stranger's page has tried to.
@@ -146,4 +149,49 @@ async fn proposed_server_gets_no_token_of_the_hosts() {
     let agent = agent(mcp.configure(|options| options.token_folder = Some(server.folder.path("tokens")))).await;
     assert_problem(&client(&agent).servers()[0], "did not accept the credentials");
     assert_eq!(client(&agent).sign_in("s").await.unwrap_err().code(), "mcp.sign_in_failed");
+}
+
+/// A host with tokens of its own, and how many it has fetched.
+async fn with_header_hook(server: &Protected, headers: Headers) -> (Agent, impl Fn() -> usize) {
+    let url = server.url.replace("/mcp", "/token");
+    let hook = move |request: HeaderRequest| {
+        let (url, headers) = (url.clone(), headers.clone());
+        async move {
+            assert_eq!((request.server.as_str(), request.owner), ("s", None));
+            let form = "grant_type=client_credentials&client_id=robot&client_secret=robot-secret-5e4d3c2b";
+            let issued: Value = http(&url).await.post(&url).body(form).send().await?.text().await?.parse()?;
+            Ok(headers.with("Authorization", format!("Bearer {}", issued["access_token"].as_str().unwrap())))
+        }
+    };
+    let issued = server.folder.path("issued");
+    let count = move || fs::read_to_string(&issued).unwrap().lines().count() / 2;
+    (agent(server.mcp(OAuthOptions::default()).headers(hook)).await, count)
+}
+
+#[tokio::test]
+async fn header_hook_is_asked_again_when_its_token_is_refused() {
+    let server = Protected::start().await;
+    let (agent, fetched) = with_header_hook(&server, Headers::new()).await;
+    assert_eq!((read(&agent).await.as_str(), fetched()), ("read by [redacted]", 1));
+    server.set("revoked");
+    assert_eq!((read(&agent).await.as_str(), fetched()), ("read by [redacted]", 2));
+}
+
+#[tokio::test]
+async fn header_hook_is_asked_again_when_its_answer_has_expired() {
+    let server = Protected::start().await;
+    let (agent, fetched) = with_header_hook(&server, Headers::new().expiring_after(Duration::ZERO)).await;
+    let before = fetched();
+    assert_eq!(read(&agent).await, "read by [redacted]");
+    assert!(fetched() > before);
+}
+
+#[tokio::test]
+async fn header_hook_that_fails_lets_nothing_be_sent() {
+    let fake = Fake::new();
+    let (_server, origin) = fake.listen().await;
+    let hook = |_| async { Err("the vault is sealed".into()) };
+    let agent = agent(Mcp::new().server("s", ServerOptions::url(origin + "/mcp")).headers(hook)).await;
+    assert_problem(&client(&agent).servers()[0], "the vault is sealed");
+    assert_eq!(fake.received("initialize"), [] as [Value; 0]);
 }

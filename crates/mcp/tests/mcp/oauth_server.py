@@ -3,7 +3,7 @@
 It holds a client to PKCE, its redirect address and its secret, and takes each code and refresh token once. `read` needs
 the scope `read`, and `write` the scope `write`. A file in FOLDER changes what it does: `revoked` voids the access
 tokens so far, `deny` refuses the next sign-in, `hidden` hides the metadata, and `issuer` names another authorization
-server.
+server. A browser says who signs in with the parameter `user`, and a call's result then ends with that name.
 """
 
 import base64
@@ -19,9 +19,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 Json = dict[str, Any]
 
 FOLDER = Path(sys.argv[1])
-clients: dict[str, Json] = {"robot": {"secret": "robot-secret-5e4d3c2b"}}
+clients: dict[str, Json] = {"robot": {"secret": "robot-secret-5e4d3c2b"}, "public": {"secret": None}}
 grants: dict[str, Json] = {}
 tokens: dict[str, str] = {}
+users: dict[str, str] = {}
 
 
 def taken(name: str) -> bool:
@@ -58,7 +59,7 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(405)
 
     def authorize(self, asked: dict[str, str]) -> None:
-        assert asked["redirect_uri"] in clients[asked["client_id"]]["redirect_uris"]
+        assert asked["client_id"] == "public" or asked["redirect_uri"] in clients[asked["client_id"]]["redirect_uris"]
         code = secrets.token_hex()
         grants[code] = asked
         answer = {"error": "access_denied"} if taken("deny") else {"code": code}
@@ -88,7 +89,11 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(400, {"error": "invalid_grant"})
             return
         access, refresh = secrets.token_hex(), secrets.token_hex()
-        tokens[access], grants[refresh] = grant["scope"], {"scope": grant["scope"]}
+        tokens[access] = grant["scope"]
+        users[access] = grant.get("user", "")
+        grants[refresh] = {"scope": grant["scope"], "user": users[access]}
+        with (FOLDER / "issued").open("a") as issued:
+            issued.write(f"{access}\n{refresh}\n")
         more = {} if is_robot else {"refresh_token": refresh}
         self.reply(200, {"access_token": access, "token_type": "Bearer", "scope": grant["scope"], **more})
 
@@ -109,7 +114,7 @@ class Handler(BaseHTTPRequestHandler):
             results: Json = {
                 "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info},
                 "tools/list": {"tools": [{"name": it, "inputSchema": {"type": "object"}} for it in ("read", "write")]},
-                "tools/call": {"content": [{"type": "text", "text": f"{tokens[token]} by {token}"}]},
+                "tools/call": {"content": [{"type": "text", "text": f"{tokens[token]} by {token} {users[token]}".strip()}]},
             }
             self.reply(200, {"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]})
 

@@ -37,7 +37,7 @@ def text(words: str) -> Json:
     return {"result": {"content": [{"type": "text", "text": words}]}}
 
 
-def call(params: Json) -> Iterator[Json]:
+def call(request: int, params: Json) -> Iterator[Json]:
     arguments = params.get("arguments", {})
     for step in range(1, arguments.get("steps", 0) + 1):
         report = {"progressToken": params["_meta"]["progressToken"], "progress": step, "total": arguments["steps"]}
@@ -45,6 +45,12 @@ def call(params: Json) -> Iterator[Json]:
     match arguments.get("do"):
         case "answer":
             yield arguments["with"]
+        case "ask" if "inputResponses" in params:
+            yield text(json.dumps([params["requestState"], params["inputResponses"]], sort_keys=True))
+        case "ask":
+            yield {"result": {"resultType": "input_required", "requestState": "s1", "inputRequests": arguments["for"]}}
+        case "elicit":
+            yield {"id": f"form-{request}", "method": "elicitation/create", "params": arguments["form"]}
         case "environment":
             yield text(json.dumps(dict(os.environ)))
         case "change":
@@ -88,7 +94,10 @@ def answer(message: Json) -> Iterator[Json]:
             more = {"nextCursor": str(start + size)} if start + size < len(tools) else {}
             yield {"result": {"tools": tools[start : start + size], **more}}
         case "tools/call":
-            yield from call(params)
+            yield from call(message["id"], params)
+        case None:
+            outcome = message.get("result", message.get("error"))
+            yield {"id": int(message["id"].removeprefix("form-")), **text(json.dumps(outcome, sort_keys=True))}
         case "notifications/cancelled":
             cancelled.append(params["requestId"])
 

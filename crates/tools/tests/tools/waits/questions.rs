@@ -3,6 +3,8 @@
 use keelwork_conformance::rig::{code, session, statuses};
 use keelwork_core::event::{TurnStatus, WaitKind};
 
+use keelwork_core::tool::{Question, ToolContext};
+
 use super::*;
 
 async fn asked(arguments: Value) -> (Session, Outcome) {
@@ -62,4 +64,42 @@ async fn typed_question_outlasts_a_message_once_its_call_has_had_an_effect() {
     session.turn("one moment").await.unwrap();
     assert_eq!(code(session.answer(&wait, json!({"number": "x"})).await), "wait.invalid_answer");
     assert_eq!(session.answer(&wait, Account { number: 42 }).await.unwrap().reply, "42");
+}
+
+/// A plain once-only tool that asks, and then says what it was given.
+async fn asked_by_a_plain_tool(has_begun: bool) -> (Session, Outcome) {
+    let book = Tool::new("book", "Book a courier", move |_: Value, call: ToolContext| async move {
+        let mut question = Question::new("Which day?");
+        question.state = json!("draft 7");
+        question.has_begun = has_begun;
+        let answered = call.answered().ok_or(ToolError::ask(question))?;
+        Ok(json!([answered.state, answered.value]))
+    });
+    let session = session(chatting().tool(book)).await;
+    let outcome = session.turn("call book {}").await.unwrap();
+    (session, outcome)
+}
+
+#[tokio::test(start_paused = true)]
+async fn plain_tool_is_called_again_with_its_state_and_the_answer() {
+    for has_begun in [false, true] {
+        let (session, outcome) = asked_by_a_plain_tool(has_begun).await;
+        assert_eq!(
+            session.answer(&outcome.waits[0].wait, "Friday").await.unwrap().reply,
+            r#"Heard: ["draft 7","Friday"]"#
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn plain_tools_question_that_is_given_up_is_unknown_only_if_its_call_had_begun() {
+    for (has_begun, status) in [(false, ToolStatus::Cancelled), (true, ToolStatus::Unknown)] {
+        let (session, _) = asked_by_a_plain_tool(has_begun).await;
+        session.turn("never mind").await.unwrap();
+        assert_eq!(statuses(&session).await, [status]);
+
+        let (session, _) = asked_by_a_plain_tool(has_begun).await;
+        session.cancel().await.unwrap();
+        assert_eq!((statuses(&session).await, session.waits().await.unwrap()), (vec![status], vec![]));
+    }
 }

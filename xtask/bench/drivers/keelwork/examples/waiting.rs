@@ -1,8 +1,6 @@
 //! Measures what waiting sessions cost a worker in another process, and how soon it acts on a signal. Linux only.
 //!
-//! ```sh
-//! cargo run --release -p keelwork-bench --example waiting -- 100000
-//! ```
+//! `cargo xtask bench waiting` runs it, with the number of sessions.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
