@@ -44,6 +44,45 @@
 //! method that is added to a subject's trait has a default, and the structs that a subject is given are
 //! `#[non_exhaustive]`. A check that needs such a method has a capability, which you can [declare](Kit::without) that
 //! you lack.
+//!
+//! Each check gets a new, empty subject, and its own Tokio runtime. Every check runs unless you declare that the
+//! subject lacks what it needs; nothing is skipped by detection. `cargo test` lists those checks as ignored. A misspelt
+//! capability fails every test.
+//!
+//! | Capability | The store | Lacking in, for example |
+//! | --- | --- | --- |
+//! | `reopen` | keeps its data when every handle has been dropped | a store in memory |
+//! | `handles` | can be opened while it is open | an embedded store with an exclusive lock |
+//! | `presence` | has `handles`, and proves a dropped handle gone | a store that keeps the default `presence` |
+//!
+//! Test these in the store itself, since the kits cannot see them:
+//!
+//! - A killed process, or a power cut, loses nothing acknowledged.
+//! - A full disk, damage and a newer format give `store.full`, `store.corrupt` and `store.newer_format`.
+//! - An urgent commit passes queued data.
+//! - A page costs no more in a large store. Count the rows that it reads, as `keelwork-postgres` does.
+//! - No method blocks the async runtime.
+//!
+//! # Other ports
+//!
+//! `Budget`, `ToolSource` and `Capture` have no kit.
+//!
+//! | Module | Port | Macro | Feature |
+//! | --- | --- | --- | --- |
+//! | `turns::sessions` | `Sessions` | `sessions_tests!` | |
+//! | `turns::registry` | `ToolRegistry` | `registry_tests!` | |
+//! | `turns::step_loop` | `StepLoop` | `step_loop_tests!` | |
+//! | `turns::whole_turn` | `TurnRunner` | `whole_turn_tests!` | |
+//! | `memory` | `Memory` | `memory_tests!` | |
+//! | `models::model` | `Model` | `model_tests!` | `models` |
+//! | `models::auth_store`, `models::settings_store`, `models::catalog` | `AuthStore`, `SettingsStore`, `ModelCatalog` | `auth_store_tests!`, `settings_store_tests!`, `model_catalog_tests!` | `models` |
+//! | `workspace::file_system`, `workspace::bash` | `FileSystem`, `Bash` | `file_system_tests!`, `bash_tests!` | `workspace` |
+//! | `tasks::service`, `tasks::runner` | `Tasks`, `TaskRunner` | `tasks_tests!`, `task_runner_tests!` | `tasks` |
+//! | `render::feeds`, `render::surfaces` | `Feeds`, `Surfaces` | `feeds_tests!`, `surfaces_tests!` | `render` |
+//! | `guided` | `Actuator` | `actuator_tests!` | `guided` |
+//!
+//! For a `Model`, supply a `models::model::Subject` that plays the kit's scenes in your protocol. A model with no
+//! server lacks the capability `reported_usage`.
 
 #[macro_use]
 mod macros;

@@ -40,6 +40,20 @@ type Stores = dyn Fn(usize) -> BoxFuture<'static, Result<Arc<dyn SessionLog>>> +
 /// `process.monitor().subscribe(..)` or `.acknowledged(..)` must have been stored by then. A dispatch must hold the
 /// arguments that the tool ran with, and `reconcile` must not contradict what the tool returned. A scenario that stores
 /// no event is `explorer.nothing_to_explore`.
+///
+/// # Limits
+///
+/// Each step of a durable tool is a point too. For a plugin's tool, say `.unwatched("name")` and wrap what it acts on
+/// in `process.effect`. For a store on disk, open an empty one for each run.
+///
+/// - Each run has one fault and one order of events. Recovery is not broken a second time, and processes do not
+///   overlap.
+/// - A store call is atomic and the store itself never dies, so torn writes and power cuts are not tried. The store's
+///   own clock, notifications and presence are replaced; the store kits test those.
+/// - A tool is taken at its word: `Ok` means that it acted, and `ToolError::failed` that it did not. Whether an
+///   idempotent tool really is one is for your assertions on the world.
+/// - Grants, roles and policy hooks are not checked.
+/// - Threads that a scenario starts are not stopped by a crash, and its locks are not released.
 #[must_use]
 pub struct Explorer {
     stores: Box<Stores>,

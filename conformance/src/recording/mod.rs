@@ -34,6 +34,17 @@ use tape::{Player, Recorder};
 /// their order does not depend on timing. A request's images are stored as digests. It holds no headers or times, but
 /// an error's message may name its server.
 ///
+/// The agent's known secrets are kept out of the file. Use `.mask(name, regex)` for a time or a random id, and
+/// `.variable(name, value)` for what the model repeats, such as a temporary folder.
+///
+/// If you add a model plugin yourself, add it only if `is_live()`.
+///
+/// - The default model's name and configuration are not part of a request, so a replay does not notice when they
+///   change.
+/// - Sessions that send an identical request may get each other's answers in a replay. If their tools then differ, give
+///   them different messages.
+/// - A run that fails halfway leaves half a recording.
+///
 /// ```
 /// use std::sync::Arc;
 ///

@@ -101,6 +101,16 @@ impl Default for BudgetOptions {
 /// | Never accepted: no connection, any HTTP error status, or an error in place of the reply | Nothing |
 /// | Accepted, or perhaps accepted: a broken stream, a silent server, a cancelled call | Its estimated prompt, and its worst-case cost |
 /// | Under way when its process died | One more call like the next |
+///
+/// # Caps
+///
+/// A turn's own cap replaces the option and is stored, so both the cap and the spend hold on resume. Time counts while
+/// the turn works. Time spent waiting for approval, and time before a crash, is not counted. A provider that bills more
+/// than the worst case passes the cap by that much, and the true figure is recorded.
+///
+/// `outcome.spend` has the count, tokens and cost of `replies`, `summaries` and `failed` attempts. `outcome.usage` and
+/// `outcome.cost_usd` hold only what providers reported. A model with no price adds nothing to the ledger. For a
+/// `Model` of your own, implement `Model::profile` or set `budget.price`.
 #[derive(Clone)]
 pub struct Caps {
     options: Arc<BudgetOptions>,

@@ -22,6 +22,31 @@ type Check = dyn Fn(GuardRequest) -> BoxFuture<'static, Result<Guarded, HookErro
 /// .on([Subject::Reply])
 /// .hold_back("Bluebird".len());
 /// ```
+///
+/// # What is checked
+///
+/// Guardrails run after secrets are redacted and before admission hooks. A refusal's reason is stored and shown. A
+/// failure is `hook.failed`, and its error is not stored, since it may quote the text. If a guardrail cannot reach its
+/// service about a reply, that is an outage, and the model is asked again later. `mask` and `block` also find a match
+/// in text with JSON's escapes.
+///
+/// | Subject | Also covers |
+/// | --- | --- |
+/// | `Message` | File names, steering, the inbox, a comment on a decision, a settlement's evidence, and the prompt of a task or schedule |
+/// | `Result` | Errors, late results, details, progress and `reconcile` evidence. If a client tool's result is refused, the client gets `turn.refused` and the wait stays open |
+/// | `Reply` | Typed output, questions of `ask_user`, and summaries and digests. Memory does without a refused summary or digest. A refused reply's cost still counts |
+/// | `Arguments` | Each key and value. An approver's edit is never rewritten: if a guardrail would change it, the decision is refused |
+///
+/// A withheld result has `withheld` set, and its call keeps its status. A hosted tool's citation, source or suggested
+/// search is left out if a guardrail would change its address or markup. A task's result is checked as that task's
+/// reply, and not again in its parent's inbox.
+///
+/// A guardrail is asked about each part of a message, and about each key and value of an answer or a client's result.
+/// Over 256 parts or 10,000 values is `input.too_large`.
+///
+/// With a guardrail, the `chat` span leaves out the reply, and the turn's span has it as it was stored. No partial
+/// output streams while one checks replies, and no `tool.delta` while one checks arguments. A loop or gate of your own
+/// asks them with `Guardrails::of(turn, subject)`.
 #[derive(Clone)]
 #[must_use]
 pub struct Guardrail {
@@ -68,6 +93,13 @@ impl Guardrail {
 
     /// Lets a reply stream, all but its last `characters`. Give the length of the longest text that the guardrail
     /// rewrites or refuses, since the start of a longer one could be shown before it is recognised.
+    ///
+    /// With several guardrails, the lengths add up.
+    ///
+    /// A streaming guardrail is asked as chunks arrive, with `is_partial` set, about the reply's last kilobyte or two.
+    /// Chunks that arrive while it works are checked together. If it refuses, the stream stops there, and the verdict
+    /// on the whole reply counts. If it rewrites text that was already shown, clients get `model.retry` and then the
+    /// reply as it is stored.
     pub fn hold_back(mut self, characters: usize) -> Self {
         self.rules.hold_back = Some(characters);
         self

@@ -12,6 +12,13 @@ use crate::stats::{self, Estimate, Tally};
 use crate::{Run, Trial, summary::tally};
 
 /// How a candidate did against a baseline, on the tasks that were the same for both.
+///
+/// A task whose input, workspace, reference or required graders differ is flagged and left out. The mean difference has
+/// Bonett and Price's paired interval. The sign test on the tasks that moved is exact, and with one repetition is
+/// McNemar's.
+///
+/// `keelwork eval compare` pairs candidates of the same name in two runs, or else each with the first. It exits with 1
+/// if no task pairs, and under `--fail-if-worse` if a candidate is worse or a task lacks a verdict.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {

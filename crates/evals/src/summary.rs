@@ -11,6 +11,16 @@ use crate::stats::{self, Estimate, Tally};
 use crate::{GateResult, Run, Trial};
 
 /// A run's results. As JSON it is `summary.json`.
+///
+/// Repetitions of one task are not independent, so the task is the unit of every figure.
+///
+/// | Figure | Method |
+/// | --- | --- |
+/// | Pass rate, completion rate, agreement | The mean of the tasks' rates |
+/// | Their 95% interval | Wilson's, at Korn and Graubard's effective sample size, held between the number of tasks and of trials. With one repetition it is plain Wilson |
+/// | pass@k, pass^k | The unbiased estimates `1 - C(n-c,k)/C(n,k)` and `C(c,k)/C(n,k)` for `c` passes in `n` trials, averaged over tasks |
+/// | Latency | Nearest-rank percentiles. For an agent it is the turn alone |
+/// | Cost | The sum over stored trials, or unknown if any one's is. A judge's is apart. Attempts with no output are not counted |
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {

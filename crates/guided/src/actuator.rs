@@ -10,6 +10,15 @@ use crate::{Finding, GuidedId, GuidedTask, Observation, Proposal};
 /// A browser, a device or a wallet. `keelwork-conformance` checks each promise made here.
 ///
 /// A call should return soon after its `cancellation` fires. One that has not after five seconds is dropped.
+///
+/// An operation succeeds or fails on a `Finding` with an evidence reference, and fails on `ActError::NotDispatched`.
+/// Any other error, a panic or a timeout leaves it unknown.
+///
+/// Call `ensure_current` just before the effect. A stop can still fall between the two, and the operation is then
+/// unknown. A process that was frozen there may act after its task was recovered, so `read_back` must say `Failed` only
+/// when the effect can no longer happen.
+///
+/// To try a whole task in the crash explorer, give it `process.log()`, and wrap effects in `process.effect`.
 #[async_trait]
 pub trait Actuator: Send + Sync + 'static {
     /// What it can do.

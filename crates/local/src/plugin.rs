@@ -31,6 +31,24 @@ use crate::{Download, LocalModel, LocalOptions, source::Source};
 ///
 /// A model of another kind is refused from its configuration, before its weights are fetched. A download is given up,
 /// with a retryable `local.download`, once four attempts at a file have broken off at the same place.
+///
+/// # Models
+///
+/// The default, SmolLM2-1.7B-Instruct, is pinned to the commit `31b70e2e869a7173562077fd711b654946d38674`, because the
+/// command runs it unasked. A hub or mirror that lacks that commit gives `local.not_found`.
+///
+/// A model needs `config.json` with `"model_type": "llama"`, `tokenizer.json`, `tokenizer_config.json`, a chat
+/// template, and safetensors weights in BF16, F16 or F32, whole or in shards. Positions may be unscaled, or scaled as
+/// `linear` or `llama3`. GGUF, quantised checkpoints and other architectures are refused. **The only real models that
+/// have been run are SmolLM2-135M, -360M and -1.7B-Instruct.** Llama 3 and TinyLlama have this form, and are untested.
+///
+/// A model in the cache is used with no network and is never updated; to get a newer one, delete its folder. For
+/// another revision, use a folder of your own. To use a local model beside other providers, give
+/// `Local::new().build()?` to `Models::backend`. It is then loaded by its first request.
+///
+/// The context size decides time and memory. For work of several steps, start from `context_tokens = 8192` and
+/// `ask_for_short_answer = false`. With the default of 4,096, a result of over about 900 tokens is shown as a preview,
+/// so the model does not see its middle.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Local {

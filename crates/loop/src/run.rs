@@ -31,6 +31,45 @@ impl Prompt {
 
 /// The standard [`StepLoop`]. A turn's own [`Model`], [`ToolRegistry`], [`Memory`] or [`Budget`] is used in place of
 /// the loop's.
+///
+/// # Replies that are no answer
+///
+/// A turn is `completed` only if the model answered. `outcome.reply` holds the model's last reply in every case.
+///
+/// | The reply | What happens | Error in the end |
+/// | --- | --- | --- |
+/// | Is empty, or only reasoning | The model is asked again, twice in a row at most (`loop.output_retries`) | `output.empty` |
+/// | Has a tool call written as text, such as `<tool_call>{..}` | The same. The text is never run, and an example in a code block after a sentence is left alone | `output.call_as_text` |
+/// | Is sent back by a `completion` hook | The model goes on, five times in a turn at most (`loop.completion_retries`) | `output.not_accepted` |
+/// | Was refused by the model or by a filter | The turn fails at once, and resuming it asks no model | `output.refused` |
+/// | Was paused by the provider | It is sent back unchanged, and the model goes on in a further step | |
+///
+/// Resuming after one of the first three gives the model all its tries again.
+///
+/// # After a refusal
+///
+/// A provider that has refused a conversation (`output.refused` or `model.blocked`) refuses it again. So the next turn
+/// first replaces the messages that the model had not answered with a short note: the user's message, or the latest
+/// tool results. The model still sees which tools were called and how each call ended.
+///
+/// If that turn is refused too, the next one also replaces the model's last reply. After further refusals the last two
+/// answered turns go, then four and so on, until the provider accepts the conversation. `outcome.warnings` says how
+/// many messages were left out. `history()` shows the notes, and `events()` keeps the originals. To go on from before a
+/// refusal with nothing left out, fork the session there.
+///
+/// # Typed output
+///
+/// The model is told the schema in words, and may call tools before it answers. The loop then validates the reply:
+///
+/// 1. It takes the JSON from the reply or from its one code block, and never from reasoning such as
+///    `<think>..</think>`. A code block that is followed by a different answer counts as a draft.
+/// 2. It checks the schema, `format` included. A near miss whose meaning is certain, such as `"5"` for a number, is
+///    repaired.
+/// 3. It reads the value as your type, and runs your checks.
+///
+/// Once the turn has completed, `outcome.reply` is the JSON alone. While a long reply streams, it gives a new partial
+/// value each time that it has grown by a 64th, and a slow reader gets only the latest. A number appears once it has
+/// ended. `model.retry` voids partial values and `tool.delta` text.
 #[derive(Clone)]
 pub struct Loop {
     pub(crate) model: Arc<dyn Model>,

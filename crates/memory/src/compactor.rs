@@ -89,6 +89,23 @@ use crate::{MemoryOptions, Strategy, condense::Condenser, options::Limits, recal
 ///
 /// Pins give way, oldest first, only when a request cannot otherwise fit and they take over half its room or leave none
 /// for the newest results.
+///
+/// # Summaries and overflows
+///
+/// Memory records what it will leave out before it does so, so a reopened or forked session builds the same request. To
+/// have another model write summaries and digests, use `bind_for("memory", "model", ..)`. A turn that has a model of
+/// its own uses that one. A digest that lacks one of its tool's ids is not used.
+///
+/// `recall` is offered once something has been left out, and only beside other tools, since some models take none. A
+/// turn with `only_tools` must name it.
+///
+/// | Case | What happens |
+/// | --- | --- |
+/// | A message takes over three quarters of the prompt | `turn.refused`, with its size and the limit. Nothing is stored. |
+/// | The system prompt, the tools and the current request do not fit | The turn fails with `model.context_overflow`. The next turn leaves that request out. |
+/// | The provider reports an overflow | The messages are cut to about a third and sent once more. A second overflow, or nothing to cut, fails the turn in the same way. |
+///
+/// Memory does not learn a window from overflows. If they recur, set `budget_tokens`.
 #[derive(Clone)]
 pub struct Compactor {
     options: MemoryOptions,

@@ -30,6 +30,15 @@ impl Default for NotesOptions {
 }
 
 /// The plugin `notes`: gives the model `remember` and `forget`, shows it the owner's notes, and provides [`Notebook`].
+///
+/// Notes are in the system prompt, fenced as data, each with its id and the session that it came from. So whoever may
+/// read a session's feed can read them. A change takes effect when a turn next begins or resumes, and costs each
+/// session one miss of the provider's cache.
+///
+/// After untrusted content, `remember` needs approval even if a policy or `tools.allow_after_untrusted` exempts it.
+/// Otherwise one web page could plant a note in every later session. Known secrets are redacted from a note, and
+/// guardrails check it as a call's arguments. A call that runs again after a crash changes nothing more. Removing a
+/// session leaves its notes.
 #[derive(Clone, Debug, Default)]
 pub struct Notes {
     options: NotesOptions,

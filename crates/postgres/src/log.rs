@@ -51,6 +51,33 @@ use crate::watch::{REMOVED, Watchers, relay::Relay};
 ///
 /// A commit is `Failed` if it was never sent or the server reported that it rolled it back. It is `Indeterminate` if
 /// the connection broke, fell silent or was ended by the server after it was sent.
+///
+/// # Operation
+///
+/// An erasure takes one transaction for every 200 sessions or 20,000 records. Timeouts and the isolation level are
+/// local to each transaction, and the store uses no named prepared statement, session lock or `search_path`. It listens
+/// only if the server process on its connection was started by its own login, which a pooler's never is. It never reads
+/// from a standby.
+///
+/// It reads `fsync`, `full_page_writes` and `synchronous_commit` with each commit and each new connection, and reports
+/// `Synced` only while all are on. A page that fails the server's own checks fails every statement that reads it. The
+/// tests run on PostgreSQL 15.
+///
+/// # Upgrading from format 1
+///
+/// The column `unfinished` of the table `format` shows what is left.
+///
+/// | Step | What it does | Then `unfinished` is |
+/// | --- | --- | --- |
+/// | 1 | Marks the schema as format 2, which stops every process of 0.1. | `tables` |
+/// | 2 | Alters the tables and builds the indexes, in one transaction. Whoever has rights on `sessions` gets them on the new table. | `contents` |
+/// | 3 | Labels each conversation from its journal, and converts the plugins' records, a session at a time. | null |
+///
+/// A process that is killed in any step loses nothing, and the next one goes on. Processes that start together share
+/// the work or wait for it, and none uses the store before it is done. `timeout_seconds` does not limit the upgrade,
+/// except for its waits for a table's lock: behind a long transaction such as `pg_dump`'s, it gives up with
+/// `store.unavailable`. A damaged session is logged and left as it is. Step 3 reads every journal, so the time grows
+/// with the store: try it on a copy.
 #[derive(Clone)]
 pub struct PostgresLog(Arc<Handle>);
 
@@ -82,6 +109,21 @@ impl PostgresLog {
     /// | `verify-full` | always | against that file or else the system's roots, and for the host's name |
     ///
     /// `sslrootcert` turns `prefer` and `require` into `verify-ca`. With no `sslmode` it means `verify-full`.
+    ///
+    /// With `sslrootcert` TLS is always required. The server's certificate must be X.509 version 3. One that is checked
+    /// must not itself be an authority's, and the host must be among its subject alternative names.
+    ///
+    /// For a Unix socket, use `postgres://app@/support?host=/var/run/postgresql`. The `key=value` form is not
+    /// supported. Any parameter that is not in this table is refused by name.
+    ///
+    /// | Parameters | Meaning |
+    /// | --- | --- |
+    /// | `sslmode`, `sslrootcert`, `sslnegotiation`, `channel_binding` | TLS |
+    /// | `user`, `password`, `dbname`, `host`, `hostaddr`, `port`, `options`, `application_name`, `connect_timeout`, `tcp_user_timeout`, `keepalives`, `keepalives_idle`, `keepalives_interval`, `keepalives_retries`, `load_balance_hosts` | Passed to the driver, `tokio-postgres`. A pooler may refuse `options` |
+    /// | `ssl=true`, `sslmode=no-verify` | `sslmode=require` |
+    /// | `sslmode=allow` | `sslmode=prefer` |
+    /// | `pgbouncer`, `pool_mode`, `supa`, `workaround`, `connection_limit`, `pool_timeout` | Ignored: they are meant for other clients |
+    /// | `target_session_attrs`, `client_encoding=utf8`, `gssencmode=disable` or `prefer`, `sslsni=1`, `sslcompression=0` | Ignored: the store always behaves so, and always wants a server that takes writes |
     ///
     /// # Errors
     ///

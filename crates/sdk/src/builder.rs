@@ -63,6 +63,9 @@ impl AgentBuilder {
     ///
     /// The name is stored with each turn, and only an agent of that name continues the turn. So give agents that share a
     /// store one name if they have the same tools and plugins, and different names if not. Telemetry uses it too.
+    ///
+    /// An agent of any name can read a session, cancel its turn, store a decision or begin a new turn. A message in an
+    /// inbox is answered only by an agent with the name that delivered it.
     pub fn name(self, name: impl Into<String>) -> Self {
         self.configure("agent", json!({ "name": name.into() }))
     }
@@ -107,6 +110,19 @@ impl AgentBuilder {
 
     /// Has `secret` redacted from messages, the system prompt and tool output.
     /// The model keys that the agent knows are redacted already.
+    ///
+    /// # What is redacted
+    ///
+    /// Known secrets are redacted from users' messages, comments on denials, evidence, tasks' prompts, the system
+    /// prompt, and every tool's result, details and progress.
+    ///
+    /// A secret given here is matched whole and line by line. One of 4 to 7 bytes counts where it stands as a word,
+    /// unless it is only letters.
+    ///
+    /// Other secrets are guessed, and a wrong guess would garble every file that has the value. So these are never
+    /// guessed to be secret: a value under 8 bytes, one plain word such as `postgres`, a placeholder such as
+    /// `not-needed`, a path, and a descriptive setting such as `AUTH_MODE`. A password that is a plain word is still
+    /// redacted in a URL, unless it is also the user's or the database's name.
     pub fn secret(self, secret: impl Into<Secret>) -> Self {
         self.contribute::<dyn SecretSource>(Arc::new(secret.into()))
     }
@@ -117,6 +133,10 @@ impl AgentBuilder {
     }
 
     /// Adds a [`PromptSection`] hook whose text goes to `placement`. For retrieval, use [`Placement::Data`].
+    ///
+    /// A hook for data is asked once, before a turn's first reply; steering starts no new search. A hook for the system
+    /// prompt is asked each time a turn begins or resumes. A system prompt that changes with each message loses the
+    /// provider's cache for the whole conversation.
     pub fn prompt_section_at<F>(
         self,
         placement: Placement,
@@ -166,6 +186,9 @@ impl AgentBuilder {
     }
 
     /// Sets the [`Today`] hook. Without one, the model is not told the date.
+    ///
+    /// The system prompt keeps the date of the session's first request, and a turn on a later day gets a note. So
+    /// midnight costs a session neither its cache nor its reasoning.
     pub fn today<F>(self, hook: impl Fn(TurnInfo) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<String, HookError>> + Send,
@@ -195,6 +218,18 @@ impl AgentBuilder {
     ///
     /// A turn's own keys are redacted from all that it stores and sends. The 256 keys that the hook gave last are
     /// redacted for every other owner too.
+    ///
+    /// The hook is asked before input is stored and whenever a turn resumes, so cache what is slow to look up. Tasks
+    /// and schedules ask it for themselves. Prices, caps and the context window are those of the model that it gives.
+    ///
+    /// - A model that a turn or a step hook names is passed to the hook as a wish. Only a model given to one turn with
+    ///   `with` takes precedence over the hook.
+    /// - An account's `url` is trusted configuration. Check it first if a tenant chose it.
+    /// - If the hook fails, a turn that has begun fails too, or waits if the error is an outage. Only an outage stops
+    ///   the host's own calls and the ending of waits, which need no model.
+    /// - A process without the hook leaves such turns, tasks and inboxes alone. To stop using the hook, have it answer
+    ///   `Configured` until that work has ended.
+    /// - Another owner's key is redacted only if it has at least 16 bytes and no spaces.
     pub fn owner_model<F>(self, hook: impl Fn(OwnerModelRequest) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<ChosenModel, HookError>> + Send,
@@ -205,6 +240,9 @@ impl AgentBuilder {
 
     /// Sets the [`SpendGroup`] hook, which counts several owners' spending together and may cap it. The plugin `budget`
     /// enforces it, and the build fails without that.
+    ///
+    /// A group needs the model's price, with a cap or without. All its turns reserve and settle in one record, with at
+    /// least two commits for each turn.
     pub fn spend_group<F>(self, hook: impl Fn(TurnInfo) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Option<Group>, HookError>> + Send,

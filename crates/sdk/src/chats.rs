@@ -103,6 +103,12 @@ impl Agent {
     /// A page of one owner's chats: by id or by last activity, and by status, label and words. Only words make it read
     /// journals.
     ///
+    /// It leaves out the sessions of tasks and delegated turns. Until a title is set, the shown title is the first 60
+    /// characters of the first message.
+    ///
+    /// A search ignores case. It does not read withdrawn turns, tools' results, or what a server's projection hides. A
+    /// page ends after 2,000 sessions or 50,000 events, so it may be short or empty.
+    ///
     /// # Errors
     ///
     /// `input.invalid_search` for over 16 words or 1,024 bytes, or the store's.

@@ -14,6 +14,9 @@ impl Agent {
     /// Unless the import is [trusted](Import::trusted), the session holds untrusted content, so its calls that act or send
     /// data need approval.
     ///
+    /// Messages go oldest first, and the session is listed by their dates. Users' messages may have files. Replies hold
+    /// only text.
+    ///
     /// # Errors
     ///
     /// `input.invalid_history`, `session.exists`, `turn.refused` from a guardrail, and those of a message or a label that is

@@ -12,6 +12,12 @@ use crate::{Agent, Session};
 
 impl Agent {
     /// A page of one owner's sessions, by id or by last activity, and by status or label. It reads no journal.
+    ///
+    /// With one filter, a page costs the same however many sessions there are. With more, the store searches by the
+    /// first, so put the rarest first.
+    ///
+    /// Activity is a turn's start, resumption or end, or a delivered message. The status is `running`, or the last
+    /// turn's outcome. A turn whose process died is `running` until another process takes it over.
     pub async fn sessions(&self, list: List) -> Result<Page<SessionSummary>> {
         Ok(self.list(list).await?.map(|head| SessionSummary::from(&head)))
     }
@@ -32,6 +38,14 @@ impl Agent {
     }
 
     /// A page of what needs attention: approvals, unknown calls and overdue queues, each with its session.
+    ///
+    /// A page covers up to 100 sessions, and reads only their journals. An overdue queue is on the first page, with the
+    /// session that has waited longest. One owner's list shows it only if one of the queue's 100 longest waits is
+    /// theirs.
+    ///
+    /// A call that a crash cut off is `unknown` once its turn has been taken over. Until then, its session is overdue
+    /// work. A durable or idempotent call that a failed or parked turn left half done is `unknown` too: resume the turn
+    /// to finish the call, or settle the call to end it.
     pub async fn pending(&self, list: ListPending) -> Result<PendingPage> {
         self.steps().sessions().pending(list).await
     }
@@ -40,6 +54,8 @@ impl Agent {
     ///
     /// It never slows a turn. A subscriber that falls behind loses the oldest events, and is told how many. The stream
     /// ends once the agent and all its clones are dropped.
+    ///
+    /// A subscriber may fall 4,096 events behind. For a record with no gaps, read each session's events by `seq`.
     pub fn subscribe(&self) -> Observations {
         self.steps().sessions().subscribe_all()
     }
@@ -51,6 +67,13 @@ impl Agent {
 
     /// Removes all that is stored for `owner`, and runs the [removal hooks](keelwork_core::hook::Removal) for each of
     /// their sessions. After an error or a crash, call it again.
+    ///
+    /// It also removes the markers of removed session ids, and resets the owner's spending. A guided task is in use
+    /// while a runtime holds it, while it awaits a cleanup, or while it has an unknown operation that is not
+    /// acknowledged. A plugin protects a document in the same way with the label `keelwork_durable::removal::IN_USE`.
+    ///
+    /// The owner `keelwork` holds records that all owners share. If an older store has conversations under that owner,
+    /// export and erasure cover them and their children, but none of its other documents.
     ///
     /// # Errors
     ///
@@ -68,6 +91,13 @@ impl Agent {
     }
 
     /// Removes a page of the sessions that have been inactive for long, and reports those that are still in use.
+    ///
+    /// A session goes together with its children, and is kept if a child was active more recently. So the old runs of a
+    /// live schedule stay.
+    ///
+    /// A session that is used before its removal begins is kept whole, and reported as running. Once the removal has
+    /// begun, a change gets `turn.busy`, and then `session.not_found`. The children go first. If the process dies among
+    /// them, the session can be used again after one lease, and the next call removes what is left.
     pub async fn prune(&self, prune: Prune) -> Result<Pruned> {
         self.steps().sessions().prune(prune).await
     }
@@ -80,6 +110,10 @@ impl Session {
     }
 
     /// Changes its title and labels in one commit, also while a turn runs. That does not count as activity.
+    ///
+    /// A label's name has no colon or control character. A fork starts with the original's title and labels. The status
+    /// and the rest of a summary are reserved labels; if a store has been edited by hand, `Relabel::new().rebuild()`
+    /// derives them from the journal again.
     ///
     /// # Errors
     ///

@@ -16,6 +16,10 @@ impl Session {
     /// The turn is refused with `session.unknown_calls` while one of their calls is pending or unknown, unless it is
     /// [forced](TurnRequest::force), with `turn.forbidden` if one of them is a greater role's, with `turn.withdrawn` if
     /// `turn` is already withdrawn, and with `turn.not_redoable` if no person's message began it.
+    ///
+    /// Turn numbers and keys are not used again. Costs, surfaces and the mark of untrusted content stay. An approval or
+    /// a question that waits in the withdrawn turns is cancelled. A forced redo gives up a pending call, and an unknown
+    /// call stays unknown.
     pub fn redo(&self, turn: TurnNumber) -> TurnRequest {
         let mut request = self.redo_with(turn, Parts::default());
         request.resends_message = true;

@@ -78,6 +78,26 @@ impl TurnRequest {
 
     /// Adds an image, a PDF, a text file or a recording to the message. If the model does not take its kind, the turn is
     /// refused with `file.not_accepted` and nothing is stored.
+    ///
+    /// A message with more tokens or bytes than fit in one request is `turn.refused`. A request holds 14 MiB of media
+    /// for `bedrock`, 22 MiB for `anthropic`, and 32 MiB for the other protocols. A file's bytes are stored once for
+    /// each owner.
+    ///
+    /// # When the model does not see a file
+    ///
+    /// The model is given a line that names the file, and the journal keeps it. The warning is `omitted.images` or
+    /// `omitted.files`.
+    ///
+    /// | Cause | What is replaced | Reported by |
+    /// | --- | --- | --- |
+    /// | A tool returned a kind that the model does not take, or the session moved to such a model | Those files, for that model only | A warning |
+    /// | The provider says that the model takes no such document or recording, or refuses one that was answered before | Those of that kind, in that request only | A warning |
+    /// | The provider says that a new file, or an image, is unusable | The files sent since the last reply. If it still refuses, all the others | A warning |
+    /// | The provider says that they are too many or too large | The older half of those already answered, until it accepts. New ones go last | A warning |
+    /// | The conversation is over the model's limit in tokens, or in bytes of media | The oldest messages, as memory decides. `recall` brings a file back | `memory.compacted` |
+    ///
+    /// Memory counts a file even for a model that is only given its line. A fallback model is not asked about a message
+    /// whose file it does not take.
     pub fn file(self, file: Media) -> Self {
         self.part(Part::Media(file))
     }
@@ -97,6 +117,24 @@ impl TurnRequest {
     /// to the tasks and schedules that the turn starts. The model is not shown it.
     ///
     /// The turn is refused with the errors of [`TurnContext::new`].
+    ///
+    /// Give each field that you add later a default. A context that is missing or does not fit is
+    /// `input.invalid_context`, so read an `Option<T>` if a turn may have none.
+    ///
+    /// | Where | Read it with |
+    /// | --- | --- |
+    /// | A tool, and its `reconcile` | `call.turn_context::<T>()` |
+    /// | A durable tool | `flow.context().turn_context::<T>()` |
+    /// | A hook that is given the turn | `turn.context::<T>()` |
+    /// | The `admission` hook | `request.settings.context.get::<T>()` |
+    ///
+    /// | Work | Its context |
+    /// | --- | --- |
+    /// | A turn, or your own call of a tool | `.context(value)`, or that of a handle from `session.with_context(value)` |
+    /// | A message that is delivered, or that steers and gets a turn of its own | The handle's, or else the session's latest |
+    /// | A task or a schedule that the model starts | That of the turn that starts it |
+    /// | A task or a schedule that you start | `Work::context`, or else the session's latest at that time |
+    /// | The reply to a task's result, or to a pending call's | The task's, or the call's |
     pub fn context(mut self, context: impl Serialize) -> Self {
         match TurnContext::new(context) {
             Ok(context) => self.turn.settings.context = context,
@@ -121,6 +159,34 @@ impl TurnRequest {
     /// Lets the provider run `tool` in this turn, beside those of `loop.hosted_tools`. What it brings back is untrusted
     /// content. The turn is refused with `hosted.not_granted` unless it has the tool's [grant](HostedTool::grant), and
     /// with `hosted.unsupported` if its model has no such tool.
+    ///
+    /// # Providers
+    ///
+    /// | Protocol | Search | Code | Fees that are counted |
+    /// | --- | --- | --- | --- |
+    /// | `anthropic` | Yes | Yes | $0.01 a search. A container's hours are not counted, since no reply reports them |
+    /// | `openai-responses` | Yes. `max_uses` is not sent beside code execution | Yes | $0.01 a search, and $0.03 a container |
+    /// | `gemini` | Yes, without `max_uses`. `allowed_domains` is refused | Yes | $0.014 a query on Gemini 3, and $0.035 a reply that searched on older models |
+    ///
+    /// Any other protocol is unsupported, as is a Gemini before version 3 that also has tools of yours. Vertex and
+    /// Azure are asked as their protocol is, and may refuse a tool that they do not offer. A cap on money sets aside
+    /// the fees for `max_uses` searches and one container before each request. `usage` counts `web_searches` and
+    /// `containers`.
+    ///
+    /// # Safety
+    ///
+    /// A guest's turn is never offered a hosted tool. The mark of untrusted content applies from the calls in the same
+    /// reply on. It also applies to a model that searches by itself, with `search`, `compound`, `sonar` or `online` in
+    /// its id. A request that is retried, or sent again after a crash, searches and runs its code again.
+    ///
+    /// # Results
+    ///
+    /// A citation has a `url`, which is always `http` or `https`, and the `span` of the reply that it supports, in
+    /// bytes of UTF-8. Its `title` and `quote` are a stranger's text. Gemini's `suggestions` are HTML; show them only
+    /// in a sandboxed frame.
+    ///
+    /// The provider's own blocks are stored, and go back to it unchanged. Another provider gets only the reply's text.
+    /// Files that code leaves in a container are not downloaded.
     pub fn hosted_tool(mut self, tool: HostedTool) -> Self {
         self.turn.settings.hosted_tools.push(tool);
         self
@@ -176,6 +242,16 @@ impl TurnRequest {
     /// Asks the provider for more than the usual settings, such as a service tier or a field of its own. Each option
     /// that is set takes precedence over the model's. A header that may hold a secret, or a field that the protocol
     /// writes, is `input.invalid_setting`.
+    ///
+    /// - A turn's `body` and `headers` do not go to a fallback model of another provider. `body` cannot set the model,
+    ///   the conversation, the tools, the output limit or a web search, since grants and caps rely on those.
+    /// - Without `identify_owner`, a provider is told nothing of the owner.
+    /// - A long cache lasts an hour for Claude, 12 hours for GPT-5.6 and later over `openai-responses`, and 24 hours
+    ///   for other GPT routes.
+    /// - With `strict_tools`, a schema that has no strict form is sent as usual.
+    /// - The table has no prices for tiers. `priority` is counted at twice the list price, except over `anthropic`, and
+    ///   `flex` at the list price. A write to Claude's long cache is counted at twice the input price. A configured
+    ///   price is taken to cover the model's own options.
     pub fn provider_options(mut self, options: ProviderOptions) -> Self {
         if let Err(fault) = keelwork_support::options::check(&options) {
             self.fault = Some(Error::new("input.invalid_setting", fault));

@@ -71,6 +71,9 @@ impl Session {
     /// A turn that runs one tool with no model, through the same gate and journal. Its outcome holds the
     /// [result](keelwork_core::turn::Outcome::result), and is `completed` only if the call succeeded. If the call failed, was
     /// refused or has an unknown outcome, it is `partial`. The model is never shown the call.
+    ///
+    /// While a turn is suspended or interrupted, the call is refused with `turn.unfinished`. Its arguments are never
+    /// repaired.
     pub fn call(&self, tool: &str, arguments: Value) -> TurnRequest {
         self.request(Input::Call(ToolCall::new("", tool, arguments)))
     }
@@ -92,6 +95,8 @@ impl Session {
     /// are cancelled, and a durable call of it that has had an effect becomes unknown. A reply that it was writing is kept,
     /// cut short, and the steering that it has not read is withdrawn. The pending calls of earlier turns
     /// go on: see [`cancel_call`](Self::cancel_call).
+    ///
+    /// The model sees the cut reply in later turns. If the turn is resumed instead, the model writes the reply anew.
     ///
     /// # Errors
     ///
@@ -126,6 +131,9 @@ impl Session {
 
     /// Stores a message, which is answered in a turn of its own as soon as no other is in flight. A repeat of `id`
     /// changes nothing and returns `false`.
+    ///
+    /// The message also waits behind a turn that is waiting for its requester. If its turn fails for good, the message
+    /// is given up with an `inbox.dropped` event. Roles do not limit this method, `follow` or `reconcile`.
     ///
     /// # Errors
     ///
@@ -271,6 +279,10 @@ impl Session {
     /// none.
     ///
     /// The effects of the later turns are not undone. The copy's model is told of them, and repeating one needs approval.
+    ///
+    /// A fork inherits no lease, key, inbox entry, approval, task or schedule. An unknown call is settled in each
+    /// session separately. The fork also remembers, as `SESSION/CALL`, the calls of tasks that were started after its
+    /// last turn ended. It does not learn what such a task does later, so cancel the task first.
     ///
     /// # Errors
     ///

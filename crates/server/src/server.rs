@@ -74,6 +74,16 @@ impl Server {
     ///
     /// The hook only narrows: owners and roles still apply to what it allows.
     ///
+    /// Signals and imports are refused unless a hook allows them.
+    ///
+    /// An action has the same kind by whichever route it comes. A fork also asks for `CreateSession`, and a forced
+    /// removal for `ForceRemoval`. A redo asks for `RunTurn`, then `RedoTurn`, and with force `ForceRedo`. A `PATCH`
+    /// asks for `RelabelSession`, and then for `ChangeLabel` with each label's name. A feed is asked about once, when
+    /// it opens. The chat protocols ask for `CancelCall` to decline a question, and for `ReadEvents` to load or join.
+    ///
+    /// Implement `Authorize` if the answer needs I/O. An error or a panic refuses the request with `hook.failed`, and
+    /// its text goes only to the log.
+    ///
     /// ```
     /// use keelwork_server::{Action, ActionKind, Caller, Server};
     ///
@@ -88,6 +98,10 @@ impl Server {
     }
 
     /// Sets the limits.
+    ///
+    /// An owner gets another turn or feed only while it holds fewer than are free, unless it is the server's only
+    /// owner. The rest of a refused body is read and discarded for up to the stall time, so a client that sends it all
+    /// before reading still gets its 413.
     pub fn limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
     }
@@ -112,6 +126,9 @@ impl Server {
     /// For tasks, it is given a prompt as a `user.message`, a reply as an `assistant.message`, an error as a
     /// `turn.ended` and an approval as its `approval.requested`, each with no `seq` or `turn`. What it hides is left
     /// empty.
+    ///
+    /// Each of a result's `waits` is shown as its `tool.wait_opened` is. With a projection, `/pending` gives ids alone,
+    /// and `tool.delta` and `assistant.partial_output` are not sent.
     pub fn projection(self, project: impl Fn(&Caller, &Event) -> Option<EventBody> + Send + Sync + 'static) -> Self {
         Self { project: Some(Arc::new(project)), ..self }
     }

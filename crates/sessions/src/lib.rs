@@ -26,6 +26,10 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! A turn's write that fails is retried with the same id: three times, or until the lease ends if the store says that
+//! the fault will pass. After that the turn stops with the store's error, and can be resumed. `MemoryLog` holds every
+//! session until it is removed, with no limit of its own.
 
 mod cache;
 mod change;

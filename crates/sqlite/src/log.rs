@@ -56,6 +56,48 @@ use crate::{SqliteOptions, convert, tables, watchers};
 ///
 /// Changes by other processes are noticed by one poll for all watchers, every 50 ms. With thousands of watched sessions
 /// it slows to at most 750 ms, to keep its CPU small.
+///
+/// # Files
+///
+/// | File | Holds |
+/// | --- | --- |
+/// | `support.db` | The sessions. |
+/// | `support.db-wal`, `support.db-shm` | Recent commits and their index, while the database is open or after a crash. **Never delete the `-wal` file**: it holds acknowledged writes. |
+/// | `support.db-presence/` | Lock files of 16 bytes, as many as there have been turn-running handles at one time. |
+///
+/// On Unix, new files have mode 0600 and new folders 0700. Existing ones keep their modes. Nothing is encrypted.
+///
+/// A handle that runs turns locks one of the presence files. When its process dies the lock is released, so another
+/// process takes its turn over at once. If the file was deleted or copied, or the machine has restarted, nothing is
+/// proved and the turn's lease must expire instead.
+///
+/// Leases and wake times use the machine's wall clock, so setting it back makes them last longer. On macOS, writes are
+/// synced with `F_FULLFSYNC`. The view `keelwork_heads` has each session's labels and state.
+///
+/// Every record and head has a checksum, and every blob a digest. Two kinds of damage look like an earlier state and
+/// are not noticed: the loss of the newest commits (a deleted or damaged `-wal` file), and the loss of a session's
+/// index entry. A list reads no journal, so it does not see a damaged event.
+///
+/// # Erasure
+///
+/// The time depends on how much is removed, and not on the size of the file. The session first disappears in one
+/// transaction. Its rows are then zeroed about 2 MiB at a time, with other writes in between. If the process dies
+/// meanwhile, the next opening finishes the work. The file does not shrink; later sessions use the space.
+///
+/// A reader that began earlier, such as a backup, keeps the old pages until it ends, and they go within a second of
+/// that. The store cannot reach backups, or blocks that the file system has freed.
+///
+/// One small row stays for each removed id, with the owner and the id's SHA-256, so that an old cursor is never taken
+/// for one into a later session. Erasing the owner removes those rows too.
+///
+/// # Migration from format 1
+///
+/// One transaction copies every row into the new tables. It leaves a file a little over twice as large, whose free
+/// space later sessions use. Then old conversations get their labels, and the plugins' records are converted. No
+/// opening returns before that is done, and processes that start together wait for one another.
+///
+/// - A damaged session stays damaged, and keeps no other out. If SQLite itself cannot read a page, the opening fails
+///   with `store.corrupt` and the file stays in format 1: restore a backup, or use `.recover` in `sqlite3`.
 #[derive(Clone)]
 pub struct SqliteLog(pub(crate) Arc<Threads>);
 
@@ -100,6 +142,8 @@ impl SqliteLog {
     /// | a file | `DELETE` (SQLite's default) | `EXTRA` | `Synced` |
     /// | a file | those four | lower, or on macOS without `fullfsync` | `Buffered` |
     /// | a file | `OFF`, `MEMORY` | any | refused, as a write would not be atomic |
+    ///
+    /// For SQLCipher, depend on the same version of `rusqlite` yourself, with its `bundled-sqlcipher` feature.
     ///
     /// ```
     /// use keelwork_core::log::{Durability, SessionLog};

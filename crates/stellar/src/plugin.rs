@@ -20,6 +20,37 @@ use crate::{Signer, StellarOptions, Wallet, Wallets, options, payments::Payments
 /// | `amount` | A plain decimal in a string, with at most 7 decimals. It is never rounded, and never a float |
 /// | `asset` | `XLM`, the default, or `CODE:ISSUER` |
 /// | `memo` | By `memo_type`: `text` (the default) of up to 28 bytes, a 64-bit `id`, or a `hash` or `return` of 64 hex digits |
+///
+/// # The tools
+///
+/// `wallet.prepare_payment` gives the unsigned `envelope`, its `hash`, a SEP-7 `uri` and a `summary`. It sends and
+/// reserves nothing. `wallet.submit_payment` takes `wallet`, `envelope` and `hash`. A model could write an envelope of
+/// its own, so submission checks everything again, and refuses one that holds anything but a single payment. The
+/// approval holds for that hash alone.
+///
+/// The network `public` refuses a store that ends with the process. A payment counts against `per_day` for 24 hours,
+/// rounded up to the full hour; fees do not count. Keys are given in code only: implement `Signer` for a key service or
+/// a device. Encodings and signatures match those of Python's `stellar-sdk`.
+///
+/// An unknown payment is looked up as each turn begins, on `session.reconcile()`, and at the wallet's next payment.
+/// `session.settle` does not lift a block; `Wallets::settle` does. Erasing an owner leaves the account's record, with
+/// the name of each payment's owner.
+///
+/// # Limits
+///
+/// - The record knows only what goes through its store. Payments made with the same key elsewhere are not counted. That
+///   includes a prepared `uri` that someone signs in their own wallet, unless the host called `Wallets::hand_off`
+///   first.
+/// - A second payment of the same amount, prepared and approved anew, is a second payment.
+/// - A `reviewer` hook that approves `wallet.submit_payment` takes the person's place.
+/// - A crash or a cancel just after the payment is stored blocks the wallet until the expiry, although nothing was
+///   sent.
+/// - The Horizon server is trusted to tell the truth about what it has seen. A replica that lags is known by its
+///   `Latest-Ledger` header, so a proxy in front of several must pass that on.
+/// - Every payment stays on record. Finding an earlier one takes the same few reads however many there are.
+/// - Only an account's own key can sign: there is no multi-signature, path payment or account creation.
+/// - A model's arguments are stored, so a secret key that it gives as an address is in the journal. No error repeats
+///   it.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Stellar {

@@ -45,6 +45,30 @@ use crate::{NewSchedule, SchedulePolicy, ScheduleVerdict, TaskManager, TaskRunne
 /// - `max_schedules` counts the schedules that are over, too.
 /// - A schedule's run waits while its session has its limit of unfinished tasks, and may start up to a minute after
 ///   there is room. Instants that pass meanwhile count as missed.
+///
+/// # Running
+///
+/// A task is `suspended` while it waits for a person, and stays `running` while it waits for a time, a signal or its
+/// provider. A waiting task costs no memory and no reads, and its turn may continue in any process. The result, the
+/// deadline and a cancellation can race, and the first to be stored stands. The turn that answers a result has the
+/// model, tools and limits of the parent's latest message.
+///
+/// After a crash, the worker starts the tasks that never ran, resumes the interrupted ones, and delivers stranded
+/// results. Only a working process enforces a deadline. A runner that fails to begin a turn is tried again after pauses
+/// that grow to a minute.
+///
+/// Removing a session removes even the tasks and schedules of a higher role. It is refused while a task's turn runs,
+/// while a higher role's task waits on an approval, and without force while a task has an unknown call.
+///
+/// # Schedules
+///
+/// Each run is a task with the id `SCHEDULE@INSTANT`. One commit advances the schedule and stores the intent to run, so
+/// an instant runs once wherever a process dies. A run may start up to `tasks.poll_ms` late. Every schedule policy is
+/// asked, and one refusal or error settles it. An unknown call in one run makes later runs wait for approval of that
+/// tool.
+///
+/// `unschedule` leaves the runs. Old runs do not slow a start, a poll or a page. `keelwork tasks list` and `cancel`
+/// read them all, and each reported result lengthens its parent.
 #[derive(Clone, Default)]
 pub struct TasksPlugin {
     options: TasksOptions,

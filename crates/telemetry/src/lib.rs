@@ -76,6 +76,33 @@
 //! - Turns, calls, approvals and the gate's refusals are counted by the process that commits the event, once. That
 //!   includes what recovery writes after a crash. A turn that is suspended and then completes has two endings, and
 //!   counts under both.
+//!
+//! # Reading traces
+//!
+//! - No span names the owner. If owners can choose the same session id, a viewer that groups by conversation mixes
+//!   them.
+//! - Usage is on `chat` spans alone, so a viewer that adds up a trace gets the right sum. A failed attempt adds no
+//!   tokens or cost.
+//! - Phoenix prices tokens from its own table, and shows $0 for a model that is not in it. Keelwork's figure is
+//!   `keelwork.cost_usd`.
+//! - A turn follows an incoming `traceparent`'s decision on sampling. So that no client can keep its turns out of your
+//!   traces, set `OTEL_TRACES_SAMPLER` to `always_on` or `traceidratio`. An invalid header is ignored, and `tracestate`
+//!   is not read.
+//! - Keelwork sends no trace header to a model or a tool's server. In a tool of your own, `traceparent()` gives one.
+//! - With capture, spans have `gen_ai.system_instructions`, `gen_ai.input.messages`, `gen_ai.output.messages`,
+//!   `gen_ai.tool.call.arguments` and `.result`, and a model's error message. Images become notes. The command also
+//!   captures if `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` is `true`. To choose what is shown, provide your
+//!   own `Capture`.
+//!
+//! # Where Keelwork differs from the conventions
+//!
+//! | The conventions | Keelwork | Why |
+//! | --- | --- | --- |
+//! | One `chat` span and one measurement cover a call with its retries | Each attempt has its own, numbered by `keelwork.attempt` | An attempt may go to another model, with another price and error |
+//! | Content is a structured value | It is JSON text | A `tracing` field cannot hold a structure |
+//! | The time to the first chunk counts any chunk | It counts the first text or reasoning | That is what a reader waits for |
+//!
+//! There are no log events, no time per output chunk, and no histograms of the calls in a turn.
 
 mod capture;
 mod content;

@@ -36,6 +36,25 @@ use crate::{TelemetryOptions, instruments::Instruments, pipeline::Pipeline, reso
 /// Each `OTEL_EXPORTER_OTLP_` variable has a form for one signal, such as `…_TRACES_HEADERS`, which takes its place.
 /// OpenTelemetry's SDK also reads `OTEL_TRACES_SAMPLER`, `OTEL_BSP_*`,
 /// `OTEL_METRIC_EXPORT_INTERVAL` and `OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE`.
+///
+/// # Exports
+///
+/// Spans are exported every 5 s and metrics every 60 s, always as protobuf. Up to 2,048 spans wait, and more are
+/// dropped. A failed export is retried briefly, then dropped with a warning in the log; if it held spans, the next
+/// `flush` fails too. Redirects are not followed. The usual proxy variables apply, except to a collector on loopback.
+///
+/// The command waits up to 2 s for the collector as it exits, warns, and keeps its exit status. From its result to its
+/// exit, `keelwork run --json` took 2.0 s with a collector that hangs, and 0.9 to 1.0 s with one that refuses
+/// connections (three runs each, a debug build on two cores).
+///
+/// Counters are cumulative and start anew with each process, so for many short runs set
+/// `OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE` to `delta`, or give each replica a `service.instance.id`.
+///
+/// - The layer exports your own spans of `INFO` and above too, and no log events.
+/// - If you already export spans with `tracing-opentelemetry`, Keelwork's are among them. Set `traces` to false, and
+///   add this layer for the metrics alone. A turn's `traceparent` is then only an attribute, and a task is linked to
+///   its call.
+/// - A turn uses its caller's subscriber. Workers and tasks use the global one.
 #[derive(Clone)]
 pub struct Telemetry {
     tracer: Option<LinkingTracer>,

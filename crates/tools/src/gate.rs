@@ -30,6 +30,42 @@ const MAX_CLIENT_TOOLS: usize = 128;
 /// The registry of tools, and the one way to run them.
 ///
 /// It is also the [`PromptSection`] that lists its skills: with no graph, give it to the loop as one.
+///
+/// # Checks
+///
+/// A refusal counts against no limit of calls. A turn's grants are those of `tools.grants`, of the builder and of the
+/// turn itself. A name in `tools.ask` that a `ToolSource` may yet offer is only a warning. A result is redacted and
+/// then cut at `tools.max_result_bytes`.
+///
+/// `format` is checked in typed output only. A schema may nest 64 levels deep, and a pattern with look-around or a
+/// back-reference fails a value after 100,000 steps.
+///
+/// When a model's arguments or typed output do not fit, these slips are repaired, provided that the result then fits:
+///
+/// | The model sent | It becomes |
+/// | --- | --- |
+/// | A list, object, number or boolean written as a string, such as `"[1, 2]"` or `"5"` | That value |
+/// | `null` for an optional field that does not take it | The field is left out |
+/// | A remark under an unknown key such as `description` or `explanation` | It is left out, if it stands beside a `command` or every text field is set |
+///
+/// Hooks, approval rules, the person who approves and the tool all see the repaired arguments. The journal keeps both
+/// versions. A call that the host makes is never repaired.
+///
+/// # Approvals
+///
+/// - An approval is bound to one call: its session, tool, final arguments, workspace and requester.
+/// - All the requests of a batch are shown together, and can be decided in any order. The calls still run in order.
+/// - If a call that it may repeat becomes unknown meanwhile, approval is asked for again.
+/// - Edited arguments pass the schema, the hooks, the approval rules and the guard against repeats again. The journal
+///   has both versions, and the model is told. An edit that needs a higher role than the approver's opens a new
+///   approval.
+/// - A preview is redacted and passes the guardrails as a result does.
+///
+/// # Unknown outcomes
+///
+/// A once-only tool that is cancelled or times out has 250 ms to notice `call.cancellation()` and say how it ended. An
+/// idempotent tool's errors are plain errors unless it returns `ToolError::unknown`. If the model then calls it again,
+/// that is a new call with a new key.
 pub struct Gate {
     tools: LiveCatalog,
     pub(crate) skills: Skills,

@@ -70,6 +70,16 @@ impl Default for WebOptions {
 /// The charset comes from the byte-order mark, else the `Content-Type` header, else an XML declaration or `meta`
 /// element in the first 16 KiB. With none, it is guessed from the bytes.
 /// Bodies may be compressed with gzip or deflate.
+///
+/// # Limits
+///
+/// The rules cannot know of a private service at a public address, or of a NAT64 prefix that is your network's own.
+///
+/// The tool sends only `GET`, with no cookies or credentials. It uses no proxy, because a proxy would resolve the name
+/// again, so it does not work where a proxy is the only way out. It trusts the system's root certificates, or those in
+/// `SSL_CERT_FILE` or `SSL_CERT_DIR`.
+///
+/// Asking for a further part of a page, with `offset`, fetches the page again.
 #[derive(Clone)]
 #[must_use]
 pub struct Web {

@@ -89,6 +89,47 @@ use crate::{storage::Storage, undo::command::Recorder};
 ///
 /// Output arrives live as `tool.progress`, in whole lines and at most 128 KiB a second; what is over that is left out
 /// of the progress only.
+///
+/// # The tools
+///
+/// | Tool | Arguments | Grant | One result holds |
+/// | --- | --- | --- | --- |
+/// | `read` | `path`, `offset?`, `limit?` | | 2,000 lines or 50 KiB, and the next offset |
+/// | `ls` | `path?` | | 500 entries |
+/// | `find` | `pattern`, `path?` | | 1,000 files |
+/// | `grep` | `pattern`, `path?`, `glob?`, `ignore_case?`, `literal?`, `context?` | | 100 matches |
+/// | `write` | `path`, `content` | `fs.write` | A summary; the host gets a `FileDiff` |
+/// | `edit` | `path`, `edits: [{old, new}]` | `fs.write` | The same |
+/// | `bash` | `command`, `timeout_seconds?`, `stdin?` | `shell.exec` | The first 16 KiB and the last 32 KiB; the host gets a `CommandReport` |
+///
+/// A command that names a file of up to 256 KiB, as `cat` does, counts as reading it. A legacy encoding is a guess,
+/// which can be wrong for a few words. `write` and `edit` refuse a change that removes or alters a known secret, since
+/// a model that wrote the redacted form back would destroy it. If a file with an unknown secret is edited, its old
+/// content is in the journal.
+///
+/// # Hidden files
+///
+/// Well-known credentials are hidden by default, at any depth but inside `node_modules` and `site-packages`:
+///
+/// | Hidden | Examples |
+/// | --- | --- |
+/// | Environment files, but not examples such as `.env.example` | `.env`, `.env.local`, `prod.env`, `.dev.vars` |
+/// | Folders of keys and sign-ins | `.ssh`, `.aws`, `.azure`, `.gnupg`, `.kube`, `.config/gcloud`, `.config/gh` |
+/// | Files of passwords and tokens | `.netrc`, `.git-credentials`, `.pgpass`, `.pypirc`, `.docker/config.json`, shell histories |
+/// | Keys and state | `id_ed25519`, `master.key`, `*.p12`, `*.jks`, `*.kdbx`, `*.tfstate` |
+/// | Files that hold a key or token, and only then | `*.pem`, `*.key`, `.npmrc`, `.envrc`, `credentials.json`, `secrets.yml`, `*.tfvars`, `.git/config` |
+/// | Backups of any of these | `.env~`, `id_rsa.old`, `.aws.bak` |
+///
+/// `show` lifts only these, never an entry of `hide`. The Keelwork home is always hidden, even if it lies in the
+/// workspace or does not exist yet. To hide a SQLite file, hide a folder that holds it. In a workspace that lies in a
+/// folder of keys, such as `~/.ssh`, every file is hidden until `show` lists it. Commands see `.git/config` without its
+/// credentials.
+///
+/// # Other backends
+///
+/// The file system and the shell are independent: with files in memory, the default shell still runs in `root` on disk,
+/// and undo does not cover it. With no graph, use `Workspace::at(dir).file_system(fs).shell(bash).tools().await?`, and
+/// have your gate redact `secrets()` and `exposed_secrets()`.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Workspace {

@@ -45,6 +45,36 @@ pub const KEPT_RECEIPTS: u64 = 64;
 ///
 /// Use `store.unavailable` (retryable), `store.full`, `store.corrupt`, `store.newer_format` or, for anything else,
 /// `store.failed`, with a message that names the cause and the remedy.
+///
+/// # Easy to get wrong
+///
+/// - Keep payloads as bytes. A JSON column type reorders keys and refuses `\u0000`.
+/// - Order and compare names by bytes, which is `COLLATE "C"` in PostgreSQL.
+/// - Keep every commit's id and receipt for a conversation's life, and the last `KEPT_RECEIPTS` of an internal session.
+/// - Check a commit's deadline after taking the lock.
+/// - A label can have any length and any character, so index a digest of its name and value.
+/// - A cursor is a time and a name. With the time alone, it skips sessions that share a millisecond.
+/// - In a commit, `None` keeps the state, the labels and the queue, but clears the wake time.
+/// - A commit that names a blob must not race the removal of that blob's last session.
+/// - In `changed`, listen first and then look, or a commit in between is missed.
+/// - A wrong `true` from `is_gone` takes a turn from a live process.
+///
+/// A page must cost what its own items cost, however large the store is. That takes these indexes, or their like:
+///
+/// | Call | Reads a range of |
+/// | --- | --- |
+/// | `list` and `list_all_owners`, by id | filter, kind, owner, id |
+/// | `list`, most recent first | filter, kind, owner, last activity, id |
+/// | `list_all_owners`, most recent first | filter, kind, last activity, owner, id |
+/// | `due`, and `queues` by leaping to each next queue | queue, wake time, owner, id |
+/// | `owners`, by leaping to each next owner | owner, id |
+///
+/// The filter is a parent, a label or nothing; `List::matches` applies the rest. Both kinds of list convert into
+/// `List<Option<Owner>>`, so one function can serve them. Most commits set neither `labels` nor `active`, and should
+/// write to none of the first three.
+///
+/// Return `Failed` from `commit` only when it certainly did not apply. If the connection broke after the commit was
+/// sent, return `Indeterminate`: the caller sends the same commit again.
 #[async_trait]
 pub trait SessionLog: Send + Sync + 'static {
     /// What a write that has returned survives.

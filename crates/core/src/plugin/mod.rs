@@ -51,6 +51,34 @@ use crate::Result;
 /// The value itself is a recipe: it should open nothing until it is activated, so that a graph can be checked without
 /// being started. Work that goes on after the build, and clean-up, are registered with [`Wiring::on_run`] and
 /// [`Wiring::on_stop`].
+///
+/// # Options
+///
+/// Configured options must pass the JSON Schema of the options type, and then the plugin's own `check`, whose messages
+/// should never quote a value. They may nest 64 levels deep.
+///
+/// A plugin with no configuration gets its defaults as they are, and no schema is built for it. With configuration, the
+/// defaults pass through JSON, which drops any `skip_serializing` field. So keep a `Secret` that is given in code in
+/// the plugin value, not in its defaults.
+///
+/// # Order
+///
+/// Plugins start one at a time. Of those whose inputs are ready, the one with the least id goes next, so the order in
+/// which they were added never matters.
+///
+/// A stop hook also runs if this or a later activation fails, so register it as soon as there is something to release.
+/// If a graph or a turn's scope is dropped instead of stopped, its stop hooks run on a task that nothing waits for. A
+/// turn-scoped plugin that contributes an admission hook, a guardrail or a skill fails the build.
+///
+/// # Events
+///
+/// A plugin names its events after its id. A name cannot begin with the first word of a built-in event, such as `tool`
+/// or `turn`. The words `budget`, `guided`, `keelwork`, `loop`, `memory`, `skills`, `stellar`, `surface`, `task`,
+/// `tools` and `workspace` are reserved for Keelwork's own plugins. Nothing refuses them, but those plugins would take
+/// such events for their own.
+///
+/// Give an event `with_version(2)` when its data changes meaning. A host declares its own critical events in the option
+/// `sessions.known_events`.
 #[async_trait]
 pub trait Plugin: Send + Sync + 'static {
     /// What configuration can set. Use `#[serde(default, deny_unknown_fields)]`, so that a misspelt key is reported.

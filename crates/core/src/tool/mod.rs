@@ -268,6 +268,9 @@ impl Tool {
     /// the same key does. In a fork, the key also decides which calls repeat one that was left out. Arguments that
     /// cannot be read as an `A` count as the same effect as any others.
     ///
+    /// Without a key, arguments count as the same if they differ only in nulls, defaults, ignored fields or `1.0` for
+    /// `1`. The key of `bash` is its command's words.
+    ///
     /// ```
     /// # use keelwork_core::tool::Tool;
     /// #[derive(serde::Deserialize, schemars::JsonSchema)]

@@ -8,6 +8,10 @@ use crate::Result;
 
 /// Instructions that a model loads by name, which also enables the tools that are [in it](super::Tool::in_skill).
 /// Loading one never grants a permission. As a port it is a list.
+///
+/// A session's loaded skills only grow, in order, and are rebuilt from its `skills.loaded` events. Loading one again
+/// gives its instructions again. Its tools are offered from the next step. A skill with no description is loaded only
+/// by a message that begins with `/NAME`, and never by a message that a model wrote.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Skill {

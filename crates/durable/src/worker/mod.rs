@@ -20,6 +20,11 @@ use service::Service;
 
 /// Does the work of one queue.
 ///
+/// A document with a `wake` is due in a queue from that time. To serve the queue, a plugin requires `SessionLog`, uses
+/// `Worker`, takes it with `Worker::of(wiring)`, and calls `Worker::serve` in `wiring.on_run`. For long work, store a
+/// `Lease` in the document. If only one kind of agent can do the work, name the queue with `plugin_queue`.
+/// `Worker::hint` starts a job without waiting for the next poll.
+///
 /// # What an implementer promises
 ///
 /// - It claims its work by a commit, since workers in other processes are given the same job.

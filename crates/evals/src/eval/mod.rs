@@ -53,6 +53,13 @@ type Observer<'a> = Box<dyn FnMut(Progress<'_>) + Send + 'a>;
 /// The suite, its task and label files, any `.git` above them, the run and the other trials stay hidden even inside a
 /// mount. A command candidate also cannot see other runs, down to four folders deep in its mounts. A `workspace` that
 /// holds one of the suite's files or the run is refused.
+///
+/// # Candidates
+///
+/// It runs only the candidates that it is given; those of a suite's file are in `Suite::candidates`. Under
+/// `keelwork eval`, an agent's sandbox is on whatever `keelwork.toml` says, unless you pass `--sandbox off`. A copy of
+/// the references, such as an export, is readable if you mount it. If a command grader runs what the model wrote, that
+/// code can read the grader's stdin and mounts.
 #[must_use]
 pub struct Eval<'a> {
     suite: Arc<Suite>,

@@ -22,6 +22,35 @@ use crate::{Gate, Grade, Output};
 /// There may be 100,000 trials in a run, all held in memory; 64 MiB in a suite, task or label file; 20,000 entries and
 /// 256 MiB in a workspace. A reply is cut at 1 MiB and a tool's result at 64 KiB. A final workspace past its limit is
 /// not kept, so graders that need it give errors.
+///
+/// # The folder
+///
+/// | File | Holds |
+/// | --- | --- |
+/// | `run.json` | The plan: tasks with their references, graders, candidates and gates. Its `format` is 1 |
+/// | `trials.jsonl`, `files/` | Each execution, synced as it ends, and its final workspace |
+/// | `grades.jsonl` | The verdicts. A trial's last line counts |
+/// | `summary.json`, `junit.xml`, `report.html` | Written at the end of `run` and `grade` |
+///
+/// A kill loses only the trials in flight. They start afresh, so their effects outside the workspace may repeat. A run
+/// can grow by tasks, repetitions and candidates. Grading again calls no candidate, and asks a judge only where its
+/// rubric, its model or the reference has changed, or it gave no verdict.
+///
+/// A trial that times out or overflows its context is graded, unless its time ran out while a failed request was being
+/// retried. A judge's `unsure` is an error.
+///
+/// # Exports
+///
+/// | `--format` | Gives |
+/// | --- | --- |
+/// | `html` | One page with charts and transcripts, which runs no script and loads nothing |
+/// | `json` | The summary, the tasks and every trial |
+/// | `junit` | A test case for each trial and gate. A trial with no verdict is an `error` |
+/// | `csv`, `labels` | A row for each trial. A cell that would be a formula starts with `'` |
+/// | `langfuse` | An experiment for each candidate, with traces and scores |
+/// | `langsmith` | An experiment for each candidate and repetition |
+///
+/// An upload fails if any part is refused.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub(crate) folder: PathBuf,

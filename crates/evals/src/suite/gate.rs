@@ -13,6 +13,8 @@ const RATES: [&str; 3] = ["pass_rate", "pass_rate_low", "completion_rate"];
 const AMOUNTS: [&str; 3] = ["cost_usd", "latency_p50_ms", "latency_p95_ms"];
 
 /// A bound on one figure of each candidate. A figure that is not known fails it.
+///
+/// A gate for a candidate that is not in the run is left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]

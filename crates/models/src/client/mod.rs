@@ -113,6 +113,77 @@ use crate::{Cloud, Endpoint, Environment, ModelCatalog, ModelInfo, Models, Model
 /// | Calls and other parts in a reply | 1,024 |
 /// | A server's text in an error | 600 characters |
 /// | The time for which an idle connection is kept | 60 s |
+///
+/// # What each route lacks
+///
+/// | Route | Reasoning text | Options that it lacks |
+/// | --- | --- | --- |
+/// | `openai-chat` | If the server sends it | A long cache, unless the model is GPT or Claude |
+/// | `openai-responses` | A summary | A long cache, unless the model is GPT |
+/// | `anthropic` | A summary | `cache_key`, the tier `flex` |
+/// | `gemini` | A summary | `cache_key`, `user`, a long cache |
+/// | `bedrock` | If the model sends it; Claude is asked | `cache_key`; a long cache, unless the model is Claude |
+/// | `vertex`, Gemini | A summary | `cache_key`, a long cache |
+/// | `vertex`, Claude | A summary | `cache_key`, the tiers `flex` and `priority` |
+/// | `azure` | As its protocol | None |
+///
+/// Gemini gives a call's arguments in one piece, and the other routes stream them. `anthropic` needs an output limit,
+/// so it gets the model's own, or 16,384. A gateway that cannot be asked to drop stale thinking refuses one request,
+/// which is then sent without the earlier thinking.
+///
+/// | The model or server does not take | It is sent |
+/// | --- | --- |
+/// | A temperature | None |
+/// | An effort, such as `none` | The next higher that it takes, else its highest, or none |
+/// | A request for the text of its reasoning, or for strict arguments | None |
+/// | A forced tool choice | A last message that asks for the call. The model may still answer in text |
+/// | An output limit above its own | Its own, from the catalog or from the error |
+/// | An output schema, or one beside tools | The schema in words |
+/// | Two messages of one role in a row | The user's messages joined, and a short message between others |
+///
+/// Bedrock's Converse needs some changes of its own:
+///
+/// | Converse | So |
+/// | --- | --- |
+/// | Refuses a history with calls if no tool is offered | A tool that does nothing is offered |
+/// | Takes media in a tool's result only from some makers | Claude gets images and PDFs there, and Nova images. Other media follow the results |
+/// | Takes no document beside results, and for most models nothing else at all | A short reply is put between them |
+/// | Cannot forbid calls | Claude is told in a field of its own, and other models in words |
+/// | Does not count reasoning apart | `usage.reasoning` is 0, and `usage.output` includes it |
+///
+/// # Facts and prices
+///
+/// `info` takes each fact from the configured catalog, else the stored catalog, else the built-in table. A model that
+/// none of them has gets a window of 200,000 tokens for `anthropic`, 128,000 for `openai` and `google`, or else none.
+/// It is sent all the media that its protocol carries.
+///
+/// A model is found by its provider's name or host and by its id, with or without a date at the end. On any other
+/// endpoint, an id of Anthropic's, OpenAI's, Google's or DeepSeek's own, such as `claude-sonnet-5-6` or
+/// `anthropic/claude-sonnet-5.6`, has its maker's entry and list price. Nothing is looked up for Ollama or `llamacpp`.
+///
+/// In usage, `input` includes both cache counts and `output` includes reasoning.
+///
+/// - The usage includes what Gemini's own tools fed to the model, and Anthropic's compactions, advisors and fallbacks,
+///   each at its own model's price.
+/// - The table has list prices as of its date, at the dearest hour of the day. It has no fees for server-side tools.
+/// - The model behind `openrouter/auto` is not known beforehand. A cap admits its calls at the 95th percentile of
+///   OpenRouter's prices, and then counts the reported cost.
+///
+/// A reply also has the provider's `request_id`, and `response_model` if another model than the one that was named
+/// answered. An error's message quotes the request's id.
+///
+/// # Pacing
+///
+/// The pause before a retry doubles from `retry_delay_ms` up to 30 s, less up to half for jitter. A server's own wait
+/// is honoured instead, and one over 60 s fails at once.
+///
+/// All calls of one client to an endpoint share its back-off. After `model.rate_limited` or `model.overloaded`, none is
+/// sent until the pause is over. They then go in order, at a pace that halves with each further refusal and recovers by
+/// itself. That wait counts towards `retry_seconds`. With `max_retries = 0`, nothing waits.
+///
+/// For the provider `ollama`, or any server on port 11434, the client asks `/api/ps` for the window, and fails a prompt
+/// that does not fit with `model.context_overflow`. It judges the fit from the prompt's bytes and the reported usage,
+/// so it can miss a small cut in dense text, such as a table of numbers.
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 

@@ -172,6 +172,25 @@ impl Endpoint {
     }
 
     /// The models in `cloud`. What is not set here comes from that cloud's usual variables and files.
+    ///
+    /// A cloud is never picked by discovery, and its models are not listed. A model has its maker's entry in the
+    /// built-in table, also under ids such as `us.anthropic.claude-sonnet-4-5-20250929-v1:0` and
+    /// `claude-sonnet-4-5@20250929`.
+    ///
+    /// # Credentials
+    ///
+    /// With no key and no `authorization` header, the `reqsign` crates look for the cloud's credentials at the first
+    /// request. An endpoint that only has a cloud's name and a `url` is sent none of them.
+    ///
+    /// - An endpoint's `profile` is the only source for it. No key or role in the environment takes its place. Choose a
+    ///   profile that has a `credential_source` with `AWS_PROFILE` instead.
+    /// - For Vertex and Azure, a file or an application that the variables name and that fails is an error. The
+    ///   machine's own identity is not tried in its place.
+    /// - A credential is renewed five minutes before it expires, once for all callers. If that fails, the old one is
+    ///   used until it expires. One that the cloud refuses is looked up again, once.
+    /// - Tokens and secret keys are redacted from errors and from tools' output.
+    /// - A metadata service is asked directly, never through a proxy. `instance_metadata = false` keeps it from being
+    ///   asked, which is the default for a `url` on this machine.
     pub fn in_cloud(cloud: Cloud) -> Self {
         Self { cloud: Some(cloud), ..Self::default() }
     }

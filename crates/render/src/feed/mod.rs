@@ -127,6 +127,12 @@ impl FeedPage {
 /// - A session that is missing, another owner's, removed meanwhile or not the [incarnation](Follow::incarnation) asked
 ///   for is `session.not_found`, and a cursor past the end of the journal is `feed.cursor_ahead`.
 /// - If a removed session had the same id, a cursor other than 0 with no incarnation is `feed.stale_cursor`.
+///
+/// # The cost of joining a reply
+///
+/// A reader in the process that runs the turn causes no commits. A reader in another process causes one about every 5
+/// s, and at most one every 150 ms while the reply grows. These stop within 10 s of the last such reader leaving. They
+/// replace one small record, and add nothing to the journal.
 #[async_trait]
 pub trait Feeds: Send + Sync + 'static {
     /// Replays the session and then follows it.

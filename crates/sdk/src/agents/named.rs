@@ -22,6 +22,33 @@ use crate::AgentBuilder;
 /// let reviewer = NamedAgent::new("reviewer", "Reviews a change").system("You review code.").tools(["read", "grep"]);
 /// let billing = NamedAgent::new("billing", "Handles invoices").system("You handle invoices.").handoff();
 /// ```
+///
+/// # What it has
+///
+/// The root agent does not have a named agent's own tools. A name that is no tool fails the build with `graph.invalid`.
+/// Its prompt replaces the root's; prompt hooks still add to it, and find its name in `turn.agent`. A tool finds the
+/// name in `call.agent()`. An `owner_model` hook is asked for every agent, and its answer takes precedence.
+///
+/// # Delegation
+///
+/// - The result is the child's reply, which with `output` is validated JSON. If the child fails, reaches a limit or is
+///   parked, the result is an error that says so.
+/// - A message to the root leaves the child waiting. The same task is refused while that one is pending. While the
+///   child runs again, a new message waits for it. The child itself takes no messages (`turn.delegated`).
+/// - The child's events are stored in its own session, which `tool.delegated` names. Its spans nest under the call, and
+///   its cost is in `spend.delegated`.
+/// - Limits on steps and calls, including `Tool::max_calls`, count in each child's own turn. The parent's `only_tools`
+///   applies.
+/// - If a child ends without a reply, the parent's model is told of its effects, and repeating one needs approval.
+/// - `cancel_call` stops one child, also after the chat has gone on.
+/// - A delegated turn cannot start a background task, since nobody would answer its result. A task that a model starts
+///   belongs to the agent that started it.
+///
+/// # Handoff
+///
+/// The handoff is stored with the call's result, as `turn.handed_off`. Other calls of the same reply still belong to
+/// the agent that made them. `transfer_back` returns the conversation to the agent's parent. A turn that names the root
+/// agent returns it to the root.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NamedAgent {

@@ -8,6 +8,13 @@
 //! | Text | Any text in any encoding. It is kept as UTF-8, with LF line ends | 8 MiB |
 //!
 //! The content decides the kind, and a name that promises another kind is an error. These functions block while they parse.
+//!
+//! A scaled image becomes an upright JPEG of at most 2,000 pixels a side, without its metadata, and only that copy is
+//! stored. The original may have 67 megapixels. An image within the limits keeps its bytes and its metadata.
+//! `Image::new` never scales.
+//!
+//! A PDF that only restricts printing or copying is taken. The checks read a file's structure, and do not draw its
+//! pages or play it, so a recording that was cut short can pass as a shorter one.
 
 mod picture;
 mod scale;

@@ -35,6 +35,16 @@ const MAX_INCLUDED_BYTES: usize = 4 << 20;
 /// A file that is faulty or past a limit is left out, and never hides another. `keelwork skills` names its file, line
 /// and cause. Of two skills with one name the first is used, and an MCP server's before either; prefixes keep the two
 /// folders' names apart. A link in the workspace is followed only if it stays inside.
+///
+/// # A skill's folder
+///
+/// `description` may have 1,024 characters. `name` may have 64 bytes and defaults to the folder's name; white space in
+/// it becomes `-`. Every other text file in the folder is a reference for `read_skill_reference`, except hidden files,
+/// `node_modules` and `__pycache__`. The model is told the skill's folder, and sandboxed commands can read and run what
+/// is in it.
+///
+/// Giving a folder to the plugin `Skills` accepts it. To leave that choice to your user, pass it through
+/// `Trust::filter` first.
 #[derive(Clone, Debug, Default)]
 pub struct Folder {
     pub(super) root: PathBuf,

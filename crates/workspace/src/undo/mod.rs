@@ -52,6 +52,48 @@ pub async fn undo(sessions: &dyn Sessions, session: &SessionKey, fs: Arc<dyn Fil
 ///
 /// With nothing touched, it is `turn.busy` while a turn runs, `undo.no_turn` if the session has no such turn, and
 /// `undo.other_workspace` if the turn worked elsewhere.
+///
+/// # What is not covered
+///
+/// A file that you save while a command is running counts as that command's change.
+///
+/// | Not covered | Why |
+/// | --- | --- |
+/// | An ignored file or folder that a command changed or removed | Ignored files are not copied |
+/// | A file that a command moved out of an ignored place | It is left, since removing it would lose it |
+/// | A file without a copy that a command created, or changed outside the sandbox | There is nothing to restore it from |
+/// | More than 20,000 files in one command, a name that is not UTF-8, or a file whose new content cannot be copied | The journal cannot record it. The old content is kept in a folder that undo names |
+/// | A command during which the host was killed | Files that are gone come back. One that differs is left, with its old content beside it as `NAME.before-…` |
+///
+/// If a command removed something that is not covered, what the commands wrote may be all that is left of it, as after
+/// `gzip ignored.log`. Undo then first copies those files to a new folder `.undone-…` in the workspace, and names it.
+///
+/// Undo leaves the ignored files that a command created. It does not look at hidden files, inside `.git` or inside
+/// ignored folders that tools generate, such as `target` and `node_modules`, and watches at most 20,000 other ignored
+/// files.
+///
+/// # Files without a copy
+///
+/// Files over 1 MiB get at most three quarters of `max_undo_mib`.
+///
+/// In the sandbox such a file is read-only, and a command that fails on it is told why. If there are over 100, their
+/// folders are read-only instead. If that is still too many, or no copy can be kept at all, commands are refused with
+/// `undo.unavailable`. What a command had created when it was killed for time or disk space stays writable, so that it
+/// can be removed.
+///
+/// # Where old content is kept
+///
+/// Old content is stored in the journal: as `workspace.pre_image` before a write, and as `workspace.command` after a
+/// command. Files over 16 MiB, and whatever passes 256 MiB in one command, go under `undo/` in the Keelwork home
+/// instead, until the session is removed or has added none for 30 days.
+///
+/// To know what a command overwrote, Keelwork keeps a copy of the files that are not ignored under `cache/` in the
+/// Keelwork home. The first command in a workspace makes the copy, and the first of each later process checks every
+/// file's size and time. After that, inotify says which files to look at. On macOS, on a network file system, or with
+/// over 50,000 folders, every command checks every file.
+///
+/// `cache/` can be deleted whenever no command runs. A workspace's part is removed once the workspace is gone or has
+/// not been used for 30 days.
 pub async fn undo_turn(
     sessions: &dyn Sessions,
     session: &SessionKey,

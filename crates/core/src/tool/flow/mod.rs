@@ -24,6 +24,14 @@ use crate::event::WaitKind;
 ///
 /// Steps and waits are found by name and never by order, so a deploy may add, remove or reorder them. Each name is
 /// used once in a run. To wait, the function's future is dropped, so nothing after an unfinished wait ever runs.
+///
+/// A call may have 1,000 steps and waits, and a step's value 256 KiB of JSON. A stored value that no longer fits its
+/// type is an error, and runs nothing. A call that ends in an error after a `once` step that happened is unknown, and
+/// its result lists its steps. Only a settlement's wait never expires.
+///
+/// A pending call continues with the authority that it began with, and passes roles and policy again. The model's reply
+/// to its late result runs with the lowest role and the common grants of the turns since, on what is left of the first
+/// turn's caps. Removing or pruning a session with a waiting or pending call needs force.
 pub struct Flow {
     journal: Arc<dyn FlowJournal>,
     context: ToolContext,
