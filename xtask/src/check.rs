@@ -26,7 +26,10 @@ pub(crate) fn run() -> Result {
         process::run(&mut cargo("clippy --workspace --all-targets --all-features --keep-going -- -D warnings"))
     });
     // With all features, the command's code for a build without `local` is never seen.
-    step("clippy (default command)", &|| process::run(&mut cargo("clippy --package keelwork-cli -- -D warnings")));
+    step("clippy (default command)", &|| {
+        let mut clippy = cargo("clippy --workspace --test cli --features");
+        process::run(clippy.arg(features_but_the_commands(&workspace)).args(["--", "-D", "warnings"]))
+    });
     // rig's programs are left out, because checking them means compiling rig.
     step("clippy (benchmark)", &|| {
         let mut clippy = cargo(&format!("clippy {BENCH} --locked --workspace --exclude rig-* --all-targets"));
@@ -38,6 +41,13 @@ pub(crate) fn run() -> Result {
     });
     step("reference pages", &generate::check_docs);
     if failed.is_empty() { Ok(()) } else { Err(format!("these checks failed: {}", failed.join(", ")).into()) }
+}
+
+/// With these, every other crate is as the step before has checked it, and is not checked again.
+fn features_but_the_commands(workspace: &Workspace) -> String {
+    let others = workspace.packages.iter().filter(|package| package.name != "keelwork-cli");
+    let features = others.flat_map(|package| package.features.keys().map(|name| format!("{}/{name}", package.name)));
+    features.collect::<Vec<_>>().join(",")
 }
 
 /// The crates keep to their layers, and can be published in some order.

@@ -217,13 +217,18 @@ impl TurnGate<'_> {
         let settled = dispatched.or(edited).or(approval.map(|approval| &approval.request.arguments));
         let mut request = CallRequest::new(self.turn.info().clone(), call, tool.rules().effect);
         request.turn.agent = caller.map(|(name, _)| name.into());
-        let repaired = || (request.turn.started.origin != Origin::Host).then(|| registered.repair(&call.arguments))?;
-        request.arguments = settled.cloned().or_else(repaired).unwrap_or_else(|| call.arguments.clone());
+        request.arguments = settled.unwrap_or(&call.arguments).clone();
+        let mut fault = registered.fault_in(&request.arguments);
+        let may_repair = settled.is_none() && request.turn.started.origin != Origin::Host;
+        if let Some(repaired) = (fault.is_some() && may_repair).then(|| registered.repair(&call.arguments)).flatten() {
+            fault = registered.fault_in(&repaired);
+            request.arguments = repaired;
+        }
         if *call.name != *tool.definition().name() {
             request.tool = tool.definition().name().into();
         }
         request.after_untrusted = request.turn.started.origin != Origin::Host && holds_untrusted;
-        if let Some(fault) = registered.fault_in(&request.arguments) {
+        if let Some(fault) = fault {
             return Err(Declined::Invalid(format!("the arguments for `{}` are invalid: {fault}", call.name)).into());
         }
         if settled.is_none() || edited.is_some() {

@@ -1,5 +1,6 @@
 //! Requests to a model's server over the shared HTTP client, and what their failures mean.
 
+mod batches;
 mod response;
 mod url;
 mod watchdog;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use keelwork_core::model::ModelErrorKind;
 use keelwork_support::http::{reqwest, root_cause};
 
-use super::{Url, Watchdog};
+use super::{Url, Watchdog, batches::Batches};
 use crate::wire::{self, Fault, Heard};
 
 /// How long the end of a body is awaited once its content is complete, for the sake of reusing the connection.
@@ -39,8 +39,9 @@ impl<'a> Response<'a> {
     pub(crate) async fn read(mut self, mut take: impl FnMut(&[u8]) -> Result<Heard, Fault>) -> Result<(), Fault> {
         // They share the connection's buffer, which is used again only once they are gone.
         self.inner.headers_mut().clear();
+        let mut body = Batches::of(self.inner);
         loop {
-            let next = self.watchdog.guard(self.inner.chunk()).await;
+            let next = self.watchdog.guard(body.next()).await;
             let next = next.map_err(|silence| silence.fault(ModelErrorKind::TruncatedStream))?;
             let Some(piece) = next.map_err(|cause| broken(self.server, cause))? else { return Ok(()) };
             match take(&piece)? {
@@ -49,7 +50,7 @@ impl<'a> Response<'a> {
             }
         }
         self.watchdog.shorten(LINGER);
-        while let Ok(Ok(Some(_))) = self.watchdog.guard(self.inner.chunk()).await {}
+        while let Ok(Ok(Some(_))) = self.watchdog.guard(body.next()).await {}
         Ok(())
     }
 

@@ -25,6 +25,7 @@ const SPARES: i64 = 16;
 const SUM_DIGITS: usize = 8;
 
 const INSERT: &str = "INSERT INTO keelwork_pieces VALUES (?, ?, ?, ?)";
+const DELETE: &str = "DELETE FROM keelwork_pieces WHERE session = ? AND slot >= ? AND slot < ?";
 
 /// Where the head is kept. It follows the last record, so that a commit finds both in one page.
 pub(super) const HEAD: Seq = Seq(1 << 32);
@@ -75,11 +76,7 @@ impl Value {
         db.prepare_cached("DELETE FROM keelwork_long_values WHERE session = ? AND slot = ?")?
             .execute([self.session, self.slot])?;
         self.write(db, "INSERT OR REPLACE INTO keelwork_pieces VALUES (?, ?, ?, ?)")?;
-        db.prepare_cached("DELETE FROM keelwork_pieces WHERE session = ? AND slot >= ? AND slot < ?")?.execute([
-            self.session,
-            self.slot + self.pieces() as i64,
-            self.slot + SLOTS,
-        ])?;
+        db.prepare_cached(DELETE)?.execute([self.session, self.slot + self.pieces() as i64, self.slot + SLOTS])?;
         Ok(())
     }
 
@@ -119,13 +116,15 @@ pub(super) fn append(db: &Connection, number: Number, records: &[Value]) -> Faul
     let needed = records.iter().map(Value::pieces).sum::<usize>() as i64;
     if (1..=SPARES / 2).contains(&needed) {
         let spares = slot(HEAD) - SPARES..slot(HEAD);
-        let mut take = db.prepare_cached(
-            "DELETE FROM keelwork_pieces WHERE session = ?1 AND slot >= ?2
-             AND slot < min(?3, ?4 + (SELECT min(slot) FROM keelwork_pieces WHERE session = ?1 AND slot >= ?2))",
-        )?;
-        if (take.execute([number.wide(), spares.start, spares.end, needed])? as i64) < needed {
+        // As a subquery of the deletion, this would make SQLite build a temporary table.
+        let mut first = db.prepare_cached("SELECT min(slot) FROM keelwork_pieces WHERE session = ? AND slot >= ?")?;
+        let first: Option<i64> = first.query_row([number.wide(), spares.start], |row| row.get(0))?;
+        let first = first.unwrap_or(spares.end);
+        db.prepare_cached(DELETE)?.execute([number.wide(), first, spares.end.min(first + needed)])?;
+        if first + needed > spares.end {
+            let mut insert = db.prepare_cached(INSERT)?;
             for slot in spares {
-                db.prepare_cached(INSERT)?.execute((number.wide(), slot, USED_OFFSET, [0; PIECE_BYTES]))?;
+                insert.execute((number.wide(), slot, USED_OFFSET, [0; PIECE_BYTES]))?;
             }
         }
     }
