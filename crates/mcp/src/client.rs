@@ -224,15 +224,24 @@ impl McpClient {
         account.forget().await.map_err(|cause| link.sign_in_failed(cause))
     }
 
-    /// Connects again to the servers that the owner has signed in to through another process.
-    pub(crate) async fn catch_up(&self) {
+    /// Tries again the servers that refused the owner, if there may be newer credentials: from another process, from the
+    /// header hook, or for one of the `addresses` that a browser was sent back to.
+    pub(crate) async fn catch_up(&self, addresses: &[String], has_header_hook: bool) {
         for link in self.links.iter().filter(|link| link.awaits_owner() && !link.is_up()) {
-            if let Some(account) = &link.account
-                && account.has_tokens().await
-            {
+            let Some(account) = &link.account else { continue };
+            for address in addresses {
+                // It may be another server's. The call that waited for it finishes it too, and reports a failure.
+                let _ = account.finish_sign_in(address).await;
+            }
+            if has_header_hook || account.has_tokens().await {
                 link.reconnect().await;
             }
         }
+    }
+
+    /// Whether a server holds a call open for a person's answer.
+    pub(crate) fn has_parked_calls(&self) -> bool {
+        self.links.iter().any(|link| !link.parked.is_empty())
     }
 
     /// The server `name`, or an error with this `code`.

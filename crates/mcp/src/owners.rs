@@ -5,15 +5,17 @@ use std::sync::{Arc, Weak};
 use std::{fmt, time::Duration};
 
 use hashlink::LruCache;
+use keelwork_core::event::{WaitEnd, WaitKind};
 use keelwork_core::plugin::{Manifest, Plugin, Scope, Wiring};
+use keelwork_core::state::{OpenCall, SessionState};
 use keelwork_core::{Error, Owner, Result, Secret, SecretSource, async_trait, manifest};
-use keelwork_core::{hook::PromptSection, log::SessionLog, tool::ToolSource};
+use keelwork_core::{TurnNumber, hook::PromptSection, log::SessionLog, tool::ToolSource, turn::Turn};
 use keelwork_support::http::Url;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use crate::config::{Host, Launch, Variables};
 use crate::oauth::{Keeping, OwnerVault, is_private_channel};
@@ -22,8 +24,9 @@ use crate::{HeaderHook, McpClient, ServerOptions, link::Warrant, plugin::process
 const MIN_KEY_BYTES: usize = 32;
 /// The most owners who stay connected.
 const MAX_OWNERS: usize = 1024;
-/// How long an owner stays connected after their last turn began. It outlasts a call that is held open for an answer.
+/// How long an owner stays connected after their last turn began, unless a call is held open for their answer.
 const IDLE: Duration = Duration::from_secs(20 * 60);
+const IDLE_CHECK: Duration = Duration::from_secs(60);
 
 /// The options of the plugin `mcp-owners`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -129,18 +132,22 @@ impl OwnerMcp {
         }
     }
 
-    async fn client(&self, options: OwnerMcpOptions, log: Arc<dyn SessionLog>, owner: &Owner) -> Arc<McpClient> {
+    async fn client(&self, options: OwnerMcpOptions, log: Arc<dyn SessionLog>, turn: &Turn) -> Arc<McpClient> {
+        let owner = &turn.info().session.owner;
         let cell = self.cell_of(owner);
-        if let Some(client) = cell.get() {
-            client.catch_up().await;
-        }
+        let is_new = !cell.initialized();
         let start = || async {
             let redirect = Url::parse(&options.redirect_url).ok();
             let entries = options.servers.into_iter().map(|(name, server)| (name, Ok(server), Warrant::Configured));
             let patience = Duration::from_secs(options.start_timeout_seconds.into());
             Arc::new(McpClient::start(entries.collect(), &self.host(log, owner), redirect.as_ref(), patience).await)
         };
-        cell.get_or_init(start).await.clone()
+        let client = cell.get_or_init(start).await.clone();
+        let addresses = turn.with_state(|state| answers_from_pages(state, turn.info().number));
+        if !is_new || !addresses.is_empty() {
+            client.catch_up(&addresses, self.header_hook.is_some()).await;
+        }
+        client
     }
 
     fn cell_of(&self, owner: &Owner) -> Arc<OnceCell<Arc<McpClient>>> {
@@ -156,13 +163,31 @@ impl OwnerMcp {
     }
 }
 
+/// The sign-ins that a server's own tools wait for. A process that the server has refused does not know those tools
+/// until it has finished the sign-in. The tool `sign_in` is always there, and finishes its own.
+fn answers_from_pages(state: &SessionState, turn: TurnNumber) -> Vec<String> {
+    let answer = |call: &OpenCall| {
+        let asked = call.asked.as_ref().filter(|asked| !asked.state.is_null())?;
+        let waited = state.wait(&asked.wait)?;
+        match (&waited.wait.kind, &waited.end) {
+            (WaitKind::Question { url: Some(_), .. }, Some(WaitEnd::Answered { value, .. })) => {
+                value.as_str().map(str::to_owned)
+            }
+            _ => None,
+        }
+    };
+    state.calls_of(turn).filter_map(answer).collect()
+}
+
 async fn disconnect_when_idle(connected: Weak<Connected>, owner: Owner) -> Option<Connections> {
     loop {
-        let idle_at = connected.upgrade()?.lock().peek(&owner)?.used_at + IDLE;
-        if idle_at <= Instant::now() {
-            return connected.upgrade()?.lock().remove(&owner);
+        sleep(IDLE_CHECK).await;
+        let connected = connected.upgrade()?;
+        let mut connected = connected.lock();
+        let Connections { client, used_at } = connected.peek(&owner)?;
+        if used_at.elapsed() >= IDLE && client.get().is_none_or(|client| !client.has_parked_calls()) {
+            return connected.remove(&owner);
         }
-        sleep_until(idle_at).await;
     }
 }
 
@@ -202,8 +227,8 @@ impl Plugin for OwnerMcp {
     }
 
     async fn activate(&self, options: OwnerMcpOptions, wiring: &mut Wiring) -> Result<()> {
-        let Some(owner) = wiring.turn().map(|turn| turn.info().session.owner.clone()) else { return Ok(()) };
-        let client = self.client(options, wiring.require()?, &owner).await;
+        let Some(turn) = wiring.turn().cloned() else { return Ok(()) };
+        let client = self.client(options, wiring.require()?, &turn).await;
         for key in &self.keys {
             wiring.contribute::<dyn SecretSource>(Arc::new(key.clone()))?;
         }

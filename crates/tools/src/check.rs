@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::Origin;
+use keelwork_core::event::{Origin, WaitEnd, WaitKind};
 use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, Verdict};
 use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
 use keelwork_core::state::{Approval, ApprovalStatus, OpenCall, SessionState};
@@ -109,6 +109,15 @@ pub(crate) fn unsynced(tool: &Tool, durability: Durability, options: &ToolsOptio
     })
 }
 
+/// Whether the call's tool asked a question whose answer is worth keeping until that tool is back. It is not if the call
+/// is held open somewhere, or if the answer is from a page, such as a sign-in, on which the tool's presence may depend.
+fn has_lasting_answer(state: &SessionState, call: &OpenCall) -> bool {
+    let asked = call.asked.as_ref().filter(|asked| call.is_asking() && !asked.has_begun);
+    asked.and_then(|asked| state.wait(&asked.wait)).is_some_and(|it| {
+        matches!((&it.wait.kind, &it.end), (WaitKind::Question { url: None, .. }, Some(WaitEnd::Answered { .. })))
+    })
+}
+
 impl TurnGate<'_> {
     /// Decides on `call`, given the jobs that are ahead of it and not yet done. It appends only approval events.
     pub(crate) async fn check<'a>(&'a self, call: &'a OpenCall, ahead: &[Job<'_>]) -> Result<Decision<'a>> {
@@ -140,12 +149,13 @@ impl TurnGate<'_> {
 
     /// Whether the call's own code waits. If the call has waited and its tool is not here, the error leaves it open.
     fn must_wait(&self, call: &OpenCall) -> Result<bool> {
-        let (is_in_its_code, is_approved) = self.turn.with_state(|state| {
+        let (is_in_its_code, has_its_answer) = self.turn.with_state(|state| {
             let approval = state.approval_of(call);
             let asks = approval.as_ref().is_some_and(|it| it.status == ApprovalStatus::Pending);
-            (state.open_wait(call).is_some() && !asks, approval.is_some_and(|it| it.is_usable()))
+            let is_approved = approval.is_some_and(|it| it.is_usable()) && !call.is_asking();
+            (state.open_wait(call).is_some() && !asks, is_approved || has_lasting_answer(state, call))
         });
-        if !is_in_its_code && (is_approved || call.is_durable()) && self.catalog.get(&call.call.name).is_none() {
+        if !is_in_its_code && (has_its_answer || call.is_durable()) && self.catalog.get(&call.call.name).is_none() {
             let message = format!(
                 "the call {} waited, and this agent has no tool `{:.64}` to continue it; bring the tool back, name it \
                  with `formerly` if it was renamed, or cancel the call",

@@ -13,6 +13,7 @@ mod view;
 
 use approval::Answer;
 use keelwork::{ApprovalId, CancelReason, Decision, Outcome, Session, TurnStatus, TurnStream, WaitId, WaitKind};
+use keelwork::{CallId, state::OpenCall};
 pub(crate) use piped::Piped;
 pub(crate) use report::{report_failure, spending};
 use serde_json::Value;
@@ -47,12 +48,31 @@ impl Driver<'_> {
         // While it is held, the turn would have to copy the state to change it.
         drop(before);
         let mut outcome = self.watch(start(), &mut view).await?;
-        while outcome.status == TurnStatus::Suspended && self.console.can_ask() && self.ask(session, &outcome).await? {
-            outcome = self.watch(session.follow(outcome.turn).stream(), &mut view).await?;
+        while outcome.status == TurnStatus::Suspended {
+            let next = if self.console.can_ask() && self.ask(session, &outcome).await? {
+                session.follow(outcome.turn)
+            } else if let Some(call) = self.call_held_open(session, &outcome).await? {
+                let note = "a tool's question can be answered only at a terminal while this command runs, or through \
+                            `keelwork serve`, so it is cancelled";
+                self.console.note(Tone::Warning, note);
+                session.cancel_call(call)
+            } else {
+                break;
+            };
+            outcome = self.watch(next.stream(), &mut view).await?;
         }
         view.conclude(&outcome, self.console);
         report::outcome(self.console, &outcome, &told, &self.shell, self.in_chat);
         Ok(self.signals.blame(outcome.status.into()))
+    }
+
+    /// The call that waits for an answer over a connection which ends with this process.
+    async fn call_held_open(&self, session: &Session, outcome: &Outcome) -> Result<Option<CallId>, Failure> {
+        let state = session.state().await?;
+        let is_held = |call: &&OpenCall| call.asked.as_ref().is_some_and(|asked| asked.has_begun);
+        let waiting = state.calls_of(outcome.turn).filter(|call| state.open_wait(call).is_some());
+        let held = waiting.take(1).find(is_held).map(|call| call.call.id.clone());
+        Ok(held.filter(|_| !(self.in_chat && self.console.can_ask())))
     }
 
     async fn watch(&mut self, mut stream: TurnStream, view: &mut View) -> Result<Outcome, Failure> {

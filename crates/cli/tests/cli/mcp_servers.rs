@@ -57,6 +57,18 @@ fn homes_mcp_server_starts_neither_in_the_home_nor_in_the_workspace() {
     assert_eq!(world.names("work"), ["keelwork.toml", "project"]);
 }
 
+#[test]
+fn question_that_a_server_holds_open_is_cancelled_if_nobody_is_there_to_answer() {
+    let form = json!({"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}});
+    let world = World::new([call("s__act", json!({"do": "elicit", "form": form})), text("Done")]);
+    world.write("user/tools.json", json!([{"name": "act", "inputSchema": {"type": "object"}}]).to_string());
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../mcp/tests/mcp/server.py");
+    let table = format!("\n[mcp.servers.s]\ncommand = {}", json!(["python3", script, world.path("user")]));
+    world.write("home/keelwork.toml", world.read("home/keelwork.toml").unwrap() + &table);
+    world.run("run hi --session s").exits(0).says("so it is cancelled");
+    assert_eq!(world.stored("s", "tool.result", "status"), ["ok"]);
+}
+
 fn oauth_server(world: &World) -> Process {
     world.write("user/issued", "");
     let mut python = Command::new("python3");

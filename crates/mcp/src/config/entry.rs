@@ -57,7 +57,10 @@ pub(super) fn server(
     env_file: impl Fn(&str) -> Result<BTreeMap<String, String>, String>,
 ) -> Result<ServerOptions, String> {
     let entry = entry.as_object().ok_or("its entry is not an object")?;
-    let is = |key, truth: bool| text(entry, key).map(|value| value == Some(truth.to_string()));
+    let is = |key, truth: bool| -> Result<bool, String> {
+        let given = text(entry, key)?.map(|word| word.parse().map_err(|_| format!("`{key}` must be true or false")));
+        Ok(given.transpose()? == Some(truth))
+    };
     let enabled = !(is("disabled", true)? || is("enabled", false)? || is("isActive", false)?);
     if enabled {
         check_keys(entry)?;
@@ -76,6 +79,9 @@ pub(super) fn server(
         command.extend(arguments);
     }
     let server = match URLS.iter().find_map(|key| text(entry, key).transpose()).transpose()? {
+        Some(_) if enabled && text(entry, "envFile")?.is_some() => {
+            return Err("`envFile` gives variables to a program, and this entry has a `url`; remove it".into());
+        }
         Some(url) => ServerOptions { command, headers: table(entry, "headers")?, ..ServerOptions::url(url) },
         None => {
             let named = text(entry, "envFile")?.filter(|_| enabled);

@@ -7,7 +7,12 @@ use std::collections::BTreeMap;
 
 /// Reads lines of `NAME=value`. An error names the line and never quotes it.
 pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let lines = text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let text = text.replace("\r\n", "\n");
+    let lines = text
+        .split(['\n', '\r'])
+        .map(str::trim)
+        .enumerate()
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     let read = |(place, line): (usize, &str)| {
         variable(line).ok_or_else(|| format!("line {} is not `NAME=value` on one line", place + 1))
     };
@@ -17,11 +22,11 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, String> {
 fn variable(line: &str) -> Option<(String, String)> {
     let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
     let name = Some(name.trim()).filter(|name| !name.is_empty() && !name.contains(char::is_whitespace))?;
-    let value = value.trim();
-    let value = match value.chars().next() {
-        Some('"') => quoted(value, '"')?.replace("\\n", "\n"),
-        Some('\'') => quoted(value, '\'')?.to_owned(),
-        Some(_) | None => value.split(" #").next()?.trim_end().to_owned(),
+    let trimmed = value.trim();
+    let value = match trimmed.chars().next() {
+        Some('"') => quoted(trimmed, '"')?.replace("\\n", "\n"),
+        Some('\'') => quoted(trimmed, '\'')?.to_owned(),
+        Some(_) | None => value.split(" #").next()?.split("\t#").next()?.trim().to_owned(),
     };
     Some((name.to_owned(), value))
 }

@@ -73,7 +73,11 @@ fn read_env_file(name: &str, beside: &Path, host: &Variables) -> Result<Variable
 
 fn parse(bytes: &[u8], env_file: impl Fn(&str) -> Result<Variables, String>) -> Result<Entries, String> {
     let root: Value = serde_json::from_slice(&strict(decode(bytes)?)).map_err(|cause| cause.to_string())?;
-    let servers = ["/mcpServers", "/servers", "/mcp/servers"].iter().find_map(|at| root.pointer(at)?.as_object());
+    let lists = ["/mcpServers", "/servers", "/mcp/servers"].map(|at| root.pointer(at).and_then(Value::as_object));
+    if lists.iter().flatten().filter(|list| !list.is_empty()).count() > 1 {
+        return Err("it lists servers under two keys; move them all to `mcpServers`".into());
+    }
+    let servers = lists.into_iter().flatten().max_by_key(|list| list.len());
     let bare =
         || root.as_object().filter(|all| all.values().any(entry::is_entry) && all.values().all(Value::is_object));
     let servers = servers.or_else(bare).ok_or("it has no `mcpServers` object")?;

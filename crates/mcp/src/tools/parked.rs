@@ -21,6 +21,10 @@ const MAX_PARKED: usize = 256;
 pub(crate) struct ParkedCalls(Arc<Mutex<HashMap<Unique, (Request, Elicitation)>>>);
 
 impl ParkedCalls {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.0.lock().len() >= MAX_PARKED
     }

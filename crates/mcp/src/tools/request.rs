@@ -1,14 +1,16 @@
 //! One request that has been sent, until its answer comes or the server asks for input.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::Ordering};
+use std::time::Duration;
 
 use keelwork_core::tool::ToolContext;
 use rmcp::model::ServerResult;
 use rmcp::service::{PeerRequestOptions, RequestHandle};
 use rmcp::{RoleClient, ServiceError};
 use serde_json::Value;
+use tokio::runtime::Handle;
 use tokio::sync::{broadcast, mpsc};
-use tokio::{runtime::Handle, time::timeout};
+use tokio::time::{sleep, timeout};
 
 use crate::link::Link;
 use crate::wire::{self, Elicitation, Heard, InFlight, Peer, Progress};
@@ -16,6 +18,8 @@ use crate::wire::{self, Elicitation, Heard, InFlight, Peer, Progress};
 const MAX_PROGRESS_BYTES: usize = 1000;
 /// How long telling a server of a cancellation may take.
 const CANCEL_WAIT: Duration = Duration::from_secs(5);
+/// How long a call that was given up still counts, since its server may go on with it and ask its question.
+const ABANDONED_FOR: Duration = Duration::from_secs(15 * 60);
 
 /// If it is dropped before its answer, the server is told.
 pub(super) struct Request {
@@ -80,7 +84,13 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         if let (Some(handle), Ok(runtime)) = (self.handle.take(), Handle::try_current()) {
-            runtime.spawn(async { timeout(CANCEL_WAIT, handle.cancel(None)).await });
+            let in_flight = self.in_flight.clone();
+            in_flight.is_parked.store(true, Ordering::Relaxed);
+            runtime.spawn(async move {
+                let _ = timeout(CANCEL_WAIT, handle.cancel(None)).await;
+                sleep(ABANDONED_FOR).await;
+                drop(in_flight);
+            });
         }
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Elicitation {
 pub(crate) struct InFlight {
     owner: Owner,
     pub(crate) request: OnceLock<RequestId>,
-    /// It waits for a person.
+    /// It waits for a person, or was given up.
     pub(crate) is_parked: AtomicBool,
     elicitations: mpsc::Sender<Elicitation>,
 }

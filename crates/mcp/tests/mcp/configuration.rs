@@ -46,16 +46,18 @@ async fn file_with_no_wrapper_takes_an_editors_variables_and_a_file_of_more() {
     let env = json!({"WHERE": "${workspaceFolder}${/}notes", "WHO": "${userHome}", "BOTH": "entry"});
     let entry = json!({"command": command[0], "args": command[1..], "env": env, "envFile": "${workspaceFolder}/vars"});
     std::fs::write(fake.path("mcp.json"), json!({"s": entry}).to_string()).unwrap();
-    let lines = "\u{feff}# Mine\r\nexport PLAIN = a b # why\r\nODD='${x} #$y'\r\n\r\nTWO=\"a\\nb\"\r\nBOTH=file\r\n";
+    let lines = "\u{feff}# Mine\r\nexport PLAIN = a b # why\r\nODD='${x} #$y'\r\n\r\nTWO=\"a\\nb\"\r\nBOTH=file\rNONE= # no\rTAB=x\t# c";
     std::fs::write(fake.path("vars"), lines).unwrap();
     let mcp = Mcp::new().file(fake.path("mcp.json")).configure(|it| it.workspace_folder = Some(fake.path("")));
     let agent = crate::fixture::agent(mcp.environment([("HOME", "/home/ada"), ("PATH", env!("PATH"))])).await;
 
     let result = call(&agent, "s__act", json!({"do": "environment"})).await;
     let given: Value = serde_json::from_str(&text(&result)).unwrap();
-    let given = ["WHO", "PLAIN", "ODD", "TWO", "BOTH", "WHERE"].map(|name| given[name].as_str().unwrap());
+    let given =
+        ["WHO", "PLAIN", "ODD", "TWO", "BOTH", "WHERE", "NONE", "TAB"].map(|name| given[name].as_str().unwrap());
     assert_eq!(given[..5], ["/home/ada", "a b", "${x} #$y", "a\nb", "entry"]);
     assert_eq!(std::path::Path::new(given[5]), fake.path("notes"));
+    assert_eq!(given[6..], ["", "x"]);
 }
 
 #[tokio::test]
@@ -70,6 +72,8 @@ async fn what_cannot_be_honoured_stops_its_server_and_is_named() {
         (json!({"env": {"KEY": "${input:key}"}}), "an editor would prompt"),
         (json!({"cwd": "${workspaceFolder}"}), "`mcp.workspace_folder`"),
         (json!({"timeout": "soon"}), "`timeout`"),
+        (json!({"disabled": 1}), "`disabled` must be true or false"),
+        (json!({"url": "http://127.0.0.1:1/", "envFile": "missing"}), "`envFile` gives variables to a program"),
     ];
     for (mut entry, cause) in cases {
         entry["command"] = json!(fake.server("stdio").command);
@@ -83,7 +87,13 @@ async fn what_cannot_be_honoured_stops_its_server_and_is_named() {
 async fn unreadable_file_fails_the_start_with_its_name_and_cause() {
     let fake = Fake::new();
     std::fs::write(fake.path("large.json"), " ".repeat(2 << 20)).unwrap();
-    for (name, cause) in [("none.json", "No such file"), ("tools.json", "no `mcpServers`"), ("large.json", "1 MiB")] {
+    std::fs::write(fake.path("two.json"), json!({"mcpServers": {"a": {}}, "servers": {"b": {}}}).to_string()).unwrap();
+    for (name, cause) in [
+        ("none.json", "No such file"),
+        ("tools.json", "no `mcpServers`"),
+        ("large.json", "1 MiB"),
+        ("two.json", "two keys"),
+    ] {
         let error = Mcp::new().file(fake.path(name)).start().await.unwrap_err();
         assert!(error.message().contains(name) && error.message().contains(cause), "{error}");
     }

@@ -1,9 +1,10 @@
 """An MCP server behind OAuth, with its authorization server. Usage: oauth_server.py FOLDER. It prints its port.
 
-It holds a client to PKCE, its redirect address and its secret, and takes each code and refresh token once. `read` needs
-the scope `read`, and `write` the scope `write`. A file in FOLDER changes what it does: `revoked` voids the access
-tokens so far, `deny` refuses the next sign-in, `hidden` hides the metadata, and `issuer` names another authorization
-server. A browser says who signs in with the parameter `user`, and a call's result then ends with that name.
+It holds a client to PKCE, its redirect address and its secret, and takes each code and refresh token once. `read`
+needs the scope `read`, and `write` the scope `write`. A file in FOLDER changes what it does: `revoked` voids the
+access tokens so far, `banned` the refresh tokens too, `deny` refuses the next sign-in, `hidden` hides the metadata,
+and `issuer` names another authorization server. A browser says who signs in with the parameter `user`, and a call's
+result then ends with that name.
 """
 
 import base64
@@ -98,6 +99,9 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200, {"access_token": access, "token_type": "Bearer", "scope": grant["scope"], **more})
 
     def serve(self, message: Json) -> None:
+        if taken("banned"):
+            tokens.clear()
+            grants.clear()
         if taken("revoked"):
             tokens.clear()
         token = self.headers.get("authorization", "").removeprefix("Bearer ")

@@ -4,7 +4,7 @@ use std::{fs, path::Path, time::Duration};
 
 use keelwork::{Agent, Outcome, Owner, Principal, Role, Session, Sqlite, TurnStatus, WaitKind, message::ToolStatus};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_mcp::{OwnerMcp, ServerOptions};
+use keelwork_mcp::{Headers, OwnerMcp, ServerOptions};
 use serde_json::json;
 
 use crate::fixture::{PATIENCE, assert_result, text};
@@ -167,4 +167,30 @@ async fn short_key_and_plain_http_redirect_fail_the_build() {
     for words in ["32 characters", "`redirect_url`", "needs a `url`"] {
         assert!(error.to_string().contains(words), "{error}");
     }
+}
+
+#[tokio::test]
+async fn call_whose_tokens_have_died_goes_on_in_a_process_that_never_knew_its_tool() {
+    let server = Protected::start().await;
+    let agent = start(&server, plugin(&server, KEY)).await;
+    sign_in(&agent, "ada").await;
+    server.set("banned");
+    let waiting = call(&agent, "ada", "s__read").await;
+    let restarted = start(&server, plugin(&server, KEY)).await;
+    let done = answer(&restarted, "ada", &waiting, browse(&waiting, "ada").await).await;
+    assert_eq!(text(&done.result.unwrap()), "read by [redacted] ada");
+}
+
+#[tokio::test]
+async fn owner_whose_hook_gave_a_bad_token_is_let_in_once_it_gives_a_good_one() {
+    let server = Protected::start().await;
+    let issued = server.folder.path("issued");
+    let hook = move |_| {
+        let token = fs::read_to_string(&issued).unwrap_or("bad-token".into());
+        async move { Ok(Headers::new().with("Authorization", format!("Bearer {}", token.lines().next().unwrap()))) }
+    };
+    let agent = start(&server, plugin(&server, KEY).headers(hook)).await;
+    assert_result(&call(&agent, "bob", "s__read").await.result.unwrap(), ToolStatus::Error, "there is no tool");
+    sign_in(&start(&server, plugin(&server, KEY)).await, "ada").await;
+    assert_eq!(read(&agent, "bob").await, "read by [redacted] ada");
 }

@@ -12,7 +12,8 @@ fn form(message: &str, properties: Value) -> Value {
 }
 
 fn colour() -> Value {
-    form("Which colour?", json!({"colour": {"type": "string", "enum": ["red", "blue"]}}))
+    let titled = json!([{"const": "red", "title": "Red"}, {"const": "blue", "title": "Blue"}]);
+    form("Which colour?", json!({"colour": {"type": "string", "oneOf": titled}}))
 }
 
 fn asking(forms: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
@@ -48,8 +49,11 @@ async fn input_required_is_asked_form_by_form_and_outlasts_a_restart() {
     assert!(question.starts_with("The MCP server \"s\" asks: Which colour?") && options == &["red", "blue"]);
     assert_eq!(session.answer(&waiting.waits[0].wait, "green").await.unwrap_err().code(), "wait.invalid_answer");
 
+    let (_down, session) = stored_agent(&fake, "crash").await;
+    assert_eq!(session.answer(&waiting.waits[0].wait, "red").await.unwrap_err().code(), "tool.missing");
+
     let (_second, session) = stored_agent(&fake, "modern").await;
-    let waiting = answer(&session, &waiting, json!("red")).await;
+    let waiting = session.resume().await.unwrap();
     let waiting = answer(&session, &waiting, json!({"width": 2})).await;
     assert!(
         matches!(&waiting.waits[0].kind, WaitKind::Question { url: Some(url), .. } if url == "https://pay.example/7")
@@ -111,5 +115,20 @@ async fn elicitation_that_could_be_another_owners_is_shown_to_nobody() {
     let elicit = json!({"do": "elicit", "form": colour()});
     session(&agent).await.call("s__act", elicit.clone()).await.unwrap();
     let other = agent.session("someone else", "chat").await.unwrap().call("s__act", elicit).await.unwrap();
+    assert!(text(&other.result.unwrap()).contains("cannot tell which call"));
+}
+
+#[tokio::test]
+async fn call_that_was_given_up_may_still_be_the_one_that_asks() {
+    let fake = Fake::new();
+    let agent = fake.agent("stdio").await;
+    let hanging = session(&agent).await;
+    let mut events = hanging.call("s__act", json!({"do": "hang", "steps": 1})).stream();
+    while !matches!(events.next().await.unwrap().body, keelwork::EventBody::ToolProgress(_)) {}
+    events.cancel();
+    events.outcome().await.unwrap();
+
+    let other = agent.session("someone else", "chat").await.unwrap();
+    let other = other.call("s__act", json!({"do": "elicit", "form": colour()})).await.unwrap();
     assert!(text(&other.result.unwrap()).contains("cannot tell which call"));
 }
