@@ -12,6 +12,8 @@ pub mod media;
 pub mod options;
 pub mod owner_model;
 pub mod partial;
+#[cfg(feature = "secrets")]
+pub mod private_file;
 pub mod redaction;
 pub mod reply;
 #[cfg(feature = "schema")]

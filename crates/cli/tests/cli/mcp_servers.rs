@@ -104,6 +104,17 @@ fn sign_in_with_a_pasted_address_lasts_until_logout() {
     world.run("run hi --session s").exits(0);
     assert!(json!(world.stored("s", "tool.result", "parts")).to_string().contains("read by [redacted]"));
 
+    let chmod =
+        |path: &str, mode: u32| fs::set_permissions(world.path(path), fs::Permissions::from_mode(mode)).unwrap();
+    let name = world.names("home/mcp-tokens").into_iter().find(|name| name.ends_with(".json")).unwrap();
+    let file = format!("home/mcp-tokens/{name}");
+    for (path, loose, tight) in [(file.as_str(), 0o644, 0o600), ("home/mcp-tokens", 0o777, 0o700)] {
+        chmod(path, loose);
+        world.run("mcp").exits(1).says("chmod");
+        chmod(path, tight);
+        world.run("mcp").exits(0);
+    }
+
     world.run("mcp logout crm").exits(0);
     world.run("mcp").exits(1).says("keelwork mcp login");
 }

@@ -84,6 +84,21 @@ fn a_private_token_is_made_once_and_never_printed() {
 }
 
 #[test]
+fn a_token_that_others_can_read_or_replace_is_refused() {
+    let world = World::new([]);
+    let chmod =
+        |path: &str, mode: u32| fs::set_permissions(world.path(path), fs::Permissions::from_mode(mode)).unwrap();
+    world.write("home/token", "a-token-of-my-own");
+    chmod("home/token", 0o644);
+    world.run(SERVE).exits(2).prints("config.exposed").says("chmod 600");
+    chmod("home/token", 0o600);
+    chmod("home", 0o777);
+    world.run(SERVE).exits(2).prints("config.exposed").says("chmod go-w");
+    chmod("home", 0o755);
+    assert_eq!(Served::new(&world, world.start(SERVE)).post("/sessions", json!({"id": "s"}))["id"], "s");
+}
+
+#[test]
 fn the_token_of_the_environment_is_used_and_not_stored() {
     let world = World::new([]);
     let mut command = world.command(SERVE);

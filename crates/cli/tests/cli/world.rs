@@ -1,6 +1,7 @@
 //! A user's folders, environment and model server, made afresh for each test.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::os::unix::fs::DirBuilderExt;
 use std::{fs, os::fd::OwnedFd, path::PathBuf, process::Command};
 
 use rustix::net::{AddressFamily, SocketType};
@@ -55,7 +56,9 @@ impl World {
 
     pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) {
         let path = self.path(path);
-        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();
+        // Whatever the umask, since a home that its group can write is refused.
+        fs::DirBuilder::new().recursive(true).mode(0o755).create(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
     }
 
     pub(crate) fn read(&self, path: &str) -> Option<String> {

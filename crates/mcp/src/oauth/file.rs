@@ -1,11 +1,12 @@
 //! Tokens in a private file that several processes may share.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use keelwork_core::Unique;
+use keelwork_support::private_file;
 
 use super::tokens::Record;
 
@@ -41,15 +42,17 @@ impl TokenFile {
 }
 
 fn read(path: &Path) -> io::Result<Record> {
-    match fs::read(path) {
+    let mut bytes = Vec::new();
+    match private_file::open(path).and_then(|mut file| file.read_to_end(&mut bytes)) {
         // A damaged file costs a sign-in, which writes it anew.
-        Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
+        Ok(_) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Record::default()),
         Err(cause) => Err(cause),
     }
 }
 
 fn write(path: &Path, record: &Record) -> io::Result<()> {
+    private_file::check_folder_of(path)?;
     let draft = path.with_extension(Unique::random().to_string());
     let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     file.write_all(&serde_json::to_vec(record)?)?;

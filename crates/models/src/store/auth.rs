@@ -158,6 +158,8 @@ impl AuthStore for MemoryAuthStore {
 ///
 /// A file that cannot be understood is left as it is, and every write to it fails with `config.damaged` until it is
 /// mended. A write waits a minute for the lock, and then fails with `config.locked`.
+///
+/// A file that another user can read or replace is refused with `config.exposed`.
 #[derive(Clone, Debug)]
 pub struct FileAuthStore(JsonFile);
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
 
 use keelwork_core::{Error, Result};
+use keelwork_support::private_file;
 use serde::{Serialize, de::DeserializeOwned};
 
 const MAX_BYTES: u64 = 8 << 20;
@@ -14,7 +15,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The content of such a file. A missing or blank file holds the default.
 pub(super) trait Document: Serialize + DeserializeOwned + Default + Send + 'static {
-    /// Whether it holds secrets, which a parser's message could quote.
+    /// Whether it holds secrets. A parser's message could quote them, and no other user may reach the file.
     const IS_SECRET: bool = false;
 }
 
@@ -46,6 +47,9 @@ impl JsonFile {
             let text = serde_json::to_string_pretty(&content).map_err(|cause| file.failed("write", cause.into()))?;
             if text.len() as u64 >= MAX_BYTES {
                 return Err(file.failed("write", io::Error::other("it would be larger than 8 MiB")));
+            }
+            if T::IS_SECRET {
+                private_file::check_folder_of(&file.0).map_err(|cause| file.failed("write", cause))?;
             }
             file.replace(&(text + "\n")).map(|()| true).map_err(|cause| file.failed("write", cause))
         })
@@ -97,7 +101,8 @@ impl JsonFile {
 
     fn load<T: Document>(&self) -> Result<T> {
         let mut bytes = Vec::new();
-        match File::open(&self.0).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        let opened = if T::IS_SECRET { private_file::open(&self.0) } else { File::open(&self.0) };
+        match opened.and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(T::default()),
             Err(cause) => return Err(self.failed("read", cause)),
             Ok(length) if length as u64 > MAX_BYTES => return Err(self.damaged("it is larger than 8 MiB")),
@@ -137,6 +142,9 @@ impl JsonFile {
     }
 
     fn failed(&self, verb: &str, cause: io::Error) -> Error {
+        if let Some(refusal) = private_file::refusal(&cause) {
+            return refusal;
+        }
         let message = format!("cannot {verb} {}: {cause}; check the path and its permissions", self.0.display());
         Error::new("config.io", message).with_source(cause)
     }

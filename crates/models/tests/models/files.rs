@@ -9,6 +9,11 @@ use keelwork_models::{
 use crate::conversation::hello;
 use crate::server::{Reply, Server, models};
 
+#[cfg(unix)]
+fn chmod(path: &std::path::Path, mode: u32) {
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+}
+
 #[tokio::test]
 async fn reading_creates_nothing() {
     let (folder, server) = (tempfile::tempdir().unwrap(), Server::replying([Reply::text("Hi")]).await);
@@ -30,7 +35,8 @@ async fn files_are_private_and_replaced_whole_through_a_link() {
     assert_eq!([&home, &file].map(|path| fs::metadata(path).unwrap().mode() & 0o777), [0o700, 0o600]);
 
     fs::rename(&file, &elsewhere).unwrap();
-    fs::set_permissions(&elsewhere, fs::Permissions::from_mode(0o644)).unwrap();
+    fs::set_permissions(&elsewhere, fs::Permissions::from_mode(0o400)).unwrap();
+    chmod(folder.path(), 0o700);
     symlink(&elsewhere, &file).unwrap();
     fs::write(folder.path().join("dotfile.new"), "left by a crash").unwrap();
     let before = fs::File::open(&elsewhere).unwrap();
@@ -49,6 +55,10 @@ async fn a_damaged_file_is_reported_without_its_secrets_and_never_overwritten() 
     for content in contents {
         let files = ["auth.json", "settings.json", "models.json"].map(|name| home.path().join(name));
         files.iter().for_each(|file| fs::write(file, content).unwrap());
+        #[cfg(unix)]
+        for (path, mode) in [(home.path(), 0o700), (files[0].as_path(), 0o600)] {
+            chmod(path, mode);
+        }
         let errors = [
             FileAuthStore::new(&home).set("lab", Credential::api_key("new")).await.unwrap_err(),
             FileSettingsStore::new(&home).save(Settings::default()).await.unwrap_err(),
@@ -75,4 +85,27 @@ async fn files_are_read_as_editors_save_them() {
         fs::write(home.path().join("settings.json"), content).unwrap();
         assert_eq!(FileSettingsStore::new(&home).load().await.unwrap().model.as_deref(), model);
     }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn credentials_that_others_can_read_or_replace_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let home = folder.path().join("home");
+    let file = home.join("auth.json");
+    let store = FileAuthStore::new(&home);
+    store.set("lab", Credential::api_key("one")).await.unwrap();
+    for (path, loose, tight) in [(&file, 0o644, 0o600), (&home, 0o777, 0o700)] {
+        chmod(path, loose);
+        assert_eq!(store.all().await.unwrap_err().code(), "config.exposed");
+        assert_eq!(store.set("lab", Credential::api_key("two")).await.unwrap_err().code(), "config.exposed");
+        chmod(path, tight);
+        assert_eq!(store.get("lab").await.unwrap(), Some(Credential::api_key("one")));
+    }
+
+    fs::remove_file(&file).unwrap();
+    chmod(&home, 0o777);
+    assert!(store.all().await.unwrap().is_empty());
+    assert_eq!(store.set("lab", Credential::api_key("two")).await.unwrap_err().code(), "config.exposed");
+    assert!(!file.exists());
 }

@@ -71,14 +71,15 @@ async fn a_token_is_renewed_once_across_processes() {
         return drop(client.reply(hello()).await.unwrap());
     }
     let (issuer, provider, home) = (issuer().await, provider().await, tempfile::tempdir().unwrap());
-    let store = FileAuthStore::new(home.path());
+    let folder = home.path().join("home");
+    let store = FileAuthStore::new(&folder);
     store.set("lab", Credential::OAuth(token(&issuer))).await.unwrap();
     // The lock is held until every process has been refused with the old token, so that they really contend.
     let held = store.lock().await.unwrap();
     let children = [(); 4].map(|()| {
         let mut command = tokio::process::Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", "oauth::a_token_is_renewed_once_across_processes"]).stdout(Stdio::null());
-        command.env(CHILD[0], home.path()).env(CHILD[1], provider.url()).kill_on_drop(true).spawn().unwrap()
+        command.env(CHILD[0], &folder).env(CHILD[1], provider.url()).kill_on_drop(true).spawn().unwrap()
     });
     provider.wait_for_requests(4).await;
     drop(held);

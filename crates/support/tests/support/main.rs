@@ -6,6 +6,8 @@ mod guardrail;
 mod http;
 #[cfg(feature = "media")]
 mod media;
+#[cfg(all(unix, feature = "secrets"))]
+mod private_file;
 #[cfg(feature = "schema")]
 mod schema;
 #[cfg(feature = "secrets")]

@@ -1,10 +1,11 @@
 //! The token that clients must send.
 
-use std::io::{ErrorKind, Write};
-use std::{env, fs, path::Path};
+use std::io::{ErrorKind, Read, Write};
+use std::{env, path::Path};
 
 use keelwork_core::{Secret, Unique};
 use keelwork_server::Token;
+use keelwork_support::private_file;
 
 use crate::{failure::Failure, store::OWNER};
 
@@ -18,10 +19,11 @@ pub(super) fn find(home: &Path) -> Result<(Token, Secret, String), Failure> {
         None => {
             let file = home.join(FILE_NAME);
             let source = file.display().to_string();
-            (
-                stored(home, &file).map_err(|cause| Failure::system(&format!("keep a token in {source}"), &cause))?,
-                source,
-            )
+            let text = stored(home, &file).map_err(|cause| match private_file::refusal(&cause) {
+                Some(refusal) => Failure::from(refusal),
+                None => Failure::system(&format!("keep a token in {source}"), &cause),
+            })?;
+            (text, source)
         }
     };
     let text = text.trim_start_matches('\u{feff}').trim();
@@ -32,6 +34,7 @@ pub(super) fn find(home: &Path) -> Result<(Token, Secret, String), Failure> {
 /// The file appears whole and with mode 0600, so servers that start at once all read the same token.
 fn stored(home: &Path, file: &Path) -> std::io::Result<String> {
     if !file.try_exists()? {
+        private_file::check_folder_of(file)?;
         let mut draft = tempfile::NamedTempFile::new_in(home)?;
         writeln!(draft, "{}{}", Unique::random(), Unique::random())?;
         draft.as_file().sync_all()?;
@@ -41,5 +44,7 @@ fn stored(home: &Path, file: &Path) -> std::io::Result<String> {
             return Err(refusal.error);
         }
     }
-    Ok(String::from_utf8_lossy(&fs::read(file)?).into_owned())
+    let mut bytes = Vec::new();
+    private_file::open(file)?.read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -23,7 +23,7 @@ macro_rules! stores {
             use super::*;
             $tests!({
                 let home = tempfile::tempdir().unwrap();
-                move || Arc::new(keelwork_models::$file::new(&home)) as Arc<$port>
+                move || Arc::new(keelwork_models::$file::new(home.path().join("home"))) as Arc<$port>
             });
         }
     )+};
