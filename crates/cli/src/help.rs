@@ -111,6 +111,7 @@ Examples:
 
 Clients send `Authorization: Bearer` with $KEELWORK_TOKEN, else with the file `token` in the home.
 [server] and [worker] in keelwork.toml set the limits and the recovery of turns.
+SIGHUP reloads [models], with its prices, and the stored credentials.
 Warnings and errors are logged to stderr. RUST_LOG=info logs more, and KEELWORK_LOG_FORMAT=json logs JSON.";
 
 pub(crate) const UNDO: &str = "\

@@ -277,12 +277,7 @@ impl Host {
         let tasks =
             labels.fold(TasksPlugin::new().without_worker(), |tasks, (name, value)| tasks.with_label(name, value));
         builder = builder.plugin(tasks);
-        // Memory must know how small a window llama.cpp was started with.
-        if setup.model.starts_with("llamacpp:")
-            && client.info(setup.model)?.context_window.is_none()
-            && let Ok(listed) = client.list_models("llamacpp").await
-            && let Some(window) = listed.get(setup.model).and_then(|info| info.context_window)
-        {
+        if let Some(window) = llamacpp_window(&client, setup.model).await? {
             builder = builder.configure("models", json!({"catalog": {(setup.model): {"context_window": window}}}));
         }
         if setup.replaces_stored {
@@ -299,6 +294,26 @@ impl Host {
             });
         }
         Ok(builder)
+    }
+
+    /// Gives a running agent's `client` the models, prices and credentials that the files have now. `flag` is the model
+    /// of `--model`. If no model is named anywhere, the one in use stays.
+    pub(crate) async fn reload_models(&self, client: &Client, flag: Option<&str>) -> Result<(), Failure> {
+        let newer = Self::load(&self.common)?;
+        newer.require_trust()?;
+        self.config.check_reload(&newer.config)?;
+        let trial = newer.client(flag).await?;
+        let mut options: ModelsOptions = newer.config.options("models")?;
+        if let Some(model) = trial.settings().model.or(client.settings().model) {
+            self.local.load(&model).await?;
+            if let Some(window) = llamacpp_window(&trial, &model).await? {
+                options.catalog.entry(model.clone()).or_default().context_window = Some(window);
+            }
+            options.model = Some(model);
+        }
+        client.reload_with(options).await?;
+        self.config.note_reload(&newer.config);
+        Ok(())
     }
 
     /// What a task that is made now in `workspace` remembers, so that no server runs it elsewhere or less guarded.
@@ -351,6 +366,15 @@ async fn find(client: &Client, last: Option<String>, console: &mut Console) -> R
     let found = client.discover().await?;
     console.note(Tone::Quiet, &format!("using {}: {}", found.model, found.reason));
     Ok(found.model)
+}
+
+/// The window that llama.cpp was started with, if `model` runs there and has no other. Memory must know how small it is.
+async fn llamacpp_window(client: &Client, model: &str) -> Result<Option<u32>, Error> {
+    if !model.starts_with("llamacpp:") || client.info(model)?.context_window.is_some() {
+        return Ok(None);
+    }
+    let listed = client.list_models("llamacpp").await.unwrap_or_default();
+    Ok(listed.get(model).and_then(|info| info.context_window))
 }
 
 /// Today in the machine's time zone, such as `Friday, 2027-01-01 (UTC+01:00)`.

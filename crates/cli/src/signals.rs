@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM, turned into cancellation.
+//! Ctrl-C and SIGTERM, turned into cancellation, and SIGHUP.
 
 use std::sync::Arc;
 
@@ -67,5 +67,28 @@ impl Signals {
     pub(crate) fn blame(&self, status: Status) -> Status {
         let terminated = self.0.lock().received == Some(CancelReason::Shutdown);
         if terminated && matches!(status, Status::Failed | Status::Cancelled) { Status::Terminated } else { status }
+    }
+}
+
+/// The SIGHUPs that ask a server to reload. Several that come during one reload count as one.
+pub(crate) struct Hangups(#[cfg(unix)] tokio::signal::unix::Signal);
+
+impl Hangups {
+    #[cfg(unix)]
+    pub(crate) fn listen() -> Result<Self, Failure> {
+        signal(SignalKind::hangup()).map(Self).map_err(|cause| Failure::system("listen for signals", &cause))
+    }
+
+    #[cfg(not(unix))]
+    pub(crate) fn listen() -> Result<Self, Failure> {
+        Ok(Self())
+    }
+
+    pub(crate) async fn wait(&mut self) {
+        #[cfg(unix)]
+        if self.0.recv().await.is_some() {
+            return;
+        }
+        std::future::pending().await
     }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use keelwork::hook::Verdict;
 use keelwork::plugin::{Graph, Plan, Problem, ProblemKind};
 use keelwork::{AgentBuilder, Error, workspace::CONFIG_FILE};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
@@ -36,6 +37,8 @@ pub(crate) struct Config {
     imposed_asks: Vec<String>,
     /// The file of `--config` that the turns of this configuration begin under.
     flag: Option<PathBuf>,
+    /// The `[models]` that a server has reloaded. Clones share it, so that guards are checked against what is in use.
+    reloaded_models: Arc<Mutex<Option<Value>>>,
 }
 
 keelwork::port!(Config, "configuration");
@@ -135,7 +138,25 @@ impl Config {
     }
 
     fn document(&self) -> Value {
-        self.tables.clone().into()
+        let mut tables = self.tables.clone();
+        if let Some(models) = self.reloaded_models.lock().clone() {
+            tables.insert("models".into(), models);
+        }
+        tables.into()
+    }
+
+    /// Refuses the models of `newer` if they would send the turns and tasks that began under `--config` elsewhere.
+    pub(crate) fn check_reload(&self, newer: &Self) -> Result<(), Failure> {
+        self.guards()?.check_destinations(&newer.document()).map_err(|_| {
+            let message = "with --config, a reload cannot change an endpoint's URL or the code, fast or fallback \
+                           model, because turns and tasks are bound to them; restart the server";
+            Failure::usage("config.invalid", message)
+        })
+    }
+
+    /// Records that the models of `newer` are now in use.
+    pub(crate) fn note_reload(&self, newer: &Self) {
+        *self.reloaded_models.lock() = Some(newer.tables.get("models").cloned().unwrap_or_else(|| json!({})));
     }
 
     /// Forgets where sessions are stored, for an agent that must not touch the user's.

@@ -18,6 +18,7 @@ mod process;
 #[path = "../../../models/tests/models/provider_rules/mod.rs"]
 mod provider_rules;
 mod questions;
+mod reloading;
 mod removal;
 mod run;
 mod serve;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashlink::LruCache;
 use keelwork_core::model::ModelAccount;
 use keelwork_core::{Digest, Error, Result, Secret, json};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{Client, Routes, Shared, Upstream};
@@ -28,7 +28,7 @@ impl Default for Accounts {
 
 impl Shared {
     pub(super) fn client_for(&self, account: &ModelAccount) -> Result<Client> {
-        let routes = self.routes.read().clone();
+        let routes = &self.routes;
         let ModelAccount { model, code_model, fast_model, fallback_model, key, url, .. } = account;
         let key = key.as_ref().map(Secret::expose);
         let name = json::digest(json!([model, code_model, fast_model, fallback_model, key, url]));
@@ -36,7 +36,7 @@ impl Shared {
         if let Some(client) = clients.get(&name) {
             return Ok(client.clone());
         }
-        let client = Client(Arc::new(self.narrowed_to(account, &routes)?));
+        let client = Client::from_shared(self.narrowed_to(account, routes)?);
         clients.insert(name, client.clone());
         Ok(client)
     }
@@ -62,12 +62,13 @@ impl Shared {
         Ok(Self {
             options: self.options.clone(),
             environment: self.environment.clone(),
+            http_client: None,
             transport: self.transport.clone(),
             upstreams,
             keyring,
             settings: None,
             catalog: None,
-            routes: RwLock::new(Arc::new(routes.limited_to(settings))),
+            routes: routes.limited_to(settings),
         })
     }
 

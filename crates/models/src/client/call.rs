@@ -18,7 +18,7 @@ use keelwork_core::model::{AttemptWrapper, ModelErrorKind, ModelObserver, ModelR
 use keelwork_core::{Error, Result};
 use tokio::time::Instant;
 
-use super::{Route, Routes, Shared};
+use super::{Reloadable, Route, Routes, Shared};
 use crate::wire::{Adjustments, Encoded};
 
 /// What the wrappers of one call share.
@@ -46,7 +46,7 @@ pub(super) struct Outgoing<'a> {
     pub deadline: Option<Instant>,
 }
 
-impl Shared {
+impl Reloadable {
     pub(super) async fn call(
         &self,
         mut request: ModelRequest,
@@ -59,9 +59,10 @@ impl Shared {
         if let Some(options) = &request.settings.options {
             keelwork_support::options::check(options).map_err(|fault| Error::new("input.invalid_setting", fault))?;
         }
-        let routes = self.routes.read().clone();
+        let shared = self.current();
+        let routes = &shared.routes;
         routes.complete(&mut request.settings);
-        Call { shared: self, routes: &routes, observer, wrapper, failures: 0 }.with_fallback(&request).await
+        Call { shared: &shared, routes, observer, wrapper, failures: 0 }.with_fallback(&request).await
     }
 }
 

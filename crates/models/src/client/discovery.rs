@@ -52,8 +52,9 @@ pub struct Discovery {
 impl Client {
     /// The configured endpoints by name, then the built-in providers. No server is asked.
     pub async fn providers(&self) -> Result<Vec<Provider>> {
+        let shared = self.0.current();
         let mut providers = Vec::new();
-        for upstream in &self.0.upstreams {
+        for upstream in &shared.upstreams {
             providers.push(Provider {
                 name: upstream.name.clone(),
                 url: upstream.endpoint.url.clone().unwrap_or_default(),
@@ -62,7 +63,7 @@ impl Client {
                 oauth: upstream.endpoint.oauth.clone(),
                 needs_key: upstream.needs_key(),
                 key_variables: upstream.key_variables.clone(),
-                key: upstream.key_source(&self.0.keyring).await?,
+                key: upstream.key_source(&shared.keyring).await?,
                 default_model: default_model(upstream),
             });
         }
@@ -73,14 +74,15 @@ impl Client {
     /// running Ollama or llama.cpp lists. Else the error `config.no_model`, which says how to get one.
     pub async fn discover(&self) -> Result<Discovery> {
         let chosen = |model, reason| Ok(Discovery { model, reason, info: ModelInfo::default() });
-        if let Some(model) = self.settings().model {
+        let shared = self.0.current();
+        if let Some(model) = shared.routes.settings.model.clone() {
             return chosen(model, "it is configured".into());
         }
-        let rows = ROWS.iter().filter_map(|row| Some((row, self.0.upstream(row.name).ok()?)));
+        let rows = ROWS.iter().filter_map(|row| Some((row, shared.upstream(row.name).ok()?)));
         let (local, hosted): (Vec<_>, Vec<_>) =
             rows.filter(|(_, upstream)| wire::of(upstream.protocol()).is_ok()).partition(|(row, _)| row.is_local());
         for (_, upstream) in &hosted {
-            if let Some((model, source)) = default_model(upstream).zip(upstream.key_source(&self.0.keyring).await?) {
+            if let Some((model, source)) = default_model(upstream).zip(upstream.key_source(&shared.keyring).await?) {
                 return chosen(model, format!("found a key for {} in {source}", upstream.name));
             }
         }
@@ -88,7 +90,7 @@ impl Client {
         for (_, upstream) in local {
             let name = &upstream.name;
             let place = upstream.origin().map_or("an invalid address".into(), |origin| origin.url.to_string());
-            match tokio::time::timeout(PROBE_TIMEOUT, self.0.list(upstream)).await {
+            match tokio::time::timeout(PROBE_TIMEOUT, shared.list(upstream)).await {
                 Ok(Ok(models)) => match models.into_iter().find(|(model, _)| is_for_chat(model)) {
                     Some((model, info)) => {
                         return Ok(Discovery { model, reason: format!("found {name} running at {place}"), info });

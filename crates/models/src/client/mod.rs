@@ -8,6 +8,7 @@ mod discovery;
 mod fallback;
 mod listing;
 mod ollama;
+mod reload;
 mod repair;
 mod retry;
 mod routes;
@@ -23,22 +24,22 @@ use keelwork_core::model::{
     AttemptWrapper, Model, ModelAccount, ModelChoice, ModelObserver, ModelProfile, ModelRequest, ReplyFuture,
 };
 use keelwork_core::{BoxFuture, Error, Result, Secret, SecretSource, async_trait, port};
-use keelwork_support::trace;
-use parking_lot::RwLock;
+use keelwork_support::{http::reqwest, trace};
+use reload::Reloadable;
 use routes::{Route, Routes};
 pub use stream::{ReplyStream, StreamEvent};
 use upstream::Upstream;
 
-use crate::config::{self, ROWS};
-use crate::credentials::{Keyring, Secrets};
+use crate::credentials::Keyring;
 use crate::transport::Transport;
-use crate::{Cloud, Endpoint, Environment, ModelCatalog, ModelInfo, Models, ModelsOptions, Settings, SettingsStore};
+use crate::{Environment, ModelCatalog, ModelInfo, ModelsOptions, Settings, SettingsStore};
 
-/// Talks to every configured model. Build one with [`Models::build`]. Clones share its connections.
+/// Talks to every configured model. Build one with [`Models::build`](crate::Models::build). Clones share its connections.
 ///
 /// It is a [`Model`], a [`SecretSource`], and the port `model-client`, through which a host reaches an agent's client.
 ///
-/// A request under way keeps its settings through a [`reload`](Self::reload), and a failed reload changes none.
+/// A request under way keeps its settings through a [`reload`](Self::reload) or a
+/// [`reload_with`](Self::reload_with), and a failed reload changes none.
 ///
 /// # Endpoints
 ///
@@ -185,19 +186,21 @@ use crate::{Cloud, Endpoint, Environment, ModelCatalog, ModelInfo, Models, Model
 /// that does not fit with `model.context_overflow`. It judges the fit from the prompt's bytes and the reported usage,
 /// so it can miss a small cut in dense text, such as a table of numbers.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(Arc<Reloadable>);
 
 port!(Client, "model-client");
 
+/// One set of options and what was made from it. A request keeps the one that it began with.
 struct Shared {
     options: ModelsOptions,
     environment: Environment,
+    http_client: Option<reqwest::Client>,
     transport: Arc<Transport>,
     upstreams: Vec<Arc<Upstream>>,
     keyring: Arc<Keyring>,
     settings: Option<Arc<dyn SettingsStore>>,
     catalog: Option<Arc<dyn ModelCatalog>>,
-    routes: RwLock<Arc<Routes>>,
+    routes: Routes,
 }
 
 impl Shared {
@@ -207,43 +210,20 @@ impl Shared {
             Error::new("config.invalid", format!("there is no provider {provider:?}; use one of {}", known.join(", ")))
         })
     }
+
+    async fn verify(&self) -> Result<()> {
+        self.routes.name_of(&ModelChoice::General)?;
+        for (_, name) in self.routes.settings.models().filter(|(_, name)| self.options.backend_of(name).is_none()) {
+            let upstream = &self.routes.named(name, self)?.upstream;
+            if upstream.needs_key() && upstream.key_source(&self.keyring).await?.is_none() {
+                return Err(upstream.missing_key());
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Client {
-    pub(crate) async fn new(recipe: Models) -> Result<Self> {
-        let Models { options, environment, hook, auth, settings, catalog, http_client } = recipe;
-        let faults = config::faults(&options);
-        if !faults.is_empty() {
-            return Err(Error::new("config.invalid", faults.join("\n")));
-        }
-        let transport = Transport::new(&options, &environment, http_client.transpose()?);
-        #[cfg(feature = "bedrock")]
-        let options = crate::cloud::with_aws_regions(options, &environment, &transport).await;
-        // A provider's usual key is a secret even where an endpoint has taken the provider's name.
-        let usual_keys = ROWS.iter().flat_map(|row| row.key_variables).chain(&Cloud::SECRET_VARIABLES);
-        let usual_keys = usual_keys.filter_map(|name| environment.get(name));
-        let mut secrets: Vec<_> = usual_keys.map(Secret::from).chain(transport.secrets().iter().cloned()).collect();
-        let own = options.endpoints.keys().map(String::as_str);
-        let own = own.filter(|name| config::built_in_providers().all(|built_in| built_in != *name));
-        let upstreams = own.chain(config::built_in_providers().map(|name| name as &str)).map(|name| {
-            let endpoint = options.endpoints.get(name).map_or_else(Endpoint::default, Endpoint::clone);
-            Arc::new(Upstream::new(name, endpoint, &options, &environment, &transport, &mut secrets))
-        });
-        let upstreams = upstreams.collect();
-        let keyring = Keyring::new(Secrets::new(secrets), hook, auth, transport.clone());
-        let client = Self(Arc::new(Shared {
-            options,
-            environment,
-            transport,
-            upstreams,
-            keyring,
-            settings,
-            catalog,
-            routes: RwLock::default(),
-        }));
-        client.reload().await.map(|()| client)
-    }
-
     /// Asks for a reply, and waits for all of it.
     pub async fn reply(&self, request: ModelRequest) -> Result<AssistantMessage> {
         self.generate(request, &mut ()).await
@@ -256,58 +236,31 @@ impl Client {
 
     /// Checks, without asking a server, that there is a default model and that each configured model has its key.
     pub async fn verify(&self) -> Result<()> {
-        let routes = self.0.routes.read().clone();
-        routes.name_of(&ModelChoice::General)?;
-        for (_, name) in routes.settings.models().filter(|(_, name)| self.0.options.backend_of(name).is_none()) {
-            let upstream = &routes.named(name, &self.0)?.upstream;
-            if upstream.needs_key() && upstream.key_source(&self.0.keyring).await?.is_none() {
-                return Err(upstream.missing_key());
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads the stored credentials, settings and catalog again. Requests under way are not affected, and after an
-    /// error the settings stay as they were.
-    pub async fn reload(&self) -> Result<()> {
-        let shared = &self.0;
-        let settings = shared.options.over(match &shared.settings {
-            Some(store) => store.load().await?,
-            None => Settings::default(),
-        });
-        settings.check_ranges()?;
-        for (key, name) in settings.models() {
-            let invalid = |fault| Error::new("config.invalid", format!("the stored setting `{key}`: {fault}"));
-            config::split_name(name, &shared.options).map_err(invalid)?;
-        }
-        let catalog = match &shared.catalog {
-            Some(catalog) => catalog.all().await?,
-            None => BTreeMap::new(),
-        };
-        shared.keyring.reload().await?;
-        *shared.routes.write() = Arc::new(Routes::new(settings, catalog));
-        Ok(())
+        self.0.current().verify().await
     }
 
     /// The settings in force: the options, with the stored settings filling the gaps.
     pub fn settings(&self) -> Settings {
-        self.0.routes.read().settings.clone()
+        self.0.current().routes.settings.clone()
     }
 
     /// The limits, modalities and parameters of a role or of `provider:id`, as far as they are known. No server is asked.
     pub fn info(&self, model: impl Into<ModelChoice>) -> Result<ModelInfo> {
-        let routes = self.0.routes.read().clone();
+        let shared = self.0.current();
+        let routes = &shared.routes;
         let choice = model.into();
-        if let Some(ModelProfile { context_window, max_output_tokens, .. }) = self.0.backend_profile(&routes, &choice) {
+        if let Some(ModelProfile { context_window, max_output_tokens, .. }) = shared.backend_profile(routes, &choice) {
             return Ok(ModelInfo { context_window, max_output_tokens, ..ModelInfo::default() });
         }
-        let route = routes.named(routes.name_of(&choice)?, &self.0)?;
+        let route = routes.named(routes.name_of(&choice)?, &shared)?;
         Ok(ModelInfo { context_window: route.context_window(), ..route.target.info.clone() })
     }
 
     /// Asks `provider` for its models, and gives them by `provider:id`.
     pub async fn list_models(&self, provider: &str) -> Result<BTreeMap<String, ModelInfo>> {
-        Ok(self.0.list(self.0.upstream(provider)?).await?.into_iter().collect())
+        let shared = self.0.current();
+        let models = shared.list(shared.upstream(provider)?).await?;
+        Ok(models.into_iter().collect())
     }
 
     /// As [`Client::list_models`], and keeps what it learns in the [`ModelCatalog`], for [`Client::info`]. A stored fact
@@ -315,7 +268,7 @@ impl Client {
     pub async fn update_catalog(&self, provider: &str) -> Result<BTreeMap<String, ModelInfo>> {
         let no_catalog =
             || Error::new("config.invalid", "there is no catalog to update; give the client a `ModelCatalog`");
-        let catalog = self.0.catalog.as_ref().ok_or_else(no_catalog)?;
+        let catalog = self.0.current().catalog.clone().ok_or_else(no_catalog)?;
         let mut models = self.list_models(provider).await?;
         let stored = catalog.all().await?;
         models.iter_mut().for_each(|(name, info)| *info = std::mem::take(info).or(stored.get(name)));
@@ -348,12 +301,12 @@ impl Model for Client {
     }
 
     fn for_account(&self, account: &ModelAccount) -> Result<Arc<dyn Model>> {
-        Ok(Arc::new(self.0.client_for(account)?))
+        Ok(Arc::new(self.0.current().client_for(account)?))
     }
 }
 
 #[async_trait]
-impl Model for Shared {
+impl Model for Reloadable {
     async fn generate(&self, request: ModelRequest, observer: &mut dyn ModelObserver) -> Result<AssistantMessage> {
         self.call(request, observer, &()).await
     }
@@ -368,13 +321,14 @@ impl Model for Shared {
     }
 
     fn profile(&self, choice: &ModelChoice) -> ModelProfile {
-        let routes = self.routes.read().clone();
+        let shared = self.current();
+        let routes = &shared.routes;
         let mut profile = ModelProfile::default();
-        if let Some(profile) = self.backend_profile(&routes, choice) {
+        if let Some(profile) = shared.backend_profile(routes, choice) {
             return profile;
         }
         // A name that leads nowhere is reported when the model is asked.
-        if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, self)) {
+        if let Ok(route) = routes.name_of(choice).and_then(|name| routes.named(name, &shared)) {
             let target = &route.target;
             profile.name = Some(target.name.clone());
             profile.context_window = route.context_window();
@@ -392,7 +346,7 @@ impl Model for Shared {
 
 impl SecretSource for Client {
     fn secrets(&self) -> Vec<Secret> {
-        let mut secrets = self.0.keyring.all_secrets();
+        let mut secrets = self.0.current().keyring.all_secrets();
         // Servers that check no key are given one such as `lm-studio`, which would garble every file that has it.
         secrets.retain(|secret| !keelwork_support::secrets::is_ordinary(secret.expose()));
         secrets

@@ -75,7 +75,8 @@ impl fmt::Display for KeySource {
 
 /// The keys that are not fixed when a client is built: the host's and the stored ones.
 pub(crate) struct Keyring {
-    pub secrets: Secrets,
+    /// Shared with the keyrings that came before and after this one.
+    pub secrets: Arc<Secrets>,
     hook: Option<Arc<dyn CredentialHook>>,
     store: Option<Arc<dyn AuthStore>>,
     transport: Arc<Transport>,
@@ -92,7 +93,26 @@ impl Keyring {
         store: Option<Arc<dyn AuthStore>>,
         transport: Arc<Transport>,
     ) -> Arc<Self> {
+        let secrets = Arc::new(secrets);
         Arc::new(Self { secrets, hook, store, transport, stored: RwLock::default(), renewals: Mutex::default() })
+    }
+
+    /// The keyring for new options, which hold `secrets`. It has not yet read the store.
+    pub(crate) fn successor(&self, secrets: Vec<Secret>, transport: Arc<Transport>) -> Arc<Self> {
+        self.secrets.extend(secrets);
+        self.stored.read().values().for_each(|credential| self.remember(credential));
+        Arc::new(Self {
+            secrets: self.secrets.clone(),
+            hook: self.hook.clone(),
+            store: self.store.clone(),
+            transport,
+            stored: RwLock::default(),
+            renewals: Mutex::default(),
+        })
+    }
+
+    fn remember(&self, credential: &Credential) {
+        credential.secrets().into_iter().for_each(|secret| self.secrets.remember(secret));
     }
 
     /// Reads the store again.
@@ -102,7 +122,9 @@ impl Keyring {
         let mut stored = self.stored.write();
         // What is replaced may still work, so it stays among the secrets.
         std::mem::swap(&mut *stored, &mut all);
-        all.values().flat_map(Credential::secrets).for_each(|secret| self.secrets.remember(secret));
+        all.values().for_each(|credential| self.remember(credential));
+        // A request under way may be using this keyring after its successor has taken over the redaction.
+        stored.values().for_each(|credential| self.remember(credential));
         Ok(())
     }
 
@@ -160,6 +182,9 @@ impl Keyring {
 
     fn replace_token(&self, provider: &str, credential: Option<&Credential>, replaced: OAuthToken) {
         [replaced.access, replaced.refresh].into_iter().for_each(|secret| self.secrets.remember(secret));
+        if let Some(credential) = credential {
+            self.remember(credential);
+        }
         match credential {
             Some(credential) => self.stored.write().insert(provider.into(), credential.clone()),
             None => self.stored.write().remove(provider),

@@ -10,14 +10,25 @@ use parking_lot::Mutex;
 const MAX_LATER: usize = 256;
 
 pub(crate) struct Secrets {
-    fixed: Vec<Secret>,
+    /// Those of every set of options that the client has had.
+    fixed: Mutex<Vec<Secret>>,
     /// The one used longest ago comes first.
     later: Mutex<VecDeque<Secret>>,
 }
 
 impl Secrets {
     pub(crate) fn new(fixed: Vec<Secret>) -> Self {
-        Self { fixed, later: Mutex::default() }
+        Self { fixed: Mutex::new(fixed), later: Mutex::default() }
+    }
+
+    /// Adds the secrets of new options. Those of the old ones stay, since they may still work.
+    pub(super) fn extend(&self, secrets: Vec<Secret>) {
+        let mut fixed = self.fixed.lock();
+        for secret in secrets {
+            if !fixed.contains(&secret) {
+                fixed.push(secret);
+            }
+        }
     }
 
     /// The secrets in a header, judged by its name.
@@ -41,6 +52,8 @@ impl Secrets {
     }
 
     pub(super) fn all(&self) -> Vec<Secret> {
-        self.fixed.iter().chain(self.later.lock().iter()).cloned().collect()
+        let mut all = self.fixed.lock().clone();
+        all.extend(self.later.lock().iter().cloned());
+        all
     }
 }

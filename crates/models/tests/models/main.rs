@@ -27,6 +27,7 @@ mod provider_rules;
 mod proxy;
 mod quirks;
 mod recovery;
+mod reloading;
 mod routing;
 mod rules;
 mod server;

@@ -1,6 +1,7 @@
 //! `keelwork serve`.
 
 mod folder;
+mod reload;
 pub(super) mod stdio;
 mod token;
 
@@ -16,8 +17,9 @@ use serde_json::json;
 use crate::failure::{Failure, Status};
 use crate::flags::Switch;
 use crate::host::{Host, Setup};
+use crate::signals::{Hangups, Signals};
 use crate::terminal::{Console, Tone};
-use crate::{input, signals::Signals, store, table};
+use crate::{input, store, table};
 
 #[derive(Debug, Args)]
 pub(crate) struct Serve {
@@ -72,6 +74,7 @@ impl ServedAgent {
 }
 
 pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Result<Status, Failure> {
+    let hangups = Hangups::listen()?;
     let workspace = host.workspace(None)?;
     let (listener, address) = listen(args.listen)?;
     let builder = args.agent.builder(&workspace, host, console).await?;
@@ -103,7 +106,10 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     }
     // Only now, so that the address comes before anything that recovery logs.
     folder.start_workers(&agent, host.config.options(table::WORKER)?, stop.clone());
-    server.serve(listener, async { _ = stop.cancelled().await }).await?;
+    tokio::select! {
+        served = server.serve(listener, async { _ = stop.cancelled().await }) => served?,
+        never = reload::on_hangups(hangups, &agent, args.agent.model.as_deref(), host, console) => match never {},
+    }
     Ok(Status::Completed)
 }
 
