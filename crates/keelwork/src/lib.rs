@@ -63,6 +63,7 @@
 //! | --- | --- |
 //! | `models` | `Models`, the plugin `models` in the preset, with no protocol |
 //! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | `models`, with that protocol |
+//! | `keychain` | `models::KeychainAuthStore`, credentials in the system's keychain |
 //! | `media` | The module `media`: reading a PDF, a text file or a recording for a message |
 //! | `sqlite` | `Sqlite`, a store in a file |
 //! | `postgres` | `Postgres`, a store that many machines share |

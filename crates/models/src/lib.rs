@@ -59,7 +59,11 @@ pub use keelwork_core::message::{AssistantMessage, Message};
 pub use keelwork_core::model::{CacheLifetime, ModelRequest, ProviderOptions, ServiceTier};
 pub use keelwork_core::{Error, Result};
 pub use keelwork_support::http::reqwest;
+#[cfg(feature = "keychain")]
+pub use keyring_core;
 pub use plugin::Models;
+#[cfg(feature = "keychain")]
+pub use store::KeychainAuthStore;
 pub use store::{
     AuthStore, Credential, FileAuthStore, FileCatalog, FileSettingsStore, MemoryAuthStore, MemoryCatalog,
     MemorySettingsStore, Modality, ModelCatalog, ModelInfo, OAuthToken, RefreshLock, Settings, SettingsStore,

@@ -173,14 +173,14 @@ impl FileAuthStore {
 /// A credential as it is written. This is the one place where a secret is serialized.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", deny_unknown_fields)]
-enum Entry {
+pub(super) enum Entry {
     #[serde(rename = "api_key")]
     ApiKey { key: String },
     #[serde(rename = "oauth")]
     OAuth { access: String, refresh: String, expires_at: Option<Timestamp>, token_url: String, client_id: String },
 }
 
-type Entries = BTreeMap<String, Entry>;
+pub(super) type Entries = BTreeMap<String, Entry>;
 
 impl Document for Entries {
     const IS_SECRET: bool = true;

@@ -85,7 +85,10 @@ impl JsonFile {
         }
     }
 
-    async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
+    pub(super) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let file = self.clone();
         let (sender, result) = tokio::sync::oneshot::channel();
         // Boxed, so that Tokio's task machinery is compiled once and not for each kind of work.

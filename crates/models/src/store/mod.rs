@@ -1,12 +1,16 @@
-//! What outlives a process: credentials, settings and facts about models. Each is a port with two backends.
+//! What outlives a process: credentials, settings and facts about models. Each is a port with several backends.
 
 mod auth;
 mod catalog;
 mod file;
+#[cfg(feature = "keychain")]
+mod keychain;
 mod settings;
 
 pub use auth::{AuthStore, Credential, FileAuthStore, MemoryAuthStore, OAuthToken, RefreshLock};
 pub use catalog::{FileCatalog, MemoryCatalog, Modality, ModelCatalog, ModelInfo};
+#[cfg(feature = "keychain")]
+pub use keychain::KeychainAuthStore;
 pub use settings::{FileSettingsStore, MemorySettingsStore, Settings, SettingsStore};
 
 use std::sync::Arc;
@@ -39,4 +43,9 @@ plugins! {
     FileSettingsStore: "file-settings" provides dyn SettingsStore;
     MemoryCatalog: "memory-catalog" provides dyn ModelCatalog;
     FileCatalog: "file-catalog" provides dyn ModelCatalog;
+}
+
+#[cfg(feature = "keychain")]
+plugins! {
+    KeychainAuthStore: "keychain-auth" provides dyn AuthStore;
 }

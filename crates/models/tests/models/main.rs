@@ -14,6 +14,8 @@ mod files;
 mod histories;
 mod hosted;
 mod http;
+#[cfg(feature = "keychain")]
+mod keychain;
 mod keys;
 mod kits;
 mod media;
