@@ -31,6 +31,7 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::new("stopCurrentGuidedTask", Method::POST, "/tasks/current/pause", stop)
             .action(ActionKind::PauseGuidedTask)
             .summary("Pauses the caller's unfinished guided task at any revision, and waits for no cleanup.")
+            .body::<Stop>()
             .json::<GuidedView>(),
         Operation::new("getGuidedTask", Method::GET, "/tasks/{id}", show)
             .action(ActionKind::ReadGuidedTask)
@@ -41,11 +42,11 @@ pub(super) fn operations() -> Vec<Operation> {
             .summary("Up to 128 of a guided task's events, one for each revision.")
             .query::<After>()
             .json::<GuidedPage>(),
-        control(
-            Operation::new("pauseGuidedTask", Method::POST, "/tasks/{id}/pause", pause)
-                .action(ActionKind::PauseGuidedTask),
-            "Pauses a guided task, and waits for its cleanup.",
-        ),
+        Operation::new("pauseGuidedTask", Method::POST, "/tasks/{id}/pause", pause)
+            .action(ActionKind::PauseGuidedTask)
+            .summary("Pauses a guided task, and waits for its cleanup.")
+            .body::<Pause>()
+            .json::<GuidedView>(),
         control(
             Operation::new("cancelGuidedTask", Method::POST, "/tasks/{id}/cancel", cancel)
                 .action(ActionKind::CancelGuidedTask),
@@ -74,9 +75,34 @@ struct Expected {
     expected_revision: u64,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Nothing {}
+#[schemars(rename = "GuidedPause")]
+struct Pause {
+    /// The revision that the client has seen. Another is 409.
+    expected_revision: u64,
+    /// What the actuator's cleanup is told. The default is `pause`.
+    #[serde(default)]
+    reason: PauseReason,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "GuidedStop")]
+struct Stop {
+    /// What the actuator's cleanup is told. The default is `pause`.
+    #[serde(default)]
+    reason: PauseReason,
+}
+
+/// Why a task is paused: `close` if its window is closing, and otherwise `pause`.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum PauseReason {
+    #[default]
+    Pause,
+    Close,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -108,14 +134,15 @@ async fn events(visit: Visit, Path(path): Path<InSession>, Query(query): Query<A
 }
 
 /// Whoever may see the task may stop it.
-async fn stop(visit: Visit, Small(Nothing {}): Small<Nothing>) -> Answer {
+async fn stop(visit: Visit, Small(body): Small<Stop>) -> Answer {
     visit.confirm().await?;
-    visit.show(visit.tasks.pause(&visit.caller.owner).await).await
+    visit.show(visit.pause((&visit.caller.owner).into(), body.reason).await).await
 }
 
-async fn pause(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
+async fn pause(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Pause>) -> Answer {
     visit.confirm().await?;
-    visit.show_cleaned_up(visit.tasks.pause(visit.task(&path)?.at(body.expected_revision)).await).await
+    let target = visit.task(&path)?.at(body.expected_revision);
+    visit.show_cleaned_up(visit.pause(target, body.reason).await).await
 }
 
 async fn cancel(visit: Visit, Path(path): Path<InSession>, Small(body): Small<Expected>) -> Answer {
@@ -172,6 +199,13 @@ impl Visit {
             let visit = visit.clone();
             async move { visit.confirm().await }
         })
+    }
+
+    async fn pause(&self, target: GuidedRef, reason: PauseReason) -> Result<GuidedTask> {
+        match reason {
+            PauseReason::Pause => self.tasks.pause(target).await,
+            PauseReason::Close => self.tasks.close(target).await,
+        }
     }
 
     async fn show(&self, task: Result<GuidedTask>) -> Answer {

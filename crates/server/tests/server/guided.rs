@@ -7,8 +7,8 @@ use axum::http::request::Parts;
 use keelwork_conformance::ScriptedModel;
 use keelwork_core::{Cancellation, Error, Grants, Key, Owner, Principal, Result, Role, async_trait};
 use keelwork_guided::{
-    ActError, Actuator, Authorization, AuthorizationRequest, Cleanup, Finding, GuidedFeed, GuidedPage, GuidedTasks,
-    Observation, ObserveCall, OperationCall,
+    ActError, Actuator, Authorization, AuthorizationRequest, Cleanup, CleanupReason, Finding, GuidedFeed, GuidedPage,
+    GuidedTasks, Observation, ObserveCall, OperationCall,
 };
 use keelwork_server::{Caller, Server};
 use keelwork_sessions::MemoryLog;
@@ -25,6 +25,7 @@ struct Desk {
     cleanup_is_slow: AtomicBool,
     cleaning: Cancellation,
     cleaned: Cancellation,
+    reasons: std::sync::Mutex<Vec<CleanupReason>>,
 }
 
 struct Device(Arc<Desk>);
@@ -44,7 +45,8 @@ impl Actuator for Device {
         Ok(Finding::Unknown)
     }
 
-    async fn clean_up(&self, _: Cleanup) -> Result<()> {
+    async fn clean_up(&self, cleanup: Cleanup) -> Result<()> {
+        self.0.reasons.lock().unwrap().push(cleanup.reason);
         if self.0.cleanup_is_slow.load(SeqCst) {
             fire(&self.0.cleaning);
             self.0.cleaned.cancelled().await;
@@ -149,6 +151,26 @@ async fn task_is_created_paused_resumed_and_cancelled_as_described() {
         assert_eq!(*task, view);
     }
     site.get("/tasks/current").refused(404, "task.not_found").await;
+}
+
+#[tokio::test]
+async fn pause_tells_the_actuator_its_reason() {
+    for (names_task, body, expected) in [
+        (true, at(0), CleanupReason::Pause),
+        (true, json!({ "expected_revision": 0, "reason": "close" }), CleanupReason::Close),
+        (false, json!({ "reason": "pause" }), CleanupReason::Pause),
+        (false, json!({ "reason": "close" }), CleanupReason::Close),
+    ] {
+        let (site, tasks, desk) = start().await;
+        let task = create(&site).await;
+        let route = if names_task { format!("{task}/pause") } else { "/tasks/current/pause".to_owned() };
+        let mut unknown = body.clone();
+        unknown["reason"] = "cancel".into();
+        site.post(&route, unknown).refused(400, "request.invalid").await;
+        assert_eq!(site.post(&route, body).expect(200).await["status"], "paused");
+        tasks.finish_cleanups(&ada()).await.unwrap();
+        assert_eq!(desk.reasons.lock().unwrap().last(), Some(&expected));
+    }
 }
 
 #[tokio::test]
