@@ -1,20 +1,16 @@
 //! An agent pays 25 XLM, the network's reply is lost, and the ledger shows that it must not pay again.
 //!
-//! It runs against a stand-in for Horizon on loopback, with a scripted model and a public throwaway key:
+//! It runs against the simulated network, with a scripted model and a public throwaway key:
 //! `cargo run -p keelwork-stellar --example payment`.
-
-#[path = "../tests/stellar/stand_in/mod.rs"]
-#[allow(dead_code)]
-mod stand_in;
 
 use std::{error::Error, io};
 
 use keelwork::message::MessageBody;
 use keelwork::model::ModelRequest;
 use keelwork_conformance::{ScriptedModel, Step};
+use keelwork_stellar::simulation::{Mishap, SimulatedNetwork};
 use keelwork_stellar::{AssetLimit, KeySigner, Stellar, Wallet};
 use serde_json::{Value, json};
-use stand_in::{Mishap, StandIn};
 
 /// Everyone knows this key. Never fund it.
 const THROWAWAY: &str = "SC2YIZLBTXRFNA5FBI45IF5JHRKUKWTBHCNMV2DPPMHKZC2DTT4KAX6R";
@@ -39,9 +35,9 @@ fn decide(request: &ModelRequest) -> Step {
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(approves: fn(&str) -> io::Result<bool>) -> Result<usize, Box<dyn Error>> {
     let signer = KeySigner::new(THROWAWAY)?;
-    let horizon = StandIn::start(&[&signer.address(), LANDLORD]).await?;
+    let horizon = SimulatedNetwork::start(&[&signer.address(), LANDLORD]).await?;
     let stellar = Stellar::new()
-        .configure(|options| options.horizon_url = Some(horizon.url.clone()))
+        .configure(|options| options.horizon_url = Some(horizon.url().to_owned()))
         .wallet("home", Wallet::new(signer.address()).owner("ada").limit("XLM", AssetLimit::new("50", "100")))
         .signer("home", signer);
     let agent = keelwork::standard().plugin(ScriptedModel::from_fn(decide)).plugin(stellar).grant("wallet.pay");
@@ -56,16 +52,16 @@ pub(crate) async fn run(approves: fn(&str) -> io::Result<bool>) -> Result<usize,
     }
 
     println!("\nThe network applies the payment, but its reply is lost and Horizon lags behind.");
-    let before = horizon.world().chain.clone();
-    horizon.world().view = Some(before);
-    horizon.world().mishaps.push_back(Mishap::ReplyLost);
+    let before = horizon.state().chain.clone();
+    horizon.state().view = Some(before);
+    horizon.state().mishaps.push_back(Mishap::ReplyLost);
     println!("agent: {}", session.approve(&request.approval).await?.reply);
 
     println!("\nAda asks again in another conversation.");
     println!("agent: {}", agent.session("ada", "again").await?.turn("Pay the rent").await?.reply);
 
     println!("\nHorizon catches up.");
-    horizon.world().view = None;
+    horizon.state().view = None;
     session.reconcile().await?;
     for event in session.events().await? {
         if let keelwork::EventBody::ToolReconciled(reconciled) = event.body {

@@ -4,8 +4,9 @@
 //! `wallet.pay` and an approval, which shows the payment as decoded from that envelope. An account has one payment in
 //! flight, across sessions, owners and processes, and only the ledger decides one whose reply was lost.
 //!
-//! The default network is the test network. This crate is tested against a local stand-in for Horizon, and has not
-//! been run against a Stellar network. The module [`network`] is for reaching the ledger in another way.
+//! The default network is the test network. This crate is tested against the [`simulation`] that it exports, and has
+//! not been run against a Stellar network. It reaches the ledger through Horizon, which Stellar is retiring. The module
+//! [`network`] is for reaching it in another way.
 //!
 //! ```
 //! use keelwork_stellar::{AssetLimit, Stellar, Wallet};
@@ -39,6 +40,7 @@ mod plugin;
 mod proof;
 mod records;
 mod signer;
+pub mod simulation;
 mod stale;
 mod state;
 mod tools;

@@ -35,7 +35,7 @@ async fn the_approval_shows_what_the_envelope_pays_and_not_what_was_prepared() {
         )
     );
     rig.ada.approve(&outcome.approvals[0].approval).await.unwrap();
-    assert_eq!(rig.horizon.world().chain.history[0].hash, swapped["hash"]);
+    assert_eq!(rig.horizon.state().chain.history[0].hash, swapped["hash"]);
 }
 
 #[tokio::test]
@@ -50,9 +50,9 @@ async fn nothing_is_sent_if_it_is_denied_or_ungranted_or_approved_too_late() {
     assert_eq!(result.reason, Some(Refusal::Forbidden));
 
     let asked = request(&rig.ada, &prepared).await;
-    rig.horizon.world().chain.advance(EXPIRY);
+    rig.horizon.state().chain.advance(EXPIRY);
     assert_refused(&rig.ada.approve(&asked.approvals[0].approval).await.unwrap().result.unwrap(), "stale");
-    assert_eq!(rig.horizon.world().received.len(), 0);
+    assert_eq!(rig.horizon.state().received.len(), 0);
 }
 
 #[tokio::test]
@@ -88,7 +88,7 @@ async fn an_envelope_that_holds_more_than_is_shown_or_allowed_is_refused_before_
     for arguments in [edited(|it| set_expiry(it, u64::MAX)), edited(|it| it.tx.seq_num.0 += 1)] {
         assert_refused(&submit(&rig.ada, &arguments).await, "stale");
     }
-    assert_eq!(rig.horizon.world().received.len(), 0);
+    assert_eq!(rig.horizon.state().received.len(), 0);
 }
 
 #[tokio::test]

@@ -12,7 +12,8 @@ async fn wallets_can_come_from_configuration_and_the_network_is_the_test_one() {
     let limits = json!({"XLM": {"per_payment": "5", "per_day": "5"}});
     let wallets = json!({"main": {"address": PAYER, "owners": ["ada"], "limits": limits}});
     let builder = keelwork::without_model().plugin(Stellar::new()).grant("wallet.pay");
-    let agent = builder.configure("stellar", json!({"horizon_url": rig.horizon.url, "wallets": wallets})).build().await;
+    let agent =
+        builder.configure("stellar", json!({"horizon_url": rig.horizon.url(), "wallets": wallets})).build().await;
     let ada = agent.unwrap().session("ada", "a").await.unwrap();
     assert_refused(&request(&ada, &prepare(&ada, "5").await).await.result.unwrap(), "no_signer");
 }

@@ -7,10 +7,10 @@ use keelwork::{Digest, Result, Session, async_trait, model::ModelRequest, sessio
 use keelwork_conformance::explorer::{Explorer, Process};
 use keelwork_conformance::{Checked, ScriptedModel, Step};
 use keelwork_stellar::network::{Account, Applied, Horizon, Network, NetworkStatus};
+use keelwork_stellar::simulation::{Mishap, SimulatedNetwork};
 use serde_json::json;
 
 use crate::rig::*;
-use crate::stand_in::{Mishap, StandIn};
 
 /// Horizon over a real socket, with a crash on each side of a submission.
 struct Outside(Process, Arc<Horizon>);
@@ -66,15 +66,15 @@ async fn is_paid(session: &Session) -> Result<bool> {
 }
 
 async fn pay_until_it_is_paid(process: Process, mishap: Option<Mishap>) -> Checked {
-    let world = process.world::<OnceLock<StandIn>>();
+    let world = process.world::<OnceLock<SimulatedNetwork>>();
     let horizon = world.get_or_init(|| {
-        let horizon = process.outside(StandIn::start(&[PAYER, PAYEE])).unwrap();
-        let mut world = horizon.world();
+        let horizon = process.outside(SimulatedNetwork::start(&[PAYER, PAYEE])).unwrap();
+        let mut world = horizon.state();
         (world.view, world.mishaps) = (mishap.map(|_| world.chain.clone()), mishap.into_iter().collect());
         drop(world);
         horizon
     });
-    let network = Outside(process.clone(), Arc::new(Horizon::new(&horizon.url)?));
+    let network = Outside(process.clone(), Arc::new(Horizon::new(horizon.url())?));
     let wallets = stellar(horizon).backend(network).build(process.log())?;
     let [prepares, submits] = <[_; 2]>::try_from(wallets.tools()).unwrap().map(|tool| process.tool(tool));
     let agent = keelwork::standard()
@@ -97,8 +97,8 @@ async fn pay_until_it_is_paid(process: Process, mishap: Option<Mishap>) -> Check
         if session.state().await?.last_turn().is_some_and(|turn| turn.number.0 > attempt) {
             continue;
         }
-        horizon.world().view = None;
-        horizon.world().chain.advance(EXPIRY);
+        horizon.state().view = None;
+        horizon.state().chain.advance(EXPIRY);
         // A look-up that the store's fault cut short leaves the call unknown.
         while !session.reconcile().await?.is_empty() {
             tokio::time::sleep(std::time::Duration::from_secs(30)).await;

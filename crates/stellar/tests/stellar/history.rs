@@ -9,10 +9,10 @@ use keelwork::{Result, Seq, SessionKey, async_trait, tool::ReconcileContext};
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_durable::migration::convert_format_1;
 use keelwork_stellar::Wallets;
+use keelwork_stellar::simulation::Mishap;
 use serde_json::{Value, json};
 
 use crate::rig::*;
-use crate::stand_in::Mishap;
 
 /// Counts the heads and the records that are read of wallets.
 #[derive(Default)]

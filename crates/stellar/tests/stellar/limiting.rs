@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use keelwork::log::{Commit, List, Read, SessionKind};
 use keelwork::message::ToolStatus;
 use keelwork::{CancelReason, Cancellation, Owner, Result, Seq, async_trait, sqlite::SqliteLog};
+use keelwork_stellar::simulation::{Mishap, SimulatedNetwork};
 use keelwork_stellar::{KeySigner, SignRequest, Signer};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
 
 use crate::rig::*;
-use crate::stand_in::{Mishap, StandIn};
 
 /// Signs only once `meeting` has everyone, so that all of them have passed their checks by then.
 struct Slow {
@@ -54,7 +54,7 @@ async fn the_daily_limit_is_shared_by_owners_and_by_two_names_of_one_account_and
 
 #[tokio::test]
 async fn of_four_agents_that_race_on_one_database_one_sends() {
-    let (horizon, folder) = (StandIn::start(&[PAYER, PAYEE]).await.unwrap(), tempfile::tempdir().unwrap());
+    let (horizon, folder) = (SimulatedNetwork::start(&[PAYER, PAYEE]).await.unwrap(), tempfile::tempdir().unwrap());
     let (meeting, release, mut racing) = (Arc::new(Barrier::new(5)), Cancellation::new(), Vec::new());
     for racer in 1..=4 {
         let log = Arc::new(SqliteLog::open(folder.path().join("store.db")).await.unwrap());
@@ -71,27 +71,27 @@ async fn of_four_agents_that_race_on_one_database_one_sends() {
         statuses.push(racer.await.unwrap());
     }
     statuses.retain(|status| *status != ToolStatus::Error);
-    assert_eq!((statuses, horizon.world().received.len()), (vec![ToolStatus::Ok], 1));
+    assert_eq!((statuses, horizon.state().received.len()), (vec![ToolStatus::Ok], 1));
 }
 
 #[tokio::test]
 async fn a_block_and_the_days_spending_outlive_the_agent_and_the_session() {
-    let (horizon, folder) = (StandIn::start(&[PAYER, PAYEE]).await.unwrap(), tempfile::tempdir().unwrap());
+    let (horizon, folder) = (SimulatedNetwork::start(&[PAYER, PAYEE]).await.unwrap(), tempfile::tempdir().unwrap());
     let start = async || {
         agent(stellar(&horizon), Arc::new(SqliteLog::open(folder.path().join("store.db")).await.unwrap())).await
     };
     let first = start().await;
     let ada = first.session("ada", "a").await.unwrap();
     pay(&ada, "50").await;
-    horizon.world().mishaps.push_back(Mishap::TimedOut);
+    horizon.state().mishaps.push_back(Mishap::TimedOut);
     submit(&ada, &prepare(&ada, "50").await).await;
     ada.force_remove().await.unwrap();
     first.shutdown(Duration::from_secs(60)).await.unwrap();
 
     let bob = start().await.session("bob", "b").await.unwrap();
     assert_refused(&try_prepare(&bob, order("1")).await, "blocked");
-    let late = horizon.world().received[1].clone();
-    horizon.world().chain.apply(&late).unwrap();
+    let late = horizon.state().received[1].clone();
+    horizon.state().chain.apply(&late).unwrap();
     assert_refused(&try_prepare(&bob, order("1")).await, "over_limit");
 }
 
@@ -115,7 +115,7 @@ async fn a_call_that_was_given_up_for_lost_cannot_send_when_it_wakes() {
 
     release.cancel(CancelReason::Requested);
     assert_refused(&frozen.await.unwrap(), "withdrawn");
-    assert_eq!(rig.horizon.world().received.len(), 0);
+    assert_eq!(rig.horizon.state().received.len(), 0);
     assert_eq!(submit(&rig.ada, &prepared).await.status, ToolStatus::Ok);
 }
 
@@ -141,7 +141,7 @@ async fn the_stored_format_is_pinned_and_a_record_that_cannot_be_read_stops_paym
     let (hash, call, sequence) = (&prepared["hash"], sent["call"].as_str().unwrap(), (7_i64 << 32) + 1);
     assert_eq!([&*records[0].entry.kind, &*records[1].entry.kind], ["stellar.sent", "stellar.settled"]);
     let pinned = json!({
-        "owner": "ada", "call": call, "hash": hash, "envelope": rig.horizon.world().received[0], "sequence": sequence,
+        "owner": "ada", "call": call, "hash": hash, "envelope": rig.horizon.state().received[0], "sequence": sequence,
         "max_time": 1_700_000_300, "ledger": 1000, "asset": "XLM", "stroops": 15_000_000,
     });
     assert_eq!(sent, pinned);

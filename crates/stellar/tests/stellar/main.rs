@@ -1,4 +1,4 @@
-//! Payments through an agent, against a stand-in for Horizon.
+//! Payments through an agent, against the simulated network.
 
 mod approving;
 mod configuring;
@@ -8,5 +8,5 @@ mod history;
 mod limiting;
 mod paying;
 mod rig;
-mod stand_in;
+mod simulation;
 mod tls;

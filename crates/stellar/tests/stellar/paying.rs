@@ -22,12 +22,12 @@ fn the_example_pays_once_although_its_reply_is_lost() {
 async fn an_approved_payment_moves_exactly_its_amount() {
     let rig = Rig::new().await;
     let prepared = prepare(&rig.ada, "0.29").await;
-    assert_eq!(rig.horizon.world().received.len(), 0);
+    assert_eq!(rig.horizon.state().received.len(), 0);
 
     let result = submit(&rig.ada, &prepared).await;
     let hash = prepared["hash"].as_str().unwrap();
     assert_eq!(result.parts.text(), format!("Paid 0.29 XLM: transaction {hash} is in ledger 1001."));
-    assert_eq!(rig.horizon.world().chain.accounts[PAYEE].balance, 10_002_900_000);
+    assert_eq!(rig.horizon.state().chain.accounts[PAYEE].balance, 10_002_900_000);
     assert_eq!(rig.wallets.status("main").await.unwrap().spent["XLM"], "0.29");
 }
 
@@ -36,7 +36,7 @@ async fn a_prepared_payment_is_the_one_that_the_reference_sdk_builds_and_its_uri
     let vectors: Value = serde_json::from_str(include_str!("../vectors.json")).unwrap();
     let expected = &vectors["valid"][0]["expected"];
     let rig = Rig::with(|stellar| stellar.configure(|options| options.fee_stroops = 100)).await;
-    rig.horizon.world().chain.accounts.get_mut(PAYER).unwrap().sequence = 1 << 32;
+    rig.horizon.state().chain.accounts.get_mut(PAYER).unwrap().sequence = 1 << 32;
 
     let result = try_prepare(&rig.ada, order("1")).await;
     let (prepared, unsigned) = (parsed(&result), expected["unsigned_envelope_xdr"].as_str().unwrap());
@@ -46,7 +46,7 @@ async fn a_prepared_payment_is_the_one_that_the_reference_sdk_builds_and_its_uri
     assert_eq!(prepared["uri"], format!("web+stellar:tx?xdr={xdr}&network_passphrase={network}"));
 
     submit(&rig.ada, &submission(&result)).await;
-    assert_eq!(json!(rig.horizon.world().received), json!([expected["signed_envelope_xdr"]]));
+    assert_eq!(json!(rig.horizon.state().received), json!([expected["signed_envelope_xdr"]]));
 }
 
 #[tokio::test]
@@ -80,7 +80,7 @@ async fn faulty_input_is_refused_with_its_cause_and_a_secret_key_is_not_repeated
 async fn a_destination_that_requires_a_memo_gets_none_without_one_unless_it_is_muxed() {
     let rig = Rig::new().await;
     let earlier = prepare(&rig.ada, "1").await;
-    rig.horizon.world().chain.accounts.get_mut(PAYEE).unwrap().memo_required = true;
+    rig.horizon.state().chain.accounts.get_mut(PAYEE).unwrap().memo_required = true;
     assert_refused(&try_prepare(&rig.ada, order("1")).await, "memo_required");
     assert_refused(&submit(&rig.ada, &earlier).await, "memo_required");
     let blank = forged(&earlier, |envelope| envelope.tx.memo = Memo::Text(Default::default()));
@@ -98,22 +98,22 @@ async fn a_destination_that_requires_a_memo_gets_none_without_one_unless_it_is_m
 async fn a_paid_envelope_is_reported_as_paid_and_not_as_one_to_prepare_again() {
     let rig = Rig::new().await;
     let (first, rival) = (prepare(&rig.ada, "1").await, prepare(&rig.bob, "2").await);
-    let before = rig.horizon.world().chain.clone();
+    let before = rig.horizon.state().chain.clone();
     submit(&rig.ada, &first).await;
     for view in [None, Some(before)] {
-        rig.horizon.world().view = view;
+        rig.horizon.state().view = view;
         assert_refused(&submit(&rig.bob, &first).await, "already_paid");
         assert_refused(&submit(&rig.bob, &rival).await, "stale");
     }
     // The server still shows the old sequence number.
     pay(&rig.bob, "2").await;
-    assert_eq!(rig.horizon.world().received.len(), 2);
+    assert_eq!(rig.horizon.state().received.len(), 2);
 }
 
 #[tokio::test]
 async fn a_payment_that_fails_in_its_ledger_is_a_plain_error_and_frees_the_wallet() {
     let rig = Rig::new().await;
-    rig.horizon.world().chain.accounts.get_mut(PAYER).unwrap().balance = 50_000_000;
+    rig.horizon.state().chain.accounts.get_mut(PAYER).unwrap().balance = 50_000_000;
     let result = submit(&rig.ada, &prepare(&rig.ada, "10").await).await;
     assert_eq!(result.status, ToolStatus::Error);
     assert!(result.parts.text().contains("(tx_failed, op_underfunded)"), "{}", result.parts.text());
@@ -137,9 +137,9 @@ async fn another_accounts_signer_or_another_networks_server_sends_nothing() {
     let rig = Rig::with(|stellar| stellar.signer("main", KeySigner::new(secret(1)).unwrap())).await;
     let prepared = prepare(&rig.ada, "1").await;
     assert_refused(&submit(&rig.ada, &prepared).await, "wrong_signer");
-    rig.horizon.world().chain.passphrase = "Public Global Stellar Network ; September 2015".into();
+    rig.horizon.state().chain.passphrase = "Public Global Stellar Network ; September 2015".into();
     assert_refused(&submit(&rig.ada, &prepared).await, "wrong_network");
-    assert_eq!(rig.horizon.world().received.len(), 0);
+    assert_eq!(rig.horizon.state().received.len(), 0);
     assert_eq!(rig.wallets.status("main").await.unwrap().pending, None);
 }
 

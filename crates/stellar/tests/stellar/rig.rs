@@ -5,12 +5,11 @@ use std::sync::Arc;
 use keelwork::log::SessionLog;
 use keelwork::message::{ToolResult, ToolStatus};
 use keelwork::{Agent, Outcome, Session, sessions::MemoryLog};
+use keelwork_stellar::simulation::{Mishap, PASSPHRASE, SimulatedNetwork};
 use keelwork_stellar::{AssetLimit, KeySigner, Stellar, Wallet, Wallets};
 use serde_json::{Value, json};
 use stellar_strkey::ed25519::PrivateKey;
 use stellar_xdr::{Limits, ReadXdr, TransactionEnvelope, TransactionV1Envelope, WriteXdr};
-
-use crate::stand_in::{Mishap, StandIn, chain::PASSPHRASE};
 
 pub(crate) const PAYER: &str = "GAB2CB576PHBBPQ5ODORRZ2LYCMWPZGWGCN2KDK7DXOIMZASKUY3QZ6Q";
 pub(crate) const PAYEE: &str = "GCRDYQ3FLXUOZXDK5MSA6ZFBSZNK2UWR3GYMJAN4HF2UKBWYTZSCT27H";
@@ -29,9 +28,9 @@ pub(crate) fn wallet() -> Wallet {
     Wallet::new(PAYER).owner("ada").owner("bob").limit("XLM", AssetLimit::new("50", "100"))
 }
 
-pub(crate) fn stellar(horizon: &StandIn) -> Stellar {
+pub(crate) fn stellar(horizon: &SimulatedNetwork) -> Stellar {
     Stellar::new()
-        .configure(|options| options.horizon_url = Some(horizon.url.clone()))
+        .configure(|options| options.horizon_url = Some(horizon.url().to_owned()))
         .wallet("main", wallet())
         .signer("main", KeySigner::new(secret(0)).unwrap())
 }
@@ -41,7 +40,7 @@ pub(crate) async fn agent(stellar: Stellar, log: Arc<dyn SessionLog>) -> Agent {
 }
 
 pub(crate) struct Rig {
-    pub(crate) horizon: StandIn,
+    pub(crate) horizon: SimulatedNetwork,
     pub(crate) log: Arc<dyn SessionLog>,
     pub(crate) agent: Agent,
     pub(crate) ada: Session,
@@ -55,7 +54,7 @@ impl Rig {
     }
 
     pub(crate) async fn with(change: impl FnOnce(Stellar) -> Stellar) -> Self {
-        let (horizon, log) = (StandIn::start(&[PAYER, PAYEE]).await.unwrap(), Arc::new(MemoryLog::new()));
+        let (horizon, log) = (SimulatedNetwork::start(&[PAYER, PAYEE]).await.unwrap(), Arc::new(MemoryLog::new()));
         let agent = agent(change(stellar(&horizon)), log.clone()).await;
         let (ada, bob) = (agent.session("ada", "a").await.unwrap(), agent.session("bob", "b").await.unwrap());
         Self { horizon, log, wallets: agent.port().unwrap(), agent, ada, bob }
@@ -65,12 +64,12 @@ impl Rig {
     pub(crate) async fn doubt(&self, mishap: Mishap) -> Value {
         let prepared = prepare(&self.ada, "10").await;
         {
-            let mut world = self.horizon.world();
+            let mut world = self.horizon.state();
             world.view = Some(world.chain.clone());
             world.mishaps.push_back(mishap);
         }
         assert_eq!(submit(&self.ada, &prepared).await.status, ToolStatus::Unknown);
-        self.horizon.world().view = None;
+        self.horizon.state().view = None;
         prepared
     }
 }

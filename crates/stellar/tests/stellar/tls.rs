@@ -3,23 +3,23 @@
 use std::{env, fs, io, process::Command, sync::Arc};
 
 use keelwork::{message::ToolStatus, sessions::MemoryLog};
+use keelwork_stellar::simulation::SimulatedNetwork;
 use keelwork_stellar::{KeySigner, Stellar};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::{ServerConfig, crypto::ring, pki_types::PrivateKeyDer};
 
 use crate::rig::*;
-use crate::stand_in::StandIn;
 
 /// Serves `horizon` over TLS. It returns the URL, and the certificate as PEM.
-async fn secure(horizon: &StandIn) -> (String, String) {
+async fn secure(horizon: &SimulatedNetwork) -> (String, String) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
     #[allow(deprecated)]
     let config = ServerConfig::builder_with_provider(ring::default_provider().into());
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let acceptor = TlsAcceptor::from(Arc::new(config.with_single_cert(vec![made.cert.der().clone()], key).unwrap()));
-    let (listener, behind) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), horizon.url.replace("http://", ""));
+    let (listener, behind) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), horizon.url().replace("http://", ""));
     let url = format!("https://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
@@ -54,7 +54,7 @@ async fn a_server_is_believed_only_if_its_certificate_is_trusted() {
     if let Ok(url) = env::var("HORIZON_TO_PAY") {
         return try_to_pay(url).await;
     }
-    let (horizon, folder) = (StandIn::start(&[PAYER, PAYEE]).await.unwrap(), tempfile::tempdir().unwrap());
+    let (horizon, folder) = (SimulatedNetwork::start(&[PAYER, PAYEE]).await.unwrap(), tempfile::tempdir().unwrap());
     let ((url, own), (_, another)) = (secure(&horizon).await, secure(&horizon).await);
     for (trusted, said, payments) in [(another, "invalid peer certificate", 0), (own, "Paid 1 XLM", 1)] {
         let roots = folder.path().join("roots.pem");
