@@ -16,6 +16,8 @@ enum Layer {
     /// A host that an application embeds.
     Host,
     Cli,
+    /// It runs the command as a child, so that a host need not link the agent.
+    Supervisor,
     Conformance,
     Bench,
     /// The soak, and the writer of the reference pages.
@@ -61,6 +63,7 @@ impl Layer {
                 "sdk" => Self::Sdk,
                 "server" | "evals" => Self::Host,
                 "cli" => Self::Cli,
+                "supervisor" => Self::Supervisor,
                 "conformance" => Self::Conformance,
                 "bench" | "minimal" => Self::Bench,
                 "soak" | "reference" => Self::Tool,
@@ -73,7 +76,7 @@ impl Layer {
     fn rule(self) -> (&'static [Self], &'static str) {
         use Layer::*;
         match self {
-            Core | Xtask => (&[], "no Keelwork crate"),
+            Core | Supervisor | Xtask => (&[], "no Keelwork crate"),
             Support => (&[Core], "core alone"),
             Durable | Runtime => (&[Core, Support], "core and support alone"),
             Plugin => (&[Core, Support, Durable], "core, support and durable alone"),
@@ -84,7 +87,9 @@ impl Layer {
                 (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade], "the facade and the crates below it")
             }
             Cli => (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade, Host], "any library but conformance"),
-            Example => (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade, Host, Conformance], "any library"),
+            Example => {
+                (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade, Host, Supervisor, Conformance], "any library")
+            }
             Tool => (&[Core, Support, Durable, Runtime, Sdk, Plugin, Facade, Host, Conformance, Xtask], "any library"),
         }
     }
@@ -159,6 +164,7 @@ mod tests {
             ("keelwork-conformance", "keelwork"),
             ("keelwork-cli", "keelwork-bench"),
             ("xtask", "keelwork-core"),
+            ("keelwork-supervisor", "keelwork-core"),
             ("keelwork-cli", "example-support"),
             ("example-support", "xtask"),
             ("keelwork", "keelwork-reference"),

@@ -108,6 +108,7 @@ pub(crate) const SERVE: &str = "\
 Examples:
   keelwork serve --allow fs.write
   keelwork serve --listen 127.0.0.1:9000 --allow-origin https://app.example.com
+  keelwork serve --managed
 
 Clients send `Authorization: Bearer` with $KEELWORK_TOKEN, else with the file `token` in the home.
 [server] and [worker] in keelwork.toml set the limits and the recovery of turns.

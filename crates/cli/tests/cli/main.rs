@@ -9,6 +9,7 @@ mod files;
 mod guards;
 mod local;
 mod logs;
+mod managed;
 mod mcp_servers;
 mod models;
 mod notes;

@@ -1,6 +1,7 @@
 //! `keelwork serve`.
 
 mod folder;
+mod managed;
 mod reload;
 pub(super) mod stdio;
 mod token;
@@ -26,6 +27,10 @@ pub(crate) struct Serve {
     /// Where to listen. Any address but a loopback one lets other machines in, over plain HTTP
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8787")]
     listen: SocketAddr,
+    /// Run as the child of a desktop host: listen on a free loopback port, print the URL and a new token as JSON, and
+    /// stop when stdin closes
+    #[arg(long, conflicts_with = "listen")]
+    managed: bool,
     /// A host name to answer to, beside localhost and IP addresses; may be repeated
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
@@ -76,12 +81,15 @@ impl ServedAgent {
 pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Result<Status, Failure> {
     let hangups = Hangups::listen()?;
     let workspace = host.workspace(None)?;
-    let (listener, address) = listen(args.listen)?;
+    let (listener, address) = listen(if args.managed { managed::ADDRESS } else { args.listen })?;
     let builder = args.agent.builder(&workspace, host, console).await?;
-    let (token, secret, source) = token::find(&host.home)?;
-    let builder = builder.secret(secret);
+    let (token, secret, source) = if args.managed { token::fresh()? } else { token::find(&host.home)? };
+    let builder = builder.secret(secret.clone());
     let stop = Cancellation::new();
     Signals::listen()?.direct_to(&stop);
+    if args.managed {
+        managed::stop_when_stdin_closes(stop.clone())?;
+    }
     let (agent, folder) = folder::build_in(builder, &workspace).await.map_err(Failure::of_setup)?;
     crate::mcp::mention_problems(&agent, console);
 
@@ -96,7 +104,9 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
     let server = args.allow_host.into_iter().fold(server, Server::allow_host);
     let server = args.allow_origin.into_iter().fold(server, Server::allow_origin);
 
-    if console.is_json() {
+    if args.managed {
+        console.record("ready", &json!({"url": format!("http://{address}"), "token": secret.expose()}));
+    } else if console.is_json() {
         console.record("listening", &json!({"url": format!("http://{address}")}));
     } else {
         console.note(Tone::Plain, &format!("serving on http://{address}, with the token in {source}"));

@@ -31,12 +31,22 @@ pub(super) fn find(home: &Path) -> Result<(Token, Secret, String), Failure> {
     Ok((token, text.into(), source))
 }
 
+/// As [`find`], for a new token that exists only in memory. The caller hands it to the host on stdout.
+pub(super) fn fresh() -> Result<(Token, Secret, String), Failure> {
+    let text = random();
+    Ok((Token::new(&text, OWNER)?, text.as_str().into(), "stdout".to_owned()))
+}
+
+fn random() -> String {
+    format!("{}{}", Unique::random(), Unique::random())
+}
+
 /// The file appears whole and with mode 0600, so servers that start at once all read the same token.
 fn stored(home: &Path, file: &Path) -> std::io::Result<String> {
     if !file.try_exists()? {
         private_file::check_folder_of(file)?;
         let mut draft = tempfile::NamedTempFile::new_in(home)?;
-        writeln!(draft, "{}{}", Unique::random(), Unique::random())?;
+        writeln!(draft, "{}", random())?;
         draft.as_file().sync_all()?;
         if let Err(refusal) = draft.persist_noclobber(file)
             && refusal.error.kind() != ErrorKind::AlreadyExists
