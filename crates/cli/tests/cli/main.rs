@@ -9,6 +9,7 @@ mod files;
 mod guards;
 mod local;
 mod logs;
+mod managed;
 mod mcp_servers;
 mod models;
 mod notes;
@@ -18,6 +19,7 @@ mod process;
 #[path = "../../../models/tests/models/provider_rules/mod.rs"]
 mod provider_rules;
 mod questions;
+mod reloading;
 mod removal;
 mod run;
 mod serve;

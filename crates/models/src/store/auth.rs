@@ -158,6 +158,8 @@ impl AuthStore for MemoryAuthStore {
 ///
 /// A file that cannot be understood is left as it is, and every write to it fails with `config.damaged` until it is
 /// mended. A write waits a minute for the lock, and then fails with `config.locked`.
+///
+/// A file that another user can read or replace is refused with `config.exposed`.
 #[derive(Clone, Debug)]
 pub struct FileAuthStore(JsonFile);
 
@@ -171,14 +173,14 @@ impl FileAuthStore {
 /// A credential as it is written. This is the one place where a secret is serialized.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", deny_unknown_fields)]
-enum Entry {
+pub(super) enum Entry {
     #[serde(rename = "api_key")]
     ApiKey { key: String },
     #[serde(rename = "oauth")]
     OAuth { access: String, refresh: String, expires_at: Option<Timestamp>, token_url: String, client_id: String },
 }
 
-type Entries = BTreeMap<String, Entry>;
+pub(super) type Entries = BTreeMap<String, Entry>;
 
 impl Document for Entries {
     const IS_SECRET: bool = true;

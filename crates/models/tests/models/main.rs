@@ -14,6 +14,8 @@ mod files;
 mod histories;
 mod hosted;
 mod http;
+#[cfg(feature = "keychain")]
+mod keychain;
 mod keys;
 mod kits;
 mod media;
@@ -27,6 +29,7 @@ mod provider_rules;
 mod proxy;
 mod quirks;
 mod recovery;
+mod reloading;
 mod routing;
 mod rules;
 mod server;
