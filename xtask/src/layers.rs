@@ -18,7 +18,7 @@ enum Layer {
     Cli,
     Conformance,
     Bench,
-    /// The soak, and the writer of the reference pages.
+    /// The simulation, the soak, and the writer of the reference pages.
     Tool,
     /// An unpublished package under docs/examples.
     Example,
@@ -63,7 +63,7 @@ impl Layer {
                 "cli" => Self::Cli,
                 "conformance" => Self::Conformance,
                 "bench" | "minimal" => Self::Bench,
-                "soak" | "reference" => Self::Tool,
+                "simulation" | "soak" | "reference" => Self::Tool,
                 name => PLUGINS.contains(&name).then_some(Self::Plugin)?,
             },
         })

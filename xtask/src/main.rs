@@ -9,6 +9,7 @@ mod models;
 mod npm;
 mod process;
 mod release;
+mod simulate;
 mod soak;
 mod test;
 mod workspace;
@@ -27,6 +28,7 @@ Usage: cargo xtask COMMAND
   models         Write the built-in table of models from the newest data. It needs pip, npm and tar.
   mcp-suite      Run the official MCP suite against our client. It needs Node 22 and bubblewrap.
   release [ARGS] Check that this commit can be released. `cargo xtask release --help` lists ARGS.
+  simulate [ARGS] Break simulated processes from a seed. `cargo xtask simulate --help` lists ARGS.
   soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
   bench build    Time a clean release build of the smallest agent, beside rig's.
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Some((Some("models"), [])) => models::run(),
         Some((Some("mcp-suite"), [])) => mcp_suite::run(),
         Some((Some("release"), rest)) => release::run(rest),
+        Some((Some("simulate"), rest)) => simulate::run(rest),
         Some((Some("soak"), rest)) => soak::run(rest),
         Some((Some("bench"), rest)) => bench::run(rest),
         Some((Some("help" | "--help" | "-h"), [])) => {

@@ -118,7 +118,7 @@ pub(super) fn run(
         // A destructor that panics now does so after the verdict.
         let _ = thread.map(thread::JoinHandle::join);
     }
-    let Verdict { violations, stored_events, watched, unwatched } = verdict;
+    let Verdict { violations, stored_events, watched, unwatched, .. } = verdict;
     Ok(Ran { steps, finished, violations, stored_events, watched, unwatched })
 }
 

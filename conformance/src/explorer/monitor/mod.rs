@@ -20,7 +20,7 @@ use serde_json::Value;
 pub use violation::{Promise, Violation};
 
 use self::journal::Journal;
-use self::seen::{Acted, Claim, Invocation, Seen, StepSeen};
+use self::seen::{Acted, Claim, Invocation, IsEvent, Seen, StepSeen};
 use self::violation::Violations;
 use super::flow::{StepRun, around_steps};
 use super::renames::Renames;
@@ -37,6 +37,7 @@ pub struct Monitor(Arc<Mutex<Seen>>);
 /// The violations, and what the explorer needs to tell whether a scenario is worth exploring.
 pub(super) struct Verdict {
     pub(super) violations: Vec<Violation>,
+    journals: Vec<(SessionKey, Vec<Event>)>,
     pub(super) stored_events: bool,
     pub(super) watched: BTreeSet<String>,
     /// The tools that were dispatched with effects and not watched.
@@ -53,6 +54,11 @@ impl Monitor {
         let monitor = Self::new();
         monitor.0.lock().renames = renames;
         monitor
+    }
+
+    /// Notes that a deploy calls the tool `old` by the name `new`, so that a call of one may repeat a call of the other.
+    pub fn rename(&self, old: impl Into<String>, new: impl Into<String>) {
+        self.0.lock().renames.insert(old.into(), new.into());
     }
 
     /// Watches one process's handle of the store.
@@ -93,8 +99,23 @@ impl Monitor {
         what: impl Into<String>,
         is_it: impl Fn(&Event) -> bool + Send + Sync + 'static,
     ) {
+        self.claim(session, false, what.into(), Arc::new(is_it));
+    }
+
+    /// As [`acknowledged`](Self::acknowledged), for a request that `session` may have passed on to a turn that it
+    /// delegated, such as a decision. The event may be in any session of the same owner.
+    pub fn acknowledged_through(
+        &self,
+        session: &SessionKey,
+        what: impl Into<String>,
+        is_it: impl Fn(&Event) -> bool + Send + Sync + 'static,
+    ) {
+        self.claim(session, true, what.into(), Arc::new(is_it));
+    }
+
+    fn claim(&self, session: &SessionKey, may_be_passed_on: bool, what: String, is_it: IsEvent) {
         let mut seen = self.0.lock();
-        let claim = Claim { at: seen.moment(), session: session.clone(), what: what.into(), is_it: Arc::new(is_it) };
+        let claim = Claim { at: seen.moment(), session: session.clone(), may_be_passed_on, what, is_it };
         seen.claims.push(claim);
     }
 
@@ -117,6 +138,12 @@ impl Monitor {
     /// be over.
     pub async fn check(&self, log: &dyn SessionLog) -> Vec<Violation> {
         self.verdict(log).await.violations
+    }
+
+    /// As [`check`](Self::check), and also gives the events of each session, removed ones included, for checks of your own.
+    pub async fn check_and_read(&self, log: &dyn SessionLog) -> (Vec<Violation>, Vec<(SessionKey, Vec<Event>)>) {
+        let verdict = self.verdict(log).await;
+        (verdict.violations, verdict.journals)
     }
 
     pub(super) async fn verdict(&self, log: &dyn SessionLog) -> Verdict {
@@ -143,7 +170,8 @@ impl Monitor {
         let acting = dispatches.filter(|it| it.record.effect != Effect::ReadOnly).map(|it| it.record.tool.to_string());
         let unwatched = acting.filter(|tool| !seen.tools.contains(tool)).collect();
         let stored_events = events.iter().any(|events| !events.is_empty());
-        Verdict { violations: found.0, stored_events, watched: seen.tools.clone(), unwatched }
+        let journals = seen.sessions.iter().map(|traffic| traffic.key.clone()).zip(events).collect();
+        Verdict { violations: found.0, journals, stored_events, watched: seen.tools.clone(), unwatched }
     }
 
     async fn step(self, invocation: usize, step: StepRun<'_>) -> Result<Value, ToolError> {
@@ -180,7 +208,9 @@ impl Monitor {
 }
 
 fn was_stored(claim: &Claim, journals: &[Journal<'_>]) -> bool {
-    journals.iter().filter(|journal| journal.traffic.key == claim.session).any(|journal| {
+    let may_hold_it =
+        |key: &SessionKey| *key == claim.session || (claim.may_be_passed_on && key.owner == claim.session.owner);
+    journals.iter().filter(|journal| may_hold_it(&journal.traffic.key)).any(|journal| {
         let confirmed = Some(journal.traffic.confirmed_by(claim.at));
         journal.events.iter().any(|event| event.seq <= confirmed && (claim.is_it)(event))
     })

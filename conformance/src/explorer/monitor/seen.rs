@@ -112,9 +112,13 @@ impl Acted {
 pub(super) struct Claim {
     pub(super) at: Moment,
     pub(super) session: SessionKey,
+    /// The event may be in another session of the same owner.
+    pub(super) may_be_passed_on: bool,
     pub(super) what: String,
-    pub(super) is_it: Arc<dyn Fn(&Event) -> bool + Send + Sync>,
+    pub(super) is_it: IsEvent,
 }
+
+pub(super) type IsEvent = Arc<dyn Fn(&Event) -> bool + Send + Sync>;
 
 impl Seen {
     pub(super) fn moment(&mut self) -> Moment {
