@@ -284,12 +284,13 @@ impl SessionState {
         Some(self.inbox.remove(place))
     }
 
-    /// A reply that was cut short is written anew.
+    /// A reply that was cut short is written anew. A host's call has no messages, so the last may be an earlier turn's.
     fn resume(&mut self, turn: TurnNumber) {
         self.latest_run = turn;
         if let Some((last, earlier)) = self.history.split_last()
             && matches!(last.body(), MessageBody::Assistant(reply) if reply.cut_short)
             && let Some(resumed) = self.turns.last_mut().filter(|last| last.number == turn)
+            && resumed.first_message <= earlier.len()
         {
             resumed.reply = Default::default();
             self.history = earlier.iter().cloned().collect();

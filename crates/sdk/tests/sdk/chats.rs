@@ -45,6 +45,19 @@ async fn resumed_turn_writes_its_cut_short_reply_anew() {
 }
 
 #[tokio::test]
+async fn resumed_call_of_the_host_keeps_an_earlier_turns_cut_short_reply() {
+    let (builder, _) = scripted([unfinished(), Step::text("Go on, then")]);
+    let session = rig::session(builder.tool(rig::Runs::default().tool("pay").needs_approval())).await;
+    let turn = in_mid_reply(&session).await;
+    session.cancel().await.unwrap();
+    turn.outcome().await.unwrap();
+    let asked = session.call("pay", serde_json::json!({})).await.unwrap();
+    session.approve(&asked.approvals[0].approval).await.unwrap();
+    session.turn("And?").await.unwrap();
+    assert_eq!(transcript(&session).await, ["Tell", "Once upon ", "And?", "Go on, then"]);
+}
+
+#[tokio::test]
 async fn steer_can_be_withdrawn_and_a_cancel_withdraws_the_rest() {
     let (builder, model) = scripted([unfinished()]);
     let agent = builder.build().await.unwrap();
