@@ -130,7 +130,7 @@ impl TurnGate<'_> {
         let stop = StopOnDrop(context.cancellation().clone());
         let mut running = pin!(async {
             let finished = catch_panic(async { tool.invoke(arguments, context).await }).await;
-            finished.unwrap_or_else(|| Err("the tool panicked".into()))
+            finished.unwrap_or_else(|| Err(ToolError::unknown("the tool panicked")))
         });
         let (reason, cause) = tokio::select! {
             biased;
@@ -150,7 +150,7 @@ impl TurnGate<'_> {
         };
         stop.0.cancel(reason);
         let late = if effect == Effect::Once { timeout(GRACE, running).await.ok() } else { None };
-        Ok(Answer::Done(result(call, effect, late.unwrap_or_else(|| Err(cause.into())))))
+        Ok(Answer::Done(result(call, effect, late.unwrap_or_else(|| Err(ToolError::unknown(cause))))))
     }
 }
 

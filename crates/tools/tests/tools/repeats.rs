@@ -157,3 +157,13 @@ async fn hosts_call_with_an_unknown_outcome_is_not_completed() {
     assert_eq!(code(session.remove().await), "session.unknown_calls");
     session.force_remove().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn idempotent_call_that_times_out_is_unknown_and_is_not_repeated_unasked() {
+    let runs = Runs::default();
+    let session = session(scripted([pay(1), pay(1)]).0.tool(runs.stuck("pay").idempotent())).await;
+    let outcome = session.turn("pay order 1").await.unwrap();
+    assert_eq!(outcome.unknown.len(), 1);
+    assert_eq!(outcome.approvals[0].repeats, [outcome.unknown[0].call.clone()]);
+    assert_eq!(runs.all(), ["pay"]);
+}
