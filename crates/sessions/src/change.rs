@@ -166,7 +166,7 @@ impl Shared {
             return Ok(Begun::Idle);
         }
         loop {
-            let mut view = cancellation.guard(self.view(&slot)).await.map_err(|_| not_begun())??;
+            let mut view = cancellation.guard(self.view(&slot)).await.map_err(not_begun)??;
             let incarnation = view.head.header.incarnation;
             let now = view.head.now;
             if let Some((attached_to, seen)) = watched {
@@ -229,8 +229,8 @@ impl Shared {
             let woke_for_nothing =
                 is_due && view.holding == Holding::Free && view.head.wake_at.is_some_and(|at| at <= now);
             if !events.is_empty() || woke_for_nothing {
-                if cancellation.is_cancelled() {
-                    return Err(not_begun());
+                if let Some(reason) = cancellation.reason() {
+                    return Err(not_begun(reason));
                 }
                 let sent = Instant::now();
                 let Some((receipt, _)) = self.commit(&slot, &mut view, events, lease).await? else {
@@ -386,6 +386,10 @@ fn no_model() -> Error {
     Error::new("agent.no_model", "this turn needs a model, and this agent has none; continue it with one that has")
 }
 
-fn not_begun() -> Error {
+fn not_begun(reason: CancelReason) -> Error {
+    if reason == CancelReason::Shutdown {
+        let message = "the agent shut down before the request took a turn; send it to another agent";
+        return Error::new("agent.stopped", message).with_retryable(true);
+    }
     Error::new("turn.cancelled", "the request was cancelled before it took a turn")
 }

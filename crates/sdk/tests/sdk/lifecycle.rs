@@ -122,3 +122,17 @@ async fn agent_without_a_model_leaves_messages_and_unfinished_turns_to_others() 
     worker.await_idle().await;
     assert_eq!(transcript(&session).await, ["one", "1", "two", "2"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn request_that_waits_for_another_process_is_told_of_a_shutdown() {
+    let log = MemoryLog::new();
+    let model = ScriptedModel::new([Step::hang()]);
+    let holder = standard().plugin(model.clone()).plugin(log.handle()).build().await.unwrap();
+    let stopping = standard().plugin(model.clone()).plugin(log.handle()).build().await.unwrap();
+    let _running = holder.session("ada", "talk").await.unwrap().turn("go").key("first").spawn();
+    model.wait_for_requests(1).await;
+    let repeat = stopping.session("ada", "talk").await.unwrap().turn("go").key("first").spawn();
+    stopping.shutdown(Duration::from_secs(1)).await.unwrap();
+    let error = repeat.outcome().await.unwrap_err();
+    assert_eq!((error.code(), error.is_retryable()), ("agent.stopped", true));
+}
