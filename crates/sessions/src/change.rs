@@ -178,7 +178,7 @@ impl Shared {
             let state = &view.folded.state;
             let is_for_its_parent = state.is_delegated() && !begin.by_parent;
             if is_for_its_parent && is_due {
-                return self.begin_at_root(begin).await;
+                return self.begin_at_root(begin, view.head).await;
             }
             let has_children = view.holding == Holding::Free && state.open_delegations().next().is_some();
             if has_children && (!has_synced || has_abandoned_child(state)) {
@@ -206,7 +206,7 @@ impl Shared {
             }
             let plan = plan?;
             if is_for_its_parent && plan == Plan::Take {
-                return self.begin_at_root(begin).await;
+                return self.begin_at_root(begin, view.head).await;
             }
             let taken = view.folded.state.open_turn().filter(|_| plan == Plan::Take);
             if let Some(turn) = taken.filter(|turn| !rules::queue::may_continue(&agent, turn)) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelwork_core::event::TurnStatus;
 use keelwork_core::log::Head;
 use keelwork_core::state::SessionState;
 use keelwork_core::{BoxFuture, Result, SessionKey, TurnNumber};
@@ -19,6 +20,8 @@ pub(crate) struct Ancestor {
     pub(crate) turn: TurnNumber,
     /// Whether the session below may go on.
     pub(crate) waits: bool,
+    /// The turn that delegated has failed, and only a resume or a new message continues the call.
+    pub(crate) has_failed: bool,
 }
 
 impl Shared {
@@ -33,7 +36,10 @@ impl Shared {
             let Some(parent) = below.header.parent else { break };
             let Some((head, state)) = unless_lost(self.head_and_state(&child.sibling(parent)).await)? else { break };
             let Some(delegation) = state.delegations().rfind(|it| it.started.child == child.id) else { break };
-            ancestors.push(Ancestor { head: head.clone(), turn: delegation.turn, waits: state.waits_for(delegation) });
+            let turn = delegation.turn;
+            let has_failed =
+                state.turn(turn).is_some_and(|it| it.status() == Some(TurnStatus::Failed) && !it.is_overtaken);
+            ancestors.push(Ancestor { head: head.clone(), turn, waits: state.waits_for(delegation), has_failed });
             below = head;
         }
         Ok(ancestors)

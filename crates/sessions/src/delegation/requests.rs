@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use keelwork_core::event::{ChildUnknown, EventBody, ToolReconciled};
+use keelwork_core::log::{Commit, Head};
 use keelwork_core::sessions::{Answer, Begin, Begun, Cancel, CancelCall, Decide, SendSignal, Settle, Start};
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::turn::{Ending, Turn};
@@ -10,7 +11,7 @@ use keelwork_core::{BoxFuture, CallId, CancelReason, Result, SessionKey, TurnNum
 
 use super::{belongs_to_parent, takes_part, unless_lost};
 use crate::change::Shared;
-use crate::lease::Holding;
+use crate::lease::{Document, Holding};
 use crate::rules::begin::Situation;
 use crate::rules::{Draft, control, signals, waits};
 
@@ -123,13 +124,15 @@ impl Shared {
         Ok(())
     }
 
-    /// Continues the root above the delegated session of `begin`, which then runs that session's turn.
-    pub(crate) fn begin_at_root(self: &Arc<Self>, mut begin: Begin) -> BoxFuture<'_, Result<Begun>> {
+    /// Continues the root above the delegated session of `begin`, which then runs that session's turn. `head` is that
+    /// session's.
+    pub(crate) fn begin_at_root(self: &Arc<Self>, mut begin: Begin, head: Head) -> BoxFuture<'_, Result<Begun>> {
         Box::pin(async move {
             self.sync_family(&begin.session).await?;
             let ancestors = self.ancestors(&begin.session).await?;
             let root = ancestors.last().filter(|_| ancestors.iter().all(|ancestor| ancestor.waits));
             begin.start = match (&begin.start, root) {
+                (Start::Due, Some(root)) if root.has_failed => return self.rest(&head).await.map(|()| Begun::Idle),
                 // A plugin runs that root's turns, and has been woken.
                 (Start::Due, Some(root)) if root.head.header.labels.contains_key(label::QUEUE) => {
                     return Ok(Begun::Idle);
@@ -144,6 +147,19 @@ impl Shared {
             begin.session = root.map_or(begin.session, |root| root.head.header.key.clone());
             self.begin(begin).await
         })
+    }
+
+    /// Clears the wake time of a child that no worker can continue. Whatever continues its root will run it.
+    ///
+    /// `head` must be from before the family was synced, so that the root has heard of all that made the child due.
+    async fn rest(&self, head: &Head) -> Result<()> {
+        if Document::of(head)?.lease.is_some() {
+            return Ok(());
+        }
+        let mut commit = Commit::on(head);
+        commit.wake_at = None;
+        // After a conflict it is still due, and is looked at again.
+        self.store.commit(&commit, self.give_up_at()).await.map(drop)
     }
 
     /// Cancels a delegated turn that was just taken, unless its parent still waits for it. The turn is taken first, so either

@@ -1,8 +1,10 @@
 //! What a child waits for is seen and ended at the root.
 
-use keelwork_core::event::WaitKind;
+use keelwork_core::event::{TurnEnded, WaitKind};
+use keelwork_core::log::{Commit, CommitOutcome, SessionLog};
 use keelwork_core::sessions::{ListPending, Pending};
 use keelwork_core::tool::OfferedTo;
+use keelwork_core::{Error, TurnNumber};
 use keelwork_sessions::WorkerPlugin;
 
 use super::*;
@@ -193,4 +195,25 @@ async fn parent_answers_when_its_waiting_child_is_removed() {
     last_child(&agent, &session).await.force_remove().await.unwrap();
     let outcome = session.follow(asked.turn).await.unwrap();
     assert!(outcome.reply.contains("its session was removed"), "{outcome:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn child_of_a_failed_root_is_not_due_and_goes_on_when_the_root_is_resumed() {
+    let log = MemoryLog::new();
+    let builder = obedient().0.plugin(log.clone()).agent(clerk([confirmed_by_the_bank()]));
+    let (agent, session) = root(builder.plugin(WorkerPlugin::new())).await;
+    session.turn("clerk: transfer").await.unwrap();
+    let parked = Error::new("session.parked", "it lost its process too often");
+    let mut ended = TurnEnded::new(TurnStatus::Failed);
+    ended.error = Some(parked);
+    let mut commit = Commit::on(&log.head(session.key()).await.unwrap().unwrap());
+    commit.entries.push(EventBody::TurnEnded(ended).encode(Some(TurnNumber::FIRST)).unwrap().0);
+    commit.wake_at = None;
+    assert!(matches!(log.commit(commit).await, CommitOutcome::Committed(_)));
+
+    // The child's wait runs out meanwhile.
+    tokio::time::sleep(Duration::from_secs(3700)).await;
+    assert_eq!(log.queues().await.unwrap().len(), 0, "something is still due");
+    assert_eq!(session.resume().await.unwrap().reply, "too late");
+    assert_eq!(status(&last_child(&agent, &session).await).await, Some(TurnStatus::Completed));
 }
