@@ -89,11 +89,13 @@ pub(super) fn was_allowed(run: &Invocation, journals: &[Journal<'_>]) -> Result<
             false => (Promise::StableKey, "with another key than it was dispatched with"),
         });
     };
+    // A call that has asked a question may come to need approval only for its next dispatch.
+    let was_asked_about = call.approvals.iter().any(|it| own.iter().any(|(_, dispatch)| it.seq < dispatch.seq));
     if *first.arguments != run.arguments {
         Err((Promise::DispatchBeforeEffect, "with other arguments than it was dispatched with"))
     } else if own.iter().all(|(_, dispatch)| dispatch.after_cancel) {
         Err((Promise::DispatchBeforeEffect, "although its turn's cancel was stored before its dispatch"))
-    } else if (run.needs_approval || !call.approvals.is_empty()) && !own.iter().any(|(_, dispatch)| dispatch.approved) {
+    } else if (run.needs_approval || was_asked_about) && !own.iter().any(|(_, dispatch)| dispatch.approved) {
         Err(unapproved)
     } else {
         Ok(())

@@ -69,6 +69,8 @@ pub(super) struct Call<'a> {
 }
 
 pub(super) struct Approval<'a> {
+    /// Where it was requested.
+    pub(super) seq: Seq,
     request: &'a ApprovalRequested,
     /// Those of the request, or those that the decider gave.
     pub(super) arguments: &'a Value,
@@ -287,7 +289,8 @@ impl<'a> Journal<'a> {
                 call.ok_or_else(fault)?.settled = Some(reconciled.settlement.has_happened());
             }
             EventBody::ApprovalRequested(request) if request.step.is_none() => {
-                let approval = Approval { request, arguments: &request.arguments, approved: None, cancelled: false };
+                let approval =
+                    Approval { seq, request, arguments: &request.arguments, approved: None, cancelled: false };
                 self.open_call(&request.call)?.approvals.push(approval);
             }
             EventBody::ApprovalDecided(decision) if !self.is_for_a_step(&decision.approval) => {
