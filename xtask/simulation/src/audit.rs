@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use keelwork::event::WaitEnd;
-use keelwork::log::{Head, List, Read, SessionLog};
+use keelwork::log::{Head, Read, SessionLog};
 use keelwork::sessions::Pending;
 use keelwork::state::SessionState;
 use keelwork::{Event, EventBody, Seq, SessionKey};
 use keelwork_conformance::explorer::Promise;
 use keelwork_core::label;
 
-use crate::world::World;
+use crate::{family, world::World};
 
 const WORK_ENDS: &str = "all work ends once the faults stop";
 
@@ -27,7 +27,9 @@ pub(crate) fn check(world: &World) {
         count(world, own);
     }
     check_bank(world, &journals);
-    let heads = heads(world);
+    let heads = world.store.heads();
+    let remaining = heads.iter().filter_map(|head| journals.iter().rfind(|(key, _)| *key == head.header.key));
+    family::check_repeats(world, remaining.map(|(key, events)| (&key.id, own_events(events))));
     for head in &heads {
         // Of several incarnations of a name, the one that is left is the last.
         match journals.iter().rfind(|(key, _)| *key == head.header.key) {
@@ -36,17 +38,6 @@ pub(crate) fn check(world: &World) {
         }
     }
     world.report.lock().digest = digest(world, &heads);
-}
-
-/// Whether an operator's list shows anything that waits or is unknown.
-pub(crate) fn has_pending(world: &World) -> bool {
-    heads(world).iter().any(|head| head.header.labels.contains_key(label::PENDING))
-}
-
-fn heads(world: &World) -> Vec<Head> {
-    let mut list = List::all_owners();
-    list.limit = usize::MAX;
-    world.store.call(world.store.log.list_all_owners(list)).expect("a store in memory does not fail").items
 }
 
 /// Those that no fork copied.
@@ -151,7 +142,9 @@ fn count(world: &World, events: &[Event]) {
             EventBody::ToolResult(result) => report.count("result", &format!("{:?}", result.status).to_lowercase(), 1),
             EventBody::WaitOpened(wait) => report.count("wait", wait.kind.name(), 1),
             EventBody::WaitEnded(ended) if ended.end == WaitEnd::Expired => report.count("wait", "expired", 1),
-            EventBody::ApprovalRequested(it) if it.step.is_some() => report.count("wait", "approval of a renamed step", 1),
+            EventBody::ApprovalRequested(it) if it.step.is_some() => {
+                report.count("wait", "approval of a renamed step", 1)
+            }
             _ => {}
         }
     }

@@ -30,7 +30,7 @@ const WEIGHTED: [(u32, Fault); 9] = [
     (1, Fault::FullStore),
     (2, Fault::ClockJump),
     (2, Fault::ProviderOutage),
-    (2, Fault::Deploy),
+    (4, Fault::Deploy),
 ];
 
 pub(crate) struct Faults {
@@ -51,11 +51,11 @@ impl Faults {
             lost_acknowledgements: rate(50),
             late_commits: rate(20),
             model_errors: rate(40),
-            bank_errors: rate(120),
+            bank_errors: rate(300),
             ..Conditions::default()
         };
         let kinds = WEIGHTED.into_iter().filter(|_| !world.one_in(3)).collect();
-        Self { kinds, interval: world.number(8..=50), kills_left: 0 }
+        Self { kinds, interval: world.number(5..=40), kills_left: 0 }
     }
 
     /// Perhaps injects one.

@@ -18,7 +18,10 @@ pub(crate) enum Stop {
     /// It has shut down.
     Exit,
     /// A stopped process finds that its clock has moved on. A suspended machine does not.
-    Pause { length: Duration, clock_runs: bool },
+    Pause {
+        length: Duration,
+        clock_runs: bool,
+    },
 }
 
 pub(crate) struct Host {

@@ -6,6 +6,7 @@ mod campaign;
 mod client;
 mod cluster;
 mod entropy;
+mod family;
 mod faults;
 mod host;
 mod model;
@@ -132,7 +133,8 @@ fn one_seed(seed: u64, options: &Options) -> Result {
 fn many_seeds(options: &Options) -> Result {
     let Options { turns, first_seed, jobs, .. } = *options;
     let began = Instant::now();
-    let results = Campaign { program: &env::current_exe()?, bug: None, first_seed, turns, max_failures: 40, jobs }.run();
+    let results =
+        Campaign { program: &env::current_exe()?, bug: None, first_seed, turns, max_failures: 40, jobs }.run();
     print!("{}", results.total);
     for (seed, (promise, seen)) in &results.failures {
         println!("seed {seed}: broken promise: {promise}; seen: {seen}");

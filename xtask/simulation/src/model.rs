@@ -8,9 +8,32 @@ use keelwork::{CallId, Result, Unique, async_trait};
 use keelwork_conformance::ScriptedModel;
 use serde_json::{Value, json};
 
-use crate::{host::Host, world::World};
+use crate::{host::Host, tools::old_name, world::World};
 
 pub(crate) struct RandomModel(pub(crate) Arc<Host>);
+
+/// Chooses the tools that the model calls in one run. With only a few, their calls meet each other far more often.
+pub(crate) fn choose_tools(random: &mut fastrand::Rng) -> Vec<&'static str> {
+    const GROUPS: [&[&str]; 11] = [
+        &["look_up", "survey"],
+        &["notify"],
+        &["pay"],
+        &["refund"],
+        &["wire"],
+        &["enrol"],
+        &["book"],
+        &["ship"],
+        &["claim"],
+        &["claim", "clerk", "auditor"],
+        &["transfer_to_billing", "transfer_back"],
+    ];
+    let count = if random.u8(..4) == 0 { GROUPS.len() } else { random.usize(1..=4) };
+    let mut tools = random.choose_multiple(GROUPS, count).concat();
+    if random.bool() {
+        tools.extend(["clerk", "auditor"]);
+    }
+    tools
+}
 
 /// There are few orders, so that calls often repeat earlier ones.
 pub(crate) fn arguments(world: &World) -> Value {
@@ -20,8 +43,9 @@ pub(crate) fn arguments(world: &World) -> Value {
 impl RandomModel {
     fn calls(&self, request: &ModelRequest) -> Vec<Part> {
         let world = &self.0.world;
-        let offered: Vec<_> = request.tools.iter().map(|tool| tool.name()).filter(|name| *name != "recall").collect();
-        let count = world.weighted(&[(12, 0), (6, 1), (1, 2), (1, 3)]);
+        let is_used = |name: &str| world.tools_in_use.contains(&old_name(name));
+        let offered: Vec<_> = request.tools.iter().map(|tool| tool.name()).filter(|name| is_used(name)).collect();
+        let count = world.weighted(&[(11, 0), (7, 1), (2, 2), (1, 3)]);
         // Reads and delegations run side by side, so some batches hold nothing else.
         let only_concurrent = count > 1 && world.one_in(2);
         let is_concurrent = |name: &&str| matches!(*name, "look_up" | "survey" | "clerk" | "auditor");

@@ -38,7 +38,16 @@ impl Process {
         runtime.spawn(agent.clone());
         world.trace(|| format!("p{id} starts with {release:?}"));
         let requests = Vec::new();
-        Self { host, release, at: world.now(), is_shutting_down: false, missed: Duration::ZERO, requests, agent, runtime }
+        Self {
+            host,
+            release,
+            at: world.now(),
+            is_shutting_down: false,
+            missed: Duration::ZERO,
+            requests,
+            agent,
+            runtime,
+        }
     }
 
     /// Runs it up to `limit`, or until it needs the world later than `leads_until`, or until it stops.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use keelwork::{budget::BudgetPlugin, memory::MemoryPlugin, sessions::WorkerPlugin, turn::LoopPlugin};
 use keelwork::{Agent, NamedAgent, Tool, log::SessionLog, model::Model};
+use keelwork::{budget::BudgetPlugin, memory::MemoryPlugin, sessions::WorkerPlugin, turn::LoopPlugin};
 use serde_json::json;
 
 use crate::{host::Host, model::RandomModel, store, tools};

@@ -1,11 +1,12 @@
 //! One seed's run: requests under faults, then calm until all work has ended, then the audit.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use keelwork::{SessionKey, log::SessionLog};
+use keelwork::{SessionKey, log::Head};
+use keelwork_core::label;
 
 use crate::client::{Action, Request};
-use crate::{audit, cluster::Cluster, faults::Faults, report::Report, tools, world::World};
+use crate::{audit, cluster::Cluster, faults::Faults, process::Process, report::Report, tools, world::World};
 
 const REQUESTS: u32 = 400;
 /// How long the work that is left may take once the faults have stopped. The longest back-off is ten minutes.
@@ -48,33 +49,47 @@ fn next_request(world: &World, sessions: &mut [SessionKey], number: u32) -> Requ
     let owner = world.number(1..=sessions.len() as u32) - 1;
     let current = &mut sessions[owner as usize];
     let action = world.weighted(&Action::WEIGHTED);
-    let request = Request { key: format!("r{number}"), session: current.clone(), action, choice: world.number(0..=999) };
+    let request =
+        Request { key: format!("r{number}"), session: current.clone(), action, choice: world.number(0..=999) };
     if action == Action::Fork || world.one_in(30) {
         *current = session(owner, &request.key);
     }
     request
 }
 
-/// Runs until nothing is left to do. The only help that the engine gets is the settling of what is unknown.
+/// Runs until nothing is left to do. The engine gets help only where it says that it needs a person: what is unknown is
+/// settled, and once nothing is due any more, the turns that failed with calls open are resumed.
 fn finish(cluster: &mut Cluster) {
     let world = cluster.world.clone();
     let deadline = world.now() + PATIENCE;
+    let mut rescued = HashSet::new();
     for round in 0.. {
         cluster.supervise();
         let unsent = cluster.unsent.iter().map(|(_, request)| request);
-        let open = cluster.processes.iter().flat_map(|process| process.open_requests()).chain(unsent).next().cloned();
-        let is_due = world.store.call(world.store.log.queues()).is_ok_and(|queues| !queues.is_empty());
-        let is_pending = audit::has_pending(&world);
-        if open.is_none() && !is_due && !is_pending && !world.store.has_late_commits() {
-            return;
-        }
+        let open: Vec<_> = cluster.processes.iter().flat_map(Process::open_requests).chain(unsent).cloned().collect();
         if world.now() >= deadline {
-            let Some(Request { key, session, action, .. }) = open else { return };
+            let Some(Request { key, session, action, .. }) = open.first() else { return };
             return world.broken("every request is answered", format!("{action:?} {key} in session `{}`", session.id));
         }
-        if is_pending && open.is_none_or(|open| open.action != Action::SettleAll) {
-            let key = format!("settle-{round}");
-            cluster.send(Request { session: session(0, &key), key, action: Action::SettleAll, choice: 0 });
+        let heads = world.store.heads();
+        let is_at_rest =
+            open.is_empty() && !world.store.has_late_commits() && heads.iter().all(|head| head.wake_at.is_none());
+        let mut help = Vec::new();
+        for Head { header, revision, .. } in &heads {
+            let has_failed = header.labels.get(label::STATUS).is_some_and(|status| status == "failed");
+            if is_at_rest && has_failed && header.parent.is_none() && rescued.insert((header.incarnation, *revision)) {
+                help.push((header.key.clone(), Action::Rescue));
+            }
+        }
+        let pending = heads.iter().find(|head| head.header.labels.contains_key(label::PENDING));
+        if open.iter().all(|request| request.action != Action::SettleAll) {
+            help.extend(pending.map(|head| (head.header.key.clone(), Action::SettleAll)));
+        }
+        if is_at_rest && help.is_empty() {
+            return;
+        }
+        for (session, action) in help {
+            cluster.send(Request { key: format!("help-{round}"), session, action, choice: 0 });
         }
         cluster.run_until(world.now() + Duration::from_secs(3));
     }

@@ -58,6 +58,13 @@ impl Store {
         call.now_or_never().expect("a store in memory answers at once")
     }
 
+    /// Of every conversation.
+    pub(crate) fn heads(&self) -> Vec<Head> {
+        let mut list = List::all_owners();
+        list.limit = usize::MAX;
+        self.call(self.log.list_all_owners(list)).expect("a store in memory does not fail").items
+    }
+
     pub(crate) fn has_late_commits(&self) -> bool {
         !self.late.lock().is_empty()
     }
@@ -70,7 +77,12 @@ impl Store {
     }
 }
 
-async fn traced_commit(world: &World, sender: impl std::fmt::Display, log: &dyn SessionLog, commit: Commit) -> CommitOutcome {
+async fn traced_commit(
+    world: &World,
+    sender: impl std::fmt::Display,
+    log: &dyn SessionLog,
+    commit: Commit,
+) -> CommitOutcome {
     let sent = commit.clone();
     let outcome = log.commit(commit).await;
     if let CommitOutcome::Committed(receipt) = &outcome {

@@ -14,6 +14,10 @@ use crate::{bank, host::Host, release::Release};
 /// The old name and the new one of each tool that a deploy renames.
 pub(crate) const RENAMES: [(&str, &str); 3] = [("pay", "transfer"), ("refund", "repay"), ("claim", "settle_claim")];
 
+pub(crate) fn old_name(name: &str) -> &str {
+    RENAMES.iter().find(|(_, new)| *new == name).map_or(name, |(old, _)| old)
+}
+
 #[derive(Deserialize, JsonSchema)]
 struct Order {
     order: u32,
@@ -37,8 +41,8 @@ pub(crate) fn all(host: &Arc<Host>, release: Release) -> Vec<Tool> {
         plain(host, "wire", pay).needs_approval_by(Role::Admin).same_effect(|order: Order| order.order),
         plain(host, "survey", survey).read_only(),
         plain(host, "enrol", enrol).idempotent(),
-        plain(host, "book", book),
-        plain(host, "ship", ship),
+        plain(host, "book", book).needs_approval_if(is_large),
+        plain(host, "ship", ship).needs_approval_if(is_large),
         durable,
     ];
     tools.into_iter().map(|tool| host.world.monitor.tool(release.rename(tool))).collect()
@@ -50,6 +54,10 @@ where
 {
     let host = host.clone();
     Tool::new(name, "Acts on an order", move |order, call| run(host.clone(), order, call))
+}
+
+fn is_large(order: Order) -> Option<String> {
+    (order.order == 2).then(|| "the order is large".into())
 }
 
 async fn look_up(host: Arc<Host>, order: Order, _: ToolContext) -> Outcome {

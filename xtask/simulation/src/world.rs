@@ -7,7 +7,7 @@ use fastrand::Rng;
 use keelwork_conformance::explorer::Monitor;
 use parking_lot::Mutex;
 
-use crate::{bank::Bank, report::Report, store::Store};
+use crate::{bank::Bank, model, report::Report, store::Store};
 
 pub(crate) struct World {
     pub(crate) store: Store,
@@ -17,6 +17,8 @@ pub(crate) struct World {
     pub(crate) report: Mutex<Report>,
     /// The ids of the processes that have ended.
     pub(crate) ended: Mutex<Vec<u32>>,
+    /// The only tools that the model calls in this run.
+    pub(crate) tools_in_use: Vec<&'static str>,
     random: Mutex<Rng>,
     now: Mutex<Duration>,
     is_traced: bool,
@@ -38,14 +40,16 @@ pub(crate) struct Conditions {
 
 impl World {
     pub(crate) fn new(seed: u64, is_traced: bool) -> Self {
+        let mut random = Rng::with_seed(seed);
         Self {
+            tools_in_use: model::choose_tools(&mut random),
             store: Store::new(),
             monitor: Monitor::new(),
             bank: Mutex::default(),
             conditions: Mutex::default(),
             report: Mutex::default(),
             ended: Mutex::default(),
-            random: Mutex::new(Rng::with_seed(seed)),
+            random: Mutex::new(random),
             now: Mutex::default(),
             is_traced,
         }

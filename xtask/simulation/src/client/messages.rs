@@ -1,5 +1,6 @@
 //! Requests that begin, steer, stop, copy or remove turns.
 
+use futures_util::StreamExt;
 use keelwork::{EventBody, Result, TurnNumber, TurnRequest, TurnStatus};
 use serde_json::json;
 
@@ -18,13 +19,14 @@ impl Client<'_> {
         let subscription = self.owner.subscribe();
         let patience = self.world.millis(1..=150);
         let watching = async {
-            use futures_util::StreamExt;
             let mut events = subscription.filter_map(|event| std::future::ready(event.ok()));
             while let Some(event) = events.next().await {
                 let Some(seq) = event.seq else { continue };
                 let kind = event.kind().to_owned();
                 let what = format!("`{kind}` as event {seq}");
-                self.world.monitor.acknowledged(self.owner.key(), what, move |it| it.seq == Some(seq) && it.kind() == kind);
+                self.world
+                    .monitor
+                    .acknowledged(self.owner.key(), what, move |it| it.seq == Some(seq) && it.kind() == kind);
             }
         };
         let _ = tokio::time::timeout(patience, async { tokio::join!(turn.into_future(), watching) }).await;
@@ -66,6 +68,13 @@ impl Client<'_> {
             let has_ended = matches!(body, EventBody::TurnEnded(ended) if ended.outcome == TurnStatus::Cancelled);
             of == Some(turn) && (has_ended || matches!(body, EventBody::CancelRequested(_)))
         });
+        Ok(())
+    }
+
+    pub(super) async fn rescue(&self) -> Result<()> {
+        if self.owner.state().await?.open_calls().next().is_some() {
+            self.told("resume a parked turn", &self.customer.resume().await?);
+        }
         Ok(())
     }
 

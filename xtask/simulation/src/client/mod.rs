@@ -37,6 +37,8 @@ pub(crate) enum Action {
     Fork,
     Redo,
     Remove,
+    /// Resumes a turn that failed while it had calls open.
+    Rescue,
     /// Settles all that is unknown in the store, which is the one thing that never ends by itself.
     SettleAll,
 }
@@ -66,7 +68,7 @@ impl Action {
 }
 
 /// What the API documents for a request that comes at a bad time, or meets a fault that was injected.
-const EXPECTED_ERRORS: [&str; 30] = [
+const EXPECTED_ERRORS: &[&str] = &[
     "agent.stopped",
     "approval.cancelled",
     "approval.conflict",
@@ -78,6 +80,7 @@ const EXPECTED_ERRORS: [&str; 30] = [
     "model.auth",
     "model.overloaded",
     "model.truncated_stream",
+    "session.exists",
     "session.not_found",
     "session.parked",
     "session.unknown_calls",
@@ -115,7 +118,9 @@ pub(crate) async fn perform(host: &Host, agent: &Agent, request: &Request) -> bo
     let Request { key, session, action, .. } = request;
     world.trace(|| format!("{host} is asked to {action:?} {key} in {}", session.id));
     let result = act(world, agent, request).await;
-    world.trace(|| format!("{host} answers {action:?} {key} in {}: {:?}", session.id, result.as_ref().map_err(Error::code)));
+    world.trace(|| {
+        format!("{host} answers {action:?} {key} in {}: {:?}", session.id, result.as_ref().map_err(Error::code))
+    });
     let Err(error) = result else { return false };
     world.count("error", error.code());
     if !EXPECTED_ERRORS.contains(&error.code()) {
@@ -143,6 +148,7 @@ async fn act(world: &World, agent: &Agent, request: &Request) -> Result<()> {
         Action::Withdraw => client.withdraw().await,
         Action::Cancel => client.cancel().await,
         Action::Resume => client.customer.resume().await.map(|outcome| client.told("resume", &outcome)),
+        Action::Rescue => client.rescue().await,
         Action::Respond => client.respond().await,
         Action::Webhook => client.webhook().await,
         Action::Reconcile => client.customer.reconcile().await.map(|_| world.count("action", "reconcile")),
