@@ -73,6 +73,8 @@ fn new_turn(
         if at.holding == Holding::Free
             && own_turn(draft.state()).is_some_and(|last| last.number == number && may_pass_next_time(last))
         {
+            // An earlier turn's pending call may have lost its holder since.
+            close::recover(draft)?;
             return reopen(draft, number);
         }
         return follow(draft, number, at);

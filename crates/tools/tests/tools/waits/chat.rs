@@ -1,8 +1,10 @@
 //! The conversation goes on while a call waits.
 
 use keelwork_conformance::rig::{Runs, code, kinds, session, statuses, transcript};
-use keelwork_core::event::{Limit, Origin, TurnStatus};
+use keelwork_core::event::{EventBody, Limit, Origin, TurnStatus};
 use keelwork_core::hook::Verdict;
+use keelwork_core::log::{Commit, CommitOutcome, SessionLog};
+use keelwork_core::model::ModelErrorKind;
 use keelwork_core::{TurnNumber, Usage};
 
 use super::*;
@@ -191,4 +193,23 @@ async fn removal_refuses_while_a_call_waits_or_is_pending() {
     assert_eq!(code(session.remove().await), "session.unknown_calls");
     assert!(kinds(&session).await.contains(&"approval.requested".into()));
     session.force_remove().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeat_of_a_failed_turns_key_first_closes_a_pending_calls_abandoned_turn() {
+    let store = MemoryLog::new();
+    let steps = [Step::call("pay", json!({})), Step::fail(ModelErrorKind::Overloaded.error("503")), Step::text("Soon")];
+    let builder = standard().plugin(ScriptedModel::new(steps)).plugin(store.clone());
+    let session = session(builder.tool(World::default().payout())).await;
+    session.turn("pay").await.unwrap();
+    assert_eq!(code(session.turn("any news?").key("news").await), "model.overloaded");
+
+    // What a process leaves behind that dies while it continues the pending call.
+    let mut commit = Commit::on(&store.head(session.key()).await.unwrap().unwrap());
+    commit.entries.push(EventBody::TurnResumed(Default::default()).encode(Some(TurnNumber(1))).unwrap().0);
+    assert!(matches!(store.commit(commit).await, CommitOutcome::Committed(_)));
+
+    assert_eq!(session.turn("any news?").key("news").await.unwrap().reply, "Soon");
+    let state = session.state().await.unwrap();
+    assert_eq!(state.turn(TurnNumber(1)).unwrap().status(), Some(TurnStatus::Interrupted));
 }
