@@ -116,14 +116,16 @@ impl Client<'_> {
     }
 
     async fn run_keyed(&self, action: &str, turn: TurnRequest) -> Result<()> {
-        let outcome = turn.key(&self.request.key).await?;
+        let outcome = turn.key(&self.request.key).spawn().outcome().await?;
+        let number = outcome.turn;
         self.told(action, &outcome);
         let key = self.request.key.clone();
         self.world.monitor.acknowledged(self.owner.key(), format!("the turn of {key}"), move |event| {
             let EventBody::TurnStarted(started) = &event.body else { return false };
-            event.turn == Some(outcome.turn) && started.key.as_ref().is_some_and(|it| it.as_str() == key)
+            event.turn == Some(number) && started.key.as_ref().is_some_and(|it| it.as_str() == key)
         });
-        Ok(())
+        // A stored failure is an answer, and may stay the answer for good, so only some clients try again.
+        if self.world.one_in(2) { outcome.into_result().map(drop) } else { Ok(()) }
     }
 
     fn in_inbox(&self, action: &str) {
