@@ -20,7 +20,7 @@ enum Layer {
     Supervisor,
     Conformance,
     Bench,
-    /// The soak, and the writer of the reference pages.
+    /// The simulation, the soak, and the writer of the reference pages.
     Tool,
     /// An unpublished package under docs/examples.
     Example,
@@ -66,7 +66,7 @@ impl Layer {
                 "supervisor" => Self::Supervisor,
                 "conformance" => Self::Conformance,
                 "bench" | "minimal" => Self::Bench,
-                "soak" | "reference" => Self::Tool,
+                "simulation" | "soak" | "reference" => Self::Tool,
                 name => PLUGINS.contains(&name).then_some(Self::Plugin)?,
             },
         })
