@@ -108,6 +108,21 @@ impl Cluster {
         self.run("pg_ctl", "start --log log")
     }
 
+    /// Runs a query with `psql`, and gives a line for each row.
+    pub fn query(&self, sql: &str) -> Result<String> {
+        // A folder of links to the server's programs may have no client.
+        let beside = Some(self.binaries.join("psql")).filter(|path| path.exists());
+        let mut psql = self.command(beside.unwrap_or_else(|| "psql".into()));
+        psql.env("PGPASSWORD", &self.password).env("PGCLIENTENCODING", "UTF8");
+        psql.args(["--host", "127.0.0.1", "--port", &self.port.to_string(), "--username", "keelwork"]);
+        psql.args(["--no-psqlrc", "--no-align", "--tuples-only", "--command", sql, "postgres"]);
+        let output = psql.output().map_err(|error| format!("cannot run `psql`: {error}; is it installed?"))?;
+        if !output.status.success() {
+            return Err(format!("the query failed: {}", String::from_utf8_lossy(&output.stderr)).into());
+        }
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
     fn run(&self, program: &str, words: &str) -> Result {
         let mut command = self.command(self.binaries.join(program));
         let output = command.args(["--pgdata", "data"]).args(words.split_whitespace()).output()?;

@@ -21,6 +21,7 @@ const STARTUP: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub struct Pooler {
     url: String,
+    port: u16,
     supervisor: Child,
 }
 
@@ -58,7 +59,8 @@ impl Pooler {
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut supervisor, 0);
         let supervisor = supervisor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let pooler = Self { url: format!("postgres://{user}:{password}@127.0.0.1:{port}/{database}"), supervisor };
+        let url = format!("postgres://{user}:{password}@127.0.0.1:{port}/{database}");
+        let pooler = Self { url, port, supervisor };
         let started = Instant::now();
         while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
             if started.elapsed() > STARTUP {
@@ -72,6 +74,11 @@ impl Pooler {
     /// The URL of the same database, through the pooler.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The loopback port that it listens on.
+    pub fn port(&self) -> u16 {
+        self.port
     }
 }
 

@@ -1,161 +1,272 @@
-//! The clients that send turns and those that follow feeds.
+//! The clients. Each begins one job after another, answers what the job waits for, and notes what it was told.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::{Duration, SystemTime};
 
-use hyper::{Request, http::request::Builder};
+use hyper::{Request, StatusCode};
 use parking_lot::Mutex;
-use serde_json::json;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use crate::Result;
-use crate::fleet::{Ports, SERVERS};
-use crate::http::{self, Frame, Reply};
+use crate::api::{ATTEMPT, any_server, pause, streamed};
+use crate::event::{Event, text_of, timestamp};
+use crate::job::{self, Kind, Script, Start};
+use crate::{Result, feed::Feed, fleet::Peers};
 
-/// How long a client waits on one server before it turns to another.
-const ATTEMPT: Duration = Duration::from_millis(1500);
-const PAUSE: Duration = Duration::from_millis(50);
-/// A turn that has not completed after this long is given up, with its session.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(45);
+pub(crate) const CLIENTS: usize = 40;
+/// A job that has not ended after this long is given up, with its client.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+/// A client then takes a new session, so that histories stay short.
+const JOBS_PER_SESSION: usize = 12;
+const SCHEDULE_DELAY: Duration = Duration::from_millis(1500);
 
-/// The stored events that a follower has been sent, in the order that they came.
-pub(crate) type Feed = watch::Sender<Vec<Frame>>;
-
-/// One keyed turn, and what its client was told.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Sent {
-    pub(crate) session: usize,
-    /// The turn's number, each time that a server named it.
+/// A job, and what its client was told.
+#[derive(Clone, Debug)]
+pub(crate) struct Job {
+    pub(crate) kind: Kind,
+    pub(crate) session: String,
+    pub(crate) is_acknowledged: bool,
+    /// The number of its first turn, each time that a server named it.
     pub(crate) acknowledged_as: Vec<u64>,
-    /// The reply of each result that said that it had completed.
+    /// The reply of each result that said that the turn had completed.
     pub(crate) replies: Vec<String>,
-    /// The server that said that it had begun, until it ends or a fault comes.
-    pub(crate) running_on: Option<usize>,
+    /// The id of a wait, each time that a server acknowledged a decision or an answer for it.
+    pub(crate) answered: Vec<String>,
     pub(crate) requests: usize,
     pub(crate) last_error: Option<String>,
 }
 
+impl Job {
+    pub(crate) fn new(kind: Kind, session: &str) -> Self {
+        Self {
+            kind,
+            session: session.to_owned(),
+            is_acknowledged: false,
+            acknowledged_as: Vec::new(),
+            replies: Vec::new(),
+            answered: Vec::new(),
+            requests: 0,
+            last_error: None,
+        }
+    }
+}
+
 /// What the clients share with the driver.
+#[derive(Default)]
 pub(crate) struct Traffic {
-    pub(crate) ports: Arc<Ports>,
-    pub(crate) token: String,
-    /// A permit for each turn that may begin. The driver gives them out between faults, and then closes it.
-    pub(crate) allowance: Semaphore,
-    pub(crate) turns: Mutex<BTreeMap<String, Sent>>,
-    pub(crate) feeds: Vec<Feed>,
-    pub(crate) feed_connections: AtomicUsize,
+    pub(crate) jobs: Mutex<BTreeMap<String, Job>>,
+    pub(crate) feeds: Mutex<Vec<Arc<Feed>>>,
+    pub(crate) ended: AtomicUsize,
+    /// While it is set, every job is a turn, and is sent to the first server.
+    pub(crate) is_bursting: AtomicBool,
+    pub(crate) is_closed: AtomicBool,
 }
 
-pub(crate) fn session_id(session: usize) -> String {
-    format!("session-{session}")
-}
-
-impl Traffic {
-    async fn send(&self, server: usize, request: Builder, body: String) -> Result<Reply> {
-        let request = request
-            .header("host", "127.0.0.1")
-            .header("authorization", format!("Bearer {}", self.token))
-            .header("content-type", "application/json");
-        http::send(self.ports.of(server).ok_or("the server is dead")?, request.body(body)?).await
-    }
-
-    pub(crate) async fn create(&self, session: usize) -> Result {
-        let body = json!({"id": session_id(session)}).to_string();
-        self.send(session % SERVERS, Request::post("/sessions"), body).await.map(drop)
-    }
-
-    /// Follows a session for ever. When a stream ends it goes on from its last event, on any server.
-    pub(crate) async fn follow(self: Arc<Self>, session: usize) {
-        loop {
-            let _: Result = self.follow_on(fastrand::usize(..SERVERS), session).await;
-            sleep(PAUSE).await;
+/// One client's life. It ends when the traffic is closed, or when a job does not end.
+pub(crate) async fn run(client: usize, traffic: Arc<Traffic>, peers: Peers) {
+    for count in 0.. {
+        let session = format!("client-{client}-{count}");
+        let order = json!({"id": session});
+        while peers.api.post("/sessions", &order).await.is_err() {
+            pause().await;
         }
-    }
-
-    async fn follow_on(&self, server: usize, session: usize) -> Result {
-        let feed = &self.feeds[session];
-        let cursor = feed.borrow().last().and_then(|frame| frame.seq).unwrap_or(0);
-        let request = Request::get(format!("/sessions/{}/events", session_id(session)));
-        let request = request.header("accept", "text/event-stream").header("last-event-id", cursor);
-        let mut reply = self.send(server, request, String::new()).await?;
-        self.feed_connections.fetch_add(1, Ordering::Relaxed);
-        loop {
-            let frame = reply.frame().await?;
-            if frame.seq.is_some() {
-                feed.send_modify(|frames| frames.push(frame));
-            }
-        }
-    }
-
-    /// Sends a session one turn after another, for as long as it is allowed to.
-    pub(crate) async fn converse(self: Arc<Self>, session: usize) {
-        while let Ok(permit) = self.allowance.acquire().await {
-            let (key, count) = {
-                let mut turns = self.turns.lock();
-                let (key, count) = (format!("turn-{:04}", turns.len() + 1), turns.len());
-                turns.insert(key.clone(), Sent { session, ..Sent::default() });
-                (key, count)
-            };
-            permit.forget();
-            if timeout(PATIENCE, self.see_through(session, &key, count)).await.is_err() {
+        let feed = Feed::follow(peers.api.clone(), session);
+        traffic.feeds.lock().push(feed.clone());
+        for _ in 0..JOBS_PER_SESSION {
+            if traffic.is_closed.load(Ordering::SeqCst) {
                 return;
             }
-            self.note(&key, |sent| sent.running_on = None);
+            if timeout(PATIENCE, Client::for_next_job(&traffic, &peers, &feed).finish()).await.is_err() {
+                return;
+            }
+            traffic.ended.fetch_add(1, Ordering::SeqCst);
         }
     }
+}
 
-    /// Every other client stops asking once its turn is acknowledged, so only a worker can save that turn. The rest ask
-    /// until they have the result, and half of those then ask once more.
-    async fn see_through(&self, session: usize, key: &str, count: usize) {
-        let results_wanted = [0, 1, 0, 2][count % 4];
-        let number = loop {
-            let attempt = timeout(ATTEMPT, self.attempt(fastrand::usize(..SERVERS), session, key)).await;
-            let error = attempt.unwrap_or_else(|late| Err(late.into())).err().map(|error| error.to_string());
-            let enough = self.note(key, |sent| {
-                sent.last_error = error.or(sent.last_error.take());
-                sent.acknowledged_as.first().copied().filter(|_| sent.replies.len() >= results_wanted)
-            });
-            match enough {
-                Some(number) => break number,
-                None => sleep(PAUSE).await,
-            }
-        };
-        let has_ended = |frames: &Vec<Frame>| frames.iter().rev().any(|at| at.turn == Some(number) && at.completes());
-        let _ = self.feeds[session].subscribe().wait_for(has_ended).await;
+/// A client at one job.
+struct Client<'a> {
+    traffic: &'a Traffic,
+    peers: &'a Peers,
+    feed: &'a Feed,
+    key: String,
+    kind: Kind,
+    /// With 0 it hangs up once its turn is acknowledged, so that only a worker can save the turn. With 2 it asks again
+    /// after it has the result.
+    results_wanted: usize,
+}
+
+impl<'a> Client<'a> {
+    fn for_next_job(traffic: &'a Traffic, peers: &'a Peers, feed: &'a Feed) -> Self {
+        let is_bursting = traffic.is_bursting.load(Ordering::SeqCst);
+        let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| !is_bursting || kind.start() == Start::Turn).collect();
+        let mut jobs = traffic.jobs.lock();
+        let number = jobs.len();
+        let key = job::key(number);
+        let kind = kinds[number % kinds.len()];
+        jobs.insert(key.clone(), Job::new(kind, &feed.session));
+        Self { traffic, peers, feed, key, kind, results_wanted: [0, 1, 0, 2][number / kinds.len() % 4] }
     }
 
-    async fn attempt(&self, server: usize, session: usize, key: &str) -> Result {
-        self.note(key, |sent| sent.requests += 1);
-        let request = Request::post(format!("/sessions/{}/turns", session_id(session)));
-        let request = request.header("accept", "text/event-stream").header("idempotency-key", key);
-        let mut reply = self.send(server, request, json!({"text": key}).to_string()).await?;
+    async fn finish(&self) {
+        while !self.succeeded(self.begin().await) {
+            pause().await;
+        }
+        let mut events = self.feed.events.subscribe();
         loop {
-            let frame = reply.frame().await?;
-            if frame.is("turn.started") && frame.key.as_deref() == Some(key) {
-                self.note(key, |sent| {
-                    sent.acknowledged_as.extend(frame.turn);
-                    sent.running_on = Some(server);
-                });
-            } else if frame.is("result") {
-                self.note(key, |sent| {
-                    sent.acknowledged_as.extend(frame.turn);
-                    sent.replies.extend(frame.reply.clone().filter(|_| frame.completes()));
-                    sent.running_on = None;
-                });
-                return if frame.completes() { Ok(()) } else { Err(frame.whole.to_string().into()) };
+            tokio::select! {
+                _ = events.wait_for(|events| self.has_ended(events)) => break,
+                () = pause() => {}
+            }
+            self.succeeded(self.attend().await);
+        }
+        while !self.succeeded(self.settle().await) {
+            pause().await;
+        }
+    }
+
+    fn note<T>(&self, change: impl FnOnce(&mut Job) -> T) -> T {
+        change(self.traffic.jobs.lock().get_mut(&self.key).expect("a job is entered before it is sent"))
+    }
+
+    fn succeeded(&self, outcome: Result) -> bool {
+        outcome.map_err(|error| self.note(|job| job.last_error = Some(error.to_string()))).is_ok()
+    }
+
+    async fn begin(&self) -> Result {
+        let api = &self.peers.api;
+        let session = &self.feed.session;
+        let task = json!({"id": self.key, "prompt": self.kind.prompt(&self.key)});
+        match self.kind.start() {
+            Start::Turn => {
+                for _ in 0..self.results_wanted.max(1) {
+                    self.send_turn().await?;
+                }
+            }
+            Start::Task => {
+                self.note(|job| job.requests += 1);
+                api.post(&format!("/sessions/{session}/tasks"), &task).await?;
+            }
+            Start::Schedule => {
+                self.note(|job| job.requests += 1);
+                let at = timestamp(SystemTime::now() + SCHEDULE_DELAY);
+                let schedule = json!({"session": session, "task": task, "at": at});
+                let reply = api.send(any_server(), Request::post("/schedules"), &schedule).await?;
+                // A conflict says that an earlier attempt, with an earlier instant, was stored.
+                if reply.status != StatusCode::CONFLICT {
+                    reply.accepted().await?;
+                }
+            }
+        }
+        self.note(|job| job.is_acknowledged = true);
+        Ok(())
+    }
+
+    async fn send_turn(&self) -> Result {
+        self.note(|job| job.requests += 1);
+        let server = if self.traffic.is_bursting.load(Ordering::SeqCst) { 0 } else { any_server() };
+        let request = Request::post(format!("/sessions/{}/turns", self.feed.session));
+        let request = streamed(request.header("idempotency-key", &self.key));
+        let mut turn = json!({"text": self.kind.prompt(&self.key)});
+        if self.kind.has_step("sign") {
+            turn["tools"] = json!([{"name": "sign", "description": "Signs", "parameters": {"type": "object"}}]);
+        }
+        let mut reply = self.peers.api.send(server, request, &turn).await?.accepted().await?;
+        // The stream begins once the turn is stored.
+        self.note(|job| job.is_acknowledged = true);
+        loop {
+            let event = timeout(ATTEMPT, reply.event()).await??;
+            let is_result = event.is("result");
+            if is_result || event.is("turn.started") && event.field("key") == self.key {
+                self.note(|job| job.acknowledged_as.extend(event.turn()));
+            }
+            if is_result && event.has_outcome("completed") {
+                self.note(|job| job.replies.push(event.field("reply").to_owned()));
+                return Ok(());
+            }
+            if self.results_wanted == 0 || is_result && event.has_outcome("suspended") {
+                return Ok(());
+            }
+            if is_result {
+                return Err(event.0.to_string().into());
             }
         }
     }
 
-    fn note<T>(&self, key: &str, change: impl FnOnce(&mut Sent) -> T) -> T {
-        change(self.turns.lock().get_mut(key).expect("a turn is entered before it is sent"))
+    /// The latest ending of the job's turn in its own session: the turn that it began with, or the one that answers its
+    /// task's report.
+    fn ending<'e>(&self, events: &'e [Event], of_report: bool) -> Option<&'e Event> {
+        let is_ours = |text: String| {
+            Script::of(&text).is_some_and(|script| script.key == self.key && script.prompt.is_none() == of_report)
+        };
+        let message = events.iter().rfind(|event| event.is("user.message") && is_ours(event.text()))?;
+        let is_change = |event: &Event| event.is("turn.ended") || event.is("turn.resumed");
+        events.iter().rfind(|event| event.turn() == message.turn() && is_change(event))
     }
 
-    /// The keys of the turns that `server` has acknowledged and not ended.
-    pub(crate) fn running_on(&self, server: usize) -> Vec<String> {
-        let turns = self.turns.lock();
-        turns.iter().filter(|(_, sent)| sent.running_on == Some(server)).map(|(key, _)| key.clone()).collect()
+    fn has_ended(&self, events: &[Event]) -> bool {
+        let has_completed = |of_report| self.ending(events, of_report).is_some_and(|end| end.has_outcome("completed"));
+        (self.kind.start() != Start::Turn || has_completed(false)) && (!self.kind.has_task() || has_completed(true))
+    }
+
+    /// Does what only a client can do. It never resumes a turn that a worker should.
+    async fn attend(&self) -> Result {
+        let ending = self.ending(&self.feed.events.borrow(), false).cloned();
+        match ending {
+            Some(end) if end.has_outcome("suspended") => self.answer_waits(&self.feed.session).await?,
+            // In an outage, a turn that its caller awaits fails, and a repeat of its key tries again.
+            Some(end) if end.has_outcome("failed") && end.0["error"]["retryable"] == true => self.send_turn().await?,
+            _ => {}
+        }
+        if let Some(task) = self.task().await?.filter(|task| task["status"] == "suspended") {
+            self.answer_waits(text_of(&task, "session")).await?;
+        }
+        Ok(())
+    }
+
+    async fn task(&self) -> Result<Option<Value>> {
+        if !self.kind.has_task() {
+            return Ok(None);
+        }
+        let tasks = self.peers.api.list(&format!("/sessions/{}/tasks", self.feed.session), "tasks").await?;
+        let is_ours = |task: &Value| Script::of(text_of(task, "prompt")).is_some_and(|script| script.key == self.key);
+        Ok(tasks.into_iter().find(is_ours))
+    }
+
+    async fn pending(&self, session: &str) -> Result<Vec<Value>> {
+        self.peers.api.list(&format!("/sessions/{session}/pending"), "pending").await
+    }
+
+    /// It hangs up as soon as an answer is acknowledged, and never approves a call that may repeat another.
+    async fn answer_waits(&self, session: &str) -> Result {
+        for item in self.pending(session).await? {
+            let (route, wait, answer) = match text_of(&item, "kind") {
+                "approval" => {
+                    let approved = self.kind != Kind::Denial && item["repeats"].is_null();
+                    ("approvals", text_of(&item, "approval"), json!({"approved": approved}))
+                }
+                "question" | "client" => ("waits", text_of(&item, "wait"), json!({"value": self.key})),
+                _ => continue,
+            };
+            let request = streamed(Request::post(format!("/sessions/{session}/{route}/{wait}")));
+            self.peers.api.send(any_server(), request, &answer).await?.accepted().await?;
+            self.note(|job| job.answered.push(wait.to_owned()));
+        }
+        Ok(())
+    }
+
+    /// Settles the job's unknown call from the bank's ledger, so that it does not hold up the session's next job.
+    async fn settle(&self) -> Result {
+        let task = self.task().await?;
+        let session = task.as_ref().map_or(self.feed.session.as_str(), |task| text_of(task, "session"));
+        for item in self.pending(session).await?.iter().filter(|item| item["kind"] == "unknown") {
+            let call = text_of(item, "call").replace('/', "%2F");
+            let settlement =
+                json!({"happened": self.peers.bank.ledger().contains(&self.key), "evidence": "The ledger"});
+            self.peers.api.post(&format!("/sessions/{session}/calls/{call}/settle"), &settlement).await?;
+        }
+        Ok(())
     }
 }

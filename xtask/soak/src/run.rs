@@ -1,126 +1,170 @@
-//! The driver: it starts everything, paces turns and faults, and gathers the evidence.
+//! The driver: it starts everything, paces the faults, and gathers the evidence.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::Ordering};
+use std::{fs, path::Path, time::Duration};
 
-use keelwork::log::{Read, SessionLog};
-use keelwork::{Event, Key, Seq, SessionKey};
-use keelwork_postgres::PostgresLog;
-use tempfile::NamedTempFile;
-use tokio::sync::Semaphore;
+use serde_json::Value;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, sleep, timeout};
-use xtask::{Cluster, Halt};
+use xtask::{Cluster, Halt, Pooler};
 
-use crate::client::{Feed, PATIENCE, Traffic, session_id};
+use crate::api::{Api, pause};
+use crate::client::{self, CLIENTS, Traffic};
+use crate::cron::{self, Cron};
 use crate::faults::{self, Fault, Kind};
-use crate::fleet::{Fleet, SERVERS};
-use crate::judge::Evidence;
-use crate::server::{LEASE, OWNER, Orders};
-use crate::{Flaw, Result, Size, http::Frame};
+use crate::fleet::{Fleet, LEASE, Peers};
+use crate::judge::{self, CONCURRENCY};
+use crate::{Flaw, Options, Result, Size, bank::Bank, evidence::Evidence, journal};
 
 /// The most breaches that are printed.
 const MAX_SHOWN: usize = 20;
+/// How long the driver waits for something that should take a moment.
+const PATIENCE: Duration = Duration::from_secs(45);
+/// The three servers may open 33 connections, so they share these. By default PgBouncer would wait 15 s before it tried a
+/// restarted database again.
+const POOLER: &str = "default_pool_size = 12\nmax_client_conn = 500\nserver_login_retry = 1";
 
-pub(crate) async fn run(size: Size, flaw: Option<Flaw>) -> Result {
-    let (began, cluster, effects) = (Instant::now(), block_in_place(Cluster::new)?, NamedTempFile::new()?);
-    if flaw == Some(Flaw::Store) {
+pub(crate) async fn run(options: &Options) -> Result {
+    let began = Instant::now();
+    let folder = tempfile::Builder::new().prefix("keelwork-soak-").tempdir()?;
+    let limit = options.size.time_limit;
+    let outcome = match timeout(limit, soak(options, folder.path())).await {
+        Ok(evidence) => evidence.and_then(|evidence| report(&evidence, folder.path())),
+        Err(_) => Err(format!("the soak had not ended after {limit:?}").into()),
+    };
+    println!("seconds: {}", began.elapsed().as_secs());
+    outcome.map_err(|error| format!("{error}; its logs are in {}", folder.keep().display()).into())
+}
+
+fn report(evidence: &Evidence, folder: &Path) -> Result {
+    println!("{}", evidence.figures());
+    let breaches = judge::breaches(evidence);
+    if breaches.is_empty() {
+        println!("All acknowledged work ended, no effect was repeated, and every feed equals its journal.");
+        return Ok(());
+    }
+    breaches.iter().take(MAX_SHOWN).for_each(|breach| println!("BREACH: {breach}"));
+    let events: Vec<_> = evidence.stored().map(|event| event.0.to_string()).collect();
+    fs::write(folder.join("journals.jsonl"), events.join("\n"))?;
+    fs::write(folder.join("faults.txt"), format!("{:#?}", evidence.faults))?;
+    fs::write(folder.join("breaches.txt"), breaches.join("\n"))?;
+    Err(format!("the soak found {} breaches", breaches.len()).into())
+}
+
+async fn soak(options: &Options, folder: &Path) -> Result<Evidence> {
+    let cluster = block_in_place(Cluster::new)?;
+    if options.flaw == Some(Flaw::Store) {
         cluster.configure("synchronous_commit = off\nwal_writer_delay = 10s")?;
         block_in_place(|| cluster.stop(Halt::Orderly).and_then(|()| cluster.start()))?;
     }
-    let traffic = Arc::new(Traffic {
-        ports: Arc::default(),
-        token: Key::random().to_string(),
-        allowance: Semaphore::new(0),
-        turns: Default::default(),
-        feeds: (0..size.sessions).map(|_| Feed::default()).collect(),
-        feed_connections: Default::default(),
-    });
-    let orders = Orders { database: cluster.url(), token: traffic.token.clone(), effects: effects.path().into(), flaw };
-    let work = timeout(size.time_limit, soak(size, orders, &cluster, &traffic)).await;
-    let (faults, journals) = work.map_err(|_| format!("the soak had not ended after {:?}", size.time_limit))??;
+    let pooler = block_in_place(|| Pooler::new(&cluster.url(), POOLER))?;
+    let bank = Bank { claims_read_only: options.flaw == Some(Flaw::Tool), ..Bank::default() };
+    let peers = Peers { api: Arc::new(Api::new()), model: Arc::default(), bank: Arc::new(bank) };
+    let mut fleet = Fleet::start(options, folder, &pooler, &peers).await?;
+    let cron = Cron::create(&peers.api).await?;
 
-    let evidence = Evidence {
-        planned: size.turns,
-        turns: traffic.turns.lock().clone(),
-        feeds: traffic.feeds.iter().map(|feed| feed.borrow().clone()).collect(),
-        effects: fs::read_to_string(effects.path())?.lines().map(str::to_owned).collect(),
-        journals,
-        faults,
-    };
-    println!("{}", evidence.figures());
-    println!("feed connections: {:?}\nseconds: {}", traffic.feed_connections, began.elapsed().as_secs());
-    let breaches = evidence.breaches();
-    breaches.iter().take(MAX_SHOWN).for_each(|breach| println!("BREACH: {breach}"));
-    if !breaches.is_empty() {
-        return Err(format!("the soak found {} breaches", breaches.len()).into());
-    }
-    println!("No acknowledged turn was lost, no effect was repeated, and every feed equals its journal.");
-    Ok(())
-}
-
-/// Gives the faults that were done, and each session's journal.
-async fn soak(
-    size: Size,
-    orders: Orders,
-    cluster: &Cluster,
-    traffic: &Arc<Traffic>,
-) -> Result<(Vec<Fault>, Vec<Vec<Frame>>)> {
-    let mut fleet = Fleet::start(orders, traffic.ports.clone()).await?;
-    let (mut clients, mut followers, mut faults) = (JoinSet::new(), JoinSet::new(), Vec::new());
-    for session in 0..size.sessions {
-        traffic.create(session).await?;
-        followers.spawn(traffic.clone().follow(session));
-        clients.spawn(traffic.clone().converse(session));
-    }
-
-    // Each fault has its share of the turns, and comes when a third of those have begun and some are running.
-    let (mut allowed, begun) = (0, || traffic.turns.lock().len());
-    let is_busy = || (0..SERVERS).any(|server| traffic.running_on(server).len() >= 3);
-    for (kind, count) in Kind::ROUND.into_iter().cycle().zip(1..=size.faults) {
-        let share = size.turns * count / size.faults - allowed;
-        traffic.allowance.add_permits(share);
-        let is_time = || begun() >= allowed + share || (begun() >= allowed + share / 3 && is_busy());
-        if !comes_to_hold(is_time).await {
-            break;
-        }
-        eprintln!("fault {count} of {}, after {} turns: {}", size.faults, begun(), kind.name());
-        faults.push(faults::inflict(kind, &mut fleet, cluster, traffic).await?);
-        allowed += share;
-    }
-    comes_to_hold(|| begun() >= allowed).await;
-    traffic.allowance.close();
+    let traffic = Arc::new(Traffic::default());
+    let clients = burst(&traffic, &peers).await;
+    let faults = break_things(options.size, &traffic, &mut fleet, &cluster, &peers).await?;
+    traffic.is_closed.store(true, Ordering::SeqCst);
+    let cron_runs = cron.due();
     clients.join_all().await;
 
-    // A holder that was overtaken may still be in its tool, and must have its chance to do harm.
+    // A holder that was overtaken must have its chance to do harm.
     sleep(LEASE).await;
-    let (log, mut journals) = (PostgresLog::connect(cluster.url()).await?, Vec::new());
-    for session in 0..size.sessions {
-        journals.push(journal(&log, session).await?);
-    }
-    let pairs = traffic.feeds.iter().zip(&journals);
-    comes_to_hold(|| pairs.clone().all(|(feed, journal)| feed.borrow().len() >= journal.len())).await;
+    let evidence = gather(&traffic, &cluster, &peers, cron_runs).await?;
     fleet.check()?;
-    Ok((faults, journals))
+    let planned_faults = options.size.rounds * Kind::ALL.len();
+    Ok(Evidence { faults, planned_faults, panics: fleet.panics()?, ..evidence })
+}
+
+/// Starts the clients. All their first turns go to one server, and the model answers none until that server runs many.
+async fn burst(traffic: &Arc<Traffic>, peers: &Peers) -> JoinSet<()> {
+    let calls = &peers.model.calls;
+    calls.hold();
+    traffic.is_bursting.store(true, Ordering::SeqCst);
+    let clients = (0..CLIENTS).map(|client| client::run(client, traffic.clone(), peers.clone())).collect();
+    comes_to_hold(|| calls.peak() >= CONCURRENCY).await;
+    traffic.is_bursting.store(false, Ordering::SeqCst);
+    calls.release();
+    clients
+}
+
+async fn break_things(
+    size: Size,
+    traffic: &Traffic,
+    fleet: &mut Fleet,
+    cluster: &Cluster,
+    peers: &Peers,
+) -> Result<Vec<Fault>> {
+    let began = Instant::now();
+    let ended = || traffic.ended.load(Ordering::SeqCst);
+    let mut faults = Vec::new();
+    for round in 0..size.rounds {
+        for kind in Kind::ALL {
+            let due = ended() + size.jobs_between_faults;
+            if !comes_to_hold(|| ended() >= due).await {
+                return Ok(faults);
+            }
+            eprintln!("after {} s and {} jobs: {}", began.elapsed().as_secs(), ended(), kind.name());
+            faults.push(faults::inflict(kind, round, fleet, cluster, peers).await?);
+        }
+    }
+    Ok(faults)
+}
+
+async fn gather(traffic: &Traffic, cluster: &Cluster, peers: &Peers, cron_runs: Vec<String>) -> Result<Evidence> {
+    let api = &peers.api;
+    let feeds = traffic.feeds.lock().clone();
+    let deadline = Instant::now() + PATIENCE;
+    let mut tasks = loop {
+        let tasks = list(api, &format!("/sessions/{}/tasks", cron::SESSION), "tasks").await?;
+        if cron_runs.iter().all(|id| cron::has_run(&tasks, id)) || Instant::now() > deadline {
+            break tasks;
+        }
+        pause().await;
+    };
+    for feed in &feeds {
+        tasks.extend(list(api, &format!("/sessions/{}/tasks", feed.session), "tasks").await?);
+    }
+    let journals = block_in_place(|| journal::read(cluster))?;
+    let stored = |session: &str| journals.get(session).map_or(0, Vec::len);
+    comes_to_hold(|| feeds.iter().all(|feed| feed.events.borrow().len() >= stored(&feed.session))).await;
+    let followed = feeds.iter().map(|feed| (feed.session.clone(), feed.events.borrow().clone())).collect();
+    let schedules = list(api, "/schedules?limit=1000", "schedules").await?;
+    let pending = list(api, "/pending?limit=1000", "pending").await?;
+    Ok(Evidence {
+        jobs: traffic.jobs.lock().clone(),
+        effects: peers.bank.ledger(),
+        feeds: followed,
+        feed_connections: feeds.iter().map(|feed| feed.connections.load(Ordering::Relaxed)).sum(),
+        journals,
+        tasks,
+        schedules,
+        pending,
+        cron_runs,
+        peak_turns: peers.model.calls.peak(),
+        ..Evidence::default()
+    })
+}
+
+/// Asks again after an error, since a server on a busy machine can be late.
+async fn list(api: &Api, path: &str, field: &str) -> Result<Vec<Value>> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match api.list(path, field).await {
+            Err(_) if Instant::now() < deadline => pause().await,
+            outcome => return outcome,
+        }
+    }
 }
 
 /// Whether `condition` holds before patience runs out. If it does not, the evidence shows why.
-async fn comes_to_hold(condition: impl Fn() -> bool) -> bool {
+pub(crate) async fn comes_to_hold(condition: impl Fn() -> bool) -> bool {
     let waiting = async {
         while !condition() {
-            sleep(Duration::from_millis(2)).await;
+            sleep(Duration::from_millis(10)).await;
         }
     };
     timeout(PATIENCE, waiting).await.is_ok()
-}
-
-/// A session's events, read from the store with no server in between.
-async fn journal(log: &PostgresLog, session: usize) -> Result<Vec<Frame>> {
-    let (key, mut frames) = (SessionKey::new(OWNER, session_id(session))?, Vec::new());
-    let Some(head) = log.head(&key).await? else { return Ok(frames) };
-    while (frames.len() as u64) < head.last_seq.0 {
-        for record in log.read(Read::new(key.clone(), Seq(frames.len() as u64))).await? {
-            frames.push(Frame::of(serde_json::to_value(Event::decode(&key.id, &record)?)?)?);
-        }
-    }
-    Ok(frames)
 }
