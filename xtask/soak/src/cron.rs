@@ -41,7 +41,7 @@ impl Cron {
     }
 }
 
-/// Whether `tasks` has the run `id`, completed.
-pub(crate) fn has_run(tasks: &[Value], id: &str) -> bool {
-    tasks.iter().any(|task| task["id"] == id && task["status"] == "completed" && task["reply"] == KEY)
+/// The run `id` among `tasks`, if it has completed.
+pub(crate) fn completed_run<'a>(tasks: &'a [Value], id: &str) -> Option<&'a Value> {
+    tasks.iter().find(|task| task["id"] == id && task["status"] == "completed" && task["reply"] == KEY)
 }

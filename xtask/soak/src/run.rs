@@ -119,7 +119,7 @@ async fn gather(traffic: &Traffic, cluster: &Cluster, peers: &Peers, cron_runs: 
     let deadline = Instant::now() + PATIENCE;
     let mut tasks = loop {
         let tasks = list(api, &format!("/sessions/{}/tasks", cron::SESSION), "tasks").await?;
-        if cron_runs.iter().all(|id| cron::has_run(&tasks, id)) || Instant::now() > deadline {
+        if cron_runs.iter().all(|id| cron::completed_run(&tasks, id).is_some()) || Instant::now() > deadline {
             break tasks;
         }
         pause().await;

@@ -6,8 +6,9 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use crate::event::{Event, text_of};
 use crate::journal::{Turn, turns_by_job};
-use crate::{cron, event::Event, evidence::Evidence, faults, job};
+use crate::{cron, evidence::Evidence, faults, job};
 use story::Story;
 
 /// How many turns one server must have run at once.
@@ -27,9 +28,7 @@ pub(crate) fn breaches(run: &Evidence) -> Vec<String> {
         let journal = run.journals.get(session).map_or(&[][..], Vec::as_slice);
         found.extend(feed_breach(feed, journal).map(|breach| format!("the feed of {session} {breach}")));
     }
-    for id in run.cron_runs.iter().filter(|id| !cron::has_run(&run.tasks, id)) {
-        found.push(format!("the scheduled run {id} did not complete"));
-    }
+    found.extend(run.cron_runs.iter().filter_map(|id| cron_breach(run, id)));
     found.extend(strays(run, &turns));
     found.extend(run.pending.iter().map(|item| format!("this is still pending: {item}")));
     found.extend(run.panics.iter().map(|line| format!("a server panicked: {line}")));
@@ -45,6 +44,15 @@ fn feed_breach(feed: &[Event], journal: &[Event]) -> Option<String> {
         return Some(format!("sent {}, but the journal has {}", sent.0, stored.0));
     }
     (feed.len() != journal.len()).then(|| format!("has {} events, and its journal {}", feed.len(), journal.len()))
+}
+
+fn cron_breach(run: &Evidence, id: &str) -> Option<String> {
+    let Some(task) = cron::completed_run(&run.tasks, id) else {
+        return Some(format!("the scheduled run {id} did not complete"));
+    };
+    let journal = run.journals.get(text_of(task, "session")).into_iter().flatten();
+    let turns = journal.filter(|event| event.is("turn.started")).count();
+    (turns != 1).then(|| format!("the scheduled run {id} began {turns} turns"))
 }
 
 /// Work that belongs to no job.
