@@ -5,6 +5,7 @@ use crate::workspace::{self, Workspace};
 use crate::{Result, generate, layers};
 
 const BENCH: &str = "--manifest-path xtask/bench/Cargo.toml";
+const ENGINES: &str = "--manifest-path xtask/bench/engines/peers/Cargo.toml";
 
 /// Runs every step, quickest first, so that one run shows all there is to mend.
 pub(crate) fn run() -> Result {
@@ -22,6 +23,8 @@ pub(crate) fn run() -> Result {
     step("layers", &|| graph(&workspace));
     step("rustfmt", &|| process::run(&mut cargo("fmt --all --check")));
     step("rustfmt (benchmark)", &|| process::run(&mut cargo(&format!("fmt {BENCH} --all --check"))));
+    // Only their format, because checking more means compiling four engines' SDKs.
+    step("rustfmt (engines)", &|| process::run(&mut cargo(&format!("fmt {ENGINES} --check"))));
     step("clippy", &|| {
         process::run(&mut cargo("clippy --workspace --all-targets --all-features --keep-going -- -D warnings"))
     });

@@ -30,6 +30,8 @@ Usage: cargo xtask COMMAND
   soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
   bench build    Time a clean release build of the smallest agent, beside rig's.
+  bench crashes  Kill a refund agent at each point, on Keelwork and on other durable engines. It takes `--help`.
+  bench engines  Measure a durable step beside DBOS, Restate, Temporal and everruns. It takes `--help`.
   bench postgres Measure turns a second on PostgreSQL, with one worker and with two.
   bench syncs    See with strace that each dispatch is synced before its tool runs.";
 

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: builds Keelwork's driver and hands it to the benchmark's runner.
 
 mod build;
+mod engines;
 mod postgres;
 mod server;
 mod syncs;
@@ -15,6 +16,8 @@ const STOCK_PROFILE: [&str; 4] = ["opt-level=3", "lto=false", "codegen-units=16"
 pub(crate) fn run(args: &[OsString]) -> Result {
     match args {
         [only] if only == "build" => return build::run(),
+        [first, rest @ ..] if first == "crashes" => return engines::crashes(rest),
+        [first, rest @ ..] if first == "engines" => return engines::cost(rest),
         [only] if only == "postgres" => return postgres::run(),
         [only] if only == "syncs" => return syncs::run(),
         _ => {}
