@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from statistics import median
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import contenders
 import install
 from contenders import STORES, Contender
 from processes import Argv, Failed, Process, cpu_seconds, require_loopback, running, traced_syncs, with_descendants
+from relay import relaying
 from stores import DIRECT, Store
 
 KEELWORK = Contender("**Keelwork**", "keelwork")
@@ -37,6 +39,7 @@ ENDLESS = 1_000_000
 
 class Options(contenders.Options):
     repeats: int
+    budget: float
     seconds: float
     syncs: bool
 
@@ -52,6 +55,7 @@ class Bench(NamedTuple):
     options: Options
     commands: dict[Contender, Argv]
     url: str
+    relay_url: str
 
     def stats(self) -> dict[str, int]:
         with DIRECT.open(self.url.removesuffix("/v1") + "/stats", timeout=30) as response:
@@ -66,7 +70,8 @@ class Bench(NamedTuple):
     def command(self, contender: Contender, store: Store, sessions: int, at_once: int) -> Argv:
         """Keelwork's driver and the peers' programs each pass over the flags that only the other needs."""
         flags = ["--task", "cost", "--id", "cost", "--store", "sqlite", "--turns", "1", "--first-turn", "0"]
-        flags += ["--url", self.url, "--model", MODEL, "--sessions", str(sessions), "--concurrency", str(at_once)]
+        flags += ["--url", self.relay_url if contender.engine == "everruns" else self.url]
+        flags += ["--model", MODEL, "--sessions", str(sessions), "--concurrency", str(at_once)]
         return [*self.commands[contender], *flags, *store.flags()]
 
     def let_run(self, agent: Process, seconds: float, steps: int) -> None:
@@ -128,8 +133,21 @@ class Bench(NamedTuple):
         return (self.stored_bytes(contender, MANY) - self.stored_bytes(contender, FEW)) / ((MANY - FEW) * TURN_STEPS)
 
 
+def collect(bench: Bench) -> dict[tuple[Contender, int], list[Sample]]:
+    """The samples of each contender at each load, interleaved."""
+    samples: defaultdict[tuple[Contender, int], list[Sample]] = defaultdict(list)
+    spent: defaultdict[tuple[Contender, int], float] = defaultdict(float)
+    for _, at_once, contender in product(range(bench.options.repeats), (ALONE, BUSY), bench.commands):
+        key, started = (contender, at_once), time.monotonic()
+        if spent[key] <= bench.options.budget:
+            samples[key].append(bench.sample(contender, at_once))
+            spent[key] += time.monotonic() - started
+            print(f"{contender.title}, {at_once} at once: {samples[key][-1]}", file=sys.stderr)
+    return samples
+
+
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 10 else f"{value:#.2g}"
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:#.2g}"
 
 
 def report_cost(bench: Bench) -> None:
@@ -137,14 +155,7 @@ def report_cost(bench: Bench) -> None:
     for contender in bench.commands:
         stored[contender] = bench.bytes_per_step(contender)
         print(f"{contender.title}: {stored[contender]:.0f} bytes", file=sys.stderr)
-    samples: defaultdict[tuple[Contender, int], list[Sample]] = defaultdict(list)
-    for _ in range(bench.options.repeats):
-        for at_once in (ALONE, BUSY):
-            for contender in bench.commands:
-                sample = bench.sample(contender, at_once)
-                samples[contender, at_once].append(sample)
-                print(f"{contender.title}, {at_once} at once: {sample}", file=sys.stderr)
-
+    samples = collect(bench)
     cpu = {key: median(sample.cpu for sample in runs) for key, runs in samples.items()}
     rows = []
     for each in bench.commands:
@@ -161,24 +172,28 @@ def report_cost(bench: Bench) -> None:
             print(f"With {at_once} at once, Keelwork takes {ratio:.2f} of the CPU of the cheapest peer, {cheapest}.")
 
 
+def report_syncs(bench: Bench) -> None:
+    rows = [[each.title, figure(bench.syncs_per_step(each))] for each in bench.commands]
+    contenders.print_table(["A step", "Syncs"], rows)
+
+
 def main() -> None:
     parser = contenders.parser_for(__doc__, CONTENDERS)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--budget", type=float, default=8, help="stop repeating a sample after this many seconds")
     parser.add_argument("--seconds", type=float, default=1.5, help="the least time for which a sample watches")
     parser.add_argument("--syncs", action="store_true", help="only count each engine's syncs, with strace")
     options = parser.parse_args(namespace=Options())
     commands, program = contenders.prepare(CONTENDERS, options), install.model_server()
     with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as model:
         assert model.stdout is not None
-        bench = Bench(options, commands, model.stdout.readline().strip())
-        try:
-            if options.syncs:
-                rows = [[each.title, figure(bench.syncs_per_step(each))] for each in commands]
-                contenders.print_table(["A step", "Syncs"], rows)
-            else:
-                report_cost(bench)
-        except Failed as error:
-            sys.exit(f"failed: {error}")
+        url = model.stdout.readline().strip()
+        with relaying(url) as relay_url:
+            report = report_syncs if options.syncs else report_cost
+            try:
+                report(Bench(options, commands, url, relay_url))
+            except Failed as error:
+                sys.exit(f"failed: {error}")
 
 
 if __name__ == "__main__":

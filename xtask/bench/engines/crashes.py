@@ -10,7 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 import contenders
-from contenders import STORES, Contender, Options
+from contenders import STORES, Contender
 from processes import Argv, Failed, require_loopback, running
 from stores import Store
 from world import REFUNDED, UNCONFIRMED, Point, World, serving
@@ -22,16 +22,22 @@ CONTENDERS = [
     Contender("Restate, safest", "restate", "safest"),
     Contender("Temporal", "temporal"),
     Contender("Temporal, safest", "temporal", "safest"),
+    Contender("Temporal, local activities", "temporal", "cheapest"),
     Contender("everruns", "everruns"),
     Contender("LangGraph", "langgraph"),
     Contender("LangGraph, safest", "langgraph", "safest"),
 ]
 # These wait for a timeout after a crash, so their trials overlap, this many seconds apart.
-OVERLAPPED, STAGGER = {"temporal", "everruns"}, 1.0
+OVERLAPPED, STAGGER = {"temporal", "everruns"}, 0.5
 # A turn that has no answer this many seconds after the restart is lost.
 PATIENCE = 90
 # With no crash: the call, and the answer.
 MODEL_REPLIES = 2
+
+
+class Options(contenders.Options):
+    point: str | None
+    repeats: int
 
 
 class Trial(NamedTuple):
@@ -42,9 +48,11 @@ class Trial(NamedTuple):
     seconds: float
 
 
-def points(contender: Contender) -> list[Point]:
+def points(contender: Contender, options: Options) -> list[Point]:
+    """One for each trial."""
+    chosen = [Point[options.point.upper()]] if options.point else [*Point]
     # LangGraph's call acknowledges nothing before it returns the answer.
-    return [point for point in Point if (contender.engine, point) != ("langgraph", Point.ACCEPTED)]
+    return [point for point in chosen if (contender.engine, point) != ("langgraph", Point.ACCEPTED)] * options.repeats
 
 
 def run_trial(program: Argv, store: Store, folder: Path, point: Point | None) -> Trial:
@@ -78,10 +86,10 @@ def run_trials(contender: Contender, program: Argv, options: Options) -> list[Tr
         if (len(control.payments), control.model_replies, control.answer) != (1, MODEL_REPLIES, REFUNDED):
             raise Failed(f"{contender.title} goes wrong with no crash: {control}")
         if contender.engine not in OVERLAPPED:
-            return [run_trial(program, store, folder, point) for point in points(contender)]
-        with ThreadPoolExecutor(len(Point)) as pool:
+            return [run_trial(program, store, folder, point) for point in points(contender, options)]
+        with ThreadPoolExecutor(32) as pool:
             pending = []
-            for point in points(contender):
+            for point in points(contender, options):
                 pending.append(pool.submit(run_trial, program, store, folder, point))
                 time.sleep(STAGGER)
             return [trial.result() for trial in pending]
@@ -103,14 +111,17 @@ def summarize(trials: list[Trial]) -> dict[str, str]:
 
 
 def main() -> None:
-    options = contenders.parser_for(__doc__, CONTENDERS).parse_args(namespace=Options())
+    parser = contenders.parser_for(__doc__, CONTENDERS)
+    parser.add_argument("--point", choices=[point.name.lower() for point in Point], help="kill only there")
+    parser.add_argument("--repeats", type=int, default=3, help="kills at each point")
+    options = parser.parse_args(namespace=Options())
     rows = []
     for contender, program in contenders.prepare(CONTENDERS, options).items():
         try:
             trials = run_trials(contender, program, options)
         except Failed as error:
             sys.exit(f"{contender.title} failed: {error}")
-        for point, trial in zip(points(contender), trials, strict=True):
+        for point, trial in zip(points(contender, options), trials, strict=True):
             print(f"{contender.title}, {point.value}: {trial}", file=sys.stderr)
         rows.append({"": contender.title} | summarize(trials))
     contenders.print_table([*rows[0]], [[*row.values()] for row in rows])
