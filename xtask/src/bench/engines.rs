@@ -5,20 +5,18 @@ use std::ffi::OsString;
 use crate::{Result, process};
 
 pub(super) fn cost(args: &[OsString]) -> Result {
-    compare("cost.py", args, super::driver)
+    compare("cost.py", "keelwork-bench", args)
 }
 
 pub(super) fn crashes(args: &[OsString]) -> Result {
-    compare("crashes.py", args, || {
-        process::executable(super::release_build("keelwork-bench")?.arg("--example=refund_agent"), "refund_agent")
-    })
+    compare("crashes.py", "refund-agent", args)
 }
 
-fn compare(script: &str, args: &[OsString], build: fn() -> Result<String>) -> Result {
+fn compare(script: &str, program: &str, args: &[OsString]) -> Result {
     let mut runner = process::command("python3");
     runner.arg(process::root().join("xtask/bench/engines").join(script));
     if !args.iter().any(|arg| arg == "--help" || arg == "-h") {
-        runner.arg("--keelwork").arg(build()?);
+        runner.arg("--keelwork").arg(process::executable(&mut super::release_build("keelwork-bench")?, program)?);
     }
     process::run(runner.args(args))
 }
