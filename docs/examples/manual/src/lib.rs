@@ -26,6 +26,7 @@ pages! {
     chats: "docs/chats.md",
     cli: "docs/cli.md",
     console: "docs/console.md",
+    comparison: "docs/comparison.md",
     contributing: "docs/contributing.md",
     clouds: "docs/clouds.md",
     front_ends: "docs/front-ends.md",
