@@ -36,8 +36,9 @@ pub(crate) fn run(args: &[OsString]) -> Result {
 /// A usual size, and ten times it.
 fn served() -> Result {
     let (program, model) = (example("served")?, server::ModelServer::start()?);
-    let run =
-        |sessions| process::run(process::command(&program).args([&model.url, sessions]).current_dir(process::root()));
+    let run = |sessions| {
+        process::run(process::command(&program).args([model.url.as_str(), sessions]).current_dir(process::root()))
+    };
     ["200", "2000"].into_iter().try_for_each(run)
 }
 
