@@ -61,7 +61,7 @@ impl Campaign<'_> {
             results.total.add(&report);
             results.failures.extend(report.broken.into_iter().next().map(|broken| (seed, broken)));
             if before / PROGRESS_EVERY < results.total.turns / PROGRESS_EVERY {
-                eprintln!("{} turns; failed seeds: {:?}", results.total.turns, results.failures.keys());
+                eprintln!("{} turns by seed {seed}; failed seeds: {:?}", results.total.turns, results.failures.keys());
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The guard against repeats between a session and the turns that it delegated. The monitor reads each journal alone.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use keelwork::event::ToolDispatched;
 use keelwork::message::ToolStatus;
@@ -59,7 +59,7 @@ pub(crate) fn check_repeats<'a>(world: &World, journals: impl Iterator<Item = (&
 
 fn calls_of<'a>(session: &'a SessionId, events: &'a [Event]) -> Vec<Call<'a>> {
     let mut requests = HashMap::new();
-    let mut asked_about = HashSet::new();
+    let mut approvals = HashMap::new();
     let mut calls: Vec<Call<'a>> = Vec::new();
     for event in events {
         let at = event.at.unwrap_or_default();
@@ -69,7 +69,8 @@ fn calls_of<'a>(session: &'a SessionId, events: &'a [Event]) -> Vec<Call<'a>> {
             }
             EventBody::ToolRequested(call) => _ = requests.insert(&call.call, (at, &*call.arguments)),
             // The monitor checks that such a call runs only once it is approved.
-            EventBody::ApprovalRequested(request) => _ = asked_about.insert(&request.call),
+            EventBody::ApprovalRequested(request) => _ = approvals.insert(&request.approval, &request.call),
+            EventBody::ApprovalCancelled(cancelled) => _ = approvals.remove(&cancelled.approval),
             EventBody::ToolDispatched(ToolDispatched { call: id, tool, effect, arguments, .. }) => {
                 let Some((requested_at, requested)) = requests.remove(id).filter(|_| *effect != Effect::ReadOnly)
                 else {
@@ -80,7 +81,7 @@ fn calls_of<'a>(session: &'a SessionId, events: &'a [Event]) -> Vec<Call<'a>> {
                     id,
                     tool: old_name(tool),
                     arguments: arguments.as_deref().unwrap_or(requested),
-                    is_approved: asked_about.contains(id),
+                    is_approved: approvals.values().any(|call| *call == id),
                     requested_at,
                     dispatched_at: at,
                     unknown_from: None,

@@ -90,7 +90,7 @@ pub(super) fn was_allowed(run: &Invocation, journals: &[Journal<'_>]) -> Result<
         });
     };
     // A call that has asked a question may come to need approval only for its next dispatch.
-    let was_asked_about = call.approvals.iter().any(|it| own.iter().any(|(_, dispatch)| it.seq < dispatch.seq));
+    let was_asked_about = call.approvals.iter().any(|it| own.iter().any(|(_, dispatch)| it.binds(dispatch.seq)));
     if *first.arguments != run.arguments {
         Err((Promise::DispatchBeforeEffect, "with other arguments than it was dispatched with"))
     } else if own.iter().all(|(_, dispatch)| dispatch.after_cancel) {

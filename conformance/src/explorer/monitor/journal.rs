@@ -70,12 +70,21 @@ pub(super) struct Call<'a> {
 
 pub(super) struct Approval<'a> {
     /// Where it was requested.
-    pub(super) seq: Seq,
+    seq: Seq,
     request: &'a ApprovalRequested,
     /// Those of the request, or those that the decider gave.
     pub(super) arguments: &'a Value,
     pub(super) approved: Option<bool>,
-    cancelled: bool,
+    /// Where it was withdrawn.
+    cancelled: Option<Seq>,
+}
+
+impl Approval<'_> {
+    /// Whether a dispatch at `seq` had to wait for it. A call whose approval was withdrawn is judged afresh, and what
+    /// made it need one may have passed.
+    pub(super) fn binds(&self, seq: Seq) -> bool {
+        self.seq < seq && (self.approved == Some(false) || self.cancelled.is_none_or(|cancelled| cancelled > seq))
+    }
 }
 
 pub(super) struct Dispatch<'a> {
@@ -250,7 +259,7 @@ impl<'a> Journal<'a> {
                     .collect();
                 let call = self.open_call(&record.call)?;
                 let arguments = record.arguments.as_deref().unwrap_or(call.arguments);
-                let stands = |it: &Approval| it.approved == Some(true) && !it.cancelled;
+                let stands = |it: &Approval| it.approved == Some(true) && it.cancelled.is_none();
                 let approved = call.approvals.last().is_some_and(|it| stands(it) && *it.arguments == *arguments);
                 call.dispatches.push(Dispatch { seq, record, arguments, approved, after_cancel, guarded });
             }
@@ -290,7 +299,7 @@ impl<'a> Journal<'a> {
             }
             EventBody::ApprovalRequested(request) if request.step.is_none() => {
                 let approval =
-                    Approval { seq, request, arguments: &request.arguments, approved: None, cancelled: false };
+                    Approval { seq, request, arguments: &request.arguments, approved: None, cancelled: None };
                 self.open_call(&request.call)?.approvals.push(approval);
             }
             EventBody::ApprovalDecided(decision) if !self.is_for_a_step(&decision.approval) => {
@@ -305,7 +314,7 @@ impl<'a> Journal<'a> {
                     return Err((Promise::ApprovalFirst, "is not by a second person of the role that it needs".into()));
                 }
             }
-            EventBody::ApprovalCancelled(cancelled) => self.approval(&cancelled.approval)?.cancelled = true,
+            EventBody::ApprovalCancelled(cancelled) => self.approval(&cancelled.approval)?.cancelled = Some(seq),
             _ => {}
         }
         Ok(())

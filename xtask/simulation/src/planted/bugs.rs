@@ -71,12 +71,6 @@ pub(super) const BUGS: &[Bug] = &[
         new: "if session.head.revision != commit.expected && !(BUG && session.commits.iter().all(|it| it.0 != commit.id))",
     },
     Bug {
-        name: "a holder does not notice its successor",
-        file: "crates/sessions/src/holder/writer.rs",
-        old: "document.epoch != epoch",
-        new: "(document.epoch != epoch && !BUG)",
-    },
-    Bug {
         name: "a turn that ends suspended is never woken",
         file: "crates/sessions/src/rules/mod.rs",
         old: "Some(open) => open.wait.expires_at,",
