@@ -12,7 +12,7 @@ use keelwork_core::sessions::{
 };
 use keelwork_core::state::{Approval, SessionState};
 use keelwork_core::{BlobId, Bytes, Owner, Result, SessionKey, TurnNumber, async_trait, label};
-use keelwork_durable::{Leases, retry};
+use keelwork_durable::Leases;
 
 use crate::store::{Store, check_id, check_owner};
 use crate::{
@@ -66,7 +66,7 @@ impl Sessions for SessionManager {
             create.header.labels = labels;
         }
         create.records = left_out::inherited_records(&self.0, &create.header).await?;
-        retry::call(self.0.give_up_at(), || log.create(create.clone())).await
+        self.0.store.create(&create, self.0.give_up_at()).await.map(|(head, _)| head)
     }
 
     async fn head(&self, session: &SessionKey) -> Result<Head> {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use keelwork_core::event::Event;
 use keelwork_core::log::{Commit, Create, Head, Header, Read, Record, RemoveOutcome, SessionLog, session_not_found};
-use keelwork_core::{Error, Result, Seq, SessionId, SessionKey};
+use keelwork_core::{Error, Incarnation, Result, Seq, SessionId, SessionKey};
 use keelwork_durable::retry::Settled;
 use keelwork_durable::{removal, retry};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 #[derive(Clone)]
@@ -17,10 +18,30 @@ impl Store {
         retry::commit(&*self.0, commit, give_up).await
     }
 
+    /// Creates a session unless its id is taken. It gives the head, and whether this call made it.
+    ///
+    /// Each attempt has an incarnation of its own. One whose answer was lost may have been used and removed since, and a
+    /// second session of that incarnation would give its calls the same idempotency keys.
+    pub(crate) async fn create(&self, create: &Create, give_up: Instant) -> Result<(Head, bool)> {
+        let tried = Mutex::new(Vec::new());
+        let attempt = || {
+            let mut create = create.clone();
+            let mut tried = tried.lock();
+            if !tried.is_empty() {
+                create.header.incarnation = Incarnation::random();
+            }
+            tried.push(create.header.incarnation);
+            self.0.create(create)
+        };
+        let head = retry::call(give_up, attempt).await?;
+        let is_new = tried.lock().contains(&head.header.incarnation);
+        Ok((head, is_new))
+    }
+
     /// Creates a session, and is `session.exists` if its id is taken.
     pub(crate) async fn create_new(&self, create: &Create, give_up: Instant) -> Result<Head> {
-        let created = retry::call(give_up, || self.0.create(create.clone())).await?;
-        if created.header.incarnation != create.header.incarnation {
+        let (created, is_new) = self.create(create, give_up).await?;
+        if !is_new {
             let message = format!("there is already a session `{}`; choose another id", create.header.key.id);
             return Err(Error::new("session.exists", message));
         }

@@ -1,16 +1,20 @@
 //! Cancellation, and stores that fail.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::sync::{Arc, OnceLock};
+use std::{fs, time::Duration};
 
 use keelwork_conformance::rig::{
     Runs, Tapped, call, code, kinds, scripted, session, standard, statuses, transcript, without_model,
 };
+use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::{Limit, Settlement, TurnStatus};
-use keelwork_core::log::{CommitOutcome, SessionLog};
+use keelwork_core::log::{CommitOutcome, Create, Head, Remove, SessionLog};
 use keelwork_core::message::ToolStatus;
+use keelwork_core::sessions::Sessions;
 use keelwork_core::tool::{Tool, ToolContext, ToolError};
-use keelwork_core::{Error, Secret, SecretSource};
+use keelwork_core::{Error, Incarnation, Secret, SecretSource, SessionKey, async_trait};
+use keelwork_sessions::{MemoryLog, SessionManager};
 use keelwork_sqlite::rusqlite::Connection;
 use keelwork_sqlite::{Sqlite, SqliteLog};
 use serde_json::{Value, json};
@@ -219,4 +223,28 @@ async fn long_turn_keeps_its_lease_until_its_deadline() {
     let outcome = handle.outcome().await.unwrap();
     assert_eq!((outcome.status, outcome.limit), (TurnStatus::Partial, Some(Limit::Deadline)));
     assert_eq!(kinds(&there).await, ["turn.started", "user.message", "model.charged", "turn.ended"]);
+}
+
+/// Loses the answer to the first creation, whose session someone then removes. It notes that session's incarnation.
+struct RemovedMeanwhile(Arc<OnceLock<Incarnation>>);
+
+#[async_trait]
+impl Intercept for RemovedMeanwhile {
+    async fn create(&self, log: &dyn SessionLog, create: Create) -> keelwork_core::Result<Head> {
+        let head = log.create(create).await?;
+        if self.0.set(head.header.incarnation).is_err() {
+            return Ok(head);
+        }
+        log.remove(Remove::new(head.header.key, head.header.incarnation, head.revision)).await?;
+        Err(Error::new("store.unavailable", "no answer").with_retryable(true))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retried_creation_does_not_bring_back_a_removed_incarnation() {
+    let removed = Arc::new(OnceLock::new());
+    let log = Intercepted::new(Arc::new(MemoryLog::new()), RemovedMeanwhile(removed.clone()));
+    let key = SessionKey::new("ada", "talk").unwrap();
+    let head = SessionManager::new(Arc::new(log)).open(key.into()).await.unwrap();
+    assert_ne!(head.header.incarnation, *removed.get().unwrap());
 }
