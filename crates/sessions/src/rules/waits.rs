@@ -48,6 +48,11 @@ pub(crate) fn decide(draft: &mut Draft<'_>, decide: &Decide, at: &Situation<'_>)
         check_size(edited, "approval.invalid_arguments")?;
     }
     if is_new_ending(draft, &state, &WaitEnd::Decided(decision.clone()), at.now)? {
+        let call = draft.state().unfinished_call(&approval.request.call);
+        if decision.arguments.is_some() && call.is_some_and(|call| call.dispatch.is_some()) {
+            let message = "the call has begun, so its arguments cannot be changed; approve it as it is, or deny it";
+            return Err(Error::new("approval.invalid_arguments", message));
+        }
         draft.push(Some(state.turn), EventBody::ApprovalDecided(decision))?;
     }
     draft.state().approval(id).ok_or_else(not_found)

@@ -73,6 +73,7 @@ const EXPECTED_ERRORS: &[&str] = &[
     "approval.cancelled",
     "approval.conflict",
     "approval.expired",
+    "approval.invalid_arguments",
     "approval.not_found",
     "call.not_unknown",
     "call.not_waiting",

@@ -1,9 +1,11 @@
 //! Questions, and the tool `ask_user`.
 
-use keelwork_conformance::rig::{code, session, statuses};
+use keelwork_conformance::rig::{Runs, code, session, statuses};
 use keelwork_core::event::{TurnStatus, WaitKind};
 
+use keelwork_core::hook::Verdict;
 use keelwork_core::tool::{Question, ToolContext};
+use keelwork_sdk::Decision;
 
 use super::*;
 
@@ -102,4 +104,26 @@ async fn plain_tools_question_that_is_given_up_is_unknown_only_if_its_call_had_b
         session.cancel().await.unwrap();
         assert_eq!((statuses(&session).await, session.waits().await.unwrap()), (vec![status], vec![]));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn approver_cannot_edit_the_arguments_of_a_call_that_has_begun() {
+    let runs = Runs::default();
+    let book = runs.watch(Tool::new("book", "Book a courier", |_: Value, call: ToolContext| async move {
+        call.answered().map(|_| "Booked.").ok_or(ToolError::ask(Question::new("Which day?")))
+    }));
+    let seen = runs.clone();
+    let builder = chatting().tool(book).policy(move |_| {
+        let verdict =
+            if seen.all().is_empty() { Verdict::Allow } else { Verdict::Ask("the rules have changed".into()) };
+        async move { Ok(verdict) }
+    });
+    let session = session(builder).await;
+    let asked = session.turn(r#"call book {"n":1}"#).await.unwrap();
+    let held = session.answer(&asked.waits[0].wait, "Friday").await.unwrap();
+    let approval = &held.approvals[0].approval;
+    let edited = session.continue_with(approval, Decision::approve_with(json!({"n": 2}))).await;
+    assert_eq!(code(edited), "approval.invalid_arguments");
+    assert_eq!(session.approve(approval).await.unwrap().reply, "Heard: Booked.");
+    assert_eq!(runs.all(), ["book1", "book1"]);
 }
