@@ -116,7 +116,8 @@ fn lie(call: &Call<'_>, runs: &[&Invocation]) -> Option<String> {
         (ToolStatus::Unknown, Some(false)) if acted => {
             Some("had its effect, and is settled as not having happened".into())
         }
-        (ToolStatus::Ok | ToolStatus::Unknown, _) => None,
+        // A call stays pending if its session is removed by force, and that denies nothing.
+        (ToolStatus::Ok | ToolStatus::Unknown | ToolStatus::Pending, _) => None,
         (status, _) if acted => Some(format!("had its effect, and is reported as {status:?}")),
         (status, _) if may_have && !denies_it => {
             Some(format!("may have had its effect, and is reported as {status:?}"))

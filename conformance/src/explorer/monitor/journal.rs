@@ -64,6 +64,8 @@ pub(super) struct Call<'a> {
     pub(super) inherited: bool,
     /// A fork left its turn out, a redo withdrew it, or a delegated turn made it and gave no account of it.
     left_out: bool,
+    /// It was pending when a fork copied it, and the fork has a remembered call that stands for it.
+    is_replaced: bool,
     /// The session that it delegated to.
     child: Option<&'a SessionId>,
 }
@@ -114,6 +116,7 @@ impl<'a> Call<'a> {
             settled: None,
             inherited: false,
             left_out: false,
+            is_replaced: false,
             child: None,
         }
     }
@@ -125,6 +128,7 @@ impl<'a> Call<'a> {
     /// Whether repeating it needs approval.
     fn is_guarded(&self) -> bool {
         match self.settled {
+            _ if self.is_replaced => false,
             None => self.left_out || matches!(self.result, Some(ToolStatus::Unknown | ToolStatus::Pending)),
             Some(has_happened) => self.left_out && has_happened,
         }
@@ -415,6 +419,9 @@ impl<'a> Journal<'a> {
     }
 
     fn remember(&mut self, remembered: &'a ToolRemembered) {
+        for copy in self.calls.iter_mut().filter(|call| *call.id == remembered.call) {
+            copy.is_replaced |= copy.result == Some(ToolStatus::Pending);
+        }
         let mut call = Call::new(&remembered.call, &remembered.tool, &remembered.arguments);
         call.result = Some(if remembered.unknown { ToolStatus::Unknown } else { ToolStatus::Ok });
         call.left_out = true;
