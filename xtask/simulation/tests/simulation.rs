@@ -18,7 +18,7 @@ const EXPECTED: [(&str, &str); 5] = [
          cancel a call, resume, approve, deny, edit, answer, signal, settle, reconcile, fork, redo, remove",
     ),
     ("event", "tool.delegated, turn.handed_off, tool.finished, tool.remembered, tool.asked"),
-    ("wait", "agent, question, signal, timer, settlement, expired, approval of a renamed step"),
+    ("wait", "agent, question, signal, timer, settlement, expired"),
     (
         "turn",
         "completed, cancelled, suspended, suspended by model.overloaded, failed by session.parked, \

@@ -235,7 +235,7 @@ impl Intercept for RemovedMeanwhile {
         if self.0.set(head.header.incarnation).is_err() {
             return Ok(head);
         }
-        log.remove(Remove::new(head.header.key, head.header.incarnation, head.revision)).await?;
+        let _ = log.remove(Remove::new(head.header.key, head.header.incarnation, head.revision)).await?;
         Err(Error::new("store.unavailable", "no answer").with_retryable(true))
     }
 }
