@@ -90,7 +90,7 @@ pub(super) fn was_allowed(run: &Invocation, journals: &[Journal<'_>]) -> Result<
         });
     };
     // A call that has asked a question may come to need approval only for its next dispatch.
-    let was_asked_about = call.approvals.iter().any(|it| own.iter().any(|(_, dispatch)| it.seq < dispatch.seq));
+    let was_asked_about = call.approvals.iter().any(|it| own.iter().any(|(_, dispatch)| it.binds(dispatch.seq)));
     if *first.arguments != run.arguments {
         Err((Promise::DispatchBeforeEffect, "with other arguments than it was dispatched with"))
     } else if own.iter().all(|(_, dispatch)| dispatch.after_cancel) {
@@ -116,7 +116,8 @@ fn lie(call: &Call<'_>, runs: &[&Invocation]) -> Option<String> {
         (ToolStatus::Unknown, Some(false)) if acted => {
             Some("had its effect, and is settled as not having happened".into())
         }
-        (ToolStatus::Ok | ToolStatus::Unknown, _) => None,
+        // A call stays pending if its session is removed by force, and that denies nothing.
+        (ToolStatus::Ok | ToolStatus::Unknown | ToolStatus::Pending, _) => None,
         (status, _) if acted => Some(format!("had its effect, and is reported as {status:?}")),
         (status, _) if may_have && !denies_it => {
             Some(format!("may have had its effect, and is reported as {status:?}"))
