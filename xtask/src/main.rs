@@ -27,7 +27,7 @@ Usage: cargo xtask COMMAND
   models         Write the built-in table of models from the newest data. It needs pip, npm and tar.
   mcp-suite      Run the official MCP suite against our client. It needs Node 22 and bubblewrap.
   release [ARGS] Check that this commit can be released. `cargo xtask release --help` lists ARGS.
-  soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
+  soak [ARGS]    Run `keelwork serve` on PostgreSQL while breaking both. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
   bench build    Time a clean release build of the smallest agent, beside rig's.
   bench postgres Measure turns a second on PostgreSQL, with one worker and with two.

@@ -1,7 +1,7 @@
 //! Requests to the servers' HTTP API.
 
 use std::net::Ipv4Addr;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -15,10 +15,9 @@ use crate::{Result, event::Event, fleet::SERVERS};
 
 /// How long a client waits on one server before it turns to another.
 pub(crate) const ATTEMPT: Duration = Duration::from_secs(3);
-
-pub(crate) fn any_server() -> usize {
-    fastrand::usize(..SERVERS)
-}
+/// The same for a write that is answered only when it is done. A client that hangs up abandons it, so on a slow machine
+/// short attempts would never end.
+const WRITE_ATTEMPT: Duration = Duration::from_secs(20);
 
 /// The pause before a client asks again.
 pub(crate) async fn pause() {
@@ -34,11 +33,13 @@ pub(crate) struct Api {
     pub(crate) token: String,
     /// Each server's port, or 0 while it is dead. Another program may get that port, so nothing more is sent to it.
     ports: [AtomicU16; SERVERS],
+    /// While it is set, every request goes to the first server. Otherwise each goes to a random one.
+    pub(crate) is_pinned: AtomicBool,
 }
 
 impl Api {
     pub(crate) fn new() -> Self {
-        Self { token: format!("{:032x}", fastrand::u128(..)), ports: Default::default() }
+        Self { token: format!("{:032x}", fastrand::u128(..)), ports: Default::default(), is_pinned: false.into() }
     }
 
     pub(crate) fn set_port(&self, server: usize, port: Option<u16>) {
@@ -46,7 +47,10 @@ impl Api {
     }
 
     /// Sends a request on a connection of its own, and waits for the head of the answer. A null body is not sent.
-    pub(crate) async fn send(&self, server: usize, request: Builder, body: &Value) -> Result<Reply> {
+    pub(crate) async fn send(&self, request: Builder, body: &Value) -> Result<Reply> {
+        let is_write = !body.is_null() && request.headers_ref().is_some_and(|headers| !headers.contains_key("accept"));
+        let limit = if is_write { WRITE_ATTEMPT } else { ATTEMPT };
+        let server = if self.is_pinned.load(Ordering::SeqCst) { 0 } else { fastrand::usize(..SERVERS) };
         let port = self.ports[server].load(Ordering::SeqCst);
         if port == 0 {
             return Err("the server is dead".into());
@@ -60,16 +64,16 @@ impl Api {
         socket.set_nodelay(true)?;
         let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
         tokio::spawn(connection);
-        let (head, body) = timeout(ATTEMPT, sender.send_request(request)).await??.into_parts();
+        let (head, body) = timeout(limit, sender.send_request(request)).await??.into_parts();
         Ok(Reply { status: head.status, body, unread: Vec::new() })
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Value> {
-        self.send(any_server(), Request::get(path), &Value::Null).await?.json().await
+        self.send(Request::get(path), &Value::Null).await?.json().await
     }
 
     pub(crate) async fn post(&self, path: &str, body: &Value) -> Result<Value> {
-        self.send(any_server(), Request::post(path), body).await?.json().await
+        self.send(Request::post(path), body).await?.json().await
     }
 
     /// The items under `field` of the one page at `path`.

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use crate::api::{ATTEMPT, any_server, pause, streamed};
+use crate::api::{ATTEMPT, pause, streamed};
 use crate::event::{Event, text_of, timestamp};
 use crate::job::{self, Kind, Script, Start};
-use crate::{Result, feed::Feed, fleet::Peers};
+use crate::{Result, bank, feed::Feed, fleet::Peers};
 
 pub(crate) const CLIENTS: usize = 40;
 /// A job that has not ended after this long is given up, with its client.
@@ -34,6 +34,7 @@ pub(crate) struct Job {
     pub(crate) replies: Vec<String>,
     /// The id of a wait, each time that a server acknowledged a decision or an answer for it.
     pub(crate) answered: Vec<String>,
+    pub(crate) is_given_up: bool,
     pub(crate) requests: usize,
     pub(crate) last_error: Option<String>,
 }
@@ -47,6 +48,7 @@ impl Job {
             acknowledged_as: Vec::new(),
             replies: Vec::new(),
             answered: Vec::new(),
+            is_given_up: false,
             requests: 0,
             last_error: None,
         }
@@ -59,8 +61,6 @@ pub(crate) struct Traffic {
     pub(crate) jobs: Mutex<BTreeMap<String, Job>>,
     pub(crate) feeds: Mutex<Vec<Arc<Feed>>>,
     pub(crate) ended: AtomicUsize,
-    /// While it is set, every job is a turn, and is sent to the first server.
-    pub(crate) is_bursting: AtomicBool,
     pub(crate) is_closed: AtomicBool,
 }
 
@@ -78,7 +78,9 @@ pub(crate) async fn run(client: usize, traffic: Arc<Traffic>, peers: Peers) {
             if traffic.is_closed.load(Ordering::SeqCst) {
                 return;
             }
-            if timeout(PATIENCE, Client::for_next_job(&traffic, &peers, &feed).finish()).await.is_err() {
+            let client = Client::for_next_job(&traffic, &peers, &feed);
+            if timeout(PATIENCE, client.finish()).await.is_err() {
+                client.note(|job| job.is_given_up = true);
                 return;
             }
             traffic.ended.fetch_add(1, Ordering::SeqCst);
@@ -100,14 +102,16 @@ struct Client<'a> {
 
 impl<'a> Client<'a> {
     fn for_next_job(traffic: &'a Traffic, peers: &'a Peers, feed: &'a Feed) -> Self {
-        let is_bursting = traffic.is_bursting.load(Ordering::SeqCst);
+        // Only turns show how many one server runs at once.
+        let is_bursting = peers.api.is_pinned.load(Ordering::SeqCst);
         let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| !is_bursting || kind.start() == Start::Turn).collect();
         let mut jobs = traffic.jobs.lock();
         let number = jobs.len();
         let key = job::key(number);
         let kind = kinds[number % kinds.len()];
         jobs.insert(key.clone(), Job::new(kind, &feed.session));
-        Self { traffic, peers, feed, key, kind, results_wanted: [0, 1, 0, 2][number / kinds.len() % 4] }
+        let results_wanted = if kind.may_be_awaited() { [0, 1, 0, 2][number / kinds.len() % 4] } else { 0 };
+        Self { traffic, peers, feed, key, kind, results_wanted }
     }
 
     async fn finish(&self) {
@@ -121,6 +125,9 @@ impl<'a> Client<'a> {
                 () = pause() => {}
             }
             self.succeeded(self.attend().await);
+            if self.is_task_in_doubt() && self.task().await.is_ok_and(|task| task.is_none()) {
+                break;
+            }
         }
         while !self.succeeded(self.settle().await) {
             pause().await;
@@ -153,7 +160,7 @@ impl<'a> Client<'a> {
                 self.note(|job| job.requests += 1);
                 let at = timestamp(SystemTime::now() + SCHEDULE_DELAY);
                 let schedule = json!({"session": session, "task": task, "at": at});
-                let reply = api.send(any_server(), Request::post("/schedules"), &schedule).await?;
+                let reply = api.send(Request::post("/schedules"), &schedule).await?;
                 // A conflict says that an earlier attempt, with an earlier instant, was stored.
                 if reply.status != StatusCode::CONFLICT {
                     reply.accepted().await?;
@@ -166,14 +173,13 @@ impl<'a> Client<'a> {
 
     async fn send_turn(&self) -> Result {
         self.note(|job| job.requests += 1);
-        let server = if self.traffic.is_bursting.load(Ordering::SeqCst) { 0 } else { any_server() };
         let request = Request::post(format!("/sessions/{}/turns", self.feed.session));
         let request = streamed(request.header("idempotency-key", &self.key));
         let mut turn = json!({"text": self.kind.prompt(&self.key)});
         if self.kind.has_step("sign") {
             turn["tools"] = json!([{"name": "sign", "description": "Signs", "parameters": {"type": "object"}}]);
         }
-        let mut reply = self.peers.api.send(server, request, &turn).await?.accepted().await?;
+        let mut reply = self.peers.api.send(request, &turn).await?.accepted().await?;
         // The stream begins once the turn is stored.
         self.note(|job| job.is_acknowledged = true);
         loop {
@@ -209,6 +215,13 @@ impl<'a> Client<'a> {
     fn has_ended(&self, events: &[Event]) -> bool {
         let has_completed = |of_report| self.ending(events, of_report).is_some_and(|end| end.has_outcome("completed"));
         (self.kind.start() != Start::Turn || has_completed(false)) && (!self.kind.has_task() || has_completed(true))
+    }
+
+    /// Whether the job's turn has completed without knowing if its task was stored.
+    fn is_task_in_doubt(&self) -> bool {
+        let events = self.feed.events.borrow();
+        let end = self.ending(&events, false).filter(|end| end.has_outcome("completed"));
+        end.is_some_and(|end| events.iter().any(|event| event.turn() == end.turn() && event.is_unknown_start()))
     }
 
     /// Does what only a client can do. It never resumes a turn that a worker should.
@@ -251,21 +264,24 @@ impl<'a> Client<'a> {
                 _ => continue,
             };
             let request = streamed(Request::post(format!("/sessions/{session}/{route}/{wait}")));
-            self.peers.api.send(any_server(), request, &answer).await?.accepted().await?;
+            self.peers.api.send(request, &answer).await?.accepted().await?;
             self.note(|job| job.answered.push(wait.to_owned()));
         }
         Ok(())
     }
 
-    /// Settles the job's unknown call from the bank's ledger, so that it does not hold up the session's next job.
+    /// Settles the job's unknown calls, so that they do not hold up the session's next job.
     async fn settle(&self) -> Result {
         let task = self.task().await?;
-        let session = task.as_ref().map_or(self.feed.session.as_str(), |task| text_of(task, "session"));
-        for item in self.pending(session).await?.iter().filter(|item| item["kind"] == "unknown") {
-            let call = text_of(item, "call").replace('/', "%2F");
-            let settlement =
-                json!({"happened": self.peers.bank.ledger().contains(&self.key), "evidence": "The ledger"});
-            self.peers.api.post(&format!("/sessions/{session}/calls/{call}/settle"), &settlement).await?;
+        let of_task = task.as_ref().map(|task| text_of(task, "session"));
+        for session in of_task.into_iter().chain([self.feed.session.as_str()]) {
+            for item in self.pending(session).await?.iter().filter(|item| item["kind"] == "unknown") {
+                let is_payment = bank::owns(text_of(item, "tool"));
+                let happened = if is_payment { self.peers.bank.ledger().contains(&self.key) } else { task.is_some() };
+                let call = text_of(item, "call").replace('/', "%2F");
+                let settlement = json!({"happened": happened, "evidence": "The client looked"});
+                self.peers.api.post(&format!("/sessions/{session}/calls/{call}/settle"), &settlement).await?;
+            }
         }
         Ok(())
     }

@@ -41,6 +41,11 @@ impl Event {
         parts.filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n")
     }
 
+    /// Whether it says that nobody knows if the model's task was stored, as when the database was lost during the write.
+    pub(crate) fn is_unknown_start(&self) -> bool {
+        self.is("tool.result") && self.field("tool") == "start_task" && self.field("status") == "unknown"
+    }
+
     /// Whether it is an ending or a result with this outcome.
     pub(crate) fn has_outcome(&self, outcome: &str) -> bool {
         (self.is("turn.ended") || self.is("result")) && self.field("outcome") == outcome

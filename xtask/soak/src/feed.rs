@@ -7,7 +7,7 @@ use hyper::Request;
 use serde_json::Value;
 use tokio::sync::watch;
 
-use crate::api::{Api, any_server, pause, streamed};
+use crate::api::{Api, pause, streamed};
 use crate::{Result, event::Event};
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Feed {
     async fn read_stream(&self, api: &Api) -> Result {
         let cursor = self.events.borrow().last().and_then(Event::seq).unwrap_or(0);
         let request = Request::get(format!("/sessions/{}/events", self.session)).header("last-event-id", cursor);
-        let mut reply = api.send(any_server(), streamed(request), &Value::Null).await?.accepted().await?;
+        let mut reply = api.send(streamed(request), &Value::Null).await?.accepted().await?;
         self.connections.fetch_add(1, Ordering::Relaxed);
         loop {
             let event = reply.event().await?;

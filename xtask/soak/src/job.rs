@@ -78,6 +78,12 @@ impl Kind {
         self.start() != Start::Turn || self.has_step("start")
     }
 
+    /// Whether its client may wait for the result. In an outage, a delegation that a client awaits fails for good, and the
+    /// model is told so.
+    pub(crate) fn may_be_awaited(self) -> bool {
+        !self.has_step("delegate")
+    }
+
     pub(crate) fn has_step(self, step: &str) -> bool {
         self.steps().contains(&step)
     }

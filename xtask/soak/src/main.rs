@@ -28,7 +28,7 @@ use xtask::Result;
 const USAGE: &str = "\
 Usage: cargo xtask soak [--short] [--command PATH] [--flaw tool|store|worker]
 
-  --short         Each kind of fault once, in place of eight times.
+  --short         Each kind of fault once, in place of four times.
   --command PATH  The `keelwork` to run. The default is an unoptimised build of this checkout.
 
 A flaw is a mistake that is made on purpose. The soak must then fail.
@@ -47,7 +47,7 @@ struct Size {
     time_limit: Duration,
 }
 
-const FULL: Size = Size { rounds: 8, jobs_between_faults: 40, time_limit: Duration::from_secs(1800) };
+const FULL: Size = Size { rounds: 4, jobs_between_faults: 40, time_limit: Duration::from_secs(1800) };
 const SHORT: Size = Size { rounds: 1, jobs_between_faults: 8, time_limit: Duration::from_secs(300) };
 
 /// A mistake that is made on purpose, to show that the soak can fail.

@@ -12,7 +12,7 @@ use crate::api::{Api, pause};
 use crate::client::{self, CLIENTS, Traffic};
 use crate::cron::{self, Cron};
 use crate::faults::{self, Fault, Kind};
-use crate::fleet::{Fleet, LEASE, Peers};
+use crate::fleet::{Fleet, LEASE, Peers, SERVERS};
 use crate::judge::{self, CONCURRENCY};
 use crate::{Flaw, Options, Result, Size, bank::Bank, evidence::Evidence, journal};
 
@@ -64,7 +64,7 @@ async fn soak(options: &Options, folder: &Path) -> Result<Evidence> {
     let cron = Cron::create(&peers.api).await?;
 
     let traffic = Arc::new(Traffic::default());
-    let clients = burst(&traffic, &peers).await;
+    let clients = burst(&traffic, &fleet, &peers).await;
     let faults = break_things(options.size, &traffic, &mut fleet, &cluster, &peers).await?;
     traffic.is_closed.store(true, Ordering::SeqCst);
     let cron_runs = cron.due();
@@ -79,13 +79,16 @@ async fn soak(options: &Options, folder: &Path) -> Result<Evidence> {
 }
 
 /// Starts the clients. All their first turns go to one server, and the model answers none until that server runs many.
-async fn burst(traffic: &Arc<Traffic>, peers: &Peers) -> JoinSet<()> {
+async fn burst(traffic: &Arc<Traffic>, fleet: &Fleet, peers: &Peers) -> JoinSet<()> {
     let calls = &peers.model.calls;
     calls.hold();
-    traffic.is_bursting.store(true, Ordering::SeqCst);
+    peers.api.is_pinned.store(true, Ordering::SeqCst);
+    // On a slow machine some leases run out, and the other servers would take those turns.
+    (1..SERVERS).for_each(|server| fleet.relay(server).cut());
     let clients = (0..CLIENTS).map(|client| client::run(client, traffic.clone(), peers.clone())).collect();
     comes_to_hold(|| calls.peak() >= CONCURRENCY).await;
-    traffic.is_bursting.store(false, Ordering::SeqCst);
+    (1..SERVERS).for_each(|server| fleet.relay(server).heal());
+    peers.api.is_pinned.store(false, Ordering::SeqCst);
     calls.release();
     clients
 }

@@ -30,6 +30,13 @@ impl Story<'_> {
         }
         self.check_start()?;
         self.turns.iter().try_for_each(|turn| self.check_ending(turn))?;
+        if self.job.is_given_up {
+            return Err("was given up by its client".into());
+        }
+        // A start whose outcome is unknown was never acknowledged, so its task need not exist.
+        if self.events("tool.result").iter().any(|result| result.is_unknown_start()) && self.turns.len() == 1 {
+            return if effects == 0 { Ok(()) } else { Err("was paid, though its task never ran".into()) };
+        }
         self.check_turn_count()?;
         self.check_task()?;
         self.check_answers()?;
@@ -127,7 +134,8 @@ impl Story<'_> {
         ];
         for (_, tool, text) in steps.into_iter().filter(|(step, ..)| self.job.kind.has_step(step)) {
             let of_tool: Vec<_> = results.iter().filter(|result| result.field("tool") == tool).collect();
-            if !matches!(of_tool[..], [result] if result.field("status") == "ok" && result.text().contains(text)) {
+            let is_ok = |result: &Event| result.field("status") == "ok" && result.text().contains(text);
+            if !matches!(of_tool[..], [result] if is_ok(result) || result.is_unknown_start()) {
                 return Err(format!("does not have one right result of {tool}"));
             }
         }

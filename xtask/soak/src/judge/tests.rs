@@ -125,6 +125,7 @@ fn lost_or_unfinished_work_is_a_breach() {
         (|run| event(run, "task", "tool.result")["status"] = json!("error"), "one right result of clerk"),
         (|run| job(run).acknowledged_as.push(2), "acknowledged as [2]"),
         (|run| job(run).replies.push("job-2".into()), "another's reply"),
+        (|run| job(run).is_given_up = true, "was given up"),
         (|run| run.pending.push(json!({})), "still pending"),
         (|run| run.panics.push(String::new()), "panicked"),
     ]);
