@@ -93,12 +93,13 @@ impl Quota {
             let mut open = draft.value.take().map(|reservations| reservations.open).unwrap_or_default();
             open.retain(|reservation| now < reservation.until);
 
-            let stored = documents.page(self.members.clone()).await?;
-            let mut others: BTreeSet<_> = open.iter().map(|reservation| &reservation.member).collect();
-            others.extend(stored.items.iter().map(|stored| &stored.head.header.key.id));
-            others.remove(member);
-            if others.len() >= self.members.limit {
-                return Err(self.refusal.clone());
+            if !self.has_room(documents, &open, member).await? {
+                let reserved = open.len();
+                open = self.unfulfilled(documents, open).await?;
+                // The list is read again, since it must be newer than the finding that a member is stored.
+                if open.len() == reserved || !self.has_room(documents, &open, member).await? {
+                    return Err(self.refusal.clone());
+                }
             }
 
             let until = now + RESERVATION;
@@ -109,5 +110,34 @@ impl Quota {
             }
             conflicts.lost(&self.key).await?;
         }
+    }
+
+    async fn has_room<T: Document>(
+        &self,
+        documents: &Documents<T>,
+        open: &[Reservation],
+        member: &SessionId,
+    ) -> Result<bool> {
+        let stored = documents.page(self.members.clone()).await?;
+        let mut others: BTreeSet<_> = open.iter().map(|reservation| &reservation.member).collect();
+        others.extend(stored.items.iter().map(|stored| &stored.head.header.key.id));
+        others.remove(member);
+        Ok(others.len() < self.members.limit)
+    }
+
+    /// The reservations whose member is not stored. A crash or an outage can leave one behind after its member is, and it
+    /// must not go on counting once the list no longer counts that member.
+    async fn unfulfilled<T: Document>(
+        &self,
+        documents: &Documents<T>,
+        open: Vec<Reservation>,
+    ) -> Result<Vec<Reservation>> {
+        let mut unfulfilled = Vec::new();
+        for reservation in open {
+            if documents.get(&self.key.sibling(reservation.member.clone())).await?.is_none() {
+                unfulfilled.push(reservation);
+            }
+        }
+        Ok(unfulfilled)
     }
 }

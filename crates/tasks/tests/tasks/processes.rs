@@ -78,6 +78,27 @@ async fn simultaneous_starts_in_several_processes_stay_within_the_limit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn ended_task_takes_no_room_though_its_start_was_cut_short() {
+    let builder = agent_on(&distant(), &replying(|_| Step::hang()), TasksPlugin::new().without_worker());
+    let (_agent, tasks, session) = open(builder.configure("tasks", json!({"max_per_parent": 1}))).await;
+    let start = |id: &str| tasks.start(NewTask::new(session.key(), id, "go"));
+    let stored = async {
+        while tasks.status(session.key(), "a").await.is_err() {
+            sleep(Duration::from_millis(1)).await;
+        }
+    };
+    // As if its process died after storing the task, and before freeing the room that it had reserved.
+    tokio::select! {
+        _ = start("a") => panic!("the start was not cut short"),
+        () = stored => {}
+    }
+    assert_eq!(start("b").await.unwrap_err().code(), "task.too_many");
+
+    tasks.cancel(session.key(), "a").await.unwrap();
+    start("b").await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn task_that_waits_costs_no_read_of_the_store() {
     let store = distant();
     let pay = Tool::new("pay", "Pay", |_: Value, _| async { Ok("paid") }).needs_approval();
