@@ -11,11 +11,12 @@ use keelwork_core::turn::{Outcome, TurnRunner};
 use keelwork_core::{CancelReason, Cancellation, Error, Grants, Result, SessionKey, async_trait};
 use keelwork_runtime::{Plan, Running};
 use keelwork_support::trace;
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 use tracing::{Instrument, Span, instrument::WithSubscriber};
 
 use crate::lifecycle::{Activity, Lifecycle, Ticket, stopped};
-use crate::steps::{STOP_GRACE, Steps};
+use crate::steps::{IsAwaited, STOP_GRACE, Steps};
 use crate::waits::EndOfWait;
 use crate::{AgentBuilder, Session, plugin::Wired};
 
@@ -200,9 +201,17 @@ impl Agent {
         let mut work: BoxFuture<'static, ()> = Box::pin(async move {
             let has_caller = job.has_caller;
             let waiter_left = job.waiter_left.clone();
-            let is_listening = |caller: &Caller| !caller.is_closed() && !waiter_left.is_cancelled();
-            let is_awaited = || has_caller && caller.as_ref().is_some_and(is_listening);
+            let caller = Arc::new(Mutex::new(caller));
+            let is_awaited: IsAwaited = {
+                // Weak, so that a child that outlives this future does not keep the caller waiting.
+                let caller = Arc::downgrade(&caller);
+                let is_listening = move |caller: &Caller| !caller.is_closed() && !waiter_left.is_cancelled();
+                let is_there =
+                    move |caller: Arc<Mutex<Option<Caller>>>| caller.lock().as_ref().is_some_and(&is_listening);
+                Arc::new(move || has_caller && caller.upgrade().is_some_and(&is_there))
+            };
             let result = agent.perform(job, &is_awaited).instrument(span).await;
+            let caller = caller.lock().take();
             drop(done);
             if let (None, Err(error)) = (&caller, &result) {
                 tracing::warn!(session = %session.id, %error, "the inbox could not be answered; it stays due");
@@ -220,7 +229,7 @@ impl Agent {
         self.0.runtime.spawn(work);
     }
 
-    async fn perform(&self, job: Job, is_awaited: &(dyn Fn() -> bool + Sync)) -> Result<Option<Outcome>> {
+    async fn perform(&self, job: Job, is_awaited: &IsAwaited) -> Result<Option<Outcome>> {
         let Job { mut begin, ports, first, resends_message, traceparent, .. } = job;
         if resends_message && let Start::New(turn) = &mut begin.start {
             Box::pin(self.0.steps.resend_message(&begin.session, turn)).await?;

@@ -126,7 +126,8 @@ impl Steps {
 
     /// All the steps, in an `invoke_agent` span. `ports` belong to this turn alone. `None` if nothing was due.
     pub async fn run(&self, begin: Begin, ports: &Ports) -> Result<Option<Outcome>> {
-        self.run_under(begin, ports, None, &|| true).await
+        let is_awaited: IsAwaited = Arc::new(|| true);
+        self.run_under(begin, ports, None, &is_awaited).await
     }
 
     pub(crate) async fn run_under(
@@ -134,12 +135,12 @@ impl Steps {
         mut begin: Begin,
         ports: &Ports,
         traceparent: Option<&str>,
-        is_awaited: &(dyn Fn() -> bool + Sync),
+        is_awaited: &IsAwaited,
     ) -> Result<Option<Outcome>> {
         let named = self.named_agent_for_span(&begin).await;
         let mut span = TurnSpan::new(&begin, named.as_deref().or(self.name.as_ref().map(Queue::as_str)), traceparent);
         begin.calls_only |= !self.has_loop(ports);
-        let for_agents = self.agent_ports(ports, matches!(begin.start, Start::New(_)) && is_awaited());
+        let for_agents = self.agent_ports(ports, matches!(begin.start, Start::New(_)).then_some(is_awaited));
         let mut ports = ports.clone();
         for_agents.iter().for_each(|added| ports.extend(added));
         let prepared = self.prepare_with(&mut begin, &mut ports).instrument(span.span()).await;
@@ -175,7 +176,7 @@ impl Steps {
         mut begin: Begin,
         ports: &Ports,
         span: &mut TurnSpan<'_>,
-        is_awaited: &(dyn Fn() -> bool + Sync),
+        is_awaited: &IsAwaited,
     ) -> Result<Option<Outcome>> {
         let is_new = matches!(begin.start, Start::New(_));
         loop {
@@ -357,6 +358,9 @@ impl Steps {
         Ok(tools.run(turn).await?.ending().unwrap_or(Ending::Completed))
     }
 }
+
+/// Whether a turn's caller is still there. It is asked when the answer matters, since a caller can leave at any time.
+pub(crate) type IsAwaited = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// A turn whose provider is away fails only if its first caller is there to hear of it, and may then try again. Once a
 /// turn has begun to wait, a caller who looks in on it does not make it fail.

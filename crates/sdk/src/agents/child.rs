@@ -11,7 +11,7 @@ use keelwork_core::{Error, Result, SessionKey, async_trait};
 use keelwork_support::spelling::closest;
 use tracing::{Instrument, instrument::WithSubscriber};
 
-use crate::Steps;
+use crate::steps::{IsAwaited, Steps};
 
 impl Steps {
     /// The model of the named agent that will take `turn`, if that agent has its own.
@@ -37,10 +37,11 @@ impl Steps {
     }
 
     /// The ports that a turn needs for its named agents, given those of its caller. A child has the caller's too, but for
-    /// the checks of the parent's own output.
-    pub(crate) fn agent_ports(&self, of_caller: &Ports, is_awaited: bool) -> Option<Ports> {
+    /// the checks of the parent's own output. It is awaited for as long as its parent is, and never with no `is_awaited`.
+    pub(crate) fn agent_ports(&self, of_caller: &Ports, is_awaited: Option<&IsAwaited>) -> Option<Ports> {
         let agents = self.agents.as_ref()?;
         let ports = of_caller.without(<dyn OutputCheck>::NAME);
+        let is_awaited = is_awaited.cloned().unwrap_or_else(|| Arc::new(|| false));
         let runner: Arc<dyn TurnRunner> = Arc::new(ChildRunner { steps: self.clone(), ports, is_awaited });
         Some(Ports::new().with(agents.clone()).with(self.sessions().clone()).with(runner))
     }
@@ -87,7 +88,7 @@ impl Steps {
 struct ChildRunner {
     steps: Steps,
     ports: Ports,
-    is_awaited: bool,
+    is_awaited: IsAwaited,
 }
 
 #[async_trait]
@@ -95,8 +96,8 @@ impl TurnRunner for ChildRunner {
     async fn run(&self, begin: Begin) -> Result<Option<Outcome>> {
         let steps = self.steps.clone();
         let ports = self.ports.clone();
-        let is_awaited = self.is_awaited;
-        let work = async move { steps.run_under(begin, &ports, None, &|| is_awaited).await };
+        let is_awaited = self.is_awaited.clone();
+        let work = async move { steps.run_under(begin, &ports, None, &is_awaited).await };
         let ended = tokio::spawn(work.in_current_span().with_current_subscriber()).await;
         ended.unwrap_or_else(|_| Err(Error::panicked("turn.panicked", "a delegated turn")))
     }

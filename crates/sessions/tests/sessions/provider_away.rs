@@ -7,8 +7,8 @@ use keelwork_conformance::{ScriptedModel, Step};
 use keelwork_core::event::TurnStatus;
 use keelwork_core::model::ModelErrorKind;
 use keelwork_core::sessions::{ListPending, Pending};
-use keelwork_core::{Error, TurnNumber};
-use keelwork_sdk::Session;
+use keelwork_core::{CancelReason, Cancellation, Error, TurnNumber};
+use keelwork_sdk::{NamedAgent, Session};
 use keelwork_sessions::WorkerPlugin;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -108,6 +108,23 @@ async fn turn_that_a_server_awaits_is_unattended_once_its_client_has_left() {
         let _client = Some(handle.waiter()).filter(|_| !has_left);
         assert_eq!(handle.outcome().await.unwrap().status, expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn delegated_turn_waits_if_the_client_left_after_its_parent_began() {
+    let has_left = Cancellation::new();
+    let delegate = Step::call("clerk", json!({"task": "pay"})).after(has_left.clone());
+    let model = ScriptedModel::new([delegate, Step::fail(overloaded()), Step::text("paid"), Step::text("done")]);
+    let builder = standard().plugin(model).plugin(WorkerPlugin::new()).agent(NamedAgent::new("clerk", "Pays"));
+    let session = session(builder).await;
+    let handle = session.turn("one").spawn();
+    let client = handle.waiter();
+    sleep(Duration::from_secs(1)).await;
+    drop(client);
+    has_left.cancel(CancelReason::Requested);
+    assert_eq!(handle.outcome().await.unwrap().status, TurnStatus::Suspended);
+    sleep(TEN_MINUTES).await;
+    assert_eq!(session.follow(TurnNumber(1)).await.unwrap().reply, "done");
 }
 
 #[tokio::test(start_paused = true)]
