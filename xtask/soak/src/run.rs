@@ -105,9 +105,12 @@ async fn break_things(
     let mut faults = Vec::new();
     for round in 0..size.rounds {
         for kind in Kind::ALL {
-            let due = ended() + size.jobs_between_faults;
-            if !comes_to_hold(|| ended() >= due).await {
-                return Ok(faults);
+            // One at a time, so that a slow machine is not taken for a stuck fleet.
+            let before = ended();
+            for count in 1..=size.jobs_between_faults {
+                if !comes_to_hold(|| ended() >= before + count).await {
+                    return Ok(faults);
+                }
             }
             eprintln!("after {} s and {} jobs: {}", began.elapsed().as_secs(), ended(), kind.name());
             faults.push(faults::inflict(kind, round, fleet, cluster, peers).await?);
