@@ -29,12 +29,14 @@ Usage: cargo xtask COMMAND
   mcp-suite      Run the official MCP suite against our client. It needs Node 22 and bubblewrap.
   release [ARGS] Check that this commit can be released. `cargo xtask release --help` lists ARGS.
   simulate [ARGS] Break simulated processes from a seed. `cargo xtask simulate --help` lists ARGS.
-  soak [ARGS]    Run three servers on one PostgreSQL while breaking them. `cargo xtask soak --help` lists ARGS.
+  soak [ARGS]    Run `keelwork serve` on PostgreSQL while breaking both. `cargo xtask soak --help` lists ARGS.
   bench [ARGS]   Measure Keelwork beside its peers. `cargo xtask bench --help` lists ARGS.
   bench build    Time a clean release build of the smallest agent, beside rig's.
   bench crashes  Kill a refund agent at each point, on Keelwork and on other durable engines. It takes `--help`.
   bench engines  Measure a durable step beside DBOS, Restate, Temporal and everruns. It takes `--help`.
   bench postgres Measure turns a second on PostgreSQL, with one worker and with two.
+  bench served   Measure a step over HTTP with SSE, and a turn after 500 and 5,000 others.
+  bench waiting  Measure an idle worker beside 1,000 and 100,000 waiting sessions.
   bench syncs    See with strace that each dispatch is synced before its tool runs.";
 
 /// Fails with every one of `faults`, if there is any.

@@ -37,8 +37,8 @@ fn nothing_else_is_compiled() {
         futures-sink futures-task futures-util getrandom h2 hashbrown hashlink heck http http-body http-body-util \
         httparse httpdate humantime hybrid-array hyper hyper-rustls hyper-util icu_collections icu_locale_core \
         icu_normalizer icu_normalizer_data icu_properties icu_properties_data icu_provider idna idna_adapter imagesize \
-        indexmap ipnet itoa libc litemap lock_api log memchr mio once_cell openssl-probe parking_lot \
-        parking_lot_core percent-encoding pin-project-lite potential_utf ref-cast reqwest ring rustls \
+        indexmap ipnet itoa libc linux-raw-sys litemap lock_api log memchr mio once_cell openssl-probe parking_lot \
+        parking_lot_core percent-encoding pin-project-lite potential_utf ref-cast reqwest ring rustix rustls \
         rustls-native-certs rustls-pki-types rustls-platform-verifier rustls-webpki schemars scopeguard \
         semver serde serde_core serde_json serde_path_to_error sha2 simdutf8 slab smallvec socket2 \
         stable_deref_trait subtle sync_wrapper tinystr tokio tokio-rustls tokio-util tower tower-http \
