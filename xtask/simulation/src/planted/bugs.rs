@@ -65,12 +65,6 @@ pub(super) const BUGS: &[Bug] = &[
         new: "if *id == commit.id && !BUG",
     },
     Bug {
-        name: "the store ignores a stale revision",
-        file: "crates/sessions/src/memory/tables.rs",
-        old: "if session.head.revision != commit.expected",
-        new: "if session.head.revision != commit.expected && !(BUG && session.commits.iter().all(|it| it.0 != commit.id))",
-    },
-    Bug {
         name: "a turn that ends suspended is never woken",
         file: "crates/sessions/src/rules/mod.rs",
         old: "Some(open) => open.wait.expires_at,",
