@@ -16,11 +16,13 @@ const MIN_BYTES: usize = 4;
 /// replaced only where it stands as a word of its own, and not at all if it is only letters: a placeholder key such as
 /// `none` would garble ordinary text.
 pub fn redact(sources: &[Arc<dyn SecretSource>], mut text: String) -> String {
-    let secrets: Vec<_> = sources.iter().flat_map(|source| source.secrets()).collect();
-    let mut found: Vec<_> = secrets.iter().flat_map(pieces).filter(|piece| text.contains(piece)).collect();
+    let mut found = Vec::new();
+    for secret in sources.iter().flat_map(|source| source.secrets()) {
+        found.extend(pieces(&secret).filter(|piece| text.contains(piece)).map(str::to_owned));
+    }
     // Longest first, so that a secret which contains another leaves nothing behind.
     found.sort_by_key(|piece| Reverse(piece.len()));
-    for piece in found {
+    for piece in &found {
         let is_distinct = piece.len() >= DISTINCT_BYTES;
         text = if is_distinct { text.replace(piece, Secret::REDACTED) } else { redact_word(&text, piece) };
     }

@@ -6,7 +6,7 @@ use keelwork_core::event::{EventBody, ToolDispatched, ToolStarted};
 use keelwork_core::guardrail::Subject;
 use keelwork_core::message::{ToolCall, ToolResult, ToolStatus};
 use keelwork_core::tool::{AgentAction, Effect, Tool, ToolContext, ToolError, ToolOutput};
-use keelwork_core::{CancelReason, Cancellation, Result, SecretSource, catch_panic, state::OpenCall};
+use keelwork_core::{CancelReason, Cancellation, Result, catch_panic, state::OpenCall};
 use keelwork_support::{guardrail::Guardrails, redaction::redact};
 use serde_json::Value;
 use tokio::{sync::mpsc::Sender, time::timeout};
@@ -47,10 +47,9 @@ impl TurnGate<'_> {
             },
             Job::Decline { call, why } => self.withdraw_approval(call).map(|()| Answer::Done(why.into_result(call))),
         };
-        let secrets = self.hooks::<dyn SecretSource>();
         let limit = self.gate.options.max_result_bytes;
         let answer = answer.map(|answer| match answer {
-            Answer::Done(result) => Answer::Done(output::clean(result, &secrets, limit)),
+            Answer::Done(result) => Answer::Done(output::clean(result, self.secrets(), limit)),
             open @ (Answer::Waits | Answer::Stopped(_)) => open,
         });
         self.close_span(span, &answer);
@@ -59,11 +58,11 @@ impl TurnGate<'_> {
 
     /// `text` as it may be stored.
     pub(crate) fn clean(&self, text: String) -> String {
-        output::clean_text(text, &self.hooks::<dyn SecretSource>(), self.gate.options.max_result_bytes)
+        output::clean_text(text, self.secrets(), self.gate.options.max_result_bytes)
     }
 
     pub(crate) fn context_of(&self, open: &OpenCall) -> ToolContext {
-        let secrets = self.hooks::<dyn SecretSource>();
+        let secrets = self.secrets().clone();
         let key = open.idempotency_key(self.turn.info().incarnation);
         ToolContext::new(self.turn.clone(), open.call.id.clone(), key, move |text| redact(&secrets, text))
     }

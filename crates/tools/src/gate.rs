@@ -1,6 +1,7 @@
 //! The `ToolRegistry` port: the order in which a batch is checked and run.
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::sync::{Arc, OnceLock};
+use std::{collections::HashMap, fmt, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use keelwork_core::agent::NamedAgents;
@@ -73,6 +74,9 @@ pub struct Gate {
     hooks: Ports,
 }
 
+/// Whoever holds secrets, of the agent's and of one turn's.
+pub(crate) type Secrets = Arc<Vec<Arc<dyn SecretSource>>>;
+
 /// The gate as one turn sees it, with that turn's own tools and hooks.
 pub(crate) struct TurnGate<'a> {
     pub(crate) gate: &'a Gate,
@@ -80,6 +84,7 @@ pub(crate) struct TurnGate<'a> {
     pub(crate) catalog: Arc<Catalog>,
     /// The skills whose tools are active, in the order of their loading.
     pub(crate) skills: Vec<Arc<str>>,
+    secrets: OnceLock<Secrets>,
     /// Those of the delegations that have ended, until their results are appended.
     pub(crate) final_reports: Mutex<HashMap<CallId, ChildReport>>,
 }
@@ -142,7 +147,14 @@ impl Gate {
 
     fn for_turn<'a>(&'a self, turn: &'a Turn) -> Result<TurnGate<'a>> {
         let catalog = self.catalog_with(turn.ports(), &turn.info().started.settings.client_tools)?;
-        Ok(TurnGate { gate: self, turn, catalog, skills: self.skills.active(turn), final_reports: Mutex::default() })
+        Ok(TurnGate {
+            gate: self,
+            turn,
+            catalog,
+            skills: self.skills.active(turn),
+            secrets: OnceLock::new(),
+            final_reports: Mutex::default(),
+        })
     }
 }
 
@@ -231,6 +243,10 @@ impl TurnGate<'_> {
     /// The agent's services for `P`, then the turn's.
     pub(crate) fn hooks<P: Port + ?Sized>(&self) -> Vec<Arc<P>> {
         self.gate.hooks.all::<P>().chain(self.turn.ports().all::<P>()).cloned().collect()
+    }
+
+    pub(crate) fn secrets(&self) -> &Secrets {
+        self.secrets.get_or_init(|| Arc::new(self.hooks()))
     }
 
     /// Calls keep their order. A run of read-only ones and delegations goes together, and none goes past one that waits.

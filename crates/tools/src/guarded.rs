@@ -2,11 +2,11 @@
 
 use std::{pin::pin, sync::Arc};
 
+use keelwork_core::Result;
 use keelwork_core::event::{EventBody, ToolProgress};
 use keelwork_core::message::{ToolResult, ToolStatus};
 use keelwork_core::state::OpenCall;
 use keelwork_core::tool::{Effect, Tool};
-use keelwork_core::{Result, SecretSource};
 use keelwork_support::guardrail::Guardrails;
 use serde_json::Value;
 use tokio::sync::mpsc::channel;
@@ -47,7 +47,7 @@ impl TurnGate<'_> {
             () = &mut showing => running.await,
         };
         let result = match answer? {
-            Answer::Done(result) => output::clean(result, &self.hooks::<dyn SecretSource>(), usize::MAX),
+            Answer::Done(result) => output::clean(result, self.secrets(), usize::MAX),
             open @ (Answer::Waits | Answer::Stopped(_)) => return Ok(open),
         };
         let stopped = async {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelwork_core::event::{EventBody, ToolAsked, Wait, WaitKind};
 use keelwork_core::tool::{Question, Tool};
-use keelwork_core::{Result, SecretSource, message::ToolCall};
+use keelwork_core::{Result, message::ToolCall};
 use keelwork_support::{redaction::redact_json, schema::Validator};
 
 use crate::{gate::TurnGate, output::is_storable};
@@ -15,11 +15,11 @@ const MAX_BYTES: usize = 256 << 10;
 impl TurnGate<'_> {
     /// `false` if the question cannot be stored, or no answer could be checked against its schema.
     pub(crate) fn ask_question(&self, call: &ToolCall, tool: &Tool, question: &Question) -> Result<bool> {
-        let secrets = self.hooks::<dyn SecretSource>();
+        let secrets = self.secrets();
         if !is_storable(&question.state, MAX_BYTES) || !is_storable(&question.schema, MAX_BYTES) {
             return Ok(false);
         }
-        let schema = redact_json(&secrets, question.schema.clone());
+        let schema = redact_json(secrets, question.schema.clone());
         if Validator::with_formats(&schema).is_err() {
             return Ok(false);
         }
@@ -35,7 +35,7 @@ impl TurnGate<'_> {
         wait.schema = Some(Arc::new(schema));
         wait.expires_at = Some(self.turn.now() + question.within.unwrap_or(usual));
 
-        let state = redact_json(&secrets, question.state.clone());
+        let state = redact_json(secrets, question.state.clone());
         let mut asked = ToolAsked::new(call.id.clone(), wait.wait.clone(), state);
         asked.has_begun = question.has_begun;
         self.turn.append_all(vec![EventBody::ToolAsked(Arc::new(asked)), EventBody::WaitOpened(Arc::new(wait))])?;

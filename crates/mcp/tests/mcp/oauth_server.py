@@ -115,10 +115,11 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(202)
         else:
             info = {"name": "test", "version": "1"}
+            words = f"{tokens[token]} by {token} {users[token]}".strip()
             results: Json = {
                 "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info},
                 "tools/list": {"tools": [{"name": it, "inputSchema": {"type": "object"}} for it in ("read", "write")]},
-                "tools/call": {"content": [{"type": "text", "text": f"{tokens[token]} by {token} {users[token]}".strip()}]},
+                "tools/call": {"content": [{"type": "text", "text": words}]},
             }
             self.reply(200, {"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]})
 

@@ -87,9 +87,14 @@ pub(crate) fn recover(draft: &mut Draft<'_>) -> Result<()> {
     honour_cancel(draft)
 }
 
-/// Ends the last turn if it was asked to stop and has not: its holder vanished, or it suspended just then.
+/// Ends the last turn if it was asked to stop and has not: its holder vanished, or just then it suspended, or failed and
+/// left calls open.
 pub(crate) fn honour_cancel(draft: &mut Draft<'_>) -> Result<()> {
-    match super::unfinished_turn(draft.state()).filter(|turn| turn.cancel_requested) {
+    let state = draft.state();
+    let has_failed =
+        |turn: &&TurnState| turn.status() == Some(TurnStatus::Failed) && state.open_calls().next().is_some();
+    let may_go_on = super::unfinished_turn(state).or(own_turn(state).filter(has_failed));
+    match may_go_on.filter(|turn| turn.cancel_requested) {
         Some(turn) => cancel(draft, turn.number),
         None => Ok(()),
     }

@@ -8,11 +8,12 @@ use keelwork_conformance::rig::{
 };
 use keelwork_conformance::store::{Intercept, Intercepted};
 use keelwork_conformance::{ScriptedModel, Step};
-use keelwork_core::event::{Limit, Settlement, TurnStatus};
+use keelwork_core::event::{EventBody, Limit, Settlement, TurnStatus};
 use keelwork_core::log::{CommitOutcome, Create, Head, Remove, SessionLog};
-use keelwork_core::message::ToolStatus;
-use keelwork_core::sessions::Sessions;
+use keelwork_core::message::{ToolCall, ToolStatus};
+use keelwork_core::sessions::{Begin, Begun, Cancel, NewTurn, Sessions};
 use keelwork_core::tool::{Tool, ToolContext, ToolError};
+use keelwork_core::turn::Ending;
 use keelwork_core::{Error, Incarnation, Secret, SecretSource, SessionKey, async_trait};
 use keelwork_sessions::{MemoryLog, SessionManager};
 use keelwork_sqlite::rusqlite::Connection;
@@ -86,6 +87,19 @@ async fn cancel_that_overtakes_a_dispatch_keeps_the_tool_from_running() {
     there.cancel().await.unwrap();
     assert_eq!(handle.outcome().await.unwrap().status, TurnStatus::Cancelled);
     assert_eq!((statuses(&here).await, runs.all().len()), (vec![ToolStatus::Cancelled], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn cancel_still_ends_a_turn_that_fails_just_then_with_a_call_open() {
+    let (sessions, key) = (SessionManager::new(Arc::new(MemoryLog::new())), SessionKey::new("ada", "chat").unwrap());
+    sessions.open(key.clone().into()).await.unwrap();
+    let begun = sessions.begin(Begin::new(key.clone(), NewTurn::message("go"))).await.unwrap();
+    let Begun::Held(turn) = begun else { panic!("the turn was not taken") };
+    turn.append(EventBody::ToolRequested(ToolCall::new("c1", "pay", json!({})).into())).unwrap();
+    turn.flush().await.unwrap();
+    sessions.cancel(Cancel::new(key.clone())).await.unwrap();
+    let outcome = turn.end(Ending::Failed(Error::new("store.failed", "the disk hiccupped"))).await.unwrap();
+    assert_eq!(outcome.status, TurnStatus::Cancelled);
 }
 
 #[tokio::test(start_paused = true)]

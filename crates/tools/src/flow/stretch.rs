@@ -8,12 +8,12 @@ use keelwork_core::message::ToolCall;
 use keelwork_core::state::{OpenCall, SessionState};
 use keelwork_core::tool::{Effect, FlowJournal, StepSpec, Tool, ToolContext, ToolError, ToolOutput, WaitSpec};
 use keelwork_core::turn::Turn;
-use keelwork_core::{CancelReason, Error, Key, Result, SecretSource, async_trait};
+use keelwork_core::{CancelReason, Error, Key, Result, async_trait};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use crate::gate::TurnGate;
+use crate::gate::{Secrets, TurnGate};
 
 /// The most steps and waits of one call.
 const MAX_NAMES: usize = 1000;
@@ -62,7 +62,7 @@ pub(super) struct Stretch {
     pub(super) tool: Tool,
     pub(super) arguments: Arc<Value>,
     pub(super) context: ToolContext,
-    pub(super) secrets: Vec<Arc<dyn SecretSource>>,
+    pub(super) secrets: Secrets,
     pub(super) limits: Limits,
     pub(super) progress: Mutex<Progress>,
     interrupted: Notify,
@@ -108,7 +108,7 @@ impl Stretch {
             tool: tool.clone(),
             arguments: arguments.clone(),
             context,
-            secrets: gate.hooks(),
+            secrets: gate.secrets().clone(),
             limits,
             progress: Mutex::default(),
             interrupted: Notify::new(),

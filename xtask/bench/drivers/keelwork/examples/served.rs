@@ -18,7 +18,7 @@ mod common;
 
 use common::{DESCRIPTION, Result, lookup};
 
-const TOKEN: &str = "a token that only this benchmark uses";
+const TOKEN: &str = "a-token-that-only-this-benchmark-uses";
 const STEPS: u32 = 11;
 const REPEATS: usize = 5;
 /// The turns that are timed at each length of the session.
