@@ -3,16 +3,18 @@
 //! The HTTP client hands over one piece at a time, even when it has read hundreds. Each would wake the whole turn and its
 //! subscribers, which costs more than reading the piece does.
 
-use std::{future::poll_fn, mem, pin::pin, task::Poll};
+use std::{future::poll_fn, pin::pin, task::Poll};
 
+use bytes::{Bytes, BytesMut};
 use keelwork_support::http::reqwest::{Response, Result};
 use tokio::{sync::mpsc, task::JoinHandle};
 
+const USUAL_BATCH_BYTES: usize = 4 << 10;
 const MAX_BATCH_BYTES: usize = 32 << 10;
 
 /// Dropping it abandons the response.
 pub(super) struct Batches {
-    batches: mpsc::Receiver<Result<Vec<u8>>>,
+    batches: mpsc::Receiver<Result<Bytes>>,
     collector: JoinHandle<()>,
 }
 
@@ -22,7 +24,7 @@ impl Batches {
         Self { batches, collector: tokio::spawn(collect(response, sender)) }
     }
 
-    pub(super) async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+    pub(super) async fn next(&mut self) -> Result<Option<Bytes>> {
         self.batches.recv().await.transpose()
     }
 }
@@ -33,8 +35,8 @@ impl Drop for Batches {
     }
 }
 
-async fn collect(mut response: Response, batches: mpsc::Sender<Result<Vec<u8>>>) {
-    let mut batch = Vec::new();
+async fn collect(mut response: Response, batches: mpsc::Sender<Result<Bytes>>) {
+    let mut batch = BytesMut::with_capacity(USUAL_BATCH_BYTES);
     loop {
         let next = match batch.len() {
             0 => Some(response.chunk().await),
@@ -45,7 +47,7 @@ async fn collect(mut response: Response, batches: mpsc::Sender<Result<Vec<u8>>>)
             batch.extend_from_slice(piece);
             continue;
         }
-        if !batch.is_empty() && batches.send(Ok(mem::take(&mut batch))).await.is_err() {
+        if !batch.is_empty() && batches.send(Ok(batch.split().freeze())).await.is_err() {
             return;
         }
         match next {
