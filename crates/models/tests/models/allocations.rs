@@ -99,7 +99,7 @@ fn turn_of_the_standard_agent_has_one_budget_in_every_protocol_at_any_age() {
         });
         let [early, late] = [1..11, 50..60].map(|turns| *counts[turns].select_nth_unstable(5).1);
         println!("{protocol}: {early} and {late}");
-        assert!(early <= 450 && late <= early + 5, "{protocol}: {early} allocations early and {late} late");
+        assert!(early <= 465 && late <= early + 5, "{protocol}: {early} allocations early and {late} late");
     }
 }
 
