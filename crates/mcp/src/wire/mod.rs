@@ -3,6 +3,7 @@
 mod child;
 mod elicitation;
 mod http;
+mod listing;
 mod requests;
 mod tap;
 

@@ -5,14 +5,14 @@ use std::{collections::HashMap, sync::Arc};
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
 use keelwork_support::http::reqwest::{self, Client};
-use rmcp::model::ClientJsonRpcMessage;
-use rmcp::transport::auth::AuthError;
+use rmcp::model::{ClientJsonRpcMessage, ClientRequest};
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse, StreamableHttpResponseLimits,
 };
+use rmcp::transport::{auth::AuthError, common::http_header::HEADER_SESSION_ID};
 use sse_stream::Sse;
 
-use super::{Heard, MAX_MESSAGE_BYTES, http::HttpError};
+use super::{Heard, MAX_MESSAGE_BYTES, http::HttpError, listing};
 use crate::headers::HookedHeaders;
 
 type HeaderMap = HashMap<HeaderName, HeaderValue>;
@@ -48,6 +48,34 @@ impl Requests {
             may_repeat = false;
         }
     }
+
+    async fn post(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: HeaderMap,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        if let ClientJsonRpcMessage::Request(asked) = &message
+            && matches!(asked.request, ClientRequest::ListToolsRequest(_))
+        {
+            let mut request = self.client.post(&*uri).headers(headers.clone().into_iter().collect()).json(&message);
+            if let Some(token) = &token {
+                request = request.bearer_auth(token);
+            }
+            if let Some(session) = &session {
+                request = request.header(HEADER_SESSION_ID, &**session);
+            }
+            if let Some(answer) = listing::ask(request, &self.heard).await? {
+                return Ok(answer);
+            }
+        }
+        let mut limits = StreamableHttpResponseLimits::default();
+        limits.max_sse_event_size = MAX_MESSAGE_BYTES;
+        limits.max_json_response_size = MAX_MESSAGE_BYTES;
+        self.client.post_message_with_response_limits(uri, message, session, token, headers, limits).await
+    }
 }
 
 fn is_unauthorized(error: &HttpError) -> bool {
@@ -71,13 +99,7 @@ impl StreamableHttpClient for Requests {
         token: Option<String>,
         headers: HeaderMap,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
-        let mut limits = StreamableHttpResponseLimits::default();
-        limits.max_sse_event_size = MAX_MESSAGE_BYTES;
-        limits.max_json_response_size = MAX_MESSAGE_BYTES;
-        let post = |token, headers| {
-            let (uri, message, session) = (uri.clone(), message.clone(), session.clone());
-            self.client.post_message_with_response_limits(uri, message, session, token, headers, limits)
-        };
+        let post = |token, headers| self.post(uri.clone(), message.clone(), session.clone(), token, headers);
         let heard = self.heard.clone();
         let overhear = move |event: &Sse| event.data.iter().for_each(|data| heard.overhear(data.as_bytes()));
         Ok(match self.send(token, headers, post).await? {

@@ -2,7 +2,7 @@ use keelwork::message::ToolStatus;
 use keelwork_mcp::{Mcp, ServerOptions};
 use serde_json::json;
 
-use crate::fixture::{Fake, agent, assert_problem, assert_result, call, client, text, until};
+use crate::fixture::{Fake, agent, assert_problem, assert_result, call, client, text, tool, until};
 
 #[tokio::test]
 async fn token_is_sent_and_redacted() {
@@ -14,6 +14,26 @@ async fn token_is_sent_and_redacted() {
     let echo = json!({"result": {"content": [{"type": "text", "text": "got token-0123456789"}]}});
     assert_eq!(text(&call(&agent, "s__act", json!({"do": "answer", "with": echo})).await), "got [redacted]");
     assert_eq!(fake.received("tools/call")[0]["authorization"], "Bearer token-0123456789");
+}
+
+#[tokio::test]
+async fn tool_that_runs_only_as_a_task_is_withheld_whether_the_list_is_streamed_or_plain_json() {
+    let with_tasks = |name, support| {
+        let mut tool = tool(name);
+        tool["execution"] = json!({"taskSupport": support});
+        tool
+    };
+    for path in ["/mcp", "/json"] {
+        let fake = Fake::listing(json!([with_tasks("act", "optional"), with_tasks("research", "required")]));
+        let (_child, origin) = fake.listen().await;
+        let agent = agent(Mcp::new().server("s", ServerOptions::url(origin + path))).await;
+        let server = client(&agent).servers().remove(0);
+        let research = server.tools.iter().find(|tool| tool.name == "research").unwrap();
+        assert!(research.withheld.as_ref().unwrap().contains("only as an MCP task"), "{path}");
+        assert_eq!(client(&agent).tools().len(), 1, "{path}");
+        assert_eq!(fake.received("tools/list").len(), 1, "{path}");
+        assert_eq!(text(&call(&agent, "s__act", json!({})).await), "called act");
+    }
 }
 
 #[tokio::test]

@@ -123,11 +123,12 @@ class Http(BaseHTTPRequestHandler):
             status = 404
         self.send_response({"/moved": 307, "/locked": 401}.get(self.path, status))
         self.send_header("location", "/mcp")
-        self.send_header("content-type", "text/event-stream")
+        is_plain = self.path == "/json"
+        self.send_header("content-type", "application/json; charset=utf-8" if is_plain else "text/event-stream")
         self.send_header("mcp-session-id", str(Http.session))
         self.end_headers()
         for line in lines(message) if status != 404 else []:
-            self.wfile.write(f"data: {line}\n\n".encode())
+            self.wfile.write((line if is_plain else f"data: {line}\n\n").encode())
 
     def do_GET(self) -> None:
         self.send_error(405)
