@@ -24,7 +24,7 @@ Usage: cargo xtask COMMAND
   test [ARGS]    Run every test, with all features. ARGS go to the test runner, such as a name to filter by.
   check          Check the crate layers, formatting, clippy, rustdoc and the reference pages.
   docs [--check] Generate the reference pages in docs/reference, or only see that they match the code.
-  fixture NAME   Write a database with every kind of event, for later versions to open.
+  fixture FILE   Write a store with every kind of event, for later versions to open: NAME.db, or NAME.sql for PostgreSQL.
   models         Write the built-in table of models from the newest data. It needs pip, npm and tar.
   mcp-suite      Run the official MCP suite against our client. It needs Node 22 and bubblewrap.
   release [ARGS] Check that this commit can be released. `cargo xtask release --help` lists ARGS.

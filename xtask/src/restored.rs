@@ -1,4 +1,4 @@
-//! A throwaway database on a running PostgreSQL, filled from a dump.
+//! Dumping a schema, and a throwaway database on a running PostgreSQL that is filled from such a dump.
 
 use std::{ffi::OsStr, path::Path, process::Command};
 
@@ -40,11 +40,32 @@ impl Drop for Restored {
     }
 }
 
+/// The SQL that makes `schema` again, for any client and any user.
+pub fn dump(url: &str, schema: &str) -> Result<String> {
+    let mut command = client("pg_dump")?;
+    command.args(["--no-owner", "--no-privileges", "--rows-per-insert", "1000", "--schema", schema, "--dbname", url]);
+    let sql = output(&mut command)?;
+    let is_for_psql = |line: &str| line.starts_with("\\restrict") || line.starts_with("\\unrestrict");
+    Ok(sql.split_inclusive('\n').filter(|line| !is_for_psql(line)).collect())
+}
+
 fn psql(url: &str, option: &str, value: impl AsRef<OsStr>) -> Result {
+    output(client("psql")?.args(["--no-psqlrc", "--set", "ON_ERROR_STOP=1", "--dbname", url, option]).arg(value))?;
+    Ok(())
+}
+
+fn client(program: &str) -> Result<Command> {
     // The folder may hold only links to the server's programs.
     let initdb = binaries().ok_or("PostgreSQL 15 or later is not installed")?.join("initdb").canonicalize()?;
-    let mut command = Command::new(initdb.with_file_name("psql"));
-    command.env_clear().args(["--no-psqlrc", "--set", "ON_ERROR_STOP=1", "--dbname", url, option]).arg(value);
+    let mut command = Command::new(initdb.with_file_name(program));
+    command.env_clear();
+    Ok(command)
+}
+
+fn output(command: &mut Command) -> Result<String> {
     let output = command.output()?;
-    if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into());
+    }
+    Ok(String::from_utf8(output.stdout)?)
 }

@@ -1,46 +1,85 @@
-//! Holding a release to the promises of the one before.
+//! Holding a release to the two promises: what was stored opens, and what followed the manual keeps working.
+//!
+//! The first is checked by seeing that no released fixture has changed, since the tests open them all. For the second,
+//! every option, event and error code in the released reference must remain, or be named in an upgrade step. So must each
+//! change that the released programs need before the step `consumer` runs them.
 
-use std::path::Path;
+use std::{collections::BTreeSet, fs};
 
-use semver::Version;
-
-use super::{cargo_into, git, version};
+use super::{git, last::LastRelease};
 use crate::Result;
-use crate::process::{self, cargo, root};
-use crate::workspace::Package;
+use crate::process::root;
 
 const FIXTURES: &str = "xtask/reference/fixtures";
+const REFERENCE: [&str; 3] = ["docs/reference/options.md", "docs/reference/events.md", "docs/reference/errors.md"];
 
-pub(super) fn check(crates: &[&Package], version: &Version, target: &Path) -> Result {
-    if git::read("rev-parse --is-shallow-repository")? == "true" {
-        return Err("a shallow clone may hide the previous release; run `git fetch --unshallow --tags`".into());
-    }
-    let Some(previous) = version::previous(&git::read("tag --merged HEAD --list v*")?, version)? else {
-        eprintln!("NOT COMPARED: no earlier commit has a tag vX.Y.Z, so this is taken for the first release");
-        return Ok(());
-    };
-    let tag = version::tag(&previous);
-
-    let changed = git::read(&format!("diff --name-only --no-renames --diff-filter=a {tag} HEAD -- {FIXTURES}"))?;
+pub(super) fn check(last: &LastRelease) -> Result {
+    let commit = &last.commit;
+    let changed = git::read(&format!("diff --name-only --no-renames --diff-filter=a {commit} HEAD -- {FIXTURES}"))?;
     if !changed.is_empty() {
-        return Err(format!("a released fixture must never change; restore these from {tag}:\n{changed}").into());
+        return Err(format!("a released fixture must never change; restore these from {commit}:\n{changed}").into());
     }
 
-    if !cargo("semver-checks --version").output().is_ok_and(|output| output.status.success()) {
-        let remedy = "run `cargo install cargo-semver-checks --locked`";
-        return Err(format!("comparing with {tag} needs cargo-semver-checks; {remedy}").into());
+    let changelog = fs::read_to_string(root().join("CHANGELOG.md"))?;
+    let steps = upgrade_steps(&changelog);
+    let mut faults = last.unlisted_breaks(steps);
+    for page in REFERENCE {
+        let released = git::read(&format!("show {commit}:{page}"))?;
+        let lost = lost_names(&released, &fs::read_to_string(root().join(page))?, steps);
+        faults.extend(lost.iter().map(|name| format!("{page} has lost {name}, and no upgrade step names it")));
     }
-    let released = git::read(&format!("ls-tree -r --name-only {tag}"))?;
-    // Left to judge by the version, it would let 0.2 break what 0.1 promised.
-    let mut compare = cargo_into(target, "semver-checks --all-features --release-type minor --baseline-rev");
-    compare.arg(&tag);
-    for library in crates.iter().filter(|it| it.is_library()) {
-        let manifest = library.manifest_path.strip_prefix(root())?;
-        if released.lines().any(|file| Path::new(file) == manifest) {
-            compare.args(["--package", &library.name]);
-        } else {
-            eprintln!("NOT COMPARED: `{}` is new since {tag}", library.name);
+    crate::none_of(faults)
+}
+
+/// The text under "Upgrading" in the changelog's newest section.
+fn upgrade_steps(changelog: &str) -> &str {
+    let newest = changelog.split("\n## ").nth(1).unwrap_or_default();
+    newest.split("\n### ").find_map(|part| part.strip_prefix("Upgrading")).unwrap_or_default()
+}
+
+fn lost_names(released: &str, current: &str, steps: &str) -> Vec<String> {
+    let is_in_a_step = |heading: &str, name: &str| {
+        [format!("`{name}`"), format!("`{heading}.{name}`")].iter().any(|spelling| steps.contains(spelling))
+    };
+    let released = names(released);
+    let current = names(current);
+    let lost = released.difference(&current).filter(|(heading, name)| !is_in_a_step(heading, name));
+    lost.map(|(heading, name)| format!("`{name}` of `{heading}`")).collect()
+}
+
+/// The name in each heading of a reference page and in the first column of its tables, with the heading that it is under.
+fn names(page: &str) -> BTreeSet<(&str, &str)> {
+    let mut heading = "";
+    let mut names = BTreeSet::new();
+    for line in page.lines() {
+        let Some((before, rest)) = line.split_once('`') else { continue };
+        let name = rest.split('`').next().unwrap_or_default().trim_end_matches('?');
+        if before.starts_with('#') {
+            heading = name;
+        }
+        if before.starts_with('#') || before == "| " {
+            names.insert((heading, name));
         }
     }
-    process::run(&mut compare)
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_newest_releases_upgrade_steps_count() {
+        let changelog = "# C\n\n## 0.3.0\n\n### Added\n- a\n\n### Upgrading\n- b\n\n## 0.2.0\n\n### Upgrading\n- c\n";
+        assert_eq!(upgrade_steps(changelog).trim(), "- b");
+        assert_eq!(upgrade_steps(&changelog.replacen("### Upgrading", "### Fixed", 1)), "");
+    }
+
+    #[test]
+    fn name_that_leaves_the_reference_needs_an_upgrade_step() {
+        let released = "## `loop`\n| `steps` | the `most` |\n| `tries` | x |\n## `web`\n| `steps` | x |";
+        let current = "## `loop`\n| `tries` | y |\n## `web`\n| `steps` | x |\n| `new` | x |";
+        assert_eq!(lost_names(released, current, ""), ["`steps` of `loop`"]);
+        assert!(lost_names(released, current, "- `loop.steps` is gone.").is_empty());
+    }
 }

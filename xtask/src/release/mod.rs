@@ -2,17 +2,16 @@
 //!
 //! To keep it short, packages get no verification build of their own, the installs are debug builds, and all but
 //! `generated` build in `target/release-check`, which is kept.
-//!
-//! `compatibility` sees that no fixture of the previous `vX.Y.Z` tag has changed, and that `cargo-semver-checks` finds
-//! no break since it, whatever the new version. With no such tag it says that nothing was compared.
 
 mod compatibility;
 mod features;
 mod git;
 mod install;
+mod last;
 mod outside;
 mod package;
 mod publish;
+mod released;
 mod request;
 mod version;
 
@@ -21,6 +20,7 @@ use std::{cell::OnceCell, ffi::OsString, fs, process::Command, time::Instant};
 
 use semver::Version;
 
+use self::last::LastRelease;
 use self::outside::Outside;
 use self::request::{Request, STEPS, Step};
 use self::version::Bump;
@@ -60,6 +60,7 @@ fn cargo_into(target: &Path, words: &str) -> Command {
 struct Release {
     workspace: Workspace,
     version: Version,
+    last: LastRelease,
     /// Where everything is built. It is kept from run to run.
     target: PathBuf,
     archives: OnceCell<Vec<PathBuf>>,
@@ -71,7 +72,8 @@ impl Release {
         let workspace = Workspace::read()?;
         let version = workspace.package("keelwork")?.version.parse()?;
         let target = workspace.target_directory.join("release-check");
-        Ok(Self { workspace, version, target, archives: OnceCell::new(), outside: OnceCell::new() })
+        let last = LastRelease::read(&version)?;
+        Ok(Self { workspace, version, last, target, archives: OnceCell::new(), outside: OnceCell::new() })
     }
 
     /// Stops at the first step that fails, since the later ones are slow.
@@ -116,7 +118,7 @@ impl Release {
             Step::Package => self.archives().map(drop),
             Step::Resolve => self.outside().map(drop),
             Step::Generated => generate::check_docs(),
-            Step::Compatibility => compatibility::check(&self.crates()?, &self.version, &self.target),
+            Step::Compatibility => compatibility::check(&self.last),
             Step::Consumer => self.outside()?.test_examples(),
             Step::InstallPackage => self.outside()?.install(self.workspace.package(CLI)?),
             Step::InstallGit => install::from_git(self.workspace.package(CLI)?, &self.target),
@@ -133,7 +135,9 @@ impl Release {
     }
 
     fn outside(&self) -> Result<&Outside> {
-        once(&self.outside, || Outside::new(&self.crates()?, self.archives()?, &self.examples(), &self.target))
+        once(&self.outside, || {
+            Outside::new(&self.crates()?, self.archives()?, &self.examples(), &self.last, &self.target)
+        })
     }
 
     fn examples(&self) -> Vec<&Package> {
@@ -154,17 +158,25 @@ impl Release {
             }
         }
         let head = git::head()?;
-        if let Some(commit) = git::tagged(&version::tag(version))?.filter(|commit| *commit != head) {
+        if let Some(commit) = self.released_from()?.filter(|commit| *commit != head) {
             faults.push(format!("{version} was released from {commit}; raise it with --bump"));
         }
         crate::none_of(faults)
+    }
+
+    /// The commit from which the present version was released, if it has been.
+    fn released_from(&self) -> Result<Option<String>> {
+        if self.version == self.last.version {
+            return git::read(&format!("rev-parse {}", self.last.commit)).map(Some);
+        }
+        git::tagged(&version::tag(&self.version))
     }
 
     /// Starts from a clean tree and commits nothing, so `git diff` shows all that it did.
     fn bump(&self, bump: &Bump) -> Result {
         git::ensure_clean()?;
         let (current, next) = (&self.version, bump.apply(&self.version)?);
-        let is_released = git::tagged(&version::tag(current))?.is_some();
+        let is_released = self.released_from()?.is_some();
         let rewrite = |file: &Path, change: &dyn Fn(&str) -> String| {
             fs::write(root().join(file), change(&fs::read_to_string(root().join(file))?))
         };

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs, process::Command};
 
-use super::{CLI, cargo_into, git, install, package};
+use super::{CLI, cargo_into, git, install, last::LastRelease, package, released};
 use crate::Result;
 use crate::process::{self, root};
 use crate::workspace::{Package, Workspace};
@@ -18,8 +18,14 @@ pub(super) struct Outside {
 }
 
 impl Outside {
-    /// Sets out the crates and a copy of the `examples`, and resolves all that will be built. It compiles nothing.
-    pub(super) fn new(crates: &[&Package], archives: &[PathBuf], examples: &[&Package], target: &Path) -> Result<Self> {
+    /// Sets out the crates with today's `examples` and the `last` release's, and resolves all that will be built.
+    pub(super) fn new(
+        crates: &[&Package],
+        archives: &[PathBuf],
+        examples: &[&Package],
+        last: &LastRelease,
+        target: &Path,
+    ) -> Result<Self> {
         // The same path on each run, so that a new build replaces the last and does not pile up beside it.
         let mut hasher = DefaultHasher::new();
         target.hash(&mut hasher);
@@ -38,14 +44,17 @@ impl Outside {
         fs::create_dir(outside.folder.join(".cargo"))?;
         fs::write(outside.folder.join(".cargo/config.toml"), format!("[patch.crates-io]\n{patches}"))?;
 
-        outside.copy_examples(examples)?;
+        let cli = crates.iter().find(|it| it.name == CLI).ok_or("the command is not published")?;
+        let inherited =
+            released::set_out(last, &cli.version.parse()?, &outside.folder.join(EXAMPLES).join("released"))?;
+        outside.copy_examples(examples, &inherited)?;
         outside.resolve(EXAMPLES)?;
-        outside.resolve(&crates.iter().find(|it| it.name == CLI).ok_or("the command is not published")?.stem())?;
+        outside.resolve(&cli.stem())?;
         Ok(outside)
     }
 
     /// Makes the examples one workspace, so that they share a build, on the versions that the tests ran with.
-    fn copy_examples(&self, examples: &[&Package]) -> Result {
+    fn copy_examples(&self, examples: &[&Package], inherited: &str) -> Result {
         let folder = self.folder.join(EXAMPLES);
         for example in examples {
             for file in process::read(git::git("ls-files -z").current_dir(example.folder()))?.split_terminator('\0') {
@@ -56,14 +65,20 @@ impl Outside {
             let manifest = without_paths(&fs::read_to_string(&example.manifest_path)?);
             fs::write(folder.join(&example.name).join("Cargo.toml"), manifest)?;
         }
-        fs::write(folder.join("Cargo.toml"), "[workspace]\nresolver = \"3\"\nmembers = [\"example-*\"]\n")?;
+        let members = r#"members = ["example-*", "released/docs/examples/*"]"#;
+        fs::write(folder.join("Cargo.toml"), format!("[workspace]\nresolver = \"3\"\n{members}\n{inherited}"))?;
         fs::copy(root().join("Cargo.lock"), folder.join("Cargo.lock"))?;
         Ok(())
     }
 
+    /// Runs today's examples and the last release's programs, in one build.
     pub(super) fn test_examples(&self) -> Result {
-        // A test in a module `postgres` needs a server, which `cargo xtask test` has given it.
-        process::run(&mut self.cargo(EXAMPLES, "test --workspace --locked --no-fail-fast -- --skip postgres::"))
+        // `cargo xtask test` has run today's of both: tests that need a server, and lists of what an example depends on.
+        let words = "test --workspace --locked --no-fail-fast -- --skip postgres:: --skip nothing_else_is_compiled";
+        process::run(&mut self.cargo(EXAMPLES, words)).map_err(|error| {
+            let remedy = "mend the code, or add an upgrade step to the changelog and to xtask/last-release.toml";
+            format!("{error}\nIf it is a package called `{}…` that failed, {remedy}", released::PREFIX).into()
+        })
     }
 
     pub(super) fn install(&self, cli: &Package) -> Result {
@@ -92,7 +107,7 @@ impl Drop for Outside {
 }
 
 /// An example's manifest as a user of the registry would write it: with our crates named by version alone.
-fn without_paths(manifest: &str) -> String {
+pub(super) fn without_paths(manifest: &str) -> String {
     let mut pieces = manifest.split(", path = \"../");
     let first = pieces.next();
     first.into_iter().chain(pieces.filter_map(|piece| Some(piece.split_once('"')?.1))).collect()

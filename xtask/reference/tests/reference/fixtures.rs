@@ -38,7 +38,7 @@ macro_rules! fixtures {
 
 fixtures! {
     first_sqlite: "format-1.db", second_sqlite: "format-1-b.db", postgres: "format-1.sql",
-    third_sqlite: "format-2.db";
+    third_sqlite: "format-2.db", second_postgres: "format-2.sql";
     [
         every_event_is_read_whole,
         every_conversation_takes_another_turn_and_keeps_its_past,
@@ -91,12 +91,22 @@ async fn every_stored_kind_is_in_a_sqlite_fixture() {
             missing.remove(&*record.entry.kind);
         }
     }
-    assert!(missing.is_empty(), "no fixture has {missing:?}; add a scene, and run `cargo xtask fixture NEW-NAME`");
+    assert!(missing.is_empty(), "no fixture has {missing:?}; add a scene, and run `cargo xtask fixture NEW-NAME.db`");
 }
 
 #[tokio::test]
-async fn pending_call_takes_its_signal_and_keeps_its_steps() {
-    let opened = Opened::new("format-2.db").await;
+async fn pending_call_goes_on_from_sqlite() {
+    pending_call_takes_its_signal_and_keeps_its_steps(Opened::new("format-2.db").await).await;
+}
+
+mod on_postgres {
+    #[tokio::test]
+    async fn pending_call_goes_on() {
+        super::pending_call_takes_its_signal_and_keeps_its_steps(super::Opened::new("format-2.sql").await).await;
+    }
+}
+
+async fn pending_call_takes_its_signal_and_keeps_its_steps(opened: Opened) {
     let (agent, session) = opened.session("waits").await;
     session.signal("hold-2", 80).await.unwrap();
     agent.await_idle().await;
