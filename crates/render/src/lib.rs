@@ -1,8 +1,11 @@
-//! A journal as a client sees it.
+//! Live event feeds and state snapshots, for showing a session in a user interface.
 //!
-//! A [feed](Feeds) replays a session after a cursor and then follows it, whichever process writes. A
-//! [surface](Surfaces) is a named JSON snapshot that a tool or the host publishes for a user interface. Pick this
-//! crate to serve either over a transport of your own; `keelwork-server` serves both over HTTP.
+//! A [feed](Feeds) replays a session's events from a cursor, then streams new events as any process writes them. A
+//! [surface](Surfaces) is a named JSON snapshot, such as a shopping cart, that a tool or your application publishes.
+//!
+//! Use this crate to serve feeds or surfaces over your own transport. For HTTP, `keelwork-server` already serves both.
+//! Turn it on with the `render` feature of `keelwork`. Then add [`RenderPlugin`] to your agent, or create
+//! [`JournalFeeds`] and [`JournalSurfaces`] directly:
 //!
 //! ```
 //! use std::sync::Arc;

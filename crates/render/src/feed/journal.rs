@@ -43,7 +43,9 @@ impl JournalFeeds {
         if *after > head.last_seq {
             let id = &session.id;
             let last = head.last_seq;
-            let message = format!("session `{id}` ends at event {last}, before the cursor {after}; read it from 0");
+            let message = format!(
+                "the cursor {after} is past the end of session `{id}`, which ends at event {last}; read it from 0"
+            );
             return Err(Error::new("feed.cursor_ahead", message));
         }
         Ok(head)

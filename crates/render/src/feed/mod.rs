@@ -89,8 +89,8 @@ impl Follow {
 /// `feed.stale_cursor`: a cursor is, or may be, from a removed session that had this one's id.
 pub fn stale_cursor(session: &SessionKey) -> Error {
     let message = format!(
-        "an earlier session `{}` was removed, and the cursor may be from that one; read the session from 0, or give the \
-         incarnation that the cursor is from",
+        "the cursor may belong to a removed session that also had the id `{}`; \
+         read the session from 0, or send the cursor together with its session's `incarnation`",
         session.id
     );
     Error::new("feed.stale_cursor", message)

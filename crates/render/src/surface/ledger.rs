@@ -60,7 +60,10 @@ impl<'a> Ledger<'a> {
         if let Some(first) = self.operations.get(&(name.clone(), operation.clone())) {
             let first: Surface = first.data()?;
             if first.content != *content {
-                let message = format!("the operation `{operation}` gave `{name}` other content; use a new operation");
+                let message = format!(
+                    "the operation key `{operation}` was already used to publish different content to `{name}`; \
+                     use a new key"
+                );
                 return Err(Error::new("surface.operation_conflict", message));
             }
             return Ok(Decision::Done(first.version));
@@ -71,8 +74,9 @@ impl<'a> Ledger<'a> {
             return Err(Error::new("surface.stale", message));
         }
         if (current == 0 && self.latest.len() >= MAX_NAMES) || self.operations.len() >= MAX_SNAPSHOTS {
-            let message =
-                format!("a session holds {MAX_NAMES} surfaces and {MAX_SNAPSHOTS} snapshots; start a new session");
+            let message = format!(
+                "a session can hold at most {MAX_NAMES} surfaces and {MAX_SNAPSHOTS} snapshots; start a new session"
+            );
             return Err(Error::new("surface.too_many", message));
         }
         let data = json!({ "name": name, "version": current + 1, "operation": operation, "content": content });
@@ -87,7 +91,7 @@ impl<'a> Ledger<'a> {
 pub(super) fn check(Publish { name, content, .. }: &Publish) -> Result<()> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
-        let message = "a surface's name is 1 to 64 ASCII letters, digits, `.`, `_` or `-`; rename it";
+        let message = "a surface's name must be 1 to 64 ASCII letters, digits, `.`, `_` or `-`; rename it";
         return Err(Error::new("surface.invalid", message));
     }
     if json::is_too_deep(content) {
