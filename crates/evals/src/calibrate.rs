@@ -68,7 +68,7 @@ impl Run {
         }
         let label = |trial: &Trial| labels.of(trial, alone).map(|label| label.passed);
         if self.trials.iter().all(|trial| label(trial).is_none()) {
-            let message = format!("{shown} labels no trial of this run; fill in its `label` column");
+            let message = format!("{shown} has no label for any trial of this run; fill in its `label` column");
             return Err(Error::new("input.invalid_labels", message));
         }
 

@@ -102,8 +102,8 @@ pub enum Mismatch {
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Removed => "only the baseline's run has it",
-            Self::Added => "only the candidate's run has it",
+            Self::Removed => "it is only in the baseline's run",
+            Self::Added => "it is only in the candidate's run",
             Self::TaskChanged => "its input or workspace changed",
             Self::ReferenceChanged => "its reference changed",
             Self::GradersChanged => "its graders changed",
@@ -176,7 +176,9 @@ impl Comparison {
 /// The finding, in a sentence or two.
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(Estimate { value, low, high }) = self.difference else { return f.write_str("No task is paired.") };
+        let Some(Estimate { value, low, high }) = self.difference else {
+            return f.write_str("No task can be compared between the two candidates.");
+        };
         let [value, low, high] = [value, low, high].map(|share| share * 100.0);
         let better = self.better;
         let worse = self.worse;
@@ -185,9 +187,9 @@ impl fmt::Display for Comparison {
         write!(f, "{value:+.1} points (95% interval {low:+.1} to {high:+.1}); ")?;
         write!(f, "better on {better} and worse on {worse} of {tasks} tasks (sign test, {p}). ")?;
         f.write_str(match self.conclusion {
-            Conclusion::Better => "It is better.",
-            Conclusion::Worse => "It is worse.",
-            Conclusion::Unclear => "These tasks cannot rule out chance.",
+            Conclusion::Better => "The candidate is better.",
+            Conclusion::Worse => "The candidate is worse.",
+            Conclusion::Unclear => "The difference could be due to chance.",
         })
     }
 }

@@ -1,8 +1,11 @@
-//! Measures whether an agent is any good: suites of tasks, graders, statistics and reports.
+//! Evaluates agents: runs them on a suite of tasks, grades the results and reports statistics.
 //!
-//! An [`Eval`] runs each candidate on each [`Task`] of a [`Suite`], in a fresh workspace, and stores each [`Trial`] as
-//! it ends. The [`Run`] that results can be resumed, graded again, summed up, compared and exported. The crate is for
-//! Linux and macOS, and the sandbox of its commands for Linux.
+//! Use this crate to compare models or prompts, or to catch regressions in CI. Turn it on with the `evals` feature of
+//! `keelwork`. It runs on Linux and macOS, but can sandbox commands only on Linux.
+//!
+//! Start with [`Eval`]. It runs each *candidate* (an agent, command or function under test) on each [`Task`] of a
+//! [`Suite`]. Each attempt is a [`Trial`], which gets a fresh workspace and is saved when it ends. The result is a
+//! [`Run`], which you can resume, grade again, summarise, compare and export.
 //!
 //! ```
 //! use keelwork_evals::{Assignment, Eval, Gate, GraderSpec, Suite, Task};
@@ -28,13 +31,13 @@
 //! # }
 //! ```
 //!
-//! A candidate is an [`Adapter`]: an async function as above, an [`AgentAdapter`] or a [`CommandAdapter`]. A grader is
-//! a built-in one, named by a [`GraderSpec`], or your own [`Grader`]. [`Suite::load`] reads a suite from TOML, and
-//! [`Comparison`] tells whether one candidate beat another.
+//! A candidate is an [`Adapter`]: an async function as above, an [`AgentAdapter`] or a [`CommandAdapter`]. A grader
+//! decides whether a trial passed. Choose a built-in one with a [`GraderSpec`], or implement [`Grader`].
+//! [`Suite::load`] reads a suite from TOML, and [`Comparison`] tells whether one candidate beat another.
 //!
 //! # Features
 //!
-//! `langfuse` and `langsmith` each add an exporter to that service. Neither is on by default.
+//! `langfuse` and `langsmith` each add an exporter that uploads runs to that service. Neither is on by default.
 
 mod adapter;
 mod calibrate;

@@ -79,7 +79,7 @@ pub(super) fn plan(suite: &Suite, candidates: &[String], host_graders: &HostGrad
         let location = task.location.as_ref();
         name_fault("a task's id", id).into_iter().for_each(|fault| faults.add(location, fault));
         if !ids.insert(id) {
-            faults.add(location, format_args!("the task `{id}` is there twice; give each its own `id`"));
+            faults.add(location, format_args!("the task `{id}` is defined twice; give each task its own `id`"));
         }
         if task.input.trim().is_empty() {
             faults.add(location, format_args!("the task `{id}` has an empty input; write one"));
@@ -105,14 +105,20 @@ pub(super) fn plan(suite: &Suite, candidates: &[String], host_graders: &HostGrad
         for source in sources.iter().filter(|source| source.starts_with(seed)) {
             let seed = seed.display();
             let source = source.display();
-            faults.add(None, format_args!("the workspace {seed} holds {source}, which no trial may see; move it out"));
+            faults.add(
+                None,
+                format_args!(
+                    "the workspace {seed} contains {source}, which must be hidden from candidates; \
+                     move that file out of the workspace"
+                ),
+            );
         }
     }
     let specs = suite.graders.iter().chain(suite.tasks.iter().flat_map(|task| &task.graders));
     let names: BTreeSet<_> = specs.map(|spec| spec.name()).collect();
     for (grader, _) in suite.gates.iter().filter_map(|gate| gate.of_grader()).filter(|(it, _)| !names.contains(it)) {
         let advice = suggestion(grader, names.iter().copied());
-        faults.add(None, format_args!("a gate names the grader `{grader}`, and there is none; {advice}"));
+        faults.add(None, format_args!("a gate names the grader `{grader}`, which does not exist; {advice}"));
     }
     faults.finish(suite).map(|()| Plan { tasks, sources })
 }
@@ -144,7 +150,7 @@ fn settings(suite: &Suite, candidates: &[String]) -> Vec<String> {
         }
         if let Some(name) = gate.candidate.as_deref().filter(|name| !names.contains(name)) {
             let advice = suggestion(name, names.iter().copied());
-            faults.push(format!("a gate names the candidate `{name}`, and there is none; {advice}"));
+            faults.push(format!("a gate names the candidate `{name}`, which does not exist; {advice}"));
         }
     }
     faults
@@ -195,11 +201,12 @@ impl HostGraders {
         let grader: Arc<dyn Grader> = match made {
             GraderSource::Ready(grader) => grader,
             GraderSource::Custom => {
-                let missing = "its code is missing; run the suite from Rust, and give it to `Eval::grader`";
+                let missing =
+                    "a custom grader needs Rust code; run the suite from Rust, and pass the grader to `Eval::grader`";
                 self.custom.get(&record.name).ok_or(missing)?.clone()
             }
             GraderSource::Judge(options) => {
-                let model = self.judge.clone().ok_or("there is no model; give one to `Eval::judge`")?;
+                let model = self.judge.clone().ok_or("the judge has no model; pass one to `Eval::judge`")?;
                 let judge = Judge { options, model };
                 record.basis = json::digest(json!([record.basis, judge.default_model()]));
                 Arc::new(judge)

@@ -37,7 +37,7 @@ impl Service {
     /// Redirects are not followed, since they could take the key elsewhere.
     pub(super) async fn new(name: &'static str, url: &str, key: &Secret) -> Result<Self> {
         let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
-            Error::new("config.invalid", format!("the address of {name} is no URL; start it with https://"))
+            Error::new("config.invalid", format!("the address of {name} is not a valid URL; start it with https://"))
         })?;
         let failed = |cause: String| Error::new("eval.export_failed", format!("{name} cannot be reached: {cause}"));
         let builder = Connector::from_env().client_for(&url).await.map_err(failed)?;
@@ -87,8 +87,14 @@ impl Service {
 
     pub(super) fn refused(&self, Answer { status, mut body }: Answer) -> Error {
         cut(&mut body, 500);
-        let remedy =
-            if [401, 403].contains(&status) { "check the keys and the region" } else { "mend that, then export again" };
-        Error::new("eval.export_failed", format!("{} did not take it all (HTTP {status}): {body}; {remedy}", self.name))
+        let remedy = if [401, 403].contains(&status) {
+            "check the keys and the region"
+        } else {
+            "fix the error, then export again"
+        };
+        Error::new(
+            "eval.export_failed",
+            format!("{} did not accept the whole export (HTTP {status}): {body}; {remedy}", self.name),
+        )
     }
 }

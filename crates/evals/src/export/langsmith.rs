@@ -98,8 +98,9 @@ impl LangSmith {
         let Some(mut said) = conflict else { return Ok(exported) };
         cut(&mut said, 500);
         let sent = exported.experiments;
-        let remedy = "if the run was exported before, check that they are there";
-        let message = format!("LangSmith took {sent} of {total} experiments, and refused the rest (HTTP 409): {said}");
+        let remedy = "if the run was exported before, check whether those experiments already exist";
+        let message =
+            format!("LangSmith accepted {sent} of {total} experiments, and refused the rest (HTTP 409): {said}");
         Err(Error::new("eval.export_failed", format!("{message}; {remedy}")))
     }
 }

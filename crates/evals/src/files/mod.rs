@@ -72,7 +72,7 @@ fn decode(bytes: &[u8]) -> Result<String, (usize, &'static str)> {
     }
     let decoded = keelwork_support::text::decode(bytes, None);
     if let Some(line) = decoded.first_bad_line() {
-        return Err((line, "this is not text in one encoding; save it as UTF-8"));
+        return Err((line, "this file has binary data or mixed encodings; save it as UTF-8"));
     }
     // Joined files have a mark at each seam, and DOS tools end a file with Ctrl-Z.
     let text = decoded.text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');

@@ -98,7 +98,7 @@ impl Columns {
         }
         let mut seen = BTreeSet::new();
         match names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-            Some(name) => Err(location.refuse(format_args!("two columns stand for `{name}`; rename one"))),
+            Some(name) => Err(location.refuse(format_args!("two columns both map to `{name}`; rename one"))),
             None => Ok(names),
         }
     }

@@ -38,7 +38,11 @@ pub(crate) struct Options {
 
 impl Options {
     pub(super) fn checked(self) -> Result<Self, String> {
-        if self.rubric.trim().is_empty() { Err("`rubric` is empty; say what passes".into()) } else { Ok(self) }
+        if self.rubric.trim().is_empty() {
+            Err("`rubric` is empty; describe what a passing trial looks like".into())
+        } else {
+            Ok(self)
+        }
     }
 }
 
@@ -110,9 +114,9 @@ impl Grader for Judge {
         let asked = case.cancellation().guard(self.model.generate(self.request(case), &mut ())).await;
         let reply = asked.map_err(|_| undecided("the judge was stopped"))??;
         let text = reply.parts.text();
-        let Answer { reason, verdict } = find_json(&text)
-            .and_then(|value| json::read(&value))
-            .map_err(|cause| undecided(format!("the judge's answer {} is no verdict: {cause}", brief(&text))))?;
+        let Answer { reason, verdict } = find_json(&text).and_then(|value| json::read(&value)).map_err(|cause| {
+            undecided(format!("the judge's answer {} is not a valid verdict: {cause}", brief(&text)))
+        })?;
         match verdict.trim().to_lowercase().as_str() {
             word @ ("pass" | "fail") => Ok(Grade { cost_usd: reply.cost_usd, ..Grade::new(word == "pass", reason) }),
             _ => Err(undecided(format!("the judge's verdict was {}: {reason}", brief(&verdict)))),

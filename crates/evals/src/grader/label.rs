@@ -58,7 +58,7 @@ impl Labels {
                     let line = first.location.line;
                     return Err(label
                         .location
-                        .refuse(format_args!("line {line} gives this trial another label; keep one")));
+                        .refuse(format_args!("line {line} gives this trial a different label; keep only one")));
                 }
                 labels.insert(subject, label);
             }
@@ -96,7 +96,7 @@ fn label(mut row: Row) -> Result<Option<(Subject, Label)>> {
     let passed = match word.to_lowercase().as_str() {
         "pass" | "passed" | "yes" | "y" | "true" | "1" | "1.0" | "correct" => true,
         "fail" | "failed" | "no" | "n" | "false" | "0" | "0.0" | "incorrect" => false,
-        _ => return Err(location.refuse(format_args!("{word:?} is no label; write `pass` or `fail`"))),
+        _ => return Err(location.refuse(format_args!("{word:?} is not a valid label; write `pass` or `fail`"))),
     };
     let repetition = repetition.map_or(Some(1), |text| {
         let (whole, fraction) = text.split_once(['.', ',']).unwrap_or((text.as_str(), ""));

@@ -220,7 +220,8 @@ fn fill(value: &mut Value, task: &Task, as_pattern: bool) -> Result<(), String> 
                     "reference" => task.reference.as_ref().and_then(scalar),
                     column => task.fields.get(column).and_then(scalar),
                 };
-                let found = found.ok_or_else(|| format!("the task has no text for `{{{{{name}}}}}`; give it one"))?;
+                let found = found
+                    .ok_or_else(|| format!("the task has no text for `{{{{{name}}}}}`; add that field to the task"))?;
                 filled += &if as_pattern { regex::escape(&found) } else { found };
                 filled += rest;
             }

@@ -18,7 +18,7 @@ fn answers(value: &Value) -> Result<Vec<String>, String> {
     let answers: Option<Vec<_>> = items.iter().map(|item| Some(scalar(item)?.trim().to_owned())).collect();
     // Every reply contains the empty text.
     let answers = answers.filter(|answers| !answers.is_empty() && !answers.iter().any(String::is_empty));
-    answers.ok_or_else(|| "the reference or `value` must be a text that is not empty, or a list of such".into())
+    answers.ok_or_else(|| "the reference or `value` must be a non-empty string, or a list of non-empty strings".into())
 }
 
 fn folded(text: &str, ignore_case: bool) -> String {
@@ -84,7 +84,7 @@ pub(super) struct Contains {
 impl Contains {
     pub(super) fn new(options: ContainsOptions) -> Result<Self, String> {
         if options.all && options.absent {
-            return Err("`all` and `absent` exclude each other; drop one".into());
+            return Err("`all` and `absent` cannot be used together; remove one".into());
         }
         Ok(Self { answers: answers(&options.value)?, options })
     }
@@ -141,7 +141,10 @@ impl Pattern {
     pub(super) fn new(PatternOptions { pattern, ignore_case, absent }: PatternOptions) -> Result<Self, String> {
         let regex = RegexBuilder::new(&pattern).case_insensitive(ignore_case).build().map_err(|cause| {
             let cause = cause.to_string();
-            format!("`pattern` is no regular expression: {}", cause.rsplit("error: ").next().unwrap_or_default())
+            format!(
+                "`pattern` is not a valid regular expression: {}",
+                cause.rsplit("error: ").next().unwrap_or_default()
+            )
         })?;
         Ok(Self { regex, absent })
     }

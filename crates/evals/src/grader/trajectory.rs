@@ -90,7 +90,7 @@ impl Trajectory {
         }
         let most = self.max_calls.into_iter().chain((self.order == Order::Exact).then_some(self.calls.len())).min();
         if let Some(most) = most.filter(|most| made.len() > *most) {
-            return Some(format!("there were {} calls, and the most is {most}", made.len()));
+            return Some(format!("there were {} calls, and the maximum is {most}", made.len()));
         }
         let mut rest = made.iter();
         let mut holders = vec![None; made.len()];
@@ -102,7 +102,7 @@ impl Trajectory {
         let with =
             if arguments.is_empty() { String::new() } else { format!(" with {}", Value::from(arguments.clone())) };
         let how = if status.is_some() { "had the expected status" } else { "succeeded" };
-        let place = if self.calls.len() > 1 && self.order != Order::Any { " in its place" } else { "" };
+        let place = if self.calls.len() > 1 && self.order != Order::Any { " in the expected order" } else { "" };
         Some(format!("no call of `{tool}`{with} {how}{place}"))
     }
 

@@ -49,7 +49,7 @@ pub(super) fn all(run: &Run, summary: &Summary) -> Markup {
     markup!(
         r#"<div class="charts">{}{}{}</div><div class="charts">{}</div>"#,
         chart("Request fulfilled", "The pass rate, with its 95% interval.", passed, shares()),
-        chart("Turn completed", "It ended with no error, limit or timeout.", completed, shares()),
+        chart("Turn completed", "The share of turns that ended with no error, limit or timeout.", completed, shares()),
         latency(run, summary),
         tries,
     )
@@ -61,7 +61,7 @@ fn tries(candidate: &CandidateSummary) -> Markup {
         let bars = markup!("{}{}", bar("bar faint", it.pass_at_k), bar("bar", it.pass_all_k));
         row(&format!("k = {}", it.k), &figure, bars)
     });
-    let note = "All pass (pass^k, solid), or any does (pass@k, faint).";
+    let note = "Solid: all k tries pass (pass^k). Faint: at least one passes (pass@k).";
     chart(&format!("{} over k tries", candidate.name), note, rows.collect(), shares())
 }
 

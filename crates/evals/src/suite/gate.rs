@@ -80,7 +80,7 @@ impl Gate {
         } else if bounds().next().is_none() || !bounds().all(|bound| bound.is_finite()) {
             Some(format!("the gate on `{metric}` has no bound; give it a number as `min` or `max`"))
         } else if is_rate && !bounds().all(|bound| (0.0..=1.0).contains(bound)) {
-            Some(format!("`{metric}` lies between 0 and 1; write 80% as 0.8"))
+            Some(format!("`{metric}` must be between 0 and 1; write 80% as 0.8"))
         } else if self.min.zip(self.max).is_some_and(|(min, max)| min > max) {
             Some(format!("the gate on `{metric}` has a `min` above its `max`; swap them"))
         } else {

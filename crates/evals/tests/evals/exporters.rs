@@ -136,6 +136,6 @@ async fn langsmith_gets_an_experiment_for_each_repetition_with_the_same_rows() {
 async fn langsmiths_conflict_fails_the_export_after_the_rest_is_sent() {
     let (run, (url, requests)) = (sample().await, stand_in(&[(409, "row in use"), (200, "{}")]));
     let error = LangSmith::new(url, "key").export(&run).await.unwrap_err();
-    assert_has(error.message(), "took 1 of 2 experiments, and refused the rest (HTTP 409): row in use");
+    assert_has(error.message(), "accepted 1 of 2 experiments, and refused the rest (HTTP 409): row in use");
     assert_eq!(requests.try_iter().count(), 2);
 }

@@ -47,11 +47,11 @@ async fn label_that_is_unclear_is_refused_with_its_line() {
     let lab = Lab::new();
     let run = Eval::new(yes_suite(2, 1)).candidate("a", echo).candidate("b", echo).run(lab.path("run")).await.unwrap();
     let cases = [
-        ("task,candidate,label\nt0,a,pass\nt1,a,maybe", "labels.csv:3: \"maybe\" is no label"),
-        ("task,candidate,label\nt0,a,pass\nt0,a,fail", "labels.csv:3: line 2 gives this trial another label"),
+        ("task,candidate,label\nt0,a,pass\nt1,a,maybe", "labels.csv:3: \"maybe\" is not a valid label"),
+        ("task,candidate,label\nt0,a,pass\nt0,a,fail", "labels.csv:3: line 2 gives this trial a different label"),
         ("task,label\nt0,pass", "labels.csv:2: the run has no such trial"),
         ("task,candidate,repetition,label\nt0,a,0,pass", "labels.csv:2: `repetition` must be"),
-        ("task,candidate,label\nt0,a,", "labels no trial of this run"),
+        ("task,candidate,label\nt0,a,", "has no label for any trial of this run"),
     ];
     for (text, told) in cases {
         let error = run.calibrate("exact", lab.write("labels.csv", text)).await.unwrap_err();
