@@ -61,7 +61,10 @@ impl App {
             let message = match refusal {
                 NoSlot::Full => format!("{} turns are running, which is the limit; try again", self.limits.turns),
                 NoSlot::OwnerHasShare { held } => {
-                    format!("you have {held} turns running, which is your share; try again once one has ended")
+                    format!(
+                        "you have {held} turns running, which is your share of the server's limit; \
+                         try again once one has ended"
+                    )
                 }
             };
             Error::new("server.too_many_turns", message).with_retryable(true)
@@ -72,7 +75,9 @@ impl App {
         self.feed_slots.take_one(owner).map_err(|refusal| {
             let message = match refusal {
                 NoSlot::Full => format!("{} feeds are open, which is the limit; try again", self.limits.feeds),
-                NoSlot::OwnerHasShare { held } => format!("you have {held} feeds open, which is your share; close one"),
+                NoSlot::OwnerHasShare { held } => {
+                    format!("you have {held} feeds open, which is your share of the server's limit; close one")
+                }
             };
             Error::new("server.too_many_feeds", message).with_retryable(true)
         })

@@ -30,17 +30,20 @@ impl Action {
             if !matches!(kind, ActionKind::SendSignal | ActionKind::ImportSession) {
                 return Ok(());
             }
-            let message =
-                format!("this server refuses this to everyone; its host must allow `{kind:?}` in `Server::authorize`");
+            let message = format!(
+                "this action is disabled on this server; to enable it, allow `{kind:?}` in `Server::authorize`"
+            );
             return Err(Error::new("auth.forbidden", message));
         };
         match hook::attempt("authorize", async { hook.authorize(caller, self).await }).await {
             Ok(true) => Ok(()),
-            Ok(false) => Err(Error::new("auth.forbidden", format!("this server does not let you do this ({kind:?})"))),
+            Ok(false) => {
+                Err(Error::new("auth.forbidden", format!("you are not allowed to perform this action ({kind:?})")))
+            }
             Err(error) => {
                 // The hook's own words are for the host, and not for a caller who may have no right to be here.
                 tracing::error!(%error, "the authorize hook failed, so the request is refused");
-                let message = "the server could not tell whether you may do this; see its log";
+                let message = "the authorization check failed with an error; see the server's log";
                 Err(Error::new("hook.failed", message).with_retryable(error.is_retryable()))
             }
         }

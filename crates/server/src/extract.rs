@@ -19,7 +19,7 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 }
 
 pub(crate) fn unauthenticated() -> Error {
-    Error::new("auth.required", "the credentials are missing, wrong or no longer good; send `Authorization: Bearer`")
+    Error::new("auth.required", "the credentials are missing, wrong or no longer valid; send `Authorization: Bearer`")
 }
 
 /// What a route's path alone says that a request asks to do. The router puts it in the request's extensions.
@@ -88,7 +88,7 @@ pub(crate) fn require(caller: &Caller, role: Role, action: &str) -> Result<()> {
     if caller.principal.role < role {
         return Err(Error::new(
             "auth.forbidden",
-            format!("your role may not {action}; ask someone with a greater one"),
+            format!("your role may not {action}; ask someone whose role is {role} or higher"),
         ));
     }
     Ok(())
@@ -157,7 +157,8 @@ pub(crate) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
         text @ [b'{', ..] => text,
         _ => return Err(invalid("the body is not a JSON object; see /openapi.json")),
     };
-    serde_json::from_slice(text).map_err(|cause| invalid(format!("the body does not fit: {cause}; see /openapi.json")))
+    serde_json::from_slice(text)
+        .map_err(|cause| invalid(format!("the request body is invalid: {cause}; see /openapi.json")))
 }
 
 async fn read(request: Request, app: &App) -> Result<Bytes> {
@@ -168,7 +169,7 @@ async fn read(request: Request, app: &App) -> Result<Bytes> {
         return Err(too_large());
     }
     let no_room = |_| {
-        Error::new("server.too_many_uploads", "other requests' bodies fill the room for uploads; try again")
+        Error::new("server.too_many_uploads", "the server is receiving too many uploads at once; try again")
             .with_retryable(true)
     };
     let mut room = app.room_for_upload(Sender::of(request.extensions())?);

@@ -22,7 +22,10 @@ impl Sites {
         let named = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let host = request.uri().authority().cloned().or(named).filter(|host| self.knows(host.host()));
         let host = host.ok_or_else(|| {
-            Error::new("request.host", "this server does not go by the name in `Host`; add it to the allowed hosts")
+            Error::new(
+                "request.host",
+                "the name in the `Host` header is not allowed; add it to the server's allowed hosts",
+            )
         })?;
         let Some(header) = request.headers().get(header::ORIGIN) else { return Ok(None) };
         let origin = header.to_str().unwrap_or_default();
@@ -31,7 +34,10 @@ impl Sites {
         }
         match origin.split_once("://") {
             Some(("http" | "https", authority)) if authority.eq_ignore_ascii_case(host.as_str()) => Ok(None),
-            _ => Err(Error::new("request.origin", "pages of this origin may not call; add it to the allowed origins")),
+            _ => Err(Error::new(
+                "request.origin",
+                "requests from this origin are not allowed; add it to the server's allowed origins",
+            )),
         }
     }
 

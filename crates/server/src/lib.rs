@@ -1,10 +1,13 @@
-//! An agent over HTTP: sessions, turns and approvals as JSON, live feeds as SSE and WebSocket, AG-UI and `useChat` for
-//! chat front ends, MCP, and a console.
+//! Serves an agent over HTTP.
 //!
-//! [`Server::serve`] runs it on a listener. [`Server::router`] is the same routes, to mount in an axum application.
-//! Once served, `/openapi.json` describes them.
+//! Use this crate when a browser or another program needs to talk to your agent. It provides a JSON API for sessions,
+//! turns and approvals, and live events over SSE and WebSocket. It also has endpoints for AG-UI, `useChat` and MCP
+//! clients, and a web console. Turn it on with the `server` feature of `keelwork`.
 //!
-//! The feature `tasks` adds the routes of background tasks and schedules, and `guided` those of guided tasks.
+//! Start with [`Server::new`]. Then call [`Server::serve`] to run it on a listener, or [`Server::router`] to mount the
+//! routes in your own axum application. A running server describes its routes at `/openapi.json`.
+//!
+//! The `tasks` feature adds routes for background tasks and schedules. `guided` adds routes for guided tasks.
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};

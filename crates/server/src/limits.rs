@@ -46,18 +46,18 @@ impl Default for Limits {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LimitOptions {
-    /// The largest request body. Past it, 413.
+    /// The maximum size of a request body. A larger body gets status 413.
     #[schemars(range(min = 1))]
     pub body_bytes: usize,
-    /// The most bytes of all the bodies that are being read, and never less than `body_bytes`. Past it, 503.
+    /// The maximum total size of the bodies being read at once, at least `body_bytes`. Further uploads get status 503.
     #[schemars(range(min = 1))]
     pub upload_bytes: usize,
-    /// The most turns that requests upload, run or wait for. Past it, 429.
+    /// The maximum number of turns that requests are uploading, running or waiting for. Further turns get status 429.
     #[schemars(range(min = 1))]
     pub turns: usize,
-    /// The most open feeds. Past it, 503.
+    /// The maximum number of open feeds. Further feeds get status 503.
     pub feeds: usize,
-    /// The most connections. Past it, 503.
+    /// The maximum number of connections. Further connections get status 503.
     #[schemars(range(min = 1))]
     pub connections: usize,
     /// How long a client may take to send a request's head or its body, or to read more of a reply.

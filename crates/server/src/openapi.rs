@@ -170,7 +170,7 @@ fn document(operations: &[Operation]) -> Value {
 /// The operations, and their description at `/openapi.json`.
 pub(crate) fn router(mut operations: Vec<Operation>) -> Router<Arc<App>> {
     let itself = Operation::new("describe", Method::GET, "/openapi.json", async || ());
-    operations.push(itself.summary("This description.").json::<Value>());
+    operations.push(itself.summary("Returns this OpenAPI document.").json::<Value>());
     let document = Arc::new(document(&operations));
     operations.pop();
     let describe = move |_: Who| ready(Json(document));

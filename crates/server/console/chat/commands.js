@@ -50,7 +50,7 @@ export async function remove(session, pending) {
   const warning = el(
     'p',
     '',
-    `Its messages cannot be brought back.${losses.length > 0 ? ' These are removed with it:' : ''}`,
+    `Its messages cannot be restored.${losses.length > 0 ? ' These are removed with it:' : ''}`,
   );
   const question = { title: 'Delete this session?', yes: 'Delete', isDangerous: true };
   if (!(await confirm(question, warning, losses.length > 0 && bullets(losses)))) return false;
@@ -73,7 +73,7 @@ export async function remove(session, pending) {
 
 /** Asks before a message ends these waits. @param {Pending[]} ended */
 export function confirmMessage(ended) {
-  const question = { title: 'Send, and cancel what waits?', yes: 'Send anyway', no: 'Go back' };
+  const question = { title: 'Send this message and cancel what is pending?', yes: 'Send anyway', no: 'Go back' };
   return confirm(question, el('p', '', 'A new message cancels:'), bullets(ended.map(describe)));
 }
 

@@ -119,7 +119,7 @@ export class OpenSession {
     byId('send').textContent = this.isRunning ? 'Steer' : 'Send';
     byId('warning').hidden = ended.length === 0;
     byId('warning').textContent = `A new message cancels: ${ended.map(describe).join('; ')}`;
-    const placeholder = this.isRunning ? 'Steer the turn: it reads this before its next step' : 'Send a message';
+    const placeholder = this.isRunning ? 'Steer the turn: the agent reads this before its next step' : 'Send a message';
     find('text', HTMLTextAreaElement).placeholder = placeholder;
   }
 }

@@ -72,7 +72,7 @@ export class Transcript {
       case 'inbox.dropped': {
         const why = frame.withdrawn
           ? 'Withdrawn, and never read'
-          : `Given up: ${frame.error?.message ?? 'its turn failed'}`;
+          : `Dropped: ${frame.error?.message ?? 'its turn failed'}`;
         return this.#add(...this.#inbox.drop(frame.entry, why));
       }
       case 'user.message':
@@ -92,7 +92,7 @@ export class Transcript {
         return this.#note(`After a refusal, the model no longer sees ${counted(frame.messages.length, 'message')}.`);
       case 'session.forked':
         this.status = '';
-        this.#add(...this.#inbox.dropAll('Left with the original session'));
+        this.#add(...this.#inbox.dropAll('Not copied from the original session'));
         return this.#add(el('p', 'rule faint', anchor(sessionLink(frame.from), '', `Forked from ${frame.from}`)));
       case 'tool.requested':
         return this.#add(this.calls.add(frame.call, frame.tool, frame.arguments));

@@ -38,7 +38,7 @@ function drawTask({ id, parent, session, status, prompt, reply, error, approvals
 /** @param {string} id */
 async function removeSchedule(id) {
   const question = { title: `Remove the schedule ${id}?`, yes: 'Remove', isDangerous: true };
-  if (await confirm(question, el('p', '', 'Its runs so far stay.')))
+  if (await confirm(question, el('p', '', 'Tasks that it has already started are kept.')))
     await request('DELETE', `schedules/${encodeURIComponent(id)}`);
 }
 

@@ -24,7 +24,7 @@ export function describe(item) {
     case 'unknown':
       return `The unknown outcome of ${tool}`;
     case 'signal':
-      return `The wait of ${tool} for ${item.name ? `the signal ${plain(item.name)}` : 'a signal'}`;
+      return `${tool} waiting for ${item.name ? `the signal ${plain(item.name)}` : 'a signal'}`;
     case 'timer':
       return `A timer of ${tool}`;
     case 'retry':

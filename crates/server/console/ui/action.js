@@ -8,7 +8,7 @@ import { capitalised } from './format.js';
 /** @param {unknown} error */
 export function explain(error) {
   if (error instanceof Refusal) return `${capitalised(error.message)} [${error.code}]`;
-  if (error instanceof NoAnswer) return 'That got no answer, so it may not have gone through. Try it again.';
+  if (error instanceof NoAnswer) return 'The request got no answer, so it may not have gone through. Try again.';
   return capitalised(error instanceof Error ? error.message : String(error));
 }
 

@@ -18,16 +18,17 @@ pub(crate) struct RunInput {
     /// The session, which is created if it is missing.
     pub(super) thread_id: String,
     pub(super) run_id: String,
-    /// A user's message at the end is answered. Of the others, only the ids and the results of the page's tools are read.
+    /// The agent answers the last message if it is a user's. From the other messages, the server reads only ids and the
+    /// results of client-side tools.
     #[serde(default)]
     messages: Vec<Value>,
-    /// Answers to interrupts. With any, `messages` is not read.
+    /// Answers to interrupts. If there are any, `messages` is ignored.
     resume: Option<Vec<Resume>>,
-    /// Tools that the page runs.
+    /// Tools that the client runs.
     tools: Option<Vec<Tool>>,
-    /// What the model is told beside the message.
+    /// Extra context, sent to the model with the message.
     pub(super) context: Option<Vec<Context>>,
-    /// The model is told this too.
+    /// The client's state, also sent to the model.
     #[serde(default)]
     pub(super) state: Value,
 }
@@ -38,7 +39,7 @@ struct Tool {
     name: String,
     description: String,
     parameters: Option<Value>,
-    /// With `readOnly: true` in it, a call that gets no result is not unknown.
+    /// Set `readOnly: true` here if the tool changes nothing. A call with no result is then not an unknown outcome.
     #[serde(default)]
     metadata: Value,
 }

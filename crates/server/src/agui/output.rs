@@ -184,7 +184,7 @@ impl Translator {
             Conclusion::Failed(error) => Err(error),
             // AG-UI has no outcome between success and error.
             Conclusion::Limited(limit) => {
-                let message = format!("the turn stopped early at its limit `{limit}`; send a message to go on");
+                let message = format!("the turn stopped early at its limit `{limit}`; send a message to continue");
                 Err(Error::new("turn.partial", message))
             }
         };

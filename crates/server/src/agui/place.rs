@@ -23,7 +23,7 @@ impl Page {
         let place = self.place_again(turn, say);
         let last = chats_after(chat, Some(turn.number)).next();
         if !matches!(place, Place::Repeat(_)) && last.is_some_and(|last| self.has_missed(last)) {
-            return Err(out_of_date("this would withdraw later turns that the page has not shown"));
+            return Err(out_of_date("this would withdraw later turns that the client has not loaded"));
         }
         Ok(place)
     }

@@ -207,7 +207,7 @@ impl Follower {
     }
 
     async fn ending(self: Box<Self>) -> Result<Ending> {
-        let lost = || Error::new("turn.abandoned", "the turn stopped with no stored ending; resume the turn");
+        let lost = || Error::new("turn.abandoned", "the turn stopped before its outcome was stored; resume the turn");
         Ending::of(&self.chat, self.turn, self.ended.ok_or_else(lost)?, &self.narrator).await
     }
 }

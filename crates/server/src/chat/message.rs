@@ -89,6 +89,9 @@ fn linked_file(chat: Option<&Chat>, url: &str) -> Result<Media> {
     let messages = chat.into_iter().flat_map(|chat| chat.turns().rev()).filter_map(|turn| turn.message.as_ref());
     let file = messages.flat_map(Parts::media).find(|file| Some(file.blob()) == blob).cloned();
     file.ok_or_else(|| {
-        invalid("a file's address is none of this chat's, and the server fetches no other; send its data")
+        invalid(
+            "a file's URL does not refer to a file in this chat, and the server does not fetch other URLs; \
+             send the file's data instead",
+        )
     })
 }

@@ -65,7 +65,7 @@ impl Chat {
         if ids::is_of_steering(message) {
             return Err(Error::new(
                 "turn.not_redoable",
-                "this message began no turn; redo the message that began its turn",
+                "this message was sent during a turn, so it cannot be redone; redo the message that started the turn",
             ));
         }
         if self.state.turns().any(|turn| turn.is_withdrawn && ids::of_message(turn) == message) {

@@ -88,7 +88,13 @@ impl Client {
             "ping" => json!({}),
             "tools/list" => json!({ "tools": tools::list(&self.app, &self.caller) }),
             "tools/call" => return Ok(call::begin(self, id, params, is_stateless)),
-            _ => return Ok(Response::One(refusal(&id, METHOD_NOT_FOUND, "this server has only tools"))),
+            _ => {
+                return Ok(Response::One(refusal(
+                    &id,
+                    METHOD_NOT_FOUND,
+                    "this method is not supported; this server offers only tools",
+                )));
+            }
         };
         if is_stateless {
             result["resultType"] = "complete".into();
@@ -122,7 +128,7 @@ fn refusal(id: &Value, code: i32, message: &str) -> Value {
 }
 
 fn unsupported(id: &Value, version: &str) -> Value {
-    let mut refusal = refusal(id, UNSUPPORTED_VERSION, "this server does not speak that revision of MCP");
+    let mut refusal = refusal(id, UNSUPPORTED_VERSION, "this server does not support that version of MCP");
     refusal["error"]["data"] = json!({ "requested": version, "supported": VERSIONS });
     refusal
 }

@@ -21,7 +21,7 @@ pub(super) struct Ask {
 /// Refuses a `name` that cannot be offered.
 pub(crate) fn check(server: &Server, name: &str) -> Result<()> {
     let fault = match server.agent.steps().tools().tool(name) {
-        _ if name == AGENT => "that name stands for the agent itself; rename the tool",
+        _ if name == AGENT => "that name is reserved for the agent itself; rename the tool",
         None => "the agent has no such tool; check its name",
         Some(_) => return Ok(()),
     };

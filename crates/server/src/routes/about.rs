@@ -24,7 +24,8 @@ pub(super) struct Health {
 pub(super) async fn ping(app: State) -> Reply<Json<Health>> {
     let activity = app.agent.activity();
     if activity.stopping {
-        let message = format!("this server is shutting down, with {} turns in flight; use another", activity.turns);
+        let message =
+            format!("this server is shutting down, with {} turns in flight; use another server", activity.turns);
         return Err(Error::new("agent.stopped", message).with_retryable(true).into());
     }
     Ok(Json(Health { status: "ok", turns: activity.turns, feeds: app.open_feeds() }))
@@ -63,7 +64,7 @@ struct Wire {
     from: usize,
     to: usize,
     port: String,
-    /// Whether the taker can do without it.
+    /// Whether the plugin that uses the port can run without it.
     optional: bool,
 }
 

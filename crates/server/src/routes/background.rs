@@ -22,36 +22,36 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::new("startBackgroundTask", Method::POST, "/sessions/{id}/tasks", start)
             .action(ActionKind::StartTask)
-            .summary("Stores a background task. A repeat of its id gives the task, or 409 if the work differs.")
+            .summary("Creates a background task. Reusing an id returns the existing task, or 409 if the work differs.")
             .body::<NewBackgroundTask>()
             .status(202)
             .json::<Task>(),
         Operation::new("listBackgroundTasks", Method::GET, "/sessions/{id}/tasks", list)
             .action(ActionKind::ReadTasks)
-            .summary("A page of the session's background tasks, in order of id, or its recent ones.")
+            .summary("Lists the session's background tasks by id, a page at a time, or only the recent ones.")
             .query::<TaskQuery>()
             .json::<BackgroundTaskPage>(),
         Operation::new("getBackgroundTask", Method::GET, "/sessions/{id}/tasks/{task}", show)
             .action(ActionKind::ReadTasks)
-            .summary("Where a background task stands, with the approvals that it waits for.")
+            .summary("Returns a background task's status and pending approvals.")
             .json::<Task>(),
         Operation::new("cancelBackgroundTask", Method::POST, "/sessions/{id}/tasks/{task}/cancel", cancel)
             .action(ActionKind::CancelTask)
-            .summary("Stops a background task, unless it has ended. Its status says which came first.")
+            .summary("Cancels a background task. The returned status shows whether it had already ended.")
             .json::<Task>(),
         Operation::new("createSchedule", Method::POST, "/schedules", schedule)
-            .summary("Stores a schedule. A repeat of its id gives the schedule, or 409 if it differs.")
+            .summary("Creates a schedule. Reusing an id returns the existing schedule, or 409 if it differs.")
             .body::<ScheduleOrder>()
             .status(201)
             .json::<Schedule>(),
         Operation::new("listSchedules", Method::GET, "/schedules", schedules)
             .action(ActionKind::ListSchedules)
-            .summary("A page of the caller's schedules, in order of id.")
+            .summary("Lists the caller's schedules by id, a page at a time.")
             .query::<ListQuery>()
             .json::<SchedulePage>(),
         Operation::new("removeSchedule", Method::DELETE, "/schedules/{schedule}", unschedule)
             .action(ActionKind::RemoveSchedule)
-            .summary("Removes a schedule. Its runs stay.")
+            .summary("Removes a schedule. Tasks that it has already started are kept.")
             .status(204),
     ]
 }
@@ -64,10 +64,10 @@ struct NewBackgroundTask {
     prompt: String,
     /// The named agent that does the work. The default is the root agent.
     agent: Option<String>,
-    /// Begin with a copy of the session's closed turns.
+    /// Whether the task starts with a copy of the session's finished turns.
     #[serde(default)]
     fork: bool,
-    /// Whether the result is answered in the session. The default is true.
+    /// Whether the result is sent to the session, where the agent replies to it. The default is true.
     report: Option<bool>,
     timeout_seconds: Option<u32>,
 }
@@ -76,15 +76,15 @@ struct NewBackgroundTask {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "NewSchedule")]
 struct ScheduleOrder {
-    /// The session that each run is a task of.
+    /// The session in which each run is created as a task.
     session: String,
-    /// What each run is. Its id is the schedule's.
+    /// The task to run each time. Its `id` is used as the schedule's id.
     task: NewBackgroundTask,
     /// Five cron fields. Give this or `at`.
     cron: Option<String>,
     /// The IANA time zone of `cron`. The default is UTC.
     zone: Option<String>,
-    /// One instant, in RFC 3339.
+    /// The time of a single run, in RFC 3339.
     at: Option<String>,
     #[serde(default)]
     overlap: Overlap,
@@ -97,20 +97,21 @@ impl ScheduleOrder {
         match (&self.cron, self.zone.as_deref(), &self.at) {
             (Some(cron), zone, None) => When::cron(cron, zone.unwrap_or("UTC")),
             (None, None, Some(at)) => When::parse_once(at),
-            _ => {
-                Err(Error::new("input.invalid_schedule", "give either `cron`, with a `zone` if it is not UTC, or `at`"))
-            }
+            _ => Err(Error::new(
+                "input.invalid_schedule",
+                "a schedule needs either `cron` or `at`, but not both; `zone` can be used only with `cron`",
+            )),
         }
     }
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct TaskQuery {
-    /// The cursor of the page before.
+    /// The cursor from the previous page.
     after: Option<String>,
     /// From 1 to 1,000. The default is 100.
     limit: Option<usize>,
-    /// One page: the unfinished tasks and then the rest of the last 20, each the latest first.
+    /// Returns a single page: the unfinished tasks, then the finished ones among the last 20. Both are newest first.
     recent: Option<bool>,
 }
 

@@ -18,7 +18,7 @@ pub(super) struct OfCall {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewSettlement {
-    /// Whether the call had its effect. False also says that it no longer can.
+    /// Whether the call took effect. Send false only if it also cannot take effect later.
     happened: bool,
     /// How that is known. The model reads it.
     evidence: String,

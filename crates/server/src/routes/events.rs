@@ -34,7 +34,7 @@ pub(super) struct EventQuery {
 pub(super) struct EventPage {
     events: Vec<Event>,
     cursor: u64,
-    /// Tells the session from any other that has had its id, or will.
+    /// Distinguishes this session from earlier or later sessions with the same id.
     incarnation: String,
     has_more: bool,
 }

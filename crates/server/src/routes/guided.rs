@@ -20,26 +20,26 @@ pub(super) fn operations() -> Vec<Operation> {
     vec![
         Operation::new("createGuidedTask", Method::POST, "/tasks", create)
             .action(ActionKind::CreateGuidedTask)
-            .summary("Starts a guided task. It is 409 if the caller has an unfinished one.")
+            .summary("Starts a guided task. Returns 409 if the caller already has an unfinished one.")
             .body::<NewGuidedTask>()
             .status(201)
             .json::<GuidedView>(),
         Operation::new("getCurrentGuidedTask", Method::GET, "/tasks/current", current)
             .action(ActionKind::ReadGuidedTask)
-            .summary("The caller's unfinished guided task. It is 404 if there is none.")
+            .summary("Returns the caller's unfinished guided task, or 404 if there is none.")
             .json::<GuidedView>(),
         Operation::new("stopCurrentGuidedTask", Method::POST, "/tasks/current/pause", stop)
             .action(ActionKind::PauseGuidedTask)
-            .summary("Pauses the caller's unfinished guided task at any revision, and waits for no cleanup.")
+            .summary("Pauses the caller's unfinished guided task without checking its revision or waiting for cleanup.")
             .body::<Stop>()
             .json::<GuidedView>(),
         Operation::new("getGuidedTask", Method::GET, "/tasks/{id}", show)
             .action(ActionKind::ReadGuidedTask)
-            .summary("Where a guided task stands.")
+            .summary("Returns a guided task's status.")
             .json::<GuidedView>(),
         Operation::new("readGuidedEvents", Method::GET, "/tasks/{id}/events", events)
             .action(ActionKind::ReadGuidedTask)
-            .summary("Up to 128 of a guided task's events, one for each revision.")
+            .summary("Lists up to 128 of a guided task's events, one for each revision.")
             .query::<After>()
             .json::<GuidedPage>(),
         Operation::new("pauseGuidedTask", Method::POST, "/tasks/{id}/pause", pause)
@@ -55,7 +55,7 @@ pub(super) fn operations() -> Vec<Operation> {
         control(
             Operation::new("resumeGuidedTask", Method::POST, "/tasks/{id}/resume", resume)
                 .action(ActionKind::ResumeGuidedTask),
-            "Makes a paused guided task active, on a new observation.",
+            "Resumes a paused guided task, starting from a new observation.",
         ),
     ]
 }
@@ -71,7 +71,7 @@ struct NewGuidedTask {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "ExpectedRevision")]
 struct Expected {
-    /// The revision that the client has seen. Another is 409.
+    /// The revision that the client last saw. If the task is at a different revision, the response is 409.
     expected_revision: u64,
 }
 
@@ -79,9 +79,9 @@ struct Expected {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "GuidedPause")]
 struct Pause {
-    /// The revision that the client has seen. Another is 409.
+    /// The revision that the client last saw. If the task is at a different revision, the response is 409.
     expected_revision: u64,
-    /// What the actuator's cleanup is told. The default is `pause`.
+    /// The reason passed to the actuator's cleanup. The default is `pause`.
     #[serde(default)]
     reason: PauseReason,
 }
@@ -90,7 +90,7 @@ struct Pause {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "GuidedStop")]
 struct Stop {
-    /// What the actuator's cleanup is told. The default is `pause`.
+    /// The reason passed to the actuator's cleanup. The default is `pause`.
     #[serde(default)]
     reason: PauseReason,
 }
@@ -230,7 +230,10 @@ impl<T: DeserializeOwned> FromRequest<Arc<App>> for Small<T> {
     async fn from_request(request: Request, app: &Arc<App>) -> Answer<Self> {
         let bytes = tokio::time::timeout(app.limits.stall, axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES));
         let Ok(Ok(bytes)) = bytes.await else {
-            return Err(invalid(format!("the body is late, cut off or over {MAX_BODY_BYTES} bytes; send less")).into());
+            return Err(invalid(format!(
+                "the body timed out, was cut off or is over {MAX_BODY_BYTES} bytes; send less"
+            ))
+            .into());
         };
         Ok(Self(parse(&bytes)?))
     }
@@ -256,8 +259,11 @@ impl IntoResponse for Refusal {
             _ => {
                 // An actuator's or a policy's own words may quote what it saw.
                 tracing::error!(%error, "a request about a guided task failed");
-                HttpError::from(Error::new("task.unexpected", "the host could not do it; see the server's log"))
-                    .into_response()
+                HttpError::from(Error::new(
+                    "task.unexpected",
+                    "the guided task request failed unexpectedly; see the server's log",
+                ))
+                .into_response()
             }
         }
     }

@@ -29,15 +29,15 @@ enum Order {
 pub(super) struct SessionQuery {
     /// By `id`, which is the default, or `recent` for the latest activity first.
     order: Option<Order>,
-    /// Only those whose last turn is `running`, or has this outcome.
+    /// Only sessions whose last turn is `running`, or has this outcome.
     status: Option<String>,
-    /// Only those with this label, as `NAME:VALUE`.
+    /// Only sessions with this label, as `NAME:VALUE`.
     label: Option<String>,
-    /// Only those with each of these words in their id, title or messages. A page may then be short, and not the last.
+    /// Only sessions with all of these words in their id, title or messages. A short page may not be the last page.
     q: Option<String>,
-    /// The sessions of this one's tasks and delegated turns, in place of the chats.
+    /// Lists this session's child sessions (its tasks and delegated turns) instead of the chats.
     parent: Option<String>,
-    /// The cursor of the page before, in the same order.
+    /// The cursor from the previous page. Use the same `order`.
     after: Option<String>,
     /// From 1 to 1,000. The default is 100.
     limit: Option<usize>,
@@ -97,7 +97,7 @@ pub(super) async fn sessions(
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct PendingQuery {
-    /// The cursor of the page before.
+    /// The cursor from the previous page.
     after: Option<String>,
     /// The most sessions in a page: from 1 to 100, which is the default. Each may have several items.
     limit: Option<usize>,

@@ -17,7 +17,7 @@ use crate::{decoder::Decoder, failure::Reply};
 pub(super) struct NewMessage {
     pub(super) text: Option<String>,
     pub(super) parts: Option<Vec<NewPart>>,
-    /// A stranger wrote it, as with an email or a webhook. The model reads it as data, and from then on the session's
+    /// Marks content from an untrusted source, such as an email. The model reads it as data, and then the session's
     /// calls that act or send data need approval.
     #[serde(default)]
     pub(super) untrusted: bool,
@@ -66,12 +66,12 @@ pub(super) struct NewRedo {
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "NewClientTool")]
 pub(crate) struct NewTool {
-    /// It cannot be that of one of the agent's tools.
+    /// The tool's name, which must differ from the names of the agent's tools.
     name: String,
     description: String,
     /// The JSON Schema of its arguments.
     parameters: Map<String, Value>,
-    /// It changes nothing, so a call that gets no result is not unknown.
+    /// Whether the tool changes nothing. If so, a call that gets no result is not treated as an unknown outcome.
     #[serde(default)]
     read_only: bool,
 }
@@ -117,7 +117,7 @@ impl NewRedo {
 pub(super) enum NewPart {
     Text {
         text: String,
-        /// As for the whole message, but only this part is fenced.
+        /// Like the message's `untrusted`, but only this part is marked as data.
         #[serde(default)]
         untrusted: bool,
     },

@@ -26,94 +26,94 @@ use serde_json::Value;
 use crate::openapi::{self, Operation};
 use crate::{ActionKind, agui, app::App, console, failure::HttpError, guard::guard, mcp, unread, use_chat};
 
-const KEY: &str = "Makes a repeat harmless.";
+const KEY: &str = "Makes the request safe to retry: repeating it with the same key has no further effect.";
 
 fn operations() -> Vec<Operation> {
     vec![
         Operation::new("ping", Method::GET, "/ping", about::ping)
-            .summary("Health, with the work in flight. It is 503 while the server drains.")
+            .summary("Reports health and the work in progress. Returns 503 while the server is shutting down.")
             .public()
             .json::<about::Health>(),
         Operation::new("ready", Method::GET, "/ready", about::ready)
-            .summary("As `/ping`, but it is 503 also unless the store answers within two seconds.")
+            .summary("Like `/ping`, but also returns 503 if the store does not answer within two seconds.")
             .public()
             .json::<about::Health>(),
         Operation::new("listPlugins", Method::GET, "/plugins", about::plugins)
             .action(ActionKind::ReadPlugins)
-            .summary("The agent's plugin graph. For admins and owners.")
+            .summary("Returns the agent's plugin graph. Requires the admin or owner role.")
             .json::<about::Graph>(),
         Operation::new("createSession", Method::POST, "/sessions", sessions::create)
-            .summary("Creates a session, unless it exists.")
+            .summary("Creates a session if it does not exist.")
             .body::<sessions::NewSession>()
             .status(201)
             .json::<sessions::Created>(),
         Operation::new("listSessions", Method::GET, "/sessions", lists::sessions)
             .action(ActionKind::ListSessions)
-            .summary("A page of the caller's chats, by id or by last activity, and by status, label or words.")
+            .summary("Lists the caller's chats by id or last activity. Can filter by status, label or text.")
             .query::<lists::SessionQuery>()
             .json::<lists::SessionPage>(),
         Operation::new("listPending", Method::GET, "/pending", lists::pending)
             .action(ActionKind::ListPending)
-            .summary("A page of the waits, unknown calls and overdue work in the caller's sessions.")
+            .summary("Lists waits, calls with unknown outcomes and overdue work in the caller's sessions.")
             .query::<lists::PendingQuery>()
             .json::<lists::PendingPage>(),
         Operation::new("getSession", Method::GET, "/sessions/{id}", sessions::show)
             .action(ActionKind::ReadSession)
-            .summary("Where a session stands.")
+            .summary("Returns a session's status.")
             .json::<sessions::Standing>(),
         Operation::new("listSessionPending", Method::GET, "/sessions/{id}/pending", pending::list)
             .action(ActionKind::ReadSession)
-            .summary("The waits and unknown calls of a session and of its delegated turns.")
+            .summary("Lists the waits and calls with unknown outcomes in a session and its delegated turns.")
             .json::<pending::SessionPending>(),
         Operation::new("relabelSession", Method::PATCH, "/sessions/{id}", sessions::relabel)
             .action(ActionKind::RelabelSession)
-            .summary("Changes a session's title and labels, also while a turn runs. Not for guests.")
+            .summary("Changes a session's title and labels, even while a turn is running. Guests may not do this.")
             .body::<sessions::SessionChange>()
             .json::<sessions::Summary>(),
         Operation::new("removeSession", Method::DELETE, "/sessions/{id}", sessions::remove)
             .action(ActionKind::RemoveSession)
             .summary(
-                "Removes a session. It is 409 while a turn runs or, without `force`, while a call's outcome is unknown. \
-                 It is 403 while a greater role's turn waits on an approval.",
+                "Removes a session. Returns 409 if a turn is running, or if a call's outcome is unknown and `force` \
+                 is not set. Returns 403 if a turn started by a higher role is waiting for approval.",
             )
             .query::<sessions::RemoveQuery>()
             .status(204),
         Operation::new("forkSession", Method::POST, "/sessions/{id}/fork", sessions::fork)
             .action(ActionKind::ForkSession)
-            .summary("Copies a session up to a closed turn.")
+            .summary("Copies a session up to a finished turn.")
             .body::<sessions::NewFork>()
             .status(201)
             .json::<sessions::Created>(),
         Operation::new("importSession", Method::POST, "/sessions/{id}/import", import::import)
             .action(ActionKind::ImportSession)
-            .summary("Creates a session with an existing history and its dates. It is 403 unless the host allows it.")
+            .summary("Imports a conversation with its dates. Returns 403 unless the server allows imports.")
             .body::<import::History>()
             .status(201)
             .json::<sessions::Summary>(),
         Operation::new("runTurn", Method::POST, "/sessions/{id}/turns", turns::start)
             .action(ActionKind::RunTurn)
-            .summary("Runs a turn, which goes on if the client leaves. It is 409 if another runs.")
+            .summary("Runs a turn, which continues if the client disconnects. Returns 409 if one is already running.")
             .header("Idempotency-Key", KEY)
             .body::<message::NewTurn>()
             .json::<turns::TurnResult>()
             .sse::<turns::TurnFrame>(),
         Operation::new("redoTurn", Method::POST, "/sessions/{id}/redo", turns::redo)
             .action(ActionKind::RunTurn)
-            .summary("Withdraws a turn and the later ones, and runs it again. Their effects are not undone.")
+            .summary("Withdraws a turn and all later turns, then runs it again. Tools' effects are not undone.")
             .header("Idempotency-Key", KEY)
             .body::<message::NewRedo>()
             .json::<turns::TurnResult>()
             .sse::<turns::TurnFrame>(),
         Operation::new("steerTurn", Method::POST, "/sessions/{id}/steer", turns::steer)
             .action(ActionKind::SteerTurn)
-            .summary("Gives the unfinished turn a message, which it reads before its next step.")
+            .summary("Sends a message to the unfinished turn. The model sees it before its next step.")
             .header("Idempotency-Key", KEY)
             .body::<message::NewMessage>()
             .status(202)
             .json::<turns::Steered>(),
         Operation::new("withdrawMessage", Method::DELETE, "/sessions/{id}/inbox/{entry}", turns::withdraw)
             .action(ActionKind::WithdrawMessage)
-            .summary("Takes back a steering or delivered message that no turn has read.")
+            .summary("Withdraws a steering or delivered message that no turn has read yet.")
             .json::<turns::Withdrawn>(),
         Operation::new("cancelTurn", Method::POST, "/sessions/{id}/cancel", turns::cancel)
             .action(ActionKind::CancelTurn)
@@ -121,12 +121,12 @@ fn operations() -> Vec<Operation> {
             .json::<turns::Cancelled>(),
         Operation::new("resumeTurn", Method::POST, "/sessions/{id}/resume", turns::resume)
             .action(ActionKind::ResumeTurn)
-            .summary("Continues the last turn, or waits for it, or gives its result.")
+            .summary("Resumes the last turn. If it is running, waits for it. If it has finished, returns its result.")
             .json::<turns::TurnResult>()
             .sse::<turns::TurnFrame>(),
         Operation::new("decideApproval", Method::POST, "/sessions/{id}/approvals/{approval}", waits::decide)
             .action(ActionKind::DecideApproval)
-            .summary("Stores a decision, then continues the turn.")
+            .summary("Approves or denies a tool call, then continues the turn.")
             .body::<waits::ApprovalDecision>()
             .json::<turns::TurnResult>()
             .sse::<turns::TurnFrame>(),
@@ -138,7 +138,7 @@ fn operations() -> Vec<Operation> {
             .sse::<turns::TurnFrame>(),
         Operation::new("sendSignal", Method::POST, "/sessions/{id}/signals/{name}", waits::signal)
             .action(ActionKind::SendSignal)
-            .summary("Stores a signal for the call that waits for it, or will. It is 403 unless the host allows it.")
+            .summary("Sends a signal to a call that waits for it now or later. Returns 403 unless signals are allowed.")
             .header("Idempotency-Key", KEY)
             .body::<waits::Payload>()
             .status(202)
@@ -151,28 +151,29 @@ fn operations() -> Vec<Operation> {
         Operation::new("settleCall", Method::POST, "/sessions/{id}/calls/{call}/settle", calls::settle)
             .action(ActionKind::SettleCall)
             .summary(
-                "Says what became of a call whose outcome is unknown. It is 409 for any other, or while a turn runs.",
+                "Records whether a call with an unknown outcome took effect. Returns 409 for any other call, or \
+                 while a turn is running.",
             )
             .body::<calls::NewSettlement>()
             .json::<calls::Settled>(),
         Operation::new("readEvents", Method::GET, "/sessions/{id}/events", events::read)
             .action(ActionKind::ReadEvents)
-            .summary("The events after a cursor: a page, or a feed as SSE or over a WebSocket.")
+            .summary("Returns the events after a cursor, as a page or as a live feed over SSE or WebSocket.")
             .header("Last-Event-ID", "The cursor of a feed, in place of `after`.")
             .query::<events::EventQuery>()
             .json::<events::EventPage>()
             .sse::<events::FeedFrame>(),
         Operation::new("getFile", Method::GET, "/sessions/{id}/events/{seq}/files/{blob}", files::download)
             .action(ActionKind::ReadEvents)
-            .summary("The bytes of a document, a recording or an image among the parts of that event.")
+            .summary("Downloads a document, recording or image that is attached to an event.")
             .reply::<String>("*/*"),
         Operation::new("listSurfaces", Method::GET, "/sessions/{id}/surfaces", sessions::surfaces)
             .action(ActionKind::ReadSurfaces)
-            .summary("The latest snapshot of each surface.")
+            .summary("Returns the latest snapshot of each surface.")
             .json::<sessions::SurfaceList>(),
         Operation::new("getImage", Method::GET, "/images/{blob}", message::image)
             .action(ActionKind::ReadImage)
-            .summary("The bytes of an image in one of the caller's sessions.")
+            .summary("Downloads an image from one of the caller's sessions.")
             .reply::<String>("image/*"),
         Operation::new("runAgUi", Method::POST, "/agui", agui::run)
             .summary("Runs a turn for an AG-UI client.")
@@ -184,15 +185,15 @@ fn operations() -> Vec<Operation> {
             .sse::<Value>(),
         Operation::new("getChat", Method::GET, "/chat/{id}", use_chat::history)
             .action(ActionKind::ReadEvents)
-            .summary("A session's messages, for `useChat` to begin with.")
+            .summary("Returns a session's messages, to use as the initial messages of `useChat`.")
             .json::<use_chat::History>(),
         Operation::new("resumeChat", Method::GET, "/chat/{id}/stream", use_chat::resume)
             .action(ActionKind::ReadEvents)
-            .summary("The reply that is under way, from its start, as a UI message stream. It is 204 if there is none.")
+            .summary("Replays and follows the reply in progress as a UI message stream. Returns 204 if there is none.")
             .sse::<Value>(),
         Operation::new("sendMcp", Method::POST, "/mcp", mcp::http::post)
             .action(ActionKind::UseMcp)
-            .summary("Takes one JSON-RPC message of an MCP client.")
+            .summary("Handles one JSON-RPC message from an MCP client.")
             .body::<Value>()
             .json::<Value>()
             .sse::<Value>(),
@@ -215,7 +216,7 @@ pub(crate) fn router<S>(app: Arc<App>) -> Router<S> {
 }
 
 async fn no_method() -> HttpError {
-    Error::new("request.method", "this route has no such method; see /openapi.json").into()
+    Error::new("request.method", "this route does not support that HTTP method; see /openapi.json").into()
 }
 
 pub(crate) async fn no_route() -> HttpError {

@@ -24,7 +24,7 @@ pub(super) struct SessionPending {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "SessionPendingItem")]
 struct Item {
-    /// Whether a new message would end it: by cancelling its call, or by leaving a client's tool unknown.
+    /// Whether a new message would end this wait. That cancels the call, or leaves a client tool's outcome unknown.
     is_ended_by_message: bool,
     #[serde(flatten)]
     #[schemars(with = "super::shapes::PendingDetails")]

@@ -50,9 +50,9 @@ pub(super) async fn create(
 #[schemars(rename = "SessionSummary")]
 pub(super) struct Summary {
     id: String,
-    /// Tells the session from any other that has had its id, or will.
+    /// Distinguishes this session from earlier or later sessions with the same id.
     incarnation: String,
-    /// The session that it is part of, if it is a task's or a delegated turn's.
+    /// The parent session, if this session belongs to a task or a delegated turn.
     parent: Option<String>,
     /// The title that was set, or else the start of the first message.
     title: Option<String>,
@@ -101,10 +101,10 @@ fn shown_message(session: &SessionId, text: String, projection: &Projection) -> 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SessionChange {
-    /// The new title. Null or a blank one goes back to the start of the first message.
+    /// The new title. Null or a blank title restores the default, which is the start of the first message.
     #[serde(default, deserialize_with = "null_as_blank")]
     title: Option<String>,
-    /// The labels to set and, with null, to remove. The others stay.
+    /// The labels to set. A null value removes a label. Labels that are not listed are kept.
     #[serde(default)]
     labels: BTreeMap<String, Option<String>>,
 }
@@ -139,7 +139,7 @@ pub(super) async fn relabel(
 #[cfg(feature = "tasks")]
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ListQuery {
-    /// The cursor of the page before.
+    /// The cursor from the previous page.
     pub(super) after: Option<String>,
     /// From 1 to 1,000. The default is 100.
     pub(super) limit: Option<usize>,
@@ -156,9 +156,9 @@ pub(super) struct Standing {
     turn: Option<u64>,
     /// How it ended. Null while it is open.
     outcome: Option<TurnStatus>,
-    /// The approvals that wait for a decision. This and the next two include those of delegated turns.
+    /// The pending approvals. This field, `waits` and `unknown` also cover delegated turns.
     approvals: Vec<String>,
-    /// All that it waits for, those approvals included.
+    /// Everything that the session is waiting for, including approvals.
     waits: Vec<ShownWait>,
     /// The calls whose outcome is unknown.
     unknown: Vec<String>,

@@ -48,7 +48,7 @@ pub(super) enum PendingKind {
     Overdue,
 }
 
-/// Each kind has some of these. Where the server hides the event that they quote, there are only the ids.
+/// The fields present depend on the kind. If the server hides the underlying event, only the ids are present.
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it only describes the fields of core's `Wait`")]
 pub(super) struct WaitDetails {
@@ -63,7 +63,7 @@ pub(super) struct WaitDetails {
     expires_at: Option<Timestamp>,
     /// What a `question` asks.
     question: Option<String>,
-    /// The only answers to it.
+    /// The allowed answers to the question.
     options: Option<Vec<String>>,
     /// What the tool is given.
     arguments: Option<Value>,
@@ -97,7 +97,7 @@ pub(super) struct PendingDetails {
     turn: Option<u64>,
     /// The queue that is `overdue`.
     queue: Option<String>,
-    /// Since when.
+    /// When the overdue work became due.
     since: Option<Timestamp>,
     #[schemars(flatten)]
     details: WaitDetails,

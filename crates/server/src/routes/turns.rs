@@ -27,7 +27,7 @@ pub(super) struct TurnResult {
     turn: Option<u64>,
     outcome: TurnStatus,
     reply: String,
-    /// The web pages that the reply rests on. It is left out if there are none.
+    /// The web pages that the reply cites. It is left out if there are none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     citations: Vec<keelwork_core::hosted::Citation>,
     usage: Option<Usage>,
@@ -35,9 +35,9 @@ pub(super) struct TurnResult {
     error: Option<Error>,
     /// The approvals that the turn waits for.
     approvals: Vec<String>,
-    /// All that it waits for, those approvals included.
+    /// Everything that the turn is waiting for, including approvals.
     waits: Vec<ShownWait>,
-    /// What made it partial.
+    /// The limit that stopped the turn early.
     limit: Option<Limit>,
     /// The session's calls whose outcome is unknown.
     unknown: Vec<String>,
@@ -185,7 +185,7 @@ pub(super) struct OfEntry {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "WithdrawnMessage")]
 pub(super) struct Withdrawn {
-    /// False if the message does not wait, because a turn has read it or it was withdrawn before.
+    /// False if a turn has already read the message, or it was already withdrawn.
     withdrawn: bool,
 }
 

@@ -21,7 +21,7 @@ pub(crate) struct ChatRequest {
     trigger: Trigger,
     /// The id of the last message, if that is an edit.
     message_id: Option<String>,
-    /// Tools that the page runs.
+    /// Tools that the client runs.
     #[serde(default)]
     tools: Vec<NewTool>,
 }

@@ -40,7 +40,8 @@ pub(crate) async fn send(
     } else {
         let chat = Chat::open(&app, &caller, &id).await?;
         let turn = chat.store_answers(request.answers()).await?;
-        chat.go_on(turn.ok_or_else(|| out_of_date("nothing waits for these answers"))?, launch).await?
+        chat.go_on(turn.ok_or_else(|| out_of_date("no pending approval or tool call matches these answers"))?, launch)
+            .await?
     };
     Ok(stream_of(&app, run, FileLinks::new(&uri, 1, &id)))
 }
@@ -64,7 +65,7 @@ pub(crate) async fn resume(
 pub(crate) struct History {
     /// `UIMessage`s. A chat that does not exist has none.
     messages: Vec<Value>,
-    /// Whether a reply is under way. It is not among the messages, and comes from the chat's stream.
+    /// Whether a reply is in progress. That reply is not in `messages`; read it from the chat's stream.
     running: bool,
 }
 

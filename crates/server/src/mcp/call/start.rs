@@ -19,8 +19,8 @@ const QUEUE_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Call {
     pub(super) async fn ask_agent(&self, arguments: Value) -> Result<(Session, Outcome)> {
-        let ask: Ask =
-            serde_json::from_value(arguments).map_err(|cause| invalid(format!("the arguments do not fit: {cause}")))?;
+        let ask: Ask = serde_json::from_value(arguments)
+            .map_err(|cause| invalid(format!("the arguments are invalid: {cause}")))?;
         let has_session = ask.session.is_some();
         let id = new_id(ask.session)?;
         let (session, work) = match ask.message {
@@ -64,7 +64,7 @@ impl Call {
         let waits = result::list(&session.waits().await?);
         let message = format!(
             "this call did not run, because an earlier call of `{}` still waits in session {} ({waits}); \
-             a person must end that wait, as with `keelwork approve` or `keelwork deny`",
+             a person must resolve the earlier call first, for example with `keelwork approve` or `keelwork deny`",
             self.tool,
             session.id()
         );
@@ -90,7 +90,7 @@ impl Call {
 
     /// Takes the answers to an `input_required` result. The client could have forged `state`, so it is checked.
     pub(super) async fn go_on(&self, state: &str, responses: &Value) -> Result<(Session, Outcome)> {
-        let forged = || invalid("this server did not give that `requestState`; send it back unchanged");
+        let forged = || invalid("this server did not issue that `requestState`; send it back unchanged");
         let (id, turn): (SessionId, TurnNumber) = serde_json::from_str(state).map_err(|_| forged())?;
         if self.tool != AGENT && id != self.session_of_tool()? {
             return Err(forged());
