@@ -11,16 +11,16 @@ pub(crate) struct Common {
     /// Where sessions, keys and settings are kept [default: $KEELWORK_HOME, else ~/.keelwork]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) home: Option<PathBuf>,
-    /// The configuration [default: keelwork.toml in the home, overlaid by a trusted workspace's]
+    /// The configuration file [default: keelwork.toml in the home folder, merged with the workspace's if trusted]
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// The folder that tools work in [default: the current one, or the one that a continued turn began in]
+    /// The folder that tools work in [default: the current folder, or for a resumed turn its original folder]
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(crate) workspace: Option<PathBuf>,
-    /// Run without the workspace's keelwork.toml and its guards, even if it is or was trusted
+    /// Ignore the workspace's keelwork.toml, including its restrictions, even if you have trusted it
     #[arg(long, global = true)]
     pub(crate) ignore_workspace_config: bool,
-    /// Print one JSON object a line, and never prompt
+    /// Print one JSON object per line, and never prompt
     #[arg(long, global = true)]
     pub(crate) json: bool,
 }
@@ -33,22 +33,22 @@ pub(crate) struct TurnFlags {
     /// What tools may do beyond reading: fs.write, shell.exec, net.fetch
     #[arg(long, value_name = "GRANTS", value_delimiter = ',')]
     pub(crate) allow: Vec<String>,
-    /// Let the provider run these, and grant them: web_search, code_execution
+    /// Enable and allow tools that run at the model's provider: web_search, code_execution
     #[arg(long, value_name = "TOOLS", value_delimiter = ',', value_parser = hosted_tool)]
     pub(crate) hosted: Vec<keelwork::HostedTool>,
-    /// The most model replies in a turn [default: 50]
+    /// Maximum number of model replies per turn [default: 50]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_steps: Option<u32>,
-    /// The most that a turn may cost. The model needs a price
+    /// Maximum cost of a turn, in US dollars. The model's price must be known
     #[arg(long, value_name = "USD", value_parser = dollars)]
     pub(crate) max_cost: Option<Usd>,
-    /// With `off`, shell commands run with all your rights [default: on]
+    /// Whether to sandbox shell commands. With `off`, they run with your full permissions [default: on]
     #[arg(long, value_name = "on|off", hide_possible_values = true)]
     pub(crate) sandbox: Option<Switch>,
 }
 
 fn hosted_tool(name: &str) -> Result<keelwork::HostedTool, &'static str> {
-    keelwork::HostedTool::named(name).ok_or("write web_search or code_execution")
+    keelwork::HostedTool::named(name).ok_or("expected web_search or code_execution")
 }
 
 fn dollars(text: &str) -> Result<Usd, &'static str> {

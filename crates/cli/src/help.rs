@@ -7,7 +7,7 @@ Examples:
   git diff | keelwork run --model ollama:llama3.1:8b -
   keelwork sessions list
 
-`keelwork COMMAND --help` has more.
+Run `keelwork COMMAND --help` for a command's options and examples.
 
 Exit status: 0 completed, 1 failed, 2 bad usage or configuration, 3 suspended for approval,
 4 stopped by a limit, 130 cancelled, 143 terminated.";
@@ -30,33 +30,35 @@ Examples:
 pub(crate) const RESUME: &str = "\
 Examples:
   keelwork resume fix
-  keelwork resume fix --model ollama:llama3.1:8b     # go on with another model";
+  keelwork resume fix --model ollama:llama3.1:8b     # continue with another model";
 
 pub(crate) const APPROVE: &str = "\
 Examples:
   keelwork approve fix ap_5d41402a
   keelwork approve fix ap_5d41402a --arguments '{\"command\": \"git push --dry-run\"}'
 
-`keelwork pending` lists the approvals that wait.";
+`keelwork pending` lists the pending approvals and their ids.";
 
 pub(crate) const DENY: &str = "\
 Example:
   keelwork deny fix ap_5d41402a
 
-`keelwork pending` lists the approvals that wait.";
+`keelwork pending` lists the pending approvals and their ids.";
 
 pub(crate) const ANSWER: &str = "\
 Example:
   keelwork answer fix wt_7d793037 \"The staging database\"
 
-The agent can ask if keelwork.toml has `ask_user = true` under [tools]. `keelwork pending` lists the questions.";
+To let the agent ask questions, set `ask_user = true` under [tools] in keelwork.toml.
+`keelwork pending` lists the unanswered questions.";
 
 pub(crate) const SETTLE: &str = "\
 Examples:
   keelwork settle fix call_3 --happened \"The tag v1.2 is on the remote\"
   keelwork settle fix call_3 --did-not-happen \"The remote has no such tag\"
 
-The model is told in its next request, and a repeat of the call no longer needs approval for being one.";
+The model sees the outcome in its next request. While the outcome is unknown, repeating the call needs approval.
+Settling the call removes that requirement.";
 
 pub(crate) const PENDING: &str = "\
 Examples:
@@ -85,19 +87,20 @@ pub(crate) const EXPORT: &str = "\
 Example:
   keelwork sessions export fix > fix.jsonl
 
-It has the session's labels, events and images, and those of its tasks and schedules.";
+The export includes the labels, events and images of the session and of its tasks and schedules.";
 
 pub(crate) const PRUNE: &str = "\
 Example:
   keelwork sessions prune --older-than 90d
 
-It keeps, and names, each session that runs, waits, has an unknown call, or has a schedule or an active task.";
+A session is kept if it is running or waiting, has a tool call whose outcome is unknown, or has a schedule or an
+active task. The command lists the old sessions that it kept.";
 
 pub(crate) const REMOVE: &str = "\
 Example:
   keelwork sessions remove fix
 
-Its tasks and schedules go with it, and its forks stay.";
+The session's tasks and schedules are also removed. Its forks are kept.";
 
 pub(crate) const FORK: &str = "\
 Examples:
@@ -110,9 +113,10 @@ Examples:
   keelwork serve --listen 127.0.0.1:9000 --allow-origin https://app.example.com
   keelwork serve --managed
 
-Clients send `Authorization: Bearer` with $KEELWORK_TOKEN, else with the file `token` in the home.
-[server] and [worker] in keelwork.toml set the limits and the recovery of turns.
-SIGHUP reloads [models], with its prices, and the stored credentials.
+Clients must send `Authorization: Bearer TOKEN`. The token is $KEELWORK_TOKEN if that is set, and otherwise the
+content of the file `token` in the Keelwork home folder.
+In keelwork.toml, [server] sets the limits and [worker] sets how interrupted turns are recovered.
+SIGHUP reloads [models], including prices, and the stored credentials.
 Warnings and errors are logged to stderr. RUST_LOG=info logs more, and KEELWORK_LOG_FORMAT=json logs JSON.";
 
 pub(crate) const UNDO: &str = "\
@@ -120,7 +124,7 @@ Examples:
   keelwork undo fix
   keelwork undo fix --turn 2
 
-A file that has changed since is left alone. What commands did to ignored files is not undone.";
+Files that changed again after the turn are not restored. Nor are ignored files that a shell command changed.";
 
 pub(crate) const CHECK: &str = "\
 Examples:

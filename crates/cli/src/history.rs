@@ -48,7 +48,8 @@ impl Removal for Cleanup {
             Some(Err(_)) | None => std::fs::remove_file(&file),
         };
         tokio::task::spawn_blocking(forget).await?.map_err(|cause| {
-            format!("the file `history` in the home cannot be changed: {cause}; delete it, then try again").into()
+            format!("the file `history` in the home folder cannot be changed: {cause}; delete it, then try again")
+                .into()
         })
     }
 

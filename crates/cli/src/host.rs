@@ -140,8 +140,8 @@ impl Host {
     pub(crate) fn require_trust(&self) -> Result<(), Failure> {
         let Some(file) = &self.changed_config else { return Ok(()) };
         let message = format!(
-            "{} has changed or gone since you trusted it; review it and run `keelwork trust` in its folder, or run \
-             without it by adding --ignore-workspace-config",
+            "{} has changed or been removed since you trusted it; review it and run `keelwork trust` in its folder, \
+             or run without it by adding --ignore-workspace-config",
             file.display()
         );
         Err(Failure::usage("config.untrusted", message))
@@ -222,7 +222,7 @@ impl Host {
         let Some(model) = self.local.stand_in_name().filter(|_| error.code() == "config.no_model") else {
             return error.into();
         };
-        let message = format!("{}; or run a small one inside the process with `--model {model}`", error.message());
+        let message = format!("{}; or run a small model inside the process with `--model {model}`", error.message());
         Failure::usage("config.no_model", message)
     }
 
@@ -262,7 +262,7 @@ impl Host {
         if problems > 0 {
             console.note(
                 Tone::Warning,
-                &format!("{problems} of the skills' and instructions' files cannot be used; see `keelwork skills`"),
+                &format!("{problems} of the skill and instruction files cannot be used; see `keelwork skills`"),
             );
         }
         home::create(&self.home)?;

@@ -38,7 +38,7 @@ fn bytes(source: io::Result<impl Read>, limit: usize) -> Result<Vec<u8>, Failure
 fn decode(bytes: &[u8]) -> Result<String, Failure> {
     let decoded = keelwork_support::text::decode(bytes, None);
     match decoded.first_bad_line() {
-        Some(line) => Err(unreadable(format!("line {line} is not text in one encoding; save it as UTF-8"))),
+        Some(line) => Err(unreadable(format!("line {line} has binary data or mixed encodings; save it as UTF-8"))),
         None => Ok(decoded.with_lf()),
     }
 }

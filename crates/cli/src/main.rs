@@ -1,4 +1,9 @@
-//! The `keelwork` command.
+//! The `keelwork` command, which runs a durable LLM agent from a terminal or a script.
+//!
+//! Use it to run, serve or evaluate an agent without writing Rust. To install it from a checkout, run
+//! `cargo install --locked --path crates/cli`. Add `--features local` for models that run inside the process.
+//!
+//! Start with `keelwork run "PROMPT"` or `keelwork chat`. `keelwork --help` lists every command.
 
 mod args;
 mod commands;

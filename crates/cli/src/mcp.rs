@@ -16,7 +16,7 @@ pub(crate) fn mention_problems(agent: &Agent, console: &mut Console) {
             server.tools.iter().filter_map(|tool| Some(format!("`{}`: {}", tool.name, tool.withheld.as_ref()?)));
         let is_starting = !server.connected && server.problem.is_none();
         let slow = is_starting.then(|| {
-            "it is still starting, and its tools come when it is ready; see `mcp.start_timeout_seconds`".to_owned()
+            "it is still starting, so its tools are not available yet; see `mcp.start_timeout_seconds`".to_owned()
         });
         for problem in server.problem.clone().into_iter().chain(slow).chain(withheld) {
             console.note(Tone::Warning, &format!("MCP server `{}`: {problem}", server.name));

@@ -59,7 +59,7 @@ impl Moves {
 }
 
 fn unreadable() -> Error {
-    Error::new("store.corrupt", "the folder or guards stored with the session cannot be read")
+    Error::new("store.corrupt", "the workspace path or the restrictions stored with the session cannot be read")
 }
 
 /// The sessions of an agent.

@@ -46,7 +46,7 @@ pub(crate) fn start(options: TelemetryOptions, console: &mut Console) {
         }
         Ok(_) => start_log_alone(),
         Err(error) => {
-            console.note(Tone::Warning, &format!("nothing is exported: {}", error.message()));
+            console.note(Tone::Warning, &format!("telemetry is not exported: {}", error.message()));
             start_log_alone();
         }
     }

@@ -13,7 +13,7 @@ use crate::{host::Host, input, store::Past};
 const HELP: &str = "\
 /resume  continue the last turn, or answer its approval
 /undo    restore the files that the last turn changed
-/NAME    use the skill of that name, with any words after it
+/NAME    use the skill NAME; text after the name is sent with it
 /exit    leave, as Ctrl-D does
 Ctrl-C cancels a turn. Ctrl-R searches what you typed before. Pasted lines stay one message.";
 
@@ -74,7 +74,9 @@ impl Conversation<'_> {
                 format!("ended: {}", shield::line(&last.reply.text(), 200))
             }
             _ if last.inherited => return,
-            Some(TurnStatus::Suspended) => "waits for approval: /resume asks, and a new message cancels it".into(),
+            Some(TurnStatus::Suspended) => {
+                "waits for approval: use /resume to decide, or send a new message to cancel the request".into()
+            }
             None | Some(TurnStatus::Failed | TurnStatus::Cancelled | TurnStatus::Interrupted) => {
                 "is unfinished: /resume continues it".into()
             }

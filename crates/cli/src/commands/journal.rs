@@ -34,7 +34,7 @@ fn print(event: &Event, console: &mut Console) {
     lines.by_ref().take(limit).for_each(|line| console.print(Tone::Plain, &format!("        {line}")));
     match lines.count() {
         0 => {}
-        more => console.print(Tone::Quiet, &format!("        … {more} more lines; --json has them")),
+        more => console.print(Tone::Quiet, &format!("        … {more} more lines; use --json to see them")),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{home, host::Host, mcp, store::Store};
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum McpCommand {
-    /// Offer the agent to an MCP client, such as an editor, on stdin and stdout
+    /// Serve the agent to an MCP client, such as an editor, over stdin and stdout
     #[command(after_help = "Example:\n  keelwork mcp serve --allow fs.write --mcp-tool grep")]
     Serve(ServedAgent),
     /// List a server's prompts, or print one
@@ -23,7 +23,7 @@ pub(crate) enum McpCommand {
         server: String,
         /// The prompt's name
         name: Option<String>,
-        /// Its arguments
+        /// The prompt's arguments
         #[arg(value_name = "NAME=VALUE", value_parser = argument)]
         arguments: Vec<(String, String)>,
     },
@@ -33,7 +33,7 @@ pub(crate) enum McpCommand {
         /// The server's name in the configuration
         server: String,
     },
-    /// Forget the tokens of a server
+    /// Remove a server's stored OAuth tokens
     #[command(after_help = "Example:\n  keelwork mcp logout crm")]
     Logout {
         /// The server's name in the configuration

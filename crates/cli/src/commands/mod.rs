@@ -47,25 +47,25 @@ pub(crate) enum Command {
     /// Run one turn: the reply goes to stdout, progress to stderr
     #[command(after_help = help::RUN)]
     Run(run::Run),
-    /// Hold a conversation
+    /// Chat with the agent interactively
     #[command(after_help = help::CHAT)]
     Chat(chat::Chat),
     /// Continue an interrupted, cancelled, failed or suspended turn
     #[command(after_help = help::RESUME)]
     Resume(Resume),
-    /// Let a waiting tool call run, then continue the turn
+    /// Approve a pending tool call, then continue the turn
     #[command(after_help = help::APPROVE)]
     Approve(Approve),
-    /// Refuse a waiting tool call, then continue the turn
+    /// Deny a pending tool call, then continue the turn
     #[command(after_help = help::DENY)]
     Deny(Decide),
     /// Answer the agent's question, then continue the turn
     #[command(after_help = help::ANSWER)]
     Answer(Answer),
-    /// Say what became of a tool call whose outcome is unknown
+    /// Record whether a tool call with an unknown outcome took effect
     #[command(after_help = help::SETTLE)]
     Settle(settle::Settle),
-    /// List the approvals, waits and unknown calls of every session
+    /// List pending approvals, other waits and tool calls with unknown outcomes, in all sessions
     #[command(after_help = help::PENDING)]
     Pending,
     /// List, show, fork, export or remove sessions
@@ -82,7 +82,7 @@ pub(crate) enum Command {
     /// Serve the HTTP API and the console, and run tasks and schedules
     #[command(after_help = help::SERVE)]
     Serve(serve::Serve),
-    /// Measure agents on a suite of tasks
+    /// Evaluate agents on a suite of tasks
     #[command(subcommand, after_help = eval::EXAMPLES)]
     Eval(eval::Eval),
     /// Restore the files that a turn changed
@@ -90,7 +90,7 @@ pub(crate) enum Command {
     Undo {
         /// The session
         session: SessionId,
-        /// The turn to take back [default: the last]
+        /// The turn to undo [default: the last]
         #[arg(long, value_name = "N")]
         turn: Option<u64>,
     },
@@ -104,46 +104,46 @@ pub(crate) enum Command {
     /// Print the JSON Schema of keelwork.toml
     #[command(after_help = help::SCHEMA)]
     Schema,
-    /// List the skills found, and each problem with its file and line
+    /// List the available skills, and any problems in their files
     #[command(after_help = help::SKILLS)]
     Skills,
-    /// Accept the workspace's keelwork.toml, AGENTS.md and skills as they are now, and list them
+    /// Trust the workspace's keelwork.toml, AGENTS.md and skills until they change
     #[command(after_help = help::TRUST)]
     Trust {
-        /// Forget what was accepted instead
+        /// Stop trusting this workspace
         #[arg(long)]
         revoke: bool,
     },
-    /// List the configured MCP servers' tools with the hashes to pin them by, sign in to one, or serve the agent as one
+    /// List MCP tools and their hashes for pinning, sign in to an MCP server, or serve the agent over MCP
     #[command(after_help = help::MCP, disable_help_subcommand = true)]
     Mcp {
         #[command(subcommand)]
         command: Option<mcp::McpCommand>,
     },
-    /// List the models that providers offer, or try one
+    /// List the models that providers offer, or test a model
     #[command(after_help = help::MODELS, disable_help_subcommand = true)]
     Models {
         #[command(subcommand)]
         command: Option<ModelsCommand>,
-        /// Ask only this provider [default: each that is configured, has a key or runs locally]
+        /// Ask only this provider [default: every provider that is configured, has a key or runs locally]
         provider: Option<String>,
-        /// Keep the context windows and modalities in the home's catalog
+        /// Save each model's context window and modalities to the catalog in the home folder
         #[arg(long)]
         save: bool,
     },
-    /// Store a provider's key, from a prompt or stdin, or sign in to an endpoint that has an OAuth client
+    /// Store a provider's API key, read from a prompt or stdin, or sign in to an endpoint that uses OAuth
     #[command(after_help = help::LOGIN)]
     Login {
         /// A built-in provider, such as anthropic, or a configured endpoint
         provider: String,
     },
-    /// Forget a provider's stored key
+    /// Remove a provider's stored key
     #[command(after_help = help::LOGOUT)]
     Logout {
         /// The provider
         provider: String,
     },
-    /// Print a script that makes a shell complete commands and flags
+    /// Print a shell completion script
     #[command(after_help = help::COMPLETIONS)]
     Completions {
         /// The shell

@@ -123,7 +123,7 @@ pub(super) async fn login(name: &str, host: &Host, console: &mut Console) -> Res
         console.note(Tone::Plain, &format!("Stored the key for {name} in {}.", host.home.display()));
     }
     if let Some(source) = provider.key.filter(|source| *source != KeySource::Stored) {
-        console.note(Tone::Warning, &format!("The key in {source} is used while it is set."));
+        console.note(Tone::Warning, &format!("The key in {source} overrides the stored key while it is set."));
     }
     Ok(Status::Completed)
 }
@@ -136,7 +136,7 @@ async fn read_key(provider: &str, console: &mut Console) -> Result<Credential, F
     };
     let key = typed.trim();
     if key.is_empty() || !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-        let message = "a key is one word of ASCII characters; give the key alone, at the prompt or on stdin";
+        let message = "the key must be one word of ASCII characters; enter only the key, at the prompt or on stdin";
         return Err(Failure::usage("input.invalid_key", message));
     }
     Ok(Credential::api_key(key))

@@ -64,7 +64,7 @@ pub(super) async fn manage(
 fn list(notes: &[Note], console: &mut Console) {
     if notes.is_empty() {
         return console
-            .note(Tone::Plain, "There are no notes. With `[notes]` in keelwork.toml, the agent can keep some.");
+            .note(Tone::Plain, "There are no notes. To let the agent keep notes, add `[notes]` to keelwork.toml.");
     }
     let row = |note: &Note| {
         [note.id.clone(), note.session.as_ref().map(ToString::to_string).unwrap_or_default(), note.text.clone()]

@@ -36,7 +36,7 @@ pub(crate) struct Decide {
 pub(crate) struct Approve {
     #[command(flatten)]
     pub(super) decide: Decide,
-    /// Run the call with these arguments in place of its own
+    /// Run the call with these arguments instead of the model's
     #[arg(long, value_name = "JSON", value_parser = crate::flags::json)]
     pub(super) arguments: Option<Value>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Answer {
     pub(super) resume: Resume,
     /// The question's id, as `run` or `pending` printed it
     pub(super) wait: String,
-    /// Your words, an option or its number, or JSON if the question asks for more than words
+    /// The answer: text, an option or its number, or JSON if the question asks for structured data
     #[arg(allow_negative_numbers = true)]
     pub(super) value: String,
 }

@@ -16,21 +16,22 @@ use crate::{host::Host, input};
 
 #[derive(Debug, Args)]
 pub(crate) struct Run {
-    /// The message. Text that is piped in follows it. With `-` or none, that text is the whole message
+    /// The message. Piped input is appended to it. With `-` or no prompt, the message is read from stdin
     prompt: Option<String>,
-    /// Wait for stdin however long it is silent [default: 3 seconds, beside a prompt]
+    /// Wait for piped input with no time limit [default: wait 3 seconds if a prompt is given]
     #[arg(long)]
     stdin: bool,
     /// Continue this session, or create it [default: a new one]
     #[arg(long, value_name = "ID")]
     session: Option<SessionId>,
-    /// Withdraw this turn and the later ones, and run it again. A prompt replaces its text. No effect is undone
+    /// Withdraw this turn and all later turns, then run it again, with PROMPT as its text if given. Tools' effects are
+    /// not undone
     #[arg(long, value_name = "TURN", requires = "session")]
     redo: Option<u64>,
-    /// Redo even if the outcome of one of their calls is pending or unknown
+    /// Redo even if a withdrawn turn has a tool call that is pending or whose outcome is unknown
     #[arg(long, requires = "redo")]
     force: bool,
-    /// Idempotency key: a repeat returns the stored outcome and calls no model
+    /// Idempotency key: running again with the same key returns the stored outcome without calling the model
     #[arg(long)]
     key: Option<Key>,
     /// Attach a PNG, JPEG, GIF or WebP; may be repeated
@@ -39,7 +40,7 @@ pub(crate) struct Run {
     /// Attach a PDF, a text file, a recording or an image; may be repeated
     #[arg(long, value_name = "PATH")]
     file: Vec<PathBuf>,
-    /// Print only a reply that fits this JSON Schema
+    /// Require a reply that matches this JSON Schema, and print only that reply
     #[arg(long, value_name = "FILE")]
     output_schema: Option<PathBuf>,
     #[command(flatten)]
@@ -73,7 +74,8 @@ pub(super) async fn run(args: Run, common: &Common, driver: &mut Driver<'_>) -> 
     }
     let status = carry_out(checked, &host, driver).await?;
     if status == Status::Completed && piped.as_ref().is_some_and(Piped::came_late) {
-        let message = "text came on stdin after the turn had started, and the model has not seen it; pass --stdin";
+        let message = "input arrived on stdin after the turn had started, so the model has not seen it; \
+                       pass --stdin to wait for the input";
         driver.console.error(&Error::new("input.late", message));
         return Ok(Status::Failed);
     }
@@ -85,8 +87,10 @@ async fn carry_out(checked: CheckedRun, host: &Host, driver: &mut Driver<'_>) ->
     let past = store.past_of(&checked.session).await?;
     if checked.redo.is_some() && past.is_none() {
         store.close().await;
-        let message =
-            format!("there is no session `{}` to redo a turn of; see `keelwork sessions list`", checked.session);
+        let message = format!(
+            "cannot redo a turn, because there is no session `{}`; see `keelwork sessions list`",
+            checked.session
+        );
         return Err(Failure::usage("session.not_found", message));
     }
     let first = past.as_ref().zip(checked.key.as_ref()).and_then(|(past, key)| past.state.keyed_turn(key));

@@ -20,7 +20,7 @@ const TITLE_COLUMNS: usize = 50;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Sessions {
-    /// List sessions, the latest first
+    /// List sessions, most recent first
     #[command(after_help = help::LIST)]
     List,
     /// Print a session's journal
@@ -29,7 +29,7 @@ pub(crate) enum Sessions {
         /// The session
         id: SessionId,
     },
-    /// Copy a session's closed turns to a new session, and print its id
+    /// Copy a session's finished turns to a new session, and print its id
     #[command(after_help = help::FORK)]
     Fork {
         /// The session
@@ -41,25 +41,25 @@ pub(crate) enum Sessions {
         #[arg(long, value_name = "N")]
         turn: Option<u64>,
     },
-    /// Remove a session for good
+    /// Remove a session permanently
     #[command(after_help = help::REMOVE)]
     Remove {
         /// The session
         id: SessionId,
-        /// Remove it even if the outcome of one of its calls is unknown
+        /// Remove the session even if it has a tool call whose outcome is unknown
         #[arg(long)]
         force: bool,
     },
-    /// Print all that is stored for a session, as one JSON object a line
+    /// Print everything stored for a session, as one JSON object per line
     #[command(after_help = help::EXPORT)]
     Export {
         /// The session
         id: SessionId,
     },
-    /// Remove for good the sessions that have not been used for some time
+    /// Permanently remove sessions that have not been used recently
     #[command(after_help = help::PRUNE)]
     Prune {
-        /// How long ago their last turn or message must be, such as 12h, 30d or 6months
+        /// Remove sessions whose last turn or message is older than this, such as 12h, 30d or 6months
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         older_than: Duration,
     },
@@ -224,7 +224,7 @@ async fn export(store: &Store, id: &SessionId, console: &mut Console) -> Result<
 }
 
 pub(super) fn damaged(id: &SessionId) -> Error {
-    Error::new("store.corrupt", format!("session `{id}` is damaged, so some of it is missing here; restore a backup"))
+    Error::new("store.corrupt", format!("session `{id}` is damaged, so this output is incomplete; restore a backup"))
 }
 
 async fn prune(store: &Store, older_than: Duration, console: &mut Console) -> Result<()> {
@@ -255,10 +255,10 @@ async fn prune(store: &Store, older_than: Duration, console: &mut Console) -> Re
 fn explain(reason: KeptBecause) -> &'static str {
     match reason {
         KeptBecause::Running => "its turn has not ended",
-        KeptBecause::Waiting => "it waits for a decision, or has work to resume",
+        KeptBecause::Waiting => "it is waiting for a decision, or has work to resume",
         KeptBecause::Unknown => "the outcome of one of its calls is unknown",
         KeptBecause::ActiveChild => "one of its tasks was active more recently",
         KeptBecause::Scheduled => "it has a schedule or an unfinished task",
-        KeptBecause::Unreadable => "it is damaged, or a later version wrote it",
+        KeptBecause::Unreadable => "it is damaged, or was written by a newer version of Keelwork",
     }
 }

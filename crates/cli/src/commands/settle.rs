@@ -15,19 +15,19 @@ pub(crate) struct Settle {
     session: SessionId,
     /// The call's id, as `resume` or `sessions show` printed it
     call: String,
-    /// It took effect. Say how you know: the model reads it
+    /// Record that the call took effect. EVIDENCE says how you know, and is shown to the model
     #[arg(long, value_name = "EVIDENCE", group = "finding", value_parser = evidence)]
     happened: Option<String>,
-    /// It did not take effect, and no longer can
+    /// Record that the call did not take effect, and cannot take effect later
     #[arg(long, value_name = "EVIDENCE", group = "finding", value_parser = evidence)]
     did_not_happen: Option<String>,
-    /// What a durable tool's step returned
+    /// The value that the step returned, when settling a step of a durable tool
     #[arg(long, value_name = "JSON", conflicts_with = "did_not_happen", value_parser = crate::flags::json)]
     value: Option<Value>,
 }
 
 fn evidence(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("say how you know") } else { Ok(text.to_owned()) }
+    if text.trim().is_empty() { Err("the evidence is empty; say how you know") } else { Ok(text.to_owned()) }
 }
 
 pub(super) async fn settle(args: Settle, host: &Host, console: &mut Console) -> Result<Status, Failure> {

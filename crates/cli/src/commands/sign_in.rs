@@ -17,7 +17,7 @@ pub(super) async fn complete(sign_in: &SignIn, kind: &str, name: &str, console: 
     } else {
         console.note(
             Tone::Plain,
-            "Open this page. If the browser is on another machine, paste the address that it ends at.",
+            "Open this page. If the browser is on another machine, sign in there and paste the final URL here.",
         );
         console.print(Tone::Plain, sign_in.url());
     }
@@ -42,7 +42,10 @@ pub(super) async fn to_provider(
     complete(&sign_in, "provider", &provider.name, console).await?;
     let issued = sign_in.tokens().await?;
     if issued.refresh.is_none() {
-        console.note(Tone::Warning, "No refresh token was issued, so you must log in again when this one expires.");
+        console.note(
+            Tone::Warning,
+            "No refresh token was issued, so you must log in again when the access token expires.",
+        );
     }
     let mut token =
         OAuthToken::new(issued.access, issued.refresh.unwrap_or("".into()), &client.token_url, &client.client_id);

@@ -24,7 +24,7 @@ pub(super) fn list(host: &Host, console: &mut Console) -> Result<Status, Failure
     } else if skills.is_empty() {
         console.note(
             Tone::Plain,
-            "No skills. A skill is a file .agents/skills/NAME/SKILL.md, in the workspace or the home.",
+            "No skills. A skill is a file .agents/skills/NAME/SKILL.md, in the workspace or the home folder.",
         );
     } else {
         let rows: Vec<_> =

@@ -50,9 +50,10 @@ pub(super) async fn restore(
     }
     if report.is_complete() && report.files.iter().all(|file| file.outcome == Undone::Unchanged) {
         let which = turn.map_or("the last turn".into(), |turn| format!("turn {turn}"));
-        let earlier =
-            report.earlier_turn.map(|turn| format!(" Turn {turn} has some: `keelwork undo {id} --turn {turn}`."));
-        let note = format!("Nothing to undo: {which} has no changes left in files that are not ignored.");
+        let earlier = report
+            .earlier_turn
+            .map(|turn| format!(" Turn {turn} has changes to undo: `keelwork undo {id} --turn {turn}`."));
+        let note = format!("Nothing to undo: {which} has no remaining changes (ignored files are not checked).");
         console.note(Tone::Plain, &(note + &earlier.unwrap_or_default()));
     }
     Ok(if report.is_complete() { Status::Completed } else { Status::Failed })

@@ -146,7 +146,8 @@ impl Guards {
     pub(super) fn refusal(&self, setting: &str) -> Error {
         let flag = self.config.as_ref().map(|file| format!(" --config {}", file.display())).unwrap_or_default();
         let message = format!(
-            "the turn began with another `{setting}` than this configuration has; continue it with `keelwork resume{flag}`"
+            "`{setting}` in this configuration differs from the value that the turn started with; \
+             continue it with `keelwork resume{flag}`"
         );
         Error::new("turn.other_guards", message)
     }

@@ -149,7 +149,7 @@ impl Config {
     pub(crate) fn check_reload(&self, newer: &Self) -> Result<(), Failure> {
         self.guards()?.check_destinations(&newer.document()).map_err(|_| {
             let message = "with --config, a reload cannot change an endpoint's URL or the code, fast or fallback \
-                           model, because turns and tasks are bound to them; restart the server";
+                           model, because turns and tasks must keep their original ones; restart the server";
             Failure::usage("config.invalid", message)
         })
     }
@@ -280,7 +280,7 @@ pub(crate) fn schema(graph: &Graph) -> Value {
     let mut schema = graph.options_schema();
     schema["title"] = CONFIG_FILE.into();
     schema["properties"][BINDINGS] = json!({
-        "description": "For a port that several plugins provide, the id of the one to use.",
+        "description": "Chooses which plugin to use, by id, when several plugins provide the same port.",
         "type": "object",
         "additionalProperties": {"type": "string"},
     });

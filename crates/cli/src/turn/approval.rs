@@ -36,7 +36,8 @@ pub(super) async fn ask(request: &ApprovalRequested, console: &mut Console) -> A
             ("y" | "yes", "") => return Answer::Yes,
             ("n" | "no", comment) => return Answer::No(Some(comment.to_owned()).filter(|text| !text.is_empty())),
             ("l" | "later", "") => return Answer::Later,
-            _ => console.note(Tone::Quiet, "Answer y, n or l. Words after n are passed to the model."),
+            _ => console
+                .note(Tone::Quiet, "Answer y (yes), n (no) or l (later). Any text after n is passed to the model."),
         }
     }
 }

@@ -52,8 +52,8 @@ impl Driver<'_> {
             let next = if self.console.can_ask() && self.ask(session, &outcome).await? {
                 session.follow(outcome.turn)
             } else if let Some(call) = self.call_held_open(session, &outcome).await? {
-                let note = "a tool's question can be answered only at a terminal while this command runs, or through \
-                            `keelwork serve`, so it is cancelled";
+                let note = "a tool asked a question that cannot be answered here, so it is cancelled; \
+                            to answer such questions, run this command at a terminal or use `keelwork serve`";
                 self.console.note(Tone::Warning, note);
                 session.cancel_call(call)
             } else {

@@ -72,7 +72,7 @@ fn describe_wait(session: &SessionId, wait: &Wait, shell: &ShellLine) -> Lines {
 fn ways_to_settle(session: &SessionId, id: &str, shell: &ShellLine) -> Lines {
     let command = |verb| format!("  {}", shell.without_sandbox().command(verb, session, Some(id)));
     vec![
-        (Tone::Plain, "  Once you know which, say so and how you know:".into()),
+        (Tone::Plain, "  Check whether it took effect, then record the answer and your evidence:".into()),
         (Tone::Strong, command("settle --happened EVIDENCE")),
         (Tone::Strong, command("settle --did-not-happen EVIDENCE")),
     ]

@@ -19,7 +19,7 @@ pub(super) fn describe(wait: &Wait) -> Vec<(Tone, String)> {
 pub(super) async fn ask(wait: &Wait, console: &mut Console) -> Option<Value> {
     keyboard::discard_pending();
     describe(wait).iter().for_each(|(tone, line)| console.note(*tone, line));
-    console.prompt("Your answer (empty for later): ");
+    console.prompt("Your answer (leave empty to answer later): ");
     let Some(line) = keyboard::line().await else {
         console.note(Tone::Plain, "");
         return None;

@@ -140,17 +140,21 @@ pub(crate) fn spending(usage: Option<Usage>, cost: Option<Usd>) -> Vec<String> {
 
 fn explain(limit: Limit) -> String {
     match limit {
-        Limit::Steps => "the turn reached its limit of steps; send another message to go on, or raise --max-steps",
+        Limit::Steps => "the turn reached its limit of steps; send another message to continue, or raise --max-steps",
         Limit::Calls => "the turn reached its limit of tool calls; send another message, or raise `tools.max_calls`",
         Limit::InvalidCalls => "the model kept making malformed tool calls; try another model",
         Limit::RepeatedCalls => "the model kept repeating one call; reword the request",
         Limit::Output => "the reply reached the model's output limit; raise `models.max_output_tokens`",
         Limit::Deadline => "the turn ran out of time; raise `sessions.turn_deadline_seconds`",
-        Limit::Cost => "the next model call could have passed the turn's cap on cost; raise --max-cost",
-        Limit::OwnerCost => "the next model call could have passed the period's cap on cost; raise it under `[budget]`",
-        Limit::GroupCost => "the next model call could have passed the period's cap on cost for the owner's group",
+        Limit::Cost => "the next model call could have exceeded the turn's cost limit; raise --max-cost",
+        Limit::OwnerCost => {
+            "the next model call could have exceeded the cost limit for this period; raise it under `[budget]`"
+        }
+        Limit::GroupCost => {
+            "the next model call could have exceeded the cost limit of the owner's group for this period"
+        }
         Limit::Tokens => {
-            "the turn reached its cap on prompt tokens; send another message, or raise it under `[budget]`"
+            "the turn reached its limit of prompt tokens; send another message, or raise the limit under `[budget]`"
         }
     }
     .into()

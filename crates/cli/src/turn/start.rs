@@ -81,8 +81,11 @@ impl Start {
         let setup = Setup { workspace: &workspace, model: &model, replaces_stored: false, sandbox: choices.sandbox };
         let store = Store::new(host.agent(setup, console).await?);
         if let Some(before) = past.and_then(|past| past.workspace.as_ref()).filter(|before| **before != workspace) {
-            let note =
-                format!("the session last worked in {}, and goes on in {}", before.display(), workspace.display());
+            let note = format!(
+                "the session last worked in {}, and now continues in {}",
+                before.display(),
+                workspace.display()
+            );
             console.note(Tone::Warning, &note);
         }
         Ok(Self { store, workspace, model })
@@ -107,7 +110,10 @@ pub(crate) async fn reopen(
         let other_limit = choices.max_steps.is_some() && choices.max_steps != started.settings.max_steps;
         let other_cap = choices.max_cost.is_some() && choices.max_cost != started.settings.max_cost_usd;
         if other_limit || other_cap || !choices.grants.is_subset(&started.grants) {
-            console.note(Tone::Warning, "a turn keeps the grants and the limits that it began with");
+            console.note(
+                Tone::Warning,
+                "ignoring the new grants or limits, because a turn keeps the grants and the limits that it began with",
+            );
         }
     }
     let replaces_stored = choices.model.is_some();

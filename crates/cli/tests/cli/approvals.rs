@@ -103,7 +103,7 @@ fn a_terminal_is_shown_the_whole_arguments_and_asked_in_place() {
         .expect(&format!("{}\\u202e\\u001b[2J\\n\"\r\n", "long ".repeat(2000)))
         .expect("│ last line")
         .expect(PROMPT);
-    terminal.send("yes but only half\n").expect("Answer y, n or l").expect(PROMPT);
+    terminal.send("yes but only half\n").expect("Answer y (yes), n (no) or l (later)").expect(PROMPT);
     assert_eq!(world.read("work/a.txt"), None);
     terminal.send("y\n").finish().exits(0).prints("Written");
     assert_eq!(world.read("work/a.txt").unwrap(), content);

@@ -80,7 +80,7 @@ fn terminal_shows_a_bar_and_ctrl_c_keeps_what_was_done() {
     let (second, _release) = held("tw", "o");
     let world = world("", [text("one"), second]);
     let mut process = world.terminal("eval run suite.toml --out run");
-    process.expect("░ 1/3").send("\x03").finish().exits(130).prints("what was done is kept in run");
+    process.expect("░ 1/3").send("\x03").finish().exits(130).prints("the results so far are saved in run");
     assert_eq!(last(world.run("eval inspect run --json").exits(0).lines())["candidates"][0]["trials"]["missing"], 2);
 }
 
@@ -134,9 +134,9 @@ fn regression_beyond_chance_fails_when_asked_to() {
     let world = world("", texts(&"x y ".repeat(6)[..23]));
     world.write("work/tasks.csv", "input,reference\n1,x\n2,x\n3,x\n4,x\n5,x\n6,x");
     world.run("eval run suite.toml --out run --model lab:good --model lab:bad").exits(0);
-    world.run("eval compare run").exits(0).prints("It is worse.");
+    world.run("eval compare run").exits(0).prints("The candidate is worse.");
     world.run("eval compare run --fail-if-worse").exits(1);
-    world.run("eval compare run --fail-if-worse --baseline lab:bad").exits(0).prints("It is better.");
+    world.run("eval compare run --fail-if-worse --baseline lab:bad").exits(0).prints("The candidate is better.");
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn what_the_model_cannot_be_given_exits_2_and_leaves_no_session() {
         ("--file half.pdf", "file.damaged", "its end is missing"),
         ("--file plan.pdf", "file.not_accepted", "lab:tiny:1b takes no PDFs"),
         ("--hosted web_search", "hosted.unsupported", "has no hosted tool `web_search`"),
-        ("--hosted search", "input.invalid_flag", "write web_search or code_execution"),
+        ("--hosted search", "input.invalid_flag", "expected web_search or code_execution"),
     ] {
         let result = world.run(&format!("run --json --session s hi {arguments}")).exits(2).says(message).result();
         assert_eq!(result["error"]["code"], code, "{arguments}");

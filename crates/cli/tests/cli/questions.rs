@@ -6,7 +6,7 @@ use crate::server::{Reply, call, text};
 use crate::world::World;
 
 const ASK_USER: &str = "[tools]\nask_user = true";
-const PROMPT: &str = "(empty for later): ";
+const PROMPT: &str = "(leave empty to answer later): ";
 
 fn which_size() -> Reply {
     call("ask_user", json!({"question": "Which size?", "options": ["small", "large"]}))

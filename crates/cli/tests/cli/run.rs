@@ -99,7 +99,7 @@ fn a_prompt_on_stdin_is_read_in_any_usual_encoding() {
         .send(b"Z\xc3\xbcrich\nK\xf6ln")
         .finish()
         .exits(2)
-        .says("stdin: line 2 is not text in one encoding");
+        .says("stdin: line 2 has binary data or mixed encodings");
     Process::piped(world.shell("keelwork run < /dev/zero")).finish().exits(2).says("limit of 8 MiB");
 }
 

@@ -136,7 +136,7 @@ fn a_hanging_collector_or_a_bad_variable_only_warns() {
     let variables = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*url), ("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000")];
     world.run_with("run hi", |command| command.envs(variables)).exits(0).says("did not answer in time");
     let grpc = ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc");
-    world.run_with("run hi", |command| command.envs(variables).envs([grpc])).exits(0).says("nothing is exported");
+    world.run_with("run hi", |command| command.envs(variables).envs([grpc])).exits(0).says("telemetry is not exported");
 }
 
 #[test]

@@ -13,14 +13,14 @@ Examples:
   keelwork eval inspect runs/before --failed
   keelwork eval compare runs/before runs/after
 
-Exit status of run and grade: 0 every trial has a verdict and every gate holds, 1 if not, 2 bad usage or a bad suite,
-130 cancelled, 143 terminated.";
+Exit status of run and grade: 0 if every trial was graded and every gate passed, 1 if not,
+2 bad usage or an invalid suite, 130 cancelled, 143 terminated.";
 
 const RUN_EXAMPLES: &str = "\
 Examples:
   keelwork eval run suite.toml --model ollama:llama3.1:8b
   keelwork eval run suite.toml --model lab:small --model lab:large --repetitions 5
-  keelwork eval run suite.toml --out runs/nightly     # the same line resumes it";
+  keelwork eval run suite.toml --out runs/nightly     # repeat this command to resume the run";
 
 const GRADE_EXAMPLES: &str = "\
 Examples:
@@ -51,7 +51,7 @@ Examples:
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Eval {
-    /// Check a suite and the files that it names, and run nothing
+    /// Check a suite and the files that it names, without running it
     #[command(after_help = "Example:\n  keelwork eval validate suite.toml")]
     Validate {
         /// The suite's TOML file
@@ -60,12 +60,12 @@ pub(crate) enum Eval {
     /// Run and grade a suite, or resume a run of it
     #[command(after_help = RUN_EXAMPLES)]
     Run(Run),
-    /// Grade a run's stored trials again, with no candidate called
+    /// Grade a run's stored trials again, without rerunning the candidates
     #[command(after_help = GRADE_EXAMPLES)]
     Grade {
         /// The run's folder
         run: PathBuf,
-        /// The suite to grade by [default: the one that it was run by, as it is now]
+        /// The suite whose graders to use [default: the current version of the run's suite file]
         #[arg(long, value_name = "FILE")]
         suite: Option<PathBuf>,
     },
@@ -81,10 +81,10 @@ pub(crate) enum Eval {
         #[arg(long, value_name = "NAME")]
         grader: Option<String>,
     },
-    /// Show a run's results, or the transcripts of the trials that the flags choose
+    /// Show a run's results, or the transcripts of selected trials
     #[command(after_help = INSPECT_EXAMPLES)]
     Inspect(Inspect),
-    /// Compare two runs, or two candidates of one, task by task
+    /// Compare two runs, or two candidates in one run, task by task
     #[command(after_help = COMPARE_EXAMPLES)]
     Compare(Compare),
     /// Write a run in another format, or send it to a service
@@ -92,7 +92,7 @@ pub(crate) enum Eval {
     Export {
         /// The run's folder
         run: PathBuf,
-        /// What to make of it
+        /// The output format, or the service to upload to
         #[arg(long)]
         format: Format,
         /// The file to create [default: stdout]
@@ -105,22 +105,23 @@ pub(crate) enum Eval {
 pub(crate) struct Run {
     /// The suite's TOML file
     pub(super) suite: PathBuf,
-    /// The run's folder. A run that is there is resumed [default: a new folder under evals/ in the home]
+    /// The run's folder. An existing run in it is resumed [default: a new folder under evals/ in the home folder]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub(super) out: Option<PathBuf>,
-    /// The model of each agent that names none. Repeat it to try several
+    /// The model for agent candidates that do not set `model`. Repeat the flag to compare models
     #[arg(long, value_name = "PROVIDER:ID")]
     pub(super) model: Vec<String>,
     /// Run only this candidate; may be repeated
     #[arg(long, value_name = "NAME")]
     pub(super) candidate: Vec<String>,
-    /// How often each task is tried [default: the suite's]
+    /// How many times to run each task [default: the suite's]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
     pub(super) repetitions: Option<u32>,
     /// How many trials run at once [default: the suite's]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
     pub(super) concurrency: Option<u16>,
-    /// With `off`, agents' shell commands have all your rights, and can read the references [default: on]
+    /// With `off`, agents' shell commands run with your full permissions and can read the reference answers
+    /// [default: on]
     #[arg(long, value_name = "on|off", hide_possible_values = true)]
     pub(super) sandbox: Option<Switch>,
 }
@@ -129,30 +130,30 @@ pub(crate) struct Run {
 pub(crate) struct Inspect {
     /// The run's folder
     pub(super) run: PathBuf,
-    /// The trials of this task, or the trial of this id
+    /// Show this task's trials, or the trial with this id
     #[arg(long, value_name = "ID")]
     pub(super) task: Option<String>,
-    /// The trials of this candidate
+    /// Show this candidate's trials
     #[arg(long, value_name = "NAME")]
     pub(super) candidate: Option<String>,
-    /// The trials that did not pass
+    /// Show the trials that did not pass
     #[arg(long)]
     pub(super) failed: bool,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct Compare {
-    /// The baseline's run
+    /// The folder of the baseline run
     pub(super) before: PathBuf,
-    /// The candidate's run [default: the same]
+    /// The folder of the run to compare with the baseline [default: the baseline run]
     pub(super) after: Option<PathBuf>,
-    /// The baseline [default: the one of the candidate's name, else the first]
+    /// The candidate to use as the baseline [default: the one with the same name, or else the first]
     #[arg(long, value_name = "NAME")]
     pub(super) baseline: Option<String>,
-    /// The candidate [default: each]
+    /// The candidate to compare with the baseline [default: every candidate]
     #[arg(long, value_name = "NAME")]
     pub(super) candidate: Option<String>,
-    /// Exit with 1 if a candidate is worse beyond chance, or a task lacks a verdict
+    /// Exit with 1 if a candidate is significantly worse, or a task has no verdict
     #[arg(long)]
     pub(super) fail_if_worse: bool,
 }

@@ -24,7 +24,8 @@ pub(super) fn with_models(suite: &Suite, models: &[String]) -> Result<Vec<Candid
     let is_open = |it: &&CandidateSpec| matches!(&it.kind, CandidateKind::Agent(agent) if agent.model.is_none());
     let open = written.iter().filter(is_open).count();
     if open == 0 && !models.is_empty() {
-        let message = "--model would change nothing, since no candidate is an agent without a `model`; drop it";
+        let message =
+            "--model applies only to agent candidates that do not set `model`, and there are none; remove --model";
         return Err(Failure::usage("input.invalid_flag", message));
     }
     let mut all = Vec::new();
@@ -117,7 +118,11 @@ impl CandidateFactory {
         agent.shutdown(Duration::from_secs(2)).await?;
         checked?;
         if self.host.config.has("mcp") {
-            console.note(Tone::Warning, "MCP servers are not confined: one that reads files can read the references");
+            console.note(
+                Tone::Warning,
+                "MCP servers are not sandboxed, so a server that reads files can read the \
+                 references (expected answers)",
+            );
         }
         if self.host.grants()?.contains(&SHELL.into()) || spec.grants.iter().any(|grant| grant == SHELL) {
             let mut options = self.workspace.clone();
@@ -127,7 +132,10 @@ impl CandidateFactory {
                     .run(Command::new("true"), &mut |_: &[u8]| ())
                     .await?;
             } else {
-                console.note(Tone::Warning, "with the sandbox off, a shell command can read the references");
+                console.note(
+                    Tone::Warning,
+                    "with the sandbox off, a shell command can read the references (expected answers)",
+                );
             }
         }
 

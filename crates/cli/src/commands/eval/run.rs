@@ -119,7 +119,10 @@ pub(super) async fn grade(
     let file = match suite {
         Some(file) => file,
         None => Run::open(folder).await?.suite_file().map(Path::to_owned).ok_or_else(|| {
-            Failure::usage("input.invalid_flag", "the run's suite was not a file; name one with --suite")
+            Failure::usage(
+                "input.invalid_flag",
+                "this run's suite was not loaded from a file; name a suite file with --suite",
+            )
         })?,
     };
     let (eval, _) = with_judge(&Suite::load(file).await?, &Host::load(common)?).await?;
@@ -139,7 +142,7 @@ async fn drive(eval: Eval<'_>, folder: &Path, only_grades: bool, console: &mut C
     let run = if only_grades { eval.grade(folder).await? } else { eval.run(folder).await? };
     let passed = view::results(&run, console);
     if stop.is_cancelled() {
-        console.note(Tone::Warning, &format!("stopped; what was done is kept in {}", folder.display()));
+        console.note(Tone::Warning, &format!("stopped; the results so far are saved in {}", folder.display()));
         return Ok(signals.blame(Status::Cancelled));
     }
     console.note(Tone::Quiet, &format!("report: {}", folder.join("report.html").display()));

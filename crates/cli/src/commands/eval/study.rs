@@ -38,7 +38,7 @@ pub(super) async fn inspect(args: Inspect, console: &mut Console) -> Result<Stat
     let chosen: Vec<_> = chosen.collect();
     chosen.iter().for_each(|trial| view::transcript(&tasks[&trial.task], trial, console));
     if chosen.is_empty() {
-        console.note(Tone::Quiet, "no trial fits");
+        console.note(Tone::Quiet, "no trial matches these filters");
     }
     Ok(Status::Completed)
 }
@@ -58,9 +58,9 @@ fn pairs<'a>(args: &'a Compare, before: &'a Run, after: &'a Run) -> Result<Vec<(
         };
         (!is_one_run || baseline != name).then_some((baseline, name))
     });
-    Some(pairs.collect::<Vec<_>>()).filter(|pairs| !pairs.is_empty()).ok_or_else(|| {
-        Failure::usage("input.invalid_flag", "there are not two candidates to compare; name a second run")
-    })
+    Some(pairs.collect::<Vec<_>>())
+        .filter(|pairs| !pairs.is_empty())
+        .ok_or_else(|| Failure::usage("input.invalid_flag", "a comparison needs two candidates; name a second run"))
 }
 
 pub(super) async fn compare(args: Compare, console: &mut Console) -> Result<Status, Failure> {
@@ -160,7 +160,7 @@ fn show_calibration(it: &Calibration, console: &mut Console) {
     ];
     view::print_table(&rows, console);
     for (what, trials) in
-        [("passed against its label", &it.false_passes), ("failed against its label", &it.false_fails)]
+        [("graded pass but labelled fail", &it.false_passes), ("graded fail but labelled pass", &it.false_fails)]
     {
         trials.iter().for_each(|trial| console.print(Tone::Plain, &format!("{what}: {trial}")));
     }

@@ -19,17 +19,17 @@ const RETRIES: u32 = 2;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum ModelsCommand {
-    /// Try the configured model for real, and report what works
+    /// Send test requests to the configured model, and report which features work
     #[command(after_help = crate::help::MODELS_CHECK)]
     Check(CheckArgs),
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct CheckArgs {
-    /// The model to try [default: the configured one, else one that can be found]
+    /// The model to test [default: the configured model, or else one found automatically]
     #[arg(long, value_name = "PROVIDER:ID")]
     model: Option<String>,
-    /// Say what it would cost, and ask the model nothing
+    /// Show the maximum cost without sending the test requests
     #[arg(long)]
     dry_run: bool,
 }
@@ -140,7 +140,7 @@ fn report(probe: Probe, finding: &Finding, retries: &[Error], console: &mut Cons
     };
     console.print(tone, &format!("{:<14}{word:<13}{}", probe.title(), finding.detail));
     for error in retries {
-        console.print(Tone::Quiet, &format!("{:<27}sent again after: {error}", ""));
+        console.print(Tone::Quiet, &format!("{:<27}retried after: {error}", ""));
     }
 }
 

@@ -81,7 +81,11 @@ impl Probe {
 async fn text(subject: &mut Subject) -> Probed {
     let reply = subject.ask(&question("What is the capital of France? Answer in one word.")).await?;
     expect(&reply, "Paris")?;
-    let usage = if reply.usage.is_some() { "with its usage" } else { "with no usage, so its cost cannot be counted" };
+    let usage = if reply.usage.is_some() {
+        "and reported token usage"
+    } else {
+        "but reported no token usage, so its cost cannot be calculated"
+    };
     Ok(Finding::new(Verdict::Works, format!("it answered, {usage}")))
 }
 
@@ -115,18 +119,21 @@ async fn reasoning(subject: &mut Subject) -> Probed {
     let second = subject.ask(&request).await?;
     // The client gets past a refused signature by leaving the reasoning out, which would hide the fault.
     if subject.retries[earlier..].iter().any(|error| is(error, ModelErrorKind::InvalidRequest)) {
-        return Err(Finding::new(Verdict::Failed, "the provider refused the second turn as it was first sent"));
+        return Err(Finding::new(
+            Verdict::Failed,
+            "the provider refused the first attempt at the second turn as invalid",
+        ));
     }
     expect(&second, "Biscuit")?;
     Ok(match has_reasoned {
-        true => Finding::new(Verdict::Works, "it reasoned, and took its reply back in a second turn"),
+        true => Finding::new(Verdict::Works, "it reasoned, and accepted that reply as history in a second turn"),
         false => Finding::new(Verdict::Unconfirmed, "a second turn works, but the model showed no reasoning"),
     })
 }
 
 async fn image(subject: &mut Subject) -> Probed {
     if subject.takes_images == Some(false) {
-        return Ok(Finding::new(Verdict::Unsupported, "the model is known to take text alone, so none was sent"));
+        return Ok(Finding::new(Verdict::Unsupported, "the model accepts only text, so no image was sent"));
     }
     let picture = Part::from(Image::new(&include_bytes!("green.png")[..])?);
     let asked = Part::text("What colour is this image? Answer in one word.");
@@ -187,7 +194,10 @@ async fn cache(subject: &mut Subject) -> Probed {
     } else if written > 0 {
         Finding::new(Verdict::Failed, format!("{written} tokens were written to the cache, and were not read back"))
     } else {
-        Finding::new(Verdict::Unconfirmed, format!("a prompt of {} tokens was sent twice, with no hit", usage.input))
+        Finding::new(
+            Verdict::Unconfirmed,
+            format!("a prompt of {} tokens was sent twice, with no cache hit", usage.input),
+        )
     })
 }
 

@@ -21,7 +21,7 @@ pub(super) fn find(home: &Path) -> Result<(Token, Secret, String), Failure> {
             let source = file.display().to_string();
             let text = stored(home, &file).map_err(|cause| match private_file::refusal(&cause) {
                 Some(refusal) => Failure::from(refusal),
-                None => Failure::system(&format!("keep a token in {source}"), &cause),
+                None => Failure::system(&format!("store a token in {source}"), &cause),
             })?;
             (text, source)
         }

@@ -13,7 +13,7 @@ Examples:
   keelwork tasks list
   keelwork tasks cancel digest
 
-`keelwork serve`, in the same folder, runs them.";
+Tasks and schedules run only while `keelwork serve` is running in the same folder.";
 
 const LIST_EXAMPLES: &str = "\
 Examples:
@@ -35,22 +35,22 @@ pub(crate) struct TasksArgs {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Verb {
-    /// List schedules, then tasks, the latest first
+    /// List schedules, then tasks, most recent first
     #[command(after_help = LIST_EXAMPLES)]
     List {
-        /// Only those of this session
+        /// List only this session's tasks and schedules
         #[arg(long, value_name = "ID")]
         session: Option<SessionId>,
     },
-    /// Store a task, or with --cron or --at a schedule, and print its id
+    /// Add a task and print its id. With --cron or --at, add a schedule instead
     #[command(after_help = EXAMPLES)]
     Add(Box<Add>),
     /// Remove a schedule, or stop a task
     #[command(after_help = CANCEL_EXAMPLES)]
     Cancel {
-        /// The schedule or the task
+        /// The id of the schedule or task
         id: String,
-        /// The task's session, if a schedule or another session's task has the same id
+        /// The task's session. Needed only if a schedule or another session's task has the same id
         #[arg(long, value_name = "ID")]
         session: Option<SessionId>,
     },
@@ -61,10 +61,10 @@ pub(super) enum Verb {
 pub(super) struct Add {
     /// What to do. With `-`, it is read from stdin
     pub(super) prompt: String,
-    /// Its name, which makes a repeat harmless [default: a random one]
+    /// The task's or schedule's id. Repeating the command with the same id adds no duplicate [default: a random one]
     #[arg(long)]
     pub(super) id: Option<String>,
-    /// Run whenever the clock fits these five cron fields
+    /// Run repeatedly, on this five-field cron expression
     #[arg(long, value_name = "PATTERN", group = "when")]
     pub(super) cron: Option<String>,
     /// The IANA time zone of --cron [default: this machine's]
@@ -73,22 +73,22 @@ pub(super) struct Add {
     /// Run once, at this RFC 3339 time
     #[arg(long, value_name = "TIME", group = "when")]
     pub(super) at: Option<String>,
-    /// What to do while the last run has not ended [default: skip]
+    /// What to do if a run is due while the previous run is unfinished [default: skip]
     #[arg(long, requires = "cron")]
     pub(super) overlap: Option<OnOverlap>,
-    /// What to do about instants that passed while no server ran [default: run-latest]
+    /// What to do about runs that were missed while no server was running [default: run-latest]
     #[arg(long, requires = "when")]
     pub(super) missed: Option<OnMissed>,
-    /// Report to this session, which answers each result [default: results are only kept]
+    /// Send each result to this session, where the agent replies to it [default: only store the results]
     #[arg(long, value_name = "ID")]
     pub(super) session: Option<SessionId>,
-    /// Begin with a copy of that session's conversation
+    /// Start the task with a copy of the conversation in --session
     #[arg(long, requires = "session")]
     pub(super) fork: bool,
-    /// Give the work to this named agent of the configuration
+    /// Run the task with this agent, defined as [agents.NAME] in the configuration
     #[arg(long, value_name = "NAME")]
     pub(super) agent: Option<String>,
-    /// The time to a task's deadline, from when a server first runs it [default: 1800]
+    /// A task's time limit in seconds, counted from when a server first runs it [default: 1800]
     #[arg(long, value_name = "N")]
     pub(super) timeout_seconds: Option<u32>,
     #[command(flatten)]

@@ -68,7 +68,7 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
     if choices.sandbox.is_some() {
         return Err(Failure::usage(
             "input.invalid_flag",
-            "a task has the sandbox of its server; give --sandbox to `serve`",
+            "tasks use the sandbox setting of the server that runs them; pass --sandbox to `keelwork serve` instead",
         ));
     }
     host.require_trust()?;
@@ -76,7 +76,7 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
     let mut work = Work::new(host.redact(prompt).await?);
     if let Some(name) = &args.agent {
         if host.config.options::<NamedAgents>("agents")?.get(name).is_none() {
-            let message = format!("there is no agent {name:?}; describe it as [agents.NAME] in keelwork.toml");
+            let message = format!("there is no agent {name:?}; define it as [agents.NAME] in keelwork.toml");
             return Err(Failure::usage("input.unknown_agent", message));
         }
         work = work.agent(name);
@@ -119,14 +119,17 @@ async fn add(args: Add, host: &Host, console: &mut Console) -> Result<(), Failur
     let item = host.persistent_store().await?.close_after(store_it).await?;
 
     let (grants, note) = match &item {
-        Item::Task(task) => (&task.grants, format!("it is {}", task.status)),
+        Item::Task(task) => (&task.grants, format!("the task is {}", task.status)),
         Item::Schedule(Schedule { grants, when, next: Some(next), .. }) => {
             (grants, format!("{when} is next due at {} UTC", minute(*next)))
         }
-        Item::Schedule(over) => (&over.grants, "it is over".into()),
+        Item::Schedule(over) => (&over.grants, "the schedule has no runs left".into()),
     };
     for grant in choices.grants.difference(grants) {
-        console.note(Tone::Warning, &format!("it does not get {grant}, which the session's latest turn did not have"));
+        console.note(
+            Tone::Warning,
+            &format!("the task does not get {grant}, because the session's latest turn did not have that grant"),
+        );
     }
     if console.is_json() {
         console.json(&item);
