@@ -1,9 +1,9 @@
-//! A framework for LLM agents that can be killed at any instant without losing an acknowledged message, breaking a
-//! conversation or repeating an effect.
+//! A framework for durable LLM agents. The process can be killed at any moment without losing an acknowledged message,
+//! breaking a conversation or repeating a side effect.
 //!
-//! This is the only Keelwork crate that an application needs. It re-exports the others, and holds the [`standard`]
-//! preset. Add `tokio` to run it, `serde` and `schemars` to derive a tool's arguments, and `keelwork-conformance` to
-//! test with no key.
+//! This is the only Keelwork crate that an application needs: it re-exports the others. Start with [`standard`], which
+//! returns an agent builder with the usual plugins. You also need `tokio` to run the agent, `serde` and `schemars` to
+//! derive a tool's arguments, and `keelwork-conformance` to test without an API key.
 //!
 //! ```
 //! use keelwork::{Tool, ToolContext, ToolError, TurnStatus};
@@ -38,7 +38,7 @@
 //!
 //! # Where to look
 //!
-//! What most programs need is at the root, and the rest is in a module for each topic.
+//! The most used items are at the crate root. The rest are in one module per topic.
 //!
 //! | To | Start at |
 //! | --- | --- |
@@ -52,17 +52,18 @@
 //! | set a rule for turns | [`hook`] |
 //! | mask or refuse text | [`guardrail`] |
 //! | read what happened | [`event`], [`state`] |
-//! | write a plugin or a store | [`plugin`], [`log`]. A crate of them depends on `keelwork-core`. |
-//! | keep a plugin's records, or do its work after a crash | [`durable`] |
+//! | write a plugin or a store | [`plugin`], [`log`]. A plugin crate needs only `keelwork-core`. |
+//! | store a plugin's records, or resume its work after a crash | [`durable`] |
 //!
 //! # Features
 //!
-//! The protocols, `sqlite` and `workspace` are on by default.
+//! The four model protocols, `media`, `sqlite` and `workspace` are on by default.
 //!
 //! | Feature | Gives |
 //! | --- | --- |
 //! | `models` | `Models`, the plugin `models` in the preset, with no protocol |
 //! | `openai-chat`, `openai-responses`, `anthropic`, `gemini` | `models`, with that protocol |
+//! | `azure`, `bedrock`, `vertex` | `models`, with Azure OpenAI, Amazon Bedrock or Vertex AI and its credentials |
 //! | `keychain` | `models::KeychainAuthStore`, credentials in the system's keychain |
 //! | `media` | The module `media`: reading a PDF, a text file or a recording for a message |
 //! | `sqlite` | `Sqlite`, a store in a file |
