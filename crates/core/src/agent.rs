@@ -18,30 +18,31 @@ pub const AGENT_MISSING: &str = "agent.missing";
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AgentSpec {
-    /// What it is for. The model that may call it reads this.
+    /// What the agent is for. The calling model reads this to decide when to use the agent.
     pub description: String,
-    /// Its system prompt.
+    /// The agent's system prompt.
     pub system: String,
-    /// The tools that it may use, by name. They may include hosted tools, and other agents' such as `transfer_to_billing`.
+    /// The names of the tools that the agent may use. These can include hosted tools, and tools that call other agents,
+    /// such as `transfer_to_billing`.
     pub tools: Vec<String>,
-    /// Its model, as a role or as `provider:id`. Unset, it has the turn's.
+    /// The agent's model, as a role or as `provider:id`. Defaults to the turn's model.
     pub model: Option<String>,
-    /// It takes over the conversation, through the tool `transfer_to_NAME`. Otherwise it is given one task at a time,
-    /// through the tool `NAME`.
+    /// If true, the agent takes over the conversation through the tool `transfer_to_NAME`. Otherwise it is given one
+    /// task at a time through the tool `NAME`.
     pub handoff: bool,
-    /// The named agent that is offered its tool. Unset, that is the root agent.
+    /// The named agent that can call this one. Defaults to the root agent.
     pub parent: Option<String>,
-    /// The JSON Schema that its answer to a task must fit.
+    /// The JSON Schema that the agent's answer to a task must match.
     pub output_schema: Option<Value>,
-    /// The most model replies in one of its turns, in place of `loop.max_steps`.
+    /// The maximum number of model replies in one of the agent's turns. Overrides `loop.max_steps`.
     #[schemars(range(min = 1))]
     pub max_steps: Option<u32>,
-    /// The most US dollars that one of its turns may cost. It can only lower the turn's cap.
+    /// The maximum cost of one of the agent's turns, in US dollars. This can only lower the turn's cap.
     pub max_cost_usd: Option<Usd>,
-    /// The most prompt tokens of one of its turns. It can only lower the turn's cap.
+    /// The maximum number of prompt tokens in one of the agent's turns. This can only lower the turn's cap.
     #[schemars(range(min = 1))]
     pub max_prompt_tokens: Option<u64>,
-    /// The names that it had in earlier deploys.
+    /// The agent's names in earlier deploys.
     pub formerly: Vec<String>,
 }
 
@@ -64,8 +65,8 @@ impl NamedAgents {
 /// The error for a stored turn or call of the agent `name`, which is not here.
 pub(crate) fn missing(name: &str) -> Error {
     let message = format!(
-        "this work belongs to the named agent `{name}`, which is not configured; bring it back, list it under \
-         `formerly` if it was renamed, or start a turn that names another agent"
+        "this work belongs to the named agent `{name}`, which is not configured; add that agent again, list its name \
+         under `formerly` if it was renamed, or start a turn that names another agent"
     );
     Error::new(AGENT_MISSING, message).with_retryable(true)
 }

@@ -54,7 +54,7 @@ impl FromStr for Digest {
     fn from_str(hex: &str) -> Result<Self> {
         let digits: Option<Vec<u32>> = hex.chars().take(65).map(|digit| digit.to_digit(16)).collect();
         let digits = digits.filter(|digits| digits.len() == 64);
-        let digits = digits.ok_or_else(|| Error::new("input.invalid_id", "a digest is 64 hex digits"))?;
+        let digits = digits.ok_or_else(|| Error::new("input.invalid_id", "a digest must be 64 hex digits"))?;
         Ok(Self(std::array::from_fn(|i| (digits[2 * i] * 16 + digits[2 * i + 1]) as u8)))
     }
 }

@@ -196,7 +196,7 @@ impl Meter for Unmetered {
     async fn run(&self, work: BoxFuture<'_, Result<Ending>>) -> Result<Ending> {
         let chosen = &self.0.info().started.settings;
         if chosen.max_cost_usd.is_some() || chosen.max_prompt_tokens.is_some() || chosen.max_time_ms.is_some() {
-            let message = "the turn has a cap, and the agent has nothing to enforce it; add the plugin `budget`";
+            let message = "the turn has a budget cap, but no plugin enforces it; add the plugin `budget`";
             return Err(Error::new("budget.missing", message));
         }
         work.await

@@ -57,10 +57,10 @@ impl fmt::Display for HostedTool {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WebSearchOptions {
-    /// The most searches in one reply. Gemini takes no such limit.
+    /// The maximum number of searches in one reply. Gemini does not support this limit.
     pub max_uses: NonZeroU32,
-    /// The only domains that results may come from, such as `docs.rs`. Empty means any. Gemini cannot keep to a list, so
-    /// it is refused one.
+    /// The domains that results may come from, such as `docs.rs`. Empty allows any domain. Gemini does not support
+    /// this, so setting it for Gemini is an error.
     pub allowed_domains: Vec<String>,
 }
 
@@ -130,8 +130,8 @@ impl HostedSupport {
         };
         if let Some(tool) = tools.iter().find(is_missing) {
             return Err(unsupported(format!(
-                "{model} has no hosted tool `{tool}`; use a model on the protocol `anthropic`, `openai-responses` or \
-                 `gemini`, or leave the tool out"
+                "{model} has no hosted tool `{tool}`; use a model with the protocol `anthropic`, `openai-responses` \
+                 or `gemini`, or leave the tool out"
             )));
         }
         if !self.limits_domains && tools.web_search.as_ref().is_some_and(|search| !search.allowed_domains.is_empty()) {

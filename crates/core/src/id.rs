@@ -16,7 +16,7 @@ fn check_name(what: &str, text: &str) -> Result<()> {
     } else if text.len() > MAX_NAME_BYTES {
         format!("has {} bytes", text.len())
     } else if text.contains(char::is_control) {
-        format!("{text:?} holds a control character")
+        format!("{text:?} contains a control character")
     } else {
         return Ok(());
     };

@@ -1,6 +1,8 @@
-//! The contract between the crates of Keelwork: messages, events, errors, plugins and ports. It does no I/O.
+//! The types and traits that all Keelwork crates share: messages, events, errors, plugins and ports. A port is a trait
+//! that one plugin implements and others use. This crate does no I/O.
 //!
-//! A plugin needs no other part of Keelwork. The plumbing that ours share is in `keelwork-support`.
+//! Depend on it to write a plugin, a store or a model provider; you need no other Keelwork crate. Applications use
+//! `keelwork` instead. Helpers that the built-in plugins share are in `keelwork-support`.
 //!
 //! | To write | Implement | Start at |
 //! | --- | --- | --- |
@@ -11,7 +13,7 @@
 //! | a check of messages, results and replies | a [`Guardrail`](guardrail::Guardrail) | [`guardrail`] |
 //! | something that an agent can load | [`Plugin`](plugin::Plugin) | [`plugin`] |
 //!
-//! A session is a list of [events](event). Everything else about it is a [fold](state) of that list:
+//! A session is a list of [events](event). Its [state] is computed by applying those events in order:
 //!
 //! ```
 //! use keelwork_core::event::{EventBody, TurnStarted};

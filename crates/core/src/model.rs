@@ -73,8 +73,8 @@ pub trait Model: Send + Sync + 'static {
     /// `config.invalid` if the account cannot be served. The default serves none.
     fn for_account(&self, account: &ModelAccount) -> Result<Arc<dyn Model>> {
         let _ = account;
-        let message = "the agent's model takes no `ModelAccount`; use the plugin `models`, or have the owner-model hook \
-                       give a `ChosenModel::Custom`";
+        let message = "the agent's model does not support `ModelAccount`; use the plugin `models`, or make the \
+                       owner-model hook return a `ChosenModel::Custom`";
         Err(Error::new("config.invalid", message))
     }
 }

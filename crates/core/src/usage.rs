@@ -98,7 +98,10 @@ impl TryFrom<f64> for Usd {
         if dollars.is_finite() && dollars >= 0.0 {
             return Ok(Self((dollars * 1e9).round() as u64));
         }
-        Err(crate::Error::new("input.invalid_amount", format!("{dollars} is not an amount; use 0 or more dollars")))
+        Err(crate::Error::new(
+            "input.invalid_amount",
+            format!("{dollars} is not a valid amount; use 0 or more dollars"),
+        ))
     }
 }
 

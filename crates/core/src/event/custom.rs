@@ -74,13 +74,16 @@ impl Custom {
         let refuse = |cause: &str| Error::new("event.invalid", format!("the event {kind:?} {cause}"));
         let word = |word: &str| !word.is_empty() && word.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'_'));
         if kind.len() > 64 || !kind.contains('.') || !kind.split('.').all(word) || EventBody::is_reserved(&kind) {
-            return Err(refuse("needs a prefix of its own and at most 64 bytes, as in `host.ticket_closed`"));
+            return Err(refuse(
+                "needs a dotted lowercase name of at most 64 bytes, with a prefix that Keelwork does not reserve, \
+                 such as `host.ticket_closed`",
+            ));
         }
         let Ok(Value::Object(data)) = data else {
             return Err(refuse("needs data that is a JSON object; pass a struct or a map"));
         };
         if let Some(field) = ENVELOPE.iter().find(|field| data.contains_key(**field)) {
-            return Err(refuse(&format!("has a field `{field}`, which every event has already; rename it")));
+            return Err(refuse(&format!("has a field `{field}`, which is a reserved name; rename the field")));
         }
         Ok(Self { kind, version: 1, critical: false, data, references: Vec::new(), blobs: Vec::new() })
     }
@@ -146,7 +149,7 @@ impl Custom {
     }
 
     fn misfit(&self, cause: serde_json::Error) -> Error {
-        Error::new("event.invalid", format!("the event `{}` does not fit: {cause}", self.kind))
+        Error::new("event.invalid", format!("the event `{}` does not fit the requested type: {cause}", self.kind))
     }
 
     pub(super) fn stored(entry: &Entry, data: Map<String, Value>) -> Self {

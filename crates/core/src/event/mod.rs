@@ -224,7 +224,7 @@ impl EventBody {
                 let entry = Entry { version, critical: true, blobs, ..Entry::new(kind, payload) };
                 (entry, media().filter_map(|file| file.content().cloned()).collect())
             }
-            (_, None) => return Err(refuse("is live only; emit it instead".into())),
+            (_, None) => return Err(refuse("is live only and cannot be stored; emit it instead".into())),
         };
         entry.turn = turn;
         // An event that cannot be read back would end its session for good.

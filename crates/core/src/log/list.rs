@@ -93,7 +93,9 @@ impl FromStr for Position {
             let (owner, id) = names.split_at_checked(owner_bytes.parse().ok()?)?;
             Some(Self { at: Timestamp::from_millis(millis.parse().ok()?), session: SessionKey::new(owner, id).ok()? })
         };
-        read().ok_or_else(|| Error::new("input.invalid_id", "the cursor is not valid; use one that a page gave"))
+        read().ok_or_else(|| {
+            Error::new("input.invalid_id", "the cursor is not valid; use the cursor returned with the previous page")
+        })
     }
 }
 

@@ -11,19 +11,19 @@ use serde_json::{Map, Value};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ProviderOptions {
-    /// More fields for the request's body, merged recursively.
+    /// Extra fields for the request's body, merged recursively.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub body: Map<String, Value>,
-    /// More headers. They are stored and shown, so one that holds a secret belongs in the endpoint's `headers_env`.
+    /// Extra headers. They are stored and displayed, so put secret ones in the endpoint's `headers_env` instead.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
-    /// How speed is traded against price.
+    /// The provider's service tier, which trades speed against price.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_tier: Option<ServiceTier>,
     /// Set to true to send a hash of the session's owner as `user` and `cache_key`, where those are not set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identify_owner: Option<bool>,
-    /// An opaque id of the person who asks, by which a provider attributes abuse.
+    /// An opaque id for the end user, which the provider uses to attribute abuse.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
     /// Requests with the same key are sent to the same prompt cache.
@@ -32,7 +32,7 @@ pub struct ProviderOptions {
     /// How long the provider keeps a cached prompt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache_lifetime: Option<CacheLifetime>,
-    /// Set to true to have the provider hold a call's arguments to the tool's schema while they are written.
+    /// Set to true to make the provider enforce each tool's schema while the model generates the arguments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strict_tools: Option<bool>,
 }

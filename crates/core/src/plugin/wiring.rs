@@ -114,7 +114,8 @@ impl Wiring {
     }
 
     fn missing(&self, port: &str) -> Error {
-        let message = format!("plugin `{}` was activated without `{port}`; add a provider", self.id());
+        let message =
+            format!("plugin `{}` was activated without `{port}`; add a plugin that provides that port", self.id());
         Error::new("plugin.missing_port", message)
     }
 

@@ -43,7 +43,7 @@ pub trait ToolRegistry: Send + Sync + 'static {
     /// the turn's `ports`.
     fn check_client_tools(&self, tools: &[ClientTool], ports: &Ports) -> Result<()> {
         let _ = (tools, ports);
-        Err(Error::new("tool.invalid", "this agent's registry takes no client tools"))
+        Err(Error::new("tool.invalid", "this agent's tool registry does not support client tools"))
     }
 
     /// Refuses the arguments that an approver gives for `tool`, with `approval.invalid_arguments`, if they do not fit.

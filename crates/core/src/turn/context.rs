@@ -39,7 +39,10 @@ impl TurnContext {
         let size = value.to_string().len();
         if size > Self::MAX_BYTES {
             let limit = Self::MAX_BYTES;
-            let message = format!("the context has {size} bytes and the limit is {limit}; keep ids in it, not records");
+            let message = format!(
+                "the context has {size} bytes and the limit is {limit}; store ids in the context instead of whole \
+                 records"
+            );
             return Err(Error::new("input.too_large", message));
         }
         Ok(Self(Some(Arc::new(value))))
@@ -58,8 +61,8 @@ impl TurnContext {
     pub fn get<T: DeserializeOwned>(&self) -> Result<T> {
         json::read(self.0.as_deref().unwrap_or(&Value::Null)).map_err(|fault| {
             let message = match self.0 {
-                Some(_) => format!("the turn's context does not fit the type that it is read as: {fault}"),
-                None => "the turn has no context; give it one, or read it as an `Option`".to_owned(),
+                Some(_) => format!("the turn's context does not fit the requested type: {fault}"),
+                None => "the turn has no context; set one on the turn, or read the context as an `Option`".to_owned(),
             };
             Error::new("input.invalid_context", message)
         })
