@@ -173,7 +173,10 @@ impl Agent {
         if timeout(deadline, lifecycle.idle()).await.is_err() {
             lifecycle.interrupt_all();
             if timeout(STOP_GRACE * 2, lifecycle.idle()).await.is_err() {
-                tracing::warn!("some turns could not store their ending; the next holder will repair them");
+                tracing::warn!(
+                    "some turns could not be saved as ended before shutdown; the next process to run their sessions \
+                     will repair them"
+                );
             }
         }
         self.0.graph.stop(STOP_GRACE).await
@@ -214,7 +217,10 @@ impl Agent {
             let caller = caller.lock().take();
             drop(done);
             if let (None, Err(error)) = (&caller, &result) {
-                tracing::warn!(session = %session.id, %error, "the inbox could not be answered; it stays due");
+                tracing::warn!(
+                    session = %session.id, %error,
+                    "could not answer the messages in the inbox; they stay queued"
+                );
             }
             // The ticket goes first, so that a caller who has its outcome sees no turn in flight.
             agent.follow_up(session, &result, ticket);

@@ -98,7 +98,8 @@ impl Session {
             if let Some(guardrails) = self.guardrails(subject, ports).await?
                 && check_json(&guardrails, arguments.clone()).await? != *arguments
             {
-                let message = "a guardrail would rewrite these arguments, so nothing was decided; send others";
+                let message = "a guardrail would rewrite these arguments, so the decision was not recorded; send \
+                               different arguments";
                 return Err(Error::new(REFUSED, message));
             }
         }

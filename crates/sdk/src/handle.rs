@@ -76,7 +76,7 @@ impl Drop for TurnHandle {
 /// Stands for whoever would be told that a turn failed. Once it is dropped the turn is unattended, so an outage of its
 /// provider makes it wait and try again, and not fail.
 #[derive(Debug)]
-#[must_use = "dropping it says that nobody waits for the turn"]
+#[must_use = "dropping the waiter marks the turn as unattended"]
 pub struct Waiter(Cancellation);
 
 impl Drop for Waiter {

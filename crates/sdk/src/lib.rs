@@ -1,6 +1,7 @@
-//! [`Agent`]: turns composed over ports, their lifecycle and their events.
+//! [`Agent`], which runs turns using a set of plugins, streams their events and shuts them down.
 //!
-//! It knows no particular plugin. `keelwork::standard()` is this builder with the usual ones already added.
+//! Most applications use it through `keelwork::standard()`, which is [`Agent::builder`] with the usual plugins already
+//! added. Use this crate directly to choose every plugin yourself:
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};

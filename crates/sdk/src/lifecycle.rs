@@ -56,11 +56,14 @@ impl Lifecycle {
         if let Err(refusal) = flights.slots.take(owner, 1) {
             let message = match refusal {
                 NoSlot::Full => {
-                    format!("{} turns are running; try again, or raise `agent.max_turns`", flights.slots.total())
+                    format!(
+                        "{} turns are running, which is the limit; try again later, or raise `agent.max_turns`",
+                        flights.slots.total()
+                    )
                 }
                 NoSlot::OwnerHasShare { held } => format!(
-                    "this owner has {held} turns running, which is its share; try again, or raise \
-                     `agent.max_turns_per_owner`"
+                    "this owner has {held} turns running, which is the limit for one owner; try again later, or \
+                     raise `agent.max_turns_per_owner`"
                 ),
             };
             return Err(Error::new("agent.overloaded", message).with_retryable(true));

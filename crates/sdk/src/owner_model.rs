@@ -128,12 +128,13 @@ pub(crate) fn check_loop(step_loop: &dyn StepLoop, turn: &Turn) -> Result<()> {
     if turn.ports().get::<ModelChooser>().is_none() || step_loop.uses_owner_model() {
         return Ok(());
     }
-    let message = "the agent has an owner-model hook, and its loop does not use it; see `StepLoop::uses_owner_model`";
+    let message =
+        "the agent has an owner-model hook, but the agent's loop does not use it; see `StepLoop::uses_owner_model`";
     Err(Error::new("config.invalid", message))
 }
 
 fn no_hook() -> Error {
-    let message = "the turn's model is given by an owner-model hook, and this agent has none; continue it with the \
-                   agent that has";
+    let message = "the turn's model is chosen by an owner-model hook, but this agent has none; continue the turn \
+                   with an agent that has the hook";
     Error::new(OWNER_MODEL_MISSING, message).with_retryable(true)
 }

@@ -20,16 +20,17 @@ const MAX_NAME_BYTES: usize = 200;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct AgentOptions {
-    /// The agent's name, which is `default` unless it is set. It is stored with each turn, and only an agent of that name
-    /// continues the turn. Telemetry uses it too.
+    /// The agent's name; `default` if unset. Each turn is stored with this name, and only an agent with the same name
+    /// can continue it. Telemetry also uses the name.
     name: Option<String>,
-    /// The names that it had in earlier deploys, such as `default`. It continues their turns, tasks and schedules.
+    /// The agent's names in earlier deploys, such as `default`. The agent continues the turns, tasks and schedules
+    /// stored under these names.
     formerly: Vec<String>,
-    /// The most turns that run at once. One more is refused before anything is stored.
+    /// The maximum number of turns running at once. Further turns are refused before anything is stored.
     #[schemars(range(min = 1))]
     pub(crate) max_turns: usize,
-    /// The most of those that are one owner's. By default an owner gets another only while it has fewer than nine times
-    /// as many as are free, so one owner leaves a tenth of `max_turns` to others.
+    /// The maximum number of one owner's turns running at once. By default, an owner can start a turn only while its
+    /// running turns are fewer than nine times the free slots. That leaves a tenth of `max_turns` for others.
     #[schemars(range(min = 1))]
     pub(crate) max_turns_per_owner: Option<usize>,
 }

@@ -107,7 +107,10 @@ impl TurnRequest {
         match &mut self.turn.input {
             Input::Message(parts) => *parts = parts.iter().cloned().chain([part]).collect(),
             Input::Call(_) => {
-                self.fault = Some(Error::new("input.invalid_part", "a tool call takes no text or file; send a message"))
+                self.fault = Some(Error::new(
+                    "input.invalid_part",
+                    "text and files cannot be added to a direct tool call; send them in a message",
+                ))
             }
         }
         self
@@ -220,8 +223,10 @@ impl TurnRequest {
     /// Sets the sampling temperature.
     pub fn temperature(mut self, temperature: f64) -> Self {
         if !(temperature.is_finite() && temperature >= 0.0) {
-            self.fault =
-                Some(Error::new("input.invalid_setting", format!("the temperature {temperature} is not 0 or more")));
+            self.fault = Some(Error::new(
+                "input.invalid_setting",
+                format!("the temperature {temperature} is not valid; use 0 or more"),
+            ));
         }
         self.turn.settings.model.temperature = Some(temperature);
         self

@@ -207,7 +207,10 @@ impl Session {
     /// from an admission hook.
     pub async fn settle(&self, call: impl Into<CallId>, mut settlement: Settlement) -> Result<()> {
         if self.principal.role < Role::User {
-            return Err(Error::new("call.forbidden", "a guest cannot settle a call; ask a user"));
+            return Err(Error::new(
+                "call.forbidden",
+                "a guest cannot settle a call; ask someone with the role user or higher",
+            ));
         }
         let recipient = self.recipient_of_answer().await?;
         settlement.evidence = self.guard_text(redact(&recipient.secrets, settlement.evidence), &Ports::new()).await?;
@@ -228,7 +231,7 @@ impl Session {
     /// `event.invalid` for another kind, and `event.unstorable` for data that is too large or too deep.
     pub async fn record(&self, event: Custom) -> Result<()> {
         if !event.kind().starts_with("host.") {
-            let message = format!("the event `{0}` is not the host's; call it `host.{0}`", event.kind());
+            let message = format!("the event `{0}` needs the prefix `host.`; name it `host.{0}`", event.kind());
             return Err(Error::new("event.invalid", message));
         }
         self.sessions().record(RecordEvent::new(self.key.clone(), event)).await

@@ -162,7 +162,10 @@ impl Session {
 
     async fn store_decision(&self, approval: ApprovalId, decision: Decision, ports: &Ports) -> Result<Approval> {
         if self.role() < Role::User {
-            return Err(Error::new("approval.forbidden", "a guest cannot decide an approval; ask a user"));
+            return Err(Error::new(
+                "approval.forbidden",
+                "a guest cannot decide an approval; ask someone with the role user or higher",
+            ));
         }
         let steps = self.agent.steps();
         let mut decided = ApprovalDecided::new(approval, decision.approved, self.principal.id.clone());

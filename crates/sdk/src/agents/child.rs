@@ -52,7 +52,7 @@ impl Steps {
         if self.agents.as_ref().is_some_and(|agents| agents.get(root.as_str()).is_some()) {
             return Err(Error::new(
                 "graph.invalid",
-                format!("`{root}` is the root agent's name; give the named agent another"),
+                format!("`{root}` is the root agent's name; give the named agent a different name"),
             ));
         }
         Ok(())

@@ -38,7 +38,8 @@ impl Plugin for AgentsPlugin {
         let has_budget = wiring.optional::<dyn Budget>()?.is_some();
         for (name, spec) in &agents.0 {
             if !has_budget && (spec.max_cost_usd.is_some() || spec.max_prompt_tokens.is_some()) {
-                let message = format!("the agent `{name}` has a cap, and nothing enforces it; add the plugin `budget`");
+                let message =
+                    format!("the agent `{name}` has a budget cap, but no plugin enforces it; add the plugin `budget`");
                 return Err(Error::new("graph.invalid", message));
             }
             wiring.contribute(Arc::new(tool_for(name, spec)))?;
@@ -83,14 +84,14 @@ fn faults(agents: &NamedAgents, name: &str, spec: &AgentSpec) -> Vec<String> {
     }
     let parents = std::iter::successors(spec.parent.as_ref(), |parent| agents.0.get(*parent)?.parent.as_ref());
     if parents.take(agents.0.len()).any(|parent| parent == name) {
-        faults.push("is among its own parents, so nothing leads to it".to_owned());
+        faults.push("is its own ancestor, so it can never be called; change its `parent`".to_owned());
     }
     for former in spec.formerly.iter().filter(|former| agents.get(former).is_some_and(|(other, _)| other != name)) {
         faults.push(format!("has the former name `{former}`, which belongs to another agent"));
     }
     match &spec.output_schema {
         Some(_) if spec.handoff => {
-            faults.push("talks to the user after a handoff, so it takes no `output_schema`".to_owned())
+            faults.push("talks to the user after a handoff, so it cannot have an `output_schema`".to_owned())
         }
         Some(schema) => {
             let fault = Validator::with_formats(schema).err();

@@ -47,7 +47,7 @@ async fn a_parent_must_exist_and_lead_back_to_the_root() {
         "orphan": {"description": "C", "parent": "clerck"},
     });
     let error = obedient().0.agent(clerk([])).configure("agents", agents).build().await.unwrap_err();
-    for expected in ["`a` is among its own parents", "did you mean `clerk`?"] {
+    for expected in ["`a` is its own ancestor", "did you mean `clerk`?"] {
         assert!(error.message().contains(expected), "{error}");
     }
 }
