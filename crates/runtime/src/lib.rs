@@ -1,7 +1,8 @@
-//! Validates a Keelwork plugin graph, and starts and stops it. It knows nothing of agents.
+//! Checks that a set of Keelwork plugins fit together, then starts and stops them. The agent builder does this for you,
+//! so you need this crate only to run plugins without an agent.
 //!
-//! A [`Graph`] gathers [plugins](keelwork_core::plugin), options and bindings. Resolving it opens nothing, and gives a
-//! [`Plan`] or a [`GraphError`] that holds every problem. Starting the plan gives a [`Running`] graph.
+//! Add [plugins](keelwork_core::plugin), options and bindings to a [`Graph`]. Resolving the graph starts nothing: it
+//! returns a [`Plan`], or a [`GraphError`] that lists every problem. Starting the plan returns a [`Running`] graph.
 //!
 //! ```
 //! use std::{sync::Arc, time::Duration};

@@ -113,7 +113,10 @@ impl Running {
         if !ending.tasks.is_empty() {
             let all_ended = async { while ending.tasks.join_next().await.is_some() {} };
             if tokio::time::timeout(deadline, all_ended).await.is_err() {
-                tracing::warn!(hooks = ending.tasks.len(), "plugins' background work outran the deadline; aborting it");
+                tracing::warn!(
+                    hooks = ending.tasks.len(),
+                    "plugins' background work did not stop before the deadline; aborting it"
+                );
                 ending.tasks.shutdown().await;
             }
         }

@@ -68,7 +68,7 @@ impl Binding {
             && !consumer.consumes(name)
         {
             let fault = format!("has no effect, because `{}` neither requires nor uses that port", consumer.id());
-            return Err(self.problem(fault, "Remove the binding, or make it for a plugin that takes the port"));
+            return Err(self.problem(fault, "Remove the binding, or apply it to a plugin that uses the port"));
         }
         Ok(Some(Sound { consumer, provider }))
     }

@@ -62,6 +62,6 @@ fn cycle(entries: &[Entry], needs: &Needs, path: &[NodeIndex]) -> Problem {
     let route: Vec<_> = path.iter().map(id).collect();
     let steps: Vec<_> = path.windows(2).map(step).collect();
     let cause = format!("plugins form a cycle, {}: {}", route.join(" -> "), steps.join(", "));
-    let remedy = "Remove one of them, or give one of them another provider with `bind_for`";
+    let remedy = "Remove one of these plugins, or bind one to a different provider with `bind_for`";
     Problem::new(ProblemKind::Cycle, route[..route.len() - 1].iter().copied(), cause, remedy)
 }

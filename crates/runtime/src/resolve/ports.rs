@@ -92,7 +92,7 @@ fn incompatible(name: &str, port: &PortUse<'_>) -> Option<Problem> {
         parts.join(" and as ")
     };
     let cause =
-        format!("port `{name}` is given as {}, but taken as {}", describe(&given, true), describe(&taken, false));
+        format!("port `{name}` is provided as {}, but used as {}", describe(&given, true), describe(&taken, false));
     let remedy = "Use releases of these plugins that are built on one version of the port";
     Some(Problem::new(ProblemKind::IncompatiblePort, port.ids(|_| true), cause, remedy))
 }

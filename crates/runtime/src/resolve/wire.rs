@@ -96,7 +96,8 @@ impl Junction<'_> {
         only(&providers).unwrap_or_else(|| {
             let name = self.name;
             let ids = providers.iter().map(|&provider| self.entries[provider].id());
-            let cause = format!("port `{name}` is provided by {}, and no binding chooses", listed(ids.clone()));
+            let cause =
+                format!("port `{name}` is provided by {}, and no binding says which to use", listed(ids.clone()));
             // Whoever adds a wrapper nearly always wants it used.
             let wrapper = providers.iter().find(|&&provider| self.entries[provider].consumes(name));
             let example = self.entries[*wrapper.unwrap_or(&providers[0])].id();
@@ -138,7 +139,7 @@ impl Junction<'_> {
             let cause = format!("plugin `{id}` wraps port `{name}`, which {} also provide", listed(ids));
             let innermost = others.iter().find(|&&other| !self.entries[other].consumes(name));
             let example = self.entries[*innermost.unwrap_or(&others[0])].id();
-            let remedy = format!("Choose the one that it wraps, as in `bind_for({id:?}, {name:?}, {example:?})`");
+            let remedy = format!("Choose which provider to wrap, as in `bind_for({id:?}, {name:?}, {example:?})`");
             self.report(Problem::new(ProblemKind::AmbiguousPort, [id], cause, remedy))
         })
     }

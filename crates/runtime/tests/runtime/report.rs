@@ -62,10 +62,10 @@ fn one_report_holds_every_problem() {
         Remove the binding, or add the plugin; the graph has `loop`, `old`, `postgres`, `sessions`, `sqlite`, `timer` and `twin`.
       - Port `model` is required by `loop`, but no plugin provides it.
         Add a plugin that provides `model`, or remove `loop`.
-      - Port `log` is provided by `postgres` and `sqlite`, and no binding chooses.
+      - Port `log` is provided by `postgres` and `sqlite`, and no binding says which to use.
         Remove all but one, or choose one, as in `bind("log", "postgres")`.
       - Plugins form a cycle, loop -> timer -> loop: `loop` takes `tool` from `timer`, `timer` takes `clock` from `loop`.
-        Remove one of them, or give one of them another provider with `bind_for`. [graph.invalid]
+        Remove one of these plugins, or bind one to a different provider with `bind_for`. [graph.invalid]
     "#);
 
     let report: &GraphError = error.source().unwrap().downcast_ref().unwrap();
@@ -142,7 +142,7 @@ fn wrapper_of_several_providers_needs_its_own_binding() {
     let graph = two_logs().plugin(probe("cache").wraps::<Log>()).bind("log", "cache");
     assert_snapshot!(sole(Kind::AmbiguousPort, graph.clone()), @r#"
     Plugin `cache` wraps port `log`, which `postgres` and `sqlite` also provide.
-    Choose the one that it wraps, as in `bind_for("cache", "log", "postgres")`.
+    Choose which provider to wrap, as in `bind_for("cache", "log", "postgres")`.
     "#);
     sole(Kind::InvalidBinding, graph.clone().bind_for("cach", "log", "sqlite"));
     assert_eq!(kinds(&graph.bind_for("cache", "log", "sqlite")), []);
@@ -173,7 +173,7 @@ fn faulty_binding_is_not_also_two_providers() {
     ");
     assert_snapshot!(of(replaced().bind_for("sqlite", "log", "sqlite")), @"
     The binding of `log` for `sqlite` has no effect, because `sqlite` neither requires nor uses that port.
-    Remove the binding, or make it for a plugin that takes the port.
+    Remove the binding, or apply it to a plugin that uses the port.
     ");
     assert_snapshot!(of(app().bind("log", "sessions")), @"
     The binding of `log` names `sessions`, which does not provide that port.
@@ -185,7 +185,7 @@ fn faulty_binding_is_not_also_two_providers() {
 fn port_versions_must_be_compatible_and_no_older() {
     let two = app().plugin(probe("redb").provides::<LogTwo>());
     assert_snapshot!(sole(Kind::IncompatiblePort, two), @"
-    Port `log` is given as 2.0.0 by `redb`, but taken as 1.0.0 by `sessions`.
+    Port `log` is provided as 2.0.0 by `redb`, but used as 1.0.0 by `sessions`.
     Use releases of these plugins that are built on one version of the port.
     ");
     sole(
@@ -245,11 +245,11 @@ fn cycle_is_printed_as_its_path_without_those_who_wait_on_it() {
         .plugin(probe("router").provides::<Model>().requires::<Log>());
     assert_snapshot!(sole(Kind::Cycle, graph), @"
     Plugins form a cycle, router -> store -> timer -> router: `router` takes `log` from `store`, `store` takes `clock` from `timer`, `timer` takes `model` from `router`.
-    Remove one of them, or give one of them another provider with `bind_for`.
+    Remove one of these plugins, or bind one to a different provider with `bind_for`.
     ");
     let own_tail = Graph::new().plugin(probe("cache").wraps::<Log>()).bind_for("cache", "log", "cache");
     assert_snapshot!(sole(Kind::Cycle, own_tail), @"
     Plugins form a cycle, cache -> cache: `cache` takes `log` from `cache`.
-    Remove one of them, or give one of them another provider with `bind_for`.
+    Remove one of these plugins, or bind one to a different provider with `bind_for`.
     ");
 }
