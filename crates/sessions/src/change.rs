@@ -373,8 +373,8 @@ pub(crate) fn read_only(session: &SessionKey, kind: &str) -> Error {
 
 fn other_agent(session: &SessionKey, turn: &TurnState, agent: &Queue) -> Error {
     let message = format!(
-        "turn {} of session `{}` belongs to the agent `{}`, and this one is `{agent}`; continue it with that agent, or \
-         leave it to that agent's worker",
+        "turn {} of session `{}` belongs to the agent `{}`, and this one is `{agent}`; continue the turn with the \
+         agent that it belongs to, or leave it to that agent's worker",
         turn.number,
         session.id,
         turn.started.agent.clone().unwrap_or_default()
@@ -383,13 +383,16 @@ fn other_agent(session: &SessionKey, turn: &TurnState, agent: &Queue) -> Error {
 }
 
 fn no_model() -> Error {
-    Error::new("agent.no_model", "this turn needs a model, and this agent has none; continue it with one that has")
+    Error::new(
+        "agent.no_model",
+        "this turn needs a model, but this agent has none; continue the turn with an agent that has a model",
+    )
 }
 
 fn not_begun(reason: CancelReason) -> Error {
     if reason == CancelReason::Shutdown {
-        let message = "the agent shut down before the request took a turn; send it to another agent";
+        let message = "the agent shut down before the request started a turn; send it to another agent";
         return Error::new("agent.stopped", message).with_retryable(true);
     }
-    Error::new("turn.cancelled", "the request was cancelled before it took a turn")
+    Error::new("turn.cancelled", "the request was cancelled before it started a turn")
 }

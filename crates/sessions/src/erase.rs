@@ -100,8 +100,8 @@ async fn check_documents(shared: &Shared, erase: &EraseOwner) -> Result<()> {
     list.limit = 1;
     let Some(head) = shared.store.0.list(list).await?.items.pop() else { return Ok(()) };
     let message = format!(
-        "`{}` records work that is running, awaits a cleanup or has an unknown outcome, and erasure would lose the \
-         only record of it; finish or settle the work first, or force the erasure",
+        "`{}` records work that is running, awaits a cleanup or has an unknown outcome, and erasing it would lose \
+         the only record of that work; finish or settle the work first, or force the erasure",
         head.header.key.id
     );
     Err(Error::new("session.unknown_calls", message))

@@ -27,7 +27,7 @@ pub(crate) async fn fork(shared: &Shared, fork: Fork) -> Result<Head> {
         Some(number) if folded.state.turn(number).is_some_and(|turn| turn.ended.is_some()) => Some(number.next()),
         Some(number) => {
             let message = format!(
-                "session `{}` has no closed turn {number}; choose one that has ended, or 0 to copy none",
+                "session `{}` has no closed turn {number}; fork at a turn that has ended, or at 0 to copy no turns",
                 source.id
             );
             return Err(Error::new("turn.not_closed", message));

@@ -74,7 +74,7 @@ impl Journal {
 /// The date of each message, if together they can be a conversation.
 fn dates_of(messages: &[ImportedMessage], now: Timestamp) -> Result<Vec<Timestamp>> {
     if messages.len() > Import::MAX_MESSAGES {
-        let message = format!("the history has over {} messages; import only its end", Import::MAX_MESSAGES);
+        let message = format!("the history has over {} messages; import only the latest ones", Import::MAX_MESSAGES);
         return Err(Error::new(INVALID, message));
     }
     if messages.first().is_none_or(|first| first.author != Author::User) {

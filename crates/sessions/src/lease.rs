@@ -70,6 +70,6 @@ pub(crate) fn busy(session: &SessionKey) -> Error {
 }
 
 pub(crate) fn lost(session: &SessionKey) -> Error {
-    let message = format!("this process lost its hold on session `{}`; resume the turn to continue it", session.id);
+    let message = format!("this process lost its lease on session `{}`; resume the turn to continue it", session.id);
     Error::new("turn.lease_lost", message).with_retryable(true)
 }

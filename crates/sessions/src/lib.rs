@@ -1,7 +1,8 @@
-//! Turn ownership, keys, inbox, forks and recovery, over any [`SessionLog`](keelwork_core::log::SessionLog); and
-//! [`MemoryLog`], the store that lives in memory.
+//! Manages sessions on any store ([`SessionLog`](keelwork_core::log::SessionLog)): which process runs a turn,
+//! idempotency keys, the inbox, forks and crash recovery. It also has [`MemoryLog`], the in-memory store.
 //!
-//! With a store and nothing else, it is a conversation database:
+//! `keelwork::standard()` includes it as the plugin `sessions`. To use it without an agent, as a conversation database,
+//! start with [`SessionManager`]:
 //!
 //! ```
 //! use std::sync::Arc;
@@ -27,9 +28,9 @@
 //! # }
 //! ```
 //!
-//! A turn's write that fails is retried with the same id: three times, or until the lease ends if the store says that
-//! the fault will pass. After that the turn stops with the store's error, and can be resumed. `MemoryLog` holds every
-//! session until it is removed, with no limit of its own.
+//! If a write fails during a turn, it is retried with the same id: three times, or until the lease ends if the store's
+//! error is retryable. After that the turn stops with the store's error, and can be resumed. `MemoryLog` has no size
+//! limit, and keeps every session until you remove it.
 
 mod cache;
 mod change;

@@ -16,31 +16,33 @@ use crate::SessionManager;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SessionsOptions {
-    /// How long a turn stays taken after its holder was last heard from. It is renewed after a third of this.
+    /// How long a process's lease on a turn lasts without renewal. The lease is renewed after a third of this time.
     #[schemars(range(min = 1))]
     pub lease_seconds: u32,
     /// How long a turn may run, from its start or its latest resumption.
     #[schemars(range(min = 1))]
     pub turn_deadline_seconds: u32,
-    /// How long a write outside a turn is retried while the store is unavailable. A turn's own are retried until its
-    /// lease ends.
+    /// How long a write outside a turn is retried while the store is unavailable. Writes within a turn are retried
+    /// until the turn's lease ends.
     pub retry_seconds: u32,
-    /// How long a turn that nobody awaits is tried again while its provider, its store or a hook is unavailable, from its
-    /// first failure. Then it fails.
+    /// How long an unattended turn (one that no caller is waiting for) is retried while its provider, its store or a
+    /// hook is unavailable. The time counts from the first failure; after it, the turn fails.
     pub outage_seconds: u32,
-    /// How many signals a session keeps that nothing waits for yet. One more is refused.
+    /// The maximum number of signals that a session holds before anything waits for them. Further signals are refused.
     pub max_signals: usize,
-    /// How many inbox and steering entries may wait in a session.
+    /// The maximum number of inbox and steering messages waiting in a session.
     pub max_waiting: usize,
-    /// How often a turn may lose its holder, with no reply in between, before only an explicit resume continues it.
+    /// How many times a turn may lose its process, with no model reply in between, before automatic recovery stops.
+    /// After that, only an explicit resume continues the turn.
     #[schemars(range(min = 1))]
     pub max_crashes: u32,
-    /// How many sessions are kept in memory between turns. At most 16 are ones not used since their first turn.
+    /// How many sessions are cached in memory between turns. At most 16 of them are sessions that have not been used
+    /// since their first turn.
     pub cache_sessions: usize,
-    /// How many bytes of events and images those may hold. The session used last is kept whatever its size.
+    /// The maximum bytes of events and images in cached sessions. The most recently used session is always kept.
     pub cache_bytes: usize,
     /// The kinds of critical event that the host knows, each with its latest version. Plugins add their own. A session
-    /// that holds any other is read-only.
+    /// that contains an unknown critical event is read-only.
     pub known_events: KnownEvents,
 }
 

@@ -107,7 +107,10 @@ pub(crate) fn check_id(session: &SessionKey) -> Result<()> {
 /// Refuses a new conversation of the reserved owner. One from an older store may still need children, for its tasks.
 pub(crate) fn check_owner(header: &Header) -> Result<()> {
     if crate::erase::is_reserved(&header.key.owner) && header.parent.is_none() {
-        let message = format!("the owner `{}` is reserved for what all owners share; name another", header.key.owner);
+        let message = format!(
+            "the owner `{}` is reserved for data that all owners share; choose another owner",
+            header.key.owner
+        );
         return Err(Error::new("input.invalid_id", message));
     }
     Ok(())

@@ -231,7 +231,7 @@ async fn remove_one_damaged(shared: &Shared, session: &SessionKey) -> Result<boo
 
 async fn clean_up_or_warn(shared: &Shared, header: &Header) {
     for error in clean_up(shared, header).await {
-        tracing::warn!(%error, "something of a removed session was left behind");
+        tracing::warn!(%error, "could not clean up all the data of a removed session");
     }
 }
 
@@ -261,7 +261,11 @@ fn check_removable(request: &RemoveSession, head: &Head, state: &SessionState) -
     );
     let Some((tool, call, role)) = calls.into_iter().max_by_key(|(_, _, role)| *role) else { return Ok(()) };
     if request.force {
-        return standing::check_role(request.role, role, "remove a session in which its call is unknown");
+        return standing::check_role(
+            request.role,
+            role,
+            "remove the session while one of that turn's calls is pending or has an unknown outcome",
+        );
     }
     let message = format!(
         "the outcome of the `{tool}` call {call} in session `{session}` is pending or unknown, and removal would lose \

@@ -18,18 +18,18 @@ use crate::lease::Document;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct WorkerOptions {
-    /// The pause between two searches for due sessions.
+    /// How often to poll the store for sessions with work due, in milliseconds.
     #[schemars(range(min = 1))]
     pub poll_ms: u32,
-    /// The most turns that it runs at once. Keep it above the number that your servers run at once, so that after a
-    /// crash no slow turn holds up the recovery of another.
+    /// The maximum number of turns that the worker runs at once. Keep it above the number that your servers run at
+    /// once, so that after a crash a slow turn does not delay the recovery of others.
     #[schemars(range(min = 1))]
     pub concurrency: usize,
-    /// The most turns of one owner that it runs at once.
+    /// The maximum number of one owner's turns that the worker runs at once.
     #[schemars(range(min = 1))]
     pub per_owner: usize,
-    /// How long before a lease ends it may be taken from a holder that is provably dead. Unset, that is at any time.
-    /// With 0 the worker does not look, which saves a query on a store that can prove no such thing.
+    /// How long before a lease expires the worker may take it from a process that the store can prove is dead. By
+    /// default, at any time. 0 turns the check off, which saves a query on stores that cannot prove this.
     pub look_ahead_seconds: Option<u32>,
 }
 
@@ -83,7 +83,10 @@ impl Handler for DueTurns {
         let outcome = self.runner.run(Begin::new(session.clone(), Start::Due)).await?;
         if let Some(Outcome { error: Some(error), turn, .. }) = outcome {
             // A failure was logged when it was stored. The message may quote the conversation.
-            tracing::info!(session = %session.id, %turn, code = error.code(), "a due turn did not finish");
+            tracing::info!(
+                session = %session.id, %turn, code = error.code(),
+                "a turn that the worker ran did not finish"
+            );
         }
         Ok(())
     }

@@ -66,7 +66,10 @@ fn new_turn(
     let input_hash = turn.key.as_ref().map(|_| hash(turn));
     if let Some((key, first)) = turn.key.as_ref().and_then(|key| Some((key, draft.state().keyed_turn(key)?))) {
         if first.started.input_hash != input_hash {
-            let message = format!("the key `{key}` began turn {} with other input; use a new key", first.number);
+            let message = format!(
+                "the idempotency key `{key}` was already used for turn {} with different input; use a new key",
+                first.number
+            );
             return Err(Error::new("turn.key_conflict", message));
         }
         let number = first.number;
@@ -104,8 +107,10 @@ fn new_turn(
     let is_wanted =
         |turn: &TurnState| turn.started.origin != Origin::Host || turn.status() == Some(TurnStatus::Suspended);
     if origin == Origin::Host && unfinished_turn(draft.state()).is_some_and(is_wanted) {
-        let message =
-            format!("session `{}` has an unfinished turn; end its wait, resume it or cancel it", at.session.id);
+        let message = format!(
+            "session `{}` has an unfinished turn; answer what the turn is waiting for, resume it or cancel it",
+            at.session.id
+        );
         return Err(Error::new("turn.unfinished", message));
     }
     let mut started = TurnStarted::new(principal);
@@ -214,7 +219,7 @@ fn carry_on(draft: &mut Draft<'_>, number: TurnNumber, at: &Situation<'_>) -> Re
     }
     let message = format!(
         "turn {number} of session `{}` lost its process {crashes} times in a row, so it is no longer resumed \
-         unasked; find what kills the process, then resume the turn or send a new message",
+         automatically; find what kills the process, then resume the turn or send a new message",
         at.session.id
     );
     close::fail(draft, number, Error::new("session.parked", message))?;

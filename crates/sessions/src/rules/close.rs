@@ -133,7 +133,9 @@ fn completed(turn: &TurnState) -> TurnEnded {
     };
     let call = format!("the `{:.64}` call {}", result.tool, result.call);
     let error = if result.status == ToolStatus::Unknown {
-        let message = format!("{call} may or may not have taken effect; find out, and settle it before you repeat it");
+        let message = format!(
+            "{call} may or may not have taken effect; check whether it did, and settle the call before you repeat it"
+        );
         Error::new("call.unknown", message)
     } else {
         Error::new("call.failed", format!("{call} did not succeed; its result says why"))

@@ -59,7 +59,10 @@ pub(crate) fn deliver(
     }
     check_message(&entry.parts)?;
     if draft.state().inbox().len() >= max_waiting {
-        let message = format!("{max_waiting} messages already wait in this session; send again once one is answered");
+        let message = format!(
+            "{max_waiting} messages are already waiting in this session, which is the limit; try again once one has \
+             been answered"
+        );
         return Err(Error::new("inbox.full", message).with_retryable(true));
     }
     draft.push(None, EventBody::InboxDelivered(Arc::new(entry))).map(|()| true)
@@ -98,8 +101,8 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
     // A request that is sent again must not settle whatever of the call has become unknown since.
     let is_repeat = state.step_settlements(&reconciled.call).any(|earlier| earlier.evidence == settlement.evidence);
     if is_repeat && step.is_none_or(|wait| wait.is_open()) {
-        let message = "this evidence has already settled an earlier step of the call; check what is unknown now, and \
-                       give evidence about that";
+        let message = "this evidence has already settled an earlier step of the call; check which step's outcome is \
+                       unknown now, and give evidence for that step";
         return Err(Error::new("wait.conflict", message));
     }
     if let Some(wait) = step.cloned() {
@@ -120,7 +123,8 @@ pub(crate) fn settle(draft: &mut Draft<'_>, settle: &Settle, at: &Situation<'_>)
         close::close_calls(draft, turn, "its turn failed while it ran", is_meant)?;
     }
     let Some(unknown) = draft.state().unknown_calls().iter().find(|unknown| unknown.call == reconciled.call) else {
-        let message = format!("session `{}` has no unknown call {:?}", at.session.id, reconciled.call.as_str());
+        let message =
+            format!("session `{}` has no call {:?} with an unknown outcome", at.session.id, reconciled.call.as_str());
         return Err(Error::new("call.not_unknown", format!("{message}; it may be settled already")));
     };
     // A fork that copied no turn may still remember a call.

@@ -20,7 +20,10 @@ pub(super) fn check<'a>(
     let first = state.turn(from).ok_or_else(|| no_turn(session, from))?;
     let turn = format!("turn {from} of session `{}`", session.id);
     if first.is_withdrawn {
-        return Err(Error::new("turn.withdrawn", format!("{turn} is already withdrawn; redo the turn in its place")));
+        return Err(Error::new(
+            "turn.withdrawn",
+            format!("{turn} was already withdrawn by a redo; redo the turn that replaced it"),
+        ));
     }
     if first.message.is_none() {
         let message = format!("{turn} did not begin with a person's message; redo an earlier turn, or send a message");

@@ -41,7 +41,10 @@ fn store_early(draft: &mut Draft<'_>, signal: &Signal, max_kept: usize) -> Resul
         return Ok(false);
     }
     if kept.len() >= max_kept {
-        let message = format!("this session keeps {max_kept} signals that nothing waits for; check the signal's name");
+        let message = format!(
+            "this session already holds {max_kept} signals that nothing is waiting for, which is the limit; check \
+             the signal's name"
+        );
         return Err(Error::new("wait.too_many_signals", message).with_retryable(true));
     }
     draft.push(None, EventBody::Signal(Arc::new(signal.clone()))).map(|()| true)

@@ -52,6 +52,8 @@ pub(crate) fn check_waits(role: Role, state: &SessionState, now: Timestamp) -> R
     check(
         role,
         turn,
-        &format!("end it while it waits on an approval or an answer; try again once that is given, or after {until}"),
+        &format!(
+            "end the turn while it waits for an approval or an answer; try again once that is given, or after {until}"
+        ),
     )
 }

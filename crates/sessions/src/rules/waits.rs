@@ -42,7 +42,8 @@ pub(crate) fn decide(draft: &mut Draft<'_>, decide: &Decide, at: &Situation<'_>)
     decision.arguments.take_if(|edited| *edited == approval.request.arguments);
     if let Some(edited) = &decision.arguments {
         if !decision.approved || approval.request.step.is_some() {
-            let message = "arguments can be changed only in approving a whole call; send the decision without them";
+            let message = "arguments cannot be changed when you deny a call or decide on one of its steps; send the \
+                           decision without arguments";
             return Err(Error::new("approval.invalid_arguments", message));
         }
         check_size(edited, "approval.invalid_arguments")?;
@@ -69,11 +70,11 @@ pub(crate) fn answer(draft: &mut Draft<'_>, answer: &Answer, at: &Situation<'_>)
         WaitKind::Approval { .. } => Some("approve or deny it"),
         WaitKind::Signal { .. } => Some("send its signal"),
         WaitKind::Settlement { .. } => Some("settle its call"),
-        WaitKind::Agent { .. } => Some("end the wait that its agent has, or cancel its call"),
-        WaitKind::Timer | WaitKind::Retry { .. } => Some("let its time pass, or cancel its call"),
+        WaitKind::Agent { .. } => Some("answer what the delegated agent is waiting for, or cancel the call"),
+        WaitKind::Timer | WaitKind::Retry { .. } => Some("wait until it is due, or cancel its call"),
     };
     if let Some(remedy) = remedy {
-        let message = format!("the {} `{}` takes no answer; {remedy}", state.wait.kind.name(), answer.wait);
+        let message = format!("the {} `{}` cannot be answered; {remedy}", state.wait.kind.name(), answer.wait);
         return Err(Error::new("wait.invalid_answer", message));
     }
     check_who(draft, &state, &answer.principal)?;
@@ -141,7 +142,7 @@ fn cancel_after_wait(draft: &mut Draft<'_>, call: &OpenCall, at: &Situation<'_>)
     }
     if !is_stuck && call.dispatch.is_some() {
         let message =
-            format!("the wait of the call {:?} has ended, so it is too late to cancel it", call.call.id.as_str());
+            format!("the call {:?} is no longer waiting, so it is too late to cancel it", call.call.id.as_str());
         return Err(Error::new("call.not_waiting", message));
     }
     if at.holding != Holding::Free {
