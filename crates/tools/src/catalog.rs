@@ -32,7 +32,9 @@ impl Registered {
         let (name, schema) = (tool.definition().name(), tool.definition().parameters());
         if !is_acceptable(name) {
             return Err(
-                "providers refuse this name; use 1 to 64 letters, digits, `_`, `-` or `.`, from a letter or `_`".into(),
+                "providers refuse this name; use 1 to 64 letters, digits, `_`, `-` or `.`, starting with a letter or \
+                 `_`"
+                .into(),
             );
         }
         if schema["type"] != "object" || ["anyOf", "oneOf", "allOf"].iter().any(|key| schema.get(key).is_some()) {
@@ -84,7 +86,7 @@ impl Catalog {
             let cause = match (Registered::new(tool), lost_skill) {
                 (Err(cause), _) => cause,
                 _ if self.by_name.contains_key(&name) => {
-                    "two tools have this name, now or formerly; rename or remove one".into()
+                    "two tools have this name, as a current or a former name; rename or remove one".into()
                 }
                 _ if let Some(former) = taken => format!("its former name `{former}` belongs to another tool"),
                 (_, Some(skill)) => format!("there is no skill `{skill}` to load it with; add the skill"),
@@ -105,7 +107,7 @@ impl Catalog {
     pub(crate) fn extend_from_sources(&mut self, lists: &[Arc<[Tool]>], skills: &Skills, search_above: usize) {
         let first = self.tools.len();
         for fault in self.extend(lists.iter().flat_map(|list| list.iter().cloned()).collect(), skills) {
-            tracing::warn!(fault, "a tool of a source is passed over");
+            tracing::warn!(fault, "ignoring an invalid tool from a tool source");
         }
         self.searchable
             .extend((first..self.tools.len()).filter(|place| self.tools[*place].tool.rules().skill.is_none()));
@@ -172,7 +174,7 @@ impl LiveCatalog {
             let fault = format!("option `{option}`: there is no tool {name:?}; {remedy}");
             if is_acceptable(name) && self.sources.iter().any(|source| source.may_offer(name)) {
                 // Its source may be down for now.
-                tracing::warn!(fault, "a tool that an option names is not there");
+                tracing::warn!(fault, "an option names a tool that no tool source offers at the moment");
             } else {
                 faults.push(fault);
             }

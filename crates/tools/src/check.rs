@@ -157,8 +157,8 @@ impl TurnGate<'_> {
         });
         if !is_in_its_code && (has_its_answer || call.is_durable()) && self.catalog.get(&call.call.name).is_none() {
             let message = format!(
-                "the call {} waited, and this agent has no tool `{:.64}` to continue it; bring the tool back, name it \
-                 with `formerly` if it was renamed, or cancel the call",
+                "the call {} cannot continue after its wait, because this agent has no tool `{:.64}`; add the tool \
+                 again, list the old name with `formerly` if it was renamed, or cancel the call",
                 call.call.id, call.call.name
             );
             return Err(Error::new(TOOL_MISSING, message).with_retryable(true));

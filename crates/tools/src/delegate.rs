@@ -45,7 +45,8 @@ impl TurnGate<'_> {
     pub(crate) async fn delegate(&self, call: &OpenCall, agent: &Arc<str>, arguments: &Value) -> Result<Answer> {
         let ports = self.turn.ports();
         let Some((sessions, runner)) = ports.get::<dyn Sessions>().zip(ports.get::<dyn TurnRunner>()) else {
-            let message = "this turn has nothing to run a delegated turn with; run it with `Agent` or `Steps::run`";
+            let message =
+                "this turn cannot delegate, because it has no turn runner; run the turn with `Agent` or `Steps::run`";
             return Err(Error::new("agent.cannot_delegate", message));
         };
         let delegated = match &call.delegated {

@@ -192,7 +192,7 @@ impl ToolRegistry for Gate {
         let Some(fault) = self.catalog_with(ports, &[])?.get(tool).and_then(|it| it.fault_in(arguments)) else {
             return Ok(());
         };
-        let message = format!("the arguments for `{tool}` are invalid, so nothing was decided: {fault}");
+        let message = format!("the arguments for `{tool}` are invalid, so the decision was not recorded: {fault}");
         Err(Error::new("approval.invalid_arguments", message))
     }
 

@@ -1,6 +1,8 @@
-//! The tool registry and its gate: grants, roles, limits, policy, approvals, dispatch records and skills.
+//! Registers an agent's tools and skills, and runs tool calls. Every call goes through [`Gate`], whether the model or
+//! your code makes it. The gate checks grants, roles, limits, policy and approvals, and records the dispatch.
 //!
-//! Every call passes [`Gate`], whoever asks for it. With no graph and no model:
+//! `keelwork::standard()` includes it as the plugin `tools`; see [`ToolsOptions`] for its settings. To run a tool
+//! without an agent or a model:
 //!
 //! ```
 //! use std::sync::Arc;

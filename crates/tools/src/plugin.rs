@@ -19,39 +19,39 @@ use crate::{Gate, check::unsynced};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ToolsOptions {
-    /// What every turn's tools may do, such as `fs.write`.
+    /// The permissions that tools have in every turn, such as `fs.write`.
     pub grants: Grants,
-    /// Tools that always need approval. A name that can be none of the agent's tools fails the build.
+    /// Tools that always need approval. Building the agent fails if a name cannot match any of its tools.
     pub ask: Vec<String>,
-    /// Tools that need no approval merely because the session holds untrusted content.
+    /// Tools that are exempt from the extra approval required once a session contains untrusted content.
     pub allow_after_untrusted: Vec<String>,
-    /// The most tool calls in a turn. Refused and malformed calls do not count.
+    /// The maximum number of tool calls in a turn. Refused and malformed calls do not count.
     pub max_calls: u32,
-    /// How long one call may take, unless its tool sets a time of its own.
+    /// How long one call may take, unless the tool sets its own timeout.
     #[schemars(range(min = 1))]
     pub timeout_seconds: u32,
     /// How many read-only calls and delegations of a batch run at once.
     #[schemars(range(min = 1))]
     pub concurrency: usize,
-    /// How often one task may be delegated onward. An agent at this depth is offered no tool that delegates.
+    /// How deep delegation may nest. An agent at this depth is not offered tools that delegate.
     pub max_delegation_depth: u32,
-    /// How long an approval can be decided, unless its tool sets a time of its own. A requester's own approval must also be
-    /// used within it.
+    /// How long an approval request stays open, unless the tool sets its own limit. If the person who started the turn
+    /// approves the call, it must also run within this time.
     #[schemars(range(min = 1))]
     pub approval_seconds: u32,
-    /// How long a question, a signal or a client's tool is waited for, unless the wait sets a time of its own.
+    /// How long to wait for an answer, a signal or a client tool's result, unless the wait sets its own limit.
     #[schemars(range(min = 1))]
     pub wait_seconds: u32,
-    /// How often a durable tool's `read` or `idempotent` step is tried. The pauses double, and 16 attempts take about
-    /// two hours.
+    /// How many times a durable tool's `read` or `idempotent` step is tried. The delay doubles each time, and 16
+    /// attempts take about two hours.
     #[schemars(range(min = 1))]
     pub step_attempts: u32,
     /// Offers the tool `ask_user`, with which the model asks a question and waits for the answer.
     pub ask_user: bool,
-    /// When MCP servers and other sources offer more tools than this, the model is given `search_tools` and the tools
-    /// that it has found, in place of them all.
+    /// When MCP servers and other sources offer more tools than this, the model is not shown them all. It gets
+    /// `search_tools`, and the tools that it has found with it.
     pub search_above: usize,
-    /// The most bytes of text kept of one result. The rest is cut, and the result says so.
+    /// The maximum bytes of text kept from one tool result. Longer text is truncated, with a note.
     #[schemars(range(min = 1, max = 2_097_152))]
     pub max_result_bytes: usize,
     /// Lets once-only tools run on a store that is not fully synced, where a power cut can make them run twice.

@@ -182,7 +182,7 @@ impl Stretch {
         let looking = catch_panic(async { reconcile(key.to_owned()).await });
         let found = tokio::time::timeout(self.limits.timeout / 2, looking).await.ok().flatten();
         let Some(Ok(found)) = found else {
-            tracing::warn!(tool = &*self.call.name, "a step's reconcile failed");
+            tracing::warn!(tool = &*self.call.name, "a step's `reconcile` function failed");
             return None;
         };
         let mut settlement = found?;
@@ -193,7 +193,10 @@ impl Stretch {
             let value = self.storable(settlement.value.as_deref().cloned().unwrap_or_default()).ok();
             settlement.value = value.filter(|value| Validator::new(schema).is_ok_and(|schema| schema.is_valid(value)));
             if settlement.value.is_none() {
-                tracing::warn!(tool = &*self.call.name, "a step's reconcile gave a value that does not fit the step");
+                tracing::warn!(
+                    tool = &*self.call.name,
+                    "a step's `reconcile` function returned a value that does not fit the step"
+                );
                 return None;
             }
         }
