@@ -237,7 +237,7 @@ impl Screen<'_> {
             reply.parts.iter().filter_map(|part| if let Part::Reasoning(it) = part { Some(it) } else { None });
         let reasoning: String = thoughts.map(|thought| &*thought.text).collect();
         let (reasoning, text) = streams.reasoning.rest(&reasoning).zip(streams.text.rest(&text)).unwrap_or_else(|| {
-            let cause = Error::new("output.rewritten", "a guardrail rewrote text that it had not held back");
+            let cause = Error::new("output.rewritten", "a guardrail rewrote text that had already been streamed");
             self.relay.retry(ModelRetry::new(1, cause, Duration::ZERO));
             (&reasoning, &text)
         });

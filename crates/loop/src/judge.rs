@@ -70,7 +70,10 @@ impl Flaw {
             ),
             Self::Unfinished(text) => Error::new(
                 "output.not_accepted",
-                format!("a completion hook kept refusing the reply, last with {text:?}; see `loop.completion_retries`"),
+                format!(
+                    "a completion hook kept rejecting the reply, most recently with {text:?}; see \
+                     `loop.completion_retries`"
+                ),
             ),
         }
     }

@@ -1,6 +1,8 @@
-//! The step loop: a model step, a batch of tools, again, until the model has answered or a limit is met.
+//! The agent loop. It calls the model, runs the tools that the model asks for, and repeats until the model answers or a
+//! limit is reached.
 //!
-//! A whole turn with no graph:
+//! `keelwork::standard()` includes it as the plugin `loop`; see [`LoopOptions`] for its settings. To run a turn without
+//! an agent, use [`Loop`]:
 //!
 //! ```
 //! use std::sync::Arc;

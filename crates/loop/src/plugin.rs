@@ -21,31 +21,31 @@ use crate::{Loop, owner_model};
 pub struct LoopOptions {
     /// The system prompt.
     pub system: String,
-    /// The most model replies in a turn.
+    /// The maximum number of model replies in a turn.
     #[schemars(range(min = 1))]
     pub max_steps: u32,
     /// The turn ends after this many replies in a row whose calls were all malformed.
     #[schemars(range(min = 1))]
     pub max_invalid_steps: u32,
-    /// The model is told to try something else once a call has given the same result this often, with nothing new in
-    /// between.
+    /// Tell the model to try something else once a tool call has returned the same result this many times, with nothing
+    /// new in between.
     #[schemars(range(min = 2))]
     pub nudge_at_repeats: u32,
-    /// The turn ends once that has happened this often.
+    /// End the turn once a tool call has returned the same result this many times, with nothing new in between.
     #[schemars(range(min = 2))]
     pub stop_at_repeats: u32,
-    /// How often typed output that is not accepted goes back to the model before the turn fails. The same limit holds
-    /// for replies in a row that are empty or have a tool call written as text.
+    /// How many times the model is asked to correct rejected typed output before the turn fails. The same limit applies
+    /// to consecutive replies that are empty or have a tool call written as text.
     pub output_retries: u32,
-    /// How often `completion` hooks may send a turn's reply back to the model before the turn fails.
+    /// How many times `completion` hooks may send a reply back to the model before the turn fails.
     pub completion_retries: u32,
-    /// The tools that the provider runs. Each is offered to the turns that have its grant.
+    /// Tools that the provider runs. A turn is offered one only if it has that tool's grant.
     pub hosted_tools: Vec<HostedTool>,
     /// Limits on the hosted tool `web_search`.
     pub web_search: WebSearchOptions,
-    /// The most bytes that one prompt hook may add to the system prompt. More fails the turn.
+    /// The maximum number of bytes that one prompt hook may add to the system prompt. Exceeding it fails the turn.
     pub max_section_bytes: usize,
-    /// The most bytes of data that one prompt hook adds after a message. The rest is cut, and the data says so.
+    /// The maximum number of bytes that one prompt hook may add after a message. Longer data is truncated, with a note.
     pub max_data_bytes: usize,
 }
 
