@@ -149,5 +149,8 @@ impl CountedFrom {
 }
 
 fn warn_of_damage(session: &SessionKey) {
-    tracing::warn!(owner = %session.owner, session = %session.id, "a damaged session's costs are not all counted");
+    tracing::warn!(
+        owner = %session.owner, session = %session.id,
+        "a session is damaged, so some of its costs are not counted"
+    );
 }

@@ -1,13 +1,15 @@
-//! What a plugin needs to keep records and do work that survive a crash, over any
+//! Building blocks for plugins whose records and background work must survive a crash. They work on any
 //! [store](keelwork_core::log::SessionLog).
+//!
+//! You need this crate only to write such a plugin. It is also available as `keelwork::durable`.
 //!
 //! | To | Use |
 //! | --- | --- |
 //! | Keep a typed record | [`Documents`] |
-//! | Have it worked on at some time, by any process | [`Document::wake`] and a [`Handler`] on the [`Worker`] |
-//! | Have another session store something, whatever crashes | [`debt`] |
-//! | Let one process at a time do something long | [`Leases`] |
-//! | Call the store yourself | [`retry`] |
+//! | Process a record at a set time, in any process | [`Document::wake`] and a [`Handler`] on the [`Worker`] |
+//! | Write to another session, even if a process crashes | [`debt`] |
+//! | Run long work in one process at a time | [`Leases`] |
+//! | Call the store directly, with retries | [`retry`] |
 //!
 //! ```
 //! use std::sync::Arc;

@@ -100,7 +100,11 @@ async fn check_receipt_is_kept(log: &dyn SessionLog, commit: &Commit, give_up: I
     let Some(head) = call(give_up, || log.head(&commit.session)).await? else { return Ok(()) };
     let is_same = head.header.kind == SessionKind::Internal && head.header.incarnation == commit.incarnation;
     if is_same && head.revision.0.saturating_sub(commit.expected.0) > KEPT_RECEIPTS {
-        let message = format!("the store's answer was lost, and `{}` has changed too often since", commit.session.id);
+        let message = format!(
+            "the store's answer to a write was lost, and `{}` has changed too often since then to tell whether the \
+             write was stored",
+            commit.session.id
+        );
         return Err(Error::new("store.unavailable", message).with_retryable(true));
     }
     Ok(())
@@ -130,7 +134,7 @@ impl Conflicts {
 
 /// `session.contended`, which is retryable.
 pub fn contended(session: &SessionKey) -> Error {
-    let message = format!("session `{}` is changed by too many writers at once; try again", session.id);
+    let message = format!("session `{}` is being changed by too many writers at once; try again", session.id);
     Error::new("session.contended", message).with_retryable(true)
 }
 

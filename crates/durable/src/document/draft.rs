@@ -91,8 +91,10 @@ impl<T: Document> Draft<T> {
     fn create(&self, value: &T, state: Bytes) -> Result<Create> {
         let prefix = SessionId::RESERVED_PREFIX;
         if !self.key.id.as_str().starts_with(prefix) {
-            let message =
-                format!("`{}` could be opened as a conversation; start a document's id with `{prefix}`", self.key.id);
+            let message = format!(
+                "the document id `{}` could clash with a conversation's id; start it with `{prefix}`",
+                self.key.id
+            );
             return Err(Error::new("input.invalid_id", message));
         }
         let mut create = Create::internal(self.key.clone());

@@ -87,7 +87,7 @@ pub(super) fn decode<T: Document>(head: &Head) -> Result<Option<T>> {
     let Version { format } = serde_json::from_slice(&head.state).map_err(unreadable)?;
     if format > T::FORMAT.into() {
         let id = &head.header.key.id;
-        let message = format!("`{id}` has format {format}, which a later version wrote; upgrade this process");
+        let message = format!("`{id}` has format {format}, which a newer version wrote; upgrade this process");
         return Err(Error::new("store.newer_format", message));
     }
     serde_json::from_slice(&head.state).map(Some).map_err(unreadable)
@@ -106,8 +106,10 @@ pub(super) fn check_readable<T: Document>(state: &[u8]) -> Result<()> {
 
 fn unstorable<T>(cause: serde_json::Error) -> Error {
     let name = std::any::type_name::<T>();
-    let message =
-        format!("a `{name}` cannot be stored; make it a JSON object that reads back and has no field `format`");
+    let message = format!(
+        "a `{name}` cannot be stored; it must serialize to a JSON object with no field `format`, and deserialize \
+         from that object"
+    );
     Error::new("event.unstorable", message).with_source(cause)
 }
 

@@ -120,7 +120,10 @@ impl Service {
     fn report(&self, session: &SessionKey, error: &Error) {
         let SessionKey { owner, id, .. } = session;
         if error.is_retryable() {
-            tracing::warn!(queue = %self.queue, %owner, session = %id, %error, "due work is put off");
+            tracing::warn!(
+                queue = %self.queue, %owner, session = %id, %error,
+                "work on a due session failed and will be retried"
+            );
         } else {
             tracing::error!(queue = %self.queue, %owner, session = %id, %error, "a due session could not be worked on");
         }
