@@ -104,8 +104,8 @@ impl Account {
         rates.map(|rates| options.map_or(rates, |options| rates.under(options))).ok_or_else(|| {
             let model = profile.name.clone().map_or_else(|| choice.clone(), ModelChoice::Named);
             let message = format!(
-                "the model `{model}` has no price, so a cap on money cannot be kept; give it one in `models.prices`, or \
-                 set `budget.price`"
+                "the model `{model}` has no price, so a cost cap cannot be enforced; add its price to \
+                 `models.prices`, or set `budget.price`"
             );
             Error::new("budget.unpriced", message)
         })

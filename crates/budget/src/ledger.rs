@@ -208,7 +208,7 @@ impl Ledger {
 
     pub(crate) fn documents(&self) -> Result<&Documents<SpendState>> {
         let message =
-            "the cap or spend of an owner or a group needs a store for its ledger; add a `session-log` plugin";
+            "tracking what an owner or a group spends needs a store for the ledger; add a `session-log` plugin";
         self.0.documents.as_ref().ok_or_else(|| Error::new("config.invalid", message))
     }
 

@@ -1,7 +1,8 @@
-//! Turns that never overspend: [`Caps`] stops a turn before it passes a limit on tokens, money or time, and the
-//! [`Ledger`] says what an owner, or a group of owners, has spent.
+//! Spending limits. [`Caps`] stops a turn before it exceeds a limit on tokens, money or time. The [`Ledger`] tracks
+//! what an owner, or a group of owners, has spent.
 //!
-//! It is in the standard preset, as the plugin `budget`. With no graph, give a `Caps` to `Loop::with_budget`.
+//! `keelwork::standard()` includes it as the plugin `budget`; set the limits with [`BudgetOptions`]. Without an agent,
+//! pass a `Caps` to `Loop::with_budget`.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -43,24 +44,24 @@ pub use spend::Balance;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct BudgetOptions {
-    /// The most prompt tokens of all a turn's model calls together.
+    /// The maximum number of prompt tokens in a turn, summed over its model calls.
     #[schemars(range(min = 1))]
     pub max_prompt_tokens: u64,
-    /// The most US dollars that a turn's model calls may cost.
+    /// The maximum cost of a turn's model calls, in US dollars.
     pub max_cost_usd: Option<Usd>,
-    /// The most seconds that a turn may work for.
+    /// The maximum time that a turn may spend working, in seconds.
     #[schemars(range(min = 1))]
     pub max_seconds: Option<u32>,
-    /// The most US dollars that all of one owner's turns may cost in a period, across sessions and processes.
-    /// The host's `owner-cap` hook may give an owner another cap.
+    /// The maximum cost of one owner's turns in a period, in US dollars, across sessions and processes. The host's
+    /// `owner-cap` hook can set a different cap for an owner.
     pub owner_max_cost_usd: Option<Usd>,
-    /// The period of the caps of owners and of groups, and of their balances.
+    /// The period over which owners' and groups' caps and balances are counted.
     pub owner_period: Period,
-    /// Under a cap on money, the limit that is put on a reply which has none, so that it has a worst case. The
+    /// The output limit for requests that set none, when there is a cost cap. It bounds what a reply can cost. The
     /// default is a quarter of the model's own limit, but at least 8,192 and at most 32,768.
     #[schemars(range(min = 1))]
     pub max_output_tokens: Option<u32>,
-    /// The prices of a model that states none, in US dollars for a million tokens.
+    /// The prices to use for a model that has none, in US dollars per million tokens.
     pub price: Option<Rates>,
 }
 

@@ -77,11 +77,14 @@ impl SpendState {
         match self.credits.get(key).copied().map(Usd::from_nanos) {
             Some(earlier) if earlier == amount => Ok(false),
             Some(earlier) => {
-                let message = format!("the key `{key}` has already credited {earlier}; use another key for {amount}");
+                let message =
+                    format!("the key `{key}` was already used for a credit of {earlier}; use another key for {amount}");
                 Err(Error::new("budget.credit_conflict", message))
             }
             None if self.credits.len() >= MAX_CREDITS => {
-                let message = format!("there have been {MAX_CREDITS} credits in this period; raise the cap instead");
+                let message = format!(
+                    "there have been {MAX_CREDITS} credits in this period, which is the limit; raise the cap instead"
+                );
                 Err(Error::new("budget.too_many_credits", message))
             }
             None => {
