@@ -432,16 +432,16 @@ fn turns_after(state: &SessionState, cut: usize) -> Vec<Range<usize>> {
 
 fn too_much_media(bytes: u64, limits: &Limits) -> Error {
     ModelErrorKind::ContextOverflow.error(format!(
-        "the request's images and files have {bytes} bytes, too many of them are the current turn's own, and the model's \
-         limit is {}; send fewer or smaller ones",
+        "the request's images and files have {bytes} bytes and the model's limit is {}, and those of the current \
+         turn cannot be left out; send fewer or smaller ones",
         limits.profile.media.max_bytes
     ))
 }
 
 fn overflow(size: u64, limits: &Limits) -> Error {
     ModelErrorKind::ContextOverflow.error(format!(
-        "with all else left out, the system prompt, the tools and the current request have about {size} tokens and the \
-         limit is {}; shorten them, or use a model with a larger context window and set `memory.budget_tokens` to match",
+        "the system prompt, the tools and the current request alone have about {size} tokens and the limit is {}; \
+         shorten them, or use a model with a larger context window and set `memory.budget_tokens` to match",
         limits.prompt
     ))
 }

@@ -94,7 +94,11 @@ impl<'a> Condenser<'a> {
             }
             Ok(_) => None,
             Err(error) => {
-                tracing::warn!(?purpose, code = error.code(), "the fast model failed, so memory does without it");
+                tracing::warn!(
+                    ?purpose,
+                    code = error.code(),
+                    "the fast model failed, so memory continues without its summary or digest"
+                );
                 None
             }
         }

@@ -1,6 +1,8 @@
-//! Sessions that never overflow: [`Compactor`] decides what of the journal a request holds.
+//! Keeps long conversations within the model's context window. [`Compactor`] chooses which messages go into each
+//! request, and shortens or leaves out the rest. The stored history stays complete.
 //!
-//! It is in the standard preset, as the plugin `memory`. With no graph:
+//! `keelwork::standard()` includes it as the plugin `memory`; see [`MemoryOptions`] for its settings. To use it without
+//! an agent:
 //!
 //! ```
 //! use std::sync::Arc;

@@ -16,17 +16,18 @@ const REPLY_TOKENS: u64 = 16_384;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct MemoryOptions {
-    /// The most tokens of a request and its reply together. It is never more than the model's context window. The
-    /// default is that window up to 200,000, or up to twice the user's longest message if that is more. If the window
-    /// is unknown, the default is 64,000.
+    /// The maximum number of tokens in a request and its reply together, never more than the model's context window.
+    /// The default is the window, capped at 200,000 or at twice the user's longest message, whichever is larger. If the
+    /// window is unknown, the default is 64,000.
     #[schemars(range(min = 512))]
     pub budget_tokens: Option<u64>,
-    /// What becomes of old turns.
+    /// How old turns are shortened.
     pub strategy: Strategy,
-    /// A larger result is shown as a preview or a digest. So is one that takes over a quarter of the request.
+    /// A tool result with more tokens than this is shown to the model as a preview or a digest. So is a result that
+    /// takes more than a quarter of the request.
     #[schemars(range(min = 128))]
     pub max_result_tokens: u64,
-    /// The name of the tool that reads what was left out.
+    /// The name of the tool that lets the model read what was left out.
     pub recall_tool: String,
 }
 
@@ -42,9 +43,9 @@ impl Default for MemoryOptions {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Strategy {
-    /// Each becomes one line. No model is called.
+    /// Each old turn becomes one line. No model is called.
     Window,
-    /// The `fast` model folds them into a summary. If it fails, the window takes over.
+    /// The `fast` model summarises old turns. If that fails, `window` is used instead.
     Summary,
 }
 
