@@ -1,8 +1,11 @@
 //! Background and scheduled tasks.
 //!
-//! A background task is a turn in a child session. Its result comes back through the parent's inbox. A schedule starts
-//! such a task at each of its instants. Both are kept in the store, so any process that works on it carries them on.
-//! Add [`TasksPlugin`] to an agent and use its [`Tasks`], or make a [`TaskManager`] over a store with no plugin graph.
+//! A background task is a turn that runs in a child session. Its result arrives in the parent session's inbox. A
+//! schedule starts such a task at set times. Both are kept in the store, so any process that shares the store can
+//! continue them.
+//!
+//! Turn on the `tasks` feature of `keelwork`, add [`TasksPlugin`] to the agent, and use its [`Tasks`] port. To work
+//! without plugins, create a [`TaskManager`] on a store.
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};

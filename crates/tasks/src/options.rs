@@ -12,22 +12,23 @@ use serde::{Deserialize, Serialize};
 pub struct TasksOptions {
     /// The tools that the model is given. None by default.
     pub tools: BTreeSet<TaskTool>,
-    /// How deep tasks may nest. With 1, a task starts no task.
+    /// How deep tasks may nest. With 1, a task cannot start another task.
     #[schemars(range(min = 1))]
     pub max_depth: u32,
     /// How many unfinished tasks a session may have.
     #[schemars(range(min = 1))]
     pub max_per_parent: usize,
-    /// The seconds from a task's first run to its deadline, unless it has its own. Its waits count.
+    /// The default time limit of a task, counted from its first run. Time spent waiting counts.
     #[schemars(range(min = 1))]
     pub timeout_seconds: u32,
-    /// How many tasks this process runs at once. Others wait, and one owner's backlog does not go before other owners' tasks.
+    /// How many tasks this process runs at once. The rest wait, and one owner's backlog does not get ahead of other
+    /// owners' tasks.
     #[schemars(range(min = 1, max = 512))]
     pub concurrency: usize,
-    /// The pause between two searches of the store for work.
+    /// How often to poll the store for work, in milliseconds.
     #[schemars(range(min = 1))]
     pub poll_ms: u32,
-    /// How late an instant of a schedule may be noticed before it counts as missed.
+    /// How late a scheduled run may be picked up before it counts as missed.
     #[schemars(range(min = 1))]
     pub grace_seconds: u32,
     /// How many schedules an owner may have.
@@ -55,9 +56,9 @@ impl Default for TasksOptions {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TaskTool {
-    /// `start_task`: starts a background task, on a third of what its turn has left to spend.
+    /// `start_task`: starts a background task, with a third of the turn's remaining budget.
     StartTask,
-    /// `task_status`: says where the session's tasks stand.
+    /// `task_status`: reports the status of the session's tasks.
     TaskStatus,
     /// `schedule_task`: makes a schedule, if a schedule policy allows it.
     ScheduleTask,

@@ -243,7 +243,9 @@ impl TaskHandler {
         // If a turn is in flight this finds nothing to do, and whoever runs that turn goes on to the inbox.
         match self.turns.run(Begin::new(parent, Start::Due)).await {
             Err(error) if error.is_retryable() || error.code() == "agent.stopped" => return Err(error),
-            Err(error) => tracing::warn!(%error, "a task's result is delivered, and waits to be answered"),
+            Err(error) => {
+                tracing::warn!(%error, "a task's result was delivered, but the turn that answers it could not run")
+            }
             Ok(_) => {}
         }
         Ok(())
