@@ -86,7 +86,7 @@ impl Offer {
         let values: BTreeSet<_> = self.options.iter().take(MAX_OPTIONS).map(|option| &option.value).collect();
         if self.prompt.trim().is_empty() || values.is_empty() || values.len() != self.options.len() {
             return Err(invalid(format!(
-                "an offer needs a prompt, and 1 to {MAX_OPTIONS} options of different values"
+                "an offer needs a prompt, and 1 to {MAX_OPTIONS} options, each with a different value"
             )));
         }
         check_size("the offer", &json!(self), MAX_OFFER_BYTES)
@@ -185,7 +185,7 @@ impl Choice {
             return Err(invalid("the answer was not offered; give one of the options' values"));
         }
         if self.answer.as_ref().is_some_and(|answer| answer != value) {
-            return Err(Error::new("task.choice_conflict", "the choice has another answer already; read it again"));
+            return Err(Error::new("task.choice_conflict", "the choice already has a different answer; read it again"));
         }
         Ok(())
     }
@@ -232,7 +232,7 @@ impl Choice {
 
     fn require_unexpired(&self, now: Timestamp) -> Result<()> {
         if self.expires_at <= now {
-            return Err(Error::new("task.choice_expired", "the offer has expired; look again and make a new one"));
+            return Err(Error::new("task.choice_expired", "the offer has expired; observe again and make a new offer"));
         }
         Ok(())
     }

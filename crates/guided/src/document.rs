@@ -24,7 +24,9 @@ pub(crate) fn task_key(owner: &Owner, number: u32) -> Result<SessionKey> {
 /// The inverse of [`task_key`].
 pub(crate) fn task_number(key: &SessionKey) -> Result<u32> {
     let countdown = key.id.as_str().strip_prefix(GUIDED_TASK_PREFIX).and_then(|hex| u32::from_str_radix(hex, 16).ok());
-    countdown.map(|countdown| u32::MAX - countdown).ok_or_else(|| corrupt(format_args!("`{}` is no task", key.id)))
+    countdown
+        .map(|countdown| u32::MAX - countdown)
+        .ok_or_else(|| corrupt(format_args!("`{}` does not hold a task", key.id)))
 }
 
 /// Any process on the store may recover a task or run its cleanups, so the queue names no agent.
@@ -110,11 +112,11 @@ impl TaskDocument {
     /// The task in the document under `key`, or `task.quarantined`.
     pub(crate) fn task(&self, key: &SessionKey) -> Result<GuidedTask> {
         // The parser's own message could quote the task's content.
-        let unreadable = |cause| quarantined("it is no task").with_source(cause);
+        let unreadable = |cause| quarantined("it cannot be read as a task").with_source(cause);
         let task = GuidedTask::deserialize(&self.task).map_err(unreadable)?;
         task.check()?;
         if task_key(&task.owner, task.id.number())? != *key {
-            return Err(quarantined("it is another task's"));
+            return Err(quarantined("it belongs to another task"));
         }
         if self.is_set_aside {
             return Err(quarantined("it has been set aside"));

@@ -30,7 +30,7 @@ pub(crate) fn not_found() -> Error {
 }
 
 pub(crate) fn fenced() -> Error {
-    Error::new("task.fenced", "the task was stopped meanwhile, so the answer was thrown away; read the task again")
+    Error::new("task.fenced", "the task was stopped during the call, so the result was discarded; read the task again")
 }
 
 pub(crate) fn corrupt(cause: impl Display) -> Error {
@@ -42,7 +42,8 @@ pub(crate) fn unreadable(document: &SessionKey) -> Error {
 }
 
 pub(crate) fn quarantined(cause: impl Display) -> Error {
-    let message = format!("the task's record is not valid: {cause}; check what it did, and acknowledge the quarantine");
+    let message =
+        format!("the task's record is not valid: {cause}; check the task's history, then acknowledge the quarantine");
     Error::new("task.quarantined", message)
 }
 
@@ -51,7 +52,7 @@ pub(crate) fn cut_off() -> Error {
 }
 
 pub(crate) fn storage_uncertain() -> Error {
-    let message = "a stop could not be stored, so this runtime does no more work; mend the store and restart";
+    let message = "a stop could not be stored, so this runtime refuses further work; fix the store and restart";
     Error::new("task.storage_uncertain", message)
 }
 

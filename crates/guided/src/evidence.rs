@@ -80,7 +80,8 @@ impl GuidedTasks {
             }
         }
         let first = self.evidence(&task).await?.into_iter().find(|first| first.evidence == evidence);
-        let message = format!("the evidence `{}` has other content; choose another id", evidence.id);
+        let message =
+            format!("the evidence `{}` already exists with different content; choose another id", evidence.id);
         first.ok_or_else(|| Error::new("task.replay", message))
     }
 
@@ -101,7 +102,10 @@ impl GuidedTasks {
                 return Ok(false);
             }
             if log.ids.len() >= MAX_ENTRIES {
-                return Err(limit(format!("the task has {MAX_ENTRIES} entries of evidence; keep more elsewhere")));
+                return Err(limit(format!(
+                    "the task has {MAX_ENTRIES} entries of evidence, which is the limit; store further evidence \
+                     elsewhere"
+                )));
             }
             log.ids.push(record.evidence.id.clone());
             draft.append(Entry::new("guided.evidence", json!(record).to_string()));

@@ -105,14 +105,17 @@ impl GuidedPage {
         require(events.iter().all(|event| event.task == task.id), "has an event of another task")?;
         for pair in events.windows(2) {
             require(pair[0].revision.checked_add(1) == Some(pair[1].revision), "has a gap")?;
-            require(pair[0].epoch <= pair[1].epoch, "has a falling epoch")?;
+            require(pair[0].epoch <= pair[1].epoch, "has an epoch that decreases")?;
         }
         let fits_revision = if *has_more { *cursor < task.revision } else { *cursor == task.revision };
         require(fits_revision, "has a cursor that does not fit the task's revision")?;
         let Some(last) = events.last() else { return require(!has_more, "is empty although more events follow") };
         require(last.revision == *cursor, "has a cursor that is not its last event")?;
-        require(last.epoch <= task.epoch, "has a falling epoch")?;
-        require(*has_more || (last.epoch, last.status) == (task.epoch, task.status), "ends unlike its task")
+        require(last.epoch <= task.epoch, "has an epoch that decreases")?;
+        require(
+            *has_more || (last.epoch, last.status) == (task.epoch, task.status),
+            "ends with an epoch or status that differs from the task's",
+        )
     }
 }
 
@@ -138,21 +141,26 @@ impl GuidedFeed {
     /// itself. The feed is then unchanged.
     pub fn merge(&mut self, page: &GuidedPage) -> Result<&[GuidedEvent]> {
         page.validate()?;
-        require(page.task.id == self.id, "is of another task")?;
+        require(page.task.id == self.id, "belongs to another task")?;
         let known = self.events.len();
         let start = page.events.first().map_or(page.cursor.saturating_add(1), |first| first.revision);
         require(start <= known as u64, "leaves a gap")?;
         let overlap = &self.events[start as usize..];
         let (repeated, new) = page.events.split_at(overlap.len().min(page.events.len()));
-        require(overlap.starts_with(repeated), "repeats an event with other content")?;
+        require(overlap.starts_with(repeated), "repeats an event with different content")?;
         if let (Some(last), Some(next)) = (self.events.last(), new.first()) {
-            require(last.epoch <= next.epoch, "has a falling epoch")?;
+            require(last.epoch <= next.epoch, "has an epoch that decreases")?;
         }
         match &self.task {
-            Some(task) if task.revision == page.task.revision => require(*task == page.task, "alters the task")?,
+            Some(task) if task.revision == page.task.revision => {
+                require(*task == page.task, "changes the task without changing its revision")?
+            }
             Some(task) if task.revision > page.task.revision => {}
             older => {
-                require(older.as_ref().is_none_or(|task| task.epoch <= page.task.epoch), "has a falling epoch")?;
+                require(
+                    older.as_ref().is_none_or(|task| task.epoch <= page.task.epoch),
+                    "has an epoch that decreases",
+                )?;
                 self.task = Some(page.task.clone());
             }
         }

@@ -1,8 +1,9 @@
-//! Long work on the outside world that a person can pause, cancel or resume.
+//! Long-running tasks that act on an external system, such as a browser or a device, and that a person can pause,
+//! cancel or resume. Turn on the `guided` feature of `keelwork` to use them.
 //!
-//! The host supplies an [`Actuator`], which observes and acts, and a [`GuidedPolicy`], which says what a goal may do.
-//! [`GuidedTasks`] supplies the journal: each operation is stored before it runs, a stop voids all earlier plans, and
-//! an operation that was cut short stays unknown until evidence settles it. The rules are one pure function,
+//! You supply an [`Actuator`], which observes and acts, and a [`GuidedPolicy`], which decides what a goal may do.
+//! [`GuidedTasks`] stores each operation before it runs. Stopping a task invalidates all earlier plans. If an operation
+//! is interrupted, its outcome stays unknown until evidence settles it. All these rules are in one pure function,
 //! [`GuidedTask::apply`].
 //!
 //! ```
@@ -23,19 +24,20 @@
 //!
 //! # In an agent
 //!
-//! Add `GuidedPlugin::new(move |log| GuidedTasks::builder(log, actuator, policy))`, and take the runtime with
+//! Add `GuidedPlugin::new(move |log| GuidedTasks::builder(log, actuator, policy))`, and get the runtime with
 //! `agent.port::<GuidedTasks>()`. The plugin uses the agent's store, recovers tasks on the agent's worker, and closes
-//! its own at shutdown.
+//! the tasks that it is running at shutdown.
 //!
-//! A policy that implements `GuidedPolicy` can also have `check_authorization`, which is asked before work and after
-//! each wait. Its `GuidedVerdict::Refuse(reason)` gives the caller `task.denied` with that reason.
+//! A `GuidedPolicy` can also implement `check_authorization`, which is called before work and after each wait. If it
+//! returns `GuidedVerdict::Refuse(reason)`, the caller gets `task.denied` with that reason.
 //!
-//! Give the builder a `driver` to have a function spawned whenever a task is created or resumed, to observe, plan and
-//! act. If it fails or panics, the task is paused, unless it is blocked.
+//! Give the builder a `driver`: a function that observes, plans and acts. It is spawned whenever a task is created or
+//! resumed. If the driver fails or panics, the task is paused, unless it is blocked.
 //!
-//! Pass `&task` to mean that task as you last saw it; if it has changed since, a transition fails with `task.conflict`.
-//! Pass `&owner` to mean the owner's unfinished task in whatever state it is. A store that does not sync each commit is
-//! refused, though `allow_volatile()` admits one in memory for tests.
+//! Pass `&task` to act on the task as you last saw it; if it has changed since, the transition fails with
+//! `task.conflict`. Pass `&owner` to act on the owner's unfinished task, whatever its state.
+//!
+//! The store must sync each commit. For tests, `allow_volatile()` allows an in-memory store.
 //!
 //! # States
 //!
@@ -43,24 +45,24 @@
 //! no failed task. An operation is `prepared`, `dispatched` or `unknown` (unresolved), or `succeeded`, `failed` or
 //! `cancelled`.
 //!
-//! Each owner has one unfinished task, across processes. A cancelled task with an unknown operation keeps that slot. A
-//! task may do what both its authorization and the actuator allow. Its **revision** rises by one with each transition,
-//! and its **epoch** when earlier plans become void.
+//! Each owner can have one unfinished task, across all processes. A cancelled task with an unknown operation still
+//! occupies that slot. A task may do only what both its authorization and the actuator allow. Its **revision** rises by
+//! one with each transition. Its **epoch** rises when earlier plans become invalid.
 //!
 //! # Stopping
 //!
 //! Five methods stop a task: `pause`, `close`, `cancel`, `revoke` and `complete`. Each stores the stop, aborts running
 //! work, and queues a cleanup for the actuator with that reason. Call `close_all` before the process ends.
 //!
-//! If the store fails during a stop, the work is aborted at once, and the call is tried again for up to ten seconds. If
-//! the stop cannot be stored, the runtime is poisoned (`task.storage_uncertain`): it takes reads and stops, but no work
-//! for any owner. Report `is_poisoned()` in your health check, and replace it or restart.
+//! If the store fails during a stop, the work is aborted at once, and the write is retried for up to ten seconds. If
+//! the stop still cannot be stored, the runtime is poisoned (`task.storage_uncertain`): it accepts reads and stops, but
+//! no work for any owner. Report `is_poisoned()` in your health check, and replace the runtime or restart.
 //!
 //! # Recovery
 //!
-//! The runtime that created or resumed a task holds its lease, and only that one can work on it. The task is recovered
-//! once the store proves the holder dead or the lease expires, never because another process has started. `run` looks
-//! for such tasks every five seconds, and nothing resumes by itself.
+//! The runtime that created or resumed a task holds its lease, and only that runtime can work on the task. The task is
+//! recovered once the lease expires or the store proves that the holder is dead. Starting another process does not
+//! trigger recovery. `run` looks for such tasks every five seconds. A recovered task never resumes by itself.
 //!
 //! | Left with | Do |
 //! | --- | --- |
@@ -68,8 +70,8 @@
 //! | One that cannot be read back | `revoke`, then `acknowledge`. It stays unknown, and the slot is free. |
 //! | `task.quarantined`: a record that parses but is not valid | Look at it in `history`, then `acknowledge_quarantine`. Until then it holds the slot. |
 //!
-//! `add_evidence` appends what the policy's `check_evidence` accepts, which by default is nothing. Over HTTP, give the
-//! runtime a `driver`, since no route observes or acts.
+//! `add_evidence` stores evidence only if the policy's `check_evidence` accepts it, and the default accepts none. To
+//! serve guided tasks over HTTP, give the runtime a `driver`, because no route observes or acts.
 
 mod actuator;
 mod choice;

@@ -167,7 +167,8 @@ impl GuidedTask {
             Transition::Acknowledge => {
                 if !self.revoked || !self.has_unknown_outcome() || self.acknowledged {
                     return Err(wrong_state(
-                        "only a revoked task's unknown operation can be acknowledged, and only once; reconcile or revoke",
+                        "an operation can be acknowledged only once, and only if its outcome is unknown and its task \
+                         is revoked; reconcile the operation, or revoke the task first",
                     ));
                 }
                 self.fence();
@@ -202,7 +203,7 @@ impl GuidedTask {
         if self.used.contains(&digest) {
             return Err(Error::new(
                 "task.replay",
-                format!("the operation id `{}` is used; choose another", proposal.id),
+                format!("the operation id `{}` is already in use; choose another", proposal.id),
             ));
         }
         self.require_resolved()?;
@@ -262,7 +263,8 @@ impl GuidedTask {
             || proposal.authorization != allowed.id
             || !allowed.capabilities.contains(&proposal.capability)
         {
-            let message = "the task is not authorized for this action; keep to its authorization and capabilities";
+            let message = "the task is not authorized for this action; use an action that its authorization and \
+                           capabilities allow";
             return Err(Error::new("task.action_denied", message));
         }
         let seen = self.observation.as_ref().map(|seen| (seen.version, seen.input_revision));
@@ -294,7 +296,7 @@ impl GuidedTask {
 
     fn require_resolved(&self) -> Result<()> {
         if self.operation_status() == Some(OperationStatus::Prepared) {
-            return Err(busy("an operation is prepared"));
+            return Err(busy("an operation is prepared and has not run yet"));
         }
         self.require_known()
     }

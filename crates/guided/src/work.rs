@@ -198,8 +198,9 @@ impl GuidedTasks {
             tasks.finish_cleanups(&target.owner).await?;
             let Loaded { head, task, .. } = tasks.load_recovered(&target).await?;
             let unknown = task.operation.clone().filter(|operation| operation.status == OperationStatus::Unknown);
-            let proposal =
-                unknown.ok_or_else(|| wrong_state("the task has no unknown operation; read it again"))?.proposal;
+            let proposal = unknown
+                .ok_or_else(|| wrong_state("no operation has an unknown outcome; read the task again"))?
+                .proposal;
             tasks.require_authorized(&task, head.now).await?;
 
             let permit = tasks.permit(&task, task.epoch + 1)?;
@@ -210,7 +211,10 @@ impl GuidedTasks {
             let finding = match permit.read(&task, tasks.0.settings.actuator.read_back(call)).await {
                 Ok(finding) => finding,
                 Err(error) => {
-                    tracing::warn!(task = %task.id, operation = %id, %error, "an operation was not read back");
+                    tracing::warn!(
+                        task = %task.id, operation = %id, %error,
+                        "could not read back an operation's outcome"
+                    );
                     Finding::Unknown
                 }
             };

@@ -58,17 +58,17 @@ async fn merger_ignores_repeats_and_refuses_what_does_not_fit() {
     for (fault, bad) in [
         ("leaves a gap", late),
         ("leaves a gap", empty.clone()),
-        ("is of another task", foreign),
-        ("other content", altered(&overlapping, |page| page.events[0].kind = TransitionKind::Resume)),
+        ("belongs to another task", foreign),
+        ("different content", altered(&overlapping, |page| page.events[0].kind = TransitionKind::Resume)),
         ("has a gap", altered(&overlapping, |page| drop(page.events.remove(2)))),
-        ("falling epoch", altered(&overlapping, |page| page.events[2].epoch = 0)),
-        ("falling epoch", altered(&next, |page| page.events[0].epoch = 0)),
+        ("epoch that decreases", altered(&overlapping, |page| page.events[2].epoch = 0)),
+        ("epoch that decreases", altered(&next, |page| page.events[0].epoch = 0)),
         ("event of another task", altered(&next, |page| page.events[0].task = "0".repeat(32).parse().unwrap())),
         ("does not fit the task's revision", altered(&next, |page| page.task.revision = 5)),
         ("not its last event", altered(&next, |page| drop(page.events.pop()))),
-        ("ends unlike its task", altered(&next, |page| page.task.status = GuidedStatus::Active)),
+        ("differs from the task", altered(&next, |page| page.task.status = GuidedStatus::Active)),
         ("schema version", altered(&next, |page| page.task.schema_version = 2)),
-        ("alters the task", altered(&early, |page| page.task.has_unknown_outcome = true)),
+        ("changes the task", altered(&early, |page| page.task.has_unknown_outcome = true)),
     ] {
         let message = feed.merge(&bad).unwrap_err().to_string();
         assert!(message.contains(fault), "{message}, not {fault}");
