@@ -1,6 +1,8 @@
-//! Short facts that an agent keeps for an owner, and is shown in that owner's later sessions.
+//! Lets an agent remember short facts about an owner, such as preferences. The model sees them in that owner's later
+//! sessions.
 //!
-//! The plugin [`Notes`] gives the model the tools `remember` and `forget`, and gives the host a [`Notebook`].
+//! Turn on the `notes` feature of `keelwork`, and add the plugin [`Notes`]. The model gets the tools `remember` and
+//! `forget`, and your code manages the notes through [`Notebook`].
 //!
 //! ```
 //! use keelwork_conformance::{Step, rig::scripted};

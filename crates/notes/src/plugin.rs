@@ -15,10 +15,10 @@ use crate::{Notebook, tools};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NotesOptions {
-    /// The most notes that an owner has. One more is refused, and none is ever dropped to make room.
+    /// The maximum number of notes per owner. Further notes are refused; old ones are never dropped to make room.
     #[schemars(range(min = 1))]
     pub max_notes: usize,
-    /// The most characters in a note.
+    /// The maximum number of characters in a note.
     #[schemars(range(min = 1))]
     pub max_chars: usize,
 }
