@@ -1,4 +1,8 @@
-//! A signed webhook when something begins to wait for a person, or when a call's outcome becomes unknown.
+//! Sends a signed webhook when an agent starts waiting for a person, such as for an approval, or when a tool call's
+//! outcome becomes unknown.
+//!
+//! Turn on the `notify` feature of `keelwork`, put the signing secret in `KEELWORK_WEBHOOK_SECRET`, and add the plugin
+//! [`Notifier`]:
 //!
 //! ```no_run
 //! # fn build(builder: keelwork_sdk::AgentBuilder) -> keelwork_sdk::AgentBuilder {
@@ -19,8 +23,9 @@
 //!
 //! The other type is `call.unknown`, whose `kind` is `unknown` and which has no `wait`.
 //!
-//! Notices are derived from the store, so a crash loses none, and what happened while no notifier ran is sent when one
-//! starts. Each is sent until the receiver answers 2xx or the matter is settled. A repeat has the same `webhook-id`.
+//! Notices are derived from the store, so a crash loses none. Those that arose while no notifier was running are sent
+//! when one starts. Each notice is retried, with the same `webhook-id`, until the receiver answers 2xx or the wait or
+//! call is resolved.
 
 mod notice;
 mod outbox;
@@ -45,11 +50,11 @@ const CONCURRENCY: usize = 16;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NotifyOptions {
-    /// Where notices are posted. It must be `https`, unless it is on this machine.
+    /// The URL that notices are posted to. It must be `https`, unless it points to this machine.
     pub url: String,
     /// The environment variable that holds the signing secret: `whsec_` and then at least 24 random bytes in base64.
     pub secret_env: String,
-    /// The milliseconds between two looks at the store.
+    /// How often to poll the store, in milliseconds.
     #[schemars(range(min = 1))]
     pub poll_ms: u32,
 }

@@ -21,9 +21,10 @@ pub(crate) struct Receiver {
 
 /// No error quotes the URL, which may hold a token.
 pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).map_err(|cause| format!("`url` is not a URL ({cause}); give the webhook's"))?;
+    let url =
+        Url::parse(text).map_err(|cause| format!("`url` is not a URL ({cause}); set it to the webhook's address"))?;
     let is_private = url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url);
-    if is_private { Ok(url) } else { Err("`url` must be https, unless it is on this machine".into()) }
+    if is_private { Ok(url) } else { Err("`url` must be https, unless it points to this machine".into()) }
 }
 
 impl Receiver {
@@ -33,7 +34,7 @@ impl Receiver {
         let key = secret.expose().trim().trim_start_matches("whsec_");
         let signer = Webhook::new(key).ok().filter(|_| key.len() >= MIN_SECRET_CHARS).ok_or_else(|| {
             let remedy = "make one with `echo whsec_$(openssl rand -base64 32)`";
-            invalid(format!("the webhook's secret is not at least 24 bytes in base64; {remedy}"))
+            invalid(format!("the webhook's secret must be at least 24 bytes, encoded in base64; {remedy}"))
         })?;
         let builder = Connector::from_env().client_for(&url).await.map_err(invalid)?;
         let client = builder.timeout(TIMEOUT).build().map_err(|cause| invalid(root_cause(&cause)))?;
