@@ -1,6 +1,8 @@
-//! Plumbing that Keelwork's plugins share. A part that needs a library of its own is a feature.
+//! Code that Keelwork's plugins share, such as an HTTP client, JSON Schema validation and secret redaction.
 //!
-//! A plugin of your own may use it as ours do.
+//! Depend on this crate only if you are writing a plugin; `keelwork` re-exports the parts that applications use. Pick
+//! the module that you need from the list below. Modules with extra dependencies are behind the cargo features
+//! `guardrail`, `http`, `media`, `schema`, `secrets`, `spelling`, `text` and `tls`.
 
 pub mod estimate;
 #[cfg(feature = "guardrail")]

@@ -50,10 +50,13 @@ pub fn is_secret_header(name: &str) -> bool {
 /// The first fault and its remedy. No header's value is quoted.
 pub fn check(options: &ProviderOptions) -> Result<(), String> {
     if let Some(field) = RESERVED_FIELDS.into_iter().find(|field| has(&options.body, field)) {
-        return Err(format!("`body.{field}` is written by the protocol; remove it"));
+        return Err(format!("`body.{field}` is set by Keelwork and cannot be overridden; remove it"));
     }
     if let Some(field) = CHAT_SEARCH_FIELDS.into_iter().find(|field| options.body.contains_key(*field)) {
-        return Err(format!("`body.{field}` lets the provider search; use a hosted tool, or the endpoint's `body`"));
+        return Err(format!(
+            "`body.{field}` turns on the provider's web search, which is not allowed here; \
+             use a hosted tool, or set it in the endpoint's `body`"
+        ));
     }
     if let Some(field) = LIMIT_FIELDS.into_iter().find(|field| has(&options.body, field)) {
         return Err(format!("`body.{field}` sets the output limit; use the setting `max_output_tokens`"));
@@ -71,13 +74,16 @@ fn has(body: &Map<String, Value>, path: &str) -> bool {
 
 fn check_header(name: &str, value: &str) -> Result<(), String> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_') {
-        Err(format!("{name:?} is not a header's name; use letters, digits and hyphens"))
+        Err(format!("{name:?} is not a valid header name; use letters, digits and hyphens"))
     } else if RESERVED_HEADERS.iter().any(|reserved| reserved.eq_ignore_ascii_case(name)) {
         Err(format!("the header `{name}` is written by the HTTP client; remove it"))
     } else if is_secret_header(name) {
-        Err(format!("the header `{name}` may hold a secret, and options are stored; use the endpoint's `headers_env`"))
+        Err(format!(
+            "the header `{name}` may hold a secret, which would be stored with these options; \
+             use the endpoint's `headers_env`"
+        ))
     } else if value.contains(char::is_control) {
-        Err(format!("the value of the header `{name}` holds a control character; remove it"))
+        Err(format!("the value of the header `{name}` contains a control character; remove it"))
     } else {
         Ok(())
     }

@@ -166,7 +166,7 @@ fn about(ports: &Ports, subject: Subject) -> impl Iterator<Item = &Arc<Guardrail
 async fn ask(guardrail: &Guardrail, request: GuardRequest) -> Result<Guarded> {
     let rules = guardrail.rules();
     let failure = |how: &str| {
-        tracing::warn!(guardrail = rules.name, "a guardrail {how}, so its text is refused");
+        tracing::warn!(guardrail = rules.name, "a guardrail {how}, so the text that it was checking is refused");
         Error::new("hook.failed", format!("the guardrail `{}` {how}", rules.name))
     };
     match tokio::time::timeout(rules.timeout, hook::attempt("guardrail", guardrail.check(request))).await {

@@ -51,7 +51,7 @@ fn from_pattern(
     let regex = Regex::new(pattern).map_err(|cause| invalid(&cause))?;
     let syntax = regex_syntax::parse(pattern).map_err(|cause| invalid(&cause))?;
     if syntax.properties().minimum_len() == Some(0) {
-        return Err(invalid(&"it can match empty text; make it need at least one character"));
+        return Err(invalid(&"it can match empty text; make it match at least one character"));
     }
     let guardrail = Guardrail::new(name, move |request| ready(Ok(check(&regex, &request.text))));
     Ok(match longest_match(&syntax) {

@@ -96,7 +96,9 @@ impl Connector {
             let folder = self.root_folder.clone();
             let loading = tokio::task::spawn_blocking(move || tls::roots_in(file.as_deref(), folder.as_deref()));
             let roots = loading.await.map_err(|cause| cause.to_string())?;
-            roots.map(trusting).map_err(|cause| format!("{cause}; install the system's, or set SSL_CERT_FILE"))
+            roots
+                .map(trusting)
+                .map_err(|cause| format!("{cause}; install the system's CA certificates, or set SSL_CERT_FILE"))
         };
         self.tls.get_or_try_init(load).await
     }

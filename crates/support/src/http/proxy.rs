@@ -83,7 +83,7 @@ impl Proxies {
         let url = Url::parse(&format!("{scheme}{}", text.trim())).ok();
         // A path is what is left of a password with an unencoded slash.
         url.filter(|url| matches!(url.path(), "" | "/") && intercept(url).is_some()).ok_or(
-            "is not a proxy's URL; write it like `http://user:password@proxy.example:3128` or \
+            "is not a valid proxy URL; write it like `http://user:password@proxy.example:3128` or \
              `socks5h://proxy.example:1080`, with special characters percent-encoded",
         )
     }

@@ -95,7 +95,7 @@ fn inspect(name: &str, bytes: Bytes) -> Result<Media> {
     let is_m4a = promised == Some(MediaKind::Audio) && bytes.get(4..8) == Some(b"ftyp");
     let format = detect(&bytes).or(is_m4a.then_some(MediaType::M4a)).unwrap_or(MediaType::Text);
     if let (MediaType::Text, Some(kind)) = (format, promised) {
-        return Err(damaged(kind, "its content is not what its name says"));
+        return Err(damaged(kind, "its content does not match its file extension"));
     }
     match format.kind() {
         MediaKind::Image => picture::image(bytes).map(Media::from),
@@ -166,7 +166,10 @@ fn text_file(bytes: &[u8]) -> Result<Media> {
     // A source that was cut at the limit may end within a character.
     MediaKind::Text.check_size(bytes.len())?;
     if let Some(line) = decoded.first_bad_line() {
-        return Err(damaged(MediaKind::Text, &format!("line {line} is not text in the encoding of the rest")));
+        return Err(damaged(
+            MediaKind::Text,
+            &format!("line {line} is not valid in the encoding that the rest of the file uses"),
+        ));
     }
     estimate::text_file(decoded.with_lf())
 }

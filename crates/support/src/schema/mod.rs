@@ -156,7 +156,9 @@ fn count_patterns(schema: &Value) -> usize {
 fn fault_in_schema(error: &ValidationError<'_>) -> String {
     let message = match error.kind() {
         ValidationErrorKind::Referencing(cause) => {
-            format!("a reference names nothing in this schema, and other documents are never fetched ({cause})")
+            format!(
+                "a reference does not resolve within this schema, and external documents are never fetched ({cause})"
+            )
         }
         ValidationErrorKind::Format { format } if format == "regex" => {
             "the pattern is malformed, or too large when compiled".into()

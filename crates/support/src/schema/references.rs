@@ -46,7 +46,8 @@ impl References {
         }
         if links.iter().any(|link| chains.length(link.target, MAX_CHAIN).is_none()) {
             return Err(format!(
-                "a `$ref` leads back to itself, or through more than {MAX_CHAIN} subschemas, without going into the value"
+                "a `$ref` leads back to itself, or through more than {MAX_CHAIN} subschemas, without descending into a \
+                 property or item"
             ));
         }
         let named = |link: &Link<'_>| Some((link.text.to_owned(), pointers.get(&ptr::from_ref(link.target))?.clone()));

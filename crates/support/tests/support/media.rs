@@ -101,7 +101,7 @@ fn each_refusal_names_the_file_and_the_cause() {
     let padded = |start: Vec<u8>| [start, vec![0; MediaKind::MAX_BYTES]].concat();
     for (name, bytes, code, cause) in [
         ("a.txt", Vec::new(), "file.empty", "is empty"),
-        ("a.pdf", b"<html>Please sign in".to_vec(), "file.damaged", "not what its name says"),
+        ("a.pdf", b"<html>Please sign in".to_vec(), "file.damaged", "match its file extension"),
         ("a.pdf", pdf(0), "file.damaged", "no pages"),
         ("a.wav", wav(0), "file.damaged", "the audio file is damaged"),
         ("a.docx", b"PK\x03\x04\x14\0\0\0".to_vec(), "file.unsupported", "convert it"),

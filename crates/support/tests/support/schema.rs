@@ -76,7 +76,7 @@ fn what_cannot_be_checked_is_refused_with_its_place() {
         (json!({"required": true}), r#"`required`: value is not of type "array""#),
         (json!({"multipleOf": 0}), "`multipleOf`: value is less than or equal to the minimum of 0"),
         (json!({"pattern": "("}), "`pattern`: the pattern is malformed"),
-        (json!({"$ref": "#/$defs/missing"}), "names nothing in this schema"),
+        (json!({"$ref": "#/$defs/missing"}), "does not resolve within this schema"),
         (json!({"$schema": "https://example.com/own"}), "example.com/own"),
         (json!({"anyOf": [{"$ref": "#"}]}), "leads back to itself"),
         (chain(40, |next| next), "more than 32 subschemas"),
