@@ -1,7 +1,10 @@
-//! Language models over five protocols, with routing, retries, credentials and prices.
+//! Connects Keelwork agents to language model providers, and handles routing, retries, credentials and prices.
 //!
-//! [`Models`] is a plugin that gives an agent its [`Model`](keelwork_core::model::Model). It also builds a [`Client`],
-//! which needs no agent:
+//! `keelwork::standard()` already includes this crate's plugin, and `keelwork::models` re-exports the crate. Use these
+//! types to add your own endpoint, or to call a model without an agent.
+//!
+//! Start with [`Models`], the plugin that gives an agent its [`Model`](keelwork_core::model::Model). It also builds a
+//! [`Client`], which works without an agent:
 //!
 //! ```
 //! use keelwork_models::{Endpoint, Message, ModelRequest, Models, Result, StreamEvent};
@@ -33,8 +36,8 @@
 //! ```
 //!
 //! A model is named `provider:id`. The providers `anthropic`, `openai`, `google`, `openrouter`, `groq`, `deepseek`,
-//! `ollama` and `llamacpp` are built in, as are the clouds `bedrock`, `vertex` and `azure`. Any other is an
-//! [`Endpoint`]. Each [`Protocol`] and each [`Cloud`] is a cargo feature.
+//! `ollama` and `llamacpp` are built in, as are the clouds `bedrock`, `vertex` and `azure`. To use any other provider,
+//! add an [`Endpoint`]. Each [`Protocol`] and each [`Cloud`] has a cargo feature that turns it on.
 
 // The protocols share their building blocks, and no single one uses them all.
 #![cfg_attr(not(all(feature = "azure", feature = "bedrock", feature = "vertex")), allow(dead_code, unused_imports))]

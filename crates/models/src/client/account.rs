@@ -55,7 +55,10 @@ impl Shared {
         let (upstreams, keyring) = match &account.key {
             Some(key) => self.paid_with(key, account, &providers)?,
             None if account.url.is_some() => {
-                return Err(invalid("it has a `url` and no key, and the agent's key goes to no other server".into()));
+                return Err(invalid(
+                    "it has a `url` but no key; add a key, because the agent's own key is never sent to that server"
+                        .into(),
+                ));
             }
             None => (self.upstreams.clone(), self.keyring.clone()),
         };
@@ -81,13 +84,13 @@ impl Shared {
     ) -> Result<(Vec<Arc<Upstream>>, Arc<Keyring>)> {
         let provider = providers[0];
         if let Some(other) = providers.iter().find(|other| **other != provider) {
-            return Err(invalid(format!("its key is for `{provider}`, so it cannot have a model of `{other}`")));
+            return Err(invalid(format!("its key is for `{provider}`, so it cannot use a model from `{other}`")));
         }
         if key.expose().trim().is_empty() {
             return Err(invalid("its key is empty".into()));
         }
         if self.options.backend_of(&account.model).is_some() {
-            return Err(invalid(format!("`{provider}` is no server, so it takes no key")));
+            return Err(invalid(format!("`{provider}` is a custom backend, which takes no key; remove the key")));
         }
         let endpoint = self.endpoint_with(key, account.url.as_deref(), provider)?;
         let mut secrets = self.transport.secrets().to_vec();

@@ -38,7 +38,7 @@ impl Shared {
         let body = self.send(upstream, &upstream.name, &url, None).await?.bytes(MAX_LISTING).await;
         let models = body.and_then(|body| {
             read(&body, upstream.protocol()).ok_or_else(|| {
-                Fault::new(ModelErrorKind::InvalidRequest, format!("{url} gave no list of models"))
+                Fault::new(ModelErrorKind::InvalidRequest, format!("{url} did not return a list of models"))
                     .remedy("check the endpoint's `url` and `protocol`")
             })
         });

@@ -139,8 +139,8 @@ fn text_bytes(request: &ModelRequest) -> u64 {
 
 fn overflow(route: &Route, window: u32) -> Error {
     ModelErrorKind::ContextOverflow.error(format!(
-        "{}: the prompt does not fit the context window of {window} tokens that Ollama gives this model, and Ollama \
-         would answer a part of it; start Ollama with a larger `OLLAMA_CONTEXT_LENGTH`, or shorten the conversation",
+        "{}: the prompt does not fit the context window of {window} tokens that Ollama gives this model, so Ollama \
+         would silently truncate it; start Ollama with a larger `OLLAMA_CONTEXT_LENGTH`, or shorten the conversation",
         route.target.name.escape_debug()
     ))
 }

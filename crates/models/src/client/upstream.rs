@@ -146,7 +146,9 @@ impl Upstream {
             None => "`api_key_env`".into(),
         };
         if self.is_namesake {
-            format!("set {variables}, or give the endpoint another name: a login for `{name}` goes to no other `url`")
+            format!(
+                "set {variables}, or rename the endpoint, because a login for `{name}` is never sent to a custom `url`"
+            )
         } else {
             format!("set {variables}, or run `keelwork login {name}`")
         }
@@ -226,7 +228,9 @@ fn link(
     }
     for (name, variable) in &endpoint.headers_env {
         let shown = if may_be_a_key(variable) { "the variable that `headers_env` names" } else { variable.as_str() };
-        let value = environment.get(variable).ok_or_else(|| format!("the header `{name}` needs {shown}; set it"))?;
+        let value = environment
+            .get(variable)
+            .ok_or_else(|| format!("the header `{name}` needs {shown}, which is not set; set it"))?;
         insert(&mut headers, name, &value)?;
     }
     let identity = endpoint.cloud.and_then(|cloud| cloud::identity(cloud, endpoint, &url, environment, transport));

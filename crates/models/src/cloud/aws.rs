@@ -44,8 +44,8 @@ impl Aws {
 impl Source for Aws {
     type Credential = Credential;
 
-    const REMEDY: &str = "set AWS_BEARER_TOKEN_BEDROCK to an API key, or sign in as for the `aws` command, such as \
-                          with AWS_PROFILE and `aws sso login`";
+    const REMEDY: &str = "set AWS_BEARER_TOKEN_BEDROCK to an API key, or sign in as you would for the `aws` command, \
+                          for example with AWS_PROFILE and `aws sso login`";
 
     async fn find(&self, context: &Context) -> Result<Option<Found<Credential>>> {
         self.signer()?;

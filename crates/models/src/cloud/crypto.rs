@@ -45,7 +45,7 @@ fn rsa_sign(padding: &'static dyn RsaEncoding, pem: &[u8], message: &[u8]) -> Re
         Err(_) => return Err(Error::credential_invalid("the private key is not in PEM form, or is encrypted")),
     };
     let key =
-        key.map_err(|cause| Error::credential_invalid(format!("the private key is no usable RSA key ({cause})")))?;
+        key.map_err(|cause| Error::credential_invalid(format!("the private key is not a usable RSA key ({cause})")))?;
     let mut signature = vec![0; key.public().modulus_len()];
     let signed = key.sign(padding, &SystemRandom::new(), message, &mut signature);
     signed.map(|()| signature).map_err(|_| Error::unexpected("the private key failed to sign"))

@@ -109,7 +109,9 @@ impl<S: Source> Renewed<S> {
             Ok(Ok(Some(found))) => Ok(found),
             Ok(Ok(None)) => Err(Failure { text: "no credentials were found".into(), may_pass: false }),
             Ok(Err(error)) => Err(Failure::new("the credentials could not be loaded", &error)),
-            Err(_) => Err(Failure { text: format!("no credentials came within {TIMEOUT:?}"), may_pass: true }),
+            Err(_) => {
+                Err(Failure { text: format!("loading the credentials timed out after {TIMEOUT:?}"), may_pass: true })
+            }
         }
     }
 }

@@ -14,7 +14,7 @@ const MAX_TIMEOUT_SECONDS: f64 = 86_400.0;
 /// The provider and the id in `provider:id`, if that provider exists.
 pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(&'a str, &'a str), String> {
     let Some((provider, id)) = name.split_once(':').filter(|(_, id)| !id.trim().is_empty()) else {
-        return Err(format!("{name:?} is not a model's name; write `provider:id`, such as `ollama:llama3.1:8b`"));
+        return Err(format!("{name:?} is not a valid model name; write `provider:id`, such as `ollama:llama3.1:8b`"));
     };
     let is_built_in = Row::named(provider).is_some() || options.cloud_of(provider).is_some();
     if is_built_in || options.endpoints.contains_key(provider) || options.backend_of(name).is_some() {
@@ -22,8 +22,9 @@ pub(crate) fn split_name<'a>(name: &'a str, options: &ModelsOptions) -> Result<(
     }
     if provider == "local" {
         return Err(format!(
-            "{name:?} runs inside the process, which this program was not built for; build `keelwork-cli` with \
-             `--features local`, or in your own program give `Models::backend` a `keelwork_local::LocalModel`"
+            "{name:?} is an in-process model, but this program was built without support for those; build \
+             `keelwork-cli` with `--features local`, or in your own program give `Models::backend` a \
+             `keelwork_local::LocalModel`"
         ));
     }
     let own = options.endpoints.keys().chain(options.backends.0.keys()).map(String::as_str);
@@ -84,7 +85,7 @@ fn protocol_of(provider: &str, options: &ModelsOptions) -> Protocol {
 fn endpoint_faults(name: &str, endpoint: &Endpoint) -> Vec<String> {
     let mut faults = Vec::new();
     if name.is_empty() || name.contains(':') {
-        faults.push("a provider's name cannot be empty or hold a colon; rename it".to_owned());
+        faults.push("a provider name cannot be empty or contain a colon; rename it".to_owned());
     }
     let cloud = Cloud::of(name, Some(endpoint));
     faults.extend(cloud_faults(cloud, endpoint));
@@ -100,19 +101,19 @@ fn endpoint_faults(name: &str, endpoint: &Endpoint) -> Vec<String> {
     }
     for header in endpoint.headers.keys().chain(endpoint.headers_env.keys()).chain(&endpoint.api_key_header) {
         if HeaderName::try_from(header).is_err() {
-            faults.push(format!("{header:?} is not a header's name; use letters, digits and hyphens"));
+            faults.push(format!("{header:?} is not a valid header name; use letters, digits and hyphens"));
         }
     }
     for (header, value) in &endpoint.headers {
         if HeaderValue::from_str(value.expose()).is_err() {
-            faults.push(format!("the value of the header {header:?} holds a control character; remove it"));
+            faults.push(format!("the value of the header {header:?} contains a control character; remove it"));
         }
     }
     for field in RESERVED_FIELDS.into_iter().filter(|field| endpoint.body.contains_key(*field)) {
-        faults.push(format!("`body.{field}` is written by the protocol; remove it"));
+        faults.push(format!("`body.{field}` is set by Keelwork and cannot be overridden; remove it"));
     }
     if endpoint.body.get("toolConfig").is_some_and(|config| config.get("tools").is_some()) {
-        faults.push("`body.toolConfig.tools` is written by the protocol; remove it".to_owned());
+        faults.push("`body.toolConfig.tools` is set by Keelwork and cannot be overridden; remove it".to_owned());
     }
     if endpoint.body.get("tools").is_some_and(|tools| !tools.is_array()) {
         faults.push("`body.tools` is not a list; make it one".to_owned());
@@ -128,7 +129,8 @@ fn cloud_faults(cloud: Option<Cloud>, endpoint: &Endpoint) -> Vec<String> {
         None => true,
     };
     let unspoken = endpoint.protocol.filter(|protocol| !is_spoken(protocol));
-    let unspoken = unspoken.map(|protocol| format!("its cloud does not speak `{protocol}`; remove `protocol`"));
+    let unspoken =
+        unspoken.map(|protocol| format!("this endpoint's cloud does not support `{protocol}`; remove `protocol`"));
     let misplaced = [
         ("region", endpoint.region.is_some() && !matches!(cloud, Some(Cloud::Bedrock | Cloud::Vertex))),
         ("project", endpoint.project.is_some() && cloud != Some(Cloud::Vertex)),
@@ -136,6 +138,7 @@ fn cloud_faults(cloud: Option<Cloud>, endpoint: &Endpoint) -> Vec<String> {
         ("instance_metadata", endpoint.instance_metadata.is_some() && cloud.is_none()),
     ];
     let misplaced = misplaced.into_iter().filter(|(_, is_misplaced)| *is_misplaced);
-    let misplaced = misplaced.map(|(option, _)| format!("`{option}` means nothing to it; remove that, or set `cloud`"));
+    let misplaced =
+        misplaced.map(|(option, _)| format!("`{option}` does not apply to this endpoint; remove it, or set `cloud`"));
     misplaced.chain(unspoken).collect()
 }

@@ -102,7 +102,7 @@ impl Cloud {
                 let project = endpoint.project.clone();
                 let project = project.or_else(|| variable(&["GOOGLE_CLOUD_PROJECT", "ANTHROPIC_VERTEX_PROJECT_ID"]));
                 let project =
-                    project.ok_or("it has no project; set GOOGLE_CLOUD_PROJECT, or the endpoint's `project`")?;
+                    project.ok_or("no project is set; set GOOGLE_CLOUD_PROJECT, or the endpoint's `project`")?;
                 let region =
                     endpoint.region.clone().or_else(|| variable(&["GOOGLE_CLOUD_LOCATION", "CLOUD_ML_REGION"]));
                 let region = checked_region(region.as_deref().unwrap_or("global"))?;
@@ -114,8 +114,8 @@ impl Cloud {
                 endpoint.api_key_header.get_or_insert_with(|| "api-key".into());
                 let resource = endpoint.url.clone().or_else(|| variable(&["AZURE_OPENAI_ENDPOINT"]));
                 let resource = resource.ok_or(
-                    "it has no address; set AZURE_OPENAI_ENDPOINT, such as `https://NAME.openai.azure.com`, or give \
-                     the endpoint a `url` and `cloud = \"azure\"`",
+                    "no URL is set; set AZURE_OPENAI_ENDPOINT, such as `https://NAME.openai.azure.com`, or give the \
+                     endpoint a `url` and `cloud = \"azure\"`",
                 )?;
                 // The portal shows a resource's address with no path.
                 let is_bare = Url::parse(&resource).is_ok_and(|url| url.parsed().path() == "/");
@@ -127,7 +127,7 @@ impl Cloud {
     }
 }
 
-pub(crate) const NO_AWS_REGION: &str = "it has no region; set AWS_REGION, or the endpoint's `region`";
+pub(crate) const NO_AWS_REGION: &str = "no region is set; set AWS_REGION, or the endpoint's `region`";
 
 impl fmt::Display for Cloud {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -81,7 +81,7 @@ pub struct OAuthClient {
     /// The scopes to ask for. Many servers issue a refresh token only with `offline_access`.
     #[serde(default)]
     pub scopes: Vec<String>,
-    /// The port of the client's redirect address, `http://127.0.0.1:PORT/callback`. Else any free one.
+    /// The port of the client's redirect address, `http://127.0.0.1:PORT/callback`. Defaults to a free port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub redirect_port: Option<u16>,
 }
@@ -94,7 +94,7 @@ pub struct Endpoint {
     /// The base URL, up to and including the version, such as `http://127.0.0.1:11434/v1`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// What it speaks. The default is `openai-chat`.
+    /// The API protocol. The default is `openai-chat`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
     /// The cloud whose addresses and credentials it uses. The protocol `bedrock` implies that cloud.
@@ -134,19 +134,19 @@ pub struct Endpoint {
     /// More fields for every request's body, merged recursively. `tools` adds to the agent's tools.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub body: Map<String, Value>,
-    /// The most requests that it is sent at once, in place of the general limit.
+    /// This endpoint's limit on concurrent requests, overriding the general one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_concurrent_requests: Option<NonZeroU32>,
-    /// Set to false to ask for whole replies.
+    /// Set to false to turn off streaming.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<bool>,
-    /// Set to false if its models take text alone. Each image is then sent as a line that names it.
+    /// Set to false if its models accept only text. Each image is then replaced by a line that names it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<bool>,
-    /// When it is asked to enforce an output schema.
+    /// When to ask the server to enforce an output schema.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<SchemaSupport>,
-    /// `openai-chat`: what it calls the output limit.
+    /// `openai-chat`: the request field for the output limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens_field: Option<MaxTokensField>,
     /// `openai-chat`: set to false if it refuses `stream_options`.
@@ -155,8 +155,8 @@ pub struct Endpoint {
     /// `openai-chat`: set to true if call ids must be nine letters or digits, as Mistral's must.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub short_call_ids: Option<bool>,
-    /// `openai-chat`: set to true if the user and the assistant must take turns. Messages in a row are then joined. The
-    /// default is true for `llamacpp`, and any other server is taken at its word once it refuses a request for that.
+    /// `openai-chat`: set to true if user and assistant messages must alternate. Consecutive messages are then merged.
+    /// It is on for `llamacpp`, and turns on when any other server rejects a request for this reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alternate_roles: Option<bool>,
     /// Whether the prompt is marked for caching. The default is true for `anthropic`, for Claude over `openai-chat`, for

@@ -39,28 +39,28 @@ pub struct ModelsOptions {
     /// The model for the role `fast`, if not the default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fast_model: Option<String>,
-    /// The model to ask when another is out of retries or out of quota.
+    /// The model to use when another runs out of retries or quota.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback_model: Option<String>,
-    /// How hard to reason, unless a request says.
+    /// The default reasoning effort.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,
-    /// The sampling temperature, unless a request says.
+    /// The default sampling temperature.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = 2))]
     pub temperature: Option<f64>,
-    /// The most tokens in a reply, unless a request says.
+    /// The default token limit for a reply.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_output_tokens: Option<u32>,
-    /// How often a failed request is sent again. If it is not set, `retry_seconds` decides.
+    /// How many times to retry a failed request. If it is not set, `retry_seconds` decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_retries: Option<u32>,
-    /// How long to keep sending a request that the provider does not accept. It has no effect if `max_retries` is set.
+    /// How long to keep retrying a request that the provider does not accept. It has no effect if `max_retries` is set.
     pub retry_seconds: u32,
     /// The pause before the first retry, in milliseconds. It doubles each time, up to 30 s, and is jittered.
     pub retry_delay_ms: u32,
-    /// The most requests that one endpoint is sent at once. Others wait their turn.
+    /// The limit on concurrent requests per endpoint. Further requests queue.
     pub max_concurrent_requests: NonZeroU32,
     /// How long a connection may take to open, TLS and proxy included.
     pub connect_timeout_seconds: f64,
@@ -78,8 +78,8 @@ pub struct ModelsOptions {
     pub prices: BTreeMap<String, Price>,
     /// Facts about models, by `provider:id`. They take precedence over the stored catalog and the built-in table.
     pub catalog: BTreeMap<String, ModelInfo>,
-    /// What requests ask for beyond the usual, by `provider` or by `provider:id`. A model's options take precedence
-    /// over its provider's, and a turn's over both.
+    /// Provider-specific request options, by `provider` or by `provider:id`. A model's options take precedence over its
+    /// provider's, and a turn's over both.
     pub options: BTreeMap<String, ProviderOptions>,
     #[serde(skip)]
     pub(crate) backends: Backends,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Price {
-    /// Prompt tokens that the cache had no part in.
+    /// Uncached prompt tokens.
     pub input: Usd,
     /// Reply tokens other than reasoning.
     pub output: Usd,
@@ -38,9 +38,9 @@ pub struct Price {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PriceTier {
-    /// It applies to a prompt of more tokens than this, cached ones included.
+    /// The tier applies to prompts with more tokens than this, cached ones included.
     pub above: u64,
-    /// Prompt tokens that the cache had no part in.
+    /// Uncached prompt tokens.
     pub input: Usd,
     /// Reply tokens, reasoning included.
     pub output: Usd,

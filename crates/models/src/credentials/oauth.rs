@@ -90,7 +90,7 @@ impl Keyring {
         let unusable = |text: String| Fault::new(Kind::Auth, text).remedy("log in again");
         let url = Url::parse(&token.token_url).map_err(|fault| unusable(format!("`token_url` {fault}")))?;
         if !url.is_https() && !url.is_loopback() {
-            return Err(unusable(format!("`token_url` is {url}, and a refresh token is sent only over https")));
+            return Err(unusable(format!("`token_url` is {url}, but a refresh token is sent only over https")));
         }
         let refresh = escape(token.refresh.expose()).to_string();
         let client = escape(&token.client_id);
@@ -106,7 +106,7 @@ impl Keyring {
         })?;
         // The parser's message could quote a token that is not yet known as a secret.
         let grant: Grant = serde_json::from_slice(&response.bytes(MAX_RESPONSE).await?)
-            .map_err(|_| unusable("the answer holds no access token".into()))?;
+            .map_err(|_| unusable("the response contains no access token".into()))?;
         let lifetime = grant.expires_in.as_u64().or_else(|| grant.expires_in.as_str()?.parse().ok());
         Ok(OAuthToken {
             access: grant.access_token,

@@ -32,7 +32,7 @@ impl Modality {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelInfo {
-    /// How many tokens it can attend to.
+    /// The context window, in tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u32>,
     /// The most tokens that it can write in one reply.
@@ -48,13 +48,13 @@ pub struct ModelInfo {
     /// model whose modalities are unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takes_audio: Option<bool>,
-    /// The efforts that it takes. Another becomes the nearest of these, and none is sent if the list is empty.
+    /// The supported reasoning efforts. Any other is rounded to the nearest. If empty, no effort is sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub efforts: Option<Vec<Effort>>,
     /// Whether it takes a temperature. If not, none is sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takes_temperature: Option<bool>,
-    /// Whether it can be made to call a tool. If not, it is asked to in words.
+    /// Whether it can be forced to call a tool. If not, the prompt asks it to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takes_forced_tool_choice: Option<bool>,
     /// Whether its reasoning is valid only while the system prompt, the tools and the earlier messages stay the same.

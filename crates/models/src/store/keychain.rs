@@ -128,7 +128,8 @@ fn save(entry: &keyring_core::Entry, entries: &Entries) -> Result<()> {
 }
 
 fn damaged() -> Error {
-    let message = "the keychain's entry does not hold credentials and was left as it is; delete it, or use another";
+    let message =
+        "the keychain entry does not contain valid credentials and was left unchanged; delete it, or use another entry";
     Error::new("config.damaged", message)
 }
 
@@ -136,7 +137,7 @@ fn damaged() -> Error {
 fn failed(verb: &str, cause: &KeyringError) -> Error {
     let reason = match cause {
         KeyringError::BadEncoding(_) | KeyringError::BadDataFormat(..) => return damaged(),
-        KeyringError::Ambiguous(_) => "several entries have its name; delete all but one".to_owned(),
+        KeyringError::Ambiguous(_) => "several entries have the same name; delete all but one".to_owned(),
         KeyringError::TooLong(..) => format!("{cause}; remove a credential, or use another store"),
         _ => format!("{cause}; check that the keychain is running and unlocked"),
     };

@@ -206,7 +206,7 @@ impl Origin {
         } else if tls::is_cause_of(cause) {
             server(format!("no TLS connection to {place}: {reason}"))
                 .retryable(false)
-                .remedy("check that it speaks https; to trust a private authority, set SSL_CERT_FILE")
+                .remedy("check that the server supports https; to trust a private CA, set SSL_CERT_FILE")
         } else if self.has_proxy {
             // The client tells of a proxy's 407 only in words.
             let kind =
@@ -215,7 +215,7 @@ impl Origin {
                 .remedy("check the proxy's URL, credentials and rules")
         } else {
             server(format!("cannot connect to the server at {place}: {reason}"))
-                .remedy("check the URL, and that it is running")
+                .remedy("check the URL, and that the server is running")
         }
     }
 }

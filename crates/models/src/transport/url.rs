@@ -26,7 +26,9 @@ impl Url {
         let has_secret_parameter =
             url.query_pairs().any(|(name, _)| SECRET_PARAMETERS.contains(&&*name.to_lowercase()));
         if url.authority().contains('@') || has_secret_parameter {
-            return Err("holds a credential, which would show in errors; move it to `api_key_env` or `headers_env`");
+            return Err(
+                "contains a credential, which would appear in errors; move it to `api_key_env` or `headers_env`",
+            );
         }
         Ok(Self(url))
     }

@@ -70,9 +70,9 @@ impl Adjustment {
             Self::NoTemperatureFrom(_) => "without the temperature",
             Self::NotThisEffort(_) => "with the nearest other effort",
             Self::NoEffort => "without the effort",
-            Self::NoForcedTool => "asking for the tool call in words",
+            Self::NoForcedTool => "asking for the tool call in the prompt",
             Self::NoSchemaBesideTools => "with the output schema enforced only once no tool can be called",
-            Self::NotThisSchema(_) => "with the output schema stated and not enforced",
+            Self::NotThisSchema(_) => "with the output schema in the prompt, not enforced",
             Self::NoStreamUsage => "without `stream_options`",
             Self::NoCacheMarkers => "without cache markers",
             Self::NoEncryptedReasoning => "without asking for encrypted reasoning",
@@ -82,7 +82,7 @@ impl Adjustment {
             Self::OutputLimit(_) | Self::CautiousLimit => "with a lower output limit",
             Self::DropStaleThinking => "letting the provider drop stale thinking",
             Self::NoThinkingBinding => "without `block_binding`",
-            Self::AlternateRoles => "with the user and the assistant taking turns",
+            Self::AlternateRoles => "with alternating user and assistant messages",
         }
     }
 }

@@ -87,7 +87,7 @@ impl<'a> Ask<'a> {
         let mut reminder = tool_choice.filter(|_| !takes_forcing).and_then(reminder_of);
         if reminder.is_some() {
             tool_choice = None;
-            warn("a forced tool choice, so it was asked for the call in words");
+            warn("a forced tool choice, so the prompt asks for the call instead");
         }
         let is_bedrock = target.endpoint.protocol == Some(Protocol::Bedrock);
         let is_claude_on_bedrock = is_bedrock && target.dialect.maker == Maker::Anthropic;

@@ -124,7 +124,7 @@ fn usual_remedy(kind: Kind) -> &'static str {
         Kind::RateLimited => "wait, or send fewer requests",
         Kind::ContextOverflow => "shorten the conversation, or use a model with a larger context window",
         Kind::Quota => "check the account's credit and limits",
-        Kind::Auth => "check the key and what it may use",
+        Kind::Auth => "check the key and its permissions",
         Kind::Blocked => "reword the prompt",
         Kind::ImageRejected => {
             "send it without images and files, or set `images = false` for the endpoint, or `takes_pdfs = false` for the model"

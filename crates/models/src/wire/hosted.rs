@@ -47,14 +47,15 @@ impl Target {
         let is_old_gemini = self.endpoint.protocol == Some(Protocol::Gemini) && !self.dialect.signs_calls;
         if is_old_gemini && !request.tools.is_empty() {
             return Err(hosted::unsupported(format!(
-                "{name} cannot have the hosted tool `{first}` beside other tools; use Gemini 3 or later, or no other tool"
+                "{name} cannot combine the hosted tool `{first}` with other tools; \
+                 use Gemini 3 or later, or remove the other tools"
             )));
         }
         let is_taken = |hosted: &HostedTool| request.tools.iter().any(|tool| tool.name() == hosted.name());
         match request.hosted_tools.iter().find(is_taken) {
-            Some(tool) => {
-                Err(hosted::unsupported(format!("`{tool}` names both a hosted tool and another; leave one out")))
-            }
+            Some(tool) => Err(hosted::unsupported(format!(
+                "`{tool}` is the name of both a hosted tool and a regular tool; remove one"
+            ))),
             None => Ok(()),
         }
     }

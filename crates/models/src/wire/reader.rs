@@ -110,7 +110,8 @@ fn read(target: &Target, draft: &mut Draft<'_>, event: Event<'_>) -> Result<(), 
         // The stream was cut within a field's name.
         Event::Stray(_) if b"data:".starts_with(bytes) || b"event:".starts_with(bytes) => Ok(()),
         Event::Stray(_) => {
-            let fault = Fault::new(ModelErrorKind::Server, format!("this is no model's reply: {}", page_text(&text)));
+            let fault =
+                Fault::new(ModelErrorKind::Server, format!("the response is not a model reply: {}", page_text(&text)));
             Err(fault.remedy("check the endpoint's `url` and `protocol`").accepted(false))
         }
     }

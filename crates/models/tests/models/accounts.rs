@@ -135,7 +135,7 @@ async fn account_that_could_send_a_key_astray_is_refused() {
     let client = models(server.endpoint().api_key(HOUSE_KEY)).build().await.unwrap();
     for (account, cause) in [
         (ModelAccount::new("lab:acme", " "), "key is empty"),
-        (ModelAccount::new("lab:acme", ACME_KEY).fallback_model("openai:gpt-5"), "a model of `openai`"),
+        (ModelAccount::new("lab:acme", ACME_KEY).fallback_model("openai:gpt-5"), "a model from `openai`"),
         (ModelAccount::new("nowhere:acme", ACME_KEY), "unknown provider"),
         (ModelAccount::new("lab:acme", ACME_KEY).url("not a url"), "its address"),
         (ModelAccount::with_agent_key("lab:acme").url(server.url()), "no key"),

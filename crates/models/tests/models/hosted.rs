@@ -120,8 +120,8 @@ async fn tools_that_a_model_cannot_have_are_refused_and_nothing_is_sent() {
     clashing.tools = [ToolDefinition::new("web_search", "Ours", json!({"type": "object"}))].into();
     for (protocol, request, cause) in [
         (OpenAiChat, offering(&[HostedTool::CodeExecution]), "lab:test has no hosted tool `code_execution`"),
-        (Gemini, old_gemini, "beside other tools"),
-        (Anthropic, clashing, "names both a hosted tool and another"),
+        (Gemini, old_gemini, "with other tools"),
+        (Anthropic, clashing, "both a hosted tool and a regular tool"),
     ] {
         let server = Server::replying([]).await;
         let error = server.client(protocol).await.reply(request).await.unwrap_err();

@@ -79,7 +79,7 @@ async fn an_endpoint_that_takes_a_providers_name_gets_nothing_from_its_login_or_
         let models = models(server.endpoint()).endpoint("openai", server.endpoint()).model("openai:m");
         let models = models.auth_store(store_with("openai", "from-the-store").await).credential_hook(Vault(host_key));
         let error = models.build().await.unwrap().reply(hello()).await.unwrap_err();
-        assert!(error.message().contains("set `api_key_env`, or give the endpoint another name"), "{error}");
+        assert!(error.message().contains("set `api_key_env`, or rename the endpoint"), "{error}");
     }
     let seen = server.seen();
     assert!(seen.len() == 2 && !format!("{seen:?}").contains("from-the"), "{seen:?}");

@@ -156,8 +156,8 @@ async fn options_that_would_leak_or_pass_a_check_are_refused_in_a_request_and_in
         (field("web_search_options", json!({})), "hosted tool"),
         (field("max_tokens", json!(9)), "max_output_tokens"),
         (field("generation_config", json!({"max_output_tokens": 9})), "max_output_tokens"),
-        (field("mcp_servers", json!([])), "written by the protocol"),
-        (field("additionalModelRequestFields", json!({"tools": []})), "written by the protocol"),
+        (field("mcp_servers", json!([])), "set by Keelwork"),
+        (field("additionalModelRequestFields", json!({"tools": []})), "set by Keelwork"),
         (field("generationConfig", json!({"maxOutputTokens": 9})), "max_output_tokens"),
     ] {
         let error = client.reply(with(options.clone())).await.unwrap_err();

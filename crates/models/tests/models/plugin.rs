@@ -56,18 +56,18 @@ fn every_fault_in_the_options_is_reported_together_without_quoting_a_secret() {
     let report = configured(options).resolve().unwrap_err().to_string();
     let faults = [
         "unknown provider `antropic`",
-        "`fast_model`: \"gpt\" is not a model's name",
+        "`fast_model`: \"gpt\" is not a valid model name",
         "`connect_timeout_seconds` is 0",
-        "is not a proxy's URL",
+        "is not a valid proxy URL",
         "unknown provider `nobody`",
         "`endpoints.a`: `url` is not an http",
-        "`endpoints.b`: `url` holds a credential",
+        "`endpoints.b`: `url` contains a credential",
         "not its value",
         "`endpoints.c`: it has no `url`",
-        "is not a header's name",
-        "holds a control character",
+        "is not a valid header name",
+        "contains a control character",
         "`body.messages`",
-        "`endpoints.d`: `url` holds a credential",
+        "`endpoints.d`: `url` contains a credential",
         "`endpoints.e`: `url` is not an http",
     ];
     faults.iter().for_each(|fault| assert!(report.contains(fault), "no {fault} in {report}"));
@@ -81,7 +81,10 @@ async fn a_missing_model_or_key_fails_the_build_and_names_the_remedy() {
         (json!({"model": "anthropic:x"}), "set ANTHROPIC_API_KEY, or run `keelwork login anthropic`"),
         (json!({"model": "ollama:x", "fallback_model": "google:x"}), "set GEMINI_API_KEY or GOOGLE_API_KEY"),
         (json!({"model": "groq:x", "endpoints": {"groq": {"api_key_env": "MINE"}}}), "set MINE,"),
-        (json!({"model": "ollama:x", "endpoints": {"ollama": {"headers_env": {"x-a": "MINE"}}}}), "needs MINE; set it"),
+        (
+            json!({"model": "ollama:x", "endpoints": {"ollama": {"headers_env": {"x-a": "MINE"}}}}),
+            "needs MINE, which is not set",
+        ),
     ];
     for (options, remedy) in remedies {
         let error = configured(options).resolve().unwrap().start().await.unwrap_err();

@@ -158,7 +158,10 @@ fn take_delta(delta: &Block<'_>, index: Option<u64>, draft: &mut Draft<'_>) -> R
                 draft.blocks[place].whole = false;
                 draft.append(place, delta.partial_json)
             }
-            None => Err(Fault::new(ModelErrorKind::Server, "the server sent input for a call that it had not begun")),
+            None => Err(Fault::new(
+                ModelErrorKind::Server,
+                "the server sent arguments for a tool call that it had not started",
+            )),
         },
         _ => Ok(()),
     }

@@ -139,7 +139,7 @@ fn take_choice(choice: &Choice<'_>, draft: &mut Draft<'_>) -> Result<(), Fault> 
         | "repetition"
         | "network_error"
         | "insufficient_system_resource") => {
-            return Err(Fault::new(ModelErrorKind::Server, format!("the server gave up on the reply ({reason})")));
+            return Err(Fault::new(ModelErrorKind::Server, format!("the server aborted the reply ({reason})")));
         }
         _ => drop(draft.finish.get_or_insert(Finish::Stop)),
     }

@@ -234,7 +234,7 @@ fn take_response(json: &str, end: &str, draft: &mut Draft<'_>) -> Result<(), Fau
         return Err(draft.failure(response.error.json()));
     }
     if is("failed") || is("cancelled") {
-        return Err(draft.failure("the server gave up on the reply"));
+        return Err(draft.failure("the server aborted the reply"));
     }
     draft.identify_reply(response.id, response.model);
     take_output(&response.output, draft)?;

@@ -43,9 +43,9 @@ async fn a_missing_or_unsafe_address_is_an_error_that_names_the_remedy() {
 #[tokio::test]
 async fn options_that_do_not_fit_the_cloud_are_refused() {
     for (endpoint, words) in [
-        (json!({"url": "https://a.example", "region": "eu"}), "`region` means nothing"),
-        (json!({"cloud": "azure", "profile": "work"}), "`profile` means nothing"),
-        (json!({"cloud": "vertex", "protocol": "openai-chat"}), "does not speak `openai-chat`"),
+        (json!({"url": "https://a.example", "region": "eu"}), "`region` does not apply"),
+        (json!({"cloud": "azure", "profile": "work"}), "`profile` does not apply"),
+        (json!({"cloud": "vertex", "protocol": "openai-chat"}), "does not support `openai-chat`"),
     ] {
         let options: ModelsOptions = serde_json::from_value(json!({"endpoints": {"lab": endpoint}})).unwrap();
         let error = Models::with_options(options).environment([("A", "")]).build().await.unwrap_err();
