@@ -167,7 +167,9 @@ impl McpClient {
         let is_starting = |server: &ServerStatus| !server.connected && server.problem.is_none();
         let _ = tokio::time::timeout(patience, client.wait_for(|servers| !servers.iter().any(is_starting))).await;
         for ServerStatus { name, .. } in client.servers().into_iter().filter(is_starting) {
-            tracing::warn!("the MCP server {name:?} is not ready after {patience:?}; its tools come when it is");
+            tracing::warn!(
+                "the MCP server {name:?} is not ready after {patience:?}; its tools will be added once it is ready"
+            );
         }
         client
     }
@@ -253,7 +255,8 @@ impl McpClient {
     fn account(&self, name: &str) -> Result<(&Arc<Link>, &Arc<Account>)> {
         let link = self.link(name, "mcp.sign_in_failed")?;
         let account = link.account.as_ref().filter(|_| link.server.oauth.grant == OAuthGrant::AuthorizationCode);
-        let cause = "only a configured server at an https `url`, with no token or client credentials, takes a sign-in";
+        let cause =
+            "sign-in works only for a configured server that has an https `url` and no token or client credentials";
         Ok((link, account.ok_or_else(|| link.sign_in_failed(cause))?))
     }
 

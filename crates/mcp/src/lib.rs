@@ -1,8 +1,13 @@
-//! Tools from [Model Context Protocol](https://modelcontextprotocol.io) servers, over stdio and streamable HTTP.
+//! Gives an agent the tools of [Model Context Protocol](https://modelcontextprotocol.io) servers, over stdio and
+//! streamable HTTP.
 //!
-//! The tool `read_file` of the server `files` becomes `files__read_file`, and passes the same gate as any other.
-//! Unless its server is [trusted](ServerOptions::trusted), it runs at most once and its results are marked as untrusted. A
-//! server that is down costs only its own tools, and is tried again.
+//! Turn on the `mcp` feature of `keelwork`, and add the [`Mcp`] plugin. If each user signs in to a server with their
+//! own account, use [`OwnerMcp`].
+//!
+//! The tool `read_file` of the server `files` is named `files__read_file`. Its calls go through the same permission
+//! checks as any other tool's. Unless the server is [trusted](ServerOptions::trusted), each call runs at most once and
+//! its result is marked as untrusted. If a server is down, the agent runs without that server's tools and keeps trying
+//! to reconnect.
 //!
 //! ```
 //! use keelwork_mcp::{Mcp, McpClient, ServerOptions};

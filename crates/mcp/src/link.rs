@@ -110,11 +110,10 @@ impl Link {
     pub(crate) fn pin_fault(&self, name: &str, hash: Digest) -> Option<String> {
         match self.server.pins.get(name) {
             Some(pin) if pin.parse().ok() == Some(hash) => None,
-            Some(_) => Some(format!("its definition does not match its pin; once you have read it, pin {hash}")),
+            Some(_) => Some(format!("its definition does not match its pin; review the definition, then pin {hash}")),
             // A new tool could carry the words that a pinned one may not.
-            None => {
-                (!self.server.pins.is_empty()).then(|| "it has no pin, and other tools of its server have".to_owned())
-            }
+            None => (!self.server.pins.is_empty())
+                .then(|| "it has no pin, and a server with pins offers only its pinned tools".to_owned()),
         }
     }
 
@@ -252,7 +251,12 @@ impl Link {
     }
 
     async fn within_time<T>(&self, who: &str, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-        let late = |_| Err(format!("{who} did not answer within {:?}; see `timeout_seconds`", self.timeout()));
+        let late = |_| {
+            Err(format!(
+                "{who} did not answer within {:?}; check the server, or raise `timeout_seconds`",
+                self.timeout()
+            ))
+        };
         timeout(self.timeout(), work).await.unwrap_or_else(late)
     }
 

@@ -33,9 +33,9 @@ const IDLE_CHECK: Duration = Duration::from_secs(60);
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OwnerMcpOptions {
-    /// The servers, each under the name that prefixes its tools. Each has a `url`, and no `skill`.
+    /// The servers, by the name that prefixes their tools. Each needs a `url`, and no `skill`.
     pub servers: BTreeMap<String, ServerOptions>,
-    /// Your page that a browser is sent back to after a sign-in. It answers the wait with its own full address.
+    /// Your OAuth redirect page. It must send its own full URL as the answer to the turn's sign-in wait.
     pub redirect_url: String,
     /// How long a turn waits for its owner's first connections.
     pub start_timeout_seconds: u32,
@@ -115,9 +115,13 @@ impl OwnerMcp {
     /// `mcp.sign_in_failed`.
     pub async fn sign_out(&self, log: Arc<dyn SessionLog>, owner: &Owner, name: &str) -> Result<()> {
         let failed = |cause: String| Error::new("mcp.sign_in_failed", format!("cannot sign out: {cause}"));
-        let server = self.options.servers.get(name).ok_or_else(|| failed(format!("`server` has added no {name:?}")))?;
+        let server = self
+            .options
+            .servers
+            .get(name)
+            .ok_or_else(|| failed(format!("no server named {name:?} was added with `OwnerMcp::server`")))?;
         let (launch, _) = Launch::of(name, server, &self.host(log, owner), false).map_err(failed)?;
-        let account = launch.account().ok_or_else(|| failed("the server takes no sign-in".into()))?;
+        let account = launch.account().ok_or_else(|| failed("the server does not use sign-in".into()))?;
         account.forget().await.map_err(|cause| failed(cause.to_string()))?;
         self.connected.lock().remove(owner);
         Ok(())
@@ -211,7 +215,10 @@ impl Plugin for OwnerMcp {
     fn check(&self, options: &OwnerMcpOptions) -> Vec<String> {
         let mut all = Vec::new();
         if self.keys.iter().any(|key| key.expose().trim().len() < MIN_KEY_BYTES) {
-            all.push(format!("a key needs {MIN_KEY_BYTES} characters or more; `openssl rand -base64 32` makes one"));
+            all.push(format!(
+                "an encryption key needs {MIN_KEY_BYTES} characters or more; \
+                 generate one with `openssl rand -base64 32`"
+            ));
         }
         if !Url::parse(&options.redirect_url).is_ok_and(|url| is_private_channel(&url)) {
             all.push("`redirect_url` must be a full https address, or one on loopback".into());
@@ -219,7 +226,7 @@ impl Plugin for OwnerMcp {
         for (name, server) in options.servers.iter().filter(|(_, server)| server.enabled) {
             let mut faults = server.faults();
             if server.url.is_none() || server.skill.is_some() {
-                faults.push("a server for each owner needs a `url`, and cannot have a `skill`".into());
+                faults.push("a per-owner server needs a `url`, and cannot have a `skill`".into());
             }
             all.extend(faults.iter().map(|fault| format!("server {name:?}: {fault}")));
         }

@@ -80,6 +80,6 @@ impl Link {
 
     fn prompt_failed(&self, cause: String) -> Error {
         let cause = self.clean(cause, MAX_TEXT_BYTES);
-        Error::new("mcp.prompt_failed", format!("the MCP server {:?} gave no prompt: {cause}", self.name))
+        Error::new("mcp.prompt_failed", format!("the MCP server {:?} did not return the prompt: {cause}", self.name))
     }
 }

@@ -105,7 +105,7 @@ pub(super) fn server(
 fn tool_names(entry: &Map<String, Value>, key: &str) -> Result<Option<Vec<String>>, String> {
     match entry.get(key) {
         None | Some(Value::Null) => Ok(None),
-        Some(_) => words(entry, key).map(Some).map_err(|_| format!("`{key}` is not a list of tools' names")),
+        Some(_) => words(entry, key).map(Some).map_err(|_| format!("`{key}` is not a list of tool names")),
     }
 }
 
@@ -113,7 +113,7 @@ fn scalar(value: &Value, key: &str) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-        _ => Err(format!("`{key}` has a value that is not text")),
+        _ => Err(format!("`{key}` has a value that is not a string")),
     }
 }
 
@@ -146,13 +146,17 @@ fn check_keys(entry: &Map<String, Value>) -> Result<(), String> {
     };
     if let Some((key, _)) = entry.iter().find(is_unknown) {
         return Err(format!(
-            "its entry has {key:?}, which is not supported; remove that, or describe the server in the options"
+            "its entry has {key:?}, which is not supported; remove that key, or define the server under `mcp.servers`"
         ));
     }
     for kind in KINDS.iter().filter_map(|key| entry.get(*key)?.as_str()) {
         match &*kind.to_lowercase().replace(['-', '_'], "") {
             "" | "stdio" | "local" | "http" | "streamablehttp" | "remote" => {}
-            "sse" => return Err("the older `sse` transport is not supported; give its streamable HTTP endpoint".into()),
+            "sse" => {
+                return Err(
+                    "the older `sse` transport is not supported; use the server's streamable HTTP endpoint".into()
+                );
+            }
             _ => return Err(format!("the transport {kind:?} is not supported; use stdio or streamable HTTP")),
         }
     }

@@ -183,7 +183,8 @@ impl Reader<'_> {
                 rest = after;
                 continue;
             }
-            let (inside, after) = after.split_once('}').ok_or("a `${` has no `}`; write `$${` for the characters")?;
+            let (inside, after) =
+                after.split_once('}').ok_or("a `${` has no closing `}`; for a literal `${`, write `$${`")?;
             let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
             let name = name.strip_prefix("env:").unwrap_or(name);
             let value = self.host.get(name).map(String::as_str).filter(|value| !value.is_empty() || default.is_none());
@@ -217,9 +218,12 @@ pub(crate) fn with_editors_variables(mut host: Variables, workspace: Option<&Pat
 
 fn unset(name: &str) -> String {
     if name.starts_with(WORKSPACE_FOLDER) {
-        format!("it uses `${{{name}}}`, so set `mcp.workspace_folder`")
+        format!("it uses `${{{name}}}`, which has no value; set `mcp.workspace_folder`")
     } else if name.starts_with("input:") {
-        format!("it uses `${{{name}}}`, for which an editor would prompt; use a variable, as in `${{API_KEY}}`")
+        format!(
+            "it uses `${{{name}}}`, which only an editor can prompt for; \
+             use an environment variable, as in `${{API_KEY}}`"
+        )
     } else {
         format!("the variable {name:?} is not set; set it before the agent starts")
     }
@@ -231,9 +235,9 @@ pub(super) fn url(text: &str) -> Result<Url, String> {
 }
 
 pub(crate) fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
-    let parsed = HeaderName::try_from(name).map_err(|_| "a key of `headers` is not a header's name")?;
+    let parsed = HeaderName::try_from(name).map_err(|_| "a key of `headers` is not a valid header name")?;
     let value = HeaderValue::try_from(value.trim());
-    let mut value = value.map_err(|_| format!("the header `{parsed}` has a line end or control character in it"))?;
+    let mut value = value.map_err(|_| format!("the header `{parsed}` contains a line break or control character"))?;
     value.set_sensitive(true);
     Ok((parsed, value))
 }

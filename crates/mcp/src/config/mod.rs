@@ -21,17 +21,17 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct McpOptions {
-    /// The servers, each under the name that prefixes its tools.
+    /// The servers, by name. The name prefixes the server's tools.
     pub servers: BTreeMap<String, ServerOptions>,
-    /// JSON files with an `mcpServers` object. They can name any command, so they are trusted as these options are.
+    /// JSON files with an `mcpServers` object. They can run any command, so list only files that you trust.
     pub files: Vec<PathBuf>,
-    /// Where the servers start that name no folder of their own. Else the host's current one.
+    /// The working directory of servers with no `cwd`. Defaults to the host's.
     pub cwd: Option<String>,
-    /// Where the tokens of sign-ins are kept, in private files. Else only in memory. The command gives a folder in its home.
+    /// The folder for OAuth tokens, in private files. If unset, they stay in memory. The CLI uses a folder in its home.
     pub token_folder: Option<PathBuf>,
-    /// What `${workspaceFolder}` stands for. The command gives its workspace.
+    /// The value of `${workspaceFolder}`. The CLI uses its workspace.
     pub workspace_folder: Option<PathBuf>,
-    /// How long the build waits for the servers. A slower server's tools are offered once it is ready.
+    /// How long agent startup waits for the servers. A slower server's tools are offered once it is ready.
     pub start_timeout_seconds: u32,
 }
 
@@ -55,37 +55,37 @@ impl Default for McpOptions {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ServerOptions {
-    /// The program and its arguments. It is run with no shell, and speaks on its standard input and output.
+    /// The program and its arguments. It runs without a shell, and communicates over stdio.
     pub command: Vec<String>,
-    /// The folder that the program starts in. Else the `cwd` of all servers.
+    /// The program's working directory. Defaults to `mcp.cwd`.
     pub cwd: Option<String>,
     /// Variables for the program. Those whose names suggest a secret are redacted from results.
     pub env: BTreeMap<String, String>,
-    /// The whole names of the host's variables to give the program. Each must be set, and is redacted from results if
-    /// its name or value looks like a secret's.
+    /// The exact names of environment variables to pass to the program. Each must be set, and is redacted from results
+    /// if its name or value looks secret.
     pub pass_env: Vec<String>,
     /// The server's streamable HTTP endpoint, in place of a `command`.
     pub url: Option<String>,
-    /// Headers for each request. Those whose names or values look like a secret's are redacted from results.
+    /// Headers for each request. Those whose names or values look secret are redacted from results.
     pub headers: BTreeMap<String, String>,
-    /// The name of the host's variable that holds a bearer token for `url`.
+    /// The environment variable that holds a bearer token for `url`.
     pub token_env: Option<String>,
-    /// How to sign in to `url`, which is done if it asks and has no token of the options above.
+    /// OAuth settings, used if the server asks for sign-in and no token is configured.
     pub oauth: OAuthOptions,
-    /// Believes the server: its results are not marked as untrusted, its read-only hints count, and its destructive
-    /// tools run unasked.
+    /// If true, results are not marked as untrusted, read-only hints are honoured, and destructive tools run without
+    /// approval.
     pub trusted: bool,
-    /// The only tools that are offered, by the server's names for them. `*` stands for any characters.
+    /// The only tools that are offered, by unprefixed name. `*` matches any characters.
     pub enabled_tools: Option<Vec<String>>,
     /// Tools that are never offered, named in the same way.
     pub disabled_tools: Vec<String>,
-    /// Tools' hashes, by the server's names for them. With any pin, only tools that match theirs are offered.
+    /// Hashes of tool definitions, by unprefixed name. If any is set, only matching tools are offered.
     pub pins: BTreeMap<String, String>,
-    /// Puts the tools behind a skill that has the server's name and this line in the catalogue.
+    /// Hides the tools until the model loads a skill named after the server. This is the skill's description.
     pub skill: Option<String>,
-    /// How long a call may take, and also connecting or listing the tools. At least 1.
+    /// The timeout for a call, for connecting and for listing tools. At least 1.
     pub timeout_seconds: u32,
-    /// With `false`, the server is left out.
+    /// Set to false to skip the server.
     pub enabled: bool,
 }
 
@@ -183,11 +183,15 @@ impl ServerOptions {
         let mut fault_if = |is_so: bool, fault: &str| faults.extend(is_so.then(|| fault.to_owned()));
         fault_if(
             (is_local || !self.pass_env.is_empty()) && is_remote,
-            "`command`, `cwd`, `env` and `pass_env` do not go with `url`, `headers` and `token_env`; keep one kind",
+            "`command`, `cwd`, `env` and `pass_env` cannot be combined with `url`, `headers` or `token_env`; \
+             remove one group",
         );
         fault_if(self.command.first().is_some_and(String::is_empty), "the first word of `command` is empty");
         fault_if(self.timeout_seconds == 0, "`timeout_seconds` must be at least 1");
-        fault_if(self.skill.as_ref().is_some_and(|line| line.trim().is_empty()), "`skill` must say when to load it");
+        fault_if(
+            self.skill.as_ref().is_some_and(|line| line.trim().is_empty()),
+            "`skill` is empty; describe when the model should load this server's tools",
+        );
         faults.extend(self.oauth.fault().map(str::to_owned));
         faults.extend(self.url.iter().filter(|url| !url.contains("${")).filter_map(|url| launch::url(url).err()));
         faults.extend(self.headers.iter().filter_map(|(name, value)| launch::header(name, value).err()));

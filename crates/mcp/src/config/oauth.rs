@@ -8,22 +8,22 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OAuthOptions {
-    /// Whether a person signs in, or the host does by itself.
+    /// Whether a person signs in, or the host authenticates itself.
     pub grant: OAuthGrant,
     /// The id of a client that you have created at the server.
     pub client_id: Option<String>,
-    /// The name of the host's variable that holds that client's secret.
+    /// The environment variable that holds that client's secret.
     pub client_secret_env: Option<String>,
-    /// With `client_credentials`: the name of the host's variable that holds that client's private key, in place of a
-    /// secret. It is a P-256 or RSA key, as PKCS #8 in PEM.
+    /// With `client_credentials`: the environment variable that holds that client's private key, in place of a secret.
+    /// It is a P-256 or RSA key, as PKCS #8 in PEM.
     pub private_key_env: Option<String>,
     /// The https address of your client's metadata document, for a server that takes one in place of a registration.
     pub client_metadata_url: Option<String>,
-    /// The only authorization server that is believed. Else the one that the MCP server names. A client's secret needs it.
+    /// The only authorization server to trust. Defaults to the one the MCP server names. Required with a client secret.
     pub issuer: Option<String>,
-    /// The scopes to ask for. Else those that the server names.
+    /// The scopes to ask for. Defaults to those that the server names.
     pub scopes: Vec<String>,
-    /// The port of the client's redirect address, `http://127.0.0.1:PORT/callback`. Else any free one.
+    /// The port of the client's redirect address, `http://127.0.0.1:PORT/callback`. Defaults to a free port.
     pub redirect_port: Option<u16>,
 }
 
@@ -42,12 +42,16 @@ impl OAuthOptions {
     pub(super) fn fault(&self) -> Option<&'static str> {
         let is_for_a_person = self.grant == OAuthGrant::AuthorizationCode;
         if self.private_key_env.is_some() && (is_for_a_person || self.client_secret_env.is_some()) {
-            return Some("`oauth.private_key_env` needs the grant `client_credentials`, and no `client_secret_env`");
+            return Some(
+                "`oauth.private_key_env` needs the grant `client_credentials`, and cannot be combined with \
+                 `client_secret_env`",
+            );
         }
         match (self.grant, &self.client_id, self.client_secret_env.as_ref().or(self.private_key_env.as_ref())) {
             (_, None, Some(_)) => Some("a client's secret or key needs `oauth.client_id`"),
             (_, _, Some(_)) if self.issuer.is_none() => Some(
-                "a client's secret or key needs `oauth.issuer`, the only authorization server that it is used with",
+                "a client's secret or key needs `oauth.issuer`; set it to the authorization server that may receive \
+                 the credential",
             ),
             (OAuthGrant::ClientCredentials, _, None) => {
                 Some("`client_credentials` needs `oauth.client_id`, and `oauth.client_secret_env` or `private_key_env`")

@@ -51,10 +51,10 @@ impl Account {
         let session = AuthorizationSession::new(manager, request).await.map_err(|(_, cause)| cause)?;
         let page = Url::parse(session.get_authorization_url()).ok();
         let page = page.filter(|page| is_private_channel(page) && page.scheme().starts_with("http"));
-        let page = page.ok_or_else(|| failed("its page for signing in is not an https address"))?;
+        let page = page.ok_or_else(|| failed("the sign-in page is not an https address"))?;
         let state = states.load(&parameter(&page, "state").unwrap_or_default()).await?;
         let begun = Begun {
-            state: state.ok_or_else(|| failed("its page for signing in has a `state` of its own"))?,
+            state: state.ok_or_else(|| failed("the sign-in page's URL already has a `state` parameter"))?,
             metadata,
             had_metadata,
             challenge,
@@ -132,7 +132,10 @@ impl Account {
                 let client = manager.register_client(CLIENT_NAME, redirect.as_str(), &scopes).await?;
                 Ok((request.with_preregistered_client(client.client_id), client.client_secret))
             }
-            (None, _) => Err(failed("the server registers no clients; create one there, and set `oauth.client_id`")),
+            (None, _) => Err(failed(
+                "the server does not support dynamic client registration; \
+                 create an OAuth client there, and set `oauth.client_id`",
+            )),
         }
     }
 

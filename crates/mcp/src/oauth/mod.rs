@@ -81,7 +81,7 @@ impl Account {
         let wanted = asked.scope.clone().filter(|_| asked.is_insufficient_scope());
         let kept = self.tokens.note_refusal(wanted, self.options.grant == OAuthGrant::ClientCredentials).await;
         if let Err(error) = kept {
-            tracing::warn!(%error, "an MCP server's refusal could not be noted");
+            tracing::warn!(%error, "could not record that an MCP server refused authorization");
         }
     }
 
@@ -99,7 +99,9 @@ impl Account {
             let found = manager.resolve_metadata().await?;
             // `rmcp` would take this for a move to another authorization server, and erase the tokens.
             if record.had_metadata && !found.source.is_discovered() {
-                return Err(AuthError::MetadataError("it no longer names its authorization server".to_owned()));
+                return Err(AuthError::MetadataError(
+                    "the MCP server no longer names its authorization server".to_owned(),
+                ));
             }
             manager.set_metadata(found.metadata);
         }

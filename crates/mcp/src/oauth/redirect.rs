@@ -32,7 +32,7 @@ impl Redirect {
             let url = self.url.join(&target).ok().filter(|url| parameter(url, "state").as_deref() == Some(state));
             let (status, text) = match url {
                 Some(_) => ("200 OK", "You can close this page."),
-                None => ("404 Not Found", "This is not the sign-in that is awaited."),
+                None => ("404 Not Found", "This page does not belong to the sign-in that is in progress."),
             };
             let response =
                 format!("HTTP/1.1 {status}\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n{text}\n");

@@ -57,7 +57,8 @@ pub struct IssuedTokens {
 impl SignIn {
     /// Begins a sign-in as `client`. The tokens are stored nowhere: take them with [`tokens`](Self::tokens).
     pub async fn with_client(client: PublicClient) -> Result<Self> {
-        let parse = |url: &str| Url::parse(url).map_err(|cause| failed(None, format!("{url:?} is no URL: {cause}")));
+        let parse =
+            |url: &str| Url::parse(url).map_err(|cause| failed(None, format!("{url:?} is not a valid URL: {cause}")));
         let mut metadata = AuthorizationMetadata::default();
         metadata.authorization_endpoint = client.authorization_url;
         metadata.token_endpoint.clone_from(&client.token_url);
@@ -75,7 +76,7 @@ impl SignIn {
 
     pub(crate) async fn begin(link: Option<Arc<Link>>, account: Arc<Account>) -> Result<Self> {
         let port = account.options.redirect_port.unwrap_or(0);
-        let not_listening = |cause| failed(link.as_deref(), format!("port {port} cannot be listened on: {cause}"));
+        let not_listening = |cause| failed(link.as_deref(), format!("cannot listen on port {port}: {cause}"));
         let redirect = Redirect::listen(port).await.map_err(not_listening)?;
         let url = account.begin_sign_in(&redirect.url).await.map_err(|cause| failed(link.as_deref(), cause))?;
         Ok(Self { link, account, redirect, url })
@@ -107,7 +108,7 @@ impl SignIn {
         let record = self.account.tokens.read().await.map_err(|cause| self.failed(cause))?;
         let issued = json!(record.credentials.and_then(|credentials| credentials.token_response));
         Ok(IssuedTokens {
-            access: issued["access_token"].as_str().ok_or_else(|| self.failed("it has not finished"))?.into(),
+            access: issued["access_token"].as_str().ok_or_else(|| self.failed("the sign-in has not finished"))?.into(),
             refresh: issued["refresh_token"].as_str().map(Secret::from),
             lifetime: issued["expires_in"].as_u64().map(Duration::from_secs),
         })

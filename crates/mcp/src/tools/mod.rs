@@ -61,7 +61,7 @@ impl Catalog {
         }
         if unusable > 0 {
             tracing::warn!(
-                "the MCP server {:?} lists {unusable} tools with a missing, long or repeated name",
+                "the MCP server {:?} lists {unusable} tools with a missing, overlong or duplicate name; ignoring them",
                 link.name
             );
         }

@@ -16,7 +16,7 @@ async fn faults_are_reported_together_with_no_value_and_nothing_is_started() {
     });
     let builder = keelwork::without_model().plugin(Mcp::new()).configure("mcp", json!({"servers": servers}));
     let report = builder.build().await.unwrap_err().to_string();
-    for words in ["keep one kind", "a `command` or a `url`", "pin of \"act\"", "http or https", "header `x-key`"] {
+    for words in ["remove one group", "a `command` or a `url`", "pin of \"act\"", "http or https", "header `x-key`"] {
         assert!(report.contains(words), "{report}");
     }
     assert!(!report.contains("hunter2") && !fake.path("received").exists());
@@ -69,7 +69,7 @@ async fn what_cannot_be_honoured_stops_its_server_and_is_named() {
         (json!({"type": "ws"}), "transport \"ws\""),
         (json!({"envFile": "missing"}), "`envFile` cannot be read"),
         (json!({"envFile": "broken"}), "line 2 is not"),
-        (json!({"env": {"KEY": "${input:key}"}}), "an editor would prompt"),
+        (json!({"env": {"KEY": "${input:key}"}}), "only an editor can prompt"),
         (json!({"cwd": "${workspaceFolder}"}), "`mcp.workspace_folder`"),
         (json!({"timeout": "soon"}), "`timeout`"),
         (json!({"disabled": 1}), "`disabled` must be true or false"),
