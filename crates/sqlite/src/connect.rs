@@ -64,11 +64,11 @@ pub(crate) fn open_existing(options: &SqliteOptions) -> Faulty<Option<Opened>> {
 /// Adds the store's tables to the host's database, and changes none of its settings but `secure_delete`.
 pub(crate) fn adopt(writer: Connection) -> Faulty<Opened> {
     if !writer.is_autocommit() {
-        return Err(Fault::Refused("is inside a transaction; end that before handing the connection over"));
+        return Err(Fault::Refused("is inside a transaction; commit or roll back before passing the connection"));
     }
     let path = file_of(&writer)?;
     if pragma::<String>(&writer, "encoding")? != "UTF-8" {
-        return Err(Fault::Refused("is in UTF-16, which orders names differently; use a UTF-8 database"));
+        return Err(Fault::Refused("is encoded in UTF-16, which sorts names differently; use a UTF-8 database"));
     }
     let durability = durability(&writer, path.is_some())?;
     writer.execute_batch(ZERO_DELETED)?;

@@ -22,7 +22,7 @@ pub(crate) enum Fault {
     Refused(&'static str),
 }
 
-const RESTORE: &str = "keep a copy of it and of its -wal file, then restore a backup";
+const RESTORE: &str = "keep a copy of the database and its -wal file, then restore a backup";
 
 impl Fault {
     pub(crate) fn is(&self, code: ErrorCode) -> bool {
@@ -43,10 +43,13 @@ impl Fault {
         let (code, rest) = match &self {
             Self::Sql(error) => classify_sql(error),
             Self::Io(error) => classify_io(error),
-            Self::Damaged(part) => ("store.corrupt", format!("is damaged: {part} is not as it was written; {RESTORE}")),
+            Self::Damaged(part) => ("store.corrupt", format!("is damaged: {part} is corrupt; {RESTORE}")),
             Self::Newer(found) => (
                 "store.newer_format",
-                format!("has format {found}, and this program knows formats up to {}; upgrade it", format::LATEST),
+                format!(
+                    "has format {found}, but this program supports formats up to {}; upgrade the program",
+                    format::LATEST
+                ),
             ),
             Self::Refused(reason) => ("store.failed", (*reason).to_owned()),
         };

@@ -1,7 +1,10 @@
-//! A SQLite store for Keelwork sessions.
+//! Stores Keelwork sessions in a SQLite file, so that they survive a restart.
 //!
-//! [`Sqlite`] is the plugin, and [`SqliteLog`] is the same store with no graph. A write that has returned survives a
-//! power cut, and any number of processes on one machine may share the file.
+//! Use it when the agent runs on one machine. Any number of processes there may share the file. By default, a write
+//! that has returned survives a power cut.
+//!
+//! The `sqlite` feature of `keelwork` is on by default. Add the [`Sqlite`] plugin to an agent with
+//! `.plugin(Sqlite::at("sessions.db"))`. To use the store without an agent, open a [`SqliteLog`]:
 //!
 //! ```
 //! use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Read, SessionLog};

@@ -310,7 +310,9 @@ impl SessionLog for SqliteLog {
             if let (None, Some(seats)) = (&*seat, &shared.seats) {
                 // The store works without: a dead holder's turn then waits for its lease to expire.
                 let taken = seats.take();
-                *seat = taken.inspect_err(|error| tracing::warn!(%error, "no presence lock for {}", shared.name)).ok();
+                *seat = taken
+                    .inspect_err(|error| tracing::warn!(%error, "cannot take a presence lock for {}", shared.name))
+                    .ok();
             }
             Ok(seat.as_ref().map(|seat| seat.token))
         });

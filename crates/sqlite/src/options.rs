@@ -12,21 +12,21 @@ use serde::{Deserialize, Serialize};
 pub struct SqliteOptions {
     /// The database file, on a local disk. It is created, with its folders, if it is missing.
     pub path: PathBuf,
-    /// What a write waits for.
+    /// How durable a write is when it returns.
     pub synchronous: Synchronous,
-    /// How many milliseconds to wait for another process's lock before giving `store.unavailable`.
+    /// How many milliseconds to wait for another process's lock before failing with `store.unavailable`.
     pub busy_timeout_ms: u32,
 }
 
-/// What a write waits for.
+/// How durable a write is when it returns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Synchronous {
-    /// The disk, so that it survives a power cut.
+    /// Synced to disk. It survives a power cut.
     #[default]
     Full,
-    /// The operating system. A power cut may undo the last writes, so once-only tools need the host's consent.
+    /// Handed to the OS. A power cut may undo the last writes, so once-only tools need the host's consent.
     Normal,
 }
 

@@ -55,7 +55,8 @@ impl<'a> Named<'a> {
 pub(super) fn insert(db: &Connection, number: Option<i32>, key: &[u8], bytes: &[u8]) -> Faulty<Number> {
     let mut insert = db.prepare_cached("INSERT INTO keelwork_blobs VALUES (?, zeroblob(?), ?, ?)")?;
     let number = insert.insert((number, page_bytes(db)?, key, bytes))?.try_into().map(Number);
-    let number = number.map_err(|_| Fault::Refused("has numbered 2,147,483,647 blobs; start another database"))?;
+    let number =
+        number.map_err(|_| Fault::Refused("has reached the limit of 2,147,483,647 blobs; start another database"))?;
     keys::insert(db, key, number)?;
     Ok(number)
 }

@@ -80,7 +80,9 @@ impl Session {
                         ifnull((SELECT max(number) FROM keelwork_removed), 0))",
         )?;
         let number = last.query_row([], |row| row.get::<_, i32>(0))?.checked_add(1);
-        number.map(Number).ok_or(Fault::Refused("has numbered 2,147,483,647 sessions; start another database"))
+        number
+            .map(Number)
+            .ok_or(Fault::Refused("has reached the limit of 2,147,483,647 sessions; start another database"))
     }
 
     /// Adds a session's row and its keys. The caller adds its head, its first commit and its records.

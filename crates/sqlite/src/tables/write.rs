@@ -105,7 +105,9 @@ impl Change for Commit {
         };
         let receipt = Receipt::new(revision, Seq(head.last_seq.0 + self.entries.len() as u64), now);
         if receipt.revision.0.max(receipt.last_seq.0) > MAX_COUNT {
-            return Err(Fault::Refused("holds at most 4,294,967,295 commits or records a session; start another"));
+            return Err(Fault::Refused(
+                "holds at most 4,294,967,295 commits or records per session; start a new session",
+            ));
         }
 
         session.insert_commit(db, self.id, receipt)?;

@@ -43,7 +43,9 @@ impl<'a> Eraser<'a> {
         match tables::snapshot(self.db, remove::unlinked) {
             Ok(sessions) if sessions.is_empty() => {}
             Ok(sessions) => self.add(sessions, None),
-            Err(fault) => tracing::warn!(error = %fault.explain(self.name), "unfinished removals cannot be found"),
+            Err(fault) => {
+                tracing::warn!(error = %fault.explain(self.name), "cannot check for unfinished session removals")
+            }
         }
     }
 
@@ -93,7 +95,7 @@ impl<'a> Eraser<'a> {
             }
             Err(fault) => {
                 let error = fault.explain(self.name);
-                tracing::warn!(%error, "a removed session is still in the file");
+                tracing::warn!(%error, "could not erase a removed session's data from the database file");
                 let may_pass = error.is_retryable() || error.code() == "store.full";
                 purge
                     .caller
@@ -113,7 +115,7 @@ impl<'a> Eraser<'a> {
         let patience = if self.is_blocked { Duration::ZERO } else { PATIENCE };
         self.is_blocked = !empty_log(self.db, patience).unwrap_or(false);
         if self.is_blocked {
-            tracing::debug!("the write-ahead log is in use, so a removed session leaves it later");
+            tracing::debug!("the write-ahead log is in use, so a removed session will be erased from it later");
         }
     }
 }
