@@ -89,13 +89,17 @@ impl Fault {
             },
             Self::NoConnection => (
                 UNAVAILABLE,
-                "gave no connection in time; check that it is reachable, or raise `max_connections`".into(),
+                "did not provide a connection in time; check that the server is reachable, or raise `max_connections`"
+                    .into(),
             ),
             Self::Silence => (UNAVAILABLE, "did not answer in time; check the server and the network".into()),
-            Self::Damaged(part) => ("store.corrupt", format!("is damaged: {part} is not as it was written; {RESTORE}")),
+            Self::Damaged(part) => ("store.corrupt", format!("is damaged: {part} is corrupt; {RESTORE}")),
             Self::Newer(found) => (
                 "store.newer_format",
-                format!("has format {found}, and this program knows formats up to {}; upgrade it", format::LATEST),
+                format!(
+                    "has format {found}, but this program supports formats up to {}; upgrade the program",
+                    format::LATEST
+                ),
             ),
             Self::Refused(reason) => ("store.failed", reason.clone()),
         };
@@ -114,15 +118,23 @@ fn classify_report(report: &DbError) -> (&'static str, String) {
     let (code, what, remedy) = match (state, state.get(..2).unwrap_or_default()) {
         ("53100", _) => ("store.full", "cannot grow", "make room on its disk, then try again"),
         ("XX001" | "XX002", _) | (_, "23") => ("store.corrupt", "is damaged", RESTORE),
-        ("53300", _) => (UNAVAILABLE, "has no connection to spare", "raise its `max_connections`, or lower ours"),
-        ("57014" | "55P03", _) => (UNAVAILABLE, "gave up on a statement", "try again, or raise `timeout_seconds`"),
+        ("53300", _) => (
+            UNAVAILABLE,
+            "has too many connections",
+            "raise the server's `max_connections`, or lower `postgres.max_connections`",
+        ),
+        ("57014" | "55P03", _) => (UNAVAILABLE, "cancelled a statement", "try again, or raise `timeout_seconds`"),
         ("25006", _) | (_, "08" | "40" | "53" | "57" | "58") => (UNAVAILABLE, "is unavailable", "try again"),
         // At login this state means a database that is closed, as for maintenance.
         ("55000", _) if report.parsed_severity() == Some(Severity::Fatal) => {
             (UNAVAILABLE, "is unavailable", "try again")
         }
         (_, "28" | "3D") => ("store.failed", "refused the login", "check the URL, and the server's pg_hba.conf"),
-        ("42501", _) => ("store.failed", "refused a statement", "grant that to the user, or let it own the schema"),
+        ("42501", _) => (
+            "store.failed",
+            "refused a statement",
+            "grant the user that privilege, or make the user the schema's owner",
+        ),
         _ => ("store.failed", "refused a statement", "check that nothing else uses or alters the store's schema"),
     };
     (code, format!("{what} ({said}); {remedy}"))
@@ -141,7 +153,7 @@ fn classify_transport(error: &tokio_postgres::Error, connecting: bool) -> (&'sta
     } else if connecting {
         (UNAVAILABLE, format!("cannot be reached ({said}); check the URL, and that the primary server is running"))
     } else {
-        (UNAVAILABLE, format!("was lost ({said}); try again"))
+        (UNAVAILABLE, format!("lost its connection ({said}); try again"))
     }
 }
 

@@ -1,7 +1,9 @@
-//! A PostgreSQL store for Keelwork sessions.
+//! Stores Keelwork sessions in PostgreSQL.
 //!
-//! [`Postgres`] is the plugin, and [`PostgresLog`] is the same store with no graph. Any number of processes, on any
-//! number of machines, may share one database. It needs PostgreSQL 14 or later, and a Tokio runtime.
+//! Use it when processes on several machines must share sessions. It needs PostgreSQL 14 or later, and a Tokio runtime.
+//!
+//! Turn on the `postgres` feature of `keelwork`, and add the [`Postgres`] plugin, which reads its URL from
+//! `DATABASE_URL`. To use the store without an agent, connect a [`PostgresLog`]:
 //!
 //! ```no_run
 //! use keelwork_core::log::{Commit, CommitOutcome, Create, Entry, Read, SessionLog};
@@ -22,7 +24,7 @@
 //! # }
 //! ```
 //!
-//! A faulty URL is refused before any server is asked, and no error shows the password:
+//! An invalid URL is rejected before any connection is made, and no error shows the password:
 //!
 //! ```
 //! use keelwork_postgres::PostgresLog;

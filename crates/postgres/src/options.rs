@@ -14,7 +14,7 @@ const MAX_TIMEOUT_SECONDS: u32 = 3600;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PostgresOptions {
-    /// The environment variable that holds the URL. A URL given in code takes its place.
+    /// The environment variable that holds the URL. A URL given in code overrides it.
     pub url_env: String,
     /// The schema that holds the store's tables: 1 to 63 ASCII letters, digits and underscores. It is created if it is
     /// missing.
@@ -22,7 +22,7 @@ pub struct PostgresOptions {
     /// The most connections for reads and writes. Up to three more serve lease renewals and notifications.
     #[schemars(range(min = 1, max = MAX_CONNECTIONS))]
     pub max_connections: u32,
-    /// How long to wait for a connection, and then for a statement, before giving `store.unavailable`.
+    /// How long to wait for a connection, and then for a statement, before failing with `store.unavailable`.
     #[schemars(range(min = 1, max = MAX_TIMEOUT_SECONDS))]
     pub timeout_seconds: u32,
 }

@@ -121,10 +121,12 @@ async fn look(db: &Connection, schema: &Schema) -> Faulty<Found> {
     let row = only(&rows)?;
     let refuse = |reason: &str| Err(Fault::Refused(reason.to_owned()));
     if column::<i32>(row, "release")? < 14_00_00 {
-        return refuse("runs a release before 14; upgrade the server");
+        return refuse("runs a PostgreSQL version older than 14; upgrade the server");
     }
     if !matches!(column(row, "encoding")?, "UTF8" | "SQL_ASCII") {
-        return refuse("has an encoding that cannot hold every name; use a database created with ENCODING 'UTF8'");
+        return refuse(
+            "has an encoding that cannot store all Unicode names; use a database created with ENCODING 'UTF8'",
+        );
     }
     if !column::<bool>(row, "has_format")? {
         return Ok(if column(row, "has_schema")? { Found::EmptySchema } else { Found::NoSchema });

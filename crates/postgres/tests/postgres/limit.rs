@@ -41,7 +41,7 @@ async fn process_with_no_connection_waits_for_one_and_then_names_the_limit() {
     site.options.timeout_seconds = 2;
     let impatient = async {
         let error = site.connect().await.unwrap_err();
-        assert!(error.is_retryable() && error.message().contains("no connection to spare"), "{error}");
+        assert!(error.is_retryable() && error.message().contains("has too many connections"), "{error}");
         holder.close().await.unwrap();
     };
     tokio::join!(patient.open(), impatient);

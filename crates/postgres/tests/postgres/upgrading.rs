@@ -249,7 +249,7 @@ async fn user_who_may_only_use_rows_cannot_upgrade_and_keeps_access_after_the_ow
     let admin = old.site.admin().await;
     admin.run(&grants).await;
     let limited = old.site.with(&format!("options=-c%20role%3D{role}"));
-    assert!(limited.connect().await.unwrap_err().message().contains("let it own the schema"));
+    assert!(limited.connect().await.unwrap_err().message().contains("the schema's owner"));
     assert_eq!(admin.value::<i32>("SELECT version FROM format").await, 1);
 
     old.site.open().await;
