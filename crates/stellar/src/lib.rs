@@ -1,12 +1,15 @@
-//! Stellar payments for an agent, approved by a person and never sent twice.
+//! Lets an agent make Stellar payments. A person approves each payment, and none is sent twice.
 //!
-//! `wallet.prepare_payment` checks a payment and builds its unsigned envelope. `wallet.submit_payment` needs the grant
-//! `wallet.pay` and an approval, which shows the payment as decoded from that envelope. An account has one payment in
-//! flight, across sessions, owners and processes, and only the ledger decides one whose reply was lost.
+//! Turn on the `stellar` feature of `keelwork`, and add the [`Stellar`] plugin with a [`Wallet`].
+//!
+//! The tool `wallet.prepare_payment` checks a payment and builds its unsigned transaction envelope.
+//! `wallet.submit_payment` needs the grant `wallet.pay` and an approval, which shows the payment as decoded from that
+//! envelope. Each account has at most one payment in flight, across all sessions, owners and processes. If the reply to
+//! a submission is lost, the ledger is checked to learn whether the payment was made.
 //!
 //! The default network is the test network. This crate is tested against the [`simulation`] that it exports, and has
-//! not been run against a Stellar network. It reaches the ledger through Horizon, which Stellar is retiring. The module
-//! [`network`] is for reaching it in another way.
+//! not been run against a Stellar network. It reaches the ledger through Horizon, which Stellar is retiring. To reach
+//! the ledger in another way, see the [`network`] module.
 //!
 //! ```
 //! use keelwork_stellar::{AssetLimit, Stellar, Wallet};

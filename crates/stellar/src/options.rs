@@ -25,7 +25,7 @@ pub struct StellarOptions {
     /// The fee that a payment bids, and the most that an envelope may bid. At least 100.
     pub fee_stroops: u32,
     /// How long a payment is valid once it is prepared, from 30 to 86,400. It must be approved within this time, and a
-    /// lost submission blocks its wallet for what is left of it.
+    /// lost submission blocks its wallet until it expires.
     pub valid_seconds: u32,
     /// The wallets, by the id that tools are given.
     pub wallets: BTreeMap<String, Wallet>,
@@ -45,7 +45,7 @@ impl Default for StellarOptions {
 pub struct Wallet {
     /// The account's G address.
     pub address: String,
-    /// The owners whose sessions may use it. To any other it does not exist.
+    /// The owners whose sessions may use it. Other owners cannot see it.
     pub owners: BTreeSet<String>,
     /// Every owner may use it. A policy hook can then decide call by call.
     pub any_owner: bool,
@@ -58,9 +58,9 @@ pub struct Wallet {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AssetLimit {
-    /// The most in one payment, as a decimal in a string, such as `"12.5"`.
+    /// The limit per payment, as a decimal in a string, such as `"12.5"`.
     pub per_payment: String,
-    /// The most in any 24 hours, by all owners together, as a decimal in a string.
+    /// The limit for any 24 hours, across all owners, as a decimal in a string.
     pub per_day: String,
 }
 
@@ -110,7 +110,7 @@ impl StellarOptions {
     pub(crate) fn horizon(&self) -> Result<Horizon> {
         let url = self.horizon_url.as_deref().or((self.passphrase() == TEST).then_some(TEST_HORIZON));
         Horizon::new(url.ok_or_else(|| {
-            Error::new("config.invalid", "`network` is not `test`, so `horizon_url` must name a server for it")
+            Error::new("config.invalid", "only the `test` network has a default Horizon server; set `horizon_url`")
         })?)
     }
 
@@ -154,10 +154,10 @@ impl Mandate {
         let (mut limits, mut faults) = (BTreeMap::new(), Vec::new());
         let key = address::account(&wallet.address).map_err(|cause| faults.push(format!("`address` {cause}")));
         if wallet.owners.is_empty() && !wallet.any_owner {
-            faults.push("nobody may use it; name its `owners`, or set `any_owner`".into());
+            faults.push("nobody may use this wallet; list its `owners`, or set `any_owner`".into());
         }
         if wallet.limits.is_empty() {
-            faults.push("it may pay nothing; give it `limits` for `XLM` or another asset".into());
+            faults.push("this wallet cannot pay any asset; give it `limits` for `XLM` or another asset".into());
         }
         for (asset, AssetLimit { per_payment, per_day }) in &wallet.limits {
             let read = || Ok((asset.parse()?, Caps { per_payment: per_payment.parse()?, per_day: per_day.parse()? }));

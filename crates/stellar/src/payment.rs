@@ -135,7 +135,10 @@ impl Envelope {
         let (source, hash) = (self.payment.source, self.hash.to_bytes());
         let check = |key: VerifyingKey| key.verify_strict(&hash, &ed25519_dalek::Signature::from_bytes(&signature));
         VerifyingKey::from_bytes(&source).and_then(check).map_err(|_| {
-            let message = format!("the signature is not {}'s; give the wallet that account's signer", self.account());
+            let message = format!(
+                "the signature does not match the account {}; give the wallet that account's signer",
+                self.account()
+            );
             Error::new("stellar.wrong_signer", message)
         })?;
         let [.., a, b, c, d] = source;

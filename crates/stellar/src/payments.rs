@@ -55,7 +55,10 @@ impl Payments {
 
     pub(crate) fn signer(&self, wallet: &str) -> Result<&dyn Signer> {
         self.signers.get(wallet).map(|signer| &**signer).ok_or_else(|| {
-            Error::new("stellar.no_signer", "the host holds no signer for this wallet; its key's holder must sign")
+            Error::new(
+                "stellar.no_signer",
+                "the host has no signer for this wallet; whoever holds the secret key must sign the payment",
+            )
         })
     }
 
@@ -131,7 +134,10 @@ impl Payments {
                 return Err(blocked(sent));
             }
             if matches!(route, Route::Call(call, _) if reading.state.is_withdrawn(call)) {
-                return Err(Error::new("stellar.withdrawn", "this call was given up for lost while it stood still"));
+                return Err(Error::new(
+                    "stellar.withdrawn",
+                    "this call stalled and was treated as lost, so it may no longer submit the payment",
+                ));
             }
             let (status, shown) = self.look_at(wallet).await?;
             let next = reading.state.next_sequence(shown, &status);

@@ -102,8 +102,8 @@ impl Stellar {
         let mut faults = self.check(&self.options);
         if self.options.passphrase() == options::PUBLIC && log.durability() == Durability::Volatile {
             faults.push(
-                "on the public network a restart must not forget a payment in doubt or the day's spending; \
-                 use a store on disk, such as SQLite"
+                "the public network cannot be used with an in-memory store, because a restart would forget pending \
+                 payments and the day's spending; use a store on disk, such as SQLite"
                     .into(),
             );
         }

@@ -104,7 +104,10 @@ impl Wallets {
             return Err(not_pending());
         }
         if happened != (settled.fate == Fate::Paid) {
-            let message = format!("the ledger proves the opposite, which is now on record. {}", settled.evidence);
+            let message = format!(
+                "the ledger contradicts this settlement, so the ledger's outcome was recorded instead. {}",
+                settled.evidence
+            );
             return Err(Error::new("stellar.contradicted", message));
         }
         Ok(())

@@ -28,12 +28,12 @@ async fn every_fault_is_reported_together_and_none_quotes_a_key() {
     let stellar = Stellar::new().signer("c", KeySigner::new(secret(0)).unwrap());
     let error = keelwork::without_model().plugin(stellar).configure("stellar", options).build().await.unwrap_err();
     let faults = [
-        "`horizon_url` must name",
+        "set `horizon_url`",
         "`fee_stroops`",
         "`valid_seconds`",
         "looks like a secret key",
-        "nobody may use it",
-        "it may pay nothing",
+        "nobody may use this wallet",
+        "cannot pay any asset",
         "has no issuer",
         "not a plain decimal",
         "a signer for `c`",
