@@ -46,7 +46,9 @@ impl fmt::Display for Error {
             Self::Refused { code, message } => write!(f, "the agent did not start: {message} [{code}]"),
             Self::Exited(status) => write!(f, "the agent ended before it was ready ({status}); read its stderr"),
             Self::TimedOut(limit) => write!(f, "the agent was not ready within {limit:?}; raise `start_timeout`"),
-            Self::Protocol => f.write_str("the program gave no loopback URL and token; check that it is `keelwork`"),
+            Self::Protocol => f.write_str(
+                "the child process did not print a loopback URL and a token; check that the program is `keelwork`",
+            ),
             Self::Closed => f.write_str("this account's agent is not running; call `switch_to` to start it"),
         }
     }

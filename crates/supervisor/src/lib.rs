@@ -1,6 +1,9 @@
-//! Runs `keelwork serve --managed` as the child of a desktop host, for one account at a time.
+//! Runs `keelwork serve --managed` as a child process of a desktop application, for one account at a time.
 //!
-//! The host does not link the agent. It ships the `keelwork` command, and calls its HTTP API with any client.
+//! Use it when your application (the host) should not link the agent into its own process. The host ships the
+//! `keelwork` command, and calls its HTTP API with any client.
+//!
+//! Add `keelwork-supervisor` as a dependency. Describe the command with [`Launch`], and run it with a [`Supervisor`]:
 //!
 //! ```no_run
 //! use keelwork_supervisor::{Launch, Supervisor};
@@ -24,11 +27,11 @@
 //! # What keeps accounts apart
 //!
 //! - Each account has its own [`Folders`], and each child has a new token, which it hands over through a pipe.
-//! - A child gets only the variables that [`Launch`] allows, so the host's keys do not reach it by accident.
-//! - A [`Connection`] belongs to one child. It closes when a switch begins, and never leads to the next account.
+//! - A child gets only the environment variables that [`Launch`] allows, so no host key reaches it by accident.
+//! - A [`Connection`] belongs to one child. It closes when a switch begins, and never reaches the next account.
 //!
-//! All children run as the host's user. The system does not keep one account's unsandboxed commands or MCP servers out
-//! of another account's folders.
+//! All children run as the same OS user as the host. The operating system therefore does not stop one account's
+//! unsandboxed commands or MCP servers from accessing another account's folders.
 
 mod child;
 mod connection;
