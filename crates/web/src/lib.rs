@@ -1,7 +1,10 @@
-//! The tool `web_fetch`, which gives an agent the readable text of a public web page.
+//! Gives an agent the tool `web_fetch`, which returns the readable text of a public web page.
 //!
-//! It needs the grant `net.fetch`. It resolves a name once, refuses addresses that are not public, connects only to
-//! those that it checked, and does the same for each redirect. Its results are marked as untrusted.
+//! Turn on the `web` feature of `keelwork`, add the [`Web`] plugin, and grant `net.fetch`.
+//!
+//! To prevent server-side request forgery, the tool resolves a host name once, refuses addresses that are not public,
+//! and connects only to the addresses that it checked. It checks each redirect in the same way. Its results are marked
+//! as untrusted.
 //!
 //! ```
 //! use keelwork_web::Web;

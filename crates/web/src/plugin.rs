@@ -16,14 +16,14 @@ use crate::{Resolver, fetch::Fetcher, guard::AllowedHost, resolver, tool};
 pub struct WebOptions {
     /// Hosts that may be fetched although their addresses are not public, as `name` or `name:port`.
     pub allow_hosts: Vec<String>,
-    /// The most bytes read of a page, both before and after decompression, from 1 to 64 MiB. The rest is cut, and the
+    /// The size limit for a page, before and after decompression, from 1 byte to 64 MiB. The rest is cut, and the
     /// result says so.
     pub max_bytes: usize,
-    /// How many bytes of text one result holds, from 1 to 1 MiB. The model asks for the rest by offset.
+    /// How many bytes of text one result holds, up to 1 MiB (at least 1). The model asks for the rest by offset.
     pub page_bytes: usize,
     /// The most redirects followed in one fetch.
     pub max_redirects: u32,
-    /// How long a fetch may take, from the first look-up to the last byte. From 1 to 3,600.
+    /// How long a fetch may take, from the DNS lookup to the last byte. From 1 to 3,600.
     pub timeout_seconds: u32,
 }
 
