@@ -78,7 +78,9 @@ impl Destination {
         let file = |name: &str| setting(name).map(|(name, path)| (name, PathBuf::from(path)));
         let identity = match (file("CLIENT_CERTIFICATE"), file("CLIENT_KEY")) {
             (Some((name, _)), None) | (None, Some((name, _))) => {
-                return Err(invalid(format!("{name} is set alone; name both a client's certificate and its key")));
+                return Err(invalid(format!(
+                    "{name} is set alone; mutual TLS needs both the client certificate and the client key"
+                )));
             }
             (chain, key) => chain.zip(key),
         };
@@ -104,7 +106,7 @@ impl Destination {
 pub(crate) fn parse(source: &str, text: &str) -> Result<Url, String> {
     match Url::parse(text.trim()) {
         Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-            Err(format!("{source} holds a user name or a password; give them in an `Authorization` header"))
+            Err(format!("{source} contains a user name or a password; move them to an `Authorization` header"))
         }
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         _ => Err(format!("{source} is not an http or https URL; write it as `http://127.0.0.1:4318`")),

@@ -1,7 +1,11 @@
 //! Exports what Keelwork agents do as OpenTelemetry traces and metrics, over OTLP/HTTP.
 //!
-//! Agents describe their work with `tracing` whether or not this crate is there. [`Telemetry`] gives a layer for the
-//! host's subscriber, and installs nothing itself. [`CapturePlugin`] is the opt-in that lets content into spans.
+//! Use it to see turns, model calls and tool calls in a tracing backend. Agents always emit `tracing` spans, and this
+//! crate exports them.
+//!
+//! Turn on the `telemetry` feature of `keelwork`, and add the layer from [`Telemetry`] to your own subscriber. The
+//! crate installs no subscriber itself. Spans contain no prompts, replies or tool data unless you add
+//! [`CapturePlugin`].
 //!
 //! ```
 //! use keelwork_telemetry::Telemetry;
@@ -21,7 +25,8 @@
 //! # }
 //! ```
 //!
-//! The layer is one of `tracing-subscriber` 0.3, so the host must use that version. No OpenTelemetry type is public.
+//! The layer is built for `tracing-subscriber` 0.3, so your program must use that version. No OpenTelemetry type is
+//! public.
 //!
 //! # Spans
 //!
@@ -31,7 +36,7 @@
 //! | --- | --- | --- |
 //! | `invoke_agent NAME` | Request for a turn. Each resume or approval has its own | `gen_ai.agent.name` (from `.name(..)` or `agent.name`), `gen_ai.conversation.id` (the session), `gen_ai.request.model` (of the last reply), `keelwork.turn.{number, origin, outcome, limit, replayed}` |
 //! | `step` | Reply, with its calls. Calls left open before a resume are directly under the turn | `keelwork.step` |
-//! | `memory` | Request that memory fits | `keelwork.memory.prompt_tokens`, an estimate |
+//! | `memory` | Request that memory fits to the context window | `keelwork.memory.prompt_tokens`, an estimate |
 //! | `compact`, `condense` | Compaction; summary or digest | `keelwork.memory.dropped_messages`; `keelwork.purpose` |
 //! | `chat MODEL` | Attempt of any model, without the pause before it. Its kind is client | `gen_ai.provider.name`, `gen_ai.request.{model, max_tokens, temperature, reasoning.level, stream}`, `gen_ai.output.type`, `gen_ai.response.{id, model, finish_reasons, time_to_first_chunk}`, `gen_ai.usage.{input_tokens, output_tokens, cache_read.input_tokens, cache_write.input_tokens, reasoning.output_tokens}`, `server.{address, port}`, `keelwork.{attempt, cost_usd}` |
 //! | `execute_tool NAME` | Call that the gate runs or declines | `gen_ai.conversation.id`, `gen_ai.tool.{name, type, call.id}`, `keelwork.tool.{effect, declined, status, refusal}` |
@@ -39,12 +44,11 @@
 //!
 //! A span that failed has the status error and an `error.type`: a Keelwork error code, `cancelled`, or for a call
 //! `tool.error`, `tool.refused`, `tool.cancelled`, `tool.unknown` or `tool.invalid_call`. A tool that does not exist is
-//! named `_OTHER`. A task that is cut short has `cancelled` or `task.timed_out`; how its turn ended is on that turn's
-//! span.
+//! named `_OTHER`. An interrupted task has `cancelled` or `task.timed_out`; how its turn ended is on that turn's span.
 //!
-//! The loop gives every model its `chat` spans, and a `keelwork-models` client has them with no agent too. A loop of
-//! your own gets them from `keelwork::trace::generate`. A tool's own spans are children of its call; if it spawns a
-//! task, pass the span on with `in_current_span`.
+//! The standard loop creates `chat` spans for every model. A `keelwork-models` client creates them even without an
+//! agent. A custom loop gets them from `keelwork::trace::generate`. A tool's own spans are children of its call; if it
+//! spawns a task, pass the span on with `in_current_span`.
 //!
 //! # Metrics
 //!
@@ -67,8 +71,8 @@
 //! | `keelwork.tool.unknown_outcomes` | `{call}` | tool |
 //! | `keelwork.tool.reconciled` | `{call}` | `keelwork.tool.status` |
 //!
-//! The first six rows are histograms, the `gen_ai` ones with the conventions' buckets; the rest are counters. No label holds
-//! an owner, a session or a call. Sampling does not thin them.
+//! The first six rows are histograms, the `gen_ai` ones with the conventions' buckets; the rest are counters. No label
+//! identifies an owner, a session or a call. Trace sampling does not affect metrics.
 //!
 //! - The kinds of `keelwork.tokens` are `input`, `cache_read`, `cache_write`, `output` and `reasoning`. They do not overlap: here
 //!   `input` is what was not cached, and `output` is without reasoning. The purposes are `reply`, `summary`, `digest`
@@ -85,12 +89,12 @@
 //!   tokens or cost.
 //! - Phoenix prices tokens from its own table, and shows $0 for a model that is not in it. Keelwork's figure is
 //!   `keelwork.cost_usd`.
-//! - A turn follows an incoming `traceparent`'s decision on sampling. So that no client can keep its turns out of your
+//! - A turn follows an incoming `traceparent`'s sampling decision. To stop clients from keeping their turns out of your
 //!   traces, set `OTEL_TRACES_SAMPLER` to `always_on` or `traceidratio`. An invalid header is ignored, and `tracestate`
 //!   is not read.
 //! - Keelwork sends no trace header to a model or a tool's server. In a tool of your own, `traceparent()` gives one.
 //! - With capture, spans have `gen_ai.system_instructions`, `gen_ai.input.messages`, `gen_ai.output.messages`,
-//!   `gen_ai.tool.call.arguments` and `.result`, and a model's error message. Images become notes. The command also
+//!   `gen_ai.tool.call.arguments` and `.result`, and a model's error message. Images become notes. The CLI also
 //!   captures if `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` is `true`. To choose what is shown, provide your
 //!   own `Capture`.
 //!

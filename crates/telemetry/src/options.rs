@@ -14,13 +14,13 @@ use crate::destination;
 #[non_exhaustive]
 pub struct TelemetryOptions {
     /// The base URL of an OTLP/HTTP collector, such as `http://127.0.0.1:4318`. `/v1/traces` and `/v1/metrics` are
-    /// added to it. Else `OTEL_EXPORTER_OTLP_ENDPOINT`; with no endpoint, nothing is sent.
+    /// added to it. Defaults to `OTEL_EXPORTER_OTLP_ENDPOINT`. With neither, nothing is sent.
     pub endpoint: Option<String>,
     /// Whether to export traces.
     pub traces: bool,
-    /// Whether to export metrics. Some viewers of traces take none.
+    /// Whether to export metrics. Some trace viewers reject them.
     pub metrics: bool,
-    /// The name under which viewers list this program. Else `OTEL_SERVICE_NAME`, else `keelwork`.
+    /// The service name that viewers show. Defaults to `OTEL_SERVICE_NAME`, then `keelwork`.
     pub service_name: Option<String>,
     /// Headers for each request to the collector. Prefer `headers_env` for a key, which keeps it out of the file.
     #[serde(skip_serializing)]

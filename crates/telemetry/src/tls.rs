@@ -24,14 +24,15 @@ impl Tls {
             (None, None) => return Ok(None),
             (None, Some(_)) => tls::system_roots()?,
             (Some(file), _) => tls::store_of(certificates(file)?)
-                .ok_or_else(|| format!("{} names no file with a root certificate; correct it", file.0))?,
+                .ok_or_else(|| format!("{} must be the path of a file with a root certificate", file.0))?,
         };
         let config = tls::builder().with_root_certificates(roots);
         let Some((chain, (name, file))) = &self.identity else { return Ok(Some(config.with_no_client_auth())) };
         // The parser's errors may quote the key.
         let key = PrivateKeyDer::from_pem_file(file)
-            .map_err(|_| format!("{name} names no readable file with an unencrypted PEM key; correct it"))?;
-        let unfit = |cause: rustls::Error| format!("{name} and {} do not go together ({cause}); correct them", chain.0);
+            .map_err(|_| format!("{name} must be the path of a readable, unencrypted PEM key"))?;
+        let unfit =
+            |cause: rustls::Error| format!("{name} and {} are not a matching key and certificate ({cause})", chain.0);
         Ok(Some(config.with_client_auth_cert(certificates(chain)?, key).map_err(unfit)?))
     }
 }
@@ -39,7 +40,7 @@ impl Tls {
 fn certificates((name, file): &Named) -> Result<Vec<CertificateDer<'static>>, String> {
     let found: Vec<_> = CertificateDer::pem_file_iter(file).into_iter().flatten().map_while(Result::ok).collect();
     if found.is_empty() {
-        return Err(format!("{name} names no readable file of PEM certificates; correct it"));
+        return Err(format!("{name} must be the path of a readable file of PEM certificates"));
     }
     Ok(found)
 }
@@ -103,12 +104,12 @@ mod tests {
         };
         assert_eq!(send(&["server.pem", "client.pem", "client.key"]), Ok(200));
         for (files, fault) in [
-            (&["server.pem"][..], "it did not answer"),
+            (&["server.pem"][..], "the collector did not answer"),
             (&["client.pem", "client.pem", "client.key"], "invalid peer certificate"),
-            (&["server.key"], "OTLP_CERTIFICATE names no readable file"),
+            (&["server.key"], "OTLP_CERTIFICATE must be the path of a readable"),
             (&["server.pem", "client.pem"], "OTLP_CLIENT_CERTIFICATE is set alone"),
-            (&["server.pem", "client.pem", "client.pem"], "OTLP_CLIENT_KEY names no readable file"),
-            (&["server.pem", "client.pem", "server.key"], "do not go together"),
+            (&["server.pem", "client.pem", "client.pem"], "OTLP_CLIENT_KEY must be the path of a readable"),
+            (&["server.pem", "client.pem", "server.key"], "not a matching key"),
         ] {
             let error = send(files).unwrap_err();
             assert!(error.contains(fault), "{files:?}: {error}");

@@ -35,7 +35,7 @@ impl Transport {
 
     /// Why an export has not succeeded.
     pub(crate) fn failure(&self) -> String {
-        let slow = || "it did not answer in time; check it, or raise `flush_timeout_ms`".to_owned();
+        let slow = || "the collector did not answer in time; check it, or raise `flush_timeout_ms`".to_owned();
         self.failure.lock().clone().unwrap_or_else(slow)
     }
 
@@ -62,7 +62,7 @@ impl Transport {
         let post = post.headers(self.destination.headers.clone()).body(body);
         let answer = runtime.block_on(async { post.send().await }).map_err(|cause| {
             format!(
-                "it did not answer ({}); check its address and certificate, and that it runs",
+                "the collector did not answer ({}); check its address and certificate, and that it is running",
                 root_cause(&cause.without_url())
             )
         })?;
@@ -81,12 +81,12 @@ impl Transport {
             200..=299 => return None,
             401 | 403 => "check the headers".to_owned(),
             404 | 405 => format!(
-                "check the endpoint, or if it takes no {signal}, set `{signal} = false` or OTEL_{}_EXPORTER=none",
+                "check the endpoint; if it does not accept {signal}, set `{signal} = false` or OTEL_{}_EXPORTER=none",
                 signal.to_uppercase()
             ),
-            _ => "see its log".to_owned(),
+            _ => "see the collector's log".to_owned(),
         };
-        Some(format!("it answered {status}; {remedy}"))
+        Some(format!("the collector answered {status}; {remedy}"))
     }
 }
 

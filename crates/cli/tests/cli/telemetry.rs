@@ -189,5 +189,8 @@ fn a_server_warns_of_its_collector_while_it_runs() {
     post("/sessions/s/turns", "*/*", json!({"text": "hi"}));
     // It hangs up twice. By the second try, the first has been reported.
     rude.incoming().take(2).for_each(drop);
-    server.signal(Signal::KILL).finish().says(&format!("traces could not be sent to {url}: it did not answer"));
+    server
+        .signal(Signal::KILL)
+        .finish()
+        .says(&format!("traces could not be sent to {url}: the collector did not answer"));
 }

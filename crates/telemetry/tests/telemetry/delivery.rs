@@ -39,7 +39,10 @@ async fn dead_collector_fails_no_turn_and_is_named_without_its_key() {
     let rig = Rig::with(Server::accepting(), |options| options.endpoint = Some(format!("{origin}/in?key=hunter2")));
     greet().await;
     let error = rig.telemetry.flush().await.unwrap_err().to_string();
-    assert!(error.starts_with(&format!("traces could not be sent to {origin}: it did not answer (")), "{error}");
+    assert!(
+        error.starts_with(&format!("traces could not be sent to {origin}: the collector did not answer (")),
+        "{error}"
+    );
     assert!(!format!("{error}{:?}", rig.telemetry).contains("hunter2"));
 }
 
@@ -120,7 +123,7 @@ async fn flush_tells_once_of_spans_that_were_lost_before_it() {
     arrived.recv().unwrap();
     drop(tracing::info_span!("kept"));
     let error = rig.telemetry.flush().await.unwrap_err();
-    assert!(error.message().ends_with("it answered 401 Unauthorized; check the headers"), "{error}");
+    assert!(error.message().ends_with("the collector answered 401 Unauthorized; check the headers"), "{error}");
     assert_eq!(rig.received().await.named("kept").len(), 1);
 }
 
