@@ -6,7 +6,7 @@ use keelwork_core::Error;
 
 /// A file of a model is missing, or is not what its name says.
 pub(crate) fn damaged(path: &Path, cause: impl Display) -> Error {
-    Error::new("local.damaged", format!("cannot use {}: {cause}; get a whole copy of the model", path.display()))
+    Error::new("local.damaged", format!("cannot use {}: {cause}; get an undamaged copy of the model", path.display()))
 }
 
 /// A model is whole, but of a kind that cannot be run.

@@ -46,7 +46,7 @@ pub(crate) fn weight_files(folder: &Path) -> Result<Vec<String>> {
     }
     let names: BTreeSet<_> = json::<Index>(&index)?.weight_map.into_values().collect();
     match names.iter().find(|name| !is_plain_name(name)) {
-        Some(name) => Err(damaged(&index, format!("it names {name:?}, which is not a file beside it"))),
+        Some(name) => Err(damaged(&index, format!("it names {name:?}, which is not a file in the same folder"))),
         None => Ok(names.into_iter().collect()),
     }
 }

@@ -1,8 +1,10 @@
-//! A language model inside the process: no key, no server and no C++ toolchain.
+//! Runs a language model inside your process, with no API key, model server or C++ toolchain.
 //!
-//! It runs Llama-family instruct models on the processor, with [candle](https://docs.rs/candle-core). A model is named
-//! `local:OWNER/NAME`, which is downloaded once into the Hugging Face cache, or `local:./FOLDER`. Tool calls and typed
-//! output are held to their schemas while they are written.
+//! Turn on the `local` feature of `keelwork`, and start with [`Local`].
+//!
+//! The crate runs Llama-family instruct models on the CPU, with [candle](https://docs.rs/candle-core). A model is named
+//! `local:OWNER/NAME`, which is downloaded once into the Hugging Face cache, or `local:./FOLDER`. Constrained decoding
+//! makes tool calls and typed output match their schemas.
 //!
 //! ```
 //! use keelwork_core::model::{Model, ModelChoice};
@@ -14,7 +16,7 @@
 //! # Ok::<(), keelwork_core::Error>(())
 //! ```
 //!
-//! [`Local`] is also a plugin, which takes the place of an agent's other models:
+//! [`Local`] is also a plugin, which replaces an agent's other models:
 //!
 //! ```no_run
 //! # #[tokio::main(flavor = "current_thread")]
@@ -26,7 +28,7 @@
 //! # }
 //! ```
 //!
-//! Build with `--release`. This crate turns on `preserve_order` in `serde_json`, by way of `llguidance`.
+//! Build with `--release`. This crate turns on `preserve_order` in `serde_json`, through `llguidance`.
 
 mod engine;
 mod fault;

@@ -14,21 +14,21 @@ pub(crate) const DEFAULT_COMMIT: &str = "31b70e2e869a7173562077fd711b654946d3867
 #[non_exhaustive]
 pub struct LocalOptions {
     /// The model for requests that name none: `local:OWNER/NAME` on Hugging Face, or `local:./FOLDER`. The default is
-    /// pinned to one commit; any other is as its `main` branch was at the first download.
+    /// pinned to one commit; other models stay at the commit that was first downloaded.
     pub model: String,
-    /// The most tokens of a request and its reply together. It is never more than the model was trained for.
+    /// The token limit for a request plus its reply, capped at the model's trained context length.
     #[schemars(range(min = 512))]
     pub context_tokens: u32,
-    /// The most tokens of a reply whose request sets no limit.
+    /// The token limit for a reply, if the request sets none.
     #[schemars(range(min = 1))]
     pub max_output_tokens: u32,
-    /// Whether the model is told of the optional parameters of a tool that has required ones. A small model fills in
-    /// all that it is told of, mostly wrongly.
+    /// Whether to show the model the optional parameters of a tool that also has required ones. Small models fill in
+    /// every one, mostly wrongly.
     pub describe_optional_parameters: bool,
-    /// Whether a tool's result is followed by the question again, and a request to answer it in one sentence. That keeps
-    /// a small model to the point, and works against tasks of several steps.
+    /// Whether to repeat the question after a tool result and ask for a one-sentence answer. This keeps a small model
+    /// focused, but hurts multi-step tasks.
     pub ask_for_short_answer: bool,
-    /// The threads that multiply matrices. The default is one for each core.
+    /// The number of inference threads. The default is one per core.
     #[schemars(range(min = 1, max = 1024))]
     pub threads: Option<usize>,
 }

@@ -26,7 +26,7 @@ impl<'a> Source<'a> {
             Ok(Self::Hub(rest))
         } else {
             let remedy = "write `local:OWNER/NAME` for a model on Hugging Face, or `local:./FOLDER`";
-            Err(Error::new("config.invalid", format!("{name:?} is not a local model's name; {remedy}")))
+            Err(Error::new("config.invalid", format!("{name:?} is not a valid local model name; {remedy}")))
         }
     }
 }

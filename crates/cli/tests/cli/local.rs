@@ -35,7 +35,7 @@ mod present {
     #[test]
     fn its_table_is_checked() {
         let world = World::configured("[local]\nmodel = 'smol'", []);
-        world.run("check").exits(2).says("not a local model's name");
+        world.run("check").exits(2).says("not a valid local model name");
     }
 
     mod smollm2 {

@@ -76,7 +76,8 @@ impl Grammars {
 pub(super) fn too_complex(cause: impl std::fmt::Display) -> Error {
     let cause = cause.to_string();
     let cause = cause.lines().next().unwrap_or_default();
-    let message = format!("the reply cannot be held to the request's schemas ({cause}); offer fewer or simpler ones");
+    let message =
+        format!("the reply cannot be constrained to the request's schemas ({cause}); use fewer or simpler schemas");
     ModelErrorKind::InvalidRequest.error(message)
 }
 

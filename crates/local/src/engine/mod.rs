@@ -150,7 +150,7 @@ impl Engine {
         self.vocabulary.forbidden().for_each(|token| logits[token as usize] = f32::NEG_INFINITY);
         let draw = |logits: &[f32]| {
             sample::sample(logits, temperature, fastrand::f64()).ok_or_else(|| {
-                let message = format!("{} gives no token a finite score; get a whole copy of the model", self.name);
+                let message = format!("{} produced no finite logits; get an undamaged copy of the model", self.name);
                 ModelErrorKind::Server.error(message).with_retryable(false)
             })
         };

@@ -34,7 +34,7 @@ impl Vocabulary {
         let mut stops: Vec<_> = plain.token_to_id(end).into_iter().chain(stops.iter().copied()).collect();
         stops.retain(|stop| (*stop as usize) < bytes.len());
         stops.dedup();
-        let Some(&first_stop) = stops.first() else { return Err(unsupported("it names no token that ends a reply")) };
+        let Some(&first_stop) = stops.first() else { return Err(unsupported("it defines no end-of-sequence token")) };
         let trie = TokTrie::from(&TokRxInfo::new(bytes.len() as u32, first_stop), &bytes).with_eos_tokens(&stops);
 
         let added = plain.get_added_tokens_decoder();

@@ -131,7 +131,7 @@ async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<RemoteFile>)>
     let config = transfer.remote.describe(revision, CONFIG).await?;
     let pinned = transfer.cache.pinned.as_ref();
     if pinned.is_some() && pinned != config.as_ref().map(|config| &config.commit) {
-        let remedy = "check HF_ENDPOINT, or save the model to a folder and name that";
+        let remedy = "check HF_ENDPOINT, or save the model to a folder and use `local:./FOLDER`";
         let message = format!("the hub lacks the commit {revision}, to which {} is pinned; {remedy}", transfer.id);
         return Err(Error::new("local.not_found", message));
     }
@@ -140,7 +140,8 @@ async fn plan(transfer: &Transfer<'_>) -> Result<(cache::Hash, Vec<RemoteFile>)>
             return Err(remote::not_found(transfer.id));
         }
         let message = format!(
-            "{} is not whole, and the hub no longer has its commit {revision}; delete that folder to get the latest",
+            "{} is incomplete, and the hub no longer has its commit {revision}; \
+             delete that folder to download the latest version",
             transfer.cache.folder.display()
         );
         return Err(Error::new("local.damaged", message));

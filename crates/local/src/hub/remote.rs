@@ -32,7 +32,7 @@ impl<'a> Remote<'a> {
     pub(super) fn new(settings: &'a Settings, id: &'a str, token: Option<Secret>) -> Result<Self> {
         let endpoint = Url::parse(&format!("{}/", settings.endpoint.trim_end_matches('/'))).ok();
         let endpoint = endpoint.filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
-            Error::new("config.invalid", "HF_ENDPOINT is not a web address; write one such as https://huggingface.co")
+            Error::new("config.invalid", "HF_ENDPOINT is not a valid URL; use one such as https://huggingface.co")
         })?;
         Ok(Self { settings, id, endpoint, token, connector: Connector::from_env() })
     }
@@ -77,7 +77,7 @@ impl<'a> Remote<'a> {
                 (status, None) => return Err(self.refusal(&url, status)),
             }
         }
-        Err(interrupted(self.id, "the server redirects without end"))
+        Err(interrupted(self.id, "the server redirected too many times"))
     }
 
     /// The next bytes of `response`, if there are more.
@@ -111,7 +111,7 @@ impl<'a> Remote<'a> {
         match tokio::time::timeout(limit, work).await {
             // The address is left out, since a redirect's holds a signature.
             Ok(done) => done.map_err(|cause| format!("{host}: {}", root_cause(&cause.without_url()))),
-            Err(_) => Err(format!("{host} was silent for {} s", limit.as_secs_f64())),
+            Err(_) => Err(format!("{host} sent nothing for {} s", limit.as_secs_f64())),
         }
         .map_err(|cause| interrupted(self.id, &cause))
     }
@@ -136,8 +136,7 @@ pub(super) fn not_found(id: &str) -> Error {
 }
 
 pub(super) fn interrupted(id: &str, cause: &str) -> Error {
-    let message =
-        format!("cannot download {id} ({cause}); check the connection and try again, which goes on from here");
+    let message = format!("cannot download {id} ({cause}); check the connection and try again to resume the download");
     Error::new("local.download", message).with_retryable(true)
 }
 

@@ -85,7 +85,7 @@ impl Transfer<'_> {
         }
         fs::remove_file(partial).await.map_err(|cause| self.cache.unwritable(cause))?;
         let message = format!(
-            "{} of {} arrived with another hash than the hub gives for it, and was deleted; check any proxy or mirror",
+            "{} of {} does not match the hub's checksum, and was deleted; check any proxy or mirror",
             file.name, self.id
         );
         // The fault may lie in what was kept from before. Otherwise gigabytes are not fetched again unasked.

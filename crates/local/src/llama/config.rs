@@ -61,10 +61,10 @@ impl Config {
         let config: Self = json::read(&value).map_err(|cause| damaged(&path, cause))?;
         if let Some(kind) = config.rope().map(Rope::kind).filter(|kind| !["default", "linear", "llama3"].contains(kind))
         {
-            return Err(unsupported(format!("its positions are scaled by {kind:?}")));
+            return Err(unsupported(format!("its RoPE scaling type {kind:?} is not supported")));
         }
         if !config.is_coherent() {
-            return Err(damaged(&path, "its sizes do not fit together"));
+            return Err(damaged(&path, "its dimensions are inconsistent"));
         }
         Ok(config)
     }

@@ -57,9 +57,12 @@ async fn a_damaged_folder_is_refused_with_the_cause() {
         (replaced("config.json", [0xff, 0xfe]), "config.json"),
         (config("num_hidden_layers", json!(3)), "lack `model.layers.2."),
         (config("intermediate_size", json!(64)), "has the shape"),
-        (config("num_key_value_heads", json!(0)), "do not fit together"),
+        (config("num_key_value_heads", json!(0)), "dimensions are inconsistent"),
         (config("hidden_size", json!("wide")), "hidden_size"),
-        (tiny::with(tiny::sharded(), "model.safetensors.index.json", "weight_map", escaping), "not a file beside it"),
+        (
+            tiny::with(tiny::sharded(), "model.safetensors.index.json", "weight_map", escaping),
+            "not a file in the same folder",
+        ),
     ];
     for (files, words) in cases {
         assert_says(&reply_of(&files).await.unwrap_err(), "local.damaged", words);
