@@ -1,19 +1,20 @@
-//! Proof that a backend keeps a port's promises, and tools for testing your own agent.
+//! Tools for testing your agent, and conformance tests for your own store, model or other backend.
 //!
-//! Add it to `[dev-dependencies]`.
+//! Add `keelwork-conformance` to `[dev-dependencies]`. To test an agent, start with [`ScriptedModel`]. To test your
+//! implementation of a port (a trait that plugins provide), run that port's test suite, which is called a kit.
 //!
 //! | To test | Use | Feature |
 //! | --- | --- | --- |
 //! | An agent, with no key and no network | [`ScriptedModel`] | |
-//! | The same, on a live model's recorded run | `Recording` | `recording` |
-//! | The standard plugins around that model, with tools that record their runs | `rig` | `rig` |
-//! | An agent that reads a PDF or a recording | [`files`] | |
+//! | An agent, replaying a recorded run of a live model | `Recording` | `recording` |
+//! | The standard plugins with a scripted model, and tools that record their runs | `rig` | `rig` |
+//! | An agent that reads a PDF or an audio file | [`files`] | |
 //! | What a crash does to an agent | [`explorer`] | |
 //! | An agent on a store that misbehaves | [`store::Intercepted`] | |
 //! | A plugin, with no agent | [`Activation`] | |
 //! | A store | The kits in [`store`] | |
 //! | Sessions, a tool registry, a loop, a whole turn, a memory | The kits in [`turns`] and [`memory`] | |
-//! | The ports of another crate | The kits in `models`, `workspace`, `tasks`, `guided`, `render` | the same |
+//! | The ports of another crate | The kits in `models`, `workspace`, `tasks`, `guided`, `render` | the module's name |
 //!
 //! ```
 //! use keelwork_conformance::{ScriptedModel, Step};
@@ -32,35 +33,36 @@
 //! # Kits
 //!
 //! A [`Kit`] is a list of named checks, which it runs on a subject: the thing under test. You implement its `Subject`
-//! trait, or [`Store`](store::Store) for a store. Its module has a `kit()` function for any runner, and a macro such as
-//! [`session_log_tests!`] makes each check a `#[test]`. A failure names the promise and what was seen:
+//! trait, or [`Store`](store::Store) for a store. Each kit's module has a `kit()` function for use with any test
+//! runner, and a macro such as [`session_log_tests!`] makes each check a `#[test]`. A failure names the promise and
+//! what was seen:
 //!
 //! ```text
 //! broken promise: A repeated commit gets its first receipt, however many have followed.
 //! seen: the outcome of a repeat of the last commit is Conflict, not Committed(..)
 //! ```
 //!
-//! A later version may add checks, and so find a fault that was missed. It will not stop your tests from compiling: a
-//! method that is added to a subject's trait has a default, and the structs that a subject is given are
-//! `#[non_exhaustive]`. A check that needs such a method has a capability, which you can [declare](Kit::without) that
-//! you lack.
+//! A later version may add checks, so a backend that passes today may fail then. Your tests will still compile: new
+//! methods on a subject's trait have defaults, and the structs passed to a subject are `#[non_exhaustive]`. A check
+//! that needs a new method is tied to a named capability. To skip the check, [declare](Kit::without) that your subject
+//! lacks that capability.
 //!
 //! Each check gets a new, empty subject, and its own Tokio runtime. Every check runs unless you declare that the
-//! subject lacks what it needs; nothing is skipped by detection. `cargo test` lists those checks as ignored. A misspelt
-//! capability fails every test.
+//! subject lacks what it needs; nothing is skipped automatically. `cargo test` lists skipped checks as ignored. A
+//! misspelt capability fails every test.
 //!
 //! | Capability | The store | Lacking in, for example |
 //! | --- | --- | --- |
 //! | `reopen` | keeps its data when every handle has been dropped | a store in memory |
 //! | `handles` | can be opened while it is open | an embedded store with an exclusive lock |
-//! | `presence` | has `handles`, and proves a dropped handle gone | a store that keeps the default `presence` |
+//! | `presence` | has `handles`, and proves a dropped handle is gone | a store that keeps the default `presence` |
 //!
-//! Test these in the store itself, since the kits cannot see them:
+//! The kits cannot check the following, so cover them in your store's own tests:
 //!
 //! - A killed process, or a power cut, loses nothing acknowledged.
 //! - A full disk, damage and a newer format give `store.full`, `store.corrupt` and `store.newer_format`.
-//! - An urgent commit passes queued data.
-//! - A page costs no more in a large store. Count the rows that it reads, as `keelwork-postgres` does.
+//! - An urgent commit goes ahead of queued writes.
+//! - Reading a page costs no more in a large store. Count the rows that it reads, as `keelwork-postgres` does.
 //! - No method blocks the async runtime.
 //!
 //! # Other ports
@@ -81,8 +83,8 @@
 //! | `render::feeds`, `render::surfaces` | `Feeds`, `Surfaces` | `feeds_tests!`, `surfaces_tests!` | `render` |
 //! | `guided` | `Actuator` | `actuator_tests!` | `guided` |
 //!
-//! For a `Model`, supply a `models::model::Subject` that plays the kit's scenes in your protocol. A model with no
-//! server lacks the capability `reported_usage`.
+//! For a `Model`, supply a `models::model::Subject` that serves the kit's scripted responses in your protocol. A model
+//! with no server lacks the capability `reported_usage`.
 
 #[macro_use]
 mod macros;
