@@ -22,7 +22,10 @@ pub(crate) fn parse(mut words: Vec<OsString>) -> Result<Cli, Rejection> {
     }
     Cli::try_parse_from(&words).map_err(|error| Rejection {
         json: error.use_stderr() && words.iter().take_while(|word| *word != "--").any(|word| word == "--json"),
-        is_turn: matches!(words.get(1).and_then(|word| word.to_str()), Some("run" | "resume" | "approve" | "deny")),
+        is_turn: matches!(
+            words.get(1).and_then(|word| word.to_str()),
+            Some("run" | "resume" | "approve" | "deny" | "answer")
+        ),
         error,
     })
 }

@@ -11,7 +11,7 @@ use keelwork::tasks::TasksPlugin;
 use keelwork::workspace::skills::{Folder, Skills};
 use keelwork::workspace::{CONFIG_FILE, WorkspaceOptions};
 use keelwork::{
-    Agent, AgentBuilder, Error, Grants, Mcp, Postgres, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
+    Agent, AgentBuilder, Error, Grants, Mcp, Sqlite, Web, Workspace, model::ModelChoice, tool::ToolsOptions,
 };
 use keelwork_core::SecretSource;
 use keelwork_support::redaction::redact;
@@ -64,7 +64,14 @@ pub(crate) fn preset(home: &Path, skills: Skills, local: &InProcess, wants: impl
     let builder = if wants("notes") { builder.plugin(keelwork::Notes::new()) } else { builder };
     let builder = if wants("notify") { builder.plugin(keelwork::Notifier::default()) } else { builder };
     let builder = if wants("mcp") { builder.plugin(Mcp::new()) } else { builder };
-    if wants("postgres") { builder.plugin(Postgres::new()) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }
+    if wants("postgres") { with_postgres(builder) } else { builder.plugin(Sqlite::at(home.join(DATABASE))) }
+}
+
+/// A build that lacks PostgreSQL refuses its table when the configuration is checked.
+pub(crate) fn with_postgres(builder: AgentBuilder) -> AgentBuilder {
+    #[cfg(feature = "full")]
+    let builder = builder.plugin(keelwork::Postgres::new());
+    builder
 }
 
 impl Host {
@@ -179,7 +186,7 @@ impl Host {
         let mut builder = self.config.apply_table(keelwork::without_model(), "sessions");
         let database = self.database()?;
         if self.config.has("postgres") {
-            builder = self.config.apply_table(builder.plugin(Postgres::new()), "postgres");
+            builder = self.config.apply_table(with_postgres(builder), "postgres");
         } else if creates || database.try_exists().unwrap_or(true) {
             builder = self.config.apply_table(builder.plugin(Sqlite::at(database)), "sqlite");
         }

@@ -5,6 +5,9 @@
 //!
 //! Start with `keelwork run "PROMPT"` or `keelwork chat`. `keelwork --help` lists every command.
 
+// The full build is linted. In the other, what only `serve` and `eval` call is left for the linker to drop.
+#![cfg_attr(not(feature = "full"), allow(dead_code))]
+
 mod args;
 mod commands;
 mod config;

@@ -2,7 +2,6 @@
 
 use keelwork::plugin::{Manifest, Plugin, Wiring};
 use keelwork::{AgentBuilder, Result, async_trait, manifest, schemars::JsonSchema, sessions::WorkerOptions};
-use keelwork_server::LimitOptions;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub(crate) const SERVER: &str = "server";
@@ -10,7 +9,9 @@ pub(crate) const WORKER: &str = "worker";
 
 /// `builder` with those of the tables of `keelwork serve` that the configuration `has`.
 pub(crate) fn with_serve_tables(builder: AgentBuilder, has: impl Fn(&str) -> bool) -> AgentBuilder {
-    let builder = if has(SERVER) { builder.plugin(Table::<LimitOptions>::new(SERVER)) } else { builder };
+    #[cfg(feature = "full")]
+    let builder =
+        if has(SERVER) { builder.plugin(Table::<keelwork_server::LimitOptions>::new(SERVER)) } else { builder };
     if has(WORKER) { builder.plugin(Table::<WorkerOptions>::new(WORKER)) } else { builder }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Turn on the `local` feature of `keelwork`, and start with [`Local`].
 //!
-//! The crate runs Llama-family instruct models on the CPU, with [candle](https://docs.rs/candle-core). A model is named
+//! The crate runs Llama-family instruct models on the CPU. A model is named
 //! `local:OWNER/NAME`, which is downloaded once into the Hugging Face cache, or `local:./FOLDER`. Constrained decoding
 //! makes tool calls and typed output match their schemas.
 //!
@@ -28,7 +28,7 @@
 //! # }
 //! ```
 //!
-//! Build with `--release`. This crate turns on `preserve_order` in `serde_json`, through `llguidance`.
+//! Build with `--release`, or set `opt-level = 3` for this package. This crate turns on `preserve_order` in `serde_json`, through `llguidance`.
 
 mod engine;
 mod fault;

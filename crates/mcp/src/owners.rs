@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::{fmt, time::Duration};
 
 use hashlink::LruCache;
-use keelwork_core::event::{WaitEnd, WaitKind};
+use keelwork_core::event::WaitKind;
 use keelwork_core::plugin::{Manifest, Plugin, Scope, Wiring};
 use keelwork_core::state::{OpenCall, SessionState};
 use keelwork_core::{Error, Owner, Result, Secret, SecretSource, async_trait, manifest};
@@ -171,14 +171,10 @@ impl OwnerMcp {
 /// until it has finished the sign-in. The tool `sign_in` is always there, and finishes its own.
 fn answers_from_pages(state: &SessionState, turn: TurnNumber) -> Vec<String> {
     let answer = |call: &OpenCall| {
-        let asked = call.asked.as_ref().filter(|asked| !asked.state.is_null())?;
-        let waited = state.wait(&asked.wait)?;
-        match (&waited.wait.kind, &waited.end) {
-            (WaitKind::Question { url: Some(_), .. }, Some(WaitEnd::Answered { value, .. })) => {
-                value.as_str().map(str::to_owned)
-            }
-            _ => None,
-        }
+        let question = state.last_question(call)?;
+        let is_from_a_page = matches!(question.wait.kind, WaitKind::Question { url: Some(_), .. });
+        let is_for_a_servers_tool = !call.asked.as_ref()?.state.is_null();
+        question.answer()?.as_str().filter(|_| is_from_a_page && is_for_a_servers_tool).map(str::to_owned)
     };
     state.calls_of(turn).filter_map(answer).collect()
 }

@@ -47,8 +47,7 @@ impl LeftOut {
     /// Adds the calls of the turns that a fork keeps, which go on in the original alone.
     pub(crate) fn add_waiting(&mut self, kept: &SessionState) {
         // One that is with a client becomes unknown as it is closed.
-        let asking =
-            kept.open_calls().next().filter(|call| (call.is_durable() || call.is_asking()) && !call.may_have_acted());
+        let asking = kept.open_calls().next().filter(|call| call.resumes_after_waits() && !call.may_have_acted());
         for call in kept.waiting_calls().chain(asking) {
             if !self.seen.contains(&call.call.id) {
                 self.update(kept.to_remember(&call.call.id));

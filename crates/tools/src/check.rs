@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelwork_core::event::{Origin, WaitEnd, WaitKind};
+use keelwork_core::event::{Origin, WaitKind};
 use keelwork_core::hook::{self, CallRequest, Policy, Rewrite, Rewritten, Roles, Verdict};
 use keelwork_core::message::{Refusal, ToolCall, ToolResult, ToolStatus};
 use keelwork_core::state::{Approval, ApprovalStatus, OpenCall, SessionState};
@@ -112,10 +112,9 @@ pub(crate) fn unsynced(tool: &Tool, durability: Durability, options: &ToolsOptio
 /// Whether the call's tool asked a question whose answer is worth keeping until that tool is back. It is not if the call
 /// is held open somewhere, or if the answer is from a page, such as a sign-in, on which the tool's presence may depend.
 fn has_lasting_answer(state: &SessionState, call: &OpenCall) -> bool {
-    let asked = call.asked.as_ref().filter(|asked| call.is_asking() && !asked.has_begun);
-    asked.and_then(|asked| state.wait(&asked.wait)).is_some_and(|it| {
-        matches!((&it.wait.kind, &it.end), (WaitKind::Question { url: None, .. }, Some(WaitEnd::Answered { .. })))
-    })
+    let is_held_open = call.asked.as_ref().is_some_and(|asked| asked.has_begun);
+    let question = state.last_question(call).filter(|_| call.is_asking() && !is_held_open);
+    question.is_some_and(|it| it.answer().is_some() && matches!(it.wait.kind, WaitKind::Question { url: None, .. }))
 }
 
 impl TurnGate<'_> {

@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use keelwork::tool::{Gate, ToolsOptions};
-use keelwork::{Postgres, Workspace, plugin::Ports, workspace::skills::Skills};
+use keelwork::{Workspace, plugin::Ports, workspace::skills::Skills};
 use serde_json::json;
 
 use crate::config::{self, Fault};
@@ -44,11 +44,8 @@ pub(super) async fn check(graph: bool, host: &Host, console: &mut Console) -> Re
 
 /// It reads no configuration, so that it can help to mend one.
 pub(super) fn schema(console: &mut Console) -> Status {
-    let schema = config::schema(
-        host::preset(Path::new(""), Skills::new(), &Default::default(), |id| id != "postgres")
-            .plugin(Postgres::new())
-            .graph(),
-    );
+    let on_sqlite = host::preset(Path::new(""), Skills::new(), &Default::default(), |id| id != "postgres");
+    let schema = config::schema(host::with_postgres(on_sqlite).graph());
     console.json_text(&if console.is_json() { schema.to_string() } else { format!("{schema:#}") });
     Status::Completed
 }

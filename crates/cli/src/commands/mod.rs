@@ -1,7 +1,10 @@
 //! The subcommands. Each has a module with its flags, a variant of [`Command`] and an arm in [`dispatch`].
 
+#[cfg(not(feature = "full"))]
+mod absent;
 mod chat;
 mod check;
+#[cfg(feature = "full")]
 mod eval;
 mod journal;
 mod lines;
@@ -12,6 +15,7 @@ mod notes;
 mod pending;
 mod resume;
 mod run;
+#[cfg(feature = "full")]
 mod serve;
 mod sessions;
 mod settle;
@@ -20,6 +24,8 @@ mod skills;
 mod tasks;
 mod undo;
 
+#[cfg(not(feature = "full"))]
+use absent::{eval, serve};
 use clap::{CommandFactory, Parser, Subcommand};
 use keelwork::{Decision, SessionId};
 use models_check::ModelsCommand;

@@ -232,6 +232,11 @@ impl Config {
 
     /// Resolves a graph that this was applied to, or reports all that is wrong, by line.
     pub(crate) fn plan(&self, graph: &Graph) -> Result<Plan, Failure> {
+        let is_absent = |table: &&str| !cfg!(feature = "full") && self.has(table);
+        if let Some(table) = ["postgres", "server"].into_iter().find(is_absent) {
+            let message = format!("this build lacks `[{table}]`; build it again without --no-default-features");
+            return Err(self.refuse(vec![Fault { path: table.into(), message }]));
+        }
         let mut faults = self.own_faults();
         match graph.resolve() {
             Ok(plan) if faults.is_empty() => return Ok(plan),

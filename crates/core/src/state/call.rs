@@ -91,6 +91,11 @@ impl OpenCall {
         self.is_asking
     }
 
+    /// Whether it goes on by itself when a wait of its own ends: it is durable, or its tool returned a question.
+    pub fn resumes_after_waits(&self) -> bool {
+        self.is_durable() || self.is_asking
+    }
+
     /// Whether the model asked for it, and not the host.
     pub fn is_by_model(&self) -> bool {
         self.by_model

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{OpenCall, SessionState, TurnState};
 use crate::event::{
@@ -31,6 +31,11 @@ impl WaitState {
     /// Whether its call still waits for it. Its time may have passed.
     pub fn is_open(&self) -> bool {
         self.end.is_none() && !self.is_void && !self.is_call_closed
+    }
+
+    /// The answer that ended it, if one did.
+    pub fn answer(&self) -> Option<&Arc<Value>> {
+        if let Some(WaitEnd::Answered { value, .. }) = &self.end { Some(value) } else { None }
     }
 
     /// It as an approval, if it is one.
@@ -129,6 +134,11 @@ impl SessionState {
     /// A wait of one of this session's calls.
     pub fn wait(&self, id: &WaitId) -> Option<&WaitState> {
         self.waits.by_id.get(id)
+    }
+
+    /// The wait for the question that `call` last [asked](crate::tool::ToolError::ask).
+    pub fn last_question(&self, call: &OpenCall) -> Option<&WaitState> {
+        self.wait(&call.asked.as_ref()?.wait)
     }
 
     /// All the waits that `call` has had, oldest first.

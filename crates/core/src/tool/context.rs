@@ -7,7 +7,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::{Answered, FlowJournal};
 use crate::budget::{Allowance, Budget};
-use crate::event::{Custom, EventBody, ToolProgress, WaitEnd};
+use crate::event::{Custom, EventBody, ToolProgress};
 use crate::state::SessionState;
 use crate::turn::{Turn, TurnContext};
 use crate::{CallId, Cancellation, Incarnation, Principal, Result, SessionKey, TurnNumber};
@@ -94,10 +94,9 @@ impl ToolContext {
     /// How the question ended that this call last [asked](super::ToolError::ask). `None` if it has asked none.
     pub fn answered(&self) -> Option<Answered> {
         self.with_state(|state| {
-            let asked = state.unfinished_call(&self.call)?.asked.as_ref()?;
-            let end = state.wait(&asked.wait)?.end.as_ref();
-            let value = if let Some(WaitEnd::Answered { value, .. }) = end { Some(value.clone()) } else { None };
-            Some(Answered { state: asked.state.clone(), value })
+            let call = state.unfinished_call(&self.call)?;
+            let value = state.last_question(call)?.answer().cloned();
+            Some(Answered { state: call.asked.as_ref()?.state.clone(), value })
         })
     }
 

@@ -1,84 +1,70 @@
 //! Causal attention, over the keys and values of all that a layer has read.
 
-use candle_core::{CpuStorage, CustomOp1, DType, Device, Layout, Result, Shape, Tensor};
 use rayon::prelude::*;
 
-/// The cache grows by this many tokens, so that a short conversation takes little memory.
-const GROWTH: usize = 512;
-
-/// Keys or values, by head and then by position.
-#[derive(Default)]
-struct KvCache(Option<Tensor>);
-
-impl KvCache {
-    /// Writes `new` at the position `start`, and gives all up to its end.
-    fn write(&mut self, start: usize, new: &Tensor) -> Result<Tensor> {
-        let (heads, tokens, size) = new.dims3()?;
-        let end = start + tokens;
-        let all = match &self.0 {
-            Some(all) if all.dim(1)? >= end => all.clone(),
-            old => {
-                let grown = Tensor::zeros((heads, end.next_multiple_of(GROWTH), size), DType::F32, &Device::Cpu)?;
-                old.iter().try_for_each(|old| grown.slice_set(old, 1, 0))?;
-                grown
-            }
-        };
-        all.slice_set(new, 1, start)?;
-        self.0.insert(all).narrow(1, 0, end)
-    }
+pub(super) struct Attention {
+    /// The number of values in a head.
+    size: usize,
+    caches: Vec<KvCache>,
 }
 
-#[derive(Default)]
-pub(super) struct Attention {
-    keys: KvCache,
-    values: KvCache,
+/// What one key head has read, position after position.
+#[derive(Clone, Default)]
+struct KvCache {
+    keys: Vec<f32>,
+    values: Vec<f32>,
 }
 
 impl Attention {
-    /// Attends from the tokens that begin at `start`. All tensors are by head and then by token.
-    pub(super) fn attend(&mut self, start: usize, queries: &Tensor, keys: &Tensor, values: &Tensor) -> Result<Tensor> {
-        let keys = self.keys.write(start, keys)?;
-        let values = self.values.write(start, values)?;
-        let (heads, tokens, size) = queries.dims3()?;
-        let key_heads = keys.dim(0)?;
-        // The heads that share their keys are stacked, so that those are read once.
-        let queries = queries.reshape((key_heads, (), size))?;
-        let softmax = CausalSoftmax { start, tokens, scale: (size as f32).sqrt().recip() };
-        let attended = (0..key_heads).into_par_iter().map(|head| {
-            let scores = queries.get(head)?.matmul(&keys.get(head)?.t()?)?;
-            scores.apply_op1_no_bwd(&softmax)?.matmul(&values.get(head)?)
-        });
-        Tensor::cat(&attended.collect::<Result<Vec<_>>>()?, 0)?.reshape((heads, tokens, size))
-    }
-}
-
-/// Scales scores, hides from each token those that follow it, and takes the softmax, in one operation.
-struct CausalSoftmax {
-    start: usize,
-    tokens: usize,
-    scale: f32,
-}
-
-impl CustomOp1 for CausalSoftmax {
-    fn name(&self) -> &'static str {
-        "causal-softmax"
+    pub(super) fn new(key_heads: usize, size: usize) -> Self {
+        Self { size, caches: vec![KvCache::default(); key_heads] }
     }
 
-    fn cpu_fwd(&self, storage: &CpuStorage, layout: &Layout) -> Result<(CpuStorage, Shape)> {
-        let Some((first, end)) = layout.contiguous_offsets() else { candle_core::bail!("the scores are scattered") };
-        let mut scores = storage.as_slice::<f32>()?[first..end].to_vec();
-        for (place, row) in scores.chunks_mut(self.start + self.tokens).enumerate() {
-            let (seen, hidden) = row.split_at_mut(self.start + place % self.tokens + 1);
-            let top = seen.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-            let mut sum = 0.0;
-            for score in seen.iter_mut() {
-                // The floor keeps weights out of the subnormal range, where arithmetic is very slow.
-                *score = ((*score - top) * self.scale).max(-50.0).exp();
-                sum += *score;
+    /// Attends from the tokens that begin at `start`. Arguments and result are by token and then by head.
+    pub(super) fn attend(&mut self, start: usize, queries: &[f32], keys: &[f32], values: &[f32]) -> Vec<f32> {
+        let size = self.size;
+        let key_heads = self.caches.len();
+        for (head, cache) in self.caches.iter_mut().enumerate() {
+            for (cached, new) in [(&mut cache.keys, keys), (&mut cache.values, values)] {
+                cached.truncate(start * size);
+                new.chunks(size).skip(head).step_by(key_heads).for_each(|row| cached.extend_from_slice(row));
             }
-            seen.iter_mut().for_each(|score| *score /= sum);
-            hidden.fill(0.0);
         }
-        Ok((CpuStorage::F32(scores), layout.shape().clone()))
+
+        let heads_per_key = queries.len() / keys.len();
+        let mut attended = vec![0.0; queries.len()];
+        attended.par_chunks_mut(size).zip(queries.par_chunks(size)).enumerate().for_each(|(place, (sum, query))| {
+            let token = place / heads_per_key / key_heads;
+            let cache = &self.caches[place / heads_per_key % key_heads];
+            let seen = &cache.keys[..(start + token + 1) * size];
+            let scores = seen.chunks(size).map(|key| dot(query, key)).collect();
+            for (weight, value) in softmax(scores, (size as f32).sqrt().recip()).iter().zip(cache.values.chunks(size)) {
+                sum.iter_mut().zip(value).for_each(|(sum, value)| *sum += weight * value);
+            }
+        });
+        attended
     }
+}
+
+/// It keeps several sums apart, so that the compiler may vectorise them.
+pub(super) fn dot(left: &[f32], right: &[f32]) -> f32 {
+    let (left, left_rest) = left.as_chunks::<16>();
+    let (right, right_rest) = right.as_chunks::<16>();
+    let mut sums = [0.0; 16];
+    for (left, right) in left.iter().zip(right) {
+        sums = std::array::from_fn(|lane| sums[lane] + left[lane] * right[lane]);
+    }
+    sums.iter().sum::<f32>() + left_rest.iter().zip(right_rest).map(|(left, right)| left * right).sum::<f32>()
+}
+
+fn softmax(mut scores: Vec<f32>, scale: f32) -> Vec<f32> {
+    let top = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let mut sum = 0.0;
+    for score in &mut scores {
+        // The floor keeps weights out of the subnormal range, where arithmetic is very slow.
+        *score = ((*score - top) * scale).max(-50.0).exp();
+        sum += *score;
+    }
+    scores.iter_mut().for_each(|score| *score /= sum);
+    scores
 }

@@ -4,7 +4,6 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::{fs::File, ops::Range};
 
-use candle_core::{DType, Device, Tensor};
 use half::f16;
 use keelwork_core::Result;
 use parking_lot::Mutex;
@@ -30,7 +29,7 @@ struct Shard {
 pub(super) struct StoredTensor<'a> {
     shard: &'a Shard,
     start: u64,
-    dtype: DType,
+    precision: Precision,
     pub(super) rows: usize,
     pub(super) columns: usize,
 }
@@ -53,15 +52,15 @@ impl Weights {
             let cause = format!("`{name}` has the shape {:?}, where config.json implies {shape:?}", info.shape);
             return Err(damaged(&shard.path, cause));
         }
-        let dtype = match info.dtype {
-            Dtype::BF16 => DType::BF16,
-            Dtype::F16 => DType::F16,
-            Dtype::F32 => DType::F32,
+        let precision = match info.dtype {
+            Dtype::BF16 => Precision::Bf16,
+            Dtype::F16 => Precision::F16,
+            Dtype::F32 => Precision::F32,
             other => return Err(unsupported(format!("`{name}` is stored as {other:?}, not as BF16, F16 or F32"))),
         };
         let (&columns, outer) = shape.split_last().unwrap_or((&1, &[]));
         let start = shard.start + info.data_offsets.0 as u64;
-        Ok(StoredTensor { shard, start, dtype, rows: outer.iter().product(), columns })
+        Ok(StoredTensor { shard, start, precision, rows: outer.iter().product(), columns })
     }
 }
 
@@ -88,7 +87,7 @@ impl Shard {
 
 impl StoredTensor<'_> {
     fn bytes(&self, rows: Range<usize>) -> Result<Vec<u8>> {
-        let row = self.columns * self.dtype.size_in_bytes();
+        let row = self.columns * self.precision.bytes();
         let mut bytes = vec![0; rows.len() * row];
         let mut file = self.shard.file.lock();
         let read = file.seek(SeekFrom::Start(self.start + (rows.start * row) as u64));
@@ -97,22 +96,49 @@ impl StoredTensor<'_> {
     }
 
     pub(super) fn values(&self, rows: Range<usize>) -> Result<Vec<f32>> {
-        let bytes = self.bytes(rows)?;
+        Ok(self.precision.decode(&self.bytes(rows)?))
+    }
+
+    pub(super) fn table(&self) -> Result<Table> {
+        Ok(Table { bytes: self.bytes(0..self.rows)?, precision: self.precision, columns: self.columns })
+    }
+}
+
+/// A whole matrix, at the precision that it is stored in.
+pub(super) struct Table {
+    bytes: Vec<u8>,
+    precision: Precision,
+    columns: usize,
+}
+
+impl Table {
+    pub(super) fn row(&self, place: usize) -> Option<Vec<f32>> {
+        let row = self.bytes.chunks(self.columns * self.precision.bytes()).nth(place)?;
+        Some(self.precision.decode(row))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Precision {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl Precision {
+    fn bytes(self) -> usize {
+        match self {
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+
+    fn decode(self, bytes: &[u8]) -> Vec<f32> {
         let halves = bytes.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair));
-        Ok(match self.dtype {
-            DType::BF16 => halves.map(|bits| f32::from_bits(u32::from(bits) << 16)).collect(),
-            DType::F16 => halves.map(|bits| f16::from_bits(bits).to_f32_const()).collect(),
-            _ => bytes.as_chunks().0.iter().map(|four| f32::from_le_bytes(*four)).collect(),
-        })
-    }
-
-    /// All of it, at the precision that it is stored in.
-    pub(super) fn matrix(&self) -> Result<Tensor> {
-        Tensor::from_raw_buffer(&self.bytes(0..self.rows)?, self.dtype, &[self.rows, self.columns], &Device::Cpu)
-            .map_err(super::failed)
-    }
-
-    pub(super) fn vector(&self) -> Result<Tensor> {
-        Tensor::new(self.values(0..1)?, &Device::Cpu).map_err(super::failed)
+        match self {
+            Self::Bf16 => halves.map(|bits| f32::from_bits(u32::from(bits) << 16)).collect(),
+            Self::F16 => halves.map(|bits| f16::from_bits(bits).to_f32_const()).collect(),
+            Self::F32 => bytes.as_chunks().0.iter().map(|four| f32::from_le_bytes(*four)).collect(),
+        }
     }
 }

@@ -173,8 +173,7 @@ fn write_ending(draft: &mut Draft<'_>, number: TurnNumber, mut ended: TurnEnded)
         withdraw_approvals(draft, number, |_| true)?;
     }
     // A call with a wait of its own that was left open would go on by itself after the next message.
-    let closes =
-        |call: &OpenCall| is_final || !call.may_run() || (is_cancelled && (call.is_durable() || call.is_asking()));
+    let closes = |call: &OpenCall| is_final || !call.may_run() || (is_cancelled && call.resumes_after_waits());
     close_calls(draft, number, "the turn stopped while the call ran", closes)?;
 
     let state = draft.state();
