@@ -39,7 +39,10 @@ fn upgrade_steps(changelog: &str) -> &str {
 
 fn lost_names(released: &str, current: &str, steps: &str) -> Vec<String> {
     let is_in_a_step = |heading: &str, name: &str| {
-        [format!("`{name}`"), format!("`{heading}.{name}`")].iter().any(|spelling| steps.contains(spelling))
+        // A step that names an event speaks for its fields too.
+        let event = heading.contains('.').then(|| heading.to_owned());
+        let spellings = [name.to_owned(), format!("{heading}.{name}")].into_iter().chain(event);
+        spellings.into_iter().any(|spelling| steps.contains(&format!("`{spelling}`")))
     };
     let released = names(released);
     let current = names(current);
