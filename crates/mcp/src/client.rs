@@ -241,6 +241,16 @@ impl McpClient {
         }
     }
 
+    /// Whether it still has what a server told an owner who has since been signed out or erased.
+    pub(crate) async fn was_signed_out(&self) -> bool {
+        for account in self.links.iter().filter_map(|link| link.account.as_ref()) {
+            if account.was_signed_out().await {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Whether a server holds a call open for a person's answer.
     pub(crate) fn has_parked_calls(&self) -> bool {
         self.links.iter().any(|link| !link.parked.is_empty())

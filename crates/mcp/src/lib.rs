@@ -26,6 +26,7 @@
 mod authorizer;
 mod client;
 mod config;
+mod connected;
 mod headers;
 mod instructions;
 mod link;

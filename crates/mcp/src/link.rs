@@ -285,7 +285,8 @@ impl Link {
 
     async fn renew_token(&self) -> Result<(), String> {
         let Some(account) = &self.account else { return Ok(()) };
-        account.renew().await.map_err(|cause| cause.to_string())
+        account.renew().await.map_err(|cause| cause.to_string())?;
+        account.follow_sign_in().await.map_err(|cause| cause.to_string())
     }
 
     async fn read_list(self: &Arc<Self>, connection: &mut Connection) -> Result<(), String> {

@@ -1,32 +1,23 @@
 //! The plugin that gives each owner connections and tokens of their own.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
-use hashlink::LruCache;
 use keelwork_core::event::WaitKind;
 use keelwork_core::plugin::{Manifest, Plugin, Scope, Wiring};
 use keelwork_core::state::{OpenCall, SessionState};
 use keelwork_core::{Error, Owner, Result, Secret, SecretSource, async_trait, manifest};
 use keelwork_core::{TurnNumber, hook::PromptSection, log::SessionLog, tool::ToolSource, turn::Turn};
 use keelwork_support::http::Url;
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::OnceCell;
-use tokio::time::{Instant, sleep};
 
 use crate::config::{Host, Launch, Variables};
+use crate::connected::Connected;
 use crate::oauth::{Keeping, OwnerVault, is_private_channel};
 use crate::{HeaderHook, McpClient, ServerOptions, link::Warrant, plugin::process_variables};
 
 const MIN_KEY_BYTES: usize = 32;
-/// The most owners who stay connected.
-const MAX_OWNERS: usize = 1024;
-/// How long an owner stays connected after their last turn began, unless a call is held open for their answer.
-const IDLE: Duration = Duration::from_secs(20 * 60);
-const IDLE_CHECK: Duration = Duration::from_secs(60);
 
 /// The options of the plugin `mcp-owners`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +45,9 @@ impl Default for OwnerMcpOptions {
 /// that the browser was sent back to. Only whoever began the turn can give that, so a link that is passed on signs
 /// nobody in. Until a server lists its tools for an owner, they have the one tool `SERVER__sign_in`.
 ///
+/// A process keeps an owner's connections for 20 minutes after their last turn, and for the latest 1,024 owners. It
+/// always keeps those of an owner with a call that a server holds open for an answer.
+///
 /// ```
 /// use keelwork_mcp::{OwnerMcp, ServerOptions};
 ///
@@ -68,14 +62,7 @@ pub struct OwnerMcp {
     keys: Vec<Secret>,
     header_hook: Option<Arc<dyn HeaderHook>>,
     environment: Variables,
-    connected: Arc<Connected>,
-}
-
-type Connected = Mutex<LruCache<Owner, Connections>>;
-
-struct Connections {
-    client: Arc<OnceCell<Arc<McpClient>>>,
-    used_at: Instant,
+    connected: Connected,
 }
 
 impl OwnerMcp {
@@ -86,7 +73,7 @@ impl OwnerMcp {
             keys: vec![key.into()],
             header_hook: None,
             environment: process_variables(),
-            connected: Arc::new(Mutex::new(LruCache::new(MAX_OWNERS))),
+            connected: Connected::default(),
         }
     }
 
@@ -122,9 +109,7 @@ impl OwnerMcp {
             .ok_or_else(|| failed(format!("no server named {name:?} was added with `OwnerMcp::server`")))?;
         let (launch, _) = Launch::of(name, server, &self.host(log, owner), false).map_err(failed)?;
         let account = launch.account().ok_or_else(|| failed("the server does not use sign-in".into()))?;
-        account.forget().await.map_err(|cause| failed(cause.to_string()))?;
-        self.connected.lock().remove(owner);
-        Ok(())
+        account.forget().await.map_err(|cause| failed(cause.to_string()))
     }
 
     fn host(&self, log: Arc<dyn SessionLog>, owner: &Owner) -> Host {
@@ -138,7 +123,7 @@ impl OwnerMcp {
 
     async fn client(&self, options: OwnerMcpOptions, log: Arc<dyn SessionLog>, turn: &Turn) -> Arc<McpClient> {
         let owner = &turn.info().session.owner;
-        let cell = self.cell_of(owner);
+        let cell = self.connected.slot_of(owner).await;
         let is_new = !cell.initialized();
         let start = || async {
             let redirect = Url::parse(&options.redirect_url).ok();
@@ -153,18 +138,6 @@ impl OwnerMcp {
         }
         client
     }
-
-    fn cell_of(&self, owner: &Owner) -> Arc<OnceCell<Arc<McpClient>>> {
-        let mut connected = self.connected.lock();
-        if let Some(connections) = connected.get_mut(owner) {
-            connections.used_at = Instant::now();
-            return connections.client.clone();
-        }
-        let client = Arc::new(OnceCell::new());
-        connected.insert(owner.clone(), Connections { client: client.clone(), used_at: Instant::now() });
-        tokio::spawn(disconnect_when_idle(Arc::downgrade(&self.connected), owner.clone()));
-        client
-    }
 }
 
 /// The sign-ins that a server's own tools wait for. A process that the server has refused does not know those tools
@@ -177,18 +150,6 @@ fn answers_from_pages(state: &SessionState, turn: TurnNumber) -> Vec<String> {
         question.answer()?.as_str().filter(|_| is_from_a_page && is_for_a_servers_tool).map(str::to_owned)
     };
     state.calls_of(turn).filter_map(answer).collect()
-}
-
-async fn disconnect_when_idle(connected: Weak<Connected>, owner: Owner) -> Option<Connections> {
-    loop {
-        sleep(IDLE_CHECK).await;
-        let connected = connected.upgrade()?;
-        let mut connected = connected.lock();
-        let Connections { client, used_at } = connected.peek(&owner)?;
-        if used_at.elapsed() >= IDLE && client.get().is_none_or(|client| !client.has_parked_calls()) {
-            return connected.remove(&owner);
-        }
-    }
 }
 
 #[async_trait]

@@ -9,18 +9,18 @@ mod sign_in;
 mod tokens;
 mod vault;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use keelwork_core::{Secret, SecretSource};
 use keelwork_support::http::{Url, is_loopback};
 use parking_lot::Mutex;
 use rmcp::transport::auth::{
-    AuthError, AuthorizationManager, AuthorizationMetadata, ClientCredentialsConfig, CredentialStore,
+    AuthClient, AuthError, AuthorizationManager, AuthorizationMetadata, ClientCredentialsConfig, CredentialStore,
     OAuthClientConfig, WWWAuthenticateParams,
 };
 pub use sign_in::{IssuedTokens, PublicClient, SignIn};
 pub(crate) use tokens::Keeping;
-use tokens::Tokens;
+use tokens::{Record, Tokens};
 pub(crate) use vault::OwnerVault;
 
 use crate::{OAuthGrant, OAuthOptions};
@@ -38,6 +38,15 @@ pub(crate) struct Account {
     tokens: Tokens,
     /// The `WWW-Authenticate` with which the server last refused us.
     challenge: Mutex<Option<String>>,
+    attached: Mutex<Attached>,
+}
+
+/// What gives the newest connection its tokens.
+#[derive(Clone, Default)]
+struct Attached {
+    manager: Weak<tokio::sync::Mutex<AuthorizationManager>>,
+    /// The one client whose tokens it can refresh. `None` if nobody had signed in.
+    client_id: Option<String>,
 }
 
 /// Whether a token may be sent to `url`.
@@ -62,6 +71,7 @@ impl Account {
             options,
             client_secret,
             challenge: Mutex::default(),
+            attached: Mutex::default(),
         }
     }
 
@@ -72,6 +82,13 @@ impl Account {
     /// Whether someone has signed in, here or in another process. The tokens may have been revoked since.
     pub(crate) async fn has_tokens(&self) -> bool {
         self.tokens.read().await.is_ok_and(|record| record.credentials.is_some())
+    }
+
+    /// Whether the connection had a person's tokens, which have been removed since, here or in another process.
+    pub(crate) async fn was_signed_out(&self) -> bool {
+        let had_tokens =
+            self.attached.lock().client_id.is_some() && self.options.grant == OAuthGrant::AuthorizationCode;
+        had_tokens && self.tokens.read().await.is_ok_and(|record| record.credentials.is_none())
     }
 
     /// Notes that the server refused a request. The scopes that it names are kept for the next sign-in, in any process.
@@ -90,11 +107,32 @@ impl Account {
         *self.challenge.lock() = None;
     }
 
-    /// What gives a connection its tokens, and refreshes them. With no token yet, it asks nothing of the network.
-    pub(crate) async fn for_connection(&self) -> Result<AuthorizationManager, AuthError> {
+    /// Makes a connection's `client` send the tokens, and refresh them. With no token yet, it asks nothing of the network.
+    pub(crate) async fn authorize<C>(&self, client: C) -> Result<AuthClient<C>, AuthError> {
         self.renew().await?;
-        let mut manager = self.manager().await?;
         let record = self.tokens.read().await?;
+        let client_id = record.client_id();
+        let client = AuthClient::new(client, self.manager_for(record).await?);
+        *self.attached.lock() = Attached { manager: Arc::downgrade(&client.auth_manager), client_id };
+        Ok(client)
+    }
+
+    /// Lets the connection refresh the tokens of a sign-in that came after it opened, which may be another client's.
+    pub(crate) async fn follow_sign_in(&self) -> Result<(), AuthError> {
+        let attached = self.attached.lock().clone();
+        let record = self.tokens.read().await?;
+        let client_id = record.client_id();
+        let is_new = client_id.is_some() && client_id != attached.client_id;
+        if let Some(manager) = attached.manager.upgrade().filter(|_| is_new) {
+            let replacement = self.manager_for(record).await?;
+            *manager.lock().await = replacement;
+            *self.attached.lock() = Attached { client_id, ..attached };
+        }
+        Ok(())
+    }
+
+    async fn manager_for(&self, record: Record) -> Result<AuthorizationManager, AuthError> {
+        let mut manager = self.manager().await?;
         if record.credentials.is_some() {
             let found = manager.resolve_metadata().await?;
             // `rmcp` would take this for a move to another authorization server, and erase the tokens.

@@ -31,6 +31,12 @@ pub(super) struct Record {
     pub(super) finished: Option<String>,
 }
 
+impl Record {
+    pub(super) fn client_id(&self) -> Option<String> {
+        self.credentials.as_ref().map(|credentials| credentials.client_id.clone())
+    }
+}
+
 /// Where a host keeps the tokens of people's sign-ins.
 #[derive(Clone, Default)]
 pub(crate) enum Keeping {
@@ -142,7 +148,15 @@ impl CredentialStore for Tokens {
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        self.change(move |record| record.credentials = Some(credentials.clone())).await
+        let is_an_owners = matches!(*self.place, Place::Store(_));
+        let save = move |record: &mut Record| {
+            // A refresh that was under way must not undo a sign-out or an erasure.
+            let was_removed = is_an_owners && record.credentials.is_none() && record.begun.is_empty();
+            if !was_removed {
+                record.credentials = Some(credentials.clone());
+            }
+        };
+        self.change(save).await
     }
 
     async fn clear(&self) -> Result<(), AuthError> {

@@ -5,7 +5,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 use keelwork_support::http::reqwest::{self, Client, Url};
 use keelwork_support::http::{Connector, root_cause};
 use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::auth::AuthClient;
+use rmcp::transport::auth::{AuthClient, AuthError};
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 
@@ -14,6 +14,8 @@ use crate::{config::Remote, oauth};
 
 pub(super) type HttpError = StreamableHttpError<reqwest::Error>;
 
+/// Stands for the `WWW-Authenticate` of a refusal that had none.
+pub(super) const BARE_CHALLENGE: &str = "Bearer";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn transport(
@@ -21,14 +23,14 @@ pub(super) async fn transport(
     heard: Arc<Heard>,
 ) -> Result<StreamableHttpClientTransport<AuthClient<Requests>>, String> {
     let client = client(&remote.url).await.map_err(|cause| format!("no HTTP client can be made: {cause}"))?;
-    let client = Requests { client, hooked: remote.hooked.clone(), heard };
+    let client = Requests { client, hooked: remote.hooked.clone(), heard, has_account: remote.account.is_some() };
 
-    let manager = match &remote.account {
-        Some(account) => account.for_connection().await,
-        None => oauth::anonymous(&remote.url).await,
-    };
     // It sends a request again only after a 401, which says that the first was not taken.
-    let client = AuthClient::new(client, manager.map_err(|cause| cause.to_string())?);
+    let client = match &remote.account {
+        Some(account) => account.authorize(client).await,
+        None => oauth::anonymous(&remote.url).await.map(|manager| AuthClient::new(client, manager)),
+    };
+    let client = client.map_err(|cause| cause.to_string())?;
 
     // Resuming a broken stream asks only for the rest of an answer. It must end, for a dead server to be noticed.
     let mut resuming = ExponentialBackoff::default();
@@ -56,6 +58,12 @@ pub(super) fn challenge<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str>
     match error.downcast_ref::<HttpError>()? {
         HttpError::AuthRequired(refusal) => Some(&refusal.www_authenticate_header),
         HttpError::InsufficientScope(refusal) => Some(&refusal.www_authenticate_header),
+        // A registration can expire, and only a new sign-in makes another.
+        HttpError::Auth(AuthError::TokenRefreshFailed(cause))
+            if cause.contains("invalid_client") || cause.contains("unauthorized_client") =>
+        {
+            Some(BARE_CHALLENGE)
+        }
         _ => None,
     }
 }
@@ -82,8 +90,9 @@ pub(super) fn explain(error: &(dyn Error + 'static)) -> String {
     match error.downcast_ref::<HttpError>() {
         Some(HttpError::Client(error)) if error.is_connect() => format!("it cannot be reached: {}", root_cause(error)),
         Some(HttpError::Client(error)) => error.source().map_or("the request failed".into(), root_cause),
-        Some(HttpError::AuthRequired(_) | HttpError::InsufficientScope(_)) => {
-            "it did not accept the credentials; sign in with `keelwork mcp login`, or check `oauth`, `token_env` or `headers`"
+        Some(_) if challenge(error).is_some() => {
+            "it did not accept the credentials (HTTP 401 or 403); sign in with `keelwork mcp login`, or check `oauth`, \
+             `token_env` or `headers`"
                 .into()
         }
         Some(HttpError::SessionExpired) => "its session has expired".into(),

@@ -7,21 +7,25 @@ use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
 use keelwork_support::http::reqwest::{self, Client};
 use rmcp::model::{ClientJsonRpcMessage, ClientRequest};
 use rmcp::transport::streamable_http_client::{
-    SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse, StreamableHttpResponseLimits,
+    AuthRequiredError, SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse,
+    StreamableHttpResponseLimits,
 };
 use rmcp::transport::{auth::AuthError, common::http_header::HEADER_SESSION_ID};
 use sse_stream::Sse;
 
-use super::{Heard, MAX_MESSAGE_BYTES, http::HttpError, listing};
+use super::http::{BARE_CHALLENGE, HttpError};
+use super::{Heard, MAX_MESSAGE_BYTES, listing};
 use crate::headers::HookedHeaders;
 
 type HeaderMap = HashMap<HeaderName, HeaderValue>;
+type Events = BoxStream<'static, Result<Sse, SseError>>;
 
 #[derive(Clone)]
 pub(super) struct Requests {
     pub(super) client: Client,
     pub(super) hooked: Option<Arc<HookedHeaders>>,
     pub(super) heard: Arc<Heard>,
+    pub(super) has_account: bool,
 }
 
 impl Requests {
@@ -49,6 +53,11 @@ impl Requests {
         }
     }
 
+    fn overheard(&self, events: Events) -> Events {
+        let heard = self.heard.clone();
+        events.inspect_ok(move |event| event.data.iter().for_each(|data| heard.overhear(data.as_bytes()))).boxed()
+    }
+
     async fn post(
         &self,
         uri: Arc<str>,
@@ -67,9 +76,7 @@ impl Requests {
             if let Some(session) = &session {
                 request = request.header(HEADER_SESSION_ID, &**session);
             }
-            if let Some(answer) = listing::ask(request, &self.heard).await? {
-                return Ok(answer);
-            }
+            return listing::ask(request, &self.heard).await;
         }
         let mut limits = StreamableHttpResponseLimits::default();
         limits.max_sse_event_size = MAX_MESSAGE_BYTES;
@@ -100,14 +107,16 @@ impl StreamableHttpClient for Requests {
         headers: HeaderMap,
     ) -> Result<StreamableHttpPostResponse, HttpError> {
         let post = |token, headers| self.post(uri.clone(), message.clone(), session.clone(), token, headers);
-        let heard = self.heard.clone();
-        let overhear = move |event: &Sse| event.data.iter().for_each(|data| heard.overhear(data.as_bytes()));
-        Ok(match self.send(token, headers, post).await? {
-            StreamableHttpPostResponse::Sse(events, session) => {
-                StreamableHttpPostResponse::Sse(events.inspect_ok(overhear).boxed(), session)
+        match self.send(token, headers, post).await {
+            Ok(StreamableHttpPostResponse::Sse(events, session)) => {
+                Ok(StreamableHttpPostResponse::Sse(self.overheard(events), session))
             }
-            whole => whole,
-        })
+            // A server need not say how to sign in, but `rmcp` refreshes a token only if it does.
+            Err(error @ HttpError::UnexpectedServerResponse(_)) if self.has_account && is_unauthorized(&error) => {
+                Err(HttpError::AuthRequired(AuthRequiredError::new(BARE_CHALLENGE.into())))
+            }
+            other => other,
+        }
     }
 
     async fn delete_session(
@@ -128,11 +137,11 @@ impl StreamableHttpClient for Requests {
         last_event: Option<String>,
         token: Option<String>,
         headers: HeaderMap,
-    ) -> Result<BoxStream<'static, Result<Sse, SseError>>, HttpError> {
+    ) -> Result<Events, HttpError> {
         let get = |token, headers| {
             let (uri, session, last_event) = (uri.clone(), session.clone(), last_event.clone());
             self.client.get_stream_with_max_sse_event_size(uri, session, last_event, token, headers, MAX_MESSAGE_BYTES)
         };
-        self.send(token, headers, get).await
+        Ok(self.overheard(self.send(token, headers, get).await?))
     }
 }

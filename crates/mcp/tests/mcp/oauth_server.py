@@ -2,9 +2,9 @@
 
 It holds a client to PKCE, its redirect address and its secret, and takes each code and refresh token once. `read`
 needs the scope `read`, and `write` the scope `write`. A file in FOLDER changes what it does: `revoked` voids the
-access tokens so far, `banned` the refresh tokens too, `deny` refuses the next sign-in, `hidden` hides the metadata,
-and `issuer` names another authorization server. A browser says who signs in with the parameter `user`, and a call's
-result then ends with that name.
+access tokens so far, `banned` the refresh tokens too, `expired` the registered clients, `deny` refuses the next
+sign-in, `hidden` hides the metadata, `bare` leaves out the challenge, and `issuer` names another authorization server.
+A browser says who signs in with the parameter `user`, and a call's result then ends with that name.
 """
 
 import base64
@@ -81,6 +81,11 @@ class Handler(BaseHTTPRequestHandler):
     def give_token(self, asked: dict[str, str]) -> None:
         basic = base64.b64decode(self.headers.get("authorization", "").removeprefix("Basic ")).decode()
         name, secret = basic.split(":") if basic else (asked.get("client_id", ""), asked.get("client_secret"))
+        if taken("expired"):
+            clients.clear()
+        if name not in clients:
+            self.reply(401, {"error": "invalid_client"})
+            return
         is_robot = asked["grant_type"] == "client_credentials"
         wish = {"scope": asked.get("scope", "read")}
         grant = wish if is_robot else grants.pop(asked.get("code") or asked["refresh_token"], None)
@@ -106,7 +111,9 @@ class Handler(BaseHTTPRequestHandler):
             tokens.clear()
         token = self.headers.get("authorization", "").removeprefix("Bearer ")
         needed = message.get("params", {}).get("name", "read")
-        if token not in tokens:
+        if token not in tokens and (FOLDER / "bare").exists():
+            self.reply(401)
+        elif token not in tokens:
             metadata = f"{self.origin()}/.well-known/oauth-protected-resource/mcp"
             self.reply(401, header=("www-authenticate", f'Bearer resource_metadata="{metadata}", scope="read"'))
         elif needed not in tokens[token].split():

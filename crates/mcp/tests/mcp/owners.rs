@@ -85,6 +85,7 @@ async fn two_owners_each_use_only_their_own_token_across_a_restart() {
     }
 
     second.erase_owner(&Owner::new("ada").unwrap()).await.unwrap();
+    assert_eq!(call(&second, "ada", "s__sign_in").await.status, TurnStatus::Suspended);
     let third = start(&server, plugin(&server, KEY)).await;
     assert_eq!(call(&third, "ada", "s__sign_in").await.status, TurnStatus::Suspended);
     assert_eq!(read(&third, "bob").await, "read by [redacted] bob");
@@ -115,6 +116,44 @@ async fn call_that_needs_a_further_scope_waits_with_the_link_and_then_goes_on() 
     let done = answer(&elsewhere, "ada", &waiting, browse(&waiting, "ada").await).await;
     assert_eq!(text(&done.result.unwrap()), "read write by [redacted] ada");
     assert_eq!(text(&call(&agent, "ada", "s__write").await.result.unwrap()), "read write by [redacted] ada");
+
+    // The second sign-in registered another client than the one that this connection began with.
+    server.set("revoked");
+    assert_eq!(read(&agent, "ada").await, "read write by [redacted] ada");
+}
+
+#[tokio::test]
+async fn owner_whose_registered_client_has_expired_signs_in_again() {
+    let server = Protected::start().await;
+    let agent = start(&server, plugin(&server, KEY)).await;
+    sign_in(&agent, "ada").await;
+    server.set("revoked");
+    server.set("expired");
+    let waiting = call(&agent, "ada", "s__read").await;
+    let done = answer(&agent, "ada", &waiting, browse(&waiting, "ada").await).await;
+    assert_eq!(text(&done.result.unwrap()), "read by [redacted] ada");
+}
+
+#[tokio::test]
+async fn refusal_with_no_challenge_still_leads_to_a_sign_in_and_to_a_refresh() {
+    let server = Protected::start().await;
+    server.set("bare");
+    let asks_for_read = json!({"servers": {"s": {"url": server.url, "trusted": true, "oauth": {"scopes": ["read"]}}}});
+    let builder = keelwork::without_model().plugin(plugin(&server, KEY)).configure("mcp-owners", asks_for_read);
+    let agent = builder.configure("tools", json!({"allow_unsynced": true})).build().await.unwrap();
+    sign_in(&agent, "ada").await;
+    server.set("revoked");
+    assert_eq!(read(&agent, "ada").await, "read by [redacted] ada");
+}
+
+#[tokio::test]
+async fn clones_of_the_plugin_share_no_connection() {
+    let server = Protected::start().await;
+    let base = OwnerMcp::new(KEY, "https://app.example/signed-in");
+    let first = start(&server, base.clone().server("crm", ServerOptions::url(&server.url))).await;
+    let second = start(&server, base.server("hr", ServerOptions::url(&server.url))).await;
+    assert_eq!(call(&first, "ada", "crm__sign_in").await.status, TurnStatus::Suspended);
+    assert_eq!(call(&second, "ada", "hr__sign_in").await.status, TurnStatus::Suspended);
 }
 
 #[tokio::test]

@@ -37,6 +37,14 @@ async fn tool_that_runs_only_as_a_task_is_withheld_whether_the_list_is_streamed_
 }
 
 #[tokio::test]
+async fn refused_list_names_its_status() {
+    let fake = Fake::new();
+    let (_child, origin) = fake.listen().await;
+    let agent = agent(Mcp::new().server("s", ServerOptions::url(origin + "/busy"))).await;
+    assert_problem(&client(&agent).servers()[0], "429");
+}
+
+#[tokio::test]
 async fn connection_dropped_after_sending_is_unknown_and_not_sent_again() {
     let fake = Fake::new();
     let (_child, origin) = fake.listen().await;

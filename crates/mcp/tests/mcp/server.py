@@ -121,6 +121,8 @@ class Http(BaseHTTPRequestHandler):
         status = 200 if "id" in message else 202
         if self.headers.get("mcp-session-id", str(Http.session)) != str(Http.session):
             status = 404
+        if self.path == "/busy" and message["method"] == "tools/list":
+            status = 429
         self.send_response({"/moved": 307, "/locked": 401}.get(self.path, status))
         self.send_header("location", "/mcp")
         is_plain = self.path == "/json"
