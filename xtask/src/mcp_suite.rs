@@ -41,7 +41,11 @@ fn failures(version: &str, folder: &Path, client: &str) -> Result<Vec<String>> {
             failed.push((*scenario).to_owned());
         }
     }
-    println!("{version}: {} of {} pass; see {}", scenarios.len() - failed.len(), scenarios.len(), logs.display());
+    let score = format!("{} of {}", scenarios.len() - failed.len(), scenarios.len());
+    println!("{version}: {score} pass; see {}", logs.display());
+    if !fs::read_to_string(process::root().join(MANUAL))?.contains(&format!("{version}, {score}")) {
+        return Err(format!("{MANUAL} does not say \"{version}, {score}\"").into());
+    }
     Ok(failed)
 }
 

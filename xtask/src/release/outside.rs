@@ -77,7 +77,7 @@ impl Outside {
         let words = "test --workspace --locked --no-fail-fast -- --skip postgres:: --skip nothing_else_is_compiled";
         process::run(&mut self.cargo(EXAMPLES, words)).map_err(|error| {
             let remedy = "mend the code, or add an upgrade step to the changelog and to xtask/last-release.toml";
-            format!("{error}\nIf it is a package called `{}…` that failed, {remedy}", released::PREFIX).into()
+            format!("{error}\nIf it is a package called `{}-…` that failed, {remedy}", released::PREFIX).into()
         })
     }
 

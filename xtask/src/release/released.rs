@@ -8,7 +8,7 @@ use super::{git, last::LastRelease, outside::without_paths, package, version};
 use crate::{Result, process};
 
 /// What the names of its packages begin with, to tell them from today's examples.
-pub(super) const PREFIX: &str = "released-";
+pub(super) const PREFIX: &str = "released";
 
 /// Unpacks that release's README and docs into `folder`, with the upgrade steps taken. Gives the tables of the
 /// workspace's manifest that its examples inherit from.
@@ -24,13 +24,16 @@ pub(super) fn set_out(last: &LastRelease, current: &Version, folder: &Path) -> R
     // These check that release's prose against its source. The manual's programs are its doctests.
     fs::remove_dir_all(folder.join("docs/examples/manual/tests"))?;
 
-    for example in fs::read_dir(folder.join("docs/examples"))? {
-        let path = example?.path().join("Cargo.toml");
-        if path.exists() {
-            let manifest = version::bump_manifest(&fs::read_to_string(&path)?, &last.version, current);
-            let manifest = manifest.replace("name = \"example-", &format!("name = \"{PREFIX}example-"));
-            fs::write(path, without_paths(&manifest))?;
-        }
+    let files = git::read(&format!("ls-tree -r --name-only {} docs/examples", last.commit))?;
+    for path in files.lines().map(|file| folder.join(file)).filter(|path| path.exists()) {
+        let text = fs::read_to_string(&path)?;
+        let renamed = if path.ends_with("Cargo.toml") {
+            let manifest = without_paths(&version::bump_manifest(&text, &last.version, current));
+            manifest.replace("name = \"example-", &format!("name = \"{PREFIX}-example-"))
+        } else {
+            text.replace("use example_", &format!("use {PREFIX}_example_"))
+        };
+        fs::write(path, renamed)?;
     }
     Ok(inherited_tables(&git::read(&format!("show {}:Cargo.toml", last.commit))?, current))
 }
