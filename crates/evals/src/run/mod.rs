@@ -173,10 +173,11 @@ impl Trial {
         }
     }
 
-    /// Why it did not pass: its error, or what each grader that did not pass it said.
+    /// Why it did not pass: its error, or what each grader that did not pass it said. Those that could not decide are first.
     pub fn faults(&self) -> Vec<String> {
-        let against = self.gradings.iter().filter(|it| !it.grade.as_ref().is_some_and(|grade| grade.passed));
-        let against = against.map(|grading| format!("{}: {}", grading.grader, grading.reason()));
+        let undecided = self.gradings.iter().filter(|it| it.verdict() == Verdict::Error);
+        let failed = self.gradings.iter().filter(|it| it.verdict() == Verdict::Fail);
+        let against = undecided.chain(failed).map(|grading| format!("{}: {}", grading.grader, grading.reason()));
         self.error.iter().map(ToString::to_string).chain(against).collect()
     }
 

@@ -22,6 +22,16 @@ async fn sheet_that_was_exported_and_filled_in_grades_the_run() {
     assert_eq!(verdicts(&Lab::new().run(suite, echo).await), ["ungraded"; 3]);
 }
 
+#[tokio::test]
+async fn ungraded_trial_names_its_missing_label_before_another_graders_failure() {
+    let (lab, mut suite) = (Lab::new(), yes_suite(1, 1));
+    suite.graders.push(GraderSpec::new("label").option("file", lab.path("labels.csv").to_str().unwrap()));
+    let run = lab.run(suite, passing(&[0])).await;
+    let faults = run.trials()[0].faults();
+    assert_has(&faults[0], "no label");
+    assert_has(&faults[1], "exact");
+}
+
 /// Kappa is that of `cohen_kappa_score` in scikit-learn.
 #[tokio::test]
 async fn calibration_gives_agreement_kappa_and_the_disagreements() {
