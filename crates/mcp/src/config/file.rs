@@ -1,58 +1,59 @@
-//! The `mcpServers` JSON file, as the programs that share it write it.
+//! One `mcpServers` JSON file, as the programs that share it write it.
 
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path};
+use std::path::{Path, PathBuf};
+use std::{fs::File, io::Read};
 
-use keelwork_core::{Error, Result};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{McpOptions, ServerOptions, Variables, entry, env_file, launch, selection::narrowed};
+use super::rules::{self, Rules};
+use super::{Variables, entry, env_file, launch};
 
 const MAX_BYTES: usize = 1 << 20;
+const NO_SERVERS: &str = "it has no `mcpServers` object; put the servers in one, by name";
 
-/// Each server, or what is wrong with its entry.
-pub(crate) type Entries = BTreeMap<String, Result<ServerOptions, String>>;
-
-/// The servers of the files, the later over the earlier, with those of `options` over all. It blocks.
-pub(crate) fn with_files(options: &McpOptions, host: &Variables) -> Result<Entries> {
-    let mut entries = Entries::new();
-    for path in &options.files {
-        let env_file = |name: &str| {
-            read_env_file(name, path, host).map_err(|cause| format!("its `envFile` cannot be read: {cause}"))
-        };
-        entries.extend(read(path).and_then(|bytes| parse(&bytes, env_file)).map_err(|cause| {
-            Error::new("config.invalid", format!("the MCP servers in `{}` cannot be read: {cause}", path.display()))
-        })?);
-    }
-    for (name, own) in &options.servers {
-        let entry = match entries.remove(name).filter(|_| !own.has_target() && own.enabled) {
-            Some(filed) => filed.map(|filed| laid_over(own.clone(), filed)),
-            None => Ok(own.clone()),
-        };
-        entries.insert(name.clone(), entry);
-    }
-    for server in entries.values_mut().flatten().filter(|server| !server.command.is_empty() && server.cwd.is_none()) {
-        server.cwd.clone_from(&options.cwd);
-    }
-    Ok(entries)
+pub(super) struct ServerFile {
+    folder: PathBuf,
+    pub(super) entries: Map<String, Value>,
+    pub(super) rules: Rules,
 }
 
-fn laid_over(own: ServerOptions, filed: ServerOptions) -> ServerOptions {
-    let has_own_timeout = own.timeout_seconds != ServerOptions::default().timeout_seconds;
-    ServerOptions {
-        timeout_seconds: if has_own_timeout { own.timeout_seconds } else { filed.timeout_seconds },
-        command: filed.command,
-        url: filed.url,
-        cwd: own.cwd.or(filed.cwd),
-        env: filed.env.into_iter().chain(own.env).collect(),
-        headers: filed.headers.into_iter().chain(own.headers).collect(),
-        enabled: filed.enabled,
-        enabled_tools: narrowed(filed.enabled_tools, own.enabled_tools),
-        disabled_tools: [filed.disabled_tools, own.disabled_tools].concat(),
-        ..own
+impl ServerFile {
+    pub(super) fn read(path: &Path, host: &Variables) -> Result<Self, String> {
+        let path = std::path::absolute(path).map_err(|cause| cause.to_string())?;
+        Self::parse(&read_bytes(&path)?, &path, host)
+    }
+
+    fn parse(bytes: &[u8], path: &Path, host: &Variables) -> Result<Self, String> {
+        let root: Value = serde_json::from_slice(&strict(decode(bytes)?)).map_err(|cause| cause.to_string())?;
+        let (entries, settings) = match wrapped_entries(&root)? {
+            Some(entries) => (entries, root),
+            None => split_unwrapped(root)?,
+        };
+        let rules = Rules::read(&settings, path, host)?;
+        Ok(Self { folder: path.parent().unwrap_or(path).to_owned(), entries, rules })
+    }
+
+    /// Makes a relative `path` start at this file's folder. Its variables are still to be expanded.
+    pub(super) fn anchored(&self, path: &str, host: &Variables) -> String {
+        let after_tilde = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        let path = after_tilde.map_or_else(|| path.to_owned(), |rest| format!("${{userHome}}{rest}"));
+        // Only its value tells whether a variable is relative. One that is unset is reported where the path is used.
+        if launch::expand(&path, host).is_ok_and(|expanded| Path::new(&expanded).is_relative()) {
+            format!("{}/{path}", launch::escape(&self.folder.to_string_lossy()))
+        } else {
+            path
+        }
+    }
+
+    pub(super) fn read_env_file(&self, name: &str, host: &Variables) -> Result<Variables, String> {
+        let path = launch::expand(&self.anchored(name, host), host)?;
+        let variables = env_file::parse(&decode(&read_bytes(Path::new(&path))?)?)?;
+        // The values are expanded with the entry's own, and must come out as they are.
+        Ok(variables.into_iter().map(|(name, value)| (name, launch::escape(&value))).collect())
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
+fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     // Opening a pipe would wait for ever.
     if !path.metadata().map_err(|cause| cause.to_string())?.is_file() {
         return Err("it is not a file".into());
@@ -63,38 +64,36 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
     if bytes.len() > MAX_BYTES { Err("it is larger than 1 MiB".into()) } else { Ok(bytes) }
 }
 
-/// A relative `name` starts at the folder of the JSON file at `beside`.
-fn read_env_file(name: &str, beside: &Path, host: &Variables) -> Result<Variables, String> {
-    let path = beside.parent().unwrap_or(beside).join(launch::expand(name, host)?);
-    let variables = env_file::parse(&decode(&read(&path)?)?)?;
-    // The values are expanded with the entry's own, and must come out as they are.
-    Ok(variables.into_iter().map(|(name, value)| (name, value.replace("${", "$${"))).collect())
-}
-
-fn parse(bytes: &[u8], env_file: impl Fn(&str) -> Result<Variables, String>) -> Result<Entries, String> {
-    let root: Value = serde_json::from_slice(&strict(decode(bytes)?)).map_err(|cause| cause.to_string())?;
+fn wrapped_entries(root: &Value) -> Result<Option<Map<String, Value>>, String> {
     let lists = ["/mcpServers", "/servers", "/mcp/servers"].map(|at| root.pointer(at).and_then(Value::as_object));
     if lists.iter().flatten().filter(|list| !list.is_empty()).count() > 1 {
         return Err("it lists servers under two keys; move them all to `mcpServers`".into());
     }
-    let servers = lists.into_iter().flatten().max_by_key(|list| list.len());
-    let bare =
-        || root.as_object().filter(|all| all.values().any(entry::is_entry) && all.values().all(Value::is_object));
-    let servers = servers.or_else(bare).ok_or("it has no `mcpServers` object")?;
-    let read = |(name, entry): (&String, &Value)| {
-        let server = entry::server(entry, &env_file)
-            .map(|it| ServerOptions { enabled: it.enabled && is_wanted(&root, name), ..it });
-        (name.clone(), server)
-    };
-    Ok(servers.iter().map(read).collect())
+    Ok(lists.into_iter().flatten().max_by_key(|list| list.len()).cloned())
 }
 
-/// Whether the lists of servers that some programs keep beside the entries leave the server `name` on.
-fn is_wanted(root: &Value, name: &str) -> bool {
-    let has = |list| Some(root.pointer(list)?.as_array()?.iter().any(|entry| entry == name));
-    let is_excluded =
-        ["/mcp/excluded", "/disabledMcpServers", "/disabledServers"].iter().any(|list| has(list) == Some(true));
-    !is_excluded && has("/mcp/allowed") != Some(false)
+/// The entries of a file that has no wrapper, and the settings beside them.
+fn split_unwrapped(root: Value) -> Result<(Map<String, Value>, Value), String> {
+    let Value::Object(root) = root else { return Err(NO_SERVERS.into()) };
+    let is_setting = |key: &str| key == "inputs" || rules::is_rule(key) || entry::is_remark(key);
+    let wraps_entries = |value: &Value| value.as_object().is_some_and(|all| all.values().any(entry::is_entry));
+    // To read such a file would silently lose the servers that it has in another form.
+    if root.contains_key("mcpServers") || root.get("mcp").is_some_and(wraps_entries) {
+        return Err(NO_SERVERS.into());
+    }
+    if root.values().any(entry::is_entry) {
+        // An object with no `command` or `url` is kept, so that a misspelt entry is reported.
+        let (entries, settings): (Map<String, Value>, Map<String, Value>) = root
+            .into_iter()
+            .partition(|(key, value)| entry::is_entry(value) || (value.is_object() && !is_setting(key)));
+        return Ok((entries, Value::Object(settings)));
+    }
+    // A file may be empty, or only limit the servers of others. Any other was probably named by mistake.
+    let is_meant = root.keys().all(|key| is_setting(key)) || root.keys().any(|key| rules::is_rule(key));
+    if !is_meant || root.values().any(wraps_entries) {
+        return Err(NO_SERVERS.into());
+    }
+    Ok((Map::new(), Value::Object(root)))
 }
 
 /// UTF-8, or the UTF-16 that Windows PowerShell writes.
@@ -148,6 +147,8 @@ fn strict(text: String) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::ServerOptions;
+    use crate::config::merge::{Entries, servers_of};
 
     const FILE: &str = r#"{
         // Shared with the editor.
@@ -160,7 +161,9 @@ mod tests {
     }"#;
 
     fn parse(bytes: &[u8]) -> Result<Entries, String> {
-        super::parse(bytes, |_| Ok(Variables::new()))
+        let host = Variables::new();
+        let file = ServerFile::parse(bytes, Path::new("/mcp.json"), &host)?;
+        Ok(servers_of(&[file], &host))
     }
 
     #[test]

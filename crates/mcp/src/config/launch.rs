@@ -20,7 +20,9 @@ pub(crate) type Variables = BTreeMap<String, String>;
 const INHERITED: [&str; 11] =
     ["HOME", "LANG", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 
-const WORKSPACE_FOLDER: &str = "workspaceFolder";
+pub(super) const WORKSPACE_FOLDER: &str = "workspaceFolder";
+/// Defaults are expanded by recursion, which must not exhaust the stack.
+const MAX_NESTED_BRACES: usize = 16;
 
 /// What the host gives its servers.
 #[derive(Clone, Default)]
@@ -172,7 +174,7 @@ impl Reader<'_> {
         self.secrets.extend(secrets::guess(name, value));
     }
 
-    /// Replaces `${NAME}`, `${env:NAME}` and `${NAME:-default}`. `$${` is a literal `${`.
+    /// Replaces `${NAME}`, `${env:NAME}` and `${NAME:-default}`. `$${` is a literal `${`, and `${$}` a literal `$`.
     fn expand(&mut self, text: &str) -> Result<String, String> {
         let mut expanded = String::new();
         let mut rest = text;
@@ -183,18 +185,51 @@ impl Reader<'_> {
                 rest = after;
                 continue;
             }
-            let (inside, after) =
-                after.split_once('}').ok_or("a `${` has no closing `}`; for a literal `${`, write `$${`")?;
-            let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
-            let name = name.strip_prefix("env:").unwrap_or(name);
-            let value = self.host.get(name).map(String::as_str).filter(|value| !value.is_empty() || default.is_none());
-            let value = value.or(default).ok_or_else(|| unset(name))?;
-            self.note(name, value);
-            expanded += value;
+            let (inside, after) = split_at_closing_brace(after)?;
+            expanded += &self.value_of(inside)?;
             rest = after;
         }
         Ok(expanded + rest)
     }
+
+    /// What `${inside}` stands for. A default is expanded only if it is used, so it may name a variable that is unset.
+    fn value_of(&mut self, inside: &str) -> Result<String, String> {
+        if inside == "$" {
+            return Ok(inside.to_owned());
+        }
+        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, text)| (name, Some(text)));
+        let name = name.strip_prefix("env:").unwrap_or(name);
+        let set = self.host.get(name).filter(|value| !value.is_empty() || default.is_none()).cloned();
+        let value = match set {
+            Some(value) => value,
+            None => self.expand(default.ok_or_else(|| unset(name))?)?,
+        };
+        self.note(name, &value);
+        Ok(value)
+    }
+}
+
+/// Splits `text`, which follows a `${`, around the `}` that closes it.
+fn split_at_closing_brace(text: &str) -> Result<(&str, &str), String> {
+    let mut depth = 0;
+    for (place, brace) in text.match_indices(['{', '}']) {
+        if brace == "{" {
+            depth += 1;
+        } else if depth == 0 {
+            return Ok((&text[..place], &text[place + 1..]));
+        } else {
+            depth -= 1;
+        }
+        if depth > MAX_NESTED_BRACES {
+            return Err(format!("a `${{` has braces nested over {MAX_NESTED_BRACES} deep; use fewer defaults"));
+        }
+    }
+    Err("a `${` has no closing `}`; for a literal `${`, write `$${`".into())
+}
+
+/// What expands to exactly `text`.
+pub(super) fn escape(text: &str) -> String {
+    text.replace("${", "$${")
 }
 
 /// `text` with the host's variables in it.
@@ -205,6 +240,9 @@ pub(super) fn expand(text: &str, host: &Variables) -> Result<String, String> {
 /// The host's variables, with those that editors define.
 pub(crate) fn with_editors_variables(mut host: Variables, workspace: Option<&Path>) -> Variables {
     let text = |path: &OsStr| path.to_string_lossy().into_owned();
+    // A relative value would be taken to start at the folder of whichever file uses it.
+    let absolute = workspace.and_then(|folder| std::path::absolute(folder).ok());
+    let workspace = absolute.as_deref().or(workspace);
     let defined = [
         ("userHome", host.get("HOME").cloned()),
         ("pathSeparator", Some("/".to_owned())),

@@ -4,14 +4,18 @@ mod entry;
 mod env_file;
 mod file;
 mod launch;
+mod merge;
 mod oauth;
+mod placeholders;
+mod rules;
 mod selection;
+mod transport;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
-pub(crate) use file::with_files;
 use keelwork_core::Digest;
 pub(crate) use launch::{Host, Launch, Program, Remote, Variables, header, with_editors_variables};
+pub(crate) use merge::with_files;
 pub use oauth::{OAuthGrant, OAuthOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

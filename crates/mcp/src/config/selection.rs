@@ -19,6 +19,6 @@ pub(super) fn narrowed(a: Option<Vec<String>>, b: Option<Vec<String>>) -> Option
     Some(of_a.chain(b.iter().filter(|entry| matches_any(a, entry))).cloned().collect())
 }
 
-fn matches_any(patterns: &[String], name: &str) -> bool {
+pub(super) fn matches_any(patterns: &[String], name: &str) -> bool {
     patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name))
 }

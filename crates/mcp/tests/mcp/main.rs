@@ -4,6 +4,8 @@ mod calls;
 mod configuration;
 mod everything;
 mod fixture;
+mod json_files;
+mod json_limits;
 mod lists;
 mod oauth;
 mod owners;
