@@ -65,7 +65,7 @@ impl Layer {
                 "cli" => Self::Cli,
                 "supervisor" => Self::Supervisor,
                 "conformance" => Self::Conformance,
-                "bench" | "minimal" => Self::Bench,
+                "bench" | "minimal" | "timing" => Self::Bench,
                 "simulation" | "soak" | "reference" => Self::Tool,
                 name => PLUGINS.contains(&name).then_some(Self::Plugin)?,
             },

@@ -34,6 +34,7 @@ Usage: cargo xtask COMMAND
   bench build    Time a clean release build of the smallest agent, beside rig's.
   bench crashes  Kill a refund agent at each point, on Keelwork and on other durable engines. It takes `--help`.
   bench engines  Measure a durable step beside DBOS, Restate, Temporal and everruns. It takes `--help`.
+  bench features Time each feature through the library, HTTP and the command, at two sizes. It takes `--help`.
   bench postgres Measure turns a second on PostgreSQL, with one worker and with two.
   bench served   Measure a step over HTTP with SSE, and a turn after 500 and 5,000 others.
   bench waiting  Measure an idle worker beside 1,000 and 100,000 waiting sessions.

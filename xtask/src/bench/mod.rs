@@ -18,6 +18,7 @@ pub(crate) fn run(args: &[OsString]) -> Result {
         [only] if only == "build" => return build::run(),
         [first, rest @ ..] if first == "crashes" => return engines::crashes(rest),
         [first, rest @ ..] if first == "engines" => return engines::cost(rest),
+        [first, rest @ ..] if first == "features" => return features(rest),
         [only] if only == "postgres" => return postgres::run(),
         [only] if only == "served" => return served(),
         [only] if only == "waiting" => return waiting(),
@@ -31,6 +32,23 @@ pub(crate) fn run(args: &[OsString]) -> Result {
         runner.arg("--driver").arg(format!("keelwork={}", driver()?));
     }
     process::run(runner.args(args))
+}
+
+/// One build makes both programs, so that they share their dependencies.
+fn features(args: &[OsString]) -> Result {
+    let builds_command = !args.iter().any(|arg| arg == "--keelwork" || arg == "--help" || arg == "-h");
+    let executable = |name| {
+        let mut build = release_build("keelwork-timing")?;
+        if builds_command {
+            build.args(["--package", "keelwork-cli"]);
+        }
+        process::executable(&mut build, name)
+    };
+    let mut timing = process::command(executable("keelwork-timing")?);
+    if builds_command {
+        timing.arg("--keelwork").arg(executable("keelwork")?);
+    }
+    process::run(timing.args(args))
 }
 
 /// A usual size, and ten times it.
