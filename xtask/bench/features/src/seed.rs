@@ -25,7 +25,9 @@ pub(crate) enum Seed {
     Empty,
     /// The turns of [`SESSION`], each with a tool call.
     Turns,
-    /// Sessions of one turn. The oldest are rare: they wait for an answer, and have a label and a word of their own.
+    /// Sessions of one turn.
+    Idle,
+    /// The same, but the oldest are rare: they wait for an answer, and have a label and a word of their own.
     Sessions,
     /// Sessions that all wait for an answer.
     Waiting,
@@ -64,7 +66,7 @@ impl Seeds {
 async fn make(seed: Seed, size: usize, peers: &Peers) -> Result<(Home, TempDir)> {
     let folder = tempfile::tempdir()?;
     let home = Home::create(folder.path())?;
-    // With a small context, seeding a long session does not send its history again in every turn.
+    // A small context has a long session's old turns compacted, so that the size of a request does not hide other growth.
     home.configure(peers, json!({"sqlite": {"synchronous": "normal"}, "memory": {"budget_tokens": 6000}}))?;
     let agent = host::builder(&home)?.configure("tools", json!({"allow_unsynced": true})).build().await?;
     for number in 0..size {
@@ -72,7 +74,7 @@ async fn make(seed: Seed, size: usize, peers: &Peers) -> Result<(Home, TempDir)>
             Seed::Empty => break,
             Seed::Turns => add_turn(&agent, SESSION, usual_turn(number).call("ls", json!({}))).await?,
             Seed::Sessions if number < RARE => add_rare(&agent, &session_id(number)).await?,
-            Seed::Sessions => add_turn(&agent, &session_id(number), usual_turn(number)).await?,
+            Seed::Idle | Seed::Sessions => add_turn(&agent, &session_id(number), usual_turn(number)).await?,
             Seed::Waiting => add_waiting(&agent, &session_id(number), question().prompt()).await?,
             Seed::Notes => _ = notebook(&agent)?.add(OWNER, &format!("Fact {number} is about {MARK}.")).await?,
         }

@@ -17,6 +17,7 @@ use crate::site::Interface::{Command, Http, Library};
 
 const TURNS: (usize, &str, Seed) = (100, "turns in the session", Seed::Turns);
 const SESSIONS: (usize, &str, Seed) = (300, "sessions in the store", Seed::Sessions);
+const IDLE: (usize, &str, Seed) = (50, "idle sessions", Seed::Idle);
 const WAITING: (usize, &str, Seed) = (100, "sessions that wait", Seed::Waiting);
 
 /// A size that the case itself brings, to an empty store.
@@ -57,8 +58,8 @@ pub(crate) static ALL: &[Case] = &[
     case!("import", "import a history", own(100, "turns"), chats::import).only(&[Library, Http]),
     case!("export", "export a session", TURNS, operations::export).only(&[Library, Command]),
     case!("export-owner", "export an owner", SESSIONS, operations::export_owner).only(&[Library]),
-    case!("prune", "remove all but ten", SESSIONS, operations::prune).only(&[Library, Command]),
-    case!("erase", "erase an owner", SESSIONS, operations::erase).only(&[Library]),
+    case!("prune", "remove old sessions", IDLE, operations::prune).only(&[Library, Command]),
+    case!("erase", "erase an owner", IDLE, operations::erase).only(&[Library]),
     case!("spend", "a turn under an owner's cap", SESSIONS, operations::spend).prepare(operations::cap_owner),
     case!("delegation", "delegate in one reply", own(10, "tasks"), agents::delegation).prepare(agents::team),
     case!("handoff", "a turn with a handoff", TURNS, agents::handoff).prepare(agents::team),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{chats, lists};
 use crate::home::{Home, REPLY_COST, owner};
-use crate::seed::{RARE, SESSION};
+use crate::seed::{self, SESSION};
 use crate::site::{Client, Site, session, unsupported};
 use crate::{Result, peers::Peers, require, require_eq, turn::of_type};
 
@@ -49,8 +49,9 @@ async fn time_export(
     Ok((lines.iter().map(|line| serde_json::from_str(line)).collect::<serde_json::Result<_>>()?, time))
 }
 
-/// The rare sessions wait, and so are kept.
+/// One more session waits, and so must be kept.
 pub(super) async fn prune(site: &Site) -> Result<Duration> {
+    site.turn(seed::question()).await?.wait()?;
     let prune = async {
         match &site.client {
             Client::Library(agent) => prune_every_page(agent).await,
@@ -59,7 +60,7 @@ pub(super) async fn prune(site: &Site) -> Result<Duration> {
         }
     };
     let ((), time) = site.timed(prune).await?;
-    require_eq("the sessions that are left", session_count(site).await?, RARE)?;
+    require_eq("the sessions that are left", session_count(site).await?, 1)?;
     Ok(time)
 }
 
