@@ -66,7 +66,7 @@ impl Seeds {
 async fn make(seed: Seed, size: usize, peers: &Peers) -> Result<(Home, TempDir)> {
     let folder = tempfile::tempdir()?;
     let home = Home::create(folder.path())?;
-    // A small context has a long session's old turns compacted, so that the size of a request does not hide other growth.
+    // A small context gets old turns compacted, so that the size of a request does not hide other growth.
     home.configure(peers, json!({"sqlite": {"synchronous": "normal"}, "memory": {"budget_tokens": 6000}}))?;
     let agent = host::builder(&home)?.configure("tools", json!({"allow_unsynced": true})).build().await?;
     for number in 0..size {
