@@ -7,10 +7,13 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use keelwork::hook::{HookError, Removal};
 use keelwork::{EventBody, Result, SessionKey, async_trait, log::Header, sessions::EventStream};
+use parking_lot::Mutex;
 use rustyline::config::Config;
 use rustyline::history::{FileHistory, History};
 
 const MAX_LINES: usize = 1000;
+/// Sessions are removed at the same time, and one rewriting of the file must not bring back what another took out.
+static REWRITING: Mutex<()> = Mutex::new(());
 
 pub(crate) fn file(home: &Path) -> PathBuf {
     home.join("history")
@@ -43,9 +46,14 @@ impl Removal for Cleanup {
             Err(error) => return Err(error.into()),
         };
         // If the session or the file cannot be read, any line may be the session's.
-        let forget = move || match messages.map(|messages| remove_lines(&file, &messages)) {
-            Some(Ok(())) => Ok(()),
-            Some(Err(_)) | None => std::fs::remove_file(&file),
+        let forget = move || {
+            let _rewriting = REWRITING.lock();
+            match messages.map(|messages| remove_lines(&file, &messages)) {
+                // Another removal may have taken the file's last line.
+                _ if !file.exists() => Ok(()),
+                Some(Ok(())) => Ok(()),
+                Some(Err(_)) | None => std::fs::remove_file(&file),
+            }
         };
         tokio::task::spawn_blocking(forget).await?.map_err(|cause| {
             format!("the file `history` in the home folder cannot be changed: {cause}; delete it, then try again")

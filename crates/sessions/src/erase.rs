@@ -1,6 +1,6 @@
 //! Erasing everything of one owner's.
 
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, future::join_all};
 use keelwork_core::log::{Head, Header, List, Remove, RemoveOutcome, SessionKind};
 use keelwork_core::sessions::{EraseOwner, RemoveSession};
 use keelwork_core::{Error, Owner, Result, SessionKey, label};
@@ -41,11 +41,15 @@ pub(crate) async fn erase_owner(shared: &Shared, erase: &EraseOwner) -> Result<(
 
         let mut pages = conversations();
         while let Some(page) = pages.try_next().await? {
-            for head in page.items {
-                check(shared, &head, erase).await?;
-                run_hooks(shared, &head.header).await?;
+            for batch in page.items.chunks(tree::REMOVALS_AT_ONCE) {
+                for head in batch {
+                    check(shared, head, erase).await?;
+                    run_hooks(shared, &head.header).await?;
+                }
                 // One that has changed is left for the next pass.
-                remove(shared, &head).await?;
+                for removed in join_all(batch.iter().map(|head| remove(shared, head))).await {
+                    removed?;
+                }
             }
         }
     }

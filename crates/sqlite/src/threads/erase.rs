@@ -80,6 +80,10 @@ impl<'a> Eraser<'a> {
     /// Runs one transaction of the purge whose turn it is, so a small one does not wait for a large one. Returns
     /// `false` after a fault.
     fn step(&mut self) -> bool {
+        // After a fault each is tried alone, so that the fault reaches only its own caller.
+        if self.purges.len() > 1 && self.step_together().is_ok() {
+            return true;
+        }
         let Some(mut purge) = self.purges.pop_front() else {
             self.empty_log();
             return true;
@@ -107,6 +111,27 @@ impl<'a> Eraser<'a> {
             }
         }
         true
+    }
+
+    /// Gives the purges that wait one transaction and one emptying of the log, since each of those syncs the disk.
+    fn step_together(&mut self) -> Faulty<()> {
+        let sessions: Vec<_> = self.purges.iter().flat_map(|purge| purge.sessions.iter().copied()).collect();
+        let mut finished = remove::purge_some(self.db, &sessions)?;
+        let mut complete = Vec::new();
+        while let Some(mut purge) = self.purges.pop_front() {
+            if finished < purge.sessions.len() {
+                purge.sessions.drain(..finished);
+                self.purges.push_back(purge);
+                break;
+            }
+            finished -= purge.sessions.len();
+            complete.push(purge);
+        }
+        if !complete.is_empty() {
+            self.empty_log();
+        }
+        complete.into_iter().filter_map(|purge| purge.caller).for_each(|caller| caller.answer(Ok(())));
+        Ok(())
     }
 
     /// The rows are deleted, so a fault here is not the caller's.
