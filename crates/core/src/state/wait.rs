@@ -102,6 +102,8 @@ impl Approval {
 pub(super) struct Waits {
     by_id: HashMap<WaitId, WaitState>,
     by_signal: HashMap<Arc<str>, WaitId>,
+    /// The waits of each call under each name, oldest first.
+    by_name: HashMap<(CallId, Arc<str>), Vec<WaitId>>,
     /// The signals that no wait has taken, oldest first.
     kept: Vec<Arc<Signal>>,
     /// The digest of each signal's name and payload, by its id.
@@ -144,6 +146,12 @@ impl SessionState {
     /// All the waits that `call` has had, oldest first.
     pub fn waits_of<'a>(&'a self, call: &'a OpenCall) -> impl DoubleEndedIterator<Item = &'a WaitState> {
         call.waits.iter().filter_map(|id| self.wait(id))
+    }
+
+    /// Those of them that have this name. A durable tool asks this for each of its waits, every time that it runs.
+    pub fn waits_named(&self, call: &OpenCall, name: &str) -> impl DoubleEndedIterator<Item = &WaitState> {
+        let ids = self.waits.by_name.get(&(call.call.id.clone(), name.into()));
+        ids.into_iter().flatten().filter_map(|id| self.wait(id))
     }
 
     /// How the steps of the call with this id were settled, whether or not it has ended.
@@ -215,6 +223,9 @@ impl SessionState {
         let turn = call.turn;
         if let (WaitKind::Signal { .. }, Some(name)) = (&wait.kind, &wait.name) {
             self.waits.by_signal.insert(name.clone(), wait.wait.clone());
+        }
+        if let Some(named) = wait.call.clone().zip(wait.name.clone()) {
+            self.waits.by_name.entry(named).or_default().push(wait.wait.clone());
         }
         self.waits.by_id.insert(
             wait.wait.clone(),

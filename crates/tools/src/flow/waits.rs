@@ -77,8 +77,8 @@ impl Stretch {
     /// How the call's latest wait of this name and kind ended. `None` if it has had none.
     pub(super) fn answer_of(&self, name: &str, is_kind: impl Fn(&WaitKind) -> bool) -> Result<Option<WaitEnd>, Halt> {
         let latest = self.with_call(|state, call| {
-            let mut waits = state.waits_of(call).filter(|it| !it.is_void);
-            waits.rfind(|it| it.wait.name.as_deref() == Some(name) && is_kind(&it.wait.kind)).map(|it| it.end.clone())
+            let latest = state.waits_named(call, name).rfind(|it| !it.is_void && is_kind(&it.wait.kind));
+            latest.map(|it| it.end.clone())
         })?;
         match latest {
             None => Ok(None),
