@@ -1,10 +1,10 @@
 //! The folder that holds all state.
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use keelwork::workspace::CONFIG_FILE;
+use keelwork_support::private_file;
 
 use crate::failure::Failure;
 
@@ -22,7 +22,7 @@ pub(crate) fn locate(flag: Option<&Path>) -> Result<PathBuf, Failure> {
 /// Creates the home with mode 0700. One that was made by hand for a configuration file is given that mode, but a folder
 /// with other content is the user's own affair: what we put there is private file by file.
 pub(crate) fn create(home: &Path) -> Result<(), Failure> {
-    DirBuilder::new().recursive(true).mode(0o700).create(home).map_err(|cause| {
+    private_file::folder_builder().recursive(true).create(home).map_err(|cause| {
         let message = format!("cannot create the home {}: {cause}; name another with --home", home.display());
         Failure::usage("input.invalid_path", message)
     })?;
@@ -30,7 +30,7 @@ pub(crate) fn create(home: &Path) -> Result<(), Failure> {
         fs::read_dir(home).is_ok_and(|entries| entries.flatten().all(|entry| entry.file_name() == CONFIG_FILE));
     if unused {
         // A mounted volume may belong to someone else.
-        let _ = fs::set_permissions(home, Permissions::from_mode(0o700));
+        let _ = private_file::restrict_folder(home);
     }
     Ok(())
 }
@@ -44,7 +44,7 @@ pub(crate) fn servers_folder(home: &Path) -> PathBuf {
 
 /// Creates that folder. If it cannot be, a server that needs it fails to start, and names it.
 pub(crate) fn create_servers_folder(home: &Path) {
-    let _ = DirBuilder::new().mode(0o700).create(servers_folder(home));
+    let _ = private_file::folder_builder().create(servers_folder(home));
 }
 
 /// Whether `path` is `folder` or lies in it, whatever links lead to either.

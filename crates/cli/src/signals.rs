@@ -1,9 +1,10 @@
-//! Ctrl-C and SIGTERM, turned into cancellation, and SIGHUP.
+//! Ctrl-C and SIGTERM, turned into cancellation, and SIGHUP. On Windows, Ctrl-Break stands for SIGTERM.
 
 use std::sync::Arc;
 
 use keelwork::{CancelReason, Cancellation};
 use parking_lot::Mutex;
+#[cfg(unix)]
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::{Failure, Status};
@@ -20,9 +21,13 @@ struct Target {
 
 impl Signals {
     pub(crate) fn listen() -> Result<Self, Failure> {
-        let listen = |kind| signal(kind).map_err(|cause| Failure::system("listen for signals", &cause));
-        let mut interrupt = listen(SignalKind::interrupt())?;
-        let mut terminate = listen(SignalKind::terminate())?;
+        #[cfg(unix)]
+        let (interrupt, terminate) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()));
+        #[cfg(windows)]
+        let (interrupt, terminate) = (tokio::signal::windows::ctrl_c(), tokio::signal::windows::ctrl_break());
+        let fail = |cause| Failure::system("listen for signals", &cause);
+        let mut interrupt = interrupt.map_err(fail)?;
+        let mut terminate = terminate.map_err(fail)?;
         let signals = Self::default();
         let target = signals.0.clone();
         tokio::spawn(async move {
@@ -70,7 +75,7 @@ impl Signals {
     }
 }
 
-/// The SIGHUPs that ask a server to reload. Several that come during one reload count as one.
+/// The SIGHUPs that ask a server to reload. Several that come during one reload count as one. Windows has none.
 pub(crate) struct Hangups(#[cfg(unix)] tokio::signal::unix::Signal);
 
 impl Hangups {

@@ -1,12 +1,14 @@
-//! Refusing a file of secrets that another user can read or replace.
+//! Creating files and folders for secrets, and refusing a file that another user can read or replace.
 //!
 //! The file must belong to this process's user or to root, and give its group and others no right to read or write.
 //! Its folder must belong to one of those two as well, and be writable by nobody else unless it is sticky, as `/tmp`
 //! is. If the path is a link, the same holds for the folder of each link and for that of the file.
 //!
-//! Access control lists are not examined. On a system other than Unix, nothing is checked.
+//! Access control lists are not examined. On Windows nothing is checked, and what is created inherits its folder's
+//! list.
 
-use std::{fmt, fs::File, io, path::Path};
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::{fmt, io, path::Path};
 
 /// What is wrong, and the remedy.
 #[derive(Debug)]
@@ -20,6 +22,32 @@ impl fmt::Display for Exposed {
 }
 
 impl std::error::Error for Exposed {}
+
+/// Options for writing a file that, if they create it, has mode 0600.
+pub fn write_options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true);
+    options
+}
+
+/// A builder of folders with mode 0700.
+pub fn folder_builder() -> DirBuilder {
+    #[cfg_attr(not(unix), expect(unused_mut))]
+    let mut builder = DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+}
+
+/// Gives an existing folder mode 0700, where there are modes.
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub fn restrict_folder(folder: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    std::fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+    Ok(())
+}
 
 /// Opens `path` for reading.
 ///

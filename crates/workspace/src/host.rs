@@ -5,6 +5,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fmt, sync::Arc};
 
+use keelwork_core::Secret;
+use keelwork_support::secrets;
+
 use crate::WorkspaceOptions;
 use crate::files::patterns::is_glob;
 
@@ -26,6 +29,20 @@ impl Environment {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
+    /// The secrets among the variables that `pass_env` names. A command needs them, and the model does not.
+    pub(crate) fn secrets(&self, pass_env: &[String]) -> Vec<Secret> {
+        let mut found = Vec::new();
+        for (name, value) in self.variables().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
+            let mut prefixes = pass_env.iter().filter_map(|entry| entry.strip_suffix('*'));
+            if pass_env.iter().any(|entry| entry == name) {
+                found.extend(secrets::presume(name, value));
+            } else if prefixes.any(|prefix| name.starts_with(prefix)) {
+                found.extend(secrets::guess(name, value));
+            }
+        }
+        found
+    }
+
     /// `options` with an absolute root and home, so that they do not move with the process's current folder.
     pub(crate) fn resolve_paths(&self, mut options: WorkspaceOptions) -> WorkspaceOptions {
         let home = options.home.or_else(|| self.get("KEELWORK_HOME").map(PathBuf::from));
@@ -36,7 +53,8 @@ impl Environment {
 
     /// The user's home folder.
     pub(crate) fn user_home(&self) -> Option<PathBuf> {
-        self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir).filter(|home| home.is_absolute())
+        let variable = if cfg!(windows) { "USERPROFILE" } else { "HOME" };
+        self.get(variable).map(PathBuf::from).or_else(std::env::home_dir).filter(|home| home.is_absolute())
     }
 
     /// `path` with a leading `~` replaced.

@@ -28,9 +28,6 @@
 //! # }
 //! ```
 
-#[cfg(not(unix))]
-compile_error!("keelwork-workspace needs Linux or macOS; elsewhere, turn off the `workspace` feature of keelwork");
-
 mod destructive;
 mod diff;
 mod digest;
@@ -40,6 +37,9 @@ mod files;
 pub mod fs;
 mod host;
 mod options;
+#[cfg_attr(unix, path = "os/unix.rs")]
+#[cfg_attr(windows, path = "os/windows.rs")]
+mod os;
 mod plugin;
 mod redaction;
 mod sandbox;

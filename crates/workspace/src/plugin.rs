@@ -9,7 +9,7 @@ use keelwork_core::{Error, Result, Secret, SecretSource, async_trait, log::Heade
 use crate::exposed::ExposedSecrets;
 use crate::files::{Files, paths::real, policy::Policy};
 use crate::fs::{FileSystem, LocalFileSystem};
-use crate::shell::{Bash, LocalBash, SandboxedBash, environment};
+use crate::shell::{Bash, LocalBash, SandboxedBash};
 use crate::skills::SkillFolder;
 use crate::snapshot::{Capacity, Snapshots};
 use crate::{Mount, WorkspaceOptions, blocking, host::Environment};
@@ -270,7 +270,9 @@ impl Workspace {
             let files = Arc::new(Files::new(fs, policy));
             let root = files.fs.root();
             let storage = Storage::new(host.keelwork_home(&options));
-            let snapshots = if files.fs.on_disk().is_none() || real(&options.root) != root {
+            let snapshots = if cfg!(windows) {
+                Err("commands are not recorded on Windows")
+            } else if files.fs.on_disk().is_none() || real(&options.root) != root {
                 Err("the file tools do not work on the shell's folder")
             } else if root.parent().is_none() || host.user_home().is_some_and(|home| real(&home) == root) {
                 Err("the workspace is the home folder or the whole disk")
@@ -300,7 +302,7 @@ impl Workspace {
     /// The secrets among the variables that `pass_env` gives to commands. As a plugin, it has them redacted.
     pub fn secrets(&self) -> Vec<Secret> {
         let (options, host) = self.resolved();
-        environment::secrets(&host, &options.pass_env)
+        host.secrets(&options.pass_env)
     }
 
     /// The secrets of the private files that were saved while a command ran, which may have copied them. As a plugin, it

@@ -1,11 +1,14 @@
 //! The folders that the workspace keeps in the Keelwork home, and their removal; and how much room a disk has.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::{io, time::Duration, time::SystemTime};
 
+use cap_std::fs::Dir;
 use keelwork_core::{Digest, Incarnation, TurnNumber};
+use keelwork_support::private_file;
+
+use crate::os;
 
 /// How long a folder is kept once nothing uses it. A session that lived in memory is never removed by name.
 const KEPT_UNUSED: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -30,11 +33,10 @@ impl FreeSpace {
     /// What the disk of `folder` has, and what it should keep, given the option `min_free_disk_mib`. `None` if it does
     /// not say.
     pub(crate) fn and_reserve(folder: &Path, reserve_mib: Option<u32>) -> Option<(Self, Self)> {
-        let disk = rustix::fs::statvfs(folder).ok().filter(|disk| disk.f_blocks > 0)?;
-        let free = Self { bytes: disk.f_bavail.saturating_mul(disk.f_frsize), files: disk.f_favail };
-        let usual = RESERVE.bytes.min(disk.f_blocks.saturating_mul(disk.f_frsize) / 10);
+        let (free, total) = os::free_and_total_space(folder)?;
+        let usual = RESERVE.bytes.min(total.bytes / 10);
         let bytes = reserve_mib.map_or(usual, |mib| u64::from(mib) << 20);
-        Some((free, Self { bytes, files: RESERVE.files.min(disk.f_files / 10) }))
+        Some((free, Self { bytes, files: RESERVE.files.min(total.files / 10) }))
     }
 }
 
@@ -91,7 +93,8 @@ fn name_for(subject: &Path) -> String {
 
 fn open_about(folder: &Path, subject: &Path) -> io::Result<PathBuf> {
     let folder = open(folder)?;
-    match std::os::unix::fs::symlink(subject, folder.join(SUBJECT)) {
+    let handle = Dir::open_ambient_dir(&folder, cap_std::ambient_authority())?;
+    match os::create_link(&handle, SUBJECT.as_ref(), subject) {
         Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(cause),
         _ => Ok(folder),
     }
@@ -108,9 +111,9 @@ fn open(folder: &Path) -> io::Result<PathBuf> {
         for unused in neighbours.filter(is_unused) {
             let _ = remove(&unused);
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        private_file::folder_builder().recursive(true).create(folder)?;
     }
-    fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    private_file::restrict_folder(folder)?;
     File::open(folder)?.set_modified(SystemTime::now())?;
     Ok(folder.to_owned())
 }
@@ -128,7 +131,7 @@ fn has_lost_its_subject(folder: &Path) -> bool {
 fn remove(folder: &Path) -> io::Result<()> {
     let mut waiting = vec![folder.to_owned()];
     while let Some(folder) = waiting.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let _ = private_file::restrict_folder(&folder);
         let entries = folder.read_dir().into_iter().flatten().flatten();
         waiting.extend(entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).map(|entry| entry.path()));
     }

@@ -1,5 +1,6 @@
 //! Stdout and stderr. Everything that is printed passes through here, and so through the [`shield`].
 
+#[cfg_attr(windows, path = "keyboard_windows.rs")]
 pub(crate) mod keyboard;
 pub(crate) mod shield;
 
@@ -210,7 +211,7 @@ fn write_err(text: &str) {
 
 /// The width of the terminal on stderr.
 pub(crate) fn columns() -> usize {
-    rustix::termios::tcgetwinsize(io::stderr()).ok().map(|size| size.ws_col.into()).filter(|n| *n > 0).unwrap_or(100)
+    terminal_size::terminal_size_of(io::stderr()).map_or(100, |(width, _)| width.0.into())
 }
 
 /// `rows` with their cells padded into columns.

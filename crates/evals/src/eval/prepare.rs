@@ -1,12 +1,12 @@
 //! Taking a run's folder, and preparing what its trials work on.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry};
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
 use keelwork_core::{Cancellation, Digest, Error, Result, Timestamp, Unique, json};
+use keelwork_support::private_file;
 use serde_json::{Value, json};
 
 use super::plan::{Plan, Planned};
@@ -67,7 +67,7 @@ pub(super) fn open(
     let name = Digest::of(format!("{} {}", manifest.id, writer.folder.display()).as_bytes()).to_string();
     let scratch = std::env::temp_dir().join(format!("keelwork-eval-{name:.24}"));
     let _ = fs::remove_dir_all(&scratch);
-    let created = DirBuilder::new().mode(0o700).create(&scratch).and_then(|()| scratch.canonicalize());
+    let created = private_file::folder_builder().create(&scratch).and_then(|()| scratch.canonicalize());
     let scratch = created.map_err(|cause| failed(&scratch, cause))?;
     let histories: BTreeSet<_> = plan.sources.iter().flat_map(|source| mounts::histories(source)).collect();
     let hidden = plan.sources.into_iter().chain(histories).chain([writer.folder.clone(), scratch.clone()]).collect();

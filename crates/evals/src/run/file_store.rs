@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use keelwork_core::{Digest, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -33,7 +32,7 @@ enum Entry {
 
 /// Whether `path` stays in the folder that it starts from.
 pub(crate) fn is_inside(path: &str) -> bool {
-    let plain = |name: &str| matches!(Path::new(name).components().next(), Some(Component::Normal(_)));
+    let plain = |name: &str| Path::new(name).file_name().is_some_and(|whole| whole == name);
     path.split('/').all(plain) && !path.contains('\0')
 }
 
@@ -57,7 +56,7 @@ pub(crate) fn list(root: &Path) -> Result<Vec<(String, fs::Metadata)>> {
         let path = entry.path().strip_prefix(root).ok().and_then(Path::to_str);
         let path = path.ok_or_else(|| refuse(&format_args!("the name {:?} is not UTF-8", entry.file_name())))?;
         if metadata.is_file() || metadata.is_dir() || metadata.is_symlink() {
-            entries.push((path.to_owned(), metadata));
+            entries.push((path.replace(MAIN_SEPARATOR, "/"), metadata));
         }
     }
     Ok(entries)
@@ -100,7 +99,7 @@ impl FileStore {
             } else {
                 let mut bytes = Vec::new();
                 File::open(&path).and_then(|file| file.take(metadata.len()).read_to_end(&mut bytes)).map_err(refuse)?;
-                let kind = if metadata.permissions().mode() & 0o100 == 0 { Entry::File } else { Entry::Program };
+                let kind = if os::is_program(&metadata) { Entry::Program } else { Entry::File };
                 kind(self.put(&bytes)?)
             };
             tree.0.insert(name, entry);
@@ -135,7 +134,7 @@ impl FileStore {
         for (name, entry) in &tree.0 {
             let path = root.join(name);
             let copy = |digest: &Digest, mode| {
-                let mut file = File::options().write(true).create_new(true).mode(mode).open(&path)?;
+                let mut file = os::create(&path, mode)?;
                 io::copy(&mut File::open(self.path(*digest))?, &mut file).map(drop)
             };
             // A run may come from elsewhere, and must not write through a link of its own.
@@ -145,11 +144,44 @@ impl FileStore {
                 Entry::Folder => fs::create_dir(&path),
                 Entry::File(digest) => copy(digest, 0o644),
                 Entry::Program(digest) => copy(digest, 0o755),
-                Entry::Link(target) => symlink(target, &path),
+                Entry::Link(target) => os::symlink(target, &path),
             }
             .map_err(|cause| failed(&path, cause))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(unix)]
+mod os {
+    pub(super) use std::os::unix::fs::symlink;
+    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+    use std::{fs, io, path::Path};
+
+    pub(super) fn is_program(file: &fs::Metadata) -> bool {
+        file.permissions().mode() & 0o100 != 0
+    }
+
+    pub(super) fn create(path: &Path, mode: u32) -> io::Result<fs::File> {
+        fs::File::options().write(true).create_new(true).mode(mode).open(path)
+    }
+}
+
+/// Windows has no modes, and creating a link there takes a privilege.
+#[cfg(windows)]
+mod os {
+    use std::{fs, io, path::Path};
+
+    pub(super) fn symlink(_: &str, _: &Path) -> io::Result<()> {
+        Err(io::Error::other("links are not copied on Windows; replace the link with its target"))
+    }
+
+    pub(super) fn is_program(_: &fs::Metadata) -> bool {
+        false
+    }
+
+    pub(super) fn create(path: &Path, _: u32) -> io::Result<fs::File> {
+        fs::File::create_new(path)
     }
 }
 

@@ -1,12 +1,12 @@
 //! The files of a run: a plan that is replaced whole, and two logs that only grow.
 
 use std::collections::HashMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use keelwork_core::{Error, Result};
+use keelwork_support::private_file;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -109,8 +109,11 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     write().map_err(|cause| failed(path, cause))
 }
 
-/// Makes the names in `folder` last.
+/// Makes the names in `folder` last, except on Windows, where a folder cannot be opened as a file.
 pub(crate) fn sync(folder: &Path) -> Result<()> {
+    if cfg!(windows) {
+        return Ok(());
+    }
     File::open(folder).and_then(|folder| folder.sync_all()).map_err(|cause| failed(folder, cause))
 }
 
@@ -131,7 +134,7 @@ impl Writer {
     /// Takes `folder`, which is created if it is missing, and reads what is in it.
     pub(crate) fn open(folder: &Path) -> Result<(Self, Option<Manifest>, Vec<Trial>)> {
         let fail = |cause| failed(folder, cause);
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(fail)?;
+        private_file::folder_builder().recursive(true).create(folder).map_err(fail)?;
         let folder = folder.canonicalize().map_err(fail)?;
         let ours = |name: &str| name == LOCK || name.starts_with(PARTIAL);
         let mut entries = fs::read_dir(&folder).map_err(fail)?.flatten();
@@ -139,7 +142,8 @@ impl Writer {
             let message = format!("{} has other files in it, and no run; name a new folder", folder.display());
             return Err(Error::new("input.no_run", message));
         }
-        let lock = File::options().create(true).append(true).open(folder.join(LOCK)).map_err(fail)?;
+        // Windows cannot lock a file that is open only for appending.
+        let lock = File::options().create(true).read(true).append(true).open(folder.join(LOCK)).map_err(fail)?;
         lock.try_lock().map_err(|cause| match cause {
             TryLockError::Error(cause) => fail(cause),
             TryLockError::WouldBlock => {
@@ -180,9 +184,10 @@ impl Log {
             let mut line = serde_json::to_vec(record)?;
             line.push(b'\n');
             let mut length = self.1.lock();
-            let mut file = File::options().append(true).open(&self.0)?;
+            let mut file = File::options().write(true).open(&self.0)?;
             // Drops what a kill or a full disk left of a line.
             file.set_len(*length)?;
+            file.seek(SeekFrom::End(0))?;
             file.write_all(&line)?;
             file.sync_data()?;
             *length += line.len() as u64;

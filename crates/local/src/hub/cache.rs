@@ -103,7 +103,12 @@ impl Cache {
         let lock = || {
             fs::create_dir_all(&self.locks)?;
             fs::create_dir_all(self.folder.join("blobs"))?;
-            let file = File::options().create(true).append(true).open(self.locks.join(format!("{}.lock", hash.0)))?;
+            // Windows cannot lock a file that is open only for appending.
+            let file = File::options()
+                .create(true)
+                .read(true)
+                .append(true)
+                .open(self.locks.join(format!("{}.lock", hash.0)))?;
             match file.try_lock() {
                 Ok(()) => Ok(Some(file)),
                 Err(fs::TryLockError::WouldBlock) => Ok(None),

@@ -205,7 +205,7 @@ pub(super) fn expand(text: &str, host: &Variables) -> Result<String, String> {
 pub(crate) fn with_editors_variables(mut host: Variables, workspace: Option<&Path>) -> Variables {
     let text = |path: &OsStr| path.to_string_lossy().into_owned();
     let defined = [
-        ("userHome", host.get("HOME").cloned()),
+        ("userHome", host.get(if cfg!(windows) { "USERPROFILE" } else { "HOME" }).cloned()),
         ("pathSeparator", Some("/".to_owned())),
         ("/", Some("/".to_owned())),
         (WORKSPACE_FOLDER, workspace.map(Path::as_os_str).map(text)),

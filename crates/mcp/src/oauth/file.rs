@@ -1,8 +1,7 @@
 //! Tokens in a private file that several processes may share.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use keelwork_core::Unique;
@@ -54,7 +53,7 @@ fn read(path: &Path) -> io::Result<Record> {
 fn write(path: &Path, record: &Record) -> io::Result<()> {
     private_file::check_folder_of(path)?;
     let draft = path.with_extension(Unique::random().to_string());
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let mut file = private_file::write_options().create_new(true).open(&draft)?;
     file.write_all(&serde_json::to_vec(record)?)?;
     file.sync_all()?;
     fs::rename(draft, path)
@@ -62,8 +61,8 @@ fn write(path: &Path, record: &Record) -> io::Result<()> {
 
 /// Waits until no other process does `job`.
 fn lock(path: &Path, job: &str) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-    let file = File::options().append(true).create(true).mode(0o600).open(path.with_extension(job))?;
+    private_file::folder_builder().recursive(true).create(path.parent().unwrap_or(path))?;
+    let file = private_file::write_options().create(true).open(path.with_extension(job))?;
     file.lock()?;
     Ok(file)
 }

@@ -1,6 +1,6 @@
 //! A JSON file that is private from its first byte, replaced atomically, and never overwritten when it is damaged.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::{sync::Arc, time::Duration};
@@ -60,11 +60,8 @@ impl JsonFile {
     pub(super) async fn lock(&self, extension: &'static str) -> Result<File> {
         let lock = self.blocking(move |file| {
             let opening = || {
-                let mut folder = fs::DirBuilder::new();
-                #[cfg(unix)]
-                std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-                folder.recursive(true).create(file.0.parent().unwrap_or(Path::new("")))?;
-                private().create(true).open(file.target().with_added_extension(extension))
+                private_file::folder_builder().recursive(true).create(file.0.parent().unwrap_or(Path::new("")))?;
+                private_file::write_options().create(true).open(file.target().with_added_extension(extension))
             };
             opening().map_err(|cause| file.failed("lock", cause))
         });
@@ -135,7 +132,7 @@ impl JsonFile {
         let temporary = target.with_added_extension("new");
         // One that a crash left behind might have another mode, or be a link.
         let _ = fs::remove_file(&temporary);
-        let mut file = private().create_new(true).open(&temporary)?;
+        let mut file = private_file::write_options().create_new(true).open(&temporary)?;
         let written = file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
         drop(file);
         written.and_then(|()| fs::rename(&temporary, &target)).inspect_err(|_| drop(fs::remove_file(&temporary)))?;
@@ -157,12 +154,4 @@ impl JsonFile {
             format!("{} is damaged and was left as it is: {cause}; mend it or move it away", self.0.display());
         Error::new("config.damaged", message)
     }
-}
-
-fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true);
-    options
 }

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{borrow::Cow, ffi::OsStr};
 
+use super::paths;
+
 /// How much of a file is searched for a credential.
 pub(crate) const SEARCHED_BYTES: usize = 256 << 10;
 
@@ -44,12 +46,11 @@ impl KnownPlaces {
         if self.holds_root {
             return Suspicion::Certain;
         }
-        let mut name = name.to_string_lossy();
-        if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            name = Cow::Owned(name.to_ascii_lowercase());
-        }
+        let is_folded = name.as_encoded_bytes().iter().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
+        let name = if is_folded { name.to_string_lossy() } else { Cow::Owned(paths::fold(name)) };
         let name = original(&name);
-        let is_in = |folders: &[&str]| certain_if(folders.iter().any(|end| self.root.join(folder).ends_with(end)));
+        let is_in =
+            |folders: &[&str]| certain_if(folders.iter().any(|end| paths::ends_with(&self.root.join(folder), end)));
         let found = if is_folder { of_folder(name, is_in) } else { of_file(folder, name, is_in) };
         match found {
             Suspicion::None => found,

@@ -99,7 +99,7 @@ impl Files {
     /// What `given` names, which need not exist, if it may be written.
     pub(crate) fn writable(&self, given: &str) -> Result<WorkspacePath> {
         let Resolved { path, links } = self.resolve(given.as_ref())?;
-        if given.ends_with('/') {
+        if given.ends_with(std::path::is_separator) {
             return Err(Fault::IsFolder.at(&path));
         }
         let guarded = self.guarded_targets();

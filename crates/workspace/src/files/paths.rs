@@ -16,6 +16,8 @@ pub(crate) fn route(path: &Path) -> Vec<PathBuf> {
         let next = here.join(part);
         match next.read_link() {
             _ if part == Component::ParentDir => drop(here.pop()),
+            // A drive with no root after it would be resolved to the current folder on that drive.
+            _ if matches!(part, Component::Prefix(_)) => here = next,
             Ok(target) if steps.len() < MAX_LINKS => {
                 after = target.join(after);
                 steps.push(next);
@@ -36,8 +38,20 @@ pub(crate) fn real(path: &Path) -> PathBuf {
 
 /// Whether `path` is `folder` or lies in it.
 pub(crate) fn is_within(path: &WorkspacePath, folder: &WorkspacePath) -> bool {
-    let mut names = path.as_path().iter();
-    folder.as_path().iter().all(|expected| names.next().is_some_and(|name| same_name(name, expected)))
+    below(path.as_path(), folder.as_path()).is_some()
+}
+
+/// As [`Path::strip_prefix`], ignoring case.
+pub(super) fn below<'a>(path: &'a Path, folder: &Path) -> Option<&'a Path> {
+    let mut names = path.iter();
+    let starts = folder.iter().all(|expected| names.next().is_some_and(|name| same_name(name, expected)));
+    starts.then_some(names.as_path())
+}
+
+/// As [`Path::ends_with`], ignoring case.
+pub(super) fn ends_with(path: &Path, end: &str) -> bool {
+    let mut names = path.iter().rev();
+    Path::new(end).iter().rev().all(|expected| names.next().is_some_and(|name| same_name(name, expected)))
 }
 
 fn same_name(a: &OsStr, b: &OsStr) -> bool {

@@ -1,16 +1,21 @@
 //! The entries of `hide`, `protect` and `show`, read as gitignore patterns.
 
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use keelwork_core::{Error, Result};
 
-use super::paths::{is_within, real};
+use super::paths::{below, is_within, real};
 use crate::fs::WorkspacePath;
 
 /// Whether `entry` has a wildcard.
 pub(crate) fn is_glob(entry: &Path) -> bool {
-    entry.as_os_str().as_encoded_bytes().iter().any(|byte| b"*?[{\\".contains(byte))
+    with_slashes(entry).contains(['*', '?', '[', '{', '\\'])
+}
+
+/// In a pattern a backslash is an escape, so the separators of a Windows path must become slashes.
+fn with_slashes(entry: &Path) -> String {
+    entry.to_string_lossy().replace(MAIN_SEPARATOR, "/")
 }
 
 /// One list of patterns, for one root. Case is ignored, as some file systems ignore it.
@@ -37,15 +42,15 @@ impl Patterns {
                 let whole = root.join(entry);
                 let fixed = whole.ancestors().find(|folder| !is_glob(folder) || folder.exists()).unwrap_or(root);
                 let rest = whole.strip_prefix(fixed).unwrap_or(&whole);
-                patterns.absolute.push((real(fixed), compile(&[format!("/{}", rest.display())])?));
+                patterns.absolute.push((real(fixed), compile(&[format!("/{}", with_slashes(rest))])?));
             }
-            let text = entry.to_string_lossy();
+            let text = with_slashes(entry);
             if !is_pattern && (starts_outside || is_glob(entry)) {
                 patterns.anchored.extend(WorkspacePath::new(entry.strip_prefix("/").unwrap_or(entry)));
             } else if let Some(rest) = text.strip_prefix("./") {
                 lines.push(format!("/{rest}"));
             } else {
-                lines.push(if text.starts_with('#') { format!("\\{text}") } else { text.into_owned() });
+                lines.push(if text.starts_with('#') { format!("\\{text}") } else { text });
             }
         }
         patterns.anchored.retain(|path| !path.is_root());
@@ -63,7 +68,7 @@ impl Patterns {
     pub(crate) fn matches(&self, path: &WorkspacePath, is_folder: bool) -> bool {
         let matched = |rules: &Gitignore, path: &Path| rules.matched(path, is_folder).is_ignore();
         let absolutely = |(folder, rules): &(PathBuf, Gitignore)| {
-            self.root.join(path.as_path()).strip_prefix(folder).is_ok_and(|rest| matched(rules, rest))
+            below(&self.root.join(path.as_path()), folder).is_some_and(|rest| matched(rules, rest))
         };
         !path.is_root()
             && (self.anchored.iter().any(|anchored| is_within(path, anchored))

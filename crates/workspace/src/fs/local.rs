@@ -1,28 +1,27 @@
 //! The files under a folder of this machine, reached through a handle on it.
 
-use std::ffi::{OsStr, OsString};
-use std::io::Read;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
-use std::{fs::File, os::unix::fs::fchown};
+use std::time::SystemTime;
 
+use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsMaybeDirExt};
+use cap_std::fs::{Dir, File, FileType, Metadata, OpenOptions};
 use keelwork_core::{Error, Result, Unique};
-use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags, Stat};
-use rustix::io::Errno;
 
-use super::beneath::{self, FOLDER};
 use super::{Entry, Fault, FileSystem, Kind, WorkspacePath, io_error};
+use crate::os;
 
 /// The most entries that one folder may have.
 const MAX_ENTRIES: usize = 1_000_000;
 
 /// A folder on disk. Every operation starts from one open handle on it, so no change to the tree can lead outside.
+///
+/// On Windows, every path must pass [`WorkspacePath::check_windows_names`].
 #[derive(Debug)]
 pub struct LocalFileSystem {
     root: PathBuf,
-    handle: OwnedFd,
+    handle: Dir,
 }
 
 impl LocalFileSystem {
@@ -32,9 +31,12 @@ impl LocalFileSystem {
     ///
     /// `workspace.unavailable` if it is no folder, or cannot be opened.
     pub fn new(root: impl AsRef<Path>) -> Result<Self> {
-        let open = |given: &Path| -> std::io::Result<Self> {
+        let open = |given: &Path| -> io::Result<Self> {
             let root = given.canonicalize()?;
-            Ok(Self { handle: sys::open(&root, FOLDER | OFlags::CLOEXEC, Mode::empty())?, root })
+            let handle = Dir::open_ambient_dir(&root, cap_std::ambient_authority())?;
+            // Linux gives a handle even on a folder that cannot be read.
+            handle.entries()?;
+            Ok(Self { root, handle })
         };
         open(root.as_ref()).map_err(|cause| {
             let root = root.as_ref().display();
@@ -43,103 +45,100 @@ impl LocalFileSystem {
         })
     }
 
-    /// A handle on `path`, reached without following a link.
-    pub(crate) fn handle(&self, path: &WorkspacePath, flags: OFlags) -> Result<OwnedFd> {
-        beneath::open(self.handle.as_fd(), path.as_path(), flags).map_err(|errno| failure(path, errno))
+    /// A handle that pins `path` without opening it for reading, for the sandbox to mount.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn pin(&self, path: &WorkspacePath) -> Result<std::os::fd::OwnedFd> {
+        let mut options = OpenOptions::new();
+        cap_fs_ext::OpenOptionsExt::custom_flags(&mut options, libc::O_PATH);
+        match self.open_any(path, options)? {
+            (_, Kind::Link) => Err(Fault::Link.at(path)),
+            (file, _) => Ok(file.into_std().into()),
+        }
     }
 
-    /// Runs `act` on the folder that holds `path`, and its name there.
-    fn in_parent<T>(
-        &self,
-        path: &WorkspacePath,
-        act: impl FnOnce(OwnedFd, &OsStr) -> Result<T, Errno>,
-    ) -> Result<T, Errno> {
-        let (parent, name) = path.split().unwrap_or((WorkspacePath::default(), OsStr::new(".")));
-        act(beneath::open(self.handle.as_fd(), parent.as_path(), FOLDER)?, name)
-    }
-
-    /// The type and the permission bits of `path` itself, if it exists.
+    /// The type and the permission bits of `path` itself, if it exists and the system has modes.
     pub(crate) fn mode(&self, path: &WorkspacePath) -> Option<u32> {
-        #[allow(clippy::useless_conversion, reason = "a mode has 16 bits on macOS")]
-        self.stat(path).map(|found| found.st_mode.into())
+        os::mode(&self.metadata(path).ok()?)
     }
 
     /// Sets the permission bits of a file.
     pub(crate) fn set_mode(&self, path: &WorkspacePath, mode: u32) -> Result<()> {
-        let file = self.handle(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
-        sys::fchmod(file, Mode::from_raw_mode((mode & 0o777) as _)).map_err(|errno| failure(path, errno))
+        let (file, _) = self.open_any(path, os::without_waiting())?;
+        os::set_mode(&file, mode).map_err(|cause| failure(path, cause))
     }
 
     /// Creates a folder, and any above it that are missing.
     pub(crate) fn create_folder(&self, path: &WorkspacePath) -> Result<()> {
-        self.create_folders(path).map(drop).map_err(|errno| failure(path, errno))
+        self.in_parent(path, enter_or_create, enter_or_create).map(drop)
     }
 
     /// Creates a link where there is nothing.
-    pub(crate) fn create_link(&self, path: &WorkspacePath, target: &OsStr) -> Result<()> {
-        let (parent, name) = path.split().ok_or_else(|| Fault::IsFolder.at(path))?;
-        let linked = self.create_folders(&parent).and_then(|folder| sys::symlinkat(target, folder, name));
-        linked.map_err(|errno| failure(path, errno))
+    pub(crate) fn create_link(&self, path: &WorkspacePath, target: &Path) -> Result<()> {
+        self.in_parent(path, enter_or_create, |folder, name| os::create_link(folder, name, target))
     }
 
     /// Removes a link or a file.
     pub(crate) fn unlink(&self, path: &WorkspacePath) -> Result<()> {
-        let unlinked = self.in_parent(path, |folder, name| sys::unlinkat(folder, name, AtFlags::empty()));
-        unlinked.map_err(|errno| failure(path, errno))
+        self.in_parent(path, enter, |folder, name| folder.remove_file_or_symlink(name))
     }
 
     /// Gives `path` another name in its folder.
     #[cfg(target_os = "linux")]
     pub(crate) fn rename(&self, path: &WorkspacePath, to: &OsStr) -> Result<()> {
-        let renamed = self.in_parent(path, |folder, name| sys::renameat(&folder, name, &folder, to));
-        renamed.map_err(|errno| failure(path, errno))
+        self.in_parent(path, enter, |folder, name| folder.rename(name, folder, to))
     }
 
     /// As [`FileSystem::write`], for content that may be too large for memory.
     pub(crate) fn write_from(&self, path: &WorkspacePath, content: impl Read) -> Result<()> {
-        let fail = |errno| failure(path, errno);
-        let (parent, name) = path.split().ok_or_else(|| Fault::IsFolder.at(path))?;
-        let folder = self.create_folders(&parent).map_err(fail)?;
-        let old = match sys::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => None,
-            found => Some(found.map_err(fail)?),
+        let (folder, name) = self.in_parent(path, enter_or_create, |folder, name| Ok((folder.try_clone()?, name)))?;
+        let old = match folder.symlink_metadata(name) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => None,
+            found => Some(found.map_err(|cause| failure(path, cause))?),
         };
         if let Some(old) = &old {
-            Fault::unless_file(kind_of(FileType::from_raw_mode(old.st_mode)), path)?;
+            Fault::unless_file(kind_of(old.file_type()), path)?;
             // A rename would replace a file that is marked read-only.
-            if old.st_mode & 0o222 == 0 {
+            if old.permissions().readonly() {
                 return Err(Fault::Denied.at(path));
             }
         }
-        let draft = format!(".keelwork-{}.tmp", Unique::random());
-        let mode = Mode::from_raw_mode(if old.is_some() { 0o600 } else { 0o666 });
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = sys::openat(&folder, &draft, flags, mode).map_err(fail)?;
-        let filled = fill(file.into(), content, old.as_ref()).map_err(|cause| io_error(path, cause));
-        let placed = filled.and_then(|()| sys::renameat(&folder, &draft, &folder, name).map_err(fail));
-        match placed {
-            Ok(()) => sync_folder(&folder),
-            Err(_) => drop(sys::unlinkat(&folder, &draft, AtFlags::empty())),
+        replace(&folder, name, content, old.as_ref()).map_err(|cause| failure(path, cause))
+    }
+
+    /// Runs `act` on the folder that holds `path`, and its name there. `step` opens each folder on the way.
+    ///
+    /// `cap-std` follows a link that stays below its handle, and such a link may lead to a hidden file. So it is only
+    /// ever given one name at a time.
+    fn in_parent<'a, T>(
+        &self,
+        path: &'a WorkspacePath,
+        step: fn(&Dir, &OsStr) -> io::Result<Dir>,
+        act: impl FnOnce(&Dir, &'a OsStr) -> io::Result<T>,
+    ) -> Result<T> {
+        if cfg!(windows) {
+            path.check_windows_names()?;
         }
-        placed
+        let fail = |cause| failure(path, cause);
+        let mut names = path.as_path().iter();
+        let last = names.next_back().unwrap_or(OsStr::new("."));
+        let mut folder = None;
+        for name in names {
+            folder = Some(step(folder.as_ref().unwrap_or(&self.handle), name).map_err(fail)?);
+        }
+        act(folder.as_ref().unwrap_or(&self.handle), last).map_err(fail)
     }
 
-    fn stat(&self, path: &WorkspacePath) -> Option<Stat> {
-        self.in_parent(path, |folder, name| sys::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)).ok()
+    fn metadata(&self, path: &WorkspacePath) -> Result<Metadata> {
+        self.in_parent(path, enter, |folder, name| folder.symlink_metadata(name))
     }
 
-    fn create_folders(&self, path: &WorkspacePath) -> Result<OwnedFd, Errno> {
-        let root = beneath::open(self.handle.as_fd(), Path::new(""), FOLDER)?;
-        path.as_path().iter().try_fold(root, |folder, name| {
-            match beneath::open_name(folder.as_fd(), name, FOLDER) {
-                Err(Errno::NOENT) => {}
-                found => return found,
-            }
-            match sys::mkdirat(&folder, name, Mode::from_raw_mode(0o777)) {
-                Ok(()) | Err(Errno::EXIST) => sync_folder(&folder),
-                Err(errno) => return Err(errno),
-            }
-            beneath::open_name(folder.as_fd(), name, FOLDER)
+    /// Opens whatever is at `path`, and says what it is.
+    fn open_any(&self, path: &WorkspacePath, mut options: OpenOptions) -> Result<(File, Kind)> {
+        options.read(true).maybe_dir(true).follow(FollowSymlinks::No);
+        self.in_parent(path, enter, |folder, name| {
+            let file = folder.open_with(name, &options)?;
+            let kind = kind_of(file.metadata()?.file_type());
+            Ok((file, kind))
         })
     }
 }
@@ -150,51 +149,48 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn kind(&self, path: &WorkspacePath) -> Result<Option<Kind>> {
-        match self.in_parent(path, |folder, name| beneath::file_type(folder.as_fd(), name)) {
-            Ok(found) => Ok(Some(kind_of(found))),
-            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
-            Err(errno) => Err(failure(path, errno)),
+        match self.metadata(path) {
+            Ok(found) => Ok(Some(kind_of(found.file_type()))),
+            Err(error) if [Fault::NotFound.code(), Fault::NotFolder.code()].contains(&error.code()) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
     fn read_link(&self, path: &WorkspacePath) -> Result<PathBuf> {
-        match self.in_parent(path, |folder, name| sys::readlinkat(folder, name, Vec::new())) {
-            Ok(target) => Ok(OsString::from_vec(target.into_bytes()).into()),
-            Err(Errno::INVAL) => Err(Fault::NotLink.at(path)),
-            Err(errno) => Err(failure(path, errno)),
-        }
+        let target = self.in_parent(path, enter, |folder, name| match folder.read_link_contents(name) {
+            Err(cause) if cause.raw_os_error() == Some(os::NOT_A_LINK) => Ok(None),
+            target => target.map(Some),
+        });
+        target?.ok_or_else(|| Fault::NotLink.at(path))
     }
 
     fn list(&self, path: &WorkspacePath) -> Result<Vec<Entry>> {
-        let fail = |errno| failure(path, errno);
-        let mut folder = sys::Dir::new(self.handle(path, FOLDER)?).map_err(fail)?;
+        let fail = |cause| failure(path, cause);
+        // On Windows the entries are read by path, and only the open handle keeps the folder from being replaced.
+        let folder = self.in_parent(path, enter, enter)?;
         let mut entries = Vec::new();
-        while let Some(entry) = folder.read() {
+        for entry in folder.entries().map_err(fail)? {
             let entry = entry.map_err(fail)?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            let found = match entry.file_type() {
-                _ if name == "." || name == ".." => continue,
-                FileType::Unknown => match beneath::file_type(folder.fd().map_err(fail)?, name) {
-                    Err(Errno::NOENT) => continue,
-                    found => found.map_err(fail)?,
-                },
-                known => known,
-            };
+            let mut found = entry.file_type().map_err(fail)?;
+            if found == FileType::unknown() {
+                found = match entry.metadata() {
+                    Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
+                    metadata => metadata.map_err(fail)?.file_type(),
+                };
+            }
             if entries.len() == MAX_ENTRIES {
                 let message = format!("`{path}` has over {MAX_ENTRIES} entries; name the files that you need");
                 return Err(Error::new("fs.too_large", message));
             }
-            entries.push(Entry::new(name, kind_of(found)));
+            entries.push(Entry::new(entry.file_name(), kind_of(found)));
         }
         Ok(entries)
     }
 
     fn open(&self, path: &WorkspacePath) -> Result<Box<dyn Read + Send>> {
-        // Without NONBLOCK, opening a pipe would wait for a writer.
-        let file = self.handle(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
-        let stat = sys::fstat(&file).map_err(|errno| failure(path, errno))?;
-        Fault::unless_file(kind_of(FileType::from_raw_mode(stat.st_mode)), path)?;
-        Ok(Box::new(File::from(file)))
+        let (file, kind) = self.open_any(path, os::without_waiting())?;
+        Fault::unless_file(kind, path)?;
+        Ok(Box::new(file.into_std()))
     }
 
     fn write(&self, path: &WorkspacePath, content: &[u8]) -> Result<()> {
@@ -202,18 +198,18 @@ impl FileSystem for LocalFileSystem {
     }
 
     fn remove(&self, path: &WorkspacePath) -> Result<()> {
-        let flags = match self.kind(path)?.ok_or_else(|| Fault::NotFound.at(path))? {
-            Kind::Folder => AtFlags::REMOVEDIR,
-            other => Fault::unless_file(other, path).map(|()| AtFlags::empty())?,
-        };
-        let unlink = |folder, name: &OsStr| sys::unlinkat(&folder, name, flags).map(|()| sync_folder(&folder));
-        self.in_parent(path, unlink).map_err(|errno| failure(path, errno))
+        let kind = self.kind(path)?.ok_or_else(|| Fault::NotFound.at(path))?;
+        if kind != Kind::Folder {
+            Fault::unless_file(kind, path)?;
+        }
+        self.in_parent(path, enter, |folder, name| {
+            let removed = if kind == Kind::Folder { folder.remove_dir(name) } else { folder.remove_file(name) };
+            removed.map(|()| sync_folder(folder))
+        })
     }
 
     fn changed_at(&self, path: &WorkspacePath) -> Option<SystemTime> {
-        let found = self.stat(path)?;
-        let since = Duration::new(found.st_ctime.try_into().ok()?, found.st_ctime_nsec.try_into().ok()?);
-        SystemTime::UNIX_EPOCH.checked_add(since)
+        os::changed_at(&self.metadata(path).ok()?)
     }
 
     fn on_disk(&self) -> Option<&LocalFileSystem> {
@@ -221,41 +217,77 @@ impl FileSystem for LocalFileSystem {
     }
 }
 
-fn fill(mut file: File, mut content: impl Read, old: Option<&Stat>) -> std::io::Result<()> {
-    std::io::copy(&mut content, &mut file)?;
+/// Opens the folder `name`, unless it is a link.
+fn enter(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
+    parent.open_dir_nofollow(name).map_err(|cause| {
+        // A link is reported as if it were a file. If a folder is there by now, the link was just swapped for it.
+        let was_link = cause.kind() == ErrorKind::NotADirectory
+            && parent.symlink_metadata(name).is_ok_and(|found| found.is_symlink() || found.is_dir());
+        if was_link { io::Error::from_raw_os_error(os::MET_A_LINK) } else { cause }
+    })
+}
+
+fn enter_or_create(parent: &Dir, name: &OsStr) -> io::Result<Dir> {
+    match enter(parent, name) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+        found => return found,
+    }
+    match parent.create_dir(name) {
+        Err(cause) if cause.kind() != ErrorKind::AlreadyExists => return Err(cause),
+        _ => sync_folder(parent),
+    }
+    enter(parent, name)
+}
+
+/// Writes a draft, and renames it to `name`. The draft takes the owner and the mode of `old`.
+fn replace(folder: &Dir, name: &OsStr, content: impl Read, old: Option<&Metadata>) -> io::Result<()> {
+    let draft = format!(".keelwork-{}.tmp", Unique::random());
+    let mut options = OpenOptions::new();
+    // Until it has the mode of `old`, nobody else may open it.
+    #[cfg(unix)]
+    cap_fs_ext::OpenOptionsExt::mode(&mut options, if old.is_some() { 0o600 } else { 0o666 });
+    let file = folder.open_with(&draft, options.write(true).create_new(true))?;
+    let placed = fill(file, content, old).and_then(|()| folder.rename(&draft, folder, name));
+    match placed {
+        Ok(()) => sync_folder(folder),
+        Err(_) => drop(folder.remove_file(&draft)),
+    }
+    placed
+}
+
+fn fill(mut file: File, mut content: impl Read, old: Option<&Metadata>) -> io::Result<()> {
+    io::copy(&mut content, &mut file)?;
     if let Some(old) = old {
-        // Only root may give a file away. Anyone else keeps the group if they can, and becomes the owner.
-        let _ = fchown(&file, Some(old.st_uid), Some(old.st_gid)).or_else(|_| fchown(&file, None, Some(old.st_gid)));
-        // Set-user-id and set-group-id are dropped, as a write in place drops them.
-        sys::fchmod(&file, Mode::from_raw_mode(old.st_mode & 0o777))?;
+        os::copy_permissions(old, &file)?;
     }
     file.sync_all()
 }
 
-/// The change is made by now, and some file systems cannot sync a folder, so a failure is not reported.
-fn sync_folder(folder: &OwnedFd) {
-    let _ = sys::fsync(folder);
+/// The change is made by now, and some systems cannot sync a folder, so a failure is not reported.
+fn sync_folder(folder: &Dir) {
+    // On Linux, the handle of a `Dir` cannot itself be synced.
+    let _ = folder.open(".").and_then(|opened| opened.sync_all());
 }
 
 fn kind_of(found: FileType) -> Kind {
     match found {
-        FileType::RegularFile => Kind::File,
-        FileType::Directory => Kind::Folder,
-        FileType::Symlink => Kind::Link,
+        _ if found.is_symlink() => Kind::Link,
+        _ if found.is_dir() => Kind::Folder,
+        _ if found.is_file() => Kind::File,
         _ => Kind::Special,
     }
 }
 
-fn failure(path: &WorkspacePath, errno: Errno) -> Error {
-    let fault = match errno {
-        Errno::NOENT => Fault::NotFound,
-        Errno::LOOP => Fault::Link,
-        Errno::ISDIR => Fault::IsFolder,
-        Errno::NOTDIR => Fault::NotFolder,
-        Errno::NOTEMPTY => Fault::NotEmpty,
-        Errno::NXIO | Errno::OPNOTSUPP => Fault::Special,
-        Errno::ACCESS | Errno::PERM => Fault::Denied,
-        _ => return io_error(path, errno.into()),
+fn failure(path: &WorkspacePath, cause: io::Error) -> Error {
+    let fault = match (cause.kind(), cause.raw_os_error()) {
+        (ErrorKind::NotFound, _) => Fault::NotFound,
+        (ErrorKind::IsADirectory, _) => Fault::IsFolder,
+        (ErrorKind::NotADirectory, _) => Fault::NotFolder,
+        (ErrorKind::DirectoryNotEmpty, _) => Fault::NotEmpty,
+        (ErrorKind::PermissionDenied, _) => Fault::Denied,
+        (_, Some(os::MET_A_LINK)) => Fault::Link,
+        (_, Some(code)) if os::MET_A_SPECIAL_FILE.contains(&code) => Fault::Special,
+        _ => return io_error(path, cause),
     };
-    fault.at(path).with_source(std::io::Error::from(errno))
+    fault.at(path).with_source(cause)
 }

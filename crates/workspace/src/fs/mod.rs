@@ -1,9 +1,9 @@
 //! The port for a workspace's files, and its two backends.
 
-pub(crate) mod beneath;
 mod local;
 mod memory;
 mod path;
+mod windows_names;
 
 use std::path::{Path, PathBuf};
 use std::{ffi::OsString, io::Read, time::SystemTime};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 /// A path below a workspace's root: names only, with no `..` and no leading `/`. The default is the root itself.
 ///
-/// It prints with control characters escaped, so that a name cannot pass for two lines of a listing.
+/// It prints with `/` on every system, and with control characters escaped, so that a name cannot pass for two lines of a listing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "PathBuf")]
 pub struct WorkspacePath(PathBuf);
@@ -68,7 +68,11 @@ impl fmt::Display for WorkspacePath {
         if self.is_root() {
             return f.write_str(".");
         }
-        let escaped = |c: char| if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") };
+        let escaped = |c: char| match c {
+            std::path::MAIN_SEPARATOR => f.write_str("/"),
+            _ if c.is_control() => write!(f, "{}", c.escape_default()),
+            _ => write!(f, "{c}"),
+        };
         self.0.to_string_lossy().chars().try_for_each(escaped)
     }
 }

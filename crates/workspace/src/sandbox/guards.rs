@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
 
 use keelwork_core::{Error, Result};
-use rustix::fs::OFlags;
 use tempfile::TempDir;
 
 use super::absent::{self, AbsentPaths};
@@ -101,7 +100,7 @@ pub(super) fn layers(
             (Guard::Cleaned, _) => Layer::read_only(found.git_configs.get(&path).map_or("", String::as_str)),
             (Guard::Pinned | Guard::ReadOnly, _) => {
                 opened += 1;
-                let handle = fs.handle(&path, OFlags::PATH).map_err(|error| cannot_guard(&path, &error))?;
+                let handle = fs.pin(&path).map_err(|error| cannot_guard(&path, &error))?;
                 Layer::Opened { handle, writable: guard == Guard::Pinned }
             }
         };

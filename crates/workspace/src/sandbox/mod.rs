@@ -35,11 +35,11 @@ mod toolchains;
 #[cfg(target_os = "linux")]
 mod trees;
 
-use std::{fmt::Display, sync::Arc};
+use std::sync::Arc;
 
-use keelwork_core::{Error, Result, async_trait};
+use keelwork_core::{Result, async_trait};
 
-use crate::shell::{Bash, Command, Exit, Output, supervisor};
+use crate::shell::{Bash, Command, Exit, Output};
 use crate::{Workspace, WorkspaceOptions, host::Environment};
 
 /// Runs commands where they can change only the workspace, and see little else. It needs Linux and bubblewrap.
@@ -68,9 +68,9 @@ use crate::{Workspace, WorkspaceOptions, host::Environment};
 /// | Over 1,000 separate paths are hidden, or a pattern under `hide` reaches into a mount | Hide folders, by name. |
 /// | The workspace is the home folder, has over 500,000 folders, or needs over 400 mounts | Choose a smaller workspace. |
 #[derive(Clone, Debug)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
 pub struct SandboxedBash {
     options: Arc<WorkspaceOptions>,
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     host: Environment,
 }
 
@@ -82,24 +82,31 @@ impl SandboxedBash {
         Self { options: Arc::new(options), host }
     }
 
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(windows)]
     async fn confine(&self, _: Command, _: &mut dyn Output) -> Result<Exit> {
-        Err(unavailable(format!("`{}` is not on Linux", self.options.root.display()), "Use a Linux container"))
+        Err(crate::shell::unavailable_on_windows("sandbox.unavailable"))
+    }
+
+    #[cfg(all(unix, not(target_os = "linux")))]
+    async fn confine(&self, _: Command, _: &mut dyn Output) -> Result<Exit> {
+        Err(unavailable("it needs Linux", "Use a Linux container"))
     }
 }
 
 #[async_trait]
 impl Bash for SandboxedBash {
     async fn run(&self, command: Command, output: &mut dyn Output) -> Result<Exit> {
-        supervisor::check(&command)?;
+        #[cfg(unix)]
+        crate::shell::supervisor::check(&command)?;
         self.confine(command, output).await
     }
 }
 
-fn unavailable(cause: impl Display, remedy: &str) -> Error {
+#[cfg(unix)]
+fn unavailable(cause: impl std::fmt::Display, remedy: &str) -> keelwork_core::Error {
     let message = format!(
         "The command was not run, because the sandbox cannot start: {cause}. {remedy}, or let commands run \
          unprotected with `--sandbox off` or the option `workspace.sandbox.enabled = false`."
     );
-    Error::new("sandbox.unavailable", message)
+    keelwork_core::Error::new("sandbox.unavailable", message)
 }

@@ -5,14 +5,13 @@
 //! by its mode, so that one left by a killed host is removed after the next command.
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::{ffi::OsString, fs::File, time::Duration};
 
 use keelwork_core::Result;
 use rustix::fs::{self as sys, AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::fs::beneath::{self, FOLDER};
 use crate::fs::{FileSystem, Kind, LocalFileSystem, WorkspacePath, io_error};
 
 /// Sticky and private, which nothing else has reason to be.
@@ -56,7 +55,7 @@ impl Placeholders {
         }
         let fail = |cause: io::Error| io_error(path, cause);
         for _ in 0..ATTEMPTS {
-            let folder = fs.handle(&parent, FOLDER)?;
+            let folder = fs.pin(&parent)?;
             let created = match sys::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) {
                 Ok(found) if is_placeholder(found.st_mode) => false,
                 Ok(_) => return fs.kind(path),
@@ -67,7 +66,8 @@ impl Placeholders {
                     Err(cause) => return Err(fail(cause)),
                 },
             };
-            match beneath::open_name(folder.as_fd(), name, OFlags::RDONLY | OFlags::NONBLOCK) {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            match sys::openat(&folder, name, flags, Mode::empty()) {
                 Ok(locked) => {
                     let placeholder = Placeholder { folder, name: name.into(), shape, locked };
                     if placeholder.lock(FlockOperation::NonBlockingLockShared) {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::{os::unix::fs::PermissionsExt, path::Path, path::PathBuf};
 
-use keelwork_core::{Error, Result, Secret};
-use keelwork_support::secrets;
+use keelwork_core::{Error, Result};
 
 use crate::host::Environment;
 
@@ -32,19 +31,6 @@ pub(crate) fn allowed(host: &Environment, also: &[String]) -> BTreeMap<OsString,
     };
     let passed = host.variables().filter(|(name, _)| passes(name)).map(|(name, value)| (name.into(), value.into()));
     UNATTENDED.into_iter().map(|(name, value)| (name.into(), value.into())).chain(passed).collect()
-}
-
-/// The secrets among the variables that `pass_env` names. A command needs them, and the model does not.
-pub(crate) fn secrets(host: &Environment, pass_env: &[String]) -> Vec<Secret> {
-    let mut found = Vec::new();
-    for (name, value) in host.variables().filter_map(|(name, value)| name.to_str().zip(value.to_str())) {
-        if pass_env.iter().any(|entry| entry == name) {
-            found.extend(secrets::presume(name, value));
-        } else if pass_env.iter().filter_map(|entry| entry.strip_suffix('*')).any(|prefix| name.starts_with(prefix)) {
-            found.extend(secrets::guess(name, value));
-        }
-    }
-    found
 }
 
 /// The absolute folders of the host's `PATH`.

@@ -1,8 +1,10 @@
 //! The port for running shell commands, and its two backends.
 
 pub(crate) mod capture;
+#[cfg(unix)]
 pub(crate) mod environment;
 mod local;
+#[cfg(unix)]
 pub(crate) mod supervisor;
 
 use std::time::Duration;
@@ -29,6 +31,13 @@ pub trait Bash: Send + Sync + 'static {
 }
 
 keelwork_core::port!(dyn Bash, "bash");
+
+#[cfg(windows)]
+pub(crate) fn unavailable_on_windows(code: &'static str) -> keelwork_core::Error {
+    let message = "The command was not run, because Keelwork has no shell on Windows, with or without the sandbox. \
+        Use the file tools, or run Keelwork in WSL 2 or a Linux container.";
+    keelwork_core::Error::new(code, message)
+}
 
 /// Takes what a command prints. Any closure over `&[u8]` is one.
 pub trait Output: Send {

@@ -1,12 +1,11 @@
 //! Reading the files of a folder that someone else may have written.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use cap_std::fs::File;
 use keelwork_core::Digest;
-use rustix::fs::{Mode, OFlags};
 
 use super::{Problem, front_matter::decode};
 
@@ -79,7 +78,7 @@ pub(super) fn name_in(root: &Path, file: &Path) -> String {
 
 /// One byte more than the limit, at most. A pipe or a device is refused without waiting for it.
 pub(super) fn read_start(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let file = File::from(rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    let file = File::open_ambient_with(path, crate::os::without_waiting().read(true), cap_std::ambient_authority())?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

@@ -1,12 +1,12 @@
 //! Which folders' content the user has accepted.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::{ffi::OsStrExt, fs::DirBuilderExt};
 use std::path::{Path, PathBuf};
 
 use keelwork_core::{Digest, Error, Result, Unique};
+use keelwork_support::private_file;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, INHERITED};
@@ -48,7 +48,7 @@ impl Trust {
         let record = Record { format: FORMAT, folder: folder.root.to_string_lossy().into(), accepted };
         let path = self.file(&folder.root);
         let write = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            private_file::folder_builder().recursive(true).create(&self.0)?;
             let draft = path.with_extension(Unique::random().to_string());
             let mut file = File::create_new(&draft)?;
             file.write_all(&serde_json::to_vec_pretty(&record)?).and_then(|()| file.sync_all())?;
@@ -114,7 +114,7 @@ impl Trust {
     }
 
     fn file(&self, root: &Path) -> PathBuf {
-        self.0.join(format!("{}.json", Digest::of(root.as_os_str().as_bytes())))
+        self.0.join(format!("{}.json", Digest::of(root.as_os_str().as_encoded_bytes())))
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::Metadata;
 use std::io::{self, Read};
-use std::os::unix::{ffi::OsStringExt, fs::MetadataExt};
 use std::path::Path;
 
 use keelwork_core::{Cancellation, Digest};
@@ -187,7 +186,7 @@ impl Tree {
             }
             self.ignored += 1;
         }
-        if kind == Kind::File && found.nlink() > 1 && !is_ignored {
+        if kind == Kind::File && crate::os::link_count(&found) > Some(1) && !is_ignored {
             self.linked.insert(path.clone());
         }
         let stamp = stamp_of(&found);
@@ -231,7 +230,7 @@ impl Tree {
             return self.copy_large(path, found.len(), scan);
         }
         let read = match found.is_symlink() {
-            true => scan.files.fs.read_link(path).map(|target| target.into_os_string().into_vec()),
+            true => scan.files.fs.read_link(path).map(|target| target.into_os_string().into_encoded_bytes()),
             false => read_whole(&*scan.files.fs, path, MAX_CHANGED_BYTES),
         };
         let Ok(content) = read else { return Ok(Content::Missing(Gap::Unreadable)) };

@@ -7,16 +7,15 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata, TryLockError};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use bstr::ByteSlice;
 use keelwork_core::{Digest, Unique};
 use serde::{Deserialize, Serialize};
 
 use super::gap::Gap;
-use crate::digest;
+use crate::{digest, os};
 
 /// How much outdated content, and how many outdated records, are never worth starting afresh for.
 const SLACK: (u64, usize) = (64 << 20, 100_000);
@@ -43,8 +42,7 @@ impl Stamp {
     }
 
     pub(crate) fn of(file: &Metadata) -> Self {
-        let changed = (file.ctime() as u64).wrapping_mul(1_000_000_000).wrapping_add(file.ctime_nsec() as u64);
-        Self { inode: file.ino(), size: file.len(), changed, mode: file.mode() }
+        os::stamp(file)
     }
 }
 
@@ -159,7 +157,9 @@ impl Store {
 
     /// `false` if someone has deleted it, which is safe to do.
     pub(super) fn exists(&self) -> bool {
-        [&self.index, &self.contents].iter().all(|file| file.get_ref().metadata().is_ok_and(|found| found.nlink() > 0))
+        [&self.index, &self.contents]
+            .iter()
+            .all(|file| file.get_ref().metadata().is_ok_and(|found| os::link_count(&found) != Some(0)))
     }
 
     /// Whether most of it is about versions that the workspace no longer has.
@@ -271,7 +271,7 @@ fn encode(path: &OsStr, entry: Option<&Entry>) -> Vec<u8> {
         record.extend_from_slice(&number.to_le_bytes());
     }
     record.extend_from_slice(&copy.digest.to_bytes());
-    record.extend_from_slice(path.as_bytes());
+    record.extend_from_slice(path.as_encoded_bytes());
     record
 }
 
@@ -291,7 +291,7 @@ fn decode(bytes: &[u8]) -> Option<(&OsStr, Option<Entry>, &[u8])> {
     };
     let stamp = Stamp { inode, size, changed, mode: mode as u32 };
     let entry = content.map(|content| Entry { stamp, content, is_recent: is_recent != 0, scan: 0 });
-    Some((OsStr::from_bytes(path), entry, rest))
+    Some((path.to_os_str().ok()?, entry, rest))
 }
 
 /// The entries that an index leads to, how many records it has, and how many of its bytes are whole records.

@@ -1,9 +1,9 @@
 //! Putting one file back as it was.
 
 use std::io::Read;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::{ffi::OsStr, fs::File, path::PathBuf, sync::Arc};
+use std::{fs::File, path::PathBuf, sync::Arc};
 
+use bstr::ByteSlice;
 use keelwork_core::{Digest, Error, Result, SessionKey, sessions::Sessions};
 
 use super::change::{FileChange, Place, PreImage};
@@ -122,7 +122,8 @@ pub(super) fn put(fs: &dyn FileSystem, path: &WorkspacePath, content: impl Read,
         _ => {}
     }
     if mode & TYPE == LINK {
-        return disk.create_link(path, OsStr::from_bytes(&bytes_of(content, path)?));
+        let target = bytes_of(content, path)?;
+        return disk.create_link(path, target.to_path().map_err(|_| damaged(path))?);
     }
     disk.write_from(path, content)?;
     disk.set_mode(path, mode)
@@ -132,7 +133,9 @@ pub(super) fn put(fs: &dyn FileSystem, path: &WorkspacePath, content: impl Read,
 pub(super) fn current(fs: &dyn FileSystem, path: &WorkspacePath) -> Result<Option<Digest>> {
     let digest = match fs.kind(path) {
         Ok(None) => return Ok(None),
-        Ok(Some(Kind::Link)) => fs.read_link(path).map(|target| Digest::of(&target.into_os_string().into_vec())),
+        Ok(Some(Kind::Link)) => {
+            fs.read_link(path).map(|target| Digest::of(&target.into_os_string().into_encoded_bytes()))
+        }
         Ok(Some(Kind::File)) => fs.open(path).and_then(|file| digest::of(file).map_err(|it| fs::io_error(path, it))),
         Ok(Some(Kind::Folder | Kind::Special)) => Err(changed(path)),
         Err(error) => Err(error),

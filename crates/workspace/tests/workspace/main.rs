@@ -20,3 +20,4 @@ mod site;
 mod skills;
 mod undoing;
 mod undoing_commands;
+mod windows_names;

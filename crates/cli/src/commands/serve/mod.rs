@@ -12,7 +12,6 @@ use std::{path::Path, time::Duration};
 use clap::Args;
 use keelwork::{Agent, AgentBuilder, Cancellation};
 use keelwork_server::{Action, Authenticate, Caller, LimitOptions, Limits, Server};
-use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 
 use crate::failure::{Failure, Status};
@@ -95,6 +94,7 @@ pub(super) async fn serve(args: Serve, host: &Host, console: &mut Console) -> Re
 
     let mut limits = Limits::from(host.config.options::<LimitOptions>(table::SERVER)?);
     limits.drain = args.drain_seconds.map_or(limits.drain, |seconds| Duration::from_secs(seconds.into()));
+    #[cfg(unix)]
     make_room_for(limits.connections);
     let server = args.agent.server(&agent, token)?.limits(limits);
     // These labels decide where a turn may go on, and under which guards.
@@ -136,7 +136,10 @@ fn listen(wanted: SocketAddr) -> Result<(TcpListener, SocketAddr), Failure> {
 
 /// The usual soft limit of 1,024 open files would be met long before the server's own. If it cannot be raised, clients
 /// past it wait to be accepted.
+#[cfg(unix)]
 fn make_room_for(connections: usize) {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+
     let mut limit = getrlimit(Resource::Nofile);
     let wanted = (connections as u64).saturating_add(2048).min(limit.maximum.unwrap_or(u64::MAX));
     limit.current = limit.current.map(|current| current.max(wanted));
