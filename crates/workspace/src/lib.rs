@@ -1,10 +1,6 @@
 //! File and shell tools for Keelwork agents, confined to a workspace.
 //!
-//! The [`Workspace`] plugin gives an agent `read`, `ls`, `find` and `grep`; `write` and `edit` with the grant
-//! `fs.write`; and a sandboxed `bash` with the grant `shell.exec`. [`undo`] takes a turn's changes back. The tools work
-//! on two ports, [`fs::FileSystem`] and [`shell::Bash`]. The crate is for Linux and macOS, and the sandbox for Linux.
-//!
-//! The module [`skills`] reads what a folder says to an agent: its skills, its `AGENTS.md` and its configuration.
+//! Add the [`Workspace`] plugin to let an agent work in one folder. This program writes a file and then undoes the write:
 //!
 //! ```
 //! use std::sync::Arc;
@@ -27,6 +23,18 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! | Tools | Grant needed |
+//! | --- | --- |
+//! | `read`, `ls`, `find`, `grep` | None |
+//! | `write`, `edit` | `fs.write` |
+//! | `bash` | `shell.exec` |
+//!
+//! [`undo`] reverts the file changes of a turn. [`skills`] loads a folder's skills, `AGENTS.md` and configuration. To
+//! store files or run commands somewhere else, implement [`fs::FileSystem`] or [`shell::Bash`].
+//!
+//! `bash` runs in a sandbox, which needs Linux and bubblewrap. On macOS it runs only if you turn the sandbox off, and on
+//! Windows it never runs. The crate has been tested only on Linux.
 
 mod destructive;
 mod diff;

@@ -60,7 +60,7 @@ impl WorkspaceOptions {
         let entries = self.hide.iter().chain(&self.protect).chain(&self.show);
         for entry in entries.filter(|entry| entry.as_os_str().as_encoded_bytes().starts_with(b"!")) {
             faults.push(format!(
-                "{entry:?} is an exception, and `hide`, `protect` and `show` take none; use narrower patterns"
+                "{entry:?} starts with `!`, but `hide`, `protect` and `show` do not support negation; use narrower patterns"
             ));
         }
         if self.pass_env.iter().any(|name| name.is_empty() || name.contains('=')) {

@@ -131,6 +131,6 @@ fn absence(original: &str, old: &str, redact: Redact<'_>) -> String {
     }
     match closest::lines(&visible, old) {
         Some((first, lines)) => format!("`old` is not in the file. The closest lines start at line {first}:\n{lines}"),
-        None => "`old` is not in the file, and nothing is like it; read the file again".to_owned(),
+        None => "`old` is not in the file, and no similar text is; read the file again".to_owned(),
     }
 }

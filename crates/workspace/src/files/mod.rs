@@ -173,7 +173,7 @@ impl Files {
                 }
                 if kind == Some(Kind::Link) {
                     if links.len() == MAX_LINKS {
-                        return Err(refuse("fs.link", "leads through too many links; they may form a loop"));
+                        return Err(refuse("fs.link", "leads through too many links; check whether they form a loop"));
                     }
                     after = self.fs.read_link(&path)?.join(after);
                     here.pop();

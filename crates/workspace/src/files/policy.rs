@@ -57,8 +57,9 @@ impl Policy {
         let hidden = inside(host.hidden(options, root));
         if hidden.iter().any(WorkspacePath::is_root) {
             let root = root.display();
-            let message =
-                format!("the workspace `{root}` is the Keelwork home, or is hidden; give each its own folder");
+            let message = format!(
+                "the workspace `{root}` is the Keelwork home, or is hidden; choose another folder as the workspace"
+            );
             return Err(Error::new("workspace.hidden", message));
         }
         let mut protected = inside(host.paths(&options.protect, root));

@@ -131,11 +131,11 @@ impl Fault {
 
     fn describe(self) -> (&'static str, &'static str) {
         match self {
-            Self::NotFound => ("fs.not_found", "does not exist; use ls or find to see what does"),
-            Self::Link => ("fs.link", "now leads through a link; look at it again"),
+            Self::NotFound => ("fs.not_found", "does not exist; use ls or find to list the files"),
+            Self::Link => ("fs.link", "changed during the call and now leads through a symbolic link; try again"),
             Self::IsFolder => ("fs.is_folder", "is a folder; name a file in it, or use ls"),
             Self::NotFolder => ("fs.not_folder", "has a file where a folder is needed; check the path"),
-            Self::NotLink => ("fs.not_link", "is not a link; look at it again"),
+            Self::NotLink => ("fs.not_link", "is not a symbolic link; check the path and try again"),
             Self::NotEmpty => ("fs.not_empty", "is a folder with entries; remove them first"),
             Self::Special => ("fs.special", "is a pipe, socket or device; only regular files can be used"),
             Self::Denied => ("fs.denied", "has permissions that forbid this; ask the user to change them"),

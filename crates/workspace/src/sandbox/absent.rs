@@ -53,7 +53,10 @@ impl Drop for AbsentPaths {
                     name.display()
                 ),
                 Err(error) => {
-                    format!("`{path}` is protected, and was created all the same; tell the user. {}", error.message())
+                    format!(
+                        "`{path}` is protected, but the command created it and it could not be renamed; tell the user. {}",
+                        error.message()
+                    )
                 }
             };
             if let Some(notes) = &self.notes {

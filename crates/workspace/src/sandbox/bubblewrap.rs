@@ -135,7 +135,10 @@ impl SandboxedBash {
         variables.extend([("HOME".into(), layout.home.clone().into()), ("TMPDIR".into(), "/tmp".into())]);
         let mut program: Vec<OsString> = vec![bwrap.into(), "--args".into()];
         let (descriptors, notice) = self.arguments(&layout, &variables, &filter).map_err(|cause| {
-            unavailable(format_args!("its arguments cannot be passed: {cause}"), "Raise the limit on open files")
+            unavailable(
+                format_args!("the arguments for `bwrap` cannot be passed: {cause}"),
+                "Raise the limit on open files",
+            )
         })?;
         program.extend(descriptors.last().map(|arguments| arguments.as_raw_fd().to_string().into()));
         program.extend([
@@ -164,13 +167,17 @@ impl SandboxedBash {
     fn session_tmp(&self, command: &Command, layout: &mut Layout) -> Option<Tmp> {
         let folder = Storage::new(self.host.keelwork_home(&self.options)).session_tmp(command.session?);
         let lost = |cause: &io::Error| {
-            layout.notes.push(format!("/tmp is emptied after each command, since it cannot be kept: {cause}."))
+            layout.notes.push(format!(
+                "/tmp is emptied after each command, because the session's /tmp folder cannot be created: {cause}."
+            ))
         };
         let folder = folder.inspect_err(lost).ok()?;
         let limit = self.options.sandbox.max_memory_mib;
         let tmp = Tmp::new(folder.clone(), u64::from(limit) << 20);
         if tmp.was_full() {
-            layout.notes.push(format!("/tmp held over {limit} MiB, so this command could write no file. Remove some."));
+            layout.notes.push(format!(
+                "/tmp held over {limit} MiB, so this command could not write any file. Remove files from /tmp."
+            ));
         }
         layout.keep_tmp(folder);
         Some(tmp)
@@ -245,12 +252,13 @@ fn warnings(guarded: &GuardedPaths, exposure: &Exposure) -> Vec<String> {
     if exposure.withholds_output() {
         let file = exposure.file.as_ref().map_or("a file".into(), |file| format!("`{}`", file.display()));
         warnings.push(format!(
-            "The output is withheld, since {file} is private and was saved while the command ran, which could read it. \
-             It is hidden from now on. Check what the command did before you run it again."
+            "The output is withheld, since {file} is private and was saved while the command ran. The command could have read that file, which is hidden from now on. Check what the command did before you run it again."
         ));
     }
     if exposure.is_incomplete {
-        warnings.push("If the command copied it, the copy is not hidden; do not read that, and tell the user.".into());
+        warnings.push(
+            "If the command copied the file, the copy is not hidden; do not read the copy, and tell the user.".into(),
+        );
     }
     warnings
 }

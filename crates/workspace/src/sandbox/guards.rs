@@ -93,7 +93,7 @@ pub(super) fn layers(
             (_, Kind::Link) if enclosing.is_some() => continue,
             (_, Kind::Link) => {
                 let cause = format_args!("`{path}` is protected but is a link, which a command could replace");
-                return Err(unavailable(cause, "Put the file or folder itself there"));
+                return Err(unavailable(cause, "Replace the link with the real file or folder"));
             }
             (Guard::Hidden, Kind::Folder) => Layer::HiddenFolder,
             (Guard::Hidden, _) => Layer::HiddenFile,
@@ -111,7 +111,10 @@ pub(super) fn layers(
             let cause = format_args!(
                 "the workspace needs over {MAX_MOUNTS} mounts for its nested repositories and guarded files"
             );
-            return Err(unavailable(cause, "Choose a smaller workspace, or guard folders and not their files"));
+            return Err(unavailable(
+                cause,
+                "Choose a smaller workspace, or list whole folders under `protect` instead of single files",
+            ));
         }
         layers.push((path, layer));
     }

@@ -22,7 +22,7 @@ pub(super) fn check() -> Result<()> {
         return Ok(());
     }
     Err(unavailable(
-        "`/proc` does not list children, so limits cannot be kept",
+        "`/proc` does not list child processes, so the memory and process limits cannot be enforced",
         "Use a kernel with CONFIG_PROC_CHILDREN",
     ))
 }

@@ -34,7 +34,7 @@ const FIRST_X32_CALL: u32 = 0x4000_0000;
 pub(super) fn filter(allows_unix_sockets: bool, disk_room: u64) -> Result<Vec<u8>> {
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let rules = compile(refuse.clone(), allows_unix_sockets, disk_room).map_err(|cause| {
-        unavailable(format_args!("its filter cannot be built: {cause}"), "Use x86-64, AArch64 or RISC-V")
+        unavailable(format_args!("the seccomp filter cannot be built: {cause}"), "Use x86-64, AArch64 or RISC-V")
     })?;
     let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
     let no_x32 = [

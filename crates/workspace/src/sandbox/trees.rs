@@ -102,7 +102,7 @@ impl Layout {
         inner.found.hidden.extend(inside.map(|path| (path, Kind::File)));
         if inner.found.hidden.len() + outer.as_ref().map_or(0, |outer| outer.found.hidden.len()) > MAX_COVERS {
             let cause = format_args!("over {MAX_COVERS} separate files and folders are hidden");
-            return Err(unavailable(cause, "Hide the folders that hold them"));
+            return Err(unavailable(cause, "Hide their parent folders instead"));
         }
 
         let is_mountable = |path: &&WorkspacePath| matches!(self.fs.kind(path), Ok(Some(Kind::File | Kind::Folder)));
@@ -278,7 +278,9 @@ impl Layout {
         let loose: Vec<_> =
             findings.hidden.iter().map(|id| history::loose(id)).filter(|it| objects.join(it).exists()).collect();
         if loose.len() > MAX_COVERS {
-            return Err(std::io::Error::other("too many of them are loose objects; `git gc` packs them"));
+            return Err(std::io::Error::other(
+                "too many private files are stored as loose objects; run `git gc` to pack them",
+            ));
         }
         if real(&packs) != packs || !packs.is_dir() {
             return Err(std::io::Error::other("its `objects/pack` is missing or is a link"));

@@ -32,7 +32,7 @@ pub(super) fn collect(reader: &mut Reader, folder: &Path) -> Vec<FoundSkill> {
     skill_files.sort_by_key(|file| file.components().count());
     for file in skill_files {
         if size(&file).min(MAX_FILE_BYTES) > room {
-            reader.report(&file, None, "this folder's skills have passed 8 MiB; remove some");
+            reader.report(&file, None, "this folder's skills are over 8 MiB in total; remove some skills");
             continue;
         }
         let Some(bytes) = reader.read(&file) else { continue };

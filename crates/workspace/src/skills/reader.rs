@@ -9,7 +9,8 @@ use keelwork_core::Digest;
 
 use super::{Problem, front_matter::decode};
 
-pub(super) const LEADS_OUTSIDE: &str = "it is a link that leads out of the workspace; copy what it points to";
+pub(super) const LEADS_OUTSIDE: &str =
+    "it is a link that leads out of the workspace; replace the link with a copy of its target";
 /// The largest `SKILL.md`, instruction file or configuration.
 pub(super) const MAX_FILE_BYTES: usize = 256 << 10;
 

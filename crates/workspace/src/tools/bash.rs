@@ -183,7 +183,7 @@ async fn run(context: Context, arguments: Arguments, call: ToolContext) -> Resul
         Exit::DiskFull => note(&mut text, "Killed: the disk was nearly full. Remove what the command wrote."),
         Exit::Unprotected => note(
             &mut text,
-            "Killed: a protected path was replaced from outside the sandbox. Check what it did, then run it again.",
+            "Killed: a protected path was replaced from outside the sandbox. Check what the command did, then run it again.",
         ),
     }
     let details = Details { report: CommandReport { exit, output_bytes, cut }, named };

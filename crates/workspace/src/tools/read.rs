@@ -50,14 +50,17 @@ pub(super) fn read(files: &Files, arguments: Arguments, call: &ToolContext) -> R
         (false, _) => {}
         (true, 0) => note(&mut page, "The file is empty."),
         (true, total) => {
-            let message = format!("`{path}` ends at line {total}; use an offset of at most that");
+            let message = format!("`{path}` ends at line {total}; use an offset of at most {total}");
             return Err(Error::new("workspace.past_the_end", message));
         }
     }
     if ![UTF_8, UTF_16LE, UTF_16BE].contains(&encoding) {
         note(
             &mut page,
-            format_args!("The file is not UTF-8. It appears to be {}, and is shown as that.", encoding.name()),
+            format_args!(
+                "The file is not UTF-8. It appears to be {}, and was decoded from that encoding.",
+                encoding.name()
+            ),
         );
     }
     Ok(ToolOutput::new(page).with_details(serde_json::to_value(seen).unwrap_or_default()))

@@ -119,7 +119,10 @@ fn edited(path: &WorkspacePath, before: &[u8], edits: &[Edit], redact: Redact<'_
     }
     let edited = edit::apply(&document.text, edits, redact)?;
     if document.is_mixed && edits.iter().any(|edit| !edit.new.is_ascii()) {
-        return Err(refuse(path, "is only partly UTF-8 and cannot hold the new text; use ASCII, or write it anew"));
+        return Err(refuse(
+            path,
+            "is only partly UTF-8 and cannot hold the new text; use ASCII, or replace the whole file with write",
+        ));
     }
     let content = document.edited(&edited.text).ok_or_else(|| does_not_fit(path, &document))?;
     Ok(Draft { content, near_misses: edited.near_misses })

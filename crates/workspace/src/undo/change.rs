@@ -91,8 +91,7 @@ impl PreImage {
     pub(crate) fn new(before: &[u8], after: &[u8], redact: Redact<'_>) -> Result<(Self, Blob)> {
         let refuse = || {
             let message = format!(
-                "Nothing was changed. The file holds a secret, shown to you as {}, which this would remove or alter; \
-                 use edit on the text beside it",
+                "Nothing was changed. The file holds a secret, shown to you as {}, and this change would remove or alter the secret; use edit on the text around it",
                 Secret::REDACTED
             );
             Error::new("workspace.secret", message)

@@ -41,6 +41,7 @@ fn file(fs: &dyn FileSystem, path: &WorkspacePath, mark: &Checkpoint, copy: Copi
     if fs.kind(&aside)?.is_none() {
         restore::put(fs, &aside, content, Some(mode))?;
     }
-    let message = format!("`{path}` has changed, perhaps by a command that was cut off; what it held is in `{aside}`");
+    let message =
+        format!("`{path}` has changed, perhaps because of an interrupted command; its earlier content is in `{aside}`");
     Err(Error::new("undo.changed", message))
 }

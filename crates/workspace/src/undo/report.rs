@@ -74,10 +74,9 @@ impl fmt::Display for Uncovered {
             Gap::NoRoom => "a command changed it, and the copy of the workspace had no room for it",
             Gap::Unreadable => "a command changed it, and no copy of it could be read",
             Gap::Name => "a command changed it, and its name is not UTF-8",
-            Gap::MovedIn => "a command moved it here from a place that is not copied, so it was left",
+            Gap::MovedIn => "a command moved it here from a place that undo does not cover, so it was left in place",
             Gap::SetAside => {
-                "this new folder keeps what the commands wrote, which may be all that is left of a file that they \
-                 removed; check it, then delete it"
+                "undo saved the files that the commands wrote in this new folder. They may be all that is left of a removed file; check the folder, then delete it"
             }
             Gap::Kept => "this folder has the old content of the files that could not be put back",
             Gap::TooMany => "a command changed more files than are recorded",

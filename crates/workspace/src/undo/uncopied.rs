@@ -57,7 +57,7 @@ impl Uncopied {
         let named: Vec<_> =
             paths.iter().take(MAX_NAMED).map(|(path, gap)| format!("`{path}` {}", cause(**gap))).collect();
         Some(format!(
-            "What undo cannot copy is read-only: {}. The user can have Git ignore it, or {REMEDY}.",
+            "These files are read-only because undo cannot back them up: {}. The user can add them to `.gitignore`, or {REMEDY}.",
             named.join("; ")
         ))
     }

@@ -49,6 +49,19 @@ async fn well_known_credentials_are_hidden_at_any_depth_and_their_look_alikes_ar
     }
 }
 
+/// Where the file system ignores case, each of these opens a hidden file.
+#[tokio::test]
+async fn another_case_does_not_uncover_a_hidden_file() {
+    let workspace = |site: &Site| site.workspace().hide(site.root.join("vault/*.txt"));
+    let fixture = Fixture::on(Site::with(&[("vault/a.txt", "")]), |site| builder(workspace(site))).await;
+    for path in [".CONFIG/gh/hosts.yml", ".Docker/config.json", ".\u{17f}sh/config"] {
+        fixture.put(path, "s3cr3t");
+        fixture.fails("read", json!({"path": path}), "is hidden").await;
+    }
+    fixture.put("VAULT/a.txt", "s3cr3t");
+    fixture.fails("read", json!({"path": "VAULT/a.txt"}), "is private").await;
+}
+
 #[tokio::test]
 async fn show_uncovers_a_credential_file_but_nothing_under_hide() {
     let workspace = |site: &Site| site.workspace().show("/.env").show("*.pem").show("keys").hide("tls");
@@ -89,7 +102,7 @@ async fn hide_and_protect_take_gitignore_patterns() {
 #[tokio::test]
 async fn a_pattern_that_would_guard_nothing_is_refused() {
     let site = Site::new();
-    for (pattern, why) in [("!public.csv", "is an exception"), ("*.{csv", "is not a valid pattern")] {
+    for (pattern, why) in [("!public.csv", "do not support negation"), ("*.{csv", "is not a valid pattern")] {
         assert_has(site.workspace().hide(pattern).tools().await.unwrap_err().message(), why);
     }
 }

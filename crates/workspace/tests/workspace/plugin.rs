@@ -79,7 +79,7 @@ async fn mistakes_are_reported_by_the_build() {
     let site = Site::new();
     for (workspace, options, why) in [
         (Workspace::at(site.root.join("none")), json!({}), "name a folder that exists"),
-        (site.workspace().home(&site.root), json!({}), "give each its own folder"),
+        (site.workspace().home(&site.root), json!({}), "choose another folder"),
         (site.workspace(), json!({"sandbox": {"netwrk": true}}), "did you mean `network`"),
         (site.workspace(), json!({"sandbox": {"mounts": [{"path": "data"}]}}), "is relative"),
     ] {

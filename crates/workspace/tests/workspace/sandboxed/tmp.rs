@@ -24,7 +24,7 @@ async fn it_lasts_for_the_session_is_no_other_sessions_and_is_removed_with_it() 
 async fn it_is_bounded_and_can_be_emptied_again() {
     let fixture = Fixture::on(Site::new(), |site| builder(site.workspace().max_memory_mib(16))).await;
     assert_has(&fixture.bash("head -c 20M /dev/zero >/tmp/big; sleep 60").await, "Killed: /tmp went over its limit");
-    assert_has(&fixture.bash("echo more >/tmp/more").await, "this command could write no file");
+    assert_has(&fixture.bash("echo more >/tmp/more").await, "this command could not write any file");
     fixture.bash("test ! -s /tmp/more && rm /tmp/big").await;
     assert_eq!(fixture.bash("echo fits >/tmp/more; cat /tmp/more").await, "fits\n");
 }
