@@ -244,7 +244,7 @@ pub(crate) fn with_editors_variables(mut host: Variables, workspace: Option<&Pat
     let absolute = workspace.and_then(|folder| std::path::absolute(folder).ok());
     let workspace = absolute.as_deref().or(workspace);
     let defined = [
-        ("userHome", host.get("HOME").cloned()),
+        ("userHome", host.get(if cfg!(windows) { "USERPROFILE" } else { "HOME" }).cloned()),
         ("pathSeparator", Some("/".to_owned())),
         ("/", Some("/".to_owned())),
         (WORKSPACE_FOLDER, workspace.map(Path::as_os_str).map(text)),

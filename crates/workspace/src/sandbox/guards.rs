@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc};
 
 use keelwork_core::{Error, Result};
-use rustix::fs::OFlags;
 use tempfile::TempDir;
 
 use super::absent::{self, AbsentPaths};
@@ -94,14 +93,14 @@ pub(super) fn layers(
             (_, Kind::Link) if enclosing.is_some() => continue,
             (_, Kind::Link) => {
                 let cause = format_args!("`{path}` is protected but is a link, which a command could replace");
-                return Err(unavailable(cause, "Put the file or folder itself there"));
+                return Err(unavailable(cause, "Replace the link with the real file or folder"));
             }
             (Guard::Hidden, Kind::Folder) => Layer::HiddenFolder,
             (Guard::Hidden, _) => Layer::HiddenFile,
             (Guard::Cleaned, _) => Layer::read_only(found.git_configs.get(&path).map_or("", String::as_str)),
             (Guard::Pinned | Guard::ReadOnly, _) => {
                 opened += 1;
-                let handle = fs.handle(&path, OFlags::PATH).map_err(|error| cannot_guard(&path, &error))?;
+                let handle = fs.pin(&path).map_err(|error| cannot_guard(&path, &error))?;
                 Layer::Opened { handle, writable: guard == Guard::Pinned }
             }
         };
@@ -112,7 +111,10 @@ pub(super) fn layers(
             let cause = format_args!(
                 "the workspace needs over {MAX_MOUNTS} mounts for its nested repositories and guarded files"
             );
-            return Err(unavailable(cause, "Choose a smaller workspace, or guard folders and not their files"));
+            return Err(unavailable(
+                cause,
+                "Choose a smaller workspace, or list whole folders under `protect` instead of single files",
+            ));
         }
         layers.push((path, layer));
     }
