@@ -37,5 +37,5 @@ async fn on_sqlite(path: &Path) -> Result {
 async fn on_postgres(path: &Path) -> Result {
     let cluster = Cluster::new()?;
     let copy = || Ok(fs::write(path, xtask::dump(&cluster.url(), "keelwork")?)?);
-    fixture::write(Arc::new(PostgresLog::connect(&cluster.url()).await?), copy).await
+    fixture::write(Arc::new(PostgresLog::connect(cluster.url()).await?), copy).await
 }

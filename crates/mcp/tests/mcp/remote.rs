@@ -1,4 +1,4 @@
-use keelwork::message::ToolStatus;
+use keelwork::{message::ToolStatus, tool::ToolSource};
 use keelwork_mcp::{Mcp, ServerOptions};
 use serde_json::json;
 

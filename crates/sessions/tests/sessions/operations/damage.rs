@@ -102,3 +102,33 @@ async fn export_has_every_readable_record_around_the_damaged_ones() {
     });
     assert_eq!(numbers.collect::<Vec<_>>(), [Some(1), Some(2), None, None, Some(5), Some(6), None, Some(8)]);
 }
+
+#[tokio::test]
+async fn customer_with_the_reserved_name_is_exported_and_erased_without_the_shared_documents() {
+    let log = MemoryLog::new();
+    let sessions = Damage { heads: vec!["bad"], ..Damage::default() }.manager(&log, Vec::new());
+    let owner = Owner::new(Owner::RESERVED).unwrap();
+    let key = |id| SessionKey::new(&owner, id).unwrap();
+    assert_eq!(sessions.open(key("new").into()).await.unwrap_err().code(), "input.invalid_id");
+    log.create(Create::new(key("old").into())).await.unwrap();
+    log.create(Create::new(key("bad").into())).await.unwrap();
+    exchange(&sessions, &key("old")).await;
+    log.create(Create::internal(key("keelwork:wallet"))).await.unwrap();
+    let mut task = Create::internal(key("keelwork:task"));
+    task.header.parent = Some(key("old").id);
+    log.create(task).await.unwrap();
+
+    let items: Vec<_> = sessions.export(Export::Owner(owner.clone())).try_collect().await.unwrap();
+    let ids = items.iter().filter_map(|item| match item {
+        Exported::Session(head) | Exported::Document(head) => Some(head.header.key.id.as_str()),
+        Exported::Damaged(id) => Some(id.as_str()),
+        _ => None,
+    });
+    assert_eq!(ids.collect::<Vec<_>>(), ["keelwork:task", "old", "bad"]);
+
+    sessions.erase_owner(EraseOwner::new(owner.clone())).await.unwrap();
+    let mut everything = List::new(owner.clone());
+    everything.kind = None;
+    let [left] = log.list(everything).await.unwrap().items.try_into().unwrap();
+    assert_eq!(left.header.key, key("keelwork:wallet"));
+}
