@@ -33,6 +33,10 @@ pub(crate) fn run() -> Result {
         let mut clippy = cargo("clippy --workspace --test cli --features");
         process::run(clippy.arg(features_but_the_commands(&workspace)).args(["--", "-D", "warnings"]))
     });
+    step("clippy (smallest command)", &|| {
+        let mut clippy = cargo("clippy --workspace --bin keelwork --no-default-features --features");
+        process::run(clippy.arg(features_but_the_commands(&workspace)).args(["--", "-D", "warnings"]))
+    });
     // rig's programs are left out, because checking them means compiling rig.
     step("clippy (benchmark)", &|| {
         let mut clippy = cargo(&format!("clippy {BENCH} --locked --workspace --exclude rig-* --all-targets"));

@@ -12,7 +12,7 @@ use rustyline::config::Config;
 use rustyline::history::{FileHistory, History};
 
 const MAX_LINES: usize = 1000;
-/// Sessions are removed at the same time, and one rewriting of the file must not bring back what another took out.
+/// A server may remove two sessions at once, and one rewriting of the file must not bring back what another took out.
 static REWRITING: Mutex<()> = Mutex::new(());
 
 pub(crate) fn file(home: &Path) -> PathBuf {

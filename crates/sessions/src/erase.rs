@@ -12,6 +12,9 @@ use crate::{journal, store::check_id, tree};
 
 /// How often the owner's sessions are gone through while something else keeps making or changing them.
 const MAX_PASSES: usize = 20;
+/// So many sessions share the store's syncs. Pruning cannot do the same, since its hooks run after the removal, and a
+/// kill would skip them for the whole batch.
+const REMOVALS_AT_ONCE: usize = 16;
 
 /// The store's own erasure takes no notice of leases, so each conversation is first removed at a revision at which it
 /// was seen to be free. A turn that begins meanwhile then stops the erasure, and is not cut off in mid-call.
@@ -41,15 +44,8 @@ pub(crate) async fn erase_owner(shared: &Shared, erase: &EraseOwner) -> Result<(
 
         let mut pages = conversations();
         while let Some(page) = pages.try_next().await? {
-            for batch in page.items.chunks(tree::REMOVALS_AT_ONCE) {
-                for head in batch {
-                    check(shared, head, erase).await?;
-                    run_hooks(shared, &head.header).await?;
-                }
-                // One that has changed is left for the next pass.
-                for removed in join_all(batch.iter().map(|head| remove(shared, head))).await {
-                    removed?;
-                }
+            for batch in page.items.chunks(REMOVALS_AT_ONCE) {
+                remove_together(shared, batch, erase).await?;
             }
         }
     }
@@ -57,6 +53,24 @@ pub(crate) async fn erase_owner(shared: &Shared, erase: &EraseOwner) -> Result<(
         return erase_unshared(shared, &erase.owner).await;
     }
     shared.store.0.erase_owner(&erase.owner).await
+}
+
+/// One that has changed is left for the next pass. After a refusal, those whose hooks have run are still removed.
+async fn remove_together(shared: &Shared, batch: &[Head], erase: &EraseOwner) -> Result<()> {
+    let mut cleaned_up = Vec::new();
+    let preparing = async {
+        for head in batch {
+            check(shared, head, erase).await?;
+            run_hooks(shared, &head.header).await?;
+            cleaned_up.push(head);
+        }
+        Ok(())
+    };
+    let prepared = preparing.await;
+    for removed in join_all(cleaned_up.into_iter().map(|head| remove(shared, head))).await {
+        removed?;
+    }
+    prepared
 }
 
 async fn run_hooks(shared: &Shared, header: &Header) -> Result<()> {

@@ -1,13 +1,12 @@
 //! Removing the sessions that have been inactive for long, unless they are still in use.
 
-use futures_util::future::join_all;
 use keelwork_core::log::{Head, List, SessionKind};
 use keelwork_core::sessions::{KeptBecause, Pending, Prune, Pruned, RemoveSession};
 use keelwork_core::{Result, Timestamp};
 
 use crate::change::Shared;
 use crate::journal::page_of;
-use crate::tree::{Family, REMOVALS_AT_ONCE};
+use crate::tree::Family;
 
 pub(crate) async fn page(shared: &Shared, request: Prune) -> Result<Pruned> {
     let owner = request.owner.as_ref();
@@ -26,31 +25,24 @@ pub(crate) async fn page(shared: &Shared, request: Prune) -> Result<Pruned> {
     let mut pruned = Pruned::default();
     pruned.next = old.next();
     pruned.kept.extend(old.damaged.into_iter().map(|session| (session, KeptBecause::Unreadable)));
-    let mut roots = Vec::new();
-    for head in old.items {
-        if !has_parent(shared, &head).await? {
-            roots.push(head);
+    for root in old.items {
+        if has_parent(shared, &root).await? {
+            continue;
         }
-    }
-    for batch in roots.chunks(REMOVALS_AT_ONCE) {
-        // Each runs to its end, since one that was dropped could leave its hooks unrun.
-        let results = join_all(batch.iter().map(|root| remove_unless_in_use(shared, root.clone(), cutoff))).await;
-        for (root, result) in batch.iter().zip(results) {
-            let session = root.header.key.clone();
-            let kept = match result {
-                Ok(kept) => kept,
-                Err(error) => match error.code() {
-                    "session.not_found" => continue,
-                    "turn.busy" => Some(KeptBecause::Running),
-                    "session.unknown_calls" => Some(KeptBecause::Unknown),
-                    "store.corrupt" => Some(KeptBecause::Unreadable),
-                    _ => return Err(error),
-                },
-            };
-            match kept {
-                Some(reason) => pruned.kept.push((session, reason)),
-                None => pruned.removed.push(session),
-            }
+        let session = root.header.key.clone();
+        let kept = match remove_unless_in_use(shared, root, cutoff).await {
+            Ok(kept) => kept,
+            Err(error) => match error.code() {
+                "session.not_found" => continue,
+                "turn.busy" => Some(KeptBecause::Running),
+                "session.unknown_calls" => Some(KeptBecause::Unknown),
+                "store.corrupt" => Some(KeptBecause::Unreadable),
+                _ => return Err(error),
+            },
+        };
+        match kept {
+            Some(reason) => pruned.kept.push((session, reason)),
+            None => pruned.removed.push(session),
         }
     }
     Ok(pruned)

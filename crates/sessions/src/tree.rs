@@ -15,9 +15,6 @@ use crate::lease::{Document, Holding, busy};
 use crate::rules::standing;
 use crate::store::check_id;
 
-/// How many sessions a prune or an erasure removes at once, so that they share the store's syncs.
-pub(crate) const REMOVALS_AT_ONCE: usize = 16;
-
 pub(crate) async fn remove(shared: &Shared, request: &RemoveSession) -> Result<()> {
     let session = &request.session;
     let mut root = match shared.store.head(session).await {

@@ -1,7 +1,7 @@
 //! Holding a release to the two promises: what was stored opens, and what followed the manual keeps working.
 //!
 //! The first is checked by seeing that no released fixture has changed, since the tests open them all. For the second,
-//! every option, event and error code in the released reference must remain, or be named in an upgrade step. So must each
+//! every option, event and error code in the released reference must remain, or have an upgrade step. So must each
 //! change that the released programs need before the step `consumer` runs them.
 
 use std::{collections::BTreeSet, fs};
@@ -21,12 +21,11 @@ pub(super) fn check(last: &LastRelease) -> Result {
     }
 
     let changelog = fs::read_to_string(root().join("CHANGELOG.md"))?;
-    let steps = upgrade_steps(&changelog);
-    let mut faults = last.unlisted_breaks(steps);
+    let mut faults = last.unlisted_breaks(upgrade_steps(&changelog));
     for page in REFERENCE {
         let released = git::read(&format!("show {commit}:{page}"))?;
-        let lost = lost_names(&released, &fs::read_to_string(root().join(page))?, steps);
-        faults.extend(lost.iter().map(|name| format!("{page} has lost {name}, and no upgrade step names it")));
+        let lost = lost_names(&released, &fs::read_to_string(root().join(page))?, &last.removed_names());
+        faults.extend(lost.iter().map(|name| format!("{page} has lost `{name}`, and no break lists it")));
     }
     crate::none_of(faults)
 }
@@ -37,21 +36,15 @@ fn upgrade_steps(changelog: &str) -> &str {
     newest.split("\n### ").find_map(|part| part.strip_prefix("Upgrading")).unwrap_or_default()
 }
 
-fn lost_names(released: &str, current: &str, steps: &str) -> Vec<String> {
-    let is_in_a_step = |heading: &str, name: &str| {
-        // A step that names an event speaks for its fields too.
-        let event = heading.contains('.').then(|| heading.to_owned());
-        let spellings = [name.to_owned(), format!("{heading}.{name}")].into_iter().chain(event);
-        spellings.into_iter().any(|spelling| steps.contains(&format!("`{spelling}`")))
-    };
-    let released = names(released);
+fn lost_names(released: &str, current: &str, removed: &[&str]) -> Vec<String> {
     let current = names(current);
-    let lost = released.difference(&current).filter(|(heading, name)| !is_in_a_step(heading, name));
-    lost.map(|(heading, name)| format!("`{name}` of `{heading}`")).collect()
+    let is_lost = |name: &String| !current.contains(name) && !removed.contains(&name.as_str());
+    names(released).into_iter().filter(is_lost).collect()
 }
 
-/// The name in each heading of a reference page and in the first column of its tables, with the heading that it is under.
-fn names(page: &str) -> BTreeSet<(&str, &str)> {
+/// The name in each heading of a reference page, and in the first column of its tables. An option or a field has its
+/// heading in front, as an error code has already.
+fn names(page: &str) -> BTreeSet<String> {
     let mut heading = "";
     let mut names = BTreeSet::new();
     for line in page.lines() {
@@ -59,9 +52,10 @@ fn names(page: &str) -> BTreeSet<(&str, &str)> {
         let name = rest.split('`').next().unwrap_or_default().trim_end_matches('?');
         if before.starts_with('#') {
             heading = name;
-        }
-        if before.starts_with('#') || before == "| " {
-            names.insert((heading, name));
+            names.insert(name.to_owned());
+        } else if before == "| " {
+            let prefix = format!("{heading}.");
+            names.insert(format!("{prefix}{}", name.strip_prefix(&prefix).unwrap_or(name)));
         }
     }
     names
@@ -82,7 +76,7 @@ mod tests {
     fn name_that_leaves_the_reference_needs_an_upgrade_step() {
         let released = "## `loop`\n| `steps` | the `most` |\n| `tries` | x |\n## `web`\n| `steps` | x |";
         let current = "## `loop`\n| `tries` | y |\n## `web`\n| `steps` | x |\n| `new` | x |";
-        assert_eq!(lost_names(released, current, ""), ["`steps` of `loop`"]);
-        assert!(lost_names(released, current, "- `loop.steps` is gone.").is_empty());
+        assert_eq!(lost_names(released, current, &["steps", "web.steps"]), ["loop.steps"]);
+        assert!(lost_names(released, current, &["loop.steps"]).is_empty());
     }
 }

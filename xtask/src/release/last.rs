@@ -20,13 +20,17 @@ pub(super) struct LastRelease {
     breaks: Vec<Break>,
 }
 
-/// One upgrade step, as it applies to one of that release's programs.
+/// One upgrade step, as it applies to that release's programs and reference pages.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Break {
     /// Words from the step in the changelog.
     step: String,
-    path: PathBuf,
+    /// The options, events, fields and error codes that are gone.
+    #[serde(default)]
+    removes: Vec<String>,
+    /// The program that must change.
+    path: Option<PathBuf>,
     /// The old text and the new. With none, `path` is an example that has been rewritten, and is left out.
     replace: Option<(String, String)>,
 }
@@ -50,9 +54,14 @@ impl LastRelease {
         unlisted.map(|it| format!("{FILE} quotes \"{}\", which is not under \"Upgrading\"", it.step)).collect()
     }
 
+    pub(super) fn removed_names(&self) -> Vec<&str> {
+        self.breaks.iter().flat_map(|it| &it.removes).map(String::as_str).collect()
+    }
+
     /// Takes the upgrade steps in `checkout`, a copy of that release.
     pub(super) fn upgrade(&self, checkout: &Path) -> Result {
         for Break { path, replace, .. } in &self.breaks {
+            let Some(path) = path else { continue };
             let Some((old, new)) = replace else {
                 fs::remove_dir_all(checkout.join(path))?;
                 continue;

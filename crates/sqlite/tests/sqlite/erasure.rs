@@ -104,9 +104,15 @@ impl Churn {
         commit
     }
 
-    async fn remove_one(&mut self) {
-        let number = self.random.choice(self.live.keys().copied().collect::<Vec<_>>()).unwrap();
-        remove(&self.log, &self.live.remove(&number).unwrap().0.header.key).await;
+    /// Removals that are asked for at once are purged together.
+    async fn remove_at_once(&mut self, sessions: usize) {
+        let numbers = self.random.choose_multiple(self.live.keys().copied(), sessions);
+        let heads: Vec<_> = numbers.iter().map(|number| self.live.remove(number).unwrap().0).collect();
+        let removals =
+            heads.into_iter().map(|head| Remove::new(head.header.key, head.header.incarnation, head.revision));
+        for outcome in unconstrained(join_all(removals.map(|removal| self.log.remove(removal)))).await {
+            assert_eq!(outcome, Ok(RemoveOutcome::Removed));
+        }
     }
 
     async fn erase_an_owner(&mut self) {
@@ -126,8 +132,8 @@ impl Churn {
         for round in 0..rounds {
             self.fill_to(60).await;
             self.write(250).await;
-            for _ in 0..8 {
-                self.remove_one().await;
+            for sessions in [1, 1, 1 + round % 2 * 15] {
+                self.remove_at_once(sessions).await;
             }
             if round % 3 == 0 {
                 self.erase_an_owner().await;

@@ -101,6 +101,27 @@ async fn failed_hook_stops_an_erasure_before_its_session_goes() {
 }
 
 #[tokio::test]
+async fn erasure_that_a_hook_stops_leaves_no_session_whose_hooks_have_run() {
+    let cleaned_up = Arc::new(Mutex::new(Vec::new()));
+    let noted = cleaned_up.clone();
+    let fails_at_the_twentieth: Arc<dyn Removal> = Arc::new(move |header: Header| {
+        let mut noted = noted.lock();
+        let has_room = noted.len() < 19;
+        noted.extend(has_room.then_some(header.key));
+        async move { if has_room { Ok(()) } else { Err::<(), HookError>("the disk is away".into()) } }
+    });
+    let log = Arc::new(MemoryLog::new());
+    let sessions = SessionManager::with_hooks(log.clone(), SessionsOptions::default(), vec![fails_at_the_twentieth]);
+    for number in 0..40 {
+        exchange(&sessions, &key(&format!("s{number}"))).await;
+    }
+    assert_eq!(sessions.erase_owner(EraseOwner::new(ada())).await.unwrap_err().code(), "hook.failed");
+    let left = log.list(List::new(ada())).await.unwrap().items;
+    assert_eq!(left.len(), 21);
+    assert!(left.iter().all(|head| !cleaned_up.lock().contains(&head.header.key)));
+}
+
+#[tokio::test]
 async fn session_that_is_used_while_prunes_hooks_run_keeps_its_children() {
     let log = MemoryLog::new();
     let other = Arc::new(Interloper(SessionManager::new(Arc::new(log.handle())), Mutex::default()));
