@@ -139,15 +139,21 @@ impl Account {
         }
     }
 
-    /// The configured scopes, or else the server's. After a refusal for want of one, also that and those that we have.
+    /// The configured scopes, else the server's, else the last sign-in's.
+    /// After a refusal for want of one, also that and those that we have.
     pub(super) async fn scopes(&self, manager: &AuthorizationManager) -> Result<Vec<String>, AuthError> {
         let record = self.tokens.read().await?;
         let mut scopes: BTreeSet<_> = self.options.scopes.iter().cloned().collect();
+        let granted = record.credentials.map(|credentials| credentials.granted_scopes).unwrap_or_default();
         if !record.wanted_scopes.is_empty() {
             scopes.extend(record.wanted_scopes);
-            scopes.extend(record.credentials.into_iter().flat_map(|credentials| credentials.granted_scopes));
+            scopes.extend(granted.clone());
         }
-        Ok(if scopes.is_empty() { manager.select_initial_scopes(&[]).await } else { scopes.into_iter().collect() })
+        if !scopes.is_empty() {
+            return Ok(scopes.into_iter().collect());
+        }
+        let servers = manager.select_initial_scopes(&[]).await;
+        Ok(if servers.is_empty() { granted } else { servers })
     }
 }
 

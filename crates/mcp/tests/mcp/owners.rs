@@ -85,7 +85,7 @@ async fn two_owners_each_use_only_their_own_token_across_a_restart() {
     }
 
     second.erase_owner(&Owner::new("ada").unwrap()).await.unwrap();
-    assert_eq!(call(&second, "ada", "s__sign_in").await.status, TurnStatus::Suspended);
+    assert_result(&call(&second, "ada", "s__read").await.result.unwrap(), ToolStatus::Error, "there is no tool");
     let third = start(&server, plugin(&server, KEY)).await;
     assert_eq!(call(&third, "ada", "s__sign_in").await.status, TurnStatus::Suspended);
     assert_eq!(read(&third, "bob").await, "read by [redacted] bob");
@@ -153,7 +153,8 @@ async fn clones_of_the_plugin_share_no_connection() {
     let first = start(&server, base.clone().server("crm", ServerOptions::url(&server.url))).await;
     let second = start(&server, base.server("hr", ServerOptions::url(&server.url))).await;
     assert_eq!(call(&first, "ada", "crm__sign_in").await.status, TurnStatus::Suspended);
-    assert_eq!(call(&second, "ada", "hr__sign_in").await.status, TurnStatus::Suspended);
+    let other_chat = second.session("ada", "other").await.unwrap();
+    assert_eq!(other_chat.call("hr__sign_in", json!({})).await.unwrap().status, TurnStatus::Suspended);
 }
 
 #[tokio::test]
