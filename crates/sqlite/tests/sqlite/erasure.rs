@@ -199,7 +199,7 @@ async fn removed_text_leaves_the_log_once_a_reader_that_needs_it_has_finished() 
     churn.write(20).await;
     let backup = site.sql();
     backup.execute_batch("BEGIN; SELECT count(*) FROM keelwork_records").unwrap();
-    churn.remove_one().await;
+    churn.remove_at_once(1).await;
     assert_ne!(marks_in(&site), churn.live_marks());
 
     backup.execute_batch("COMMIT").unwrap();
