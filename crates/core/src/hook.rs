@@ -112,7 +112,7 @@ pub trait Removal: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Asked just after the removal, so it cannot refuse: a failure is logged.
+    /// Asked just after the removal, so it cannot refuse: a failure is logged. A kill between the two skips it.
     ///
     /// An owner's erasure asks just before instead, and stops at an error, so that a repeat misses no session.
     async fn removed(&self, session: Header) -> Result<(), HookError>;
