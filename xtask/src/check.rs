@@ -34,7 +34,8 @@ pub(crate) fn run() -> Result {
         process::run(clippy.arg(features_but_the_commands(&workspace)).args(["--", "-D", "warnings"]))
     });
     step("clippy (smallest command)", &|| {
-        let mut clippy = cargo("clippy --workspace --bin keelwork --no-default-features --features");
+        // Naming a test keeps the dev-dependencies' features, so that no dependency is checked again.
+        let mut clippy = cargo("clippy --workspace --bin keelwork --test manual --no-default-features --features");
         process::run(clippy.arg(features_but_the_commands(&workspace)).args(["--", "-D", "warnings"]))
     });
     // rig's programs are left out, because checking them means compiling rig.
